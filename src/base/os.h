@@ -1,0 +1,53 @@
+// All that Stoker needs from the operating system. Paths are UTF-8.
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct span {
+  const char *data;
+  size_t size;
+} span;
+
+// ---- Memory ----
+
+void *os_allocate(size_t size, size_t alignment);
+void os_free(void *memory);
+
+// ---- Files and libraries ----
+
+// A file's bytes, read-only, for as long as the arena lives.
+span os_map_file(arena *arena, const char *path);
+
+// NULL if it cannot be loaded, with the reason in `why`, valid until this thread's next call.
+void *os_open_library(const char *path, const char **why);
+void *os_find_symbol(void *library, const char *name);
+
+// ---- Threads and time ----
+
+// All zeros is an unlocked mutex, or a condition that nobody waits for.
+typedef struct os_mutex {
+  _Alignas(16) char opaque[64];
+} os_mutex;
+typedef struct os_condition {
+  _Alignas(16) char opaque[64];
+} os_condition;
+
+void os_lock(os_mutex *mutex);
+void os_unlock(os_mutex *mutex);
+void os_wait(os_condition *condition, os_mutex *mutex);
+void os_wake_all(os_condition *condition);
+
+typedef struct os_thread {
+  void (*run)(void *);
+  void *argument;
+  uintptr_t handle;
+} os_thread;
+
+// Calls thread->run(thread->argument) on a new thread; false if none can be had. `thread` stays put until joined.
+bool os_start_thread(os_thread *thread);
+void os_join_thread(os_thread *thread);
+
+// How many processors this process may keep busy.
+int os_processor_count(void);
+// A monotonic clock.
+double os_seconds(void);
