@@ -1,0 +1,88 @@
+// Symbolic dimensions: integer expressions over symbols whose values only a run knows.
+//
+// Expressions are kept as polynomials over atoms, and interned, so `a == b` proves that two are always equal. Each
+// carries bounds, which decide comparisons such as `batch >= 0`. Arithmetic wraps at 64 bits, as INT64 tensors do.
+#pragma once
+
+#include "base/table.h"
+#include "base/text.h"
+
+typedef const struct dim_node *dim;
+
+typedef struct dim_table {
+  arena *arena;
+  table interned;
+  VEC(dim) nodes;    // by id; operands come before their users
+  VEC(dim) symbols;  // by index
+} dim_table;
+
+typedef enum dim_kind {
+  DIM_CONSTANT,
+  DIM_SUM,      // value + the terms
+  DIM_PRODUCT,  // a * b, where b is an atom and a is an atom or a product of earlier ones
+  // The atoms:
+  DIM_SYMBOL,  // `value` is its index
+  DIM_DIV,     // floor(a / b), and 0 where b is 0
+  DIM_MIN,
+  DIM_MAX,
+  DIM_BROADCAST,  // b where a is 1, else a
+} dim_kind;
+
+typedef struct dim_term {
+  int64_t coefficient;
+  dim monomial;
+} dim_term;
+
+struct dim_node {
+  dim_table *table;
+  dim_kind kind;
+  int id;
+  int64_t low, high;  // INT64_MIN and INT64_MAX stand for no bound
+  int64_t value;
+  dim a, b;
+  const dim_term *terms;  // by the monomial's id
+  int term_count;
+  const char *name;  // of a symbol; it comes from the model, so it is for messages only
+};
+
+// The bound on a symbol that is a tensor's size.
+#define DIM_LARGEST_SIZE ((int64_t)1 << 48)
+
+dim_table *dim_table_create(arena *arena);
+dim dim_constant(dim_table *table, int64_t value);
+// A new symbol, distinct from all others whatever its name.
+dim dim_symbol(dim_table *table, const char *name, int64_t low, int64_t high);
+
+dim dim_add(dim a, dim b);
+dim dim_sub(dim a, dim b);
+dim dim_mul(dim a, dim b);
+// Rounds down. A symbolic divisor that goes exactly is cancelled, as if it were never 0.
+dim dim_div(dim a, dim b);
+dim dim_min(dim a, dim b);
+dim dim_max(dim a, dim b);
+// The size that two sizes broadcast to, provided that they do.
+dim dim_broadcast(dim a, dim b);
+
+// Conditions are 0 or 1.
+dim dim_less(dim a, dim b);
+dim dim_equal(dim a, dim b);
+dim dim_select(dim condition, dim then, dim otherwise);
+
+static inline dim dim_plus(dim a, int64_t b) { return dim_add(a, dim_constant(a->table, b)); }
+static inline dim dim_times(dim a, int64_t b) { return dim_mul(a, dim_constant(a->table, b)); }
+static inline dim dim_over(dim a, int64_t b) { return dim_div(a, dim_constant(a->table, b)); }
+static inline dim dim_ceil_over(dim a, int64_t b) { return dim_over(dim_plus(a, b - 1), b); }
+static inline dim dim_mod(dim a, dim b) { return dim_sub(a, dim_mul(dim_div(a, b), b)); }
+
+static inline bool dim_is_constant(dim a) { return a->kind == DIM_CONSTANT; }
+static inline bool dim_is(dim a, int64_t value) { return dim_is_constant(a) && a->value == value; }
+// These answer false where they cannot prove it.
+bool dim_at_most(dim a, dim b);
+bool dim_is_multiple(dim a, int64_t of);
+
+// These three only read, so threads may share the table. `symbols` and `used` are indexed by symbol.
+int64_t dim_evaluate(dim a, const int64_t *symbols);
+void dim_mark_symbols(dim a, bool *used);
+void dim_print(text *out, dim a);
+
+const char *dim_format(dim a);

@@ -1,0 +1,40 @@
+// Shapes: short lists of dimensions, passed by value.
+#pragma once
+
+#include "dim/dim.h"
+
+enum { MAX_RANK = 12 };
+
+typedef struct shape {
+  int rank;
+  dim dims[MAX_RANK];
+} shape;
+
+// A set of axes, one bit each.
+typedef uint32_t axis_set;
+#define AXIS(axis) ((axis_set)1 << (axis))
+#define HAS_AXIS(set, axis) (((set) >> (axis)) & 1)
+
+#define SHAPE(...) ((shape){sizeof((dim[]){__VA_ARGS__}) / sizeof(dim), {__VA_ARGS__}})
+#define SCALAR_SHAPE ((shape){0})
+
+// These fail where the rank would pass MAX_RANK.
+void shape_check_rank(int64_t rank);
+shape shape_from_sizes(dim_table *table, const int64_t *sizes, int rank);
+shape shape_insert(shape of, int axis, dim size);
+static inline shape shape_append(shape of, dim size) { return shape_insert(of, of.rank, size); }
+
+shape shape_remove(shape of, int axis);
+// `of` with one dimension replaced.
+shape shape_with(shape of, int axis, dim size);
+
+bool shape_equal(const shape *a, const shape *b);
+// The product of the dimensions from `first` up to but not including `end`.
+dim shape_product(dim_table *table, const shape *of, int first, int end);
+static inline dim shape_count(dim_table *table, const shape *of) { return shape_product(table, of, 0, of->rank); }
+// The number of elements, or -1 where a dimension is dynamic. Fails on overflow.
+int64_t shape_static_count(const shape *of);
+
+// Fills `sizes` and returns their product. Fails on overflow and on a negative size.
+int64_t shape_evaluate(const shape *of, const int64_t *symbols, int64_t *sizes);
+const char *shape_format(arena *arena, const shape *of);
