@@ -1,0 +1,174 @@
+// The operations of the IR, and what each one means.
+//
+// Nothing broadcasts implicitly, axes are never negative, and every op outside "Host" has exactly one result.
+// Anything that a map can do after an op (a bias, a scale, a mean's division) is left to a map.
+#pragma once
+
+#include "dim/shape.h"
+#include "graph/function.h"
+
+#define OPS(X)                                                                                                      \
+  /* ---- Sources ---- */                                                                                           \
+  X(CONSTANT, constant)                                                                                             \
+  X(DIMS, dims) /* a small integer or bool tensor whose elements are `dims` */                                      \
+  X(IOTA, iota) /* INT64 [n]: 0, 1, 2, ... */                                                                       \
+  /* ---- Elementwise: inputs have the result's shape ---- */                                                       \
+  X(MAP, map)                                                                                                       \
+  /* (x, an integer index for each of 1 to 3 `axes`): x at the result's own position, but for those axes, along     \
+     which x may have any size. A negative index counts from the end; one out of range fails the run. */            \
+  X(GATHER, gather)                                                                                                 \
+  X(QUANTIZE, quantize)     /* (x, scale, zero): saturate(round(x / scale) + zero); floats are not rounded first */ \
+  X(DEQUANTIZE, dequantize) /* (x, scale, zero): (x - zero) * scale */                                              \
+  /* ---- Movement: the result's shape says the rest ---- */                                                        \
+  X(RESHAPE, reshape)                                                                                               \
+  X(TRANSPOSE, transpose) /* result axis i is input axis permutation[i] */                                          \
+  X(BROADCAST, broadcast) /* same rank; an axis of size 1, known or found at run time, repeats */                   \
+  X(SLICE, slice)         /* result[i] = x[start + i * step] */                                                     \
+  X(PAD, pad)             /* (x, scalar): result[before + i] = x[i]; no padding is negative */                      \
+  X(CONCAT, concat)                                                                                                 \
+  /* ---- Skeletons: each is the loop nest of a stage. Floats accumulate in FP32 or wider. ---- */                  \
+  X(REDUCE, reduce) /* keeps `axes`, with size 1 */                                                                 \
+  X(PREFIX, prefix) /* the inclusive sum or product along the one axis in `axes` */                                 \
+  X(POOL, pool)     /* [N,C,space...] */                                                                            \
+  /* [batch...,M,K] x [batch...,K,N]. Operands narrower than 16 bits give INT32 or FLOAT32, as they do in conv. */  \
+  X(MATMUL, matmul)                                                                                                 \
+  X(CONV, conv) /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */                        \
+  /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,H,T,D], V [B,H,T,E] and, if given, mask [B,H,S,T] */     \
+  X(ATTENTION, attention)                                                                                           \
+  X(SOFTMAX, softmax)                                                                                               \
+  X(NORM, norm) /* (x - mean) / sqrt(variance + epsilon) over `axes`; with the mean taken as 0 unless `centred` */  \
+  /* (x, indices, updates): x, with each update combined into its own position but for `axis`, which the index of   \
+     the same position gives, as for gather. Updates apply in the order of `axis`. */                               \
+  X(SCATTER, scatter)                                                                                               \
+  X(SORT, sort) /* INT64 positions of the first few elements in stable order along `axis`. NaN is the largest. */   \
+  /* (boxes [G,N,4] as low, low, high, high corners, best first; INT64 classes [G,N]; bool eligible [G,N]; scalar   \
+     threshold) -> bool [G,N]: the eligible boxes whose IoU with no earlier kept box of their class passes it. */   \
+  X(NMS, nms)                                                                                                       \
+  /* ---- Host: the executor does these between kernels. Those dimensions of a result that are symbols made for     \
+     it (see node.fresh_symbols) are bound to the sizes found. ---- */                                              \
+  X(BIND, bind)   /* (small integer or bool tensor) -> nothing: sets the symbols in `dims` to its elements */       \
+  X(CHECK, check) /* () -> nothing: fails the run unless two dimensions are equal */                                \
+  X(IF, if)       /* (bool scalar) -> the results of body 0 if it is true, else those of body 1 */                  \
+  /* (INT64 limit, bool go on, carried...) -> (carried..., stacked...), where the body takes (turn, go on,          \
+     carried...) and gives (go on, carried..., one row of each stacked result...). */                               \
+  X(LOOP, loop)                                                                                                     \
+  X(CONTAINER, container) /* makes or reads a sequence or an optional: see container_verb */                        \
+  X(CUSTOM, custom)       /* a user's plugin */
+
+typedef enum op {
+#define X(id, name) OP_##id,
+  OPS(X)
+#undef X
+      OP_COUNT
+} op;
+
+const char *op_name(op op);
+static inline bool op_is_movement(op op) { return op >= OP_RESHAPE && op <= OP_CONCAT; }
+static inline bool op_is_skeleton(op op) { return op >= OP_REDUCE && op <= OP_NMS; }
+static inline bool op_is_host(op op) { return op >= OP_BIND; }
+
+typedef enum combiner {
+  COMBINE_SUM,
+  COMBINE_PRODUCT,
+  COMBINE_MIN,  // NaN wins, as in COMBINE_MAX
+  COMBINE_MAX,
+  COMBINE_ARGMIN,   // reduce, over one axis: the INT64 position of the first extreme
+  COMBINE_ARGMAX,   // likewise; in a pool, the row-major position within the spatial axes
+  COMBINE_MEAN,     // pool only: over the elements that are not padding
+  COMBINE_REPLACE,  // scatter only
+} combiner;
+
+// What combining no elements gives.
+scalar combiner_identity(combiner combiner, stoker_type type);
+
+enum { MAX_WINDOW_RANK = 4 };
+
+// Output position o and tap t meet input position o * stride + t * dilation - before; taps outside the input are
+// skipped. In a transposed convolution, input and output swap roles.
+typedef struct window {
+  int rank;
+  int64_t size[MAX_WINDOW_RANK], stride[MAX_WINDOW_RANK], dilation[MAX_WINDOW_RANK];
+  dim before[MAX_WINDOW_RANK];
+} window;
+
+// Positions are INT64 scalars, and count from the end when negative.
+typedef enum container_verb {
+  SEQUENCE_MAKE,    // (tensors...) -> sequence
+  SEQUENCE_INSERT,  // (sequence, tensor[, position]) -> sequence
+  SEQUENCE_ERASE,   // (sequence[, position]) -> sequence
+  SEQUENCE_AT,      // (sequence, position) -> tensor
+  SEQUENCE_LENGTH,  // (sequence) -> INT64 scalar
+  SEQUENCE_JOIN,    // (sequence) -> the elements concatenated along `axis`
+  OPTIONAL_MAKE,    // ([content]) -> optional
+  OPTIONAL_HAS,     // (optional) -> bool scalar
+  OPTIONAL_GET,     // (optional) -> content
+} container_verb;
+
+// One member for each op that has attributes.
+typedef union attributes {
+  struct {  // first, because it is the largest: {0} clears them all
+    dim start[MAX_RANK], step[MAX_RANK];
+  } slice;
+  struct {
+    const dim *items;
+    int count;
+  } dims;  // and bind
+  function map;
+  struct {
+    axis_set axes;
+  } gather;
+  struct {
+    int permutation[MAX_RANK];
+  } transpose;
+  struct {
+    dim before[MAX_RANK];
+  } pad;
+  struct {
+    int axis;
+  } concat;
+  struct {
+    combiner combiner;
+    axis_set axes;
+  } reduce;  // and prefix
+  struct {
+    window window;
+    combiner combiner;
+  } pool;
+  struct {
+    window window;
+    int64_t groups;
+    bool transposed;
+  } conv;
+  struct {
+    double scale;
+  } attention;
+  struct {
+    int axis;
+    bool logarithm;
+  } softmax;
+  struct {
+    axis_set axes;
+    bool centred;
+    double epsilon;
+  } norm;
+  struct {
+    int axis;
+    combiner combiner;
+  } scatter;
+  struct {
+    int axis;
+    bool descending;
+  } sort;
+  struct {
+    bool at_threshold_too;  // an IoU equal to the threshold suppresses
+  } nms;
+  struct {
+    dim found, expected;
+    const char *subject;  // completes "... is 3, but must be 4"
+  } check;
+  struct {
+    container_verb verb;
+    int axis;
+  } container;
+  const struct custom_call *custom;
+} attributes;

@@ -1,0 +1,82 @@
+// Sources, elementwise ops and movement.
+#include "graph/reference.h"
+
+#include <inttypes.h>
+
+int64_t reference_index(int64_t index, int64_t size) {
+  if (index < -size || index >= size)
+    fail(STOKER_INVALID_ARGUMENT, "Check the inputs that hold indices, such as token ids.",
+         "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
+  return index < 0 ? index + size : index;
+}
+
+static void copy_element(const tensor *to, int64_t to_offset, const tensor *from, const int64_t *position) {
+  const int64_t size = type_size(to->type);
+  memcpy((char *)to->data + to_offset * size, (const char *)from->data + tensor_offset(from, position) * size,
+         (size_t)size);
+}
+
+static void map(function fn, const tensor *inputs, const tensor *result) {
+  const int arity = function_arity(fn);
+  for (int64_t at = tensor_count(result) - 1; at >= 0; at--) {
+    scalar operands[3] = {0};
+    for (int i = 0; i < arity; i++) operands[i] = tensor_get(&inputs[i], at);
+    scalar_store(result->type, result->data, at, function_apply(fn, inputs[arity - 1].type, result->type, operands));
+  }
+}
+
+// Turns a position in the result into the input that supplies it and the position there.
+static const tensor *find_source(op op, const attributes *as, const tensor *inputs, const int64_t *position, int64_t at,
+                                 int64_t *from, const int64_t *symbols) {
+  const tensor *x = inputs, *index = inputs + 1;
+  for (int axis = 0; axis < x->rank; axis++) {
+    const int64_t here = position[axis];
+    switch (op) {
+      case OP_TRANSPOSE: from[as->transpose.permutation[axis]] = here; break;
+      case OP_BROADCAST: from[axis] = x->sizes[axis] == 1 ? 0 : here; break;
+      case OP_SLICE:
+        from[axis] = dim_evaluate(as->slice.start[axis], symbols) + here * dim_evaluate(as->slice.step[axis], symbols);
+        break;
+      case OP_GATHER:
+        from[axis] =
+            HAS_AXIS(as->gather.axes, axis) ? reference_index(tensor_get(index++, at).i, x->sizes[axis]) : here;
+        break;
+      case OP_PAD:
+        from[axis] = here - dim_evaluate(as->pad.before[axis], symbols);
+        if (from[axis] < 0 || from[axis] >= x->sizes[axis]) return &inputs[1];
+        break;
+      default: from[axis] = here;
+    }
+  }
+  if (op == OP_CONCAT)
+    for (const int axis = as->concat.axis; from[axis] >= x->sizes[axis]; x++) from[axis] -= x->sizes[axis];
+  return x;
+}
+
+static void move(op op, const attributes *as, const tensor *inputs, const tensor *result, const int64_t *symbols) {
+  int64_t position[MAX_RANK] = {0}, from[MAX_RANK] = {0}, at = 0;
+  do {
+    copy_element(result, at, find_source(op, as, inputs, position, at, from, symbols), from);
+    at++;
+  } while (next_position(position, result->sizes, result->rank));
+}
+
+void reference_apply(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
+                     const int64_t *symbols) {
+  const int64_t count = tensor_count(result);
+  if (!count) return;
+  if (op_is_skeleton(op)) {
+    reference_skeleton(op, as, inputs, input_count, result, symbols);
+  } else if (op == OP_DIMS || op == OP_IOTA) {
+    for (int64_t at = 0; at < count; at++)
+      scalar_store(result->type, result->data, at,
+                   (scalar){.i = op == OP_IOTA ? at : dim_evaluate(as->dims.items[at], symbols)});
+  } else if (op == OP_MAP) {
+    map(as->map, inputs, result);
+  } else if (op == OP_RESHAPE) {
+    memcpy(result->data, inputs->data, tensor_bytes(result));
+  } else {
+    ASSERT(op == OP_GATHER || op_is_movement(op));
+    move(op, as, inputs, result, symbols);
+  }
+}

@@ -1,0 +1,301 @@
+// The skeletons, each as one function that gives one element of the result. Floats are computed in double.
+#include <math.h>
+
+#include "graph/reference.h"
+
+typedef struct site {
+  const attributes *as;
+  const tensor *inputs, *result;
+  int input_count;
+  const int64_t *symbols;
+  int64_t position[MAX_RANK];
+} site;
+
+static scalar get(const tensor *x, const int64_t *position) { return tensor_get(x, tensor_offset(x, position)); }
+
+static stoker_type widened(stoker_type type) {
+  return type_is_float(type) ? STOKER_FLOAT64 : type_class_of(type) == CLASS_SIGNED ? STOKER_INT64 : STOKER_UINT64;
+}
+
+static scalar apply(function fn, stoker_type type, scalar x, scalar y) {
+  return function_apply(fn, widened(type), function_compares(fn) ? STOKER_BOOL : widened(type), (scalar[]){x, y});
+}
+
+// A total order, with NaN last.
+static bool precedes(stoker_type type, scalar x, scalar y) {
+  return type_is_float(type) && isnan(y.f) ? !isnan(x.f) : apply(FN_LESS, type, x, y).i;
+}
+
+// ---- Combining ----
+
+typedef struct accumulator {
+  combiner combiner;
+  stoker_type type;
+  scalar value;
+  int64_t count, best;
+} accumulator;
+
+static void accumulate(accumulator *sum, scalar x, int64_t where) {
+  static const function functions[] = {[COMBINE_SUM] = FN_ADD,
+                                       [COMBINE_PRODUCT] = FN_MUL,
+                                       [COMBINE_MIN] = FN_MIN,
+                                       [COMBINE_MAX] = FN_MAX,
+                                       [COMBINE_MEAN] = FN_ADD};
+  bool take = !sum->count++ || sum->combiner == COMBINE_REPLACE;
+  if (sum->combiner == COMBINE_ARGMIN || sum->combiner == COMBINE_ARGMAX) {
+    const bool held_nan = type_is_float(sum->type) && isnan(sum->value.f), nan = type_is_float(sum->type) && isnan(x.f);
+    take |= !held_nan && (nan || (sum->combiner == COMBINE_ARGMIN ? precedes(sum->type, x, sum->value)
+                                                                  : precedes(sum->type, sum->value, x)));
+  } else if (!take) {
+    sum->value = apply(functions[sum->combiner], sum->type, sum->value, x);
+  }
+  if (!take) return;
+  sum->value = x;
+  sum->best = where;
+}
+
+scalar combiner_identity(combiner combiner, stoker_type type) {
+  const bool lowest = combiner == COMBINE_MAX || combiner == COMBINE_ARGMAX;
+  if (!lowest && combiner != COMBINE_MIN && combiner != COMBINE_ARGMIN)
+    return scalar_cast(STOKER_INT64, type, (scalar){.i = combiner == COMBINE_PRODUCT});
+  if (type_is_float(type)) return (scalar){.f = lowest ? -INFINITY : INFINITY};
+  const bool is_signed = type_class_of(type) == CLASS_SIGNED;
+  const uint64_t highest = type == STOKER_BOOL ? 1 : UINT64_MAX >> (64 - type_bits(type) + is_signed);
+  return (scalar){.u = !lowest ? highest : is_signed ? ~highest : 0};
+}
+
+static scalar total(const accumulator *sum) {
+  if (sum->combiner == COMBINE_ARGMIN || sum->combiner == COMBINE_ARGMAX) return (scalar){.i = sum->best};
+  if (!sum->count) return combiner_identity(sum->combiner, sum->type);
+  return sum->combiner == COMBINE_MEAN ? (scalar){.f = sum->value.f / (double)sum->count} : sum->value;
+}
+
+// Visits the positions of x that differ from a given one only along `axes`.
+typedef struct fibre {
+  const tensor *x;
+  int64_t position[MAX_RANK], index, length;
+  axis_set axes;
+} fibre;
+
+static fibre fibre_through(const tensor *x, const int64_t *position, axis_set axes) {
+  fibre walk = {.x = x, .axes = axes, .index = -1, .length = 1};
+  for (int axis = 0; axis < x->rank; axis++) {
+    walk.position[axis] = position[axis];
+    if (HAS_AXIS(axes, axis)) walk.length *= x->sizes[axis];
+  }
+  return walk;
+}
+
+static bool fibre_next(fibre *walk) {
+  if (++walk->index >= walk->length) return false;
+  int64_t rest = walk->index;
+  for (int axis = walk->x->rank - 1; axis >= 0; axis--)
+    if (HAS_AXIS(walk->axes, axis)) {
+      walk->position[axis] = rest % walk->x->sizes[axis];
+      rest /= walk->x->sizes[axis];
+    }
+  return true;
+}
+
+#define ALONG(walk, x, position, axes) for (fibre walk = fibre_through(x, position, axes); fibre_next(&walk);)
+
+static scalar reduce(const site *at, bool up_to_here) {
+  const axis_set axes = at->as->reduce.axes;
+  accumulator sum = {.combiner = at->as->reduce.combiner, .type = at->inputs->type};
+  ALONG (walk, at->inputs, at->position, axes) {
+    if (up_to_here && walk.index > at->position[__builtin_ctz(axes)]) break;
+    accumulate(&sum, get(at->inputs, walk.position), walk.index);
+  }
+  return total(&sum);
+}
+
+static scalar scatter(const site *at) {
+  const tensor *x = &at->inputs[0], *indices = &at->inputs[1], *updates = &at->inputs[2];
+  const int axis = at->as->scatter.axis;
+  accumulator sum = {at->as->scatter.combiner, x->type, get(x, at->position), 1, 0};
+  for (int i = 0; i < x->rank; i++)
+    if (i != axis && at->position[i] >= updates->sizes[i]) return sum.value;
+  ALONG (walk, updates, at->position, AXIS(axis))
+    if (reference_index(get(indices, walk.position).i, x->sizes[axis]) == at->position[axis])
+      accumulate(&sum, get(updates, walk.position), 0);
+  return sum.value;
+}
+
+// ---- Windows and products ----
+
+// Fills in the spatial axes of the input position under `tap`; false if there is none.
+static bool under_tap(const site *at, const window *window, bool transposed, const int64_t *tap, int64_t *from) {
+  for (int i = 0; i < window->rank; i++) {
+    const int64_t shift = tap[i] * window->dilation[i] - dim_evaluate(window->before[i], at->symbols);
+    const int64_t here = at->position[2 + i];
+    if (transposed && (here - shift) % window->stride[i]) return false;
+    from[2 + i] = transposed ? (here - shift) / window->stride[i] : here * window->stride[i] + shift;
+    if (from[2 + i] < 0 || from[2 + i] >= at->inputs->sizes[2 + i]) return false;
+  }
+  return true;
+}
+
+static scalar pool(const site *at) {
+  const window *window = &at->as->pool.window;
+  const int64_t plane = size_product(at->inputs->sizes + 2, window->rank);
+  accumulator sum = {.combiner = at->as->pool.combiner, .type = at->inputs->type};
+  int64_t tap[MAX_RANK] = {0}, from[MAX_RANK] = {at->position[0], at->position[1]};
+  do {
+    if (under_tap(at, window, false, tap, from))
+      accumulate(&sum, get(at->inputs, from), tensor_offset(at->inputs, from) % plane);
+  } while (next_position(tap, window->size, window->rank));
+  return total(&sum);
+}
+
+static void multiply_add(const site *at, scalar *sum, const int64_t *left, const int64_t *right) {
+  const scalar x = get(&at->inputs[0], left), y = get(&at->inputs[1], right);
+  if (type_is_float(at->result->type))
+    sum->f += x.f * y.f;
+  else
+    sum->u += x.u * y.u;
+}
+
+static scalar conv(const site *at) {
+  const window *window = &at->as->conv.window;
+  const tensor *weights = &at->inputs[1];
+  const int64_t channels = weights->sizes[1], group = at->position[1] / (weights->sizes[0] / at->as->conv.groups);
+  int64_t weight[MAX_RANK] = {at->position[1]}, from[MAX_RANK] = {at->position[0]};
+  scalar sum = {0};
+  do {
+    if (!under_tap(at, window, at->as->conv.transposed, weight + 2, from)) continue;
+    for (weight[1] = 0; weight[1] < channels; weight[1]++) {
+      from[1] = group * channels + weight[1];
+      multiply_add(at, &sum, from, weight);
+    }
+  } while (next_position(weight + 2, window->size, window->rank));
+  return sum;
+}
+
+static scalar matmul(const site *at) {
+  const int last = at->result->rank - 1;
+  site right = *at;
+  scalar sum = {0};
+  ALONG (left, at->inputs, at->position, AXIS(last)) {
+    right.position[last - 1] = left.index;
+    multiply_add(at, &sum, left.position, right.position);
+  }
+  return sum;
+}
+
+static double attention_score(const site *at, int64_t key) {
+  const int64_t *here = at->position;
+  double dot = 0;
+  ALONG (q, &at->inputs[0], here, AXIS(3))
+    dot +=
+        get(&at->inputs[0], q.position).f * get(&at->inputs[1], (int64_t[MAX_RANK]){here[0], here[1], key, q.index}).f;
+  const double mask =
+      at->input_count > 3 ? get(&at->inputs[3], (int64_t[MAX_RANK]){here[0], here[1], here[2], key}).f : 0;
+  return dot * at->as->attention.scale + mask;
+}
+
+static scalar attention(const site *at) {
+  const tensor *values = &at->inputs[2];
+  double peak = -INFINITY, weights = 0, sum = 0;
+  ALONG (v, values, at->position, AXIS(2)) peak = fmax(peak, attention_score(at, v.index));
+  ALONG (v, values, at->position, AXIS(2)) {
+    const double weight = exp(attention_score(at, v.index) - peak);
+    weights += weight;
+    sum += weight * get(values, v.position).f;
+  }
+  return (scalar){.f = sum / weights};
+}
+
+// ---- Normalising and ordering ----
+
+static scalar softmax(const site *at) {
+  const tensor *x = at->inputs;
+  double peak = -INFINITY, sum = 0;
+  ALONG (walk, x, at->position, AXIS(at->as->softmax.axis)) peak = fmax(peak, get(x, walk.position).f);
+  ALONG (walk, x, at->position, AXIS(at->as->softmax.axis)) sum += exp(get(x, walk.position).f - peak);
+  const double shifted = get(x, at->position).f - peak;
+  return (scalar){.f = at->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum};
+}
+
+static scalar norm(const site *at) {
+  const tensor *x = at->inputs;
+  double mean = 0, variance = 0;
+  if (at->as->norm.centred)
+    ALONG (walk, x, at->position, at->as->norm.axes) mean += get(x, walk.position).f / (double)walk.length;
+  ALONG (walk, x, at->position, at->as->norm.axes)
+    variance += pow(get(x, walk.position).f - mean, 2) / (double)walk.length;
+  return (scalar){.f = (get(x, at->position).f - mean) / sqrt(variance + at->as->norm.epsilon)};
+}
+
+// An element's place is the number of elements that come before it.
+static void sort(const site *at) {
+  const tensor *x = at->inputs;
+  const int axis = at->as->sort.axis;
+  int64_t position[MAX_RANK] = {0};
+  do {
+    site target = *at;
+    memcpy(target.position, position, sizeof position);
+    target.position[axis] = 0;
+    ALONG (walk, x, position, AXIS(axis)) {
+      const scalar mine = get(x, position), other = get(x, walk.position);
+      const bool above = precedes(x->type, mine, other), below = precedes(x->type, other, mine);
+      target.position[axis] += above == below ? walk.index < position[axis] : at->as->sort.descending ? above : below;
+    }
+    if (target.position[axis] < at->result->sizes[axis])
+      scalar_store(STOKER_INT64, at->result->data, tensor_offset(at->result, target.position),
+                   (scalar){.i = position[axis]});
+  } while (next_position(position, x->sizes, x->rank));
+}
+
+// In FP32, as the back ends compute it, so that an IoU at the threshold falls on the same side.
+static float overlap(const tensor *boxes, int64_t a, int64_t b) {
+  float shared = 1, area_a = 1, area_b = 1;
+  for (int i = 0; i < 2; i++) {
+    const float low_a = (float)tensor_get(boxes, a * 4 + i).f, high_a = (float)tensor_get(boxes, a * 4 + i + 2).f;
+    const float low_b = (float)tensor_get(boxes, b * 4 + i).f, high_b = (float)tensor_get(boxes, b * 4 + i + 2).f;
+    shared *= fmaxf(0, fminf(high_a, high_b) - fmaxf(low_a, low_b));
+    area_a *= high_a - low_a;
+    area_b *= high_b - low_b;
+  }
+  return shared > 0 ? shared / (area_a + area_b - shared) : 0;
+}
+
+static scalar nms(const site *at) {
+  const tensor *classes = &at->inputs[1];
+  const int64_t box = tensor_offset(at->result, at->position);
+  const float threshold = (float)tensor_get(&at->inputs[3], 0).f;
+  bool keep = tensor_get(&at->inputs[2], box).i;
+  for (int64_t earlier = box - at->position[1]; keep && earlier < box; earlier++) {
+    if (!tensor_get(at->result, earlier).i || tensor_get(classes, earlier).i != tensor_get(classes, box).i) continue;
+    const float iou = overlap(at->inputs, earlier, box);
+    keep = !(at->as->nms.at_threshold_too ? iou >= threshold : iou > threshold);
+  }
+  return (scalar){.i = keep};
+}
+
+static scalar element(op op, const site *at) {
+  switch (op) {
+    case OP_REDUCE: return reduce(at, false);
+    case OP_PREFIX: return reduce(at, true);
+    case OP_POOL: return pool(at);
+    case OP_MATMUL: return matmul(at);
+    case OP_CONV: return conv(at);
+    case OP_ATTENTION: return attention(at);
+    case OP_SOFTMAX: return softmax(at);
+    case OP_NORM: return norm(at);
+    case OP_SCATTER: return scatter(at);
+    case OP_NMS: return nms(at);
+    default: UNREACHABLE();
+  }
+}
+
+void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
+                        const int64_t *symbols) {
+  site at = {.as = as, .inputs = inputs, .result = result, .input_count = input_count, .symbols = symbols};
+  if (op == OP_SORT) {
+    sort(&at);
+    return;
+  }
+  int64_t offset = 0;
+  do scalar_store(result->type, result->data, offset++, element(op, &at));
+  while (next_position(at.position, result->sizes, result->rank));
+}
