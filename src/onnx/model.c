@@ -1,0 +1,203 @@
+// Field numbers are those of onnx.proto.
+#include "onnx/model.h"
+
+#include <stdlib.h>
+
+#include "onnx/wire.h"
+
+enum { DEEPEST_NESTING = 64 };
+
+static onnx_graph *parse_graph(arena *arena, span bytes, int depth);
+
+static const char *string_of(arena *arena, const field *from) {
+  return arena_string(arena, from->bytes.data, from->bytes.size);
+}
+
+static const char *domain_of(arena *arena, const field *from) {
+  const char *domain = string_of(arena, from);
+  return strcmp(domain, "ai.onnx") ? domain : "";
+}
+
+// Takes a repeated field whether it is packed or not.
+static void add_integers(arena *arena, integer_list *list, const field *from) {
+  for (span rest = from->bytes; rest.size;) PUSH(arena, *list, (int64_t)wire_varint(&rest));
+}
+
+static onnx_property parse_property(arena *arena, span bytes) {
+  onnx_property property = {"", ""};
+  FIELDS (f, bytes) {
+    if (f.at.number == 1) property.key = string_of(arena, &f.at);
+    if (f.at.number == 2) property.value = string_of(arena, &f.at);
+  }
+  return property;
+}
+
+// Rewrites float_data, int32_data and their like as raw data.
+static span gather_typed_data(arena *arena, span message, int type) {
+  const size_t width = stoker_type_size(type);
+  char *raw = NULL;
+  size_t size = 0;
+  for (int pass = 0; pass < 2; pass++) {
+    if (pass) raw = arena_bytes(arena, size);
+    size = 0;
+    FIELDS (f, message) {
+      const uint64_t number = f.at.number;
+      if (number == 4 || number == 10) {
+        if (raw) memcpy(raw + size, f.at.bytes.data, f.at.bytes.size);
+        size += f.at.bytes.size;
+      }
+      for (span rest = f.at.bytes; rest.size && (number == 5 || number == 7 || number == 11); size += width) {
+        const uint64_t element = wire_varint(&rest);
+        if (raw) memcpy(raw + size, &element, width);
+      }
+    }
+  }
+  return (span){raw, size};
+}
+
+static void add_external_property(onnx_tensor *tensor, onnx_property property) {
+  if (!strcmp(property.key, "location")) tensor->external.location = property.value;
+  if (!strcmp(property.key, "offset")) tensor->external.offset = strtoll(property.value, NULL, 10);
+  if (!strcmp(property.key, "length")) tensor->external.length = strtoll(property.value, NULL, 10);
+}
+
+static onnx_tensor *parse_tensor(arena *arena, span bytes) {
+  onnx_tensor *tensor = NEW(arena, onnx_tensor);
+  tensor->name = "";
+  tensor->external.length = -1;
+  bool external = false;
+  FIELDS (f, bytes) switch (f.at.number) {
+      case 1: add_integers(arena, &tensor->sizes, &f.at); break;
+      case 2: tensor->type = (int)f.at.varint; break;
+      case 8: tensor->name = string_of(arena, &f.at); break;
+      case 9: tensor->raw = f.at.bytes; break;
+      case 13: add_external_property(tensor, parse_property(arena, f.at.bytes)); break;
+      case 14: external = f.at.varint == 1; break;
+      default: break;
+    }
+  if (!external) tensor->external.location = NULL;
+  if (!tensor->raw.size && !external) tensor->raw = gather_typed_data(arena, bytes, tensor->type);
+  return tensor;
+}
+
+static void parse_shape(arena *arena, span bytes, onnx_port *port) {
+  port->has_shape = true;
+  FIELDS (dimension, bytes) {
+    if (dimension.at.number != 1) continue;
+    onnx_dim parsed = {-1, ""};
+    FIELDS (f, dimension.at.bytes) {
+      if (f.at.number == 1 && (int64_t)f.at.varint >= 0) parsed.size = (int64_t)f.at.varint;
+      if (f.at.number == 2) parsed.name = string_of(arena, &f.at);
+    }
+    PUSH(arena, port->dims, parsed);
+  }
+}
+
+static void parse_type(arena *arena, span bytes, onnx_port *port) {
+  enum { TENSOR = 1, SEQUENCE = 4, OPTIONAL = 9 };
+  FIELDS (kind, bytes) {
+    const bool may_wrap = port->kind == STOKER_TENSOR;
+    if (kind.at.number == TENSOR) {
+      FIELDS (f, kind.at.bytes) {
+        if (f.at.number == 1) port->type = (int)f.at.varint;
+        if (f.at.number == 2) parse_shape(arena, f.at.bytes, port);
+      }
+    } else if (may_wrap && (kind.at.number == SEQUENCE || (kind.at.number == OPTIONAL && !port->optional))) {
+      port->optional |= kind.at.number == OPTIONAL;
+      port->kind = kind.at.number == SEQUENCE ? STOKER_SEQUENCE : STOKER_TENSOR;
+      FIELDS (f, kind.at.bytes)
+        if (f.at.number == 1) parse_type(arena, f.at.bytes, port);
+    }
+  }
+}
+
+static onnx_port *parse_port(arena *arena, span bytes) {
+  onnx_port *port = NEW(arena, onnx_port);
+  port->name = "";
+  FIELDS (f, bytes) {
+    if (f.at.number == 1) port->name = string_of(arena, &f.at);
+    if (f.at.number == 2) parse_type(arena, f.at.bytes, port);
+  }
+  return port;
+}
+
+static onnx_attribute *parse_attribute(arena *arena, span bytes, int depth) {
+  onnx_attribute *attribute = NEW(arena, onnx_attribute);
+  attribute->name = "";
+  FIELDS (f, bytes) switch (f.at.number) {
+      case 1: attribute->name = string_of(arena, &f.at); break;
+      case 2:
+      case 7:
+        for (int64_t i = 0; i < (int64_t)f.at.bytes.size / 4; i++)
+          PUSH(arena, attribute->floats, (float)scalar_load(STOKER_FLOAT32, f.at.bytes.data, i).f);
+        break;
+      case 3:
+      case 8: add_integers(arena, &attribute->integers, &f.at); break;
+      case 4:
+      case 9: PUSH(arena, attribute->strings, f.at.bytes); break;
+      case 5: attribute->tensor = parse_tensor(arena, f.at.bytes); break;
+      case 6: attribute->graph = parse_graph(arena, f.at.bytes, depth + 1); break;
+      case 14:
+        attribute->type = NEW(arena, onnx_port);
+        parse_type(arena, f.at.bytes, attribute->type);
+        break;
+      case 21: attribute->reference = string_of(arena, &f.at); break;
+      default: break;
+    }
+  return attribute;
+}
+
+static onnx_node *parse_node(arena *arena, span bytes, int depth) {
+  onnx_node *node = NEW(arena, onnx_node);
+  node->name = node->op_type = node->domain = "";
+  FIELDS (f, bytes) switch (f.at.number) {
+      case 1: PUSH(arena, node->inputs, string_of(arena, &f.at)); break;
+      case 2: PUSH(arena, node->outputs, string_of(arena, &f.at)); break;
+      case 3: node->name = string_of(arena, &f.at); break;
+      case 4: node->op_type = string_of(arena, &f.at); break;
+      case 5: PUSH(arena, node->attributes, parse_attribute(arena, f.at.bytes, depth)); break;
+      case 7: node->domain = domain_of(arena, &f.at); break;
+      default: break;
+    }
+  return node;
+}
+
+static onnx_graph *parse_graph(arena *arena, span bytes, int depth) {
+  if (depth > DEEPEST_NESTING)
+    fail(STOKER_UNSUPPORTED, "Flatten the model's control flow.", "graphs nest more than %d deep", DEEPEST_NESTING);
+  onnx_graph *graph = NEW(arena, onnx_graph);
+  FIELDS (f, bytes) switch (f.at.number) {
+      case 1: PUSH(arena, graph->nodes, parse_node(arena, f.at.bytes, depth)); break;
+      case 5: PUSH(arena, graph->initializers, parse_tensor(arena, f.at.bytes)); break;
+      case 11: PUSH(arena, graph->inputs, parse_port(arena, f.at.bytes)); break;
+      case 12: PUSH(arena, graph->outputs, parse_port(arena, f.at.bytes)); break;
+      case 13: PUSH(arena, graph->annotations, parse_port(arena, f.at.bytes)); break;
+      default: break;
+    }
+  return graph;
+}
+
+static onnx_opset parse_opset(arena *arena, span bytes) {
+  onnx_opset opset = {"", 1};
+  FIELDS (f, bytes) {
+    if (f.at.number == 1) opset.domain = domain_of(arena, &f.at);
+    if (f.at.number == 2) opset.version = (int64_t)f.at.varint;
+  }
+  return opset;
+}
+
+onnx_model *onnx_parse(arena *arena, span bytes) {
+  onnx_model *model = NEW(arena, onnx_model);
+  model->producer = "";
+  FIELDS (f, bytes) switch (f.at.number) {
+      case 1: model->ir_version = (int64_t)f.at.varint; break;
+      case 2: model->producer = string_of(arena, &f.at); break;
+      case 7: model->graph = parse_graph(arena, f.at.bytes, 0); break;
+      case 8: PUSH(arena, model->opsets, parse_opset(arena, f.at.bytes)); break;
+      case 14: PUSH(arena, model->properties, parse_property(arena, f.at.bytes)); break;
+      default: break;
+    }
+  if (!model->graph)
+    fail(STOKER_INVALID_MODEL, "Check that this is an ONNX file.", "not a readable ONNX model: it holds no graph");
+  return model;
+}

@@ -1,0 +1,78 @@
+// An ONNX file as plain structs. Nothing is interpreted here, and weights stay where they are in the file.
+#pragma once
+
+#include "base/os.h"
+#include "graph/graph.h"
+
+typedef VEC(const char *) name_list;
+typedef VEC(int64_t) integer_list;
+
+typedef struct onnx_tensor {
+  const char *name;
+  int type;  // ONNX's number, which may be none of Stoker's types
+  integer_list sizes;
+  span raw;  // little-endian elements; those narrower than a byte are packed
+  struct {
+    const char *location;  // NULL unless the data is in another file
+    int64_t offset, length;
+  } external;
+} onnx_tensor;
+
+typedef struct onnx_dim {
+  int64_t size;  // -1 if dynamic
+  const char *name;
+} onnx_dim;
+
+// A ValueInfoProto, or the type in an attribute.
+typedef struct onnx_port {
+  const char *name;
+  stoker_kind kind;
+  bool optional, has_shape;
+  int type;  // 0 if it is missing or is not built from tensors
+  VEC(onnx_dim) dims;
+} onnx_port;
+
+// A single number or string is a list of one.
+typedef struct onnx_attribute {
+  const char *name;
+  const char *reference;  // in a function's body: the name of the caller's attribute that this stands for
+  integer_list integers;
+  VEC(float) floats;
+  VEC(span) strings;
+  onnx_tensor *tensor;
+  struct onnx_graph *graph;
+  onnx_port *type;
+} onnx_attribute;
+
+typedef struct onnx_node {
+  const char *name, *op_type;
+  const char *domain;  // "" for ONNX's own
+  name_list inputs, outputs;
+  VEC(onnx_attribute *) attributes;
+} onnx_node;
+
+typedef struct onnx_graph {
+  VEC(onnx_node *) nodes;
+  VEC(onnx_tensor *) initializers;
+  VEC(onnx_port *) inputs, outputs, annotations;
+} onnx_graph;
+
+typedef struct onnx_opset {
+  const char *domain;
+  int64_t version;
+} onnx_opset;
+
+typedef struct onnx_property {
+  const char *key, *value;
+} onnx_property;
+
+typedef struct onnx_model {
+  int64_t ir_version;
+  const char *producer;
+  VEC(onnx_opset) opsets;
+  VEC(onnx_property) properties;
+  onnx_graph *graph;
+} onnx_model;
+
+// `bytes` must outlive the result. Absent names are "".
+onnx_model *onnx_parse(arena *arena, span bytes);
