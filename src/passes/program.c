@@ -1,0 +1,46 @@
+#include "passes/program.h"
+
+buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes) {
+  buffer *fresh = NEW(to->arena, buffer);
+  *fresh = (buffer){.id = to->buffers.count, .kind = kind, .bytes = bytes};
+  PUSH(to->arena, to->buffers, fresh);
+  return fresh;
+}
+
+typedef struct survey {
+  segment *current, **maker;  // by buffer
+  bool *symbols;
+} survey;
+
+static void note_buffer(const view *used, bool written, void *context) {
+  survey *state = context;
+  if (!used->buffer || used->buffer->kind == BUFFER_CONSTANT) return;
+  segment **maker = &state->maker[used->buffer->id];
+  if (!*maker && written) *maker = state->current;
+  if (*maker != state->current) used->buffer->kind = BUFFER_SLOT;
+  if (*maker == state->current) dim_mark_symbols(used->buffer->bytes, state->symbols);
+}
+
+static void note_symbols(dim used, void *symbols) { dim_mark_symbols(used, symbols); }
+
+void program_finish(program *of) {
+  const int symbol_count = of->dims->symbols.count;
+  survey state = {.maker = NEW_ARRAY(of->arena, segment *, of->buffers.count),
+                  .symbols = NEW_ARRAY(of->arena, bool, symbol_count)};
+  EACH (current, of->segments) {
+    state.current = current;
+    EACH (required, current->checks) {
+      dim_mark_symbols(required.found, state.symbols);
+      dim_mark_symbols(required.expected, state.symbols);
+    }
+    EACH (part, current->stages) {
+      stage_for_each_view(part, note_buffer, &state);
+      stage_for_each_dim(part, note_symbols, state.symbols);
+    }
+    for (int symbol = 0; symbol < symbol_count; symbol++)
+      if (state.symbols[symbol]) PUSH(of->arena, current->symbols, symbol);
+    memset(state.symbols, 0, (size_t)symbol_count);
+  }
+  EACH (memory, of->buffers)
+    if (memory->kind == BUFFER_SLOT && state.maker[memory->id]) PUSH(of->arena, state.maker[memory->id]->made, memory);
+}

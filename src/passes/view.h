@@ -1,0 +1,57 @@
+// Buffers, and strided views of them. Movement ops end up here, as arithmetic on strides.
+#pragma once
+
+#include "graph/graph.h"
+
+typedef enum buffer_kind {
+  BUFFER_LOCAL,     // lives within one segment, in the workspace
+  BUFFER_SLOT,      // crosses segments or meets the user, so it is allocated on its own and may move between runs
+  BUFFER_CONSTANT,  // weights
+} buffer_kind;
+
+// Every buffer starts on a multiple of BUFFER_ALIGNMENT on a GPU. The CPU may see a user's pointer as it is.
+enum { BUFFER_ALIGNMENT = 16 };
+
+typedef struct buffer {
+  int id;  // its index in the program
+  buffer_kind kind;
+  dim bytes;         // NULL for a slot that only host steps fill
+  const void *data;  // a constant's bytes, on the host; they may be unaligned
+} buffer;
+
+// The element at a position lies at offset + sum(position * strides), counted in elements.
+typedef struct view {
+  buffer *buffer;  // with none, each element is that address itself, which is how iotas and dimensions are read
+  stoker_type type;
+  shape shape;
+  dim strides[MAX_RANK];  // 0 along an axis of static size 1
+  dim offset;
+} view;
+
+// Axes from the outermost in memory to the innermost.
+typedef struct axis_order {
+  int axes[MAX_RANK];
+} axis_order;
+
+axis_order order_row_major(int rank);
+// Row-major but for `axis`, which goes innermost. With axis 1, that is channels-last.
+axis_order order_innermost(int rank, int axis);
+
+// A view with no gaps but for the innermost axis being padded to `multiple` elements. `count` receives its extent.
+view view_laid_out(dim_table *dims, stoker_type type, shape shape, axis_order order, int64_t multiple, dim *count);
+view view_dense(dim_table *dims, buffer *buffer, stoker_type type, shape shape);
+
+bool view_equal(const view *a, const view *b);
+// Row-major with no gaps, wherever it starts.
+bool view_is_dense(const view *of);
+// Whether `axis` has stride 1, and each run along it starts on a multiple of `alignment` bytes.
+bool view_is_aligned(const view *of, int axis, int64_t alignment);
+// Whether the axes from `first` up to `end` can be walked as one, and with what stride: 0 if they hold one element.
+bool view_merges(const view *of, int first, int end, dim *stride);
+
+// False, and `of` unchanged, where strides cannot express the new shape.
+bool view_reshape(view *of, shape to);
+void view_transpose(view *of, const int *permutation);
+void view_slice_axis(view *of, int axis, dim start, dim size);
+// Applies a reshape, transpose, broadcast or slice node.
+bool view_move(view *of, const node *movement);
