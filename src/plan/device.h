@@ -1,0 +1,94 @@
+// The interface between the compiler and a back end. Calls fail as error.h describes, except those that free.
+#pragma once
+
+#include "passes/passes.h"
+#include "plan/plan.h"
+
+// A processor that is open. Threads share it. Back ends extend these two structs.
+typedef struct device {
+  const backend *backend;
+  target target;
+  stoker_memory memory;
+  int index;
+  char name[16];                  // "cpu" or "cuda:0"
+  char description[128];          // the hardware's name, which keys the timing cache
+  double peak_flops, peak_bytes;  // per second, for floors in profiles; 0 if not known
+} device;
+
+// An ordered line of work on a device. It belongs to one context.
+typedef struct queue {
+  device *device;
+  bool capturing;  // the user is recording the stream into a graph: nothing may be allocated, loaded or awaited
+} queue;
+
+// A stage that needs a kernel.
+typedef struct site {
+  plan *plan;
+  const segment *segment;
+  int stage;
+  const int64_t *symbols;  // the sizes to be good at
+  int effort;              // 0 to 3: how many proposals are worth timing
+} site;
+
+// Sizes and addresses for a launch.
+typedef struct binding {
+  const int64_t *symbols;
+  void *const *addresses;  // by buffer
+  void *const *images;     // by image: what `load` returned
+} binding;
+
+// Consecutive kernels of one segment.
+typedef struct batch {
+  const segment *segment;
+  kernel *const *kernels;
+  int count;
+} batch;
+
+// A batch made ready for one setting of the symbols, so that to run it again is only to launch it.
+typedef struct recording recording;
+
+typedef enum copy_direction { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } copy_direction;
+
+struct backend {
+  // ---- Compiling ----
+
+  // The precision that will be used, given the user's permission.
+  stoker_precision (*resolve_precision)(const target *target, stoker_precision allowed);
+  operand_wish (*wish)(const void *target, const node *skeleton, int operand);
+  int row_alignment;
+  // Appends the kernels that can start at this stage, the best guess first. The last is the general kernel: this
+  // stage alone, with no scratch. It must be cheap, since most proposals are never realised.
+  void (*propose)(const site *at, kernel_list *proposals);
+  // Compiles kernels, all at once, and packs their weights. Each one's `scratch` is already set.
+  void (*realise)(plan *of, const batch *batches, int count, const reporter *reporter);
+
+  // ---- Running ----
+
+  // The device and the queue last as long as the arena.
+  device *(*open)(arena *arena, int index, int threads);
+  queue *(*open_queue)(arena *arena, device *on);
+
+  // Every call below comes between these two, on one thread. With `stream` NULL, the queue uses one of its own.
+  void (*enter)(queue *on, void *const *stream);
+  void (*leave)(queue *on);
+
+  // `free` also works outside enter and leave, and waits for work that uses the memory.
+  void *(*allocate)(device *on, size_t bytes);
+  void (*free)(device *on, void *memory);
+  // Makes machine code runnable, for as long as the arena lives.
+  void *(*load)(device *on, arena *arena, const image *code);
+
+  // In queue order. Host memory may be reused as soon as the call returns, so COPY_TO_HOST waits.
+  void (*copy)(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
+  // Slots may have moved by the time of a launch; all else in the binding stays as it was recorded.
+  recording *(*record)(queue *on, arena *arena, const batch *work, const binding *bound);
+  void (*launch)(queue *on, recording *recorded, const binding *bound);
+  // Also fails for an index that was out of range since the last wait. The queue stays usable.
+  void (*wait)(queue *on);
+  // Seconds for one launch, when `repeats` of them run back to back.
+  double (*time)(queue *on, recording *recorded, const binding *bound, int repeats);
+};
+
+// For `propose`: appends a kernel for the site's stage alone.
+kernel *propose_kernel(const site *at, kernel_list *proposals, int routine, const char *name);
+static inline const stage *site_stage(const site *at) { return at->segment->stages.items[at->stage]; }

@@ -1,0 +1,35 @@
+// Runs a plan. An executor holds all that changes during a run, so each context has one for each plan.
+//
+// The first time a segment meets a setting of its symbols, it is checked, laid out in the workspace and recorded.
+// From then on, to run it is to launch the recording.
+#pragma once
+
+#include "plan/cell.h"
+#include "plan/resident.h"
+
+typedef struct executor {
+  arena *arena;
+  const resident *resident;
+  queue *queue;
+  storage_pool *pool;
+
+  int64_t *symbols;
+  cell *slots;        // by buffer
+  storage **presets;  // by buffer: the user's memory, for a slot to use if it is large enough
+  void **addresses;   // by buffer
+  struct instances *instances;
+} executor;
+
+executor *executor_create(arena *arena, const resident *of, queue *on, storage_pool *pool);
+
+// The queue must have been entered. The caller first writes the main block's parameters, and then reads its results.
+void run_block(executor *state, const block *steps);
+// Puts a value in a port's slot, and binds the symbols that the port binds.
+void port_write(executor *state, const port *to, const cell *value);
+// Borrows the value at a port: it is valid until the slot is next written.
+cell port_read(executor *state, const port *from);
+
+// ---- For the executor's own files ----
+
+struct instances *instances_create(executor *state);
+void run_segment(executor *state, const segment *part);

@@ -1,0 +1,39 @@
+#include "plan/plan.h"
+
+#include <math.h>
+
+int kernel_use(plan *of, kernel *user, buffer *used) {
+  for (int i = 0; i < user->buffers.count; i++)
+    if (user->buffers.items[i] == used) return i;
+  PUSH(of->arena, user->buffers, used);
+  return user->buffers.count - 1;
+}
+
+buffer *plan_pack(plan *of, const view *source, const char *format, int64_t bytes, void **to_fill) {
+  text key = {.arena = of->arena};
+  text_add(&key, "pack %s %d %d", format, source->buffer->id, source->offset->id);
+  for (int i = 0; i < source->shape.rank; i++)
+    text_add(&key, " %d/%d", source->shape.dims[i]->id, source->strides[i]->id);
+  void **known = table_at_name(&of->shared, key.chars);
+  *to_fill = NULL;
+  if (*known) return *known;
+
+  buffer *packed = program_add_buffer(of->program, BUFFER_CONSTANT, dim_constant(of->program->dims, bytes));
+  packed->data = *to_fill = memset(arena_bytes(of->arena, (size_t)bytes), 0, (size_t)bytes);
+  return *known = packed;
+}
+
+const schedule *plan_nearest_schedule(const plan *of, const segment *part, const int64_t *symbols) {
+  const schedule *nearest = NULL;
+  double least = INFINITY;
+  for (int i = 0; i < of->schedules.count; i++) {
+    const schedule *candidate = &of->schedules.items[i];
+    double distance = 0;
+    EACH (symbol, part->symbols)
+      distance += fabs(log(fmax((double)symbols[symbol], 1) / fmax((double)candidate->symbols[symbol], 1)));
+    if (distance >= least) continue;
+    least = distance;
+    nearest = candidate;
+  }
+  return nearest;
+}

@@ -1,0 +1,67 @@
+// A plan: a program, and the kernels that run its stages on one target.
+#pragma once
+
+#include "base/os.h"
+#include "passes/program.h"
+
+typedef struct backend backend;
+
+// What a plan is compiled for. It needs no hardware.
+typedef struct target {
+  const backend *backend;
+  char name[24];       // "cpu" or "sm_90"
+  int architecture;    // 90 for sm_90; for the CPU, the instruction set
+  int processors;      // multiprocessors, or threads
+  int driver_version;  // the newest CUDA version whose code will load, as 1000 * major + 10 * minor; 0 if not known
+} target;
+
+// Machine code. Kernels that come out the same share it.
+typedef struct image {
+  int id;  // its index in the plan
+  span bytes;
+} image;
+
+enum { KERNEL_SETTINGS = 16 };
+
+// One way to run a stage, or several consecutive ones at once. To all but its back end, it is plain data.
+typedef struct kernel {
+  int first_stage, stage_count;  // within the segment
+  int routine;                   // which of the back end's implementations
+  int settings[KERNEL_SETTINGS];
+  const char *name;   // for people, such as "wgmma 128x256"
+  dim scratch_bytes;  // or NULL
+
+  // Filled in when it is realised:
+  VEC(buffer *) buffers;  // all that it touches. Nothing else is kept alive for it, saved, or sent to the device.
+  buffer *scratch;        // one of them, if it asked for any
+  VEC(dim) dims;          // whatever the back end wants evaluated for a launch
+  VEC(image *) images;
+  bool realised;
+} kernel;
+typedef VEC(kernel *) kernel_list;
+
+// The kernels of each segment, as tuned for one setting of the symbols. Any schedule is right for any sizes.
+typedef struct schedule {
+  int64_t *symbols;
+  kernel_list *segments;
+} schedule;
+
+typedef struct plan {
+  arena *arena;
+  target target;
+  stoker_precision precision;
+  int driver_needed;  // as target.driver_version; 0 for none
+  program *program;
+  VEC(schedule) schedules;
+  VEC(image *) images;
+  table shared;  // while building: what back ends made once for many kernels, under keys of their own
+} plan;
+
+// Adds a buffer to kernel.buffers unless it is there, and returns its index.
+int kernel_use(plan *of, kernel *user, buffer *used);
+// A constant that a back end packs, shared by all that ask with the same `source` and `format`. If `*to_fill` is set,
+// the buffer is new and zeroed, and the caller fills it.
+buffer *plan_pack(plan *of, const view *source, const char *format, int64_t bytes, void **to_fill);
+
+// The schedule tuned for the sizes nearest to these.
+const schedule *plan_nearest_schedule(const plan *of, const segment *part, const int64_t *symbols);

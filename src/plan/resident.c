@@ -1,0 +1,94 @@
+#include "plan/resident.h"
+
+#include "base/size.h"
+
+enum { WEIGHT_ALIGNMENT = 256 };
+
+typedef struct allocation {
+  device *device;
+  void *memory;
+} allocation;
+
+static void free_allocation(void *resource) {
+  const allocation *held = resource;
+  held->device->backend->free(held->device, held->memory);
+}
+
+void *device_allocate_in(arena *arena, device *on, size_t bytes) {
+  allocation *held = NEW(arena, allocation);
+  *held = (allocation){on, on->backend->allocate(on, MAX(bytes, 1))};
+  arena_defer(arena, free_allocation, held);
+  return held->memory;
+}
+
+resident *resident_create(arena *arena, const plan *of, device *on) {
+  resident *fresh = NEW(arena, resident);
+  *fresh = (resident){.arena = arena, .plan = of, .device = on};
+  return fresh;
+}
+
+typedef VEC(const buffer *) buffer_list;
+
+static void want(resident *into, buffer_list *missing, const buffer *wanted) {
+  if (wanted->kind != BUFFER_CONSTANT || into->constants.items[wanted->id]) return;
+  // The CPU reads weights where they are, which for a loaded engine is in the mapped file.
+  into->constants.items[wanted->id] = (void *)wanted->data;
+  into->weight_bytes += wanted->bytes->value;
+  if (into->device->memory != STOKER_MEMORY_HOST || (uintptr_t)wanted->data % BUFFER_ALIGNMENT)
+    PUSH(into->arena, *missing, wanted);
+}
+
+static void make_room(resident *into) {
+  while (into->constants.count < into->plan->program->buffers.count) PUSH(into->arena, into->constants, NULL);
+  while (into->images.count < into->plan->images.count) PUSH(into->arena, into->images, NULL);
+}
+
+static void want_kernels(resident *into, buffer_list *missing, kernel *const *kernels, int count) {
+  for (int k = 0; k < count; k++) {
+    EACH (used, kernels[k]->buffers) want(into, missing, used);
+    EACH (code, kernels[k]->images)
+      if (!into->images.items[code->id])
+        into->images.items[code->id] = into->device->backend->load(into->device, into->arena, code);
+  }
+}
+
+static void want_ports(resident *into, buffer_list *missing, const block *of) {
+  EACH (result, of->results) want(into, missing, result.buffer);
+  EACH (current, of->steps) {
+    EACH (operand, current->inputs) want(into, missing, operand.buffer);
+    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
+      want_ports(into, missing, current->bodies[i]);
+  }
+}
+
+// In one allocation and in the order of use, so that a kernel's weights follow those of the kernel before.
+static void upload(resident *into, queue *on, buffer_list missing) {
+  if (!missing.count) return;
+  int64_t total = 0;
+  EACH (weights, missing) total += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
+  char *next = device_allocate_in(into->arena, into->device, (size_t)total);
+  EACH (weights, missing) {
+    into->device->backend->copy(on, next, weights->data, (size_t)weights->bytes->value, COPY_TO_DEVICE);
+    into->constants.items[weights->id] = next;
+    next += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
+  }
+  into->device->backend->wait(on);
+}
+
+void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count) {
+  buffer_list missing = {0};
+  make_room(into);
+  want_kernels(into, &missing, kernels, count);
+  upload(into, on, missing);
+}
+
+void resident_load_plan(resident *into, queue *on) {
+  const program *code = into->plan->program;
+  buffer_list missing = {0};
+  make_room(into);
+  EACH (tuned, into->plan->schedules)
+    for (int s = 0; s < code->segments.count; s++)
+      want_kernels(into, &missing, tuned.segments[s].items, tuned.segments[s].count);
+  want_ports(into, &missing, code->main);
+  upload(into, on, missing);
+}
