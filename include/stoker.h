@@ -4,7 +4,8 @@
  * Handles   are reference-counted and keep alive what they need, so they can be released in any order.
  *           Releasing NULL does nothing.
  * Threads   Any number of threads may share an engine. A context serves one thread at a time.
- * Text      is UTF-8, paths included. Text that a handle returns lives as long as the handle. */
+ * Text      is UTF-8, paths included. Text that a handle returns lives as long as the handle.
+ * Reports   are JSON objects, described in docs/c-api.md. Later releases may add members. */
 #ifndef STOKER_H
 #define STOKER_H
 
@@ -60,6 +61,15 @@ STOKER_API const char *stoker_error_message(const stoker_error *error);
 /* What to do about it. */
 STOKER_API const char *stoker_error_hint(const stoker_error *error);
 STOKER_API void stoker_error_release(stoker_error *error);
+
+/* ---- Bytes ---- */
+
+/* Bytes that the library made for the caller. A zero follows them, so a report is also a C string. */
+typedef struct stoker_bytes stoker_bytes;
+
+STOKER_API const void *stoker_bytes_data(const stoker_bytes *bytes);
+STOKER_API size_t stoker_bytes_size(const stoker_bytes *bytes);
+STOKER_API void stoker_bytes_release(stoker_bytes *bytes);
 
 /* ---- Tensors ---- */
 
@@ -122,6 +132,61 @@ typedef struct stoker_port {
   const char *const *dim_names; /* for each dynamic dimension its name or formula; NULL for a static one */
 } stoker_port;
 
+/* ---- Plugins ---- */
+
+/* A node's attribute. A single number or string is a list of one. */
+typedef struct stoker_attribute {
+  const char *name;
+  size_t count; /* of whichever of the next four is not NULL */
+  const int64_t *integers;
+  const float *floats;
+  const char *const *strings;
+  const stoker_tensor *tensor; /* in host memory */
+  const size_t *string_sizes;  /* for strings that hold zeros */
+} stoker_attribute;
+
+/* One node, as its plugin sees it. Tensors are dense and row-major; an omitted input has STOKER_NO_TYPE. Only the
+ * library makes these, so fields may be added. */
+typedef struct stoker_plugin_call {
+  void *user; /* stoker_plugin.user */
+  const stoker_attribute *attributes;
+  size_t attribute_count;
+  const stoker_tensor *inputs;
+  size_t input_count;
+  const stoker_tensor *outputs; /* NULL in `infer` */
+  size_t output_count;
+} stoker_plugin_call;
+
+/* An operator of the user's own. Its functions may be called from several threads at once. They return NULL, or why
+ * they failed, in text that outlives the call. */
+typedef struct stoker_plugin {
+  size_t size;         /* sizeof(stoker_plugin), which lets later releases add fields */
+  const char *name;    /* the op_type that it implements */
+  const char *domain;  /* NULL for any */
+  const char *version; /* an engine loads only with the version that it was built with; NULL is "1" */
+
+  /* Gives the type, rank and shape of one output; `shape` has room for as many dimensions as `*rank` says on entry.
+   * The inputs have no data. During a build their dynamic dimensions are negative: copy one to say that the output
+   * shares it, and give -1 for a size computed from one. It is called again with the real sizes before a run. */
+  const char *(*infer)(const stoker_plugin_call *call, size_t output, stoker_type *type, int *rank, int64_t *shape);
+  /* Either may be NULL. On a GPU, a plugin with only `run_cpu` has its tensors copied to the host and back. */
+  const char *(*run_cpu)(const stoker_plugin_call *call);
+  const char *(*run_cuda)(const stoker_plugin_call *call, void *stream);
+  void *user;
+} stoker_plugin;
+
+/* A plugin library defines `STOKER_PLUGIN_LIBRARY { ... }`, which returns its plugins in a list that ends with NULL. */
+#ifdef _WIN32
+#define STOKER_PLUGIN_EXPORT_ __declspec(dllexport)
+#else
+#define STOKER_PLUGIN_EXPORT_ __attribute__((visibility("default")))
+#endif
+#ifdef __cplusplus
+#define STOKER_PLUGIN_LIBRARY extern "C" STOKER_PLUGIN_EXPORT_ const stoker_plugin *const *stoker_plugins(void)
+#else
+#define STOKER_PLUGIN_LIBRARY STOKER_PLUGIN_EXPORT_ const stoker_plugin *const *stoker_plugins(void)
+#endif
+
 /* ---- Options ---- */
 
 typedef enum stoker_precision {
@@ -155,21 +220,41 @@ typedef struct stoker_io_type {
   stoker_type type;
 } stoker_io_type;
 
-/* Options for building and loading. Start from STOKER_OPTIONS_INIT; a NULL pointer to options means all defaults.
- * What the fields point to is copied, except `user`. */
-typedef struct stoker_options {
-  size_t size;         /* sizeof(stoker_options), which lets later releases add fields */
-  const char *device;  /* "auto", "cpu", "cuda" or "cuda:N"; NULL for $STOKER_DEVICE, or else "auto" */
-  const char *targets; /* such as "sm_75,sm_90,cpu": plans to build by heuristics, with no GPU needed */
+/* Sets the precision of the ONNX nodes whose names match a pattern, in which `*` stands for any text. */
+typedef struct stoker_node_precision {
+  const char *pattern;
   stoker_precision precision;
-  int effort;  /* 0 chooses kernels by heuristics; 1 to 3 time ever more candidates; -1 for the default */
+} stoker_node_precision;
+
+typedef struct stoker_property {
+  const char *key, *value;
+} stoker_property;
+
+/* Options for building and loading. Start from STOKER_OPTIONS_INIT; a NULL pointer to options means all defaults.
+ * What the fields point to is copied, except `user`. An engine remembers the options marked (kept). */
+typedef struct stoker_options {
+  size_t size;                /* sizeof(stoker_options), which lets later releases add fields */
+  const char *device;         /* "auto", "cpu", "cuda" or "cuda:N"; NULL for $STOKER_DEVICE, or else "auto" */
+  const char *targets;        /* such as "sm_75,sm_90,cpu": plans to build by heuristics, with no GPU needed */
+  stoker_precision precision; /* (kept) */
+  int effort;  /* (kept) 0 chooses kernels by heuristics; 1 to 3 time ever more candidates; -1 for the default */
   int threads; /* 0 for as many as the process may use */
-  const stoker_shape_hint *shapes;
+  const stoker_shape_hint *shapes; /* (kept) */
   size_t shape_count;
-  const stoker_io_type *io_types;
+  const stoker_io_type *io_types; /* (kept) */
   size_t io_type_count;
-  int64_t workspace_limit; /* bytes of scratch that a kernel may use, or -1. It never fails a build. */
+  int64_t workspace_limit; /* (kept) bytes of scratch that a kernel may use, or -1. It never fails a build. */
   bool forbid_compiling;   /* refuse where a load or a run would have to compile a plan */
+  const stoker_node_precision *node_precisions; /* (kept) exceptions to `precision`; the last match wins */
+  size_t node_precision_count;
+  const char *disabled_passes;     /* (kept) such as "fuse,layout", to hunt for a wrong result */
+  const stoker_property *metadata; /* (kept) */
+  size_t metadata_count;
+  const char *timing_cache; /* a file of kernel timings: read if it exists, and written after the build */
+  const stoker_plugin *const *plugins;
+  size_t plugin_count;
+  const char *const *plugin_libraries; /* paths of shared libraries */
+  size_t plugin_library_count;
 
   /* Receives the messages of the build and of the engine, from any thread, until the engine is gone. */
   void (*log)(void *user, stoker_severity severity, const char *message);
@@ -192,14 +277,75 @@ static inline stoker_options stoker_default_options_(void) {
   { .size = sizeof(stoker_options), .effort = -1, .workspace_limit = -1 }
 #endif
 
+/* ---- Models ---- */
+
+/* An ONNX model that can be looked at and cut before it is built. It serves one thread at a time, and what it
+ * returns is valid until it is next edited. */
+typedef struct stoker_model stoker_model;
+
+/* Only the library makes these, so fields may be added. */
+typedef struct stoker_node {
+  const char *name, *op_type, *domain;
+  const char *const *inputs; /* "" for one that is omitted */
+  size_t input_count;
+  const char *const *outputs;
+  size_t output_count;
+} stoker_node;
+
+/* Reads an ONNX model, or the source of an engine. */
+STOKER_FALLIBLE stoker_model_open(const char *path, stoker_model **model);
+STOKER_FALLIBLE stoker_model_open_from_memory(const void *bytes, size_t size, stoker_model **model);
+STOKER_API stoker_model *stoker_model_retain(stoker_model *model);
+STOKER_API void stoker_model_release(stoker_model *model);
+
+/* Whether the model came out of an engine file. */
+STOKER_API bool stoker_model_is_from_engine(const stoker_model *model);
+STOKER_API size_t stoker_model_node_count(const stoker_model *model);
+STOKER_API size_t stoker_model_input_count(const stoker_model *model);
+STOKER_API size_t stoker_model_output_count(const stoker_model *model);
+/* As the model declares them, in its order; NULL past the end. */
+STOKER_API const stoker_node *stoker_model_node(const stoker_model *model, size_t index);
+STOKER_API const stoker_port *stoker_model_input(const stoker_model *model, size_t index);
+STOKER_API const stoker_port *stoker_model_output(const stoker_model *model, size_t index);
+
+/* Declares an input anew, with -1 for a dynamic dimension. STOKER_NO_TYPE, or a rank of -1, keeps what is declared.
+ * Any other value of the graph becomes an input, and what only served to compute it is dropped. */
+STOKER_FALLIBLE stoker_model_set_input(stoker_model *model, const char *name, stoker_type type, int rank,
+                                       const int64_t *shape);
+/* Makes these values of the graph the outputs, in this order. */
+STOKER_FALLIBLE stoker_model_set_outputs(stoker_model *model, const char *const *names, size_t count);
+/* Fails, listing every problem, if the model cannot be built. Of the options it uses the plugins. */
+STOKER_FALLIBLE stoker_model_check(const stoker_model *model, const stoker_options *options);
+
+/* Writes the ONNX file as it was read, without edits, and its external data beside it. */
+STOKER_FALLIBLE stoker_model_save(const stoker_model *model, const char *path);
+/* The ONNX file alone. */
+STOKER_FALLIBLE stoker_model_serialize(const stoker_model *model, stoker_bytes **bytes);
+
 /* ---- Engines ---- */
 
 typedef struct stoker_engine stoker_engine;
 
-/* Compiles an ONNX model. */
+/* Compiles an ONNX model. Given an engine, it compiles that engine's source afresh: kept options stay as they were
+ * unless `options` sets them. Memory is copied. */
 STOKER_FALLIBLE stoker_build(const char *path, const stoker_options *options, stoker_engine **engine);
 STOKER_FALLIBLE stoker_build_from_memory(const void *bytes, size_t size, const stoker_options *options,
                                          stoker_engine **engine);
+STOKER_FALLIBLE stoker_build_from_model(const stoker_model *model, const stoker_options *options,
+                                        stoker_engine **engine);
+
+/* Loads an engine. If none of its plans fits the device, one is compiled from its source and kept in the user's cache.
+ * Options that are kept cannot be set here. A file is mapped: replace it by renaming, never by writing into it. */
+STOKER_FALLIBLE stoker_load(const char *path, const stoker_options *options, stoker_engine **engine);
+STOKER_FALLIBLE stoker_load_from_memory(const void *bytes, size_t size, const stoker_options *options,
+                                        stoker_engine **engine);
+/* Builds or loads, whichever the file calls for. An engine is built afresh if `options` sets targets or kept options.
+ */
+STOKER_FALLIBLE stoker_open(const char *path, const stoker_options *options, stoker_engine **engine);
+
+/* The file appears whole or not at all. */
+STOKER_FALLIBLE stoker_engine_save(stoker_engine *engine, const char *path);
+STOKER_FALLIBLE stoker_engine_serialize(stoker_engine *engine, stoker_bytes **bytes);
 
 STOKER_API stoker_engine *stoker_engine_retain(stoker_engine *engine);
 STOKER_API void stoker_engine_release(stoker_engine *engine);
@@ -211,6 +357,14 @@ STOKER_API size_t stoker_engine_output_count(const stoker_engine *engine);
 /* In the model's order; NULL past the end. */
 STOKER_API const stoker_port *stoker_engine_input(const stoker_engine *engine, size_t index);
 STOKER_API const stoker_port *stoker_engine_output(const stoker_engine *engine, size_t index);
+
+/* The model's own properties, overlaid by stoker_options.metadata. A JSON header that came before the engine in its
+ * file is under the key "header". NULL past the end. */
+STOKER_API size_t stoker_engine_metadata_count(const stoker_engine *engine);
+STOKER_API const stoker_property *stoker_engine_metadata(const stoker_engine *engine, size_t index);
+
+/* A report on the engine: its source, ports, options and plans, and each kernel with its ONNX nodes. */
+STOKER_FALLIBLE stoker_engine_inspect(stoker_engine *engine, stoker_bytes **report);
 
 /* ---- Running ---- */
 
@@ -251,6 +405,20 @@ STOKER_FALLIBLE stoker_context_get_output(stoker_context *context, const char *n
 /* Copies that tensor, dense and row-major, into `size` bytes of host memory, and waits. */
 STOKER_FALLIBLE stoker_context_read_output(stoker_context *context, const char *name, size_t item, void *destination,
                                            size_t size);
+
+/* Makes a run in progress fail with STOKER_CANCELLED at its next step. Any thread or signal handler may call it. */
+STOKER_API void stoker_context_cancel(stoker_context *context);
+
+/* ---- Measuring ---- */
+
+/* Runs with the inputs now bound, and gives the seconds that a run takes when `repeats` of them go back to back with
+ * inputs and outputs on the engine's device. */
+STOKER_FALLIBLE stoker_context_time(stoker_context *context, int repeats, double *seconds);
+/* Runs with the inputs now bound, and reports each kernel's ONNX nodes, time, work and floor. */
+STOKER_FALLIBLE stoker_context_profile(stoker_context *context, stoker_bytes **report);
+
+/* A report on this machine: processor, driver, GPUs, NVRTC, cache and a self-test, with remedies for what is amiss. */
+STOKER_FALLIBLE stoker_diagnose(stoker_bytes **report);
 
 #ifdef __cplusplus
 }

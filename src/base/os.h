@@ -18,6 +18,31 @@ void os_free(void *memory);
 // A file's bytes, read-only, for as long as the arena lives.
 span os_map_file(arena *arena, const char *path);
 
+// Writes the pieces, in order, so that the file appears whole or not at all.
+void os_write_file(const char *path, const span *pieces, int count);
+// Best effort, and safe among processes.
+void os_append_to_file(const char *path, span bytes);
+bool os_file_exists(const char *path);
+// These two are best effort.
+void os_remove_file(const char *path);
+void os_touch_file(const char *path);
+// Makes a folder and its parents, for this user only. False if that cannot be done.
+bool os_make_folder(arena *arena, const char *path);
+
+typedef struct os_file {
+  const char *path;
+  int64_t size;
+  double modified;
+} os_file;
+typedef VEC(os_file) os_file_list;
+// The plain files in a folder; none if it cannot be read.
+os_file_list os_list_folder(arena *arena, const char *path);
+
+// NULL if the variable is unset or empty.
+const char *os_environment(const char *name);
+// Where this user's programs keep caches, or NULL.
+const char *os_cache_root(arena *arena);
+
 // NULL if it cannot be loaded, with the reason in `why`, valid until this thread's next call.
 void *os_open_library(const char *path, const char **why);
 void *os_find_symbol(void *library, const char *name);

@@ -1,13 +1,8 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -20,30 +15,9 @@ void *os_allocate(size_t size, size_t alignment) {
 
 void os_free(void *memory) { free(memory); }
 
-static void unmap(void *mapping) {
-  const span *bytes = mapping;
-  munmap((void *)bytes->data, bytes->size);
-}
-
-static _Noreturn void fail_to_read(const char *path, int reason) {
-  fail(STOKER_IO_ERROR, "Check the path and the file's permissions.", "cannot read '%s': %s", path, strerror(reason));
-}
-
-span os_map_file(arena *arena, const char *path) {
-  span *bytes = NEW(arena, span);
-  const int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) fail_to_read(path, errno);
-
-  struct stat status;
-  int reason = fstat(file, &status) ? errno : S_ISDIR(status.st_mode) ? EISDIR : 0;
-  if (!reason && status.st_size > 0) {
-    *bytes = (span){mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0), (size_t)status.st_size};
-    if (bytes->data == MAP_FAILED) reason = errno;
-  }
-  close(file);
-  if (reason) fail_to_read(path, reason);
-  if (bytes->size) arena_defer(arena, unmap, bytes);
-  return *bytes;
+const char *os_environment(const char *name) {
+  const char *value = getenv(name);
+  return value && *value ? value : NULL;
 }
 
 void *os_open_library(const char *path, const char **why) {

@@ -10,7 +10,7 @@ typedef struct reporter {
   void *user;
 } reporter;
 
-// Never fails. Very long messages are cut.
+// Also appends to $STOKER_LOG_FILE. Never fails. Very long messages are cut.
 PRINTF_LIKE(3, 4) void report(const reporter *reporter, stoker_severity severity, const char *format, ...);
 // Fails if the user cancels. Call it on the thread that the user called in on.
 void report_progress(const reporter *reporter, const char *phase, int64_t done, int64_t total);
