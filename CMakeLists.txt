@@ -1,21 +1,29 @@
 cmake_minimum_required(VERSION 3.18)
-project(Stoker VERSION 0.1.0 LANGUAGES C)
+project(Stoker VERSION 0.1.0 LANGUAGES C DESCRIPTION "An ONNX inference compiler and runtime for NVIDIA GPUs and CPUs")
+
+option(STOKER_WERROR "Treat warnings as errors" OFF)
+option(STOKER_PYTHON "Build the Python package, where Python's headers are found" ON)
+option(STOKER_TESTS "Build the C tests and the GPU simulator" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON) # so that a build folder can be moved
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-option(STOKER_WERROR "Treat warnings as errors" OFF)
 # GCC warns about every local near a setjmp; CATCH changes none of them on the path that jumps.
 add_compile_options(-Wall -Wextra $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+# The back ends add their kernels themselves.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "^src/(cpu|cuda)/kernels/")
 add_library(stoker_objects OBJECT ${library_sources})
 target_include_directories(stoker_objects PUBLIC include src)
 target_compile_definitions(stoker_objects PRIVATE STOKER_EXPORTS)
@@ -23,4 +31,23 @@ target_link_libraries(stoker_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_library(stoker SHARED)
 target_link_libraries(stoker PRIVATE stoker_objects)
-target_include_directories(stoker INTERFACE include)
+target_include_directories(stoker INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(stoker PROPERTIES SOVERSION 0)
+
+foreach(folder src/cpu src/cuda cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(STOKER_PYTHON)
+  add_subdirectory(python parts/python)
+endif()
+
+if(STOKER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/tests/simulator/CMakeLists.txt)
+    add_subdirectory(tests/simulator)
+  endif()
+endif()

@@ -1,0 +1,195 @@
+/* Reads the caller's arrays. NumPy's, and those of any class with DLPack's C exchange table (PyTorch), are read with
+ * no call into Python. The rest goes through stoker._arrays.adapt. Nothing is remembered about an array. */
+#include "binding.h"
+#include "dlpack.h"
+
+static PyObject *ndarray_type, *type_of_dtype, *adapt, *dtype_name;
+static PyObject *exchange_of_class; /* class -> the address of its dlpack_exchange, or 0 */
+
+static const struct {
+  uint8_t code, bits;
+  stoker_type type;
+} dlpack_types[] = {
+    {2, 32, STOKER_FLOAT32},
+    {2, 16, STOKER_FLOAT16},
+    {0, 64, STOKER_INT64},
+    {0, 32, STOKER_INT32},
+    {4, 16, STOKER_BFLOAT16},
+    {1, 8, STOKER_UINT8},
+    {0, 8, STOKER_INT8},
+    {6, 8, STOKER_BOOL},
+    {2, 64, STOKER_FLOAT64},
+    {0, 16, STOKER_INT16},
+    {1, 16, STOKER_UINT16},
+    {1, 32, STOKER_UINT32},
+    {1, 64, STOKER_UINT64},
+    {10, 8, STOKER_FLOAT8_E4M3FN},
+    {11, 8, STOKER_FLOAT8_E4M3FNUZ},
+    {12, 8, STOKER_FLOAT8_E5M2},
+    {13, 8, STOKER_FLOAT8_E5M2FNUZ},
+    {14, 8, STOKER_FLOAT8_E8M0FNU},
+};
+enum { DLPACK_TYPE_COUNT = sizeof dlpack_types / sizeof *dlpack_types };
+
+bool init_arrays(void) {
+  if (adapt) return true;
+  PyObject **objects[] = {&ndarray_type, &type_of_dtype, &adapt};
+  const char *names[] = {"ndarray", "TYPE_OF_DTYPE", "adapt"};
+  dtype_name = PyUnicode_InternFromString("dtype");
+  exchange_of_class = PyDict_New();
+  for (int i = 0; i < 3 && !PyErr_Occurred(); i++) *objects[i] = import_name("stoker._arrays", names[i]);
+  return !PyErr_Occurred();
+}
+
+static bool refuse_rank(PyObject *name) {
+  return refuse("Reshape it.", "%R has more than %d dimensions", name, MAX_ARRAY_RANK);
+}
+
+/* ---- DLPack ---- */
+
+static bool read_dlpack(const dlpack_tensor *source, PyObject *name, array *result) {
+  stoker_type type = STOKER_NO_TYPE;
+  for (int i = 0; i < DLPACK_TYPE_COUNT && !type; i++)
+    if (dlpack_types[i].code == source->type.code && dlpack_types[i].bits == source->type.bits)
+      type = dlpack_types[i].type;
+  if (!type || source->type.lanes != 1)
+    return refuse("Convert it to the type that the engine lists for it.",
+                  "%R has a type that Stoker lacks (DLPack code %d, %d bits)", name, source->type.code,
+                  source->type.bits);
+  bool on_gpu = source->device_type == DLPACK_CUDA || source->device_type == DLPACK_CUDA_MANAGED;
+  if (!on_gpu && source->device_type != DLPACK_CPU && source->device_type != DLPACK_CUDA_HOST)
+    return refuse("Move it to the CPU or to a CUDA device.", "%R lies on a device of DLPack type %d", name,
+                  source->device_type);
+  if (source->rank > MAX_ARRAY_RANK) return refuse_rank(name);
+  for (int i = 0; i < source->rank; i++) {
+    result->shape[i] = source->shape[i];
+    if (source->strides) result->strides[i] = source->strides[i];
+  }
+  result->tensor = (stoker_tensor){.data = (char *)source->data + source->byte_offset,
+                                   .type = type,
+                                   .rank = source->rank,
+                                   .shape = result->shape,
+                                   .strides = source->strides ? result->strides : NULL,
+                                   .memory = on_gpu ? STOKER_MEMORY_CUDA : STOKER_MEMORY_HOST,
+                                   .device_index = on_gpu ? source->device_index : 0};
+  return true;
+}
+
+/* The capsule is not consumed, so it releases the tensor when it dies. */
+static bool read_capsule(PyObject *capsule, PyObject *name, bool writable, array *result) {
+  if (PyCapsule_IsValid(capsule, "dltensor"))
+    return read_dlpack(&((dlpack_legacy *)PyCapsule_GetPointer(capsule, "dltensor"))->tensor, name, result);
+  const dlpack_versioned *source = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+  if (!source) return false;
+  if (source->major != DLPACK_MAJOR)
+    return refuse("Pass it as a NumPy array, or upgrade Stoker.", "%R uses DLPack %u", name, source->major);
+  if (writable && source->flags & DLPACK_READ_ONLY)
+    return refuse("Pass an array that can be written.", "output %R is read-only", name);
+  return read_dlpack(&source->tensor, name, result);
+}
+
+static const dlpack_exchange *find_exchange(PyObject *class) {
+  PyObject *known = PyDict_GetItem(exchange_of_class, class);
+  if (known) return PyLong_AsVoidPtr(known);
+  PyObject *capsule = PyObject_GetAttrString(class, "__dlpack_c_exchange_api__");
+  const dlpack_exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+  Py_XDECREF(capsule);
+  while (exchange && exchange->major != DLPACK_MAJOR) exchange = exchange->older;
+  if (exchange && !exchange->borrow) exchange = NULL;
+  PyErr_Clear();
+  known = PyLong_FromVoidPtr((void *)exchange);
+  if (!known || PyDict_SetItem(exchange_of_class, class, known) < 0) PyErr_Clear();
+  Py_XDECREF(known);
+  return exchange;
+}
+
+static bool read_exchanged(const dlpack_exchange *exchange, PyObject *value, PyObject *name, run_state *run,
+                           array *result) {
+  dlpack_tensor source;
+  if (exchange->borrow(value, &source) != 0) {
+    PyErr_Clear();
+    return refuse("Pass a dense tensor that lies on the CPU or on a CUDA device.",
+                  "%R is a tensor whose elements cannot be shared", name);
+  }
+  if (!read_dlpack(&source, name, result)) return false;
+  if (source.device_type != DLPACK_CUDA || run->stream != Py_None || run->on_device) return true;
+  return exchange->current_stream(source.device_type, source.device_index, &run->producer_stream) == 0;
+}
+
+/* ---- NumPy ---- */
+
+/* Returns false, with no exception, for an array that cannot be used where it lies. */
+static bool borrow_ndarray(PyObject *value, bool writable, array *result) {
+  PyObject *dtype = PyObject_GetAttr(value, dtype_name);
+  PyObject *type = dtype ? PyDict_GetItem(type_of_dtype, dtype) : NULL;
+  Py_XDECREF(dtype);
+  Py_buffer view;
+  if (!type || PyObject_GetBuffer(value, &view, PyBUF_STRIDES | (writable ? PyBUF_WRITABLE : 0)) < 0) {
+    PyErr_Clear();
+    return false;
+  }
+  bool usable = view.ndim <= MAX_ARRAY_RANK && (uintptr_t)view.buf % (size_t)view.itemsize == 0;
+  for (int i = 0; usable && i < view.ndim; i++) {
+    result->shape[i] = view.shape[i];
+    result->strides[i] = view.strides[i] / view.itemsize;
+    usable = view.strides[i] >= 0 && view.strides[i] % view.itemsize == 0;
+  }
+  result->tensor = (stoker_tensor){.data = view.buf,
+                                   .type = (stoker_type)PyLong_AsLong(type),
+                                   .rank = view.ndim,
+                                   .shape = result->shape,
+                                   .strides = PyBuffer_IsContiguous(&view, 'C') ? NULL : result->strides};
+  PyBuffer_Release(&view);
+  return usable;
+}
+
+/* ---- The rest ---- */
+
+static void read_sizes(PyObject *tuple, int rank, int64_t *sizes) {
+  for (int i = 0; i < rank && !PyErr_Occurred(); i++) {
+    PyObject *size = PyTuple_GetItem(tuple, i);
+    if (size) sizes[i] = PyLong_AsLongLong(size);
+  }
+}
+
+/* Reads a stoker._arrays.Pointer. */
+static bool read_pointer(PyObject *pointer, PyObject *name, run_state *run, array *result) {
+  unsigned long long address, stream;
+  int type, gpu;
+  PyObject *shape, *strides, *owner;
+  if (!PyArg_ParseTuple(pointer, "KiO!OiKO", &address, &type, &PyTuple_Type, &shape, &strides, &gpu, &stream, &owner))
+    return false;
+  if (PyTuple_Size(shape) > MAX_ARRAY_RANK) return refuse_rank(name);
+  result->tensor = (stoker_tensor){.data = (void *)(uintptr_t)address,
+                                   .type = (stoker_type)type,
+                                   .rank = (int)PyTuple_Size(shape),
+                                   .shape = result->shape,
+                                   .strides = strides == Py_None ? NULL : result->strides,
+                                   .memory = gpu < 0 ? STOKER_MEMORY_HOST : STOKER_MEMORY_CUDA,
+                                   .device_index = gpu < 0 ? 0 : gpu};
+  read_sizes(shape, result->tensor.rank, result->shape);
+  if (strides != Py_None) read_sizes(strides, result->tensor.rank, result->strides);
+  if (stream) run->producer_stream = (void *)(uintptr_t)stream;
+  return !PyErr_Occurred();
+}
+
+static bool read_adapted(PyObject *value, PyObject *name, bool writable, run_state *run, array *result) {
+  PyObject *adapted =
+      PyObject_CallFunctionObjArgs(adapt, value, name, writable ? Py_True : Py_False, run->stream, run->gpu, NULL);
+  bool held = adapted && PyList_Append(run->owners, adapted) == 0;
+  Py_XDECREF(adapted);
+  if (!held) return false;
+  return PyTuple_Check(adapted) ? read_pointer(adapted, name, run, result)
+                                : read_capsule(adapted, name, writable, result);
+}
+
+bool read_array(PyObject *value, PyObject *name, bool writable, run_state *run, array *result) {
+  if (PyList_Append(run->owners, value) < 0) return false;
+  PyObject *class = (PyObject *)Py_TYPE(value);
+  if (class == ndarray_type && borrow_ndarray(value, writable, result)) return true;
+  const dlpack_exchange *exchange = find_exchange(class);
+  bool read =
+      exchange ? read_exchanged(exchange, value, name, run, result) : read_adapted(value, name, writable, run, result);
+  run->on_device |= read && result->tensor.memory == STOKER_MEMORY_CUDA;
+  return read;
+}

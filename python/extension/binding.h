@@ -1,0 +1,80 @@
+/* stoker._native: the part of the Python package that must be C, either to reach stoker.h or to be quick.
+ * As in Python's own C API, a function that returns false or NULL has raised an exception. */
+#ifndef STOKER_PYTHON_BINDING_H
+#define STOKER_PYTHON_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stoker.h>
+#include <string.h>
+
+/* Evaluates a call of the library while other Python threads run. Every call that may wait or log needs this. */
+#define WITHOUT_GIL(statement)                   \
+  do {                                           \
+    PyThreadState *saved_ = PyEval_SaveThread(); \
+    statement;                                   \
+    PyEval_RestoreThread(saved_);                \
+  } while (0)
+
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* ---- module.c ---- */
+
+/* Turns the outcome of a call into an exception. One that a callback raised during the call comes first. */
+bool succeeded(stoker_error *error);
+/* Raises stoker.Error about an argument. `format` is that of PyUnicode_FromFormat. Returns false. */
+bool refuse(const char *hint, const char *format, ...);
+PyObject *import_name(const char *module, const char *name);
+/* None for NULL. Names in a model need not be valid UTF-8. */
+PyObject *decode_text(const char *text);
+PyObject *tuple_of_sizes(const int64_t *sizes, int count);
+/* The last step of a tp_dealloc. */
+void free_object(PyObject *self);
+
+/* ---- engine.c ---- */
+
+typedef struct engine_object {
+  PyObject_HEAD stoker_engine *handle;
+  PyObject *options; /* owns the callbacks */
+} engine_object;
+
+extern PyType_Spec engine_spec;
+extern PyTypeObject *engine_type;
+
+PyObject *build_engine(PyObject *module, PyObject *arguments);
+PyObject *describe_port(const stoker_port *port);
+
+/* ---- options.c ---- */
+
+/* Fills `options` from a stoker._options.Options, into which it points. Pair with free_options, even on failure. */
+bool read_options(PyObject *source, stoker_options *options);
+void free_options(stoker_options *options);
+
+/* ---- array.c ---- */
+
+enum { MAX_ARRAY_RANK = 64 };
+
+/* A stoker_tensor with room for its sizes. */
+typedef struct array {
+  stoker_tensor tensor;
+  int64_t shape[MAX_ARRAY_RANK], strides[MAX_ARRAY_RANK];
+} array;
+
+/* What the arrays of one run have in common. */
+typedef struct run_state {
+  PyObject *stream;      /* the caller's, or None */
+  PyObject *owners;      /* a list of all that must outlive the run */
+  PyObject *gpu;         /* the index of the engine's GPU, for arrays that do not name theirs */
+  bool on_device;        /* whether an array lay in device memory */
+  void *producer_stream; /* without a caller's stream: where such arrays are being written */
+} run_state;
+
+bool init_arrays(void);
+/* Describes the elements of any array, which is bound to the input or output `name`. */
+bool read_array(PyObject *value, PyObject *name, bool writable, run_state *run, array *result);
+
+/* ---- context.c ---- */
+
+extern PyType_Spec context_spec;
+
+#endif

@@ -1,0 +1,106 @@
+"""Element types, and the arrays that the extension does not read by itself."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy import ndarray as ndarray
+from numpy.typing import DTypeLike
+
+from . import _native
+from ._errors import Error
+
+Shape = tuple[int, ...]
+
+DTYPE_OF_TYPE: dict[int, np.dtype[Any]] = {
+    code: np.dtype(scalar)
+    for code in range(1, 64)
+    if (name := _native.type_name(code)) and (scalar := getattr(np, name, None) or getattr(ml_dtypes, name, None))
+}
+TYPE_OF_DTYPE = {dtype: code for code, dtype in DTYPE_OF_TYPE.items()}
+
+_DLPACK_CUDA = (2, 13)
+_LEGACY_DEFAULT_STREAM = 1  # how both exchange protocols spell stream 0
+
+
+class Pointer(NamedTuple):
+    """Elements at an address."""
+
+    address: int
+    type: int
+    shape: Shape
+    strides: Shape | None = None  # in elements
+    gpu: int = -1  # -1 for host memory
+    stream: int = 0  # on which they are being written
+    owner: object = None
+
+
+def type_of(dtype: DTypeLike, name: str) -> int:
+    try:
+        return TYPE_OF_DTYPE[np.dtype(dtype).newbyteorder("=")]
+    except (KeyError, TypeError):
+        known = ", ".join(map(str, TYPE_OF_DTYPE))
+        raise Error(f"{name!r} has the type {dtype}, which Stoker lacks", f"Use one of {known}.") from None
+
+
+def adapt(value: Any, name: str, writable: bool, stream: Any, gpu: int) -> object:
+    """Any array as a Pointer or a DLPack capsule."""
+    if isinstance(value, Pointer):
+        return value
+    if isinstance(value, np.ndarray):
+        return _from_numpy(value, name, writable)
+    if hasattr(value, "__dlpack__"):
+        return _from_dlpack(value, name, stream)
+    if hasattr(value, "__cuda_array_interface__"):
+        return _from_cuda_interface(value, name, writable, gpu)
+    if writable:
+        raise Error(f"output {name!r} was given a {type(value).__name__}", "Pass an array to write into.")
+    try:
+        return _from_numpy(np.asarray(value), name, writable)
+    except ValueError as error:
+        raise Error(f"input {name!r} is not an array: {error}", "Pass a NumPy array or a tensor.") from None
+
+
+def _from_numpy(array: np.ndarray[Any, Any], name: str, writable: bool) -> Pointer:
+    code = type_of(array.dtype, name)
+    size = array.itemsize
+    if not (array.dtype.isnative and array.flags.aligned and all(s >= 0 and s % size == 0 for s in array.strides)):
+        if writable:
+            raise Error(f"output {name!r} is reversed, misaligned or byte-swapped", "Make it with numpy.empty.")
+        array = np.array(array, DTYPE_OF_TYPE[code], order="C")
+    if writable and not array.flags.writeable:
+        raise Error(f"output {name!r} is read-only", "Pass an array that can be written.")
+    strides = None if array.flags.c_contiguous else tuple(s // size for s in array.strides)
+    return Pointer(array.ctypes.data, code, array.shape, strides, owner=array)
+
+
+def _from_dlpack(value: Any, name: str, stream: Any) -> object:
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    try:
+        options = {}
+        if value.__dlpack_device__()[0] in _DLPACK_CUDA:
+            handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+            options["stream"] = handle or _LEGACY_DEFAULT_STREAM
+        try:
+            return value.__dlpack__(max_version=(1, 1), **options)
+        except TypeError:  # a producer from before DLPack 1.0
+            return value.__dlpack__(**options)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise Error(f"{name!r} cannot be shared through DLPack: {error}", "Pass a dense copy of it.") from error
+
+
+def _from_cuda_interface(value: Any, name: str, writable: bool, gpu: int) -> Pointer:
+    interface = value.__cuda_array_interface__
+    address, read_only = interface["data"]
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V":  # the interface has no spelling for bfloat16 and its like
+        dtype = getattr(value, "dtype", dtype)
+    code = type_of(dtype, name)
+    strides = interface.get("strides")
+    if writable and read_only:
+        raise Error(f"output {name!r} is read-only", "Pass an array that can be written.")
+    if interface.get("mask") is not None or not dtype.isnative or any(s % dtype.itemsize for s in strides or ()):
+        raise Error(f"{name!r} is masked, misaligned or byte-swapped", "Pass a dense copy of it.")
+    strides = tuple(s // dtype.itemsize for s in strides) if strides else None
+    return Pointer(int(address), code, tuple(interface["shape"]), strides, gpu, interface.get("stream") or 0, value)

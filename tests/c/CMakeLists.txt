@@ -1,0 +1,22 @@
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
+  message(STATUS "No cmocka: leaving out the C tests")
+  return()
+endif()
+
+# The tests link an archive of all objects, which reaches the internal functions too.
+add_library(stoker_internal STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(stoker_internal PUBLIC stoker_objects)
+
+add_custom_target(c_tests)
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} EXCLUDE_FROM_ALL ${source})
+  target_include_directories(${name} PRIVATE ${CMOCKA_INCLUDE_DIR})
+  target_link_libraries(${name} PRIVATE stoker_internal ${CMOCKA_LIBRARY})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(c_tests ${name})
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

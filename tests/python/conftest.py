@@ -1,0 +1,34 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the `device` fixture runs models")
+
+
+def pytest_configure():
+    # An installed package finds NVRTC's wheel next to itself; one in a build folder has to be told.
+    nvidia = find_spec("nvidia")
+    for folder in nvidia.submodule_search_locations if nvidia else ():
+        for library in sorted(Path(folder).glob("*/lib/libnvrtc.so.*"), key=lambda path: path.name):
+            os.environ.setdefault("STOKER_NVRTC", str(library))
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """The device under test. "cuda" never falls back, so without a GPU the tests fail."""
+    return request.config.getoption("--device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests, and the programs that they start, out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("STOKER_DEVICE", raising=False)
+        yield
