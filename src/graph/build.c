@@ -50,10 +50,27 @@ dim ir_require_equal(graph *g, dim found, dim expected, const char *subject) {
   return dim_is_constant(expected) || (!dim_is_constant(found) && expected->id < found->id) ? expected : found;
 }
 
+void ir_require_at_least(graph *g, dim found, dim least, const char *subject) {
+  if (found->high < least->low)
+    fail_invalid_model("%s is %s, but must be at least %s", subject, dim_format(found), dim_format(least));
+  ir_require_equal(g, found, dim_max(found, least), subject);
+}
+
+void ir_require_at_most(graph *g, dim found, dim most, const char *subject) {
+  if (found->low > most->high)
+    fail_invalid_model("%s is %s, but must be at most %s", subject, dim_format(found), dim_format(most));
+  ir_require_equal(g, found, dim_min(found, most), subject);
+}
+
 const dim *ir_read_dims(graph *g, value *x, int64_t low, int64_t high) {
   const dim *known = value_dims(g->module, x);
-  if (known) return known;
   const int64_t count = shape_static_count(&x->type.shape);
+  // What is computed from shapes is checked where it becomes a size.
+  for (int i = 0; known && i < count; i++)
+    if (known[i]->high < low || known[i]->low > high)
+      fail_invalid_model("element %d of '%s' is %s, which is out of range", i, x->name ? x->name : "sizes",
+                         dim_format(known[i]));
+  if (known) return known;
   if (count < 0 || count > INT16_MAX || type_is_float(element_of(x)))
     fail_invalid_model("a list of sizes must be a short integer tensor of fixed length");
 
@@ -108,12 +125,19 @@ value *ir_iota(graph *g, dim count) {
   return ir_emit(g, OP_IOTA, NULL, NULL, 0, tensor_type(STOKER_INT64, SHAPE(count)));
 }
 
-static value *map(graph *g, function fn, stoker_type result, value **operands) {
-  const int count = function_arity(fn);
+value *ir_full(graph *g, stoker_type type, shape shape, double number) {
+  return ir_broadcast(g, ir_number(g, type, number), shape);
+}
+
+static value *elementwise(graph *g, op op, const attributes *as, stoker_type result, value **operands, int count) {
   shape common = shape_of(operands[0]);
   for (int i = 1; i < count; i++) common = ir_broadcast_shapes(common, shape_of(operands[i]));
   for (int i = 0; i < count; i++) operands[i] = ir_broadcast(g, operands[i], common);
-  return ir_emit(g, OP_MAP, &(attributes){.map = fn}, operands, count, tensor_type(result, common));
+  return ir_emit(g, op, as, operands, count, tensor_type(result, common));
+}
+
+static value *map(graph *g, function fn, stoker_type result, value **operands) {
+  return elementwise(g, OP_MAP, &(attributes){.map = fn}, result, operands, function_arity(fn));
 }
 
 static void require_domain(function fn, const value *x) {
@@ -150,6 +174,23 @@ value *ir_select(graph *g, value *condition, value *then, value *otherwise) {
     fail_invalid_model("a condition must be bool, but is %s", stoker_type_name(element_of(condition)));
   ir_require_same_type(then, otherwise);
   return map(g, FN_SELECT, element_of(then), (value *[]){condition, then, otherwise});
+}
+
+static void require_scale(const value *scale) {
+  if (!type_is_float(element_of(scale)))
+    fail_invalid_model("a scale must be a float, but is %s", stoker_type_name(element_of(scale)));
+}
+
+value *ir_quantize(graph *g, value *x, value *scale, value *zero) {
+  require_scale(scale);
+  ir_require_same_type(x, scale);
+  return elementwise(g, OP_QUANTIZE, NULL, element_of(zero), (value *[]){x, scale, zero}, 3);
+}
+
+value *ir_dequantize(graph *g, value *x, value *scale, value *zero) {
+  require_scale(scale);
+  ir_require_same_type(x, zero);
+  return elementwise(g, OP_DEQUANTIZE, NULL, element_of(scale), (value *[]){x, scale, zero}, 3);
 }
 
 value *ir_gather(graph *g, value *x, axis_set axes, value *const *indices) {

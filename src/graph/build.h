@@ -16,6 +16,9 @@ static inline dim ir_dim(const graph *g, int64_t size) { return dim_constant(g->
 static inline dim ir_count(const graph *g, const value *x) { return shape_count(g->module->dims, &x->type.shape); }
 // Requires two dimensions to be equal, and returns the simpler. `subject` completes "... is 3, but must be 4".
 dim ir_require_equal(graph *g, dim found, dim expected, const char *subject);
+// Bounds on a dimension, checked in the same way.
+void ir_require_at_least(graph *g, dim found, dim least, const char *subject);
+void ir_require_at_most(graph *g, dim found, dim most, const char *subject);
 // Reads a small integer or bool tensor of static shape as dimensions, each in low..high. Where its elements are not
 // known symbolically, they are read at run time.
 const dim *ir_read_dims(graph *g, value *x, int64_t low, int64_t high);
@@ -28,6 +31,8 @@ value *ir_integer(graph *g, stoker_type type, int64_t number);
 value *ir_dim_value(graph *g, dim size);
 value *ir_dims(graph *g, stoker_type type, shape shape, const dim *elements);
 value *ir_iota(graph *g, dim count);
+// A tensor whose elements are all `number`.
+value *ir_full(graph *g, stoker_type type, shape shape, double number);
 
 // ---- Elementwise: operands are broadcast as in NumPy ----
 
@@ -38,6 +43,10 @@ value *ir_binary(graph *g, function fn, value *x, value *y);
 // fn(x, number), with the number in x's type.
 value *ir_binary_number(graph *g, function fn, value *x, double number);
 value *ir_select(graph *g, value *condition, value *then, value *otherwise);
+// x and `scale` share a float type, and the result has that of `zero`.
+value *ir_quantize(graph *g, value *x, value *scale, value *zero);
+// x and `zero` share a type, and the result has that of `scale`.
+value *ir_dequantize(graph *g, value *x, value *scale, value *zero);
 // One index for each of `axes`. All have x's rank; they and x's other axes are broadcast together.
 value *ir_gather(graph *g, value *x, axis_set axes, value *const *indices);
 // NumPy's take: the axes of `indices` replace `axis`.
@@ -47,6 +56,13 @@ value *ir_take(graph *g, value *x, int axis, value *indices);
 
 value *ir_reshape(graph *g, value *x, shape to);
 value *ir_transpose(graph *g, value *x, const int *permutation);
+value *ir_unsqueeze(graph *g, value *x, int axis);
+value *ir_squeeze(graph *g, value *x, int axis);
+// x's elements in one row along `axis` of a tensor of the given rank, ready to be broadcast.
+value *ir_along(graph *g, value *x, int axis, int rank);
+// The other axes keep their order.
+value *ir_move_axis(graph *g, value *x, int from, int to);
+value *ir_reverse(graph *g, value *x, int axis);
 // Adds leading axes as needed.
 value *ir_broadcast(graph *g, value *x, shape to);
 // The shape that two broadcast to. It is ir_broadcast that checks them.

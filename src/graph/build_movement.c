@@ -30,6 +30,31 @@ value *ir_transpose(graph *g, value *x, const int *permutation) {
   return moves ? move(g, OP_TRANSPOSE, &as, x, to) : x;
 }
 
+value *ir_unsqueeze(graph *g, value *x, int axis) {
+  return ir_reshape(g, x, shape_insert(shape_of(x), axis, ir_dim(g, 1)));
+}
+
+value *ir_squeeze(graph *g, value *x, int axis) {
+  ir_require_equal(g, dim_of(x, axis), ir_dim(g, 1), "the size of an axis that is squeezed");
+  const shape to = shape_remove(shape_of(x), axis);
+  return dim_is(dim_of(x, axis), 1) ? ir_reshape(g, x, to) : move(g, OP_RESHAPE, NULL, x, to);
+}
+
+value *ir_along(graph *g, value *x, int axis, int rank) {
+  shape to = SCALAR_SHAPE;
+  while (to.rank < rank) to = shape_append(to, to.rank == axis ? ir_count(g, x) : ir_dim(g, 1));
+  return ir_reshape(g, x, to);
+}
+
+value *ir_move_axis(graph *g, value *x, int from, int to) {
+  int permutation[MAX_RANK];
+  for (int i = 0, next = 0; i < rank_of(x); i++) {
+    next += next == from;
+    permutation[i] = i == to ? from : next++;
+  }
+  return ir_transpose(g, x, permutation);
+}
+
 shape ir_broadcast_shapes(shape a, shape b) {
   if (a.rank < b.rank) return ir_broadcast_shapes(b, a);
   for (int i = 0, at = a.rank - b.rank; i < b.rank; i++, at++) a.dims[at] = dim_broadcast(a.dims[at], b.dims[i]);
@@ -74,6 +99,15 @@ value *ir_slice_axis(graph *g, value *x, int axis, dim start, dim size) {
     steps[i] = ir_dim(g, 1);
   }
   return ir_slice(g, x, starts, steps, shape_with(shape_of(x), axis, size));
+}
+
+value *ir_reverse(graph *g, value *x, int axis) {
+  dim starts[MAX_RANK], steps[MAX_RANK];
+  for (int i = 0; i < MAX_RANK; i++) {
+    starts[i] = i == axis ? dim_plus(dim_of(x, axis), -1) : ir_dim(g, 0);
+    steps[i] = ir_dim(g, i == axis ? -1 : 1);
+  }
+  return ir_slice(g, x, starts, steps, shape_of(x));
 }
 
 value *ir_pad(graph *g, value *x, const dim *before, const dim *after, value *filler) {

@@ -2,6 +2,7 @@
 #include "graph/reference.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 int64_t reference_index(int64_t index, int64_t size) {
   if (index < -size || index >= size)
@@ -23,6 +24,27 @@ static void map(function fn, const tensor *inputs, const tensor *result) {
     for (int i = 0; i < arity; i++) operands[i] = tensor_get(&inputs[i], at);
     scalar_store(result->type, result->data, at, function_apply(fn, inputs[arity - 1].type, result->type, operands));
   }
+}
+
+static double real_at(const tensor *x, int64_t at) { return scalar_cast(x->type, STOKER_FLOAT64, tensor_get(x, at)).f; }
+
+static double saturate(double x, stoker_type type) {
+  const bool real = type_is_float(type);
+  const double low = real ? -type_largest(type) : scalar_cast(type, STOKER_FLOAT64, combiner_identity(COMBINE_MAX, type)).f;
+  const double high = real ? type_largest(type) : scalar_cast(type, STOKER_FLOAT64, combiner_identity(COMBINE_MIN, type)).f;
+  return x < low ? low : x > high ? high : x;
+}
+
+static scalar quantize(const tensor *inputs, int64_t at, stoker_type to) {
+  const stoker_type from = inputs[0].type;
+  const double steps = function_apply(FN_DIV, from, from, (scalar[]){tensor_get(&inputs[0], at), tensor_get(&inputs[1], at)}).f;
+  const double zero = real_at(&inputs[2], at), rounded = type_is_float(to) ? steps : nearbyint(steps);
+  // Adding a zero would lose the sign of -0.
+  return scalar_cast(STOKER_FLOAT64, to, (scalar){.f = saturate(zero != 0 ? rounded + zero : rounded, to)});
+}
+
+static scalar dequantize(const tensor *inputs, int64_t at) {
+  return (scalar){.f = (real_at(&inputs[0], at) - real_at(&inputs[2], at)) * real_at(&inputs[1], at)};
 }
 
 // Turns a position in the result into the input that supplies it and the position there.
@@ -73,6 +95,9 @@ void reference_apply(op op, const attributes *as, const tensor *inputs, int inpu
                    (scalar){.i = op == OP_IOTA ? at : dim_evaluate(as->dims.items[at], symbols)});
   } else if (op == OP_MAP) {
     map(as->map, inputs, result);
+  } else if (op == OP_QUANTIZE || op == OP_DEQUANTIZE) {
+    for (int64_t at = 0; at < count; at++)
+      scalar_store(result->type, result->data, at, op == OP_QUANTIZE ? quantize(inputs, at, result->type) : dequantize(inputs, at));
   } else if (op == OP_RESHAPE) {
     memcpy(result->data, inputs->data, tensor_bytes(result));
   } else {

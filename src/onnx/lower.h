@@ -49,6 +49,19 @@ const void *require_constant(const call *c, value *x);
 integer_list require_integers(const call *c, value *x);
 // An axis that may count from the end, as one that does not.
 int normalise_axis(int64_t axis, int rank);
+// Fails if an axis is named twice.
+axis_set normalise_axes(integer_list axes, int rank);
+// The axes from `first` up to but not including `end`.
+static inline axis_set axis_range(int first, int end) { return (AXIS(end) - 1) & ~(AXIS(first) - 1); }
+// An input that must have at least this rank.
+value *input_of_rank(const call *c, int index, int least_rank);
+// An input of one element, as a scalar; NULL where it is left out.
+value *scalar_input(const call *c, int index);
+// An input of one integer, as a dimension in low..high.
+dim dim_input(const call *c, int index, int64_t low, int64_t high);
+bool wants_output(const call *c, int index);
+// Does nothing where the node has no such output.
+void set_output(const call *c, int index, value *x);
 
 // ---- Attributes ----
 
@@ -59,6 +72,26 @@ double float_attribute(const call *c, const char *name, double otherwise);
 const char *string_attribute(const call *c, const char *name, const char *otherwise);
 // Empty where it is absent.
 integer_list integers_attribute(const call *c, const char *name);
+// The position of a string attribute's value among `choices`, which ends with NULL. The first is the default.
+int choice_attribute(const call *c, const char *name, const char *const *choices);
+#define CHOICE(c, name, ...) choice_attribute(c, name, (const char *const[]){__VA_ARGS__, NULL})
+// An integer attribute that must be in 1..INT32_MAX. With 0 for `otherwise`, it must be present.
+int64_t positive_attribute(const call *c, const char *name, int64_t otherwise);
+// The attribute "axis" of a tensor of the given rank.
+int axis_attribute(const call *c, int64_t otherwise, int rank);
+stoker_type type_attribute(const call *c, const char *name, stoker_type otherwise);
+
+// ---- Operands that were attributes in early opsets and are inputs in later ones. Empty or NULL where absent. ----
+
+integer_list integers_operand(const call *c, const char *name, int index);
+value *tensor_operand(const call *c, const char *name, int index);
+
+typedef struct dim_list {
+  const dim *items;
+  int count;
+} dim_list;
+dim_list dims_operand(const call *c, const char *name, int index, int64_t low, int64_t high);
+shape shape_operand(const call *c, const char *name, int index);
 
 // Fails unless `type` is ONNX's number for one of Stoker's types.
 stoker_type require_type(int64_t type);

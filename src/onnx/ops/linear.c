@@ -1,21 +1,24 @@
 // Matrix products.
-#include "onnx/lower.h"
+#include "onnx/formula.h"
 
-// A vector is a matrix of one row on the left, or one column on the right, and that axis is dropped again.
-static value *matmul(call *c) {
+static value *matmul(call *c) { return matrix_product(c->g, input(c, 0), input(c, 1)); }
+
+static value *gemm_operand(call *c, int index, const char *transposed) {
+  value *x = input(c, index);
+  ir_require_rank(x, 2, "an operand");
+  return integer_attribute(c, transposed, 0) ? ir_move_axis(c->g, x, 0, 1) : x;
+}
+
+static value *gemm(call *c) {
   graph *g = c->g;
-  value *a = input(c, 0), *b = input(c, 1);
-  const bool row = rank_of(a) == 1, column = rank_of(b) == 1;
-  if (row) a = ir_reshape(g, a, shape_insert(shape_of(a), 0, ir_dim(g, 1)));
-  if (column) b = ir_reshape(g, b, shape_append(shape_of(b), ir_dim(g, 1)));
-  value *product = ir_matmul(g, a, b);
-  shape to = shape_of(product);
-  if (row) to = shape_remove(to, to.rank - 2);
-  if (column) to = shape_remove(to, to.rank - 1);
-  return ir_reshape(g, product, to);
+  value *a = gemm_operand(c, 0, "transA"), *b = gemm_operand(c, 1, "transB"), *bias = optional_input(c, 2);
+  const double beta = float_attribute(c, "beta", 1);
+  value *y = times(g, ir_matmul(g, a, b), float_attribute(c, "alpha", 1));
+  return bias && beta != 0 ? add(g, y, ir_broadcast(g, times(g, bias, beta), shape_of(y))) : y;
 }
 
 static const operator_entry entries[] = {
+    {"Gemm", gemm, 0},
     {"MatMul", matmul, 0},
 };
 OPERATOR_FAMILY(linear, "", entries);

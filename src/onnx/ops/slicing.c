@@ -1,0 +1,157 @@
+// Operators that cut a tensor, or add a border to it.
+#include "onnx/formula.h"
+
+// The axes that a list of `count` entries applies to.
+static void listed_axes(call *c, int index, int rank, int count, int *axes) {
+  const integer_list listed = integers_operand(c, "axes", index);
+  normalise_axes(listed, rank);
+  if (listed.count ? count != listed.count : count > rank)
+    fail_invalid_model("there are entries for %d axes, but %d axes", count, listed.count ? listed.count : rank);
+  for (int i = 0; i < count; i++) axes[i] = listed.count ? normalise_axis(listed.items[i], rank) : i;
+}
+
+// Exporters write "to the end" as a huge number. This keeps arithmetic on it from overflowing.
+static dim tame(graph *g, dim x) {
+  if (x->low > INT64_MIN && x->high < INT64_MAX && !dim_is_constant(x)) return x;
+  return dim_max(dim_min(x, ir_dim(g, DIM_LARGEST_SIZE)), ir_dim(g, -DIM_LARGEST_SIZE));
+}
+
+// A position that may count from the end, as one that is at least `least` but may lie beyond the end.
+static dim resolve_position(graph *g, dim position, dim length, int64_t least) {
+  if (!dim_is_constant(length) && position->low >= INT32_MAX) return length;
+  if (!dim_is_constant(length) && position->high <= -INT32_MAX) return ir_dim(g, least);
+  if (position->low >= 0) return dim_is_constant(position) ? tame(g, position) : position;
+  position = tame(g, position);
+  const dim from_end = dim_max(dim_add(position, length), ir_dim(g, least));
+  return dim_select(dim_less(position, ir_dim(g, 0)), from_end, position);
+}
+
+typedef struct stretch {
+  dim start, size;
+} stretch;
+
+static stretch resolve_slice(graph *g, dim start, dim end, dim step, dim length) {
+  const dim zero = ir_dim(g, 0), last = dim_plus(length, -1), backward = dim_less(step, zero);
+  const dim stride = dim_max(step, dim_sub(zero, step));
+  ir_require_at_least(g, stride, ir_dim(g, 1), "the length of a slice's step");
+  const dim low = resolve_position(g, start, length, 0), high = dim_min(low, last);
+  const dim span = dim_select(backward, dim_sub(high, resolve_position(g, end, length, -1)),
+                              dim_sub(dim_min(resolve_position(g, end, length, 0), length), low));
+  const dim size = dim_max(zero, dim_div(dim_add(span, dim_plus(stride, -1)), stride));
+  return (stretch){dim_is(size, 0) ? zero : dim_select(backward, high, low), size};
+}
+
+static value *slice(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0);
+  const dim_list starts = dims_operand(c, "starts", 1, INT64_MIN, INT64_MAX);
+  const dim_list ends = dims_operand(c, "ends", 2, INT64_MIN, INT64_MAX);
+  const dim_list steps = dims_operand(c, "steps", 4, INT64_MIN, INT64_MAX);
+  if (ends.count != starts.count || (steps.count && steps.count != starts.count))
+    fail_invalid_model("starts, ends and steps differ in length");
+  int axes[MAX_RANK];
+  listed_axes(c, 3, rank_of(x), starts.count, axes);
+
+  dim start[MAX_RANK], step[MAX_RANK];
+  shape sizes = shape_of(x);
+  for (int axis = 0; axis < sizes.rank; axis++) start[axis] = ir_dim(g, 0), step[axis] = ir_dim(g, 1);
+  for (int i = 0; i < starts.count; i++) {
+    const int axis = axes[i];
+    if (steps.count) step[axis] = tame(g, steps.items[i]);
+    const stretch kept = resolve_slice(g, starts.items[i], ends.items[i], step[axis], dim_of(x, axis));
+    start[axis] = kept.start;
+    sizes.dims[axis] = kept.size;
+  }
+  return ir_slice(g, x, start, step, sizes);
+}
+
+static value *split(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0);
+  const int axis = axis_attribute(c, 0, rank_of(x)), parts = c->node->outputs.count;
+  const dim_list sizes = dims_operand(c, "split", 1, 0, DIM_LARGEST_SIZE);
+  if (!parts || (sizes.count ? sizes.count : integer_attribute(c, "num_outputs", parts)) != parts)
+    fail_invalid_model("the number of parts is not the number of outputs, %d", parts);
+  const dim length = dim_of(x, axis), share = c->opset >= 18 ? dim_ceil_over(length, parts) : dim_over(length, parts);
+  dim start = ir_dim(g, 0), total = sizes.count ? start : c->opset >= 18 ? length : dim_times(share, parts);
+  for (int i = 0; i < sizes.count; i++) total = dim_add(total, sizes.items[i]);
+  ir_require_equal(g, total, length, "the sum of the parts' sizes");
+  for (int i = 0; i < parts; i++) {
+    const dim size = sizes.count ? sizes.items[i] : i == parts - 1 && c->opset >= 18 ? dim_sub(length, start) : share;
+    ir_require_at_least(g, size, ir_dim(g, 0), "the size of a part");
+    c->outputs[i] = ir_slice_axis(g, x, axis, start, size);
+    start = dim_add(start, size);
+  }
+  return c->outputs[0];
+}
+
+typedef enum border { BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_WRAP } border;
+
+// For each position along a padded axis, the position that it copies.
+static value *border_sources(graph *g, border mode, dim length, dim before, dim after) {
+  value *position = subtract(g, ir_iota(g, dim_add(length, dim_add(before, after))), ir_dim_value(g, before));
+  if (mode == BORDER_EDGE) return clamp_index(g, position, length);
+  if (mode == BORDER_WRAP) return ir_binary(g, FN_MOD, position, ir_dim_value(g, length));
+  value *period = ir_dim_value(g, dim_times(dim_plus(length, -1), 2)), *phase = ir_binary(g, FN_MOD, position, period);
+  return minimum(g, phase, subtract(g, period, phase));
+}
+
+// Negative amounts cut.
+static value *pad_or_cut(graph *g, value *x, dim *before, dim *after, border mode, value *filler) {
+  const dim zero = ir_dim(g, 0);
+  value *sources[MAX_RANK] = {0};
+  for (int axis = 0; axis < rank_of(x); axis++) {
+    const dim start = dim_max(zero, dim_sub(zero, before[axis]));
+    const dim kept = dim_sub(dim_add(dim_of(x, axis), dim_min(zero, after[axis])), start);
+    if (kept != dim_of(x, axis)) ir_require_at_least(g, kept, zero, "what negative padding leaves of an axis");
+    x = ir_slice_axis(g, x, axis, start, kept);
+    before[axis] = dim_max(zero, before[axis]);
+    after[axis] = dim_max(zero, after[axis]);
+    if (mode != BORDER_CONSTANT && (before[axis] != zero || after[axis] != zero))
+      sources[axis] = ir_along(g, border_sources(g, mode, kept, before[axis], after[axis]), axis, rank_of(x));
+  }
+  return mode == BORDER_CONSTANT ? ir_pad(g, x, before, after, filler) : gather_axes(g, x, sources);
+}
+
+static value *pad(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0), *filler = optional_input(c, 2);
+  const dim_list pads = dims_operand(c, c->opset < 2 ? "paddings" : "pads", 1, -DIM_LARGEST_SIZE, DIM_LARGEST_SIZE);
+  const int count = pads.count / 2;
+  if (pads.count % 2 || (!optional_input(c, 3) && count != rank_of(x)))
+    fail_invalid_model("there are %d pads, but must be two for each axis", pads.count);
+  int axes[MAX_RANK];
+  listed_axes(c, 3, rank_of(x), count, axes);
+  dim before[MAX_RANK], after[MAX_RANK];
+  for (int axis = 0; axis < MAX_RANK; axis++) before[axis] = after[axis] = ir_dim(g, 0);
+  for (int i = 0; i < count; i++) before[axes[i]] = pads.items[i], after[axes[i]] = pads.items[count + i];
+  if (!filler || dim_is(ir_count(g, filler), 0)) filler = number_like(g, x, float_attribute(c, "value", 0));
+  return pad_or_cut(g, x, before, after, CHOICE(c, "mode", "constant", "edge", "reflect", "wrap"), filler);
+}
+
+static value *center_crop_pad(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0);
+  const shape asked = shape_operand(c, "shape", 1);
+  const dim zero = ir_dim(g, 0);
+  int axes[MAX_RANK];
+  listed_axes(c, 2, rank_of(x), asked.rank, axes);
+  dim before[MAX_RANK], after[MAX_RANK];
+  for (int axis = 0; axis < MAX_RANK; axis++) before[axis] = after[axis] = zero;
+  for (int i = 0; i < asked.rank; i++) {
+    const int axis = axes[i];
+    const dim kept = dim_min(asked.dims[i], dim_of(x, axis)), added = dim_max(zero, dim_sub(asked.dims[i], kept));
+    x = ir_slice_axis(g, x, axis, dim_over(dim_sub(dim_of(x, axis), kept), 2), kept);
+    before[axis] = dim_over(added, 2);
+    after[axis] = dim_sub(added, before[axis]);
+  }
+  return ir_pad(g, x, before, after, number_like(g, x, 0));
+}
+
+static const operator_entry entries[] = {
+    {"CenterCropPad", center_crop_pad, 0},
+    {"Pad", pad, 0},
+    {"Slice", slice, 0},
+    {"Split", split, 0},
+};
+OPERATOR_FAMILY(slicing, "", entries);
