@@ -30,14 +30,17 @@ static double real_at(const tensor *x, int64_t at) { return scalar_cast(x->type,
 
 static double saturate(double x, stoker_type type) {
   const bool real = type_is_float(type);
-  const double low = real ? -type_largest(type) : scalar_cast(type, STOKER_FLOAT64, combiner_identity(COMBINE_MAX, type)).f;
-  const double high = real ? type_largest(type) : scalar_cast(type, STOKER_FLOAT64, combiner_identity(COMBINE_MIN, type)).f;
+  const double low =
+      real ? -type_largest(type) : scalar_cast(type, STOKER_FLOAT64, combiner_identity(COMBINE_MAX, type)).f;
+  const double high =
+      real ? type_largest(type) : scalar_cast(type, STOKER_FLOAT64, combiner_identity(COMBINE_MIN, type)).f;
   return x < low ? low : x > high ? high : x;
 }
 
 static scalar quantize(const tensor *inputs, int64_t at, stoker_type to) {
   const stoker_type from = inputs[0].type;
-  const double steps = function_apply(FN_DIV, from, from, (scalar[]){tensor_get(&inputs[0], at), tensor_get(&inputs[1], at)}).f;
+  const double steps =
+      function_apply(FN_DIV, from, from, (scalar[]){tensor_get(&inputs[0], at), tensor_get(&inputs[1], at)}).f;
   const double zero = real_at(&inputs[2], at), rounded = type_is_float(to) ? steps : nearbyint(steps);
   // Adding a zero would lose the sign of -0.
   return scalar_cast(STOKER_FLOAT64, to, (scalar){.f = saturate(zero != 0 ? rounded + zero : rounded, to)});
@@ -97,7 +100,8 @@ void reference_apply(op op, const attributes *as, const tensor *inputs, int inpu
     map(as->map, inputs, result);
   } else if (op == OP_QUANTIZE || op == OP_DEQUANTIZE) {
     for (int64_t at = 0; at < count; at++)
-      scalar_store(result->type, result->data, at, op == OP_QUANTIZE ? quantize(inputs, at, result->type) : dequantize(inputs, at));
+      scalar_store(result->type, result->data, at,
+                   op == OP_QUANTIZE ? quantize(inputs, at, result->type) : dequantize(inputs, at));
   } else if (op == OP_RESHAPE) {
     memcpy(result->data, inputs->data, tensor_bytes(result));
   } else {

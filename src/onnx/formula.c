@@ -88,5 +88,6 @@ value *matrix_product(graph *g, value *a, value *b) {
 value *cubic_weight(graph *g, value *distance, double a) {
   value *inner = plus(g, multiply(g, plus(g, times(g, distance, a + 2), -(a + 3)), square(g, distance)), 1);
   value *outer = times(g, multiply(g, plus(g, distance, -1), square(g, plus(g, distance, -2))), a);
-  return ir_select(g, ir_binary_number(g, FN_LESS, distance, 1), inner, or_zero(g, ir_binary_number(g, FN_LESS, distance, 2), outer));
+  return ir_select(g, ir_binary_number(g, FN_LESS, distance, 1), inner,
+                   or_zero(g, ir_binary_number(g, FN_LESS, distance, 2), outer));
 }

@@ -17,8 +17,12 @@ static inline value *differs(graph *g, value *x, value *y) { return ir_unary(g, 
 static inline value *square(graph *g, value *x) { return multiply(g, x, x); }
 
 // Scalars of x's type.
-static inline value *number_like(graph *g, const value *x, double number) { return ir_number(g, element_of(x), number); }
-static inline value *dim_like(graph *g, const value *x, dim size) { return ir_cast(g, ir_dim_value(g, size), element_of(x)); }
+static inline value *number_like(graph *g, const value *x, double number) {
+  return ir_number(g, element_of(x), number);
+}
+static inline value *dim_like(graph *g, const value *x, dim size) {
+  return ir_cast(g, ir_dim_value(g, size), element_of(x));
+}
 
 static inline value *plus(graph *g, value *x, double y) { return y == 0 ? x : ir_binary_number(g, FN_ADD, x, y); }
 static inline value *times(graph *g, value *x, double y) { return y == 1 ? x : ir_binary_number(g, FN_MUL, x, y); }

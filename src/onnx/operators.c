@@ -2,17 +2,17 @@
 #include "onnx/lower.h"
 
 #define FAMILIES(X) \
-  X(activation) \
- X(cast) \
- X(convolution) \
- X(generator) \
- X(indexing) \
- X(normalization) \
- X(pooling) \
- X(reduction) \
- X(resize) \
- X(shape) \
- X(slicing) \
+  X(activation)     \
+  X(cast)           \
+  X(convolution)    \
+  X(generator)      \
+  X(indexing)       \
+  X(normalization)  \
+  X(pooling)        \
+  X(reduction)      \
+  X(resize)         \
+  X(shape)          \
+  X(slicing)        \
   X(elementwise)    \
   X(linear)
 

@@ -1,5 +1,6 @@
 #include "graph/build.h"
 #include "graph/rewrite.h"
+#include "passes/expand_quantize.h"
 #include "passes/passes.h"
 
 static value *expand_dims(graph *g, const node *dims) {
@@ -38,6 +39,8 @@ static value *expand_node(graph *g, node *current, void *context) {
   switch (current->op) {
     case OP_DIMS: return expand_dims(g, current);
     case OP_PAD: return expand_pad(g, current);
+    case OP_QUANTIZE: return expand_quantize(g, current);
+    case OP_DEQUANTIZE: return expand_dequantize(g, current);
     default: return NULL;
   }
 }

@@ -4,7 +4,9 @@
 #include "graph/constant.h"
 
 // The type in which the arithmetic is done. It holds every value of the quantized type that matters exactly.
-static stoker_type working_type(const value *real) { return element_of(real) == STOKER_FLOAT64 ? STOKER_FLOAT64 : STOKER_FLOAT32; }
+static stoker_type working_type(const value *real) {
+  return element_of(real) == STOKER_FLOAT64 ? STOKER_FLOAT64 : STOKER_FLOAT32;
+}
 
 static value *shift(graph *g, function fn, value *x, value *zero) {
   scalar known;
@@ -29,5 +31,6 @@ value *expand_quantize(graph *g, const node *quantize) {
 value *expand_dequantize(graph *g, const node *dequantize) {
   const stoker_type wide = working_type(result_of(dequantize));
   value *x = shift(g, FN_SUB, ir_cast(g, input_of(dequantize, 0), wide), input_of(dequantize, 2));
-  return ir_cast(g, ir_binary(g, FN_MUL, x, ir_cast(g, input_of(dequantize, 1), wide)), element_of(result_of(dequantize)));
+  return ir_cast(g, ir_binary(g, FN_MUL, x, ir_cast(g, input_of(dequantize, 1), wide)),
+                 element_of(result_of(dequantize)));
 }

@@ -53,7 +53,8 @@ static value *ramp(graph *g, value *x, double alpha, double beta) {
 }
 
 static value *hard_sigmoid(call *c) {
-  return narrow_result(c, ramp(c->g, wide_input(c), float_attribute(c, "alpha", 0.2f), float_attribute(c, "beta", 0.5)));
+  return narrow_result(c,
+                       ramp(c->g, wide_input(c), float_attribute(c, "alpha", 0.2f), float_attribute(c, "beta", 0.5)));
 }
 
 static value *hard_swish(call *c) {
@@ -87,8 +88,19 @@ static value *shrink(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"Celu", celu, 0}, {"Elu", elu, 0}, {"Gelu", gelu, 0}, {"HardSigmoid", hard_sigmoid, 0}, {"HardSwish", hard_swish, 0},
-    {"LeakyRelu", leaky_relu, 0}, {"Mish", mish, 0}, {"PRelu", parametric_relu, 0}, {"Relu", relu, 0}, {"Selu", selu, 0},
-    {"Shrink", shrink, 0}, {"Softsign", softsign, 0}, {"Swish", swish, 0}, {"ThresholdedRelu", thresholded_relu, 0},
+    {"Celu", celu, 0},
+    {"Elu", elu, 0},
+    {"Gelu", gelu, 0},
+    {"HardSigmoid", hard_sigmoid, 0},
+    {"HardSwish", hard_swish, 0},
+    {"LeakyRelu", leaky_relu, 0},
+    {"Mish", mish, 0},
+    {"PRelu", parametric_relu, 0},
+    {"Relu", relu, 0},
+    {"Selu", selu, 0},
+    {"Shrink", shrink, 0},
+    {"Softsign", softsign, 0},
+    {"Swish", swish, 0},
+    {"ThresholdedRelu", thresholded_relu, 0},
 };
 OPERATOR_FAMILY(activation, "", entries);

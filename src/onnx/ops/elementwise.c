@@ -47,16 +47,20 @@ static value *power(call *c) {
   value *x = input(c, 0), *y = second_operand(c);
   stoker_type common = element_of(x);
   if (element_of(y) != common)
-    common = type_is_float(common) ? element_of(widen(g, x)) : type_is_float(element_of(y)) ? STOKER_FLOAT64 : STOKER_INT64;
+    common = type_is_float(common)          ? element_of(widen(g, x))
+             : type_is_float(element_of(y)) ? STOKER_FLOAT64
+                                            : STOKER_INT64;
   return ir_cast(g, ir_binary(g, FN_POW, ir_cast(g, x, common), ir_cast(g, y, common)), element_of(x));
 }
 
 static value *is_inf(call *c) {
   graph *g = c->g;
   value *x = widen(g, input(c, 0));
-  const bool positive = integer_attribute(c, "detect_positive", 1), negative = integer_attribute(c, "detect_negative", 1);
+  const bool positive = integer_attribute(c, "detect_positive", 1),
+             negative = integer_attribute(c, "detect_negative", 1);
   if (!positive && !negative) return ir_full(g, STOKER_BOOL, shape_of(x), 0);
-  return ir_binary_number(g, FN_EQUAL, positive && negative ? ir_unary(g, FN_ABS, x) : x, positive ? INFINITY : -INFINITY);
+  return ir_binary_number(g, FN_EQUAL, positive && negative ? ir_unary(g, FN_ABS, x) : x,
+                          positive ? INFINITY : -INFINITY);
 }
 
 static value *clip(call *c) {
@@ -70,19 +74,58 @@ static value *clip(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"Abs", unary, FN_ABS}, {"Acos", unary, FN_ACOS}, {"Acosh", unary, FN_ACOSH}, {"Add", binary, FN_ADD},
-    {"And", binary, FN_AND}, {"Asin", unary, FN_ASIN}, {"Asinh", unary, FN_ASINH}, {"Atan", unary, FN_ATAN},
-    {"Atanh", unary, FN_ATANH}, {"BitShift", bit_shift, 0}, {"BitwiseAnd", binary, FN_AND},
-    {"BitwiseNot", unary, FN_NOT}, {"BitwiseOr", binary, FN_OR}, {"BitwiseXor", binary, FN_XOR},
-    {"Ceil", unary, FN_CEIL}, {"Clip", clip, 0}, {"Cos", unary, FN_COS}, {"Cosh", unary, FN_COSH},
-    {"Div", binary, FN_DIV}, {"Equal", binary, FN_EQUAL}, {"Erf", unary_of_any_number, FN_ERF}, {"Exp", unary, FN_EXP},
-    {"Floor", unary, FN_FLOOR}, {"Greater", swapped, FN_LESS}, {"GreaterOrEqual", swapped, FN_LESS_EQUAL},
-    {"IsInf", is_inf, 0}, {"IsNaN", is_nan, 0}, {"Less", binary, FN_LESS}, {"LessOrEqual", binary, FN_LESS_EQUAL},
-    {"Log", unary, FN_LOG}, {"Max", variadic, FN_MAX}, {"Mean", mean, FN_ADD}, {"Min", variadic, FN_MIN},
-    {"Mod", modulo, 0}, {"Mul", binary, FN_MUL}, {"Neg", unary, FN_NEG}, {"Not", unary, FN_NOT}, {"Or", binary, FN_OR},
-    {"Pow", power, 0}, {"Reciprocal", reciprocal, 0}, {"Round", unary, FN_ROUND}, {"Sigmoid", unary, FN_SIGMOID},
-    {"Sign", unary, FN_SIGN}, {"Sin", unary, FN_SIN}, {"Sinh", unary, FN_SINH}, {"Softplus", unary, FN_SOFTPLUS},
-    {"Sqrt", unary, FN_SQRT}, {"Sub", binary, FN_SUB}, {"Sum", variadic, FN_ADD}, {"Tan", unary, FN_TAN},
-    {"Tanh", unary, FN_TANH}, {"Where", where, 0}, {"Xor", binary, FN_XOR},
+    {"Abs", unary, FN_ABS},
+    {"Acos", unary, FN_ACOS},
+    {"Acosh", unary, FN_ACOSH},
+    {"Add", binary, FN_ADD},
+    {"And", binary, FN_AND},
+    {"Asin", unary, FN_ASIN},
+    {"Asinh", unary, FN_ASINH},
+    {"Atan", unary, FN_ATAN},
+    {"Atanh", unary, FN_ATANH},
+    {"BitShift", bit_shift, 0},
+    {"BitwiseAnd", binary, FN_AND},
+    {"BitwiseNot", unary, FN_NOT},
+    {"BitwiseOr", binary, FN_OR},
+    {"BitwiseXor", binary, FN_XOR},
+    {"Ceil", unary, FN_CEIL},
+    {"Clip", clip, 0},
+    {"Cos", unary, FN_COS},
+    {"Cosh", unary, FN_COSH},
+    {"Div", binary, FN_DIV},
+    {"Equal", binary, FN_EQUAL},
+    {"Erf", unary_of_any_number, FN_ERF},
+    {"Exp", unary, FN_EXP},
+    {"Floor", unary, FN_FLOOR},
+    {"Greater", swapped, FN_LESS},
+    {"GreaterOrEqual", swapped, FN_LESS_EQUAL},
+    {"IsInf", is_inf, 0},
+    {"IsNaN", is_nan, 0},
+    {"Less", binary, FN_LESS},
+    {"LessOrEqual", binary, FN_LESS_EQUAL},
+    {"Log", unary, FN_LOG},
+    {"Max", variadic, FN_MAX},
+    {"Mean", mean, FN_ADD},
+    {"Min", variadic, FN_MIN},
+    {"Mod", modulo, 0},
+    {"Mul", binary, FN_MUL},
+    {"Neg", unary, FN_NEG},
+    {"Not", unary, FN_NOT},
+    {"Or", binary, FN_OR},
+    {"Pow", power, 0},
+    {"Reciprocal", reciprocal, 0},
+    {"Round", unary, FN_ROUND},
+    {"Sigmoid", unary, FN_SIGMOID},
+    {"Sign", unary, FN_SIGN},
+    {"Sin", unary, FN_SIN},
+    {"Sinh", unary, FN_SINH},
+    {"Softplus", unary, FN_SOFTPLUS},
+    {"Sqrt", unary, FN_SQRT},
+    {"Sub", binary, FN_SUB},
+    {"Sum", variadic, FN_ADD},
+    {"Tan", unary, FN_TAN},
+    {"Tanh", unary, FN_TANH},
+    {"Where", where, 0},
+    {"Xor", binary, FN_XOR},
 };
 OPERATOR_FAMILY(elementwise, "", entries);

@@ -79,7 +79,8 @@ static value *one_hot(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"Constant", constant, 0}, {"ConstantOfShape", constant_of_shape, 0}, {"EyeLike", eye_like, 0},
-    {"OneHot", one_hot, 0}, {"Range", range, 0}, {"Trilu", trilu, 0},
+    {"Constant", constant, 0}, {"ConstantOfShape", constant_of_shape, 0},
+    {"EyeLike", eye_like, 0},  {"OneHot", one_hot, 0},
+    {"Range", range, 0},       {"Trilu", trilu, 0},
 };
 OPERATOR_FAMILY(generator, "", entries);

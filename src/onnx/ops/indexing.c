@@ -40,7 +40,8 @@ static value *merge_coordinates(graph *g, value *indices, const value *x, int fi
     valid = i ? both(g, valid, is_within(g, coordinate, size)) : is_within(g, coordinate, size);
     merged = i ? add(g, multiply(g, merged, length), coordinate) : coordinate;
   }
-  return ir_select(g, valid, merged, ir_dim_value(g, shape_product(g->module->dims, &x->type.shape, first, first + count)));
+  return ir_select(g, valid, merged,
+                   ir_dim_value(g, shape_product(g->module->dims, &x->type.shape, first, first + count)));
 }
 
 static value *gather_nd(call *c) {
@@ -73,7 +74,8 @@ static value *scatter_nd(call *c) {
   const int count = coordinate_count(c, indices, rank_of(x));
   value *table = merge_axes(g, x, 0, count), *rows = merge_coordinates(g, indices, x, 0, count);
   value *updates = ir_reshape(g, input(c, 2), shape_with(shape_of(table), 0, ir_count(g, rows)));
-  return ir_reshape(g, ir_scatter(g, scatter_combiner(c), table, 0, ir_along(g, rows, 0, rank_of(table)), updates), shape_of(x));
+  return ir_reshape(g, ir_scatter(g, scatter_combiner(c), table, 0, ir_along(g, rows, 0, rank_of(table)), updates),
+                    shape_of(x));
 }
 
 // Writes a run of positions into a cache, from each batch entry's own start.
@@ -84,7 +86,8 @@ static value *tensor_scatter(call *c) {
   ir_require_rank(update, rank, "the update");
   value *targets = positions(g, STOKER_INT64, dim_of(update, axis), axis, rank);
   if (starts) targets = add(g, targets, ir_along(g, starts, 0, rank));
-  if (CHOICE(c, "mode", "linear", "circular")) targets = ir_binary(g, FN_MOD, targets, ir_dim_value(g, dim_of(cache, axis)));
+  if (CHOICE(c, "mode", "linear", "circular"))
+    targets = ir_binary(g, FN_MOD, targets, ir_dim_value(g, dim_of(cache, axis)));
   return ir_scatter(g, COMBINE_REPLACE, cache, axis, targets, update);
 }
 
@@ -99,8 +102,13 @@ static value *reverse_sequence(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"Gather", gather, 0}, {"GatherElements", gather_elements, 0}, {"GatherND", gather_nd, 0},
-    {"ReverseSequence", reverse_sequence, 0}, {"Scatter", scatter_elements, 0}, {"ScatterElements", scatter_elements, 0},
-    {"ScatterND", scatter_nd, 0}, {"TensorScatter", tensor_scatter, 0},
+    {"Gather", gather, 0},
+    {"GatherElements", gather_elements, 0},
+    {"GatherND", gather_nd, 0},
+    {"ReverseSequence", reverse_sequence, 0},
+    {"Scatter", scatter_elements, 0},
+    {"ScatterElements", scatter_elements, 0},
+    {"ScatterND", scatter_nd, 0},
+    {"TensorScatter", tensor_scatter, 0},
 };
 OPERATOR_FAMILY(indexing, "", entries);

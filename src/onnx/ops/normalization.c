@@ -59,7 +59,8 @@ static value *batch_normalization(call *c) {
 
 static value *instance_normalization(call *c) {
   value *x = input_of_rank(c, 0, 2);
-  return scale_and_shift(c->g, ir_norm(c->g, x, axis_range(2, rank_of(x)), epsilon(c), true), 1, input(c, 1), input(c, 2));
+  return scale_and_shift(c->g, ir_norm(c->g, x, axis_range(2, rank_of(x)), epsilon(c), true), 1, input(c, 1),
+                         input(c, 2));
 }
 
 // Opset 18 scales each group, and later ones each channel.
@@ -81,7 +82,8 @@ static value *layer_normalization(call *c) {
   value *x = input(c, 0), *bias = optional_input(c, 2);
   const axis_set axes = trailing_axes(c);
   if (wants_output(c, 1) || wants_output(c, 2)) {
-    value *stashed = ir_cast(g, x, type_attribute(c, "stash_type", STOKER_FLOAT32)), *mean = mean_over(g, stashed, axes);
+    value *stashed = ir_cast(g, x, type_attribute(c, "stash_type", STOKER_FLOAT32)),
+          *mean = mean_over(g, stashed, axes);
     value *deviation = ir_unary(g, FN_SQRT, plus(g, variance_over(g, stashed, mean, axes), epsilon(c)));
     set_output(c, 1, mean);
     set_output(c, 2, divide(g, number_like(g, deviation, 1), deviation));
@@ -109,9 +111,11 @@ static value *lp_normalization(call *c) {
   value *x = widen(g, input(c, 0));
   const int64_t p = integer_attribute(c, "p", 2);
   if (p != 1 && p != 2) fail_invalid_model("attribute 'p' must be 1 or 2");
-  value *length = ir_reduce(g, COMBINE_SUM, p == 1 ? ir_unary(g, FN_ABS, x) : square(g, x), AXIS(axis_attribute(c, -1, rank_of(x))));
+  value *length = ir_reduce(g, COMBINE_SUM, p == 1 ? ir_unary(g, FN_ABS, x) : square(g, x),
+                            AXIS(axis_attribute(c, -1, rank_of(x))));
   if (p == 2) length = ir_unary(g, FN_SQRT, length);
-  return ir_cast(g, or_zero(g, differs(g, length, number_like(g, x, 0)), divide(g, x, length)), element_of(input(c, 0)));
+  return ir_cast(g, or_zero(g, differs(g, length, number_like(g, x, 0)), divide(g, x, length)),
+                 element_of(input(c, 0)));
 }
 
 // The sum over nearby channels is a pool over an image whose rows are the channels.
@@ -121,16 +125,25 @@ static value *local_response_normalization(call *c) {
   const int64_t size = positive_attribute(c, "size", 0);
   const window channels = {2, {size, 1}, {1, 1}, {1, 1}, {ir_dim(g, (size - 1) / 2), ir_dim(g, 0)}};
   value *image = ir_unsqueeze(g, merge_axes(g, square(g, x), 2, rank_of(x)), 1);
-  value *sum = ir_reshape(g, ir_pool(g, COMBINE_SUM, image, &channels, SHAPE(dim_of(image, 2), dim_of(image, 3))), shape_of(x));
-  value *base = plus(g, times(g, sum, float_attribute(c, "alpha", 1e-4f) / (double)size), float_attribute(c, "bias", 1));
-  return ir_cast(g, multiply(g, x, ir_binary_number(g, FN_POW, base, -float_attribute(c, "beta", 0.75))), element_of(input(c, 0)));
+  value *sum =
+      ir_reshape(g, ir_pool(g, COMBINE_SUM, image, &channels, SHAPE(dim_of(image, 2), dim_of(image, 3))), shape_of(x));
+  value *base =
+      plus(g, times(g, sum, float_attribute(c, "alpha", 1e-4f) / (double)size), float_attribute(c, "bias", 1));
+  return ir_cast(g, multiply(g, x, ir_binary_number(g, FN_POW, base, -float_attribute(c, "beta", 0.75))),
+                 element_of(input(c, 0)));
 }
 
 static const operator_entry entries[] = {
-    {"BatchNormalization", batch_normalization, 0}, {"GroupNormalization", group_normalization, 0}, {"Hardmax", hardmax, 0},
-    {"InstanceNormalization", instance_normalization, 0}, {"LRN", local_response_normalization, 0},
-    {"LayerNormalization", layer_normalization, 0}, {"LogSoftmax", softmax, true}, {"LpNormalization", lp_normalization, 0},
-    {"MeanVarianceNormalization", mean_variance_normalization, 0}, {"RMSNormalization", rms_normalization, 0},
+    {"BatchNormalization", batch_normalization, 0},
+    {"GroupNormalization", group_normalization, 0},
+    {"Hardmax", hardmax, 0},
+    {"InstanceNormalization", instance_normalization, 0},
+    {"LRN", local_response_normalization, 0},
+    {"LayerNormalization", layer_normalization, 0},
+    {"LogSoftmax", softmax, true},
+    {"LpNormalization", lp_normalization, 0},
+    {"MeanVarianceNormalization", mean_variance_normalization, 0},
+    {"RMSNormalization", rms_normalization, 0},
     {"Softmax", softmax, false},
 };
 OPERATOR_FAMILY(normalization, "", entries);

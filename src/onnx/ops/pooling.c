@@ -99,7 +99,9 @@ static value *max_unpool(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"AveragePool", average_pool, 0}, {"GlobalAveragePool", global_average_pool, 0}, {"GlobalLpPool", lp_pool, GLOBAL},
-    {"GlobalMaxPool", global_max_pool, 0}, {"LpPool", lp_pool, SLIDING}, {"MaxPool", max_pool, 0}, {"MaxUnpool", max_unpool, 0},
+    {"AveragePool", average_pool, 0},  {"GlobalAveragePool", global_average_pool, 0},
+    {"GlobalLpPool", lp_pool, GLOBAL}, {"GlobalMaxPool", global_max_pool, 0},
+    {"LpPool", lp_pool, SLIDING},      {"MaxPool", max_pool, 0},
+    {"MaxUnpool", max_unpool, 0},
 };
 OPERATOR_FAMILY(pooling, "", entries);

@@ -62,7 +62,8 @@ static value *cumulative(call *c) {
   const bool backward = integer_attribute(c, "reverse", 0);
   if (backward) x = ir_reverse(g, x, axis);
   if (integer_attribute(c, "exclusive", 0)) {
-    value *first = ir_full(g, element_of(x), shape_with(shape_of(x), axis, ir_dim(g, 1)), c->variant == COMBINE_PRODUCT);
+    value *first =
+        ir_full(g, element_of(x), shape_with(shape_of(x), axis, ir_dim(g, 1)), c->variant == COMBINE_PRODUCT);
     x = ir_slice_axis(g, ir_concat(g, (value *[]){first, x}, 2, axis), axis, ir_dim(g, 0), dim_of(x, axis));
   }
   x = ir_prefix(g, c->variant, x, axis);
@@ -70,12 +71,19 @@ static value *cumulative(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"ArgMax", position_of_extreme, COMBINE_ARGMAX}, {"ArgMin", position_of_extreme, COMBINE_ARGMIN},
-    {"CumProd", cumulative, COMBINE_PRODUCT}, {"CumSum", cumulative, COMBINE_SUM},
-    {"ReduceL1", reduce_to_statistic, L1}, {"ReduceL2", reduce_to_statistic, L2},
-    {"ReduceLogSum", reduce_to_statistic, LOG_SUM}, {"ReduceLogSumExp", reduce_to_statistic, LOG_SUM_EXP},
-    {"ReduceMax", reduce, COMBINE_MAX}, {"ReduceMean", reduce_to_statistic, MEAN}, {"ReduceMin", reduce, COMBINE_MIN},
-    {"ReduceProd", reduce, COMBINE_PRODUCT}, {"ReduceSum", reduce, COMBINE_SUM},
+    {"ArgMax", position_of_extreme, COMBINE_ARGMAX},
+    {"ArgMin", position_of_extreme, COMBINE_ARGMIN},
+    {"CumProd", cumulative, COMBINE_PRODUCT},
+    {"CumSum", cumulative, COMBINE_SUM},
+    {"ReduceL1", reduce_to_statistic, L1},
+    {"ReduceL2", reduce_to_statistic, L2},
+    {"ReduceLogSum", reduce_to_statistic, LOG_SUM},
+    {"ReduceLogSumExp", reduce_to_statistic, LOG_SUM_EXP},
+    {"ReduceMax", reduce, COMBINE_MAX},
+    {"ReduceMean", reduce_to_statistic, MEAN},
+    {"ReduceMin", reduce, COMBINE_MIN},
+    {"ReduceProd", reduce, COMBINE_PRODUCT},
+    {"ReduceSum", reduce, COMBINE_SUM},
     {"ReduceSumSquare", reduce_to_statistic, SUM_SQUARE},
 };
 OPERATOR_FAMILY(reduction, "", entries);

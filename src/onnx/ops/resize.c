@@ -4,7 +4,15 @@
 #include "onnx/formula.h"
 
 typedef enum filter { NEAREST, LINEAR, CUBIC } filter;
-typedef enum mapping { HALF_PIXEL, HALF_PIXEL_SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NEAREST, CROP } mapping;
+typedef enum mapping {
+  HALF_PIXEL,
+  HALF_PIXEL_SYMMETRIC,
+  PYTORCH_HALF_PIXEL,
+  ALIGN_CORNERS,
+  ASYMMETRIC,
+  HALF_PIXEL_FOR_NEAREST,
+  CROP
+} mapping;
 typedef enum rounding { HALVES_DOWN, HALVES_UP, DOWN, UP, DOWN_IF_GROWING } rounding;
 
 typedef struct resized_axis {
@@ -22,7 +30,9 @@ typedef struct resizing {
 } resizing;
 
 static value *real(graph *g, dim size) { return ir_cast(g, ir_dim_value(g, size), STOKER_FLOAT32); }
-static value *entry_of(graph *g, value *list, int i) { return ir_cast(g, ir_squeeze(g, pick(g, list, 0, i), 0), STOKER_FLOAT32); }
+static value *entry_of(graph *g, value *list, int i) {
+  return ir_cast(g, ir_squeeze(g, pick(g, list, 0, i), 0), STOKER_FLOAT32);
+}
 
 static dim rounded_down(graph *g, value *size) {
   return *ir_read_dims(g, ir_cast(g, ir_unary(g, FN_FLOOR, size), STOKER_INT64), 0, DIM_LARGEST_SIZE);
@@ -35,7 +45,8 @@ static value *list_operand(call *c, const char *name, int index, int length) {
   value *list = tensor_operand(c, name, index);
   if (!list || dim_is(ir_count(c->g, list), 0)) return NULL;
   ir_require_rank(list, 1, name);
-  ir_require_equal(c->g, dim_of(list, 0), ir_dim(c->g, length), format(c->g->module->arena, "the length of '%s'", name));
+  ir_require_equal(c->g, dim_of(list, 0), ir_dim(c->g, length),
+                   format(c->g->module->arena, "the length of '%s'", name));
   return ir_reshape(c->g, list, SHAPE(ir_dim(c->g, length)));
 }
 
@@ -49,7 +60,9 @@ static void read_sizes(call *c, resized_axis *const *axes, int count, value *siz
     axis->to = asked[i];
     const dim factor = dim_div(axis->to, axis->from);
     const bool whole = dim_is_constant(factor) && dim_mul(factor, axis->from) == axis->to;
-    axis->scale = axis->to == axis->from ? real(g, ir_dim(g, 1)) : whole ? real(g, factor) : divide(g, real(g, axis->to), real(g, axis->from));
+    axis->scale = axis->to == axis->from ? real(g, ir_dim(g, 1))
+                  : whole                ? real(g, factor)
+                                         : divide(g, real(g, axis->to), real(g, axis->from));
     if (policy) common = common ? ir_binary(g, policy == 1 ? FN_MIN : FN_MAX, common, axis->scale) : axis->scale;
   }
   for (int i = 0; common && i < count; i++) {
@@ -108,7 +121,8 @@ static value *source_coordinates(graph *g, mapping mapping, const resized_axis *
     case HALF_PIXEL: return plus(g, centres, -0.5);
     case HALF_PIXEL_FOR_NEAREST: return centres;
     case PYTORCH_HALF_PIXEL: return or_zero(g, several, plus(g, centres, -0.5));
-    case HALF_PIXEL_SYMMETRIC: return add(g, centres, plus(g, times(g, subtract(g, from, divide(g, to, axis->scale)), 0.5), -0.5));
+    case HALF_PIXEL_SYMMETRIC:
+      return add(g, centres, plus(g, times(g, subtract(g, from, divide(g, to, axis->scale)), 0.5), -0.5));
     case ASYMMETRIC: return divide(g, at, axis->scale);
     case ALIGN_CORNERS: return or_zero(g, several, divide(g, multiply(g, at, last), plus(g, to, -1)));
     default: break;
@@ -125,7 +139,9 @@ static value *round_coordinates(graph *g, rounding rounding, const resized_axis 
     case HALVES_UP: return ir_unary(g, FN_FLOOR, plus(g, x, 0.5));
     case DOWN: return ir_unary(g, FN_FLOOR, x);
     case UP: return ir_unary(g, FN_CEIL, x);
-    default: return ir_select(g, ir_binary_number(g, FN_LESS, axis->scale, 1), ir_unary(g, FN_CEIL, x), ir_unary(g, FN_FLOOR, x));
+    default:
+      return ir_select(g, ir_binary_number(g, FN_LESS, axis->scale, 1), ir_unary(g, FN_CEIL, x),
+                       ir_unary(g, FN_FLOOR, x));
   }
 }
 
@@ -135,7 +151,8 @@ static value *resize_nearest(graph *g, value *x, const resizing *plan) {
   value *indices[MAX_RANK] = {0};
   for (int i = 0; i < rank_of(x); i++) {
     const resized_axis *axis = &plan->axes[i];
-    if (axis->source) indices[i] = ir_along(g, clamp_index(g, round_coordinates(g, plan->rounding, axis), axis->from), i, rank_of(x));
+    if (axis->source)
+      indices[i] = ir_along(g, clamp_index(g, round_coordinates(g, plan->rounding, axis), axis->from), i, rank_of(x));
   }
   return gather_axes(g, x, indices);
 }
@@ -187,7 +204,8 @@ static value *resize_with_taps(call *c, value *x, int i, filter filter, const re
 
   value *taken = widen(g, ir_take(g, x, i, clamp_index(g, taps, axis->from)));
   while (rank_of(weights) < rank_of(taken) - i) weights = ir_unsqueeze(g, weights, rank_of(weights));
-  return ir_squeeze(g, ir_reduce(g, COMBINE_SUM, multiply(g, taken, ir_cast(g, weights, element_of(taken))), AXIS(i + 1)), i + 1);
+  return ir_squeeze(
+      g, ir_reduce(g, COMBINE_SUM, multiply(g, taken, ir_cast(g, weights, element_of(taken))), AXIS(i + 1)), i + 1);
 }
 
 static value *interpolate(call *c, value *x, const resizing *plan) {
@@ -209,7 +227,8 @@ static value *extrapolate(call *c, value *y, const resizing *plan) {
   for (int i = 0; i < rank_of(y); i++) {
     value *source = plan->axes[i].source;
     if (!source) continue;
-    value *inside = both(g, at_most(g, number_like(g, source, 0), source), at_most(g, source, real(g, dim_plus(plan->axes[i].from, -1))));
+    value *inside = both(g, at_most(g, number_like(g, source, 0), source),
+                         at_most(g, source, real(g, dim_plus(plan->axes[i].from, -1))));
     y = ir_select(g, ir_along(g, inside, i, rank_of(y)), y, outside);
   }
   return y;
@@ -219,8 +238,9 @@ static resizing read_resizing(call *c) {
   const int filter = CHOICE(c, "mode", "nearest", "linear", "cubic", "bilinear");
   resizing plan = {.filter = filter > CUBIC ? LINEAR : filter, .mapping = ASYMMETRIC, .rounding = DOWN_IF_GROWING};
   if (c->opset >= 11) {
-    plan.mapping = CHOICE(c, "coordinate_transformation_mode", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                          "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize");
+    plan.mapping =
+        CHOICE(c, "coordinate_transformation_mode", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+               "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize");
     plan.rounding = CHOICE(c, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil");
   }
   read_axes(c, &plan);

@@ -75,7 +75,8 @@ static value *transpose(call *c) {
   value *x = input(c, 0);
   const integer_list order = integers_attribute(c, "perm");
   const int rank = rank_of(x);
-  if (order.count && order.count != rank) fail_invalid_model("'perm' lists %d axes, but the rank is %d", order.count, rank);
+  if (order.count && order.count != rank)
+    fail_invalid_model("'perm' lists %d axes, but the rank is %d", order.count, rank);
   int permutation[MAX_RANK];
   for (int i = 0; i < rank; i++) permutation[i] = order.count ? normalise_axis(order.items[i], rank) : rank - 1 - i;
   return ir_transpose(c->g, x, permutation);
@@ -133,9 +134,18 @@ static value *space_to_depth(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"Concat", concat, 0}, {"DepthToSpace", depth_to_space, 0}, {"Expand", expand, 0}, {"Flatten", flatten, 0},
-    {"Identity", identity, 0}, {"Reshape", reshape, 0}, {"Shape", read_shape, 0}, {"Size", size, 0},
-    {"SpaceToDepth", space_to_depth, 0}, {"Squeeze", squeeze, 0}, {"Tile", tile, 0}, {"Transpose", transpose, 0},
+    {"Concat", concat, 0},
+    {"DepthToSpace", depth_to_space, 0},
+    {"Expand", expand, 0},
+    {"Flatten", flatten, 0},
+    {"Identity", identity, 0},
+    {"Reshape", reshape, 0},
+    {"Shape", read_shape, 0},
+    {"Size", size, 0},
+    {"SpaceToDepth", space_to_depth, 0},
+    {"Squeeze", squeeze, 0},
+    {"Tile", tile, 0},
+    {"Transpose", transpose, 0},
     {"Unsqueeze", unsqueeze, 0},
 };
 OPERATOR_FAMILY(shape, "", entries);

@@ -23,7 +23,8 @@ static geometry read_window(call *c, shape space, const shape *kernel) {
   const int rank = space.rank;
   if (rank < 1) fail_invalid_model("the input must have a batch axis, a channel axis and at least one more");
   if (rank > MAX_WINDOW_RANK)
-    fail(STOKER_UNSUPPORTED, "Merge some axes with a Reshape.", "a window has %d axes, and the limit is %d", rank, MAX_WINDOW_RANK);
+    fail(STOKER_UNSUPPORTED, "Merge some axes with a Reshape.", "a window has %d axes, and the limit is %d", rank,
+         MAX_WINDOW_RANK);
   if (kernel ? kernel->rank != rank : !integers_attribute(c, "kernel_shape").count)
     fail_invalid_model("the kernel must have %d spatial axes, as the input does", rank);
   geometry result = {.window.rank = rank, .space = space};
@@ -40,7 +41,9 @@ static geometry read_window(call *c, shape space, const shape *kernel) {
   return result;
 }
 
-static int64_t reach(const window *window, int i) { return size_add(size_mul(window->size[i] - 1, window->dilation[i]), 1); }
+static int64_t reach(const window *window, int i) {
+  return size_add(size_mul(window->size[i] - 1, window->dilation[i]), 1);
+}
 
 static void share_padding(geometry *of, int i, dim total, auto_pad mode) {
   const dim half = dim_over(total, 2);
@@ -62,7 +65,8 @@ geometry read_geometry(call *c, shape space, const shape *kernel) {
       const dim up_to_end = dim_add(space.dims[i], result.window.before[i]);
       int64_t spare = result.after[i]->value - extent;
       // Rounding up adds a window that overhangs, but never one that starts beyond the input.
-      if (mode == PAD_AS_LISTED && integer_attribute(c, "ceil_mode", 0)) spare = MAX(spare, MIN(spare + stride - 1, -1));
+      if (mode == PAD_AS_LISTED && integer_attribute(c, "ceil_mode", 0))
+        spare = MAX(spare, MIN(spare + stride - 1, -1));
       size = dim_plus(dim_over(dim_plus(up_to_end, spare), stride), 1);
     }
     result.space.dims[i] = size;
@@ -81,7 +85,8 @@ geometry read_transposed_geometry(call *c, shape space, const shape *kernel) {
     dim size = dim_sub(full, dim_add(result.window.before[i], result.after[i]));
     if (asked || mode >= PAD_MORE_AFTER) {
       const int skipped = asked == rank + 2 ? 2 : 0;  // some exporters list the batch and the channels too
-      size = asked ? ir_dim(c->g, entry(c, "output_shape", rank + skipped, i + skipped, 0)) : dim_times(space.dims[i], stride);
+      size = asked ? ir_dim(c->g, entry(c, "output_shape", rank + skipped, i + skipped, 0))
+                   : dim_times(space.dims[i], stride);
       share_padding(&result, i, dim_max(dim_sub(full, size), ir_dim(c->g, 0)), mode);
     }
     result.space.dims[i] = size;
