@@ -4,6 +4,7 @@
 same with max-autotune.
 """
 
+import itertools
 from collections.abc import Callable
 
 import networks
@@ -17,7 +18,7 @@ def fold_batch_norms(model: torch.nn.Module) -> None:
     """Folds each BatchNorm into the convolution registered just before it."""
     for parent in list(model.modules()):
         children = list(parent.named_children())
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(children):
             if isinstance(conv, torch.nn.Conv2d) and isinstance(norm, torch.nn.BatchNorm2d):
                 setattr(parent, conv_name, torch.nn.utils.fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, getattr(norm, "act", torch.nn.Identity()))
