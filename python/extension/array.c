@@ -193,3 +193,67 @@ bool read_array(PyObject *value, PyObject *name, bool writable, run_state *run, 
   run->on_device |= read && result->tensor.memory == STOKER_MEMORY_CUDA;
   return read;
 }
+
+/* ---- Exporting ---- */
+
+/* Both forms of a managed tensor are filled in; the capsule holds one. */
+typedef struct exported_array {
+  dlpack_legacy legacy;
+  dlpack_versioned versioned;
+  array elements;
+  PyObject *pointer;
+} exported_array;
+
+/* A consumer may call this from any thread, even after Python has shut down. */
+static void release_export(exported_array *exported) {
+  if (!Py_IsInitialized()) return;
+  PyGILState_STATE state = PyGILState_Ensure();
+  Py_XDECREF(exported->pointer);
+  PyMem_Free(exported);
+  PyGILState_Release(state);
+}
+
+static void release_legacy(dlpack_legacy *self) { release_export(self->owner); }
+
+static void release_versioned(dlpack_versioned *self) { release_export(self->owner); }
+
+/* A consumer renames the capsule that it takes over. */
+static void release_unconsumed(PyObject *capsule) {
+  if (PyCapsule_IsValid(capsule, "dltensor")) release_legacy(PyCapsule_GetPointer(capsule, "dltensor"));
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
+    release_versioned(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+}
+
+static bool describe_export(exported_array *exported) {
+  array *elements = &exported->elements;
+  const stoker_tensor *source = &elements->tensor;
+  dlpack_tensor tensor = {.data = source->data,
+                          .device_type = source->memory == STOKER_MEMORY_CUDA ? DLPACK_CUDA : DLPACK_CPU,
+                          .device_index = source->device_index,
+                          .rank = source->rank,
+                          .shape = elements->shape,
+                          .strides = elements->strides};
+  for (int i = 0; i < DLPACK_TYPE_COUNT; i++)
+    if (dlpack_types[i].type == source->type)
+      tensor.type = (dlpack_type){dlpack_types[i].code, dlpack_types[i].bits, 1};
+  if (!tensor.type.lanes) return PyErr_Format(PyExc_BufferError, "DLPack lacks %s", stoker_type_name(source->type));
+  for (int i = source->rank - 1; !source->strides && i >= 0; i--)
+    elements->strides[i] = i == source->rank - 1 ? 1 : elements->strides[i + 1] * elements->shape[i + 1];
+  exported->legacy = (dlpack_legacy){tensor, exported, release_legacy};
+  exported->versioned = (dlpack_versioned){DLPACK_MAJOR, 0, exported, release_versioned, 0, tensor};
+  return true;
+}
+
+PyObject *export_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *pointer, *capsule = NULL;
+  int versioned;
+  if (!PyArg_ParseTuple(arguments, "O!p", &PyTuple_Type, &pointer, &versioned)) return NULL;
+  exported_array *exported = PyMem_Calloc(1, sizeof *exported);
+  if (!exported) return PyErr_NoMemory();
+  exported->pointer = Py_NewRef(pointer);
+  if (read_pointer(pointer, Py_None, &(run_state){0}, &exported->elements) && describe_export(exported))
+    capsule = versioned ? PyCapsule_New(&exported->versioned, "dltensor_versioned", release_unconsumed)
+                        : PyCapsule_New(&exported->legacy, "dltensor", release_unconsumed);
+  if (!capsule) release_export(exported);
+  return capsule;
+}

@@ -22,11 +22,16 @@
 
 /* Turns the outcome of a call into an exception. One that a callback raised during the call comes first. */
 bool succeeded(stoker_error *error);
+PyObject *none_or_raise(stoker_error *error);
+/* Takes over `bytes`. */
+PyObject *bytes_or_raise(stoker_error *error, stoker_bytes *bytes);
 /* Raises stoker.Error about an argument. `format` is that of PyUnicode_FromFormat. Returns false. */
 bool refuse(const char *hint, const char *format, ...);
 PyObject *import_name(const char *module, const char *name);
 /* None for NULL. Names in a model need not be valid UTF-8. */
 PyObject *decode_text(const char *text);
+/* Takes over `item`. If that is NULL, the tuple is released and cleared. */
+void set_item(PyObject **tuple, size_t index, PyObject *item);
 PyObject *tuple_of_sizes(const int64_t *sizes, int count);
 /* The last step of a tp_dealloc. */
 void free_object(PyObject *self);
@@ -42,13 +47,31 @@ extern PyType_Spec engine_spec;
 extern PyTypeObject *engine_type;
 
 PyObject *build_engine(PyObject *module, PyObject *arguments);
+PyObject *load_engine(PyObject *module, PyObject *arguments);
+/* Takes over `handle`. */
+PyObject *wrap_engine(stoker_error *error, stoker_engine *handle, PyObject *options);
 PyObject *describe_port(const stoker_port *port);
+
+/* ---- model.c ---- */
+
+typedef struct model_object {
+  PyObject_HEAD stoker_model *handle;
+} model_object;
+
+extern PyType_Spec model_spec;
+extern PyTypeObject *model_type;
+
+PyObject *open_model(PyObject *module, PyObject *arguments);
 
 /* ---- options.c ---- */
 
 /* Fills `options` from a stoker._options.Options, into which it points. Pair with free_options, even on failure. */
 bool read_options(PyObject *source, stoker_options *options);
 void free_options(stoker_options *options);
+/* Converts a tuple into an array from PyMem_Malloc. Does nothing if an exception is set, and fails only by one. */
+void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *source, void *item), size_t *count);
+/* Reads a bytes object as a `const char *`. */
+bool read_bytes(PyObject *source, void *item);
 
 /* ---- array.c ---- */
 
@@ -72,6 +95,9 @@ typedef struct run_state {
 bool init_arrays(void);
 /* Describes the elements of any array, which is bound to the input or output `name`. */
 bool read_array(PyObject *value, PyObject *name, bool writable, run_state *run, array *result);
+
+/* A DLPack capsule from a stoker._arrays.Pointer, and whether the consumer knows DLPack 1. */
+PyObject *export_dlpack(PyObject *module, PyObject *arguments);
 
 /* ---- context.c ---- */
 

@@ -230,10 +230,17 @@ static PyObject *context_wait(context_object *self, PyObject *Py_UNUSED(ignored)
   WITHOUT_GIL(error = stoker_context_wait(self->handle));
   Py_CLEAR(self->owners);
   self->busy = false;
-  return succeeded(error) ? Py_NewRef(Py_None) : NULL;
+  return none_or_raise(error);
 }
 
-static PyObject *predict_shapes(context_object *self) {
+static PyObject *context_cancel(context_object *self, PyObject *Py_UNUSED(ignored)) {
+  stoker_context_cancel(self->handle);
+  Py_RETURN_NONE;
+}
+
+/* ---- Questions about a set of inputs ---- */
+
+static PyObject *predict_shapes(context_object *self, int Py_UNUSED(repeats)) {
   PyObject *shapes = PyDict_New(), *name, *index;
   for (Py_ssize_t position = 0; shapes && PyDict_Next(self->outputs, &position, &name, &index);) {
     const stoker_port *port = stoker_engine_output(self->engine->handle, PyLong_AsSize_t(index));
@@ -250,15 +257,48 @@ static PyObject *predict_shapes(context_object *self) {
   return shapes;
 }
 
-static PyObject *context_output_shapes(context_object *self, PyObject *values) {
+static PyObject *measure_time(context_object *self, int repeats) {
+  double seconds = 0;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_context_time(self->handle, repeats, &seconds));
+  return succeeded(error) ? PyFloat_FromDouble(seconds) : NULL;
+}
+
+static PyObject *measure_kernels(context_object *self, int Py_UNUSED(repeats)) {
+  stoker_bytes *report = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_context_profile(self->handle, &report));
+  return bytes_or_raise(error, report);
+}
+
+/* Binds the inputs and no outputs, and then asks. */
+static PyObject *ask(context_object *self, PyObject *values, PyObject *(*question)(context_object *, int),
+                     int repeats) {
   if (!claim(self)) return NULL;
   run_state run = {.stream = Py_None, .owners = PyList_New(0), .gpu = self->gpu};
   PyObject *inputs = run.owners ? by_name(self, values, self->inputs) : NULL;
-  PyObject *shapes = inputs && bind_all(self, inputs, self->inputs, &run) ? predict_shapes(self) : NULL;
+  PyObject *outputs = inputs ? PyDict_New() : NULL, *answer = NULL;
+  if (outputs && bind_all(self, inputs, self->inputs, &run) && bind_all(self, outputs, self->outputs, &run))
+    answer = question(self, repeats);
+  Py_XDECREF(outputs);
   Py_XDECREF(inputs);
   Py_XDECREF(run.owners);
   self->busy = false;
-  return shapes;
+  return answer;
+}
+
+static PyObject *context_output_shapes(context_object *self, PyObject *inputs) {
+  return ask(self, inputs, predict_shapes, 0);
+}
+
+static PyObject *context_time(context_object *self, PyObject *arguments) {
+  PyObject *inputs;
+  int repeats;
+  return PyArg_ParseTuple(arguments, "Oi", &inputs, &repeats) ? ask(self, inputs, measure_time, repeats) : NULL;
+}
+
+static PyObject *context_profile(context_object *self, PyObject *inputs) {
+  return ask(self, inputs, measure_kernels, 0);
 }
 
 /* ---- Results, for _collect ---- */
@@ -283,8 +323,10 @@ static PyObject *context_describe_output(context_object *self, PyObject *argumen
   if (!PyArg_ParseTuple(arguments, "nn", &index, &item) ||
       !succeeded(stoker_context_get_output(self->handle, output_name(self, index), (size_t)item, &tensor)))
     return NULL;
-  return Py_BuildValue("iNN", (int)tensor.type, tuple_of_sizes(tensor.shape, tensor.rank),
-                       tensor.strides ? tuple_of_sizes(tensor.strides, tensor.rank) : Py_NewRef(Py_None));
+  return Py_BuildValue("NiNNi", PyLong_FromVoidPtr(tensor.data), (int)tensor.type,
+                       tuple_of_sizes(tensor.shape, tensor.rank),
+                       tensor.strides ? tuple_of_sizes(tensor.strides, tensor.rank) : Py_NewRef(Py_None),
+                       tensor.memory == STOKER_MEMORY_CUDA ? tensor.device_index : -1);
 }
 
 static PyObject *context_read_output(context_object *self, PyObject *arguments) {
@@ -295,7 +337,7 @@ static PyObject *context_read_output(context_object *self, PyObject *arguments) 
   stoker_error *error;
   WITHOUT_GIL(error = stoker_context_read_output(self->handle, name, (size_t)item, view.buf, (size_t)view.len));
   PyBuffer_Release(&view);
-  return succeeded(error) ? Py_NewRef(Py_None) : NULL;
+  return none_or_raise(error);
 }
 
 static PyMethodDef methods[] = {
@@ -308,6 +350,10 @@ static PyMethodDef methods[] = {
     {"output_shapes", METHOD(context_output_shapes), METH_O,
      "output_shapes($self, inputs, /)\n--\n\n"
      "The shape that each tensor output would have, with -1 for a size that depends on data."},
+    {"cancel", METHOD(context_cancel), METH_NOARGS,
+     "cancel($self, /)\n--\n\nMakes a run in progress fail at its next step. Any thread may call it."},
+    {"_time", METHOD(context_time), METH_VARARGS, NULL},
+    {"_profile", METHOD(context_profile), METH_O, NULL},
     {"_output_length", METHOD(context_output_length), METH_VARARGS, NULL},
     {"_describe_output", METHOD(context_describe_output), METH_VARARGS, NULL},
     {"_read_output", METHOD(context_read_output), METH_VARARGS, NULL},

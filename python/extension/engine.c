@@ -1,6 +1,6 @@
 #include "binding.h"
 
-static PyObject *wrap_engine(stoker_error *error, stoker_engine *handle, PyObject *options) {
+PyObject *wrap_engine(stoker_error *error, stoker_engine *handle, PyObject *options) {
   engine_object *self = succeeded(error) ? (engine_object *)PyType_GenericAlloc(engine_type, 0) : NULL;
   if (!self) {
     WITHOUT_GIL(stoker_engine_release(handle));
@@ -11,23 +11,30 @@ static PyObject *wrap_engine(stoker_error *error, stoker_engine *handle, PyObjec
   return (PyObject *)self;
 }
 
-PyObject *build_engine(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static stoker_error *make_engine(bool load, const Py_buffer *bytes, const char *path, const stoker_options *options,
+                                 stoker_engine **engine) {
+  if (!bytes->obj) return load ? stoker_load(path, options, engine) : stoker_build(path, options, engine);
+  return load ? stoker_load_from_memory(bytes->buf, (size_t)bytes->len, options, engine)
+              : stoker_build_from_memory(bytes->buf, (size_t)bytes->len, options, engine);
+}
+
+static PyObject *open_engine(bool load, PyObject *arguments) {
   const char *path;
   Py_buffer bytes;
-  PyObject *settings, *result = NULL;
-  if (!PyArg_ParseTuple(arguments, "z*yO!", &bytes, &path, &PyTuple_Type, &settings)) return NULL;
+  PyObject *settings;
+  if (!PyArg_ParseTuple(arguments, "z*yO", &bytes, &path, &settings)) return NULL;
   stoker_options options;
-  if (read_options(settings, &options)) {
-    stoker_engine *handle = NULL;
-    stoker_error *error;
-    WITHOUT_GIL(error = bytes.obj ? stoker_build_from_memory(bytes.buf, (size_t)bytes.len, &options, &handle)
-                                  : stoker_build(path, &options, &handle));
-    result = wrap_engine(error, handle, settings);
-  }
+  stoker_engine *handle = NULL;
+  stoker_error *error = NULL;
+  if (read_options(settings, &options)) WITHOUT_GIL(error = make_engine(load, &bytes, path, &options, &handle));
   free_options(&options);
   PyBuffer_Release(&bytes);
-  return result;
+  return wrap_engine(error, handle, settings);
 }
+
+PyObject *build_engine(PyObject *Py_UNUSED(module), PyObject *arguments) { return open_engine(false, arguments); }
+
+PyObject *load_engine(PyObject *Py_UNUSED(module), PyObject *arguments) { return open_engine(true, arguments); }
 
 static void engine_dealloc(engine_object *self) {
   WITHOUT_GIL(stoker_engine_release(self->handle));
@@ -38,37 +45,74 @@ static void engine_dealloc(engine_object *self) {
 static PyObject *port_shape(const stoker_port *port) {
   if (port->rank < 0) Py_RETURN_NONE;
   PyObject *shape = PyTuple_New(port->rank);
-  for (int i = 0; shape && i < port->rank; i++) {
-    PyObject *size = port->shape[i] < 0 ? decode_text(port->dim_names[i]) : PyLong_FromLongLong(port->shape[i]);
-    if (!size || PyTuple_SetItem(shape, i, size) < 0) Py_CLEAR(shape);
-  }
+  for (int i = 0; shape && i < port->rank; i++)
+    set_item(&shape, i, port->shape[i] < 0 ? decode_text(port->dim_names[i]) : PyLong_FromLongLong(port->shape[i]));
   return shape;
 }
 
 PyObject *describe_port(const stoker_port *port) {
-  if (!port) Py_RETURN_NONE;
   return Py_BuildValue("NiNNN", decode_text(port->name), (int)port->type, port_shape(port),
                        PyBool_FromLong(port->kind == STOKER_SEQUENCE), PyBool_FromLong(port->optional));
 }
 
-static PyObject *engine_input(engine_object *self, PyObject *index) {
-  size_t i = PyLong_AsSize_t(index);
-  return PyErr_Occurred() ? NULL : describe_port(stoker_engine_input(self->handle, i));
+static PyObject *engine_inputs(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  size_t count = stoker_engine_input_count(self->handle);
+  PyObject *ports = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; ports && i < count; i++) set_item(&ports, i, describe_port(stoker_engine_input(self->handle, i)));
+  return ports;
 }
 
-static PyObject *engine_output(engine_object *self, PyObject *index) {
-  size_t i = PyLong_AsSize_t(index);
-  return PyErr_Occurred() ? NULL : describe_port(stoker_engine_output(self->handle, i));
+static PyObject *engine_outputs(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  size_t count = stoker_engine_output_count(self->handle);
+  PyObject *ports = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; ports && i < count; i++) set_item(&ports, i, describe_port(stoker_engine_output(self->handle, i)));
+  return ports;
+}
+
+static PyObject *engine_metadata(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  size_t count = stoker_engine_metadata_count(self->handle);
+  PyObject *pairs = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; pairs && i < count; i++) {
+    const stoker_property *property = stoker_engine_metadata(self->handle, i);
+    set_item(&pairs, i, Py_BuildValue("NN", decode_text(property->key), decode_text(property->value)));
+  }
+  return pairs;
 }
 
 static PyObject *engine_device(engine_object *self, PyObject *Py_UNUSED(ignored)) {
   return decode_text(stoker_engine_device(self->handle));
 }
 
+static PyObject *engine_save(engine_object *self, PyObject *arguments) {
+  const char *path;
+  if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_engine_save(self->handle, path));
+  return none_or_raise(error);
+}
+
+static PyObject *engine_serialize(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  stoker_bytes *bytes = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_engine_serialize(self->handle, &bytes));
+  return bytes_or_raise(error, bytes);
+}
+
+static PyObject *engine_inspect(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  stoker_bytes *report = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_engine_inspect(self->handle, &report));
+  return bytes_or_raise(error, report);
+}
+
 static PyMethodDef methods[] = {
-    {"input", METHOD(engine_input), METH_O, NULL},
-    {"output", METHOD(engine_output), METH_O, NULL},
+    {"inputs", METHOD(engine_inputs), METH_NOARGS, NULL},
+    {"outputs", METHOD(engine_outputs), METH_NOARGS, NULL},
+    {"metadata", METHOD(engine_metadata), METH_NOARGS, NULL},
     {"device", METHOD(engine_device), METH_NOARGS, NULL},
+    {"save", METHOD(engine_save), METH_VARARGS, NULL},
+    {"serialize", METHOD(engine_serialize), METH_NOARGS, NULL},
+    {"inspect", METHOD(engine_inspect), METH_NOARGS, NULL},
     {0},
 };
 

@@ -2,7 +2,7 @@
 
 #include "binding.h"
 
-PyTypeObject *engine_type;
+PyTypeObject *engine_type, *model_type;
 
 PyObject *import_name(const char *module, const char *name) {
   PyObject *imported = PyImport_ImportModule(module);
@@ -29,6 +29,16 @@ bool succeeded(stoker_error *error) {
   return false;
 }
 
+PyObject *none_or_raise(stoker_error *error) { return succeeded(error) ? Py_NewRef(Py_None) : NULL; }
+
+PyObject *bytes_or_raise(stoker_error *error, stoker_bytes *bytes) {
+  PyObject *result = NULL;
+  if (succeeded(error))
+    result = PyBytes_FromStringAndSize(stoker_bytes_data(bytes), (Py_ssize_t)stoker_bytes_size(bytes));
+  stoker_bytes_release(bytes);
+  return result;
+}
+
 bool refuse(const char *hint, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -41,12 +51,13 @@ PyObject *decode_text(const char *text) {
   return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace") : Py_NewRef(Py_None);
 }
 
+void set_item(PyObject **tuple, size_t index, PyObject *item) {
+  if (!item || PyTuple_SetItem(*tuple, (Py_ssize_t)index, item) < 0) Py_CLEAR(*tuple);
+}
+
 PyObject *tuple_of_sizes(const int64_t *sizes, int count) {
   PyObject *tuple = PyTuple_New(count);
-  for (int i = 0; tuple && i < count; i++) {
-    PyObject *size = PyLong_FromLongLong(sizes[i]);
-    if (!size || PyTuple_SetItem(tuple, i, size) < 0) Py_CLEAR(tuple);
-  }
+  for (int i = 0; tuple && i < count; i++) set_item(&tuple, i, PyLong_FromLongLong(sizes[i]));
   return tuple;
 }
 
@@ -61,7 +72,18 @@ static PyObject *type_name(PyObject *Py_UNUSED(module), PyObject *argument) {
   return PyErr_Occurred() ? NULL : decode_text(stoker_type_name((stoker_type)type));
 }
 
+static PyObject *diagnose(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+  stoker_bytes *report = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_diagnose(&report));
+  return bytes_or_raise(error, report);
+}
+
 static PyMethodDef functions[] = {
+    {"load", load_engine, METH_VARARGS, NULL},
+    {"open_model", open_model, METH_VARARGS, NULL},
+    {"export_dlpack", export_dlpack, METH_VARARGS, NULL},
+    {"diagnose", diagnose, METH_NOARGS, NULL},
     {"build", build_engine, METH_VARARGS, NULL},
     {"type_name", type_name, METH_O, NULL},
     {0},
@@ -82,7 +104,8 @@ PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
   engine_type = add_type(module, &engine_spec);
-  if (!engine_type || !add_type(module, &context_spec) ||
+  model_type = engine_type ? add_type(module, &model_spec) : NULL;
+  if (!model_type || !add_type(module, &context_spec) ||
       PyModule_AddStringConstant(module, "version", stoker_version()) < 0)
     Py_CLEAR(module);
   return module;

@@ -44,10 +44,25 @@ static bool read_io_type(PyObject *source, void *item) {
   return true;
 }
 
-/* Converts a tuple into a new C array. Failure shows only as an exception. */
-static void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, void *), size_t *count) {
-  if (PyErr_Occurred()) return NULL;
-  *count = (size_t)PyTuple_Size(tuple);
+static bool read_node_precision(PyObject *source, void *item) {
+  stoker_node_precision *rule = item;
+  int precision;
+  if (!PyArg_ParseTuple(source, "si", &rule->pattern, &precision)) return false;
+  rule->precision = (stoker_precision)precision;
+  return true;
+}
+
+static bool read_property(PyObject *source, void *item) {
+  stoker_property *property = item;
+  return PyArg_ParseTuple(source, "ss", &property->key, &property->value);
+}
+
+bool read_bytes(PyObject *source, void *item) { return PyArg_Parse(source, "y", item); }
+
+void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, void *), size_t *count) {
+  Py_ssize_t size = PyErr_Occurred() ? 0 : PyTuple_Size(tuple);
+  if (size <= 0) return NULL;
+  *count = (size_t)size;
   char *items = PyMem_Calloc(*count, item_size);
   if (!items) return PyErr_NoMemory();
   for (size_t i = 0; i < *count; i++)
@@ -57,12 +72,14 @@ static void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject
 
 bool read_options(PyObject *source, stoker_options *options) {
   *options = (stoker_options)STOKER_OPTIONS_INIT;
-  PyObject *log, *progress, *shapes, *io_types;
+  PyObject *log, *progress, *shapes, *io_types, *node_precisions, *metadata, *plugins;
   int precision, forbid_compiling;
   long long workspace_limit;
-  if (!PyArg_ParseTuple(source, "OOzziiiO!O!Lp", &log, &progress, &options->device, &options->targets, &precision,
-                        &options->effort, &options->threads, &PyTuple_Type, &shapes, &PyTuple_Type, &io_types,
-                        &workspace_limit, &forbid_compiling))
+  Py_ssize_t path_size;
+  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOO", &log, &progress, &options->device, &options->targets, &precision,
+                        &options->effort, &options->threads, &workspace_limit, &forbid_compiling,
+                        &options->disabled_passes, &options->timing_cache, &path_size, &shapes, &io_types,
+                        &node_precisions, &metadata, &plugins))
     return false;
   options->precision = (stoker_precision)precision;
   options->workspace_limit = workspace_limit;
@@ -72,10 +89,17 @@ bool read_options(PyObject *source, stoker_options *options) {
   options->user = source;
   options->shapes = read_items(shapes, sizeof(stoker_shape_hint), read_shape_hint, &options->shape_count);
   options->io_types = read_items(io_types, sizeof(stoker_io_type), read_io_type, &options->io_type_count);
+  options->node_precisions =
+      read_items(node_precisions, sizeof(stoker_node_precision), read_node_precision, &options->node_precision_count);
+  options->metadata = read_items(metadata, sizeof(stoker_property), read_property, &options->metadata_count);
+  options->plugin_libraries = read_items(plugins, sizeof(const char *), read_bytes, &options->plugin_library_count);
   return !PyErr_Occurred();
 }
 
 void free_options(stoker_options *options) {
   PyMem_Free((void *)options->shapes);
   PyMem_Free((void *)options->io_types);
+  PyMem_Free((void *)options->node_precisions);
+  PyMem_Free((void *)options->metadata);
+  PyMem_Free((void *)options->plugin_libraries);
 }

@@ -14,9 +14,29 @@ from . import _native
 sys.setdlopenflags(_flags)
 
 from ._context import Context
-from ._engine import Engine, build
+from ._device_array import DeviceArray
+from ._engine import Engine, build, diagnose, load
 from ._errors import Error, ErrorCode
+from ._model import Model, Node
 from ._native import version as __version__
 from ._port import Port
 
-__all__ = ["Context", "Engine", "Error", "ErrorCode", "Port", "__version__", "build"]
+__all__ = [
+    "Context",
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "ErrorCode",
+    "Model",
+    "Node",
+    "Port",
+    "__version__",
+    "build",
+    "diagnose",
+    "load",
+]
+
+# Tracebacks and pickles name the public place.
+for _class in (Context, DeviceArray, Engine, Error, ErrorCode, Model, Node, Port):
+    _class.__module__ = __name__
+load.__module__ = __name__

@@ -1,19 +1,28 @@
 """The uncommon paths of a run. The common one is in extension/context.c."""
 
+import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._arrays import DTYPE_OF_TYPE
+from ._arrays import DTYPE_OF_TYPE, Pointer
+from ._device_array import DeviceArray
 from ._errors import Error
 
 
 class Context(_native.Context):
     """All that changes during a run. It comes from `Engine.context`, and serves one thread at a time."""
 
-    __module__ = "stoker"
+    def time(self, inputs: Mapping[str, Any], repeats: int = 100) -> float:
+        """The seconds that a run takes when `repeats` of them go back to back, with the arrays on the device."""
+        return self._time(inputs, repeats)
+
+    def profile(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The report of `stoker bench --profile --json`: each kernel's ONNX nodes, time, work and floor."""
+        return dict(json.loads(self._profile(inputs)))
 
     def _by_name(self, values: Any, names: Mapping[str, int], role: str) -> dict[str, Any]:
         known = ", ".join(map(repr, names)) or "none"
@@ -31,11 +40,24 @@ class Context(_native.Context):
         length = self._output_length(index)
         if length < 0:
             return None
+        if given is not None:
+            return _filled_part(given, Pointer(*self._describe_output(index, 0), owner=given))
         items = [self._copy_output(index, item) for item in range(length)]
         return items if sequence else items[0]
 
     def _copy_output(self, index: int, item: int) -> Any:
-        code, shape, _ = self._describe_output(index, item)
-        array = np.empty(shape, DTYPE_OF_TYPE[code])
+        result = Pointer(*self._describe_output(index, item))
+        array = np.empty(result.shape, DTYPE_OF_TYPE[result.type])
         self._read_output(index, item, array)
         return array
+
+
+def _filled_part(given: Any, result: Pointer) -> Any:
+    """The view of the caller's array that holds a result whose size depends on data."""
+    if isinstance(given, Pointer):
+        return result
+    if not hasattr(given, "reshape"):
+        return DeviceArray(result)
+    if result.strides is None:
+        return given.reshape(-1)[: math.prod(result.shape)].reshape(result.shape)
+    return given[tuple(map(slice, result.shape))]

@@ -1,30 +1,45 @@
 """Building, loading and saving engines."""
 
+import functools
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from . import _native
+from ._arrays import type_of
 from ._context import Context
-from ._options import make_options
+from ._errors import Error, ErrorCode
+from ._model import Model
+from ._options import (
+    Log,
+    Options,
+    Path,
+    Progress,
+    ShapeHint,
+    comma_list,
+    count,
+    load_options,
+    pack_hint,
+    precision_code,
+    split_source,
+)
 from ._port import read_ports
 
 
 class Engine:
-    """A compiled model. Any number of threads may share it."""
+    """A compiled model, from `build` or `load`. Any number of threads may share it."""
 
-    __module__ = "stoker"
-
-    def __init__(self, native: _native.Engine) -> None:
+    def __init__(self, native: _native.Engine, options: Options) -> None:
         self._native = native
+        self._options = options
         self._idle: list[Context] = []
         self.device = native.device()
-        self.inputs = read_ports(native.input)
-        self.outputs = read_ports(native.output)
-
-    def context(self) -> Context:
-        """A new context, for preallocated outputs and CUDA streams."""
-        return Context(self._native, int(self.device.partition(":")[2] or 0))
+        self.inputs = read_ports(native.inputs())
+        self.outputs = read_ports(native.outputs())
+        self.metadata = dict(native.metadata())
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Runs the model, and returns its outputs by name, in the model's order."""
@@ -37,13 +52,98 @@ class Engine:
         finally:
             self._idle.append(context)
 
+    def context(self) -> Context:
+        """A new context, for preallocated outputs and CUDA streams."""
+        return Context(self._native, int(self.device.partition(":")[2] or 0))
 
-def _split_source(source: Any) -> tuple[Any, bytes]:
-    if isinstance(source, str | os.PathLike):
-        return None, os.fsencode(source)
-    return source.SerializeToString() if hasattr(source, "SerializeToString") else source, b""
+    def save(self, path: Path) -> None:
+        """Writes the engine to a file, which appears whole or not at all."""
+        self._native.save(os.fsencode(path))
+
+    def serialize(self) -> bytes:
+        """What `save` would write."""
+        return self._native.serialize()
+
+    def inspect(self) -> dict[str, Any]:
+        """The report of `stoker inspect --json`: source, ports, options, plans and kernels."""
+        return dict(json.loads(self._native.inspect()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = self._options
+        reload = functools.partial(
+            load,
+            device=options.device,
+            threads=options.threads,
+            plugins=[os.fsdecode(path) for path in options.plugins],
+            forbid_compiling=options.forbid_compiling,
+        )
+        return reload, (self.serialize(),)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
+        return f"<stoker.Engine ({inputs}) -> ({outputs}) on {self.device}>"
 
 
-def build(model: Any, **options: Any) -> Engine:
-    """Compiles an ONNX model, given as a path, as bytes or as an onnx.ModelProto."""
-    return Engine(_native.build(*_split_source(model), make_options(**options)))
+def build(
+    model: Any,
+    device: str | None = None,
+    precision: str | None = None,
+    threads: int | None = None,
+    shapes: Mapping[str, ShapeHint] | None = None,
+    calibration: Iterable[Mapping[str, Any]] | None = None,
+    *,
+    effort: int | None = None,
+    targets: str | Iterable[str] | None = None,
+    io_types: Mapping[str, DTypeLike] | None = None,
+    node_precisions: Mapping[str, str] | None = None,
+    workspace_limit: int | None = None,
+    disabled_passes: str | Iterable[str] | None = None,
+    metadata: Mapping[str, str] | None = None,
+    timing_cache: Path | None = None,
+    plugins: Path | Iterable[Path] = (),
+    forbid_compiling: bool = False,
+    log: Log | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Compiles an ONNX model: a path, bytes, a binary file, an onnx.ModelProto or a Model.
+
+    `device` is "auto", "cpu", "cuda" or "cuda:N"; the default is $STOKER_DEVICE, or else "auto". `shapes` gives an
+    input's shape, or (min, opt, max), as a hint for tuning: any shape that the model allows still runs.
+    """
+    if calibration is not None:
+        remedy = "Quantize the model with ONNX Runtime's tools and build that, or use precision='fp16'."
+        raise Error("Stoker cannot calibrate a model for INT8", remedy, ErrorCode.UNSUPPORTED)
+    options = load_options(device, threads, plugins, forbid_compiling, log, progress)._replace(
+        targets=comma_list(targets),
+        precision=precision_code(precision),
+        effort=count("effort", effort, default=-1),
+        workspace_limit=count("workspace_limit", workspace_limit, default=-1, bits=63),
+        disabled_passes=comma_list(disabled_passes),
+        timing_cache=None if timing_cache is None else os.fsencode(timing_cache),
+        shapes=tuple(pack_hint(name, hint) for name, hint in (shapes or {}).items()),
+        io_types=tuple((name, type_of(dtype, name)) for name, dtype in (io_types or {}).items()),
+        node_precisions=tuple((pattern, precision_code(p)) for pattern, p in (node_precisions or {}).items()),
+        metadata=tuple((metadata or {}).items()),
+    )
+    native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)
+    return Engine(native, options)
+
+
+def load(
+    engine: Any,
+    device: str | None = None,
+    *,
+    threads: int | None = None,
+    plugins: Path | Iterable[Path] = (),
+    forbid_compiling: bool = False,
+    log: Log | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Loads an engine from a path, bytes or a binary file. If no plan in it fits the device, one is compiled."""
+    options = load_options(device, threads, plugins, forbid_compiling, log, progress)
+    return Engine(_native.load(*split_source(engine), options), options)
+
+
+def diagnose() -> dict[str, Any]:
+    """The report of `stoker doctor --json`: processor, driver, GPUs, NVRTC, cache and a self-test."""
+    return dict(json.loads(_native.diagnose()))

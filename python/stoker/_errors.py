@@ -26,8 +26,6 @@ class ErrorCode(enum.IntEnum):
 class Error(Exception):
     """A failure. `message` says what went wrong and where, `hint` what to do about it."""
 
-    __module__ = "stoker"
-
     def __init__(self, message: str, hint: str = "", code: int = ErrorCode.INVALID_ARGUMENT) -> None:
         super().__init__(message, hint, code)
         self.message = message
@@ -38,13 +36,9 @@ class Error(Exception):
         return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
 
 
-_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
+LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 _logger = logging.getLogger("stoker")
 _logger.addHandler(logging.NullHandler())
-
-
-def level_of(severity: int) -> int:
-    return _LEVELS[severity]
 
 
 def log(level: int, message: str) -> None:

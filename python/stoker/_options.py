@@ -1,72 +1,83 @@
-"""Turns keyword arguments into the library's options. The library checks what they mean."""
+"""Turns arguments into the library's options. The library checks what they mean."""
 
 import operator
+import os
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from numpy.typing import DTypeLike
-
 from . import _errors
-from ._arrays import type_of
 from ._errors import Error
 
+Path = str | os.PathLike[str]
 ShapeHint = Sequence[int] | Sequence[Sequence[int]]
 Log = Callable[[int, str], object]
 Progress = Callable[[str, int, int], bool | None]
 
-PRECISIONS = (None, "fp32", "tf32", "fp16", "bf16", "int8", "fp8")
+_PRECISIONS = (None, "fp32", "tf32", "fp16", "bf16", "int8", "fp8")
 
 
 class Options(NamedTuple):
     """In the order in which extension/options.c reads them."""
 
     log: Log
-    progress: Progress | None
-    device: str | None
-    targets: str | None
-    precision: int
-    effort: int
-    threads: int
-    shapes: tuple[tuple[str, bytes, bytes, bytes], ...]
-    io_types: tuple[tuple[str, int], ...]
-    workspace_limit: int
-    forbid_compiling: bool
+    progress: Progress | None = None
+    device: str | None = None
+    targets: str | None = None
+    precision: int = 0
+    effort: int = -1
+    threads: int = 0
+    workspace_limit: int = -1
+    forbid_compiling: bool = False
+    disabled_passes: str | None = None
+    timing_cache: bytes | None = None
+    shapes: tuple[tuple[str, bytes, bytes, bytes], ...] = ()
+    io_types: tuple[tuple[str, int], ...] = ()
+    node_precisions: tuple[tuple[str, int], ...] = ()
+    metadata: tuple[tuple[str, str], ...] = ()
+    plugins: tuple[bytes, ...] = ()
 
 
-def make_options(
-    *,
-    device: str | None = None,
-    precision: str | None = None,
+def load_options(
+    device: object = None,
     threads: int | None = None,
-    shapes: Mapping[str, ShapeHint] | None = None,
-    effort: int | None = None,
-    targets: str | Sequence[str] | None = None,
-    io_types: Mapping[str, DTypeLike] | None = None,
-    workspace_limit: int | None = None,
+    plugins: Path | Iterable[Path] = (),
     forbid_compiling: bool = False,
     log: Log | None = None,
     progress: Progress | None = None,
 ) -> Options:
-    if precision not in PRECISIONS:
-        raise Error(f"there is no precision {precision!r}", f"Use one of {', '.join(map(str, PRECISIONS[1:]))}.")
+    """The options that loading and building share."""
     receive = log or _errors.log
     return Options(
-        log=lambda severity, message: receive(_errors.level_of(severity), message),
+        log=lambda severity, message: receive(_errors.LEVELS[severity], message),
         progress=progress,
         device=None if device is None else str(device),
-        targets=targets if targets is None or isinstance(targets, str) else ",".join(targets),
-        precision=PRECISIONS.index(precision),
-        effort=_count("effort", effort, default=-1, bits=31),
-        threads=_count("threads", threads, default=0, bits=31),
-        shapes=tuple((name, *_pack_hint(name, hint)) for name, hint in (shapes or {}).items()),
-        io_types=tuple((name, type_of(dtype, name)) for name, dtype in (io_types or {}).items()),
-        workspace_limit=_count("workspace_limit", workspace_limit, default=-1, bits=63),
+        threads=count("threads", threads, default=0),
+        plugins=tuple(map(os.fsencode, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)),
         forbid_compiling=forbid_compiling,
     )
 
 
-def _count(option: str, value: int | None, default: int, bits: int) -> int:
+def split_source(source: Any) -> tuple[Any, bytes]:
+    """A path, a buffer, an open file or an onnx.ModelProto as (memory, path), of which one is empty."""
+    if isinstance(source, str | os.PathLike):
+        return None, os.fsencode(source)
+    if hasattr(source, "SerializeToString"):
+        return source.SerializeToString(), b""
+    try:
+        return memoryview(source.read() if hasattr(source, "readable") else source).cast("B"), b""
+    except (TypeError, UnicodeDecodeError):
+        remedy = "Pass a path, bytes, a file opened in binary mode or an onnx.ModelProto."
+        raise Error(f"cannot read a model or an engine from a {type(source).__name__}", remedy) from None
+
+
+def precision_code(precision: str | None) -> int:
+    if precision not in _PRECISIONS:
+        raise Error(f"there is no precision {precision!r}", f"Use one of {', '.join(map(str, _PRECISIONS[1:]))}.")
+    return _PRECISIONS.index(precision)
+
+
+def count(option: str, value: int | None, default: int, bits: int = 31) -> int:
     if value is None:
         return default
     if not hasattr(value, "__index__") or not 0 <= value < 1 << bits:
@@ -74,12 +85,16 @@ def _count(option: str, value: int | None, default: int, bits: int) -> int:
     return operator.index(value)
 
 
-def _pack_hint(name: str, hint: Any) -> tuple[bytes, bytes, bytes]:
+def comma_list(items: str | Iterable[str] | None) -> str | None:
+    return (items if items is None or isinstance(items, str) else ",".join(items)) or None
+
+
+def pack_hint(name: str, hint: Any) -> tuple[str, bytes, bytes, bytes]:
     try:
         ranged = any(hasattr(item, "__len__") for item in hint)
         low, usual, high = hint if ranged else (hint, hint, hint)
         pack = struct.Struct(f"{len(usual)}q").pack
-        return pack(*low), pack(*usual), pack(*high)
+        return name, pack(*low), pack(*usual), pack(*high)
     except (TypeError, ValueError, struct.error):
         remedy = "Give one shape, such as (1, 3, 224, 224), or (min, opt, max): three shapes of one rank."
         raise Error(f"the shape of {name!r} cannot be {hint!r}", remedy) from None

@@ -1,16 +1,13 @@
 """Descriptions of inputs and outputs."""
 
-import itertools
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._arrays import DTYPE_OF_TYPE
-
-if TYPE_CHECKING:
-    from ._native import PortFields
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,8 @@ class Port:
     optional: bool = False
 
 
-def read_ports(get: "Callable[[int], PortFields | None]") -> tuple[Port, ...]:
-    found = itertools.takewhile(bool, map(get, itertools.count()))
-    return tuple(Port(name, DTYPE_OF_TYPE.get(code), *rest) for name, code, *rest in found)  # type: ignore
+def read_ports(ports: "Iterable[_native.PortFields]") -> tuple[Port, ...]:
+    return tuple(
+        Port(name, DTYPE_OF_TYPE.get(code), shape and tuple("?" if s is None else s for s in shape), sequence, optional)
+        for name, code, shape, sequence, optional in ports
+    )
