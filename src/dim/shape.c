@@ -65,6 +65,7 @@ int64_t shape_evaluate(const shape *of, const int64_t *symbols, int64_t *sizes) 
 }
 
 const char *shape_format(arena *arena, const shape *of) {
+  if (of->rank < 0) return "[...]";
   text out = {.arena = arena};
   text_add(&out, "[");
   for (int i = 0; i < of->rank; i++) {

@@ -55,3 +55,30 @@ value *node_add_output(graph *graph, node *node, value_type type) {
   PUSH(graph->module->arena, node->outputs, output);
   return output;
 }
+
+void node_for_each_dim(const node *of, void (*visit)(dim, void *), void *context) {
+  const attributes *as = &of->as;
+  const int rank = of->outputs.count ? rank_of(result_of(of)) : 0;
+  struct {
+    const dim *items;
+    int count;
+  } runs[3] = {0};
+#define RUN(index, first, length) (runs[index].items = (first), runs[index].count = (length))
+  switch (of->op) {
+    case OP_DIMS:
+    case OP_BIND: RUN(0, as->dims.items, as->dims.count); break;
+    case OP_SLICE: RUN(0, as->slice.start, rank), RUN(1, as->slice.step, rank); break;
+    case OP_PAD: RUN(0, as->pad.before, rank); break;
+    case OP_POOL: RUN(0, as->pool.window.before, as->pool.window.rank); break;
+    case OP_CONV: RUN(0, as->conv.window.before, as->conv.window.rank); break;
+    case OP_CHECK: RUN(0, &as->check.found, 1), RUN(1, &as->check.expected, 1); break;
+    case OP_IF: RUN(0, &as->branch.condition, 1); break;
+    case OP_LOOP: RUN(0, &as->loop.limit, 1), RUN(1, &as->loop.turn, 1), RUN(2, &as->loop.go_on, 1); break;
+    case OP_CONTAINER: RUN(0, &as->container.position, 1); break;
+    default: break;
+  }
+#undef RUN
+  for (int r = 0; r < COUNT_OF(runs); r++)
+    EACH (size, runs[r])
+      if (size) visit(size, context);
+}

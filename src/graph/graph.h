@@ -16,7 +16,9 @@ typedef struct origin {
 } origin;
 
 // A sequence's shape is what its elements have in common: NULL for a dimension in which they may differ, and a rank
-// of -1 where not even that is known. An optional's is its content's.
+// of RANK_UNKNOWN where not even that is known. An optional's is its content's. Only host ops take these, and
+// tensors of unknown rank.
+enum { RANK_UNKNOWN = -1, RANK_OF_NOTHING = -2 /* a sequence or optional that is known to be empty */ };
 typedef struct value_type {
   stoker_kind kind;
   bool optional;
@@ -80,10 +82,16 @@ value *value_create(module *module, value_type type);
 node *graph_add_node(graph *graph, op op, const attributes *as, value *const *inputs, int input_count);
 value *node_add_output(graph *graph, node *node, value_type type);
 
+// Visits the dimensions in a node's attributes.
+void node_for_each_dim(const node *of, void (*visit)(dim, void *), void *context);
+
 static inline value_type tensor_type(stoker_type element, shape shape) {
   return (value_type){.element = element, .shape = shape};
 }
-static inline bool type_is_tensor(const value_type *type) { return type->kind == STOKER_TENSOR && !type->optional; }
+// Whether kernels can work on it.
+static inline bool type_is_tensor(const value_type *type) {
+  return type->kind == STOKER_TENSOR && !type->optional && type->shape.rank >= 0;
+}
 
 static inline stoker_type element_of(const value *x) { return x->type.element; }
 static inline shape shape_of(const value *x) { return x->type.shape; }

@@ -48,9 +48,9 @@
      it (see node.fresh_symbols) are bound to the sizes found. ---- */                                              \
   X(BIND, bind)   /* (small integer or bool tensor) -> nothing: sets the symbols in `dims` to its elements */       \
   X(CHECK, check) /* () -> nothing: fails the run unless two dimensions are equal */                                \
-  X(IF, if)       /* (bool scalar) -> the results of body 0 if it is true, else those of body 1 */                  \
-  /* (INT64 limit, bool go on, carried...) -> (carried..., stacked...), where the body takes (turn, go on,          \
-     carried...) and gives (go on, carried..., one row of each stacked result...). */                               \
+  X(IF, if)       /* () -> the results of body 0 if the condition is not 0, else those of body 1 */ \
+  /* (carried...) -> (carried..., stacked...), where the body takes (carried...) and gives (carried..., one row of \
+     each stacked result...). */ \
   X(LOOP, loop)                                                                                                     \
   X(CONTAINER, container) /* makes or reads a sequence or an optional: see container_verb */                        \
   X(CUSTOM, custom)       /* a user's plugin */
@@ -91,16 +91,17 @@ typedef struct window {
   dim before[MAX_WINDOW_RANK];
 } window;
 
-// Positions are INT64 scalars, and count from the end when negative.
+// The position is `container.position`. It counts from the end when negative, and NULL stands for the end.
 typedef enum container_verb {
   SEQUENCE_MAKE,    // (tensors...) -> sequence
-  SEQUENCE_INSERT,  // (sequence, tensor[, position]) -> sequence
-  SEQUENCE_ERASE,   // (sequence[, position]) -> sequence
-  SEQUENCE_AT,      // (sequence, position) -> tensor
-  SEQUENCE_LENGTH,  // (sequence) -> INT64 scalar
+  SEQUENCE_INSERT,  // (sequence, tensor) -> sequence
+  SEQUENCE_ERASE,   // (sequence) -> sequence
+  SEQUENCE_AT,      // (sequence) -> tensor
+  SEQUENCE_LENGTH,  // (sequence) -> nothing: sets the symbol `position` to the length
   SEQUENCE_JOIN,    // (sequence) -> the elements concatenated along `axis`
+  SEQUENCE_STACK,   // (sequence) -> the elements stacked along a new axis, `axis`
   OPTIONAL_MAKE,    // ([content]) -> optional
-  OPTIONAL_HAS,     // (optional) -> bool scalar
+  OPTIONAL_HAS,     // (optional) -> nothing: sets the symbol `position` to 0 or 1
   OPTIONAL_GET,     // (optional) -> content
 } container_verb;
 
@@ -167,8 +168,17 @@ typedef union attributes {
     const char *subject;  // completes "... is 3, but must be 4"
   } check;
   struct {
+    dim condition;
+  } branch;
+  struct {
+    dim limit;  // the most turns there will be
+    dim turn;   // a symbol that counts them from 0, or NULL
+    dim go_on;  // read after each turn: 0 ends the loop
+  } loop;
+  struct {
     container_verb verb;
     int axis;
+    dim position;
   } container;
   const struct custom_call *custom;
 } attributes;

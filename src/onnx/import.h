@@ -1,29 +1,43 @@
 // From an ONNX model to the IR. No ONNX name passes this point, except in origins.
 #pragma once
 
+#include "base/report.h"
 #include "onnx/model.h"
 
-// How far a module is specialised to one of the model's inputs.
-typedef enum pin_level { PIN_NOTHING, PIN_SHAPE, PIN_VALUE } pin_level;
+// How far a module is specialised to one of the model's inputs. Sequences and optionals go no further than PIN_RANK.
+typedef enum pin_level { PIN_NOTHING, PIN_RANK, PIN_SHAPE, PIN_VALUE } pin_level;
 
 typedef struct pin {
   pin_level level;
-  int rank;
+  int rank;  // for a sequence, that of its elements; -1 where they have none in common, and for an empty optional
   const int64_t *sizes;
-  const void *data;  // dense; outlives the module
+  const void *data;  // dense, in the type that the user gives; outlives the module
 } pin;
 
+struct call;
+
+// Operators that the user supplies. They come before Stoker's own and before the model's functions.
+typedef struct plugin_hooks {
+  const void *self;
+  bool (*has)(const void *self, const onnx_node *node);  // NULL where there are no plugins
+  value *(*lower)(const void *self, struct call *c);     // as `lowering` in lower.h
+} plugin_hooks;
+
 typedef struct import_request {
-  const onnx_model *model;
-  const pin *pins;  // one for each of onnx_inputs()
-  // Where an axis or a rank depends on an input, the import raises that input's level here and returns NULL. The
-  // caller pins it, once a run supplies it, and tries again.
+  const onnx_model *model;  // with its external data attached
+  const pin *pins;          // one for each of onnx_inputs()
+  // Where an axis or a rank depends on inputs, the import raises their levels here and returns NULL. The caller pins
+  // them, once a run supplies them, and tries again.
   pin_level *needed;
+  const stoker_io_type *io_types;
+  size_t io_type_count;
+  plugin_hooks plugins;
+  const reporter *reporter;  // may be NULL
 } import_request;
 
-typedef VEC(onnx_port *) port_list;
 // The graph's inputs, less those that are initializers.
 port_list onnx_inputs(arena *arena, const onnx_model *model);
 
-// The main graph has a parameter for each of onnx_inputs() and a result for each output, in order.
+// The main graph has a parameter for each of onnx_inputs() and a result for each output, in order. Nodes that no
+// output needs are not looked at. A failure lists all the problems that were found.
 module *onnx_import(arena *arena, const import_request *request);

@@ -157,24 +157,3 @@ stoker_type require_type(int64_t type) {
          "ONNX element type %" PRId64 " is not supported", type);
   return (stoker_type)type;
 }
-
-static const void *unpack(arena *arena, span packed, int bits, int64_t count) {
-  unsigned char *bytes = arena_bytes(arena, (size_t)count);
-  for (int64_t i = 0; i < count; i++)
-    bytes[i] = (unsigned char)packed.data[i * bits / 8] >> (i * bits % 8) & ((1u << bits) - 1);
-  return bytes;
-}
-
-value *import_tensor(graph *g, const onnx_tensor *tensor) {
-  const stoker_type type = require_type(tensor->type);
-  EACH (size, tensor->sizes)
-    if (size < 0) fail_invalid_model("tensor '%s' has a negative size", tensor->name);
-  const int bits = type_bits(type);
-  const int64_t count = size_product(tensor->sizes.items, tensor->sizes.count);
-  const int64_t bytes = size_add(size_mul(count, bits), 7) / 8;
-  if ((uint64_t)bytes != tensor->raw.size)
-    fail_invalid_model("tensor '%s' holds %zu bytes, but its shape needs %" PRId64, tensor->name, tensor->raw.size,
-                       bytes);
-  return ir_constant(g, type, shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count),
-                     bits < 8 ? unpack(g->module->arena, tensor->raw, bits, count) : tensor->raw.data);
-}

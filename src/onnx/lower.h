@@ -47,6 +47,8 @@ value *optional_input(const call *c, int index);
 // The elements of a value that must be known now. If it depends on the model's inputs, the model is specialised.
 const void *require_constant(const call *c, value *x);
 integer_list require_integers(const call *c, value *x);
+// `x` as a tensor of known rank. An optional gives its content, and an unknown rank has the model specialised.
+value *require_tensor(const call *c, value *x);
 // An axis that may count from the end, as one that does not.
 int normalise_axis(int64_t axis, int rank);
 // Fails if an axis is named twice.
@@ -98,3 +100,5 @@ stoker_type require_type(int64_t type);
 value *import_tensor(graph *g, const onnx_tensor *tensor);
 // Gives up on this import, asking for the inputs on which `x` depends to be pinned.
 _Noreturn void specialise_on(importer *importer, value *x);
+// Likewise, where only the sizes of `x` must be known.
+_Noreturn void specialise_on_shape(importer *importer, value *x);

@@ -7,7 +7,13 @@
 
 enum { DEEPEST_NESTING = 64 };
 
-static onnx_graph *parse_graph(arena *arena, span bytes, int depth);
+typedef struct parser {
+  arena *arena;
+  onnx_model *model;
+  table external_files;
+} parser;
+
+static onnx_graph *parse_graph(parser *p, span bytes, int depth);
 
 static const char *string_of(arena *arena, const field *from) {
   return arena_string(arena, from->bytes.data, from->bytes.size);
@@ -61,7 +67,16 @@ static void add_external_property(onnx_tensor *tensor, onnx_property property) {
   if (!strcmp(property.key, "length")) tensor->external.length = strtoll(property.value, NULL, 10);
 }
 
-static onnx_tensor *parse_tensor(arena *arena, span bytes) {
+static void note_external(parser *p, onnx_tensor *tensor) {
+  if (!tensor->external.location) tensor->external.location = "";
+  void **known = table_at_name(&p->external_files, tensor->external.location);
+  if (!*known) PUSH(p->arena, p->model->external_files, tensor->external.location);
+  *known = tensor;
+  PUSH(p->arena, p->model->external_tensors, tensor);
+}
+
+static onnx_tensor *parse_tensor(parser *p, span bytes) {
+  arena *arena = p->arena;
   onnx_tensor *tensor = NEW(arena, onnx_tensor);
   tensor->name = "";
   tensor->external.length = -1;
@@ -75,8 +90,24 @@ static onnx_tensor *parse_tensor(arena *arena, span bytes) {
       case 14: external = f.at.varint == 1; break;
       default: break;
     }
-  if (!external) tensor->external.location = NULL;
+  if (external)
+    note_external(p, tensor);
+  else
+    tensor->external.location = NULL;
   if (!tensor->raw.size && !external) tensor->raw = gather_typed_data(arena, bytes, tensor->type);
+  return tensor;
+}
+
+static onnx_tensor *parse_sparse_tensor(parser *p, span bytes) {
+  onnx_tensor *tensor = parse_tensor(p, (span){0});
+  FIELDS (f, bytes) {
+    if (f.at.number == 1) tensor->sparse_values = parse_tensor(p, f.at.bytes);
+    if (f.at.number == 2) tensor->sparse_indices = parse_tensor(p, f.at.bytes);
+    if (f.at.number == 3) add_integers(p->arena, &tensor->sizes, &f.at);
+  }
+  if (!tensor->sparse_values) return tensor;
+  tensor->name = tensor->sparse_values->name;
+  tensor->type = tensor->sparse_values->type;
   return tensor;
 }
 
@@ -121,7 +152,8 @@ static onnx_port *parse_port(arena *arena, span bytes) {
   return port;
 }
 
-static onnx_attribute *parse_attribute(arena *arena, span bytes, int depth) {
+static onnx_attribute *parse_attribute(parser *p, span bytes, int depth) {
+  arena *arena = p->arena;
   onnx_attribute *attribute = NEW(arena, onnx_attribute);
   attribute->name = "";
   FIELDS (f, bytes) switch (f.at.number) {
@@ -135,43 +167,48 @@ static onnx_attribute *parse_attribute(arena *arena, span bytes, int depth) {
       case 8: add_integers(arena, &attribute->integers, &f.at); break;
       case 4:
       case 9: PUSH(arena, attribute->strings, f.at.bytes); break;
-      case 5: attribute->tensor = parse_tensor(arena, f.at.bytes); break;
-      case 6: attribute->graph = parse_graph(arena, f.at.bytes, depth + 1); break;
+      case 5: attribute->tensor = parse_tensor(p, f.at.bytes); break;
+      case 6: attribute->graph = parse_graph(p, f.at.bytes, depth + 1); break;
       case 14:
         attribute->type = NEW(arena, onnx_port);
         parse_type(arena, f.at.bytes, attribute->type);
         break;
       case 21: attribute->reference = string_of(arena, &f.at); break;
+      case 22: attribute->tensor = parse_sparse_tensor(p, f.at.bytes); break;
       default: break;
     }
   return attribute;
 }
 
-static onnx_node *parse_node(arena *arena, span bytes, int depth) {
+static onnx_node *parse_node(parser *p, span bytes, int depth) {
+  arena *arena = p->arena;
   onnx_node *node = NEW(arena, onnx_node);
-  node->name = node->op_type = node->domain = "";
+  node->name = node->op_type = node->domain = node->overload = "";
   FIELDS (f, bytes) switch (f.at.number) {
       case 1: PUSH(arena, node->inputs, string_of(arena, &f.at)); break;
       case 2: PUSH(arena, node->outputs, string_of(arena, &f.at)); break;
       case 3: node->name = string_of(arena, &f.at); break;
       case 4: node->op_type = string_of(arena, &f.at); break;
-      case 5: PUSH(arena, node->attributes, parse_attribute(arena, f.at.bytes, depth)); break;
+      case 5: PUSH(arena, node->attributes, parse_attribute(p, f.at.bytes, depth)); break;
       case 7: node->domain = domain_of(arena, &f.at); break;
+      case 8: node->overload = string_of(arena, &f.at); break;
       default: break;
     }
   return node;
 }
 
-static onnx_graph *parse_graph(arena *arena, span bytes, int depth) {
+static onnx_graph *parse_graph(parser *p, span bytes, int depth) {
+  arena *arena = p->arena;
   if (depth > DEEPEST_NESTING)
     fail(STOKER_UNSUPPORTED, "Flatten the model's control flow.", "graphs nest more than %d deep", DEEPEST_NESTING);
   onnx_graph *graph = NEW(arena, onnx_graph);
   FIELDS (f, bytes) switch (f.at.number) {
-      case 1: PUSH(arena, graph->nodes, parse_node(arena, f.at.bytes, depth)); break;
-      case 5: PUSH(arena, graph->initializers, parse_tensor(arena, f.at.bytes)); break;
+      case 1: PUSH(arena, graph->nodes, parse_node(p, f.at.bytes, depth)); break;
+      case 5: PUSH(arena, graph->initializers, parse_tensor(p, f.at.bytes)); break;
       case 11: PUSH(arena, graph->inputs, parse_port(arena, f.at.bytes)); break;
       case 12: PUSH(arena, graph->outputs, parse_port(arena, f.at.bytes)); break;
       case 13: PUSH(arena, graph->annotations, parse_port(arena, f.at.bytes)); break;
+      case 15: PUSH(arena, graph->initializers, parse_sparse_tensor(p, f.at.bytes)); break;
       default: break;
     }
   return graph;
@@ -186,15 +223,39 @@ static onnx_opset parse_opset(arena *arena, span bytes) {
   return opset;
 }
 
+static onnx_port *named_port(arena *arena, const field *name) {
+  return arena_copy(arena, &(onnx_port){.name = string_of(arena, name)}, sizeof(onnx_port));
+}
+
+static onnx_function *parse_function(parser *p, span bytes) {
+  arena *arena = p->arena;
+  onnx_function *function = NEW(arena, onnx_function);
+  function->name = function->domain = function->overload = "";
+  FIELDS (f, bytes) switch (f.at.number) {
+      case 1: function->name = string_of(arena, &f.at); break;
+      case 4: PUSH(arena, function->body.inputs, named_port(arena, &f.at)); break;
+      case 5: PUSH(arena, function->body.outputs, named_port(arena, &f.at)); break;
+      case 7: PUSH(arena, function->body.nodes, parse_node(p, f.at.bytes, 0)); break;
+      case 9: PUSH(arena, function->opsets, parse_opset(arena, f.at.bytes)); break;
+      case 10: function->domain = domain_of(arena, &f.at); break;
+      case 11: PUSH(arena, function->defaults, parse_attribute(p, f.at.bytes, 0)); break;
+      case 13: function->overload = string_of(arena, &f.at); break;
+      default: break;
+    }
+  return function;
+}
+
 onnx_model *onnx_parse(arena *arena, span bytes) {
   onnx_model *model = NEW(arena, onnx_model);
+  parser *p = &(parser){arena, model, {.arena = arena}};
   model->producer = "";
   FIELDS (f, bytes) switch (f.at.number) {
       case 1: model->ir_version = (int64_t)f.at.varint; break;
       case 2: model->producer = string_of(arena, &f.at); break;
-      case 7: model->graph = parse_graph(arena, f.at.bytes, 0); break;
+      case 7: model->graph = parse_graph(p, f.at.bytes, 0); break;
       case 8: PUSH(arena, model->opsets, parse_opset(arena, f.at.bytes)); break;
       case 14: PUSH(arena, model->properties, parse_property(arena, f.at.bytes)); break;
+      case 25: PUSH(arena, model->functions, parse_function(p, f.at.bytes)); break;
       default: break;
     }
   if (!model->graph)

@@ -16,6 +16,8 @@ typedef struct onnx_tensor {
     const char *location;  // NULL unless the data is in another file
     int64_t offset, length;
   } external;
+  // A sparse tensor has no data of its own. Its indices are offsets [n] or positions [n,rank].
+  struct onnx_tensor *sparse_values, *sparse_indices;
 } onnx_tensor;
 
 typedef struct onnx_dim {
@@ -31,6 +33,7 @@ typedef struct onnx_port {
   int type;  // 0 if it is missing or is not built from tensors
   VEC(onnx_dim) dims;
 } onnx_port;
+typedef VEC(onnx_port *) port_list;
 
 // A single number or string is a list of one.
 typedef struct onnx_attribute {
@@ -43,24 +46,34 @@ typedef struct onnx_attribute {
   struct onnx_graph *graph;
   onnx_port *type;
 } onnx_attribute;
+typedef VEC(onnx_attribute *) attribute_list;
 
 typedef struct onnx_node {
   const char *name, *op_type;
   const char *domain;  // "" for ONNX's own
+  const char *overload;
   name_list inputs, outputs;
-  VEC(onnx_attribute *) attributes;
+  attribute_list attributes;
 } onnx_node;
 
 typedef struct onnx_graph {
   VEC(onnx_node *) nodes;
   VEC(onnx_tensor *) initializers;
-  VEC(onnx_port *) inputs, outputs, annotations;
+  port_list inputs, outputs, annotations;
 } onnx_graph;
 
 typedef struct onnx_opset {
   const char *domain;
   int64_t version;
 } onnx_opset;
+typedef VEC(onnx_opset) opset_list;
+
+typedef struct onnx_function {
+  const char *name, *domain, *overload;
+  opset_list opsets;
+  attribute_list defaults;
+  onnx_graph body;  // its ports have names only
+} onnx_function;
 
 typedef struct onnx_property {
   const char *key, *value;
@@ -69,8 +82,11 @@ typedef struct onnx_property {
 typedef struct onnx_model {
   int64_t ir_version;
   const char *producer;
-  VEC(onnx_opset) opsets;
+  opset_list opsets;
   VEC(onnx_property) properties;
+  VEC(onnx_function *) functions;
+  name_list external_files;  // each location once; see external.h
+  VEC(onnx_tensor *) external_tensors;
   onnx_graph *graph;
 } onnx_model;
 

@@ -1,0 +1,63 @@
+// ONNX tensors as constants.
+#include <inttypes.h>
+
+#include "base/size.h"
+#include "onnx/lower.h"
+
+static int64_t count_elements(const onnx_tensor *tensor) {
+  EACH (size, tensor->sizes)
+    if (size < 0) fail_invalid_model("tensor '%s' has a negative size", tensor->name);
+  return size_product(tensor->sizes.items, tensor->sizes.count);
+}
+
+static const char *unpack(arena *arena, span packed, int bits, int64_t count) {
+  unsigned char *bytes = arena_bytes(arena, (size_t)count);
+  for (int64_t i = 0; i < count; i++)
+    bytes[i] = (unsigned char)packed.data[i * bits / 8] >> (i * bits % 8) & ((1u << bits) - 1);
+  return (const char *)bytes;
+}
+
+static const char *dense_elements(arena *arena, const onnx_tensor *tensor) {
+  const int bits = type_bits(require_type(tensor->type));
+  const int64_t count = count_elements(tensor), bytes = size_add(size_mul(count, bits), 7) / 8;
+  if (tensor->external.location && !tensor->raw.data && bytes)
+    fail(STOKER_INVALID_MODEL, "Build from the model's path, with its data files beside it.",
+         "tensor '%s' is kept in the file '%s', which is not at hand", tensor->name, tensor->external.location);
+  // An external tensor with no stated length is given the rest of its file.
+  const bool open_ended = tensor->external.location && tensor->external.length < 0;
+  if (open_ended ? tensor->raw.size < (uint64_t)bytes : tensor->raw.size != (uint64_t)bytes)
+    fail_invalid_model("tensor '%s' holds %zu bytes, but its shape needs %" PRId64, tensor->name, tensor->raw.size,
+                       bytes);
+  return bits < 8 ? unpack(arena, tensor->raw, bits, count) : tensor->raw.data;
+}
+
+static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
+  const int64_t total = count_elements(tensor), width = type_size(require_type(tensor->type));
+  char *dense = NEW_ARRAY(arena, char, size_mul(total, width));
+  const int64_t count = count_elements(tensor->sparse_values);
+  if (!count) return dense;
+
+  const onnx_tensor *indices = tensor->sparse_indices;
+  const int coordinates = indices && indices->sizes.count == 2 ? tensor->sizes.count : 1;
+  if (!indices || indices->type != STOKER_INT64 || count_elements(indices) != size_mul(count, coordinates))
+    fail_invalid_model("sparse tensor '%s' lacks an INT64 index for each value", tensor->name);
+  const int64_t *limits = indices->sizes.count == 2 ? tensor->sizes.items : &total;
+  const char *values = dense_elements(arena, tensor->sparse_values), *positions = dense_elements(arena, indices);
+  for (int64_t i = 0; i < count; i++) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < coordinates; axis++) {
+      const int64_t at = scalar_load(STOKER_INT64, positions, i * coordinates + axis).i;
+      if (at < 0 || at >= limits[axis]) fail_invalid_model("sparse tensor '%s' has an index out of range", tensor->name);
+      offset = offset * limits[axis] + at;
+    }
+    memcpy(dense + offset * width, values + i * width, (size_t)width);
+  }
+  return dense;
+}
+
+value *import_tensor(graph *g, const onnx_tensor *tensor) {
+  arena *arena = g->module->arena;
+  const char *elements = tensor->sparse_values ? sparse_elements(arena, tensor) : dense_elements(arena, tensor);
+  return ir_constant(g, require_type(tensor->type),
+                     shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count), elements);
+}
