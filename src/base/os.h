@@ -23,6 +23,8 @@ void os_write_file(const char *path, const span *pieces, int count);
 // Best effort, and safe among processes.
 void os_append_to_file(const char *path, span bytes);
 bool os_file_exists(const char *path);
+// Absolute, with all links followed; NULL if there is no such file.
+const char *os_real_path(arena *arena, const char *path);
 // These two are best effort.
 void os_remove_file(const char *path);
 void os_touch_file(const char *path);

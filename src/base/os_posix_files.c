@@ -124,6 +124,8 @@ void os_append_to_file(const char *path, span bytes) { write_in_place(path, O_CR
 // ---- Folders ----
 
 bool os_file_exists(const char *path) { return !access(path, F_OK); }
+const char *os_real_path(arena *arena, const char *path) { return realpath(path, NEW_ARRAY(arena, char, PATH_MAX)); }
+
 void os_remove_file(const char *path) { unlink(path); }
 void os_touch_file(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
 

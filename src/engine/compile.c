@@ -3,7 +3,7 @@
 
 plan *compile_plan(arena *arena, const stoker_engine *engine, const target *target, const pin *pins,
                    pin_level *needed) {
-  module *imported = onnx_import(arena, &(import_request){engine->model, pins, needed});
+  module *imported = onnx_import(arena, &(import_request){.model = engine->model, pins, needed});
   if (!imported) return NULL;
 
   const backend *backend = target->backend;

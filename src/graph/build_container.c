@@ -3,11 +3,13 @@
 #include "graph/constant.h"
 
 static value *container(graph *g, container_verb verb, int axis, value *const *inputs, int count, value_type type) {
-  return add_host_output(g, graph_add_node(g, OP_CONTAINER, &(attributes){.container = {verb, axis, NULL}}, inputs, count), type);
+  return add_host_output(
+      g, graph_add_node(g, OP_CONTAINER, &(attributes){.container = {verb, axis, NULL}}, inputs, count), type);
 }
 
 // Positions go by dimension, so that the host reads from the device only those that it cannot know.
-static value *at_position(graph *g, container_verb verb, dim position, value *const *inputs, int count, value_type type) {
+static value *at_position(graph *g, container_verb verb, dim position, value *const *inputs, int count,
+                          value_type type) {
   value *result = container(g, verb, 0, inputs, count, type);
   result->producer->as.container.position = position;
   return result;
@@ -100,7 +102,8 @@ value *ir_sequence_at(graph *g, value *sequence, value *position) {
 
 // A question about a container, whose answer is bound to a symbol.
 static dim ask(graph *g, container_verb verb, value *of, const char *name, int64_t most) {
-  const dim answer = dim_symbol(g->module->dims, format(g->module->arena, "%s(%s)", name, of->name ? of->name : ""), 0, most);
+  const dim answer =
+      dim_symbol(g->module->dims, format(g->module->arena, "%s(%s)", name, of->name ? of->name : ""), 0, most);
   node *question = graph_add_node(g, OP_CONTAINER, &(attributes){.container = {verb, 0, answer}}, &of, 1);
   PUSH(g->module->arena, question->fresh_symbols, answer);
   return answer;

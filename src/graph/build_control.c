@@ -51,8 +51,13 @@ value *add_host_output(graph *g, node *host, value_type type) {
 
 static value *add_body_parameter(graph *body, value_type type) {
   for (int axis = 0; type_is_tensor(&type) && axis < type.shape.rank; axis++)
-    if (!type.shape.dims[axis]) PUSH(body->module->arena, body->fresh_symbols, type.shape.dims[axis] = fresh_size(body));
+    if (!type.shape.dims[axis])
+      PUSH(body->module->arena, body->fresh_symbols, type.shape.dims[axis] = fresh_size(body));
   return graph_add_parameter(body, type, NULL);
+}
+
+value *ir_entropy(graph *g) {
+  return node_add_output(g, graph_add_node(g, OP_ENTROPY, NULL, NULL, 0), tensor_type(STOKER_UINT64, SCALAR_SHAPE));
 }
 
 // ---- Branches ----
@@ -153,7 +158,8 @@ static bool settle_types(loop *l, bool symbolic_turn, draft *settled) {
     *settled = draft_body(l, symbolic_turn);
     widened = false;
     for (int i = 0; i < l->initial.count; i++) {
-      const value_type wider = type_join(l->types[i], seen_from_outside(settled->body->results.items[i]->type, l->outer_symbols));
+      const value_type wider =
+          type_join(l->types[i], seen_from_outside(settled->body->results.items[i]->type, l->outer_symbols));
       if (wider.kind == STOKER_TENSOR && wider.shape.rank == RANK_UNKNOWN && l->types[i].shape.rank >= 0) return false;
       widened |= !type_equal(&wider, &l->types[i]);
       l->types[i] = wider;
@@ -193,7 +199,12 @@ static value_list add_loop(const loop *l, const draft *chosen) {
 }
 
 value_list ir_loop(graph *g, dim limit, value_list carried, loop_body *body, void *context) {
-  loop l = {g, limit, carried, body, context, g->module->dims->symbols.count,
+  loop l = {g,
+            limit,
+            carried,
+            body,
+            context,
+            g->module->dims->symbols.count,
             NEW_ARRAY(g->module->arena, value_type, carried.count)};
   value_list results = {0};
   if (unroll(&l, UNROLLED_TURNS, UNROLLED_NODES, &results)) return results;

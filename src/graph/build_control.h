@@ -42,6 +42,11 @@ value *ir_optional(graph *g, value *content, value_type type);
 value *ir_optional_has(graph *g, value *optional);
 value *ir_optional_get(graph *g, value *optional);
 
+// ---- Randomness ----
+
+// A UINT64 scalar that differs on each run, and on each turn of a loop.
+value *ir_entropy(graph *g);
+
 // ---- For builders ----
 
 // The narrowest type that covers both, with NULL for each dimension in which they differ.

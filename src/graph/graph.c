@@ -79,6 +79,6 @@ void node_for_each_dim(const node *of, void (*visit)(dim, void *), void *context
   }
 #undef RUN
   for (int r = 0; r < COUNT_OF(runs); r++)
-    EACH (size, runs[r])
-      if (size) visit(size, context);
+    for (int i = 0; i < runs[r].count; i++)
+      if (runs[r].items[i]) visit(runs[r].items[i], context);
 }

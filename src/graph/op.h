@@ -48,11 +48,12 @@
      it (see node.fresh_symbols) are bound to the sizes found. ---- */                                              \
   X(BIND, bind)   /* (small integer or bool tensor) -> nothing: sets the symbols in `dims` to its elements */       \
   X(CHECK, check) /* () -> nothing: fails the run unless two dimensions are equal */                                \
-  X(IF, if)       /* () -> the results of body 0 if the condition is not 0, else those of body 1 */ \
-  /* (carried...) -> (carried..., stacked...), where the body takes (carried...) and gives (carried..., one row of \
-     each stacked result...). */ \
+  X(IF, if)       /* () -> the results of body 0 if the condition is not 0, else those of body 1 */                 \
+  /* (carried...) -> (carried..., stacked...), where the body takes (carried...) and gives (carried..., one row of  \
+     each stacked result...). */                                                                                    \
   X(LOOP, loop)                                                                                                     \
   X(CONTAINER, container) /* makes or reads a sequence or an optional: see container_verb */                        \
+  X(ENTROPY, entropy)     /* () -> a UINT64 scalar that differs each time */                                        \
   X(CUSTOM, custom)       /* a user's plugin */
 
 typedef enum op {

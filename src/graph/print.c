@@ -7,8 +7,9 @@
 enum { ELEMENTS_SHOWN = 8 };
 
 const char *type_format(arena *arena, const value_type *type) {
-  return format(arena, "%s%s%s%s", type->optional ? "optional " : "", type->kind == STOKER_SEQUENCE ? "sequence of " : "",
-                stoker_type_name(type->element), shape_format(arena, &type->shape));
+  return format(arena, "%s%s%s%s", type->optional ? "optional " : "",
+                type->kind == STOKER_SEQUENCE ? "sequence of " : "", stoker_type_name(type->element),
+                shape_format(arena, &type->shape));
 }
 
 static void print_definitions(text *out, value_list values) {
@@ -49,14 +50,16 @@ static void print_window(text *out, const window *of) {
 // All but the dimensions.
 static void print_attributes(text *out, const node *of) {
   static const char *const combiners[] = {"sum", "product", "min", "max", "argmin", "argmax", "mean", "replace"};
-  static const char *const verbs[] = {"sequence", "insert", "erase", "at", "length", "join", "stack", "optional", "has", "get"};
+  static const char *const verbs[] = {"sequence", "insert", "erase",    "at",  "length",
+                                      "join",     "stack",  "optional", "has", "get"};
   const attributes *as = &of->as;
   switch (of->op) {
     case OP_CONSTANT: print_elements(out, result_of(of)); break;
     case OP_MAP: text_add(out, ".%s", function_name(as->map)); break;
     case OP_GATHER: print_axes(out, as->gather.axes); break;
     case OP_TRANSPOSE:
-      for (int i = 0; i < rank_of(result_of(of)); i++) text_add(out, "%s%d", i ? "," : " ", as->transpose.permutation[i]);
+      for (int i = 0; i < rank_of(result_of(of)); i++)
+        text_add(out, "%s%d", i ? "," : " ", as->transpose.permutation[i]);
       break;
     case OP_CONCAT: text_add(out, " axis=%d", as->concat.axis); break;
     case OP_REDUCE:

@@ -100,7 +100,8 @@ static void check_map_types(const verifier *v, const node *map) {
   const stoker_type operand = element_of(LAST(map->inputs));
   for (int i = 0; i < map->inputs.count; i++)
     require(v, element_of(input_of(map, i)) == (fn == FN_SELECT && !i ? STOKER_BOOL : operand), "operands of one type");
-  require(v, element_of(result_of(map)) == (function_compares(fn) ? STOKER_BOOL : operand), "the function's result type");
+  require(v, element_of(result_of(map)) == (function_compares(fn) ? STOKER_BOOL : operand),
+          "the function's result type");
 }
 
 static void check_tensor_op(const verifier *v, const node *of) {
@@ -119,7 +120,8 @@ static void check_tensor_op(const verifier *v, const node *of) {
   if (of->op == OP_CONSTANT) require(v, result->data && shape_static_count(&result->type.shape) >= 0, "static data");
   if (of->op == OP_MAP) check_map_types(v, of);
   if (of->op == OP_RESHAPE) {
-    const int64_t before = shape_static_count(&input_of(of, 0)->type.shape), after = shape_static_count(&result->type.shape);
+    const int64_t before = shape_static_count(&input_of(of, 0)->type.shape),
+                  after = shape_static_count(&result->type.shape);
     require(v, before < 0 || after < 0 || before == after, "the number of elements to stay");
   }
   for (int axis = 0; of->op == OP_TRANSPOSE && axis < rank_of(result); axis++)
@@ -140,12 +142,16 @@ static void check_bodies(const verifier *v, const node *of) {
     require(v, body && body->parameters.count == of->inputs.count && body->results.count == of->outputs.count,
             "a body with a parameter for each operand and a result for each of the node's");
     for (int i = 0; i < of->inputs.count; i++)
-      require(v, accepts(body->parameters.items[i], input_of(of, i)) && accepts(body->parameters.items[i], body->results.items[i]),
+      require(v,
+              accepts(body->parameters.items[i], input_of(of, i)) &&
+                  accepts(body->parameters.items[i], body->results.items[i]),
               "a carried value to keep its type");
     for (int i = 0; i < of->outputs.count; i++) {
       const value *outer = of->outputs.items[i], *inner = body->results.items[i];
       const bool stacked = of->op == OP_LOOP && i >= of->inputs.count;
-      require(v, stacked ? element_of(outer) == element_of(inner) && rank_of(outer) == rank_of(inner) + 1 : accepts(outer, inner),
+      require(v,
+              stacked ? element_of(outer) == element_of(inner) && rank_of(outer) == rank_of(inner) + 1
+                      : accepts(outer, inner),
               "the body's results to fit the node's");
     }
   }

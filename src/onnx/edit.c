@@ -41,8 +41,8 @@ onnx_model *onnx_with_ports(arena *arena, const onnx_model *model, port_list inp
   table supplied = {.arena = arena};
   EACH (port, cut.inputs) {
     if (!port->type)
-      fail(STOKER_INVALID_ARGUMENT, "Give the new input a type and a shape.", "the model does not state the type of '%s'",
-           port->name);
+      fail(STOKER_INVALID_ARGUMENT, "Give the new input a type and a shape.",
+           "the model does not state the type of '%s'", port->name);
     *table_at_name(&supplied, port->name) = port;
   }
   EACH (tensor, model->graph->initializers)

@@ -24,7 +24,8 @@ static bool is_plain_relative_path(const char *location) {
 }
 
 static _Noreturn void fail_outside(const char *location) {
-  fail(STOKER_INVALID_MODEL, "Copy the data file into the model's folder, and have the model name it by a relative path.",
+  fail(STOKER_INVALID_MODEL,
+       "Copy the data file into the model's folder, and have the model name it by a relative path.",
        "the model's external data '%s' lies outside the model's folder", location);
 }
 

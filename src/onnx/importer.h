@@ -29,11 +29,11 @@ struct importer {
   const import_request *request;
   arena *arena;
   module *module;
-  graph *weights;   // initializers, each imported once; they go in front of the main graph at the end
-  table imported;   // their values, by tensor
-  table orders;     // see order_nodes
-  table functions;  // by domain, name and overload
-  table surveyed;   // the graphs that have been searched for unknown operators
+  graph *weights;      // initializers, each imported once; they go in front of the main graph at the end
+  table imported;      // their values, by tensor
+  table orders;        // see order_nodes
+  table functions;     // by domain, name and overload
+  table surveyed;      // the graphs that have been searched for unknown operators
   const scope *scope;  // that of the node being lowered
 
   problem_list problems;

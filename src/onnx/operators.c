@@ -4,6 +4,8 @@
 #define FAMILIES(X) \
   X(activation)     \
   X(cast)           \
+  X(container)      \
+  X(control)        \
   X(convolution)    \
   X(generator)      \
   X(indexing)       \

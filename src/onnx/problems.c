@@ -25,7 +25,8 @@ static void describe_group(text *out, const group *of) {
   if (node) {
     if (of->nodes.count > 1) text_add(out, "%d nodes,", of->nodes.count);
     if (of->nodes.count == 1) text_add(out, "node");
-    for (int i = 0; i < of->nodes.count && i < NODES_NAMED; i++) text_add(out, "%s '%s'", i ? "," : "", of->nodes.items[i]);
+    for (int i = 0; i < of->nodes.count && i < NODES_NAMED; i++)
+      text_add(out, "%s '%s'", i ? "," : "", of->nodes.items[i]);
     if (of->nodes.count > NODES_NAMED) text_add(out, " and %d more", of->nodes.count - NODES_NAMED);
     text_add(out, " (%s, domain %s, opset %" PRId64 "): ", node->op_type, *node->domain ? node->domain : "ai.onnx",
              of->first->opset);

@@ -27,7 +27,8 @@ void absorb_failure(importer *importer, const onnx_node *node, int64_t opset, st
 
 // ---- Names ----
 
-static scope open_scope(importer *importer, const scope *outer, const frame *frame, const onnx_graph *source, graph *g) {
+static scope open_scope(importer *importer, const scope *outer, const frame *frame, const onnx_graph *source,
+                        graph *g) {
   return (scope){outer, frame, source, order_nodes(&importer->orders, source), g, {.arena = importer->arena}};
 }
 

@@ -47,7 +47,8 @@ static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
     int64_t offset = 0;
     for (int axis = 0; axis < coordinates; axis++) {
       const int64_t at = scalar_load(STOKER_INT64, positions, i * coordinates + axis).i;
-      if (at < 0 || at >= limits[axis]) fail_invalid_model("sparse tensor '%s' has an index out of range", tensor->name);
+      if (at < 0 || at >= limits[axis])
+        fail_invalid_model("sparse tensor '%s' has an index out of range", tensor->name);
       offset = offset * limits[axis] + at;
     }
     memcpy(dense + offset * width, values + i * width, (size_t)width);

@@ -8,8 +8,8 @@ typedef struct storage {
   void *data;
   size_t capacity;
   int references;
-  struct storage_pool *pool;  // NULL for memory that someone else owns
-  int age;                    // how many the pool made before it
+  struct storage_pool *pool;   // NULL for memory that someone else owns
+  int age;                     // how many the pool made before it
   struct storage *younger[2];  // while it is free: a heap by age
 } storage;
 

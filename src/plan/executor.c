@@ -2,6 +2,10 @@
 
 #include <inttypes.h>
 
+#include "base/hash.h"
+#include "base/size.h"
+#include "plan/routine.h"
+
 executor *executor_create(arena *arena, const resident *of, queue *on, storage_pool *pool) {
   const program *code = of->plan->program;
   executor *state = NEW(arena, executor);
@@ -14,6 +18,10 @@ executor *executor_create(arena *arena, const resident *of, queue *on, storage_p
                       .presets = NEW_ARRAY(arena, storage *, code->buffers.count),
                       .addresses = NEW_ARRAY(arena, void *, code->buffers.count)};
   EACH (weights, code->buffers) state->addresses[weights->id] = of->constants.items[weights->id];
+  pool->queue = on;
+  const double now = os_seconds();
+  state->entropy = hash_bytes((uintptr_t)state, &now, sizeof now);
+  state->main = routine_create(arena, code);
   state->instances = instances_create(state);
   return state;
 }
@@ -39,15 +47,27 @@ cell port_read(executor *state, const port *from) {
   return value;
 }
 
+// ---- Steps ----
+
+static void check_cancelled(const executor *state) {
+  if (state->cancelled && atomic_load_explicit(state->cancelled, memory_order_relaxed))
+    fail(STOKER_CANCELLED, "Run the context again when the results are wanted.", "the run was cancelled");
+}
+
+static void copy(const executor *state, void *to, const void *from, int64_t bytes, copy_direction direction) {
+  if (bytes) state->queue->device->backend->copy(state->queue, to, from, (size_t)bytes, direction);
+}
+
 static void run_bind(executor *state, const step *bind) {
   const cell source = port_read(state, bind->inputs.items);
   const int count = bind->as.dims.count;
   int64_t elements[count + 1];
-  state->queue->device->backend->copy(state->queue, elements, source.storage->data, (size_t)cell_bytes(&source),
-                                      COPY_TO_HOST);
+  refuse_if_capturing(state->queue, "read a size or a condition from the device");
+  copy(state, elements, source.storage->data, cell_bytes(&source), COPY_TO_HOST);
   for (int i = 0; i < count; i++) {
     const dim symbol = bind->as.dims.items[i];
-    const int64_t found = scalar_load(source.type, elements, i).i;
+    int64_t found = scalar_load(source.type, elements, i).i;
+    if (source.type == STOKER_BOOL) found = found != 0;
     if (found < symbol->low || found > symbol->high)
       fail(STOKER_INVALID_ARGUMENT, "Check the inputs that this size is computed from.",
            "node '%s' (%s): %s is %" PRId64 ", which is out of range", bind->origin->name, bind->origin->op_type,
@@ -56,13 +76,144 @@ static void run_bind(executor *state, const step *bind) {
   }
 }
 
-void run_block(executor *state, const block *steps) {
-  EACH (current, steps->steps) {
-    if (current->segment) {
-      run_segment(state, current->segment);
-    } else {
-      ASSERT(current->op == OP_BIND);
-      run_bind(state, current);
-    }
+static void run_entropy(executor *state, const action *current) {
+  refuse_if_capturing(state->queue, "draw a seed for random numbers");
+  state->entropy = hash_bytes(state->entropy, "next", 4);
+  cell *seed = current->held;
+  *seed = (cell){.type = STOKER_UINT64};
+  cell_allocate(state->pool, seed);
+  copy(state, seed->storage->data, &state->entropy, sizeof state->entropy, COPY_TO_DEVICE);
+  port_write(state, current->step->outputs.items, seed);
+  cell_clear(seed);
+}
+
+static void run_routine(executor *state, const routine *of);
+
+static void release(executor *state, slot_list slots) {
+  EACH (id, slots) cell_clear(&state->slots[id]);
+}
+
+// Values pass through `held`, since the slots that they leave may be those that they go to.
+static void hold(executor *state, const port *from, int count, cell *held) {
+  for (int i = 0; i < count; i++) {
+    const cell borrowed = port_read(state, &from[i]);
+    cell_assign(&held[i], &borrowed);
   }
+}
+
+static void hand_over(executor *state, cell *held, int count, const port *to) {
+  for (int i = 0; i < count; i++) {
+    port_write(state, &to[i], &held[i]);
+    cell_clear(&held[i]);
+  }
+}
+
+static void run_if(executor *state, const action *current) {
+  const step *branch = current->step;
+  const routine *taken = current->bodies[!dim_evaluate(branch->as.branch.condition, state->symbols)];
+  run_routine(state, taken);
+  hold(state, taken->block->results.items, branch->outputs.count, current->held);
+  release(state, taken->returned);
+  hand_over(state, current->held, branch->outputs.count, branch->outputs.items);
+}
+
+// Adds a row to `stack`, which has `turn` of them so far and will have `expected` if that is known.
+static void stack_row(executor *state, const step *loop, cell *stack, const cell *row, int64_t turn, int64_t expected) {
+  enum { FIRST_CAPACITY = 16 };
+  if (!turn) {
+    *stack = (cell){.kind = CELL_TENSOR, row->type, row->rank + 1};
+    memcpy(stack->sizes + 1, row->sizes, (size_t)row->rank * sizeof *row->sizes);
+  } else if (memcmp(stack->sizes + 1, row->sizes, (size_t)row->rank * sizeof *row->sizes) != 0) {
+    fail(STOKER_INVALID_ARGUMENT, "A scan output must have one shape on every turn; gather the values in a sequence.",
+         "node '%s' (%s): a scan output changes its shape on turn %" PRId64, loop->origin->name, loop->origin->op_type,
+         turn);
+  }
+  const int64_t row_bytes = cell_bytes(row), used = turn * row_bytes;
+  if (!turn || (size_t)(used + row_bytes) > stack->storage->capacity) {
+    const int64_t rows = expected ? expected : MAX(2 * turn, FIRST_CAPACITY);
+    cell full = *stack;
+    stack->storage = storage_take(state->pool, size_mul(rows, row_bytes));
+    if (turn) copy(state, stack->storage->data, full.storage->data, used, COPY_ON_DEVICE);
+    cell_clear(&full);
+  }
+  copy(state, (char *)stack->storage->data + used, row->storage->data, row_bytes, COPY_ON_DEVICE);
+  stack->sizes[0] = turn + 1;
+}
+
+// After no turns, the sizes that only a turn could tell are 0.
+static void stack_nothing(executor *state, const port *to, cell *stack) {
+  *stack = (cell){.type = to->type.element, .rank = to->type.shape.rank};
+  for (int axis = 1; axis < stack->rank; axis++)
+    if (!HAS_AXIS(to->binds, axis)) stack->sizes[axis] = dim_evaluate(to->type.shape.dims[axis], state->symbols);
+  cell_allocate(state->pool, stack);
+}
+
+static void run_loop(executor *state, const action *current) {
+  const step *loop = current->step;
+  const routine *body = current->bodies[0];
+  const port *results = body->block->results.items;
+  const int carried = loop->inputs.count;
+  const int64_t limit = dim_evaluate(loop->as.loop.limit, state->symbols);
+  const int64_t expected = dim_is(loop->as.loop.go_on, 1) ? limit : 0;
+  cell *held = current->held;
+
+  hold(state, loop->inputs.items, carried, held);
+  int64_t turn = 0;
+  for (bool go_on = true; go_on && turn < limit; turn++) {
+    check_cancelled(state);
+    if (loop->as.loop.turn) state->symbols[loop->as.loop.turn->value] = turn;
+    hand_over(state, held, carried, body->block->parameters.items);
+    run_routine(state, body);
+    go_on = dim_evaluate(loop->as.loop.go_on, state->symbols);
+    hold(state, results, carried, held);
+    for (int i = carried; i < loop->outputs.count; i++) {
+      const cell row = port_read(state, &results[i]);
+      stack_row(state, loop, &held[i], &row, turn, expected);
+    }
+    release(state, body->returned);
+  }
+  for (int i = carried; !turn && i < loop->outputs.count; i++) stack_nothing(state, &loop->outputs.items[i], &held[i]);
+  hand_over(state, held, loop->outputs.count, loop->outputs.items);
+}
+
+static void run_step(executor *state, const action *current) {
+  switch (current->step->op) {
+    case OP_BIND: run_bind(state, current->step); break;
+    case OP_IF: run_if(state, current); break;
+    case OP_LOOP: run_loop(state, current); break;
+    case OP_CONTAINER: run_container(state, current->step, current->held); break;
+    case OP_ENTROPY: run_entropy(state, current); break;
+    default: UNREACHABLE();
+  }
+}
+
+static void run_routine(executor *state, const routine *of) {
+  for (const action *next = of->actions; next < of->actions + of->block->steps.count; next++) {
+    check_cancelled(state);
+    if (next->step->segment)
+      run_segment(state, next->step->segment);
+    else
+      run_step(state, next);
+    release(state, next->released);
+  }
+}
+
+// Lets go of all that a failed run held.
+static void abandon_routine(executor *state, const routine *of) {
+  release(state, of->returned);
+  for (const action *next = of->actions; next < of->actions + of->block->steps.count; next++) {
+    release(state, next->released);
+    for (int i = 0; i < next->step->outputs.count; i++) cell_clear(&next->held[i]);
+    for (int i = 0; i < COUNT_OF(next->bodies) && next->bodies[i]; i++) abandon_routine(state, next->bodies[i]);
+  }
+}
+
+void run_block(executor *state, const block *steps) {
+  ASSERT(steps == state->main->block);
+  release(state, state->main->returned);
+  stoker_error *error;
+  CATCH(error, run_routine(state, state->main));
+  if (!error) return;
+  abandon_routine(state, state->main);
+  fail_with(error);
 }

@@ -4,6 +4,8 @@
 // From then on, to run it is to launch the recording.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "plan/cell.h"
 #include "plan/resident.h"
 
@@ -18,11 +20,19 @@ typedef struct executor {
   storage **presets;  // by buffer: the user's memory, for a slot to use if it is large enough
   void **addresses;   // by buffer
   struct instances *instances;
+  struct routine *main;
+  uint64_t entropy;
+
+  // Either may be NULL. The flag is read between steps and between the turns of a loop.
+  const atomic_bool *cancelled;
+  void (*observer)(void *user, struct executor *, const batch *launched, const binding *bound);
+  void *observer_user;
 } executor;
 
 executor *executor_create(arena *arena, const resident *of, queue *on, storage_pool *pool);
 
-// The queue must have been entered. The caller first writes the main block's parameters, and then reads its results.
+// The queue must have been entered. The caller first writes the main block's parameters, and then reads its results,
+// which last until the next run. After a failure, the executor can run again.
 void run_block(executor *state, const block *steps);
 // Puts a value in a port's slot, and binds the symbols that the port binds.
 void port_write(executor *state, const port *to, const cell *value);
@@ -33,3 +43,5 @@ cell port_read(executor *state, const port *from);
 
 struct instances *instances_create(executor *state);
 void run_segment(executor *state, const segment *part);
+// The result is made in `held`, which is empty before and after.
+void run_container(executor *state, const step *current, cell *held);

@@ -5,27 +5,38 @@
 #include "plan/executor.h"
 #include "plan/workspace.h"
 
-enum { INSTANCES_KEPT = 64 };  // for each segment
+enum { INSTANCES_KEPT = 256 };  // for each segment
+
+// Segments never overlap in time, so they share the workspace. Recordings hold its address, so when it has to grow,
+// the old block stays for as long as any of them does.
+typedef struct scratch_block {
+  arena *arena;
+  char *memory;
+  int64_t bytes;
+  int references;
+} scratch_block;
 
 typedef struct instance {
   arena *arena;
   struct instance *staler;
   int64_t *symbols;  // the values of segment.symbols
   int64_t *made_bytes;
+  batch work;
   workspace workspace;
+  scratch_block *block;
   recording *recording;
+  bool captured;  // a graph of the user's may refer to it, so it stays for good
 } instance;
 
-// Segments never overlap in time, so all share one workspace. Recordings hold its address, and go when it moves.
 typedef struct instances {
-  arena *arena;
-  char *workspace;
-  int64_t workspace_bytes;
+  arena *blocks;  // made first, so that the blocks outlive the recordings
+  scratch_block *largest;
   instance **freshest;  // by segment
 } instances;
 
 instances *instances_create(executor *state) {
   instances *cache = NEW(state->arena, instances);
+  cache->blocks = arena_create(state->arena);
   cache->freshest = NEW_ARRAY(state->arena, instance *, state->resident->plan->program->segments.count);
   return cache;
 }
@@ -45,41 +56,49 @@ static void check_sizes(const segment *part, const int64_t *symbols) {
   }
 }
 
-static void grow_workspace(executor *state, int64_t bytes) {
-  instances *cache = state->instances;
-  if (cache->arena && bytes <= cache->workspace_bytes) return;
-  if (cache->arena) state->queue->device->backend->wait(state->queue);
-  arena_destroy(cache->arena);
-  *cache = (instances){.freshest = cache->freshest};
-  memset(cache->freshest, 0, (size_t)state->resident->plan->program->segments.count * sizeof(instance *));
-  cache->arena = arena_create(state->arena);
-  cache->workspace = device_allocate_in(cache->arena, state->queue->device, (size_t)bytes);
-  cache->workspace_bytes = bytes;
+static void release_block(scratch_block *held) {
+  if (held && !--held->references) arena_destroy(held->arena);
 }
 
-static batch batch_of(const executor *state, const segment *part) {
+static scratch_block *take_block(executor *state, int64_t bytes) {
+  scratch_block *old = state->instances->largest;
+  if (!old || bytes > old->bytes) {
+    refuse_if_capturing(state->queue, "allocate memory");
+    // Growing by half at least keeps all the older blocks together within twice the newest.
+    if (old) bytes = MAX(bytes, old->bytes + old->bytes / 2);
+    arena *arena = arena_create(state->instances->blocks);
+    const scratch_block fresh = {arena, device_allocate_in(arena, state->queue->device, (size_t)bytes), bytes, 1};
+    state->instances->largest = arena_copy(arena, &fresh, sizeof fresh);
+    release_block(old);
+  }
+  state->instances->largest->references++;
+  return state->instances->largest;
+}
+
+static instance *lay_out(executor *state, arena *arena, const segment *part) {
   const kernel_list *kernels = &plan_nearest_schedule(state->resident->plan, part, state->symbols)->segments[part->id];
-  return (batch){part, kernels->items, kernels->count};
-}
-
-static instance *add_instance(executor *state, const segment *part) {
-  check_sizes(part, state->symbols);
-  const batch work = batch_of(state, part);
-  arena *trial = arena_create(state->arena);
-  const int64_t needed = plan_workspace(trial, &work, state->symbols).bytes;
-  arena_destroy(trial);
-  grow_workspace(state, needed);
-
-  arena *arena = arena_create(state->instances->arena);
   instance *fresh = NEW(arena, instance);
   *fresh = (instance){.arena = arena,
                       .symbols = NEW_ARRAY(arena, int64_t, part->symbols.count),
                       .made_bytes = NEW_ARRAY(arena, int64_t, part->made.count),
-                      .workspace = plan_workspace(arena, &work, state->symbols)};
+                      .work = {part, kernels->items, kernels->count}};
   for (int i = 0; i < part->symbols.count; i++) fresh->symbols[i] = state->symbols[part->symbols.items[i]];
   for (int i = 0; i < part->made.count; i++)
     fresh->made_bytes[i] = dim_evaluate(part->made.items[i]->bytes, state->symbols);
+  fresh->workspace = plan_workspace(arena, &fresh->work, state->symbols);
+  fresh->block = take_block(state, fresh->workspace.bytes);
   return fresh;
+}
+
+static instance *add_instance(executor *state, const segment *part) {
+  check_sizes(part, state->symbols);
+  arena *arena = arena_create(state->arena);
+  instance *fresh = NULL;
+  stoker_error *error;
+  CATCH(error, fresh = lay_out(state, arena, part));
+  if (!error) return fresh;
+  arena_destroy(arena);
+  fail_with(error);
 }
 
 static bool matches(const instance *candidate, const segment *part, const int64_t *symbols) {
@@ -88,16 +107,34 @@ static bool matches(const instance *candidate, const segment *part, const int64_
   return true;
 }
 
-static instance *find_instance(executor *state, const segment *part) {
-  instance **freshest = &state->instances->freshest[part->id], **link = freshest;
-  int age = 0;
-  for (; *link && !matches(*link, part, state->symbols) && age < INSTANCES_KEPT - 1; age++) link = &(*link)->staler;
-  instance *found = *link;
-  if (found) *link = found->staler;
-  if (!found || !matches(found, part, state->symbols)) {
-    if (found) arena_destroy(found->arena);
-    found = add_instance(state, part);
+// Takes the instance for the present sizes out of the segment's list. If there is none, makes room for one.
+static instance *take_instance(executor *state, const segment *part) {
+  instance **stalest = NULL;
+  int count = 0;
+  for (instance **link = &state->instances->freshest[part->id], *next; (next = *link); link = &next->staler) {
+    if (matches(next, part, state->symbols)) {
+      *link = next->staler;
+      return next;
+    }
+    if (!next->captured && ++count > 1) stalest = link;
   }
+  if (count >= INSTANCES_KEPT && !state->queue->capturing) {
+    instance *evicted = *stalest;
+    scratch_block *block = evicted->block;
+    *stalest = evicted->staler;
+    arena_destroy(evicted->arena);
+    release_block(block);
+  }
+  return NULL;
+}
+
+// Each local buffer belongs to one segment, so its address stays that of the segment's freshest instance.
+static instance *find_instance(executor *state, const segment *part) {
+  instance **freshest = &state->instances->freshest[part->id];
+  if (*freshest && matches(*freshest, part, state->symbols)) return *freshest;
+  instance *found = take_instance(state, part);
+  if (!found) found = add_instance(state, part);
+  EACH (local, found->workspace.placements) state->addresses[local.buffer->id] = found->block->memory + local.offset;
   found->staler = *freshest;
   return *freshest = found;
 }
@@ -119,13 +156,11 @@ void run_segment(executor *state, const segment *part) {
   const backend *backend = state->queue->device->backend;
   instance *sized = find_instance(state, part);
   for (int i = 0; i < part->made.count; i++) make_slot(state, part->made.items[i], sized->made_bytes[i]);
-  EACH (local, sized->workspace.placements)
-    state->addresses[local.buffer->id] = state->instances->workspace + local.offset;
+  if (!sized->work.count) return;
 
   const binding bound = {state->symbols, state->addresses, state->resident->images.items};
-  if (!sized->recording) {
-    const batch work = batch_of(state, part);
-    sized->recording = backend->record(state->queue, sized->arena, &work, &bound);
-  }
+  if (!sized->recording) sized->recording = backend->record(state->queue, sized->arena, &sized->work, &bound);
+  sized->captured |= state->queue->capturing;
   backend->launch(state->queue, sized->recording, &bound);
+  if (state->observer) state->observer(state->observer_user, state, &sized->work, &bound);
 }

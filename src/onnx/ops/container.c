@@ -54,8 +54,9 @@ static value *cut_chunk(const splitter *s, graph *g, dim index) {
 
 static turn_result split_turn(void *context, graph *g, value *turn, value *const *carried) {
   const splitter *s = context;
-  value *part = dim_is(s->chunk, 1) ? ir_take(g, s->x, s->axis, s->drop_axis ? turn : ir_reshape(g, turn, SHAPE(s->chunk)))
-                                    : cut_chunk(s, g, ir_read_dims(g, turn, 0, DIM_LARGEST_SIZE)[0]);
+  value *part = dim_is(s->chunk, 1)
+                    ? ir_take(g, s->x, s->axis, s->drop_axis ? turn : ir_reshape(g, turn, SHAPE(s->chunk)))
+                    : cut_chunk(s, g, ir_read_dims(g, turn, 0, DIM_LARGEST_SIZE)[0]);
   turn_result result = {0};
   PUSH(g->module->arena, result.carried, ir_sequence_insert(g, carried[0], part, NULL));
   return result;

@@ -23,7 +23,9 @@ static value *as_scalar(const call *c, graph *g, value *x, stoker_type type) {
   return ir_cast(g, ir_reshape(g, require_tensor(&within, x), SCALAR_SHAPE), type);
 }
 
-static dim read_condition(const call *c, value *x) { return ir_read_dims(c->g, as_scalar(c, c->g, x, STOKER_BOOL), 0, 1)[0]; }
+static dim read_condition(const call *c, value *x) {
+  return ir_read_dims(c->g, as_scalar(c, c->g, x, STOKER_BOOL), 0, 1)[0];
+}
 
 // ---- If ----
 
@@ -138,15 +140,6 @@ static int64_t listed(const call *c, const char *name, int index) {
   return index < list.count ? list.items[index] : 0;
 }
 
-static value *move_axis(graph *g, value *x, int from, int to) {
-  int permutation[MAX_RANK];
-  for (int i = 0, next = 0; i < rank_of(x); i++) {
-    next += next == from && i != to;
-    permutation[i] = i == to ? from : next++;
-  }
-  return ir_transpose(g, x, permutation);
-}
-
 static turn_result scan_turn(void *context, graph *g, value *turn, value *const *carried) {
   const scan *s = context;
   value_list arguments = {0};
@@ -168,7 +161,7 @@ static value_list build_scan(const call *c, graph *g, value *const *operands, in
   dim length = NULL;
   for (int i = 0; i < scanned_count; i++) {
     value *x = operands[s.state_count + i];
-    x = move_axis(g, x, normalise_axis(listed(c, "scan_input_axes", i), rank_of(x)), 0);
+    x = ir_move_axis(g, x, normalise_axis(listed(c, "scan_input_axes", i), rank_of(x)), 0);
     length = length ? ir_require_equal(g, dim_of(x, 0), length, "the length of a scanned input") : dim_of(x, 0);
     const bool reversed = listed(c, c->opset < 9 ? "directions" : "scan_input_directions", i);
     PUSH(g->module->arena, s.scanned, reversed ? ir_reverse(g, x, 0) : x);
@@ -178,7 +171,7 @@ static value_list build_scan(const call *c, graph *g, value *const *operands, in
   for (int i = 0; i < results.count - s.state_count; i++) {
     value **y = &results.items[s.state_count + i];
     if (listed(c, "scan_output_directions", i)) *y = ir_reverse(g, *y, 0);
-    *y = move_axis(g, *y, 0, normalise_axis(listed(c, "scan_output_axes", i), rank_of(*y)));
+    *y = ir_move_axis(g, *y, 0, normalise_axis(listed(c, "scan_output_axes", i), rank_of(*y)));
   }
   return results;
 }
@@ -191,7 +184,8 @@ static turn_result scan_batch_item(void *context, graph *g, value *turn, value *
   const int64_t first_scanned = count - integer_attribute(c, "num_scan_inputs", 0);
   const dim full = dim_of(LAST(c->inputs), 1), zero = ir_dim(g, 0);
   value *lengths = optional_input(c, 0);
-  const dim used = lengths ? dim_min(full, ir_read_dims(g, ir_take(g, lengths, 0, turn), 0, DIM_LARGEST_SIZE)[0]) : full;
+  const dim used =
+      lengths ? dim_min(full, ir_read_dims(g, ir_take(g, lengths, 0, turn), 0, DIM_LARGEST_SIZE)[0]) : full;
   value **operands = NEW_ARRAY(g->module->arena, value *, count);
   for (int i = 0; i < count; i++) {
     operands[i] = ir_take(g, input(c, 1 + i), 0, turn);
@@ -228,7 +222,8 @@ static turn_result map_turn(void *context, graph *g, value *turn, value *const *
     PUSH(g->module->arena, arguments, x->type.kind == STOKER_SEQUENCE ? ir_sequence_at(g, x, turn) : x);
   const int count = c->node->outputs.count;
   const turn_result mapped = import_turn(c, g, arguments, 0, count);
-  for (int i = 0; i < count; i++) mapped.carried.items[i] = ir_sequence_insert(g, carried[i], mapped.carried.items[i], NULL);
+  for (int i = 0; i < count; i++)
+    mapped.carried.items[i] = ir_sequence_insert(g, carried[i], mapped.carried.items[i], NULL);
   return (turn_result){.carried = mapped.carried};
 }
 
@@ -240,7 +235,8 @@ static value *sequence_map(call *c) {
       length = ir_require_equal(g, ir_sequence_length(g, input(c, i)), length, "the length of a sequence");
   // An empty sequence takes the type of what is first put in it.
   value_list empty = {0};
-  for (int i = 0; i < c->node->outputs.count; i++) PUSH(g->module->arena, empty, ir_sequence(g, STOKER_FLOAT32, NULL, 0));
+  for (int i = 0; i < c->node->outputs.count; i++)
+    PUSH(g->module->arena, empty, ir_sequence(g, STOKER_FLOAT32, NULL, 0));
   return set_outputs(c, ir_loop(g, length, empty, map_turn, c));
 }
 

@@ -2,11 +2,6 @@
 #include "base/size.h"
 #include "onnx/formula.h"
 
-static value *identity(call *c) {
-  value *x = optional_input(c, 0);  // of any kind
-  return x ? x : input(c, 0);
-}
-
 static value *size(call *c) { return ir_dim_value(c->g, ir_count(c->g, input(c, 0))); }
 
 static int clamp_axis(int64_t axis, int rank) { return (int)(axis < 0 ? MAX(axis + rank, 0) : MIN(axis, rank)); }
@@ -138,7 +133,6 @@ static const operator_entry entries[] = {
     {"DepthToSpace", depth_to_space, 0},
     {"Expand", expand, 0},
     {"Flatten", flatten, 0},
-    {"Identity", identity, 0},
     {"Reshape", reshape, 0},
     {"Shape", read_shape, 0},
     {"Size", size, 0},
