@@ -40,7 +40,8 @@ struct value {
 
   // Kept by rewrite.h.
   int use_count;
-  node *only_user;  // if one node has all the uses and no graph returns the value
+  node *only_user;  // if one node has all the uses and no graph returns the value; stale during a rewrite
+  graph *owner;
   value *replacement;
 };
 

@@ -1,64 +1,113 @@
 #include "graph/rewrite.h"
 
-static void follow_replacements(value_list *values) {
-  for (int i = 0; i < values->count; i++)
-    while (values->items[i]->replacement) values->items[i] = values->items[i]->replacement;
-}
+// Rules see what they built, and what was built for that, to this depth. It makes any set of rules end.
+enum { MOST_GENERATIONS = 48 };
 
-static void replace(value *old, value *with) {
-  ASSERT(element_of(old) == element_of(with) && rank_of(old) == rank_of(with));
-  old->replacement = with;
-  // A value made by this rewrite takes the old one's place; one that existed gains its uses.
-  with->only_user = with->use_count ? NULL : old->only_user;
-  with->use_count += old->use_count;
-  if (!with->name) with->name = old->name;
-}
+typedef struct visit {
+  node *node;
+  int generation;
+} visit;
 
-static int rewrite_graph(graph *g, rewrite_rule *rule, void *context) {
-  const __typeof__(g->nodes) old = g->nodes;
-  g->nodes = (__typeof__(old)){0};
-  int replaced = 0;
-  EACH (current, old) {
-    follow_replacements(&current->inputs);
-    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
-      replaced += rewrite_graph(current->bodies[i], rule, context);
-
-    g->module->origin = current->origin;
-    value *with = rule(g, current, context);
-    if (with && with != result_of(current)) replace(result_of(current), with);
-    if (current->outputs.count && result_of(current)->replacement)
-      replaced++;
-    else
-      PUSH(g->module->arena, g->nodes, current);
-  }
-  follow_replacements(&g->results);
-  return replaced;
-}
-
-int rewrite(module *module, rewrite_rule *rule, void *context) {
-  remove_dead_nodes(module);
-  const int replaced = rewrite_graph(module->main, rule, context);
-  remove_dead_nodes(module);
-  return replaced;
-}
-
-static void forget_uses(graph *g) {
-  EACH (parameter, g->parameters) parameter->use_count = 0;
-  EACH (current, g->nodes) {
-    EACH (output, current->outputs) output->use_count = 0;
-    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) forget_uses(current->bodies[i]);
-  }
-}
-
-static void count_use(value *used, node *user) {
-  used->only_user = !used->use_count++ || used->only_user == user ? user : NULL;
-}
+typedef struct rewriter {
+  arena *arena;
+  rewrite_rule *rule;
+  void *context;
+  VEC(visit) agenda;   // a stack
+  value_list changed;  // for change_uses
+  int replaced;
+} rewriter;
 
 static bool is_needed(const node *candidate) {
   // Symbols are not values, so their uses are not counted: whatever binds one stays.
   bool needed = candidate->op == OP_CHECK || candidate->fresh_symbols.count;
   EACH (output, candidate->outputs) needed |= output->use_count > 0;
   return needed;
+}
+
+static value *latest(value *x) {
+  while (x->replacement) x = x->replacement;
+  return x;
+}
+
+static void follow_replacements(value_list *values) {
+  for (int i = 0; i < values->count; i++) values->items[i] = latest(values->items[i]);
+}
+
+// Only a node that is itself used counts as a user, so a value that comes to life or dies takes its inputs along.
+static void change_uses(rewriter *state, value *x, int by) {
+  for (;;) {
+    const bool was_used = x->use_count;
+    x->use_count += by;
+    if (was_used != (x->use_count > 0) && x->producer && !op_is_host(x->producer->op))
+      EACH (input, x->producer->inputs) PUSH(state->arena, state->changed, latest(input));
+    if (!state->changed.count) return;
+    x = state->changed.items[--state->changed.count];
+    by = by > 0 ? 1 : -1;
+  }
+}
+
+static void replace(rewriter *state, value *old, value *with) {
+  ASSERT(element_of(old) == element_of(with));
+  old->replacement = with;
+  if (!with->name) with->name = old->name;
+  change_uses(state, with, old->use_count);
+  change_uses(state, old, -old->use_count);
+  state->replaced++;
+}
+
+static void rewrite_graph(rewriter *state, graph *g);
+
+static void rewrite_node(rewriter *state, graph *g, visit current) {
+  node *subject = current.node;
+  follow_replacements(&subject->inputs);
+  EACH (output, subject->outputs) output->owner = g;
+  for (int i = 0; i < COUNT_OF(subject->bodies) && subject->bodies[i]; i++) rewrite_graph(state, subject->bodies[i]);
+
+  const int first_built = g->nodes.count;
+  g->module->origin = subject->origin;
+  const bool eligible = !op_is_host(subject->op) && is_needed(subject) && current.generation < MOST_GENERATIONS;
+  value *with = eligible ? state->rule(g, subject, state->context) : NULL;
+  if (!with || with == result_of(subject) || !shape_equal(&with->type.shape, &result_of(subject)->type.shape)) {
+    g->nodes.count = first_built;
+    PUSH(g->module->arena, g->nodes, subject);
+    return;
+  }
+  replace(state, result_of(subject), with);
+  while (g->nodes.count > first_built)
+    PUSH(state->arena, state->agenda, (visit){g->nodes.items[--g->nodes.count], current.generation + 1});
+}
+
+static void rewrite_graph(rewriter *state, graph *g) {
+  const int floor = state->agenda.count;
+  while (g->nodes.count) PUSH(state->arena, state->agenda, (visit){g->nodes.items[--g->nodes.count], 0});
+  while (state->agenda.count > floor) rewrite_node(state, g, state->agenda.items[--state->agenda.count]);
+  follow_replacements(&g->results);
+}
+
+int rewrite(module *module, rewrite_rule *rule, void *context) {
+  remove_dead_nodes(module);
+  rewriter state = {.arena = arena_create(module->arena), .rule = rule, .context = context};
+  rewrite_graph(&state, module->main);
+  arena_destroy(state.arena);
+  if (state.replaced) remove_dead_nodes(module);
+  return state.replaced;
+}
+
+static void adopt(graph *g, value *x) {
+  x->use_count = 0;
+  x->owner = g;
+}
+
+static void forget_uses(graph *g) {
+  EACH (parameter, g->parameters) adopt(g, parameter);
+  EACH (current, g->nodes) {
+    EACH (output, current->outputs) adopt(g, output);
+    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) forget_uses(current->bodies[i]);
+  }
+}
+
+static void count_use(value *used, node *user) {
+  used->only_user = !used->use_count++ || used->only_user == user ? user : NULL;
 }
 
 static void sweep(graph *g) {

@@ -45,4 +45,4 @@ static value *expand_node(graph *g, node *current, void *context) {
   }
 }
 
-void expand(module *module) { rewrite(module, expand_node, NULL); }
+int expand(module *module) { return rewrite(module, expand_node, NULL); }

@@ -1,24 +1,24 @@
 #include "passes/fuse.h"
 
 #include "base/size.h"
+#include "passes/match.h"
 
-// Bounds on one expression, which keep generated code and recursion small.
-enum { MOST_MEMBERS = 48, MOST_PENDING = 48 };
+// Bounds on one expression, in nodes, which keep generated code and recursion small.
+enum { LARGEST_EPILOGUE = 128, LARGEST_PENDING = 48 };
 
 typedef struct fuser {
   arena *arena;
+  bool enabled;
   fusion result;
   int *ready;         // by value: the turn after which it can be computed
-  int *pending_size;  // by value: how many nodes a load of it would compute
+  int *pending_size;  // by value: how many nodes a load of it would pass through
   int turn;           // counts groups, concats and host ops
   int oldest_open;    // groups before this turn take no more members
 } fuser;
 
-static bool is_elementwise(const node *of) { return of->op == OP_MAP || of->op == OP_GATHER; }
-
 // The group whose epilogue can compute `joiner`: the last that it waits for, provided it reads that group's values
 // only at its own position.
-static group *find_host(const fuser *state, const node *joiner, int latest) {
+static group *find_host(const fuser *state, const node *joiner, int latest, int size) {
   group *host = NULL;
   for (int i = 0; i < joiner->inputs.count && latest >= state->oldest_open; i++) {
     const value *operand = input_of(joiner, i);
@@ -26,45 +26,51 @@ static group *find_host(const fuser *state, const node *joiner, int latest) {
     host = state->result.group_of[operand->id];
     if (!host || (joiner->op == OP_GATHER && !i)) return NULL;
   }
-  if (!host || host->members.count == MOST_MEMBERS) return NULL;
-  const op leader = host->members.items[0]->op;
-  return leader == OP_SCATTER || leader == OP_SORT || leader == OP_NMS ? NULL : host;
+  if (!host || host->size + size > LARGEST_EPILOGUE) return NULL;
+  const node *leader = host->members.items[0];
+  return op_is_skeleton(leader->op) && !takes_epilogue(leader) ? NULL : host;
 }
 
-// Whether loading `x` where it is used computes each element at most once.
+// Whether computing `x` where it is used computes each element at most once.
 static bool is_read_once(const value *x) {
+  const graph *owner = x->owner;
+  while (is_restriding(x->only_user) && x->only_user->op != OP_BROADCAST) x = result_of(x->only_user);
   const node *user = x->only_user;
-  if (!user || user->op == OP_BROADCAST) return false;
-  return user->op < OP_RESHAPE || user->op > OP_SLICE || is_read_once(result_of(user));
+  return user && user->op != OP_BROADCAST && (op_is_host(user->op) || result_of(user)->owner == owner);
 }
 
-static void add_member(fuser *state, group *to, node *member) {
+static void add_member(fuser *state, group *to, node *member, int size) {
   PUSH(state->arena, to->members, member);
+  to->size += size;
   state->result.group_of[result_of(member)->id] = to;
+}
+
+static bool needs_group(const fuser *state, const node *of, int size) {
+  if (is_elementwise(of)) return !state->enabled || size > LARGEST_PENDING || !is_read_once(result_of(of));
+  return op_is_skeleton(of->op) || (is_restriding(of) && size > LARGEST_PENDING);
 }
 
 static void fuse_graph(fuser *state, const graph *g);
 
 static void fuse_node(fuser *state, node *current) {
-  int latest = 0, size = is_elementwise(current);
+  int latest = 0, size = 1;
   EACH (operand, current->inputs) {
     latest = MAX(latest, state->ready[operand->id]);
     size += state->pending_size[operand->id];
   }
-  group *host = is_elementwise(current) ? find_host(state, current, latest) : NULL;
+  group *host = state->enabled && is_elementwise(current) ? find_host(state, current, latest, size) : NULL;
 
   if (host) {
-    add_member(state, host, current);
-  } else if (op_is_skeleton(current->op) ||
-             (is_elementwise(current) && (size > MOST_PENDING || !is_read_once(result_of(current))))) {
-    add_member(state, NEW(state->arena, group), current);
+    add_member(state, host, current, size);
+  } else if (needs_group(state, current, size)) {
+    add_member(state, NEW(state->arena, group), current, op_is_skeleton(current->op) ? 0 : size);
     latest = ++state->turn;
   } else if (current->op == OP_CONCAT) {
     latest = ++state->turn;
-  } else if (op_is_host(current->op) && current->op != OP_CHECK) {
+  } else if (ends_segment(current)) {
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) fuse_graph(state, current->bodies[i]);
     latest = state->oldest_open = ++state->turn;
-  } else if (current->outputs.count) {
+  } else if (current->inputs.count) {
     state->pending_size[result_of(current)->id] = size;
   }
 
@@ -79,10 +85,11 @@ static void fuse_graph(fuser *state, const graph *g) {
   EACH (result, g->results) state->result.escapes[result->id] = true;
 }
 
-fusion fuse(module *module) {
+fusion fuse(module *module, bool enabled) {
   arena *arena = module->arena;
   const int count = module->value_count;
   fuser state = {.arena = arena,
+                 .enabled = enabled,
                  .result = {NEW_ARRAY(arena, group *, count), NEW_ARRAY(arena, bool, count)},
                  .ready = NEW_ARRAY(arena, int, count),
                  .pending_size = NEW_ARRAY(arena, int, count)};

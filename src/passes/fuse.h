@@ -8,6 +8,7 @@
 
 typedef struct group {
   VEC(node *) members;  // in order. The stage runs in the place of the first, which may be a skeleton.
+  int size;             // of its epilogue, in nodes
 } group;
 
 typedef struct fusion {
@@ -15,5 +16,5 @@ typedef struct fusion {
   bool *escapes;     // by value: used outside its group, so it must be stored
 } fusion;
 
-// Needs use counts that are up to date.
-fusion fuse(module *module);
+// Needs use counts that are up to date. Unless `enabled`, every node that computes is a group.
+fusion fuse(module *module, bool enabled);

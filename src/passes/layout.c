@@ -1,6 +1,7 @@
 #include "passes/layout.h"
 
 #include "base/size.h"
+#include "passes/match.h"
 
 view layout_allocate(const layout *of, stoker_type type, shape shape, axis_order order, int alignment) {
   dim count;
@@ -15,45 +16,88 @@ static bool is_row_major(const axis_order *order, int rank) {
   return true;
 }
 
-view layout_place(const layout *of, const value *x) {
-  if (of->homes[x->id]) return *of->homes[x->id];
+view layout_allocate_for(const layout *of, const value *x) {
   const axis_order *order = &of->orders[x->id];
-  return layout_allocate(of, x->storage, shape_of(x), *order,
-                         is_row_major(order, rank_of(x)) ? 0 : of->options->row_alignment);
+  const bool image = rank_of(x) > 2 && order->axes[rank_of(x) - 1] == 1 && !dim_is(dim_of(x, 1), 1);
+  return layout_allocate(of, x->storage, shape_of(x), *order, image ? of->options->row_alignment : 0);
 }
 
-static void invert(const int *permutation, int rank, int *inverse) {
-  for (int i = 0; i < rank; i++) inverse[permutation[i]] = i;
+view layout_place(const layout *of, const value *x) {
+  return of->homes[x->id] ? *of->homes[x->id] : layout_allocate_for(of, x);
 }
 
-static axis_order infer_order(const layout *of, const node *maker, int rank) {
-  if (maker->op == OP_CONV || maker->op == OP_POOL) return order_innermost(rank, 1);
-  if (maker->op == OP_TRANSPOSE) {
-    axis_order order = of->orders[input_of(maker, 0)->id];
-    int inverse[MAX_RANK];
-    invert(maker->as.transpose.permutation, rank, inverse);
-    for (int i = 0; i < rank; i++) order.axes[i] = inverse[order.axes[i]];
-    return order;
-  }
-  const bool inherits = maker->op != OP_RESHAPE && maker->op != OP_BROADCAST && maker->op != OP_MATMUL &&
-                        maker->op != OP_ATTENTION && !op_is_host(maker->op);
-  EACH (operand, maker->inputs)
-    if (inherits && rank_of(operand) == rank && !is_row_major(&of->orders[operand->id], rank))
-      return of->orders[operand->id];
+view concat_share(const node *concat, view whole, const value *part, dim *start) {
+  const int axis = concat->as.concat.axis;
+  view_slice_axis(&whole, axis, *start, dim_of(part, axis));
+  *start = dim_add(*start, dim_of(part, axis));
+  for (int i = 0; i < rank_of(part); i++) view_slice_axis(&whole, i, dim_constant((*start)->table, 0), dim_of(part, i));
+  return whole;
+}
+
+bool view_undo(view *of, const node *movement) {
+  if (!is_rearrangement(movement)) return false;
+  if (movement->op == OP_RESHAPE) return view_reshape(of, shape_of(input_of(movement, 0)));
+  int inverse[MAX_RANK];
+  invert_permutation(movement->as.transpose.permutation, of->shape.rank, inverse);
+  view_transpose(of, inverse);
+  return true;
+}
+
+// ---- Orders ----
+
+static axis_order order_after_transpose(axis_order order, const node *transpose, int rank) {
+  int inverse[MAX_RANK];
+  invert_permutation(transpose->as.transpose.permutation, rank, inverse);
+  for (int i = 0; i < rank; i++) order.axes[i] = inverse[order.axes[i]];
+  return order;
+}
+
+// The innermost axis stays so, if it survives.
+static axis_order order_after_reshape(const axis_order *order, const node *reshape, int rank) {
+  const int old_rank = rank_of(input_of(reshape, 0));
+  for (int axis = 0; axis < rank && !is_row_major(order, old_rank); axis++)
+    if (axis_before_reshape(reshape, axis) == order->axes[old_rank - 1]) return order_innermost(rank, axis);
   return order_row_major(rank);
 }
 
-static void infer_orders(layout *of, const graph *g) {
-  EACH (parameter, g->parameters) of->orders[parameter->id] = order_row_major(rank_of(parameter));
-  EACH (current, g->nodes) {
-    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) infer_orders(of, current->bodies[i]);
-    EACH (output, current->outputs) of->orders[output->id] = infer_order(of, current, rank_of(output));
+static axis_order infer_order(const layout *of, const node *maker, int rank) {
+  const axis_order *first = maker->inputs.count ? &of->orders[input_of(maker, 0)->id] : NULL;
+  switch (maker->op) {
+    case OP_CONV:
+    case OP_POOL: return order_innermost(rank, 1);
+    case OP_MATMUL: return order_row_major(rank);
+    case OP_ATTENTION: return (axis_order){{0, 2, 1, 3}};  // the heads of one position together, for the next matmul
+    case OP_TRANSPOSE: return order_after_transpose(*first, maker, rank);
+    case OP_RESHAPE: return order_after_reshape(first, maker, rank);
+    default:
+      EACH (operand, maker->inputs)
+        if (rank_of(operand) == rank && !is_row_major(&of->orders[operand->id], rank)) return of->orders[operand->id];
+      return order_row_major(rank);
   }
 }
 
+static void infer_orders(layout *of, const fusion *groups, const graph *g, bool enabled) {
+  EACH (parameter, g->parameters) of->orders[parameter->id] = order_row_major(rank_of(parameter));
+  EACH (current, g->nodes) {
+    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
+      infer_orders(of, groups, current->bodies[i], enabled);
+    EACH (output, current->outputs) {
+      // All that a stage stores is in the order in which its skeleton works.
+      const group *fused = groups->group_of[output->id];
+      const node *leader = fused && op_is_skeleton(fused->members.items[0]->op) ? fused->members.items[0] : current;
+      of->orders[output->id] = enabled && !op_is_host(current->op) && !output->is_constant
+                                   ? infer_order(of, leader, rank_of(output))
+                                   : order_row_major(rank_of(output));
+    }
+  }
+}
+
+// ---- Homes ----
+
 // A buffer is made by one segment, so a home reaches only the values of that segment.
 static void offer_home(layout *of, const value *x, view home, const bool *in_reach) {
-  if (in_reach[x->id] && !of->homes[x->id]) of->homes[x->id] = arena_copy(of->program->arena, &home, sizeof home);
+  if (in_reach[x->id] && !of->homes[x->id] && holds_faithfully(home.type, x))
+    of->homes[x->id] = arena_copy(of->program->arena, &home, sizeof home);
 }
 
 static void offer_port(layout *of, const value *x, const bool *in_reach) {
@@ -67,26 +111,13 @@ static void pass_home_back(layout *of, const node *maker, const bool *in_reach) 
   if (!of->homes[result->id]) return;
 
   view home = *of->homes[result->id];
+  dim start = dim_constant(of->program->dims, 0);
   if (maker->op == OP_CONCAT) {
-    const int axis = maker->as.concat.axis;
-    dim start = dim_constant(of->program->dims, 0);
-    EACH (part, maker->inputs) {
-      view share = home;
-      view_slice_axis(&share, axis, start, dim_of(part, axis));
-      if (shape_equal(&share.shape, &part->type.shape)) offer_home(of, part, share, in_reach);
-      start = dim_add(start, dim_of(part, axis));
-    }
-  } else if (maker->op == OP_TRANSPOSE) {
-    int inverse[MAX_RANK];
-    invert(maker->as.transpose.permutation, rank_of(result), inverse);
-    view_transpose(&home, inverse);
-    offer_home(of, input_of(maker, 0), home, in_reach);
-  } else if (maker->op == OP_RESHAPE && view_reshape(&home, shape_of(input_of(maker, 0)))) {
+    EACH (part, maker->inputs) offer_home(of, part, concat_share(maker, home, part, &start), in_reach);
+  } else if (view_undo(&home, maker)) {
     offer_home(of, input_of(maker, 0), home, in_reach);
   }
 }
-
-static bool ends_segment(const node *of) { return op_is_host(of->op) && of->op != OP_CHECK; }
 
 // Works back through the graph a segment at a time.
 static void assign_homes(layout *of, const graph *g, bool *in_reach) {
@@ -111,10 +142,11 @@ static void assign_homes(layout *of, const graph *g, bool *in_reach) {
   }
 }
 
-layout plan_layout(module *module, program *program, const pass_options *options) {
+layout plan_layout(module *module, const fusion *groups, program *program, const pass_options *options) {
   layout result = {program, options, NEW_ARRAY(module->arena, axis_order, module->value_count),
                    NEW_ARRAY(module->arena, view *, module->value_count)};
-  infer_orders(&result, module->main);
-  assign_homes(&result, module->main, NEW_ARRAY(module->arena, bool, module->value_count));
+  const bool enabled = pass_is_enabled(options, "layout");
+  infer_orders(&result, groups, module->main, enabled);
+  if (enabled) assign_homes(&result, module->main, NEW_ARRAY(module->arena, bool, module->value_count));
   return result;
 }

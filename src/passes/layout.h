@@ -4,6 +4,7 @@
 // backward: a value that ends up in a concat or an output is written there in the first place.
 #pragma once
 
+#include "passes/fuse.h"
 #include "passes/passes.h"
 
 typedef struct layout {
@@ -13,9 +14,21 @@ typedef struct layout {
   view **homes;        // by value, or NULL
 } layout;
 
-layout plan_layout(module *module, program *program, const pass_options *options);
+layout plan_layout(module *module, const fusion *groups, program *program, const pass_options *options);
 
-// Where to store `x`: its home, or else a new buffer in its order.
+// Where the stage or concat that makes `x` stores it: its home, or else a new buffer.
 view layout_place(const layout *of, const value *x);
+// A new buffer for `x`, in its order and its storage type.
+view layout_allocate_for(const layout *of, const value *x);
 // A new buffer, whose innermost axis is padded to `alignment` bytes.
 view layout_allocate(const layout *of, stoker_type type, shape shape, axis_order order, int alignment);
+
+// The share of a concat's view that each part fills, in the part's own spelling of its sizes. `*start` begins at 0.
+view concat_share(const node *concat, view whole, const value *part, dim *start);
+// Takes a view of a reshape's or transpose's result to a view of its input. False for another op, or where strides
+// cannot.
+bool view_undo(view *of, const node *movement);
+// Whether `x` loses no more in memory of this type than the precision pass has allowed.
+static inline bool holds_faithfully(stoker_type type, const value *x) {
+  return type == x->storage || type == element_of(x);
+}

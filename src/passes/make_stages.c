@@ -1,36 +1,6 @@
 // Turns the groups of fuse.h, placed by layout.h, into a program's stages and steps.
-#include "graph/constant.h"
-#include "graph/rewrite.h"
-#include "passes/fuse.h"
-#include "passes/layout.h"
-
-// A place where a value is in memory. A value that is wished in several layouts has several.
-typedef struct residence {
-  view view;
-  struct residence *older;
-} residence;
-
-typedef struct stager {
-  arena *arena;
-  module *module;
-  program *program;
-  fusion fusion;
-  layout layout;
-  block *block;
-  residence **residences;  // by value
-  value_list settled;      // in the order in which they gained a residence, so that a body's can be forgotten
-} stager;
-
-// An expression being built, and the stage that it belongs to.
-typedef struct draft {
-  stage *stage;
-  expression *expression;
-} draft;
-
-static void settle(stager *state, value *x, view at) {
-  state->residences[x->id] = arena_copy(state->arena, &(residence){at, state->residences[x->id]}, sizeof(residence));
-  PUSH(state->arena, state->settled, x);
-}
+#include "passes/match.h"
+#include "passes/stager.h"
 
 static step *add_step(stager *state) {
   step *fresh = NEW(state->arena, step);
@@ -38,7 +8,7 @@ static step *add_step(stager *state) {
   return fresh;
 }
 
-static segment *open_segment(stager *state) {
+segment *open_segment(stager *state) {
   if (state->block->steps.count && LAST(state->block->steps)->segment) return LAST(state->block->steps)->segment;
   segment *fresh = add_step(state)->segment = NEW(state->arena, segment);
   fresh->id = state->program->segments.count;
@@ -46,178 +16,19 @@ static segment *open_segment(stager *state) {
   return fresh;
 }
 
-static void credit(stager *state, stage *to, const node *contributor) {
-  EACH (known, to->origins)
-    if (known == contributor->origin) return;
-  PUSH(state->arena, to->origins, contributor->origin);
-}
-
-// ---- Expressions ----
-
-static int add_term(stager *state, draft to, term fresh) {
-  PUSH(state->arena, to.expression->terms, fresh);
-  return to.expression->terms.count - 1;
-}
-
-static int add_load(stager *state, draft to, const value *x, view from) {
-  return add_term(state, to, (term){.kind = TERM_LOAD, .type = element_of(x), .view = from});
-}
-
-static int compute(stager *state, draft to, value *x);
-static view in_memory(stager *state, value *x);
-
-static void write_to(stager *state, value *x, view destination) {
-  stage *copy = NEW(state->arena, stage);
-  *copy = (stage){.op = OP_MAP, .epilogue.space = destination.shape};
-  const int root = compute(state, (draft){copy, &copy->epilogue}, x);
-  // Sizes that are checked to be equal, but not proved to be, take the destination's spelling.
-  for (int i = 0; i < copy->epilogue.terms.count; i++) copy->epilogue.terms.items[i].view.shape = destination.shape;
-  if (view_equal(&copy->epilogue.terms.items[root].view, &destination)) return;
-  PUSH(state->arena, copy->epilogue.stores, (store){root, destination});
-  expression_tidy(state->arena, &copy->epilogue, root);
-  if (!copy->origins.count && x->producer) credit(state, copy, x->producer);
+void append_stage(stager *state, stage *fresh) {
   segment *current = open_segment(state);
-  PUSH(state->arena, current->stages, copy);
-}
-
-static view move_to(stager *state, value *x, view destination) {
-  write_to(state, x, destination);
-  settle(state, x, destination);
-  return destination;
-}
-
-static view allocate_dense(stager *state, stoker_type type, const value *x) {
-  return layout_allocate(&state->layout, type, shape_of(x), order_row_major(rank_of(x)), 0);
-}
-
-// The term for an elementwise node, given those for its inputs; a gather's table has none.
-static int apply(stager *state, draft to, const node *current, const int *inputs) {
-  term fresh = {.kind = TERM_CALL, .type = element_of(result_of(current))};
-  credit(state, to.stage, current);
-  if (current->op == OP_MAP) {
-    fresh.fn = current->as.map;
-    for (int i = 0; i < current->inputs.count; i++) fresh.operands[fresh.operand_count++] = inputs[i];
-    return add_term(state, to, fresh);
-  }
-  fresh.kind = TERM_GATHER;
-  fresh.view = in_memory(state, input_of(current, 0));
-  for (int axis = 0; axis < fresh.view.shape.rank; axis++) {
-    if (!HAS_AXIS(current->as.gather.axes, axis)) continue;
-    const int k = fresh.operand_count++;
-    fresh.operands[k] = inputs[1 + k];
-    fresh.index_strides[k] = fresh.view.strides[axis];
-    fresh.index_limits[k] = fresh.view.shape.dims[axis];
-    fresh.view.strides[axis] = dim_constant(state->program->dims, 0);
-  }
-  fresh.view.shape = shape_of(result_of(current));
-  return add_term(state, to, fresh);
-}
-
-// Computes the input, then moves every load that this took.
-static int compute_movement(stager *state, draft to, const node *movement) {
-  value *from = input_of(movement, 0);
-  const int first = to.expression->terms.count, root = compute(state, to, from);
-  bool moved = true;
-  for (int i = first; moved && i < to.expression->terms.count; i++) {
-    term *current = &to.expression->terms.items[i];
-    if (current->kind == TERM_LOAD || current->kind == TERM_GATHER) moved = view_move(&current->view, movement);
-  }
-  if (moved) return root;
-
-  // Only a reshape can fail, and it cannot on a dense copy.
-  to.expression->terms.count = first;
-  view dense = move_to(state, from, allocate_dense(state, from->storage, from));
-  ASSERT(view_move(&dense, movement));
-  return add_load(state, to, from, dense);
-}
-
-// Adds terms that yield `x`, and shares none with earlier ones, since a movement may yet change them.
-static int compute(stager *state, draft to, value *x) {
-  dim_table *dims = state->program->dims;
-  const node *maker = x->producer;
-  scalar number;
-  if (value_is_uniform(state->module, x, &number))
-    return add_term(state, to, (term){.kind = TERM_LITERAL, .type = element_of(x), .literal = number});
-  if (state->residences[x->id]) return add_load(state, to, x, state->residences[x->id]->view);
-
-  if (maker->op == OP_CONSTANT) return add_load(state, to, x, in_memory(state, x));
-  if (maker->op == OP_IOTA || maker->op == OP_DIMS) {
-    view position = view_dense(dims, NULL, element_of(x), shape_of(x));
-    if (maker->op == OP_DIMS) position.offset = maker->as.dims.items[0];
-    return add_load(state, to, x, position);
-  }
-  if (op_is_movement(maker->op)) return compute_movement(state, to, maker);
-
-  int inputs[4] = {0};
-  for (int i = maker->op == OP_GATHER; i < maker->inputs.count; i++)
-    inputs[i] = i > 1 - (maker->op == OP_MAP) && input_of(maker, i) == input_of(maker, i - 1)
-                    ? inputs[i - 1]
-                    : compute(state, to, input_of(maker, i));
-  return apply(state, to, maker, inputs);
-}
-
-// ---- Values in memory ----
-
-// Where `x` already lies, perhaps as a view of another value.
-static bool find_in_memory(stager *state, value *x, view *found) {
-  if (!state->residences[x->id] && made_by(x, OP_CONSTANT)) {
-    const dim bytes = dim_times(shape_count(state->program->dims, &x->type.shape), type_size(element_of(x)));
-    buffer *weights = program_add_buffer(state->program, BUFFER_CONSTANT, bytes);
-    weights->data = x->data;
-    const residence home = {view_dense(state->program->dims, weights, element_of(x), shape_of(x)), NULL};
-    state->residences[x->id] = arena_copy(state->arena, &home, sizeof home);
-  }
-  if (state->residences[x->id]) {
-    *found = state->residences[x->id]->view;
-    return true;
-  }
-  return op_is_movement(x->producer->op) && find_in_memory(state, input_of(x->producer, 0), found) &&
-         view_move(found, x->producer);
-}
-
-static view in_memory(stager *state, value *x) {
-  view found;
-  if (find_in_memory(state, x, &found)) return found;
-  if (!made_by(x, OP_BROADCAST)) return move_to(state, x, layout_place(&state->layout, x));
-  found = in_memory(state, input_of(x->producer, 0));
-  view_move(&found, x->producer);
-  return found;
-}
-
-static bool grants(const view *offered, operand_wish wish) {
-  if (offered->buffer->kind == BUFFER_CONSTANT) return true;
-  bool aligned = !wish.unit_axes;
-  for (int axis = 0; axis < offered->shape.rank; axis++)
-    aligned |= HAS_AXIS(wish.unit_axes, axis) && view_is_aligned(offered, axis, wish.alignment ? wish.alignment : 1);
-  return aligned && (!wish.type || wish.type == offered->type);
-}
-
-static view as_wished(stager *state, value *x, operand_wish wish) {
-  view found;
-  if (find_in_memory(state, x, &found) && grants(&found, wish)) return found;
-  for (const residence *other = state->residences[x->id]; other; other = other->older)
-    if (grants(&other->view, wish)) return other->view;
-  if (made_by(x, OP_BROADCAST)) {
-    found = as_wished(state, input_of(x->producer, 0), wish);
-    if (view_move(&found, x->producer) && grants(&found, wish)) return found;
-  }
-  const axis_order order =
-      wish.unit_axes ? order_innermost(rank_of(x), 31 - __builtin_clz(wish.unit_axes)) : state->layout.orders[x->id];
-  return move_to(
-      state, x,
-      layout_allocate(&state->layout, wish.type ? wish.type : x->storage, shape_of(x), order, wish.alignment));
+  PUSH(state->arena, current->stages, fresh);
 }
 
 // ---- Stages ----
 
 static void add_operand(stager *state, stage *to, const node *skeleton, int index) {
-  const pass_options *options = state->layout.options;
-  const operand_wish wish = options->wish(options->target, skeleton, index);
+  const operand_wish wish = state->options->wish(state->options->target, skeleton, index);
   value *x = input_of(skeleton, index);
   expression operand = {.space = shape_of(x)};
   const draft draft = {to, &operand};
-  view found;
-  const int root = wish.accepts_expression && !find_in_memory(state, x, &found)
+  const int root = wish.accepts_expression && !rests_in_memory(state, x)
                        ? compute(state, draft, x)
                        : add_load(state, draft, x, as_wished(state, x, wish));
   expression_tidy(state->arena, &operand, root);
@@ -234,66 +45,51 @@ static int add_skeleton(stager *state, stage *to, const node *skeleton) {
   return add_term(state, (draft){to, &to->epilogue}, (term){.kind = TERM_RESULT, .type = to->result_type});
 }
 
+static int add_member(stager *state, stage *to, const node *member) {
+  const draft epilogue = {to, &to->epilogue};
+  if (op_is_skeleton(member->op)) return add_skeleton(state, to, member);
+  if (!is_elementwise(member)) return compute(state, epilogue, result_of(member));
+  int inputs[4] = {0};
+  for (int i = member->op == OP_GATHER; i < member->inputs.count; i++) {
+    const source *earlier = &state->sources[input_of(member, i)->id];
+    inputs[i] = earlier->stage == to ? earlier->term : compute(state, epilogue, input_of(member, i));
+  }
+  return apply_elementwise(state, epilogue, member, inputs);
+}
+
 static void stage_group(stager *state, const group *fused) {
   const node *leader = fused->members.items[0];
+  const bool closed = op_is_skeleton(leader->op) && !takes_epilogue(leader);
   stage *fresh = NEW(state->arena, stage);
-  *fresh = (stage){.op = OP_MAP, .epilogue.space = shape_of(result_of(leader))};
-  const draft epilogue = {fresh, &fresh->epilogue};
-
-  int *terms = NEW_ARRAY(state->arena, int, fused->members.count);
-  for (int m = 0; m < fused->members.count; m++) {
-    const node *member = fused->members.items[m];
-    int inputs[4] = {0};
-    for (int i = member->op == OP_GATHER; !op_is_skeleton(member->op) && i < member->inputs.count; i++) {
-      int earlier = 0;
-      while (earlier < m && fused->members.items[earlier] != input_of(member, i)->producer) earlier++;
-      inputs[i] = earlier < m ? terms[earlier] : compute(state, epilogue, input_of(member, i));
-    }
-    terms[m] = op_is_skeleton(member->op) ? add_skeleton(state, fresh, member) : apply(state, epilogue, member, inputs);
+  *fresh = (stage){.op = OP_MAP, .precision = STOKER_PRECISION_FP32, .epilogue.space = shape_of(result_of(leader))};
+  EACH (member, fused->members) {
+    const int term = add_member(state, fresh, member);
+    // A stage that takes no epilogue takes no further stores either, so it claims no segment.
+    state->sources[result_of(member)->id] = (source){fresh, closed ? NULL : open_segment(state), term, 0};
   }
 
-  for (int m = 0; m < fused->members.count; m++) {
-    value *result = result_of(fused->members.items[m]);
+  EACH (member, fused->members) {
+    value *result = result_of(member);
     if (!state->fusion.escapes[result->id]) continue;
     const view place = layout_place(&state->layout, result);
     if (leader->op == OP_SCATTER) write_to(state, input_of(leader, 0), place);
-    PUSH(state->arena, fresh->epilogue.stores, (store){terms[m], place});
+    PUSH(state->arena, fresh->epilogue.stores, (store){state->sources[result->id].term, place});
     settle(state, result, place);
   }
-  expression_tidy(state->arena, &fresh->epilogue, 0);
-  segment *current = open_segment(state);
-  PUSH(state->arena, current->stages, fresh);
+  append_stage(state, fresh);
 }
 
 static void stage_concat(stager *state, const node *concat) {
-  const view whole = layout_place(&state->layout, result_of(concat));
-  const int axis = concat->as.concat.axis;
-  dim start = dim_constant(state->program->dims, 0);
-  EACH (part, concat->inputs) {
-    view share = whole;
-    view_slice_axis(&share, axis, start, dim_of(part, axis));
-    write_to(state, part, share);
-    start = dim_add(start, dim_of(part, axis));
-  }
-  settle(state, result_of(concat), whole);
+  value *result = result_of(concat);
+  const view whole = layout_place(&state->layout, result);
+  write_parts(state, concat, whole);
+  settle(state, result, whole);
+  state->sources[result->id].segment = open_segment(state);
 }
 
 // ---- Steps ----
 
-static bool fills_buffer(stager *state, const view *of, const value *x) {
-  const dim bytes = dim_times(shape_count(state->program->dims, &of->shape), type_size(of->type));
-  return of->type == element_of(x) && dim_is(of->offset, 0) && view_is_dense(of) &&
-         (!of->buffer->bytes || of->buffer->bytes == bytes);
-}
-
-static port outgoing_port(stager *state, value *x) {
-  view found;
-  const bool exists = find_in_memory(state, x, &found);
-  if (type_is_tensor(&x->type) && !(exists && fills_buffer(state, &found, x)))
-    found = move_to(state, x, allocate_dense(state, element_of(x), x));
-  if (found.buffer->kind == BUFFER_LOCAL) found.buffer->kind = BUFFER_SLOT;
-  return (port){found.buffer, x->type, 0};
-}
+static port outgoing_port(stager *state, value *x) { return (port){as_port(state, x), x->type, 0}; }
 
 static port incoming_port(stager *state, value *x, const dim *fresh_symbols, int symbol_count) {
   port fresh = {program_add_buffer(state->program, BUFFER_SLOT, NULL), x->type, 0};
@@ -344,10 +140,7 @@ static block *stage_graph(stager *state, const graph *g) {
   EACH (result, g->results) PUSH(state->arena, inner->results, outgoing_port(state, result));
 
   // A body may not run, so nothing after it can rely on what it stored.
-  for (; state->settled.count > settled_outside; state->settled.count--) {
-    residence **newest = &state->residences[LAST(state->settled)->id];
-    *newest = (*newest)->older;
-  }
+  unsettle(state, settled_outside);
   state->block = outer;
   return inner;
 }
@@ -359,9 +152,11 @@ program *make_stages(module *module, const pass_options *options) {
   stager state = {.arena = module->arena,
                   .module = module,
                   .program = result,
-                  .fusion = fuse(module),
-                  .layout = plan_layout(module, result, options),
-                  .residences = NEW_ARRAY(module->arena, residence *, module->value_count)};
+                  .options = options,
+                  .fusion = fuse(module, pass_is_enabled(options, "fuse")),
+                  .residences = NEW_ARRAY(module->arena, residence *, module->value_count),
+                  .sources = NEW_ARRAY(module->arena, source, module->value_count)};
+  state.layout = plan_layout(module, &state.fusion, result, options);
   result->main = stage_graph(&state, module->main);
   program_finish(result);
   return result;

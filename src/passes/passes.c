@@ -1,6 +1,104 @@
 #include "passes/passes.h"
 
+#include "base/os.h"
+
+// A sweep may open the way for another, as when two slices of one value turn out to be the same.
+enum { MOST_SWEEPS = 4 };
+
+typedef struct pass {
+  const char *name;
+  int (*run)(module *);
+} pass;
+
+// Each of these needs a simplified graph, and is repeated with `simplify` until it finds nothing more.
+static const pass rewrites[] = {
+    // First what depends on the model's own spelling.
+    {"recognise", recognise},
+    {"attention", recognise_attention},
+    {"slices", lift_slices},
+    {"absorb", absorb},
+    {"reciprocals", use_reciprocals},
+    // Then what brings maps next to their layers, and what can be done once they are.
+    {"canonical", make_canonical},
+    {"hoist", hoist_maps},
+    {"absorb", absorb},
+    {"siblings", merge_siblings},
+};
+
+static const char *const other_names[] = {"simplify", "order", "fuse", "layout"};
+
+// Steps through a list with commas between its items. False after the last.
+static bool next_item(const char **list, span *item) {
+  if (*list) *list += strspn(*list, ", ");
+  if (!*list || !**list) return false;
+  *item = (span){*list, strcspn(*list, ", ")};
+  *list += item->size;
+  return true;
+}
+
+static bool spells(span item, const char *name) {
+  return strlen(name) == item.size && !memcmp(item.data, name, item.size);
+}
+
+static bool is_listed(const char *list, const char *name) {
+  for (span item; next_item(&list, &item);)
+    if (spells(item, name)) return true;
+  return false;
+}
+
+bool pass_is_enabled(const pass_options *options, const char *name) { return !is_listed(options->disabled, name); }
+
+void check_pass_names(const char *disabled) {
+  for (span item; next_item(&disabled, &item);) {
+    bool known = false;
+    for (int i = 0; i < COUNT_OF(rewrites); i++) known |= spells(item, rewrites[i].name);
+    for (int i = 0; i < COUNT_OF(other_names); i++) known |= spells(item, other_names[i]);
+    if (!known)
+      fail(STOKER_INVALID_ARGUMENT,
+           "The passes are simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, siblings, "
+           "order, fuse and layout.",
+           "there is no pass called '%.*s'", (int)item.size, item.data);
+  }
+}
+
+static int run_pass(module *module, const pass_options *options, pass chosen) {
+  return pass_is_enabled(options, chosen.name) ? chosen.run(module) : 0;
+}
+
+static void tidy(module *module, const pass_options *options) {
+  for (int sweep = 0; sweep < MOST_SWEEPS && run_pass(module, options, (pass){"simplify", simplify});) sweep++;
+}
+
+static void log_lines(const reporter *reporter, const char *lines) {
+  while (*lines) {
+    const size_t length = strcspn(lines, "\n");
+    report(reporter, STOKER_LOG_WARNING, "%.*s", (int)length, lines);
+    lines += length + (lines[length] == '\n');
+  }
+}
+
+static void dump(const module *module, const program *staged, const reporter *reporter) {
+  const char *wanted = os_environment("STOKER_DUMP");
+  text out = {.arena = module->arena};
+  for (int s = 0; s < staged->segments.count && is_listed(wanted, "stages"); s++) {
+    text_add(&out, "segment %d\n", s);
+    EACH (part, staged->segments.items[s]->stages) stage_print(&out, part);
+  }
+  log_lines(reporter, text_get(&out));
+}
+
 program *run_passes(module *module, const pass_options *options) {
+  check_pass_names(options->disabled);
+  check_node_precisions(module, options);
+  tidy(module, options);
+  for (int i = 0; i < COUNT_OF(rewrites); i++) {
+    report_progress(options->reporter, "optimising", i, COUNT_OF(rewrites));
+    for (int sweep = 0; sweep < MOST_SWEEPS && run_pass(module, options, rewrites[i]); sweep++) tidy(module, options);
+  }
   expand(module);
-  return make_stages(module, options);
+  run_pass(module, options, (pass){"order", order_nodes});
+  choose_precision(module, options);
+  program *staged = make_stages(module, options);
+  dump(module, staged, options->reporter);
+  return staged;
 }

@@ -19,13 +19,35 @@ typedef struct pass_options {
   const void *target;
   int row_alignment;  // bytes to which the channels of an intermediate image are padded; 0 for no padding
   const reporter *reporter;
+  const char *disabled;  // names of passes, with commas between; or NULL
+  const stoker_node_precision *node_precisions;
+  size_t node_precision_count;
 } pass_options;
 
 // Changes the module. The program shares its arena and its dimensions.
+// With "graph" or "stages" in the variable STOKER_DUMP, logs the final graph or the stages.
 program *run_passes(module *module, const pass_options *options);
 
-// ---- The passes, in order ----
+// Fails if `disabled` names no pass.
+void check_pass_names(const char *disabled);
+bool pass_is_enabled(const pass_options *options, const char *name);
 
+// ---- The passes. Each is described at the top of its file, and returns how many nodes it replaced. ----
+
+int simplify(module *module);
+int recognise(module *module);
+int recognise_attention(module *module);
+int absorb(module *module);
+int use_reciprocals(module *module);
+int lift_slices(module *module);
+int make_canonical(module *module);
+int hoist_maps(module *module);
+int merge_siblings(module *module);
 // Rewrites what back ends do not implement (pad, quantize, dequantize, tensors of dimensions) into what they do.
-void expand(module *module);
+int expand(module *module);
+int order_nodes(module *module);
+
+// Fails if a pattern matches no node. Call it before any node is merged into another.
+void check_node_precisions(const module *module, const pass_options *options);
+void choose_precision(module *module, const pass_options *options);
 program *make_stages(module *module, const pass_options *options);

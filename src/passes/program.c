@@ -7,6 +7,37 @@ buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes) {
   return fresh;
 }
 
+static void note_read(const view *used, bool written, void *is_read) {
+  if (used->buffer && !written) ((bool *)is_read)[used->buffer->id] = true;
+}
+
+// Whether any store is left. Only ports are slots so far.
+static bool keep_live_stores(arena *arena, stage *of, bool *is_read) {
+  expression *epilogue = &of->epilogue;
+  int kept = 0;
+  EACH (stored, epilogue->stores)
+    if (stored.view.buffer->kind == BUFFER_SLOT || is_read[stored.view.buffer->id])
+      epilogue->stores.items[kept++] = stored;
+  epilogue->stores.count = kept;
+  if (!kept) return false;
+  expression_tidy(arena, epilogue, 0);
+  stage_for_each_view(of, note_read, is_read);
+  return true;
+}
+
+static void drop_dead_stores(program *of) {
+  bool *is_read = NEW_ARRAY(of->arena, bool, of->buffers.count);
+  for (int s = of->segments.count - 1; s >= 0; s--) {
+    __typeof__(of->segments.items[s]->stages) *stages = &of->segments.items[s]->stages;
+    for (int at = stages->count - 1; at >= 0; at--)
+      if (!keep_live_stores(of->arena, stages->items[at], is_read)) stages->items[at] = NULL;
+    int kept = 0;
+    EACH (part, *stages)
+      if (part) stages->items[kept++] = part;
+    stages->count = kept;
+  }
+}
+
 typedef struct survey {
   segment *current, **maker;  // by buffer
   bool *symbols;
@@ -24,6 +55,7 @@ static void note_buffer(const view *used, bool written, void *context) {
 static void note_symbols(dim used, void *symbols) { dim_mark_symbols(used, symbols); }
 
 void program_finish(program *of) {
+  drop_dead_stores(of);
   const int symbol_count = of->dims->symbols.count;
   survey state = {.maker = NEW_ARRAY(of->arena, segment *, of->buffers.count),
                   .symbols = NEW_ARRAY(of->arena, bool, symbol_count)};

@@ -52,5 +52,6 @@ typedef struct program {
 } program;
 
 buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes);
-// Finds which buffers are slots, and what each segment makes and depends on. Call it once all steps are in.
+// Drops the stores that nothing reads, then finds which buffers are slots, and what each segment makes and depends on.
+// Call it once all steps are in.
 void program_finish(program *of);

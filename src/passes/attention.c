@@ -1,0 +1,122 @@
+// Finds attention: a matmul, scales and masks in any order, a softmax, perhaps a guard against NaN, and a matmul.
+#include <math.h>
+
+#include "passes/match.h"
+#include "passes/passes.h"
+
+// Wider heads gain nothing over two matmuls, since a tile of the result no longer fits in registers.
+enum { WIDEST_HEAD = 256, DEEPEST_SCORES = 6 };
+
+// A score that a Where replaces by at most ABSORBING can have ABSORBED added to it instead: in any precision the sum
+// forgets the score, so that even a row with every position masked comes out the same.
+static const double ABSORBING = -1e9, ABSORBED = -1e30;
+
+// scale * product + mask
+typedef struct scores {
+  const node *product;
+  double scale;
+  value *mask;
+} scores;
+
+static void add_mask(graph *g, scores *to, value *mask) {
+  to->mask = to->mask ? ir_binary(g, FN_ADD, to->mask, mask) : mask;
+}
+
+// Matches `scale * x`.
+static bool match_scores(graph *g, value *x, double scale, int depth, scores *found) {
+  if (!is_private(g, x) || depth == DEEPEST_SCORES) return false;
+  if (made_by(x, OP_MATMUL)) {
+    *found = (scores){x->producer, scale, NULL};
+    return true;
+  }
+  affine scaled = {x, scale, 0};
+  if (peel_affine(g, &scaled) && scaled.offset == 0)
+    return match_scores(g, scaled.root, scaled.scale, depth + 1, found);
+
+  const node *sum = made_by_map(x, FN_ADD), *choice = made_by_map(x, FN_SELECT);
+  for (int i = 0; sum && i < 2; i++) {
+    if (!match_scores(g, input_of(sum, i), scale, depth + 1, found)) continue;
+    add_mask(g, found, ir_binary_number(g, FN_MUL, input_of(sum, !i), scale));
+    return true;
+  }
+  for (int i = 0; choice && i < 2; i++) {
+    double fill;
+    if (!match_number(g, input_of(choice, 1 + i), &fill) || !(fill * scale <= ABSORBING) ||
+        !match_scores(g, input_of(choice, 2 - i), scale, depth + 1, found))
+      continue;
+    value *sides[2];
+    sides[i] = ir_number(g, element_of(x), isinf(fill) ? -INFINITY : ABSORBED);
+    sides[!i] = ir_number(g, element_of(x), 0);
+    // Where an earlier mask hides a position too, the fill replaces it.
+    if (found->mask) sides[!i] = found->mask;
+    found->mask = ir_select(g, input_of(choice, 0), sides[0], sides[1]);
+    return true;
+  }
+  return false;
+}
+
+// What `x` is, with NaN replaced by 0; or NULL.
+static value *match_nan_guard(const graph *g, value *x) {
+  const node *choice = is_private(g, x) ? made_by_map(x, FN_SELECT) : NULL;
+  const node *test = choice ? made_by_map(input_of(choice, 0), FN_EQUAL) : NULL;
+  if (!test || !is_private(g, result_of(test)) || !is_number(g, input_of(choice, 2), 0)) return NULL;
+  value *guarded = input_of(choice, 1);
+  return input_of(test, 0) == guarded && input_of(test, 1) == guarded && guarded->use_count == 3 ? guarded : NULL;
+}
+
+static value *transpose_matrices(graph *g, value *x) {
+  int permutation[MAX_RANK];
+  for (int i = 0; i < rank_of(x); i++) permutation[i] = i < rank_of(x) - 2 ? i : 2 * rank_of(x) - 3 - i;
+  return ir_transpose(g, x, permutation);
+}
+
+// Takes a scale off an operand, also from behind a reshape or transpose.
+static value *unscaled(graph *g, value *x, double *scale) {
+  x = peel_scale(g, x, scale);
+  if (!is_rearrangement(x->producer)) return x;
+  value *source = input_of(x->producer, 0), *plain = peel_scale(g, source, scale);
+  return plain == source ? x : rebuild(g, x->producer, &plain, shape_of(x));
+}
+
+// The batch and head axes for an operand of any rank: those that it was merged from, if there are any.
+static shape batch_and_heads(const graph *g, const value *q) {
+  const int batch_rank = rank_of(q) - 2;
+  const value *split = batch_rank == 1 && made_by(q, OP_RESHAPE) ? input_of(q->producer, 0) : NULL;
+  if (split && rank_of(split) == 4 && dim_mul(dim_of(split, 0), dim_of(split, 1)) == dim_of(q, 0))
+    return SHAPE(dim_of(split, 0), dim_of(split, 1));
+  const int outer = batch_rank > 1 ? batch_rank - 1 : batch_rank;
+  return SHAPE(shape_product(g->module->dims, &q->type.shape, 0, outer),
+               shape_product(g->module->dims, &q->type.shape, outer, batch_rank));
+}
+
+static value *with_heads(graph *g, value *x, shape leading) {
+  return ir_reshape(g, x, shape_append(shape_append(leading, dim_of(x, rank_of(x) - 2)), dim_of(x, rank_of(x) - 1)));
+}
+
+static value *recognise_node(graph *g, node *current, void *context) {
+  (void)context;
+  if (current->op != OP_MATMUL) return NULL;
+  value *weights = input_of(current, 0), *v = input_of(current, 1), *guarded = match_nan_guard(g, weights);
+  const node *softmax = made_by(guarded ? guarded : weights, OP_SOFTMAX);
+  const int last = rank_of(v) - 1;
+  scores found;
+  if (!softmax || !is_private(g, weights) || result_of(softmax)->owner != g || softmax->as.softmax.axis != last ||
+      softmax->as.softmax.logarithm || type_bits(element_of(v)) < 16 ||
+      !match_scores(g, input_of(softmax, 0), 1, 0, &found) || element_of(input_of(found.product, 0)) != element_of(v))
+    return NULL;
+  value *q = unscaled(g, input_of(found.product, 0), &found.scale);
+  value *k = transpose_matrices(g, unscaled(g, input_of(found.product, 1), &found.scale));
+  if (dim_of(q, last)->low > WIDEST_HEAD || dim_of(v, last)->low > WIDEST_HEAD) return NULL;
+
+  const shape leading = batch_and_heads(g, q);
+  value *operands[] = {q, k, v, found.mask};
+  for (int i = 0; i < COUNT_OF(operands) && operands[i]; i++) operands[i] = with_heads(g, operands[i], leading);
+  g->module->origin = softmax->origin;
+  value *result = ir_attention(g, operands[0], operands[1], operands[2], operands[3], found.scale);
+  // Only a row that is wholly masked is NaN, and then all of it is, so the guard may as well come last.
+  if (guarded && found.mask)
+    result = ir_select(g, ir_binary(g, FN_EQUAL, result, result), result, ir_number(g, element_of(v), 0));
+  return ir_reshape(g, result, shape_of(result_of(current)));
+}
+
+int recognise_attention(module *module) { return rewrite(module, recognise_node, NULL); }

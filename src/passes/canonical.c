@@ -1,0 +1,85 @@
+// Gives skeletons the few forms that back ends are fastest at.
+#include "passes/match.h"
+#include "passes/passes.h"
+
+static value *with_unit_height(graph *g, value *x) {
+  return ir_reshape(g, x, shape_insert(shape_of(x), 2, ir_dim(g, 1)));
+}
+
+static value *line_as_image(graph *g, const node *windowed) {
+  node flat = *windowed;
+  window *line = flat.op == OP_CONV ? &flat.as.conv.window : &flat.as.pool.window;
+  if (line->rank != 1) return NULL;
+  *line =
+      (window){2, {1, line->size[0]}, {1, line->stride[0]}, {1, line->dilation[0]}, {ir_dim(g, 0), line->before[0]}};
+  value *inputs[2];
+  for (int i = 0; i < flat.inputs.count; i++) inputs[i] = with_unit_height(g, input_of(windowed, i));
+  const shape to = shape_of(result_of(windowed));
+  return ir_reshape(g, rebuild(g, &flat, inputs, shape_insert(to, 2, ir_dim(g, 1))), to);
+}
+
+// A batch of matrices times one matrix is one taller product.
+static value *merge_batch(graph *g, const node *matmul) {
+  value *a = input_of(matmul, 0), *b = input_of(matmul, 1), *shared = unbroadcast(b);
+  const int rows = rank_of(a) - 2;
+  const shape matrix = SHAPE(dim_of(b, rows), dim_of(b, rows + 1));
+  for (int axis = 0; axis < rank_of(b); axis++)
+    if (dim_of(shared, axis) != (axis < rows ? ir_dim(g, 1) : dim_of(b, axis))) return NULL;
+  const dim height = shape_product(g->module->dims, &a->type.shape, 0, rows + 1);
+  value *inputs[] = {ir_reshape(g, a, SHAPE(height, dim_of(a, rows + 1))), NULL};
+  inputs[1] = ir_reshape(g, shared, matrix);
+  return ir_reshape(g, rebuild(g, matmul, inputs, SHAPE(height, matrix.dims[1])), shape_of(result_of(matmul)));
+}
+
+static bool is_channels_last(value *image) {
+  for (int steps = 0; steps < 16 && made_by(image, OP_MAP); steps++) {
+    const node *map = image->producer;
+    int at = map->inputs.count - 1;
+    while (at && made_by(input_of(map, at), OP_BROADCAST)) at--;
+    image = input_of(map, at);
+  }
+  return made_by(image, OP_CONV) || made_by(image, OP_POOL);
+}
+
+// A flattened image is read in the order in which it lies, and the weights are permuted to match.
+static value *flatten_in_place(graph *g, const node *matmul) {
+  value *flat = input_of(matmul, 0), *weights = input_of(matmul, 1);
+  value *image = made_by(flat, OP_RESHAPE) ? input_of(flat->producer, 0) : NULL;
+  if (!image || !weights->is_constant || !is_channels_last(image) || dim_of(image, 0) != dim_of(flat, 0)) return NULL;
+  const dim channels = dim_of(image, 1), area = shape_product(g->module->dims, &image->type.shape, 2, rank_of(image));
+  if (dim_is(channels, 1) || dim_is(area, 1) || dim_mul(channels, area) != dim_of(weights, 0)) return NULL;
+
+  value *pixels = ir_transpose(g, image, order_innermost(rank_of(image), 1).axes), *inputs[2];
+  inputs[0] = ir_reshape(g, pixels, shape_of(flat));
+  value *rows = ir_reshape(g, weights, SHAPE(channels, area, dim_of(weights, 1)));
+  inputs[1] = ir_reshape(g, ir_transpose(g, rows, (int[]){1, 0, 2}), shape_of(weights));
+  return rebuild(g, matmul, inputs, shape_of(result_of(matmul)));
+}
+
+// Parts that no stage computes would be copied into the concat only to be read again, so they are pooled where they
+// are. Any other part is written in place for nothing, and one pool is cheaper than several.
+static value *pool_parts(graph *g, const node *pool) {
+  const value *x = input_of(pool, 0);
+  const node *concat = is_private(g, x) ? made_by(x, OP_CONCAT) : NULL;
+  if (!concat || concat->as.concat.axis != 1) return NULL;
+  int copies = 0;
+  EACH (part, concat->inputs) copies += !part->producer || made_by(part, OP_SLICE) || op_is_host(part->producer->op);
+  if (copies + 1 < concat->inputs.count) return NULL;
+
+  value_list pooled = {0};
+  const shape to = shape_of(result_of(pool));
+  EACH (part, concat->inputs)
+    PUSH(g->module->arena, pooled, rebuild(g, pool, &part, shape_with(to, 1, dim_of(part, 1))));
+  return rebuild(g, concat, pooled.items, to);
+}
+
+static value *canonical_node(graph *g, node *current, void *context) {
+  (void)context;
+  if (current->op == OP_MATMUL)
+    return rank_of(result_of(current)) > 2 ? merge_batch(g, current) : flatten_in_place(g, current);
+  if (current->op != OP_CONV && current->op != OP_POOL) return NULL;
+  value *image = line_as_image(g, current);
+  return image || current->op == OP_CONV ? image : pool_parts(g, current);
+}
+
+int make_canonical(module *module) { return rewrite(module, canonical_node, NULL); }

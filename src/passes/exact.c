@@ -1,0 +1,59 @@
+#include "passes/exact.h"
+
+#include <math.h>
+
+#include "passes/match.h"
+#include "passes/passes.h"
+
+static bool needs_exact_operands(const node *of, const bool *exact) {
+  if (of->op == OP_MATMUL || of->op == OP_CONV || of->op == OP_ATTENTION) return false;
+  if (op_is_host(of->op) || of->op == OP_NMS) return true;
+  const function fn = of->op == OP_MAP ? of->as.map : FN_CAST;
+  const bool steps = (fn >= FN_FLOOR && fn <= FN_ROUND) || fn == FN_MOD || fn == FN_FMOD || fn == FN_BITCAST;
+  return steps || exact[result_of(of)->id] || type_is_integer(element_of(result_of(of)));
+}
+
+static void mark(const graph *g, bool *exact) {
+  EACH (result, g->results) exact[result->id] |= !type_is_float(element_of(result));
+  for (int at = g->nodes.count - 1; at >= 0; at--) {
+    const node *current = g->nodes.items[at];
+    bool exact_result = false;
+    EACH (output, current->outputs) exact_result |= exact[output->id] && type_is_float(element_of(output));
+    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) {
+      EACH (result, current->bodies[i]->results) exact[result->id] |= exact_result;
+      mark(current->bodies[i], exact);
+      EACH (parameter, current->bodies[i]->parameters)
+        exact_result |= exact[parameter->id] && type_is_float(element_of(parameter));
+    }
+    if (!needs_exact_operands(current, exact)) continue;
+    // A host op only passes floats on.
+    EACH (operand, current->inputs)
+      exact[operand->id] |= !op_is_host(current->op) || exact_result || !type_is_float(element_of(operand));
+  }
+}
+
+bool *find_exact_values(arena *arena, const module *module) {
+  bool *exact = NEW_ARRAY(arena, bool, module->value_count);
+  mark(module->main, exact);
+  return exact;
+}
+
+// ---- Division ----
+
+static value *multiply_instead(graph *g, node *current, void *exact) {
+  const value *result = result_of(current);
+  if (!made_by_map(result, FN_DIV) || element_of(result) != STOKER_FLOAT32 || result->is_constant) return NULL;
+  value *divisor = unbroadcast(input_of(current, 1));
+  if (!divisor->is_constant || ((const bool *)exact)[result->id]) return NULL;
+  value *inverse = ir_binary(g, FN_DIV, ir_number(g, STOKER_FLOAT32, 1), divisor);
+  for (int64_t i = ir_count(g, inverse)->value - 1; i >= 0; i--)
+    if (!isnormal((float)scalar_load(STOKER_FLOAT32, value_data(g->module, inverse), i).f)) return NULL;
+  return ir_binary(g, FN_MUL, input_of(current, 0), inverse);
+}
+
+int use_reciprocals(module *module) {
+  arena *scratch = arena_create(module->arena);
+  const int changes = rewrite(module, multiply_instead, find_exact_values(scratch, module));
+  arena_destroy(scratch);
+  return changes;
+}

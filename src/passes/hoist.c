@@ -1,0 +1,108 @@
+// Moves maps above reshapes, transposes and concats, so that they join the epilogue of the skeleton before them.
+#include "base/size.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+#include "passes/weights.h"
+
+// The last skeleton that a value waits for.
+typedef struct anchor {
+  int turn;
+  bool in_reach;  // only maps, reshapes and transposes lie between
+} anchor;
+
+typedef struct hoister {
+  arena *arena;
+  VEC(anchor) anchors;  // by value
+  int turn;
+} hoister;
+
+static anchor *anchor_of(hoister *state, const value *x) {
+  while (state->anchors.count <= x->id) PUSH(state->arena, state->anchors, (anchor){0});
+  return &state->anchors.items[x->id];
+}
+
+static anchor find_anchor(hoister *state, const node *of) {
+  if (op_is_skeleton(of->op) || of->op == OP_CONCAT || of->op == OP_PAD)
+    return (anchor){++state->turn, takes_epilogue(of)};
+  anchor latest = {0};
+  EACH (operand, of->inputs) {
+    const anchor other = *anchor_of(state, operand);
+    if (other.turn > latest.turn) latest = other;
+    if (other.turn == latest.turn) latest.in_reach &= other.in_reach;
+  }
+  latest.in_reach &= of->op == OP_MAP || is_rearrangement(of);
+  return latest;
+}
+
+static bool same_rearrangement(const node *a, const node *b) {
+  const size_t size = (size_t)rank_of(result_of(a)) * sizeof(int);
+  return b && a->op == b->op && shape_equal(&input_of(a, 0)->type.shape, &input_of(b, 0)->type.shape) &&
+         (a->op == OP_RESHAPE || !memcmp(a->as.transpose.permutation, b->as.transpose.permutation, size));
+}
+
+static value *hoist_over_rearrangement(hoister *state, graph *g, const node *map, anchor latest) {
+  const node *move = NULL;
+  EACH (operand, map->inputs) {
+    if (anchor_of(state, operand)->turn != latest.turn) continue;
+    if (!move) move = operand->producer;
+    if (!is_rearrangement(move) || !same_rearrangement(move, operand->producer) || operand->owner != g) return NULL;
+  }
+  value *operands[3], *root;
+  view strides;
+  for (int i = 0; i < map->inputs.count; i++) {
+    operands[i] = undo_rearrangement(g, move, input_of(map, i));
+    // The other operands must still be readable where they are.
+    const bool passive = anchor_of(state, input_of(map, i))->turn != latest.turn;
+    if (passive && !operands[i]->is_constant && !view_of_root(g->module, operands[i], &root, &strides)) return NULL;
+  }
+  value *hoisted = rebuild(g, map, operands, shape_of(input_of(move, 0)));
+  return move->op == OP_RESHAPE ? ir_reshape(g, hoisted, shape_of(result_of(map)))
+                                : ir_transpose(g, hoisted, move->as.transpose.permutation);
+}
+
+// Applies a map of a concat and constants to each part, where every part then absorbs it.
+static value *hoist_over_concat(hoister *state, graph *g, const node *map) {
+  const node *concat = NULL;
+  int uses = 0;
+  EACH (operand, map->inputs) {
+    if (unbroadcast(operand)->is_constant) continue;
+    if (!made_by(operand, OP_CONCAT) || (concat && concat != operand->producer)) return NULL;
+    concat = operand->producer;
+    uses++;
+  }
+  if (!concat || result_of(concat)->use_count != uses || result_of(concat)->owner != g) return NULL;
+  const int axis = concat->as.concat.axis;
+  EACH (part, concat->inputs) {
+    const bool absorbs = unbroadcast(part)->is_constant || (anchor_of(state, part)->in_reach && is_private(g, part));
+    const shape expected = shape_with(shape_of(result_of(concat)), axis, dim_of(part, axis));
+    if (!absorbs || !shape_equal(&expected, &part->type.shape)) return NULL;
+  }
+
+  value_list parts = {0};
+  dim start = ir_dim(g, 0);
+  EACH (part, concat->inputs) {
+    value *operands[3];
+    for (int i = 0; i < map->inputs.count; i++) {
+      value *whole = input_of(map, i);
+      operands[i] = whole->producer == concat ? part : ir_slice_axis(g, whole, axis, start, dim_of(part, axis));
+    }
+    PUSH(state->arena, parts, rebuild(g, map, operands, shape_of(part)));
+    start = dim_add(start, dim_of(part, axis));
+  }
+  return ir_concat(g, parts.items, parts.count, axis);
+}
+
+static value *hoist_node(graph *g, node *current, void *context) {
+  hoister *state = context;
+  const anchor latest = find_anchor(state, current);
+  *anchor_of(state, result_of(current)) = latest;
+  if (current->op != OP_MAP) return NULL;
+  return latest.in_reach ? hoist_over_rearrangement(state, g, current, latest) : hoist_over_concat(state, g, current);
+}
+
+int hoist_maps(module *module) {
+  hoister state = {.arena = arena_create(module->arena)};
+  const int changes = rewrite(module, hoist_node, &state);
+  arena_destroy(state.arena);
+  return changes;
+}

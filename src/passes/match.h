@@ -1,0 +1,50 @@
+// What rules use to take expressions apart and put them together again.
+#pragma once
+
+#include "graph/build.h"
+#include "graph/constant.h"
+#include "graph/rewrite.h"
+
+// The map that makes `x`, if it applies `fn`.
+node *made_by_map(const value *x, function fn);
+// Whether `of` only gives its input's elements another shape or order, so that it can be undone.
+static inline bool is_rearrangement(const node *of) { return of && (of->op == OP_RESHAPE || of->op == OP_TRANSPOSE); }
+// Whether `of` is a movement that strides can usually express.
+static inline bool is_restriding(const node *of) { return of && of->op >= OP_RESHAPE && of->op <= OP_SLICE; }
+static inline bool is_elementwise(const node *of) { return of->op == OP_MAP || of->op == OP_GATHER; }
+static inline bool ends_segment(const node *of) { return op_is_host(of->op) && of->op != OP_CHECK; }
+// Whether maps can follow `of` in its own stage.
+static inline bool takes_epilogue(const node *of) { return of->op < OP_SCATTER && op_is_skeleton(of->op); }
+
+static inline value *unbroadcast(value *x) { return made_by(x, OP_BROADCAST) ? input_of(x->producer, 0) : x; }
+// Whether all of a float's elements are one known number, and which.
+bool match_number(const graph *g, value *x, double *number);
+bool is_number(const graph *g, value *x, double number);
+// The constant that `x` repeats, if it varies along no axis but `axis`; else NULL.
+value *match_per_channel(value *x, int axis);
+// The axis of a reshape's input that is the result's `axis`, neither split nor merged; or -1.
+int axis_before_reshape(const node *reshape, int axis);
+// The axis of a conv's or matmul's result along which each position has weights of its own, and that axis of theirs.
+static inline int channel_axis(const node *of) { return of->op == OP_CONV ? 1 : rank_of(result_of(of)) - 1; }
+static inline int filter_axis(const node *of) { return of->op == OP_CONV ? 0 : rank_of(result_of(of)) - 1; }
+
+// root * scale + offset
+typedef struct affine {
+  value *root;
+  double scale, offset;
+} affine;
+
+// Looks through one map that scales or shifts `of->root` by a number. False if there is none.
+bool peel_affine(const graph *g, affine *of);
+// Looks through all of them.
+affine match_affine(const graph *g, value *x);
+// Likewise for scaling alone, which multiplies `*scale`.
+value *peel_scale(const graph *g, value *x, double *scale);
+
+// A node like `model`, from the same origin, with other inputs and another shape.
+value *rebuild(graph *g, const node *model, value *const *inputs, shape to);
+// Likewise with one input changed.
+value *rebuild_with(graph *g, const node *model, int index, value *input, shape to);
+// Takes `x`, which has the shape of a rearrangement's result, to the shape of its input.
+value *undo_rearrangement(graph *g, const node *rearrangement, value *x);
+void invert_permutation(const int *permutation, int rank, int *inverse);

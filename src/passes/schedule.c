@@ -1,0 +1,107 @@
+// Orders the nodes between host ops so that a result is used right after it is made: depth first, from the end.
+//
+// The operand with the longest history goes first, which keeps few tensors alive. The exception is a residual's
+// shortcut: it goes before the main branch, whose last layer can then add it in its epilogue.
+#include "base/size.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+enum { LONGEST_BRANCH = 6 };
+
+typedef enum progress { OUTSIDE, WAITING, USED, OPENED } progress;
+
+// By value.
+typedef struct history {
+  int depth;           // the most skeletons on any path to it
+  const node *newest;  // the last of them on that path
+  progress progress;
+} history;
+
+typedef struct task {
+  node *node;
+  bool operands_done;
+} task;
+
+typedef struct scheduler {
+  arena *arena;
+  history *histories;
+  VEC(task) stack;
+} scheduler;
+
+static history *history_of(const scheduler *state, const value *x) { return &state->histories[x->id]; }
+
+// Whether `side` is one skeleton past a point from which `main` is a few more.
+static bool is_shortcut(const scheduler *state, const value *side, const value *main) {
+  const node *shortcut = history_of(state, side)->newest, *layer = history_of(state, main)->newest;
+  for (int i = 0; shortcut && layer && i < LONGEST_BRANCH; i++) {
+    if (i && layer != shortcut && input_of(layer, 0) == input_of(shortcut, 0)) return true;
+    layer = history_of(state, input_of(layer, 0))->newest;
+  }
+  return false;
+}
+
+static void push_operands(scheduler *state, const node *of) {
+  const value *first = NULL;
+  EACH (operand, of->inputs)
+    if (!first || history_of(state, operand)->depth > history_of(state, first)->depth) first = operand;
+  EACH (operand, of->inputs)
+    if (of->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
+  for (int i = of->inputs.count; first && i >= 0; i--) {
+    const value *operand = i ? input_of(of, i - 1) : first;
+    if (history_of(state, operand)->progress == USED)
+      PUSH(state->arena, state->stack, (task){operand->producer, false});
+  }
+}
+
+// Reorders nodes of which none is a host op but for checks.
+static void schedule_run(scheduler *state, node **nodes, int count) {
+  node **old = arena_copy(state->arena, nodes, (size_t)count * sizeof(node *));
+  for (int i = 0; i < count; i++) {
+    if (old[i]->op == OP_CHECK) {
+      *nodes++ = old[i];
+      continue;
+    }
+    history past = {0};
+    EACH (operand, old[i]->inputs) {
+      history *other = history_of(state, operand);
+      if (other->depth > past.depth) past = *other;
+      if (other->progress == WAITING) other->progress = USED;
+    }
+    if (op_is_skeleton(old[i]->op)) past = (history){past.depth + 1, old[i], WAITING};
+    *history_of(state, result_of(old[i])) = (history){past.depth, past.newest, WAITING};
+  }
+
+  for (int i = 0; i < count; i++) {
+    if (old[i]->op == OP_CHECK || history_of(state, result_of(old[i]))->progress != WAITING) continue;
+    PUSH(state->arena, state->stack, (task){old[i], false});
+    while (state->stack.count) {
+      const task next = state->stack.items[--state->stack.count];
+      history *own = history_of(state, result_of(next.node));
+      if (next.operands_done) *nodes++ = next.node;
+      if (own->progress == OPENED) continue;
+      own->progress = OPENED;
+      PUSH(state->arena, state->stack, (task){next.node, true});
+      push_operands(state, next.node);
+    }
+  }
+}
+
+static void schedule_graph(scheduler *state, graph *g) {
+  for (int first = 0, end = 0; end <= g->nodes.count; end++) {
+    const node *barrier = end < g->nodes.count ? g->nodes.items[end] : NULL;
+    if (barrier && !ends_segment(barrier)) continue;
+    if (end > first) schedule_run(state, g->nodes.items + first, end - first);
+    for (int i = 0; barrier && i < COUNT_OF(barrier->bodies) && barrier->bodies[i]; i++)
+      schedule_graph(state, barrier->bodies[i]);
+    first = end + 1;
+  }
+}
+
+int order_nodes(module *module) {
+  remove_dead_nodes(module);
+  scheduler state = {.arena = arena_create(module->arena)};
+  state.histories = NEW_ARRAY(state.arena, history, module->value_count);
+  schedule_graph(&state, module->main);
+  arena_destroy(state.arena);
+  return 0;
+}

@@ -1,0 +1,84 @@
+// Where only a slice of a result is used, computes only that: slices move up through whatever treats rows alike.
+#include "passes/match.h"
+#include "passes/passes.h"
+
+#define ALL_AXES (~(axis_set)0)
+
+// The axes along which a slice of the result needs just the same slice of operand `index`.
+static axis_set matching_axes(const node *of, int index) {
+  const int rank = rank_of(result_of(of));
+  switch (of->op) {
+    case OP_MAP: return ALL_AXES;
+    case OP_GATHER: return index ? ALL_AXES : ~of->as.gather.axes;
+    case OP_REDUCE: return ~of->as.reduce.axes;
+    case OP_NORM: return ~of->as.norm.axes;
+    case OP_SOFTMAX: return ~AXIS(of->as.softmax.axis);
+    case OP_MATMUL: return ~AXIS(rank - 1 - index);
+    case OP_ATTENTION: return AXIS(0) | AXIS(1) | (index == 2 ? AXIS(3) : index == 1 ? 0 : AXIS(2));
+    default: return 0;
+  }
+}
+
+// The axes of the result that may be cut.
+static axis_set free_axes(const node *of) {
+  axis_set axes = 0;
+  for (int i = 0; i < of->inputs.count; i++) axes |= matching_axes(of, i);
+  return axes;
+}
+
+static axis_set cut_axes(const node *slice) {
+  axis_set axes = 0;
+  for (int axis = 0; axis < rank_of(result_of(slice)); axis++)
+    if (dim_of(result_of(slice), axis) != dim_of(input_of(slice, 0), axis) || !dim_is(slice->as.slice.step[axis], 1))
+      axes |= AXIS(axis);
+  return axes;
+}
+
+// Cuts axis source[i] of `x` as the slice cuts its axis i, for each i in `axes`.
+static value *cut_alike(graph *g, value *x, const node *slice, axis_set axes, const int *source) {
+  dim start[MAX_RANK], step[MAX_RANK];
+  shape sizes = shape_of(x);
+  for (int axis = 0; axis < sizes.rank; axis++) {
+    start[axis] = ir_dim(g, 0);
+    step[axis] = ir_dim(g, 1);
+  }
+  for (int axis = 0; axis < rank_of(result_of(slice)); axis++) {
+    if (!HAS_AXIS(axes, axis)) continue;
+    const int at = source ? source[axis] : axis;
+    start[at] = slice->as.slice.start[axis];
+    step[at] = slice->as.slice.step[axis];
+    sizes.dims[at] = dim_of(result_of(slice), axis);
+  }
+  return ir_slice(g, x, start, step, sizes);
+}
+
+static value *lift_slice(graph *g, node *slice, void *context) {
+  (void)context;
+  if (slice->op != OP_SLICE) return NULL;
+  const value *x = input_of(slice, 0);
+  const node *maker = x->producer;
+  if (!maker || !is_private(g, x) || x->is_constant || op_is_host(maker->op)) return NULL;
+  const axis_set axes = cut_axes(slice);
+  const shape to = shape_of(result_of(slice));
+
+  if (maker->op == OP_TRANSPOSE)
+    return ir_transpose(g, cut_alike(g, input_of(maker, 0), slice, axes, maker->as.transpose.permutation),
+                        maker->as.transpose.permutation);
+  if (maker->op == OP_RESHAPE) {
+    int source[MAX_RANK] = {0};
+    for (int axis = 0; axis < to.rank; axis++) {
+      if (!HAS_AXIS(axes, axis)) continue;
+      source[axis] = dim_is(dim_of(x, axis), 1) ? -1 : axis_before_reshape(maker, axis);
+      if (source[axis] < 0) return NULL;
+    }
+    return ir_reshape(g, cut_alike(g, input_of(maker, 0), slice, axes, source), to);
+  }
+
+  if (!axes || axes & ~free_axes(maker)) return NULL;
+  value *inputs[4];
+  for (int i = 0; i < maker->inputs.count; i++)
+    inputs[i] = cut_alike(g, input_of(maker, i), slice, axes & matching_axes(maker, i), NULL);
+  return rebuild(g, maker, inputs, to);
+}
+
+int lift_slices(module *module) { return rewrite(module, lift_slice, NULL); }

@@ -1,0 +1,123 @@
+#include "passes/weights.h"
+
+#include <math.h>
+
+#include "graph/reference.h"
+#include "passes/match.h"
+
+enum { LONGEST_CHAIN = 16 };
+
+bool view_of_root(module *module, value *x, value **root, view *found) {
+  const node *chain[LONGEST_CHAIN];
+  int length = 0;
+  for (; length < LONGEST_CHAIN && is_restriding(x->producer); x = input_of(x->producer, 0))
+    chain[length++] = x->producer;
+  *root = x;
+  *found = view_dense(module->dims, NULL, element_of(x), shape_of(x));
+  while (length)
+    if (!view_move(found, chain[--length])) return false;
+  return true;
+}
+
+static inline void copy_run(char *to, const char *from, int64_t count, int64_t step, size_t size) {
+  for (int64_t i = 0; i < count; i++) memcpy(to + (size_t)i * size, from + i * step * (int64_t)size, size);
+}
+
+// Copies the constant `x` into the static view `to` of `memory`, whose last axis has no gaps.
+static void copy_elements(module *module, value *x, const view *to, char *memory) {
+  value *root;
+  view from;
+  // A reshape keeps the order of elements, and so does a dense destination.
+  if (made_by(x, OP_RESHAPE) && view_is_dense(to) && dim_is(to->offset, 0)) {
+    value *input = input_of(x->producer, 0);
+    const view dense = view_dense(module->dims, NULL, to->type, shape_of(input));
+    copy_elements(module, input, &dense, memory);
+    return;
+  }
+  if (!view_of_root(module, x, &root, &from)) from = view_dense(module->dims, NULL, to->type, shape_of(root = x));
+
+  const char *source = value_data(module, root);
+  int64_t sizes[MAX_RANK], position[MAX_RANK] = {0};
+  if (!shape_evaluate(&from.shape, NULL, sizes)) return;
+  const int last = from.shape.rank - 1;
+  const int64_t size = type_size(from.type), run = last < 0 ? 1 : sizes[last];
+  const int64_t step = last < 0 ? 1 : from.strides[last]->value;
+  do {
+    int64_t read = from.offset->value, written = to->offset->value;
+    for (int axis = 0; axis < last; axis++) {
+      read += position[axis] * from.strides[axis]->value;
+      written += position[axis] * to->strides[axis]->value;
+    }
+    if (size == sizeof(float))
+      copy_run(memory + written * size, source + read * size, run, step, sizeof(float));
+    else
+      copy_run(memory + written * size, source + read * size, run, step, (size_t)size);
+  } while (next_position(position, sizes, last));
+}
+
+static void *allocate(const graph *g, stoker_type type, const shape *of) {
+  return arena_bytes(g->module->arena, (size_t)size_mul(shape_static_count(of), type_size(type)));
+}
+
+static void *dense_copy(const graph *g, value *x) {
+  const view dense = view_dense(g->module->dims, NULL, element_of(x), shape_of(x));
+  void *memory = allocate(g, dense.type, &dense.shape);
+  copy_elements(g->module, x, &dense, memory);
+  return memory;
+}
+
+value *weights_evaluate(graph *g, value *x) {
+  const node *maker = x->producer;
+  if (maker->op == OP_CONCAT) return weights_join(g, maker->inputs.items, maker->inputs.count, maker->as.concat.axis);
+  return ir_constant(g, element_of(x), shape_of(x),
+                     is_restriding(maker) && !x->data ? dense_copy(g, x) : value_data(g->module, x));
+}
+
+value *weights_join(graph *g, value *const *parts, int count, int axis) {
+  dim start = ir_dim(g, 0), total = start;
+  for (int i = 0; i < count; i++) total = dim_add(total, dim_of(parts[i], axis));
+  const view whole = view_dense(g->module->dims, NULL, element_of(*parts), shape_with(shape_of(*parts), axis, total));
+  void *memory = allocate(g, whole.type, &whole.shape);
+  for (int i = 0; i < count; i++) {
+    view share = whole;
+    view_slice_axis(&share, axis, start, dim_of(parts[i], axis));
+    copy_elements(g->module, parts[i], &share, memory);
+    start = dim_add(start, dim_of(parts[i], axis));
+  }
+  return ir_constant(g, whole.type, whole.shape, memory);
+}
+
+value *weights_scale(graph *g, value *weights, value *factors, int axis) {
+  const float *by = dense_copy(g, factors);
+  const int64_t channels = ir_count(g, factors)->value, count = ir_count(g, weights)->value;
+  for (int64_t i = 0; i < channels; i++)
+    if (!isfinite(by[i])) return NULL;
+  const int64_t inner = shape_product(g->module->dims, &weights->type.shape, axis + 1, rank_of(weights))->value;
+  float *scaled = dense_copy(g, weights);
+  for (int64_t at = 0, channel = 0; at < count; channel = channel + 1 < channels ? channel + 1 : 0)
+    for (int64_t i = 0; i < inner; i++) scaled[at++] *= by[channel];
+  return ir_constant(g, STOKER_FLOAT32, shape_of(weights), scaled);
+}
+
+double weights_magnitude(module *module, value *x) {
+  const char *data = value_data(module, x);
+  const int64_t count = shape_static_count(&x->type.shape);
+  if (element_of(x) != STOKER_FLOAT32) {
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+      const double magnitude = fabs(scalar_load(element_of(x), data, i).f);
+      if (isfinite(magnitude) && magnitude > largest) largest = magnitude;
+    }
+    return largest;
+  }
+  // Magnitudes are ordered as their bits are, and integers compare faster.
+  const uint32_t sign = 0x80000000, infinity = 0x7f800000;
+  uint32_t largest = 0;
+  for (int64_t i = 0; i < count; i++) {
+    uint32_t bits;
+    memcpy(&bits, data + i * (int64_t)sizeof bits, sizeof bits);
+    bits &= ~sign;
+    if (bits > largest && bits < infinity) largest = bits;
+  }
+  return scalar_load(STOKER_FLOAT32, &largest, 0).f;
+}

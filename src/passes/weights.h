@@ -1,0 +1,18 @@
+// Arithmetic on constants that may be as large as a model's weights, where the reference evaluator would be slow.
+#pragma once
+
+#include "passes/view.h"
+
+// The strides by which `x` reads the value at the start of its chain of movements, which `*root` receives and which
+// is taken to be dense. False where strides cannot express the chain.
+bool view_of_root(module *module, value *x, value **root, view *found);
+
+// A new constant with the same elements as the constant `x`.
+value *weights_evaluate(graph *g, value *x);
+// A new constant: the constants `parts`, concatenated.
+value *weights_join(graph *g, value *const *parts, int count, int axis);
+// A new constant: the FP32 `weights` times `factors`, which has one element or one for each position along `axis`.
+// NULL if a factor is not finite.
+value *weights_scale(graph *g, value *weights, value *factors, int axis);
+// The largest finite magnitude in a float constant.
+double weights_magnitude(module *module, value *x);
