@@ -1,6 +1,8 @@
 #include "passes/passes.h"
 
 #include "base/os.h"
+#include "graph/print.h"
+#include "graph/verify.h"
 
 // A sweep may open the way for another, as when two slices of one value turn out to be the same.
 enum { MOST_SWEEPS = 4 };
@@ -25,7 +27,7 @@ static const pass rewrites[] = {
     {"siblings", merge_siblings},
 };
 
-static const char *const other_names[] = {"simplify", "order", "fuse", "layout"};
+static const char *const other_names[] = {"simplify", "schedule", "fuse", "layout"};
 
 // Steps through a list with commas between its items. False after the last.
 static bool next_item(const char **list, span *item) {
@@ -56,13 +58,17 @@ void check_pass_names(const char *disabled) {
     if (!known)
       fail(STOKER_INVALID_ARGUMENT,
            "The passes are simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, siblings, "
-           "order, fuse and layout.",
+           "schedule, fuse and layout.",
            "there is no pass called '%.*s'", (int)item.size, item.data);
   }
 }
 
 static int run_pass(module *module, const pass_options *options, pass chosen) {
-  return pass_is_enabled(options, chosen.name) ? chosen.run(module) : 0;
+  const int changes = pass_is_enabled(options, chosen.name) ? chosen.run(module) : 0;
+  stoker_error *error = NULL;
+  if (changes) CATCH(error, module_verify(module));
+  if (error) fail_with(error_within(error, "after the pass '%s'", chosen.name));
+  return changes;
 }
 
 static void tidy(module *module, const pass_options *options) {
@@ -80,6 +86,7 @@ static void log_lines(const reporter *reporter, const char *lines) {
 static void dump(const module *module, const program *staged, const reporter *reporter) {
   const char *wanted = os_environment("STOKER_DUMP");
   text out = {.arena = module->arena};
+  if (is_listed(wanted, "graph")) module_print(&out, module);
   for (int s = 0; s < staged->segments.count && is_listed(wanted, "stages"); s++) {
     text_add(&out, "segment %d\n", s);
     EACH (part, staged->segments.items[s]->stages) stage_print(&out, part);
@@ -96,7 +103,8 @@ program *run_passes(module *module, const pass_options *options) {
     for (int sweep = 0; sweep < MOST_SWEEPS && run_pass(module, options, rewrites[i]); sweep++) tidy(module, options);
   }
   expand(module);
-  run_pass(module, options, (pass){"order", order_nodes});
+  run_pass(module, options, (pass){"schedule", schedule_nodes});
+  module_verify(module);
   choose_precision(module, options);
   program *staged = make_stages(module, options);
   dump(module, staged, options->reporter);

@@ -45,7 +45,7 @@ int hoist_maps(module *module);
 int merge_siblings(module *module);
 // Rewrites what back ends do not implement (pad, quantize, dequantize, tensors of dimensions) into what they do.
 int expand(module *module);
-int order_nodes(module *module);
+int schedule_nodes(module *module);
 
 // Fails if a pattern matches no node. Call it before any node is merged into another.
 void check_node_precisions(const module *module, const pass_options *options);

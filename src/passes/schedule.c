@@ -97,7 +97,7 @@ static void schedule_graph(scheduler *state, graph *g) {
   }
 }
 
-int order_nodes(module *module) {
+int schedule_nodes(module *module) {
   remove_dead_nodes(module);
   scheduler state = {.arena = arena_create(module->arena)};
   state.histories = NEW_ARRAY(state.arena, history, module->value_count);
