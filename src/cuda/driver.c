@@ -36,7 +36,8 @@ static void open_driver(void) {
   void *library = os_open_library(chosen && *chosen ? chosen : SYSTEM_DRIVER, &why);
   if (!library)
     fail(STOKER_DEVICE_ERROR,
-         "Install an NVIDIA driver of version 525 or later (in a container, pass --gpus all), or use the device \"cpu\".",
+         "Install an NVIDIA driver of version 525 or later (in a container, pass --gpus all), or use the device "
+         "\"cpu\".",
          "there is no NVIDIA driver (%s)", why);
 #define X(name, suffix, parameters) *(void **)&cuda.name = require_function(library, #name suffix);
   CUDA_FUNCTIONS(X)

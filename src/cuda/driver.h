@@ -62,52 +62,52 @@ typedef struct cu_edge {
 } cu_edge;
 
 // X(name, suffix of the ABI version that the prototype matches, parameters). Device addresses are `void *`.
-#define CUDA_FUNCTIONS(X)                                                                                          \
-  X(cuInit, "", (unsigned))                                                                                        \
-  X(cuDriverGetVersion, "", (int *))                                                                               \
-  X(cuGetErrorString, "", (cu_result, const char **))                                                              \
-  X(cuDeviceGetCount, "", (int *))                                                                                 \
-  X(cuDeviceGetName, "", (char *, int, int))                                                                       \
-  X(cuDeviceGetAttribute, "", (int *, int, int))                                                                   \
-  X(cuDeviceTotalMem, "_v2", (size_t *, int))                                                                      \
-  X(cuDevicePrimaryCtxRetain, "", (cu_context *, int))                                                             \
-  X(cuCtxGetCurrent, "", (cu_context *))                                                                           \
-  X(cuCtxGetDevice, "", (int *))                                                                                   \
-  X(cuCtxPushCurrent, "_v2", (cu_context))                                                                         \
-  X(cuCtxPopCurrent, "_v2", (cu_context *))                                                                        \
-  X(cuModuleLoadData, "", (cu_module *, const void *))                                                             \
-  X(cuModuleUnload, "", (cu_module))                                                                               \
-  X(cuModuleGetFunction, "", (cu_function *, cu_module, const char *))                                             \
-  X(cuFuncSetAttribute, "", (cu_function, int, int))                                                               \
-  X(cuMemAlloc, "_v2", (void **, size_t))                                                                          \
-  X(cuMemFree, "_v2", (void *))                                                                                    \
-  X(cuMemHostAlloc, "", (void **, size_t, unsigned))                                                               \
-  X(cuMemFreeHost, "", (void *))                                                                                   \
-  X(cuMemcpyHtoDAsync, "_v2", (void *, const void *, size_t, cu_stream))                                           \
-  X(cuMemcpyDtoHAsync, "_v2", (void *, const void *, size_t, cu_stream))                                           \
-  X(cuMemcpyDtoDAsync, "_v2", (void *, const void *, size_t, cu_stream))                                           \
-  X(cuStreamCreate, "", (cu_stream *, unsigned))                                                                   \
-  X(cuStreamDestroy, "_v2", (cu_stream))                                                                           \
-  X(cuStreamSynchronize, "", (cu_stream))                                                                          \
-  X(cuStreamIsCapturing, "", (cu_stream, int *))                                                                   \
-  X(cuEventCreate, "", (cu_event *, unsigned))                                                                     \
-  X(cuEventDestroy, "_v2", (cu_event))                                                                             \
-  X(cuEventRecord, "", (cu_event, cu_stream))                                                                      \
-  X(cuEventElapsedTime, "", (float *, cu_event, cu_event))                                                         \
-  X(cuLaunchKernelEx, "", (const cu_launch_config *, cu_function, void **, void **))                               \
-  X(cuGraphCreate, "", (cu_graph *, unsigned))                                                                     \
-  X(cuGraphDestroy, "", (cu_graph))                                                                                \
-  X(cuGraphAddKernelNode, "_v2", (cu_graph_node *, cu_graph, const cu_graph_node *, size_t, const cu_kernel_node *)) \
-  X(cuGraphInstantiateWithFlags, "", (cu_graph_exec *, cu_graph, unsigned long long))                              \
-  X(cuGraphExecDestroy, "", (cu_graph_exec))                                                                       \
-  X(cuGraphExecKernelNodeSetParams, "_v2", (cu_graph_exec, cu_graph_node, const cu_kernel_node *))                 \
-  X(cuGraphLaunch, "", (cu_graph_exec, cu_stream))                                                                 \
-  X(cuTensorMapEncodeTiled, "",                                                                                    \
-    (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const unsigned *, const unsigned *, int,   \
-     int, int, int))                                                                                               \
-  X(cuTensorMapEncodeIm2col, "",                                                                                   \
-    (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const int *, const int *, unsigned,        \
-     unsigned, const unsigned *, int, int, int, int))
+#define CUDA_FUNCTIONS(X)                                                                                             \
+  X(cuInit, "", (unsigned))                                                                                           \
+  X(cuDriverGetVersion, "", (int *))                                                                                  \
+  X(cuGetErrorString, "", (cu_result, const char **))                                                                 \
+  X(cuDeviceGetCount, "", (int *))                                                                                    \
+  X(cuDeviceGetName, "", (char *, int, int))                                                                          \
+  X(cuDeviceGetAttribute, "", (int *, int, int))                                                                      \
+  X(cuDeviceTotalMem, "_v2", (size_t *, int))                                                                         \
+  X(cuDevicePrimaryCtxRetain, "", (cu_context *, int))                                                                \
+  X(cuCtxGetCurrent, "", (cu_context *))                                                                              \
+  X(cuCtxGetDevice, "", (int *))                                                                                      \
+  X(cuCtxPushCurrent, "_v2", (cu_context))                                                                            \
+  X(cuCtxPopCurrent, "_v2", (cu_context *))                                                                           \
+  X(cuModuleLoadData, "", (cu_module *, const void *))                                                                \
+  X(cuModuleUnload, "", (cu_module))                                                                                  \
+  X(cuModuleGetFunction, "", (cu_function *, cu_module, const char *))                                                \
+  X(cuFuncSetAttribute, "", (cu_function, int, int))                                                                  \
+  X(cuMemAlloc, "_v2", (void **, size_t))                                                                             \
+  X(cuMemFree, "_v2", (void *))                                                                                       \
+  X(cuMemHostAlloc, "", (void **, size_t, unsigned))                                                                  \
+  X(cuMemFreeHost, "", (void *))                                                                                      \
+  X(cuMemcpyHtoDAsync, "_v2", (void *, const void *, size_t, cu_stream))                                              \
+  X(cuMemcpyDtoHAsync, "_v2", (void *, const void *, size_t, cu_stream))                                              \
+  X(cuMemcpyDtoDAsync, "_v2", (void *, const void *, size_t, cu_stream))                                              \
+  X(cuStreamCreate, "", (cu_stream *, unsigned))                                                                      \
+  X(cuStreamDestroy, "_v2", (cu_stream))                                                                              \
+  X(cuStreamSynchronize, "", (cu_stream))                                                                             \
+  X(cuStreamIsCapturing, "", (cu_stream, int *))                                                                      \
+  X(cuEventCreate, "", (cu_event *, unsigned))                                                                        \
+  X(cuEventDestroy, "_v2", (cu_event))                                                                                \
+  X(cuEventRecord, "", (cu_event, cu_stream))                                                                         \
+  X(cuEventElapsedTime, "", (float *, cu_event, cu_event))                                                            \
+  X(cuLaunchKernelEx, "", (const cu_launch_config *, cu_function, void **, void **))                                  \
+  X(cuGraphCreate, "", (cu_graph *, unsigned))                                                                        \
+  X(cuGraphDestroy, "", (cu_graph))                                                                                   \
+  X(cuGraphAddKernelNode, "_v2", (cu_graph_node *, cu_graph, const cu_graph_node *, size_t, const cu_kernel_node *))  \
+  X(cuGraphInstantiateWithFlags, "", (cu_graph_exec *, cu_graph, unsigned long long))                                 \
+  X(cuGraphExecDestroy, "", (cu_graph_exec))                                                                          \
+  X(cuGraphExecKernelNodeSetParams, "_v2", (cu_graph_exec, cu_graph_node, const cu_kernel_node *))                    \
+  X(cuGraphLaunch, "", (cu_graph_exec, cu_stream))                                                                    \
+  X(cuTensorMapEncodeTiled, "",                                                                                       \
+    (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const unsigned *, const unsigned *, int, int, \
+     int, int))                                                                                                       \
+  X(cuTensorMapEncodeIm2col, "",                                                                                      \
+    (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const int *, const int *, unsigned, unsigned, \
+     const unsigned *, int, int, int, int))
 
 typedef struct cuda_driver {
   int version;  // 1000 * major + 10 * minor
@@ -127,8 +127,8 @@ void cuda_start(void);
 
 _Noreturn void cuda_fail(cu_result result, const char *call);
 // Calls the driver, and fails if it does.
-#define CUDA(name, ...)                             \
-  do {                                              \
+#define CUDA(name, ...)                               \
+  do {                                                \
     const cu_result result_ = cuda.name(__VA_ARGS__); \
-    if (result_) cuda_fail(result_, #name);         \
+    if (result_) cuda_fail(result_, #name);           \
   } while (0)

@@ -1,0 +1,133 @@
+// The compiling half of the CUDA back end, and the table that joins it to the running half.
+#include "cuda/compiler.h"
+#include "cuda/cuda.h"
+#include "cuda/routine.h"
+#include "cuda/runtime.h"
+
+static const struct {
+  void (*propose)(const site *, kernel_list *);
+  void (*write)(writer *);
+} routines[] = {
+#define X(id, name) {propose_##name, write_##name},
+    ROUTINES(X)
+#undef X
+};
+
+int shared_memory_limit(const target *of) {
+  const int number = of->architecture;
+  return 1024 * (number == 75 ? 64 : number == 80 || number == 87 ? 163 : number >= 90 && number < 120 ? 227 : 99);
+}
+
+bool uses_hopper_family(const target *of) {
+  const char *family = os_environment("STOKER_CUDA_FAMILY");
+  return of->architecture == 90 && !(family && !strcmp(family, "portable"));
+}
+
+stoker_type tensor_core_type(const target *of, stoker_precision precision, stoker_type element) {
+  if (element == STOKER_FLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_FP16))
+    return STOKER_FLOAT16;
+  if (of->architecture < 80) return STOKER_NO_TYPE;
+  if (element == STOKER_BFLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_BF16))
+    return STOKER_BFLOAT16;
+  return element == STOKER_FLOAT32 && precision == STOKER_PRECISION_TF32 ? STOKER_FLOAT32 : STOKER_NO_TYPE;
+}
+
+typedef struct search {
+  const buffer *wanted;
+  bool found;
+} search;
+
+static void look_for(const view *used, bool written, void *context) {
+  search *state = context;
+  (void)written;
+  state->found |= used->buffer == state->wanted;
+}
+
+bool is_private_to(const site *at, int count, const buffer *memory) {
+  search elsewhere = {memory, memory->kind != BUFFER_LOCAL};
+  for (int i = 0; i < at->segment->stages.count && !elsewhere.found; i++)
+    if (i < at->stage || i >= at->stage + count)
+      stage_for_each_view(at->segment->stages.items[i], look_for, &elsewhere);
+  return !elsewhere.found;
+}
+
+static stoker_precision resolve_precision(const target *of, stoker_precision allowed) {
+  const bool has_ampere_types = of->architecture >= 80;
+  if (allowed == STOKER_PRECISION_FP32 || allowed == STOKER_PRECISION_FP16) return allowed;
+  if (allowed == STOKER_PRECISION_INT8 || allowed == STOKER_PRECISION_FP8) return STOKER_PRECISION_FP16;
+  return !has_ampere_types ? STOKER_PRECISION_FP32 : allowed ? allowed : STOKER_PRECISION_TF32;
+}
+
+// A per-channel scale that varies by image, as in squeeze-excite, is cheaper to apply on the way into a pointwise
+// convolution than to store.
+static bool is_gated_pointwise(const node *conv) {
+  const window *taps = &conv->as.conv.window;
+  const node *gate = made_by(input_of(conv, 0), OP_MAP);
+  return gate && gate->as.map == FN_MUL && conv->as.conv.groups == 1 && size_product(taps->size, taps->rank) == 1 &&
+         size_product(taps->stride, taps->rank) == 1 &&
+         (made_by(input_of(gate, 0), OP_BROADCAST) || made_by(input_of(gate, 1), OP_BROADCAST));
+}
+
+static operand_wish wish(const void *of, const node *skeleton, int operand) {
+  enum { ALIGNMENT = 16, FEW_CHANNELS = 4 };
+  const value *x = input_of(skeleton, operand);
+  const stoker_type type = tensor_core_type(of, skeleton->precision, element_of(x));
+  const int last = rank_of(x) - 1;
+  switch (skeleton->op) {
+    case OP_CONV:
+      if (operand) return (operand_wish){0};
+      if (dim_of(x, 1)->high <= FEW_CHANNELS) return (operand_wish){.accepts_expression = true};
+      return (operand_wish){is_gated_pointwise(skeleton), type, AXIS(1), ALIGNMENT};
+    case OP_MATMUL:
+      return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
+    case OP_ATTENTION:
+      return operand == 3 ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};
+    case OP_POOL:
+    case OP_SORT:
+    case OP_NMS: return (operand_wish){0};
+    default: return (operand_wish){.accepts_expression = true};
+  }
+}
+
+static void propose(const site *at, kernel_list *proposals) {
+  for (int i = 0; i < COUNT_OF(routines); i++) routines[i].propose(at, proposals);
+}
+
+static void realise(plan *of, const batch *batches, int count, const reporter *reporter) {
+  arena *scratch = arena_create(of->arena);
+  translation_list translations = {0};
+  for (const batch *work = batches; work < batches + count; work++)
+    for (int k = 0; k < work->count; k++) {
+      kernel *next = work->kernels[k];
+      if (next->realised) continue;
+      routines[next->routine].write(&(writer){.arena = scratch,
+                                              .plan = of,
+                                              .kernel = next,
+                                              .stages = work->segment->stages.items + next->first_stage,
+                                              .translations = &translations,
+                                              .text.arena = scratch});
+      next->realised = true;
+    }
+  compile_translations(scratch, of, &translations, reporter);
+  arena_destroy(scratch);
+}
+
+const backend cuda_backend = {
+    .resolve_precision = resolve_precision,
+    .wish = wish,
+    .row_alignment = 16,
+    .propose = propose,
+    .realise = realise,
+    .open = cuda_open,
+    .open_queue = cuda_open_queue,
+    .enter = cuda_enter,
+    .leave = cuda_leave,
+    .allocate = cuda_allocate,
+    .free = cuda_free,
+    .load = cuda_load,
+    .copy = cuda_copy,
+    .record = cuda_record,
+    .launch = cuda_launch,
+    .wait = cuda_wait,
+    .time = cuda_time,
+};

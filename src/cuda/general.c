@@ -1,0 +1,182 @@
+// The general kernels of the other skeletons: any shape, type and layout, and no scratch.
+#include "cuda/routine.h"
+
+enum { BLOCK = 128, WIDE_BLOCK = 1024 };
+
+void propose_general(const site *at, kernel_list *proposals) {
+  const op skeleton = site_stage(at)->op;
+  if (skeleton != OP_MAP && skeleton != OP_REDUCE && skeleton != OP_SOFTMAX && skeleton != OP_NORM)
+    propose_kernel(at, proposals, ROUTINE_GENERAL, format(at->plan->arena, "general %s", op_name(skeleton)));
+}
+
+static dim product(const writer *w, const shape *of, int first, int end) {
+  return shape_product(w->plan->program->dims, of, first, end);
+}
+
+// Launches a thread for each `width` elements of a space.
+static void finish_each(writer *w, const char *skeleton, const shape *space, int width) {
+  const dim count = product(w, space, 0, space->rank);
+  define_dim(w, "COUNT", count);
+  finish_launch(w, skeleton, dim_ceil_over(count, (int64_t)BLOCK * width), BLOCK, 0);
+}
+
+static void define_list(writer *w, const char *name, const dim *items, int count) {
+  text list = {.arena = w->arena};
+  for (int i = 0; i < count; i++) text_add(&list, "(Index)%s, ", dim_code(w, items[i]));
+  define_text(w, name, "{%s}", text_get(&list));
+}
+
+static void define_sizes(writer *w, const char *name, const int64_t *sizes, int count) {
+  define_list(w, name, shape_from_sizes(w->plan->program->dims, sizes, count).dims, count);
+}
+
+static void write_window(writer *w, const stage *work) {
+  dim_table *dims = w->plan->program->dims;
+  const bool pools = work->op == OP_POOL;
+  const window *taps = pools ? &work->as.pool.window : &work->as.conv.window;
+  const expression *x = work->operands.items;
+  const shape *out = &work->epilogue.space;
+  const coordinate channels = one_axis(1), pixels = axis_range(2, out->rank);
+  const int width =
+      pools ? widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x))) : 1;
+
+  define_number(w, "POOL", pools);
+  define_number(w, "TRANSPOSED", !pools && work->as.conv.transposed);
+  define_number(w, "RANK", taps->rank);
+  define_number(w, "TAPS", size_product(taps->size, taps->rank));
+  define_sizes(w, "WINDOW", taps->size, taps->rank);
+  define_sizes(w, "STRIDE", taps->stride, taps->rank);
+  define_sizes(w, "DILATION", taps->dilation, taps->rank);
+  define_list(w, "BEFORE", taps->before, taps->rank);
+  define_list(w, "INPUT_SIZES", x->space.dims + 2, taps->rank);
+  define_list(w, "OUTPUT_SIZES", out->dims + 2, taps->rank);
+  define_dim(w, "CHANNELS", out->dims[1]);
+  define_dim(w, "PIXELS", product(w, out, 2, out->rank));
+  if (pools) {
+    define_combiner(w, work->as.pool.combiner, LAST(x->terms).type);
+  } else {
+    define_dim(w, "GROUP_FILTERS", dim_over(out->dims[1], work->as.conv.groups));
+    define_dim(w, "GROUP_CHANNELS", x[1].space.dims[1]);
+    define_expression(w, "W", &x[1], (walk){WALK(one_axis(0), pixels, channels)});
+  }
+  const walk image = {WALK(one_axis(0), pixels, channels), .width = width};
+  define_expression(w, "X", x, image);
+  define_expression(w, "Epilogue", &work->epilogue, image);
+  finish_each(w, "window.cuh", out, width);
+}
+
+static walk matrices(int rank) { return (walk){WALK(axis_range(0, rank - 2), one_axis(rank - 2), one_axis(rank - 1))}; }
+
+static void write_matmul(writer *w, const stage *work) {
+  const shape *out = &work->epilogue.space;
+  define_dim(w, "ROWS", out->dims[out->rank - 2]);
+  define_dim(w, "COLUMNS", out->dims[out->rank - 1]);
+  define_dim(w, "DEPTH", work->operands.items->space.dims[out->rank - 1]);
+  define_expression(w, "A", &work->operands.items[0], matrices(out->rank));
+  define_expression(w, "B", &work->operands.items[1], matrices(out->rank));
+  define_expression(w, "Epilogue", &work->epilogue, matrices(out->rank));
+  finish_each(w, "matmul.cuh", out, 1);
+}
+
+static void write_attention(writer *w, const stage *work) {
+  static const char *const names[] = {"Q", "K", "V", "Mask"};
+  const shape *out = &work->epilogue.space, *keys = &work->operands.items[1].space;
+  const dim slices = dim_ceil_over(out->dims[3], 32), warps = dim_mul(product(w, out, 0, 3), slices);
+  define_dim(w, "WARPS", warps);
+  define_dim(w, "SLICES", slices);
+  define_dim(w, "QUERIES", out->dims[2]);
+  define_dim(w, "COLUMNS", out->dims[3]);
+  define_dim(w, "KEYS", keys->dims[2]);
+  define_dim(w, "DEPTH", keys->dims[3]);
+  define_number(w, "MASKED", work->operands.count > 3);
+  define_text(w, "SCALE", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.attention.scale}));
+  for (int i = 0; i < work->operands.count; i++) define_expression(w, names[i], &work->operands.items[i], matrices(4));
+  define_expression(w, "Epilogue", &work->epilogue, matrices(4));
+  finish_launch(w, "attention_general.cuh", dim_ceil_over(warps, BLOCK / 32), BLOCK, 0);
+}
+
+// Rows along one axis of the first operand. Defines their LENGTH and number.
+static walk rows_along(writer *w, const stage *work, int axis, dim *rows) {
+  const expression *x = work->operands.items;
+  const coordinate others = axes_in_order(all_axes(&x->space) & ~AXIS(axis), leading_view(&work->epilogue));
+  *rows = coordinate_size(w->plan->program->dims, &x->space, &others);
+  define_dim(w, "ROWS", *rows);
+  define_dim(w, "LENGTH", x->space.dims[axis]);
+  return (walk){WALK(others, one_axis(axis))};
+}
+
+static void write_prefix(writer *w, const stage *work) {
+  dim rows;
+  const int axis = __builtin_ctz(work->as.reduce.axes);
+  const walk along = rows_along(w, work, axis, &rows);
+  const int64_t longest = work->epilogue.space.dims[axis]->high;
+  define_number(w, "RUN", longest <= 256 ? 1 : 8);
+  define_combiner(w, work->as.reduce.combiner, work->result_type);
+  define_expression(w, "X", work->operands.items, along);
+  define_expression(w, "Epilogue", &work->epilogue, along);
+  finish_launch(w, "prefix.cuh", rows, longest <= 32 ? 32 : 256, 0);
+}
+
+// Defines the Epilogue, and Target to read back what it stores, both over the stored view cut to `space`.
+static void define_target(writer *w, const stage *work, shape space, walk along) {
+  store cut = *work->epilogue.stores.items;
+  cut.view.shape = space;
+  expression write = work->epilogue;
+  write.space = space;
+  write.stores.items = &cut;
+  const expression read = load_expression(w->arena, &cut.view, work->result_type);
+  define_expression(w, "Epilogue", &write, along);
+  define_expression(w, "Target", &read, along);
+}
+
+static void write_scatter(writer *w, const stage *work) {
+  dim rows;
+  const int axis = work->as.scatter.axis;
+  const dim limit = work->epilogue.space.dims[axis];
+  const walk along = rows_along(w, work, axis, &rows);
+  define_number(w, "COMBINER", work->as.scatter.combiner);
+  define_dim(w, "LIMIT", limit);
+  define_text(w, "FAULT", "%s", fault_code(w));
+  define_expression(w, "Indices", &work->operands.items[0], along);
+  define_expression(w, "Updates", &work->operands.items[1], along);
+  define_target(w, work, shape_with(work->operands.items->space, axis, limit), along);
+  finish_launch(w, "scatter.cuh", dim_ceil_over(rows, BLOCK), BLOCK, 0);
+}
+
+static void write_sort(writer *w, const stage *work) {
+  dim rows;
+  const walk along = rows_along(w, work, work->as.sort.axis, &rows);
+  define_dim(w, "TAKEN", work->epilogue.space.dims[work->as.sort.axis]);
+  define_number(w, "DESCENDING", work->as.sort.descending);
+  define_expression(w, "X", work->operands.items, along);
+  define_expression(w, "Epilogue", &work->epilogue, along);
+  finish_each(w, "sort.cuh", &work->operands.items->space, 1);
+}
+
+static void write_nms(writer *w, const stage *work) {
+  const walk boxes = {WALK(one_axis(0), one_axis(1))};
+  define_dim(w, "LENGTH", work->epilogue.space.dims[1]);
+  define_number(w, "AT_THRESHOLD_TOO", work->as.nms.at_threshold_too);
+  define_expression(w, "Boxes", &work->operands.items[0], matrices(3));
+  define_expression(w, "Classes", &work->operands.items[1], boxes);
+  define_expression(w, "Eligible", &work->operands.items[2], boxes);
+  define_expression(w, "Threshold", &work->operands.items[3], (walk){WALK(axis_range(0, 0))});
+  define_target(w, work, work->epilogue.space, boxes);
+  finish_launch(w, "nms.cuh", work->epilogue.space.dims[0],
+                work->epilogue.space.dims[1]->high > 256 ? WIDE_BLOCK : BLOCK, 0);
+}
+
+void write_general(writer *w) {
+  const stage *work = w->stages[0];
+  switch (work->op) {
+    case OP_POOL:
+    case OP_CONV: write_window(w, work); break;
+    case OP_MATMUL: write_matmul(w, work); break;
+    case OP_ATTENTION: write_attention(w, work); break;
+    case OP_PREFIX: write_prefix(w, work); break;
+    case OP_SCATTER: write_scatter(w, work); break;
+    case OP_SORT: write_sort(w, work); break;
+    case OP_NMS: write_nms(w, work); break;
+    default: UNREACHABLE();
+  }
+}

@@ -1,0 +1,52 @@
+// Running sums, products and extremes: the combiners of graph/op.h.
+#pragma once
+
+enum Combiner { SUM, PRODUCT, MINIMUM, MAXIMUM, ARGMIN, ARGMAX, MEAN, REPLACE };
+
+template <int COMBINER, class T> INLINE T combine(T a, T b) {
+  return COMBINER == PRODUCT ? fn_mul(a, b)
+         : COMBINER == MINIMUM ? fn_min(a, b)
+         : COMBINER == MAXIMUM ? fn_max(a, b)
+         : COMBINER == REPLACE ? b
+                               : fn_add(a, b);
+}
+
+template <int COMBINER, class T> struct Total {
+  static constexpr bool POSITIONAL = COMBINER == ARGMIN || COMBINER == ARGMAX;
+  T value;
+  Index position;  // of the extreme; -1 before the first element
+
+  INLINE void add(T x, Index at) {
+    if constexpr (POSITIONAL) {
+      const bool tied = x == value || (x != x && value != value);
+      const bool better = x != x || (COMBINER == ARGMIN ? x < value : x > value);
+      if (at >= 0 && (position < 0 || (tied ? at < position : better))) value = x, position = at;
+    } else {
+      value = combine<COMBINER>(value, x);
+    }
+  }
+
+  INLINE void add(const Total &other) { add(other.value, other.position); }
+
+  INLINE auto result() const {
+    if constexpr (POSITIONAL) return (i64)max(position, Index(0));
+    else return value;
+  }
+};
+
+// Combines the totals of each aligned group of LANES threads, in a fixed order, and gives every thread the result.
+// All of the block's threads must call it.
+template <int LANES, int COMBINER, class T> INLINE Total<COMBINER, T> across_lanes(Total<COMBINER, T> total) {
+  UNROLL for (int mask = (LANES < 32 ? LANES : 32) / 2; mask; mask /= 2)
+    total.add(shuffle_xor(total.value, mask), total.POSITIONAL ? shuffle_xor(total.position, mask) : 0);
+  if constexpr (LANES > 32) {
+    __shared__ Total<COMBINER, T> of_warp[32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = total;
+    __syncthreads();
+    const int first = threadIdx.x / LANES * (LANES / 32);
+    total = of_warp[first];
+    UNROLL for (int warp = 1; warp < LANES / 32; warp++) total.add(of_warp[first + warp]);
+  }
+  return total;
+}

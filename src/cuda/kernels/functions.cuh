@@ -1,0 +1,127 @@
+// The scalar functions of graph/function.h. With APPROXIMATE set, results are about to be rounded to 16 bits, and the
+// activations use the special function unit directly.
+#pragma once
+#include "prelude.cuh"
+
+INLINE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float quick_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+constexpr float LOG2_E = 1.4426950408889634f;
+
+template <class Stored, class From> INLINE auto fn_cast(From x) {
+  typedef decltype(widen(Stored())) To;
+  if constexpr (same<To, bool>)
+    return x != 0;
+  else if constexpr (is_float<From> && !is_float<To>)
+    return widen(narrow<Stored>(x != x ? 0 : same<To, u64> && x >= 0 ? (u64)x : (u64)(i64)x));
+  else
+    return widen(narrow<Stored>(x));
+}
+
+#define UNARY(name, ...) \
+  template <class T> INLINE T fn_##name(T x) { return __VA_ARGS__; }
+#define BINARY(name, ...) \
+  template <class T> INLINE T fn_##name(T x, T y) { return __VA_ARGS__; }
+#define FROM_LIBRARY(name) UNARY(name, name(x))
+
+FROM_LIBRARY(floor) FROM_LIBRARY(ceil) FROM_LIBRARY(sqrt) FROM_LIBRARY(exp) FROM_LIBRARY(log)
+FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tan) FROM_LIBRARY(asin) FROM_LIBRARY(acos) FROM_LIBRARY(atan)
+FROM_LIBRARY(sinh) FROM_LIBRARY(cosh) FROM_LIBRARY(tanh) FROM_LIBRARY(asinh) FROM_LIBRARY(acosh) FROM_LIBRARY(atanh)
+FROM_LIBRARY(erf)
+
+UNARY(neg, -x)
+UNARY(sign, x > 0 ? T(1) : x < 0 ? T(-1) : x)
+UNARY(not, same<T, bool> ? !x : ~(u64)x)
+UNARY(round, rint(x))
+UNARY(softplus, fmax(x, T(0)) + log1p(exp(-fabs(x))))
+UNARY(sigmoid, 1 / (1 + exp(-x)))
+UNARY(silu, x / (1 + exp(-x)))
+UNARY(gelu, T(0.5) * x * erfc(x * T(-0.70710678118654752)))
+UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.03567740813630012) * x * x))))
+
+#if APPROXIMATE
+INLINE float fn_sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * x)); }
+INLINE float gate_by_tanh(float x, float argument) { return fmaf(0.5f * x, quick_tanh(argument), 0.5f * x); }
+INLINE float fn_silu(float x) { return gate_by_tanh(x, 0.5f * x); }
+INLINE float fn_gelu_tanh(float x) { return gate_by_tanh(x, x * fmaf(x * x, 0.0356774081f, 0.7978845608f)); }
+// An odd quintic fitted to atanh(erf(x / sqrt 2)); the formula is within 3e-5 of GELU.
+INLINE float fn_gelu(float x) {
+  const float square = fminf(x * x, 36.0f);
+  return gate_by_tanh(x, x * fmaf(square, fmaf(square, -3.5151679e-4f, 0.037005646f), 0.79750788f));
+}
+#endif
+
+template <class T> INLINE T fn_abs(T x) {
+  if constexpr (is_float<T>) return fabs(x);
+  else return x < 0 ? T(0 - (u64)x) : x;
+}
+
+// Integers wrap, so they are computed unsigned.
+template <class T> INLINE auto wrapping(T x) {
+  if constexpr (is_float<T>) return x;
+  else if constexpr (sizeof(T) == 8) return (u64)x;
+  else return (u32)x;
+}
+
+BINARY(add, wrapping(x) + wrapping(y))
+BINARY(sub, wrapping(x) - wrapping(y))
+BINARY(mul, wrapping(x) * wrapping(y))
+BINARY(min, x < y || x != x ? x : y)
+BINARY(max, x > y || x != x ? x : y)
+BINARY(and, x & y)
+BINARY(or, x | y)
+BINARY(xor, x ^ y)
+BINARY(shift_left, (u64)y < 64 ? (u64)x << y : 0)
+BINARY(shift_right, x < 0 ? (i64)x >> min((u64)y, 63ull) : (u64)y < 64 ? (u64)x >> y : 0)
+
+#if __CUDA_ARCH__ >= 800
+INLINE float fn_min(float x, float y) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+INLINE float fn_max(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+#endif
+
+template <class T> INLINE T fn_div(T x, T y) {
+  if constexpr (is_float<T>) return x / y;
+  else return !y ? 0 : is_signed<T> && y == T(-1) ? T(0 - (u64)x) : x / y;
+}
+
+template <class T> INLINE T fn_fmod(T x, T y) {
+  if constexpr (is_float<T>) return fmod(x, y);
+  else return !y || (is_signed<T> && y == T(-1)) ? 0 : x % y;
+}
+
+template <class T> INLINE T fn_mod(T x, T y) {
+  const T rest = fn_fmod(x, y);
+  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+template <class T> INLINE T fn_pow(T x, T y) {
+  if constexpr (is_float<T>) {
+    return y == 2 ? x * x : pow(x, y);
+  } else {
+    if (y < 0 && x != 1 && x != T(-1)) return 0;
+    u64 power = 1, base = x;
+    for (u64 exponent = y; exponent; exponent >>= 1, base *= base)
+      if (exponent & 1) power *= base;
+    return power;
+  }
+}
+
+template <class T> INLINE bool fn_equal(T x, T y) { return x == y; }
+template <class T> INLINE bool fn_less(T x, T y) { return x < y; }
+template <class T> INLINE bool fn_less_equal(T x, T y) { return x <= y; }
+template <class T> INLINE T fn_select(bool condition, T then, T otherwise) { return condition ? then : otherwise; }

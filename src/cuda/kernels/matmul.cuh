@@ -1,0 +1,13 @@
+// The general matrix product, for any type: a thread for each result.
+
+KERNEL(THREADS) {
+  begin_kernel();
+  typedef Epilogue::Result T;
+  const Index at = (Index)blockIdx.x * THREADS + threadIdx.x;
+  if (at >= COUNT) return;
+  const Index column = at % COLUMNS, row = at / COLUMNS % ROWS, batch = at / COLUMNS / ROWS;
+  T sum = 0;
+  _Pragma("unroll 4") for (Index k = 0; k < DEPTH; k++)
+    sum = fn_add(sum, fn_mul(T(A::run(p, batch, row, k)[0]), T(B::run(p, batch, k, column)[0])));
+  Epilogue::run(p, batch, row, column, {sum});
+}

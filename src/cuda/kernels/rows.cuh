@@ -1,0 +1,74 @@
+// Reduce, softmax and norm along rows: LANES threads share each of ROWS rows of LENGTH elements.
+// With HELD > 0, each thread's share of a row is that many vectors, which are read once and kept in registers.
+#include "combine.cuh"
+
+typedef X::Value T;
+constexpr int V = X::WIDTH;
+
+struct Row {
+  const Params &p;
+  Index row;
+  int lane;
+  bool exists;
+  Vec<T, V> held[HELD ? HELD : 1];
+
+  // visit(i, column) for this thread's vectors.
+  template <class Visit> INLINE void each(Visit visit) const {
+    if constexpr (HELD > 0) {
+      UNROLL for (int i = 0; i < HELD; i++)
+        if (exists && (HELD * LANES * V == LENGTH || (i * LANES + lane) * V < LENGTH)) visit(i, (i * LANES + lane) * V);
+    } else if (exists) {
+      _Pragma("unroll 4") for (Index column = lane * V; column < LENGTH; column += LANES * V) visit(0, column);
+    }
+  }
+
+  INLINE Vec<T, V> at(int i, Index column) const { return HELD ? held[i] : X::run(p, row, column); }
+
+  template <int COMBINER, class Transform> INLINE Total<COMBINER, T> total(T start, Transform transform) const {
+    Total<COMBINER, T> sum = {start, -1};
+    each([&](int i, Index column) {
+      const auto x = at(i, column);
+      UNROLL for (int v = 0; v < V; v++) sum.add(transform(x[v]), column + v);
+    });
+    return across_lanes<LANES>(sum);
+  }
+};
+
+KERNEL(THREADS) {
+  let_next_kernel_start();
+  const Index index = (Index)blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
+  Row row = {p, index, (int)threadIdx.x % LANES, index < ROWS};
+#if !REDUCE
+  constexpr bool EARLY = HELD > 0 && HELD * sizeof(Epilogue::Fixed) <= 128;
+  Epilogue::Fixed fixed[HELD ? HELD : 1];
+  if (EARLY) row.each([&](int i, Index column) { fixed[i] = Epilogue::fixed(p, column); });
+#endif
+  await_previous_kernel();
+  if (HELD) {
+    X::Loaded loaded[HELD ? HELD : 1];
+    row.each([&](int i, Index column) { loaded[i] = X::load(p, index, column); });
+    row.each([&](int i, Index column) { row.held[i] = X::finish(p, index, column, X::fixed(p, column), loaded[i]); });
+  }
+  const auto itself = [](T x) { return x; };
+
+#if REDUCE
+  const auto total = row.total<COMBINER>(IDENTITY, itself);
+  if (row.exists && !row.lane) Epilogue::run(p, index, {(Epilogue::Result)total.result()});
+#else
+#if SOFTMAX
+  const T peak = row.total<MAXIMUM>(-INFINITE, itself).value;
+  const T sum = row.total<SUM>(0, [&](T x) { return exp(x - peak); }).value;
+  const T adjustment = LOGARITHM ? log(sum) : 1 / sum;
+  const auto result = [&](T x) { return LOGARITHM ? x - peak - adjustment : exp(x - peak) * adjustment; };
+#else
+  const T mean = CENTRED ? row.total<SUM>(0, itself).value / LENGTH : 0;
+  const T scale = rsqrt(row.total<SUM>(0, [&](T x) { return (x - mean) * (x - mean); }).value / LENGTH + T(EPSILON));
+  const auto result = [&](T x) { return (x - mean) * scale; };
+#endif
+  row.each([&](int i, Index column) {
+    auto x = row.at(i, column);
+    UNROLL for (int v = 0; v < V; v++) x[v] = result(x[v]);
+    Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column), Epilogue::load(p, index, column), x);
+  });
+#endif
+}

@@ -1,0 +1,18 @@
+// The general sort: each element counts those that come before it, and gives up once it is out of the first TAKEN.
+
+template <class T> INLINE bool ascends(T x, T y) { return y != y ? x == x : x < y; }
+
+KERNEL(THREADS) {
+  begin_kernel();
+  const Index at = (Index)blockIdx.x * THREADS + threadIdx.x;
+  if (at >= COUNT) return;
+  const Index row = at / LENGTH, position = at % LENGTH;
+  const auto mine = X::run(p, row, position)[0];
+  Index place = 0;
+  _Pragma("unroll 4") for (Index i = 0; i < LENGTH && place < TAKEN; i++) {
+    const auto other = X::run(p, row, i)[0];
+    const bool above = ascends(mine, other), below = ascends(other, mine);
+    place += above == below ? i < position : DESCENDING ? above : below;
+  }
+  if (place < TAKEN) Epilogue::run(p, row, place, {position});
+}

@@ -1,0 +1,45 @@
+// How a CUDA kernel's launches are stored: as a list of dimensions in kernel.dims, which writer.c writes and
+// recording.c evaluates. So running a plan needs nothing from the routine that made it.
+//
+// Each launch is a header and then its parameters, in the order of the `Params` struct that the code declares.
+#pragma once
+
+#include <stdint.h>
+
+enum { LAUNCH_IMAGE, LAUNCH_BLOCKS, LAUNCH_THREADS, LAUNCH_SHARED_BYTES, LAUNCH_PARAMETERS, LAUNCH_HEADER_SIZE };
+
+// A parameter is its kind, then the fields listed here.
+typedef enum parameter_kind {
+  PARAMETER_TENSOR_MAP,  // a tensor_map_fields
+  PARAMETER_POINTER,     // the index in kernel.buffers
+  PARAMETER_INTEGER,     // the value, and the largest that the code can take
+  PARAMETER_FAULT,
+} parameter_kind;
+
+// Axes go from the innermost out.
+enum tensor_map_fields {
+  MAP_BUFFER,
+  MAP_OFFSET_BYTES,
+  MAP_TYPE,
+  MAP_RANK,
+  MAP_SIZES,
+  MAP_STRIDE_BYTES = MAP_SIZES + 4,  // of the axes after the first
+  MAP_BOX_WIDTH = MAP_STRIDE_BYTES + 3,
+  MAP_BOX_ROWS,
+  MAP_IS_IM2COL,
+  MAP_LOWER_CORNER,
+  MAP_UPPER_CORNER = MAP_LOWER_CORNER + 2,
+  MAP_STEPS = MAP_UPPER_CORNER + 2,
+  MAP_FIELD_COUNT = MAP_STEPS + 2,
+};
+
+enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
+
+static inline int parameter_field_count(parameter_kind kind) {
+  return kind == PARAMETER_TENSOR_MAP ? MAP_FIELD_COUNT : kind == PARAMETER_INTEGER ? 2 : kind == PARAMETER_POINTER;
+}
+
+// Where kernels report an index that is out of range.
+typedef struct fault {
+  int64_t raised, index, size;
+} fault;
