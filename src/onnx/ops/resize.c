@@ -38,6 +38,14 @@ static dim rounded_down(graph *g, value *size) {
   return *ir_read_dims(g, ir_cast(g, ir_unary(g, FN_FLOOR, size), STOKER_INT64), 0, DIM_LARGEST_SIZE);
 }
 
+// A known scale in 64ths keeps a dynamic size symbolic, where any other has to be read from the device.
+static dim scaled_size(graph *g, dim size, value *scale) {
+  scalar known;
+  if (value_is_uniform(g->module, scale, &known) && known.f > 0 && known.f <= 1024 && fmod(known.f * 64, 1) == 0)
+    return dim_over(dim_times(size, (int64_t)(known.f * 64)), 64);
+  return rounded_down(g, multiply(g, real(g, size), scale));
+}
+
 // ---- Sizes and scales ----
 
 // Exporters write an empty tensor for an input that they leave out.
@@ -90,7 +98,7 @@ static void read_axes(call *c, resizing *plan) {
     axis->crop_end = crop ? entry_of(g, crop, count + i) : ir_number(g, STOKER_FLOAT32, 1);
     if (!scales) continue;
     axis->scale = entry_of(g, scales, i);
-    axis->to = rounded_down(g, multiply(g, real(g, axis->from), axis->scale));
+    axis->to = scaled_size(g, axis->from, axis->scale);
   }
   if (sizes) read_sizes(c, axes, count, sizes);
 }
