@@ -100,11 +100,6 @@ static void offer_home(layout *of, const value *x, view home, const bool *in_rea
     of->homes[x->id] = arena_copy(of->program->arena, &home, sizeof home);
 }
 
-static void offer_port(layout *of, const value *x, const bool *in_reach) {
-  if (type_is_tensor(&x->type) && in_reach[x->id] && !of->homes[x->id])
-    offer_home(of, x, layout_allocate(of, element_of(x), shape_of(x), order_row_major(rank_of(x)), 0), in_reach);
-}
-
 static void pass_home_back(layout *of, const node *maker, const bool *in_reach) {
   const value *result = result_of(maker);
   if (maker->op == OP_CONCAT) offer_home(of, result, layout_place(of, result), in_reach);
@@ -119,26 +114,31 @@ static void pass_home_back(layout *of, const node *maker, const bool *in_reach) 
   }
 }
 
-// Works back through the graph a segment at a time.
-static void assign_homes(layout *of, const graph *g, bool *in_reach) {
-  node *const *nodes = g->nodes.items;
-  value_list ports = g->results;
-  for (int end = g->nodes.count; end >= 0;) {
-    int first = end;
-    while (first > 0 && !ends_segment(nodes[first - 1])) first--;
-    for (int i = first; i < end; i++)
-      EACH (output, nodes[i]->outputs) in_reach[output->id] = true;
-    EACH (wanted, ports) offer_port(of, wanted, in_reach);
-    for (int i = end - 1; i >= first; i--)
-      if (op_is_movement(nodes[i]->op)) pass_home_back(of, nodes[i], in_reach);
-    for (int i = first; i < end; i++)
-      EACH (output, nodes[i]->outputs) in_reach[output->id] = false;
+static void assign_segment(layout *of, node *const *nodes, int count, const bool *is_port, bool *in_reach) {
+  for (int i = 0; i < count; i++)
+    EACH (x, nodes[i]->outputs) {
+      in_reach[x->id] = true;
+      if (is_port[x->id])
+        offer_home(of, x, layout_allocate(of, element_of(x), shape_of(x), order_row_major(rank_of(x)), 0), in_reach);
+    }
+  for (int i = count - 1; i >= 0; i--)
+    if (op_is_movement(nodes[i]->op)) pass_home_back(of, nodes[i], in_reach);
+  for (int i = 0; i < count; i++)
+    EACH (x, nodes[i]->outputs) in_reach[x->id] = false;
+}
 
-    end = first - 1;
-    if (end < 0) break;
-    ports = nodes[end]->inputs;
-    for (int i = 0; i < COUNT_OF(nodes[end]->bodies) && nodes[end]->bodies[i]; i++)
-      assign_homes(of, nodes[end]->bodies[i], in_reach);
+// Works back through the graph a segment at a time, so that every port is known before what is to fill it.
+static void assign_homes(layout *of, const graph *g, bool *is_port, bool *in_reach) {
+  EACH (result, g->results) is_port[result->id] = true;
+  for (int end = g->nodes.count, at = end - 1; end > 0; at--) {
+    const node *host = at >= 0 ? g->nodes.items[at] : NULL;
+    if (host && !ends_segment(host)) continue;
+    assign_segment(of, g->nodes.items + (at + 1), end - (at + 1), is_port, in_reach);
+    end = at;
+    if (!host) break;
+    EACH (operand, host->inputs) is_port[operand->id] = true;
+    for (int i = 0; i < COUNT_OF(host->bodies) && host->bodies[i]; i++)
+      assign_homes(of, host->bodies[i], is_port, in_reach);
   }
 }
 
@@ -147,6 +147,7 @@ layout plan_layout(module *module, const fusion *groups, program *program, const
                    NEW_ARRAY(module->arena, view *, module->value_count)};
   const bool enabled = pass_is_enabled(options, "layout");
   infer_orders(&result, groups, module->main, enabled);
-  if (enabled) assign_homes(&result, module->main, NEW_ARRAY(module->arena, bool, module->value_count));
+  bool *is_port = NEW_ARRAY(module->arena, bool, module->value_count);
+  if (enabled) assign_homes(&result, module->main, is_port, NEW_ARRAY(module->arena, bool, module->value_count));
   return result;
 }
