@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.18)
-project(Stoker VERSION 0.1.0 LANGUAGES C DESCRIPTION "An ONNX inference compiler and runtime for NVIDIA GPUs and CPUs")
+
+file(STRINGS include/stoker.h version_line REGEX "^#define STOKER_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(Stoker VERSION ${version} LANGUAGES C
+        DESCRIPTION "An ONNX inference compiler and runtime for NVIDIA GPUs and CPUs")
 
 option(STOKER_WERROR "Treat warnings as errors" OFF)
 option(STOKER_PYTHON "Build the Python package, where Python's headers are found" ON)
@@ -19,6 +23,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # GCC warns about every local near a setjmp; CATCH changes none of them on the path that jumps.
 add_compile_options(-Wall -Wextra $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # The back ends add their kernels themselves.
@@ -32,13 +37,15 @@ target_link_libraries(stoker_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 add_library(stoker SHARED)
 target_link_libraries(stoker PRIVATE stoker_objects)
 target_include_directories(stoker INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-set_target_properties(stoker PROPERTIES SOVERSION 0)
+add_library(Stoker::stoker ALIAS stoker)
 
-foreach(folder src/cpu src/cuda cli)
+foreach(folder src/cpu src/cuda cli compat)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+include(cmake/StaticLibrary.cmake)
 
 if(STOKER_PYTHON)
   add_subdirectory(python parts/python)
@@ -50,4 +57,10 @@ if(STOKER_TESTS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/tests/simulator/CMakeLists.txt)
     add_subdirectory(tests/simulator)
   endif()
+endif()
+
+if(SKBUILD)
+  include(cmake/InstallWheel.cmake)
+else()
+  include(cmake/Install.cmake)
 endif()

@@ -1,5 +1,7 @@
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
+if(NOT Python_FOUND AND SKBUILD)
+  message(FATAL_ERROR "Python's headers are missing. On Debian or Ubuntu, install python3-dev.")
+elseif(NOT Python_FOUND)
   message(STATUS "No headers of Python 3.11 or later: leaving out the Python package")
   return()
 endif()
@@ -21,3 +23,7 @@ target_compile_definitions(stoker_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(stoker_python PRIVATE stoker Python::Module)
 set_target_properties(stoker_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+
+if(SKBUILD)
+  install(TARGETS stoker_python DESTINATION stoker)
+endif()

@@ -5,10 +5,6 @@ if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
   return()
 endif()
 
-# The tests link an archive of all objects, which reaches the internal functions too.
-add_library(stoker_internal STATIC EXCLUDE_FROM_ALL)
-target_link_libraries(stoker_internal PUBLIC stoker_objects)
-
 add_custom_target(c_tests)
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source ${test_sources})

@@ -1,0 +1,76 @@
+# Each target installs what it lacks (see tools/setup), except test-gpu, which needs no network.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+DEVICE ?= cpu
+PYTHON ?= python3
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+
+VENV := $(CURDIR)/.venv/bin
+WITH_STOKER := PYTHONPATH=$(abspath $(BUILD))/python$${PYTHONPATH:+:$$PYTHONPATH}
+CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+COMPILE := cmake --build $(BUILD) -j $(JOBS)
+MAKEFLAGS += --no-print-directory
+
+.PHONY: all demo test test-gpu test-models bench lint format clean package
+
+all:
+	@tools/setup build
+	$(CONFIGURE)
+	$(COMPILE)
+
+demo:
+	@tools/setup build
+	$(CONFIGURE)
+	$(COMPILE) --target stoker_cli
+	$(BUILD)/stoker build examples/digits/digits.onnx -o $(BUILD)/digits.engine
+	$(BUILD)/stoker run $(BUILD)/digits.engine -i examples/digits/seven.png --top 3
+
+# Everything, with the Python package built for .venv.
+package:
+	@tools/setup test
+	@tools/setup python tests/requirements.txt
+	$(CONFIGURE) -DPython_EXECUTABLE=$(VENV)/python
+	$(COMPILE)
+
+test: package
+	$(COMPILE) --target c_tests
+	cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
+	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+
+test-gpu:
+	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	$(COMPILE)
+	$(WITH_STOKER) $(PYTHON) -m pytest -q --device cuda $(PYTEST_FLAGS)
+
+test-models: package
+	@tools/setup python tests/requirements-models.txt
+	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models --device $(DEVICE) $(PYTEST_FLAGS)
+
+bench: package
+	@tools/setup python tests/requirements-models.txt
+	$(WITH_STOKER) $(VENV)/python bench/cpu.py
+	@if nvidia-smi -L >/dev/null 2>&1; then $(WITH_STOKER) $(VENV)/python bench/gpu.py --peers graph,compile; \
+	else echo "No GPU here: leaving out bench/gpu.py"; fi
+
+C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.cpp')
+
+lint: package
+	@tools/setup lint
+	@tools/setup python .ci/requirements.txt
+	$(VENV)/python .ci/layers.py
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+	@$(VENV)/clang-format --dry-run --Werror $(C_FILES)
+	git ls-files 'src/*.c' 'cli/*.c' 'python/*.c' | xargs -n 4 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
+
+format:
+	@tools/setup python .ci/requirements.txt
+	$(VENV)/ruff check --fix-only
+	$(VENV)/ruff format
+	@$(VENV)/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,10 @@
+# What a wheel holds besides Python. The library lies directly in the package, from where it finds NVIDIA's NVRTC wheels.
+install(TARGETS stoker DESTINATION stoker)
+install(FILES include/stoker.h DESTINATION stoker/include)
+foreach(command stoker_cli stoker_trtexec)
+  if(TARGET ${command})
+    set_target_properties(${command} PROPERTIES INSTALL_RPATH $ORIGIN/..)
+    install(TARGETS ${command} DESTINATION stoker/bin)
+  endif()
+endforeach()
+install(FILES python/_stoker_commands.py DESTINATION .)

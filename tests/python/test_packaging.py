@@ -1,0 +1,109 @@
+"""The installed product works outside the checkout."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, ROOT
+
+DIGITS = ROOT / "examples/digits"
+EXAMPLE = ROOT / "examples/c"
+
+
+def run(*command, cwd=None, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"STOKER_DEVICE": "cpu", **{name: str(value) for name, value in variables.items()}}
+    result = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def defined_names(*options):
+    return {line.split()[-1] for line in run("nm", "--defined-only", *options).splitlines() if len(line.split()) == 3}
+
+
+def assert_command_works(command, folder, **variables):
+    run(command, "build", DIGITS / "digits.onnx", "-o", "digits.engine", "--effort", "0", cwd=folder, **variables)
+    assert "7" in run(command, "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=folder, **variables).split()
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installation, moved after it was made."""
+    if not (BUILD / "CMakeCache.txt").exists() or str(BUILD) not in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("needs a build folder in the place where it was configured")
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix):
+    return next(prefix.rglob("libstoker.so")).parent
+
+
+def test_installed_command(prefix, tmp_path):
+    assert_command_works(prefix / "bin/stoker", tmp_path)
+
+
+def test_libraries_export_the_header_and_nothing_else(prefix, libraries):
+    shared = defined_names("--dynamic", libraries / "libstoker.so")
+    header = (prefix / "include/stoker.h").read_text()
+    assert "stoker_build" in shared
+    assert [name for name in shared if not name.startswith("stoker_") or f"{name}(" not in header] == []
+    assert defined_names("--extern-only", libraries / "libstoker.a") == shared
+
+
+def test_library_needs_only_the_c_library(libraries):
+    lines = run("objdump", "-p", libraries / "libstoker.so").splitlines()
+    needed = {line.split()[1].split(".")[0] for line in lines if "NEEDED" in line}
+    assert "libc" in needed
+    assert {name for name in needed if not name.startswith("ld-")} <= {"libc", "libm", "libdl", "libpthread"}
+
+
+def assert_example_works(program, **variables):
+    assert "digit 7" in run(program, DIGITS / "digits.onnx", **variables)
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+@pytest.mark.parametrize("static", [False, True], ids=["shared", "static"])
+def test_example_builds_through_pkg_config(libraries, tmp_path, static):
+    query = ["--cflags", "--libs", *["--static"] * static]
+    flags = shlex.split(run("pkg-config", *query, "stoker", PKG_CONFIG_PATH=libraries / "pkgconfig"))
+    if static:
+        flags[flags.index("-lstoker")] = "-l:libstoker.a"
+    run("cc", "-Wall", "-Werror", EXAMPLE / "classify.c", "-o", tmp_path / "classify", *flags)
+    assert_example_works(tmp_path / "classify", LD_LIBRARY_PATH="" if static else libraries)
+
+
+def test_example_builds_through_find_package(prefix, tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path / "source")
+    run("cmake", "-S", "source", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert_example_works(tmp_path / "build/classify")
+
+
+@pytest.mark.skipif(not find_spec("scikit_build_core") or not (ROOT / ".git").exists(), reason="needs git and a builder")
+def test_pip_installs_the_package_and_its_command(tmp_path):
+    site = tmp_path / "site"
+    offline = ["--no-index", "--no-deps", "--no-build-isolation"]
+    quick = "-Ccmake.build-type=None"  # no optimisation: this is about what goes where
+    run(sys.executable, "-m", "pip", "install", *offline, quick, "--target", site, f"git+{ROOT.as_uri()}")
+    assert {"py.typed", "_native.pyi", "libstoker.so"} <= {path.name for path in (site / "stoker").iterdir()}
+
+    program = f"""
+import numpy, stoker
+engine = stoker.build({str(DIGITS / "digits.onnx")!r}, effort=0)
+port = engine.inputs[0]
+picture = numpy.zeros([size if isinstance(size, int) else 1 for size in port.shape], port.dtype)
+print(stoker.__file__, *(scores.size for scores in engine.run({{port.name: picture}}).values()))
+"""
+    package, classes = run(sys.executable, "-c", program, cwd=tmp_path, PYTHONPATH=site).rsplit(maxsplit=1)
+    assert (Path(package).parent, classes) == (site / "stoker", "10")
+    assert_command_works(site / "bin/stoker", tmp_path, PYTHONPATH=site)
