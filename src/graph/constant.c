@@ -71,7 +71,10 @@ const dim *value_dims(module *module, value *x) {
 }
 
 bool value_is_uniform(module *module, value *x, scalar *number) {
-  while (x->producer && x->producer->op >= OP_RESHAPE && x->producer->op <= OP_SLICE) x = input_of(x->producer, 0);
+  // A slice of a short list may be uniform where the list is not.
+  while (x->producer && x->producer->op >= OP_RESHAPE && x->producer->op <= OP_SLICE &&
+         !(x->producer->op == OP_SLICE && x->is_constant && is_small(input_of(x->producer, 0))))
+    x = input_of(x->producer, 0);
   if (!x->is_constant || !is_small(x) || !shape_static_count(&x->type.shape)) return false;
   *number = scalar_load(element_of(x), value_data(module, x), 0);
   for (int64_t i = shape_static_count(&x->type.shape) - 1; i > 0; i--)
