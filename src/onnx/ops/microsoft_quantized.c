@@ -1,0 +1,176 @@
+// The operators that ONNX Runtime's quantizer writes. Most are a standard one between dequantizing and quantizing.
+#include "onnx/compose.h"
+#include "onnx/formula.h"
+#include "onnx/ops/microsoft.h"
+
+static value *as_standard(call *c) {
+  return standard_outputs(c, c->node->op_type, c->node->attributes, c->inputs.items, c->inputs.count, 1)[0];
+}
+
+// Input `index` as floats, given that its scale and its zero point follow it.
+static value *dequantized(const call *c, int index) {
+  return STANDARD(c, "DequantizeLinear", NO_SETTINGS, input(c, index), input(c, index + 1), optional_input(c, index + 2));
+}
+
+// By the scale at `index` and the zero point after it, which when left out is a 0 of the type of input `like`.
+static value *quantized(const call *c, value *y, int index, int like) {
+  value *zero = optional_input(c, index + 1) ? input(c, index + 1) : number_like(c->g, input(c, like), 0);
+  return STANDARD(c, "QuantizeLinear", NO_SETTINGS, y, input(c, index), zero);
+}
+
+// ---- QLinear operators ----
+
+static value *binary(call *c) {
+  value *a = dequantized(c, 0), *b = dequantized(c, 3);
+  return quantized(c, ir_binary(c->g, c->variant, a, b), 6, 0);
+}
+
+static value *unary(call *c) {
+  graph *g = c->g;
+  const bool last = integer_attribute(c, "channels_last", 0);
+  value *x = dequantized(c, 0);
+  if (last) x = ir_move_axis(g, x, normalise_axis(-1, rank_of(x)), normalise_axis(1, rank_of(x)));
+  value *y = STANDARD(c, c->node->op_type + strlen("QLinear"), c->node->attributes, x);
+  return quantized(c, last ? ir_move_axis(g, y, 1, rank_of(y) - 1) : y, 3, 0);
+}
+
+static value *softmax(call *c) {
+  value *x = dequantized(c, 0);
+  const int axis = axis_attribute(c, -1, rank_of(x));
+  value *rows = integer_attribute(c, "opset", 13) < 13 ? merge_axes(c->g, x, axis, rank_of(x)) : x;
+  return quantized(c, ir_reshape(c->g, ir_softmax(c->g, rows, axis, false), shape_of(x)), 3, 0);
+}
+
+static value *concat(call *c) {
+  value_list parts = {0};
+  for (int i = 2; i < c->inputs.count; i += 3) PUSH(c->g->module->arena, parts, dequantized(c, i));
+  return quantized(c, standard_outputs(c, "Concat", c->node->attributes, parts.items, parts.count, 1)[0], 0, 2);
+}
+
+static value *where(call *c) {
+  value *then = dequantized(c, 1), *otherwise = dequantized(c, 4);
+  return quantized(c, ir_select(c->g, input(c, 0), then, otherwise), 7, 1);
+}
+
+static value *conv(call *c) {
+  graph *g = c->g;
+  if (!integer_attribute(c, "channels_last", 0)) return as_standard(c);
+  const int last = rank_of(input_of_rank(c, 0, 3)) - 1;
+  c->inputs.items[0] = ir_move_axis(g, input(c, 0), last, 1);
+  return ir_move_axis(g, as_standard(c), 1, last);
+}
+
+// ---- Products of integers ----
+
+static value *integer_product(const call *c, value *a, value *a_zero, value *b, value *b_zero) {
+  return STANDARD(c, "MatMulInteger", NO_SETTINGS, a, b, a_zero, b_zero);
+}
+
+static value *rescale(const call *c, value *product, value *a_scale, value *b_scale, value *bias) {
+  value *y = multiply(c->g, ir_cast(c->g, product, element_of(a_scale)), multiply(c->g, a_scale, b_scale));
+  return bias ? add(c->g, y, bias) : y;
+}
+
+static value *gemm(call *c) {
+  graph *g = c->g;
+  value *a = input(c, 0), *b = input(c, 3);
+  ir_require_rank(a, 2, "A");
+  ir_require_rank(b, 2, "B");
+  if (integer_attribute(c, "transA", 0)) a = ir_move_axis(g, a, 0, 1);
+  if (integer_attribute(c, "transB", 0)) b = ir_move_axis(g, b, 0, 1);
+  value *product = integer_product(c, a, optional_input(c, 2), b, optional_input(c, 5));
+  if (optional_input(c, 6)) product = add(g, product, input(c, 6));
+  value *y = rescale(c, product, times(g, input(c, 1), float_attribute(c, "alpha", 1)), input(c, 4), NULL);
+  return optional_input(c, 7) ? quantized(c, y, 7, 0) : y;
+}
+
+static value *matmul_to_float(call *c) {
+  value *product = integer_product(c, input(c, 0), optional_input(c, 4), input(c, 1), optional_input(c, 5));
+  return rescale(c, product, input(c, 2), input(c, 3), optional_input(c, 6));
+}
+
+static value *dynamic_matmul(call *c) {
+  value **a = standard_outputs(c, "DynamicQuantizeLinear", NO_SETTINGS, (value *[]){input(c, 0)}, 1, 3);
+  value *product = integer_product(c, a[0], a[2], input(c, 1), optional_input(c, 3));
+  return rescale(c, product, a[1], input(c, 2), optional_input(c, 4));
+}
+
+static value *attention(call *c) {
+  value *product = integer_product(c, input(c, 0), optional_input(c, 6), input(c, 1), optional_input(c, 7));
+  value *projected = rescale(c, product, input(c, 3), input(c, 4), input(c, 2));
+  return attend_packed(c, projected, optional_input(c, 5), optional_input(c, 8), NULL);
+}
+
+// ---- Quantized weights, with activations in floats ----
+
+// The weights are [direction, inputs, gates], with a scale and a zero point for each direction or each column.
+static value *lstm(call *c) {
+  enum { LSTM_INPUTS = 8 };
+  graph *g = c->g;
+  value *inputs[LSTM_INPUTS];
+  for (int i = 0; i < LSTM_INPUTS; i++) inputs[i] = optional_input(c, i);
+  for (int i = 1; i <= 2; i++) {
+    ir_require_rank(input(c, i), 3, "a tensor of weights");
+    value *factors[2];
+    for (int k = 0; k < 2; k++) {
+      factors[k] = input_of_rank(c, LSTM_INPUTS + 2 * (i - 1) + k, 1);
+      while (rank_of(factors[k]) < 3) factors[k] = ir_unsqueeze(g, factors[k], rank_of(factors[k]));
+    }
+    inputs[i] = ir_dequantize(g, ir_move_axis(g, input(c, i), 1, 2), factors[0], factors[1]);
+  }
+  value **outputs = standard_outputs(c, "LSTM", c->node->attributes, inputs, LSTM_INPUTS, 3);
+  for (int i = 1; i < 3; i++) set_output(c, i, outputs[i]);
+  return outputs[0];
+}
+
+// The first `count` fields of each of `rows` rows of bytes, lowest bits first.
+static value *unpack_fields(graph *g, value *bytes, int bits, dim rows, dim count) {
+  const int each = 8 / bits;
+  value *shifts = times(g, positions(g, STOKER_UINT8, ir_dim(g, each), 2, 3), bits);
+  bytes = ir_reshape(g, bytes, SHAPE(rows, dim_ceil_over(count, each), ir_dim(g, 1)));
+  value *fields = ir_binary_number(g, FN_AND, ir_binary(g, FN_SHIFT_RIGHT, bytes, shifts), (1 << bits) - 1);
+  return ir_slice_axis(g, merge_axes(g, fields, 1, 3), 1, ir_dim(g, 0), count);
+}
+
+static value *matmul_n_bits(call *c) {
+  enum { A, B, SCALES, ZEROS, GROUPS, BIAS };
+  graph *g = c->g;
+  const int64_t bits = positive_attribute(c, "bits", 4), block = positive_attribute(c, "block_size", 0);
+  if (8 % bits)
+    fail(STOKER_UNSUPPORTED, "Quantize the weights to 2, 4 or 8 bits.", "weights of %d bits are not supported", (int)bits);
+  const dim depth = ir_dim(g, positive_attribute(c, "K", 0)), columns = ir_dim(g, positive_attribute(c, "N", 0));
+  const dim blocks = dim_ceil_over(depth, block);
+  value *scales = ir_reshape(g, input(c, SCALES), SHAPE(columns, blocks)), *zeros = optional_input(c, ZEROS);
+  if (zeros && !type_is_float(element_of(zeros))) zeros = unpack_fields(g, zeros, (int)bits, columns, blocks);
+  zeros = zeros ? ir_reshape(g, ir_cast(g, zeros, element_of(scales)), shape_of(scales))
+                : ir_full(g, element_of(scales), shape_of(scales), 1 << (bits - 1));
+
+  value *block_of = optional_input(c, GROUPS) ? input(c, GROUPS) : ir_binary_number(g, FN_DIV, ir_iota(g, depth), (double)block);
+  value *codes = unpack_fields(g, input(c, B), (int)bits, columns, dim_times(blocks, block));
+  codes = ir_cast(g, ir_slice_axis(g, codes, 1, ir_dim(g, 0), depth), element_of(scales));
+  value *weights = multiply(g, subtract(g, codes, ir_take(g, zeros, 1, block_of)), ir_take(g, scales, 1, block_of));
+  value *y = matrix_product(g, input(c, A), ir_move_axis(g, weights, 0, 1));
+  return optional_input(c, BIAS) ? add(g, y, input(c, BIAS)) : y;
+}
+
+static const operator_entry entries[] = {
+    {"DequantizeLinear", as_standard, 0},
+    {"DynamicQuantizeLSTM", lstm, 0},
+    {"DynamicQuantizeMatMul", dynamic_matmul, 0},
+    {"MatMulIntegerToFloat", matmul_to_float, 0},
+    {"MatMulNBits", matmul_n_bits, 0},
+    {"QAttention", attention, 0},
+    {"QGemm", gemm, 0},
+    {"QLinearAdd", binary, FN_ADD},
+    {"QLinearAveragePool", unary, 0},
+    {"QLinearConcat", concat, 0},
+    {"QLinearConv", conv, 0},
+    {"QLinearGlobalAveragePool", unary, 0},
+    {"QLinearLeakyRelu", unary, 0},
+    {"QLinearMul", binary, FN_MUL},
+    {"QLinearSigmoid", unary, 0},
+    {"QLinearSoftmax", softmax, 0},
+    {"QLinearWhere", where, 0},
+    {"QuantizeLinear", as_standard, 0},
+};
+OPERATOR_FAMILY(microsoft_quantized, "com.microsoft", entries);
