@@ -59,10 +59,20 @@ static bool same_ignoring_case(const char *a, const char *b) {
 
 activation take_activation(const char *name, number_queue *alphas, number_queue *betas) {
   static const activation known[] = {
-      {"Relu", 0, 0, 0},        {"Tanh", 0, 0, 0},           {"Sigmoid", 0, 0, 0},         {"Softsign", 0, 0, 0},
-      {"Softplus", 0, 0, 0},    {"HardSwish", 0, 0, 0},      {"LeakyRelu", 1, 0.01, 0},    {"ThresholdedRelu", 1, 1, 0},
-      {"Elu", 1, 1, 0},         {"Affine", 2, 1, 0},         {"ScaledTanh", 2, 1, 1},      {"HardSigmoid", 2, 0.2, 0.5},
-      {"Clip", 2, -INFINITY, INFINITY}, {"Selu", 2, 1.67326319, 1.05070102},
+      {"Relu", 0, 0, 0},
+      {"Tanh", 0, 0, 0},
+      {"Sigmoid", 0, 0, 0},
+      {"Softsign", 0, 0, 0},
+      {"Softplus", 0, 0, 0},
+      {"HardSwish", 0, 0, 0},
+      {"LeakyRelu", 1, 0.01, 0},
+      {"ThresholdedRelu", 1, 1, 0},
+      {"Elu", 1, 1, 0},
+      {"Affine", 2, 1, 0},
+      {"ScaledTanh", 2, 1, 1},
+      {"HardSigmoid", 2, 0.2, 0.5},
+      {"Clip", 2, -INFINITY, INFINITY},
+      {"Selu", 2, 1.67326319, 1.05070102},
   };
   for (int i = 0; i < COUNT_OF(known); i++) {
     if (!same_ignoring_case(name, known[i].name)) continue;

@@ -1,21 +1,26 @@
 // The table of operators: one line for each family.
 #include "onnx/lower.h"
 
-#define FAMILIES(X) \
-  X(activation)     \
-  X(cast)           \
-  X(container)      \
-  X(control)        \
-  X(convolution)    \
-  X(generator)      \
-  X(indexing)       \
-  X(normalization)  \
-  X(pooling)        \
-  X(reduction)      \
-  X(resize)         \
-  X(shape)          \
-  X(slicing)        \
-  X(elementwise)    \
+#define FAMILIES(X)      \
+  X(activation)          \
+  X(cast)                \
+  X(container)           \
+  X(control)             \
+  X(convolution)         \
+  X(generator)           \
+  X(indexing)            \
+  X(microsoft_attention) \
+  X(microsoft_fused)     \
+  X(microsoft_legacy)    \
+  X(microsoft_quantized) \
+  X(recurrent)           \
+  X(normalization)       \
+  X(pooling)             \
+  X(reduction)           \
+  X(resize)              \
+  X(shape)               \
+  X(slicing)             \
+  X(elementwise)         \
   X(linear)
 
 #define X(family) extern const operator_family family##_operators;

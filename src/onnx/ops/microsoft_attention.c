@@ -44,8 +44,10 @@ static value *visible_keys(graph *g, value *mask, dim batch, dim keys) {
 static value *attend(const call *c, value *q, value *k, value *v, value *bias) {
   attribute_list settings = with_float(c, NO_SETTINGS, "softcap", float_attribute(c, "softcap", 0));
   if (float_attribute(c, "scale", 0) != 0) settings = with_float(c, settings, "scale", float_attribute(c, "scale", 0));
-  if (bias) bias = ir_broadcast(c->g, bias, shape_with(shape_with(shape_of(q), 3, dim_of(k, 2)), 1,
-                                                        rank_of(bias) == 4 ? dim_of(bias, 1) : ir_dim(c->g, 1)));
+  if (bias)
+    bias = ir_broadcast(c->g, bias,
+                        shape_with(shape_with(shape_of(q), 3, dim_of(k, 2)), 1,
+                                   rank_of(bias) == 4 ? dim_of(bias, 1) : ir_dim(c->g, 1)));
   return from_heads(c->g, STANDARD(c, "Attention", settings, q, k, v, bias));
 }
 
@@ -138,8 +140,9 @@ static value *rotary_embedding(call *c) {
   value *x = input_of_rank(c, 0, 3), *at = input(c, 1), *cosines = input_of_rank(c, 2, 2);
   const bool flat = rank_of(x) == 3;
   if (flat)
-    x = to_heads(g, x, integer_attribute(c, "num_heads", 0) ? head_count(c, "num_heads")
-                                                            : dim_div(dim_of(x, 2), dim_times(dim_of(cosines, 1), 2)));
+    x = to_heads(g, x,
+                 integer_attribute(c, "num_heads", 0) ? head_count(c, "num_heads")
+                                                      : dim_div(dim_of(x, 2), dim_times(dim_of(cosines, 1), 2)));
   if (rank_of(at) < 2) at = add(g, ir_cast(g, at, STOKER_INT64), ir_iota(g, dim_of(x, 2)));
   value *y = rotate(c, x, at, cosines, input(c, 3), integer_attribute(c, "interleaved", 0));
   return flat ? from_heads(g, y) : y;

@@ -95,20 +95,24 @@ static value *embed_layer_norm(call *c) {
   ir_require_rank(ids, 2, "the tensor of ids");
   value *sum = ir_take(g, input_of_rank(c, WORD_TABLE, 2), 0, ids);
   sum = add(g, sum, ir_take(g, input_of_rank(c, POSITION_TABLE, 2), 0, at ? at : ir_iota(g, dim_of(ids, 1))));
-  if (optional_input(c, SEGMENTS)) sum = add(g, sum, ir_take(g, input_of_rank(c, SEGMENT_TABLE, 2), 0, input(c, SEGMENTS)));
+  if (optional_input(c, SEGMENTS))
+    sum = add(g, sum, ir_take(g, input_of_rank(c, SEGMENT_TABLE, 2), 0, input(c, SEGMENTS)));
 
   const shape batch = SHAPE(dim_of(ids, 0));
   value *kept = mask ? ir_cast(g, ir_binary_number(g, FN_EQUAL, mask, 1), STOKER_INT32) : NULL;
-  set_output(c, 1, kept ? ir_reshape(g, ir_reduce(g, COMBINE_SUM, kept, AXIS(1)), batch) : ir_full(g, STOKER_INT32, batch, 0));
+  set_output(
+      c, 1, kept ? ir_reshape(g, ir_reduce(g, COMBINE_SUM, kept, AXIS(1)), batch) : ir_full(g, STOKER_INT32, batch, 0));
   set_output(c, 2, sum);
   return normalize_rows(c, sum, true, input(c, SCALE), input(c, BIAS));
 }
 
 static value *group_norm(call *c) {
   const bool last = integer_attribute(c, "channels_last", 1);
-  const attribute_list settings = with_integer(c, c->node->attributes, "num_groups", positive_attribute(c, "groups", 0));
+  const attribute_list settings =
+      with_integer(c, c->node->attributes, "num_groups", positive_attribute(c, "groups", 0));
   value *y = STANDARD(c, "GroupNormalization", settings, last ? channels_first(c, 0) : input(c, 0),
-                      ir_cast(c->g, input(c, 1), element_of(input(c, 0))), ir_cast(c->g, input(c, 2), element_of(input(c, 0))));
+                      ir_cast(c->g, input(c, 1), element_of(input(c, 0))),
+                      ir_cast(c->g, input(c, 2), element_of(input(c, 0))));
   if (integer_attribute(c, "activation", 0)) y = ir_unary(c->g, FN_SILU, y);
   return last ? channels_last(c, y) : y;
 }

@@ -9,7 +9,8 @@ static value *as_standard(call *c) {
 
 // Input `index` as floats, given that its scale and its zero point follow it.
 static value *dequantized(const call *c, int index) {
-  return STANDARD(c, "DequantizeLinear", NO_SETTINGS, input(c, index), input(c, index + 1), optional_input(c, index + 2));
+  return STANDARD(c, "DequantizeLinear", NO_SETTINGS, input(c, index), input(c, index + 1),
+                  optional_input(c, index + 2));
 }
 
 // By the scale at `index` and the zero point after it, which when left out is a 0 of the type of input `like`.
@@ -137,7 +138,8 @@ static value *matmul_n_bits(call *c) {
   graph *g = c->g;
   const int64_t bits = positive_attribute(c, "bits", 4), block = positive_attribute(c, "block_size", 0);
   if (8 % bits)
-    fail(STOKER_UNSUPPORTED, "Quantize the weights to 2, 4 or 8 bits.", "weights of %d bits are not supported", (int)bits);
+    fail(STOKER_UNSUPPORTED, "Quantize the weights to 2, 4 or 8 bits.", "weights of %d bits are not supported",
+         (int)bits);
   const dim depth = ir_dim(g, positive_attribute(c, "K", 0)), columns = ir_dim(g, positive_attribute(c, "N", 0));
   const dim blocks = dim_ceil_over(depth, block);
   value *scales = ir_reshape(g, input(c, SCALES), SHAPE(columns, blocks)), *zeros = optional_input(c, ZEROS);
@@ -145,7 +147,8 @@ static value *matmul_n_bits(call *c) {
   zeros = zeros ? ir_reshape(g, ir_cast(g, zeros, element_of(scales)), shape_of(scales))
                 : ir_full(g, element_of(scales), shape_of(scales), 1 << (bits - 1));
 
-  value *block_of = optional_input(c, GROUPS) ? input(c, GROUPS) : ir_binary_number(g, FN_DIV, ir_iota(g, depth), (double)block);
+  value *block_of =
+      optional_input(c, GROUPS) ? input(c, GROUPS) : ir_binary_number(g, FN_DIV, ir_iota(g, depth), (double)block);
   value *codes = unpack_fields(g, input(c, B), (int)bits, columns, dim_times(blocks, block));
   codes = ir_cast(g, ir_slice_axis(g, codes, 1, ir_dim(g, 0), depth), element_of(scales));
   value *weights = multiply(g, subtract(g, codes, ir_take(g, zeros, 1, block_of)), ir_take(g, scales, 1, block_of));

@@ -107,7 +107,8 @@ static void take_weights(layer *l, value *x, int direction, int directions) {
   value *w = part_for(c, input(c, W_INPUT), direction, directions, SHAPE(width, dim_of(x, 2)), "W");
   value *r = part_for(c, input(c, R_INPUT), direction, directions, SHAPE(width, l->hidden), "R");
   value *b = part_for(c, optional_input(c, B_INPUT), direction, directions, SHAPE(dim_times(width, 2)), "B");
-  l->peepholes = part_for(c, optional_input(c, PEEPHOLE_INPUT), direction, directions, SHAPE(dim_times(l->hidden, 3)), "P");
+  l->peepholes =
+      part_for(c, optional_input(c, PEEPHOLE_INPUT), direction, directions, SHAPE(dim_times(l->hidden, 3)), "P");
   l->recurrence = ir_move_axis(g, r, 0, 1);
   l->projected = ir_matmul(g, x, ir_move_axis(g, w, 0, 1));
   if (!b) return;
@@ -125,7 +126,8 @@ static void take_activations(layer *l, int direction, number_queue *alphas, numb
   const onnx_attribute *named = attribute(l->c, "activations");
   for (int i = 0; i < activation_counts[l->kind]; i++) {
     const int at = direction * activation_counts[l->kind] + i;
-    if (named && named->strings.count && at >= named->strings.count) fail_invalid_model("too few activations are named");
+    if (named && named->strings.count && at >= named->strings.count)
+      fail_invalid_model("too few activations are named");
     const char *name = i || l->kind == RNN ? "Tanh" : "Sigmoid";
     if (named && named->strings.count)
       name = arena_string(l->c->g->module->arena, named->strings.items[at].data, named->strings.items[at].size);
@@ -147,7 +149,8 @@ static value *recurrent(call *c) {
 
   value *rows[2] = {0}, *finals[2][2] = {0};
   for (int d = 0; d < directions; d++) {
-    layer l = {.c = c, .kind = c->variant, .hidden = state.dims[1], .backward = d || way == REVERSE, .lengths = lengths};
+    layer l = {
+        .c = c, .kind = c->variant, .hidden = state.dims[1], .backward = d || way == REVERSE, .lengths = lengths};
     take_weights(&l, x, d, directions);
     take_activations(&l, d, &alphas, &betas);
     value_list initial = {0};
@@ -158,7 +161,8 @@ static value *recurrent(call *c) {
     const value_list results = ir_loop(g, dim_of(x, 0), initial, step, &l);
     for (int i = 0; i < state_count; i++) {
       value *last = results.items[i];
-      finals[i][d] = ir_unsqueeze(g, lengths ? or_zero(g, less(g, number_like(g, lengths, 0), lengths), last) : last, 0);
+      finals[i][d] =
+          ir_unsqueeze(g, lengths ? or_zero(g, less(g, number_like(g, lengths, 0), lengths), last) : last, 0);
     }
     if (wants_output(c, 0)) rows[d] = ir_unsqueeze(g, l.backward ? ir_reverse(g, LAST(results), 0) : LAST(results), 1);
   }
