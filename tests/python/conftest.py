@@ -9,14 +9,20 @@ pytest.register_assert_rewrite("support")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the `device` fixture runs models")
+    parser.addoption("--simulate", metavar="sm_NN", help="make that device a simulated GPU: see docs/simulator.md")
 
 
-def pytest_configure():
+def pytest_configure(config):
     # An installed package finds NVRTC's wheel next to itself; one in a build folder has to be told.
     nvidia = find_spec("nvidia")
     for folder in nvidia.submodule_search_locations if nvidia else ():
         for library in sorted(Path(folder).glob("*/lib/libnvrtc.so.*"), key=lambda path: path.name):
             os.environ.setdefault("STOKER_NVRTC", str(library))
+    if gpu := config.getoption("--simulate"):
+        from support import simulator_environment
+
+        os.environ.update(simulator_environment(gpu))
+        config.option.device = "cuda"
 
 
 @pytest.fixture(scope="session")

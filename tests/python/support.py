@@ -31,6 +31,18 @@ OPSET = 21
 IR_VERSION = 10
 
 
+def simulator_environment(gpu):
+    """The variables under which a new process finds a simulated GPU, such as "sm_75", as its device "cuda"."""
+    shim = str(BUILD / "simulator/libsimulated_nvrtc.so")
+    real = os.environ.get("STOKER_NVRTC", shim)
+    return {
+        "STOKER_SIMULATOR": gpu,
+        "STOKER_CUDA_DRIVER": str(BUILD / "simulator/libsimulated_cuda.so"),
+        "STOKER_NVRTC": shim,
+        **({} if real == shim else {"STOKER_SIMULATOR_NVRTC": real}),
+    }
+
+
 def random(*shape, dtype=np.float32, low=-8, high=8, seed=None):
     """Normal floats, or integers in [low, high). They depend only on the arguments and the calls so far in a test."""
     generator = _generator() if seed is None else np.random.default_rng(seed)
