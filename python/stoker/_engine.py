@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
@@ -28,6 +28,8 @@ from ._options import (
 )
 from ._port import read_ports
 
+SomeContext = TypeVar("SomeContext", bound=Context)
+
 
 class Engine:
     """A compiled model, from `build` or `load`. Any number of threads may share it."""
@@ -37,6 +39,7 @@ class Engine:
         self._options = options
         self._idle: list[Context] = []
         self.device = native.device()
+        self._gpu = int(self.device.partition(":")[2] or -1)
         self.inputs = read_ports(native.inputs())
         self.outputs = read_ports(native.outputs())
         self.metadata = dict(native.metadata())
@@ -54,7 +57,10 @@ class Engine:
 
     def context(self) -> Context:
         """A new context, for preallocated outputs and CUDA streams."""
-        return Context(self._native, int(self.device.partition(":")[2] or 0))
+        return self._context_of(Context)
+
+    def _context_of(self, kind: type[SomeContext]) -> SomeContext:
+        return kind(self._native, max(self._gpu, 0))
 
     def save(self, path: Path) -> None:
         """Writes the engine to a file, which appears whole or not at all."""

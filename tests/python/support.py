@@ -85,10 +85,14 @@ def make_model(nodes, inputs, outputs, initializers=None, opset=OPSET):
     if isinstance(outputs, dict):
         results = [declare(*output) for output in outputs.items()]
     else:
-        results = [onnx.ValueInfoProto(name=name) for name in (outputs.split() if isinstance(outputs, str) else outputs)]
+        results = [
+            onnx.ValueInfoProto(name=name) for name in (outputs.split() if isinstance(outputs, str) else outputs)
+        ]
     weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in (initializers or {}).items()]
     graph = helper.make_graph(nodes, "test", [declare(*item) for item in inputs.items()], results, weights)
-    imports = [helper.make_opsetid(domain, 1 if domain else opset) for domain in sorted({"", *(n.domain for n in nodes)})]
+    imports = [
+        helper.make_opsetid(domain, 1 if domain else opset) for domain in sorted({"", *(n.domain for n in nodes)})
+    ]
     model = helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
     return model if isinstance(outputs, dict) else onnx.shape_inference.infer_shapes(model)
 

@@ -30,7 +30,12 @@ def defined_names(*options):
 
 def assert_command_works(command, folder, **variables):
     run(command, "build", DIGITS / "digits.onnx", "-o", "digits.engine", "--effort", "0", cwd=folder, **variables)
-    assert "7" in run(command, "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=folder, **variables).split()
+    assert (
+        "7"
+        in run(
+            command, "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=folder, **variables
+        ).split()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +94,9 @@ def test_example_builds_through_find_package(prefix, tmp_path):
     assert_example_works(tmp_path / "build/classify")
 
 
-@pytest.mark.skipif(not find_spec("scikit_build_core") or not (ROOT / ".git").exists(), reason="needs git and a builder")
+@pytest.mark.skipif(
+    not find_spec("scikit_build_core") or not (ROOT / ".git").exists(), reason="needs git and a builder"
+)
 def test_pip_installs_the_package_and_its_command(tmp_path):
     site = tmp_path / "site"
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]
