@@ -76,7 +76,7 @@ def node(op, inputs, outputs, **attributes):
 
 
 def make_model(nodes, inputs, outputs, initializers=None, opset=OPSET):
-    """`inputs` maps names to arrays or to (dtype, shape), with strings for dynamic sizes. `outputs` may be just names."""
+    """`inputs` maps names to arrays or to (dtype, shape), with strings for dynamic sizes. `outputs` may be names."""
 
     def declare(name, like):
         dtype, shape = like if isinstance(like, tuple) else (like.dtype, like.shape)

@@ -224,7 +224,9 @@ class IExecutionContext(Reporter):
 
     def _set_batch(self, batch_size: int | None) -> None:
         """An implicit batch size sets each input's first dimension, where that is dynamic and not set otherwise."""
-        for binding, shape in self._shapes.items() if batch_size is not None else ():
+        if batch_size is None:
+            return
+        for binding, shape in self._shapes.items():
             if binding in self._batched or (shape[:1] == (-1,) and -1 not in shape[1:]):
                 self._set_shape(binding, (batch_size, *shape[1:]))
                 self._batched.add(binding)

@@ -125,9 +125,8 @@ class ILayer:
         self._precision = self._precision or dtype
 
     def _tensor(self, names: tuple[str, ...], index: int) -> ITensor | None:
-        return (
-            self._network._tensor(Port(names[index], None, None)) if 0 <= index < len(names) and names[index] else None
-        )
+        present = 0 <= index < len(names) and names[index]
+        return self._network._tensor(Port(names[index], None, None)) if present else None
 
 
 class INetworkDefinition(Flagged, Reporter):

@@ -53,7 +53,7 @@ class DataType(Enumeration):
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(nptype(self)).itemsize
+        return int(np.dtype(nptype(self)).itemsize)
 
 
 _SCALARS: dict[DataType, Any] = {

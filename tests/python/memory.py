@@ -1,0 +1,57 @@
+"""Raw memory on the device under test, as a program that uses PyCUDA would have it."""
+
+import ctypes
+import functools
+
+import numpy as np
+
+
+@functools.cache
+def driver():
+    """The CUDA driver, with the first GPU's primary context current."""
+    library = ctypes.CDLL("libcuda.so.1")
+    context = ctypes.c_void_p()
+    assert library.cuInit(0) == 0
+    assert library.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert library.cuCtxPushCurrent_v2(context) == 0
+    return library
+
+
+def make_stream(device):
+    stream = ctypes.c_void_p()
+    assert device == "cpu" or driver().cuStreamCreate(ctypes.byref(stream), 1) == 0
+    return stream.value or 0
+
+
+def copy_to_host(address, shape, dtype, stream=0):
+    array = np.empty(shape, dtype)
+    source, stream = ctypes.c_void_p(address), ctypes.c_void_p(stream)
+    destination, size = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
+    assert driver().cuMemcpyDtoHAsync_v2(destination, source, size, stream) == 0
+    assert driver().cuStreamSynchronize(stream) == 0
+    return array
+
+
+class Buffer:
+    """A copy of an array. int() gives its address; on a GPU it also has the CUDA array interface."""
+
+    def __init__(self, array, device):
+        self.host = np.array(array, order="C")
+        self.on_gpu = device != "cpu"
+        self.address = ctypes.c_void_p(self.host.ctypes.data)
+        if self.on_gpu:
+            source, size = ctypes.c_void_p(self.host.ctypes.data), ctypes.c_size_t(self.host.nbytes)
+            assert driver().cuMemAlloc_v2(ctypes.byref(self.address), ctypes.c_size_t(size.value or 1)) == 0
+            assert driver().cuMemcpyHtoDAsync_v2(self.address, source, size, None) == 0
+            assert driver().cuStreamSynchronize(None) == 0
+            self.__cuda_array_interface__ = {**self.host.__array_interface__, "data": (int(self), False)}
+
+    def __int__(self):
+        return self.address.value
+
+    def read(self, stream=0):
+        return copy_to_host(int(self), self.host.shape, self.host.dtype, stream) if self.on_gpu else self.host.copy()
+
+    def __del__(self):
+        if self.on_gpu:
+            driver().cuMemFree_v2(self.address)
