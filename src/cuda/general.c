@@ -180,3 +180,14 @@ void write_general(writer *w) {
     default: UNREACHABLE();
   }
 }
+
+void define_window(writer *w, const window *taps, const shape *result) {
+  for (int axis = 0; axis < 2; axis++) {
+    const char letter = "YX"[axis];
+    define_number(w, format(w->arena, "WINDOW_%c", letter), taps ? taps->size[axis] : 1);
+    define_number(w, format(w->arena, "STRIDE_%c", letter), taps ? taps->stride[axis] : 1);
+    define_number(w, format(w->arena, "DILATION_%c", letter), taps ? taps->dilation[axis] : 1);
+    define_int(w, format(w->arena, "BEFORE_%c", letter), taps ? taps->before[axis] : writer_dim(w, 0));
+    define_int(w, format(w->arena, "OUT_%c", letter), taps ? result->dims[2 + axis] : writer_dim(w, 1));
+  }
+}

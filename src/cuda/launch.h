@@ -25,7 +25,8 @@ enum tensor_map_fields {
   MAP_SIZES,
   MAP_STRIDE_BYTES = MAP_SIZES + 4,  // of the axes after the first
   MAP_BOX_WIDTH = MAP_STRIDE_BYTES + 3,
-  MAP_BOX_ROWS,
+  MAP_BOX_ROWS,    // along the second axis; for im2col, pixels
+  MAP_BOX_PLANES,  // along the third, if there is one
   MAP_IS_IM2COL,
   MAP_LOWER_CORNER,
   MAP_UPPER_CORNER = MAP_LOWER_CORNER + 2,

@@ -62,8 +62,9 @@ static void encode_tensor_map(void *to, const int64_t *map, char *address) {
     CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes, strides, lower, upper, width, rows, steps, 0, swizzle,
          L2_PROMOTION_128, 0);
   } else {
-    CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes, strides, (const unsigned[]){width, rows, 1, 1},
-         (const unsigned[]){1, 1, 1, 1}, 0, swizzle, L2_PROMOTION_128, 0);
+    CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes, strides,
+         (const unsigned[]){width, rows, (unsigned)map[MAP_BOX_PLANES], 1}, (const unsigned[]){1, 1, 1, 1}, 0, swizzle,
+         L2_PROMOTION_128, 0);
   }
   // Drivers up to CUDA 13.1 set a bit that lets the hardware read past the end of a tensor under 128 KiB.
   if (cuda.version <= 13010 && extent < (int64_t)128 * 1024) ((uint64_t *)to)[1] &= ~((uint64_t)1 << 21);

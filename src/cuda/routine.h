@@ -7,6 +7,7 @@
 //   void propose_NAME(const site *, kernel_list *)    adds kernels, with ROUTINE_ID and their settings, if it applies
 //   void write_NAME(writer *)                         writes one such kernel's launches
 #define ROUTINES(X) \
+  X(WGMMA, wgmma)   \
   X(MAP, map)       \
   X(ROWS, rows)     \
   X(GENERAL, general)
@@ -46,3 +47,5 @@ stoker_type tensor_core_type(const target *of, stoker_precision precision, stoke
 void write_map_launch(writer *w, const expression *of, int64_t count);
 // Defines COMBINER and its IDENTITY.
 void define_combiner(writer *w, combiner how, stoker_type type);
+// Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with _Y and _X, for a window of rank 2 or, if NULL, none.
+void define_window(writer *w, const window *taps, const shape *result);

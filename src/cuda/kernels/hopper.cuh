@@ -1,0 +1,91 @@
+// Hopper's barriers, bulk copies, clusters and warpgroup products. Shared memory goes by 32-bit address.
+#pragma once
+
+// ---- Barriers ----
+
+INLINE void init_barrier(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+// Arrives, and has the phase also wait for `bytes` to be delivered.
+INLINE void expect_bytes(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+INLINE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+// Waits for the end of the phase with this parity.
+INLINE void await(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+// Lets bulk copies and warpgroup products see this thread's writes to shared memory.
+INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+INLINE void sync_warpgroup(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
+
+// ---- Clusters ----
+
+INLINE u32 address_in(int block, u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+INLINE void arrive_in(int block, u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, barrier)) : "memory");
+}
+// Orders nothing but the initialisation of barriers.
+INLINE void sync_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+INLINE void send_to(int block, u32 address, float a, float b, float c, float d, u32 barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(address_in(block, address)), "f"(a), "f"(b), "f"(c), "f"(d), "r"(address_in(block, barrier))
+               : "memory");
+}
+
+// ---- Bulk copies to shared memory ----
+
+INLINE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
+INLINE void prefetch_bytes(const void *from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+INLINE void load_bytes(u32 to, const void *from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+// To the same address, and barrier, in both blocks of a cluster of two.
+INLINE void load_bytes_for_pair(u32 to, const void *from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"((u16)3) : "memory");
+}
+INLINE void load_box(u32 to, const TensorMap *map, int column, int row, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+               ::"r"(to), "l"(map), "r"(column), "r"(row), "r"(barrier) : "memory");
+}
+INLINE void load_box(u32 to, const TensorMap *map, int channel, int x, int y, int image, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+               ::"r"(to), "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier) : "memory");
+}
+// The pixels that one tap meets, for consecutive windows from the one at (x, y) on.
+INLINE void load_tap(u32 to, const TensorMap *map, int channel, int x, int y, int image, u16 dx, u16 dy, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+               ::"r"(to), "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(dx), "h"(dy) : "memory");
+}
+
+// ---- Warpgroup products ----
+
+// A swizzled operand with rows of BYTES along the depth, in groups of eight that lie `group_stride` apart.
+template <int BYTES> INLINE u64 describe_operand(u32 address, u32 group_stride = 8 * BYTES) {
+  constexpr u64 SWIZZLE = BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3;
+  return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(group_stride >> 4) << 32 | SWIZZLE << 62;
+}
+template <int BYTES> INLINE u32 swizzled(u32 offset) { return offset ^ (offset >> 7 & (BYTES / 16 - 1)) << 4; }
+
+INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> INLINE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+// Keeps the compiler from reading a register before the products that write it have been awaited.
+INLINE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
+
+template <int COUNT> INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -1,0 +1,35 @@
+// The epilogue of a tensor-core product, straight from registers.
+//
+// A thread's accumulators hold columns 2t and 2t + 1 of every eight. Weights are packed with their columns shuffled
+// within each 32 (see shuffled_column), so that these are really the eight consecutive columns from 8t on: one
+// 16-byte store, with no trip through shared memory.
+#pragma once
+
+// Eight columns of HEIGHT rows. A negative row is past the edge.
+template <class Epilogue, int HEIGHT> struct Strip {
+  static constexpr int WIDTH = Epilogue::WIDTH, PIECES = 8 / WIDTH;
+  typename Epilogue::Fixed fixed[PIECES];
+  typename Epilogue::Loaded loaded[HEIGHT][PIECES];
+
+  INLINE void load_constants(const Params &p, int column) {
+    UNROLL for (int i = 0; i < PIECES; i++)
+      if (column + i * WIDTH < COLUMNS) fixed[i] = Epilogue::fixed(p, column + i * WIDTH);
+  }
+
+  INLINE void load(const Params &p, const Index *rows, int column) {
+    UNROLL for (int r = 0; r < HEIGHT; r++)
+      UNROLL for (int i = 0; i < PIECES; i++)
+        if (rows[r] >= 0 && column + i * WIDTH < COLUMNS) loaded[r][i] = Epilogue::load(p, rows[r], column + i * WIDTH);
+  }
+
+  // sum(r, c) is the product in the strip's row r and column c.
+  template <class Sum> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum) const {
+    UNROLL for (int r = 0; r < HEIGHT; r++)
+      UNROLL for (int i = 0; i < PIECES; i++) {
+        Vec<float, WIDTH> result;
+        UNROLL for (int v = 0; v < WIDTH; v++) result[v] = sum(r, i * WIDTH + v);
+        if (rows[r] >= 0 && column + i * WIDTH < COLUMNS)
+          Epilogue::finish(p, rows[r], column + i * WIDTH, fixed[i], loaded[r][i], result);
+      }
+  }
+};

@@ -1,0 +1,305 @@
+// Describing a stage as a product, and writing its kernel.
+#include "cuda/wgmma.h"
+
+#include "cuda/pack.h"
+
+// ---- Describing ----
+
+static bool suits_tma(const view *of, stoker_type type) {
+  for (int axis = 0; axis < of->shape.rank; axis++)
+    if (of->strides[axis]->high <= 0 && !dim_is(of->shape.dims[axis], 1)) return false;
+  return of->buffer && of->type == type && view_is_aligned(of, of->shape.rank - 1, 16);
+}
+
+static bool as_matrix(view *of, const product *problem) {
+  return view_reshape(of, SHAPE(problem->rows, dim_constant(problem->rows->table, problem->channels)));
+}
+
+static view channels_last(const view *image) {
+  view moved = *image;
+  view_transpose(&moved, (const int[]){0, 2, 3, 1});
+  return moved;
+}
+
+// How far past the input's last pixel the last window starts.
+static dim upper_corner(const stage *work, int axis) {
+  const window *taps = &work->as.conv.window;
+  const dim last_start =
+      dim_sub(dim_times(dim_plus(work->epilogue.space.dims[2 + axis], -1), taps->stride[axis]), taps->before[axis]);
+  return dim_plus(dim_sub(last_start, work->operands.items->space.dims[2 + axis]), 1);
+}
+
+static bool within(dim size, int64_t limit) { return size->low >= -limit && size->high <= limit; }
+
+static bool suits_im2col(const stage *work) {
+  enum { LARGEST_CORNER = 127, LARGEST_STRIDE = 8 };
+  const window *taps = &work->as.conv.window;
+  for (int axis = 0; axis < 2; axis++) {
+    const dim upper = upper_corner(work, axis);
+    // With dynamic sizes and a stride, the corner is a remainder that bounds cannot see; padding decides its range.
+    if (!within(taps->before[axis], LARGEST_CORNER / 2) || (dim_is_constant(upper) && !within(upper, LARGEST_CORNER)) ||
+        taps->stride[axis] > LARGEST_STRIDE || taps->size[axis] * taps->dilation[axis] > LARGEST_CORNER)
+      return false;
+  }
+  return true;
+}
+
+// Whether the windows lie side by side inside the image, as a vision transformer's patches do.
+static bool windows_tile_image(const stage *work) {
+  const window *taps = &work->as.conv.window;
+  for (int axis = 0; axis < 2; axis++)
+    if (taps->size[axis] != taps->stride[axis] || taps->dilation[axis] != 1 || !dim_is(taps->before[axis], 0) ||
+        !dim_at_most(dim_times(work->epilogue.space.dims[2 + axis], taps->size[axis]),
+                     work->operands.items->space.dims[2 + axis]))
+      return false;
+  return true;
+}
+
+static bool describe_pointwise(const stage *work, product *found) {
+  const expression *x = work->operands.items;
+  const coordinate channels = one_axis(1);
+  const int width = 16 / (int)type_size(found->type);
+  for (const term *load = x->terms.items; load < x->terms.items + x->terms.count; load++) {
+    if (load->kind != TERM_LOAD || !type_is_float(load->type)) continue;
+    found->activations = channels_last(&load->view);
+    if (!as_matrix(&found->activations, found) || !suits_tma(&found->activations, found->type)) continue;
+    found->staged = plain_load(x) ? NULL : load;
+    return !found->staged || widest_vector(found->rows->table, x, &channels, width) == width;
+  }
+  return false;
+}
+
+static bool describe_conv(const stage *work, product *found) {
+  const window *taps = &work->as.conv.window;
+  if (taps->rank != 2 || work->as.conv.groups != 1 || work->as.conv.transposed) return false;
+  dim_table *dims = found->weights.offset->table;
+  const dim columns = found->weights.shape.dims[0], channels = found->weights.shape.dims[1];
+  found->row_axes = (coordinate){3, {0, 2, 3}};
+  found->column_axis = one_axis(1);
+  found->rows = coordinate_size(dims, &work->epilogue.space, &found->row_axes);
+  found->columns = columns->value;
+  found->channels = channels->value;
+  found->taps = taps->size[0] * taps->size[1];
+  if (!view_reshape(&found->weights, SHAPE(columns, channels, dim_constant(dims, found->taps)))) return false;
+
+  const bool tiles = windows_tile_image(work);
+  if (tiles && found->taps == 1 &&
+      coordinate_size(dims, &work->operands.items->space, &found->row_axes) == found->rows &&
+      describe_pointwise(work, found))
+    return true;
+  found->staged = NULL;
+  const view *image = plain_load(work->operands.items);
+  if (image) found->activations = channels_last(image);
+  if (image && suits_tma(&found->activations, found->type) && suits_im2col(work)) {
+    found->window = taps;
+    return true;
+  }
+  found->unfolds = true;
+  found->channels *= found->taps;
+  found->taps = 1;
+  return tiles &&
+         view_reshape(&found->weights, SHAPE(columns, dim_constant(dims, found->channels), dim_constant(dims, 1)));
+}
+
+static bool describe_matmul(const stage *work, product *found) {
+  dim_table *dims = found->weights.offset->table;
+  const int rank = work->epilogue.space.rank;
+  const view *b = &found->weights;
+  for (int axis = 0; axis < rank - 2; axis++)
+    if (!dim_is(b->strides[axis], 0)) return false;
+  if (!plain_load(work->operands.items) || !dim_is_constant(b->shape.dims[rank - 1]) ||
+      !dim_is_constant(b->shape.dims[rank - 2]))
+    return false;
+  found->row_axes = axis_range(0, rank - 1);
+  found->column_axis = one_axis(rank - 1);
+  found->rows = shape_product(dims, &work->epilogue.space, 0, rank - 1);
+  found->columns = b->shape.dims[rank - 1]->value;
+  found->channels = b->shape.dims[rank - 2]->value;
+  found->taps = 1;
+  found->weights = (view){b->buffer,
+                          b->type,
+                          SHAPE(b->shape.dims[rank - 1], b->shape.dims[rank - 2], dim_constant(dims, 1)),
+                          {b->strides[rank - 1], b->strides[rank - 2], dim_constant(dims, 0)},
+                          b->offset};
+  found->activations = *plain_load(work->operands.items);
+  return as_matrix(&found->activations, found) && suits_tma(&found->activations, found->type);
+}
+
+bool describe_product(const plan *of, const stage *work, product *found) {
+  if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
+    return false;
+  *found = (product){.type = tensor_core_type(&of->target, work->precision, work->result_type),
+                     .weights = *plain_load(&work->operands.items[1])};
+  if (!found->type || !(work->op == OP_CONV ? describe_conv(work, found) : describe_matmul(work, found))) return false;
+  const int64_t bytes = found->channels * type_size(found->type);
+  found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
+  return found->channels > 0 && found->columns > 0;
+}
+
+// ---- Sizes ----
+
+dim tile_count(const stage *work, const product *problem, const tiling *of) {
+  const dim *out = work->epilogue.space.dims;
+  const dim bands = of->feed == FEED_PATCH
+                        ? dim_mul(out[0], dim_mul(dim_ceil_over(out[2], tile_rows(of) / 8), dim_ceil_over(out[3], 8)))
+                        : dim_ceil_over(problem->rows, (int64_t)tile_rows(of) * (1 + of->paired));
+  return dim_times(bands, ceil_div(problem->columns, of->columns));
+}
+
+int64_t slot_bytes(const product *problem, const tiling *of) {
+  const int64_t rows = of->feed == FEED_PATCH ? patch_size(problem, of, 0) * patch_size(problem, of, 1) : tile_rows(of);
+  return round_up(rows * problem->row_bytes, 1024) + (of->resident ? 0 : of->columns * problem->row_bytes);
+}
+
+int64_t tiling_shared_bytes(const product *problem, const tiling *of) {
+  enum { BARRIER_BYTES = 512 };
+  const int64_t weights = of->resident ? product_chunks(problem) * problem->taps * of->columns * problem->row_bytes : 0;
+  const int64_t sums = of->split > 1 ? (int64_t)tile_rows(of) * of->columns * 4 : 0;
+  return of->slots * slot_bytes(problem, of) + weights + sums + BARRIER_BYTES;
+}
+
+// Each quarter of a multiprocessor has 512 registers a lane for the warps that it holds.
+int consumer_registers(const tiling *of, bool *borrowed) {
+  enum { PRODUCER_REGISTERS = 40 };
+  const int warps = (int)ceil_div((int64_t)(4 * of->consumers + 1) * of->blocks_per_sm, 4);
+  *borrowed = of->blocks_per_sm == 1 && of->consumers > 1 && of->bands * of->columns / 2 + 80 > 512 / warps;
+  return *borrowed ? (512 / warps / 8 * 8 * warps - PRODUCER_REGISTERS) / of->consumers / 8 * 8
+                   : MIN(512 / warps / 8 * 8, 248);
+}
+
+// ---- Writing ----
+
+// As [tap][chunk][column][row_bytes], already swizzled, so that any tile of columns is one plain copy. The last tile
+// may read on past the last column, into the next step or the room at the end.
+static buffer *pack_weights(writer *w, const product *problem) {
+  const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
+  const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
+  void *packed;
+  buffer *result = plan_pack(w->plan, &problem->weights, format(w->arena, "wgmma %d", problem->type),
+                             (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
+  const weights from = weights_of(&problem->weights);
+  for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
+    for (int64_t column = 0; column < problem->columns; column++)
+      for (int64_t tap = 0; tap < problem->taps; tap++) {
+        const int64_t row = ((tap * chunks + chunk) * columns + shuffled_column(column)) * problem->row_bytes;
+        for (int64_t k = 0, channel = chunk * depth; k < depth && channel < problem->channels; k++, channel++)
+          pack_weight(problem->type, (char *)packed + ((row + k * size) ^ (row >> 7 & mask) << 4), 0,
+                      weight_at(&from, column * from.strides[0] + channel * from.strides[1] + tap * from.strides[2]));
+      }
+  return result;
+}
+
+// The instruction names every register, so it is spelled out for each width.
+static void define_wgmma(writer *w, stoker_type type, int columns) {
+  const int count = columns / 2;
+  text *out = &w->text;
+  text_add(out, "INLINE void wgmma(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n", count);
+  text_add(out, "  asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%d%s {",
+           count + 2, columns,
+           type == STOKER_FLOAT32   ? "k8.f32.tf32.tf32"
+           : type == STOKER_FLOAT16 ? "k16.f32.f16.f16"
+                                    : "k16.f32.bf16.bf16");
+  for (int i = 0; i < count; i++) text_add(out, "%s%%%d", i ? ", " : "", i);
+  text_add(out, "}, %%%d, %%%d, p, 1, 1%s;}\" : ", count, count + 1, type == STOKER_FLOAT32 ? "" : ", 0, 0");
+  for (int i = 0; i < count; i++) text_add(out, "%s\"+f\"(d[%d])", i ? ", " : "", i);
+  text_add(out, " : \"l\"(a), \"l\"(b), \"r\"((int)accumulate));\n}\n");
+}
+
+// [N, C, H, W] as [N, rows of windows, columns of windows, C, window height, window width].
+static void unfold_view(view *of, const stage *work) {
+  const int64_t *size = work->as.conv.window.size;
+  const dim *out = work->epilogue.space.dims, *strides = of->strides;
+  dim_table *dims = of->offset->table;
+  *of = (view){
+      of->buffer,
+      of->type,
+      SHAPE(out[0], out[2], out[3], of->shape.dims[1], dim_constant(dims, size[0]), dim_constant(dims, size[1])),
+      {strides[0], dim_times(strides[2], size[0]), dim_times(strides[3], size[1]), strides[1], strides[2], strides[3]},
+      of->offset};
+}
+
+static view write_unfolding(writer *w, const stage *work, const product *problem) {
+  dim_table *dims = w->plan->program->dims;
+  expression copy = {0};
+  EACH (next, work->operands.items->terms) {
+    if (next.kind == TERM_LOAD || next.kind == TERM_GATHER) unfold_view(&next.view, work);
+    PUSH(w->arena, copy.terms, next);
+  }
+  view shaped = view_dense(dims, NULL, problem->type, work->operands.items->space);
+  unfold_view(&shaped, work);
+  copy.space = shaped.shape;
+
+  dim count;
+  view matrix = view_laid_out(dims, problem->type, SHAPE(problem->rows, writer_dim(w, problem->channels)),
+                              order_row_major(2), 16 / type_size(problem->type), &count);
+  matrix.buffer = w->kernel->scratch;
+  shaped = matrix;
+  ASSERT(view_reshape(&shaped, copy.space));
+  PUSH(w->arena, copy.stores, (store){copy.terms.count - 1, shaped});
+  write_map_launch(w, &copy, 0);
+  return matrix;
+}
+
+static void define_activations(writer *w, const stage *work, const product *problem, const tiling *tile) {
+  parameter map = {0};
+  map.fields[MAP_BOX_WIDTH] = writer_dim(w, problem->row_bytes / type_size(problem->type));
+  map.fields[MAP_BOX_ROWS] = writer_dim(w, tile->feed == FEED_PATCH ? patch_size(problem, tile, 1) : tile_rows(tile));
+  if (tile->feed == FEED_PATCH) map.fields[MAP_BOX_PLANES] = writer_dim(w, patch_size(problem, tile, 0));
+  map.fields[MAP_IS_IM2COL] = writer_dim(w, tile->feed == FEED_IM2COL);
+  for (int axis = 0; axis < 2 && tile->feed == FEED_IM2COL; axis++) {
+    map.fields[MAP_LOWER_CORNER + 1 - axis] = dim_times(problem->window->before[axis], -1);
+    map.fields[MAP_UPPER_CORNER + 1 - axis] = upper_corner(work, axis);
+    map.fields[MAP_STEPS + 1 - axis] = writer_dim(w, problem->window->stride[axis]);
+  }
+  define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
+  define_window(w, problem->window, &work->epilogue.space);
+}
+
+void write_wgmma(writer *w) {
+  const stage *work = w->stages[0];
+  const tiling *tile = &SETTINGS(tiling, w->kernel);
+  product problem;
+  ASSERT(describe_product(w->plan, work, &problem));
+  if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
+
+  bool borrowed;
+  const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
+  const dim tiles = tile_count(work, &problem, tile);
+  w->narrow_index = true;
+  define_text(w, "Element", "%s", stored_type_code(problem.type));
+  define_int(w, "ROWS", problem.rows);
+  define_int(w, "TILES", tiles);
+  define_number(w, "COLUMNS", problem.columns);
+  define_number(w, "PACKED_COLUMNS", round_up(problem.columns, 32));
+  define_number(w, "CHANNELS", problem.channels);
+  define_number(w, "ROW_BYTES", problem.row_bytes);
+  define_number(w, "FEED", tile->feed);
+  define_number(w, "TILE_COLUMNS", tile->columns);
+  define_number(w, "BANDS", tile->bands);
+  define_number(w, "CONSUMERS", tile->consumers);
+  define_number(w, "ALTERNATE", tile->alternate);
+  define_number(w, "RESIDENT", tile->resident);
+  define_number(w, "PAIRED", tile->paired);
+  define_number(w, "SPLIT", tile->split);
+  define_number(w, "SLOTS", tile->slots);
+  define_number(w, "BLOCKS_PER_SM", tile->blocks_per_sm);
+  define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
+  define_number(w, "SPARE_REGISTERS", MAX(registers - tile->bands * tile->columns / 2 - (problem.staged ? 72 : 40), 0));
+  define_number(w, "PROLOGUE", problem.staged != NULL);
+  define_pointer(w, "WEIGHTS", pack_weights(w, &problem), "const char");
+  define_activations(w, work, &problem, tile);
+  define_wgmma(w, problem.type, tile->columns);
+
+  walk elements = {WALK(problem.row_axes, problem.column_axis)};
+  elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, 8);
+  define_expression(w, "Epilogue", &work->epilogue, elements);
+  elements.width = 16 / (int)type_size(problem.type);
+  elements.staged = problem.staged;
+  if (problem.staged) define_expression(w, "Operand", work->operands.items, elements);
+
+  // A block with resident weights must meet the same columns in every tile.
+  const int64_t column_tiles = tile->resident ? ceil_div(problem.columns, tile->columns) : 1;
+  const int64_t at_once = w->plan->target.processors * tile->blocks_per_sm / cluster / column_tiles * column_tiles;
+  finish_launch(w, "wgmma.cuh", dim_times(tile->split > 1 ? tiles : dim_min(tiles, writer_dim(w, at_once)), cluster),
+                128 * tile->consumers + (borrowed ? 128 : 32), (int)tiling_shared_bytes(&problem, tile));
+}
