@@ -157,6 +157,8 @@ static void write_nms(writer *w, const stage *work) {
   const walk boxes = {WALK(one_axis(0), one_axis(1))};
   define_dim(w, "LENGTH", work->epilogue.space.dims[1]);
   define_number(w, "AT_THRESHOLD_TOO", work->as.nms.at_threshold_too);
+  define_number(w, "PIXEL_AREAS", work->as.nms.pixel_areas);
+  define_number(w, "PIXEL_OVERLAP", work->as.nms.pixel_overlap);
   define_expression(w, "Boxes", &work->operands.items[0], matrices(3));
   define_expression(w, "Classes", &work->operands.items[1], boxes);
   define_expression(w, "Eligible", &work->operands.items[2], boxes);

@@ -38,7 +38,7 @@ value *ir_emit(graph *g, op op, const attributes *as, value *const *inputs, int 
 
   node *fresh = graph_add_node(g, op, as, inputs, input_count);
   value *result = node_add_output(g, fresh, type);
-  result->is_constant = constant && !node_has_dynamic_attributes(fresh);
+  result->is_constant = constant && !node_has_dynamic_attributes(fresh) && node_is_cheap_to_fold(fresh);
   return fold(g, fresh);
 }
 

@@ -88,7 +88,7 @@ value *ir_softmax(graph *g, value *x, int axis, bool logarithm);
 value *ir_norm(graph *g, value *x, axis_set axes, double epsilon, bool centred);
 value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indices, value *updates);
 value *ir_sort(graph *g, value *x, int axis, dim count, bool descending);
-value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, bool at_threshold_too);
+value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, nms_rule rule);
 
 // ---- For builders ----
 

@@ -123,7 +123,7 @@ value *ir_sort(graph *g, value *x, int axis, dim count, bool descending) {
                  tensor_type(STOKER_INT64, shape_with(shape_of(x), axis, count)));
 }
 
-value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, bool at_threshold_too) {
+value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, nms_rule rule) {
   require_floats(boxes);
   ir_require_rank(boxes, 3, "the tensor of boxes");
   ir_require_equal(g, dim_of(boxes, 2), ir_dim(g, 4), "the number of coordinates of a box");
@@ -132,5 +132,5 @@ value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *th
   inputs[1] = ir_broadcast(g, classes, to);
   inputs[2] = ir_broadcast(g, eligible, to);
   inputs[3] = ir_reshape(g, threshold, SCALAR_SHAPE);
-  return ir_emit(g, OP_NMS, &(attributes){.nms = {at_threshold_too}}, inputs, 4, tensor_type(STOKER_BOOL, to));
+  return ir_emit(g, OP_NMS, &(attributes){.nms = rule}, inputs, 4, tensor_type(STOKER_BOOL, to));
 }

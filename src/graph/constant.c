@@ -1,15 +1,8 @@
 #include "graph/constant.h"
 
 #include "graph/build.h"
-#include "graph/reference.h"
-
-// Dimensions are followed through tensors up to this size.
-enum { SMALL_TENSOR = 64 };
-
-static bool is_small(const value *x) {
-  const int64_t count = type_is_tensor(&x->type) ? shape_static_count(&x->type.shape) : -1;
-  return count >= 0 && count <= SMALL_TENSOR;
-}
+#include "graph/bulk.h"
+#include "graph/fraction.h"
 
 static bool any_dynamic(const dim *dims, int count) {
   for (int i = 0; i < count; i++)
@@ -29,35 +22,85 @@ bool node_has_dynamic_attributes(const node *node) {
   }
 }
 
-static tensor static_tensor(const value *x, stoker_type type, const void *data) {
+tensor static_tensor(const value *x, stoker_type type, const void *data) {
   tensor result = {.type = type, .rank = rank_of(x), .data = (void *)data};
   shape_evaluate(&x->type.shape, NULL, result.sizes);
   return result;
 }
 
-// Intermediates are kept in `scratch`, so that a large broadcast does not outlive its use.
-static void *compute(module *module, const value *x, arena *scratch, arena *home) {
-  const node *producer = x->producer;
-  tensor *inputs = NEW_ARRAY(scratch, tensor, producer->inputs.count);
-  for (int i = 0; i < producer->inputs.count; i++) {
-    value *input = input_of(producer, i);
-    const bool transient = !input->data && input->producer->op == OP_BROADCAST;
-    inputs[i] = static_tensor(input, element_of(input),
-                              transient ? compute(module, input, scratch, scratch) : value_data(module, input));
+// A value whose data must be there before x's can be computed, and is not; or NULL.
+static value *missing_operand(const value *x) {
+  EACH (input, x->producer->inputs) {
+    value *needed = bulk_applies(x) ? bulk_source(input) : input;
+    if (!needed->data) return needed;
   }
+  return NULL;
+}
+
+static const void *compute(module *module, value *x) {
+  const node *producer = x->producer;
+  if (producer->op == OP_RESHAPE) return input_of(producer, 0)->data;
   tensor result = static_tensor(x, element_of(x), NULL);
-  result.data = arena_bytes(home, tensor_bytes(&result));
+  result.data = arena_bytes(module->arena, tensor_bytes(&result));
+  if (bulk_applies(x)) {
+    bulk_compute(x, &result);
+    return result.data;
+  }
+  tensor *inputs = NEW_ARRAY(module->arena, tensor, producer->inputs.count);
+  for (int i = 0; i < producer->inputs.count; i++)
+    inputs[i] = static_tensor(input_of(producer, i), element_of(input_of(producer, i)), input_of(producer, i)->data);
   reference_apply(producer->op, &producer->as, inputs, producer->inputs.count, &result, NULL);
   return result.data;
 }
 
+// With a list for a stack, since a chain of constants can be of any length.
 const void *value_data(module *module, value *x) {
   if (!x->is_constant || x->data) return x->data;
-  if (x->producer->op == OP_RESHAPE) return x->data = value_data(module, input_of(x->producer, 0));
-  arena *scratch = arena_create(module->arena);
-  x->data = compute(module, x, scratch, module->arena);
-  arena_destroy(scratch);
+  value_list waiting = {0};
+  PUSH(module->arena, waiting, x);
+  while (waiting.count) {
+    value *next = LAST(waiting), *missing = missing_operand(next);
+    if (missing) {
+      PUSH(module->arena, waiting, missing);
+    } else {
+      next->data = compute(module, next);
+      waiting.count--;
+    }
+  }
   return x->data;
+}
+
+// About how many steps the evaluator takes for each element of a skeleton's result.
+static double steps_per_element(const node *skeleton) {
+  const value *x = input_of(skeleton, 0);
+  const attributes *as = &skeleton->as;
+  double steps = 1;
+  axis_set along = 0;
+  switch (skeleton->op) {
+    case OP_REDUCE:
+    case OP_PREFIX: along = as->reduce.axes; break;
+    case OP_NORM: along = as->norm.axes; break;
+    case OP_SOFTMAX: along = AXIS(as->softmax.axis); break;
+    case OP_MATMUL: along = AXIS(rank_of(x) - 1); break;
+    case OP_SCATTER: return (double)dim_of(input_of(skeleton, 2), as->scatter.axis)->value;
+    case OP_POOL:
+      for (int i = 0; i < as->pool.window.rank; i++) steps *= (double)as->pool.window.size[i];
+      break;
+    case OP_CONV:
+      x = input_of(skeleton, 1);
+      along = ~AXIS(0);
+      break;
+    default: along = ~(axis_set)0;
+  }
+  for (int axis = 0; axis < rank_of(x); axis++)
+    if (HAS_AXIS(along, axis)) steps *= (double)dim_of(x, axis)->value;
+  return steps;
+}
+
+bool node_is_cheap_to_fold(const node *node) {
+  const double most_steps = bulk_applies(result_of(node)) ? 0x1p30 : 0x1p25;
+  return !op_is_skeleton(node->op) ||
+         (double)shape_static_count(&result_of(node)->type.shape) * steps_per_element(node) <= most_steps;
 }
 
 const dim *value_dims(module *module, value *x) {
@@ -73,9 +116,9 @@ const dim *value_dims(module *module, value *x) {
 bool value_is_uniform(module *module, value *x, scalar *number) {
   // A slice of a short list may be uniform where the list is not.
   while (x->producer && x->producer->op >= OP_RESHAPE && x->producer->op <= OP_SLICE &&
-         !(x->producer->op == OP_SLICE && x->is_constant && is_small(input_of(x->producer, 0))))
+         !(x->producer->op == OP_SLICE && x->is_constant && value_is_small(input_of(x->producer, 0))))
     x = input_of(x->producer, 0);
-  if (!x->is_constant || !is_small(x) || !shape_static_count(&x->type.shape)) return false;
+  if (!x->is_constant || !value_is_small(x) || !shape_static_count(&x->type.shape)) return false;
   *number = scalar_load(element_of(x), value_data(module, x), 0);
   for (int64_t i = shape_static_count(&x->type.shape) - 1; i > 0; i--)
     if (scalar_load(element_of(x), x->data, i).u != number->u) return false;
@@ -112,12 +155,28 @@ static dim map_dims(function fn, stoker_type to, const dim *operands) {
 
 static bool holds_dims(stoker_type type) { return type == STOKER_INT64 || type == STOKER_INT32 || type == STOKER_BOOL; }
 
+// A sum, product or extreme of a whole list.
+static const dim *reduce_dims(module *module, const node *reduce) {
+  static const function functions[] = {
+      [COMBINE_SUM] = FN_ADD, [COMBINE_PRODUCT] = FN_MUL, [COMBINE_MIN] = FN_MIN, [COMBINE_MAX] = FN_MAX};
+  value *list = input_of(reduce, 0);
+  const int64_t count = shape_static_count(&list->type.shape);
+  if (reduce->as.reduce.combiner > COMBINE_MAX || shape_static_count(&result_of(reduce)->type.shape) != 1 || !count)
+    return NULL;
+  const dim *elements = value_dims(module, list);
+  dim *total = arena_copy(module->arena, elements, sizeof(dim));
+  for (int64_t i = 1; i < count; i++)
+    *total = map_dims(functions[reduce->as.reduce.combiner], element_of(list), (dim[]){*total, elements[i]});
+  return total;
+}
+
 // The elements of a small node's result as dimensions, or NULL.
 static const dim *propagate_dims(module *module, const node *node) {
   EACH (input, node->inputs)
-    if (!is_small(input) || !holds_dims(element_of(input)) || (!input->is_constant && !made_by(input, OP_DIMS)))
+    if (!value_is_small(input) || !holds_dims(element_of(input)) || (!input->is_constant && !made_by(input, OP_DIMS)))
       return NULL;
   if (node_has_dynamic_attributes(node)) return NULL;
+  if (node->op == OP_REDUCE) return reduce_dims(module, node);
   if (node->op == OP_GATHER ? node->inputs.count > 2 || !input_of(node, 1)->is_constant
                             : node->op != OP_MAP && !op_is_movement(node->op))
     return NULL;
@@ -146,11 +205,46 @@ static const dim *propagate_dims(module *module, const node *node) {
   return elements;
 }
 
+static bool casts_from_float(const node *node) {
+  return node->op == OP_MAP && node->as.map == FN_CAST && type_is_float(element_of(input_of(node, 0))) &&
+         element_of(result_of(node)) != STOKER_BOOL;
+}
+
+static const dim *dims_from_floats(module *module, value *x) {
+  const int64_t count = shape_static_count(&x->type.shape);
+  fraction fractions[SMALL_TENSOR];
+  value_fractions(module, x, fractions);
+  dim *elements = NEW_ARRAY(module->arena, dim, count);
+  for (int64_t i = 0; i < count; i++) {
+    elements[i] = fraction_truncated(fractions[i]);
+    if (!elements[i]) return NULL;
+  }
+  return elements;
+}
+
+// The known part of a list of floats, such as the batch's 1 among scales that are otherwise found at run time.
+static const void *constant_floats(module *module, value *x) {
+  const int64_t count = shape_static_count(&x->type.shape);
+  fraction fractions[SMALL_TENSOR];
+  double numbers[SMALL_TENSOR];
+  value_fractions(module, x, fractions);
+  for (int64_t i = 0; i < count; i++)
+    if (!fraction_is_constant(fractions[i], &numbers[i])) return NULL;
+  void *data = NEW_ARRAY(module->arena, scalar, count);
+  for (int64_t i = 0; i < count; i++) scalar_store(element_of(x), data, i, (scalar){.f = numbers[i]});
+  return data;
+}
+
 value *fold(graph *g, node *fresh) {
   value *result = result_of(fresh);
-  if (result->is_constant || !is_small(result) || !holds_dims(element_of(result))) return result;
-  const dim *elements = propagate_dims(g->module, fresh);
-  if (!elements) return result;
+  const stoker_type type = element_of(result);
+  if (result->is_constant || !value_is_small(result)) return result;
+  const bool picks_floats = type_is_float(type) && (fresh->op == OP_SLICE || fresh->op == OP_GATHER);
+  const void *data = picks_floats ? constant_floats(g->module, result) : NULL;
+  const dim *elements = !holds_dims(type)         ? NULL
+                        : casts_from_float(fresh) ? dims_from_floats(g->module, input_of(fresh, 0))
+                                                  : propagate_dims(g->module, fresh);
+  if (!data && !elements) return result;
   g->nodes.count--;
-  return ir_dims(g, element_of(result), shape_of(result), elements);
+  return data ? ir_constant(g, type, shape_of(result), data) : ir_dims(g, type, shape_of(result), elements);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/reference.h"
 
 // The dense elements of a constant, computed on first use; NULL for any other value. They may be unaligned.
 const void *value_data(module *module, value *x);
@@ -13,3 +14,7 @@ bool value_is_uniform(module *module, value *x, scalar *number);
 // For builders: the simplest known form of the result of the node just appended.
 value *fold(graph *g, node *fresh);
 bool node_has_dynamic_attributes(const node *node);
+// False for a skeleton of static shape that would keep the evaluator busy for seconds. A back end runs it instead.
+bool node_is_cheap_to_fold(const node *node);
+// `data` seen as a tensor with x's static shape.
+tensor static_tensor(const value *x, stoker_type type, const void *data);

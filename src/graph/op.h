@@ -92,6 +92,12 @@ typedef struct window {
   dim before[MAX_WINDOW_RANK];
 } window;
 
+typedef struct nms_rule {
+  bool at_threshold_too;  // an IoU equal to the threshold suppresses
+  bool pixel_areas;       // each side of a box counts 1 more
+  bool pixel_overlap;     // so does each side of an overlap, which for boxes that are apart is 0 by 0
+} nms_rule;
+
 // The position is `container.position`. It counts from the end when negative, and NULL stands for the end.
 typedef enum container_verb {
   SEQUENCE_MAKE,    // (tensors...) -> sequence
@@ -161,9 +167,7 @@ typedef union attributes {
     int axis;
     bool descending;
   } sort;
-  struct {
-    bool at_threshold_too;  // an IoU equal to the threshold suppresses
-  } nms;
+  nms_rule nms;
   struct {
     dim found, expected;
     const char *subject;  // completes "... is 3, but must be 4"

@@ -247,15 +247,17 @@ static void sort(const site *at) {
 }
 
 // In FP32, as the back ends compute it, so that an IoU at the threshold falls on the same side.
-static float overlap(const tensor *boxes, int64_t a, int64_t b) {
-  float shared = 1, area_a = 1, area_b = 1;
+static float overlap(const tensor *boxes, int64_t a, int64_t b, nms_rule rule) {
+  float sides[2], area_a = 1, area_b = 1;
   for (int i = 0; i < 2; i++) {
     const float low_a = (float)tensor_get(boxes, a * 4 + i).f, high_a = (float)tensor_get(boxes, a * 4 + i + 2).f;
     const float low_b = (float)tensor_get(boxes, b * 4 + i).f, high_b = (float)tensor_get(boxes, b * 4 + i + 2).f;
-    shared *= fmaxf(0, fminf(high_a, high_b) - fmaxf(low_a, low_b));
-    area_a *= high_a - low_a;
-    area_b *= high_b - low_b;
+    sides[i] = fminf(high_a, high_b) - fmaxf(low_a, low_b);
+    area_a *= high_a - low_a + (float)rule.pixel_areas;
+    area_b *= high_b - low_b + (float)rule.pixel_areas;
   }
+  const float extra = rule.pixel_overlap,
+              shared = sides[0] < 0 || sides[1] < 0 ? extra : (sides[0] + extra) * (sides[1] + extra);
   return shared > 0 ? shared / (area_a + area_b - shared) : 0;
 }
 
@@ -266,7 +268,7 @@ static scalar nms(const site *at) {
   bool keep = tensor_get(&at->inputs[2], box).i;
   for (int64_t earlier = box - at->position[1]; keep && earlier < box; earlier++) {
     if (!tensor_get(at->result, earlier).i || tensor_get(classes, earlier).i != tensor_get(classes, box).i) continue;
-    const float iou = overlap(at->inputs, earlier, box);
+    const float iou = overlap(at->inputs, earlier, box, at->as->nms);
     keep = !(at->as->nms.at_threshold_too ? iou >= threshold : iou > threshold);
   }
   return (scalar){.i = keep};

@@ -13,6 +13,12 @@ value *clamp_index(graph *g, value *index, dim size) {
   return minimum(g, index, ir_dim_value(g, dim_plus(size, -1)));
 }
 
+value *mirror_index(graph *g, value *index, dim size, bool repeat_ends) {
+  value *period = ir_dim_value(g, dim_times(repeat_ends ? size : dim_plus(size, -1), 2));
+  value *phase = ir_binary(g, FN_MOD, ir_cast(g, index, STOKER_INT64), period);
+  return minimum(g, phase, subtract(g, plus(g, period, -repeat_ends), phase));
+}
+
 value *is_within(graph *g, value *index, dim size) {
   return both(g, at_most(g, number_like(g, index, 0), index), less(g, index, dim_like(g, index, size)));
 }
@@ -83,11 +89,4 @@ value *matrix_product(graph *g, value *a, value *b) {
   value *product = ir_matmul(g, row ? ir_unsqueeze(g, a, 0) : a, column ? ir_unsqueeze(g, b, 1) : b);
   if (row) product = ir_squeeze(g, product, rank_of(product) - 2);
   return column ? ir_squeeze(g, product, rank_of(product) - 1) : product;
-}
-
-value *cubic_weight(graph *g, value *distance, double a) {
-  value *inner = plus(g, multiply(g, plus(g, times(g, distance, a + 2), -(a + 3)), square(g, distance)), 1);
-  value *outer = times(g, multiply(g, plus(g, distance, -1), square(g, plus(g, distance, -2))), a);
-  return ir_select(g, ir_binary_number(g, FN_LESS, distance, 1), inner,
-                   or_zero(g, ir_binary_number(g, FN_LESS, distance, 2), outer));
 }

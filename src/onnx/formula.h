@@ -40,6 +40,8 @@ value *widen(graph *g, value *x);
 value *positions(graph *g, stoker_type type, dim count, int axis, int rank);
 // The nearest of 0..size-1 to an index, as INT64.
 value *clamp_index(graph *g, value *index, dim size);
+// An index folded back into 0..size-1, as INT64. With `repeat_ends`, -1 goes to 0, and otherwise to 1.
+value *mirror_index(graph *g, value *index, dim size, bool repeat_ends);
 // Whether an index is in 0..size-1.
 value *is_within(graph *g, value *index, dim size);
 // One position along an axis, which stays, with size 1.
@@ -59,5 +61,3 @@ value *merge_axes(graph *g, value *x, int first, int end);
 value *scale_and_shift(graph *g, value *x, int axis, value *scale, value *bias);
 // NumPy's matmul, in which an operand may be a vector.
 value *matrix_product(graph *g, value *a, value *b);
-// Keys' cubic filter at a distance that is not negative.
-value *cubic_weight(graph *g, value *distance, double a);

@@ -24,6 +24,11 @@ integer_list require_integers(const call *c, value *x) {
   return list;
 }
 
+int64_t require_size(const call *c, dim size) {
+  if (!dim_is_constant(size)) specialise_on(c->importer, ir_dim_value(c->g, size));
+  return size->value;
+}
+
 int normalise_axis(int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) fail_invalid_model("axis %" PRId64 " is out of range for rank %d", axis, rank);
   return (int)(axis < 0 ? axis + rank : axis);
@@ -138,7 +143,7 @@ dim_list dims_operand(const call *c, const char *name, int index, int64_t low, i
   value *x = tensor_operand(c, name, index);
   if (!x) return (dim_list){0};
   // The length of such a list is a rank, so it must be known now.
-  if (shape_static_count(&x->type.shape) < 0) require_constant(c, ir_dim_value(c->g, ir_count(c->g, x)));
+  require_size(c, ir_count(c->g, x));
   const dim *items = ir_read_dims(c->g, x, low, high);
   return (dim_list){items, (int)shape_static_count(&x->type.shape)};
 }

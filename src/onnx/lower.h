@@ -33,6 +33,9 @@ typedef struct operator_family {
   int count;
 } operator_family;
 
+// For a family that answers in every domain.
+#define ANY_DOMAIN "*"
+
 #define OPERATOR_FAMILY(family, domain, entries) \
   const operator_family family##_operators = {domain, entries, COUNT_OF(entries)}
 
@@ -47,6 +50,7 @@ value *optional_input(const call *c, int index);
 // The elements of a value that must be known now. If it depends on the model's inputs, the model is specialised.
 const void *require_constant(const call *c, value *x);
 integer_list require_integers(const call *c, value *x);
+int64_t require_size(const call *c, dim size);
 // `x` as a tensor of known rank. An optional gives its content, and an unknown rank has the model specialised.
 value *require_tensor(const call *c, value *x);
 // An axis that may count from the end, as one that does not.

@@ -3,25 +3,37 @@
 
 #define FAMILIES(X)      \
   X(activation)          \
+  X(attention)           \
+  X(attention_preview)   \
   X(cast)                \
   X(container)           \
   X(control)             \
   X(convolution)         \
+  X(detection)           \
+  X(detection_plugin)    \
+  X(einsum)              \
+  X(elementwise)         \
   X(generator)           \
   X(indexing)            \
+  X(layer_plugin)        \
+  X(linear)              \
+  X(loss)                \
   X(microsoft_attention) \
   X(microsoft_fused)     \
   X(microsoft_legacy)    \
   X(microsoft_quantized) \
-  X(recurrent)           \
   X(normalization)       \
   X(pooling)             \
+  X(quantization)        \
+  X(random)              \
+  X(recurrent)           \
   X(reduction)           \
   X(resize)              \
+  X(sampling)            \
+  X(selection)           \
   X(shape)               \
-  X(slicing)             \
-  X(elementwise)         \
-  X(linear)
+  X(signal)              \
+  X(slicing)
 
 #define X(family) extern const operator_family family##_operators;
 FAMILIES(X)
@@ -35,7 +47,7 @@ static const operator_family *const families[] = {
 
 const operator_entry *find_operator(const char *domain, const char *name) {
   for (int f = 0; f < COUNT_OF(families); f++) {
-    if (strcmp(families[f]->domain, domain) != 0) continue;
+    if (strcmp(families[f]->domain, domain) != 0 && strcmp(families[f]->domain, ANY_DOMAIN) != 0) continue;
     for (int i = 0; i < families[f]->count; i++)
       if (!strcmp(families[f]->entries[i].name, name)) return &families[f]->entries[i];
   }

@@ -9,9 +9,11 @@ INLINE Vec<float, 4> box_at(const Params &p, Index box) {
 
 // Not contracted into FMAs, so that an IoU at the threshold falls on the same side as on the CPU.
 INLINE float overlap(const Vec<float, 4> &a, const Vec<float, 4> &b) {
-  const float common = __fmul_rn(fmaxf(0, fminf(a[2], b[2]) - fmaxf(a[0], b[0])),
-                                 fmaxf(0, fminf(a[3], b[3]) - fmaxf(a[1], b[1])));
-  const float both = __fmul_rn(a[2] - a[0], a[3] - a[1]) + __fmul_rn(b[2] - b[0], b[3] - b[1]);
+  const float height = fminf(a[2], b[2]) - fmaxf(a[0], b[0]), width = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
+  const float common =
+      height < 0 || width < 0 ? PIXEL_OVERLAP : __fmul_rn(height + PIXEL_OVERLAP, width + PIXEL_OVERLAP);
+  const float both = __fmul_rn(a[2] - a[0] + PIXEL_AREAS, a[3] - a[1] + PIXEL_AREAS) +
+                     __fmul_rn(b[2] - b[0] + PIXEL_AREAS, b[3] - b[1] + PIXEL_AREAS);
   return common > 0 ? common / (both - common) : 0;
 }
 

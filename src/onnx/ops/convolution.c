@@ -17,7 +17,57 @@ static value *conv_transpose(call *c) {
                          optional_input(c, 2));
 }
 
+// A depthwise convolution over a sequence, with the last positions of the previous call in front of it.
+static value *causal_conv_with_state(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0), *weights = input(c, 1), *past = optional_input(c, 3);
+  ir_require_rank(x, 3, "the input");
+  ir_require_rank(weights, 3, "the tensor of weights");
+  const int64_t channels = require_size(c, dim_of(weights, 0));
+  const window taps = {1, {require_size(c, dim_of(weights, 2))}, {1}, {1}, {ir_dim(g, 0)}};
+  const shape state = shape_with(shape_of(x), 2, ir_dim(g, taps.size[0] - 1));
+  value *joined = ir_concat(g, (value *[]){ir_broadcast(g, past ? past : number_like(g, x, 0), state), x}, 2, 2);
+  set_output(c, 1, ir_slice_axis(g, joined, 2, dim_of(x, 2), state.dims[2]));
+  value *y = scale_and_shift(g, ir_conv(g, joined, weights, &taps, SHAPE(dim_of(x, 2)), channels, false), 1, NULL,
+                             optional_input(c, 2));
+  return CHOICE(c, "activation", "none", "silu", "swish") ? ir_unary(g, FN_SILU, y) : y;
+}
+
+// Adds each element of each block into its place in the padded image, and then cuts the padding off.
+static value *columns_to_image(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0);
+  ir_require_rank(x, 3, "the input");
+  const shape image = shape_operand(c, "image_shape", 1), block = shape_operand(c, "block_shape", 2);
+  const geometry over = read_geometry(c, image, &block);
+  const dim tap_count = shape_count(g->module->dims, &block), places = shape_count(g->module->dims, &over.space);
+  const dim channels = dim_div(dim_of(x, 1), tap_count);
+  ir_require_equal(g, dim_of(x, 2), places, "the number of blocks");
+
+  value *tap = positions(g, STOKER_INT64, tap_count, 0, 2), *place = ir_iota(g, places),
+        *target = number_like(g, tap, 0);
+  shape padded = SHAPE(dim_of(x, 0), channels);
+  dim pitch = ir_dim(g, 1);
+  for (int i = image.rank - 1; i >= 0; i--) {
+    value *size = ir_dim_value(g, block.dims[i]), *count = ir_dim_value(g, over.space.dims[i]);
+    value *along = add(g, times(g, ir_binary(g, FN_MOD, tap, size), (double)over.window.dilation[i]),
+                       times(g, ir_binary(g, FN_MOD, place, count), (double)over.window.stride[i]));
+    target = add(g, target, multiply(g, along, ir_dim_value(g, pitch)));
+    tap = divide(g, tap, size);
+    place = divide(g, place, count);
+    padded = shape_insert(padded, 2, dim_add(image.dims[i], dim_add(over.window.before[i], over.after[i])));
+    pitch = dim_mul(pitch, padded.dims[2]);
+  }
+  value *zeros = ir_full(g, element_of(x), SHAPE(dim_of(x, 0), channels, pitch), 0);
+  value *updates = ir_reshape(g, x, SHAPE(dim_of(x, 0), channels, dim_mul(tap_count, places)));
+  value *y = ir_reshape(g, ir_scatter(g, COMBINE_SUM, zeros, 2, ir_along(g, target, 2, 3), updates), padded);
+  for (int i = 0; i < image.rank; i++) y = ir_slice_axis(g, y, 2 + i, over.window.before[i], image.dims[i]);
+  return y;
+}
+
 static const operator_entry entries[] = {
+    {"CausalConvWithState", causal_conv_with_state, 0},
+    {"Col2Im", columns_to_image, 0},
     {"Conv", conv, 0},
     {"ConvTranspose", conv_transpose, 0},
 };

@@ -21,7 +21,7 @@ static value *gather_elements(call *c) {
 }
 
 static int coordinate_count(call *c, const value *indices, int most) {
-  const int64_t count = require_integers(c, ir_dim_value(c->g, dim_of(indices, rank_of(indices) - 1))).items[0];
+  const int64_t count = require_size(c, dim_of(indices, rank_of(indices) - 1));
   if (count < 1 || count > most) fail_invalid_model("an index must have from 1 to %d coordinates", most);
   return (int)count;
 }

@@ -17,7 +17,35 @@ static value *gemm(call *c) {
   return bias && beta != 0 ? add(g, y, ir_broadcast(g, times(g, bias, beta), shape_of(y))) : y;
 }
 
+// Gaussian elimination with partial pivoting, written out one column at a time.
+static value *determinant(call *c) {
+  enum { LARGEST_ORDER = 512 };
+  graph *g = c->g;
+  value *x = widen(g, input_of_rank(c, 0, 2));
+  const int rank = rank_of(x), row = rank - 2, column = rank - 1;
+  const int64_t order = require_size(c, dim_of(x, column));
+  ir_require_equal(g, dim_of(x, row), ir_dim(g, order), "the number of rows of a square matrix");
+  if (order > LARGEST_ORDER)
+    fail(STOKER_UNSUPPORTED, "Compute the determinant outside the model.", "the matrix has more than %d rows",
+         LARGEST_ORDER);
+  const dim one = ir_dim(g, 1);
+  value *product = ir_full(g, element_of(x), shape_with(shape_with(shape_of(x), row, one), column, one), 1);
+  for (int64_t left = order - 1; left >= 0; left--) {
+    value *best = ir_reduce(g, COMBINE_ARGMAX, ir_unary(g, FN_ABS, pick(g, x, column, 0)), AXIS(row));
+    value *pivot_row = ir_gather(g, x, AXIS(row), &best), *pivot = pick(g, pivot_row, column, 0);
+    product = multiply(g, product, ir_select(g, ir_cast(g, best, STOKER_BOOL), ir_unary(g, FN_NEG, pivot), pivot));
+    // The other rows, with the first in the pivot row's place.
+    value *others = plus(g, positions(g, STOKER_INT64, ir_dim(g, left), row, rank), 1);
+    others = or_zero(g, differs(g, others, best), others);
+    x = ir_gather(g, x, AXIS(row), &others);
+    value *factor = or_zero(g, ir_cast(g, pivot, STOKER_BOOL), divide(g, pick(g, x, column, 0), pivot));
+    x = ir_slice_axis(g, subtract(g, x, multiply(g, factor, pivot_row)), column, one, ir_dim(g, left));
+  }
+  return ir_cast(g, squeeze_axes(g, product, AXIS(row) | AXIS(column)), element_of(input(c, 0)));
+}
+
 static const operator_entry entries[] = {
+    {"Det", determinant, 0},
     {"Gemm", gemm, 0},
     {"MatMul", matmul, 0},
 };

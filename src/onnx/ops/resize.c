@@ -1,7 +1,7 @@
 // Resize and Upsample. Coordinates and weights are worked out for each axis apart, as short lists.
 #include <math.h>
 
-#include "onnx/formula.h"
+#include "onnx/ops/taps.h"
 
 typedef enum filter { NEAREST, LINEAR, CUBIC } filter;
 typedef enum mapping {
@@ -36,14 +36,6 @@ static value *entry_of(graph *g, value *list, int i) {
 
 static dim rounded_down(graph *g, value *size) {
   return *ir_read_dims(g, ir_cast(g, ir_unary(g, FN_FLOOR, size), STOKER_INT64), 0, DIM_LARGEST_SIZE);
-}
-
-// A known scale in 64ths keeps a dynamic size symbolic, where any other has to be read from the device.
-static dim scaled_size(graph *g, dim size, value *scale) {
-  scalar known;
-  if (value_is_uniform(g->module, scale, &known) && known.f > 0 && known.f <= 1024 && fmod(known.f * 64, 1) == 0)
-    return dim_over(dim_times(size, (int64_t)(known.f * 64)), 64);
-  return rounded_down(g, multiply(g, real(g, size), scale));
 }
 
 // ---- Sizes and scales ----
@@ -98,7 +90,7 @@ static void read_axes(call *c, resizing *plan) {
     axis->crop_end = crop ? entry_of(g, crop, count + i) : ir_number(g, STOKER_FLOAT32, 1);
     if (!scales) continue;
     axis->scale = entry_of(g, scales, i);
-    axis->to = scaled_size(g, axis->from, axis->scale);
+    axis->to = rounded_down(g, multiply(g, real(g, axis->from), axis->scale));
   }
   if (sizes) read_sizes(c, axes, count, sizes);
 }
@@ -165,28 +157,17 @@ static value *resize_nearest(graph *g, value *x, const resizing *plan) {
   return gather_axes(g, x, indices);
 }
 
-// Blends the corners of a cell along `axes`. `indices` holds the corner chosen so far along the others.
-static value *blend_corners(graph *g, value *x, const resizing *plan, axis_set axes, value **indices) {
-  if (!axes) return widen(g, gather_axes(g, x, indices));
-  const int i = __builtin_ctz(axes);
-  const resized_axis *axis = &plan->axes[i];
-  value *below = ir_unary(g, FN_FLOOR, axis->source), *fraction = subtract(g, axis->source, below), *sides[2];
-  for (int side = 0; side < 2; side++) {
-    indices[i] = ir_along(g, clamp_index(g, plus(g, below, side), axis->from), i, rank_of(x));
-    value *corner = blend_corners(g, x, plan, axes & ~AXIS(i), indices);
-    sides[side] = scale_and_shift(g, corner, i, side ? fraction : one_minus(g, fraction), NULL);
-  }
-  return add(g, sides[0], sides[1]);
-}
-
 // Two axes at a time, which is one pass for an image.
 static value *resize_linear(graph *g, value *x, const resizing *plan) {
-  axis_set pending = 0;
-  for (int i = rank_of(x) - 1; i >= 0; i--) {
-    if (plan->axes[i].source) pending |= AXIS(i);
-    if (!pending || (i && __builtin_popcount(pending) < 2)) continue;
-    x = blend_corners(g, x, plan, pending, (value *[MAX_RANK]){0});
-    pending = 0;
+  for (int i = rank_of(x) - 1; i >= 0;) {
+    taps per_axis[MAX_RANK] = {0};
+    for (int count = 0; i >= 0 && count < 2; i--) {
+      const resized_axis *axis = &plan->axes[i];
+      if (!axis->source) continue;
+      per_axis[i] = confine_taps(g, linear_taps(g, ir_along(g, axis->source, i, rank_of(x))), axis->from, OUTSIDE_EDGE);
+      count++;
+    }
+    x = blend_taps(g, x, per_axis, FN_ADD);
   }
   return x;
 }

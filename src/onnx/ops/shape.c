@@ -50,7 +50,7 @@ static value *squeeze(call *c) {
   if (axes) return squeeze_axes(g, x, axes);
   for (int axis = 0; axis < rank_of(x); axis++) {
     const dim unit = dim_equal(dim_of(x, axis), ir_dim(g, 1));
-    if (require_integers(c, ir_dim_value(g, unit)).items[0]) axes |= AXIS(axis);
+    if (require_size(c, unit)) axes |= AXIS(axis);
   }
   return squeeze_axes(g, x, axes);
 }
@@ -129,17 +129,11 @@ static value *space_to_depth(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"Concat", concat, 0},
-    {"DepthToSpace", depth_to_space, 0},
-    {"Expand", expand, 0},
-    {"Flatten", flatten, 0},
-    {"Reshape", reshape, 0},
-    {"Shape", read_shape, 0},
-    {"Size", size, 0},
-    {"SpaceToDepth", space_to_depth, 0},
-    {"Squeeze", squeeze, 0},
-    {"Tile", tile, 0},
-    {"Transpose", transpose, 0},
-    {"Unsqueeze", unsqueeze, 0},
+    {"Concat", concat, 0},       {"DepthToSpace", depth_to_space, 0},
+    {"Expand", expand, 0},       {"Flatten", flatten, 0},
+    {"Reshape", reshape, 0},     {"Shape", read_shape, 0},
+    {"Size", size, 0},           {"SpaceToDepth", space_to_depth, 0},
+    {"Squeeze", squeeze, 0},     {"Tile", tile, 0},
+    {"Transpose", transpose, 0}, {"Unsqueeze", unsqueeze, 0},
 };
 OPERATOR_FAMILY(shape, "", entries);

@@ -92,8 +92,7 @@ static value *border_sources(graph *g, border mode, dim length, dim before, dim 
   value *position = subtract(g, ir_iota(g, dim_add(length, dim_add(before, after))), ir_dim_value(g, before));
   if (mode == BORDER_EDGE) return clamp_index(g, position, length);
   if (mode == BORDER_WRAP) return ir_binary(g, FN_MOD, position, ir_dim_value(g, length));
-  value *period = ir_dim_value(g, dim_times(dim_plus(length, -1), 2)), *phase = ir_binary(g, FN_MOD, position, period);
-  return minimum(g, phase, subtract(g, period, phase));
+  return mirror_index(g, position, length, false);
 }
 
 // Negative amounts cut.

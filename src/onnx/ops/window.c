@@ -31,8 +31,10 @@ static geometry read_window(call *c, shape space, const shape *kernel) {
   const bool listed = read_auto_pad(c) == PAD_AS_LISTED;
   for (int i = 0; i < rank; i++) {
     result.window.size[i] = kernel && !integers_attribute(c, "kernel_shape").count
-                                ? require_integers(c, ir_dim_value(g, kernel->dims[i])).items[0]
+                                ? require_size(c, kernel->dims[i])
                                 : entry(c, "kernel_shape", rank, i, 1);
+    if (result.window.size[i] < 1 || result.window.size[i] > INT32_MAX)
+      fail_invalid_model("a kernel size is out of range");
     result.window.stride[i] = entry(c, "strides", rank, i, 1);
     result.window.dilation[i] = entry(c, "dilations", rank, i, 1);
     result.window.before[i] = ir_dim(g, listed ? entry(c, "pads", 2 * rank, i, 0) : 0);

@@ -1,0 +1,264 @@
+// Non-maximum suppression: ONNX's, and TensorRT's stock plugins for it. The plugins' results have a fixed number of
+// slots, so nothing is read back from the device.
+#include <math.h>
+
+#include "onnx/ops/selection.h"
+
+// ---- Boxes: the last axis holds two pairs of coordinates ----
+
+static value *pair(graph *g, value *boxes, int which) {
+  const int last = rank_of(boxes) - 1;
+  ir_require_equal(g, dim_of(boxes, last), ir_dim(g, 4), "the number of coordinates of a box");
+  return ir_slice_axis(g, boxes, last, ir_dim(g, 2 * which), ir_dim(g, 2));
+}
+
+static value *join(graph *g, value *first, value *second) {
+  return ir_concat(g, (value *[]){first, second}, 2, rank_of(first) - 1);
+}
+
+static value *low_corner_first(graph *g, value *boxes) {
+  value *one = pair(g, boxes, 0), *other = pair(g, boxes, 1);
+  return join(g, minimum(g, one, other), maximum(g, one, other));
+}
+
+static value *corners_around(graph *g, value *centre, value *size) {
+  value *half = times(g, size, 0.5);
+  return join(g, subtract(g, centre, half), add(g, centre, half));
+}
+
+// Boxes given as a shift of an anchor's centre and the logarithm of a change in its size.
+static value *corners_from_anchor(graph *g, value *deltas, value *centre, value *size) {
+  return corners_around(g, add(g, multiply(g, pair(g, deltas, 0), size), centre),
+                        multiply(g, ir_unary(g, FN_EXP, pair(g, deltas, 1)), size));
+}
+
+// ---- Suppression within each class ----
+
+typedef struct candidates {
+  value *order, *scores, *kept;  // [B,C,n], best first
+  value *boxes;                  // [B,C,n,4]
+} candidates;
+
+// The best `count` of each class, from boxes [B,1 or C,N,4] and scores [B,C,N].
+static candidates best_of_each_class(graph *g, value *boxes, value *scores, dim count) {
+  ir_require_equal(g, dim_of(boxes, 2), dim_of(scores, 2), "the number of boxes");
+  ir_require_equal(g, dim_of(boxes, 0), dim_of(scores, 0), "the batch size of the boxes");
+  candidates best = {.order = ir_sort(g, scores, 2, count, true)};
+  best.scores = in_order(g, scores, 2, best.order);
+  best.boxes = in_order(g, boxes, 2, ir_unsqueeze(g, best.order, 3));
+  return best;
+}
+
+static void suppress(graph *g, candidates *best, value *eligible, value *threshold, nms_rule rule) {
+  value *boxes = merge_axes(g, low_corner_first(g, best->boxes), 0, 2);
+  value *kept = ir_nms(g, boxes, ir_integer(g, STOKER_INT64, 0), merge_axes(g, eligible, 0, 2), threshold, rule);
+  best->kept = ir_reshape(g, kept, shape_of(eligible));
+}
+
+static value *non_max_suppression(call *c) {
+  graph *g = c->g;
+  value *boxes = input(c, 0), *scores = input(c, 1);
+  value *most = scalar_input(c, 2), *overlap = scalar_input(c, 3), *least_score = scalar_input(c, 4);
+  ir_require_rank(boxes, 3, "the tensor of boxes");
+  ir_require_rank(scores, 3, "the tensor of scores");
+  if (integer_attribute(c, "center_point_box", 0)) boxes = corners_around(g, pair(g, boxes, 0), pair(g, boxes, 1));
+  candidates best = best_of_each_class(g, ir_unsqueeze(g, boxes, 1), scores, dim_of(scores, 2));
+  value *eligible = least_score ? less(g, least_score, best.scores) : ir_full(g, STOKER_BOOL, shape_of(best.scores), 1);
+  suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), (nms_rule){0});
+
+  value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
+  value *chosen = both(g, best.kept, at_most(g, place, most ? most : number_like(g, place, 0)));
+  value *at = true_positions(g, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
+  value *row = ir_unsqueeze(g, divide(g, at, ir_dim_value(g, dim_of(scores, 2))), 1);
+  value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, at), 1);
+  return ir_concat(g, (value *[]){divide(g, row, classes), ir_binary(g, FN_MOD, row, classes), box}, 3, 1);
+}
+
+static const operator_entry entries[] = {
+    {"NonMaxSuppression", non_max_suppression, 0},
+};
+OPERATOR_FAMILY(detection, "", entries);
+
+// ---- TensorRT's plugins ----
+
+// Empty slots hold zeros.
+typedef struct detections {
+  value *count;           // INT32 [B,1]
+  value *filled;          // bool [B,K]
+  value *boxes;           // [B,K,4]
+  value *scores, *class;  // [B,K]; the class is INT64
+} detections;
+
+static value *or_lowest(graph *g, value *keep, value *x) { return ir_select(g, keep, x, number_like(g, x, -INFINITY)); }
+
+static value *pad_slots(graph *g, value *x, dim slots) {
+  const dim zero = ir_dim(g, 0), before[] = {zero, zero, zero}, after[] = {zero, dim_sub(slots, dim_of(x, 1)), zero};
+  return ir_pad(g, x, before, after, number_like(g, x, 0));
+}
+
+// The best of the boxes [B,n,4] that are kept. Equal scores stay in order.
+static detections fill_slots(graph *g, value *kept, value *boxes, value *scores, value *class, int64_t slot_count) {
+  const dim slots = ir_dim(g, slot_count);
+  value *order = ir_sort(g, or_lowest(g, kept, scores), 1, dim_min(slots, dim_of(scores, 1)), true);
+  value *filled = in_order(g, kept, 1, order);
+  boxes = or_zero(g, ir_unsqueeze(g, filled, 2), in_order(g, boxes, 1, ir_unsqueeze(g, order, 2)));
+  return (detections){.count = ir_reduce(g, COMBINE_SUM, ir_cast(g, filled, STOKER_INT32), AXIS(1)),
+                      .filled = pad_slots(g, filled, slots),
+                      .boxes = pad_slots(g, boxes, slots),
+                      .scores = pad_slots(g, or_zero(g, filled, in_order(g, scores, 1, order)), slots),
+                      .class = pad_slots(g, or_zero(g, filled, in_order(g, class, 1, order)), slots)};
+}
+
+static double required_float(call *c, const char *name) {
+  if (!attribute(c, name)) fail_invalid_model("attribute '%s' is missing", name);
+  return float_attribute(c, name, 0);
+}
+
+static value *is_foreground(call *c, value *class, const char *background) {
+  return differs(c->g, class, ir_integer(c->g, STOKER_INT64, integer_attribute(c, background, -1)));
+}
+
+// From FP32 boxes [B,N,1 or C,4] and scores [B,N,C]. An empty slot's class is -1.
+static detections detect_by_class(call *c, value *boxes, value *scores, double least_score, double overlap) {
+  graph *g = c->g;
+  scores = ir_move_axis(g, scores, 2, 1);
+  // NaN sorts first, and must not take the place of a real score.
+  scores = or_lowest(g, less(g, number_like(g, scores, least_score), scores), scores);
+  const dim count = dim_min(ir_dim(g, positive_attribute(c, "topK", 0)), dim_of(scores, 2));
+  candidates best = best_of_each_class(g, ir_move_axis(g, boxes, 2, 1), scores, count);
+  value *class = ir_broadcast(g, positions(g, STOKER_INT64, dim_of(scores, 1), 1, 3), shape_of(best.scores));
+  value *eligible =
+      both(g, less(g, number_like(g, scores, least_score), best.scores), is_foreground(c, class, "backgroundLabelId"));
+  const bool pixels = !integer_attribute(c, "isNormalized", 1);
+  const nms_rule rule = {.pixel_areas = pixels, .pixel_overlap = pixels && integer_attribute(c, "caffeSemantics", 1)};
+  suppress(g, &best, eligible, number_like(g, boxes, overlap), rule);
+
+  detections found =
+      fill_slots(g, merge_axes(g, best.kept, 1, 3), merge_axes(g, best.boxes, 1, 3), merge_axes(g, best.scores, 1, 3),
+                 merge_axes(g, class, 1, 3), positive_attribute(c, "keepTopK", 0));
+  found.class = ir_select(g, found.filled, found.class, number_like(g, found.class, -1));
+  return found;
+}
+
+static value *real_input(call *c, int index, int least_rank) {
+  return ir_cast(c->g, input_of_rank(c, index, least_rank), STOKER_FLOAT32);
+}
+
+// Boxes as [B,N,1 or C,4] and scores as [B,N,C], whatever axes of size 1 they come with.
+static void read_boxes_and_scores(call *c, value **boxes, value **scores) {
+  graph *g = c->g;
+  *boxes = real_input(c, 0, 3);
+  if (rank_of(*boxes) == 3) *boxes = ir_unsqueeze(g, *boxes, 2);
+  ir_require_rank(*boxes, 4, "the tensor of boxes");
+  *scores = real_input(c, 1, 3);
+  *scores = squeeze_axes(g, *scores, axis_range(3, rank_of(*scores)));
+  ir_require_equal(g, dim_of(*boxes, 0), dim_of(*scores, 0), "the batch size of the boxes");
+  ir_require_equal(g, dim_of(*boxes, 1), dim_of(*scores, 1), "the number of boxes");
+  if (!dim_is(dim_of(*boxes, 2), 1))
+    ir_require_equal(g, dim_of(*boxes, 2), dim_of(*scores, 2), "the number of boxes for each location");
+}
+
+static void set_detection_outputs(call *c, const detections *found, stoker_type class_type) {
+  set_output(c, 1, ir_cast(c->g, found->boxes, element_of(input(c, 0))));
+  set_output(c, 2, ir_cast(c->g, found->scores, element_of(input(c, 0))));
+  set_output(c, 3, ir_cast(c->g, found->class, class_type));
+}
+
+enum { IMPLICIT_BATCH, DYNAMIC };
+
+static value *batched_nms(call *c) {
+  graph *g = c->g;
+  value *boxes, *scores;
+  read_boxes_and_scores(c, &boxes, &scores);
+  ir_require_equal(g, dim_of(scores, 2), ir_dim(g, positive_attribute(c, "numClasses", 0)), "the number of classes");
+  detections found =
+      detect_by_class(c, boxes, scores, required_float(c, "scoreThreshold"), required_float(c, "iouThreshold"));
+  if (integer_attribute(c, "clipBoxes", 1)) found.boxes = clamp(g, found.boxes, 0, 1);
+  set_detection_outputs(c, &found, element_of(input(c, 0)));
+  return c->variant == DYNAMIC ? found.count : ir_squeeze(g, found.count, 1);
+}
+
+// `boxes` and `anchors` are [B,n,4]; there may be no anchors.
+static value *decode_efficient(call *c, value *boxes, value *anchors) {
+  graph *g = c->g;
+  if (!integer_attribute(c, "box_coding", 0))
+    return anchors ? add(g, low_corner_first(g, boxes), low_corner_first(g, anchors)) : boxes;
+  return anchors ? corners_from_anchor(g, boxes, pair(g, anchors, 0), pair(g, anchors, 1))
+                 : corners_around(g, pair(g, boxes, 0), pair(g, boxes, 1));
+}
+
+static value *efficient_nms(call *c) {
+  enum { MOST_CANDIDATES = 5000 };
+  graph *g = c->g;
+  value *boxes, *scores, *anchors = optional_input(c, 2) ? real_input(c, 2, 3) : NULL;
+  read_boxes_and_scores(c, &boxes, &scores);
+  if (integer_attribute(c, "score_activation", 0)) scores = ir_unary(g, FN_SIGMOID, scores);
+  value *least_score = number_like(g, scores, required_float(c, "score_threshold"));
+  value *foreground = is_foreground(c, ir_iota(g, dim_of(scores, 2)), "background_class");
+  value *pairs = merge_axes(g, or_lowest(g, both(g, at_most(g, least_score, scores), foreground), scores), 1, 3);
+
+  value *order = ir_sort(g, pairs, 1, dim_min(ir_dim(g, MOST_CANDIDATES), dim_of(pairs, 1)), true);
+  value *classes = ir_dim_value(g, dim_of(scores, 2)), *class = ir_binary(g, FN_MOD, order, classes);
+  value *location = ir_unsqueeze(g, divide(g, order, classes), 2), *best = in_order(g, pairs, 1, order);
+  boxes =
+      in_order(g, merge_axes(g, boxes, 1, 3), 1, dim_is(dim_of(boxes, 2), 1) ? location : ir_unsqueeze(g, order, 2));
+  boxes = decode_efficient(c, boxes, anchors ? in_order(g, anchors, 1, location) : NULL);
+
+  value *rivals = integer_attribute(c, "class_agnostic", 0) ? number_like(g, class, 0) : class;
+  value *kept = ir_nms(g, low_corner_first(g, boxes), rivals, less(g, number_like(g, best, -INFINITY), best),
+                       number_like(g, boxes, required_float(c, "iou_threshold")), (nms_rule){.at_threshold_too = true});
+  const detections found = fill_slots(g, kept, boxes, best, class, positive_attribute(c, "max_output_boxes", 0));
+  set_detection_outputs(c, &found, STOKER_INT32);
+  return found.count;
+}
+
+// SSD's box codings. `deltas` is [B,N,1 or C,4], and `priors` [B,2,N,1,4]: corners, then variances.
+static value *decode_ssd(call *c, value *deltas, value *priors) {
+  enum { CORNER, CENTRE_SIZE, CORNER_SIZE, TENSORFLOW_CENTRE };
+  graph *g = c->g;
+  const int64_t coding = integer_attribute(c, "codeType", CENTRE_SIZE);
+  if (coding < CORNER || coding > TENSORFLOW_CENTRE) fail_invalid_model("attribute 'codeType' must be from 0 to 3");
+  value *prior = ir_squeeze(g, pick(g, priors, 1, 0), 1), *low = pair(g, prior, 0), *high = pair(g, prior, 1);
+  value *size = subtract(g, high, low);
+  if (coding == TENSORFLOW_CENTRE)
+    deltas = join(g, ir_reverse(g, pair(g, deltas, 0), 3), ir_reverse(g, pair(g, deltas, 1), 3));
+  if (coding == TENSORFLOW_CENTRE || !integer_attribute(c, "varianceEncodedInTarget", 0))
+    deltas = multiply(g, deltas, ir_squeeze(g, pick(g, priors, 1, 1), 1));
+  if (coding == CORNER) return add(g, prior, deltas);
+  if (coding == CORNER_SIZE) return add(g, prior, multiply(g, deltas, join(g, size, size)));
+  return corners_from_anchor(g, deltas, times(g, add(g, low, high), 0.5), size);
+}
+
+static value *ssd_input(call *c, int role) {
+  const integer_list order = integers_attribute(c, "inputOrder");
+  if (order.count && order.count != 3) fail_invalid_model("attribute 'inputOrder' must have 3 entries");
+  return real_input(c, order.count ? normalise_axis(order.items[role], 3) : role, 2);
+}
+
+static value *ssd_nms(call *c) {
+  graph *g = c->g;
+  value *deltas = ssd_input(c, 0), *scores = ssd_input(c, 1), *priors = ssd_input(c, 2);
+  const dim one = ir_dim(g, 1), four = ir_dim(g, 4), classes = ir_dim(g, positive_attribute(c, "numClasses", 0));
+  const dim batch = dim_of(scores, 0),
+            count = dim_over(shape_product(g->module->dims, &priors->type.shape, 1, rank_of(priors)), 8);
+  priors = ir_reshape(g, priors, SHAPE(dim_of(priors, 0), ir_dim(g, 2), count, one, four));
+  deltas = ir_reshape(g, deltas, SHAPE(batch, count, integer_attribute(c, "shareLocation", 1) ? one : classes, four));
+  scores = ir_reshape(g, scores, SHAPE(batch, count, classes));
+  if (integer_attribute(c, "confSigmoid", 0)) scores = ir_unary(g, FN_SIGMOID, scores);
+  const detections found = detect_by_class(c, decode_ssd(c, deltas, priors), scores,
+                                           required_float(c, "confidenceThreshold"), required_float(c, "nmsThreshold"));
+
+  value *image = ir_broadcast(g, positions(g, STOKER_FLOAT32, batch, 0, 2), shape_of(found.scores));
+  value *columns[] = {image, ir_cast(g, found.class, STOKER_FLOAT32), found.scores, clamp(g, found.boxes, 0, 1)};
+  for (int i = 0; i < 3; i++) columns[i] = ir_unsqueeze(g, columns[i], 2);
+  set_output(c, 1, ir_along(g, ir_bitcast(g, found.count, STOKER_FLOAT32), 0, 4));
+  return ir_cast(g, ir_unsqueeze(g, ir_concat(g, columns, 4, 2), 1), element_of(input(c, 0)));
+}
+
+static const operator_entry plugin_entries[] = {
+    {"BatchedNMSDynamic_TRT", batched_nms, DYNAMIC},
+    {"BatchedNMS_TRT", batched_nms, IMPLICIT_BATCH},
+    {"EfficientNMS_TRT", efficient_nms, 0},
+    {"NMSDynamic_TRT", ssd_nms, 0},
+};
+OPERATOR_FAMILY(detection_plugin, ANY_DOMAIN, plugin_entries);

@@ -1,0 +1,77 @@
+// TensorRT's stock plugins, but for those that detect (detection.c).
+#include "onnx/ops/taps.h"
+
+static value *instance_normalization(call *c) {
+  graph *g = c->g;
+  value *x = input_of_rank(c, 0, 3);
+  x = ir_norm(g, x, axis_range(2, rank_of(x)), float_attribute(c, "epsilon", 0), true);
+  x = scale_and_shift(g, x, 1, tensor_operand(c, "scales", 1), tensor_operand(c, "bias", 2));
+  if (integer_attribute(c, "relu", 0) <= 0) return x;
+  return ir_select(g, is_negative(g, x), times(g, x, float_attribute(c, "alpha", 0)), x);
+}
+
+static value *resize_nearest(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0), *indices[4] = {0};
+  ir_require_rank(x, 4, "the input");
+  const double scale = float_attribute(c, "scale", 0);
+  if (!(scale > 0 && scale <= INT32_MAX)) fail_invalid_model("attribute 'scale' must be given, and be positive");
+  for (int axis = 2; axis < 4; axis++) {
+    const dim from = dim_of(x, axis);
+    if (scale == (double)(int64_t)scale) {
+      x = repeat_elements(g, x, axis, ir_dim(g, (int64_t)scale));
+      continue;
+    }
+    value *size = times(g, ir_cast(g, ir_dim_value(g, from), STOKER_FLOAT32), scale);
+    const dim to = *ir_read_dims(g, ir_cast(g, size, STOKER_INT64), 0, DIM_LARGEST_SIZE);
+    indices[axis] = clamp_index(g, ir_binary_number(g, FN_DIV, positions(g, STOKER_FLOAT32, to, axis, 4), scale), from);
+  }
+  return gather_axes(g, x, indices);
+}
+
+// Samples lie along [image, query, head, level, point, channel].
+enum { SAMPLE_RANK = 6, LEVEL_AXIS = 3, POINT_AXIS = 4 };
+
+// Each level has its own size, so the taps are confined here.
+static taps level_taps(graph *g, value *location, value *size) {
+  value *length = ir_cast(g, size, element_of(location));
+  taps near = linear_taps(g, plus(g, multiply(g, location, length), -0.5));
+  for (int i = 0; i < near.count; i++) {
+    value *inside = both(g, at_most(g, number_like(g, length, 0), near.index[i]), less(g, near.index[i], length));
+    near.weight[i] = or_zero(g, inside, near.weight[i]);
+    near.index[i] = ir_cast(g, or_zero(g, inside, near.index[i]), STOKER_INT64);
+  }
+  return near;
+}
+
+static value *deformable_attention(call *c) {
+  graph *g = c->g;
+  value *values = input(c, 0), *sizes = ir_cast(g, input(c, 1), STOKER_INT64), *locations = widen(g, input(c, 3));
+  ir_require_rank(values, 4, "the tensor of values");
+  ir_require_rank(sizes, 2, "the tensor of level sizes");
+  ir_require_rank(locations, SAMPLE_RANK, "the tensor of locations");
+  ir_require_rank(input(c, 4), SAMPLE_RANK - 1, "the tensor of weights");
+  value *height = ir_along(g, pick(g, sizes, 1, 0), LEVEL_AXIS, SAMPLE_RANK);
+  value *width = ir_along(g, pick(g, sizes, 1, 1), LEVEL_AXIS, SAMPLE_RANK);
+  value *start = ir_along(g, ir_cast(g, input(c, 2), STOKER_INT64), LEVEL_AXIS, SAMPLE_RANK);
+  const taps columns = level_taps(g, pick(g, locations, 5, 0), width),
+             rows = level_taps(g, pick(g, locations, 5, 1), height);
+  value *attention = ir_unsqueeze(g, ir_cast(g, input(c, 4), element_of(locations)), 5);
+
+  taps per_axis[SAMPLE_RANK] = {[POINT_AXIS].count = 4};
+  for (int i = 0; i < 4; i++) {
+    per_axis[POINT_AXIS].index[i] = add(g, add(g, start, multiply(g, rows.index[i / 2], width)), columns.index[i % 2]);
+    per_axis[POINT_AXIS].weight[i] = multiply(g, attention, multiply(g, rows.weight[i / 2], columns.weight[i % 2]));
+  }
+  value *table = ir_unsqueeze(g, ir_unsqueeze(g, ir_move_axis(g, values, 1, 2), 2), 1);
+  const axis_set summed = AXIS(LEVEL_AXIS) | AXIS(POINT_AXIS);
+  value *sum = ir_reduce(g, COMBINE_SUM, blend_taps(g, table, per_axis, FN_ADD), summed);
+  return ir_cast(g, squeeze_axes(g, sum, summed), element_of(values));
+}
+
+static const operator_entry entries[] = {
+    {"InstanceNormalization_TRT", instance_normalization, 0},
+    {"MultiscaleDeformableAttnPlugin_TRT", deformable_attention, 0},
+    {"ResizeNearest_TRT", resize_nearest, 0},
+};
+OPERATOR_FAMILY(layer_plugin, ANY_DOMAIN, entries);

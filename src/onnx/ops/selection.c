@@ -1,0 +1,108 @@
+// Operators that choose elements by their values.
+#include "onnx/ops/selection.h"
+
+static value *counts(graph *g, value *mask) { return ir_cast(g, mask, STOKER_INT64); }
+
+static dim count_of(graph *g, value *mask) {
+  return *ir_read_dims(g, ir_reduce(g, COMBINE_SUM, counts(g, mask), AXIS(0)), 0, DIM_LARGEST_SIZE);
+}
+
+// Adds each of `amounts` into its slot. A sum needs no order, so a back end may do them all at once.
+static value *tally(graph *g, dim slots, value *slot, value *amounts) {
+  return ir_scatter(g, COMBINE_SUM, ir_full(g, STOKER_INT64, SHAPE(slots), 0), 0, slot, amounts);
+}
+
+// A false element adds 0 to the slot of the true one before it, or to a spare slot at the front.
+value *true_positions(graph *g, value *mask) {
+  const dim count = count_of(g, mask);
+  value *slot = ir_prefix(g, COMBINE_SUM, counts(g, mask), 0);
+  value *found = tally(g, dim_plus(count, 1), slot, or_zero(g, mask, ir_iota(g, dim_of(mask, 0))));
+  return ir_slice_axis(g, found, 0, ir_dim(g, 1), count);
+}
+
+static value *flat(graph *g, value *x) { return ir_along(g, x, 0, 1); }
+
+static value *non_zero(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0), *position = ir_unsqueeze(g, true_positions(g, flat(g, ir_cast(g, x, STOKER_BOOL))), 0);
+  if (!rank_of(x)) return position;  // one row of zeros, as in ONNX Runtime
+  value *rows[MAX_RANK];
+  for (int axis = rank_of(x) - 1; axis >= 0; axis--) {
+    value *length = ir_dim_value(g, dim_of(x, axis));
+    rows[axis] = axis ? ir_binary(g, FN_MOD, position, length) : position;
+    position = divide(g, position, length);
+  }
+  return ir_concat(g, rows, rank_of(x), 0);
+}
+
+static value *compress(call *c) {
+  graph *g = c->g;
+  value *x = attribute(c, "axis") ? input(c, 0) : flat(g, input(c, 0));
+  return ir_take(g, x, axis_attribute(c, 0, rank_of(x)),
+                 true_positions(g, flat(g, ir_cast(g, input(c, 1), STOKER_BOOL))));
+}
+
+static value *top_k(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0);
+  const int axis = axis_attribute(c, -1, rank_of(x));
+  const dim count = attribute(c, "k") ? ir_dim(g, positive_attribute(c, "k", 0)) : dim_input(c, 1, 0, DIM_LARGEST_SIZE);
+  value *order = ir_sort(g, x, axis, count, integer_attribute(c, "largest", 1));
+  set_output(c, 1, order);
+  return in_order(g, x, axis, order);
+}
+
+// ---- Unique ----
+
+static value *ascending(graph *g, value *list) { return ir_sort(g, list, 0, dim_of(list, 0), false); }
+
+// The stable dictionary order of the rows of a matrix.
+static value *order_rows(graph *g, value *rows) {
+  enum { FEW_COLUMNS = 16 };
+  const dim columns = dim_of(rows, 1);
+  if (dim_is_constant(columns) && columns->value <= FEW_COLUMNS) {
+    value *order = NULL;
+    for (int64_t i = columns->value - 1; i >= 0; i--) {
+      value *column = flat(g, pick(g, rows, 1, i));
+      order = order ? in_order(g, order, 0, ascending(g, in_order(g, column, 0, order))) : ascending(g, column);
+    }
+    return order ? order : ir_iota(g, dim_of(rows, 0));
+  }
+  // Compares each pair at the first column in which they differ, and counts the rows before each.
+  value *mine = ir_unsqueeze(g, rows, 1), *other = ir_unsqueeze(g, rows, 0);
+  value *column = ir_reduce(g, COMBINE_ARGMAX, counts(g, differs(g, mine, other)), AXIS(2));
+  value *earlier = less(g, in_order(g, other, 2, column), in_order(g, mine, 2, column));
+  return ascending(g, flat(g, ir_reduce(g, COMBINE_SUM, counts(g, earlier), AXIS(1))));
+}
+
+static value *unique(call *c) {
+  graph *g = c->g;
+  value *x = attribute(c, "axis") ? input(c, 0) : flat(g, input(c, 0));
+  const int axis = axis_attribute(c, 0, rank_of(x));
+  const dim length = dim_of(x, axis);
+  value *rows = merge_axes(g, ir_move_axis(g, x, axis, 0), 1, rank_of(x)), *order = order_rows(g, rows);
+  value *place = ir_iota(g, length), *before = in_order(g, order, 0, clamp_index(g, plus(g, place, -1), length));
+  value *changes = counts(g, differs(g, ir_take(g, rows, 0, order), ir_take(g, rows, 0, before)));
+  value *opens = ir_binary(g, FN_OR, ir_cast(g, flat(g, ir_reduce(g, COMBINE_SUM, changes, AXIS(1))), STOKER_BOOL),
+                           ir_binary_number(g, FN_EQUAL, place, 0));
+
+  value *firsts = in_order(g, order, 0, true_positions(g, opens));
+  value *group = tally(g, length, order, plus(g, ir_prefix(g, COMBINE_SUM, counts(g, opens), 0), -1));
+  if (!integer_attribute(c, "sorted", 1)) {
+    value *by_appearance = ascending(g, firsts);
+    firsts = in_order(g, firsts, 0, by_appearance);
+    group = in_order(g, ascending(g, by_appearance), 0, group);
+  }
+  set_output(c, 1, firsts);
+  set_output(c, 2, group);
+  set_output(c, 3, tally(g, dim_of(firsts, 0), group, ir_full(g, STOKER_INT64, SHAPE(length), 1)));
+  return ir_take(g, x, axis, firsts);
+}
+
+static const operator_entry entries[] = {
+    {"Compress", compress, 0},
+    {"NonZero", non_zero, 0},
+    {"TopK", top_k, 0},
+    {"Unique", unique, 0},
+};
+OPERATOR_FAMILY(selection, "", entries);
