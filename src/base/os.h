@@ -74,7 +74,12 @@ typedef struct os_thread {
 bool os_start_thread(os_thread *thread);
 void os_join_thread(os_thread *thread);
 
-// How many processors this process may keep busy.
+// Lets another thread have this processor, if one is waiting.
+void os_yield(void);
+// Changes in the child of a fork, where no other thread survives.
+int os_fork_count(void);
+
+// How many processors this process may keep busy, given its affinity and its control group's quota.
 int os_processor_count(void);
 // A monotonic clock.
 double os_seconds(void);

@@ -52,9 +52,16 @@ bool os_start_thread(os_thread *thread) {
 
 void os_join_thread(os_thread *thread) { pthread_join((pthread_t)thread->handle, NULL); }
 
-int os_processor_count(void) {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+void os_yield(void) { sched_yield(); }
+
+static int forks;
+static void count_fork(void) { forks++; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+
+int os_fork_count(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  return forks;
 }
 
 double os_seconds(void) {

@@ -1,12 +1,38 @@
+// The CPU as a device. Work is done by the time that `launch` returns.
 #include "cpu/cpu.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/heap.h"
-#include "graph/reference.h"
+#include "cpu/choose.h"
+#include "cpu/pool.h"
+#include "cpu/routine.h"
+
+typedef struct cpu_device {
+  device base;
+  thread_pool *pool;
+} cpu_device;
+
+typedef struct cpu_queue {
+  queue base;
+  worker *workers;  // one for each of the pool's threads
+  char *memory;     // theirs, in one piece
+  int64_t register_bytes, memory_bytes;
+  uint64_t jobs_run;
+  fault fault;
+} cpu_queue;
+
+struct recording {
+  const job *jobs;
+  int count;
+};
 
 target cpu_target(int threads) {
-  return (target){.backend = &cpu_backend, .name = "cpu", .processors = threads ? threads : os_processor_count()};
+  return (target){.backend = &cpu_backend,
+                  .name = "cpu",
+                  .architecture = isa_choose(),
+                  .processors = threads ? threads : os_processor_count()};
 }
 
 static stoker_precision resolve_precision(const target *target, stoker_precision allowed) {
@@ -14,36 +40,29 @@ static stoker_precision resolve_precision(const target *target, stoker_precision
   return STOKER_PRECISION_FP32;
 }
 
-static operand_wish wish(const void *target, const node *skeleton, int operand) {
-  (void)target, (void)skeleton, (void)operand;
-  return (operand_wish){.accepts_expression = true};
-}
-
-static void propose(const site *at, kernel_list *proposals) { propose_kernel(at, proposals, 0, "scalar"); }
-
-static void use_view(const view *used, bool written, void *context) {
-  void **pair = context;
-  (void)written;
-  if (used->buffer) kernel_use(pair[0], pair[1], used->buffer);
-}
-
-static void realise(plan *of, const batch *batches, int count, const reporter *reporter) {
-  (void)reporter;
-  for (const batch *work = batches; work < batches + count; work++)
-    for (int k = 0; k < work->count; k++)
-      stage_for_each_view(work->segment->stages.items[work->kernels[k]->first_stage], use_view,
-                          (void *[]){of, work->kernels[k]});
-}
-
 static device *open_device(arena *arena, int index, int threads) {
-  device *fresh = NEW(arena, device);
-  *fresh = (device){.backend = &cpu_backend, .target = cpu_target(threads), .index = index, .name = "cpu"};
-  return fresh;
+  cpu_device *fresh = NEW(arena, cpu_device);
+  device *base = &fresh->base;
+  *base = (device){.backend = &cpu_backend, .target = cpu_target(threads), .index = index, .name = "cpu"};
+  snprintf(base->description, sizeof base->description, "%s (%s, %d thread%s)", isa_processor_name(arena),
+           isa_get(base->target.architecture)->name, base->target.processors, base->target.processors > 1 ? "s" : "");
+  fresh->pool = pool_create(arena, base->target.processors);
+  return base;
 }
 
-static queue *open_queue(arena *arena, device *on) { return arena_copy(arena, &(queue){.device = on}, sizeof(queue)); }
+static void free_worker_memory(void *resource) { heap_free(((cpu_queue *)resource)->memory); }
+
+static queue *open_queue(arena *arena, device *on) {
+  cpu_queue *fresh = NEW(arena, cpu_queue);
+  const size_t bytes = (size_t)on->target.processors * sizeof(worker);
+  fresh->base.device = on;
+  fresh->workers = memset(arena_bytes(arena, bytes), 0, bytes);
+  arena_defer(arena, free_worker_memory, fresh);
+  return &fresh->base;
+}
+
 static void enter(queue *on, void *const *stream) { (void)on, (void)stream; }
-static void nothing_to_do(queue *on) { (void)on; }
+static void leave(queue *on) { (void)on; }
 
 static void *allocate(device *on, size_t bytes) {
   (void)on;
@@ -62,84 +81,73 @@ static void copy(queue *on, void *to, const void *from, size_t bytes, copy_direc
   if (bytes) memmove(to, from, bytes);
 }
 
-struct recording {
-  arena *arena;
-  batch work;
-};
+// ---- Recording ----
+
+static void equip_workers(cpu_queue *on, int64_t register_bytes, int64_t memory_bytes) {
+  if (register_bytes <= on->register_bytes && memory_bytes <= on->memory_bytes) return;
+  register_bytes = MAX(register_bytes, on->register_bytes);
+  memory_bytes = MAX(memory_bytes, on->memory_bytes);
+  const int threads = on->base.device->target.processors;
+  const int64_t share = size_add(register_bytes, memory_bytes);
+  char *memory = allocate(on->base.device, (size_t)size_mul(share, threads));
+  heap_free(on->memory);
+  on->memory = memory, on->register_bytes = register_bytes, on->memory_bytes = memory_bytes;
+  for (int i = 0; i < threads; i++, memory += share)
+    on->workers[i] = (worker){.registers = memory, .memory = memory + register_bytes, .fault = &on->fault};
+}
 
 static recording *record(queue *on, arena *arena, const batch *work, const binding *bound) {
-  (void)on, (void)bound;
-  return arena_copy(arena, &(recording){arena, *work}, sizeof(recording));
-}
-
-static int64_t address(const view *of, const int64_t *position, const binding *bound) {
-  int64_t at = dim_evaluate(of->offset, bound->symbols);
-  for (int axis = 0; axis < of->shape.rank; axis++)
-    at += position[axis] * dim_evaluate(of->strides[axis], bound->symbols);
-  return at;
-}
-
-static scalar evaluate(const expression *of, const int64_t *position, scalar result, const binding *bound) {
-  scalar values[of->terms.count];
-  for (int i = 0; i < of->terms.count; i++) {
-    const term *t = &of->terms.items[i];
-    if (t->kind == TERM_LITERAL || t->kind == TERM_RESULT) {
-      values[i] = t->kind == TERM_RESULT ? result : t->literal;
-    } else if (t->kind == TERM_CALL) {
-      const scalar operands[] = {values[t->operands[0]], values[t->operands[1]], values[t->operands[2]]};
-      values[i] = function_apply(t->fn, of->terms.items[t->operands[t->operand_count - 1]].type, t->type, operands);
-    } else {
-      int64_t at = address(&t->view, position, bound);
-      for (int k = 0; k < t->operand_count; k++)
-        at += reference_index(values[t->operands[k]].i, dim_evaluate(t->index_limits[k], bound->symbols)) *
-              dim_evaluate(t->index_strides[k], bound->symbols);
-      values[i] =
-          t->view.buffer ? scalar_load(t->view.type, bound->addresses[t->view.buffer->id], at) : (scalar){.i = at};
-    }
+  static routine_recorder *const recorders[] = {
+#define X(id, name) record_##name,
+      ROUTINES(X)
+#undef X
+  };
+  recorder state = {.arena = arena, .symbols = bound->symbols, .threads = on->device->target.processors};
+  for (int k = 0; k < work->count; k++) {
+    const kernel *current = work->kernels[k];
+    stage *const *stages = work->segment->stages.items + current->first_stage;
+    ASSERT(current->routine >= 0 && current->routine < COUNT_OF(recorders));
+    state.isa = isa_get(current->settings[SETTING_ARCHITECTURE]);
+    if (current->stage_count > 1 || stages[0]->op == OP_SCATTER || count_along(&state, &stages[0]->epilogue.space, ~0u))
+      recorders[current->routine](&state, current, stages);
   }
-  EACH (out, of->stores)
-    scalar_store(out.view.type, bound->addresses[out.view.buffer->id], address(&out.view, position, bound),
-                 values[out.term]);
-  return values[of->terms.count - 1];
+  equip_workers((cpu_queue *)on, state.register_bytes, state.memory_bytes);
+  return arena_copy(arena, &(recording){state.jobs.items, state.jobs.count}, sizeof(recording));
 }
 
-static tensor shaped(arena *arena, stoker_type type, const shape *space, const binding *bound) {
-  tensor x = {.type = type, .rank = space->rank};
-  shape_evaluate(space, bound->symbols, x.sizes);
-  x.data = arena_bytes(arena, tensor_bytes(&x));
-  return x;
-}
+// ---- Running ----
 
-static tensor gathered(arena *arena, const expression *operand, const binding *bound) {
-  const tensor x = shaped(arena, LAST(operand->terms).type, &operand->space, bound);
-  int64_t position[MAX_RANK] = {0};
-  for (int64_t at = 0; at < tensor_count(&x); at++, next_position(position, x.sizes, x.rank))
-    scalar_store(x.type, x.data, at, evaluate(operand, position, (scalar){0}, bound));
-  return x;
-}
+typedef struct turn {
+  const job *job;
+  worker *workers;
+  void *const *addresses;
+  uint64_t serial;
+} turn;
 
-static void run_stage(arena *arena, const stage *of, const binding *bound) {
-  const tensor result = shaped(arena, of->op == OP_MAP ? STOKER_BOOL : of->result_type, &of->epilogue.space, bound);
-  tensor inputs[4];
-  int count = 0;
-  if (of->op == OP_SCATTER) {
-    term old = {.kind = TERM_LOAD, .type = of->result_type, .view = of->epilogue.stores.items->view};
-    inputs[count++] = gathered(arena, &(expression){.space = of->epilogue.space, .terms = {&old, 1, 1}}, bound);
-  }
-  EACH (operand, of->operands) inputs[count++] = gathered(arena, &operand, bound);
-  if (count) reference_apply(of->op, &of->as, inputs, count, &result, bound->symbols);
-  int64_t position[MAX_RANK] = {0};
-  for (int64_t at = 0; at < tensor_count(&result); at++, next_position(position, result.sizes, result.rank))
-    evaluate(&of->epilogue, position, count ? tensor_get(&result, at) : (scalar){0}, bound);
+static void run_item(void *context, int thread, int64_t item) {
+  const turn *current = context;
+  worker *self = &current->workers[thread];
+  if (self->serial != current->serial)
+    self->serial = current->serial, self->addresses = current->addresses, self->held = -1;
+  current->job->run(current->job->state, self, item);
 }
 
 static void launch(queue *on, recording *recorded, const binding *bound) {
-  (void)on;
-  for (int k = 0; k < recorded->work.count; k++) {
-    arena *scratch = arena_create(recorded->arena);
-    run_stage(scratch, recorded->work.segment->stages.items[recorded->work.kernels[k]->first_stage], bound);
-    arena_destroy(scratch);
+  cpu_queue *own = (cpu_queue *)on;
+  for (const job *next = recorded->jobs; next != recorded->jobs + recorded->count; next++) {
+    turn current = {next, own->workers, bound->addresses, ++own->jobs_run};
+    if (next->shared)
+      pool_run(((cpu_device *)on->device)->pool, next->items, run_item, &current);
+    else
+      for (int64_t item = 0; item < next->items; item++) run_item(&current, 0, item);
   }
+}
+
+static void wait(queue *on) {
+  fault *found = &((cpu_queue *)on)->fault;
+  if (atomic_load(&found->raised) && atomic_exchange(&found->raised, false))
+    fail(STOKER_INVALID_ARGUMENT, "Check the inputs that hold indices, such as token ids.",
+         "index %" PRId64 " is out of range for an axis of size %" PRId64, found->index, found->limit);
 }
 
 static double time_launch(queue *on, recording *recorded, const binding *bound, int repeats) {
@@ -150,18 +158,18 @@ static double time_launch(queue *on, recording *recorded, const binding *bound, 
 
 const backend cpu_backend = {
     .resolve_precision = resolve_precision,
-    .wish = wish,
-    .propose = propose,
-    .realise = realise,
+    .wish = cpu_wish,
+    .propose = cpu_propose,
+    .realise = cpu_realise,
     .open = open_device,
     .open_queue = open_queue,
     .enter = enter,
-    .leave = nothing_to_do,
+    .leave = leave,
     .allocate = allocate,
     .free = free_memory,
     .copy = copy,
     .record = record,
     .launch = launch,
-    .wait = nothing_to_do,
+    .wait = wait,
     .time = time_launch,
 };

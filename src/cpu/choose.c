@@ -1,0 +1,90 @@
+#include "cpu/choose.h"
+
+#include "cpu/routine.h"
+
+// Every routine copies its operands through the cache anyway, but for windows, which would do so once for each tap.
+operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
+  (void)target;
+  const bool conv = skeleton->op == OP_CONV;
+  if (operand || (!conv && skeleton->op != OP_POOL) ||
+      (conv && conv_is_narrow(&skeleton->as, dim_of(input_of(skeleton, 0), 1))))
+    return (operand_wish){.accepts_expression = true};
+  if (!conv || conv_is_pointwise(&skeleton->as))
+    return (operand_wish){.accepts_expression = conv, .unit_axes = AXIS(1)};
+  return (operand_wish){.type = lane_type(lane_of(element_of(input_of(skeleton, 0)))), .unit_axes = AXIS(1)};
+}
+
+static void propose_general(const site *at, kernel_list *proposals) {
+  static const struct {
+    routine routine;
+    const char *name;
+  } general[OP_COUNT] = {
+      [OP_MAP] = {ROUTINE_MAP, "map"},
+      [OP_REDUCE] = {ROUTINE_REDUCE, "reduce"},
+      [OP_PREFIX] = {ROUTINE_PREFIX, "prefix"},
+      [OP_POOL] = {ROUTINE_POOL, "pool"},
+      [OP_MATMUL] = {ROUTINE_MATMUL, "tiled matmul"},
+      [OP_CONV] = {ROUTINE_CONV, "direct conv"},
+      [OP_ATTENTION] = {ROUTINE_ATTENTION, "blocked attention"},
+      [OP_SOFTMAX] = {ROUTINE_NORMALISE, "softmax"},
+      [OP_NORM] = {ROUTINE_NORMALISE, "norm"},
+      [OP_SCATTER] = {ROUTINE_SCATTER, "scatter"},
+      [OP_SORT] = {ROUTINE_SORT, "heap sort"},
+      [OP_NMS] = {ROUTINE_NMS, "nms"},
+  };
+  const op skeleton = site_stage(at)->op;
+  ASSERT(general[skeleton].name);
+  propose_kernel(at, proposals, (int)general[skeleton].routine, general[skeleton].name);
+}
+
+// To time a proposal takes packing its weights, so below this effort the estimate alone decides.
+enum { EFFORT_TO_DOUBT = 2 };
+
+static void propose_winograd(const site *at, kernel_list *proposals) {
+  const stage *conv = site_stage(at);
+  const int best = winograd_cost(conv, at->symbols, 4) < winograd_cost(conv, at->symbols, 2) ? 4 : 2;
+  if (winograd_cost(conv, at->symbols, best) > winograd_cost(conv, at->symbols, 1)) return;
+  for (int tile = best, left = at->effort < EFFORT_TO_DOUBT ? 1 : 2; left; left--, tile = 6 - tile)
+    propose_kernel(at, proposals, ROUTINE_WINOGRAD, tile == 4 ? "winograd F(4,3)" : "winograd F(2,3)")
+        ->settings[SETTING_VARIANT] = tile;
+}
+
+void cpu_propose(const site *at, kernel_list *proposals) {
+  const stage *first = site_stage(at);
+  if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
+  if (first->op == OP_CONV && depthwise_applies(first))
+    propose_kernel(at, proposals, ROUTINE_DEPTHWISE, "depthwise conv");
+  propose_general(at, proposals);
+  EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = at->plan->target.architecture;
+}
+
+typedef struct usage {
+  plan *plan;
+  kernel *user;
+  const view *packed;  // which the kernel therefore does not read
+} usage;
+
+static void use_view(const view *used, bool written, void *context) {
+  const usage *of = context;
+  (void)written;
+  if (used->buffer && used != of->packed) kernel_use(of->plan, of->user, used->buffer);
+}
+
+static void realise_kernel(plan *of, kernel *chosen, stage *const *stages) {
+  if (chosen->routine == ROUTINE_MATMUL) pack_matmul(of, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_CONV) pack_conv(of, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(of, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(of, chosen, stages[0]);
+  const view *packed = chosen->settings[SETTING_WEIGHTS] ? plain_load(&stages[0]->operands.items[1]) : NULL;
+  for (int i = 0; i < chosen->stage_count; i++) stage_for_each_view(stages[i], use_view, &(usage){of, chosen, packed});
+}
+
+void cpu_realise(plan *of, const batch *batches, int count, const reporter *reporter) {
+  int64_t total = 0, done = 0;
+  for (int i = 0; i < count; i++) total += batches[i].count;
+  for (const batch *work = batches; work < batches + count; work++)
+    for (int k = 0; k < work->count; k++) {
+      realise_kernel(of, work->kernels[k], work->segment->stages.items + work->kernels[k]->first_stage);
+      report_progress(reporter, "packing weights", ++done, total);
+    }
+}

@@ -1,0 +1,8 @@
+// The compiling half of the back end: see device.h.
+#pragma once
+
+#include "plan/device.h"
+
+operand_wish cpu_wish(const void *target, const node *skeleton, int operand);
+void cpu_propose(const site *at, kernel_list *proposals);
+void cpu_realise(plan *of, const batch *batches, int count, const reporter *reporter);

@@ -1,0 +1,204 @@
+// Convolution as a product whose rows are output pixels. A pixel's row is a run of channels for each tap, which the
+// kernels reach through pointers, so that the input is read where it lies.
+#include "cpu/product.h"
+#include "cpu/sliding.h"
+#include "cpu/weights.h"
+
+enum { NARROW_CHANNELS = 16, BAND_PIXELS = 384 };
+
+typedef struct convolution {
+  product product;
+  sliding window;
+  const void *zeros;  // a run of padding
+
+  // Some cut their blocks by lines and by pixels within them:
+  partition lines, pixels;
+  int64_t channels, band_at;
+} convolution;
+
+bool conv_is_narrow(const attributes *as, dim channels) {
+  const window *of = &as->conv.window;
+  return of->rank == 2 && as->conv.groups == 1 && !as->conv.transposed && of->dilation[1] == 1 &&
+         channels->high < NARROW_CHANNELS;
+}
+
+bool conv_is_pointwise(const attributes *as) {
+  const window *of = &as->conv.window;
+  for (int i = 0; i < of->rank; i++)
+    if (of->size[i] != 1 || of->stride[i] != 1 || !dim_is(of->before[i], 0)) return false;
+  return true;
+}
+
+void pack_conv(plan *of, kernel *user, const stage *conv) {
+  const view *weights = constant_weights(conv, 0);
+  if (!weights) return;
+  const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
+  const int64_t groups = conv->as.conv.groups, filters = weights->shape.dims[0]->value / groups;
+  const range rows = {0, shape_static_count(&weights->shape) / (groups * filters)};
+  const int64_t sheet = size_mul(rows.count, round_up(filters, kernels->lanes));
+  const lane element = lane_of(weights->type);
+  packing state;
+  if (!begin_packing(&state, of, user, weights, format(of->arena, "filters in %lld groups", (long long)groups),
+                     size_mul(groups, sheet), weight_rows(weights->shape.rank), list_axes(AXIS(0))))
+    return;
+  for (int64_t g = 0; g < groups; g++)
+    pack_panels(kernels, state.source, &state.reader, region_of(rows, (range){g * filters, filters}), element,
+                lane_at(element, state.to, g * sheet));
+  arena_destroy(state.arena);
+}
+
+// ---- Any window ----
+
+// Fills in one tap's runs for some pixels of a line. `copies` has room for them all. Returns whether any is not
+// padding.
+static bool find_line_runs(const convolution *of, const worker *self, reach under, int64_t count, range channels,
+                           const void **runs, void *copies) {
+  const product *base = &of->product;
+  const lane element = base->finish.lane;
+  for (int64_t i = 0; i < under.pixels.first; i++) runs[i] = of->zeros;
+  for (int64_t i = under.pixels.first + under.pixels.count; i < count; i++) runs[i] = of->zeros;
+  if (!under.pixels.count) return false;
+
+  const void *first = matrix_at(&base->left_in_place, self, element, under.input_row, channels.first);
+  const int64_t pitch = first ? base->left_in_place.pitch * under.row_step : channels.count;
+  if (!first) formula_run(base->left, self, region_reached(under, channels), copies, pitch);
+  for (int64_t i = 0; i < under.pixels.count; i++)
+    runs[under.pixels.first + i] = lane_at(element, first ? first : copies, i * pitch);
+  return true;
+}
+
+static bool find_window_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
+  const convolution *of = (const convolution *)base;
+  const range rows = wanted->rows.rows,
+              channels = {wanted->sheet * base->depth + wanted->depth.first, wanted->depth.count};
+  bool live = false;
+  for (int64_t r = 0, count; r < rows.count; r += count) {
+    const int64_t line = (rows.first + r) / of->window.width, x = (rows.first + r) % of->window.width;
+    count = MIN(rows.count - r, of->window.width - x);
+    for (int64_t tap = 0, at = r; tap < wanted->taps.count; tap++, at += rows.count)
+      live |= find_line_runs(
+          of, self, sliding_reach(&of->window, line, x, count, wanted->taps.first + tap), count, channels, runs + at,
+          lane_at(base->finish.lane, self->memory + base->copies_at, base->left ? at * channels.count : 0));
+  }
+  return live;
+}
+
+// In a transposed convolution, pixels that are a stride apart meet the same taps, so a block is made of those.
+static region rows_in_phase(const product *base, int64_t block) {
+  const convolution *of = (const convolution *)base;
+  const int64_t stride = of->window.stride[of->window.rank - 1], width = of->window.width;
+  const range pixels = part_of(&of->pixels, block / stride % of->pixels.parts);
+  const int64_t line = block / stride / of->pixels.parts, x = pixels.first * stride + block % stride;
+  return (region){.rows = {line * width + x, MIN(pixels.count, ceil_div(width - x, stride))}, .row_step = stride};
+}
+
+static void cut_by_phase(convolution *of) {
+  const int64_t stride = of->window.stride[of->window.rank - 1];
+  of->pixels = partition_by_length(ceil_div(of->window.width, stride), TILE_ROWS, product_ideal_height(&of->product));
+  of->product.blocks = size_mul(of->window.lines * of->pixels.parts, stride);
+  of->product.tallest = longest_part(&of->pixels);
+  of->product.rows_of = rows_in_phase;
+  of->product.tap_by_tap = true;
+}
+
+// ---- Few channels ----
+// The input that a block sees is first copied into a band, padded and channels-last. A whole row of the window is then
+// one run.
+
+static region rows_of_band(const product *base, int64_t block) {
+  const convolution *of = (const convolution *)base;
+  const range pixels = part_of(&of->pixels, block % of->pixels.parts);
+  const range lines = part_of(&of->lines, block / of->pixels.parts % of->lines.parts);
+  const int64_t line = block / of->pixels.parts / of->lines.parts * of->lines.total + lines.first;
+  return region_of((range){line * of->window.width + pixels.first, lines.count * pixels.count}, (range){0});
+}
+
+// The input positions that some output positions see.
+static range seen_by(const sliding *window, int axis, range output) {
+  return (range){output.first * window->stride[axis] - window->before[axis],
+                 (output.count - 1) * window->stride[axis] + (window->size[axis] - 1) * window->dilation[axis] + 1};
+}
+
+static void fill_band(const convolution *of, const worker *self, int64_t image, range ys, range xs) {
+  const lane element = of->product.finish.lane;
+  const int64_t height = of->window.input[0], width = of->window.input[1];
+  const int64_t left = MAX(xs.first, 0), count = MIN(xs.first + xs.count, width) - left;
+  char *band = memset(self->memory + of->band_at, 0, (size_t)(ys.count * xs.count * of->channels * lane_size(element)));
+  for (int64_t y = MAX(ys.first, 0); count > 0 && y < MIN(ys.first + ys.count, height); y++)
+    formula_run(of->product.left, self,
+                region_of((range){(image * height + y) * width + left, count}, (range){0, of->channels}),
+                lane_at(element, band, ((y - ys.first) * xs.count + left - xs.first) * of->channels), of->channels);
+}
+
+static bool find_band_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
+  const convolution *of = (const convolution *)base;
+  const sliding *window = &of->window;
+  const range pixels = part_of(&of->pixels, wanted->block % of->pixels.parts);
+  const range lines = part_of(&of->lines, wanted->block / of->pixels.parts % of->lines.parts);
+  const range xs = seen_by(window, 1, pixels);
+  if (self->held != wanted->block)
+    fill_band(of, self, wanted->block / of->pixels.parts / of->lines.parts, seen_by(window, 0, lines), xs);
+  self->held = wanted->block;
+
+  const int64_t pixel_bytes = of->channels * lane_size(base->finish.lane), step = window->stride[1] * pixel_bytes;
+  const char *band = lane_at(base->finish.lane, self->memory + of->band_at, wanted->depth.first);
+  for (int64_t tap = wanted->taps.first; tap < wanted->taps.first + wanted->taps.count; tap++)
+    for (int64_t y = 0; y < lines.count; y++) {
+      const char *run = band + (y * window->stride[0] + tap * window->dilation[0]) * xs.count * pixel_bytes;
+      for (int64_t x = 0; x < pixels.count; x++) *runs++ = run + x * step;
+    }
+  return true;
+}
+
+static void cut_into_bands(recorder *in, convolution *of) {
+  product *base = &of->product;
+
+  const sliding *window = &of->window;
+  of->channels = base->depth;
+  of->pixels = partition_by_length(window->width, TILE_ROWS, BAND_PIXELS);
+  of->lines = partition_by_length(window->output[0], 1, BAND_PIXELS / window->width);
+  of->lines = partition_for_threads(in, of->lines, window->images * of->pixels.parts, 1);
+  const range lines = {0, longest_part(&of->lines)}, pixels = {0, longest_part(&of->pixels)};
+  of->band_at = reserve(in, size_mul(seen_by(window, 0, lines).count, seen_by(window, 1, pixels).count),
+                        of->channels * lane_size(base->finish.lane));
+  base->taps = window->size[0];
+  base->depth = window->size[1] * of->channels;
+  base->blocks = window->images * of->lines.parts * of->pixels.parts;
+  base->tallest = lines.count * pixels.count;
+  base->rows_of = rows_of_band;
+  base->find_runs = find_band_runs;
+}
+
+void record_conv(recorder *in, const kernel *chosen, stage *const *stages) {
+  const stage *of = stages[0];
+  const expression *x = &of->operands.items[0], *weights = &of->operands.items[1];
+  const axis_list pixels = pixel_axes(x->space.rank);
+  convolution *state = NEW(in->arena, convolution);
+  product *base = &state->product;
+  state->window = sliding_of(in, of);
+  *base = (product){.sheets = of->as.conv.groups,
+                    .grouped = true,
+                    .rows = state->window.lines * state->window.width,
+                    .columns = size_of(in, weights->space.dims[0]) / of->as.conv.groups,
+                    .taps = state->window.taps,
+                    .depth = size_of(in, weights->space.dims[1]),
+                    .finish = finish_of(in, of, pixels, 1),
+                    .packed = packed_weights(chosen)};
+  const lane element = base->finish.lane;
+  if (!base->packed)
+    base->right = formula_compile(in, weights, weight_rows(x->space.rank), list_axes(AXIS(0)), element);
+
+  if (conv_is_narrow(&of->as, x->space.dims[1])) {
+    base->left = formula_compile(in, x, pixels, list_axes(AXIS(1)), element);
+    cut_into_bands(in, state);
+    product_record(in, base, false);
+    return;
+  }
+  product_take_matrix(in, base, x, pixels, 1);
+  if (!conv_is_pointwise(&of->as) || memcmp(state->window.input, state->window.output, sizeof state->window.input)) {
+    state->zeros = arena_allocate(in->arena, (size_t)base->depth + 1, (size_t)lane_size(element));
+    base->find_runs = find_window_runs;
+    if (state->window.transposed) cut_by_phase(state);
+  }
+  product_record(in, base, base->left);
+}

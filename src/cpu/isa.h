@@ -1,0 +1,20 @@
+// Instruction sets: which there are, and the kernels of each.
+#pragma once
+
+#include "base/arena.h"
+#include "cpu/kernels/kernels.h"
+
+typedef struct instruction_set {
+  const char *name;
+#define X(family) const family##_kernels *family;
+  KERNEL_FAMILIES(X)
+#undef X
+} instruction_set;
+
+// The widest that this processor has, or the one that STOKER_CPU_ISA names, as a target's `architecture`.
+int isa_choose(void);
+// Fails if this processor lacks it.
+const instruction_set *isa_get(int architecture);
+
+// What the processor calls itself.
+const char *isa_processor_name(arena *arena);

@@ -1,0 +1,89 @@
+// Jobs: what kernels become once their sizes are known. To launch a recording is to run its jobs, one after another.
+//
+// A job is a number of items that any threads may do in any order, so an item's results depend on nothing but the
+// item. Items neither fail nor allocate: the memory that each thread needs is reserved while recording.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/size.h"
+#include "cpu/lane.h"
+#include "plan/device.h"
+
+// The first index that was found out of range.
+typedef struct fault {
+  atomic_bool raised;
+  int64_t index, limit;
+} fault;
+
+// One thread's share of a queue.
+typedef struct worker {
+  _Alignas(64) void *const *addresses;  // by buffer
+  char *registers;                      // for formulas
+  char *memory;                         // for the job: see reserve
+  int64_t held;     // -1 when a job starts. Its items may note here what they have left in `memory` for the next.
+  uint64_t serial;  // of the job that it last worked on
+  fault *fault;
+} worker;
+
+typedef void item_runner(const void *state, worker *self, int64_t item);
+
+typedef struct job {
+  item_runner *run;
+  const void *state;
+  int64_t items;
+  bool shared;  // it is long enough to be worth other threads' time
+} job;
+
+typedef struct recorder {
+  arena *arena;
+  const instruction_set *isa;
+  const int64_t *symbols;
+  int threads;
+  VEC(job) jobs;
+  int64_t reserved;                      // by the job being recorded
+  int64_t register_bytes, memory_bytes;  // the most that any job needs of each worker
+} recorder;
+
+static inline int64_t size_of(const recorder *in, dim size) { return dim_evaluate(size, in->symbols); }
+// The product of the sizes of some axes.
+int64_t count_along(const recorder *in, const shape *space, axis_set axes);
+
+// Sets aside `count` elements of each worker's memory for the next job, and returns their offset in bytes.
+int64_t reserve(recorder *in, int64_t count, int64_t element_size);
+// `cycles` is a rough cost of the whole job on one thread.
+void add_job(recorder *in, item_runner *run, const void *state, int64_t items, double cycles);
+
+// Some consecutive indices.
+typedef struct range {
+  int64_t first, count;
+} range;
+
+// `total` indices, cut into nearly equal `parts` at multiples of `grain`.
+typedef struct partition {
+  int64_t total, grain, parts;
+} partition;
+
+// The fewest parts that have at most `longest` indices each, or else one grain. There is always one part.
+partition partition_by_length(int64_t total, int64_t grain, int64_t longest);
+// Cuts it finer, as far as it can, until it and `other_parts` make a number of items that the threads share well.
+partition partition_for_threads(const recorder *in, partition of, int64_t other_parts, int items_per_thread);
+
+static inline int64_t longest_part(const partition *of) {
+  return MIN(ceil_div(ceil_div(of->total, of->grain), of->parts) * of->grain, of->total);
+}
+
+static inline range part_of(const partition *of, int64_t part) {
+  const int64_t grains = ceil_div(of->total, of->grain), first = grains * part / of->parts * of->grain;
+  return (range){first, MIN(grains * (part + 1) / of->parts * of->grain, of->total) - first};
+}
+
+// Makes an index count from the start. If it is out of range, notes the fault and returns false.
+static inline bool resolve_index(const worker *self, int64_t *index, int64_t limit) {
+  if (__builtin_expect(*index >= -limit && *index < limit, 1)) {
+    *index += *index < 0 ? limit : 0;
+    return true;
+  }
+  if (!atomic_exchange(&self->fault->raised, true)) self->fault->index = *index, self->fault->limit = limit;
+  return false;
+}

@@ -1,0 +1,95 @@
+// Depthwise convolution. Several pixels of a line are summed at once, so that each input is loaded once for each line
+// of the window. Channels go innermost, which makes every branch on padding go the same way many times.
+#include "cpu/kernels/vector_math.h"
+
+enum { PIXELS = 8, WIDEST_WINDOW = 7 };
+
+// For a window whose width and stride are known here. Bit i of `present` says that input i is not padding.
+INLINE void add_known_line(vec *sums, const float *x, int64_t step, const float *weights, uint32_t present, int size,
+                           int stride) {
+  vec taps[WIDEST_WINDOW];
+  UNROLLED for (int t = 0; t < size; t++) taps[t] = load(weights + t * LANES);
+  UNROLLED for (int i = 0; i < (PIXELS - 1) * stride + size; i++, x += step) {
+    if (__builtin_expect(!(present >> i & 1), 0)) continue;
+    const vec input = load(x);
+    UNROLLED for (int t = 0; t < size; t++) {
+      if (i >= t && (i - t) % stride == 0 && (i - t) / stride < PIXELS) sums[(i - t) / stride] += input * taps[t];
+    }
+  }
+}
+
+INLINE void add_any_line(vec *sums, const float *x, const float *weights, const depthwise_line *of, int64_t start,
+                         int64_t count) {
+  for (int64_t t = 0; t < of->size; t++) {
+    const vec tap = load(weights + t * LANES);
+    UNROLLED for (int p = 0; p < PIXELS; p++) {
+      const int64_t i = p * of->stride + t * of->dilation;
+      if ((uint64_t)(start + i) < (uint64_t)of->input_width) sums[p] += load_up_to(x + i * of->pixel_step, count) * tap;
+    }
+  }
+}
+
+// Channels `first` to `end` of the pixels from `pixel` on. A `size` of 0 is for any window, and for a part of a vector.
+INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end, int size, int stride) {
+  const outlet to = of->to;
+  const int64_t pixels = of->pixels - pixel, start = of->start + pixel * of->stride;
+  const int64_t low = MIN(MAX(-start, 0), 31), high = MIN(MAX(of->input_width - start, 0), 31);
+  const uint32_t present = ((1u << high) - 1) & ~((1u << low) - 1);
+  for (int64_t c = first; c < end; c += LANES) {
+    const int64_t count = size ? LANES : end - c;
+    const vec bias = to.start ? load_up_to((const float *)to.start + c, count) : splat(0);
+    vec sums[PIXELS];
+    UNROLLED for (int p = 0; p < PIXELS; p++) sums[p] = bias;
+    const float *x = of->input + start * of->pixel_step + c, *weights = of->weights + c * of->taps;
+    for (int64_t line = 0; line < of->lines; line++, x += of->line_step, weights += of->size * LANES) {
+      if (size)
+        add_known_line(sums, x, of->pixel_step, weights, present, size, stride);
+      else
+        add_any_line(sums, x, weights, of, start, count);
+    }
+    if (to.residual) {
+      UNROLLED for (int p = 0; p < PIXELS; p++) {
+        if (p < pixels) sums[p] += load_up_to((const float *)to.residual + (pixel + p) * to.residual_pitch + c, count);
+      }
+    }
+    activate_cheaply(&to.activation, sums, PIXELS);
+    float *out = (float *)to.out + pixel * to.out_pitch + c;
+    UNROLLED for (int p = 0; p < PIXELS; p++, out += to.out_pitch) {
+      if (p < pixels) store_up_to(out, sums[p], count);
+    }
+  }
+}
+
+typedef void pixels_kernel(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end);
+
+// X(size, stride)
+#define KNOWN_WINDOWS(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+
+#define X(size, stride)                                                                                         \
+  static void convolve_##size##_##stride(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end) { \
+    convolve_pixels(of, pixel, first, end, size, stride);                                                       \
+  }
+KNOWN_WINDOWS(X)
+X(0, 0)
+#undef X
+
+static pixels_kernel *kernel_for(const depthwise_line *of) {
+#define X(width, step) \
+  if (of->size == (width) && of->stride == (step) && of->dilation == 1) return convolve_##width##_##step;
+  KNOWN_WINDOWS(X)
+#undef X
+  return convolve_0_0;
+}
+
+static void convolve(const depthwise_line *of) {
+  pixels_kernel *const best = kernel_for(of);
+  const int64_t whole = of->channels / LANES * LANES;
+  for (int64_t pixel = 0; pixel < of->pixels; pixel += PIXELS) {
+    best(of, pixel, 0, whole);
+    if (whole < of->channels) convolve_0_0(of, pixel, whole, of->channels);
+    activate_stored(of->to.activation.kind, (float *)of->to.out + pixel * of->to.out_pitch, of->to.out_pitch,
+                    MIN(PIXELS, of->pixels - pixel), of->channels);
+  }
+}
+
+const depthwise_kernels FOR_THIS_ISA(depthwise) = {convolve};

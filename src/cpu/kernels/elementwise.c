@@ -1,0 +1,225 @@
+// Primitives on 32-bit lanes, conversions of narrower types, and strided copies.
+#include "cpu/kernels/loop.h"
+#include "cpu/kernels/vector_math.h"
+
+// X(function, formula), in terms of the vectors a, b and c.
+#define FLOAT_CALLS(X)                      \
+  X(NEG, -a)                                \
+  X(ABS, magnitude(a))                      \
+  X(FLOOR, vec_floor(a))                    \
+  X(CEIL, -vec_floor(-a))                   \
+  X(ROUND, vec_round(a))                    \
+  X(SQRT, square_root(a))                   \
+  X(EXP, vec_exp(a))                        \
+  X(LOG, vec_log(a))                        \
+  X(TANH, vec_tanh(a))                      \
+  X(ERF, vec_erf(a))                        \
+  X(SIGMOID, vec_sigmoid(a))                \
+  X(SOFTPLUS, vec_softplus(a))              \
+  X(SILU, vec_silu(a))                      \
+  X(GELU, vec_gelu(a))                      \
+  X(GELU_TANH, vec_gelu_tanh(a))            \
+  X(ADD, a + b)                             \
+  X(SUB, a - b)                             \
+  X(MUL, (a * b))                           \
+  X(DIV, a / b)                             \
+  X(MIN, choose(a == a, at_most(a, b), a))  \
+  X(MAX, choose(a == a, at_least(a, b), a)) \
+  X(EQUAL, -(a == b))                       \
+  X(LESS, -(a < b))                         \
+  X(LESS_EQUAL, -(a <= b))                  \
+  X(SELECT, choose((ivec)a != 0, b, c))
+
+#define INTEGER_CALLS(X)                \
+  X(NOT, ~a)                            \
+  X(ADD, (uvec)a + (uvec)b)             \
+  X(SUB, (uvec)a - (uvec)b)             \
+  X(MUL, ((uvec)a * (uvec)b))           \
+  X(MIN, choose(a < b, (vec)a, (vec)b)) \
+  X(MAX, choose(a > b, (vec)a, (vec)b)) \
+  X(AND, (a & b))                       \
+  X(OR, a | b)                          \
+  X(XOR, a ^ b)                         \
+  X(EQUAL, -(a == b))                   \
+  X(LESS, -(a < b))                     \
+  X(LESS_EQUAL, -(a <= b))
+
+#define VECTOR_PRIMITIVE(name, type, formula)                                                                          \
+  INLINE vec name##_once(type a, type b, type c) { return (void)b, (void)c, (vec)(formula); }                          \
+  static void name(void *out, const void *const *in, int64_t count) {                                                  \
+    const float *x = in[0], *y = in[1], *z = in[2];                                                                    \
+    float *to = out;                                                                                                   \
+    for (; count >= LANES; count -= LANES, x += LANES, y += LANES, z += LANES, to += LANES)                            \
+      store(to, name##_once((type)load(x), (type)load(y), (type)load(z)));                                             \
+    if (count)                                                                                                         \
+      store_first(to, name##_once((type)load_first(x, count), (type)load_first(y, count), (type)load_first(z, count)), \
+                  count);                                                                                              \
+  }
+
+#define X(id, formula) VECTOR_PRIMITIVE(float_##id, vec, formula)
+FLOAT_CALLS(X)
+#undef X
+#define X(id, formula) VECTOR_PRIMITIVE(integer_##id, ivec, formula)
+INTEGER_CALLS(X)
+#undef X
+
+// ---- Conversions ----
+
+VECTOR_PRIMITIVE(integer_to_float, ivec, __builtin_convertvector(a, vec))
+VECTOR_PRIMITIVE(small_float_to_integer, vec, __builtin_convertvector(a, ivec))
+LOOP_PRIMITIVE(any_float_to_integer, float, int32_t, truncate_to_int64(a))
+
+static void float_to_integer(void *out, const void *const *in, int64_t count) {
+  ivec small = ~(ivec){0};
+  for (int64_t i = 0; i < count; i += LANES)
+    small &= magnitude(load_up_to((const float *)in[0] + i, count - i)) < 0x1p31f;
+  (sum_of_lanes(__builtin_convertvector(small, vec)) == -LANES ? small_float_to_integer : any_float_to_integer)(out, in,
+                                                                                                                count);
+}
+
+INLINE uint32_t bits_of(float x) {
+  return ((union {
+           float f;
+           uint32_t u;
+         }){.f = x})
+      .u;
+}
+INLINE float float_of(uint32_t x) {
+  return ((union {
+           float f;
+           uint32_t u;
+         }){.u = x})
+      .f;
+}
+
+INLINE uint32_t from_half(uint32_t half) {
+  const uint32_t size = half & 0x7fff, normal = (size << 13) + (size >= 0x7c00 ? 0x70000000 : 0x38000000);
+  return (half & 0x8000) << 16 | (size < 0x400 ? bits_of((float)(int32_t)size * 0x1p-24f) : normal);
+}
+
+INLINE uint32_t to_half(uint32_t bits) {
+  const uint32_t size = bits & 0x7fffffff, normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+  const uint32_t subnormal = bits_of(float_of(size) + 0.5f) - bits_of(0.5f);  // the addition does the rounding
+  return (bits >> 16 & 0x8000) | (size > 0x7f800000 ? 0x7fff : size < 0x38800000 ? subnormal : MIN(normal, 0x7c00));
+}
+
+INLINE uint32_t to_bfloat(uint32_t bits) {
+  return (bits & 0x7fffffff) > 0x7f800000 ? bits >> 16 | 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+LOOP_PRIMITIVE(widen_bool, uint8_t, int32_t, a != 0)
+LOOP_PRIMITIVE(widen_uint8, uint8_t, int32_t, a)
+LOOP_PRIMITIVE(widen_int8, int8_t, int32_t, a)
+LOOP_PRIMITIVE(widen_uint16, uint16_t, int32_t, a)
+LOOP_PRIMITIVE(widen_int16, int16_t, int32_t, a)
+LOOP_PRIMITIVE(widen_half, uint16_t, uint32_t, from_half(a))
+LOOP_PRIMITIVE(widen_bfloat, uint16_t, uint32_t, (uint32_t)a << 16)
+LOOP_PRIMITIVE(narrow_to_8, uint32_t, uint8_t, a)
+LOOP_PRIMITIVE(narrow_to_16, uint32_t, uint16_t, a)
+LOOP_PRIMITIVE(narrow_to_half, uint32_t, uint16_t, to_half(a))
+LOOP_PRIMITIVE(narrow_to_bfloat, uint32_t, uint16_t, to_bfloat(a))
+
+// ---- Copies ----
+
+INLINE grid transposed(grid of) { return (grid){of.data, of.column_step, of.row_step}; }
+
+INLINE void copy_singly(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; r++) {
+    char *out = (char *)to.data + r * to.row_step * size;
+    const char *in = (const char *)from.data + r * from.row_step * size;
+    for (int64_t c = 0; c < columns; c++)
+      memcpy(out + c * to.column_step * size, in + c * from.column_step * size, (size_t)size);
+  }
+}
+
+// `to` has unit steps along rows, and `from` has unit steps or none. The last vector overlaps the one before.
+static void copy_rows(grid to, grid from, int64_t rows, int64_t columns) {
+  const int64_t last = columns - LANES;
+  for (int64_t r = 0; r < rows; r++) {
+    float *out = (float *)to.data + r * to.row_step;
+    const float *in = (const float *)from.data + r * from.row_step;
+    if (from.column_step) {
+      for (int64_t c = 0; c < last; c += LANES) store(out + c, load(in + c));
+      store(out + last, load(in + last));
+    } else {
+      int32_t bits;
+      memcpy(&bits, in, sizeof bits);
+      for (int64_t c = 0; c < columns; c += LANES) store(out + MIN(c, last), (vec)(bits + (ivec){0}));
+    }
+  }
+}
+
+typedef float quad __attribute__((vector_size(16), aligned(1), may_alias));
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+// `to` has unit steps along rows, and `from` down columns. The last squares overlap those before.
+static void copy_transposing(grid to, grid from, int64_t rows, int64_t columns) {
+  const int64_t down = to.row_step, across = from.column_step;
+  for (int64_t r = 0; r < rows; r += 4)
+    for (int64_t c = 0; c < columns; c += 4) {
+      const float *in = (const float *)from.data + MIN(r, rows - 4) + MIN(c, columns - 4) * across;
+      float *out = (float *)to.data + MIN(r, rows - 4) * down + MIN(c, columns - 4);
+      const quad w = *(const quad *)in, x = *(const quad *)(in + across);
+      const quad y = *(const quad *)(in + 2 * across), z = *(const quad *)(in + 3 * across);
+      const quad low_wx = SHUFFLE(w, x, 0, 4, 1, 5), high_wx = SHUFFLE(w, x, 2, 6, 3, 7);
+      const quad low_yz = SHUFFLE(y, z, 0, 4, 1, 5), high_yz = SHUFFLE(y, z, 2, 6, 3, 7);
+      *(quad *)out = SHUFFLE(low_wx, low_yz, 0, 1, 4, 5);
+      *(quad *)(out + down) = SHUFFLE(low_wx, low_yz, 2, 3, 6, 7);
+      *(quad *)(out + 2 * down) = SHUFFLE(high_wx, high_yz, 0, 1, 4, 5);
+      *(quad *)(out + 3 * down) = SHUFFLE(high_wx, high_yz, 2, 3, 6, 7);
+    }
+}
+
+static void copy(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
+  if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step) columns *= rows, rows = 1;
+  if (rows > 1 && (columns < 4 ? rows > columns : to.column_step != 1 && to.row_step == 1)) {
+    const int64_t old_rows = rows;
+    to = transposed(to), from = transposed(from), rows = columns, columns = old_rows;
+  }
+
+  const bool words = size == 4 && to.column_step == 1;
+  if (words && columns >= LANES && (from.column_step == 0 || from.column_step == 1))
+    copy_rows(to, from, rows, columns);
+  else if (words && from.row_step == 1 && rows >= 4 && columns >= 4)
+    copy_transposing(to, from, rows, columns);
+  else if (to.column_step == 1 && from.column_step == 1)
+    for (int64_t r = 0; r < rows; r++)
+      memcpy((char *)to.data + r * to.row_step * size, (char *)from.data + r * from.row_step * size,
+             (size_t)(columns * size));
+  else if (size == 1)
+    copy_singly(1, to, from, rows, columns);
+  else if (size == 2)
+    copy_singly(2, to, from, rows, columns);
+  else if (size == 4)
+    copy_singly(4, to, from, rows, columns);
+  else
+    copy_singly(8, to, from, rows, columns);
+}
+
+#define FLOAT_ENTRY(id, formula) [FN_##id] = float_##id,
+#define INTEGER_ENTRY(id, formula) [FN_##id] = integer_##id,
+
+const elementwise_kernels FOR_THIS_ISA(elementwise) = {
+    .primitives.calls = {[LANE_F32] = {FLOAT_CALLS(FLOAT_ENTRY)},
+                         [LANE_I32] = {INTEGER_CALLS(INTEGER_ENTRY)[FN_SELECT] = float_SELECT}},
+    .primitives.casts = {[LANE_F32][LANE_I32] = float_to_integer, [LANE_I32][LANE_F32] = integer_to_float},
+    .primitives.widen = {[STOKER_BOOL] = widen_bool,
+                         [STOKER_UINT8] = widen_uint8,
+                         [STOKER_INT8] = widen_int8,
+                         [STOKER_UINT16] = widen_uint16,
+                         [STOKER_INT16] = widen_int16,
+                         [STOKER_FLOAT16] = widen_half,
+                         [STOKER_BFLOAT16] = widen_bfloat},
+    .primitives.narrow = {[STOKER_BOOL] = narrow_to_8,
+                          [STOKER_UINT8] = narrow_to_8,
+                          [STOKER_INT8] = narrow_to_8,
+                          [STOKER_UINT16] = narrow_to_16,
+                          [STOKER_INT16] = narrow_to_16,
+                          [STOKER_FLOAT16] = narrow_to_half,
+                          [STOKER_BFLOAT16] = narrow_to_bfloat},
+    .copy = copy,
+};

@@ -1,0 +1,23 @@
+// Defines a primitive as a plain loop, for the compiler to vectorise. Its inputs may be unaligned.
+#pragma once
+
+#include <string.h>
+
+#include "cpu/kernels/kernels.h"
+
+// `formula` is in terms of a, and perhaps b.
+#define LOOP_PRIMITIVE(name, from, to, formula)                       \
+  static void name(void *out, const void *const *in, int64_t count) { \
+    const char *x = in[0], *y = in[1];                                \
+    for (int64_t i = 0; i < count; i++) {                             \
+      from a, b;                                                      \
+      memcpy(&a, x + i * (int64_t)sizeof a, sizeof a);                \
+      memcpy(&b, y + i * (int64_t)sizeof b, sizeof b);                \
+      ((to *)out)[i] = (to)(formula);                                 \
+    }                                                                 \
+  }
+
+// As scalar_cast does it.
+static inline int64_t truncate_to_int64(double x) {
+  return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
+}

@@ -1,0 +1,131 @@
+// Matrix products, a tile of registers at a time. Each element is summed in the order of its depth, whatever the tile.
+#include "cpu/kernels/vector_math.h"
+
+enum { TILE_VECTORS = REGISTERS / 8, PANEL = TILE_VECTORS * LANES, DEPTH_UNROLL = 4, CACHE_LINE = 64 };
+
+// A strip's prefetching, spread evenly over its tiles.
+typedef struct lookahead {
+  const char *next;
+  int64_t step;
+} lookahead;
+
+INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, int64_t k, const float *b) {
+  vec right[TILE_VECTORS];
+  UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES);
+  UNROLLED for (int r = 0; r < rows; r++) {
+    const vec left = splat(a[r][k]);
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] += left * right[v];
+  }
+}
+
+// The last vector of a row has `last` columns.
+INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
+  return v < vectors - 1 ? load(row + v * LANES) : load_up_to(row + v * LANES, last);
+}
+
+INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
+  const outlet *to = &of->to;
+  const int64_t last = of->columns - (vectors - 1) * LANES;
+  float *out = (float *)to->out + first * to->out_pitch;
+  vec sums[TILE_ROWS * TILE_VECTORS];
+  UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = splat(0);
+  if (to->start) {
+    const float *start = (const float *)to->start + first * to->start_pitch;
+    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] =
+        load_part(start + i / vectors * to->start_pitch, i % vectors, vectors, last);
+  }
+
+  const float *b = of->b;
+  const char *next = ahead->next;
+  const int64_t b_pitch = of->b_pitch, step = ahead->step, end = of->a_offset + of->depth;
+  for (int64_t tap = 0; tap < of->taps; tap++) {
+    const float *a[TILE_ROWS];
+    UNROLLED for (int r = 0; r < rows; r++) a[r] = of->a[tap * of->rows + first + r];
+    int64_t k = of->a_offset;
+    for (; k <= end - DEPTH_UNROLL; k += DEPTH_UNROLL) {
+      UNROLLED for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
+        if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
+        accumulate(sums, rows, vectors, a, k + i, b);
+      }
+    }
+    for (; k < end; k++, b += b_pitch) accumulate(sums, rows, vectors, a, k, b);
+  }
+  ahead->next = next;
+
+  if (to->residual) {
+    const float *residual = (const float *)to->residual + first * to->residual_pitch;
+    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] +=
+        load_part(residual + i / vectors * to->residual_pitch, i % vectors, vectors, last);
+  }
+  activate_cheaply(&to->activation, sums, rows * vectors);
+  const int64_t out_pitch = to->out_pitch;
+  UNROLLED for (int i = 0; i < rows * vectors; i++) store_up_to(out + i / vectors * out_pitch + i % vectors * LANES,
+                                                                sums[i], i % vectors < vectors - 1 ? LANES : last);
+}
+
+typedef void tile_kernel(const strip *of, int64_t first, lookahead *ahead);
+
+#define TILE(rows, vectors)                                                               \
+  static void tile_##rows##x##vectors(const strip *of, int64_t first, lookahead *ahead) { \
+    if ((vectors) <= TILE_VECTORS) multiply_tile(of, first, ahead, rows, vectors);        \
+  }
+#define TILES(rows) TILE(rows, 1) TILE(rows, 2) TILE(rows, 3) TILE(rows, 4)
+#define TILE_NAMES(rows) \
+  { tile_##rows##x1, tile_##rows##x2, tile_##rows##x3, tile_##rows##x4 }
+
+// clang-format off
+TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
+static tile_kernel *const tiles[TILE_ROWS][4] = {
+    TILE_NAMES(1), TILE_NAMES(2), TILE_NAMES(3), TILE_NAMES(4), TILE_NAMES(5), TILE_NAMES(6)};
+// clang-format on
+
+// The last few tiles share their rows evenly, since one of under four rows cannot hide the latency of its sums.
+static void multiply_floats(const strip *of) {
+  const int64_t count = ceil_div(of->rows, TILE_ROWS), vectors = ceil_div(of->columns, LANES);
+  const int64_t prefetches = count * of->taps * (of->depth / DEPTH_UNROLL) * TILE_VECTORS;
+  lookahead ahead = {of->b, 0};
+  if (of->ahead_bytes && prefetches)
+    ahead = (lookahead){of->ahead, MIN(ceil_div(of->ahead_bytes, prefetches), CACHE_LINE)};
+  for (int64_t first = 0, left = count; left; left--) {
+    const int64_t rest = of->rows - first, rows = left > 3    ? TILE_ROWS
+                                                  : left == 3 ? rest / 3
+                                                  : left == 2 ? rest / 2
+                                                              : rest;
+    tiles[rows - 1][vectors - 1](of, first, &ahead);
+    first += rows;
+  }
+  activate_stored(of->to.activation.kind, of->to.out, of->to.out_pitch, of->rows, of->columns);
+}
+
+// The other lanes keep one row of sums at a time. Unsigned arithmetic serves both signs.
+#define MULTIPLY_ROWS(name, type)                                                                 \
+  static void name(const strip *of) {                                                             \
+    const int64_t width = round_up(of->columns, LANES);                                           \
+    const size_t bytes = (size_t)of->columns * sizeof(type);                                      \
+    for (int64_t r = 0; r < of->rows; r++) {                                                      \
+      type sums[PANEL] = {0};                                                                     \
+      if (of->to.start) memcpy(sums, (const type *)of->to.start + r * of->to.start_pitch, bytes); \
+      const type *b = of->b;                                                                      \
+      for (int64_t tap = 0; tap < of->taps; tap++) {                                              \
+        const type *a = (const type *)of->a[tap * of->rows + r] + of->a_offset;                   \
+        for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch)                                 \
+          for (int64_t c = 0; c < width; c += LANES)                                              \
+            for (int i = 0; i < LANES; i++) sums[c + i] += a[k] * b[c + i];                       \
+      }                                                                                           \
+      memcpy((type *)of->to.out + r * of->to.out_pitch, sums, bytes);                             \
+    }                                                                                             \
+  }
+
+MULTIPLY_ROWS(multiply_32_bits, uint32_t)
+MULTIPLY_ROWS(multiply_64_bits, uint64_t)
+MULTIPLY_ROWS(multiply_doubles, double)
+
+const multiply_kernels FOR_THIS_ISA(multiply) = {
+    .lanes = LANES,
+    .panel = PANEL,
+    .multiply = {[LANE_F32] = multiply_floats,
+                 [LANE_I32] = multiply_32_bits,
+                 [LANE_F64] = multiply_doubles,
+                 [LANE_I64] = multiply_64_bits,
+                 [LANE_U64] = multiply_64_bits},
+};

@@ -1,0 +1,141 @@
+// Vectors of the width that this file is being compiled for. All that differs between instruction sets is here.
+#pragma once
+
+#include <string.h>
+
+#include "base/size.h"
+#include "cpu/kernels/kernels.h"
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+enum { LANES = 16, REGISTERS = 32 };
+#elif defined(__AVX2__)
+#include <immintrin.h>
+enum { LANES = 8, REGISTERS = 16 };
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+enum { LANES = 4, REGISTERS = 16 };
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+enum { LANES = 4, REGISTERS = 32 };
+#else
+enum { LANES = 4, REGISTERS = 16 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+// For loops whose trip count is a constant after inlining, so that arrays of vectors become registers.
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
+
+// All ones in the first `count` lanes.
+INLINE ivec first_lanes(int64_t count) {
+  static const int32_t indices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (ivec)load((const float *)indices) < (int32_t)count;
+}
+
+// These two touch `count` elements, from 1 to LANES. The other lanes load as zero.
+INLINE vec load_first(const float *from, int64_t count) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((__mmask16)((1 << count) - 1), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+  vec x = {0};
+  memcpy(&x, from, (size_t)count * 4);
+  return x;
+#endif
+}
+
+INLINE void store_first(float *to, vec x, int64_t count) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (__mmask16)((1 << count) - 1), x);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(to, (__m256i)first_lanes(count), x);
+#else
+  memcpy(to, &x, (size_t)count * 4);
+#endif
+}
+
+// These two take any positive `count`, and stop at a whole vector.
+INLINE vec load_up_to(const float *from, int64_t count) {
+  return __builtin_expect(count >= LANES, 1) ? load(from) : load_first(from, count);
+}
+
+INLINE void store_up_to(float *to, vec x, int64_t count) {
+  if (__builtin_expect(count >= LANES, 1))
+    store(to, x);
+  else
+    store_first(to, x, count);
+}
+
+// Each lane of `mask` is all ones or all zeros.
+INLINE vec choose(ivec mask, vec then, vec otherwise) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_blendv_ps(otherwise, then, (vec)mask);
+#else
+  return (vec)((mask & (ivec)then) | (~mask & (ivec)otherwise));
+#endif
+}
+
+#if defined(__AVX512F__)
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#define X86(name) _mm_##name
+#endif
+
+// Where either is NaN, these two give `x`.
+INLINE vec at_least(vec bound, vec x) {
+#ifdef X86
+  return X86(max_ps)(bound, x);
+#else
+  return choose(bound > x, bound, x);
+#endif
+}
+
+INLINE vec at_most(vec bound, vec x) {
+#ifdef X86
+  return X86(min_ps)(bound, x);
+#else
+  return choose(bound < x, bound, x);
+#endif
+}
+
+INLINE vec square_root(vec x) {
+#if defined(X86)
+  return X86(sqrt_ps)(x);
+#elif defined(__aarch64__)
+  return vsqrtq_f32(x);
+#else
+  for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#endif
+}
+
+INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
+// `x` must not be negative.
+INLINE vec with_sign_of(vec x, vec sign) { return (vec)((ivec)x | ((ivec)sign & INT32_MIN)); }
+
+INLINE float sum_of_lanes(vec x) {
+  UNROLLED for (int half = LANES / 2; half; half /= 2) { UNROLLED for (int i = 0; i < half; i++) x[i] += x[i + half]; }
+  return x[0];
+}
+
+INLINE float largest_lane(vec x) {
+  float largest = x[0];
+  for (int i = 1; i < LANES; i++) largest = MAX(x[i], largest);
+  return largest;
+}

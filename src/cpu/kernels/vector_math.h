@@ -1,0 +1,123 @@
+// Transcendental functions on vectors, good to a few units in the last place. NaN passes through all of them.
+// The polynomials are minimax fits, except where a series is named.
+#pragma once
+
+#include <math.h>
+
+#include "cpu/kernels/vector.h"
+
+// c[0] + c[1] x + c[2] x^2 + ...
+INLINE vec horner(vec x, const float *c, int count) {
+  vec sum = splat(c[count - 1]);
+  UNROLLED for (int i = count - 2; i >= 0; i--) sum = sum * x + c[i];
+  return sum;
+}
+#define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+
+// Halves go to even. From 2^23 on, every float is whole.
+INLINE vec vec_round(vec x) {
+  const vec size = magnitude(x);
+  return choose(size < 0x1p23f, with_sign_of(size + 0x1p23f - 0x1p23f, x), x);
+}
+
+INLINE vec vec_floor(vec x) {
+  const vec nearest = vec_round(x);
+  return choose(nearest > x, nearest - 1, nearest);
+}
+
+// Splits e^x into the result times 2^n. The low bits of `biased` hold n + 127.
+INLINE vec exp_fraction(vec x, vec *biased) {
+  const float shift = 0x1.8p23f + 127, ln2_high = 0x1.62e4p-1f, ln2_low = 1.42860677e-6f;
+  *biased = x * 1.44269504f + shift;
+  const vec n = *biased - shift, rest = x - n * ln2_high - n * ln2_low;
+  return POLYNOMIAL(rest, 1, 0.999999707f, 0.499991495f, 0.166676362f, 0.0418979286f, 0.00829031219f);
+}
+
+// For x from -88 to 89. It reaches zero and infinity a little early, which is harmless inside other functions.
+INLINE vec exp_in_range(vec x) {
+  vec biased;
+  const vec fraction = exp_fraction(x, &biased);
+  return fraction * (vec)((uvec)biased << 23);
+}
+
+INLINE vec exp_of_negative(vec x) { return exp_in_range(at_least(splat(-88), x)); }
+INLINE vec exp_roughly(vec x) { return exp_of_negative(at_most(splat(89), x)); }
+
+// Scales in two steps, so as to reach subnormal results and the largest ones.
+INLINE vec vec_exp(vec x) {
+  vec biased;
+  const vec fraction = exp_fraction(at_least(splat(-105), at_most(splat(89), x)), &biased);
+  const uvec both = (uvec)biased - (uvec)splat(0x1.8p23f) + 127, half = both >> 1;
+  return fraction * (vec)(half << 23) * (vec)((both - half) << 23);
+}
+
+// log(1 + x), for x from -0.3 to 1, by the series of atanh.
+INLINE vec log_near_one(vec x) {
+  const vec s = x / (x + 2);
+  return s * POLYNOMIAL(s * s, 2, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9, 2.f / 11, 2.f / 13);
+}
+
+INLINE vec vec_log(vec x) {
+  const ivec subnormal = x < 0x1p-126f;
+  const uvec bits = (uvec)choose(subnormal, x * 0x1p23f, x);
+  const ivec exponent = (ivec)(bits - (uvec)splat(0.70710678f)) >> 23;
+  const vec fraction = (vec)(bits - ((uvec)exponent << 23));
+  const vec result =
+      __builtin_convertvector(exponent - (subnormal & 23), vec) * 0.693147181f + log_near_one(fraction - 1);
+  return choose(x > 0, choose(x < INFINITY, result, x), choose(x == 0, splat(-INFINITY), splat(NAN)));
+}
+
+INLINE vec vec_sigmoid(vec x) { return 1 / (1 + exp_roughly(-x)); }
+INLINE vec vec_silu(vec x) { return x / (1 + exp_roughly(-x)); }
+INLINE vec vec_softplus(vec x) { return at_least(splat(0), x) + log_near_one(exp_of_negative(-magnitude(x))); }
+
+// Near zero, where the closed forms cancel, tanh and erf take their Taylor series.
+INLINE vec vec_tanh(vec x) {
+  const vec size = magnitude(x), decay = exp_of_negative(-2 * size);
+  const vec series = POLYNOMIAL(x * x, 1, -1.f / 3, 2.f / 15, -17.f / 315, 62.f / 2835, -1382.f / 155925);
+  return with_sign_of(choose(size < 0.35f, size * series, (1 - decay) / (1 + decay)), x);
+}
+
+// erfc(x) for x that is not negative; zero where it is below 2e-10.
+INLINE vec erfc_of_positive(vec x) {
+  const vec logarithm = x * POLYNOMIAL(x, -1.12838574f, -0.636516454f, -0.103300764f, 0.0203769643f, -0.00135994379f,
+                                       -0.000601364041f, 0.000208989985f, -2.82197967e-05f, 1.4719986e-06f);
+  return (vec)(~(x > 4.5f) & (ivec)exp_in_range(logarithm));
+}
+
+INLINE vec vec_erf(vec x) {
+  const vec size = magnitude(x);
+  const vec series = 1.12837917f * POLYNOMIAL(x * x, 1, -1.f / 3, 1.f / 10, -1.f / 42, 1.f / 216, -1.f / 1320);
+  return with_sign_of(choose(size < 0.5f, size * series, 1 - erfc_of_positive(size)), x);
+}
+
+INLINE vec vec_gelu(vec x) {
+  const vec tail = 0.5f * erfc_of_positive(magnitude(x) * 0.707106781f);
+  return x * choose(x < 0, tail, 1 - tail);
+}
+
+INLINE vec vec_gelu_tanh(vec x) { return x / (1 + exp_roughly(x * POLYNOMIAL(x * x, -1.59576912f, -0.0713548163f))); }
+
+// ---- Activations ----
+
+// Applies the kinds that cost an instruction or two, to vectors that stay in registers.
+INLINE void activate_cheaply(const activation *how, vec *x, int count) {
+  if (how->kind == ACTIVATE_CLAMP) {
+    const vec low = splat(how->low), high = splat(how->high);
+    UNROLLED for (int i = 0; i < count; i++) x[i] = at_most(high, at_least(low, x[i]));
+  } else if (how->kind == ACTIVATE_LEAKY) {
+    const vec slope = splat(how->slope);
+    UNROLLED for (int i = 0; i < count; i++) x[i] = choose(x[i] < 0, x[i] * slope, x[i]);
+  }
+}
+
+// Applies the other kinds, to rows that have just been stored.
+static inline void activate_stored(activation_kind kind, float *x, int64_t pitch, int64_t rows, int64_t columns) {
+  if (pitch == columns) columns *= rows, rows = 1;
+  for (; kind == ACTIVATE_SILU && rows; rows--, x += pitch)
+    for (int64_t i = 0; i < columns; i += LANES)
+      store_up_to(x + i, vec_silu(load_up_to(x + i, columns - i)), columns - i);
+  for (; kind == ACTIVATE_GELU && rows; rows--, x += pitch)
+    for (int64_t i = 0; i < columns; i += LANES)
+      store_up_to(x + i, vec_gelu(load_up_to(x + i, columns - i)), columns - i);
+}

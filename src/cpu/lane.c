@@ -1,0 +1,140 @@
+// Besides the look-ups, the primitives that gain too little from wide vectors to be compiled for each instruction set.
+#include "cpu/lane.h"
+
+#include <math.h>
+
+#include "cpu/kernels/loop.h"
+
+lane lane_of(stoker_type type) {
+  if (type_is_float(type)) return type == STOKER_FLOAT64 ? LANE_F64 : LANE_F32;
+  if (type == STOKER_UINT64) return LANE_U64;
+  return type == STOKER_INT64 || type == STOKER_UINT32 ? LANE_I64 : LANE_I32;
+}
+
+stoker_type lane_type(lane of) {
+  return (stoker_type[]){STOKER_FLOAT32, STOKER_INT32, STOKER_FLOAT64, STOKER_INT64, STOKER_UINT64}[of];
+}
+
+static int64_t quotient(int64_t a, int64_t b) { return !b ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b; }
+
+static int64_t modulo(int64_t a, int64_t b) {
+  const int64_t rest = b && b != -1 ? a % b : 0;
+  return rest && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// X(lane, function, operand type, result type, formula)
+#define ARITHMETIC(X, lane, type, wrapping)                   \
+  X(lane, ADD, wrapping, wrapping, a + b)                     \
+  X(lane, SUB, wrapping, wrapping, a - b)                     \
+  X(lane, MUL, wrapping, wrapping, (a * b))                   \
+  X(lane, NEG, wrapping, wrapping, -a)                        \
+  X(lane, MIN, type, type, a < b || isnan((double)a) ? a : b) \
+  X(lane, MAX, type, type, a > b || isnan((double)a) ? a : b) \
+  X(lane, EQUAL, type, int32_t, a == b)                       \
+  X(lane, LESS, type, int32_t, a < b)                         \
+  X(lane, LESS_EQUAL, type, int32_t, a <= b)
+
+#define CALLS(X)                                                        \
+  ARITHMETIC(X, F64, double, double)                                    \
+  ARITHMETIC(X, I64, int64_t, uint64_t)                                 \
+  ARITHMETIC(X, U64, uint64_t, uint64_t)                                \
+  X(F64, DIV, double, double, a / b)                                    \
+  X(F64, SQRT, double, double, sqrt(a))                                 \
+  X(I64, DIV, int64_t, int64_t, quotient(a, b))                         \
+  X(I64, MOD, int64_t, int64_t, modulo(a, b))                           \
+  X(I64, ABS, int64_t, uint64_t, a < 0 ? 0 - (uint64_t)a : (uint64_t)a) \
+  X(I64, AND, int64_t, int64_t, (a & b))                                \
+  X(I64, OR, int64_t, int64_t, a | b)                                   \
+  X(I64, XOR, int64_t, int64_t, a ^ b)                                  \
+  X(U64, AND, int64_t, int64_t, (a & b))                                \
+  X(U64, XOR, int64_t, int64_t, a ^ b)                                  \
+  X(U64, SHIFT_LEFT, uint64_t, uint64_t, b < 64 ? a << b : 0)           \
+  X(U64, SHIFT_RIGHT, uint64_t, uint64_t, b < 64 ? a >> b : 0)          \
+  X(I32, DIV, int32_t, int32_t, quotient(a, b))                         \
+  X(I32, MOD, int32_t, int32_t, modulo(a, b))                           \
+  X(F32, SIGN, float, float, a > 0 ? 1 : a < 0 ? -1 : a)                \
+  X(F32, SIN, float, float, sinf(a))                                    \
+  X(F32, COS, float, float, cosf(a))                                    \
+  X(F32, ATAN, float, float, atanf(a))                                  \
+  X(F32, POW, float, float, b == 2 ? a * a : b == 3 ? a * a * a : powf(a, b))
+
+// X(from, to, their types, formula)
+#define CASTS(X)                                     \
+  X(F32, F64, float, double, a)                      \
+  X(F32, I64, float, int64_t, truncate_to_int64(a))  \
+  X(I32, F64, int32_t, double, a)                    \
+  X(I32, I64, int32_t, int64_t, a)                   \
+  X(F64, F32, double, float, a)                      \
+  X(F64, I64, double, int64_t, truncate_to_int64(a)) \
+  X(I64, F32, int64_t, float, (double)a)             \
+  X(I64, F64, int64_t, double, a)                    \
+  X(I64, I32, int64_t, int32_t, a)
+
+#define X(first, second, from, to, formula) LOOP_PRIMITIVE(first##_##second, from, to, formula)
+CALLS(X)
+CASTS(X)
+#undef X
+LOOP_PRIMITIVE(widen_uint32, uint32_t, int64_t, a)
+
+static void select_wide(void *out, const void *const *in, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    memcpy((char *)out + 8 * i, (const char *)in[((const int32_t *)in[0])[i] ? 1 : 2] + 8 * i, 8);
+}
+
+#define CALL_ENTRY(lane, fn, ...) [LANE_##lane][FN_##fn] = lane##_##fn,
+#define CAST_ENTRY(from, to, ...) [LANE_##from][LANE_##to] = from##_##to,
+
+static const primitives portable = {
+    .calls = {CALLS(CALL_ENTRY)},
+    .casts = {CASTS(CAST_ENTRY)},
+    .widen[STOKER_UINT32] = widen_uint32,
+    .narrow[STOKER_UINT32] = I64_I32,
+};
+
+#define FIND(isa, entry) ((isa)->elementwise->primitives.entry ? (isa)->elementwise->primitives.entry : portable.entry)
+
+primitive *find_call(const instruction_set *isa, lane of, function fn) {
+  return fn == FN_SELECT && lane_size(of) == 8 ? select_wide : FIND(isa, calls[of][fn]);
+}
+
+primitive *find_cast(const instruction_set *isa, lane from, lane to) { return FIND(isa, casts[from][to]); }
+
+primitive *find_widen(const instruction_set *isa, stoker_type from) {
+  return from <= STOKER_BFLOAT16 ? FIND(isa, widen[from]) : NULL;
+}
+
+primitive *find_narrow(const instruction_set *isa, stoker_type to) {
+  return to <= STOKER_BFLOAT16 ? FIND(isa, narrow[to]) : NULL;
+}
+
+primitive *find_combiner(const instruction_set *isa, lane of, combiner how) {
+  return find_call(isa, of,
+                   how == COMBINE_PRODUCT ? FN_MUL
+                   : how == COMBINE_MIN   ? FN_MIN
+                   : how == COMBINE_MAX   ? FN_MAX
+                                          : FN_ADD);
+}
+
+void lane_fill(const instruction_set *isa, lane of, void *to, int64_t count, scalar value) {
+  uint64_t element;
+  scalar_store(lane_type(of), &element, 0, value);
+  isa->elementwise->copy(lane_size(of), (grid){to, 0, 1}, (grid){&element, 0, 0}, 1, count);
+}
+
+static const uint64_t top_bit = (uint64_t)1 << 63;
+
+// Adding zero turns -0 into +0.
+static uint64_t float_key(double x, uint64_t key_of_nan) {
+  const scalar bits = {.f = x + 0.0};
+  return isnan(x) ? key_of_nan : bits.u & top_bit ? ~bits.u : bits.u | top_bit;
+}
+
+void lane_keys(lane of, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins) {
+  const uint64_t flip = descending ? UINT64_MAX : 0, key_of_nan = nan_wins ? flip : UINT64_MAX;
+  for (int64_t i = 0; i < count; i++) switch (of) {
+      case LANE_F32: keys[i] = flip ^ float_key(((const float *)elements)[i], key_of_nan); break;
+      case LANE_F64: keys[i] = flip ^ float_key(((const double *)elements)[i], key_of_nan); break;
+      case LANE_I32: keys[i] = flip ^ top_bit ^ (uint64_t)(int64_t)((const int32_t *)elements)[i]; break;
+      default: keys[i] = flip ^ (of == LANE_I64 ? top_bit : 0) ^ ((const uint64_t *)elements)[i];
+    }
+}

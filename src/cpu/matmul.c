@@ -1,0 +1,47 @@
+// Matrix products. Where the right operand is the same throughout the batch, the batch is just more rows.
+#include "cpu/product.h"
+#include "cpu/weights.h"
+
+void pack_matmul(plan *of, kernel *user, const stage *product) {
+  const int batch_rank = product->epilogue.space.rank - 2;
+  const view *batched = constant_weights(product, batch_rank);
+  if (!batched) return;
+  view weights = *batched;
+  weights.shape = SHAPE(batched->shape.dims[batch_rank], batched->shape.dims[batch_rank + 1]);
+  memcpy(weights.strides, batched->strides + batch_rank, 2 * sizeof(dim));
+
+  const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
+  const range rows = {0, weights.shape.dims[0]->value}, columns = {0, weights.shape.dims[1]->value};
+  packing state;
+  if (!begin_packing(&state, of, user, &weights, "panels",
+                     size_mul(rows.count, round_up(columns.count, kernels->lanes)), list_axes(AXIS(0)),
+                     list_axes(AXIS(1))))
+    return;
+  pack_panels(kernels, state.source, &state.reader, region_of(rows, columns), lane_of(weights.type), state.to);
+  arena_destroy(state.arena);
+}
+
+static bool repeats_over_batch(const recorder *in, const expression *right) {
+  EACH (load, right->terms)
+    for (int axis = 0; (load.kind == TERM_LOAD || load.kind == TERM_GATHER) && axis < right->space.rank - 2; axis++)
+      if (size_of(in, load.view.strides[axis])) return false;
+  return true;
+}
+
+void record_matmul(recorder *in, const kernel *chosen, stage *const *stages) {
+  const expression *left = &stages[0]->operands.items[0], *right = &stages[0]->operands.items[1];
+  const shape *space = &stages[0]->epilogue.space;
+  const int last = space->rank - 1;
+  const axis_list rows = list_axes(axes_between(0, last));
+  product *state = NEW(in->arena, product);
+  *state = (product){.sheets = repeats_over_batch(in, right) ? 1 : count_along(in, space, axes_between(0, last - 1)),
+                     .columns = size_of(in, space->dims[last]),
+                     .taps = 1,
+                     .depth = size_of(in, left->space.dims[last]),
+                     .finish = finish_of(in, stages[0], rows, last),
+                     .packed = packed_weights(chosen)};
+  state->rows = count_along(in, space, axes_between(0, last)) / state->sheets;
+  if (!state->packed) state->right = formula_compile(in, right, rows, list_axes(AXIS(last)), state->finish.lane);
+  product_take_matrix(in, state, left, rows, last);
+  product_record(in, state, state->left);
+}

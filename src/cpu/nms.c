@@ -1,0 +1,72 @@
+// Non-maximum suppression: each box is compared with those kept so far, which are moved to the front as they are found.
+#include "cpu/routine.h"
+
+typedef struct box {
+  float low[2], high[2];
+} box;
+
+typedef struct suppression {
+  const formula *boxes, *classes, *eligible, *threshold, *epilogue;
+  bool at_threshold_too;
+  int64_t count;
+  int64_t boxes_at, classes_at, kept_at;
+} suppression;
+
+static float overlap(const box *a, const box *b) {
+  float shared = 1, area_a = 1, area_b = 1;
+  for (int i = 0; i < 2; i++) {
+    const float side = MIN(a->high[i], b->high[i]) - MAX(a->low[i], b->low[i]);
+    shared *= MAX(side, 0);
+    area_a *= a->high[i] - a->low[i];
+    area_b *= b->high[i] - b->low[i];
+  }
+  return shared > 0 ? shared / (area_a + area_b - shared) : 0;
+}
+
+static void run_nms(const void *state, worker *self, int64_t item) {
+  const suppression *of = state;
+  const range group = {item, 1}, all = {0, of->count}, one = {0, 1};
+  box *boxes = (box *)(self->memory + of->boxes_at);
+  int64_t *classes = (int64_t *)(self->memory + of->classes_at);
+  int32_t *kept = (int32_t *)(self->memory + of->kept_at);
+  float threshold;
+  formula_run(of->boxes, self, region_of(group, (range){0, 4 * of->count}), boxes, 0);
+  formula_run(of->classes, self, region_of(group, all), classes, 0);
+  formula_run(of->eligible, self, region_of(group, all), kept, 0);
+  formula_run(of->threshold, self, region_of(one, one), &threshold, 0);
+
+  for (int64_t i = 0, survivors = 0; i < of->count; i++) {
+    for (int64_t k = 0; kept[i] && k < survivors; k++) {
+      if (classes[k] != classes[i]) continue;
+      const float iou = overlap(&boxes[k], &boxes[i]);
+      kept[i] = !(of->at_threshold_too ? iou >= threshold : iou > threshold);
+    }
+    if (!kept[i]) continue;
+    boxes[survivors] = boxes[i];
+    classes[survivors++] = classes[i];
+  }
+  formula_run(of->epilogue, self, region_of(group, all), kept, 0);
+}
+
+static const formula *by_group(recorder *in, const expression *of, lane data) {
+  const axis_set all = axes_between(0, of->space.rank);
+  return formula_compile(in, of, list_axes(all & AXIS(0)), list_axes(all & ~AXIS(0)), data);
+}
+
+void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
+  (void)chosen;
+  const stage *of = stages[0];
+  const int64_t groups = size_of(in, of->epilogue.space.dims[0]), count = size_of(in, of->epilogue.space.dims[1]);
+  suppression *state = NEW(in->arena, suppression);
+  *state = (suppression){.boxes = by_group(in, &of->operands.items[0], LANE_F32),
+                         .classes = by_group(in, &of->operands.items[1], LANE_I64),
+                         .eligible = by_group(in, &of->operands.items[2], LANE_I32),
+                         .threshold = by_group(in, &of->operands.items[3], LANE_F32),
+                         .epilogue = by_group(in, &of->epilogue, LANE_I32),
+                         .at_threshold_too = of->as.nms.at_threshold_too,
+                         .count = count};
+  state->boxes_at = reserve(in, count, sizeof(box));
+  state->classes_at = reserve(in, count, sizeof(int64_t));
+  state->kept_at = reserve(in, count, sizeof(int32_t));
+  add_job(in, run_nms, state, groups, (double)groups * (double)count * (double)count);
+}

@@ -1,0 +1,59 @@
+// Routines: the implementations that a kernel can name.
+#pragma once
+
+#include "cpu/formula.h"
+
+// X(ID, name): record_name turns a kernel into jobs.
+#define ROUTINES(X)       \
+  X(MAP, map)             \
+  X(REDUCE, reduce)       \
+  X(PREFIX, prefix)       \
+  X(POOL, pool)           \
+  X(MATMUL, matmul)       \
+  X(CONV, conv)           \
+  X(WINOGRAD, winograd)   \
+  X(DEPTHWISE, depthwise) \
+  X(ATTENTION, attention) \
+  X(NORMALISE, normalise) \
+  X(SCATTER, scatter)     \
+  X(SORT, sort)           \
+  X(NMS, nms)
+
+typedef enum routine {
+#define X(id, name) ROUTINE_##id,
+  ROUTINES(X)
+#undef X
+} routine;
+
+// What kernel.settings holds.
+enum {
+  SETTING_ARCHITECTURE,  // for which its weights are packed
+  SETTING_WEIGHTS,       // 1 + their index in kernel.buffers; 0 if operand 1 is not packed
+  SETTING_VARIANT,       // the routine's own
+};
+
+// `stages` starts at the kernel's first, whose result is not empty.
+typedef void routine_recorder(recorder *in, const kernel *chosen, stage *const *stages);
+#define X(id, name) routine_recorder record_##name;
+ROUTINES(X)
+#undef X
+
+// These pack operand 1, if it is a constant.
+void pack_matmul(plan *of, kernel *user, const stage *product);
+void pack_conv(plan *of, kernel *user, const stage *conv);
+void pack_winograd(plan *of, kernel *user, const stage *conv);
+void pack_depthwise(plan *of, kernel *user, const stage *conv);
+
+bool depthwise_applies(const stage *conv);
+// Its variant is the tile's size, 2 or 4.
+bool winograd_applies(const stage *conv);
+// In multiplications, or their worth. With a tile of 1, that of the direct way.
+double winograd_cost(const stage *conv, const int64_t *symbols, int tile);
+
+// Whether a convolution has so few channels that it copies its input, from any layout, as it goes.
+bool conv_is_narrow(const attributes *as, dim channels);
+bool conv_is_pointwise(const attributes *as);
+
+static inline lane operand_lane(const stage *of, int index) {
+  return lane_of(LAST(of->operands.items[index].terms).type);
+}

@@ -1,0 +1,98 @@
+// Scatter. Different fibres never meet, so threads share them out, and each applies its updates in order.
+#include "cpu/routine.h"
+
+enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16 };
+
+typedef struct scattering {
+  const formula *indices, *updates;  // with a column for each fibre
+  partition fibres;
+  int64_t length;
+  lane lane;
+  primitive *combine;  // NULL to replace
+
+  const view *target;
+  int64_t offset, step, limit;  // along the axis
+  int rank;                     // of the other axes
+  int64_t sizes[MAX_RANK], steps[MAX_RANK];
+  int64_t indices_at, updates_at, starts_at;
+} scattering;
+
+static int64_t fibre_start(const scattering *of, int64_t fibre) {
+  int64_t offset = of->offset;
+  for (int i = of->rank - 1; i >= 0; fibre /= of->sizes[i--]) offset += fibre % of->sizes[i] * of->steps[i];
+  return offset;
+}
+
+// For a type that is narrower than its lane.
+static void update_narrow(const scattering *of, void *elements, int64_t at, const void *update) {
+  const stoker_type wide = lane_type(of->lane);
+  uint64_t held;
+  scalar_store(wide, &held, 0, scalar_load(of->target->type, elements, at));
+  if (of->combine) call_binary(of->combine, &held, &held, update, 1);
+  scalar_store(of->target->type, elements, at, scalar_load(wide, of->combine ? &held : update, 0));
+}
+
+static void run_scatter(const void *state, worker *self, int64_t item) {
+  const scattering *of = state;
+  const range fibres = part_of(&of->fibres, item);
+  const bool native = of->target->type == lane_type(of->lane);
+  int64_t *indices = (int64_t *)(self->memory + of->indices_at), *starts = (int64_t *)(self->memory + of->starts_at);
+  void *updates = self->memory + of->updates_at, *elements = self->addresses[of->target->buffer->id];
+  for (int64_t f = 0; f < fibres.count; f++) starts[f] = fibre_start(of, fibres.first + f);
+
+  for (range piece = {0, 0}; (piece.first += piece.count) < of->length;) {
+    piece.count = MIN(BLOCK_ELEMENTS / fibres.count, of->length - piece.first);
+    formula_run(of->indices, self, region_of(piece, fibres), indices, fibres.count);
+    formula_run(of->updates, self, region_of(piece, fibres), updates, fibres.count);
+    for (int64_t i = 0, f = 0; i < piece.count * fibres.count; i++, f = f + 1 < fibres.count ? f + 1 : 0) {
+      if (!resolve_index(self, &indices[i], of->limit)) continue;
+      const int64_t at = starts[f] + indices[i] * of->step;
+      const void *update = lane_at(of->lane, updates, i);
+      if (!native)
+        update_narrow(of, elements, at, update);
+      else if (of->combine)
+        call_binary(of->combine, lane_at(of->lane, elements, at), lane_at(of->lane, elements, at), update, 1);
+      else if (lane_size(of->lane) == 4)
+        memcpy(lane_at(of->lane, elements, at), update, 4);
+      else
+        memcpy(lane_at(of->lane, elements, at), update, 8);
+    }
+  }
+}
+
+void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
+  (void)chosen;
+  const stage *of = stages[0];
+  const expression *updates = &of->operands.items[1];
+  const view *target = &of->epilogue.stores.items->view;
+  const int axis = of->as.scatter.axis;
+  const axis_list along = list_axes(AXIS(axis));
+  const axis_list across = axes_by_stride(in, &of->epilogue, axes_between(0, target->shape.rank) & ~AXIS(axis));
+  const int64_t fibres = count_along(in, &updates->space, ~AXIS(axis));
+  if (!fibres) return;
+
+  scattering *state = NEW(in->arena, scattering);
+  *state = (scattering){.fibres = partition_by_length(fibres, FIBRE_GRAIN, WIDEST),
+                        .length = size_of(in, updates->space.dims[axis]),
+                        .lane = lane_of(of->result_type),
+                        .target = target,
+                        .offset = size_of(in, target->offset),
+                        .step = size_of(in, target->strides[axis]),
+                        .limit = size_of(in, target->shape.dims[axis]),
+                        .rank = across.count};
+  for (int i = 0; i < across.count; i++) {
+    state->sizes[i] = size_of(in, updates->space.dims[across.axes[i]]);
+    state->steps[i] = size_of(in, target->strides[across.axes[i]]);
+    if (state->sizes[i] > size_of(in, target->shape.dims[across.axes[i]]))
+      fail(STOKER_INVALID_ARGUMENT, "Check the shapes of the indices and the updates.",
+           "a scatter's updates are longer than its data along axis %d", across.axes[i]);
+  }
+  if (of->as.scatter.combiner != COMBINE_REPLACE)
+    state->combine = find_combiner(in->isa, state->lane, of->as.scatter.combiner);
+  state->indices = formula_compile(in, of->operands.items, along, across, LANE_I64);
+  state->updates = formula_compile(in, updates, along, across, state->lane);
+  state->indices_at = reserve(in, BLOCK_ELEMENTS, 8);
+  state->updates_at = reserve(in, BLOCK_ELEMENTS, 8);
+  state->starts_at = reserve(in, WIDEST, 8);
+  add_job(in, run_scatter, state, state->fibres.parts, 5 * (double)fibres * (double)state->length);
+}

@@ -1,0 +1,61 @@
+#include "cpu/sliding.h"
+
+sliding sliding_of(const recorder *in, const stage *of) {
+  const window *source = of->op == OP_CONV ? &of->as.conv.window : &of->as.pool.window;
+  sliding result = {.rank = source->rank,
+                    .transposed = of->op == OP_CONV && of->as.conv.transposed,
+                    .images = size_of(in, of->epilogue.space.dims[0]),
+                    .taps = size_product(source->size, source->rank)};
+  for (int i = 0; i < source->rank; i++) {
+    result.input[i] = size_of(in, of->operands.items->space.dims[2 + i]);
+    result.output[i] = size_of(in, of->epilogue.space.dims[2 + i]);
+    result.size[i] = source->size[i];
+    result.stride[i] = source->stride[i];
+    result.dilation[i] = source->dilation[i];
+    result.before[i] = size_of(in, source->before[i]);
+  }
+  if (!result.rank) {
+    result.rank = 1;
+    result.input[0] = result.output[0] = result.size[0] = result.stride[0] = result.dilation[0] = 1;
+  }
+  result.lines = result.images * size_product(result.output, result.rank - 1);
+  result.width = result.output[result.rank - 1];
+  return result;
+}
+
+// The input position under a tap, which may be outside the input; false if it falls between two.
+static bool under_tap(const sliding *of, int axis, int64_t position, int64_t tap, int64_t *found) {
+  const int64_t shift = tap * of->dilation[axis] - of->before[axis];
+  *found = of->transposed ? (position - shift) / of->stride[axis] : position * of->stride[axis] + shift;
+  return !of->transposed || *found * of->stride[axis] == position - shift;
+}
+
+reach sliding_reach(const sliding *of, int64_t line, int64_t x, int64_t count, int64_t tap) {
+  const int last = of->rank - 1;
+  const int64_t step = of->transposed ? 1 : of->stride[last];
+  const reach nothing = {.row_step = step};
+  int64_t start, row = 0, rows_within = of->input[last];
+  if (!under_tap(of, last, x, tap % of->size[last], &start)) return nothing;
+  tap /= of->size[last];
+  for (int axis = last - 1; axis >= 0; axis--) {
+    int64_t found;
+    if (!under_tap(of, axis, line % of->output[axis], tap % of->size[axis], &found)) return nothing;
+    if (found < 0 || found >= of->input[axis]) return nothing;
+    row += found * rows_within;
+    rows_within *= of->input[axis];
+    line /= of->output[axis], tap /= of->size[axis];
+  }
+  const int64_t first = start < 0 ? ceil_div(-start, step) : 0;
+  const int64_t end = start + (count - 1) * step < of->input[last] ? count : ceil_div(of->input[last] - start, step);
+  return first < end ? (reach){{first, end - first}, line * rows_within + row + start + first * step, step} : nothing;
+}
+
+bool is_dense_image(const expression *operand) {
+  const view *loaded = plain_load(operand);
+  if (!loaded || loaded->type != STOKER_FLOAT32 || !dim_is(loaded->strides[1], 1)) return false;
+  view pixels = *loaded;
+  const int rank = pixels.shape.rank;
+  dim stride;
+  view_transpose(&pixels, order_innermost(rank, 1).axes);
+  return view_merges(&pixels, 0, rank - 1, &stride);
+}

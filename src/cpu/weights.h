@@ -1,0 +1,36 @@
+// Packing the right operand of a product into panels, at build time if it is a constant.
+//
+// A panel is as many columns as one strip takes, stored row after row. The last is narrower: a whole number of vectors.
+#pragma once
+
+#include "cpu/routine.h"
+
+static inline int64_t panel_pitch(const multiply_kernels *kernels, int64_t columns_left) {
+  return MIN(round_up(columns_left, kernels->lanes), kernels->panel);
+}
+
+// Writes the panels of a region, one after another.
+void pack_panels(const multiply_kernels *kernels, const formula *source, const worker *self, region where, lane element,
+                 void *to);
+
+// The view, if operand 1 is a constant in memory whose axes from `first_axis` on are static and whose others repeat.
+const view *constant_weights(const stage *of, int first_axis);
+
+// Weights being packed.
+typedef struct packing {
+  arena *arena;  // for the duration
+  const instruction_set *isa;
+  void *to;  // zeroed
+  const formula *source;
+  worker reader;
+} packing;
+
+// Gives a kernel a packed form of `weights`, of `count` elements. Returns false if another kernel has made it already.
+// Otherwise the caller fills it, from a formula with the given rows and columns, and then destroys the arena.
+bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, const char *form, int64_t count,
+                   axis_list rows, axis_list columns);
+
+// NULL if the kernel has none.
+static inline const buffer *packed_weights(const kernel *of) {
+  return of->settings[SETTING_WEIGHTS] ? of->buffers.items[of->settings[SETTING_WEIGHTS] - 1] : NULL;
+}

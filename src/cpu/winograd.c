@@ -1,0 +1,197 @@
+// 3x3 convolution by Winograd's method, which makes a tile of m by m outputs from (m + 2)^2 multiplications for each
+// pair of channels rather than 9 m^2.
+//
+// An item transforms a block of tiles. Then, for one group of filters at a time, it does a small product for each
+// position in the tile and transforms the results back. None of that leaves the thread's own memory.
+#include <math.h>
+
+#include "cpu/finish.h"
+#include "cpu/sliding.h"
+#include "cpu/tune.h"
+#include "cpu/weights.h"
+
+enum { MOST_TILES = 72, FEWEST_CHANNELS = 8 };
+
+typedef struct winograd {
+  const instruction_set *isa;
+  int m, positions;
+  sliding window;
+  int64_t channels, tiles_down, tiles_across;
+  matrix input;
+  const buffer *weights;  // by group, then by position, in panels
+  const float *zeros;
+  finish finish;
+  partition tiles, filters;
+  int64_t tile_pitch, position_pitch;  // of the transformed input
+  int64_t inputs_at, products_at, block_at;
+} winograd;
+
+// ---- Compiling ----
+
+bool winograd_applies(const stage *conv) {
+  const window *of = &conv->as.conv.window;
+  if (of->rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed) return false;
+  for (int i = 0; i < 2; i++)
+    if (of->size[i] != 3 || of->stride[i] != 1 || of->dilation[i] != 1) return false;
+  const view *weights = constant_weights(conv, 0);
+  return weights && weights->shape.dims[1]->value >= FEWEST_CHANNELS && is_dense_image(conv->operands.items);
+}
+
+// A product that has fewer rows than this waits for its weights to come from memory.
+static const double rows_to_hide_weights = 16;
+
+double winograd_cost(const stage *conv, const int64_t *symbols, int m) {
+  int64_t out[MAX_RANK];
+  shape_evaluate(&conv->epilogue.space, symbols, out);
+  const double channels = (double)conv->operands.items[1].space.dims[1]->value, filters = (double)out[1];
+  const double tiles = (double)out[0] * (double)ceil_div(out[2], m) * (double)ceil_div(out[3], m),
+               positions = (m + 2) * (m + 2);
+  const double products = positions * fmax(tiles, rows_to_hide_weights) * (channels + 8) * filters;
+  return m == 1 ? products : products + 8 * positions * tiles * (channels + filters);
+}
+
+static int64_t group_width(const instruction_set *isa, int64_t filters_left) {
+  return MIN(round_up(filters_left, isa->multiply->lanes), WINOGRAD_GROUP);
+}
+
+void pack_winograd(plan *of, kernel *user, const stage *conv) {
+  const view *weights = constant_weights(conv, 0);
+  const instruction_set *isa = isa_get(user->settings[SETTING_ARCHITECTURE]);
+  const int m = user->settings[SETTING_VARIANT], positions = (m + 2) * (m + 2);
+  const int64_t filters = weights->shape.dims[0]->value, channels = weights->shape.dims[1]->value;
+  packing state;
+  if (!begin_packing(&state, of, user, weights, m == 2 ? "F(2,3)" : "F(4,3)",
+                     size_mul(positions * channels, round_up(filters, isa->multiply->lanes)), weight_rows(4),
+                     list_axes(AXIS(0))))
+    return;
+  float *taps = NEW_ARRAY(state.arena, float, 9 * channels * WINOGRAD_GROUP);
+  for (int64_t k = 0; k < filters; k += WINOGRAD_GROUP) {
+    const int64_t count = channels * group_width(isa, filters - k);
+    for (int64_t tap = 0; tap < 9; tap++)
+      pack_panels(isa->multiply, state.source, &state.reader,
+                  region_of((range){tap * channels, channels}, (range){k, MIN(filters - k, WINOGRAD_GROUP)}), LANE_F32,
+                  taps + tap * count);
+    isa->winograd->filters(m, taps, (float *)state.to + k * positions * channels, count, count);
+  }
+  arena_destroy(state.arena);
+}
+
+// ---- Running ----
+
+// The first output pixel of a tile.
+typedef struct corner {
+  int64_t image, y, x;
+} corner;
+
+static corner corner_of(const winograd *of, int64_t tile) {
+  const int64_t band = tile / of->tiles_across;
+  return (corner){band / of->tiles_down, band % of->tiles_down * of->m, tile % of->tiles_across * of->m};
+}
+
+static void transform_inputs(const winograd *of, const worker *self, range tiles) {
+  const int64_t height = of->window.input[0], width = of->window.input[1];
+  const float *input = matrix_at(&of->input, self, LANE_F32, 0, 0);
+  for (int64_t t = 0; t < tiles.count; t++) {
+    const corner at = corner_of(of, tiles.first + t);
+    const int64_t top = at.y - of->window.before[0], left = at.x - of->window.before[1];
+    const float *pixels[36], **next = pixels;
+    for (int64_t y = top; y < top + of->m + 2; y++)
+      for (int64_t x = left; x < left + of->m + 2; x++)
+        *next++ = y < 0 || y >= height || x < 0 || x >= width
+                      ? of->zeros
+                      : input + ((at.image * height + y) * width + x) * of->input.pitch;
+    of->isa->winograd->inputs(of->m, pixels, of->channels, (float *)(self->memory + of->inputs_at) + t * of->tile_pitch,
+                              of->position_pitch);
+  }
+}
+
+// The weights are in the order of use, so each strip fetches what follows its own.
+static void multiply_positions(const winograd *of, const worker *self, int64_t tiles, range group) {
+  const multiply_kernels *kernels = of->isa->multiply;
+  const float *weights = (float *)self->addresses[of->weights->id] + group.first * of->positions * of->channels;
+  float *products = (float *)(self->memory + of->products_at);
+  const void *runs[MOST_TILES];
+  for (int64_t t = 0; t < tiles; t++) runs[t] = (float *)(self->memory + of->inputs_at) + t * of->tile_pitch;
+  strip work = {
+      .rows = tiles, .taps = 1, .depth = of->channels, .a = runs, .to.out_pitch = of->positions * WINOGRAD_GROUP + 16};
+  for (int position = 0; position < of->positions; position++, work.a_offset += of->position_pitch)
+    for (int64_t c = 0; c < group.count; c += kernels->panel) {
+      work.columns = work.b_pitch = panel_pitch(kernels, group.count - c);
+      work.b = weights;
+      work.to.out = products + position * WINOGRAD_GROUP + c;
+      weights += of->channels * work.b_pitch;
+      work.ahead = (const char *)weights;
+      work.ahead_bytes = work.ahead - (const char *)work.b;
+      kernels->multiply[LANE_F32](&work);
+    }
+}
+
+// Takes the tiles that are side by side together, so that a formula sees longer rows.
+static void transform_outputs(const winograd *of, const worker *self, range tiles, range group) {
+  const int64_t height = of->window.output[0], width = of->window.output[1];
+  const float *products = (float *)(self->memory + of->products_at);
+  float *block = (float *)(self->memory + of->block_at);
+  for (int64_t t = 0; t < tiles.count;) {
+    const corner at = corner_of(of, tiles.first + t);
+    region line = region_of(
+        (range){(at.image * height + at.y) * width + at.x, MIN((tiles.count - t) * of->m, width - at.x)}, group);
+    const outlet to = finish_outlet(&of->finish, self, line, block, group.count);
+    winograd_tile tile = {.channels = group.count,
+                          .height = MIN(of->m, height - at.y),
+                          .line = of->finish.formula ? line.rows.count : width};
+    for (int64_t x = 0; x < line.rows.count; x += of->m, t++) {
+      tile.width = MIN(of->m, line.rows.count - x);
+      tile.to = outlet_from(to, LANE_F32, x, 0);
+      of->isa->winograd->outputs(of->m, products + t * (of->positions * WINOGRAD_GROUP + 16), &tile);
+    }
+    for (int64_t y = 0; y < tile.height; y++, line.rows.first += width)
+      finish_region(&of->finish, self, line, block + y * line.rows.count * group.count, group.count);
+  }
+}
+
+static void run_winograd(const void *state, worker *self, int64_t item) {
+  const winograd *of = state;
+  const int64_t block = item / of->filters.parts;
+  const range tiles = part_of(&of->tiles, block), filters = part_of(&of->filters, item % of->filters.parts);
+  if (self->held != block) transform_inputs(of, self, tiles);
+  self->held = block;
+  for (int64_t k = 0; k < filters.count; k += WINOGRAD_GROUP) {
+    const range group = {filters.first + k, MIN(filters.count - k, WINOGRAD_GROUP)};
+    multiply_positions(of, self, tiles.count, group);
+    transform_outputs(of, self, tiles, group);
+  }
+}
+
+void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
+  const stage *of = stages[0];
+  const int m = chosen->settings[SETTING_VARIANT];
+  const int64_t channels = size_of(in, of->operands.items->space.dims[1]),
+                filters = size_of(in, of->epilogue.space.dims[1]);
+  winograd *state = NEW(in->arena, winograd);
+  *state = (winograd){.isa = in->isa,
+                      .m = m,
+                      .positions = (m + 2) * (m + 2),
+                      .window = sliding_of(in, of),
+                      .channels = channels,
+                      .input = view_as_matrix(in, plain_load(of->operands.items), LANE_F32, pixel_axes(4), 1),
+                      .weights = packed_weights(chosen),
+                      .zeros = NEW_ARRAY(in->arena, float, channels),
+                      .finish = finish_of(in, of, pixel_axes(4), 1),
+                      .tile_pitch = round_up(channels, 16)};
+  state->tiles_down = ceil_div(state->window.output[0], m);
+  state->tiles_across = ceil_div(state->window.output[1], m);
+  const int64_t tiles = state->window.images * state->tiles_down * state->tiles_across;
+  const int64_t fitting = TUNE("WINO", 192) * 1024 / (state->positions * channels * 4);
+  state->tiles = partition_by_length(tiles, TILE_ROWS, MIN(MAX(fitting, TUNE("WINOMIN", 30)), MOST_TILES));
+  if (state->tiles.parts >= in->threads) state->tiles = partition_for_threads(in, state->tiles, 1, 1);
+  state->filters = partition_by_length(filters, WINOGRAD_GROUP,
+                                       state->tiles.parts >= 4 * in->threads ? filters + WINOGRAD_GROUP : 1);
+
+  const int64_t tallest = longest_part(&state->tiles);
+  state->position_pitch = tallest * state->tile_pitch | 16;  // an odd number of cache lines
+  state->inputs_at = reserve(in, state->positions * state->position_pitch, 4);
+  state->products_at = reserve(in, tallest * (state->positions * WINOGRAD_GROUP + 16), 4);
+  state->block_at = reserve(in, tallest * m * m * WINOGRAD_GROUP, 4);
+  add_job(in, run_winograd, state, state->tiles.parts * state->filters.parts,
+          winograd_cost(of, in->symbols, m) / (double)(2 * in->isa->multiply->lanes));
+}
