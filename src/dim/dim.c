@@ -52,6 +52,8 @@ static range infer_range(dim node) {
     case DIM_DIV: return range_div(range_of(a), range_of(b));
     case DIM_MIN: return (range){MIN(a->low, b->low), MIN(a->high, b->high)};
     case DIM_MAX: return (range){MAX(a->low, b->low), MAX(a->high, b->high)};
+    case DIM_LESS:
+    case DIM_EQUAL: return (range){0, 1};
     case DIM_BROADCAST: return (range){MIN(a->low, b->low), MAX(a->high, b->high)};
     default:
       for (int i = 0; i < node->term_count; i++) {
@@ -344,16 +346,22 @@ dim dim_broadcast(dim a, dim b) {
   return absorbs(a, b) ? a : absorbs(b, a) ? b : intern_commutative(DIM_BROADCAST, a, b);
 }
 
+static bool provably_less(dim a, dim b) {
+  if (a->high < b->low) return true;
+  // The difference of two unbounded numbers may wrap.
+  if (unbounded(a->low) || unbounded(b->high) || dim_is_constant(a) || dim_is_constant(b)) return false;
+  return dim_sub(b, a)->low > 0;
+}
+
 dim dim_less(dim a, dim b) {
-  const dim zero = dim_constant(a->table, 0), one = dim_constant(a->table, 1);
-  if (a->high < b->low) return one;
-  return dim_at_most(b, a) ? zero : dim_min(one, dim_max(zero, dim_sub(b, a)));
+  if (provably_less(a, b)) return dim_constant(a->table, 1);
+  return dim_at_most(b, a) ? dim_constant(a->table, 0) : intern_pair(DIM_LESS, a, b);
 }
 
 dim dim_equal(dim a, dim b) {
-  const dim zero = dim_constant(a->table, 0), one = dim_constant(a->table, 1);
-  if (a->high < b->low || b->high < a->low) return zero;
-  return dim_max(zero, dim_sub(one, dim_max(zero, dim_max(dim_sub(a, b), dim_sub(b, a)))));
+  if (a == b || provably_less(a, b) || provably_less(b, a)) return dim_constant(a->table, a == b);
+  if (a->low >= 0 && a->high <= 1 && dim_is_constant(b)) return b->value ? a : dim_plus(dim_times(a, -1), 1);
+  return intern_commutative(DIM_EQUAL, a, b);
 }
 
 dim dim_select(dim condition, dim then, dim otherwise) {

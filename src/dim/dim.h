@@ -25,6 +25,8 @@ typedef enum dim_kind {
   DIM_DIV,     // floor(a / b), and 0 where b is 0
   DIM_MIN,
   DIM_MAX,
+  DIM_LESS,  // 0 or 1, as is DIM_EQUAL
+  DIM_EQUAL,
   DIM_BROADCAST,  // b where a is 1, else a
 } dim_kind;
 

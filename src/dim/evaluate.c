@@ -19,6 +19,8 @@ int64_t dim_evaluate(dim a, const int64_t *symbols) {
     case DIM_DIV: return y == 0 ? 0 : y == -1 ? (int64_t)(0 - (uint64_t)x) : floor_div(x, y);
     case DIM_MIN: return MIN(x, y);
     case DIM_MAX: return MAX(x, y);
+    case DIM_LESS: return x < y;
+    case DIM_EQUAL: return x == y;
     default: return x == 1 ? y : x;
   }
 }
@@ -50,6 +52,7 @@ static void print_sum(text *out, dim a) {
 }
 
 void dim_print(text *out, dim a) {
+  static const char *const functions[] = {"min", "max", "less", "equal", "broadcast"};
   switch (a->kind) {
     case DIM_CONSTANT: text_add(out, "%" PRId64, a->value); break;
     case DIM_SYMBOL: text_add(out, "%s", a->name); break;
@@ -61,7 +64,7 @@ void dim_print(text *out, dim a) {
       print_factor(out, a->b);
       break;
     default:
-      text_add(out, "%s(", a->kind == DIM_MIN ? "min" : a->kind == DIM_MAX ? "max" : "broadcast");
+      text_add(out, "%s(", functions[a->kind - DIM_MIN]);
       dim_print(out, a->a);
       text_add(out, ",");
       dim_print(out, a->b);

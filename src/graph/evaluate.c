@@ -1,0 +1,200 @@
+#include "graph/evaluate.h"
+
+#include <inttypes.h>
+
+typedef struct evaluator {
+  arena *arena;
+  datum *values;  // by id
+  int64_t *symbols;
+  uint64_t draws;
+} evaluator;
+
+static _Noreturn void fail_run(const char *cause) {
+  fail(STOKER_INVALID_ARGUMENT, "Check the inputs' shapes and values.", "%s", cause);
+}
+
+static datum of_tensor(tensor x) { return (datum){.kind = DATUM_TENSOR, .tensor = x}; }
+static int64_t size_of(const evaluator *e, dim size) { return dim_evaluate(size, e->symbols); }
+
+static tensor allocated(evaluator *e, tensor x) {
+  x.data = arena_bytes(e->arena, tensor_bytes(&x));
+  return x;
+}
+
+static tensor shaped_like(const evaluator *e, const value *x) {
+  tensor result = {.type = element_of(x), .rank = rank_of(x)};
+  shape_evaluate(&x->type.shape, e->symbols, result.sizes);
+  return result;
+}
+
+// Binds those of x's dimensions that are among `fresh`.
+static void arrive(evaluator *e, const value *x, datum found, const dim *fresh, int fresh_count) {
+  e->values[x->id] = found;
+  if (!type_is_tensor(&x->type)) return;
+  if (found.kind != DATUM_TENSOR || found.tensor.rank != rank_of(x) || found.tensor.type != element_of(x))
+    fail_run("a value has another type or rank than the model says");
+  for (int axis = 0; axis < rank_of(x); axis++)
+    for (int i = 0; i < fresh_count; i++)
+      if (fresh[i] == dim_of(x, axis)) e->symbols[fresh[i]->value] = found.tensor.sizes[axis];
+}
+
+static datum *gather_values(evaluator *e, value_list values) {
+  datum *found = NEW_ARRAY(e->arena, datum, values.count);
+  for (int i = 0; i < values.count; i++) found[i] = e->values[values.items[i]->id];
+  return found;
+}
+
+static datum *evaluate_graph(evaluator *e, const graph *g, const datum *arguments);
+
+// ---- Containers ----
+
+static tensor with_new_axis(tensor x, int axis) {
+  for (int i = x.rank++; i > axis; i--) x.sizes[i] = x.sizes[i - 1];
+  x.sizes[axis] = 1;
+  return x;
+}
+
+static tensor join(evaluator *e, const datum *sequence, int axis, bool new_axis) {
+  const int count = sequence->elements.count;
+  if (!count) fail_run("the sequence is empty");
+  tensor *parts = NEW_ARRAY(e->arena, tensor, count), whole = {0};
+  for (int i = 0; i < count; i++) {
+    parts[i] = new_axis ? with_new_axis(sequence->elements.items[i], axis) : sequence->elements.items[i];
+    const int64_t total = size_add(whole.sizes[axis], parts[i].sizes[axis]);
+    whole = parts[i];
+    whole.sizes[axis] = total;
+    for (int other = 0; other < whole.rank; other++)
+      if (other != axis && whole.sizes[other] != parts[0].sizes[other])
+        fail_run("tensors to be joined differ in shape");
+  }
+  whole = allocated(e, whole);
+  reference_apply(OP_CONCAT, &(attributes){.concat = {axis}}, parts, count, &whole, NULL);
+  return whole;
+}
+
+static int find_position(const evaluator *e, const node *of, int length, int places) {
+  if (!of->as.container.position && places) return places - 1;
+  const int64_t position = places ? size_of(e, of->as.container.position) : 0;
+  if (position < -length || position >= places) fail_run("a position in a sequence is out of range");
+  return (int)(position < 0 ? position + length : position);
+}
+
+static datum evaluate_container(evaluator *e, const node *of, const datum *inputs) {
+  const container_verb verb = of->as.container.verb;
+  const datum source = of->inputs.count ? inputs[0] : (datum){0};
+  const int length = source.elements.count;
+  datum result = {.kind = DATUM_SEQUENCE};
+  switch (verb) {
+    case SEQUENCE_MAKE:
+      for (int i = 0; i < of->inputs.count; i++) PUSH(e->arena, result.elements, inputs[i].tensor);
+      return result;
+    case SEQUENCE_INSERT:
+      for (int i = 0, at = find_position(e, of, length, length + 1); i <= length; i++)
+        PUSH(e->arena, result.elements, i == at ? inputs[1].tensor : source.elements.items[i - (i > at)]);
+      return result;
+    case SEQUENCE_ERASE:
+      for (int i = 0, at = find_position(e, of, length, length); i < length; i++)
+        if (i != at) PUSH(e->arena, result.elements, source.elements.items[i]);
+      return result;
+    case SEQUENCE_AT: return of_tensor(source.elements.items[find_position(e, of, length, length)]);
+    case SEQUENCE_JOIN:
+    case SEQUENCE_STACK: return of_tensor(join(e, &source, of->as.container.axis, verb == SEQUENCE_STACK));
+    case SEQUENCE_LENGTH: e->symbols[of->as.container.position->value] = length; return source;
+    case OPTIONAL_HAS: e->symbols[of->as.container.position->value] = source.kind != DATUM_NOTHING; return source;
+    case OPTIONAL_GET:
+      if (source.kind == DATUM_NOTHING) fail_run("the optional is empty");
+      return source;
+    default: return source;
+  }
+}
+
+// ---- Loops ----
+
+static tensor no_rows(evaluator *e, const node *loop, const value *stacked) {
+  EACH (symbol, loop->fresh_symbols) e->symbols[symbol->value] = 0;
+  return allocated(e, shaped_like(e, stacked));
+}
+
+static datum *evaluate_loop(evaluator *e, const node *loop, const datum *initial) {
+  const int carried = loop->inputs.count, count = loop->outputs.count;
+  const int64_t limit = size_of(e, loop->as.loop.limit);
+  datum *results = NEW_ARRAY(e->arena, datum, count);
+  for (int i = 0; i < carried; i++) results[i] = initial[i];
+  for (int64_t turn = 0; turn < limit; turn++) {
+    if (loop->as.loop.turn) e->symbols[loop->as.loop.turn->value] = turn;
+    const datum *next = evaluate_graph(e, loop->bodies[0], results);
+    for (int i = 0; i < carried; i++) results[i] = next[i];
+    for (int i = carried; i < count; i++) PUSH(e->arena, results[i].elements, next[i].tensor);
+    if (!size_of(e, loop->as.loop.go_on)) break;
+  }
+  for (int i = carried; i < count; i++)
+    results[i] = of_tensor(limit > 0 ? join(e, &results[i], 0, true) : no_rows(e, loop, loop->outputs.items[i]));
+  return results;
+}
+
+// ---- Nodes ----
+
+static void bind(evaluator *e, const node *of, const tensor *source) {
+  for (int i = 0; i < of->as.dims.count; i++) {
+    const dim symbol = of->as.dims.items[i];
+    const int64_t found = e->symbols[symbol->value] = tensor_get(source, i).i;
+    if (found < symbol->low || found > symbol->high) fail_run(format(e->arena, "%s is out of range", symbol->name));
+  }
+}
+
+static void check(evaluator *e, const node *of) {
+  const int64_t found = size_of(e, of->as.check.found), expected = size_of(e, of->as.check.expected);
+  if (found != expected)
+    fail_run(format(e->arena, "%s is %" PRId64 ", but must be %" PRId64, of->as.check.subject, found, expected));
+}
+
+static tensor compute(evaluator *e, const node *of, const datum *inputs) {
+  tensor result = shaped_like(e, result_of(of)), *operands = NEW_ARRAY(e->arena, tensor, of->inputs.count);
+  result.data = (void *)result_of(of)->data;
+  if (result.data) return result;
+  result = allocated(e, result);
+  for (int i = 0; i < of->inputs.count; i++) operands[i] = inputs[i].tensor;
+  if (of->op == OP_ENTROPY)
+    scalar_store(result.type, result.data, 0, (scalar){.u = ++e->draws});
+  else
+    reference_apply(of->op, &of->as, operands, of->inputs.count, &result, e->symbols);
+  return result;
+}
+
+static void evaluate_node(evaluator *e, const node *of) {
+  const datum *inputs = gather_values(e, of->inputs);
+  datum single = {0};
+  const datum *results = &single;
+  switch (of->op) {
+    case OP_BIND: bind(e, of, &inputs->tensor); break;
+    case OP_CHECK: check(e, of); break;
+    case OP_IF: results = evaluate_graph(e, of->bodies[!size_of(e, of->as.branch.condition)], inputs); break;
+    case OP_LOOP: results = evaluate_loop(e, of, inputs); break;
+    case OP_CONTAINER: single = evaluate_container(e, of, inputs); break;
+    case OP_CUSTOM: fail(STOKER_UNSUPPORTED, "Compare with saved outputs instead.", "a plugin has no reference");
+    default: single = of_tensor(compute(e, of, inputs));
+  }
+  for (int i = 0; i < of->outputs.count; i++)
+    arrive(e, of->outputs.items[i], results[i], of->fresh_symbols.items, of->fresh_symbols.count);
+}
+
+static datum *evaluate_graph(evaluator *e, const graph *g, const datum *arguments) {
+  for (int i = 0; i < g->parameters.count; i++)
+    arrive(e, g->parameters.items[i], arguments[i], g->fresh_symbols.items, g->fresh_symbols.count);
+  EACH (parameter, g->parameters)
+    for (int axis = 0; type_is_tensor(&parameter->type) && axis < rank_of(parameter); axis++)
+      if (e->values[parameter->id].tensor.sizes[axis] != size_of(e, dim_of(parameter, axis)))
+        fail_run("an input has another shape than the model says");
+  EACH (current, g->nodes) {
+    stoker_error *error;
+    CATCH(error, evaluate_node(e, current));
+    if (error) fail_with(error_within(error, "node '%s' (%s)", current->origin->name, current->origin->op_type));
+  }
+  return gather_values(e, g->results);
+}
+
+datum *module_evaluate(arena *arena, const module *module, const datum *inputs) {
+  evaluator e = {arena, NEW_ARRAY(arena, datum, module->value_count),
+                 NEW_ARRAY(arena, int64_t, module->dims->symbols.count), 0};
+  return evaluate_graph(&e, module->main, inputs);
+}

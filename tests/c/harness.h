@@ -1,0 +1,37 @@
+// Runs internal code, which fails by unwinding, under cmocka.
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+
+// cmocka has a macro of the same name as Stoker's function.
+#include <cmocka.h>
+#undef fail
+#undef fail_msg
+#define fail_msg(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__))
+
+// Defines a test whose body has an `arena`, and in which Stoker must not fail.
+#define TEST(name)                                          \
+  static void name##_body(arena *arena);                    \
+  static void name(void **unused) {                         \
+    (void)unused;                                           \
+    arena *owner = arena_create(NULL);                      \
+    stoker_error *error;                                    \
+    CATCH(error, name##_body(owner));                       \
+    arena_destroy(owner);                                   \
+    if (error) fail_msg("%s", stoker_error_message(error)); \
+  }                                                         \
+  static void name##_body(arena *arena)
+
+#define assert_fails_with(call, words)                                                           \
+  do {                                                                                           \
+    stoker_error *caught;                                                                        \
+    CATCH(caught, call);                                                                         \
+    if (!strstr(stoker_error_message(caught), words))                                            \
+      fail_msg("expected a failure with '%s', found '%s'", words, stoker_error_message(caught)); \
+    stoker_error_release(caught);                                                                \
+  } while (0)
