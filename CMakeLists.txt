@@ -34,6 +34,8 @@ target_include_directories(stoker_objects PUBLIC include src)
 target_compile_definitions(stoker_objects PRIVATE STOKER_EXPORTS)
 target_link_libraries(stoker_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
+include(src/engine/build_id.cmake)
+
 add_library(stoker SHARED)
 target_link_libraries(stoker PRIVATE stoker_objects)
 target_include_directories(stoker INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -376,7 +376,8 @@ STOKER_FALLIBLE stoker_context_create(stoker_engine *engine, stoker_context **co
 STOKER_API stoker_context *stoker_context_retain(stoker_context *context);
 STOKER_API void stoker_context_release(stoker_context *context);
 
-/* Binds an input, in host or device memory. NULL leaves an optional input empty. */
+/* Binds an input, in host or device memory. NULL leaves an optional input empty. A tensor with no `data` serves
+ * for stoker_context_predict_output. */
 STOKER_FALLIBLE stoker_context_set_input(stoker_context *context, const char *name, const stoker_tensor *tensor);
 STOKER_FALLIBLE stoker_context_set_input_sequence(stoker_context *context, const char *name,
                                                   const stoker_tensor *tensors, size_t count);
@@ -406,13 +407,22 @@ STOKER_FALLIBLE stoker_context_get_output(stoker_context *context, const char *n
 STOKER_FALLIBLE stoker_context_read_output(stoker_context *context, const char *name, size_t item, void *destination,
                                            size_t size);
 
+/* Memory on an engine's device that lasts until it is released. */
+typedef struct stoker_buffer stoker_buffer;
+
+/* Copies that tensor, dense and row-major, into a new buffer. The copy is queued behind the last run. */
+STOKER_FALLIBLE stoker_context_copy_output(stoker_context *context, const char *name, size_t item,
+                                           stoker_buffer **buffer);
+STOKER_API void *stoker_buffer_data(const stoker_buffer *buffer);
+STOKER_API void stoker_buffer_release(stoker_buffer *buffer);
+
 /* Makes a run in progress fail with STOKER_CANCELLED at its next step. Any thread or signal handler may call it. */
 STOKER_API void stoker_context_cancel(stoker_context *context);
 
 /* ---- Measuring ---- */
 
 /* Runs with the inputs now bound, and gives the seconds that a run takes when `repeats` of them go back to back with
- * inputs and outputs on the engine's device. */
+ * inputs and outputs on the engine's device. It leaves no results to read. */
 STOKER_FALLIBLE stoker_context_time(stoker_context *context, int repeats, double *seconds);
 /* Runs with the inputs now bound, and reports each kernel's ONNX nodes, time, work and floor. */
 STOKER_FALLIBLE stoker_context_profile(stoker_context *context, stoker_bytes **report);

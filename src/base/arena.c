@@ -129,6 +129,8 @@ char *arena_string(arena *arena, const char *start, size_t length) {
   return length ? memcpy(copy, start, length) : copy;
 }
 
+const char *arena_text(arena *arena, const char *text) { return text ? arena_string(arena, text, strlen(text)) : NULL; }
+
 void *vec_grow(arena *arena, void *items, int *capacity, size_t item_size) {
   if (*capacity > INT_MAX / 2) fail_out_of_memory();
   const int larger = *capacity ? *capacity * 2 : item_size > 64 ? 1 : 4;

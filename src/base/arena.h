@@ -22,6 +22,19 @@ void *arena_bytes(arena *arena, size_t size);
 void *arena_copy(arena *arena, const void *source, size_t size);
 // A terminated copy of `length` characters.
 char *arena_string(arena *arena, const char *start, size_t length);
+// Passes NULL through.
+const char *arena_text(arena *arena, const char *text);
+
+// CATCH, with a new root arena called `name`. The first keeps the arena if the call succeeds; the second never does.
+#define CATCH_IN_NEW_ARENA(error, name, call) CATCH_WITH_ARENA_(error, name, call, error)
+#define CATCH_IN_SCRATCH(error, name, call) CATCH_WITH_ARENA_(error, name, call, true)
+#define CATCH_WITH_ARENA_(error, name, call, destroy) \
+  do {                                                \
+    struct arena *name = NULL;                        \
+    CATCH(error, name = arena_create(NULL));          \
+    if (!(error)) CATCH(error, call);                 \
+    if (destroy) arena_destroy(name);                 \
+  } while (0)
 
 #define NEW(arena, type) ((type *)arena_allocate(arena, 1, sizeof(type)))
 #define NEW_ARRAY(arena, type, count) ((type *)arena_allocate(arena, (size_t)(count), sizeof(type)))

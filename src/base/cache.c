@@ -80,11 +80,9 @@ static bool write_entry(arena *arena, const char *name, const span *pieces, int 
 }
 
 bool cache_write(const char *name, const span *pieces, int count) {
-  arena *scratch = NULL;
   bool stored = false;
   stoker_error *error;
-  CATCH(error, stored = write_entry(scratch = arena_create(NULL), name, pieces, count));
+  CATCH_IN_SCRATCH(error, scratch, stored = write_entry(scratch, name, pieces, count));
   stoker_error_release(error);
-  arena_destroy(scratch);
   return stored;
 }

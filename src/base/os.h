@@ -22,6 +22,8 @@ span os_map_file(arena *arena, const char *path);
 void os_write_file(const char *path, const span *pieces, int count);
 // Best effort, and safe among processes.
 void os_append_to_file(const char *path, span bytes);
+// `name`, in the folder that holds the file at `path`.
+const char *os_path_beside(arena *arena, const char *path, const char *name);
 bool os_file_exists(const char *path);
 // Absolute, with all links followed; NULL if there is no such file.
 const char *os_real_path(arena *arena, const char *path);

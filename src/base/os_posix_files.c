@@ -123,6 +123,11 @@ void os_append_to_file(const char *path, span bytes) { write_in_place(path, O_CR
 
 // ---- Folders ----
 
+const char *os_path_beside(arena *arena, const char *path, const char *name) {
+  const char *slash = strrchr(path, '/');
+  return format(arena, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
+}
+
 bool os_file_exists(const char *path) { return !access(path, F_OK); }
 const char *os_real_path(arena *arena, const char *path) { return realpath(path, NEW_ARRAY(arena, char, PATH_MAX)); }
 

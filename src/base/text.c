@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -58,4 +59,31 @@ const char *format_sizes(arena *arena, const int64_t *sizes, int count) {
   text result = {.arena = arena};
   text_add_sizes(&result, sizes, count);
   return result.chars;
+}
+
+static size_t edit_distance(arena *arena, const char *a, const char *b) {
+  const size_t length = strlen(b);
+  size_t *row = NEW_ARRAY(arena, size_t, length + 1);
+  for (size_t j = 0; j <= length; j++) row[j] = j;
+  for (; *a; a++) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= length; j++) {
+      const size_t replaced = diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]));
+      diagonal = row[j];
+      row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+    }
+  }
+  return row[length];
+}
+
+const char *format_suggestion(arena *arena, const char *wrong, const char *const *names, int count) {
+  const char *nearest = NULL;
+  size_t least = strlen(wrong) / 2 + 1;
+  for (int i = 0; i < count; i++) {
+    const size_t distance = edit_distance(arena, wrong, names[i]);
+    if (distance >= least) continue;
+    least = distance;
+    nearest = names[i];
+  }
+  return nearest ? format(arena, " (did you mean '%s'?)", nearest) : "";
 }

@@ -16,4 +16,6 @@ void text_add_sizes(text *text, const int64_t *sizes, int count);
 static inline const char *text_get(const text *text) { return text->chars ? text->chars : ""; }
 
 PRINTF_LIKE(2, 3) const char *format(arena *arena, const char *pattern, ...);
+// " (did you mean 'x'?)" if one of the names is near to `wrong`, or else "".
+const char *format_suggestion(arena *arena, const char *wrong, const char *const *names, int count);
 const char *format_sizes(arena *arena, const int64_t *sizes, int count);

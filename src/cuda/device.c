@@ -145,7 +145,7 @@ void cuda_enter(queue *base, void *const *stream) {
   CUDA(cuCtxGetCurrent, &current);
   on->pushed_context = current != device_of(on)->context;
   if (on->pushed_context) CUDA(cuCtxPushCurrent, device_of(on)->context);
-  on->stream = stream ? *stream : on->own_stream;
+  base->stream = on->stream = stream ? *stream : on->own_stream;
   // A bad stream is left for the first launch to report.
   int status = 0;
   base->capturing = stream && *stream && !cuda.cuStreamIsCapturing(on->stream, &status) && status;

@@ -1,29 +1,165 @@
+// The build pipeline: from a source to a signature, and to a plan.
+#include "base/size.h"
+#include "engine/edit.h"
 #include "engine/engine.h"
 #include "engine/tuner.h"
+#include "onnx/custom.h"
 
-plan *compile_plan(arena *arena, const stoker_engine *engine, const target *target, const pin *pins,
-                   pin_level *needed) {
-  module *imported = onnx_import(arena, &(import_request){.model = engine->model, pins, needed});
+enum { DEFAULT_EFFORT = 1 };
+
+// ---- Importing ----
+
+static bool is_static(const pin *pinned) {
+  for (int axis = 0; axis < pinned->rank; axis++)
+    if (pinned->sizes[axis] < 0) return false;
+  return true;
+}
+
+// The importer takes only whole shapes, so those that are partly free go into the model's declarations.
+static module *import_pinned(arena *arena, onnx_model *model, const settings *kept, const pin *pins,
+                             const plugin_list *plugins, pin_level *needed) {
+  const port_list inputs = onnx_inputs(arena, model);
+  pin *whole = NEW_ARRAY(arena, pin, inputs.count);
+  for (int i = 0; pins && i < inputs.count; i++) {
+    if (pins[i].level != PIN_SHAPE || is_static(&pins[i]))
+      whole[i] = pins[i];
+    else
+      fix_port_sizes(arena, inputs.items[i], pins[i].rank, pins[i].sizes);
+  }
+  return onnx_import(arena, &(import_request){.model = model,
+                                              .pins = whole,
+                                              .needed = needed,
+                                              .io_types = kept->io_types.items,
+                                              .io_type_count = (size_t)kept->io_types.count,
+                                              .plugins = plugin_hooks_for(plugins)});
+}
+
+// ---- The signature ----
+
+static stoker_port declare_port(arena *arena, const onnx_port *declared, const settings *kept) {
+  stoker_port port = describe_declared(arena, declared);
+  EACH (io, kept->io_types)
+    if (!strcmp(io.name, port.name)) port.type = io.type;
+  return port;
+}
+
+static void refine_port(arena *arena, stoker_port *port, const value_type *type) {
+  const int rank = MAX(type->shape.rank, -1);
+  int64_t *shape = NEW_ARRAY(arena, int64_t, MAX(rank, 0));
+  const char **names = NEW_ARRAY(arena, const char *, MAX(rank, 0));
+  for (int axis = 0; axis < rank; axis++) {
+    const dim size = type->shape.dims[axis];
+    shape[axis] = size && dim_is_constant(size) ? size->value : -1;
+    if (shape[axis] < 0) names[axis] = size ? arena_text(arena, dim_format(size)) : "?";
+  }
+  *port = (stoker_port){port->name, type->kind, type->optional, type->element, rank, shape, names};
+}
+
+signature import_signature(arena *owner, const source *of, plugin_list plugins) {
+  arena *scratch = arena_create(owner);
+  onnx_model *model = source_parse(scratch, of);
+  const port_list inputs = onnx_inputs(scratch, model);
+  signature found = {.needed = NEW_ARRAY(owner, pin_level, inputs.count)};
+  EACH (port, inputs) PUSH(owner, found.inputs, declare_port(owner, port, &of->settings));
+  EACH (port, model->graph->outputs) PUSH(owner, found.outputs, declare_port(owner, port, &of->settings));
+
+  // A model may be beyond Stoker only while its shapes are free. If not, compiling it as hinted says what is wrong.
+  const module *imported = NULL;
+  stoker_error *error;
+  CATCH(error, imported = import_pinned(scratch, model, &of->settings, NULL, &plugins, found.needed));
+  if (error && !(of->settings.hints.count && stoker_error_code(error) == STOKER_UNSUPPORTED)) fail_with(error);
+  for (int i = 0; error && i < inputs.count; i++)
+    if (is_plain_tensor(&found.inputs.items[i])) found.needed[i] = PIN_SHAPE;
+  stoker_error_release(error);
+
+  for (int i = 0; imported && i < inputs.count; i++)
+    refine_port(owner, &found.inputs.items[i], &imported->main->parameters.items[i]->type);
+  for (int i = 0; imported && i < found.outputs.count; i++)
+    refine_port(owner, &found.outputs.items[i], &imported->main->results.items[i]->type);
+  arena_destroy(scratch);
+  return found;
+}
+
+// ---- Tuning ----
+
+// A size that only a run can find is taken to be as near to 1 as it may.
+static int64_t *symbols_at(arena *arena, const program *code, const sizes *point) {
+  int64_t *symbols = NEW_ARRAY(arena, int64_t, code->dims->symbols.count);
+  EACH (symbol, code->dims->symbols) symbols[symbol->value] = MAX(symbol->low, MIN(1, symbol->high));
+  for (int i = 0; i < code->main->parameters.count; i++) {
+    const shape *declared = &code->main->parameters.items[i].type.shape;
+    for (int axis = 0; axis < declared->rank && declared->rank == point[i].rank; axis++)
+      if (declared->dims[axis] && declared->dims[axis]->kind == DIM_SYMBOL)
+        symbols[declared->dims[axis]->value] = point[i].of[axis];
+  }
+  return symbols;
+}
+
+static bool has_schedule_at(const plan *of, const int64_t *symbols) {
+  EACH (tuned, of->schedules)
+    if (!memcmp(tuned.symbols, symbols, (size_t)of->program->dims->symbols.count * sizeof *symbols)) return true;
+  return false;
+}
+
+// The sizes to tune for are often guesses, which may suit neither the model nor the memory. That fails no build.
+static void tune_at(plan *of, const int64_t *symbols, tuning how) {
+  stoker_error *error;
+  CATCH(error, add_schedule(of, symbols, &how));
+  if (!error) return;
+  const stoker_code code = stoker_error_code(error);
+  if (!how.device || (code != STOKER_INVALID_ARGUMENT && code != STOKER_OUT_OF_MEMORY)) fail_with(error);
+  report(how.reporter, STOKER_LOG_WARNING, "choosing kernels by heuristics, since they cannot be timed: %s",
+         stoker_error_message(error));
+  stoker_error_release(error);
+  how.device = NULL;
+  add_schedule(of, symbols, &how);
+}
+
+static void tune(plan *of, const stoker_engine *engine, const compile_request *request) {
+  const settings *kept = &engine->source.settings;
+  const int effort = kept->effort < 0 ? DEFAULT_EFFORT : kept->effort;
+  const tuning how = {.device = effort ? request->device : NULL,
+                      .effort = request->device ? effort : 0,
+                      .workspace_limit = kept->workspace_limit,
+                      .reporter = &engine->reporter};
+  EACH (point, request->points) {
+    const int64_t *symbols = symbols_at(of->arena, of->program, point);
+    if (!has_schedule_at(of, symbols)) tune_at(of, symbols, how);
+  }
+}
+
+// ---- The pipeline ----
+
+static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {
+  const settings *kept = &engine->source.settings;
+  const backend *backend = request->target->backend;
+  report_progress(&engine->reporter, "importing", 0, 1);
+  onnx_model *model = source_parse(scratch, &engine->source);
+  module *imported = import_pinned(scratch, model, kept, request->pins, &engine->plugins, request->needed);
   if (!imported) return NULL;
 
-  const backend *backend = target->backend;
-  plan *fresh = NEW(arena, plan);
-  *fresh = (plan){.arena = arena,
-                  .target = *target,
-                  .precision = backend->resolve_precision(target, engine->options.precision),
-                  .shared.arena = arena};
-  fresh->program = run_passes(imported, &(pass_options){.precision = fresh->precision,
-                                                        .wish = backend->wish,
-                                                        .target = &fresh->target,
-                                                        .row_alignment = backend->row_alignment,
-                                                        .reporter = &engine->reporter});
+  report_progress(&engine->reporter, "optimising", 0, 1);
+  plan compiled = {.arena = scratch,
+                   .target = *request->target,
+                   .precision = backend->resolve_precision(request->target, kept->precision),
+                   .shared.arena = scratch};
+  compiled.program = run_passes(imported, &(pass_options){.precision = compiled.precision,
+                                                          .wish = backend->wish,
+                                                          .target = &compiled.target,
+                                                          .row_alignment = backend->row_alignment,
+                                                          .reporter = &engine->reporter,
+                                                          .disabled = kept->disabled_passes,
+                                                          .node_precisions = kept->node_precisions.items,
+                                                          .node_precision_count = (size_t)kept->node_precisions.count});
+  tune(&compiled, engine, request);
+  report_progress(&engine->reporter, "packing", 0, 1);
+  return archive_variant(engine, request->pins, &compiled);
+}
 
-  int64_t *symbols = NEW_ARRAY(arena, int64_t, imported->dims->symbols.count);
-  EACH (symbol, imported->dims->symbols) symbols[symbol->value] = 1;
-  add_schedule(fresh, symbols,
-               &(tuning){.device = engine->device,
-                         .effort = engine->options.effort,
-                         .workspace_limit = engine->options.workspace_limit,
-                         .reporter = &engine->reporter});
+variant *compile_variant(stoker_engine *engine, const compile_request *request) {
+  variant *fresh = NULL;
+  stoker_error *error;
+  CATCH_IN_SCRATCH(error, scratch, fresh = compile_in(scratch, engine, request));
+  if (error) fail_with(error);
   return fresh;
 }

@@ -16,7 +16,7 @@ static bool lies_within(const char *path, const char *folder) {
   return length && !strncmp(path, folder, length) && (is_separator(folder[length - 1]) || is_separator(path[length]));
 }
 
-static bool is_plain_relative_path(const char *location) {
+bool onnx_is_plain_location(const char *location) {
   if (!*location || is_separator(location[0]) || location[1] == ':') return false;
   for (const char *at = location; (at = strstr(at, "..")); at++)
     if ((at == location || is_separator(at[-1])) && (!at[2] || is_separator(at[2]))) return false;
@@ -30,7 +30,7 @@ static _Noreturn void fail_outside(const char *location) {
 }
 
 span onnx_map_external(arena *arena, const char *model_path, const char *location) {
-  if (!is_plain_relative_path(location)) fail_outside(location);
+  if (!onnx_is_plain_location(location)) fail_outside(location);
   const char *folder = folder_of(arena, model_path), *real_model = os_real_path(arena, model_path);
   const char *real_folder = os_real_path(arena, *folder ? folder : ".");
   const char *store = real_model ? folder_of(arena, real_model) : "";

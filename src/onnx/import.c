@@ -44,8 +44,7 @@ static void check_io_types(const import_request *request, port_list inputs) {
 
 // ---- Inputs ----
 
-// Exporters write these for any size that they do not know, so they do not say that two sizes are equal.
-static bool is_placeholder(const char *name) {
+bool onnx_is_placeholder(const char *name) {
   static const char *const placeholders[] = {"",        "?",       "*",   "-1",  "None",    "none",    "null", "unk",
                                              "unknown", "Unknown", "any", "Any", "dynamic", "Dynamic", "_"};
   for (int i = 0; i < COUNT_OF(placeholders); i++)
@@ -60,7 +59,7 @@ static dim input_dim(graph *g, table *symbols, const onnx_port *port, int axis) 
   if (declared.size >= 0) return ir_dim(g, declared.size);
   if (port->kind == STOKER_SEQUENCE || port->optional) return NULL;
 
-  const bool named = !is_placeholder(declared.name);
+  const bool named = !onnx_is_placeholder(declared.name);
   dim symbol = named ? table_get_name(symbols, declared.name) : NULL;
   if (symbol) return symbol;
   symbol = dim_symbol(module->dims, named ? declared.name : format(module->arena, "%s[%d]", port->name, axis), 0,

@@ -38,6 +38,9 @@ typedef struct import_request {
 // The graph's inputs, less those that are initializers.
 port_list onnx_inputs(arena *arena, const onnx_model *model);
 
+// Exporters write some names for any size that they do not know, so those do not say that two sizes are equal.
+bool onnx_is_placeholder(const char *dim_name);
+
 // The main graph has a parameter for each of onnx_inputs() and a result for each output, in order. Nodes that no
 // output needs are not looked at. A failure lists all the problems that were found.
 module *onnx_import(arena *arena, const import_request *request);

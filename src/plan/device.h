@@ -19,6 +19,7 @@ typedef struct device {
 typedef struct queue {
   device *device;
   bool capturing;  // the user is recording the stream into a graph: nothing may be allocated, loaded or awaited
+  void *stream;    // on a GPU, while the queue is entered: the stream that plugins launch on
 } queue;
 
 // A stage that needs a kernel.

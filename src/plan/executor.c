@@ -182,6 +182,7 @@ static void run_step(executor *state, const action *current) {
     case OP_IF: run_if(state, current); break;
     case OP_LOOP: run_loop(state, current); break;
     case OP_CONTAINER: run_container(state, current->step, current->held); break;
+    case OP_CUSTOM: run_custom(state, current->step, current->held); break;
     case OP_ENTROPY: run_entropy(state, current); break;
     default: UNREACHABLE();
   }

@@ -45,3 +45,4 @@ struct instances *instances_create(executor *state);
 void run_segment(executor *state, const segment *part);
 // The result is made in `held`, which is empty before and after.
 void run_container(executor *state, const step *current, cell *held);
+void run_custom(executor *state, const step *current, cell *held);

@@ -1,0 +1,33 @@
+// What the files that implement stoker.h have in common.
+#pragma once
+
+#include "base/json.h"
+#include "base/os.h"
+
+// The body of a public function that returns a stoker_error. The variants are those of CATCH: see arena.h.
+#define RETURN_CAUGHT(call) RETURN_FROM_(CATCH(error_, call))
+#define RETURN_CAUGHT_IN_NEW_ARENA(name, call) RETURN_FROM_(CATCH_IN_NEW_ARENA(error_, name, call))
+#define RETURN_CAUGHT_IN_SCRATCH(name, call) RETURN_FROM_(CATCH_IN_SCRATCH(error_, name, call))
+#define RETURN_FROM_(statement)            \
+  do {                                     \
+    stoker_error *error_;                  \
+    statement;                             \
+    return error_ ? logged(error_) : NULL; \
+  } while (0)
+
+// Notes an error in $STOKER_LOG_FILE, and returns it.
+stoker_error *logged(stoker_error *error);
+
+// The first statements of a public function. The second also clears the result, so that it is NULL after a failure.
+#define REQUIRE_ARGUMENT(name) \
+  if (!(name)) return missing_argument(__func__, #name)
+#define REQUIRE_RESULT(name) \
+  REQUIRE_ARGUMENT(name);    \
+  *(name) = NULL
+stoker_error *missing_argument(const char *function, const char *name);
+
+// The result owns the arena, in which `contents` lie with a zero after them.
+stoker_bytes *bytes_create(arena *arena, span contents);
+static inline stoker_bytes *bytes_from_json(const json *report) {
+  return bytes_create(report->out.arena, (span){report->out.chars, report->out.length});
+}

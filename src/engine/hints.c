@@ -1,0 +1,166 @@
+// From shape hints, or their absence, to the sizes that a plan is specialised to and tuned for.
+#include <inttypes.h>
+
+#include "base/size.h"
+#include "engine/engine.h"
+
+enum { LARGE_BATCH = 64, LARGE_BATCH_ELEMENTS = 16 << 20 };
+
+typedef struct extent {
+  int64_t min, opt, max;
+  bool hinted;
+} extent;
+
+// Every dynamic dimension of the inputs, by name.
+typedef struct survey {
+  arena *arena;
+  const stoker_engine *engine;
+  table extents;
+  text assumed;
+} survey;
+
+static const shape_hint *hint_for(const stoker_engine *engine, const stoker_port *input) {
+  for (int i = 0; i < engine->source.settings.hints.count; i++)
+    if (!strcmp(engine->source.settings.hints.items[i].name, input->name))
+      return &engine->source.settings.hints.items[i];
+  return NULL;
+}
+
+static const stoker_port *hinted_input(const survey *state, const shape_hint *hint) {
+  const stoker_port *input = table_get_name(&state->engine->input_names, hint->name);
+  if (!input) {
+    name_list names = {0};
+    EACH (port, state->engine->signature.inputs) PUSH(state->arena, names, port.name);
+    fail(STOKER_INVALID_ARGUMENT, "Use a name that `stoker inspect` shows.",
+         "a shape is given for '%s', which is not an input%s", hint->name,
+         format_suggestion(state->arena, hint->name, names.items, names.count));
+  }
+  if (!is_plain_tensor(input))
+    fail(STOKER_INVALID_ARGUMENT, "Give shapes only for plain tensors.",
+         "a shape is given for '%s', which is a sequence or an optional", hint->name);
+  bool fits = input->rank < 0 || input->rank == hint->opt.rank;
+  for (int axis = 0; fits && axis < input->rank; axis++)
+    fits = input->shape[axis] < 0 ||
+           (hint->min.of[axis] == input->shape[axis] && hint->max.of[axis] == input->shape[axis]);
+  if (!fits)
+    fail(STOKER_INVALID_ARGUMENT,
+         "Only dynamic dimensions (?) can be chosen. To change the others, export the model again.",
+         "the shape %s is given for the input '%s', whose shape is %s",
+         format_sizes(state->arena, hint->max.of, hint->max.rank), hint->name,
+         format_sizes(state->arena, input->shape, input->rank));
+  return input;
+}
+
+static void note_hint(survey *state, const shape_hint *hint) {
+  const stoker_port *input = hinted_input(state, hint);
+  for (int axis = 0; axis < input->rank; axis++) {
+    if (input->shape[axis] >= 0) continue;
+    const extent given = {hint->min.of[axis], hint->opt.of[axis], hint->max.of[axis], true};
+    extent **known = (extent **)table_at_name(&state->extents, input->dim_names[axis]);
+    if (!*known) *known = arena_copy(state->arena, &given, sizeof given);
+    if ((*known)->opt != given.opt)
+      fail(STOKER_INVALID_ARGUMENT, "Inputs that share a dimension must be given the same size for it.",
+           "the dimension '%s' is given as %" PRId64 " for the input '%s', but as %" PRId64 " for another",
+           input->dim_names[axis], given.opt, hint->name, (*known)->opt);
+    **known = (extent){MIN((*known)->min, given.min), given.opt, MAX((*known)->max, given.max), true};
+  }
+}
+
+// What is usual for that axis of a sequence, a picture or a volume.
+static int64_t usual_size(const stoker_port *input, int axis) {
+  if (axis == 0) return 1;
+  if (input->rank <= 3) return 128;
+  const bool channels_last = input->shape[input->rank - 1] > 0 && input->shape[input->rank - 1] <= 4;
+  if (axis == 1 && !channels_last) return 3;
+  return input->rank == 4 ? (input->shape[1] > 4 && !channels_last ? 64 : 224) : 32;
+}
+
+static void assume_rest(survey *state, const stoker_port *input, bool large_batch_too) {
+  double row = 1;
+  for (int axis = input->rank - 1; axis >= 0; axis--) {
+    extent **known = input->shape[axis] < 0 ? (extent **)table_at_name(&state->extents, input->dim_names[axis]) : NULL;
+    if (known && !*known) {
+      const int64_t size = usual_size(input, axis);
+      int64_t large = axis == 0 && large_batch_too ? LARGE_BATCH : size;
+      while (large > size && (double)large * row > LARGE_BATCH_ELEMENTS) large /= 2;
+      *known = arena_copy(state->arena, &(extent){size, size, large, false}, sizeof(extent));
+      text_add(&state->assumed, "%s%s=%" PRId64, state->assumed.length ? ", " : "", input->dim_names[axis], size);
+      if (large != size) text_add(&state->assumed, " and %" PRId64, large);
+    }
+    row *= (double)(known ? (*known)->opt : input->shape[axis]);
+  }
+}
+
+// Fills in the input's part of the three points, and returns its pin.
+static pin place_input(const survey *state, const stoker_port *input, sizes *min, sizes *opt, sizes *max) {
+  const shape_hint *hint = hint_for(state->engine, input);
+  const int rank = min->rank = opt->rank = max->rank = hint                     ? hint->opt.rank
+                                                       : is_plain_tensor(input) ? input->rank
+                                                                                : -1;
+  int64_t *fixed = NEW_ARRAY(state->arena, int64_t, MAX_RANK);
+  bool narrows = hint && input->rank < 0;
+  for (int axis = 0; axis < rank; axis++) {
+    extent size = {0};
+    if (input->rank < 0)
+      size = (extent){hint->min.of[axis], hint->opt.of[axis], hint->max.of[axis], true};
+    else if (input->shape[axis] < 0)
+      size = *(extent *)table_get_name(&state->extents, input->dim_names[axis]);
+    else
+      size.min = size.opt = size.max = fixed[axis] = input->shape[axis];
+    min->of[axis] = size.min;
+    opt->of[axis] = size.opt;
+    max->of[axis] = size.max;
+    if (input->rank < 0 || input->shape[axis] < 0) fixed[axis] = size.hinted && size.min == size.max ? size.opt : -1;
+    narrows |= size.hinted && size.min == size.max;
+  }
+  return narrows ? (pin){PIN_SHAPE, rank, fixed, NULL} : (pin){0};
+}
+
+// Pins the shapes that the importer asks for to those that are tuned for. False if there is nothing more to pin.
+static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int count) {
+  bool progress = false;
+  for (int i = 0; i < count; i++) {
+    if (needed[i] == PIN_VALUE || (needed[i] && opt[i].rank < 0)) return false;
+    if (needed[i] < PIN_SHAPE || pins[i].sizes == opt[i].of) continue;
+    pins[i] = (pin){PIN_SHAPE, opt[i].rank, opt[i].of, NULL};
+    progress = true;
+  }
+  return progress;
+}
+
+static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer) {
+  const int count = engine->signature.inputs.count;
+  survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}};
+  EACH (hint, engine->source.settings.hints) note_hint(&state, &hint);
+  EACH (input, engine->signature.inputs)
+    if (is_plain_tensor(&input)) assume_rest(&state, &input, strcmp(target->name, "cpu") != 0);
+
+  pin *pins = NEW_ARRAY(scratch, pin, count);
+  sizes *min = NEW_ARRAY(scratch, sizes, count), *opt = NEW_ARRAY(scratch, sizes, count),
+        *max = NEW_ARRAY(scratch, sizes, count);
+  for (int i = 0; i < count; i++)
+    pins[i] = place_input(&state, &engine->signature.inputs.items[i], &min[i], &opt[i], &max[i]);
+  compile_request request = {
+      .target = target, .device = timer, .pins = pins, .needed = NEW_ARRAY(scratch, pin_level, count)};
+  PUSH(scratch, request.points, opt);
+  PUSH(scratch, request.points, max);
+  PUSH(scratch, request.points, min);
+
+  // To tune for a guess costs little, but a plan that is specialised to one would be wasted.
+  variant *fresh = NULL;
+  while (!(fresh = compile_variant(engine, &request)))
+    if (state.assumed.length || !pin_needed(request.needed, opt, pins, count)) return NULL;
+  if (state.assumed.length)
+    report(&engine->reporter, STOKER_LOG_INFO,
+           "%s: tuned for %s; any other size also runs, and shape hints choose these", target->name,
+           state.assumed.chars);
+  return fresh;
+}
+
+variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer) {
+  variant *fresh = NULL;
+  stoker_error *error;
+  CATCH_IN_SCRATCH(error, scratch, fresh = compile_in(scratch, engine, target, timer));
+  if (error) fail_with(error);
+  return fresh;
+}

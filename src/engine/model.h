@@ -1,0 +1,32 @@
+// A file that has been opened: an ONNX model, or an engine. Engines keep theirs alive, since their source lies in it.
+#pragma once
+
+#include "engine/source.h"
+
+struct stoker_model {
+  atomic_int references;
+  arena *arena;
+  const char *path;  // NULL if it came from memory
+  source source;
+  section_list sections;  // of an engine file; else empty
+
+  // What the public functions show.
+  struct listing {
+    arena *arena;
+    VEC(stoker_node) nodes;
+    VEC(stoker_port) inputs, outputs;
+  } listing;
+};
+
+// Where a file's bytes are: at `path`, or else in `bytes`.
+typedef struct file_origin {
+  const char *path;
+  span bytes;
+} file_origin;
+
+// The result has one reference, and no listing.
+stoker_model *model_read(file_origin from, bool must_be_engine);
+// Has the arena release one reference when it goes.
+stoker_model *model_adopt(arena *owner, stoker_model *model);
+// Puts the file's name, if it has one, before the message.
+stoker_error *error_in_file(stoker_error *error, const char *path);

@@ -1,0 +1,197 @@
+// Options are honoured or refused, never ignored.
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+#include "engine/engine.h"
+
+enum { MOST_THREADS = 1024 };
+
+#define REFUSE(hint, ...) fail(STOKER_INVALID_ARGUMENT, hint, __VA_ARGS__)
+
+const char *precision_name(stoker_precision precision) {
+  static const char *const names[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
+  return (unsigned)precision < (unsigned)COUNT_OF(names) ? names[precision] : NULL;
+}
+
+// ---- Checking ----
+
+static void check_precision(stoker_precision precision) {
+  if (!precision_name(precision))
+    REFUSE("Use one of the values of stoker_precision.", "there is no precision %d", (int)precision);
+}
+
+static void check_list(const void *items, size_t count, const char *option) {
+  if (count && !items) REFUSE("Point it at the items, or set their count to 0.", "the option `%s` is NULL", option);
+}
+
+stoker_options options_or_defaults(const stoker_options *given) {
+  if (!given) return (stoker_options)STOKER_OPTIONS_INIT;
+  if (given->size < sizeof *given || given->size > 4096)
+    REFUSE("Start from STOKER_OPTIONS_INIT.", "the options' `size` is %zu, not %zu", given->size, sizeof *given);
+  for (size_t i = sizeof *given; i < given->size; i++)
+    if (((const char *)given)[i])
+      REFUSE("Upgrade the Stoker library.", "an option is set that Stoker " STOKER_VERSION " does not have");
+
+  check_precision(given->precision);
+  if (given->effort < -1 || given->effort > 3) REFUSE("Use an effort from 0 to 3.", "the effort is %d", given->effort);
+  if (given->threads < 0 || given->threads > MOST_THREADS)
+    REFUSE("Use from 1 to 1024 threads, or 0 for all processors.", "the number of threads is %d", given->threads);
+  if (given->workspace_limit < -1)
+    REFUSE("Give a number of bytes, or -1 for no limit.", "the workspace limit is %" PRId64, given->workspace_limit);
+  if (given->disabled_passes) check_pass_names(given->disabled_passes);
+  check_list(given->shapes, given->shape_count, "shapes");
+  check_list(given->io_types, given->io_type_count, "io_types");
+  check_list(given->node_precisions, given->node_precision_count, "node_precisions");
+  check_list(given->metadata, given->metadata_count, "metadata");
+  check_list(given->plugins, given->plugin_count, "plugins");
+  check_list(given->plugin_libraries, given->plugin_library_count, "plugin_libraries");
+  return *given;
+}
+
+// ---- What engines keep ----
+
+const char *first_kept_option(const stoker_options *options) {
+  if (options->precision) return "precision";
+  if (options->effort != -1) return "effort";
+  if (options->shape_count) return "shapes";
+  if (options->io_type_count) return "io_types";
+  if (options->workspace_limit != -1) return "workspace_limit";
+  if (options->node_precision_count) return "node_precisions";
+  if (options->disabled_passes) return "disabled_passes";
+  return options->metadata_count ? "metadata" : NULL;
+}
+
+static const char *copy_name(arena *arena, const char *name, const char *option) {
+  if (!name) REFUSE("Fill in every field of each item.", "an item of the option `%s` has NULL for text", option);
+  return arena_text(arena, name);
+}
+
+static shape_hint copy_hint(arena *arena, const stoker_shape_hint *given) {
+  static const char hint[] = "Give one shape, or three of one rank with 0 <= min <= opt <= max in every dimension.";
+  shape_hint copy = {.name = copy_name(arena, given->name, "shapes")};
+  if (given->rank < 0 || given->rank > MAX_RANK || (given->rank && !given->opt))
+    REFUSE(hint, "the shape given for '%s' is missing or has a rank of %d", copy.name, given->rank);
+  copy.min.rank = copy.opt.rank = copy.max.rank = given->rank;
+  for (int axis = 0; axis < given->rank; axis++) {
+    const int64_t opt = copy.opt.of[axis] = given->opt[axis];
+    const int64_t min = copy.min.of[axis] = given->min ? given->min[axis] : opt;
+    const int64_t max = copy.max.of[axis] = given->max ? given->max[axis] : opt;
+    if (min < 0 || min > opt || opt > max || max > DIM_LARGEST_SIZE)
+      REFUSE(hint, "dimension %d of the shape given for '%s' has min %" PRId64 ", opt %" PRId64 " and max %" PRId64,
+             axis, copy.name, min, opt, max);
+  }
+  return copy;
+}
+
+static void keep_hints(arena *arena, settings *into, const stoker_options *options) {
+  memset(&into->hints, 0, sizeof into->hints);
+  for (size_t i = 0; i < options->shape_count; i++) {
+    const shape_hint copy = copy_hint(arena, &options->shapes[i]);
+    EACH (earlier, into->hints)
+      if (!strcmp(earlier.name, copy.name))
+        REFUSE("Give each input's shape once.", "two shapes are given for '%s'", copy.name);
+    PUSH(arena, into->hints, copy);
+  }
+}
+
+static void keep_io_types(arena *arena, settings *into, const stoker_options *options) {
+  memset(&into->io_types, 0, sizeof into->io_types);
+  for (size_t i = 0; i < options->io_type_count; i++) {
+    const stoker_io_type copy = {copy_name(arena, options->io_types[i].name, "io_types"), options->io_types[i].type};
+    if (!stoker_type_size(copy.type))
+      REFUSE("Use one of the values of stoker_type.", "the io type for '%s' is no type", copy.name);
+    EACH (earlier, into->io_types)
+      if (!strcmp(earlier.name, copy.name))
+        REFUSE("Give each io type once.", "two io types are given for '%s'", copy.name);
+    PUSH(arena, into->io_types, copy);
+  }
+}
+
+static void keep_node_precisions(arena *arena, settings *into, const stoker_options *options) {
+  memset(&into->node_precisions, 0, sizeof into->node_precisions);
+  for (size_t i = 0; i < options->node_precision_count; i++) {
+    const stoker_node_precision rule = options->node_precisions[i];
+    check_precision(rule.precision);
+    PUSH(arena, into->node_precisions,
+         (stoker_node_precision){copy_name(arena, rule.pattern, "node_precisions"), rule.precision});
+  }
+}
+
+void keep_options(arena *arena, settings *into, const stoker_options *options) {
+  if (options->precision) into->precision = options->precision;
+  if (options->effort != -1) into->effort = options->effort;
+  if (options->workspace_limit != -1) into->workspace_limit = options->workspace_limit;
+  if (options->disabled_passes) into->disabled_passes = arena_text(arena, options->disabled_passes);
+  if (options->shape_count) keep_hints(arena, into, options);
+  if (options->io_type_count) keep_io_types(arena, into, options);
+  if (options->node_precision_count) keep_node_precisions(arena, into, options);
+  for (size_t i = 0; i < options->metadata_count; i++)
+    into->metadata = with_property(arena, into->metadata, copy_name(arena, options->metadata[i].key, "metadata"),
+                                   copy_name(arena, options->metadata[i].value, "metadata"));
+}
+
+// ---- Devices and targets ----
+
+static device *open_gpu(arena *arena, int index, int threads) {
+  int count;
+  stoker_error *error = cuda_count_devices(&count);
+  if (error) fail_with(error);
+  if (index >= count)
+    fail(STOKER_DEVICE_ERROR,
+         "GPUs are numbered from 0; `stoker doctor` lists them. CUDA_VISIBLE_DEVICES can hide some.",
+         "there is no GPU cuda:%d: found %d", index, count);
+  return cuda_backend.open(arena, index, threads);
+}
+
+static device *open_best(arena *arena, int threads, const reporter *reporter) {
+  device *gpu = NULL;
+  stoker_error *error;
+  CATCH(error, gpu = open_gpu(arena, 0, threads));
+  if (!error) {
+    report(reporter, STOKER_LOG_INFO, "device auto: using %s (%s)", gpu->name, gpu->description);
+    return gpu;
+  }
+  if (stoker_error_code(error) == STOKER_OUT_OF_MEMORY) fail_with(error);
+  report(reporter, STOKER_LOG_INFO, "device auto: using the cpu, since %s", stoker_error_message(error));
+  stoker_error_release(error);
+  return cpu_backend.open(arena, 0, threads);
+}
+
+device *open_device(arena *arena, const stoker_options *options, const reporter *reporter) {
+  const char *name = options->device ? options->device : os_environment("STOKER_DEVICE");
+  if (!name || !strcmp(name, "auto")) return open_best(arena, options->threads, reporter);
+  if (!strcmp(name, "cpu")) return cpu_backend.open(arena, 0, options->threads);
+  if (!strcmp(name, "cuda")) return open_gpu(arena, 0, options->threads);
+
+  char *end = NULL;
+  const long index = !strncmp(name, "cuda:", 5) && isdigit((unsigned char)name[5]) ? strtol(name + 5, &end, 10) : -1;
+  if (index < 0 || index > INT16_MAX || *end)
+    REFUSE("Use auto, cpu, cuda or cuda:N.", "%s '%s' names no device",
+           options->device ? "the device" : "STOKER_DEVICE's value", name);
+  return open_gpu(arena, (int)index, options->threads);
+}
+
+bool parse_target(const char *name, int threads, target *out) {
+  if (strcmp(name, "cpu")) return cuda_parse_target(name, out);
+  *out = cpu_target(threads);
+  return true;
+}
+
+target_list parse_targets(arena *arena, const stoker_options *options) {
+  target_list targets = {0};
+  for (const char *at = options->targets; at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL) {
+    at += strspn(at, " ");
+    const char *name = arena_string(arena, at, strcspn(at, ","));
+    target next;
+    if (!parse_target(name, options->threads, &next))
+      REFUSE("List cpu and GPU architectures from sm_75 on, with commas between: sm_75,sm_90,cpu.",
+             "there is no target '%s'", name);
+    bool repeated = false;
+    EACH (earlier, targets) repeated |= !strcmp(earlier.name, next.name);
+    if (!repeated) PUSH(arena, targets, next);
+  }
+  return targets;
+}

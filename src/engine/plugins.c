@@ -1,0 +1,87 @@
+// An engine's plugins are those that its options gave it. There is no global registry.
+#include "engine/engine.h"
+
+static bool same_domain(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }
+
+plugin *find_plugin(plugin_list among, const char *name, const char *domain) {
+  EACH (candidate, among)
+    if (!strcmp(candidate->is.name, name) && same_domain(candidate->is.domain, domain)) return candidate;
+  return NULL;
+}
+
+static void add_plugin(arena *arena, plugin_list *to, const stoker_plugin *given, const char *library) {
+  if (!given || given->size < sizeof *given || !given->name)
+    fail(STOKER_INVALID_ARGUMENT, "Set its `size` to sizeof(stoker_plugin), and its `name`.",
+         "a plugin is not filled in");
+  if (!given->infer || (!given->run_cpu && !given->run_cuda))
+    fail(STOKER_INVALID_ARGUMENT, "Give it `infer`, and `run_cpu` or `run_cuda`.", "the plugin '%s' lacks a function",
+         given->name);
+  const plugin *twin = find_plugin(*to, given->name, given->domain);
+  if (twin && twin->is.infer == given->infer) return;
+  if (twin) fail(STOKER_INVALID_ARGUMENT, "Pass only one of them.", "two plugins are called '%s'", given->name);
+
+  plugin *copy = NEW(arena, plugin);
+  *copy = (plugin){.is = *given, .library = arena_text(arena, library)};
+  copy->is.name = arena_text(arena, given->name);
+  copy->is.domain = arena_text(arena, given->domain);
+  copy->is.version = arena_text(arena, given->version ? given->version : "1");
+  PUSH(arena, *to, copy);
+}
+
+// Libraries stay loaded, since a plugin may have left threads or handlers behind.
+static void add_library(arena *arena, plugin_list *to, const char *path) {
+  if (!path) fail(STOKER_INVALID_ARGUMENT, "Give its path.", "a plugin library is NULL");
+  // The system would search for a bare name anywhere but here.
+  const bool here = !strpbrk(path, "/\\") && os_file_exists(path);
+  const char *why = NULL;
+  void *library = os_open_library(here ? format(arena, "./%s", path) : path, &why);
+  if (!library)
+    fail(STOKER_IO_ERROR, "Check the path, and that the libraries it needs can be found.",
+         "cannot load the plugin library '%s': %s", path, why);
+  const stoker_plugin *const *(*list)(void) =
+      (const stoker_plugin *const *(*)(void))os_find_symbol(library, "stoker_plugins");
+  if (!list)
+    fail(STOKER_INVALID_ARGUMENT,
+         "Define STOKER_PLUGIN_LIBRARY in it. TensorRT's plugin libraries must be ported: see docs/plugins.md.",
+         "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
+
+  const char *file_name = path;
+  for (const char *at = path; *at; at++)
+    if (*at == '/' || *at == '\\') file_name = at + 1;
+  for (const stoker_plugin *const *next = list(); next && *next; next++) add_plugin(arena, to, *next, file_name);
+}
+
+plugin_list load_plugins(arena *arena, const stoker_options *options) {
+  plugin_list plugins = {0};
+  for (size_t i = 0; i < options->plugin_count; i++) add_plugin(arena, &plugins, options->plugins[i], NULL);
+  for (size_t i = 0; i < options->plugin_library_count; i++) add_library(arena, &plugins, options->plugin_libraries[i]);
+  return plugins;
+}
+
+void require_recorded_plugins(arena *scratch, const stoker_engine *engine) {
+  text missing = {.arena = scratch};
+  EACH (needed, engine->source.settings.plugins) {
+    plugin *found = find_plugin(engine->plugins, needed.name, needed.domain);
+    if (found) found->used = true;
+    if (found && !strcmp(found->is.version, needed.version)) continue;
+    text_add(&missing, "%sthe plugin '%s', version %s, ", missing.length ? "; and " : "", needed.name, needed.version);
+    text_add(&missing, "%s",
+             needed.library ? format(scratch, "from the library '%s'", needed.library)
+                            : "which the program that built it passed by a call");
+    if (found) text_add(&missing, ", but was given version %s", found->is.version);
+  }
+  if (missing.length)
+    fail(
+        STOKER_UNSUPPORTED,
+        "Pass it with --plugin LIBRARY or the `plugins` option. To change a plugin's version, build the engine afresh.",
+        "the engine needs %s", missing.chars);
+}
+
+void record_used_plugins(stoker_engine *engine) {
+  settings *kept = &engine->source.settings;
+  memset(&kept->plugins, 0, sizeof kept->plugins);
+  EACH (candidate, engine->plugins)
+    if (candidate->used)
+      PUSH(engine->arena, kept->plugins,
+           (plugin_record){candidate->is.name, candidate->is.domain, candidate->is.version, candidate->library});
+}

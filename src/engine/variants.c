@@ -1,0 +1,178 @@
+// An engine's plans: which suit its device, which serves a run, and those compiled on first use.
+#include "base/size.h"
+#include "cuda/cuda.h"
+#include "engine/engine.h"
+
+enum { MOST_LATE_VARIANTS = 16 };
+
+void variant_release(variant *held) {
+  if (held && !--held->references) arena_destroy(held->arena);
+}
+
+void add_variant(stoker_engine *engine, variant *fresh) {
+  stoker_error *error;
+  CATCH(error, PUSH(engine->arena, engine->variants, fresh));
+  if (!error) return;
+  variant_release(fresh);
+  fail_with(error);
+}
+
+// ---- Fitting the device ----
+
+static bool runs_on(const plan *compiled, const device *on) {
+  if (compiled->target.backend != on->backend) return false;
+  return on->backend == &cuda_backend ? cuda_plan_fits(compiled, on)
+                                      : compiled->target.architecture == on->target.architecture;
+}
+
+bool choose_fitting_variants(stoker_engine *engine) {
+  int newest = -1;
+  EACH (candidate, engine->variants)
+    if (runs_on(candidate->plan, engine->device)) newest = MAX(newest, candidate->plan->target.architecture);
+  EACH (candidate, engine->variants)
+    candidate->fits = candidate->plan->target.architecture == newest && runs_on(candidate->plan, engine->device);
+  return newest >= 0;
+}
+
+static resident *load_plan(arena *arena, variant *of, queue *on) {
+  section_contents(of->data);
+  resident *loaded = resident_create(arena, of->plan, on->device);
+  resident_load_plan(loaded, on);
+  return loaded;
+}
+
+void make_resident(variant *of, queue *on) {
+  if (of->resident) return;
+  arena *own = arena_create(of->arena);
+  stoker_error *error;
+  CATCH(error, of->resident = load_plan(own, of, on));
+  if (!error) return;
+  arena_destroy(own);
+  fail_with(error);
+}
+
+// ---- Serving a run ----
+
+static bool pin_holds(const pin *pinned, int input, const run_inputs *inputs) {
+  const sizes *found = &inputs->shapes[input];
+  if (pinned->rank != found->rank) return false;
+  for (int axis = 0; pinned->level >= PIN_SHAPE && axis < found->rank; axis++)
+    if (pinned->sizes[axis] >= 0 && pinned->sizes[axis] != found->of[axis]) return false;
+  if (pinned->level != PIN_VALUE) return true;
+  const span contents = inputs->contents(inputs->user, input);
+  return !contents.size || !memcmp(contents.data, pinned->data, contents.size);
+}
+
+bool variant_serves(const variant *candidate, int input_count, const run_inputs *inputs) {
+  for (int i = 0; i < input_count; i++)
+    if (candidate->pins[i].level && !pin_holds(&candidate->pins[i], i, inputs)) return false;
+  return true;
+}
+
+// Why no plan serves, to complete "a plan must be compiled, since ...".
+static const char *explain_miss(arena *arena, const stoker_engine *engine, const run_inputs *inputs) {
+  for (int i = 0; i < engine->signature.inputs.count; i++) {
+    const char *name = engine->signature.inputs.items[i].name;
+    const sizes *found = &inputs->shapes[i];
+    if (engine->signature.needed[i] == PIN_VALUE)
+      return format(arena, "an axis or a rank depends on the value of the input '%s'", name);
+    EACH (candidate, engine->variants) {
+      const pin *pinned = &candidate->pins[i];
+      if (candidate->fits && pinned->level == PIN_SHAPE && !pin_holds(pinned, i, inputs))
+        return format(arena, "the input '%s' has the shape %s, and the engine was built for %s", name,
+                      format_sizes(arena, found->of, found->rank), format_sizes(arena, pinned->sizes, pinned->rank));
+    }
+    if (engine->signature.needed[i])
+      return format(arena, "the model's structure depends on the shape of the input '%s'", name);
+  }
+  return format(arena, "the engine has none for %s and these inputs", engine->device->target.name);
+}
+
+static void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
+                         pin *pins) {
+  for (int i = 0; i < engine->signature.inputs.count; i++) {
+    if (needed[i] <= pins[i].level) continue;
+    pins[i] = (pin){needed[i], inputs->shapes[i].rank, inputs->shapes[i].of, NULL};
+    if (needed[i] != PIN_VALUE) continue;
+    const span contents = inputs->contents(inputs->user, i);
+    pins[i].data = arena_copy(arena, contents.data, contents.size);
+  }
+}
+
+// As general as the model allows, so that one such plan usually serves all that the first did not.
+static variant *compile_for_run(arena *scratch, stoker_engine *engine, const run_inputs *inputs) {
+  const int count = engine->signature.inputs.count;
+  pin *pins = NEW_ARRAY(scratch, pin, count);
+  compile_request request = {
+      .target = &engine->device->target,
+      .device = engine->device,
+      .pins = pins,
+      .needed = arena_copy(scratch, engine->signature.needed, (size_t)count * sizeof(pin_level))};
+  PUSH(scratch, request.points, inputs->shapes);
+  for (;;) {
+    pin_as_found(scratch, engine, request.needed, inputs, pins);
+    variant *fresh = compile_variant(engine, &request);
+    if (fresh) return fresh;
+    bool raised = false;
+    for (int i = 0; i < count; i++) raised |= request.needed[i] > pins[i].level;
+    ASSERT(raised);
+  }
+}
+
+static void drop_stalest(stoker_engine *engine) {
+  variant_list *all = &engine->variants;
+  int late = 0, stalest = -1;
+  for (int i = 0; i < all->count; i++) {
+    if (!all->items[i]->last_use) continue;
+    if (!late++ || all->items[i]->last_use < all->items[stalest]->last_use) stalest = i;
+  }
+  if (late < MOST_LATE_VARIANTS) return;
+  variant_release(all->items[stalest]);
+  memmove(all->items + stalest, all->items + stalest + 1, (size_t)(--all->count - stalest) * sizeof(variant *));
+}
+
+static variant *compile_late(arena *scratch, stoker_engine *engine, const run_inputs *inputs, const queue *on) {
+  const char *reason = explain_miss(scratch, engine, inputs);
+  if (engine->forbid_compiling)
+    fail(STOKER_CANNOT_COMPILE, "Allow compiling, or build the engine with shapes that cover these inputs.",
+         "a plan must be compiled, since %s, but compiling is forbidden", reason);
+  if (on->capturing)
+    fail(STOKER_CANNOT_COMPILE, "Run once with these inputs before the capture begins.",
+         "a plan must be compiled, since %s, but the stream is being captured", reason);
+  report(&engine->reporter, STOKER_LOG_WARNING, "compiling a plan on first use, since %s", reason);
+
+  variant *fresh = NULL;
+  stoker_error *error;
+  CATCH(error, fresh = compile_for_run(scratch, engine, inputs));
+  if (error) fail_with(error_within(error, "compiling a plan, since %s", reason));
+  fresh->fits = true;
+  fresh->last_use = ++engine->uses;
+  drop_stalest(engine);
+  add_variant(engine, fresh);
+  return fresh;
+}
+
+static variant *find_or_compile(stoker_engine *engine, const run_inputs *inputs, queue *on) {
+  variant *found = NULL;
+  EACH (candidate, engine->variants)
+    if (!found && candidate->fits && variant_serves(candidate, engine->signature.inputs.count, inputs))
+      found = candidate;
+  if (!found) {
+    stoker_error *error;
+    CATCH_IN_SCRATCH(error, scratch, found = compile_late(scratch, engine, inputs, on));
+    if (error) fail_with(error);
+  }
+  if (!found->resident && on->capturing)
+    fail(STOKER_CANNOT_COMPILE, "Run once with these inputs before the capture begins.",
+         "a plan must be loaded, but the stream is being captured");
+  make_resident(found, on);
+  if (found->last_use) found->last_use = ++engine->uses;
+  found->references++;
+  return found;
+}
+
+variant *acquire_variant(stoker_engine *engine, const run_inputs *inputs, queue *on) {
+  variant *found = NULL;
+  WITH_ENGINE_LOCKED(engine, found = find_or_compile(engine, inputs, on));
+  return found;
+}

@@ -1,0 +1,99 @@
+// Calls a user's plugin between two segments.
+#include "graph/custom.h"
+
+#include "plan/executor.h"
+
+static _Noreturn void fail_inconsistent(const plugin *called, int output) {
+  fail(STOKER_INVALID_ARGUMENT,
+       "During a build its `infer` must give -1 for any size that it computes from a dynamic one.",
+       "the plugin '%s' gives output %d another type or shape than it did during the build", called->is.name, output);
+}
+
+static void make_output(executor *state, const step *current, const stoker_plugin_call *call, int index, cell *made) {
+  const plugin *called = current->as.custom->plugin;
+  const port *expected = &current->outputs.items[index];
+  made->rank = plugin_infer(called, call, index, &made->type, made->sizes);
+  if (made->type != expected->type.element || made->rank != expected->type.shape.rank) fail_inconsistent(called, index);
+  for (int axis = 0; axis < made->rank; axis++) {
+    const bool free = HAS_AXIS(expected->binds, axis);
+    if (free ? made->sizes[axis] < 0
+             : made->sizes[axis] != dim_evaluate(expected->type.shape.dims[axis], state->symbols))
+      fail_inconsistent(called, index);
+  }
+  cell_allocate(state->pool, made);
+}
+
+static stoker_tensor describe(const device *on, const cell *tensor) {
+  return (stoker_tensor){tensor->storage->data, tensor->type, tensor->rank, tensor->sizes, NULL, on->memory, on->index};
+}
+
+// `tensors` and `cells` hold the inputs and then the outputs.
+static void call_through_host(arena *scratch, queue *on, const plugin *called, const stoker_plugin_call *call,
+                              stoker_tensor *tensors, const cell *cells) {
+  const size_t count = call->input_count + call->output_count;
+  for (size_t i = 0; i < count; i++) {
+    if (!tensors[i].type) continue;
+    const size_t bytes = (size_t)cell_bytes(&cells[i]);
+    tensors[i].data = arena_bytes(scratch, bytes);
+    tensors[i].memory = STOKER_MEMORY_HOST;
+    tensors[i].device_index = 0;
+    if (bytes && i < call->input_count)
+      on->device->backend->copy(on, tensors[i].data, cells[i].storage->data, bytes, COPY_TO_HOST);
+  }
+  plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(call));
+  for (size_t i = call->input_count; i < count; i++) {
+    const size_t bytes = (size_t)cell_bytes(&cells[i]);
+    if (bytes) on->device->backend->copy(on, cells[i].storage->data, tensors[i].data, bytes, COPY_TO_DEVICE);
+  }
+}
+
+static void call_plugin(queue *on, const plugin *called, const stoker_plugin_call *call, stoker_tensor *tensors,
+                        const cell *cells) {
+  if (on->device->memory == STOKER_MEMORY_HOST) {
+    if (!called->is.run_cpu)
+      fail(STOKER_UNSUPPORTED, "Run on a GPU, or give the plugin `run_cpu`.", "the plugin '%s' cannot run on the CPU",
+           called->is.name);
+    plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(call));
+  } else if (called->is.run_cuda) {
+    plugin_check(called, STOKER_DEVICE_ERROR, called->is.run_cuda(call, on->stream));
+  } else {
+    refuse_if_capturing(on, "call a plugin that runs only on the CPU");
+    stoker_error *error;
+    CATCH_IN_SCRATCH(error, scratch, call_through_host(scratch, on, called, call, tensors, cells));
+    if (error) fail_with(error);
+  }
+}
+
+static void run_call(executor *state, const step *current, cell *held) {
+  const custom_call *custom = current->as.custom;
+  const device *on = state->queue->device;
+  const int input_count = custom->omitted.count, output_count = current->outputs.count;
+  cell cells[input_count + output_count + 1];  // borrowed
+  stoker_tensor tensors[input_count + output_count + 1];
+  const port *next = current->inputs.items;
+  for (int i = 0; i < input_count; i++) {
+    cells[i] = custom->omitted.items[i] ? (cell){0} : port_read(state, next++);
+    tensors[i] = custom->omitted.items[i] ? (stoker_tensor){0} : describe(on, &cells[i]);
+    tensors[i].data = NULL;
+  }
+
+  stoker_plugin_call call = plugin_call(custom, tensors, output_count);
+  for (int i = 0; i < output_count; i++) {
+    make_output(state, current, &call, i, &held[i]);
+    cells[input_count + i] = held[i];
+  }
+  for (int i = 0; i < input_count + output_count; i++)
+    if (cells[i].storage) tensors[i] = describe(on, &cells[i]);
+  call.outputs = tensors + input_count;
+  call_plugin(state->queue, custom->plugin, &call, tensors, cells);
+  for (int i = 0; i < output_count; i++) {
+    port_write(state, &current->outputs.items[i], &held[i]);
+    cell_clear(&held[i]);
+  }
+}
+
+void run_custom(executor *state, const step *current, cell *held) {
+  stoker_error *error;
+  CATCH(error, run_call(state, current, held));
+  if (error) fail_with(error_within(error, "node '%s' (%s)", current->origin->name, current->origin->op_type));
+}
