@@ -105,6 +105,12 @@ int natural_width(const expression *of) {
   return (int)MIN(16 / narrowest, 8);
 }
 
+bool expression_reads(const expression *of, const buffer *memory) {
+  EACH (next, of->terms)
+    if (has_view(&next) && next.view.buffer == memory) return true;
+  return false;
+}
+
 expression load_expression(arena *arena, const view *from, stoker_type type) {
   expression load = {.space = from->shape};
   PUSH(arena, load.terms, (term){.kind = TERM_LOAD, .type = type, .view = *from});
@@ -149,6 +155,14 @@ static access find_access(writer *w, const view *of, const walk *how) {
   if (!dim_is(found.lane_stride, 1)) found.run = 1;
   found.offset = offset.chars;
   return found;
+}
+
+void define_address(writer *w, const char *name, const view *of, walk how) {
+  how.width = 1;
+  const char *type = stored_type_code(of->type), *offset = find_access(w, of, &how).offset;
+  text_add(&w->text, "INLINE const %s *%s(const Params &p", type, name);
+  for (int c = 0; c < how.count; c++) text_add(&w->text, ", Index c%d", c);
+  text_add(&w->text, ") { return %s + (%s); }\n", pointer_code(w, of->buffer, type), offset);
 }
 
 // ---- Code ----
@@ -251,8 +265,8 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
   text *out = &w->text;
   text_add(out, "struct %s {\n  static constexpr int WIDTH = %d;\n  typedef %s Value;\n  typedef %s Result;\n", name,
            how.width, computed_type_code(of->terms.items[returned].type), computed_type_code(result_type));
-  text_add(out, "  typedef decltype(wrapping(Index())) Count;\n  struct Fixed {%s };\n  struct Loaded {%s };\n",
-           text_get(&parts.fixed_fields), text_get(&parts.loaded_fields));
+  text_add(out, "  struct Fixed {%s };\n  struct Loaded {%s };\n", text_get(&parts.fixed_fields),
+           text_get(&parts.loaded_fields));
   text_add(out, "  static INLINE Fixed fixed(const Params &p, Index c%d) {\n    Fixed x;\n%s    return x;\n  }\n", last,
            text_get(&parts.fixed_code));
   text_add(out, "  static INLINE Loaded load(const Params &p%s) {\n    Loaded x;\n%s    return x;\n  }\n",

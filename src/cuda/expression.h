@@ -42,5 +42,9 @@ int natural_width(const expression *of);
 
 void define_expression(writer *w, const char *name, const expression *of, walk how);
 
+// Defines a function (p, coordinates...) that returns a pointer to that element of a view.
+void define_address(writer *w, const char *name, const view *of, walk how);
+
+bool expression_reads(const expression *of, const buffer *memory);
 // An expression that loads a view, as `type`.
 expression load_expression(arena *arena, const view *from, stoker_type type);

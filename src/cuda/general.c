@@ -78,7 +78,7 @@ static void write_matmul(writer *w, const stage *work) {
   finish_each(w, "matmul.cuh", out, 1);
 }
 
-static void write_attention(writer *w, const stage *work) {
+static void write_general_attention(writer *w, const stage *work) {
   static const char *const names[] = {"Q", "K", "V", "Mask"};
   const shape *out = &work->epilogue.space, *keys = &work->operands.items[1].space;
   const dim slices = dim_ceil_over(out->dims[3], 32), warps = dim_mul(product(w, out, 0, 3), slices);
@@ -174,7 +174,7 @@ void write_general(writer *w) {
     case OP_POOL:
     case OP_CONV: write_window(w, work); break;
     case OP_MATMUL: write_matmul(w, work); break;
-    case OP_ATTENTION: write_attention(w, work); break;
+    case OP_ATTENTION: write_general_attention(w, work); break;
     case OP_PREFIX: write_prefix(w, work); break;
     case OP_SCATTER: write_scatter(w, work); break;
     case OP_SORT: write_sort(w, work); break;
@@ -183,13 +183,13 @@ void write_general(writer *w) {
   }
 }
 
-void define_window(writer *w, const window *taps, const shape *result) {
+void define_window(writer *w, const char *prefix, const window *taps, const shape *result) {
   for (int axis = 0; axis < 2; axis++) {
     const char letter = "YX"[axis];
-    define_number(w, format(w->arena, "WINDOW_%c", letter), taps ? taps->size[axis] : 1);
-    define_number(w, format(w->arena, "STRIDE_%c", letter), taps ? taps->stride[axis] : 1);
-    define_number(w, format(w->arena, "DILATION_%c", letter), taps ? taps->dilation[axis] : 1);
-    define_int(w, format(w->arena, "BEFORE_%c", letter), taps ? taps->before[axis] : writer_dim(w, 0));
-    define_int(w, format(w->arena, "OUT_%c", letter), taps ? result->dims[2 + axis] : writer_dim(w, 1));
+    define_number(w, format(w->arena, "%sWINDOW_%c", prefix, letter), taps ? taps->size[axis] : 1);
+    define_number(w, format(w->arena, "%sSTRIDE_%c", prefix, letter), taps ? taps->stride[axis] : 1);
+    define_number(w, format(w->arena, "%sDILATION_%c", prefix, letter), taps ? taps->dilation[axis] : 1);
+    define_int(w, format(w->arena, "%sBEFORE_%c", prefix, letter), taps ? taps->before[axis] : writer_dim(w, 0));
+    define_int(w, format(w->arena, "%sOUT_%c", prefix, letter), taps ? result->dims[2 + axis] : writer_dim(w, 1));
   }
 }

@@ -6,10 +6,13 @@
 // X(ID, name), in the order in which they are asked: the first proposal is the best guess. A routine is
 //   void propose_NAME(const site *, kernel_list *)    adds kernels, with ROUTINE_ID and their settings, if it applies
 //   void write_NAME(writer *)                         writes one such kernel's launches
-#define ROUTINES(X) \
-  X(WGMMA, wgmma)   \
-  X(MAP, map)       \
-  X(ROWS, rows)     \
+#define ROUTINES(X)       \
+  X(DEPTHWISE, depthwise) \
+  X(STEM, stem)           \
+  X(ATTENTION, attention) \
+  X(WGMMA, wgmma)         \
+  X(MAP, map)             \
+  X(ROWS, rows)           \
   X(GENERAL, general)
 
 enum {
@@ -47,5 +50,6 @@ stoker_type tensor_core_type(const target *of, stoker_precision precision, stoke
 void write_map_launch(writer *w, const expression *of, int64_t count);
 // Defines COMBINER and its IDENTITY.
 void define_combiner(writer *w, combiner how, stoker_type type);
-// Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with _Y and _X, for a window of rank 2 or, if NULL, none.
-void define_window(writer *w, const window *taps, const shape *result);
+// Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with a prefix and _Y or _X, for a window of rank 2 or, if
+// NULL, none.
+void define_window(writer *w, const char *prefix, const window *taps, const shape *result);

@@ -252,7 +252,7 @@ static void define_activations(writer *w, const stage *work, const product *prob
     map.fields[MAP_STEPS + 1 - axis] = writer_dim(w, problem->window->stride[axis]);
   }
   define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
-  define_window(w, problem->window, &work->epilogue.space);
+  define_window(w, "", problem->window, &work->epilogue.space);
 }
 
 void write_wgmma(writer *w) {

@@ -161,7 +161,9 @@ void finish_launch(writer *w, const char *skeleton, dim blocks, int threads, int
   for (int i = 0; i < LAUNCH_HEADER_SIZE; i++) PUSH(arena, owner->dims, header[i]);
 
   text source = {.arena = w->arena};
-  text_add(&source, "#define APPROXIMATE %d\n#include \"functions.cuh\"\ntypedef %s Index;\nstruct Params {\n",
+  text_add(&source,
+           "#define APPROXIMATE %d\n#include \"functions.cuh\"\ntypedef %s Index;\n"
+           "typedef decltype(wrapping(Index())) Count;\nstruct Params {\n",
            narrow_plan && !found.stores_wide, found.fits_int || w->narrow_index ? "int" : "i64");
   // Tensor maps come first, so that the struct has no holes.
   for (parameter_kind kind = 0; kind <= PARAMETER_FAULT; kind++)

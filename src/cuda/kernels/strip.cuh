@@ -24,12 +24,17 @@ template <class Epilogue, int HEIGHT> struct Strip {
 
   // sum(r, c) is the product in the strip's row r and column c.
   template <class Sum> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum) const {
+    finish(p, rows, column, sum, [](int, int, const auto &) {});
+  }
+
+  // keep(r, c, values) receives what the epilogue returns.
+  template <class Sum, class Keep> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) const {
     UNROLL for (int r = 0; r < HEIGHT; r++)
       UNROLL for (int i = 0; i < PIECES; i++) {
         Vec<float, WIDTH> result;
         UNROLL for (int v = 0; v < WIDTH; v++) result[v] = sum(r, i * WIDTH + v);
         if (rows[r] >= 0 && column + i * WIDTH < COLUMNS)
-          Epilogue::finish(p, rows[r], column + i * WIDTH, fixed[i], loaded[r][i], result);
+          keep(r, i * WIDTH, Epilogue::finish(p, rows[r], column + i * WIDTH, fixed[i], loaded[r][i], result));
       }
   }
 };

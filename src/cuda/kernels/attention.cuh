@@ -1,0 +1,174 @@
+// Attention on tensor cores, in one pass over the keys with a running softmax. Each warp has 16 queries; the block
+// streams keys and values through a ring of SLOTS tiles.
+#include "mma.cuh"
+
+constexpr int KEY_TILE = 64, QUERY_TILE = THREADS / 2, VECTOR = 16 / sizeof(Element);
+constexpr int SLICES = (DEPTH * sizeof(Element) + 31) / 32, BLOCKS = (COLUMNS + 15) / 16 * 2;  // of 8 result columns
+// The spare 16 bytes spread a column over the banks.
+constexpr int KEY_PITCH = SLICES * 32 + 16, VALUE_PITCH = BLOCKS * 8 * sizeof(Element) + 16;
+constexpr int SLOT_BYTES = KEY_TILE * (KEY_PITCH + VALUE_PITCH);
+
+extern __shared__ __align__(16) char shared[];
+
+// Rows and columns past the end become zeros.
+template <int ROWS, int WIDTH, int PITCH, class Address>
+INLINE void copy_rows(char *to, int first, int end, Address address) {
+  constexpr int ACROSS = PITCH / 16 - 1;
+  UNROLL for (int pass = 0; pass < (ROWS * ACROSS + THREADS - 1) / THREADS; pass++) {
+    const u32 i = pass * THREADS + threadIdx.x, row = i / ACROSS, column = i % ACROSS * VECTOR;
+    const bool valid = first + row < end && column < WIDTH;
+    if (row < ROWS && first + row < end + 15)
+      copy_async(to + row * PITCH + i % ACROSS * 16, valid ? address(first + row) + column : address(0), valid);
+  }
+}
+
+INLINE void round_operands(u32 (&x)[4]) {
+  UNROLL for (int i = 0; i < 4 && same<Element, float>; i++) x[i] = round_to_tf32(x[i]);
+}
+
+struct Warp {
+  const Params &p;
+  int head, first_query, lane;
+  u32 queries[SLICES][4];
+  float sums[BLOCKS][4] = {}, peak[2] = {-INFINITE, -INFINITE}, weight[2] = {};
+
+  template <int N> INLINE void score(float (&scores)[N / 8][4], const char *keys, int first_key) const {
+#if MASKED
+    constexpr int PIECES = 2 / Mask::WIDTH;
+    Vec<Mask::Value, Mask::WIDTH> masks[N / 8][2][PIECES];
+    UNROLL for (int i = 0; i < N / 4 * PIECES; i++) {
+      const int block = i / (2 * PIECES), row = i / PIECES % 2, piece = i % PIECES;
+      masks[block][row][piece] = Mask::run(p, head, min(first_query + row * 8 + lane / 4, QUERIES - 1),
+                                           min(first_key + block * 8 + lane % 4 * 2 + piece, KEYS - Mask::WIDTH));
+    }
+#endif
+    const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
+    UNROLL for (int slice = 0; slice < SLICES; slice++)
+      UNROLL for (int block = 0; block < N / 8; block += 2) {
+        u32 b[4];
+        load_matrices(b, from + block * 8 * KEY_PITCH + slice * 32);
+        round_operands(b);
+        mma<Element>(scores[block], queries[slice], b[0], b[1]);
+        mma<Element>(scores[block + 1], queries[slice], b[2], b[3]);
+      }
+    UNROLL for (int block = 0; block < N / 8; block++)
+      UNROLL for (int i = 0; i < 4; i++) {
+#if MASKED
+        scores[block][i] = fmaf(scores[block][i], SCALE, masks[block][i / 2][i % PIECES][i % Mask::WIDTH]);
+#endif
+        if (N < KEY_TILE && first_key + block * 8 + lane % 4 * 2 + i % 2 >= KEYS) scores[block][i] = -INFINITE;
+      }
+  }
+
+  // Turns scores into weights relative to the highest so far, and rescales what has been summed.
+  template <int N> INLINE void weigh(float (&scores)[N / 8][4]) {
+    UNROLL for (int row = 0; row < 2; row++) {
+      float higher = peak[row];
+      UNROLL for (int block = 0; block < N / 8; block++)
+        higher = fmaxf(higher, fmaxf(scores[block][2 * row], scores[block][2 * row + 1]));
+      higher = fmaxf(higher, shuffle_xor(higher, 1));
+      higher = fmaxf(higher, shuffle_xor(higher, 2));
+      const float base = higher == -INFINITE ? 0 : higher, factor = MASKED ? LOG2_E : LOG2_E * SCALE;
+      const float shrink = quick_exp2((peak[row] - base) * factor);
+      peak[row] = higher;
+      weight[row] *= shrink;
+      UNROLL for (int i = 0; i < N / 4; i++) {
+        // A mask may be so large that it must be subtracted before it is scaled.
+        float &x = scores[i / 2][2 * row + i % 2];
+        x = quick_exp2(MASKED ? (x - base) * factor : fmaf(x, factor, -base * factor));
+        weight[row] += x;
+      }
+      UNROLL for (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
+    }
+  }
+
+  template <int N> INLINE void gather(const float (&w)[N / 8][4], const char *values) {
+    if constexpr (same<Element, float>) {
+      // Keys 2t and 2t + 1 stand in for the instruction's t and t + 4, so the weights stay in their threads.
+      const char *from = values + lane % 4 * 2 * VALUE_PITCH + lane / 4 * 4;
+      UNROLL for (int k = 0; k < N / 8; k++) {
+        u32 a[4] = {__float_as_uint(w[k][0]), __float_as_uint(w[k][2]), __float_as_uint(w[k][1]), __float_as_uint(w[k][3])};
+        round_operands(a);
+        UNROLL for (int block = 0; block < BLOCKS; block++) {
+          const char *at = from + k * 8 * VALUE_PITCH + block * 32;
+          mma<Element>(sums[block], a, round_to_tf32(*(const u32 *)at), round_to_tf32(*(const u32 *)(at + VALUE_PITCH)));
+        }
+      }
+    } else {
+      const u32 from = shared_address(values) + lane % 16 * VALUE_PITCH + lane / 16 * 16;
+      UNROLL for (int k = 0; k < N / 8; k += 2) {
+        u32 a[4], b[4];
+        UNROLL for (int i = 0; i < 4; i++) a[i] = pack_pair<Element>(w[k + i / 2][i % 2 * 2], w[k + i / 2][i % 2 * 2 + 1]);
+        UNROLL for (int block = 0; block < BLOCKS; block += 2) {
+          load_matrices<true>(b, from + k * 8 * VALUE_PITCH + block * 16);
+          mma<Element>(sums[block], a, b[0], b[1]);
+          mma<Element>(sums[block + 1], a, b[2], b[3]);
+        }
+      }
+    }
+  }
+
+  // N keys, from `offset` within a slot.
+  template <int N> INLINE void attend(const char *slot, int offset, int first_key) {
+    float scores[N / 8][4] = {};
+    score<N>(scores, slot + offset * KEY_PITCH, first_key + offset);
+    weigh<N>(scores);
+    gather<N>(scores, slot + KEY_TILE * KEY_PITCH + offset * VALUE_PITCH);
+  }
+
+  // Through shared memory, so that stores are whole vectors.
+  INLINE void finish(float *staging) {
+    constexpr int PITCH = BLOCKS * 8 + 8, V = Epilogue::WIDTH, ACROSS = COLUMNS / V;
+    UNROLL for (int row = 0; row < 2; row++) {
+      weight[row] += shuffle_xor(weight[row], 1);
+      const float scale = 1 / (weight[row] + shuffle_xor(weight[row], 2));
+      UNROLL for (int block = 0; block < BLOCKS; block++)
+        *(float2 *)&staging[(row * 8 + lane / 4) * PITCH + block * 8 + lane % 4 * 2] = {sums[block][2 * row] * scale,
+                                                                                       sums[block][2 * row + 1] * scale};
+    }
+    __syncwarp();
+    _Pragma("unroll 4") for (u32 i = lane; i < 16 * ACROSS; i += 32)
+      if (first_query + i / ACROSS < QUERIES)
+        Epilogue::run(p, head, first_query + i / ACROSS, i % ACROSS * V, load_lanes<V>(staging + i / ACROSS * PITCH + i % ACROSS * V));
+  }
+};
+
+KERNEL(THREADS, BLOCKS_PER_SM) {
+  const u32 query_tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
+  const int head = blockIdx.x / query_tiles, first_query = blockIdx.x % query_tiles * QUERY_TILE;
+  const int warp_index = threadIdx.x / 32, lane = threadIdx.x % 32;
+  char *const queries = shared + SLOTS * SLOT_BYTES;
+  const auto fetch = [&](int tile) {
+    char *slot = shared + tile % SLOTS * SLOT_BYTES;
+    if (tile * KEY_TILE < KEYS) {
+      copy_rows<KEY_TILE, DEPTH, KEY_PITCH>(slot, tile * KEY_TILE, KEYS, [&](int row) { return key_at(p, head, row); });
+      copy_rows<KEY_TILE, COLUMNS, VALUE_PITCH>(slot + KEY_TILE * KEY_PITCH, tile * KEY_TILE, KEYS,
+                                                [&](int row) { return value_at(p, head, row); });
+    }
+    commit_copies();
+  };
+
+  begin_kernel();
+  copy_rows<QUERY_TILE, DEPTH, KEY_PITCH>(queries, first_query, QUERIES, [&](int row) { return query_at(p, head, row); });
+  UNROLL for (int tile = 0; tile < SLOTS; tile++) fetch(tile);
+
+  Warp warp = {p, head, first_query + warp_index * 16, lane};
+  const bool has_queries = warp.first_query < QUERIES;
+  _Pragma("unroll 1") for (int tile = 0, first = 0; first < KEYS; tile++, first += KEY_TILE) {
+    await_copies<SLOTS - 1>();
+    __syncthreads();
+    UNROLL for (int slice = 0; slice < SLICES && !tile && has_queries; slice++) {
+      load_matrices(warp.queries[slice], shared_address(queries) + (warp_index * 16 + lane % 16) * KEY_PITCH + lane / 16 * 16 + slice * 32);
+      round_operands(warp.queries[slice]);
+    }
+    const char *slot = shared + tile % SLOTS * SLOT_BYTES;
+    if (has_queries && first + KEY_TILE <= KEYS)
+      warp.attend<KEY_TILE>(slot, 0, first);
+    else if (has_queries && KEYS % KEY_TILE)
+      for (int offset = 0; first + offset < KEYS; offset += 16) warp.attend<16>(slot, offset, first);
+    if (first + SLOTS * KEY_TILE < KEYS) __syncthreads();
+    fetch(tile + SLOTS);
+  }
+  __syncthreads();
+  if (has_queries) warp.finish((float *)shared + warp_index * 16 * (BLOCKS * 8 + 8));
+}

@@ -1,0 +1,113 @@
+// Depthwise convolution. A thread keeps one vector of channels, with its weights in registers, and computes tiles of
+// TILE_Y by TILE_X pixels. A block is ACROSS vectors wide and takes one of an image's PARTS.
+//
+// With HIDDEN > 0 it also starts a squeeze-excite. The mean and the first layer are both linear, so the block applies
+// them to its own sums and leaves HIDDEN partial results for excite.cuh to add up.
+
+constexpr int V = Epilogue::WIDTH, DOWN = THREADS / ACROSS, BLOCK_CHANNELS = ACROSS * V;
+constexpr int CHANNEL_BLOCKS = (CHANNELS + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
+constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1;
+constexpr int SPAN_X = (TILE_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
+
+// The tap by which an output, counted within the tile, meets an input; -1 for none.
+constexpr int tap_between(int output, int input, int size, int stride, int dilation) {
+  const int reach = input - output * stride;
+  return reach >= 0 && reach % dilation == 0 && reach / dilation < size ? reach / dilation : -1;
+}
+
+struct Filter {
+  Vec<float, V> taps[WINDOW_Y][WINDOW_X];
+  Epilogue::Fixed fixed;
+  Vec<float, V> total = {};
+
+  INLINE void apply(const Params &p, int image, int y, int x, int channel) {
+    Vec<float, V> sums[TILE_Y][TILE_X] = {};
+    UNROLL for (int row = 0; row < SPAN_Y; row++) {
+      const int from_y = y * STRIDE_Y - BEFORE_Y + row, from_x = x * STRIDE_X - BEFORE_X;
+      Vec<Element, V> inputs[SPAN_X];
+      UNROLL for (int i = 0; i < SPAN_X; i++) {
+        inputs[i] = {};
+        if ((u32)from_y < IN_Y && (u32)(from_x + i) < IN_X) inputs[i] = load_lanes<V>(input_at(p, image, from_y, from_x + i) + channel);
+      }
+      UNROLL for (int i = 0; i < SPAN_X; i++)
+        UNROLL for (int out = 0; out < TILE_Y * TILE_X; out++) {
+          const int tap_y = tap_between(out / TILE_X, row, WINDOW_Y, STRIDE_Y, DILATION_Y);
+          const int tap_x = tap_between(out % TILE_X, i, WINDOW_X, STRIDE_X, DILATION_X);
+          UNROLL for (int v = 0; v < V; v++)
+            if (tap_y >= 0 && tap_x >= 0) sums[out / TILE_X][out % TILE_X][v] += widen(inputs[i][v]) * taps[tap_y][tap_x][v];
+        }
+    }
+    UNROLL for (int out = 0; out < TILE_Y * TILE_X; out++) {
+      const int to_y = y + out / TILE_X, to_x = x + out % TILE_X;
+      if ((OUT_Y % TILE_Y && to_y >= OUT_Y) || (OUT_X % TILE_X && to_x >= OUT_X)) continue;
+      const auto value = Epilogue::finish(p, image, to_y, to_x, channel, fixed, Epilogue::load(p, image, to_y, to_x, channel),
+                                          sums[out / TILE_X][out % TILE_X]);
+      UNROLL for (int v = 0; v < V; v++) total[v] += value[v];
+    }
+  }
+};
+
+#if HIDDEN
+#include "mma.cuh"
+
+// The first layer's weights are [CHANNEL_BLOCKS * BLOCK_CHANNELS][HIDDEN], where HIDDEN is a multiple of 8.
+struct Squeeze {
+  Stored weights[BLOCK_CHANNELS][HIDDEN];
+  float sums[DOWN][BLOCK_CHANNELS], means[BLOCK_CHANNELS], shares[THREADS];
+
+  INLINE void fetch(const Params &p, int channel_block) {
+    constexpr int VECTORS = sizeof weights / 16;
+    for (int i = threadIdx.x; i < VECTORS; i += THREADS) copy_async((uint4 *)weights + i, SQUEEZE_WEIGHTS + channel_block * VECTORS + i);
+    commit_copies();
+  }
+
+  INLINE void finish(const Params &p, int image, int channel_block, const Vec<float, V> &total) {
+    constexpr int TEAMS = THREADS / HIDDEN;
+    const int t = threadIdx.x;
+    if (t < DOWN * ACROSS) store_lanes<V>(&sums[t / ACROSS][t % ACROSS * V], total);
+    await_copies<0>();
+    __syncthreads();
+    for (int c = t; c < BLOCK_CHANNELS; c += THREADS) {
+      float sum = 0;
+      _Pragma("unroll 16") for (int i = 0; i < DOWN; i++) sum += sums[i][c];
+      const int channel = channel_block * BLOCK_CHANNELS + c;
+      means[c] = channel < CHANNELS ? Mean::run(p, image, channel, {sum})[0] : 0;
+    }
+    __syncthreads();
+    float share = 0;
+    _Pragma("unroll 16") for (int c = t / HIDDEN; c < BLOCK_CHANNELS; c += TEAMS) share += means[c] * widen(weights[c][t % HIDDEN]);
+    shares[t] = share;
+    __syncthreads();
+    if (t >= HIDDEN) return;
+    UNROLL for (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
+    PARTIALS[(i64)blockIdx.x * HIDDEN + t] = share;
+  }
+};
+#endif
+
+KERNEL(THREADS) {
+  let_next_kernel_start();
+  const int channel_block = blockIdx.x % CHANNEL_BLOCKS, channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
+  const int part = blockIdx.x / CHANNEL_BLOCKS % PARTS, image = blockIdx.x / CHANNEL_BLOCKS / PARTS;
+  const bool works = channel < CHANNELS && threadIdx.x < DOWN * ACROSS;
+#if HIDDEN
+  __shared__ __align__(16) Squeeze squeeze;
+  squeeze.fetch(p, channel_block);
+#endif
+  Filter filter;
+  if (works) {
+    UNROLL for (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++)
+      filter.taps[tap / WINDOW_X][tap % WINDOW_X] = load_lanes<V, V, true>(WEIGHTS + tap * CHANNELS + channel);
+    filter.fixed = Epilogue::fixed(p, channel);
+  }
+
+  await_previous_kernel();
+  const u32 across = (OUT_X + TILE_X - 1) / TILE_X, tiles = across * ((OUT_Y + TILE_Y - 1) / TILE_Y);
+  _Pragma("unroll 1") for (int round = 0; round < ROUNDS; round++) {
+    const u32 tile = (part * ROUNDS + round) * DOWN + threadIdx.x / ACROSS;
+    if (works && tile < tiles) filter.apply(p, image, tile / across * TILE_Y, tile % across * TILE_X, channel);
+  }
+#if HIDDEN
+  squeeze.finish(p, image, channel_block, filter.total);
+#endif
+}

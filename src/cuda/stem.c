@@ -1,0 +1,170 @@
+// Convolution of an image with few channels, and the max-pool after it. kernels/stem.cuh explains the terms.
+#include "cuda/pack.h"
+#include "cuda/routine.h"
+
+enum { MOST_CHANNELS = 16, MOST_STEPS = 32, MOST_PASSES = 12 };
+
+typedef struct stem_settings {
+  int tile[2], columns, bands, warps;
+} stem_settings;
+
+typedef struct stem {
+  const stage *conv, *pool;
+  stoker_type type;
+  weights weights;
+  int64_t unit, groups, steps;
+} stem;
+
+static bool describe(const plan *of, const stage *conv, const stage *pool, stem *found) {
+  if (conv->op != OP_CONV || conv->as.conv.window.rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed ||
+      !is_packable(plain_load(&conv->operands.items[1])))
+    return false;
+  *found = (stem){conv,
+                  pool,
+                  tensor_core_type(&of->target, conv->precision, conv->result_type),
+                  weights_of(plain_load(&conv->operands.items[1])),
+                  0,
+                  0,
+                  0};
+  if (!found->type) return false;
+  const int64_t *sizes = found->weights.sizes;
+  found->unit = 8 / type_size(found->type);
+  found->groups = ceil_div(sizes[1], found->unit);
+  found->steps = ceil_div(found->groups * sizes[2] * sizes[3], 4);
+  return sizes[0] && sizes[1] && sizes[1] <= MOST_CHANNELS && sizes[2] * sizes[3] > 1 && found->steps <= MOST_STEPS;
+}
+
+static bool pools_result(const site *at, const stem *problem, const stage *pool) {
+  if (!pool || pool->op != OP_POOL || pool->as.pool.combiner != COMBINE_MAX ||
+      problem->conv->epilogue.stores.count != 1)
+    return false;
+  const view *between = &problem->conv->epilogue.stores.items->view, *pooled = plain_load(pool->operands.items);
+  return pooled && view_equal(pooled, between) && between->type == problem->type &&
+         pool->as.pool.window.dilation[0] == 1 && pool->as.pool.window.dilation[1] == 1 &&
+         is_private_to(at, 2, between->buffer) && !expression_reads(&pool->epilogue, between->buffer);
+}
+
+static int64_t span_of(const window *taps, int axis, int64_t outputs) {
+  return (outputs - 1) * taps->stride[axis] + (taps->size[axis] - 1) * taps->dilation[axis] + 1;
+}
+
+static int64_t conv_size(const stem *problem, const stem_settings *settings, int axis) {
+  return problem->pool ? span_of(&problem->pool->as.pool.window, axis, settings->tile[axis]) : settings->tile[axis];
+}
+
+static int64_t patch_units(const stem *problem, const stem_settings *settings) {
+  const window *taps = &problem->conv->as.conv.window;
+  return span_of(taps, 0, conv_size(problem, settings, 0)) * span_of(taps, 1, conv_size(problem, settings, 1)) *
+         problem->groups;
+}
+
+static int64_t shared_bytes(const stem *problem, const stem_settings *settings) {
+  const int64_t kept = problem->pool ? conv_size(problem, settings, 0) * conv_size(problem, settings, 1) : 1;
+  return problem->steps * settings->columns * 32 + round_up(patch_units(problem, settings), 2) * 8 +
+         kept * (settings->columns * type_size(problem->type) + 16);
+}
+
+static dim tile_count(const stem *problem, const stem_settings *settings) {
+  const dim *out = (problem->pool ? problem->pool : problem->conv)->epilogue.space.dims;
+  return dim_mul(out[0], dim_mul(dim_ceil_over(out[2], settings->tile[0]), dim_ceil_over(out[3], settings->tile[1])));
+}
+
+static void propose_tiles(const site *at, const stem *problem, kernel_list *proposals) {
+  // Largest first, in the convolution's pixels.
+  static const int shapes[][2] = {{16, 32}, {16, 16}, {8, 32}, {14, 16}, {8, 16}, {8, 8}, {4, 8}, {4, 4}};
+  const target *gpu = &at->plan->target;
+  const int first = proposals->count;
+  for (int i = 0; i < COUNT_OF(shapes) && proposals->count - first < 1 + 2 * at->effort; i++) {
+    stem_settings settings = {.columns = problem->weights.sizes[0] > 32 ? 64 : 32};
+    for (int axis = 0; axis < 2; axis++)
+      settings.tile[axis] =
+          (int)MAX(shapes[i][axis] / (problem->pool ? problem->pool->as.pool.window.stride[axis] : 1), 1);
+    const int64_t tiles = size_at(at, tile_count(problem, &settings));
+    const int64_t pixels = conv_size(problem, &settings, 0) * conv_size(problem, &settings, 1);
+    if (tiles * 4 < gpu->processors && i < COUNT_OF(shapes) - 3) continue;
+    settings.bands = tiles > gpu->processors ? 2 : 1;
+    const int64_t pieces = ceil_div(pixels, (int64_t)16 * settings.bands);
+    settings.warps = (int)MAX(ceil_div(pieces, ceil_div(pieces, settings.bands == 1 ? 12 : 8)), 4);
+    if (patch_units(problem, &settings) > (int64_t)MOST_PASSES * 32 * settings.warps ||
+        shared_bytes(problem, &settings) > MAX(shared_memory_limit(gpu) / 2, 64 * 1024))
+      continue;
+
+    kernel *proposal = propose_kernel(
+        at, proposals, ROUTINE_STEM,
+        format(at->plan->arena, "stem%s %dx%d", problem->pool ? " and pool" : "", settings.tile[0], settings.tile[1]));
+    SETTINGS(stem_settings, proposal) = settings;
+    proposal->stage_count = problem->pool ? 2 : 1;
+  }
+}
+
+void propose_stem(const site *at, kernel_list *proposals) {
+  stem problem;
+  if (!describe(at->plan, site_stage(at), NULL, &problem)) return;
+  if (pools_result(at, &problem, stage_ahead(at, 1))) problem.pool = stage_ahead(at, 1);
+  propose_tiles(at, &problem, proposals);
+}
+
+// In the order of the instruction's fragments: [tile of columns][step][pair of 8 columns][lane][2][unit].
+static buffer *pack_weights(writer *w, const stem *problem, int64_t columns) {
+  const weights *from = &problem->weights;
+  const int64_t *sizes = from->sizes, *strides = from->strides, taps = sizes[2] * sizes[3];
+  void *packed;
+  buffer *result =
+      plan_pack(w->plan, plain_load(&problem->conv->operands.items[1]), format(w->arena, "stem %d", problem->type),
+                round_up(sizes[0], columns) * problem->steps * 32, &packed);
+  for (int64_t column = 0; packed && column < sizes[0]; column++)
+    for (int64_t i = 0; i < taps * sizes[1]; i++) {
+      const int64_t tap = i / sizes[1], channel = i % sizes[1], unit = tap * problem->groups + channel / problem->unit;
+      const int64_t n = shuffled_column(column) % columns, lane = n % 8 * 4 + unit % 4;
+      const int64_t pair = (column / columns * problem->steps + unit / 4) * (columns / 16) + n / 16;
+      pack_weight(problem->type, packed, ((pair * 32 + lane) * 2 + n / 8 % 2) * problem->unit + channel % problem->unit,
+                  weight_at(from, column * strides[0] + channel * strides[1] + tap / sizes[3] * strides[2] +
+                                      tap % sizes[3] * strides[3]));
+    }
+  return result;
+}
+
+void write_stem(writer *w) {
+  dim_table *dims = w->plan->program->dims;
+  const stem_settings *settings = &SETTINGS(stem_settings, w->kernel);
+  stem problem;
+  ASSERT(describe(w->plan, w->stages[0], w->kernel->stage_count > 1 ? w->stages[1] : NULL, &problem));
+  const stage *conv = problem.conv, *pool = problem.pool;
+  const expression *x = conv->operands.items;
+  const coordinate pixels = {3, {0, 2, 3}}, channels = one_axis(1);
+  const int bytes = (int)shared_bytes(&problem, settings);
+  const int registers = 80 + settings->bands * settings->columns / 2 + settings->columns / 4;
+  const int blocks_per_sm =
+      MAX(MIN(shared_memory_limit(&w->plan->target) / (bytes + 1024), 512 / registers * 4 / settings->warps), 1);
+
+  w->narrow_index = true;
+  define_text(w, "Element", "%s", stored_type_code(problem.type));
+  define_int(w, "ROWS", coordinate_size(dims, &conv->epilogue.space, &pixels));
+  define_int(w, "TILES", tile_count(&problem, settings));
+  define_int(w, "IN_Y", x->space.dims[2]);
+  define_int(w, "IN_X", x->space.dims[3]);
+  define_number(w, "COLUMNS", problem.weights.sizes[0]);
+  define_number(w, "CHANNELS", problem.weights.sizes[1]);
+  define_number(w, "TILE_Y", settings->tile[0]);
+  define_number(w, "TILE_X", settings->tile[1]);
+  define_number(w, "TILE_COLUMNS", settings->columns);
+  define_number(w, "BANDS", settings->bands);
+  define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
+  define_number(w, "POOLED", pool != NULL);
+  define_window(w, "", &conv->as.conv.window, &conv->epilogue.space);
+  define_window(w, "POOL_", pool ? &pool->as.pool.window : NULL, pool ? &pool->epilogue.space : NULL);
+  define_pointer(w, "WEIGHTS", pack_weights(w, &problem, settings->columns), "const uint4");
+  define_expression(w, "X", x,
+                    (walk){WALK(one_axis(0), one_axis(2), one_axis(3), channels),
+                           .width = widest_vector(dims, x, &channels, (int)problem.unit)});
+  for (int i = 0; i < w->kernel->stage_count; i++) {
+    const expression *epilogue = &w->stages[i]->epilogue;
+    define_expression(
+        w, i ? "Pooled" : "Epilogue", epilogue,
+        (walk){WALK(pixels, channels), .width = widest_vector(dims, epilogue, &channels, 8), .keep = pool && !i});
+  }
+  const int64_t column_tiles = ceil_div(problem.weights.sizes[0], settings->columns);
+  const dim at_once = writer_dim(w, MAX((int64_t)w->plan->target.processors * blocks_per_sm / column_tiles, 1));
+  finish_launch(w, "stem.cuh", dim_times(dim_min(tile_count(&problem, settings), at_once), column_tiles),
+                32 * settings->warps, bytes);
+}
