@@ -60,7 +60,10 @@ static dim combine(dim_kind kind, dim a, dim b) {
     case DIM_DIV: return dim_div(a, b);
     case DIM_MIN: return dim_min(a, b);
     case DIM_MAX: return dim_max(a, b);
-    default: return dim_broadcast(a, b);
+    case DIM_LESS: return dim_less(a, b);
+    case DIM_EQUAL: return dim_equal(a, b);
+    case DIM_BROADCAST: return dim_broadcast(a, b);
+    default: UNREACHABLE();
   }
 }
 
