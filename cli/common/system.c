@@ -1,0 +1,163 @@
+#include "common/system.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef _WIN32
+#include <direct.h>
+#include <fcntl.h>
+#include <windows.h>
+#endif
+
+#include "common/process.h"
+
+static atomic_int interrupting_signal;
+static stoker_context *_Atomic running_context;
+
+static void on_interrupt(int number) {
+  interrupting_signal = number;
+  signal(number, SIG_DFL);
+  stoker_context *context = running_context;
+  if (context) stoker_context_cancel(context);
+}
+
+static void catch_interrupts(void) {
+  const int numbers[] = {SIGINT, SIGTERM};
+  for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+    if (signal(numbers[i], on_interrupt) == SIG_IGN) signal(numbers[i], SIG_IGN);
+  }
+}
+
+void cancel_on_interrupt(stoker_context *context) { running_context = context; }
+
+bool was_interrupted(void) { return interrupting_signal; }
+
+void die_of_interrupt(void) {
+  fflush(NULL);
+#ifndef _WIN32
+  if (interrupting_signal) raise(interrupting_signal);
+#endif
+  _Exit(128 + SIGINT);
+}
+
+int process_id(void) { return (int)getpid(); }
+
+static path_kind kind_of_mode(unsigned mode) {
+  return S_ISREG(mode) ? PATH_FILE : S_ISDIR(mode) ? PATH_FOLDER : PATH_DEVICE;
+}
+
+#ifdef _WIN32
+
+static wchar_t *widen(const char *text) {
+  int length = MultiByteToWideChar(CP_UTF8, 0, text, -1, NULL, 0);
+  wchar_t *wide = NEW_ARRAY(wchar_t, length);
+  MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, length);
+  return wide;
+}
+
+char **start_process(int count, char **arguments) {
+  catch_interrupts();
+  SetConsoleOutputCP(CP_UTF8);
+  wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), &count);
+  if (!wide) return arguments;
+  arguments = NEW_ARRAY(char *, count + 1);
+  for (int i = 0; i < count; i++) {
+    int size = WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, NULL, 0, NULL, NULL);
+    arguments[i] = NEW_ARRAY(char, size);
+    WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, arguments[i], size, NULL, NULL);
+  }
+  LocalFree(wide);
+  return arguments;
+}
+
+double seconds_now(void) {
+  LARGE_INTEGER ticks, frequency;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&frequency);
+  return (double)ticks.QuadPart / (double)frequency.QuadPart;
+}
+
+bool is_terminal(FILE *stream) {
+  DWORD mode;
+  return GetConsoleMode((HANDLE)_get_osfhandle(_fileno(stream)), &mode);
+}
+
+path_kind kind_of_path(const char *path) {
+  struct _stat64 status;
+  return _wstat64(widen(path), &status) ? PATH_ABSENT : kind_of_mode(status.st_mode);
+}
+
+static bool identify(const char *path, BY_HANDLE_FILE_INFORMATION *identity) {
+  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  HANDLE file = CreateFileW(widen(path), 0, sharing, NULL, OPEN_EXISTING, 0, NULL);
+  if (file == INVALID_HANDLE_VALUE) return false;
+  bool known = GetFileInformationByHandle(file, identity);
+  CloseHandle(file);
+  return known;
+}
+
+bool is_same_file(const char *a, const char *b) {
+  BY_HANDLE_FILE_INFORMATION x, y;
+  return identify(a, &x) && identify(b, &y) && x.dwVolumeSerialNumber == y.dwVolumeSerialNumber &&
+         x.nFileIndexHigh == y.nFileIndexHigh && x.nFileIndexLow == y.nFileIndexLow;
+}
+
+FILE *open_file(const char *path, const char *mode) { return _wfopen(widen(path), widen(mode)); }
+
+bool make_folder(const char *path) { return !_wmkdir(widen(path)); }
+
+bool replace_file(const char *from, const char *to) {
+  if (MoveFileExW(widen(from), widen(to), MOVEFILE_REPLACE_EXISTING)) return true;
+  errno = EACCES;
+  return false;
+}
+
+void remove_path(const char *path) {
+  if (_wremove(widen(path))) _wrmdir(widen(path));
+}
+
+#else
+
+char **start_process(int count, char **arguments) {
+  (void)count;
+  catch_interrupts();
+  signal(SIGXFSZ, SIG_IGN);  // a write past the size limit then fails like any other, and is cleaned up
+  return arguments;
+}
+
+double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+bool is_terminal(FILE *stream) {
+  const char *terminal = getenv("TERM");
+  return isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
+path_kind kind_of_path(const char *path) {
+  struct stat status;
+  return stat(path, &status) ? PATH_ABSENT : kind_of_mode(status.st_mode);
+}
+
+bool is_same_file(const char *a, const char *b) {
+  struct stat x, y;
+  return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+FILE *open_file(const char *path, const char *mode) { return fopen(path, mode); }
+
+bool make_folder(const char *path) { return !mkdir(path, 0777); }
+
+bool replace_file(const char *from, const char *to) { return !rename(from, to); }
+
+void remove_path(const char *path) { remove(path); }
+
+#endif

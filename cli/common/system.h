@@ -1,0 +1,30 @@
+// What differs between POSIX and Windows. Paths are UTF-8; functions that can fail set errno.
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "stoker.h"
+
+// Prepares the console and Ctrl-C, and returns the arguments in UTF-8.
+char **start_process(int count, char **arguments);
+int process_id(void);
+double seconds_now(void);
+// Whether a person is watching `stream`, on a terminal that can redraw a line.
+bool is_terminal(FILE *stream);
+
+// The first Ctrl-C is only recorded, and cancels a run of this context (NULL for none). The second one kills.
+void cancel_on_interrupt(stoker_context *context);
+bool was_interrupted(void);
+// Ends the process as Ctrl-C would have, so that a calling script stops too.
+_Noreturn void die_of_interrupt(void);
+
+typedef enum path_kind { PATH_ABSENT, PATH_FILE, PATH_FOLDER, PATH_DEVICE } path_kind;
+
+path_kind kind_of_path(const char *path);
+bool is_same_file(const char *a, const char *b);
+FILE *open_file(const char *path, const char *mode);
+bool make_folder(const char *path);
+bool replace_file(const char *from, const char *to);
+// Removes a file or an empty folder, if it can.
+void remove_path(const char *path);

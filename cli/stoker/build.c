@@ -1,0 +1,51 @@
+#include "common/files.h"
+#include "common/process.h"
+#include "common/session.h"
+#include "common/system.h"
+#include "stoker/command.h"
+#include "stoker/describe.h"
+#include "stoker/model.h"
+
+static flag output = {.name = "output", .letter = 'o', .placeholder = "ENGINE", .help = "The engine file to write."};
+static const flag_group own_flags = FLAG_GROUP("Output", &output);
+
+static json *build(const char *path) {
+  const char *destination = flag_text(&output);
+  if (!destination) fail_usage("Add -o model.engine.", "'stoker build' needs to know where to write the engine");
+  stoker_options options = read_build_options();
+  // An engine may replace itself, as the new one holds the same source.
+  if (is_same_file(path, destination) && !is_engine_file(path)) protect_file(path);
+  check_writable(destination);
+
+  double began = seconds_now();
+  stoker_engine *engine;
+  check(stoker_build(path, &options, &engine));
+  clear_progress();
+  json *report = inspect_engine(engine);
+  check(stoker_engine_save(engine, destination));
+  stoker_engine_release(engine);
+  json_set(report, "engine", json_string(destination));
+  json_set(report, "build_seconds", json_number(seconds_now() - began));
+  return report;
+}
+
+static void print(const json *report) {
+  printf("Built %s in %s\n", escaped(json_get_text(report, "engine")),
+         describe_seconds(json_get_number(report, "build_seconds")));
+  print_ports(report);
+  print_plans(report);
+}
+
+const command build_command = {
+    .name = "build",
+    .operand = "MODEL",
+    .summary = "Compile a model into an engine file.",
+    .details = "MODEL is an ONNX file, or an engine to compile afresh for other targets or options.",
+    .examples =
+        "stoker build model.onnx -o model.engine\n"
+        "stoker build model.onnx -o model.engine --precision fp16 --shape input=1x3x224x224\n"
+        "stoker build old.engine -o new.engine --target sm_75,sm_90,cpu",
+    .groups = {&own_flags, &build_flags},
+    .run = build,
+    .print = print,
+};

@@ -1,0 +1,69 @@
+#include "stoker/describe.h"
+
+#include <string.h>
+
+#include "common/process.h"
+#include "common/text.h"
+
+const char *describe_dims(const json *holder) {
+  const json *shape = json_get(holder, "shape");
+  if (shape->kind == JSON_NULL) return "any shape";
+  strings dims = {0};
+  bool named = false;
+  JSON_EACH(dim, shape) {
+    named |= dim->kind != JSON_NUMBER;
+    APPEND(dims.items, dims.count, *dim->text ? dim->text : "?");
+  }
+  return dims.count ? join(dims, named ? " x " : "x") : "scalar";
+}
+
+const char *describe_nodes(const json *kernel) {
+  enum { OPERATORS_SHOWN = 6 };
+  const json *nodes = json_get(kernel, "nodes");
+  if (!nodes->count) return "";
+  strings operators = {0};
+  JSON_EACH(node, nodes) {
+    if (operators.count < OPERATORS_SHOWN) APPEND(operators.items, operators.count, json_get_text(node, "op_type"));
+  }
+  size_t hidden = nodes->count - operators.count;
+  if (hidden) APPEND(operators.items, operators.count, format("%zu more", hidden));
+  const char *name = json_get_text(nodes->first, "name");
+  return format("%s%s%s", name, *name ? ": " : "", join(operators, " + "));
+}
+
+static void add_ports(table *table, const char *role, const json *ports) {
+  JSON_EACH(port, ports) {
+    const char *optional = json_get_boolean(port, "optional") ? "optional " : "";
+    const char *sequence = strcmp(json_get_text(port, "kind"), "sequence") ? "" : "sequence of ";
+    add_row(table, role, json_get_text(port, "name"), format("%s%s%s", optional, sequence, json_get_text(port, "type")),
+            describe_dims(port));
+  }
+}
+
+void print_ports(const json *report) {
+  table ports = {.alignment = "llll"};
+  add_ports(&ports, "input", json_get(report, "inputs"));
+  add_ports(&ports, "output", json_get(report, "outputs"));
+  print_table(&ports, "  ");
+}
+
+static const char *describe_schedule(const json *schedule) {
+  strings sizes = {0};
+  JSON_EACH(size, json_get(schedule, "sizes")) APPEND(sizes.items, sizes.count, format("%s=%s", size->key, size->text));
+  return format("%s%s%s, %s of workspace", sizes.count ? format("tuned for %s", join(sizes, ", ")) : "",
+                sizes.count ? ": " : "", counted(json_get(schedule, "kernels")->count, "kernel"),
+                describe_bytes(json_get_number(schedule, "workspace_bytes")));
+}
+
+void print_plans(const json *inspection) {
+  JSON_EACH(plan, json_get(inspection, "plans")) {
+    const char *target = escaped(json_get_text(plan, "target"));
+    if (!json_get_boolean(plan, "usable")) {
+      printf("  plan for %s: from another build of Stoker, so not used\n", target);
+      continue;
+    }
+    printf("  plan for %s%s: %s, %s of weights\n", target, json_get_boolean(plan, "active") ? " (in use)" : "",
+           escaped(json_get_text(plan, "precision")), describe_bytes(json_get_number(plan, "weight_bytes")));
+    JSON_EACH(schedule, json_get(plan, "schedules")) printf("    %s\n", escaped(describe_schedule(schedule)));
+  }
+}

@@ -1,0 +1,126 @@
+#include "stoker/inputs.h"
+
+#include <string.h>
+
+#include "common/files.h"
+#include "common/process.h"
+#include "common/session.h"
+#include "common/system.h"
+#include "stoker/npy.h"
+#include "stoker/picture.h"
+
+static flag input = {.name = "input",
+                     .letter = 'i',
+                     .placeholder = "[NAME=]FILE",
+                     .help =
+                         "A .npy, PNG or JPEG file. Files with no name fill the inputs in order.\n"
+                         "Several for one input make a batch, or a sequence.",
+                     .repeats = true,
+                     .takes_list = true};
+const flag_group input_flags = FLAG_GROUP("Inputs", &input);
+
+typedef struct input_file {
+  const char *name;  // of the input, or NULL
+  file_contents contents;
+} input_file;
+
+static input_file *files;
+static size_t file_count;
+
+// Names and paths may both hold '=', so the path is the longest ending that exists.
+static named_text split_input(const char *text) {
+  if (kind_of_path(text) != PATH_ABSENT) return (named_text){NULL, text};
+  for (const char *equals = text; (equals = strchr(equals, '=')); equals++) {
+    if (kind_of_path(equals + 1) != PATH_ABSENT) {
+      return (named_text){format("%.*s", (int)(equals - text), text), equals + 1};
+    }
+  }
+  return split_name(text, '=');
+}
+
+void read_input_files(void) {
+  read_picture_flags();
+  bool any_picture = false;
+  for (size_t i = 0; i < input.given.count; i++) {
+    named_text parts = split_input(input.given.items[i]);
+    file_contents contents = read_file(parts.text);
+    any_picture |= is_picture(contents);
+    if (!is_picture(contents) && !is_npy(contents)) {
+      const char *hint = file_starts_with(contents, "PK")
+                             ? "If it is an .npz archive, unzip it and give the .npy files."
+                             : "Save an array with numpy.save, or a picture as PNG or JPEG.";
+      fail(STOKER_INVALID_ARGUMENT, hint, "'%s' is %s", contents.path,
+           contents.size ? "not a .npy, PNG or JPEG file" : "empty");
+    }
+    APPEND(files, file_count, (input_file){parts.name, contents});
+  }
+  for (flag *const *each = picture_flags.flags; *each && !any_picture; each++) {
+    if (is_given(*each)) fail_usage("Leave it out.", "--%s applies to pictures, and no input is one", (*each)->name);
+  }
+}
+
+static array decode(file_contents file, const stoker_port *port) {
+  if (is_picture(file)) return picture_as_input(file, port);
+  array values = read_npy(file, port->type);
+  if (values.type == port->type) return values;
+  const char *found = stoker_type_name(values.type), *wanted = stoker_type_name(port->type);
+  if (!convert_array(&values, port->type)) {
+    bool same_kind = is_integer_type(values.type) == is_integer_type(port->type) && !is_opaque_type(port->type);
+    fail(STOKER_INVALID_ARGUMENT, format("Save it as %s, with array.astype('%s').", wanted, wanted),
+         "input '%s' takes %s, but '%s' holds %s%s", escaped(port->name), wanted, file.path, found,
+         same_kind ? " values beyond that type's range" : "");
+  }
+  note("converted '%s' from %s to %s", file.path, found, wanted);
+  return values;
+}
+
+static array concatenate(feed parts, const stoker_port *port) {
+  shape first = parts.items[0].shape;
+  int64_t *dims = memcpy(NEW_ARRAY(int64_t, first.rank), first.dims, (size_t)first.rank * sizeof *dims);
+  for (size_t i = 1; i < parts.count; i++) {
+    shape next = parts.items[i].shape;
+    if (!first.rank || next.rank != first.rank ||
+        memcmp(next.dims + 1, dims + 1, (size_t)(first.rank - 1) * sizeof *dims) != 0 ||
+        __builtin_add_overflow(dims[0], next.dims[0], &dims[0])) {
+      fail(STOKER_INVALID_ARGUMENT, "Give files that differ in their first dimension at most.",
+           "the files for input '%s' make no batch: one is %s and another %s", escaped(port->name),
+           describe_shape(first), describe_shape(next));
+    }
+  }
+  array batch = new_array(port->type, (shape){first.rank, dims});
+  char *end = batch.data;
+  for (size_t i = 0; i < parts.count; i++) {
+    memcpy(end, parts.items[i].data, array_bytes(parts.items[i]));
+    end += array_bytes(parts.items[i]);
+  }
+  return batch;
+}
+
+feed *decode_input_files(const stoker_engine *engine) {
+  size_t count = stoker_engine_input_count(engine), *unnamed = NULL, unnamed_count = 0, taken = 0;
+  bool *is_named = NEW_ARRAY(bool, count);
+  for (size_t i = 0; i < file_count; i++) {
+    if (files[i].name) is_named[input_position(engine, files[i].name)] = true;
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (!is_named[i]) APPEND(unnamed, unnamed_count, i);
+  }
+
+  feed *feeds = NEW_ARRAY(feed, count);
+  for (size_t i = 0; i < file_count; i++) {
+    if (!files[i].name && count != 1 && taken == unnamed_count) {
+      fail(STOKER_INVALID_ARGUMENT, "Name each file's input, as in -i NAME=FILE.",
+           "the model has %s, and none is left for '%s'", counted(count, "input"), files[i].contents.path);
+    }
+    size_t at = files[i].name ? input_position(engine, files[i].name) : count == 1 ? 0 : unnamed[taken++];
+    APPEND(feeds[at].items, feeds[at].count, decode(files[i].contents, stoker_engine_input(engine, at)));
+  }
+  for (size_t i = 0; i < count; i++) {
+    const stoker_port *port = stoker_engine_input(engine, i);
+    if (port->kind == STOKER_TENSOR && feeds[i].count > 1) {
+      feeds[i].items[0] = concatenate(feeds[i], port);
+      feeds[i].count = 1;
+    }
+  }
+  return feeds;
+}

@@ -1,0 +1,18 @@
+// From the -i flags to an engine's inputs.
+#pragma once
+
+#include "common/array.h"
+#include "stoker.h"
+
+extern const flag_group input_flags;
+
+// What is bound to one input: nothing, a tensor, or the items of a sequence.
+typedef struct feed {
+  array *items;
+  size_t count;
+} feed;
+
+// Reads the files, so that a wrong path or flag shows before a long build.
+void read_input_files(void);
+// A feed for each input of the engine, empty where no file is meant for it.
+feed *decode_input_files(const stoker_engine *engine);

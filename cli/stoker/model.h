@@ -1,0 +1,12 @@
+// The build options, which every command that takes a model accepts.
+#pragma once
+
+#include "common/flags.h"
+#include "stoker.h"
+
+extern const flag_group build_flags;
+
+stoker_options read_build_options(void);
+// Builds a model, or loads an engine.
+stoker_engine *open_engine(const char *path, const stoker_options *options);
+bool is_engine_file(const char *path);

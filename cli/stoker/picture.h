@@ -1,0 +1,10 @@
+// Fits a picture to a model's input: size, channels, layout and scale.
+#pragma once
+
+#include "common/array.h"
+#include "stoker/decode.h"
+
+extern const flag_group picture_flags;
+
+void read_picture_flags(void);
+array picture_as_input(file_contents file, const stoker_port *input);
