@@ -22,3 +22,8 @@ foreach(format PNG JPEG)
     target_link_libraries(stoker_cli PRIVATE ${format}::${format})
   endif()
 endforeach()
+
+file(GLOB trtexec_sources CONFIGURE_DEPENDS trtexec/*.c)
+add_executable(stoker_trtexec ${trtexec_sources})
+set_target_properties(stoker_trtexec PROPERTIES OUTPUT_NAME stoker-trtexec)
+target_link_libraries(stoker_trtexec PRIVATE cli_common)

@@ -59,17 +59,26 @@ strings parse_flags(char *const *words, const flag_group *const *groups, const c
   return operands;
 }
 
-void print_flags(const flag_group *const *groups, char before_value) {
+static void print_flag(const flag *flag, char before_value) {
   enum { HELP_COLUMN = 32 };
+  const char *letter = flag->letter ? format("-%c, ", flag->letter) : "";
+  const char *value = flag->placeholder ? format("%c%s", before_value, flag->placeholder) : "";
+  const char *usage = format("  %s--%s%s", letter, flag->name, value);
+  bool fits = strlen(usage) + 2 <= HELP_COLUMN;
+  if (!fits) puts(usage);
+  print_message(stdout, format("%-*s", HELP_COLUMN, fits ? usage : ""), flag->help);
+}
+
+void print_flags(const flag_group *const *groups, char before_value) {
+  enum { NAMES_A_LINE = 5 };
   EACH_FLAG(each, groups) {
-    if (at == (*group)->flags) printf("\n%s:\n", (*group)->title);
-    if (!each->help) continue;
-    const char *letter = each->letter ? format("-%c, ", each->letter) : "";
-    const char *value = each->placeholder ? format("%c%s", before_value, each->placeholder) : "";
-    const char *usage = format("  %s--%s%s  ", letter, each->name, value);
-    bool fits = strlen(usage) <= HELP_COLUMN;
-    if (!fits) printf("  %s\n", trimmed(usage));
-    print_message(stdout, format("%-*s", HELP_COLUMN, fits ? usage : ""), each->help);
+    ptrdiff_t position = at - (*group)->flags;
+    if (!position) printf("\n%s:\n", (*group)->title);
+    if (each->help) {
+      print_flag(each, before_value);
+    } else {
+      printf("  --%s%s", each->name, !at[1] || (position + 1) % NAMES_A_LINE == 0 ? "\n" : "");
+    }
   }
 }
 

@@ -9,7 +9,7 @@
 typedef struct flag {
   const char *name;
   const char *placeholder;  // stands for the value in --help; NULL for a switch
-  const char *help;         // NULL hides the flag
+  const char *help;         // NULL throughout a group that is only listed by name
   char letter;              // the short form, if any
   bool repeats;             // may be given more than once
   bool takes_list;          // further plain words after its value are values too

@@ -1,0 +1,43 @@
+#include <string.h>
+
+#include "common/process.h"
+#include "trtexec/trtexec.h"
+
+#define SWITCH(text) (&(flag){.name = (text)})
+#define VALUED(text) (&(flag){.name = (text), .placeholder = "VALUE", .repeats = true})
+
+static flag sparsity = {.name = "sparsity", .placeholder = "MODE"};
+static flag batch = {.name = "batch", .placeholder = "N"};
+static flag dla_core = {.name = "useDLACore", .placeholder = "N"};
+static flag gpu_fallback = {.name = "allowGPUFallback"};
+
+const flag_group ignored_flags = FLAG_GROUP(
+    "Ignored, with a warning", SWITCH("useCudaGraph"), SWITCH("useSpinWait"), SWITCH("useManagedMemory"),
+    SWITCH("threads"), SWITCH("exposeDMA"), SWITCH("explicitBatch"), SWITCH("versionCompatible"),
+    SWITCH("noBuilderCache"), SWITCH("directIO"), VALUED("infStreams"), VALUED("streams"), VALUED("maxAuxStreams"),
+    VALUED("maxBatch"), VALUED("minTiming"), VALUED("avgTiming"), VALUED("tacticSources"), VALUED("profilingVerbosity"),
+    VALUED("hardwareCompatibilityLevel"), VALUED("preview"), &sparsity, &batch, &dla_core, &gpu_fallback);
+
+const flag_group refused_flags =
+    FLAG_GROUP("Refused, as leaving them out changes the result", VALUED("calib"), VALUED("layerOutputTypes"),
+               VALUED("uff"), VALUED("deploy"), VALUED("model"), SWITCH("refit"), SWITCH("stripWeights"));
+
+static _Noreturn void refuse(const flag *flag, const char *hint) {
+  fail(STOKER_UNSUPPORTED, hint, "--%s%s%s would change the result, and Stoker cannot honour it", flag->name,
+       flag->placeholder ? "=" : "", flag_text(flag));
+}
+
+void judge_foreign_flags(void) {
+  for (flag *const *each = refused_flags.flags; *each; each++) {
+    if (is_given(*each)) refuse(*each, "Leave it out. Stoker reads ONNX, which carries INT8 scales in Q/DQ nodes.");
+  }
+  if (is_given(&sparsity) && !strcmp(flag_text(&sparsity), "force"))
+    refuse(&sparsity, "Prune the weights in the model.");
+  if (flag_integer(&batch, 0, INT32_MAX, 1) > 1) refuse(&batch, "Give the batch in --shapes.");
+  if (flag_integer(&dla_core, -1, INT32_MAX, -1) >= 0 && !is_given(&gpu_fallback)) {
+    refuse(&dla_core, "Leave it out, or add --allowGPUFallback.");
+  }
+  for (flag *const *each = ignored_flags.flags; *each; each++) {
+    if (is_given(*each)) warn("--%s has no meaning in Stoker, and is ignored", (*each)->name);
+  }
+}
