@@ -102,7 +102,7 @@ static void read_layer_precisions(stoker_options *options) {
   stoker_node_precision *rules = NULL;
   for (int exact = 0; exact <= 1; exact++) {
     for (size_t i = 0; i < list.count; i++) {
-      if (!strchr(list.items[i].name, '*') != exact) continue;
+      if ((strchr(list.items[i].name, '*') == NULL) != exact) continue;
       APPEND(rules, options->node_precision_count,
              (stoker_node_precision){list.items[i].name, parse_precision(&layer_precisions, list.items[i].text)});
     }

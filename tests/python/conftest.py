@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("commands", "support")
 
 
 def pytest_addoption(parser):
@@ -38,3 +38,11 @@ def private_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("STOKER_DEVICE", raising=False)
         yield
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs the commands in an empty folder."""
+    from commands import Shell
+
+    return Shell(tmp_path)

@@ -1,0 +1,202 @@
+"""Arrays, pictures and labels, in the forms that people save them in."""
+
+import io
+
+import ml_dtypes
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from support import assert_close, random
+
+# ---- Arrays ----
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("saved", ["<f4", ">f4", "<f8", ">f8", "<f2"])
+def test_floats_in_any_order_and_width(shell, order, saved):
+    values = random(2, 3, 4).astype(saved, order=order)
+    assert_close(shell.as_input(np.float32, [2, 3, 4], shell.save("x.npy", values)), values.astype(np.float32), 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrowing_rounds_as_numpy_does(shell, dtype):
+    edges = [0, -0.0, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-8, 2 - 2**-13, 2**-25, 3 * 2**-25, 1e-39, 65504, np.inf]
+    values = np.concatenate([edges, random(200) * 10.0 ** random(200, dtype=np.int32, high=4)]).astype(np.float32)
+    found = shell.as_input(dtype, ["n"], shell.save("x.npy", values))
+    np.testing.assert_array_equal(found.view(np.uint16), values.astype(dtype).view(np.uint16))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.array(-(2**63) + 1), np.zeros((0, 3), np.float32), np.array([True, False]), np.ones(3, ml_dtypes.bfloat16)],
+    ids=["scalar", "empty", "bool", "bfloat16"],
+)
+def test_arrays_come_back_unchanged(shell, values):
+    found = shell.as_input(values.dtype, values.shape, shell.save("x.npy", values))
+    assert (found.shape, found.tobytes()) == (values.shape, values.tobytes())
+
+
+def test_conversion_is_noted_and_never_wraps(shell):
+    model = shell.identity(np.int32, ["n"])
+    done = shell.call("run", model, "-i", shell.save("x.npy", np.array([-5, 7])))
+    assert "-5 7" in done.stdout
+    assert "converted 'x.npy' from int64 to int32" in done.stderr
+    assert "beyond that type's range" in shell.refusal("run", model, "-i", shell.save("x.npy", np.array([2**31])))
+
+
+def test_several_files_make_a_batch(shell):
+    a, b = random(1, 3), random(2, 3)
+    found = shell.as_input(np.float32, ["n", 3], shell.save("a.npy", a), shell.save("b.npy", b))
+    assert_close(found, np.concatenate([a, b]), 0)
+    assert "make no batch" in shell.refusal("run", "same.onnx", "-i", "a.npy", shell.save("c.npy", random(1, 4)))
+
+
+def npy_bytes(values):
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()
+
+
+WHOLE = npy_bytes(np.zeros(4, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"", "is empty"),
+        (WHOLE[:7], "ends inside its header"),
+        (WHOLE[:40], "ends inside its header"),
+        (WHOLE[:-1], "needs 16 bytes, and it has 15"),
+        (WHOLE.replace(b"(4,)", b"(-4)"), "not a list of sizes"),
+        (WHOLE.replace(b"(4,), }" + b" " * 20, b"(9999999999,9999999999), } "), "impossibly large"),
+        (npy_bytes(np.array(["text"])), "not plain numbers"),
+        (npy_bytes(np.array([{}])), "not plain numbers"),
+        (b"PK\x03\x04", ".npz"),
+        (b"\x89PNG\r\n\x1a\n", "cannot decode"),
+    ],
+)
+def test_a_bad_file_is_named_for_what_it_is(shell, content, expected):
+    assert expected in shell.refusal("run", shell.identity(np.float32, ["h", "w"]), "-i", shell.save("x", content))
+
+
+# ---- Pictures ----
+
+
+def photo(height=24, width=40):
+    return Image.fromarray(random(3, 5, 3, dtype=np.uint8, low=30, high=220)).resize((width, height), Image.BICUBIC)
+
+
+def levels(picture):
+    return np.asarray(picture.convert("RGB"), np.float32)[None] / 255
+
+
+def assert_levels(found, expected, steps=1.5):
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=0, atol=steps / 255)
+
+
+def decoded(shell, picture, name, *words, **saving):
+    picture.save(shell.folder / name, **saving)
+    return shell.as_input(np.float32, [1, "h", "w", 3], name, *words)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"),
+    [*((mode, "p.png") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")), *((m, "p.jpg") for m in ("RGB", "L", "CMYK"))],
+)
+def test_every_colour_mode(shell, mode, name):
+    found = decoded(shell, photo().convert(mode), name, progressive=mode == "L")
+    assert_levels(found, levels(Image.open(shell.folder / name)), steps=2.5)
+
+
+def test_sixteen_bits_are_kept(shell):
+    grey = random(5, 7, dtype=np.uint16, low=0, high=65536)
+    assert_levels(decoded(shell, Image.fromarray(grey), "p.png")[0, ..., 1], grey / 65535, steps=1e-3)
+
+
+def test_transparency_shows_white(shell):
+    picture = photo().convert("RGBA")
+    picture.putalpha(photo().convert("L"))
+    expected = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    assert_levels(decoded(shell, picture, "p.png"), levels(expected))
+
+
+@pytest.mark.parametrize(("orientation", "name"), [*((turn, "p.jpg") for turn in range(1, 9)), (6, "p.png")])
+def test_exif_orientation(shell, orientation, name):
+    exif = Image.Exif()
+    exif.endian = "<>"[orientation % 2]
+    exif[0x112] = orientation
+    found = decoded(shell, photo(), name, exif=exif)
+    assert_levels(found, levels(ImageOps.exif_transpose(Image.open(shell.folder / name))), steps=2.5)
+
+
+def test_resize_crop_mean_and_std_match_pillow(shell):
+    (picture := photo(60, 90)).save(shell.folder / "p.png")
+    words = ["--resize", 20, "--crop", 16, "--mean", "0.5,0.4,-0.3", "--std", "2,4,8"]
+    found = shell.as_input(np.float32, ["n", 3, 16, 16], "p.png", *words).transpose(0, 2, 3, 1)
+    expected = levels(picture.resize((30, 20), Image.BICUBIC))[:, 2:18, 7:23]
+    assert_levels(found * [2, 4, 8] + [0.5, 0.4, -0.3], expected)
+
+
+def test_a_picture_is_fitted_to_the_input(shell):
+    (picture := photo()).save(shell.folder / "p.png")
+    fitted = picture.resize((11, 50), Image.BICUBIC)
+    assert_levels(shell.as_input(np.uint8, [50, 11, 3], "p.png", "--bgr") / 255, levels(fitted)[0, ..., ::-1])
+    grey = shell.as_input(np.float32, ["n", 1, 50, 11], "p.png", "p.png", "--range", 255)
+    assert_levels(grey[1, 0] / 255, np.asarray(fitted.convert("L")) / 255)
+
+
+@pytest.mark.parametrize(
+    ("shape", "words", "expected"),
+    [
+        ([8], [], "cannot take the picture"),
+        ([1, 5, 8, 8], [], "cannot take the picture"),
+        ([1, 3, 32, 32], ["--resize", 16], "cannot crop 32x32"),
+        ([1, 1, 8, 8], ["--mean", "1,2,3"], "is grey"),
+    ],
+)
+def test_a_picture_that_does_not_fit(shell, shape, words, expected):
+    photo().save(shell.folder / "p.png")
+    assert expected in shell.refusal("run", shell.identity(np.float32, shape), "-i", "p.png", *words)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_a_truncated_picture_is_refused(shell, kind):
+    photo(200, 200).save(file := io.BytesIO(), kind)
+    name = shell.save("p", file.getvalue()[:-400])
+    assert "cannot decode" in shell.refusal("run", shell.identity(np.float32, [1, 3, 8, 8]), "-i", name)
+
+
+# ---- Labels ----
+
+
+@pytest.fixture
+def classify(shell):
+    scores = np.array([[0.7, np.nan, 0.2], [0.1, 0.1, 0.8]], np.float32)
+    return ["run", shell.identity(np.float32, [2, 3]), "-i", shell.save("x.npy", scores), "--labels", "labels.txt"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["cat\ndog\némeu, bird\n", "\ufeffcat\r\ndog\r\némeu, bird", "cat\rdog\rémeu, bird\r", " cat \ndog\némeu, bird\n\n\n"],
+)
+def test_labels_as_editors_save_them(shell, classify, text):
+    shell.save("labels.txt", text.encode())
+    rows = shell.report(*classify)["outputs"][0]["top"]
+    assert [[entry["label"] for entry in row] for row in rows] == [
+        ["cat", "émeu, bird", "dog"],
+        ["émeu, bird", "cat", "dog"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"name\ncat\ndog\nemu\n", "has 4 labels, but the model scores 3 classes"),
+        ("cat\ndog\nemu".encode("utf-16"), "UTF-16"),
+        ("cat\ndog\némeu".encode("cp1252"), "line 3"),
+        (b"\n", "no labels"),
+    ],
+)
+def test_labels_that_could_mislead_are_refused(shell, classify, content, expected):
+    shell.save("labels.txt", content)
+    assert expected in shell.refusal(*classify, "-o", "out")
