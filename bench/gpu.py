@@ -19,8 +19,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import stoker
 import torch
+
+import stoker
 import torch_peers
 import zoo
 from worker import Worker, WorkerError

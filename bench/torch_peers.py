@@ -7,8 +7,9 @@ same with max-autotune.
 import itertools
 from collections.abc import Callable
 
-import networks
 import torch
+
+import networks
 
 MODES = ("graph", "compile", "autotune")
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16}

@@ -58,8 +58,9 @@ def is_exported(folder: Path, model: str) -> bool:
 
 
 def export(folder: Path, model: str, threads: int) -> None:
-    import networks
     import torch
+
+    import networks
 
     warnings.simplefilter("ignore")
     torch.set_num_threads(threads)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
 from support import COMMAND, ROOT, make_model, node
 
 DIGITS = ROOT / "examples" / "digits" / "digits.onnx"

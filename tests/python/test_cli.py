@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from commands import DIGITS, SEVEN
 from support import COMMAND, assert_close, make_model, node, parse, random, reference
 

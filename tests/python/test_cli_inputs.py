@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+
 from support import assert_close, random
 
 # ---- Arrays ----
@@ -101,7 +102,10 @@ def decoded(shell, picture, name, *words, **saving):
 
 @pytest.mark.parametrize(
     ("mode", "name"),
-    [*((mode, "p.png") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")), *((m, "p.jpg") for m in ("RGB", "L", "CMYK"))],
+    [
+        *((mode, "p.png") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")),
+        *((m, "p.jpg") for m in ("RGB", "L", "CMYK")),
+    ],
 )
 def test_every_colour_mode(shell, mode, name):
     found = decoded(shell, photo().convert(mode), name, progressive=mode == "L")
@@ -177,7 +181,12 @@ def classify(shell):
 
 @pytest.mark.parametrize(
     "text",
-    ["cat\ndog\némeu, bird\n", "\ufeffcat\r\ndog\r\némeu, bird", "cat\rdog\rémeu, bird\r", " cat \ndog\némeu, bird\n\n\n"],
+    [
+        "cat\ndog\némeu, bird\n",
+        "\ufeffcat\r\ndog\r\némeu, bird",
+        "cat\rdog\rémeu, bird\r",
+        " cat \ndog\némeu, bird\n\n\n",
+    ],
 )
 def test_labels_as_editors_save_them(shell, classify, text):
     shell.save("labels.txt", text.encode())

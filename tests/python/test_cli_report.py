@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from support import make_model, node
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -27,8 +28,8 @@ def test_the_page_draws_itself_and_shows_names_as_text(shell, words, headings):
     shell.call(*words, shell.save("m.onnx", make_model(nodes, {"x": port}, {"y": port})), "--html", "page.html")
     flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     page = subprocess.run(
-        [BROWSER, *flags, f"--user-data-dir={shell.folder}/profile", "--dump-dom", (shell.folder / "page.html").as_uri()],
-        capture_output=True, text=True, check=True, timeout=120,
+        [BROWSER, *flags, "--user-data-dir=profile", "--dump-dom", (shell.folder / "page.html").as_uri()],
+        cwd=shell.folder, capture_output=True, text=True, check=True, timeout=120,
     ).stdout  # fmt: skip
     assert set(headings) <= set(re.findall("<h2>(.*?)</h2>", page))
     assert f"{html.escape(MARKUP)} (MatMul)</td>" in page

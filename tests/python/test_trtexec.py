@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+
 from support import make_model, node, random
 
 QUICK = ("--warmUp=0", "--duration=0", "--iterations=4", "--builderOptimizationLevel=0")
