@@ -24,7 +24,7 @@ static void on_interrupt(int number) {
   interrupting_signal = number;
   signal(number, SIG_DFL);
   stoker_context *context = running_context;
-  if (context) stoker_context_cancel(context);
+  if (context) stoker_context_cancel(context);  // NOLINT(bugprone-signal-handler): it is made for this
 }
 
 static void catch_interrupts(void) {
