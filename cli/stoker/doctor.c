@@ -11,7 +11,7 @@ static json *diagnose(const char *operand) {
 static void print(const json *report) {
   printf("Stoker %s (build %s)\n", json_get_text(report, "version"), json_get_text(report, "build"));
   JSON_EACH(finding, json_get(report, "checks")) {
-    const char *label = format("  %-8s %-12s ", json_get_text(finding, "status"), json_get_text(finding, "name"));
+    const char *label = format("  %-8s %-20s ", json_get_text(finding, "status"), json_get_text(finding, "name"));
     const char *detail = json_get_text(finding, "detail"), *remedy = json_get_text(finding, "remedy");
     print_message(stdout, label, *remedy ? format("%s\n%s", detail, remedy) : detail);
   }
