@@ -86,6 +86,7 @@ typedef struct array {
 /* What the arrays of one run have in common. */
 typedef struct run_state {
   PyObject *stream;      /* the caller's, or None */
+  void *queue;           /* that stream's handle */
   PyObject *owners;      /* a list of all that must outlive the run */
   PyObject *gpu;         /* the index of the engine's GPU, for arrays that do not name theirs */
   bool on_device;        /* whether an array lay in device memory */

@@ -156,6 +156,11 @@ static bool is_result(context_object *self, const stoker_port *port, PyObject *n
          (!found.rank || !memcmp(found.shape, given.shape, (size_t)found.rank * sizeof *found.shape));
 }
 
+/* The stream on which the results are still being written, spelled as in the exchange protocols, or 0. */
+static PyObject *queued_stream(const run_state *run) {
+  return run->stream == Py_None ? PyLong_FromLong(0) : run->queue ? PyLong_FromVoidPtr(run->queue) : PyLong_FromLong(1);
+}
+
 static PyObject *collect(context_object *self, PyObject *outputs, run_state *run) {
   PyObject *results = PyDict_New(), *name, *index;
   for (Py_ssize_t position = 0; results && PyDict_Next(self->outputs, &position, &name, &index);) {
@@ -164,9 +169,9 @@ static PyObject *collect(context_object *self, PyObject *outputs, run_state *run
     if (is_result(self, port, name, given, run))
       result = Py_NewRef(given);
     else if (!PyErr_Occurred())
-      result = PyObject_CallMethod((PyObject *)self, "_collect", "OOOO", index,
+      result = PyObject_CallMethod((PyObject *)self, "_collect", "OOOON", index,
                                    port->kind == STOKER_SEQUENCE ? Py_True : Py_False, given ? given : Py_None,
-                                   run->on_device ? Py_True : Py_False);
+                                   run->on_device ? Py_True : Py_False, queued_stream(run));
     if (!result || PyDict_SetItem(results, name, result) < 0) Py_CLEAR(results);
     Py_XDECREF(result);
   }
@@ -174,12 +179,11 @@ static PyObject *collect(context_object *self, PyObject *outputs, run_state *run
 }
 
 static PyObject *bind_and_run(context_object *self, PyObject *inputs, PyObject *outputs, run_state *run) {
-  void *stream = NULL;
   bool wait = run->stream == Py_None;
-  if (!wait && !read_stream(run->stream, &stream)) return NULL;
+  if (!wait && !read_stream(run->stream, &run->queue)) return NULL;
   if (!bind_all(self, inputs, self->inputs, run) || !bind_all(self, outputs, self->outputs, run)) return NULL;
   stoker_error *error;
-  WITHOUT_GIL(error = execute(self->handle, wait ? run->producer_stream : stream, !wait || run->on_device, wait));
+  WITHOUT_GIL(error = execute(self->handle, wait ? run->producer_stream : run->queue, !wait || run->on_device, wait));
   if (!succeeded(error)) return NULL;
   PyObject *earlier = self->owners;
   self->owners = wait ? NULL : Py_NewRef(run->owners);
@@ -340,6 +344,29 @@ static PyObject *context_read_output(context_object *self, PyObject *arguments) 
   return none_or_raise(error);
 }
 
+static void release_buffer(PyObject *capsule) {
+  stoker_buffer *buffer = PyCapsule_GetPointer(capsule, "stoker_buffer");
+  WITHOUT_GIL(stoker_buffer_release(buffer));
+  Py_XDECREF(PyCapsule_GetContext(capsule));
+}
+
+static PyObject *context_copy_output(context_object *self, PyObject *arguments) {
+  Py_ssize_t index, item;
+  int wait;
+  if (!PyArg_ParseTuple(arguments, "nnp", &index, &item, &wait)) return NULL;
+  stoker_buffer *buffer = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_context_copy_output(self->handle, output_name(self, index), (size_t)item, &buffer));
+  if (!error && wait) WITHOUT_GIL(error = stoker_context_wait(self->handle));
+  PyObject *owner = succeeded(error) ? PyCapsule_New(buffer, "stoker_buffer", release_buffer) : NULL;
+  if (!owner) {
+    WITHOUT_GIL(stoker_buffer_release(buffer));
+    return NULL;
+  }
+  PyCapsule_SetContext(owner, Py_NewRef((PyObject *)self->engine)); /* the buffer's engine still has its callbacks */
+  return Py_BuildValue("NN", PyLong_FromVoidPtr(stoker_buffer_data(buffer)), owner);
+}
+
 static PyMethodDef methods[] = {
     {"run", METHOD(context_run), METH_FASTCALL | METH_KEYWORDS,
      "run($self, /, inputs, outputs=None, stream=None)\n--\n\n"
@@ -356,6 +383,7 @@ static PyMethodDef methods[] = {
     {"_profile", METHOD(context_profile), METH_O, NULL},
     {"_output_length", METHOD(context_output_length), METH_VARARGS, NULL},
     {"_describe_output", METHOD(context_describe_output), METH_VARARGS, NULL},
+    {"_copy_output", METHOD(context_copy_output), METH_VARARGS, NULL},
     {"_read_output", METHOD(context_read_output), METH_VARARGS, NULL},
     {0},
 };

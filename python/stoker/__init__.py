@@ -4,15 +4,6 @@ engine = stoker.build("model.onnx")
 outputs = engine.run({"x": array})
 """
 
-import os
-import sys
-
-_flags = sys.getdlopenflags()
-sys.setdlopenflags(os.RTLD_LAZY)  # until the library has all of stoker.h
-from . import _native
-
-sys.setdlopenflags(_flags)
-
 from ._context import Context
 from ._device_array import DeviceArray
 from ._engine import Engine, build, diagnose, load

@@ -16,6 +16,9 @@ from ._errors import Error
 class Context(_native.Context):
     """All that changes during a run. It comes from `Engine.context`, and serves one thread at a time."""
 
+    def __init__(self, engine: _native.Engine, gpu: int, /) -> None:
+        self._gpu = gpu
+
     def time(self, inputs: Mapping[str, Any], repeats: int = 100) -> float:
         """The seconds that a run takes when `repeats` of them go back to back, with the arrays on the device."""
         return self._time(inputs, repeats)
@@ -36,28 +39,31 @@ class Context(_native.Context):
                 raise Error(f"the model has no {role} {name!r}; it has {known}", "Use one of those names.")
         return dict(values)
 
-    def _collect(self, index: int, sequence: bool, given: Any, on_device: bool) -> Any:
+    def _collect(self, index: int, sequence: bool, given: Any, on_device: bool, stream: int) -> Any:
         length = self._output_length(index)
         if length < 0:
             return None
         if given is not None:
-            return _filled_part(given, Pointer(*self._describe_output(index, 0), owner=given))
-        items = [self._copy_output(index, item) for item in range(length)]
+            return self._filled_part(given, Pointer(*self._describe_output(index, 0), stream, given))
+        items = [self._to_device(index, i, stream) if on_device else self._to_host(index, i) for i in range(length)]
         return items if sequence else items[0]
 
-    def _copy_output(self, index: int, item: int) -> Any:
+    def _to_host(self, index: int, item: int) -> np.ndarray[Any, Any]:
         result = Pointer(*self._describe_output(index, item))
         array = np.empty(result.shape, DTYPE_OF_TYPE[result.type])
         self._read_output(index, item, array)
         return array
 
+    def _to_device(self, index: int, item: int, stream: int) -> DeviceArray:
+        result = Pointer(*self._describe_output(index, item))
+        address, owner = self._copy_output(index, item, not stream)
+        copy = Pointer(address, result.type, result.shape, None, self._gpu, stream, owner)
+        return DeviceArray(copy, self.wait)
 
-def _filled_part(given: Any, result: Pointer) -> Any:
-    """The view of the caller's array that holds a result whose size depends on data."""
-    if isinstance(given, Pointer):
-        return result
-    if not hasattr(given, "reshape"):
-        return DeviceArray(result)
-    if result.strides is None:
-        return given.reshape(-1)[: math.prod(result.shape)].reshape(result.shape)
-    return given[tuple(map(slice, result.shape))]
+    def _filled_part(self, given: Any, result: Pointer) -> Any:
+        """The view of the caller's array that holds a result whose size depends on data."""
+        if not hasattr(given, "reshape"):
+            return DeviceArray(result, self.wait)
+        if result.strides is None:
+            return given.reshape(-1)[: math.prod(result.shape)].reshape(result.shape)
+        return given[tuple(map(slice, result.shape))]

@@ -1,5 +1,6 @@
 """Results in device memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ class DeviceArray:
     After a run that was queued on a stream, the elements are valid in that stream's order.
     """
 
-    def __init__(self, pointer: Pointer) -> None:
+    def __init__(self, pointer: Pointer, wait: Callable[[], None]) -> None:
         self._pointer = pointer
+        self._wait = wait if pointer.stream else None
 
     @property
     def shape(self) -> Shape:
@@ -30,6 +32,8 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         pointer = self._pointer
+        if pointer.gpu < 0:
+            raise AttributeError("a view of host memory has no __cuda_array_interface__")
         return {
             "version": 3,
             "data": (pointer.address, False),
@@ -52,6 +56,9 @@ class DeviceArray:
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a stoker.DeviceArray is only shared where it lies; take it with from_dlpack, then copy")
+        if self._wait and (stream or 1) not in (self._pointer.stream, -1):  # 1 is the default stream, -1 "do not wait"
+            self._wait()
+            self._wait = None
         return _native.export_dlpack(self._pointer, max_version is not None and max_version[0] >= 1)
 
     def __repr__(self) -> str:

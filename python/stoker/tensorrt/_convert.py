@@ -11,7 +11,7 @@ from .._engine import Engine, build
 class InPlaceContext(Context):
     """Gives a Pointer to each result, valid until the next run, rather than a copy."""
 
-    def _collect(self, index: int, sequence: bool, given: Any, on_device: bool) -> Pointer:
+    def _collect(self, index: int, sequence: bool, given: Any, on_device: bool, stream: int) -> Pointer:
         return Pointer(*self._describe_output(index, 0))
 
 
