@@ -7,20 +7,20 @@ typedef struct box {
 
 typedef struct suppression {
   const formula *boxes, *classes, *eligible, *threshold, *epilogue;
-  bool at_threshold_too;
+  nms_rule rule;
   int64_t count;
   int64_t boxes_at, classes_at, kept_at;
 } suppression;
 
-static float overlap(const box *a, const box *b) {
-  float shared = 1, area_a = 1, area_b = 1;
-  for (int i = 0; i < 2; i++) {
-    const float side = MIN(a->high[i], b->high[i]) - MAX(a->low[i], b->low[i]);
-    shared *= MAX(side, 0);
-    area_a *= a->high[i] - a->low[i];
-    area_b *= b->high[i] - b->low[i];
-  }
-  return shared > 0 ? shared / (area_a + area_b - shared) : 0;
+static float area(const box *of, float extra) {
+  return (of->high[0] - of->low[0] + extra) * (of->high[1] - of->low[1] + extra);
+}
+
+static float overlap(const box *a, const box *b, nms_rule rule) {
+  const float height = MIN(a->high[0], b->high[0]) - MAX(a->low[0], b->low[0]);
+  const float width = MIN(a->high[1], b->high[1]) - MAX(a->low[1], b->low[1]);
+  const float extra = rule.pixel_overlap, shared = height < 0 || width < 0 ? extra : (height + extra) * (width + extra);
+  return shared > 0 ? shared / (area(a, rule.pixel_areas) + area(b, rule.pixel_areas) - shared) : 0;
 }
 
 static void run_nms(const void *state, worker *self, int64_t item) {
@@ -38,8 +38,8 @@ static void run_nms(const void *state, worker *self, int64_t item) {
   for (int64_t i = 0, survivors = 0; i < of->count; i++) {
     for (int64_t k = 0; kept[i] && k < survivors; k++) {
       if (classes[k] != classes[i]) continue;
-      const float iou = overlap(&boxes[k], &boxes[i]);
-      kept[i] = !(of->at_threshold_too ? iou >= threshold : iou > threshold);
+      const float iou = overlap(&boxes[k], &boxes[i], of->rule);
+      kept[i] = !(of->rule.at_threshold_too ? iou >= threshold : iou > threshold);
     }
     if (!kept[i]) continue;
     boxes[survivors] = boxes[i];
@@ -63,7 +63,7 @@ void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
                          .eligible = by_group(in, &of->operands.items[2], LANE_I32),
                          .threshold = by_group(in, &of->operands.items[3], LANE_F32),
                          .epilogue = by_group(in, &of->epilogue, LANE_I32),
-                         .at_threshold_too = of->as.nms.at_threshold_too,
+                         .rule = of->as.nms,
                          .count = count};
   state->boxes_at = reserve(in, count, sizeof(box));
   state->classes_at = reserve(in, count, sizeof(int64_t));
