@@ -191,7 +191,7 @@ def test_fibres_along_each_axis(shape, axis):
     x, ties = random(*shape), random(*shape, dtype=np.int32)
     for op in ("Softmax", "LogSoftmax"):
         check_node(op, "cpu", x, axis=axis, options=THREADS)
-    check_node("LayerNormalization", "cpu", x + 50, constant(random(*shape[axis:])), axis=axis, options=THREADS)
+    check_node("LayerNormalization", "cpu", x, constant(random(*shape[axis:])), axis=axis, options=THREADS)
     check_node("ReduceSum", "cpu", x, constant([axis]), options=THREADS)
     check_node("ReduceMax", "cpu", ties, constant(sorted({0, axis})), options=THREADS)
     check_node("ArgMin", "cpu", ties, axis=axis, options=THREADS)
@@ -207,3 +207,10 @@ def test_pools(shape):
     window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1], "options": THREADS}
     check_node("AveragePool", "cpu", random(*shape), **window)
     check_node("MaxPool", "cpu", random(*shape), outputs=2, **window)
+
+
+def test_a_long_norm_keeps_its_accuracy_far_from_zero():
+    x = random(2, 300_000) + 1000
+    exact = x.astype(np.float64)
+    exact = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5)
+    assert_close(run_node("LayerNormalization", x, np.ones(300_000, np.float32)), exact.astype(np.float32))
