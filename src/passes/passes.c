@@ -78,7 +78,7 @@ static void tidy(module *module, const pass_options *options) {
 static void log_lines(const reporter *reporter, const char *lines) {
   while (*lines) {
     const size_t length = strcspn(lines, "\n");
-    report(reporter, STOKER_LOG_WARNING, "%.*s", (int)length, lines);
+    report(reporter, STOKER_LOG_INFO, "%.*s", (int)length, lines);
     lines += length + (lines[length] == '\n');
   }
 }

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -37,15 +38,9 @@ def stages(device, monkeypatch, caplog):
     def run(model, inputs=None, **options):
         monkeypatch.setenv("STOKER_DUMP", "stages")
         caplog.clear()
-        with caplog.at_level(logging.WARNING, "stoker"):
+        with caplog.at_level(logging.INFO, "stoker"):
             check(model, device, inputs or feed(model), **options)
-        found = []
-        for line in caplog.messages:
-            if line.startswith(" "):
-                found[-1] += "\n" + line
-            elif not line.startswith("segment"):
-                found.append(line)
-        return found
+        return re.findall(r"^\w+(?:\n  (?:operand|epilogue).*)+", "\n".join(caplog.messages), re.MULTILINE)
 
     return run
 
