@@ -4,10 +4,14 @@
 #include "passes/passes.h"
 #include "passes/weights.h"
 
+// A map rises past this many rearrangements at most, which keeps a long chain of them linear.
+enum { MOST_MOVES = 4 };
+
 // The last skeleton that a value waits for.
 typedef struct anchor {
   int turn;
   bool in_reach;  // only maps, reshapes and transposes lie between
+  int moves;
 } anchor;
 
 typedef struct hoister {
@@ -23,14 +27,14 @@ static anchor *anchor_of(hoister *state, const value *x) {
 
 static anchor find_anchor(hoister *state, const node *of) {
   if (op_is_skeleton(of->op) || of->op == OP_CONCAT || of->op == OP_PAD)
-    return (anchor){++state->turn, takes_epilogue(of)};
+    return (anchor){++state->turn, takes_epilogue(of), 0};
   anchor latest = {0};
   EACH (operand, of->inputs) {
     const anchor other = *anchor_of(state, operand);
     if (other.turn > latest.turn) latest = other;
     if (other.turn == latest.turn) latest.in_reach &= other.in_reach;
   }
-  latest.in_reach &= of->op == OP_MAP || is_rearrangement(of);
+  latest.in_reach &= of->op == OP_MAP || (is_rearrangement(of) && ++latest.moves <= MOST_MOVES);
   return latest;
 }
 
