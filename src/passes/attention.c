@@ -5,7 +5,7 @@
 #include "passes/passes.h"
 
 // Wider heads gain nothing over two matmuls, since a tile of the result no longer fits in registers.
-enum { WIDEST_HEAD = 256, DEEPEST_SCORES = 6 };
+enum { WIDEST_HEAD = 256, DEEPEST_SCORES = 8 };
 
 // A score that a Where replaces by at most ABSORBING can have ABSORBED added to it instead: in any precision the sum
 // forgets the score, so that even a row with every position masked comes out the same.
@@ -27,6 +27,11 @@ static bool match_scores(graph *g, value *x, double scale, int depth, scores *fo
   if (!is_private(g, x) || depth == DEEPEST_SCORES) return false;
   if (made_by(x, OP_MATMUL)) {
     *found = (scores){x->producer, scale, NULL};
+    return true;
+  }
+  if (made_by(x, OP_RESHAPE)) {
+    if (!match_scores(g, input_of(x->producer, 0), scale, depth + 1, found)) return false;
+    if (found->mask) found->mask = ir_reshape(g, found->mask, shape_of(x));
     return true;
   }
   affine scaled = {x, scale, 0};
@@ -104,6 +109,7 @@ static value *recognise_node(graph *g, node *current, void *context) {
       softmax->as.softmax.logarithm || type_bits(element_of(v)) < 16 ||
       !match_scores(g, input_of(softmax, 0), 1, 0, &found) || element_of(input_of(found.product, 0)) != element_of(v))
     return NULL;
+  if (!shape_equal(&result_of(found.product)->type.shape, &weights->type.shape)) return NULL;
   value *q = unscaled(g, input_of(found.product, 0), &found.scale);
   value *k = transpose_matrices(g, unscaled(g, input_of(found.product, 1), &found.scale));
   if (dim_of(q, last)->low > WIDEST_HEAD || dim_of(v, last)->low > WIDEST_HEAD) return NULL;

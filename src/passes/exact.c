@@ -10,7 +10,8 @@ static bool needs_exact_operands(const node *of, const bool *exact) {
   if (op_is_host(of->op) || of->op == OP_NMS) return true;
   const function fn = of->op == OP_MAP ? of->as.map : FN_CAST;
   const bool steps = (fn >= FN_FLOOR && fn <= FN_ROUND) || fn == FN_MOD || fn == FN_FMOD || fn == FN_BITCAST;
-  return steps || exact[result_of(of)->id] || type_is_integer(element_of(result_of(of)));
+  const bool periodic = fn >= FN_SIN && fn <= FN_TAN;
+  return steps || periodic || exact[result_of(of)->id] || type_is_integer(element_of(result_of(of)));
 }
 
 static void mark(const graph *g, bool *exact) {

@@ -1,5 +1,5 @@
 // Which values must not be approximated: those that lead to an index, a size or a decision of the host, where the
-// least error changes the outcome by a whole step.
+// least error changes the outcome by a whole step; and angles, whose size says nothing of the precision that they need.
 #pragma once
 
 #include "graph/graph.h"

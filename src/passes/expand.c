@@ -3,21 +3,22 @@
 #include "passes/expand_quantize.h"
 #include "passes/passes.h"
 
+// Built by hand, since the builders would fold the parts together again.
+static value *lone_dim(graph *g, stoker_type type, dim size, shape unit) {
+  value *element = ir_dims(g, type, SCALAR_SHAPE, &size);
+  return node_add_output(g, graph_add_node(g, OP_RESHAPE, NULL, &element, 1), tensor_type(type, unit));
+}
+
 static value *expand_dims(graph *g, const node *dims) {
   const value *result = result_of(dims);
+  const stoker_type type = element_of(result);
   if (!rank_of(result)) return NULL;
-  // Built by hand, since the builders would fold the parts together again.
-  node *joined = NEW(g->module->arena, node);
-  *joined = (node){.op = OP_CONCAT, .origin = dims->origin};
-  for (int i = 0; i < dims->as.dims.count; i++) {
-    value *element = ir_dims(g, element_of(result), SCALAR_SHAPE, &dims->as.dims.items[i]);
-    node *part = graph_add_node(g, OP_RESHAPE, NULL, &element, 1);
-    PUSH(g->module->arena, joined->inputs,
-         node_add_output(g, part, tensor_type(element_of(result), SHAPE(ir_dim(g, 1)))));
-  }
-  PUSH(g->module->arena, g->nodes, joined);
-  return ir_reshape(g, node_add_output(g, joined, tensor_type(element_of(result), SHAPE(ir_count(g, result)))),
-                    shape_of(result));
+  if (dims->as.dims.count == 1) return lone_dim(g, type, dims->as.dims.items[0], shape_of(result));
+  value_list parts = {0};
+  for (int i = 0; i < dims->as.dims.count; i++)
+    PUSH(g->module->arena, parts, lone_dim(g, type, dims->as.dims.items[i], SHAPE(ir_dim(g, 1))));
+  node *joined = graph_add_node(g, OP_CONCAT, NULL, parts.items, parts.count);
+  return ir_reshape(g, node_add_output(g, joined, tensor_type(type, SHAPE(ir_count(g, result)))), shape_of(result));
 }
 
 static value *expand_pad(graph *g, const node *pad) {

@@ -4,7 +4,7 @@
 #include "passes/match.h"
 
 // Bounds on one expression, in nodes, which keep generated code and recursion small.
-enum { LARGEST_EPILOGUE = 128, LARGEST_PENDING = 48 };
+enum { LARGEST_EPILOGUE = 128, LARGEST_PENDING = 48, LARGEST_REPEATED = 24 };
 
 typedef struct fuser {
   arena *arena;
@@ -12,6 +12,7 @@ typedef struct fuser {
   fusion result;
   int *ready;         // by value: the turn after which it can be computed
   int *pending_size;  // by value: how many nodes a load of it would pass through
+  bool *costly;       // by value: a load of it would do more than arithmetic on integers
   int turn;           // counts groups, concats and host ops
   int oldest_open;    // groups before this turn take no more members
 } fuser;
@@ -45,9 +46,18 @@ static void add_member(fuser *state, group *to, node *member, int size) {
   state->result.group_of[result_of(member)->id] = to;
 }
 
+static bool is_costly(const fuser *state, const node *of) {
+  bool costly = of->op == OP_GATHER || (of->op == OP_MAP && of->as.map >= FN_DIV && of->as.map <= FN_POW);
+  EACH (operand, of->inputs)
+    costly |= state->costly[operand->id] || (of->op == OP_MAP && type_is_float(element_of(operand)));
+  return costly || (of->op == OP_MAP && type_is_float(element_of(result_of(of))));
+}
+
+// A little arithmetic on indices and masks is cheaper to repeat than to launch.
 static bool needs_group(const fuser *state, const node *of, int size) {
-  if (is_elementwise(of)) return !state->enabled || size > LARGEST_PENDING || !is_read_once(result_of(of));
-  return op_is_skeleton(of->op) || (is_restriding(of) && size > LARGEST_PENDING);
+  if (!is_elementwise(of)) return op_is_skeleton(of->op) || (is_restriding(of) && size > LARGEST_PENDING);
+  if (!state->enabled || size > LARGEST_PENDING) return true;
+  return (size > LARGEST_REPEATED || is_costly(state, of)) && !is_read_once(result_of(of));
 }
 
 static void fuse_graph(fuser *state, const graph *g);
@@ -72,6 +82,7 @@ static void fuse_node(fuser *state, node *current) {
     latest = state->oldest_open = ++state->turn;
   } else if (current->inputs.count) {
     state->pending_size[result_of(current)->id] = size;
+    state->costly[result_of(current)->id] = is_costly(state, current);
   }
 
   EACH (output, current->outputs) state->ready[output->id] = latest;
@@ -92,7 +103,8 @@ fusion fuse(module *module, bool enabled) {
                  .enabled = enabled,
                  .result = {NEW_ARRAY(arena, group *, count), NEW_ARRAY(arena, bool, count)},
                  .ready = NEW_ARRAY(arena, int, count),
-                 .pending_size = NEW_ARRAY(arena, int, count)};
+                 .pending_size = NEW_ARRAY(arena, int, count),
+                 .costly = NEW_ARRAY(arena, bool, count)};
   fuse_graph(&state, module->main);
   return state.result;
 }

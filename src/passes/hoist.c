@@ -2,7 +2,6 @@
 #include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
-#include "passes/weights.h"
 
 // A map rises past this many rearrangements at most, which keeps a long chain of them linear.
 enum { MOST_MOVES = 4 };
@@ -10,8 +9,9 @@ enum { MOST_MOVES = 4 };
 // The last skeleton that a value waits for.
 typedef struct anchor {
   int turn;
-  bool in_reach;  // only maps, reshapes and transposes lie between
+  bool in_reach;  // only its epilogue, and then reshapes and transposes, lie between
   int moves;
+  bool channels_last;
 } anchor;
 
 typedef struct hoister {
@@ -27,7 +27,7 @@ static anchor *anchor_of(hoister *state, const value *x) {
 
 static anchor find_anchor(hoister *state, const node *of) {
   if (op_is_skeleton(of->op) || of->op == OP_CONCAT || of->op == OP_PAD)
-    return (anchor){++state->turn, takes_epilogue(of), 0};
+    return (anchor){++state->turn, takes_epilogue(of), 0, of->op == OP_CONV || of->op == OP_POOL};
   anchor latest = {0};
   EACH (operand, of->inputs) {
     const anchor other = *anchor_of(state, operand);
@@ -35,6 +35,7 @@ static anchor find_anchor(hoister *state, const node *of) {
     if (other.turn == latest.turn) latest.in_reach &= other.in_reach;
   }
   latest.in_reach &= of->op == OP_MAP || (is_rearrangement(of) && ++latest.moves <= MOST_MOVES);
+  latest.channels_last &= of->op == OP_MAP;
   return latest;
 }
 
@@ -44,6 +45,18 @@ static bool same_rearrangement(const node *a, const node *b) {
          (a->op == OP_RESHAPE || !memcmp(a->as.transpose.permutation, b->as.transpose.permutation, size));
 }
 
+// Whether `x` could be read where it is likely to lie, from above all the rearrangements that end in `move`.
+static bool can_follow(hoister *state, const graph *g, value *x, const node *move) {
+  const value *root = movement_root(x);
+  const axis_order order =
+      order_innermost(rank_of(root), anchor_of(state, root)->channels_last ? 1 : rank_of(root) - 1);
+  dim count;
+  view strides = view_laid_out(g->module->dims, element_of(x), shape_of(root), order, 1, &count);
+  bool readable = view_follow(&strides, root, x);
+  for (; readable && is_rearrangement(move); move = input_of(move, 0)->producer) readable = view_undo(&strides, move);
+  return readable || x->is_constant;
+}
+
 static value *hoist_over_rearrangement(hoister *state, graph *g, const node *map, anchor latest) {
   const node *move = NULL;
   EACH (operand, map->inputs) {
@@ -51,13 +64,11 @@ static value *hoist_over_rearrangement(hoister *state, graph *g, const node *map
     if (!move) move = operand->producer;
     if (!is_rearrangement(move) || !same_rearrangement(move, operand->producer) || operand->owner != g) return NULL;
   }
-  value *operands[3], *root;
-  view strides;
+  value *operands[3];
   for (int i = 0; i < map->inputs.count; i++) {
-    operands[i] = undo_rearrangement(g, move, input_of(map, i));
-    // The other operands must still be readable where they are.
-    const bool passive = anchor_of(state, input_of(map, i))->turn != latest.turn;
-    if (passive && !operands[i]->is_constant && !view_of_root(g->module, operands[i], &root, &strides)) return NULL;
+    value *operand = input_of(map, i);
+    if (anchor_of(state, operand)->turn != latest.turn && !can_follow(state, g, operand, move)) return NULL;
+    operands[i] = undo_rearrangement(g, move, operand);
   }
   value *hoisted = rebuild(g, map, operands, shape_of(input_of(move, 0)));
   return move->op == OP_RESHAPE ? ir_reshape(g, hoisted, shape_of(result_of(map)))
@@ -101,6 +112,8 @@ static value *hoist_node(graph *g, node *current, void *context) {
   const anchor latest = find_anchor(state, current);
   *anchor_of(state, result_of(current)) = latest;
   if (current->op != OP_MAP) return NULL;
+  // If this one stays below a rearrangement, so must those after it.
+  anchor_of(state, result_of(current))->in_reach &= !latest.moves;
   return latest.in_reach ? hoist_over_rearrangement(state, g, current, latest) : hoist_over_concat(state, g, current);
 }
 

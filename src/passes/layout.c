@@ -34,15 +34,6 @@ view concat_share(const node *concat, view whole, const value *part, dim *start)
   return whole;
 }
 
-bool view_undo(view *of, const node *movement) {
-  if (!is_rearrangement(movement)) return false;
-  if (movement->op == OP_RESHAPE) return view_reshape(of, shape_of(input_of(movement, 0)));
-  int inverse[MAX_RANK];
-  invert_permutation(movement->as.transpose.permutation, of->shape.rank, inverse);
-  view_transpose(of, inverse);
-  return true;
-}
-
 // ---- Orders ----
 
 static axis_order order_after_transpose(axis_order order, const node *transpose, int rank) {
@@ -71,7 +62,9 @@ static axis_order infer_order(const layout *of, const node *maker, int rank) {
     case OP_RESHAPE: return order_after_reshape(first, maker, rank);
     default:
       EACH (operand, maker->inputs)
-        if (rank_of(operand) == rank && !is_row_major(&of->orders[operand->id], rank)) return of->orders[operand->id];
+        if (rank_of(operand) == rank && !made_by(operand, OP_BROADCAST) &&
+            !is_row_major(&of->orders[operand->id], rank))
+          return of->orders[operand->id];
       return order_row_major(rank);
   }
 }

@@ -25,9 +25,6 @@ view layout_allocate(const layout *of, stoker_type type, shape shape, axis_order
 
 // The share of a concat's view that each part fills, in the part's own spelling of its sizes. `*start` begins at 0.
 view concat_share(const node *concat, view whole, const value *part, dim *start);
-// Takes a view of a reshape's or transpose's result to a view of its input. False for another op, or where strides
-// cannot.
-bool view_undo(view *of, const node *movement);
 // Whether `x` loses no more in memory of this type than the precision pass has allowed.
 static inline bool holds_faithfully(stoker_type type, const value *x) {
   return type == x->storage || type == element_of(x);

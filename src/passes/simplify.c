@@ -126,6 +126,13 @@ static value *narrow_gather(graph *g, const node *gather) {
   return ir_broadcast(g, rebuild(g, gather, operands, narrow), wide);
 }
 
+// With one term in each sum, as in a rotary embedding's angles, a matmul is a map.
+static value *simplify_matmul(graph *g, value *a, value *b, const value *product) {
+  const bool outer = dim_is(dim_of(a, rank_of(a) - 1), 1) && dim_is(dim_of(b, rank_of(b) - 2), 1);
+  return outer && element_of(a) == element_of(product) && element_of(a) != STOKER_BOOL ? ir_binary(g, FN_MUL, a, b)
+                                                                                       : NULL;
+}
+
 // ---- Movement ----
 
 // Moves a reshape that only adds and drops unit axes, or one of a single element, above a broadcast.
@@ -158,26 +165,28 @@ static value *reshape_channel_broadcast(graph *g, value *narrow, const node *res
   return kept ? ir_broadcast(g, ir_reshape(g, narrow, to), shape_of(result_of(reshape))) : NULL;
 }
 
-// Exporters merge batch axes, transpose the rest, and split them again. That is one transpose.
-static value *transpose_within_reshapes(graph *g, const node *reshape) {
-  const node *transpose = made_by(input_of(reshape, 0), OP_TRANSPOSE);
-  const node *merge = transpose ? made_by(input_of(transpose, 0), OP_RESHAPE) : NULL;
-  if (!merge) return NULL;
-  value *x = input_of(merge, 0);
-  const shape merged = shape_of(result_of(merge));
-  int first[MAX_RANK + 1] = {0}, permutation[MAX_RANK], count = 0;
-  for (int axis = 0; axis < merged.rank; axis++) {
-    int end = axis + 1 == merged.rank ? rank_of(x) : first[axis];
-    while (end < rank_of(x) && shape_product(g->module->dims, &x->type.shape, first[axis], end) != merged.dims[axis])
-      end++;
-    if (shape_product(g->module->dims, &x->type.shape, first[axis], end) != merged.dims[axis]) return NULL;
+// Exporters merge axes, transpose, and split them again. Splitting first leaves one reshape, or none.
+static value *transpose_within_reshapes(graph *g, const node *split) {
+  const node *transpose = made_by(input_of(split, 0), OP_TRANSPOSE);
+  if (!transpose || !made_by(input_of(transpose, 0), OP_RESHAPE)) return NULL;
+  const shape coarse = shape_of(result_of(transpose)), fine = shape_of(result_of(split));
+  dim_table *dims = g->module->dims;
+  int first[MAX_RANK + 1] = {0};  // by coarse axis: the first of the fine ones that it is split into
+  for (int axis = 0; axis < coarse.rank; axis++) {
+    int end = axis + 1 == coarse.rank ? fine.rank : first[axis];
+    while (end < fine.rank && shape_product(dims, &fine, first[axis], end) != coarse.dims[axis]) end++;
+    if (shape_product(dims, &fine, first[axis], end) != coarse.dims[axis]) return NULL;
     first[axis + 1] = end;
   }
-  for (int axis = 0; axis < merged.rank; axis++) {
-    const int group = transpose->as.transpose.permutation[axis];
-    for (int from = first[group]; from < first[group + 1]; from++) permutation[count++] = from;
-  }
-  return ir_reshape(g, ir_transpose(g, x, permutation), shape_of(result_of(reshape)));
+  int inverse[MAX_RANK], permutation[MAX_RANK];
+  invert_permutation(transpose->as.transpose.permutation, coarse.rank, inverse);
+  shape before = SCALAR_SHAPE;
+  for (int i = 0; i < coarse.rank; i++)
+    for (int axis = first[inverse[i]]; axis < first[inverse[i] + 1]; axis++) {
+      permutation[axis] = before.rank;
+      before = shape_append(before, fine.dims[axis]);
+    }
+  return ir_transpose(g, ir_reshape(g, input_of(transpose, 0), before), permutation);
 }
 
 static value *simplify_reshape(graph *g, const node *reshape) {
@@ -245,11 +254,11 @@ static value *simplify_slice(graph *g, const node *slice) {
 // ---- Constants ----
 
 static value *fold_constant(graph *g, const node *current) {
-  value *result = result_of(current), *root;
+  value *result = result_of(current);
   view strides;
   if (!result->is_constant || current->op == OP_CONSTANT) return NULL;
   // Back ends pack weights from any strides, so a copy would only cost time and memory.
-  if (is_restriding(current) && view_of_root(g->module, result, &root, &strides)) return NULL;
+  if (is_restriding(current) && weights_view(g->module, result, &strides)) return NULL;
   int64_t given = 0;
   EACH (operand, current->inputs) given += ir_count(g, unbroadcast(operand))->value;
   const int64_t count = ir_count(g, result)->value;
@@ -260,6 +269,7 @@ static value *apply_identities(graph *g, const node *current) {
   switch (current->op) {
     case OP_MAP: return simplify_map(g, current);
     case OP_GATHER: return narrow_gather(g, current);
+    case OP_MATMUL: return simplify_matmul(g, input_of(current, 0), input_of(current, 1), result_of(current));
     case OP_RESHAPE: return simplify_reshape(g, current);
     case OP_TRANSPOSE: return simplify_transpose(g, current);
     case OP_SLICE: return simplify_slice(g, current);

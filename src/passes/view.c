@@ -1,5 +1,7 @@
 #include "passes/view.h"
 
+#include "passes/match.h"
+
 static dim constant(const view *of, int64_t value) { return dim_constant(of->offset->table, value); }
 
 static void zero_unit_strides(view *of) {
@@ -125,4 +127,25 @@ bool view_move(view *of, const node *movement) {
   }
   of->shape = to;
   return true;
+}
+
+bool view_undo(view *of, const node *movement) {
+  if (!is_rearrangement(movement)) return false;
+  if (movement->op == OP_RESHAPE) return view_reshape(of, shape_of(input_of(movement, 0)));
+  int inverse[MAX_RANK];
+  invert_permutation(movement->as.transpose.permutation, of->shape.rank, inverse);
+  view_transpose(of, inverse);
+  return true;
+}
+
+// Bounds the walk along a chain of movements, so that it stays linear.
+enum { LONGEST_CHAIN = 16 };
+
+value *movement_root(value *x) {
+  for (int length = 0; length < LONGEST_CHAIN && is_restriding(x->producer); length++) x = input_of(x->producer, 0);
+  return x;
+}
+
+bool view_follow(view *of, const value *root, const value *x) {
+  return x == root || (view_follow(of, root, input_of(x->producer, 0)) && view_move(of, x->producer));
 }

@@ -55,3 +55,10 @@ void view_transpose(view *of, const int *permutation);
 void view_slice_axis(view *of, int axis, dim start, dim size);
 // Applies a reshape, transpose, broadcast or slice node.
 bool view_move(view *of, const node *movement);
+// Takes a view of a reshape's or transpose's result to a view of its input. False for any other node, or as above.
+bool view_undo(view *of, const node *movement);
+
+// The value of which `x` is a reshape, transpose, broadcast or slice, through several of them; else `x`.
+value *movement_root(value *x);
+// Takes a view of x's root to a view of `x`, if strides can.
+bool view_follow(view *of, const value *root, const value *x);

@@ -5,18 +5,10 @@
 #include "graph/reference.h"
 #include "passes/match.h"
 
-enum { LONGEST_CHAIN = 16 };
-
-bool view_of_root(module *module, value *x, value **root, view *found) {
-  const node *chain[LONGEST_CHAIN];
-  int length = 0;
-  for (; length < LONGEST_CHAIN && is_restriding(x->producer); x = input_of(x->producer, 0))
-    chain[length++] = x->producer;
-  *root = x;
-  *found = view_dense(module->dims, NULL, element_of(x), shape_of(x));
-  while (length)
-    if (!view_move(found, chain[--length])) return false;
-  return true;
+bool weights_view(module *module, value *x, view *found) {
+  const value *root = movement_root(x);
+  *found = view_dense(module->dims, NULL, element_of(x), shape_of(root));
+  return view_follow(found, root, x);
 }
 
 static inline void copy_run(char *to, const char *from, int64_t count, int64_t step, size_t size) {
@@ -25,7 +17,7 @@ static inline void copy_run(char *to, const char *from, int64_t count, int64_t s
 
 // Copies the constant `x` into the static view `to` of `memory`, whose last axis has no gaps.
 static void copy_elements(module *module, value *x, const view *to, char *memory) {
-  value *root;
+  value *root = movement_root(x);
   view from;
   // A reshape keeps the order of elements, and so does a dense destination.
   if (made_by(x, OP_RESHAPE) && view_is_dense(to) && dim_is(to->offset, 0)) {
@@ -34,7 +26,7 @@ static void copy_elements(module *module, value *x, const view *to, char *memory
     copy_elements(module, input, &dense, memory);
     return;
   }
-  if (!view_of_root(module, x, &root, &from)) from = view_dense(module->dims, NULL, to->type, shape_of(root = x));
+  if (!weights_view(module, x, &from)) from = view_dense(module->dims, NULL, to->type, shape_of(root = x));
 
   const char *source = value_data(module, root);
   int64_t sizes[MAX_RANK], position[MAX_RANK] = {0};

@@ -3,9 +3,8 @@
 
 #include "passes/view.h"
 
-// The strides by which `x` reads the value at the start of its chain of movements, which `*root` receives and which
-// is taken to be dense. False where strides cannot express the chain.
-bool view_of_root(module *module, value *x, value **root, view *found);
+// Whether strides can express the constant `x` in the dense elements of its root (see view.h), and which.
+bool weights_view(module *module, value *x, view *found);
 
 // A new constant with the same elements as the constant `x`.
 value *weights_evaluate(graph *g, value *x);
