@@ -4,6 +4,7 @@ python tests/python/random_graphs.py --count 2000 --device cuda --precision fp16
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
@@ -88,6 +89,11 @@ def shrink(model, shapes, fails):
         model = smaller
 
 
+def outline(model):
+    """The graph as text, without its weights."""
+    return re.sub(r"\{[^{}=]{80,}\}", "{...}", onnx.printer.to_text(model.graph))
+
+
 def investigate(seed, device, precision, **options):
     """None if all is well; else a report and the smallest model found to fail."""
     model, shapes = generate(seed)
@@ -96,7 +102,7 @@ def investigate(seed, device, precision, **options):
     model = shrink(model, shapes, lambda smaller: fault_in(smaller, device, precision, **options))
     cures = [name for name in PASSES if not fault_in(model, device, precision, **options | {"disabled_passes": name})]
     lines = [f"seed {seed}: {fault_in(model, device, precision, **options)}", f"right without: {', '.join(cures) or '-'}"]
-    return "\n".join([*lines, onnx.helper.printable_graph(model.graph)]), model
+    return "\n".join([*lines, outline(model)]), model
 
 
 def main():

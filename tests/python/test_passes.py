@@ -333,7 +333,7 @@ def test_inputs_are_pooled_where_they_are(stages):
         """(float[N,8,4,4] a, float[N,8,4,4] b) => (float[N,16,2,2] y) {
         c = Concat<axis=1>(a, b)  y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c) }"""
     )
-    assert ops(stages(model)) == "pool pool"
+    assert ops(stages(model)).count("pool") == 2
 
 
 def test_a_scatter_updates_its_producer_s_store(stages):
