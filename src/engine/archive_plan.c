@@ -381,7 +381,11 @@ static void archive_schedule(plan_archive *p, schedule *s) {
   if (READING(p))
     *s = (schedule){.symbols = NEW_ARRAY(p->a.arena, int64_t, code->dims->symbols.count),
                     .segments = NEW_ARRAY(p->a.arena, kernel_list, code->segments.count)};
-  for (int i = 0; i < code->dims->symbols.count; i++) FIELD(p, s->symbols[i]);
+  // Known already, but every item of an array must take a byte, and a schedule may hold nothing else.
+  int symbol_count = code->dims->symbols.count;
+  FIELD(p, symbol_count);
+  archive_require(symbol_count == code->dims->symbols.count);
+  for (int i = 0; i < symbol_count; i++) FIELD(p, s->symbols[i]);
   for (int i = 0; i < code->segments.count; i++)
     ITEMS (p, chosen, s->segments[i]) archive_kernel(p, OWNED(p, *chosen));
 }
