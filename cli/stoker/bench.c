@@ -150,8 +150,8 @@ static void add_timing(table *table, const char *title, const json *summary) {
 }
 
 static void print(const json *report) {
-  printf("%s (%s), %s\n", json_get_text(report, "device"), escaped(json_get_text(report, "device_description")),
-         json_get_text(report, "precision"));
+  printf("In %s on %s: %s\n", json_get_text(report, "precision"), json_get_text(report, "device"),
+         escaped(json_get_text(report, "device_description")));
   print_ports(report);
   table times = {.alignment = "lrrrr"};
   add_row(&times, "latency", "median", "min", "p99", "runs/s");

@@ -58,7 +58,7 @@ static void print_source(const json *report) {
                  join(opsets, ", ")));
   if (*json_get_text(source, "producer")) add_row(&facts, "producer", json_get_text(source, "producer"));
   add_row(&facts, "device",
-          format("%s (%s)", json_get_text(report, "device"), json_get_text(report, "device_description")));
+          format("%s: %s", json_get_text(report, "device"), json_get_text(report, "device_description")));
   JSON_EACH(hint, json_get(options, "shapes")) {
     const char *opt = describe_shape(shape_from_json(json_get(hint, "opt")));
     const char *min = describe_shape(shape_from_json(json_get(hint, "min")));
