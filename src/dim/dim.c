@@ -97,7 +97,8 @@ static dim intern(dim_table *table, struct dim_node node) {
     key[length++] = node.terms[i].monomial->id;
   }
   void **known = table_at(&table->interned, key, length * sizeof *key);
-  if (*known) return *known;
+  const dim found = *known;
+  if (found && found->id < table->nodes.count && table->nodes.items[found->id] == found) return found;
 
   node.table = table;
   node.id = table->nodes.count;
@@ -122,6 +123,8 @@ dim_table *dim_table_create(arena *arena) {
   table->arena = table->interned.arena = arena;
   return table;
 }
+
+void dim_table_rewind(dim_table *table, int count) { table->nodes.count = count; }
 
 dim dim_constant(dim_table *table, int64_t value) {
   return intern(table, (struct dim_node){.kind = DIM_CONSTANT, .value = value});

@@ -51,6 +51,8 @@ struct dim_node {
 #define DIM_LARGEST_SIZE ((int64_t)1 << 48)
 
 dim_table *dim_table_create(arena *arena);
+// Forgets all but the first `count` nodes, as if they had never been made. None of them may be a symbol or in use.
+void dim_table_rewind(dim_table *table, int count);
 dim dim_constant(dim_table *table, int64_t value);
 // A new symbol, distinct from all others whatever its name.
 dim dim_symbol(dim_table *table, const char *name, int64_t low, int64_t high);

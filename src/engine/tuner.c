@@ -1,32 +1,132 @@
-#include "engine/tuner.h"
+#include "base/hash.h"
+#include "engine/contest.h"
 
-static kernel *first_that_fits(const site *at, int64_t workspace_limit) {
-  kernel_list proposals = {0};
-  at->plan->target.backend->propose(at, &proposals);
-  EACH (candidate, proposals)
-    if (!candidate->scratch_bytes || workspace_limit < 0 ||
-        dim_evaluate(candidate->scratch_bytes, at->symbols) <= workspace_limit)
-      return candidate;
-  UNREACHABLE();
+enum { DEFAULT_GPU_EFFORT = 2, LONGEST_KERNEL = 16 };
+
+void hold_contests(tuner *state, int effort) {
+  const program *code = state->plan->program;
+  const int64_t limit = state->how->workspace_limit;
+  state->contests = NEW_ARRAY(state->arena, contest, code->segments.count);
+  EACH (part, code->segments) {
+    contest *in = &state->contests[part->id];
+    *in = (contest){part, NEW_ARRAY(state->arena, kernel_list, part->stages.count)};
+    for (site at = {state->plan, part, 0, state->symbols, effort}; at.stage < part->stages.count; at.stage++) {
+      kernel_list proposals = {0};
+      state->plan->target.backend->propose(&at, &proposals);
+      EACH (next, proposals)
+        if (!next->scratch_bytes || limit < 0 || dim_evaluate(next->scratch_bytes, state->symbols) <= limit)
+          PUSH(state->arena, in->candidates[at.stage], next);
+    }
+  }
+}
+
+bool is_contested(const contest *in, int stage) {
+  for (int first = stage; first >= 0 && first > stage - LONGEST_KERNEL; first--)
+    EACH (rival, in->candidates[first])
+      if (first + rival->stage_count > stage && rival != LAST(in->candidates[stage])) return true;
+  return false;
+}
+
+// With no time of its own, a first proposal is taken on trust, and any other is not.
+static double cost_of(const tuner *state, const contest *in, const kernel *candidate) {
+  const int64_t *known = state->timings ? timings_find(state->timings, key_of(state, in, candidate)) : NULL;
+  const kernel_list *rivals = &in->candidates[candidate->first_stage];
+  if (known) return (double)(*known - (*known == DISQUALIFIED && candidate == LAST(*rivals)));
+  return candidate == rivals->items[0] ? 0 : 2.0 * DISQUALIFIED;
+}
+
+kernel_list fastest_cover(const tuner *state, const contest *in) {
+  const int count = in->segment->stages.count;
+  double *to_end = NEW_ARRAY(state->arena, double, count + 1);
+  kernel **best = NEW_ARRAY(state->arena, kernel *, count);
+  for (int stage = count - 1; stage >= 0; stage--)
+    EACH (candidate, in->candidates[stage]) {
+      const double cost = cost_of(state, in, candidate) + to_end[stage + candidate->stage_count];
+      if (best[stage] && cost >= to_end[stage]) continue;
+      best[stage] = candidate;
+      to_end[stage] = cost;
+    }
+  kernel_list cover = {0};
+  for (int stage = 0; stage < count; stage += best[stage]->stage_count) PUSH(state->plan->arena, cover, best[stage]);
+  return cover;
+}
+
+uint64_t cover_key(const tuner *state, const contest *in, const kernel_list *cover) {
+  uint64_t hash = 0;
+  EACH (next, *cover) hash = hash_bytes(hash, &(uint64_t){key_of(state, in, next)}, sizeof hash);
+  return hash;
+}
+
+uint64_t placing_key(const tuner *state, const contest *in, uint64_t cover, const kernel *chosen) {
+  return hash_bytes(cover, &(uint64_t){key_of(state, in, chosen)}, sizeof cover);
+}
+
+static kernel_list choose(const tuner *state, const contest *in) {
+  kernel_list cover = fastest_cover(state, in);
+  const uint64_t whole = state->timings ? cover_key(state, in, &cover) : 0;
+  for (int k = 0; state->timings && k < cover.count; k++) {
+    const int64_t *winner = timings_find(state->timings, placing_key(state, in, whole, cover.items[k]));
+    EACH (rival, in->candidates[cover.items[k]->first_stage])
+      if (winner && key_of(state, in, rival) == (uint64_t)*winner) cover.items[k] = rival;
+  }
+  return cover;
+}
+
+void realise_batches(const tuner *state, const batch *batches, int count) {
+  for (const batch *work = batches; work < batches + count; work++)
+    for (int k = 0; k < work->count; k++) {
+      kernel *next = work->kernels[k];
+      if (!next->scratch_bytes || next->scratch) continue;
+      next->scratch = program_add_buffer(state->plan->program, BUFFER_LOCAL, next->scratch_bytes);
+      kernel_use(state->plan, next, next->scratch);
+    }
+  state->plan->target.backend->realise(state->plan, batches, count, state->how->reporter);
+}
+
+// Works in a copy of the plan that shares its stages, and leaves no trace in the original.
+static void measure_in_copy(const tuner *original, int effort) {
+  arena *arena = arena_create(original->arena);
+  program *code = arena_copy(arena, original->plan->program, sizeof *code);
+  code->arena = arena;
+  code->buffers.capacity = code->buffers.count;
+  plan *copy = NEW(arena, plan);
+  *copy =
+      (plan){.arena = arena, original->plan->target, original->plan->precision, .program = code, .shared.arena = arena};
+
+  const int dim_count = code->dims->nodes.count;
+  tuner state = *original;
+  state.arena = arena;
+  state.plan = copy;
+  hold_contests(&state, effort);
+  measure_contests(&state, effort);
+  arena_destroy(arena);
+  dim_table_rewind(original->plan->program->dims, dim_count);
 }
 
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
-  program *code = to->program;
+  const program *code = to->program;
+  // The CPU's first proposals are good, and timing the others would take longer than all the rest of a build.
+  const int effort = !how->device                                ? 0
+                     : how->effort >= 0                          ? how->effort
+                     : how->device->memory == STOKER_MEMORY_HOST ? 0
+                                                                 : DEFAULT_GPU_EFFORT;
+  tuner state = {.arena = arena_create(to->arena), .plan = to, .symbols = symbols, .how = how};
+  if (how->device && (effort || how->timing_cache)) {
+    timings *cache = timings_open(state.arena, how->device, how->timing_cache);
+    state.timings = effort ? cache : NULL;
+    if (effort) measure_in_copy(&state, effort);
+    timings_save(cache);
+  }
+
+  hold_contests(&state, effort);
   const schedule fresh = {arena_copy(to->arena, symbols, (size_t)code->dims->symbols.count * sizeof *symbols),
                           NEW_ARRAY(to->arena, kernel_list, code->segments.count)};
-  batch *batches = NEW_ARRAY(to->arena, batch, code->segments.count);
-  EACH (part, code->segments) {
-    kernel_list *chosen = &fresh.segments[part->id];
-    for (site at = {to, part, 0, symbols, 0}; at.stage < part->stages.count; at.stage += LAST(*chosen)->stage_count) {
-      kernel *next = first_that_fits(&at, how->workspace_limit);
-      if (next->scratch_bytes) {
-        next->scratch = program_add_buffer(code, BUFFER_LOCAL, next->scratch_bytes);
-        kernel_use(to, next, next->scratch);
-      }
-      PUSH(to->arena, *chosen, next);
-    }
-    batches[part->id] = (batch){part, chosen->items, chosen->count};
+  batch *batches = NEW_ARRAY(state.arena, batch, code->segments.count);
+  for (int i = 0; i < code->segments.count; i++) {
+    fresh.segments[i] = choose(&state, &state.contests[i]);
+    batches[i] = (batch){code->segments.items[i], fresh.segments[i].items, fresh.segments[i].count};
   }
-  to->target.backend->realise(to, batches, code->segments.count, how->reporter);
+  realise_batches(&state, batches, code->segments.count);
   PUSH(to->arena, to->schedules, fresh);
+  arena_destroy(state.arena);
 }
