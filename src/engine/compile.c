@@ -5,7 +5,6 @@
 #include "engine/tuner.h"
 #include "onnx/custom.h"
 
-enum { DEFAULT_EFFORT = 1 };
 
 // ---- Importing ----
 
@@ -117,10 +116,10 @@ static void tune_at(plan *of, const int64_t *symbols, tuning how) {
 
 static void tune(plan *of, const stoker_engine *engine, const compile_request *request) {
   const settings *kept = &engine->source.settings;
-  const int effort = kept->effort < 0 ? DEFAULT_EFFORT : kept->effort;
-  const tuning how = {.device = effort ? request->device : NULL,
-                      .effort = request->device ? effort : 0,
+  const tuning how = {.device = request->device,
+                      .effort = kept->effort,
                       .workspace_limit = kept->workspace_limit,
+                      .timing_cache = engine->timing_cache,
                       .reporter = &engine->reporter};
   EACH (point, request->points) {
     const int64_t *symbols = symbols_at(of->arena, of->program, point);

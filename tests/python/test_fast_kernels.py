@@ -1,0 +1,160 @@
+"""Layers that the fast GPU kernels take. Tuning checks every candidate against the general kernel and warns of a wrong
+one, which fails the test; the winner is then compared with ONNX Runtime."""
+
+import os
+
+import numpy as np
+import pytest
+from support import assert_close, build, make_model, node, random, reference
+
+TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
+EFFORT = int(os.environ.get("STOKER_TEST_EFFORT", "1"))
+
+
+class Net:
+    """A chain of layers on the input "x"."""
+
+    def __init__(self, *shape):
+        self.shape, self.nodes, self.weights, self.feeds = shape, [], {}, {}
+
+    def add(self, op, *inputs, **attributes):
+        names = []
+        for operand in inputs:
+            names.append(operand if isinstance(operand, str) else f"w{len(self.weights)}")
+            if not isinstance(operand, str):
+                self.weights[names[-1]] = operand
+        self.nodes.append(node(op, names, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def conv(self, x, channels, filters, size=1, stride=1, group=1, pad=None, dilation=1):
+        weights = random(filters, channels // group, size, size) / np.float32(size * (channels // group) ** 0.5)
+        pads = [size // 2 * dilation if pad is None else pad] * 4
+        return self.add(
+            "Conv", x, weights, random(filters), strides=[stride] * 2, pads=pads, group=group, dilations=[dilation] * 2
+        )
+
+    def dense(self, x, depth, columns):
+        return self.add("Add", self.add("MatMul", x, random(depth, columns) / np.float32(depth**0.5)), random(columns))
+
+    def silu(self, x):
+        return self.add("Mul", x, self.add("Sigmoid", x))
+
+    def check(self, device, precision, uses, dynamic=()):
+        declared = [f"d{axis}" if axis in dynamic else size for axis, size in enumerate(self.shape)]
+        model = make_model(self.nodes, {"x": (np.float32, declared), **self.feeds}, self.nodes[-1].output, self.weights)
+        largest = [size + 3 * (axis in dynamic) for axis, size in enumerate(self.shape)]
+        hints = {"x": (self.shape, self.shape, largest)} if dynamic else None
+        messages = []
+        effort = EFFORT if device == "cuda" else 0
+        options = {"precision": precision, "effort": effort, "shapes": hints}
+        engine = build(model, device, **options, log=lambda _, message: messages.append(message))
+        assert not [message for message in messages if "wrong result" in message]
+        for shape in {self.shape, tuple(size + (axis in dynamic) for axis, size in enumerate(self.shape))}:
+            inputs = {"x": random(*shape), **self.feeds}
+            assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE[precision])
+        if device == "cuda":
+            kernels = [kernel["name"] for kernel in engine.inspect()["plans"][0]["schedules"][0]["kernels"]]
+            assert any(word in name for name in kernels + messages for word in uses), kernels
+
+
+PRODUCT = ("wgmma", "mma")
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "channels", "filters", "size", "stride", "precision"),
+    [
+        (1, 7, 256, 64, 3, 1, "fp16"),
+        (2, 19, 64, 64, 3, 1, "fp16"),
+        (2, 19, 32, 40, 3, 1, "bf16"),
+        (2, 15, 24, 72, 3, 2, "fp16"),
+        (3, 17, 72, 255, 1, 1, "fp16"),
+        (2, 12, 64, 128, 1, 2, "fp16"),
+        (2, 11, 40, 48, 3, 1, "tf32"),
+    ],
+)
+def test_convolution(device, batch, side, channels, filters, size, stride, precision):
+    net = Net(batch, channels, side, side + 1)
+    net.add("Relu", net.conv("x", channels, filters, size, stride))
+    net.check(device, precision, PRODUCT)
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,), (0, 2, 3)])
+def test_residual_block(device, dynamic):
+    net = Net(2, 32, 13, 14)
+    x = net.add("Relu", net.conv("x", 32, 64, 3, 2))
+    y = net.conv(net.add("Relu", net.conv(x, 64, 16)), 16, 64, 3, dilation=2)
+    net.conv(net.add("Relu", net.add("Add", x, y)), 64, 8)
+    net.check(device, "fp16", PRODUCT, dynamic)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "precision"), [(1, 520, 100, "fp16"), (650, 512, 256, "fp16"), (70, 100, 36, "tf32")]
+)
+def test_dense_layer(device, rows, depth, columns, precision):
+    net = Net(rows, depth)
+    net.add("Gelu", net.dense("x", depth, columns))
+    net.check(device, precision, PRODUCT)
+
+
+def test_patch_embedding(device):
+    net = Net(2, 3, 48, 64)
+    net.conv("x", 3, 40, 16, 16, pad=0)
+    net.check(device, "fp16", PRODUCT)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "size", "stride", "pool", "precision", "dynamic"),
+    [
+        (3, 64, 7, 2, (3, 2, 1), "fp16", ()),
+        (3, 72, 3, 2, None, "fp16", (0, 2)),
+        (1, 8, 5, 1, (2, 2, 0), "bf16", ()),
+        (8, 16, 5, 1, (3, 3, 0), "fp16", (0,)),
+        (3, 32, 3, 1, (3, 2, 1), "tf32", ()),
+    ],
+)
+def test_stem(device, channels, filters, size, stride, pool, precision, dynamic):
+    net = Net(2, channels, 29, 34)
+    x = net.add("Relu", net.conv("x", channels, filters, size, stride))
+    if pool:
+        net.add("MaxPool", x, kernel_shape=[pool[0]] * 2, strides=[pool[1]] * 2, pads=[pool[2]] * 4)
+    net.check(device, precision, ["stem"], dynamic)
+
+
+@pytest.mark.parametrize(
+    ("channels", "hidden", "size", "stride", "precision", "dynamic"),
+    [(96, 4, 3, 2, "fp16", ()), (136, 22, 5, 1, "fp16", (0,)), (20, 60, 3, 1, "fp32", ())],
+)
+def test_squeeze_excite_block(device, channels, hidden, size, stride, precision, dynamic):
+    net = Net(2, 24, 13, 10)
+    x = net.silu(net.conv(net.silu(net.conv("x", 24, channels)), channels, channels, size, stride, channels))
+    squeezed = net.silu(net.conv(net.add("GlobalAveragePool", x), channels, hidden))
+    net.conv(net.add("Mul", x, net.add("Sigmoid", net.conv(squeezed, hidden, channels))), channels, 24)
+    net.check(device, precision, ["squeeze-excite"], dynamic)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "heads", "head_size", "masked", "precision", "dynamic"),
+    [
+        (128, 1, 64, True, "fp16", ()),
+        (197, 1, 64, False, "fp16", ()),
+        (37, 2, 40, True, "bf16", ()),
+        (290, 1, 16, False, "fp16", (1,)),
+        (70, 2, 32, True, "tf32", ()),
+    ],
+)
+def test_attention_block(device, tokens, heads, head_size, masked, precision, dynamic):
+    width = heads * head_size
+    net = Net(2, tokens, width)
+    x = net.add("LayerNormalization", "x", random(width), random(width))
+    split = np.array([0, 0, heads, head_size])
+    q, k, v = (
+        net.add("Transpose", net.add("Reshape", net.dense(x, width, width), split), perm=order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    scores = net.add("Mul", net.add("MatMul", q, k), np.float32(0.3 * head_size**-0.5))
+    if masked:
+        net.feeds["mask"] = np.where(random(2, 1, 1, tokens) > 0.5, np.finfo(np.float32).min, np.float32(0))
+        scores = net.add("Add", scores, "mask")
+    mixed = net.add("Transpose", net.add("MatMul", net.add("Softmax", scores), v), perm=[0, 2, 1, 3])
+    net.dense(net.add("Reshape", mixed, np.array([0, 0, width])), width, width)
+    net.check(device, precision, ["attention, "], dynamic)
