@@ -3,26 +3,26 @@
 
 enum Combiner { SUM, PRODUCT, MINIMUM, MAXIMUM, ARGMIN, ARGMAX, MEAN, REPLACE };
 
-template <int COMBINER, class T> INLINE T combine(T a, T b) {
-  return COMBINER == PRODUCT ? fn_mul(a, b)
-         : COMBINER == MINIMUM ? fn_min(a, b)
-         : COMBINER == MAXIMUM ? fn_max(a, b)
-         : COMBINER == REPLACE ? b
+template <int HOW, class T> INLINE T combine(T a, T b) {
+  return HOW == PRODUCT ? fn_mul(a, b)
+         : HOW == MINIMUM ? fn_min(a, b)
+         : HOW == MAXIMUM ? fn_max(a, b)
+         : HOW == REPLACE ? b
                                : fn_add(a, b);
 }
 
-template <int COMBINER, class T> struct Total {
-  static constexpr bool POSITIONAL = COMBINER == ARGMIN || COMBINER == ARGMAX;
+template <int HOW, class T> struct Total {
+  static constexpr bool POSITIONAL = HOW == ARGMIN || HOW == ARGMAX;
   T value;
   Index position;  // of the extreme; -1 before the first element
 
   INLINE void add(T x, Index at) {
     if constexpr (POSITIONAL) {
       const bool tied = x == value || (x != x && value != value);
-      const bool better = x != x || (COMBINER == ARGMIN ? x < value : x > value);
+      const bool better = x != x || (HOW == ARGMIN ? x < value : x > value);
       if (at >= 0 && (position < 0 || (tied ? at < position : better))) value = x, position = at;
     } else {
-      value = combine<COMBINER>(value, x);
+      value = combine<HOW>(value, x);
     }
   }
 
@@ -34,19 +34,19 @@ template <int COMBINER, class T> struct Total {
   }
 };
 
-// Combines the totals of each aligned group of LANES threads, in a fixed order, and gives every thread the result.
+// Combines the totals of each aligned group of TEAM threads, in a fixed order, and gives every thread the result.
 // All of the block's threads must call it.
-template <int LANES, int COMBINER, class T> INLINE Total<COMBINER, T> across_lanes(Total<COMBINER, T> total) {
-  UNROLL for (int mask = (LANES < 32 ? LANES : 32) / 2; mask; mask /= 2)
+template <int TEAM, int HOW, class T> INLINE Total<HOW, T> across_lanes(Total<HOW, T> total) {
+  UNROLL for (int mask = (TEAM < 32 ? TEAM : 32) / 2; mask; mask /= 2)
     total.add(shuffle_xor(total.value, mask), total.POSITIONAL ? shuffle_xor(total.position, mask) : 0);
-  if constexpr (LANES > 32) {
-    __shared__ Total<COMBINER, T> of_warp[32];
+  if constexpr (TEAM > 32) {
+    __shared__ Total<HOW, T> of_warp[32];
     __syncthreads();
     if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = total;
     __syncthreads();
-    const int first = threadIdx.x / LANES * (LANES / 32);
+    const int first = threadIdx.x / TEAM * (TEAM / 32);
     total = of_warp[first];
-    UNROLL for (int warp = 1; warp < LANES / 32; warp++) total.add(of_warp[first + warp]);
+    UNROLL for (int warp = 1; warp < TEAM / 32; warp++) total.add(of_warp[first + warp]);
   }
   return total;
 }
