@@ -8,9 +8,15 @@
 
 #include "base/os.h"
 
+// Large blocks are weights and tensors. Huge pages save them most of their page faults and TLB misses.
 void *os_allocate(size_t size, size_t alignment) {
+  enum { HUGE_PAGE = 2 << 20 };
   void *memory;
-  return posix_memalign(&memory, alignment, size) ? NULL : memory;
+  if (posix_memalign(&memory, size < HUGE_PAGE ? alignment : HUGE_PAGE, size)) return NULL;
+#ifdef MADV_HUGEPAGE
+  if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+  return memory;
 }
 
 void os_free(void *memory) { free(memory); }
