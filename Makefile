@@ -26,6 +26,7 @@ demo:
 	$(COMPILE) --target stoker_cli
 	$(BUILD)/stoker build examples/digits/digits.onnx -o $(BUILD)/digits.engine
 	$(BUILD)/stoker run $(BUILD)/digits.engine -i examples/digits/seven.png --top 3
+	$(BUILD)/stoker bench $(BUILD)/digits.engine --duration 0.3
 
 # Everything, with the Python package built for .venv.
 package:

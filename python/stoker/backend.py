@@ -54,7 +54,9 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return cls.is_compatible(_model_of(helper.make_node("Neg", ["x"], ["y"]), {"x": np.zeros(1, np.float32)}), device)
+        return cls.is_compatible(
+            _model_of(helper.make_node("Neg", ["x"], ["y"]), {"x": np.zeros(1, np.float32)}), device
+        )
 
     @classmethod
     def run_model(cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 
 import numpy as np
 
@@ -9,7 +10,7 @@ import numpy as np
 @functools.cache
 def driver():
     """The CUDA driver, with the first GPU's primary context current."""
-    library = ctypes.CDLL("libcuda.so.1")
+    library = ctypes.CDLL(os.environ.get("STOKER_CUDA_DRIVER", "libcuda.so.1"))
     context = ctypes.c_void_p()
     assert library.cuInit(0) == 0
     assert library.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0

@@ -314,5 +314,9 @@ def test_pytorch_tensors(engine, device):
     x = x.detach()
     context.run({"x": x}, {"twice": twice}, stream=0)
     context.wait()
-    context.run({"x": x.set_(torch.ones(5, 3, device=device))}, {"twice": twice.set_(torch.zeros(5, 3, device=device))}, stream=0)
+    context.run(
+        {"x": x.set_(torch.ones(5, 3, device=device))},
+        {"twice": twice.set_(torch.zeros(5, 3, device=device))},
+        stream=0,
+    )
     assert twice.tolist() == [[2, 2, 2]] * 5

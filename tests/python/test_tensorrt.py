@@ -354,9 +354,17 @@ def test_shape_input(device):
     assert engine.is_shape_inference_io("shape")
     for name, address in zip(("x", "y", "shape"), (*buffers, shape.ctypes.data), strict=True):
         assert context.set_tensor_address(name, int(address))
-    assert context.get_tensor_shape("y") == (3, 2)
     assert context.execute_async_v3(0)
+    assert context.get_tensor_shape("y") == (3, 2)
     assert_close(buffers[1].read(), x, 0)
+
+
+def test_axes_as_an_input(device):
+    engine = built(parse("(float[2,3] x, int64[1] axes) => (float[A] y) { y = ReduceSum<keepdims = 0>(x, axes) }"))
+    x = random(2, 3)
+    buffers = [Buffer(array, device) for array in (x, np.array([1]), np.zeros(2, np.float32))]
+    assert engine.create_execution_context().execute_v2(list(map(int, buffers)))
+    assert_close(buffers[2].read(), x.sum(1))
 
 
 def test_engine_behind_a_json_header():

@@ -50,6 +50,10 @@ def _buffer_type(type: int, family: Family) -> int:
     return TYPE_OF_DTYPE[np.dtype(nptype(presented_type(DTYPE_OF_TYPE[type], narrow=family is Family.INDEX)))]
 
 
+def _may_hold_axes(binding: Binding) -> bool:
+    return len(binding.shape) <= 1 and DTYPE_OF_TYPE[binding.type].kind == "i"
+
+
 class IExecutionContext(Reporter):
     def __init__(self, engine: "ICudaEngine") -> None:
         super().__init__(engine.logger)
@@ -99,19 +103,24 @@ class IExecutionContext(Reporter):
         return True
 
     def _output_shapes(self) -> dict[Binding, Dims]:
-        """As far as the inputs' shapes and the values from set_shape_input tell. Needs all shapes to be set."""
+        """As far as the inputs' shapes tell. Needs all shapes to be set."""
         if self._predicted is None:
             outputs = self._bindings.outputs
             predicted = {binding: binding.shape for binding in outputs if binding.port.shape is not None}
             if len(predicted) < len(outputs) or any(-1 in shape for shape in predicted.values()):
-                inputs = {
-                    binding.port.name: self._values.get(binding, Pointer(0, binding.type, tuple(shape), gpu=self._gpu))
-                    for binding, shape in self._shapes.items()
-                }
-                shapes = self._context.output_shapes(inputs)
-                predicted = {b: Dims(shape) for b in outputs if (shape := shapes[b.port.name]) is not None}
+                predicted = self._predict()
             self._predicted = predicted
         return self._predicted
+
+    def _predict(self) -> dict[Binding, Dims]:
+        inputs = {b.port.name: Pointer(0, b.type, tuple(shape), gpu=self._gpu) for b, shape in self._shapes.items()}
+        try:
+            shapes = self._context.output_shapes(inputs)
+        except Error:
+            if any(map(_may_hold_axes, self._bindings.inputs)):
+                return {}  # its values choose the plan, so only a run can tell
+            raise
+        return {b: Dims(shape) for b in self._bindings.outputs if (shape := shapes[b.port.name]) is not None}
 
     def _shape(self, binding: Binding) -> Dims:
         if binding.is_input:
@@ -121,7 +130,7 @@ class IExecutionContext(Reporter):
 
     def _set_values(self, binding: Binding, values: Any) -> bool:
         self._values[binding] = np.array(values, binding.port.dtype).reshape(self._shapes[binding])
-        self._predicted, self._found = None, {}
+        self._found = {}
         return True
 
     @on_error(False)
@@ -155,14 +164,11 @@ class IExecutionContext(Reporter):
 
     @on_error(False)
     def set_tensor_address(self, name: str, memory: int) -> bool:
-        binding = self._bindings.named(name)
-        self._addresses[binding] = int(memory)
-        if binding.values and memory:
-            self._read_values(binding, int(memory))
+        self._addresses[self._bindings.named(name)] = int(memory)
         return True
 
     def _read_values(self, binding: Binding, address: int) -> None:
-        """A shape input's elements lie in host memory, and output shapes may be asked for before a run."""
+        """A shape input's elements lie in host memory."""
         dtype = nptype(presented_type(binding.port.dtype))
         memory = ctypes.string_at(address, volume(self._shapes[binding]) * np.dtype(dtype).itemsize)
         self._set_values(binding, np.frombuffer(memory, dtype))
