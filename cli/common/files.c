@@ -71,7 +71,8 @@ static output open_output(const char *path) {
   }
   path_kind kind = kind_of_path(path);
   if (kind == PATH_FOLDER) fail(STOKER_IO_ERROR, "Give the path of a file.", "cannot write '%s': it is a folder", path);
-  // A device or a pipe is written in place, as renaming would replace it.
+  // Renaming must replace neither a link to the file nor a device or a pipe, which is written in place.
+  if (kind == PATH_FILE) path = resolve_links(path);
   const char *unfinished = kind == PATH_DEVICE ? NULL : format("%s.%d-%zu.part", path, process_id(), output_count);
   FILE *file = open_file(unfinished ? unfinished : path, "wb");
   if (!file) fail_writing(path);

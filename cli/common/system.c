@@ -1,6 +1,7 @@
 #include "common/system.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -108,6 +109,8 @@ bool is_same_file(const char *a, const char *b) {
          x.nFileIndexHigh == y.nFileIndexHigh && x.nFileIndexLow == y.nFileIndexLow;
 }
 
+const char *resolve_links(const char *path) { return path; }
+
 FILE *open_file(const char *path, const char *mode) { return _wfopen(widen(path), widen(mode)); }
 
 bool make_folder(const char *path) { return !_wmkdir(widen(path)); }
@@ -150,6 +153,11 @@ path_kind kind_of_path(const char *path) {
 bool is_same_file(const char *a, const char *b) {
   struct stat x, y;
   return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+const char *resolve_links(const char *path) {
+  const char *target = realpath(path, NEW_ARRAY(char, PATH_MAX));
+  return target ? target : path;
 }
 
 FILE *open_file(const char *path, const char *mode) { return fopen(path, mode); }

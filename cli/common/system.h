@@ -23,6 +23,8 @@ typedef enum path_kind { PATH_ABSENT, PATH_FILE, PATH_FOLDER, PATH_DEVICE } path
 
 path_kind kind_of_path(const char *path);
 bool is_same_file(const char *a, const char *b);
+// Where the path leads, through any symbolic links; itself if there is no such file.
+const char *resolve_links(const char *path);
 FILE *open_file(const char *path, const char *mode);
 bool make_folder(const char *path);
 bool replace_file(const char *from, const char *to);

@@ -181,6 +181,13 @@ def test_bench_measures_and_profiles(shell, dense, device):
     assert [s["dur"] for s in slices] == pytest.approx([k["seconds"] * 1e6 for k in kernels], abs=2e-3)
 
 
+def test_an_output_that_is_a_link_stays_one(shell, dense):
+    (link := shell.folder / "link.html").symlink_to(shell.save("page.html", b"old"))
+    shell.call("inspect", "m.onnx", "--html", "link.html")
+    assert link.is_symlink()
+    assert (shell.folder / "page.html").read_text().startswith("<!doctype html>")
+
+
 def test_doctor_passes_its_self_test(shell):
     report = shell.report("doctor")
     assert report["ok"]
