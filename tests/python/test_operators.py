@@ -1,10 +1,12 @@
 """What ONNX's own cases leave out: dynamic shapes, early opsets, empty tensors and mixed attributes."""
 
 import itertools
+import runpy
 
 import numpy as np
+import onnx
 import pytest
-from support import assert_close, build, check, check_node, constant, make_model, node, parse, random
+from support import ROOT, assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 import stoker.backend
 
@@ -199,3 +201,11 @@ def test_fourier_transform_of_another_length(device, length, inverse, onesided):
 def test_backend_says_what_it_supports(device):
     assert stoker.backend.supports_device(device.upper())
     assert not stoker.backend.is_compatible(parse("(float[2] x) => (float[2] y) { y = NoSuchOperator(x) }"), device)
+
+
+def test_the_operator_page_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "list_operators.py"))
+    assert script["PAGE"].read_text() == script["current_page"](), "run python docs/list_operators.py"
+    listed = script["operators_by_domain"]()["ai.onnx"]
+    missing = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain and schema.since_version <= 27} - listed
+    assert missing == {"ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"}
