@@ -1,25 +1,7 @@
 // What the builders work out before any run: constants, and sizes that pass through floats.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-// cmocka.h needs those above.
-#include <cmocka.h>
-#undef fail
-
 #include "graph/build.h"
 #include "graph/constant.h"
-
-static int make_graph(void **state) {
-  *state = module_create(arena_create(NULL))->main;
-  return 0;
-}
-
-static int drop_graph(void **state) {
-  arena_destroy(((graph *)*state)->module->arena);
-  return 0;
-}
+#include "harness.h"
 
 static value *numbered(graph *g, stoker_type type, shape of) {
   const int64_t count = shape_static_count(&of);
@@ -44,8 +26,8 @@ static void assert_folds_as_evaluated(graph *g, value *x) {
   assert_memory_equal(value_data(g->module, x), expected.data, tensor_bytes(&expected));
 }
 
-static void folding_by_rows_agrees_with_the_evaluator(void **state) {
-  graph *g = *state;
+TEST(folding_by_rows_agrees_with_the_evaluator) {
+  graph *g = module_create(arena)->main;
   const dim one = ir_dim(g, 1), three = ir_dim(g, 3), four = ir_dim(g, 4), five = ir_dim(g, 5);
   const stoker_type types[] = {STOKER_FLOAT32, STOKER_FLOAT16, STOKER_INT8, STOKER_UINT8, STOKER_INT64};
   const function functions[] = {FN_ADD, FN_SUB, FN_MUL, FN_DIV, FN_MAX};
@@ -54,7 +36,8 @@ static void folding_by_rows_agrees_with_the_evaluator(void **state) {
       value *x = numbered(g, types[t], SHAPE(four, one, five, three));
       value *list = ir_along(g, numbered(g, types[t], SHAPE(dim_of(x, axis))), axis, 4);
       for (int f = 0; f < COUNT_OF(functions); f++) assert_folds_as_evaluated(g, ir_binary(g, functions[f], x, list));
-      value *view = ir_unsqueeze(g, ir_reverse(g, ir_move_axis(g, ir_slice_axis(g, x, 2, one, three), axis, 1), axis), 2);
+      value *view =
+          ir_unsqueeze(g, ir_reverse(g, ir_move_axis(g, ir_slice_axis(g, x, 2, one, three), axis, 1), axis), 2);
       assert_folds_as_evaluated(g, ir_cast(g, view, STOKER_FLOAT32));
       assert_folds_as_evaluated(g, ir_matmul(g, view, ir_move_axis(g, view, 4, 3)));
       assert_folds_as_evaluated(g, ir_concat(g, (value *[]){view, ir_reverse(g, view, 0)}, 2, axis));
@@ -62,9 +45,9 @@ static void folding_by_rows_agrees_with_the_evaluator(void **state) {
     }
 }
 
-static void a_long_chain_of_constants_needs_no_deep_stack(void **state) {
+TEST(a_long_chain_of_constants_needs_no_deep_stack) {
   enum { LINKS = 100000 };
-  graph *g = *state;
+  graph *g = module_create(arena)->main;
   value *one = ir_number(g, STOKER_FLOAT32, 1), *sum = one;
   for (int i = 1; i < LINKS; i++) sum = ir_binary(g, FN_ADD, sum, one);
   assert_true(scalar_load(STOKER_FLOAT32, value_data(g->module, sum), 0).f == LINKS);
@@ -77,15 +60,17 @@ static dim as_dim(graph *g, value *x) {
   return known ? *known : NULL;
 }
 
-static void sizes_are_followed_through_floats(void **state) {
-  graph *g = *state;
+TEST(sizes_are_followed_through_floats) {
+  graph *g = module_create(arena)->main;
   const dim height = dim_symbol(g->module->dims, "height", 0, DIM_LARGEST_SIZE);
   value *x = real(g, height), *third = ir_binary_number(g, FN_DIV, x, 3);
   assert_ptr_equal(as_dim(g, ir_binary_number(g, FN_MUL, x, 2)), dim_times(height, 2));
-  assert_ptr_equal(as_dim(g, ir_unary(g, FN_FLOOR, ir_binary_number(g, FN_MUL, x, 1.5))), dim_over(dim_times(height, 3), 2));
+  assert_ptr_equal(as_dim(g, ir_unary(g, FN_FLOOR, ir_binary_number(g, FN_MUL, x, 1.5))),
+                   dim_over(dim_times(height, 3), 2));
   assert_ptr_equal(as_dim(g, ir_unary(g, FN_CEIL, third)), dim_ceil_over(height, 3));
 
-  value *sizes = ir_cast(g, ir_dims(g, STOKER_INT64, SHAPE(ir_dim(g, 2)), (dim[]){height, ir_dim(g, 64)}), STOKER_FLOAT32);
+  value *sizes =
+      ir_cast(g, ir_dims(g, STOKER_INT64, SHAPE(ir_dim(g, 2)), (dim[]){height, ir_dim(g, 64)}), STOKER_FLOAT32);
   assert_ptr_equal(as_dim(g, ir_unary(g, FN_SQRT, ir_take(g, sizes, 0, ir_integer(g, STOKER_INT64, 1)))), ir_dim(g, 8));
 
   // Floats round these, so only a run can tell.
@@ -93,13 +78,11 @@ static void sizes_are_followed_through_floats(void **state) {
   assert_null(as_dim(g, ir_binary_number(g, FN_MUL, third, 3)));
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, make_graph, drop_graph)
-
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(folding_by_rows_agrees_with_the_evaluator),
-      TEST(a_long_chain_of_constants_needs_no_deep_stack),
-      TEST(sizes_are_followed_through_floats),
+      cmocka_unit_test(folding_by_rows_agrees_with_the_evaluator),
+      cmocka_unit_test(a_long_chain_of_constants_needs_no_deep_stack),
+      cmocka_unit_test(sizes_are_followed_through_floats),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
