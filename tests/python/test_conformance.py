@@ -25,7 +25,7 @@ REFUSED = {
     r"string|strnorm|regex_full_match|tfidfvectorizer": "text processing is out of scope",
     r"image_decoder": "image decoding is out of scope",
     r"ai_onnx_ml": "ai.onnx.ml is out of scope",
-    r"adagrad|adam|momentum|gradient_of": "training is out of scope",
+    r"test_(adagrad|adam|momentum|nesterov_momentum|gradient_of)": "training is out of scope",
 }
 
 RANDOM = r"bernoulli|training_dropout(?!_zero_ratio)"

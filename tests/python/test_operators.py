@@ -27,7 +27,9 @@ def check_dynamic(op, device, shapes, *constants, outputs=1, opset=21, **attribu
     names = [f"c{i}" if given else "" for i, given in enumerate(constants)]
     weights = {name: given.value for name, given in zip(names, constants, strict=True) if name}
     results = [f"y{i}" for i in range(outputs)]
-    model = make_model([node(op, ["x", *names], results, **attributes)], {"x": (np.float32, declared)}, results, weights, opset)
+    model = make_model(
+        [node(op, ["x", *names], results, **attributes)], {"x": (np.float32, declared)}, results, weights, opset
+    )
     check(model, device, *({"x": random(*shape)} for shape in shapes))
 
 
@@ -39,7 +41,9 @@ def test_slice_of_a_dynamic_axis(device, step):
     bounds = list(itertools.product([0, 2, -2, -END, END], [0, 3, -1, -END, END]))
     nodes = [node("Slice", f"x s{i} e{i} axis step", f"y{i}") for i in range(len(bounds))]
     weights = {f"{role}{i}": [bound] for i, pair in enumerate(bounds) for role, bound in zip("se", pair, strict=True)}
-    model = make_model(nodes, {"x": (np.float32, ["N"])}, [n.output[0] for n in nodes], weights | {"axis": [0], "step": [step]})
+    model = make_model(
+        nodes, {"x": (np.float32, ["N"])}, [n.output[0] for n in nodes], weights | {"axis": [0], "step": [step]}
+    )
     engine = build(model, device)
     for length in (0, 1, 6):
         x = random(length)
@@ -72,7 +76,7 @@ def test_pad_that_also_cuts(device):
 )
 @pytest.mark.parametrize("scales", [(2, 3), (1.5, 0.7)], ids=str)
 def test_resize(device, attributes, scales):
-    check_dynamic("Resize", device, IMAGES, None, floats(1, 1, *scales), **attributes)
+    check_dynamic("Resize", device, IMAGES, None, floats(1, 1, *scales), opset=18, **attributes)
 
 
 @pytest.mark.parametrize(("op", "opset"), [("Upsample", 9), ("Resize", 10)])
@@ -93,7 +97,9 @@ def test_pools(device, op, attributes):
     check_dynamic(op, device, IMAGES, outputs=outputs, kernel_shape=[3, 2], strides=[2, 2], **attributes, **extra)
 
 
-@pytest.mark.parametrize("attributes", [{"auto_pad": "SAME_UPPER"}, {"pads": [1, 0, 0, 1], "output_padding": [1, 0]}], ids=str)
+@pytest.mark.parametrize(
+    "attributes", [{"auto_pad": "SAME_UPPER"}, {"pads": [1, 0, 0, 1], "output_padding": [1, 0]}], ids=str
+)
 def test_grouped_conv_transpose(device, attributes):
     weights, bias = constant(random(2, 3, 3, 3)), constant(random(6))
     check_dynamic("ConvTranspose", device, IMAGES, weights, bias, group=2, strides=[2, 2], **attributes)
@@ -116,8 +122,16 @@ def test_grouped_conv_transpose(device, attributes):
         ("ArgMax", [], {"axis": 3, "select_last_index": 1}),
         ("LRN", [], {"size": 3, "alpha": 0.5}),
         ("GlobalLpPool", [], {"p": 3}),
-        ("MaxRoiPool", [constant([[0, 1, 0, 6, 7], [0, 2, 2, 3, 30]], np.float32)], {"pooled_shape": [2, 3], "spatial_scale": 0.5}),
-        ("GridSample", [constant(random(1, 3, 4, 2, seed=1))], {"padding_mode": "reflection", "mode": "cubic", "shapes": [(1, 2, 5, 8), (1, 2, 7, 4)]}),
+        (
+            "MaxRoiPool",
+            [constant([[0, 1, 0, 6, 7], [0, 2, 2, 3, 30]], np.float32)],
+            {"pooled_shape": [2, 3], "spatial_scale": 0.5},
+        ),
+        (
+            "GridSample",
+            [constant(random(1, 3, 4, 2, seed=1))],
+            {"padding_mode": "reflection", "mode": "cubic", "shapes": [(1, 2, 5, 8), (1, 2, 7, 4)]},
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -129,7 +143,16 @@ def test_with_dynamic_sizes(device, op, constants, attributes):
 @pytest.mark.parametrize("mode", ["avg", "max"])
 def test_roi_align_with_samples_that_follow_each_region(device, mode):
     regions = np.array([[0, 0, 9, 7], [2, 3, 3, 4], [-4, 1, 14, 2]], np.float32)
-    check_node("RoiAlign", device, random(2, 3, 8, 10), regions, np.array([1, 0, 1]), output_height=2, output_width=3, mode=mode)
+    check_node(
+        "RoiAlign",
+        device,
+        random(2, 3, 8, 10),
+        regions,
+        np.array([1, 0, 1]),
+        output_height=2,
+        output_width=3,
+        mode=mode,
+    )
 
 
 @pytest.mark.parametrize(
@@ -144,7 +167,9 @@ def test_roi_align_with_samples_that_follow_each_region(device, mode):
 )
 def test_einsum(device, equation, shapes):
     operands = [random(*shape) for shape in shapes]
-    found = stoker.backend.run_node(node("Einsum", list("abc"[: len(shapes)]), "y", equation=equation), operands, device)
+    found = stoker.backend.run_node(
+        node("Einsum", list("abc"[: len(shapes)]), "y", equation=equation), operands, device
+    )
     assert_close(found["y"], np.einsum(equation, *operands))
 
 
@@ -207,5 +232,16 @@ def test_the_operator_page_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "list_operators.py"))
     assert script["PAGE"].read_text() == script["current_page"](), "run python docs/list_operators.py"
     listed = script["operators_by_domain"]()["ai.onnx"]
-    missing = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain and schema.since_version <= 27} - listed
-    assert missing == {"ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"}
+    missing = {
+        schema.name
+        for schema in onnx.defs.get_all_schemas_with_history()
+        if not schema.domain and schema.since_version <= 27
+    } - listed
+    assert missing == {
+        "ImageDecoder",
+        "RegexFullMatch",
+        "StringConcat",
+        "StringNormalizer",
+        "StringSplit",
+        "TfIdfVectorizer",
+    }

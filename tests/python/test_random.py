@@ -14,7 +14,9 @@ def draw(device, text, **inputs):
 
 @pytest.mark.parametrize(("name", "number"), [("float", 1), ("double", 11)])
 def test_uniform(device, name, number):
-    y = draw(device, f"() => ({name}[N] y) {{ y = RandomUniform<shape=[{COUNT}], low=2.0, high=6.0, dtype={number}>() }}")["y"]
+    y = draw(
+        device, f"() => ({name}[N] y) {{ y = RandomUniform<shape=[{COUNT}], low=2.0, high=6.0, dtype={number}>() }}"
+    )["y"]
     assert 2 <= y.min() <= y.max() <= 6
     np.testing.assert_allclose(np.histogram(y, 8, (2, 6))[0] / COUNT, 1 / 8, atol=MARGIN / 3)
     assert abs(np.corrcoef(y[1:], y[:-1])[0, 1]) < MARGIN
@@ -22,13 +24,17 @@ def test_uniform(device, name, number):
 
 def test_normal(device):
     x = np.zeros(COUNT, np.float32)
-    z = (draw(device, "(float[N] x) => (float[N] y) { y = RandomNormalLike<mean=3.0, scale=2.0>(x) }", x=x)["y"] - 3) / 2
+    z = (
+        draw(device, "(float[N] x) => (float[N] y) { y = RandomNormalLike<mean=3.0, scale=2.0>(x) }", x=x)["y"] - 3
+    ) / 2
     np.testing.assert_allclose([z.mean(), z.std(), (abs(z) < 1).mean()], [0, 1, 0.6827], atol=MARGIN)
 
 
 def test_bernoulli(device):
     chances = np.array([0, 0.2, 0.7, 1], np.float32)
-    y = draw(device, "(float[N,4] x) => (bool[N,4] y) { y = Bernoulli<dtype=9>(x) }", x=np.tile(chances, (COUNT, 1)))["y"]
+    y = draw(device, "(float[N,4] x) => (bool[N,4] y) { y = Bernoulli<dtype=9>(x) }", x=np.tile(chances, (COUNT, 1)))[
+        "y"
+    ]
     np.testing.assert_allclose(y.mean(0), chances, atol=MARGIN / 2)
     assert y[:, 3].all() and not y[:, 0].any()
 

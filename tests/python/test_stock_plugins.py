@@ -100,7 +100,9 @@ def test_batched_nms(device, changes):
     given = BATCHED | changes
     boxes = crowded_boxes(2, 40, 1 if given["shareLocation"] else 3) * (1 if given.get("isNormalized", 1) else 12)
     scores = np.round(fractions(2, 40, 3) * 16) / 16  # with ties, and with scores at the threshold
-    found = run_plugin("BatchedNMSDynamic_TRT", device, [boxes, scores], 4, scoreThreshold=0.25, iouThreshold=0.2, **given)
+    found = run_plugin(
+        "BatchedNMSDynamic_TRT", device, [boxes, scores], 4, scoreThreshold=0.25, iouThreshold=0.2, **given
+    )
     assert_close(found, batched_nms(boxes, scores, 0.25, 0.2, given))
 
 
@@ -118,7 +120,9 @@ def test_batched_nms_with_implicit_batch_in_any_domain(device, domain):
 
 def test_batched_nms_in_half_precision(device):
     boxes, scores = crowded_boxes(2, 30, 1).astype(np.float16), fractions(2, 30, 3).astype(np.float16)
-    found = run_plugin("BatchedNMSDynamic_TRT", device, [boxes, scores], 4, scoreThreshold=0.5, iouThreshold=0.4, **BATCHED)
+    found = run_plugin(
+        "BatchedNMSDynamic_TRT", device, [boxes, scores], 4, scoreThreshold=0.5, iouThreshold=0.4, **BATCHED
+    )
     count, *rest = batched_nms(boxes.astype(np.float32), scores.astype(np.float32), 0.5, 0.4, BATCHED)
     assert_close(found, [count, *(y.astype(np.float16) for y in rest)])
 
@@ -175,7 +179,9 @@ def test_efficient_nms(device, box_shape, anchor_batch, changes):
     boxes = fractions(*box_shape, 4) if given["box_coding"] else crowded_boxes(*box_shape)
     scores, anchors = fractions(2, 30, 3), fractions(anchor_batch, 30, 4) if anchor_batch else None
     inputs = [boxes, scores] + ([anchors] if anchor_batch else [])
-    assert_close(run_plugin("EfficientNMS_TRT", device, inputs, 4, "TRT", **given), efficient_nms(boxes, scores, anchors, given))
+    assert_close(
+        run_plugin("EfficientNMS_TRT", device, inputs, 4, "TRT", **given), efficient_nms(boxes, scores, anchors, given)
+    )
 
 
 def test_thresholds_are_inclusive_only_in_efficient_nms(device):
@@ -215,7 +221,9 @@ def test_ssd_nms(device, coding, encoded, shared):
         nmsThreshold=0.3,
         **given,
     )
-    count, boxes, scores, classes = batched_nms(decode_ssd(deltas, priors, coding, encoded), sigmoid(logits), 0.5, 0.3, given)
+    count, boxes, scores, classes = batched_nms(
+        decode_ssd(deltas, priors, coding, encoded), sigmoid(logits), 0.5, 0.3, given
+    )
     image = np.broadcast_to(np.arange(2, dtype=np.float32)[:, None], scores.shape)
     assert_close(found[0], np.concatenate([np.stack([image, classes, scores], -1), boxes], -1)[:, None])
     assert found[1].dtype == np.float32
@@ -227,7 +235,9 @@ def test_instance_normalization(device, shape, relu):
     x, scales, bias = random(*shape), random(3), random(3)
     given = {"epsilon": 0.01, "scales": scales.tolist(), "bias": bias.tolist(), "relu": relu, "alpha": 0.2}
     rows = x.reshape(2, 3, -1)
-    y = (rows - rows.mean(2, keepdims=True)) / np.sqrt(rows.var(2, keepdims=True) + 0.01) * scales[:, None] + bias[:, None]
+    y = (rows - rows.mean(2, keepdims=True)) / np.sqrt(rows.var(2, keepdims=True) + 0.01) * scales[:, None] + bias[
+        :, None
+    ]
     y = np.where(y < 0, y * 0.2, y) if relu else y
     assert_close(run_plugin("InstanceNormalization_TRT", device, [x], 1, **given), [y.reshape(shape)])
 
@@ -255,4 +265,11 @@ def test_multiscale_deformable_attention(device):
 
 def test_a_missing_attribute_is_named(device):
     with pytest.raises(stoker.Error, match="'iouThreshold' is missing"):
-        run_plugin("BatchedNMSDynamic_TRT", device, [crowded_boxes(1, 4, 1), fractions(1, 4, 3)], 4, scoreThreshold=0.5, **BATCHED)
+        run_plugin(
+            "BatchedNMSDynamic_TRT",
+            device,
+            [crowded_boxes(1, 4, 1), fractions(1, 4, 3)],
+            4,
+            scoreThreshold=0.5,
+            **BATCHED,
+        )

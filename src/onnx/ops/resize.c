@@ -18,6 +18,7 @@ typedef enum rounding { HALVES_DOWN, HALVES_UP, DOWN, UP, DOWN_IF_GROWING } roun
 typedef struct resized_axis {
   dim from, to;
   value *scale;                  // FP32 scalar; NULL where the axis is left alone
+  bool scale_is_given;           // rather than the size
   value *crop_start, *crop_end;  // FP32 scalars, as fractions of the axis
   value *source;                 // FP32 [to]: the input coordinate of each output position
 } resized_axis;
@@ -89,6 +90,7 @@ static void read_axes(call *c, resizing *plan) {
     axis->crop_start = crop ? entry_of(g, crop, i) : ir_number(g, STOKER_FLOAT32, 0);
     axis->crop_end = crop ? entry_of(g, crop, count + i) : ir_number(g, STOKER_FLOAT32, 1);
     if (!scales) continue;
+    axis->scale_is_given = true;
     axis->scale = entry_of(g, scales, i);
     axis->to = rounded_down(g, multiply(g, real(g, axis->from), axis->scale));
   }
@@ -113,7 +115,8 @@ static bool only_repeats(const resizing *plan, int64_t factor) {
 
 // ---- Coordinates ----
 
-static value *source_coordinates(graph *g, mapping mapping, const resized_axis *axis) {
+static value *source_coordinates(call *c, mapping mapping, const resized_axis *axis) {
+  graph *g = c->g;
   value *at = positions(g, STOKER_FLOAT32, axis->to, 0, 1), *from = real(g, axis->from), *to = real(g, axis->to);
   value *last = plus(g, from, -1), *several = less(g, number_like(g, to, 1), to);
   value *centres = divide(g, plus(g, at, 0.5), axis->scale);
@@ -124,7 +127,10 @@ static value *source_coordinates(graph *g, mapping mapping, const resized_axis *
     case HALF_PIXEL_SYMMETRIC:
       return add(g, centres, plus(g, times(g, subtract(g, from, divide(g, to, axis->scale)), 0.5), -0.5));
     case ASYMMETRIC: return divide(g, at, axis->scale);
-    case ALIGN_CORNERS: return or_zero(g, several, divide(g, multiply(g, at, last), plus(g, to, -1)));
+    case ALIGN_CORNERS:
+      // From opset 19, the far corner lies at the scaled length before that is rounded down.
+      if (c->opset >= 19 && axis->scale_is_given) to = multiply(g, from, axis->scale);
+      return or_zero(g, several, divide(g, multiply(g, at, last), plus(g, to, -1)));
     default: break;
   }
   value *span = multiply(g, subtract(g, axis->crop_end, axis->crop_start), last);
@@ -247,7 +253,7 @@ static value *resize(call *c) {
     apart = shape_append(apart, to.dims[i]);
     repeated = shape_append(repeated, to.dims[i]);
     if (axis->scale && !only_repeats(&plan, factor)) {
-      axis->source = source_coordinates(g, plan.mapping, axis);
+      axis->source = source_coordinates(c, plan.mapping, axis);
     } else if (factor > 1) {
       apart = shape_append(apart, ir_dim(g, 1));
       repeated = shape_append(repeated, ir_dim(g, factor));

@@ -32,7 +32,9 @@ static value *reshape(call *c) {
     to = shape_append(to, dim_select(inferred.dims[i], one, length));
   }
   if (inferences > 1) fail_invalid_model("the new shape holds -1 more than once");
-  const dim rest = dim_div(ir_count(g, x), shape_count(g->module->dims, &to));
+  dim rest = dim_div(ir_count(g, x), shape_count(g->module->dims, &to));
+  // With a bound, each choice below is one term, and their product has a short formula.
+  if (!from_shapes && !given->is_constant) rest = dim_max(rest, zero);
   for (int i = 0; i < to.rank; i++) to.dims[i] = dim_select(inferred.dims[i], rest, to.dims[i]);
   return ir_reshape(g, x, to);
 }

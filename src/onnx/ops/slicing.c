@@ -100,12 +100,19 @@ static value *pad_or_cut(graph *g, value *x, dim *before, dim *after, border mod
   const dim zero = ir_dim(g, 0);
   value *sources[MAX_RANK] = {0};
   for (int axis = 0; axis < rank_of(x); axis++) {
+    if (before[axis] == zero && after[axis] == zero) continue;
     const dim start = dim_max(zero, dim_sub(zero, before[axis]));
-    const dim kept = dim_sub(dim_add(dim_of(x, axis), dim_min(zero, after[axis])), start);
-    if (kept != dim_of(x, axis)) ir_require_at_least(g, kept, zero, "what negative padding leaves of an axis");
+    dim kept = dim_sub(dim_add(dim_of(x, axis), dim_min(zero, after[axis])), start);
+    dim total = dim_add(dim_of(x, axis), dim_add(before[axis], after[axis]));
+    if (kept != dim_of(x, axis)) {
+      ir_require_at_least(g, kept, zero, "what negative padding leaves of an axis");
+      // This changes no value, but makes each size one term, so that the number of elements has a short formula.
+      kept = dim_max(kept, zero);
+      total = dim_max(total, zero);
+    }
     x = ir_slice_axis(g, x, axis, start, kept);
     before[axis] = dim_max(zero, before[axis]);
-    after[axis] = dim_max(zero, after[axis]);
+    after[axis] = dim_sub(dim_sub(total, kept), before[axis]);
     if (mode != BORDER_CONSTANT && (before[axis] != zero || after[axis] != zero))
       sources[axis] = ir_along(g, border_sources(g, mode, kept, before[axis], after[axis]), axis, rank_of(x));
   }
