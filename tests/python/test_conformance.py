@@ -98,6 +98,7 @@ def test_all_the_cases_are_there():
     assert sum(name.startswith("node/") for name in CASES) == 1765, "install onnx 1.22.0, or set STOKER_ONNX_CASES"
 
 
+@pytest.mark.filterwarnings("ignore:compiling a plan on first use")
 @pytest.mark.parametrize("name", [mark(name) for name in CASES])
 def test_case(name, device):
     case = CASES[name]

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import build, parse
 
 import stoker
+from support import build, parse
 
 WEIGHTS = {
     "w": np.zeros((4, 3, 3, 3), np.float32),

@@ -6,9 +6,9 @@ import runpy
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 import stoker.backend
+from support import ROOT, assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 END = np.iinfo(np.int64).max
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import assert_close, build, make_model, node, random
 
 import stoker
+from support import assert_close, build, make_model, node, random
 
 
 def run_plugin(op, device, inputs, output_count, domain="", **attributes):
