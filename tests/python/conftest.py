@@ -25,9 +25,21 @@ def pytest_configure(config):
         config.option.device = "cuda"
 
 
+def pytest_sessionstart(session):
+    """Without the GPU that was asked for, one message says why, rather than every test."""
+    if session.config.getoption("--device") == "cuda":
+        import stoker
+        from support import build, parse
+
+        try:
+            build(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), "cuda")
+        except stoker.Error as error:
+            pytest.exit(f"cannot test on CUDA: {error}", returncode=1)
+
+
 @pytest.fixture(scope="session")
 def device(request):
-    """The device under test. "cuda" never falls back, so without a GPU the tests fail."""
+    """The device under test. "cuda" never falls back."""
     return request.config.getoption("--device")
 
 
