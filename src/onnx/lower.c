@@ -52,14 +52,14 @@ value *input_of_rank(const call *c, int index, int least_rank) {
 
 value *scalar_input(const call *c, int index) {
   value *x = optional_input(c, index);
-  if (!x) return NULL;
+  if (!x || dim_is(ir_count(c->g, x), 0)) return NULL;
   ir_require_equal(c->g, ir_count(c->g, x), ir_dim(c->g, 1), "the number of elements of a scalar input");
   return ir_reshape(c->g, x, SCALAR_SHAPE);
 }
 
 dim dim_input(const call *c, int index, int64_t low, int64_t high) {
   value *x = input(c, index);
-  return *ir_read_dims(c->g, shape_static_count(&x->type.shape) == 1 ? x : scalar_input(c, index), low, high);
+  return *ir_read_dims(c->g, shape_static_count(&x->type.shape) == 1 ? x : ir_reshape(c->g, x, SCALAR_SHAPE), low, high);
 }
 
 bool wants_output(const call *c, int index) { return index < c->node->outputs.count && *c->node->outputs.items[index]; }

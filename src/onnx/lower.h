@@ -61,7 +61,7 @@ axis_set normalise_axes(integer_list axes, int rank);
 static inline axis_set axis_range(int first, int end) { return (AXIS(end) - 1) & ~(AXIS(first) - 1); }
 // An input that must have at least this rank.
 value *input_of_rank(const call *c, int index, int least_rank);
-// An input of one element, as a scalar; NULL where it is left out.
+// An input of one element, as a scalar; NULL where it is left out or empty.
 value *scalar_input(const call *c, int index);
 // An input of one integer, as a dimension in low..high.
 dim dim_input(const call *c, int index, int64_t low, int64_t high);

@@ -121,7 +121,7 @@ static value *pad_or_cut(graph *g, value *x, dim *before, dim *after, border mod
 
 static value *pad(call *c) {
   graph *g = c->g;
-  value *x = input(c, 0), *filler = optional_input(c, 2);
+  value *x = input(c, 0), *filler = scalar_input(c, 2);
   const dim_list pads = dims_operand(c, c->opset < 2 ? "paddings" : "pads", 1, -DIM_LARGEST_SIZE, DIM_LARGEST_SIZE);
   const int count = pads.count / 2;
   if (pads.count % 2 || (!optional_input(c, 3) && count != rank_of(x)))
@@ -131,7 +131,7 @@ static value *pad(call *c) {
   dim before[MAX_RANK], after[MAX_RANK];
   for (int axis = 0; axis < MAX_RANK; axis++) before[axis] = after[axis] = ir_dim(g, 0);
   for (int i = 0; i < count; i++) before[axes[i]] = pads.items[i], after[axes[i]] = pads.items[count + i];
-  if (!filler || dim_is(ir_count(g, filler), 0)) filler = number_like(g, x, float_attribute(c, "value", 0));
+  if (!filler) filler = number_like(g, x, float_attribute(c, "value", 0));
   return pad_or_cut(g, x, before, after, CHOICE(c, "mode", "constant", "edge", "reflect", "wrap"), filler);
 }
 
