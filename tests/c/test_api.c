@@ -1,0 +1,256 @@
+// stoker.h as a C program uses it, on the CPU.
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/heap.h"
+#include "harness.h"
+
+#define assert_ok(call)                                            \
+  do {                                                             \
+    stoker_error *error_ = (call);                                 \
+    if (error_) fail_msg("%s", stoker_error_message(error_));      \
+  } while (0)
+
+static void assert_refused(stoker_error *error, const char *words) {
+  if (!strstr(stoker_error_message(error), words)) fail_msg("expected '%s', found '%s'", words, stoker_error_message(error));
+  assert_true(*stoker_error_hint(error));
+  stoker_error_release(error);
+}
+
+// ---- A model: y = Relu(sum) where sum = Add(left, right) or Gate(left, right), all float [N,2] ----
+
+#define PORT(length, name_length, name) \
+  length "\x0a" name_length name "\x12\x0f\x0a\x0d\x08\x01\x12\x09\x0a\x03\x12\x01N\x0a\x02\x08\x02"
+#define MODEL(graph_length, node_length, op_length, op)                                                      \
+  "\x08\x08\x42\x02\x10\x11\x3a" graph_length                                                                \
+  "\x0a" node_length "\x0a\x04left\x0a\x05right\x12\x03sum\x22" op_length op                                 \
+  "\x0a\x0e\x0a\x03sum\x12\x01y\x22\x04Relu"                                                                 \
+  "\x5a" PORT("\x17", "\x04", "left") "\x5a" PORT("\x18", "\x05", "right") "\x62" PORT("\x14", "\x01", "y")
+static const char adding[] = MODEL("\x72", "\x17", "\x03", "Add"), gated[] = MODEL("\x73", "\x18", "\x04", "Gate");
+
+static const int64_t two_by_two[] = {2, 2};
+static const stoker_options on_cpu = {.size = sizeof on_cpu, .device = "cpu", .threads = 1, .effort = -1, .workspace_limit = -1};
+
+static stoker_tensor matrix(float *elements) {
+  return (stoker_tensor){.data = elements, .type = STOKER_FLOAT32, .rank = 2, .shape = two_by_two};
+}
+
+// The context alone keeps the engine alive.
+static stoker_context *open_context(const char *model, size_t size, const stoker_options *options) {
+  stoker_engine *engine;
+  stoker_context *context;
+  assert_ok(stoker_build_from_memory(model, size - 1, options, &engine));
+  assert_ok(stoker_context_create(engine, &context));
+  stoker_engine_release(engine);
+  return context;
+}
+
+static void bind(stoker_context *context, stoker_tensor left, stoker_tensor right, stoker_tensor y) {
+  assert_ok(stoker_context_set_input(context, "left", &left));
+  assert_ok(stoker_context_set_input(context, "right", &right));
+  assert_ok(stoker_context_set_output(context, "y", y.data ? &y : NULL));
+}
+
+#define assert_floats(found, ...) assert_memory_equal(found, ((float[]){__VA_ARGS__}), sizeof((float[]){__VA_ARGS__}))
+#define API_TEST(name) static void name(void **unused __attribute__((unused)))
+
+// ---- Binding ----
+
+API_TEST(wrong_bindings_are_refused_and_leave_the_context_usable) {
+  stoker_context *context = open_context(adding, sizeof adding, &on_cpu);
+  float x[6] = {1, 2, 3, -4}, y[6];
+  stoker_tensor good = matrix(x), bad = good, found;
+  assert_refused(stoker_context_run(context), "the inputs 'left', 'right' are missing");
+  assert_refused(stoker_context_get_output(context, "y", 0, &found), "has no value yet");
+  assert_refused(stoker_context_set_input(context, "lfet", &good), "no input 'lfet' (did you mean 'left'?)");
+  assert_refused(stoker_context_set_input(context, "left", NULL), "not optional");
+  assert_refused(stoker_context_set_input(NULL, "left", &good), "`context` is NULL");
+  bad.type = STOKER_FLOAT64;
+  assert_refused(stoker_context_set_input(context, "left", &bad), "type float64, but must be float32");
+  bad = good, bad.memory = STOKER_MEMORY_CUDA;
+  assert_refused(stoker_context_set_input(context, "left", &bad), "on cuda:0, but the engine runs on cpu");
+  bad = good, bad.shape = (int64_t[]){2, 3};
+  assert_refused(stoker_context_set_input(context, "left", &bad), "shape [2,3], but must be [?,2]");
+  bad.shape = (int64_t[]){3, 2};
+  bind(context, good, bad, matrix(y));
+  assert_refused(stoker_context_run(context), "both are 'N'");
+  bind(context, bad, bad, matrix(y));
+  assert_refused(stoker_context_run(context), "shape [2,2], but must be [3,2]");
+  bind(context, matrix(NULL), good, matrix(y));
+  assert_ok(stoker_context_predict_output(context, "y", &found));
+  assert_int_equal(found.shape[0], 2);
+  assert_refused(stoker_context_run(context), "has no data");
+
+  bind(context, good, good, matrix(NULL));
+  assert_ok(stoker_context_run(context));
+  assert_refused(stoker_context_read_output(context, "y", 0, y, 8), "takes 16 bytes");
+  assert_ok(stoker_context_read_output(context, "y", 0, y, sizeof y));
+  assert_floats(y, 2, 4, 6, 0);
+  stoker_context_release(context);
+}
+
+API_TEST(tensors_may_be_strided_unaligned_or_shared) {
+  stoker_context *context = open_context(adding, sizeof adding, &on_cpu);
+  float x[] = {1, 2, 3, 4}, y[] = {9, 9, 9, 9, 9, 9, 9};
+  _Alignas(float) char odd[1 + sizeof x];
+  stoker_tensor reversed = matrix(x + 3), unaligned = matrix(NULL), spread = matrix(y);
+  reversed.strides = (int64_t[]){-1, -2};
+  unaligned.data = memcpy(odd + 1, x, sizeof x);
+  spread.strides = (int64_t[]){4, 2};
+  bind(context, reversed, unaligned, spread);
+  assert_ok(stoker_context_run(context));
+  assert_floats(y, 5, 9, 4, 9, 6, 9, 5);
+
+  bind(context, matrix(x), matrix(x), matrix(x));
+  assert_ok(stoker_context_run(context));
+  assert_floats(x, 2, 4, 6, 8);
+  stoker_context_release(context);
+}
+
+API_TEST(new_pointers_cost_no_allocation) {
+  stoker_context *context = open_context(adding, sizeof adding, &on_cpu);
+  float x[8][4] = {[7] = {1, 2, 3, 4}}, y[8][4];
+  int64_t allocations = 0;
+  for (int i = 0; i < 8; i++) {
+    bind(context, matrix(x[i]), matrix(x[i]), matrix(y[i]));
+    assert_ok(stoker_context_enqueue(context, NULL));
+    if (!i) allocations = heap_allocation_count();
+  }
+  assert_int_equal(heap_allocation_count(), allocations);
+  assert_floats(y[7], 2, 4, 6, 8);
+  stoker_context_release(context);
+}
+
+// ---- Models ----
+
+API_TEST(edits_are_kept_in_the_engine) {
+  stoker_model *model;
+  assert_ok(stoker_model_open_from_memory(adding, sizeof adding - 1, &model));
+  assert_string_equal(stoker_model_node(model, 1)->op_type, "Relu");
+  assert_refused(stoker_model_set_outputs(model, (const char *[]){"sun"}, 1), "did you mean 'sum'");
+  assert_refused(stoker_model_set_input(model, "sum", STOKER_NO_TYPE, -1, NULL), "what type 'sum' has");
+  assert_ok(stoker_model_set_input(model, "sum", STOKER_FLOAT32, 1, (int64_t[]){-1}));
+
+  stoker_engine *engine;
+  stoker_bytes *file;
+  assert_ok(stoker_build_from_model(model, &on_cpu, &engine));
+  stoker_model_release(model);
+  assert_ok(stoker_engine_serialize(engine, &file));
+  stoker_engine_release(engine);
+  assert_ok(stoker_build_from_memory(stoker_bytes_data(file), stoker_bytes_size(file), &on_cpu, &engine));
+  stoker_bytes_release(file);
+  assert_int_equal(stoker_engine_input_count(engine), 1);
+  assert_string_equal(stoker_engine_input(engine, 0)->name, "sum");
+  assert_int_equal(stoker_engine_output(engine, 0)->rank, 1);
+  stoker_engine_release(engine);
+}
+
+// ---- Threads: the plugin holds a run open until it is let go ----
+
+static atomic_bool inside, let_go;
+
+static const char *infer_gate(const stoker_plugin_call *call, size_t output, stoker_type *type, int *rank, int64_t *shape) {
+  *type = call->inputs[output].type;
+  *rank = 2;
+  memcpy(shape, call->inputs[output].shape, 2 * sizeof *shape);
+  return NULL;
+}
+
+static const char *run_gate(const stoker_plugin_call *call) {
+  for (inside = true; !let_go;) sched_yield();
+  memcpy(call->outputs[0].data, call->inputs[0].data, 4 * sizeof(float));
+  return NULL;
+}
+
+static void *run_context(void *context) { return stoker_context_run(context); }
+
+API_TEST(a_running_context_refuses_a_second_thread_and_can_be_cancelled) {
+  const stoker_plugin gate = {.size = sizeof gate, .name = "Gate", .infer = infer_gate, .run_cpu = run_gate};
+  stoker_options options = on_cpu;
+  options.plugins = (const stoker_plugin *[]){&gate};
+  options.plugin_count = 1;
+  stoker_context *context = open_context(gated, sizeof gated, &options);
+  float x[] = {1, -2, 3, 4}, y[4];
+  bind(context, matrix(x), matrix(x), matrix(y));
+
+  pthread_t thread;
+  assert_false(pthread_create(&thread, NULL, run_context, context));
+  while (!inside) sched_yield();
+  stoker_error *busy = stoker_context_run(context);
+  stoker_context_cancel(context);
+  let_go = true;
+  void *cancelled;
+  pthread_join(thread, &cancelled);
+  assert_refused(busy, "in use by another thread");
+  assert_refused(cancelled, "cancelled");
+  assert_ok(stoker_context_run(context));
+  assert_floats(y, 1, 0, 3, 4);
+  stoker_context_release(context);
+}
+
+// ---- Running out of memory ----
+
+// With a hint for another shape, so that the run compiles a plan too.
+static stoker_error *use_everything(float *y) {
+  stoker_options options = on_cpu;
+  options.shapes = &(stoker_shape_hint){.name = "left", .rank = 2, .opt = (int64_t[]){1, 2}};
+  options.shape_count = 1;
+  const stoker_tensor x = matrix((float[]){1, 2, 3, -4});
+  stoker_model *model = NULL;
+  stoker_engine *built = NULL, *loaded = NULL;
+  stoker_bytes *file = NULL, *report = NULL;
+  stoker_context *context = NULL;
+  stoker_error *error = stoker_model_open_from_memory(adding, sizeof adding - 1, &model);
+  if (!error) error = stoker_build_from_model(model, &options, &built);
+  if (!error) error = stoker_engine_serialize(built, &file);
+  if (!error) error = stoker_load_from_memory(stoker_bytes_data(file), stoker_bytes_size(file), &on_cpu, &loaded);
+  if (!error) error = stoker_engine_inspect(loaded, &report);
+  if (!error) error = stoker_context_create(loaded, &context);
+  if (!error) error = stoker_context_set_input(context, "left", &x);
+  if (!error) error = stoker_context_set_input(context, "right", &x);
+  if (!error && (error = stoker_context_run(context))) {
+    assert_refused(error, "out of host memory");
+    error = stoker_context_run(context);
+  }
+  if (!error) error = stoker_context_read_output(context, "y", 0, y, 4 * sizeof *y);
+  stoker_model_release(model);
+  stoker_engine_release(built);
+  stoker_engine_release(loaded);
+  stoker_bytes_release(file);
+  stoker_bytes_release(report);
+  stoker_context_release(context);
+  return error;
+}
+
+API_TEST(any_allocation_may_fail) {
+  const int64_t live = heap_live_count(), before = heap_allocation_count();
+  assert_ok(use_everything((float[4]){0}));
+  const int64_t count = heap_allocation_count() - before;
+  for (int64_t n = 1; n <= count; n++) {
+    float y[4] = {0};
+    heap_fail_at(heap_allocation_count() + n);
+    stoker_error *error = use_everything(y);
+    if (error)
+      assert_int_equal(stoker_error_code(error), STOKER_OUT_OF_MEMORY);
+    else
+      assert_floats(y, 2, 4, 6, 0);
+    stoker_error_release(error);
+    assert_int_equal(heap_live_count(), live);
+  }
+  heap_fail_at(0);
+  print_message("failed each of %lld allocations\n", (long long)count);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(wrong_bindings_are_refused_and_leave_the_context_usable),
+      cmocka_unit_test(tensors_may_be_strided_unaligned_or_shared),
+      cmocka_unit_test(new_pointers_cost_no_allocation),
+      cmocka_unit_test(edits_are_kept_in_the_engine),
+      cmocka_unit_test(a_running_context_refuses_a_second_thread_and_can_be_cancelled),
+      cmocka_unit_test(any_allocation_may_fail),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

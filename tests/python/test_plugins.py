@@ -1,0 +1,79 @@
+"""Users' plugins, through the example in examples/plugin."""
+
+import os
+import subprocess
+
+import engine_files as files
+import numpy as np
+import pytest
+from support import ROOT, assert_close, build, parse, random
+
+import stoker
+
+
+def compile_plugin(library, old="", new=""):
+    source = (ROOT / "examples/plugin/repeat.c").read_text()
+    assert old in source
+    command = [os.environ.get("CC", "cc"), "-shared", "-fPIC", f"-I{ROOT}/include", "-xc", "-", "-ldl", "-o", library]
+    subprocess.run(command, input=source.replace(old, new), text=True, check=True)
+    return str(library)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return compile_plugin(tmp_path_factory.mktemp("plugin") / "librepeat.so")
+
+
+def repeating(times):
+    body = f"a = Neg(x)  b = example.Repeat<times = {times}>(a)  y = Relu(b)"
+    return parse(f"(float[N,M] x) => (float[K,M] y) {{ {body} }}", domains=["example"])
+
+
+def expected(x):
+    return {"y": np.tile(np.maximum(-x, 0), (3, 1))}
+
+
+def test_a_plugin_runs_at_any_shape_and_in_another_process(library, device, tmp_path):
+    engine = build(repeating(3), device, plugins=library)
+    assert engine.inspect()["outputs"][0]["shape"][1] == "M"
+    for x in (random(2, 5), random(7, 1), random(0, 3)):
+        assert_close(engine.run({"x": x}), expected(x))
+    engine.save(tmp_path / "m.engine")
+    x = random(2, 3)
+    assert_close(files.run_elsewhere(tmp_path / "m.engine", {"x": x}, device=device, plugins=library)[0], expected(x))
+
+
+def test_a_plugin_for_the_cpu_alone_runs_on_any_device(device, tmp_path):
+    cpu_only = compile_plugin(tmp_path / "libcpu.so", ".run_cuda = run_cuda", ".run_cuda = NULL")
+    x = random(2, 5)
+    assert_close(build(repeating(3), device, plugins=cpu_only).run({"x": x}), expected(x))
+
+
+def test_a_load_names_the_plugin_that_it_lacks(library, device, tmp_path):
+    file = build(repeating(3), device, plugins=library).serialize()
+    with pytest.raises(stoker.Error, match=r"the plugin 'Repeat', version 1, from the library 'librepeat\.so'"):
+        stoker.load(file, device)
+    newer = compile_plugin(tmp_path / "libnewer.so", '.version = "1"', '.version = "2"')
+    with pytest.raises(stoker.Error, match="but was given version 2"):
+        stoker.load(file, device, plugins=newer)
+
+
+def test_there_is_no_global_registry(library, device):
+    build(repeating(3), device, plugins=library)
+    with pytest.raises(stoker.Error, match="Repeat"):
+        build(repeating(3), device)
+
+
+def test_an_unused_plugin_is_not_recorded(library, device):
+    file = build(parse("(float[2] x) => (float[2] y) { y = Neg(x) }"), device, plugins=library).serialize()
+    assert stoker.load(file, device).inspect()["plugins"] == []
+
+
+def test_failures_carry_the_plugins_words(library, device, tmp_path):
+    with pytest.raises(stoker.Error, match="the plugin 'Repeat' says: `times` must be"):
+        build(repeating(0), device, plugins=library)
+    with pytest.raises(stoker.Error, match="cannot load the plugin library"):
+        build(repeating(3), device, plugins=tmp_path / "absent.so")
+    other = compile_plugin(tmp_path / "libother.so", "STOKER_PLUGIN_LIBRARY {", "const void *other(void) {")
+    with pytest.raises(stoker.Error, match="not a Stoker plugin library"):
+        build(repeating(3), device, plugins=other)
