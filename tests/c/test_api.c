@@ -7,14 +7,15 @@
 #include "base/heap.h"
 #include "harness.h"
 
-#define assert_ok(call)                                            \
-  do {                                                             \
-    stoker_error *error_ = (call);                                 \
-    if (error_) fail_msg("%s", stoker_error_message(error_));      \
+#define assert_ok(call)                                       \
+  do {                                                        \
+    stoker_error *error_ = (call);                            \
+    if (error_) fail_msg("%s", stoker_error_message(error_)); \
   } while (0)
 
 static void assert_refused(stoker_error *error, const char *words) {
-  if (!strstr(stoker_error_message(error), words)) fail_msg("expected '%s', found '%s'", words, stoker_error_message(error));
+  if (!strstr(stoker_error_message(error), words))
+    fail_msg("expected '%s', found '%s'", words, stoker_error_message(error));
   assert_true(*stoker_error_hint(error));
   stoker_error_release(error);
 }
@@ -23,15 +24,16 @@ static void assert_refused(stoker_error *error, const char *words) {
 
 #define PORT(length, name_length, name) \
   length "\x0a" name_length name "\x12\x0f\x0a\x0d\x08\x01\x12\x09\x0a\x03\x12\x01N\x0a\x02\x08\x02"
-#define MODEL(graph_length, node_length, op_length, op)                                                      \
-  "\x08\x08\x42\x02\x10\x11\x3a" graph_length                                                                \
-  "\x0a" node_length "\x0a\x04left\x0a\x05right\x12\x03sum\x22" op_length op                                 \
-  "\x0a\x0e\x0a\x03sum\x12\x01y\x22\x04Relu"                                                                 \
+#define MODEL(graph_length, node_length, op_length, op)          \
+  "\x08\x08\x42\x02\x10\x11\x3a" graph_length "\x0a" node_length \
+  "\x0a\x04left\x0a\x05right\x12\x03sum\x22" op_length op        \
+  "\x0a\x0e\x0a\x03sum\x12\x01y\x22\x04Relu"                     \
   "\x5a" PORT("\x17", "\x04", "left") "\x5a" PORT("\x18", "\x05", "right") "\x62" PORT("\x14", "\x01", "y")
 static const char adding[] = MODEL("\x72", "\x17", "\x03", "Add"), gated[] = MODEL("\x73", "\x18", "\x04", "Gate");
 
 static const int64_t two_by_two[] = {2, 2};
-static const stoker_options on_cpu = {.size = sizeof on_cpu, .device = "cpu", .threads = 1, .effort = -1, .workspace_limit = -1};
+static const stoker_options on_cpu = {
+    .size = sizeof on_cpu, .device = "cpu", .threads = 1, .effort = -1, .workspace_limit = -1};
 
 static stoker_tensor matrix(float *elements) {
   return (stoker_tensor){.data = elements, .type = STOKER_FLOAT32, .rank = 2, .shape = two_by_two};
@@ -151,7 +153,8 @@ API_TEST(edits_are_kept_in_the_engine) {
 
 static atomic_bool inside, let_go;
 
-static const char *infer_gate(const stoker_plugin_call *call, size_t output, stoker_type *type, int *rank, int64_t *shape) {
+static const char *infer_gate(const stoker_plugin_call *call, size_t output, stoker_type *type, int *rank,
+                              int64_t *shape) {
   *type = call->inputs[output].type;
   *rank = 2;
   memcpy(shape, call->inputs[output].shape, 2 * sizeof *shape);

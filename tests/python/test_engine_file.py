@@ -10,13 +10,15 @@ import subprocess
 import sys
 import zipfile
 
-import engine_files as files
 import numpy as np
 import onnx
 import pytest
+
+import engine_files as files
+import stoker
 from support import ROOT, assert_close, build, parse, random, reference
 
-import stoker
+pytestmark = pytest.mark.filterwarnings("ignore:.*compiling:RuntimeWarning")
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,12 @@
 import os
 import subprocess
 
-import engine_files as files
 import numpy as np
 import pytest
-from support import ROOT, assert_close, build, parse, random
 
+import engine_files as files
 import stoker
+from support import ROOT, assert_close, build, parse, random
 
 
 def compile_plugin(library, old="", new=""):

@@ -1,12 +1,12 @@
 """Five situations that end in a null engine elsewhere. Each engine is loaded by another process than built it."""
 
-import engine_files as files
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, build, make_model, node, parse, random, reference
 
+import engine_files as files
 import stoker
+from support import assert_close, build, make_model, node, parse, random, reference
 
 
 def through_a_file(model, device, inputs, tmp_path, change=lambda file: file, **options):

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_close, build, parse, random, reference
 
 import stoker
+from support import assert_close, build, parse, random, reference
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*compiling:RuntimeWarning")
 
 ADD = "(float[N,M] x, float[N,M] z) => (float[N,M] y) { y = Add(x, z) }"
 REDUCE = "(float[N,3,4] x, int64[1] axes) => (float[A,B] y) { y = ReduceSum<keepdims = 0>(x, axes) }"
