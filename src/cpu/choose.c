@@ -49,11 +49,22 @@ static void propose_winograd(const site *at, kernel_list *proposals) {
         ->settings[SETTING_VARIANT] = tile;
 }
 
+static void propose_depthwise(const site *at, kernel_list *proposals) {
+  const stage *first = site_stage(at);
+  const bool followed = first->op == OP_CONV && at->stage + 1 < at->segment->stages.count;
+  const dim scratch = followed ? depthwise_sum_scratch(first, at->segment->stages.items[at->stage + 1]) : NULL;
+  if (scratch) {
+    kernel *both = propose_kernel(at, proposals, ROUTINE_DEPTHWISE, "depthwise conv and sum");
+    both->stage_count = 2;
+    both->scratch_bytes = scratch;
+  }
+  propose_kernel(at, proposals, ROUTINE_DEPTHWISE, first->op == OP_CONV ? "depthwise conv" : "image pool");
+}
+
 void cpu_propose(const site *at, kernel_list *proposals) {
   const stage *first = site_stage(at);
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
-  if (first->op == OP_CONV && depthwise_applies(first))
-    propose_kernel(at, proposals, ROUTINE_DEPTHWISE, "depthwise conv");
+  if ((first->op == OP_CONV || first->op == OP_POOL) && depthwise_applies(first)) propose_depthwise(at, proposals);
   propose_general(at, proposals);
   EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = at->plan->target.architecture;
 }

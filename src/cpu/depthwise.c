@@ -1,4 +1,7 @@
-// Depthwise convolution of images: each channel has one filter of its own.
+// Windows over images that keep the channels apart: depthwise convolution, and the common pools.
+//
+// The kernel may also cover a following sum over the image, as in squeeze-and-excite. Each line is then summed while
+// it is in cache, and only those sums are left to reduce.
 #include "cpu/finish.h"
 #include "cpu/sliding.h"
 #include "cpu/tune.h"
@@ -10,21 +13,41 @@ typedef struct depthwise {
   const instruction_set *isa;
   sliding window;
   matrix input;
-  const buffer *weights;
+  const buffer *weights;  // NULL for a pool
+  bool largest;
   finish finish;
   partition lines, channels;
   int64_t block_at;
+  matrix summed, line_sums;
 } depthwise;
 
-bool depthwise_applies(const stage *conv) {
-  const view *weights = constant_weights(conv, 0);
-  return weights && conv->as.conv.window.rank == 2 && !conv->as.conv.transposed && conv->as.conv.groups > 1 &&
-         dim_is(weights->shape.dims[0], conv->as.conv.groups) && dim_is(weights->shape.dims[1], 1) &&
-         is_dense_image(conv->operands.items);
+bool depthwise_applies(const stage *of) {
+  if (of->epilogue.space.rank != 4 || of->result_type != STOKER_FLOAT32 || !is_dense_image(of->operands.items))
+    return false;
+  if (of->op == OP_POOL) return of->as.pool.combiner == COMBINE_MAX || of->as.pool.combiner == COMBINE_MEAN;
+  const view *weights = constant_weights(of, 0);
+  return weights && !of->as.conv.transposed && dim_is(weights->shape.dims[0], of->as.conv.groups) &&
+         dim_is(weights->shape.dims[1], 1);
+}
+
+dim depthwise_sum_scratch(const stage *of, const stage *next) {
+  if (next->op != OP_REDUCE || next->as.reduce.combiner != COMBINE_SUM || next->as.reduce.axes != (AXIS(2) | AXIS(3)) ||
+      !is_dense_image(next->operands.items))
+    return NULL;
+  EACH (stored, of->epilogue.stores)
+    if (view_equal(&stored.view, plain_load(next->operands.items)))
+      return dim_times(shape_product(stored.view.offset->table, &stored.view.shape, 0, 3), sizeof(float));
+  return NULL;
 }
 
 // As panels that are one vector wide.
 void pack_depthwise(plan *of, kernel *user, const stage *conv) {
+  const dim *sizes = conv->epilogue.space.dims;
+  if (user->scratch) {  // for the view of it, since a run can make no dimensions
+    PUSH(of->arena, user->dims, dim_mul(sizes[1], sizes[2]));
+    PUSH(of->arena, user->dims, dim_constant(of->program->dims, 0));
+  }
+  if (conv->op != OP_CONV) return;
   const view *weights = constant_weights(conv, 0);
   const int64_t lanes = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply->lanes;
   const range channels = {0, conv->as.conv.groups}, taps = {0, size_product(conv->as.conv.window.size, 2)};
@@ -37,7 +60,7 @@ void pack_depthwise(plan *of, kernel *user, const stage *conv) {
   arena_destroy(state.arena);
 }
 
-static void convolve_line(const depthwise *of, const worker *self, int64_t line, range channels) {
+static void run_line(const depthwise *of, const worker *self, int64_t line, range channels) {
   const sliding *window = &of->window;
   const int64_t image = line / window->output[0],
                 top = line % window->output[0] * window->stride[0] - window->before[0];
@@ -45,16 +68,15 @@ static void convolve_line(const depthwise *of, const worker *self, int64_t line,
   const int64_t end = MIN(ceil_div(window->input[0] - top, window->dilation[0]), window->size[0]);
   const region where = region_of((range){line * window->width, window->width}, channels);
   void *block = self->memory + of->block_at;
-  of->isa->depthwise->convolve(&(depthwise_line){
+  depthwise_line work = {
       .input =
           matrix_at(&of->input, self, LANE_F32,
                     (image * window->input[0] + top + first * window->dilation[0]) * window->input[1], channels.first),
       .pixel_step = of->input.pitch,
       .line_step = window->dilation[0] * window->input[1] * of->input.pitch,
       .input_width = window->input[1],
-      .lines = end - first,
-      .weights = (float *)self->addresses[of->weights->id] + channels.first * window->taps +
-                 first * window->size[1] * of->isa->multiply->lanes,
+      .lines = MAX(end - first, 0),
+
       .taps = window->taps,
       .size = window->size[1],
       .stride = window->stride[1],
@@ -62,30 +84,66 @@ static void convolve_line(const depthwise *of, const worker *self, int64_t line,
       .start = -window->before[1],
       .pixels = window->width,
       .channels = channels.count,
-      .to = finish_outlet(&of->finish, self, where, block, channels.count)});
+      .to = finish_outlet(&of->finish, self, where, block, channels.count)};
+  if (of->weights) {
+    work.weights = (float *)self->addresses[of->weights->id] + channels.first * window->taps +
+                   first * window->size[1] * of->isa->multiply->lanes;
+    of->isa->depthwise->convolve(&work);
+  } else {
+    of->isa->depthwise->pool(&work, of->largest);
+  }
   finish_region(&of->finish, self, where, block, channels.count);
+  if (of->summed.buffer)
+    of->isa->depthwise->sum_pixels(matrix_at(&of->line_sums, self, LANE_F32, line, channels.first),
+                                   matrix_at(&of->summed, self, LANE_F32, where.rows.first, channels.first),
+                                   of->summed.pitch, window->width, channels.count);
 }
 
 static void run_depthwise(const void *state, worker *self, int64_t item) {
   const depthwise *of = state;
-  const range lines = part_of(&of->lines, item % of->lines.parts),
-              channels = part_of(&of->channels, item / of->lines.parts);
-  for (int64_t line = lines.first; line < lines.first + lines.count; line++) convolve_line(of, self, line, channels);
+  const range lines = part_of(&of->lines, item / of->channels.parts),
+              channels = part_of(&of->channels, item % of->channels.parts);
+  for (int64_t line = lines.first; line < lines.first + lines.count; line++) run_line(of, self, line, channels);
 }
 
-void record_depthwise(recorder *in, const kernel *chosen, stage *const *stages) {
+// Records the reduction as if the image were one pixel wide, and held the sums of its lines.
+static void record_sum_of_lines(recorder *in, const kernel *chosen, const stage *reduce) {
+  const view *image = plain_load(reduce->operands.items);
+  const dim one = reduce->epilogue.space.dims[3], zero = chosen->dims.items[1];
+  term load = {.kind = TERM_LOAD, .type = STOKER_FLOAT32};
+  load.view = (view){chosen->scratch,
+                     STOKER_FLOAT32,
+                     shape_with(image->shape, 3, one),
+                     {chosen->dims.items[0], one, image->shape.dims[1], zero},
+                     zero};
+  stage narrowed = *reduce;
+  narrowed.operands.items = &(expression){.space = load.view.shape, .terms = {&load, 1, 1}};
+  record_reduce(in, chosen, (stage *[]){&narrowed});
+}
+
+static void record_lines(recorder *in, const kernel *chosen, stage *const *stages) {
   const stage *of = stages[0];
   depthwise *state = NEW(in->arena, depthwise);
   *state = (depthwise){.isa = in->isa,
                        .window = sliding_of(in, of),
                        .input = view_as_matrix(in, plain_load(of->operands.items), LANE_F32, pixel_axes(4), 1),
                        .weights = packed_weights(chosen),
+                       .largest = of->op == OP_POOL && of->as.pool.combiner == COMBINE_MAX,
                        .finish = finish_of(in, of, pixel_axes(4), 1),
-                       .channels = partition_by_length(of->as.conv.groups, 16, TUNE("DWC", 256))};
+                       .channels = partition_by_length(size_of(in, of->epilogue.space.dims[1]), 16, TUNE("DWC", 256))};
+  if (chosen->scratch) {
+    state->summed = view_as_matrix(in, plain_load(stages[1]->operands.items), LANE_F32, pixel_axes(4), 1);
+    state->line_sums = (matrix){chosen->scratch, 0, state->channels.total};
+  }
   const int64_t line_elements = state->window.width * longest_part(&state->channels);
   state->lines = partition_by_length(state->window.lines, 1, ITEM_ELEMENTS / line_elements);
   state->lines = partition_for_threads(in, state->lines, state->channels.parts, 2);
   state->block_at = reserve(in, state->finish.formula ? line_elements : 0, 4);
   add_job(in, run_depthwise, state, state->lines.parts * state->channels.parts,
           (double)count_along(in, &of->epilogue.space, ~0u) * (double)(state->window.taps + 8) / 8);
+}
+
+void record_depthwise(recorder *in, const kernel *chosen, stage *const *stages) {
+  if (count_along(in, &stages[0]->epilogue.space, ~0u)) record_lines(in, chosen, stages);
+  if (chosen->scratch && count_along(in, &stages[1]->epilogue.space, ~0u)) record_sum_of_lines(in, chosen, stages[1]);
 }

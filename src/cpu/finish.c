@@ -8,6 +8,7 @@ typedef struct matcher {
   axis_list rows;
   int column_axis;
   finish *found;
+  bool bare;  // the kernel can do no more than store
   int results;
 } matcher;
 
@@ -27,8 +28,11 @@ static const term *beside_number(const matcher *state, const term *of, function 
   return NULL;
 }
 
-// select(x < 0, slope * x, x)
+// select(x < 0, slope * x, x), or max(x, slope * x) for a slope between 0 and 1.
 static const term *match_leaky(const matcher *state, const term *of, float *slope) {
+  for (int side = 0; is_call(of, FN_MAX) && side < 2; side++)
+    if (beside_number(state, operand(state, of, side), FN_MUL, slope) == operand(state, of, !side))
+      return *slope > 0 && *slope <= 1 ? operand(state, of, !side) : NULL;
   if (!is_call(of, FN_SELECT)) return NULL;
   const term *test = operand(state, of, 0), *x = operand(state, of, 2);
   const bool tests_sign = is_call(test, FN_LESS) && operand(state, test, 0) == x &&
@@ -71,13 +75,14 @@ static bool match_epilogue(matcher *state, const expression *of) {
   finish *found = state->found;
   found->out = view_as_matrix(state->in, &of->stores.items->view, found->lane, state->rows, state->column_axis);
   if (!found->out.buffer || stored->type != lane_type(found->lane)) return false;
-  if (found->lane != LANE_F32) return stored->kind == TERM_RESULT;
+  if (found->lane != LANE_F32 || state->bare) return stored->kind == TERM_RESULT;
   return match_sum(state, match_activation(state, stored, &found->activation)) && state->results == 1;
 }
 
 finish finish_of(recorder *in, const stage *of, axis_list rows, int column_axis) {
   finish found = {.lane = lane_of(of->result_type)};
-  if (match_epilogue(&(matcher){in, of->epilogue.terms.items, rows, column_axis, &found, 0}, &of->epilogue))
+  if (match_epilogue(&(matcher){in, of->epilogue.terms.items, rows, column_axis, &found, of->op == OP_POOL, 0},
+                     &of->epilogue))
     return found;
   return (finish){.lane = found.lane,
                   .formula = formula_compile(in, &of->epilogue, rows, list_axes(AXIS(column_axis)), found.lane)};

@@ -26,7 +26,7 @@ typedef enum opcode {
   DO_COPY,    // `from` to `to`
 } opcode;
 
-// Each instruction defines a value: dense elements, in a register or else in place in memory.
+// Each instruction defines a value: rows of adjacent elements, in a register or else in place in memory.
 typedef struct instruction {
   opcode opcode;
   bool per_row;  // the value is the same along each row of a block, so it has one element for each

@@ -1,5 +1,7 @@
 #include "cpu/formula_code.h"
 
+enum { LONG_ROW = 48 };
+
 // Columns along the innermost axis, and rows along one other.
 typedef struct patch {
   const formula *formula;
@@ -33,25 +35,31 @@ static bool is_dense(grid of, int64_t rows, int64_t columns) {
 
 static grid dense(const void *data, int64_t columns) { return (grid){(void *)data, columns, 1}; }
 
-static const void *load(const patch *block, const access *from, void *out, int64_t columns) {
+// A call for each row costs less than a copy that would join them, once they are this long.
+static bool serves_in_place(grid of, int64_t rows, int64_t columns) {
+  return columns >= LONG_ROW ? of.column_step == 1 : is_dense(of, rows, columns);
+}
+
+static grid load(const patch *block, const access *from, void *out, int64_t columns) {
   const grid source = locate(block, from);
   if (from->kind == ACCESS_POSITION) {
     const int64_t first = offset_of(block, from);
     for (int64_t r = 0; r < block->rows; r++)
       for (int64_t c = 0; c < columns; c++)
         ((int64_t *)out)[r * columns + c] = first + r * source.row_step + c * source.column_step;
-    return out;
+    return dense(out, columns);
   }
-  if (is_dense(source, block->rows, columns)) return source.data;
+  if (serves_in_place(source, block->rows, columns)) return source;
   block->formula->isa->elementwise->copy(from->size, dense(out, columns), source, block->rows, columns);
-  return out;
+  return dense(out, columns);
 }
 
-// Adds to `offset` what the indices at `at` contribute; false if one is out of range.
-static inline bool follow_indices(const patch *block, const instruction *gather, const void *const *indices, int64_t at,
-                                  int64_t *offset) {
+// Adds to `offset` what the indices of one element contribute; false if one is out of range.
+static inline bool follow_indices(const patch *block, const instruction *gather, const grid *values, int64_t row,
+                                  int64_t column, int64_t *offset) {
   for (int k = 0; k < gather->operand_count; k++) {
-    int64_t index = ((const int64_t *)indices[k])[at];
+    const grid *indices = &values[gather->operands[k]];
+    int64_t index = ((const int64_t *)indices->data)[row * indices->row_step + column * indices->column_step];
     if (!resolve_index(block->self, &index, gather->from->index_limits[k])) return false;
     *offset += index * gather->from->index_steps[k];
   }
@@ -59,32 +67,31 @@ static inline bool follow_indices(const patch *block, const instruction *gather,
 }
 
 // Where an index is out of range, the result is zero.
-static void gather(const patch *block, const instruction *of, const void *const *indices, char *out, int64_t columns) {
+static void gather(const patch *block, const instruction *of, const grid *values, grid out, int64_t columns) {
   static const int64_t zero;
   const access *table = of->from;
   const grid steps = locate(block, table);
   const int64_t first = offset_of(block, table), size = table->size;
-  const bool whole_rows = block->formula->code.items[of->operands[0]].per_row && table->kind == ACCESS_BUFFER;
-  const int64_t run = whole_rows ? columns : 1;
-  const bool indexed_by_row = block->formula->code.items[of->operands[0]].per_row;
   const char *elements = table->kind == ACCESS_BUFFER ? block->self->addresses[table->buffer] : NULL;
+  const int64_t run = elements && block->formula->code.items[of->operands[0]].per_row ? columns : 1;
 
   for (int64_t r = 0; r < block->rows; r++)
-    for (int64_t c = 0; c < columns; c += run, out += run * size) {
+    for (int64_t c = 0; c < columns; c += run) {
       int64_t offset = first + r * steps.row_step + c * steps.column_step;
-      const bool found = follow_indices(block, of, indices, indexed_by_row ? r : r * columns + c, &offset);
+      const bool found = follow_indices(block, of, values, r, c, &offset);
       const void *from = !found ? &zero : elements ? (const void *)(elements + offset * size) : &offset;
+      char *to = (char *)out.data + (r * out.row_step + c) * size;
       if (run > 1)
-        block->formula->isa->elementwise->copy(size, dense(out, run),
-                                               (grid){(void *)from, 0, found * steps.column_step}, 1, run);
+        block->formula->isa->elementwise->copy(size, dense(to, run), (grid){(void *)from, 0, found * steps.column_step},
+                                               1, run);
       else if (size == 4)
-        memcpy(out, from, 4);
+        memcpy(to, from, 4);
       else
-        memcpy(out, from, (size_t)size);
+        memcpy(to, from, (size_t)size);
     }
 }
 
-static void apply(const instruction *of, const void *const *in, void *out, int64_t count) {
+static void apply(const instruction *of, void *out, const void *const *in, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
     scalar operands[3] = {0};
     for (int k = 0; k < of->operand_count; k++) operands[k] = scalar_load(of->types[k], in[k], i);
@@ -92,33 +99,50 @@ static void apply(const instruction *of, const void *const *in, void *out, int64
   }
 }
 
+static void call(const formula *of, const instruction *step, const grid *values, grid out, int64_t rows,
+                 int64_t columns) {
+  const char *in[3];
+  int64_t row_bytes[3];
+  bool joined = out.row_step == columns;
+  for (int k = 0; k < 3; k++) {
+    const int operand = step->operands[k < step->operand_count ? k : 0];
+    in[k] = values[operand].data;
+    row_bytes[k] = values[operand].row_step * of->code.items[operand].size;
+    joined &= values[operand].row_step == columns;
+  }
+  if (joined) columns *= rows, rows = 1;
+  for (char *to = out.data; rows; rows--, to += out.row_step * step->size) {
+    if (step->primitive)
+      step->primitive(to, (const void *const *)in, columns);
+    else
+      apply(step, to, (const void *const *)in, columns);
+    for (int k = 0; k < 3; k++) in[k] += row_bytes[k];
+  }
+}
+
 static void run_patch(const patch *block) {
   const formula *of = block->formula;
   const elementwise_kernels *kernels = of->isa->elementwise;
-  const void *values[of->code.count];
+  grid values[of->code.count];
   for (int i = 0; i < of->code.count; i++) {
     const instruction *step = &of->code.items[i];
     const int64_t rows = block->rows, columns = step->per_row ? 1 : block->columns;
-    const void *in[3] = {0};
-    for (int k = 0; step->operand_count && k < 3; k++) in[k] = values[step->operands[k < step->operand_count ? k : 0]];
+    void *own = block->self->registers + (int64_t)step->target * REGISTER_BYTES;
     const grid home = step->to ? locate(block, step->to) : (grid){0};
-    void *out =
-        step->to && is_dense(home, rows, columns) ? home.data : block->self->registers + step->target * REGISTER_BYTES;
-    values[i] = out;
+    const grid out = values[i] = step->to && serves_in_place(home, rows, columns) ? home : dense(own, columns);
 
     switch (step->opcode) {
-      case DO_LOAD: values[i] = load(block, step->from, out, columns); break;
-      case DO_GATHER: gather(block, step, in, out, columns); break;
-      case DO_SPREAD: kernels->copy(step->size, dense(out, columns), (grid){(void *)in[0], 1, 0}, rows, columns); break;
-      case DO_CALL: step->primitive(out, in, rows * columns); break;
-      case DO_APPLY: apply(step, in, out, rows * columns); break;
+      case DO_LOAD: values[i] = load(block, step->from, own, columns); break;
+      case DO_GATHER: gather(block, step, values, out, columns); break;
+      case DO_CALL:
+      case DO_APPLY: call(of, step, values, out, rows, columns); break;
+      case DO_SPREAD: kernels->copy(step->size, out, values[step->operands[0]], rows, columns); break;
       case DO_COPY: kernels->copy(step->size, home, locate(block, step->from), rows, columns); break;
-      case DO_STORE: {
-        const grid value =
-            of->code.items[step->operands[0]].per_row ? (grid){(void *)in[0], 1, 0} : dense(in[0], columns);
-        if (in[0] != home.data) kernels->copy(step->size, home, value, rows, columns);
-      }
+      case DO_STORE:
+        if (values[step->operands[0]].data != home.data)
+          kernels->copy(step->size, home, values[step->operands[0]], rows, columns);
     }
+    if (step->per_row) values[i].column_step = 0;
   }
 }
 

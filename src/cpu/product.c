@@ -123,7 +123,7 @@ static void run_product(const void *state, worker *self, int64_t item) {
 }
 
 void product_record(recorder *in, product *of, bool copies) {
-  const int64_t size = lane_size(of->finish.lane), panel = in->isa->multiply->panel, chunk = TUNE("CHUNK", 512);
+  const int64_t size = lane_size(of->finish.lane), panel = in->isa->multiply->panel, chunk = TUNE("CHUNK", 1024);
   of->kernels = in->isa->multiply;
   of->looks_ahead =
       of->packed && of->taps * of->depth * of->columns * size > TUNE("SMALLW", 64) * 1024 && TUNE("AHEAD", 1);

@@ -44,7 +44,10 @@ void pack_conv(plan *of, kernel *user, const stage *conv);
 void pack_winograd(plan *of, kernel *user, const stage *conv);
 void pack_depthwise(plan *of, kernel *user, const stage *conv);
 
-bool depthwise_applies(const stage *conv);
+// To a conv or a pool.
+bool depthwise_applies(const stage *of);
+// The scratch with which its kernel can cover the next stage too, or NULL if it cannot.
+dim depthwise_sum_scratch(const stage *of, const stage *next);
 // Its variant is the tile's size, 2 or 4.
 bool winograd_applies(const stage *conv);
 // In multiplications, or their worth. With a tile of 1, that of the direct way.

@@ -1,5 +1,6 @@
-// Depthwise convolution. Several pixels of a line are summed at once, so that each input is loaded once for each line
-// of the window. Channels go innermost, which makes every branch on padding go the same way many times.
+// Windows that keep channels apart. In a convolution, several pixels of a line are summed at once, so that each input
+// is loaded once for each line of the window. Channels go innermost, which makes every branch on padding go the same
+// way many times.
 #include "cpu/kernels/vector_math.h"
 
 enum { PIXELS = 8, WIDEST_WINDOW = 7 };
@@ -92,4 +93,44 @@ static void convolve(const depthwise_line *of) {
   }
 }
 
-const depthwise_kernels FOR_THIS_ISA(depthwise) = {convolve};
+INLINE void pool_pixel(const depthwise_line *of, int64_t pixel, bool largest) {
+  const int64_t start = of->start + pixel * of->stride;
+  int64_t first = 0, end = of->size;
+  while (first < end && start + first * of->dilation < 0) first++;
+  while (first < end && start + (end - 1) * of->dilation >= of->input_width) end--;
+  const int64_t tap_step = of->dilation * of->pixel_step;
+  const float count = (float)MAX(of->lines * (end - first), 1);
+  for (int64_t c = 0; c < of->channels; c += LANES) {
+    const float *x = of->input + start * of->pixel_step + c;
+    vec total = splat(largest ? -INFINITY : 0);
+    ivec unordered = {0};
+    for (int64_t line = 0; line < of->lines; line++, x += of->line_step)
+      for (int64_t t = first; t < end; t++) {
+        const vec input = load_up_to(x + t * tap_step, of->channels - c);
+        total = largest ? at_least(input, total) : total + input;
+        unordered |= input != input;
+      }
+    store_up_to((float *)of->to.out + pixel * of->to.out_pitch + c,
+                largest ? (vec)((ivec)total | unordered) : total / count, of->channels - c);
+  }
+}
+
+static void pool(const depthwise_line *line, bool largest) {
+  const depthwise_line of = *line;  // a copy that stores cannot change
+  for (int64_t pixel = 0; pixel < of.pixels; pixel++)
+    largest ? pool_pixel(&of, pixel, true) : pool_pixel(&of, pixel, false);
+}
+
+static void sum_pixels(float *sums, const float *x, int64_t pitch, int64_t pixels, int64_t channels) {
+  for (int64_t c = 0; c < channels; c += LANES) {
+    vec chains[4] = {0};
+    int64_t p = 0;
+    for (; p + 4 <= pixels; p += 4) {
+      UNROLLED for (int i = 0; i < 4; i++) chains[i] += load_up_to(x + (p + i) * pitch + c, channels - c);
+    }
+    for (; p < pixels; p++) chains[0] += load_up_to(x + p * pitch + c, channels - c);
+    store_up_to(sums + c, chains[0] + chains[1] + (chains[2] + chains[3]), channels - c);
+  }
+}
+
+const depthwise_kernels FOR_THIS_ISA(depthwise) = {convolve, pool, sum_pixels};

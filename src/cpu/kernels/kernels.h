@@ -97,7 +97,7 @@ typedef struct winograd_kernels {
   void (*outputs)(int m, const float *from, const winograd_tile *tile);
 } winograd_kernels;
 
-// ---- Depthwise convolution ----
+// ---- Depthwise convolution and pooling ----
 
 // One line of the output. The outlet's rows are its pixels.
 typedef struct depthwise_line {
@@ -112,6 +112,9 @@ typedef struct depthwise_line {
 
 typedef struct depthwise_kernels {
   void (*convolve)(const depthwise_line *);
+  // The largest, or else the mean. It has no weights, and its outlet has only `out`.
+  void (*pool)(const depthwise_line *, bool largest);
+  void (*sum_pixels)(float *sums, const float *x, int64_t pitch, int64_t pixels, int64_t channels);
 } depthwise_kernels;
 
 // ---- Normalising, in place ----

@@ -35,6 +35,14 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
         load_part(start + i / vectors * to->start_pitch, i % vectors, vectors, last);
   }
 
+  if (to->residual) {
+    UNROLLED for (int i = 0; i < rows * vectors; i++) {
+      if (i % vectors * LANES % (CACHE_LINE / 4) == 0)
+        __builtin_prefetch((const float *)to->residual + (first + i / vectors) * to->residual_pitch +
+                           i % vectors * LANES);
+    }
+  }
+
   const float *b = of->b;
   const char *next = ahead->next;
   const int64_t b_pitch = of->b_pitch, step = ahead->step, end = of->a_offset + of->depth;

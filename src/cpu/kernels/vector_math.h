@@ -68,7 +68,7 @@ INLINE vec vec_log(vec x) {
 }
 
 INLINE vec vec_sigmoid(vec x) { return 1 / (1 + exp_roughly(-x)); }
-INLINE vec vec_silu(vec x) { return x / (1 + exp_roughly(-x)); }
+
 INLINE vec vec_softplus(vec x) { return at_least(splat(0), x) + log_near_one(exp_of_negative(-magnitude(x))); }
 
 // Near zero, where the closed forms cancel, tanh and erf take their Taylor series.
@@ -96,7 +96,17 @@ INLINE vec vec_gelu(vec x) {
   return x * choose(x < 0, tail, 1 - tail);
 }
 
-INLINE vec vec_gelu_tanh(vec x) { return x / (1 + exp_roughly(x * POLYNOMIAL(x * x, -1.59576912f, -0.0713548163f))); }
+// x / (1 + 2^y). Rounding y costs accuracy only where the result is tiny.
+INLINE vec gate(vec x, vec y) {
+  const float shift = 0x1.8p23f + 127;
+  y = at_least(splat(-127), at_most(splat(128), y));
+  const vec biased = y + shift, rest = y - (biased - shift);
+  return x / (1 + (vec)((uvec)biased << 23) *
+                      POLYNOMIAL(rest, 1, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151278f, 0.00132647273f));
+}
+
+INLINE vec vec_silu(vec x) { return gate(x, x * -1.44269504f); }
+INLINE vec vec_gelu_tanh(vec x) { return gate(x, x * POLYNOMIAL(x * x, -2.30220820f, -0.102943240f)); }
 
 // ---- Activations ----
 
@@ -111,13 +121,23 @@ INLINE void activate_cheaply(const activation *how, vec *x, int count) {
   }
 }
 
+// Several rows go side by side, since the chain of operations on one vector is long.
+INLINE void activate_rows(vec (*activate)(vec), float *x, int64_t pitch, int64_t rows, int64_t columns) {
+  enum { ABREAST = 4 };
+  for (; rows >= ABREAST && columns % LANES == 0; rows -= ABREAST, x += ABREAST * pitch)
+    for (int64_t i = 0; i < columns; i += LANES) {
+      vec values[ABREAST];
+      UNROLLED for (int r = 0; r < ABREAST; r++) values[r] = load(x + r * pitch + i);
+      UNROLLED for (int r = 0; r < ABREAST; r++) values[r] = activate(values[r]);
+      UNROLLED for (int r = 0; r < ABREAST; r++) store(x + r * pitch + i, values[r]);
+    }
+  for (; rows; rows--, x += pitch)
+    for (int64_t i = 0; i < columns; i += LANES)
+      store_up_to(x + i, activate(load_up_to(x + i, columns - i)), columns - i);
+}
+
 // Applies the other kinds, to rows that have just been stored.
 static inline void activate_stored(activation_kind kind, float *x, int64_t pitch, int64_t rows, int64_t columns) {
-  if (pitch == columns) columns *= rows, rows = 1;
-  for (; kind == ACTIVATE_SILU && rows; rows--, x += pitch)
-    for (int64_t i = 0; i < columns; i += LANES)
-      store_up_to(x + i, vec_silu(load_up_to(x + i, columns - i)), columns - i);
-  for (; kind == ACTIVATE_GELU && rows; rows--, x += pitch)
-    for (int64_t i = 0; i < columns; i += LANES)
-      store_up_to(x + i, vec_gelu(load_up_to(x + i, columns - i)), columns - i);
+  if (kind == ACTIVATE_SILU) activate_rows(vec_silu, x, pitch, rows, columns);
+  if (kind == ACTIVATE_GELU) activate_rows(vec_gelu, x, pitch, rows, columns);
 }
