@@ -20,16 +20,6 @@ static void finish_each(writer *w, const char *skeleton, const shape *space, int
   finish_launch(w, skeleton, dim_ceil_over(count, (int64_t)BLOCK * width), BLOCK, 0);
 }
 
-static void define_list(writer *w, const char *name, const dim *items, int count) {
-  text list = {.arena = w->arena};
-  for (int i = 0; i < count; i++) text_add(&list, "(Index)%s, ", dim_code(w, items[i]));
-  define_text(w, name, "{%s}", text_get(&list));
-}
-
-static void define_sizes(writer *w, const char *name, const int64_t *sizes, int count) {
-  define_list(w, name, shape_from_sizes(w->plan->program->dims, sizes, count).dims, count);
-}
-
 static void write_window(writer *w, const stage *work) {
   dim_table *dims = w->plan->program->dims;
   const bool pools = work->op == OP_POOL;

@@ -13,6 +13,7 @@
   X(WGMMA, wgmma)         \
   X(MAP, map)             \
   X(ROWS, rows)           \
+  X(MMA, mma)             \
   X(GENERAL, general)
 
 enum {

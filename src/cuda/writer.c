@@ -93,6 +93,16 @@ void define_int(writer *w, const char *name, dim value) {
   define_text(w, name, "%s", integer_code(w, value, "int", LARGEST_INT_INDEX));
 }
 
+void define_list(writer *w, const char *name, const dim *items, int count) {
+  text list = {.arena = w->arena};
+  for (int i = 0; i < count; i++) text_add(&list, "(Index)%s, ", dim_code(w, items[i]));
+  define_text(w, name, "{%s}", text_get(&list));
+}
+
+void define_sizes(writer *w, const char *name, const int64_t *sizes, int count) {
+  define_list(w, name, shape_from_sizes(w->plan->program->dims, sizes, count).dims, count);
+}
+
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type) {
   define_text(w, name, "%s", pointer_code(w, memory, element_type));
 }

@@ -39,6 +39,9 @@ void define_number(writer *w, const char *name, int64_t value);
 void define_dim(writer *w, const char *name, dim value);
 // As an `int`. A run in which it would not fit fails.
 void define_int(writer *w, const char *name, dim value);
+// As the initialiser of an array of `Index`.
+void define_list(writer *w, const char *name, const dim *items, int count);
+void define_sizes(writer *w, const char *name, const int64_t *sizes, int count);
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type);
 // A `const TensorMap *` that reads `from`, whose axes go from the outermost in and whose last has stride 1. The fields
 // up to MAP_BOX_WIDTH are filled in here.

@@ -1,0 +1,201 @@
+// A tile of a product (see product.h), through a ring of STAGES steps of its depth in shared memory.
+//
+// Warps hold blocks of 16 by 16 results, interleaved, in mma.sync's layout whichever cores multiply. The results then
+// pass through shared memory, where the warps that split the depth are added up, to reach the epilogue in whole vectors.
+#include "product_factor.cuh"
+
+typedef Factor<LeftSource, LeftRow, TILE_ROWS> Left;
+typedef Factor<RightSource, RightRow, TILE_COLUMNS> Right;
+constexpr int STAGE_BYTES = Left::BYTES + Right::BYTES;
+constexpr int DOWN = TILE_ROWS / ROW_WARPS / 16, ALONG = TILE_COLUMNS / COLUMN_WARPS / 16;
+
+// 16 by 8 results += 16 rows by 8 columns over 32 bytes of depth.
+INLINE void multiply_fragments(float (&sums)[4], const Vec<u32, 4> &a, u32 b0, u32 b1) {
+#define SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+#if __CUDA_ARCH__ >= 800
+#define MMA(shape, type)                                                                                       \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                                  \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                   \
+      : SUMS : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (same<Element, F16>) MMA("m16n8k16", "f16");
+  if constexpr (same<Element, BF16>) MMA("m16n8k16", "bf16");
+  if constexpr (same<Element, float>) MMA("m16n8k8", "tf32");
+#else
+  UNROLL for (int i = 0; i < 2; i++)
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : SUMS : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
+#endif
+}
+
+// A warp's share of the tile.
+struct Sums {
+  float sums[DOWN][2 * ALONG][4] = {};
+
+  static INLINE int lane() { return threadIdx.x % 32; }
+  static INLINE int layer() { return DEPTH_WARPS > 1 ? threadIdx.x / 32 / (ROW_WARPS * COLUMN_WARPS) : 0; }
+  static INLINE int row(int i) { return (i * ROW_WARPS + threadIdx.x / 32 / COLUMN_WARPS % ROW_WARPS) * 16; }
+  static INLINE int column(int j) { return (j / 2 * COLUMN_WARPS + threadIdx.x / 32 % COLUMN_WARPS) * 16 + j % 2 * 8; }
+
+#if TENSOR_CORES
+  INLINE void add_step(int tile) {
+    UNROLL for (int first = 0; first < STEP_BYTES / 32; first += DEPTH_WARPS) {
+      Vec<u32, 4> a[DOWN], b[ALONG];
+      UNROLL for (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, row(i), first + layer());
+      UNROLL for (int j = 0; j < ALONG; j++) b[j] = Right::fragment(tile + Left::BYTES, column(2 * j), first + layer());
+      UNROLL for (int i = 0; i < DOWN; i++)
+        UNROLL for (int j = 0; j < 2 * ALONG; j++) multiply_fragments(sums[i][j], a[i], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
+    }
+  }
+#else
+  INLINE void add_step(int tile) {
+    _Pragma("unroll 2") for (int first = 0; first < STEP_BYTES / 16; first += DEPTH_WARPS) {
+      float4 b[4 * ALONG];
+      UNROLL for (int j = 0; j < 4 * ALONG; j++)
+        b[j] = Right::quad(tile + Left::BYTES, column(j / 2), lane() % 4 * 2 + j % 2, first + layer());
+      UNROLL for (int i = 0; i < 2 * DOWN; i++) {
+        const float4 a = Left::quad(tile, row(i / 2) + i % 2 * 8, lane() / 4, first + layer());
+        UNROLL for (int j = 0; j < 4 * ALONG; j++) {
+          float &sum = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+          sum = fmaf(a.w, b[j].w, fmaf(a.z, b[j].z, fmaf(a.y, b[j].y, fmaf(a.x, b[j].x, sum))));
+        }
+      }
+    }
+  }
+#endif
+
+  INLINE void stage(int band, float *staging) const {
+    constexpr int BAND_ROWS = TILE_ROWS / BANDS;
+    UNROLL for (int i = 0; i < DOWN; i++) {
+      if (i / (DOWN / BANDS) != band) continue;
+      float *first = staging + (layer() * BAND_ROWS + row(i % (DOWN / BANDS)) + lane() / 4) * STAGING_PITCH + lane() % 4 * 2;
+      UNROLL for (int j = 0; j < 2 * ALONG; j++)
+        UNROLL for (int half = 0; half < 2; half++)
+          *(float2 *)(first + half * 8 * STAGING_PITCH + column(j)) = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
+    }
+  }
+};
+
+// A thread's vectors of the result. It takes them a BUNCH at a time, and loads for a bunch before it needs the sums.
+struct Output {
+  static constexpr int WIDTH = Epilogue::WIDTH, BAND_ROWS = TILE_ROWS / BANDS, VECTORS = BAND_ROWS * TILE_COLUMNS / WIDTH;
+  static constexpr int PER_BAND = (VECTORS + THREADS - 1) / THREADS, BUNCH = PER_BAND < 4 ? PER_BAND : 4;
+  static constexpr int ABREAST = RESULT_ACROSS ? BAND_ROWS : TILE_COLUMNS / WIDTH;
+  static constexpr bool ONE_COLUMN = !RESULT_ACROSS && THREADS % ABREAST == 0;
+
+  int batch, slice, first_row, first_column;
+  Epilogue::Fixed fixed[ONE_COLUMN ? 1 : BUNCH];
+  Epilogue::Loaded loaded[BUNCH];
+
+  static INLINE u32 minor(u32 i) { return (threadIdx.x + (THREADS % ABREAST ? i * THREADS : 0)) % ABREAST; }
+  static INLINE u32 major(u32 i) { return threadIdx.x / ABREAST + i * THREADS / ABREAST; }
+  static INLINE int row(int i) { return RESULT_ACROSS ? minor(i) : major(i); }
+  static INLINE int column(int i) { return (RESULT_ACROSS ? major(i) : minor(i)) * WIDTH; }
+
+  INLINE Place place(const Params &p, int band, int i) const {
+    Place at = result_place(p, batch, slice, first_row + band * BAND_ROWS + row(i), first_column + column(i));
+    at.count &= VECTORS >= THREADS || threadIdx.x < VECTORS;
+    return at;
+  }
+
+  INLINE void load_constants(const Params &p) {
+    if (ONE_COLUMN && first_column + column(0) < COLUMNS) fixed[0] = Epilogue::fixed(p, place(p, 0, 0).depth);
+  }
+
+  INLINE void load(const Params &p, int band, int first) {
+    UNROLL for (int i = 0; i < BUNCH; i++) {
+      const Place at = place(p, band, first + i);
+      if (!at.count) continue;
+      if constexpr (!ONE_COLUMN) fixed[i] = Epilogue::fixed(p, at.depth);
+      loaded[i] = Epilogue::load(p, at.batch, at.row, at.depth);
+    }
+  }
+
+  INLINE void finish(const Params &p, int band, int first, const float *staging) const {
+    UNROLL for (int i = 0; i < BUNCH; i++) {
+      const Place at = place(p, band, first + i);
+      if (!at.count) continue;
+      const float *from = staging + row(first + i) * STAGING_PITCH + column(first + i);
+      Vec<float, WIDTH> sum = load_lanes<WIDTH>(from);
+      UNROLL for (int layer = 1; layer < DEPTH_WARPS; layer++) {
+        const Vec<float, WIDTH> more = load_lanes<WIDTH>(from + layer * BAND_ROWS * STAGING_PITCH);
+        UNROLL for (int v = 0; v < WIDTH; v++) sum[v] += more[v];
+      }
+      Epilogue::finish(p, at.batch, at.row, at.depth, fixed[ONE_COLUMN ? 0 : i], loaded[i], sum);
+    }
+  }
+};
+
+// Brings the block's weights into L2 while the previous kernel runs. The blocks that share them take turns.
+INLINE void prefetch_weights(const Params &p, const Output &out, int first_step, int steps) {
+  constexpr int LINE = 128 / sizeof(Element);
+  const u32 lines = (steps * STEP + LINE - 1) / LINE, sharers = (ROWS + TILE_ROWS - 1) / TILE_ROWS;
+  for (u32 i = out.first_row / TILE_ROWS * THREADS + threadIdx.x; i < lines * TILE_COLUMNS; i += sharers * THREADS) {
+    const int column = out.first_column + i % TILE_COLUMNS, depth = first_step * STEP + i / TILE_COLUMNS * LINE;
+    if (column < COLUMNS && depth < DEPTH) asm volatile("prefetch.global.L2 [%0];" ::"l"(RightSource::address(p, out.batch, column, depth)));
+  }
+}
+
+// Small tiles have registers to spare for the epilogue's loads during the whole product.
+constexpr bool LOADS_EARLY = DOWN * ALONG <= 4, FITS_TWICE = Left::ASYNC && Right::ASYNC;
+
+KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
+  let_next_kernel_start();
+  const u32 column_tiles = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS, row_tiles = (ROWS + TILE_ROWS - 1) / TILE_ROWS;
+  const u32 outer = blockIdx.x / column_tiles / row_tiles;
+  Output out;
+  out.batch = outer % BATCHES, out.slice = SLICES > 1 ? outer / BATCHES : 0;
+  out.first_row = blockIdx.x / column_tiles % row_tiles * TILE_ROWS, out.first_column = blockIdx.x % column_tiles * TILE_COLUMNS;
+  const int all_steps = (DEPTH + STEP - 1) / STEP, first = all_steps * out.slice / SLICES;
+  const int steps = all_steps * (out.slice + 1) / SLICES - first;
+
+  Left left(p, out.batch, out.first_row, ROWS);
+  Right right(p, out.batch, out.first_column, COLUMNS);
+  constexpr bool RIGHT_IS_EARLY = RightSource::PACKED && Right::ASYNC;
+  UNROLL for (int s = 0; s < STAGES - 1; s++)
+    if (RIGHT_IS_EARLY && s < steps) right.fetch(p, first + s, s * STAGE_BYTES + Left::BYTES);
+  if (PREFETCHES) prefetch_weights(p, out, first, steps);
+  if (LOADS_EARLY) out.load_constants(p);
+  await_previous_kernel();
+
+  const auto fetch = [&](int s, int tile, bool both) {
+    left.fetch(p, first + s, tile);
+    if (both) right.fetch(p, first + s, tile + Left::BYTES);
+  };
+  const auto deposit = [&](int s, int tile) {
+    left.deposit(p, first + s, tile);
+    right.deposit(p, first + s, tile + Left::BYTES);
+  };
+  UNROLL for (int s = 0; s < STAGES - 1; s++) {
+    if (s < steps) fetch(s, s * STAGE_BYTES, !RIGHT_IS_EARLY), deposit(s, s * STAGE_BYTES);
+    commit_copies();
+  }
+  left.prepare_to_adjust(p, first), right.prepare_to_adjust(p, first);
+  if (LOADS_EARLY) out.load(p, 0, 0);
+
+  Sums mine;
+  int tile = 0, spare = (STAGES - 1) * STAGE_BYTES;
+  _Pragma("unroll 1") for (int s = 0; s < steps; s++) {
+    await_copies<STAGES - 2>();
+    left.adjust(p, first + s, tile), right.adjust(p, first + s, tile + Left::BYTES);
+    __syncthreads();
+    const int ahead = s + STAGES - 1;
+    if (ahead < steps) fetch(ahead, spare, true);
+    commit_copies();
+    mine.add_step(tile);
+    if (ahead < steps) deposit(ahead, spare);
+    spare = tile;
+    tile = tile == (STAGES - 1) * STAGE_BYTES ? 0 : tile + STAGE_BYTES;
+  }
+
+  if (!LOADS_EARLY) out.load_constants(p);
+  _Pragma("unroll 1") for (int band = 0; band < BANDS; band++) {
+    __syncthreads();
+    mine.stage(band, (float *)shared);
+    if (!LOADS_EARLY || band) out.load(p, band, 0);
+    __syncthreads();
+    _Pragma("unroll 1") for (int i = 0; i < Output::PER_BAND; i += Output::BUNCH) {
+      if (i) out.load(p, band, i);
+      out.finish(p, band, i, (const float *)shared);
+    }
+  }
+}

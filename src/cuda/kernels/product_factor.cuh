@@ -1,0 +1,166 @@
+// One factor of a product, on its way from global memory through shared memory into fragments.
+#pragma once
+
+#include "product_places.cuh"
+
+enum FetchMode { COPIED, ADJUSTED, COMPUTED };  // as in product.h
+constexpr int CHUNK = 16 / sizeof(Element), STEP = STEP_BYTES / sizeof(Element);
+constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
+
+extern __shared__ __align__(128) char shared[];
+
+// Where a chunk lies among lines of PITCH bytes, such that the same chunk of eight lines in turn meets every bank.
+template <int PITCH> INLINE u32 swizzled(u32 line, u32 chunk) {
+  constexpr int SHARING = PITCH < 128 ? 128 / PITCH : 1;
+  return line * PITCH + (chunk ^ line / SHARING % (8 / SHARING)) * 16;
+}
+
+// Copies the first `bytes` of a chunk, and fills the rest with zeros.
+template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int bytes) {
+  if constexpr (REREAD)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+
+INLINE void commit_copies() {
+  if constexpr (HAS_ASYNC_COPY) asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int PENDING> INLINE void await_copies() {
+  if constexpr (HAS_ASYNC_COPY) asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+INLINE uint4 load_chunk(const Element *from, int count) {
+  if (count >= CHUNK) return *(const uint4 *)from;
+  Vec<Element, CHUNK, false> some = {};
+  UNROLL for (int i = 0; i < CHUNK - 1; i++)
+    if (i < count) some[i] = from[i];
+  return bit_cast<uint4>(some);
+}
+
+// A tile of TILE rows and one step of the depth. In shared memory its lines are its rows, unless it is TRANSPOSED.
+template <class Source, class Row, int TILE> struct Factor {
+  typedef typename Source::Values Values;
+  static constexpr int MODE = Source::MODE, BYTES = TILE * STEP_BYTES;
+  static constexpr bool TRANSPOSED = Source::ACROSS && MODE == COPIED, ASYNC = HAS_ASYNC_COPY && MODE != COMPUTED;
+  static constexpr int PITCH = TRANSPOSED ? TILE * sizeof(Element) : STEP_BYTES, LINES = BYTES / PITCH;
+  static constexpr int CHUNKS = (BYTES / 16 + THREADS - 1) / THREADS;  // that a thread moves
+  static constexpr int WIDTH = MODE == COPIED ? CHUNK : Values::WIDTH, PIECES = CHUNK / WIDTH;
+
+  Row rows[CHUNKS];
+  int rows_left;  // from the tile's first on
+  uint4 held[CHUNKS];
+  typename Values::Fixed fixed[CHUNKS][PIECES];
+  typename Values::Loaded loaded[CHUNKS][PIECES];
+
+  // Neighbouring threads take what lies side by side in global memory.
+  static constexpr bool BY_LINES = Source::ACROSS && !TRANSPOSED;
+  static constexpr int ABREAST = BY_LINES ? LINES : PITCH / 16;
+  static_assert(THREADS % ABREAST == 0 || ABREAST % THREADS == 0);
+  static INLINE u32 minor(int i) { return THREADS >= ABREAST ? threadIdx.x % ABREAST : threadIdx.x + i * THREADS % ABREAST; }
+  static INLINE u32 major(int i) { return threadIdx.x / ABREAST + i * THREADS / ABREAST; }
+  static INLINE u32 line(int i) { return BY_LINES ? minor(i) : major(i); }
+  static INLINE u32 chunk(int i) { return BY_LINES ? major(i) : minor(i); }
+  static INLINE bool has_work() { return BYTES / 16 >= THREADS || threadIdx.x < BYTES / 16; }
+  static INLINE u32 offset(int tile, int i) { return tile + swizzled<PITCH>(line(i), chunk(i)); }
+
+  // Rows past the end repeat the last one; their results are never stored.
+  INLINE Factor(const Params &p, int batch, int first_row, int row_count) : rows_left(row_count - first_row) {
+    UNROLL for (int i = 0; i < CHUNKS; i++)
+      rows[i].start(p, batch, TRANSPOSED ? first_row + chunk(i) * CHUNK : min(first_row + (int)line(i), row_count - 1));
+  }
+
+  INLINE Place place(const Params &p, int step, int i, int piece = 0) const {
+    if (!TRANSPOSED) return rows[i].at(p, step * STEP + chunk(i) * CHUNK + piece * WIDTH);
+    Place at = rows[i].at(p, step * STEP + line(i));
+    at.count = at.count > 0 ? rows_left - (int)chunk(i) * CHUNK : 0;
+    return at;
+  }
+
+  // Starts the loads that the expression does itself.
+  INLINE void load_values(const Params &p, int step) {
+    if (!has_work()) return;
+    UNROLL for (int i = 0; i < CHUNKS; i++)
+      UNROLL for (int j = 0; j < PIECES; j++) {
+        const Place at = place(p, step, i, j);
+        if (at.count > 0) fixed[i][j] = Values::fixed(p, at.depth), loaded[i][j] = Values::load(p, at.batch, at.row, at.depth);
+      }
+  }
+
+  // Finishes the expression, and leaves its values in the tile.
+  INLINE void store_values(const Params &p, int step, int tile) {
+    if (!has_work()) return;
+    UNROLL for (int i = 0; i < CHUNKS; i++) {
+      auto &stored = *(uint4 *)(shared + offset(tile, i));
+      Vec<float, CHUNK> values = {};
+      Vec<float, WIDTH> staged = {};
+      if constexpr (MODE == ADJUSTED) {
+        const auto copied = bit_cast<Vec<Element, CHUNK>>(uint4(stored));
+        UNROLL for (int v = 0; v < CHUNK; v++) staged[v] = widen(copied[v]);
+      }
+      UNROLL for (int j = 0; j < PIECES; j++) {
+        const Place at = place(p, step, i, j);
+        if (at.count <= 0) continue;
+        const auto piece = Values::finish(p, at.batch, at.row, at.depth, fixed[i][j], loaded[i][j], staged);
+        UNROLL for (int v = 0; v < WIDTH; v++) values[j * WIDTH + v] = piece[v];
+      }
+      stored = bit_cast<uint4>(narrow_all<Element>(values));
+    }
+  }
+
+  // A step's way into the tile at byte `tile` has three parts: fetch, deposit and, once its copies have landed, adjust.
+  INLINE void fetch(const Params &p, int step, int tile) {
+    if constexpr (MODE == COMPUTED) {
+      load_values(p, step);
+    } else if (has_work()) {
+      UNROLL for (int i = 0; i < CHUNKS; i++) {
+        const Place at = place(p, step, i);
+        const Element *from = Source::address(p, at.batch, at.row, at.depth);
+        const int count = Source::WHOLE_CHUNKS ? (at.count > 0 ? CHUNK : 0) : max(min(at.count, CHUNK), 0);
+        if constexpr (ASYNC)
+          copy_chunk<Source::REREAD>(shared_address(shared) + offset(tile, i), from, count * sizeof(Element));
+        else
+          held[i] = load_chunk(from, count);
+      }
+    }
+  }
+
+  INLINE void deposit(const Params &p, int step, int tile) {
+    if constexpr (MODE == COMPUTED) {
+      store_values(p, step, tile);
+    } else if (!ASYNC && has_work()) {
+      UNROLL for (int i = 0; i < CHUNKS; i++) *(uint4 *)(shared + offset(tile, i)) = held[i];
+    }
+  }
+
+  INLINE void prepare_to_adjust(const Params &p, int step) {
+    if constexpr (MODE == ADJUSTED) load_values(p, step);
+  }
+
+  INLINE void adjust(const Params &p, int step, int tile) {
+    if constexpr (MODE == ADJUSTED) store_values(p, step, tile), load_values(p, step + 1);
+  }
+
+  // Sixteen rows by 32 bytes of depth, as mma.sync takes its first factor.
+  static INLINE Vec<u32, 4> fragment(int tile, int first_row, int part) {
+    const u32 lane = threadIdx.x % 32, base = shared_address(shared) + tile;
+    Vec<u32, 4> x;
+    if constexpr (TRANSPOSED)
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+                   : "r"(base + swizzled<PITCH>(lane / 16 * 8 + lane % 8, first_row / 8 + lane / 8 % 2) + part * 16 * PITCH));
+    else
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+                   : "r"(base + swizzled<PITCH>(lane % 16, part * 2 + lane / 16) + first_row * PITCH));
+    if constexpr (same<Element, float> && !Source::PACKED)
+      UNROLL for (int i = 0; i < 4; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(__uint_as_float(x[i])));
+    return x;
+  }
+
+  // Four floats of the row `row` past `first_row`, which is a multiple of 8.
+  static INLINE float4 quad(int tile, int first_row, int row, int chunk) {
+    return *(const float4 *)(shared + tile + first_row * PITCH + swizzled<PITCH>(row, chunk));
+  }
+};

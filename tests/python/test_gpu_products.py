@@ -1,0 +1,112 @@
+"""Convolutions and matmuls in the forms that take different paths through the GPU's kernels."""
+
+import numpy as np
+import pytest
+from support import check, parse, random
+
+TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
+
+
+@pytest.fixture(params=TOLERANCES)
+def compare(request, device):
+    if device == "cpu" and request.param != "fp32":
+        pytest.skip("the CPU computes in FP32")
+    return lambda model, *feeds: check(model, device, *feeds, precision=request.param, tolerance=TOLERANCES[request.param])
+
+
+def declare(shape):
+    return f"float[{','.join(map(str, shape))}]"
+
+
+def unknown(rank):
+    return declare("?" * rank)
+
+
+# name: (input, weights, operator and attributes)
+CONVOLUTIONS = {
+    "pointwise": ((2, 64, 9, 9), (48, 64, 1, 1), "Conv"),
+    "padded": ((1, 32, 15, 15), (64, 32, 3, 3), "Conv<pads=[1,1,1,1]>"),
+    "ragged": ((2, 19, 9, 8), (21, 19, 3, 2), "Conv<pads=[2,0,1,1], strides=[2,1], dilations=[2,3]>"),
+    "deep": ((1, 256, 4, 4), (16, 256, 3, 3), "Conv<pads=[1,1,1,1]>"),
+    "large": ((2, 64, 16, 16), (128, 64, 3, 3), "Conv<pads=[1,1,1,1]>"),
+    "few_channels": ((2, 3, 20, 20), (16, 3, 5, 5), "Conv<pads=[2,2,2,2], strides=[2,2]>"),
+    "small_groups": ((1, 32, 7, 7), (32, 4, 3, 3), "Conv<group=8, pads=[1,1,1,1]>"),
+    "ragged_groups": ((1, 54, 6, 6), (30, 18, 3, 3), "Conv<group=3>"),
+    "volume": ((1, 8, 5, 6, 4), (12, 8, 3, 3, 2), "Conv<pads=[1,1,0,1,1,0]>"),
+    "transposed": ((2, 16, 5, 6), (16, 24, 4, 4), "ConvTranspose<strides=[2,2], pads=[1,1,1,1]>"),
+    "transposed_ragged": (
+        (1, 12, 5, 4),
+        (12, 5, 3, 2),
+        "ConvTranspose<group=2, strides=[3,1], dilations=[2,2], pads=[4,1,0,0], output_padding=[1,0]>",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+def test_convolution(compare, case):
+    shape, filters, operator = CONVOLUTIONS[case]
+    body = f"a = Relu(x)  b = {operator}(a, w)  y = Abs(b)"
+    compare(parse(f"({declare(shape)} x) => ({unknown(len(shape))} y) {{ {body} }}", w=random(*filters)), {"x": random(*shape)})
+
+
+def test_residual_block_of_any_size(compare):
+    model = parse(
+        """(float[N,24,H,W] x) => (float[?,?,?,?] y) {
+            a = Conv(x, u, b)  r = Relu(a)  c = Conv<pads=[1,1,1,1]>(r, v, b)  s = Add(c, r)  y = Conv<strides=[2,2]>(s, w)
+        }""",
+        u=random(40, 24, 1, 1),
+        v=random(40, 40, 3, 3) / 8,
+        w=random(10, 40, 1, 1),
+        b=random(40),
+    )
+    compare(model, {"x": random(1, 24, 5, 7)}, {"x": random(3, 24, 9, 4)})
+
+
+def test_gated_input(compare):
+    model = parse(
+        """(float[3,16,5,5] x, float[3,200,1,1] gate) => (float[?,?,?,?] y) {
+            a = Conv(x, u)  g = Sigmoid(gate)  b = Mul(a, g)  y = Conv(b, v)
+        }""",
+        u=random(200, 16, 1, 1),
+        v=random(24, 200, 1, 1),
+    )
+    compare(model, {"x": random(3, 16, 5, 5), "gate": random(3, 200, 1, 1)})
+
+
+def test_weights_that_are_inputs(compare):
+    model = parse("(float[1,20,6,6] x, float[12,10,3,3] w) => (float[?,?,?,?] y) { y = Conv<group=2>(x, w) }")
+    compare(model, {"x": random(1, 20, 6, 6), "w": random(12, 10, 3, 3)})
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2048, 10), (3, 4100, 32), (70, 100, 67), (256, 256, 256)])
+def test_linear_layer(compare, rows, depth, columns):
+    model = parse(
+        f"(float[{rows},{depth}] x) => (float[?,?] y) {{ h = Gemm(x, w, b)  y = Relu(h) }}",
+        w=random(depth, columns),
+        b=random(columns),
+    )
+    compare(model, {"x": random(rows, depth)})
+
+
+@pytest.mark.parametrize(("left", "right"), [("0,1,2", "0,1,2"), ("0,2,1", "0,2,1")])
+def test_batched_matmul_of_any_size_in_either_order(compare, left, right):
+    model = parse(f"""(float[B,?,?] a, float[B,?,?] b) => (float[?,?,?] y) {{
+        p = Transpose<perm=[{left}]>(a)  q = Transpose<perm=[{right}]>(b)  y = MatMul(p, q)
+    }}""")
+
+    def feed(batch, rows, depth, columns):
+        a = random(batch, rows, depth).transpose([int(axis) for axis in left.split(",")])
+        b = random(batch, depth, columns).transpose([int(axis) for axis in right.split(",")])
+        return {"a": np.ascontiguousarray(a), "b": np.ascontiguousarray(b)}
+
+    compare(model, feed(3, 37, 21, 45), feed(1, 64, 200, 8))
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_half_operands_in_either_order(device, transposed):
+    a, b = ((72, 40), (56, 72)) if transposed else ((40, 72), (72, 56))
+    model = parse(
+        f"(float16[{a[0]},{a[1]}] a, float16[{b[0]},{b[1]}] b) => (float16[40,56] y)"
+        f"{{ y = Gemm<transA={transposed}, transB={transposed}>(a, b) }}"
+    )
+    check(model, device, {"a": random(*a, dtype=np.float16), "b": random(*b, dtype=np.float16)}, tolerance=2e-3)
