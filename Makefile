@@ -3,6 +3,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 DEVICE ?= cpu
+GPU ?= sm_90
 PYTHON ?= python3
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
@@ -13,7 +14,7 @@ CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE := cmake --build $(BUILD) -j $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-gpu test-models bench lint format clean package
+.PHONY: all demo test test-sim test-gpu test-models bench lint format clean package
 
 all:
 	@tools/setup build
@@ -39,6 +40,9 @@ test: package
 	$(COMPILE) --target c_tests
 	cd $(BUILD) && ctest --output-on-failure -j $(JOBS)
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+
+test-sim: package
+	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --simulate $(GPU) $(PYTEST_FLAGS)
 
 test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"

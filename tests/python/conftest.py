@@ -1,3 +1,4 @@
+import ctypes
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,3 +59,18 @@ def shell(tmp_path):
     from commands import Shell
 
     return Shell(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def simulator():
+    """For tests that need NVRTC, or the simulator that is built on it: skips them where either is missing."""
+    from support import simulator_environment
+
+    environment = simulator_environment("sm_90")
+    with pytest.MonkeyPatch.context() as patch:
+        if real := environment.get("STOKER_SIMULATOR_NVRTC"):
+            patch.setenv("STOKER_SIMULATOR_NVRTC", real)
+        shim, number = environment["STOKER_NVRTC"], ctypes.byref(ctypes.c_int())
+        if not Path(shim).exists() or ctypes.CDLL(shim).nvrtcVersion(number, number):
+            pytest.skip("needs NVRTC and the GPU simulator")
+    return environment
