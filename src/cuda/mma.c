@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cuda/product.h"
+#include "cuda/gemm.h"
 #include "cuda/routine.h"
 
 typedef struct tiling {
@@ -53,7 +53,7 @@ static bool through_registers(const target *on, const factor *of) { return of->m
 
 typedef struct problem {
   const target *on;
-  const product *of;
+  const gemm *of;
   int64_t batches, rows, columns, depth_bytes;
 } problem;
 
@@ -112,7 +112,7 @@ static int compare_candidates(const void *a, const void *b) {
 }
 
 // The partial sums: the result's shape with one more axis, for the slices, laid out in the order that it is written.
-static view partial_sums(dim_table *dims, const product *of, int slices, buffer *memory, dim *count) {
+static view partial_sums(dim_table *dims, const gemm *of, int slices, buffer *memory, dim *count) {
   const shape *out = &of->work->epilogue.space;
   axis_order order = {{out->rank}};
   for (int c = 0, placed = 1; c < of->result.count; c++)
@@ -122,7 +122,7 @@ static view partial_sums(dim_table *dims, const product *of, int slices, buffer 
   return sums;
 }
 
-static void add_proposal(const site *at, kernel_list *proposals, const product *of, const tiling *t) {
+static void add_proposal(const site *at, kernel_list *proposals, const gemm *of, const tiling *t) {
   text name = {.arena = at->plan->arena};
   text_add(&name, "%s %dx%dx%d", of->tensor_cores ? "mma" : "fma", t->rows, t->columns, t->step_bytes / (int)type_size(of->element));
   if (t->slices > 1) text_add(&name, " in %d slices", t->slices);
@@ -135,8 +135,8 @@ static void add_proposal(const site *at, kernel_list *proposals, const product *
 }
 
 void propose_mma(const site *at, kernel_list *proposals) {
-  product found;
-  if (!product_of(&at->plan->target, at->plan->program->dims, site_stage(at), &found)) return;
+  gemm found;
+  if (!gemm_of(&at->plan->target, at->plan->program->dims, site_stage(at), &found)) return;
   const problem p = {&at->plan->target, &found, size_at(at, found.batches), size_at(at, found.rows),
                      size_at(at, found.columns), size_at(at, found.depth) * type_size(found.element)};
   const bool may_slice = site_stage(at)->epilogue.space.rank < MAX_RANK;
@@ -172,7 +172,7 @@ void propose_mma(const site *at, kernel_list *proposals) {
 
 // ---- Writing ----
 
-static void define_window(writer *w, const product *of) {
+static void define_geometry(writer *w, const gemm *of) {
   const window *taps = &of->taps, *given = &of->work->as.conv.window;
   const shape *in = &of->left.source->space, *out = &of->work->epilogue.space;
   const int rank = taps->rank;
@@ -205,8 +205,8 @@ static void define_window(writer *w, const product *of) {
   define_list(w, "OUTPUT_SIZES", out->dims + 2, rank);
 }
 
-// Defines NAMESource: all that kernels/product_factor.cuh needs to know of a factor.
-static void define_factor(writer *w, const char *name, const product *whole, const factor *of) {
+// Defines NAMESource: all that kernels/gemm_factor.cuh needs to know of a factor.
+static void define_factor(writer *w, const char *name, const gemm *whole, const factor *of) {
   const bool convolves = whole->work->op == OP_CONV, packed = of == &whole->right && whole->packs_right;
   const dim run = convolves ? writer_dim(w, whole->channels) : !of->across ? whole->depth : of == &whole->left ? whole->rows : whole->columns;
   const bool whole_chunks = packed || dim_is_multiple(run, 16 / type_size(whole->element));
@@ -231,7 +231,7 @@ static void define_factor(writer *w, const char *name, const product *whole, con
            name, name, of->mode, of->across, packed, whole_chunks, reread, address);
 }
 
-static void define_partial_store(writer *w, const product *of, const view *sums) {
+static void define_partial_store(writer *w, const gemm *of, const view *sums) {
   expression keep = {.space = sums->shape};
   PUSH(w->arena, keep.terms, (term){.kind = TERM_RESULT, .type = STOKER_FLOAT32});
   PUSH(w->arena, keep.stores, (store){0, *sums});
@@ -267,9 +267,9 @@ void write_mma(writer *w) {
   dim_table *dims = w->plan->program->dims;
   const tiling *t = &SETTINGS(tiling, w->kernel);
   const expression *epilogue = &w->stages[0]->epilogue;
-  product found;
-  product_of(&w->plan->target, dims, w->stages[0], &found);
-  if (found.packs_right) product_pack(w, &found);
+  gemm found;
+  gemm_of(&w->plan->target, dims, w->stages[0], &found);
+  if (found.packs_right) gemm_pack(w, &found);
 
   w->narrow_index = true;
   text_add(&w->text, "typedef %s Element;\n", stored_type_code(found.element));
@@ -290,7 +290,7 @@ void write_mma(writer *w) {
   define_number(w, "BANDS", band_count(t));
   define_number(w, "STAGING_PITCH", t->columns + STAGING_PADDING);
   define_number(w, "RESULT_ACROSS", t->slices == 1 && lies_across(epilogue, &found.result));
-  if (found.work->op == OP_CONV) define_window(w, &found);
+  if (found.work->op == OP_CONV) define_geometry(w, &found);
   define_factor(w, "Left", &found, &found.left);
   define_factor(w, "Right", &found, &found.right);
 
@@ -301,7 +301,7 @@ void write_mma(writer *w) {
   else
     define_expression(w, "Epilogue", epilogue, found.result);
   const dim tiles = dim_mul(dim_ceil_over(found.rows, t->rows), dim_ceil_over(found.columns, t->columns));
-  finish_launch(w, "product.cuh", dim_times(dim_mul(tiles, found.batches), t->slices), threads_of(t),
+  finish_launch(w, "gemm.cuh", dim_times(dim_mul(tiles, found.batches), t->slices), threads_of(t),
                 MAX(ring_bytes(t), staging_bytes(t, band_count(t))));
   if (!sums.buffer) return;
   const expression rest = summing_epilogue(w, epilogue, &sums, t->slices);

@@ -3,7 +3,7 @@
 #include <math.h>
 
 bool is_packable(const view *of) {
-  if (!of || of->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(of->offset)) return false;
+  if (!of || !of->buffer || of->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(of->offset)) return false;
   for (int axis = 0; axis < of->shape.rank; axis++)
     if (!dim_is_constant(of->strides[axis]) || !(dim_is_constant(of->shape.dims[axis]) || dim_is(of->strides[axis], 0)))
       return false;

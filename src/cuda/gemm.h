@@ -7,7 +7,7 @@
 
 #include "cuda/expression.h"
 
-// How a factor gets into shared memory, in chunks of 16 bytes. kernels/product_factor.cuh has the same list.
+// How a factor gets into shared memory, in chunks of 16 bytes. kernels/gemm_factor.cuh has the same list.
 typedef enum fetch_mode {
   FETCH_COPIED,    // as it lies in memory
   FETCH_ADJUSTED,  // one of its loads is copied, and the expression is then applied in place
@@ -22,13 +22,13 @@ typedef struct factor {
   bool across;         // memory runs across the rows, rather than along the depth
 } factor;
 
-typedef struct product {
+typedef struct gemm {
   const stage *work;
   stoker_type element;  // in shared memory
   bool tensor_cores;
   dim batches, rows, columns, depth;
   factor left, right;
-  bool packs_right;  // it is constant, so product_pack replaces it
+  bool packs_right;  // it is constant, so gemm_pack replaces it
   walk result;       // (batch, row, column); for a convolution, (nothing, pixel of all images, filter)
 
   // A convolution's:
@@ -37,11 +37,11 @@ typedef struct product {
   int64_t merged_groups, phases;  // small groups are multiplied several at a time, with zeros between them
   int64_t channels;               // of one batch
   int64_t channel_pitch;          // the depth that a tap takes up
-} product;
+} gemm;
 
 // False where the stage is no product of floats that this view suits.
-bool product_of(const target *on, dim_table *dims, const stage *work, product *found);
+bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found);
 // Rewrites the constant factor as [batches, columns, depth] in the element type.
-void product_pack(writer *w, product *of);
+void gemm_pack(writer *w, gemm *of);
 // Whether the expression's main tensor runs along a walk's second coordinate, rather than its third.
 bool lies_across(const expression *of, const walk *how);

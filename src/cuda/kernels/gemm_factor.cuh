@@ -1,9 +1,10 @@
 // One factor of a product, on its way from global memory through shared memory into fragments.
 #pragma once
 
-#include "product_places.cuh"
+#include "gemm_places.cuh"
+#include "mma.cuh"
 
-enum FetchMode { COPIED, ADJUSTED, COMPUTED };  // as in product.h
+enum FetchMode { COPIED, ADJUSTED, COMPUTED };  // as in gemm.h
 constexpr int CHUNK = 16 / sizeof(Element), STEP = STEP_BYTES / sizeof(Element);
 constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 
@@ -21,14 +22,6 @@ template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int byte
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
   else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-}
-
-INLINE void commit_copies() {
-  if constexpr (HAS_ASYNC_COPY) asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-template <int PENDING> INLINE void await_copies() {
-  if constexpr (HAS_ASYNC_COPY) asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 INLINE uint4 load_chunk(const Element *from, int count) {
@@ -146,14 +139,8 @@ template <class Source, class Row, int TILE> struct Factor {
   static INLINE Vec<u32, 4> fragment(int tile, int first_row, int part) {
     const u32 lane = threadIdx.x % 32, base = shared_address(shared) + tile;
     Vec<u32, 4> x;
-    if constexpr (TRANSPOSED)
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
-                   : "r"(base + swizzled<PITCH>(lane / 16 * 8 + lane % 8, first_row / 8 + lane / 8 % 2) + part * 16 * PITCH));
-    else
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
-                   : "r"(base + swizzled<PITCH>(lane % 16, part * 2 + lane / 16) + first_row * PITCH));
+    load_matrices<TRANSPOSED>(x.lanes, base + (TRANSPOSED ? swizzled<PITCH>(lane / 16 * 8 + lane % 8, first_row / 8 + lane / 8 % 2) + part * 16 * PITCH
+                                                          : swizzled<PITCH>(lane % 16, part * 2 + lane / 16) + first_row * PITCH));
     if constexpr (same<Element, float> && !Source::PACKED)
       UNROLL for (int i = 0; i < 4; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(__uint_as_float(x[i])));
     return x;

@@ -1,4 +1,4 @@
-// From a product's (batch, row, depth) to the coordinates of its factors and result: see product.h.
+// From a product's (batch, row, depth) to the coordinates of its factors and result: see gemm.h.
 #pragma once
 
 // Coordinates for a source, and how many elements exist from there on along the depth.

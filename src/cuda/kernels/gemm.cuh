@@ -1,31 +1,13 @@
-// A tile of a product (see product.h), through a ring of STAGES steps of its depth in shared memory.
+// A tile of a product (see gemm.h), through a ring of STAGES steps of its depth in shared memory.
 //
 // Warps hold blocks of 16 by 16 results, interleaved, in mma.sync's layout whichever cores multiply. The results then
 // pass through shared memory, where the warps that split the depth are added up, to reach the epilogue in whole vectors.
-#include "product_factor.cuh"
+#include "gemm_factor.cuh"
 
 typedef Factor<LeftSource, LeftRow, TILE_ROWS> Left;
 typedef Factor<RightSource, RightRow, TILE_COLUMNS> Right;
 constexpr int STAGE_BYTES = Left::BYTES + Right::BYTES;
 constexpr int DOWN = TILE_ROWS / ROW_WARPS / 16, ALONG = TILE_COLUMNS / COLUMN_WARPS / 16;
-
-// 16 by 8 results += 16 rows by 8 columns over 32 bytes of depth.
-INLINE void multiply_fragments(float (&sums)[4], const Vec<u32, 4> &a, u32 b0, u32 b1) {
-#define SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-#if __CUDA_ARCH__ >= 800
-#define MMA(shape, type)                                                                                       \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                                  \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                   \
-      : SUMS : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (same<Element, F16>) MMA("m16n8k16", "f16");
-  if constexpr (same<Element, BF16>) MMA("m16n8k16", "bf16");
-  if constexpr (same<Element, float>) MMA("m16n8k8", "tf32");
-#else
-  UNROLL for (int i = 0; i < 2; i++)
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : SUMS : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
-#endif
-}
 
 // A warp's share of the tile.
 struct Sums {
@@ -43,7 +25,7 @@ struct Sums {
       UNROLL for (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, row(i), first + layer());
       UNROLL for (int j = 0; j < ALONG; j++) b[j] = Right::fragment(tile + Left::BYTES, column(2 * j), first + layer());
       UNROLL for (int i = 0; i < DOWN; i++)
-        UNROLL for (int j = 0; j < 2 * ALONG; j++) multiply_fragments(sums[i][j], a[i], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
+        UNROLL for (int j = 0; j < 2 * ALONG; j++) mma<Element>(sums[i][j], a[i].lanes, b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
     }
   }
 #else

@@ -1,22 +1,11 @@
-#include "cuda/product.h"
+#include "cuda/gemm.h"
 
+#include "cuda/pack.h"
 #include "cuda/routine.h"
 
 enum { CHUNK_BYTES = 16, LEAST_GROUP_CHANNELS = 16 };
 
-static int chunk_elements(const product *of) { return CHUNK_BYTES / (int)type_size(of->element); }
-
-static bool is_static(const view *of) {
-  bool all = dim_is_constant(of->offset);
-  for (int i = 0; i < of->shape.rank; i++)
-    all &= dim_is_constant(of->strides[i]) && (dim_is(of->strides[i], 0) || dim_is_constant(of->shape.dims[i]));
-  return all;
-}
-
-static bool is_known_now(const expression *operand) {
-  const view *from = plain_load(operand);
-  return from && from->buffer && from->buffer->kind == BUFFER_CONSTANT && is_static(from);
-}
+static int chunk_elements(const gemm *of) { return CHUNK_BYTES / (int)type_size(of->element); }
 
 // The widest vector that also divides `run`, the size of a group.
 static int width_within(dim_table *dims, const expression *of, const coordinate *along, int limit, dim run) {
@@ -31,13 +20,13 @@ bool lies_across(const expression *of, const walk *how) {
          dim_is(leader->strides[rows->axes[rows->count - 1]], 1);
 }
 
-static bool can_copy(const product *of, const term *load, int axis) {
+static bool can_copy(const gemm *of, const term *load, int axis) {
   return load->kind == TERM_LOAD && load->view.buffer && load->view.type == of->element &&
          view_is_aligned(&load->view, axis, CHUNK_BYTES);
 }
 
 // `run` is the stretch of the last coordinate that one batch takes.
-static factor choose_factor(const target *on, dim_table *dims, const product *of, const expression *source, walk how, dim run) {
+static factor choose_factor(const target *on, dim_table *dims, const gemm *of, const expression *source, walk how, dim run) {
   const coordinate *along = &how.coordinates[2];
   const int chunk = chunk_elements(of), axis = along->axes[0];
   how.width = width_within(dims, source, along, chunk, run);
@@ -57,7 +46,7 @@ static factor choose_factor(const target *on, dim_table *dims, const product *of
   return chosen;
 }
 
-static void describe_matmul(const target *on, dim_table *dims, product *of) {
+static void describe_matmul(const target *on, dim_table *dims, gemm *of) {
   const expression *a = of->work->operands.items, *b = a + 1;
   const shape *out = &of->work->epilogue.space;
   const int m = out->rank - 2, n = m + 1;
@@ -67,12 +56,12 @@ static void describe_matmul(const target *on, dim_table *dims, product *of) {
   of->result = (walk){WALK(batch, one_axis(m), one_axis(n))};
   of->left = choose_factor(on, dims, of, a, of->result, of->depth);
   of->right = choose_factor(on, dims, of, b, (walk){WALK(batch, one_axis(n), one_axis(m))}, of->depth);
-  of->packs_right = is_known_now(b) && dim_is_constant(of->depth) && dim_is_constant(of->columns);
+  of->packs_right = is_packable(plain_load(b)) && dim_is_constant(of->depth) && dim_is_constant(of->columns);
   for (int i = 0; of->packs_right && i < m; i++) of->packs_right = dim_is(plain_load(b)->strides[i], 0);
 }
 
 // Output o = q * stride + phase - before takes input q - j through the taps at phase + j * stride.
-static void split_into_phases(product *of) {
+static void split_into_phases(gemm *of) {
   const window *given = &of->work->as.conv.window;
   for (int i = 0; i < given->rank; i++) {
     const int64_t stride = given->stride[i], span = (given->size[i] - 1) * given->dilation[i] + 1;
@@ -86,7 +75,7 @@ static void split_into_phases(product *of) {
   }
 }
 
-static int64_t groups_to_merge(const product *of, int64_t groups, int64_t channels) {
+static int64_t groups_to_merge(const gemm *of, int64_t groups, int64_t channels) {
   int64_t best = 1;
   for (int64_t count = 1; count <= groups && count * channels <= 128; count++) {
     if (groups % count) continue;
@@ -96,41 +85,41 @@ static int64_t groups_to_merge(const product *of, int64_t groups, int64_t channe
   return best;
 }
 
-static bool describe_conv(const target *on, dim_table *dims, product *of) {
+static bool describe_conv(const target *on, dim_table *dims, gemm *of) {
   const stage *work = of->work;
-  const expression *x = work->operands.items, *weights = x + 1;
+  const expression *x = work->operands.items, *filters = x + 1;
   const shape *out = &work->epilogue.space;
   const int64_t groups = work->as.conv.groups;
-  of->packs_right = is_known_now(weights);
-  if (shape_static_count(&weights->space) <= 0 || (work->as.conv.transposed && !of->packs_right)) return false;
+  of->packs_right = is_packable(plain_load(filters));
+  if (shape_static_count(&filters->space) <= 0 || (work->as.conv.transposed && !of->packs_right)) return false;
 
   of->taps = work->as.conv.window;
   of->positions = shape_remove(shape_remove(*out, 0), 0);
   if (work->as.conv.transposed) split_into_phases(of);
-  if (of->packs_right) of->merged_groups = groups_to_merge(of, groups, weights->space.dims[1]->value);
-  of->channels = weights->space.dims[1]->value * of->merged_groups;
+  if (of->packs_right) of->merged_groups = groups_to_merge(of, groups, filters->space.dims[1]->value);
+  of->channels = filters->space.dims[1]->value * of->merged_groups;
   of->batches = dim_constant(dims, groups / of->merged_groups * of->phases);
   of->rows = dim_mul(out->dims[0], shape_count(dims, &of->positions));
-  of->columns = dim_constant(dims, weights->space.dims[0]->value / groups * of->merged_groups);
+  of->columns = dim_constant(dims, filters->space.dims[0]->value / groups * of->merged_groups);
 
   coordinate pixels = axis_range(1, out->rank);
   pixels.axes[0] = 0;
   of->result = (walk){WALK(axis_range(0, 0), pixels, one_axis(1))};
   const dim channels = dim_constant(dims, of->channels);
   of->left = choose_factor(on, dims, of, x, of->result, channels);
-  of->right = choose_factor(on, dims, of, weights, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))}, channels);
+  of->right = choose_factor(on, dims, of, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))}, channels);
   const bool in_chunks = of->left.mode != FETCH_COMPUTED || (!of->packs_right && of->right.mode != FETCH_COMPUTED);
   of->channel_pitch = round_up(of->channels, in_chunks ? chunk_elements(of) : 1);
   of->depth = dim_constant(dims, size_product(of->taps.size, of->taps.rank) * of->channel_pitch);
   return true;
 }
 
-bool product_of(const target *on, dim_table *dims, const stage *work, product *found) {
+bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) {
   if (work->op != OP_CONV && work->op != OP_MATMUL) return false;
   const stoker_type given = LAST(work->operands.items->terms).type;
   if (!type_is_float(given) || given == STOKER_FLOAT64) return false;
   const stoker_type narrow = tensor_core_type(on, work->precision, given);
-  *found = (product){work, narrow ? narrow : STOKER_FLOAT32, narrow, .merged_groups = 1, .phases = 1};
+  *found = (gemm){work, narrow ? narrow : STOKER_FLOAT32, narrow, .merged_groups = 1, .phases = 1};
 
   if (work->op == OP_MATMUL)
     describe_matmul(on, dims, found);
@@ -144,8 +133,8 @@ bool product_of(const target *on, dim_table *dims, const stage *work, product *f
 // ---- Packing ----
 
 typedef struct packer {
-  const product *of;
-  const view *from;
+  const gemm *of;
+  weights from;
   void *to;
   int64_t pitch;
 } packer;
@@ -153,18 +142,21 @@ typedef struct packer {
 // Converts `count` weights that lie `stride` apart.
 static void pack_run(const packer *with, int64_t to, int64_t from, int64_t stride, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
-    const scalar weight = scalar_load(with->from->type, with->from->buffer->data, with->from->offset->value + from + i * stride);
-    scalar_store(with->of->element, with->to, to + i, weight);
+    const float weight = weight_at(&with->from, from + i * stride);
+    if (with->of->tensor_cores)
+      pack_weight(with->of->element, with->to, to + i, weight);
+    else
+      ((float *)with->to)[to + i] = weight;
   }
 }
 
 static void pack_matrix(const packer *with) {
   enum { BAND = 64 };  // of the depth, so that a transposition stays in the cache
-  const dim *strides = with->from->strides + with->from->shape.rank - 2;
+  const int64_t *strides = with->from.strides + with->of->work->epilogue.space.rank - 2;
   const int64_t depth = with->of->depth->value;
   for (int64_t k = 0; k < depth; k += BAND)
     for (int64_t n = 0; n < with->of->columns->value; n++)
-      pack_run(with, n * with->pitch + k, k * strides[0]->value + n * strides[1]->value, strides[0]->value, MIN(BAND, depth - k));
+      pack_run(with, n * with->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(BAND, depth - k));
 }
 
 // Where the product's tap lies among the weights of a filter. False if the phase has no weight there.
@@ -179,41 +171,39 @@ static bool find_tap(const packer *with, int64_t phase, int64_t tap, int64_t *of
       index = shift / given->dilation[i];
       if (shift % given->dilation[i] || index >= given->size[i]) return false;
     }
-    *offset += index * with->from->strides[2 + i]->value;
+    *offset += index * with->from.strides[2 + i];
   }
   return true;
 }
 
 static void pack_filters(const packer *with) {
-  const product *of = with->of;
-  const dim *strides = with->from->strides;
+  const gemm *of = with->of;
+  const int64_t *strides = with->from.strides;
   const int64_t columns = of->columns->value, group_channels = of->channels / of->merged_groups;
   for (int64_t row = 0; row < of->batches->value * columns; row++) {
     const int64_t batch = row / columns, column = row % columns, filter = batch / of->phases * columns + column;
     const int64_t first = row * with->pitch + column / (columns / of->merged_groups) * group_channels;
     for (int64_t tap = 0, offset; tap * of->channel_pitch < of->depth->value; tap++)
       if (find_tap(with, batch % of->phases, tap, &offset))
-        pack_run(with, first + tap * of->channel_pitch, filter * strides[0]->value + offset, strides[1]->value, group_channels);
+        pack_run(with, first + tap * of->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
   }
 }
 
-void product_pack(writer *w, product *of) {
+void gemm_pack(writer *w, gemm *of) {
   dim_table *dims = w->plan->program->dims;
-  const bool convolves = of->work->op == OP_CONV, tf32 = of->tensor_cores && of->element == STOKER_FLOAT32;
+  const bool convolves = of->work->op == OP_CONV;
+  const view *given = plain_load(&of->work->operands.items[1]);
   const shape sizes = SHAPE(convolves ? of->batches : writer_dim(w, 1), of->columns, of->depth);
   dim count;
   view packed = view_laid_out(dims, of->element, sizes, order_row_major(3), chunk_elements(of), &count);
-  packer with = {of, plain_load(&of->work->operands.items[1]), NULL, round_up(of->depth->value, chunk_elements(of))};
+  packer with = {of, weights_of(given), NULL, round_up(of->depth->value, chunk_elements(of))};
 
   text name = {.arena = w->arena};
-  text_add(&name, "product %d %d %d %d %d", of->work->op, of->element, tf32, of->batches->id * convolves, (int)of->channel_pitch);
+  text_add(&name, "gemm %d %d %d %d %d", of->work->op, of->element, of->tensor_cores, of->batches->id * convolves, (int)of->channel_pitch);
   for (int i = 0; convolves && of->work->as.conv.transposed && i < of->taps.rank; i++)
     text_add(&name, " %d/%d", (int)of->work->as.conv.window.stride[i], (int)of->work->as.conv.window.dilation[i]);
-  packed.buffer = plan_pack(w->plan, with.from, name.chars, MAX(count->value, 1) * type_size(of->element), &with.to);
+  packed.buffer = plan_pack(w->plan, given, name.chars, MAX(count->value, 1) * type_size(of->element), &with.to);
   if (with.to) (convolves ? pack_filters : pack_matrix)(&with);
-  // Tensor cores ignore the low bits, so half a step added to them rounds.
-  for (uint32_t *bits = with.to; tf32 && bits && bits < (uint32_t *)with.to + count->value; bits++)
-    *bits += (*bits >> 23 & 0xFF) == 0xFF ? 0 : 0x1000;
 
   expression *source = NEW(w->arena, expression);
   *source = load_expression(w->arena, &packed, STOKER_FLOAT32);
