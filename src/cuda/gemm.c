@@ -26,7 +26,8 @@ static bool can_copy(const gemm *of, const term *load, int axis) {
 }
 
 // `run` is the stretch of the last coordinate that one batch takes.
-static factor choose_factor(const target *on, dim_table *dims, const gemm *of, const expression *source, walk how, dim run) {
+static factor choose_factor(const target *on, dim_table *dims, const gemm *of, const expression *source, walk how,
+                            dim run) {
   const coordinate *along = &how.coordinates[2];
   const int chunk = chunk_elements(of), axis = along->axes[0];
   how.width = width_within(dims, source, along, chunk, run);
@@ -65,7 +66,8 @@ static void split_into_phases(gemm *of) {
   const window *given = &of->work->as.conv.window;
   for (int i = 0; i < given->rank; i++) {
     const int64_t stride = given->stride[i], span = (given->size[i] - 1) * given->dilation[i] + 1;
-    const dim first = dim_over(given->before[i], stride), last = dim_plus(dim_add(of->positions.dims[i], given->before[i]), -1);
+    const dim first = dim_over(given->before[i], stride),
+              last = dim_plus(dim_add(of->positions.dims[i], given->before[i]), -1);
     of->positions.dims[i] = dim_plus(dim_sub(dim_over(last, stride), first), 1);
     of->taps.size[i] = stride == 1 ? given->size[i] : ceil_div(span, stride);
     of->taps.dilation[i] = stride == 1 ? -given->dilation[i] : -1;
@@ -107,7 +109,8 @@ static bool describe_conv(const target *on, dim_table *dims, gemm *of) {
   of->result = (walk){WALK(axis_range(0, 0), pixels, one_axis(1))};
   const dim channels = dim_constant(dims, of->channels);
   of->left = choose_factor(on, dims, of, x, of->result, channels);
-  of->right = choose_factor(on, dims, of, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))}, channels);
+  of->right =
+      choose_factor(on, dims, of, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))}, channels);
   const bool in_chunks = of->left.mode != FETCH_COMPUTED || (!of->packs_right && of->right.mode != FETCH_COMPUTED);
   of->channel_pitch = round_up(of->channels, in_chunks ? chunk_elements(of) : 1);
   of->depth = dim_constant(dims, size_product(of->taps.size, of->taps.rank) * of->channel_pitch);
@@ -125,7 +128,8 @@ bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) 
     describe_matmul(on, dims, found);
   else if (!describe_conv(on, dims, found))
     return false;
-  found->result.width = width_within(dims, &work->epilogue, &found->result.coordinates[2], natural_width(&work->epilogue), found->columns);
+  found->result.width = width_within(dims, &work->epilogue, &found->result.coordinates[2],
+                                     natural_width(&work->epilogue), found->columns);
   if (found->packs_right) found->right = (factor){.mode = FETCH_COPIED};
   return true;
 }
@@ -199,7 +203,8 @@ void gemm_pack(writer *w, gemm *of) {
   packer with = {of, weights_of(given), NULL, round_up(of->depth->value, chunk_elements(of))};
 
   text name = {.arena = w->arena};
-  text_add(&name, "gemm %d %d %d %d %d", of->work->op, of->element, of->tensor_cores, of->batches->id * convolves, (int)of->channel_pitch);
+  text_add(&name, "gemm %d %d %d %d %d", of->work->op, of->element, of->tensor_cores, of->batches->id * convolves,
+           (int)of->channel_pitch);
   for (int i = 0; convolves && of->work->as.conv.transposed && i < of->taps.rank; i++)
     text_add(&name, " %d/%d", (int)of->work->as.conv.window.stride[i], (int)of->work->as.conv.window.dilation[i]);
   packed.buffer = plan_pack(w->plan, given, name.chars, MAX(count->value, 1) * type_size(of->element), &with.to);

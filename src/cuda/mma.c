@@ -6,7 +6,7 @@
 #include "cuda/routine.h"
 
 typedef struct tiling {
-  int rows, columns, step_bytes;            // of a block's tile; it takes the depth this many bytes at a time
+  int rows, columns, step_bytes;             // of a block's tile; it takes the depth this many bytes at a time
   int row_warps, column_warps, depth_warps;  // how its warps share it
   int stages;
   int slices;  // of the depth, each with blocks of its own; a second launch adds them up
@@ -47,7 +47,9 @@ static int band_count(const tiling *t) {
   return bands;
 }
 
-static bool through_registers(const target *on, const factor *of) { return of->mode == FETCH_COMPUTED || on->architecture < 80; }
+static bool through_registers(const target *on, const factor *of) {
+  return of->mode == FETCH_COMPUTED || on->architecture < 80;
+}
 
 // ---- Choosing ----
 
@@ -61,24 +63,29 @@ static int64_t tile_count(const problem *p, const tiling *t) {
   return p->batches * ceil_div(p->rows, t->rows) * ceil_div(p->columns, t->columns);
 }
 
-static int64_t step_count(const problem *p, const tiling *t) { return ceil_div(ceil_div(p->depth_bytes, t->step_bytes), t->slices); }
+static int64_t step_count(const problem *p, const tiling *t) {
+  return ceil_div(ceil_div(p->depth_bytes, t->step_bytes), t->slices);
+}
 
 // Fits a tiling to the depth, to the registers that its loads take, and to half a multiprocessor's shared memory, which
 // leaves room for another block or for the next kernel's start.
 static tiling fit(const problem *p, tiling t, int slices) {
-  const int held_rows = t.rows * through_registers(p->on, &p->of->left) + t.columns * through_registers(p->on, &p->of->right);
+  const int held_rows =
+      t.rows * through_registers(p->on, &p->of->left) + t.columns * through_registers(p->on, &p->of->right);
   const int room = shared_memory_limit(p->on) / 2;
   t.slices = slices;
   if (held_rows) t.stages = held_rows == t.rows + t.columns ? 2 : 3;
   while (t.step_bytes > MMA_BYTES &&
-         (held_rows * t.step_bytes > 64 * threads_of(&t) || (t.rows + t.columns) * t.step_bytes * MIN(t.stages, 3) > room ||
+         (held_rows * t.step_bytes > 64 * threads_of(&t) ||
+          (t.rows + t.columns) * t.step_bytes * MIN(t.stages, 3) > room ||
           round_up(p->depth_bytes, t.step_bytes) * 3 >= round_up(p->depth_bytes, t.step_bytes / 2) * 4)) {
     t.step_bytes /= 2;
     t.depth_warps = MIN(t.depth_warps, t.step_bytes / MMA_BYTES);
   }
   t.stages = (int)MAX(2, MIN(t.stages, step_count(p, &t) + 1));
   while (t.stages > 2 && ring_bytes(&t) > room) t.stages--;
-  t.prefetches = p->of->packs_right && step_count(p, &t) >= t.stages && tile_count(p, &t) * slices <= 2 * p->on->processors;
+  t.prefetches =
+      p->of->packs_right && step_count(p, &t) >= t.stages && tile_count(p, &t) * slices <= 2 * p->on->processors;
   return t;
 }
 
@@ -124,7 +131,8 @@ static view partial_sums(dim_table *dims, const gemm *of, int slices, buffer *me
 
 static void add_proposal(const site *at, kernel_list *proposals, const gemm *of, const tiling *t) {
   text name = {.arena = at->plan->arena};
-  text_add(&name, "%s %dx%dx%d", of->tensor_cores ? "mma" : "fma", t->rows, t->columns, t->step_bytes / (int)type_size(of->element));
+  text_add(&name, "%s %dx%dx%d", of->tensor_cores ? "mma" : "fma", t->rows, t->columns,
+           t->step_bytes / (int)type_size(of->element));
   if (t->slices > 1) text_add(&name, " in %d slices", t->slices);
   kernel *fresh = propose_kernel(at, proposals, ROUTINE_MMA, name.chars);
   SETTINGS(tiling, fresh) = *t;
@@ -137,10 +145,12 @@ static void add_proposal(const site *at, kernel_list *proposals, const gemm *of,
 void propose_mma(const site *at, kernel_list *proposals) {
   gemm found;
   if (!gemm_of(&at->plan->target, at->plan->program->dims, site_stage(at), &found)) return;
-  const problem p = {&at->plan->target, &found, size_at(at, found.batches), size_at(at, found.rows),
+  const problem p = {&at->plan->target,          &found,
+                     size_at(at, found.batches), size_at(at, found.rows),
                      size_at(at, found.columns), size_at(at, found.depth) * type_size(found.element)};
   const bool may_slice = site_stage(at)->epilogue.space.rank < MAX_RANK;
-  const bool has_registers_to_spare = found.tensor_cores && found.left.mode == FETCH_COPIED && !through_registers(p.on, &found.right);
+  const bool has_registers_to_spare =
+      found.tensor_cores && found.left.mode == FETCH_COPIED && !through_registers(p.on, &found.right);
 
   // Each tiling runs whole, and in the number of slices that suits it best.
   candidate candidates[2 * COUNT_OF(tilings)];
@@ -192,7 +202,8 @@ static void define_geometry(writer *w, const gemm *of) {
   bool pointwise = true, padded = of->work->as.conv.transposed;
   dim cropped[MAX_WINDOW_RANK];
   for (int i = 0; i < rank; i++) {
-    const dim last = dim_plus(dim_times(dim_plus(out->dims[2 + i], -1), taps->stride[i]), (taps->size[i] - 1) * taps->dilation[i] + 1);
+    const dim last = dim_plus(dim_times(dim_plus(out->dims[2 + i], -1), taps->stride[i]),
+                              (taps->size[i] - 1) * taps->dilation[i] + 1);
     padded |= !dim_is(taps->before[i], 0) || !dim_at_most(last, in->dims[2 + i]);
     pointwise &= taps->size[i] == 1 && taps->stride[i] == 1 && in->dims[2 + i] == out->dims[2 + i];
     cropped[i] = dim_mod(given->before[i], writer_dim(w, given->stride[i]));
@@ -208,7 +219,10 @@ static void define_geometry(writer *w, const gemm *of) {
 // Defines NAMESource: all that kernels/gemm_factor.cuh needs to know of a factor.
 static void define_factor(writer *w, const char *name, const gemm *whole, const factor *of) {
   const bool convolves = whole->work->op == OP_CONV, packed = of == &whole->right && whole->packs_right;
-  const dim run = convolves ? writer_dim(w, whole->channels) : !of->across ? whole->depth : of == &whole->left ? whole->rows : whole->columns;
+  const dim run = convolves            ? writer_dim(w, whole->channels)
+                  : !of->across        ? whole->depth
+                  : of == &whole->left ? whole->rows
+                                       : whole->columns;
   const bool whole_chunks = packed || dim_is_multiple(run, 16 / type_size(whole->element));
   // Neighbouring taps read the same pixels, soon enough to find them in L1 if a pixel is small.
   const bool reread = convolves && of == &whole->left && whole->channels * type_size(whole->element) <= 128 &&
@@ -222,7 +236,8 @@ static void define_factor(writer *w, const char *name, const gemm *whole, const 
     walk scalar_walk = of->walk;
     scalar_walk.width = 1;
     define_expression(w, format(w->arena, "%sOffset", name), &where, scalar_walk);
-    address = format(w->arena, "%s + %sOffset::run(p, a, b, c)[0]", pointer_code(w, of->copied->buffer, "Element"), name);
+    address =
+        format(w->arena, "%s + %sOffset::run(p, a, b, c)[0]", pointer_code(w, of->copied->buffer, "Element"), name);
   }
   text_add(&w->text,
            "struct %sSource {\n  typedef %sValues Values;\n  static constexpr int MODE = %d;\n"

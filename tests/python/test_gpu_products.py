@@ -11,7 +11,9 @@ TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
 def compare(request, device):
     if device == "cpu" and request.param != "fp32":
         pytest.skip("the CPU computes in FP32")
-    return lambda model, *feeds: check(model, device, *feeds, precision=request.param, tolerance=TOLERANCES[request.param])
+    return lambda model, *feeds: check(
+        model, device, *feeds, precision=request.param, tolerance=TOLERANCES[request.param]
+    )
 
 
 def declare(shape):
@@ -46,7 +48,10 @@ CONVOLUTIONS = {
 def test_convolution(compare, case):
     shape, filters, operator = CONVOLUTIONS[case]
     body = f"a = Relu(x)  b = {operator}(a, w)  y = Abs(b)"
-    compare(parse(f"({declare(shape)} x) => ({unknown(len(shape))} y) {{ {body} }}", w=random(*filters)), {"x": random(*shape)})
+    compare(
+        parse(f"({declare(shape)} x) => ({unknown(len(shape))} y) {{ {body} }}", w=random(*filters)),
+        {"x": random(*shape)},
+    )
 
 
 def test_residual_block_of_any_size(compare):

@@ -78,7 +78,9 @@ def gpu(simulator):
 
 def test_library_functions(gpu):
     x = np.linspace(0.01, 40, 256, dtype=np.float32)
-    found = gpu.run("x[t] = twice(expf(-x[t]) + sinf(x[t] * 4096) + log1pf(x[t]) + pow((double)x[t], 0.3));", x, threads=256)
+    found = gpu.run(
+        "x[t] = twice(expf(-x[t]) + sinf(x[t] * 4096) + log1pf(x[t]) + pow((double)x[t], 0.3));", x, threads=256
+    )
     wide = x.astype(np.float64)
     np.testing.assert_allclose(found, 2 * (np.exp(-wide) + np.sin(wide * 4096) + np.log1p(wide) + wide**0.3), atol=3e-6)
 

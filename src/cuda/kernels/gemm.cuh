@@ -1,7 +1,8 @@
 // A tile of a product (see gemm.h), through a ring of STAGES steps of its depth in shared memory.
 //
 // Warps hold blocks of 16 by 16 results, interleaved, in mma.sync's layout whichever cores multiply. The results then
-// pass through shared memory, where the warps that split the depth are added up, to reach the epilogue in whole vectors.
+// pass through shared memory, where the warps that split the depth are added up, to reach the epilogue in whole
+// vectors.
 #include "gemm_factor.cuh"
 
 typedef Factor<LeftSource, LeftRow, TILE_ROWS> Left;
@@ -24,16 +25,16 @@ struct Sums {
       Vec<u32, 4> a[DOWN], b[ALONG];
       UNROLL for (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, row(i), first + layer());
       UNROLL for (int j = 0; j < ALONG; j++) b[j] = Right::fragment(tile + Left::BYTES, column(2 * j), first + layer());
-      UNROLL for (int i = 0; i < DOWN; i++)
-        UNROLL for (int j = 0; j < 2 * ALONG; j++) mma<Element>(sums[i][j], a[i].lanes, b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
+      UNROLL for (int i = 0; i < DOWN; i++) UNROLL for (int j = 0; j < 2 * ALONG; j++)
+          mma<Element>(sums[i][j], a[i].lanes, b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
     }
   }
 #else
   INLINE void add_step(int tile) {
     _Pragma("unroll 2") for (int first = 0; first < STEP_BYTES / 16; first += DEPTH_WARPS) {
       float4 b[4 * ALONG];
-      UNROLL for (int j = 0; j < 4 * ALONG; j++)
-        b[j] = Right::quad(tile + Left::BYTES, column(j / 2), lane() % 4 * 2 + j % 2, first + layer());
+      UNROLL for (int j = 0; j < 4 * ALONG; j++) b[j] =
+          Right::quad(tile + Left::BYTES, column(j / 2), lane() % 4 * 2 + j % 2, first + layer());
       UNROLL for (int i = 0; i < 2 * DOWN; i++) {
         const float4 a = Left::quad(tile, row(i / 2) + i % 2 * 8, lane() / 4, first + layer());
         UNROLL for (int j = 0; j < 4 * ALONG; j++) {
@@ -49,17 +50,18 @@ struct Sums {
     constexpr int BAND_ROWS = TILE_ROWS / BANDS;
     UNROLL for (int i = 0; i < DOWN; i++) {
       if (i / (DOWN / BANDS) != band) continue;
-      float *first = staging + (layer() * BAND_ROWS + row(i % (DOWN / BANDS)) + lane() / 4) * STAGING_PITCH + lane() % 4 * 2;
-      UNROLL for (int j = 0; j < 2 * ALONG; j++)
-        UNROLL for (int half = 0; half < 2; half++)
-          *(float2 *)(first + half * 8 * STAGING_PITCH + column(j)) = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
+      float *first =
+          staging + (layer() * BAND_ROWS + row(i % (DOWN / BANDS)) + lane() / 4) * STAGING_PITCH + lane() % 4 * 2;
+      UNROLL for (int j = 0; j < 2 * ALONG; j++) UNROLL for (int half = 0; half < 2; half++) *
+          (float2 *)(first + half * 8 * STAGING_PITCH + column(j)) = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
     }
   }
 };
 
 // A thread's vectors of the result. It takes them a BUNCH at a time, and loads for a bunch before it needs the sums.
 struct Output {
-  static constexpr int WIDTH = Epilogue::WIDTH, BAND_ROWS = TILE_ROWS / BANDS, VECTORS = BAND_ROWS * TILE_COLUMNS / WIDTH;
+  static constexpr int WIDTH = Epilogue::WIDTH, BAND_ROWS = TILE_ROWS / BANDS,
+                       VECTORS = BAND_ROWS * TILE_COLUMNS / WIDTH;
   static constexpr int PER_BAND = (VECTORS + THREADS - 1) / THREADS, BUNCH = PER_BAND < 4 ? PER_BAND : 4;
   static constexpr int ABREAST = RESULT_ACROSS ? BAND_ROWS : TILE_COLUMNS / WIDTH;
   static constexpr bool ONE_COLUMN = !RESULT_ACROSS && THREADS % ABREAST == 0;
@@ -113,7 +115,8 @@ INLINE void prefetch_weights(const Params &p, const Output &out, int first_step,
   const u32 lines = (steps * STEP + LINE - 1) / LINE, sharers = (ROWS + TILE_ROWS - 1) / TILE_ROWS;
   for (u32 i = out.first_row / TILE_ROWS * THREADS + threadIdx.x; i < lines * TILE_COLUMNS; i += sharers * THREADS) {
     const int column = out.first_column + i % TILE_COLUMNS, depth = first_step * STEP + i / TILE_COLUMNS * LINE;
-    if (column < COLUMNS && depth < DEPTH) asm volatile("prefetch.global.L2 [%0];" ::"l"(RightSource::address(p, out.batch, column, depth)));
+    if (column < COLUMNS && depth < DEPTH)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(RightSource::address(p, out.batch, column, depth)));
   }
 }
 
@@ -126,15 +129,16 @@ KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
   const u32 outer = blockIdx.x / column_tiles / row_tiles;
   Output out;
   out.batch = outer % BATCHES, out.slice = SLICES > 1 ? outer / BATCHES : 0;
-  out.first_row = blockIdx.x / column_tiles % row_tiles * TILE_ROWS, out.first_column = blockIdx.x % column_tiles * TILE_COLUMNS;
+  out.first_row = blockIdx.x / column_tiles % row_tiles * TILE_ROWS,
+  out.first_column = blockIdx.x % column_tiles * TILE_COLUMNS;
   const int all_steps = (DEPTH + STEP - 1) / STEP, first = all_steps * out.slice / SLICES;
   const int steps = all_steps * (out.slice + 1) / SLICES - first;
 
   Left left(p, out.batch, out.first_row, ROWS);
   Right right(p, out.batch, out.first_column, COLUMNS);
   constexpr bool RIGHT_IS_EARLY = RightSource::PACKED && Right::ASYNC;
-  UNROLL for (int s = 0; s < STAGES - 1; s++)
-    if (RIGHT_IS_EARLY && s < steps) right.fetch(p, first + s, s * STAGE_BYTES + Left::BYTES);
+  UNROLL for (int s = 0; s < STAGES - 1; s++) if (RIGHT_IS_EARLY && s < steps)
+      right.fetch(p, first + s, s * STAGE_BYTES + Left::BYTES);
   if (PREFETCHES) prefetch_weights(p, out, first, steps);
   if (LOADS_EARLY) out.load_constants(p);
   await_previous_kernel();

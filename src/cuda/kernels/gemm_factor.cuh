@@ -11,13 +11,15 @@ constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 extern __shared__ __align__(128) char shared[];
 
 // Where a chunk lies among lines of PITCH bytes, such that the same chunk of eight lines in turn meets every bank.
-template <int PITCH> INLINE u32 swizzled(u32 line, u32 chunk) {
+template <int PITCH>
+INLINE u32 swizzled(u32 line, u32 chunk) {
   constexpr int SHARING = PITCH < 128 ? 128 / PITCH : 1;
   return line * PITCH + (chunk ^ line / SHARING % (8 / SHARING)) * 16;
 }
 
 // Copies the first `bytes` of a chunk, and fills the rest with zeros.
-template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int bytes) {
+template <bool REREAD>
+INLINE void copy_chunk(u32 to, const void *from, int bytes) {
   if constexpr (REREAD)
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
   else
@@ -27,13 +29,13 @@ template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int byte
 INLINE uint4 load_chunk(const Element *from, int count) {
   if (count >= CHUNK) return *(const uint4 *)from;
   Vec<Element, CHUNK, false> some = {};
-  UNROLL for (int i = 0; i < CHUNK - 1; i++)
-    if (i < count) some[i] = from[i];
+  UNROLL for (int i = 0; i < CHUNK - 1; i++) if (i < count) some[i] = from[i];
   return bit_cast<uint4>(some);
 }
 
 // A tile of TILE rows and one step of the depth. In shared memory its lines are its rows, unless it is TRANSPOSED.
-template <class Source, class Row, int TILE> struct Factor {
+template <class Source, class Row, int TILE>
+struct Factor {
   typedef typename Source::Values Values;
   static constexpr int MODE = Source::MODE, BYTES = TILE * STEP_BYTES;
   static constexpr bool TRANSPOSED = Source::ACROSS && MODE == COPIED, ASYNC = HAS_ASYNC_COPY && MODE != COMPUTED;
@@ -51,7 +53,9 @@ template <class Source, class Row, int TILE> struct Factor {
   static constexpr bool BY_LINES = Source::ACROSS && !TRANSPOSED;
   static constexpr int ABREAST = BY_LINES ? LINES : PITCH / 16;
   static_assert(THREADS % ABREAST == 0 || ABREAST % THREADS == 0);
-  static INLINE u32 minor(int i) { return THREADS >= ABREAST ? threadIdx.x % ABREAST : threadIdx.x + i * THREADS % ABREAST; }
+  static INLINE u32 minor(int i) {
+    return THREADS >= ABREAST ? threadIdx.x % ABREAST : threadIdx.x + i * THREADS % ABREAST;
+  }
   static INLINE u32 major(int i) { return threadIdx.x / ABREAST + i * THREADS / ABREAST; }
   static INLINE u32 line(int i) { return BY_LINES ? minor(i) : major(i); }
   static INLINE u32 chunk(int i) { return BY_LINES ? major(i) : minor(i); }
@@ -60,8 +64,8 @@ template <class Source, class Row, int TILE> struct Factor {
 
   // Rows past the end repeat the last one; their results are never stored.
   INLINE Factor(const Params &p, int batch, int first_row, int row_count) : rows_left(row_count - first_row) {
-    UNROLL for (int i = 0; i < CHUNKS; i++)
-      rows[i].start(p, batch, TRANSPOSED ? first_row + chunk(i) * CHUNK : min(first_row + (int)line(i), row_count - 1));
+    UNROLL for (int i = 0; i < CHUNKS; i++) rows[i].start(
+        p, batch, TRANSPOSED ? first_row + chunk(i) * CHUNK : min(first_row + (int)line(i), row_count - 1));
   }
 
   INLINE Place place(const Params &p, int step, int i, int piece = 0) const {
@@ -74,11 +78,11 @@ template <class Source, class Row, int TILE> struct Factor {
   // Starts the loads that the expression does itself.
   INLINE void load_values(const Params &p, int step) {
     if (!has_work()) return;
-    UNROLL for (int i = 0; i < CHUNKS; i++)
-      UNROLL for (int j = 0; j < PIECES; j++) {
-        const Place at = place(p, step, i, j);
-        if (at.count > 0) fixed[i][j] = Values::fixed(p, at.depth), loaded[i][j] = Values::load(p, at.batch, at.row, at.depth);
-      }
+    UNROLL for (int i = 0; i < CHUNKS; i++) UNROLL for (int j = 0; j < PIECES; j++) {
+      const Place at = place(p, step, i, j);
+      if (at.count > 0)
+        fixed[i][j] = Values::fixed(p, at.depth), loaded[i][j] = Values::load(p, at.batch, at.row, at.depth);
+    }
   }
 
   // Finishes the expression, and leaves its values in the tile.
@@ -123,7 +127,7 @@ template <class Source, class Row, int TILE> struct Factor {
     if constexpr (MODE == COMPUTED) {
       store_values(p, step, tile);
     } else if (!ASYNC && has_work()) {
-      UNROLL for (int i = 0; i < CHUNKS; i++) *(uint4 *)(shared + offset(tile, i)) = held[i];
+      UNROLL for (int i = 0; i < CHUNKS; i++) * (uint4 *)(shared + offset(tile, i)) = held[i];
     }
   }
 
@@ -139,8 +143,10 @@ template <class Source, class Row, int TILE> struct Factor {
   static INLINE Vec<u32, 4> fragment(int tile, int first_row, int part) {
     const u32 lane = threadIdx.x % 32, base = shared_address(shared) + tile;
     Vec<u32, 4> x;
-    load_matrices<TRANSPOSED>(x.lanes, base + (TRANSPOSED ? swizzled<PITCH>(lane / 16 * 8 + lane % 8, first_row / 8 + lane / 8 % 2) + part * 16 * PITCH
-                                                          : swizzled<PITCH>(lane % 16, part * 2 + lane / 16) + first_row * PITCH));
+    load_matrices<TRANSPOSED>(
+        x.lanes,
+        base + (TRANSPOSED ? swizzled<PITCH>(lane / 16 * 8 + lane % 8, first_row / 8 + lane / 8 % 2) + part * 16 * PITCH
+                           : swizzled<PITCH>(lane % 16, part * 2 + lane / 16) + first_row * PITCH));
     if constexpr (same<Element, float> && !Source::PACKED)
       UNROLL for (int i = 0; i < 4; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(__uint_as_float(x[i])));
     return x;
