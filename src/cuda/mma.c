@@ -131,7 +131,7 @@ static view partial_sums(dim_table *dims, const gemm *of, int slices, buffer *me
 
 static void add_proposal(const site *at, kernel_list *proposals, const gemm *of, const tiling *t) {
   text name = {.arena = at->plan->arena};
-  text_add(&name, "%s %dx%dx%d", of->tensor_cores ? "mma" : "fma", t->rows, t->columns,
+  text_add(&name, "mma%s %dx%dx%d", of->tensor_cores ? "" : " (FP32 cores)", t->rows, t->columns,
            t->step_bytes / (int)type_size(of->element));
   if (t->slices > 1) text_add(&name, " in %d slices", t->slices);
   kernel *fresh = propose_kernel(at, proposals, ROUTINE_MMA, name.chars);

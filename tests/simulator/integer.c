@@ -153,6 +153,23 @@ static handler *decode_select(decoder *d, int variant) {
   return take_type(d, &d->in->type) ? choose : NULL;
 }
 
+// dp4a and dp2a: `variant` elements of a, times as many bytes of b from byte `detail` on.
+static flow dot_product(warp *w, const instruction *in) {
+  const ptx_type left = {in->type.kind, 32 / in->variant, false}, right = {in->source.kind, 8, false};
+  EACH_LANE(l, w->active) {
+    uint64_t sum = OPERAND(3)[l];
+    for (int i = 0; i < in->variant; i++)
+      sum += extend(OPERAND(1)[l] >> i * left.bits, left) * extend(OPERAND(2)[l] >> (in->detail + i) * 8, right);
+    OPERAND(0)[l] = sum;
+  }
+  return NEXT;
+}
+
+static handler *decode_dot_product(decoder *d, int count) {
+  d->in->detail = count == 2 && take_one(d, "lo hi") == 1 ? 2 : 0;
+  return take_type(d, &d->in->type) && take_type(d, &d->in->source) ? dot_product : NULL;
+}
+
 // A comparison is the set of orderings that satisfy it.
 enum { BELOW = 1, EQUAL = 2, ABOVE = 4, UNORDERED = 8 };
 
@@ -197,6 +214,8 @@ static handler *decode_compare(decoder *d, int to_number) {
 #define X(name, mnemonic, value) {mnemonic, decode_operation, INDEX_##name, 0},
 const opcode integer_opcodes[] = {{"mov", decode_move, 0, 0},
                                   {"selp", decode_select, 0, 0},
+                                  {"dp2a", decode_dot_product, 2, 0},
+                                  {"dp4a", decode_dot_product, 4, 0},
                                   {"setp", decode_compare, false, 0},
                                   {"set", decode_compare, true, 0},
                                   OPERATIONS(X){0}};
