@@ -2,14 +2,13 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
-#define ALL_AXES (~(axis_set)0)
+enum { LONGEST_EPILOGUE = 8 };
 
 // The axes along which a slice of the result needs just the same slice of operand `index`.
 static axis_set matching_axes(const node *of, int index) {
   const int rank = rank_of(result_of(of));
   switch (of->op) {
-    case OP_MAP: return ALL_AXES;
-    case OP_GATHER: return index ? ALL_AXES : ~of->as.gather.axes;
+    case OP_MAP: return ~(axis_set)0;
     case OP_REDUCE: return ~of->as.reduce.axes;
     case OP_NORM: return ~of->as.norm.axes;
     case OP_SOFTMAX: return ~AXIS(of->as.softmax.axis);
@@ -52,6 +51,16 @@ static value *cut_alike(graph *g, value *x, const node *slice, axis_set axes, co
   return ir_slice(g, x, start, step, sizes);
 }
 
+// Whether a slice would rise through maps into a skeleton. Short of that, it would only cut an epilogue in two.
+static bool reaches_skeleton(const graph *g, const value *x, axis_set axes, int depth) {
+  const node *maker = x->producer;
+  if (!maker || !is_private(g, x) || op_is_host(maker->op) || axes & ~free_axes(maker)) return false;
+  bool reached = op_is_skeleton(maker->op);
+  for (int i = 0; !reached && maker->op == OP_MAP && depth < LONGEST_EPILOGUE && i < maker->inputs.count; i++)
+    reached = reaches_skeleton(g, input_of(maker, i), axes, depth + 1);
+  return reached;
+}
+
 static value *lift_slice(graph *g, node *slice, void *context) {
   (void)context;
   if (slice->op != OP_SLICE) return NULL;
@@ -74,7 +83,7 @@ static value *lift_slice(graph *g, node *slice, void *context) {
     return ir_reshape(g, cut_alike(g, input_of(maker, 0), slice, axes, source), to);
   }
 
-  if (!axes || axes & ~free_axes(maker)) return NULL;
+  if (!axes || !reaches_skeleton(g, x, axes, 0)) return NULL;
   value *inputs[4];
   for (int i = 0; i < maker->inputs.count; i++)
     inputs[i] = cut_alike(g, input_of(maker, i), slice, axes & matching_axes(maker, i), NULL);

@@ -295,6 +295,19 @@ def test_patches_land_beside_the_class_token_and_only_its_row_goes_on(stages):
     assert "epilogue[N,1,1,8]" in found[2]
 
 
+def test_a_crop_leaves_a_convolution_its_epilogue(stages):
+    model = parse(
+        """(float[N,2,5,5] x) => (float[N,8,3,5] y) {
+        c = Conv(x, w)  r = Relu(c)  s = Slice(r, start, end, rows)  y = Conv(s, v) }""",
+        w=weights(8, 2, 1, 1),
+        v=weights(8, 8, 1, 1),
+        start=ints(1),
+        end=ints(4),
+        rows=ints(2),
+    )
+    assert [calls(stage) for stage in stages(model)] == ["max", ""]
+
+
 def test_flatten_permutes_the_weights(stages):
     model = parse(
         "(float[N,2,5,5] x) => (float[N,4] y) { c = Conv(x, w)  r = Relu(c)  f = Flatten(r)  y = Gemm<transB=1>(f, v) }",
