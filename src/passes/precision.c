@@ -11,7 +11,7 @@
 #include "passes/weights.h"
 
 // How much larger than 1 an activation may be, and still not overflow once constants have scaled it.
-enum { HEADROOM = 64, PLAINLY_LARGE = 1 << 14 };
+enum { HEADROOM = 64, PLAINLY_LARGE = 1 << 14, LARGE_WEIGHT = 8 };
 
 typedef struct reach {
   double bound;    // of its magnitude, if each activation that it is computed from were at most 1
@@ -125,10 +125,13 @@ static reach reach_of_map(const chooser *state, const node *map) {
   }
 }
 
-// Trained layers keep activations near 1, so only a factor that is plainly large is passed on.
+// Trained layers keep activations near 1, so only a factor that is plainly large is passed on. Those of a model that
+// was trained in BF16 need not, as T5's do not, and its matrices then give it away by their large weights.
 static reach reach_of_product(const chooser *state, const node *product) {
-  const double bound = reach_of(state, input_of(product, 0)).bound * reach_of(state, input_of(product, 1)).bound;
-  return (reach){bound > PLAINLY_LARGE ? fmax(widest(state, product, 2).bound, 1) : 1, false};
+  const double left = reach_of(state, input_of(product, 0)).bound, right = reach_of(state, input_of(product, 1)).bound;
+  const bool amplifies =
+      product->op == OP_MATMUL && unbroadcast(input_of(product, 1))->is_constant && right > LARGE_WEIGHT;
+  return (reach){left * right > PLAINLY_LARGE ? fmax(left, right) : 1, amplifies};
 }
 
 static reach infer_reach(const chooser *state, const node *of) {

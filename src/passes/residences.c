@@ -142,10 +142,22 @@ static axis_order wished_order(const stager *state, const value *x, operand_wish
   return order_innermost(rank_of(x), 31 - __builtin_clz(wish.unit_axes));
 }
 
+// Where only the type stands in the way, one more store of the whole serves each slice of it, such as Q, K and V.
+static bool store_root_as_wished(stager *state, const query *sought, value *root, view *found) {
+  const operand_wish wish = sought->wish;
+  if (root == sought->x || !state->sources[root->id].stage || !wish.type || wish.type == root->storage) return false;
+  const view whole = *found =
+      layout_allocate(&state->layout, wish.type, shape_of(root), state->layout.orders[root->id], wish.alignment);
+  if (!view_follow(found, root, sought->x) || !grants_wish(sought, found) || !store_at_source(state, root, whole))
+    return false;
+  settle(state, root, whole);
+  return true;
+}
+
 view as_wished(stager *state, value *x, operand_wish wish) {
   const query sought = {.x = x, .accepts = grants_wish, .wish = wish};
   view found;
-  if (find(state, sought, &found)) return found;
+  if (find(state, sought, &found) || store_root_as_wished(state, &sought, movement_root(x), &found)) return found;
   if (made_by(x, OP_BROADCAST)) {
     as_wished(state, input_of(x->producer, 0), wish);
     if (find(state, sought, &found)) return found;

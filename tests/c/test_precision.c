@@ -1,26 +1,9 @@
 // What the precision pass narrows, and what it must not. The CPU never narrows, so this looks at the IR itself.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "graph/build.h"
+#include "harness.h"
 #include "passes/passes.h"
 
-// After ours, since it defines a macro called `fail`.
-#include <cmocka.h>
-
 enum { SIZE = 4 };
-
-static int set_up(void **state) {
-  *state = module_create(arena_create(NULL))->main;
-  return 0;
-}
-
-static int tear_down(void **state) {
-  arena_destroy(((graph *)*state)->module->arena);
-  return 0;
-}
 
 static value *matrix(graph *g, stoker_type type) {
   return graph_add_parameter(g, tensor_type(type, SHAPE(ir_dim(g, SIZE), ir_dim(g, SIZE))), "x");
@@ -32,8 +15,8 @@ static void choose(graph *g, stoker_precision precision) {
   choose_precision(g->module, &(pass_options){.precision = precision});
 }
 
-static void activations_are_narrow_and_constants_are_not(void **state) {
-  graph *g = *state;
+TEST(activations_are_narrow_and_constants_are_not) {
+  graph *g = module_create(arena)->main;
   value *bias = ir_number(g, STOKER_FLOAT32, 0.5), *layer = product(g), *sum = ir_binary(g, FN_ADD, layer, bias);
   choose(g, STOKER_PRECISION_FP16);
   assert_int_equal(layer->producer->precision, STOKER_PRECISION_FP16);
@@ -41,22 +24,23 @@ static void activations_are_narrow_and_constants_are_not(void **state) {
   assert_int_equal(bias->storage, STOKER_FLOAT32);
 }
 
-static void tf32_changes_only_the_products(void **state) {
-  value *layer = product(*state);
-  choose(*state, STOKER_PRECISION_TF32);
+TEST(tf32_changes_only_the_products) {
+  graph *g = module_create(arena)->main;
+  value *layer = product(g);
+  choose(g, STOKER_PRECISION_TF32);
   assert_int_equal(layer->producer->precision, STOKER_PRECISION_TF32);
   assert_int_equal(layer->storage, STOKER_FLOAT32);
 }
 
-static void a_model_in_half_precision_multiplies_in_it(void **state) {
-  graph *g = *state;
+TEST(a_model_in_half_precision_multiplies_in_it) {
+  graph *g = module_create(arena)->main;
   value *layer = ir_matmul(g, matrix(g, STOKER_FLOAT16), matrix(g, STOKER_FLOAT16));
   choose(g, STOKER_PRECISION_FP32);
   assert_int_equal(layer->producer->precision, STOKER_PRECISION_FP16);
 }
 
-static void a_huge_mask_stays_wide_until_the_softmax(void **state) {
-  graph *g = *state;
+TEST(a_huge_mask_stays_wide_until_the_softmax) {
+  graph *g = module_create(arena)->main;
   value *mask = ir_binary_number(g, FN_MUL, matrix(g, STOKER_FLOAT32), -1e12);
   value *scores = ir_binary(g, FN_ADD, product(g), mask), *weights = ir_softmax(g, scores, 1, false);
   value *misuse = ir_matmul(g, scores, weights);
@@ -70,14 +54,26 @@ static void a_huge_mask_stays_wide_until_the_softmax(void **state) {
   assert_int_equal(scores->storage, STOKER_BFLOAT16);
 }
 
-static void a_huge_limit_does_not_widen(void **state) {
-  value *clipped = ir_binary_number(*state, FN_MIN, product(*state), 3e38);
-  choose(*state, STOKER_PRECISION_FP16);
+TEST(large_weights_widen_the_residual_stream_until_a_norm) {
+  graph *g = module_create(arena)->main;
+  value *x = product(g), *weights = ir_full(g, STOKER_FLOAT32, shape_of(x), 20);
+  value *layer = ir_matmul(g, x, weights), *stream = ir_binary(g, FN_ADD, x, layer);
+  value *normed = ir_norm(g, stream, AXIS(1), 1e-6, false);
+  choose(g, STOKER_PRECISION_FP16);
+  assert_int_equal(layer->producer->precision, STOKER_PRECISION_FP16);
+  assert_int_equal(stream->storage, STOKER_FLOAT32);
+  assert_int_equal(normed->storage, STOKER_FLOAT16);
+}
+
+TEST(a_huge_limit_does_not_widen) {
+  graph *g = module_create(arena)->main;
+  value *clipped = ir_binary_number(g, FN_MIN, product(g), 3e38);
+  choose(g, STOKER_PRECISION_FP16);
   assert_int_equal(clipped->storage, STOKER_FLOAT16);
 }
 
-static void squares_and_their_sums_stay_wide(void **state) {
-  graph *g = *state;
+TEST(squares_and_their_sums_stay_wide) {
+  graph *g = module_create(arena)->main;
   value *x = product(g), *square = ir_binary(g, FN_MUL, x, x);
   value *mean = ir_binary_number(g, FN_MUL, ir_reduce(g, COMBINE_SUM, square, AXIS(1)), 1.0 / SIZE);
   value *root = ir_unary(g, FN_SQRT, mean);
@@ -87,8 +83,8 @@ static void squares_and_their_sums_stay_wide(void **state) {
   assert_int_equal(root->storage, STOKER_FLOAT16);
 }
 
-static void the_way_to_an_index_stays_wide_back_to_a_product(void **state) {
-  graph *g = *state;
+TEST(the_way_to_an_index_stays_wide_back_to_a_product) {
+  graph *g = module_create(arena)->main;
   value *earlier = product(g), *layer = ir_matmul(g, earlier, earlier), *scaled = ir_binary_number(g, FN_MUL, layer, 3);
   ir_cast(g, scaled, STOKER_INT64);
   choose(g, STOKER_PRECISION_FP16);
@@ -97,8 +93,8 @@ static void the_way_to_an_index_stays_wide_back_to_a_product(void **state) {
   assert_int_equal(earlier->storage, STOKER_FLOAT16);
 }
 
-static void the_last_pattern_that_matches_pins_a_node(void **state) {
-  graph *g = *state;
+TEST(the_last_pattern_that_matches_pins_a_node) {
+  graph *g = module_create(arena)->main;
   g->module->origin = &(origin){"body/0/MatMul", "MatMul"};
   value *body = product(g);
   g->module->origin = &(origin){"head/MatMul", "MatMul"};
@@ -113,18 +109,17 @@ static void the_last_pattern_that_matches_pins_a_node(void **state) {
   assert_int_equal(head->storage, STOKER_FLOAT32);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
-
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(activations_are_narrow_and_constants_are_not),
-      TEST(tf32_changes_only_the_products),
-      TEST(a_model_in_half_precision_multiplies_in_it),
-      TEST(a_huge_mask_stays_wide_until_the_softmax),
-      TEST(a_huge_limit_does_not_widen),
-      TEST(squares_and_their_sums_stay_wide),
-      TEST(the_way_to_an_index_stays_wide_back_to_a_product),
-      TEST(the_last_pattern_that_matches_pins_a_node),
+      cmocka_unit_test(activations_are_narrow_and_constants_are_not),
+      cmocka_unit_test(tf32_changes_only_the_products),
+      cmocka_unit_test(a_model_in_half_precision_multiplies_in_it),
+      cmocka_unit_test(a_huge_mask_stays_wide_until_the_softmax),
+      cmocka_unit_test(large_weights_widen_the_residual_stream_until_a_norm),
+      cmocka_unit_test(a_huge_limit_does_not_widen),
+      cmocka_unit_test(squares_and_their_sums_stay_wide),
+      cmocka_unit_test(the_way_to_an_index_stays_wide_back_to_a_product),
+      cmocka_unit_test(the_last_pattern_that_matches_pins_a_node),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

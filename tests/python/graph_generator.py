@@ -221,7 +221,9 @@ def through_batch(g, x):
 def cut(g, x):
     axis = g.static_axis(x, 2)
     size, step = x.shape[axis], g.pick(1, 1, 1, 2, -1)
-    start, end = sorted(g.rng.sample(range(size + 1), 2)) if g.chance(0.6) else g.pick((0, size // 2), (size // 2, size))
+    start, end = (
+        sorted(g.rng.sample(range(size + 1), 2)) if g.chance(0.6) else g.pick((0, size // 2), (size // 2, size))
+    )
     if step < 0:
         start, end = end - 1, start - 1
     bounds = (g.ints(n) for n in (start, end if end >= 0 else -size - 1, axis, step))
@@ -232,7 +234,9 @@ def cut(g, x):
 def first_row(g, x):
     require(x.rank > 2)
     axis = g.pick(*range(1, x.rank))
-    return Tensor(g.op("Gather", x, g.constant(g.pick(0, -1), np.int64), axis=axis), x.shape[:axis] + x.shape[axis + 1 :])
+    return Tensor(
+        g.op("Gather", x, g.constant(g.pick(0, -1), np.int64), axis=axis), x.shape[:axis] + x.shape[axis + 1 :]
+    )
 
 
 @rule(6)
@@ -267,7 +271,9 @@ def expand(g, x):
 @rule(2)
 def upsample(g, x):
     require(x.rank == 4)
-    y = g.op("Resize", x, "", g.constant([1, 1, 2, 2]), coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    y = g.op(
+        "Resize", x, "", g.constant([1, 1, 2, 2]), coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
     return Tensor(y, (*x.shape[:2], *(2 * n if static(n) else f"2*({n})" for n in x.shape[2:])))
 
 
@@ -389,7 +395,9 @@ def reduce(g, x):
 def norm(g, x):
     axis, epsilon = g.static_axis(x, 2), 0.2
     if axis == x.rank - 1 and g.chance(0.4):
-        return Tensor(g.op("LayerNormalization", x, g.positive(x.shape[-1]), g.normal(x.shape[-1]), epsilon=epsilon), x.shape)
+        return Tensor(
+            g.op("LayerNormalization", x, g.positive(x.shape[-1]), g.normal(x.shape[-1]), epsilon=epsilon), x.shape
+        )
     centred = g.op("Sub", x, g.op("ReduceMean", x, g.ints(axis))) if g.chance(0.7) else x
     square = g.op("Pow", centred, 2.0) if g.chance(0.5) else g.op("Mul", centred, centred)
     deviation = g.op("Sqrt", g.op("Add", g.op("ReduceMean", square, g.ints(axis)), epsilon))
@@ -520,7 +528,9 @@ def evaluate_size(size, sizes):
 def feeds(model, sizes, seed):
     """Random inputs, for the given values of "N" and "L"."""
     numbers = np.random.default_rng(seed)
-    shapes = {port.name: [d.dim_param or d.dim_value for d in port.type.tensor_type.shape.dim] for port in model.graph.input}
+    shapes = {
+        port.name: [d.dim_param or d.dim_value for d in port.type.tensor_type.shape.dim] for port in model.graph.input
+    }
     return {
         name: numbers.standard_normal([evaluate_size(size, sizes) for size in shape]).astype(np.float32)
         for name, shape in shapes.items()

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from graph_generator import assemble, feeds, generate
-from support import build, reference
 
 import stoker
+from graph_generator import assemble, feeds, generate
+from support import build, reference
 
 PASSES = "simplify recognise attention slices absorb reciprocals canonical hoist siblings schedule fuse layout".split()  # noqa: SIM905
 # Of the largest expected magnitude, or of 1.
@@ -101,7 +101,10 @@ def investigate(seed, device, precision, **options):
         return None
     model = shrink(model, shapes, lambda smaller: fault_in(smaller, device, precision, **options))
     cures = [name for name in PASSES if not fault_in(model, device, precision, **options | {"disabled_passes": name})]
-    lines = [f"seed {seed}: {fault_in(model, device, precision, **options)}", f"right without: {', '.join(cures) or '-'}"]
+    lines = [
+        f"seed {seed}: {fault_in(model, device, precision, **options)}",
+        f"right without: {', '.join(cures) or '-'}",
+    ]
     return "\n".join([*lines, outline(model)]), model
 
 

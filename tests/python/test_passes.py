@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_close, build, check, parse, random, reference
 
 import stoker
+from support import assert_close, build, check, parse, random, reference
 
 
 def ints(*values):
@@ -176,7 +176,10 @@ def test_activations(stages, body, expected):
             "  c = Sub(shift, b)  y = Add(a, c)",
             "norm",
         ),
-        ("q = Mul(x, x)  v = ReduceMean(q, last)  e = Add(v, epsilon)  s = Sqrt(e)  r = Div(one, s)  y = Mul(x, r)", "norm"),
+        (
+            "q = Mul(x, x)  v = ReduceMean(q, last)  e = Add(v, epsilon)  s = Sqrt(e)  r = Div(one, s)  y = Mul(x, r)",
+            "norm",
+        ),
         ("m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, last)  y = Div(e, s)", "softmax"),
         ("q = Mul(x, x)  v = ReduceSum(q, last)  s = Sqrt(v)  y = Div(x, s)", "reduce map"),
     ],
@@ -202,7 +205,9 @@ MASKINGS = {
 
 @pytest.mark.parametrize(("scaling", "masking"), list(itertools.product(SCALINGS, MASKINGS)))
 def test_attention_is_three_stages(stages, scaling, masking):
-    projections = " ".join(f"{n}0 = MatMul(x, w{n})  {n}b = Add({n}0, b{n})  {n}h = Reshape({n}b, heads)" for n in "qkv")
+    projections = " ".join(
+        f"{n}0 = MatMul(x, w{n})  {n}b = Add({n}0, b{n})  {n}h = Reshape({n}b, heads)" for n in "qkv"
+    )
     model = parse(
         f"""(float[N,5,16] x, float[N,1,1,5] mask) => (float[N,5,16] y) {{ {projections}
         qt = Transpose<perm=[0,2,1,3]>(qh)  vt = Transpose<perm=[0,2,1,3]>(vh)  {SCALINGS[scaling]}  {MASKINGS[masking]}
@@ -249,7 +254,10 @@ def test_concats_slices_and_upsampling_need_no_copy(stages):
         p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(outer)  e = Conv(p, we)
         up = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(e, , scales)
         last = Concat<axis=1>(up, d)  y = Conv(last, wy) }""",
-        **{f"w{n}": weights(k, c, 1, 1) for n, k, c in zip("abcdey", [16, 8, 8, 8, 8, 8], [2, 8, 8, 16, 24, 16], strict=True)},
+        **{
+            f"w{n}": weights(k, c, 1, 1)
+            for n, k, c in zip("abcdey", [16, 8, 8, 8, 8, 8], [2, 8, 8, 16, 24, 16], strict=True)
+        },
         start=ints(8),
         end=ints(16),
         channels=ints(1),

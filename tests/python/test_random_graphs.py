@@ -1,4 +1,5 @@
 import pytest
+
 from graph_generator import generate
 from random_graphs import PASSES, investigate, shrink
 
@@ -35,7 +36,9 @@ def test_shrinking_keeps_only_what_fails():
     def has_conv(model):
         return any(node.op_type == "Conv" for node in model.graph.node)
 
-    model, shapes = next(pair for pair in map(generate, range(100)) if has_conv(pair[0]) and len(pair[0].graph.node) > 25)
+    model, shapes = next(
+        pair for pair in map(generate, range(100)) if has_conv(pair[0]) and len(pair[0].graph.node) > 25
+    )
     smallest = shrink(model, shapes, has_conv)
     assert has_conv(smallest)
     assert len(smallest.graph.node) <= 10
