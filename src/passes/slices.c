@@ -2,7 +2,7 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
-enum { LONGEST_EPILOGUE = 8 };
+enum { LONGEST_RISE = 12 };
 
 // The axes along which a slice of the result needs just the same slice of operand `index`.
 static axis_set matching_axes(const node *of, int index) {
@@ -51,39 +51,47 @@ static value *cut_alike(graph *g, value *x, const node *slice, axis_set axes, co
   return ir_slice(g, x, start, step, sizes);
 }
 
-// Whether a slice would rise through maps into a skeleton. Short of that, it would only cut an epilogue in two.
+// For each of `axes` of a rearrangement's result, the input's axis that it is. False if one is split or merged.
+static bool trace_axes(const node *move, axis_set axes, int *source) {
+  for (int axis = 0; axis < rank_of(result_of(move)); axis++) {
+    if (!HAS_AXIS(axes, axis)) continue;
+    if (dim_is(dim_of(result_of(move), axis), 1)) return false;
+    source[axis] = move->op == OP_RESHAPE ? axis_before_reshape(move, axis) : move->as.transpose.permutation[axis];
+    if (source[axis] < 0) return false;
+  }
+  return true;
+}
+
+// Whether a slice would rise all the way into a skeleton. Short of that, it would only cut an epilogue in two.
 static bool reaches_skeleton(const graph *g, const value *x, axis_set axes, int depth) {
   const node *maker = x->producer;
-  if (!maker || !is_private(g, x) || op_is_host(maker->op) || axes & ~free_axes(maker)) return false;
+  if (!maker || !is_private(g, x) || x->is_constant || op_is_host(maker->op) || depth == LONGEST_RISE) return false;
+  if (is_rearrangement(maker)) {
+    int source[MAX_RANK];
+    axis_set before = 0;
+    if (!trace_axes(maker, axes, source)) return false;
+    for (int axis = 0; axis < rank_of(x); axis++) before |= HAS_AXIS(axes, axis) ? AXIS(source[axis]) : 0;
+    return reaches_skeleton(g, input_of(maker, 0), before, depth + 1);
+  }
+  if (axes & ~free_axes(maker)) return false;
   bool reached = op_is_skeleton(maker->op);
-  for (int i = 0; !reached && maker->op == OP_MAP && depth < LONGEST_EPILOGUE && i < maker->inputs.count; i++)
-    reached = reaches_skeleton(g, input_of(maker, i), axes, depth + 1);
+  EACH (operand, maker->inputs) reached = reached || reaches_skeleton(g, operand, axes, depth + 1);
   return reached;
 }
 
 static value *lift_slice(graph *g, node *slice, void *context) {
   (void)context;
   if (slice->op != OP_SLICE) return NULL;
-  const value *x = input_of(slice, 0);
-  const node *maker = x->producer;
-  if (!maker || !is_private(g, x) || x->is_constant || op_is_host(maker->op)) return NULL;
+  const node *maker = input_of(slice, 0)->producer;
   const axis_set axes = cut_axes(slice);
   const shape to = shape_of(result_of(slice));
+  if (!axes || !reaches_skeleton(g, input_of(slice, 0), axes, 0)) return NULL;
 
-  if (maker->op == OP_TRANSPOSE)
-    return ir_transpose(g, cut_alike(g, input_of(maker, 0), slice, axes, maker->as.transpose.permutation),
-                        maker->as.transpose.permutation);
-  if (maker->op == OP_RESHAPE) {
-    int source[MAX_RANK] = {0};
-    for (int axis = 0; axis < to.rank; axis++) {
-      if (!HAS_AXIS(axes, axis)) continue;
-      source[axis] = dim_is(dim_of(x, axis), 1) ? -1 : axis_before_reshape(maker, axis);
-      if (source[axis] < 0) return NULL;
-    }
-    return ir_reshape(g, cut_alike(g, input_of(maker, 0), slice, axes, source), to);
+  int source[MAX_RANK];
+  if (is_rearrangement(maker) && trace_axes(maker, axes, source)) {
+    value *cut = cut_alike(g, input_of(maker, 0), slice, axes, source);
+    return maker->op == OP_RESHAPE ? ir_reshape(g, cut, to) : ir_transpose(g, cut, maker->as.transpose.permutation);
   }
-
-  if (!axes || !reaches_skeleton(g, x, axes, 0)) return NULL;
   value *inputs[4];
   for (int i = 0; i < maker->inputs.count; i++)
     inputs[i] = cut_alike(g, input_of(maker, i), slice, axes & matching_axes(maker, i), NULL);

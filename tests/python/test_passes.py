@@ -110,7 +110,8 @@ def test_tensorflow_s_transposes_cancel(stages):
 
 def test_one_dimensional_windows_run_as_images(stages):
     model = parse(
-        "(float[N,2,9] x) => (float[N,8,3] y) { c = Conv(x, w)  r = Relu(c)  y = MaxPool<kernel_shape=[2], strides=[2]>(r) }",
+        """(float[N,2,9] x) => (float[N,8,3] y) {
+        c = Conv(x, w)  r = Relu(c)  y = MaxPool<kernel_shape=[2], strides=[2]>(r) }""",
         w=weights(8, 2, 3),
     )
     found = stages(model)
@@ -318,7 +319,8 @@ def test_a_crop_leaves_a_convolution_its_epilogue(stages):
 
 def test_flatten_permutes_the_weights(stages):
     model = parse(
-        "(float[N,2,5,5] x) => (float[N,4] y) { c = Conv(x, w)  r = Relu(c)  f = Flatten(r)  y = Gemm<transB=1>(f, v) }",
+        """(float[N,2,5,5] x) => (float[N,4] y) {
+        c = Conv(x, w)  r = Relu(c)  f = Flatten(r)  y = Gemm<transB=1>(f, v) }""",
         w=weights(8, 2, 3, 3),
         v=weights(4, 72),
     )
@@ -360,7 +362,8 @@ def test_inputs_are_pooled_where_they_are(stages):
 def test_a_scatter_updates_its_producer_s_store(stages):
     model = parse(
         """(float[N,8] x, float[N,8] u) => (float[N,8] y, float[N,8] kept) {
-        kept = MatMul(x, w)  size = Shape(x)  at = Expand(order, size)  y = ScatterElements<axis=1, reduction="add">(kept, at, u) }""",
+        kept = MatMul(x, w)  size = Shape(x)  at = Expand(order, size)
+        y = ScatterElements<axis=1, reduction="add">(kept, at, u) }""",
         w=weights(8, 8),
         order=ints(7, 6, 5, 4, 3, 2, 1, 0),
     )
