@@ -1,5 +1,5 @@
 // Attention on tensor cores, for every GPU.
-#include "cuda/routine.h"
+#include "cuda/attention.h"
 
 enum { KEY_TILE = 64, LARGEST_HEAD = 256 };
 
@@ -7,18 +7,17 @@ typedef struct attention_settings {
   int warps, slots;
 } attention_settings;
 
-static int64_t head_size(const stage *work, int operand) { return work->operands.items[operand].space.dims[3]->value; }
-
-static bool applies(const stage *work, stoker_type type) {
-  if (work->op != OP_ATTENTION || !type || !(work->as.attention.scale > 0)) return false;
+stoker_type attention_type(const plan *of, const stage *work) {
+  const stoker_type type = tensor_core_type(&of->target, work->precision, work->result_type);
+  if (work->op != OP_ATTENTION || !type || !(work->as.attention.scale > 0)) return STOKER_NO_TYPE;
   for (int i = 0; i < 3; i++) {
     const view *operand = plain_load(&work->operands.items[i]);
     if (!operand || operand->type != type || !view_is_aligned(operand, 3, 16) ||
         !dim_is_constant(operand->shape.dims[3]) || !head_size(work, i) || head_size(work, i) > LARGEST_HEAD ||
         head_size(work, i) * type_size(type) % 16)
-      return false;
+      return STOKER_NO_TYPE;
   }
-  return true;
+  return type;
 }
 
 static int64_t shared_bytes(const stage *work, stoker_type type, attention_settings settings) {
@@ -31,9 +30,9 @@ static int64_t shared_bytes(const stage *work, stoker_type type, attention_setti
 void propose_attention(const site *at, kernel_list *proposals) {
   const stage *work = site_stage(at);
   const target *gpu = &at->plan->target;
-  const stoker_type type = tensor_core_type(gpu, work->precision, work->result_type);
-  if (!applies(work, type)) return;
-  const dim *out = work->epilogue.space.dims, keys = work->operands.items[1].space.dims[2];
+  const stoker_type type = attention_type(at->plan, work);
+  if (!type) return;
+  const dim *out = work->epilogue.space.dims, keys = key_count(work);
   const int64_t bands = MAX(ceil_div(size_at(at, out[2]), 16), 1), heads = size_at(at, out[0]) * size_at(at, out[1]);
   const int most_slots = (int)MAX(MIN(ceil_div(MIN(keys->high, INT32_MAX), KEY_TILE), 4), 1);
   const bool crowded = heads * bands > (int64_t)gpu->processors * 8;
@@ -53,32 +52,38 @@ void propose_attention(const site *at, kernel_list *proposals) {
   }
 }
 
+void define_attention(writer *w) {
+  const stage *work = w->stages[0];
+  const coordinate columns = one_axis(3);
+  w->narrow_index = true;
+  define_text(w, "Element", "%s", stored_type_code(attention_type(w->plan, work)));
+  define_int(w, "QUERIES", work->epilogue.space.dims[2]);
+  define_int(w, "KEYS", key_count(work));
+  define_number(w, "DEPTH", head_size(work, 0));
+  define_number(w, "COLUMNS", head_size(work, 2));
+  define_number(w, "MASKED", work->operands.count > 3);
+  define_text(w, "SCALE", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = work->as.attention.scale}));
+  for (int masks = 0; masks <= (work->operands.count > 3); masks++) {
+    const expression *of = masks ? &work->operands.items[3] : &work->epilogue;
+    const int width = widest_vector(w->plan->program->dims, of, &columns, masks ? 2 : 8);
+    define_expression(w, masks ? "Mask" : "Epilogue", of,
+                      (walk){WALK(axis_range(0, 2), one_axis(2), columns), .width = width});
+  }
+}
+
 void write_attention(writer *w) {
   static const char *const addresses[] = {"query_at", "key_at", "value_at"};
   const stage *work = w->stages[0];
   const attention_settings settings = SETTINGS(attention_settings, w->kernel);
-  const stoker_type type = tensor_core_type(&w->plan->target, work->precision, work->result_type);
+  const stoker_type type = attention_type(w->plan, work);
   const dim *out = work->epilogue.space.dims;
-  const coordinate heads = axis_range(0, 2), rows = one_axis(2), columns = one_axis(3);
   const bool small_heads = (head_size(work, 0) + head_size(work, 2)) * type_size(type) <= 256;
 
-  w->narrow_index = true;
-  define_text(w, "Element", "%s", stored_type_code(type));
-  define_int(w, "QUERIES", out[2]);
-  define_int(w, "KEYS", work->operands.items[1].space.dims[2]);
-  define_number(w, "DEPTH", head_size(work, 0));
-  define_number(w, "COLUMNS", head_size(work, 2));
+  define_attention(w);
   define_number(w, "SLOTS", settings.slots);
   define_number(w, "BLOCKS_PER_SM", small_heads && settings.warps >= 4 ? 16 / settings.warps : 1);
-  define_number(w, "MASKED", work->operands.count > 3);
-  define_text(w, "SCALE", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = work->as.attention.scale}));
   for (int i = 0; i < 3; i++)
-    define_address(w, addresses[i], plain_load(&work->operands.items[i]), (walk){WALK(heads, rows)});
-  for (int masks = 0; masks <= (work->operands.count > 3); masks++) {
-    const expression *of = masks ? &work->operands.items[3] : &work->epilogue;
-    const int width = widest_vector(w->plan->program->dims, of, &columns, masks ? 2 : 8);
-    define_expression(w, masks ? "Mask" : "Epilogue", of, (walk){WALK(heads, rows, columns), .width = width});
-  }
+    define_address(w, addresses[i], plain_load(&work->operands.items[i]), (walk){WALK(axis_range(0, 2), one_axis(2))});
   finish_launch(w, "attention.cuh",
                 dim_mul(dim_mul(out[0], out[1]), dim_ceil_over(out[2], (int64_t)16 * settings.warps)),
                 32 * settings.warps, (int)shared_bytes(work, type, settings));

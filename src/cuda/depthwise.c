@@ -157,7 +157,7 @@ static void propose_span(const site *at, kernel_list *proposals, bool excited) {
           arrange(at, (depthwise_settings){.width = width, .tile = {tiles[i][0], tiles[i][1]}}, squeeze_bytes);
   qsort(found, (size_t)count, sizeof *found, cheapest_first);
 
-  for (int i = 0; i < MIN(count, 1 + 3 * at->effort) && isfinite(found[i].cost); i++) {
+  for (int i = 0; i < MIN(count, 1 + at->effort * (at->effort + 3) / 2) && isfinite(found[i].cost); i++) {
     const depthwise_settings *next = &found[i].settings;
     kernel *proposal =
         propose_kernel(at, proposals, ROUTINE_DEPTHWISE,
@@ -252,6 +252,7 @@ void write_depthwise(writer *w) {
   define_number(w, "CHANNELS", channels_of(conv));
   define_number(w, "TILE_Y", settings->tile[0]);
   define_number(w, "TILE_X", settings->tile[1]);
+  define_direction(w);
   define_number(w, "ACROSS", settings->across);
   define_number(w, "ROUNDS", settings->rounds);
   define_number(w, "HIDDEN", hidden);

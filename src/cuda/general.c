@@ -30,6 +30,7 @@ static void write_window(writer *w, const stage *work) {
   const int width =
       pools ? widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x))) : 1;
 
+  define_direction(w);
   define_number(w, "POOL", pools);
   define_number(w, "TRANSPOSED", !pools && work->as.conv.transposed);
   define_number(w, "RANK", taps->rank);

@@ -13,6 +13,7 @@ typedef enum parameter_kind {
   PARAMETER_TENSOR_MAP,  // a tensor_map_fields
   PARAMETER_POINTER,     // the index in kernel.buffers
   PARAMETER_INTEGER,     // the value, and the largest that the code can take
+  PARAMETER_DIRECTION,   // 0 and 1 in turn, over the launches that have one
   PARAMETER_FAULT,
 } parameter_kind;
 

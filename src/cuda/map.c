@@ -20,6 +20,7 @@ void write_map_launch(writer *w, const expression *of, int64_t count) {
   const int width = widest_vector(dims, of, &all, natural_width(of));
   const int depth = count < LARGE_MAP || of->terms.count > 24 ? 1 : width >= 4 ? 2 : 4;
   const dim total = shape_count(dims, &of->space);
+  define_direction(w);
   define_dim(w, "COUNT", total);
   define_number(w, "DEPTH", depth);
   define_expression(w, "Epilogue", of, (walk){WALK(all), .width = width});

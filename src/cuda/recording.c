@@ -87,7 +87,7 @@ static int64_t within_limit(int64_t size, int64_t limit) {
 
 // Reads one launch from `*next`, and moves that on. NULL if it has no blocks.
 static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *owner, const binding *bound,
-                           const int64_t **next) {
+                           const int64_t **next, bool *backward) {
   const int64_t *header = *next;
   const bool empty = header[LAUNCH_BLOCKS] <= 0;
   launch *fresh = NEW(arena, launch);
@@ -104,6 +104,9 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *own
     *next = fields + parameter_field_count(kind);
     if (kind == PARAMETER_INTEGER) {
       *(int64_t *)parameter = within_limit(fields[0], fields[1]);
+    } else if (kind == PARAMETER_DIRECTION) {
+      *(int64_t *)parameter = *backward && !os_environment("X_FORWARD");
+      *backward = !*backward;
     } else if (kind == PARAMETER_FAULT) {
       *(volatile fault **)parameter = on->fault;
     } else if (!empty) {
@@ -160,12 +163,13 @@ static void build_graph(const cuda_queue *on, recording *recorded, int repeats, 
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound) {
   recording *fresh = NEW(arena, recording);
   arena_defer(arena, destroy_recording, fresh);
+  bool backward = false;
   for (int k = 0; k < work->count; k++) {
     const kernel *owner = work->kernels[k];
     int64_t *numbers = NEW_ARRAY(arena, int64_t, owner->dims.count);
     for (int i = 0; i < owner->dims.count; i++) numbers[i] = dim_evaluate(owner->dims.items[i], bound->symbols);
     for (const int64_t *next = numbers; next < numbers + owner->dims.count;) {
-      launch *found = read_launch((cuda_queue *)on, arena, owner, bound, &next);
+      launch *found = read_launch((cuda_queue *)on, arena, owner, bound, &next, &backward);
       if (found) PUSH(arena, fresh->launches, found);
       if (found && found->slots.count) PUSH(arena, fresh->movable, found);
     }

@@ -6,14 +6,15 @@
 // X(ID, name), in the order in which they are asked: the first proposal is the best guess. A routine is
 //   void propose_NAME(const site *, kernel_list *)    adds kernels, with ROUTINE_ID and their settings, if it applies
 //   void write_NAME(writer *)                         writes one such kernel's launches
-#define ROUTINES(X)       \
-  X(DEPTHWISE, depthwise) \
-  X(STEM, stem)           \
-  X(ATTENTION, attention) \
-  X(WGMMA, wgmma)         \
-  X(MAP, map)             \
-  X(ROWS, rows)           \
-  X(MMA, mma)             \
+#define ROUTINES(X)                     \
+  X(DEPTHWISE, depthwise)               \
+  X(STEM, stem)                         \
+  X(HOPPER_ATTENTION, hopper_attention) \
+  X(ATTENTION, attention)               \
+  X(WGMMA, wgmma)                       \
+  X(MAP, map)                           \
+  X(ROWS, rows)                         \
+  X(MMA, mma)                           \
   X(GENERAL, general)
 
 enum {

@@ -81,6 +81,7 @@ void write_rows(writer *w) {
   const rows_settings settings = SETTINGS(rows_settings, w->kernel);
   const rows_problem problem = describe(w->plan->program->dims, work);
   const bool reduces = work->op == OP_REDUCE;
+  define_direction(w);
   define_number(w, "LANES", settings.lanes);
   define_dim(w, "LENGTH", problem.length);
   if (reduces) define_combiner(w, work->as.reduce.combiner, LAST(work->operands.items->terms).type);

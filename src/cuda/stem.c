@@ -2,7 +2,7 @@
 #include "cuda/pack.h"
 #include "cuda/routine.h"
 
-enum { MOST_CHANNELS = 16, MOST_STEPS = 32, MOST_PASSES = 12 };
+enum { MOST_CHANNELS = 16, MOST_STEPS = 32, MOST_PASSES = 11 };
 
 typedef struct stem_settings {
   int tile[2], columns, bands, warps;
@@ -71,7 +71,7 @@ static dim tile_count(const stem *problem, const stem_settings *settings) {
 
 static void propose_tiles(const site *at, const stem *problem, kernel_list *proposals) {
   // Largest first, in the convolution's pixels.
-  static const int shapes[][2] = {{16, 32}, {16, 16}, {8, 32}, {14, 16}, {8, 16}, {8, 8}, {4, 8}, {4, 4}};
+  static const int shapes[][2] = {{16, 32}, {14, 16}, {14, 14}, {8, 32}, {8, 16}, {8, 8}, {4, 8}, {4, 4}};
   const target *gpu = &at->plan->target;
   const int first = proposals->count;
   for (int i = 0; i < COUNT_OF(shapes) && proposals->count - first < 1 + 2 * at->effort; i++) {
@@ -84,7 +84,7 @@ static void propose_tiles(const site *at, const stem *problem, kernel_list *prop
     if (tiles * 4 < gpu->processors && i < COUNT_OF(shapes) - 3) continue;
     settings.bands = tiles > gpu->processors ? 2 : 1;
     const int64_t pieces = ceil_div(pixels, (int64_t)16 * settings.bands);
-    settings.warps = (int)MAX(ceil_div(pieces, ceil_div(pieces, settings.bands == 1 ? 12 : 8)), 4);
+    settings.warps = (int)MAX(ceil_div(pieces, ceil_div(pieces, settings.bands == 1 ? 12 : pixels > 400 ? 8 : 4)), 4);
     if (patch_units(problem, &settings) > (int64_t)MOST_PASSES * 32 * settings.warps ||
         shared_bytes(problem, &settings) > MAX(shared_memory_limit(gpu) / 2, 64 * 1024))
       continue;
@@ -148,6 +148,7 @@ void write_stem(writer *w) {
   define_number(w, "TILE_Y", settings->tile[0]);
   define_number(w, "TILE_X", settings->tile[1]);
   define_number(w, "TILE_COLUMNS", settings->columns);
+  define_direction(w);
   define_number(w, "BANDS", settings->bands);
   define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
   define_number(w, "POOLED", pool != NULL);

@@ -1,15 +1,10 @@
 // Describing a stage as a product, and writing its kernel.
 #include "cuda/wgmma.h"
 
+#include "cuda/hopper.h"
 #include "cuda/pack.h"
 
 // ---- Describing ----
-
-static bool suits_tma(const view *of, stoker_type type) {
-  for (int axis = 0; axis < of->shape.rank; axis++)
-    if (of->strides[axis]->high <= 0 && !dim_is(of->shape.dims[axis], 1)) return false;
-  return of->buffer && of->type == type && view_is_aligned(of, of->shape.rank - 1, 16);
-}
 
 static bool as_matrix(view *of, const product *problem) {
   return view_reshape(of, SHAPE(problem->rows, dim_constant(problem->rows->table, problem->channels)));
@@ -189,22 +184,6 @@ static buffer *pack_weights(writer *w, const product *problem) {
   return result;
 }
 
-// The instruction names every register, so it is spelled out for each width.
-static void define_wgmma(writer *w, stoker_type type, int columns) {
-  const int count = columns / 2;
-  text *out = &w->text;
-  text_add(out, "INLINE void wgmma(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n", count);
-  text_add(out, "  asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%d%s {",
-           count + 2, columns,
-           type == STOKER_FLOAT32   ? "k8.f32.tf32.tf32"
-           : type == STOKER_FLOAT16 ? "k16.f32.f16.f16"
-                                    : "k16.f32.bf16.bf16");
-  for (int i = 0; i < count; i++) text_add(out, "%s%%%d", i ? ", " : "", i);
-  text_add(out, "}, %%%d, %%%d, p, 1, 1%s;}\" : ", count, count + 1, type == STOKER_FLOAT32 ? "" : ", 0, 0");
-  for (int i = 0; i < count; i++) text_add(out, "%s\"+f\"(d[%d])", i ? ", " : "", i);
-  text_add(out, " : \"l\"(a), \"l\"(b), \"r\"((int)accumulate));\n}\n");
-}
-
 // [N, C, H, W] as [N, rows of windows, columns of windows, C, window height, window width].
 static void unfold_view(view *of, const stage *work) {
   const int64_t *size = work->as.conv.window.size;
@@ -269,6 +248,7 @@ void write_wgmma(writer *w) {
   define_text(w, "Element", "%s", stored_type_code(problem.type));
   define_int(w, "ROWS", problem.rows);
   define_int(w, "TILES", tiles);
+  define_direction(w);
   define_number(w, "COLUMNS", problem.columns);
   define_number(w, "PACKED_COLUMNS", round_up(problem.columns, 32));
   define_number(w, "CHANNELS", problem.channels);
@@ -288,7 +268,7 @@ void write_wgmma(writer *w) {
   define_number(w, "PROLOGUE", problem.staged != NULL);
   define_pointer(w, "WEIGHTS", pack_weights(w, &problem), "const char");
   define_activations(w, work, &problem, tile);
-  define_wgmma(w, problem.type, tile->columns);
+  define_wgmma(w, "wgmma", problem.type, tile->columns, false);
 
   walk elements = {WALK(problem.row_axes, problem.column_axis)};
   elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, 8);

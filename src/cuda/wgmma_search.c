@@ -4,7 +4,7 @@
 
 #include "cuda/wgmma.h"
 
-enum { SHARED_PER_SM = 228 * 1024, RESERVED_PER_BLOCK = 1024, MOST_SLOTS = 12, MOST_CANDIDATES = 1024 };
+enum { SHARED_PER_SM = 228 * 1024, RESERVED_PER_BLOCK = 1024, MOST_SLOTS = 18, MOST_CANDIDATES = 1024 };
 
 typedef struct candidate {
   tiling tiling;
@@ -43,13 +43,17 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double multiply =
       steps * slices * rows / 64 * fmax(columns / 2, 20 + columns / 4) + (problem->staged ? steps * 200 : 0);
   const double bytes = (double)slot_bytes(problem, tile) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
-  const double load = steps * bytes / (blocks > processors ? 44 : 64);
-  const double stall = steps > tile->slots ? steps / tile->slots * 700 / fmin(per_sm, tile->blocks_per_sm) : 0;
-  const double body = fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
+  const double load = steps * bytes / (blocks > processors ? 44 : 90);
+  // A short ring holds too little of one tile to cover the next one's latency.
+  const double starved =
+      blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;
+  const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
+  const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
   const double epilogue = rows * columns / tile->split * (0.06 + 0.008 * site_stage(state->at)->epilogue.terms.count);
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
-  const double exchange = tile->split > 1 ? 500 + rows * columns / 10 : 0;
+  const double exchange =
+      tile->split > 1 ? 900 + rows * columns / 6 + (blocks > processors * 0.8 ? 100 * tile->split : 0) : 0;
   return exchange +
          (overlaps ? per_sm * (fmax(body, epilogue) + 100) + fmin(body, epilogue) : per_sm * (body + epilogue + 300));
 }
@@ -80,7 +84,7 @@ static void consider(search *state, tiling tile) {
   if (!crowded && tile.blocks_per_sm == 1 &&
       tiling_shared_bytes(problem, &tile) <= SHARED_PER_SM / 2 - RESERVED_PER_BLOCK && tile.consumers == 1)
     return;
-  const double penalty = !crowded && tile.blocks_per_sm == 1 ? 400 : 0;
+  const double penalty = !crowded && tile.blocks_per_sm == 1 ? 150 : 0;
   state->found[state->count] = (candidate){tile, estimate_clocks(state, &tile, tiles) + penalty, state->count};
   state->count++;
 }
@@ -127,7 +131,7 @@ static bool same_kind(const tiling *a, const tiling *b) {
 }
 
 void propose_wgmma(const site *at, kernel_list *proposals) {
-  static const int wanted[] = {1, 5, 10, 40};
+  static const int wanted[] = {1, 4, 8, 40};
   search state = {.at = at};
   const product *problem = &state.problem;
   if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, site_stage(at), &state.problem)) return;

@@ -103,6 +103,10 @@ void define_sizes(writer *w, const char *name, const int64_t *sizes, int count) 
   define_list(w, name, shape_from_sizes(w->plan->program->dims, sizes, count).dims, count);
 }
 
+void define_direction(writer *w) {
+  define_text(w, "BACKWARD", "((int)p.a%d)", add_parameter(w, (parameter){.kind = PARAMETER_DIRECTION}));
+}
+
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type) {
   define_text(w, name, "%s", pointer_code(w, memory, element_type));
 }
@@ -182,8 +186,8 @@ void finish_launch(writer *w, const char *skeleton, dim blocks, int threads, int
       if (next->kind != kind) continue;
       text_add(&source, "  %s a%d;\n",
                kind == PARAMETER_TENSOR_MAP ? "TensorMap"
-               : kind == PARAMETER_INTEGER  ? "i64"
-                                            : "void *",
+               : kind == PARAMETER_POINTER  ? "void *"
+                                            : "i64",
                i);
       PUSH(arena, owner->dims, writer_dim(w, kind));
       for (int f = 0; f < parameter_field_count(kind); f++) PUSH(arena, owner->dims, next->fields[f]);

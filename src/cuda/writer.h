@@ -42,6 +42,8 @@ void define_int(writer *w, const char *name, dim value);
 // As the initialiser of an array of `Index`.
 void define_list(writer *w, const char *name, const dim *items, int count);
 void define_sizes(writer *w, const char *name, const int64_t *sizes, int count);
+// Defines BACKWARD: see in_direction in kernels/prelude.cuh.
+void define_direction(writer *w);
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type);
 // A `const TensorMap *` that reads `from`, whose axes go from the outermost in and whose last has stride 1. The fields
 // up to MAP_BOX_WIDTH are filled in here.

@@ -6,6 +6,9 @@
 #include "engine/contest.h"
 #include "engine/trial.h"
 
+// About how long the trials in place may take, for a segment that is slow enough to use it.
+#define FINAL_SECONDS 1.2
+
 // Candidates for the same stages, and the general kernels to check them against.
 typedef struct heat {
   const contest *contest;
@@ -180,12 +183,14 @@ static void run_final(const meet *state, const final *in) {
   int done = 0;
   EACH (alike, in->placings) {
     report_progress(tuner->how->reporter, "timing kernels in place", done++, in->placings.count);
-    // Timed afresh, since clocks drift.
-    double best = trial_time_segment(state->trial, &whole);
+    // Timed afresh, since clocks drift; the first time for long enough that a power limit sets in.
+    const double allowance = FINAL_SECONDS / in->placings.count / alike->options.items->count;
+    if (done == 1) trial_time_segment(state->trial, &whole, FINAL_SECONDS / 8);
+    double best = trial_time_segment(state->trial, &whole, allowance);
     int winner = 0;
     for (int option = 1; option < alike->options.items->count; option++) {
       place(in, alike, option);
-      const double seconds = trial_time_segment(state->trial, &whole);
+      const double seconds = trial_time_segment(state->trial, &whole, allowance);
       if (seconds > best * 0.999) continue;
       best = seconds;
       winner = option;
@@ -201,7 +206,10 @@ static void run_final(const meet *state, const final *in) {
 // Realises what is wanted, and starts a trial of it in an arena of its own.
 static arena *begin_trial(meet *state) {
   const tuner *tuner = state->tuner;
+  const double began = os_seconds();
   realise_batches(tuner, state->to_realise.items, state->to_realise.count);
+  report(tuner->how->reporter, STOKER_LOG_DEBUG, "candidates were ready after %.2f s, with %d images in all",
+         os_seconds() - began, tuner->plan->images.count);
   state->to_realise.count = 0;
   arena *arena = arena_create(tuner->arena);
   state->trial = trial_begin(arena, tuner->plan, tuner->how->device, tuner->symbols);

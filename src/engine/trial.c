@@ -239,7 +239,7 @@ double trial_time(trial *state, const batch *candidate, double to_beat) {
   return best;
 }
 
-double trial_time_segment(trial *state, const batch *whole) {
+double trial_time_segment(trial *state, const batch *whole, double allowance) {
   begin_round(state, whole);
   const workspace locals = plan_workspace(state->round, whole, state->symbols);
   int64_t total = locals.bytes;
@@ -255,12 +255,12 @@ double trial_time_segment(trial *state, const batch *whole) {
 
   const binding bound = binding_of(state);
   recording *recorded = record(state, whole);
-  double best = INFINITY, spent = 0;
-  for (int i = 0; i < 6 && spent < 2e-3; i++) {
-    const double seconds = state->backend->time(state->queue, recorded, &bound, 1);
-    best = fmin(best, seconds);
-    spent += seconds;
-  }
+  double sum = 0;
+  int count = 0;
+  // Each timing runs the segment twice. The first is not counted if there are more.
+  const double first = state->backend->time(state->queue, recorded, &bound, 1);
+  for (; 2 * (first + sum) < fmin(allowance, first * (first > 5e-4 ? 100 : 20)); count++)
+    sum += state->backend->time(state->queue, recorded, &bound, 1);
   state->backend->wait(state->queue);
-  return best;
+  return count ? sum / count : first;
 }

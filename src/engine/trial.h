@@ -16,5 +16,5 @@ bool trial_agrees(trial *state, const batch *candidate);
 // Seconds for one run. It takes less care over one that is clearly slower than `to_beat`.
 double trial_time(trial *state, const batch *candidate, double to_beat);
 
-// Seconds for a whole segment, laid out in memory as in a real run.
-double trial_time_segment(trial *state, const batch *whole);
+// Seconds for a whole segment, laid out in memory as in a real run. It takes `allowance` seconds or so at most.
+double trial_time_segment(trial *state, const batch *whole, double allowance);

@@ -139,6 +139,7 @@ def test_squeeze_excite_block(device, channels, hidden, size, stride, precision,
         (197, 1, 64, False, "fp16", ()),
         (37, 2, 40, True, "bf16", ()),
         (290, 1, 16, False, "fp16", (1,)),
+        (300, 2, 80, False, "fp16", ()),
         (70, 2, 32, True, "tf32", ()),
     ],
 )

@@ -1,6 +1,7 @@
 // Attention on tensor cores, in one pass over the keys with a running softmax. Each warp has 16 queries; the block
 // streams keys and values through a ring of SLOTS tiles.
 #include "mma.cuh"
+#include "softmax.cuh"
 
 constexpr int KEY_TILE = 64, QUERY_TILE = THREADS / 2, VECTOR = 16 / sizeof(Element);
 constexpr int SLICES = (DEPTH * sizeof(Element) + 31) / 32, BLOCKS = (COLUMNS + 15) / 16 * 2;  // of 8 result columns
@@ -30,19 +31,12 @@ struct Warp {
   const Params &p;
   int head, first_query, lane;
   u32 queries[SLICES][4];
-  float sums[BLOCKS][4] = {}, peak[2] = {-INFINITE, -INFINITE}, weight[2] = {};
+  RunningSoftmax softmax;
+  float sums[BLOCKS][4] = {};
 
   template <int N> INLINE void score(float (&scores)[N / 8][4], const char *keys, int first_key) const {
-#if MASKED
-    constexpr int PIECES = 2 / Mask::WIDTH;
-    Vec<Mask::Value, Mask::WIDTH> masks[N / 8][2][PIECES];
-    UNROLL for (int i = 0; i < N / 4 * PIECES; i++) {
-      const int block = i / (2 * PIECES), row = i / PIECES % 2, piece = i % PIECES;
-      masks[block][row][piece] = Mask::run(p, head, min(first_query + row * 8 + lane / 4, QUERIES - 1),
-                                           min(first_key + block * 8 + lane % 4 * 2 + piece, KEYS - Mask::WIDTH));
-    }
-#endif
-    const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
+const MaskTile<N> mask(p, head, first_query, first_key);
+const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
     UNROLL for (int slice = 0; slice < SLICES; slice++)
       UNROLL for (int block = 0; block < N / 8; block += 2) {
         u32 b[4];
@@ -51,35 +45,8 @@ struct Warp {
         mma<Element>(scores[block], queries[slice], b[0], b[1]);
         mma<Element>(scores[block + 1], queries[slice], b[2], b[3]);
       }
-    UNROLL for (int block = 0; block < N / 8; block++)
-      UNROLL for (int i = 0; i < 4; i++) {
-#if MASKED
-        scores[block][i] = fmaf(scores[block][i], SCALE, masks[block][i / 2][i % PIECES][i % Mask::WIDTH]);
-#endif
-        if (N < KEY_TILE && first_key + block * 8 + lane % 4 * 2 + i % 2 >= KEYS) scores[block][i] = -INFINITE;
-      }
-  }
-
-  // Turns scores into weights relative to the highest so far, and rescales what has been summed.
-  template <int N> INLINE void weigh(float (&scores)[N / 8][4]) {
-    UNROLL for (int row = 0; row < 2; row++) {
-      float higher = peak[row];
-      UNROLL for (int block = 0; block < N / 8; block++)
-        higher = fmaxf(higher, fmaxf(scores[block][2 * row], scores[block][2 * row + 1]));
-      higher = fmaxf(higher, shuffle_xor(higher, 1));
-      higher = fmaxf(higher, shuffle_xor(higher, 2));
-      const float base = higher == -INFINITE ? 0 : higher, factor = MASKED ? LOG2_E : LOG2_E * SCALE;
-      const float shrink = quick_exp2((peak[row] - base) * factor);
-      peak[row] = higher;
-      weight[row] *= shrink;
-      UNROLL for (int i = 0; i < N / 4; i++) {
-        // A mask may be so large that it must be subtracted before it is scaled.
-        float &x = scores[i / 2][2 * row + i % 2];
-        x = quick_exp2(MASKED ? (x - base) * factor : fmaf(x, factor, -base * factor));
-        weight[row] += x;
-      }
-      UNROLL for (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
-    }
+    mask.apply(scores);
+    if (N < KEY_TILE) drop_keys(scores, KEYS - first_key);
   }
 
   template <int N> INLINE void gather(const float (&w)[N / 8][4], const char *values) {
@@ -98,8 +65,8 @@ struct Warp {
       const u32 from = shared_address(values) + lane % 16 * VALUE_PITCH + lane / 16 * 16;
       UNROLL for (int k = 0; k < N / 8; k += 2) {
         u32 a[4], b[4];
-        UNROLL for (int i = 0; i < 4; i++) a[i] = pack_pair<Element>(w[k + i / 2][i % 2 * 2], w[k + i / 2][i % 2 * 2 + 1]);
-        UNROLL for (int block = 0; block < BLOCKS; block += 2) {
+        pack_weights<Element>(a, w, k);
+UNROLL for (int block = 0; block < BLOCKS; block += 2) {
           load_matrices<true>(b, from + k * 8 * VALUE_PITCH + block * 16);
           mma<Element>(sums[block], a, b[0], b[1]);
           mma<Element>(sums[block + 1], a, b[2], b[3]);
@@ -112,7 +79,10 @@ struct Warp {
   template <int N> INLINE void attend(const char *slot, int offset, int first_key) {
     float scores[N / 8][4] = {};
     score<N>(scores, slot + offset * KEY_PITCH, first_key + offset);
-    weigh<N>(scores);
+    UNROLL for (int row = 0; row < 2; row++) {
+      const float shrink = softmax.weigh(scores, row);
+      UNROLL for (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
+    }
     gather<N>(scores, slot + KEY_TILE * KEY_PITCH + offset * VALUE_PITCH);
   }
 
@@ -120,9 +90,8 @@ struct Warp {
   INLINE void finish(float *staging) {
     constexpr int PITCH = BLOCKS * 8 + 8, V = Epilogue::WIDTH, ACROSS = COLUMNS / V;
     UNROLL for (int row = 0; row < 2; row++) {
-      weight[row] += shuffle_xor(weight[row], 1);
-      const float scale = 1 / (weight[row] + shuffle_xor(weight[row], 2));
-      UNROLL for (int block = 0; block < BLOCKS; block++)
+      const float scale = softmax.final_scale(row);
+UNROLL for (int block = 0; block < BLOCKS; block++)
         *(float2 *)&staging[(row * 8 + lane / 4) * PITCH + block * 8 + lane % 4 * 2] = {sums[block][2 * row] * scale,
                                                                                        sums[block][2 * row + 1] * scale};
     }

@@ -7,7 +7,7 @@ KERNEL(THREADS) {
   constexpr int V = X::WIDTH, ACROSS = THREADS / LANES;
   typedef Total<COMBINER, X::Value> Sum;
   const int lane = threadIdx.x / ACROSS;
-  const Index column = ((Index)blockIdx.x * ACROSS + threadIdx.x % ACROSS) * V;
+  const Index column = ((Index)BLOCK_INDEX * ACROSS + threadIdx.x % ACROSS) * V;
 
   Vec<Sum, V> sums = splat<V>(Sum{IDENTITY, -1});
   if (column < COUNT) {

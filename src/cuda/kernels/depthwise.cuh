@@ -80,15 +80,15 @@ struct Squeeze {
     __syncthreads();
     if (t >= HIDDEN) return;
     UNROLL for (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
-    PARTIALS[(i64)blockIdx.x * HIDDEN + t] = share;
+    PARTIALS[(i64)BLOCK_INDEX * HIDDEN + t] = share;
   }
 };
 #endif
 
 KERNEL(THREADS) {
   let_next_kernel_start();
-  const int channel_block = blockIdx.x % CHANNEL_BLOCKS, channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
-  const int part = blockIdx.x / CHANNEL_BLOCKS % PARTS, image = blockIdx.x / CHANNEL_BLOCKS / PARTS;
+  const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS, channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
+  const int part = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS, image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS;
   const bool works = channel < CHANNELS && threadIdx.x < DOWN * ACROSS;
 #if HIDDEN
   __shared__ __align__(16) Squeeze squeeze;

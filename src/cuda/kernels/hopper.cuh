@@ -20,6 +20,16 @@ INLINE void await(u32 barrier, u32 parity) {
 INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 INLINE void sync_warpgroup(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
 
+// A place in a ring of buffers, and the parity of its barriers' phase.
+template <int SIZE> struct Ring {
+  int slot = 0, phase = 0;
+  INLINE void advance(int steps = 1) {
+    slot += steps % SIZE;
+    phase ^= (steps / SIZE + (slot >= SIZE)) & 1;
+    if (slot >= SIZE) slot -= SIZE;
+  }
+};
+
 // ---- Clusters ----
 
 INLINE u32 address_in(int block, u32 address) {
@@ -86,6 +96,8 @@ template <int PENDING> INLINE void await_products() {
 }
 // Keeps the compiler from reading a register before the products that write it have been awaited.
 INLINE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
+
+INLINE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 
 template <int COUNT> INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -3,7 +3,7 @@
 KERNEL(THREADS) {
   begin_kernel();
   constexpr int STEP = THREADS * Epilogue::WIDTH;
-  const Index first = (Index)blockIdx.x * (DEPTH * STEP) + threadIdx.x * Epilogue::WIDTH;
+  const Index first = (Index)BLOCK_INDEX * (DEPTH * STEP) + threadIdx.x * Epilogue::WIDTH;
   Epilogue::Loaded loaded[DEPTH];
   UNROLL for (int i = 0; i < DEPTH; i++)
     if (first + i * STEP < COUNT) loaded[i] = Epilogue::load(p, first + i * STEP);

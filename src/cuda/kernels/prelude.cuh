@@ -52,6 +52,10 @@ INLINE void begin_kernel() {
   await_previous_kernel();
 }
 
+// Kernels go forward and backward in turn, so that each starts on what the one before has just left in the cache.
+INLINE u32 in_direction(u32 index, u32 count, bool backward) { return backward ? count - 1 - index : index; }
+#define BLOCK_INDEX in_direction(blockIdx.x, gridDim.x, BACKWARD)
+
 // ---- Stored types: each has a wider type that it is computed in ----
 
 struct F16 {
@@ -163,6 +167,12 @@ template <class Stored, class T, int N> INLINE Vec<Stored, N> narrow_all(const V
     UNROLL for (int i = 0; i < N; i++) assign(stored[i], wide[i]);
   }
   return stored;
+}
+
+template <class Stored, int N> INLINE Vec<float, N> widen_all(const Vec<Stored, N> &stored) {
+  Vec<float, N> wide;
+  UNROLL for (int i = 0; i < N; i++) wide[i] = widen(stored[i]);
+  return wide;
 }
 
 template <int N, class T> INLINE Vec<T, N> splat(T x) {

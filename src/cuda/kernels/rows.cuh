@@ -36,7 +36,7 @@ struct Row {
 
 KERNEL(THREADS) {
   let_next_kernel_start();
-  const Index index = (Index)blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
+  const Index index = (Index)BLOCK_INDEX * (THREADS / LANES) + threadIdx.x / LANES;
   Row row = {p, index, (int)threadIdx.x % LANES, index < ROWS};
 #if !REDUCE
   constexpr bool EARLY = HELD > 0 && HELD * sizeof(Epilogue::Fixed) <= 128;

@@ -24,7 +24,8 @@ extern __shared__ __align__(16) char shared_bytes[];
 
 struct Tile {
   int image, y, x, conv_y, conv_x;
-  INLINE Tile(const Params &p, u32 index) {
+  INLINE Tile(const Params &p, u32 turn) {
+ const u32 index = in_direction(turn, TILES, BACKWARD);
     const u32 across = ((POOLED ? POOL_OUT_X : OUT_X) + TILE_X - 1) / TILE_X;
     const u32 down = ((POOLED ? POOL_OUT_Y : OUT_Y) + TILE_Y - 1) / TILE_Y;
     x = index % across * TILE_X;
@@ -103,19 +104,30 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
 }
 
 #if POOLED
+template <int V> INLINE Vec<Element, V> higher_lanes(Vec<Element, V> a, const Vec<Element, V> &b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<Element, F16> && V > 1) {
+    UNROLL for (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.pairs[i]) : "r"(b.pairs[i]));
+    return a;
+  }
+#endif
+  Vec<float, V> higher;
+  UNROLL for (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
+  return narrow_all<Element>(higher);
+}
+
 INLINE void pool(const Params &p, const Shared &shared, const Tile &tile, int column) {
   constexpr int V = Pooled::WIDTH, ACROSS = (COLUMNS < TILE_COLUMNS ? COLUMNS : TILE_COLUMNS) / V;
   for (u32 i = threadIdx.x; i < TILE_Y * TILE_X * ACROSS; i += THREADS) {
     const int within = i % ACROSS * V, y = i / ACROSS / TILE_X, x = i / ACROSS % TILE_X;
     if (tile.y + y >= POOL_OUT_Y || tile.x + x >= POOL_OUT_X || column + within >= COLUMNS) continue;
-    Vec<float, V> highest = splat<V>(-INFINITE);
+    auto highest = narrow_all<Element>(splat<V>(-INFINITE));
     UNROLL for (int tap = 0; tap < POOL_WINDOW_Y * POOL_WINDOW_X; tap++) {
       const int from_y = y * POOL_STRIDE_Y + tap / POOL_WINDOW_X, from_x = x * POOL_STRIDE_X + tap % POOL_WINDOW_X;
       if ((u32)(tile.conv_y + from_y) >= OUT_Y || (u32)(tile.conv_x + from_x) >= OUT_X) continue;
-      const auto value = load_lanes<V>(&shared.conv[from_y * CONV_X + from_x][within]);
-      UNROLL for (int v = 0; v < V; v++) highest[v] = fn_max(highest[v], widen(value[v]));
+      highest = higher_lanes(highest, load_lanes<V>(&shared.conv[from_y * CONV_X + from_x][within]));
     }
-    Pooled::run(p, (tile.image * POOL_OUT_Y + tile.y + y) * POOL_OUT_X + tile.x + x, column + within, highest);
+    Pooled::run(p, (tile.image * POOL_OUT_Y + tile.y + y) * POOL_OUT_X + tile.x + x, column + within, widen_all(highest));
   }
 }
 #endif

@@ -42,15 +42,6 @@ struct Memory {
   INLINE u32 delivered() const { return barrier(BARRIERS - 1); }  // resident weights, or the other blocks' sums
 };
 
-struct Ring {
-  int slot = 0, phase = 0;
-  INLINE void advance(int steps = 1) {
-    slot += steps % SLOTS;
-    phase ^= (steps / SLOTS + (slot >= SLOTS)) & 1;
-    if (slot >= SLOTS) slot -= SLOTS;
-  }
-};
-
 // This block's share of the work.
 struct Share {
   int rank = blockIdx.x % (PAIR * SPLIT), first_tile = blockIdx.x / (PAIR * SPLIT), tile_step = gridDim.x / (PAIR * SPLIT);
@@ -61,7 +52,7 @@ struct Tile {
   int column, row, image, y, x;  // where it starts
 
   INLINE Tile(const Params &p, const Share &share, int index) {
-    const u32 band = (u32)index / COLUMN_TILES * PAIR + (PAIRED ? share.rank : 0);
+    const u32 band = in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
     column = (u32)index % COLUMN_TILES * TILE_COLUMNS;
     row = band * TILE_ROWS;
     const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, at = FEED == PATCH ? band : row;
@@ -114,21 +105,21 @@ INLINE void produce(const Params &p, Memory memory) {
       load_bytes(memory.weights(i), weights_for(p, first.column, i), B_BYTES, memory.delivered());
   }
   if (lane < early) begin_step(p, memory, share, first, share.first_step + lane, lane);
-  if (!RESIDENT && !first.row)
+  if (!RESIDENT && share.first_tile < COLUMN_TILES)
     for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
       prefetch_bytes(weights_for(p, first.column, step), B_BYTES);
   __syncwarp();
-  if (lane) return;
   await_previous_kernel();
+  if (lane < early) load_activations(p, first, share.first_step + lane, memory.slot(lane), memory.full(lane));
+  if (lane) return;
 
-  Ring ring;
-  for (int index = share.first_tile, issued = 0; index < TILES; index += share.tile_step) {
+  Ring<SLOTS> ring;
+  ring.advance(early);
+  for (int index = share.first_tile, done = early; index < TILES; index += share.tile_step, done = 0) {
     const Tile tile(p, share, index);
-    for (int step = share.first_step; step < share.end_step; step++, issued++, ring.advance()) {
-      if (issued >= early) {
-        await(memory.empty(ring.slot), ring.phase ^ 1);
-        begin_step(p, memory, share, tile, step, ring.slot);
-      }
+    for (int step = share.first_step + done; step < share.end_step; step++, ring.advance()) {
+      await(memory.empty(ring.slot), ring.phase ^ 1);
+      begin_step(p, memory, share, tile, step, ring.slot);
       load_activations(p, tile, step, memory.slot(ring.slot), memory.full(ring.slot));
     }
   }
@@ -140,7 +131,7 @@ struct Consumer {
   const Params &p;
   Memory memory;
   Share share;
-  Ring ring;
+  Ring<SLOTS> ring;
   int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
   int first_row = ALTERNATE ? 0 : group * 64 * BANDS;  // within the tile
   float sums[BANDS][TILE_COLUMNS / 2];
@@ -174,10 +165,8 @@ struct Consumer {
     each_vector(tile, step, [&](int pass, int row, int channel) {
       constexpr int V = Operand::WIDTH;
       Element *at = (Element *)(shared + ring.slot * SLOT_BYTES + swizzled<ROW_BYTES>(row * ROW_BYTES + lane % ROW_VECTORS * 16));
-      const auto stored = load_lanes<V>(at);
-      Vec<float, V> x;
-      UNROLL for (int v = 0; v < V; v++) x[v] = widen(stored[v]);
-      store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
+      const auto x = widen_all(load_lanes<V>(at));
+store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
     });
     publish_shared();
     if (step + 1 < share.end_step) prepare_prologue(tile, step + 1);

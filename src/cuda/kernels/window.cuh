@@ -22,7 +22,7 @@ INLINE Index pixel_under(const Params &p, Index pixel, int tap) {
 KERNEL(THREADS) {
   begin_kernel();
   constexpr int V = Epilogue::WIDTH;
-  const Index at = ((Index)blockIdx.x * THREADS + threadIdx.x) * V;
+  const Index at = ((Index)BLOCK_INDEX * THREADS + threadIdx.x) * V;
   if (at >= COUNT) return;
   const Index channel = at % CHANNELS, pixel = at / CHANNELS % PIXELS, image = at / CHANNELS / PIXELS;
   Vec<Epilogue::Result, V> results = {};
