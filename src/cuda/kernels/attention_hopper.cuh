@@ -104,9 +104,9 @@ struct Band {
           UNROLL for (int i = 0; i < 8; i++) {
             if (i & 2 * bit) continue;
             const bool upper = lane & bit;
-            const float received = shuffle_xor(upper ? x[i] : x[i + 2 * bit], bit);
-            x[i] = upper ? received : x[i];
-            x[i + 2 * bit] = upper ? x[i + 2 * bit] : received;
+            const float low = x[i], high = x[i + 2 * bit], received = shuffle_xor(upper ? low : high, bit);
+            x[i] = upper ? received : low;
+            x[i + 2 * bit] = upper ? high : received;
           }
         const int query = first_query + row * 8 + lane / 4, column = strip * 32 + lane % 4 * 8;
         UNROLL for (int i = 0; i < 8; i += V) {
