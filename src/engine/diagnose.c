@@ -78,7 +78,7 @@ static void self_test(findings *to, const char *device_name) {
 static void check_cpu(findings *to) {
   arena *scratch = arena_create(to->arena);
   const device *cpu = cpu_backend.open(scratch, 0, 0);
-  add_check(to, "cpu", STATUS_OK, format(scratch, "%s; %d threads", cpu->description, cpu->target.processors), NULL);
+  add_check(to, "cpu", STATUS_OK, cpu->description, NULL);
   arena_destroy(scratch);
 }
 

@@ -8,8 +8,6 @@
 
 // ---- Reading ----
 
-enum { LARGEST_ENGINE_COPIED = 16 << 20 };
-
 static void take_engine(stoker_model *into, span file, span header) {
   if ((uintptr_t)file.data % SECTION_ALIGNMENT) file = join_spans(into->arena, &file, 1);
   into->sections = container_read(into->arena, file);
@@ -42,9 +40,7 @@ static stoker_model *read_model(arena *arena, file_origin from, bool must_be_eng
   model->references = 1;
   model->arena = arena;
   model->path = arena_text(arena, from.path);
-  const span file = from.path
-                        ? read_file(arena, from.path, must_be_engine ? LARGEST_ENGINE_COPIED : LARGEST_MODEL_COPIED)
-                        : join_spans(arena, &from.bytes, 1);
+  const span file = from.path ? read_file(arena, from.path) : join_spans(arena, &from.bytes, 1);
   stoker_error *error;
   CATCH(error, take_file(model, file, must_be_engine));
   if (error) fail_with(error_in_file(error, from.path));

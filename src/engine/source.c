@@ -5,16 +5,19 @@
 #include "engine/identify.h"
 #include "onnx/external.h"
 
-static span copy_if_small(arena *owner, arena *mapping, span mapped, size_t largest_copied) {
-  if (mapped.size > largest_copied) return mapped;
+// What is small enough is copied, so that it does no harm if the file is then overwritten. The limit is low for
+// engines, which must load quickly.
+static span copy_if_small(arena *owner, arena *mapping, span mapped) {
+  enum { LARGEST_ENGINE = 16 << 20, LARGEST_MODEL = 1 << 30 };
+  if (mapped.size > (is_engine_file(mapped) ? LARGEST_ENGINE : LARGEST_MODEL)) return mapped;
   const span copy = join_spans(owner, &mapped, 1);
   arena_destroy(mapping);
   return copy;
 }
 
-span read_file(arena *owner, const char *path, size_t largest_copied) {
+span read_file(arena *owner, const char *path) {
   arena *mapping = arena_create(owner);
-  return copy_if_small(owner, mapping, os_map_file(mapping, path), largest_copied);
+  return copy_if_small(owner, mapping, os_map_file(mapping, path));
 }
 
 property_list with_property(arena *arena, property_list list, const char *key, const char *value) {
@@ -44,7 +47,7 @@ static section *take_external(arena *owner, const char *model_path, const char *
          "the model keeps weights in the external data file '%s'", location);
   arena *mapping = arena_create(owner);
   const span mapped = onnx_map_external(mapping, model_path, location);
-  return section_create(owner, SECTION_EXTERNAL_DATA, copy_if_small(owner, mapping, mapped, LARGEST_MODEL_COPIED));
+  return section_create(owner, SECTION_EXTERNAL_DATA, copy_if_small(owner, mapping, mapped));
 }
 
 source source_from_onnx(arena *owner, span bytes, const char *path) {

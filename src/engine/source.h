@@ -58,9 +58,8 @@ section_list source_sections(arena *arena, const source *of);
 // The model with its edits, in structs that the caller may change.
 onnx_model *source_parse(arena *arena, const source *of);
 
-// A file that is small enough is copied, so that nothing happens to us if it is then overwritten. Others are mapped.
-span read_file(arena *arena, const char *path, size_t largest_copied);
-#define LARGEST_MODEL_COPIED ((size_t)1 << 30)
+// A copy of the file, or a mapping if it is large.
+span read_file(arena *arena, const char *path);
 
 // A new list, in which `key` has this value.
 property_list with_property(arena *arena, property_list list, const char *key, const char *value);
