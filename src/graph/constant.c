@@ -98,7 +98,7 @@ static double steps_per_element(const node *skeleton) {
 }
 
 bool node_is_cheap_to_fold(const node *node) {
-  const double most_steps = bulk_applies(result_of(node)) ? 0x1p30 : 0x1p25;
+  const double most_steps = bulk_applies(result_of(node)) ? 0x1p30 : 0x1p23;
   return !op_is_skeleton(node->op) ||
          (double)shape_static_count(&result_of(node)->type.shape) * steps_per_element(node) <= most_steps;
 }

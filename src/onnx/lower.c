@@ -59,7 +59,8 @@ value *scalar_input(const call *c, int index) {
 
 dim dim_input(const call *c, int index, int64_t low, int64_t high) {
   value *x = input(c, index);
-  return *ir_read_dims(c->g, shape_static_count(&x->type.shape) == 1 ? x : ir_reshape(c->g, x, SCALAR_SHAPE), low, high);
+  return *ir_read_dims(c->g, shape_static_count(&x->type.shape) == 1 ? x : ir_reshape(c->g, x, SCALAR_SHAPE), low,
+                       high);
 }
 
 bool wants_output(const call *c, int index) { return index < c->node->outputs.count && *c->node->outputs.items[index]; }

@@ -34,6 +34,8 @@ static value *corners_from_anchor(graph *g, value *deltas, value *centre, value 
 
 // ---- Suppression within each class ----
 
+static value *or_lowest(graph *g, value *keep, value *x) { return ir_select(g, keep, x, number_like(g, x, -INFINITY)); }
+
 typedef struct candidates {
   value *order, *scores, *kept;  // [B,C,n], best first
   value *boxes;                  // [B,C,n,4]
@@ -62,14 +64,23 @@ static value *non_max_suppression(call *c) {
   ir_require_rank(boxes, 3, "the tensor of boxes");
   ir_require_rank(scores, 3, "the tensor of scores");
   if (integer_attribute(c, "center_point_box", 0)) boxes = corners_around(g, pair(g, boxes, 0), pair(g, boxes, 1));
-  candidates best = best_of_each_class(g, ir_unsqueeze(g, boxes, 1), scores, dim_of(scores, 2));
+  dim count = dim_of(scores, 2);
+  if (least_score) {
+    // Few scores pass as a rule, so it pays to learn how many, and to sort only those.
+    value *passes = less(g, least_score, scores);
+    value *passing = ir_reduce(g, COMBINE_MAX, ir_reduce(g, COMBINE_SUM, ir_cast(g, passes, STOKER_INT32), AXIS(2)),
+                               AXIS(0) | AXIS(1));
+    count = dim_min(count, *ir_read_dims(g, ir_binary_number(g, FN_MAX, passing, 0), 0, DIM_LARGEST_SIZE));
+    scores = or_lowest(g, passes, scores);
+  }
+  candidates best = best_of_each_class(g, ir_unsqueeze(g, boxes, 1), scores, count);
   value *eligible = least_score ? less(g, least_score, best.scores) : ir_full(g, STOKER_BOOL, shape_of(best.scores), 1);
   suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), (nms_rule){0});
 
   value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
   value *chosen = both(g, best.kept, at_most(g, place, most ? most : number_like(g, place, 0)));
   value *at = true_positions(g, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
-  value *row = ir_unsqueeze(g, divide(g, at, ir_dim_value(g, dim_of(scores, 2))), 1);
+  value *row = ir_unsqueeze(g, divide(g, at, ir_dim_value(g, count)), 1);
   value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, at), 1);
   return ir_concat(g, (value *[]){divide(g, row, classes), ir_binary(g, FN_MOD, row, classes), box}, 3, 1);
 }
@@ -88,8 +99,6 @@ typedef struct detections {
   value *boxes;           // [B,K,4]
   value *scores, *class;  // [B,K]; the class is INT64
 } detections;
-
-static value *or_lowest(graph *g, value *keep, value *x) { return ir_select(g, keep, x, number_like(g, x, -INFINITY)); }
 
 static value *pad_slots(graph *g, value *x, dim slots) {
   const dim zero = ir_dim(g, 0), before[] = {zero, zero, zero}, after[] = {zero, dim_sub(slots, dim_of(x, 1)), zero};

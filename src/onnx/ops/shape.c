@@ -109,8 +109,10 @@ static value *depth_to_space(call *c) {
   value *x = input(c, 0);
   ir_require_rank(x, 4, "the input");
   const dim block = ir_dim(g, positive_attribute(c, "blocksize", 0));
-  const dim batch = dim_of(x, 0), depth = dim_div(dim_of(x, 1), dim_mul(block, block)), rows = dim_of(x, 2), columns = dim_of(x, 3);
-  ir_require_equal(g, dim_of(x, 1), dim_mul(depth, dim_mul(block, block)), "the number of channels, which fill blocks,");
+  const dim batch = dim_of(x, 0), depth = dim_div(dim_of(x, 1), dim_mul(block, block)), rows = dim_of(x, 2),
+            columns = dim_of(x, 3);
+  ir_require_equal(g, dim_of(x, 1), dim_mul(depth, dim_mul(block, block)),
+                   "the number of channels, which fill blocks,");
   if (CHOICE(c, "mode", "DCR", "CRD"))
     x = ir_transpose(g, ir_reshape(g, x, SHAPE(batch, depth, block, block, rows, columns)), (int[]){0, 1, 4, 2, 5, 3});
   else
