@@ -51,6 +51,14 @@ axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes
       list.axes[at] = list.axes[at - 1];
     list.axes[at] = axis;
   }
+  // A gather is fast only along the rows of its table.
+  EACH (gather, of->terms)
+    for (int i = 0; !of->stores.count && gather.kind == TERM_GATHER && i + 1 < list.count; i++) {
+      const int axis = list.axes[i];
+      if (step_along(in, &gather.view, axis) != 1) continue;
+      list.axes[i] = list.axes[i + 1];
+      list.axes[i + 1] = axis;
+    }
   return list;
 }
 
