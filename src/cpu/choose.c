@@ -2,16 +2,23 @@
 
 #include "cpu/routine.h"
 
-// Every routine copies its operands through the cache anyway, but for windows, which would do so once for each tap.
+// Routines copy their operands through the cache anyway, so most take any expression. A window would compute it once
+// for each tap, and so wants its image in memory.
 operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
   (void)target;
+  const operand_wish anything = {.accepts_expression = true};
   const bool conv = skeleton->op == OP_CONV;
-  if (operand || (!conv && skeleton->op != OP_POOL) ||
-      (conv && conv_is_narrow(&skeleton->as, dim_of(input_of(skeleton, 0), 1))))
-    return (operand_wish){.accepts_expression = true};
-  if (!conv || conv_is_pointwise(&skeleton->as))
-    return (operand_wish){.accepts_expression = conv, .unit_axes = AXIS(1)};
-  return (operand_wish){.type = lane_type(lane_of(element_of(input_of(skeleton, 0)))), .unit_axes = AXIS(1)};
+  if (operand) return anything;
+  if (skeleton->op == OP_POOL) return (operand_wish){.unit_axes = AXIS(1)};
+  const value *x = input_of(skeleton, 0);
+  if (conv ? conv_is_narrow(&skeleton->as, dim_of(x, 1)) : skeleton->op != OP_MATMUL) return anything;
+
+  const axis_set depth = AXIS(conv ? 1 : rank_of(x) - 1);
+  if (type_is_integer(element_of(x)) && type_bits(element_of(x)) <= 8 && input_of(skeleton, 1)->is_constant)
+    return (operand_wish){.type = STOKER_INT16, .unit_axes = depth, .alignment = 4};
+  if (!conv) return anything;
+  if (conv_is_pointwise(&skeleton->as)) return (operand_wish){.accepts_expression = true, .unit_axes = depth};
+  return (operand_wish){.type = lane_type(lane_of(element_of(x))), .unit_axes = depth};
 }
 
 static void propose_general(const site *at, kernel_list *proposals) {
@@ -65,6 +72,9 @@ void cpu_propose(const site *at, kernel_list *proposals) {
   const stage *first = site_stage(at);
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
   if ((first->op == OP_CONV || first->op == OP_POOL) && depthwise_applies(first)) propose_depthwise(at, proposals);
+  if ((first->op == OP_CONV || first->op == OP_MATMUL) && pairs_apply(first))
+    propose_kernel(at, proposals, first->op == OP_CONV ? ROUTINE_CONV : ROUTINE_MATMUL, "int16 pairs")
+        ->settings[SETTING_VARIANT] = PRODUCT_IN_PAIRS;
   propose_general(at, proposals);
   EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = at->plan->target.architecture;
 }

@@ -31,20 +31,7 @@ bool conv_is_pointwise(const attributes *as) {
 
 void pack_conv(plan *of, kernel *user, const stage *conv) {
   const view *weights = constant_weights(conv, 0);
-  if (!weights) return;
-  const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
-  const int64_t groups = conv->as.conv.groups, filters = weights->shape.dims[0]->value / groups;
-  const range rows = {0, shape_static_count(&weights->shape) / (groups * filters)};
-  const int64_t sheet = size_mul(rows.count, round_up(filters, kernels->lanes));
-  const lane element = lane_of(weights->type);
-  packing state;
-  if (!begin_packing(&state, of, user, weights, format(of->arena, "filters in %lld groups", (long long)groups),
-                     size_mul(groups, sheet), weight_rows(weights->shape.rank), list_axes(AXIS(0))))
-    return;
-  for (int64_t g = 0; g < groups; g++)
-    pack_panels(kernels, state.source, &state.reader, region_of(rows, (range){g * filters, filters}), element,
-                lane_at(element, state.to, g * sheet));
-  arena_destroy(state.arena);
+  if (weights) pack_product(of, user, weights, weight_rows(weights->shape.rank), 0, conv->as.conv.groups);
 }
 
 // ---- Any window ----
@@ -183,7 +170,8 @@ void record_conv(recorder *in, const kernel *chosen, stage *const *stages) {
                     .taps = state->window.taps,
                     .depth = size_of(in, weights->space.dims[1]),
                     .finish = finish_of(in, of, pixels, 1),
-                    .packed = packed_weights(chosen)};
+                    .packed = packed_weights(chosen),
+                    .paired = chosen->settings[SETTING_VARIANT] == PRODUCT_IN_PAIRS};
   const lane element = base->finish.lane;
   if (!base->packed)
     base->right = formula_compile(in, weights, weight_rows(x->space.rank), list_axes(AXIS(0)), element);

@@ -17,11 +17,3 @@ finish finish_of(recorder *in, const stage *of, axis_list rows, int column_axis)
 outlet finish_outlet(const finish *of, const worker *self, region where, void *block, int64_t pitch);
 // Call it once the kernel has done so.
 void finish_region(const finish *of, const worker *self, region where, void *block, int64_t pitch);
-
-// The same outlet, from a later row and column on.
-static inline outlet outlet_from(outlet of, lane element, int64_t row, int64_t column) {
-  if (of.start) of.start = lane_at(element, of.start, row * of.start_pitch + column);
-  if (of.residual) of.residual = lane_at(element, of.residual, row * of.residual_pitch + column);
-  of.out = lane_at(element, of.out, row * of.out_pitch + column);
-  return of;
-}

@@ -46,6 +46,9 @@ typedef struct matrix {
 // No matrix unless the view holds `element` lanes, its columns are adjacent, and its rows are evenly spaced.
 matrix view_as_matrix(const recorder *in, const view *of, lane element, axis_list rows, int column_axis);
 
+// Whether its layout makes it one at any sizes, with the other axes in order as its rows.
+bool view_is_matrix(const view *of, int column_axis);
+
 // NULL for no matrix.
 static inline void *matrix_at(const matrix *of, const worker *self, lane element, int64_t row, int64_t column) {
   return of->buffer ? lane_at(element, self->addresses[of->buffer->id], of->offset + row * of->pitch + column) : NULL;

@@ -90,6 +90,13 @@ matrix view_as_matrix(const recorder *in, const view *of, lane element, axis_lis
   return found;
 }
 
+bool view_is_matrix(const view *of, int column_axis) {
+  view rows = *of;
+  dim pitch;
+  view_transpose(&rows, order_innermost(of->shape.rank, column_axis).axes);
+  return dim_is(of->strides[column_axis], 1) && view_merges(&rows, 0, of->shape.rank - 1, &pitch);
+}
+
 // ---- Instructions ----
 
 typedef struct compiler {

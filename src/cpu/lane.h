@@ -21,10 +21,6 @@ static inline void call_binary(primitive *fn, void *out, const void *a, const vo
   fn(out, (const void *[]){a, b, a}, count);
 }
 
-static inline void *lane_at(lane of, const void *elements, int64_t index) {
-  return (char *)elements + index * lane_size(of);
-}
-
 void lane_fill(const instruction_set *isa, lane of, void *to, int64_t count, scalar value);
 
 // Turns elements into keys that compare as unsigned integers, and whose least is the best: the smallest element, or

@@ -9,16 +9,7 @@ void pack_matmul(plan *of, kernel *user, const stage *product) {
   view weights = *batched;
   weights.shape = SHAPE(batched->shape.dims[batch_rank], batched->shape.dims[batch_rank + 1]);
   memcpy(weights.strides, batched->strides + batch_rank, 2 * sizeof(dim));
-
-  const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
-  const range rows = {0, weights.shape.dims[0]->value}, columns = {0, weights.shape.dims[1]->value};
-  packing state;
-  if (!begin_packing(&state, of, user, &weights, "panels",
-                     size_mul(rows.count, round_up(columns.count, kernels->lanes)), list_axes(AXIS(0)),
-                     list_axes(AXIS(1))))
-    return;
-  pack_panels(kernels, state.source, &state.reader, region_of(rows, columns), lane_of(weights.type), state.to);
-  arena_destroy(state.arena);
+  pack_product(of, user, &weights, list_axes(AXIS(0)), 1, 1);
 }
 
 static bool repeats_over_batch(const recorder *in, const expression *right) {
@@ -39,7 +30,8 @@ void record_matmul(recorder *in, const kernel *chosen, stage *const *stages) {
                      .taps = 1,
                      .depth = size_of(in, left->space.dims[last]),
                      .finish = finish_of(in, stages[0], rows, last),
-                     .packed = packed_weights(chosen)};
+                     .packed = packed_weights(chosen),
+                     .paired = chosen->settings[SETTING_VARIANT] == PRODUCT_IN_PAIRS};
   state->rows = count_along(in, space, axes_between(0, last)) / state->sheets;
   if (!state->packed) state->right = formula_compile(in, right, rows, list_axes(AXIS(last)), state->finish.lane);
   product_take_matrix(in, state, left, rows, last);

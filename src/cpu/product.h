@@ -23,6 +23,7 @@ struct product {
   finish finish;
   const buffer *packed;  // or else the right operand is packed as it is needed, from:
   const formula *right;
+  bool paired;  // see PRODUCT_IN_PAIRS. product_take_matrix then makes `depth` count pairs.
 
   // The left operand. `find_runs` fills in strip.a, and may return false instead if all the runs are zeros.
   int64_t blocks, tallest;

@@ -32,6 +32,10 @@ enum {
   SETTING_VARIANT,       // the routine's own
 };
 
+// The variant of matmul and conv that takes narrow integers two at a time, as INT16.
+enum { PRODUCT_IN_PAIRS = 1 };
+bool pairs_apply(const stage *product);
+
 // `stages` starts at the kernel's first, whose result is not empty.
 typedef void routine_recorder(recorder *in, const kernel *chosen, stage *const *stages);
 #define X(id, name) routine_recorder record_##name;

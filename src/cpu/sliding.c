@@ -52,10 +52,5 @@ reach sliding_reach(const sliding *of, int64_t line, int64_t x, int64_t count, i
 
 bool is_dense_image(const expression *operand) {
   const view *loaded = plain_load(operand);
-  if (!loaded || loaded->type != STOKER_FLOAT32 || !dim_is(loaded->strides[1], 1)) return false;
-  view pixels = *loaded;
-  const int rank = pixels.shape.rank;
-  dim stride;
-  view_transpose(&pixels, order_innermost(rank, 1).axes);
-  return view_merges(&pixels, 0, rank - 1, &stride);
+  return loaded && loaded->type == STOKER_FLOAT32 && view_is_matrix(loaded, 1);
 }

@@ -4,7 +4,8 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
                  void *to) {
   for (int64_t c = 0; c < where.columns.count; c += kernels->panel) {
     const int64_t left = where.columns.count - c;
-    formula_run(source, self, region_of(where.rows, (range){where.columns.first + c, MIN(left, kernels->panel)}),
+    formula_run(source, self,
+                (region){where.rows, {where.columns.first + c, MIN(left, kernels->panel)}, where.row_step},
                 lane_at(element, to, c * where.rows.count), panel_pitch(kernels, left));
   }
 }
@@ -39,4 +40,36 @@ bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, 
   state->reader = (worker){.addresses = arena_copy(state->arena, &weights->buffer->data, sizeof(void *)),
                            .registers = arena_bytes(state->arena, (size_t)in.register_bytes)};
   return true;
+}
+
+static void pack_pairs(const packing *state, region where, uint32_t *to, int64_t count) {
+  uint32_t *odd = NEW_ARRAY(state->arena, uint32_t, count);
+  where.row_step = 2;
+  pack_panels(state->isa->multiply, state->source, &state->reader, where, LANE_I32, to);
+  where.rows.first++;
+  pack_panels(state->isa->multiply, state->source, &state->reader, where, LANE_I32, odd);
+  for (int64_t i = 0; i < count; i++) to[i] = (to[i] & 0xffff) | odd[i] << 16;
+}
+
+void pack_product(plan *of, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups) {
+  const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
+  const bool paired = user->settings[SETTING_VARIANT] == PRODUCT_IN_PAIRS;
+  const int64_t columns = weights->shape.dims[column_axis]->value / groups;
+  const int64_t depth = shape_static_count(&weights->shape) / (groups * columns) / (paired ? 2 : 1);
+  const int64_t sheet = size_mul(depth, round_up(columns, kernels->lanes));
+  const char *form =
+      format(of->arena, "%lld groups along %d%s", (long long)groups, column_axis, paired ? " in pairs" : "");
+  const lane element = lane_of(weights->type);
+  packing state;
+  if (!begin_packing(&state, of, user, weights, form, size_mul(groups, sheet), rows, list_axes(AXIS(column_axis))))
+    return;
+  for (int64_t g = 0; g < groups; g++) {
+    const region where = region_of((range){0, depth}, (range){g * columns, columns});
+    void *to = lane_at(element, state.to, g * sheet);
+    if (paired)
+      pack_pairs(&state, where, to, sheet);
+    else
+      pack_panels(kernels, state.source, &state.reader, where, element, to);
+  }
+  arena_destroy(state.arena);
 }

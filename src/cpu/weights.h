@@ -30,6 +30,9 @@ typedef struct packing {
 bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, const char *form, int64_t count,
                    axis_list rows, axis_list columns);
 
+// Does all that for a product: the panels of each group of columns in turn.
+void pack_product(plan *of, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups);
+
 // NULL if the kernel has none.
 static inline const buffer *packed_weights(const kernel *of) {
   return of->settings[SETTING_WEIGHTS] ? of->buffers.items[of->settings[SETTING_WEIGHTS] - 1] : NULL;

@@ -115,6 +115,23 @@ def test_batched_matmul_of_each_lane(dtype):
     assert_close(run_node("MatMul", a, b), a @ b, 2e-3 if dtype == np.float16 else 1e-5)
 
 
+@pytest.mark.parametrize("left, right", [("uint8", "int8"), ("int8", "uint8"), ("uint8", "uint8")])
+@pytest.mark.parametrize("depth, columns", [(2, 1), (21, 40), (2100, 150)])
+def test_integer_products_are_exact(left, right, depth, columns):
+    generator = np.random.default_rng(0)
+    x = generator.integers(0, 256, (15, depth)).astype(left)
+    w = generator.integers(0, 256, (depth, columns)).astype(right)
+    engine = build(make_model([node("MatMulInteger", "x w", "y")], {"x": x}, "y", {"w": w}), "cpu", **THREADS)
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], x.astype(np.int32) @ w.astype(np.int32))
+    assert ("int16 pairs" in kernel_names(engine)) == (depth % 2 == 0)
+
+
+@pytest.mark.parametrize("channels, groups", [(3, 1), (20, 1), (20, 2), (21, 1), (20, 20)])
+def test_integer_convolutions(channels, groups):
+    x, w = (random(*shape, dtype=np.uint8, high=256) for shape in [(2, channels, 7, 9), (40, channels // groups, 3, 3)])
+    check_node("ConvInteger", "cpu", x, constant(w), constant(9, np.uint8), group=groups, pads=[1] * 4, options=THREADS)
+
+
 EPILOGUES = {
     "bare": "y = Identity(c)",
     "residual": "s = Add(c, r)  y = Relu(s)",

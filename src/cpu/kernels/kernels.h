@@ -9,6 +9,10 @@ typedef enum lane { LANE_F32, LANE_I32, LANE_F64, LANE_I64, LANE_U64, LANE_COUNT
 
 static inline int64_t lane_size(lane of) { return of <= LANE_I32 ? 4 : 8; }
 
+static inline void *lane_at(lane of, const void *elements, int64_t index) {
+  return (char *)elements + index * lane_size(of);
+}
+
 // Two-dimensional memory. Steps count elements, here and in every other struct of this file.
 typedef struct grid {
   void *data;
@@ -56,6 +60,14 @@ typedef struct outlet {
   activation activation;
 } outlet;
 
+// The same outlet, from a later row and column on.
+static inline outlet outlet_from(outlet of, lane element, int64_t row, int64_t column) {
+  if (of.start) of.start = lane_at(element, of.start, row * of.start_pitch + column);
+  if (of.residual) of.residual = lane_at(element, of.residual, row * of.residual_pitch + column);
+  of.out = lane_at(element, of.out, row * of.out_pitch + column);
+  return of;
+}
+
 // ---- Products ----
 
 enum { TILE_ROWS = 6 };
@@ -75,6 +87,8 @@ typedef struct strip {
 typedef struct multiply_kernels {
   int64_t lanes, panel;                         // the columns in a vector, and the most in a strip
   void (*multiply[LANE_COUNT])(const strip *);  // only LANE_F32 takes a residual or an activation
+  // Into LANE_I32, with two INT16 of consecutive depths in each element of A and B, and no `a_offset`.
+  void (*multiply_pairs)(const strip *);
 } multiply_kernels;
 
 // ---- Winograd's transforms, for tiles of m by m outputs. Positions in a tile are row-major. ----

@@ -105,6 +105,51 @@ static void multiply_floats(const strip *of) {
   activate_stored(of->to.activation.kind, of->to.out, of->to.out_pitch, of->rows, of->columns);
 }
 
+// ---- Integers and doubles ----
+
+INLINE void multiply_pair_tile(const strip *of, int64_t first, int rows, int vectors) {
+  typedef int32_t pair __attribute__((may_alias));
+  const outlet to = of->to;
+  const int64_t last = of->columns - (vectors - 1) * LANES;
+  uvec sums[TILE_ROWS * TILE_VECTORS];
+  UNROLLED for (int i = 0; i < rows * vectors; i++) {
+    const int64_t row = (first + i / vectors) * to.start_pitch;
+    sums[i] = to.start ? (uvec)load_part((const float *)to.start + row, i % vectors, vectors, last) : (uvec){0};
+  }
+  const float *b = of->b;
+  for (int64_t tap = 0; tap < of->taps; tap++) {
+    const pair *const *a = (const pair *const *)of->a + tap * of->rows + first;
+    for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch) {
+      if (!first) __builtin_prefetch((const char *)b + 2048);
+      UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] +=
+          multiply_pairs(a[i / vectors][k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
+    }
+  }
+  UNROLLED for (int i = 0; i < rows * vectors; i++)
+      store_up_to((float *)to.out + (first + i / vectors) * to.out_pitch + i % vectors * LANES, (vec)sums[i],
+                  i % vectors < vectors - 1 ? LANES : last);
+}
+
+INLINE void multiply_pair_rows(const strip *of, int vectors) {
+  int64_t first = 0;
+  for (; first + TILE_ROWS <= of->rows; first += TILE_ROWS) multiply_pair_tile(of, first, TILE_ROWS, vectors);
+  for (; first < of->rows; first++) multiply_pair_tile(of, first, 1, vectors);
+}
+
+static void multiply_pairs_of_int16(const strip *of) {
+  if (of->columns > PANEL - LANES) {
+    multiply_pair_rows(of, TILE_VECTORS);
+    return;
+  }
+  for (int64_t c = 0; c < of->columns; c += LANES) {
+    strip part = *of;
+    part.columns = MIN(of->columns - c, LANES);
+    part.b = (const float *)of->b + c;
+    part.to = outlet_from(of->to, LANE_I32, 0, c);
+    multiply_pair_rows(&part, 1);
+  }
+}
+
 // The other lanes keep one row of sums at a time. Unsigned arithmetic serves both signs.
 #define MULTIPLY_ROWS(name, type)                                                                 \
   static void name(const strip *of) {                                                             \
@@ -131,6 +176,7 @@ MULTIPLY_ROWS(multiply_doubles, double)
 const multiply_kernels FOR_THIS_ISA(multiply) = {
     .lanes = LANES,
     .panel = PANEL,
+    .multiply_pairs = multiply_pairs_of_int16,
     .multiply = {[LANE_F32] = multiply_floats,
                  [LANE_I32] = multiply_32_bits,
                  [LANE_F64] = multiply_doubles,

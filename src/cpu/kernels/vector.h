@@ -125,6 +125,19 @@ INLINE vec square_root(vec x) {
 #endif
 }
 
+// Each lane holds two INT16. Returns the sums of their products.
+INLINE uvec multiply_pairs(ivec a, ivec b) {
+#if defined(X86)
+  typedef long long bits __attribute__((vector_size(4 * LANES)));
+  return (uvec)X86(madd_epi16)((bits)a, (bits)b);
+#elif defined(__aarch64__)
+  const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+  return (uvec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#else
+  return (uvec)(((ivec)((uvec)a << 16) >> 16) * ((ivec)((uvec)b << 16) >> 16)) + (uvec)((a >> 16) * (b >> 16));
+#endif
+}
+
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 // `x` must not be negative.
 INLINE vec with_sign_of(vec x, vec sign) { return (vec)((ivec)x | ((ivec)sign & INT32_MIN)); }
