@@ -79,6 +79,11 @@ static _Noreturn void fail_too_complex(void) {
        "a dimension's formula has more than %d terms or %d factors", MOST_TERMS, MOST_FACTORS);
 }
 
+static void add_operand(struct dim_node *to, dim operand) {
+  to->extent = MIN(to->extent + operand->extent, INT16_MAX);
+  to->symbol_limit = MAX(to->symbol_limit, operand->symbol_limit);
+}
+
 static dim intern(dim_table *table, struct dim_node node) {
   const range bounds = infer_range(&node);
   if (bounds.low == bounds.high && !unbounded(bounds.low) && node.kind != DIM_CONSTANT && node.kind != DIM_SYMBOL)
@@ -104,6 +109,10 @@ static dim intern(dim_table *table, struct dim_node node) {
   node.id = table->nodes.count;
   node.low = bounds.low;
   node.high = bounds.high;
+  node.extent = 1;
+  if (node.kind == DIM_SYMBOL) node.symbol_limit = (int)node.value + 1;
+  if (node.a) add_operand(&node, node.a), add_operand(&node, node.b);
+  for (int i = 0; i < node.term_count; i++) add_operand(&node, node.terms[i].monomial);
   if (node.terms) node.terms = arena_copy(table->arena, node.terms, (size_t)node.term_count * sizeof *node.terms);
   struct dim_node *fresh = arena_copy(table->arena, &node, sizeof node);
   PUSH(table->arena, table->nodes, fresh);
@@ -317,14 +326,19 @@ dim dim_div(dim a, dim b) {
 
 // ---- Order ----
 
-bool dim_at_most(dim a, dim b) {
+// Each step may try several ways, so the search is kept shallow.
+static bool prove_at_most(dim a, dim b, int steps) {
   if (a == b || a->high <= b->low) return true;
-  if (a->low > b->high) return false;
-  if (a->kind == DIM_MIN && (dim_at_most(a->a, b) || dim_at_most(a->b, b))) return true;
-  if (b->kind == DIM_MAX && (dim_at_most(a, b->a) || dim_at_most(a, b->b))) return true;
-  if (a->kind == DIM_DIV && a->a->low >= 0 && a->b->low >= 0 && dim_at_most(a->a, b)) return true;
+  if (a->low > b->high || !steps--) return false;
+  if (a->kind == DIM_MIN && (prove_at_most(a->a, b, steps) || prove_at_most(a->b, b, steps))) return true;
+  if (b->kind == DIM_MAX && (prove_at_most(a, b->a, steps) || prove_at_most(a, b->b, steps))) return true;
+  if (a->kind == DIM_MAX && prove_at_most(a->a, b, steps) && prove_at_most(a->b, b, steps)) return true;
+  if (b->kind == DIM_MIN && prove_at_most(a, b->a, steps) && prove_at_most(a, b->b, steps)) return true;
+  if (a->kind == DIM_DIV && a->a->low >= 0 && a->b->low >= 0 && prove_at_most(a->a, b, steps)) return true;
   return !dim_is_constant(a) && !dim_is_constant(b) && dim_sub(b, a)->low >= 0;
 }
+
+bool dim_at_most(dim a, dim b) { return prove_at_most(a, b, 5); }
 
 bool dim_is_multiple(dim a, int64_t of) {
   if (a->kind != DIM_CONSTANT && a->kind != DIM_SUM) return of == 1;

@@ -40,6 +40,8 @@ struct dim_node {
   dim_kind kind;
   int id;
   int64_t low, high;  // INT64_MIN and INT64_MAX stand for no bound
+  int extent;         // how many nodes it has when written out in full, up to INT16_MAX
+  int symbol_limit;   // more than the index of any symbol in it
   int64_t value;
   dim a, b;
   const dim_term *terms;  // by the monomial's id

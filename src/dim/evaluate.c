@@ -4,17 +4,17 @@
 #include "base/size.h"
 #include "dim/dim.h"
 
-int64_t dim_evaluate(dim a, const int64_t *symbols) {
-  if (a->kind == DIM_CONSTANT) return a->value;
-  if (a->kind == DIM_SYMBOL) return symbols[a->value];
-  if (a->kind == DIM_SUM) {
-    uint64_t sum = (uint64_t)a->value;
-    for (int i = 0; i < a->term_count; i++)
-      sum += (uint64_t)a->terms[i].coefficient * (uint64_t)dim_evaluate(a->terms[i].monomial, symbols);
-    return (int64_t)sum;
-  }
-  const int64_t x = dim_evaluate(a->a, symbols), y = dim_evaluate(a->b, symbols);
-  switch (a->kind) {
+// Expressions share their parts, and a chain of layers can double the written length at each link. So a walk
+// remembers the large parts that it has met.
+enum { SMALL_EXTENT = 32, REMEMBERED = 256, LONGEST_PRINTED = 100 };
+
+typedef struct memory {
+  dim met[REMEMBERED];
+  int64_t values[REMEMBERED];
+} memory;
+
+static int64_t combine(dim_kind kind, int64_t x, int64_t y) {
+  switch (kind) {
     case DIM_PRODUCT: return (int64_t)((uint64_t)x * (uint64_t)y);
     case DIM_DIV: return y == 0 ? 0 : y == -1 ? (int64_t)(0 - (uint64_t)x) : floor_div(x, y);
     case DIM_MIN: return MIN(x, y);
@@ -25,12 +25,38 @@ int64_t dim_evaluate(dim a, const int64_t *symbols) {
   }
 }
 
-void dim_mark_symbols(dim a, bool *used) {
+static int64_t evaluate(dim a, const int64_t *symbols, memory *known) {
+  if (a->kind == DIM_CONSTANT) return a->value;
+  if (a->kind == DIM_SYMBOL) return symbols[a->value];
+  const int place = a->id % REMEMBERED;
+  if (known && known->met[place] == a) return known->values[place];
+
+  uint64_t result = (uint64_t)a->value;
+  for (int i = 0; i < a->term_count; i++)
+    result += (uint64_t)a->terms[i].coefficient * (uint64_t)evaluate(a->terms[i].monomial, symbols, known);
+  if (a->a) result = (uint64_t)combine(a->kind, evaluate(a->a, symbols, known), evaluate(a->b, symbols, known));
+  if (known) {
+    known->met[place] = a;
+    known->values[place] = (int64_t)result;
+  }
+  return (int64_t)result;
+}
+
+int64_t dim_evaluate(dim a, const int64_t *symbols) {
+  if (a->extent <= SMALL_EXTENT) return evaluate(a, symbols, NULL);
+  return evaluate(a, symbols, &(memory){0});
+}
+
+static void mark_symbols(dim a, bool *used, dim *met) {
+  if (met && met[a->id % REMEMBERED] == a) return;
   if (a->kind == DIM_SYMBOL) used[a->value] = true;
-  for (int i = 0; i < a->term_count; i++) dim_mark_symbols(a->terms[i].monomial, used);
-  if (!a->a) return;
-  dim_mark_symbols(a->a, used);
-  dim_mark_symbols(a->b, used);
+  for (int i = 0; i < a->term_count; i++) mark_symbols(a->terms[i].monomial, used, met);
+  if (a->a) mark_symbols(a->a, used, met), mark_symbols(a->b, used, met);
+  if (met) met[a->id % REMEMBERED] = a;
+}
+
+void dim_mark_symbols(dim a, bool *used) {
+  mark_symbols(a, used, a->extent <= SMALL_EXTENT ? NULL : (dim[REMEMBERED]){0});
 }
 
 static void print_factor(text *out, dim a) {
@@ -53,6 +79,10 @@ static void print_sum(text *out, dim a) {
 
 void dim_print(text *out, dim a) {
   static const char *const functions[] = {"min", "max", "less", "equal", "broadcast"};
+  if (a->extent > LONGEST_PRINTED) {
+    text_add(out, "formula%d", a->id);
+    return;
+  }
   switch (a->kind) {
     case DIM_CONSTANT: text_add(out, "%" PRId64, a->value); break;
     case DIM_SYMBOL: text_add(out, "%s", a->name); break;

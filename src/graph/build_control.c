@@ -24,17 +24,10 @@ value_type type_join(value_type a, value_type b) {
   return a;
 }
 
-static bool uses_symbols_from(dim size, int first) {
-  if (size->kind == DIM_SYMBOL) return size->value >= first;
-  for (int i = 0; i < size->term_count; i++)
-    if (uses_symbols_from(size->terms[i].monomial, first)) return true;
-  return size->a && (uses_symbols_from(size->a, first) || uses_symbols_from(size->b, first));
-}
-
 // A body's own symbols mean nothing outside it.
 static value_type seen_from_outside(value_type type, int outer_symbols) {
   for (int axis = 0; axis < type.shape.rank; axis++)
-    if (type.shape.dims[axis] && uses_symbols_from(type.shape.dims[axis], outer_symbols)) type.shape.dims[axis] = NULL;
+    if (type.shape.dims[axis] && type.shape.dims[axis]->symbol_limit > outer_symbols) type.shape.dims[axis] = NULL;
   return type;
 }
 

@@ -125,9 +125,26 @@ TEST(the_extremes_of_int64_clamp_correctly) {
   }
 }
 
+TEST(a_formula_that_doubles_at_each_link_stays_cheap) {
+  dim_table *table = dim_table_create(arena);
+  const dim n = dim_symbol(table, "n", 0, DIM_LARGEST_SIZE), m = dim_symbol(table, "m", 0, DIM_LARGEST_SIZE);
+  dim size = n;
+  int64_t expected = 1000;
+  for (int link = 0; link < 200; link++) {
+    size = dim_max(dim_min(dim_plus(size, -1), dim_add(dim_over(size, 2), m)), dim_over(size, 3));
+    expected = MAX(MIN(expected - 1, expected / 2 + 400), expected / 3);
+  }
+  assert_int_equal(dim_evaluate(size, (int64_t[]){1000, 400}), expected);
+  bool used[2] = {0};
+  dim_mark_symbols(size, used);
+  assert_true(used[0] && used[1]);
+  assert_in_range(strlen(dim_format(size)), 1, 100);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(random_expressions_keep_their_values_and_bounds),
+      cmocka_unit_test(a_formula_that_doubles_at_each_link_stays_cheap),
       cmocka_unit_test(common_identities_are_proved),
       cmocka_unit_test(the_extremes_of_int64_clamp_correctly),
   };
