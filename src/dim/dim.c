@@ -149,6 +149,24 @@ dim dim_symbol(dim_table *table, const char *name, int64_t low, int64_t high) {
   return symbol;
 }
 
+static void raise_low(dim a, int64_t least) {
+  if (least <= a->low || least > a->high || least > DIM_LARGEST_SIZE || least < -DIM_LARGEST_SIZE) return;
+  ((struct dim_node *)a)->low = least;
+  if (a->kind == DIM_MIN) raise_low(a->a, least), raise_low(a->b, least);
+  if (a->kind == DIM_DIV && dim_is_constant(a->b)) raise_low(a->a, bound_mul(least, a->b->value));
+  if (a->kind == DIM_SUM && a->term_count == 1 && a->terms->coefficient > 0 && llabs(a->value / 2) < DIM_LARGEST_SIZE)
+    raise_low(a->terms->monomial, -floor_div(a->value - least, a->terms->coefficient));
+}
+
+void dim_assume_at_least(dim a, int64_t least) {
+  raise_low(a, least);
+  EACH (node, a->table->nodes) {
+    const range bounds = infer_range(node);
+    ((struct dim_node *)node)->low = MAX(node->low, bounds.low);
+    ((struct dim_node *)node)->high = MIN(node->high, bounds.high);
+  }
+}
+
 // ---- Monomials: NULL stands for 1 ----
 
 static int list_factors(dim monomial, dim *factors, int count) {

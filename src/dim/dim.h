@@ -86,6 +86,9 @@ static inline bool dim_is(dim a, int64_t value) { return dim_is_constant(a) && a
 bool dim_at_most(dim a, dim b);
 bool dim_is_multiple(dim a, int64_t of);
 
+// Narrows the bounds of `a`, and of what it is made from. The caller sees to it that a run fails where this is false.
+void dim_assume_at_least(dim a, int64_t least);
+
 // These three only read, so threads may share the table. `symbols` and `used` are indexed by symbol.
 int64_t dim_evaluate(dim a, const int64_t *symbols);
 void dim_mark_symbols(dim a, bool *used);

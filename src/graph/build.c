@@ -27,6 +27,16 @@ void ir_require_rank(const value *x, int rank, const char *subject) {
   if (rank_of(x) != rank) fail_invalid_model("%s has rank %d, but must have rank %d", subject, rank_of(x), rank);
 }
 
+// Every run makes the main graph's tensors, so what their sizes must be simplifies all the formulas that follow.
+static void assume_sizes(graph *g, op op, const shape *sizes) {
+  for (int i = 0; i < sizes->rank && !g->parent; i++) {
+    if (sizes->dims[i]->low >= 0) continue;
+    const int least = op == OP_CONV;
+    ir_require_at_least(g, sizes->dims[i], ir_dim(g, least), "a size of the result");
+    dim_assume_at_least(sizes->dims[i], least);
+  }
+}
+
 value *ir_emit(graph *g, op op, const attributes *as, value *const *inputs, int input_count, value_type type) {
   bool constant = shape_static_count(&type.shape) >= 0;
   for (int i = 0; i < input_count; i++) {
@@ -36,6 +46,7 @@ value *ir_emit(graph *g, op op, const attributes *as, value *const *inputs, int 
   for (int i = 0; i < type.shape.rank; i++)
     if (type.shape.dims[i]->high < 0) fail_invalid_model("the result would have a negative size along axis %d", i);
 
+  assume_sizes(g, op, &type.shape);
   node *fresh = graph_add_node(g, op, as, inputs, input_count);
   value *result = node_add_output(g, fresh, type);
   result->is_constant = constant && !node_has_dynamic_attributes(fresh) && node_is_cheap_to_fold(fresh);

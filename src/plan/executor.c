@@ -30,8 +30,15 @@ void port_write(executor *state, const port *to, const cell *value) {
   cell_assign(&state->slots[to->buffer->id], value);
   if (value->kind != CELL_TENSOR) return;
   state->addresses[to->buffer->id] = value->storage->data;
-  for (int axis = 0; axis < value->rank; axis++)
-    if (HAS_AXIS(to->binds, axis)) state->symbols[to->type.shape.dims[axis]->value] = value->sizes[axis];
+  for (int axis = 0; axis < value->rank; axis++) {
+    if (!HAS_AXIS(to->binds, axis)) continue;
+    const dim symbol = to->type.shape.dims[axis];
+    if (value->sizes[axis] < symbol->low)
+      fail(STOKER_INVALID_ARGUMENT, "Give the model a larger input, or pad this one.",
+           "the size '%s' is %" PRId64 ", but the model needs at least %" PRId64, symbol->name, value->sizes[axis],
+           symbol->low);
+    state->symbols[symbol->value] = value->sizes[axis];
+  }
 }
 
 cell port_read(executor *state, const port *from) {
