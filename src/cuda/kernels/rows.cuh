@@ -24,8 +24,8 @@ struct Row {
 
   INLINE Vec<T, V> at(int i, Index column) const { return HELD ? held[i] : X::run(p, row, column); }
 
-  template <int COMBINER, class Transform> INLINE Total<COMBINER, T> total(T start, Transform transform) const {
-    Total<COMBINER, T> sum = {start, -1};
+  template <int HOW, class Transform> INLINE Total<HOW, T> total(T start, Transform transform) const {
+    Total<HOW, T> sum = {start, -1};
     each([&](int i, Index column) {
       const auto x = at(i, column);
       UNROLL for (int v = 0; v < V; v++) sum.add(transform(x[v]), column + v);
