@@ -251,23 +251,46 @@ ENCODER = parse(
 )
 
 
-def test_int64_follows_the_family_last_queried(device):
+def check_both_families(model, device):
     inputs = {"input_ids": np.array([[3, 9, 15], [1, 2, 0]]), "attention_mask": np.array([[1, 1, 1], [1, 1, 0]])}
-    engine, expected = built(ENCODER), reference(ENCODER, inputs)
+    engine, expected = built(model), reference(model, inputs)
     assert_close(run_by_name(engine, device, inputs), expected)
 
     context = engine.create_execution_context()
     for ask, integer in [(engine.get_binding_dtype, np.int32), (engine.get_tensor_dtype, np.int64)] * 2:
         assert [trt.nptype(ask(name)) for name in engine] == [integer, integer, np.float32, integer]
         assert context.set_binding_shape(0, (2, 3)) and context.set_input_shape("attention_mask", (2, 3))
-        arrays = [
-            *(x.astype(integer) for x in inputs.values()),
-            np.zeros((2, 3, 4), np.float32),
-            np.zeros((2, 3), integer),
-        ]
+        results = [expected["hidden"], expected["best"].astype(integer)]
+        arrays = [*(x.astype(integer) for x in inputs.values()), *map(np.zeros_like, results)]
         buffers = [Buffer(array, device) for array in arrays]
         assert context.execute_v2([int(buffer) for buffer in buffers])
-        assert_close([buffer.read() for buffer in buffers[2:]], [expected["hidden"], expected["best"].astype(integer)])
+        assert_close([buffer.read() for buffer in buffers[2:]], results)
+
+
+def test_int64_follows_the_family_last_queried(device):
+    check_both_families(ENCODER, device)
+
+
+@pytest.mark.models
+def test_int64_on_bert(device):
+    import torch
+    from transformers import BertConfig, BertModel
+
+    class Bert(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bert = BertModel(BertConfig(num_hidden_layers=2, vocab_size=512, attn_implementation="eager"))
+
+        def forward(self, input_ids, attention_mask):
+            hidden = self.bert(input_ids, attention_mask).last_hidden_state
+            return hidden, hidden.argmax(2)
+
+    torch.manual_seed(0)
+    names, ones = ["input_ids", "attention_mask"], torch.ones(2, 5, dtype=torch.int64)
+    axes = {name: {0: "batch", 1: "sequence"} for name in names}
+    settings = {"input_names": names, "output_names": ["hidden", "best"], "dynamic_axes": axes, "dynamo": False}
+    torch.onnx.export(Bert().eval(), (ones, ones.tril(3)), "bert.onnx", **settings)
+    check_both_families(onnx.load("bert.onnx"), device)
 
 
 # ---- Profiles, edits and the rest ----
@@ -309,6 +332,28 @@ def test_implicit_batch_size(device):
         buffers = Buffer(x, device), Buffer(x, device)
         assert context.execute(batch_size=len(x), bindings=list(map(int, buffers)))
         assert_close(buffers[1].read(), np.maximum(-x, 0))
+
+
+def test_a_batch_size_that_cannot_apply_is_a_warning(device, capsys):
+    context = built(parse("(float[1,3] x) => (float[1,3] y) { y = Neg(x) }")).create_execution_context()
+    assert context.execute(4, [Buffer(random(4, 3), device), Buffer(random(4, 3), device)])
+    assert "batch_size=4 has no effect" in capsys.readouterr().err
+
+
+def test_layer_precision_and_profiler(device):
+    model = parse("(float[8,16] x) => (float[8,16] y) { y = MatMul(x, w) }", w=random(16, 16))
+    model.graph.node[0].name = "head"
+    builder, network, config = parsed(model)
+    config.flags = 1 << int(trt.BuilderFlag.FP16) | 1 << int(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    network[0].precision = trt.float32
+    engine, inputs, timed = builder.build_engine(network, config), {"x": random(8, 16)}, []
+    assert_close(run_by_name(engine, device, inputs), reference(model, inputs), 1e-5)
+
+    context = engine.create_execution_context()
+    context.profiler = trt.Profiler()
+    context.profiler.report_layer_time = lambda name, ms: timed.append(name)
+    assert context.execute_v2([Buffer(inputs["x"], device), Buffer(inputs["x"], device)])
+    assert "head" in timed
 
 
 def test_edits_to_the_network(device):

@@ -35,6 +35,7 @@ from ._enums import LayerType as LayerType
 from ._enums import MemoryPoolType as MemoryPoolType
 from ._enums import NetworkDefinitionCreationFlag as NetworkDefinitionCreationFlag
 from ._enums import OnnxParserFlag as OnnxParserFlag
+from ._enums import PreviewFeature as PreviewFeature
 from ._enums import ProfilingVerbosity as ProfilingVerbosity
 from ._enums import TacticSource as TacticSource
 from ._enums import TensorFormat as TensorFormat
@@ -79,5 +80,9 @@ def install() -> None:
 
 
 def __getattr__(name: str) -> _Any:
-    reason = "; Stoker reads only ONNX, so convert the model" if name.startswith(("Uff", "Caffe")) else ""
+    reason = ""
+    if name.startswith(("Uff", "Caffe")):
+        reason = ": Stoker reads only ONNX, so convert the model"
+    elif name.startswith(("Plugin", "Weights", "Permutation")) or name.endswith(("Operation", "ActivationType")):
+        reason = ": Stoker does not build networks layer by layer, so make the change in the ONNX model"
     raise AttributeError(f"stoker.tensorrt has no {name}{reason}")

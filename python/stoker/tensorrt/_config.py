@@ -9,6 +9,7 @@ from ._enums import (
     DeviceType,
     EngineCapability,
     MemoryPoolType,
+    PreviewFeature,
     ProfilingVerbosity,
 )
 from ._types import Dims, Flagged, IHostMemory, Scoped
@@ -99,6 +100,7 @@ class IBuilderConfig(Flagged, Scoped):
         self._calibration_profile: IOptimizationProfile | None = None
         self._timing_cache: ITimingCache | None = None
         self._tactic_sources = 0
+        self._preview_features: dict[PreviewFeature, bool] = {}
 
     def set_memory_pool_limit(self, pool: MemoryPoolType, pool_size: int) -> None:
         self._limits[pool] = int(pool_size)
@@ -145,3 +147,9 @@ class IBuilderConfig(Flagged, Scoped):
 
     def get_tactic_sources(self) -> int:
         return self._tactic_sources
+
+    def set_preview_feature(self, feature: PreviewFeature, enable: bool) -> None:
+        self._preview_features[feature] = enable
+
+    def get_preview_feature(self, feature: PreviewFeature) -> bool:
+        return self._preview_features.get(feature, False)

@@ -202,15 +202,17 @@ class IExecutionContext(Reporter):
         for binding in self._bindings.inputs:
             if binding.values and self._addresses.get(binding):
                 self._read_values(binding, self._addresses[binding])
-        return self._run(self._addresses, Family.NAME, int(stream_handle))
+        return self._run(self._addresses, Family.NAME, int(stream_handle or 0))
 
     @on_error(False)
     def execute_v2(self, bindings: Sequence[int]) -> bool:
         return self._run(self._by_binding(bindings), self._bindings.last_queried(), None)
 
     @on_error(False)
-    def execute_async_v2(self, bindings: Sequence[int], stream_handle: int, input_consumed: None = None) -> bool:
-        return self._run(self._by_binding(bindings), self._bindings.family_of_old_calls(), int(stream_handle))
+    def execute_async_v2(self, bindings: Sequence[int], stream_handle: int, input_consumed: Any = None) -> bool:
+        if input_consumed is not None:
+            raise Error("Stoker does not record `input_consumed`", "Record an event on the stream after this call.")
+        return self._run(self._by_binding(bindings), self._bindings.family_of_old_calls(), int(stream_handle or 0))
 
     @on_error(False)
     def execute(self, batch_size: int | None = None, bindings: Sequence[int] = ()) -> bool:
@@ -223,10 +225,10 @@ class IExecutionContext(Reporter):
         batch_size: int | None = None,
         bindings: Sequence[int] = (),
         stream_handle: int = 0,
-        input_consumed: None = None,
+        input_consumed: Any = None,
     ) -> bool:
         self._set_batch(batch_size)
-        return self.execute_async_v2(bindings, stream_handle)
+        return self.execute_async_v2(bindings, stream_handle, input_consumed)
 
     def _set_batch(self, batch_size: int | None) -> None:
         """An implicit batch size sets each input's first dimension, where that is dynamic and not set otherwise."""
@@ -236,6 +238,8 @@ class IExecutionContext(Reporter):
             if binding in self._batched or (shape[:1] == (-1,) and -1 not in shape[1:]):
                 self._set_shape(binding, (batch_size, *shape[1:]))
                 self._batched.add(binding)
+        if batch_size != 1 and all(shape[:1] != (batch_size,) for shape in self._shapes.values()):
+            self._warn(f"batch_size={batch_size} has no effect, as the inputs' shapes hold the batch size already.")
 
     def _buffer(self, binding: Binding, address: int, shape: Iterable[int], family: Family) -> Pointer:
         sizes = tuple(shape)

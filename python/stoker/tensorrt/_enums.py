@@ -69,6 +69,12 @@ class TacticSource(Enumeration):
     JIT_CONVOLUTIONS = 4
 
 
+class PreviewFeature(Enumeration):
+    FASTER_DYNAMIC_SHAPES_0805 = 0
+    DISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805 = 1
+    PROFILE_SHARING_0806 = 2
+
+
 class ProfilingVerbosity(Enumeration):
     LAYER_NAMES_ONLY = DEFAULT = 0
     NONE = 1
