@@ -6,6 +6,23 @@
 #include "engine/archive.h"
 #include "engine/engine.h"
 
+// A field that is added to one of these needs a line below too, or it will be 0 when the plan runs.
+#define ARCHIVED_SIZE(type, size) _Static_assert(sizeof(type) == (size), "archive the new field of " #type)
+ARCHIVED_SIZE(buffer, 24);
+ARCHIVED_SIZE(view, 224);
+ARCHIVED_SIZE(term, 312);
+ARCHIVED_SIZE(store, 232);
+ARCHIVED_SIZE(expression, 136);
+ARCHIVED_SIZE(stage, 384);
+ARCHIVED_SIZE(port, 136);
+ARCHIVED_SIZE(check, 32);
+ARCHIVED_SIZE(segment, 72);
+ARCHIVED_SIZE(step, 264);
+ARCHIVED_SIZE(kernel, 160);
+ARCHIVED_SIZE(schedule, 16);
+ARCHIVED_SIZE(target, 48);
+ARCHIVED_SIZE(plan, 136);
+
 typedef struct registry {
   table numbers;        // when writing: by address
   VEC(void *) objects;  // by number

@@ -162,7 +162,7 @@ static void restore_plans(arena *scratch, stoker_engine *engine, section_list se
 
 // Sections that a load does not use are verified when they are first used, unless that is quick enough to do now.
 static void verify_small_sections(section_list sections) {
-  enum { QUICK = 32 << 20 };
+  enum { QUICK = 256 << 20 };
   EACH (part, sections)
     if (part->bytes.size <= QUICK) section_contents(part);
 }

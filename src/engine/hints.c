@@ -4,7 +4,7 @@
 #include "base/size.h"
 #include "engine/engine.h"
 
-enum { LARGE_BATCH = 64, LARGE_BATCH_ELEMENTS = 16 << 20 };
+enum { LARGE_BATCH = 64, LARGE_BATCH_ELEMENTS = 64 << 20 };
 
 typedef struct extent {
   int64_t min, opt, max;
