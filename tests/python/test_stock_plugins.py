@@ -1,5 +1,7 @@
 """TensorRT's stock plugin operators, against NumPy versions of their definitions."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -16,7 +18,12 @@ def run_plugin(op, device, inputs, output_count, domain="", **attributes):
     }
     outputs = [f"y{i}" for i in range(output_count)]
     model = make_model([node(op, list(feed), outputs, domain=domain, **attributes)], declared, outputs)
-    return list(build(model, device).run(feed).values())
+    log = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STOKER_DUMP", "stages")
+        engine = build(model, device, log=lambda _, line: log.append(line))
+    assert re.findall(r"segment \d+", "\n".join(log)) == ["segment 0"], "nothing may be read back in mid-run"
+    return list(engine.run(feed).values())
 
 
 def fractions(*shape):
