@@ -103,7 +103,7 @@ static double estimate(const problem *p, const tiling *t) {
   const int64_t blocks = tile_count(p, t) * t->slices;
   const double turns = (double)ceil_div(blocks, p->on->processors), steps = (double)step_count(p, t);
   const double busy = turns * (steps * step + t->rows * t->columns * (2 + t->depth_warps) / 32.0 + 150);
-  const double partial_bytes = 4.0 * (double)blocks * t->rows * t->columns;
+  const double partial_bytes = 16.0 * (double)blocks * t->rows * t->columns;  // written and read, at half the rate
   return fmax(busy, steps * latency / (t->stages - 1)) +
          (t->slices > 1 ? second_launch + partial_bytes / (bytes_per_clock * p->on->processors) : 0);
 }

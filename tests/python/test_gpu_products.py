@@ -115,3 +115,22 @@ def test_half_operands_in_either_order(device, transposed):
         f"{{ y = Gemm<transA={transposed}, transB={transposed}>(a, b) }}"
     )
     check(model, device, {"a": random(*a, dtype=np.float16), "b": random(*b, dtype=np.float16)}, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("case", ["gated convolution", "transposed halves"])
+def test_every_portable_tiling_agrees_with_the_general_kernel(device, monkeypatch, case):
+    if device == "cpu":
+        pytest.skip("tilings are the GPU's")
+    monkeypatch.setenv("STOKER_CUDA_FAMILY", "portable")
+    if case == "gated convolution":
+        text = """(float[2,520,3,3] x, float[2,520,1,1] g) => (float[?,?,?,?] y) {
+            a = MaxPool<kernel_shape=[1,2]>(x)  b = Mul(a, g)  y = Conv(b, w)
+        }"""
+        model, inputs = parse(text, w=random(24, 520, 1, 1)), {"x": random(2, 520, 3, 3), "g": random(2, 520, 1, 1)}
+    else:
+        model = parse("(float16[264,24] a, float16[264,40] b) => (float16[24,40] y) { y = Gemm<transA=1>(a, b) }")
+        inputs = {"a": random(264, 24, dtype=np.float16), "b": random(264, 40, dtype=np.float16)}
+    messages = []
+    check(model, device, inputs, tolerance=3e-3, precision="fp16", effort=3, log=lambda _, text: messages.append(text))
+    assert not [message for message in messages if "wrong result" in message]
+    assert sum("mma " in message for message in messages) > 8

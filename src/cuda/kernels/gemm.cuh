@@ -20,18 +20,22 @@ struct Sums {
   static INLINE int column(int j) { return (j / 2 * COLUMN_WARPS + threadIdx.x / 32 % COLUMN_WARPS) * 16 + j % 2 * 8; }
 
 #if TENSOR_CORES
+  const u32 left = Left::fragment_offset<false>(row(0), layer()),
+            right = Right::fragment_offset<true>(column(0), layer());
+
   INLINE void add_step(int tile) {
     UNROLL for (int first = 0; first < STEP_BYTES / 32; first += DEPTH_WARPS) {
       Vec<u32, 4> a[DOWN], b[ALONG];
-      UNROLL for (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, row(i), first + layer());
-      UNROLL for (int j = 0; j < ALONG; j++) b[j] = Right::fragment(tile + Left::BYTES, column(2 * j), first + layer());
+      UNROLL for (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, left, i * ROW_WARPS * 16, first);
+      UNROLL for (int j = 0; j < ALONG; j++) b[j] =
+          Right::fragment(tile + Left::BYTES, right, j * COLUMN_WARPS * 16, first);
       UNROLL for (int i = 0; i < DOWN; i++) UNROLL for (int j = 0; j < 2 * ALONG; j++)
-          mma<Element>(sums[i][j], a[i].lanes, b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
+          mma<Element>(sums[i][j], a[i].lanes, b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
     }
   }
 #else
   INLINE void add_step(int tile) {
-    _Pragma("unroll 2") for (int first = 0; first < STEP_BYTES / 16; first += DEPTH_WARPS) {
+    _Pragma("unroll 1") for (int first = 0; first < STEP_BYTES / 16; first += DEPTH_WARPS) {
       float4 b[4 * ALONG];
       UNROLL for (int j = 0; j < 4 * ALONG; j++) b[j] =
           Right::quad(tile + Left::BYTES, column(j / 2), lane() % 4 * 2 + j % 2, first + layer());

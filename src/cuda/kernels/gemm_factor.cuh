@@ -17,6 +17,12 @@ INLINE u32 swizzled(u32 line, u32 chunk) {
   return line * PITCH + (chunk ^ line / SHARING % (8 / SHARING)) * 16;
 }
 
+// Keeps a value in a register, where the compiler would work it out again in every turn of a loop.
+INLINE u32 opaque(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 // Copies the first `bytes` of a chunk, and fills the rest with zeros.
 template <bool REREAD>
 INLINE void copy_chunk(u32 to, const void *from, int bytes) {
@@ -45,6 +51,7 @@ struct Factor {
 
   Row rows[CHUNKS];
   int rows_left;  // from the tile's first on
+  u32 first_offset = opaque(swizzled<PITCH>(line(0), chunk(0)));
   uint4 held[CHUNKS];
   typename Values::Fixed fixed[CHUNKS][PIECES];
   typename Values::Loaded loaded[CHUNKS][PIECES];
@@ -60,7 +67,11 @@ struct Factor {
   static INLINE u32 line(int i) { return BY_LINES ? minor(i) : major(i); }
   static INLINE u32 chunk(int i) { return BY_LINES ? major(i) : minor(i); }
   static INLINE bool has_work() { return BYTES / 16 >= THREADS || threadIdx.x < BYTES / 16; }
-  static INLINE u32 offset(int tile, int i) { return tile + swizzled<PITCH>(line(i), chunk(i)); }
+  INLINE u32 offset(int tile, int i) const {
+    constexpr int LINE_STEP = THREADS / ABREAST;
+    return tile + (!BY_LINES && LINE_STEP % 8 == 0 ? first_offset + i * LINE_STEP * PITCH
+                                                   : swizzled<PITCH>(line(i), chunk(i)));
+  }
 
   // Rows past the end repeat the last one; their results are never stored.
   INLINE Factor(const Params &p, int batch, int first_row, int row_count) : rows_left(row_count - first_row) {
@@ -139,14 +150,20 @@ struct Factor {
     if constexpr (MODE == ADJUSTED) store_values(p, step, tile), load_values(p, step + 1);
   }
 
-  // Sixteen rows by 32 bytes of depth, as mma.sync takes its first factor.
-  static INLINE Vec<u32, 4> fragment(int tile, int first_row, int part) {
-    const u32 lane = threadIdx.x % 32, base = shared_address(shared) + tile;
+  // Where this lane points ldmatrix, for the 16 rows from `row` on and the 32 bytes of depth numbered `part`. The four
+  // matrices come in the order of mma.sync's first factor or, if SECOND, of two of its second factors.
+  template <bool SECOND>
+  static INLINE u32 fragment_offset(int row, int part) {
+    const u32 lane = threadIdx.x % 32, lower = lane / (SECOND ? 16 : 8) % 2, deeper = lane / (SECOND ? 8 : 16) % 2;
+    return opaque(TRANSPOSED ? swizzled<PITCH>(part * 16 + deeper * 8 + lane % 8, row / 8 + lower)
+                             : swizzled<PITCH>(row + lower * 8 + lane % 8, part * 2 + deeper));
+  }
+
+  // The fragment `rows` and `parts` past the one at `offset`, which must share no bits with that one's row and part.
+  static INLINE Vec<u32, 4> fragment(int tile, u32 offset, int rows, int parts) {
+    const u32 flip = TRANSPOSED ? rows * 2 : parts * 32, lines = TRANSPOSED ? parts * 16 : rows;
     Vec<u32, 4> x;
-    load_matrices<TRANSPOSED>(
-        x.lanes,
-        base + (TRANSPOSED ? swizzled<PITCH>(lane / 16 * 8 + lane % 8, first_row / 8 + lane / 8 % 2) + part * 16 * PITCH
-                           : swizzled<PITCH>(lane % 16, part * 2 + lane / 16) + first_row * PITCH));
+    load_matrices<TRANSPOSED>(x.lanes, shared_address(shared) + tile + (offset ^ flip) + lines * PITCH);
     if constexpr (same<Element, float> && !Source::PACKED)
       UNROLL for (int i = 0; i < 4; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(__uint_as_float(x[i])));
     return x;
