@@ -38,7 +38,9 @@ static void consider(const site *at, kernel_list *proposals, hopper_attention se
       MIN((shared_memory_limit(&at->plan->target) - BARRIER_BYTES) / slot_bytes(work, &settings), useful), MOST_SLOTS);
   if (settings.slots < MIN(useful, 2) || query_tile(&settings) > LARGEST_BOX ||
       query_tile(&settings) - 64 >= MAX(size_at(at, work->epilogue.space.dims[2]), 1) ||
-      (settings.consumers > 1 && needed > borrowed_registers(settings.consumers)))
+      (settings.consumers > 1 && needed > borrowed_registers(settings.consumers)) ||
+      // The assembler wants one instruction to fit in the registers that a thread starts with.
+      settings.key_tile / 2 + 32 > 512 / (settings.consumers + 1))
     return;
   const char *name = format(at->plan->arena, "wgmma attention, %d x %d x 64 queries, %d keys, %d slots",
                             settings.rounds, settings.consumers, settings.key_tile, settings.slots);

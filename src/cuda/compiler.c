@@ -103,7 +103,8 @@ typedef struct task {
   arena *arena;
   const nvrtc *compiler;
   const char *architecture, *source;
-  uint64_t environment;  // a hash of all but the source that shapes the code
+  uint64_t environment;      // a hash of all but the source that shapes the code
+  const reporter *tolerant;  // told of a failure to compile, which then leaves the code empty; or NULL
   nvrtc_program program;
   span code;
 } task;
@@ -151,8 +152,14 @@ static void run_task(void *tasks, int index) {
   const char *entry = format(job->arena, "%016" PRIx64 "%016" PRIx64 ".cubin", key, hash_bytes(0, job->source, length));
   job->code = cache_read(job->arena, entry);
   if (job->code.size) return;
-  compile(job);
-  cache_write(entry, &job->code, 1);
+  stoker_error *error;
+  CATCH(error, compile(job));
+  if (error && (!job->tolerant || stoker_error_code(error) != STOKER_CANNOT_COMPILE)) fail_with(error);
+  if (error)
+    report(job->tolerant, STOKER_LOG_WARNING, "a candidate is left out: %s", stoker_error_message(error));
+  else
+    cache_write(entry, &job->code, 1);
+  stoker_error_release(error);
 }
 
 void compile_translations(arena *scratch, plan *of, const translation_list *work, const reporter *reporter) {
@@ -167,7 +174,8 @@ void compile_translations(arena *scratch, plan *of, const translation_list *work
 
   task *tasks = NEW_ARRAY(scratch, task, work->count);
   for (int i = 0; i < work->count; i++)
-    tasks[i] = (task){arena_create(scratch), compiler, architecture, work->items[i].source, environment, NULL, {0}};
+    tasks[i] = (task){arena_create(scratch),          compiler, architecture, work->items[i].source, environment,
+                      of->is_trial ? reporter : NULL, NULL,     {0}};
   parallel_for(&(parallel_job){run_task, tasks, work->count, 0, reporter, "compiling kernels"});
   for (int i = 0; i < work->count; i++)
     work->items[i].image->bytes =

@@ -131,7 +131,33 @@ bool describe_product(const plan *of, const stage *work, product *found) {
   return found->channels > 0 && found->columns > 0;
 }
 
+bool norm_follows(const stage *work, const product *problem, const stage *norm) {
+  if (work->op != OP_MATMUL || !norm || norm->op != OP_NORM || work->epilogue.stores.count != 1 ||
+      !plain_load(norm->operands.items))
+    return false;
+  view written = work->epilogue.stores.items->view, read = *plain_load(norm->operands.items);
+  const int last = read.shape.rank - 1;
+  const shape matrix = SHAPE(problem->rows, work->epilogue.space.dims[problem->column_axis.axes[0]]);
+  return norm->as.norm.axes == AXIS(last) && read.shape.dims[last] == matrix.dims[1] &&
+         type_bits(norm->result_type) <= 32 &&
+         shape_product(problem->rows->table, &read.shape, 0, last) == problem->rows && view_reshape(&read, matrix) &&
+         view_reshape(&written, matrix) && view_equal(&read, &written) &&
+         !expression_reads(&norm->epilogue, read.buffer);
+}
+
 // ---- Sizes ----
+
+int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of) {
+  enum { PROCESSORS_PER_GROUP = 16 };  // at least; a cluster lies within one group
+  const int64_t column_tiles = ceil_div(problem->columns, of->columns),
+                all = (int64_t)gpu->processors * of->blocks_per_sm;
+  if (of->norm && column_tiles > 2)
+    return MAX(gpu->processors / PROCESSORS_PER_GROUP * (PROCESSORS_PER_GROUP * of->blocks_per_sm / column_tiles), 1) *
+           column_tiles;
+  // A block with resident weights must meet the same columns in every tile.
+  const int64_t multiple = of->resident || of->norm ? column_tiles : 1 + of->paired;
+  return all / multiple * multiple;
+}
 
 dim tile_count(const stage *work, const product *problem, const tiling *of) {
   const dim *out = work->epilogue.space.dims;
@@ -147,10 +173,11 @@ int64_t slot_bytes(const product *problem, const tiling *of) {
 }
 
 int64_t tiling_shared_bytes(const product *problem, const tiling *of) {
-  enum { BARRIER_BYTES = 512 };
+  enum { BARRIER_BYTES = 640 };
   const int64_t weights = of->resident ? product_chunks(problem) * problem->taps * of->columns * problem->row_bytes : 0;
   const int64_t sums = of->split > 1 ? (int64_t)tile_rows(of) * of->columns * 4 : 0;
-  return of->slots * slot_bytes(problem, of) + weights + sums + BARRIER_BYTES;
+  const int64_t mail = of->norm ? problem->columns / of->columns * of->bands * of->consumers * 1024 : 0;
+  return of->slots * slot_bytes(problem, of) + weights + sums + mail + BARRIER_BYTES;
 }
 
 // Each quarter of a multiprocessor has 512 registers a lane for the warps that it holds.
@@ -234,6 +261,16 @@ static void define_activations(writer *w, const stage *work, const product *prob
   define_window(w, "", problem->window, &work->epilogue.space);
 }
 
+static void define_norm(writer *w, const stage *norm) {
+  const int last = norm->epilogue.space.rank - 1;
+  const coordinate columns = one_axis(last);
+  define_number(w, "CENTRED", norm->as.norm.centred);
+  define_text(w, "EPSILON", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = norm->as.norm.epsilon}));
+  define_expression(w, "Normed", &norm->epilogue,
+                    (walk){WALK(axis_range(0, last), columns),
+                           .width = widest_vector(w->plan->program->dims, &norm->epilogue, &columns, 8)});
+}
+
 void write_wgmma(writer *w) {
   const stage *work = w->stages[0];
   const tiling *tile = &SETTINGS(tiling, w->kernel);
@@ -272,14 +309,16 @@ void write_wgmma(writer *w) {
 
   walk elements = {WALK(problem.row_axes, problem.column_axis)};
   elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, 8);
+  elements.keep = tile->norm == NORM_ONLY;
   define_expression(w, "Epilogue", &work->epilogue, elements);
   elements.width = 16 / (int)type_size(problem.type);
   elements.staged = problem.staged;
   if (problem.staged) define_expression(w, "Operand", work->operands.items, elements);
 
-  // A block with resident weights must meet the same columns in every tile.
-  const int64_t column_tiles = tile->resident ? ceil_div(problem.columns, tile->columns) : 1;
-  const int64_t at_once = w->plan->target.processors * tile->blocks_per_sm / cluster / column_tiles * column_tiles;
+  define_number(w, "NORMED", tile->norm != NO_NORM);
+  if (tile->norm) define_norm(w, w->stages[1]);
+
+  const int64_t at_once = resident_blocks(&w->plan->target, &problem, tile) / cluster;
   finish_launch(w, "wgmma.cuh", dim_times(tile->split > 1 ? tiles : dim_min(tiles, writer_dim(w, at_once)), cluster),
                 128 * tile->consumers + (borrowed ? 128 : 32), (int)tiling_shared_bytes(&problem, tile));
 }

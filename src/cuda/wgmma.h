@@ -26,6 +26,7 @@ bool describe_product(const plan *of, const stage *work, product *found);
 
 typedef struct tiling {
   int feed, columns, bands, consumers, alternate, resident, paired, split, slots, blocks_per_sm;
+  enum { NO_NORM, NORM_TOO, NORM_ONLY } norm;  // whether it covers the next stage too, and leaves out what is between
 } tiling;
 
 static inline int tile_rows(const tiling *of) { return 64 * of->bands * (of->alternate ? 1 : of->consumers); }
@@ -40,6 +41,10 @@ static inline int64_t patch_size(const product *problem, const tiling *of, int a
   return (axis ? 8 : tile_rows(of) / 8) + (problem->window->size[axis] - 1) * problem->window->dilation[axis];
 }
 
+// Whether `norm` normalises whole rows of what the product stores.
+bool norm_follows(const stage *work, const product *problem, const stage *norm);
+// How many blocks run at once.
+int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of);
 // Tiles of rows, counting a pair as one, times tiles of columns.
 dim tile_count(const stage *work, const product *problem, const tiling *of);
 int64_t slot_bytes(const product *problem, const tiling *of);

@@ -15,6 +15,7 @@ typedef struct candidate {
 typedef struct search {
   const site *at;
   product problem;
+  int norm;  // as in a tiling
   int count;
   candidate found[MOST_CANDIDATES];
 } search;
@@ -34,7 +35,9 @@ static bool fit_slots(const product *problem, tiling *tile, int64_t rounds) {
 
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
   const product *problem = &state->problem;
-  const double processors = state->at->plan->target.processors, rows = tile_rows(tile), columns = tile->columns;
+  const double processors =
+                   (double)MAX(resident_blocks(&state->at->plan->target, problem, tile) / tile->blocks_per_sm, 1),
+               rows = tile_rows(tile), columns = tile->columns;
   const double blocks = (double)tiles * tile->split * (1 + tile->paired), per_sm = ceil(blocks / processors);
   const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
   const double slices = problem->row_bytes / 32.0 * (tile->feed == FEED_PATCH ? (double)problem->taps : 1);
@@ -63,9 +66,13 @@ static void consider(search *state, tiling tile) {
   const int processors = state->at->plan->target.processors;
   const int64_t tiles = size_at(state->at, tile_count(site_stage(state->at), problem, &tile));
   const int64_t blocks = tiles * tile.split * (1 + tile.paired), steps = tile_steps(problem, &tile);
-  const int64_t rounds = MAX(ceil_div(blocks, (int64_t)processors * tile.blocks_per_sm), 1);
+  const int64_t rounds = MAX(ceil_div(blocks, MAX(resident_blocks(&state->at->plan->target, problem, &tile), 1)), 1);
   const bool crowded = blocks > processors;
   bool borrowed;
+
+  if (tile.norm && (problem->columns % tile.columns || problem->columns / tile.columns > MIN(processors, 8) ||
+                    tile.paired || tile.split > 1))
+    return;
 
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->at, problem->rows), 1))
     return;
@@ -103,6 +110,7 @@ static void consider_feed(search *state, feed way) {
   for (int columns = 32; columns <= 256; columns += 32)
     for (int i = 0; i < COUNT_OF(crews); i++)
       consider_shape(state, (tiling){.feed = way,
+                                     .norm = state->norm,
                                      .columns = columns,
                                      .bands = crews[i].bands,
                                      .consumers = crews[i].consumers,
@@ -120,6 +128,7 @@ static const char *tiling_name(arena *arena, const tiling *tile) {
            tile->feed == FEED_PATCH ? " patch" : "", tile->consumers, tile->alternate ? "alternating" : "sharing",
            tile->slots, tile->blocks_per_sm);
   if (tile->resident) text_add(&name, ", resident");
+  if (tile->norm) text_add(&name, ", with norm");
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
   return name.chars;
@@ -130,26 +139,36 @@ static bool same_kind(const tiling *a, const tiling *b) {
          a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident;
 }
 
-void propose_wgmma(const site *at, kernel_list *proposals) {
-  static const int wanted[] = {1, 4, 8, 40};
-  search state = {.at = at};
-  const product *problem = &state.problem;
-  if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, site_stage(at), &state.problem)) return;
-  consider_feed(&state, problem->window ? FEED_IM2COL : FEED_MATRIX);
+static void propose_best(search *state, int wanted, kernel_list *proposals) {
+  const product *problem = &state->problem;
+  state->count = 0;
+  consider_feed(state, problem->window ? FEED_IM2COL : FEED_MATRIX);
   if (problem->window && problem->taps > 1 && problem->taps <= 25 &&
       problem->window->stride[0] * problem->window->stride[1] == 1)
-    consider_feed(&state, FEED_PATCH);
+    consider_feed(state, FEED_PATCH);
 
   // The model is better within a kind of tiling than between kinds, so each choice makes its kind look worse.
-  for (int i = 0; i < MIN(state.count, wanted[at->effort]); i++) {
-    qsort(state.found + i, (size_t)(state.count - i), sizeof *state.found, fastest_first);
-    const tiling *next = &state.found[i].tiling;
-    for (int j = i + 1; j < state.count; j++)
-      state.found[j].clocks *= same_kind(next, &state.found[j].tiling) ? 1.12 : 1;
+  candidate *found = state->found;
+  for (int i = 0; i < MIN(state->count, wanted); i++) {
+    qsort(found + i, (size_t)(state->count - i), sizeof *found, fastest_first);
+    const tiling *next = &found[i].tiling;
+    for (int j = i + 1; j < state->count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
 
-    kernel *proposal = propose_kernel(at, proposals, ROUTINE_WGMMA, tiling_name(at->plan->arena, next));
+    kernel *proposal = propose_kernel(state->at, proposals, ROUTINE_WGMMA, tiling_name(state->at->plan->arena, next));
     SETTINGS(tiling, proposal) = *next;
+    proposal->stage_count = next->norm ? 2 : 1;
     if (problem->unfolds)
       proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
   }
+}
+
+void propose_wgmma(const site *at, kernel_list *proposals) {
+  static const int wanted[] = {1, 4, 8, 40};
+  const stage *work = site_stage(at);
+  search state = {.at = at};
+  if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, work, &state.problem)) return;
+  propose_best(&state, wanted[at->effort], proposals);
+  if (!at->effort || !norm_follows(work, &state.problem, stage_ahead(at, 1))) return;
+  state.norm = is_private_to(at, 2, work->epilogue.stores.items->view.buffer) ? NORM_ONLY : NORM_TOO;
+  propose_best(&state, wanted[at->effort], proposals);
 }

@@ -21,7 +21,7 @@ ARCHIVED_SIZE(step, 264);
 ARCHIVED_SIZE(kernel, 160);
 ARCHIVED_SIZE(schedule, 16);
 ARCHIVED_SIZE(target, 48);
-ARCHIVED_SIZE(plan, 136);
+ARCHIVED_SIZE(plan, 144);
 
 typedef struct registry {
   table numbers;        // when writing: by address

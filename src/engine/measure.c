@@ -87,8 +87,21 @@ static bool forgive(const meet *state, stoker_error *error) {
   return true;
 }
 
-static void run_heat(const meet *state, const heat *in) {
+static bool is_compiled(const kernel *candidate) {
+  EACH (code, candidate->images)
+    if (!code->bytes.size) return false;
+  return true;
+}
+
+static void run_heat(const meet *state, heat *in) {
   const tuner *tuner = state->tuner;
+  const kernel_list entered = in->candidates;
+  in->candidates.count = 0;
+  EACH (candidate, entered)
+    if (is_compiled(candidate))
+      in->candidates.items[in->candidates.count++] = candidate;
+    else
+      timings_put(tuner->timings, key_of(tuner, in->contest, candidate), DISQUALIFIED);
   const segment *part = in->contest->segment;
   stoker_error *error;
   CATCH(error, trial_prepare(state->trial, &(batch){part, in->oracle.items, in->oracle.count}, &in->candidates));
@@ -191,7 +204,11 @@ static void run_final(const meet *state, const final *in) {
     for (int option = 1; option < alike->options.items->count; option++) {
       place(in, alike, option);
       const double seconds = trial_time_segment(state->trial, &whole, allowance);
-      if (seconds > best * 0.999) continue;
+      // Under a power limit, long runs vary by about a percent, so a rival must win clearly and twice.
+      const double to_beat = best * (best > 1e-3 ? 0.99 : 0.999);
+      if (seconds > to_beat) continue;
+      place(in, alike, winner);
+      if (seconds > to_beat / best * trial_time_segment(state->trial, &whole, allowance)) continue;
       best = seconds;
       winner = option;
     }

@@ -90,8 +90,12 @@ static void measure_in_copy(const tuner *original, int effort) {
   code->arena = arena;
   code->buffers.capacity = code->buffers.count;
   plan *copy = NEW(arena, plan);
-  *copy =
-      (plan){.arena = arena, original->plan->target, original->plan->precision, .program = code, .shared.arena = arena};
+  *copy = (plan){.arena = arena,
+                 original->plan->target,
+                 original->plan->precision,
+                 .program = code,
+                 .is_trial = true,
+                 .shared.arena = arena};
 
   const int dim_count = code->dims->nodes.count;
   tuner state = *original;

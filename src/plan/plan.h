@@ -51,9 +51,11 @@ typedef struct plan {
   target target;
   stoker_precision precision;
   int driver_needed;  // as target.driver_version; 0 for none
+  bool is_trial;      // of candidates: one that does not compile gets an empty image, and fails nothing
   program *program;
   VEC(schedule) schedules;
   VEC(image *) images;
+
   table shared;  // while building: what back ends made once for many kernels, under keys of their own
 } plan;
 

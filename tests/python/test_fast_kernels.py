@@ -48,7 +48,7 @@ class Net:
         effort = EFFORT if device == "cuda" else 0
         options = {"precision": precision, "effort": effort, "shapes": hints}
         engine = build(model, device, **options, log=lambda _, message: messages.append(message))
-        assert not [message for message in messages if "wrong result" in message]
+        assert not [message for message in messages if "wrong result" in message or "left out" in message]
         for shape in {self.shape, tuple(size + (axis in dynamic) for axis, size in enumerate(self.shape))}:
             inputs = {"x": random(*shape), **self.feeds}
             assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE[precision])
@@ -94,6 +94,16 @@ def test_dense_layer(device, rows, depth, columns, precision):
     net = Net(rows, depth)
     net.add("Gelu", net.dense("x", depth, columns))
     net.check(device, precision, PRODUCT)
+
+
+@pytest.mark.parametrize(("rows", "columns", "shared"), [(600, 128, False), (70, 96, True)])
+def test_dense_layer_with_norm(device, rows, columns, shared):
+    net = Net(2, rows // 2, columns)
+    x = net.add("Add", net.dense("x", columns, columns), "x")
+    normed = net.add("LayerNormalization", x, random(columns), random(columns))
+    if shared:
+        net.add("Add", net.dense(normed, columns, columns), x)
+    net.check(device, "fp16", PRODUCT)
 
 
 def test_patch_embedding(device):

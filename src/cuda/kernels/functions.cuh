@@ -15,6 +15,7 @@ INLINE float quick_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+INLINE float square(float x) { return x * x; }
 constexpr float LOG2_E = 1.4426950408889634f;
 
 template <class Stored, class From> INLINE auto fn_cast(From x) {
@@ -55,8 +56,8 @@ INLINE float fn_silu(float x) { return gate_by_tanh(x, 0.5f * x); }
 INLINE float fn_gelu_tanh(float x) { return gate_by_tanh(x, x * fmaf(x * x, 0.0356774081f, 0.7978845608f)); }
 // An odd quintic fitted to atanh(erf(x / sqrt 2)); the formula is within 3e-5 of GELU.
 INLINE float fn_gelu(float x) {
-  const float square = fminf(x * x, 36.0f);
-  return gate_by_tanh(x, x * fmaf(square, fmaf(square, -3.5151679e-4f, 0.037005646f), 0.79750788f));
+  const float s = fminf(x * x, 36.0f);
+  return gate_by_tanh(x, x * fmaf(s, fmaf(s, -3.5151679e-4f, 0.037005646f), 0.79750788f));
 }
 #endif
 

@@ -38,3 +38,30 @@ template <class Epilogue, int HEIGHT> struct Strip {
       }
   }
 };
+
+// COUNT strips, 32 columns apart. As many as REGISTERS can hold are loaded ahead of their turn.
+template <class Epilogue, int HEIGHT, int COUNT, int REGISTERS> struct Strips {
+  static constexpr int ROOM = REGISTERS * 4 / sizeof(Strip<Epilogue, HEIGHT>);
+  static constexpr int AHEAD = ROOM < 1 ? 1 : ROOM < COUNT ? ROOM : COUNT;
+  Strip<Epilogue, HEIGHT> ahead[AHEAD];
+
+  INLINE void load_constants(const Params &p, int column) {
+    UNROLL for (int s = 0; s < AHEAD; s++) ahead[s].load_constants(p, column + 32 * s);
+  }
+
+  INLINE void load(const Params &p, const Index *rows, int column) {
+    UNROLL for (int s = 0; s < AHEAD; s++) ahead[s].load(p, rows, column + 32 * s);
+  }
+
+  // As for one strip, with its number as each function's first argument.
+  template <class Sum, class Keep> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) {
+    UNROLL for (int s = 0; s < COUNT; s++) {
+      auto &next = ahead[s % AHEAD];
+      next.finish(p, rows, column + 32 * s, [&](int r, int c) { return sum(s, r, c); },
+                  [&](int r, int c, const auto &values) { keep(s, r, c, values); });
+      if (s + AHEAD >= COUNT) continue;
+      next.load_constants(p, column + 32 * (s + AHEAD));
+      next.load(p, rows, column + 32 * (s + AHEAD));
+    }
+  }
+};

@@ -9,6 +9,7 @@
 //   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
 //   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
 //   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
+//   NORMED     a cluster spans all the columns, and normalises each row of the epilogue's result for a second epilogue
 #include "hopper.cuh"
 #include "strip.cuh"
 
@@ -22,6 +23,7 @@ constexpr int TAPS = WINDOW_Y * WINDOW_X, STEP_TAPS = FEED == PATCH ? TAPS : 1, 
 constexpr int PATCH_X = 8 + (WINDOW_X - 1) * DILATION_X, PATCH_Y = TILE_ROWS / 8 + (WINDOW_Y - 1) * DILATION_Y;
 constexpr int A_BYTES = (FEED == PATCH ? PATCH_X * PATCH_Y : TILE_ROWS) * ROW_BYTES, B_BYTES = TILE_COLUMNS * ROW_BYTES;
 constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024, SLOT_BYTES = A_ROOM + (RESIDENT ? 0 : B_BYTES);
+constexpr int CLUSTER_SIZE = NORMED ? COLUMN_TILES : PAIR * SPLIT;
 // A slot that passes between consumers has phases that one of them never sees, so they must keep their order.
 constexpr bool ORDERED = ALTERNATE && SLOTS % (CONSUMERS * STEPS);
 
@@ -29,8 +31,10 @@ extern __shared__ __align__(1024) char shared[];
 
 struct Memory {
   static constexpr u32 WEIGHTS_AT = SLOTS * SLOT_BYTES, SUMS_AT = WEIGHTS_AT + (RESIDENT ? CHUNKS * TAPS * B_BYTES : 0);
-  static constexpr u32 BARRIERS_AT = SUMS_AT + (SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : 0);
-  static constexpr int BARRIERS = 2 * SLOTS + CONSUMERS + 1;
+  // Other blocks send their sums, or their rows' moments, to SUMS_AT.
+  static constexpr int MAILBOXES = NORMED ? 8 * CONSUMERS : 0, MAILBOX_BYTES = COLUMN_TILES * BANDS * 128;
+  static constexpr u32 BARRIERS_AT = SUMS_AT + (SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : MAILBOXES * MAILBOX_BYTES);
+  static constexpr int BARRIERS = 2 * SLOTS + CONSUMERS + 1 + MAILBOXES;
   u32 base = shared_address(shared);
 
   INLINE u32 slot(int i) const { return base + i * SLOT_BYTES; }
@@ -39,7 +43,12 @@ struct Memory {
   INLINE u32 empty(int slot) const { return barrier(slot); }
   INLINE u32 full(int slot) const { return barrier(SLOTS + slot); }
   INLINE u32 turn(int consumer) const { return barrier(2 * SLOTS + consumer); }
-  INLINE u32 delivered() const { return barrier(BARRIERS - 1); }  // resident weights, or the other blocks' sums
+  INLINE u32 delivered() const { return turn(CONSUMERS); }  // resident weights, or the other blocks' sums
+  INLINE u32 mail(int box) const { return turn(CONSUMERS + 1 + box); }
+
+  static INLINE int arrivals(int barrier) {
+    return barrier < SLOTS ? 4 * SHARERS * PAIR : barrier >= 2 * SLOTS && barrier < 2 * SLOTS + CONSUMERS ? 4 : 1;
+  }
 };
 
 // This block's share of the work.
@@ -136,7 +145,7 @@ struct Consumer {
   int first_row = ALTERNATE ? 0 : group * 64 * BANDS;  // within the tile
   float sums[BANDS][TILE_COLUMNS / 2];
 
-  INLINE float sum_at(int strip, int row, int column) const {
+  INLINE float &sum_at(int strip, int row, int column) {
     return sums[row / 2][strip * 16 + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
 
@@ -217,10 +226,46 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
       UNROLL for (int i = 0; i < TILE_COLUMNS / 2; i++) pin(sums[band][i]);
   }
 
+  #if NORMED
+  // Each block finds the moments of its part of a row and mails them to all the others. A warp has two mailboxes,
+  // which is enough because no warp can get two tiles ahead of its peers.
+  INLINE void normalise(const Index *rows, int column, int round) {
+    const int box = (group * 4 + warp) * 2 + round % 2;
+    const u32 at = Memory::SUMS_AT + box * Memory::MAILBOX_BYTES + lane / 4 * 16;
+    const auto across_quad = [](float x) { return x += shuffle_xor(x, 1), x + shuffle_xor(x, 2); };
+    if (!lane) expect_bytes(memory.mail(box), Memory::MAILBOX_BYTES);
+    float mean[2 * BANDS] = {}, squares[2 * BANDS] = {};
+    UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+      UNROLL for (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sum_at(i / 8, r, i % 8);
+      mean[r] = across_quad(mean[r]) * (1.0f / TILE_COLUMNS);
+      UNROLL for (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sum_at(i / 8, r, i % 8) - mean[r]);
+      squares[r] = across_quad(squares[r]);
+    }
+    UNROLL for (int band = 0; band < BANDS; band++)
+      for (int peer = lane % 4; peer < COLUMN_TILES; peer += 4)
+        send_to(peer, memory.base + at + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * 128, mean[2 * band], squares[2 * band],
+                mean[2 * band + 1], squares[2 * band + 1], memory.mail(box));
+
+    Strips<Normed, 2 * BANDS, STRIPS, SPARE_REGISTERS> strips;
+    strips.load_constants(p, column);
+    strips.load(p, rows, column);
+    await(memory.mail(box), round / 2 % 2);
+    float scale[2 * BANDS];
+    UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+      const float2 *parts = (const float2 *)(shared + at + r / 2 * COLUMN_TILES * 128) + r % 2;
+      mean[r] = squares[r] = 0;
+      UNROLL for (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
+      UNROLL for (int i = 0; i < COLUMN_TILES; i++) squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
+      scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
+    }
+    strips.finish(p, rows, column, [&](int s, int r, int c) { return (sum_at(s, r, c) - mean[r]) * scale[r]; },
+                  [](int, int, int, const auto &) {});
+  }
+#else
+  INLINE void normalise(const Index *, int, int) {}
+#endif
+
   INLINE void run_tiles() {
-    typedef Strip<Epilogue, 2 * BANDS> Columns;
-    // As many strips as the spare registers hold are loaded ahead, the first of them before the products.
-    constexpr int ROOM = SPARE_REGISTERS * 4 / sizeof(Columns), AHEAD = ROOM < 1 ? 1 : ROOM < STRIPS ? ROOM : STRIPS;
     if (ALTERNATE) ring.advance(group * STEPS);
     int index = share.first_tile + (ALTERNATE ? group * share.tile_step : 0);
     for (int round = 0; index < TILES; index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
@@ -229,19 +274,17 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
       Index rows[2 * BANDS];
       UNROLL for (int r = 0; r < 2 * BANDS; r++) rows[r] = tile.row_at(p, first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4);
 
-      Columns ahead[AHEAD];
-      UNROLL for (int s = 0; s < AHEAD; s++) ahead[s].load_constants(p, column + 32 * s);
+      Strips<Epilogue, 2 * BANDS, STRIPS, SPARE_REGISTERS> strips;
+      strips.load_constants(p, column);
       if (!round) await_previous_kernel();
-      UNROLL for (int s = 0; s < AHEAD; s++) ahead[s].load(p, rows, column + 32 * s);
+      strips.load(p, rows, column);
       if (RESIDENT && !round) await(memory.delivered(), 0);
       multiply(tile, round);
-      UNROLL for (int s = 0; s < STRIPS; s++) {
-        Columns &next = ahead[s % AHEAD];
-        next.finish(p, rows, column + 32 * s, [&](int r, int c) { return sum_at(s, r, c); });
-        if (s + AHEAD >= STRIPS) continue;
-        next.load_constants(p, column + 32 * (s + AHEAD));
-        next.load(p, rows, column + 32 * (s + AHEAD));
-      }
+      strips.finish(p, rows, column, [&](int s, int r, int c) { return sum_at(s, r, c); },
+                    [&](int s, int r, int c, const auto &values) {
+                      UNROLL for (int v = 0; v < Epilogue::WIDTH && NORMED; v++) sum_at(s, r, c + v) = values[v];
+                    });
+      normalise(rows, column, round);
     }
   }
 
@@ -287,8 +330,8 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
   }
 };
 
-#if PAIRED || SPLIT > 1
-#define CLUSTER __cluster_dims__(PAIR * SPLIT, 1, 1)
+#if PAIRED || SPLIT > 1 || NORMED
+#define CLUSTER __cluster_dims__(CLUSTER_SIZE, 1, 1)
 #else
 #define CLUSTER
 #endif
@@ -297,11 +340,11 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
   const Memory memory;
   const int i = threadIdx.x;
   if (i < Memory::BARRIERS) {
-    init_barrier(memory.barrier(i), i < SLOTS ? 4 * SHARERS * PAIR : i < 2 * SLOTS || i == Memory::BARRIERS - 1 ? 1 : 4);
-    publish_shared();
+    init_barrier(memory.barrier(i), Memory::arrivals(i));
+publish_shared();
   }
   if (i == 128 * CONSUMERS) prefetch_map(ACTIVATIONS);
-  if (PAIR * SPLIT > 1) sync_cluster(); else __syncthreads();
+  if (CLUSTER_SIZE > 1 || NORMED) sync_cluster(); else __syncthreads();
   let_next_kernel_start();
 
   if (i >= 128 * CONSUMERS) {
