@@ -8,7 +8,11 @@
 #ifdef __MINGW32__
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(gnu_printf, format_at, first_at)))
 #else
+#if defined(_WIN32) && !defined(__clang__)  // where "printf" means Microsoft's, not the C99 one in use
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(gnu_printf, format_at, first_at)))
+#else
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#endif
 #endif
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 

@@ -9,7 +9,11 @@
 
 #include "stoker.h"
 
+#if defined(_WIN32) && !defined(__clang__)  // where "printf" means Microsoft's, not the C99 one in use
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(gnu_printf, format_at, first_at)))
+#else
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#endif
 
 // Never NULL: with no memory left, the result is a static out-of-memory error.
 PRINTF_LIKE(3, 4) stoker_error *error_create(stoker_code code, const char *hint, const char *format, ...);
@@ -34,13 +38,20 @@ typedef struct trap {
 void trap_enter(trap *trap);
 stoker_error *trap_leave(trap *trap);
 
+// MinGW's setjmp has the jump unwind frame by frame, as an exception does. Arenas leave nothing to unwind.
+#if defined(__MINGW64__) && defined(__x86_64__)
+#define SET_LANDING(landing) _setjmp(landing, NULL)
+#else
+#define SET_LANDING(landing) setjmp(landing)
+#endif
+
 // Runs `call`, a single function call or an assignment from one, and sets `error` to its failure or to NULL.
-#define CATCH(error, call)        \
-  do {                            \
-    trap trap_;                   \
-    trap_enter(&trap_);           \
-    if (!setjmp(trap_.landing)) { \
-      call;                       \
-    }                             \
-    (error) = trap_leave(&trap_); \
+#define CATCH(error, call)             \
+  do {                                 \
+    trap trap_;                        \
+    trap_enter(&trap_);                \
+    if (!SET_LANDING(trap_.landing)) { \
+      call;                            \
+    }                                  \
+    (error) = trap_leave(&trap_);      \
   } while (0)
