@@ -35,6 +35,14 @@ typedef struct nvrtc {
 
 enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12 };
 
+#ifdef _WIN32
+#define NVRTC_NAME "nvrtc64_%d0_0.dll"
+#define BUILTINS_NAME "nvrtc-builtins64_%d%d.dll"
+#else
+#define NVRTC_NAME "libnvrtc.so.%d"
+#define BUILTINS_NAME "libnvrtc-builtins.so.%d.%d"
+#endif
+
 static bool try_library(nvrtc *found, const char *folder, const char *name) {
   const char *why;
   snprintf(found->path, sizeof found->path, "%s%s", folder, name);
@@ -49,18 +57,14 @@ static bool try_library(nvrtc *found, const char *folder, const char *name) {
 
   // NVRTC opens its second library by bare name, which the loader finds only if it is open already.
   char builtins[sizeof found->path + 64];
-  snprintf(builtins, sizeof builtins, "%slibnvrtc-builtins.so.%d.%d", folder, major, minor);
+  snprintf(builtins, sizeof builtins, "%s" BUILTINS_NAME, folder, major, minor);
   os_open_library(builtins, &why);
   return true;
 }
 
 static void search(nvrtc *found, int major) {
   char name[64];
-#ifdef _WIN32
-  snprintf(name, sizeof name, "nvrtc64_%d0_0.dll", major);
-#else
-  snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-#endif
+  snprintf(name, sizeof name, NVRTC_NAME, major);
   // The loader's path, NVIDIA's wheels beside Stoker's own, and the toolkit.
   static const char *const folders[] = {"", "$ORIGIN/../nvidia/cu13/lib/", "$ORIGIN/../nvidia/cuda_nvrtc/lib/",
                                         "/usr/local/cuda/lib64/"};

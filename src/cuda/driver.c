@@ -1,7 +1,5 @@
 #include "cuda/driver.h"
 
-#include <stdlib.h>
-
 #include "base/os.h"
 
 #ifdef _WIN32
@@ -32,8 +30,8 @@ static void *require_function(void *library, const char *name) {
 }
 
 static void open_driver(void) {
-  const char *chosen = getenv("STOKER_CUDA_DRIVER"), *why = "";
-  void *library = os_open_library(chosen && *chosen ? chosen : SYSTEM_DRIVER, &why);
+  const char *chosen = os_environment("STOKER_CUDA_DRIVER"), *why = "";
+  void *library = os_open_library(chosen ? chosen : SYSTEM_DRIVER, &why);
   if (!library)
     fail(STOKER_DEVICE_ERROR,
          "Install an NVIDIA driver of version 525 or later (in a container, pass --gpus all), or use the device "
