@@ -23,12 +23,21 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # GCC warns about every local near a setjmp; CATCH changes none of them on the path that jumps.
 add_compile_options(-Wall -Wextra $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 
+if(WIN32)
+  include(cmake/Windows.cmake)
+endif()
+
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # The back ends add their kernels themselves.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "^src/(cpu|cuda)/kernels/")
+if(WIN32)
+  list(FILTER library_sources EXCLUDE REGEX "/os_posix")
+else()
+  list(FILTER library_sources EXCLUDE REGEX "/os_windows")
+endif()
 add_library(stoker_objects OBJECT ${library_sources})
 target_include_directories(stoker_objects PUBLIC include src)
 target_compile_definitions(stoker_objects PRIVATE STOKER_EXPORTS)

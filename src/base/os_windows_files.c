@@ -1,0 +1,240 @@
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/os_windows.h"
+#include "base/size.h"
+#include "base/text.h"
+
+enum { LARGEST_TRANSFER = 1 << 26 };
+
+// As on POSIX, an open file stays free for others to read, write, rename and remove.
+static HANDLE open_wide(const wchar_t *path, DWORD access, DWORD disposition, DWORD flags) {
+  const DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  HANDLE file = CreateFileW(path, access, sharing, NULL, disposition, flags, NULL);
+  return file == INVALID_HANDLE_VALUE ? NULL : file;
+}
+
+static HANDLE open_path(const char *path, DWORD access, DWORD disposition, DWORD flags) {
+  wchar_t wide[LONGEST_PATH];
+  return wide_path(path, wide) ? open_wide(wide, access, disposition, flags) : NULL;
+}
+
+static DWORD attributes_of(const char *path) {
+  wchar_t wide[LONGEST_PATH];
+  return wide_path(path, wide) ? GetFileAttributesW(wide) : INVALID_FILE_ATTRIBUTES;
+}
+
+static bool is_folder(const char *path) {
+  const DWORD attributes = attributes_of(path);
+  return attributes != INVALID_FILE_ATTRIBUTES && attributes & FILE_ATTRIBUTE_DIRECTORY;
+}
+
+static const char *explain(const char *path, DWORD reason) {
+  return is_folder(path) ? "Is a directory" : describe_windows_error(reason);
+}
+
+// Replaces `path` by where it leads, through any links. False if there is no such file.
+static bool follow_links(wchar_t *path) {
+  wchar_t target[LONGEST_PATH];
+  HANDLE file = open_wide(path, 0, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS);
+  if (!file) return false;
+  const DWORD length = GetFinalPathNameByHandleW(file, target, LONGEST_PATH, 0);
+  CloseHandle(file);
+  if (length && length < LONGEST_PATH) wcscpy(path, target);  // some file systems cannot tell
+  return true;
+}
+
+static char *narrow(arena *arena, const wchar_t *wide) {
+  const int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+  char *text = NEW_ARRAY(arena, char, size + 1);
+  WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, size, NULL, NULL);
+  return text;
+}
+
+// ---- Reading ----
+
+static void unmap(void *view) { UnmapViewOfFile(view); }
+static void close_handle(void *handle) { CloseHandle(handle); }
+
+static _Noreturn void fail_to_read(const char *path) {
+  fail(STOKER_IO_ERROR, "Check the path and the file's permissions.", "cannot read '%s': %s", path,
+       explain(path, GetLastError()));
+}
+
+// For a pipe, which cannot be mapped.
+static span read_pipe(arena *arena, HANDLE pipe, const char *path) {
+  VEC(char) all = {0};
+  char piece[1 << 14];
+  for (DWORD got; ReadFile(pipe, piece, sizeof piece, &got, NULL);)
+    for (DWORD i = 0; i < got; i++) PUSH(arena, all, piece[i]);
+  if (GetLastError() != ERROR_BROKEN_PIPE) fail_to_read(path);
+  return (span){all.items, (size_t)all.count};
+}
+
+span os_map_file(arena *owner, const char *path) {
+  arena *while_open = arena_create(owner);
+  HANDLE file = open_path(path, GENERIC_READ, OPEN_EXISTING, 0);
+  if (!file) fail_to_read(path);
+  arena_defer(while_open, close_handle, file);
+
+  span bytes = {0};
+  LARGE_INTEGER size = {0};
+  if (GetFileType(file) == FILE_TYPE_PIPE) bytes = read_pipe(owner, file, path);
+  if (GetFileType(file) == FILE_TYPE_DISK && !GetFileSizeEx(file, &size)) fail_to_read(path);
+  if (size.QuadPart > 0) {
+    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
+    if (!mapping) fail_to_read(path);
+    arena_defer(while_open, close_handle, mapping);
+    void *view = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0);
+    if (!view) fail_to_read(path);
+    arena_defer(owner, unmap, view);
+    bytes = (span){view, (size_t)size.QuadPart};
+  }
+  arena_destroy(while_open);
+  return bytes;
+}
+
+// ---- Writing ----
+
+// The functions down to os_write_file return a Windows error code, or 0.
+static DWORD write_and_close(HANDLE file, const span *pieces, int count, bool flush) {
+  if (!file) return GetLastError();
+  bool whole = true;
+  for (const span *piece = pieces; piece < pieces + count; piece++) {
+    DWORD wrote;
+    for (size_t done = 0; whole && done < piece->size; done += wrote)
+      whole = WriteFile(file, piece->data + done, (DWORD)MIN(piece->size - done, LARGEST_TRANSFER), &wrote, NULL);
+  }
+  const DWORD reason = whole && (!flush || FlushFileBuffers(file)) ? 0 : GetLastError();
+  CloseHandle(file);
+  return reason;
+}
+
+// A name beside `path` that no other thread or process is using. It has the prefix that lifts MAX_PATH if `path` does.
+static void name_beside(const wchar_t *path, wchar_t *name) {
+  static atomic_uint serial;
+  const int folder = (int)(wcsrchr(path, L'\\') + 1 - path);
+  const wchar_t *prefix = path[0] == L'\\' ? L"" : L"\\\\?\\";
+  swprintf(name, LONGEST_PATH + 64, L"%ls%.*ls.stoker-%lu-%u.part", prefix, folder, path, GetCurrentProcessId(),
+           serial++);
+}
+
+// Unlike DeleteFile, this also takes a file that is mapped, which then goes with its last mapping.
+static void discard(const wchar_t *path) {
+  if (DeleteFileW(path)) return;
+  HANDLE file = open_wide(path, DELETE, OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE);
+  if (file) CloseHandle(file);
+}
+
+// A file that is mapped, as a loaded engine is, cannot be replaced. It can be moved out of the way.
+static DWORD replace(const wchar_t *path, const wchar_t *draft) {
+  if (MoveFileExW(draft, path, MOVEFILE_REPLACE_EXISTING)) return 0;
+  const DWORD reason = GetLastError();
+  wchar_t aside[LONGEST_PATH + 64];
+  name_beside(path, aside);
+  if (GetFileAttributesW(path) & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_READONLY) || !MoveFileW(path, aside))
+    return reason;
+  const bool moved = MoveFileExW(draft, path, MOVEFILE_REPLACE_EXISTING);
+  if (moved) discard(aside);
+  if (!moved) MoveFileW(aside, path);
+  return moved ? 0 : reason;
+}
+
+static DWORD write_file(const char *path, const span *pieces, int count) {
+  wchar_t target[LONGEST_PATH], draft[LONGEST_PATH + 64];
+  if (!wide_path(path, target)) return GetLastError();
+  // A rename must replace neither a device such as NUL nor a link to the file.
+  if (!wcsncmp(target, L"\\\\.\\", 4))
+    return write_and_close(open_wide(target, GENERIC_WRITE, OPEN_EXISTING, 0), pieces, count, false);
+  follow_links(target);
+
+  HANDLE file;
+  do {
+    name_beside(target, draft);
+    file = open_wide(draft, GENERIC_WRITE, CREATE_NEW, 0);
+  } while (!file && GetLastError() == ERROR_FILE_EXISTS);
+  DWORD reason = write_and_close(file, pieces, count, true);
+  if (!reason) reason = replace(target, draft);
+  if (reason && file) discard(draft);
+  return reason;
+}
+
+void os_write_file(const char *path, const span *pieces, int count) {
+  const DWORD reason = write_file(path, pieces, count);
+  if (reason)
+    fail(STOKER_IO_ERROR, "Check that the folder exists and has room, and that no other program has the file open.",
+         "cannot write '%s': %s", path, explain(path, reason));
+}
+
+void os_append_to_file(const char *path, span bytes) {
+  write_and_close(open_path(path, FILE_APPEND_DATA, OPEN_ALWAYS, 0), &bytes, 1, false);
+}
+
+// ---- Folders ----
+
+const char *os_path_beside(arena *arena, const char *path, const char *name) {
+  int length = (int)strlen(path);
+  while (length && !strchr("/\\:", path[length - 1])) length--;
+  return format(arena, "%.*s%s", length, path, name);
+}
+
+bool os_file_exists(const char *path) { return attributes_of(path) != INVALID_FILE_ATTRIBUTES; }
+
+// Without the prefix for long paths, after which a '/' would no longer separate.
+const char *os_real_path(arena *arena, const char *path) {
+  wchar_t wide[LONGEST_PATH];
+  if (!wide_path(path, wide) || !follow_links(wide)) return NULL;
+  const char *real = narrow(arena, wide);
+  if (!strncmp(real, "\\\\?\\UNC\\", 8)) return format(arena, "\\\\%s", real + 8);
+  return strncmp(real, "\\\\?\\", 4) ? real : real + 4;
+}
+
+void os_remove_file(const char *path) {
+  wchar_t wide[LONGEST_PATH];
+  if (wide_path(path, wide)) discard(wide);
+}
+
+void os_touch_file(const char *path) {
+  HANDLE file = open_path(path, FILE_WRITE_ATTRIBUTES, OPEN_EXISTING, 0);
+  if (!file) return;
+  FILETIME now;
+  GetSystemTimeAsFileTime(&now);
+  SetFileTime(file, NULL, NULL, &now);
+  CloseHandle(file);
+}
+
+// A new folder takes its parent's permissions, which under the user's profile admit nobody else.
+bool os_make_folder(arena *arena, const char *path) {
+  wchar_t wide[LONGEST_PATH];
+  for (size_t length = 1; length <= strlen(path); length++)
+    if (strchr("/\\", path[length]) && wide_path(arena_string(arena, path, length), wide)) CreateDirectoryW(wide, NULL);
+  return is_folder(path);
+}
+
+static void close_search(void *search) { FindClose(search); }
+
+os_file_list os_list_folder(arena *owner, const char *path) {
+  os_file_list files = {0};
+  wchar_t pattern[LONGEST_PATH];
+  WIN32_FIND_DATAW entry;
+  arena *while_open = arena_create(owner);
+  const bool named = wide_path(format(while_open, "%s/*", path), pattern);
+  HANDLE search = named ? FindFirstFileW(pattern, &entry) : INVALID_HANDLE_VALUE;
+  if (search != INVALID_HANDLE_VALUE) arena_defer(while_open, close_search, search);
+  for (bool more = search != INVALID_HANDLE_VALUE; more; more = FindNextFileW(search, &entry)) {
+    if (entry.dwFileAttributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_REPARSE_POINT)) continue;
+    const FILETIME written = entry.ftLastWriteTime;
+    PUSH(owner, files,
+         (os_file){format(owner, "%s/%s", path, narrow(while_open, entry.cFileName)),
+                   (int64_t)entry.nFileSizeHigh << 32 | entry.nFileSizeLow,
+                   (double)((int64_t)written.dwHighDateTime << 32 | written.dwLowDateTime) * 1e-7});
+  }
+  arena_destroy(while_open);
+  return files;
+}
+
+const char *os_cache_root(arena *arena) {
+  (void)arena;
+  return os_environment("LOCALAPPDATA");
+}
