@@ -64,9 +64,22 @@ static bool describe_pointwise(const stage *work, product *found) {
   return false;
 }
 
+static bool merge_groups(int64_t groups, product *found) {
+  const int64_t filters = found->columns / groups;
+  // A depthwise convolution would be nearly all zeros.
+  for (int64_t merged = 1; found->channels > 1 && merged * filters <= 256 && merged <= groups; merged++) {
+    if (merged * filters % 32 || merged * found->channels * type_size(found->type) % 16) continue;
+    found->merged_groups = merged;
+    found->group_columns = merged * filters;
+    found->channels *= merged;
+    return true;
+  }
+  return false;
+}
+
 static bool describe_conv(const stage *work, product *found) {
   const window *taps = &work->as.conv.window;
-  if (taps->rank != 2 || work->as.conv.groups != 1 || work->as.conv.transposed) return false;
+  if (taps->rank != 2 || work->as.conv.transposed) return false;
   dim_table *dims = found->weights.offset->table;
   const dim columns = found->weights.shape.dims[0], channels = found->weights.shape.dims[1];
   found->row_axes = (coordinate){3, {0, 2, 3}};
@@ -77,7 +90,10 @@ static bool describe_conv(const stage *work, product *found) {
   found->taps = taps->size[0] * taps->size[1];
   if (!view_reshape(&found->weights, SHAPE(columns, channels, dim_constant(dims, found->taps)))) return false;
 
-  const bool tiles = windows_tile_image(work);
+  const int64_t groups = work->as.conv.groups;
+  if (groups > 1 && !merge_groups(groups, found)) return false;
+
+  const bool tiles = groups == 1 && windows_tile_image(work);
   if (tiles && found->taps == 1 &&
       coordinate_size(dims, &work->operands.items->space, &found->row_axes) == found->rows &&
       describe_pointwise(work, found))
@@ -197,16 +213,22 @@ static buffer *pack_weights(writer *w, const product *problem) {
   const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
   const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
   void *packed;
-  buffer *result = plan_pack(w->plan, &problem->weights, format(w->arena, "wgmma %d", problem->type),
-                             (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
+  buffer *result =
+      plan_pack(w->plan, &problem->weights, format(w->arena, "wgmma %d %d", problem->type, (int)problem->group_columns),
+                (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
   const weights from = weights_of(&problem->weights);
   for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
     for (int64_t column = 0; column < problem->columns; column++)
       for (int64_t tap = 0; tap < problem->taps; tap++) {
         const int64_t row = ((tap * chunks + chunk) * columns + shuffled_column(column)) * problem->row_bytes;
-        for (int64_t k = 0, channel = chunk * depth; k < depth && channel < problem->channels; k++, channel++)
-          pack_weight(problem->type, (char *)packed + ((row + k * size) ^ (row >> 7 & mask) << 4), 0,
-                      weight_at(&from, column * from.strides[0] + channel * from.strides[1] + tap * from.strides[2]));
+        const int64_t own = from.sizes[1];
+        const int64_t first = problem->merged_groups ? column % problem->group_columns * problem->merged_groups /
+                                                           problem->group_columns * own
+                                                     : 0;
+        for (int64_t at = MAX(chunk * depth, first); at < MIN((chunk + 1) * depth, first + own); at++)
+          pack_weight(
+              problem->type, (char *)packed + ((row + (at - chunk * depth) * size) ^ (row >> 7 & mask) << 4), 0,
+              weight_at(&from, column * from.strides[0] + (at - first) * from.strides[1] + tap * from.strides[2]));
       }
   return result;
 }
@@ -290,6 +312,7 @@ void write_wgmma(writer *w) {
   define_number(w, "PACKED_COLUMNS", round_up(problem.columns, 32));
   define_number(w, "CHANNELS", problem.channels);
   define_number(w, "ROW_BYTES", problem.row_bytes);
+  define_number(w, "GROUPED", problem.merged_groups > 0);
   define_number(w, "FEED", tile->feed);
   define_number(w, "TILE_COLUMNS", tile->columns);
   define_number(w, "BANDS", tile->bands);

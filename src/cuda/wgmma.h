@@ -11,6 +11,8 @@ typedef struct product {
   stoker_type type;  // of both operands; FLOAT32 is TF32
   dim rows;
   int64_t columns, channels, taps;
+  // Groups are merged until they fill a tile, with zeros between them. Each tile then has `channels` of its own.
+  int64_t merged_groups, group_columns;  // 0 where there are no groups
   int row_bytes;
   coordinate row_axes, column_axis;  // of the result
 

@@ -70,6 +70,7 @@ static void consider(search *state, tiling tile) {
   const bool crowded = blocks > processors;
   bool borrowed;
 
+  if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (tile.norm && (problem->columns % tile.columns || problem->columns / tile.columns > MIN(processors, 8) ||
                     tile.paired || tile.split > 1))
     return;
@@ -82,9 +83,9 @@ static void consider(search *state, tiling tile) {
                          tile.resident || blocks > processors * 3 / 2))
     return;
   if (tile.paired && (tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128)) return;
-  if (tile.resident
-          ? (!crowded && tile.feed != FEED_PATCH) || ceil_div(problem->columns, tile.columns) > MIN(processors, 12)
-          : tile.feed == FEED_PATCH)
+  if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
+                          ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
+                    : tile.feed == FEED_PATCH)
     return;
   if (!fit_slots(problem, &tile, tile.split > 1 ? 1 : rounds) || state->count == MOST_CANDIDATES) return;
   // Where the next kernel's blocks fit beside this one's, they start early and fetch their weights.

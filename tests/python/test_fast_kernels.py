@@ -106,6 +106,13 @@ def test_dense_layer_with_norm(device, rows, columns, shared):
     net.check(device, "fp16", PRODUCT)
 
 
+@pytest.mark.parametrize(("channels", "filters", "groups", "stride"), [(72, 72, 18, 1), (96, 192, 4, 2)])
+def test_grouped_convolution(device, channels, filters, groups, stride):
+    net = Net(2, channels, 11, 13)
+    net.add("Relu", net.conv("x", channels, filters, 3, stride, groups))
+    net.check(device, "fp16", PRODUCT)
+
+
 def test_patch_embedding(device):
     net = Net(2, 3, 48, 64)
     net.conv("x", 3, 40, 16, 16, pad=0)

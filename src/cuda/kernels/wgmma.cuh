@@ -8,6 +8,7 @@
 //   RESIDENT   the block's weights are loaded once and stay
 //   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
 //   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
+//   GROUPED    each tile of columns has CHANNELS of its own
 //   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
 //   NORMED     a cluster spans all the columns, and normalises each row of the epilogue's result for a second epilogue
 #include "hopper.cuh"
@@ -93,7 +94,7 @@ INLINE void begin_step(const Params &p, Memory memory, const Share &share, const
 }
 
 INLINE void load_activations(const Params &p, const Tile &tile, u32 step, u32 to, u32 barrier) {
-  const int channel = step % CHUNKS * STEP_DEPTH, tap = step / CHUNKS;
+  const int channel = (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step % CHUNKS * STEP_DEPTH, tap = step / CHUNKS;
   const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
   if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier);
   if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier);
