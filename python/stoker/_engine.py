@@ -21,6 +21,7 @@ from ._options import (
     ShapeHint,
     comma_list,
     count,
+    entries,
     load_options,
     pack_hint,
     precision_code,
@@ -126,13 +127,19 @@ def build(
         workspace_limit=count("workspace_limit", workspace_limit, default=-1, bits=63),
         disabled_passes=comma_list(disabled_passes),
         timing_cache=None if timing_cache is None else os.fsencode(timing_cache),
-        shapes=tuple(pack_hint(name, hint) for name, hint in (shapes or {}).items()),
-        io_types=tuple((name, type_of(dtype, name)) for name, dtype in (io_types or {}).items()),
-        node_precisions=tuple((pattern, precision_code(p)) for pattern, p in (node_precisions or {}).items()),
-        metadata=tuple((metadata or {}).items()),
+        shapes=tuple(pack_hint(name, hint) for name, hint in entries("shapes", shapes)),
+        io_types=tuple((name, type_of(dtype, name)) for name, dtype in entries("io_types", io_types)),
+        node_precisions=tuple((key, precision_code(p)) for key, p in entries("node_precisions", node_precisions)),
+        metadata=tuple((key, _text(key, value)) for key, value in entries("metadata", metadata)),
     )
     native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)
     return Engine(native, options)
+
+
+def _text(key: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise Error(f"the metadata {key!r} is a {type(value).__name__}", "Pass a string, such as json.dumps gives.")
+    return value
 
 
 def load(

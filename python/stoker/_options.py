@@ -3,7 +3,7 @@
 import operator
 import os
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _errors
@@ -59,11 +59,13 @@ def load_options(
 
 
 def split_source(source: Any) -> tuple[Any, bytes]:
-    """A path, a buffer, an open file or an onnx.ModelProto as (memory, path), of which one is empty."""
+    """A path, a buffer, an open file, an onnx.ModelProto or an Engine as (memory, path), of which one is empty."""
     if isinstance(source, str | os.PathLike):
         return None, os.fsencode(source)
     if hasattr(source, "SerializeToString"):
         return source.SerializeToString(), b""
+    if hasattr(source, "serialize"):
+        return source.serialize(), b""
     try:
         return memoryview(source.read() if hasattr(source, "readable") else source).cast("B"), b""
     except (TypeError, UnicodeDecodeError):
@@ -83,6 +85,14 @@ def count(option: str, value: int | None, default: int, bits: int = 31) -> int:
     if not hasattr(value, "__index__") or not 0 <= value < 1 << bits:
         raise Error(f"{option} cannot be {value!r}", "Pass a whole number that is not negative, or None.")
     return operator.index(value)
+
+
+def entries(option: str, mapping: Mapping[str, Any] | None) -> Iterable[tuple[str, Any]]:
+    if mapping is None:
+        return ()
+    if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
+        raise Error(f"{option} cannot be {mapping!r}", "Pass a dict whose keys are names.")
+    return mapping.items()
 
 
 def comma_list(items: str | Iterable[str] | None) -> str | None:

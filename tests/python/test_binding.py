@@ -188,6 +188,8 @@ def test_bad_arguments_are_explained_and_harmless(engine, inputs, outputs, cause
         ({"device": "tpu"}, "tpu"),
         ({"shapes": {"x": ((1, 3), (2, 3))}}, "shape of 'x'"),
         ({"shapes": {"x": ((1, 3), (2,), (4, 3))}}, "shape of 'x'"),
+        ({"shapes": (1, 3)}, "shapes cannot be"),
+        ({"metadata": {"classes": 10}}, "classes"),
         ({"shapes": {"z": (1, 3)}}, "z"),
         ({"io_types": {"x": "text"}}, "text"),
     ],
@@ -211,6 +213,7 @@ def test_every_source_of_a_model_and_an_engine(device, tmp_path):
     for copy in [*(stoker.load(source, device) for source in sources), pickle.loads(pickle.dumps(engine))]:
         assert copy.metadata["labels"] == "größe"
         assert_close(copy.run({"x": X}), doubled(X), 0)
+    assert build(engine, device).metadata == engine.metadata
     assert stoker.Model(path).serialize() == DOUBLE.SerializeToString()
 
 
