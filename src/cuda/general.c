@@ -131,7 +131,9 @@ static void write_scatter(writer *w, const stage *work) {
   define_expression(w, "Indices", &work->operands.items[0], along);
   define_expression(w, "Updates", &work->operands.items[1], along);
   define_target(w, work, shape_with(work->operands.items->space, axis, limit), along);
-  finish_launch(w, "scatter.cuh", dim_ceil_over(rows, BLOCK), BLOCK, 0);
+  define_number(w, "DISTINCT", work->as.scatter.distinct);
+  const dim threads = work->as.scatter.distinct ? dim_mul(rows, work->operands.items->space.dims[axis]) : rows;
+  finish_launch(w, "scatter.cuh", dim_ceil_over(threads, BLOCK), BLOCK, 0);
 }
 
 static void write_sort(writer *w, const stage *work) {

@@ -241,6 +241,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
     case OP_SCATTER:
       FIELD(p, as->scatter.axis);
       FIELD(p, as->scatter.combiner);
+      FIELD(p, as->scatter.distinct);
       break;
     case OP_SORT:
       FIELD(p, as->sort.axis);

@@ -87,6 +87,8 @@ value *ir_attention(graph *g, value *q, value *k, value *v, value *mask, double 
 value *ir_softmax(graph *g, value *x, int axis, bool logarithm);
 value *ir_norm(graph *g, value *x, axis_set axes, double epsilon, bool centred);
 value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indices, value *updates);
+// A list with each of `elements` at its position in `places`, which is a permutation.
+value *ir_permute(graph *g, value *elements, value *places);
 value *ir_sort(graph *g, value *x, int axis, dim count, bool descending);
 value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, nms_rule rule);
 

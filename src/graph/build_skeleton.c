@@ -114,7 +114,13 @@ value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indice
     if (i != axis)
       ir_require_equal(g, dim_of(updates, i), dim_min(dim_of(updates, i), dim_of(x, i)), "a size of the updates");
   value *inputs[] = {x, ir_broadcast(g, indices, shape_of(updates)), updates};
-  return ir_emit(g, OP_SCATTER, &(attributes){.scatter = {axis, combiner}}, inputs, 3, x->type);
+  return ir_emit(g, OP_SCATTER, &(attributes){.scatter = {axis, combiner, false}}, inputs, 3, x->type);
+}
+
+value *ir_permute(graph *g, value *elements, value *places) {
+  ASSERT(rank_of(elements) == 1 && shape_equal(&elements->type.shape, &places->type.shape));
+  value *inputs[] = {ir_full(g, element_of(elements), shape_of(elements), 0), places, elements};
+  return ir_emit(g, OP_SCATTER, &(attributes){.scatter = {0, COMBINE_REPLACE, true}}, inputs, 3, elements->type);
 }
 
 value *ir_sort(graph *g, value *x, int axis, dim count, bool descending) {

@@ -162,6 +162,7 @@ typedef union attributes {
   struct {
     int axis;
     combiner combiner;
+    bool distinct;  // no two updates meet, so they may apply in any order
   } scatter;
   struct {
     int axis;

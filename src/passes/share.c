@@ -55,7 +55,7 @@ void sign_attributes(arena *arena, signature *to, const node *of) {
     case OP_ATTENTION: SIGN(bits_of(as->attention.scale)); break;
     case OP_SOFTMAX: SIGN(as->softmax.axis, as->softmax.logarithm); break;
     case OP_NORM: SIGN(as->norm.axes, as->norm.centred, bits_of(as->norm.epsilon)); break;
-    case OP_SCATTER: SIGN(as->scatter.axis, as->scatter.combiner); break;
+    case OP_SCATTER: SIGN(as->scatter.axis, as->scatter.combiner, as->scatter.distinct); break;
     case OP_SORT: SIGN(as->sort.axis, as->sort.descending); break;
     case OP_NMS: sign_bytes(arena, to, (const char *)&as->nms, sizeof as->nms); break;
     case OP_CONSTANT:

@@ -1,10 +1,12 @@
-// The general scatter: a thread applies one row's updates in order, so the result never depends on timing.
+// The general scatter: a thread applies one row's updates in order, so the result never depends on timing. Where no
+// two updates meet, each has a thread of its own.
 #include "combine.cuh"
 
 KERNEL(THREADS) {
   begin_kernel();
-  const Index row = (Index)blockIdx.x * THREADS + threadIdx.x;
-  for (Index i = 0; row < ROWS && i < LENGTH; i++) {
+  const Index thread = (Index)blockIdx.x * THREADS + threadIdx.x, share = DISTINCT && LENGTH > 0 ? LENGTH : 1;
+  const Index row = thread / share, first = thread % share, end = DISTINCT && LENGTH > 0 ? first + 1 : LENGTH;
+  for (Index i = first; row < ROWS && i < end; i++) {
     const i64 to = checked_index(Indices::run(p, row, i)[0], LIMIT, FAULT);
     if (to >= 0) Epilogue::run(p, row, to, {combine<COMBINER>(Target::run(p, row, to)[0], Updates::run(p, row, i)[0])});
   }

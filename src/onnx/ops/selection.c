@@ -7,17 +7,13 @@ static dim count_of(graph *g, value *mask) {
   return *ir_read_dims(g, ir_reduce(g, COMBINE_SUM, counts(g, mask), AXIS(0)), 0, DIM_LARGEST_SIZE);
 }
 
-// Adds each of `amounts` into its slot. A sum needs no order, so a back end may do them all at once.
-static value *tally(graph *g, dim slots, value *slot, value *amounts) {
-  return ir_scatter(g, COMBINE_SUM, ir_full(g, STOKER_INT64, SHAPE(slots), 0), 0, slot, amounts);
-}
-
-// A false element adds 0 to the slot of the true one before it, or to a spare slot at the front.
+// Moves the positions of the true elements to the front, and the others to the back.
 value *true_positions(graph *g, value *mask) {
-  const dim count = count_of(g, mask);
-  value *slot = ir_prefix(g, COMBINE_SUM, counts(g, mask), 0);
-  value *found = tally(g, dim_plus(count, 1), slot, or_zero(g, mask, ir_iota(g, dim_of(mask, 0))));
-  return ir_slice_axis(g, found, 0, ir_dim(g, 1), count);
+  const dim count = count_of(g, mask), length = dim_of(mask, 0);
+  value *position = ir_iota(g, length), *so_far = ir_prefix(g, COMBINE_SUM, counts(g, mask), 0);
+  value *from_back = subtract(g, ir_dim_value(g, dim_plus(length, -1)), subtract(g, position, so_far));
+  value *moved = ir_permute(g, position, ir_select(g, mask, plus(g, so_far, -1), from_back));
+  return ir_slice_axis(g, moved, 0, ir_dim(g, 0), count);
 }
 
 static value *flat(graph *g, value *x) { return ir_along(g, x, 0, 1); }
@@ -86,16 +82,19 @@ static value *unique(call *c) {
   value *opens = ir_binary(g, FN_OR, ir_cast(g, flat(g, ir_reduce(g, COMBINE_SUM, changes, AXIS(1))), STOKER_BOOL),
                            ir_binary_number(g, FN_EQUAL, place, 0));
 
-  value *firsts = in_order(g, order, 0, true_positions(g, opens));
-  value *group = tally(g, length, order, plus(g, ir_prefix(g, COMBINE_SUM, counts(g, opens), 0), -1));
+  value *starts = true_positions(g, opens), *firsts = in_order(g, order, 0, starts);
+  value *bounds = ir_concat(g, (value *[]){starts, flat(g, ir_dim_value(g, length))}, 2, 0);
+  value *sizes = subtract(g, ir_slice_axis(g, bounds, 0, ir_dim(g, 1), dim_of(starts, 0)), starts);
+  value *group = ir_permute(g, plus(g, ir_prefix(g, COMBINE_SUM, counts(g, opens), 0), -1), order);
   if (!integer_attribute(c, "sorted", 1)) {
     value *by_appearance = ascending(g, firsts);
     firsts = in_order(g, firsts, 0, by_appearance);
-    group = in_order(g, ascending(g, by_appearance), 0, group);
+    sizes = in_order(g, sizes, 0, by_appearance);
+    group = in_order(g, ir_permute(g, ir_iota(g, dim_of(firsts, 0)), by_appearance), 0, group);
   }
   set_output(c, 1, firsts);
   set_output(c, 2, group);
-  set_output(c, 3, tally(g, dim_of(firsts, 0), group, ir_full(g, STOKER_INT64, SHAPE(length), 1)));
+  set_output(c, 3, sizes);
   return ir_take(g, x, axis, firsts);
 }
 
