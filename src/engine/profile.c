@@ -14,7 +14,7 @@ static double time_runs(stoker_context *context, int repeats) {
   wait_for_run(context);
   forget_results(context);
   const double start = os_seconds();
-  for (int i = 0; i < repeats; i++) run_block(chosen->executor, main_block(chosen));
+  for (int i = 0; i < repeats; i++) executor_run(chosen->executor);
   wait_for_run(context);
   return (os_seconds() - start) / repeats;
 }

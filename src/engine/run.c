@@ -279,7 +279,7 @@ lane *start_run(stoker_context *context) {
   for (int i = 0; i < COUNT_OF(chosen->held); i++) cell_clear(&chosen->held[i]);
   for (int i = 0; i < ports->inputs.count; i++) write_input(context, chosen, i);
   preset_outputs(context, chosen);
-  run_block(chosen->executor, main_block(chosen));
+  executor_run(chosen->executor);
 
   for (int i = 0; i < ports->outputs.count; i++) {
     take_result(context, chosen, i);

@@ -126,8 +126,16 @@ value *ir_sequence_join(graph *g, value *sequence, int axis, bool new_axis) {
     return ir_concat(g, parts.items, parts.count, axis);
   }
   value_type type = content_type(sequence->type, STOKER_TENSOR);
-  type.shape = new_axis ? shape_insert(type.shape, axis, NULL) : shape_with(type.shape, axis, NULL);
-  return container(g, new_axis ? SEQUENCE_STACK : SEQUENCE_JOIN, axis, &sequence, 1, type);
+  if (!new_axis && (!axis || !type.shape.dims[axis])) {
+    type.shape.dims[axis] = NULL;
+    return container(g, SEQUENCE_JOIN, axis, &sequence, 1, type);
+  }
+  // The host copies each run of elements on its own, so it only stacks whole tensors, and a kernel interleaves them.
+  type.shape = shape_insert(type.shape, 0, NULL);
+  value *stack = ir_move_axis(g, container(g, SEQUENCE_STACK, 0, &sequence, 1, type), 0, axis);
+  if (new_axis) return stack;
+  const dim joined = dim_mul(dim_of(stack, axis), dim_of(stack, axis + 1));
+  return ir_reshape(g, stack, shape_with(shape_remove(shape_of(stack), axis), axis, joined));
 }
 
 // ---- Optionals ----

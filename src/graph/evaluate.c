@@ -48,9 +48,9 @@ static datum *evaluate_graph(evaluator *e, const graph *g, const datum *argument
 
 // ---- Containers ----
 
-static tensor with_new_axis(tensor x, int axis) {
-  for (int i = x.rank++; i > axis; i--) x.sizes[i] = x.sizes[i - 1];
-  x.sizes[axis] = 1;
+static tensor with_first_axis(tensor x) {
+  memmove(x.sizes + 1, x.sizes, (size_t)x.rank++ * sizeof *x.sizes);
+  x.sizes[0] = 1;
   return x;
 }
 
@@ -59,7 +59,7 @@ static tensor join(evaluator *e, const datum *sequence, int axis, bool new_axis)
   if (!count) fail_run("the sequence is empty");
   tensor *parts = NEW_ARRAY(e->arena, tensor, count), whole = {0};
   for (int i = 0; i < count; i++) {
-    parts[i] = new_axis ? with_new_axis(sequence->elements.items[i], axis) : sequence->elements.items[i];
+    parts[i] = new_axis ? with_first_axis(sequence->elements.items[i]) : sequence->elements.items[i];
     const int64_t total = size_add(whole.sizes[axis], parts[i].sizes[axis]);
     whole = parts[i];
     whole.sizes[axis] = total;

@@ -106,7 +106,7 @@ typedef enum container_verb {
   SEQUENCE_AT,      // (sequence) -> tensor
   SEQUENCE_LENGTH,  // (sequence) -> nothing: sets the symbol `position` to the length
   SEQUENCE_JOIN,    // (sequence) -> the elements concatenated along `axis`
-  SEQUENCE_STACK,   // (sequence) -> the elements stacked along a new axis, `axis`
+  SEQUENCE_STACK,   // (sequence) -> the elements stacked along a new first axis
   OPTIONAL_MAKE,    // ([content]) -> optional
   OPTIONAL_HAS,     // (optional) -> nothing: sets the symbol `position` to 0 or 1
   OPTIONAL_GET,     // (optional) -> content

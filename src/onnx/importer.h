@@ -12,7 +12,7 @@
 typedef struct frame {
   const onnx_function *function;
   const onnx_node *caller;
-  int depth;
+  const struct frame *outer;
 } frame;
 
 // The names of one ONNX graph, while it is being imported into `g`.

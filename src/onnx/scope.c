@@ -96,12 +96,22 @@ static implementation find_implementation(importer *importer, const onnx_node *n
   return (implementation){.entry = entry};
 }
 
+static frame enter_function(const frame *outer, const onnx_function *function, const onnx_node *caller) {
+  int depth = 0;
+  for (const frame *active = outer; active; active = active->outer, depth++)
+    if (active->function == function) fail_invalid_model("the function calls itself");
+  if (depth == DEEPEST_CALL)
+    fail(STOKER_UNSUPPORTED, "Inline the functions, as onnx.inliner does.", "calls nest more than %d deep",
+         DEEPEST_CALL);
+  return (frame){function, caller, outer};
+}
+
 static void survey_node(importer *importer, const frame *frame, const onnx_node *node);
 
 static void survey_graph(importer *importer, const frame *frame, const onnx_graph *source) {
   const uintptr_t key = (uintptr_t)source;
   void **met = table_at(&importer->surveyed, &key, sizeof key);
-  if (*met || (frame && frame->depth > DEEPEST_CALL)) return;
+  if (*met) return;
   *met = importer;
   const node_order *order = order_nodes(&importer->orders, source);
   EACH (node, order->nodes) {
@@ -116,7 +126,9 @@ static void survey_node(importer *importer, const frame *outer, const onnx_node 
   EACH (attribute, node->attributes)
     if (attribute->graph) survey_graph(importer, outer, attribute->graph);
   const onnx_function *function = find_implementation(importer, node).function;
-  if (function) survey_graph(importer, &(frame){function, node, outer ? outer->depth + 1 : 1}, &function->body);
+  if (!function) return;
+  const frame inner = enter_function(outer, function, node);
+  survey_graph(importer, &inner, &function->body);
 }
 
 static bool belongs_to(const operator_entry *entry, const operator_family *family) {
@@ -175,8 +187,7 @@ static value_list import_whole(importer *importer, scope *in, int first) {
 
 static void call_function(const call *c, const onnx_function *function) {
   importer *importer = c->importer;
-  const frame *outer = importer->scope->frame, inner = {function, c->node, outer ? outer->depth + 1 : 1};
-  if (inner.depth > DEEPEST_CALL) fail_invalid_model("functions call each other more than %d deep", DEEPEST_CALL);
+  const frame inner = enter_function(importer->scope->frame, function, c->node);
   const port_list formals = function->body.inputs;
   if (c->inputs.count > formals.count)
     fail_invalid_model("the function takes %d inputs, but is given %d", formals.count, c->inputs.count);

@@ -44,7 +44,7 @@ static void shape_join(const step *current, cell *result, const cell *sequence) 
     total = size_add(total, stacks ? 1 : part->sizes[axis]);
   }
   *result = (cell){.type = first->type, .rank = first->rank + stacks};
-  for (int a = 0; a < result->rank; a++) result->sizes[a] = a == axis ? total : first->sizes[a - (stacks && a > axis)];
+  for (int a = 0; a < result->rank; a++) result->sizes[a] = a == axis ? total : first->sizes[a - stacks];
 }
 
 static void join(executor *state, const step *current, cell *result, const cell *sequence) {

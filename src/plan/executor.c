@@ -216,8 +216,7 @@ static void abandon_routine(executor *state, const routine *of) {
   }
 }
 
-void run_block(executor *state, const block *steps) {
-  ASSERT(steps == state->main->block);
+void executor_run(executor *state) {
   release(state, state->main->returned);
   stoker_error *error;
   CATCH(error, run_routine(state, state->main));

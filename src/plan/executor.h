@@ -33,7 +33,7 @@ executor *executor_create(arena *arena, const resident *of, queue *on, storage_p
 
 // The queue must have been entered. The caller first writes the main block's parameters, and then reads its results,
 // which last until the next run. After a failure, the executor can run again.
-void run_block(executor *state, const block *steps);
+void executor_run(executor *state);
 // Puts a value in a port's slot, and binds the symbols that the port binds.
 void port_write(executor *state, const port *to, const cell *value);
 // Borrows the value at a port: it is valid until the slot is next written.

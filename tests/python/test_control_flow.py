@@ -3,9 +3,11 @@
 import numpy as np
 import onnx.parser
 import pytest
-from support import assert_close, build, check, parse, random
 
 import stoker
+from support import assert_close, build, check, parse, random
+
+pytestmark = pytest.mark.filterwarnings("ignore:compiling a plan on first use")
 
 
 def flag(value):
@@ -217,5 +219,12 @@ def test_functions_take_attributes_defaults_and_optional_inputs(device):
 
 def test_a_function_that_calls_itself_is_refused():
     model = onnx.parser.parse_model(FUNCTIONS.replace("t = LeakyRelu<alpha: float = @alpha>", "t = local.Leak"))
-    with pytest.raises(stoker.Error, match="functions call each other"):
+    with pytest.raises(stoker.Error, match="the function calls itself"):
         build(model, "cpu")
+
+
+def test_tensors_of_different_widths_are_joined(device):
+    model = parse("(seq(float[2,?]) s) => (float[2,N] y) { y = ConcatFromSequence<axis=1>(s) }")
+    engine = check(model, device, {"s": [random(2, 3), random(2, 0), random(2, 1)]})
+    with pytest.raises(stoker.Error, match="the sequence is empty"):
+        engine.run({"s": []})

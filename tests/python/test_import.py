@@ -4,9 +4,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import assert_close, build, check, make_model, node, parse, random
 
 import stoker
+from support import assert_close, build, check, make_model, node, parse, random
+
+pytestmark = pytest.mark.filterwarnings("ignore:compiling a plan on first use")
 
 
 def failure(model):
@@ -204,3 +206,12 @@ def test_external_data_that_is_short_or_missing(stored):
     data.unlink()
     assert "weights.bin" in failure(path)
     assert "weights.bin" in failure(path.read_bytes())
+
+
+def test_an_input_too_small_for_the_convolutions_is_named(device):
+    model = parse(
+        "(float[1,1,T] x) => (float[1,1,U] y) { h = Conv<strides=[2]>(x, w)  y = Conv(h, w) }", w=random(1, 1, 3)
+    )
+    engine = check(model, device, {"x": random(1, 1, 7)})
+    with pytest.raises(stoker.Error, match="'T' is 6, but the model needs at least 7"):
+        engine.run({"x": random(1, 1, 6)})

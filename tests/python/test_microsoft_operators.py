@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support import assert_close, build, make_model, node, random, reference
 
 pytest.importorskip("onnxruntime")

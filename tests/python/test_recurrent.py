@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from support import assert_close, build, check, make_model, node, random
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -6,13 +6,14 @@ architecture with fewer layers and seeded weights, and needs no network.
 
 from dataclasses import dataclass, field
 
-import networks
 import timm
 import torch
 import torchvision
 import transformers
 from small_networks import Tagger, UNet, YoloV8
 from torch import nn
+
+import networks
 
 
 @dataclass

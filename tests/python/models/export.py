@@ -1,4 +1,4 @@
-"""Exports test models that a folder lacks, each in a process of its own.
+"""Exports test models that a folder lacks, in parallel.
 
     python export.py FOLDER NAME-EXPORTER-WEIGHTS ...
 
@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -83,14 +84,21 @@ def export(target):
     log.unlink()
 
 
+def export_all(targets):
+    workers = max(1, len(os.sched_getaffinity(0)) // 2)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+        list(pool.map(export, targets))
+
+
 def main():
-    missing = [target for name in sys.argv[2:] if not (target := Path(sys.argv[1], name)).exists()]
-    if any("-tf2onnx-" not in target.name for target in missing):
+    missing = {target for name in sys.argv[2:] if not (target := Path(sys.argv[1], name)).exists()}
+    # TensorFlow and PyTorch never share a process, since their libraries clash.
+    tensorflow = {target for target in missing if "-tf2onnx-" in target.name}
+    export_all(tensorflow)
+    if missing - tensorflow:
         import catalogue  # noqa: F401  (once, before forking)
-    with multiprocessing.get_context("fork").Pool(
-        max(1, len(os.sched_getaffinity(0)) // 2), maxtasksperchild=1
-    ) as pool:
-        pool.map(export, missing, chunksize=1)
+
+        export_all(missing - tensorflow)
 
 
 if __name__ == "__main__":

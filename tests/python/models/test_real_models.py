@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, build, onnxruntime
 
 import stoker
+from support import BUILD, build, onnxruntime
 
 pytestmark = pytest.mark.models
 
@@ -75,7 +75,11 @@ def exports(request, weights):
     export(*(folder_of(case, weights) for case in selected if case in CASES and can_export(case)))
 
 
-def compare(engine, session, feeds):
+def relative_error(found, expected):
+    return np.linalg.norm(found.astype(np.float64) - expected) / (np.linalg.norm(expected.astype(np.float64)) or 1)
+
+
+def compare(engine, session, feeds, tolerance=TOLERANCE):
     """Checks the relative error of each output, and that no shape after the first needed a plan of its own."""
     assert len(feeds) >= 2
     for feed in feeds:
@@ -83,14 +87,15 @@ def compare(engine, session, feeds):
         for output, expected in zip(session.get_outputs(), session.run(None, feed), strict=True):
             result = found[output.name]
             assert (result.dtype, result.shape) == (expected.dtype, expected.shape), output.name
-            error = np.linalg.norm(result.astype(np.float64) - expected)
-            assert error <= TOLERANCE * np.linalg.norm(expected.astype(np.float64)), output.name
+            assert relative_error(result, expected) <= tolerance, output.name
     assert len(engine.inspect()["plans"]) == 1
 
 
-def open_session(path):
+def open_session(path, optimized=True):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
 
 
@@ -127,7 +132,10 @@ def test_a_piper_voice_with_its_noise_off(device, download):
     for length in (9, 25):
         phonemes = np.random.default_rng(length).integers(14, 60, (1, length))
         feeds.append({"input": phonemes, "input_lengths": np.int64([length]), "scales": np.float32([0, 1, 0])})
-    compare(build(path, device), open_session(path), feeds)
+    # The vocoder amplifies rounding so much that ONNX Runtime differs from itself by about the tolerance.
+    session, plain = open_session(path), open_session(path, optimized=False)
+    uncertainty = max(relative_error(plain.run(None, feed)[0], session.run(None, feed)[0]) for feed in feeds)
+    compare(build(path, device), session, feeds, TOLERANCE + uncertainty)
 
 
 CLASSIFY = """
