@@ -5,7 +5,8 @@
 
 A time is milliseconds per batch with inputs and outputs on the device: the median of batches of back-to-back runs
 between CUDA events. Error is against PyTorch in FP32, over every row. A figure marked * was not measured now: it is
-from h100_fp16.csv (H100 80GB HBM3, PyTorch 2.11), as are the bar and the goal.
+from h100_fp16.csv (H100 80GB HBM3, PyTorch 2.11), as are the bar and the goal. Memory is the workspace over the
+peak of live tensors.
 """
 
 import argparse
@@ -27,15 +28,14 @@ import zoo
 from worker import Worker, WorkerError
 
 BATCHES = (1, 64)
-RUNS_PER_SAMPLE = 20
+RUNS_PER_SAMPLE, SAMPLES, WARM_UP_SAMPLES = 20, 15, 3  # long enough for a power limit to set in
 Row = dict[str, Any]
 
 
 def time_runs(run: Callable[[], object]) -> tuple[float, float]:
     """Milliseconds on the device, and microseconds on the host, for one run."""
     device, host = [], []
-    deadline = time.perf_counter() + 0.3
-    while len(device) < 4 or (len(device) < 50 and time.perf_counter() < deadline):
+    for _ in range(WARM_UP_SAMPLES + SAMPLES):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         began = time.perf_counter()
@@ -45,7 +45,7 @@ def time_runs(run: Callable[[], object]) -> tuple[float, float]:
         end.record()
         end.synchronize()
         device.append(start.elapsed_time(end) / RUNS_PER_SAMPLE)
-    return statistics.median(device[1:]), statistics.median(host[1:])
+    return statistics.median(device[WARM_UP_SAMPLES:]), statistics.median(host[WARM_UP_SAMPLES:])
 
 
 def to_device(arrays: zoo.Arrays) -> dict[str, torch.Tensor]:
@@ -93,6 +93,8 @@ class Bench:
         stream = torch.cuda.current_stream().cuda_stream
         ms, host_us = time_runs(lambda: context.run(inputs, outputs=outputs, stream=stream))
         row = {"stoker": ms, "host_us": host_us, "build_s": build_seconds, "error": error_of(outputs, expected)}
+        schedules = engine.inspect()["plans"][0]["schedules"]
+        row["memory"] = max(each["workspace_bytes"] / max(each["live_peak_bytes"], 1) for each in schedules)
         if self.options.profile:
             self.options.profile.mkdir(parents=True, exist_ok=True)
             path = self.options.profile / f"{case.model}-{case.batch}.json"
@@ -102,7 +104,7 @@ class Bench:
 
 COLUMNS = {
     "stoker": ".4f", "bar": ".3f", "goal": ".3f", "graph": ".3f", "compile": ".3f", "autotune": ".3f",
-    "speedup": ".2f", "error": ".1e", "torch_error": ".1e", "host_us": ".1f", "build_s": ".1f",
+    "speedup": ".2f", "error": ".1e", "torch_error": ".1e", "host_us": ".1f", "build_s": ".1f", "memory": ".2f",
 }  # fmt: skip
 
 

@@ -60,11 +60,11 @@ static void encode_tensor_map(void *to, const int64_t *map, char *address) {
     const int upper[] = {(int)map[MAP_UPPER_CORNER], (int)map[MAP_UPPER_CORNER + 1]};
     const unsigned steps[] = {1, (unsigned)map[MAP_STEPS], (unsigned)map[MAP_STEPS + 1], 1};
     CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes, strides, lower, upper, width, rows, steps, 0, swizzle,
-         os_environment("X_PROMOTE") ? 3 : L2_PROMOTION_128, 0);
+         L2_PROMOTION_128, 0);
   } else {
     CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes, strides,
          (const unsigned[]){width, rows, (unsigned)map[MAP_BOX_PLANES], 1}, (const unsigned[]){1, 1, 1, 1}, 0, swizzle,
-         os_environment("X_PROMOTE") ? 3 : L2_PROMOTION_128, 0);
+         L2_PROMOTION_128, 0);
   }
   // Drivers up to CUDA 13.1 set a bit that lets the hardware read past the end of a tensor under 128 KiB.
   if (cuda.version <= 13010 && extent < (int64_t)128 * 1024) ((uint64_t *)to)[1] &= ~((uint64_t)1 << 21);

@@ -164,12 +164,8 @@ bool norm_follows(const stage *work, const product *problem, const stage *norm) 
 // ---- Sizes ----
 
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of) {
-  enum { PROCESSORS_PER_GROUP = 16 };  // at least; a cluster lies within one group
   const int64_t column_tiles = ceil_div(problem->columns, of->columns),
                 all = (int64_t)gpu->processors * of->blocks_per_sm;
-  if (of->norm && column_tiles > 2)
-    return MAX(gpu->processors / PROCESSORS_PER_GROUP * (PROCESSORS_PER_GROUP * of->blocks_per_sm / column_tiles), 1) *
-           column_tiles;
   // A block with resident weights must meet the same columns in every tile.
   const int64_t multiple = of->resident || of->norm ? column_tiles : 1 + of->paired;
   return all / multiple * multiple;

@@ -71,8 +71,10 @@ static void consider(search *state, tiling tile) {
   bool borrowed;
 
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
-  if (tile.norm && (problem->columns % tile.columns || problem->columns / tile.columns > MIN(processors, 8) ||
-                    tile.paired || tile.split > 1))
+  // Clusters of more than two cannot fill every multiprocessor.
+  if (tile.norm &&
+      (problem->columns % tile.columns || problem->columns / tile.columns > (crowded ? 2 : MIN(processors, 8)) ||
+       tile.paired || tile.split > 1))
     return;
 
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->at, problem->rows), 1))
@@ -171,5 +173,5 @@ void propose_wgmma(const site *at, kernel_list *proposals) {
   propose_best(&state, wanted[at->effort], proposals);
   if (!at->effort || !norm_follows(work, &state.problem, stage_ahead(at, 1))) return;
   state.norm = is_private_to(at, 2, work->epilogue.stores.items->view.buffer) ? NORM_ONLY : NORM_TOO;
-  propose_best(&state, wanted[at->effort], proposals);
+  propose_best(&state, wanted[at->effort] / 2, proposals);
 }

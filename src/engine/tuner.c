@@ -1,7 +1,42 @@
 #include "base/hash.h"
+#include "base/size.h"
 #include "engine/contest.h"
 
 enum { DEFAULT_GPU_EFFORT = 2, LONGEST_KERNEL = 16 };
+
+// How many candidates before this one come from the same routine and cover the same stages.
+static int rank_among_rivals(const kernel_list *rivals, int index) {
+  int rank = 0;
+  for (int i = 0; i < index; i++)
+    rank += rivals->items[i]->routine == rivals->items[index]->routine &&
+            rivals->items[i]->stage_count == rivals->items[index]->stage_count;
+  return rank;
+}
+
+// Compiling is most of a build's time, so where a model has many different layers, each gets fewer candidates.
+static void keep_to_budget(const tuner *state, int effort) {
+  enum { DEEPEST = 64 };
+  const int budget = effort == 1 ? 200 : effort == 2 ? 340 : INT32_MAX, segments = state->plan->program->segments.count;
+  int distinct[DEEPEST] = {0};
+  table seen = {.arena = state->arena};
+  for (const contest *in = state->contests; in < state->contests + segments; in++)
+    for (const kernel_list *rivals = in->candidates; rivals < in->candidates + in->segment->stages.count; rivals++)
+      for (int i = 0; i < rivals->count; i++) {
+        void **known = table_at(&seen, &(uint64_t){key_of(state, in, rivals->items[i])}, sizeof(uint64_t));
+        distinct[MIN(rank_among_rivals(rivals, i), DEEPEST - 1)] += !*known;
+        *known = rivals->items[i];
+      }
+
+  int depth = 2;
+  for (int total = distinct[0] + distinct[1]; depth < DEEPEST && (total += distinct[depth]) <= budget;) depth++;
+  for (const contest *in = state->contests; in < state->contests + segments; in++)
+    for (kernel_list *rivals = in->candidates; rivals < in->candidates + in->segment->stages.count; rivals++) {
+      kernel_list kept = {0};
+      for (int i = 0; i < rivals->count; i++)
+        if (i == rivals->count - 1 || rank_among_rivals(rivals, i) < depth) PUSH(state->arena, kept, rivals->items[i]);
+      *rivals = kept;
+    }
+}
 
 void hold_contests(tuner *state, int effort) {
   const program *code = state->plan->program;
@@ -18,6 +53,7 @@ void hold_contests(tuner *state, int effort) {
           PUSH(state->arena, in->candidates[at.stage], next);
     }
   }
+  if (state->timings) keep_to_budget(state, effort);
 }
 
 bool is_contested(const contest *in, int stage) {

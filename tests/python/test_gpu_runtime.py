@@ -1,0 +1,102 @@
+"""Streams, graphs and tuning on a real GPU, driven from PyTorch."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import assert_close, build, parse, random, reference
+
+import stoker
+
+
+@pytest.fixture
+def torch(device):
+    if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
+        pytest.skip("needs a real GPU")
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def model():
+    return parse(
+        """(float[N,64] x) => (float[N,32] y) {
+            a = MatMul(x, w)  b = Relu(a)  c = Softmax(b)  y = MatMul(c, v)
+        }""",
+        w=random(64, 1024) / 8,
+        v=random(1024, 32),
+    )
+
+
+def test_pointers_may_change_on_every_run(torch, model):
+    context = build(model, "cuda", precision="tf32").context()
+    stream = torch.cuda.current_stream().cuda_stream
+    inputs = [torch.randn(5, 64, device="cuda") for _ in range(6)]
+    outputs = [torch.empty(5, 32, device="cuda") for _ in inputs]
+    for x, y in zip(inputs, outputs, strict=True):
+        context.run({"x": x}, outputs={"y": y}, stream=stream)
+    for x, y in zip(inputs, outputs, strict=True):
+        assert_close(y.cpu().numpy(), reference(model, {"x": x.cpu().numpy()})["y"], 3e-3)
+
+
+def test_a_run_can_be_captured_into_the_callers_graph(torch, model):
+    context = build(model, "cuda", precision="fp16").context()
+    x, y = torch.zeros(5, 64, device="cuda"), torch.empty(5, 32, device="cuda")
+    context.run({"x": x}, outputs={"y": y}, stream=0)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        context.run({"x": x}, outputs={"y": y}, stream=torch.cuda.current_stream().cuda_stream)
+    x.normal_()
+    graph.replay()
+    assert_close(y.cpu().numpy(), reference(model, {"x": x.cpu().numpy()})["y"], 4e-3)
+
+
+def test_strided_and_unaligned_device_tensors(torch, model):
+    engine = build(model, "cuda")
+    for x in (torch.randn(64, 70, device="cuda").T, torch.randn(321, device="cuda")[1:].view(5, 64)):
+        found = torch.from_dlpack(engine.run({"x": x})["y"])
+        assert_close(found.cpu().numpy(), reference(model, {"x": x.cpu().numpy()})["y"])
+
+
+def test_threads_get_the_same_bits(torch, model):
+    engine = build(model, "cuda", precision="fp16", effort=1)
+    feed = {"x": random(3, 64)}
+    expected = engine.run(feed)["y"]
+
+    def run_often(_):
+        context = engine.context()
+        return all(np.array_equal(context.run(feed)["y"], expected) for _ in range(50))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(run_often, range(8)))
+
+
+def test_a_timing_cache_makes_a_build_reproducible(torch, model, tmp_path):
+    options = {"precision": "fp16", "effort": 2, "timing_cache": tmp_path / "timings"}
+    measured = build(model, "cuda", **options).serialize()
+    timings = (tmp_path / "timings").read_text()
+    assert timings.count("\n") > 10
+    assert build(model, "cuda", **options).serialize() == measured
+    assert (tmp_path / "timings").read_text() == timings
+
+
+def test_a_saved_engine_needs_no_nvrtc(torch, model, tmp_path):
+    build(model, "cuda").save(tmp_path / "m.engine")
+    script = (
+        "import sys, numpy, stoker; print(stoker.load(sys.argv[1]).run({'x': numpy.ones((2, 64), 'f')})['y'][1, 0])"
+    )
+    environment = os.environ | {"STOKER_NVRTC": "absent", "STOKER_DEVICE": "cuda"}
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m.engine"], env=environment)
+    assert float(printed) == pytest.approx(reference(model, {"x": np.ones((2, 64), "f")})["y"][1, 0], abs=1e-5)
+
+
+def test_a_bad_index_on_a_stream_is_reported_by_the_next_wait(torch):
+    table = random(10, 8)
+    context = build(parse("(int64[2] i) => (float[2,8] y) { y = Gather(t, i) }", t=table), "cuda").context()
+    y = torch.empty(2, 8, device="cuda")
+    context.run({"i": torch.tensor([1, 10], device="cuda")}, outputs={"y": y}, stream=0)
+    with pytest.raises(stoker.Error, match="index 10 is out of range"):
+        context.wait()
+    assert_close(context.run({"i": np.array([9, -10])})["y"], table[[9, 0]], 0)
