@@ -143,7 +143,19 @@ static void write_sort(writer *w, const stage *work) {
   define_number(w, "DESCENDING", work->as.sort.descending);
   define_expression(w, "X", work->operands.items, along);
   define_expression(w, "Epilogue", &work->epilogue, along);
-  finish_each(w, "sort.cuh", &work->operands.items->space, 1);
+
+  enum { LONG_ROW = 512, MOST_SHARED_ENTRIES = 5632, LONG_BLOCK = 512 };
+  const expression *x = work->operands.items;
+  const dim length = x->space.dims[work->as.sort.axis], taken = work->epilogue.space.dims[work->as.sort.axis];
+  const stoker_type type = LAST(x->terms).type;
+  // An entry has 32 bits for a float and 32 for its position.
+  if (type_is_float(type) && type != STOKER_FLOAT64 && length->low >= LONG_ROW && length->high <= UINT32_MAX &&
+      taken->high <= MOST_SHARED_ENTRIES) {
+    define_number(w, "CAPACITY", MAX(taken->high, 1));
+    finish_launch(w, "sort_long.cuh", rows, LONG_BLOCK, 0);
+  } else {
+    finish_each(w, "sort.cuh", &x->space, 1);
+  }
 }
 
 static void write_nms(writer *w, const stage *work) {

@@ -180,6 +180,18 @@ def test_integer_products_with_zero_points(device):
     check_node("ConvInteger", device, x, weights, np.uint8(100), np.uint8(7), group=2, pads=[1, 1, 1, 1])
 
 
+@pytest.mark.parametrize(
+    ("count", "largest", "dtype"),
+    [(1, 1, np.float32), (300, 1, np.float16), (777, 0, np.float32), (1500, 1, np.float32)],
+)
+def test_top_k_of_long_rows_keeps_ties_in_order(device, count, largest, dtype):
+    x = np.stack([random(1500), np.round(random(1500))]).astype(dtype)
+    x[1, ::7] = -np.inf
+    model = make_model([node("TopK", "x k", "y at", largest=largest)], {"x": x}, "y at", {"k": [count]})
+    order = np.argsort(-x if largest else x, kind="stable")[:, :count]
+    assert_close(build(model, device).run({"x": x}), {"y": np.take_along_axis(x, order, 1), "at": order})
+
+
 def test_int64_is_exact(device):
     x = np.array([2**62 + 1, -(2**53) - 1, 3], np.int64)
     model = parse("(int64[3] x) => (int64[3] y, int64[1] s) { h = Neg(x)  y = Max(h, x)  s = ReduceSum(x) }")

@@ -1,0 +1,60 @@
+// The first few of a long row, by one block: a radix search finds the last element taken, and a bitonic network sorts
+// those up to it in shared memory. An entry is an element's key and then its position, so no two are equal.
+
+INLINE u64 entry_at(const Params &p, Index position) {
+  const float x = X::run(p, blockIdx.x, position)[0];
+  const unsigned bits = x == 0 ? 0 : __float_as_uint(x);
+  const unsigned key = x != x ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
+  return (u64)(DESCENDING ? ~key : key) << 32 | (u64)position;
+}
+
+// A bound that exactly TAKEN entries do not pass. It is found a byte at a time, from the top.
+INLINE u64 find_bound(const Params &p) {
+  __shared__ unsigned counts[256];
+  u64 prefix = 0;
+  unsigned wanted = TAKEN;
+  for (int shift = 56;; shift -= 8) {
+    if (threadIdx.x < 256) counts[threadIdx.x] = 0;
+    __syncthreads();
+    unsigned digit = 0, run = 0;  // counting runs keeps a row of equal scores off one counter
+    _Pragma("unroll 4") for (Index i = threadIdx.x; i < LENGTH; i += THREADS) {
+      const u64 difference = (entry_at(p, i) ^ prefix) >> shift;
+      if (difference > 255) continue;
+      if (difference != digit && run) atomicAdd(&counts[digit], run), run = 0;
+      digit = difference, run++;
+    }
+    if (run) atomicAdd(&counts[digit], run);
+    __syncthreads();
+    for (digit = 0; counts[digit] < wanted; digit++) wanted -= counts[digit];
+    prefix |= (u64)digit << shift;
+    if (counts[digit] == wanted) return prefix | (((u64)1 << shift) - 1);
+    __syncthreads();
+  }
+}
+
+KERNEL(THREADS) {
+  begin_kernel();
+  __shared__ u64 entries[CAPACITY];
+  __shared__ unsigned filled;
+  if (TAKEN == 0) return;
+  if (!threadIdx.x) filled = 0;
+  const u64 bound = find_bound(p);
+  for (Index i = threadIdx.x; i < LENGTH; i += THREADS) {
+    const u64 entry = entry_at(p, i);
+    if (entry <= bound) entries[atomicAdd(&filled, 1u)] = entry;
+  }
+  __syncthreads();
+
+  // Every exchange is ascending, so the entries that a power of two would add at the end can be left out.
+  for (int half = 1; half < TAKEN; half *= 2)
+    for (int reach = half; reach; reach /= 2) {
+      for (int i = threadIdx.x; i < TAKEN; i += THREADS) {
+        const int other = i ^ (reach == half ? 2 * half - 1 : reach);
+        if (other < i || other >= TAKEN) continue;
+        const u64 low = entries[i], high = entries[other];
+        if (high < low) entries[i] = high, entries[other] = low;
+      }
+      __syncthreads();
+    }
+  for (int i = threadIdx.x; i < TAKEN; i += THREADS) Epilogue::run(p, blockIdx.x, i, {(i64)(unsigned)entries[i]});
+}
