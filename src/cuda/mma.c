@@ -91,7 +91,7 @@ static tiling fit(const problem *p, tiling t, int slices) {
 
 // A rough count of clock cycles, which only has to put the tilings in order.
 static double estimate(const problem *p, const tiling *t) {
-  const double bytes_per_clock = 40, latency = 700, second_launch = 3000;
+  const double bytes_per_clock = 40, latency = 1000, second_launch = 3000;
   const double rate = !p->of->tensor_cores ? 400 : p->on->architecture == 90 ? 2800 : 1500;  // of products, in bytes
   const double warp_rows = (double)t->rows / t->row_warps, warp_columns = (double)t->columns / t->column_warps;
   const double volume = (double)t->rows * t->columns * t->step_bytes;

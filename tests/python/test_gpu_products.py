@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support import check, parse, random
 
 TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}

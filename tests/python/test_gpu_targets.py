@@ -8,9 +8,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from support import ROOT, build, parse, random
 
-HOPPER_ONLY = {"wgmma.cuh"}
+KERNELS = ROOT / "src/cuda/kernels"
+
+
+def includes(path):
+    return set(re.findall(r'#include "(.*)"', path.read_text()))
+
+
+def skeletons(for_hopper):
+    """The files that define a kernel, and that are for Hopper alone or else for any GPU."""
+    found = [
+        path for path in KERNELS.glob("*.cuh") if re.search(r"^(KERNEL|extern .C.)", path.read_text(), re.MULTILINE)
+    ]
+    return {path.name for path in found if ("hopper.cuh" in includes(path)) == for_hopper}
 
 
 def model_with_every_skeleton():
@@ -56,10 +69,8 @@ def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
     engine = build(model_with_every_skeleton(), "cpu", targets=target, precision="fp16")
     assert target in [plan["target"] for plan in engine.inspect()["plans"]]
 
-    sources = (ROOT / "src/cuda/kernels").glob("*.cuh")
-    skeletons = {path.name for path in sources if re.search(r"^(KERNEL|extern .C.)", path.read_text(), re.MULTILINE)}
-    compiled = {name for path in tmp_path.glob("*.cu") for name in re.findall(r'#include "(.*)"', path.read_text())}
-    assert skeletons - compiled == (set() if target == "sm_90" else HOPPER_ONLY)
+    compiled = {name for path in tmp_path.glob("*.cu") for name in includes(path)}
+    assert not skeletons(for_hopper=target == "sm_90") - compiled, "add a layer that uses it to the model above"
 
 
 # A few cases for each family. `make test-sim` runs them all.
