@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import stoker
@@ -91,12 +92,16 @@ def compare(engine, session, feeds, tolerance=TOLERANCE):
     assert len(engine.inspect()["plans"]) == 1
 
 
-def open_session(path, optimized=True):
+def open_session(path, level="ORT_ENABLE_ALL", save_to=""):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    if not optimized:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.optimized_model_filepath = str(save_to)
     return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def feeds_in(folder):
+    return [dict(np.load(path)) for path in sorted(folder.glob("inputs-*.npz"))]
 
 
 def is_allowed(session, feed):
@@ -112,8 +117,16 @@ def test_agrees_with_onnx_runtime(device, weights, case):
     if not folder.exists() and not can_export(case):
         pytest.skip("needs tensorflow and tf2onnx")
     session = open_session(exported(folder))
-    feeds = [dict(np.load(path)) for path in sorted(folder.glob("inputs-*.npz"))]
-    compare(build(exported(folder), device), session, [feed for feed in feeds if is_allowed(session, feed)])
+    compare(build(exported(folder), device), session, [feed for feed in feeds_in(folder) if is_allowed(session, feed)])
+
+
+@pytest.mark.parametrize("name", ["distilbert", "gpt2", "unet"])
+def test_models_as_onnx_runtimes_optimizer_leaves_them(device, name, tmp_path):
+    folder, optimized = FOLDER / f"{name}-torchscript-seeded", tmp_path / "optimized.onnx"
+    export(folder)
+    session = open_session(exported(folder), "ORT_ENABLE_EXTENDED", optimized)
+    assert any(node.domain == "com.microsoft" for node in onnx.load(optimized).graph.node)
+    compare(build(optimized, device), session, feeds_in(folder))
 
 
 def test_minilm_at_several_lengths(device, download):
@@ -133,7 +146,7 @@ def test_a_piper_voice_with_its_noise_off(device, download):
         phonemes = np.random.default_rng(length).integers(14, 60, (1, length))
         feeds.append({"input": phonemes, "input_lengths": np.int64([length]), "scales": np.float32([0, 1, 0])})
     # The vocoder amplifies rounding so much that ONNX Runtime differs from itself by about the tolerance.
-    session, plain = open_session(path), open_session(path, optimized=False)
+    session, plain = open_session(path), open_session(path, "ORT_DISABLE_ALL")
     uncertainty = max(relative_error(plain.run(None, feed)[0], session.run(None, feed)[0]) for feed in feeds)
     compare(build(path, device), session, feeds, TOLERANCE + uncertainty)
 
