@@ -1,7 +1,10 @@
-// Lets convolutions and matmuls do their neighbours' work for nothing: scales, shifts and zero padding.
+// Lets convolutions and matmuls do their neighbours' work for nothing: scales, shifts, shortcuts and zero padding.
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/weights.h"
+
+// Channels in multiples of this keep each part of a concat aligned, whatever the precision.
+enum { CHANNEL_MULTIPLE = 8, LONGEST_EPILOGUE = 8 };
 
 // The conv or matmul that makes `x` for this user alone, with FP32 weights of its own.
 static const node *match_layer(const graph *g, const value *x) {
@@ -44,6 +47,50 @@ static value *absorb_map(graph *g, const node *map) {
   return ir_binary(g, FN_ADD, product, bias ? ir_binary(g, fn, bias, by) : ir_unary(g, FN_NEG, by));
 }
 
+// Whether `x` is stored by a layer's stage, and so can be stored into a concat instead for nothing.
+static bool comes_from_layer(const value *x) {
+  for (int steps = 0; steps < LONGEST_EPILOGUE && made_by(x, OP_MAP); steps++) {
+    EACH (operand, x->producer->inputs)
+      if (made_by(operand, OP_BROADCAST) && !unbroadcast(operand)->is_constant) return false;
+    x = input_of(x->producer, 0);
+  }
+  return made_by(x, OP_CONV) || made_by(x, OP_POOL);
+}
+
+// The conv, if `x` is a plain 1x1 conv of a layer's result, perhaps plus a bias.
+static const node *match_pointwise(const graph *g, value *x, value **bias) {
+  const node *biased = is_private(g, x) ? made_by_map(x, FN_ADD) : NULL;
+  const node *conv = match_layer(g, biased ? input_of(biased, 0) : x);
+  *bias = biased ? match_per_channel(input_of(biased, 1), 1) : NULL;
+  if (!conv || conv->op != OP_CONV || conv->as.conv.groups != 1 || conv->as.conv.transposed || (biased && !*bias))
+    return NULL;
+  const value *source = input_of(conv, 0);
+  const window *taps = &conv->as.conv.window;
+  for (int i = 0; i < taps->rank; i++)
+    if (taps->size[i] != 1 || taps->stride[i] != 1 || !dim_is(taps->before[i], 0) ||
+        dim_of(source, 2 + i) != dim_of(x, 2 + i))
+      return NULL;
+  const value *weights = input_of(conv, 1);
+  const bool aligned = dim_of(source, 1) == dim_of(weights, 1) && dim_is_multiple(dim_of(source, 1), CHANNEL_MULTIPLE);
+  return aligned && weights->is_constant && source->owner == g && comes_from_layer(source) ? conv : NULL;
+}
+
+// The sum of two 1x1 convs is one conv of both inputs side by side, so a residual's shortcut is never stored.
+static value *absorb_shortcut(graph *g, const node *sum) {
+  value *sources[2], *weights[2], *biases[2];
+  const node *convs[2];
+  for (int i = 0; i < 2; i++) {
+    if (!(convs[i] = match_pointwise(g, input_of(sum, i), &biases[i]))) return NULL;
+    sources[i] = input_of(convs[i], 0);
+    weights[i] = input_of(convs[i], 1);
+  }
+  value *inputs[2] = {ir_concat(g, sources, 2, 1)};
+  inputs[1] = weights_join(g, weights, 2, 1);
+  value *both = rebuild(g, convs[0], inputs, shape_of(result_of(sum)));
+  for (int i = 0; i < 2; i++) both = biases[i] ? ir_binary(g, FN_ADD, both, biases[i]) : both;
+  return both;
+}
+
 static value *absorb_padding(graph *g, const node *windowed) {
   const node *pad = made_by(input_of(windowed, 0), OP_PAD);
   if (!pad || !is_number(g, input_of(pad, 1), 0)) return NULL;
@@ -59,7 +106,10 @@ static value *absorb_padding(graph *g, const node *windowed) {
 static value *absorb_node(graph *g, node *current, void *context) {
   (void)context;
   switch (current->op) {
-    case OP_MAP: return absorb_map(g, current);
+    case OP_MAP: {
+      value *merged = current->as.map == FN_ADD ? absorb_shortcut(g, current) : NULL;
+      return merged ? merged : absorb_map(g, current);
+    }
     case OP_CONV: return current->as.conv.transposed ? NULL : absorb_padding(g, current);
     case OP_POOL: return current->as.pool.combiner == COMBINE_SUM ? absorb_padding(g, current) : NULL;
     default: return NULL;

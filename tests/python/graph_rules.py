@@ -235,7 +235,8 @@ def siblings(g, x):
 @rule(2)
 def residual(g, x):
     width = g.pick(8, 16)
-    branch = convolve(g, activation(g, convolve(g, x, 8)), width, 3, 1, 1)
+    padding = g.pick(0, 1)
+    branch = convolve(g, activation(g, convolve(g, x, 8)), width, 2 * padding + 1, 1, padding)
     return activation(g, Tensor(g.op("Add", branch, x if x.shape[1] == width else convolve(g, x, width)), branch.shape))
 
 

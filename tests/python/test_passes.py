@@ -340,6 +340,23 @@ def test_a_shortcut_comes_first_and_the_sum_joins_the_main_branch(stages):
     assert [calls(stage) for stage in stages(model)] == ["", "max", "add max"]
 
 
+def test_a_pointwise_shortcut_joins_the_last_convolution(stages):
+    model = parse(
+        """(float[N,2,5,5] x) => (float[N,16,5,5] y) {
+        stem = Conv(x, k)  h = Relu(stem)  a = Conv<pads=[1,1,1,1]>(h, w)  b = Relu(a)
+        c = Conv(b, v, one)  s = Conv(h, u, other)  t = Add(c, s)  y = Relu(t) }""",
+        k=weights(8, 2, 1, 1),
+        w=weights(24, 8, 3, 3),
+        v=weights(16, 24, 1, 1),
+        u=weights(16, 8, 1, 1),
+        one=random(16),
+        other=random(16),
+    )
+    found = stages(model)
+    assert [calls(stage) for stage in found] == ["max", "max", "add max"]
+    assert [stage.count("->") for stage in found] == [1, 1, 1]
+
+
 def test_embeddings_are_gathered_inside_the_norm(stages):
     model = parse(
         """(int64[N,5] ids) => (float[N,5,8] y) {
