@@ -29,9 +29,10 @@ def skeletons(for_hopper):
 def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
-            float[1,5,4] boxes, float[1,1,5] scores)
+            float[1,5,4] boxes, float[1,1,5] scores, float[2,600] long_rows)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
-            float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept) {
+            float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
+            float[?,?] top) {
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
@@ -43,7 +44,7 @@ def model_with_every_skeleton():
             product = MatMul(d, m)  wide = Attention(product, d, d)
             sums = ReduceSum(x, first)  normal = Softmax(x)  running = CumSum(x, zero)
             scattered = ScatterElements(x, at, x)
-            best, places = TopK(x, two)
+            best, places = TopK(x, two)  top, ranks = TopK(long_rows, two)
             kept = NonMaxSuppression(boxes, scores, two, overlap)
         }""",
         opset=23,
