@@ -94,6 +94,20 @@ def test_example_builds_through_find_package(prefix, tmp_path):
     assert_example_works(tmp_path / "build/classify")
 
 
+def test_tensorrt_program_builds_through_find_package(prefix, tmp_path):
+    assert not (prefix / "include/NvInfer.h").exists()  # where it would hide NVIDIA's
+    shutil.copytree(ROOT / "examples/tensorrt", tmp_path / "source")
+    run("cmake", "-S", "source", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    run(tmp_path / "build/convert", DIGITS / "digits.onnx", "digits.engine", cwd=tmp_path)
+    assert (
+        "7"
+        in run(
+            prefix / "bin/stoker", "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=tmp_path
+        ).split()
+    )
+
+
 @pytest.mark.skipif(
     not find_spec("scikit_build_core") or not (ROOT / ".git").exists(), reason="needs git and a builder"
 )

@@ -13,8 +13,9 @@ import pytest
 
 import stoker
 import stoker.tensorrt as trt
+import tensorrt_models as models
 from memory import Buffer, make_stream
-from support import assert_close, make_model, node, parse, random, reference
+from support import assert_close, parse, random, reference
 
 EXPLICIT_BATCH = 1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
 
@@ -104,8 +105,7 @@ TF32 = 2e-3
 
 
 def test_engine_loads_without_initialising_plugins(device):
-    text = "(float[1,2,4,4] x) => (float[1,2,4,4] y) { n = InstanceNormalization(x, s, b)  y = LeakyRelu(n) }"
-    onnx.save(model := parse(text, opset=11, s=random(2), b=random(2)), "model.onnx")
+    onnx.save(model := models.instance_normalization(), "model.onnx")
     with trt.Builder(trt.Logger()) as builder, builder.create_network(EXPLICIT_BATCH) as network:
         with trt.OnnxParser(network, trt.Logger()) as parser:
             builder.max_workspace_size = 1 << 28
@@ -117,20 +117,7 @@ def test_engine_loads_without_initialising_plugins(device):
 
 
 def test_efficientnet_builds_with_the_parse_result_ignored(device):
-    model = parse(
-        """(float[1,4,9,9] x) => (float[1,3] y) {
-            padded = Pad(x, pads)
-            d = Conv<group = 4, strides = [2, 2]>(padded, depthwise)
-            s = Sigmoid(d)  swish = Mul(d, s)
-            mean = GlobalAveragePool(swish)  e = Conv(mean, excite)  gate = Sigmoid(e)  gated = Mul(swish, gate)
-            pooled = GlobalAveragePool(gated)  flat = Flatten(pooled)  y = MatMul(flat, head) }""",
-        opset=11,
-        pads=np.array([0, 0, 1, 1, 0, 0, 1, 1]),
-        depthwise=random(4, 1, 3, 3),
-        excite=random(4, 4, 1, 1),
-        head=random(4, 3),
-    )
-    onnx.save(model, "model.onnx")
+    onnx.save(model := models.efficientnet(), "model.onnx")
     builder = trt.Builder(trt.Logger())
     network = builder.create_network()
     parser = trt.OnnxParser(network, trt.Logger())
@@ -143,14 +130,7 @@ def test_efficientnet_builds_with_the_parse_result_ignored(device):
 
 
 def test_tf2onnx_export_builds_with_no_profile_and_no_console(device, monkeypatch):
-    nodes = [
-        node("Transpose", "input:0", "conv__6:0", perm=[0, 3, 1, 2]),
-        node("Conv", "conv__6:0 kernel:0", "conv:0"),
-        node("Reshape", "conv:0 shape:0", "Identity:0"),
-    ]
-    inputs, outputs = {"input:0": (np.float32, ["unk__1", 5, 5, 3])}, {"Identity:0": (np.float32, ["unk__2", 36])}
-    model = make_model(nodes, inputs, outputs, {"kernel:0": random(4, 3, 3, 3), "shape:0": [-1, 36]}, opset=9)
-    model.ir_version = 4
+    model = models.tf2onnx_export()
     with monkeypatch.context() as windowed:
         windowed.setattr(sys, "stderr", None)
         builder = trt.Builder(trt.Logger(trt.Logger.VERBOSE))
@@ -163,23 +143,12 @@ def test_tf2onnx_export_builds_with_no_profile_and_no_console(device, monkeypatc
 
 
 def test_detector_with_nms_plugin_built_for_another_machine(device):
-    settings = {"shareLocation": 1, "backgroundLabelId": -1, "numClasses": 2, "topK": 3, "keepTopK": 3}
-    settings |= {"scoreThreshold": 0.3, "iouThreshold": 0.5, "isNormalized": 1}
-    inputs = {"boxes": (np.float32, ["N", 3, 1, 4]), "scores": (np.float32, ["N", 3, 2])}
-    shapes = {"nmsed_boxes": ["N", 3, 4], "nmsed_scores": ["N", 3], "nmsed_classes": ["N", 3]}
-    outputs = {"count": (np.int32, ["N", 1])} | {name: (np.float32, shape) for name, shape in shapes.items()}
-    model = make_model([node("BatchedNMSDynamic_TRT", list(inputs), list(outputs), **settings)], inputs, outputs)
-    engine = built(model)
+    engine = built(models.detector())
     if device != "cpu":
         engine = stoker.build(engine.serialize(), "cpu")
     Path("model.engine").write_bytes(engine.serialize())
 
-    boxes = np.array([[[[0, 0, 0.5, 0.5]], [[0, 0, 0.5, 0.4]], [[0.6, 0.6, 1, 1]]]], np.float32)
-    scores = np.array([[[0.9, 0.1], [0.8, 0.1], [0.1, 0.7]]], np.float32)
-    results = load_and_run_in_new_process(device, {"boxes": boxes, "scores": scores})
-    assert results["count"].tolist() == [[2]]
-    assert results["nmsed_classes"].tolist() == [[0, 1, -1]]
-    assert_close(results["nmsed_boxes"][0, :2], boxes[0, ::2, 0], 0)
+    models.check_detections(load_and_run_in_new_process(device, models.CANDIDATES))
 
 
 def test_program_with_its_own_file_code(device, capsys):
@@ -241,18 +210,9 @@ def test_host_pointers_are_announced(device, capsys):
 
 # ---- INT64 ----
 
-ENCODER = parse(
-    """(int64[B,S] input_ids, int64[B,S] attention_mask) => (float[B,S,4] hidden, int64[B,S] best) {
-        e = Gather(embeddings, input_ids)  eT = Transpose<perm = [0, 2, 1]>(e)  scores = MatMul(e, eT)
-        m = Cast<to = 1>(attention_mask)  l = Log(m)  bias = Unsqueeze(l, one)  masked = Add(scores, bias)
-        p = Softmax(masked)  hidden = MatMul(p, e)  best = ArgMax<axis = 2, keepdims = 0>(hidden) }""",
-    embeddings=random(16, 4, seed=1),
-    one=np.array([1]),
-)
-
 
 def check_both_families(model, device):
-    inputs = {"input_ids": np.array([[3, 9, 15], [1, 2, 0]]), "attention_mask": np.array([[1, 1, 1], [1, 1, 0]])}
+    inputs = models.TOKENS
     engine, expected = built(model), reference(model, inputs)
     assert_close(run_by_name(engine, device, inputs), expected)
 
@@ -268,7 +228,7 @@ def check_both_families(model, device):
 
 
 def test_int64_follows_the_family_last_queried(device):
-    check_both_families(ENCODER, device)
+    check_both_families(models.ENCODER, device)
 
 
 @pytest.mark.models

@@ -50,6 +50,11 @@ enum class MemoryPoolType : int32_t {
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
 using TacticSources = uint32_t;
 enum class ProfilingVerbosity : int32_t { kLAYER_NAMES_ONLY, kNONE, kDETAILED, kDEFAULT = 0, kVERBOSE = 2 };
+enum class PreviewFeature : int32_t {
+  kFASTER_DYNAMIC_SHAPES_0805,
+  kDISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805,
+  kPROFILE_SHARING_0806
+};
 enum class DeviceType : int32_t { kGPU, kDLA };
 enum class CalibrationAlgoType : int32_t {
   kLEGACY_CALIBRATION,
@@ -208,6 +213,7 @@ class IBuilderConfig : public stoker_tensorrt::Object, public stoker_tensorrt::F
   bool setTacticSources(TacticSources sources) noexcept { return tacticSources_ = sources, true; }
   TacticSources getTacticSources() const noexcept { return tacticSources_; }
   bool setCalibrationProfile(const IOptimizationProfile *) noexcept { return true; }
+  void setPreviewFeature(PreviewFeature, bool) noexcept {}
   void setProfileStream(cudaStream_t) noexcept {}
   void setProfilingVerbosity(ProfilingVerbosity) noexcept {}
   void setMinTimingIterations(int32_t) noexcept {}

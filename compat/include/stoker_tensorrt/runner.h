@@ -89,6 +89,11 @@ class Runner {
       setShape(binding, shape);
       slot.batched = true;
     }
+    const auto hasBatch = [&](const Binding &binding) {
+      return binding.isInput && !(*this)[binding].shape.empty() && (*this)[binding].shape[0] == size;
+    };
+    if (size != 1 && std::none_of(engine_->bindings.begin(), engine_->bindings.end(), hasBatch))
+      engine_->log.warn("The batch size has no effect, as the inputs' shapes hold the batch size already.");
   }
 
   void setValues(const Binding &input, const int32_t *values) {

@@ -1,0 +1,242 @@
+// The rest of the TensorRT layer. The argument names a case, which reads model.onnx or model.engine.
+#include <NvOnnxParser.h>
+
+#include <map>
+
+#include "harness.h"
+
+using namespace nvinfer1;
+using Floats = std::vector<float>;
+using Sizes = std::vector<int64_t>;
+
+static struct : ILogger {
+  std::string text;
+  void log(Severity severity, const char *message) override {
+    if (severity <= Severity::kWARNING) text += message;
+  }
+} logger;
+
+// Whether these words were logged since the last call.
+static bool said(const char *words) {
+  std::string text;
+  text.swap(logger.text);
+  return text.find(words) != std::string::npos;
+}
+
+static Sizes sizes(const Dims &dims) { return Sizes(dims.d, dims.d + dims.nbDims); }
+
+template <class Element>
+static void *put(const std::vector<Element> &elements) {
+  return upload(std::string(reinterpret_cast<const char *>(elements.data()), elements.size() * sizeof(Element)));
+}
+
+template <class Element>
+static bool holds(void *address, const std::vector<Element> &elements) {
+  const size_t size = elements.size() * sizeof(Element);
+  return download(address, size) == std::string(reinterpret_cast<const char *>(elements.data()), size);
+}
+
+struct Program {
+  std::unique_ptr<IBuilder> builder{createInferBuilder(logger)};
+  std::unique_ptr<INetworkDefinition> network{builder->createNetwork()};
+  std::unique_ptr<IBuilderConfig> config{builder->createBuilderConfig()};
+  std::unique_ptr<nvonnxparser::IParser> parser{nvonnxparser::createParser(*network, logger)};
+  std::unique_ptr<ICudaEngine> engine;
+  std::unique_ptr<IExecutionContext> context;
+  bool parsed = parser->parseFromFile("model.onnx", 0);
+
+  // Leaves model.engine behind, and goes on with what that holds.
+  bool build() {
+    config->setBuilderOptimizationLevel(0);
+    const std::unique_ptr<IHostMemory> plan(builder->buildSerializedNetwork(*network, *config));
+    if (plan) writeFile("model.engine", plan->data(), plan->size());
+    return plan && load();
+  }
+
+  bool load() {
+    const std::string plan = readFile("model.engine");
+    engine.reset(
+        std::unique_ptr<IRuntime>(createInferRuntime(logger))->deserializeCudaEngine(plan.data(), plan.size()));
+    context.reset(engine ? engine->createExecutionContext() : nullptr);
+    return context != nullptr;
+  }
+
+  void addProfile(const char *input, int low, int high) {
+    IOptimizationProfile *profile = builder->createOptimizationProfile();
+    config->addOptimizationProfile(profile);
+    profile->setDimensions(input, OptProfileSelector::kMIN, Dims2{low, 3});
+    profile->setDimensions(input, OptProfileSelector::kOPT, Dims2{high, 3});
+    profile->setDimensions(input, OptProfileSelector::kMAX, Dims{2, {high, 3}});
+  }
+};
+
+static void failedParse(Program &p) {
+  EXPECT(!p.parsed && said("Frob") && p.parser->getNbErrors() == 1 && !p.parser->getError(1));
+  EXPECT(p.parser->getError(0)->code() == nvonnxparser::ErrorCode::kUNSUPPORTED_NODE);
+  EXPECT(std::strstr(p.parser->getError(0)->desc(), "Twiddle"));
+  EXPECT(!p.build() && said("Twiddle") && std::strstr(stoker::tensorrt::lastError(), "Frob"));
+  EXPECT(!p.parser->parseFromFile("absent.onnx", 0) && !p.network->getInput(0) && said("Its parse failed"));
+  EXPECT(!p.load() && said("empty"));
+}
+
+// ---- On y = Relu(Neg(x)), of shape [N,3] ----
+
+static void mistakes(Program &p) {
+  EXPECT(p.build() && said("host pointer") == !onGpu());
+  void *bindings[] = {put(Floats(3)), put(Floats(3))};
+  EXPECT(!p.context->allInputDimensionsSpecified());
+  EXPECT(!p.context->executeV2(bindings) && said("input 'x' has the shape (-1, 3)"));
+  EXPECT(!p.context->setInputShape("x", Dims2{1, 4}) && said("(1, 4)"));
+  EXPECT(!p.context->setBindingDimensions(1, Dims2{1, 3}) && said("'y' is an output"));
+  EXPECT(!p.context->setInputShape("x", Dims{9, {}}) && said("nbDims = 9"));
+  EXPECT(p.context->setInputShape("x", Dims2{1, 3}) && p.context->setTensorAddress("x", bindings[0]));
+  EXPECT(!p.context->enqueueV3(theStream()) && said("'y' has no address"));
+  EXPECT(p.engine->getTensorShape("z").nbDims == -1 && said("no tensor 'z'; it has 0: 'x', 1: 'y'"));
+  EXPECT(p.engine->getBindingIndex("z") == -1 && !p.engine->getBindingName(-1) && !p.engine->getIOTensorName(2));
+  EXPECT(!p.context->setOptimizationProfile(1) && said("no profile 1"));
+  p.addProfile("z", 1, 2);
+  EXPECT(!p.build() && said("a profile names 'z', but the inputs are 'x'"));
+  Program other;
+  other.addProfile("x", 4, 2);
+  EXPECT(!other.build() && said("kMIN <= kOPT"));
+}
+
+static const char kOddName[] = "bild \"\xC3\xA4\xF0\x9F\x94\xA5\"\\\n";
+
+static void savedProfiles(Program &p) {
+  EXPECT(p.load() && p.engine->getNbBindings() == 4 && p.engine->getNbIOTensors() == 2);
+  EXPECT(p.engine->getBindingIndex(kOddName) == 0 && p.engine->getBindingIndex("y [profile 1]") == 3);
+  EXPECT(sizes(p.engine->getProfileDimensions(2, 1, OptProfileSelector::kMIN)) == (Sizes{3, 3}));
+  EXPECT(sizes(p.engine->getProfileShape(kOddName, 1, OptProfileSelector::kMAX)) == (Sizes{8, 3}));
+  EXPECT(sizes(p.engine->getBindingDimensions(1)) == (Sizes{-1, 3}));
+  void *bindings[] = {nullptr, nullptr, put(Floats{-1, -2, -3}), put(Floats(3))};
+  EXPECT(p.context->setOptimizationProfileAsync(1, theStream()) && p.context->setBindingDimensions(2, Dims2{1, 3}));
+  EXPECT(p.context->executeV2(bindings) && holds(bindings[3], Floats{1, 2, 3}));
+}
+
+static void profiles(Program &p) {
+  p.network->getInput(0)->setName(kOddName);
+  p.addProfile(kOddName, 1, 2);
+  p.addProfile(kOddName, 3, 8);
+  EXPECT(p.build());
+  savedProfiles(p);
+}
+
+static void savedHints(Program &p) {
+  EXPECT(p.load() && sizes(p.engine->getProfileShape("x", 0, OptProfileSelector::kOPT)) == (Sizes{4, 3}));
+}
+
+static void fixedProfile(Program &p) {
+  p.addProfile("x", 4, 4);
+  EXPECT(p.build() && sizes(p.engine->getBindingDimensions(1)) == (Sizes{4, 3}));
+}
+
+static void batchesAndPointersChange(Program &p) {
+  struct : IProfiler {
+    int kernels = 0;
+    void reportLayerTime(const char *name, float) override { kernels += name == std::string("h + y"); }
+  } profiler;
+  EXPECT(p.build());
+  p.context->setProfiler(&profiler);
+  for (int batch : {2, 4, 4}) {
+    void *bindings[] = {put(Floats(3 * batch, -2)), put(Floats(3 * batch))};
+    EXPECT(p.context->enqueue(batch, bindings, theStream(), nullptr) && holds(bindings[1], Floats(3 * batch, 2)));
+    EXPECT(p.context->execute(batch, bindings));
+  }
+  EXPECT(profiler.kernels == 3);
+}
+
+static void edits(Program &p) {
+  ITensor *inner = p.network->getLayer(0)->getOutput(0);
+  p.network->getInput(0)->setDimensions(Dims2{1, 3});
+  p.network->getInput(0)->setType(DataType::kHALF);
+  p.network->unmarkOutput(*p.network->getOutput(0));
+  p.network->markOutput(*inner);
+  inner->setName("negated");
+  EXPECT(p.build() && p.engine->getNbIOTensors() == 2 && sizes(p.engine->getTensorShape("negated")) == (Sizes{1, 3}));
+  void *bindings[] = {put(std::vector<uint16_t>{0x3C00, 0xC000, 0x4200}), put(Floats(3))};
+  EXPECT(p.context->execute(2, bindings) && said("batch size has no effect") && holds(bindings[1], Floats{-1, 2, -3}));
+}
+
+static void calibratorAndTimingCache(Program &p) {
+  struct : IInt8EntropyCalibrator2 {
+    int getBatchSize() const override { return 1; }
+    bool getBatch(void *[], const char *[], int) noexcept override { return false; }
+    const void *readCalibrationCache(size_t &) override { return nullptr; }
+    void writeCalibrationCache(const void *, size_t) noexcept override {}
+  } calibrator;
+  p.config->setFlag(BuilderFlag::kINT8);
+  p.config->setInt8Calibrator(&calibrator);
+  EXPECT(p.config->setTimingCache(*std::unique_ptr<ITimingCache>(p.config->createTimingCache(nullptr, 0)), false));
+  EXPECT(p.build() && said("the calibrator is not called"));
+  const std::unique_ptr<IHostMemory> timings(p.config->getTimingCache()->serialize());
+  EXPECT(timings && p.build() && !said("timing"));
+}
+
+// ---- On models of their own ----
+
+static void outputAllocator(Program &p) {
+  struct : IOutputAllocator {
+    void *memory = nullptr;
+    Sizes shape;
+    void *reallocateOutput(const char *, void *, uint64_t size, uint64_t) noexcept override {
+      return memory = upload(std::string(size, 0));
+    }
+    void notifyShape(const char *, const Dims &dims) noexcept override { shape = sizes(dims); }
+  } allocator;
+  EXPECT(p.build() && sizes(p.context->getTensorShape("at")) == (Sizes{1, -1}));
+  EXPECT(p.context->setTensorAddress("x", put(Floats{0, 1, 0, 1})) && p.context->setOutputAllocator("at", &allocator));
+  EXPECT(p.context->enqueueV3(theStream()) && holds(allocator.memory, Sizes{1, 3}));
+  EXPECT(allocator.shape == (Sizes{1, 2}) && sizes(p.context->getTensorShape("at")) == allocator.shape);
+}
+
+static void shapeInput(Program &p) {
+  const int32_t narrow[] = {2, 3};
+  const int64_t wide[] = {3, 2};
+  IOptimizationProfile *profile = p.builder->createOptimizationProfile();
+  EXPECT(profile->setShapeValues("shape", OptProfileSelector::kOPT, narrow, 2));
+  EXPECT(p.config->addOptimizationProfile(profile) == 0 && p.build() && p.engine->isShapeBinding(1));
+
+  const Floats x{1, 2, 3, 4, 5, 6};
+  void *bindings[] = {put(x), nullptr, put(Floats(6))};
+  EXPECT(!p.context->allInputShapesSpecified() && p.context->setInputShapeBinding(1, narrow));
+  EXPECT(p.context->enqueueV2(bindings, theStream(), nullptr) && holds(bindings[2], x));
+  EXPECT(sizes(p.context->getBindingDimensions(2)) == (Sizes{2, 3}));
+
+  EXPECT(p.context->setTensorAddress("x", bindings[0]) && p.context->setTensorAddress("y", bindings[2]));
+  EXPECT(p.context->setInputTensorAddress("shape", wide) && p.context->enqueueV3(theStream()));
+  EXPECT(sizes(p.context->getTensorShape("y")) == (Sizes{3, 2}) && holds(bindings[2], x));
+}
+
+static void familyLastQueried(Program &p) {
+  EXPECT(p.build());
+  for (int turn = 0; turn < 2; turn++) {
+    void *narrow[] = {put(std::vector<int32_t>{1, -2}), put(std::vector<int32_t>(2))};
+    EXPECT(p.engine->getBindingDataType(0) == DataType::kINT32 && p.engine->getTensorShape("x").nbDims == 1);
+    EXPECT(p.context->executeV2(narrow) && holds(narrow[1], std::vector<int32_t>{-1, 2}));
+    void *wide[] = {put(Sizes{1LL << 40, -2}), put(Sizes(2))};
+    EXPECT(p.engine->getTensorDataType("x") == DataType::kINT64 && p.engine->getBindingIndex("y") == 1);
+    EXPECT(p.context->executeV2(wide) && holds(wide[1], Sizes{-(1LL << 40), 2}));
+  }
+}
+
+int main(int, char **argv) {
+#define CASE(name) \
+  { #name, name }
+  const std::map<std::string, void (*)(Program &)> cases = {CASE(failedParse),
+                                                            CASE(mistakes),
+                                                            CASE(profiles),
+                                                            CASE(savedProfiles),
+                                                            CASE(savedHints),
+                                                            CASE(fixedProfile),
+                                                            CASE(batchesAndPointersChange),
+                                                            CASE(edits),
+                                                            CASE(calibratorAndTimingCache),
+                                                            CASE(outputAllocator),
+                                                            CASE(shapeInput),
+                                                            CASE(familyLastQueried)};
+  std::atexit([] { std::cerr << logger.text; });
+  Program program;
+  cases.at(argv[1])(program);
+  return 0;
+}
