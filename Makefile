@@ -14,7 +14,7 @@ CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE := cmake --build $(BUILD) -j $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-sim test-gpu test-models bench lint format clean package
+.PHONY: all demo test test-sim test-gpu test-models test-windows bench lint format clean package
 
 all:
 	@tools/setup build
@@ -53,6 +53,22 @@ test-models: package
 	@tools/setup python tests/requirements-models.txt
 	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models --device $(DEVICE) $(PYTEST_FLAGS)
 
+WINDOWS := $(abspath $(BUILD))-windows
+
+# Wine cannot show a program a symbolic link or a console's Ctrl-C, so those two tests are left out.
+test-windows: export WINEPREFIX := $(WINDOWS)/wine
+test-windows: export WINEDEBUG := -all
+test-windows: export LC_ALL := C.UTF-8
+test-windows: package
+	@tools/setup windows
+	@tools/cmocka-for-windows $(WINDOWS)/cmocka
+	cmake -B $(WINDOWS) --log-level=WARNING -DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/mingw-w64.cmake \
+	  -DCMAKE_FIND_ROOT_PATH=$(WINDOWS)/cmocka $(CMAKE_FLAGS)
+	cmake --build $(WINDOWS) -j $(JOBS) --target all c_tests
+	@tools/with-wine sh -c 'cd $(WINDOWS) && ctest --output-on-failure'
+	$(WITH_STOKER) tools/with-wine $(VENV)/python -m pytest -q --windows $(WINDOWS) -k 'not ctrl_c and not is_a_link' \
+	  $(addprefix tests/python/test_,cli.py cli_inputs.py trtexec.py windows.py) $(PYTEST_FLAGS)
+
 bench: package
 	@tools/setup python tests/requirements-models.txt
 	$(WITH_STOKER) $(VENV)/python bench/cpu.py
@@ -69,7 +85,7 @@ lint: package
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
 	@$(VENV)/clang-format --dry-run --Werror $(C_FILES)
-	git ls-files 'src/*.c' 'cli/*.c' 'python/*.c' | xargs -n 4 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
+	git ls-files 'src/*.c' 'cli/*.c' 'python/*.c' ':!src/base/os_windows*' | xargs -n 4 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
 
 format:
 	@tools/setup python .ci/requirements.txt
@@ -78,4 +94,4 @@ format:
 	@$(VENV)/clang-format -i $(C_FILES)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(WINDOWS)

@@ -20,9 +20,16 @@ class Shell:
         self.folder = folder
         self.environment = {**os.environ, "STOKER_DEVICE": "cpu"}
 
+    def launcher(self, program):
+        return [program]
+
     def call(self, *words, status=0, program=COMMAND):
         done = subprocess.run(
-            [program, *map(str, words)], cwd=self.folder, env=self.environment, capture_output=True, encoding="utf-8"
+            [*self.launcher(program), *map(str, words)],
+            cwd=self.folder,
+            env=self.environment,
+            capture_output=True,
+            encoding="utf-8",
         )
         if "was built without lib" in done.stderr:
             pytest.skip("the command was built without libpng or libjpeg")
@@ -64,3 +71,16 @@ class Shell:
         """What a model with one such input receives."""
         self.call("run", self.identity(dtype, shape), "-o", "out", "-i", *words)
         return np.load(self.folder / "out" / "y.npy")
+
+
+class WineShell(Shell):
+    """Runs the Windows commands, in a folder whose name no single code page can spell."""
+
+    def __init__(self, folder, build):
+        super().__init__(folder / "två ord 日本語")
+        self.folder.mkdir()
+        self.build = build
+        self.environment |= {"LC_ALL": "C.UTF-8", "STOKER_CACHE_DIR": f"Z:{folder}/cache Ω"}
+
+    def launcher(self, program):
+        return ["wine", self.build / f"{Path(program).name}.exe"]

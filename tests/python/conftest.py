@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("commands", "support")
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the `device` fixture runs models")
     parser.addoption("--simulate", metavar="sm_NN", help="make that device a simulated GPU: see docs/simulator.md")
+    parser.addoption("--windows", metavar="BUILD", type=Path, help="make `shell` run that cross-build under Wine")
 
 
 def pytest_configure(config):
@@ -54,10 +55,12 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def shell(tmp_path):
+def shell(request, tmp_path):
     """Runs the commands in an empty folder."""
-    from commands import Shell
+    from commands import Shell, WineShell
 
+    if build := request.config.getoption("--windows"):
+        return WineShell(tmp_path, build.resolve())
     return Shell(tmp_path)
 
 
