@@ -36,38 +36,43 @@ void pack_conv(plan *of, kernel *user, const stage *conv) {
 
 // ---- Any window ----
 
-// Fills in one tap's runs for some pixels of a line. `copies` has room for them all. Returns whether any is not
-// padding.
-static bool find_line_runs(const convolution *of, const worker *self, reach under, int64_t count, range channels,
+// Fills in one tap's runs for some pixels of a line. `copies` has room for them all.
+static void find_line_runs(const convolution *of, const worker *self, reach under, int64_t count, range channels,
                            const void **runs, void *copies) {
   const product *base = &of->product;
   const lane element = base->finish.lane;
   for (int64_t i = 0; i < under.pixels.first; i++) runs[i] = of->zeros;
   for (int64_t i = under.pixels.first + under.pixels.count; i < count; i++) runs[i] = of->zeros;
-  if (!under.pixels.count) return false;
 
   const void *first = matrix_at(&base->left_in_place, self, element, under.input_row, channels.first);
   const int64_t pitch = first ? base->left_in_place.pitch * under.row_step : channels.count;
   if (!first) formula_run(base->left, self, region_reached(under, channels), copies, pitch);
   for (int64_t i = 0; i < under.pixels.count; i++)
     runs[under.pixels.first + i] = lane_at(element, first ? first : copies, i * pitch);
-  return true;
 }
 
-static bool find_window_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
+// Runs that are in place are found for the first channel, and so serve every group and every chunk of the depth.
+static int64_t find_window_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
   const convolution *of = (const convolution *)base;
-  const range rows = wanted->rows.rows,
-              channels = {wanted->sheet * base->depth + wanted->depth.first, wanted->depth.count};
+  const range rows = wanted->rows.rows;
+  const int64_t channel = wanted->sheet * base->depth + wanted->depth.first;
+  const int64_t identity = wanted->block * base->taps + wanted->taps.first;
+  if (self->held == identity) return channel;
+
+  const range channels = {base->left ? channel : 0, wanted->depth.count};
   bool live = false;
   for (int64_t r = 0, count; r < rows.count; r += count) {
     const int64_t line = (rows.first + r) / of->window.width, x = (rows.first + r) % of->window.width;
     count = MIN(rows.count - r, of->window.width - x);
-    for (int64_t tap = 0, at = r; tap < wanted->taps.count; tap++, at += rows.count)
-      live |= find_line_runs(
-          of, self, sliding_reach(&of->window, line, x, count, wanted->taps.first + tap), count, channels, runs + at,
-          lane_at(base->finish.lane, self->memory + base->copies_at, base->left ? at * channels.count : 0));
+    for (int64_t tap = 0, at = r; tap < wanted->taps.count; tap++, at += rows.count) {
+      const reach under = sliding_reach(&of->window, line, x, count, wanted->taps.first + tap);
+      void *copies = lane_at(base->finish.lane, self->memory + base->copies_at, base->left ? at * channels.count : 0);
+      find_line_runs(of, self, under, count, channels, runs + at, copies);
+      live |= under.pixels.count > 0;
+    }
   }
-  return live;
+  self->held = live && !base->left ? identity : -1;
+  return live ? channel - channels.first : ALL_ZEROS;
 }
 
 // In a transposed convolution, pixels that are a stride apart meet the same taps, so a block is made of those.
@@ -117,7 +122,7 @@ static void fill_band(const convolution *of, const worker *self, int64_t image, 
                 lane_at(element, band, ((y - ys.first) * xs.count + left - xs.first) * of->channels), of->channels);
 }
 
-static bool find_band_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
+static int64_t find_band_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
   const convolution *of = (const convolution *)base;
   const sliding *window = &of->window;
   const range pixels = part_of(&of->pixels, wanted->block % of->pixels.parts);
@@ -134,7 +139,7 @@ static bool find_band_runs(const product *base, worker *self, const demand *want
       const char *run = band + (y * window->stride[0] + tap * window->dilation[0]) * xs.count * pixel_bytes;
       for (int64_t x = 0; x < pixels.count; x++) *runs++ = run + x * step;
     }
-  return true;
+  return 0;
 }
 
 static void cut_into_bands(recorder *in, convolution *of) {
@@ -184,7 +189,7 @@ void record_conv(recorder *in, const kernel *chosen, stage *const *stages) {
   }
   product_take_matrix(in, base, x, pixels, 1);
   if (!conv_is_pointwise(&of->as) || memcmp(state->window.input, state->window.output, sizeof state->window.input)) {
-    state->zeros = arena_allocate(in->arena, (size_t)base->depth + 1, (size_t)lane_size(element));
+    state->zeros = arena_allocate(in->arena, (size_t)(base->sheets * base->depth) + 1, (size_t)lane_size(element));
     base->find_runs = find_window_runs;
     if (state->window.transposed) cut_by_phase(state);
   }

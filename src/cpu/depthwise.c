@@ -4,10 +4,10 @@
 // it is in cache, and only those sums are left to reduce.
 #include "cpu/finish.h"
 #include "cpu/sliding.h"
-#include "cpu/tune.h"
+
 #include "cpu/weights.h"
 
-enum { ITEM_ELEMENTS = 16384 };
+enum { ITEM_ELEMENTS = 16384, ITEM_CHANNELS = 512 };
 
 typedef struct depthwise {
   const instruction_set *isa;
@@ -130,7 +130,7 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
                        .weights = packed_weights(chosen),
                        .largest = of->op == OP_POOL && of->as.pool.combiner == COMBINE_MAX,
                        .finish = finish_of(in, of, pixel_axes(4), 1),
-                       .channels = partition_by_length(size_of(in, of->epilogue.space.dims[1]), 16, TUNE("DWC", 256))};
+                       .channels = partition_by_length(size_of(in, of->epilogue.space.dims[1]), 16, ITEM_CHANNELS)};
   if (chosen->scratch) {
     state->summed = view_as_matrix(in, plain_load(stages[1]->operands.items), LANE_F32, pixel_axes(4), 1);
     state->line_sums = (matrix){chosen->scratch, 0, state->channels.total};

@@ -40,6 +40,22 @@ static const term *match_leaky(const matcher *state, const term *of, float *slop
   return tests_sign && beside_number(state, operand(state, of, 1), FN_MUL, slope) == x ? x : NULL;
 }
 
+// For fn(x, number) with that very number, returns x. `of` may be NULL.
+static const term *beside_exactly(const matcher *state, const term *of, function fn, float number) {
+  float found;
+  const term *x = of ? beside_number(state, of, fn, &found) : NULL;
+  return x && found == number ? x : NULL;
+}
+
+static const term *match_hard_swish(const matcher *state, const term *of, float *slope) {
+  for (int side = 0; is_call(of, FN_MUL) && side < 2; side++) {
+    const term *gate = beside_exactly(state, operand(state, of, side), FN_MIN, 1), *x = operand(state, of, !side);
+    const term *scaled = beside_exactly(state, beside_exactly(state, gate, FN_MAX, 0), FN_ADD, 0.5f);
+    if (scaled && beside_number(state, scaled, FN_MUL, slope) == x) return x;
+  }
+  return NULL;
+}
+
 // Returns what the activation is applied to.
 static const term *match_activation(const matcher *state, const term *of, activation *found) {
   *found = (activation){.low = -INFINITY, .high = INFINITY};
@@ -47,11 +63,12 @@ static const term *match_activation(const matcher *state, const term *of, activa
     found->kind = of->fn == FN_SILU ? ACTIVATE_SILU : ACTIVATE_GELU;
     return operand(state, of, 0);
   }
-  const term *inner = match_leaky(state, of, &found->slope);
-  if (inner) {
+  const term *inner;
+  if ((inner = match_leaky(state, of, &found->slope)))
     found->kind = ACTIVATE_LEAKY;
-    return inner;
-  }
+  else if ((inner = match_hard_swish(state, of, &found->slope)))
+    found->kind = ACTIVATE_HARD_SWISH;
+  if (inner) return inner;
   if ((inner = beside_number(state, of, FN_MIN, &found->high))) of = inner, found->kind = ACTIVATE_CLAMP;
   if ((inner = beside_number(state, of, FN_MAX, &found->low))) of = inner, found->kind = ACTIVATE_CLAMP;
   return of;

@@ -18,7 +18,7 @@ typedef struct access {
 
 typedef enum opcode {
   DO_LOAD,    // `from`
-  DO_GATHER,  // `from`, moved by operands of INT64
+  DO_GATHER,  // `from`, moved by operands of INT64, any of which may be `per_row`
   DO_SPREAD,  // repeats a value that has one element for each row
   DO_CALL,    // `primitive`
   DO_APPLY,   // function_apply on each element, between operands stored as `types` and a result stored as `result`

@@ -263,10 +263,9 @@ static int compile_gather(compiler *state, const term *gather) {
     table->index_steps[i] = size_of(state->in, gather->index_strides[i]);
     table->index_limits[i] = size_of(state->in, gather->index_limits[i]);
   }
-  // With one index for each row, it still yields whole rows.
-  const int value = emit_operation(state, fresh);
-  at(state, value)->per_row &= !table->steps[state->result->rank - 1];
-  return value;
+  fresh.per_row = !table->steps[state->result->rank - 1];
+  for (int i = 0; i < gather->operand_count; i++) fresh.per_row &= at(state, fresh.operands[i])->per_row;
+  return emit(state, fresh);
 }
 
 static int compile_new_term(compiler *state, const term *of) {

@@ -54,41 +54,61 @@ static grid load(const patch *block, const access *from, void *out, int64_t colu
   return dense(out, columns);
 }
 
-// Adds to `offset` what the indices of one element contribute; false if one is out of range.
-static inline bool follow_indices(const patch *block, const instruction *gather, const grid *values, int64_t row,
-                                  int64_t column, int64_t *offset) {
-  for (int k = 0; k < gather->operand_count; k++) {
-    const grid *indices = &values[gather->operands[k]];
-    int64_t index = ((const int64_t *)indices->data)[row * indices->row_step + column * indices->column_step];
-    if (!resolve_index(block->self, &index, gather->from->index_limits[k])) return false;
-    *offset += index * gather->from->index_steps[k];
+// Adds to each offset what an index contributes. One that is out of range contributes nothing.
+static void follow_indices(const worker *self, const access *table, int k, const int64_t *indices, int64_t *offsets,
+                           int64_t count) {
+  const int64_t limit = table->index_limits[k], step = table->index_steps[k];
+  for (int64_t i = 0; i < count; i++) {
+    int64_t index = indices[i];
+    if ((uint64_t)index < (uint64_t)limit || resolve_index(self, &index, limit)) offsets[i] += index * step;
   }
-  return true;
 }
 
-// Where an index is out of range, the result is zero.
+static inline void pick(size_t size, char *to, const char *from, const int64_t *offsets, int64_t count) {
+  for (int64_t i = 0; i < count; i++) memcpy(to + (size_t)i * size, from + offsets[i] * (int64_t)size, size);
+}
+
+// An element's offset is its row's plus its column's. The columns' are kept for the next row if they cannot change.
 static void gather(const patch *block, const instruction *of, const grid *values, grid out, int64_t columns) {
-  static const int64_t zero;
   const access *table = of->from;
   const grid steps = locate(block, table);
   const int64_t first = offset_of(block, table), size = table->size;
   const char *elements = table->kind == ACCESS_BUFFER ? block->self->addresses[table->buffer] : NULL;
-  const int64_t run = elements && block->formula->code.items[of->operands[0]].per_row ? columns : 1;
+  bool scattered = !elements, changing = false, empty = false;
+  for (int k = 0; k < of->operand_count; k++) {
+    const grid *indices = &values[of->operands[k]];
+    scattered |= indices->column_step != 0;
+    changing |= indices->column_step && indices->row_step;
+    empty |= !table->index_limits[k];
+  }
 
-  for (int64_t r = 0; r < block->rows; r++)
-    for (int64_t c = 0; c < columns; c += run) {
-      int64_t offset = first + r * steps.row_step + c * steps.column_step;
-      const bool found = follow_indices(block, of, values, r, c, &offset);
-      const void *from = !found ? &zero : elements ? (const void *)(elements + offset * size) : &offset;
-      char *to = (char *)out.data + (r * out.row_step + c) * size;
-      if (run > 1)
-        block->formula->isa->elementwise->copy(size, dense(to, run), (grid){(void *)from, 0, found * steps.column_step},
-                                               1, run);
-      else if (size == 4)
-        memcpy(to, from, 4);
-      else
-        memcpy(to, from, (size_t)size);
+  int64_t offsets[BLOCK_ELEMENTS];
+  for (int64_t r = 0; r < block->rows; r++) {
+    const bool afresh = scattered && (changing || !r);
+    int64_t start = first + r * steps.row_step;
+    for (int64_t c = 0; afresh && c < columns; c++) offsets[c] = c * steps.column_step;
+    for (int k = 0; k < of->operand_count; k++) {
+      const grid *indices = &values[of->operands[k]];
+      const int64_t *row = (const int64_t *)indices->data + r * indices->row_step;
+      if (!indices->column_step)
+        follow_indices(block->self, table, k, row, &start, 1);
+      else if (afresh)
+        follow_indices(block->self, table, k, row, offsets, columns);
     }
+
+    char *to = (char *)out.data + r * out.row_step * size;
+    if (empty)
+      memset(to, 0, (size_t)(columns * size));
+    else if (!elements)
+      for (int64_t c = 0; c < columns; c++) ((int64_t *)to)[c] = start + offsets[c];
+    else if (!scattered)
+      block->formula->isa->elementwise->copy(size, dense(to, columns),
+                                             (grid){(char *)elements + start * size, 0, steps.column_step}, 1, columns);
+    else if (size == 4)
+      pick(4, to, elements + start * size, offsets, columns);
+    else
+      pick((size_t)size, to, elements + start * size, offsets, columns);
+  }
 }
 
 static void apply(const instruction *of, void *out, const void *const *in, int64_t count) {

@@ -12,7 +12,8 @@ lane lane_of(stoker_type type) {
 }
 
 stoker_type lane_type(lane of) {
-  return (stoker_type[]){STOKER_FLOAT32, STOKER_INT32, STOKER_FLOAT64, STOKER_INT64, STOKER_UINT64}[of];
+  static const stoker_type types[] = {STOKER_FLOAT32, STOKER_INT32, STOKER_FLOAT64, STOKER_INT64, STOKER_UINT64};
+  return types[of];
 }
 
 static int64_t quotient(int64_t a, int64_t b) { return !b ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b; }

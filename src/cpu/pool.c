@@ -7,7 +7,7 @@
 
 #include "base/os.h"
 
-static const double spin_seconds = 300e-6;
+static const double spin_seconds = 1e-3;
 enum { PAUSES_BETWEEN_YIELDS = 512 };
 
 typedef struct member {

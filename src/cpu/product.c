@@ -1,11 +1,23 @@
 #include "cpu/product.h"
 
-#include "cpu/tune.h"
 #include "cpu/weights.h"
 
+enum {
+  CACHED_WEIGHT_BYTES = 64 << 10,  // so few stay in cache from block to block, and blocks can be short
+  SHORT_BLOCK = 8 * TILE_ROWS,
+  TALL_BLOCK = 36 * TILE_ROWS,
+  CHUNK_DEPTH = 768,
+  BLOCK_BYTES = 128 << 10,  // of an item's results
+  ITEMS_PER_THREAD = 4,
+};
+
+static int64_t weight_count(const product *of) { return of->taps * of->depth * of->columns; }
+static bool weights_stay_cached(const product *of) {
+  return weight_count(of) * lane_size(of->finish.lane) <= CACHED_WEIGHT_BYTES;
+}
+
 int64_t product_ideal_height(const product *of) {
-  const int64_t weights = of->taps * of->depth * of->columns * lane_size(of->finish.lane);
-  return of->packed && weights <= TUNE("SMALLW", 64) * 1024 ? TUNE("SHORT", 24) : TUNE("TALL", 216);
+  return of->packed && of->sheets == 1 && weights_stay_cached(of) ? SHORT_BLOCK : TALL_BLOCK;
 }
 
 // ---- A matrix on the left ----
@@ -14,7 +26,7 @@ static region consecutive_rows(const product *of, int64_t block) {
   return region_of(part_of(&of->row_blocks, block), (range){0});
 }
 
-static bool find_matrix_runs(const product *of, worker *self, const demand *wanted, const void **runs) {
+static int64_t find_matrix_runs(const product *of, worker *self, const demand *wanted, const void **runs) {
   const lane element = of->finish.lane;
   const range rows = wanted->rows.rows;
   const range depth = {wanted->depth.first + (of->grouped ? wanted->sheet * of->depth : 0), wanted->depth.count};
@@ -27,7 +39,7 @@ static bool find_matrix_runs(const product *of, worker *self, const demand *want
     self->held = identity;
   }
   for (int64_t r = 0; r < rows.count; r++) runs[r] = lane_at(element, first, r * pitch);
-  return true;
+  return 0;
 }
 
 bool pairs_apply(const stage *of) {
@@ -50,8 +62,11 @@ static matrix matrix_of_pairs(const recorder *in, view of, axis_list rows, int c
 void product_take_matrix(recorder *in, product *of, const expression *left, axis_list rows, int column_axis) {
   if (of->paired) of->depth /= 2;
   of->row_blocks = partition_by_length(of->rows, TILE_ROWS, product_ideal_height(of));
-  // Threads that take different rows read less than those that take different columns, if the rows are the more.
-  if (of->rows > of->columns) of->row_blocks = partition_for_threads(in, of->row_blocks, of->sheets, 1);
+  // Threads that divide the rows keep their activations to themselves from layer to layer, but each reads all the
+  // weights. If those are the larger they divide the columns, of which there may be too few to go round.
+  const bool light = (double)of->rows * (double)(of->depth + of->columns) > (double)weight_count(of);
+  const int64_t panels = light ? 1 : ceil_div(of->columns, in->isa->multiply->panel);
+  if (of->rows >= 4 * TILE_ROWS) of->row_blocks = partition_for_threads(in, of->row_blocks, of->sheets * panels, 1);
   of->blocks = of->row_blocks.parts;
   of->tallest = longest_part(&of->row_blocks);
   of->rows_of = consecutive_rows;
@@ -104,8 +119,10 @@ static void run_product(const void *state, worker *self, int64_t item) {
   const product *of = state;
   const lane element = of->finish.lane;
   const range columns = part_of(&of->column_blocks, item % of->column_blocks.parts);
-  demand wanted = {.sheet = item / of->column_blocks.parts / of->blocks,
-                   .block = item / of->column_blocks.parts % of->blocks};
+  // Groups read the same rows, so they go round faster than blocks.
+  const int64_t rest = item / of->column_blocks.parts;
+  demand wanted = {.sheet = of->grouped ? rest % of->sheets : rest / of->blocks,
+                   .block = of->grouped ? rest / of->sheets : rest % of->blocks};
   wanted.rows = of->rows_of(of, wanted.block);
   if (!wanted.rows.rows.count) return;
   if (!of->grouped) wanted.rows.rows.first += wanted.sheet * of->rows;
@@ -119,15 +136,19 @@ static void run_product(const void *state, worker *self, int64_t item) {
   for (int64_t chunk = 0; chunk < chunks; chunk++) {
     wanted.taps = part_of(&of->tap_chunks, chunk / of->depth_chunks.parts);
     wanted.depth = part_of(&of->depth_chunks, chunk % of->depth_chunks.parts);
-    const bool last = chunk == chunks - 1, live = of->find_runs(of, self, &wanted, runs);
+    const int64_t offset = of->find_runs(of, self, &wanted, runs);
+    const bool last = chunk == chunks - 1, live = offset != ALL_ZEROS;
     if (!live && !last) continue;
     if (last)
       partial.residual = whole.residual, partial.residual_pitch = whole.residual_pitch,
       partial.activation = whole.activation;
 
     const range right_rows = chunk_rows(of, chunk);
-    strip work = {
-        .rows = where.rows.count, .taps = live ? wanted.taps.count : 0, .depth = wanted.depth.count, .a = runs};
+    strip work = {.rows = where.rows.count,
+                  .taps = live ? wanted.taps.count : 0,
+                  .depth = wanted.depth.count,
+                  .a = runs,
+                  .a_offset = offset};
     for (int64_t c = 0; c < columns.count; c += of->kernels->panel) {
       work.columns = MIN(columns.count - c, of->kernels->panel);
       work.b = find_panel(of, self, wanted.sheet, (range){columns.first + c, work.columns}, right_rows);
@@ -142,14 +163,14 @@ static void run_product(const void *state, worker *self, int64_t item) {
 }
 
 void product_record(recorder *in, product *of, bool copies) {
-  const int64_t size = lane_size(of->finish.lane), panel = in->isa->multiply->panel, chunk = TUNE("CHUNK", 1024);
+  const int64_t size = lane_size(of->finish.lane), panel = in->isa->multiply->panel;
   of->kernels = in->isa->multiply;
-  of->looks_ahead =
-      of->packed && of->taps * of->depth * of->columns * size > TUNE("SMALLW", 64) * 1024 && TUNE("AHEAD", 1);
-  of->depth_chunks = partition_by_length(of->depth, 16, chunk);
-  of->tap_chunks = partition_by_length(of->taps, 1, of->tap_by_tap ? 1 : chunk / MAX(of->depth, 8));
-  of->column_blocks = partition_by_length(of->columns, panel, TUNE("SUMS", 128) * 1024 / size / of->tallest);
-  of->column_blocks = partition_for_threads(in, of->column_blocks, of->sheets * of->blocks, TUNE("ITEMS", 4));
+  of->looks_ahead = of->packed && !weights_stay_cached(of);
+  of->depth_chunks = partition_by_length(of->depth, 16, CHUNK_DEPTH);
+  of->tap_chunks = partition_by_length(of->taps, 1, of->tap_by_tap ? 1 : CHUNK_DEPTH / MAX(of->depth, 8));
+  of->column_blocks = partition_by_length(of->columns, panel, BLOCK_BYTES / size / of->tallest);
+  of->column_blocks =
+      partition_for_threads(in, of->column_blocks, of->sheets * of->blocks, copies ? 1 : ITEMS_PER_THREAD);
 
   const int64_t runs = of->tallest * longest_part(&of->tap_chunks), depth = longest_part(&of->depth_chunks);
   of->runs_at = reserve(in, runs, sizeof(void *));

@@ -1,12 +1,14 @@
 // Blocked products: the loops around the multiply kernels, which matmul and convolution share.
 //
 // An item is a block of rows times a block of columns. It goes through the depth in chunks, and through each chunk a
-// panel at a time, so that the panel stays in the first-level cache and the rows in the second.
+// panel at a time, so that the panel and the rows stay in the core's own caches.
 #pragma once
 
 #include "cpu/finish.h"
 
 typedef struct product product;
+
+enum { ALL_ZEROS = -1 };
 
 // What an item needs of the left operand: a block's rows, over some of the taps and some of each one's depth.
 typedef struct demand {
@@ -25,10 +27,11 @@ struct product {
   const formula *right;
   bool paired;  // see PRODUCT_IN_PAIRS. product_take_matrix then makes `depth` count pairs.
 
-  // The left operand. `find_runs` fills in strip.a, and may return false instead if all the runs are zeros.
+  // The left operand. `find_runs` fills in strip.a and returns strip.a_offset, or ALL_ZEROS. The runs of the worker's
+  // last call are still there.
   int64_t blocks, tallest;
   region (*rows_of)(const product *of, int64_t block);
-  bool (*find_runs)(const product *of, worker *self, const demand *wanted, const void **runs);
+  int64_t (*find_runs)(const product *of, worker *self, const demand *wanted, const void **runs);
 
   bool tap_by_tap;  // chunks have one tap each, so that those of zeros are skipped
 

@@ -32,10 +32,19 @@ static void update_narrow(const scattering *of, void *elements, int64_t at, cons
   scalar_store(of->target->type, elements, at, scalar_load(wide, of->combine ? &held : update, 0));
 }
 
+static void update(const scattering *of, void *elements, int64_t at, const void *updates, int64_t count) {
+  void *target = lane_at(of->lane, elements, at);
+  if (of->target->type != lane_type(of->lane))
+    for (int64_t i = 0; i < count; i++) update_narrow(of, elements, at + i, lane_at(of->lane, updates, i));
+  else if (of->combine)
+    call_binary(of->combine, target, target, updates, count);
+  else
+    memcpy(target, updates, (size_t)(count * lane_size(of->lane)));
+}
+
 static void run_scatter(const void *state, worker *self, int64_t item) {
   const scattering *of = state;
   const range fibres = part_of(&of->fibres, item);
-  const bool native = of->target->type == lane_type(of->lane);
   int64_t *indices = (int64_t *)(self->memory + of->indices_at), *starts = (int64_t *)(self->memory + of->starts_at);
   void *updates = self->memory + of->updates_at, *elements = self->addresses[of->target->buffer->id];
   for (int64_t f = 0; f < fibres.count; f++) starts[f] = fibre_start(of, fibres.first + f);
@@ -44,19 +53,15 @@ static void run_scatter(const void *state, worker *self, int64_t item) {
     piece.count = MIN(BLOCK_ELEMENTS / fibres.count, of->length - piece.first);
     formula_run(of->indices, self, region_of(piece, fibres), indices, fibres.count);
     formula_run(of->updates, self, region_of(piece, fibres), updates, fibres.count);
-    for (int64_t i = 0, f = 0; i < piece.count * fibres.count; i++, f = f + 1 < fibres.count ? f + 1 : 0) {
-      if (!resolve_index(self, &indices[i], of->limit)) continue;
-      const int64_t at = starts[f] + indices[i] * of->step;
-      const void *update = lane_at(of->lane, updates, i);
-      if (!native)
-        update_narrow(of, elements, at, update);
-      else if (of->combine)
-        call_binary(of->combine, lane_at(of->lane, elements, at), lane_at(of->lane, elements, at), update, 1);
-      else if (lane_size(of->lane) == 4)
-        memcpy(lane_at(of->lane, elements, at), update, 4);
-      else
-        memcpy(lane_at(of->lane, elements, at), update, 8);
-    }
+    for (int64_t row = 0; row < piece.count * fibres.count; row += fibres.count)
+      for (int64_t f = 0, run; f < fibres.count; f += run) {
+        // Adjacent fibres with the same index go together.
+        int64_t index = indices[row + f];
+        for (run = 1; f + run < fibres.count && indices[row + f + run] == index && starts[f + run] == starts[f] + run;)
+          run++;
+        if (resolve_index(self, &index, of->limit))
+          update(of, elements, starts[f] + index * of->step, lane_at(of->lane, updates, row + f), run);
+      }
   }
 }
 

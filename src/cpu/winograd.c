@@ -7,10 +7,11 @@
 
 #include "cpu/finish.h"
 #include "cpu/sliding.h"
-#include "cpu/tune.h"
+
 #include "cpu/weights.h"
 
-enum { MOST_TILES = 72, FEWEST_CHANNELS = 8 };
+// A block has as many tiles as fit in INPUT_BYTES once transformed, within bounds.
+enum { INPUT_BYTES = 192 << 10, FEWEST_TILES = 30, MOST_TILES = 72, FEWEST_CHANNELS = 8 };
 
 typedef struct winograd {
   const instruction_set *isa;
@@ -181,9 +182,11 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   state->tiles_down = ceil_div(state->window.output[0], m);
   state->tiles_across = ceil_div(state->window.output[1], m);
   const int64_t tiles = state->window.images * state->tiles_down * state->tiles_across;
-  const int64_t fitting = TUNE("WINO", 192) * 1024 / (state->positions * channels * 4);
-  state->tiles = partition_by_length(tiles, TILE_ROWS, MIN(MAX(fitting, TUNE("WINOMIN", 30)), MOST_TILES));
-  if (state->tiles.parts >= in->threads) state->tiles = partition_for_threads(in, state->tiles, 1, 1);
+  const int64_t fitting = INPUT_BYTES / (state->positions * channels * 4);
+  state->tiles =
+      partition_by_length(tiles, tiles < 8 * TILE_ROWS ? 1 : TILE_ROWS, MIN(MAX(fitting, FEWEST_TILES), MOST_TILES));
+  const int64_t groups = state->tiles.parts < in->threads ? ceil_div(filters, WINOGRAD_GROUP) : 1;
+  state->tiles = partition_for_threads(in, state->tiles, groups, 1);
   state->filters = partition_by_length(filters, WINOGRAD_GROUP,
                                        state->tiles.parts >= 4 * in->threads ? filters + WINOGRAD_GROUP : 1);
 

@@ -47,7 +47,7 @@ FUNCTIONS = [
     ("Round", {}, np.rint),
     ("Sigmoid", {}, lambda x: 1 / (1 + np.exp(-x))),
     ("Softplus", {}, lambda x: np.logaddexp(x, 0)),
-    ("Gelu", {}, lambda x: x * erfc(-x / math.sqrt(2)) / 2),
+    ("Gelu", {}, lambda x: np.maximum(x, -1e300) * erfc(-x / math.sqrt(2)) / 2),
     ("Gelu", {"approximate": "tanh"}, lambda x: x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))),
 ]
 
@@ -136,6 +136,7 @@ EPILOGUES = {
     "bare": "y = Identity(c)",
     "residual": "s = Add(c, r)  y = Relu(s)",
     "leaky": "y = LeakyRelu<alpha=0.1>(c)",
+    "hard swish": "y = HardSwish(c)",
     "silu": "s = Sigmoid(c)  y = Mul(c, s)",
     "interpreted": "s = Tanh(c)  y = Mul(s, r)",
 }

@@ -41,8 +41,9 @@ typedef struct elementwise_kernels {
 
 typedef enum activation_kind {
   ACTIVATE_NOTHING,
-  ACTIVATE_CLAMP,  // to `low` and `high`
-  ACTIVATE_LEAKY,  // `slope` times what is negative
+  ACTIVATE_CLAMP,       // to `low` and `high`
+  ACTIVATE_LEAKY,       // `slope` times what is negative
+  ACTIVATE_HARD_SWISH,  // x times (slope * x + 1/2, clamped to 0 and 1)
   ACTIVATE_SILU,
   ACTIVATE_GELU,
 } activation_kind;
@@ -87,7 +88,7 @@ typedef struct strip {
 typedef struct multiply_kernels {
   int64_t lanes, panel;                         // the columns in a vector, and the most in a strip
   void (*multiply[LANE_COUNT])(const strip *);  // only LANE_F32 takes a residual or an activation
-  // Into LANE_I32, with two INT16 of consecutive depths in each element of A and B, and no `a_offset`.
+  // Into LANE_I32, with two INT16 of consecutive depths in each element of A and B.
   void (*multiply_pairs)(const strip *);
 } multiply_kernels;
 

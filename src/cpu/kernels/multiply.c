@@ -14,7 +14,8 @@ INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, 
   UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
     const vec left = splat(a[r][k]);
-    UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] += left * right[v];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] =
+        multiply_add(sums[r * vectors + v], left, right[v]);
   }
 }
 
@@ -122,7 +123,7 @@ INLINE void multiply_pair_tile(const strip *of, int64_t first, int rows, int vec
     for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch) {
       if (!first) __builtin_prefetch((const char *)b + 2048);
       UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] +=
-          multiply_pairs(a[i / vectors][k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
+          multiply_pairs(a[i / vectors][of->a_offset + k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
     }
   }
   UNROLLED for (int i = 0; i < rows * vectors; i++)

@@ -125,6 +125,16 @@ INLINE vec square_root(vec x) {
 #endif
 }
 
+// For a sum that stays in one register through a loop. Left to itself, GCC moves such sums about, at a cost of 7%.
+INLINE vec multiply_add(vec sum, vec a, vec b) {
+#if defined(__FMA__) && !defined(__clang__)
+  __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
+  return sum + a * b;
+#endif
+}
+
 // Each lane holds two INT16. Returns the sums of their products.
 INLINE uvec multiply_pairs(ivec a, ivec b) {
 #if defined(X86)

@@ -91,26 +91,31 @@ INLINE vec vec_erf(vec x) {
   return with_sign_of(choose(size < 0.5f, size * series, 1 - erfc_of_positive(size)), x);
 }
 
+// 2^x, for x from -127 to 128.
+INLINE vec power_of_two(vec x) {
+  const float shift = 0x1.8p23f + 127;
+  const vec biased = x + shift, rest = x - (biased - shift);
+  return (vec)((uvec)biased << 23) *
+         POLYNOMIAL(rest, 1, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151278f, 0.00132647273f);
+}
+
+// max(x, 0) - |x| Q(|x|), where Q is the tail of the normal distribution. Beyond 6.5, that product is below 3e-10.
 INLINE vec vec_gelu(vec x) {
-  const vec tail = 0.5f * erfc_of_positive(magnitude(x) * 0.707106781f);
-  return x * choose(x < 0, tail, 1 - tail);
+  const vec size = at_most(splat(6.5f), magnitude(x));
+  const vec exponent = POLYNOMIAL(size, -1, -1.15113381f, -0.458971009f, -0.053156156f, 0.00792237379f,
+                                  -0.000722892062f, 2.79817841e-05f);
+  return at_least(splat(0), x) - size * power_of_two(exponent);
 }
 
 // x / (1 + 2^y). Rounding y costs accuracy only where the result is tiny.
-INLINE vec gate(vec x, vec y) {
-  const float shift = 0x1.8p23f + 127;
-  y = at_least(splat(-127), at_most(splat(128), y));
-  const vec biased = y + shift, rest = y - (biased - shift);
-  return x / (1 + (vec)((uvec)biased << 23) *
-                      POLYNOMIAL(rest, 1, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151278f, 0.00132647273f));
-}
+INLINE vec gate(vec x, vec y) { return x / (1 + power_of_two(at_least(splat(-127), at_most(splat(128), y)))); }
 
 INLINE vec vec_silu(vec x) { return gate(x, x * -1.44269504f); }
 INLINE vec vec_gelu_tanh(vec x) { return gate(x, x * POLYNOMIAL(x * x, -2.30220820f, -0.102943240f)); }
 
 // ---- Activations ----
 
-// Applies the kinds that cost an instruction or two, to vectors that stay in registers.
+// Applies the kinds that cost a few instructions, to vectors that stay in registers.
 INLINE void activate_cheaply(const activation *how, vec *x, int count) {
   if (how->kind == ACTIVATE_CLAMP) {
     const vec low = splat(how->low), high = splat(how->high);
@@ -118,6 +123,9 @@ INLINE void activate_cheaply(const activation *how, vec *x, int count) {
   } else if (how->kind == ACTIVATE_LEAKY) {
     const vec slope = splat(how->slope);
     UNROLLED for (int i = 0; i < count; i++) x[i] = choose(x[i] < 0, x[i] * slope, x[i]);
+  } else if (how->kind == ACTIVATE_HARD_SWISH) {
+    const vec slope = splat(how->slope);
+    UNROLLED for (int i = 0; i < count; i++) x[i] *= at_most(splat(1), at_least(splat(0), x[i] * slope + 0.5f));
   }
 }
 
