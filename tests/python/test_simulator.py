@@ -85,6 +85,11 @@ def test_library_functions(gpu):
     np.testing.assert_allclose(found, 2 * (np.exp(-wide) + np.sin(wide * 4096) + np.log1p(wide) + wide**0.3), atol=3e-6)
 
 
+def test_long_argument_reduction(gpu):
+    x = np.geomspace(1e10, 1e30, 64, dtype=np.float32)
+    np.testing.assert_allclose(gpu.run("x[t] = cos((double)x[t]);", x), np.cos(x.astype(np.float64)), atol=1e-7)
+
+
 def test_rounding_to_half(gpu):
     x = np.array([65519, 65520, 1 + 2**-11, 1 + 3 * 2**-11, 2**-25, 3 * 2**-25, -1e-30, np.inf] * 8, np.float32)
     found = gpu.run('ASM("{.reg .f16 h; cvt.rn.f16.f32 h, %0; cvt.f32.f16 %0, h;}" : "+f"(x[t]) :);', x)

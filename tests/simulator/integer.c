@@ -153,6 +153,27 @@ static handler *decode_select(decoder *d, int variant) {
   return take_type(d, &d->in->type) ? choose : NULL;
 }
 
+enum { SUBTRACTS = 1, MULTIPLIES = 2, HIGH_HALF = 4, TAKES_CARRY = 8, SETS_CARRY = 16 };
+
+static flow with_carry(warp *w, const instruction *in) {
+  const uint64_t mask = low_bits(in->type.bits);
+  EACH_LANE(l, w->active) {
+    uint64_t a = OPERAND(1)[l], b = OPERAND(2)[l];
+    if (in->variant & MULTIPLIES) a = in->variant & HIGH_HALF ? high_product(a, b, in->type) : a * b, b = OPERAND(3)[l];
+    const wide term = (wide)(b & mask) + (in->variant & TAKES_CARRY && w->threads[l].carry);
+    const wide total = (a & mask) + (in->variant & SUBTRACTS ? -term : term);
+    OPERAND(0)[l] = (uint64_t)total;
+    if (in->variant & SETS_CARRY) w->threads[l].carry = total < 0 || total > mask;
+  }
+  return NEXT;
+}
+
+static handler *decode_with_carry(decoder *d, int flags) {
+  flags |= take(d, "cc") * SETS_CARRY | (take_one(d, "lo hi") == 1) * HIGH_HALF;
+  d->in->variant = flags;
+  return flags >= TAKES_CARRY && take_type(d, &d->in->type) ? with_carry : NULL;
+}
+
 // dp4a and dp2a: `variant` elements of a, times as many bytes of b from byte `detail` on.
 static flow dot_product(warp *w, const instruction *in) {
   const ptx_type left = {in->type.kind, 32 / in->variant, false}, right = {in->source.kind, 8, false};
@@ -214,6 +235,12 @@ static handler *decode_compare(decoder *d, int to_number) {
 #define X(name, mnemonic, value) {mnemonic, decode_operation, INDEX_##name, 0},
 const opcode integer_opcodes[] = {{"mov", decode_move, 0, 0},
                                   {"selp", decode_select, 0, 0},
+                                  {"add", decode_with_carry, 0, 0},
+                                  {"addc", decode_with_carry, TAKES_CARRY, 0},
+                                  {"sub", decode_with_carry, SUBTRACTS, 0},
+                                  {"subc", decode_with_carry, SUBTRACTS | TAKES_CARRY, 0},
+                                  {"mad", decode_with_carry, MULTIPLIES, 0},
+                                  {"madc", decode_with_carry, MULTIPLIES | TAKES_CARRY, 0},
                                   {"dp2a", decode_dot_product, 2, 0},
                                   {"dp4a", decode_dot_product, 4, 0},
                                   {"setp", decode_compare, false, 0},

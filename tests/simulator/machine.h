@@ -38,6 +38,7 @@ typedef struct {
   transfer *stores;
   int copy_count, store_count;
   int copy_groups, store_groups;  // committed so far
+  bool carry;
 } thread;
 
 struct warp {
