@@ -52,8 +52,9 @@ class Net:
         for shape in {self.shape, tuple(size + (axis in dynamic) for axis, size in enumerate(self.shape))}:
             inputs = {"x": random(*shape), **self.feeds}
             assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE[precision])
-        if device == "cuda":
-            kernels = [kernel["name"] for kernel in engine.inspect()["plans"][0]["schedules"][0]["kernels"]]
+        plan = engine.inspect()["plans"][0]
+        if device == "cuda" and plan["precision"] == precision:  # sm_75 has no BF16 or TF32
+            kernels = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
             assert any(word in name for name in kernels + messages for word in uses), kernels
 
 

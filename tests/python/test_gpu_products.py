@@ -68,6 +68,20 @@ def test_residual_block_of_any_size(compare):
     compare(model, {"x": random(1, 24, 5, 7)}, {"x": random(3, 24, 9, 4)})
 
 
+def test_transposed_convolution_of_any_size(compare):
+    model = parse(
+        "(float[N,8,H,W] x) => (float[?,?,?,?] y) { y = ConvTranspose<strides=[2,3], pads=[1,0,0,1]>(x, w, b) }",
+        w=random(8, 6, 3, 2),
+        b=random(6),
+    )
+    compare(model, {"x": random(2, 8, 3, 4)}, {"x": random(1, 8, 1, 7)})
+
+
+def test_constant_left_factor_shared_by_a_batch_that_may_be_empty(compare):
+    model = parse("(float[B,2,20,N] x) => (float[?,?,?,?] y) { y = MatMul(w, x) }", w=random(2, 9, 20))
+    compare(model, {"x": random(3, 2, 20, 11)}, {"x": random(0, 2, 20, 5)})
+
+
 def test_gated_input(compare):
     model = parse(
         """(float[3,16,5,5] x, float[3,200,1,1] gate) => (float[?,?,?,?] y) {
