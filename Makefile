@@ -14,7 +14,7 @@ CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE := cmake --build $(BUILD) -j $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-sim test-gpu test-models test-windows bench lint format clean package
+.PHONY: all demo test test-sim test-arm test-gpu test-models test-windows bench lint format clean package
 
 all:
 	@tools/setup build
@@ -43,6 +43,15 @@ test: package
 
 test-sim: package
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --simulate $(GPU) $(PYTEST_FLAGS)
+
+test-arm: package
+	@tools/setup arm
+	cmake -B $(BUILD)/arm --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=OFF \
+	  -DCMAKE_DISABLE_FIND_PACKAGE_PNG=ON -DCMAKE_DISABLE_FIND_PACKAGE_JPEG=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/arm -j $(JOBS) --target stoker_cli
+	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) tests/python/test_cpu_kernels.py -k baseline $(PYTEST_FLAGS) \
+	  --emulate "qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath $(BUILD))/arm/stoker"
 
 test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"

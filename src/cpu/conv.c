@@ -4,7 +4,7 @@
 #include "cpu/sliding.h"
 #include "cpu/weights.h"
 
-enum { NARROW_CHANNELS = 16, BAND_PIXELS = 384 };
+enum { NARROW_CHANNELS = 16, BAND_PIXELS = 512 };
 
 typedef struct convolution {
   product product;
@@ -13,12 +13,12 @@ typedef struct convolution {
 
   // Some cut their blocks by lines and by pixels within them:
   partition lines, pixels;
-  int64_t channels, band_at;
+  int64_t channels, band_at, band_pitch;
 } convolution;
 
 bool conv_is_narrow(const attributes *as, dim channels) {
   const window *of = &as->conv.window;
-  return of->rank == 2 && as->conv.groups == 1 && !as->conv.transposed && of->dilation[1] == 1 &&
+  return of->rank == 2 && as->conv.groups == 1 && !as->conv.transposed && of->dilation[1] == 1 && channels->low > 0 &&
          channels->high < NARROW_CHANNELS;
 }
 
@@ -115,31 +115,30 @@ static void fill_band(const convolution *of, const worker *self, int64_t image, 
   const lane element = of->product.finish.lane;
   const int64_t height = of->window.input[0], width = of->window.input[1];
   const int64_t left = MAX(xs.first, 0), count = MIN(xs.first + xs.count, width) - left;
-  char *band = memset(self->memory + of->band_at, 0, (size_t)(ys.count * xs.count * of->channels * lane_size(element)));
-  for (int64_t y = MAX(ys.first, 0); count > 0 && y < MIN(ys.first + ys.count, height); y++)
-    formula_run(of->product.left, self,
-                region_of((range){(image * height + y) * width + left, count}, (range){0, of->channels}),
-                lane_at(element, band, ((y - ys.first) * xs.count + left - xs.first) * of->channels), of->channels);
+  char *band = memset(self->memory + of->band_at, 0, (size_t)(ys.count * of->band_pitch * lane_size(element)));
+  for (int64_t y = MAX(ys.first, 0); count > 0 && y < MIN(ys.first + ys.count, height); y++) {
+    const region line = region_of((range){(image * height + y) * width + left, count}, (range){0, of->channels});
+    void *to = lane_at(element, band, (y - ys.first) * of->band_pitch + (left - xs.first) * of->channels);
+    formula_run(of->product.left, self, line, to, of->channels);
+  }
 }
 
 static int64_t find_band_runs(const product *base, worker *self, const demand *wanted, const void **runs) {
   const convolution *of = (const convolution *)base;
   const sliding *window = &of->window;
-  const range pixels = part_of(&of->pixels, wanted->block % of->pixels.parts);
-  const range lines = part_of(&of->lines, wanted->block / of->pixels.parts % of->lines.parts);
-  const range xs = seen_by(window, 1, pixels);
-  if (self->held != wanted->block)
-    fill_band(of, self, wanted->block / of->pixels.parts / of->lines.parts, seen_by(window, 0, lines), xs);
-  self->held = wanted->block;
-
-  const int64_t pixel_bytes = of->channels * lane_size(base->finish.lane), step = window->stride[1] * pixel_bytes;
-  const char *band = lane_at(base->finish.lane, self->memory + of->band_at, wanted->depth.first);
-  for (int64_t tap = wanted->taps.first; tap < wanted->taps.first + wanted->taps.count; tap++)
+  if (self->held != wanted->block) {
+    const range pixels = part_of(&of->pixels, wanted->block % of->pixels.parts);
+    const range lines = part_of(&of->lines, wanted->block / of->pixels.parts % of->lines.parts);
+    fill_band(of, self, wanted->block / of->pixels.parts / of->lines.parts, seen_by(window, 0, lines),
+              seen_by(window, 1, pixels));
+    const int64_t step = window->stride[1] * of->channels * lane_size(base->finish.lane);
     for (int64_t y = 0; y < lines.count; y++) {
-      const char *run = band + (y * window->stride[0] + tap * window->dilation[0]) * xs.count * pixel_bytes;
+      const char *run = lane_at(base->finish.lane, self->memory + of->band_at, y * window->stride[0] * of->band_pitch);
       for (int64_t x = 0; x < pixels.count; x++) *runs++ = run + x * step;
     }
-  return 0;
+    self->held = wanted->block;
+  }
+  return wanted->taps.first * base->tap_step + wanted->depth.first;
 }
 
 static void cut_into_bands(recorder *in, convolution *of) {
@@ -151,8 +150,9 @@ static void cut_into_bands(recorder *in, convolution *of) {
   of->lines = partition_by_length(window->output[0], 1, BAND_PIXELS / window->width);
   of->lines = partition_for_threads(in, of->lines, window->images * of->pixels.parts, 1);
   const range lines = {0, longest_part(&of->lines)}, pixels = {0, longest_part(&of->pixels)};
-  of->band_at = reserve(in, size_mul(seen_by(window, 0, lines).count, seen_by(window, 1, pixels).count),
-                        of->channels * lane_size(base->finish.lane));
+  of->band_pitch = size_mul(seen_by(window, 1, pixels).count, of->channels);
+  of->band_at = reserve(in, size_mul(seen_by(window, 0, lines).count, of->band_pitch), lane_size(base->finish.lane));
+  base->tap_step = window->dilation[0] * of->band_pitch;
   base->taps = window->size[0];
   base->depth = window->size[1] * of->channels;
   base->blocks = window->images * of->lines.parts * of->pixels.parts;

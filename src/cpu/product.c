@@ -148,7 +148,8 @@ static void run_product(const void *state, worker *self, int64_t item) {
                   .taps = live ? wanted.taps.count : 0,
                   .depth = wanted.depth.count,
                   .a = runs,
-                  .a_offset = offset};
+                  .a_offset = offset,
+                  .tap_step = of->tap_step};
     for (int64_t c = 0; c < columns.count; c += of->kernels->panel) {
       work.columns = MIN(columns.count - c, of->kernels->panel);
       work.b = find_panel(of, self, wanted.sheet, (range){columns.first + c, work.columns}, right_rows);

@@ -33,7 +33,8 @@ struct product {
   region (*rows_of)(const product *of, int64_t block);
   int64_t (*find_runs)(const product *of, worker *self, const demand *wanted, const void **runs);
 
-  bool tap_by_tap;  // chunks have one tap each, so that those of zeros are skipped
+  int64_t tap_step;  // as in a strip
+  bool tap_by_tap;   // chunks have one tap each, so that those of zeros are skipped
 
   // For `rows_of` and `find_runs` to use, if the left operand is a matrix, as it is by default:
   partition row_blocks;

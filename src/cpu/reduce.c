@@ -107,7 +107,7 @@ static void record_reduction(recorder *in, const stage *of, item_runner *run) {
 
   state->fibres =
       partition_for_threads(in, partition_by_length(fibres, state->along_rows ? 1 : FIBRE_GRAIN, WIDEST), 1, 1);
-  state->piece = state->along_rows ? BLOCK_ELEMENTS : BLOCK_ELEMENTS / longest_part(&state->fibres);
+  state->piece = state->along_rows ? BLOCK_ELEMENTS : BLOCK_ELEMENTS / MIN(fibres, WIDEST);  // whatever the threads
   state->block_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->keys_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->totals_at = reserve(in, WIDEST, 8);

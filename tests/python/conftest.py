@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("commands", "support")
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the `device` fixture runs models")
     parser.addoption("--simulate", metavar="sm_NN", help="make that device a simulated GPU: see docs/simulator.md")
+    parser.addoption("--emulate", metavar="COMMAND", help="build and run engines with this `stoker` command instead")
     parser.addoption("--windows", metavar="BUILD", type=Path, help="make `shell` run that cross-build under Wine")
 
 
@@ -25,6 +26,11 @@ def pytest_configure(config):
 
         os.environ.update(simulator_environment(gpu))
         config.option.device = "cuda"
+    if command := config.getoption("--emulate"):
+        import emulated
+        import stoker
+
+        stoker.build = lambda model, **options: emulated.Engine(command, model, **options)
 
 
 def pytest_sessionstart(session):

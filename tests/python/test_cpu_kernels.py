@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
-from support import assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 import stoker
+from support import assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 THREADS = {"threads": 3}
 
@@ -198,6 +198,25 @@ def test_attention(queries, keys, depth):
     inputs["m"] = np.where(random(2, 1, 1, keys) > 1, -np.inf, 0).astype(np.float32)
     nodes = [node("MatMul", "q k", "s"), node("Add", "s m", "t"), node("Softmax", "t", "p"), node("MatMul", "p v", "y")]
     assert "blocked attention" in kernel_names(check(make_model(nodes, inputs, "y"), "cpu", inputs, **THREADS))
+
+
+def test_sums_over_nothing_are_zero():
+    for op, x, w in [("MatMul", (5, 0), (0, 7)), ("Conv", (1, 0, 4, 4), (3, 0, 3, 3))]:
+        found = run_node(op, random(*x), random(*w))
+        assert found.size and not found.any()
+
+
+def test_squeeze_and_excite_sums_in_the_depthwise_kernel():
+    model = parse(
+        """(float[N,20,H,W] x) => (float[N,9,H,W] y) {
+        d = Conv<group=20, pads=[1,1,1,1]>(x, w)  s = Sigmoid(d)  a = Mul(d, s)  m = GlobalAveragePool(a)
+        e = Conv(m, u)  g = Sigmoid(e)  b = Mul(a, g)  y = Conv(b, v) }""",
+        w=random(20, 1, 3, 3),
+        u=random(20, 20, 1, 1),
+        v=random(9, 20, 1, 1),
+    )
+    feeds = [{"x": random(n, 20, h, w)} for n, h, w in [(1, 1, 1), (3, 7, 30), (2, 40, 1)]]
+    assert "depthwise conv and sum" in kernel_names(check(model, "cpu", *feeds, **THREADS))
 
 
 # ---- Fibres ----

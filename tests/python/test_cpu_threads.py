@@ -9,18 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import build, make_model, node, parse, random
 
 import stoker
+from support import build, make_model, node, parse, random
 
 
 @pytest.fixture(scope="module")
 def network():
     text = """(float[1,24,30,30] x) => (float[1,40,900] y) {
         c = Conv<pads=[1,1,1,1]>(x, w)  r = Relu(c)  d = Conv<group=40, pads=[1,1,1,1]>(r, v)
-        f = Reshape(d, flat)  p = MatMul(f, m)  y = Softmax(p) }"""
+        f = Reshape(d, flat)  p = MatMul(f, m)  s = ReduceMean(p, rows)  q = Sub(p, s)  y = Softmax(q) }"""
     weights = {"w": random(40, 24, 3, 3), "v": random(40, 1, 3, 3), "m": random(900, 900) / 1000}
-    model, inputs = parse(text, flat=np.int64([1, 40, 900]), **weights), {"x": random(1, 24, 30, 30)}
+    model, inputs = (
+        parse(text, flat=np.int64([1, 40, 900]), rows=np.int64([1]), **weights),
+        {"x": random(1, 24, 30, 30)},
+    )
     return model, inputs, build(model, "cpu", threads=1).run(inputs)["y"]
 
 

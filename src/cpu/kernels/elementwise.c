@@ -175,6 +175,7 @@ static void copy_transposing(grid to, grid from, int64_t rows, int64_t columns) 
 }
 
 static void copy(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
+  if (columns == 1) to.column_step = to.row_step, from.column_step = from.row_step;
   if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step) columns *= rows, rows = 1;
   if (rows > 1 && (columns < 4 ? rows > columns : to.column_step != 1 && to.row_step == 1)) {
     const int64_t old_rows = rows;

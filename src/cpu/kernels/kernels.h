@@ -78,6 +78,7 @@ typedef struct strip {
   int64_t rows, columns, taps, depth;
   const void *const *a;  // the runs, by tap and then row...
   int64_t a_offset;      // ...each of which starts this much further on
+  int64_t tap_step;      // if not 0, `a` has only the first tap, and each other lies this far beyond the one before
   const void *b;         // taps * depth rows, readable up to a whole number of vectors
   int64_t b_pitch;
   outlet to;

@@ -19,6 +19,9 @@ INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, 
   }
 }
 
+INLINE const void *const *runs_of(const strip *of, int64_t tap) { return of->a + (of->tap_step ? 0 : tap * of->rows); }
+INLINE int64_t offset_of(const strip *of, int64_t tap) { return of->a_offset + tap * of->tap_step; }
+
 // The last vector of a row has `last` columns.
 INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
   return v < vectors - 1 ? load(row + v * LANES) : load_up_to(row + v * LANES, last);
@@ -46,11 +49,12 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
 
   const float *b = of->b;
   const char *next = ahead->next;
-  const int64_t b_pitch = of->b_pitch, step = ahead->step, end = of->a_offset + of->depth;
+  const int64_t b_pitch = of->b_pitch, step = ahead->step;
   for (int64_t tap = 0; tap < of->taps; tap++) {
     const float *a[TILE_ROWS];
-    UNROLLED for (int r = 0; r < rows; r++) a[r] = of->a[tap * of->rows + first + r];
-    int64_t k = of->a_offset;
+    UNROLLED for (int r = 0; r < rows; r++) a[r] = runs_of(of, tap)[first + r];
+    int64_t k = offset_of(of, tap);
+    const int64_t end = k + of->depth;
     for (; k <= end - DEPTH_UNROLL; k += DEPTH_UNROLL) {
       UNROLLED for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
         if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
@@ -119,11 +123,11 @@ INLINE void multiply_pair_tile(const strip *of, int64_t first, int rows, int vec
   }
   const float *b = of->b;
   for (int64_t tap = 0; tap < of->taps; tap++) {
-    const pair *const *a = (const pair *const *)of->a + tap * of->rows + first;
+    const pair *const *a = (const pair *const *)runs_of(of, tap) + first;
     for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch) {
       if (!first) __builtin_prefetch((const char *)b + 2048);
       UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] +=
-          multiply_pairs(a[i / vectors][of->a_offset + k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
+          multiply_pairs(a[i / vectors][offset_of(of, tap) + k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
     }
   }
   UNROLLED for (int i = 0; i < rows * vectors; i++)
@@ -161,7 +165,7 @@ static void multiply_pairs_of_int16(const strip *of) {
       if (of->to.start) memcpy(sums, (const type *)of->to.start + r * of->to.start_pitch, bytes); \
       const type *b = of->b;                                                                      \
       for (int64_t tap = 0; tap < of->taps; tap++) {                                              \
-        const type *a = (const type *)of->a[tap * of->rows + r] + of->a_offset;                   \
+        const type *a = (const type *)runs_of(of, tap)[r] + offset_of(of, tap);                   \
         for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch)                                 \
           for (int64_t c = 0; c < width; c += LANES)                                              \
             for (int i = 0; i < LANES; i++) sums[c + i] += a[k] * b[c + i];                       \
