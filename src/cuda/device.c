@@ -208,7 +208,7 @@ void *cuda_load(device *on, arena *arena, const image *code) {
   arena_defer(arena, unload, loaded);
   cu_function function;
   CUDA(cuModuleGetFunction, &function, loaded->module, "run");
-  if (os_environment("X_CARVEOUT")) CUDA(cuFuncSetAttribute, function, CU_FUNCTION_SHARED_CARVEOUT, 100);
+
   return function;
 }
 

@@ -274,7 +274,7 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
   text_add(out,
            "  static INLINE Vec<Value, WIDTH> finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
            "                                         const Vec<Result, WIDTH> &result = {}) {\n"
-           "    Vec<Value, WIDTH> value;\n%s    UNROLL for (int lane = 0; lane < WIDTH; lane++) {\n%s"
+           "    Vec<Value, WIDTH> value;\n%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
            "      value[lane] = t%d;\n    }\n%s    return value;\n  }\n",
            declared.chars, text_get(&outputs), parts.lane_code.chars, returned, text_get(&stores));
   text_add(out,

@@ -105,7 +105,7 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *own
     if (kind == PARAMETER_INTEGER) {
       *(int64_t *)parameter = within_limit(fields[0], fields[1]);
     } else if (kind == PARAMETER_DIRECTION) {
-      *(int64_t *)parameter = *backward && !os_environment("X_FORWARD");
+      *(int64_t *)parameter = *backward;
       *backward = !*backward;
     } else if (kind == PARAMETER_FAULT) {
       *(volatile fault **)parameter = on->fault;

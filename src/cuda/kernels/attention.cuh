@@ -15,7 +15,7 @@ extern __shared__ __align__(16) char shared[];
 template <int ROWS, int WIDTH, int PITCH, class Address>
 INLINE void copy_rows(char *to, int first, int end, Address address) {
   constexpr int ACROSS = PITCH / 16 - 1;
-  UNROLL for (int pass = 0; pass < (ROWS * ACROSS + THREADS - 1) / THREADS; pass++) {
+  UNROLLED (int pass = 0; pass < (ROWS * ACROSS + THREADS - 1) / THREADS; pass++) {
     const u32 i = pass * THREADS + threadIdx.x, row = i / ACROSS, column = i % ACROSS * VECTOR;
     const bool valid = first + row < end && column < WIDTH;
     if (row < ROWS && first + row < end + 15)
@@ -24,7 +24,7 @@ INLINE void copy_rows(char *to, int first, int end, Address address) {
 }
 
 INLINE void round_operands(u32 (&x)[4]) {
-  UNROLL for (int i = 0; i < 4 && same<Element, float>; i++) x[i] = round_to_tf32(x[i]);
+  UNROLLED (int i = 0; i < 4 && same<Element, float>; i++) x[i] = round_to_tf32(x[i]);
 }
 
 struct Warp {
@@ -35,10 +35,10 @@ struct Warp {
   float sums[BLOCKS][4] = {};
 
   template <int N> INLINE void score(float (&scores)[N / 8][4], const char *keys, int first_key) const {
-const MaskTile<N> mask(p, head, first_query, first_key);
-const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
-    UNROLL for (int slice = 0; slice < SLICES; slice++)
-      UNROLL for (int block = 0; block < N / 8; block += 2) {
+    const MaskTile<N> mask(p, head, first_query, first_key);
+    const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
+    UNROLLED (int slice = 0; slice < SLICES; slice++)
+      UNROLLED (int block = 0; block < N / 8; block += 2) {
         u32 b[4];
         load_matrices(b, from + block * 8 * KEY_PITCH + slice * 32);
         round_operands(b);
@@ -53,20 +53,22 @@ const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH +
     if constexpr (same<Element, float>) {
       // Keys 2t and 2t + 1 stand in for the instruction's t and t + 4, so the weights stay in their threads.
       const char *from = values + lane % 4 * 2 * VALUE_PITCH + lane / 4 * 4;
-      UNROLL for (int k = 0; k < N / 8; k++) {
-        u32 a[4] = {__float_as_uint(w[k][0]), __float_as_uint(w[k][2]), __float_as_uint(w[k][1]), __float_as_uint(w[k][3])};
+      UNROLLED (int k = 0; k < N / 8; k++) {
+        u32 a[4] = {__float_as_uint(w[k][0]), __float_as_uint(w[k][2]), __float_as_uint(w[k][1]),
+                    __float_as_uint(w[k][3])};
         round_operands(a);
-        UNROLL for (int block = 0; block < BLOCKS; block++) {
+        UNROLLED (int block = 0; block < BLOCKS; block++) {
           const char *at = from + k * 8 * VALUE_PITCH + block * 32;
-          mma<Element>(sums[block], a, round_to_tf32(*(const u32 *)at), round_to_tf32(*(const u32 *)(at + VALUE_PITCH)));
+          mma<Element>(sums[block], a, round_to_tf32(*(const u32 *)at),
+                       round_to_tf32(*(const u32 *)(at + VALUE_PITCH)));
         }
       }
     } else {
       const u32 from = shared_address(values) + lane % 16 * VALUE_PITCH + lane / 16 * 16;
-      UNROLL for (int k = 0; k < N / 8; k += 2) {
+      UNROLLED (int k = 0; k < N / 8; k += 2) {
         u32 a[4], b[4];
         pack_weights<Element>(a, w, k);
-UNROLL for (int block = 0; block < BLOCKS; block += 2) {
+        UNROLLED (int block = 0; block < BLOCKS; block += 2) {
           load_matrices<true>(b, from + k * 8 * VALUE_PITCH + block * 16);
           mma<Element>(sums[block], a, b[0], b[1]);
           mma<Element>(sums[block + 1], a, b[2], b[3]);
@@ -79,9 +81,9 @@ UNROLL for (int block = 0; block < BLOCKS; block += 2) {
   template <int N> INLINE void attend(const char *slot, int offset, int first_key) {
     float scores[N / 8][4] = {};
     score<N>(scores, slot + offset * KEY_PITCH, first_key + offset);
-    UNROLL for (int row = 0; row < 2; row++) {
+    UNROLLED (int row = 0; row < 2; row++) {
       const float shrink = softmax.weigh(scores, row);
-      UNROLL for (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
+      UNROLLED (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
     }
     gather<N>(scores, slot + KEY_TILE * KEY_PITCH + offset * VALUE_PITCH);
   }
@@ -89,16 +91,17 @@ UNROLL for (int block = 0; block < BLOCKS; block += 2) {
   // Through shared memory, so that stores are whole vectors.
   INLINE void finish(float *staging) {
     constexpr int PITCH = BLOCKS * 8 + 8, V = Epilogue::WIDTH, ACROSS = COLUMNS / V;
-    UNROLL for (int row = 0; row < 2; row++) {
+    UNROLLED (int row = 0; row < 2; row++) {
       const float scale = softmax.final_scale(row);
-UNROLL for (int block = 0; block < BLOCKS; block++)
-        *(float2 *)&staging[(row * 8 + lane / 4) * PITCH + block * 8 + lane % 4 * 2] = {sums[block][2 * row] * scale,
-                                                                                       sums[block][2 * row + 1] * scale};
+      UNROLLED (int block = 0; block < BLOCKS; block++)
+        *(float2 *)&staging[(row * 8 + lane / 4) * PITCH + block * 8 + lane % 4 * 2] = {
+            sums[block][2 * row] * scale, sums[block][2 * row + 1] * scale};
     }
     __syncwarp();
-    _Pragma("unroll 4") for (u32 i = lane; i < 16 * ACROSS; i += 32)
+    UNROLLED_BY (4, u32 i = lane; i < 16 * ACROSS; i += 32)
       if (first_query + i / ACROSS < QUERIES)
-        Epilogue::run(p, head, first_query + i / ACROSS, i % ACROSS * V, load_lanes<V>(staging + i / ACROSS * PITCH + i % ACROSS * V));
+        Epilogue::run(p, head, first_query + i / ACROSS, i % ACROSS * V,
+                      load_lanes<V>(staging + i / ACROSS * PITCH + i % ACROSS * V));
   }
 };
 
@@ -118,16 +121,18 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   };
 
   begin_kernel();
-  copy_rows<QUERY_TILE, DEPTH, KEY_PITCH>(queries, first_query, QUERIES, [&](int row) { return query_at(p, head, row); });
-  UNROLL for (int tile = 0; tile < SLOTS; tile++) fetch(tile);
+  copy_rows<QUERY_TILE, DEPTH, KEY_PITCH>(queries, first_query, QUERIES,
+                                          [&](int row) { return query_at(p, head, row); });
+  UNROLLED (int tile = 0; tile < SLOTS; tile++) fetch(tile);
 
   Warp warp = {p, head, first_query + warp_index * 16, lane};
   const bool has_queries = warp.first_query < QUERIES;
-  _Pragma("unroll 1") for (int tile = 0, first = 0; first < KEYS; tile++, first += KEY_TILE) {
+  ROLLED (int tile = 0, first = 0; first < KEYS; tile++, first += KEY_TILE) {
     await_copies<SLOTS - 1>();
     __syncthreads();
-    UNROLL for (int slice = 0; slice < SLICES && !tile && has_queries; slice++) {
-      load_matrices(warp.queries[slice], shared_address(queries) + (warp_index * 16 + lane % 16) * KEY_PITCH + lane / 16 * 16 + slice * 32);
+    UNROLLED (int slice = 0; slice < SLICES && !tile && has_queries; slice++) {
+      load_matrices(warp.queries[slice],
+                    shared_address(queries) + (warp_index * 16 + lane % 16) * KEY_PITCH + lane / 16 * 16 + slice * 32);
       round_operands(warp.queries[slice]);
     }
     const char *slot = shared + tile % SLOTS * SLOT_BYTES;

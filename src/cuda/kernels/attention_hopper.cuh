@@ -33,7 +33,8 @@ struct Item {
 INLINE void produce(const Params &p, Memory memory) {
   const auto load = [&](const TensorMap *map, int head, int row, u32 to, int chunks, int bytes, u32 barrier) {
     expect_bytes(barrier, chunks * bytes);
-    for (int c = 0; c < chunks; c++) load_box(to + c * bytes, map, c * 64, row, (u32)head % HEADS, (u32)head / HEADS, barrier);
+    for (int c = 0; c < chunks; c++)
+      load_box(to + c * bytes, map, c * 64, row, (u32)head % HEADS, (u32)head / HEADS, barrier);
   };
   await_previous_kernel();
   Ring<SLOTS> queries, keys;
@@ -44,8 +45,10 @@ INLINE void produce(const Params &p, Memory memory) {
          memory.barrier(QUERIES_FULL, queries.slot));
     for (int first = 0; first < KEYS; first += KEY_TILE, keys.advance()) {
       await(memory.barrier(KEYS_FREE, keys.slot), keys.phase ^ 1);
-      load(KEY_MAP, item.head, first, memory.keys(keys.slot), KEY_CHUNKS, CHUNK_BYTES, memory.barrier(KEYS_FULL, keys.slot));
-      load(VALUE_MAP, item.head, first, memory.values(keys.slot), VALUE_CHUNKS, CHUNK_BYTES, memory.barrier(VALUES_FULL, keys.slot));
+      load(KEY_MAP, item.head, first, memory.keys(keys.slot), KEY_CHUNKS, CHUNK_BYTES,
+           memory.barrier(KEYS_FULL, keys.slot));
+      load(VALUE_MAP, item.head, first, memory.values(keys.slot), VALUE_CHUNKS, CHUNK_BYTES,
+           memory.barrier(VALUES_FULL, keys.slot));
     }
   }
 }
@@ -59,49 +62,51 @@ struct Band {
 
   INLINE void attend(Memory memory, u32 queries, const Ring<SLOTS> &keys, int first_key) {
     float flat[KEY_TILE / 2];
-    auto &scores = (float(&)[KEY_TILE / 8][4])flat;
+    auto &scores = (float(&)[KEY_TILE / 8][4]) flat;
     await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
     begin_products();
-    UNROLL for (int slice = 0; slice < (DEPTH + 15) / 16; slice++)
+    UNROLLED (int slice = 0; slice < (DEPTH + 15) / 16; slice++)
       score(flat, describe_operand<128>(queries) + (slice / 4 * QUERY_CHUNK_BYTES + slice % 4 * 32) / 16,
             describe_operand<128>(memory.keys(keys.slot)) + (slice / 4 * CHUNK_BYTES + slice % 4 * 32) / 16, slice);
     commit_products();
     const MaskTile<KEY_TILE> mask(p, head, first_query, first_key);
     await_products<0>();
-    UNROLL for (int i = 0; i < KEY_TILE / 2; i++) pin(flat[i]);
+    UNROLLED (int i = 0; i < KEY_TILE / 2; i++) pin(flat[i]);
 
     mask.apply(scores);
     if (KEYS % KEY_TILE && first_key + KEY_TILE > KEYS) drop_keys(scores, KEYS % KEY_TILE);
-    UNROLL for (int row = 0; row < 2; row++) {
+    UNROLLED (int row = 0; row < 2; row++) {
       const float shrink = softmax.weigh(scores, row);
-      UNROLL for (int i = 0; i < 16 * VALUE_CHUNKS && KEYS > KEY_TILE; i++) sums[i / 16][i % 16 / 2 * 4 + 2 * row + i % 2] *= shrink;
+      UNROLLED (int i = 0; i < 16 * VALUE_CHUNKS && KEYS > KEY_TILE; i++)
+        sums[i / 16][i % 16 / 2 * 4 + 2 * row + i % 2] *= shrink;
     }
     u32 weights[KEY_TILE / 16][4];
-    UNROLL for (int k = 0; k < KEY_TILE / 16; k++) pack_weights<Element>(weights[k], scores, 2 * k);
-    UNROLL for (int i = 0; i < KEY_TILE / 4; i++) pin(weights[i / 4][i % 4]);
-    UNROLL for (int i = 0; i < 32 * VALUE_CHUNKS && KEYS > KEY_TILE; i++) pin(sums[i / 32][i % 32]);
+    UNROLLED (int k = 0; k < KEY_TILE / 16; k++) pack_weights<Element>(weights[k], scores, 2 * k);
+    UNROLLED (int i = 0; i < KEY_TILE / 4; i++) pin(weights[i / 4][i % 4]);
+    UNROLLED (int i = 0; i < 32 * VALUE_CHUNKS && KEYS > KEY_TILE; i++) pin(sums[i / 32][i % 32]);
 
     await(memory.barrier(VALUES_FULL, keys.slot), keys.phase);
     begin_products();
-    UNROLL for (int k = 0; k < KEY_TILE / 16; k++)
-      UNROLL for (int c = 0; c < VALUE_CHUNKS; c++)
-        gather(sums[c], weights[k], describe_operand<128>(memory.values(keys.slot)) + (c * CHUNK_BYTES + k * 2048) / 16, k || first_key);
+    UNROLLED (int k = 0; k < KEY_TILE / 16; k++)
+      UNROLLED (int c = 0; c < VALUE_CHUNKS; c++)
+        gather(sums[c], weights[k], describe_operand<128>(memory.values(keys.slot)) + (c * CHUNK_BYTES + k * 2048) / 16,
+               k || first_key);
     commit_products();
     await_products<0>();
-    UNROLL for (int i = 0; i < 32 * VALUE_CHUNKS; i++) pin(sums[i / 32][i % 32]);
+    UNROLLED (int i = 0; i < 32 * VALUE_CHUNKS; i++) pin(sums[i / 32][i % 32]);
   }
 
   // The four threads of a query trade pairs, so that each stores eight consecutive columns.
   INLINE void finish() {
     constexpr int V = Epilogue::WIDTH;
     const int lane = threadIdx.x % 32;
-    UNROLL for (int row = 0; row < 2; row++) {
+    UNROLLED (int row = 0; row < 2; row++) {
       const float scale = softmax.final_scale(row);
-      UNROLL for (int strip = 0; strip < (COLUMNS + 31) / 32; strip++) {
+      UNROLLED (int strip = 0; strip < (COLUMNS + 31) / 32; strip++) {
         float x[8];
-        UNROLL for (int i = 0; i < 8; i++) x[i] = sums[strip / 2][strip % 2 * 16 + i / 2 * 4 + 2 * row + i % 2] * scale;
-        UNROLL for (int bit = 1; bit <= 2; bit++)
-          UNROLL for (int i = 0; i < 8; i++) {
+        UNROLLED (int i = 0; i < 8; i++) x[i] = sums[strip / 2][strip % 2 * 16 + i / 2 * 4 + 2 * row + i % 2] * scale;
+        UNROLLED (int bit = 1; bit <= 2; bit++)
+          UNROLLED (int i = 0; i < 8; i++) {
             if (i & 2 * bit) continue;
             const bool upper = lane & bit;
             const float low = x[i], high = x[i + 2 * bit], received = shuffle_xor(upper ? low : high, bit);
@@ -109,9 +114,9 @@ struct Band {
             x[i + 2 * bit] = upper ? high : received;
           }
         const int query = first_query + row * 8 + lane / 4, column = strip * 32 + lane % 4 * 8;
-        UNROLL for (int i = 0; i < 8; i += V) {
+        UNROLLED (int i = 0; i < 8; i += V) {
           Vec<float, V> result;
-          UNROLL for (int v = 0; v < V; v++) result[v] = x[i + v];
+          UNROLLED (int v = 0; v < V; v++) result[v] = x[i + v];
           if (query < QUERIES && column < COLUMNS) Epilogue::run(p, head, query, column + i, result);
         }
       }
@@ -129,11 +134,11 @@ INLINE void consume(const Params &p, Memory memory) {
   for (int index = blockIdx.x; index < ITEMS; index += gridDim.x, queries.advance()) {
     const Item item(p, index);
     await(memory.barrier(QUERIES_FULL, queries.slot), queries.phase);
-    _Pragma("unroll 1") for (int round = 0; round < ROUNDS; round++) {
+    ROLLED (int round = 0; round < ROUNDS; round++) {
       const int offset = (round * CONSUMERS + group) * 64;
       const bool last = round == ROUNDS - 1;
       Band band = {p, item.head, item.first_query + offset + warp * 16};
-      _Pragma("unroll 1") for (int first = 0; first < KEYS; first += KEY_TILE) {
+      ROLLED (int first = 0; first < KEYS; first += KEY_TILE) {
         band.attend(memory, memory.queries(queries.slot) + offset * 128, keys, first);
         if (last) release(KEYS_FREE, keys), keys.advance();
       }

@@ -11,27 +11,27 @@ KERNEL(THREADS) {
 
   Vec<Sum, V> sums = splat<V>(Sum{IDENTITY, -1});
   if (column < COUNT) {
-    _Pragma("unroll 8") for (Index at = lane; at < LENGTH; at += LANES) {
+    UNROLLED_BY (8, Index at = lane; at < LENGTH; at += LANES) {
       const auto x = X::run(p, at, column);
-      UNROLL for (int v = 0; v < V; v++) sums[v].add(x[v], at);
+      UNROLLED (int v = 0; v < V; v++) sums[v].add(x[v], at);
     }
   }
 
   __shared__ X::Value values[V][THREADS];
   __shared__ Index positions[Sum::POSITIONAL ? V : 1][THREADS];
-  UNROLL for (int half = LANES / 2; half; half /= 2) {
-    UNROLL for (int v = 0; v < V; v++) {
+  UNROLLED (int half = LANES / 2; half; half /= 2) {
+    UNROLLED (int v = 0; v < V; v++) {
       if (lane < half || lane >= 2 * half) continue;
       values[v][threadIdx.x] = sums[v].value;
       if (Sum::POSITIONAL) positions[v][threadIdx.x] = sums[v].position;
     }
     __syncthreads();
     const int partner = threadIdx.x + half * ACROSS;
-    UNROLL for (int v = 0; v < V; v++)
+    UNROLLED (int v = 0; v < V; v++)
       if (lane < half) sums[v].add(values[v][partner], Sum::POSITIONAL ? positions[v][partner] : 0);
   }
 
   Vec<Epilogue::Result, V> results;
-  UNROLL for (int v = 0; v < V; v++) results[v] = sums[v].result();
+  UNROLLED (int v = 0; v < V; v++) results[v] = sums[v].result();
   if (column < COUNT && !lane) Epilogue::run(p, column, results);
 }

@@ -4,11 +4,11 @@
 enum Combiner { SUM, PRODUCT, MINIMUM, MAXIMUM, ARGMIN, ARGMAX, MEAN, REPLACE };
 
 template <int HOW, class T> INLINE T combine(T a, T b) {
-  return HOW == PRODUCT ? fn_mul(a, b)
+  return HOW == PRODUCT   ? fn_mul(a, b)
          : HOW == MINIMUM ? fn_min(a, b)
          : HOW == MAXIMUM ? fn_max(a, b)
          : HOW == REPLACE ? b
-                               : fn_add(a, b);
+                          : fn_add(a, b);
 }
 
 template <int HOW, class T> struct Total {
@@ -29,15 +29,17 @@ template <int HOW, class T> struct Total {
   INLINE void add(const Total &other) { add(other.value, other.position); }
 
   INLINE auto result() const {
-    if constexpr (POSITIONAL) return (i64)max(position, Index(0));
-    else return value;
+    if constexpr (POSITIONAL)
+      return (i64)max(position, Index(0));
+    else
+      return value;
   }
 };
 
 // Combines the totals of each aligned group of TEAM threads, in a fixed order, and gives every thread the result.
 // All of the block's threads must call it.
 template <int TEAM, int HOW, class T> INLINE Total<HOW, T> across_lanes(Total<HOW, T> total) {
-  UNROLL for (int mask = (TEAM < 32 ? TEAM : 32) / 2; mask; mask /= 2)
+  UNROLLED (int mask = (TEAM < 32 ? TEAM : 32) / 2; mask; mask /= 2)
     total.add(shuffle_xor(total.value, mask), total.POSITIONAL ? shuffle_xor(total.position, mask) : 0);
   if constexpr (TEAM > 32) {
     __shared__ Total<HOW, T> of_warp[32];
@@ -46,7 +48,7 @@ template <int TEAM, int HOW, class T> INLINE Total<HOW, T> across_lanes(Total<HO
     __syncthreads();
     const int first = threadIdx.x / TEAM * (TEAM / 32);
     total = of_warp[first];
-    UNROLL for (int warp = 1; warp < TEAM / 32; warp++) total.add(of_warp[first + warp]);
+    UNROLLED (int warp = 1; warp < TEAM / 32; warp++) total.add(of_warp[first + warp]);
   }
   return total;
 }

@@ -22,27 +22,30 @@ struct Filter {
 
   INLINE void apply(const Params &p, int image, int y, int x, int channel) {
     Vec<float, V> sums[TILE_Y][TILE_X] = {};
-    UNROLL for (int row = 0; row < SPAN_Y; row++) {
+    UNROLLED (int row = 0; row < SPAN_Y; row++) {
       const int from_y = y * STRIDE_Y - BEFORE_Y + row, from_x = x * STRIDE_X - BEFORE_X;
       Vec<Element, V> inputs[SPAN_X];
-      UNROLL for (int i = 0; i < SPAN_X; i++) {
+      UNROLLED (int i = 0; i < SPAN_X; i++) {
         inputs[i] = {};
-        if ((u32)from_y < IN_Y && (u32)(from_x + i) < IN_X) inputs[i] = load_lanes<V>(input_at(p, image, from_y, from_x + i) + channel);
+        if ((u32)from_y < IN_Y && (u32)(from_x + i) < IN_X)
+          inputs[i] = load_lanes<V>(input_at(p, image, from_y, from_x + i) + channel);
       }
-      UNROLL for (int i = 0; i < SPAN_X; i++)
-        UNROLL for (int out = 0; out < TILE_Y * TILE_X; out++) {
+      UNROLLED (int i = 0; i < SPAN_X; i++)
+        UNROLLED (int out = 0; out < TILE_Y * TILE_X; out++) {
           const int tap_y = tap_between(out / TILE_X, row, WINDOW_Y, STRIDE_Y, DILATION_Y);
           const int tap_x = tap_between(out % TILE_X, i, WINDOW_X, STRIDE_X, DILATION_X);
-          UNROLL for (int v = 0; v < V; v++)
-            if (tap_y >= 0 && tap_x >= 0) sums[out / TILE_X][out % TILE_X][v] += widen(inputs[i][v]) * taps[tap_y][tap_x][v];
+          UNROLLED (int v = 0; v < V; v++)
+            if (tap_y >= 0 && tap_x >= 0)
+              sums[out / TILE_X][out % TILE_X][v] += widen(inputs[i][v]) * taps[tap_y][tap_x][v];
         }
     }
-    UNROLL for (int out = 0; out < TILE_Y * TILE_X; out++) {
+    UNROLLED (int out = 0; out < TILE_Y * TILE_X; out++) {
       const int to_y = y + out / TILE_X, to_x = x + out % TILE_X;
       if ((OUT_Y % TILE_Y && to_y >= OUT_Y) || (OUT_X % TILE_X && to_x >= OUT_X)) continue;
-      const auto value = Epilogue::finish(p, image, to_y, to_x, channel, fixed, Epilogue::load(p, image, to_y, to_x, channel),
-                                          sums[out / TILE_X][out % TILE_X]);
-      UNROLL for (int v = 0; v < V; v++) total[v] += value[v];
+      const auto value =
+          Epilogue::finish(p, image, to_y, to_x, channel, fixed, Epilogue::load(p, image, to_y, to_x, channel),
+                           sums[out / TILE_X][out % TILE_X]);
+      UNROLLED (int v = 0; v < V; v++) total[v] += value[v];
     }
   }
 };
@@ -57,7 +60,8 @@ struct Squeeze {
 
   INLINE void fetch(const Params &p, int channel_block) {
     constexpr int VECTORS = sizeof weights / 16;
-    for (int i = threadIdx.x; i < VECTORS; i += THREADS) copy_async((uint4 *)weights + i, SQUEEZE_WEIGHTS + channel_block * VECTORS + i);
+    for (int i = threadIdx.x; i < VECTORS; i += THREADS)
+      copy_async((uint4 *)weights + i, SQUEEZE_WEIGHTS + channel_block * VECTORS + i);
     commit_copies();
   }
 
@@ -69,17 +73,18 @@ struct Squeeze {
     __syncthreads();
     for (int c = t; c < BLOCK_CHANNELS; c += THREADS) {
       float sum = 0;
-      _Pragma("unroll 16") for (int i = 0; i < DOWN; i++) sum += sums[i][c];
+      UNROLLED_BY (16, int i = 0; i < DOWN; i++) sum += sums[i][c];
       const int channel = channel_block * BLOCK_CHANNELS + c;
       means[c] = channel < CHANNELS ? Mean::run(p, image, channel, {sum})[0] : 0;
     }
     __syncthreads();
     float share = 0;
-    _Pragma("unroll 16") for (int c = t / HIDDEN; c < BLOCK_CHANNELS; c += TEAMS) share += means[c] * widen(weights[c][t % HIDDEN]);
+    UNROLLED_BY (16, int c = t / HIDDEN; c < BLOCK_CHANNELS; c += TEAMS)
+      share += means[c] * widen(weights[c][t % HIDDEN]);
     shares[t] = share;
     __syncthreads();
     if (t >= HIDDEN) return;
-    UNROLL for (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
+    UNROLLED (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
     PARTIALS[(i64)BLOCK_INDEX * HIDDEN + t] = share;
   }
 };
@@ -87,7 +92,8 @@ struct Squeeze {
 
 KERNEL(THREADS) {
   let_next_kernel_start();
-  const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS, channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
+  const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS,
+            channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
   const int part = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS, image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS;
   const bool works = channel < CHANNELS && threadIdx.x < DOWN * ACROSS;
 #if HIDDEN
@@ -96,14 +102,14 @@ KERNEL(THREADS) {
 #endif
   Filter filter;
   if (works) {
-    UNROLL for (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++)
+    UNROLLED (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++)
       filter.taps[tap / WINDOW_X][tap % WINDOW_X] = load_lanes<V, V, true>(WEIGHTS + tap * CHANNELS + channel);
     filter.fixed = Epilogue::fixed(p, channel);
   }
 
   await_previous_kernel();
   const u32 across = (OUT_X + TILE_X - 1) / TILE_X, tiles = across * ((OUT_Y + TILE_Y - 1) / TILE_Y);
-  _Pragma("unroll 1") for (int round = 0; round < ROUNDS; round++) {
+  ROLLED (int round = 0; round < ROUNDS; round++) {
     const u32 tile = (part * ROUNDS + round) * DOWN + threadIdx.x / ACROSS;
     if (works && tile < tiles) filter.apply(p, image, tile / across * TILE_Y, tile % across * TILE_X, channel);
   }

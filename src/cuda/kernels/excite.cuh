@@ -11,28 +11,29 @@ KERNEL(THREADS) {
   const bool exists = channel < CHANNELS;
 
   float weights[MINE];
-  UNROLL for (int i = 0; i < MINE; i++) weights[i] = exists ? widen(WEIGHTS[(first + i) * CHANNELS + channel]) : 0;
+  UNROLLED (int i = 0; i < MINE; i++) weights[i] = exists ? widen(WEIGHTS[(first + i) * CHANNELS + channel]) : 0;
   const auto hidden_fixed = Hidden::fixed(p, min(t, REAL_HIDDEN - 1));
   const auto fixed = Epilogue::fixed(p, exists ? channel : 0);
   // Holds the loads above the wait.
-  UNROLL for (int i = 0; i < MINE; i++) asm volatile("" : "+f"(weights[i]));
+  UNROLLED (int i = 0; i < MINE; i++) asm volatile("" : "+f"(weights[i]));
 
   await_previous_kernel();
   float sum = 0;
-  _Pragma("unroll 16") for (int i = t / HIDDEN; i < COUNT; i += TEAMS) sum += PARTIALS[((i64)image * COUNT + i) * HIDDEN + t % HIDDEN];
+  UNROLLED_BY (16, int i = t / HIDDEN; i < COUNT; i += TEAMS)
+    sum += PARTIALS[((i64)image * COUNT + i) * HIDDEN + t % HIDDEN];
   shares[t] = sum;
   __syncthreads();
   if (t < HIDDEN) {
-    UNROLL for (int team = 1; team < TEAMS; team++) sum += shares[team * HIDDEN + t];
+    UNROLLED (int team = 1; team < TEAMS; team++) sum += shares[team * HIDDEN + t];
     hidden[t] = t < REAL_HIDDEN ? Hidden::finish(p, image, t, hidden_fixed, Hidden::load(p, image, t), {sum})[0] : 0;
   }
   __syncthreads();
 
   sum = 0;
-  UNROLL for (int i = 0; i < MINE; i++) sum += hidden[first + i] * weights[i];
+  UNROLLED (int i = 0; i < MINE; i++) sum += hidden[first + i] * weights[i];
   shares[t] = sum;
   __syncthreads();
   if (t >= BLOCK_CHANNELS || !exists) return;
-  UNROLL for (int i = 1; i < SHARERS; i++) sum += shares[i * BLOCK_CHANNELS + t];
+  UNROLLED (int i = 1; i < SHARERS; i++) sum += shares[i * BLOCK_CHANNELS + t];
   Epilogue::finish(p, image, channel, fixed, Epilogue::load(p, image, channel), {sum});
 }

@@ -34,20 +34,34 @@ template <class Stored, class From> INLINE auto fn_cast(From x) {
   template <class T> INLINE T fn_##name(T x, T y) { return __VA_ARGS__; }
 #define FROM_LIBRARY(name) UNARY(name, name(x))
 
-FROM_LIBRARY(floor) FROM_LIBRARY(ceil) FROM_LIBRARY(sqrt) FROM_LIBRARY(exp) FROM_LIBRARY(log)
-FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tan) FROM_LIBRARY(asin) FROM_LIBRARY(acos) FROM_LIBRARY(atan)
-FROM_LIBRARY(sinh) FROM_LIBRARY(cosh) FROM_LIBRARY(tanh) FROM_LIBRARY(asinh) FROM_LIBRARY(acosh) FROM_LIBRARY(atanh)
-FROM_LIBRARY(erf)
+FROM_LIBRARY(floor);
+FROM_LIBRARY(ceil);
+FROM_LIBRARY(sqrt);
+FROM_LIBRARY(exp);
+FROM_LIBRARY(log);
+FROM_LIBRARY(sin);
+FROM_LIBRARY(cos);
+FROM_LIBRARY(tan);
+FROM_LIBRARY(asin);
+FROM_LIBRARY(acos);
+FROM_LIBRARY(atan);
+FROM_LIBRARY(sinh);
+FROM_LIBRARY(cosh);
+FROM_LIBRARY(tanh);
+FROM_LIBRARY(asinh);
+FROM_LIBRARY(acosh);
+FROM_LIBRARY(atanh);
+FROM_LIBRARY(erf);
 
-UNARY(neg, -x)
-UNARY(sign, x > 0 ? T(1) : x < 0 ? T(-1) : x)
-UNARY(not, same<T, bool> ? !x : ~(u64)x)
-UNARY(round, rint(x))
-UNARY(softplus, fmax(x, T(0)) + log1p(exp(-fabs(x))))
-UNARY(sigmoid, 1 / (1 + exp(-x)))
-UNARY(silu, x / (1 + exp(-x)))
-UNARY(gelu, T(0.5) * x * erfc(x * T(-0.70710678118654752)))
-UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.03567740813630012) * x * x))))
+UNARY(neg, -x);
+UNARY(sign, x > 0 ? T(1) : x < 0 ? T(-1) : x);
+UNARY(not, same<T, bool> ? !x : ~(u64)x);
+UNARY(round, rint(x));
+UNARY(softplus, fmax(x, T(0)) + log1p(exp(-fabs(x))));
+UNARY(sigmoid, 1 / (1 + exp(-x)));
+UNARY(silu, x / (1 + exp(-x)));
+UNARY(gelu, T(0.5) * x * erfc(x * T(-0.70710678118654752)));
+UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.03567740813630012) * x * x))));
 
 #if APPROXIMATE
 INLINE float fn_sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * x)); }
@@ -62,27 +76,32 @@ INLINE float fn_gelu(float x) {
 #endif
 
 template <class T> INLINE T fn_abs(T x) {
-  if constexpr (is_float<T>) return fabs(x);
-  else return x < 0 ? T(0 - (u64)x) : x;
+  if constexpr (is_float<T>)
+    return fabs(x);
+  else
+    return x < 0 ? T(0 - (u64)x) : x;
 }
 
 // Integers wrap, so they are computed unsigned.
 template <class T> INLINE auto wrapping(T x) {
-  if constexpr (is_float<T>) return x;
-  else if constexpr (sizeof(T) == 8) return (u64)x;
-  else return (u32)x;
+  if constexpr (is_float<T>)
+    return x;
+  else if constexpr (sizeof(T) == 8)
+    return (u64)x;
+  else
+    return (u32)x;
 }
 
-BINARY(add, wrapping(x) + wrapping(y))
-BINARY(sub, wrapping(x) - wrapping(y))
-BINARY(mul, wrapping(x) * wrapping(y))
-BINARY(min, x < y || x != x ? x : y)
-BINARY(max, x > y || x != x ? x : y)
-BINARY(and, x & y)
-BINARY(or, x | y)
-BINARY(xor, x ^ y)
-BINARY(shift_left, (u64)y < 64 ? (u64)x << y : 0)
-BINARY(shift_right, x < 0 ? (i64)x >> min((u64)y, 63ull) : (u64)y < 64 ? (u64)x >> y : 0)
+BINARY(add, wrapping(x) + wrapping(y));
+BINARY(sub, wrapping(x) - wrapping(y));
+BINARY(mul, wrapping(x) * wrapping(y));
+BINARY(min, x < y || x != x ? x : y);
+BINARY(max, x > y || x != x ? x : y);
+BINARY(and, x &y);
+BINARY(or, x | y);
+BINARY(xor, x ^ y);
+BINARY(shift_left, (u64)y < 64 ? (u64)x << y : 0);
+BINARY(shift_right, x < 0 ? (i64)x >> min((u64)y, 63ull) : (u64)y < 64 ? (u64)x >> y : 0);
 
 #if __CUDA_ARCH__ >= 800
 INLINE float fn_min(float x, float y) {
@@ -96,13 +115,17 @@ INLINE float fn_max(float x, float y) {
 #endif
 
 template <class T> INLINE T fn_div(T x, T y) {
-  if constexpr (is_float<T>) return x / y;
-  else return !y ? 0 : is_signed<T> && y == T(-1) ? T(0 - (u64)x) : x / y;
+  if constexpr (is_float<T>)
+    return x / y;
+  else
+    return !y ? 0 : is_signed<T> && y == T(-1) ? T(0 - (u64)x) : x / y;
 }
 
 template <class T> INLINE T fn_fmod(T x, T y) {
-  if constexpr (is_float<T>) return fmod(x, y);
-  else return !y || (is_signed<T> && y == T(-1)) ? 0 : x % y;
+  if constexpr (is_float<T>)
+    return fmod(x, y);
+  else
+    return !y || (is_signed<T> && y == T(-1)) ? 0 : x % y;
 }
 
 template <class T> INLINE T fn_mod(T x, T y) {

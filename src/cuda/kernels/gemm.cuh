@@ -24,24 +24,25 @@ struct Sums {
             right = Right::fragment_offset<true>(column(0), layer());
 
   INLINE void add_step(int tile) {
-    UNROLL for (int first = 0; first < STEP_BYTES / 32; first += DEPTH_WARPS) {
+    UNROLLED (int first = 0; first < STEP_BYTES / 32; first += DEPTH_WARPS) {
       Vec<u32, 4> a[DOWN], b[ALONG];
-      UNROLL for (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, left, i * ROW_WARPS * 16, first);
-      UNROLL for (int j = 0; j < ALONG; j++) b[j] =
-          Right::fragment(tile + Left::BYTES, right, j * COLUMN_WARPS * 16, first);
-      UNROLL for (int i = 0; i < DOWN; i++) UNROLL for (int j = 0; j < 2 * ALONG; j++)
+      UNROLLED (int i = 0; i < DOWN; i++) a[i] = Left::fragment(tile, left, i * ROW_WARPS * 16, first);
+      UNROLLED (int j = 0; j < ALONG; j++)
+        b[j] = Right::fragment(tile + Left::BYTES, right, j * COLUMN_WARPS * 16, first);
+      UNROLLED (int i = 0; i < DOWN; i++)
+        UNROLLED (int j = 0; j < 2 * ALONG; j++)
           mma<Element>(sums[i][j], a[i].lanes, b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
     }
   }
 #else
   INLINE void add_step(int tile) {
-    _Pragma("unroll 1") for (int first = 0; first < STEP_BYTES / 16; first += DEPTH_WARPS) {
+    ROLLED (int first = 0; first < STEP_BYTES / 16; first += DEPTH_WARPS) {
       float4 b[4 * ALONG];
-      UNROLL for (int j = 0; j < 4 * ALONG; j++) b[j] =
-          Right::quad(tile + Left::BYTES, column(j / 2), lane() % 4 * 2 + j % 2, first + layer());
-      UNROLL for (int i = 0; i < 2 * DOWN; i++) {
+      UNROLLED (int j = 0; j < 4 * ALONG; j++)
+        b[j] = Right::quad(tile + Left::BYTES, column(j / 2), lane() % 4 * 2 + j % 2, first + layer());
+      UNROLLED (int i = 0; i < 2 * DOWN; i++) {
         const float4 a = Left::quad(tile, row(i / 2) + i % 2 * 8, lane() / 4, first + layer());
-        UNROLL for (int j = 0; j < 4 * ALONG; j++) {
+        UNROLLED (int j = 0; j < 4 * ALONG; j++) {
           float &sum = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
           sum = fmaf(a.w, b[j].w, fmaf(a.z, b[j].z, fmaf(a.y, b[j].y, fmaf(a.x, b[j].x, sum))));
         }
@@ -52,12 +53,13 @@ struct Sums {
 
   INLINE void stage(int band, float *staging) const {
     constexpr int BAND_ROWS = TILE_ROWS / BANDS;
-    UNROLL for (int i = 0; i < DOWN; i++) {
+    UNROLLED (int i = 0; i < DOWN; i++) {
       if (i / (DOWN / BANDS) != band) continue;
       float *first =
           staging + (layer() * BAND_ROWS + row(i % (DOWN / BANDS)) + lane() / 4) * STAGING_PITCH + lane() % 4 * 2;
-      UNROLL for (int j = 0; j < 2 * ALONG; j++) UNROLL for (int half = 0; half < 2; half++) *
-          (float2 *)(first + half * 8 * STAGING_PITCH + column(j)) = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
+      UNROLLED (int j = 0; j < 2 * ALONG; j++)
+        UNROLLED (int half = 0; half < 2; half++)
+          *(float2 *)(first + half * 8 * STAGING_PITCH + column(j)) = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
     }
   }
 };
@@ -90,7 +92,7 @@ struct Output {
   }
 
   INLINE void load(const Params &p, int band, int first) {
-    UNROLL for (int i = 0; i < BUNCH; i++) {
+    UNROLLED (int i = 0; i < BUNCH; i++) {
       const Place at = place(p, band, first + i);
       if (!at.count) continue;
       if constexpr (!ONE_COLUMN) fixed[i] = Epilogue::fixed(p, at.depth);
@@ -99,14 +101,14 @@ struct Output {
   }
 
   INLINE void finish(const Params &p, int band, int first, const float *staging) const {
-    UNROLL for (int i = 0; i < BUNCH; i++) {
+    UNROLLED (int i = 0; i < BUNCH; i++) {
       const Place at = place(p, band, first + i);
       if (!at.count) continue;
       const float *from = staging + row(first + i) * STAGING_PITCH + column(first + i);
       Vec<float, WIDTH> sum = load_lanes<WIDTH>(from);
-      UNROLL for (int layer = 1; layer < DEPTH_WARPS; layer++) {
+      UNROLLED (int layer = 1; layer < DEPTH_WARPS; layer++) {
         const Vec<float, WIDTH> more = load_lanes<WIDTH>(from + layer * BAND_ROWS * STAGING_PITCH);
-        UNROLL for (int v = 0; v < WIDTH; v++) sum[v] += more[v];
+        UNROLLED (int v = 0; v < WIDTH; v++) sum[v] += more[v];
       }
       Epilogue::finish(p, at.batch, at.row, at.depth, fixed[ONE_COLUMN ? 0 : i], loaded[i], sum);
     }
@@ -141,8 +143,8 @@ KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
   Left left(p, out.batch, out.first_row, ROWS);
   Right right(p, out.batch, out.first_column, COLUMNS);
   constexpr bool RIGHT_IS_EARLY = RightSource::PACKED && Right::ASYNC;
-  UNROLL for (int s = 0; s < STAGES - 1; s++) if (RIGHT_IS_EARLY && s < steps)
-      right.fetch(p, first + s, s * STAGE_BYTES + Left::BYTES);
+  UNROLLED (int s = 0; s < STAGES - 1; s++)
+    if (RIGHT_IS_EARLY && s < steps) right.fetch(p, first + s, s * STAGE_BYTES + Left::BYTES);
   if (PREFETCHES) prefetch_weights(p, out, first, steps);
   if (LOADS_EARLY) out.load_constants(p);
   await_previous_kernel();
@@ -155,7 +157,7 @@ KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
     left.deposit(p, first + s, tile);
     right.deposit(p, first + s, tile + Left::BYTES);
   };
-  UNROLL for (int s = 0; s < STAGES - 1; s++) {
+  UNROLLED (int s = 0; s < STAGES - 1; s++) {
     if (s < steps) fetch(s, s * STAGE_BYTES, !RIGHT_IS_EARLY), deposit(s, s * STAGE_BYTES);
     commit_copies();
   }
@@ -164,7 +166,7 @@ KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
 
   Sums mine;
   int tile = 0, spare = (STAGES - 1) * STAGE_BYTES;
-  _Pragma("unroll 1") for (int s = 0; s < steps; s++) {
+  ROLLED (int s = 0; s < steps; s++) {
     await_copies<STAGES - 2>();
     left.adjust(p, first + s, tile), right.adjust(p, first + s, tile + Left::BYTES);
     __syncthreads();
@@ -178,12 +180,12 @@ KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
   }
 
   if (!LOADS_EARLY) out.load_constants(p);
-  _Pragma("unroll 1") for (int band = 0; band < BANDS; band++) {
+  ROLLED (int band = 0; band < BANDS; band++) {
     __syncthreads();
     mine.stage(band, (float *)shared);
     if (!LOADS_EARLY || band) out.load(p, band, 0);
     __syncthreads();
-    _Pragma("unroll 1") for (int i = 0; i < Output::PER_BAND; i += Output::BUNCH) {
+    ROLLED (int i = 0; i < Output::PER_BAND; i += Output::BUNCH) {
       if (i) out.load(p, band, i);
       out.finish(p, band, i, (const float *)shared);
     }

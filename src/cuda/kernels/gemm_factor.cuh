@@ -11,8 +11,7 @@ constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 extern __shared__ __align__(128) char shared[];
 
 // Where a chunk lies among lines of PITCH bytes, such that the same chunk of eight lines in turn meets every bank.
-template <int PITCH>
-INLINE u32 swizzled(u32 line, u32 chunk) {
+template <int PITCH> INLINE u32 swizzled(u32 line, u32 chunk) {
   constexpr int SHARING = PITCH < 128 ? 128 / PITCH : 1;
   return line * PITCH + (chunk ^ line / SHARING % (8 / SHARING)) * 16;
 }
@@ -24,8 +23,7 @@ INLINE u32 opaque(u32 value) {
 }
 
 // Copies the first `bytes` of a chunk, and fills the rest with zeros.
-template <bool REREAD>
-INLINE void copy_chunk(u32 to, const void *from, int bytes) {
+template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int bytes) {
   if constexpr (REREAD)
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
   else
@@ -35,13 +33,13 @@ INLINE void copy_chunk(u32 to, const void *from, int bytes) {
 INLINE uint4 load_chunk(const Element *from, int count) {
   if (count >= CHUNK) return *(const uint4 *)from;
   Vec<Element, CHUNK, false> some = {};
-  UNROLL for (int i = 0; i < CHUNK - 1; i++) if (i < count) some[i] = from[i];
+  UNROLLED (int i = 0; i < CHUNK - 1; i++)
+    if (i < count) some[i] = from[i];
   return bit_cast<uint4>(some);
 }
 
 // A tile of TILE rows and one step of the depth. In shared memory its lines are its rows, unless it is TRANSPOSED.
-template <class Source, class Row, int TILE>
-struct Factor {
+template <class Source, class Row, int TILE> struct Factor {
   typedef typename Source::Values Values;
   static constexpr int MODE = Source::MODE, BYTES = TILE * STEP_BYTES;
   static constexpr bool TRANSPOSED = Source::ACROSS && MODE == COPIED, ASYNC = HAS_ASYNC_COPY && MODE != COMPUTED;
@@ -75,8 +73,8 @@ struct Factor {
 
   // Rows past the end repeat the last one; their results are never stored.
   INLINE Factor(const Params &p, int batch, int first_row, int row_count) : rows_left(row_count - first_row) {
-    UNROLL for (int i = 0; i < CHUNKS; i++) rows[i].start(
-        p, batch, TRANSPOSED ? first_row + chunk(i) * CHUNK : min(first_row + (int)line(i), row_count - 1));
+    UNROLLED (int i = 0; i < CHUNKS; i++)
+      rows[i].start(p, batch, TRANSPOSED ? first_row + chunk(i) * CHUNK : min(first_row + (int)line(i), row_count - 1));
   }
 
   INLINE Place place(const Params &p, int step, int i, int piece = 0) const {
@@ -89,29 +87,30 @@ struct Factor {
   // Starts the loads that the expression does itself.
   INLINE void load_values(const Params &p, int step) {
     if (!has_work()) return;
-    UNROLL for (int i = 0; i < CHUNKS; i++) UNROLL for (int j = 0; j < PIECES; j++) {
-      const Place at = place(p, step, i, j);
-      if (at.count > 0)
-        fixed[i][j] = Values::fixed(p, at.depth), loaded[i][j] = Values::load(p, at.batch, at.row, at.depth);
-    }
+    UNROLLED (int i = 0; i < CHUNKS; i++)
+      UNROLLED (int j = 0; j < PIECES; j++) {
+        const Place at = place(p, step, i, j);
+        if (at.count > 0)
+          fixed[i][j] = Values::fixed(p, at.depth), loaded[i][j] = Values::load(p, at.batch, at.row, at.depth);
+      }
   }
 
   // Finishes the expression, and leaves its values in the tile.
   INLINE void store_values(const Params &p, int step, int tile) {
     if (!has_work()) return;
-    UNROLL for (int i = 0; i < CHUNKS; i++) {
+    UNROLLED (int i = 0; i < CHUNKS; i++) {
       auto &stored = *(uint4 *)(shared + offset(tile, i));
       Vec<float, CHUNK> values = {};
       Vec<float, WIDTH> staged = {};
       if constexpr (MODE == ADJUSTED) {
         const auto copied = bit_cast<Vec<Element, CHUNK>>(uint4(stored));
-        UNROLL for (int v = 0; v < CHUNK; v++) staged[v] = widen(copied[v]);
+        UNROLLED (int v = 0; v < CHUNK; v++) staged[v] = widen(copied[v]);
       }
-      UNROLL for (int j = 0; j < PIECES; j++) {
+      UNROLLED (int j = 0; j < PIECES; j++) {
         const Place at = place(p, step, i, j);
         if (at.count <= 0) continue;
         const auto piece = Values::finish(p, at.batch, at.row, at.depth, fixed[i][j], loaded[i][j], staged);
-        UNROLL for (int v = 0; v < WIDTH; v++) values[j * WIDTH + v] = piece[v];
+        UNROLLED (int v = 0; v < WIDTH; v++) values[j * WIDTH + v] = piece[v];
       }
       stored = bit_cast<uint4>(narrow_all<Element>(values));
     }
@@ -122,7 +121,7 @@ struct Factor {
     if constexpr (MODE == COMPUTED) {
       load_values(p, step);
     } else if (has_work()) {
-      UNROLL for (int i = 0; i < CHUNKS; i++) {
+      UNROLLED (int i = 0; i < CHUNKS; i++) {
         const Place at = place(p, step, i);
         const Element *from = Source::address(p, at.batch, at.row, at.depth);
         const int count = Source::WHOLE_CHUNKS ? (at.count > 0 ? CHUNK : 0) : max(min(at.count, CHUNK), 0);
@@ -138,7 +137,7 @@ struct Factor {
     if constexpr (MODE == COMPUTED) {
       store_values(p, step, tile);
     } else if (!ASYNC && has_work()) {
-      UNROLL for (int i = 0; i < CHUNKS; i++) * (uint4 *)(shared + offset(tile, i)) = held[i];
+      UNROLLED (int i = 0; i < CHUNKS; i++) *(uint4 *)(shared + offset(tile, i)) = held[i];
     }
   }
 
@@ -152,8 +151,7 @@ struct Factor {
 
   // Where this lane points ldmatrix, for the 16 rows from `row` on and the 32 bytes of depth numbered `part`. The four
   // matrices come in the order of mma.sync's first factor or, if SECOND, of two of its second factors.
-  template <bool SECOND>
-  static INLINE u32 fragment_offset(int row, int part) {
+  template <bool SECOND> static INLINE u32 fragment_offset(int row, int part) {
     const u32 lane = threadIdx.x % 32, lower = lane / (SECOND ? 16 : 8) % 2, deeper = lane / (SECOND ? 8 : 16) % 2;
     return opaque(TRANSPOSED ? swizzled<PITCH>(part * 16 + deeper * 8 + lane % 8, row / 8 + lower)
                              : swizzled<PITCH>(row + lower * 8 + lane % 8, part * 2 + deeper));
@@ -165,7 +163,7 @@ struct Factor {
     Vec<u32, 4> x;
     load_matrices<TRANSPOSED>(x.lanes, shared_address(shared) + tile + (offset ^ flip) + lines * PITCH);
     if constexpr (same<Element, float> && !Source::PACKED)
-      UNROLL for (int i = 0; i < 4; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(__uint_as_float(x[i])));
+      UNROLLED (int i = 0; i < 4; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(__uint_as_float(x[i])));
     return x;
   }
 

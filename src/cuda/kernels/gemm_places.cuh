@@ -32,7 +32,7 @@ struct LeftRow {
     pixel = POINTWISE ? row : 0;
     if (POINTWISE) return;
     int scale = 1;
-    UNROLL for (int i = RANK - 1; i >= 0; i--) {
+    UNROLLED (int i = RANK - 1; i >= 0; i--) {
       corner[i] = row % positions[i] * stride[i] - before[i];
       pixel += corner[i] * scale;
       scale *= inputs[i];
@@ -47,7 +47,7 @@ struct LeftRow {
     u32 tap = DEPTH == CHANNEL_PITCH ? 0 : depth / CHANNEL_PITCH;
     int moved = 0, scale = 1;
     bool inside = depth < DEPTH;
-    UNROLL for (int i = RANK - 1; i >= 0 && !POINTWISE; i--) {
+    UNROLLED (int i = RANK - 1; i >= 0 && !POINTWISE; i--) {
       const int shift = (int)(i ? tap % size[i] : tap) * dilation[i];
       if (PADDED) inside &= (u32)(corner[i] + shift) < (u32)inputs[i];
       moved += shift * scale;
@@ -72,7 +72,7 @@ INLINE Place result_place(const Params &p, int batch, int slice, u32 row, int co
   constexpr int counts[] = PHASE_COUNTS;
   const int cropped[] = CROPPED, positions[] = POSITIONS, outputs[] = OUTPUT_SIZES;
   u32 phase = batch % PHASES, pixel = 0, scale = 1;
-  UNROLL for (int i = RANK - 1; i >= 0; i--) {
+  UNROLLED (int i = RANK - 1; i >= 0; i--) {
     const u32 there = row % positions[i] * counts[i] + phase % counts[i] - cropped[i];
     inside &= there < outputs[i];
     pixel += there * scale;

@@ -5,9 +5,9 @@ KERNEL(THREADS) {
   constexpr int STEP = THREADS * Epilogue::WIDTH;
   const Index first = (Index)BLOCK_INDEX * (DEPTH * STEP) + threadIdx.x * Epilogue::WIDTH;
   Epilogue::Loaded loaded[DEPTH];
-  UNROLL for (int i = 0; i < DEPTH; i++)
+  UNROLLED (int i = 0; i < DEPTH; i++)
     if (first + i * STEP < COUNT) loaded[i] = Epilogue::load(p, first + i * STEP);
-  UNROLL for (int i = 0; i < DEPTH; i++) {
+  UNROLLED (int i = 0; i < DEPTH; i++) {
     const Index at = first + i * STEP;
     if (at < COUNT) Epilogue::finish(p, at, Epilogue::fixed(p, at), loaded[i]);
   }

@@ -7,7 +7,7 @@ KERNEL(THREADS) {
   if (at >= COUNT) return;
   const Index column = at % COLUMNS, row = at / COLUMNS % ROWS, batch = at / COLUMNS / ROWS;
   T sum = 0;
-  _Pragma("unroll 4") for (Index k = 0; k < DEPTH; k++)
+  UNROLLED_BY (4, Index k = 0; k < DEPTH; k++)
     sum = fn_add(sum, fn_mul(T(A::run(p, batch, row, k)[0]), T(B::run(p, batch, k, column)[0])));
   Epilogue::run(p, batch, row, column, {sum});
 }

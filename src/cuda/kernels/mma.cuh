@@ -12,7 +12,7 @@ template <class T> INLINE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32
   if constexpr (same<T, BF16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
   if constexpr (same<T, float>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 #else
-  UNROLL for (int half = 0; half < 2; half++)
+  UNROLLED (int half = 0; half < 2; half++)
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
@@ -27,10 +27,14 @@ INLINE u32 round_to_tf32(u32 bits) { return bits + 0x1000; }
 template <bool TRANSPOSED = false> INLINE void load_matrices(u32 (&to)[4], u32 address) {
   if constexpr (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
 }
 
 // Starts to copy 16 bytes to shared memory; zeros unless `valid`.

@@ -3,7 +3,7 @@
 
 INLINE Vec<float, 4> box_at(const Params &p, Index box) {
   Vec<float, 4> corners;
-  UNROLL for (int i = 0; i < 4; i++) corners[i] = Boxes::run(p, blockIdx.x, box, i)[0];
+  UNROLLED (int i = 0; i < 4; i++) corners[i] = Boxes::run(p, blockIdx.x, box, i)[0];
   return corners;
 }
 
@@ -21,7 +21,8 @@ KERNEL(THREADS) {
   begin_kernel();
   const Index group = blockIdx.x;
   const float threshold = Threshold::run(p, 0)[0];
-  for (Index box = threadIdx.x; box < LENGTH; box += THREADS) Epilogue::run(p, group, box, Eligible::run(p, group, box));
+  for (Index box = threadIdx.x; box < LENGTH; box += THREADS)
+    Epilogue::run(p, group, box, Eligible::run(p, group, box));
   __syncthreads();
   for (Index box = 0; box < LENGTH; box++) {
     if (!Target::run(p, group, box)[0]) continue;

@@ -9,7 +9,7 @@ KERNEL(THREADS) {
   for (Index piece = 0; piece < LENGTH; piece += THREADS * RUN) {
     const Index first = piece + threadIdx.x * RUN;
     T own[RUN], running = IDENTITY;
-    UNROLL for (int i = 0; i < RUN; i++)
+    UNROLLED (int i = 0; i < RUN; i++)
       own[i] = running = first + i < LENGTH ? combine<COMBINER>(running, X::run(p, blockIdx.x, first + i)[0]) : running;
 
     partial[threadIdx.x] = running;
@@ -24,7 +24,7 @@ KERNEL(THREADS) {
     carry = combine<COMBINER>(carry, partial[THREADS - 1]);
     __syncthreads();
 
-    UNROLL for (int i = 0; i < RUN; i++)
+    UNROLLED (int i = 0; i < RUN; i++)
       if (first + i < LENGTH) Epilogue::run(p, blockIdx.x, first + i, {combine<COMBINER>(before, own[i])});
   }
 }

@@ -11,7 +11,10 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 #define INLINE __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLLED(...) _Pragma("unroll") for (__VA_ARGS__)
+#define ROLLED(...) _Pragma("unroll 1") for (__VA_ARGS__)
+#define UNROLLED_BY(factor, ...) PRAGMA(unroll factor) for (__VA_ARGS__)
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) run(const __grid_constant__ Params p)
 #define INFINITE __int_as_float(0x7f800000)
 #define NOT_A_NUMBER __int_as_float(0x7fffffff)
@@ -64,9 +67,7 @@ struct F16 {
 struct BF16 {
   u16 bits;
 };
-template <class T, int BITS> struct SubByte {
-  u8 bits;
-};
+template <class T, int BITS> struct SubByte { u8 bits; };
 enum FloatStyle { IEEE, FINITE, ONE_ZERO, NO_NAN, POWER_OF_TWO };  // as in base/type.h
 template <int EXPONENT, int MANTISSA, int BIAS, int STYLE> struct Minifloat {
   u8 bits;
@@ -104,7 +105,8 @@ template <class From> INLINE void assign(BF16 &to, From from) {
 template <class T, int BITS, class From> INLINE void assign(SubByte<T, BITS> &to, From x) {
   to.bits = u8(x) & ((1 << BITS) - 1);
 }
-template <int E, int M, int BIAS, int STYLE, class From> INLINE void assign(Minifloat<E, M, BIAS, STYLE> &to, From from) {
+template <int E, int M, int BIAS, int STYLE, class From>
+INLINE void assign(Minifloat<E, M, BIAS, STYLE> &to, From from) {
   constexpr int SUBNORMALS = STYLE != POWER_OF_TWO, LOWEST = SUBNORMALS - BIAS;
   const float x = from, magnitude = fabsf(x);
   const u32 sign = __float_as_int(x) < 0 ? to.SIGN : 0, all_ones = to.SIGN - 1;
@@ -112,9 +114,13 @@ template <int E, int M, int BIAS, int STYLE, class From> INLINE void assign(Mini
   const u32 steps = (u32)rintf(ldexpf(magnitude, M - exponent));
   const u32 code = magnitude < INFINITE ? ((exponent - LOWEST) << M) + steps - (!SUBNORMALS && steps) : ~0u;
   const bool beyond = code > to.LARGEST;
-  to.bits = STYLE == IEEE       ? sign | (x != x ? all_ones : beyond ? to.LARGEST + 1 : code)
+  to.bits = STYLE == IEEE       ? sign | (x != x   ? all_ones
+                                          : beyond ? to.LARGEST + 1
+                                                   : code)
             : STYLE == FINITE   ? sign | (beyond ? all_ones : code)
-            : STYLE == ONE_ZERO ? (beyond ? to.SIGN : code ? sign | code : 0)
+            : STYLE == ONE_ZERO ? (beyond ? to.SIGN
+                                   : code ? sign | code
+                                          : 0)
             : STYLE == NO_NAN   ? (x != x ? to.SIGN : sign | (beyond ? to.LARGEST : code))
                                 : (beyond || x < 0 ? all_ones : code);
 }
@@ -143,7 +149,7 @@ template <class Half> INLINE u32 pack_pair(float low, float high) {
 
 template <class T> constexpr bool is_half = same<T, F16> || same<T, BF16>;
 
-template <class T, int N, bool PAIRED = is_half<T> && N % 2 == 0> struct Vec {
+template <class T, int N, bool PAIRED = is_half<T> &&N % 2 == 0> struct Vec {
   T lanes[N];
   INLINE T &operator[](int i) { return lanes[i]; }
   INLINE const T &operator[](int i) const { return lanes[i]; }
@@ -162,22 +168,22 @@ template <class Half, int N> struct Vec<Half, N, true> {
 template <class Stored, class T, int N> INLINE Vec<Stored, N> narrow_all(const Vec<T, N> &wide) {
   Vec<Stored, N> stored;
   if constexpr (is_half<Stored> && N % 2 == 0) {
-    UNROLL for (int i = 0; i < N; i += 2) stored.pairs[i / 2] = pack_pair<Stored>(wide[i], wide[i + 1]);
+    UNROLLED (int i = 0; i < N; i += 2) stored.pairs[i / 2] = pack_pair<Stored>(wide[i], wide[i + 1]);
   } else {
-    UNROLL for (int i = 0; i < N; i++) assign(stored[i], wide[i]);
+    UNROLLED (int i = 0; i < N; i++) assign(stored[i], wide[i]);
   }
   return stored;
 }
 
 template <class Stored, int N> INLINE Vec<float, N> widen_all(const Vec<Stored, N> &stored) {
   Vec<float, N> wide;
-  UNROLL for (int i = 0; i < N; i++) wide[i] = widen(stored[i]);
+  UNROLLED (int i = 0; i < N; i++) wide[i] = widen(stored[i]);
   return wide;
 }
 
 template <int N, class T> INLINE Vec<T, N> splat(T x) {
   Vec<T, N> all;
-  UNROLL for (int i = 0; i < N; i++) all[i] = x;
+  UNROLLED (int i = 0; i < N; i++) all[i] = x;
   return all;
 }
 
@@ -203,7 +209,7 @@ INLINE Vec<T, N> load_lanes(const T *at, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   Unit units[N / LANES];
-  UNROLL for (int i = 0; i < N / LANES; i++) {
+  UNROLLED (int i = 0; i < N / LANES; i++) {
     const Unit *from = (const Unit *)(at + i * LANES * stride);
     units[i] = CONSTANT ? read_constant(from) : *from;
   }
@@ -215,7 +221,7 @@ INLINE void store_lanes(T *at, const Vec<T, N> &lanes, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   const auto units = bit_cast<Vec<Unit, N / LANES>>(lanes);
-  UNROLL for (int i = 0; i < N / LANES; i++) *(Unit *)(at + i * LANES * stride) = units[i];
+  UNROLLED (int i = 0; i < N / LANES; i++) *(Unit *)(at + i * LANES * stride) = units[i];
 }
 
 INLINE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }

@@ -15,10 +15,10 @@ struct Row {
   // visit(i, column) for this thread's vectors.
   template <class Visit> INLINE void each(Visit visit) const {
     if constexpr (HELD > 0) {
-      UNROLL for (int i = 0; i < HELD; i++)
+      UNROLLED (int i = 0; i < HELD; i++)
         if (exists && (HELD * LANES * V == LENGTH || (i * LANES + lane) * V < LENGTH)) visit(i, (i * LANES + lane) * V);
     } else if (exists) {
-      _Pragma("unroll 4") for (Index column = lane * V; column < LENGTH; column += LANES * V) visit(0, column);
+      UNROLLED_BY (4, Index column = lane * V; column < LENGTH; column += LANES * V) visit(0, column);
     }
   }
 
@@ -28,7 +28,7 @@ struct Row {
     Total<HOW, T> sum = {start, -1};
     each([&](int i, Index column) {
       const auto x = at(i, column);
-      UNROLL for (int v = 0; v < V; v++) sum.add(transform(x[v]), column + v);
+      UNROLLED (int v = 0; v < V; v++) sum.add(transform(x[v]), column + v);
     });
     return across_lanes<LANES>(sum);
   }
@@ -67,8 +67,9 @@ KERNEL(THREADS) {
 #endif
   row.each([&](int i, Index column) {
     auto x = row.at(i, column);
-    UNROLL for (int v = 0; v < V; v++) x[v] = result(x[v]);
-    Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column), Epilogue::load(p, index, column), x);
+    UNROLLED (int v = 0; v < V; v++) x[v] = result(x[v]);
+    Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column), Epilogue::load(p, index, column),
+                     x);
   });
 #endif
 }

@@ -10,7 +10,7 @@ template <int N> struct MaskTile {
 
   INLINE MaskTile(const Params &p, int head, int first_query, int first_key) {
     const int lane = threadIdx.x % 32;
-    UNROLL for (int i = 0; i < N / 4 * PIECES; i++) {
+    UNROLLED (int i = 0; i < N / 4 * PIECES; i++) {
       const int block = i / (2 * PIECES), row = i / PIECES % 2, piece = i % PIECES;
       values[block][row][piece] = Mask::run(p, head, min(first_query + row * 8 + lane / 4, QUERIES - 1),
                                             min(first_key + block * 8 + lane % 4 * 2 + piece, KEYS - Mask::WIDTH));
@@ -18,8 +18,8 @@ template <int N> struct MaskTile {
   }
 
   INLINE void apply(float (&scores)[N / 8][4]) const {
-    UNROLL for (int block = 0; block < N / 8; block++)
-      UNROLL for (int i = 0; i < 4; i++)
+    UNROLLED (int block = 0; block < N / 8; block++)
+      UNROLLED (int i = 0; i < 4; i++)
         scores[block][i] = fmaf(scores[block][i], SCALE, values[block][i / 2][i % PIECES][i % Mask::WIDTH]);
   }
 #else
@@ -30,8 +30,8 @@ template <int N> struct MaskTile {
 
 // Gives no weight to the keys from `count` on.
 template <int BLOCKS> INLINE void drop_keys(float (&scores)[BLOCKS][4], int count) {
-  UNROLL for (int block = 0; block < BLOCKS; block++)
-    UNROLL for (int i = 0; i < 4; i++)
+  UNROLLED (int block = 0; block < BLOCKS; block++)
+    UNROLLED (int i = 0; i < 4; i++)
       if (block * 8 + 8 > count && block * 8 + (int)threadIdx.x % 4 * 2 + i % 2 >= count) scores[block][i] = -INFINITE;
 }
 
@@ -41,12 +41,12 @@ struct RunningSoftmax {
   // Turns one query's scores into weights relative to the highest so far. Returns the factor for earlier sums.
   template <int BLOCKS> INLINE float weigh(float (&scores)[BLOCKS][4], int row) {
     float highest[2] = {peak[row], peak[row]}, sums[2] = {};
-    UNROLL for (int i = 0; i < 2 * BLOCKS; i++) highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2][2 * row + i % 2]);
+    UNROLLED (int i = 0; i < 2 * BLOCKS; i++) highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2][2 * row + i % 2]);
     float higher = fmaxf(highest[0], highest[1]);
     higher = fmaxf(higher, shuffle_xor(higher, 1));
     higher = fmaxf(higher, shuffle_xor(higher, 2));
     const float base = higher == -INFINITE ? 0 : higher, factor = MASKED ? LOG2_E : LOG2_E * SCALE;
-    UNROLL for (int i = 0; i < 2 * BLOCKS; i++) {
+    UNROLLED (int i = 0; i < 2 * BLOCKS; i++) {
       // A mask may be so large that it must be subtracted before it is scaled.
       float &x = scores[i / 2][2 * row + i % 2];
       x = quick_exp2(MASKED ? (x - base) * factor : fmaf(x, factor, -base * factor));
@@ -66,5 +66,6 @@ struct RunningSoftmax {
 
 // The weights of 16 keys, from `block` on, as the left operand of a product.
 template <class Half, int BLOCKS> INLINE void pack_weights(u32 (&a)[4], const float (&weights)[BLOCKS][4], int block) {
-  UNROLL for (int i = 0; i < 4; i++) a[i] = pack_pair<Half>(weights[block + i / 2][i % 2 * 2], weights[block + i / 2][i % 2 * 2 + 1]);
+  UNROLLED (int i = 0; i < 4; i++)
+    a[i] = pack_pair<Half>(weights[block + i / 2][i % 2 * 2], weights[block + i / 2][i % 2 * 2 + 1]);
 }

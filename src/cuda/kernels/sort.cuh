@@ -9,7 +9,7 @@ KERNEL(THREADS) {
   const Index row = at / LENGTH, position = at % LENGTH;
   const auto mine = X::run(p, row, position)[0];
   Index place = 0;
-  _Pragma("unroll 4") for (Index i = 0; i < LENGTH && place < TAKEN; i++) {
+  UNROLLED_BY (4, Index i = 0; i < LENGTH && place < TAKEN; i++) {
     const auto other = X::run(p, row, i)[0];
     const bool above = ascends(mine, other), below = ascends(other, mine);
     place += above == below ? i < position : DESCENDING ? above : below;

@@ -17,7 +17,7 @@ INLINE u64 find_bound(const Params &p) {
     if (threadIdx.x < 256) counts[threadIdx.x] = 0;
     __syncthreads();
     unsigned digit = 0, run = 0;  // counting runs keeps a row of equal scores off one counter
-    _Pragma("unroll 4") for (Index i = threadIdx.x; i < LENGTH; i += THREADS) {
+    UNROLLED_BY (4, Index i = threadIdx.x; i < LENGTH; i += THREADS) {
       const u64 difference = (entry_at(p, i) ^ prefix) >> shift;
       if (difference > 255) continue;
       if (difference != digit && run) atomicAdd(&counts[digit], run), run = 0;

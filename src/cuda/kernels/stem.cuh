@@ -9,7 +9,8 @@ constexpr int UNIT = 8 / sizeof(Element), GROUPS = (CHANNELS + UNIT - 1) / UNIT;
 constexpr int UNITS = WINDOW_Y * WINDOW_X * GROUPS, STEPS = (UNITS + 3) / 4;
 constexpr int STRIPS = TILE_COLUMNS / 32, COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
 // TILE counts final results, CONV the convolution's under them, and PATCH the input's under those.
-constexpr int CONV_Y = (TILE_Y - 1) * POOL_STRIDE_Y + POOL_WINDOW_Y, CONV_X = (TILE_X - 1) * POOL_STRIDE_X + POOL_WINDOW_X;
+constexpr int CONV_Y = (TILE_Y - 1) * POOL_STRIDE_Y + POOL_WINDOW_Y,
+              CONV_X = (TILE_X - 1) * POOL_STRIDE_X + POOL_WINDOW_X;
 constexpr int PATCH_Y = (CONV_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1;
 constexpr int PATCH_X = (CONV_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
 constexpr int PATCH_UNITS = PATCH_Y * PATCH_X * GROUPS, PASSES = (PATCH_UNITS + THREADS - 1) / THREADS;
@@ -25,7 +26,7 @@ extern __shared__ __align__(16) char shared_bytes[];
 struct Tile {
   int image, y, x, conv_y, conv_x;
   INLINE Tile(const Params &p, u32 turn) {
- const u32 index = in_direction(turn, TILES, BACKWARD);
+    const u32 index = in_direction(turn, TILES, BACKWARD);
     const u32 across = ((POOLED ? POOL_OUT_X : OUT_X) + TILE_X - 1) / TILE_X;
     const u32 down = ((POOLED ? POOL_OUT_Y : OUT_Y) + TILE_Y - 1) / TILE_Y;
     x = index % across * TILE_X;
@@ -41,21 +42,22 @@ struct Patch {
   Vec<float, UNIT> units[PASSES];
 
   INLINE void read(const Params &p, const Tile &tile) {
-    UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    UNROLLED (int pass = 0; pass < PASSES; pass++) {
       const u32 i = pass * THREADS + threadIdx.x, pixel = i / GROUPS;
-      const int y = tile.conv_y * STRIDE_Y - BEFORE_Y + pixel / PATCH_X, x = tile.conv_x * STRIDE_X - BEFORE_X + pixel % PATCH_X;
+      const int y = tile.conv_y * STRIDE_Y - BEFORE_Y + pixel / PATCH_X,
+                x = tile.conv_x * STRIDE_X - BEFORE_X + pixel % PATCH_X;
       const bool inside = i < PATCH_UNITS && (u32)y < IN_Y && (u32)x < IN_X;
       units[pass] = {};
-      UNROLL for (int c = 0; c < UNIT; c += X::WIDTH) {
+      UNROLLED (int c = 0; c < UNIT; c += X::WIDTH) {
         if (!inside || i % GROUPS * UNIT + c >= CHANNELS) continue;
         const auto lanes = X::run(p, tile.image, y, x, i % GROUPS * UNIT + c);
-        UNROLL for (int v = 0; v < X::WIDTH; v++) units[pass][c + v] = lanes[v];
+        UNROLLED (int v = 0; v < X::WIDTH; v++) units[pass][c + v] = lanes[v];
       }
     }
   }
 
   INLINE void write(Shared &shared) const {
-    UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    UNROLLED (int pass = 0; pass < PASSES; pass++) {
       uint2 unit = bit_cast<uint2>(narrow_all<Element>(units[pass]));
       if (same<Element, float>) unit = {round_to_tf32(unit.x), round_to_tf32(unit.y)};
       if (pass * THREADS + threadIdx.x < PATCH_UNITS) shared.patch[pass * THREADS + threadIdx.x] = unit;
@@ -64,12 +66,12 @@ struct Patch {
 };
 
 // The 16 * BANDS pixels from `first` on.
-INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int first, int column, const int (&offsets)[STEPS],
-                     Strip<Epilogue, 2 * BANDS> (&strips)[STRIPS]) {
+INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int first, int column,
+                     const int (&offsets)[STEPS], Strip<Epilogue, 2 * BANDS> (&strips)[STRIPS]) {
   const int lane = threadIdx.x % 32;
   const uint2 *windows[2 * BANDS];
   Index rows[2 * BANDS];
-  UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+  UNROLLED (int r = 0; r < 2 * BANDS; r++) {
     const u32 wanted = first + r * 8 + lane / 4, pixel = min(wanted, CONV_Y * CONV_X - 1);
     const int y = tile.conv_y + pixel / CONV_X, x = tile.conv_x + pixel % CONV_X;
     windows[r] = shared.patch + (pixel / CONV_X * STRIDE_Y * PATCH_X + pixel % CONV_X * STRIDE_X) * GROUPS;
@@ -77,29 +79,31 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
   }
 
   float sums[BANDS][4 * STRIPS][4] = {};
-  UNROLL for (int step = 0; step < STEPS; step++) {
+  UNROLLED (int step = 0; step < STEPS; step++) {
     u32 a[BANDS][4];
-    UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
       const uint2 unit = windows[r][offsets[step]];
       a[r / 2][r % 2] = unit.x, a[r / 2][r % 2 + 2] = unit.y;
     }
-    UNROLL for (int pair = 0; pair < 2 * STRIPS; pair++) {
+    UNROLLED (int pair = 0; pair < 2 * STRIPS; pair++) {
       const uint4 b = shared.weights[(step * 2 * STRIPS + pair) * 32 + lane];
-      UNROLL for (int band = 0; band < BANDS; band++) {
+      UNROLLED (int band = 0; band < BANDS; band++) {
         mma<Element>(sums[band][2 * pair], a[band], b.x, b.y);
         mma<Element>(sums[band][2 * pair + 1], a[band], b.z, b.w);
       }
     }
   }
 
-  UNROLL for (int s = 0; s < STRIPS; s++) {
+  UNROLLED (int s = 0; s < STRIPS; s++) {
     const int within = s * 32 + lane % 4 * 8;
     strips[s].load(p, rows, column + within);
-    strips[s].finish(p, rows, column + within, [&](int r, int c) { return sums[r / 2][4 * s + c / 2][r % 2 * 2 + c % 2]; },
-                     [&](int r, int c, const auto &value) {
-                       if constexpr (POOLED)
-                         store_lanes<Epilogue::WIDTH>(&shared.conv[first + r * 8 + lane / 4][within + c], narrow_all<Element>(value));
-                     });
+    strips[s].finish(
+        p, rows, column + within, [&](int r, int c) { return sums[r / 2][4 * s + c / 2][r % 2 * 2 + c % 2]; },
+        [&](int r, int c, const auto &value) {
+          if constexpr (POOLED)
+            store_lanes<Epilogue::WIDTH>(&shared.conv[first + r * 8 + lane / 4][within + c],
+                                         narrow_all<Element>(value));
+        });
   }
 }
 
@@ -107,12 +111,12 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
 template <int V> INLINE Vec<Element, V> higher_lanes(Vec<Element, V> a, const Vec<Element, V> &b) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (same<Element, F16> && V > 1) {
-    UNROLL for (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.pairs[i]) : "r"(b.pairs[i]));
+    UNROLLED (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.pairs[i]) : "r"(b.pairs[i]));
     return a;
   }
 #endif
   Vec<float, V> higher;
-  UNROLL for (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
+  UNROLLED (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
   return narrow_all<Element>(higher);
 }
 
@@ -122,12 +126,13 @@ INLINE void pool(const Params &p, const Shared &shared, const Tile &tile, int co
     const int within = i % ACROSS * V, y = i / ACROSS / TILE_X, x = i / ACROSS % TILE_X;
     if (tile.y + y >= POOL_OUT_Y || tile.x + x >= POOL_OUT_X || column + within >= COLUMNS) continue;
     auto highest = narrow_all<Element>(splat<V>(-INFINITE));
-    UNROLL for (int tap = 0; tap < POOL_WINDOW_Y * POOL_WINDOW_X; tap++) {
+    UNROLLED (int tap = 0; tap < POOL_WINDOW_Y * POOL_WINDOW_X; tap++) {
       const int from_y = y * POOL_STRIDE_Y + tap / POOL_WINDOW_X, from_x = x * POOL_STRIDE_X + tap % POOL_WINDOW_X;
       if ((u32)(tile.conv_y + from_y) >= OUT_Y || (u32)(tile.conv_x + from_x) >= OUT_X) continue;
       highest = higher_lanes(highest, load_lanes<V>(&shared.conv[from_y * CONV_X + from_x][within]));
     }
-    Pooled::run(p, (tile.image * POOL_OUT_Y + tile.y + y) * POOL_OUT_X + tile.x + x, column + within, widen_all(highest));
+    Pooled::run(p, (tile.image * POOL_OUT_Y + tile.y + y) * POOL_OUT_X + tile.x + x, column + within,
+                widen_all(highest));
   }
 }
 #endif
@@ -140,9 +145,9 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
     copy_async(&shared.weights[i], WEIGHTS + blockIdx.x % COLUMN_TILES * WEIGHT_VECTORS + i);
   commit_copies();
   Strip<Epilogue, 2 * BANDS> strips[STRIPS];
-  UNROLL for (int s = 0; s < STRIPS; s++) strips[s].load_constants(p, column + s * 32 + quad * 8);
+  UNROLLED (int s = 0; s < STRIPS; s++) strips[s].load_constants(p, column + s * 32 + quad * 8);
   int offsets[STEPS];
-  UNROLL for (int s = 0; s < STEPS; s++) {
+  UNROLLED (int s = 0; s < STEPS; s++) {
     const u32 unit = min(4 * s + quad, UNITS - 1), tap = unit / GROUPS;
     offsets[s] = (tap / WINDOW_X * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * GROUPS + unit % GROUPS;
   }
@@ -156,7 +161,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
     patch.write(shared);
     __syncthreads();
     if (index + step < TILES) patch.read(p, Tile(p, index + step));
-    _Pragma("unroll 1") for (int first = threadIdx.x / 32 * 16 * BANDS; first < CONV_Y * CONV_X; first += THREADS / 2 * BANDS)
+    ROLLED (int first = threadIdx.x / 32 * 16 * BANDS; first < CONV_Y * CONV_X; first += THREADS / 2 * BANDS)
       convolve(p, shared, tile, first, column, offsets, strips);
     __syncthreads();
 #if POOLED

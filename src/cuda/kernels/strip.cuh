@@ -12,13 +12,13 @@ template <class Epilogue, int HEIGHT> struct Strip {
   typename Epilogue::Loaded loaded[HEIGHT][PIECES];
 
   INLINE void load_constants(const Params &p, int column) {
-    UNROLL for (int i = 0; i < PIECES; i++)
+    UNROLLED (int i = 0; i < PIECES; i++)
       if (column + i * WIDTH < COLUMNS) fixed[i] = Epilogue::fixed(p, column + i * WIDTH);
   }
 
   INLINE void load(const Params &p, const Index *rows, int column) {
-    UNROLL for (int r = 0; r < HEIGHT; r++)
-      UNROLL for (int i = 0; i < PIECES; i++)
+    UNROLLED (int r = 0; r < HEIGHT; r++)
+      UNROLLED (int i = 0; i < PIECES; i++)
         if (rows[r] >= 0 && column + i * WIDTH < COLUMNS) loaded[r][i] = Epilogue::load(p, rows[r], column + i * WIDTH);
   }
 
@@ -28,11 +28,12 @@ template <class Epilogue, int HEIGHT> struct Strip {
   }
 
   // keep(r, c, values) receives what the epilogue returns.
-  template <class Sum, class Keep> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) const {
-    UNROLL for (int r = 0; r < HEIGHT; r++)
-      UNROLL for (int i = 0; i < PIECES; i++) {
+  template <class Sum, class Keep>
+  INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) const {
+    UNROLLED (int r = 0; r < HEIGHT; r++)
+      UNROLLED (int i = 0; i < PIECES; i++) {
         Vec<float, WIDTH> result;
-        UNROLL for (int v = 0; v < WIDTH; v++) result[v] = sum(r, i * WIDTH + v);
+        UNROLLED (int v = 0; v < WIDTH; v++) result[v] = sum(r, i * WIDTH + v);
         if (rows[r] >= 0 && column + i * WIDTH < COLUMNS)
           keep(r, i * WIDTH, Epilogue::finish(p, rows[r], column + i * WIDTH, fixed[i], loaded[r][i], result));
       }
@@ -46,19 +47,21 @@ template <class Epilogue, int HEIGHT, int COUNT, int REGISTERS> struct Strips {
   Strip<Epilogue, HEIGHT> ahead[AHEAD];
 
   INLINE void load_constants(const Params &p, int column) {
-    UNROLL for (int s = 0; s < AHEAD; s++) ahead[s].load_constants(p, column + 32 * s);
+    UNROLLED (int s = 0; s < AHEAD; s++) ahead[s].load_constants(p, column + 32 * s);
   }
 
   INLINE void load(const Params &p, const Index *rows, int column) {
-    UNROLL for (int s = 0; s < AHEAD; s++) ahead[s].load(p, rows, column + 32 * s);
+    UNROLLED (int s = 0; s < AHEAD; s++) ahead[s].load(p, rows, column + 32 * s);
   }
 
   // As for one strip, with its number as each function's first argument.
-  template <class Sum, class Keep> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) {
-    UNROLL for (int s = 0; s < COUNT; s++) {
+  template <class Sum, class Keep>
+  INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) {
+    UNROLLED (int s = 0; s < COUNT; s++) {
       auto &next = ahead[s % AHEAD];
-      next.finish(p, rows, column + 32 * s, [&](int r, int c) { return sum(s, r, c); },
-                  [&](int r, int c, const auto &values) { keep(s, r, c, values); });
+      next.finish(
+          p, rows, column + 32 * s, [&](int r, int c) { return sum(s, r, c); },
+          [&](int r, int c, const auto &values) { keep(s, r, c, values); });
       if (s + AHEAD >= COUNT) continue;
       next.load_constants(p, column + 32 * (s + AHEAD));
       next.load(p, rows, column + 32 * (s + AHEAD));

@@ -4,13 +4,12 @@
 // them. Blocks are persistent. The variations:
 //   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
 //              pixels wide, that is loaded once and serves every tap
-//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products; else they share each
-//   RESIDENT   the block's weights are loaded once and stay
-//   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
-//   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
-//   GROUPED    each tile of columns has CHANNELS of its own
-//   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
-//   NORMED     a cluster spans all the columns, and normalises each row of the epilogue's result for a second epilogue
+//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products; else they share
+//   each RESIDENT   the block's weights are loaded once and stay PAIRED     two blocks of a cluster take neighbouring
+//   rows, and each loads half of the weights for both SPLIT      the blocks of a cluster share one tile's depth, and
+//   exchange their sums through shared memory GROUPED    each tile of columns has CHANNELS of its own PROLOGUE   the
+//   activations pass through an expression, in place, before they are multiplied NORMED     a cluster spans all the
+//   columns, and normalises each row of the epilogue's result for a second epilogue
 #include "hopper.cuh"
 #include "strip.cuh"
 
@@ -54,15 +53,17 @@ struct Memory {
 
 // This block's share of the work.
 struct Share {
-  int rank = blockIdx.x % (PAIR * SPLIT), first_tile = blockIdx.x / (PAIR * SPLIT), tile_step = gridDim.x / (PAIR * SPLIT);
-  int first_step = SPLIT > 1 ? rank * STEPS / SPLIT : 0, end_step = SPLIT > 1 ? (rank + 1) * STEPS / SPLIT : STEPS;
+  int rank = blockIdx.x % (PAIR * SPLIT), first_tile = blockIdx.x / (PAIR * SPLIT),
+      tile_step = gridDim.x / (PAIR * SPLIT);
+  int first_step = SPLIT > 1 ? rank *STEPS / SPLIT : 0, end_step = SPLIT > 1 ? (rank + 1) * STEPS / SPLIT : STEPS;
 };
 
 struct Tile {
   int column, row, image, y, x;  // where it starts
 
   INLINE Tile(const Params &p, const Share &share, int index) {
-    const u32 band = in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
+    const u32 band =
+        in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
     column = (u32)index % COLUMN_TILES * TILE_COLUMNS;
     row = band * TILE_ROWS;
     const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, at = FEED == PATCH ? band : row;
@@ -94,12 +95,14 @@ INLINE void begin_step(const Params &p, Memory memory, const Share &share, const
 }
 
 INLINE void load_activations(const Params &p, const Tile &tile, u32 step, u32 to, u32 barrier) {
-  const int channel = (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step % CHUNKS * STEP_DEPTH, tap = step / CHUNKS;
+  const int channel = (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step % CHUNKS * STEP_DEPTH,
+            tap = step / CHUNKS;
   const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
   if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier);
   if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier);
   if (FEED == IM2COL)
-    load_tap(to, ACTIVATIONS, channel, x, y, tile.image, tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y, barrier);
+    load_tap(to, ACTIVATIONS, channel, x, y, tile.image, tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y,
+             barrier);
 }
 
 INLINE void produce(const Params &p, Memory memory) {
@@ -158,7 +161,7 @@ struct Consumer {
   // visit(pass, row in the tile, channel) for this thread's vectors of a step.
   template <class Visit> INLINE void each_vector(const Tile &tile, int step, Visit visit) {
     const int channel = step * STEP_DEPTH + lane % ROW_VECTORS * Operand::WIDTH;
-    UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    UNROLLED (int pass = 0; pass < PASSES; pass++) {
       const int row = first_row + (pass * 128 + threadIdx.x % 128) / ROW_VECTORS;
       if (channel < CHANNELS && tile.row + row < ROWS) visit(pass, row, channel);
     }
@@ -174,9 +177,11 @@ struct Consumer {
   INLINE void run_prologue(const Tile &tile, int step) {
     each_vector(tile, step, [&](int pass, int row, int channel) {
       constexpr int V = Operand::WIDTH;
-      Element *at = (Element *)(shared + ring.slot * SLOT_BYTES + swizzled<ROW_BYTES>(row * ROW_BYTES + lane % ROW_VECTORS * 16));
+      Element *at =
+          (Element *)(shared + ring.slot * SLOT_BYTES + swizzled<ROW_BYTES>(row * ROW_BYTES + lane % ROW_VECTORS * 16));
       const auto x = widen_all(load_lanes<V>(at));
-store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
+      store_lanes<V>(
+          at, narrow_all<Element>(Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
     });
     publish_shared();
     if (step + 1 < share.end_step) prepare_prologue(tile, step + 1);
@@ -193,10 +198,10 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
     const u64 a = describe_operand<ROW_BYTES>(memory.slot(ring.slot) + first_row / 8 * GROUP_STRIDE, GROUP_STRIDE);
     const u64 b = describe_operand<ROW_BYTES>(RESIDENT ? memory.weights(step) : memory.slot(ring.slot) + A_ROOM);
     begin_products();
-    UNROLL for (int tap = 0; tap < STEP_TAPS; tap++) {
+    UNROLLED (int tap = 0; tap < STEP_TAPS; tap++) {
       const int shift = (tap / WINDOW_X * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * ROW_BYTES;
-      UNROLL for (int slice = 0; slice < SLICES; slice++)
-        UNROLL for (int band = 0; band < BANDS; band++)
+      UNROLLED (int slice = 0; slice < SLICES; slice++)
+        UNROLLED (int band = 0; band < BANDS; band++)
           wgmma(sums[band], a + (shift + band * 8 * GROUP_STRIDE + slice * 32) / 16,
                 b + (tap * CHUNKS * B_BYTES + slice * 32) / 16, tap || slice || step != share.first_step);
     }
@@ -212,7 +217,7 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
     prepare_prologue(tile, share.first_step);
     if (ORDERED) await(memory.turn(group), (round & 1) ^ !group);
     int previous = 0;
-    _Pragma("unroll 1") for (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
+    ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
       await(memory.full(ring.slot), ring.phase);
       run_prologue(tile, step);
       multiply_step(step);
@@ -223,11 +228,11 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
     if (ORDERED && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
     await_products<0>();
     release(previous);
-    UNROLL for (int band = 0; band < BANDS; band++)
-      UNROLL for (int i = 0; i < TILE_COLUMNS / 2; i++) pin(sums[band][i]);
+    UNROLLED (int band = 0; band < BANDS; band++)
+      UNROLLED (int i = 0; i < TILE_COLUMNS / 2; i++) pin(sums[band][i]);
   }
 
-  #if NORMED
+#if NORMED
   // Each block finds the moments of its part of a row and mails them to all the others. A warp has two mailboxes,
   // which is enough because no warp can get two tiles ahead of its peers.
   INLINE void normalise(const Index *rows, int column, int round) {
@@ -236,31 +241,33 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
     const auto across_quad = [](float x) { return x += shuffle_xor(x, 1), x + shuffle_xor(x, 2); };
     if (!lane) expect_bytes(memory.mail(box), Memory::MAILBOX_BYTES);
     float mean[2 * BANDS] = {}, squares[2 * BANDS] = {};
-    UNROLL for (int r = 0; r < 2 * BANDS; r++) {
-      UNROLL for (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sum_at(i / 8, r, i % 8);
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+      UNROLLED (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sum_at(i / 8, r, i % 8);
       mean[r] = across_quad(mean[r]) * (1.0f / TILE_COLUMNS);
-      UNROLL for (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sum_at(i / 8, r, i % 8) - mean[r]);
+      UNROLLED (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sum_at(i / 8, r, i % 8) - mean[r]);
       squares[r] = across_quad(squares[r]);
     }
-    UNROLL for (int band = 0; band < BANDS; band++)
+    UNROLLED (int band = 0; band < BANDS; band++)
       for (int peer = lane % 4; peer < COLUMN_TILES; peer += 4)
-        send_to(peer, memory.base + at + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * 128, mean[2 * band], squares[2 * band],
-                mean[2 * band + 1], squares[2 * band + 1], memory.mail(box));
+        send_to(peer, memory.base + at + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * 128, mean[2 * band],
+                squares[2 * band], mean[2 * band + 1], squares[2 * band + 1], memory.mail(box));
 
     Strips<Normed, 2 * BANDS, STRIPS, SPARE_REGISTERS> strips;
     strips.load_constants(p, column);
     strips.load(p, rows, column);
     await(memory.mail(box), round / 2 % 2);
     float scale[2 * BANDS];
-    UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
       const float2 *parts = (const float2 *)(shared + at + r / 2 * COLUMN_TILES * 128) + r % 2;
       mean[r] = squares[r] = 0;
-      UNROLL for (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
-      UNROLL for (int i = 0; i < COLUMN_TILES; i++) squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
+      UNROLLED (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
+      UNROLLED (int i = 0; i < COLUMN_TILES; i++)
+        squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
       scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
     }
-    strips.finish(p, rows, column, [&](int s, int r, int c) { return (sum_at(s, r, c) - mean[r]) * scale[r]; },
-                  [](int, int, int, const auto &) {});
+    strips.finish(
+        p, rows, column, [&](int s, int r, int c) { return (sum_at(s, r, c) - mean[r]) * scale[r]; },
+        [](int, int, int, const auto &) {});
   }
 #else
   INLINE void normalise(const Index *, int, int) {}
@@ -273,7 +280,8 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
       const Tile tile(p, share, index);
       const int column = tile.column + lane % 4 * 8;
       Index rows[2 * BANDS];
-      UNROLL for (int r = 0; r < 2 * BANDS; r++) rows[r] = tile.row_at(p, first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4);
+      UNROLLED (int r = 0; r < 2 * BANDS; r++)
+        rows[r] = tile.row_at(p, first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4);
 
       Strips<Epilogue, 2 * BANDS, STRIPS, SPARE_REGISTERS> strips;
       strips.load_constants(p, column);
@@ -281,10 +289,11 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
       strips.load(p, rows, column);
       if (RESIDENT && !round) await(memory.delivered(), 0);
       multiply(tile, round);
-      strips.finish(p, rows, column, [&](int s, int r, int c) { return sum_at(s, r, c); },
-                    [&](int s, int r, int c, const auto &values) {
-                      UNROLL for (int v = 0; v < Epilogue::WIDTH && NORMED; v++) sum_at(s, r, c + v) = values[v];
-                    });
+      strips.finish(
+          p, rows, column, [&](int s, int r, int c) { return sum_at(s, r, c); },
+          [&](int s, int r, int c, const auto &values) {
+            UNROLLED (int v = 0; v < Epilogue::WIDTH && NORMED; v++) sum_at(s, r, c + v) = values[v];
+          });
       normalise(rows, column, round);
     }
   }
@@ -300,31 +309,31 @@ store_lanes<V>(at, narrow_all<Element>(Operand::finish(p, tile.row + row, channe
     Strip<Epilogue, 1> strips[MINE];
     Index rows[MINE];
     int columns[MINE];
-    UNROLL for (int i = 0; i < MINE; i++) {
+    UNROLLED (int i = 0; i < MINE; i++) {
       const int owned = me + i * WARPS, unit = owned * SPLIT + share.rank;
       rows[i] = owned < OWNED ? tile.row_at(p, unit / STRIPS * 8 + lane / 4) : -1;
       columns[i] = tile.column + unit % STRIPS * 32 + lane % 4 * 8;
       strips[i].load_constants(p, columns[i]);
     }
     await_previous_kernel();
-    UNROLL for (int i = 0; i < MINE; i++) strips[i].load(p, &rows[i], columns[i]);
+    UNROLLED (int i = 0; i < MINE; i++) strips[i].load(p, &rows[i], columns[i]);
     multiply(tile, 0);
 
-    UNROLL for (int i = 0; i < 2 * STRIPS; i++) {
+    UNROLLED (int i = 0; i < 2 * STRIPS; i++) {
       const int unit = me * 2 * STRIPS + i, s = i % STRIPS, r = i / STRIPS;
       const u32 to = memory.base + Memory::SUMS_AT + (unit / SPLIT * SPLIT + share.rank) * 1024 + lane * 16;
-      UNROLL for (int c = 0; c < 8; c += 4)
-        send_to(unit % SPLIT, to + c * 128, sum_at(s, r, c), sum_at(s, r, c + 1), sum_at(s, r, c + 2), sum_at(s, r, c + 3),
-                memory.delivered());
+      UNROLLED (int c = 0; c < 8; c += 4)
+        send_to(unit % SPLIT, to + c * 128, sum_at(s, r, c), sum_at(s, r, c + 1), sum_at(s, r, c + 2),
+                sum_at(s, r, c + 3), memory.delivered());
     }
     await(memory.delivered(), 0);
-    UNROLL for (int i = 0; i < MINE; i++) {
+    UNROLLED (int i = 0; i < MINE; i++) {
       if (me + i * WARPS >= OWNED) continue;
       const float *parts = (const float *)(shared + Memory::SUMS_AT) + (me + i * WARPS) * SPLIT * 256 + lane * 4;
       float total[8] = {};
-      UNROLL for (int part = 0; part < 2 * SPLIT; part++) {
+      UNROLLED (int part = 0; part < 2 * SPLIT; part++) {
         const auto four = load_lanes<4>(parts + part * 128);
-        UNROLL for (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];
+        UNROLLED (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];
       }
       strips[i].finish(p, &rows[i], columns[i], [&](int, int c) { return total[c]; });
     }
@@ -342,10 +351,13 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
   const int i = threadIdx.x;
   if (i < Memory::BARRIERS) {
     init_barrier(memory.barrier(i), Memory::arrivals(i));
-publish_shared();
+    publish_shared();
   }
   if (i == 128 * CONSUMERS) prefetch_map(ACTIVATIONS);
-  if (CLUSTER_SIZE > 1 || NORMED) sync_cluster(); else __syncthreads();
+  if (CLUSTER_SIZE > 1 || NORMED)
+    sync_cluster();
+  else
+    __syncthreads();
   let_next_kernel_start();
 
   if (i >= 128 * CONSUMERS) {
@@ -354,7 +366,10 @@ publish_shared();
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
     Consumer consumer{p};
-    if constexpr (SPLIT > 1) consumer.run_split_tile(); else consumer.run_tiles();
+    if constexpr (SPLIT > 1)
+      consumer.run_split_tile();
+    else
+      consumer.run_tiles();
     // The other block may still be releasing slots in this one.
     if (PAIRED) sync_cluster();
   }

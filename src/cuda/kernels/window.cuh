@@ -7,7 +7,7 @@ INLINE Index pixel_under(const Params &p, Index pixel, int tap) {
   const Index before[] = BEFORE, inputs[] = INPUT_SIZES, outputs[] = OUTPUT_SIZES;
   Index found = 0, scale = 1;
   bool inside = true;
-  UNROLL for (int i = RANK - 1; i >= 0; i--) {
+  UNROLLED (int i = RANK - 1; i >= 0; i--) {
     const Index here = pixel % outputs[i], shift = tap % size[i] * dilation[i] - before[i];
     const Index there = TRANSPOSED ? (here - shift) / stride[i] : here * stride[i] + shift;
     inside &= there >= 0 && there < inputs[i] && (!TRANSPOSED || (here - shift) % stride[i] == 0);
@@ -35,24 +35,24 @@ KERNEL(THREADS) {
   for (int first = 0; first < TAPS; first += BATCH) {
     Index from[BATCH];
     X::Loaded loaded[BATCH];
-    UNROLL for (int i = 0; i < BATCH; i++)
+    UNROLLED (int i = 0; i < BATCH; i++)
       if ((from[i] = pixel_under(p, pixel, first + i)) >= 0) loaded[i] = X::load(p, image, from[i], channel);
-    UNROLL for (int i = 0; i < BATCH; i++) {
+    UNROLLED (int i = 0; i < BATCH; i++) {
       if (from[i] < 0) continue;
       const auto x = X::finish(p, image, from[i], channel, X::fixed(p, channel), loaded[i]);
-      UNROLL for (int v = 0; v < V; v++) sums[v].add(x[v], from[i]);
+      UNROLLED (int v = 0; v < V; v++) sums[v].add(x[v], from[i]);
       count++;
     }
   }
-  UNROLL for (int v = 0; v < V; v++)
-    results[v] = COMBINER == MEAN ? sums[v].result() / max(count, 1) : sums[v].result();
+  UNROLLED (int v = 0; v < V; v++) results[v] = COMBINER == MEAN ? sums[v].result() / max(count, 1) : sums[v].result();
 #else
   typedef Epilogue::Result T;
   const Index first_channel = channel / GROUP_FILTERS * GROUP_CHANNELS;
   for (int tap = 0; tap < TAPS; tap++) {
     const Index from = pixel_under(p, pixel, tap);
     for (Index c = 0; from >= 0 && c < GROUP_CHANNELS; c++)
-      results[0] = fn_add(results[0], fn_mul(T(X::run(p, image, from, first_channel + c)[0]), T(W::run(p, channel, tap, c)[0])));
+      results[0] =
+          fn_add(results[0], fn_mul(T(X::run(p, image, from, first_channel + c)[0]), T(W::run(p, channel, tap, c)[0])));
   }
 #endif
   Epilogue::run(p, image, pixel, channel, results);
