@@ -80,6 +80,9 @@ void write_hopper_attention(writer *w) {
   define_number(w, "CONSUMER_REGISTERS", borrowed_registers(settings->consumers));
   define_number(w, "ROUNDS", settings->rounds);
   define_number(w, "KEY_TILE", settings->key_tile);
+  define_number(w, "SPENT_OPERANDS",
+                dim_at_most(work->epilogue.space.dims[2], writer_dim(w, 2 * (int64_t)query_tile(settings))) &&
+                    is_last_read(w, plain_load(&work->operands.items[1])));
   define_number(w, "SLOTS", settings->slots);
   for (int i = 0; i < 3; i++) {
     parameter map = {0};

@@ -32,23 +32,11 @@ stoker_type tensor_core_type(const target *of, stoker_precision precision, stoke
   return element == STOKER_FLOAT32 && precision == STOKER_PRECISION_TF32 ? STOKER_FLOAT32 : STOKER_NO_TYPE;
 }
 
-typedef struct search {
-  const buffer *wanted;
-  bool found;
-} search;
-
-static void look_for(const view *used, bool written, void *context) {
-  search *state = context;
-  (void)written;
-  state->found |= used->buffer == state->wanted;
-}
-
 bool is_private_to(const site *at, int count, const buffer *memory) {
-  search elsewhere = {memory, memory->kind != BUFFER_LOCAL};
-  for (int i = 0; i < at->segment->stages.count && !elsewhere.found; i++)
-    if (i < at->stage || i >= at->stage + count)
-      stage_for_each_view(at->segment->stages.items[i], look_for, &elsewhere);
-  return !elsewhere.found;
+  stage *const *stages = at->segment->stages.items;
+  const int end = at->stage + count;
+  return memory->kind == BUFFER_LOCAL && !any_stage_touches(stages, at->stage, memory) &&
+         !any_stage_touches(stages + end, at->segment->stages.count - end, memory);
 }
 
 static stoker_precision resolve_precision(const target *of, stoker_precision allowed) {
@@ -104,6 +92,7 @@ static void realise(plan *of, const batch *batches, int count, const reporter *r
                                               .plan = of,
                                               .kernel = next,
                                               .stages = work->segment->stages.items + next->first_stage,
+                                              .stages_left = work->segment->stages.count - next->first_stage,
                                               .translations = &translations,
                                               .text.arena = scratch});
       next->realised = true;

@@ -185,8 +185,12 @@ static const char *write_load(draft *to, int index) {
   const int lanes = dim_is(at.lane_stride, 0) ? 1 : to->how->width;
   const char *type = stored_type_code(from->type);
   text_add(fixed ? &to->fixed_fields : &to->loaded_fields, " Vec<%s, %d> t%d;", type, lanes, index);
-  text_add(fixed ? &to->fixed_code : &to->loaded_code, "    x.t%d = load_lanes<%d, %d, %d>(%s + (%s), %s);\n", index,
-           lanes, at.run, fixed, pointer_code(w, from->buffer, type), at.offset, dim_code(w, at.lane_stride));
+  text_add(fixed ? &to->fixed_code : &to->loaded_code, "    x.t%d = load_lanes<%d, %d, %s>(%s + (%s), %s);\n", index,
+           lanes, at.run,
+           fixed                                          ? "CONSTANT"
+           : to->how->reads_once && is_last_read(w, from) ? "SPENT"
+                                                          : "PLAIN",
+           pointer_code(w, from->buffer, type), at.offset, dim_code(w, at.lane_stride));
   return format(w->arena, "widen(%s.t%d[%s])", fixed ? "fixed" : "loaded", index, lanes > 1 ? "lane" : "0");
 }
 

@@ -20,6 +20,7 @@ typedef struct walk {
   int count;
   coordinate coordinates[4];  // an axis that is in none stays at 0
   int width;                  // along the last coordinate, which callers keep a multiple of it; 0 means 1
+  bool reads_once;            // the skeleton loads each position only once
   const term *staged;         // a load that the skeleton does itself, and passes in as `result`
   bool keep;                  // the one store is left out, and its term is returned
 } walk;

@@ -23,7 +23,7 @@ void write_map_launch(writer *w, const expression *of, int64_t count) {
   define_direction(w);
   define_dim(w, "COUNT", total);
   define_number(w, "DEPTH", depth);
-  define_expression(w, "Epilogue", of, (walk){WALK(all), .width = width});
+  define_expression(w, "Epilogue", of, (walk){WALK(all), .width = width, .reads_once = true});
   finish_launch(w, "map.cuh", dim_ceil_over(total, (int64_t)MAP_THREADS * width * depth), MAP_THREADS, 0);
 }
 

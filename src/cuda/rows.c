@@ -93,7 +93,8 @@ void write_rows(writer *w) {
   const int width = vector_width(w->plan->program->dims, work, &problem.along, !reduces);
   const int threads = MAX(settings.lanes, 128);
   const int64_t share = dim_is_constant(problem.length) ? ceil_div(problem.length->value, settings.lanes * width) : 0;
-  define_number(w, "HELD", share * width <= MOST_HELD_ELEMENTS / (threads > 512 ? 2 : 1) && share <= 16 ? share : 0);
+  const int64_t held = share * width <= MOST_HELD_ELEMENTS / (threads > 512 ? 2 : 1) && share <= 16 ? share : 0;
+  define_number(w, "HELD", held);
   define_dim(w, "ROWS", problem.rows);
   define_number(w, "REDUCE", reduces);
   define_number(w, "SOFTMAX", work->op == OP_SOFTMAX);
@@ -102,7 +103,7 @@ void write_rows(writer *w) {
     define_number(w, "CENTRED", work->as.norm.centred);
     define_text(w, "EPSILON", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.norm.epsilon}));
   }
-  const walk elements = {WALK(problem.kept, problem.along), .width = width};
+  const walk elements = {WALK(problem.kept, problem.along), .width = width, .reads_once = reduces || held};
   define_expression(w, "X", work->operands.items, elements);
   define_expression(w, "Epilogue", &work->epilogue, reduces ? (walk){WALK(problem.kept)} : elements);
   finish_launch(w, "rows.cuh", dim_ceil_over(problem.rows, threads / settings.lanes), threads, 0);

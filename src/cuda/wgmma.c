@@ -309,6 +309,10 @@ void write_wgmma(writer *w) {
   define_number(w, "CHANNELS", problem.channels);
   define_number(w, "ROW_BYTES", problem.row_bytes);
   define_number(w, "GROUPED", problem.merged_groups > 0);
+  // Rows that many tiles of columns read must outlast them all.
+  define_number(w, "SPENT_ROWS",
+                tile->feed == FEED_MATRIX && problem.columns <= 6 * (int64_t)tile->columns &&
+                    is_last_read(w, &problem.activations));
   define_number(w, "FEED", tile->feed);
   define_number(w, "TILE_COLUMNS", tile->columns);
   define_number(w, "BANDS", tile->bands);
@@ -326,7 +330,7 @@ void write_wgmma(writer *w) {
   define_activations(w, work, &problem, tile);
   define_wgmma(w, "wgmma", problem.type, tile->columns, false);
 
-  walk elements = {WALK(problem.row_axes, problem.column_axis)};
+  walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
   elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, 8);
   elements.keep = tile->norm == NORM_ONLY;
   define_expression(w, "Epilogue", &work->epilogue, elements);

@@ -7,7 +7,7 @@
 #include "engine/trial.h"
 
 // About how long the trials in place may take, for a segment that is slow enough to use it.
-#define FINAL_SECONDS 1.2
+#define FINAL_SECONDS 0.9
 
 // Candidates for the same stages, and the general kernels to check them against.
 typedef struct heat {

@@ -16,7 +16,7 @@ static int rank_among_rivals(const kernel_list *rivals, int index) {
 // Compiling is most of a build's time, so where a model has many different layers, each gets fewer candidates.
 static void keep_to_budget(const tuner *state, int effort) {
   enum { DEEPEST = 64 };
-  const int budget = effort == 1 ? 200 : effort == 2 ? 340 : INT32_MAX, segments = state->plan->program->segments.count;
+  const int budget = effort == 1 ? 160 : effort == 2 ? 230 : INT32_MAX, segments = state->plan->program->segments.count;
   int distinct[DEEPEST] = {0};
   table seen = {.arena = state->arena};
   for (const contest *in = state->contests; in < state->contests + segments; in++)

@@ -34,7 +34,7 @@ INLINE void produce(const Params &p, Memory memory) {
   const auto load = [&](const TensorMap *map, int head, int row, u32 to, int chunks, int bytes, u32 barrier) {
     expect_bytes(barrier, chunks * bytes);
     for (int c = 0; c < chunks; c++)
-      load_box(to + c * bytes, map, c * 64, row, (u32)head % HEADS, (u32)head / HEADS, barrier);
+      load_box(to + c * bytes, map, c * 64, row, (u32)head % HEADS, (u32)head / HEADS, barrier, SPENT_OPERANDS);
   };
   await_previous_kernel();
   Ring<SLOTS> queries, keys;

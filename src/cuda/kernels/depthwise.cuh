@@ -103,7 +103,7 @@ KERNEL(THREADS) {
   Filter filter;
   if (works) {
     UNROLLED (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++)
-      filter.taps[tap / WINDOW_X][tap % WINDOW_X] = load_lanes<V, V, true>(WEIGHTS + tap * CHANNELS + channel);
+      filter.taps[tap / WINDOW_X][tap % WINDOW_X] = load_lanes<V, V, CONSTANT>(WEIGHTS + tap * CHANNELS + channel);
     filter.fixed = Epilogue::fixed(p, channel);
   }
 

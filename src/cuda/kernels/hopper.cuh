@@ -72,18 +72,18 @@ INLINE void load_bytes_for_pair(u32 to, const void *from, u32 bytes, u32 barrier
       "l"(from), "r"(bytes), "r"(barrier), "h"((u16)3)
       : "memory");
 }
-INLINE void load_box(u32 to, const TensorMap *map, int column, int row, u32 barrier) {
+INLINE void load_box(u32 to, const TensorMap *map, int column, int row, u32 barrier, bool spent) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
-          to),
-      "l"(map), "r"(column), "r"(row), "r"(barrier)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(map), "r"(column), "r"(row), "r"(barrier), "l"(cache_policy(spent))
       : "memory");
 }
-INLINE void load_box(u32 to, const TensorMap *map, int channel, int x, int y, int image, u32 barrier) {
+INLINE void load_box(u32 to, const TensorMap *map, int channel, int x, int y, int image, u32 barrier, bool spent) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
-      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "l"(cache_policy(spent))
       : "memory");
 }
 // The pixels that one tap meets, for consecutive windows from the one at (x, y) on.

@@ -203,15 +203,30 @@ INLINE uint4 read_constant(const uint4 *at) {
 }
 template <class T> INLINE T read_constant(const T *at) { return __ldg(at); }
 
+// How a load treats the cache. What is SPENT will not be read again, so it goes first, and leaves room for what will.
+enum Use { PLAIN, CONSTANT, SPENT };
+constexpr u64 cache_policy(bool spent) { return spent ? 0x12F0000000000000 : 0x1000000000000000; }
+
+template <class T> INLINE T read_spent(const T *at) { return *at; }
+#if __CUDA_ARCH__ == 900
+INLINE uint4 read_spent(const uint4 *at) {
+  uint4 x;
+  asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "l"(at), "l"(cache_policy(true)));
+  return x;
+}
+#endif
+
 // N lanes, `stride` elements apart, in accesses of RUN lanes. A run longer than one is contiguous and aligned.
-template <int N, int RUN = N, bool CONSTANT = false, class T, class Stride = int>
+template <int N, int RUN = N, int USE = PLAIN, class T, class Stride = int>
 INLINE Vec<T, N> load_lanes(const T *at, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   Unit units[N / LANES];
   UNROLLED (int i = 0; i < N / LANES; i++) {
     const Unit *from = (const Unit *)(at + i * LANES * stride);
-    units[i] = CONSTANT ? read_constant(from) : *from;
+    units[i] = USE == CONSTANT ? read_constant(from) : USE == SPENT ? read_spent(from) : *from;
   }
   return bit_cast<Vec<T, N>>(units);
 }

@@ -98,8 +98,8 @@ INLINE void load_activations(const Params &p, const Tile &tile, u32 step, u32 to
   const int channel = (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step % CHUNKS * STEP_DEPTH,
             tap = step / CHUNKS;
   const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
-  if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier);
-  if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier);
+  if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier, SPENT_ROWS);
+  if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier, false);
   if (FEED == IM2COL)
     load_tap(to, ACTIVATIONS, channel, x, y, tile.image, tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y,
              barrier);
