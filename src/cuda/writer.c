@@ -151,7 +151,7 @@ bool is_last_read(const writer *w, const view *of) {
   const int own = w->kernel->stage_count;
   for (int axis = 0; axis < of->shape.rank; axis++)
     if (dim_is(of->strides[axis], 0) && !dim_is(of->shape.dims[axis], 1)) return false;
-  return !os_environment("X_KEEP") && of->buffer->kind == BUFFER_LOCAL && of->buffer->bytes->high >= LARGE &&
+  return of->buffer->kind == BUFFER_LOCAL && of->buffer->bytes->high >= LARGE &&
          !any_stage_touches(w->stages + own, w->stages_left - own, of->buffer);
 }
 
