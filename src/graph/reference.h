@@ -38,6 +38,13 @@ void reference_apply(op op, const attributes *as, const tensor *inputs, int inpu
 // The part of it for skeletons.
 void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                         const int64_t *symbols);
+// The part of that for matmul, conv and attention.
+void reference_product(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
+                       const int64_t *symbols);
 
+// Fills in the spatial axes of the position in `x` that `tap` meets at a position of the result; false if there is
+// none.
+bool reference_under_tap(const window *window, bool transposed, const tensor *x, const int64_t *position,
+                         const int64_t *tap, int64_t *from, const int64_t *symbols);
 // An index that may count from the end, as one that does not. Fails if it is out of range.
 int64_t reference_index(int64_t index, int64_t size);

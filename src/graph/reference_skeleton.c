@@ -1,4 +1,4 @@
-// The skeletons, each as one function that gives one element of the result. Floats are computed in double.
+// The skeletons other than products. Most are a function that gives one element. Floats are computed in double.
 #include <math.h>
 
 #include "graph/reference.h"
@@ -6,7 +6,6 @@
 typedef struct site {
   const attributes *as;
   const tensor *inputs, *result;
-  int input_count;
   const int64_t *symbols;
   int64_t position[MAX_RANK];
 } site;
@@ -121,19 +120,7 @@ static scalar scatter(const site *at) {
   return sum.value;
 }
 
-// ---- Windows and products ----
-
-// Fills in the spatial axes of the input position under `tap`; false if there is none.
-static bool under_tap(const site *at, const window *window, bool transposed, const int64_t *tap, int64_t *from) {
-  for (int i = 0; i < window->rank; i++) {
-    const int64_t shift = tap[i] * window->dilation[i] - dim_evaluate(window->before[i], at->symbols);
-    const int64_t here = at->position[2 + i];
-    if (transposed && (here - shift) % window->stride[i]) return false;
-    from[2 + i] = transposed ? (here - shift) / window->stride[i] : here * window->stride[i] + shift;
-    if (from[2 + i] < 0 || from[2 + i] >= at->inputs->sizes[2 + i]) return false;
-  }
-  return true;
-}
+// ---- Pools ----
 
 static scalar pool(const site *at) {
   const window *window = &at->as->pool.window;
@@ -141,89 +128,44 @@ static scalar pool(const site *at) {
   accumulator sum = {.combiner = at->as->pool.combiner, .type = at->inputs->type};
   int64_t tap[MAX_RANK] = {0}, from[MAX_RANK] = {at->position[0], at->position[1]};
   do {
-    if (under_tap(at, window, false, tap, from))
+    if (reference_under_tap(window, false, at->inputs, at->position, tap, from, at->symbols))
       accumulate(&sum, get(at->inputs, from), tensor_offset(at->inputs, from) % plane);
   } while (next_position(tap, window->size, window->rank));
   return total(&sum);
 }
 
-static void multiply_add(const site *at, scalar *sum, const int64_t *left, const int64_t *right) {
-  const scalar x = get(&at->inputs[0], left), y = get(&at->inputs[1], right);
-  if (type_is_float(at->result->type))
-    sum->f += x.f * y.f;
-  else
-    sum->u += x.u * y.u;
-}
-
-static scalar conv(const site *at) {
-  const window *window = &at->as->conv.window;
-  const tensor *weights = &at->inputs[1];
-  const int64_t channels = weights->sizes[1], group = at->position[1] / (weights->sizes[0] / at->as->conv.groups);
-  int64_t weight[MAX_RANK] = {at->position[1]}, from[MAX_RANK] = {at->position[0]};
-  scalar sum = {0};
-  do {
-    if (!under_tap(at, window, at->as->conv.transposed, weight + 2, from)) continue;
-    for (weight[1] = 0; weight[1] < channels; weight[1]++) {
-      from[1] = group * channels + weight[1];
-      multiply_add(at, &sum, from, weight);
-    }
-  } while (next_position(weight + 2, window->size, window->rank));
-  return sum;
-}
-
-static scalar matmul(const site *at) {
-  const int last = at->result->rank - 1;
-  site right = *at;
-  scalar sum = {0};
-  ALONG (left, at->inputs, at->position, AXIS(last)) {
-    right.position[last - 1] = left.index;
-    multiply_add(at, &sum, left.position, right.position);
-  }
-  return sum;
-}
-
-static double attention_score(const site *at, int64_t key) {
-  const int64_t *here = at->position;
-  double dot = 0;
-  ALONG (q, &at->inputs[0], here, AXIS(3))
-    dot +=
-        get(&at->inputs[0], q.position).f * get(&at->inputs[1], (int64_t[MAX_RANK]){here[0], here[1], key, q.index}).f;
-  const double mask =
-      at->input_count > 3 ? get(&at->inputs[3], (int64_t[MAX_RANK]){here[0], here[1], here[2], key}).f : 0;
-  return dot * at->as->attention.scale + mask;
-}
-
-static scalar attention(const site *at) {
-  const tensor *values = &at->inputs[2];
-  double peak = -INFINITY, weights = 0, sum = 0;
-  ALONG (v, values, at->position, AXIS(2)) peak = fmax(peak, attention_score(at, v.index));
-  ALONG (v, values, at->position, AXIS(2)) {
-    const double weight = exp(attention_score(at, v.index) - peak);
-    weights += weight;
-    sum += weight * get(values, v.position).f;
-  }
-  return (scalar){.f = sum / weights};
-}
-
 // ---- Normalising and ordering ----
 
-static scalar softmax(const site *at) {
-  const tensor *x = at->inputs;
-  double peak = -INFINITY, sum = 0;
-  ALONG (walk, x, at->position, AXIS(at->as->softmax.axis)) peak = fmax(peak, get(x, walk.position).f);
-  ALONG (walk, x, at->position, AXIS(at->as->softmax.axis)) sum += exp(get(x, walk.position).f - peak);
-  const double shifted = get(x, at->position).f - peak;
-  return (scalar){.f = at->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum};
+static void put(const site *at, const int64_t *position, double number) {
+  scalar_store(at->result->type, at->result->data, tensor_offset(at->result, position), (scalar){.f = number});
 }
 
-static scalar norm(const site *at) {
+static void softmax(const site *at, axis_set axes) {
+  const tensor *x = at->inputs;
+  double peak = -INFINITY, sum = 0;
+  ALONG (walk, x, at->position, axes) peak = fmax(peak, get(x, walk.position).f);
+  ALONG (walk, x, at->position, axes) sum += exp(get(x, walk.position).f - peak);
+  ALONG (walk, x, at->position, axes) {
+    const double shifted = get(x, walk.position).f - peak;
+    put(at, walk.position, at->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum);
+  }
+}
+
+static void norm(const site *at, axis_set axes) {
   const tensor *x = at->inputs;
   double mean = 0, variance = 0;
   if (at->as->norm.centred)
-    ALONG (walk, x, at->position, at->as->norm.axes) mean += get(x, walk.position).f / (double)walk.length;
-  ALONG (walk, x, at->position, at->as->norm.axes)
-    variance += pow(get(x, walk.position).f - mean, 2) / (double)walk.length;
-  return (scalar){.f = (get(x, at->position).f - mean) / sqrt(variance + at->as->norm.epsilon)};
+    ALONG (walk, x, at->position, axes) mean += get(x, walk.position).f / (double)walk.length;
+  ALONG (walk, x, at->position, axes) variance += pow(get(x, walk.position).f - mean, 2) / (double)walk.length;
+  ALONG (walk, x, at->position, axes)
+    put(at, walk.position, (get(x, walk.position).f - mean) / sqrt(variance + at->as->norm.epsilon));
+}
+
+static void for_each_fibre(site *at, axis_set axes, void (*compute)(const site *, axis_set)) {
+  int64_t starts[MAX_RANK];
+  for (int axis = 0; axis < at->result->rank; axis++) starts[axis] = HAS_AXIS(axes, axis) ? 1 : at->result->sizes[axis];
+  do compute(at, axes);
+  while (next_position(at->position, starts, at->result->rank));
 }
 
 // An element's place is the number of elements that come before it.
@@ -279,11 +221,6 @@ static scalar element(op op, const site *at) {
     case OP_REDUCE: return reduce(at, false);
     case OP_PREFIX: return reduce(at, true);
     case OP_POOL: return pool(at);
-    case OP_MATMUL: return matmul(at);
-    case OP_CONV: return conv(at);
-    case OP_ATTENTION: return attention(at);
-    case OP_SOFTMAX: return softmax(at);
-    case OP_NORM: return norm(at);
     case OP_SCATTER: return scatter(at);
     case OP_NMS: return nms(at);
     default: UNREACHABLE();
@@ -292,10 +229,15 @@ static scalar element(op op, const site *at) {
 
 void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                         const int64_t *symbols) {
-  site at = {.as = as, .inputs = inputs, .result = result, .input_count = input_count, .symbols = symbols};
-  if (op == OP_SORT) {
-    sort(&at);
-    return;
+  site at = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};
+  switch (op) {
+    case OP_MATMUL:
+    case OP_CONV:
+    case OP_ATTENTION: reference_product(op, as, inputs, input_count, result, symbols); return;
+    case OP_SOFTMAX: for_each_fibre(&at, AXIS(as->softmax.axis), softmax); return;
+    case OP_NORM: for_each_fibre(&at, as->norm.axes, norm); return;
+    case OP_SORT: sort(&at); return;
+    default: break;
   }
   int64_t offset = 0;
   do scalar_store(result->type, result->data, offset++, element(op, &at));

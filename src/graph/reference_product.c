@@ -1,0 +1,136 @@
+// Matmul, conv and attention, which are nearly all of a model's work. Each widens its operands once, and then makes a
+// row of the result at a time by adding up scaled rows of the right operand.
+#include <math.h>
+
+#include "graph/reference.h"
+
+typedef struct product {
+  arena *arena;
+  const attributes *as;
+  const tensor *inputs, *result;
+  const int64_t *symbols;
+  bool floats;
+} product;
+
+static scalar *new_scalars(const product *of, int64_t count) { return NEW_ARRAY(of->arena, scalar, count); }
+
+// Takes x as `blocks` matrices of `rows` rows, and transposes each. With one row, the order stays as it is.
+static const scalar *widen(const product *of, const tensor *x, int64_t blocks, int64_t rows) {
+  const int64_t count = tensor_count(x), columns = count ? count / blocks / rows : 0;
+  scalar *wide = new_scalars(of, count);
+  for (int64_t at = 0, block = 0; at < count; block++)
+    for (int64_t row = 0; row < rows; row++)
+      for (int64_t column = 0; column < columns; column++)
+        wide[(block * columns + column) * rows + row] = tensor_get(x, at++);
+  return wide;
+}
+
+static void add_scaled(const product *of, scalar *sums, scalar factor, const scalar *row, int64_t length) {
+  if (of->floats)
+    for (int64_t i = 0; i < length; i++) sums[i].f += factor.f * row[i].f;
+  else
+    for (int64_t i = 0; i < length; i++) sums[i].u += factor.u * row[i].u;
+}
+
+// Stores the sums `stride` elements apart, and clears them.
+static void store_sums(const product *of, scalar *sums, int64_t length, int64_t first, int64_t stride) {
+  for (int64_t i = 0; i < length; i++) {
+    scalar_store(of->result->type, of->result->data, first + i * stride, sums[i]);
+    sums[i] = (scalar){0};
+  }
+}
+
+static void matmul(const product *of) {
+  const int last = of->result->rank - 1;
+  const int64_t height = of->result->sizes[last - 1], width = of->result->sizes[last], depth = of->inputs->sizes[last];
+  const int64_t rows = tensor_count(of->result) / width;
+  const scalar *left = widen(of, &of->inputs[0], 1, 1), *right = widen(of, &of->inputs[1], 1, 1);
+  scalar *sums = new_scalars(of, width);
+  for (int64_t row = 0; row < rows; row++) {
+    const scalar *matrix = right + row / height * depth * width;
+    for (int64_t k = 0; k < depth; k++) add_scaled(of, sums, left[row * depth + k], matrix + k * width, width);
+    store_sums(of, sums, width, row * width, 1);
+  }
+}
+
+bool reference_under_tap(const window *window, bool transposed, const tensor *x, const int64_t *position,
+                         const int64_t *tap, int64_t *from, const int64_t *symbols) {
+  for (int i = 0; i < window->rank; i++) {
+    const int64_t shift = tap[i] * window->dilation[i] - dim_evaluate(window->before[i], symbols);
+    const int64_t here = position[2 + i];
+    if (transposed && (here - shift) % window->stride[i]) return false;
+    from[2 + i] = transposed ? (here - shift) / window->stride[i] : here * window->stride[i] + shift;
+    if (from[2 + i] < 0 || from[2 + i] >= x->sizes[2 + i]) return false;
+  }
+  return true;
+}
+
+static void conv(const product *of) {
+  const window *window = &of->as->conv.window;
+  const tensor *x = &of->inputs[0], *result = of->result;
+  const int64_t filters = result->sizes[1], group_filters = filters / of->as->conv.groups;
+  const int64_t group_channels = of->inputs[1].sizes[1], taps = size_product(window->size, window->rank);
+  const int64_t plane = size_product(x->sizes + 2, window->rank);
+  const scalar *image = widen(of, x, 1, 1);
+  const scalar *weights = widen(of, &of->inputs[1], 1, filters);  // [channel, tap, filter]
+  scalar *sums = new_scalars(of, filters);
+
+  tensor pixels = *result;
+  pixels.sizes[1] = 1;
+  int64_t position[MAX_RANK] = {0};
+  do {
+    int64_t tap[MAX_RANK] = {0}, from[MAX_RANK] = {position[0]};
+    for (int64_t t = 0; t < taps; t++, next_position(tap, window->size, window->rank)) {
+      if (!reference_under_tap(window, of->as->conv.transposed, x, position, tap, from, of->symbols)) continue;
+      const int64_t pixel = tensor_offset(x, from);
+      for (int64_t group = 0; group < of->as->conv.groups; group++)
+        for (int64_t c = 0, first = group * group_filters; c < group_channels; c++)
+          add_scaled(of, sums + first, image[pixel + (group * group_channels + c) * plane],
+                     weights + (c * taps + t) * filters + first, group_filters);
+    }
+    store_sums(of, sums, filters, tensor_offset(result, position), size_product(result->sizes + 2, window->rank));
+  } while (next_position(position, pixels.sizes, pixels.rank));
+}
+
+static void attention(const product *of, const tensor *mask) {
+  const int64_t *sizes = of->result->sizes, heads = sizes[0] * sizes[1], width = sizes[3];
+  const int64_t length = of->inputs[1].sizes[2], depth = of->inputs[1].sizes[3];
+  const scalar *queries = widen(of, &of->inputs[0], 1, 1), *values = widen(of, &of->inputs[2], 1, 1);
+  const scalar *keys = widen(of, &of->inputs[1], heads, length);  // [head, depth, length]
+  scalar *scores = new_scalars(of, length), *sums = new_scalars(of, width);
+  for (int64_t row = 0; row < heads * sizes[2]; row++) {
+    const int64_t head = row / sizes[2];
+    for (int64_t d = 0; d < depth; d++)
+      add_scaled(of, scores, queries[row * depth + d], keys + (head * depth + d) * length, length);
+    double peak = -INFINITY, total = 0;
+    for (int64_t t = 0; t < length; t++) {
+      scores[t].f = scores[t].f * of->as->attention.scale + (mask ? tensor_get(mask, row * length + t).f : 0);
+      peak = fmax(peak, scores[t].f);
+    }
+    for (int64_t t = 0; t < length; t++) {
+      const scalar weight = {.f = exp(scores[t].f - peak)};
+      add_scaled(of, sums, weight, values + (head * length + t) * width, width);
+      total += weight.f;
+      scores[t].f = 0;
+    }
+    for (int64_t i = 0; i < width; i++) sums[i].f /= total;
+    store_sums(of, sums, width, row * width, 1);
+  }
+}
+
+static void compute(op op, const product *of, int input_count) {
+  if (op == OP_MATMUL)
+    matmul(of);
+  else if (op == OP_CONV)
+    conv(of);
+  else
+    attention(of, input_count > 3 ? &of->inputs[3] : NULL);
+}
+
+void reference_product(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
+                       const int64_t *symbols) {
+  const bool floats = type_is_float(result->type);
+  stoker_error *error;
+  CATCH_IN_SCRATCH(error, scratch, compute(op, &(product){scratch, as, inputs, result, symbols, floats}, input_count));
+  if (error) fail_with(error);
+}
