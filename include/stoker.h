@@ -427,6 +427,12 @@ STOKER_FALLIBLE stoker_context_time(stoker_context *context, int repeats, double
 /* Runs with the inputs now bound, and reports each kernel's ONNX nodes, time, work and floor. */
 STOKER_FALLIBLE stoker_context_profile(stoker_context *context, stoker_bytes **report);
 
+/* Runs with the inputs now bound, and reports how far each output is from the reference evaluator's: for floats, the
+ * largest difference over the largest magnitude; else the share of elements that differ. If an error is above
+ * `tolerance`, the report's "ok" is false and it names the first kernel that diverges; the call still succeeds.
+ * A negative tolerance asks for one that suits the engine's precision. It leaves no results to read. */
+STOKER_FALLIBLE stoker_context_verify(stoker_context *context, double tolerance, stoker_bytes **report);
+
 /* A report on this machine: processor, driver, GPUs, NVRTC, cache and a self-test, with remedies for what is amiss. */
 STOKER_FALLIBLE stoker_diagnose(stoker_bytes **report);
 

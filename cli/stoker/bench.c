@@ -25,33 +25,6 @@ static const double batch_seconds = 0.005;
 
 // ---- Measuring ----
 
-static shape shape_to_try(const stoker_port *port, const stoker_options *options, const json *inspection) {
-  for (size_t i = 0; i < options->shape_count; i++) {
-    const stoker_shape_hint *hint = &options->shapes[i];
-    if (!strcmp(hint->name, port->name)) return (shape){hint->rank, hint->opt};
-  }
-  return usual_shape(port, inspection);
-}
-
-static json *bind_inputs(stoker_engine *engine, stoker_context *context, const stoker_options *options) {
-  for (size_t i = 0; i < options->shape_count; i++) input_position(engine, options->shapes[i].name);
-  const json *inspection = inspect_engine(engine);
-  feed *feeds = decode_input_files(engine);
-  json *entries = json_array();
-  for (size_t i = 0; i < stoker_engine_input_count(engine); i++) {
-    const stoker_port *port = stoker_engine_input(engine, i);
-    feed *feed = &feeds[i];
-    if (!feed->count)
-      APPEND(feed->items, feed->count, made_up_array(port->type, shape_to_try(port, options, inspection)));
-    bind_input(context, port, feed->items, feed->count);
-    json *entry = json_append(entries, json_object());
-    json_set(entry, "name", json_string(port->name));
-    json_set(entry, "type", json_string(stoker_type_name(port->type)));
-    json_set(entry, "shape", shape_as_json(feed->items[0].shape));
-  }
-  return entries;
-}
-
 static double time_back_to_back(stoker_context *context, int repeats) {
   double seconds;
   check(stoker_context_time(context, repeats, &seconds));
@@ -84,19 +57,17 @@ static json *measure(double (*timer)(stoker_context *, int), stoker_context *con
 }
 
 static json *bench(const char *path) {
-  stoker_options options = read_build_options(), opening = options;
+  stoker_options options = read_build_options();
   double duration = flag_number(&duration_flag, 0, 1);
   read_input_files();
   protect_file(path);
   if (is_given(&html_flag)) check_writable(flag_text(&html_flag));
   if (is_given(&trace_flag)) check_writable(flag_text(&trace_flag));
-  // An engine is measured as it was built: a shape only says what to feed it.
-  if (options.shape_count && is_engine_file(path)) opening.shape_count = 0;
 
-  stoker_engine *engine = open_engine(path, &opening);
+  stoker_engine *engine = open_engine_as_built(path, options);
   stoker_context *context = open_context(engine);
   json *report = json_object();
-  json_set(report, "inputs", bind_inputs(engine, context, &options));
+  json_set(report, "inputs", bind_or_make_up_inputs(engine, context, &options));
   time_from_host(context, 1);
   clear_progress();
   int repeats = (int)fmin(ceil(batch_seconds / time_back_to_back(context, 2)), 1000);

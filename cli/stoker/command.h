@@ -14,7 +14,7 @@ typedef struct command {
   void (*print)(const json *report);
 } command;
 
-extern const command build_command, run_command, bench_command, inspect_command, doctor_command;
+extern const command build_command, run_command, bench_command, inspect_command, verify_command, doctor_command;
 
 // Whether the user wants no notes and no progress.
 bool is_quiet(void);

@@ -124,3 +124,30 @@ feed *decode_input_files(const stoker_engine *engine) {
   }
   return feeds;
 }
+
+static shape shape_to_try(const stoker_port *port, const stoker_options *options, const json *inspection) {
+  for (size_t i = 0; i < options->shape_count; i++) {
+    const stoker_shape_hint *hint = &options->shapes[i];
+    if (!strcmp(hint->name, port->name)) return (shape){hint->rank, hint->opt};
+  }
+  return usual_shape(port, inspection);
+}
+
+json *bind_or_make_up_inputs(stoker_engine *engine, stoker_context *context, const stoker_options *options) {
+  for (size_t i = 0; i < options->shape_count; i++) input_position(engine, options->shapes[i].name);
+  const json *inspection = inspect_engine(engine);
+  feed *feeds = decode_input_files(engine);
+  json *entries = json_array();
+  for (size_t i = 0; i < stoker_engine_input_count(engine); i++) {
+    const stoker_port *port = stoker_engine_input(engine, i);
+    feed *feed = &feeds[i];
+    if (!feed->count)
+      APPEND(feed->items, feed->count, made_up_array(port->type, shape_to_try(port, options, inspection)));
+    bind_input(context, port, feed->items, feed->count);
+    json *entry = json_append(entries, json_object());
+    json_set(entry, "name", json_string(port->name));
+    json_set(entry, "type", json_string(stoker_type_name(port->type)));
+    json_set(entry, "shape", shape_as_json(feed->items[0].shape));
+  }
+  return entries;
+}

@@ -16,3 +16,5 @@ typedef struct feed {
 void read_input_files(void);
 // A feed for each input of the engine, empty where no file is meant for it.
 feed *decode_input_files(const stoker_engine *engine);
+// Binds the files, and made-up values for the inputs that have none. Returns each input's name, type and shape.
+json *bind_or_make_up_inputs(stoker_engine *engine, stoker_context *context, const stoker_options *options);

@@ -7,8 +7,8 @@
 #include "common/system.h"
 #include "stoker/command.h"
 
-static const command *const commands[] = {&build_command, &run_command, &bench_command, &inspect_command,
-                                          &doctor_command};
+static const command *const commands[] = {&build_command,   &run_command,    &bench_command,
+                                          &inspect_command, &verify_command, &doctor_command};
 
 static flag json_flag = {.name = "json", .help = "Print the result, or the error, as one JSON object."};
 static flag verbose = {.name = "verbose", .letter = 'v', .help = "Show the library's detailed log."};

@@ -122,6 +122,11 @@ stoker_engine *open_engine(const char *path, const stoker_options *options) {
   return engine;
 }
 
+stoker_engine *open_engine_as_built(const char *path, stoker_options options) {
+  if (options.shape_count && is_engine_file(path)) options.shape_count = 0;
+  return open_engine(path, &options);
+}
+
 bool is_engine_file(const char *path) {
   stoker_model *model;
   check(stoker_model_open(path, &model));

@@ -9,4 +9,6 @@ extern const flag_group build_flags;
 stoker_options read_build_options(void);
 // Builds a model, or loads an engine.
 stoker_engine *open_engine(const char *path, const stoker_options *options);
+// Likewise, but an engine is not built afresh for a shape, which only says what to feed it.
+stoker_engine *open_engine_as_built(const char *path, stoker_options options);
 bool is_engine_file(const char *path);

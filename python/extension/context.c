@@ -244,7 +244,7 @@ static PyObject *context_cancel(context_object *self, PyObject *Py_UNUSED(ignore
 
 /* ---- Questions about a set of inputs ---- */
 
-static PyObject *predict_shapes(context_object *self, int Py_UNUSED(repeats)) {
+static PyObject *predict_shapes(context_object *self, double Py_UNUSED(setting)) {
   PyObject *shapes = PyDict_New(), *name, *index;
   for (Py_ssize_t position = 0; shapes && PyDict_Next(self->outputs, &position, &name, &index);) {
     const stoker_port *port = stoker_engine_output(self->engine->handle, PyLong_AsSize_t(index));
@@ -261,29 +261,36 @@ static PyObject *predict_shapes(context_object *self, int Py_UNUSED(repeats)) {
   return shapes;
 }
 
-static PyObject *measure_time(context_object *self, int repeats) {
+static PyObject *measure_time(context_object *self, double repeats) {
   double seconds = 0;
   stoker_error *error;
-  WITHOUT_GIL(error = stoker_context_time(self->handle, repeats, &seconds));
+  WITHOUT_GIL(error = stoker_context_time(self->handle, (int)repeats, &seconds));
   return succeeded(error) ? PyFloat_FromDouble(seconds) : NULL;
 }
 
-static PyObject *measure_kernels(context_object *self, int Py_UNUSED(repeats)) {
+static PyObject *measure_kernels(context_object *self, double Py_UNUSED(setting)) {
   stoker_bytes *report = NULL;
   stoker_error *error;
   WITHOUT_GIL(error = stoker_context_profile(self->handle, &report));
   return bytes_or_raise(error, report);
 }
 
+static PyObject *compare_with_reference(context_object *self, double tolerance) {
+  stoker_bytes *report = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_context_verify(self->handle, tolerance, &report));
+  return bytes_or_raise(error, report);
+}
+
 /* Binds the inputs and no outputs, and then asks. */
-static PyObject *ask(context_object *self, PyObject *values, PyObject *(*question)(context_object *, int),
-                     int repeats) {
+static PyObject *ask(context_object *self, PyObject *values, PyObject *(*question)(context_object *, double),
+                     double setting) {
   if (!claim(self)) return NULL;
   run_state run = {.stream = Py_None, .owners = PyList_New(0), .gpu = self->gpu};
   PyObject *inputs = run.owners ? by_name(self, values, self->inputs) : NULL;
   PyObject *outputs = inputs ? PyDict_New() : NULL, *answer = NULL;
   if (outputs && bind_all(self, inputs, self->inputs, &run) && bind_all(self, outputs, self->outputs, &run))
-    answer = question(self, repeats);
+    answer = question(self, setting);
   Py_XDECREF(outputs);
   Py_XDECREF(inputs);
   Py_XDECREF(run.owners);
@@ -303,6 +310,13 @@ static PyObject *context_time(context_object *self, PyObject *arguments) {
 
 static PyObject *context_profile(context_object *self, PyObject *inputs) {
   return ask(self, inputs, measure_kernels, 0);
+}
+
+static PyObject *context_verify(context_object *self, PyObject *arguments) {
+  PyObject *inputs;
+  double tolerance;
+  if (!PyArg_ParseTuple(arguments, "Od", &inputs, &tolerance)) return NULL;
+  return ask(self, inputs, compare_with_reference, tolerance);
 }
 
 /* ---- Results, for _collect ---- */
@@ -381,6 +395,7 @@ static PyMethodDef methods[] = {
      "cancel($self, /)\n--\n\nMakes a run in progress fail at its next step. Any thread may call it."},
     {"_time", METHOD(context_time), METH_VARARGS, NULL},
     {"_profile", METHOD(context_profile), METH_O, NULL},
+    {"_verify", METHOD(context_verify), METH_VARARGS, NULL},
     {"_output_length", METHOD(context_output_length), METH_VARARGS, NULL},
     {"_describe_output", METHOD(context_describe_output), METH_VARARGS, NULL},
     {"_copy_output", METHOD(context_copy_output), METH_VARARGS, NULL},

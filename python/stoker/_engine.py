@@ -19,6 +19,7 @@ from ._options import (
     Path,
     Progress,
     ShapeHint,
+    amount,
     comma_list,
     count,
     entries,
@@ -27,7 +28,7 @@ from ._options import (
     precision_code,
     split_source,
 )
-from ._port import read_ports
+from ._port import make_up_inputs, read_ports
 
 SomeContext = TypeVar("SomeContext", bound=Context)
 
@@ -74,6 +75,18 @@ class Engine:
     def inspect(self) -> dict[str, Any]:
         """The report of `stoker inspect --json`: source, ports, options, plans and kernels."""
         return dict(json.loads(self._native.inspect()))
+
+    def verify(self, inputs: Mapping[str, Any] | None = None, *, tolerance: float | None = None) -> dict[str, Any]:
+        """The report of `stoker verify --json`: how far each output is from the reference evaluator's.
+
+        If one is beyond `tolerance`, "ok" is False and "kernel" is the first to diverge. Without inputs, they are
+        made up. The default tolerance suits the engine's precision.
+        """
+        limit = amount("tolerance", tolerance, default=-1)
+        if inputs is None:
+            hints = self.inspect()["options"]["shapes"]
+            inputs = make_up_inputs(self.inputs, {name: hint["opt"] for name, hint in hints.items()})
+        return dict(json.loads(self.context()._verify(inputs, limit)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = self._options

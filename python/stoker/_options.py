@@ -1,5 +1,6 @@
 """Turns arguments into the library's options. The library checks what they mean."""
 
+import math
 import operator
 import os
 import struct
@@ -85,6 +86,14 @@ def count(option: str, value: int | None, default: int, bits: int = 31) -> int:
     if not hasattr(value, "__index__") or not 0 <= value < 1 << bits:
         raise Error(f"{option} cannot be {value!r}", "Pass a whole number that is not negative, or None.")
     return operator.index(value)
+
+
+def amount(option: str, value: float | None, default: float) -> float:
+    if value is None:
+        return default
+    if not hasattr(value, "__float__") or not 0 <= value < math.inf:
+        raise Error(f"{option} cannot be {value!r}", "Pass a number that is not negative, or None.")
+    return float(value)
 
 
 def entries(option: str, mapping: Mapping[str, Any] | None) -> Iterable[tuple[str, Any]]:

@@ -1,6 +1,6 @@
 """Descriptions of inputs and outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import DTYPE_OF_TYPE
+from ._errors import Error
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,17 @@ def read_ports(ports: "Iterable[_native.PortFields]") -> tuple[Port, ...]:
         Port(name, DTYPE_OF_TYPE.get(code), shape and tuple("?" if s is None else s for s in shape), sequence, optional)
         for name, code, shape, sequence, optional in ports
     )
+
+
+def make_up_inputs(ports: Iterable[Port], shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    """Floats from -1 to 1, the same every time. Integers are 1, which suits a token, a mask and a divisor alike."""
+    generator = np.random.default_rng(0)
+    inputs: dict[str, Any] = {}
+    for port in ports:
+        declared = shapes.get(port.name, port.shape)
+        if declared is None or port.dtype is None:
+            raise Error(f"the model does not say what input {port.name!r} is like", "Pass inputs of your own.")
+        shape = [size if isinstance(size, int) else 1 for size in declared]
+        values = generator.uniform(-1, 1, shape) if "float" in port.dtype.name else np.ones(shape)
+        inputs[port.name] = [values.astype(port.dtype)] if port.sequence else values.astype(port.dtype)
+    return inputs

@@ -5,7 +5,6 @@
 #include "engine/tuner.h"
 #include "onnx/custom.h"
 
-
 // ---- Importing ----
 
 static bool is_static(const pin *pinned) {
@@ -31,6 +30,11 @@ static module *import_pinned(arena *arena, onnx_model *model, const settings *ke
                                               .io_types = kept->io_types.items,
                                               .io_type_count = (size_t)kept->io_types.count,
                                               .plugins = plugin_hooks_for(plugins)});
+}
+
+module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed) {
+  return import_pinned(arena, source_parse(arena, &engine->source), &engine->source.settings, pins, &engine->plugins,
+                       needed);
 }
 
 // ---- The signature ----
@@ -129,27 +133,29 @@ static void tune(plan *of, const stoker_engine *engine, const compile_request *r
 
 // ---- The pipeline ----
 
+program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter) {
+  return run_passes(imported, &(pass_options){.precision = of->precision,
+                                              .wish = of->target.backend->wish,
+                                              .target = &of->target,
+                                              .row_alignment = of->target.backend->row_alignment,
+                                              .reporter = reporter,
+                                              .disabled = kept->disabled_passes,
+                                              .node_precisions = kept->node_precisions.items,
+                                              .node_precision_count = (size_t)kept->node_precisions.count});
+}
+
 static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {
   const settings *kept = &engine->source.settings;
-  const backend *backend = request->target->backend;
   report_progress(&engine->reporter, "importing", 0, 1);
-  onnx_model *model = source_parse(scratch, &engine->source);
-  module *imported = import_pinned(scratch, model, kept, request->pins, &engine->plugins, request->needed);
+  module *imported = import_source(scratch, engine, request->pins, request->needed);
   if (!imported) return NULL;
 
   report_progress(&engine->reporter, "optimising", 0, 1);
   plan compiled = {.arena = scratch,
                    .target = *request->target,
-                   .precision = backend->resolve_precision(request->target, kept->precision),
+                   .precision = request->target->backend->resolve_precision(request->target, kept->precision),
                    .shared.arena = scratch};
-  compiled.program = run_passes(imported, &(pass_options){.precision = compiled.precision,
-                                                          .wish = backend->wish,
-                                                          .target = &compiled.target,
-                                                          .row_alignment = backend->row_alignment,
-                                                          .reporter = &engine->reporter,
-                                                          .disabled = kept->disabled_passes,
-                                                          .node_precisions = kept->node_precisions.items,
-                                                          .node_precision_count = (size_t)kept->node_precisions.count});
+  compiled.program = optimise(imported, kept, &compiled, &engine->reporter);
   tune(&compiled, engine, request);
   report_progress(&engine->reporter, "packing", 0, 1);
   return archive_variant(engine, request->pins, &compiled);

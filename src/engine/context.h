@@ -99,6 +99,9 @@ sizes predict_output(const stoker_context *context, const lane *chosen, int outp
 // Queues a run, and returns the lane that it is in.
 lane *start_run(stoker_context *context);
 void wait_for_run(stoker_context *context);
+// Runs and waits, with an observer on the lane's executor.
+void run_observed(stoker_context *context, void (*observer)(void *, executor *, const batch *, const binding *),
+                  void *user);
 void forget_results(stoker_context *context);
 
 static inline const block *main_block(const lane *of) { return of->variant->plan->program->main; }

@@ -97,6 +97,10 @@ void record_used_plugins(stoker_engine *engine);
 // ---- compile.c ----
 
 signature import_signature(arena *arena, const source *of, plugin_list plugins);
+// NULL where more must be pinned: see import_request. It marks plugins as used, so it needs the engine's lock.
+module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed);
+// Runs the passes, for the plan's target and precision. The same arguments give the same stages.
+program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter);
 
 typedef struct compile_request {
   const target *target;
@@ -132,6 +136,9 @@ typedef struct run_inputs {
   void *user;
 } run_inputs;
 
+// Raises each pin to the level that is needed.
+void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
+                  pin *pins);
 bool variant_serves(const variant *candidate, int input_count, const run_inputs *inputs);
 // A new reference to a resident variant that serves, compiled now if need be. `on` has been entered.
 variant *acquire_variant(stoker_engine *engine, const run_inputs *inputs, queue *on);

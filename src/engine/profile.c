@@ -177,14 +177,7 @@ static void describe_row(json *to, const measured *row, const device *on) {
 
 static stoker_bytes *profile(arena *own, stoker_context *context) {
   profiler state = {.arena = own, .by_kernel.arena = own};
-  executor *running = choose_lane(context)->executor;
-  running->observer = observe;
-  running->observer_user = &state;
-  stoker_error *error;
-  CATCH(error, start_run(context));
-  running->observer = NULL;
-  if (error) fail_with(error);
-  wait_for_run(context);
+  run_observed(context, observe, &state);
 
   const device *on = context->engine->device;
   double seconds = 0;

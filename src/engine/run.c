@@ -296,3 +296,15 @@ lane *start_run(stoker_context *context) {
   context->has_results = true;
   return chosen;
 }
+
+void run_observed(stoker_context *context, void (*observer)(void *, executor *, const batch *, const binding *),
+                  void *user) {
+  executor *running = choose_lane(context)->executor;
+  running->observer = observer;
+  running->observer_user = user;
+  stoker_error *error;
+  CATCH(error, start_run(context));
+  running->observer = NULL;
+  if (error) fail_with(error);
+  wait_for_run(context);
+}

@@ -88,8 +88,8 @@ static const char *explain_miss(arena *arena, const stoker_engine *engine, const
   return format(arena, "the engine has none for %s and these inputs", engine->device->target.name);
 }
 
-static void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
-                         pin *pins) {
+void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
+                  pin *pins) {
   for (int i = 0; i < engine->signature.inputs.count; i++) {
     if (needed[i] <= pins[i].level) continue;
     pins[i] = (pin){needed[i], inputs->shapes[i].rank, inputs->shapes[i].of, NULL};

@@ -7,6 +7,7 @@ typedef struct evaluator {
   datum *values;  // by id
   int64_t *symbols;
   uint64_t draws;
+  watcher watcher;
 } evaluator;
 
 static _Noreturn void fail_run(const char *cause) {
@@ -30,6 +31,7 @@ static tensor shaped_like(const evaluator *e, const value *x) {
 // Binds those of x's dimensions that are among `fresh`.
 static void arrive(evaluator *e, const value *x, datum found, const dim *fresh, int fresh_count) {
   e->values[x->id] = found;
+  if (e->watcher.see) e->watcher.see(e->watcher.user, x, &found);
   if (!type_is_tensor(&x->type)) return;
   if (found.kind != DATUM_TENSOR || found.tensor.rank != rank_of(x) || found.tensor.type != element_of(x))
     fail_run("a value has another type or rank than the model says");
@@ -193,8 +195,12 @@ static datum *evaluate_graph(evaluator *e, const graph *g, const datum *argument
   return gather_values(e, g->results);
 }
 
-datum *module_evaluate(arena *arena, const module *module, const datum *inputs) {
+datum *module_evaluate_watched(arena *arena, const module *module, const datum *inputs, watcher watcher) {
   evaluator e = {arena, NEW_ARRAY(arena, datum, module->value_count),
-                 NEW_ARRAY(arena, int64_t, module->dims->symbols.count), 0};
+                 NEW_ARRAY(arena, int64_t, module->dims->symbols.count), 0, watcher};
   return evaluate_graph(&e, module->main, inputs);
+}
+
+datum *module_evaluate(arena *arena, const module *module, const datum *inputs) {
+  return module_evaluate_watched(arena, module, inputs, (watcher){0});
 }
