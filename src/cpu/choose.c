@@ -48,9 +48,8 @@ static void propose_general(const site *at, kernel_list *proposals) {
 enum { EFFORT_TO_DOUBT = 2 };
 
 static void propose_winograd(const site *at, kernel_list *proposals) {
-  const stage *conv = site_stage(at);
-  const int best = winograd_cost(conv, at->symbols, 4) < winograd_cost(conv, at->symbols, 2) ? 4 : 2;
-  if (winograd_cost(conv, at->symbols, best) > winograd_cost(conv, at->symbols, 1)) return;
+  const int best = winograd_cost(at, 4) < winograd_cost(at, 2) ? 4 : 2;
+  if (winograd_cost(at, best) > winograd_cost(at, 1)) return;
   for (int tile = best, left = at->effort < EFFORT_TO_DOUBT ? 1 : 2; left; left--, tile = 6 - tile)
     propose_kernel(at, proposals, ROUTINE_WINOGRAD, tile == 4 ? "winograd F(4,3)" : "winograd F(2,3)")
         ->settings[SETTING_VARIANT] = tile;

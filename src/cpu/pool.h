@@ -10,4 +10,5 @@ thread_pool *pool_create(arena *arena, int threads);
 
 // Calls `run` once for each item, and returns when all are done. It must not fail. `thread` is below the pool's
 // count, and no two calls have the same one at once. A caller that finds the pool busy does all its items itself.
+// Otherwise an item goes to thread `item * threads / items`, unless another runs out of work first.
 void pool_run(thread_pool *pool, int64_t items, void (*run)(void *context, int thread, int64_t item), void *context);

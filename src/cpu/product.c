@@ -6,7 +6,8 @@ enum {
   CACHED_WEIGHT_BYTES = 64 << 10,  // so few stay in cache from block to block, and blocks can be short
   SHORT_BLOCK = 8 * TILE_ROWS,
   TALL_BLOCK = 36 * TILE_ROWS,
-  CHUNK_DEPTH = 768,
+  CHUNK_BYTES = 48 << 10,  // of a panel
+ SHORTEST_CHUNK = 384,
   BLOCK_BYTES = 128 << 10,  // of an item's results
   ITEMS_PER_THREAD = 4,
 };
@@ -115,6 +116,12 @@ static void look_ahead(const product *of, const worker *self, int64_t sheet, ran
   work->ahead_bytes = rows.count * panel_pitch(of->kernels, of->columns - column) * lane_size(of->finish.lane);
 }
 
+// Whether the next item starts out as another thread's: see pool.h.
+static bool ends_a_share(const product *of, int64_t item) {
+  const int64_t items = of->sheets * of->blocks * of->column_blocks.parts;
+  return item * of->threads / items != (item + 1) * of->threads / items;
+}
+
 static void run_product(const void *state, worker *self, int64_t item) {
   const product *of = state;
   const lane element = of->finish.lane;
@@ -155,7 +162,9 @@ static void run_product(const void *state, worker *self, int64_t item) {
       work.b = find_panel(of, self, wanted.sheet, (range){columns.first + c, work.columns}, right_rows);
       work.b_pitch = panel_pitch(of->kernels, work.columns);
       work.to = outlet_from(partial, element, 0, c);
-      if (of->looks_ahead) look_ahead(of, self, wanted.sheet, columns, columns.first + c, chunk, &work);
+      work.ahead_bytes = 0;
+      if (of->looks_ahead && !(last && c + work.columns == columns.count && ends_a_share(of, item)))
+        look_ahead(of, self, wanted.sheet, columns, columns.first + c, chunk, &work);
       (of->paired ? of->kernels->multiply_pairs : of->kernels->multiply[element])(&work);
     }
     partial.start = whole.out, partial.start_pitch = whole.out_pitch;
@@ -165,10 +174,12 @@ static void run_product(const void *state, worker *self, int64_t item) {
 
 void product_record(recorder *in, product *of, bool copies) {
   const int64_t size = lane_size(of->finish.lane), panel = in->isa->multiply->panel;
-  of->kernels = in->isa->multiply;
+  const int64_t chunk = MAX(CHUNK_BYTES / (panel * size), SHORTEST_CHUNK);
+ of->kernels = in->isa->multiply;
+ of->threads = in->threads;
   of->looks_ahead = of->packed && !weights_stay_cached(of);
-  of->depth_chunks = partition_by_length(of->depth, 16, CHUNK_DEPTH);
-  of->tap_chunks = partition_by_length(of->taps, 1, of->tap_by_tap ? 1 : CHUNK_DEPTH / MAX(of->depth, 8));
+  of->depth_chunks = partition_by_length(of->depth, 16, chunk);
+  of->tap_chunks = partition_by_length(of->taps, 1, of->tap_by_tap ? 1 : chunk / MAX(of->depth, 8));
   of->column_blocks = partition_by_length(of->columns, panel, BLOCK_BYTES / size / of->tallest);
   of->column_blocks =
       partition_for_threads(in, of->column_blocks, of->sheets * of->blocks, copies ? 1 : ITEMS_PER_THREAD);

@@ -55,7 +55,7 @@ dim depthwise_sum_scratch(const stage *of, const stage *next);
 // Its variant is the tile's size, 2 or 4.
 bool winograd_applies(const stage *conv);
 // In multiplications, or their worth. With a tile of 1, that of the direct way.
-double winograd_cost(const stage *conv, const int64_t *symbols, int tile);
+double winograd_cost(const site *at, int tile);
 
 // Whether a convolution has so few channels that it copies its input, from any layout, as it goes.
 bool conv_is_narrow(const attributes *as, dim channels);

@@ -38,16 +38,21 @@ bool winograd_applies(const stage *conv) {
   return weights && weights->shape.dims[1]->value >= FEWEST_CHANNELS && is_dense_image(conv->operands.items);
 }
 
-// A product that has fewer rows than this waits for its weights to come from memory.
-static const double rows_to_hide_weights = 16;
+// A product that has fewer rows than this waits for its weights to come from memory. Wider vectors and more threads
+// multiply faster, but memory is no faster for them.
+static double rows_to_hide_weights(const target *on) {
+  const double lanes = (double)isa_get(on->architecture)->multiply->lanes;
+  return fmin(fmax(2 * lanes * fmax(on->processors / 4.0, 1), 16), 64);
+}
 
-double winograd_cost(const stage *conv, const int64_t *symbols, int m) {
+double winograd_cost(const site *at, int m) {
+  const stage *conv = site_stage(at);
   int64_t out[MAX_RANK];
-  shape_evaluate(&conv->epilogue.space, symbols, out);
+  shape_evaluate(&conv->epilogue.space, at->symbols, out);
   const double channels = (double)conv->operands.items[1].space.dims[1]->value, filters = (double)out[1];
   const double tiles = (double)out[0] * (double)ceil_div(out[2], m) * (double)ceil_div(out[3], m),
                positions = (m + 2) * (m + 2);
-  const double products = positions * fmax(tiles, rows_to_hide_weights) * (channels + 8) * filters;
+  const double products = positions * fmax(tiles, rows_to_hide_weights(&at->plan->target)) * (channels + 8) * filters;
   return m == 1 ? products : products + 8 * positions * tiles * (channels + filters);
 }
 
@@ -184,7 +189,7 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   const int64_t tiles = state->window.images * state->tiles_down * state->tiles_across;
   const int64_t fitting = INPUT_BYTES / (state->positions * channels * 4);
   state->tiles =
-      partition_by_length(tiles, tiles < 8 * TILE_ROWS ? 1 : TILE_ROWS, MIN(MAX(fitting, FEWEST_TILES), MOST_TILES));
+      partition_by_length(tiles, 1, MIN(MAX(fitting, FEWEST_TILES), MOST_TILES));
   const int64_t groups = state->tiles.parts < in->threads ? ceil_div(filters, WINOGRAD_GROUP) : 1;
   state->tiles = partition_for_threads(in, state->tiles, groups, 1);
   state->filters = partition_by_length(filters, WINOGRAD_GROUP,
@@ -196,5 +201,5 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   state->products_at = reserve(in, tallest * (state->positions * WINOGRAD_GROUP + 16), 4);
   state->block_at = reserve(in, tallest * m * m * WINOGRAD_GROUP, 4);
   add_job(in, run_winograd, state, state->tiles.parts * state->filters.parts,
-          winograd_cost(of, in->symbols, m) / (double)(2 * in->isa->multiply->lanes));
+          (double)tiles * state->positions * (double)(channels * filters) / (double)in->isa->multiply->lanes);
 }

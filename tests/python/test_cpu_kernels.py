@@ -150,7 +150,7 @@ CONVOLUTIONS = [
     ((24, 12, 9), 18, 3, "group=3, dilations=[2,2], pads=[2,1,0,3]", "direct conv"),
     ((35, 30, 27), 70, 3, "pads=[1,1,1,1]", "winograd F(4,3)"),
     ((64, 16, 18), 32, 3, "pads=[0,2,0,0]", "winograd F(4,3)"),
-    ((128, 5, 5), 96, 3, "pads=[1,1,1,1]", "winograd F(2,3)"),
+    ((128, 2, 25), 96, 3, "pads=[1,1,1,1]", "winograd F(2,3)"),
     ((35, 13, 19), 35, 3, "group=35, pads=[1,1,1,1]", "depthwise conv"),
     ((300, 9, 21), 300, 5, "group=300, strides=[2,2], pads=[2,2,2,2]", "depthwise conv"),
     ((16, 4, 9), 16, 7, "group=16, pads=[3,3,3,3]", "depthwise conv"),
