@@ -42,7 +42,7 @@ test: package
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
 
 test-sim: package
-	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --simulate $(GPU) $(PYTEST_FLAGS)
+	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -n $(JOBS) --maxprocesses 8 --simulate $(GPU) $(PYTEST_FLAGS)
 
 test-arm: package
 	@tools/setup arm
@@ -56,7 +56,7 @@ test-arm: package
 test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 	$(COMPILE)
-	$(WITH_STOKER) $(PYTHON) -m pytest -q --device cuda $(PYTEST_FLAGS)
+	$(WITH_STOKER) $(PYTHON) -m pytest -q tests/python --device cuda $(PYTEST_FLAGS)
 
 test-models: package
 	@tools/setup python tests/requirements-models.txt
