@@ -120,7 +120,8 @@ static void close_queue(void *resource) {
 }
 
 static void equip_queue(cuda_queue *on) {
-  CUDA(cuStreamCreate, &on->own_stream, CU_STREAM_NON_BLOCKING);
+  // It waits for the default stream, on which a caller who names no stream has probably made the inputs.
+  CUDA(cuStreamCreate, &on->own_stream, 0);
   CUDA(cuEventCreate, &on->start, 0);
   CUDA(cuEventCreate, &on->end, 0);
   CUDA(cuMemHostAlloc, (void **)&on->fault, sizeof(fault), CU_HOST_ALLOC_MAPPED);
