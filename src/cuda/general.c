@@ -72,8 +72,8 @@ static void write_matmul(writer *w, const stage *work) {
 static void write_general_attention(writer *w, const stage *work) {
   static const char *const names[] = {"Q", "K", "V", "Mask"};
   const shape *out = &work->epilogue.space, *keys = &work->operands.items[1].space;
-  const dim slices = dim_ceil_over(out->dims[3], 32), warps = dim_mul(product(w, out, 0, 3), slices);
-  define_dim(w, "WARPS", warps);
+  const dim slices = dim_ceil_over(out->dims[3], 64), query_tiles = dim_ceil_over(out->dims[2], 32);
+  define_dim(w, "QUERY_TILES", dim_max(query_tiles, writer_dim(w, 1)));
   define_dim(w, "SLICES", slices);
   define_dim(w, "QUERIES", out->dims[2]);
   define_dim(w, "COLUMNS", out->dims[3]);
@@ -83,7 +83,7 @@ static void write_general_attention(writer *w, const stage *work) {
   define_text(w, "SCALE", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.attention.scale}));
   for (int i = 0; i < work->operands.count; i++) define_expression(w, names[i], &work->operands.items[i], matrices(4));
   define_expression(w, "Epilogue", &work->epilogue, matrices(4));
-  finish_launch(w, "attention_general.cuh", dim_ceil_over(warps, BLOCK / 32), BLOCK, 0);
+  finish_launch(w, "attention_general.cuh", dim_mul(product(w, out, 0, 2), dim_mul(query_tiles, slices)), BLOCK, 0);
 }
 
 // Rows along one axis of the first operand. Defines their LENGTH and number.

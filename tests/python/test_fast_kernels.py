@@ -159,6 +159,7 @@ def test_squeeze_excite_block(device, channels, hidden, size, stride, precision,
         (290, 1, 16, False, "fp16", (1,)),
         (300, 2, 80, False, "fp16", ()),
         (70, 2, 32, True, "tf32", ()),
+        (101, 2, 72, True, "fp32", ()),
     ],
 )
 def test_attention_block(device, tokens, heads, head_size, masked, precision, dynamic):
@@ -176,4 +177,4 @@ def test_attention_block(device, tokens, heads, head_size, masked, precision, dy
         scores = net.add("Add", scores, "mask")
     mixed = net.add("Transpose", net.add("MatMul", net.add("Softmax", scores), v), perm=[0, 2, 1, 3])
     net.dense(net.add("Reshape", mixed, np.array([0, 0, width])), width, width)
-    net.check(device, precision, ["attention, "], dynamic)
+    net.check(device, precision, ["general attention" if precision == "fp32" else "attention, "], dynamic)

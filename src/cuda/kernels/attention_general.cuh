@@ -1,35 +1,80 @@
-// The general attention: a warp for each query and 32 columns of the result. Lanes take 32 keys at a time to score
-// them, and then a column each to weigh their values.
+// The general attention, without tensor cores. A block takes 32 queries and 64 columns of the result, and goes through
+// the keys 64 at a time with a running softmax. A thread has 4 queries, and every 16th key or column.
 #include "combine.cuh"
 
-KERNEL(THREADS) {
-  begin_kernel();
-  typedef Epilogue::Result T;
-  const int lane = threadIdx.x % 32;
-  const Index warp = (Index)blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
-  if (warp >= WARPS) return;
-  const Index column = warp % SLICES * 32 + lane, query = warp / SLICES % QUERIES, head = warp / SLICES / QUERIES;
+typedef Epilogue::Result T;
+constexpr int QUERY_TILE = 32, WIDE = 64, STEP = 32;
 
-  T peak = -INFINITE, weights = 0, sum = 0;
-  for (Index first = 0; first < KEYS; first += 32) {
-    T score = -INFINITE;
-    if (first + lane < KEYS) {
-      T dot = 0;
-      for (Index d = 0; d < DEPTH; d++) dot += Q::run(p, head, query, d)[0] * K::run(p, head, first + lane, d)[0];
-      score = dot * T(SCALE);
-#if MASKED
-      score += Mask::run(p, head, query, first + lane)[0];
-#endif
+// An operand's rows, as far as they exist, from (row, column) on.
+template <class Operand, int HEIGHT, int WIDTH>
+INLINE void fetch(const Params &p, T (*tile)[WIDTH + 1], Index head, Index row, Index rows, Index column,
+                  Index columns) {
+  UNROLLED_BY (8, int i = threadIdx.x; i < HEIGHT * WIDTH; i += THREADS) {
+    const bool exists = row + i / WIDTH < rows && column + i % WIDTH < columns;
+    tile[i / WIDTH][i % WIDTH] = exists ? Operand::run(p, head, row + i / WIDTH, column + i % WIDTH)[0] : 0;
+  }
+}
+
+// sums += left(i, k) * right(j, k) over one step.
+template <class Left, class Right> INLINE void multiply(T (&sums)[4][4], Left left, Right right) {
+  __syncthreads();
+  UNROLLED_BY (8, int k = 0; k < STEP; k++)
+    UNROLLED (int i = 0; i < 16; i++) sums[i / 4][i % 4] += left(i / 4, k) * right(i % 4, k);
+  __syncthreads();
+}
+
+KERNEL(THREADS) {
+  __shared__ T queries[QUERY_TILE][STEP + 1], weights[QUERY_TILE][WIDE + 1];
+  __shared__ union { T keys[WIDE][STEP + 1], values[STEP][WIDE + 1]; } tile;
+  begin_kernel();
+  const int lane = threadIdx.x % 16, row = threadIdx.x / 16 * 4;
+  const Index first_column = blockIdx.x % SLICES * WIDE, first_query = blockIdx.x / SLICES % QUERY_TILES * QUERY_TILE;
+  const Index head = blockIdx.x / SLICES / QUERY_TILES;
+
+  T peak[4] = {-INFINITE, -INFINITE, -INFINITE, -INFINITE}, total[4] = {}, sums[4][4] = {};
+  for (Index first_key = 0; first_key < KEYS; first_key += WIDE) {
+    T scores[4][4] = {};
+    for (Index d = 0; d < DEPTH; d += STEP) {
+      fetch<Q, QUERY_TILE, STEP>(p, queries, head, first_query, QUERIES, d, DEPTH);
+      fetch<K, WIDE, STEP>(p, tile.keys, head, first_key, KEYS, d, DEPTH);
+      multiply(
+          scores, [&](int i, int k) { return queries[row + i][k]; },
+          [&](int j, int k) { return tile.keys[lane + 16 * j][k]; });
     }
-    const T higher = fn_max(peak, across_lanes<32>(Total<MAXIMUM, T>{score}).value);
-    const T base = higher == -INFINITE ? 0 : higher, weight = exp(score - base), shrink = exp(peak - base);
-    peak = higher;
-    weights = weights * shrink + across_lanes<32>(Total<SUM, T>{weight}).value;
-    sum *= shrink;
-    for (int key = 0; key < 32 && first + key < KEYS; key++) {
-      const T shared_weight = __shfl_sync(~0u, weight, key);
-      if (column < COLUMNS) sum += shared_weight * V::run(p, head, first + key, column)[0];
+
+    UNROLLED (int i = 0; i < 4; i++) {
+      Total<MAXIMUM, T> highest = {peak[i]};
+      UNROLLED (int j = 0; j < 4; j++) {
+        const Index key = first_key + lane + 16 * j;
+        scores[i][j] = key < KEYS ? scores[i][j] * T(SCALE) : -INFINITE;
+#if MASKED
+        if (key < KEYS && first_query + row + i < QUERIES)
+          scores[i][j] += Mask::run(p, head, first_query + row + i, key)[0];
+#endif
+        highest.add(scores[i][j], 0);
+      }
+      const T higher = across_lanes<16>(highest).value, base = higher == -INFINITE ? 0 : higher,
+              shrink = exp(peak[i] - base);
+      peak[i] = higher;
+      total[i] *= shrink;
+      UNROLLED (int j = 0; j < 4; j++) {
+        total[i] += weights[row + i][lane + 16 * j] = exp(scores[i][j] - base);
+        sums[i][j] *= shrink;
+      }
+    }
+
+    for (int half = 0; half < WIDE && first_key + half < KEYS; half += STEP) {
+      fetch<V, STEP, WIDE>(p, tile.values, head, first_key + half, KEYS, first_column, COLUMNS);
+      multiply(
+          sums, [&](int i, int k) { return weights[row + i][half + k]; },
+          [&](int j, int k) { return tile.values[k][lane + 16 * j]; });
     }
   }
-  if (column < COLUMNS) Epilogue::run(p, head, query, column, {sum / weights});
+
+  UNROLLED (int i = 0; i < 4; i++) {
+    const T whole = across_lanes<16>(Total<SUM, T>{total[i]}).value;
+    UNROLLED (int j = 0; j < 4; j++)
+      if (first_query + row + i < QUERIES && first_column + lane + 16 * j < COLUMNS)
+        Epilogue::run(p, head, first_query + row + i, first_column + lane + 16 * j, {sums[i][j] / whole});
+  }
 }

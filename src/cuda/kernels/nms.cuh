@@ -25,6 +25,12 @@ KERNEL(THREADS) {
     Epilogue::run(p, group, box, Eligible::run(p, group, box));
   __syncthreads();
   for (Index box = 0; box < LENGTH; box++) {
+    // Most boxes are usually out already, so they are passed over 32 at a time.
+    const Index mine = box + threadIdx.x % 32;
+    if (box % 32 == 0 && !__any_sync(~0u, mine < LENGTH && Target::run(p, group, mine)[0])) {
+      box += 31;
+      continue;
+    }
     if (!Target::run(p, group, box)[0]) continue;
     const auto corners = box_at(p, box);
     const auto category = Classes::run(p, group, box)[0];
