@@ -12,6 +12,11 @@ typedef struct span {
 
 void *os_allocate(size_t size, size_t alignment);
 void os_free(void *memory);
+// Gives the system the pages of memory that is about to be freed. Their contents are lost.
+void os_discard(void *memory, size_t size);
+// If the bytes are from os_map_file, takes them out of this process's memory until they are next read. It is a hint,
+// and harmless for any bytes.
+void os_evict(span bytes);
 
 // ---- Files and libraries ----
 

@@ -12,14 +12,55 @@
 #include <unistd.h>
 
 #include "base/os.h"
+#include "base/size.h"
 #include "base/text.h"
 
-// ---- Reading ----
+// ---- Pages ----
 
-static void unmap(void *mapping) {
-  const span *bytes = mapping;
-  munmap((void *)bytes->data, bytes->size);
+typedef struct mapping {
+  span bytes;
+  struct mapping *older;
+} mapping;
+
+// The call that evicts a file's pages would zero any others, so we must know which are which.
+static mapping *mappings;
+static os_mutex mappings_lock;
+
+static void enlist(mapping *fresh) {
+  os_lock(&mappings_lock);
+  fresh->older = mappings;
+  mappings = fresh;
+  os_unlock(&mappings_lock);
 }
+
+static void unmap(void *resource) {
+  mapping *done = resource, **link = &mappings;
+  os_lock(&mappings_lock);
+  while (*link != done) link = &(*link)->older;
+  *link = done->older;
+  os_unlock(&mappings_lock);
+  munmap((void *)done->bytes.data, done->bytes.size);
+}
+
+static bool is_mapped(const char *address) {
+  os_lock(&mappings_lock);
+  const mapping *found = mappings;
+  while (found && (uintptr_t)address - (uintptr_t)found->bytes.data >= found->bytes.size) found = found->older;
+  os_unlock(&mappings_lock);
+  return found;
+}
+
+void os_discard(void *memory, size_t size) {
+  const size_t page = (size_t)sysconf(_SC_PAGESIZE), gap = -(uintptr_t)memory % page;
+  if (size >= gap + page) madvise((char *)memory + gap, (size - gap) / page * page, MADV_DONTNEED);
+}
+
+void os_evict(span bytes) {
+  enum { WORTH_A_CALL = 64 << 10 };
+  if (bytes.size >= WORTH_A_CALL && is_mapped(bytes.data)) os_discard((void *)bytes.data, bytes.size);
+}
+
+// ---- Reading ----
 
 static void close_file(void *descriptor) { close((int)(intptr_t)descriptor); }
 
@@ -43,7 +84,8 @@ static span read_to_end(arena *arena, int file, const char *path) {
 }
 
 span os_map_file(arena *owner, const char *path) {
-  span *bytes = NEW(owner, span);
+  mapping *whole = NEW(owner, mapping);
+  span *bytes = &whole->bytes;
   arena *while_open = arena_create(owner);
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) fail_to_read(path, errno);
@@ -57,7 +99,8 @@ span os_map_file(arena *owner, const char *path) {
   } else if (status.st_size > 0) {
     *bytes = (span){mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0), (size_t)status.st_size};
     if (bytes->data == MAP_FAILED) fail_to_read(path, errno);
-    arena_defer(owner, unmap, bytes);
+    enlist(whole);
+    arena_defer(owner, unmap, whole);
   }
   arena_destroy(while_open);
   return *bytes;
@@ -67,11 +110,14 @@ span os_map_file(arena *owner, const char *path) {
 
 // The functions down to os_write_file return an errno value, or 0.
 static int write_pieces(int file, const span *pieces, int count) {
+  enum { LARGEST_TRANSFER = 16 << 20 };
   for (int i = 0; i < count; i++) {
     for (size_t done = 0; done < pieces[i].size;) {
-      const ssize_t wrote = write(file, pieces[i].data + done, pieces[i].size - done);
+      const ssize_t wrote = write(file, pieces[i].data + done, MIN(pieces[i].size - done, (size_t)LARGEST_TRANSFER));
       if (wrote < 0 && errno != EINTR) return errno;
-      if (wrote > 0) done += (size_t)wrote;
+      if (wrote <= 0) continue;
+      os_evict((span){pieces[i].data + done, (size_t)wrote});
+      done += (size_t)wrote;
     }
   }
   return 0;

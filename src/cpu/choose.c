@@ -105,6 +105,7 @@ void cpu_realise(plan *of, const batch *batches, int count, const reporter *repo
   for (const batch *work = batches; work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       realise_kernel(of, work->kernels[k], work->segment->stages.items + work->kernels[k]->first_stage);
+      finish_kernel(of, work->segment, work->kernels[k]);
       report_progress(reporter, "packing weights", ++done, total);
     }
 }

@@ -95,7 +95,7 @@ static void realise(plan *of, const batch *batches, int count, const reporter *r
                                               .stages_left = work->segment->stages.count - next->first_stage,
                                               .translations = &translations,
                                               .text.arena = scratch});
-      next->realised = true;
+      finish_kernel(of, work->segment, next);
     }
   compile_translations(scratch, of, &translations, reporter);
   arena_destroy(scratch);

@@ -438,17 +438,11 @@ static void archive_plan(plan_archive *p, pin *pins) {
 
 // ---- Variants ----
 
-static void need_ports(bool *needed, const block *of) {
-  EACH (result, of->results) needed[result.buffer->id] = true;
-  EACH (current, of->steps) {
-    EACH (operand, current->inputs) needed[operand.buffer->id] = true;
-    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) need_ports(needed, current->bodies[i]);
-  }
-}
+static void need(const buffer *used, void *needed) { ((bool *)needed)[used->id] = true; }
 
 static bool *find_needed(arena *arena, const plan *of) {
   bool *needed = NEW_ARRAY(arena, bool, of->program->buffers.count);
-  need_ports(needed, of->program->main);
+  block_for_each_read(of->program->main, need, needed);
   EACH (tuned, of->schedules)
     for (int i = 0; i < of->program->segments.count; i++)
       EACH (chosen, tuned.segments[i])
@@ -485,7 +479,7 @@ static variant *write_variant(arena *own, const stoker_engine *engine, const pin
                          .needed = find_needed(scratch, compiled)};
   archive_plan(&writer, (pin *)pins);
   section *steps = section_create(own, SECTION_PLAN, join_spans(own, &writer.a.bytes, 1));
-  section *data = section_create(own, SECTION_PLAN_DATA, join_spans(own, writer.pieces.items, writer.pieces.count));
+  section *data = section_create(own, SECTION_PLAN_DATA, move_spans(own, writer.pieces, compiled->program->weights));
   arena_destroy(scratch);
   return read_variant(own, engine, steps, data);
 }

@@ -129,6 +129,7 @@ static void tune(plan *of, const stoker_engine *engine, const compile_request *r
     const int64_t *symbols = symbols_at(of->arena, of->program, point);
     if (!has_schedule_at(of, symbols)) tune_at(of, symbols, how);
   }
+  realise_schedules(of, how.reporter);
 }
 
 // ---- The pipeline ----

@@ -28,20 +28,25 @@ static const char copy_again[] = "Copy or download the file again, in binary mod
 // A section's checksum is a sum over its chunks, so that threads can share the work.
 enum { CHUNK = 4 << 20, MOST_THREADS = 8 };
 
+static span chunk_of(span bytes, size_t start) {
+  return (span){bytes.data + start, MIN(bytes.size - start, (size_t)CHUNK)};
+}
+
 typedef struct summing {
-  span bytes;
+  const section *of;
   _Atomic uint64_t sum;
 } summing;
 
 static void add_chunk(void *argument, int index) {
   summing *state = argument;
-  const size_t start = (size_t)index * CHUNK;
-  state->sum += hash_bytes((uint64_t)index, state->bytes.data + start, MIN(state->bytes.size - start, (size_t)CHUNK));
+  const span part = chunk_of(state->of->bytes, (size_t)index * CHUNK);
+  state->sum += hash_bytes((uint64_t)index, part.data, part.size);
+  if (state->of->kind != SECTION_PLAN_DATA) os_evict(part);  // only a plan's weights are about to be used
 }
 
-static uint64_t checksum_of(span bytes) {
-  summing state = {.bytes = bytes};
-  const int chunks = (int)ceil_div((int64_t)bytes.size, CHUNK);
+static uint64_t checksum_of(const section *of) {
+  summing state = {.of = of};
+  const int chunks = (int)ceil_div((int64_t)of->bytes.size, CHUNK);
   parallel_for(&(parallel_job){.task = add_chunk,
                                .argument = &state,
                                .count = chunks,
@@ -71,7 +76,7 @@ section *section_create(arena *arena, section_kind kind, span bytes) {
 
 span section_contents(section *of) {
   if (of->from_file && !of->verified) {
-    if (checksum_of(of->bytes) != of->checksum)
+    if (checksum_of(of) != of->checksum)
       fail(STOKER_INVALID_ENGINE, copy_again, "the engine is damaged: its %s section does not match its checksum",
            section_name(of->kind));
     of->verified = true;
@@ -79,7 +84,7 @@ span section_contents(section *of) {
   return of->bytes;
 }
 
-uint64_t section_checksum(const section *of) { return of->from_file ? of->checksum : checksum_of(of->bytes); }
+uint64_t section_checksum(const section *of) { return of->from_file ? of->checksum : checksum_of(of); }
 
 // ---- Reading ----
 
@@ -158,12 +163,31 @@ span_list container_write(arena *arena, section_list sections) {
   return pieces;
 }
 
-span join_spans(arena *arena, const span *pieces, int count) {
+// A chunk at a time, so that a mapped file and its copy are never both in memory.
+static char *copy_out(char *to, span from) {
+  for (size_t start = 0; start < from.size; start += CHUNK) {
+    const span part = chunk_of(from, start);
+    memcpy(to + start, part.data, part.size);
+    os_evict(part);
+  }
+  return to + from.size;
+}
+
+static span join(arena *arena, const span *pieces, int count, hoard *from) {
   size_t size = 0;
   for (int i = 0; i < count; i++) size += pieces[i].size;
   char *joined = arena_bytes(arena, size + 1), *next = joined;
-  for (int i = 0; i < count; next += pieces[i++].size)
-    if (pieces[i].size) memcpy(next, pieces[i].data, pieces[i].size);
+  for (int i = 0; i < count; i++) {
+    next = copy_out(next, pieces[i]);
+    if (from) hoard_drop(from, pieces[i]);
+  }
   *next = '\0';
   return (span){joined, size};
+}
+
+span join_spans(arena *arena, const span *pieces, int count) { return join(arena, pieces, count, NULL); }
+
+span move_spans(arena *arena, span_list pieces, hoard *from) {
+  EACH (piece, pieces) hoard_hold(from, piece);
+  return join(arena, pieces.items, pieces.count, from);
 }

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "base/os.h"
+#include "base/hoard.h"
 
 #define CONTAINER_MAGIC "\x89STK\r\n\x1a\n"
 enum { CONTAINER_MAGIC_SIZE = 8, CONTAINER_FORMAT = 1, SECTION_ALIGNMENT = 64 };
@@ -41,5 +41,7 @@ span_list container_write(arena *arena, section_list sections);
 
 // One aligned copy of the pieces, followed by a zero.
 span join_spans(arena *arena, const span *pieces, int count);
+// Likewise, but frees the pieces that are the hoard's as it goes.
+span move_spans(arena *arena, span_list pieces, hoard *from);
 // Appends zeros to `pieces`, whose total is `*size`, up to SECTION_ALIGNMENT, and then `bytes`. Returns their offset.
 uint64_t append_aligned(arena *arena, span_list *pieces, uint64_t *size, span bytes);

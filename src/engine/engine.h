@@ -151,6 +151,7 @@ const char *archived_target_name(arena *arena, section *steps);
 section *archive_signature(arena *arena, const signature *of);
 signature restore_signature(arena *arena, section *from);
 // Each returns a variant with one reference. Sections given to the second outlive it.
+// The first consumes the weights of `compiled`.
 variant *archive_variant(const stoker_engine *engine, const pin *pins, const plan *compiled);
 variant *restore_variant(const stoker_engine *engine, section *steps, section *data);
 

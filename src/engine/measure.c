@@ -224,7 +224,7 @@ static void run_final(const meet *state, const final *in) {
 static arena *begin_trial(meet *state) {
   const tuner *tuner = state->tuner;
   const double began = os_seconds();
-  realise_batches(tuner, state->to_realise.items, state->to_realise.count);
+  realise_batches(tuner->plan, state->to_realise.items, state->to_realise.count, tuner->how->reporter);
   report(tuner->how->reporter, STOKER_LOG_DEBUG, "candidates were ready after %.2f s, with %d images in all",
          os_seconds() - began, tuner->plan->images.count);
   state->to_realise.count = 0;

@@ -7,17 +7,15 @@
 
 // What is small enough is copied, so that it does no harm if the file is then overwritten. The limit is low for
 // engines, which must load quickly.
-static span copy_if_small(arena *owner, arena *mapping, span mapped) {
-  enum { LARGEST_ENGINE = 16 << 20, LARGEST_MODEL = 1 << 30 };
-  if (mapped.size > (is_engine_file(mapped) ? LARGEST_ENGINE : LARGEST_MODEL)) return mapped;
-  const span copy = join_spans(owner, &mapped, 1);
-  arena_destroy(mapping);
-  return copy;
-}
+enum { LARGEST_COPIED_ENGINE = 16 << 20, LARGEST_COPIED_MODEL = 1 << 30 };
 
 span read_file(arena *owner, const char *path) {
   arena *mapping = arena_create(owner);
-  return copy_if_small(owner, mapping, os_map_file(mapping, path));
+  const span mapped = os_map_file(mapping, path);
+  if (mapped.size > (is_engine_file(mapped) ? LARGEST_COPIED_ENGINE : LARGEST_COPIED_MODEL)) return mapped;
+  const span copy = join_spans(owner, &mapped, 1);
+  arena_destroy(mapping);
+  return copy;
 }
 
 property_list with_property(arena *arena, property_list list, const char *key, const char *value) {
@@ -41,13 +39,21 @@ static onnx_model *parse_or_explain(arena *arena, span bytes) {
   fail_with(explanation ? explanation : error);
 }
 
-static section *take_external(arena *owner, const char *model_path, const char *location) {
+// The files count as one model, since some exporters write one for each tensor.
+static void take_external_data(arena *owner, source *into, const char *model_path) {
   if (!model_path)
     fail(STOKER_INVALID_MODEL, "Give the model's path instead of its bytes, so that the file beside it can be found.",
-         "the model keeps weights in the external data file '%s'", location);
-  arena *mapping = arena_create(owner);
-  const span mapped = onnx_map_external(mapping, model_path, location);
-  return section_create(owner, SECTION_EXTERNAL_DATA, copy_if_small(owner, mapping, mapped));
+         "the model keeps weights in the external data file '%s'", into->settings.external_locations.items[0]);
+  arena *mappings = arena_create(owner);
+  size_t total = 0;
+  EACH (location, into->settings.external_locations) {
+    const span mapped = onnx_map_external(mappings, model_path, location);
+    PUSH(owner, into->external_data, section_create(owner, SECTION_EXTERNAL_DATA, mapped));
+    total += mapped.size;
+  }
+  if (total > LARGEST_COPIED_MODEL) return;
+  EACH (part, into->external_data) part->bytes = join_spans(owner, &part->bytes, 1);
+  arena_destroy(mappings);
 }
 
 source source_from_onnx(arena *owner, span bytes, const char *path) {
@@ -55,10 +61,8 @@ source source_from_onnx(arena *owner, span bytes, const char *path) {
                   .onnx = section_create(owner, SECTION_ONNX, bytes)};
   arena *scratch = arena_create(owner);
   const onnx_model *model = parse_or_explain(scratch, bytes);
-  EACH (location, model->external_files) {
-    PUSH(owner, fresh.settings.external_locations, arena_text(owner, location));
-    PUSH(owner, fresh.external_data, take_external(owner, path, location));
-  }
+  EACH (location, model->external_files) PUSH(owner, fresh.settings.external_locations, arena_text(owner, location));
+  if (model->external_files.count) take_external_data(owner, &fresh, path);
   EACH (property, model->properties)
     PUSH(owner, fresh.settings.metadata,
          (stoker_property){arena_text(owner, property.key), arena_text(owner, property.value)});

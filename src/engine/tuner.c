@@ -108,15 +108,15 @@ static kernel_list choose(const tuner *state, const contest *in) {
   return cover;
 }
 
-void realise_batches(const tuner *state, const batch *batches, int count) {
+void realise_batches(plan *of, const batch *batches, int count, const reporter *reporter) {
   for (const batch *work = batches; work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       kernel *next = work->kernels[k];
       if (!next->scratch_bytes || next->scratch) continue;
-      next->scratch = program_add_buffer(state->plan->program, BUFFER_LOCAL, next->scratch_bytes);
-      kernel_use(state->plan, next, next->scratch);
+      next->scratch = program_add_buffer(of->program, BUFFER_LOCAL, next->scratch_bytes);
+      kernel_use(of, next, next->scratch);
     }
-  state->plan->target.backend->realise(state->plan, batches, count, state->how->reporter);
+  of->target.backend->realise(of, batches, count, reporter);
 }
 
 // Works in a copy of the plan that shares its stages, and leaves no trace in the original.
@@ -124,6 +124,7 @@ static void measure_in_copy(const tuner *original, int effort) {
   arena *arena = arena_create(original->arena);
   program *code = arena_copy(arena, original->plan->program, sizeof *code);
   code->arena = arena;
+  code->weights = hoard_create(arena);
   code->buffers.capacity = code->buffers.count;
   plan *copy = NEW(arena, plan);
   *copy = (plan){.arena = arena,
@@ -161,12 +162,24 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
   hold_contests(&state, effort);
   const schedule fresh = {arena_copy(to->arena, symbols, (size_t)code->dims->symbols.count * sizeof *symbols),
                           NEW_ARRAY(to->arena, kernel_list, code->segments.count)};
-  batch *batches = NEW_ARRAY(state.arena, batch, code->segments.count);
-  for (int i = 0; i < code->segments.count; i++) {
-    fresh.segments[i] = choose(&state, &state.contests[i]);
-    batches[i] = (batch){code->segments.items[i], fresh.segments[i].items, fresh.segments[i].count};
-  }
-  realise_batches(&state, batches, code->segments.count);
+  for (int i = 0; i < code->segments.count; i++) fresh.segments[i] = choose(&state, &state.contests[i]);
   PUSH(to->arena, to->schedules, fresh);
   arena_destroy(state.arena);
+}
+
+// Stage by stage, across the schedules, so that all who may pack the same weights follow one another.
+void realise_schedules(plan *of, const reporter *reporter) {
+  VEC(batch) batches = {0};
+  EACH (part, of->program->segments) {
+    int *done = NEW_ARRAY(of->arena, int, of->schedules.count);
+    for (int stage = 0; stage < part->stages.count; stage++)
+      for (int s = 0; s < of->schedules.count; s++) {
+        const kernel_list *chosen = &of->schedules.items[s].segments[part->id];
+        if (done[s] < chosen->count && chosen->items[done[s]]->first_stage == stage)
+          PUSH(of->arena, batches, (batch){part, &chosen->items[done[s]++], 1});
+      }
+  }
+  hold_constants(of);
+  realise_batches(of, batches.items, batches.count, reporter);
+  hoard_sweep(of->program->weights);
 }

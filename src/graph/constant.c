@@ -41,9 +41,10 @@ static const void *compute(module *module, value *x) {
   const node *producer = x->producer;
   if (producer->op == OP_RESHAPE) return input_of(producer, 0)->data;
   tensor result = static_tensor(x, element_of(x), NULL);
-  result.data = arena_bytes(module->arena, tensor_bytes(&result));
+  result.data = hoard_allocate(module->weights, tensor_bytes(&result));
   if (bulk_applies(x)) {
     bulk_compute(x, &result);
+    EACH (input, producer->inputs) os_evict(value_bytes(bulk_source(input)));
     return result.data;
   }
   tensor *inputs = NEW_ARRAY(module->arena, tensor, producer->inputs.count);
@@ -51,6 +52,10 @@ static const void *compute(module *module, value *x) {
     inputs[i] = static_tensor(input_of(producer, i), element_of(input_of(producer, i)), input_of(producer, i)->data);
   reference_apply(producer->op, &producer->as, inputs, producer->inputs.count, &result, NULL);
   return result.data;
+}
+
+span value_bytes(const value *x) {
+  return (span){x->data, x->data ? (size_t)(shape_static_count(&x->type.shape) * type_size(element_of(x))) : 0};
 }
 
 // With a list for a stack, since a chain of constants can be of any length.

@@ -6,6 +6,8 @@
 
 // The dense elements of a constant, computed on first use; NULL for any other value. They may be unaligned.
 const void *value_data(module *module, value *x);
+// The elements that are at hand; none if they have not been computed.
+span value_bytes(const value *x);
 // The elements of a small integer or bool tensor as dimensions, or NULL where they are not known.
 const dim *value_dims(module *module, value *x);
 // Whether all of x's elements are one known number, and which.

@@ -15,6 +15,7 @@ module *module_create(arena *arena) {
   *module =
       (struct module){.arena = arena, .dims = dim_table_create(arena), .main = NEW(arena, graph), .origin = &nowhere};
   module->main->module = module;
+  module->weights = hoard_create(arena);
   return module;
 }
 

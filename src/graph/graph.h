@@ -2,6 +2,7 @@
 // Make nodes with build.h, and change them with rewrite.h.
 #pragma once
 
+#include "base/hoard.h"
 #include "graph/op.h"
 
 typedef struct module module;
@@ -67,6 +68,7 @@ struct graph {
 
 struct module {
   arena *arena;
+  hoard *weights;  // the elements of computed constants
   dim_table *dims;
   graph *main;
   int value_count;

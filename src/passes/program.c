@@ -7,6 +7,15 @@ buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes) {
   return fresh;
 }
 
+void block_for_each_read(const block *of, void (*visit)(const buffer *, void *), void *context) {
+  EACH (result, of->results) visit(result.buffer, context);
+  EACH (current, of->steps) {
+    EACH (operand, current->inputs) visit(operand.buffer, context);
+    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
+      block_for_each_read(current->bodies[i], visit, context);
+  }
+}
+
 static void note_read(const view *used, bool written, void *is_read) {
   if (used->buffer && !written) ((bool *)is_read)[used->buffer->id] = true;
 }

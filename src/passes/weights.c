@@ -45,10 +45,11 @@ static void copy_elements(module *module, value *x, const view *to, char *memory
     else
       copy_run(memory + written * size, source + read * size, run, step, (size_t)size);
   } while (next_position(position, sizes, last));
+  os_evict(value_bytes(root));
 }
 
 static void *allocate(const graph *g, stoker_type type, const shape *of) {
-  return arena_bytes(g->module->arena, (size_t)size_mul(shape_static_count(of), type_size(type)));
+  return hoard_allocate(g->module->weights, (size_t)size_mul(shape_static_count(of), type_size(type)));
 }
 
 static void *dense_copy(const graph *g, value *x) {
@@ -91,8 +92,7 @@ value *weights_scale(graph *g, value *weights, value *factors, int axis) {
   return ir_constant(g, STOKER_FLOAT32, shape_of(weights), scaled);
 }
 
-double weights_magnitude(module *module, value *x) {
-  const char *data = value_data(module, x);
+static double largest_magnitude(const value *x, const char *data) {
   const int64_t count = shape_static_count(&x->type.shape);
   if (element_of(x) != STOKER_FLOAT32) {
     double largest = 0;
@@ -112,4 +112,22 @@ double weights_magnitude(module *module, value *x) {
     if (bits > largest && bits < infinity) largest = bits;
   }
   return scalar_load(STOKER_FLOAT32, &largest, 0).f;
+}
+
+double weights_magnitude(module *module, value *x) {
+  const double largest = largest_magnitude(x, value_data(module, x));
+  os_evict(value_bytes(x));
+  return largest;
+}
+
+static void hold_elements(const graph *g) {
+  EACH (current, g->nodes) {
+    EACH (output, current->outputs) hoard_hold(g->module->weights, value_bytes(output));
+    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) hold_elements(current->bodies[i]);
+  }
+}
+
+void weights_free_unused(module *module) {
+  hold_elements(module->main);
+  hoard_sweep(module->weights);
 }

@@ -15,3 +15,6 @@ value *weights_join(graph *g, value *const *parts, int count, int axis);
 value *weights_scale(graph *g, value *weights, value *factors, int axis);
 // The largest finite magnitude in a float constant.
 double weights_magnitude(module *module, value *x);
+
+// Between passes: frees the computed elements of the constants that have left the graph.
+void weights_free_unused(module *module);

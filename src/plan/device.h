@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes/passes.h"
-#include "plan/plan.h"
+#include "plan/custody.h"
 
 // A processor that is open. Threads share it. Back ends extend these two structs.
 typedef struct device {
@@ -60,7 +60,8 @@ struct backend {
   // Appends the kernels that can start at this stage, the best guess first. The last is the general kernel: this
   // stage alone, with no scratch. It must be cheap, since most proposals are never realised.
   void (*propose)(const site *at, kernel_list *proposals);
-  // Compiles kernels, all at once, and packs their weights. Each one's `scratch` is already set.
+  // Compiles kernels, all at once, and packs their weights. Each one's `scratch` is already set, and
+  // each is handed to finish_kernel before the next is packed.
   void (*realise)(plan *of, const batch *batches, int count, const reporter *reporter);
 
   // ---- Running ----

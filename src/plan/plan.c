@@ -19,7 +19,7 @@ buffer *plan_pack(plan *of, const view *source, const char *format, int64_t byte
   if (*known) return *known;
 
   buffer *packed = program_add_buffer(of->program, BUFFER_CONSTANT, dim_constant(of->program->dims, bytes));
-  packed->data = *to_fill = memset(arena_bytes(of->arena, (size_t)bytes), 0, (size_t)bytes);
+  packed->data = *to_fill = memset(hoard_allocate(of->program->weights, (size_t)bytes), 0, (size_t)bytes);
   return *known = packed;
 }
 
