@@ -140,15 +140,20 @@ def test_minilm_at_several_lengths(device, download):
 
 
 def test_a_piper_voice_with_its_noise_off(device, download):
+    import in_float64
+
     path = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     feeds = []
     for length in (9, 25):
         phonemes = np.random.default_rng(length).integers(14, 60, (1, length))
         feeds.append({"input": phonemes, "input_lengths": np.int64([length]), "scales": np.float32([0, 1, 0])})
-    # The vocoder amplifies rounding so much that ONNX Runtime differs from itself by about the tolerance.
-    session, plain = open_session(path), open_session(path, "ORT_DISABLE_ALL")
-    uncertainty = max(relative_error(plain.run(None, feed)[0], session.run(None, feed)[0]) for feed in feeds)
-    compare(build(path, device), session, feeds, TOLERANCE + uncertainty)
+    # The model amplifies rounding so much that ONNX Runtime's own error can exceed the tolerance.
+    engine, session = build(path, device), open_session(path)
+    their_error = 0
+    for feed, [exact] in zip(feeds, in_float64.evaluate(path, feeds), strict=True):
+        assert relative_error(engine.run(feed)["output"], exact) <= TOLERANCE
+        their_error = max(their_error, relative_error(session.run(None, feed)[0], exact))
+    compare(engine, session, feeds, TOLERANCE + their_error)
 
 
 CLASSIFY = """
