@@ -15,7 +15,7 @@ string(REGEX REPLACE "(..)" "0x\\1," page "${page}")
 file(GENERATE OUTPUT page.html.inc CONTENT "${page}\n")
 target_include_directories(stoker_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-foreach(format PNG JPEG)
+foreach(format PNG JPEG ZLIB)
   find_package(${format})
   if(${format}_FOUND)
     target_compile_definitions(stoker_cli PRIVATE STOKER_HAVE_${format})

@@ -230,6 +230,19 @@ typedef struct stoker_property {
   const char *key, *value;
 } stoker_property;
 
+/* One input of a sample, in host memory: a tensor, or the items of a sequence. */
+typedef struct stoker_sample_input {
+  const char *name;
+  const stoker_tensor *tensors;
+  size_t tensor_count;
+} stoker_sample_input;
+
+/* The inputs of one typical run. Optional ones may be left out. */
+typedef struct stoker_sample {
+  const stoker_sample_input *inputs;
+  size_t input_count;
+} stoker_sample;
+
 /* Options for building and loading. Start from STOKER_OPTIONS_INIT; a NULL pointer to options means all defaults.
  * What the fields point to is copied, except `user`. An engine remembers the options marked (kept). */
 typedef struct stoker_options {
@@ -261,6 +274,14 @@ typedef struct stoker_options {
   /* Called often during a build, on the calling thread. Returning false cancels the build. */
   bool (*progress)(void *user, const char *phase, int64_t done, int64_t total);
   void *user;
+
+  /* Samples, on which the range of each tensor is measured, so that none is given a type that it would overflow.
+   * They are read only during the build; the ranges are kept. */
+  const stoker_sample *calibration;
+  size_t calibration_count;
+  /* Unless 0, nodes are raised to FP32 until the outputs' errors on the samples are no larger; if that is not enough,
+   * the build fails. Errors are those of stoker_context_verify. The choice of nodes is kept. */
+  double max_error;
 } stoker_options;
 
 #ifdef __cplusplus

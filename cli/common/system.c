@@ -1,5 +1,6 @@
 #include "common/system.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
@@ -62,6 +63,13 @@ static wchar_t *widen(const char *text) {
   return wide;
 }
 
+static char *narrow(const wchar_t *wide) {
+  int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+  char *text = NEW_ARRAY(char, size);
+  WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, size, NULL, NULL);
+  return text;
+}
+
 char **start_process(int count, char **arguments) {
   catch_interrupts();
   SetConsoleOutputCP(CP_UTF8);
@@ -69,9 +77,7 @@ char **start_process(int count, char **arguments) {
   if (!wide) return arguments;
   arguments = NEW_ARRAY(char *, count + 1);
   for (int i = 0; i < count; i++) {
-    int size = WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, NULL, 0, NULL, NULL);
-    arguments[i] = NEW_ARRAY(char, size);
-    WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, arguments[i], size, NULL, NULL);
+    arguments[i] = narrow(wide[i]);
   }
   LocalFree(wide);
   return arguments;
@@ -112,6 +118,13 @@ bool is_same_file(const char *a, const char *b) {
 const char *resolve_links(const char *path) { return path; }
 
 FILE *open_file(const char *path, const char *mode) { return _wfopen(widen(path), widen(mode)); }
+
+bool list_folder(const char *path, void (*visit)(const char *name, void *user), void *user) {
+  _WDIR *folder = _wopendir(widen(path));
+  if (!folder) return false;
+  for (const struct _wdirent *entry; (entry = _wreaddir(folder));) visit(narrow(entry->d_name), user);
+  return !_wclosedir(folder);
+}
 
 bool make_folder(const char *path) { return !_wmkdir(widen(path)); }
 
@@ -161,6 +174,13 @@ const char *resolve_links(const char *path) {
 }
 
 FILE *open_file(const char *path, const char *mode) { return fopen(path, mode); }
+
+bool list_folder(const char *path, void (*visit)(const char *name, void *user), void *user) {
+  DIR *folder = opendir(path);
+  if (!folder) return false;
+  for (const struct dirent *entry; (entry = readdir(folder));) visit(entry->d_name, user);
+  return !closedir(folder);
+}
 
 bool make_folder(const char *path) { return !mkdir(path, 0777); }
 

@@ -26,6 +26,8 @@ bool is_same_file(const char *a, const char *b);
 // Where the path leads, through any symbolic links; itself if there is no such file.
 const char *resolve_links(const char *path);
 FILE *open_file(const char *path, const char *mode);
+// Calls `visit` with the name of each entry, "." and ".." included.
+bool list_folder(const char *path, void (*visit)(const char *name, void *user), void *user);
 bool make_folder(const char *path);
 bool replace_file(const char *from, const char *to);
 // Removes a file or an empty folder, if it can.

@@ -57,7 +57,7 @@ static json *measure(double (*timer)(stoker_context *, int), stoker_context *con
 }
 
 static json *bench(const char *path) {
-  stoker_options options = read_build_options();
+  stoker_options options = read_build_options(path);
   double duration = flag_number(&duration_flag, 0, 1);
   read_input_files();
   protect_file(path);

@@ -4,7 +4,9 @@
 #include "common/system.h"
 #include "stoker/command.h"
 #include "stoker/describe.h"
+#include "stoker/inputs.h"
 #include "stoker/model.h"
+#include "stoker/picture.h"
 
 static flag output = {.name = "output", .letter = 'o', .placeholder = "ENGINE", .help = "The engine file to write."};
 static const flag_group own_flags = FLAG_GROUP("Output", &output);
@@ -12,7 +14,8 @@ static const flag_group own_flags = FLAG_GROUP("Output", &output);
 static json *build(const char *path) {
   const char *destination = flag_text(&output);
   if (!destination) fail_usage("Add -o model.engine.", "'stoker build' needs to know where to write the engine");
-  stoker_options options = read_build_options();
+  stoker_options options = read_build_options(path);
+  check_picture_flags(false);
   // An engine may replace itself, as the new one holds the same source.
   if (is_same_file(path, destination) && !is_engine_file(path)) protect_file(path);
   check_writable(destination);
@@ -45,7 +48,7 @@ const command build_command = {
         "stoker build model.onnx -o model.engine\n"
         "stoker build model.onnx -o model.engine --precision fp16 --shape input=1x3x224x224\n"
         "stoker build old.engine -o new.engine --target sm_75,sm_90,cpu",
-    .groups = {&own_flags, &build_flags},
+    .groups = {&own_flags, &build_flags, &picture_flags},
     .run = build,
     .print = print,
 };

@@ -56,6 +56,9 @@ static const char *describe_schedule(const json *schedule) {
 }
 
 void print_plans(const json *inspection) {
+  size_t measured = json_get(inspection, "ranges")->count;
+  if (measured) printf("  calibrated: the ranges of %s are known\n", counted(measured, "tensor"));
+  JSON_EACH(node, json_get(inspection, "raised_nodes")) printf("  raised to fp32: %s\n", escaped(node->text));
   JSON_EACH(plan, json_get(inspection, "plans")) {
     const char *target = escaped(json_get_text(plan, "target"));
     if (!json_get_boolean(plan, "usable")) {

@@ -6,6 +6,7 @@
 #include "common/process.h"
 #include "common/session.h"
 #include "common/system.h"
+#include "stoker/calibration.h"
 #include "stoker/npy.h"
 #include "stoker/picture.h"
 
@@ -54,12 +55,16 @@ void read_input_files(void) {
     }
     APPEND(files, file_count, (input_file){parts.name, contents});
   }
-  for (flag *const *each = picture_flags.flags; *each && !any_picture; each++) {
+  check_picture_flags(any_picture);
+}
+
+void check_picture_flags(bool any_picture) {
+  for (flag *const *each = picture_flags.flags; *each && !any_picture && !has_sample_pictures(); each++) {
     if (is_given(*each)) fail_usage("Leave it out.", "--%s applies to pictures, and no input is one", (*each)->name);
   }
 }
 
-static array decode(file_contents file, const stoker_port *port) {
+array decode_input(file_contents file, const stoker_port *port) {
   if (is_picture(file)) return picture_as_input(file, port);
   array values = read_npy(file, port->type);
   if (values.type == port->type) return values;
@@ -74,7 +79,7 @@ static array decode(file_contents file, const stoker_port *port) {
   return values;
 }
 
-static array concatenate(feed parts, const stoker_port *port) {
+array concatenate(feed parts, const stoker_port *port) {
   shape first = parts.items[0].shape;
   int64_t *dims = memcpy(NEW_ARRAY(int64_t, first.rank), first.dims, (size_t)first.rank * sizeof *dims);
   for (size_t i = 1; i < parts.count; i++) {
@@ -113,7 +118,7 @@ feed *decode_input_files(const stoker_engine *engine) {
            "the model has %s, and none is left for '%s'", counted(count, "input"), files[i].contents.path);
     }
     size_t at = files[i].name ? input_position(engine, files[i].name) : count == 1 ? 0 : unnamed[taken++];
-    APPEND(feeds[at].items, feeds[at].count, decode(files[i].contents, stoker_engine_input(engine, at)));
+    APPEND(feeds[at].items, feeds[at].count, decode_input(files[i].contents, stoker_engine_input(engine, at)));
   }
   for (size_t i = 0; i < count; i++) {
     const stoker_port *port = stoker_engine_input(engine, i);

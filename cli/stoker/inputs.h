@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/array.h"
+#include "common/files.h"
 #include "stoker.h"
 
 extern const flag_group input_flags;
@@ -12,8 +13,15 @@ typedef struct feed {
   size_t count;
 } feed;
 
+// From a picture or a .npy file.
+array decode_input(file_contents file, const stoker_port *port);
+// Along the first axis.
+array concatenate(feed parts, const stoker_port *port);
+
 // Reads the files, so that a wrong path or flag shows before a long build.
 void read_input_files(void);
+// Refuses flags for pictures if there is none, among the samples either.
+void check_picture_flags(bool any_picture);
 // A feed for each input of the engine, empty where no file is meant for it.
 feed *decode_input_files(const stoker_engine *engine);
 // Binds the files, and made-up values for the inputs that have none. Returns each input's name, type and shape.

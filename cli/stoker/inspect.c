@@ -5,8 +5,10 @@
 #include "common/session.h"
 #include "stoker/command.h"
 #include "stoker/describe.h"
+#include "stoker/inputs.h"
 #include "stoker/model.h"
 #include "stoker/page.h"
+#include "stoker/picture.h"
 
 static flag kernels = {.name = "kernels", .help = "List each kernel with its precision and its ONNX nodes."};
 static flag extract = {.name = "extract", .placeholder = "FILE", .help = "Only write out the ONNX model in an engine."};
@@ -28,7 +30,8 @@ static json *extract_model(const char *path, const char *destination) {
 }
 
 static json *inspect(const char *path) {
-  stoker_options options = read_build_options();
+  stoker_options options = read_build_options(path);
+  check_picture_flags(false);
   protect_file(path);
   if (is_given(&extract)) return extract_model(path, flag_text(&extract));
   if (is_given(&html_flag)) check_writable(flag_text(&html_flag));
@@ -110,7 +113,7 @@ const command inspect_command = {
         "stoker inspect model.engine\n"
         "stoker inspect model.engine --html report.html\n"
         "stoker inspect model.engine --extract model.onnx",
-    .groups = {&own_flags, &build_flags},
+    .groups = {&own_flags, &build_flags, &picture_flags},
     .run = inspect,
     .print = print,
 };

@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "common/process.h"
 #include "common/session.h"
+#include "stoker/calibration.h"
 #include "stoker/command.h"
 
 static flag device = {.name = "device",
@@ -24,6 +25,11 @@ static flag node_precision = {.name = "node-precision",
                               .placeholder = "NODES=P",
                               .help = "An exception for nodes by name, in which * is any text.",
                               .repeats = true};
+static flag calibrate = {.name = "calibrate",
+                         .placeholder = "DIR",
+                         .help = "Samples (pictures, .npy or .npz): what they would overflow stays wide."};
+static flag max_error = {
+    .name = "max-error", .placeholder = "E", .help = "Raise nodes to fp32 until the samples' outputs are this close."};
 static flag shape_flag = {.name = "shape",
                           .placeholder = "NAME=SHAPE",
                           .help = "Tune an input for 1x3x224x224, or for MIN:OPT:MAX. Others still run.",
@@ -47,9 +53,9 @@ static flag disable_pass = {.name = "disable-pass",
                             .repeats = true};
 static flag forbid_compiling = {.name = "forbid-compiling", .help = "Fail if an engine has no plan that fits."};
 
-const flag_group build_flags =
-    FLAG_GROUP("Building and loading", &device, &target, &precision, &node_precision, &shape_flag, &io_type, &effort,
-               &threads, &workspace, &timing_cache, &plugin, &metadata, &disable_pass, &forbid_compiling);
+const flag_group build_flags = FLAG_GROUP("Building and loading", &device, &target, &precision, &node_precision,
+                                          &calibrate, &max_error, &shape_flag, &io_type, &effort, &threads, &workspace,
+                                          &timing_cache, &plugin, &metadata, &disable_pass, &forbid_compiling);
 
 static named_text parse_assignment(const flag *flag, const char *text) {
   named_text parts = split_name(text, '=');
@@ -94,7 +100,7 @@ static const char *comma_list(const flag *flag) { return is_given(flag) ? join(f
     (list_count) = (flag).given.count;                                                        \
   } while (0)
 
-stoker_options read_build_options(void) {
+stoker_options read_build_options(const char *path) {
   stoker_options options = interactive_options(!is_quiet());
   options.device = flag_text(&device);
   options.targets = comma_list(&target);
@@ -111,6 +117,10 @@ stoker_options read_build_options(void) {
   PARSE_EACH(options.io_types, options.io_type_count, io_type, parse_io_type);
   PARSE_EACH(options.node_precisions, options.node_precision_count, node_precision, parse_node_precision);
   PARSE_EACH(options.metadata, options.metadata_count, metadata, parse_property);
+  options.max_error = flag_number(&max_error, 0, 0);
+  if (is_given(&max_error) && options.max_error == 0) reject_value(&max_error, flag_text(&max_error), "more than 0");
+  if (is_given(&max_error) && !is_given(&calibrate)) fail_usage("Add --calibrate DIR.", "--max-error needs samples");
+  if (is_given(&calibrate)) read_samples(flag_text(&calibrate), path, &options);
   return options;
 }
 

@@ -6,7 +6,8 @@
 
 extern const flag_group build_flags;
 
-stoker_options read_build_options(void);
+// For the model or engine at `path`.
+stoker_options read_build_options(const char *path);
 // Builds a model, or loads an engine.
 stoker_engine *open_engine(const char *path, const stoker_options *options);
 // Likewise, but an engine is not built afresh for a shape, which only says what to feed it.

@@ -94,7 +94,7 @@ static json *collect_outputs(const stoker_engine *engine, stoker_context *contex
 }
 
 static json *run(const char *path) {
-  stoker_options options = read_build_options();
+  stoker_options options = read_build_options(path);
   presentation how = {.top = (size_t)flag_integer(&top_flag, 1, INT_MAX, is_given(&labels_flag) ? 5 : 0)};
   read_input_files();
   if (is_given(&labels_flag)) how.labels = read_labels(flag_text(&labels_flag));

@@ -15,7 +15,7 @@ static flag tolerance_flag = {.name = "tolerance",
 static const flag_group own_flags = FLAG_GROUP("Comparing", &tolerance_flag);
 
 static json *verify(const char *path) {
-  stoker_options options = read_build_options();
+  stoker_options options = read_build_options(path);
   double tolerance = flag_number(&tolerance_flag, 0, -1);
   read_input_files();
   stoker_engine *engine = open_engine_as_built(path, options);

@@ -57,6 +57,39 @@ static bool read_property(PyObject *source, void *item) {
   return PyArg_ParseTuple(source, "ss", &property->key, &property->value);
 }
 
+static bool read_tensor(PyObject *source, void *item) {
+  stoker_tensor *tensor = item;
+  unsigned long long address;
+  int type;
+  const char *shape;
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(source, "Kiy#", &address, &type, &shape, &size)) return false;
+  *tensor = (stoker_tensor){.data = (void *)(uintptr_t)address,
+                            .type = (stoker_type)type,
+                            .rank = (int)(size / (Py_ssize_t)sizeof(int64_t)),
+                            .shape = (const void *)shape};
+  return true;
+}
+
+static bool read_sample_input(PyObject *source, void *item) {
+  stoker_sample_input *input = item;
+  PyObject *tensors;
+  if (!PyArg_ParseTuple(source, "sO", &input->name, &tensors)) return false;
+  input->tensors = read_items(tensors, sizeof(stoker_tensor), read_tensor, &input->tensor_count);
+  return !PyErr_Occurred();
+}
+
+static bool read_sample(PyObject *source, void *item) {
+  stoker_sample *sample = item;
+  sample->inputs = read_items(source, sizeof(stoker_sample_input), read_sample_input, &sample->input_count);
+  return !PyErr_Occurred();
+}
+
+static void free_sample(const stoker_sample *sample) {
+  for (size_t i = 0; sample->inputs && i < sample->input_count; i++) PyMem_Free((void *)sample->inputs[i].tensors);
+  PyMem_Free((void *)sample->inputs);
+}
+
 bool read_bytes(PyObject *source, void *item) { return PyArg_Parse(source, "y", item); }
 
 void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, void *), size_t *count) {
@@ -72,14 +105,14 @@ void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, voi
 
 bool read_options(PyObject *source, stoker_options *options) {
   *options = (stoker_options)STOKER_OPTIONS_INIT;
-  PyObject *log, *progress, *shapes, *io_types, *node_precisions, *metadata, *plugins;
+  PyObject *log, *progress, *shapes, *io_types, *node_precisions, *metadata, *plugins, *samples;
   int precision, forbid_compiling;
   long long workspace_limit;
   Py_ssize_t path_size;
-  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOO", &log, &progress, &options->device, &options->targets, &precision,
+  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOOOd", &log, &progress, &options->device, &options->targets, &precision,
                         &options->effort, &options->threads, &workspace_limit, &forbid_compiling,
                         &options->disabled_passes, &options->timing_cache, &path_size, &shapes, &io_types,
-                        &node_precisions, &metadata, &plugins))
+                        &node_precisions, &metadata, &plugins, &samples, &options->max_error))
     return false;
   options->precision = (stoker_precision)precision;
   options->workspace_limit = workspace_limit;
@@ -93,10 +126,13 @@ bool read_options(PyObject *source, stoker_options *options) {
       read_items(node_precisions, sizeof(stoker_node_precision), read_node_precision, &options->node_precision_count);
   options->metadata = read_items(metadata, sizeof(stoker_property), read_property, &options->metadata_count);
   options->plugin_libraries = read_items(plugins, sizeof(const char *), read_bytes, &options->plugin_library_count);
+  options->calibration = read_items(samples, sizeof(stoker_sample), read_sample, &options->calibration_count);
   return !PyErr_Occurred();
 }
 
 void free_options(stoker_options *options) {
+  for (size_t i = 0; options->calibration && i < options->calibration_count; i++) free_sample(&options->calibration[i]);
+  PyMem_Free((void *)options->calibration);
   PyMem_Free((void *)options->shapes);
   PyMem_Free((void *)options->io_types);
   PyMem_Free((void *)options->node_precisions);

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from . import _native
 from ._arrays import type_of
 from ._context import Context
-from ._errors import Error, ErrorCode
+from ._errors import Error
 from ._model import Model
 from ._options import (
     Log,
@@ -29,6 +29,7 @@ from ._options import (
     split_source,
 )
 from ._port import make_up_inputs, read_ports
+from ._samples import Samples
 
 SomeContext = TypeVar("SomeContext", bound=Context)
 
@@ -112,6 +113,7 @@ def build(
     shapes: Mapping[str, ShapeHint] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
     *,
+    max_error: float | None = None,
     effort: int | None = None,
     targets: str | Iterable[str] | None = None,
     io_types: Mapping[str, DTypeLike] | None = None,
@@ -129,10 +131,12 @@ def build(
 
     `device` is "auto", "cpu", "cuda" or "cuda:N"; the default is $STOKER_DEVICE, or else "auto". `shapes` gives an
     input's shape, or (min, opt, max), as a hint for tuning: any shape that the model allows still runs.
+    `calibration` holds the inputs of a few typical runs: tensors that they would overflow are kept wide, and with
+    `max_error`, nodes are raised to FP32 until the outputs on them are that close to the reference's.
     """
-    if calibration is not None:
-        remedy = "Quantize the model with ONNX Runtime's tools and build that, or use precision='fp16'."
-        raise Error("Stoker cannot calibrate a model for INT8", remedy, ErrorCode.UNSUPPORTED)
+    if max_error == 0:
+        raise Error("max_error cannot be 0", "Pass a positive number, or None.")
+    samples = Samples(calibration)
     options = load_options(device, threads, plugins, forbid_compiling, log, progress)._replace(
         targets=comma_list(targets),
         precision=precision_code(precision),
@@ -144,6 +148,8 @@ def build(
         io_types=tuple((name, type_of(dtype, name)) for name, dtype in entries("io_types", io_types)),
         node_precisions=tuple((key, precision_code(p)) for key, p in entries("node_precisions", node_precisions)),
         metadata=tuple((key, _text(key, value)) for key, value in entries("metadata", metadata)),
+        calibration=samples.packed,
+        max_error=amount("max_error", max_error, default=0),
     )
     native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)
     return Engine(native, options)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from . import _errors
 from ._errors import Error
+from ._samples import PackedSample
 
 Path = str | os.PathLike[str]
 ShapeHint = Sequence[int] | Sequence[Sequence[int]]
@@ -37,6 +38,8 @@ class Options(NamedTuple):
     node_precisions: tuple[tuple[str, int], ...] = ()
     metadata: tuple[tuple[str, str], ...] = ()
     plugins: tuple[bytes, ...] = ()
+    calibration: tuple[PackedSample, ...] = ()
+    max_error: float = 0
 
 
 def load_options(

@@ -142,7 +142,10 @@ program *optimise(module *imported, const settings *kept, const plan *of, const 
                                               .reporter = reporter,
                                               .disabled = kept->disabled_passes,
                                               .node_precisions = kept->node_precisions.items,
-                                              .node_precision_count = (size_t)kept->node_precisions.count});
+                                              .node_precision_count = (size_t)kept->node_precisions.count,
+                                              .ranges = kept->ranges,
+                                              .raised_nodes = kept->raised_nodes.items,
+                                              .raised_node_count = kept->raised_nodes.count});
 }
 
 static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {

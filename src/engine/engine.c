@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/size.h"
 #include "engine/api.h"
+#include "engine/calibrate.h"
 
 // ---- The handle ----
 
@@ -126,8 +127,12 @@ static void build(arena *scratch, stoker_engine *engine, const stoker_options *o
   keep_options(engine->arena, &engine->source.settings, options);
   report_progress(&engine->reporter, "checking", 0, 1);
   set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
+  const calibration samples = calibrate(scratch, engine, options);
   EACH (target, targets) build_for(engine, &target, NULL);
-  if (!targets.count) build_for(engine, &engine->device->target, engine->device);
+  if (options->max_error > 0)
+    build_within_budget(scratch, engine, &samples, options->max_error);
+  else if (!targets.count)
+    build_for(engine, &engine->device->target, engine->device);
   record_used_plugins(engine);
   choose_fitting_variants(engine);
   if (!targets.count) move_onto_device(scratch, engine);

@@ -190,6 +190,17 @@ static void describe_settings(json *to, const settings *kept) {
   }
   json_end_array(to);
   describe_options(to, kept);
+  json_begin_object(to, "ranges");
+  EACH (range, kept->ranges) {
+    json_begin_array(to, range.name);
+    json_number(to, NULL, range.low);
+    json_number(to, NULL, range.high);
+    json_end_array(to);
+  }
+  json_end_object(to);
+  json_begin_array(to, "raised_nodes");
+  EACH (name, kept->raised_nodes) json_string(to, NULL, name);
+  json_end_array(to);
 }
 
 static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {

@@ -1,6 +1,7 @@
 // Options are honoured or refused, never ignored.
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "cpu/cpu.h"
@@ -27,6 +28,16 @@ static void check_list(const void *items, size_t count, const char *option) {
   if (count && !items) REFUSE("Point it at the items, or set their count to 0.", "the option `%s` is NULL", option);
 }
 
+static void check_error_budget(const stoker_options *given) {
+  if (!(given->max_error >= 0 && isfinite(given->max_error)))
+    REFUSE("Give a positive number, such as 0.01.", "the largest error allowed is %g", given->max_error);
+  if (given->max_error > 0 && !given->calibration_count)
+    REFUSE("Give samples too (--calibrate, `calibration`).", "an error budget needs samples to be measured on");
+  if (given->max_error > 0 && given->targets)
+    REFUSE("Build on the GPU first, and then build that engine for other targets: it keeps the choice of nodes.",
+           "an error budget is met by running the engine, so it does not go with `targets`");
+}
+
 stoker_options options_or_defaults(const stoker_options *given) {
   if (!given) return (stoker_options)STOKER_OPTIONS_INIT;
   if (given->size < sizeof *given || given->size > 4096)
@@ -48,6 +59,11 @@ stoker_options options_or_defaults(const stoker_options *given) {
   check_list(given->metadata, given->metadata_count, "metadata");
   check_list(given->plugins, given->plugin_count, "plugins");
   check_list(given->plugin_libraries, given->plugin_library_count, "plugin_libraries");
+  check_list(given->calibration, given->calibration_count, "calibration");
+  for (const stoker_sample *next = given->calibration, *end = next ? next + given->calibration_count : NULL;
+       next != end; next++)
+    check_list(next->inputs, next->input_count, "calibration");
+  check_error_budget(given);
   return *given;
 }
 
@@ -61,6 +77,7 @@ const char *first_kept_option(const stoker_options *options) {
   if (options->workspace_limit != -1) return "workspace_limit";
   if (options->node_precision_count) return "node_precisions";
   if (options->disabled_passes) return "disabled_passes";
+  if (options->calibration_count) return "calibration";
   return options->metadata_count ? "metadata" : NULL;
 }
 

@@ -5,6 +5,8 @@
 // ---- From the context to the reference ----
 
 static tensor copy_to_host(arena *arena, queue *on, const placed *from) {
+  if (from->bytes && !from->data)
+    fail(STOKER_INVALID_ARGUMENT, "Give it the address of its elements.", "an input has no data");
   tensor copy = {from->type, from->shape.rank, .data = arena_bytes(arena, (size_t)from->bytes)};
   memcpy(copy.sizes, from->shape.of, sizeof copy.sizes);
   const placed to = placed_like(from, copy.data, STOKER_MEMORY_HOST);

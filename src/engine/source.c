@@ -136,6 +136,13 @@ static void archive_settings(archive *a, settings *s) {
     archive_name(a, location);
     archive_require(onnx_is_plain_location(*location));
   }
+  if (a->reading && !a->bytes.size) return;
+  ARCHIVE_EACH (a, range, s->ranges) {
+    archive_name(a, &range->name);
+    archive_bytes(a, &range->low, sizeof range->low);
+    archive_bytes(a, &range->high, sizeof range->high);
+  }
+  ARCHIVE_EACH (a, name, s->raised_nodes) archive_name(a, name);
 }
 
 source source_from_sections(arena *arena, section_list sections) {

@@ -3,6 +3,7 @@
 
 #include "engine/container.h"
 #include "onnx/import.h"
+#include "passes/passes.h"
 
 // A concrete shape. Where it is declared rather than found, -1 stands for a dynamic dimension or an unknown rank.
 typedef struct sizes {
@@ -42,6 +43,8 @@ typedef struct settings {
   name_list outputs;  // empty for the model's own
   VEC(plugin_record) plugins;
   name_list external_locations;  // one for each section of external data
+  range_list ranges;
+  name_list raised_nodes;  // to meet an error budget
 } settings;
 
 typedef struct source {

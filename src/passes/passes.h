@@ -13,6 +13,13 @@ typedef struct operand_wish {
   int alignment;            // bytes, for the start of each run along that axis; 0 for none
 } operand_wish;
 
+// The least and greatest finite values that an ONNX tensor took on the user's samples.
+typedef struct tensor_range {
+  const char *name;
+  double low, high;
+} tensor_range;
+typedef VEC(tensor_range) range_list;
+
 typedef struct pass_options {
   stoker_precision precision;  // resolved: never the default
   operand_wish (*wish)(const void *target, const node *skeleton, int operand);
@@ -22,6 +29,9 @@ typedef struct pass_options {
   const char *disabled;  // names of passes, with commas between; or NULL
   const stoker_node_precision *node_precisions;
   size_t node_precision_count;
+  range_list ranges;
+  const char *const *raised_nodes;  // by their exact names: in FP32, unless a pattern says otherwise
+  int raised_node_count;
 } pass_options;
 
 // Changes the module. The program shares its arena and its dimensions.

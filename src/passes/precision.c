@@ -2,16 +2,20 @@
 //
 // Arithmetic stays in FP32, so only storage can do harm. A tensor is kept wide where it leads to an index (exact.h),
 // where the model's constants show that it is large, or where it is of a kind that tends to be: a square, an
-// exponential, a sum or a count.
+// exponential, a sum or a count. Samples can show more to be large (measured.h), but never make one narrow.
 #include <math.h>
 
+#include "base/table.h"
 #include "passes/exact.h"
 #include "passes/match.h"
+#include "passes/measured.h"
 #include "passes/passes.h"
 #include "passes/weights.h"
 
 // How much larger than 1 an activation may be, and still not overflow once constants have scaled it.
 enum { HEADROOM = 64, PLAINLY_LARGE = 1 << 14, LARGE_WEIGHT = 8 };
+// How much larger a tensor may be in use than it was on the samples.
+enum { SAMPLE_HEADROOM = 4 };
 
 typedef struct reach {
   double bound;    // of its magnitude, if each activation that it is computed from were at most 1
@@ -22,7 +26,9 @@ typedef struct chooser {
   module *module;
   const pass_options *options;
   bool *exact;
-  reach *reaches;  // by value; all zeros for one that is not known, which stands for 1
+  double *measured;  // by value
+  table raised;      // the names of options->raised_nodes
+  reach *reaches;    // by value; all zeros for one that is not known, which stands for 1
 } chooser;
 
 // `*` stands for any text.
@@ -45,10 +51,11 @@ static bool matches(const char *pattern, const char *name) {
 }
 
 // The last pattern that matches decides. The default if none does.
-static stoker_precision pinned_precision(const pass_options *options, const node *of) {
+static stoker_precision pinned_precision(const chooser *state, const node *of) {
+  const pass_options *options = state->options;
   for (size_t i = options->node_precision_count; i-- > 0;)
     if (matches(options->node_precisions[i].pattern, of->origin->name)) return options->node_precisions[i].precision;
-  return STOKER_PRECISION_DEFAULT;
+  return table_get_name(&state->raised, of->origin->name) ? STOKER_PRECISION_FP32 : STOKER_PRECISION_DEFAULT;
 }
 
 static bool names_a_node(const graph *g, const char *pattern) {
@@ -150,6 +157,10 @@ static reach infer_reach(const chooser *state, const node *of) {
 
 // ---- Choices ----
 
+static bool measured_beyond(const chooser *state, const value *x, stoker_type narrow) {
+  return state->measured[x->id] * SAMPLE_HEADROOM > type_largest(narrow);
+}
+
 static stoker_precision product_precision(const chooser *state, const node *product, stoker_precision allowed) {
   const stoker_type type = element_of(input_of(product, 0));
   if (type == STOKER_FLOAT16) return STOKER_PRECISION_FP16;
@@ -157,8 +168,10 @@ static stoker_precision product_precision(const chooser *state, const node *prod
   if (type != STOKER_FLOAT32) return STOKER_PRECISION_FP32;
   const stoker_type narrow = storage_for(allowed);
   if (narrow == STOKER_FLOAT32) return allowed;
-  if (widest(state, product, product->op == OP_ATTENTION ? 3 : 2).bound > type_largest(narrow))
-    return STOKER_PRECISION_FP32;
+  const int operands = product->op == OP_ATTENTION ? 3 : 2;
+  if (widest(state, product, operands).bound > type_largest(narrow)) return STOKER_PRECISION_FP32;
+  for (int i = 0; i < operands; i++)
+    if (measured_beyond(state, input_of(product, i), narrow)) return STOKER_PRECISION_FP32;
   return narrow == STOKER_FLOAT16 ? STOKER_PRECISION_FP16 : STOKER_PRECISION_BF16;
 }
 
@@ -166,6 +179,7 @@ static stoker_type choose_storage(const chooser *state, const node *maker, stoke
   const value *x = result_of(maker);
   const stoker_type narrow = storage_for(allowed);
   if (element_of(x) != STOKER_FLOAT32 || x->is_constant || state->exact[x->id]) return element_of(x);
+  if (measured_beyond(state, x, narrow)) return STOKER_FLOAT32;
   // A view of a computed value is that value.
   if (is_restriding(maker) && input_of(maker, 0)->producer && !op_is_host(input_of(maker, 0)->producer->op))
     return input_of(maker, 0)->storage;
@@ -179,7 +193,7 @@ static void choose(chooser *state, const graph *g, bool narrowing) {
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
       choose(state, current->bodies[i], narrowing);
     if (op_is_host(current->op)) continue;
-    const stoker_precision pinned = pinned_precision(state->options, current);
+    const stoker_precision pinned = pinned_precision(state, current);
     const stoker_precision allowed = pinned ? pinned : state->options->precision;
     value *result = result_of(current);
     if (narrowing && type_is_float(element_of(result))) state->reaches[result->id] = infer_reach(state, current);
@@ -200,7 +214,10 @@ void choose_precision(module *module, const pass_options *options) {
   chooser state = {.module = module,
                    .options = options,
                    .exact = find_exact_values(scratch, module),
+                   .measured = find_measured_magnitudes(scratch, module, options->ranges),
+                   .raised.arena = scratch,
                    .reaches = NEW_ARRAY(scratch, reach, module->value_count)};
+  for (int i = 0; i < options->raised_node_count; i++) *table_at_name(&state.raised, options->raised_nodes[i]) = &state;
   bool narrowing = storage_for(options->precision) != STOKER_FLOAT32;
   for (size_t i = 0; i < options->node_precision_count; i++)
     narrowing |= storage_for(options->node_precisions[i].precision) != STOKER_FLOAT32;

@@ -109,6 +109,27 @@ TEST(the_last_pattern_that_matches_pins_a_node) {
   assert_int_equal(head->storage, STOKER_FLOAT32);
 }
 
+TEST(samples_widen_a_tensor_and_what_was_made_up_around_it) {
+  graph *g = module_create(arena)->main;
+  value *before = product(g), *merged = ir_matmul(g, before, before), *large = ir_binary(g, FN_ADD, merged, before);
+  value *made_up = ir_unary(g, FN_NEG, large), *after = ir_matmul(g, made_up, before);
+  before->name = "before", large->name = "large", after->name = "after";
+  tensor_range ranges[] = {{"before", -9, 9}, {"large", -2e4, 1}, {"after", 0, 100}};
+  pass_options options = {.precision = STOKER_PRECISION_FP16, .ranges = {ranges, COUNT_OF(ranges), 0}};
+  choose_precision(g->module, &options);
+  assert_int_equal(before->storage, STOKER_FLOAT16);
+  assert_int_equal(merged->producer->precision, STOKER_PRECISION_FP16);
+  assert_int_equal(merged->storage, STOKER_FLOAT32);
+  assert_int_equal(large->storage, STOKER_FLOAT32);
+  assert_int_equal(made_up->storage, STOKER_FLOAT32);
+  assert_int_equal(after->producer->precision, STOKER_PRECISION_FP32);
+  assert_int_equal(after->storage, STOKER_FLOAT16);
+
+  options.precision = STOKER_PRECISION_BF16;
+  choose_precision(g->module, &options);
+  assert_int_equal(large->storage, STOKER_BFLOAT16);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(activations_are_narrow_and_constants_are_not),
@@ -120,6 +141,7 @@ int main(void) {
       cmocka_unit_test(squares_and_their_sums_stay_wide),
       cmocka_unit_test(the_way_to_an_index_stays_wide_back_to_a_product),
       cmocka_unit_test(the_last_pattern_that_matches_pins_a_node),
+      cmocka_unit_test(samples_widen_a_tensor_and_what_was_made_up_around_it),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
