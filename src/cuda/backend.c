@@ -115,6 +115,7 @@ const backend cuda_backend = {
     .free = cuda_free,
     .load = cuda_load,
     .copy = cuda_copy,
+    .rearrange = cuda_rearrange,
     .record = cuda_record,
     .launch = cuda_launch,
     .wait = cuda_wait,

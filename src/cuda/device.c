@@ -131,6 +131,7 @@ static void equip_queue(cuda_queue *on) {
 queue *cuda_open_queue(arena *arena, device *on) {
   cuda_queue *fresh = NEW(arena, cuda_queue);
   fresh->base.device = on;
+  fresh->arena = arena;
   arena_defer(arena, close_queue, fresh);
   stoker_error *error;
   push_context(on);

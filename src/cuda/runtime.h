@@ -17,6 +17,8 @@ typedef struct cuda_queue {
   bool pushed_context;
   volatile fault *fault;  // pinned, so that kernels write it and the host reads it with no copy
   cu_event start, end;
+  arena *arena;
+  cu_function rearranger;  // loaded on first use
 } cuda_queue;
 
 static inline cuda_device *device_of(const cuda_queue *on) { return (cuda_device *)on->base.device; }
@@ -30,6 +32,7 @@ void cuda_free(device *on, void *memory);
 // Returns a cu_function.
 void *cuda_load(device *on, arena *arena, const image *code);
 void cuda_copy(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
+void cuda_rearrange(queue *on, const rearrangement *copy);
 void cuda_wait(queue *on);
 
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound);

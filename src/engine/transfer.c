@@ -84,7 +84,7 @@ static void copy_runs(queue *on, const placed *to, const placed *from) {
   }
 }
 
-// ---- Too many runs for the device: they are rearranged on the host ----
+// ---- Strided copies to or from a GPU are rearranged on the host ----
 
 static placed mirror_on_host(arena *scratch, queue *on, const placed *tensor, bool with_contents) {
   placed mirror = *tensor;
@@ -103,11 +103,16 @@ static void copy_through_host(arena *scratch, queue *on, const placed *to, const
 }
 
 void transfer(queue *on, const placed *to, const placed *from) {
-  enum { MOST_DEVICE_RUNS = 64 };
   if (!to->bytes) return;
   const bool on_host = to->memory == STOKER_MEMORY_HOST && from->memory == STOKER_MEMORY_HOST;
-  if (on_host || find_runs(to, from).count <= (to->memory == from->memory ? MOST_DEVICE_RUNS : 1)) {
+  if (on_host || find_runs(to, from).count <= 1) {
     copy_runs(on, to, from);
+    return;
+  }
+  const int64_t width = type_size(to->type);
+  if (to->memory == from->memory && ((uintptr_t)to->data | (uintptr_t)from->data) % (uintptr_t)width == 0) {
+    on->device->backend->rearrange(
+        on, &(rearrangement){to->data, from->data, width, to->shape.rank, to->shape.of, to->strides, from->strides});
     return;
   }
   stoker_error *error;

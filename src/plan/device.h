@@ -50,6 +50,15 @@ typedef struct recording recording;
 
 typedef enum copy_direction { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } copy_direction;
 
+// A copy on the device between two layouts of one shape. Strides count elements, and both sides are aligned to one.
+typedef struct rearrangement {
+  void *to;
+  const void *from;
+  int64_t element_bytes;
+  int rank;
+  const int64_t *sizes, *to_strides, *from_strides;
+} rearrangement;
+
 struct backend {
   // ---- Compiling ----
 
@@ -82,6 +91,8 @@ struct backend {
 
   // In queue order. Host memory may be reused as soon as the call returns, so COPY_TO_HOST waits.
   void (*copy)(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
+  // Only where the device has memory of its own.
+  void (*rearrange)(queue *on, const rearrangement *copy);
   // Slots may have moved by the time of a launch; all else in the binding stays as it was recorded.
   recording *(*record)(queue *on, arena *arena, const batch *work, const binding *bound);
   void (*launch)(queue *on, recording *recorded, const binding *bound);

@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_close, build, parse, random, reference
 
 import stoker
+from memory import Buffer, copy_to_host
+from support import assert_close, build, make_model, node, parse, random, reference
 
 
 @pytest.fixture
@@ -100,3 +102,20 @@ def test_a_bad_index_on_a_stream_is_reported_by_the_next_wait(torch):
     with pytest.raises(stoker.Error, match="index 10 is out of range"):
         context.wait()
     assert_close(context.run({"i": np.array([9, -10])})["y"], table[[9, 0]], 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+def test_strided_device_tensors_are_copied_on_the_device(device, dtype):
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+    x = random(3, 5, 7, 4, dtype=dtype)
+    engine = build(make_model([node("Identity", "x", "y")], {"x": x}, "y"), device)
+    source, result = Buffer(x.transpose(0, 2, 3, 1), device), Buffer(np.zeros_like(x.T), device)
+
+    def seen_as(buffer, order):
+        strides = buffer.host.transpose(order).strides
+        layout = buffer.__cuda_array_interface__ | {"shape": x.shape, "strides": strides}
+        return SimpleNamespace(__cuda_array_interface__=layout)
+
+    engine.context().run({"x": seen_as(source, (0, 3, 1, 2))}, outputs={"y": seen_as(result, (3, 2, 1, 0))})
+    np.testing.assert_array_equal(copy_to_host(int(result), x.T.shape, dtype).T, x)

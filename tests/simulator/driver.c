@@ -112,7 +112,9 @@ cu_result cuModuleLoadData(cu_module *loaded, const void *image) {
   module *m = allocate(sizeof *m);
   if (setjmp(fault_exit)) return module_free(m), leave(FAULT);
   module_parse(m, image);
-  if (m->sm / 10 != chosen_device->sm / 10 || m->sm > chosen_device->sm)
+  // NVRTC's output, which starts with a comment, stands for machine code. Other PTX runs on any later GPU.
+  const bool portable = !strncmp(image, ".version", strlen(".version"));
+  if ((!portable && m->sm / 10 != chosen_device->sm / 10) || m->sm > chosen_device->sm)
     fault("code for sm_%d does not run on sm_%d", m->sm, chosen_device->sm);
   *loaded = (cu_module)m;
   return leave(0);
