@@ -1,5 +1,6 @@
 #include "cpu/choose.h"
 
+#include "cpu/expansion.h"
 #include "cpu/routine.h"
 
 // Routines copy their operands through the cache anyway, so most take any expression. A window would compute it once
@@ -55,22 +56,26 @@ static void propose_winograd(const site *at, kernel_list *proposals) {
         ->settings[SETTING_VARIANT] = tile;
 }
 
-static void propose_depthwise(const site *at, kernel_list *proposals) {
-  const stage *first = site_stage(at);
-  const bool followed = first->op == OP_CONV && at->stage + 1 < at->segment->stages.count;
-  const dim scratch = followed ? depthwise_sum_scratch(first, at->segment->stages.items[at->stage + 1]) : NULL;
-  if (scratch) {
-    kernel *both = propose_kernel(at, proposals, ROUTINE_DEPTHWISE, "depthwise conv and sum");
-    both->stage_count = 2;
-    both->scratch_bytes = scratch;
+// `earlier` is 1 if the site's stage is an expansion, and the depthwise one comes next.
+static void propose_depthwise(const site *at, kernel_list *proposals, int earlier) {
+  static const char *const names[2][2] = {{"depthwise conv", "depthwise conv and sum"},
+                                          {"pointwise and depthwise conv", "pointwise, depthwise conv and sum"}};
+  stage *const *stages = at->segment->stages.items + at->stage + earlier;
+  const bool conv = stages[0]->op == OP_CONV, followed = at->stage + earlier + 1 < at->segment->stages.count;
+  const dim scratch = conv && followed ? depthwise_sum_scratch(stages[0], stages[1]) : NULL;
+  for (int sums = scratch != NULL; sums >= 0; sums--) {
+    kernel *fresh = propose_kernel(at, proposals, ROUTINE_DEPTHWISE, conv ? names[earlier][sums] : "image pool");
+    fresh->stage_count = earlier + 1 + sums;
+    fresh->scratch_bytes = sums ? scratch : NULL;
+    fresh->settings[SETTING_VARIANT] = earlier ? DEPTHWISE_AFTER_EXPANSION : 0;
   }
-  propose_kernel(at, proposals, ROUTINE_DEPTHWISE, first->op == OP_CONV ? "depthwise conv" : "image pool");
 }
 
 void cpu_propose(const site *at, kernel_list *proposals) {
   const stage *first = site_stage(at);
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
-  if ((first->op == OP_CONV || first->op == OP_POOL) && depthwise_applies(first)) propose_depthwise(at, proposals);
+  if ((first->op == OP_CONV || first->op == OP_POOL) && depthwise_applies(first)) propose_depthwise(at, proposals, 0);
+  if (expansion_applies(at)) propose_depthwise(at, proposals, 1);
   if ((first->op == OP_CONV || first->op == OP_MATMUL) && pairs_apply(first))
     propose_kernel(at, proposals, first->op == OP_CONV ? ROUTINE_CONV : ROUTINE_MATMUL, "int16 pairs")
         ->settings[SETTING_VARIANT] = PRODUCT_IN_PAIRS;
@@ -81,22 +86,30 @@ void cpu_propose(const site *at, kernel_list *proposals) {
 typedef struct usage {
   plan *plan;
   kernel *user;
-  const view *packed;  // which the kernel therefore does not read
+  const view *packed;      // which the kernel therefore does not read
+  const buffer *unstored;  // between two of its stages
 } usage;
 
 static void use_view(const view *used, bool written, void *context) {
   const usage *of = context;
   (void)written;
-  if (used->buffer && used != of->packed) kernel_use(of->plan, of->user, used->buffer);
+  if (used->buffer && used != of->packed && used->buffer != of->unstored) kernel_use(of->plan, of->user, used->buffer);
 }
 
 static void realise_kernel(plan *of, kernel *chosen, stage *const *stages) {
+  const bool expands =
+      chosen->routine == ROUTINE_DEPTHWISE && chosen->settings[SETTING_VARIANT] == DEPTHWISE_AFTER_EXPANSION;
   if (chosen->routine == ROUTINE_MATMUL) pack_matmul(of, chosen, stages[0]);
-  if (chosen->routine == ROUTINE_CONV) pack_conv(of, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_CONV || expands) pack_conv(of, chosen, stages[0]);
+  if (expands) chosen->settings[SETTING_EARLIER_WEIGHTS] = chosen->settings[SETTING_WEIGHTS];
   if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(of, chosen, stages[0]);
-  if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(of, chosen, stages[0]);
-  const view *packed = chosen->settings[SETTING_WEIGHTS] ? plain_load(&stages[0]->operands.items[1]) : NULL;
-  for (int i = 0; i < chosen->stage_count; i++) stage_for_each_view(stages[i], use_view, &(usage){of, chosen, packed});
+  if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(of, chosen, stages[expands]);
+
+  usage uses = {of, chosen, .unstored = expands ? stages[0]->epilogue.stores.items->view.buffer : NULL};
+  for (int i = 0; i < chosen->stage_count; i++) {
+    uses.packed = i <= expands && chosen->settings[SETTING_WEIGHTS] ? plain_load(&stages[i]->operands.items[1]) : NULL;
+    stage_for_each_view(stages[i], use_view, &uses);
+  }
 }
 
 void cpu_realise(plan *of, const batch *batches, int count, const reporter *reporter) {

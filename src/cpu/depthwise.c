@@ -1,19 +1,19 @@
 // Windows over images that keep the channels apart: depthwise convolution, and the common pools.
 //
 // The kernel may also cover a following sum over the image, as in squeeze-and-excite. Each line is then summed while
-// it is in cache, and only those sums are left to reduce.
-#include "cpu/finish.h"
-#include "cpu/sliding.h"
+// it is in cache, and only those sums are left to reduce. It may also begin a stage early: see expansion.h.
+#include "cpu/expansion.h"
 
 #include "cpu/weights.h"
 
-enum { ITEM_ELEMENTS = 16384, ITEM_CHANNELS = 512 };
+enum { ITEM_ELEMENTS = 16384, ITEM_CHANNELS = 512, EXPANDED_LINES = 64 };
 
 typedef struct depthwise {
   const instruction_set *isa;
   sliding window;
   matrix input;
-  const buffer *weights;  // NULL for a pool
+  const expansion *expansion;  // if not NULL, it makes the input
+  const buffer *weights;       // NULL for a pool
   bool largest;
   finish finish;
   partition lines, channels;
@@ -60,7 +60,7 @@ void pack_depthwise(plan *of, kernel *user, const stage *conv) {
   arena_destroy(state.arena);
 }
 
-static void run_line(const depthwise *of, const worker *self, int64_t line, range channels) {
+static void run_line(const depthwise *of, const worker *self, int64_t line, range channels, range *expanded) {
   const sliding *window = &of->window;
   const int64_t image = line / window->output[0],
                 top = line % window->output[0] * window->stride[0] - window->before[0];
@@ -68,14 +68,14 @@ static void run_line(const depthwise *of, const worker *self, int64_t line, rang
   const int64_t end = MIN(ceil_div(window->input[0] - top, window->dilation[0]), window->size[0]);
   const region where = region_of((range){line * window->width, window->width}, channels);
   void *block = self->memory + of->block_at;
+  const range lines = {image * window->input[0] + top + first * window->dilation[0], MAX(end - first, 0)};
   depthwise_line work = {
-      .input =
-          matrix_at(&of->input, self, LANE_F32,
-                    (image * window->input[0] + top + first * window->dilation[0]) * window->input[1], channels.first),
+      .input = of->expansion ? expansion_lines(of->expansion, self, expanded, lines, channels)
+                             : matrix_at(&of->input, self, LANE_F32, lines.first * window->input[1], channels.first),
       .pixel_step = of->input.pitch,
       .line_step = window->dilation[0] * window->input[1] * of->input.pitch,
       .input_width = window->input[1],
-      .lines = MAX(end - first, 0),
+      .lines = lines.count,
 
       .taps = window->taps,
       .size = window->size[1],
@@ -103,7 +103,9 @@ static void run_depthwise(const void *state, worker *self, int64_t item) {
   const depthwise *of = state;
   const range lines = part_of(&of->lines, item / of->channels.parts),
               channels = part_of(&of->channels, item % of->channels.parts);
-  for (int64_t line = lines.first; line < lines.first + lines.count; line++) run_line(of, self, line, channels);
+  range expanded = {0};
+  for (int64_t line = lines.first; line < lines.first + lines.count; line++)
+    run_line(of, self, line, channels, &expanded);
 }
 
 // Records the reduction as if the image were one pixel wide, and held the sums of its lines.
@@ -135,15 +137,23 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
     state->summed = view_as_matrix(in, plain_load(stages[1]->operands.items), LANE_F32, pixel_axes(4), 1);
     state->line_sums = (matrix){chosen->scratch, 0, state->channels.total};
   }
+  const buffer *expanding = packed_in(chosen, SETTING_EARLIER_WEIGHTS);
+  if (expanding) {
+    state->expansion = expansion_create(in, stages[-1], expanding, &state->window);
+    state->input.pitch = state->expansion->pitch;
+    state->channels = partition_by_length(state->channels.total, in->isa->multiply->panel, state->input.pitch);
+  }
   const int64_t line_elements = state->window.width * longest_part(&state->channels);
-  state->lines = partition_by_length(state->window.lines, 1, ITEM_ELEMENTS / line_elements);
-  state->lines = partition_for_threads(in, state->lines, state->channels.parts, 2);
+  state->lines =
+      partition_by_length(state->window.lines, 1, expanding ? EXPANDED_LINES : ITEM_ELEMENTS / line_elements);
+  state->lines = partition_for_threads(in, state->lines, expanding ? 1 : state->channels.parts, expanding ? 1 : 2);
   state->block_at = reserve(in, state->finish.formula ? line_elements : 0, 4);
   add_job(in, run_depthwise, state, state->lines.parts * state->channels.parts,
           (double)count_along(in, &of->epilogue.space, ~0u) * (double)(state->window.taps + 8) / 8);
 }
 
 void record_depthwise(recorder *in, const kernel *chosen, stage *const *stages) {
+  if (chosen->settings[SETTING_EARLIER_WEIGHTS]) stages++;
   if (count_along(in, &stages[0]->epilogue.space, ~0u)) record_lines(in, chosen, stages);
   if (chosen->scratch && count_along(in, &stages[1]->epilogue.space, ~0u)) record_sum_of_lines(in, chosen, stages[1]);
 }

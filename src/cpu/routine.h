@@ -27,14 +27,18 @@ typedef enum routine {
 
 // What kernel.settings holds.
 enum {
-  SETTING_ARCHITECTURE,  // for which its weights are packed
-  SETTING_WEIGHTS,       // 1 + their index in kernel.buffers; 0 if operand 1 is not packed
-  SETTING_VARIANT,       // the routine's own
+  SETTING_ARCHITECTURE,     // for which its weights are packed
+  SETTING_WEIGHTS,          // 1 + their index in kernel.buffers; 0 if operand 1 is not packed
+  SETTING_EARLIER_WEIGHTS,  // likewise for an expansion, which is then the kernel's first stage
+  SETTING_VARIANT,          // the routine's own
 };
 
 // The variant of matmul and conv that takes narrow integers two at a time, as INT16.
 enum { PRODUCT_IN_PAIRS = 1 };
 bool pairs_apply(const stage *product);
+
+// The variant of depthwise that expansion.h describes.
+enum { DEPTHWISE_AFTER_EXPANSION = 2 };
 
 // `stages` starts at the kernel's first, whose result is not empty.
 typedef void routine_recorder(recorder *in, const kernel *chosen, stage *const *stages);

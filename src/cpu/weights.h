@@ -34,6 +34,7 @@ bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, 
 void pack_product(plan *of, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups);
 
 // NULL if the kernel has none.
-static inline const buffer *packed_weights(const kernel *of) {
-  return of->settings[SETTING_WEIGHTS] ? of->buffers.items[of->settings[SETTING_WEIGHTS] - 1] : NULL;
+static inline const buffer *packed_in(const kernel *of, int setting) {
+  return of->settings[setting] ? of->buffers.items[of->settings[setting] - 1] : NULL;
 }
+static inline const buffer *packed_weights(const kernel *of) { return packed_in(of, SETTING_WEIGHTS); }

@@ -20,7 +20,13 @@ class Engine:
         self.outputs = [output.name for output in model.graph.output]
         self.threads = [f"--threads={options.pop('threads', 1)}"]
         (self.folder / "model.onnx").write_bytes(model.SerializeToString())
-        self.call("build", "model.onnx", "-o", "engine", *(f"--{name}={value}" for name, value in options.items()))
+        hints = [
+            f"--shape={name}=" + ":".join("x".join(map(str, shape)) for shape in shapes)
+            for name, shapes in options.pop("shapes", {}).items()
+        ]
+        self.call(
+            "build", "model.onnx", "-o", "engine", *hints, *(f"--{name}={value}" for name, value in options.items())
+        )
 
     def call(self, *arguments):
         done = subprocess.run(

@@ -219,6 +219,24 @@ def test_squeeze_and_excite_sums_in_the_depthwise_kernel():
     assert "depthwise conv and sum" in kernel_names(check(model, "cpu", *feeds, **THREADS))
 
 
+@pytest.mark.parametrize("size, stride, pad", [(3, 1, 1), (5, 2, 2), (2, 3, 3)])
+@pytest.mark.parametrize("tail", ["y = Relu(d)", "y = GlobalAveragePool(d)", "y = Concat<axis=2>(d, d)"])
+def test_an_inverted_residual_block_never_stores_its_expansion(size, stride, pad, tail):
+    model = parse(
+        f"""(float[N,3,H,W] x) => (float[N,83,A,B] y) {{
+        s = Conv<pads=[1,1,1,1]>(x, u)  e = Conv(s, v, b)  g = Sigmoid(e)  a = Mul(e, g)
+        d = Conv<group=83, strides={[stride] * 2}, pads={[pad] * 4}>(a, w, b)  {tail} }}""",
+        u=random(18, 3, 3, 3),
+        v=random(83, 18, 1, 1) / 20,
+        w=random(83, 1, size, size),
+        b=random(83),
+    )
+    feeds = [{"x": random(n, 3, h, w)} for n, h, w in [(2, 41, 70), (1, 1, 1), (3, 150, 2)]]
+    engine = check(model, "cpu", *feeds, shapes={"x": ((1, 3, 1, 1), (2, 3, 41, 70), (3, 3, 150, 70))}, **THREADS)
+    schedules = engine.inspect()["plans"][0]["schedules"]
+    assert any(kernel["name"].startswith("pointwise") for schedule in schedules for kernel in schedule["kernels"])
+
+
 # ---- Fibres ----
 
 
