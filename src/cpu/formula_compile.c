@@ -41,6 +41,21 @@ static uint64_t outwardness(const recorder *in, const view *of, int axis) {
   return (uint64_t)llabs(step_along(in, of, axis)) - 1;
 }
 
+// Which of the axes to have innermost. A gather is fastest along the rows of its table; failing that, any long line
+// through the table beats a short row of indices.
+static int best_for_gather(const recorder *in, const view *table, const axis_list *of) {
+  enum { SHORT_ROW = 16 };
+  int best = of->count - 1;
+  const bool short_rows =
+      size_of(in, table->shape.dims[of->axes[best]]) < SHORT_ROW && !step_along(in, table, of->axes[best]);
+  for (int i = 0; i < of->count; i++) {
+    const int64_t step = step_along(in, table, of->axes[i]);
+    if (step == 1) return i;
+    if (step && short_rows && size_of(in, table->shape.dims[of->axes[i]]) >= SHORT_ROW) best = i;
+  }
+  return best;
+}
+
 axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes) {
   const view *leader = leading_view(in, of);
   axis_list list = list_axes(axes);
@@ -51,14 +66,14 @@ axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes
       list.axes[at] = list.axes[at - 1];
     list.axes[at] = axis;
   }
-  // A gather is fast only along the rows of its table.
-  EACH (gather, of->terms)
-    for (int i = 0; !of->stores.count && gather.kind == TERM_GATHER && i + 1 < list.count; i++) {
+  EACH (gather, of->terms) {
+    if (of->stores.count || gather.kind != TERM_GATHER || !list.count) continue;
+    for (int i = best_for_gather(in, &gather.view, &list); i + 1 < list.count; i++) {
       const int axis = list.axes[i];
-      if (step_along(in, &gather.view, axis) != 1) continue;
       list.axes[i] = list.axes[i + 1];
       list.axes[i + 1] = axis;
     }
+  }
   return list;
 }
 

@@ -5,6 +5,7 @@ enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16 };
 
 typedef struct scattering {
   const formula *indices, *updates;  // with a column for each fibre
+  bool whole_rows;                   // all fibres have the same indices, so one column serves
   partition fibres;
   int64_t length;
   lane lane;
@@ -47,22 +48,34 @@ static void run_scatter(const void *state, worker *self, int64_t item) {
   const range fibres = part_of(&of->fibres, item);
   int64_t *indices = (int64_t *)(self->memory + of->indices_at), *starts = (int64_t *)(self->memory + of->starts_at);
   void *updates = self->memory + of->updates_at, *elements = self->addresses[of->target->buffer->id];
-  for (int64_t f = 0; f < fibres.count; f++) starts[f] = fibre_start(of, fibres.first + f);
+  int adjacent[WIDEST];  // how many fibres lie side by side, from each one on
+  for (int64_t f = fibres.count - 1; f >= 0; f--) {
+    starts[f] = fibre_start(of, fibres.first + f);
+    adjacent[f] = f + 1 < fibres.count && starts[f + 1] == starts[f] + 1 ? adjacent[f + 1] + 1 : 1;
+  }
+  const range indexed = {fibres.first, of->whole_rows ? 1 : fibres.count};
 
   for (range piece = {0, 0}; (piece.first += piece.count) < of->length;) {
     piece.count = MIN(BLOCK_ELEMENTS / fibres.count, of->length - piece.first);
-    formula_run(of->indices, self, region_of(piece, fibres), indices, fibres.count);
+    formula_run(of->indices, self, region_of(piece, indexed), indices, indexed.count);
     formula_run(of->updates, self, region_of(piece, fibres), updates, fibres.count);
-    for (int64_t row = 0; row < piece.count * fibres.count; row += fibres.count)
+    for (int64_t row = 0; row < piece.count; row++)
       for (int64_t f = 0, run; f < fibres.count; f += run) {
         // Adjacent fibres with the same index go together.
-        int64_t index = indices[row + f];
-        for (run = 1; f + run < fibres.count && indices[row + f + run] == index && starts[f + run] == starts[f] + run;)
-          run++;
+        const int64_t *own = indices + row * indexed.count + (of->whole_rows ? 0 : f);
+        int64_t index = *own;
+        for (run = of->whole_rows ? adjacent[f] : 1; run < adjacent[f] && own[run] == index;) run++;
         if (resolve_index(self, &index, of->limit))
-          update(of, elements, starts[f] + index * of->step, lane_at(of->lane, updates, row + f), run);
+          update(of, elements, starts[f] + index * of->step, lane_at(of->lane, updates, row * fibres.count + f), run);
       }
   }
+}
+
+static bool varies_only_along(const recorder *in, const expression *of, int axis) {
+  EACH (read, of->terms)
+    for (int other = 0; (read.kind == TERM_LOAD || read.kind == TERM_GATHER) && other < of->space.rank; other++)
+      if (other != axis && size_of(in, read.view.strides[other])) return false;
+  return true;
 }
 
 void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
@@ -77,7 +90,8 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
   if (!fibres) return;
 
   scattering *state = NEW(in->arena, scattering);
-  *state = (scattering){.fibres = partition_by_length(fibres, FIBRE_GRAIN, WIDEST),
+  *state = (scattering){.whole_rows = varies_only_along(in, of->operands.items, axis),
+                        .fibres = partition_by_length(fibres, FIBRE_GRAIN, WIDEST),
                         .length = size_of(in, updates->space.dims[axis]),
                         .lane = lane_of(of->result_type),
                         .target = target,
