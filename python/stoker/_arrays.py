@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 DTYPE_OF_TYPE: dict[int, np.dtype[Any]] = {
     code: np.dtype(scalar)
     for code in range(1, 64)
-    if (name := _native.type_name(code)) and (scalar := getattr(np, name, None) or getattr(ml_dtypes, name, None))
+    if (name := _native.type_name(code)) and (scalar := np.sctypeDict.get(name) or getattr(ml_dtypes, name, None))
 }
 TYPE_OF_DTYPE = {dtype: code for code, dtype in DTYPE_OF_TYPE.items()}
 
