@@ -57,6 +57,7 @@ foreach(part ${parts})
 endforeach()
 
 include(cmake/StaticLibrary.cmake)
+add_subdirectory(serving)
 
 if(STOKER_PYTHON)
   add_subdirectory(python parts/python)

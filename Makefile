@@ -14,7 +14,7 @@ CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE := cmake --build $(BUILD) -j $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-sim test-arm test-gpu test-models test-windows bench lint format clean package
+.PHONY: all demo test test-sim test-arm test-gpu test-models test-serving test-windows bench bench-serving lint format clean package servers
 
 all:
 	@tools/setup build
@@ -61,6 +61,19 @@ test-gpu:
 test-models: package
 	@tools/setup python tests/requirements-models.txt
 	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models --device $(DEVICE) $(PYTEST_FLAGS)
+
+# Of NVIDIA's Triton wheel only the server is wanted: its dependencies would hold NumPy back.
+servers: package
+	@tools/setup serving
+	@tools/setup python tests/python/serving/requirements.txt
+	$(VENV)/python -m pip install -q --disable-pip-version-check --no-deps nvidia-pytriton==0.7.0
+	$(COMPILE) --target gpu_buffers
+
+test-serving: servers
+	$(WITH_STOKER) tests/python/serving/isolated $(VENV)/python -m pytest -q tests/python/serving $(PYTEST_FLAGS)
+
+bench-serving: servers
+	$(WITH_STOKER):tests/python tests/python/serving/isolated $(VENV)/python tests/python/serving/load.py engine triton ray
 
 WINDOWS := $(abspath $(BUILD))-windows
 

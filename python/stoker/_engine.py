@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
@@ -90,15 +90,18 @@ class Engine:
         return dict(json.loads(self.context()._verify(inputs, limit)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = self._options
-        reload = functools.partial(
+        return self._reloader(self._options.device, self._options.threads), ()
+
+    def _reloader(self, device: str | None, threads: int) -> "Callable[[], Engine]":
+        """A call that can be pickled, and loads this engine again."""
+        return functools.partial(
             load,
-            device=options.device,
-            threads=options.threads,
-            plugins=[os.fsdecode(path) for path in options.plugins],
-            forbid_compiling=options.forbid_compiling,
+            self.serialize(),
+            device,
+            threads=threads,
+            plugins=[os.fsdecode(path) for path in self._options.plugins],
+            forbid_compiling=self._options.forbid_compiling,
         )
-        return reload, (self.serialize(),)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
