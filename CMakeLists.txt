@@ -8,6 +8,7 @@ project(Stoker VERSION ${version} LANGUAGES C
 option(STOKER_WERROR "Treat warnings as errors" OFF)
 option(STOKER_PYTHON "Build the Python package, where Python's headers are found" ON)
 option(STOKER_TESTS "Build the C tests and the GPU simulator" ON)
+set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -25,6 +26,9 @@ add_compile_options(-Wall -Wextra $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOO
 
 if(WIN32)
   include(cmake/Windows.cmake)
+endif()
+if(STOKER_SANITIZE)
+  include(cmake/Sanitize.cmake)
 endif()
 
 include(GNUInstallDirs)
@@ -67,6 +71,9 @@ if(STOKER_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
   add_subdirectory(tests/simulator)
+  if(STOKER_SANITIZE MATCHES fuzzer)
+    add_subdirectory(tests/fuzz)
+  endif()
 endif()
 
 if(SKBUILD)

@@ -7,7 +7,11 @@ GPU ?= sm_90
 PYTHON ?= python3
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+SANITIZED_TESTS ?= conformance control_flow import invalid_operators operators passes random_graphs
+FUZZERS ?= onnx engine npy shapes timings
+SECONDS_EACH ?= 600
 
+COMMA := ,
 VENV := $(CURDIR)/.venv/bin
 WITH_STOKER := PYTHONPATH=$(abspath $(BUILD))/python$${PYTHONPATH:+:$$PYTHONPATH}
 CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -15,6 +19,7 @@ COMPILE := cmake --build $(BUILD) -j $(JOBS)
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-sim test-arm test-gpu test-models test-serving test-windows bench bench-serving lint format clean package servers
+.PHONY: test-sanitize test-threads fuzz
 
 all:
 	@tools/setup build
@@ -43,6 +48,29 @@ test: package
 
 test-sim: package
 	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -n $(JOBS) --maxprocesses 8 --simulate $(GPU) $(PYTEST_FLAGS)
+
+# $(call sanitized,FOLDER,SANITIZERS,TARGETS) builds with Clang, in a folder inside $(BUILD).
+define sanitized
+@tools/setup sanitize
+@tools/setup python tests/requirements.txt
+CC=clang cmake -B $(BUILD)/$(1) --log-level=WARNING -DSTOKER_SANITIZE=$(2) -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
+cmake --build $(BUILD)/$(1) -j $(JOBS) --target $(3)
+endef
+
+test-sanitize:
+	$(call sanitized,sanitize,address$(COMMA)undefined,all c_tests)
+	cd $(BUILD)/sanitize && ctest --output-on-failure -j $(JOBS)
+	tools/with-sanitizers $(BUILD)/sanitize $(VENV)/python -m pytest -q -n $(JOBS) --capture sys \
+	  $(SANITIZED_TESTS:%=tests/python/test_%.py) $(PYTEST_FLAGS)
+
+test-threads:
+	$(call sanitized,threads,thread,test_threads test_api)
+	cd $(BUILD)/threads && ctest --output-on-failure -R 'test_(threads|api)'
+
+fuzz: package
+	$(call sanitized,fuzz,address$(COMMA)undefined$(COMMA)fuzzer-no-link,fuzzers)
+	$(WITH_STOKER) $(VENV)/python tests/fuzz/seed.py $(BUILD)/fuzz/corpus
+	tests/fuzz/run $(BUILD)/fuzz $(SECONDS_EACH) $(FUZZERS)
 
 test-arm: package
 	@tools/setup arm

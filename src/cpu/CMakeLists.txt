@@ -5,7 +5,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2_options -mavx2 -mfma -mtune=haswell)
   set(avx512_options -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mtune=skylake-avx512 -mprefer-vector-width=512)
 endif()
-set(kernel_options $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=fast -fno-math-errno -fno-trapping-math)
+set(kernel_options $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=fast -fno-math-errno -fno-trapping-math ${sanitized_kernel_options})
 
 file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernels kernels/*.c)
 foreach(isa ${instruction_sets})

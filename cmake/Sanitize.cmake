@@ -1,0 +1,10 @@
+# Compiles everything with the sanitizers in STOKER_SANITIZE, and makes the first report fatal.
+set(CMAKE_C_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+add_compile_options(-fsanitize=${STOKER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+add_link_options(-fsanitize=${STOKER_SANITIZE})
+if(STOKER_SANITIZE MATCHES address)
+  add_compile_definitions(STOKER_SANITIZE)
+endif()
+
+# Once they are unrolled and checked, the CPU's kernels take minutes to compile.
+set(sanitized_kernel_options -O0)

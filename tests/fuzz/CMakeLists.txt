@@ -1,0 +1,26 @@
+# libFuzzer targets: see docs/testing.md. They need Clang, and fuzzer-no-link among STOKER_SANITIZE.
+add_custom_target(fuzzers)
+
+function(add_fuzzer name)
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.c ${ARGN})
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+foreach(name onnx engine timings)
+  add_fuzzer(${name})
+  target_link_libraries(fuzz_${name} PRIVATE stoker_internal)
+endforeach()
+
+file(GLOB command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/common/*.c)
+list(FILTER command_sources EXCLUDE REGEX "/process.c$")
+add_library(fuzzed_command OBJECT EXCLUDE_FROM_ALL command.c ${command_sources})
+target_include_directories(fuzzed_command PUBLIC ${PROJECT_SOURCE_DIR}/cli)
+target_compile_definitions(fuzzed_command PUBLIC DIGITS="${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx")
+target_link_libraries(fuzzed_command PUBLIC stoker m)
+
+add_fuzzer(npy ${PROJECT_SOURCE_DIR}/cli/stoker/npy.c)
+add_fuzzer(shapes ${PROJECT_SOURCE_DIR}/cli/stoker/model.c)
+target_link_libraries(fuzz_npy PRIVATE fuzzed_command)
+target_link_libraries(fuzz_shapes PRIVATE fuzzed_command)

@@ -1,0 +1,52 @@
+"""Writes the fuzzers' first inputs: python seed.py FOLDER, with the stoker package importable."""
+
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+
+from graph_generator import generate
+from support import build, parse
+
+LARGEST = 4096
+
+
+def models():
+    generated = (generate(seed)[0].SerializeToString() for seed in range(150))
+    shipped = (path.read_bytes() for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/*/*/*.onnx")))
+    return [model for source in (generated, shipped) for model in source if len(model) <= LARGEST]
+
+
+def engines():
+    model = parse("(float[N,2] x) => (float[N,2] y) { s = Add(x, w)  y = Relu(s) }", w=np.float32([1, 2]))
+    for options in [{}, {"shapes": {"x": (3, 2)}}, {"metadata": {"a": "b"}, "io_types": {"x": "float16"}}]:
+        file = bytes(build(model, "cpu", **options).serialize())
+        yield file
+    yield b'\x07\0\0\0{"a":1}' + file
+
+
+def arrays():
+    for dtype in ["<f2", ">f4", "<f8", "?", "u1", ">i2", "<i8", "<u8"]:
+        for array in [np.ones((), dtype), np.ones((2, 3), dtype, order="F"), np.ones((0, 4), dtype)]:
+            file = io.BytesIO()
+            np.save(file, array)
+            yield file.getvalue()
+
+
+SEEDS = {
+    "onnx": models,
+    "engine": engines,
+    "npy": arrays,
+    "shapes": lambda: [b"picture=2x1x28x28", b"picture=1X1X28X28:(4,1,28,28):[9, 1, 28, 28]", b"a=scalar\nb=(3,)"],
+    "timings": lambda: [b"stoker timings 1\n00000000000000ff 12\n1 -3\n", b"\xef\xbb\xbfstoker timings 1\r\n"],
+}
+
+for target, make in SEEDS.items():
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, contents in enumerate(make()):
+        (folder / f"seed-{index}").write_bytes(contents)
