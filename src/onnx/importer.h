@@ -35,6 +35,7 @@ struct importer {
   table functions;     // by domain, name and overload
   table surveyed;      // the graphs that have been searched for unknown operators
   const scope *scope;  // that of the node being lowered
+  int node_count;      // a body counts each time that it is imported
 
   problem_list problems;
   bool needs_pins;

@@ -3,9 +3,8 @@
 
 #include <stdlib.h>
 
+#include "onnx/limits.h"
 #include "onnx/wire.h"
-
-enum { DEEPEST_NESTING = 64 };
 
 typedef struct parser {
   arena *arena;
@@ -199,8 +198,7 @@ static onnx_node *parse_node(parser *p, span bytes, int depth) {
 
 static onnx_graph *parse_graph(parser *p, span bytes, int depth) {
   arena *arena = p->arena;
-  if (depth > DEEPEST_NESTING)
-    fail(STOKER_UNSUPPORTED, "Flatten the model's control flow.", "graphs nest more than %d deep", DEEPEST_NESTING);
+  if (depth > DEEPEST_NESTING) fail_too_deep();
   onnx_graph *graph = NEW(arena, onnx_graph);
   FIELDS (f, bytes) switch (f.at.number) {
       case 1: PUSH(arena, graph->nodes, parse_node(p, f.at.bytes, depth)); break;

@@ -1,8 +1,9 @@
 // Imports graphs node by node: the main graph, bodies, and the model's functions.
 #include "graph/build_control.h"
 #include "onnx/importer.h"
+#include "onnx/limits.h"
 
-enum { DEEPEST_CALL = 64, MOST_FORKS = 15 };
+enum { MOST_FORKS = 15 };
 // Room for outputs that a lowering sets although the node does not name them.
 enum { SPARE_OUTPUTS = 8 };
 
@@ -18,7 +19,7 @@ void absorb_failure(importer *importer, const onnx_node *node, int64_t opset, st
   const stoker_code code = stoker_error_code(error);
   if (importer->abandoned)
     stoker_error_release(error);
-  else if (code == STOKER_CANCELLED || code == STOKER_OUT_OF_MEMORY)
+  else if (code == STOKER_CANCELLED || code == STOKER_OUT_OF_MEMORY || importer->node_count > MOST_IMPORTED_NODES)
     fail_with(error);
   else
     note_problem(importer->arena, &importer->problems, node, opset, error);
@@ -72,7 +73,7 @@ static int64_t opset_of(const importer *importer, const frame *frame, const char
 }
 
 static void **function_entry(importer *importer, const char *domain, const char *name, const char *overload) {
-  return table_at_name(&importer->functions, format(importer->arena, "%s\n%s\n%s", domain, name, overload));
+  return table_at_name(&importer->functions, function_key(importer->arena, domain, name, overload));
 }
 
 // What carries out a node: exactly one of these.
@@ -100,9 +101,7 @@ static frame enter_function(const frame *outer, const onnx_function *function, c
   int depth = 0;
   for (const frame *active = outer; active; active = active->outer, depth++)
     if (active->function == function) fail_invalid_model("the function calls itself");
-  if (depth == DEEPEST_CALL)
-    fail(STOKER_UNSUPPORTED, "Inline the functions, as onnx.inliner does.", "calls nest more than %d deep",
-         DEEPEST_CALL);
+  if (depth == DEEPEST_NESTING) fail_too_deep();
   return (frame){function, caller, outer};
 }
 
@@ -202,6 +201,7 @@ static void call_function(const call *c, const onnx_function *function) {
 // ---- Nodes ----
 
 static void import_node(importer *importer, scope *in, const onnx_node *node) {
+  if (++importer->node_count > MOST_IMPORTED_NODES) fail_too_many_nodes();
   arena *arena = importer->arena;
   call c = {.importer = importer,
             .g = in->g,
@@ -349,6 +349,7 @@ value_list import_body(const call *c, const onnx_graph *body, graph *into, value
 
 value_list import_main(importer *importer, value *const *arguments, int count) {
   const onnx_model *model = importer->request->model;
+  check_expansion(importer->arena, model);
   EACH (function, model->functions)
     *function_entry(importer, function->domain, function->name, function->overload) = function;
   scope main = open_scope(importer, NULL, NULL, model->graph, importer->module->main);

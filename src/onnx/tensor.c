@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
+#include "onnx/limits.h"
 #include "onnx/lower.h"
 
 static int64_t count_elements(const onnx_tensor *tensor) {
@@ -33,6 +34,9 @@ static const char *dense_elements(arena *arena, const onnx_tensor *tensor) {
 
 static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
   const int64_t total = count_elements(tensor), width = type_size(require_type(tensor->type));
+  if (size_mul(total, width) > LARGEST_SPARSE_TENSOR)
+    fail(STOKER_UNSUPPORTED, "Store it dense, as external data.", "sparse tensor '%s' takes more than 2 GiB when dense",
+         tensor->name);
   char *dense = NEW_ARRAY(arena, char, size_mul(total, width));
   const int64_t count = count_elements(tensor->sparse_values);
   if (!count) return dense;

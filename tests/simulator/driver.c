@@ -11,6 +11,8 @@
 CUDA_FUNCTIONS(X)
 #undef X
 cu_result cuGraphAddDependencies_v2(cu_graph, const cu_graph_node *, const cu_graph_node *, const cu_edge *, size_t);
+// For tests: how many allocations have been asked for, how many are not yet freed, and the number of one to refuse.
+int simulator_allocations, simulator_live_allocations, simulator_doomed_allocation;
 #pragma GCC visibility pop
 
 enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, NOT_FOUND = 500, FAULT = 999 };
@@ -151,7 +153,9 @@ cu_result cuFuncSetAttribute(cu_function function, int attribute, int value) {
 static cu_result allocate_memory(void **address, size_t size, bool pinned) {
   ENTER();
   if (!size) return leave(INVALID_VALUE);
+  if (++simulator_allocations == simulator_doomed_allocation) return leave(CU_OUT_OF_MEMORY);
   if (size > MEMORY_BYTES - memory_in_use()) return leave(CU_OUT_OF_MEMORY);
+  simulator_live_allocations++;
   *address = (void *)memory_allocate(size, pinned);
   return leave(0);
 }
@@ -165,6 +169,7 @@ cu_result cuMemFreeHost(void *address) { return cuMemFree(address); }
 cu_result cuMemFree(void *address) {
   ENTER();
   if (address) memory_free((uintptr_t)address);
+  simulator_live_allocations -= address != NULL;
   return leave(0);
 }
 

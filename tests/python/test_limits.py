@@ -1,0 +1,107 @@
+"""Small files that ask for a great deal, under a cap on memory; and a GPU that runs out of it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from support import COMMAND, assert_close, build, make_model, node, parse, random
+
+PORT = (np.float32, [2])
+
+
+def nested_calls(depth, calls):
+    """Each function calls the one before it so many times."""
+    model = make_model([node(f"F{depth}", "x", "y", domain="local")], {"x": PORT}, {"y": PORT})
+    for level in range(1, depth + 1):
+        op, domain = (f"F{level - 1}", "local") if level > 1 else ("Neg", "")
+        body = [node(op, f"v{i}", f"v{i + 1}", domain=domain) for i in range(calls)]
+        model.functions.append(
+            helper.make_function("local", f"F{level}", ["v0"], [f"v{calls}"], body, model.opset_import)
+        )
+    return model
+
+
+def calls_inside_branches(depth):
+    model = nested_calls(depth, 1)
+    for function in model.functions:
+        result = [onnx.ValueInfoProto(name="v1")]
+        branch = helper.make_graph(list(function.node), "branch", [], result)
+        same = helper.make_graph([node("Identity", "v0", "v1")], "same", [], result)
+        truth = node("Constant", [], "c", value=onnx.numpy_helper.from_array(np.array(True)))
+        del function.node[:]
+        function.node.extend([truth, node("If", "c", "w", then_branch=branch, else_branch=same)])
+        function.output[0] = "w"
+    return model
+
+
+def huge_sparse_tensor():
+    model = parse("(float[1] x) => (float[N] y) { y = Add(x, w) }")
+    values, indices = (onnx.numpy_helper.from_array(np.ones(1, dtype), "w") for dtype in (np.float32, np.int64))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [1 << 34]))
+    return model
+
+
+@pytest.fixture
+def build_capped(tmp_path):
+    """The report of `stoker build`, with 512 MiB of address space."""
+
+    def run(model):
+        onnx.save(model, tmp_path / "m.onnx")
+        script = 'ulimit -v 524288 && exec "$0" build m.onnx -o m.engine --device cpu --threads 1 --json'
+        done = subprocess.run(["sh", "-c", script, COMMAND], cwd=tmp_path, capture_output=True, check=False)
+        return json.loads(done.stdout)
+
+    return run
+
+
+REFUSED = {
+    "expansion": (lambda: nested_calls(60, 2), "more than 1048576 nodes"),
+    "calls": (lambda: nested_calls(65, 1), "nest more than 64 deep"),
+    "calls_and_branches": (lambda: calls_inside_branches(33), "nest more than 64 deep"),
+    "rank": (lambda: parse(f"(float[{','.join('1' * 13)}] x) => (float y) {{ y = Neg(x) }}"), "12"),
+    "sparse": (huge_sparse_tensor, "more than 2 GiB when dense"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_model_past_a_limit_is_refused(build_capped, case):
+    make, words = REFUSED[case]
+    assert words in build_capped(make())["error"]["message"]
+
+
+@pytest.mark.parametrize("make", [lambda: nested_calls(64, 1), lambda: calls_inside_branches(32)])
+def test_a_model_at_a_limit_runs(make, device):
+    x = random(2)
+    assert_close(build(make(), device).run({"x": x})["y"], -x)
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        "c = ConstantOfShape(size)",
+        "e = Expand(one, size)  c = Exp(e)",
+        "c = Tile(one, size)",
+        "r = Range(zero, count, step)  c = Cast<to=1>(r)",
+        "c = Pad(one, pads)",
+        "e = Expand(one, size)  c = CumSum(e, zero)",
+    ],
+)
+def test_a_huge_constant_is_left_to_the_run(build_capped, constant):
+    count = 1 << 30
+    weights = {"one": np.float32([1]), "size": [count], "zero": 0, "count": count, "step": 1, "pads": [0, count]}
+    model = parse(f"(int64[2] i) => (float[2] y) {{ {constant}  y = Gather(c, i) }}", **weights)
+    assert "error" not in build_capped(model)
+
+
+def test_any_device_allocation_may_fail(simulator):
+    script = Path(__file__).with_name("device_faults.py")
+    done = subprocess.run([sys.executable, script], env=os.environ | simulator, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) >= 5
