@@ -27,6 +27,15 @@
   }                                                         \
   static void name##_body(arena *arena)
 
+// Defines a test of stoker.h.
+#define API_TEST(name) static void name(void **unused __attribute__((unused)))
+
+#define assert_ok(call)                                       \
+  do {                                                        \
+    stoker_error *error_ = (call);                            \
+    if (error_) fail_msg("%s", stoker_error_message(error_)); \
+  } while (0)
+
 #define assert_fails_with(call, words)                                                           \
   do {                                                                                           \
     stoker_error *caught;                                                                        \

@@ -7,12 +7,6 @@
 #include "base/heap.h"
 #include "harness.h"
 
-#define assert_ok(call)                                       \
-  do {                                                        \
-    stoker_error *error_ = (call);                            \
-    if (error_) fail_msg("%s", stoker_error_message(error_)); \
-  } while (0)
-
 static void assert_refused(stoker_error *error, const char *words) {
   if (!strstr(stoker_error_message(error), words))
     fail_msg("expected '%s', found '%s'", words, stoker_error_message(error));
@@ -56,7 +50,6 @@ static void bind(stoker_context *context, stoker_tensor left, stoker_tensor righ
 }
 
 #define assert_floats(found, ...) assert_memory_equal(found, ((float[]){__VA_ARGS__}), sizeof((float[]){__VA_ARGS__}))
-#define API_TEST(name) static void name(void **unused __attribute__((unused)))
 
 // ---- Binding ----
 
@@ -246,6 +239,30 @@ API_TEST(any_allocation_may_fail) {
   print_message("failed each of %lld allocations\n", (long long)count);
 }
 
+// ---- Memory over time ----
+
+API_TEST(two_hundred_builds_leave_nothing) {
+  const int64_t live = heap_live_count();
+  for (int i = 0; i < 200; i++) assert_ok(use_everything((float[4]){0}));
+  assert_int_equal(heap_live_count(), live);
+}
+
+// More shapes than a context remembers, in a cycle, so that the blocks in use must repeat too.
+API_TEST(memory_is_flat_while_shapes_change) {
+  enum { SHAPES = 250, RUNS = 100000 };
+  static float x[SHAPES][2];
+  stoker_context *context = open_context(adding, sizeof adding, &on_cpu);
+  int64_t settled = 0;
+  for (int run = 0; run < RUNS; run++) {
+    const stoker_tensor input = {x, STOKER_FLOAT32, 2, .shape = (int64_t[]){1 + run % SHAPES, 2}};
+    bind(context, input, input, matrix(NULL));
+    assert_ok(stoker_context_run(context));
+    if (run == 4 * SHAPES - 1) settled = heap_live_count();
+  }
+  assert_in_range(heap_live_count(), 0, settled);
+  stoker_context_release(context);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(wrong_bindings_are_refused_and_leave_the_context_usable),
@@ -254,6 +271,8 @@ int main(void) {
       cmocka_unit_test(edits_are_kept_in_the_engine),
       cmocka_unit_test(a_running_context_refuses_a_second_thread_and_can_be_cancelled),
       cmocka_unit_test(any_allocation_may_fail),
+      cmocka_unit_test(two_hundred_builds_leave_nothing),
+      cmocka_unit_test(memory_is_flat_while_shapes_change),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
