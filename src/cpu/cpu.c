@@ -134,7 +134,8 @@ static void run_item(void *context, int thread, int64_t item) {
 
 static void launch(queue *on, recording *recorded, const binding *bound) {
   cpu_queue *own = (cpu_queue *)on;
-  for (const job *next = recorded->jobs; next != recorded->jobs + recorded->count; next++) {
+  for (int i = 0; i < recorded->count; i++) {
+    const job *next = &recorded->jobs[i];
     turn current = {next, own->workers, bound->addresses, ++own->jobs_run};
     if (next->shared)
       pool_run(((cpu_device *)on->device)->pool, next->items, run_item, &current);

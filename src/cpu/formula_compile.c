@@ -27,7 +27,7 @@ static const view *leading_view(const recorder *in, const expression *of) {
   if (of->stores.count) return &of->stores.items->view;
   const view *largest = NULL;
   int most_axes = -1;
-  for (const term *load = of->terms.items; load < of->terms.items + of->terms.count; load++) {
+  for (const term *load = of->terms.items; load && load < of->terms.items + of->terms.count; load++) {
     if (load->kind != TERM_LOAD) continue;
     int axes = 0;
     for (int axis = 0; axis < of->space.rank; axis++) axes += step_along(in, &load->view, axis) != 0;

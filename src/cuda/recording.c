@@ -180,7 +180,7 @@ recording *cuda_record(queue *on, arena *arena, const batch *work, const binding
 static void follow_slots(recording *recorded, const binding *bound) {
   EACH (next, recorded->movable) {
     bool moved = false;
-    for (reference *slot = next->slots.items; slot < next->slots.items + next->slots.count; slot++) {
+    for (reference *slot = next->slots.items; slot && slot < next->slots.items + next->slots.count; slot++) {
       if (slot->address == bound->addresses[slot->buffer->id]) continue;
       point(slot, bound->addresses[slot->buffer->id]);
       moved = true;

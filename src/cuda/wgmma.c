@@ -54,7 +54,7 @@ static bool describe_pointwise(const stage *work, product *found) {
   const expression *x = work->operands.items;
   const coordinate channels = one_axis(1);
   const int width = 16 / (int)type_size(found->type);
-  for (const term *load = x->terms.items; load < x->terms.items + x->terms.count; load++) {
+  for (const term *load = x->terms.items; load && load < x->terms.items + x->terms.count; load++) {
     if (load->kind != TERM_LOAD || !type_is_float(load->type)) continue;
     found->activations = channels_last(&load->view);
     if (!as_matrix(&found->activations, found) || !suits_tma(&found->activations, found->type)) continue;

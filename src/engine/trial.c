@@ -191,7 +191,7 @@ void trial_prepare(trial *state, const batch *oracle, const kernel_list *candida
   EACH (candidate, *candidates)
     if (candidate->scratch) tenant_of(state, candidate->scratch);
   int64_t total = 0;
-  for (tenant *next = state->tenants.items; next < state->tenants.items + state->tenants.count; next++) {
+  for (tenant *next = state->tenants.items; next && next < state->tenants.items + state->tenants.count; next++) {
     next->offset = total;
     total = size_add(total, round_up(next->bytes, ALIGNMENT));
   }
@@ -243,7 +243,7 @@ double trial_time_segment(trial *state, const batch *whole, double allowance) {
   begin_round(state, whole);
   const workspace locals = plan_workspace(state->round, whole, state->symbols);
   int64_t total = locals.bytes;
-  for (tenant *next = state->tenants.items; next < state->tenants.items + state->tenants.count; next++) {
+  for (tenant *next = state->tenants.items; next && next < state->tenants.items + state->tenants.count; next++) {
     next->offset = total;
     if (next->buffer->kind == BUFFER_SLOT) total = size_add(total, round_up(next->bytes, ALIGNMENT));
   }

@@ -259,10 +259,15 @@ static value *fold_constant(graph *g, const node *current) {
   if (!result->is_constant || current->op == OP_CONSTANT) return NULL;
   // Back ends pack weights from any strides, so a copy would only cost time and memory.
   if (is_restriding(current) && weights_view(g->module, result, &strides)) return NULL;
-  int64_t given = 0;
-  EACH (operand, current->inputs) given += ir_count(g, unbroadcast(operand))->value;
-  const int64_t count = ir_count(g, result)->value;
-  return count <= LARGEST_GROWN_CONSTANT || count / MOST_GROWTH <= given ? weights_evaluate(g, result) : NULL;
+  // An operand that was itself left to the run would have to be computed too.
+  int64_t stored = 0, largest = ir_count(g, result)->value;
+  EACH (operand, current->inputs) {
+    value *root = movement_root(operand);
+    const int64_t count = ir_count(g, root)->value;
+    if (made_by(root, OP_CONSTANT)) stored += count;
+    largest = MAX(largest, MAX(count, ir_count(g, operand)->value));
+  }
+  return largest <= LARGEST_GROWN_CONSTANT || largest / MOST_GROWTH <= stored ? weights_evaluate(g, result) : NULL;
 }
 
 static value *apply_identities(graph *g, const node *current) {

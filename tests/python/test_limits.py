@@ -89,7 +89,8 @@ def test_a_model_at_a_limit_runs(make, device):
         "e = Expand(one, size)  c = Exp(e)",
         "c = Tile(one, size)",
         "r = Range(zero, count, step)  c = Cast<to=1>(r)",
-        "c = Pad(one, pads)",
+        "p = Pad(one, pads)  c = Exp(p)",
+        "e = Expand(one, size)  c = ReduceSum(e)",
         "e = Expand(one, size)  c = CumSum(e, zero)",
     ],
 )
@@ -105,3 +106,10 @@ def test_any_device_allocation_may_fail(simulator):
     done = subprocess.run([sys.executable, script], env=os.environ | simulator, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) >= 5
+
+
+def test_what_follows_from_an_unfolded_constant_is_right(device):
+    text = """(float[1] x) => (float[1] y) {
+        r = Range(zero, count, step)  c = Cast<to=1>(r)  m = ReduceMax(c)  y = Add(x, m) }"""
+    model = parse(text, zero=0, count=5_000_000, step=1)
+    assert build(model, device).run({"x": np.float32([1])})["y"] == 5_000_000
