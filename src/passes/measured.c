@@ -28,7 +28,9 @@ static void spread_forward(const survey *state, const graph *g) {
   EACH (current, g->nodes) {
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) spread_forward(state, current->bodies[i]);
     EACH (output, current->outputs) {
-      if (current->op != OP_NORM && current->op != OP_SOFTMAX)
+      if (current->op == OP_ATTENTION)
+        inherit(state, output, input_of(current, 2));  // an average of these, however large the mask is
+      else if (current->op != OP_NORM && current->op != OP_SOFTMAX)
         EACH (input, current->inputs) inherit(state, output, input);
       look_up(state, output);
     }
