@@ -40,9 +40,30 @@ static void arrive(evaluator *e, const value *x, datum found, const dim *fresh, 
       if (fresh[i] == dim_of(x, axis)) e->symbols[fresh[i]->value] = found.tensor.sizes[axis];
 }
 
-static datum *gather_values(evaluator *e, value_list values) {
+static tensor compute(evaluator *e, const node *of, const datum *inputs);
+
+// A broadcast is written out only once it is read, since a gather's table, which is repeated for every index, never is.
+static datum fetch(evaluator *e, const value *x) {
+  if (made_by(x, OP_BROADCAST) && e->values[x->id].kind == DATUM_NOTHING) {
+    const datum source = fetch(e, input_of(x->producer, 0));
+    arrive(e, x, of_tensor(compute(e, x->producer, &source)), NULL, 0);
+  }
+  return e->values[x->id];
+}
+
+static datum fetch_table(evaluator *e, const node *gather) {
+  const value *table = input_of(gather, 0),
+              *source = made_by(table, OP_BROADCAST) ? input_of(table->producer, 0) : table;
+  for (int axis = 0; axis < rank_of(table); axis++)
+    if (HAS_AXIS(gather->as.gather.axes, axis) && dim_of(source, axis) != dim_of(table, axis)) return fetch(e, table);
+  return fetch(e, source);
+}
+
+// `user` is the node whose inputs they are, or NULL.
+static datum *gather_values(evaluator *e, value_list values, const node *user) {
   datum *found = NEW_ARRAY(e->arena, datum, values.count);
-  for (int i = 0; i < values.count; i++) found[i] = e->values[values.items[i]->id];
+  for (int i = 0; i < values.count; i++)
+    found[i] = !i && user && user->op == OP_GATHER ? fetch_table(e, user) : fetch(e, values.items[i]);
   return found;
 }
 
@@ -164,7 +185,11 @@ static tensor compute(evaluator *e, const node *of, const datum *inputs) {
 }
 
 static void evaluate_node(evaluator *e, const node *of) {
-  const datum *inputs = gather_values(e, of->inputs);
+  if (of->op == OP_BROADCAST) {
+    e->values[result_of(of)->id] = (datum){0};
+    return;
+  }
+  const datum *inputs = gather_values(e, of->inputs, of);
   datum single = {0};
   const datum *results = &single;
   switch (of->op) {
@@ -192,7 +217,7 @@ static datum *evaluate_graph(evaluator *e, const graph *g, const datum *argument
     CATCH(error, evaluate_node(e, current));
     if (error) fail_with(error_within(error, "node '%s' (%s)", current->origin->name, current->origin->op_type));
   }
-  return gather_values(e, g->results);
+  return gather_values(e, g->results, NULL);
 }
 
 datum *module_evaluate_watched(arena *arena, const module *module, const datum *inputs, watcher watcher) {

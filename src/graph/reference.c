@@ -63,8 +63,9 @@ static const tensor *find_source(op op, const attributes *as, const tensor *inpu
         from[axis] = dim_evaluate(as->slice.start[axis], symbols) + here * dim_evaluate(as->slice.step[axis], symbols);
         break;
       case OP_GATHER:
-        from[axis] =
-            HAS_AXIS(as->gather.axes, axis) ? reference_index(tensor_get(index++, at).i, x->sizes[axis]) : here;
+        from[axis] = HAS_AXIS(as->gather.axes, axis) ? reference_index(tensor_get(index++, at).i, x->sizes[axis])
+                     : x->sizes[axis] == 1           ? 0
+                                                     : here;
         break;
       case OP_PAD:
         from[axis] = here - dim_evaluate(as->pad.before[axis], symbols);

@@ -32,7 +32,7 @@ static inline bool next_position(int64_t *position, const int64_t *sizes, int ra
 }
 
 // Computes any op outside "Host" into `result`, whose type, sizes and memory the caller provides. `symbols` may be
-// NULL where all is static.
+// NULL where all is static. A gather's table may be left at size 1 along an axis that it is broadcast along.
 void reference_apply(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                      const int64_t *symbols);
 // The part of it for skeletons.

@@ -1,5 +1,6 @@
-// The skeletons other than products. Most are a function that gives one element. Floats are computed in double.
+// The skeletons other than products. Each gives one element, or one fibre, at a time. Floats are computed in double.
 #include <math.h>
+#include <stdlib.h>
 
 #include "graph/reference.h"
 
@@ -8,6 +9,7 @@ typedef struct site {
   const tensor *inputs, *result;
   const int64_t *symbols;
   int64_t position[MAX_RANK];
+  void *scratch;  // for a sort or a scatter: an item for each element of a fibre
 } site;
 
 static scalar get(const tensor *x, const int64_t *position) { return tensor_get(x, tensor_offset(x, position)); }
@@ -98,26 +100,37 @@ static bool fibre_next(fibre *walk) {
 
 #define ALONG(walk, x, position, axes) for (fibre walk = fibre_through(x, position, axes); fibre_next(&walk);)
 
-static scalar reduce(const site *at, bool up_to_here) {
-  const axis_set axes = at->as->reduce.axes;
+static void put(const site *at, const int64_t *position, scalar element) {
+  scalar_store(at->result->type, at->result->data, tensor_offset(at->result, position), element);
+}
+
+static scalar reduce(const site *at) {
   accumulator sum = {.combiner = at->as->reduce.combiner, .type = at->inputs->type};
-  ALONG (walk, at->inputs, at->position, axes) {
-    if (up_to_here && walk.index > at->position[__builtin_ctz(axes)]) break;
+  ALONG (walk, at->inputs, at->position, at->as->reduce.axes)
     accumulate(&sum, get(at->inputs, walk.position), walk.index);
-  }
   return total(&sum);
 }
 
-static scalar scatter(const site *at) {
+static void prefix(const site *at, axis_set axes) {
+  accumulator sum = {.combiner = at->as->reduce.combiner, .type = at->inputs->type};
+  ALONG (walk, at->inputs, at->position, axes) {
+    accumulate(&sum, get(at->inputs, walk.position), walk.index);
+    put(at, walk.position, total(&sum));
+  }
+}
+
+static void scatter(const site *at, axis_set axes) {
   const tensor *x = &at->inputs[0], *indices = &at->inputs[1], *updates = &at->inputs[2];
   const int axis = at->as->scatter.axis;
-  accumulator sum = {at->as->scatter.combiner, x->type, get(x, at->position), 1, 0};
-  for (int i = 0; i < x->rank; i++)
-    if (i != axis && at->position[i] >= updates->sizes[i]) return sum.value;
-  ALONG (walk, updates, at->position, AXIS(axis))
-    if (reference_index(get(indices, walk.position).i, x->sizes[axis]) == at->position[axis])
-      accumulate(&sum, get(updates, walk.position), 0);
-  return sum.value;
+  accumulator *sums = at->scratch;
+  ALONG (walk, x, at->position, axes)
+    sums[walk.index] = (accumulator){at->as->scatter.combiner, x->type, get(x, walk.position), 1, 0};
+  bool updated = true;
+  for (int i = 0; i < x->rank; i++) updated &= at->position[i] < updates->sizes[i];
+  if (updated)
+    ALONG (walk, updates, at->position, axes)
+      accumulate(&sums[reference_index(get(indices, walk.position).i, x->sizes[axis])], get(updates, walk.position), 0);
+  ALONG (walk, x, at->position, axes) put(at, walk.position, sums[walk.index].value);
 }
 
 // ---- Pools ----
@@ -136,10 +149,6 @@ static scalar pool(const site *at) {
 
 // ---- Normalising and ordering ----
 
-static void put(const site *at, const int64_t *position, double number) {
-  scalar_store(at->result->type, at->result->data, tensor_offset(at->result, position), (scalar){.f = number});
-}
-
 static void softmax(const site *at, axis_set axes) {
   const tensor *x = at->inputs;
   double peak = -INFINITY, sum = 0;
@@ -147,7 +156,7 @@ static void softmax(const site *at, axis_set axes) {
   ALONG (walk, x, at->position, axes) sum += exp(get(x, walk.position).f - peak);
   ALONG (walk, x, at->position, axes) {
     const double shifted = get(x, walk.position).f - peak;
-    put(at, walk.position, at->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum);
+    put(at, walk.position, (scalar){.f = at->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum});
   }
 }
 
@@ -158,34 +167,29 @@ static void norm(const site *at, axis_set axes) {
     ALONG (walk, x, at->position, axes) mean += get(x, walk.position).f / (double)walk.length;
   ALONG (walk, x, at->position, axes) variance += pow(get(x, walk.position).f - mean, 2) / (double)walk.length;
   ALONG (walk, x, at->position, axes)
-    put(at, walk.position, (get(x, walk.position).f - mean) / sqrt(variance + at->as->norm.epsilon));
+    put(at, walk.position, (scalar){.f = (get(x, walk.position).f - mean) / sqrt(variance + at->as->norm.epsilon)});
 }
 
-static void for_each_fibre(site *at, axis_set axes, void (*compute)(const site *, axis_set)) {
-  int64_t starts[MAX_RANK];
-  for (int axis = 0; axis < at->result->rank; axis++) starts[axis] = HAS_AXIS(axes, axis) ? 1 : at->result->sizes[axis];
-  do compute(at, axes);
-  while (next_position(at->position, starts, at->result->rank));
+typedef struct sort_item {
+  const site *at;
+  scalar key;
+  int64_t index;
+} sort_item;
+
+static int in_sorted_order(const void *left, const void *right) {
+  const sort_item *a = left, *b = right;
+  const stoker_type type = a->at->inputs->type;
+  const int order = precedes(type, b->key, a->key) - precedes(type, a->key, b->key);
+  if (!order) return (a->index > b->index) - (a->index < b->index);
+  return a->at->as->sort.descending ? -order : order;
 }
 
-// An element's place is the number of elements that come before it.
-static void sort(const site *at) {
-  const tensor *x = at->inputs;
-  const int axis = at->as->sort.axis;
-  int64_t position[MAX_RANK] = {0};
-  do {
-    site target = *at;
-    memcpy(target.position, position, sizeof position);
-    target.position[axis] = 0;
-    ALONG (walk, x, position, AXIS(axis)) {
-      const scalar mine = get(x, position), other = get(x, walk.position);
-      const bool above = precedes(x->type, mine, other), below = precedes(x->type, other, mine);
-      target.position[axis] += above == below ? walk.index < position[axis] : at->as->sort.descending ? above : below;
-    }
-    if (target.position[axis] < at->result->sizes[axis])
-      scalar_store(STOKER_INT64, at->result->data, tensor_offset(at->result, target.position),
-                   (scalar){.i = position[axis]});
-  } while (next_position(position, x->sizes, x->rank));
+static void sort(const site *at, axis_set axes) {
+  sort_item *items = at->scratch;
+  ALONG (walk, at->inputs, at->position, axes)
+    items[walk.index] = (sort_item){at, get(at->inputs, walk.position), walk.index};
+  qsort(items, (size_t)at->inputs->sizes[at->as->sort.axis], sizeof *items, in_sorted_order);
+  ALONG (walk, at->result, at->position, axes) put(at, walk.position, (scalar){.i = items[walk.index].index});
 }
 
 // In FP32, as the back ends compute it, so that an IoU at the threshold falls on the same side.
@@ -216,30 +220,48 @@ static scalar nms(const site *at) {
   return (scalar){.i = keep};
 }
 
-static scalar element(op op, const site *at) {
+// ---- Visiting the result ----
+
+static void for_each_element(site *at, scalar (*compute)(const site *)) {
+  do put(at, at->position, compute(at));
+  while (next_position(at->position, at->result->sizes, at->result->rank));
+}
+
+static void for_each_fibre(site *at, axis_set axes, void (*compute)(const site *, axis_set)) {
+  int64_t starts[MAX_RANK];
+  for (int axis = 0; axis < at->result->rank; axis++) starts[axis] = HAS_AXIS(axes, axis) ? 1 : at->result->sizes[axis];
+  do compute(at, axes);
+  while (next_position(at->position, starts, at->result->rank));
+}
+
+static void with_scratch(arena *arena, site at, int axis, size_t item_size, void (*compute)(const site *, axis_set)) {
+  at.scratch = arena_allocate(arena, (size_t)at.inputs->sizes[axis], item_size);
+  for_each_fibre(&at, AXIS(axis), compute);
+}
+
+static void compute(arena *scratch, op op, site *at) {
+  const attributes *as = at->as;
   switch (op) {
-    case OP_REDUCE: return reduce(at, false);
-    case OP_PREFIX: return reduce(at, true);
-    case OP_POOL: return pool(at);
-    case OP_SCATTER: return scatter(at);
-    case OP_NMS: return nms(at);
+    case OP_REDUCE: for_each_element(at, reduce); break;
+    case OP_POOL: for_each_element(at, pool); break;
+    case OP_NMS: for_each_element(at, nms); break;
+    case OP_PREFIX: for_each_fibre(at, as->reduce.axes, prefix); break;
+    case OP_SOFTMAX: for_each_fibre(at, AXIS(as->softmax.axis), softmax); break;
+    case OP_NORM: for_each_fibre(at, as->norm.axes, norm); break;
+    case OP_SCATTER: with_scratch(scratch, *at, as->scatter.axis, sizeof(accumulator), scatter); break;
+    case OP_SORT: with_scratch(scratch, *at, as->sort.axis, sizeof(sort_item), sort); break;
     default: UNREACHABLE();
   }
 }
 
 void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                         const int64_t *symbols) {
-  site at = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};
-  switch (op) {
-    case OP_MATMUL:
-    case OP_CONV:
-    case OP_ATTENTION: reference_product(op, as, inputs, input_count, result, symbols); return;
-    case OP_SOFTMAX: for_each_fibre(&at, AXIS(as->softmax.axis), softmax); return;
-    case OP_NORM: for_each_fibre(&at, as->norm.axes, norm); return;
-    case OP_SORT: sort(&at); return;
-    default: break;
+  if (op == OP_MATMUL || op == OP_CONV || op == OP_ATTENTION) {
+    reference_product(op, as, inputs, input_count, result, symbols);
+    return;
   }
-  int64_t offset = 0;
-  do scalar_store(result->type, result->data, offset++, element(op, &at));
-  while (next_position(at.position, result->sizes, result->rank));
+  site at = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};
+  stoker_error *error;
+  CATCH_IN_SCRATCH(error, scratch, compute(scratch, op, &at));
+  if (error) fail_with(error);
 }

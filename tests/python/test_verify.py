@@ -120,6 +120,22 @@ def test_sequences_integers_and_structure_that_depends_on_inputs(device):
     assert build(model, device).verify({"x": random(3, 4), "axes": np.array([1])})["ok"]
 
 
+def test_an_embedding_is_not_copied_for_every_token(device):
+    """As the graph has it, the table is broadcast to 2 TiB."""
+    model = parse("(int64[N] ids) => (float[N,8] y) { y = Gather(table, ids) }", table=random(1 << 18, 8))
+    assert build(model, device).verify({"ids": random(1 << 18, dtype=np.int64, low=-99, high=1 << 18)})["ok"]
+
+
+def test_long_rows_are_sorted_summed_and_scattered(device):
+    model = parse(
+        """(float[N] x) => (float[K] best, int64[K] places, float[N] sums, float[N] marked) {
+            best, places = TopK(x, k)  sums = CumSum(x, axis)  marked = ScatterElements(sums, places, best) }""",
+        k=np.array([300]),
+        axis=np.array(0),
+    )
+    assert build(model, device).verify({"x": random(20000).round(1)})["ok"]
+
+
 def test_inputs_are_made_up_and_the_tolerance_is_honoured(device):
     engine = build(layers(), device, shapes={"x": (5, 16)})
     assert engine.verify()["ok"]
