@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+
 from support import assert_close, build, make_model, node, random, reference
 
 TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
