@@ -4,6 +4,8 @@
 #include "onnx/model.h"
 
 enum { DEEPEST_NESTING = 64, MOST_IMPORTED_NODES = 1 << 20 };
+// What a body adds to the count of nodes each time it is imported, for the memory that its graph takes.
+enum { NODES_PER_BODY = 16 };
 #define LARGEST_SPARSE_TENSOR ((int64_t)1 << 31)  // bytes, once it is dense
 
 // Refuses a model that would pass the limits with its functions inlined, in time linear in the size of the file.

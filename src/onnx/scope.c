@@ -341,6 +341,7 @@ static void define_inputs(scope *in, value *const *arguments, int count) {
 }
 
 value_list import_body(const call *c, const onnx_graph *body, graph *into, value *const *arguments, int count) {
+  c->importer->node_count += NODES_PER_BODY;
   const scope *outer = c->importer->scope;
   scope inner = open_scope(c->importer, outer, outer->frame, body, into);
   define_inputs(&inner, arguments, count);

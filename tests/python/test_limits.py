@@ -76,6 +76,15 @@ def test_a_model_past_a_limit_is_refused(build_capped, case):
     assert words in build_capped(make())["error"]["message"]
 
 
+def test_nested_loops_are_refused_when_their_copies_reach_the_limit(build_capped):
+    step = "o0 = Neg(v0)"
+    for d in range(25):
+        body = f"b (int64 i{d}, bool c{d}, float[2] v{d}) => (bool c{d}, float[2] o{d}) {{ {step} }}"
+        step = f"o{d + 1} = Loop(n, t, v{d + 1}) <body = {body}>"
+    model = parse(f"(float[2] v25) => (float[2] o25) {{ {step} }}", n=3, t=True)
+    assert "more than 1048576 nodes" in build_capped(model)["error"]["message"]
+
+
 @pytest.mark.parametrize("make", [lambda: nested_calls(64, 1), lambda: calls_inside_branches(32)])
 def test_a_model_at_a_limit_runs(make, device):
     x = random(2)
