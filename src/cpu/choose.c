@@ -115,7 +115,7 @@ static void realise_kernel(plan *of, kernel *chosen, stage *const *stages) {
 void cpu_realise(plan *of, const batch *batches, int count, const reporter *reporter) {
   int64_t total = 0, done = 0;
   for (int i = 0; i < count; i++) total += batches[i].count;
-  for (const batch *work = batches; work < batches + count; work++)
+  for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       realise_kernel(of, work->kernels[k], work->segment->stages.items + work->kernels[k]->first_stage);
       finish_kernel(of, work->segment, work->kernels[k]);

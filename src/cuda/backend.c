@@ -84,7 +84,7 @@ static void propose(const site *at, kernel_list *proposals) {
 static void realise(plan *of, const batch *batches, int count, const reporter *reporter) {
   arena *scratch = arena_create(of->arena);
   translation_list translations = {0};
-  for (const batch *work = batches; work < batches + count; work++)
+  for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       kernel *next = work->kernels[k];
       if (next->realised) continue;

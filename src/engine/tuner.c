@@ -109,7 +109,7 @@ static kernel_list choose(const tuner *state, const contest *in) {
 }
 
 void realise_batches(plan *of, const batch *batches, int count, const reporter *reporter) {
-  for (const batch *work = batches; work < batches + count; work++)
+  for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       kernel *next = work->kernels[k];
       if (!next->scratch_bytes || next->scratch) continue;
