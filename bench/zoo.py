@@ -14,6 +14,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +109,21 @@ def samples(folder: Path, case: Case) -> tuple[Arrays, Arrays]:
             for side in ("in/", "out/")
         )
     return inputs, outputs
+
+
+def quantized_path(folder: Path, model: str) -> Path:
+    """The model as ONNX Runtime's static quantizer writes it from the samples: Q/DQ, INT8, per-channel weights."""
+    path = folder / f"{model}.int8.onnx"
+    if not path.exists():
+        from onnxruntime.quantization import quantize_static
+
+        batches = iter([samples(folder, Case(model, SAMPLES))[0]])
+        reader = SimpleNamespace(get_next=lambda: next(batches, None))
+        partial = folder / f"{model}.{os.getpid()}.partial.onnx"
+        layers = ["Conv", "Gemm", "MatMul", "Add", "Relu", "MaxPool"]
+        quantize_static(model_path(folder, model), partial, reader, per_channel=True, op_types_to_quantize=layers)
+        partial.replace(path)
+    return path
 
 
 def relative_error(actual: Mapping[str, Any], expected: Arrays) -> float:

@@ -3,6 +3,7 @@
 #include "cuda/cuda.h"
 #include "cuda/routine.h"
 #include "cuda/runtime.h"
+#include "cuda/wgmma.h"
 
 static const struct {
   void (*propose)(const site *, kernel_list *);
@@ -59,13 +60,16 @@ static bool is_gated_pointwise(const node *conv) {
 static operand_wish wish(const void *of, const node *skeleton, int operand) {
   enum { ALIGNMENT = 16, FEW_CHANNELS = 4 };
   const value *x = input_of(skeleton, operand);
-  const stoker_type type = tensor_core_type(of, skeleton->precision, element_of(x));
+  const bool bytes =
+      (skeleton->op == OP_CONV || skeleton->op == OP_MATMUL) &&
+      has_byte_product(of, skeleton, element_of(input_of(skeleton, 0)), element_of(input_of(skeleton, 1)));
+  const stoker_type type = bytes ? element_of(x) : tensor_core_type(of, skeleton->precision, element_of(x));
   const int last = rank_of(x) - 1;
   switch (skeleton->op) {
     case OP_CONV:
       if (operand) return (operand_wish){0};
       if (dim_of(x, 1)->high <= FEW_CHANNELS) return (operand_wish){.accepts_expression = true};
-      return (operand_wish){is_gated_pointwise(skeleton), type, AXIS(1), ALIGNMENT};
+      return (operand_wish){!bytes && is_gated_pointwise(skeleton), type, AXIS(1), ALIGNMENT};
     case OP_MATMUL:
       return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
     case OP_ATTENTION:
@@ -104,6 +108,7 @@ static void realise(plan *of, const batch *batches, int count, const reporter *r
 const backend cuda_backend = {
     .resolve_precision = resolve_precision,
     .wish = wish,
+    .has_byte_product = has_byte_product,
     .row_alignment = 16,
     .propose = propose,
     .realise = realise,

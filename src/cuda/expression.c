@@ -210,10 +210,32 @@ static const char *write_gather(draft *to, int index) {
                 pointer_code(w, gather->view.buffer, stored_type_code(gather->view.type)), offset.chars);
 }
 
+// The first operand of term `index`, if that applies `fn` and, unless `fn` is unary, to the literal `number`; else -1.
+static int operand_under(const expression *of, int index, function fn, double number) {
+  const term *call = index < 0 ? NULL : &of->terms.items[index];
+  if (!call || call->kind != TERM_CALL || call->fn != fn || call->type != STOKER_FLOAT32) return -1;
+  const term *last = &of->terms.items[call->operands[call->operand_count - 1]];
+  return call->operand_count == 1 || (last->kind == TERM_LITERAL && last->literal.f == number) ? call->operands[0] : -1;
+}
+
+// The clamp and the cast that end a quantize are one instruction, with the rounding too if nothing lies between.
+static const char *write_saturation(const draft *to, const term *cast) {
+  if (cast->type != STOKER_INT8 && cast->type != STOKER_UINT8) return NULL;
+  const double low = cast->type == STOKER_INT8 ? INT8_MIN : 0;
+  const int clamped =
+      operand_under(to->of, operand_under(to->of, cast->operands[0], FN_MIN, low + UINT8_MAX), FN_MAX, low);
+  const int rounded = operand_under(to->of, clamped, FN_ROUND, 0);
+  if (clamped < 0) return NULL;
+  return format(to->w->arena, "saturate<%s, %d>(t%d)", stored_type_code(cast->type), rounded >= 0,
+                rounded >= 0 ? rounded : clamped);
+}
+
 static const char *write_call(const draft *to, const term *call) {
   arena *arena = to->w->arena;
   const char *type = stored_type_code(call->type);
   const int first = call->operands[0];
+  const char *saturation = call->fn == FN_CAST ? write_saturation(to, call) : NULL;
+  if (saturation) return saturation;
   if (call->fn == FN_CAST) return format(arena, "fn_cast<%s>(t%d)", type, first);
   if (call->fn == FN_BITCAST)
     return format(arena, "widen(bit_cast<%s>(narrow<%s>(t%d)))", type,
@@ -238,6 +260,14 @@ static const char *write_term(draft *to, int index) {
   }
 }
 
+// A store to FP8 rounds anyway, so it need not wait for a cast that does the same.
+static int term_to_store(const expression *of, const store *to) {
+  const term *last = &of->terms.items[to->term];
+  const bool repeats = last->kind == TERM_CALL && last->fn == FN_CAST && last->type == STOKER_FLOAT8_E4M3FN &&
+                       to->view.type == last->type && of->terms.items[last->operands[0]].type == STOKER_FLOAT32;
+  return repeats ? last->operands[0] : to->term;
+}
+
 void define_expression(writer *w, const char *name, const expression *of, walk how) {
   how.width = MAX(how.width, 1);
   const text empty = {.arena = w->arena};
@@ -256,7 +286,7 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
     const access at = find_access(w, &next->view, &how);
     const char *type = stored_type_code(next->view.type);
     text_add(&outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(of->terms.items[next->term].type), i);
-    text_add(&parts.lane_code, "      s%d[lane] = t%d;\n", i, next->term);
+    text_add(&parts.lane_code, "      s%d[lane] = t%d;\n", i, term_to_store(of, next));
     text_add(&stores, "    store_lanes<%d>(%s + (%s), narrow_all<%s>(s%d), %s);\n", at.run,
              pointer_code(w, next->view.buffer, type), at.offset, type, i, dim_code(w, at.lane_stride));
   }

@@ -26,15 +26,19 @@ static dim upper_corner(const stage *work, int axis) {
 
 static bool within(dim size, int64_t limit) { return size->low >= -limit && size->high <= limit; }
 
+enum { LARGEST_CORNER = 127, LARGEST_STRIDE = 8 };
+
+static bool window_suits_im2col(const window *taps, int axis) {
+  return within(taps->before[axis], LARGEST_CORNER / 2) && taps->stride[axis] <= LARGEST_STRIDE &&
+         taps->size[axis] * taps->dilation[axis] <= LARGEST_CORNER;
+}
+
 static bool suits_im2col(const stage *work) {
-  enum { LARGEST_CORNER = 127, LARGEST_STRIDE = 8 };
   const window *taps = &work->as.conv.window;
   for (int axis = 0; axis < 2; axis++) {
     const dim upper = upper_corner(work, axis);
     // With dynamic sizes and a stride, the corner is a remainder that bounds cannot see; padding decides its range.
-    if (!within(taps->before[axis], LARGEST_CORNER / 2) || (dim_is_constant(upper) && !within(upper, LARGEST_CORNER)) ||
-        taps->stride[axis] > LARGEST_STRIDE || taps->size[axis] * taps->dilation[axis] > LARGEST_CORNER)
-      return false;
+    if (!window_suits_im2col(taps, axis) || (dim_is_constant(upper) && !within(upper, LARGEST_CORNER))) return false;
   }
   return true;
 }
@@ -55,7 +59,7 @@ static bool describe_pointwise(const stage *work, product *found) {
   const coordinate channels = one_axis(1);
   const int width = 16 / (int)type_size(found->type);
   for (const term *load = x->terms.items; load && load < x->terms.items + x->terms.count; load++) {
-    if (load->kind != TERM_LOAD || !type_is_float(load->type)) continue;
+    if (load->kind != TERM_LOAD || !(type_is_float(load->type) || load->type == found->type)) continue;
     found->activations = channels_last(&load->view);
     if (!as_matrix(&found->activations, found) || !suits_tma(&found->activations, found->type)) continue;
     found->staged = plain_load(x) ? NULL : load;
@@ -136,11 +140,23 @@ static bool describe_matmul(const stage *work, product *found) {
   return as_matrix(&found->activations, found) && suits_tma(&found->activations, found->type);
 }
 
+bool has_byte_product(const void *gpu, const node *layer, stoker_type activations, stoker_type weights) {
+  enum { FEWEST_CHANNELS = 16 };
+  if (!uses_hopper_family(gpu) || !multiplies_bytes(activations, weights)) return false;
+  const value *x = input_of(layer, 0);
+  if (layer->op == OP_MATMUL) return dim_of(x, rank_of(x) - 1)->low >= FEWEST_CHANNELS;
+  const window *taps = &layer->as.conv.window;
+  return taps->rank == 2 && !layer->as.conv.transposed && layer->as.conv.groups == 1 &&
+         dim_of(x, 1)->low >= FEWEST_CHANNELS && window_suits_im2col(taps, 0) && window_suits_im2col(taps, 1);
+}
+
 bool describe_product(const plan *of, const stage *work, product *found) {
   if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
     return false;
   *found = (product){.type = tensor_core_type(&of->target, work->precision, work->result_type),
                      .weights = *plain_load(&work->operands.items[1])};
+  const view *x = plain_load(work->operands.items);
+  if (x && multiplies_bytes(x->type, found->weights.type)) found->type = x->type;
   if (!found->type || !(work->op == OP_CONV ? describe_conv(work, found) : describe_matmul(work, found))) return false;
   const int64_t bytes = found->channels * type_size(found->type);
   found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
@@ -148,8 +164,8 @@ bool describe_product(const plan *of, const stage *work, product *found) {
 }
 
 bool norm_follows(const stage *work, const product *problem, const stage *norm) {
-  if (work->op != OP_MATMUL || !norm || norm->op != OP_NORM || work->epilogue.stores.count != 1 ||
-      !plain_load(norm->operands.items))
+  if (work->op != OP_MATMUL || type_is_integer(problem->type) || !norm || norm->op != OP_NORM ||
+      work->epilogue.stores.count != 1 || !plain_load(norm->operands.items))
     return false;
   view written = work->epilogue.stores.items->view, read = *plain_load(norm->operands.items);
   const int last = read.shape.rank - 1;
@@ -221,10 +237,14 @@ static buffer *pack_weights(writer *w, const product *problem) {
         const int64_t first = problem->merged_groups ? column % problem->group_columns * problem->merged_groups /
                                                            problem->group_columns * own
                                                      : 0;
-        for (int64_t at = MAX(chunk * depth, first); at < MIN((chunk + 1) * depth, first + own); at++)
-          pack_weight(
-              problem->type, (char *)packed + ((row + (at - chunk * depth) * size) ^ (row >> 7 & mask) << 4), 0,
-              weight_at(&from, column * from.strides[0] + (at - first) * from.strides[1] + tap * from.strides[2]));
+        for (int64_t at = MAX(chunk * depth, first); at < MIN((chunk + 1) * depth, first + own); at++) {
+          char *to = (char *)packed + ((row + (at - chunk * depth) * size) ^ (row >> 7 & mask) << 4);
+          const int64_t offset = column * from.strides[0] + (at - first) * from.strides[1] + tap * from.strides[2];
+          if (size == 1)
+            *to = from.data[offset];
+          else
+            pack_weight(problem->type, to, 0, weight_at(&from, offset));
+        }
       }
   return result;
 }

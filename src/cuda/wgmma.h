@@ -8,7 +8,7 @@ typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH } feed;
 
 // A stage as [rows, taps * channels] x [taps * channels, columns].
 typedef struct product {
-  stoker_type type;  // of both operands; FLOAT32 is TF32
+  stoker_type type;  // of both operands, but that integer weights are signed; FLOAT32 is TF32
   dim rows;
   int64_t columns, channels, taps;
   // Groups are merged until they fill a tile, with zeros between them. Each tile then has `channels` of its own.
@@ -22,6 +22,9 @@ typedef struct product {
   const term *staged;    // where the operand is an expression, the load in it that `activations` is
   bool unfolds;          // windows that tile the image are first copied out as a matrix, to scratch
 } product;
+
+// For pass_options.
+bool has_byte_product(const void *gpu, const node *layer, stoker_type activations, stoker_type weights);
 
 // False if the routine cannot run the stage.
 bool describe_product(const plan *of, const stage *work, product *found);

@@ -155,7 +155,17 @@ static char *take_samples(trial *state, const tenant *of) {
   return host;
 }
 
+// Quantized results may round the other way, and again where a second quantize follows.
+static bool codes_agree(const tenant *of, const char *found) {
+  for (int64_t i = 0; i < sample_bytes(of); i++) {
+    const int64_t difference = scalar_load(of->type, found, i).i - scalar_load(of->type, of->expected, i).i;
+    if (difference < -2 || difference > 2) return false;
+  }
+  return true;
+}
+
 static bool samples_agree(const tenant *of, const char *found) {
+  if (of->type == STOKER_INT8 || of->type == STOKER_UINT8) return codes_agree(of, found);
   if (!type_is_float(of->type)) return !memcmp(found, of->expected, (size_t)sample_bytes(of));
   double error = 0, size = 0;
   const int64_t element = type_size(of->type);

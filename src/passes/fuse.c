@@ -13,6 +13,7 @@ typedef struct fuser {
   int *ready;         // by value: the turn after which it can be computed
   int *pending_size;  // by value: how many nodes a load of it would pass through
   bool *costly;       // by value: a load of it would do more than arithmetic on integers
+  int *last_layer;    // by value: the last skeleton that it waits for, counting from 1
   int turn;           // counts groups, concats and host ops
   int oldest_open;    // groups before this turn take no more members
 } fuser;
@@ -60,6 +61,30 @@ static bool needs_group(const fuser *state, const node *of, int size) {
   return (size > LARGEST_REPEATED || is_costly(state, of)) && !is_read_once(result_of(of));
 }
 
+// Whether `of` starts to dequantize bytes for a later layer's epilogue, as on a residual's shortcut. That epilogue
+// should load the bytes, and not the floats.
+static bool widens_for_later(const fuser *state, const node *of) {
+  const value *x = result_of(of);
+  if (!made_by_map(x, FN_CAST) || type_bits(element_of(input_of(of, 0))) != 8 || !type_is_float(element_of(x)))
+    return false;
+  const int layer = state->last_layer[x->id];
+  for (int steps = 0; steps < 3 && x->only_user && x->only_user->op == OP_MAP; steps++) {
+    x = result_of(x->only_user);
+    if (state->last_layer[x->id] > layer) return true;
+  }
+  return false;
+}
+
+static void find_last_layers(fuser *state, const graph *g) {
+  int count = 0;
+  EACH (current, g->nodes) {
+    int last = 0;
+    EACH (operand, current->inputs) last = MAX(last, operand->owner == g ? state->last_layer[operand->id] : 0);
+    if (op_is_skeleton(current->op)) last = ++count;
+    EACH (output, current->outputs) state->last_layer[output->id] = last;
+  }
+}
+
 static void fuse_graph(fuser *state, const graph *g);
 
 static void fuse_node(fuser *state, node *current) {
@@ -68,7 +93,8 @@ static void fuse_node(fuser *state, node *current) {
     latest = MAX(latest, state->ready[operand->id]);
     size += state->pending_size[operand->id];
   }
-  group *host = state->enabled && is_elementwise(current) ? find_host(state, current, latest, size) : NULL;
+  const bool may_join = state->enabled && is_elementwise(current) && !widens_for_later(state, current);
+  group *host = may_join ? find_host(state, current, latest, size) : NULL;
 
   if (host) {
     add_member(state, host, current, size);
@@ -92,6 +118,7 @@ static void fuse_node(fuser *state, node *current) {
 
 static void fuse_graph(fuser *state, const graph *g) {
   state->oldest_open = ++state->turn;
+  find_last_layers(state, g);
   EACH (current, g->nodes) fuse_node(state, current);
   EACH (result, g->results) state->result.escapes[result->id] = true;
 }
@@ -103,6 +130,7 @@ fusion fuse(module *module, bool enabled) {
                  .enabled = enabled,
                  .result = {NEW_ARRAY(arena, group *, count), NEW_ARRAY(arena, bool, count)},
                  .ready = NEW_ARRAY(arena, int, count),
+                 .last_layer = NEW_ARRAY(arena, int, count),
                  .pending_size = NEW_ARRAY(arena, int, count),
                  .costly = NEW_ARRAY(arena, bool, count)};
   fuse_graph(&state, module->main);

@@ -28,7 +28,7 @@ static const pass rewrites[] = {
     {"siblings", merge_siblings},
 };
 
-static const char *const other_names[] = {"simplify", "schedule", "fuse", "layout"};
+static const char *const other_names[] = {"quantized", "simplify", "schedule", "fuse", "layout"};
 
 // Steps through a list with commas between its items. False after the last.
 static bool next_item(const char **list, span *item) {
@@ -58,7 +58,8 @@ void check_pass_names(const char *disabled) {
     for (int i = 0; i < COUNT_OF(other_names); i++) known |= spells(item, other_names[i]);
     if (!known)
       fail(STOKER_INVALID_ARGUMENT,
-           "The passes are simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, siblings, "
+           "The passes are quantized, simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, "
+           "siblings, "
            "schedule, fuse and layout.",
            "there is no pass called '%.*s'", (int)item.size, item.data);
   }
@@ -99,6 +100,7 @@ static void dump(const module *module, const program *staged, const reporter *re
 program *run_passes(module *module, const pass_options *options) {
   check_pass_names(options->disabled);
   check_node_precisions(module, options);
+  if (pass_is_enabled(options, "quantized") && use_byte_products(module, options)) module_verify(module);
   tidy(module, options);
   for (int i = 0; i < COUNT_OF(rewrites); i++) {
     report_progress(options->reporter, "optimising", i, COUNT_OF(rewrites));

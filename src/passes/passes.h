@@ -23,6 +23,8 @@ typedef VEC(tensor_range) range_list;
 typedef struct pass_options {
   stoker_precision precision;  // resolved: never the default
   operand_wish (*wish)(const void *target, const node *skeleton, int operand);
+  // Whether a conv or matmul with constant weights would be fast with operands of these 8-bit types. May be NULL.
+  bool (*has_byte_product)(const void *target, const node *layer, stoker_type activations, stoker_type weights);
   const void *target;
   int row_alignment;  // bytes to which the channels of an intermediate image are padded; 0 for no padding
   const reporter *reporter;
@@ -44,6 +46,8 @@ bool pass_is_enabled(const pass_options *options, const char *name);
 
 // ---- The passes. Each is described at the top of its file, and returns how many nodes it replaced. ----
 
+// Must come before `simplify`, which folds dequantized weights into floats.
+int use_byte_products(module *module, const pass_options *options);
 int simplify(module *module);
 int recognise(module *module);
 int recognise_attention(module *module);

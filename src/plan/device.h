@@ -65,6 +65,7 @@ struct backend {
   // The precision that will be used, given the user's permission.
   stoker_precision (*resolve_precision)(const target *target, stoker_precision allowed);
   operand_wish (*wish)(const void *target, const node *skeleton, int operand);
+  bool (*has_byte_product)(const void *target, const node *layer, stoker_type activations, stoker_type weights);
   int row_alignment;
   // Appends the kernels that can start at this stage, the best guess first. The last is the general kernel: this
   // stage alone, with no scratch. It must be cheap, since most proposals are never realised.

@@ -28,6 +28,16 @@ template <class Stored, class From> INLINE auto fn_cast(From x) {
     return widen(narrow<Stored>(x));
 }
 
+// To i8 or u8: to the nearest if ROUND, else toward zero.
+template <class Byte, bool ROUND> INLINE Byte saturate(float x) {
+  int code;
+  if constexpr (is_signed<Byte> && ROUND) asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  if constexpr (is_signed<Byte> && !ROUND) asm("cvt.rzi.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  if constexpr (!is_signed<Byte> && ROUND) asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  if constexpr (!is_signed<Byte> && !ROUND) asm("cvt.rzi.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  return Byte(code);
+}
+
 #define UNARY(name, ...) \
   template <class T> INLINE T fn_##name(T x) { return __VA_ARGS__; }
 #define BINARY(name, ...) \

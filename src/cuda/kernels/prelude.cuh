@@ -125,6 +125,20 @@ INLINE void assign(Minifloat<E, M, BIAS, STYLE> &to, From from) {
                                 : (beyond || x < 0 ? all_ones : code);
 }
 
+#if __CUDA_ARCH__ >= 890
+INLINE float widen(Minifloat<4, 3, 7, FINITE> x) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)x.bits));
+  return widen(F16{(u16)pair});
+}
+// The instruction saturates, but what would round past 448 must become NaN.
+INLINE void assign(Minifloat<4, 3, 7, FINITE> &to, float x) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  to.bits = pair | (fabsf(x) > 464);
+}
+#endif
+
 template <class Stored, class From> INLINE Stored narrow(From x) {
   Stored stored;
   assign(stored, x);

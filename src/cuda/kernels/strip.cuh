@@ -32,7 +32,7 @@ template <class Epilogue, int HEIGHT> struct Strip {
   INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) const {
     UNROLLED (int r = 0; r < HEIGHT; r++)
       UNROLLED (int i = 0; i < PIECES; i++) {
-        Vec<float, WIDTH> result;
+        Vec<typename Epilogue::Result, WIDTH> result;
         UNROLLED (int v = 0; v < WIDTH; v++) result[v] = sum(r, i * WIDTH + v);
         if (rows[r] >= 0 && column + i * WIDTH < COLUMNS)
           keep(r, i * WIDTH, Epilogue::finish(p, rows[r], column + i * WIDTH, fixed[i], loaded[r][i], result));

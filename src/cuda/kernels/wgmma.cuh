@@ -14,6 +14,7 @@
 #include "strip.cuh"
 
 enum Feed { MATRIX, IM2COL, PATCH };
+typedef decltype(+widen(Element())) Accumulator;  // float, or i32 for bytes
 
 constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS : 1, PAIR = PAIRED ? 2 : 1;
 constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / 32;
@@ -147,11 +148,13 @@ struct Consumer {
   Ring<SLOTS> ring;
   int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
   int first_row = ALTERNATE ? 0 : group * 64 * BANDS;  // within the tile
-  float sums[BANDS][TILE_COLUMNS / 2];
+  Accumulator sums[BANDS][TILE_COLUMNS / 2];
 
-  INLINE float &sum_at(int strip, int row, int column) {
+  INLINE Accumulator &sum_at(int strip, int row, int column) {
     return sums[row / 2][strip * 16 + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
+
+  INLINE float sum_bits(int strip, int row, int column) { return bit_cast<float>(sum_at(strip, row, column)); }
 
 #if PROLOGUE
   static constexpr int ROW_VECTORS = ROW_BYTES / 16, PASSES = BANDS * ROW_VECTORS / 2;
@@ -323,14 +326,14 @@ struct Consumer {
       const int unit = me * 2 * STRIPS + i, s = i % STRIPS, r = i / STRIPS;
       const u32 to = memory.base + Memory::SUMS_AT + (unit / SPLIT * SPLIT + share.rank) * 1024 + lane * 16;
       UNROLLED (int c = 0; c < 8; c += 4)
-        send_to(unit % SPLIT, to + c * 128, sum_at(s, r, c), sum_at(s, r, c + 1), sum_at(s, r, c + 2),
-                sum_at(s, r, c + 3), memory.delivered());
+        send_to(unit % SPLIT, to + c * 128, sum_bits(s, r, c), sum_bits(s, r, c + 1), sum_bits(s, r, c + 2),
+                sum_bits(s, r, c + 3), memory.delivered());
     }
     await(memory.delivered(), 0);
     UNROLLED (int i = 0; i < MINE; i++) {
       if (me + i * WARPS >= OWNED) continue;
-      const float *parts = (const float *)(shared + Memory::SUMS_AT) + (me + i * WARPS) * SPLIT * 256 + lane * 4;
-      float total[8] = {};
+      const auto *parts = (const Accumulator *)(shared + Memory::SUMS_AT) + (me + i * WARPS) * SPLIT * 256 + lane * 4;
+      Accumulator total[8] = {};
       UNROLLED (int part = 0; part < 2 * SPLIT; part++) {
         const auto four = load_lanes<4>(parts + part * 128);
         UNROLLED (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];

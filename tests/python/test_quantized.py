@@ -1,0 +1,129 @@
+"""Q/DQ models, which Hopper runs on 8-bit tensor cores and every other device in floating point.
+
+Scales are powers of two, so the sums are exact either way, and results must equal ONNX Runtime's.
+"""
+
+import logging
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from support import assert_close, build, make_model, random, reference
+from test_fast_kernels import EFFORT, Net
+
+FP8 = ml_dtypes.float8_e4m3fn
+STEP = np.float32(1 / 32)
+
+
+class QuantizedNet(Net):
+    def requantize(self, x, zero, scale=STEP):
+        return self.add("DequantizeLinear", self.add("QuantizeLinear", x, scale, zero), scale, zero)
+
+    def coded_weights(self, *shape, axis, dtype=np.int8, zero=0):
+        count = shape[axis]
+        spread = 2.0 ** -np.ceil(np.log2(np.prod(shape) / count) / 2)
+        scales = (spread * 2.0 ** random(count, dtype=np.int8, low=-7, high=-4)).astype(np.float32)
+        codes = random(*shape, dtype=np.int8, low=-128, high=128).astype(dtype)
+        return self.add("DequantizeLinear", codes, scales, np.full(count, zero, dtype), axis=axis)
+
+    def coded_conv(self, x, channels, filters, size=1, stride=1, pad=None, **options):
+        weights = self.coded_weights(filters, channels, size, size, axis=0, **options)
+        bias = random(filters, dtype=np.int8).astype(np.float32) / 16
+        return self.add("Conv", x, weights, bias, strides=[stride] * 2, pads=[size // 2 if pad is None else pad] * 4)
+
+
+@pytest.fixture
+def run(device, monkeypatch, caplog):
+    """Checks a net, and on Hopper that `products` of its stages multiply bytes. Returns Hopper's stages, or none."""
+
+    def check(net, products, dynamic=(), tolerance=0, precision="fp32"):
+        declared = [f"d{axis}" if axis in dynamic else size for axis, size in enumerate(net.shape)]
+        model = make_model(net.nodes, {"x": (np.float32, declared)}, net.nodes[-1].output, net.weights)
+        monkeypatch.setenv("STOKER_DUMP", "stages")
+        with caplog.at_level(logging.INFO, "stoker"):
+            engine = build(model, device, precision=precision, effort=EFFORT if device == "cuda" else 0)
+        log = "\n".join(caplog.messages)
+        assert "wrong result" not in log
+        assert "left out" not in log
+        for shape in {net.shape, tuple(size + (axis in dynamic) for axis, size in enumerate(net.shape))}:
+            inputs = {"x": random(*shape) * 2}
+            # The CPU's Winograd transforms round.
+            assert_close(engine.run(inputs), reference(model, inputs), max(tolerance, 1e-5))
+
+        plan = engine.inspect()["plans"][0]
+        stages = re.findall(r"^\w+(?:\n  (?:operand|epilogue).*)+", log, re.MULTILINE)
+        of_bytes = [stage for stage in stages if re.match(r"(conv|matmul)\n.* t0=\w+:(u?int8|float8)\S*\n", stage)]
+        if plan["target"] != "sm_90":
+            assert not of_bytes
+            return []
+        assert len(of_bytes) == products, log
+        assert sum("wgmma" in kernel["name"] for kernel in plan["schedules"][0]["kernels"]) >= products
+        return stages
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("zero", "channels", "filters", "size", "stride", "pad", "dynamic"),
+    [
+        (np.int8(0), 64, 64, 3, 1, 1, ()),
+        (np.int8(-128), 32, 40, 3, 2, 1, (0,)),
+        (np.uint8(128), 24, 33, 1, 1, 0, ()),
+        (np.uint8(77), 144, 32, 3, 1, 1, ()),
+        (np.int8(-5), 16, 32, 3, 2, 1, (0, 2, 3)),
+        (np.int8(9), 48, 32, 3, 1, 0, ()),
+        (np.uint8(0), 160, 32, 1, 2, 0, ()),
+    ],
+)
+def test_convolution(run, zero, channels, filters, size, stride, pad, dynamic):
+    net = QuantizedNet(2, channels, 7, 6)
+    net.coded_conv(net.requantize("x", zero), channels, filters, size, stride, pad)
+    run(net, 1, dynamic)
+
+
+@pytest.mark.parametrize("zero", [np.int8(0), np.int8(-3), np.uint8(200)])
+def test_dense_layers(run, zero):
+    net = QuantizedNet(2, 9, 1000)
+    hidden = net.add("MatMul", net.requantize("x", zero), net.coded_weights(1000, 40, axis=1))
+    flat = net.add("Flatten", net.requantize(hidden, zero), axis=2)
+    net.add("Gemm", flat, net.coded_weights(24, 40, axis=0), transB=1)
+    run(net, 2, dynamic=(0,))
+
+
+def test_a_deep_product_is_split_without_rounding(run):
+    net = QuantizedNet(3, 4096)
+    net.add("MatMul", net.requantize("x", np.uint8(131)), net.coded_weights(4096, 32, axis=1))
+    run(net, 1)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_residual_block_stores_only_bytes(run, precision):
+    net, rectified = QuantizedNet(2, 32, 8, 8), np.int8(-128)
+    x = net.requantize(net.coded_conv(net.requantize("x", np.int8(3)), 32, 32), rectified)
+    x = net.requantize(net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), rectified)
+    for shortcut in (True, False):
+        branch = net.requantize(net.coded_conv(x, 32, 16), rectified)
+        branch = net.requantize(net.coded_conv(branch, 16, 32), np.int8(7))
+        x = net.requantize(net.coded_conv(x, 32, 32), np.int8(-9)) if shortcut else x
+        x = net.requantize(net.add("Add", branch, x), rectified)
+    stages = run(net, 6, precision=precision, tolerance=2e-2 * (precision == "fp16"))
+    assert set(re.findall(r"->l\d+:(\w+)", "".join(stages))) <= {"int8", "uint8"}
+
+
+def test_fp8(run):
+    net, zero = QuantizedNet(2, 20, 64), np.zeros((), FP8)
+    hidden = net.add("MatMul", net.requantize("x", zero, STEP / 4), net.coded_weights(64, 48, axis=1, dtype=FP8))
+    hidden = net.requantize(net.add("Relu", hidden), zero, STEP / 4)
+    net.add("MatMul", hidden, net.coded_weights(48, 32, axis=1, dtype=FP8))
+    # The tensor cores keep fewer bits of an FP8 sum than FP32 has, so a hidden value may round to its neighbour.
+    run(net, 2, tolerance=3e-2)
+
+
+def test_what_has_no_fast_kernel_stays_in_floating_point(run):
+    net = QuantizedNet(1, 3, 6, 6)
+    x = net.requantize(net.coded_conv(net.requantize("x", np.int8(0)), 3, 16), np.int8(0))
+    x = net.requantize(net.coded_conv(x, 16, 16), np.int8(0))
+    net.coded_conv(x, 16, 16, zero=3)
+    run(net, 1)
