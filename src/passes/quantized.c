@@ -28,11 +28,15 @@ typedef struct finder {
 
 // ---- Matching ----
 
+// Unlike value_is_uniform, this reads a list of any length, as the zero points of a wide layer are.
 static bool match_zero(const graph *g, value *zero, double *number) {
-  scalar known;
-  if (type_bits(element_of(zero)) != 8 || !value_is_uniform(g->module, zero, &known)) return false;
-  *number = type_is_float(element_of(zero)) ? known.f : (double)known.i;
-  return true;
+  const stoker_type type = element_of(zero);
+  value *list = movement_root(zero);
+  if (type_bits(type) != 8 || !list->is_constant || ir_count(g, list)->value < 1) return false;
+  const char *bytes = value_data(g->module, list);
+  const scalar first = scalar_load(type, bytes, 0);
+  *number = type_is_float(type) ? first.f : (double)first.i;
+  return !memcmp(bytes, bytes + 1, (size_t)ir_count(g, list)->value - 1);
 }
 
 // Looks through movement for a dequantize, and moves its operands instead.

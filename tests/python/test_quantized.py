@@ -74,7 +74,7 @@ def run(device, monkeypatch, caplog):
         (np.uint8(77), 144, 32, 3, 1, 1, ()),
         (np.int8(-5), 16, 32, 3, 2, 1, (0, 2, 3)),
         (np.int8(9), 48, 32, 3, 1, 0, ()),
-        (np.uint8(0), 160, 32, 1, 2, 0, ()),
+        (np.uint8(0), 160, 288, 1, 2, 0, ()),
     ],
 )
 def test_convolution(run, zero, channels, filters, size, stride, pad, dynamic):
