@@ -1,5 +1,6 @@
 #include "cuda/expression.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 // ---- Coordinates ----
@@ -218,25 +219,39 @@ static int operand_under(const expression *of, int index, function fn, double nu
   return call->operand_count == 1 || (last->kind == TERM_LITERAL && last->literal.f == number) ? call->operands[0] : -1;
 }
 
-// The clamp and the cast that end a quantize are one instruction, with the rounding too if nothing lies between.
-static const char *write_saturation(const draft *to, const term *cast) {
-  if (cast->type != STOKER_INT8 && cast->type != STOKER_UINT8) return NULL;
+// If `cast` ends a quantize to a byte, the term that is clamped to the byte's range before it; else -1.
+static int clamped_for(const expression *of, const term *cast) {
+  if (cast->kind != TERM_CALL || cast->fn != FN_CAST || (cast->type != STOKER_INT8 && cast->type != STOKER_UINT8))
+    return -1;
   const double low = cast->type == STOKER_INT8 ? INT8_MIN : 0;
-  const int clamped =
-      operand_under(to->of, operand_under(to->of, cast->operands[0], FN_MIN, low + UINT8_MAX), FN_MAX, low);
-  const int rounded = operand_under(to->of, clamped, FN_ROUND, 0);
-  if (clamped < 0) return NULL;
-  return format(to->w->arena, "saturate<%s, %d>(t%d)", stored_type_code(cast->type), rounded >= 0,
-                rounded >= 0 ? rounded : clamped);
+  return operand_under(of, operand_under(of, cast->operands[0], FN_MIN, low + UINT8_MAX), FN_MAX, low);
+}
+
+static bool is_whole(const expression *of, int index) {
+  const term *x = &of->terms.items[index];
+  if (x->kind == TERM_LITERAL) return x->literal.f == rint(x->literal.f);
+  if (x->kind != TERM_CALL) return false;
+  const bool shifts = x->fn == FN_ADD && of->terms.items[x->operands[1]].kind == TERM_LITERAL;
+  return shifts ? is_whole(of, x->operands[0]) && is_whole(of, x->operands[1]) : x->fn == FN_ROUND;
+}
+
+// Conversions are slow, so a quantize rounds, clamps and casts in one, and a dequantize straight after it needs none.
+static const char *write_cast(const draft *to, const term *cast) {
+  arena *arena = to->w->arena;
+  const char *type = stored_type_code(cast->type);
+  const term *from = &to->of->terms.items[cast->operands[0]];
+  const int clamped = clamped_for(to->of, cast), rounded = operand_under(to->of, clamped, FN_ROUND, 0);
+  if (clamped >= 0) return format(arena, "saturate<%s, %d>(t%d)", type, rounded >= 0, rounded >= 0 ? rounded : clamped);
+  const int undone = cast->type == STOKER_FLOAT32 ? clamped_for(to->of, from) : -1;
+  if (undone >= 0 && is_whole(to->of, undone)) return format(arena, "as_if_integer(t%d)", from->operands[0]);
+  return format(arena, "fn_cast<%s>(t%d)", type, cast->operands[0]);
 }
 
 static const char *write_call(const draft *to, const term *call) {
   arena *arena = to->w->arena;
   const char *type = stored_type_code(call->type);
   const int first = call->operands[0];
-  const char *saturation = call->fn == FN_CAST ? write_saturation(to, call) : NULL;
-  if (saturation) return saturation;
-  if (call->fn == FN_CAST) return format(arena, "fn_cast<%s>(t%d)", type, first);
+  if (call->fn == FN_CAST) return write_cast(to, call);
   if (call->fn == FN_BITCAST)
     return format(arena, "widen(bit_cast<%s>(narrow<%s>(t%d)))", type,
                   stored_type_code(to->of->terms.items[first].type), first);

@@ -22,11 +22,16 @@ template <class Stored, class From> INLINE auto fn_cast(From x) {
   typedef decltype(widen(Stored())) To;
   if constexpr (same<To, bool>)
     return x != 0;
+  else if constexpr (same<Stored, float> && (same<From, i8> || same<From, u8>))
+    return __int_as_float(0x4b400000 + x) - 0x1.8p23f;  // exact, and faster than a conversion
   else if constexpr (is_float<From> && !is_float<To>)
     return widen(narrow<Stored>(x != x ? 0 : same<To, u64> && x >= 0 ? (u64)x : (u64)(i64)x));
   else
     return widen(narrow<Stored>(x));
 }
+
+// What a whole number would be after a cast to an integer and back, which loses NaN and the sign of zero.
+INLINE float as_if_integer(float x) { return x < 0 || x > 0 ? x : 0; }
 
 // To i8 or u8: to the nearest if ROUND, else toward zero.
 template <class Byte, bool ROUND> INLINE Byte saturate(float x) {
