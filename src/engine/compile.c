@@ -137,6 +137,7 @@ static void tune(plan *of, const stoker_engine *engine, const compile_request *r
 program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter) {
   return run_passes(imported, &(pass_options){.precision = of->precision,
                                               .wish = of->target.backend->wish,
+                                              .has_byte_product = of->target.backend->has_byte_product,
                                               .target = &of->target,
                                               .row_alignment = of->target.backend->row_alignment,
                                               .reporter = reporter,
