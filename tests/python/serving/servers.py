@@ -21,7 +21,7 @@ LOOPBACK = "127.0.0.1"
 
 # Ray reads these when it is imported. Despite its name, the second keeps it to loopback on any system.
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-os.environ.update(RAY_agent_register_timeout_ms="120000")  # for a busy machine
+os.environ.setdefault("RAY_worker_niceness", "0")  # or else they starve on a busy machine
 
 
 def require_isolation():
