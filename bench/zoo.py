@@ -20,6 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+# Every benchmark imports this module before ONNX Runtime.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 MODELS = ("mnist", "resnet50", "efficientnet_b2", "yolov4_tiny", "bert_base", "vit_b16")
 # A batch cycles through this many samples, so every row has a reference. No tile size is a multiple of it.
 SAMPLES = 5

@@ -7,7 +7,7 @@ enum {
   SHORT_BLOCK = 8 * TILE_ROWS,
   TALL_BLOCK = 36 * TILE_ROWS,
   CHUNK_BYTES = 48 << 10,  // of a panel
- SHORTEST_CHUNK = 384,
+  SHORTEST_CHUNK = 384,
   BLOCK_BYTES = 128 << 10,  // of an item's results
   ITEMS_PER_THREAD = 4,
 };
@@ -175,8 +175,8 @@ static void run_product(const void *state, worker *self, int64_t item) {
 void product_record(recorder *in, product *of, bool copies) {
   const int64_t size = lane_size(of->finish.lane), panel = in->isa->multiply->panel;
   const int64_t chunk = MAX(CHUNK_BYTES / (panel * size), SHORTEST_CHUNK);
- of->kernels = in->isa->multiply;
- of->threads = in->threads;
+  of->kernels = in->isa->multiply;
+  of->threads = in->threads;
   of->looks_ahead = of->packed && !weights_stay_cached(of);
   of->depth_chunks = partition_by_length(of->depth, 16, chunk);
   of->tap_chunks = partition_by_length(of->taps, 1, of->tap_by_tap ? 1 : chunk / MAX(of->depth, 8));

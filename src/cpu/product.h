@@ -46,7 +46,7 @@ struct product {
   const multiply_kernels *kernels;
   partition column_blocks, tap_chunks, depth_chunks;
   bool looks_ahead;
- int threads;
+  int threads;
   int64_t runs_at, panel_at, sums_at;
 };
 

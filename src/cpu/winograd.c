@@ -188,8 +188,7 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   state->tiles_across = ceil_div(state->window.output[1], m);
   const int64_t tiles = state->window.images * state->tiles_down * state->tiles_across;
   const int64_t fitting = INPUT_BYTES / (state->positions * channels * 4);
-  state->tiles =
-      partition_by_length(tiles, 1, MIN(MAX(fitting, FEWEST_TILES), MOST_TILES));
+  state->tiles = partition_by_length(tiles, 1, MIN(MAX(fitting, FEWEST_TILES), MOST_TILES));
   const int64_t groups = state->tiles.parts < in->threads ? ceil_div(filters, WINOGRAD_GROUP) : 1;
   state->tiles = partition_for_threads(in, state->tiles, groups, 1);
   state->filters = partition_by_length(filters, WINOGRAD_GROUP,

@@ -3,18 +3,21 @@
 import numpy as np
 import pytest
 
-from support import check, parse, random
+from support import build, check, parse, random
 
 TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
 
 
 @pytest.fixture(params=TOLERANCES)
-def compare(request, device):
+def precision(request, device):
     if device == "cpu" and request.param != "fp32":
         pytest.skip("the CPU computes in FP32")
-    return lambda model, *feeds: check(
-        model, device, *feeds, precision=request.param, tolerance=TOLERANCES[request.param]
-    )
+    return request.param
+
+
+@pytest.fixture
+def compare(device, precision):
+    return lambda model, *feeds: check(model, device, *feeds, precision=precision, tolerance=TOLERANCES[precision])
 
 
 def declare(shape):
@@ -77,9 +80,11 @@ def test_transposed_convolution_of_any_size(compare):
     compare(model, {"x": random(2, 8, 3, 4)}, {"x": random(1, 8, 1, 7)})
 
 
-def test_constant_left_factor_shared_by_a_batch_that_may_be_empty(compare):
+def test_constant_left_factor_shared_by_a_batch_that_may_be_empty(compare, device, precision):
     model = parse("(float[B,2,20,N] x) => (float[?,?,?,?] y) { y = MatMul(w, x) }", w=random(2, 9, 20))
-    compare(model, {"x": random(3, 2, 20, 11)}, {"x": random(0, 2, 20, 5)})
+    compare(model, {"x": random(3, 2, 20, 11)})
+    # Some releases of ONNX Runtime refuse this one.
+    assert build(model, device, precision=precision).run({"x": random(0, 2, 20, 5)})["y"].shape == (0, 2, 9, 5)
 
 
 def test_gated_input(compare):

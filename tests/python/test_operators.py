@@ -168,7 +168,7 @@ def test_roi_align_with_samples_that_follow_each_region(device, mode):
 def test_einsum(device, equation, shapes):
     operands = [random(*shape) for shape in shapes]
     found = stoker.backend.run_node(
-        node("Einsum", list("abc"[: len(shapes)]), "y", equation=equation), operands, device
+        node("Einsum", list("abc"[: len(shapes)]), "y", equation=equation), operands, device, precision="fp32"
     )
     assert_close(found["y"], np.einsum(equation, *operands))
 

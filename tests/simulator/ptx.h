@@ -64,8 +64,9 @@ struct instruction {
   X(tid)                                                                                                         \
   X(ntid)                                                                                                        \
   X(ctaid)                                                                                                       \
-  X(nctaid) X(clusterid) X(nclusterid) X(cluster_ctaid) X(cluster_nctaid) X(cluster_ctarank) X(cluster_nctarank) \
-      X(laneid) X(warpid) X(smid) X(lanemask_eq) X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge)     \
+  X(nctaid)                                                                                                      \
+  X(clusterid) X(nclusterid) X(cluster_ctaid) X(cluster_nctaid) X(cluster_ctarank) X(cluster_nctarank) X(laneid) \
+      X(warpid) X(smid) X(lanemask_eq) X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge)               \
           X(dynamic_smem_size) X(clock) X(clock64) X(globaltimer)
 typedef enum {
 #define X(name) PRESET_##name,

@@ -9,24 +9,29 @@ enum { PIXELS = 8, WIDEST_WINDOW = 7 };
 INLINE void add_known_line(vec *sums, const float *x, int64_t step, const float *weights, uint32_t present, int size,
                            int stride) {
   vec taps[WIDEST_WINDOW];
-  UNROLLED for (int t = 0; t < size; t++) taps[t] = load(weights + t * LANES);
-  UNROLLED for (int i = 0; i < (PIXELS - 1) * stride + size; i++, x += step) {
-    if (__builtin_expect(!(present >> i & 1), 0)) continue;
-    const vec input = load(x);
-    UNROLLED for (int t = 0; t < size; t++) {
-      if (i >= t && (i - t) % stride == 0 && (i - t) / stride < PIXELS) sums[(i - t) / stride] += input * taps[t];
+  UNROLLED
+    for (int t = 0; t < size; t++) taps[t] = load(weights + t * LANES);
+  UNROLLED
+    for (int i = 0; i < (PIXELS - 1) * stride + size; i++, x += step) {
+      if (__builtin_expect(!(present >> i & 1), 0)) continue;
+      const vec input = load(x);
+      UNROLLED
+        for (int t = 0; t < size; t++) {
+          if (i >= t && (i - t) % stride == 0 && (i - t) / stride < PIXELS) sums[(i - t) / stride] += input * taps[t];
+        }
     }
-  }
 }
 
 INLINE void add_any_line(vec *sums, const float *x, const float *weights, const depthwise_line *of, int64_t start,
                          int64_t count) {
   for (int64_t t = 0; t < of->size; t++) {
     const vec tap = load(weights + t * LANES);
-    UNROLLED for (int p = 0; p < PIXELS; p++) {
-      const int64_t i = p * of->stride + t * of->dilation;
-      if ((uint64_t)(start + i) < (uint64_t)of->input_width) sums[p] += load_up_to(x + i * of->pixel_step, count) * tap;
-    }
+    UNROLLED
+      for (int p = 0; p < PIXELS; p++) {
+        const int64_t i = p * of->stride + t * of->dilation;
+        if ((uint64_t)(start + i) < (uint64_t)of->input_width)
+          sums[p] += load_up_to(x + i * of->pixel_step, count) * tap;
+      }
   }
 }
 
@@ -40,7 +45,8 @@ INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t fir
     const int64_t count = size ? LANES : end - c;
     const vec bias = to.start ? load_up_to((const float *)to.start + c, count) : splat(0);
     vec sums[PIXELS];
-    UNROLLED for (int p = 0; p < PIXELS; p++) sums[p] = bias;
+    UNROLLED
+      for (int p = 0; p < PIXELS; p++) sums[p] = bias;
     const float *x = of->input + start * of->pixel_step + c, *weights = of->weights + c * of->taps;
     for (int64_t line = 0; line < of->lines; line++, x += of->line_step, weights += of->size * LANES) {
       if (size)
@@ -49,15 +55,18 @@ INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t fir
         add_any_line(sums, x, weights, of, start, count);
     }
     if (to.residual) {
-      UNROLLED for (int p = 0; p < PIXELS; p++) {
-        if (p < pixels) sums[p] += load_up_to((const float *)to.residual + (pixel + p) * to.residual_pitch + c, count);
-      }
+      UNROLLED
+        for (int p = 0; p < PIXELS; p++) {
+          if (p < pixels)
+            sums[p] += load_up_to((const float *)to.residual + (pixel + p) * to.residual_pitch + c, count);
+        }
     }
     activate_cheaply(&to.activation, sums, PIXELS);
     float *out = (float *)to.out + pixel * to.out_pitch + c;
-    UNROLLED for (int p = 0; p < PIXELS; p++, out += to.out_pitch) {
-      if (p < pixels) store_up_to(out, sums[p], count);
-    }
+    UNROLLED
+      for (int p = 0; p < PIXELS; p++, out += to.out_pitch) {
+        if (p < pixels) store_up_to(out, sums[p], count);
+      }
   }
 }
 
@@ -126,7 +135,8 @@ static void sum_pixels(float *sums, const float *x, int64_t pitch, int64_t pixel
     vec chains[4] = {0};
     int64_t p = 0;
     for (; p + 4 <= pixels; p += 4) {
-      UNROLLED for (int i = 0; i < 4; i++) chains[i] += load_up_to(x + (p + i) * pitch + c, channels - c);
+      UNROLLED
+        for (int i = 0; i < 4; i++) chains[i] += load_up_to(x + (p + i) * pitch + c, channels - c);
     }
     for (; p < pixels; p++) chains[0] += load_up_to(x + p * pitch + c, channels - c);
     store_up_to(sums + c, chains[0] + chains[1] + (chains[2] + chains[3]), channels - c);

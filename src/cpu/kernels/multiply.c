@@ -11,12 +11,14 @@ typedef struct lookahead {
 
 INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, int64_t k, const float *b) {
   vec right[TILE_VECTORS];
-  UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES);
-  UNROLLED for (int r = 0; r < rows; r++) {
-    const vec left = splat(a[r][k]);
-    UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] =
-        multiply_add(sums[r * vectors + v], left, right[v]);
-  }
+  UNROLLED
+    for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES);
+  UNROLLED
+    for (int r = 0; r < rows; r++) {
+      const vec left = splat(a[r][k]);
+      UNROLLED
+        for (int v = 0; v < vectors; v++) sums[r * vectors + v] = multiply_add(sums[r * vectors + v], left, right[v]);
+    }
 }
 
 INLINE const void *const *runs_of(const strip *of, int64_t tap) { return of->a + (of->tap_step ? 0 : tap * of->rows); }
@@ -32,19 +34,22 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
   const int64_t last = of->columns - (vectors - 1) * LANES;
   float *out = (float *)to->out + first * to->out_pitch;
   vec sums[TILE_ROWS * TILE_VECTORS];
-  UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = splat(0);
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) sums[i] = splat(0);
   if (to->start) {
     const float *start = (const float *)to->start + first * to->start_pitch;
-    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] =
-        load_part(start + i / vectors * to->start_pitch, i % vectors, vectors, last);
+    UNROLLED
+      for (int i = 0; i < rows * vectors; i++)
+        sums[i] = load_part(start + i / vectors * to->start_pitch, i % vectors, vectors, last);
   }
 
   if (to->residual) {
-    UNROLLED for (int i = 0; i < rows * vectors; i++) {
-      if (i % vectors * LANES % (CACHE_LINE / 4) == 0)
-        __builtin_prefetch((const float *)to->residual + (first + i / vectors) * to->residual_pitch +
-                           i % vectors * LANES);
-    }
+    UNROLLED
+      for (int i = 0; i < rows * vectors; i++) {
+        if (i % vectors * LANES % (CACHE_LINE / 4) == 0)
+          __builtin_prefetch((const float *)to->residual + (first + i / vectors) * to->residual_pitch +
+                             i % vectors * LANES);
+      }
   }
 
   const float *b = of->b;
@@ -52,14 +57,16 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
   const int64_t b_pitch = of->b_pitch, step = ahead->step;
   for (int64_t tap = 0; tap < of->taps; tap++) {
     const float *a[TILE_ROWS];
-    UNROLLED for (int r = 0; r < rows; r++) a[r] = runs_of(of, tap)[first + r];
+    UNROLLED
+      for (int r = 0; r < rows; r++) a[r] = runs_of(of, tap)[first + r];
     int64_t k = offset_of(of, tap);
     const int64_t end = k + of->depth;
     for (; k <= end - DEPTH_UNROLL; k += DEPTH_UNROLL) {
-      UNROLLED for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
-        if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
-        accumulate(sums, rows, vectors, a, k + i, b);
-      }
+      UNROLLED
+        for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
+          if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
+          accumulate(sums, rows, vectors, a, k + i, b);
+        }
     }
     for (; k < end; k++, b += b_pitch) accumulate(sums, rows, vectors, a, k, b);
   }
@@ -67,13 +74,16 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
 
   if (to->residual) {
     const float *residual = (const float *)to->residual + first * to->residual_pitch;
-    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] +=
-        load_part(residual + i / vectors * to->residual_pitch, i % vectors, vectors, last);
+    UNROLLED
+      for (int i = 0; i < rows * vectors; i++)
+        sums[i] += load_part(residual + i / vectors * to->residual_pitch, i % vectors, vectors, last);
   }
   activate_cheaply(&to->activation, sums, rows * vectors);
   const int64_t out_pitch = to->out_pitch;
-  UNROLLED for (int i = 0; i < rows * vectors; i++) store_up_to(out + i / vectors * out_pitch + i % vectors * LANES,
-                                                                sums[i], i % vectors < vectors - 1 ? LANES : last);
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
+      store_up_to(out + i / vectors * out_pitch + i % vectors * LANES, sums[i],
+                  i % vectors < vectors - 1 ? LANES : last);
 }
 
 typedef void tile_kernel(const strip *of, int64_t first, lookahead *ahead);
@@ -117,20 +127,24 @@ INLINE void multiply_pair_tile(const strip *of, int64_t first, int rows, int vec
   const outlet to = of->to;
   const int64_t last = of->columns - (vectors - 1) * LANES;
   uvec sums[TILE_ROWS * TILE_VECTORS];
-  UNROLLED for (int i = 0; i < rows * vectors; i++) {
-    const int64_t row = (first + i / vectors) * to.start_pitch;
-    sums[i] = to.start ? (uvec)load_part((const float *)to.start + row, i % vectors, vectors, last) : (uvec){0};
-  }
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) {
+      const int64_t row = (first + i / vectors) * to.start_pitch;
+      sums[i] = to.start ? (uvec)load_part((const float *)to.start + row, i % vectors, vectors, last) : (uvec){0};
+    }
   const float *b = of->b;
   for (int64_t tap = 0; tap < of->taps; tap++) {
     const pair *const *a = (const pair *const *)runs_of(of, tap) + first;
     for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch) {
       if (!first) __builtin_prefetch((const char *)b + 2048);
-      UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] +=
-          multiply_pairs(a[i / vectors][offset_of(of, tap) + k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
+      UNROLLED
+        for (int i = 0; i < rows * vectors; i++)
+          sums[i] +=
+              multiply_pairs(a[i / vectors][offset_of(of, tap) + k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
     }
   }
-  UNROLLED for (int i = 0; i < rows * vectors; i++)
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
       store_up_to((float *)to.out + (first + i / vectors) * to.out_pitch + i % vectors * LANES, (vec)sums[i],
                   i % vectors < vectors - 1 ? LANES : last);
 }

@@ -48,10 +48,11 @@ INLINE float mean_about(const float *x, int64_t count, float centre, bool square
     const int64_t end = MIN(i + PIECE, count);
     vec sums[CHAINS] = {0};
     for (; i + CHAINS * LANES <= end; i += CHAINS * LANES) {
-      UNROLLED for (int chain = 0; chain < CHAINS; chain++) {
-        const vec offset = load(x + i + chain * LANES) - centre;
-        sums[chain] += squares ? offset * offset : offset;
-      }
+      UNROLLED
+        for (int chain = 0; chain < CHAINS; chain++) {
+          const vec offset = load(x + i + chain * LANES) - centre;
+          sums[chain] += squares ? offset * offset : offset;
+        }
     }
     for (; i < end; i += LANES) {
       const vec offset = keep(load_up_to(x + i, end - i) - centre, end - i, 0);

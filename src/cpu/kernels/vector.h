@@ -153,7 +153,11 @@ INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 INLINE vec with_sign_of(vec x, vec sign) { return (vec)((ivec)x | ((ivec)sign & INT32_MIN)); }
 
 INLINE float sum_of_lanes(vec x) {
-  UNROLLED for (int half = LANES / 2; half; half /= 2) { UNROLLED for (int i = 0; i < half; i++) x[i] += x[i + half]; }
+  UNROLLED
+    for (int half = LANES / 2; half; half /= 2) {
+      UNROLLED
+        for (int i = 0; i < half; i++) x[i] += x[i + half];
+    }
   return x[0];
 }
 

@@ -9,7 +9,8 @@
 // c[0] + c[1] x + c[2] x^2 + ...
 INLINE vec horner(vec x, const float *c, int count) {
   vec sum = splat(c[count - 1]);
-  UNROLLED for (int i = count - 2; i >= 0; i--) sum = sum * x + c[i];
+  UNROLLED
+    for (int i = count - 2; i >= 0; i--) sum = sum * x + c[i];
   return sum;
 }
 #define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
@@ -119,13 +120,16 @@ INLINE vec vec_gelu_tanh(vec x) { return gate(x, x * POLYNOMIAL(x * x, -2.302208
 INLINE void activate_cheaply(const activation *how, vec *x, int count) {
   if (how->kind == ACTIVATE_CLAMP) {
     const vec low = splat(how->low), high = splat(how->high);
-    UNROLLED for (int i = 0; i < count; i++) x[i] = at_most(high, at_least(low, x[i]));
+    UNROLLED
+      for (int i = 0; i < count; i++) x[i] = at_most(high, at_least(low, x[i]));
   } else if (how->kind == ACTIVATE_LEAKY) {
     const vec slope = splat(how->slope);
-    UNROLLED for (int i = 0; i < count; i++) x[i] = choose(x[i] < 0, x[i] * slope, x[i]);
+    UNROLLED
+      for (int i = 0; i < count; i++) x[i] = choose(x[i] < 0, x[i] * slope, x[i]);
   } else if (how->kind == ACTIVATE_HARD_SWISH) {
     const vec slope = splat(how->slope);
-    UNROLLED for (int i = 0; i < count; i++) x[i] *= at_most(splat(1), at_least(splat(0), x[i] * slope + 0.5f));
+    UNROLLED
+      for (int i = 0; i < count; i++) x[i] *= at_most(splat(1), at_least(splat(0), x[i] * slope + 0.5f));
   }
 }
 
@@ -135,9 +139,12 @@ INLINE void activate_rows(vec (*activate)(vec), float *x, int64_t pitch, int64_t
   for (; rows >= ABREAST && columns % LANES == 0; rows -= ABREAST, x += ABREAST * pitch)
     for (int64_t i = 0; i < columns; i += LANES) {
       vec values[ABREAST];
-      UNROLLED for (int r = 0; r < ABREAST; r++) values[r] = load(x + r * pitch + i);
-      UNROLLED for (int r = 0; r < ABREAST; r++) values[r] = activate(values[r]);
-      UNROLLED for (int r = 0; r < ABREAST; r++) store(x + r * pitch + i, values[r]);
+      UNROLLED
+        for (int r = 0; r < ABREAST; r++) values[r] = load(x + r * pitch + i);
+      UNROLLED
+        for (int r = 0; r < ABREAST; r++) values[r] = activate(values[r]);
+      UNROLLED
+        for (int r = 0; r < ABREAST; r++) store(x + r * pitch + i, values[r]);
     }
   for (; rows; rows--, x += pitch)
     for (int64_t i = 0; i < columns; i += LANES)

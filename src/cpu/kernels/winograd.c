@@ -57,29 +57,38 @@ INLINE void transform_output(int m, const vec *p, vec *out) {
 INLINE void filters(int m, const float *from, float *to, int64_t to_step, int64_t count) {
   for (int64_t c = 0; c < count; c += LANES) {
     vec half[3][6], line[6], result[6];
-    UNROLLED for (int x = 0; x < 3; x++) {
-      UNROLLED for (int y = 0; y < 3; y++) line[y] = load(from + (3 * y + x) * count + c);
-      transform_filter(m, line, half[x]);
-    }
+    UNROLLED
+      for (int x = 0; x < 3; x++) {
+        UNROLLED
+          for (int y = 0; y < 3; y++) line[y] = load(from + (3 * y + x) * count + c);
+        transform_filter(m, line, half[x]);
+      }
     for (int y = 0; y < m + 2; y++) {
-      UNROLLED for (int x = 0; x < 3; x++) line[x] = half[x][y];
+      UNROLLED
+        for (int x = 0; x < 3; x++) line[x] = half[x][y];
       transform_filter(m, line, result);
-      UNROLLED for (int x = 0; x < m + 2; x++) store(to + (y * (m + 2) + x) * to_step + c, result[x]);
+      UNROLLED
+        for (int x = 0; x < m + 2; x++) store(to + (y * (m + 2) + x) * to_step + c, result[x]);
     }
   }
 }
 
 INLINE void input_vector(int m, const float *const *pixels, int64_t c, int64_t count, float *to, int64_t to_step) {
   vec half[6][6], line[6], result[6];
-  UNROLLED for (int y = 0; y < m + 2; y++) {
-    UNROLLED for (int x = 0; x < m + 2; x++) line[x] = load_up_to(pixels[y * (m + 2) + x] + c, count);
-    transform_input(m, line, half[y]);
-  }
-  UNROLLED for (int x = 0; x < m + 2; x++) {
-    UNROLLED for (int y = 0; y < m + 2; y++) line[y] = half[y][x];
-    transform_input(m, line, result);
-    UNROLLED for (int y = 0; y < m + 2; y++) store(to + (y * (m + 2) + x) * to_step + c, result[y]);
-  }
+  UNROLLED
+    for (int y = 0; y < m + 2; y++) {
+      UNROLLED
+        for (int x = 0; x < m + 2; x++) line[x] = load_up_to(pixels[y * (m + 2) + x] + c, count);
+      transform_input(m, line, half[y]);
+    }
+  UNROLLED
+    for (int x = 0; x < m + 2; x++) {
+      UNROLLED
+        for (int y = 0; y < m + 2; y++) line[y] = half[y][x];
+      transform_input(m, line, result);
+      UNROLLED
+        for (int y = 0; y < m + 2; y++) store(to + (y * (m + 2) + x) * to_step + c, result[y]);
+    }
 }
 
 INLINE void inputs(int m, const float *const *pixels, int64_t channels, float *to, int64_t to_step) {
@@ -94,23 +103,28 @@ INLINE void outputs(int m, const float *from, const winograd_tile *tile) {
     const int64_t count = tile->channels - c;
     const vec bias = to.start ? load_up_to((const float *)to.start + c, count) : splat(0);
     vec half[6][4], line[6], result[4];
-    UNROLLED for (int x = 0; x < m + 2; x++) {
-      UNROLLED for (int y = 0; y < m + 2; y++) line[y] = load(from + (y * (m + 2) + x) * WINOGRAD_GROUP + c);
-      transform_output(m, line, half[x]);
-    }
+    UNROLLED
+      for (int x = 0; x < m + 2; x++) {
+        UNROLLED
+          for (int y = 0; y < m + 2; y++) line[y] = load(from + (y * (m + 2) + x) * WINOGRAD_GROUP + c);
+        transform_output(m, line, half[x]);
+      }
     for (int y = 0; y < tile->height; y++) {
       const int64_t pixel = y * tile->line;
-      UNROLLED for (int x = 0; x < m + 2; x++) line[x] = half[x][y];
+      UNROLLED
+        for (int x = 0; x < m + 2; x++) line[x] = half[x][y];
       transform_output(m, line, result);
-      UNROLLED for (int x = 0; x < m; x++) {
-        result[x] += bias;
-        if (to.residual && x < tile->width)
-          result[x] += load_up_to((const float *)to.residual + (pixel + x) * to.residual_pitch + c, count);
-      }
+      UNROLLED
+        for (int x = 0; x < m; x++) {
+          result[x] += bias;
+          if (to.residual && x < tile->width)
+            result[x] += load_up_to((const float *)to.residual + (pixel + x) * to.residual_pitch + c, count);
+        }
       activate_cheaply(&to.activation, result, m);
-      UNROLLED for (int x = 0; x < m; x++) {
-        if (x < tile->width) store_up_to((float *)to.out + (pixel + x) * to.out_pitch + c, result[x], count);
-      }
+      UNROLLED
+        for (int x = 0; x < m; x++) {
+          if (x < tile->width) store_up_to((float *)to.out + (pixel + x) * to.out_pitch + c, result[x], count);
+        }
     }
   }
   for (int y = 0; to.activation.kind >= ACTIVATE_SILU && y < tile->height; y++)
