@@ -51,7 +51,7 @@ def main() -> None:
                 label(x + SCALE + 5, y + BAR + 12, f"{peer_ms:.3g} ms"),
             ]
             parts += [] if column else [label(x - 10, y + 18, model, "end")]
-    size = f'width="{LEFT + 2 * PANEL - 60}" height="{64 + len(models) * ROW}"'
+    size = f'width="{LEFT + 2 * PANEL - 20}" height="{64 + len(models) * ROW}"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#212529">')
     print(f'<rect {size} fill="white"/>', *parts, "</svg>", sep="\n")
 
