@@ -60,14 +60,12 @@ struct instruction {
   operand operands[MAX_OPERANDS];
 };
 
-#define SPECIAL_REGISTERS(X)                                                                                     \
-  X(tid)                                                                                                         \
-  X(ntid)                                                                                                        \
-  X(ctaid)                                                                                                       \
-  X(nctaid)                                                                                                      \
-  X(clusterid) X(nclusterid) X(cluster_ctaid) X(cluster_nctaid) X(cluster_ctarank) X(cluster_nctarank) X(laneid) \
-      X(warpid) X(smid) X(lanemask_eq) X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge)               \
-          X(dynamic_smem_size) X(clock) X(clock64) X(globaltimer)
+// clang-format off
+#define SPECIAL_REGISTERS(X) \
+  X(tid) X(ntid) X(ctaid) X(nctaid) X(clusterid) X(nclusterid) X(cluster_ctaid) X(cluster_nctaid) \
+  X(cluster_ctarank) X(cluster_nctarank) X(laneid) X(warpid) X(smid) X(lanemask_eq) X(lanemask_lt) \
+  X(lanemask_le) X(lanemask_gt) X(lanemask_ge) X(dynamic_smem_size) X(clock) X(clock64) X(globaltimer)
+// clang-format on
 typedef enum {
 #define X(name) PRESET_##name,
   SPECIAL_REGISTERS(X)
