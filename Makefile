@@ -126,6 +126,9 @@ bench: package
 	else echo "No GPU here: leaving out bench/gpu.py"; fi
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.cpp')
+# C files that CMake's list of compile commands lacks.
+UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c
+TIDY_FLAGS := -Wall -Wextra -Iinclude
 
 lint: package
 	@tools/setup lint
@@ -135,7 +138,9 @@ lint: package
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
 	@$(VENV)/clang-format --dry-run --Werror $(C_FILES)
-	git ls-files 'src/*.c' 'cli/*.c' 'python/*.c' ':!src/base/os_windows*' | xargs -n 4 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
+	git ls-files '*.c' $(UNLISTED:%=':!%') ':!src/base/os_windows*' | xargs -n 4 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
+	clang-tidy --quiet $$(git ls-files $(UNLISTED:%='%')) -- -std=gnu11 $(TIDY_FLAGS) -Isrc -Icli -DISA=baseline -DDIGITS='""'
+	clang-tidy --quiet $$(git ls-files '*.cpp') -- -std=c++17 $(TIDY_FLAGS) -Icompat/include
 
 format:
 	@tools/setup python .ci/requirements.txt

@@ -2,7 +2,7 @@
 
 #include <setjmp.h>
 
-#include "common/process.c"  // for its chain of blocks
+#include "common/process.c"  // for its chain of blocks  // NOLINT(bugprone-suspicious-include)
 
 static jmp_buf refused;
 

@@ -117,7 +117,7 @@ INLINE void pool_pixel(const depthwise_line *of, int64_t pixel, bool largest) {
       for (int64_t t = first; t < end; t++) {
         const vec input = load_up_to(x + t * tap_step, of->channels - c);
         total = largest ? at_least(input, total) : total + input;
-        unordered |= input != input;
+        unordered |= input != input;  // NOLINT(misc-redundant-expression): true for NaN
       }
     store_up_to((float *)of->to.out + pixel * of->to.out_pitch + c,
                 largest ? (vec)((ivec)total | unordered) : total / count, of->channels - c);
