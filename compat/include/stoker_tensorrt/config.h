@@ -99,9 +99,11 @@ class IOptimizationProfile : public std::enable_shared_from_this<IOptimizationPr
   }
 
   Dims getDimensions(const char *name, OptProfileSelector which) const noexcept {
-    const auto input = shapes_.find(stoker_tensorrt::textOf(name));
-    const bool given = input != shapes_.end() && input->second.count(which);
-    return given ? stoker_tensorrt::toDims(input->second.at(which)) : stoker_tensorrt::kNoDims;
+    return log_.attempt<Dims>(stoker_tensorrt::kNoDims, [&] {
+      const auto input = shapes_.find(stoker_tensorrt::textOf(name));
+      const bool given = input != shapes_.end() && input->second.count(which);
+      return given ? stoker_tensorrt::toDims(input->second.at(which)) : stoker_tensorrt::kNoDims;
+    });
   }
 
   bool setShapeValues(const char *name, OptProfileSelector which, const int32_t *values, int32_t count) noexcept {
