@@ -145,6 +145,7 @@ program *optimise(module *imported, const settings *kept, const plan *of, const 
                                               .node_precisions = kept->node_precisions.items,
                                               .node_precision_count = (size_t)kept->node_precisions.count,
                                               .ranges = kept->ranges,
+                                              .clips = kept->clips,
                                               .raised_nodes = kept->raised_nodes.items,
                                               .raised_node_count = kept->raised_nodes.count});
 }

@@ -45,6 +45,7 @@ typedef struct settings {
   name_list external_locations;  // one for each section of external data
   range_list ranges;
   name_list raised_nodes;  // to meet an error budget
+  range_list clips;
 } settings;
 
 typedef struct source {

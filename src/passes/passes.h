@@ -13,7 +13,7 @@ typedef struct operand_wish {
   int alignment;            // bytes, for the start of each run along that axis; 0 for none
 } operand_wish;
 
-// The least and greatest finite values that an ONNX tensor took on the user's samples.
+// An interval that calibration found for an ONNX tensor.
 typedef struct tensor_range {
   const char *name;
   double low, high;
@@ -31,7 +31,8 @@ typedef struct pass_options {
   const char *disabled;  // names of passes, with commas between; or NULL
   const stoker_node_precision *node_precisions;
   size_t node_precision_count;
-  range_list ranges;
+  range_list ranges;  // the least and greatest finite values on the user's samples
+  range_list clips;   // what 8-bit codes should span; a tensor with none is never quantized
   const char *const *raised_nodes;  // by their exact names: in FP32, unless a pattern says otherwise
   int raised_node_count;
 } pass_options;
