@@ -265,7 +265,8 @@ static value *fold_constant(graph *g, const node *current) {
     value *root = movement_root(operand);
     const int64_t count = ir_count(g, root)->value;
     if (made_by(root, OP_CONSTANT)) stored += count;
-    largest = MAX(largest, MAX(count, ir_count(g, operand)->value));
+    // A gather's table is broadcast over its indices, and read in place.
+    largest = MAX(largest, is_elementwise(current) ? count : MAX(count, ir_count(g, operand)->value));
   }
   return largest <= LARGEST_GROWN_CONSTANT || largest / MOST_GROWTH <= stored ? weights_evaluate(g, result) : NULL;
 }

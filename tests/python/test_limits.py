@@ -122,3 +122,12 @@ def test_what_follows_from_an_unfolded_constant_is_right(device):
         r = Range(zero, count, step)  c = Cast<to=1>(r)  m = ReduceMax(c)  y = Add(x, m) }"""
     model = parse(text, zero=0, count=5_000_000, step=1)
     assert build(model, device).run({"x": np.float32([1])})["y"] == 5_000_000
+
+
+def test_rows_of_a_constant_table_are_folded(device):
+    model = parse(
+        "(float[1] x) => (float[128,768] y) { p = Gather(t, i)  y = Add(x, p) }",
+        t=random(512, 768),
+        i=np.arange(128) * 7 % 512,
+    )
+    assert build(model, device).inspect()["plans"][0]["weight_bytes"] < 2 * 128 * 768 * 4
