@@ -3,7 +3,6 @@
 #include "cuda/cuda.h"
 #include "cuda/routine.h"
 #include "cuda/runtime.h"
-#include "cuda/wgmma.h"
 
 static const struct {
   void (*propose)(const site *, kernel_list *);
@@ -31,6 +30,20 @@ stoker_type tensor_core_type(const target *of, stoker_precision precision, stoke
   if (element == STOKER_BFLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_BF16))
     return STOKER_BFLOAT16;
   return element == STOKER_FLOAT32 && precision == STOKER_PRECISION_TF32 ? STOKER_FLOAT32 : STOKER_NO_TYPE;
+}
+
+bool multiplies_bytes(const target *of, stoker_type activations, stoker_type weights) {
+  if (weights == STOKER_INT8) return activations == STOKER_INT8 || activations == STOKER_UINT8;
+  return weights == STOKER_FLOAT8_E4M3FN && activations == weights && of->architecture >= 89;
+}
+
+// The portable family takes any such layer. But a stem and a depthwise convolution have faster kernels, for floats.
+static bool has_byte_product(const void *of, const node *layer, stoker_type activations, stoker_type weights) {
+  enum { FEWEST_CHANNELS = 16 };
+  if (!multiplies_bytes(of, activations, weights)) return false;
+  const value *x = input_of(layer, 0);
+  if (layer->op == OP_MATMUL) return dim_of(x, rank_of(x) - 1)->low >= FEWEST_CHANNELS;
+  return !layer->as.conv.transposed && dim_of(x, 1)->low >= MAX(FEWEST_CHANNELS, 2 * layer->as.conv.groups);
 }
 
 bool is_private_to(const site *at, int count, const buffer *memory) {

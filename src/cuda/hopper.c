@@ -6,11 +6,6 @@ bool suits_tma(const view *of, stoker_type type) {
   return of->buffer && of->type == type && view_is_aligned(of, of->shape.rank - 1, 16);
 }
 
-bool multiplies_bytes(stoker_type activations, stoker_type weights) {
-  if (weights == STOKER_INT8) return activations == STOKER_INT8 || activations == STOKER_UINT8;
-  return weights == STOKER_FLOAT8_E4M3FN && activations == weights;
-}
-
 static const char *depth_and_types(stoker_type type) {
   switch (type) {
     case STOKER_FLOAT32: return "k8.f32.tf32.tf32";

@@ -6,9 +6,6 @@
 // Whether a tensor map can read the view as elements of `type`.
 bool suits_tma(const view *of, stoker_type type);
 
-// Whether warpgroup products take 8-bit operands of these types.
-bool multiplies_bytes(stoker_type activations, stoker_type weights);
-
 // Defines name(float (&d)[columns / 2], a, u64 b, bool accumulate), a warpgroup product of 32 bytes of depth. Both
 // operands are descriptors with the depth innermost; or, if `from_registers`, a is four registers and b has its
 // columns innermost. With integers, d is of i32 and b is signed.

@@ -47,6 +47,8 @@ int shared_memory_limit(const target *of);
 bool uses_hopper_family(const target *of);
 // What tensor cores take the stage's operands as: FLOAT16, BFLOAT16, FLOAT32 for TF32, or STOKER_NO_TYPE for nothing.
 stoker_type tensor_core_type(const target *of, stoker_precision precision, stoker_type element);
+// Whether tensor cores take 8-bit operands of these types.
+bool multiplies_bytes(const target *of, stoker_type activations, stoker_type weights);
 
 // A launch that runs an epilogue alone, over `count` elements or so. Other routines use it to prepare operands.
 void write_map_launch(writer *w, const expression *of, int64_t count);

@@ -140,23 +140,13 @@ static bool describe_matmul(const stage *work, product *found) {
   return as_matrix(&found->activations, found) && suits_tma(&found->activations, found->type);
 }
 
-bool has_byte_product(const void *gpu, const node *layer, stoker_type activations, stoker_type weights) {
-  enum { FEWEST_CHANNELS = 16 };
-  if (!uses_hopper_family(gpu) || !multiplies_bytes(activations, weights)) return false;
-  const value *x = input_of(layer, 0);
-  if (layer->op == OP_MATMUL) return dim_of(x, rank_of(x) - 1)->low >= FEWEST_CHANNELS;
-  const window *taps = &layer->as.conv.window;
-  return taps->rank == 2 && !layer->as.conv.transposed && layer->as.conv.groups == 1 &&
-         dim_of(x, 1)->low >= FEWEST_CHANNELS && window_suits_im2col(taps, 0) && window_suits_im2col(taps, 1);
-}
-
 bool describe_product(const plan *of, const stage *work, product *found) {
   if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
     return false;
   *found = (product){.type = tensor_core_type(&of->target, work->precision, work->result_type),
                      .weights = *plain_load(&work->operands.items[1])};
   const view *x = plain_load(work->operands.items);
-  if (x && multiplies_bytes(x->type, found->weights.type)) found->type = x->type;
+  if (x && multiplies_bytes(&of->target, x->type, found->weights.type)) found->type = x->type;
   if (!found->type || !(work->op == OP_CONV ? describe_conv(work, found) : describe_matmul(work, found))) return false;
   const int64_t bytes = found->channels * type_size(found->type);
   found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;

@@ -23,9 +23,6 @@ typedef struct product {
   bool unfolds;          // windows that tile the image are first copied out as a matrix, to scratch
 } product;
 
-// For pass_options.
-bool has_byte_product(const void *gpu, const node *layer, stoker_type activations, stoker_type weights);
-
 // False if the routine cannot run the stage.
 bool describe_product(const plan *of, const stage *work, product *found);
 
