@@ -117,12 +117,23 @@ static bool describe_conv(const target *on, dim_table *dims, gemm *of) {
   return true;
 }
 
+static stoker_type factor_type(const expression *of) {
+  return plain_load(of) && type_bits(plain_load(of)->type) == 8 ? plain_load(of)->type : LAST(of->terms).type;
+}
+
+// What tensor cores take the factors as, if they do.
+static stoker_type narrow_type(const target *on, const stage *work) {
+  const expression *a = work->operands.items;
+  if (multiplies_bytes(on, factor_type(a), factor_type(a + 1))) return factor_type(a);
+  return tensor_core_type(on, work->precision, LAST(a->terms).type);
+}
+
 bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) {
   if (work->op != OP_CONV && work->op != OP_MATMUL) return false;
-  const stoker_type given = LAST(work->operands.items->terms).type;
-  if (!type_is_float(given) || given == STOKER_FLOAT64) return false;
-  const stoker_type narrow = tensor_core_type(on, work->precision, given);
-  *found = (gemm){work, narrow ? narrow : STOKER_FLOAT32, narrow, .merged_groups = 1, .phases = 1};
+  const stoker_type given = LAST(work->operands.items->terms).type, narrow = narrow_type(on, work);
+  if (!narrow && (!type_is_float(given) || given == STOKER_FLOAT64)) return false;
+  const stoker_type sum = type_is_float(given) ? STOKER_FLOAT32 : STOKER_INT32;
+  *found = (gemm){work, narrow ? narrow : sum, sum, narrow, .merged_groups = 1, .phases = 1};
 
   if (work->op == OP_MATMUL)
     describe_matmul(on, dims, found);
@@ -145,6 +156,10 @@ typedef struct packer {
 
 // Converts `count` weights that lie `stride` apart.
 static void pack_run(const packer *with, int64_t to, int64_t from, int64_t stride, int64_t count) {
+  if (type_bits(with->of->element) == 8) {
+    for (int64_t i = 0; i < count; i++) ((char *)with->to)[to + i] = with->from.data[from + i * stride];
+    return;
+  }
   for (int64_t i = 0; i < count; i++) {
     const float weight = weight_at(&with->from, from + i * stride);
     if (with->of->tensor_cores)
@@ -211,6 +226,6 @@ void gemm_pack(writer *w, gemm *of) {
   if (with.to) (convolves ? pack_filters : pack_matrix)(&with);
 
   expression *source = NEW(w->arena, expression);
-  *source = load_expression(w->arena, &packed, STOKER_FLOAT32);
+  *source = load_expression(w->arena, &packed, of->sum);
   of->right = (factor){source, {WALK(one_axis(0), one_axis(1), one_axis(2))}, FETCH_COPIED, plain_load(source), false};
 }

@@ -24,7 +24,8 @@ typedef struct factor {
 
 typedef struct gemm {
   const stage *work;
-  stoker_type element;  // in shared memory
+  stoker_type element;  // in shared memory; but where it is UINT8, the right factor's bytes are signed
+  stoker_type sum;      // FLOAT32 or INT32
   bool tensor_cores;
   dim batches, rows, columns, depth;
   factor left, right;
@@ -39,7 +40,7 @@ typedef struct gemm {
   int64_t channel_pitch;          // the depth that a tap takes up
 } gemm;
 
-// False where the stage is no product of floats that this view suits.
+// False where the stage is no product of floats or of bytes that this view suits.
 bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found);
 // Rewrites the constant factor as [batches, columns, depth] in the element type.
 void gemm_pack(writer *w, gemm *of);

@@ -124,15 +124,19 @@ static view partial_sums(dim_table *dims, const gemm *of, int slices, buffer *me
   axis_order order = {{out->rank}};
   for (int c = 0, placed = 1; c < of->result.count; c++)
     for (int i = 0; i < of->result.coordinates[c].count; i++) order.axes[placed++] = of->result.coordinates[c].axes[i];
-  view sums = view_laid_out(dims, STOKER_FLOAT32, shape_append(*out, dim_constant(dims, slices)), order, 1, count);
+  view sums = view_laid_out(dims, of->sum, shape_append(*out, dim_constant(dims, slices)), order, 1, count);
   sums.buffer = memory;
   return sums;
 }
 
+static const char *cores_label(const gemm *of) {
+  if (!of->tensor_cores) return " (FP32 cores)";
+  return of->sum == STOKER_INT32 ? " int8" : type_bits(of->element) == 8 ? " fp8" : "";
+}
+
 static void add_proposal(const site *at, kernel_list *proposals, const gemm *of, const tiling *t) {
   text name = {.arena = at->plan->arena};
-  text_add(&name, "mma%s %dx%dx%d", of->tensor_cores ? "" : " (FP32 cores)", t->rows, t->columns,
-           t->step_bytes / (int)type_size(of->element));
+  text_add(&name, "mma%s %dx%dx%d", cores_label(of), t->rows, t->columns, t->step_bytes / (int)type_size(of->element));
   if (t->slices > 1) text_add(&name, " in %d slices", t->slices);
   kernel *fresh = propose_kernel(at, proposals, ROUTINE_MMA, name.chars);
   SETTINGS(tiling, fresh) = *t;
@@ -248,7 +252,7 @@ static void define_factor(writer *w, const char *name, const gemm *whole, const 
 
 static void define_partial_store(writer *w, const gemm *of, const view *sums) {
   expression keep = {.space = sums->shape};
-  PUSH(w->arena, keep.terms, (term){.kind = TERM_RESULT, .type = STOKER_FLOAT32});
+  PUSH(w->arena, keep.terms, (term){.kind = TERM_RESULT, .type = of->sum});
   PUSH(w->arena, keep.stores, (store){0, *sums});
   walk how = of->result;
   coordinate *batch = how.coordinates;
@@ -265,13 +269,13 @@ static expression summing_epilogue(writer *w, const expression *epilogue, const 
   const dim slice_stride = slice.strides[--slice.shape.rank];
   for (int i = 0; i < slices; i++, slice.offset = dim_add(slice.offset, slice_stride)) {
     const int at = whole.terms.count;
-    PUSH(w->arena, whole.terms, (term){.kind = TERM_LOAD, .type = STOKER_FLOAT32, .view = slice});
-    if (i) PUSH(w->arena, whole.terms, (term){TERM_CALL, STOKER_FLOAT32, FN_ADD, 2, {at - 1, at}, .literal = {0}});
+    PUSH(w->arena, whole.terms, (term){.kind = TERM_LOAD, .type = sums->type, .view = slice});
+    if (i) PUSH(w->arena, whole.terms, (term){TERM_CALL, sums->type, FN_ADD, 2, {at - 1, at}, .literal = {0}});
   }
   const int first = whole.terms.count;
   EACH (next, epilogue->terms) {
     for (int i = 0; i < next.operand_count; i++) next.operands[i] += first;
-    if (next.kind == TERM_RESULT) next = (term){TERM_CALL, STOKER_FLOAT32, FN_CAST, 1, {first - 1}, .literal = {0}};
+    if (next.kind == TERM_RESULT) next = (term){TERM_CALL, sums->type, FN_CAST, 1, {first - 1}, .literal = {0}};
     PUSH(w->arena, whole.terms, next);
   }
   EACH (next, epilogue->stores) PUSH(w->arena, whole.stores, (store){next.term + first, next.view});
@@ -287,7 +291,8 @@ void write_mma(writer *w) {
   if (found.packs_right) gemm_pack(w, &found);
 
   w->narrow_index = true;
-  text_add(&w->text, "typedef %s Element;\n", stored_type_code(found.element));
+  text_add(&w->text, "typedef %s Element;\ntypedef %s Sum;\n", stored_type_code(found.element),
+           stored_type_code(found.sum));
   define_number(w, "TENSOR_CORES", found.tensor_cores);
   define_int(w, "BATCHES", found.batches);
   define_int(w, "ROWS", found.rows);

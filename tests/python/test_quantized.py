@@ -1,9 +1,10 @@
-"""Q/DQ models, which Hopper runs on 8-bit tensor cores and every other device in floating point.
+"""Q/DQ models, which GPUs run on 8-bit tensor cores and the CPU in floating point.
 
 Scales are powers of two, so the sums are exact either way, and results must equal ONNX Runtime's.
 """
 
 import logging
+import os
 import re
 
 import ml_dtypes
@@ -36,9 +37,9 @@ class QuantizedNet(Net):
 
 @pytest.fixture
 def run(device, monkeypatch, caplog):
-    """Checks a net, and on Hopper that `products` of its stages multiply bytes. Returns Hopper's stages, or none."""
+    """Checks a net, and on a GPU that `products` of its stages multiply bytes. Returns the GPU's stages, or none."""
 
-    def check(net, products, dynamic=(), tolerance=0, precision="fp32"):
+    def check(net, products, dynamic=(), tolerance=0, precision="fp32", since=75, hopper="wgmma"):
         declared = [f"d{axis}" if axis in dynamic else size for axis, size in enumerate(net.shape)]
         model = make_model(net.nodes, {"x": (np.float32, declared)}, net.nodes[-1].output, net.weights)
         monkeypatch.setenv("STOKER_DUMP", "stages")
@@ -55,13 +56,15 @@ def run(device, monkeypatch, caplog):
         plan = engine.inspect()["plans"][0]
         stages = re.findall(r"^\w+(?:\n  (?:operand|epilogue).*)+", log, re.MULTILINE)
         of_bytes = [stage for stage in stages if re.match(r"(conv|matmul)\n.* t0=\w+:(u?int8|float8)\S*\n", stage)]
-        if plan["target"] != "sm_90":
+        if device != "cuda" or int(plan["target"].removeprefix("sm_")) < since:
             assert not of_bytes
             return []
         assert len(of_bytes) == products, log
         # On layers this small, tuning may well prefer the general kernel.
         untuned = build(model, device, precision=precision).inspect()["plans"][0]
-        assert sum("wgmma" in kernel["name"] for kernel in untuned["schedules"][0]["kernels"]) >= products
+        portable = plan["target"] != "sm_90" or os.environ.get("STOKER_CUDA_FAMILY") == "portable"
+        name = "mma (int8|fp8)" if portable else hopper
+        assert sum(bool(re.match(name, kernel["name"])) for kernel in untuned["schedules"][0]["kernels"]) >= products
         return stages
 
     return check
@@ -83,6 +86,24 @@ def test_convolution(run, zero, channels, filters, size, stride, pad, dynamic):
     net = QuantizedNet(2, channels, 7, 6)
     net.coded_conv(net.requantize("x", zero), channels, filters, size, stride, pad)
     run(net, 1, dynamic)
+
+
+@pytest.mark.parametrize(
+    ("zero", "shape", "filters", "window", "attributes"),
+    [
+        (np.uint8(9), (2, 40, 37), 24, (5,), {"pads": [2, 1], "strides": [2]}),
+        (np.int8(-7), (1, 16, 4, 5, 3), 20, (3, 2, 3), {"pads": [1, 0, 1] * 2}),
+        (np.uint8(0), (2, 64, 6, 5), 64, (3, 3), {"pads": [1] * 4, "group": 16}),
+        (np.int8(4), (1, 72, 5, 5), 30, (3, 3), {"pads": [2] * 4, "group": 3, "dilations": [2, 2]}),
+        (np.int8(0), (1, 18, 4, 4), 9, (1, 1), {"group": 3}),
+        (np.uint8(3), (1, 16, 20, 30), 32, (10, 10), {"strides": [10, 10]}),
+    ],
+)
+def test_other_ranks_groups_and_windows(run, zero, shape, filters, window, attributes):
+    net = QuantizedNet(*shape)
+    weights = net.coded_weights(filters, shape[1] // attributes.get("group", 1), *window, axis=0)
+    net.add("Conv", net.requantize("x", zero), weights, **attributes)
+    run(net, 1, dynamic=(0,), hopper="wgmma|mma int8")
 
 
 @pytest.mark.parametrize("zero", [np.int8(0), np.int8(-3), np.uint8(200)])
@@ -120,7 +141,7 @@ def test_fp8(run):
     hidden = net.requantize(net.add("Relu", hidden), zero, STEP / 4)
     net.add("MatMul", hidden, net.coded_weights(48, 32, axis=1, dtype=FP8))
     # The tensor cores keep fewer bits of an FP8 sum than FP32 has, so a hidden value may round to its neighbour.
-    run(net, 2, tolerance=3e-2)
+    run(net, 2, tolerance=3e-2, since=89)
 
 
 def test_what_has_no_fast_kernel_stays_in_floating_point(run):

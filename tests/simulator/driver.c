@@ -42,6 +42,7 @@ cu_result cuInit(unsigned flags) {
   static const device devices[] = {{90, 4, 227 << 10, 228 << 10, 2048},
                                    {80, 4, 163 << 10, 164 << 10, 2048},
                                    {86, 4, 99 << 10, 100 << 10, 1536},
+                                   {89, 4, 99 << 10, 100 << 10, 1536},
                                    {75, 4, 64 << 10, 64 << 10, 1024}};
   static device custom;
   const char *name = getenv("STOKER_SIMULATOR");

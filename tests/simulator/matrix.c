@@ -126,6 +126,7 @@ static handler *decode_multiply(decoder *d, int variant) {
     return NULL;
   const int depth_bits = in->variant * in->source.bits;
   if (d->module->sm < 80 && (depth_bits > 128 || in->source.kind == BFLOAT || in->source.kind == TF32)) return NULL;
+  if (d->module->sm < 89 && in->source.bits == 8 && is_float(in->source)) return NULL;
   return n == 8 && in->operands[1].count * 1024 == m * depth_bits && in->operands[2].count * 128 == depth_bits
              ? multiply
              : NULL;

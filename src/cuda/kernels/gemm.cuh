@@ -12,7 +12,7 @@ constexpr int DOWN = TILE_ROWS / ROW_WARPS / 16, ALONG = TILE_COLUMNS / COLUMN_W
 
 // A warp's share of the tile.
 struct Sums {
-  float sums[DOWN][2 * ALONG][4] = {};
+  Sum sums[DOWN][2 * ALONG][4] = {};
 
   static INLINE int lane() { return threadIdx.x % 32; }
   static INLINE int layer() { return DEPTH_WARPS > 1 ? threadIdx.x / 32 / (ROW_WARPS * COLUMN_WARPS) : 0; }
@@ -51,15 +51,16 @@ struct Sums {
   }
 #endif
 
-  INLINE void stage(int band, float *staging) const {
+  INLINE void stage(int band, Sum *staging) const {
     constexpr int BAND_ROWS = TILE_ROWS / BANDS;
     UNROLLED (int i = 0; i < DOWN; i++) {
       if (i / (DOWN / BANDS) != band) continue;
-      float *first =
+      Sum *first =
           staging + (layer() * BAND_ROWS + row(i % (DOWN / BANDS)) + lane() / 4) * STAGING_PITCH + lane() % 4 * 2;
       UNROLLED (int j = 0; j < 2 * ALONG; j++)
         UNROLLED (int half = 0; half < 2; half++)
-          *(float2 *)(first + half * 8 * STAGING_PITCH + column(j)) = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
+          store_lanes<2>(first + half * 8 * STAGING_PITCH + column(j),
+                         Vec<Sum, 2>{sums[i][j][2 * half], sums[i][j][2 * half + 1]});
     }
   }
 };
@@ -100,14 +101,14 @@ struct Output {
     }
   }
 
-  INLINE void finish(const Params &p, int band, int first, const float *staging) const {
+  INLINE void finish(const Params &p, int band, int first, const Sum *staging) const {
     UNROLLED (int i = 0; i < BUNCH; i++) {
       const Place at = place(p, band, first + i);
       if (!at.count) continue;
-      const float *from = staging + row(first + i) * STAGING_PITCH + column(first + i);
-      Vec<float, WIDTH> sum = load_lanes<WIDTH>(from);
+      const Sum *from = staging + row(first + i) * STAGING_PITCH + column(first + i);
+      Vec<Sum, WIDTH> sum = load_lanes<WIDTH>(from);
       UNROLLED (int layer = 1; layer < DEPTH_WARPS; layer++) {
-        const Vec<float, WIDTH> more = load_lanes<WIDTH>(from + layer * BAND_ROWS * STAGING_PITCH);
+        const Vec<Sum, WIDTH> more = load_lanes<WIDTH>(from + layer * BAND_ROWS * STAGING_PITCH);
         UNROLLED (int v = 0; v < WIDTH; v++) sum[v] += more[v];
       }
       Epilogue::finish(p, at.batch, at.row, at.depth, fixed[ONE_COLUMN ? 0 : i], loaded[i], sum);
@@ -182,12 +183,12 @@ KERNEL(THREADS, FITS_TWICE ? 2 : 1) {
   if (!LOADS_EARLY) out.load_constants(p);
   ROLLED (int band = 0; band < BANDS; band++) {
     __syncthreads();
-    mine.stage(band, (float *)shared);
+    mine.stage(band, (Sum *)shared);
     if (!LOADS_EARLY || band) out.load(p, band, 0);
     __syncthreads();
     ROLLED (int i = 0; i < Output::PER_BAND; i += Output::BUNCH) {
       if (i) out.load(p, band, i);
-      out.finish(p, band, i, (const float *)shared);
+      out.finish(p, band, i, (const Sum *)shared);
     }
   }
 }

@@ -100,8 +100,8 @@ template <class Source, class Row, int TILE> struct Factor {
     if (!has_work()) return;
     UNROLLED (int i = 0; i < CHUNKS; i++) {
       auto &stored = *(uint4 *)(shared + offset(tile, i));
-      Vec<float, CHUNK> values = {};
-      Vec<float, WIDTH> staged = {};
+      Vec<typename Values::Value, CHUNK> values = {};
+      Vec<typename Values::Result, WIDTH> staged = {};
       if constexpr (MODE == ADJUSTED) {
         const auto copied = bit_cast<Vec<Element, CHUNK>>(uint4(stored));
         UNROLLED (int v = 0; v < CHUNK; v++) staged[v] = widen(copied[v]);

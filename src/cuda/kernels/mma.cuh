@@ -1,13 +1,34 @@
 // Warp-level tensor-core instructions, for every GPU from sm_75 on.
 #pragma once
 
-// d += a b, for a 16 x 8 tile of d and 32 bytes of depth: 16 halves, or 8 floats taken as TF32.
+// Hopper has it in name only, and compilers before 12.4 not at all.
+#define HAS_FP8_MMA (__CUDA_ARCH__ != 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204)
+
+// Four E4M3s as four F16s.
+INLINE uint2 as_halves(u32 bytes) {
+  uint2 pairs;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs.x) : "h"((u16)bytes));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs.y) : "h"((u16)(bytes >> 16)));
+  return pairs;
+}
+
+// d += a b, for a 16 x 8 tile of d and 32 bytes of depth: 32 E4M3s, 16 halves, or 8 floats taken as TF32.
 template <class T> INLINE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #define MMA(shape_and_types)                                                                                 \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 #if __CUDA_ARCH__ >= 800
+#if HAS_FP8_MMA
+  if constexpr (sizeof(T) == 1) MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32");
+#else
+  // Both factors take the depth in the same order, so any order will do.
+  if constexpr (sizeof(T) == 1)
+    UNROLLED (int half = 0; half < 2; half++) {
+      const uint2 upper = as_halves(a[2 * half]), lower = as_halves(a[2 * half + 1]), b = as_halves(half ? b1 : b0);
+      mma<F16>(d, {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+    }
+#endif
   if constexpr (same<T, F16>) MMA("m16n8k16.row.col.f32.f16.f16.f32");
   if constexpr (same<T, BF16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
   if constexpr (same<T, float>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
@@ -17,6 +38,26 @@ template <class T> INLINE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
 #endif
+#undef MMA
+}
+
+// The same for integers: `a` holds T, which is i8 or u8, and `b` holds i8.
+template <class T> INLINE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ >= 800
+#define MMA(type)                                                               \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type                             \
+      ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                          \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#else
+#define MMA(type)                                                                            \
+  UNROLLED (int i = 0; i < 4; i++)                                                           \
+  asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])                                           \
+      : "r"(a[i]), "r"(i / 2 ? b1 : b0))
+#endif
+  if constexpr (same<T, i8>) MMA("s8");
+  if constexpr (same<T, u8>) MMA("u8");
 #undef MMA
 }
 
