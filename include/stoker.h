@@ -230,7 +230,7 @@ typedef struct stoker_property {
   const char *key, *value;
 } stoker_property;
 
-/* One input of a sample, in host memory: a tensor, or the items of a sequence. */
+/* One input of a sample, in host memory or on the engine's device: a tensor, or the items of a sequence. */
 typedef struct stoker_sample_input {
   const char *name;
   const stoker_tensor *tensors;
@@ -242,6 +242,12 @@ typedef struct stoker_sample {
   const stoker_sample_input *inputs;
   size_t input_count;
 } stoker_sample;
+
+/* The interval that the 8-bit codes of an ONNX tensor span. What lies outside it is cut off. */
+typedef struct stoker_clip {
+  const char *name;
+  double low, high;
+} stoker_clip;
 
 /* Options for building and loading. Start from STOKER_OPTIONS_INIT; a NULL pointer to options means all defaults.
  * What the fields point to is copied, except `user`. An engine remembers the options marked (kept). */
@@ -275,13 +281,26 @@ typedef struct stoker_options {
   bool (*progress)(void *user, const char *phase, int64_t done, int64_t total);
   void *user;
 
-  /* Samples, on which the range of each tensor is measured, so that none is given a type that it would overflow.
-   * They are read only during the build; the ranges are kept. */
+  /* Samples, on which the range of each tensor is measured, so that none is given a type that it would overflow,
+   * and so that layers can be quantized to INT8 or FP8. They are read only during the build; what is found is kept. */
   const stoker_sample *calibration;
   size_t calibration_count;
   /* Unless 0, nodes are raised to FP32 until the outputs' errors on the samples are no larger; if that is not enough,
    * the build fails. Errors are those of stoker_context_verify. The choice of nodes is kept. */
   double max_error;
+  /* More samples, one at a time, so that they need not all be in memory. It is called on the building thread until it
+   * leaves `*sample` NULL, and a sample is read only until the next call. It returns NULL, or why it failed. */
+  const char *(*next_sample)(void *sample_user, const stoker_sample **sample);
+  void *sample_user;
+  /* How the samples decide which interval a tensor's 8-bit codes span: "minmax", "mse", "entropy", "percentile" or,
+   * for another than 99.999, "percentile:99.9". NULL for the one that suits the precision. */
+  const char *calibration_method;
+  /* (kept) Intervals to use instead of samples, or over what they give: first the contents of one of TensorRT's
+   * calibration caches, and over those `clips`. */
+  const void *calibration_cache;
+  size_t calibration_cache_size;
+  const stoker_clip *clips;
+  size_t clip_count;
 } stoker_options;
 
 #ifdef __cplusplus
@@ -386,6 +405,10 @@ STOKER_API const stoker_property *stoker_engine_metadata(const stoker_engine *en
 
 /* A report on the engine: its source, ports, options and plans, and each kernel with its ONNX nodes. */
 STOKER_FALLIBLE stoker_engine_inspect(stoker_engine *engine, stoker_bytes **report);
+/* The engine's clips as one of TensorRT's calibration caches. `algorithm` ends its first line; NULL is
+ * "EntropyCalibration2". */
+STOKER_FALLIBLE stoker_engine_calibration_cache(const stoker_engine *engine, const char *algorithm,
+                                                stoker_bytes **cache);
 
 /* ---- Running ---- */
 

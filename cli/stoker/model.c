@@ -27,7 +27,12 @@ static flag node_precision = {.name = "node-precision",
                               .repeats = true};
 static flag calibrate = {.name = "calibrate",
                          .placeholder = "DIR",
-                         .help = "Samples (pictures, .npy or .npz): what they would overflow stays wide."};
+                         .help = "Samples (pictures, .npy or .npz), for int8, fp8 and a safe fp16."};
+static flag calibration_method = {.name = "calibration-method",
+                                  .placeholder = "M",
+                                  .help =
+                                      "Where 8-bit codes end: minmax, mse, entropy or percentile[:P].\n"
+                                      "Default: mse for int8, minmax for fp8."};
 static flag max_error = {
     .name = "max-error", .placeholder = "E", .help = "Raise nodes to fp32 until the samples' outputs are this close."};
 static flag shape_flag = {.name = "shape",
@@ -53,9 +58,10 @@ static flag disable_pass = {.name = "disable-pass",
                             .repeats = true};
 static flag forbid_compiling = {.name = "forbid-compiling", .help = "Fail if an engine has no plan that fits."};
 
-const flag_group build_flags = FLAG_GROUP("Building and loading", &device, &target, &precision, &node_precision,
-                                          &calibrate, &max_error, &shape_flag, &io_type, &effort, &threads, &workspace,
-                                          &timing_cache, &plugin, &metadata, &disable_pass, &forbid_compiling);
+const flag_group build_flags =
+    FLAG_GROUP("Building and loading", &device, &target, &precision, &node_precision, &calibrate, &calibration_method,
+               &max_error, &shape_flag, &io_type, &effort, &threads, &workspace, &timing_cache, &plugin, &metadata,
+               &disable_pass, &forbid_compiling);
 
 static named_text parse_assignment(const flag *flag, const char *text) {
   named_text parts = split_name(text, '=');
@@ -120,6 +126,9 @@ stoker_options read_build_options(const char *path) {
   options.max_error = flag_number(&max_error, 0, 0);
   if (is_given(&max_error) && options.max_error == 0) reject_value(&max_error, flag_text(&max_error), "more than 0");
   if (is_given(&max_error) && !is_given(&calibrate)) fail_usage("Add --calibrate DIR.", "--max-error needs samples");
+  options.calibration_method = flag_text(&calibration_method);
+  if (is_given(&calibration_method) && !is_given(&calibrate))
+    fail_usage("Add --calibrate DIR.", "--calibration-method needs samples");
   if (is_given(&calibrate)) read_samples(flag_text(&calibrate), path, &options);
   return options;
 }

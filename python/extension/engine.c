@@ -105,6 +105,14 @@ static PyObject *engine_inspect(engine_object *self, PyObject *Py_UNUSED(ignored
   return bytes_or_raise(error, report);
 }
 
+static PyObject *engine_calibration_cache(engine_object *self, PyObject *arguments) {
+  const char *algorithm;
+  if (!PyArg_ParseTuple(arguments, "z", &algorithm)) return NULL;
+  stoker_bytes *cache = NULL;
+  stoker_error *error = stoker_engine_calibration_cache(self->handle, algorithm, &cache);
+  return bytes_or_raise(error, cache);
+}
+
 static PyMethodDef methods[] = {
     {"inputs", METHOD(engine_inputs), METH_NOARGS, NULL},
     {"outputs", METHOD(engine_outputs), METH_NOARGS, NULL},
@@ -113,6 +121,7 @@ static PyMethodDef methods[] = {
     {"save", METHOD(engine_save), METH_VARARGS, NULL},
     {"serialize", METHOD(engine_serialize), METH_NOARGS, NULL},
     {"inspect", METHOD(engine_inspect), METH_NOARGS, NULL},
+    {"calibration_cache", METHOD(engine_calibration_cache), METH_VARARGS, NULL},
     {0},
 };
 

@@ -57,17 +57,24 @@ static bool read_property(PyObject *source, void *item) {
   return PyArg_ParseTuple(source, "ss", &property->key, &property->value);
 }
 
+static bool read_clip(PyObject *source, void *item) {
+  stoker_clip *clip = item;
+  return PyArg_ParseTuple(source, "sdd", &clip->name, &clip->low, &clip->high);
+}
+
 static bool read_tensor(PyObject *source, void *item) {
   stoker_tensor *tensor = item;
   unsigned long long address;
-  int type;
+  int type, gpu;
   const char *shape;
   Py_ssize_t size;
-  if (!PyArg_ParseTuple(source, "Kiy#", &address, &type, &shape, &size)) return false;
+  if (!PyArg_ParseTuple(source, "Kiy#i", &address, &type, &shape, &size, &gpu)) return false;
   *tensor = (stoker_tensor){.data = (void *)(uintptr_t)address,
                             .type = (stoker_type)type,
                             .rank = (int)(size / (Py_ssize_t)sizeof(int64_t)),
-                            .shape = (const void *)shape};
+                            .shape = (const void *)shape,
+                            .memory = gpu < 0 ? STOKER_MEMORY_HOST : STOKER_MEMORY_CUDA,
+                            .device_index = gpu < 0 ? 0 : gpu};
   return true;
 }
 
@@ -90,6 +97,44 @@ static void free_sample(const stoker_sample *sample) {
   PyMem_Free((void *)sample->inputs);
 }
 
+/* Samples from an iterator. `sample` points into `packed`. */
+typedef struct supply {
+  PyObject *iterator, *packed;
+  stoker_sample sample;
+} supply;
+
+static void drop_supplied(supply *from) {
+  free_sample(&from->sample);
+  from->sample = (stoker_sample){0};
+  Py_CLEAR(from->packed);
+}
+
+static const char *supply_sample(void *user, const stoker_sample **sample) {
+  supply *from = user;
+  PyGILState_STATE state = PyGILState_Ensure();
+  drop_supplied(from);
+  if (!PyErr_Occurred()) from->packed = PyIter_Next(from->iterator);
+  if (from->packed && read_sample(from->packed, &from->sample)) *sample = &from->sample;
+  const bool raised = PyErr_Occurred();
+  PyGILState_Release(state);
+  return raised ? "an exception was raised" : NULL;
+}
+
+static bool start_supply(PyObject *samples, stoker_options *options) {
+  if (!PyIter_Check(samples)) return true;
+  supply *fresh = PyMem_Calloc(1, sizeof *fresh);
+  if (!fresh) return PyErr_NoMemory();
+  fresh->iterator = samples;
+  options->next_sample = supply_sample;
+  options->sample_user = fresh;
+  return true;
+}
+
+static void end_supply(supply *of) {
+  if (of) drop_supplied(of);
+  PyMem_Free(of);
+}
+
 bool read_bytes(PyObject *source, void *item) { return PyArg_Parse(source, "y", item); }
 
 void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, void *), size_t *count) {
@@ -105,14 +150,16 @@ void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, voi
 
 bool read_options(PyObject *source, stoker_options *options) {
   *options = (stoker_options)STOKER_OPTIONS_INIT;
-  PyObject *log, *progress, *shapes, *io_types, *node_precisions, *metadata, *plugins, *samples;
+  PyObject *log, *progress, *shapes, *io_types, *node_precisions, *metadata, *plugins, *samples, *clips;
   int precision, forbid_compiling;
   long long workspace_limit;
-  Py_ssize_t path_size;
-  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOOOd", &log, &progress, &options->device, &options->targets, &precision,
-                        &options->effort, &options->threads, &workspace_limit, &forbid_compiling,
+  const char *cache;
+  Py_ssize_t path_size, cache_size;
+  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOOOdzz#O", &log, &progress, &options->device, &options->targets,
+                        &precision, &options->effort, &options->threads, &workspace_limit, &forbid_compiling,
                         &options->disabled_passes, &options->timing_cache, &path_size, &shapes, &io_types,
-                        &node_precisions, &metadata, &plugins, &samples, &options->max_error))
+                        &node_precisions, &metadata, &plugins, &samples, &options->max_error,
+                        &options->calibration_method, &cache, &cache_size, &clips))
     return false;
   options->precision = (stoker_precision)precision;
   options->workspace_limit = workspace_limit;
@@ -126,11 +173,17 @@ bool read_options(PyObject *source, stoker_options *options) {
       read_items(node_precisions, sizeof(stoker_node_precision), read_node_precision, &options->node_precision_count);
   options->metadata = read_items(metadata, sizeof(stoker_property), read_property, &options->metadata_count);
   options->plugin_libraries = read_items(plugins, sizeof(const char *), read_bytes, &options->plugin_library_count);
-  options->calibration = read_items(samples, sizeof(stoker_sample), read_sample, &options->calibration_count);
-  return !PyErr_Occurred();
+  if (PyTuple_Check(samples))
+    options->calibration = read_items(samples, sizeof(stoker_sample), read_sample, &options->calibration_count);
+  options->calibration_cache = cache;
+  options->calibration_cache_size = (size_t)cache_size;
+  options->clips = read_items(clips, sizeof(stoker_clip), read_clip, &options->clip_count);
+  return !PyErr_Occurred() && start_supply(samples, options);
 }
 
 void free_options(stoker_options *options) {
+  end_supply(options->sample_user);
+  PyMem_Free((void *)options->clips);
   for (size_t i = 0; options->calibration && i < options->calibration_count; i++) free_sample(&options->calibration[i]);
   PyMem_Free((void *)options->calibration);
   PyMem_Free((void *)options->shapes);

@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
@@ -20,10 +20,12 @@ from ._options import (
     Progress,
     ShapeHint,
     amount,
+    cache_contents,
     comma_list,
     count,
     entries,
     load_options,
+    pack_clip,
     pack_hint,
     precision_code,
     split_source,
@@ -77,6 +79,10 @@ class Engine:
         """The report of `stoker inspect --json`: source, ports, options, plans and kernels."""
         return dict(json.loads(self._native.inspect()))
 
+    def calibration_cache(self) -> bytes:
+        """The scales that calibration found, as the contents of one of TensorRT's calibration caches."""
+        return self._native.calibration_cache(None)
+
     def verify(self, inputs: Mapping[str, Any] | None = None, *, tolerance: float | None = None) -> dict[str, Any]:
         """The report of `stoker verify --json`: how far each output is from the reference evaluator's.
 
@@ -116,6 +122,9 @@ def build(
     shapes: Mapping[str, ShapeHint] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
     *,
+    calibration_method: str | None = None,
+    calibration_cache: Path | bytes | None = None,
+    clips: Mapping[str, Sequence[float]] | None = None,
     max_error: float | None = None,
     effort: int | None = None,
     targets: str | Iterable[str] | None = None,
@@ -134,8 +143,9 @@ def build(
 
     `device` is "auto", "cpu", "cuda" or "cuda:N"; the default is $STOKER_DEVICE, or else "auto". `shapes` gives an
     input's shape, or (min, opt, max), as a hint for tuning: any shape that the model allows still runs.
-    `calibration` holds the inputs of a few typical runs: tensors that they would overflow are kept wide, and with
-    `max_error`, nodes are raised to FP32 until the outputs on them are that close to the reference's.
+    `calibration` holds or yields the inputs of typical runs. They give "int8" and "fp8" their scales, tensors that
+    they would overflow are kept wide, and with `max_error`, nodes are raised to FP32 until the outputs on them are that
+    close to the reference's. Scales may also come from TensorRT's `calibration_cache`, or by name from `clips`.
     """
     if max_error == 0:
         raise Error("max_error cannot be 0", "Pass a positive number, or None.")
@@ -152,6 +162,9 @@ def build(
         node_precisions=tuple((key, precision_code(p)) for key, p in entries("node_precisions", node_precisions)),
         metadata=tuple((key, _text(key, value)) for key, value in entries("metadata", metadata)),
         calibration=samples.packed,
+        calibration_method=None if calibration_method is None else str(calibration_method),
+        calibration_cache=cache_contents(calibration_cache),
+        clips=tuple(pack_clip(name, clip) for name, clip in entries("clips", clips)),
         max_error=amount("max_error", max_error, default=0),
     )
     native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)

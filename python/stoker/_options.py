@@ -4,7 +4,7 @@ import math
 import operator
 import os
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _errors
@@ -38,8 +38,11 @@ class Options(NamedTuple):
     node_precisions: tuple[tuple[str, int], ...] = ()
     metadata: tuple[tuple[str, str], ...] = ()
     plugins: tuple[bytes, ...] = ()
-    calibration: tuple[PackedSample, ...] = ()
+    calibration: tuple[PackedSample, ...] | Iterator[PackedSample] = ()
     max_error: float = 0
+    calibration_method: str | None = None
+    calibration_cache: bytes | None = None
+    clips: tuple[tuple[str, float, float], ...] = ()
 
 
 def load_options(
@@ -120,3 +123,23 @@ def pack_hint(name: str, hint: Any) -> tuple[str, bytes, bytes, bytes]:
     except (TypeError, ValueError, struct.error):
         remedy = "Give one shape, such as (1, 3, 224, 224), or (min, opt, max): three shapes of one rank."
         raise Error(f"the shape of {name!r} cannot be {hint!r}", remedy) from None
+
+
+def pack_clip(name: str, clip: Any) -> tuple[str, float, float]:
+    try:
+        low, high = clip
+        return name, float(low), float(high)
+    except (TypeError, ValueError):
+        raise Error(f"the clip of {name!r} cannot be {clip!r}", "Give two numbers: (low, high).") from None
+
+
+def cache_contents(cache: Any) -> bytes | None:
+    try:
+        if isinstance(cache, str | os.PathLike):
+            with open(cache, "rb") as file:
+                return file.read()
+        return None if cache is None else memoryview(cache).tobytes()
+    except OSError as error:
+        raise Error(f"cannot read {cache!r}: {error.strerror}", "Check the path.", _errors.ErrorCode.IO_ERROR) from None
+    except TypeError:
+        raise Error(f"the calibration cache cannot be a {type(cache).__name__}", "Pass a path or bytes.") from None

@@ -1,30 +1,52 @@
 """Samples for calibration, in the form in which extension/options.c reads them."""
 
 import struct
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arrays import DTYPE_OF_TYPE, type_of
 from ._errors import Error
 
-PackedTensor = tuple[int, int, bytes]  # address, type and shape
-PackedSample = tuple[tuple[str, tuple[PackedTensor, ...]], ...]
-
 _REMEDY = "Pass a list with a dict of inputs for each sample, such as [{'x': array}]."
 
 
+class PackedTensor(NamedTuple):
+    """Dense. A sample may hold one in place of an array, for memory that is known only by its address."""
+
+    address: int
+    type: int
+    sizes: bytes
+    gpu: int = -1
+
+
+PackedSample = tuple[tuple[str, tuple[PackedTensor, ...]], ...]
+
+
+def pack_sizes(shape: Iterable[int]) -> bytes:
+    return b"".join(struct.pack("q", size) for size in shape)
+
+
 class Samples:
-    """`packed` points into copies that this object keeps, since a generator may reuse its arrays."""
+    """`packed` points into arrays that this object keeps: all those of a list, and otherwise the latest sample's."""
 
     def __init__(self, samples: Iterable[Mapping[str, Any]] | None) -> None:
         self._arrays: list[np.ndarray[Any, Any]] = []
-        if samples is not None and (isinstance(samples, Mapping | str) or not isinstance(samples, Iterable)):
+        self.packed: tuple[PackedSample, ...] | Iterator[PackedSample] = ()
+        if samples is None:
+            return
+        if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
             raise Error(f"calibration cannot be a {type(samples).__name__}", _REMEDY)
-        self.packed = () if samples is None else tuple(map(self._pack_sample, samples))
-        if samples is not None and not self.packed:
+        listed = isinstance(samples, list | tuple)
+        self.packed = tuple(map(self._pack_sample, samples)) if listed else self._pack_in_turn(samples)
+        if not self.packed:
             raise Error("calibration holds no samples", _REMEDY)
+
+    def _pack_in_turn(self, samples: Iterable[object]) -> Iterator[PackedSample]:
+        for sample in samples:
+            yield self._pack_sample(sample)
+            self._arrays.clear()
 
     def _pack_sample(self, sample: object) -> PackedSample:
         if not isinstance(sample, Mapping) or not all(isinstance(name, str) for name in sample):
@@ -32,6 +54,8 @@ class Samples:
         return tuple((name, self._pack_input(name, value)) for name, value in sample.items() if value is not None)
 
     def _pack_input(self, name: str, value: Any) -> tuple[PackedTensor, ...]:
+        if isinstance(value, PackedTensor):
+            return (value,)
         is_sequence = isinstance(value, list | tuple) and all(
             getattr(item, "shape", None) is not None for item in value
         )
@@ -43,6 +67,6 @@ class Samples:
         except (TypeError, ValueError, RuntimeError) as error:
             raise Error(f"the sample for {name!r} is no array on the host: {error}", "Pass a NumPy array.") from None
         code = type_of(array.dtype, name)
-        array = np.array(array, DTYPE_OF_TYPE[code], order="C")
+        array = np.require(array, DTYPE_OF_TYPE[code], "CA")
         self._arrays.append(array)
-        return array.ctypes.data, code, struct.pack(f"{array.ndim}q", *array.shape)
+        return PackedTensor(array.ctypes.data, code, pack_sizes(array.shape))

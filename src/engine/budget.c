@@ -27,13 +27,12 @@ typedef struct outcome {
 } outcome;
 
 static void run_sample(arena *scratch, const search *state, int sample, outcome *worst) {
-  stoker_context *context = bind_sample(scratch, state->engine, &state->on->samples[sample]);
-  stoker_error *error = stoker_context_run(context);
-  if (error) fail_with(error);
+  const solved_sample *solved = &state->on->samples.items[sample];
+  stoker_context *context = run_on(scratch, state->engine, solved->inputs);
   const datum *found = NULL;
   ON_QUEUE(context, found = copy_outputs(scratch, context));
   for (int i = 0; i < state->engine->signature.outputs.count; i++) {
-    const deviation off = compare_data(&found[i], &state->on->expected[sample][i]);
+    const deviation off = compare_data(&found[i], &solved->expected[i]);
     if (off.error > worst->deviation.error) *worst = (outcome){off, state->engine->signature.outputs.items[i].name};
   }
 }
@@ -52,7 +51,7 @@ static outcome try_raising(const search *state, const bool *raised, int effort) 
   choose_fitting_variants(engine);
 
   outcome worst = {0};
-  for (int sample = 0; sample < state->on->count && worst.deviation.error <= state->max_error; sample++) {
+  for (int sample = 0; sample < state->on->samples.count && worst.deviation.error <= state->max_error; sample++) {
     stoker_error *error;
     CATCH_IN_SCRATCH(error, scratch, run_sample(scratch, state, sample, &worst));
     if (error) fail_with(error);

@@ -1,7 +1,10 @@
-// Runs the reference evaluator on samples. It sees the model as imported, so the ranges depend on no pass or device.
+// Takes the samples one at a time. They run on the CPU in FP32, so what is found depends on no other option.
 #include "engine/calibrate.h"
 
+#include <inttypes.h>
 #include <math.h>
+
+#include "engine/survey.h"
 
 // ---- Binding ----
 
@@ -21,7 +24,9 @@ static stoker_error *bind_input(stoker_context *context, const stoker_sample_inp
   return stoker_context_set_input(context, input->name, input->tensors);
 }
 
-stoker_context *bind_sample(arena *arena, stoker_engine *engine, const stoker_sample *sample) {
+static stoker_context *bind_sample(arena *arena, stoker_engine *engine, const stoker_sample *sample) {
+  if (sample->input_count && !sample->inputs)
+    fail(STOKER_INVALID_ARGUMENT, "Point them at the inputs, or set their count to 0.", "its inputs are NULL");
   stoker_context *context;
   stoker_error *error = stoker_context_create(engine, &context);
   if (error) fail_with(error);
@@ -32,44 +37,48 @@ stoker_context *bind_sample(arena *arena, stoker_engine *engine, const stoker_sa
   return context;
 }
 
+static stoker_sample as_sample(arena *arena, const signature *ports, const datum *inputs) {
+  VEC(stoker_sample_input) present = {0};
+  for (int i = 0; i < ports->inputs.count; i++) {
+    if (inputs[i].kind == DATUM_NOTHING) continue;
+    const bool is_tensor = inputs[i].kind == DATUM_TENSOR;
+    const tensor *items = is_tensor ? &inputs[i].tensor : inputs[i].elements.items;
+    const size_t count = is_tensor ? 1 : (size_t)inputs[i].elements.count;
+    stoker_tensor *described = NEW_ARRAY(arena, stoker_tensor, count);
+    for (size_t at = 0; at < count; at++)
+      described[at] = (stoker_tensor){items[at].data, items[at].type, items[at].rank, .shape = items[at].sizes};
+    PUSH(arena, present, (stoker_sample_input){ports->inputs.items[i].name, described, count});
+  }
+  return (stoker_sample){present.items, (size_t)present.count};
+}
+
+stoker_context *run_on(arena *arena, stoker_engine *engine, const datum *inputs) {
+  const stoker_sample sample = as_sample(arena, &engine->signature, inputs);
+  stoker_context *context = bind_sample(arena, engine, &sample);
+  stoker_error *error = stoker_context_run(context);
+  if (error) fail_with(error);
+  return context;
+}
+
 // ---- Measuring ----
 
 typedef struct calibrator {
   arena *arena;
   stoker_engine *engine;
-  calibration *result;
-  int sample;
-  table ranges_by_name, nodes_by_name;
-  VEC(tensor_range *) ranges;
+  const stoker_options *options;
+  survey *survey;
+  calibration result;
+  int64_t done;
 } calibrator;
 
-static void widen_range(calibrator *state, const char *name, const tensor *x) {
-  tensor_range **known = (tensor_range **)table_at_name(&state->ranges_by_name, name);
-  if (!*known) {
-    *known = NEW(state->arena, tensor_range);
-    **known = (tensor_range){arena_text(state->engine->arena, name), INFINITY, -INFINITY};
-    PUSH(state->arena, state->ranges, *known);
-  }
-  for (int64_t at = tensor_count(x) - 1; at >= 0; at--) {
-    const double number = tensor_get(x, at).f;
-    if (!isfinite(number)) continue;
-    (*known)->low = MIN((*known)->low, number);
-    (*known)->high = MAX((*known)->high, number);
-  }
+static void show_progress(const calibrator *state) {
+  const int64_t listed = (int64_t)state->options->calibration_count;
+  report_progress(&state->engine->reporter, "calibrating", state->done, MAX(listed, state->done + 1));
 }
 
-static void note_node(calibrator *state, const char *name) {
-  if (table_get_name(&state->nodes_by_name, name)) return;
-  *table_at_name(&state->nodes_by_name, name) = state;
-  PUSH(state->arena, state->result->nodes, arena_text(state->arena, name));
-}
-
-static void see(void *user, const value *x, const datum *found) {
-  calibrator *state = user;
-  if (x->is_constant || found->kind != DATUM_TENSOR || !type_is_float(found->tensor.type)) return;
-  report_progress(&state->engine->reporter, "calibrating", state->sample, state->result->count);
-  if (x->name) widen_range(state, x->name, &found->tensor);
-  if (x->producer && !op_is_host(x->producer->op)) note_node(state, x->producer->origin->name);
+static void watch_reference(void *state, const value *x, const datum *found) {
+  (void)x, (void)found;
+  show_progress(state);
 }
 
 static tensor copy_tensor(arena *arena, tensor x) {
@@ -87,47 +96,85 @@ static const datum *copy_data(arena *arena, const datum *data, int count) {
   return copies;
 }
 
-static void measure_sample(arena *scratch, calibrator *state) {
-  stoker_context *context = bind_sample(scratch, state->engine, &state->result->samples[state->sample]);
+static void solve_sample(arena *scratch, calibrator *state, stoker_context *context, const datum *inputs) {
+  const module *model = import_for(scratch, context, inputs);
+  require_repeatable(model);
+  const datum *outputs = module_evaluate_watched(scratch, model, inputs, (watcher){watch_reference, state});
+  PUSH(state->arena, state->result.samples,
+       (solved_sample){copy_data(state->arena, inputs, model->main->parameters.count),
+                       copy_data(state->arena, outputs, model->main->results.count)});
+}
+
+static void measure_sample(arena *scratch, calibrator *state, const stoker_sample *sample) {
+  show_progress(state);
+  stoker_context *context = bind_sample(scratch, state->engine, sample);
+  context->on_users_stream = true;  // the default one, which waits for whatever filled the sample's device memory
   const datum *inputs = NULL;
   ON_QUEUE(context, inputs = copy_inputs(scratch, context));
-  const module *model = import_for(scratch, context, inputs);
-  if (state->result->expected) require_repeatable(model);
-  const datum *outputs = module_evaluate_watched(scratch, model, inputs, (watcher){see, state});
-  if (state->result->expected)
-    state->result->expected[state->sample] = copy_data(state->arena, outputs, model->main->results.count);
+  run_on(scratch, state->survey->engine, inputs);
+  if (state->options->max_error > 0) solve_sample(scratch, state, context, inputs);
+  state->done++;
 }
 
-static void check_sample(arena *scratch, calibrator *state) {
-  bind_sample(scratch, state->engine, &state->result->samples[state->sample]);
+static void check_sample(arena *scratch, calibrator *state, const stoker_sample *sample) {
+  bind_sample(scratch, state->engine, sample);
 }
 
-static void for_each_sample(calibrator *state, void (*visit)(arena *scratch, calibrator *)) {
-  for (state->sample = 0; state->sample < state->result->count; state->sample++) {
+static void for_each_listed(calibrator *state, void (*visit)(arena *scratch, calibrator *, const stoker_sample *)) {
+  const size_t count = state->options->calibration_count;
+  for (size_t i = 0; i < count; i++) {
     stoker_error *error;
-    CATCH_IN_SCRATCH(error, scratch, visit(scratch, state));
-    if (error) fail_with(error_within(error, "sample %d of %d", state->sample + 1, state->result->count));
+    CATCH_IN_SCRATCH(error, scratch, visit(scratch, state, &state->options->calibration[i]));
+    if (error) fail_with(error_within(error, "sample %zu of %zu", i + 1, count));
   }
+}
+
+static bool measure_next(arena *scratch, calibrator *state) {
+  const stoker_sample *sample = NULL;
+  const char *complaint = state->options->next_sample(state->options->sample_user, &sample);
+  if (complaint) fail(STOKER_INVALID_ARGUMENT, "Mend the function that supplies the samples.", "%s", complaint);
+  if (sample) measure_sample(scratch, state, sample);
+  return sample;
+}
+
+static void measure_supplied(calibrator *state) {
+  for (bool more = true; more;) {
+    stoker_error *error;
+    CATCH_IN_SCRATCH(error, scratch, more = measure_next(scratch, state));
+    if (error) fail_with(error_within(error, "sample %" PRId64, state->done + 1));
+  }
+  if (!state->done)
+    fail(STOKER_INVALID_ARGUMENT, "Supply at least one, and a few hundred for INT8.", "calibration got no samples");
+}
+
+static void keep_findings(const calibrator *state, clip_method method) {
+  stoker_engine *engine = state->engine;
+  settings *kept = &engine->source.settings;
+  kept->ranges = kept->clips = (range_list){0};
+  kept->raised_nodes = (name_list){0};
+  int beyond_half = 0;
+  EACH (seen, state->survey->tensors) {
+    if (histogram_is_empty(seen.values)) continue;
+    const tensor_range range = {arena_text(engine->arena, seen.name), seen.values->low, seen.values->high};
+    PUSH(engine->arena, kept->ranges, range);
+    PUSH(engine->arena, kept->clips, histogram_clip(state->arena, seen.values, range.name, method));
+    beyond_half += fmax(-range.low, range.high) > type_largest(STOKER_FLOAT16);
+  }
+  report(&engine->reporter, STOKER_LOG_INFO,
+         "calibrated on %" PRId64 " sample%s: %d of %d tensors go beyond the range of fp16", state->done,
+         state->done == 1 ? "" : "s", beyond_half, kept->ranges.count);
 }
 
 calibration calibrate(arena *arena, stoker_engine *engine, const stoker_options *options) {
-  calibration result = {.samples = options->calibration, .count = (int)options->calibration_count};
-  if (!result.count) return result;
-  if (options->max_error > 0) result.expected = NEW_ARRAY(arena, const datum *, result.count);
-  calibrator state = {arena, engine, &result, .ranges_by_name.arena = arena, .nodes_by_name.arena = arena};
-  for_each_sample(&state, check_sample);  // so that a mistake in the last is not found after a long wait
-  for_each_sample(&state, measure_sample);
-
-  settings *kept = &engine->source.settings;
-  kept->ranges = (range_list){0};
-  kept->raised_nodes = (name_list){0};
-  int beyond_half = 0;
-  EACH (range, state.ranges) {
-    if (range->low > range->high) continue;
-    PUSH(engine->arena, kept->ranges, *range);
-    beyond_half += fmax(-range->low, range->high) > type_largest(STOKER_FLOAT16);
-  }
-  report(&engine->reporter, STOKER_LOG_INFO, "calibrated: %d of %d tensors go beyond the range of fp16", beyond_half,
-         kept->ranges.count);
-  return result;
+  if (!has_samples(options)) return (calibration){0};
+  const clip_method method = parse_clip_method(options->calibration_method, engine->source.settings.precision);
+  struct arena *measuring = arena_create(arena);
+  calibrator state = {arena, engine, options, .survey = survey_create(measuring, engine)};
+  for_each_listed(&state, check_sample);  // so that a mistake in the last is not found after a long wait
+  for_each_listed(&state, measure_sample);
+  if (options->next_sample) measure_supplied(&state);
+  keep_findings(&state, method);
+  EACH (name, state.survey->nodes) PUSH(arena, state.result.nodes, arena_text(arena, name));
+  arena_destroy(measuring);
+  return state.result;
 }

@@ -1,19 +1,27 @@
-// What a build learns from samples: the ranges of the model's tensors, and which nodes an error budget needs in FP32.
+// What a build learns from samples: the ranges of the model's tensors, the intervals that their 8-bit codes span, and
+// which nodes an error budget needs in FP32.
 #pragma once
 
 #include "engine/oracle.h"
 
+typedef struct solved_sample {
+  const datum *inputs, *expected;
+} solved_sample;
+
 typedef struct calibration {
-  const stoker_sample *samples;
-  int count;
-  const datum **expected;  // by sample, if there is an error budget: the reference's outputs
-  name_list nodes;         // those that computed floats, in order
+  VEC(solved_sample) samples;  // kept only for an error budget, with the reference's outputs
+  name_list nodes;             // those that compute floats, in order
 } calibration;
 
-// Replaces the ranges in the engine's settings, and forgets its raised nodes. With no samples it does nothing.
+static inline bool has_samples(const stoker_options *options) {
+  return options->calibration_count || options->next_sample;
+}
+
+// Replaces the ranges and clips in the engine's settings, and forgets its raised nodes. With no samples it does
+// nothing.
 calibration calibrate(arena *arena, stoker_engine *engine, const stoker_options *options);
-// A context that lasts as long as the arena, with the sample bound to it.
-stoker_context *bind_sample(arena *arena, stoker_engine *engine, const stoker_sample *sample);
+// A context that lasts as long as the arena, and has run on these inputs.
+stoker_context *run_on(arena *arena, stoker_engine *engine, const datum *inputs);
 
 // In budget.c. Chooses the raised nodes, and leaves the engine with the plan that was found to meet the budget.
 void build_within_budget(arena *scratch, stoker_engine *engine, const calibration *on, double max_error);

@@ -155,6 +155,7 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   report_progress(&engine->reporter, "importing", 0, 1);
   module *imported = import_source(scratch, engine, request->pins, request->needed);
   if (!imported) return NULL;
+  if (engine->amend.call) engine->amend.call(engine->amend.user, imported);
 
   report_progress(&engine->reporter, "optimising", 0, 1);
   plan compiled = {.arena = scratch,

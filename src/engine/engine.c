@@ -8,13 +8,9 @@
 #include "base/size.h"
 #include "engine/api.h"
 #include "engine/calibrate.h"
+#include "engine/clips.h"
 
 // ---- The handle ----
-
-static void release_variants(void *resource) {
-  const stoker_engine *engine = resource;
-  EACH (held, engine->variants) variant_release(held);
-}
 
 // Takes over the model's reference.
 static stoker_engine *create_engine(arena *arena, stoker_model *model, const stoker_options *options) {
@@ -128,6 +124,7 @@ static void build(arena *scratch, stoker_engine *engine, const stoker_options *o
   report_progress(&engine->reporter, "checking", 0, 1);
   set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
   const calibration samples = calibrate(scratch, engine, options);
+  keep_given_clips(scratch, engine, options);
   EACH (target, targets) build_for(engine, &target, NULL);
   if (options->max_error > 0)
     build_within_budget(scratch, engine, &samples, options->max_error);

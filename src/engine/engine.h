@@ -53,6 +53,10 @@ struct stoker_engine {
   bool forbid_compiling;
   const char *timing_cache;
   reporter reporter;
+  struct {  // if set, changes each imported module before the passes do
+    void (*call)(void *user, module *imported);
+    void *user;
+  } amend;
 
   os_mutex lock;  // guards what follows, and the arena once the engine is built
   variant_list variants;
@@ -74,7 +78,7 @@ struct stoker_engine {
 typedef VEC(target) target_list;
 
 // Refuses what is not valid, as far as can be told without the model.
-stoker_options options_or_defaults(const stoker_options *given);
+stoker_options options_or_defaults(const stoker_options *users);
 // The name of an option that is set and that engines keep, or NULL.
 const char *first_kept_option(const stoker_options *options);
 // Copies the kept options that are set.
@@ -123,6 +127,8 @@ variant *compile_as_hinted(stoker_engine *engine, const target *target, device *
 // Takes over the variant's reference.
 void add_variant(stoker_engine *engine, variant *fresh);
 void variant_release(variant *held);
+// Of an engine, for arena_defer.
+void release_variants(void *engine);
 // Marks the variants that suit the device best, and tells whether there are any.
 bool choose_fitting_variants(stoker_engine *engine);
 // `on` has been entered.

@@ -151,6 +151,17 @@ static void describe_model(json *to, const source *of) {
   json_end_object(to);
 }
 
+static void describe_ranges(json *to, const char *key, range_list ranges) {
+  json_begin_object(to, key);
+  EACH (range, ranges) {
+    json_begin_array(to, range.name);
+    json_number(to, NULL, range.low);
+    json_number(to, NULL, range.high);
+    json_end_array(to);
+  }
+  json_end_object(to);
+}
+
 static void describe_options(json *to, const settings *kept) {
   json_begin_object(to, "options");
   json_string(to, "precision", precision_name(kept->precision));
@@ -190,14 +201,8 @@ static void describe_settings(json *to, const settings *kept) {
   }
   json_end_array(to);
   describe_options(to, kept);
-  json_begin_object(to, "ranges");
-  EACH (range, kept->ranges) {
-    json_begin_array(to, range.name);
-    json_number(to, NULL, range.low);
-    json_number(to, NULL, range.high);
-    json_end_array(to);
-  }
-  json_end_object(to);
+  describe_ranges(to, "ranges", kept->ranges);
+  describe_ranges(to, "clips", kept->clips);
   json_begin_array(to, "raised_nodes");
   EACH (name, kept->raised_nodes) json_string(to, NULL, name);
   json_end_array(to);

@@ -6,7 +6,8 @@
 
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
-#include "engine/engine.h"
+#include "engine/calibrate.h"
+#include "engine/histogram.h"
 
 enum { MOST_THREADS = 1024 };
 
@@ -31,21 +32,37 @@ static void check_list(const void *items, size_t count, const char *option) {
 static void check_error_budget(const stoker_options *given) {
   if (!(given->max_error >= 0 && isfinite(given->max_error)))
     REFUSE("Give a positive number, such as 0.01.", "the largest error allowed is %g", given->max_error);
-  if (given->max_error > 0 && !given->calibration_count)
+  if (given->max_error > 0 && !has_samples(given))
     REFUSE("Give samples too (--calibrate, `calibration`).", "an error budget needs samples to be measured on");
   if (given->max_error > 0 && given->targets)
     REFUSE("Build on the GPU first, and then build that engine for other targets: it keeps the choice of nodes.",
            "an error budget is met by running the engine, so it does not go with `targets`");
 }
 
-stoker_options options_or_defaults(const stoker_options *given) {
-  if (!given) return (stoker_options)STOKER_OPTIONS_INIT;
-  if (given->size < sizeof *given || given->size > 4096)
+static void check_calibration(const stoker_options *given) {
+  check_list(given->calibration, given->calibration_count, "calibration");
+  check_list(given->calibration_cache, given->calibration_cache_size, "calibration_cache");
+  check_list(given->clips, given->clip_count, "clips");
+  parse_clip_method(given->calibration_method, given->precision);
+  if (given->calibration_method && !has_samples(given))
+    REFUSE("Give samples too (--calibrate, `calibration`).", "a calibration method needs samples to work on");
+}
+
+// A program that was compiled with an earlier header lacks the later fields, and one with a later header has more.
+static stoker_options resize_options(const stoker_options *given) {
+  if (given->size < offsetof(stoker_options, next_sample) || given->size > 4096)
     REFUSE("Start from STOKER_OPTIONS_INIT.", "the options' `size` is %zu, not %zu", given->size, sizeof *given);
   for (size_t i = sizeof *given; i < given->size; i++)
     if (((const char *)given)[i])
       REFUSE("Upgrade the Stoker library.", "an option is set that Stoker " STOKER_VERSION " does not have");
+  stoker_options whole = STOKER_OPTIONS_INIT;
+  memcpy(&whole, given, MIN(given->size, sizeof whole));
+  return whole;
+}
 
+stoker_options options_or_defaults(const stoker_options *users) {
+  if (!users) return (stoker_options)STOKER_OPTIONS_INIT;
+  const stoker_options whole = resize_options(users), *given = &whole;
   check_precision(given->precision);
   if (given->effort < -1 || given->effort > 3) REFUSE("Use an effort from 0 to 3.", "the effort is %d", given->effort);
   if (given->threads < 0 || given->threads > MOST_THREADS)
@@ -59,10 +76,7 @@ stoker_options options_or_defaults(const stoker_options *given) {
   check_list(given->metadata, given->metadata_count, "metadata");
   check_list(given->plugins, given->plugin_count, "plugins");
   check_list(given->plugin_libraries, given->plugin_library_count, "plugin_libraries");
-  check_list(given->calibration, given->calibration_count, "calibration");
-  for (const stoker_sample *next = given->calibration, *end = next ? next + given->calibration_count : NULL;
-       next != end; next++)
-    check_list(next->inputs, next->input_count, "calibration");
+  check_calibration(given);
   check_error_budget(given);
   return *given;
 }
@@ -77,7 +91,9 @@ const char *first_kept_option(const stoker_options *options) {
   if (options->workspace_limit != -1) return "workspace_limit";
   if (options->node_precision_count) return "node_precisions";
   if (options->disabled_passes) return "disabled_passes";
-  if (options->calibration_count) return "calibration";
+  if (has_samples(options)) return "calibration";
+  if (options->calibration_cache) return "calibration_cache";
+  if (options->clip_count) return "clips";
   return options->metadata_count ? "metadata" : NULL;
 }
 

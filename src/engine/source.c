@@ -1,5 +1,7 @@
 #include "engine/source.h"
 
+#include <math.h>
+
 #include "engine/archive.h"
 #include "engine/edit.h"
 #include "engine/identify.h"
@@ -96,6 +98,15 @@ static void archive_precision(archive *a, stoker_precision *precision) {
   archive_require((unsigned)*precision <= STOKER_PRECISION_FP8);
 }
 
+static void archive_ranges(archive *a, range_list *ranges) {
+  ARCHIVE_EACH (a, range, *ranges) {
+    archive_name(a, &range->name);
+    archive_bytes(a, &range->low, sizeof range->low);
+    archive_bytes(a, &range->high, sizeof range->high);
+    archive_require(isfinite(range->low) && isfinite(range->high) && range->low <= range->high);
+  }
+}
+
 static void archive_settings(archive *a, settings *s) {
   archive_precision(a, &s->precision);
   ARCHIVE(a, s->effort);
@@ -137,12 +148,10 @@ static void archive_settings(archive *a, settings *s) {
     archive_require(onnx_is_plain_location(*location));
   }
   if (a->reading && !a->bytes.size) return;
-  ARCHIVE_EACH (a, range, s->ranges) {
-    archive_name(a, &range->name);
-    archive_bytes(a, &range->low, sizeof range->low);
-    archive_bytes(a, &range->high, sizeof range->high);
-  }
+  archive_ranges(a, &s->ranges);
   ARCHIVE_EACH (a, name, s->raised_nodes) archive_name(a, name);
+  if (a->reading && !a->bytes.size) return;
+  archive_ranges(a, &s->clips);
 }
 
 source source_from_sections(arena *arena, section_list sections) {

@@ -9,6 +9,10 @@ void variant_release(variant *held) {
   if (held && !--held->references) arena_destroy(held->arena);
 }
 
+void release_variants(void *engine) {
+  EACH (held, ((const stoker_engine *)engine)->variants) variant_release(held);
+}
+
 void add_variant(stoker_engine *engine, variant *fresh) {
   stoker_error *error;
   CATCH(error, PUSH(engine->arena, engine->variants, fresh));

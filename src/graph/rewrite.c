@@ -18,8 +18,10 @@ typedef struct rewriter {
 } rewriter;
 
 static bool is_needed(const node *candidate) {
-  // Symbols are not values, so their uses are not counted: whatever binds one stays.
-  bool needed = candidate->op == OP_CHECK || candidate->fresh_symbols.count;
+  // Symbols are not values, so their uses are not counted: whatever binds one stays. So does a plugin that is
+  // called for its effect alone.
+  bool needed = candidate->op == OP_CHECK || candidate->fresh_symbols.count ||
+                (candidate->op == OP_CUSTOM && !candidate->outputs.count);
   EACH (output, candidate->outputs) needed |= output->use_count > 0;
   return needed;
 }

@@ -1,0 +1,24 @@
+// Measures every float tensor of a model as the CPU back end runs it in FP32.
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/histogram.h"
+
+// Tensors that only rearrange one another share their histogram.
+typedef struct surveyed_tensor {
+  const char *name;
+  histogram *values;
+} surveyed_tensor;
+
+typedef struct survey {
+  arena *arena;
+  stoker_engine *engine;  // to run the samples on. It has the same ports as the one surveyed.
+  VEC(surveyed_tensor) tensors;
+  name_list nodes;  // those that compute floats, in order
+
+  plugin probe;
+  table histograms, known_nodes;  // by name
+  VEC(histogram *) probed;        // by a probe's attribute
+} survey;
+
+survey *survey_create(arena *arena, const stoker_engine *of);
