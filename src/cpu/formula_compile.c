@@ -77,8 +77,6 @@ axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes
   return list;
 }
 
-static bool has_view(const term *of) { return of->kind == TERM_LOAD || of->kind == TERM_GATHER; }
-
 // Whether `outer` goes on where `count` steps along `inner` end, in every view.
 static bool continues(const recorder *in, const expression *of, int outer, int inner) {
   const int64_t count = size_of(in, of->space.dims[inner]);

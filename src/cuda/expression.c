@@ -61,8 +61,6 @@ static int find_runs(const view *of, const coordinate *along, run *runs) {
   return count;
 }
 
-static bool has_view(const term *of) { return of->kind == TERM_LOAD || of->kind == TERM_GATHER; }
-
 // Stores first; NULL for a term that has no view.
 static const view *view_at(const expression *of, int index) {
   if (index < of->stores.count) return &of->stores.items[index].view;

@@ -7,8 +7,6 @@ const view *plain_load(const expression *operand) {
   return operand->terms.count == 1 && only->kind == TERM_LOAD && only->view.buffer ? &only->view : NULL;
 }
 
-static bool has_view(const term *of) { return of->kind == TERM_LOAD || of->kind == TERM_GATHER; }
-
 static bool term_equal(const term *a, const term *b) {
   return a->kind == b->kind && a->type == b->type && a->fn == b->fn && a->literal.u == b->literal.u &&
          a->operand_count == b->operand_count && !memcmp(a->operands, b->operands, sizeof a->operands) &&

@@ -25,6 +25,8 @@ typedef struct term {
   dim index_strides[3], index_limits[3];
 } term;
 
+static inline bool has_view(const term *of) { return of->kind == TERM_LOAD || of->kind == TERM_GATHER; }
+
 typedef struct store {
   int term;
   view view;
