@@ -22,20 +22,10 @@ typedef struct meet {
   trial *trial;
 } meet;
 
-static void evaluate_sizes(const segment *part, const int64_t *symbols) {
-  int64_t sizes[MAX_RANK];
-  EACH (next, part->stages) {
-    shape_evaluate(&next->epilogue.space, symbols, sizes);
-    EACH (operand, next->operands) shape_evaluate(&operand.space, symbols, sizes);
-  }
-}
-
 // The sizes to tune for are guesses, and may be ones that the segment refuses.
 static bool can_run(const segment *part, const int64_t *symbols) {
-  EACH (required, part->checks)
-    if (dim_evaluate(required.found, symbols) != dim_evaluate(required.expected, symbols)) return false;
   stoker_error *error;
-  CATCH(error, evaluate_sizes(part, symbols));
+  CATCH(error, segment_check_sizes(part, symbols));
   stoker_error_release(error);
   return !error;
 }

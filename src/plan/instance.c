@@ -1,6 +1,4 @@
 // Segments at particular sizes: checked, laid out and recorded once, then launched many times.
-#include <inttypes.h>
-
 #include "base/size.h"
 #include "plan/executor.h"
 #include "plan/workspace.h"
@@ -41,21 +39,6 @@ instances *instances_create(executor *state) {
   return cache;
 }
 
-static void check_sizes(const segment *part, const int64_t *symbols) {
-  EACH (required, part->checks) {
-    const int64_t found = dim_evaluate(required.found, symbols), expected = dim_evaluate(required.expected, symbols);
-    if (found != expected)
-      fail(STOKER_INVALID_ARGUMENT, "The inputs' shapes do not fit the model or each other: check them.",
-           "node '%s' (%s): %s is %" PRId64 ", but must be %" PRId64, required.origin->name, required.origin->op_type,
-           required.subject, found, expected);
-  }
-  int64_t sizes[MAX_RANK];
-  EACH (current, part->stages) {
-    shape_evaluate(&current->epilogue.space, symbols, sizes);
-    EACH (operand, current->operands) shape_evaluate(&operand.space, symbols, sizes);
-  }
-}
-
 static void release_block(scratch_block *held) {
   if (held && !--held->references) arena_destroy(held->arena);
 }
@@ -91,7 +74,7 @@ static instance *lay_out(executor *state, arena *arena, const segment *part) {
 }
 
 static instance *add_instance(executor *state, const segment *part) {
-  check_sizes(part, state->symbols);
+  segment_check_sizes(part, state->symbols);
   arena *arena = arena_create(state->arena);
   instance *fresh = NULL;
   stoker_error *error;

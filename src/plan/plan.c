@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 int kernel_use(plan *of, kernel *user, buffer *used) {
@@ -36,4 +37,19 @@ const schedule *plan_nearest_schedule(const plan *of, const segment *part, const
     nearest = candidate;
   }
   return nearest;
+}
+
+void segment_check_sizes(const segment *part, const int64_t *symbols) {
+  EACH (required, part->checks) {
+    const int64_t found = dim_evaluate(required.found, symbols), expected = dim_evaluate(required.expected, symbols);
+    if (found != expected)
+      fail(STOKER_INVALID_ARGUMENT, "The inputs' shapes do not fit the model or each other: check them.",
+           "node '%s' (%s): %s is %" PRId64 ", but must be %" PRId64, required.origin->name, required.origin->op_type,
+           required.subject, found, expected);
+  }
+  int64_t sizes[MAX_RANK];
+  EACH (current, part->stages) {
+    shape_evaluate(&current->epilogue.space, symbols, sizes);
+    EACH (operand, current->operands) shape_evaluate(&operand.space, symbols, sizes);
+  }
 }

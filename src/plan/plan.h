@@ -67,3 +67,5 @@ buffer *plan_pack(plan *of, const view *source, const char *format, int64_t byte
 
 // The schedule tuned for the sizes nearest to these.
 const schedule *plan_nearest_schedule(const plan *of, const segment *part, const int64_t *symbols);
+// Fails unless the segment can run at these sizes.
+void segment_check_sizes(const segment *part, const int64_t *symbols);
