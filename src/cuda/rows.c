@@ -1,5 +1,5 @@
 // Reduce, softmax and norm, for any shape.
-#include "cuda/routine.h"
+#include "cuda/rows.h"
 
 enum { MOST_HELD_ELEMENTS = 64 };
 
@@ -8,17 +8,11 @@ typedef struct rows_settings {
   int by_columns;
 } rows_settings;
 
-typedef struct rows_problem {
-  coordinate kept, along;
-  dim rows, length;
-  bool kept_is_contiguous;
-} rows_problem;
-
-static rows_problem describe(dim_table *dims, const stage *work) {
+rows_problem describe_rows(dim_table *dims, const stage *work) {
   const expression *x = work->operands.items;
-  const axis_set axes = work->op == OP_REDUCE ? work->as.reduce.axes
-                        : work->op == OP_NORM ? work->as.norm.axes
-                                              : AXIS(work->as.softmax.axis);
+  const axis_set axes = work->op == OP_NORM      ? work->as.norm.axes
+                        : work->op == OP_SOFTMAX ? AXIS(work->as.softmax.axis)
+                                                 : work->as.reduce.axes;
   const view *leader = leading_view(x);
   rows_problem found = {axes_in_order(all_axes(&x->space) & ~axes, leader), axes_in_order(axes, leader), 0, 0, false};
   found.rows = coordinate_size(dims, &x->space, &found.kept);
@@ -28,7 +22,7 @@ static rows_problem describe(dim_table *dims, const stage *work) {
   return found;
 }
 
-static int vector_width(dim_table *dims, const stage *work, const coordinate *along, bool epilogue_too) {
+int rows_width(dim_table *dims, const stage *work, const coordinate *along, bool epilogue_too) {
   const expression *x = work->operands.items;
   const int width = widest_vector(dims, x, along, MAX(natural_width(x), natural_width(&work->epilogue)));
   return epilogue_too ? widest_vector(dims, &work->epilogue, along, width) : width;
@@ -44,10 +38,10 @@ void propose_rows(const site *at, kernel_list *proposals) {
   const stage *work = site_stage(at);
   if (work->op != OP_REDUCE && work->op != OP_SOFTMAX && work->op != OP_NORM) return;
   dim_table *dims = at->plan->program->dims;
-  const rows_problem problem = describe(dims, work);
+  const rows_problem problem = describe_rows(dims, work);
   const bool by_columns = work->op == OP_REDUCE && problem.kept_is_contiguous;
   const int width =
-      vector_width(dims, work, by_columns ? &problem.kept : &problem.along, by_columns || work->op != OP_REDUCE);
+      rows_width(dims, work, by_columns ? &problem.kept : &problem.along, by_columns || work->op != OP_REDUCE);
   const int64_t rows = size_at(at, problem.rows) / (by_columns ? width : 1);
   const int64_t vectors = size_at(at, problem.length) / (by_columns ? 1 : width);
 
@@ -68,8 +62,20 @@ void define_combiner(writer *w, combiner how, stoker_type type) {
   define_text(w, "IDENTITY", "%s", scalar_code(w, type, combiner_identity(how, type)));
 }
 
+void define_row_operation(writer *w, const stage *work) {
+  const bool reduces = work->op == OP_REDUCE || work->op == OP_PREFIX;
+  if (reduces) define_combiner(w, work->as.reduce.combiner, LAST(work->operands.items->terms).type);
+  define_number(w, "REDUCE", reduces);
+  define_number(w, "SOFTMAX", work->op == OP_SOFTMAX);
+  if (work->op == OP_SOFTMAX) define_number(w, "LOGARITHM", work->as.softmax.logarithm);
+  if (work->op == OP_NORM) {
+    define_number(w, "CENTRED", work->as.norm.centred);
+    define_text(w, "EPSILON", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.norm.epsilon}));
+  }
+}
+
 static void write_columns(writer *w, const stage *work, const rows_problem *problem, int lanes) {
-  const int width = vector_width(w->plan->program->dims, work, &problem->kept, true), threads = 256;
+  const int width = rows_width(w->plan->program->dims, work, &problem->kept, true), threads = 256;
   define_dim(w, "COUNT", problem->rows);
   define_expression(w, "X", work->operands.items, (walk){WALK(problem->along, problem->kept), .width = width});
   define_expression(w, "Epilogue", &work->epilogue, (walk){WALK(problem->kept), .width = width});
@@ -79,30 +85,23 @@ static void write_columns(writer *w, const stage *work, const rows_problem *prob
 void write_rows(writer *w) {
   const stage *work = w->stages[0];
   const rows_settings settings = SETTINGS(rows_settings, w->kernel);
-  const rows_problem problem = describe(w->plan->program->dims, work);
+  const rows_problem problem = describe_rows(w->plan->program->dims, work);
   const bool reduces = work->op == OP_REDUCE;
   define_direction(w);
   define_number(w, "LANES", settings.lanes);
   define_dim(w, "LENGTH", problem.length);
-  if (reduces) define_combiner(w, work->as.reduce.combiner, LAST(work->operands.items->terms).type);
+  define_row_operation(w, work);
   if (settings.by_columns) {
     write_columns(w, work, &problem, settings.lanes);
     return;
   }
 
-  const int width = vector_width(w->plan->program->dims, work, &problem.along, !reduces);
+  const int width = rows_width(w->plan->program->dims, work, &problem.along, !reduces);
   const int threads = MAX(settings.lanes, 128);
   const int64_t share = dim_is_constant(problem.length) ? ceil_div(problem.length->value, settings.lanes * width) : 0;
   const int64_t held = share * width <= MOST_HELD_ELEMENTS / (threads > 512 ? 2 : 1) && share <= 16 ? share : 0;
   define_number(w, "HELD", held);
   define_dim(w, "ROWS", problem.rows);
-  define_number(w, "REDUCE", reduces);
-  define_number(w, "SOFTMAX", work->op == OP_SOFTMAX);
-  if (work->op == OP_SOFTMAX) define_number(w, "LOGARITHM", work->as.softmax.logarithm);
-  if (work->op == OP_NORM) {
-    define_number(w, "CENTRED", work->as.norm.centred);
-    define_text(w, "EPSILON", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.norm.epsilon}));
-  }
   const walk elements = {WALK(problem.kept, problem.along), .width = width, .reads_once = reduces || held};
   define_expression(w, "X", work->operands.items, elements);
   define_expression(w, "Epilogue", &work->epilogue, reduces ? (walk){WALK(problem.kept)} : elements);
