@@ -88,7 +88,7 @@ test-gpu:
 
 test-models: package
 	@tools/setup python tests/requirements-models.txt
-	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models --device $(DEVICE) $(PYTEST_FLAGS)
+	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models -n $(JOBS) --maxprocesses 8 --device $(DEVICE) $(PYTEST_FLAGS)
 
 # Of NVIDIA's Triton wheel only the server is wanted: its dependencies would hold NumPy back.
 servers: package
@@ -98,7 +98,7 @@ servers: package
 	$(COMPILE) --target gpu_buffers
 
 test-serving: servers
-	$(WITH_STOKER) tests/python/serving/isolated $(VENV)/python -m pytest -q tests/python/serving $(PYTEST_FLAGS)
+	$(WITH_STOKER) tests/python/serving/isolated $(VENV)/python -m pytest -q tests/python/serving --device $(DEVICE) $(PYTEST_FLAGS)
 
 bench-serving: servers
 	$(WITH_STOKER):tests/python tests/python/serving/isolated $(VENV)/python tests/python/serving/load.py engine triton ray

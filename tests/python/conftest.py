@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-pytest.register_assert_rewrite("commands", "support")
+pytest.register_assert_rewrite("commands", "round_trips", "support")
 
 
 def pytest_addoption(parser):

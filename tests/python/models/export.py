@@ -1,16 +1,13 @@
-"""Exports test models that a folder lacks, in parallel.
+"""Exports the test models. Any number of processes may ask for the same one at once.
 
-    python export.py FOLDER NAME-EXPORTER-WEIGHTS ...
-
-EXPORTER is torchscript, dynamo or tf2onnx, and WEIGHTS is real or seeded. Each model becomes a folder with model.onnx
-and an inputs-N.npz for each shape. A failed export leaves only NAME-EXPORTER-WEIGHTS.log.
+A model becomes a folder NAME-EXPORTER-WEIGHTS, with model.onnx and an inputs-N.npz for each shape. EXPORTER is
+torchscript, dynamo or tf2onnx, and WEIGHTS is real or seeded.
 """
 
+import fcntl
 import multiprocessing
-import os
 import shutil
 import sys
-import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -63,43 +60,26 @@ def export_keras(path):
     return [{model.graph.input[0].name: x} for x in pictures]
 
 
-def export(target):
-    name, exporter, weights = target.name.split("-")
-    partial, log = target.with_suffix(".partial"), target.with_suffix(".log")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    with log.open("w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    try:
-        path = partial / "model.onnx"
-        feeds = export_keras(path) if exporter == "tf2onnx" else export_torch(name, exporter, weights == "real", path)
-    except Exception:
-        traceback.print_exc()
-        shutil.rmtree(partial)
-        return
+def write(folder, name, exporter, weights):
+    path = folder / "model.onnx"
+    if exporter == "tf2onnx":  # in a process of its own, since TensorFlow's and PyTorch's libraries clash
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            feeds = pool.submit(export_keras, path).result()
+    else:
+        feeds = export_torch(name, exporter, weights == "real", path)
     for index, feed in enumerate(feeds):
-        np.savez(partial / f"inputs-{index}.npz", **feed)
-    partial.rename(target)
-    log.unlink()
+        np.savez(folder / f"inputs-{index}.npz", **feed)
 
 
-def export_all(targets):
-    workers = max(1, len(os.sched_getaffinity(0)) // 2)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        list(pool.map(export, targets))
-
-
-def main():
-    missing = {target for name in sys.argv[2:] if not (target := Path(sys.argv[1], name)).exists()}
-    # TensorFlow and PyTorch never share a process, since their libraries clash.
-    tensorflow = {target for target in missing if "-tf2onnx-" in target.name}
-    export_all(tensorflow)
-    if missing - tensorflow:
-        import catalogue  # noqa: F401  (once, before forking)
-
-        export_all(missing - tensorflow)
-
-
-if __name__ == "__main__":
-    main()
+def export(folder):
+    """The path of the model, which is exported unless the folder is there."""
+    partial = folder.with_suffix(".partial")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            write(partial, *folder.name.split("-"))
+            partial.rename(folder)
+    return folder / "model.onnx"

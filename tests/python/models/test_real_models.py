@@ -1,7 +1,7 @@
 """Real models against ONNX Runtime, each at several shapes from one engine. `make test-models` runs these.
 
 STOKER_TEST_MODELS    the folder that keeps the exports; by default `models` in the build folder
-STOKER_TEST_WEIGHTS   `real` downloads published weights; `seeded` takes smaller networks and needs no network.
+STOKER_TEST_WEIGHTS   `real` downloads published weights; `seeded` takes smaller networks and downloads nothing.
                       The default is `real` on the CPU and `seeded` on CUDA.
 """
 
@@ -14,20 +14,25 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from export import export
 
 import stoker
+from round_trips import count_reads
 from support import BUILD, build, onnxruntime
 
 pytestmark = pytest.mark.models
 
 FOLDER = Path(os.environ.get("STOKER_TEST_MODELS") or BUILD / "models")
-ENVIRONMENT = dict(os.environ)  # before the tests redirect the user's cache, where downloads are kept
 TOLERANCE = 1e-4
+
+# Downloads stay in the user's cache, which the tests otherwise keep out of.
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")))
 
 SEEDED_ONLY = "mnist resnet50 efficientnet_b2 yolov4_tiny bert_base vit_b16 yolov8 unet lstm".split()
 PUBLISHED = "distilbert gpt2 t5_encoder t5_decoder whisper_encoder whisper_decoder detr dinov2 wav2vec2".split()
 CASES = [f"{name}-{exporter}" for name in SEEDED_ONLY + PUBLISHED for exporter in ("torchscript", "dynamo")]
 CASES += ["mask_rcnn-torchscript", "keras-tf2onnx"]  # torch.export cannot trace torchvision's Mask R-CNN
+SIZES_DEPEND_ON_DATA = ["mask_rcnn-torchscript"]
 
 
 @pytest.fixture(scope="session")
@@ -37,14 +42,13 @@ def weights(device):
 
 @pytest.fixture
 def download(weights):
-    if weights != "real":
-        pytest.skip("needs published weights")
+    """Without `real` weights, it finds only what has been downloaded before."""
+    import huggingface_hub
 
     def fetch(repository, file):
-        script = "import sys, huggingface_hub; print(huggingface_hub.hf_hub_download(*sys.argv[1:]))"
-        return subprocess.check_output(
-            [sys.executable, "-c", script, repository, file], env=ENVIRONMENT, text=True
-        ).strip()
+        if weights == "real":
+            return huggingface_hub.hf_hub_download(repository, file)
+        return huggingface_hub.try_to_load_from_cache(repository, file) or pytest.skip("needs published weights")
 
     return fetch
 
@@ -53,48 +57,34 @@ def folder_of(case, weights):
     return FOLDER / f"{case}-{'seeded' if case.split('-')[0] not in PUBLISHED else weights}"
 
 
-def export(*folders):
-    missing = [folder.name for folder in folders if not folder.exists()]
-    if missing:
-        script = Path(__file__).with_name("export.py")
-        subprocess.run([sys.executable, script, FOLDER, *missing], env=ENVIRONMENT, check=True)
-
-
-def exported(folder):
-    assert folder.exists(), folder.with_suffix(".log").read_text()
-    return folder / "model.onnx"
-
-
-def can_export(case):
-    return "tf2onnx" not in case or find_spec("tf2onnx")
-
-
-@pytest.fixture(scope="session")
-def exports(request, weights):
-    """Exports all the selected cases at once."""
-    selected = (item.callspec.params.get("case") for item in request.session.items if hasattr(item, "callspec"))
-    export(*(folder_of(case, weights) for case in selected if case in CASES and can_export(case)))
-
-
 def relative_error(found, expected):
     return np.linalg.norm(found.astype(np.float64) - expected) / (np.linalg.norm(expected.astype(np.float64)) or 1)
 
 
-def compare(engine, session, feeds, tolerance=TOLERANCE):
-    """Checks the relative error of each output, and that no shape after the first needed a plan of its own."""
-    assert len(feeds) >= 2
-    for feed in feeds:
-        found = engine.run(feed)
-        for output, expected in zip(session.get_outputs(), session.run(None, feed), strict=True):
-            result = found[output.name]
-            assert (result.dtype, result.shape) == (expected.dtype, expected.shape), output.name
-            assert relative_error(result, expected) <= tolerance, output.name
-    assert len(engine.inspect()["plans"]) == 1
+@pytest.fixture
+def compare(device, tmp_path):
+    """Checks the relative error of each output, and that no shape needed a plan of its own or a trip to the host."""
+
+    def check(engine, session, feeds, tolerance=TOLERANCE, reads_sizes=False):
+        assert len(feeds) >= 2
+        for feed in feeds:
+            found = engine.run(feed)
+            for output, expected in zip(session.get_outputs(), session.run(None, feed), strict=True):
+                result = found[output.name]
+                assert (result.dtype, result.shape) == (expected.dtype, expected.shape), output.name
+                assert relative_error(result, expected) <= tolerance, output.name
+        assert len(engine.inspect()["plans"]) == 1
+        if device == "cuda":
+            reads = count_reads(engine, feeds, tmp_path)
+            assert any(reads) == reads_sizes, reads
+
+    return check
 
 
 def open_session(path, level="ORT_ENABLE_ALL", save_to=""):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = 2  # other tests run beside this one
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(save_to)
     return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
@@ -111,25 +101,25 @@ def is_allowed(session, feed):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.usefixtures("exports")
-def test_agrees_with_onnx_runtime(device, weights, case):
+def test_agrees_with_onnx_runtime(device, weights, compare, case):
     folder = folder_of(case, weights)
-    if not folder.exists() and not can_export(case):
+    if "tf2onnx" in case and not folder.exists() and not find_spec("tf2onnx"):
         pytest.skip("needs tensorflow and tf2onnx")
-    session = open_session(exported(folder))
-    compare(build(exported(folder), device), session, [feed for feed in feeds_in(folder) if is_allowed(session, feed)])
+    path = export(folder)
+    session = open_session(path)
+    feeds = [feed for feed in feeds_in(folder) if is_allowed(session, feed)]
+    compare(build(path, device), session, feeds, reads_sizes=case in SIZES_DEPEND_ON_DATA)
 
 
 @pytest.mark.parametrize("name", ["distilbert", "gpt2", "unet"])
-def test_models_as_onnx_runtimes_optimizer_leaves_them(device, name, tmp_path):
+def test_models_as_onnx_runtimes_optimizer_leaves_them(device, compare, name, tmp_path):
     folder, optimized = FOLDER / f"{name}-torchscript-seeded", tmp_path / "optimized.onnx"
-    export(folder)
-    session = open_session(exported(folder), "ORT_ENABLE_EXTENDED", optimized)
+    session = open_session(export(folder), "ORT_ENABLE_EXTENDED", optimized)
     assert any(node.domain == "com.microsoft" for node in onnx.load(optimized).graph.node)
     compare(build(optimized, device), session, feeds_in(folder))
 
 
-def test_minilm_at_several_lengths(device, download):
+def test_minilm_at_several_lengths(device, download, compare):
     path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     feeds = []
     for batch, length in ((1, 7), (3, 40), (1, 128), (2, 1)):
@@ -139,7 +129,7 @@ def test_minilm_at_several_lengths(device, download):
     compare(build(path, device), open_session(path), feeds)
 
 
-def test_a_piper_voice_with_its_noise_off(device, download):
+def test_a_piper_voice_with_its_noise_off(device, download, compare):
     import in_float64
 
     path = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -153,7 +143,7 @@ def test_a_piper_voice_with_its_noise_off(device, download):
     for feed, [exact] in zip(feeds, in_float64.evaluate(path, feeds), strict=True):
         assert relative_error(engine.run(feed)["output"], exact) <= TOLERANCE
         their_error = max(their_error, relative_error(session.run(None, feed)[0], exact))
-    compare(engine, session, feeds, TOLERANCE + their_error)
+    compare(engine, session, feeds, TOLERANCE + their_error, reads_sizes=True)
 
 
 CLASSIFY = """
@@ -170,8 +160,7 @@ def test_a_saved_classifier_names_real_photos_in_another_process(device, weights
     from skimage import data
 
     folder = FOLDER / f"{name}-torchscript-real"
-    export(folder)
-    engine = stoker.build(exported(folder), device=device, precision=None if device == "cpu" else "fp16")
+    engine = stoker.build(export(folder), device=device, precision=None if device == "cpu" else "fp16")
     engine.save(tmp_path / "classifier.engine")
 
     photos = np.stack([ImageOps.fit(Image.fromarray(photo), (224, 224)) for photo in (data.chelsea(), data.coffee())])

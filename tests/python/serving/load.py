@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 import stoker
-from servers import Triton, ray_cluster, ray_serve, require_isolation
+from ray_cluster import ray_cluster, ray_serve
+from servers import require_isolation
 from support import ROOT
+from triton_server import Triton
 
 CLIENTS = 16
 

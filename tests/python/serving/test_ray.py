@@ -9,7 +9,8 @@ import ray
 
 import stoker
 import stoker.ray
-from servers import LOOPBACK, ray_cluster, ray_serve
+from ray_cluster import ray_cluster, ray_serve
+from servers import LOOPBACK
 from support import assert_close, build, parse, random
 
 TABLE = random(10, 3, seed=1)
@@ -17,10 +18,15 @@ LOOKUP = parse("(int64[N,L] ids) => (float[N,L,3] rows) { rows = Gather(table, i
 
 
 @pytest.fixture(scope="module", autouse=True)
-def cluster(simulator):
-    """Two nodes: one with only its CPU, and one with a simulated GPU."""
-    with ray_cluster({"STOKER_DEVICE": "cpu"}, {**simulator, "STOKER_DEVICE": "cuda"}) as started:
-        yield started
+def logs(request, device, tmp_path_factory):
+    """Starts two nodes, and yields Stoker's log on each. Only the second has a GPU, simulated unless one is under test."""
+    first, second = (tmp_path_factory.mktemp("node") / "log" for _ in range(2))
+    gpu = request.getfixturevalue("simulator") if device == "cpu" else {}
+    with ray_cluster(
+        {"env_vars": {"STOKER_LOG_FILE": str(first), "STOKER_CUDA_DRIVER": "absent"}},
+        {"env_vars": {"STOKER_LOG_FILE": str(second), **gpu}, "num_gpus": 1},
+    ):
+        yield first, second
 
 
 def dataset(rows, blocks=2):
@@ -41,13 +47,17 @@ def check_lookups(found, rows):
         assert_close([np.asarray(result["ids"]), result["rows"]], [row["ids"], TABLE[row["ids"]]])
 
 
-def test_one_engine_serves_a_mixed_cluster():
-    rows, engine = lookups([4] * 20), build(LOOKUP, "cpu")
-    loader = stoker.ray._loader(engine, None, None, {})
-    for node, device in ("node0", "cpu"), ("node1", "cuda:0"):
-        where = {"resources": {node: 1}}
-        assert ray.get(ray.remote(lambda: loader().device).options(**where).remote()) == device
+@pytest.mark.parametrize("form", ["object", "file"])
+def test_one_engine_serves_a_mixed_cluster(logs, device, tmp_path, form):
+    rows, engine = lookups([4] * 20), build(LOOKUP, "cpu" if form == "object" else device)
+    if form == "file":
+        engine.save(tmp_path / "model.engine")
+        engine = tmp_path / "model.engine"
+    workers = ({"resources": {"node0": 1}}, "using the cpu"), ({"num_gpus": 1}, "using cuda:0")
+    for log, (where, choice) in zip(logs, workers, strict=True):
+        log.write_text("")
         check_lookups(collect(stoker.ray.predict(dataset(rows), engine, batch_size=8, workers=1, **where)), rows)
+        assert choice in log.read_text()
 
 
 def test_a_worker_killed_midway_loses_no_row(tmp_path):

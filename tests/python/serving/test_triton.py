@@ -1,4 +1,7 @@
+import base64
+import ctypes
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,8 +10,10 @@ import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
 import stoker
-from servers import LOOPBACK, Triton, triton_inputs, wait_until
+from memory import Buffer, driver
+from servers import LOOPBACK, wait_until
 from support import BUILD, ROOT, assert_close, build, make_model, node, parse, random
+from triton_server import Triton, triton_inputs
 
 DIGITS = ROOT / "examples/digits/digits.onnx"
 TABLE = random(10, 3, seed=1)
@@ -18,6 +23,10 @@ LOOKUP = parse(
     one=[1],
 )
 NEGATE = parse("(float[N,4] x) => (float[N,4] y) { y = Neg(x) }")
+ABSOLUTE = parse("(float[N,4] x) => (float[N,4] y) { y = Abs(x) }")
+ROWS_IN = 'input { name: "x" data_type: TYPE_FP32 dims: 4 }'
+ROWS_OUT = 'output { name: "y" data_type: TYPE_FP32 dims: 4 }'
+KINDS = {"cpu": "KIND_CPU", "cuda": "KIND_GPU"}
 
 
 def gathering(rows):
@@ -38,8 +47,10 @@ def ports(entries):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Triton(tmp_path_factory.mktemp("triton")) as started:
+def server(tmp_path_factory, device):
+    """Instances go to the GPU by default, if Triton sees one."""
+    environment = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    with Triton(tmp_path_factory.mktemp("triton"), environment=environment) as started:
         yield started
 
 
@@ -48,13 +59,14 @@ def name(request):
     return "".join(c if c.isalnum() else "_" for c in request.node.name)[:100]
 
 
-def test_the_configuration_is_completed(server):
-    config = server.load("digits", DIGITS.read_bytes())
+def test_the_configuration_is_completed(server, device):
+    config = server.load("digits", DIGITS.read_bytes(), parameters(precision="fp32", effort=0))
+    assert config["instance_group"][0]["kind"] == KINDS[device]
     assert config["max_batch_size"] == 4 and "dynamic_batching" in config
     assert ports(config["input"]) == [("picture", "TYPE_FP32", [1, 28, 28])]
     assert ports(config["output"]) == [("probabilities", "TYPE_FP32", [10])]
     inputs = {"picture": random(3, 1, 28, 28)}
-    expected = stoker.build(DIGITS).run(inputs)
+    expected = build(DIGITS, "cpu").run(inputs)
     assert_close(server.infer("digits", inputs), expected)
     with tritonclient.http.InferenceServerClient(f"{LOOPBACK}:{server.http_port}") as client:
         result = client.infer("digits", triton_inputs(inputs, tritonclient.http))
@@ -62,8 +74,8 @@ def test_the_configuration_is_completed(server):
 
 
 @pytest.mark.parametrize("file, config", [("model.engine", ""), ("other", 'default_model_filename: "other"')])
-def test_an_engine_is_served_without_compiling(server, name, file, config):
-    engine = build(NEGATE, "cpu", io_types={"y": np.float16})
+def test_an_engine_is_served_without_compiling(server, device, name, file, config):
+    engine = build(NEGATE, device, io_types={"y": np.float16})
     server.load(name, engine.serialize(), config + parameters(forbid_compiling="true", threads=1), file)
     inputs = {"x": random(2, 4)}
     assert_close(server.infer(name, inputs), engine.run(inputs))
@@ -96,20 +108,61 @@ def check_lookups(server, name, requests):
         assert_close(answer["top"], request["ids"].max(axis=1, keepdims=True))
 
 
-def test_a_bad_request_fails_alone_with_stokers_message(server, name):
+def test_a_bad_request_fails_alone_with_stokers_message(server, device, name):
     server.load(name, LOOKUP, gathering(3))
     requests = [ids(1, 2), {"ids": np.array([[1, 99]])}, ids(1, 2)]
     with pytest.raises(stoker.Error) as direct:
-        build(LOOKUP, "cpu").run(requests[1])
+        build(LOOKUP, device).run(requests[1])
     first, bad, last = server.infer_at_once(name, requests)
     assert str(direct.value) in bad.message() and "INVALID_ARGUMENT" in bad.status()
     assert_close([first["rows"], last["rows"]], [TABLE[requests[0]["ids"]], TABLE[requests[2]["ids"]]])
 
 
-def test_several_instances_answer_many_clients(server, name):
-    server.load(name, LOOKUP, "max_batch_size: 4 instance_group { kind: KIND_CPU count: 3 }")
+def test_several_instances_answer_many_clients(server, device, name):
+    server.load(name, LOOKUP, f"max_batch_size: 4 instance_group {{ kind: {KINDS[device]} count: 3 }}")
     for length in range(1, 9):
         check_lookups(server, name, [ids(1 + client % 3, length + client % 2) for client in range(16)])
+
+
+def test_an_ensemble_hands_tensors_from_model_to_model(server, name):
+    server.load(f"{name}_first", NEGATE)
+    server.load(f"{name}_second", ABSOLUTE)
+    steps = " ".join(
+        f'step {{ model_name: "{name}_{step}" model_version: -1 '
+        f'input_map {{ key: "x" value: "{source}" }} output_map {{ key: "y" value: "{result}" }} }}'
+        for step, source, result in [("first", "x", "negated"), ("second", "negated", "y")]
+    )
+    server.load(
+        name, b"", f"max_batch_size: 4 {ROWS_IN} {ROWS_OUT} ensemble_scheduling {{ {steps} }}", platform="ensemble"
+    )
+    requests = [{"x": random(1 + client % 3, 4)} for client in range(8)]
+    assert_close(server.infer_at_once(name, requests), [{"y": abs(request["x"])} for request in requests])
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+@pytest.mark.parametrize("rows", [[4], [1, 2, 1]], ids=["alone", "together"])
+def test_cuda_shared_memory(server, device, name, kind, rows):
+    """Each request has its own rows of one region, in which the inputs come first and the outputs after them."""
+    if device != "cuda":
+        pytest.skip("needs a real GPU")
+    server.load(name, NEGATE, f"{gathering(4)} instance_group {{ kind: {kind} }}")
+    x = random(4, 4)
+    region, handle = Buffer(np.stack([x, np.zeros_like(x)]), device), ctypes.create_string_buffer(64)
+    assert driver().cuIpcGetMemHandle(handle, region.address) == 0
+    server.client.register_cuda_shared_memory(name, base64.b64encode(handle.raw), 0, region.host.nbytes)
+
+    def infer(first, count):
+        size, offset = x[:count].nbytes, x[:first].nbytes
+        given, wanted = triton.InferInput("x", [count, 4], "FP32"), triton.InferRequestedOutput("y")
+        given.set_shared_memory(name, size, offset)
+        wanted.set_shared_memory(name, size, x.nbytes + offset)
+        server.client.infer(name, [given], outputs=[wanted], client_timeout=120)
+
+    with ThreadPoolExecutor(len(rows)) as pool:
+        list(pool.map(infer, np.cumsum([0, *rows]).tolist(), rows))
+    assert_close(region.read(), np.stack([x, -x]), tolerance=0)
+    assert wait_until(lambda: server.runs(name), "the statistics") == 1
+    server.client.unregister_cuda_shared_memory(name)
 
 
 def test_only_the_outputs_asked_for_are_sent(server, name):
@@ -160,10 +213,10 @@ def test_every_type_and_any_name(server, name, dtype):
 
 def test_a_reloaded_model_is_the_new_one(server, name):
     server.load(name, NEGATE)
-    model, inputs = parse("(float[N,4] x) => (float[N,4] y) { y = Abs(x) }"), {"x": random(1, 4)}
+    inputs = {"x": random(1, 4)}
     server.client.unload_model(name)
     wait_until(lambda: not server.client.is_model_ready(name), "the model to unload")
-    (server.repository / name / "1/model.onnx").write_bytes(model.SerializeToString())
+    (server.repository / name / "1/model.onnx").write_bytes(ABSOLUTE.SerializeToString())
     server.client.load_model(name)
     assert_close(server.infer(name, inputs), {"y": abs(inputs["x"])})
 
@@ -203,16 +256,15 @@ def test_what_cannot_be_served_is_refused_with_a_remedy(server, name, case):
 
 
 def test_a_server_that_forbids_completion(tmp_path):
-    x, y = (f'{side} {{ name: "{n}" data_type: TYPE_FP32 dims: 4 }}' for side, n in [("input", "x"), ("output", "y")])
     with Triton(tmp_path, "--disable-auto-complete-config") as server:
-        assert "dynamic_batching" not in server.load("whole", NEGATE, f"max_batch_size: 2 {x} {y}")
+        assert "dynamic_batching" not in server.load("whole", NEGATE, f"max_batch_size: 2 {ROWS_IN} {ROWS_OUT}")
         with pytest.raises(InferenceServerException, match="lacks the input 'x'"):
-            server.load("part", NEGATE, f"max_batch_size: 2 {y}")
+            server.load("part", NEGATE, f"max_batch_size: 2 {ROWS_OUT}")
 
 
 @pytest.mark.parametrize("buffers", ["host", "gpu"])
 def test_on_a_simulated_gpu(tmp_path, simulator, buffers):
-    environment = {**simulator, "STOKER_DEVICE": "cuda"}
+    environment = {**simulator, "STOKER_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": ""}
     if buffers == "gpu":
         environment["LD_PRELOAD"] = str(BUILD / "serving/libgpu_buffers.so")
     with Triton(tmp_path, environment=environment) as server:
