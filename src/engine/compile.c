@@ -134,8 +134,21 @@ static void tune(plan *of, const stoker_engine *engine, const compile_request *r
 
 // ---- The pipeline ----
 
+static stoker_precision float_precision(const target *on, const settings *kept) {
+  return on->backend->resolve_precision(on, kept->precision);
+}
+
+// Eight bits are only said to be used where they were both permitted and found a layer.
+static stoker_precision precision_used(const plan *of, const settings *kept) {
+  EACH (part, of->program->segments)
+    EACH (next, part->stages)
+      if (next->precision >= STOKER_PRECISION_INT8 && next->precision == kept->precision) return next->precision;
+  return float_precision(&of->target, kept);
+}
+
 program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter) {
-  return run_passes(imported, &(pass_options){.precision = of->precision,
+  return run_passes(imported, &(pass_options){.precision = float_precision(&of->target, kept),
+                                              .permitted = kept->precision,
                                               .wish = of->target.backend->wish,
                                               .has_byte_product = of->target.backend->has_byte_product,
                                               .target = &of->target,
@@ -158,11 +171,9 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   if (engine->amend.call) engine->amend.call(engine->amend.user, imported);
 
   report_progress(&engine->reporter, "optimising", 0, 1);
-  plan compiled = {.arena = scratch,
-                   .target = *request->target,
-                   .precision = request->target->backend->resolve_precision(request->target, kept->precision),
-                   .shared.arena = scratch};
+  plan compiled = {.arena = scratch, .target = *request->target, .shared.arena = scratch};
   compiled.program = optimise(imported, kept, &compiled, &engine->reporter);
+  compiled.precision = precision_used(&compiled, kept);
   tune(&compiled, engine, request);
   report_progress(&engine->reporter, "packing", 0, 1);
   return archive_variant(engine, request->pins, &compiled);

@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "graph/print.h"
 #include "graph/verify.h"
+#include "passes/pins.h"
 #include "passes/weights.h"
 
 // A sweep may open the way for another, as when two slices of one value turn out to be the same.
@@ -13,22 +14,20 @@ typedef struct pass {
   int (*run)(module *);
 } pass;
 
-// Each of these needs a simplified graph, and is repeated with `simplify` until it finds nothing more.
-static const pass rewrites[] = {
-    // First what depends on the model's own spelling.
-    {"recognise", recognise},
-    {"attention", recognise_attention},
-    {"slices", lift_slices},
-    {"absorb", absorb},
-    {"reciprocals", use_reciprocals},
-    // Then what brings maps next to their layers, and what can be done once they are.
-    {"canonical", make_canonical},
-    {"hoist", hoist_maps},
-    {"absorb", absorb},
-    {"siblings", merge_siblings},
-};
+// Each rewrite needs a simplified graph, and is repeated with `simplify` until it finds nothing more.
+// First what depends on the model's own spelling.
+static const pass early_rewrites[] = {{"recognise", recognise},
+                                      {"attention", recognise_attention},
+                                      {"slices", lift_slices},
+                                      {"absorb", absorb},
+                                      {"reciprocals", use_reciprocals}};
+// Then what brings maps next to their layers, and what can be done once they are.
+static const pass late_rewrites[] = {
+    {"canonical", make_canonical}, {"hoist", hoist_maps}, {"absorb", absorb}, {"siblings", merge_siblings}};
 
-static const char *const other_names[] = {"quantized", "simplify", "schedule", "fuse", "layout"};
+#define PASS_NAMES                                                                                                 \
+  "quantized, simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, siblings, schedule, " \
+  "fuse, layout"
 
 // Steps through a list with commas between its items. False after the last.
 static bool next_item(const char **list, span *item) {
@@ -39,30 +38,21 @@ static bool next_item(const char **list, span *item) {
   return true;
 }
 
-static bool spells(span item, const char *name) {
-  return strlen(name) == item.size && !memcmp(item.data, name, item.size);
-}
-
-static bool is_listed(const char *list, const char *name) {
+static bool has_item(const char *list, span wanted) {
   for (span item; next_item(&list, &item);)
-    if (spells(item, name)) return true;
+    if (item.size == wanted.size && !memcmp(item.data, wanted.data, item.size)) return true;
   return false;
 }
+
+static bool is_listed(const char *list, const char *name) { return has_item(list, (span){name, strlen(name)}); }
 
 bool pass_is_enabled(const pass_options *options, const char *name) { return !is_listed(options->disabled, name); }
 
 void check_pass_names(const char *disabled) {
-  for (span item; next_item(&disabled, &item);) {
-    bool known = false;
-    for (int i = 0; i < COUNT_OF(rewrites); i++) known |= spells(item, rewrites[i].name);
-    for (int i = 0; i < COUNT_OF(other_names); i++) known |= spells(item, other_names[i]);
-    if (!known)
-      fail(STOKER_INVALID_ARGUMENT,
-           "The passes are quantized, simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, "
-           "siblings, "
-           "schedule, fuse and layout.",
-           "there is no pass called '%.*s'", (int)item.size, item.data);
-  }
+  for (span item; next_item(&disabled, &item);)
+    if (!has_item(PASS_NAMES, item))
+      fail(STOKER_INVALID_ARGUMENT, "The passes are " PASS_NAMES ".", "there is no pass called '%.*s'", (int)item.size,
+           item.data);
 }
 
 static int run_pass(module *module, const pass_options *options, pass chosen) {
@@ -76,6 +66,13 @@ static int run_pass(module *module, const pass_options *options, pass chosen) {
 
 static void tidy(module *module, const pass_options *options) {
   for (int sweep = 0; sweep < MOST_SWEEPS && run_pass(module, options, (pass){"simplify", simplify});) sweep++;
+}
+
+static void run_rewrites(module *module, const pass_options *options, const pass *rewrites, int count, int done) {
+  for (int i = 0; i < count; i++) {
+    report_progress(options->reporter, "optimising", done + i, COUNT_OF(early_rewrites) + COUNT_OF(late_rewrites));
+    for (int sweep = 0; sweep < MOST_SWEEPS && run_pass(module, options, rewrites[i]); sweep++) tidy(module, options);
+  }
 }
 
 static void log_lines(const reporter *reporter, const char *lines) {
@@ -100,12 +97,12 @@ static void dump(const module *module, const program *staged, const reporter *re
 program *run_passes(module *module, const pass_options *options) {
   check_pass_names(options->disabled);
   check_node_precisions(module, options);
-  if (pass_is_enabled(options, "quantized") && use_byte_products(module, options)) module_verify(module);
+  const bool codes = pass_is_enabled(options, "quantized") && options->has_byte_product;
+  if (codes && use_byte_products(module, options)) module_verify(module);
   tidy(module, options);
-  for (int i = 0; i < COUNT_OF(rewrites); i++) {
-    report_progress(options->reporter, "optimising", i, COUNT_OF(rewrites));
-    for (int sweep = 0; sweep < MOST_SWEEPS && run_pass(module, options, rewrites[i]); sweep++) tidy(module, options);
-  }
+  run_rewrites(module, options, early_rewrites, COUNT_OF(early_rewrites), 0);
+  if (codes && quantize_layers(module, options)) tidy(module, options);
+  run_rewrites(module, options, late_rewrites, COUNT_OF(late_rewrites), COUNT_OF(early_rewrites));
   expand(module);
   run_pass(module, options, (pass){"schedule", schedule_nodes});
   module_verify(module);

@@ -21,7 +21,8 @@ typedef struct tensor_range {
 typedef VEC(tensor_range) range_list;
 
 typedef struct pass_options {
-  stoker_precision precision;  // resolved: never the default
+  stoker_precision precision;  // of the work in floating point, as the back end resolved it: never the default
+  stoker_precision permitted;  // what the user allowed, which may be 8 bits
   operand_wish (*wish)(const void *target, const node *skeleton, int operand);
   // Whether a conv or matmul with constant weights would be fast with operands of these 8-bit types. May be NULL.
   bool (*has_byte_product)(const void *target, const node *layer, stoker_type activations, stoker_type weights);
@@ -31,8 +32,8 @@ typedef struct pass_options {
   const char *disabled;  // names of passes, with commas between; or NULL
   const stoker_node_precision *node_precisions;
   size_t node_precision_count;
-  range_list ranges;  // the least and greatest finite values on the user's samples
-  range_list clips;   // what 8-bit codes should span; a tensor with none is never quantized
+  range_list ranges;                // the least and greatest finite values on the user's samples
+  range_list clips;                 // what 8-bit codes should span; a tensor with none is never quantized
   const char *const *raised_nodes;  // by their exact names: in FP32, unless a pattern says otherwise
   int raised_node_count;
 } pass_options;
@@ -55,6 +56,8 @@ int recognise_attention(module *module);
 int absorb(module *module);
 int use_reciprocals(module *module);
 int lift_slices(module *module);
+// Must come while values still have the model's names: before `canonical` and `hoist`.
+int quantize_layers(module *module, const pass_options *options);
 int make_canonical(module *module);
 int hoist_maps(module *module);
 int merge_siblings(module *module);
@@ -62,7 +65,5 @@ int merge_siblings(module *module);
 int expand(module *module);
 int schedule_nodes(module *module);
 
-// Fails if a pattern matches no node. Call it before any node is merged into another.
-void check_node_precisions(const module *module, const pass_options *options);
 void choose_precision(module *module, const pass_options *options);
 program *make_stages(module *module, const pass_options *options);

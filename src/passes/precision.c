@@ -5,11 +5,10 @@
 // exponential, a sum or a count. Samples can show more to be large (measured.h), but never make one narrow.
 #include <math.h>
 
-#include "base/table.h"
 #include "passes/exact.h"
 #include "passes/match.h"
 #include "passes/measured.h"
-#include "passes/passes.h"
+#include "passes/pins.h"
 #include "passes/weights.h"
 
 // How much larger than 1 an activation may be, and still not overflow once constants have scaled it.
@@ -25,55 +24,11 @@ typedef struct reach {
 typedef struct chooser {
   module *module;
   const pass_options *options;
+  precision_pins pins;
   bool *exact;
   double *measured;  // by value
-  table raised;      // the names of options->raised_nodes
   reach *reaches;    // by value; all zeros for one that is not known, which stands for 1
 } chooser;
-
-// `*` stands for any text.
-static bool matches(const char *pattern, const char *name) {
-  const char *after_star = NULL, *resume = NULL;
-  while (*name) {
-    if (*pattern == '*') {
-      after_star = ++pattern;
-      resume = name;
-    } else if (*pattern == *name) {
-      pattern++, name++;
-    } else if (after_star) {
-      pattern = after_star;
-      name = ++resume;
-    } else {
-      return false;
-    }
-  }
-  return !pattern[strspn(pattern, "*")];
-}
-
-// The last pattern that matches decides. The default if none does.
-static stoker_precision pinned_precision(const chooser *state, const node *of) {
-  const pass_options *options = state->options;
-  for (size_t i = options->node_precision_count; i-- > 0;)
-    if (matches(options->node_precisions[i].pattern, of->origin->name)) return options->node_precisions[i].precision;
-  return table_get_name(&state->raised, of->origin->name) ? STOKER_PRECISION_FP32 : STOKER_PRECISION_DEFAULT;
-}
-
-static bool names_a_node(const graph *g, const char *pattern) {
-  EACH (current, g->nodes) {
-    if (matches(pattern, current->origin->name)) return true;
-    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
-      if (names_a_node(current->bodies[i], pattern)) return true;
-  }
-  return false;
-}
-
-void check_node_precisions(const module *module, const pass_options *options) {
-  for (size_t i = 0; i < options->node_precision_count; i++)
-    if (!names_a_node(module->main, options->node_precisions[i].pattern))
-      fail(STOKER_INVALID_ARGUMENT, "`stoker inspect` lists the nodes; * in a pattern stands for any text.",
-           "a precision is pinned for '%s', but no node that computes anything has such a name",
-           options->node_precisions[i].pattern);
-}
 
 static stoker_type storage_for(stoker_precision precision) {
   if (precision == STOKER_PRECISION_BF16) return STOKER_BFLOAT16;
@@ -97,12 +52,27 @@ static reach widest(const chooser *state, const node *of, int count) {
   return all;
 }
 
+// A product of codes counts in steps of its scales, so what stands for 1 there is the square of the largest code.
+static bool match_sum_of_codes(const value *x, reach *found) {
+  const node *maker = made_by_map(x, FN_SUB) ? input_of(x->producer, 0)->producer : x->producer;
+  if (!maker || (maker->op != OP_MATMUL && maker->op != OP_CONV)) return false;
+  const stoker_type codes = element_of(input_of(maker, 0));
+  *found = (reach){pow(type_is_float(codes) ? type_largest(codes) : INT8_MAX, 2), false};
+  return type_bits(codes) == 8;
+}
+
+static reach reach_of_cast(const chooser *state, const value *x) {
+  reach sum;
+  if (type_is_float(element_of(x))) return reach_of(state, x);
+  return match_sum_of_codes(x, &sum) ? sum : (reach){1, type_bits(element_of(x)) > 8};
+}
+
 static reach reach_of_map(const chooser *state, const node *map) {
   value *x = input_of(map, 0), *y = LAST(map->inputs);
   const reach a = reach_of(state, x), b = reach_of(state, y), both = widest(state, map, map->inputs.count);
   double number;
   switch (map->as.map) {
-    case FN_CAST: return type_is_float(element_of(x)) ? a : (reach){1, type_bits(element_of(x)) > 8};
+    case FN_CAST: return reach_of_cast(state, x);
     case FN_MUL: return (reach){a.bound * b.bound, both.unbounded || x == y};
     case FN_DIV:
       if (match_number(state->module->main, y, &number)) return (reach){a.bound / fabs(number), a.unbounded};
@@ -135,6 +105,8 @@ static reach reach_of_map(const chooser *state, const node *map) {
 // Trained layers keep activations near 1, so only a factor that is plainly large is passed on. Those of a model that
 // was trained in BF16 need not, as T5's do not, and its matrices then give it away by their large weights.
 static reach reach_of_product(const chooser *state, const node *product) {
+  reach sum;
+  if (match_sum_of_codes(result_of(product), &sum)) return sum;
   const double left = reach_of(state, input_of(product, 0)).bound, right = reach_of(state, input_of(product, 1)).bound;
   const bool amplifies =
       product->op == OP_MATMUL && unbroadcast(input_of(product, 1))->is_constant && right > LARGE_WEIGHT;
@@ -165,6 +137,8 @@ static stoker_precision product_precision(const chooser *state, const node *prod
   const stoker_type type = element_of(input_of(product, 0));
   if (type == STOKER_FLOAT16) return STOKER_PRECISION_FP16;
   if (type == STOKER_BFLOAT16) return STOKER_PRECISION_BF16;
+  if (type == STOKER_INT8 || type == STOKER_UINT8) return STOKER_PRECISION_INT8;
+  if (type == STOKER_FLOAT8_E4M3FN) return STOKER_PRECISION_FP8;
   if (type != STOKER_FLOAT32) return STOKER_PRECISION_FP32;
   const stoker_type narrow = storage_for(allowed);
   if (narrow == STOKER_FLOAT32) return allowed;
@@ -193,7 +167,7 @@ static void choose(chooser *state, const graph *g, bool narrowing) {
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
       choose(state, current->bodies[i], narrowing);
     if (op_is_host(current->op)) continue;
-    const stoker_precision pinned = pinned_precision(state, current);
+    const stoker_precision pinned = pinned_precision(&state->pins, current);
     const stoker_precision allowed = pinned ? pinned : state->options->precision;
     value *result = result_of(current);
     if (narrowing && type_is_float(element_of(result))) state->reaches[result->id] = infer_reach(state, current);
@@ -215,9 +189,8 @@ void choose_precision(module *module, const pass_options *options) {
                    .options = options,
                    .exact = find_exact_values(scratch, module),
                    .measured = find_measured_magnitudes(scratch, module, options->ranges),
-                   .raised.arena = scratch,
+                   .pins = pins_create(scratch, options),
                    .reaches = NEW_ARRAY(scratch, reach, module->value_count)};
-  for (int i = 0; i < options->raised_node_count; i++) *table_at_name(&state.raised, options->raised_nodes[i]) = &state;
   bool narrowing = storage_for(options->precision) != STOKER_FLOAT32;
   for (size_t i = 0; i < options->node_precision_count; i++)
     narrowing |= storage_for(options->node_precisions[i].precision) != STOKER_FLOAT32;

@@ -1,19 +1,20 @@
 // Merges layers that read the same input, such as attention's Q, K and V, into one wider layer that is then sliced.
 //
-// A sibling is a conv or matmul with constant weights, perhaps a bias, and a tail of activations. Merging pays only
-// where a slice is as good as the whole: not where a map or a concat follows, which the layer's own stage would serve.
+// A sibling is a conv or matmul with constant weights, the steps that decode its sums if it multiplies codes, perhaps
+// a bias, and a tail of activations. Merging pays only where a slice is as good as the whole: not where a map or a
+// concat follows, which the layer's own stage would serve.
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/share.h"
 #include "passes/weights.h"
 
 // Each slice must start as well aligned as a buffer does, whatever the precision.
-enum { CHANNEL_MULTIPLE = 8, LONGEST_TAIL = 4 };
+enum { CHANNEL_MULTIPLE = 8, LONGEST_DECODING = 3, LONGEST_TAIL = 4 };
 
 typedef struct sibling {
-  const node *layer, *tail[LONGEST_TAIL];
-  int tail_length;
-  value *bias;
+  const node *layer, *decoding[LONGEST_DECODING], *tail[LONGEST_TAIL];
+  int decoding_length, tail_length;
+  value *by_channel[LONGEST_DECODING + 1];  // the constant of each decoding step, and last the bias; or NULL
   struct family *family;
   int64_t start;  // its first channel in the merged layer
 } sibling;
@@ -49,13 +50,30 @@ static const node *next_map(const graph *g, const value *x) {
              : NULL;
 }
 
+// Takes the zero point's correction, the cast and the scales into `found`, and returns the value that they end in.
+static const value *follow_decoding(const graph *g, sibling *found) {
+  const value *end = result_of(found->layer);
+  for (bool scaled = type_bits(element_of(input_of(found->layer, 0))) != 8; !scaled;) {
+    const node *map = next_map(g, end);
+    if (!map || found->decoding_length == LONGEST_DECODING) break;
+    value *constant = match_per_channel(LAST(map->inputs), channel_axis(found->layer));
+    if (map->inputs.count == 2 && !constant) break;
+    found->by_channel[found->decoding_length] = constant;
+    found->decoding[found->decoding_length++] = map;
+    end = result_of(map);
+    scaled = map->as.map == FN_MUL;
+  }
+  return end;
+}
+
 static void enrol(merger *state, const graph *g, const node *layer) {
   arena *arena = state->arena;
   sibling found = {.layer = layer};
-  const value *end = result_of(layer);
+  const value *end = follow_decoding(g, &found);
   const node *map = next_map(g, end);
-  if (map && map->as.map == FN_ADD) found.bias = match_per_channel(input_of(map, 1), channel_axis(layer));
-  if (found.bias) end = result_of(map);
+  value **bias = &found.by_channel[found.decoding_length];
+  if (map && map->as.map == FN_ADD) *bias = match_per_channel(input_of(map, 1), channel_axis(layer));
+  if (*bias) end = result_of(map);
 
   signature key = {0};
   sign_attributes(arena, &key, layer);
@@ -66,6 +84,11 @@ static void enrol(merger *state, const graph *g, const node *layer) {
     if (axis != channel_axis(layer)) PUSH(arena, key, dim_of(end, axis)->id);
     if (axis != filter_axis(layer)) PUSH(arena, key, dim_of(input_of(layer, 1), axis)->id);
   }
+  for (int i = 0; i < found.decoding_length; i++) {
+    sign_attributes(arena, &key, found.decoding[i]);
+    PUSH(arena, key, element_of(result_of(found.decoding[i])));
+  }
+  PUSH(arena, key, found.decoding_length);
   for (scalar number = {0}; found.tail_length < LONGEST_TAIL && (map = next_map(g, end)); end = result_of(map)) {
     if (map->inputs.count == 2 && !match_number(g, input_of(map, 1), &number.f)) break;
     found.tail[found.tail_length++] = map;
@@ -95,29 +118,34 @@ static void survey(merger *state, const graph *g) {
     if (can_merge(current)) enrol(state, g, current);
 }
 
+// The members' constants for one step, side by side, with zeros for those that have none; NULL if none has one.
 // A later sibling's constants may be defined after this point, so all are read rather than referred to.
+static value *join_channels(graph *g, const family *kin, int step, const value *merged) {
+  const int axis = channel_axis(kin->members.items[0]->layer);
+  const stoker_type type = element_of(merged);
+  char *joined = NULL;
+  EACH (member, kin->members) {
+    value *own = member->by_channel[step];
+    if (own && !joined) joined = arena_allocate(g->module->arena, (size_t)kin->channels, (size_t)type_size(type));
+    for (int64_t i = 0; own && i < channels_of(member->layer); i++)
+      scalar_store(type, joined, member->start + i,
+                   scalar_load(type, value_data(g->module, own), dim_is(dim_of(own, axis), 1) ? 0 : i));
+  }
+  if (!joined) return NULL;
+  value *list = ir_constant(g, type, SHAPE(dim_of(merged, axis)), joined);
+  return ir_broadcast(g, ir_along(g, list, axis, rank_of(merged)), shape_of(merged));
+}
+
 static value *merge_family(merger *state, graph *g, const family *kin, const sibling *first) {
   const node *layer = first->layer;
-  const int axis = channel_axis(layer);
-  const stoker_type type = element_of(result_of(layer));
-  shape unit = shape_of(result_of(layer));
-  for (int i = 0; i < unit.rank; i++) unit.dims[i] = ir_dim(g, 1);
   value_list weights = {0};
-  char *biases = NULL;
-  EACH (member, kin->members) {
-    PUSH(state->arena, weights, input_of(member->layer, 1));
-    if (member->bias && !biases)
-      biases = arena_allocate(g->module->arena, (size_t)kin->channels, (size_t)type_size(type));
-    for (int64_t i = 0; member->bias && i < channels_of(member->layer); i++)
-      scalar_store(
-          type, biases, member->start + i,
-          scalar_load(type, value_data(g->module, member->bias), dim_is(dim_of(member->bias, axis), 1) ? 0 : i));
-  }
-
-  const dim channels = ir_dim(g, kin->channels);
-  const shape to = shape_with(shape_of(result_of(layer)), axis, channels);
+  EACH (member, kin->members) PUSH(state->arena, weights, input_of(member->layer, 1));
+  const shape to = shape_with(shape_of(result_of(layer)), channel_axis(layer), ir_dim(g, kin->channels));
   value *merged = rebuild_with(g, layer, 1, weights_join(g, weights.items, weights.count, filter_axis(layer)), to);
-  if (biases) merged = ir_binary(g, FN_ADD, merged, ir_constant(g, type, shape_with(unit, axis, channels), biases));
+  for (int i = 0; i < first->decoding_length; i++)
+    merged = rebuild(g, first->decoding[i], (value *[]){merged, join_channels(g, kin, i, merged)}, to);
+  value *biases = join_channels(g, kin, first->decoding_length, merged);
+  if (biases) merged = ir_binary(g, FN_ADD, merged, biases);
   for (int i = 0; i < first->tail_length; i++) {
     value *operands[2] = {merged};
     double number;

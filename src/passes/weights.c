@@ -1,5 +1,6 @@
 #include "passes/weights.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "graph/reference.h"
@@ -115,9 +116,60 @@ static double largest_magnitude(const value *x, const char *data) {
 }
 
 double weights_magnitude(module *module, value *x) {
+  if (element_of(x) == STOKER_FLOAT8_E4M3FN) return type_largest(element_of(x));
   const double largest = largest_magnitude(x, value_data(module, x));
   os_evict(value_bytes(x));
   return largest;
+}
+
+bool weights_are_finite(module *module, value *x) {
+  const char *data = value_data(module, x);
+  bool finite = true;
+  for (int64_t i = shape_static_count(&x->type.shape); i-- > 0;) {
+    float element;
+    memcpy(&element, data + i * (int64_t)sizeof element, sizeof element);
+    finite &= fabsf(element) <= FLT_MAX;
+  }
+  return finite;
+}
+
+// Agrees with scalar_store for a number in range, which is too slow for a model's worth of weights.
+static uint8_t encode_byte(stoker_type type, float number) {
+  enum { REBIAS = (127 - 7) << 23, DROPPED = 20 };
+  const float rounder = 0x1.8p23f;  // a sum with it keeps the nearest whole number in its last bits
+  const bool integer = type == STOKER_INT8, subnormal = fabsf(number) < 0x1p-6f;
+  const float shifted = integer ? number + rounder : subnormal ? fabsf(number) * 0x1p9f + rounder : fabsf(number);
+  uint32_t bits;
+  memcpy(&bits, &shifted, sizeof bits);
+  if (!integer && !subnormal) bits = (bits - REBIAS + (1u << (DROPPED - 1)) - 1 + (bits >> DROPPED & 1)) >> DROPPED;
+  return (uint8_t)(!integer && number < 0 ? bits | 0x80 : bits);
+}
+
+value *weights_quantize(graph *g, value *weights, quantizing how, value **scales) {
+  const dim count = dim_of(weights, how.filter_axis);
+  const int64_t filters = count->value, depth = ir_count(g, weights)->value / filters;
+  // With filters first, a row is a filter; with filters last, it is a channel.
+  const bool by_filter = !how.filter_axis;
+  const int64_t rows = by_filter ? filters : depth, columns = by_filter ? depth : filters;
+  const int64_t channels = by_filter ? dim_of(weights, 1)->value : depth, taps = depth / channels;
+  float *elements = dense_copy(g, weights), *steps = NEW_ARRAY(g->module->arena, float, filters);
+  for (int64_t row = 0; row < rows; row++) {
+    const float *factors = how.channel_factors + (by_filter ? row / (filters / how.groups) * channels : row);
+    for (int64_t column = 0; column < columns; column++) {
+      float *element = &elements[row * columns + column], *largest = &steps[by_filter ? row : column];
+      *element *= factors[by_filter ? column / taps : 0];
+      *largest = MAX(*largest, fabsf(*element));
+    }
+  }
+  const float largest_code = how.type == STOKER_INT8 ? INT8_MAX : (float)type_largest(how.type);
+  for (int64_t i = 0; i < filters; i++) steps[i] = MAX(steps[i] / largest_code, FLT_MIN);
+
+  uint8_t *codes = allocate(g, how.type, &weights->type.shape);
+  for (int64_t row = 0, at = 0; row < rows; row++)
+    for (int64_t column = 0; column < columns; column++, at++)
+      codes[at] = encode_byte(how.type, elements[at] / steps[by_filter ? row : column]);
+  *scales = ir_constant(g, STOKER_FLOAT32, SHAPE(count), steps);
+  return ir_constant(g, how.type, shape_of(weights), codes);
 }
 
 static void hold_elements(const graph *g) {

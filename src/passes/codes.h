@@ -1,0 +1,24 @@
+// Arithmetic on 8-bit codes, for the two passes that find them: in a model's Q/DQ nodes, or from calibration.
+#pragma once
+
+#include "graph/graph.h"
+
+// (codes - zero) * scale
+typedef struct coded {
+  value *codes, *scale;  // of one shape
+  double zero;
+} coded;
+
+// The weights' zero point is 0, and their scale is a list with one element for each filter.
+typedef struct coded_product {
+  coded x, weights;
+  double x_scale;
+} coded_product;
+
+// The constant weights of a conv or matmul that multiply_codes can replace; else NULL.
+value *codable_weights(const graph *g, const node *layer);
+// The layer's result, from a product of the codes themselves, with the scales and the zero point in its epilogue.
+value *multiply_codes(graph *g, const node *layer, const coded_product *of);
+
+// Turns each quantize and dequantize into maps, so that they can be hoisted into epilogues.
+int expand_codes(module *module);

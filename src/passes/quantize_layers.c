@@ -1,0 +1,148 @@
+// Runs FP32 layers on 8-bit codes, where the user allows it, calibration knows the operand, and the back end is fast.
+//
+// Only what a layer reads is quantized, so results, norms and attention stay in floating point. Every zero point is 0.
+// An operand's scales are folded into the weights before those are quantized, so each part of a concat keeps its own.
+#include <math.h>
+
+#include "passes/codes.h"
+#include "passes/match.h"
+#include "passes/pins.h"
+#include "passes/weights.h"
+
+// FP8 is as exact at any scale, so it can leave room for larger values than the samples had.
+enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12 };
+
+typedef struct quantizer {
+  arena *arena;
+  precision_pins pins;
+  table clips;      // by name
+  table quantized;  // values, by code_key
+} quantizer;
+
+typedef struct code_key {
+  int value, type;
+} code_key;
+
+// ---- Operands ----
+
+static bool comes_from_codes(const value *x) {
+  for (int i = 0; i < LONGEST_EPILOGUE && (made_by(x, OP_MAP) || made_by(x, OP_CONCAT)); i++)
+    x = input_of(x->producer, 0);
+  return made_by(x, OP_CONV) && type_bits(element_of(input_of(x->producer, 0))) == 8;
+}
+
+// The node that makes `x`, if it should work on the codes of its inputs instead. A max-pool after a layer in floating
+// point is left to that layer's kernel.
+static const node *made_from_codes(const value *x, int axis) {
+  const node *concat = made_by(x, OP_CONCAT), *pool = made_by(x, OP_POOL);
+  if (pool)
+    return axis == 1 && pool->as.pool.combiner == COMBINE_MAX && comes_from_codes(input_of(pool, 0)) ? pool : NULL;
+  if (!concat || concat->as.concat.axis != axis) return NULL;
+  EACH (part, concat->inputs)
+    if (!dim_is_constant(dim_of(part, axis))) return NULL;
+  return concat;
+}
+
+// The least value that x's codes must hold; NaN if calibration does not say.
+static double lowest_of(const quantizer *state, const value *x, int axis) {
+  const node *maker = made_from_codes(x, axis);
+  if (!maker) {
+    const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
+    return clip && isnormal((float)fmax(-clip->low, clip->high) / UINT16_MAX) ? clip->low : NAN;
+  }
+  double lowest = 0;
+  EACH (part, maker->inputs) {
+    const double low = lowest_of(state, part, axis);
+    if (isnan(low) || low < lowest) lowest = low;
+  }
+  return lowest;
+}
+
+static float scale_of(const quantizer *state, const value *x, stoker_type type) {
+  const tensor_range *clip = table_get_name(&state->clips, x->name);
+  const double largest = type == STOKER_UINT8  ? UINT8_MAX
+                         : type == STOKER_INT8 ? INT8_MAX
+                                               : type_largest(type) / FP8_HEADROOM;
+  return (float)(fmax(-clip->low, clip->high) / largest);
+}
+
+static value *known_codes(const quantizer *state, const graph *g, const value *x, stoker_type type) {
+  value *codes = table_get(&state->quantized, &(code_key){x->id, (int)type}, sizeof(code_key));
+  return codes && codes->owner == g ? codes : NULL;
+}
+
+// Also gives the scale at each position along `axis`.
+static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type type, float *scales) {
+  const node *maker = made_from_codes(x, axis);
+  if (maker) {
+    value_list parts = {0};
+    EACH (part, maker->inputs) {
+      PUSH(state->arena, parts, encode(state, g, part, axis, type, scales));
+      scales += dim_of(part, axis)->value;
+    }
+    return ir_emit(g, maker->op, &maker->as, parts.items, parts.count, tensor_type(type, shape_of(x)));
+  }
+  const float scale = scale_of(state, x, type);
+  for (int64_t i = 0; i < dim_of(x, axis)->value; i++) scales[i] = scale;
+  value *codes = known_codes(state, g, x, type);
+  if (!codes) codes = ir_quantize(g, x, ir_number(g, STOKER_FLOAT32, scale), ir_number(g, type, 0));
+  codes->owner = g;
+  *table_at(&state->quantized, &(code_key){x->id, (int)type}, sizeof(code_key)) = codes;
+  return codes;
+}
+
+// ---- Rules ----
+
+static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
+  const pass_options *options = state->pins.options;
+  const stoker_precision pinned = pinned_precision(&state->pins, layer), allowed = pinned ? pinned : options->permitted;
+  value *x = input_of(layer, 0), *weights = codable_weights(g, layer);
+  const int axis = channel_axis(layer);
+  if ((allowed != STOKER_PRECISION_INT8 && allowed != STOKER_PRECISION_FP8) || !weights ||
+      element_of(x) != STOKER_FLOAT32 || !dim_is_constant(dim_of(x, axis)))
+    return NULL;
+  const double lowest = lowest_of(state, x, axis);
+  const stoker_type weight_type = allowed == STOKER_PRECISION_FP8 ? STOKER_FLOAT8_E4M3FN : STOKER_INT8;
+  const stoker_type type = weight_type == STOKER_INT8 && lowest >= 0 ? STOKER_UINT8 : weight_type;
+  if (isnan(lowest) || !options->has_byte_product(options->target, layer, type, weight_type) ||
+      !weights_are_finite(g->module, movement_root(weights)))
+    return NULL;
+
+  float *scales = NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
+  coded_product product = {.x.codes = encode(state, g, x, axis, type, scales), .x_scale = 1};
+  const quantizing how = {.type = weight_type,
+                          .filter_axis = filter_axis(layer),
+                          .groups = layer->op == OP_CONV ? layer->as.conv.groups : 1,
+                          .channel_factors = scales};
+  product.weights.codes = weights_quantize(g, weights, how, &product.weights.scale);
+  return multiply_codes(g, layer, &product);
+}
+
+// A residual's shortcut reads the codes that its branch read, so that the floats need not be stored as well. Only
+// rectified codes are fine enough for a sum that goes on through many blocks.
+static value *read_shortcut_codes(const quantizer *state, graph *g, const node *sum) {
+  for (int i = 0; i < 2 && !pinned_precision(&state->pins, sum); i++) {
+    const value *x = input_of(sum, i);
+    value *codes = known_codes(state, g, x, STOKER_UINT8);
+    if (!codes || x->use_count != 2 || !comes_from_codes(input_of(sum, !i))) continue;
+    value *scale = ir_number(g, STOKER_FLOAT32, scale_of(state, x, STOKER_UINT8));
+    return rebuild_with(g, sum, i, ir_dequantize(g, codes, scale, ir_number(g, STOKER_UINT8, 0)), shape_of(x));
+  }
+  return NULL;
+}
+
+static value *quantize_node(graph *g, node *current, void *state) {
+  if (made_by_map(result_of(current), FN_ADD)) return read_shortcut_codes(state, g, current);
+  return current->op == OP_CONV || current->op == OP_MATMUL ? quantize_layer(state, g, current) : NULL;
+}
+
+int quantize_layers(module *module, const pass_options *options) {
+  if (!options->clips.count) return 0;
+  arena *scratch = arena_create(module->arena);
+  quantizer state = {scratch, pins_create(scratch, options), {.arena = scratch}, {.arena = scratch}};
+  for (int i = 0; i < options->clips.count; i++)
+    *table_at_name(&state.clips, options->clips.items[i].name) = &options->clips.items[i];
+  const int changes = rewrite(module, quantize_node, &state);
+  arena_destroy(scratch);
+  return changes ? changes + expand_codes(module) : 0;
+}
