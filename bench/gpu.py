@@ -6,7 +6,8 @@
 A time is milliseconds per batch with inputs and outputs on the device: the median of batches of back-to-back runs
 between CUDA events. Error is against PyTorch in FP32, over every row. A figure marked * was not measured now: it is
 from h100_fp16.csv (H100 80GB HBM3, PyTorch 2.11), as are the bar and the goal. Memory is the workspace over the
-peak of live tensors. With --precision int8, ONNX Runtime quantizes the model first, and the rest runs in FP16.
+peak of live tensors. For int8 and fp8, Stoker calibrates on the samples; with --prequantized, it is given the Q/DQ
+model that ONNX Runtime's quantizer writes instead.
 """
 
 import argparse
@@ -28,6 +29,7 @@ import zoo
 from worker import Worker, WorkerError
 
 BATCHES = (1, 64)
+CODES = ("int8", "fp8")
 RUNS_PER_SAMPLE, SAMPLES, WARM_UP_SAMPLES = 20, 15, 3  # long enough for a power limit to set in
 Row = dict[str, Any]
 
@@ -74,13 +76,15 @@ class Bench:
     def build_anew(self, model: str, batches: tuple[int, int, int]) -> tuple[stoker.Engine, float]:
         inputs, _ = zoo.samples(self.options.models, zoo.Case(model, 1))
         shapes = {name: tuple((batch, *x.shape[1:]) for batch in batches) for name, x in inputs.items()}
-        quantized = self.options.precision == "int8"
-        path = (zoo.quantized_path if quantized else zoo.model_path)(self.options.models, model)
+        path = (zoo.quantized_path if self.options.prequantized else zoo.model_path)(self.options.models, model)
+        calibrates = self.options.precision in CODES and not self.options.prequantized
+        samples = [zoo.samples(self.options.models, zoo.Case(model, zoo.SAMPLES))[0]] if calibrates else None
         began = time.perf_counter()
         engine = stoker.build(
             path,
             device="cuda",
-            precision="fp16" if quantized else self.options.precision,
+            precision=self.options.precision,
+            calibration=samples,
             effort=self.options.effort,
             shapes=shapes,
         )
@@ -135,7 +139,8 @@ def format_row(case: zoo.Case, measured: Row, recorded: Row) -> str:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=zoo.MODELS, metavar="MODEL[:BATCH]")
-    parser.add_argument("--precision", default="fp16", choices=("fp32", "tf32", "fp16", "bf16", "int8"))
+    parser.add_argument("--precision", default="fp16", choices=("fp32", "tf32", "fp16", "bf16", *CODES))
+    parser.add_argument("--prequantized", action="store_true", help="with int8: run ONNX Runtime's Q/DQ model")
     parser.add_argument("--effort", type=int, choices=range(4))
     parser.add_argument("--dynamic", action="store_true", help="one engine a model, for batch 1 to 64")
     parser.add_argument("--peers", type=lambda text: text.split(","), default=[], help="of graph,compile,autotune")
@@ -146,8 +151,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not set(options.peers) <= set(torch_peers.MODES):
         parser.error(f"--peers takes any of {','.join(torch_peers.MODES)}")
-    if options.peers and options.precision == "int8":
-        parser.error("the peers do not run in int8")
+    if options.peers and options.precision in CODES:
+        parser.error("the peers do not run in 8 bits")
     return options
 
 

@@ -1,7 +1,8 @@
 #include "cuda/expression.h"
 
-#include <math.h>
 #include <stdlib.h>
+
+#include "passes/saturation.h"
 
 // ---- Coordinates ----
 
@@ -171,7 +172,7 @@ typedef struct draft {
   writer *w;
   const expression *of;
   const walk *how;
-  text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code;
+  text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores;
 } draft;
 
 static const char *write_load(draft *to, int index) {
@@ -183,7 +184,7 @@ static const char *write_load(draft *to, int index) {
   const bool constant = from->buffer->kind == BUFFER_CONSTANT, fixed = constant && at.only_last;
   const int lanes = dim_is(at.lane_stride, 0) ? 1 : to->how->width;
   const char *type = stored_type_code(from->type);
-  text_add(fixed ? &to->fixed_fields : &to->loaded_fields, " Vec<%s, %d> t%d;", type, lanes, index);
+  text_add(fixed ? &to->fixed_fields : &to->loaded_fields, " Packed<%s, %d> t%d;", type, lanes, index);
   text_add(fixed ? &to->fixed_code : &to->loaded_code, "    x.t%d = load_lanes<%d, %d, %s>(%s + (%s), %s);\n", index,
            lanes, at.run,
            fixed                                          ? "CONSTANT"
@@ -209,39 +210,15 @@ static const char *write_gather(draft *to, int index) {
                 pointer_code(w, gather->view.buffer, stored_type_code(gather->view.type)), offset.chars);
 }
 
-// The first operand of term `index`, if that applies `fn` and, unless `fn` is unary, to the literal `number`; else -1.
-static int operand_under(const expression *of, int index, function fn, double number) {
-  const term *call = index < 0 ? NULL : &of->terms.items[index];
-  if (!call || call->kind != TERM_CALL || call->fn != fn || call->type != STOKER_FLOAT32) return -1;
-  const term *last = &of->terms.items[call->operands[call->operand_count - 1]];
-  return call->operand_count == 1 || (last->kind == TERM_LITERAL && last->literal.f == number) ? call->operands[0] : -1;
-}
-
-// If `cast` ends a quantize to a byte, the term that is clamped to the byte's range before it; else -1.
-static int clamped_for(const expression *of, const term *cast) {
-  if (cast->kind != TERM_CALL || cast->fn != FN_CAST || (cast->type != STOKER_INT8 && cast->type != STOKER_UINT8))
-    return -1;
-  const double low = cast->type == STOKER_INT8 ? INT8_MIN : 0;
-  return operand_under(of, operand_under(of, cast->operands[0], FN_MIN, low + UINT8_MAX), FN_MAX, low);
-}
-
-static bool is_whole(const expression *of, int index) {
-  const term *x = &of->terms.items[index];
-  if (x->kind == TERM_LITERAL) return x->literal.f == rint(x->literal.f);
-  if (x->kind != TERM_CALL) return false;
-  const bool shifts = x->fn == FN_ADD && of->terms.items[x->operands[1]].kind == TERM_LITERAL;
-  return shifts ? is_whole(of, x->operands[0]) && is_whole(of, x->operands[1]) : x->fn == FN_ROUND;
-}
-
 // Conversions are slow, so a quantize rounds, clamps and casts in one, and a dequantize straight after it needs none.
 static const char *write_cast(const draft *to, const term *cast) {
   arena *arena = to->w->arena;
   const char *type = stored_type_code(cast->type);
   const term *from = &to->of->terms.items[cast->operands[0]];
-  const int clamped = clamped_for(to->of, cast), rounded = operand_under(to->of, clamped, FN_ROUND, 0);
-  if (clamped >= 0) return format(arena, "saturate<%s, %d>(t%d)", type, rounded >= 0, rounded >= 0 ? rounded : clamped);
-  const int undone = cast->type == STOKER_FLOAT32 ? clamped_for(to->of, from) : -1;
-  if (undone >= 0 && is_whole(to->of, undone)) return format(arena, "as_if_integer(t%d)", from->operands[0]);
+  const int source = saturated_term(to->of, cast);
+  if (source >= 0) return format(arena, "widen(saturate<%s>(t%d))", type, source);
+  if (cast->type == STOKER_FLOAT32 && type_is_integer(from->type) && saturated_term(to->of, from) >= 0)
+    return format(arena, "as_if_integer(t%d)", from->operands[0]);
   return format(arena, "fn_cast<%s>(t%d)", type, cast->operands[0]);
 }
 
@@ -273,18 +250,24 @@ static const char *write_term(draft *to, int index) {
   }
 }
 
-// A store to FP8 rounds anyway, so it need not wait for a cast that does the same.
-static int term_to_store(const expression *of, const store *to) {
-  const term *last = &of->terms.items[to->term];
-  const bool repeats = last->kind == TERM_CALL && last->fn == FN_CAST && last->type == STOKER_FLOAT8_E4M3FN &&
-                       to->view.type == last->type && of->terms.items[last->operands[0]].type == STOKER_FLOAT32;
-  return repeats ? last->operands[0] : to->term;
+// A quantize that is stored works on all the lanes at once, since one instruction converts two and packs them.
+static void write_store(draft *to, int index) {
+  writer *w = to->w;
+  const store *next = &to->of->stores.items[index];
+  const term *last = &to->of->terms.items[next->term];
+  const access at = find_access(w, &next->view, to->how);
+  const char *type = stored_type_code(next->view.type);
+  const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1, kept = source < 0 ? next->term : source;
+  text_add(&to->outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(to->of->terms.items[kept].type), index);
+  text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
+  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), %s_all<%s>(s%d), %s);\n", at.run, pointer_code(w, next->view.buffer, type),
+           at.offset, source < 0 ? "narrow" : "saturate", type, index, dim_code(w, at.lane_stride));
 }
 
 void define_expression(writer *w, const char *name, const expression *of, walk how) {
   how.width = MAX(how.width, 1);
   const text empty = {.arena = w->arena};
-  draft parts = {w, of, &how, empty, empty, empty, empty, empty};
+  draft parts = {w, of, &how, empty, empty, empty, empty, empty, empty, empty};
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < of->terms.count; i++) {
     const term *next = &of->terms.items[i];
@@ -293,16 +276,8 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
     text_add(&parts.lane_code, "      const %s t%d = %s;\n", computed_type_code(next->type), i, code);
   }
 
-  text outputs = empty, stores = empty, declared = empty, passed = empty;
-  for (int i = 0; i < of->stores.count && !how.keep; i++) {
-    const store *next = &of->stores.items[i];
-    const access at = find_access(w, &next->view, &how);
-    const char *type = stored_type_code(next->view.type);
-    text_add(&outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(of->terms.items[next->term].type), i);
-    text_add(&parts.lane_code, "      s%d[lane] = t%d;\n", i, term_to_store(of, next));
-    text_add(&stores, "    store_lanes<%d>(%s + (%s), narrow_all<%s>(s%d), %s);\n", at.run,
-             pointer_code(w, next->view.buffer, type), at.offset, type, i, dim_code(w, at.lane_stride));
-  }
+  for (int i = 0; i < of->stores.count && !how.keep; i++) write_store(&parts, i);
+  text declared = empty, passed = empty;
   for (int c = 0; c < how.count; c++) {
     text_add(&declared, ", Index c%d", c);
     text_add(&passed, ", c%d", c);
@@ -323,7 +298,7 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
            "                                         const Vec<Result, WIDTH> &result = {}) {\n"
            "    Vec<Value, WIDTH> value;\n%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
            "      value[lane] = t%d;\n    }\n%s    return value;\n  }\n",
-           declared.chars, text_get(&outputs), parts.lane_code.chars, returned, text_get(&stores));
+           declared.chars, text_get(&parts.outputs), parts.lane_code.chars, returned, text_get(&parts.stores));
   text_add(out,
            "  static INLINE Vec<Value, WIDTH> run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
            "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",

@@ -25,7 +25,8 @@ static inline float weight_at(const weights *of, int64_t offset) {
 // Stores a value as FLOAT16, as BFLOAT16, or for FLOAT32 rounded to TF32.
 void pack_weight(stoker_type type, void *elements, int64_t index, float value);
 
-// Where a column of weights goes, so that each thread's accumulators hold eight consecutive ones: see strip.cuh.
-static inline int64_t shuffled_column(int64_t column) {
-  return (column & ~(int64_t)30) | (column & 6) << 2 | (column & 24) >> 2;
+// Where a column of weights goes, so that each thread's accumulators hold `span` consecutive ones: see strip.cuh.
+static inline int64_t shuffled_column(int64_t column, int64_t span) {
+  const int64_t within = column % (4 * span), thread = within / span, pair = within % span / 2;
+  return column - within + 8 * pair + 2 * thread + column % 2;
 }

@@ -115,7 +115,7 @@ static buffer *pack_weights(writer *w, const stem *problem, int64_t columns) {
   for (int64_t column = 0; packed && column < sizes[0]; column++)
     for (int64_t i = 0; i < taps * sizes[1]; i++) {
       const int64_t tap = i / sizes[1], channel = i % sizes[1], unit = tap * problem->groups + channel / problem->unit;
-      const int64_t n = shuffled_column(column) % columns, lane = n % 8 * 4 + unit % 4;
+      const int64_t n = shuffled_column(column, 8) % columns, lane = n % 8 * 4 + unit % 4;
       const int64_t pair = (column / columns * problem->steps + unit / 4) * (columns / 16) + n / 16;
       pack_weight(problem->type, packed, ((pair * 32 + lane) * 2 + n / 8 % 2) * problem->unit + channel % problem->unit,
                   weight_at(from, column * strides[0] + channel * strides[1] + tap / sizes[3] * strides[2] +

@@ -1,6 +1,7 @@
 // Describing a stage as a product, and writing its kernel.
 #include "cuda/wgmma.h"
 
+#include <stdlib.h>
 #include "cuda/hopper.h"
 #include "cuda/pack.h"
 
@@ -209,20 +210,27 @@ int consumer_registers(const tiling *of, bool *borrowed) {
 
 // ---- Writing ----
 
+// How many neighbouring columns a thread finishes: enough for a store of 16 bytes.
+static int thread_columns(const stage *work, const product *problem, const tiling *tile) {
+  bool bytes = tile->columns % 64 == 0 && problem->columns % 64 == 0 && tile->split == 1 && !tile->norm && !getenv("NARROW");
+  EACH (next, work->epilogue.stores) bytes &= type_size(next.view.type) == 1;
+  return bytes ? 16 : 8;
+}
+
 // As [tap][chunk][column][row_bytes], already swizzled, so that any tile of columns is one plain copy. The last tile
 // may read on past the last column, into the next step or the room at the end.
-static buffer *pack_weights(writer *w, const product *problem) {
+static buffer *pack_weights(writer *w, const product *problem, int span) {
   const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
   const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
   void *packed;
   buffer *result =
-      plan_pack(w->plan, &problem->weights, format(w->arena, "wgmma %d %d", problem->type, (int)problem->group_columns),
+      plan_pack(w->plan, &problem->weights, format(w->arena, "wgmma %d %d %d", problem->type, (int)problem->group_columns, span),
                 (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
   const weights from = weights_of(&problem->weights);
   for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
     for (int64_t column = 0; column < problem->columns; column++)
       for (int64_t tap = 0; tap < problem->taps; tap++) {
-        const int64_t row = ((tap * chunks + chunk) * columns + shuffled_column(column)) * problem->row_bytes;
+        const int64_t row = ((tap * chunks + chunk) * columns + shuffled_column(column, span)) * problem->row_bytes;
         const int64_t own = from.sizes[1];
         const int64_t first = problem->merged_groups ? column % problem->group_columns * problem->merged_groups /
                                                            problem->group_columns * own
@@ -308,6 +316,7 @@ void write_wgmma(writer *w) {
 
   bool borrowed;
   const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
+  const int span = thread_columns(work, &problem, tile);
   const dim tiles = tile_count(work, &problem, tile);
   w->narrow_index = true;
   define_text(w, "Element", "%s", stored_type_code(problem.type));
@@ -325,6 +334,7 @@ void write_wgmma(writer *w) {
                     is_last_read(w, &problem.activations));
   define_number(w, "FEED", tile->feed);
   define_number(w, "TILE_COLUMNS", tile->columns);
+  define_number(w, "THREAD_COLUMNS", span);
   define_number(w, "BANDS", tile->bands);
   define_number(w, "CONSUMERS", tile->consumers);
   define_number(w, "ALTERNATE", tile->alternate);
@@ -336,12 +346,12 @@ void write_wgmma(writer *w) {
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
   define_number(w, "SPARE_REGISTERS", MAX(registers - tile->bands * tile->columns / 2 - (problem.staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem.staged != NULL);
-  define_pointer(w, "WEIGHTS", pack_weights(w, &problem), "const char");
+  define_pointer(w, "WEIGHTS", pack_weights(w, &problem, span), "const char");
   define_activations(w, work, &problem, tile);
   define_wgmma(w, "wgmma", problem.type, tile->columns, false);
 
   walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
-  elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, 8);
+  elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, span);
   elements.keep = tile->norm == NORM_ONLY;
   define_expression(w, "Epilogue", &work->epilogue, elements);
   elements.width = 16 / (int)type_size(problem.type);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/wgmma.h"
+#include "passes/saturation.h"
 
 enum { SHARED_PER_SM = 228 * 1024, RESERVED_PER_BLOCK = 1024, MOST_SLOTS = 18, MOST_CANDIDATES = 1024 };
 
@@ -33,6 +34,13 @@ static bool fit_slots(const product *problem, tiling *tile, int64_t rounds) {
   return slots >= MIN(useful, tile->feed == FEED_PATCH ? 2 : 3);
 }
 
+static int cost_in_terms(const expression *of) {
+  enum { SATURATION_TERMS = 6 };
+  int count = of->terms.count;
+  EACH (next, of->terms) count -= saturated_term(of, &next) >= 0 ? SATURATION_TERMS - 1 : 0;
+  return count;
+}
+
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
   const product *problem = &state->problem;
   const double processors =
@@ -52,7 +60,7 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
       blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;
   const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
   const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
-  const double epilogue = rows * columns / tile->split * (0.06 + 0.008 * site_stage(state->at)->epilogue.terms.count);
+  const double epilogue = rows * columns / tile->split * (0.06 + 0.008 * cost_in_terms(&site_stage(state->at)->epilogue));
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
   const double exchange =

@@ -5,16 +5,25 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
-static bool needs_exact_operands(const node *of, const bool *exact) {
+// Rounding to the codes that a layer multiplies is an approximation itself, so it needs no exact operands.
+static void mark_codes(const node *of, bool *codes) {
+  const function fn = of->op == OP_MAP ? of->as.map : FN_ROUND;
+  const bool passes_on = op_is_movement(of->op) || of->op == OP_POOL || fn == FN_CAST || fn == FN_MIN || fn == FN_MAX || fn == FN_ADD;
+  if (of->op == OP_MATMUL || of->op == OP_CONV) codes[input_of(of, 0)->id] |= type_bits(element_of(input_of(of, 0))) == 8;
+  if (passes_on && codes[result_of(of)->id]) EACH (operand, of->inputs) codes[operand->id] = true;
+}
+
+static bool needs_exact_operands(const node *of, const bool *exact, const bool *codes) {
   if (of->op == OP_MATMUL || of->op == OP_CONV || of->op == OP_ATTENTION) return false;
   if (op_is_host(of->op) || of->op == OP_NMS) return true;
   const function fn = of->op == OP_MAP ? of->as.map : FN_CAST;
-  const bool steps = (fn >= FN_FLOOR && fn <= FN_ROUND) || fn == FN_MOD || fn == FN_FMOD || fn == FN_BITCAST;
+  const bool steps = (fn >= FN_FLOOR && fn < FN_ROUND) || fn == FN_MOD || fn == FN_FMOD || fn == FN_BITCAST;
+  const bool rounds = fn == FN_ROUND || type_is_integer(element_of(result_of(of)));
   const bool periodic = fn >= FN_SIN && fn <= FN_TAN;
-  return steps || periodic || exact[result_of(of)->id] || type_is_integer(element_of(result_of(of)));
+  return steps || periodic || exact[result_of(of)->id] || (rounds && !codes[result_of(of)->id]);
 }
 
-static void mark(const graph *g, bool *exact) {
+static void mark(const graph *g, bool *exact, bool *codes) {
   EACH (result, g->results) exact[result->id] |= !type_is_float(element_of(result));
   for (int at = g->nodes.count - 1; at >= 0; at--) {
     const node *current = g->nodes.items[at];
@@ -22,11 +31,12 @@ static void mark(const graph *g, bool *exact) {
     EACH (output, current->outputs) exact_result |= exact[output->id] && type_is_float(element_of(output));
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) {
       EACH (result, current->bodies[i]->results) exact[result->id] |= exact_result;
-      mark(current->bodies[i], exact);
+      mark(current->bodies[i], exact, codes);
       EACH (parameter, current->bodies[i]->parameters)
         exact_result |= exact[parameter->id] && type_is_float(element_of(parameter));
     }
-    if (!needs_exact_operands(current, exact)) continue;
+    mark_codes(current, codes);
+    if (!needs_exact_operands(current, exact, codes)) continue;
     // A host op only passes floats on.
     EACH (operand, current->inputs)
       exact[operand->id] |= !op_is_host(current->op) || exact_result || !type_is_float(element_of(operand));
@@ -35,7 +45,7 @@ static void mark(const graph *g, bool *exact) {
 
 bool *find_exact_values(arena *arena, const module *module) {
   bool *exact = NEW_ARRAY(arena, bool, module->value_count);
-  mark(module->main, exact);
+  mark(module->main, exact, NEW_ARRAY(arena, bool, module->value_count));
   return exact;
 }
 

@@ -137,9 +137,27 @@ static flow convert(warp *w, const instruction *in) {
   return NEXT;
 }
 
+// Two saturated bytes, below the low half of a third operand.
+static flow pack_bytes(warp *w, const instruction *in) {
+  const int32_t low = in->variant ? INT8_MIN : 0, high = low + UINT8_MAX;
+  EACH_LANE(l, w->active) {
+    uint32_t packed = (uint32_t)OPERAND(3)[l];
+    for (int i = 1; i <= 2; i++) {
+      const int32_t x = (int32_t)OPERAND(i)[l];
+      packed = packed << 8 | (uint8_t)(x < low ? low : x > high ? high : x);
+    }
+    OPERAND(0)[l] = packed;
+  }
+  return NEXT;
+}
+
 static handler *decode_convert(decoder *d, int variant) {
   (void)variant;
   instruction *in = d->in;
+  if (take(d, "pack")) {
+    in->variant = take_one(d, "u8 s8");
+    return in->variant >= 0 && take(d, "sat") && take(d, "s32") && take(d, "b32") ? pack_bytes : NULL;
+  }
   if (!take_type(d, &in->type) || !take_type(d, &in->source)) return NULL;
   take_modifiers(d);
   in->detail = take_one(d, "rni rzi rmi rpi");

@@ -33,14 +33,44 @@ template <class Stored, class From> INLINE auto fn_cast(From x) {
 // What a whole number would be after a cast to an integer and back, which loses NaN and the sign of zero.
 INLINE float as_if_integer(float x) { return x < 0 || x > 0 ? x : 0; }
 
-// To i8 or u8: to the nearest if ROUND, else toward zero.
-template <class Byte, bool ROUND> INLINE Byte saturate(float x) {
-  int code;
-  if constexpr (is_signed<Byte> && ROUND) asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
-  if constexpr (is_signed<Byte> && !ROUND) asm("cvt.rzi.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
-  if constexpr (!is_signed<Byte> && ROUND) asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
-  if constexpr (!is_signed<Byte> && !ROUND) asm("cvt.rzi.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
-  return Byte(code);
+// To the nearest i8, u8 or E4M3 in range.
+template <class Byte> INLINE Byte saturate(float x) {
+  if constexpr (same<Byte, E4M3>) {
+    return narrow<E4M3>(x > 448 ? 448 : x < -448 ? -448 : x);
+  } else {
+    int code;
+    if constexpr (is_signed<Byte>) asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    if constexpr (!is_signed<Byte>) asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    return Byte(code);
+  }
+}
+
+// Likewise for two, which go below the low half of `above`. The assembler makes one instruction of it.
+template <class Byte> INLINE u32 saturate_pair(float low, float high, u32 above) {
+  if constexpr (same<Byte, u8>)
+    asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;" : "+r"(above) : "r"(__float2int_rn(low)), "r"(__float2int_rn(high)));
+  else if constexpr (same<Byte, i8>)
+    asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, %0;" : "+r"(above) : "r"(__float2int_rn(low)), "r"(__float2int_rn(high)));
+  else
+#if __CUDA_ARCH__ >= 890
+    asm("{.reg .b16 pair; cvt.rn.satfinite.e4m3x2.f32 pair, %2, %1; mov.b32 %0, {pair, %3};}"
+        : "=r"(above)
+        : "f"(low), "f"(high), "h"((u16)above));
+#else
+    above = above << 16 | saturate<Byte>(high).bits << 8 | saturate<Byte>(low).bits;
+#endif
+  return above;
+}
+
+template <class Byte, int N> INLINE Packed<Byte, N> saturate_all(const Vec<float, N> &x) {
+  Packed<Byte, N> codes;
+  if constexpr (N % 4 == 0) {
+    UNROLLED (int i = 0; i < N; i += 4)
+      codes.words[i / 4] = saturate_pair<Byte>(x[i], x[i + 1], saturate_pair<Byte>(x[i + 2], x[i + 3], 0));
+  } else {
+    UNROLLED (int i = 0; i < N; i++) codes[i] = saturate<Byte>(x[i]);
+  }
+  return codes;
 }
 
 #define UNARY(name, ...) \

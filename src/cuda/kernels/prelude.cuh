@@ -75,6 +75,8 @@ template <int EXPONENT, int MANTISSA, int BIAS, int STYLE> struct Minifloat {
   static constexpr u32 LARGEST = SIGN - 1 - (STYLE == IEEE ? ONE : STYLE == FINITE || STYLE == POWER_OF_TWO);
 };
 
+typedef Minifloat<4, 3, 7, FINITE> E4M3;
+
 template <class T> INLINE T widen(T x) { return x; }
 INLINE float widen(BF16 x) { return __uint_as_float((u32)x.bits << 16); }
 INLINE float widen(F16 x) {
@@ -126,13 +128,13 @@ INLINE void assign(Minifloat<E, M, BIAS, STYLE> &to, From from) {
 }
 
 #if __CUDA_ARCH__ >= 890
-INLINE float widen(Minifloat<4, 3, 7, FINITE> x) {
+INLINE float widen(E4M3 x) {
   u32 pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)x.bits));
   return widen(F16{(u16)pair});
 }
 // The instruction saturates, but what would round past 448 must become NaN.
-INLINE void assign(Minifloat<4, 3, 7, FINITE> &to, float x) {
+INLINE void assign(E4M3 &to, float x) {
   u16 pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
   to.bits = pair | (fabsf(x) > 464);
@@ -163,33 +165,40 @@ template <class Half> INLINE u32 pack_pair(float low, float high) {
 
 template <class T> constexpr bool is_half = same<T, F16> || same<T, BF16>;
 
-template <class T, int N, bool PAIRED = is_half<T> &&N % 2 == 0> struct Vec {
+template <class T, int N, bool IN_WORDS = is_half<T> &&N % 2 == 0> struct Vec {
   T lanes[N];
   INLINE T &operator[](int i) { return lanes[i]; }
   INLINE const T &operator[](int i) const { return lanes[i]; }
 };
 
-// Halves stay in pairs, or the compiler would give each a register of its own.
-template <class Half, int N> struct Vec<Half, N, true> {
-  u32 pairs[N / 2];
-  INLINE Half operator[](int i) const {
-    Half low, high;
-    asm("mov.b32 {%0, %1}, %2;" : "=h"(low.bits), "=h"(high.bits) : "r"(pairs[i / 2]));
-    return i % 2 ? high : low;
+// Narrow lanes stay in their words, or the compiler would give each a register of its own.
+template <class T, int N> struct Vec<T, N, true> {
+  u32 words[N * sizeof(T) / 4];
+  INLINE T operator[](int i) const {
+    if constexpr (sizeof(T) == 1) {
+      return bit_cast<T>((u8)__byte_perm(words[i / 4], 0, 0x4440 + i % 4));
+    } else {
+      T low, high;
+      asm("mov.b32 {%0, %1}, %2;" : "=h"(low.bits), "=h"(high.bits) : "r"(words[i / 2]));
+      return i % 2 ? high : low;
+    }
   }
 };
+
+// Lanes as they are in memory. Bytes are also computed in, so only here do they share words.
+template <class T, int N> using Packed = Vec<T, N, (is_half<T> || sizeof(T) == 1) && N * sizeof(T) % 4 == 0>;
 
 template <class Stored, class T, int N> INLINE Vec<Stored, N> narrow_all(const Vec<T, N> &wide) {
   Vec<Stored, N> stored;
   if constexpr (is_half<Stored> && N % 2 == 0) {
-    UNROLLED (int i = 0; i < N; i += 2) stored.pairs[i / 2] = pack_pair<Stored>(wide[i], wide[i + 1]);
+    UNROLLED (int i = 0; i < N; i += 2) stored.words[i / 2] = pack_pair<Stored>(wide[i], wide[i + 1]);
   } else {
     UNROLLED (int i = 0; i < N; i++) assign(stored[i], wide[i]);
   }
   return stored;
 }
 
-template <class Stored, int N> INLINE Vec<float, N> widen_all(const Vec<Stored, N> &stored) {
+template <class Stored, int N, bool W> INLINE Vec<float, N> widen_all(const Vec<Stored, N, W> &stored) {
   Vec<float, N> wide;
   UNROLLED (int i = 0; i < N; i++) wide[i] = widen(stored[i]);
   return wide;
@@ -225,7 +234,7 @@ template <class T> INLINE T read_spent(const T *at) { return *at; }
 #if __CUDA_ARCH__ == 900
 INLINE uint4 read_spent(const uint4 *at) {
   uint4 x;
-  asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
                : "l"(at), "l"(cache_policy(true)));
   return x;
@@ -234,7 +243,7 @@ INLINE uint4 read_spent(const uint4 *at) {
 
 // N lanes, `stride` elements apart, in accesses of RUN lanes. A run longer than one is contiguous and aligned.
 template <int N, int RUN = N, int USE = PLAIN, class T, class Stride = int>
-INLINE Vec<T, N> load_lanes(const T *at, Stride stride = 1) {
+INLINE Packed<T, N> load_lanes(const T *at, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   Unit units[N / LANES];
@@ -242,11 +251,11 @@ INLINE Vec<T, N> load_lanes(const T *at, Stride stride = 1) {
     const Unit *from = (const Unit *)(at + i * LANES * stride);
     units[i] = USE == CONSTANT ? read_constant(from) : USE == SPENT ? read_spent(from) : *from;
   }
-  return bit_cast<Vec<T, N>>(units);
+  return bit_cast<Packed<T, N>>(units);
 }
 
-template <int RUN, class T, int N, class Stride = int>
-INLINE void store_lanes(T *at, const Vec<T, N> &lanes, Stride stride = 1) {
+template <int RUN, class T, int N, bool W, class Stride = int>
+INLINE void store_lanes(T *at, const Vec<T, N, W> &lanes, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   const auto units = bit_cast<Vec<Unit, N / LANES>>(lanes);

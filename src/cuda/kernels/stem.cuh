@@ -67,7 +67,7 @@ struct Patch {
 
 // The 16 * BANDS pixels from `first` on.
 INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int first, int column,
-                     const int (&offsets)[STEPS], Strip<Epilogue, 2 * BANDS> (&strips)[STRIPS]) {
+                     const int (&offsets)[STEPS], Strips<Epilogue, 2 * BANDS, STRIPS> &strips) {
   const int lane = threadIdx.x % 32;
   const uint2 *windows[2 * BANDS];
   Index rows[2 * BANDS];
@@ -94,24 +94,21 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
     }
   }
 
-  UNROLLED (int s = 0; s < STRIPS; s++) {
-    const int within = s * 32 + lane % 4 * 8;
-    strips[s].load(p, rows, column + within);
-    strips[s].finish(
-        p, rows, column + within, [&](int r, int c) { return sums[r / 2][4 * s + c / 2][r % 2 * 2 + c % 2]; },
-        [&](int r, int c, const auto &value) {
-          if constexpr (POOLED)
-            store_lanes<Epilogue::WIDTH>(&shared.conv[first + r * 8 + lane / 4][within + c],
-                                         narrow_all<Element>(value));
-        });
-  }
+  const int within = lane % 4 * 8;
+  strips.load(p, rows, column + within);
+  strips.finish(
+      p, rows, column + within, [&](int s, int r, int c) { return sums[r / 2][4 * s + c / 2][r % 2 * 2 + c % 2]; },
+      [&](int s, int r, int c, const auto &value) {
+        if constexpr (POOLED)
+          store_lanes<Epilogue::WIDTH>(&shared.conv[first + r * 8 + lane / 4][32 * s + within + c], narrow_all<Element>(value));
+      });
 }
 
 #if POOLED
 template <int V> INLINE Vec<Element, V> higher_lanes(Vec<Element, V> a, const Vec<Element, V> &b) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (same<Element, F16> && V > 1) {
-    UNROLLED (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.pairs[i]) : "r"(b.pairs[i]));
+    UNROLLED (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.words[i]) : "r"(b.words[i]));
     return a;
   }
 #endif
@@ -144,8 +141,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   for (int i = threadIdx.x; i < WEIGHT_VECTORS; i += THREADS)
     copy_async(&shared.weights[i], WEIGHTS + blockIdx.x % COLUMN_TILES * WEIGHT_VECTORS + i);
   commit_copies();
-  Strip<Epilogue, 2 * BANDS> strips[STRIPS];
-  UNROLLED (int s = 0; s < STRIPS; s++) strips[s].load_constants(p, column + s * 32 + quad * 8);
+  Strips<Epilogue, 2 * BANDS, STRIPS> strips;
+  strips.load_constants(p, column + quad * 8);
   int offsets[STEPS];
   UNROLLED (int s = 0; s < STEPS; s++) {
     const u32 unit = min(4 * s + quad, UNITS - 1), tap = unit / GROUPS;

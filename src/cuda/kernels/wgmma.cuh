@@ -4,12 +4,13 @@
 // them. Blocks are persistent. The variations:
 //   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
 //              pixels wide, that is loaded once and serves every tap
-//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products; else they share
-//   each RESIDENT   the block's weights are loaded once and stay PAIRED     two blocks of a cluster take neighbouring
-//   rows, and each loads half of the weights for both SPLIT      the blocks of a cluster share one tile's depth, and
-//   exchange their sums through shared memory GROUPED    each tile of columns has CHANNELS of its own PROLOGUE   the
-//   activations pass through an expression, in place, before they are multiplied NORMED     a cluster spans all the
-//   columns, and normalises each row of the epilogue's result for a second epilogue
+//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products, or else share each
+//   RESIDENT   the block's weights are loaded once and stay
+//   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
+//   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
+//   GROUPED    each tile of columns has CHANNELS of its own
+//   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
+//   NORMED     a cluster spans all the columns, and normalises each row of the epilogue's result for a second epilogue
 #include "hopper.cuh"
 #include "strip.cuh"
 
@@ -17,7 +18,7 @@ enum Feed { MATRIX, IM2COL, PATCH };
 typedef decltype(+widen(Element())) Accumulator;  // float, or i32 for bytes
 
 constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS : 1, PAIR = PAIRED ? 2 : 1;
-constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / 32;
+constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / (4 * THREAD_COLUMNS);
 constexpr int COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
 constexpr int STEP_DEPTH = ROW_BYTES / sizeof(Element), CHUNKS = (CHANNELS + STEP_DEPTH - 1) / STEP_DEPTH;
 constexpr int TAPS = WINDOW_Y * WINDOW_X, STEP_TAPS = FEED == PATCH ? TAPS : 1, STEPS = CHUNKS * TAPS / STEP_TAPS;
@@ -151,7 +152,7 @@ struct Consumer {
   Accumulator sums[BANDS][TILE_COLUMNS / 2];
 
   INLINE Accumulator &sum_at(int strip, int row, int column) {
-    return sums[row / 2][strip * 16 + column / 2 * 4 + row % 2 * 2 + column % 2];
+    return sums[row / 2][strip * 2 * THREAD_COLUMNS + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
 
   INLINE float sum_bits(int strip, int row, int column) { return bit_cast<float>(sum_at(strip, row, column)); }
@@ -268,9 +269,7 @@ struct Consumer {
         squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
       scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
     }
-    strips.finish(
-        p, rows, column, [&](int s, int r, int c) { return (sum_at(s, r, c) - mean[r]) * scale[r]; },
-        [](int, int, int, const auto &) {});
+    strips.finish(p, rows, column, [&](int s, int r, int c) { return (sum_at(s, r, c) - mean[r]) * scale[r]; });
   }
 #else
   INLINE void normalise(const Index *, int, int) {}
@@ -279,15 +278,16 @@ struct Consumer {
   INLINE void run_tiles() {
     if (ALTERNATE) ring.advance(group * STEPS);
     int index = share.first_tile + (ALTERNATE ? group * share.tile_step : 0);
+    Strips<Epilogue, 2 * BANDS, STRIPS, SPARE_REGISTERS, THREAD_COLUMNS> strips;
+    constexpr bool SAME_CONSTANTS = (RESIDENT || COLUMN_TILES == 1) && !NORMED && strips.KEEPS_CONSTANTS;
     for (int round = 0; index < TILES; index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
       const Tile tile(p, share, index);
-      const int column = tile.column + lane % 4 * 8;
+      const int column = tile.column + lane % 4 * THREAD_COLUMNS;
       Index rows[2 * BANDS];
       UNROLLED (int r = 0; r < 2 * BANDS; r++)
         rows[r] = tile.row_at(p, first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4);
 
-      Strips<Epilogue, 2 * BANDS, STRIPS, SPARE_REGISTERS> strips;
-      strips.load_constants(p, column);
+      if (!SAME_CONSTANTS || !round) strips.load_constants(p, column);
       if (!round) await_previous_kernel();
       strips.load(p, rows, column);
       if (RESIDENT && !round) await(memory.delivered(), 0);
@@ -309,7 +309,7 @@ struct Consumer {
     const int me = group * 4 + warp;
     if (!threadIdx.x) expect_bytes(memory.delivered(), TILE_ROWS * TILE_COLUMNS * 4);
 
-    Strip<Epilogue, 1> strips[MINE];
+    Strips<Epilogue, 1> strips[MINE];
     Index rows[MINE];
     int columns[MINE];
     UNROLLED (int i = 0; i < MINE; i++) {
@@ -338,7 +338,7 @@ struct Consumer {
         const auto four = load_lanes<4>(parts + part * 128);
         UNROLLED (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];
       }
-      strips[i].finish(p, &rows[i], columns[i], [&](int, int c) { return total[c]; });
+      strips[i].finish(p, &rows[i], columns[i], [&](int, int, int c) { return total[c]; });
     }
   }
 };
