@@ -172,6 +172,7 @@ typedef struct draft {
   writer *w;
   const expression *of;
   const walk *how;
+  const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
   text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores;
 } draft;
 
@@ -191,7 +192,9 @@ static const char *write_load(draft *to, int index) {
            : to->how->reads_once && is_last_read(w, from) ? "SPENT"
                                                           : "PLAIN",
            pointer_code(w, from->buffer, type), at.offset, dim_code(w, at.lane_stride));
-  return format(w->arena, "widen(%s.t%d[%s])", fixed ? "fixed" : "loaded", index, lanes > 1 ? "lane" : "0");
+  const char *vector = format(w->arena, "%s.t%d", fixed ? "fixed" : "loaded", index);
+  if (lanes > 1) to->lanes_of[index] = vector;
+  return format(w->arena, "widen(%s[%s])", vector, lanes > 1 ? "lane" : "0");
 }
 
 static const char *write_gather(draft *to, int index) {
@@ -217,6 +220,9 @@ static const char *write_cast(const draft *to, const term *cast) {
   const term *from = &to->of->terms.items[cast->operands[0]];
   const int source = saturated_term(to->of, cast);
   if (source >= 0) return format(arena, "widen(saturate<%s>(t%d))", type, source);
+  const char *vector = to->lanes_of[cast->operands[0]];
+  if (cast->type == STOKER_FLOAT32 && vector && from->type == from->view.type && type_is_integer(from->type))
+    return format(arena, "lane_as_float(%s, lane)", vector);
   if (cast->type == STOKER_FLOAT32 && type_is_integer(from->type) && saturated_term(to->of, from) >= 0)
     return format(arena, "as_if_integer(t%d)", from->operands[0]);
   return format(arena, "fn_cast<%s>(t%d)", type, cast->operands[0]);
@@ -238,11 +244,24 @@ static const char *write_call(const draft *to, const term *call) {
   return wraps_early ? format(arena, "fn_cast<%s>(%s)", type, code.chars) : code.chars;
 }
 
+// Layers that are alike but for the scales of their codes should be compiled once.
+static bool is_scale_of_codes(const expression *of, int literal) {
+  bool multiplies = false, meets_codes = false;
+  EACH (next, of->terms) {
+    multiplies |=
+        next.kind == TERM_CALL && next.fn == FN_MUL && next.type == STOKER_FLOAT32 && next.operands[1] == literal;
+    meets_codes |= type_bits(next.type) == 8 && next.type != STOKER_BOOL;
+  }
+  return multiplies && meets_codes;
+}
+
 static const char *write_term(draft *to, int index) {
   const term *next = &to->of->terms.items[index];
   if (next == to->how->staged) return "result[lane]";
   switch (next->kind) {
-    case TERM_LITERAL: return scalar_code(to->w, next->type, next->literal);
+    case TERM_LITERAL:
+      return is_scale_of_codes(to->of, index) ? float_argument_code(to->w, (float)next->literal.f)
+                                              : scalar_code(to->w, next->type, next->literal);
     case TERM_RESULT: return "result[lane]";
     case TERM_LOAD: return write_load(to, index);
     case TERM_GATHER: return write_gather(to, index);
@@ -257,17 +276,20 @@ static void write_store(draft *to, int index) {
   const term *last = &to->of->terms.items[next->term];
   const access at = find_access(w, &next->view, to->how);
   const char *type = stored_type_code(next->view.type);
-  const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1, kept = source < 0 ? next->term : source;
+  const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1,
+            kept = source < 0 ? next->term : source;
   text_add(&to->outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(to->of->terms.items[kept].type), index);
   text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
-  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), %s_all<%s>(s%d), %s);\n", at.run, pointer_code(w, next->view.buffer, type),
-           at.offset, source < 0 ? "narrow" : "saturate", type, index, dim_code(w, at.lane_stride));
+  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), %s_all<%s>(s%d), %s);\n", at.run,
+           pointer_code(w, next->view.buffer, type), at.offset, source < 0 ? "narrow" : "saturate", type, index,
+           dim_code(w, at.lane_stride));
 }
 
 void define_expression(writer *w, const char *name, const expression *of, walk how) {
   how.width = MAX(how.width, 1);
   const text empty = {.arena = w->arena};
-  draft parts = {w, of, &how, empty, empty, empty, empty, empty, empty, empty};
+  draft parts = {w,     of,    &how, NEW_ARRAY(w->arena, const char *, of->terms.count), empty, empty, empty, empty,
+                 empty, empty, empty};
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < of->terms.count; i++) {
     const term *next = &of->terms.items[i];

@@ -212,7 +212,8 @@ int consumer_registers(const tiling *of, bool *borrowed) {
 
 // How many neighbouring columns a thread finishes: enough for a store of 16 bytes.
 static int thread_columns(const stage *work, const product *problem, const tiling *tile) {
-  bool bytes = tile->columns % 64 == 0 && problem->columns % 64 == 0 && tile->split == 1 && !tile->norm && !getenv("NARROW");
+  bool bytes =
+      tile->columns % 64 == 0 && problem->columns % 64 == 0 && tile->split == 1 && !tile->norm && !getenv("NARROW");
   EACH (next, work->epilogue.stores) bytes &= type_size(next.view.type) == 1;
   return bytes ? 16 : 8;
 }
@@ -223,9 +224,9 @@ static buffer *pack_weights(writer *w, const product *problem, int span) {
   const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
   const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
   void *packed;
-  buffer *result =
-      plan_pack(w->plan, &problem->weights, format(w->arena, "wgmma %d %d %d", problem->type, (int)problem->group_columns, span),
-                (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
+  buffer *result = plan_pack(w->plan, &problem->weights,
+                             format(w->arena, "wgmma %d %d %d", problem->type, (int)problem->group_columns, span),
+                             (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
   const weights from = weights_of(&problem->weights);
   for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
     for (int64_t column = 0; column < problem->columns; column++)

@@ -60,7 +60,8 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
       blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;
   const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
   const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
-  const double epilogue = rows * columns / tile->split * (0.06 + 0.008 * cost_in_terms(&site_stage(state->at)->epilogue));
+  const double epilogue =
+      rows * columns / tile->split * (0.06 + 0.008 * cost_in_terms(&site_stage(state->at)->epilogue));
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
   const double exchange =

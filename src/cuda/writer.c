@@ -67,6 +67,13 @@ static const char *integer_code(writer *w, dim value, const char *type, int64_t 
 
 const char *dim_code(writer *w, dim value) { return integer_code(w, value, "i64", INT64_MAX); }
 
+const char *float_argument_code(writer *w, float value) {
+  int32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  const parameter argument = {PARAMETER_INTEGER, {writer_dim(w, bits), writer_dim(w, INT32_MAX)}};
+  return format(w->arena, "__int_as_float((int)p.a%d)", add_parameter(w, argument));
+}
+
 const char *pointer_code(writer *w, buffer *memory, const char *element_type) {
   const dim index = writer_dim(w, kernel_use(w->plan, w->kernel, memory));
   return format(w->arena, "((%s *)p.a%d)", element_type, add_parameter(w, (parameter){PARAMETER_POINTER, {index}}));

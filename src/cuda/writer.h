@@ -56,6 +56,8 @@ bool is_last_read(const writer *w, const view *of);
 
 // C expressions.
 const char *dim_code(writer *w, dim value);
+// A number that is passed at the launch, so that kernels that differ in nothing else share their code.
+const char *float_argument_code(writer *w, float value);
 const char *pointer_code(writer *w, buffer *memory, const char *element_type);
 const char *fault_code(writer *w);
 const char *scalar_code(writer *w, stoker_type type, scalar value);

@@ -25,6 +25,12 @@ typedef struct code_key {
 
 // ---- Operands ----
 
+// A view that the model does not name has the elements of what it views.
+static const tensor_range *clip_of(const quantizer *state, const value *x) {
+  const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
+  return clip || !is_restriding(x->producer) ? clip : clip_of(state, input_of(x->producer, 0));
+}
+
 static bool comes_from_codes(const value *x) {
   for (int i = 0; i < LONGEST_EPILOGUE && (made_by(x, OP_MAP) || made_by(x, OP_CONCAT)); i++)
     x = input_of(x->producer, 0);
@@ -47,7 +53,7 @@ static const node *made_from_codes(const value *x, int axis) {
 static double lowest_of(const quantizer *state, const value *x, int axis) {
   const node *maker = made_from_codes(x, axis);
   if (!maker) {
-    const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
+    const tensor_range *clip = clip_of(state, x);
     return clip && isnormal((float)fmax(-clip->low, clip->high) / UINT16_MAX) ? clip->low : NAN;
   }
   double lowest = 0;
@@ -59,7 +65,7 @@ static double lowest_of(const quantizer *state, const value *x, int axis) {
 }
 
 static float scale_of(const quantizer *state, const value *x, stoker_type type) {
-  const tensor_range *clip = table_get_name(&state->clips, x->name);
+  const tensor_range *clip = clip_of(state, x);
   const double largest = type == STOKER_UINT8  ? UINT8_MAX
                          : type == STOKER_INT8 ? INT8_MAX
                                                : type_largest(type) / FP8_HEADROOM;

@@ -100,7 +100,8 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
       p, rows, column + within, [&](int s, int r, int c) { return sums[r / 2][4 * s + c / 2][r % 2 * 2 + c % 2]; },
       [&](int s, int r, int c, const auto &value) {
         if constexpr (POOLED)
-          store_lanes<Epilogue::WIDTH>(&shared.conv[first + r * 8 + lane / 4][32 * s + within + c], narrow_all<Element>(value));
+          store_lanes<Epilogue::WIDTH>(&shared.conv[first + r * 8 + lane / 4][32 * s + within + c],
+                                       narrow_all<Element>(value));
       });
 }
 

@@ -12,7 +12,9 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, in
   typedef typename Epilogue::Fixed Fixed[PIECES];
   typedef typename Epilogue::Loaded Loaded[HEIGHT][PIECES];
 
-  static constexpr int fitting(int bytes, int each) { return bytes < each ? 1 : bytes / each < COUNT ? bytes / each : COUNT; }
+  static constexpr int fitting(int bytes, int each) {
+    return bytes < each ? 1 : bytes / each < COUNT ? bytes / each : COUNT;
+  }
   // Constants are in the nearest cache, so they leave at least half of the room to what comes from afar.
   static constexpr int LOADS_AHEAD =
       fitting(4 * REGISTERS - fitting(2 * REGISTERS, sizeof(Fixed)) * sizeof(Fixed), sizeof(Loaded));

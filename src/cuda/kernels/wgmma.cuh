@@ -4,13 +4,12 @@
 // them. Blocks are persistent. The variations:
 //   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
 //              pixels wide, that is loaded once and serves every tap
-//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products, or else share each
-//   RESIDENT   the block's weights are loaded once and stay
-//   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
-//   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
-//   GROUPED    each tile of columns has CHANNELS of its own
-//   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
-//   NORMED     a cluster spans all the columns, and normalises each row of the epilogue's result for a second epilogue
+//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products, or else share
+//   each RESIDENT   the block's weights are loaded once and stay PAIRED     two blocks of a cluster take neighbouring
+//   rows, and each loads half of the weights for both SPLIT      the blocks of a cluster share one tile's depth, and
+//   exchange their sums through shared memory GROUPED    each tile of columns has CHANNELS of its own PROLOGUE   the
+//   activations pass through an expression, in place, before they are multiplied NORMED     a cluster spans all the
+//   columns, and normalises each row of the epilogue's result for a second epilogue
 #include "hopper.cuh"
 #include "strip.cuh"
 
@@ -309,7 +308,7 @@ struct Consumer {
     const int me = group * 4 + warp;
     if (!threadIdx.x) expect_bytes(memory.delivered(), TILE_ROWS * TILE_COLUMNS * 4);
 
-    Strips<Epilogue, 1> strips[MINE];
+    Strips<Epilogue, 1, 1, SPARE_REGISTERS, THREAD_COLUMNS> strips[MINE];
     Index rows[MINE];
     int columns[MINE];
     UNROLLED (int i = 0; i < MINE; i++) {
