@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "common/files.h"
 #include "common/process.h"
 #include "common/session.h"
@@ -9,7 +11,16 @@
 #include "stoker/picture.h"
 
 static flag output = {.name = "output", .letter = 'o', .placeholder = "ENGINE", .help = "The engine file to write."};
-static const flag_group own_flags = FLAG_GROUP("Output", &output);
+static flag export_cache = {
+    .name = "export-calibration", .placeholder = "FILE", .help = "Also write the 8-bit scales, as TensorRT's cache."};
+static const flag_group own_flags = FLAG_GROUP("Output", &output, &export_cache);
+
+static void write_calibration_cache(const stoker_engine *engine, const char *path) {
+  stoker_bytes *cache;
+  check(stoker_engine_calibration_cache(engine, NULL, &cache));
+  fwrite(stoker_bytes_data(cache), 1, stoker_bytes_size(cache), create_output(path));
+  stoker_bytes_release(cache);
+}
 
 static json *build(const char *path) {
   const char *destination = flag_text(&output);
@@ -19,12 +30,20 @@ static json *build(const char *path) {
   // An engine may replace itself, as the new one holds the same source.
   if (is_same_file(path, destination) && !is_engine_file(path)) protect_file(path);
   check_writable(destination);
+  const char *cache_path = flag_text(&export_cache);
+  if (cache_path) {
+    if (!strcmp(cache_path, destination) || is_same_file(cache_path, destination))
+      fail_usage("Give them two files.", "the engine and the calibration cache would overwrite each other");
+    if (is_same_file(path, cache_path)) protect_file(path);
+    check_writable(cache_path);
+  }
 
   double began = seconds_now();
   stoker_engine *engine;
   check(stoker_build(path, &options, &engine));
   clear_progress();
   json *report = inspect_engine(engine);
+  if (cache_path) write_calibration_cache(engine, cache_path);
   check(stoker_engine_save(engine, destination));
   stoker_engine_release(engine);
   json_set(report, "engine", json_string(destination));

@@ -33,6 +33,8 @@ static flag calibration_method = {.name = "calibration-method",
                                   .help =
                                       "Where 8-bit codes end: minmax, mse, entropy or percentile[:P].\n"
                                       "Default: mse for int8, minmax for fp8."};
+static flag calibration_cache = {
+    .name = "calibration-cache", .placeholder = "FILE", .help = "Take 8-bit scales from one of TensorRT's caches."};
 static flag max_error = {
     .name = "max-error", .placeholder = "E", .help = "Raise nodes to fp32 until the samples' outputs are this close."};
 static flag shape_flag = {.name = "shape",
@@ -60,8 +62,8 @@ static flag forbid_compiling = {.name = "forbid-compiling", .help = "Fail if an 
 
 const flag_group build_flags =
     FLAG_GROUP("Building and loading", &device, &target, &precision, &node_precision, &calibrate, &calibration_method,
-               &max_error, &shape_flag, &io_type, &effort, &threads, &workspace, &timing_cache, &plugin, &metadata,
-               &disable_pass, &forbid_compiling);
+               &calibration_cache, &max_error, &shape_flag, &io_type, &effort, &threads, &workspace, &timing_cache,
+               &plugin, &metadata, &disable_pass, &forbid_compiling);
 
 static named_text parse_assignment(const flag *flag, const char *text) {
   named_text parts = split_name(text, '=');
@@ -130,6 +132,11 @@ stoker_options read_build_options(const char *path) {
   if (is_given(&calibration_method) && !is_given(&calibrate))
     fail_usage("Add --calibrate DIR.", "--calibration-method needs samples");
   if (is_given(&calibrate)) read_samples(flag_text(&calibrate), path, &options);
+  if (is_given(&calibration_cache)) {
+    const file_contents cache = read_file(flag_text(&calibration_cache));
+    options.calibration_cache = cache.data;
+    options.calibration_cache_size = cache.size;
+  }
   return options;
 }
 

@@ -27,7 +27,9 @@ static flag fp16 = {.name = "fp16", .help = "Allow FP16."};
 static flag bf16 = {.name = "bf16", .help = "Allow BF16."};
 static flag int8 = {.name = "int8", .help = "Allow INT8."};
 static flag fp8 = {.name = "fp8", .help = "Allow FP8."};
-static flag best = {.name = "best", .help = "Allow FP16. Stoker makes up no INT8 ranges."};
+static flag best = {.name = "best", .help = "Allow FP16 and, with --calib, INT8."};
+static flag calib = {
+    .name = "calib", .placeholder = "FILE", .help = "A calibration cache, for --int8, --fp8 or --best."};
 static flag no_tf32 = {.name = "noTF32", .help = "Keep FP32 exact."};
 static flag strongly_typed = {.name = "stronglyTyped", .help = "Keep the model's own types, as by default."};
 static flag constraints = {
@@ -43,9 +45,9 @@ static flag level = {
     .name = "builderOptimizationLevel", .placeholder = "0..5", .help = "How hard to tune. Default: 3."};
 static flag timing_cache = {.name = "timingCacheFile", .placeholder = "FILE", .help = "Kernel timings to reuse."};
 const flag_group building_flags =
-    FLAG_GROUP("Building", &shapes, &min_shapes, &opt_shapes, &max_shapes, &fp16, &bf16, &int8, &fp8, &best, &no_tf32,
-               &strongly_typed, &constraints, &layer_precisions, &input_formats, &output_formats, &pools, &workspace,
-               &level, &timing_cache);
+    FLAG_GROUP("Building", &shapes, &min_shapes, &opt_shapes, &max_shapes, &fp16, &bf16, &int8, &fp8, &best, &calib,
+               &no_tf32, &strongly_typed, &constraints, &layer_precisions, &input_formats, &output_formats, &pools,
+               &workspace, &level, &timing_cache);
 
 // ---- Shapes ----
 
@@ -80,8 +82,9 @@ static void read_shape_hints(const stoker_model *model, stoker_options *options)
 // ---- Types ----
 
 static stoker_precision read_precision(void) {
+  const bool in_integers = is_given(&int8) || (is_given(&best) && is_given(&calib));
   stoker_precision lowest = is_given(&fp8)                       ? STOKER_PRECISION_FP8
-                            : is_given(&int8)                    ? STOKER_PRECISION_INT8
+                            : in_integers                        ? STOKER_PRECISION_INT8
                             : is_given(&fp16) || is_given(&best) ? STOKER_PRECISION_FP16
                             : is_given(&bf16)                    ? STOKER_PRECISION_BF16
                                                                  : STOKER_PRECISION_DEFAULT;
@@ -89,6 +92,16 @@ static stoker_precision read_precision(void) {
     fail_usage("Leave out one of the two.", "--stronglyTyped goes with no flag that lowers the precision");
   }
   return !lowest && is_given(&no_tf32) ? STOKER_PRECISION_FP32 : lowest;
+}
+
+static void read_calibration_cache(stoker_options *options) {
+  if (options->precision < STOKER_PRECISION_INT8) {
+    warn("--calib has no effect without --int8, --fp8 or --best");
+    return;
+  }
+  const file_contents cache = read_file(flag_text(&calib));
+  options->calibration_cache = cache.data;
+  options->calibration_cache_size = cache.size;
 }
 
 static void read_layer_precisions(stoker_options *options) {
@@ -153,6 +166,7 @@ static stoker_engine *build_engine(stoker_options options) {
   options.workspace_limit = read_workspace_limit();
   options.timing_cache = flag_text(&timing_cache);
   read_layer_precisions(&options);
+  if (is_given(&calib)) read_calibration_cache(&options);
 
   stoker_model *model;
   check(stoker_model_open(flag_text(&onnx), &model));
@@ -180,6 +194,7 @@ stoker_engine *obtain_engine(void) {
   bool builds = is_given(&onnx);
   if (!builds && !is_given(&load_engine)) fail_usage("Give --onnx=FILE or --loadEngine=FILE.", "there is no model");
   if (builds) protect_file(flag_text(&onnx));
+  if (is_given(&calib)) protect_file(flag_text(&calib));
   if (is_given(&save_engine)) check_writable(flag_text(&save_engine));
   if (is_given(&load_engine)) protect_file(flag_text(&load_engine));
   builds &= !is_given(&load_engine);

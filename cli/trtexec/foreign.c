@@ -19,8 +19,8 @@ const flag_group ignored_flags = FLAG_GROUP(
     VALUED("hardwareCompatibilityLevel"), VALUED("preview"), &sparsity, &batch, &dla_core, &gpu_fallback);
 
 const flag_group refused_flags =
-    FLAG_GROUP("Refused, as leaving them out changes the result", VALUED("calib"), VALUED("layerOutputTypes"),
-               VALUED("uff"), VALUED("deploy"), VALUED("model"), SWITCH("refit"), SWITCH("stripWeights"));
+    FLAG_GROUP("Refused, as leaving them out changes the result", VALUED("layerOutputTypes"), VALUED("uff"),
+               VALUED("deploy"), VALUED("model"), SWITCH("refit"), SWITCH("stripWeights"));
 
 static _Noreturn void refuse(const flag *flag, const char *hint) {
   fail(STOKER_UNSUPPORTED, hint, "--%s%s%s would change the result, and Stoker cannot honour it", flag->name,
@@ -29,7 +29,7 @@ static _Noreturn void refuse(const flag *flag, const char *hint) {
 
 void judge_foreign_flags(void) {
   for (flag *const *each = refused_flags.flags; *each; each++) {
-    if (is_given(*each)) refuse(*each, "Leave it out. Stoker reads ONNX, which carries INT8 scales in Q/DQ nodes.");
+    if (is_given(*each)) refuse(*each, "Leave it out. Stoker builds whole engines, from ONNX models.");
   }
   if (is_given(&sparsity) && !strcmp(flag_text(&sparsity), "force"))
     refuse(&sparsity, "Prune the weights in the model.");

@@ -28,11 +28,7 @@ class IBuilder : public stoker_tensorrt::Object {
   }
 
   ICudaEngine *buildEngineWithConfig(INetworkDefinition &network, IBuilderConfig &config) noexcept {
-    return log_.create<ICudaEngine>([&] {
-      const stoker_tensorrt::Build build(*stokerGraphOf(network), config, maxBatchSize_);
-      build.warnOfUnused(log_);
-      return std::make_shared<stoker_tensorrt::Engine>(log_, build);
-    });
+    return build(network, config, stoker_tensorrt::Family::kName);
   }
 
   IHostMemory *buildSerializedNetwork(INetworkDefinition &network, IBuilderConfig &config) noexcept {
@@ -53,7 +49,7 @@ class IBuilder : public stoker_tensorrt::Object {
 
   INetworkDefinition *createNetwork() noexcept { return createNetworkV2(0); }
   ICudaEngine *buildCudaEngine(INetworkDefinition &network) noexcept {
-    return buildEngineWithConfig(network, settings_);
+    return build(network, settings_, stoker_tensorrt::Family::kIndex);
   }
 
   void setMaxWorkspaceSize(std::size_t size) noexcept { settings_.setMaxWorkspaceSize(size); }
@@ -64,6 +60,14 @@ class IBuilder : public stoker_tensorrt::Object {
   void setStrictTypeConstraints(bool on) noexcept { setMode(BuilderFlag::kSTRICT_TYPES, on); }
 
  private:
+  ICudaEngine *build(INetworkDefinition &network, IBuilderConfig &config, stoker_tensorrt::Family family) noexcept {
+    return log_.create<ICudaEngine>([&] {
+      const stoker_tensorrt::Build build(log_, *stokerGraphOf(network), config, maxBatchSize_, family);
+      build.warnOfUnused();
+      return std::make_shared<stoker_tensorrt::Engine>(log_, build);
+    });
+  }
+
   void setMode(BuilderFlag flag, bool on) { on ? settings_.setFlag(flag) : settings_.clearFlag(flag); }
 
   stoker_tensorrt::Log log_;

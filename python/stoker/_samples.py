@@ -2,30 +2,17 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ._arrays import DTYPE_OF_TYPE, type_of
+from ._arrays import DTYPE_OF_TYPE, Pointer, type_of
 from ._errors import Error
 
-_REMEDY = "Pass a list with a dict of inputs for each sample, such as [{'x': array}]."
-
-
-class PackedTensor(NamedTuple):
-    """Dense. A sample may hold one in place of an array, for memory that is known only by its address."""
-
-    address: int
-    type: int
-    sizes: bytes
-    gpu: int = -1
-
-
+PackedTensor = tuple[int, int, bytes, int]  # address, type, shape and GPU
 PackedSample = tuple[tuple[str, tuple[PackedTensor, ...]], ...]
 
-
-def pack_sizes(shape: Iterable[int]) -> bytes:
-    return b"".join(struct.pack("q", size) for size in shape)
+_REMEDY = "Pass a list with a dict of inputs for each sample, such as [{'x': array}]."
 
 
 class Samples:
@@ -54,19 +41,20 @@ class Samples:
         return tuple((name, self._pack_input(name, value)) for name, value in sample.items() if value is not None)
 
     def _pack_input(self, name: str, value: Any) -> tuple[PackedTensor, ...]:
-        if isinstance(value, PackedTensor):
-            return (value,)
         is_sequence = isinstance(value, list | tuple) and all(
             getattr(item, "shape", None) is not None for item in value
         )
-        return tuple(self._pack_tensor(name, item) for item in (value if is_sequence else [value]))
+        found = (self._locate(name, item) for item in (value if is_sequence else [value]))
+        return tuple((at.address, at.type, struct.pack(f"{len(at.shape)}q", *at.shape), at.gpu) for at in found)
 
-    def _pack_tensor(self, name: str, value: Any) -> PackedTensor:
+    def _locate(self, name: str, value: Any) -> Pointer:
+        if isinstance(value, Pointer):
+            return value
         try:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise Error(f"the sample for {name!r} is no array on the host: {error}", "Pass a NumPy array.") from None
         code = type_of(array.dtype, name)
-        array = np.require(array, DTYPE_OF_TYPE[code], "CA")
+        array = np.require(array, DTYPE_OF_TYPE[code], ["C", "A"])
         self._arrays.append(array)
-        return PackedTensor(array.ctypes.data, code, pack_sizes(array.shape))
+        return Pointer(array.ctypes.data, code, array.shape)

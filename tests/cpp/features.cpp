@@ -158,22 +158,83 @@ static void edits(Program &p) {
   EXPECT(p.context->execute(2, bindings) && said("batch size has no effect") && holds(bindings[1], Floats{-1, 2, -3}));
 }
 
-static void calibratorAndTimingCache(Program &p) {
-  struct : IInt8EntropyCalibrator2 {
-    int getBatchSize() const override { return 1; }
-    bool getBatch(void *[], const char *[], int) noexcept override { return false; }
-    const void *readCalibrationCache(size_t &) override { return nullptr; }
-    void writeCalibrationCache(const void *, size_t) noexcept override {}
-  } calibrator;
-  p.config->setFlag(BuilderFlag::kINT8);
-  p.config->setInt8Calibrator(&calibrator);
+static void timingCache(Program &p) {
   EXPECT(p.config->setTimingCache(*std::unique_ptr<ITimingCache>(p.config->createTimingCache(nullptr, 0)), false));
-  EXPECT(p.build() && said("the calibrator is not called"));
+  EXPECT(p.build());
   const std::unique_ptr<IHostMemory> timings(p.config->getTimingCache()->serialize());
   EXPECT(timings && p.build() && !said("timing"));
 }
 
+template <class Kind, class Element = float>
+struct Calibrator : Kind {
+  std::vector<std::vector<Element>> batches;
+  std::string cache;
+
+  int getBatchSize() const override { return 2; }
+  bool getBatch(void *bindings[], const char *names[], int count) override {
+    if (batches.empty()) return false;
+    if (batches.back().empty()) throw std::runtime_error("the disk is gone");
+    EXPECT(count == 1 && names[0] == std::string("x"));
+    bindings[0] = put(batches.back());
+    batches.pop_back();
+    return true;
+  }
+  const void *readCalibrationCache(size_t &size) override { return size = cache.size(), cache.data(); }
+  void writeCalibrationCache(const void *bytes, size_t size) noexcept override {
+    cache.assign(static_cast<const char *>(bytes), size);
+  }
+};
+
+// The scales that the engine holds.
+static std::string savedCache() {
+  stoker_engine *engine;
+  stoker_bytes *cache;
+  EXPECT(!stoker_load("model.engine", nullptr, &engine) && !stoker_engine_calibration_cache(engine, "Kept", &cache));
+  const std::string text = static_cast<const char *>(stoker_bytes_data(cache));
+  stoker_bytes_release(cache);
+  stoker_engine_release(engine);
+  return text;
+}
+
+static void calibrator(Program &p) {
+  Calibrator<IInt8MinMaxCalibrator> minMax;
+  p.config->setFlag(BuilderFlag::kINT8);
+  p.config->setInt8Calibrator(&minMax);
+  EXPECT(!p.build() && said("got no samples"));
+  minMax.batches = {{}};
+  EXPECT(!p.build() && said("the disk is gone"));
+
+  minMax.batches = {{1, 2, 3, 4, 5, 254}, {0, 0, 0, 0, -127, 0}};
+  EXPECT(p.build() && minMax.cache == "TRT-100800-MinMaxCalibration\nx: 40000000\nh: 40000000\ny: 3f800000\n");
+  minMax.batches = {{}};
+  p.network->getOutput(0)->setDynamicRange(0, 63.5f);
+  EXPECT(p.build() && savedCache() == "TRT-100800-Kept\nx: 40000000\nh: 40000000\ny: 3f000000\n");
+  minMax.cache.resize(minMax.cache.size() - 3);
+  EXPECT(!p.build() && said("line 4 of the calibration cache is cut short"));
+}
+
+static void calibrationProfile(Program &p) {
+  Calibrator<IInt8LegacyCalibrator> legacy;
+  legacy.batches = {{1, 2, 3, 4, 5, 6, 7, 8, 127}};
+  p.addProfile("x", 1, 4);
+  IOptimizationProfile *profile = p.builder->createOptimizationProfile();
+  profile->setDimensions("x", OptProfileSelector::kOPT, Dims2{3, 3});
+  EXPECT(p.config->setCalibrationProfile(profile) && p.config->getCalibrationProfile() == profile);
+  p.config->setFlag(BuilderFlag::kINT8);
+  p.config->setInt8Calibrator(&legacy);
+  EXPECT(p.build() && legacy.cache.find("TRT-100800-LegacyCalibration\nx: 3f800000\n") == 0);
+}
+
 // ---- On models of their own ----
+
+static void narrowCalibrator(Program &p) {
+  Calibrator<IInt8EntropyCalibrator2, int32_t> entropy;
+  entropy.batches = {{-127, 127}};
+  p.builder->setInt8Mode(true);
+  p.builder->setInt8Calibrator(&entropy);
+  p.engine.reset(p.builder->buildCudaEngine(*p.network));
+  EXPECT(p.engine && entropy.cache == "TRT-100800-EntropyCalibration2\ny: 3f800000\n");
+}
 
 static void outputAllocator(Program &p) {
   struct : IOutputAllocator {
@@ -231,7 +292,10 @@ int main(int, char **argv) {
                                                             CASE(fixedProfile),
                                                             CASE(batchesAndPointersChange),
                                                             CASE(edits),
-                                                            CASE(calibratorAndTimingCache),
+                                                            CASE(timingCache),
+                                                            CASE(calibrator),
+                                                            CASE(calibrationProfile),
+                                                            CASE(narrowCalibrator),
                                                             CASE(outputAllocator),
                                                             CASE(shapeInput),
                                                             CASE(familyLastQueried)};

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -84,6 +85,87 @@ def test_ranges_reach_into_loops_and_samples_may_hold_sequences(device):
     assert engine.inspect()["ranges"]["twice"] == [2, 16]
 
 
+def test_samples_are_taken_one_at_a_time(device):
+    def refill(array):
+        for number in (3, -5, 1):
+            array[:] = number
+            yield {"x": array}
+
+    model = parse("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    assert build(model, device, calibration=refill(np.zeros(2, np.float32))).inspect()["ranges"]["x"] == [-5, 3]
+    with pytest.raises(ZeroDivisionError):
+        build(model, device, calibration=({"x": np.ones(1 // n, np.float32)} for n in (1, 0)))
+
+
+def test_every_named_tensor_is_measured_whatever_would_fuse():
+    model = parse(
+        """(float[N,4,6,6] x, bool flip) => (float[N,72] y) {
+            c = Conv<pads = [1, 1, 1, 1]>(x, w)  r = Relu(c)  p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
+            t = Transpose(p)  h = Cast<to = 10>(t)  f = Flatten(p)
+            y = If(flip) <then_branch = a () => (float[N,72] u) { u = Neg(f) },
+                          else_branch = b () => (float[N,72] v) { v = Sqrt(f) }> }""",
+        w=random(8, 4, 3, 3),
+    )
+    inputs = {"x": random(3, 4, 6, 6), "flip": np.array(True)}
+    model.graph.output.extend([onnx.ValueInfoProto(name="h")])
+    found = build(model, "cpu", calibration=[inputs], targets="cpu").inspect()["ranges"]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in "crpt")
+    tensors = {"x": inputs["x"], **reference(model, inputs)}
+    tensors["u"] = tensors["y"]
+    assert found == {name: pytest.approx([x.min(), x.max()], rel=1e-5) for name, x in tensors.items()}
+
+
+def clip_of(values, method, parts=1, **options):
+    model = parse("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    samples = [{"x": part} for part in np.array_split(values.astype(np.float32), parts)]
+    return build(model, "cpu", calibration=samples, calibration_method=method, **options).inspect()["clips"]["x"]
+
+
+def heavy_tailed():
+    return np.random.default_rng(0).laplace(size=1_000_000).astype(np.float32)
+
+
+def test_minmax_keeps_everything_and_is_fp8s_default():
+    values = heavy_tailed()
+    whole = pytest.approx([values.min(), values.max()])
+    assert clip_of(values, "minmax") == whole
+    assert clip_of(values, None, precision="fp8") == whole
+    assert clip_of(values, None, precision="int8") == clip_of(values, "mse") != whole
+
+
+@pytest.mark.parametrize(("method", "percentile"), [("percentile", 99.999), ("percentile:99", 99)])
+def test_a_percentile_is_of_the_magnitudes(method, percentile):
+    values = heavy_tailed()
+    cut = np.percentile(np.abs(values), percentile, method="inverted_cdf")
+    assert clip_of(values, method) == pytest.approx([-cut, cut], abs=float(np.abs(values).max()) / 2048)
+
+
+@pytest.mark.parametrize("codes", [127, 255])
+def test_mse_finds_the_least_squared_error(codes):
+    values = heavy_tailed() if codes == 127 else heavy_tailed().clip(0)
+
+    def error(cut):
+        return np.mean(((values * codes / cut).round().clip(-codes, codes) * cut / codes - values) ** 2)
+
+    low, high = clip_of(values, "mse")
+    assert low == (-high if codes == 127 else 0)
+    assert error(high) <= 1.002 * min(map(error, np.linspace(6, values.max(), 20)))
+
+
+def test_entropy_cuts_off_outliers_but_not_the_bulk():
+    bulk = np.random.default_rng(0).standard_normal(200_000)
+    assert 3.5 < clip_of(np.append(bulk, [30, -25]), "entropy")[1] < 6
+    assert clip_of(np.linspace(5, 10, 100_000), "entropy") == pytest.approx([5, 10], rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["minmax", "mse", "entropy", "percentile"])
+def test_clips_depend_on_no_order_and_suit_any_tensor(method):
+    values = heavy_tailed()[:100_000]
+    assert clip_of(values[np.argsort(np.abs(values))], method, parts=7) == clip_of(values, method)
+    for number in (0, -2.5, 1e-40, 3e38):
+        assert clip_of(np.array([number] * 9 + [np.nan]), method) == pytest.approx([number] * 2, rel=1e-3)
+
+
 def test_what_would_overflow_stays_wide_on_the_gpu(gpu):
     model, inputs = overflowing()
     report = build(model, gpu, precision="fp16").verify(inputs)
@@ -137,6 +219,14 @@ X = np.ones((8, 64), np.float32)
         ({"calibration": [{"x": X[:3]}]}, "has the shape"),
         ({"calibration": [{"x": X.astype(np.int32)}]}, "has the type int32"),
         ({"calibration": [{"x": [X, X]}]}, "is given 2 tensors"),
+        ({"calibration": iter([])}, "no samples"),
+        ({"calibration": iter([{"x": X}, {"z": X}])}, "sample 2: there is no input 'z'"),
+        ({"calibration": [{"x": X}], "calibration_method": "median"}, "no calibration method 'median'"),
+        ({"calibration": [{"x": X}], "calibration_method": "percentile:0.999"}, "P from 50 to 100"),
+        ({"calibration_method": "entropy"}, "needs samples"),
+        ({"clips": {"xx": (0, 1)}}, "no such tensor .did you mean 'x'"),
+        ({"clips": {"x": (1, 0)}}, "the lower first"),
+        ({"clips": {"x": 1}}, "cannot be 1"),
         ({"max_error": 0.1}, "needs samples"),
         ({"calibration": [{"x": X}], "max_error": 0}, "cannot be 0"),
         ({"calibration": [{"x": X}], "max_error": 0.1, "targets": "cpu"}, "does not go with `targets`"),

@@ -49,6 +49,13 @@ def test_a_plugin_for_the_cpu_alone_runs_on_any_device(device, tmp_path):
     assert_close(build(repeating(3), device, plugins=cpu_only).run({"x": x}), expected(x))
 
 
+def test_calibration_sees_what_a_plugin_gives(library, device):
+    engine = build(repeating(3), device, plugins=library, calibration=[{"x": np.float32([[1, -2]])}])
+    assert engine.inspect()["ranges"]["b"] == [-1, 2]
+    with pytest.raises(stoker.Error, match="needs the plugin 'Repeat'"):
+        stoker.load(engine.serialize(), device)
+
+
 def test_a_load_names_the_plugin_that_it_lacks(library, device, tmp_path):
     file = build(repeating(3), device, plugins=library).serialize()
     with pytest.raises(stoker.Error, match=r"the plugin 'Repeat', version 1, from the library 'librepeat\.so'"):

@@ -117,9 +117,9 @@ def test_int64_is_narrowed_by_index_and_kept_by_name(call):
 
 DYNAMIC = parse("(float[N,3] x) => (float[N,3] y) { h = Neg(x)  y = Relu(h) }")
 CASES = {
-    **dict.fromkeys(
-        ("mistakes", "fixedProfile", "batchesAndPointersChange", "edits", "calibratorAndTimingCache"), DYNAMIC
-    ),
+    **dict.fromkeys(("mistakes", "fixedProfile", "batchesAndPointersChange", "edits", "timingCache"), DYNAMIC),
+    **dict.fromkeys(("calibrator", "calibrationProfile"), DYNAMIC),
+    "narrowCalibrator": parse("(int64[2] x) => (float[2] y) { y = Cast<to = 1>(x) }"),
     "failedParse": parse("(float[2] x) => (float[2] y) { h = acme.Frob(x)  y = acme.Twiddle(h) }", domains=["acme"]),
     "outputAllocator": parse("(float[4] x) => (int64[1,K] at) { at = NonZero(x) }"),
     "shapeInput": parse("(float[6] x, int64[2] shape) => (float[A,B] y) { y = Reshape(x, shape) }"),

@@ -6,8 +6,7 @@
 #include <fstream>
 #include <random>
 
-#include "config.h"
-#include "network.h"
+#include "calibration.h"
 
 namespace stoker_tensorrt {
 
@@ -39,8 +38,8 @@ class TimingFile {
 // Holds what Stoker's options point to.
 class Build {
  public:
-  Build(Graph &graph, const nvinfer1::IBuilderConfig &config, int32_t maxBatchSize)
-      : graph_(graph), config_(config), model_(graph.editedModel()) {
+  Build(const Log &log, Graph &graph, const nvinfer1::IBuilderConfig &config, int32_t maxBatchSize, Family family)
+      : log_(log), family_(family), graph_(graph), config_(config), model_(graph.editedModel()) {
     notes_.maxBatchSize = maxBatchSize;
     for (const auto &profile : config.profiles_) {
       notes_.shapes.push_back(profile->checkedShapes());
@@ -53,21 +52,19 @@ class Build {
       for (const nvinfer1::ILayer *layer : graph.layers) addConstraint(*layer);
   }
 
-  void warnOfUnused(const Log &log) const {
-    if (has(Flag::kINT8) && config_.calibrator_)
-      log.warn(
-          "Stoker has no INT8 calibration, so the calibrator is not called and layers without Q/DQ nodes stay in "
-          "floating point. Set BuilderFlag::kFP16 too, or quantize the ONNX model.");
+  void warnOfUnused() const {
     if (config_.deviceType_ == nvinfer1::DeviceType::kDLA)
-      log.warn("Stoker does not use a DLA; the engine runs on the GPU.");
+      log_.warn("Stoker does not use a DLA; the engine runs on the GPU.");
     if (has(Flag::kREFIT) || has(Flag::kSTRIP_PLAN) || has(Flag::kWEIGHT_STREAMING))
-      log.warn("Stoker does not refit, strip or stream weights; the engine holds them all.");
+      log_.warn("Stoker does not refit, strip or stream weights; the engine holds them all.");
   }
 
   Owned<stoker_engine> operator()(stoker_options options) const {
     static const int effortOfLevel[] = {0, 1, 1, -1, 2, 3};
     options.effort = effortOfLevel[config_.level_ < 0 ? 0 : config_.level_ > 5 ? 5 : config_.level_];
-    options.precision = has(Flag::kFP16)   ? STOKER_PRECISION_FP16
+    options.precision = has(Flag::kINT8)   ? STOKER_PRECISION_INT8
+                        : has(Flag::kFP8)  ? STOKER_PRECISION_FP8
+                        : has(Flag::kFP16) ? STOKER_PRECISION_FP16
                         : has(Flag::kBF16) ? STOKER_PRECISION_BF16
                         : has(Flag::kTF32) ? STOKER_PRECISION_DEFAULT
                                            : STOKER_PRECISION_FP32;
@@ -85,6 +82,9 @@ class Build {
     options.io_type_count = types_.size();
     options.node_precisions = precisions_.data();
     options.node_precision_count = precisions_.size();
+    const std::vector<stoker_clip> clips = graph_.clips();
+    options.clips = clips.data();
+    options.clip_count = clips.size();
 
     const std::string json = notes_.json();
     const stoker_property notes = {Notes::key(), json.c_str()};
@@ -92,6 +92,7 @@ class Build {
     options.metadata_count = 1;
     const TimingFile timings(config_.timingCache_ ? config_.timingCache_->contents_.get() : nullptr);
     options.timing_cache = timings.path();
+    if (has(Flag::kINT8) && config_.calibrator_) return calibrated(options);
     return obtain<stoker_engine>(stoker_build_from_model, model_, &options);
   }
 
@@ -99,6 +100,14 @@ class Build {
   using Flag = nvinfer1::BuilderFlag;
 
   bool has(Flag flag) const { return config_.getFlag(flag); }
+
+  Owned<stoker_engine> calibrated(const stoker_options &options) const {
+    const nvinfer1::IOptimizationProfile none(log_), *profile = config_.calibrationProfile_.get();
+    if (!profile) profile = config_.profiles_.empty() ? &none : config_.profiles_[0].get();
+    return Calibration(log_, *config_.calibrator_, graph_, profile->checkedShapes(),
+                       profile->complete(profile->values_), family_)
+        .build(options);
+  }
 
   const std::string &onnxNameOfInput(const std::string &name) const {
     std::string known;
@@ -129,11 +138,15 @@ class Build {
     const stoker_precision precision = layer.precision_ == DataType::kFLOAT  ? STOKER_PRECISION_FP32
                                        : layer.precision_ == DataType::kHALF ? STOKER_PRECISION_FP16
                                        : layer.precision_ == DataType::kBF16 ? STOKER_PRECISION_BF16
+                                       : layer.precision_ == DataType::kINT8 ? STOKER_PRECISION_INT8
+                                       : layer.precision_ == DataType::kFP8  ? STOKER_PRECISION_FP8
                                                                              : STOKER_PRECISION_DEFAULT;
     if (layer.constrained_ && precision && !layer.onnxName_.empty())
       precisions_.push_back({layer.onnxName_.c_str(), precision});
   }
 
+  const Log &log_;
+  Family family_;
   const Graph &graph_;
   const nvinfer1::IBuilderConfig &config_;
   const stoker_model *model_;

@@ -63,7 +63,6 @@ enum class CalibrationAlgoType : int32_t {
   kMINMAX_CALIBRATION,
 };
 
-// A program may subclass this and set it. Stoker does not calibrate: the build says so, and keeps to floats.
 class IInt8Calibrator {
  public:
   virtual int32_t getBatchSize() const = 0;
@@ -71,7 +70,19 @@ class IInt8Calibrator {
   virtual const void *readCalibrationCache(std::size_t &size) = 0;
   virtual void writeCalibrationCache(const void *bytes, std::size_t size) = 0;
   virtual CalibrationAlgoType getAlgorithm() = 0;
+  // The share of a tensor's values that legacy calibration keeps.
+  virtual double getQuantile() const { return 0.99999; }
   virtual ~IInt8Calibrator() = default;
+};
+
+class IInt8LegacyCalibrator : public IInt8Calibrator {
+ public:
+  CalibrationAlgoType getAlgorithm() override { return CalibrationAlgoType::kLEGACY_CALIBRATION; }
+
+  // These are never called.
+  virtual double getRegressionCutoff() const { return 1; }
+  virtual const void *readHistogramCache(std::size_t &) { return nullptr; }
+  virtual void writeHistogramCache(const void *, std::size_t) {}
 };
 
 class IInt8EntropyCalibrator : public IInt8Calibrator {
@@ -199,6 +210,10 @@ class IBuilderConfig : public stoker_tensorrt::Object, public stoker_tensorrt::F
   int32_t getBuilderOptimizationLevel() const noexcept { return level_; }
   void setInt8Calibrator(IInt8Calibrator *calibrator) noexcept { calibrator_ = calibrator; }
   IInt8Calibrator *getInt8Calibrator() const noexcept { return calibrator_; }
+  bool setCalibrationProfile(const IOptimizationProfile *profile) noexcept {
+    return log_.succeeds([&] { calibrationProfile_ = profile ? profile->shared_from_this() : nullptr; });
+  }
+  const IOptimizationProfile *getCalibrationProfile() const noexcept { return calibrationProfile_.get(); }
   void setDefaultDeviceType(DeviceType type) noexcept { deviceType_ = type; }
   DeviceType getDefaultDeviceType() const noexcept { return deviceType_; }
 
@@ -214,7 +229,6 @@ class IBuilderConfig : public stoker_tensorrt::Object, public stoker_tensorrt::F
   // These steer only TensorRT's own machinery.
   bool setTacticSources(TacticSources sources) noexcept { return tacticSources_ = sources, true; }
   TacticSources getTacticSources() const noexcept { return tacticSources_; }
-  bool setCalibrationProfile(const IOptimizationProfile *) noexcept { return true; }
   void setPreviewFeature(PreviewFeature, bool) noexcept {}
   void setProfileStream(cudaStream_t) noexcept {}
   void setProfilingVerbosity(ProfilingVerbosity) noexcept {}
@@ -229,6 +243,7 @@ class IBuilderConfig : public stoker_tensorrt::Object, public stoker_tensorrt::F
   stoker_tensorrt::Log log_;
   std::map<MemoryPoolType, std::size_t> limits_;
   std::vector<std::shared_ptr<const IOptimizationProfile>> profiles_;
+  std::shared_ptr<const IOptimizationProfile> calibrationProfile_;
   std::unique_ptr<ITimingCache> timingCache_;
   IInt8Calibrator *calibrator_ = nullptr;
   DeviceType deviceType_ = DeviceType::kGPU;

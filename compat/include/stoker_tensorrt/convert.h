@@ -48,11 +48,19 @@ class Converter {
  public:
   explicit Converter(const std::string &device) : device_(device) {}
 
+  // The one that a build takes if none is named.
+  static std::string usualDevice() {
+    return stoker_engine_device(build(protobuf::castModel(STOKER_FLOAT32, STOKER_FLOAT32, 0), nullptr).get());
+  }
+
+  // -1 for the CPU.
+  int gpu() const { return device_ == "cpu" ? -1 : std::stoi(device_.substr(sizeof "cuda")); }
+
   // Without a destination, the result is valid until the next call for the same binding.
   stoker_tensor convert(size_t binding, const stoker_tensor &source, stoker_type target,
                         const stoker_tensor *destination, Launch launch) {
     Cast &cast = casts_[std::make_tuple(source.type, target, source.rank)];
-    if (!cast.engine) cast.engine = build(protobuf::castModel(source.type, target, source.rank));
+    if (!cast.engine) cast.engine = build(protobuf::castModel(source.type, target, source.rank), device_.c_str());
     Owned<stoker_context> &context = cast.contexts[binding];
     if (!context) context = obtain<stoker_context>(stoker_context_create, cast.engine.get());
 
@@ -70,9 +78,9 @@ class Converter {
     std::map<size_t, Owned<stoker_context>> contexts;
   };
 
-  Owned<stoker_engine> build(const std::string &model) const {
+  static Owned<stoker_engine> build(const std::string &model, const char *device) {
     stoker_options options = STOKER_OPTIONS_INIT;
-    options.device = device_.c_str();
+    options.device = device;
     options.precision = STOKER_PRECISION_FP32;
     options.effort = 0;
     options.threads = 1;

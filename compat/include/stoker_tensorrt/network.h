@@ -1,6 +1,7 @@
 // A network is a parsed ONNX model, and the program's edits to its inputs, outputs and precisions.
 #pragma once
 
+#include <cmath>
 #include <deque>
 #include <map>
 
@@ -9,6 +10,7 @@
 namespace stoker_tensorrt {
 class Graph;
 class Build;
+class Calibration;
 }  // namespace stoker_tensorrt
 
 namespace nvinfer1 {
@@ -34,6 +36,19 @@ class ITensor {
     retyped_ = true;
   }
 
+  bool setDynamicRange(float min, float max) noexcept {
+    if (!(min <= max && std::isfinite(min) && std::isfinite(max))) return false;
+    low_ = min;
+    high_ = max;
+    return ranged_ = true;
+  }
+  bool dynamicRangeIsSet() const noexcept { return ranged_; }
+  void resetDynamicRange() noexcept { ranged_ = false; }
+  float getDynamicRangeMin() const noexcept { return ranged_ ? low_ : NAN; }
+  float getDynamicRangeMax() const noexcept { return ranged_ ? high_ : NAN; }
+  // The larger magnitude, since TensorRT's ranges are symmetric.
+  float getDynamicRange() const noexcept { return ranged_ ? std::fmax(-low_, high_) : NAN; }
+
   bool isNetworkInput() const noexcept { return isInput_; }
   bool isNetworkOutput() const noexcept { return isOutput_; }
   bool isShapeTensor() const noexcept { return false; }
@@ -42,11 +57,13 @@ class ITensor {
  private:
   friend class stoker_tensorrt::Graph;
   friend class stoker_tensorrt::Build;
+  friend class stoker_tensorrt::Calibration;
 
   std::string onnxName_, name_;
   Dims dims_{};
   DataType type_ = DataType::kFLOAT;
-  bool reshaped_ = false, retyped_ = false, isInput_ = false, isOutput_ = false;
+  float low_ = 0, high_ = 0;
+  bool ranged_ = false, reshaped_ = false, retyped_ = false, isInput_ = false, isOutput_ = false;
 };
 
 // An ONNX node.
@@ -141,6 +158,14 @@ class Graph {
     }
     if (!same) check(stoker_model_set_outputs(model.get(), names.data(), names.size()));
     return model.get();
+  }
+
+  std::vector<stoker_clip> clips() const {
+    std::vector<stoker_clip> all;
+    for (const auto &named : byName_)
+      if (named.second && named.second->ranged_)
+        all.push_back({named.first.c_str(), -named.second->getDynamicRange(), named.second->getDynamicRange()});
+    return all;
   }
 
  private:

@@ -48,7 +48,7 @@ class Runner {
         context_(obtain<stoker_context>(stoker_context_create, engine->handle.get())),
         converter_(engine->device()),
         slots_(engine->bindings.size()),
-        gpu_(engine->device() == "cpu" ? -1 : std::stoi(engine->device().substr(sizeof "cuda"))) {
+        gpu_(converter_.gpu()) {
     for (const Binding &binding : engine_->bindings) (*this)[binding].shape = binding.shape;
   }
 

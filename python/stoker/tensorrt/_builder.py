@@ -10,6 +10,7 @@ from typing import Any
 from .._engine import build
 from .._errors import Error
 from ._bindings import NOTES_KEY
+from ._calibration import Calibration
 from ._config import NO_LIMIT, IBuilderConfig, IOptimizationProfile, ITimingCache
 from ._engine import ICudaEngine
 from ._enums import BuilderFlag, DeviceType
@@ -18,7 +19,13 @@ from ._network import INetworkDefinition
 from ._types import DataType, IHostMemory, nptype
 
 _EFFORTS = (0, 1, 1, None, 2, 3)  # by builder_optimization_level
-_LAYER_PRECISIONS = {DataType.FLOAT: "fp32", DataType.HALF: "fp16", DataType.BF16: "bf16"}
+_LAYER_PRECISIONS = {
+    DataType.FLOAT: "fp32",
+    DataType.HALF: "fp16",
+    DataType.BF16: "bf16",
+    DataType.INT8: "int8",
+    DataType.FP8: "fp8",
+}
 _CONSTRAINTS = (
     BuilderFlag.OBEY_PRECISION_CONSTRAINTS,
     BuilderFlag.PREFER_PRECISION_CONSTRAINTS,
@@ -47,7 +54,7 @@ class Builder(Reporter):
         return IOptimizationProfile()
 
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory | None:
-        engine = self.build_engine(network, config)
+        engine = self.build_engine_with_config(network, config)
         return engine.serialize() if engine else None
 
     def build_cuda_engine(self, network: INetworkDefinition) -> ICudaEngine | None:
@@ -64,8 +71,15 @@ class Builder(Reporter):
             config.set_flag(flag)
         return self.build_engine(network, config)
 
-    @on_error(None)
     def build_engine(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine | None:
+        """The build of TensorRT 7 and 8."""
+        return self._build(network, config, narrow=True)
+
+    def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine | None:
+        return self._build(network, config, narrow=False)
+
+    @on_error(None)
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig, narrow: bool) -> ICudaEngine | None:
         model = network._edited_model()
         self._warn_of_unused(config)
         ports = network._inputs + network._outputs
@@ -76,6 +90,10 @@ class Builder(Reporter):
             "max_batch_size": self.max_batch_size,
         }
         constrained = [layer for layer in network if layer._precision in _LAYER_PRECISIONS and layer._node.name]
+        calibration = None
+        if config.get_flag(BuilderFlag.INT8) and config.int8_calibrator is not None:
+            profile = config._calibration_profile or next(iter(config._profiles), IOptimizationProfile())
+            calibration = Calibration(self, config.int8_calibrator, network._inputs, profile, narrow)
         with _cache_file(config._timing_cache) as timing_cache:
             engine = build(
                 model,
@@ -91,17 +109,18 @@ class Builder(Reporter):
                 metadata={NOTES_KEY: json.dumps(notes)},
                 timing_cache=timing_cache,
                 log=self._library_log(),
+                clips={
+                    name: (-tensor.get_dynamic_range(), tensor.get_dynamic_range())
+                    for name, tensor in network._tensors.items()
+                    if tensor.dynamic_range is not None
+                },
+                **(calibration.options() if calibration else {}),
             )
+        if calibration:
+            calibration.write_cache(engine)
         return ICudaEngine(engine, self.logger)
 
-    build_engine_with_config = build_engine
-
     def _warn_of_unused(self, config: IBuilderConfig) -> None:
-        if config.get_flag(BuilderFlag.INT8) and config.int8_calibrator:
-            self._warn(
-                "Stoker has no INT8 calibration, so the calibrator is not called and layers without Q/DQ nodes stay in "
-                "floating point. Set BuilderFlag.FP16 too, or quantize the ONNX model."
-            )
         if config.default_device_type is DeviceType.DLA:
             self._warn("Stoker does not use a DLA; the engine runs on the GPU.")
         if any(map(config.get_flag, (BuilderFlag.REFIT, BuilderFlag.STRIP_PLAN, BuilderFlag.WEIGHT_STREAMING))):
@@ -109,10 +128,9 @@ class Builder(Reporter):
 
 
 def _precision(config: IBuilderConfig) -> str | None:
-    if config.get_flag(BuilderFlag.FP16):
-        return "fp16"
-    if config.get_flag(BuilderFlag.BF16):
-        return "bf16"
+    for flag in (BuilderFlag.INT8, BuilderFlag.FP8, BuilderFlag.FP16, BuilderFlag.BF16):
+        if config.get_flag(flag):
+            return flag.name.lower()
     return None if config.get_flag(BuilderFlag.TF32) else "fp32"
 
 

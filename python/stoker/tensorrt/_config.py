@@ -59,12 +59,29 @@ class ITimingCache(Scoped):
 
 
 class IInt8Calibrator:
-    """A program may subclass this and set it. Stoker does not calibrate: the build says so, and keeps to floats."""
+    """A program subclasses this, and gives it `get_batch`, a cache, or both."""
 
     _algorithm = CalibrationAlgoType.ENTROPY_CALIBRATION_2
 
     def get_algorithm(self) -> CalibrationAlgoType:
         return self._algorithm
+
+    def get_batch_size(self) -> int:
+        return 1
+
+    def get_batch(self, names: list[str]) -> list[int] | None:
+        """The address of a batch for each input, or None after the last."""
+        return None
+
+    def read_calibration_cache(self) -> Any:
+        return None
+
+    def write_calibration_cache(self, cache: Any) -> None:
+        pass
+
+    def get_quantile(self) -> float:
+        """The share of a tensor's values that legacy calibration keeps."""
+        return 0.99999
 
 
 class IInt8LegacyCalibrator(IInt8Calibrator):

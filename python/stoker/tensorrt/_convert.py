@@ -30,7 +30,7 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
 
 
 @functools.cache
-def _cast_engine(source: int, target: int, rank: int, device: str) -> Engine:
+def _cast_engine(source: int, target: int, rank: int, device: str | None) -> Engine:
     shape = _message(*((1, _message((2, b"d%d" % axis))) for axis in range(rank)))
     x, y = (
         _message((1, name), (2, _message((1, _message((1, code), (2, shape))))))
@@ -43,11 +43,17 @@ def _cast_engine(source: int, target: int, rank: int, device: str) -> Engine:
     return build(model, device, "fp32", threads=1, effort=0, log=lambda level, message: None)
 
 
+def usual_device() -> str:
+    """The one that a build takes if none is named."""
+    return _cast_engine.__wrapped__(1, 1, 0, None).device
+
+
 class Converter:
     """Serves one tensor of one execution context."""
 
     def __init__(self, device: str) -> None:
         self._device = device
+        self.gpu = int(device.partition(":")[2] or -1)
         self._contexts: dict[tuple[int, int, int], InPlaceContext] = {}
 
     def convert(self, source: Pointer, target: int, stream: int | None, destination: Pointer | None = None) -> Pointer:

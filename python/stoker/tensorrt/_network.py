@@ -1,5 +1,6 @@
 """A network is a parsed ONNX model, and the program's edits to its inputs, outputs and precisions."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -57,6 +58,7 @@ class ITensor:
         self._shape: Dims | None = None
         self._dtype: DataType | None = None
         self.name = port.name
+        self.dynamic_range: tuple[float, float] | None = None
 
     @property
     def shape(self) -> Dims:
@@ -73,6 +75,22 @@ class ITensor:
     @dtype.setter
     def dtype(self, dtype: DataType) -> None:
         self._dtype = dtype
+
+    def set_dynamic_range(self, min: float, max: float) -> bool:
+        valid = -math.inf < min <= max < math.inf
+        if valid:
+            self.dynamic_range = (min, max)
+        else:
+            remedy = "Give two finite numbers, the lower first."
+            self._network._report(Error(f"the dynamic range of {self.name!r} cannot be ({min}, {max})", remedy))
+        return valid
+
+    def get_dynamic_range(self) -> float:
+        """The larger magnitude, since TensorRT's ranges are symmetric."""
+        return max(map(abs, self.dynamic_range or (0.0,)))
+
+    def reset_dynamic_range(self) -> None:
+        self.dynamic_range = None
 
     @property
     def is_network_input(self) -> bool:
