@@ -72,10 +72,13 @@ def compare(device, tmp_path):
             for output, expected in zip(session.get_outputs(), session.run(None, feed), strict=True):
                 result = found[output.name]
                 assert (result.dtype, result.shape) == (expected.dtype, expected.shape), output.name
-                assert relative_error(result, expected) <= tolerance, output.name
+                error = relative_error(result, expected)
+                print(f"{output.name}: relative error {error:.1e}")
+                assert error <= tolerance, output.name
         assert len(engine.inspect()["plans"]) == 1
         if device == "cuda":
             reads = count_reads(engine, feeds, tmp_path)
+            print("reads from the device:", reads)
             assert any(reads) == reads_sizes, reads
 
     return check
