@@ -1,10 +1,13 @@
-"""Times Stoker on the CPU in FP32, beside ONNX Runtime and, if it is installed, OpenVINO.
+"""Times Stoker on the CPU, beside ONNX Runtime and, if it is installed, OpenVINO.
 
     python bench/cpu.py resnet50 bert_base:4 --threads 2
 
 Each runtime has a process of its own, and they take turns, so that a busy spell on the machine hits them alike. A
 time is the median of all turns, in milliseconds per batch; `ratio` is that time over ONNX Runtime's. Error is against
 PyTorch. Peak memory is the process's highest resident size, loading included.
+
+With --precision int8, the others run the Q/DQ model that ONNX Runtime's quantizer writes, with UINT8 activations, which
+are its fastest on x86-64. Stoker calibrates the FP32 model on the same samples, or with --prequantized runs theirs.
 """
 
 import argparse
@@ -28,11 +31,11 @@ PAUSE_SECONDS = 0.1
 Run = Callable[[], Mapping[str, Any]]
 
 
-def load_stoker(path: Path, inputs: zoo.Arrays, threads: int) -> Run:
+def load_stoker(path: Path, inputs: zoo.Arrays, threads: int, **options: Any) -> Run:
     import stoker
 
     shapes = {name: x.shape for name, x in inputs.items()}
-    context = stoker.build(path, device="cpu", threads=threads, shapes=shapes).context()
+    context = stoker.build(path, device="cpu", threads=threads, shapes=shapes, **options).context()
     return lambda: context.run(inputs)
 
 
@@ -61,7 +64,11 @@ def load_openvino(path: Path, inputs: zoo.Arrays, threads: int) -> Run:
     return lambda: {port.any_name: x for port, x in request.infer(inputs, share_inputs=True).items()}
 
 
-RUNTIMES = {"onnxruntime": load_onnxruntime, "openvino": load_openvino, "stoker": load_stoker}
+RUNTIMES: dict[str, Callable[..., Run]] = {
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+    "stoker": load_stoker,
+}
 
 
 class Contestant:
@@ -75,8 +82,14 @@ class Contestant:
 
     def load(self) -> Run:
         inputs, expected = zoo.samples(self.options.models, self.case)
+        folder, model = self.options.models, self.case.model
+        path, extra = zoo.model_path(folder, model), {}
+        if self.options.precision == "int8" and self.runtime == "stoker" and not self.options.prequantized:
+            extra = {"precision": "int8", "calibration": [zoo.samples(folder, zoo.Case(model, zoo.SAMPLES))[0]]}
+        elif self.options.precision == "int8":
+            path = zoo.quantized_path(folder, model, signed=False)
         began = time.perf_counter()
-        run = RUNTIMES[self.runtime](zoo.model_path(self.options.models, self.case.model), inputs, self.options.threads)
+        run = RUNTIMES[self.runtime](path, inputs, self.options.threads, **extra)
         self.figures["load_s"] = time.perf_counter() - began
         self.figures["error"] = zoo.relative_error(run(), expected)
         return run
@@ -124,14 +137,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=zoo.MODELS, metavar="MODEL[:BATCH]")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--precision", default="fp32", choices=("fp32", "int8"))
+    parser.add_argument("--prequantized", action="store_true", help="with int8: Stoker runs ONNX Runtime's Q/DQ model")
     parser.add_argument("--batch", type=int, nargs="+", default=[1], help="for a MODEL that names none")
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=installed)
     zoo.add_folder_option(parser)
     options = parser.parse_args()
     cases = zoo.parse_cases(options.cases, options.batch)
-    list(zoo.prepare(options.models, (case.model for case in cases)))
-    print(f"{f'threads: {options.threads}':<36}" + "".join(column.rjust(10) for column in COLUMNS), flush=True)
+    for model in list(zoo.prepare(options.models, (case.model for case in cases))):
+        if options.precision == "int8":  # in a process of its own, whose memory then counts against no runtime
+            quantizer = Worker(zoo.quantized_path, timeout=600)
+            quantizer(options.models, model, False)
+            quantizer.close()
+    print(
+        f"{f'{options.precision}, threads: {options.threads}':<36}" + "".join(column.rjust(10) for column in COLUMNS),
+        flush=True,
+    )
     ran = [compare(case, options) for case in cases]
     return 0 if all(ran) else 1
 

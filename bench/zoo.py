@@ -114,17 +114,24 @@ def samples(folder: Path, case: Case) -> tuple[Arrays, Arrays]:
     return inputs, outputs
 
 
-def quantized_path(folder: Path, model: str) -> Path:
-    """The model as ONNX Runtime's static quantizer writes it from the samples: Q/DQ, INT8, per-channel weights."""
-    path = folder / f"{model}.int8.onnx"
+def quantized_path(folder: Path, model: str, signed: bool = True) -> Path:
+    """The model as ONNX Runtime's static quantizer writes it from the samples: Q/DQ, with per-channel INT8 weights."""
+    path = folder / f"{model}.{'int8' if signed else 'uint8'}.onnx"
     if not path.exists():
-        from onnxruntime.quantization import quantize_static
+        from onnxruntime.quantization import QuantType, quantize_static
 
         batches = iter([samples(folder, Case(model, SAMPLES))[0]])
         reader = SimpleNamespace(get_next=lambda: next(batches, None))
         partial = folder / f"{model}.{os.getpid()}.partial.onnx"
         layers = ["Conv", "Gemm", "MatMul", "Add", "Relu", "MaxPool"]
-        quantize_static(model_path(folder, model), partial, reader, per_channel=True, op_types_to_quantize=layers)
+        quantize_static(
+            model_path(folder, model),
+            partial,
+            reader,
+            per_channel=True,
+            op_types_to_quantize=layers,
+            activation_type=QuantType.QInt8 if signed else QuantType.QUInt8,
+        )
         partial.replace(path)
     return path
 

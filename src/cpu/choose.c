@@ -11,15 +11,25 @@ operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
   const bool conv = skeleton->op == OP_CONV;
   if (operand) return anything;
   if (skeleton->op == OP_POOL) return (operand_wish){.unit_axes = AXIS(1)};
-  const value *x = input_of(skeleton, 0);
-  if (conv ? conv_is_narrow(&skeleton->as, dim_of(x, 1)) : skeleton->op != OP_MATMUL) return anything;
+  if (!conv && skeleton->op != OP_MATMUL) return anything;
 
+  const value *x = input_of(skeleton, 0);
   const axis_set depth = AXIS(conv ? 1 : rank_of(x) - 1);
-  if (type_is_integer(element_of(x)) && type_bits(element_of(x)) <= 8 && input_of(skeleton, 1)->is_constant)
-    return (operand_wish){.type = STOKER_INT16, .unit_axes = depth, .alignment = 4};
-  if (!conv) return anything;
+  if (is_byte(element_of(x)) && input_of(skeleton, 1)->is_constant)
+    return (operand_wish){.type = element_of(x), .unit_axes = depth};
+  if (!conv || conv_is_narrow(&skeleton->as, dim_of(x, 1))) return anything;
   if (conv_is_pointwise(&skeleton->as)) return (operand_wish){.accepts_expression = true, .unit_axes = depth};
   return (operand_wish){.type = lane_type(lane_of(element_of(x))), .unit_axes = depth};
+}
+
+// Groups with fewer filters cannot fill the vectors, and are faster as floats.
+bool cpu_has_byte_product(const void *target, const node *layer, stoker_type activations, stoker_type weights) {
+  enum { FEWEST_FILTERS = 16 };
+  (void)target;
+  if (!is_byte(activations) || !is_byte(weights)) return false;
+  if (layer->op == OP_MATMUL) return true;
+  const int64_t groups = layer->as.conv.groups;
+  return !layer->as.conv.transposed && (groups == 1 || dim_of(result_of(layer), 1)->low / groups >= FEWEST_FILTERS);
 }
 
 static void propose_general(const site *at, kernel_list *proposals) {
@@ -56,6 +66,16 @@ static void propose_winograd(const site *at, kernel_list *proposals) {
         ->settings[SETTING_VARIANT] = tile;
 }
 
+// The pixels of a picture are spread over all the codes, so a first layer would have many outliers.
+static void propose_bytes(const site *at, kernel_list *proposals) {
+  const bytes_kernels *kernels = isa_get(at->plan->target.architecture)->bytes;
+  const stage *of = site_stage(at);
+  const bool spread = of->op == OP_CONV && conv_is_narrow(&of->as, of->operands.items->space.dims[1]);
+  const bool quads = kernels->multiply[WORD_QUADS] && !(kernels->has_outliers && spread);
+  propose_kernel(at, proposals, ROUTINE_BYTES, quads ? "int8 quads" : "int16 pairs")->settings[SETTING_VARIANT] =
+      quads ? WORD_QUADS : WORD_PAIRS;
+}
+
 // `earlier` is 1 if the site's stage is an expansion, and the depthwise one comes next.
 static void propose_depthwise(const site *at, kernel_list *proposals, int earlier) {
   static const char *const names[2][2] = {{"depthwise conv", "depthwise conv and sum"},
@@ -76,9 +96,7 @@ void cpu_propose(const site *at, kernel_list *proposals) {
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
   if ((first->op == OP_CONV || first->op == OP_POOL) && depthwise_applies(first)) propose_depthwise(at, proposals, 0);
   if (expansion_applies(at)) propose_depthwise(at, proposals, 1);
-  if ((first->op == OP_CONV || first->op == OP_MATMUL) && pairs_apply(first))
-    propose_kernel(at, proposals, first->op == OP_CONV ? ROUTINE_CONV : ROUTINE_MATMUL, "int16 pairs")
-        ->settings[SETTING_VARIANT] = PRODUCT_IN_PAIRS;
+  if ((first->op == OP_CONV || first->op == OP_MATMUL) && bytes_apply(first)) propose_bytes(at, proposals);
   propose_general(at, proposals);
   EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = at->plan->target.architecture;
 }
@@ -102,6 +120,7 @@ static void realise_kernel(plan *of, kernel *chosen, stage *const *stages) {
   if (chosen->routine == ROUTINE_MATMUL) pack_matmul(of, chosen, stages[0]);
   if (chosen->routine == ROUTINE_CONV || expands) pack_conv(of, chosen, stages[0]);
   if (expands) chosen->settings[SETTING_EARLIER_WEIGHTS] = chosen->settings[SETTING_WEIGHTS];
+  if (chosen->routine == ROUTINE_BYTES) pack_bytes(of, chosen, stages[0]);
   if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(of, chosen, stages[0]);
   if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(of, chosen, stages[expands]);
 

@@ -175,8 +175,7 @@ void record_conv(recorder *in, const kernel *chosen, stage *const *stages) {
                     .taps = state->window.taps,
                     .depth = size_of(in, weights->space.dims[1]),
                     .finish = finish_of(in, of, pixels, 1),
-                    .packed = packed_weights(chosen),
-                    .paired = chosen->settings[SETTING_VARIANT] == PRODUCT_IN_PAIRS};
+                    .packed = packed_weights(chosen)};
   const lane element = base->finish.lane;
   if (!base->packed)
     base->right = formula_compile(in, weights, weight_rows(x->space.rank), list_axes(AXIS(0)), element);

@@ -147,7 +147,7 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
   state->lines =
       partition_by_length(state->window.lines, 1, expanding ? EXPANDED_LINES : ITEM_ELEMENTS / line_elements);
   state->lines = partition_for_threads(in, state->lines, expanding ? 1 : state->channels.parts, expanding ? 1 : 2);
-  state->block_at = reserve(in, state->finish.formula ? line_elements : 0, 4);
+  state->block_at = reserve(in, state->finish.apart ? line_elements : 0, 4);
   add_job(in, run_depthwise, state, state->lines.parts * state->channels.parts,
           (double)count_along(in, &of->epilogue.space, ~0u) * (double)(state->window.taps + 8) / 8);
 }

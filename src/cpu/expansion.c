@@ -45,7 +45,7 @@ bool expansion_applies(const site *at) {
     return false;
   census found = {made->buffer, 0};
   EACH (other, at->segment->stages) stage_for_each_view(other, count_use, &found);
-  return found.uses == 2 && !finish_of(&trial, first, pixel_axes(4), 1).formula;
+  return found.uses == 2 && !finish_of(&trial, first, pixel_axes(4), 1).apart;
 }
 
 expansion *expansion_create(recorder *in, const stage *pointwise, const buffer *weights, const sliding *window) {

@@ -46,6 +46,9 @@ typedef struct matrix {
 // No matrix unless the view holds `element` lanes, its columns are adjacent, and its rows are evenly spaced.
 matrix view_as_matrix(const recorder *in, const view *of, lane element, axis_list rows, int column_axis);
 
+// Likewise for elements of any type, which its offset and pitch then count.
+matrix view_as_own_matrix(const recorder *in, const view *of, axis_list rows, int column_axis);
+
 // Whether its layout makes it one at any sizes, with the other axes in order as its rows.
 bool view_is_matrix(const view *of, int column_axis);
 

@@ -89,7 +89,10 @@ static bool continues(const recorder *in, const expression *of, int outer, int i
 }
 
 matrix view_as_matrix(const recorder *in, const view *of, lane element, axis_list rows, int column_axis) {
-  if (!of || of->type != lane_type(element)) return (matrix){0};
+  return of && of->type == lane_type(element) ? view_as_own_matrix(in, of, rows, column_axis) : (matrix){0};
+}
+
+matrix view_as_own_matrix(const recorder *in, const view *of, axis_list rows, int column_axis) {
   if (size_of(in, of->shape.dims[column_axis]) > 1 && size_of(in, of->strides[column_axis]) != 1) return (matrix){0};
   matrix found = {of->buffer, size_of(in, of->offset), 0};
   int64_t inner_rows = 1;

@@ -1,5 +1,7 @@
 #include "cpu/isa.h"
 
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -11,41 +13,62 @@
 #define AVX2(family) &avx2_##family,
 #define AVX512(family) &avx512_##family,
 
-// Each includes those before it.
-static const instruction_set sets[] = {
-    {"baseline", KERNEL_FAMILIES(BASELINE)},
+enum { HAS_AVX2 = 1, HAS_AVX2_VNNI = 2, HAS_AVX512 = 4, HAS_AVX512_VNNI = 8 };
+
+// From the slowest to the fastest.
+static const struct {
+  instruction_set set;
+  unsigned needs;
+} sets[] = {
+    {{"baseline", KERNEL_FAMILIES(BASELINE)}, 0},
 #ifdef __x86_64__
-    {"avx2", KERNEL_FAMILIES(AVX2)},
-    {"avx512", KERNEL_FAMILIES(AVX512)},
+    {{"avx2", KERNEL_FAMILIES(AVX2)}, HAS_AVX2},
+    {{"avx2_vnni", COMMON_FAMILIES(AVX2).bytes = &avx2_vnni_bytes}, HAS_AVX2 | HAS_AVX2_VNNI},
+    {{"avx512", KERNEL_FAMILIES(AVX512)}, HAS_AVX2 | HAS_AVX512},
+    {{"avx512_vnni", COMMON_FAMILIES(AVX512).bytes = &avx512_vnni_bytes}, HAS_AVX2 | HAS_AVX512 | HAS_AVX512_VNNI},
 #endif
 };
 
-static int widest(void) {
 #ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-  return 1 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-              __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"));
-#else
-  return 0;
+// Not every compiler can ask for it by name. The answer is kept, since in a virtual machine CPUID takes microseconds.
+static bool has_avx2_vnni(void) {
+  static atomic_uint known;
+  unsigned flags = 0, unused;
+  if (!known) known = 1 | (__get_cpuid_count(7, 1, &flags, &unused, &unused, &unused) ? flags : 0);
+  return known >> 4 & 1;
+}
 #endif
+
+static bool is_available(int set) {
+  unsigned found = 0;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found |= HAS_AVX2;
+  if (has_avx2_vnni()) found |= HAS_AVX2_VNNI;
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq"))
+    found |= HAS_AVX512;
+  if (__builtin_cpu_supports("avx512vnni")) found |= HAS_AVX512_VNNI;
+#endif
+  return !(sets[set].needs & ~found);
 }
 
 int isa_choose(void) {
-  static const char *const hints[] = {"Unset it, or set it to baseline.", "Unset it, or set it to baseline or avx2.",
-                                      "Unset it, or set it to baseline, avx2 or avx512."};
   const char *forced = os_environment("STOKER_CPU_ISA");
-  if (!forced) return widest();
-  for (int i = 0; i <= widest(); i++)
-    if (!strcmp(forced, sets[i].name)) return i;
-  fail(STOKER_INVALID_ARGUMENT, hints[widest()],
-       "STOKER_CPU_ISA is '%s', which is not an instruction set of this processor", forced);
+  char hint[128] = "Unset it, or set it to one of:";
+  for (int i = COUNT_OF(sets) - 1; i >= 0; i--) {
+    if (!is_available(i)) continue;
+    if (!forced || !strcmp(forced, sets[i].set.name)) return i;
+    snprintf(hint + strlen(hint), sizeof hint - strlen(hint), " %s%c", sets[i].set.name, i ? ',' : '.');
+  }
+  fail(STOKER_INVALID_ARGUMENT, hint, "STOKER_CPU_ISA is '%s', which is not an instruction set of this processor",
+       forced);
 }
 
 const instruction_set *isa_get(int architecture) {
-  if (architecture < 0 || architecture > widest())
+  if (architecture < 0 || architecture >= COUNT_OF(sets) || !is_available(architecture))
     fail(STOKER_DEVICE_ERROR, "Build the engine again on this machine.",
          "the plan needs an instruction set that this processor lacks");
-  return &sets[architecture];
+  return &sets[architecture].set;
 }
 
 const char *isa_processor_name(arena *arena) {

@@ -11,7 +11,7 @@ typedef struct instruction_set {
 #undef X
 } instruction_set;
 
-// The widest that this processor has, or the one that STOKER_CPU_ISA names, as a target's `architecture`.
+// The fastest that this processor has, or the one that STOKER_CPU_ISA names, as a target's `architecture`.
 int isa_choose(void);
 // Fails if this processor lacks it.
 const instruction_set *isa_get(int architecture);

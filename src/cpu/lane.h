@@ -8,6 +8,8 @@ lane lane_of(stoker_type type);
 // The type that is stored exactly as the lane holds it.
 stoker_type lane_type(lane of);
 
+static inline bool is_byte(stoker_type type) { return type == STOKER_INT8 || type == STOKER_UINT8; }
+
 // These four give NULL where there is no primitive, and the scalar definition must serve.
 primitive *find_call(const instruction_set *isa, lane of, function fn);
 primitive *find_cast(const instruction_set *isa, lane from, lane to);

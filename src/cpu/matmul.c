@@ -3,13 +3,8 @@
 #include "cpu/weights.h"
 
 void pack_matmul(plan *of, kernel *user, const stage *product) {
-  const int batch_rank = product->epilogue.space.rank - 2;
-  const view *batched = constant_weights(product, batch_rank);
-  if (!batched) return;
-  view weights = *batched;
-  weights.shape = SHAPE(batched->shape.dims[batch_rank], batched->shape.dims[batch_rank + 1]);
-  memcpy(weights.strides, batched->strides + batch_rank, 2 * sizeof(dim));
-  pack_product(of, user, &weights, list_axes(AXIS(0)), 1, 1);
+  view weights;
+  if (constant_matrix(product, &weights)) pack_product(of, user, &weights, list_axes(AXIS(0)), 1, 1);
 }
 
 static bool repeats_over_batch(const recorder *in, const expression *right) {
@@ -30,8 +25,7 @@ void record_matmul(recorder *in, const kernel *chosen, stage *const *stages) {
                      .taps = 1,
                      .depth = size_of(in, left->space.dims[last]),
                      .finish = finish_of(in, stages[0], rows, last),
-                     .packed = packed_weights(chosen),
-                     .paired = chosen->settings[SETTING_VARIANT] == PRODUCT_IN_PAIRS};
+                     .packed = packed_weights(chosen)};
   state->rows = count_along(in, space, axes_between(0, last)) / state->sheets;
   if (!state->packed) state->right = formula_compile(in, right, rows, list_axes(AXIS(last)), state->finish.lane);
   product_take_matrix(in, state, left, rows, last);

@@ -43,25 +43,7 @@ static int64_t find_matrix_runs(const product *of, worker *self, const demand *w
   return 0;
 }
 
-bool pairs_apply(const stage *of) {
-  const view *left = plain_load(of->operands.items);
-  if (of->result_type != STOKER_INT32 || !left || left->type != STOKER_INT16) return false;
-  const bool conv = of->op == OP_CONV;
-  const int axis = conv ? 1 : left->shape.rank - 1;
-  const view *weights = constant_weights(of, conv ? 0 : axis - 1);
-  return weights && type_bits(weights->type) <= 8 && weights->shape.dims[conv ? 1 : axis - 1]->value % 2 == 0 &&
-         view_is_aligned(left, axis, 4) && view_is_matrix(left, axis) &&
-         !(conv && conv_is_narrow(&of->as, left->shape.dims[1]));
-}
-
-static matrix matrix_of_pairs(const recorder *in, view of, axis_list rows, int column_axis) {
-  of.type = STOKER_INT32;
-  const matrix found = view_as_matrix(in, &of, LANE_I32, rows, column_axis);
-  return (matrix){found.buffer, found.offset / 2, found.pitch / 2};
-}
-
 void product_take_matrix(recorder *in, product *of, const expression *left, axis_list rows, int column_axis) {
-  if (of->paired) of->depth /= 2;
   of->row_blocks = partition_by_length(of->rows, TILE_ROWS, product_ideal_height(of));
   // Threads that divide the rows keep their activations to themselves from layer to layer, but each reads all the
   // weights. If those are the larger they divide the columns, of which there may be too few to go round.
@@ -72,8 +54,7 @@ void product_take_matrix(recorder *in, product *of, const expression *left, axis
   of->tallest = longest_part(&of->row_blocks);
   of->rows_of = consecutive_rows;
   of->find_runs = find_matrix_runs;
-  of->left_in_place = of->paired ? matrix_of_pairs(in, *plain_load(left), rows, column_axis)
-                                 : view_as_matrix(in, plain_load(left), of->finish.lane, rows, column_axis);
+  of->left_in_place = view_as_matrix(in, plain_load(left), of->finish.lane, rows, column_axis);
   if (!of->left_in_place.buffer)
     of->left = formula_compile(in, left, rows, list_axes(AXIS(column_axis)), of->finish.lane);
 }
@@ -165,7 +146,7 @@ static void run_product(const void *state, worker *self, int64_t item) {
       work.ahead_bytes = 0;
       if (of->looks_ahead && !(last && c + work.columns == columns.count && ends_a_share(of, item)))
         look_ahead(of, self, wanted.sheet, columns, columns.first + c, chunk, &work);
-      (of->paired ? of->kernels->multiply_pairs : of->kernels->multiply[element])(&work);
+      of->kernels->multiply[element](&work);
     }
     partial.start = whole.out, partial.start_pitch = whole.out_pitch;
   }
@@ -188,7 +169,7 @@ void product_record(recorder *in, product *of, bool copies) {
   of->runs_at = reserve(in, runs, sizeof(void *));
   of->copies_at = reserve(in, copies ? runs * depth : 0, size);
   of->panel_at = reserve(in, of->packed ? 0 : longest_part(&of->tap_chunks) * depth * panel, size);
-  of->sums_at = reserve(in, of->finish.formula ? of->tallest * longest_part(&of->column_blocks) : 0, size);
+  of->sums_at = reserve(in, of->finish.apart ? of->tallest * longest_part(&of->column_blocks) : 0, size);
   const double vectors =
       (double)of->sheets * (double)MAX(of->rows, 4) * (double)ceil_div(of->columns, of->kernels->lanes);
   add_job(in, run_product, of, of->sheets * of->blocks * of->column_blocks.parts,

@@ -25,7 +25,6 @@ struct product {
   finish finish;
   const buffer *packed;  // or else the right operand is packed as it is needed, from:
   const formula *right;
-  bool paired;  // see PRODUCT_IN_PAIRS. product_take_matrix then makes `depth` count pairs.
 
   // The left operand. `find_runs` fills in strip.a and returns strip.a_offset, or ALL_ZEROS. The runs of the worker's
   // last call are still there.

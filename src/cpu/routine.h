@@ -11,6 +11,7 @@
   X(POOL, pool)           \
   X(MATMUL, matmul)       \
   X(CONV, conv)           \
+  X(BYTES, bytes)         \
   X(WINOGRAD, winograd)   \
   X(DEPTHWISE, depthwise) \
   X(ATTENTION, attention) \
@@ -33,9 +34,7 @@ enum {
   SETTING_VARIANT,          // the routine's own
 };
 
-// The variant of matmul and conv that takes narrow integers two at a time, as INT16.
-enum { PRODUCT_IN_PAIRS = 1 };
-bool pairs_apply(const stage *product);
+// The variant of the byte product is a word_form.
 
 // The variant of depthwise that expansion.h describes.
 enum { DEPTHWISE_AFTER_EXPANSION = 2 };
@@ -49,9 +48,12 @@ ROUTINES(X)
 // These pack operand 1, if it is a constant.
 void pack_matmul(plan *of, kernel *user, const stage *product);
 void pack_conv(plan *of, kernel *user, const stage *conv);
+void pack_bytes(plan *of, kernel *user, const stage *product);
 void pack_winograd(plan *of, kernel *user, const stage *conv);
 void pack_depthwise(plan *of, kernel *user, const stage *conv);
 
+// Whether a conv or a matmul multiplies 8-bit integers in memory by constant ones.
+bool bytes_apply(const stage *product);
 // To a conv or a pool.
 bool depthwise_applies(const stage *of);
 // The scratch with which its kernel can cover the next stage too, or NULL if it cannot.

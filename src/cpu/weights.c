@@ -22,6 +22,16 @@ const view *constant_weights(const stage *of, int first_axis) {
   return weights;
 }
 
+bool constant_matrix(const stage *matmul, view *found) {
+  const int batch_rank = matmul->epilogue.space.rank - 2;
+  const view *batched = constant_weights(matmul, batch_rank);
+  if (!batched) return false;
+  *found = *batched;
+  found->shape = SHAPE(batched->shape.dims[batch_rank], batched->shape.dims[batch_rank + 1]);
+  memcpy(found->strides, batched->strides + batch_rank, 2 * sizeof(dim));
+  return true;
+}
+
 bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, const char *form, int64_t count,
                    axis_list rows, axis_list columns) {
   const lane element = lane_of(weights->type);
@@ -42,34 +52,19 @@ bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, 
   return true;
 }
 
-static void pack_pairs(const packing *state, region where, uint32_t *to, int64_t count) {
-  uint32_t *odd = NEW_ARRAY(state->arena, uint32_t, count);
-  where.row_step = 2;
-  pack_panels(state->isa->multiply, state->source, &state->reader, where, LANE_I32, to);
-  where.rows.first++;
-  pack_panels(state->isa->multiply, state->source, &state->reader, where, LANE_I32, odd);
-  for (int64_t i = 0; i < count; i++) to[i] = (to[i] & 0xffff) | odd[i] << 16;
-}
-
 void pack_product(plan *of, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups) {
   const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
-  const bool paired = user->settings[SETTING_VARIANT] == PRODUCT_IN_PAIRS;
   const int64_t columns = weights->shape.dims[column_axis]->value / groups;
-  const int64_t depth = shape_static_count(&weights->shape) / (groups * columns) / (paired ? 2 : 1);
+  const int64_t depth = shape_static_count(&weights->shape) / (groups * columns);
   const int64_t sheet = size_mul(depth, round_up(columns, kernels->lanes));
-  const char *form =
-      format(of->arena, "%lld groups along %d%s", (long long)groups, column_axis, paired ? " in pairs" : "");
+  const char *form = format(of->arena, "%lld groups along %d", (long long)groups, column_axis);
   const lane element = lane_of(weights->type);
   packing state;
   if (!begin_packing(&state, of, user, weights, form, size_mul(groups, sheet), rows, list_axes(AXIS(column_axis))))
     return;
   for (int64_t g = 0; g < groups; g++) {
     const region where = region_of((range){0, depth}, (range){g * columns, columns});
-    void *to = lane_at(element, state.to, g * sheet);
-    if (paired)
-      pack_pairs(&state, where, to, sheet);
-    else
-      pack_panels(kernels, state.source, &state.reader, where, element, to);
+    pack_panels(kernels, state.source, &state.reader, where, element, lane_at(element, state.to, g * sheet));
   }
   arena_destroy(state.arena);
 }

@@ -16,6 +16,9 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
 // The view, if operand 1 is a constant in memory whose axes from `first_axis` on are static and whose others repeat.
 const view *constant_weights(const stage *of, int first_axis);
 
+// Likewise for a matmul, whose weights it gives as one matrix.
+bool constant_matrix(const stage *matmul, view *found);
+
 // Weights being packed.
 typedef struct packing {
   arena *arena;  // for the duration

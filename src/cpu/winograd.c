@@ -144,7 +144,7 @@ static void transform_outputs(const winograd *of, const worker *self, range tile
     const outlet to = finish_outlet(&of->finish, self, line, block, group.count);
     winograd_tile tile = {.channels = group.count,
                           .height = MIN(of->m, height - at.y),
-                          .line = of->finish.formula ? line.rows.count : width};
+                          .line = of->finish.apart ? line.rows.count : width};
     for (int64_t x = 0; x < line.rows.count; x += of->m, t++) {
       tile.width = MIN(of->m, line.rows.count - x);
       tile.to = outlet_from(to, LANE_F32, x, 0);

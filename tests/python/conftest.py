@@ -61,6 +61,21 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(params=["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni"])
+def isa(request, monkeypatch):
+    """Each of the CPU's instruction sets that this processor has."""
+    import stoker
+    from support import build, parse
+
+    monkeypatch.setenv("STOKER_CPU_ISA", request.param)
+    try:
+        build(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), "cpu")
+    except stoker.Error as error:
+        assert "STOKER_CPU_ISA" in str(error)
+        pytest.skip(f"this processor lacks {request.param}")
+    return request.param
+
+
 @pytest.fixture
 def shell(request, tmp_path):
     """Runs the commands in an empty folder."""

@@ -7,20 +7,14 @@ import numpy as np
 import pytest
 from onnx import helper
 
-import stoker
 from support import assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 THREADS = {"threads": 3}
-
-
-@pytest.fixture(params=["baseline", "avx2", "avx512"], autouse=True)
-def isa(request, monkeypatch):
-    monkeypatch.setenv("STOKER_CPU_ISA", request.param)
-    try:
-        build(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), "cpu")
-    except stoker.Error as error:
-        assert "STOKER_CPU_ISA" in str(error)
-        pytest.skip(f"this processor lacks {request.param}")
+# VNNI changes only the kernels of test_cpu_integers.py.
+pytestmark = [
+    pytest.mark.usefixtures("isa"),
+    pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"], indirect=True),
+]
 
 
 def run_node(op, *arguments, result=None, **attributes):
@@ -113,23 +107,6 @@ def test_matmul_with_every_height_of_tile(depth, columns, constant_right):
 def test_batched_matmul_of_each_lane(dtype):
     a, b = random(2, 1, 9, 21, dtype=dtype), random(3, 21, 70, dtype=dtype)
     assert_close(run_node("MatMul", a, b), a @ b, 2e-3 if dtype == np.float16 else 1e-5)
-
-
-@pytest.mark.parametrize("left, right", [("uint8", "int8"), ("int8", "uint8"), ("uint8", "uint8")])
-@pytest.mark.parametrize("depth, columns", [(2, 1), (21, 40), (2100, 150)])
-def test_integer_products_are_exact(left, right, depth, columns):
-    generator = np.random.default_rng(0)
-    x = generator.integers(0, 256, (15, depth)).astype(left)
-    w = generator.integers(0, 256, (depth, columns)).astype(right)
-    engine = build(make_model([node("MatMulInteger", "x w", "y")], {"x": x}, "y", {"w": w}), "cpu", **THREADS)
-    np.testing.assert_array_equal(engine.run({"x": x})["y"], x.astype(np.int32) @ w.astype(np.int32))
-    assert ("int16 pairs" in kernel_names(engine)) == (depth % 2 == 0)
-
-
-@pytest.mark.parametrize("channels, groups", [(3, 1), (20, 1), (20, 2), (21, 1), (20, 20)])
-def test_integer_convolutions(channels, groups):
-    x, w = (random(*shape, dtype=np.uint8, high=256) for shape in [(2, channels, 7, 9), (40, channels // groups, 3, 3)])
-    check_node("ConvInteger", "cpu", x, constant(w), constant(9, np.uint8), group=groups, pads=[1] * 4, options=THREADS)
 
 
 EPILOGUES = {

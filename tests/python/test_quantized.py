@@ -1,4 +1,4 @@
-"""Q/DQ models, which GPUs run on 8-bit tensor cores and the CPU in floating point.
+"""Q/DQ models, which GPUs run on 8-bit tensor cores and the CPU on integer kernels.
 
 Scales are powers of two, so the sums are exact either way, and results must equal ONNX Runtime's.
 """
@@ -56,7 +56,9 @@ def run(device, monkeypatch, caplog):
         plan = engine.inspect()["plans"][0]
         stages = re.findall(r"^\w+(?:\n  (?:operand|epilogue).*)+", log, re.MULTILINE)
         of_bytes = [stage for stage in stages if re.match(r"(conv|matmul)\n.* t0=\w+:(u?int8|float8)\S*\n", stage)]
-        if device != "cuda" or int(plan["target"].removeprefix("sm_")) < since:
+        if device != "cuda":  # which layers have integer kernels there is for test_cpu_integers.py
+            return []
+        if int(plan["target"].removeprefix("sm_")) < since:
             assert not of_bytes
             return []
         assert len(of_bytes) == products, log

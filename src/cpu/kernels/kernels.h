@@ -69,6 +69,47 @@ static inline outlet outlet_from(outlet of, lane element, int64_t row, int64_t c
   return of;
 }
 
+// ---- Chains: longer epilogues, as steps that a few registers of results go through one after another ----
+
+typedef enum link_kind {
+  // While the results are INT32:
+  LINK_ADD_INTEGERS,
+  LINK_SUBTRACT_INTEGERS,
+  LINK_TO_FLOAT,
+  // Once they are FP32:
+  LINK_ADD,
+  LINK_MULTIPLY,
+  LINK_DIVIDE,
+  LINK_ADD_UINT8,  // (the operand + `addend`) * `factor`
+  LINK_ADD_INT8,
+  LINK_SHIFT,  // by `addend`
+  LINK_SCALE,  // by `factor`
+  LINK_ROUND,
+  LINK_ACTIVATE,
+  LINK_ZERO_NANS,
+  LINK_STORE_BYTES,  // rounded. They must be in range.
+  // Either:
+  LINK_STORE,
+} link_kind;
+
+typedef struct chain_link {
+  link_kind kind;
+  float factor, addend;
+  activation activation;
+} chain_link;
+
+// An operand or a destination, with unit steps along a row.
+typedef struct link_memory {
+  char *data;
+  int64_t row_bytes;
+} link_memory;
+
+typedef struct chain_kernels {
+  // `memory` has an entry for each link. Results may be worked on twice, so none may be stored over an operand.
+  void (*run)(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
+              int64_t columns);
+} chain_kernels;
+
 // ---- Products ----
 
 enum { TILE_ROWS = 6 };
@@ -89,9 +130,60 @@ typedef struct strip {
 typedef struct multiply_kernels {
   int64_t lanes, panel;                         // the columns in a vector, and the most in a strip
   void (*multiply[LANE_COUNT])(const strip *);  // only LANE_F32 takes a residual or an activation
-  // Into LANE_I32, with two INT16 of consecutive depths in each element of A and B.
-  void (*multiply_pairs)(const strip *);
 } multiply_kernels;
+
+// ---- Products of 8-bit integers. Sums are exact, and wrap as INT32 does. ----
+
+// Both operands are made of 32-bit words, each with a few consecutive depths.
+typedef enum word_form {
+  WORD_PAIRS,  // two INT16
+  WORD_QUADS,  // four bytes: A less a centre, as INT8, and B plus whatever makes it UINT8
+  WORD_FORMS,
+} word_form;
+
+static inline int64_t depth_of_word(word_form form) { return form == WORD_PAIRS ? 2 : 4; }
+
+typedef struct byte_rows {
+  const uint8_t *data;
+  int64_t pitch, rows, depth;
+  bool is_signed;
+} byte_rows;
+
+// A quad of A that is too far from the centre for the fast instructions. A itself has zeros in its place.
+typedef struct outlier {
+  int32_t row, word;
+  int16_t even[2], odd[2];
+} outlier;
+
+// A, ready to be multiplied. Each row has room for a whole number of vectors.
+typedef struct word_rows {
+  uint32_t *words;
+  int64_t pitch, rows, depth;
+  // Only for quads:
+  int32_t centre;
+  uint32_t *totals;   // of each row, less the centres
+  outlier *outliers;  // with room for every word
+  int64_t outlier_count;
+} word_rows;
+
+// All the rows of A, times one panel of B. It writes whole vectors.
+typedef struct word_strip {
+  const word_rows *a;
+  const uint32_t *b;  // a->depth rows of `columns` words. Quads come after a row with the totals of the true columns.
+  int64_t columns;    // a whole number of vectors
+  uint32_t b_addend;  // what made the quads UINT8
+  int32_t *out;
+  int64_t out_pitch;
+  const char *ahead;  // as in a strip
+  int64_t ahead_bytes;
+} word_strip;
+
+typedef struct bytes_kernels {
+  // An instruction set may have no quads.
+  void (*prepare[WORD_FORMS])(const byte_rows *from, word_rows *to);
+  void (*multiply[WORD_FORMS])(const word_strip *);
+  bool has_outliers;  // quads are fast only for values that are mostly near their centre
+} bytes_kernels;
 
 // ---- Winograd's transforms, for tiles of m by m outputs. Positions in a tile are row-major. ----
 
@@ -147,7 +239,8 @@ typedef struct row_kernels {
 // ---- The tables ----
 
 // X(name): kernels/name.c defines a name_kernels.
-#define KERNEL_FAMILIES(X) X(elementwise) X(multiply) X(winograd) X(depthwise) X(row)
+#define COMMON_FAMILIES(X) X(elementwise) X(chain) X(multiply) X(winograd) X(depthwise) X(row)
+#define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(bytes)
 
 #ifndef ISA
 #define ISA baseline
@@ -159,3 +252,4 @@ typedef struct row_kernels {
 #define X(family) extern const family##_kernels baseline_##family, avx2_##family, avx512_##family;
 KERNEL_FAMILIES(X)
 #undef X
+extern const bytes_kernels avx2_vnni_bytes, avx512_vnni_bytes;

@@ -1,13 +1,6 @@
 // Matrix products, a tile of registers at a time. Each element is summed in the order of its depth, whatever the tile.
+#include "cpu/kernels/tile.h"
 #include "cpu/kernels/vector_math.h"
-
-enum { TILE_VECTORS = REGISTERS / 8, PANEL = TILE_VECTORS * LANES, DEPTH_UNROLL = 4, CACHE_LINE = 64 };
-
-// A strip's prefetching, spread evenly over its tiles.
-typedef struct lookahead {
-  const char *next;
-  int64_t step;
-} lookahead;
 
 INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, int64_t k, const float *b) {
   vec right[TILE_VECTORS];
@@ -86,88 +79,19 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
                   i % vectors < vectors - 1 ? LANES : last);
 }
 
-typedef void tile_kernel(const strip *of, int64_t first, lookahead *ahead);
+DEFINE_TILES(tiles, strip, multiply_tile)
 
-#define TILE(rows, vectors)                                                               \
-  static void tile_##rows##x##vectors(const strip *of, int64_t first, lookahead *ahead) { \
-    if ((vectors) <= TILE_VECTORS) multiply_tile(of, first, ahead, rows, vectors);        \
-  }
-#define TILES(rows) TILE(rows, 1) TILE(rows, 2) TILE(rows, 3) TILE(rows, 4)
-#define TILE_NAMES(rows) \
-  { tile_##rows##x1, tile_##rows##x2, tile_##rows##x3, tile_##rows##x4 }
-
-// clang-format off
-TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
-static tile_kernel *const tiles[TILE_ROWS][4] = {
-    TILE_NAMES(1), TILE_NAMES(2), TILE_NAMES(3), TILE_NAMES(4), TILE_NAMES(5), TILE_NAMES(6)};
-// clang-format on
-
-// The last few tiles share their rows evenly, since one of under four rows cannot hide the latency of its sums.
 static void multiply_floats(const strip *of) {
-  const int64_t count = ceil_div(of->rows, TILE_ROWS), vectors = ceil_div(of->columns, LANES);
-  const int64_t prefetches = count * of->taps * (of->depth / DEPTH_UNROLL) * TILE_VECTORS;
-  lookahead ahead = {of->b, 0};
-  if (of->ahead_bytes && prefetches)
-    ahead = (lookahead){of->ahead, MIN(ceil_div(of->ahead_bytes, prefetches), CACHE_LINE)};
-  for (int64_t first = 0, left = count; left; left--) {
-    const int64_t rest = of->rows - first, rows = left > 3    ? TILE_ROWS
-                                                  : left == 3 ? rest / 3
-                                                  : left == 2 ? rest / 2
-                                                              : rest;
+  const int64_t vectors = ceil_div(of->columns, LANES), steps = of->taps * (of->depth / DEPTH_UNROLL);
+  lookahead ahead = lookahead_over(of->ahead_bytes ? of->ahead : of->b, of->ahead_bytes, of->rows, steps);
+  for (int64_t first = 0, rows; first < of->rows; first += rows) {
+    rows = tile_height(of->rows - first);
     tiles[rows - 1][vectors - 1](of, first, &ahead);
-    first += rows;
   }
   activate_stored(of->to.activation.kind, of->to.out, of->to.out_pitch, of->rows, of->columns);
 }
 
 // ---- Integers and doubles ----
-
-INLINE void multiply_pair_tile(const strip *of, int64_t first, int rows, int vectors) {
-  typedef int32_t pair __attribute__((may_alias));
-  const outlet to = of->to;
-  const int64_t last = of->columns - (vectors - 1) * LANES;
-  uvec sums[TILE_ROWS * TILE_VECTORS];
-  UNROLLED
-    for (int i = 0; i < rows * vectors; i++) {
-      const int64_t row = (first + i / vectors) * to.start_pitch;
-      sums[i] = to.start ? (uvec)load_part((const float *)to.start + row, i % vectors, vectors, last) : (uvec){0};
-    }
-  const float *b = of->b;
-  for (int64_t tap = 0; tap < of->taps; tap++) {
-    const pair *const *a = (const pair *const *)runs_of(of, tap) + first;
-    for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch) {
-      if (!first) __builtin_prefetch((const char *)b + 2048);
-      UNROLLED
-        for (int i = 0; i < rows * vectors; i++)
-          sums[i] +=
-              multiply_pairs(a[i / vectors][offset_of(of, tap) + k] + (ivec){0}, (ivec)load(b + i % vectors * LANES));
-    }
-  }
-  UNROLLED
-    for (int i = 0; i < rows * vectors; i++)
-      store_up_to((float *)to.out + (first + i / vectors) * to.out_pitch + i % vectors * LANES, (vec)sums[i],
-                  i % vectors < vectors - 1 ? LANES : last);
-}
-
-INLINE void multiply_pair_rows(const strip *of, int vectors) {
-  int64_t first = 0;
-  for (; first + TILE_ROWS <= of->rows; first += TILE_ROWS) multiply_pair_tile(of, first, TILE_ROWS, vectors);
-  for (; first < of->rows; first++) multiply_pair_tile(of, first, 1, vectors);
-}
-
-static void multiply_pairs_of_int16(const strip *of) {
-  if (of->columns > PANEL - LANES) {
-    multiply_pair_rows(of, TILE_VECTORS);
-    return;
-  }
-  for (int64_t c = 0; c < of->columns; c += LANES) {
-    strip part = *of;
-    part.columns = MIN(of->columns - c, LANES);
-    part.b = (const float *)of->b + c;
-    part.to = outlet_from(of->to, LANE_I32, 0, c);
-    multiply_pair_rows(&part, 1);
-  }
-}
 
 // The other lanes keep one row of sums at a time. Unsigned arithmetic serves both signs.
 #define MULTIPLY_ROWS(name, type)                                                                 \
@@ -195,7 +119,6 @@ MULTIPLY_ROWS(multiply_doubles, double)
 const multiply_kernels FOR_THIS_ISA(multiply) = {
     .lanes = LANES,
     .panel = PANEL,
-    .multiply_pairs = multiply_pairs_of_int16,
     .multiply = {[LANE_F32] = multiply_floats,
                  [LANE_I32] = multiply_32_bits,
                  [LANE_F64] = multiply_doubles,

@@ -1,4 +1,5 @@
-// Vectors of the width that this file is being compiled for. All that differs between instruction sets is here.
+// Vectors of the width that this file is being compiled for. All that differs between instruction sets is here,
+// and in vector_bytes.h.
 #pragma once
 
 #include <string.h>
@@ -132,19 +133,6 @@ INLINE vec multiply_add(vec sum, vec a, vec b) {
   return sum;
 #else
   return sum + a * b;
-#endif
-}
-
-// Each lane holds two INT16. Returns the sums of their products.
-INLINE uvec multiply_pairs(ivec a, ivec b) {
-#if defined(X86)
-  typedef long long bits __attribute__((vector_size(4 * LANES)));
-  return (uvec)X86(madd_epi16)((bits)a, (bits)b);
-#elif defined(__aarch64__)
-  const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-  return (uvec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
-#else
-  return (uvec)(((ivec)((uvec)a << 16) >> 16) * ((ivec)((uvec)b << 16) >> 16)) + (uvec)((a >> 16) * (b >> 16));
 #endif
 }
 

@@ -17,8 +17,16 @@ INLINE vec horner(vec x, const float *c, int count) {
 
 // Halves go to even. From 2^23 on, every float is whole.
 INLINE vec vec_round(vec x) {
+#if defined(__AVX512F__)
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__aarch64__)
+  return vrndnq_f32(x);
+#else
   const vec size = magnitude(x);
   return choose(size < 0x1p23f, with_sign_of(size + 0x1p23f - 0x1p23f, x), x);
+#endif
 }
 
 INLINE vec vec_floor(vec x) {

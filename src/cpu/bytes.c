@@ -1,0 +1,294 @@
+// Matmul and convolution of 8-bit integers, with constant weights.
+//
+// An item copies a block of rows into its own memory as words, with all of a pixel's taps in one row. It then takes a
+// few panels at a time through the whole depth, and runs the epilogue on their sums while those are in the first cache.
+#include "cpu/finish.h"
+#include "cpu/sliding.h"
+#include "cpu/weights.h"
+
+enum {
+  BLOCK_BYTES = 192 << 10,         // of words
+  CACHED_WEIGHT_BYTES = 64 << 10,  // so few stay in cache from block to block, and blocks can be short
+  SHORT_BLOCK = 9 * TILE_ROWS,
+  TALL_BLOCK = 18 * TILE_ROWS,
+  GROUP_COLUMNS = 64,  // that are finished together: a cache line of bytes
+  COPY_BYTES = 32,
+  ITEMS_PER_THREAD = 2,
+};
+
+// The packed weights are the panels of each group in turn.
+typedef struct byte_weights {
+  view view;
+  int column_axis;
+  word_form form;
+  int64_t groups, columns, depth;  // the last two, of each group
+  int64_t words, height;           // in the depth, and the rows in a panel
+  uint32_t addend;
+} byte_weights;
+
+typedef struct byte_product {
+  const instruction_set *isa;
+  byte_weights weights;
+  const buffer *packed;
+  finish finish;
+
+  matrix input;
+  const formula *scattered;  // if the input is not a matrix
+  bool is_signed, windowed;
+  sliding window;
+  int64_t channels, input_bytes;  // under each tap, for each group; and from the input's first byte to its last
+
+  partition rows, columns;
+  int64_t taps_pitch, word_pitch;
+  int64_t taps_at, wide_at, words_at, totals_at, outliers_at, held_at, sums_at;
+} byte_product;
+
+// ---- Compiling ----
+
+static bool find_weights(const stage *of, view *found) {
+  if (of->op == OP_MATMUL) return constant_matrix(of, found);
+  const view *filters = constant_weights(of, 0);
+  if (filters) *found = *filters;
+  return filters && !of->as.conv.transposed;
+}
+
+bool bytes_apply(const stage *product) {
+  view weights;
+  return product->result_type == STOKER_INT32 && is_byte(LAST(product->operands.items->terms).type) &&
+         find_weights(product, &weights) && is_byte(weights.type) && shape_static_count(&weights.shape) <= INT32_MAX;
+}
+
+static byte_weights describe_weights(const kernel *chosen, const stage *of) {
+  const bool conv = of->op == OP_CONV;
+  byte_weights found = {
+      .column_axis = !conv, .form = chosen->settings[SETTING_VARIANT], .groups = conv ? of->as.conv.groups : 1};
+  ASSERT(find_weights(of, &found.view));
+  const int64_t filters = found.view.shape.dims[found.column_axis]->value;
+  found.columns = filters / found.groups;
+  found.depth = shape_static_count(&found.view.shape) / filters;
+  found.words = ceil_div(found.depth, depth_of_word(found.form));
+  found.height = found.words + (found.form == WORD_QUADS);
+  found.addend = found.form == WORD_QUADS && found.view.type == STOKER_INT8 ? 128 : 0;
+  return found;
+}
+
+static int64_t panel_offset(const byte_weights *of, int64_t lanes, int64_t group, int64_t column) {
+  return (group * round_up(of->columns, lanes) + column) * of->height;
+}
+
+// From a panel of INT32.
+static void pack_words(const byte_weights *of, const uint32_t *from, int64_t pitch, uint32_t *to) {
+  const bool quads = of->form == WORD_QUADS;
+  const uint32_t bits = quads ? 8 : 16, mask = (1u << bits) - 1, addend = of->addend;
+  for (int64_t k = 0; k < of->depth; k++, from += pitch) {
+    uint32_t *words = to + (quads + k / depth_of_word(of->form)) * pitch;
+    const uint32_t shift = (uint32_t)k * bits % 32;
+    for (int64_t c = 0; c < pitch; c++) words[c] |= ((from[c] + addend) & mask) << shift;
+    for (int64_t c = 0; quads && c < pitch; c++) to[c] += from[c];
+  }
+}
+
+void pack_bytes(plan *of, kernel *user, const stage *product) {
+  const multiply_kernels *tiles = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
+  const byte_weights weights = describe_weights(user, product);
+  const char *form = format(of->arena, "%lld groups along %d, %d to a word", (long long)weights.groups,
+                            weights.column_axis, (int)depth_of_word(weights.form));
+  packing state;
+  if (!begin_packing(&state, of, user, &weights.view, form, panel_offset(&weights, tiles->lanes, weights.groups, 0),
+                     product->op == OP_CONV ? weight_rows(weights.view.shape.rank) : list_axes(AXIS(0)),
+                     list_axes(AXIS(weights.column_axis))))
+    return;
+  uint32_t *panel = NEW_ARRAY(state.arena, uint32_t, weights.depth * tiles->panel);
+  for (int64_t g = 0; g < weights.groups; g++)
+    for (int64_t c = 0; c < weights.columns; c += tiles->panel) {
+      const range columns = {g * weights.columns + c, MIN(weights.columns - c, tiles->panel)};
+      pack_panels(tiles, state.source, &state.reader, region_of((range){0, weights.depth}, columns), LANE_I32, panel);
+      pack_words(&weights, panel, panel_pitch(tiles, columns.count),
+                 (uint32_t *)state.to + panel_offset(&weights, tiles->lanes, g, c));
+    }
+  arena_destroy(state.arena);
+}
+
+// ---- The left operand ----
+
+// Copies a region of the input, or if its rows are adjacent, that many bytes from the start of each. It may write up to
+// COPY_BYTES beyond each row.
+static void copy_input(const byte_product *of, const worker *self, region from, uint8_t *to) {
+  const int64_t count = from.columns.count;
+  if (of->scattered) {
+    int32_t *wide = (int32_t *)(self->memory + of->wide_at);
+    formula_run(of->scattered, self, from, wide, count);
+    for (int64_t r = 0; r < from.rows.count; r++)
+      for (int64_t c = 0; c < count; c++) to[r * of->taps_pitch + c] = (uint8_t)*wide++;
+    return;
+  }
+  const uint8_t *input = (const uint8_t *)self->addresses[of->input.buffer->id] + of->input.offset;
+  const int64_t step = from.row_step * of->input.pitch, pitch = of->taps_pitch;
+  const int64_t last_short = count <= COPY_BYTES ? of->input_bytes - COPY_BYTES : INT64_MIN;
+  int64_t at = from.rows.first * of->input.pitch + from.columns.first;
+  for (int64_t r = 0; r < from.rows.count; r++, at += step, to += pitch)
+    if (at <= last_short)
+      memcpy(to, input + at, COPY_BYTES);
+    else
+      memcpy(to, input + at, (size_t)count);
+}
+
+// One tap, for some of the pixels from `x` on.
+static void gather_tap(const byte_product *of, const worker *self, int64_t line, int64_t x, range pixels, int64_t tap,
+                       range channels, uint8_t *to) {
+  if (!pixels.count) return;
+  const reach under = sliding_reach(&of->window, line, x + pixels.first, pixels.count, tap);
+  to += pixels.first * of->taps_pitch + tap * channels.count;
+  for (int64_t i = 0; under.pixels.count < pixels.count && i < pixels.count; i++)
+    if (i < under.pixels.first || i >= under.pixels.first + under.pixels.count)
+      memset(to + i * of->taps_pitch, 0, (size_t)channels.count);
+  copy_input(of, self, region_reached(under, channels), to + under.pixels.first * of->taps_pitch);
+}
+
+// The taps go in order, so that each overwrites what the one before has spilt. Away from the edges, a whole row of the
+// window may be one run of the input.
+static void gather_line(const byte_product *of, const worker *self, int64_t line, int64_t x, int64_t count,
+                        range channels, uint8_t *to) {
+  const sliding *window = &of->window;
+  const int64_t size = window->size[window->rank - 1];
+  const bool adjacent = !of->scattered && of->input.pitch == channels.count && window->dilation[window->rank - 1] == 1;
+  for (int64_t tap = 0; tap < window->taps; tap += size) {
+    const reach first = sliding_reach(window, line, x, count, tap);
+    const range last = sliding_reach(window, line, x, count, tap + size - 1).pixels;
+    const int64_t start = first.pixels.first,
+                  end = adjacent && first.pixels.count ? MAX(last.first + last.count, start) : start;
+    copy_input(of, self, (region){{first.input_row, end - start}, {0, size * channels.count}, first.row_step},
+               to + start * of->taps_pitch + tap * channels.count);
+    for (int64_t i = tap; i < tap + size; i++) {
+      gather_tap(of, self, line, x, (range){0, start}, i, channels, to);
+      gather_tap(of, self, line, x, (range){end, count - end}, i, channels, to);
+    }
+  }
+}
+
+static byte_rows gather_rows(const byte_product *of, const worker *self, range rows, int64_t group) {
+  const range channels = {group * of->channels, of->channels};
+  uint8_t *taps = (uint8_t *)self->memory + of->taps_at;
+  byte_rows found = {taps, of->taps_pitch, rows.count, of->weights.depth, of->is_signed};
+  if (of->windowed) {
+    for (int64_t r = 0, count; r < rows.count; r += count) {
+      const int64_t line = (rows.first + r) / of->window.width, x = (rows.first + r) % of->window.width;
+      count = MIN(rows.count - r, of->window.width - x);
+      gather_line(of, self, line, x, count, channels, taps + r * of->taps_pitch);
+    }
+  } else if (of->scattered) {
+    copy_input(of, self, region_of(rows, channels), taps);
+  } else {
+    found.pitch = of->input.pitch;
+    found.data = (const uint8_t *)self->addresses[of->input.buffer->id] + of->input.offset + rows.first * found.pitch +
+                 channels.first;
+  }
+  return found;
+}
+
+// ---- Items ----
+
+// A block is one group's share of some rows.
+static const word_rows *prepare_block(const byte_product *of, worker *self, int64_t block, range rows, int64_t group) {
+  word_rows *held = (word_rows *)(self->memory + of->held_at);
+  if (self->held == block) return held;
+  self->held = block;
+  *held = (word_rows){.words = (uint32_t *)(self->memory + of->words_at),
+                      .pitch = of->word_pitch,
+                      .rows = rows.count,
+                      .depth = of->weights.words,
+                      .totals = (uint32_t *)(self->memory + of->totals_at),
+                      .outliers = (outlier *)(self->memory + of->outliers_at)};
+  const byte_rows bytes = gather_rows(of, self, rows, group);
+  of->isa->bytes->prepare[of->weights.form](&bytes, held);
+  return held;
+}
+
+// The weights are in the order of use, so each strip fetches what follows its own.
+static void run_bytes(const void *state, worker *self, int64_t item) {
+  const byte_product *of = state;
+  const byte_weights *weights = &of->weights;
+  const multiply_kernels *tiles = of->isa->multiply;
+  const int64_t block = item / of->columns.parts, group = block % weights->groups;
+  const range rows = part_of(&of->rows, block / weights->groups),
+              columns = part_of(&of->columns, item % of->columns.parts);
+  int32_t *sums = (int32_t *)(self->memory + of->sums_at);
+  word_strip work = {.a = prepare_block(of, self, block, rows, group),
+                     .b = (const uint32_t *)self->addresses[of->packed->id] +
+                          panel_offset(weights, tiles->lanes, group, columns.first),
+                     .b_addend = weights->addend,
+                     .out_pitch = GROUP_COLUMNS};
+  for (int64_t first = 0; first < columns.count; first += GROUP_COLUMNS) {
+    const range finished = {group * weights->columns + columns.first + first,
+                            MIN(columns.count - first, GROUP_COLUMNS)};
+    for (int64_t c = 0; c < finished.count; c += tiles->panel) {
+      work.columns = panel_pitch(tiles, finished.count - c);
+      work.out = sums + c;
+      const uint32_t *next = work.b + work.columns * weights->height;
+      work.ahead = (const char *)next;
+      work.ahead_bytes = work.ahead - (const char *)work.b;
+      of->isa->bytes->multiply[weights->form](&work);
+      work.b = next;
+    }
+    finish_region(&of->finish, self, region_of(rows, finished), sums, GROUP_COLUMNS);
+  }
+}
+
+// As in product.c, threads divide the rows unless the weights are the larger operand.
+static void cut_into_items(const recorder *in, byte_product *of, int64_t rows) {
+  const byte_weights *weights = &of->weights;
+  const int64_t panel = in->isa->multiply->panel, words = weights->words * weights->columns;
+  const int64_t fitting = MAX(BLOCK_BYTES / (4 * of->word_pitch), SHORT_BLOCK);
+  of->rows =
+      partition_by_length(rows, TILE_ROWS, 4 * words <= CACHED_WEIGHT_BYTES ? SHORT_BLOCK : MIN(fitting, TALL_BLOCK));
+  const bool light = (double)rows * (double)(weights->depth + weights->columns) > 4 * (double)words;
+  if (rows >= 4 * TILE_ROWS)
+    of->rows = partition_for_threads(in, of->rows,
+                                     weights->groups * (light ? 1 : ceil_div(weights->columns, GROUP_COLUMNS)), 1);
+  const int64_t grain = weights->columns >= GROUP_COLUMNS * in->threads ? GROUP_COLUMNS : panel;
+  of->columns = partition_for_threads(in, (partition){weights->columns, grain, 1}, weights->groups * of->rows.parts,
+                                      light ? 1 : ITEMS_PER_THREAD);
+}
+
+void record_bytes(recorder *in, const kernel *chosen, stage *const *stages) {
+  const stage *of = stages[0];
+  const expression *x = of->operands.items;
+  const bool conv = of->op == OP_CONV;
+  const int axis = conv ? 1 : x->space.rank - 1;
+  const axis_list pixels = list_axes(axes_between(0, x->space.rank) & ~AXIS(axis));
+  byte_product *state = NEW(in->arena, byte_product);
+  *state = (byte_product){.isa = in->isa,
+                          .weights = describe_weights(chosen, of),
+                          .packed = packed_weights(chosen),
+                          .finish = finish_apart(in, of, pixels, axis),
+                          .is_signed = LAST(x->terms).type == STOKER_INT8};
+  const byte_weights *weights = &state->weights;
+  const int64_t all_channels = size_of(in, x->space.dims[axis]);
+  state->channels = all_channels / weights->groups;
+  if (plain_load(x) && is_byte(plain_load(x)->type)) state->input = view_as_own_matrix(in, plain_load(x), pixels, axis);
+  if (!state->input.buffer) state->scattered = formula_compile(in, x, pixels, list_axes(AXIS(axis)), LANE_I32);
+  state->input_bytes = MAX((count_along(in, &x->space, ~AXIS(axis)) - 1) * state->input.pitch, 0) + all_channels;
+  if (conv) {
+    state->window = sliding_of(in, of);
+    state->windowed =
+        !conv_is_pointwise(&of->as) || memcmp(state->window.input, state->window.output, sizeof state->window.input);
+  }
+  state->taps_pitch = round_up(weights->depth + COPY_BYTES, 64);
+  state->word_pitch = round_up(weights->words, 16) | 16;  // an odd number of cache lines
+  const int64_t rows = count_along(in, &of->epilogue.space, ~AXIS(axis));
+  cut_into_items(in, state, rows);
+
+  const int64_t tallest = longest_part(&state->rows);
+  const bool has_outliers = weights->form == WORD_QUADS && in->isa->bytes->has_outliers;
+  state->held_at = reserve(in, 1, sizeof(word_rows));
+  state->sums_at = reserve(in, tallest * GROUP_COLUMNS, 4);
+  state->totals_at = reserve(in, tallest, 4);
+  state->words_at = reserve(in, tallest * state->word_pitch, 4);
+  state->taps_at = reserve(in, state->windowed || state->scattered ? tallest : 0, state->taps_pitch);
+  state->wide_at = reserve(in, state->scattered ? tallest * state->channels : 0, 4);
+  state->outliers_at = reserve(in, has_outliers ? tallest * weights->words : 0, sizeof(outlier));
+  const double vectors =
+      (double)MAX(rows, 4) * (double)(weights->groups * ceil_div(weights->columns, in->isa->multiply->lanes));
+  add_job(in, run_bytes, state, state->rows.parts * weights->groups * state->columns.parts,
+          vectors * (double)(weights->words + 8));
+}

@@ -1,0 +1,248 @@
+#include "cpu/chain.h"
+
+#include <math.h>
+
+#include "cpu/terms.h"
+
+// Operands that must be computed are made a patch at a time, on the stack.
+enum { MOST_LINKS = 32, MOST_COMPUTED = 4, PATCH_ROWS = 24, PATCH_COLUMNS = 64, FEWEST_COLUMNS = 8 };
+
+// A link's operand or destination, if it has one.
+typedef struct side {
+  matrix in_place;
+  int64_t size;            // of an element
+  const formula *formula;  // if it is not in place
+  bool by_column;          // the formula gives the same for every row
+} side;
+
+struct chain {
+  const chain_kernels *kernels;
+  int count, computed;
+  chain_link links[MOST_LINKS];
+  side sides[MOST_LINKS];
+};
+
+// ---- Compiling ----
+
+typedef struct linker {
+  recorder *in;
+  const expression *source;
+  const term *terms;
+  axis_list rows;
+  int column_axis;
+  bool *follows_result, *varies_by_row, *may_be_nan;  // by term
+  const term *reached;                                // what the links so far have made
+  chain made;
+} linker;
+
+static bool follows_result(const linker *state, const term *of) { return state->follows_result[of - state->terms]; }
+
+static void survey_terms(linker *state, stoker_type result_type) {
+  const int count = state->source->terms.count;
+  state->follows_result = NEW_ARRAY(state->in->arena, bool, 3 * count);
+  state->varies_by_row = state->follows_result + count, state->may_be_nan = state->varies_by_row + count;
+  for (int i = 0; i < count; i++) {
+    const term *of = &state->terms[i];
+    const bool loads = has_view(of);
+    state->follows_result[i] = of->kind == TERM_RESULT;
+    state->may_be_nan[i] = of->kind == TERM_RESULT
+                               ? type_is_float(result_type)
+                               : loads && of->view.buffer && of->view.buffer->kind != BUFFER_CONSTANT;
+    for (int k = 0; loads && k < state->rows.count; k++)
+      state->varies_by_row[i] |= !dim_is(of->view.strides[state->rows.axes[k]], 0);
+    for (int k = 0; k < of->operand_count; k++) {
+      state->follows_result[i] |= state->follows_result[of->operands[k]];
+      state->varies_by_row[i] |= state->varies_by_row[of->operands[k]];
+      state->may_be_nan[i] |= state->may_be_nan[of->operands[k]];
+    }
+    state->may_be_nan[i] &= type_is_float(of->type);
+  }
+}
+
+static bool add_link(linker *state, chain_link fresh, side operand) {
+  chain *to = &state->made;
+  if (to->count == MOST_LINKS) return false;
+  to->links[to->count] = fresh, to->sides[to->count++] = operand;
+  return true;
+}
+
+static bool add_plain_link(linker *state, chain_link fresh) { return add_link(state, fresh, (side){0}); }
+
+// The link that is `back` from the last, if it is of that kind.
+static chain_link *recent(linker *state, int back, link_kind kind) {
+  const int index = state->made.count - 1 - back;
+  return index >= 0 && state->made.links[index].kind == kind ? &state->made.links[index] : NULL;
+}
+
+static side side_in_place(const linker *state, const view *of) {
+  return (side){view_as_own_matrix(state->in, of, state->rows, state->column_axis), .size = type_size(of->type)};
+}
+
+static bool link_with_operand(linker *state, link_kind kind, const term *operand) {
+  side found = {0};
+  if (operand->kind == TERM_LOAD && operand->view.type == operand->type) found = side_in_place(state, &operand->view);
+  if (!found.in_place.buffer) {
+    if (++state->made.computed > MOST_COMPUTED) return false;
+    const int index = (int)(operand - state->terms);
+    const expression part = {state->source->space, .terms = {state->source->terms.items, index + 1, index + 1}};
+    found.formula =
+        formula_compile(state->in, &part, state->rows, list_axes(AXIS(state->column_axis)), lane_of(operand->type));
+    found.by_column = !state->varies_by_row[index];
+  }
+  return add_link(state, (chain_link){.kind = kind}, found);
+}
+
+// For x + number or x - number, returns x; else NULL.
+static const term *match_shift(const term *terms, const term *of, float *addend) {
+  const term *x = beside_number(terms, of, FN_SUB, addend);
+  if (!x || x != operand_of(terms, of, 0)) return beside_number(terms, of, FN_ADD, addend);
+  *addend = -*addend;
+  return x;
+}
+
+static bool link_sum(linker *state, const term *addend) {
+  chain_link fresh = {.factor = 1};
+  const term *x = addend, *inner;
+  float number;
+  if ((inner = beside_number(state->terms, x, FN_MUL, &number))) x = inner, fresh.factor = number;
+  if ((inner = match_shift(state->terms, x, &number))) x = inner, fresh.addend = number;
+  const term *codes = is_call(x, FN_CAST) ? operand_of(state->terms, x, 0) : NULL;
+  const side found = codes && codes->kind == TERM_LOAD && is_byte(codes->type) && is_byte(codes->view.type)
+                         ? side_in_place(state, &codes->view)
+                         : (side){0};
+  if (!found.in_place.buffer) return link_with_operand(state, LINK_ADD, addend);
+  fresh.kind = codes->type == STOKER_INT8 ? LINK_ADD_INT8 : LINK_ADD_UINT8;
+  return add_link(state, fresh, found);
+}
+
+static bool is_whole(float x) { return fabsf(x) < 0x1p20f && x == floorf(x); }
+
+// The last links, if they round, perhaps add a zero point, and clamp to whole numbers. Returns the clamp.
+static activation *recent_quantize(linker *state) {
+  chain_link *clamp = recent(state, 0, LINK_ACTIVATE), *shift = recent(state, 1, LINK_SHIFT);
+  const bool found = clamp && clamp->activation.kind == ACTIVATE_CLAMP && is_whole(clamp->activation.low) &&
+                     is_whole(clamp->activation.high) && (!shift || is_whole(shift->addend)) &&
+                     recent(state, shift ? 2 : 1, LINK_ROUND);
+  return found ? &clamp->activation : NULL;
+}
+
+// To take off the zero point that was just added is only to move the clamp.
+static bool link_shift(linker *state, float addend) {
+  activation *clamp = recent_quantize(state);
+  chain_link *shift = recent(state, 1, LINK_SHIFT);
+  if (!clamp || !shift || shift->addend != -addend)
+    return add_plain_link(state, (chain_link){LINK_SHIFT, .addend = addend});
+  clamp->low += addend, clamp->high += addend;
+  *shift = state->made.links[--state->made.count];
+  return true;
+}
+
+static bool link_to(linker *state, const term *of);
+
+// Bytes are held as the floats that they were cast from, which must be whole and in range.
+static bool link_bytes(linker *state, const term *of) {
+  if (of == state->reached) return true;
+  if (!is_call(of, FN_CAST) || !link_to(state, operand_of(state->terms, of, 0))) return false;
+  const activation *clamp = recent_quantize(state);
+  const float low = of->type == STOKER_INT8 ? -128 : 0;
+  return clamp && clamp->low >= low && clamp->high >= low && clamp->high <= low + 255;
+}
+
+static bool link_cast(linker *state, const term *from) {
+  if (from->type == STOKER_INT32)
+    return link_to(state, from) && add_plain_link(state, (chain_link){.kind = LINK_TO_FLOAT});
+  if (!is_byte(from->type) || !link_bytes(state, from)) return false;
+  return !state->may_be_nan[from->operands[0]] || add_plain_link(state, (chain_link){.kind = LINK_ZERO_NANS});
+}
+
+static bool link_arithmetic(linker *state, const term *of) {
+  if (of->operand_count != 2) return false;
+  const term *x = operand_of(state->terms, of, 0), *other = operand_of(state->terms, of, 1);
+  if (!follows_result(state, x) && (of->fn == FN_ADD || of->fn == FN_MUL))
+    other = x, x = operand_of(state->terms, of, 1);
+  if (follows_result(state, other) || !link_to(state, x)) return false;
+  if (of->type == STOKER_INT32)
+    return (of->fn == FN_ADD || of->fn == FN_SUB) &&
+           link_with_operand(state, of->fn == FN_ADD ? LINK_ADD_INTEGERS : LINK_SUBTRACT_INTEGERS, other);
+  float number;
+  if (match_shift(state->terms, of, &number)) return link_shift(state, number);
+  if (beside_number(state->terms, of, FN_MUL, &number))
+    return add_plain_link(state, (chain_link){LINK_SCALE, .factor = number});
+  if (of->fn == FN_ADD) return link_sum(state, other);
+  return (of->fn == FN_MUL || of->fn == FN_DIV) &&
+         link_with_operand(state, of->fn == FN_MUL ? LINK_MULTIPLY : LINK_DIVIDE, other);
+}
+
+// Adds the links that lead on to a term.
+static bool link_to(linker *state, const term *of) {
+  if (of->type != STOKER_FLOAT32 && of->type != STOKER_INT32) return false;
+  if (of == state->reached || of->kind == TERM_RESULT) return of == state->reached || !state->reached;
+  if (of->kind != TERM_CALL || !follows_result(state, of)) return false;
+  if (of->type == STOKER_INT32) return link_arithmetic(state, of);
+  const term *x = operand_of(state->terms, of, 0);
+  if (of->fn == FN_CAST) return link_cast(state, x);
+  if (of->fn == FN_ROUND) return link_to(state, x) && add_plain_link(state, (chain_link){.kind = LINK_ROUND});
+  chain_link fresh = {.kind = LINK_ACTIVATE};
+  x = match_activation(state->terms, of, &fresh.activation);
+  return x == of ? link_arithmetic(state, of) : link_to(state, x) && add_plain_link(state, fresh);
+}
+
+static bool link_store(linker *state, const store *of, bool last) {
+  const term *stored = &state->terms[of->term];
+  const side to = side_in_place(state, &of->view);
+  const bool bytes = is_byte(stored->type);
+  if (!to.in_place.buffer || of->view.type != stored->type || !(bytes ? link_bytes : link_to)(state, stored))
+    return false;
+  state->reached = stored;
+  chain_link *round = bytes && last && recent_quantize(state) ? recent(state, 1, LINK_ROUND) : NULL;
+  if (round) *round = state->made.links[--state->made.count];  // the store rounds anyway
+  return add_link(state, (chain_link){.kind = bytes ? LINK_STORE_BYTES : LINK_STORE}, to);
+}
+
+const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int column_axis) {
+  const expression *source = &of->epilogue;
+  if ((of->result_type != STOKER_FLOAT32 && of->result_type != STOKER_INT32) || source->terms.count > 8 * MOST_LINKS ||
+      size_of(in, source->space.dims[column_axis]) < FEWEST_COLUMNS)
+    return NULL;
+  linker state = {in, source, source->terms.items, rows, column_axis, .made.kernels = in->isa->chain};
+  survey_terms(&state, of->result_type);
+  for (int index = 0, left = source->stores.count; left; index++)
+    for (const store *next = source->stores.items; next < source->stores.items + source->stores.count; next++)
+      if (next->term == index && !link_store(&state, next, !--left)) return NULL;
+  return arena_copy(in->arena, &state.made, sizeof state.made);
+}
+
+// ---- Running ----
+
+static void run_patch(const chain *of, const worker *self, region where, link_memory results) {
+  _Alignas(64) float computed[MOST_COMPUTED][PATCH_ROWS * PATCH_COLUMNS];
+  link_memory memory[MOST_LINKS];
+  for (int i = 0, used = 0; i < of->count; i++) {
+    const side *operand = &of->sides[i];
+    const matrix *in_place = &operand->in_place;
+    memory[i] = (link_memory){0};
+    if (in_place->buffer) {
+      const int64_t offset = in_place->offset + where.rows.first * in_place->pitch + where.columns.first;
+      memory[i] = (link_memory){(char *)self->addresses[in_place->buffer->id] + offset * operand->size,
+                                in_place->pitch * where.row_step * operand->size};
+    } else if (operand->formula) {
+      region needed = where;
+      if (operand->by_column) needed.rows.count = 1;
+      memory[i] = (link_memory){(char *)computed[used++], operand->by_column ? 0 : where.columns.count * 4};
+      formula_run(operand->formula, self, needed, memory[i].data, where.columns.count);
+    }
+  }
+  of->kernels->run(of->links, memory, of->count, results, where.rows.count, where.columns.count);
+}
+
+void chain_run(const chain *of, const worker *self, region where, void *results, int64_t pitch) {
+  const int64_t height = of->computed ? PATCH_ROWS : where.rows.count;
+  const int64_t width = of->computed ? PATCH_COLUMNS : where.columns.count;
+  for (int64_t r = 0; r < where.rows.count; r += height)
+    for (int64_t c = 0; c < where.columns.count; c += width) {
+      const region patch = {{where.rows.first + r * where.row_step, MIN(where.rows.count - r, height)},
+                            {where.columns.first + c, MIN(where.columns.count - c, width)},
+                            where.row_step};
+      run_patch(of, self, patch, (link_memory){lane_at(LANE_F32, results, r * pitch + c), pitch * 4});
+    }
+}

@@ -1,0 +1,12 @@
+// Chains: epilogues in which the result goes through one step after another, as it does when it is requantized. They
+// keep it in registers all the way, where a formula would store it after each step.
+#pragma once
+
+#include "cpu/formula.h"
+
+typedef struct chain chain;
+
+// NULL if the stage's epilogue is not one.
+const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int column_axis);
+// As formula_run.
+void chain_run(const chain *of, const worker *self, region where, void *results, int64_t pitch);

@@ -1,0 +1,210 @@
+// Products of 8-bit integers, a tile of registers at a time.
+//
+// AVX2 multiplies bytes only with an instruction that saturates, unless one operand is small. Activations nearly always
+// are, once a centre is taken off them: their scale is set by their rare extremes. So those few outliers are taken out
+// and multiplied apart, as INT16. The sums are exact for any values, and only the time depends on them.
+#include "cpu/kernels/tile.h"
+#include "cpu/kernels/vector_bytes.h"
+
+// ---- Preparing A ----
+
+// Past the end of a row it loads anything, but never from beyond the last row.
+INLINE byte_vec load_from_rows(const byte_rows *of, const uint8_t *at) {
+  return load_bytes(at, of->data + MAX((of->rows - 1) * of->pitch, 0) + of->depth - at);
+}
+
+// B has zeros beyond the depth.
+INLINE void widen_rows(const byte_rows of, const word_rows to, bool is_signed) {
+  for (int64_t r = 0; r < of.rows; r++) {
+    const uint8_t *row = of.data + r * of.pitch;
+    uint32_t *words = to.words + r * to.pitch;
+    int64_t k = 0;
+    for (; k + VECTOR_BYTES / 2 <= of.depth; k += VECTOR_BYTES / 2)
+      store_words(words + k / 2, (uvec)load_as_shorts(row + k, is_signed));
+    if (k == of.depth) continue;
+    const byte_vec rest = load_from_rows(&of, row + k);
+    store_words(words + k / 2, (uvec)load_as_shorts((const uint8_t *)&rest, is_signed));
+  }
+}
+
+static void prepare_pairs(const byte_rows *from, word_rows *to) {
+  from->is_signed ? widen_rows(*from, *to, true) : widen_rows(*from, *to, false);
+}
+
+#ifdef __AVX2__
+#ifdef VNNI
+enum { HAS_OUTLIERS = false };
+#else
+enum { HAS_OUTLIERS = true };
+#endif
+
+// The mean of a sample, as INT8 once `flip` is applied. Nothing is gained within 64 of either end.
+static int8_t choose_centre(const byte_rows *of, uint8_t flip) {
+  enum { SAMPLES = 64 };
+  int total = 0;
+  for (int64_t i = 0; i < SAMPLES; i++)
+    total += (int8_t)(of->data[i * of->rows / SAMPLES * of->pitch + i * 37 % SAMPLES * of->depth / SAMPLES] ^ flip);
+  return (int8_t)MIN(MAX(total / SAMPLES, -64), 63);
+}
+
+// Moves some words of a vector, which is at `word` of a row, to the list. Returns their total.
+static uint32_t take_outliers(word_rows *to, int64_t row, int64_t word, byte_vec codes, int centre, unsigned lanes) {
+  int total = 0;
+  for (; lanes; lanes &= lanes - 1) {
+    const int index = __builtin_ctz(lanes);
+    outlier *fresh = &to->outliers[to->outlier_count++];
+    fresh->row = (int32_t)row, fresh->word = (int32_t)word + index;
+    for (int i = 0; i < 4; i++)
+      total += (i % 2 ? fresh->odd : fresh->even)[i / 2] = (int16_t)((int8_t)codes[4 * index + i] - centre);
+    to->words[row * to->pitch + fresh->word] = 0;
+  }
+  return (uint32_t)total;
+}
+
+static void prepare_quads(const byte_rows *from, word_rows *to) {
+  const byte_rows of = *from;
+  const uint8_t flip = of.is_signed ? 0 : 128;
+  const int8_t centre = HAS_OUTLIERS ? choose_centre(from, flip) : 0;
+  byte_vec beyond = {0};
+  const int64_t last = (of.depth - 1) / VECTOR_BYTES * VECTOR_BYTES;
+  memset((char *)&beyond + (of.depth - last), 255, (size_t)(last + VECTOR_BYTES - of.depth));
+  to->centre = centre + flip;
+  to->outlier_count = 0;
+
+  for (int64_t r = 0; r < of.rows; r++) {
+    const uint8_t *row = of.data + r * of.pitch;
+    uint32_t *words = to->words + r * to->pitch, total = 0;
+    uvec totals = {0};
+    for (int64_t k = 0; k <= last; k += VECTOR_BYTES) {
+      const byte_vec codes = k < last ? (byte_vec)load_words(row + k) ^ flip
+                                      : ((load_from_rows(&of, row + k) ^ flip) & ~beyond) | (beyond & (uint8_t)centre);
+      unsigned outliers = 0;
+      uvec quads = HAS_OUTLIERS ? subtract_centre(codes, centre, &outliers) : (uvec)codes;
+      store_words(words + k / 4, quads);
+      if (__builtin_expect(outliers, 0)) {
+        total += take_outliers(to, r, k / 4, codes, centre, outliers);
+        quads = load_words(words + k / 4);
+      }
+      totals = add_quad_products(totals, quads, 0x01010101 + (uvec){0});
+    }
+    to->totals[r] = total + sum_of_words(totals);
+  }
+}
+#endif
+
+// ---- Multiplying ----
+
+typedef uvec word_product(uvec sum, uvec a, uvec b);
+
+INLINE void accumulate(uvec *sums, int rows, int vectors, const uint32_t *const *a, int64_t k, const uint32_t *b,
+                       word_product *add_products) {
+  uvec right[TILE_VECTORS];
+  UNROLLED
+    for (int v = 0; v < vectors; v++) right[v] = load_words(b + v * LANES);
+  UNROLLED
+    for (int r = 0; r < rows; r++) {
+      const uvec left = a[r][k] + (uvec){0};
+      UNROLLED
+        for (int v = 0; v < vectors; v++) sums[r * vectors + v] = add_products(sums[r * vectors + v], left, right[v]);
+    }
+}
+
+INLINE void finish_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors, uvec *sums,
+                        const uint32_t *b, word_product *add_products) {
+  const uint32_t *a[TILE_ROWS];
+  UNROLLED
+    for (int r = 0; r < rows; r++) a[r] = of->a->words + (first + r) * of->a->pitch;
+  const char *next = ahead->next;
+  const int64_t depth = of->a->depth, step = ahead->step;
+  int64_t k = 0;
+  for (; k <= depth - DEPTH_UNROLL; k += DEPTH_UNROLL) {
+    UNROLLED
+      for (int i = 0; i < DEPTH_UNROLL; i++, b += vectors * LANES) {
+        if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
+        accumulate(sums, rows, vectors, a, k + i, b, add_products);
+      }
+  }
+  for (; k < depth; k++, b += vectors * LANES) accumulate(sums, rows, vectors, a, k, b, add_products);
+  ahead->next = next;
+
+  const int64_t out_pitch = of->out_pitch;
+  int32_t *out = of->out + first * out_pitch;
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) store_words(out + i / vectors * out_pitch + i % vectors * LANES, sums[i]);
+}
+
+typedef void (*const tile_table[TILE_ROWS][4])(const word_strip *, int64_t, lookahead *);
+
+INLINE void multiply_tiles(const word_strip *of, tile_table tiles) {
+  const int64_t total = of->a->rows, vectors = of->columns / LANES;
+  lookahead ahead = lookahead_over(of->ahead, of->ahead_bytes, total, of->a->depth / DEPTH_UNROLL);
+  for (int64_t first = 0, rows; first < total; first += rows) {
+    rows = tile_height(total - first);
+    tiles[rows - 1][vectors - 1](of, first, &ahead);
+  }
+}
+
+INLINE void pair_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
+  uvec sums[TILE_ROWS * TILE_VECTORS];
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) sums[i] = (uvec){0};
+  finish_tile(of, first, ahead, rows, vectors, sums, of->b, add_pair_products);
+}
+
+DEFINE_TILES(pair_tiles, word_strip, pair_tile)
+
+static void multiply_pairs(const word_strip *of) { multiply_tiles(of, pair_tiles); }
+
+#ifdef __AVX2__
+// The sum of a b is that of (a - centre)(b + addend), plus the centre times b's, less the addend times (a - centre)'s.
+INLINE void quad_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
+  uvec sums[TILE_ROWS * TILE_VECTORS];
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
+      sums[i] = load_words(of->b + i % vectors * LANES) * (uint32_t)of->a->centre -
+                of->a->totals[first + i / vectors] * of->b_addend;
+  finish_tile(of, first, ahead, rows, vectors, sums, of->b + vectors * LANES, add_quad_products);
+}
+
+DEFINE_TILES(quad_tiles, word_strip, quad_tile)
+
+INLINE void add_outliers(const word_strip *of, int64_t column, int vectors) {
+  const outlier *next = of->a->outliers, *end = next + of->a->outlier_count;
+  const int64_t pitch = of->columns;
+  const uint32_t *b = of->b + pitch + column;
+  while (next < end) {
+    const int32_t row = next->row;
+    int32_t *out = of->out + row * of->out_pitch + column;
+    uvec sums[TILE_VECTORS];
+    UNROLLED
+      for (int v = 0; v < vectors; v++) sums[v] = load_words(out + v * LANES);
+    for (; next < end && next->row == row; next++) {
+      uint32_t even, odd;
+      memcpy(&even, next->even, sizeof even);
+      memcpy(&odd, next->odd, sizeof odd);
+      UNROLLED
+        for (int v = 0; v < vectors; v++) {
+          const ushort_vec quads = (ushort_vec)load_words(b + next->word * pitch + v * LANES);
+          sums[v] = add_pair_products(sums[v], even + (uvec){0}, (uvec)(quads & 255));
+          sums[v] = add_pair_products(sums[v], odd + (uvec){0}, (uvec)(quads >> 8));
+        }
+    }
+    UNROLLED
+      for (int v = 0; v < vectors; v++) store_words(out + v * LANES, sums[v]);
+  }
+}
+
+static void multiply_quads(const word_strip *of) {
+  multiply_tiles(of, quad_tiles);
+  if (!HAS_OUTLIERS) return;
+  if (of->columns == PANEL)
+    add_outliers(of, 0, TILE_VECTORS);
+  else
+    for (int64_t c = 0; c < of->columns; c += LANES) add_outliers(of, c, 1);
+}
+
+const bytes_kernels FOR_THIS_ISA(bytes) = {
+    {prepare_pairs, prepare_quads}, {multiply_pairs, multiply_quads}, HAS_OUTLIERS};
+#else
+const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs}, .multiply = {multiply_pairs}};
+#endif

@@ -1,0 +1,105 @@
+// Interprets a chain on a tile of registers. Each link is several vector instructions, which hide the cost of its jump.
+#include "cpu/kernels/vector_bytes.h"
+
+// A wide tile makes one vector of bytes from each row. A narrow one has a vector, or a part of one, in each row.
+enum { WIDE = 4, WIDE_ROWS = REGISTERS == 16 ? 3 : 4, NARROW_ROWS = 8, MOST_VECTORS = WIDE * WIDE_ROWS };
+
+typedef struct tile {
+  int rows, vectors;
+  int64_t row, column, count;  // of its first element, and the columns that it has in each vector
+  int64_t row_step;            // 0 if all its rows are the same one
+} tile;
+
+INLINE char *place(link_memory of, tile at, int i, int64_t size) {
+  char *first = of.data + at.row * of.row_bytes + at.column * size;
+  return first + i / at.vectors * (at.row_step * of.row_bytes) + i % at.vectors * LANES * size;
+}
+
+INLINE vec words_at(link_memory of, tile at, int i) { return load_up_to((const float *)place(of, at, i, 4), at.count); }
+
+INLINE vec dequantized_at(const chain_link *how, link_memory of, tile at, int i, bool is_signed) {
+  return (load_as_floats((const uint8_t *)place(of, at, i, 1), at.count, is_signed) + how->addend) * how->factor;
+}
+
+#define EACH_VECTOR \
+  UNROLLED          \
+    for (int i = 0; i < at.rows * at.vectors; i++)
+
+INLINE void store_as_bytes(link_memory to, tile at, const vec *x) {
+  EACH_VECTOR {
+    if (at.vectors == WIDE && i % WIDE == 0)
+      store_bytes((uint8_t *)place(to, at, i, 1), round_to_bytes(x[i], x[i + 1], x[i + 2], x[i + 3]), VECTOR_BYTES);
+    if (at.vectors == WIDE) continue;
+    const byte_vec bytes = round_to_bytes(x[i], x[i], x[i], x[i]);
+    if (at.count >= LANES)
+      memcpy(place(to, at, i, 1), &bytes, LANES);
+    else
+      store_bytes((uint8_t *)place(to, at, i, 1), bytes, at.count);
+  }
+}
+
+// Long activations go through memory, or they would push the results out of their registers in every other link.
+static __attribute__((noinline)) void activate_apart(activation_kind kind, vec *x, int count) {
+  activate_stored(kind, (float *)x, LANES, count, LANES);
+}
+
+INLINE void activate(const activation *how, tile at, vec *x) {
+  if (__builtin_expect(how->kind < ACTIVATE_SILU, 1)) {
+    activate_cheaply(how, x, at.rows * at.vectors);
+    return;
+  }
+  vec copies[MOST_VECTORS];
+  EACH_VECTOR copies[i] = x[i];
+  activate_apart(how->kind, copies, at.rows * at.vectors);
+  EACH_VECTOR x[i] = copies[i];
+}
+
+INLINE void run_tile(const chain_link *link, const link_memory *memory, int count, link_memory results, tile at) {
+  vec x[MOST_VECTORS];
+  EACH_VECTOR x[i] = words_at(results, at, i);
+  for (const chain_link *end = link + count; link < end; link++, memory++) {
+    const link_memory other = *memory;
+    switch (link->kind) {
+      case LINK_ADD_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] + (uvec)words_at(other, at, i)); break;
+      case LINK_SUBTRACT_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] - (uvec)words_at(other, at, i)); break;
+      case LINK_TO_FLOAT: EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec); break;
+      case LINK_ADD: EACH_VECTOR x[i] += words_at(other, at, i); break;
+      case LINK_MULTIPLY: EACH_VECTOR x[i] *= words_at(other, at, i); break;
+      case LINK_DIVIDE: EACH_VECTOR x[i] /= words_at(other, at, i); break;
+      case LINK_ADD_UINT8: EACH_VECTOR x[i] += dequantized_at(link, other, at, i, false); break;
+      case LINK_ADD_INT8: EACH_VECTOR x[i] += dequantized_at(link, other, at, i, true); break;
+      case LINK_SHIFT: EACH_VECTOR x[i] += link->addend; break;
+      case LINK_SCALE: EACH_VECTOR x[i] *= link->factor; break;
+      case LINK_ROUND: EACH_VECTOR x[i] = vec_round(x[i]); break;
+      case LINK_ACTIVATE: activate(&link->activation, at, x); break;
+      // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
+      case LINK_ZERO_NANS: EACH_VECTOR x[i] = (vec)((ivec)x[i] & (x[i] == x[i])); break;
+      case LINK_STORE_BYTES: store_as_bytes(other, at, x); break;
+      case LINK_STORE: EACH_VECTOR store_up_to((float *)place(other, at, i, 4), x[i], at.count); break;
+      default: __builtin_unreachable();
+    }
+  }
+}
+
+// The columns from at.column to `end`. The last rows overlap those before.
+INLINE void run_tiles(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
+                      int64_t end, tile at) {
+  const int64_t first = at.column, height = rows < at.rows ? 1 : at.rows;
+  at.row_step = height > 1;
+  for (int64_t r = 0; r < rows; r += height)
+    for (at.row = MIN(r, rows - height), at.column = first; at.column < end; at.column += at.vectors * LANES)
+      run_tile(links, memory, count, results, at);
+}
+
+static void run(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
+                int64_t columns) {
+  const int64_t wide = columns / (WIDE * LANES) * (WIDE * LANES), whole = columns / LANES * LANES;
+  if (wide) run_tiles(links, memory, count, results, rows, wide, (tile){WIDE_ROWS, WIDE, .count = LANES});
+  if (wide < whole)
+    run_tiles(links, memory, count, results, rows, whole, (tile){NARROW_ROWS, 1, .column = wide, .count = LANES});
+  if (whole < columns)
+    run_tiles(links, memory, count, results, rows, columns,
+              (tile){NARROW_ROWS, 1, .column = whole, .count = columns - whole});
+}
+
+const chain_kernels FOR_THIS_ISA(chain) = {run};

@@ -1,0 +1,15 @@
+// Recognising the terms of an epilogue that kernels have their own code for. `terms` is the whole expression's.
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+#include "passes/stage.h"
+
+static inline bool is_call(const term *of, function fn) { return of->kind == TERM_CALL && of->fn == fn; }
+static inline const term *operand_of(const term *terms, const term *of, int index) {
+  return &terms[of->operands[index]];
+}
+
+// For fn(x, number) or fn(number, x) in floating point, returns x; else NULL.
+const term *beside_number(const term *terms, const term *of, function fn, float *number);
+// Returns what the activation is applied to, which is `of` itself if there is none.
+const term *match_activation(const term *terms, const term *of, activation *found);
