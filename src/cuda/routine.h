@@ -8,6 +8,7 @@
 //   void write_NAME(writer *)                         writes one such kernel's launches
 #define ROUTINES(X)                     \
   X(DEPTHWISE, depthwise)               \
+  X(HOPPER_STEM, hopper_stem)           \
   X(STEM, stem)                         \
   X(HOPPER_ATTENTION, hopper_attention) \
   X(ATTENTION, attention)               \

@@ -1,19 +1,11 @@
 // Convolution of an image with few channels, and the max-pool after it. kernels/stem.cuh explains the terms.
-#include "cuda/pack.h"
-#include "cuda/routine.h"
+#include "cuda/stem.h"
 
 enum { MOST_CHANNELS = 16, MOST_STEPS = 32, MOST_PASSES = 11 };
 
 typedef struct stem_settings {
   int tile[2], columns, bands, warps;
 } stem_settings;
-
-typedef struct stem {
-  const stage *conv, *pool;
-  stoker_type type;
-  weights weights;
-  int64_t unit, groups, steps;
-} stem;
 
 static bool describe(const plan *of, const stage *conv, const stage *pool, stem *found) {
   if (conv->op != OP_CONV || conv->as.conv.window.rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed ||
@@ -42,6 +34,12 @@ static bool pools_result(const site *at, const stem *problem, const stage *pool)
   return pooled && view_equal(pooled, between) && between->type == problem->type &&
          pool->as.pool.window.dilation[0] == 1 && pool->as.pool.window.dilation[1] == 1 &&
          is_private_to(at, 2, between->buffer) && !expression_reads(&pool->epilogue, between->buffer);
+}
+
+bool find_stem(const site *at, stem *found) {
+  if (!describe(at->plan, site_stage(at), NULL, found)) return false;
+  if (pools_result(at, found, stage_ahead(at, 1))) found->pool = stage_ahead(at, 1);
+  return true;
 }
 
 static int64_t span_of(const window *taps, int axis, int64_t outputs) {
@@ -99,9 +97,7 @@ static void propose_tiles(const site *at, const stem *problem, kernel_list *prop
 
 void propose_stem(const site *at, kernel_list *proposals) {
   stem problem;
-  if (!describe(at->plan, site_stage(at), NULL, &problem)) return;
-  if (pools_result(at, &problem, stage_ahead(at, 1))) problem.pool = stage_ahead(at, 1);
-  propose_tiles(at, &problem, proposals);
+  if (find_stem(at, &problem)) propose_tiles(at, &problem, proposals);
 }
 
 // In the order of the instruction's fragments: [tile of columns][step][pair of 8 columns][lane][2][unit].
@@ -124,37 +120,23 @@ static buffer *pack_weights(writer *w, const stem *problem, int64_t columns) {
   return result;
 }
 
-void write_stem(writer *w) {
+stem define_stem(writer *w) {
   dim_table *dims = w->plan->program->dims;
-  const stem_settings *settings = &SETTINGS(stem_settings, w->kernel);
   stem problem;
   ASSERT(describe(w->plan, w->stages[0], w->kernel->stage_count > 1 ? w->stages[1] : NULL, &problem));
   const stage *conv = problem.conv, *pool = problem.pool;
   const expression *x = conv->operands.items;
   const coordinate pixels = {3, {0, 2, 3}}, channels = one_axis(1);
-  const int bytes = (int)shared_bytes(&problem, settings);
-  const int registers = 80 + settings->bands * settings->columns / 2 + settings->columns / 4;
-  const int blocks_per_sm =
-      MAX(MIN(shared_memory_limit(&w->plan->target) / (bytes + 1024), 512 / registers * 4 / settings->warps), 1);
-
   w->narrow_index = true;
   define_text(w, "Element", "%s", stored_type_code(problem.type));
   define_int(w, "ROWS", coordinate_size(dims, &conv->epilogue.space, &pixels));
-  define_int(w, "TILES", tile_count(&problem, settings));
   define_int(w, "IN_Y", x->space.dims[2]);
   define_int(w, "IN_X", x->space.dims[3]);
   define_number(w, "COLUMNS", problem.weights.sizes[0]);
   define_number(w, "CHANNELS", problem.weights.sizes[1]);
-  define_number(w, "TILE_Y", settings->tile[0]);
-  define_number(w, "TILE_X", settings->tile[1]);
-  define_number(w, "TILE_COLUMNS", settings->columns);
   define_direction(w);
-  define_number(w, "BANDS", settings->bands);
-  define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
-  define_number(w, "POOLED", pool != NULL);
   define_window(w, "", &conv->as.conv.window, &conv->epilogue.space);
   define_window(w, "POOL_", pool ? &pool->as.pool.window : NULL, pool ? &pool->epilogue.space : NULL);
-  define_pointer(w, "WEIGHTS", pack_weights(w, &problem, settings->columns), "const uint4");
   define_expression(w, "X", x,
                     (walk){WALK(one_axis(0), one_axis(2), one_axis(3), channels),
                            .width = widest_vector(dims, x, &channels, (int)problem.unit)});
@@ -164,6 +146,24 @@ void write_stem(writer *w) {
         w, i ? "Pooled" : "Epilogue", epilogue,
         (walk){WALK(pixels, channels), .width = widest_vector(dims, epilogue, &channels, 8), .keep = pool && !i});
   }
+  return problem;
+}
+
+void write_stem(writer *w) {
+  const stem_settings *settings = &SETTINGS(stem_settings, w->kernel);
+  const stem problem = define_stem(w);
+  const int bytes = (int)shared_bytes(&problem, settings);
+  const int registers = 80 + settings->bands * settings->columns / 2 + settings->columns / 4;
+  const int blocks_per_sm =
+      MAX(MIN(shared_memory_limit(&w->plan->target) / (bytes + 1024), 512 / registers * 4 / settings->warps), 1);
+  define_int(w, "TILES", tile_count(&problem, settings));
+  define_number(w, "TILE_Y", settings->tile[0]);
+  define_number(w, "TILE_X", settings->tile[1]);
+  define_number(w, "TILE_COLUMNS", settings->columns);
+  define_number(w, "BANDS", settings->bands);
+  define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
+  define_number(w, "POOLED", problem.pool != NULL);
+  define_pointer(w, "WEIGHTS", pack_weights(w, &problem, settings->columns), "const uint4");
   const int64_t column_tiles = ceil_div(problem.weights.sizes[0], settings->columns);
   const dim at_once = writer_dim(w, MAX((int64_t)w->plan->target.processors * blocks_per_sm / column_tiles, 1));
   finish_launch(w, "stem.cuh", dim_times(dim_min(tile_count(&problem, settings), at_once), column_tiles),

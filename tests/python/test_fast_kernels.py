@@ -140,6 +140,21 @@ def test_stem(device, channels, filters, size, stride, pool, precision, dynamic)
 
 
 @pytest.mark.parametrize(
+    ("shape", "filters", "size", "pool", "precision", "dynamic"),
+    [
+        ((3, 3, 190, 240), 64, 7, (3, 1), "fp16", ()),
+        ((5, 1, 123, 37), 24, 3, (2, 0), "bf16", (0, 2, 3)),
+        ((4, 4, 150, 21), 40, 8, (3, 0), "fp16", (0,)),
+    ],
+)
+def test_pooled_stem_on_many_lines(device, shape, filters, size, pool, precision, dynamic):
+    net = Net(*shape)
+    x = net.add("LeakyRelu", net.conv("x", shape[1], filters, size, 2))
+    net.add("MaxPool", x, kernel_shape=[pool[0]] * 2, strides=[2, 2], pads=[pool[1]] * 4)
+    net.check(device, precision, ["stem and pool"], dynamic)
+
+
+@pytest.mark.parametrize(
     ("channels", "hidden", "size", "stride", "precision", "dynamic"),
     [(96, 4, 3, 2, "fp16", ()), (136, 22, 5, 1, "fp16", (0,)), (20, 60, 3, 1, "fp32", ())],
 )

@@ -29,10 +29,11 @@ def skeletons(for_hopper):
 def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
-            float[1,5,4] boxes, float[1,1,5] scores, float[2,600] long_rows)
+            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[2,600] long_rows)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?] top) {
+            float[?,?,?,?] pooled, float[?,?] top) {
+            halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)

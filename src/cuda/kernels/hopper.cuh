@@ -102,6 +102,10 @@ template <int BYTES> INLINE u64 describe_operand(u32 address, u32 group_stride =
   constexpr u64 SWIZZLE = BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3;
   return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(group_stride >> 4) << 32 | SWIZZLE << 62;
 }
+// An operand in blocks of eight rows of 16 bytes, which may overlap.
+INLINE u64 describe_blocks(u32 address, u32 depth_stride, u32 group_stride) {
+  return (address & 0x3FFFF) >> 4 | (u64)(depth_stride >> 4) << 16 | (u64)(group_stride >> 4) << 32;
+}
 template <int BYTES> INLINE u32 swizzled(u32 offset) { return offset ^ (offset >> 7 & (BYTES / 16 - 1)) << 4; }
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

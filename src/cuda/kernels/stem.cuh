@@ -2,10 +2,9 @@
 //
 // A block reads a patch of the input, in any layout and type, into shared memory as units of 8 bytes of channels.
 // A thread's share of an instruction's depth is then exactly one unit, of one tap, so no im2col copy is made.
-#include "mma.cuh"
-#include "strip.cuh"
+#include "stem_common.cuh"
 
-constexpr int UNIT = 8 / sizeof(Element), GROUPS = (CHANNELS + UNIT - 1) / UNIT;
+constexpr int GROUPS = (CHANNELS + UNIT - 1) / UNIT;
 constexpr int UNITS = WINDOW_Y * WINDOW_X * GROUPS, STEPS = (UNITS + 3) / 4;
 constexpr int STRIPS = TILE_COLUMNS / 32, COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
 // TILE counts final results, CONV the convolution's under them, and PATCH the input's under those.
@@ -46,13 +45,7 @@ struct Patch {
       const u32 i = pass * THREADS + threadIdx.x, pixel = i / GROUPS;
       const int y = tile.conv_y * STRIDE_Y - BEFORE_Y + pixel / PATCH_X,
                 x = tile.conv_x * STRIDE_X - BEFORE_X + pixel % PATCH_X;
-      const bool inside = i < PATCH_UNITS && (u32)y < IN_Y && (u32)x < IN_X;
-      units[pass] = {};
-      UNROLLED (int c = 0; c < UNIT; c += X::WIDTH) {
-        if (!inside || i % GROUPS * UNIT + c >= CHANNELS) continue;
-        const auto lanes = X::run(p, tile.image, y, x, i % GROUPS * UNIT + c);
-        UNROLLED (int v = 0; v < X::WIDTH; v++) units[pass][c + v] = lanes[v];
-      }
+      units[pass] = read_unit(p, tile.image, i < PATCH_UNITS ? y : -1, x, i % GROUPS * UNIT);
     }
   }
 
@@ -106,18 +99,6 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
 }
 
 #if POOLED
-template <int V> INLINE Vec<Element, V> higher_lanes(Vec<Element, V> a, const Vec<Element, V> &b) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (same<Element, F16> && V > 1) {
-    UNROLLED (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.words[i]) : "r"(b.words[i]));
-    return a;
-  }
-#endif
-  Vec<float, V> higher;
-  UNROLLED (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
-  return narrow_all<Element>(higher);
-}
-
 INLINE void pool(const Params &p, const Shared &shared, const Tile &tile, int column) {
   constexpr int V = Pooled::WIDTH, ACROSS = (COLUMNS < TILE_COLUMNS ? COLUMNS : TILE_COLUMNS) / V;
   for (u32 i = threadIdx.x; i < TILE_Y * TILE_X * ACROSS; i += THREADS) {
