@@ -28,6 +28,91 @@ static int largest_first(const void *left, const void *right) {
   return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->buffer->id - b->buffer->id;
 }
 
+// ---- What is taken, and when ----
+
+typedef struct extent {
+  int64_t begin, end;
+} extent;
+typedef VEC(extent) extent_set;  // in order, with neighbours merged, which keeps it short
+
+static int first_to_reach(const extent_set *set, int64_t offset) {
+  int low = 0;
+  for (int high = set->count; low < high;) {
+    const int middle = (low + high) / 2;
+    if (set->items[middle].end < offset)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+static void include(arena *arena, extent_set *set, extent fresh) {
+  const int from = first_to_reach(set, fresh.begin);
+  int to = from;
+  for (; to < set->count && set->items[to].begin <= fresh.end; to++)
+    fresh = (extent){MIN(fresh.begin, set->items[to].begin), MAX(fresh.end, set->items[to].end)};
+  const int after = set->count - to;
+  if (to == from) PUSH(arena, *set, fresh);
+  memmove(set->items + from + 1, set->items + to, (size_t)after * sizeof fresh);
+  set->items[from] = fresh;
+  set->count = from + 1 + after;
+}
+
+// A run of kernels, in a segment tree: the halves of period i are periods 2i and 2i + 1.
+typedef struct period {
+  extent_set throughout;  // taken by buffers that live through this period, but not through its parent
+  extent_set sometime;    // taken by those, and by the ones that live through only a part of it
+} period;
+
+// The few periods that a lifetime meets, none of them within one that it covers.
+typedef struct meetings {
+  int count;
+  struct {
+    period *period;
+    bool covered;
+  } items[4 * 32];
+} meetings;
+
+static void find_meetings(period *tree, int index, int first, int last, const placement *of, meetings *found) {
+  if (last < of->first || of->last < first) return;
+  const bool covered = of->first <= first && last <= of->last;
+  found->items[found->count].period = &tree[index];
+  found->items[found->count++].covered = covered;
+  if (covered) return;
+  find_meetings(tree, 2 * index, first, (first + last) / 2, of, found);
+  find_meetings(tree, 2 * index + 1, (first + last) / 2 + 1, last, of, found);
+}
+
+static int64_t lowest_gap(const meetings *with, int64_t bytes) {
+  int64_t offset = 0;
+  for (int i = 0, clear = 0; clear < with->count; i = (i + 1) % with->count, clear++) {
+    const period *met = with->items[i].period;
+    const extent_set *taken = with->items[i].covered ? &met->sometime : &met->throughout;
+    for (int at = first_to_reach(taken, offset + 1); at < taken->count && taken->items[at].begin - offset < bytes;
+         at++) {
+      offset = taken->items[at].end;
+      clear = 0;
+    }
+  }
+  return offset;
+}
+
+// ---- Planning ----
+
+static int64_t find_live_peak(arena *scratch, const workspace *of, int kernel_count) {
+  int64_t *change = NEW_ARRAY(scratch, int64_t, kernel_count + 1), live = 0, peak = 0;
+  EACH (placed, of->placements) {
+    change[placed.first] += placed.bytes;
+    change[placed.last + 1] -= placed.bytes;
+  }
+  for (int k = 0; k < kernel_count; k++) {
+    live += change[k];
+    peak = MAX(peak, live);
+  }
+  return peak;
+}
+
 // Each buffer, largest first, takes the lowest gap among those already placed that are live with it.
 workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols) {
   struct arena *scratch = arena_create(arena);
@@ -37,23 +122,20 @@ workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols
   const int count = result.placements.count;
   if (count) qsort(all, (size_t)count, sizeof *all, largest_first);
 
-  const placement **by_offset = NEW_ARRAY(scratch, const placement *, count);
-  int64_t *live = NEW_ARRAY(scratch, int64_t, work->count);
+  period *tree = NEW_ARRAY(scratch, period, count ? 4 * work->count : 0);
   for (int i = 0; i < count; i++) {
-    placement *next = &all[i];
-    for (int j = 0; j < i && by_offset[j]->offset < next->offset + next->bytes; j++)
-      if (by_offset[j]->first <= next->last && next->first <= by_offset[j]->last)
-        next->offset = MAX(next->offset, by_offset[j]->offset + by_offset[j]->bytes);
-    int at = i;
-    for (; at && by_offset[at - 1]->offset > next->offset; at--) by_offset[at] = by_offset[at - 1];
-    by_offset[at] = next;
-
-    result.bytes = MAX(result.bytes, size_add(next->offset, next->bytes));
-    for (int k = next->first; k <= next->last; k++) {
-      live[k] += next->bytes;
-      result.live_peak = MAX(result.live_peak, live[k]);
+    meetings met;
+    met.count = 0;
+    find_meetings(tree, 1, 0, work->count - 1, &all[i], &met);
+    all[i].offset = lowest_gap(&met, all[i].bytes);
+    const extent taken = {all[i].offset, size_add(all[i].offset, all[i].bytes)};
+    for (int m = 0; m < met.count; m++) {
+      include(scratch, &met.items[m].period->sometime, taken);
+      if (met.items[m].covered) include(scratch, &met.items[m].period->throughout, taken);
     }
+    result.bytes = MAX(result.bytes, taken.end);
   }
+  result.live_peak = find_live_peak(scratch, &result, work->count);
   arena_destroy(scratch);
   return result;
 }
