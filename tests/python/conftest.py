@@ -1,6 +1,5 @@
 import ctypes
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,14 +16,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # An installed package finds NVRTC's wheel next to itself; one in a build folder has to be told.
-    nvidia = find_spec("nvidia")
-    for folder in nvidia.submodule_search_locations if nvidia else ():
-        for library in sorted(Path(folder).glob("*/lib/libnvrtc.so.*"), key=lambda path: path.name):
-            os.environ.setdefault("STOKER_NVRTC", str(library))
-    if gpu := config.getoption("--simulate"):
-        from support import simulator_environment
+    from support import find_nvrtc_wheel, simulator_environment
 
+    find_nvrtc_wheel()
+    if gpu := config.getoption("--simulate"):
         os.environ.update(simulator_environment(gpu))
         config.option.device = "cuda"
     if command := config.getoption("--emulate"):

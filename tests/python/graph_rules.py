@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from graph_builder import Tensor, require, resized, rule, static, untyped
 
-CHANNELS = (1, 2, 3, 4, 5, 8, 8, 8, 12, 16, 16, 24, 32)
+CHANNELS = (1, 2, 3, 4, 5, 8, 8, 8, 12, 16, 16, 24, 32, 64, 72)
 
 # ---- Elementwise ----
 
@@ -302,7 +302,7 @@ def masked(g, scores, shape):
 @rule(8)
 def attention(g, x):
     require(x.rank == 3)
-    batch, length, heads, size = *x.shape[:2], g.pick(0, 1, 2, 3), g.pick(4, 8, 16)
+    batch, length, heads, size = *x.shape[:2], g.pick(0, 1, 2, 3), g.pick(4, 8, 16, 64)
     require(not static(length) or length <= 48)
     q, k, v = (project(g, x, max(heads, 1) * size) for _ in range(3))
     if heads:
@@ -318,6 +318,47 @@ def attention(g, x):
         weights = g.op("Where", g.op("IsNaN", weights), 0.0, weights)
     y = Tensor(g.op("MatMul", weights, v), v.shape)
     return g.reshape(g.transpose(y, 0, 2, 1, 3), (batch, length, heads * size)) if heads else y
+
+
+# ---- Quantized layers ----
+# Rounding is not continuous, so these start from an input, and their scales are powers of two: every sum is exact.
+
+STEP = 2**-5
+
+
+def requantized(g, x, zero_point):
+    grid = STEP, g.constant(zero_point, zero_point.dtype)
+    return Tensor(g.op("DequantizeLinear", g.op("QuantizeLinear", x, *grid), *grid), x.shape)
+
+
+def quantized_layer(g, x, width):
+    size = g.pick(1, 1, 3)
+    shape, axis = ((width, x.shape[1], size, size), 0) if x.rank == 4 else ((x.shape[-1], width), 1)
+    codes = g.constant(g.numbers.integers(-127, 128, shape), np.int8)
+    largest = -round(math.log2(73 * (math.prod(shape) / width) ** 0.5))
+    scales = 2.0 ** (largest - g.numbers.integers(0, 2, width if g.chance(0.6) else ()))
+    weights = g.op("DequantizeLinear", codes, g.constant(scales), axis=axis)
+    # Half a unit keeps the sums off the middle of two codes, where an algorithm such as Winograd's may go either way.
+    bias = g.constant((g.numbers.integers(-3000, 3000, width) + 0.5) * scales * STEP)
+    if x.rank == 4:
+        return Tensor(g.op("Conv", x, weights, bias, pads=[size // 2] * 4), resized(x.shape, 1, width))
+    return Tensor(g.op("Add", g.op("MatMul", x, weights), bias), (*x.shape[:-1], width))
+
+
+@rule(4)
+def quantized(g, x):
+    axis = 1 if x.rank == 4 else x.rank - 1
+    require(static(x.shape[axis]))
+    zero_point = g.pick(np.int8(0), np.int8(0), np.int8(-9), np.uint8(128), np.uint8(101))
+    y = requantized(g, g.input(resized(x.shape, axis, g.pick(3, 16, 32, 40, 64))), zero_point)
+    for _ in range(g.pick(0, 1, 1, 2)):
+        z = quantized_layer(g, y, g.pick(y.shape[axis], 16, 24, 64))
+        z = Tensor(g.op("Add", z, y), z.shape) if z.shape == y.shape else z
+        y = requantized(g, Tensor(g.op(g.pick("Relu", "Identity"), z), z.shape), zero_point)
+        if x.rank == 4 and g.chance(0.2):
+            y = requantized(g, Tensor(g.op("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4), y.shape), zero_point)
+    y = quantized_layer(g, y, x.shape[axis])
+    return Tensor(g.either_order("Add", x, requantized(g, y, zero_point) if g.chance(0.5) else y), x.shape)
 
 
 # ---- Control flow ----

@@ -1,11 +1,16 @@
-"""Compares Stoker with ONNX Runtime on random graphs, and shrinks those that fail.
+"""Compares Stoker with its reference evaluator and with ONNX Runtime on random graphs, and shrinks those that fail.
 
-python tests/python/random_graphs.py --count 2000 --device cuda --precision fp16
+python tests/python/random_graphs.py --count 2000 --device cuda --precision fp32,fp16 --family hopper,portable
 """
 
 import argparse
+import functools
+import itertools
+import os
 import re
 import sys
+import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +18,17 @@ import onnx
 
 import stoker
 from graph_generator import assemble, feeds, generate
-from support import build, reference
+from support import build, find_nvrtc_wheel, reference_for, simulator_environment
+from workers import Lost, run_tasks
 
-PASSES = "simplify recognise attention slices absorb reciprocals canonical hoist siblings schedule fuse layout".split()  # noqa: SIM905
+PASSES = [
+    *("quantized", "simplify", "recognise", "attention", "slices", "absorb", "reciprocals"),
+    *("canonical", "hoist", "siblings", "schedule", "fuse", "layout"),
+]
 # Of the largest expected magnitude, or of 1.
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1.5e-1}
-SHAPE_A, SHAPE_B = {"N": 3, "L": 5}, {"N": 1, "L": 8}
+# The third gets the schedule for large batches.
+SHAPE_A, SHAPE_B, SHAPE_C = {"N": 3, "L": 5}, {"N": 1, "L": 8}, {"N": 11, "L": 3}
 GUARD, GUARD_SIZE = np.float32(-12345), 64
 
 
@@ -50,19 +60,31 @@ def run_between_guards(engine, inputs, like):
     return outputs
 
 
+def compare_with_evaluator(engine, inputs, expected, tolerance):
+    """The engine is near ONNX Runtime, so this also holds the evaluator to within twice the tolerance of that."""
+    for output in engine.verify(inputs, tolerance=1e30)["outputs"]:
+        assert output["ok"], f"beside the reference evaluator, {output['name']} has {output['problem']}"
+        error = output["largest_difference"] / np.abs(expected[output["name"]]).max(initial=1)
+        assert error <= tolerance, f"{output['name']} is off from the reference evaluator by {error:.2g}"
+
+
 def check_model(model, device, precision, **options):
-    """Raises AssertionError or stoker.Error where anything is wrong."""
-    tolerance = TOLERANCES[precision]
+    """Returns the engine. Raises AssertionError or stoker.Error where anything is wrong."""
+    tolerance, reference = TOLERANCES[precision], reference_for(model)
     engine = build(model, device, precision=precision, **options)
     a, b = feeds(model, SHAPE_A, 0), feeds(model, SHAPE_B, 1)
-    first = engine.run(a)
-    compare(first, reference(model, a), tolerance)
-    compare(engine.run(b), reference(model, b), tolerance)
+    first, expected = engine.run(a), reference(b)
+    compare(first, reference(a), tolerance)
+    compare(engine.run(b), expected, tolerance)
     for again in engine.run(a), run_between_guards(engine, a, first):
         for name in first:
             assert np.array_equal(again[name], first[name]), f"{name} differs between runs on the same inputs"
-    for name, rows in engine.run({name: np.repeat(x[:1], len(x), axis=0) for name, x in a.items()}).items():
+    alike = {name: np.repeat(x[:1], len(x), axis=0) for name, x in feeds(model, SHAPE_C, 2).items()}
+    compare(found := engine.run(alike), reference(alike), tolerance)
+    for name, rows in found.items():
         assert (rows == rows[:1]).all(), f"equal rows of the batch give different rows of {name}"
+    compare_with_evaluator(engine, b, expected, tolerance)
+    return engine
 
 
 def fault_in(model, device, precision, **options):
@@ -94,45 +116,95 @@ def outline(model):
     return re.sub(r"\{[^{}=]{80,}\}", "{...}", onnx.printer.to_text(model.graph))
 
 
-def investigate(seed, device, precision, **options):
-    """None if all is well; else a report and the smallest model found to fail."""
-    model, shapes = generate(seed)
-    if not fault_in(model, device, precision, **options):
-        return None
-    model = shrink(model, shapes, lambda smaller: fault_in(smaller, device, precision, **options))
-    cures = [name for name in PASSES if not fault_in(model, device, precision, **options | {"disabled_passes": name})]
-    lines = [
-        f"seed {seed}: {fault_in(model, device, precision, **options)}",
-        f"right without: {', '.join(cures) or '-'}",
-    ]
-    return "\n".join([*lines, outline(model)]), model
+def investigate(seed, device, precision, seconds=60, **options):
+    """For a seed that fails: a report, and the smallest model found to fail in about so many seconds."""
+    closing = time.monotonic() + seconds
+
+    def fault(model, **more):
+        return fault_in(model, device, precision, **options | more) if time.monotonic() < closing else None
+
+    model = shrink(*generate(seed), fault)
+    closing += seconds
+    cures = [name for name in PASSES if not fault(model, disabled_passes=name) and time.monotonic() < closing]
+    return f"right without: {', '.join(cures) or '-'}\n{outline(model)}", model
+
+
+def try_seed(seed, device, precision, shrink_seconds=60, keep=None, **options):
+    """A report if the seed fails, or else None; and the kinds of kernel that ran it."""
+    model, _ = generate(seed)
+    try:
+        plan = check_model(model, device, precision, **options).inspect()["plans"][0]
+        return None, Counter(re.match("[a-z0-9]+", k["name"])[0] for s in plan["schedules"] for k in s["kernels"])
+    except (AssertionError, stoker.Error) as fault:
+        report = str(fault)
+    if shrink_seconds:
+        findings, model = investigate(seed, device, precision, shrink_seconds, **options)
+        report += f"\n{findings}"
+    if keep:
+        keep.mkdir(parents=True, exist_ok=True)
+        onnx.save(model, keep / f"{seed}.onnx")
+    return report, Counter()
+
+
+def run_task(arguments, task):
+    seed, (precision, family) = task
+    os.environ["STOKER_CUDA_FAMILY"] = family
+    return try_seed(seed, arguments.device, precision, arguments.shrink, arguments.keep, effort=arguments.effort)
+
+
+def parse_arguments():
+    def some_of(*choices):
+        def words(text):
+            if set(text.split(",")) - set(choices):
+                raise argparse.ArgumentTypeError(f"choose from {', '.join(choices)}")
+            return text.split(",")
+
+        return words
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=1000, help="seeds, dealt out among the precisions and families")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--simulate", metavar="sm_NN", help="make the device a simulated GPU")
+    parser.add_argument("--precision", type=some_of(*TOLERANCES), default=["fp32"], help="one, or several with commas")
+    parser.add_argument("--family", type=some_of("hopper", "portable"), default=[""], help="of kernels, on sm_90")
+    parser.add_argument("--effort", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--deadline", type=float, metavar="SECONDS", help="start no graph later than this")
+    parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="for each failure; 0 for none")
+    parser.add_argument("--most-failures", type=int, default=5)
+    parser.add_argument("--keep", type=Path, help="a folder for the models that fail")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--precision", default="fp32", choices=TOLERANCES)
-    parser.add_argument("--effort", type=int, default=0)
-    parser.add_argument("--most-failures", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="a folder for the models that fail")
-    parser.add_argument("--verbose", action="store_true", help="print each seed first, to find one that crashes")
-    arguments = parser.parse_args()
+    arguments = parse_arguments()
+    os.environ["STOKER_CACHE_MB"] = "0"  # these kernels are of no use later
+    find_nvrtc_wheel()
+    if arguments.simulate:
+        os.environ.update(simulator_environment(arguments.simulate))
+        arguments.device = "cuda"
+    setups = list(itertools.product(arguments.precision, arguments.family))
+    tasks = [(seed, setups[seed % len(setups)]) for seed in range(arguments.first, arguments.first + arguments.count)]
 
-    failures = done = 0
-    while done < arguments.count and failures < arguments.most_failures:
-        seed, done = arguments.first + done, done + 1
-        if arguments.verbose:
-            print(seed, flush=True)
-        if found := investigate(seed, arguments.device, arguments.precision, effort=arguments.effort):
-            failures += 1
-            print(found[0], flush=True)
-            if arguments.keep:
-                arguments.keep.mkdir(parents=True, exist_ok=True)
-                onnx.save(found[1], arguments.keep / f"{seed}.onnx")
-    print(f"{done} graphs on {arguments.device} in {arguments.precision}: {failures} failed")
-    return 1 if failures else 0
+    done, failed, kernels, start = Counter(), Counter(), {setup: Counter() for setup in setups}, time.monotonic()
+    # A fault on a GPU can leave its context unusable, so the process of a failure is replaced.
+    for (seed, setup), result in run_tasks(
+        functools.partial(run_task, arguments), tasks, arguments.jobs, arguments.deadline, spoils=lambda got: got[0]
+    ):
+        report, kinds = (result.why, ()) if isinstance(result, Lost) else result
+        done[setup] += 1
+        kernels[setup].update(kinds)
+        if report:
+            failed[setup] += 1
+            print("seed", seed, *filter(None, setup), "failed:", report, flush=True)
+        if failed.total() >= arguments.most_failures:
+            break
+    for setup in setups:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in kernels[setup].most_common())
+        print(*filter(None, setup), f"- {done[setup]} graphs, {failed[setup]} failed; kernels: {kinds}")
+    print(f"{done.total()} graphs on {arguments.device} in {time.monotonic() - start:.0f} s: {failed.total()} failed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

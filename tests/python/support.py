@@ -8,6 +8,7 @@ check_node("Conv", device, random(1, 3, 8, 8), constant(random(4, 3, 3, 3)), pad
 
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from onnx import helper, numpy_helper
 
 import stoker
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 try:
     import onnxruntime
 except ImportError:
@@ -29,6 +31,14 @@ COMMAND = str(BUILD / "stoker") if (BUILD / "stoker").is_file() else shutil.whic
 
 OPSET = 21
 IR_VERSION = 10
+
+
+def find_nvrtc_wheel():
+    """An installed package finds NVRTC's wheel next to itself; one in a build folder has to be told."""
+    nvidia = find_spec("nvidia")
+    for folder in nvidia.submodule_search_locations if nvidia else ():
+        for library in sorted(Path(folder).glob("*/lib/libnvrtc.so.*"), key=lambda path: path.name):
+            os.environ.setdefault("STOKER_NVRTC", str(library))
 
 
 def simulator_environment(gpu):
@@ -102,8 +112,8 @@ def build(model, device, **options):
     return stoker.build(model, device=device, **{"precision": "fp32", "effort": 0, **options})
 
 
-def reference(model, inputs):
-    """The outputs by name, from ONNX Runtime or, where that is not installed, from ONNX's own evaluator."""
+def reference_for(model):
+    """A function from inputs to outputs by name: ONNX Runtime or, where that is not installed, ONNX's own evaluator."""
     if onnxruntime:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -112,7 +122,12 @@ def reference(model, inputs):
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     else:
         session = onnx.reference.ReferenceEvaluator(model)
-    return dict(zip((output.name for output in model.graph.output), session.run(None, inputs), strict=True))
+    names = [output.name for output in model.graph.output]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def reference(model, inputs):
+    return reference_for(model)(inputs)
 
 
 def assert_close(found, expected, tolerance=1e-4, name="result"):

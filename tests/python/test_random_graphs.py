@@ -1,13 +1,17 @@
+import os
+import time
+
 import pytest
 
 from graph_generator import generate
-from random_graphs import PASSES, investigate, shrink
+from random_graphs import PASSES, shrink, try_seed
+from workers import Lost, run_tasks
 
 
 def assert_right(seeds, device, precision="fp32", **options):
     for seed in seeds:
-        found = investigate(seed, device, precision, **options)
-        assert not found, found[0]
+        report, _ = try_seed(seed, device, precision, **options)
+        assert not report, f"seed {seed}: {report}"
 
 
 @pytest.fixture
@@ -42,3 +46,18 @@ def test_shrinking_keeps_only_what_fails():
     smallest = shrink(model, shapes, has_conv)
     assert has_conv(smallest)
     assert len(smallest.graph.node) <= 10
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_seed_that_crashes_or_hangs_counts_as_lost():
+    def attempt(task):
+        return os._exit(3) if task == "crash" else time.sleep(600) if task == "hang" else task
+
+    assert dict(run_tasks(attempt, ["crash", "a", "b"], jobs=2)) == {
+        "crash": Lost("the process ended with status 3"),
+        "a": "a",
+        "b": "b",
+    }
+    results = dict(run_tasks(attempt, ["hang", "late"], jobs=1, seconds=0.2, grace=0))
+    assert all(isinstance(result, Lost) for result in results.values())
+    assert "late" not in results
