@@ -2,7 +2,7 @@
 add_custom_target(fuzzers)
 
 function(add_fuzzer name)
-  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.c ${ARGN})
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.c budget.c ${ARGN})
   target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/cli)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
@@ -13,6 +13,8 @@ foreach(name onnx engine timings)
   target_link_libraries(fuzz_${name} PRIVATE stoker_internal)
 endforeach()
 
+target_sources(fuzz_onnx PRIVATE protobuf_mutator.c)
+
 file(GLOB command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/common/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/process.c$")
 add_library(fuzzed_command OBJECT EXCLUDE_FROM_ALL command.c ${command_sources})
@@ -21,6 +23,12 @@ target_compile_definitions(fuzzed_command PUBLIC DIGITS="${PROJECT_SOURCE_DIR}/e
 target_link_libraries(fuzzed_command PUBLIC stoker m)
 
 add_fuzzer(npy ${PROJECT_SOURCE_DIR}/cli/stoker/npy.c)
+add_fuzzer(npz ${PROJECT_SOURCE_DIR}/cli/stoker/npz.c ${PROJECT_SOURCE_DIR}/cli/stoker/npy.c)
 add_fuzzer(shapes ${PROJECT_SOURCE_DIR}/cli/stoker/model.c)
-target_link_libraries(fuzz_npy PRIVATE fuzzed_command)
-target_link_libraries(fuzz_shapes PRIVATE fuzzed_command)
+foreach(name npy npz shapes)
+  target_link_libraries(fuzz_${name} PRIVATE fuzzed_command)
+endforeach()
+
+find_package(ZLIB REQUIRED)
+target_compile_definitions(fuzz_npz PRIVATE STOKER_HAVE_ZLIB)
+target_link_libraries(fuzz_npz PRIVATE ZLIB::ZLIB)

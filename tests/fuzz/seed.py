@@ -15,10 +15,24 @@ from support import build, parse
 LARGEST = 4096
 
 
+def with_constant_inputs(path):
+    """The case with its sample inputs as initializers, but for the first: axes and sizes then reach the importer."""
+    model = onnx.load(path)
+    for index, port in reversed(list(enumerate(model.graph.input))[1:]):
+        sample = path.parent / f"test_data_set_0/input_{index}.pb"
+        if port.type.HasField("tensor_type") and sample.exists() and sample.stat().st_size < LARGEST / 8:
+            model.graph.initializer.append(onnx.load_tensor(sample))
+            model.graph.initializer[-1].name = port.name
+            del model.graph.input[index]
+    return model.SerializeToString()
+
+
 def models():
-    generated = (generate(seed)[0].SerializeToString() for seed in range(150))
-    shipped = (path.read_bytes() for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/*/*/*.onnx")))
-    return [model for source in (generated, shipped) for model in source if len(model) <= LARGEST]
+    cases = sorted(Path(onnx.__file__).parent.glob("backend/test/data/*/*/*.onnx"))
+    cases = [path for path in cases if path.stat().st_size <= LARGEST]
+    generated = [generate(seed)[0].SerializeToString() for seed in range(150)]
+    found = [*generated, *(path.read_bytes() for path in cases[::4]), *map(with_constant_inputs, cases)]
+    return [model for model in dict.fromkeys(found) if len(model) <= LARGEST]
 
 
 def engines():
@@ -37,10 +51,19 @@ def arrays():
             yield file.getvalue()
 
 
+def archives():
+    for save in np.savez, np.savez_compressed:
+        for members in [{}, {"x": np.ones(3, "f")}, {"ids": np.arange(4), "mask": np.ones((2, 2), "?", order="F")}]:
+            file = io.BytesIO()
+            save(file, **members)
+            yield file.getvalue()
+
+
 SEEDS = {
     "onnx": models,
     "engine": engines,
     "npy": arrays,
+    "npz": archives,
     "shapes": lambda: [b"picture=2x1x28x28", b"picture=1X1X28X28:(4,1,28,28):[9, 1, 28, 28]", b"a=scalar\nb=(3,)"],
     "timings": lambda: [b"stoker timings 1\n00000000000000ff 12\n1 -3\n", b"\xef\xbb\xbfstoker timings 1\r\n"],
 }

@@ -1,0 +1,13 @@
+// An .npz archive, and the arrays in it.
+#include "stoker/npz.h"
+
+#include "command.h"
+#include "stoker/npy.h"
+
+void try_input(uint8_t *data, size_t size) {
+  const file_contents file = {"fuzzed.npz", data, size};
+  if (!is_npz(file)) return;
+  size_t count;
+  const npz_member *members = read_npz(file, &count);
+  for (size_t i = 0; i < count; i++) read_npy(members[i].contents, STOKER_FLOAT32);
+}
