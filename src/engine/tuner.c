@@ -48,9 +48,12 @@ void hold_contests(tuner *state, int effort) {
     for (site at = {state->plan, part, 0, state->symbols, effort}; at.stage < part->stages.count; at.stage++) {
       kernel_list proposals = {0};
       state->plan->target.backend->propose(&at, &proposals);
-      EACH (next, proposals)
-        if (!next->scratch_bytes || limit < 0 || dim_evaluate(next->scratch_bytes, state->symbols) <= limit)
-          PUSH(state->arena, in->candidates[at.stage], next);
+      for (int i = 0; i < proposals.count; i++) {
+        kernel *next = proposals.items[i];
+        if (next->scratch_bytes && limit >= 0 && dim_evaluate(next->scratch_bytes, state->symbols) > limit) continue;
+        PUSH(state->arena, in->candidates[at.stage], next);
+        if (next->unrivalled) break;
+      }
     }
   }
   if (state->timings) keep_to_budget(state, effort);

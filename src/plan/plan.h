@@ -28,6 +28,7 @@ typedef struct kernel {
   int first_stage, stage_count;  // within the segment
   int routine;                   // which of the back end's implementations
   int settings[KERNEL_SETTINGS];
+  bool unrivalled;    // made-up data or sizes would misjudge it, so later proposals count only if it is ruled out
   const char *name;   // for people, such as "wgmma 128x256"
   dim scratch_bytes;  // or NULL
 
