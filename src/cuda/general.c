@@ -1,11 +1,12 @@
 // The general kernels of the other skeletons: any shape, type and layout, and no scratch.
 #include "cuda/routine.h"
 
-enum { BLOCK = 128, WIDE_BLOCK = 1024 };
+enum { BLOCK = 128, LONG_BLOCK = 512 };
 
 void propose_general(const site *at, kernel_list *proposals) {
   const op skeleton = site_stage(at)->op;
-  if (skeleton != OP_MAP && skeleton != OP_REDUCE && skeleton != OP_SOFTMAX && skeleton != OP_NORM)
+  if (skeleton != OP_MAP && skeleton != OP_REDUCE && skeleton != OP_SOFTMAX && skeleton != OP_NORM &&
+      skeleton != OP_NMS)
     propose_kernel(at, proposals, ROUTINE_GENERAL, format(at->plan->arena, "general %s", op_name(skeleton)));
 }
 
@@ -108,8 +109,7 @@ static void write_prefix(writer *w, const stage *work) {
   finish_launch(w, "prefix.cuh", rows, longest <= 32 ? 32 : 256, 0);
 }
 
-// Defines the Epilogue, and Target to read back what it stores, both over the stored view cut to `space`.
-static void define_target(writer *w, const stage *work, shape space, walk along) {
+void define_target(writer *w, const stage *work, shape space, walk along) {
   store cut = *work->epilogue.stores.items;
   cut.view.shape = space;
   expression write = work->epilogue;
@@ -136,6 +136,16 @@ static void write_scatter(writer *w, const stage *work) {
   finish_launch(w, "scatter.cuh", dim_ceil_over(threads, BLOCK), BLOCK, 0);
 }
 
+bool suits_radix_select(const stage *sort) {
+  enum { LONG_ROW = 512, MOST_SHARED_ENTRIES = 5632 };
+  const expression *x = sort->operands.items;
+  const dim length = x->space.dims[sort->as.sort.axis], taken = sort->epilogue.space.dims[sort->as.sort.axis];
+  const stoker_type type = LAST(x->terms).type;
+  // An entry has 32 bits for a float and 32 for its position.
+  return type_is_float(type) && type != STOKER_FLOAT64 && length->low >= LONG_ROW && length->high <= UINT32_MAX &&
+         taken->high <= MOST_SHARED_ENTRIES;
+}
+
 static void write_sort(writer *w, const stage *work) {
   dim rows;
   const walk along = rows_along(w, work, work->as.sort.axis, &rows);
@@ -144,33 +154,12 @@ static void write_sort(writer *w, const stage *work) {
   define_expression(w, "X", work->operands.items, along);
   define_expression(w, "Epilogue", &work->epilogue, along);
 
-  enum { LONG_ROW = 512, MOST_SHARED_ENTRIES = 5632, LONG_BLOCK = 512 };
-  const expression *x = work->operands.items;
-  const dim length = x->space.dims[work->as.sort.axis], taken = work->epilogue.space.dims[work->as.sort.axis];
-  const stoker_type type = LAST(x->terms).type;
-  // An entry has 32 bits for a float and 32 for its position.
-  if (type_is_float(type) && type != STOKER_FLOAT64 && length->low >= LONG_ROW && length->high <= UINT32_MAX &&
-      taken->high <= MOST_SHARED_ENTRIES) {
-    define_number(w, "CAPACITY", MAX(taken->high, 1));
+  if (suits_radix_select(work)) {
+    define_number(w, "CAPACITY", MAX(work->epilogue.space.dims[work->as.sort.axis]->high, 1));
     finish_launch(w, "sort_long.cuh", rows, LONG_BLOCK, 0);
   } else {
-    finish_each(w, "sort.cuh", &x->space, 1);
+    finish_each(w, "sort.cuh", &work->operands.items->space, 1);
   }
-}
-
-static void write_nms(writer *w, const stage *work) {
-  const walk boxes = {WALK(one_axis(0), one_axis(1))};
-  define_dim(w, "LENGTH", work->epilogue.space.dims[1]);
-  define_number(w, "AT_THRESHOLD_TOO", work->as.nms.at_threshold_too);
-  define_number(w, "PIXEL_AREAS", work->as.nms.pixel_areas);
-  define_number(w, "PIXEL_OVERLAP", work->as.nms.pixel_overlap);
-  define_expression(w, "Boxes", &work->operands.items[0], matrices(3));
-  define_expression(w, "Classes", &work->operands.items[1], boxes);
-  define_expression(w, "Eligible", &work->operands.items[2], boxes);
-  define_expression(w, "Threshold", &work->operands.items[3], (walk){WALK(axis_range(0, 0))});
-  define_target(w, work, work->epilogue.space, boxes);
-  finish_launch(w, "nms.cuh", work->epilogue.space.dims[0],
-                work->epilogue.space.dims[1]->high > 256 ? WIDE_BLOCK : BLOCK, 0);
 }
 
 void write_general(writer *w) {
@@ -183,7 +172,6 @@ void write_general(writer *w) {
     case OP_PREFIX: write_prefix(w, work); break;
     case OP_SCATTER: write_scatter(w, work); break;
     case OP_SORT: write_sort(w, work); break;
-    case OP_NMS: write_nms(w, work); break;
     default: UNREACHABLE();
   }
 }

@@ -14,8 +14,11 @@
   X(ATTENTION, attention)               \
   X(WGMMA, wgmma)                       \
   X(MAP, map)                           \
+  X(LONG_ROWS, long_rows)               \
   X(ROWS, rows)                         \
   X(MMA, mma)                           \
+  X(MERGE_SORT, merge_sort)             \
+  X(NMS, nms)                           \
   X(GENERAL, general)
 
 enum {
@@ -51,8 +54,13 @@ stoker_type tensor_core_type(const target *of, stoker_precision precision, stoke
 // Whether tensor cores take 8-bit operands of these types.
 bool multiplies_bytes(const target *of, stoker_type activations, stoker_type weights);
 
+// Whether the general sort takes linear time, with a block for each row.
+bool suits_radix_select(const stage *sort);
+
 // A launch that runs an epilogue alone, over `count` elements or so. Other routines use it to prepare operands.
 void write_map_launch(writer *w, const expression *of, int64_t count);
+// Defines the Epilogue, and Target to read back what it stores, both over the stored view cut to `space`.
+void define_target(writer *w, const stage *work, shape space, walk along);
 // Defines COMBINER and its IDENTITY.
 void define_combiner(writer *w, combiner how, stoker_type type);
 // Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with a prefix and _Y or _X, for a window of rank 2 or, if

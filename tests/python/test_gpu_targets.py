@@ -29,10 +29,11 @@ def skeletons(for_hopper):
 def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
-            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[2,600] long_rows)
+            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows,
+            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?,?,?] pooled, float[?,?] top) {
+            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
@@ -47,6 +48,8 @@ def model_with_every_skeleton():
             scattered = ScatterElements(x, at, x)
             best, places = TopK(x, two)  top, ranks = TopK(long_rows, two)
             kept = NonMaxSuppression(boxes, scores, two, overlap)
+            many_kept = NonMaxSuppression(many_boxes, many_scores, two, overlap)
+            binned = ScatterElements<reduction="add">(line, places_on_line, line)
         }""",
         opset=23,
         stem_weights=random(16, 3, 3, 3),
@@ -79,7 +82,8 @@ def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
 SAMPLES = {
     "sm_90": "test_fast_kernels and (19-64-64 or 1-520-100 or 7-2-pool0 or 136-22 or 37-2-40)",
     "sm_80": "test_gpu_products and (fp16-ragged or tf32-transposed_ragged or (gated_input and bf16) or fp32-3-4100)",
-    "sm_75:40": "test_gpu_products and (fp16-deep or fp16-few_channels or half_operands)",
+    "sm_89": "test_fp8 or test_a_deep_product or test_non_zero_of_any or test_scatter_of_rows or without_scratch",
+    "sm_75:40": "test_gpu_products and (fp16-deep or fp16-few_channels or half_operands) or zero3-144",
 }
 
 
@@ -88,7 +92,10 @@ SAMPLES = {
 def test_kernels_run_in_the_simulator(gpu, device):
     if device == "cuda":
         pytest.skip("the whole suite is running on a GPU")
-    files = [str(Path(__file__).with_name(name)) for name in ("test_fast_kernels.py", "test_gpu_products.py")]
+    files = [
+        str(Path(__file__).with_name(name))
+        for name in ("test_fast_kernels.py", "test_gpu_products.py", "test_quantized.py", "test_long_operators.py")
+    ]
     command = [
         sys.executable,
         "-m",

@@ -1,44 +1,83 @@
-// The general non-maximum suppression: a block for each group. The result starts as the eligible boxes, and each box
-// that is still there in its turn strikes out the later ones that it overlaps.
+// Non-maximum suppression: a block for each group. The result starts as the eligible boxes. The block then takes a
+// round of THREADS boxes at a time: its warps settle their own 32 in turn, and those kept strike out later ones.
+#include "boxes.cuh"
 
-INLINE Vec<float, 4> box_at(const Params &p, Index box) {
-  Vec<float, 4> corners;
-  UNROLLED (int i = 0; i < 4; i++) corners[i] = Boxes::run(p, blockIdx.x, box, i)[0];
-  return corners;
-}
+constexpr int WARPS = THREADS / 32;
 
-// Not contracted into FMAs, so that an IoU at the threshold falls on the same side as on the CPU.
-INLINE float overlap(const Vec<float, 4> &a, const Vec<float, 4> &b) {
-  const float height = fminf(a[2], b[2]) - fmaxf(a[0], b[0]), width = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
-  const float common =
-      height < 0 || width < 0 ? PIXEL_OVERLAP : __fmul_rn(height + PIXEL_OVERLAP, width + PIXEL_OVERLAP);
-  const float both = __fmul_rn(a[2] - a[0] + PIXEL_AREAS, a[3] - a[1] + PIXEL_AREAS) +
-                     __fmul_rn(b[2] - b[0] + PIXEL_AREAS, b[3] - b[1] + PIXEL_AREAS);
-  return common > 0 ? common / (both - common) : 0;
+// A box that faces the round that starts at `first`. It looks its rivals up if there are MASKS, or else finds them.
+#ifdef MASKS
+#define EACH_TURN UNROLLED
+struct Contender {
+  u32 masks[WARPS], neighbours;
+
+  INLINE Contender(const Params &p, Index first, Index box, bool alive, const Box *) {
+    UNROLLED (int warp = 0; warp < WARPS; warp++)
+      masks[warp] = alive && first / 32 + warp < box / 32 ? mask_of(p, blockIdx.x, first / 32 + warp, box) : 0;
+    neighbours = alive && box < first + THREADS ? mask_of(p, blockIdx.x, box / 32, box) : 0;
+  }
+  INLINE bool survives(int warp, u32 kept) const { return !(masks[warp] & kept); }
+};
+#else
+#define EACH_TURN ROLLED
+struct Contender {
+  const Box *round;
+  Box own;
+  float threshold;
+  u32 neighbours = 0;  // the rivals in its own warp
+
+  INLINE Contender(const Params &p, Index first, Index box, bool alive, const Box *round) : round(round) {
+    if (!alive) return;
+    own = Box::at(p, blockIdx.x, box), threshold = Threshold::run(p, 0)[0];
+    if (box < first + THREADS) neighbours = own.rivals(round + threadIdx.x / 32 * 32, (1u << box % 32) - 1, threshold);
+  }
+  INLINE bool survives(int warp, u32 kept) const { return !own.rivals(round + 32 * warp, kept, threshold); }
+};
+#endif
+
+// Which of a warp's boxes are kept. Each guess is right for at least one more lane, and usually for all after a few.
+INLINE u32 settle(bool alive, u32 neighbours) {
+  for (u32 guess = 0;;) {
+    const u32 next = __ballot_sync(~0u, alive && !(neighbours & guess));
+    if (next == guess) return guess;
+    guess = next;
+  }
 }
 
 KERNEL(THREADS) {
   begin_kernel();
+  __shared__ Box round[THREADS];
+  __shared__ u32 kept[WARPS];
   const Index group = blockIdx.x;
-  const float threshold = Threshold::run(p, 0)[0];
+  const int warp = threadIdx.x / 32;
   for (Index box = threadIdx.x; box < LENGTH; box += THREADS)
     Epilogue::run(p, group, box, Eligible::run(p, group, box));
-  __syncthreads();
-  for (Index box = 0; box < LENGTH; box++) {
-    // Most boxes are usually out already, so they are passed over 32 at a time.
-    const Index mine = box + threadIdx.x % 32;
-    if (box % 32 == 0 && !__any_sync(~0u, mine < LENGTH && Target::run(p, group, mine)[0])) {
-      box += 31;
-      continue;
-    }
-    if (!Target::run(p, group, box)[0]) continue;
-    const auto corners = box_at(p, box);
-    const auto category = Classes::run(p, group, box)[0];
-    for (Index later = box + 1 + threadIdx.x; later < LENGTH; later += THREADS) {
-      if (Classes::run(p, group, later)[0] != category) continue;
-      const float iou = overlap(corners, box_at(p, later));
-      if (AT_THRESHOLD_TOO ? iou >= threshold : iou > threshold) Epilogue::run(p, group, later, {false});
-    }
+
+  for (Index first = 0; first < LENGTH; first += THREADS) {
+    const Index box = first + threadIdx.x;
+    bool alive = box < LENGTH && Target::run(p, group, box)[0];
+    if (!__syncthreads_or(alive)) continue;
+#ifndef MASKS
+    if (box < LENGTH) round[threadIdx.x] = Box::at(p, group, box);
     __syncthreads();
+#endif
+    const Contender mine(p, first, box, alive, round);
+    EACH_TURN (int turn = 0; turn < WARPS; turn++) {
+      if (first + 32 * turn >= LENGTH) break;
+      if (warp == turn) {
+        const u32 settled = settle(alive, mine.neighbours);
+        alive = settled >> threadIdx.x % 32 & 1;
+        if (threadIdx.x % 32 == 0) kept[turn] = settled;
+      }
+      __syncthreads();
+      if (warp > turn && alive) alive = mine.survives(turn, kept[turn]);
+    }
+    if (box < LENGTH) Epilogue::run(p, group, box, {alive});
+
+    ROLLED (Index later = box + THREADS; later < LENGTH; later += THREADS) {
+      if (!(alive = Target::run(p, group, later)[0])) continue;
+      const Contender theirs(p, first, later, true, round);
+      EACH_TURN (int turn = 0; turn < WARPS && alive; turn++) alive = theirs.survives(turn, kept[turn]);
+      if (!alive) Epilogue::run(p, group, later, {false});
+    }
   }
 }

@@ -1,10 +1,9 @@
 // The first few of a long row, by one block: a radix search finds the last element taken, and a bitonic network sorts
 // those up to it in shared memory. An entry is an element's key and then its position, so no two are equal.
+#include "sorting.cuh"
 
 INLINE u64 entry_at(const Params &p, Index position) {
-  const float x = X::run(p, blockIdx.x, position)[0];
-  const unsigned bits = x == 0 ? 0 : __float_as_uint(x);
-  const unsigned key = x != x ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
+  const u32 key = key_of<u32>(X::run(p, blockIdx.x, position)[0]);
   return (u64)(DESCENDING ? ~key : key) << 32 | (u64)position;
 }
 
@@ -43,18 +42,6 @@ KERNEL(THREADS) {
     const u64 entry = entry_at(p, i);
     if (entry <= bound) entries[atomicAdd(&filled, 1u)] = entry;
   }
-  __syncthreads();
-
-  // Every exchange is ascending, so the entries that a power of two would add at the end can be left out.
-  for (int half = 1; half < TAKEN; half *= 2)
-    for (int reach = half; reach; reach /= 2) {
-      for (int i = threadIdx.x; i < TAKEN; i += THREADS) {
-        const int other = i ^ (reach == half ? 2 * half - 1 : reach);
-        if (other < i || other >= TAKEN) continue;
-        const u64 low = entries[i], high = entries[other];
-        if (high < low) entries[i] = high, entries[other] = low;
-      }
-      __syncthreads();
-    }
+  sort_shared(entries, TAKEN);
   for (int i = threadIdx.x; i < TAKEN; i += THREADS) Epilogue::run(p, blockIdx.x, i, {(i64)(unsigned)entries[i]});
 }

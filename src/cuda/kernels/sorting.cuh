@@ -1,0 +1,46 @@
+// What the sorts share.
+#pragma once
+
+// An unsigned number that orders as `x` does. NaN is the largest, and the two zeros are equal.
+template <class Key, class T> INLINE Key key_of(T x) {
+  constexpr Key TOP = Key(1) << (8 * sizeof(Key) - 1);
+  if constexpr (is_float<T>) {
+    const Key bits = x == 0 ? 0 : bit_cast<Key>(x);
+    return x != x ? ~Key(0) : bits & TOP ? ~bits : bits | TOP;
+  } else {
+    return is_signed<T> ? Key(x) ^ TOP : Key(x);
+  }
+}
+
+// A bitonic network over shared memory, for the whole block. Every exchange is ascending, so the entries that a power
+// of two would add at the end can be left out.
+template <class Entry> INLINE void sort_shared(Entry *entries, int count) {
+  __syncthreads();
+  for (int half = 1; half < count; half *= 2)
+    for (int reach = half; reach; reach /= 2) {
+      for (int pair = threadIdx.x, i; (i = pair + (pair & -reach)) < count; pair += THREADS) {
+        const int other = i ^ (reach == half ? 2 * half - 1 : reach);
+        if (other >= count) continue;
+        const Entry low = entries[i], high = entries[other];
+        if (high < low) entries[i] = high, entries[other] = low;
+      }
+      __syncthreads();
+    }
+}
+
+#ifdef Key
+// No two of a row are equal, so any sort of them is stable.
+struct __align__(2 * sizeof(Key)) Entry {
+  Key position, key;
+
+  INLINE bool operator<(const Entry &other) const {
+    if constexpr (sizeof(Key) == 4)
+      return bit_cast<u64>(*this) < bit_cast<u64>(other);
+    else
+      return key < other.key || (key == other.key && position < other.position);
+  }
+};
+
+// A row's entries in one of the scratch's parts.
+INLINE Entry *entries_of(const Params &p, int part, Index row) { return ENTRIES + (part * ROWS + row) * LENGTH; }
+#endif
