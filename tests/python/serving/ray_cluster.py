@@ -11,6 +11,7 @@ from servers import LOOPBACK, free_port
 
 # Ray reads these when it is imported. Despite its name, the second keeps it to loopback on any system.
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+os.environ["RAY_USAGE_STATS_REPORT_URL"] = "nowhere"  # or else Ray reports that reporting is off
 os.environ.setdefault("RAY_worker_niceness", "0")  # or else they starve on a busy machine
 
 
