@@ -76,18 +76,6 @@ static int64_t panel_offset(const byte_weights *of, int64_t lanes, int64_t group
   return (group * round_up(of->columns, lanes) + column) * of->height;
 }
 
-// From a panel of INT32.
-static void pack_words(const byte_weights *of, const uint32_t *from, int64_t pitch, uint32_t *to) {
-  const bool quads = of->form == WORD_QUADS;
-  const uint32_t bits = quads ? 8 : 16, mask = (1u << bits) - 1, addend = of->addend;
-  for (int64_t k = 0; k < of->depth; k++, from += pitch) {
-    uint32_t *words = to + (quads + k / depth_of_word(of->form)) * pitch;
-    const uint32_t shift = (uint32_t)k * bits % 32;
-    for (int64_t c = 0; c < pitch; c++) words[c] |= ((from[c] + addend) & mask) << shift;
-    for (int64_t c = 0; quads && c < pitch; c++) to[c] += from[c];
-  }
-}
-
 void pack_bytes(plan *of, kernel *user, const stage *product) {
   const multiply_kernels *tiles = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
   const byte_weights weights = describe_weights(user, product);
@@ -103,8 +91,12 @@ void pack_bytes(plan *of, kernel *user, const stage *product) {
     for (int64_t c = 0; c < weights.columns; c += tiles->panel) {
       const range columns = {g * weights.columns + c, MIN(weights.columns - c, tiles->panel)};
       pack_panels(tiles, state.source, &state.reader, region_of((range){0, weights.depth}, columns), LANE_I32, panel);
-      pack_words(&weights, panel, panel_pitch(tiles, columns.count),
-                 (uint32_t *)state.to + panel_offset(&weights, tiles->lanes, g, c));
+      const int64_t pitch = panel_pitch(tiles, columns.count);
+      uint32_t *totals = (uint32_t *)state.to + panel_offset(&weights, tiles->lanes, g, c);
+      pack_words(weights.form, panel, weights.depth, pitch, weights.addend,
+                 totals + (weights.height - weights.words) * pitch);
+      for (int64_t k = 0; weights.form == WORD_QUADS && k < weights.depth; k++)
+        for (int64_t i = 0; i < pitch; i++) totals[i] += panel[k * pitch + i];
     }
   arena_destroy(state.arena);
 }
@@ -122,7 +114,7 @@ static void copy_input(const byte_product *of, const worker *self, region from, 
       for (int64_t c = 0; c < count; c++) to[r * of->taps_pitch + c] = (uint8_t)*wide++;
     return;
   }
-  const uint8_t *input = (const uint8_t *)self->addresses[of->input.buffer->id] + of->input.offset;
+  const uint8_t *input = element_at(&of->input, self, 1, 0, 0);
   const int64_t step = from.row_step * of->input.pitch, pitch = of->taps_pitch;
   const int64_t last_short = count <= COPY_BYTES ? of->input_bytes - COPY_BYTES : INT64_MIN;
   int64_t at = from.rows.first * of->input.pitch + from.columns.first;
@@ -180,8 +172,7 @@ static byte_rows gather_rows(const byte_product *of, const worker *self, range r
     copy_input(of, self, region_of(rows, channels), taps);
   } else {
     found.pitch = of->input.pitch;
-    found.data = (const uint8_t *)self->addresses[of->input.buffer->id] + of->input.offset + rows.first * found.pitch +
-                 channels.first;
+    found.data = element_at(&of->input, self, 1, rows.first, channels.first);
   }
   return found;
 }

@@ -222,8 +222,7 @@ static void run_patch(const chain *of, const worker *self, region where, link_me
     const matrix *in_place = &operand->in_place;
     memory[i] = (link_memory){0};
     if (in_place->buffer) {
-      const int64_t offset = in_place->offset + where.rows.first * in_place->pitch + where.columns.first;
-      memory[i] = (link_memory){(char *)self->addresses[in_place->buffer->id] + offset * operand->size,
+      memory[i] = (link_memory){element_at(in_place, self, operand->size, where.rows.first, where.columns.first),
                                 in_place->pitch * where.row_step * operand->size};
     } else if (operand->formula) {
       region needed = where;

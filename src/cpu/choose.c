@@ -59,10 +59,12 @@ static void propose_general(const site *at, kernel_list *proposals) {
 enum { EFFORT_TO_DOUBT = 2 };
 
 static void propose_winograd(const site *at, kernel_list *proposals) {
+  static const char *const names[2][2] = {{"winograd F(2,3)", "winograd F(4,3)"},
+                                          {"int16 winograd F(2,3)", "int16 winograd F(4,3)"}};
   const int best = winograd_cost(at, 4) < winograd_cost(at, 2) ? 4 : 2;
   if (winograd_cost(at, best) > winograd_cost(at, 1)) return;
   for (int tile = best, left = at->effort < EFFORT_TO_DOUBT ? 1 : 2; left; left--, tile = 6 - tile)
-    propose_kernel(at, proposals, ROUTINE_WINOGRAD, tile == 4 ? "winograd F(4,3)" : "winograd F(2,3)")
+    propose_kernel(at, proposals, ROUTINE_WINOGRAD, names[site_stage(at)->result_type == STOKER_INT32][tile == 4])
         ->settings[SETTING_VARIANT] = tile;
 }
 

@@ -12,6 +12,8 @@ typedef struct depthwise {
   const instruction_set *isa;
   sliding window;
   matrix input;
+  stoker_type type;  // of the input
+  matrix pooled_bytes;
   const expansion *expansion;  // if not NULL, it makes the input
   const buffer *weights;       // NULL for a pool
   bool largest;
@@ -21,7 +23,18 @@ typedef struct depthwise {
   matrix summed, line_sums;
 } depthwise;
 
+// A max-pool that stores its bytes as they are.
+static bool pools_bytes(const stage *of) {
+  if (of->op != OP_POOL || of->as.pool.combiner != COMBINE_MAX || !is_byte_image(of->operands.items) ||
+      of->epilogue.stores.count != 1)
+    return false;
+  const store *only = of->epilogue.stores.items;
+  return of->epilogue.terms.items[only->term].kind == TERM_RESULT && only->view.type == of->result_type &&
+         view_is_matrix(&only->view, 1);
+}
+
 bool depthwise_applies(const stage *of) {
+  if (of->epilogue.space.rank == 4 && pools_bytes(of)) return true;
   if (of->epilogue.space.rank != 4 || of->result_type != STOKER_FLOAT32 || !is_dense_image(of->operands.items))
     return false;
   if (of->op == OP_POOL) return of->as.pool.combiner == COMBINE_MAX || of->as.pool.combiner == COMBINE_MEAN;
@@ -69,26 +82,30 @@ static void run_line(const depthwise *of, const worker *self, int64_t line, rang
   const region where = region_of((range){line * window->width, window->width}, channels);
   void *block = self->memory + of->block_at;
   const range lines = {image * window->input[0] + top + first * window->dilation[0], MAX(end - first, 0)};
-  depthwise_line work = {
-      .input = of->expansion ? expansion_lines(of->expansion, self, expanded, lines, channels)
-                             : matrix_at(&of->input, self, LANE_F32, lines.first * window->input[1], channels.first),
-      .pixel_step = of->input.pitch,
-      .line_step = window->dilation[0] * window->input[1] * of->input.pitch,
-      .input_width = window->input[1],
-      .lines = lines.count,
-
-      .taps = window->taps,
-      .size = window->size[1],
-      .stride = window->stride[1],
-      .dilation = window->dilation[1],
-      .start = -window->before[1],
-      .pixels = window->width,
-      .channels = channels.count,
-      .to = finish_outlet(&of->finish, self, where, block, channels.count)};
+  depthwise_line work = {.input = of->expansion ? expansion_lines(of->expansion, self, expanded, lines, channels)
+                                                : element_at(&of->input, self, type_size(of->type),
+                                                             lines.first * window->input[1], channels.first),
+                         .pixel_step = of->input.pitch,
+                         .line_step = window->dilation[0] * window->input[1] * of->input.pitch,
+                         .input_width = window->input[1],
+                         .lines = lines.count,
+                         .taps = window->taps,
+                         .size = window->size[1],
+                         .stride = window->stride[1],
+                         .dilation = window->dilation[1],
+                         .start = -window->before[1],
+                         .pixels = window->width,
+                         .channels = channels.count,
+                         .to = finish_outlet(&of->finish, self, where, block, channels.count)};
   if (of->weights) {
     work.weights = (float *)self->addresses[of->weights->id] + channels.first * window->taps +
                    first * window->size[1] * of->isa->multiply->lanes;
     of->isa->depthwise->convolve(&work);
+  } else if (of->pooled_bytes.buffer) {
+    work.to = (outlet){.out = element_at(&of->pooled_bytes, self, 1, where.rows.first, channels.first),
+                       .out_pitch = of->pooled_bytes.pitch};
+    of->isa->depthwise->pool_bytes(&work, of->type == STOKER_INT8);
+    return;
   } else {
     of->isa->depthwise->pool(&work, of->largest);
   }
@@ -128,11 +145,13 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
   depthwise *state = NEW(in->arena, depthwise);
   *state = (depthwise){.isa = in->isa,
                        .window = sliding_of(in, of),
-                       .input = view_as_matrix(in, plain_load(of->operands.items), LANE_F32, pixel_axes(4), 1),
+                       .input = view_as_own_matrix(in, plain_load(of->operands.items), pixel_axes(4), 1),
+                       .type = plain_load(of->operands.items)->type,
                        .weights = packed_weights(chosen),
                        .largest = of->op == OP_POOL && of->as.pool.combiner == COMBINE_MAX,
                        .finish = finish_of(in, of, pixel_axes(4), 1),
                        .channels = partition_by_length(size_of(in, of->epilogue.space.dims[1]), 16, ITEM_CHANNELS)};
+  if (pools_bytes(of)) state->pooled_bytes = view_as_own_matrix(in, &of->epilogue.stores.items->view, pixel_axes(4), 1);
   if (chosen->scratch) {
     state->summed = view_as_matrix(in, plain_load(stages[1]->operands.items), LANE_F32, pixel_axes(4), 1);
     state->line_sums = (matrix){chosen->scratch, 0, state->channels.total};

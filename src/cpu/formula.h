@@ -52,7 +52,11 @@ matrix view_as_own_matrix(const recorder *in, const view *of, axis_list rows, in
 // Whether its layout makes it one at any sizes, with the other axes in order as its rows.
 bool view_is_matrix(const view *of, int column_axis);
 
-// NULL for no matrix.
+// These two give NULL for no matrix.
+static inline void *element_at(const matrix *of, const worker *self, int64_t size, int64_t row, int64_t column) {
+  return of->buffer ? (char *)self->addresses[of->buffer->id] + (of->offset + row * of->pitch + column) * size : NULL;
+}
+
 static inline void *matrix_at(const matrix *of, const worker *self, lane element, int64_t row, int64_t column) {
-  return of->buffer ? lane_at(element, self->addresses[of->buffer->id], of->offset + row * of->pitch + column) : NULL;
+  return element_at(of, self, lane_size(element), row, column);
 }

@@ -54,3 +54,8 @@ bool is_dense_image(const expression *operand) {
   const view *loaded = plain_load(operand);
   return loaded && loaded->type == STOKER_FLOAT32 && view_is_matrix(loaded, 1);
 }
+
+bool is_byte_image(const expression *operand) {
+  const view *loaded = plain_load(operand);
+  return loaded && is_byte(loaded->type) && view_is_matrix(loaded, 1);
+}

@@ -24,6 +24,8 @@ static inline axis_list weight_rows(int rank) {
 }
 // Whether an operand is an image of FP32 in memory that is such a matrix, at any sizes.
 bool is_dense_image(const expression *operand);
+// Likewise, of INT8 or UINT8.
+bool is_byte_image(const expression *operand);
 
 // Which of some output pixels have an input pixel under a tap.
 typedef struct reach {

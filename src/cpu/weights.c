@@ -10,6 +10,15 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
   }
 }
 
+void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitch, uint32_t addend, uint32_t *to) {
+  const uint32_t bits = 32 / (uint32_t)depth_of_word(form), mask = (1u << bits) - 1;
+  for (uint32_t shift = 0; rows; rows--, from += pitch) {
+    for (int64_t c = 0; c < pitch; c++) to[c] |= ((from[c] + addend) & mask) << shift;
+    shift = (shift + bits) % 32;
+    if (!shift) to += pitch;
+  }
+}
+
 const view *constant_weights(const stage *of, int first_axis) {
   const view *weights = plain_load(&of->operands.items[1]);
   if (!weights || weights->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(weights->offset)) return NULL;

@@ -13,6 +13,9 @@ static inline int64_t panel_pitch(const multiply_kernels *kernels, int64_t colum
 void pack_panels(const multiply_kernels *kernels, const formula *source, const worker *self, region where, lane element,
                  void *to);
 
+// Turns a panel of INT32, with `addend` added to each, into one of words. `to` starts out zeroed.
+void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitch, uint32_t addend, uint32_t *to);
+
 // The view, if operand 1 is a constant in memory whose axes from `first_axis` on are static and whose others repeat.
 const view *constant_weights(const stage *of, int first_axis);
 

@@ -3,24 +3,29 @@
 //
 // An item transforms a block of tiles. Then, for one group of filters at a time, it does a small product for each
 // position in the tile and transforms the results back. None of that leaves the thread's own memory.
+//
+// 8-bit integers go the same way, as pairs of INT16, and their results are exact.
 #include <math.h>
 
 #include "cpu/finish.h"
 #include "cpu/sliding.h"
-
 #include "cpu/weights.h"
 
 // A block has as many tiles as fit in INPUT_BYTES once transformed, within bounds.
 enum { INPUT_BYTES = 192 << 10, FEWEST_TILES = 30, MOST_TILES = 72, FEWEST_CHANNELS = 8 };
+// No sum over this many channels of bytes needs more than 30 bits.
+enum { MOST_BYTE_CHANNELS = (1 << 29) / (9 * 255 * 128) };
 
 typedef struct winograd {
   const instruction_set *isa;
   int m, positions;
   sliding window;
-  int64_t channels, tiles_down, tiles_across;
+  stoker_type type;         // of the input
+  int64_t channels, depth;  // the latter in 32-bit words, once transformed
+  int64_t tiles_down, tiles_across;
   matrix input;
   const buffer *weights;  // by group, then by position, in panels
-  const float *zeros;
+  const void *zeros;
   finish finish;
   partition tiles, filters;
   int64_t tile_pitch, position_pitch;  // of the transformed input
@@ -35,7 +40,10 @@ bool winograd_applies(const stage *conv) {
   for (int i = 0; i < 2; i++)
     if (of->size[i] != 3 || of->stride[i] != 1 || of->dilation[i] != 1) return false;
   const view *weights = constant_weights(conv, 0);
-  return weights && weights->shape.dims[1]->value >= FEWEST_CHANNELS && is_dense_image(conv->operands.items);
+  if (!weights || weights->shape.dims[1]->value < FEWEST_CHANNELS) return false;
+  if (conv->result_type != STOKER_INT32) return is_dense_image(conv->operands.items);
+  return weights->type == STOKER_INT8 && weights->shape.dims[1]->value <= MOST_BYTE_CHANNELS &&
+         is_byte_image(conv->operands.items);
 }
 
 // A product that has fewer rows than this waits for its weights to come from memory. Wider vectors and more threads
@@ -52,7 +60,14 @@ double winograd_cost(const site *at, int m) {
   const double channels = (double)conv->operands.items[1].space.dims[1]->value, filters = (double)out[1];
   const double tiles = (double)out[0] * (double)ceil_div(out[2], m) * (double)ceil_div(out[3], m),
                positions = (m + 2) * (m + 2);
-  const double products = positions * fmax(tiles, rows_to_hide_weights(&at->plan->target)) * (channels + 8) * filters;
+  double speed = 1, weight_size = 1;  // beside FP32's
+  if (conv->result_type == STOKER_INT32) {
+    const bytes_kernels *kernels = isa_get(at->plan->target.architecture)->bytes;
+    const word_form form = m == 1 && kernels->multiply[WORD_QUADS] ? WORD_QUADS : WORD_PAIRS;
+    speed = kernels->speeds[form], weight_size = 1 / (double)depth_of_word(form);
+  }
+  const double rows = fmax(tiles / speed, rows_to_hide_weights(&at->plan->target) * weight_size);
+  const double products = positions * rows * (channels + 8) * filters;
   return m == 1 ? products : products + 8 * positions * tiles * (channels + filters);
 }
 
@@ -60,24 +75,40 @@ static int64_t group_width(const instruction_set *isa, int64_t filters_left) {
   return MIN(round_up(filters_left, isa->multiply->lanes), WINOGRAD_GROUP);
 }
 
+// Turns some panels of INT32 into panels of pairs. Returns their end.
+static uint32_t *pair_up(const multiply_kernels *kernels, const uint32_t *from, int64_t rows, int64_t columns,
+                         uint32_t *to) {
+  for (int64_t first = 0; first < columns; first += kernels->panel) {
+    const int64_t pitch = panel_pitch(kernels, columns - first);
+    pack_words(WORD_PAIRS, from + first * rows, rows, pitch, 0, to);
+    to += ceil_div(rows, 2) * pitch;
+  }
+  return to;
+}
+
 void pack_winograd(plan *of, kernel *user, const stage *conv) {
   const view *weights = constant_weights(conv, 0);
   const instruction_set *isa = isa_get(user->settings[SETTING_ARCHITECTURE]);
   const int m = user->settings[SETTING_VARIANT], positions = (m + 2) * (m + 2);
   const int64_t filters = weights->shape.dims[0]->value, channels = weights->shape.dims[1]->value;
+  const bool integers = conv->result_type == STOKER_INT32;
+  const int64_t depth = integers ? ceil_div(channels, 2) : channels;
   packing state;
   if (!begin_packing(&state, of, user, weights, m == 2 ? "F(2,3)" : "F(4,3)",
-                     size_mul(positions * channels, round_up(filters, isa->multiply->lanes)), weight_rows(4),
+                     size_mul(positions * depth, round_up(filters, isa->multiply->lanes)), weight_rows(4),
                      list_axes(AXIS(0))))
     return;
-  float *taps = NEW_ARRAY(state.arena, float, 9 * channels * WINOGRAD_GROUP);
+  float *taps = NEW_ARRAY(state.arena, float, (integers ? 9 + positions : 9) * channels * WINOGRAD_GROUP);
   for (int64_t k = 0; k < filters; k += WINOGRAD_GROUP) {
     const int64_t count = channels * group_width(isa, filters - k);
     for (int64_t tap = 0; tap < 9; tap++)
       pack_panels(isa->multiply, state.source, &state.reader,
                   region_of((range){tap * channels, channels}, (range){k, MIN(filters - k, WINOGRAD_GROUP)}), LANE_F32,
                   taps + tap * count);
-    isa->winograd->filters(m, taps, (float *)state.to + k * positions * channels, count, count);
+    void *to = (float *)state.to + k * positions * depth, *wide = taps + 9 * count;
+    isa->winograd->filters(m, integers, taps, integers ? wide : to, count, count);
+    for (int i = 0; integers && i < positions; i++)
+      to = pair_up(isa->multiply, (uint32_t *)wide + i * count, channels, count / channels, to);
   }
   arena_destroy(state.arena);
 }
@@ -96,39 +127,54 @@ static corner corner_of(const winograd *of, int64_t tile) {
 
 static void transform_inputs(const winograd *of, const worker *self, range tiles) {
   const int64_t height = of->window.input[0], width = of->window.input[1];
-  const float *input = matrix_at(&of->input, self, LANE_F32, 0, 0);
+  const int64_t size = type_size(of->type);
+  const char *input = element_at(&of->input, self, size, 0, 0);
   for (int64_t t = 0; t < tiles.count; t++) {
     const corner at = corner_of(of, tiles.first + t);
     const int64_t top = at.y - of->window.before[0], left = at.x - of->window.before[1];
-    const float *pixels[36], **next = pixels;
+    const void *pixels[36], **next = pixels;
     for (int64_t y = top; y < top + of->m + 2; y++)
       for (int64_t x = left; x < left + of->m + 2; x++)
         *next++ = y < 0 || y >= height || x < 0 || x >= width
                       ? of->zeros
-                      : input + ((at.image * height + y) * width + x) * of->input.pitch;
-    of->isa->winograd->inputs(of->m, pixels, of->channels, (float *)(self->memory + of->inputs_at) + t * of->tile_pitch,
-                              of->position_pitch);
+                      : input + ((at.image * height + y) * width + x) * of->input.pitch * size;
+    of->isa->winograd->inputs(of->m, of->type, pixels, of->channels,
+                              (float *)(self->memory + of->inputs_at) + t * of->tile_pitch, of->position_pitch);
   }
+}
+
+static void multiply_pairs(const winograd *of, const strip *work) {
+  const word_rows tiles = {(uint32_t *)work->a[0] + work->a_offset, of->tile_pitch, work->rows, .depth = work->depth};
+  of->isa->bytes->multiply[WORD_PAIRS](&(word_strip){.a = &tiles,
+                                                     .b = work->b,
+                                                     .columns = work->columns,
+                                                     .out = work->to.out,
+                                                     .out_pitch = work->to.out_pitch,
+                                                     .ahead = work->ahead,
+                                                     .ahead_bytes = work->ahead_bytes});
 }
 
 // The weights are in the order of use, so each strip fetches what follows its own.
 static void multiply_positions(const winograd *of, const worker *self, int64_t tiles, range group) {
   const multiply_kernels *kernels = of->isa->multiply;
-  const float *weights = (float *)self->addresses[of->weights->id] + group.first * of->positions * of->channels;
+  const float *weights = (float *)self->addresses[of->weights->id] + group.first * of->positions * of->depth;
   float *products = (float *)(self->memory + of->products_at);
   const void *runs[MOST_TILES];
   for (int64_t t = 0; t < tiles; t++) runs[t] = (float *)(self->memory + of->inputs_at) + t * of->tile_pitch;
   strip work = {
-      .rows = tiles, .taps = 1, .depth = of->channels, .a = runs, .to.out_pitch = of->positions * WINOGRAD_GROUP + 16};
+      .rows = tiles, .taps = 1, .depth = of->depth, .a = runs, .to.out_pitch = of->positions * WINOGRAD_GROUP + 16};
   for (int position = 0; position < of->positions; position++, work.a_offset += of->position_pitch)
     for (int64_t c = 0; c < group.count; c += kernels->panel) {
       work.columns = work.b_pitch = panel_pitch(kernels, group.count - c);
       work.b = weights;
       work.to.out = products + position * WINOGRAD_GROUP + c;
-      weights += of->channels * work.b_pitch;
+      weights += of->depth * work.b_pitch;
       work.ahead = (const char *)weights;
       work.ahead_bytes = work.ahead - (const char *)work.b;
-      kernels->multiply[LANE_F32](&work);
+      if (is_byte(of->type))
+        multiply_pairs(of, &work);
+      else
+        kernels->multiply[LANE_F32](&work);
     }
 }
 
@@ -148,7 +194,7 @@ static void transform_outputs(const winograd *of, const worker *self, range tile
     for (int64_t x = 0; x < line.rows.count; x += of->m, t++) {
       tile.width = MIN(of->m, line.rows.count - x);
       tile.to = outlet_from(to, LANE_F32, x, 0);
-      of->isa->winograd->outputs(of->m, products + t * (of->positions * WINOGRAD_GROUP + 16), &tile);
+      of->isa->winograd->outputs(of->m, is_byte(of->type), products + t * (of->positions * WINOGRAD_GROUP + 16), &tile);
     }
     for (int64_t y = 0; y < tile.height; y++, line.rows.first += width)
       finish_region(&of->finish, self, line, block + y * line.rows.count * group.count, group.count);
@@ -173,21 +219,25 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   const int m = chosen->settings[SETTING_VARIANT];
   const int64_t channels = size_of(in, of->operands.items->space.dims[1]),
                 filters = size_of(in, of->epilogue.space.dims[1]);
+  const view *input = plain_load(of->operands.items);
+  const int64_t depth = is_byte(input->type) ? ceil_div(channels, 2) : channels;
   winograd *state = NEW(in->arena, winograd);
   *state = (winograd){.isa = in->isa,
                       .m = m,
                       .positions = (m + 2) * (m + 2),
                       .window = sliding_of(in, of),
+                      .type = input->type,
                       .channels = channels,
-                      .input = view_as_matrix(in, plain_load(of->operands.items), LANE_F32, pixel_axes(4), 1),
+                      .depth = depth,
+                      .input = view_as_own_matrix(in, input, pixel_axes(4), 1),
                       .weights = packed_weights(chosen),
                       .zeros = NEW_ARRAY(in->arena, float, channels),
                       .finish = finish_of(in, of, pixel_axes(4), 1),
-                      .tile_pitch = round_up(channels, 16)};
+                      .tile_pitch = round_up(depth, 16)};
   state->tiles_down = ceil_div(state->window.output[0], m);
   state->tiles_across = ceil_div(state->window.output[1], m);
   const int64_t tiles = state->window.images * state->tiles_down * state->tiles_across;
-  const int64_t fitting = INPUT_BYTES / (state->positions * channels * 4);
+  const int64_t fitting = INPUT_BYTES / (state->positions * depth * 4);
   state->tiles = partition_by_length(tiles, 1, MIN(MAX(fitting, FEWEST_TILES), MOST_TILES));
   const int64_t groups = state->tiles.parts < in->threads ? ceil_div(filters, WINOGRAD_GROUP) : 1;
   state->tiles = partition_for_threads(in, state->tiles, groups, 1);
@@ -200,5 +250,5 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   state->products_at = reserve(in, tallest * (state->positions * WINOGRAD_GROUP + 16), 4);
   state->block_at = reserve(in, tallest * m * m * WINOGRAD_GROUP, 4);
   add_job(in, run_winograd, state, state->tiles.parts * state->filters.parts,
-          (double)tiles * state->positions * (double)(channels * filters) / (double)in->isa->multiply->lanes);
+          (double)tiles * state->positions * (double)(depth * filters) / (double)in->isa->multiply->lanes);
 }

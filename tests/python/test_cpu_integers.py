@@ -114,6 +114,30 @@ def test_convolutions(left, right, x, w, attributes):
     np.testing.assert_array_equal(engine.run({"x": x})["y"], convolve(x - 9.0, weights["w"], **attributes))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    "x, filters, pads, kernel",
+    [
+        ((2, 99, 30, 27), 150, [1] * 4, "F(4,3)"),
+        ((1, 1827, 14, 12), 32, [0, 2, 0, 0], "F(4,3)"),
+        ((1, 256, 2, 150), 128, [1] * 4, "F(2,3)"),
+    ],
+)
+def test_winograd_is_exact(isa, dtype, x, filters, pads, kernel):
+    w = extremes(filters, x[1], 3, 3, dtype="int8")
+    w[0], w[1], w[2:9] = -128, 127, codes(7, x[1], 3, 3, dtype="int8")
+    model = make_model([node("ConvInteger", "x w", "y", pads=pads)], {"x": (dtype, x)}, "y", {"w": w})
+    engine = build(model, "cpu", **THREADS)
+    assert "vnni" in isa or f"int16 winograd {kernel}" in kernel_names(engine)
+    limits = np.iinfo(dtype)
+    # The signs of the transform's largest row, which give its largest values.
+    signs = np.resize([1, 1, -1, -1], max(x[2:]) + 1)[1:]
+    worst = np.where(np.outer(signs[: x[2]], signs[: x[3]]) > 0, limits.max, limits.min)
+    for image in (extremes(*x, dtype=dtype), np.full(x, limits.max if limits.min == 0 else limits.min), worst):
+        image = np.broadcast_to(image, x).astype(dtype)
+        np.testing.assert_array_equal(engine.run({"x": image})["y"], convolve(image, w, pads))
+
+
 def check_net(net, outputs=None, tolerance=0):
     model = make_model(net.nodes, {"x": (np.float32, net.shape)}, outputs or net.nodes[-1].output, net.weights)
     return check(model, "cpu", {"x": random(*net.shape) * 2}, tolerance=tolerance, **THREADS)

@@ -203,8 +203,10 @@ static void multiply_quads(const word_strip *of) {
     for (int64_t c = 0; c < of->columns; c += LANES) add_outliers(of, c, 1);
 }
 
-const bytes_kernels FOR_THIS_ISA(bytes) = {
-    {prepare_pairs, prepare_quads}, {multiply_pairs, multiply_quads}, HAS_OUTLIERS};
+const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs, prepare_quads},
+                                           .multiply = {multiply_pairs, multiply_quads},
+                                           .speeds = {HAS_OUTLIERS ? 1.4 : 2, HAS_OUTLIERS ? 1.8 : 4},
+                                           .has_outliers = HAS_OUTLIERS};
 #else
-const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs}, .multiply = {multiply_pairs}};
+const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs}, .multiply = {multiply_pairs}, .speeds = {1.4}};
 #endif

@@ -1,7 +1,7 @@
 // Windows that keep channels apart. In a convolution, several pixels of a line are summed at once, so that each input
 // is loaded once for each line of the window. Channels go innermost, which makes every branch on padding go the same
 // way many times.
-#include "cpu/kernels/vector_math.h"
+#include "cpu/kernels/vector_bytes.h"
 
 enum { PIXELS = 8, WIDEST_WINDOW = 7 };
 
@@ -47,7 +47,7 @@ INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t fir
     vec sums[PIXELS];
     UNROLLED
       for (int p = 0; p < PIXELS; p++) sums[p] = bias;
-    const float *x = of->input + start * of->pixel_step + c, *weights = of->weights + c * of->taps;
+    const float *x = (const float *)of->input + start * of->pixel_step + c, *weights = of->weights + c * of->taps;
     for (int64_t line = 0; line < of->lines; line++, x += of->line_step, weights += of->size * LANES) {
       if (size)
         add_known_line(sums, x, of->pixel_step, weights, present, size, stride);
@@ -102,15 +102,20 @@ static void convolve(const depthwise_line *of) {
   }
 }
 
+// Narrows the taps from `first` to `end` to those that meet no padding, if the first meets input `start`.
+INLINE void skip_padding(const depthwise_line *of, int64_t start, int64_t *first, int64_t *end) {
+  while (*first < *end && start + *first * of->dilation < 0) ++*first;
+  while (*first < *end && start + (*end - 1) * of->dilation >= of->input_width) --*end;
+}
+
 INLINE void pool_pixel(const depthwise_line *of, int64_t pixel, bool largest) {
   const int64_t start = of->start + pixel * of->stride;
   int64_t first = 0, end = of->size;
-  while (first < end && start + first * of->dilation < 0) first++;
-  while (first < end && start + (end - 1) * of->dilation >= of->input_width) end--;
+  skip_padding(of, start, &first, &end);
   const int64_t tap_step = of->dilation * of->pixel_step;
   const float count = (float)MAX(of->lines * (end - first), 1);
   for (int64_t c = 0; c < of->channels; c += LANES) {
-    const float *x = of->input + start * of->pixel_step + c;
+    const float *x = (const float *)of->input + start * of->pixel_step + c;
     vec total = splat(largest ? -INFINITY : 0);
     ivec unordered = {0};
     for (int64_t line = 0; line < of->lines; line++, x += of->line_step)
@@ -130,6 +135,23 @@ static void pool(const depthwise_line *line, bool largest) {
     largest ? pool_pixel(&of, pixel, true) : pool_pixel(&of, pixel, false);
 }
 
+static void pool_bytes(const depthwise_line *line, bool is_signed) {
+  const depthwise_line of = *line;
+  const uint8_t flip = is_signed ? 128 : 0;
+  for (int64_t pixel = 0, start = of.start; pixel < of.pixels; pixel++, start += of.stride) {
+    int64_t first = 0, end = of.size;
+    skip_padding(&of, start, &first, &end);
+    for (int64_t c = 0; c < of.channels; c += VECTOR_BYTES) {
+      const uint8_t *x = (const uint8_t *)of.input + start * of.pixel_step + c;
+      byte_vec largest = {0};
+      for (int64_t y = 0; y < of.lines; y++, x += of.line_step)
+        for (int64_t t = first; t < end; t++)
+          largest = larger_bytes(largest, load_bytes(x + t * of.dilation * of.pixel_step, of.channels - c) ^ flip);
+      store_bytes((uint8_t *)of.to.out + pixel * of.to.out_pitch + c, largest ^ flip, of.channels - c);
+    }
+  }
+}
+
 static void sum_pixels(float *sums, const float *x, int64_t pitch, int64_t pixels, int64_t channels) {
   for (int64_t c = 0; c < channels; c += LANES) {
     vec chains[4] = {0};
@@ -143,4 +165,4 @@ static void sum_pixels(float *sums, const float *x, int64_t pitch, int64_t pixel
   }
 }
 
-const depthwise_kernels FOR_THIS_ISA(depthwise) = {convolve, pool, sum_pixels};
+const depthwise_kernels FOR_THIS_ISA(depthwise) = {convolve, pool, pool_bytes, sum_pixels};

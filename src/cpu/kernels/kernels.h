@@ -182,7 +182,8 @@ typedef struct bytes_kernels {
   // An instruction set may have no quads.
   void (*prepare[WORD_FORMS])(const byte_rows *from, word_rows *to);
   void (*multiply[WORD_FORMS])(const word_strip *);
-  bool has_outliers;  // quads are fast only for values that are mostly near their centre
+  double speeds[WORD_FORMS];  // roughly, as multiples of FP32's
+  bool has_outliers;          // quads are fast only for values that are mostly near their centre
 } bytes_kernels;
 
 // ---- Winograd's transforms, for tiles of m by m outputs. Positions in a tile are row-major. ----
@@ -196,20 +197,21 @@ typedef struct winograd_tile {
   outlet to;
 } winograd_tile;
 
+// For 8-bit operands, each float stands for an INT32, or among the transformed inputs for two INT16.
 typedef struct winograd_kernels {
   // From nine arrays of `count` weights, a whole number of vectors, to one for each position.
-  void (*filters)(int m, const float *from, float *to, int64_t to_step, int64_t count);
-  // Writes whole vectors.
-  void (*inputs)(int m, const float *const *pixels, int64_t channels, float *to, int64_t to_step);
-  // `from` has WINOGRAD_GROUP products for each position.
-  void (*outputs)(int m, const float *from, const winograd_tile *tile);
+  void (*filters)(int m, bool integers, const float *from, float *to, int64_t to_step, int64_t count);
+  // Of FP32, INT8 or UINT8. Writes whole vectors.
+  void (*inputs)(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step);
+  // `from` has WINOGRAD_GROUP products for each position. Integer results must be within 30 bits, and are only stored.
+  void (*outputs)(int m, bool integers, const float *from, const winograd_tile *tile);
 } winograd_kernels;
 
 // ---- Depthwise convolution and pooling ----
 
 // One line of the output. The outlet's rows are its pixels.
 typedef struct depthwise_line {
-  const float *input;  // the first of the `lines` that are under the window and are not padding
+  const void *input;  // the first of the `lines` that are under the window and are not padding
   int64_t pixel_step, line_step, input_width, lines;
   const float *weights;  // from that line's on. Each vector of channels has all its `taps` together.
   int64_t taps;
@@ -222,6 +224,8 @@ typedef struct depthwise_kernels {
   void (*convolve)(const depthwise_line *);
   // The largest, or else the mean. It has no weights, and its outlet has only `out`.
   void (*pool)(const depthwise_line *, bool largest);
+  // The largest of 8-bit integers, whose steps then count bytes.
+  void (*pool_bytes)(const depthwise_line *, bool is_signed);
   void (*sum_pixels)(float *sums, const float *x, int64_t pitch, int64_t pixels, int64_t channels);
 } depthwise_kernels;
 
