@@ -37,7 +37,7 @@ struct Box {
 
 #ifdef MASKS
 // A box's rivals among the 32 boxes from 32 * `word` on.
-INLINE u32 &mask_of(const Params &p, Index group, Index word, Index box) {
-  return MASKS[(group * WORDS + word) * LENGTH + box];
+INLINE u32 &mask_of(const Params &p, u32 group, u32 word, u32 box) {
+  return MASKS[(group * (u32)WORDS + word) * (u32)LENGTH + box];
 }
 #endif

@@ -44,12 +44,14 @@ constexpr int SHORT_SPAN = SPAN / FAN;
 // How many entries come before `mine` in the FAN runs from `first` on. The searches go in step, to overlap their loads.
 INLINE int count_before(const Params &p, const Entry *row, i64 first, Entry mine) {
   const int kept = min(TAKEN, SHORT_SPAN), left = min(LENGTH - first, (i64)SPAN);
+  const Entry *runs = row + first;
   int before[FAN] = {}, sum = 0;
   ROLLED (int step = 1 << (31 - __clz(kept)); step; step /= 2)
     UNROLLED (int run = 0; run < FAN; run++) {
       const int probe = before[run] + step;
       const bool exists = probe <= min(kept, left - run * SHORT_SPAN);
-      if (exists & (row[first + (exists ? run * SHORT_SPAN + probe - 1 : 0)] < mine)) before[run] = probe;
+      const Entry found = runs[exists ? run * SHORT_SPAN + probe - 1 : 0];
+      if (exists & (found < mine)) before[run] = probe;
     }
   UNROLLED (int run = 0; run < FAN; run++) sum += before[run];
   return sum;

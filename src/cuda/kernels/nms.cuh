@@ -10,9 +10,10 @@ constexpr int WARPS = THREADS / 32;
 struct Contender {
   u32 masks[WARPS], neighbours;
 
-  INLINE Contender(const Params &p, Index first, Index box, bool alive, const Box *) {
+  INLINE Contender(const Params &p, u32 first, u32 box, bool alive, const Box *) {
+    const int earlier_warps = alive ? (box - first) / 32 : 0;
     UNROLLED (int warp = 0; warp < WARPS; warp++)
-      masks[warp] = alive && first / 32 + warp < box / 32 ? mask_of(p, blockIdx.x, first / 32 + warp, box) : 0;
+      masks[warp] = warp < earlier_warps ? mask_of(p, blockIdx.x, first / 32 + warp, box) : 0;
     neighbours = alive && box < first + THREADS ? mask_of(p, blockIdx.x, box / 32, box) : 0;
   }
   INLINE bool survives(int warp, u32 kept) const { return !(masks[warp] & kept); }

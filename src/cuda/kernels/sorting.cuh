@@ -33,11 +33,11 @@ template <class Entry> INLINE void sort_shared(Entry *entries, int count) {
 struct __align__(2 * sizeof(Key)) Entry {
   Key position, key;
 
-  INLINE bool operator<(const Entry &other) const {
+  INLINE bool operator<(Entry other) const {
     if constexpr (sizeof(Key) == 4)
-      return bit_cast<u64>(*this) < bit_cast<u64>(other);
+      return ((u64)key << 32 | position) < ((u64)other.key << 32 | other.position);
     else
-      return key < other.key || (key == other.key && position < other.position);
+      return (key < other.key) | (key == other.key & (u32)position < (u32)other.position);
   }
 };
 
