@@ -47,10 +47,7 @@ static bool has_byte_product(const void *of, const node *layer, stoker_type acti
 }
 
 bool is_private_to(const site *at, int count, const buffer *memory) {
-  stage *const *stages = at->segment->stages.items;
-  const int end = at->stage + count;
-  return memory->kind == BUFFER_LOCAL && !any_stage_touches(stages, at->stage, memory) &&
-         !any_stage_touches(stages + end, at->segment->stages.count - end, memory);
+  return memory->kind == BUFFER_LOCAL && memory->first_stage >= at->stage && memory->last_stage < at->stage + count;
 }
 
 static stoker_precision resolve_precision(const target *of, stoker_precision allowed) {
@@ -109,7 +106,6 @@ static void realise(plan *of, const batch *batches, int count, const reporter *r
                                               .plan = of,
                                               .kernel = next,
                                               .stages = work->segment->stages.items + next->first_stage,
-                                              .stages_left = work->segment->stages.count - next->first_stage,
                                               .translations = &translations,
                                               .text.arena = scratch});
       finish_kernel(of, work->segment, next);

@@ -70,10 +70,9 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
          (overlaps ? per_sm * (fmax(body, epilogue) + 100) + fmin(body, epilogue) : per_sm * (body + epilogue + 300));
 }
 
-static void consider(search *state, tiling tile) {
+static void consider(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int processors = state->at->plan->target.processors;
-  const int64_t tiles = size_at(state->at, tile_count(site_stage(state->at), problem, &tile));
   const int64_t blocks = tiles * tile.split * (1 + tile.paired), steps = tile_steps(problem, &tile);
   const int64_t rounds = MAX(ceil_div(blocks, MAX(resident_blocks(&state->at->plan->target, problem, &tile), 1)), 1);
   const bool crowded = blocks > processors;
@@ -109,10 +108,13 @@ static void consider(search *state, tiling tile) {
 }
 
 static void consider_shape(search *state, tiling tile) {
+  int64_t tiles[2];
+  for (tile.paired = 0; tile.paired <= 1; tile.paired++)
+    tiles[tile.paired] = size_at(state->at, tile_count(site_stage(state->at), &state->problem, &tile));
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
     for (tile.resident = 0; tile.resident <= 1; tile.resident++)
       for (tile.paired = 0; tile.paired <= 1; tile.paired++)
-        for (tile.split = 1; tile.split <= 8; tile.split *= 2) consider(state, tile);
+        for (tile.split = 1; tile.split <= 8; tile.split *= 2) consider(state, tile, tiles[tile.paired]);
 }
 
 static void consider_feed(search *state, feed way) {

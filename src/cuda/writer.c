@@ -136,30 +136,12 @@ void define_tensor_map(writer *w, const char *name, const view *from, parameter 
 
 // ---- What the stages say about the whole launch ----
 
-typedef struct search {
-  const buffer *wanted;
-  bool found;
-} search;
-
-static void look_for(const view *used, bool written, void *context) {
-  search *state = context;
-  (void)written;
-  state->found |= used->buffer == state->wanted;
-}
-
-bool any_stage_touches(stage *const *stages, int count, const buffer *memory) {
-  search state = {memory, false};
-  for (int i = 0; i < count && !state.found; i++) stage_for_each_view(stages[i], look_for, &state);
-  return state.found;
-}
-
 bool is_last_read(const writer *w, const view *of) {
   enum { LARGE = 4 << 20 };
-  const int own = w->kernel->stage_count;
   for (int axis = 0; axis < of->shape.rank; axis++)
     if (dim_is(of->strides[axis], 0) && !dim_is(of->shape.dims[axis], 1)) return false;
   return of->buffer->kind == BUFFER_LOCAL && of->buffer->bytes->high >= LARGE &&
-         !any_stage_touches(w->stages + own, w->stages_left - own, of->buffer);
+         of->buffer->last_stage < w->kernel->first_stage + w->kernel->stage_count;
 }
 
 typedef struct survey {

@@ -23,7 +23,6 @@ typedef struct writer {
   plan *plan;
   kernel *kernel;
   stage *const *stages;  // the kernel's
-  int stages_left;       // in the segment, from the kernel's first on
   translation_list *translations;
 
   // The launch being written:
@@ -50,7 +49,6 @@ void define_pointer(writer *w, const char *name, buffer *memory, const char *ele
 // up to MAP_BOX_WIDTH are filled in here.
 void define_tensor_map(writer *w, const char *name, const view *from, parameter map);
 
-bool any_stage_touches(stage *const *stages, int count, const buffer *memory);
 // Whether a view is of a large tensor that nothing reads after this kernel, so that it need not stay in the cache.
 bool is_last_read(const writer *w, const view *of);
 

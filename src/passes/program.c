@@ -49,6 +49,7 @@ static void drop_dead_stores(program *of) {
 
 typedef struct survey {
   segment *current, **maker;  // by buffer
+  int stage;
   bool *symbols;
 } survey;
 
@@ -56,7 +57,11 @@ static void note_buffer(const view *used, bool written, void *context) {
   survey *state = context;
   if (!used->buffer || used->buffer->kind == BUFFER_CONSTANT) return;
   segment **maker = &state->maker[used->buffer->id];
-  if (!*maker && written) *maker = state->current;
+  if (!*maker && written) {
+    *maker = state->current;
+    used->buffer->first_stage = state->stage;
+  }
+  used->buffer->last_stage = state->stage;
   if (*maker != state->current) used->buffer->kind = BUFFER_SLOT;
   if (*maker == state->current) dim_mark_symbols(used->buffer->bytes, state->symbols);
 }
@@ -74,7 +79,8 @@ void program_finish(program *of) {
       dim_mark_symbols(required.found, state.symbols);
       dim_mark_symbols(required.expected, state.symbols);
     }
-    EACH (part, current->stages) {
+    for (state.stage = 0; state.stage < current->stages.count; state.stage++) {
+      const stage *part = current->stages.items[state.stage];
       stage_for_each_view(part, note_buffer, &state);
       stage_for_each_dim(part, note_symbols, state.symbols);
     }

@@ -17,6 +17,8 @@ typedef struct buffer {
   buffer_kind kind;
   dim bytes;         // NULL for a slot that only host steps fill
   const void *data;  // a constant's bytes, on the host; they may be unaligned
+  // While compiling, for a local: the first and the last stage of its segment that touch it.
+  int first_stage, last_stage;
 } buffer;
 
 // The element at a position lies at offset + sum(position * strides), counted in elements.
