@@ -110,7 +110,7 @@ class Engine:
         )
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
+        inputs, outputs = (", ".join(repr(port.name)[1:-1] for port in ports) for ports in (self.inputs, self.outputs))
         return f"<stoker.Engine ({inputs}) -> ({outputs}) on {self.device}>"
 
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/escape.h"
 #include "base/heap.h"
 
 struct stoker_error {
@@ -16,6 +17,21 @@ static stoker_error out_of_memory = {STOKER_OUT_OF_MEMORY, "out of host memory",
 
 static _Thread_local trap *innermost;
 static _Thread_local stoker_error *in_flight;
+
+static stoker_error *made_printable(stoker_error *raw) {
+  const size_t message_size = escape_controls(NULL, 0, raw->message) + 1;
+  const size_t hint_size = escape_controls(NULL, 0, raw->hint) + 1;
+  if (message_size + hint_size == strlen(raw->message) + strlen(raw->hint) + 2) return raw;
+  stoker_error *error = heap_allocate(sizeof *error + message_size + hint_size);
+  if (error) {
+    char *message = (char *)(error + 1), *hint = message + message_size;
+    escape_controls(message, message_size, raw->message);
+    escape_controls(hint, hint_size, raw->hint);
+    *error = (stoker_error){raw->code, message, hint};
+  }
+  heap_free(raw);
+  return error ? error : &out_of_memory;
+}
 
 // One allocation holds the error and its texts. The message is the formatted text, then ": cause" if there is one.
 static stoker_error *compose(stoker_code code, const char *hint, const char *cause, const char *format, va_list args) {
@@ -32,7 +48,7 @@ static stoker_error *compose(stoker_code code, const char *hint, const char *cau
   vsnprintf(message, message_size, format, args);
   if (cause) snprintf(message + length, message_size - (size_t)length, ": %s", cause);
   *error = (stoker_error){code, message, memcpy(message + message_size, hint, hint_size)};
-  return error;
+  return made_printable(error);
 }
 
 stoker_error *error_create(stoker_code code, const char *hint, const char *format, ...) {

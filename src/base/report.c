@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/escape.h"
 #include "base/os.h"
 
 enum { LONGEST_MESSAGE = 4096 };
@@ -17,11 +18,12 @@ static void log_to_file(const char *path, stoker_severity severity, const char *
 void report(const reporter *reporter, stoker_severity severity, const char *format, ...) {
   const char *file = os_environment("STOKER_LOG_FILE");
   if (!reporter->log && !file) return;
-  char message[LONGEST_MESSAGE];
+  char raw[LONGEST_MESSAGE], message[LONGEST_MESSAGE];
   va_list args;
   va_start(args, format);
-  vsnprintf(message, sizeof message, format, args);
+  vsnprintf(raw, sizeof raw, format, args);
   va_end(args);
+  escape_controls(message, sizeof message, raw);
   if (file) log_to_file(file, severity, message);
   if (reporter->log) reporter->log(reporter->user, severity, message);
 }
