@@ -19,6 +19,7 @@ class Shell:
     def __init__(self, folder):
         self.folder = folder
         self.environment = {**os.environ, "STOKER_DEVICE": "cpu"}
+        self.environment.pop("LD_PRELOAD", None)  # a sanitized command brings its own runtime
 
     def launcher(self, program):
         return [program]

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -49,6 +50,14 @@ class Buffer:
 
     def __int__(self):
         return self.address.value
+
+    def array(self, *index):
+        """What Stoker takes for the whole, or for the part at an index along the first axes."""
+        part = self.host[index]
+        if not self.on_gpu:
+            return part
+        address = int(self) + part.ctypes.data - self.host.ctypes.data
+        return SimpleNamespace(__cuda_array_interface__={**part.__array_interface__, "data": (address, False)})
 
     def read(self, stream=0):
         return copy_to_host(int(self), self.host.shape, self.host.dtype, stream) if self.on_gpu else self.host.copy()

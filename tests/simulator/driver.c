@@ -22,6 +22,10 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int context_depth;
 static char primary_context;
 
+// As on a real GPU, nothing works in the child of a process that has started CUDA.
+static bool forked;
+static void note_fork(void) { forked = true; }
+
 static cu_result leave(cu_result result) {
   pthread_mutex_unlock(&lock);
   return result;
@@ -29,6 +33,7 @@ static cu_result leave(cu_result result) {
 
 // Opens a call that needs a current context and may fault; it must return through leave().
 #define ENTER()                               \
+  if (forked) return CU_NOT_INITIALIZED;      \
   if (!context_depth) return INVALID_CONTEXT; \
   pthread_mutex_lock(&lock);                  \
   if (setjmp(fault_exit)) return leave(FAULT)
@@ -47,6 +52,8 @@ cu_result cuInit(unsigned flags) {
   static device custom;
   const char *name = getenv("STOKER_SIMULATOR");
   int sm = 90, multiprocessors = 0;
+  if (forked) return CU_NOT_INITIALIZED;
+  if (!chosen_device) pthread_atfork(NULL, NULL, note_fork);
   if (flags || (name && sscanf(name, "sm_%d:%d", &sm, &multiprocessors) < 1)) return INVALID_VALUE;
   for (int i = 0; !chosen_device && i < COUNT(devices); i++)
     if (devices[i].sm == sm) {
@@ -58,14 +65,15 @@ cu_result cuInit(unsigned flags) {
 }
 
 cu_result cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-cu_result cuDeviceGetCount(int *count) { return *count = 1, 0; }
+cu_result cuDeviceGetCount(int *count) { return *count = 1, forked ? CU_NOT_INITIALIZED : 0; }
 cu_result cuDeviceTotalMem(size_t *bytes, int index) { return *bytes = MEMORY_BYTES, index ? INVALID_DEVICE : 0; }
 
 cu_result cuGetErrorString(cu_result result, const char **text) {
-  *text = result == FAULT              ? fault_message
-          : result == CU_OUT_OF_MEMORY ? "out of memory"
-          : result == INVALID_CONTEXT  ? "no context is current"
-                                       : "invalid argument";
+  *text = result == FAULT                ? fault_message
+          : result == CU_OUT_OF_MEMORY   ? "out of memory"
+          : result == CU_NOT_INITIALIZED ? "initialization error"
+          : result == INVALID_CONTEXT    ? "no context is current"
+                                         : "invalid argument";
   return 0;
 }
 
@@ -97,7 +105,7 @@ cu_result cuDevicePrimaryCtxRetain(cu_context *context, int index) {
 }
 
 cu_result cuCtxGetCurrent(cu_context *context) {
-  return *context = context_depth ? (cu_context)&primary_context : NULL, 0;
+  return *context = context_depth ? (cu_context)&primary_context : NULL, forked ? CU_NOT_INITIALIZED : 0;
 }
 cu_result cuCtxGetDevice(int *index) { return *index = 0, context_depth ? 0 : INVALID_CONTEXT; }
 cu_result cuCtxPushCurrent(cu_context context) { return context ? (context_depth++, 0) : INVALID_CONTEXT; }
