@@ -6,5 +6,5 @@ if(STOKER_SANITIZE MATCHES address)
   add_compile_definitions(STOKER_SANITIZE)
 endif()
 
-# Once they are unrolled and checked, the CPU's kernels take minutes to compile.
-set(sanitized_kernel_options -O0)
+# Once they are unrolled and checked, the CPU's kernels take minutes to compile. No fuzzer steers by them.
+set(sanitized_kernel_options -O0 $<$<C_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)

@@ -1,5 +1,6 @@
 # libFuzzer targets: see docs/testing.md. They need Clang, and fuzzer-no-link among STOKER_SANITIZE.
 add_custom_target(fuzzers)
+add_compile_definitions(DIGITS="${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx")
 
 function(add_fuzzer name)
   add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.c budget.c ${ARGN})
@@ -8,7 +9,7 @@ function(add_fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
-foreach(name onnx engine timings)
+foreach(name onnx engine timings calibration)
   add_fuzzer(${name})
   target_link_libraries(fuzz_${name} PRIVATE stoker_internal)
 endforeach()
@@ -19,7 +20,6 @@ file(GLOB command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/common/*.c
 list(FILTER command_sources EXCLUDE REGEX "/process.c$")
 add_library(fuzzed_command OBJECT EXCLUDE_FROM_ALL command.c ${command_sources})
 target_include_directories(fuzzed_command PUBLIC ${PROJECT_SOURCE_DIR}/cli)
-target_compile_definitions(fuzzed_command PUBLIC DIGITS="${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx")
 target_link_libraries(fuzzed_command PUBLIC stoker m)
 
 add_fuzzer(npy ${PROJECT_SOURCE_DIR}/cli/stoker/npy.c)

@@ -10,7 +10,7 @@ import onnx
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
 from graph_generator import generate
-from support import build, parse
+from support import ROOT, build, parse
 
 LARGEST = 4096
 
@@ -37,7 +37,8 @@ def models():
 
 def engines():
     model = parse("(float[N,2] x) => (float[N,2] y) { s = Add(x, w)  y = Relu(s) }", w=np.float32([1, 2]))
-    for options in [{}, {"shapes": {"x": (3, 2)}}, {"metadata": {"a": "b"}, "io_types": {"x": "float16"}}]:
+    clipped = {"precision": "int8", "clips": {"x": (-1, 1)}, "node_precisions": {"*": "fp32"}}
+    for options in [{}, {"shapes": {"x": (3, 2)}}, {"metadata": {"a": "b"}, "io_types": {"x": "float16"}}, clipped]:
         file = bytes(build(model, "cpu", **options).serialize())
         yield file
     yield b'\x07\0\0\0{"a":1}' + file
@@ -59,9 +60,18 @@ def archives():
             yield file.getvalue()
 
 
+def calibration_caches():
+    graph = onnx.load(ROOT / "examples/digits/digits.onnx").graph
+    names = [graph.input[0].name, *(node.output[0] for node in graph.node)]
+    yield "\n".join(["TRT-8601-EntropyCalibration2", *(f"{name}: 3c010a14" for name in names), ""]).encode()
+    yield b"\xef\xbb\xbfTRT-7000-MinMaxCalibration\r\na:b: 7f800000\r\nc: 0\r\n"
+    yield b"percentile:99.9"
+
+
 SEEDS = {
     "onnx": models,
     "engine": engines,
+    "calibration": calibration_caches,
     "npy": arrays,
     "npz": archives,
     "shapes": lambda: [b"picture=2x1x28x28", b"picture=1X1X28X28:(4,1,28,28):[9, 1, 28, 28]", b"a=scalar\nb=(3,)"],
