@@ -51,9 +51,9 @@ class Buffer:
     def __int__(self):
         return self.address.value
 
-    def array(self, *index):
-        """What Stoker takes for the whole, or for the part at an index along the first axes."""
-        part = self.host[index]
+    def array(self, index=(), shape=None):
+        """What Stoker takes for the whole, or for a part of it."""
+        part = self.host[index] if shape is None else self.host[index].reshape(shape)
         if not self.on_gpu:
             return part
         address = int(self) + part.ctypes.data - self.host.ctypes.data

@@ -18,6 +18,7 @@ import onnx
 
 import stoker
 from graph_generator import assemble, feeds, generate
+from memory import Buffer
 from support import build, find_nvrtc_wheel, reference_for, simulator_environment
 from workers import Lost, run_tasks
 
@@ -39,25 +40,23 @@ def compare(found, expected, tolerance):
         assert error <= tolerance, f"{name} is off by {error:.2g}"
 
 
-def guarded(array):
-    """A copy of the array in the middle of a larger one, and that one."""
-    whole = np.full(array.size + 2 * GUARD_SIZE, GUARD)
-    middle = whole[GUARD_SIZE:-GUARD_SIZE].reshape(array.shape)
-    middle[...] = array
-    return middle, whole
-
-
 def run_between_guards(engine, inputs, like):
-    given = {name: guarded(array) for name, array in inputs.items()}
-    taken = {name: guarded(np.full_like(array, np.nan)) for name, array in like.items()}
-    outputs = {name: middle for name, (middle, _) in taken.items()}
-    engine.context().run({name: middle for name, (middle, _) in given.items()}, outputs=outputs)
-    for name, (_, whole) in (given | taken).items():
-        assert (whole[:GUARD_SIZE] == GUARD).all(), f"memory before {name} was overwritten"
-        assert (whole[-GUARD_SIZE:] == GUARD).all(), f"memory after {name} was overwritten"
-    for name, (middle, _) in given.items():
-        assert np.array_equal(middle, inputs[name]), f"input {name} was overwritten"
-    return outputs
+    """Runs on buffers in the device's own memory, each in the middle of a larger one."""
+    arrays = inputs | {name: np.full_like(array, np.nan) for name, array in like.items()}
+    whole = {
+        name: Buffer(np.pad(array.ravel(), GUARD_SIZE, constant_values=GUARD), engine.device)
+        for name, array in arrays.items()
+    }
+    middle = slice(GUARD_SIZE, -GUARD_SIZE)
+    given, taken = ({name: whole[name].array(middle, arrays[name].shape) for name in side} for side in (inputs, like))
+    engine.context().run(given, outputs=taken)
+    for name, array in arrays.items():
+        after = whole[name].read()
+        assert (after[:GUARD_SIZE] == GUARD).all(), f"memory before {name} was overwritten"
+        assert (after[-GUARD_SIZE:] == GUARD).all(), f"memory after {name} was overwritten"
+        arrays[name] = after[middle].reshape(array.shape)
+        assert name in like or np.array_equal(arrays[name], array), f"input {name} was overwritten"
+    return arrays
 
 
 def compare_with_evaluator(engine, inputs, expected, tolerance):
