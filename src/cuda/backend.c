@@ -43,7 +43,7 @@ static bool has_byte_product(const void *of, const node *layer, stoker_type acti
   if (!multiplies_bytes(of, activations, weights)) return false;
   const value *x = input_of(layer, 0);
   if (layer->op == OP_MATMUL) return dim_of(x, rank_of(x) - 1)->low >= FEWEST_CHANNELS;
-  return !layer->as.conv.transposed && dim_of(x, 1)->low >= MAX(FEWEST_CHANNELS, 2 * layer->as.conv.groups);
+  return dim_of(x, 1)->low >= MAX(FEWEST_CHANNELS, 2 * layer->as.conv.groups);
 }
 
 bool is_private_to(const site *at, int count, const buffer *memory) {

@@ -154,3 +154,26 @@ def test_every_portable_tiling_agrees_with_the_general_kernel(device, monkeypatc
     check(model, device, inputs, tolerance=3e-3, precision="fp16", effort=3, log=lambda _, text: messages.append(text))
     assert not [message for message in messages if "wrong result" in message]
     assert sum("mma " in message for message in messages) > 8
+
+
+@pytest.mark.parametrize(
+    ("left", "rows", "depth", "columns", "constant"),
+    [
+        ("uint8", 250, 160, 250, True),
+        ("int8", 2, 9000, 17, True),
+        ("uint8", 33, 70, 48, False),
+        ("int8", 70, 64, 9, False),
+    ],
+)
+def test_integer_matmul_is_exact(device, left, rows, depth, columns, constant):
+    a, b = (
+        random(rows, depth, dtype=left, low=-128, high=256),
+        random(depth, columns, dtype=np.int8, low=-128, high=128),
+    )
+    given, weights = ("", {"b": b}) if constant else (f", int8[{depth},{columns}] b", {})
+    model = parse(f"({left}[{rows},{depth}] a{given}) => (int32[?,?] y) {{ y = MatMulInteger(a, b) }}", **weights)
+    engine = build(model, device)
+    found = engine.run({"a": a} if constant else {"a": a, "b": b})["y"]
+    np.testing.assert_array_equal(found, a.astype(np.int32) @ b.astype(np.int32))
+    if device == "cuda":
+        assert any("mma" in kernel["name"] for kernel in engine.inspect()["plans"][0]["schedules"][0]["kernels"])

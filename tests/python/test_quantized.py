@@ -108,6 +108,20 @@ def test_other_ranks_groups_and_windows(run, zero, shape, filters, window, attri
     run(net, 1, dynamic=(0,), hopper="wgmma|mma int8")
 
 
+@pytest.mark.parametrize(
+    ("zero", "size", "attributes", "dynamic"),
+    [
+        (np.uint8(0), 2, {"strides": [2, 2]}, ()),
+        (np.int8(11), 3, {"strides": [2, 1], "pads": [1, 0, 1, 1], "output_padding": [1, 0]}, ()),
+        (np.uint8(70), 4, {"strides": [2, 2], "pads": [1] * 4}, (0, 2)),
+    ],
+)
+def test_transposed_convolution(run, zero, size, attributes, dynamic):
+    net = QuantizedNet(2, 32, 5, 4)
+    net.add("ConvTranspose", net.requantize("x", zero), net.coded_weights(32, 24, size, size, axis=1), **attributes)
+    run(net, 1, dynamic, hopper="mma int8")
+
+
 @pytest.mark.parametrize("zero", [np.int8(0), np.int8(-3), np.uint8(200)])
 def test_dense_layers(run, zero):
     net = QuantizedNet(2, 9, 1000)
