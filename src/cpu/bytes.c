@@ -213,6 +213,10 @@ static void run_bytes(const void *state, worker *self, int64_t item) {
     const range finished = {group * weights->columns + columns.first + first,
                             MIN(columns.count - first, GROUP_COLUMNS)};
     for (int64_t c = 0; c < finished.count; c += tiles->panel) {
+      const range share =
+          part_of(&(partition){rows.count, 1, ceil_div(finished.count, tiles->panel)}, c / tiles->panel);
+      if (of->finish.chain)
+        chain_prefetch(of->finish.chain, self, region_of((range){rows.first + share.first, share.count}, finished));
       work.columns = panel_pitch(tiles, finished.count - c);
       work.out = sums + c;
       const uint32_t *next = work.b + work.columns * weights->height;

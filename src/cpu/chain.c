@@ -117,23 +117,28 @@ static bool link_sum(linker *state, const term *addend) {
 
 static bool is_whole(float x) { return fabsf(x) < 0x1p20f && x == floorf(x); }
 
-// The last links, if they round, perhaps add a zero point, and clamp to whole numbers. Returns the clamp.
-static activation *recent_quantize(linker *state) {
-  chain_link *clamp = recent(state, 0, LINK_ACTIVATE), *shift = recent(state, 1, LINK_SHIFT);
-  const bool found = clamp && clamp->activation.kind == ACTIVATE_CLAMP && is_whole(clamp->activation.low) &&
-                     is_whole(clamp->activation.high) && (!shift || is_whole(shift->addend)) &&
-                     recent(state, shift ? 2 : 1, LINK_ROUND);
-  return found ? &clamp->activation : NULL;
+// Removes the last link, and returns it, if it is of that kind.
+static const chain_link *take_last(linker *state, link_kind kind) {
+  return recent(state, 0, kind) ? &state->made.links[--state->made.count] : NULL;
+}
+
+// A clamp may complete a quantize.
+static bool link_activation(linker *state, activation how) {
+  const chain_link *shift = recent(state, 0, LINK_SHIFT);
+  if (how.kind != ACTIVATE_CLAMP || !is_whole(how.low) || !is_whole(how.high) || (shift && !is_whole(shift->addend)) ||
+      !recent(state, shift != NULL, LINK_ROUND))
+    return add_plain_link(state, (chain_link){LINK_ACTIVATE, .activation = how});
+  state->made.count -= shift ? 2 : 1;
+  const chain_link *scale = take_last(state, LINK_SCALE);
+  return add_plain_link(state, (chain_link){LINK_QUANTIZE, scale ? scale->factor : 1, shift ? shift->addend : 0, how});
 }
 
 // To take off the zero point that was just added is only to move the clamp.
 static bool link_shift(linker *state, float addend) {
-  activation *clamp = recent_quantize(state);
-  chain_link *shift = recent(state, 1, LINK_SHIFT);
-  if (!clamp || !shift || shift->addend != -addend)
+  chain_link *quantize = recent(state, 0, LINK_QUANTIZE);
+  if (!quantize || quantize->addend != -addend)
     return add_plain_link(state, (chain_link){LINK_SHIFT, .addend = addend});
-  clamp->low += addend, clamp->high += addend;
-  *shift = state->made.links[--state->made.count];
+  quantize->activation.low += addend, quantize->activation.high += addend, quantize->addend = 0;
   return true;
 }
 
@@ -143,9 +148,10 @@ static bool link_to(linker *state, const term *of);
 static bool link_bytes(linker *state, const term *of) {
   if (of == state->reached) return true;
   if (!is_call(of, FN_CAST) || !link_to(state, operand_of(state->terms, of, 0))) return false;
-  const activation *clamp = recent_quantize(state);
+  const chain_link *quantize = recent(state, 0, LINK_QUANTIZE);
   const float low = of->type == STOKER_INT8 ? -128 : 0;
-  return clamp && clamp->low >= low && clamp->high >= low && clamp->high <= low + 255;
+  return quantize && MIN(quantize->activation.low, quantize->activation.high) >= low &&
+         quantize->activation.high <= low + 255;
 }
 
 static bool link_cast(linker *state, const term *from) {
@@ -182,9 +188,9 @@ static bool link_to(linker *state, const term *of) {
   const term *x = operand_of(state->terms, of, 0);
   if (of->fn == FN_CAST) return link_cast(state, x);
   if (of->fn == FN_ROUND) return link_to(state, x) && add_plain_link(state, (chain_link){.kind = LINK_ROUND});
-  chain_link fresh = {.kind = LINK_ACTIVATE};
-  x = match_activation(state->terms, of, &fresh.activation);
-  return x == of ? link_arithmetic(state, of) : link_to(state, x) && add_plain_link(state, fresh);
+  activation how;
+  x = match_activation(state->terms, of, &how);
+  return x == of ? link_arithmetic(state, of) : link_to(state, x) && link_activation(state, how);
 }
 
 static bool link_store(linker *state, const store *of, bool last) {
@@ -194,9 +200,20 @@ static bool link_store(linker *state, const store *of, bool last) {
   if (!to.in_place.buffer || of->view.type != stored->type || !(bytes ? link_bytes : link_to)(state, stored))
     return false;
   state->reached = stored;
-  chain_link *round = bytes && last && recent_quantize(state) ? recent(state, 1, LINK_ROUND) : NULL;
-  if (round) *round = state->made.links[--state->made.count];  // the store rounds anyway
-  return add_link(state, (chain_link){.kind = bytes ? LINK_STORE_BYTES : LINK_STORE}, to);
+  chain_link fresh = {.kind = bytes ? LINK_STORE_BYTES : LINK_STORE};
+  const chain_link *quantize = recent(state, 0, LINK_QUANTIZE);
+  if (bytes && last && quantize && !quantize->addend)
+    fresh = *take_last(state, LINK_QUANTIZE), fresh.kind = LINK_STORE_QUANTIZED;
+  return add_link(state, fresh, to);
+}
+
+static bool has_one_row(const side *of) { return of->in_place.buffer ? !of->in_place.pitch : of->by_column; }
+
+static void join_rescale(chain *of) {
+  for (int i = 0; i + 2 < of->count; i++)
+    if (of->links[i].kind == LINK_TO_FLOAT && of->links[i + 1].kind == LINK_MULTIPLY &&
+        of->links[i + 2].kind == LINK_ADD && has_one_row(&of->sides[i + 1]) && has_one_row(&of->sides[i + 2]))
+      of->links[i].kind = LINK_RESCALE;
 }
 
 const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int column_axis) {
@@ -209,6 +226,7 @@ const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int co
   for (int index = 0, left = source->stores.count; left; index++)
     for (const store *next = source->stores.items; next < source->stores.items + source->stores.count; next++)
       if (next->term == index && !link_store(&state, next, !--left)) return NULL;
+  join_rescale(&state.made);
   return arena_copy(in->arena, &state.made, sizeof state.made);
 }
 
@@ -232,6 +250,17 @@ static void run_patch(const chain *of, const worker *self, region where, link_me
     }
   }
   of->kernels->run(of->links, memory, of->count, results, where.rows.count, where.columns.count);
+}
+
+void chain_prefetch(const chain *of, const worker *self, region where) {
+  for (const side *operand = of->sides; operand < of->sides + of->count; operand++) {
+    if (!operand->in_place.pitch) continue;
+    const char *row = element_at(&operand->in_place, self, operand->size, where.rows.first, where.columns.first);
+    const int64_t step = operand->in_place.pitch * where.row_step * operand->size,
+                  bytes = where.columns.count * operand->size;
+    for (int64_t r = 0; r < where.rows.count; r++, row += step)
+      for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(row + i, 0, 2);
+  }
 }
 
 void chain_run(const chain *of, const worker *self, region where, void *results, int64_t pitch) {

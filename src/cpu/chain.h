@@ -8,5 +8,7 @@ typedef struct chain chain;
 
 // NULL if the stage's epilogue is not one.
 const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int column_axis);
+// Starts fetching what it will read and write there.
+void chain_prefetch(const chain *of, const worker *self, region where);
 // As formula_run.
 void chain_run(const chain *of, const worker *self, region where, void *results, int64_t pitch);

@@ -128,7 +128,8 @@ def test_winograd_is_exact(isa, dtype, x, filters, pads, kernel):
     w[0], w[1], w[2:9] = -128, 127, codes(7, x[1], 3, 3, dtype="int8")
     model = make_model([node("ConvInteger", "x w", "y", pads=pads)], {"x": (dtype, x)}, "y", {"w": w})
     engine = build(model, "cpu", **THREADS)
-    assert "vnni" in isa or f"int16 winograd {kernel}" in kernel_names(engine)
+    if isa in ("baseline", "avx2"):  # the faster sets wait for the weights sooner, and may choose otherwise
+        assert f"int16 winograd {kernel}" in kernel_names(engine)
     limits = np.iinfo(dtype)
     # The signs of the transform's largest row, which give its largest values.
     signs = np.resize([1, 1, -1, -1], max(x[2:]) + 1)[1:]

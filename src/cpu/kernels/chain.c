@@ -38,6 +38,15 @@ INLINE void store_as_bytes(link_memory to, tile at, const vec *x) {
   }
 }
 
+INLINE void rescale(const link_memory *memory, tile at, vec *x) {
+  const link_memory factors = {memory[1].data, 0}, addends = {memory[2].data, 0};
+  EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec) * words_at(factors, at, i) + words_at(addends, at, i);
+}
+
+INLINE vec clamped(const chain_link *how, vec x) {
+  return at_most(splat(how->activation.high), at_least(splat(how->activation.low), x));
+}
+
 // Long activations go through memory, or they would push the results out of their registers in every other link.
 static __attribute__((noinline)) void activate_apart(activation_kind kind, vec *x, int count) {
   activate_stored(kind, (float *)x, LANES, count, LANES);
@@ -63,6 +72,7 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
       case LINK_ADD_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] + (uvec)words_at(other, at, i)); break;
       case LINK_SUBTRACT_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] - (uvec)words_at(other, at, i)); break;
       case LINK_TO_FLOAT: EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec); break;
+      case LINK_RESCALE: rescale(memory, at, x), link += 2, memory += 2; break;
       case LINK_ADD: EACH_VECTOR x[i] += words_at(other, at, i); break;
       case LINK_MULTIPLY: EACH_VECTOR x[i] *= words_at(other, at, i); break;
       case LINK_DIVIDE: EACH_VECTOR x[i] /= words_at(other, at, i); break;
@@ -72,9 +82,14 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
       case LINK_SCALE: EACH_VECTOR x[i] *= link->factor; break;
       case LINK_ROUND: EACH_VECTOR x[i] = vec_round(x[i]); break;
       case LINK_ACTIVATE: activate(&link->activation, at, x); break;
+      case LINK_QUANTIZE: EACH_VECTOR x[i] = clamped(link, vec_round(x[i] * link->factor) + link->addend); break;
       // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
       case LINK_ZERO_NANS: EACH_VECTOR x[i] = (vec)((ivec)x[i] & (x[i] == x[i])); break;
       case LINK_STORE_BYTES: store_as_bytes(other, at, x); break;
+      case LINK_STORE_QUANTIZED:
+        EACH_VECTOR x[i] = clamped(link, x[i] * link->factor);
+        store_as_bytes(other, at, x);
+        return;
       case LINK_STORE: EACH_VECTOR store_up_to((float *)place(other, at, i, 4), x[i], at.count); break;
       default: __builtin_unreachable();
     }

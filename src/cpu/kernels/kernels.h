@@ -76,6 +76,7 @@ typedef enum link_kind {
   LINK_ADD_INTEGERS,
   LINK_SUBTRACT_INTEGERS,
   LINK_TO_FLOAT,
+  LINK_RESCALE,  // the same, and also the next two links: a multiply and an add, whose operands have one row
   // Once they are FP32:
   LINK_ADD,
   LINK_MULTIPLY,
@@ -86,8 +87,10 @@ typedef enum link_kind {
   LINK_SCALE,  // by `factor`
   LINK_ROUND,
   LINK_ACTIVATE,
+  LINK_QUANTIZE,  // scale, round, shift and clamp, all but the first by whole numbers
   LINK_ZERO_NANS,
-  LINK_STORE_BYTES,  // rounded. They must be in range.
+  LINK_STORE_BYTES,      // They must be whole and in range.
+  LINK_STORE_QUANTIZED,  // a quantize with no shift, and that. It ends the chain.
   // Either:
   LINK_STORE,
 } link_kind;
