@@ -145,6 +145,23 @@ static uint8_t encode_byte(stoker_type type, float number) {
   return (uint8_t)(!integer && number < 0 ? bits | 0x80 : bits);
 }
 
+// Neighbouring pixels are much alike, so what a window's rounding errors do to the result is mostly their sum. This
+// brings that within half a step, by rounding the other way those weights that were nearest to it.
+static void cancel_rounding(int8_t *codes, const float *exact, int64_t count) {
+  float excess = 0;
+  for (int64_t i = 0; i < count; i++) excess += (float)codes[i] - exact[i];
+  for (const int sign = excess > 0 ? 1 : -1; excess * (float)sign > 0.5f; excess -= (float)sign) {
+    int64_t chosen = -1;
+    float largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+      const float error = ((float)codes[i] - exact[i]) * (float)sign;
+      if (error > largest && codes[i] != -sign * INT8_MAX) largest = error, chosen = i;
+    }
+    if (chosen < 0) return;
+    codes[chosen] = (int8_t)(codes[chosen] - sign);
+  }
+}
+
 value *weights_quantize(graph *g, value *weights, quantizing how, value **scales) {
   const dim count = dim_of(weights, how.filter_axis);
   const int64_t filters = count->value, depth = ir_count(g, weights)->value / filters;
@@ -167,7 +184,9 @@ value *weights_quantize(graph *g, value *weights, quantizing how, value **scales
   uint8_t *codes = allocate(g, how.type, &weights->type.shape);
   for (int64_t row = 0, at = 0; row < rows; row++)
     for (int64_t column = 0; column < columns; column++, at++)
-      codes[at] = encode_byte(how.type, elements[at] / steps[by_filter ? row : column]);
+      codes[at] = encode_byte(how.type, elements[at] /= steps[by_filter ? row : column]);
+  for (int64_t at = 0; how.type == STOKER_INT8 && taps > 1 && at < rows * columns; at += taps)
+    cancel_rounding((int8_t *)codes + at, elements + at, taps);
   *scales = ir_constant(g, STOKER_FLOAT32, SHAPE(count), steps);
   return ir_constant(g, how.type, shape_of(weights), codes);
 }
