@@ -292,8 +292,8 @@ typedef struct stoker_options {
    * leaves `*sample` NULL, and a sample is read only until the next call. It returns NULL, or why it failed. */
   const char *(*next_sample)(void *sample_user, const stoker_sample **sample);
   void *sample_user;
-  /* How the samples decide which interval a tensor's 8-bit codes span: "minmax", "mse", "entropy", "percentile" or,
-   * for another than 99.999, "percentile:99.9". NULL for the one that suits the precision. */
+  /* How the samples decide which interval a tensor's 8-bit codes span: "minmax" (or NULL), "entropy",
+   * "percentile" or, for another than 99.999, "percentile:99.9". */
   const char *calibration_method;
   /* (kept) Intervals to use instead of samples, or over what they give: first the contents of one of TensorRT's
    * calibration caches, and over those `clips`. */

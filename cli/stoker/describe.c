@@ -61,6 +61,7 @@ void print_plans(const json *inspection) {
   size_t clipped = json_get(inspection, "clips")->count;
   if (clipped && !measured) printf("  calibrated: the 8-bit scales of %s are known\n", counted(clipped, "tensor"));
   JSON_EACH(node, json_get(inspection, "raised_nodes")) printf("  raised to fp32: %s\n", escaped(node->text));
+  JSON_EACH(node, json_get(inspection, "unquantized_nodes")) printf("  not quantized: %s\n", escaped(node->text));
   JSON_EACH(plan, json_get(inspection, "plans")) {
     const char *target = escaped(json_get_text(plan, "target"));
     if (!json_get_boolean(plan, "usable")) {

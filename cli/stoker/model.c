@@ -30,9 +30,7 @@ static flag calibrate = {.name = "calibrate",
                          .help = "Samples (pictures, .npy or .npz), for int8, fp8 and a safe fp16."};
 static flag calibration_method = {.name = "calibration-method",
                                   .placeholder = "M",
-                                  .help =
-                                      "Where 8-bit codes end: minmax, mse, entropy or percentile[:P].\n"
-                                      "Default: mse for int8, minmax for fp8."};
+                                  .help = "Where 8-bit codes end: minmax (default), entropy or percentile[:P]."};
 static flag calibration_cache = {
     .name = "calibration-cache", .placeholder = "FILE", .help = "Take 8-bit scales from one of TensorRT's caches."};
 static flag max_error = {

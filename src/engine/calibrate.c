@@ -96,10 +96,13 @@ static const datum *copy_data(arena *arena, const datum *data, int count) {
   return copies;
 }
 
-static void solve_sample(arena *scratch, calibrator *state, stoker_context *context, const datum *inputs) {
-  const module *model = import_for(scratch, context, inputs);
+// Beside the errors of 8 bits, those of FP32 are nothing, and the reference would take too long for so many samples.
+static void solve_sample(arena *scratch, calibrator *state, stoker_context *surveyed, const datum *inputs) {
+  const module *model = import_for(scratch, surveyed, inputs);
   require_repeatable(model);
-  const datum *outputs = module_evaluate_watched(scratch, model, inputs, (watcher){watch_reference, state});
+  const datum *outputs = state->engine->source.settings.precision >= STOKER_PRECISION_INT8
+                             ? copy_outputs(scratch, surveyed)
+                             : module_evaluate_watched(scratch, model, inputs, (watcher){watch_reference, state});
   PUSH(state->arena, state->result.samples,
        (solved_sample){copy_data(state->arena, inputs, model->main->parameters.count),
                        copy_data(state->arena, outputs, model->main->results.count)});
@@ -111,8 +114,8 @@ static void measure_sample(arena *scratch, calibrator *state, const stoker_sampl
   context->on_users_stream = true;  // the default one, which waits for whatever filled the sample's device memory
   const datum *inputs = NULL;
   ON_QUEUE(context, inputs = copy_inputs(scratch, context));
-  run_on(scratch, state->survey->engine, inputs);
-  if (state->options->max_error > 0) solve_sample(scratch, state, context, inputs);
+  stoker_context *surveyed = run_on(scratch, state->survey->engine, inputs);
+  if (state->options->max_error > 0) solve_sample(scratch, state, surveyed, inputs);
   state->done++;
 }
 
@@ -151,7 +154,7 @@ static void keep_findings(const calibrator *state, clip_method method) {
   stoker_engine *engine = state->engine;
   settings *kept = &engine->source.settings;
   kept->ranges = kept->clips = (range_list){0};
-  kept->raised_nodes = (name_list){0};
+  kept->raised_nodes = kept->unquantized_nodes = (name_list){0};
   int beyond_half = 0;
   EACH (seen, state->survey->tensors) {
     if (histogram_is_empty(seen.values)) continue;
@@ -165,16 +168,23 @@ static void keep_findings(const calibrator *state, clip_method method) {
          state->done == 1 ? "" : "s", beyond_half, kept->ranges.count);
 }
 
+name_list copy_names(arena *arena, name_list names) {
+  name_list copies = {0};
+  EACH (name, names) PUSH(arena, copies, arena_text(arena, name));
+  return copies;
+}
+
 calibration calibrate(arena *arena, stoker_engine *engine, const stoker_options *options) {
   if (!has_samples(options)) return (calibration){0};
-  const clip_method method = parse_clip_method(options->calibration_method, engine->source.settings.precision);
+  const clip_method method = parse_clip_method(options->calibration_method);
   struct arena *measuring = arena_create(arena);
   calibrator state = {arena, engine, options, .survey = survey_create(measuring, engine)};
   for_each_listed(&state, check_sample);  // so that a mistake in the last is not found after a long wait
   for_each_listed(&state, measure_sample);
   if (options->next_sample) measure_supplied(&state);
   keep_findings(&state, method);
-  EACH (name, state.survey->nodes) PUSH(arena, state.result.nodes, arena_text(arena, name));
+  state.result.nodes = copy_names(arena, state.survey->nodes);
+  state.result.layers = copy_names(arena, state.survey->layers);
   arena_destroy(measuring);
   return state.result;
 }

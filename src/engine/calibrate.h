@@ -9,19 +9,22 @@ typedef struct solved_sample {
 } solved_sample;
 
 typedef struct calibration {
-  VEC(solved_sample) samples;  // kept only for an error budget, with the reference's outputs
-  name_list nodes;             // those that compute floats, in order
+  VEC(solved_sample) samples;  // kept only for an error budget
+  name_list nodes, layers;     // see survey.h
 } calibration;
 
 static inline bool has_samples(const stoker_options *options) {
   return options->calibration_count || options->next_sample;
 }
 
-// Replaces the ranges and clips in the engine's settings, and forgets its raised nodes. With no samples it does
+// Replaces the ranges and clips in the engine's settings, and forgets what a budget raised. With no samples it does
 // nothing.
 calibration calibrate(arena *arena, stoker_engine *engine, const stoker_options *options);
 // A context that lasts as long as the arena, and has run on these inputs.
 stoker_context *run_on(arena *arena, stoker_engine *engine, const datum *inputs);
 
-// In budget.c. Chooses the raised nodes, and leaves the engine with the plan that was found to meet the budget.
+name_list copy_names(arena *arena, name_list names);
+
+// In budget.c. Chooses the raised and the unquantized nodes, and leaves the engine with the plan that was found to meet
+// the budget.
 void build_within_budget(arena *scratch, stoker_engine *engine, const calibration *on, double max_error);

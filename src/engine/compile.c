@@ -146,6 +146,15 @@ static stoker_precision precision_used(const plan *of, const settings *kept) {
   return float_precision(&of->target, kept);
 }
 
+static void warn_unless_in_8_bits(const plan *of, const settings *kept, const reporter *reporter) {
+  if (kept->precision < STOKER_PRECISION_INT8 || of->precision == kept->precision) return;
+  report(reporter, STOKER_LOG_WARNING, "%s: no layer runs in %s, so the plan is in %s. %s", of->target.name,
+         precision_name(kept->precision), precision_name(of->precision),
+         kept->clips.count ? "None that may be quantized suits this target's 8-bit kernels."
+                           : "A model without Q/DQ nodes must be calibrated: give typical inputs with --calibrate DIR "
+                             "or `calibration`, or one of TensorRT's calibration caches.");
+}
+
 program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter) {
   return run_passes(imported, &(pass_options){.precision = float_precision(&of->target, kept),
                                               .permitted = kept->precision,
@@ -160,7 +169,9 @@ program *optimise(module *imported, const settings *kept, const plan *of, const 
                                               .ranges = kept->ranges,
                                               .clips = kept->clips,
                                               .raised_nodes = kept->raised_nodes.items,
-                                              .raised_node_count = kept->raised_nodes.count});
+                                              .raised_node_count = kept->raised_nodes.count,
+                                              .unquantized_nodes = kept->unquantized_nodes.items,
+                                              .unquantized_node_count = kept->unquantized_nodes.count});
 }
 
 static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {
@@ -174,6 +185,7 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   plan compiled = {.arena = scratch, .target = *request->target, .shared.arena = scratch};
   compiled.program = optimise(imported, kept, &compiled, &engine->reporter);
   compiled.precision = precision_used(&compiled, kept);
+  warn_unless_in_8_bits(&compiled, kept, &engine->reporter);
   tune(&compiled, engine, request);
   report_progress(&engine->reporter, "packing", 0, 1);
   return archive_variant(engine, request->pins, &compiled);

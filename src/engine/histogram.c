@@ -66,20 +66,6 @@ static int cut_at_percentile(spread of, double zeros, double percentile) {
   return cut;
 }
 
-// A value inside the cut is off by a share of a step, and one beyond it by its distance from the cut.
-static int cut_for_least_error(spread of) {
-  double inside = 0, beyond = 0, sum = 0, squares = 0, least = INFINITY;
-  for (int at = 0; at < of.used; at++) inside += (double)of.bins[at];
-  int best = of.used;
-  for (int cut = of.used; cut > 0; cut--) {
-    const double step = (double)cut / of.codes, count = (double)of.bins[cut - 1], centre = cut - 0.5;
-    const double error = inside * step * step / 12 + squares - 2 * sum * cut + beyond * cut * cut;
-    if (error < least) least = error, best = cut;
-    inside -= count, beyond += count, sum += count * centre, squares += count * centre * centre;
-  }
-  return best;
-}
-
 static double times_log(double x) { return x > 0 ? x * log(x) : 0; }
 
 // Over the bins before some bin.
@@ -125,7 +111,6 @@ tensor_range histogram_clip(arena *parent, const histogram *of, const char *name
   arena *scratch = arena_create(parent);
   const int cut = method.kind == CLIP_PERCENTILE ? cut_at_percentile(magnitudes, (double)*of->counts, method.percentile)
                   : method.kind == CLIP_ENTROPY  ? cut_for_least_divergence(scratch, magnitudes)
-                  : method.kind == CLIP_MSE      ? cut_for_least_error(magnitudes)
                                                  : magnitudes.used;
   arena_destroy(scratch);
   const double limit = ldexp((double)cut / HISTOGRAM_BINS, of->exponent);
@@ -148,16 +133,15 @@ static double parse_decimal(const char *text) {
   return divisor ? digits / divisor : digits;
 }
 
-clip_method parse_clip_method(const char *text, stoker_precision precision) {
-  static const char *const names[] = {"minmax", "percentile", "entropy", "mse"};
+clip_method parse_clip_method(const char *text) {
+  static const char *const names[] = {"minmax", "percentile", "entropy"};
   static const char prefix[] = "percentile:";
-  // FP8's steps shrink with the value, so small values gain nothing when large ones are cut off.
-  if (!text) return (clip_method){.kind = precision == STOKER_PRECISION_FP8 ? CLIP_MINMAX : CLIP_MSE};
+  if (!text) return (clip_method){.kind = CLIP_MINMAX};
   for (int kind = 0; kind < COUNT_OF(names); kind++)
     if (!strcmp(text, names[kind])) return (clip_method){kind, 99.999};
   const double percentile = strncmp(text, prefix, strlen(prefix)) ? NAN : parse_decimal(text + strlen(prefix));
   if (!(percentile >= 50 && percentile <= 100))
-    fail(STOKER_INVALID_ARGUMENT, "Use minmax, mse, entropy, percentile, or percentile:P with P from 50 to 100.",
+    fail(STOKER_INVALID_ARGUMENT, "Use minmax, entropy, percentile, or percentile:P with P from 50 to 100.",
          "there is no calibration method '%s'", text);
   return (clip_method){CLIP_PERCENTILE, percentile};
 }

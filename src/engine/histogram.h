@@ -18,11 +18,11 @@ void histogram_add(histogram *to, const float *values, int64_t count);
 static inline bool histogram_is_empty(const histogram *of) { return of->low > of->high; }
 
 typedef struct clip_method {
-  enum { CLIP_MINMAX, CLIP_PERCENTILE, CLIP_ENTROPY, CLIP_MSE } kind;
+  enum { CLIP_MINMAX, CLIP_PERCENTILE, CLIP_ENTROPY } kind;
   double percentile;
 } clip_method;
 
-// Fails unless the text is as stoker_options.calibration_method says. NULL gives what suits the precision.
-clip_method parse_clip_method(const char *text, stoker_precision precision);
+// Fails unless the text is as stoker_options.calibration_method says.
+clip_method parse_clip_method(const char *text);
 // The histogram's range, cut off at the magnitude that the method chooses.
 tensor_range histogram_clip(arena *parent, const histogram *of, const char *name, clip_method method);

@@ -206,6 +206,9 @@ static void describe_settings(json *to, const settings *kept) {
   json_begin_array(to, "raised_nodes");
   EACH (name, kept->raised_nodes) json_string(to, NULL, name);
   json_end_array(to);
+  json_begin_array(to, "unquantized_nodes");
+  EACH (name, kept->unquantized_nodes) json_string(to, NULL, name);
+  json_end_array(to);
 }
 
 static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {

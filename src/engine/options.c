@@ -43,7 +43,7 @@ static void check_calibration(const stoker_options *given) {
   check_list(given->calibration, given->calibration_count, "calibration");
   check_list(given->calibration_cache, given->calibration_cache_size, "calibration_cache");
   check_list(given->clips, given->clip_count, "clips");
-  parse_clip_method(given->calibration_method, given->precision);
+  parse_clip_method(given->calibration_method);
   if (given->calibration_method && !has_samples(given))
     REFUSE("Give samples too (--calibrate, `calibration`).", "a calibration method needs samples to work on");
 }

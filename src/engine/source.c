@@ -152,6 +152,7 @@ static void archive_settings(archive *a, settings *s) {
   ARCHIVE_EACH (a, name, s->raised_nodes) archive_name(a, name);
   if (a->reading && !a->bytes.size) return;
   archive_ranges(a, &s->clips);
+  ARCHIVE_EACH (a, name, s->unquantized_nodes) archive_name(a, name);
 }
 
 source source_from_sections(arena *arena, section_list sections) {

@@ -46,6 +46,7 @@ typedef struct settings {
   range_list ranges;
   name_list raised_nodes;  // to meet an error budget
   range_list clips;
+  name_list unquantized_nodes;  // for the budget too, but raised only to floating point
 } settings;
 
 typedef struct source {

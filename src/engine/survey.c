@@ -42,17 +42,18 @@ static bool makes_image(const placer *state, const node *maker, const value *x) 
   return found && rank_of(x) > 2;
 }
 
-static void note_node(survey *state, const char *name) {
-  if (table_get_name(&state->known_nodes, name)) return;
-  *table_at_name(&state->known_nodes, name) = state;
-  PUSH(state->arena, state->nodes, arena_text(state->arena, name));
+static void note_once(name_list *list, table *listed, const char *name) {
+  if (table_get_name(listed, name)) return;
+  *table_at_name(listed, name) = list;
+  PUSH(listed->arena, *list, arena_text(listed->arena, name));
 }
 
 static void watch(placer *state, graph *g, value *x) {
   if (x->is_constant || !type_is_tensor(&x->type) || !type_is_float(element_of(x))) return;
   survey *all = state->survey;
   const node *maker = x->producer;
-  if (maker && !op_is_host(maker->op)) note_node(all, maker->origin->name);
+  if (maker && !op_is_host(maker->op)) note_once(&all->nodes, &all->known_nodes, maker->origin->name);
+  if (made_by(x, OP_CONV) || made_by(x, OP_MATMUL)) note_once(&all->layers, &all->known_layers, maker->origin->name);
   state->is_image[x->id] = makes_image(state, maker, x);
   const bool same_elements = is_rearrangement(maker) || made_by(x, OP_BROADCAST);
   histogram **counted_in = &state->counted_in[x->id];
@@ -99,7 +100,8 @@ survey *survey_create(arena *arena, const stoker_engine *of) {
                     .engine = NEW(arena, stoker_engine),
                     .probe.is = {.name = "probe", .domain = "stoker.survey", .run_cpu = count_elements, .user = state},
                     .histograms.arena = arena,
-                    .known_nodes.arena = arena};
+                    .known_nodes.arena = arena,
+                    .known_layers.arena = arena};
   stoker_engine *twin = state->engine;
   *twin = (stoker_engine){.references = 1,
                           .arena = arena,

@@ -14,11 +14,11 @@ typedef struct survey {
   arena *arena;
   stoker_engine *engine;  // to run the samples on. It has the same ports as the one surveyed.
   VEC(surveyed_tensor) tensors;
-  name_list nodes;  // those that compute floats, in order
+  name_list nodes, layers;  // those that compute floats, and those with a conv or a matmul, in order
 
   plugin probe;
-  table histograms, known_nodes;  // by name
-  VEC(histogram *) probed;        // by a probe's attribute
+  table histograms, known_nodes, known_layers;  // by name
+  VEC(histogram *) probed;                      // by a probe's attribute
 } survey;
 
 survey *survey_create(arena *arena, const stoker_engine *of);

@@ -3,7 +3,7 @@
 
 #include "engine/oracle.h"
 
-// ---- The default tolerance, which follows the coarsest floats that the plan uses ----
+// ---- The default tolerance, which follows the coarsest numbers that the plan uses ----
 
 static void allow_for_type(const view *used, bool written, void *context) {
   (void)written;
@@ -19,6 +19,7 @@ static double usual_tolerance(const program *code) {
       stage_for_each_view(next, allow_for_type, &tolerance);
       // TF32 has as many digits as FP16.
       const stoker_type operands = next->precision == STOKER_PRECISION_BF16 ? STOKER_BFLOAT16 : STOKER_FLOAT16;
+      if (next->precision >= STOKER_PRECISION_INT8) tolerance = fmax(tolerance, 0.2);
       if (next->precision > STOKER_PRECISION_FP32) allow_for_type(&(view){.type = operands}, false, &tolerance);
     }
   return tolerance;

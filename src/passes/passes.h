@@ -36,6 +36,8 @@ typedef struct pass_options {
   range_list clips;                 // what 8-bit codes should span; a tensor with none is never quantized
   const char *const *raised_nodes;  // by their exact names: in FP32, unless a pattern says otherwise
   int raised_node_count;
+  const char *const *unquantized_nodes;  // likewise, but only in floating point
+  int unquantized_node_count;
 } pass_options;
 
 // Changes the module. The program shares its arena and its dimensions.

@@ -10,13 +10,13 @@
 #include "passes/weights.h"
 
 // FP8 is as exact at any scale, so it can leave room for larger values than the samples had.
-enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12 };
+enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12, LONGEST_RECTIFIED_CHAIN = 6 };
 
 typedef struct quantizer {
   arena *arena;
   precision_pins pins;
-  table clips;      // by name
-  table quantized;  // values, by code_key
+  table clips, spared;  // by the name of a tensor, and of a node
+  table quantized;      // values, by code_key
 } quantizer;
 
 typedef struct code_key {
@@ -29,6 +29,32 @@ typedef struct code_key {
 static const tensor_range *clip_of(const quantizer *state, const value *x) {
   const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
   return clip || !is_restriding(x->producer) ? clip : clip_of(state, input_of(x->producer, 0));
+}
+
+// Whether no element can be negative, which a symmetric clip from one of TensorRT's caches does not tell.
+static bool is_rectified(const graph *g, value *x, int depth) {
+  double number;
+  if (!type_is_tensor(&x->type) || !type_is_float(element_of(x))) return false;
+  if (x->is_constant) return match_number(g, x, &number) && number >= 0;
+  const node *maker = x->producer;
+  if (!maker || depth > LONGEST_RECTIFIED_CHAIN) return false;
+  int rectified = 0;
+  EACH (input, maker->inputs) rectified += is_rectified(g, input, depth + 1);
+  const bool all = rectified == maker->inputs.count;
+  if (maker->op == OP_GATHER) return rectified;  // its table, since indices are no floats
+  if (maker->op != OP_MAP) return all && (op_is_movement(maker->op) || maker->op == OP_POOL || maker->op == OP_REDUCE);
+  switch (maker->as.map) {
+    case FN_ABS:
+    case FN_EXP:
+    case FN_SIGMOID:
+    case FN_SOFTPLUS: return true;
+    case FN_MAX: return rectified;
+    case FN_MIN:
+    case FN_ADD:
+    case FN_MUL:
+    case FN_DIV: return all;
+    default: return false;
+  }
 }
 
 static bool comes_from_codes(const value *x) {
@@ -50,15 +76,16 @@ static const node *made_from_codes(const value *x, int axis) {
 }
 
 // The least value that x's codes must hold; NaN if calibration does not say.
-static double lowest_of(const quantizer *state, const value *x, int axis) {
+static double lowest_of(const quantizer *state, const graph *g, value *x, int axis) {
   const node *maker = made_from_codes(x, axis);
   if (!maker) {
     const tensor_range *clip = clip_of(state, x);
-    return clip && isnormal((float)fmax(-clip->low, clip->high) / UINT16_MAX) ? clip->low : NAN;
+    if (!clip || !isnormal((float)fmax(-clip->low, clip->high) / UINT16_MAX)) return NAN;
+    return is_rectified(g, x, 0) ? 0 : clip->low;
   }
   double lowest = 0;
   EACH (part, maker->inputs) {
-    const double low = lowest_of(state, part, axis);
+    const double low = lowest_of(state, g, part, axis);
     if (isnan(low) || low < lowest) lowest = low;
   }
   return lowest;
@@ -80,18 +107,20 @@ static value *known_codes(const quantizer *state, const graph *g, const value *x
 // Also gives the scale at each position along `axis`.
 static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type type, float *scales) {
   const node *maker = made_from_codes(x, axis);
+  value_list parts = {0};
   if (maker) {
-    value_list parts = {0};
     EACH (part, maker->inputs) {
       PUSH(state->arena, parts, encode(state, g, part, axis, type, scales));
       scales += dim_of(part, axis)->value;
     }
-    return ir_emit(g, maker->op, &maker->as, parts.items, parts.count, tensor_type(type, shape_of(x)));
+  } else {
+    const float scale = scale_of(state, x, type);
+    for (int64_t i = 0; i < dim_of(x, axis)->value; i++) scales[i] = scale;
   }
-  const float scale = scale_of(state, x, type);
-  for (int64_t i = 0; i < dim_of(x, axis)->value; i++) scales[i] = scale;
   value *codes = known_codes(state, g, x, type);
-  if (!codes) codes = ir_quantize(g, x, ir_number(g, STOKER_FLOAT32, scale), ir_number(g, type, 0));
+  if (codes) return codes;
+  codes = maker ? ir_emit(g, maker->op, &maker->as, parts.items, parts.count, tensor_type(type, shape_of(x)))
+                : ir_quantize(g, x, ir_number(g, STOKER_FLOAT32, scale_of(state, x, type)), ir_number(g, type, 0));
   codes->owner = g;
   *table_at(&state->quantized, &(code_key){x->id, (int)type}, sizeof(code_key)) = codes;
   return codes;
@@ -104,10 +133,11 @@ static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
   const stoker_precision pinned = pinned_precision(&state->pins, layer), allowed = pinned ? pinned : options->permitted;
   value *x = input_of(layer, 0), *weights = codable_weights(g, layer);
   const int axis = channel_axis(layer);
+  if (!pinned && table_get_name(&state->spared, layer->origin->name)) return NULL;
   if ((allowed != STOKER_PRECISION_INT8 && allowed != STOKER_PRECISION_FP8) || !weights ||
       element_of(x) != STOKER_FLOAT32 || !dim_is_constant(dim_of(x, axis)))
     return NULL;
-  const double lowest = lowest_of(state, x, axis);
+  const double lowest = lowest_of(state, g, x, axis);
   const stoker_type weight_type = allowed == STOKER_PRECISION_FP8 ? STOKER_FLOAT8_E4M3FN : STOKER_INT8;
   const stoker_type type = weight_type == STOKER_INT8 && lowest >= 0 ? STOKER_UINT8 : weight_type;
   if (isnan(lowest) || !options->has_byte_product(options->target, layer, type, weight_type) ||
@@ -130,8 +160,10 @@ static value *read_shortcut_codes(const quantizer *state, graph *g, const node *
   for (int i = 0; i < 2 && !pinned_precision(&state->pins, sum); i++) {
     const value *x = input_of(sum, i);
     value *codes = known_codes(state, g, x, STOKER_UINT8);
-    if (!codes || x->use_count != 2 || !comes_from_codes(input_of(sum, !i))) continue;
-    value *scale = ir_number(g, STOKER_FLOAT32, scale_of(state, x, STOKER_UINT8));
+    if (!codes || !comes_from_codes(input_of(sum, !i))) continue;
+    const node *quantize = made_by(made_by(codes, OP_POOL) ? input_of(codes->producer, 0) : codes, OP_QUANTIZE);
+    if (!quantize || x->use_count != 1 + (input_of(quantize, 0) == x)) continue;
+    value *scale = ir_number(g, STOKER_FLOAT32, scale_of(state, input_of(quantize, 0), STOKER_UINT8));
     return rebuild_with(g, sum, i, ir_dequantize(g, codes, scale, ir_number(g, STOKER_UINT8, 0)), shape_of(x));
   }
   return NULL;
@@ -145,7 +177,10 @@ static value *quantize_node(graph *g, node *current, void *state) {
 int quantize_layers(module *module, const pass_options *options) {
   if (!options->clips.count) return 0;
   arena *scratch = arena_create(module->arena);
-  quantizer state = {scratch, pins_create(scratch, options), {.arena = scratch}, {.arena = scratch}};
+  quantizer state = {
+      scratch, pins_create(scratch, options), {.arena = scratch}, {.arena = scratch}, {.arena = scratch}};
+  for (int i = 0; i < options->unquantized_node_count; i++)
+    *table_at_name(&state.spared, options->unquantized_nodes[i]) = scratch;
   for (int i = 0; i < options->clips.count; i++)
     *table_at_name(&state.clips, options->clips.items[i].name) = &options->clips.items[i];
   const int changes = rewrite(module, quantize_node, &state);

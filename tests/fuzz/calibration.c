@@ -5,8 +5,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch,
-                   parse_clip_method(arena_string(scratch, (const char *)data, size), STOKER_PRECISION_INT8));
+  CATCH_IN_SCRATCH(error, scratch, parse_clip_method(arena_string(scratch, (const char *)data, size)));
   succeeded(error);
   CATCH_IN_SCRATCH(error, scratch, read_calibration_cache(scratch, (span){(const char *)data, size}));
   if (!succeeded(error)) return 0;

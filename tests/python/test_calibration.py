@@ -1,6 +1,6 @@
 """Builds with samples: measured ranges, tensors kept wide, and error budgets.
 
-The CPU computes in FP32 only, so what is about results in FP16 runs on the GPU, or else on a simulated one.
+The CPU has no narrow floats, so what is about results in FP16 runs on the GPU, or else on a simulated one.
 """
 
 import os
@@ -115,22 +115,19 @@ def test_every_named_tensor_is_measured_whatever_would_fuse():
     assert found == {name: pytest.approx([x.min(), x.max()], rel=1e-5) for name, x in tensors.items()}
 
 
-def clip_of(values, method, parts=1, **options):
+def clip_of(values, method, parts=1):
     model = parse("(float[N] x) => (float[N] y) { y = Neg(x) }")
     samples = [{"x": part} for part in np.array_split(values.astype(np.float32), parts)]
-    return build(model, "cpu", calibration=samples, calibration_method=method, **options).inspect()["clips"]["x"]
+    return build(model, "cpu", calibration=samples, calibration_method=method).inspect()["clips"]["x"]
 
 
 def heavy_tailed():
     return np.random.default_rng(0).laplace(size=1_000_000).astype(np.float32)
 
 
-def test_minmax_keeps_everything_and_is_fp8s_default():
+def test_minmax_keeps_everything_and_is_the_default():
     values = heavy_tailed()
-    whole = pytest.approx([values.min(), values.max()])
-    assert clip_of(values, "minmax") == whole
-    assert clip_of(values, None, precision="fp8") == whole
-    assert clip_of(values, None, precision="int8") == clip_of(values, "mse") != whole
+    assert clip_of(values, "minmax") == clip_of(values, None) == pytest.approx([values.min(), values.max()])
 
 
 @pytest.mark.parametrize(("method", "percentile"), [("percentile", 99.999), ("percentile:99", 99)])
@@ -140,25 +137,13 @@ def test_a_percentile_is_of_the_magnitudes(method, percentile):
     assert clip_of(values, method) == pytest.approx([-cut, cut], abs=float(np.abs(values).max()) / 2048)
 
 
-@pytest.mark.parametrize("codes", [127, 255])
-def test_mse_finds_the_least_squared_error(codes):
-    values = heavy_tailed() if codes == 127 else heavy_tailed().clip(0)
-
-    def error(cut):
-        return np.mean(((values * codes / cut).round().clip(-codes, codes) * cut / codes - values) ** 2)
-
-    low, high = clip_of(values, "mse")
-    assert low == (-high if codes == 127 else 0)
-    assert error(high) <= 1.002 * min(map(error, np.linspace(6, values.max(), 20)))
-
-
 def test_entropy_cuts_off_outliers_but_not_the_bulk():
     bulk = np.random.default_rng(0).standard_normal(200_000)
     assert 3.5 < clip_of(np.append(bulk, [30, -25]), "entropy")[1] < 6
     assert clip_of(np.linspace(5, 10, 100_000), "entropy") == pytest.approx([5, 10], rel=0.01)
 
 
-@pytest.mark.parametrize("method", ["minmax", "mse", "entropy", "percentile"])
+@pytest.mark.parametrize("method", ["minmax", "entropy", "percentile"])
 def test_clips_depend_on_no_order_and_suit_any_tensor(method):
     values = heavy_tailed()[:100_000]
     assert clip_of(values[np.argsort(np.abs(values))], method, parts=7) == clip_of(values, method)

@@ -1,0 +1,246 @@
+"""FP32 models that run in INT8 or FP8 from calibration."""
+
+import logging
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import stoker
+from engine_files import from_another_build
+from support import assert_close, build, parse, random, reference
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(no layer runs in|recompiling the engine)")
+
+
+def dense(*shape):
+    return random(*shape) / np.float32(shape[0] ** 0.5)
+
+
+def filters(*shape):
+    return random(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+
+
+def kernels_of(engine):
+    return next(plan for plan in engine.inspect()["plans"] if plan["active"])["schedules"][0]["kernels"]
+
+
+def layers_in(engine, precision="int8"):
+    nodes = (node for kernel in kernels_of(engine) if kernel["precision"] == precision for node in kernel["nodes"])
+    return {node["name"] for node in nodes if node["op_type"] in ("Conv", "MatMul")}
+
+
+def calibrated(model, device, inputs, **options):
+    return build(model, device, **{"precision": "int8", "calibration": [inputs], **options})
+
+
+def two_layers():
+    text = "(float[N,32] x) => (float[N,32] y) { [first] h = MatMul(x, u)  r = Relu(h)  [second] y = MatMul(r, v) }"
+    return parse(text, u=dense(32, 32), v=dense(32, 32)), {"x": random(24, 32)}
+
+
+# ---- The arithmetic ----
+
+
+@pytest.mark.parametrize(
+    ("precision", "clip", "step"), [("int8", (-1, 1.27), 0.01), ("int8", (0, 2.55), 0.01), ("fp8", (-1, 3.5), 1 / 64)]
+)
+def test_codes_span_the_clip_and_each_filter_has_its_own_scale(device, precision, clip, step):
+    weights = dense(64, 32) * np.geomspace(1e-3, 10, 32, dtype=np.float32)
+    model = parse("(float[16,64] x) => (float[16,32] y) { [layer] y = MatMul(x, w) }", w=weights)
+    engine = build(model, device, precision=precision, clips={"x": clip})
+    if precision == "fp8" and not layers_in(engine, "fp8"):
+        pytest.skip("the device has no FP8")
+
+    def rounded(x, least):
+        return x.astype(ml_dtypes.float8_e4m3fn).astype(np.float64) if precision == "fp8" else x.round().clip(least)
+
+    x = (random(16, 64) * 64).round() / 64
+    x += np.float32(0.002) * (precision == "int8")  # away from the middle of two codes
+    codes = rounded(x / step, 0 if clip[0] == 0 else -128).clip(max=448 if precision == "fp8" else clip[1] / step)
+    steps = np.abs(weights).max(0) / (448 if precision == "fp8" else 127)
+    expected = codes * step @ rounded(weights / steps, -127)
+    assert_close(engine.run({"x": x})["y"] / steps, expected.astype(np.float32), 1e-3)
+
+
+def test_the_rounding_errors_of_a_window_cancel(device):
+    weights = filters(16, 16, 3, 3)
+    weights[:, :, 1, 1] = 0
+    model = parse("(float[N,16,3,3] x) => (float[N,16,1,1] y) { y = Conv(x, w) }", w=weights)
+    engine = build(model, device, precision="int8", clips={"x": (0, 1)})
+    impulses = np.eye(16 * 9, dtype=np.float32).reshape(-1, 16, 3, 3)
+    used = engine.run({"x": impulses})["y"].reshape(-1, 16).T.reshape(weights.shape)
+    errors = (used - weights) / (np.abs(weights).max((1, 2, 3), keepdims=True) / 127)
+    assert 0.5 < np.abs(errors).max() < 1
+    assert np.abs(errors.sum((2, 3))).max() <= 0.501
+    assert not used[:, :, 1, 1].any()
+
+
+@pytest.mark.parametrize(
+    "body", ["r = Relu(x)", "r = Clip(x, zero, six)", "a = Relu(x)  b = Sigmoid(x)  r = Mul(a, b)"]
+)
+def test_a_symmetric_clip_of_a_rectified_tensor_gives_unsigned_codes(device, body):
+    constants = {"w": dense(32, 16), "zero": np.float32(0), "six": np.float32(6)}
+    model = parse(f"(float[8,32] x) => (float[8,16] y) {{ {body}  y = MatMul(r, w) }}", **constants)
+    inputs = {"x": random(8, 32)}
+    found, expected = (build(model, device, precision="int8", clips={"r": (low, 4)}).run(inputs) for low in (-4, 0))
+    assert_close(found, expected, 0)
+
+
+# ---- Networks ----
+
+
+@pytest.mark.parametrize("body", ["r = LeakyRelu(x)", "a = Relu(x)  r = Add(a, x)", "a = Relu(x)  r = Min(a, x)"])
+def test_other_tensors_keep_their_sign(device, body):
+    model = parse(f"(float[8,32] x) => (float[8,16] y) {{ {body}  [layer] y = MatMul(r, w) }}", w=dense(32, 16))
+    inputs = {"x": -np.abs(random(8, 32))}
+    engine = calibrated(model, device, inputs)
+    assert layers_in(engine) == {"layer"}
+    assert_close(engine.run(inputs), reference(model, inputs), 0.02)
+
+
+def test_a_residual_network_passes_codes_from_layer_to_layer(device, monkeypatch, caplog):
+    model = parse(
+        """(float[N,32,8,8] x) => (float[N,32,4,4] y) {
+            [stem] s = Conv(x, w0)  sr = Relu(s)  p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(sr)
+            [grouped] a = Conv<pads = [1, 1, 1, 1], group = 2>(p, w1)  ar = Relu(a)
+            [last] b = Conv(ar, w2)  sum = Add(b, p)  out = Relu(sum)  [head] y = Conv(out, w0) }""",
+        w0=filters(32, 32, 1, 1),
+        w1=filters(32, 16, 3, 3),
+        w2=filters(32, 32, 1, 1),
+    )
+    monkeypatch.setenv("STOKER_DUMP", "stages")
+    with caplog.at_level(logging.INFO, "stoker"):
+        engine = calibrated(model, device, {"x": random(16, 32, 8, 8)})
+    assert layers_in(engine) == {"stem", "grouped", "last", "head"}
+    assert re.findall(r"->l\d+:(\w+)", caplog.text) == ["int8"] + ["uint8"] * 4
+    inputs = {"x": random(2, 32, 8, 8)}
+    assert_close(engine.run(inputs), reference(model, inputs), 0.03)
+
+
+def test_boxes_joined_with_scores_stay_accurate(device):
+    model = parse(
+        """(float[N,32] x) => (float[N,32] y) {
+            [boxes] b = MatMul(x, u)  pixels = Mul(b, side)  [scores] s = MatMul(x, v)  odds = Sigmoid(s)
+            y = Concat<axis = 1>(pixels, odds) }""",
+        u=dense(32, 16),
+        v=dense(32, 16),
+        side=np.float32(640),
+    )
+    inputs = {"x": random(64, 32)}
+    engine = calibrated(model, device, inputs)
+    assert layers_in(engine) == {"boxes", "scores"}
+    for found, expected in zip(
+        *(np.hsplit(y["y"], 2) for y in (engine.run(inputs), reference(model, inputs))), strict=True
+    ):
+        assert_close(found, expected, 0.02)
+
+
+def test_the_parts_of_a_concat_keep_their_own_scales(device):
+    weights = dense(32, 16)
+    weights[:16] /= 1000
+    model = parse(
+        "(float[N,16] a, float[N,16] b) => (float[N,16] y) { c = Concat<axis = 1>(a, b)  [layer] y = MatMul(c, w) }",
+        w=weights,
+    )
+    inputs = {"a": random(64, 16) * 1000, "b": random(64, 16)}
+    engine = calibrated(model, device, inputs)
+    assert layers_in(engine) == {"layer"}
+    assert_close(engine.run(inputs), reference(model, inputs), 0.02)
+
+
+def test_layers_in_a_loop_are_quantized(device):
+    model = parse(
+        """(float[8,32] x) => (float[8,32] y) {
+            y = Loop(three, "", x) <body = turn (int64 i, bool go, float[8,32] h) => (bool on, float[8,32] next) {
+                on = Identity(go)  [step] g = MatMul(h, w)  next = Tanh(g) }> }""",
+        three=np.array(3),
+        w=dense(32, 32),
+    )
+    inputs = {"x": random(8, 32)}
+    engine = calibrated(model, device, inputs)
+    assert layers_in(engine) == {"step"}
+    assert_close(engine.run(inputs), reference(model, inputs), 0.05)
+
+
+# ---- Which layers ----
+
+
+@pytest.mark.parametrize(
+    ("options", "layers"),
+    [
+        ({}, {"first", "second"}),
+        ({"node_precisions": {"sec*": "fp16"}}, {"first"}),
+        ({"precision": "fp32", "node_precisions": {"second": "int8"}}, {"second"}),
+        ({"precision": "fp16"}, set()),
+        ({"clips": {"x": (0, 0)}}, {"second"}),
+        ({"disabled_passes": "quantized"}, set()),
+    ],
+)
+def test_a_layer_needs_permission_and_a_clip(device, options, layers):
+    model, inputs = two_layers()
+    engine = calibrated(model, device, inputs, **options)
+    assert layers_in(engine) == layers
+    assert engine.verify(inputs)["ok"]
+    assert_close(engine.run(inputs), reference(model, inputs), 0.03)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_without_calibration_the_build_warns_and_keeps_to_floats(device, precision, caplog):
+    model, inputs = two_layers()
+    engine = build(model, device, precision=precision)
+    floats = engine.inspect()["plans"][0]["precision"]
+    assert floats == ("fp32" if device == "cpu" else "fp16")
+    assert f"no layer runs in {precision}, so the plan is in {floats}" in caplog.text
+    assert "--calibrate DIR" in caplog.text
+    assert_close(engine.run(inputs), reference(model, inputs), 4e-3)
+
+
+def test_scales_survive_saving_and_recompiling(device, caplog):
+    model, inputs = two_layers()
+    engine = calibrated(model, device, inputs)
+    assert not caplog.text
+    elsewhere = calibrated(model, "cpu", inputs, precision="fp32")
+    for other in (
+        stoker.load(engine.serialize(), device),
+        stoker.load(from_another_build(engine.serialize()), device),
+        build(elsewhere, device, precision="int8"),
+    ):
+        assert other.inspect()["clips"] == engine.inspect()["clips"]
+        assert layers_in(other) == {"first", "second"}
+        assert_close(other.run(inputs), engine.run(inputs), 0)
+    cached = build(model, device, precision="int8", calibration_cache=engine.calibration_cache())
+    assert_close(cached.run(inputs), engine.run(inputs), 1e-3)
+
+
+@pytest.mark.usefixtures("simulator")
+def test_an_engine_calibrated_for_a_gpu_runs_in_int8_on_the_cpu():
+    model, inputs = two_layers()
+    engine = stoker.load(calibrated(model, "cpu", inputs, targets="sm_80").serialize(), "cpu")
+    assert [(plan["target"], plan["precision"]) for plan in engine.inspect()["plans"]] == [
+        ("sm_80", "int8"),
+        ("cpu", "int8"),
+    ]
+    assert_close(engine.run(inputs), calibrated(model, "cpu", inputs).run(inputs), 0)
+
+
+def test_a_budget_spares_the_most_sensitive_layer(device):
+    """`sensitive` reads one channel that dwarfs the rest, and ignores it."""
+    gains, blind = np.ones(32, np.float32), dense(32, 32)
+    gains[0], blind[0] = 60, 0
+    model = parse(
+        """(float[N,32] x) => (float[N,32] y) {
+            [first] a = MatMul(x, u)  b = Mul(a, gains)  r = Relu(b)
+            [sensitive] c = MatMul(r, blind)  [last] y = MatMul(c, u) }""",
+        u=dense(32, 32),
+        gains=gains,
+        blind=blind,
+    )
+    inputs = {"x": random(32, 32)}
+    assert calibrated(model, device, inputs).verify(inputs)["outputs"][0]["error"] > 0.08
+    engine = calibrated(model, device, inputs, max_error=0.03)
+    for each in (engine, build(engine, device, precision="int8")):
+        assert (each.inspect()["unquantized_nodes"], each.inspect()["raised_nodes"]) == (["sensitive"], [])
+        assert layers_in(each) == {"first", "last"}
+        assert_close(each.run(inputs), reference(model, inputs), 0.03)
