@@ -29,7 +29,8 @@ KERNEL(THREADS) {
 
 #if POOL
   typedef Total<COMBINER, X::Value> Sum;
-  constexpr int BATCH = TAPS <= 9 ? TAPS : 1;  // taps whose loads are in flight together
+  constexpr int size[] = WINDOW, ROW = size[RANK - 1];
+  constexpr int BATCH = TAPS <= 9 ? TAPS : ROW <= 13 ? ROW : 1;  // taps whose loads are in flight together
   Vec<Sum, V> sums = splat<V>(Sum{IDENTITY, -1});
   int count = 0;
   for (int first = 0; first < TAPS; first += BATCH) {
