@@ -48,6 +48,7 @@ static double whole_nanoseconds(double seconds) { return (double)(int64_t)(secon
 void write_trace(const char *path, const json *profile) {
   json *events = json_array();
   add_event(events, "M", "process_name", 0, one_member("name", json_get(profile, "device")));
+  add_event(events, "M", "thread_name", 0, one_member("name", json_string("kernels")));
   double now = 0;
   JSON_EACH(kernel, json_get(profile, "kernels")) {
     const char *nodes = describe_nodes(kernel);

@@ -44,11 +44,11 @@ void describe_kernel(json *to, const segment *part, const kernel *of) {
 // ---- Plans ----
 
 // Zeros where the schedule's sizes, which may be guesses, do not suit the segment.
-static workspace workspace_at(const segment *part, const schedule *tuned) {
+static workspace workspace_at(arena *arena, const segment *part, const schedule *tuned) {
   const batch work = {part, tuned->segments[part->id].items, tuned->segments[part->id].count};
   workspace planned = {0};
   stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch, planned = plan_workspace(scratch, &work, tuned->symbols));
+  CATCH(error, planned = plan_workspace(arena, &work, tuned->symbols));
   if (stoker_error_code(error) == STOKER_OUT_OF_MEMORY) fail_with(error);
   stoker_error_release(error);
   return planned;
@@ -67,12 +67,13 @@ static void describe_schedule(json *to, const program *code, const schedule *tun
   int64_t bytes = 0, live_peak = 0;
   json_begin_array(to, "kernels");
   EACH (part, code->segments) {
-    const workspace planned = workspace_at(part, tuned);
+    const workspace planned = workspace_at(to->out.arena, part, tuned);
     bytes = MAX(bytes, planned.bytes);
     live_peak = MAX(live_peak, planned.live_peak);
-    EACH (chosen, tuned->segments[part->id]) {
+    for (int k = 0; k < tuned->segments[part->id].count; k++) {
       json_begin_object(to, NULL);
-      describe_kernel(to, part, chosen);
+      describe_kernel(to, part, tuned->segments[part->id].items[k]);
+      json_integer(to, "live_bytes", planned.live ? planned.live[k] : 0);
       json_end_object(to);
     }
   }

@@ -137,7 +137,7 @@ static void measure_batch(arena *scratch, profiler *state, queue *on, const batc
     row->seconds = time_kernel(scratch, on, &(batch){work->segment, &work->kernels[k], 1}, bound);
     for (int i = 0; i < next->stage_count; i++)
       row->flops += stage_flops(work->segment->stages.items[next->first_stage + i], bound->symbols);
-    EACH (local, planned.placements) row->live_bytes += local.first <= k && k <= local.last ? local.bytes : 0;
+    row->live_bytes = planned.live[k];
     *table_at(&state->by_kernel, &next, sizeof(kernel *)) = row;
     PUSH(state->arena, state->kernels, row);
   }

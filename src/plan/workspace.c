@@ -100,17 +100,16 @@ static int64_t lowest_gap(const meetings *with, int64_t bytes) {
 
 // ---- Planning ----
 
-static int64_t find_live_peak(arena *scratch, const workspace *of, int kernel_count) {
-  int64_t *change = NEW_ARRAY(scratch, int64_t, kernel_count + 1), live = 0, peak = 0;
+static void count_live_bytes(arena *arena, workspace *of, int kernel_count) {
+  int64_t *live = of->live = NEW_ARRAY(arena, int64_t, kernel_count + 1);
   EACH (placed, of->placements) {
-    change[placed.first] += placed.bytes;
-    change[placed.last + 1] -= placed.bytes;
+    live[placed.first] += placed.bytes;
+    live[placed.last + 1] -= placed.bytes;
   }
   for (int k = 0; k < kernel_count; k++) {
-    live += change[k];
-    peak = MAX(peak, live);
+    live[k + 1] += live[k];
+    of->live_peak = MAX(of->live_peak, live[k]);
   }
-  return peak;
 }
 
 // Each buffer, largest first, takes the lowest gap among those already placed that are live with it.
@@ -135,7 +134,7 @@ workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols
     }
     result.bytes = MAX(result.bytes, taken.end);
   }
-  result.live_peak = find_live_peak(scratch, &result, work->count);
+  count_live_bytes(arena, &result, work->count);
   arena_destroy(scratch);
   return result;
 }

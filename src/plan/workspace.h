@@ -12,6 +12,7 @@ typedef struct placement {
 typedef struct workspace {
   VEC(placement) placements;
   int64_t bytes;
+  int64_t *live;      // by kernel: the bytes that are live while it runs
   int64_t live_peak;  // the most that is live at once: no packing can do better
 } workspace;
 
