@@ -83,7 +83,7 @@ static const command *find_command(const char *name) {
     if (!strcmp(name, commands[i]->name)) return commands[i];
     APPEND(names.items, names.count, commands[i]->name);
   }
-  const char *guess = nearest(name, names);
+  const char *guess = nearest(name, *name == '-' ? split("--help --version", " ") : names);
   fail_usage(guess ? format("Did you mean 'stoker %s'?", guess) : format("Start with one of: %s.", join(names, ", ")),
              "unknown command '%s'", name);
 }

@@ -115,6 +115,7 @@ def test_a_failure_gives_cause_and_remedy_and_leaves_nothing(shell, dense, words
     ("words", "expected"),
     [
         ("biuld", "Did you mean 'stoker build'?"),
+        ("--verison", "Did you mean 'stoker --version'?"),
         ("build m.onnx -o e --precison fp16", "Did you mean --precision?"),
         ("build m.onnx -o e -shape x=1", "Did you mean --shape?"),
         ("run m.onnx --label f", "Did you mean --labels?"),
@@ -139,7 +140,8 @@ def test_wrong_usage_gives_status_2(shell, words, expected):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_an_example(shell, command):
+def test_help_has_an_example_and_a_typo_gets_a_guess(shell, command):
+    assert "Did you mean --verbose?" in shell.refusal(command, "--verbsoe", status=2)
     assert f"Examples:\n  stoker {command}" in shell.call(command, "--help").stdout
     assert f"\n  {command} " in shell.call("--help").stdout
 
@@ -177,6 +179,8 @@ def test_bench_measures_and_profiles(shell, dense, device):
         assert 0 < times["min"] <= times["median"] <= times["p99"] <= times["max"]
     kernels = report["profile"]["kernels"]
     assert {"MatMul", "Relu"} <= {entry["op_type"] for kernel in kernels for entry in kernel["nodes"]}
+    schedule = shell.report("inspect", "m.engine", "--device", device)["plans"][0]["schedules"][0]
+    assert max(kernel["live_bytes"] for kernel in schedule["kernels"]) == schedule["live_peak_bytes"]
     slices = [e for e in json.loads((shell.folder / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
     assert [s["dur"] for s in slices] == pytest.approx([k["seconds"] * 1e6 for k in kernels], abs=2e-3)
 
