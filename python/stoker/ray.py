@@ -189,7 +189,13 @@ class Replica:
         except Error as error:
             status = 400 if error.code == ErrorCode.INVALID_ARGUMENT else 500
             body = {"error": {"message": error.message, "hint": error.hint}}
-        return Response(json.dumps(body, default=np.ndarray.tolist), status, media_type="application/json")
+        return Response(json.dumps(body, default=_as_lists), status, media_type="application/json")
+
+
+def _as_lists(array: np.ndarray[Any, Any]) -> Any:
+    """JSON has no NaN and no infinity."""
+    finite = np.isfinite(array)
+    return array.tolist() if finite.all() else np.where(finite, array.astype(object), np.array(None)).tolist()
 
 
 def _read_json(body: bytes, inputs: Sequence[Port]) -> Arrays:
