@@ -1,38 +1,41 @@
 """Runs the manual's examples, page by page, in a folder that holds the files they speak of."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
 import onnx
 import pytest
+from PIL import Image
 
 import stoker
-from support import COMMAND, ROOT, parse, random
+from manual import PAGES, examples, run_example
+from support import BUILD, COMMAND, ROOT, parse, random
 
-# These need a server or an installed library, and have tests of their own.
+# These need a server or an installed library: see serving/test_manual.py and test_packaging.py.
 ELSEWHERE = {"serving.md", "plugins.md"}
 
 
-def examples(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(page)]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name)
-def test_examples_run(page, device, tmp_path, monkeypatch, request):
+@pytest.fixture
+def model(device, tmp_path, monkeypatch):
+    """Also goes to a folder that has it as model.onnx."""
     model = parse(
-        "(float[N,3,224,224] x) => (float[N,4,1,1] y) { features = Conv(x, w)  y = GlobalAveragePool(features) }",
-        w=random(4, 3, 1, 1),
+        "(float[N,3,224,224] x) => (float[N,8,1,1] y) { features = Conv(x, w)  y = GlobalAveragePool(features) }",
+        w=random(8, 3, 1, 1),
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STOKER_DEVICE", device)
     monkeypatch.setenv("PATH", str(Path(COMMAND).parent), prepend=os.pathsep)
     onnx.save(model, "model.onnx")
     Path("examples").symlink_to(ROOT / "examples")
+    return model
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and p.name not in ELSEWHERE], ids=lambda p: p.name)
+def test_examples_run(page, model, device, request):
+    Path("samples").mkdir()
+    for picture in "photo.jpg", "samples/photo.jpg":
+        Image.open("examples/digits/seven.png").convert("RGB").save(picture)
     subprocess.run([COMMAND, "build", "model.onnx", "-o", "old.engine", "--effort", "0"], check=True)
 
     array = random(1, 3, 224, 224)
@@ -44,7 +47,29 @@ def test_examples_run(page, device, tmp_path, monkeypatch, request):
             if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
                 continue
             names["torch"] = pytest.importorskip("torch")
-        if language == "sh":
-            subprocess.run(["sh", "-ec", code], check=True)
-        else:
-            exec(code.replace('"CUDA"', f'"{device.upper()}"'), names)
+        run_example(language, code.replace('"CUDA"', f'"{device.upper()}"'), names)
+
+
+@pytest.mark.usefixtures("model")
+def test_the_c_example_runs():
+    [(_, code)] = examples("c-api.md", "c")
+    source = f"""
+        #include <stdio.h>
+        #include <stoker.h>
+        static float pixels[3 * 224 * 224], scores[8] = {{1}};
+        int main(void) {{ {code} return error || scores[0] != 0; }}"""
+    compile_c(source, "-o", "example", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lstoker")
+    subprocess.run(["./example"], check=True)
+
+
+def test_the_walk_through_suits_the_sources():
+    (_, operator), (_, fusion) = examples("architecture.md", "c")
+    assert operator in (ROOT / "src/onnx/ops/activation.c").read_text()
+    source = f'#include "passes/match.h"\n{fusion}rewrite_rule *rule = merge_sums;'
+    compile_c(source, f"-I{ROOT}/src", "-fsyntax-only")
+
+
+def compile_c(source, *flags):
+    subprocess.run(
+        ["cc", "-Wall", "-Werror", f"-I{ROOT}/include", "-xc", "-", *flags], input=source.encode(), check=True
+    )

@@ -84,6 +84,7 @@ SAMPLES = {
     "sm_80": "test_gpu_products and (fp16-ragged or tf32-transposed_ragged or (gated_input and bf16) or fp32-3-4100)",
     "sm_89": "test_fp8 or test_a_deep_product or test_non_zero_of_any or test_scatter_of_rows or without_scratch",
     "sm_75:40": "test_gpu_products and (fp16-deep or fp16-few_channels or half_operands) or zero3-144",
+    "sm_86": "test_round_trips",
 }
 
 
@@ -94,7 +95,13 @@ def test_kernels_run_in_the_simulator(gpu, device):
         pytest.skip("the whole suite is running on a GPU")
     files = [
         str(Path(__file__).with_name(name))
-        for name in ("test_fast_kernels.py", "test_gpu_products.py", "test_quantized.py", "test_long_operators.py")
+        for name in (
+            "test_fast_kernels.py",
+            "test_gpu_products.py",
+            "test_quantized.py",
+            "test_long_operators.py",
+            "test_round_trips.py",
+        )
     ]
     command = [
         sys.executable,

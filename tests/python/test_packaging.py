@@ -8,9 +8,12 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
-from support import BUILD, ROOT
+from manual import examples
+from support import BUILD, ROOT, parse
 
 DIGITS = ROOT / "examples/digits"
 EXAMPLE = ROOT / "examples/c"
@@ -28,14 +31,14 @@ def defined_names(*options):
     return {line.split()[-1] for line in run("nm", "--defined-only", *options).splitlines() if len(line.split()) == 3}
 
 
+def assert_names_the_seven(command, folder, **variables):
+    printed = run(command, "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=folder, **variables)
+    assert "7" in printed.split()
+
+
 def assert_command_works(command, folder, **variables):
     run(command, "build", DIGITS / "digits.onnx", "-o", "digits.engine", "--effort", "0", cwd=folder, **variables)
-    assert (
-        "7"
-        in run(
-            command, "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=folder, **variables
-        ).split()
-    )
+    assert_names_the_seven(command, folder, **variables)
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +90,17 @@ def test_example_builds_through_pkg_config(libraries, tmp_path, static):
     assert_example_works(tmp_path / "classify", LD_LIBRARY_PATH="" if static else libraries)
 
 
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+def test_the_manuals_plugin_example(prefix, libraries, tmp_path):
+    shutil.copy(ROOT / "examples/plugin/repeat.c", tmp_path)
+    model = parse("(float[1,2] x) => (float[?,?] y) { y = example.Repeat<times=3>(x) }", domains=["example"])
+    onnx.save(model, tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", np.float32([[1, 2]]))
+    [(_, commands)] = examples("plugins.md")
+    paths = {"PATH": f"{prefix}/bin{os.pathsep}{os.environ['PATH']}", "PKG_CONFIG_PATH": libraries / "pkgconfig"}
+    assert "1 2 1 2 1 2" in run("sh", "-ec", commands, cwd=tmp_path, **paths)
+
+
 def test_example_builds_through_find_package(prefix, tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "source")
     run("cmake", "-S", "source", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
@@ -100,12 +114,7 @@ def test_tensorrt_program_builds_through_find_package(prefix, tmp_path):
     run("cmake", "-S", "source", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     run(tmp_path / "build/convert", DIGITS / "digits.onnx", "digits.engine", cwd=tmp_path)
-    assert (
-        "7"
-        in run(
-            prefix / "bin/stoker", "run", "digits.engine", "-i", DIGITS / "seven.png", "--top", "1", cwd=tmp_path
-        ).split()
-    )
+    assert_names_the_seven(prefix / "bin/stoker", tmp_path)
 
 
 @pytest.mark.skipif(

@@ -30,9 +30,12 @@ def on_triton(engine):
 
 @contextlib.contextmanager
 def on_ray(engine):
+    from ray import serve
+
     import stoker.ray
 
-    with ray_cluster({}), ray_serve(stoker.ray.deployment(engine, device="cpu")) as (handle, _):
+    with ray_cluster({}), ray_serve():
+        handle = serve.run(stoker.ray.deployment(engine, device="cpu"))
         yield lambda inputs: handle.remote(inputs).result(timeout_s=60)
 
 

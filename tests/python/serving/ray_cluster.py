@@ -30,11 +30,10 @@ def ray_cluster(*nodes):
             for index, options in enumerate(nodes):
                 cluster.add_node(
                     node_ip_address=LOOPBACK,
-                    num_cpus=2,
                     resources={f"node{index}": 8},
                     object_store_memory=200 << 20,
                     include_dashboard=False,
-                    **{"num_gpus": 0, **options},
+                    **{"num_cpus": 2, "num_gpus": 0, **options},
                 )
             ray.init(cluster.address, _node_ip_address=LOOPBACK, log_to_driver=False)
             yield cluster
@@ -44,13 +43,13 @@ def ray_cluster(*nodes):
 
 
 @contextlib.contextmanager
-def ray_serve(application):
-    """Yields the handle and the HTTP port."""
+def ray_serve():
+    """Yields the HTTP port."""
     from ray import serve
 
     port = free_port()
     serve.start(proxy_location="HeadOnly", http_options={"host": LOOPBACK, "port": port})
     try:
-        yield serve.run(application), port
+        yield port
     finally:
         serve.shutdown()

@@ -118,16 +118,17 @@ class TestServe:
     MODEL = parse(
         """(int64[N,L] ids) => (float[N,L,3] rows, int64[N,L] together) {
           rows = Gather(table, ids)  count = Shape<end=1>(ids)  shape = Shape(ids)  together = Expand(count, shape) }""",
-        table=TABLE,
+        table=np.vstack([TABLE, np.float32([np.nan, np.inf, 1])]),
     )
 
     @pytest.fixture(scope="class")
     def served(self):
+        """The handle and the HTTP port."""
+        from ray import serve
+
         engine = build(self.MODEL, "cpu")
-        with ray_serve(
-            stoker.ray.deployment(engine, max_batch_size=3, batch_wait_timeout_s=2, device="cpu")
-        ) as started:
-            yield started
+        with ray_serve() as port:
+            yield serve.run(stoker.ray.deployment(engine, max_batch_size=3, batch_wait_timeout_s=2, device="cpu")), port
 
     def test_requests_run_together(self, served):
         requests = [{"ids": random(rows, 2, dtype=np.int64, low=0, high=10)} for rows in (1, 3, 2)]
@@ -151,6 +152,9 @@ class TestServe:
 
     def test_json_over_http(self, served):
         assert self.post(served, '{"ids": [[4, 5]]}') == (200, {"rows": [TABLE[4:6].tolist()], "together": [[1, 1]]})
+
+    def test_json_has_null_for_a_number_that_is_not_finite(self, served):
+        assert self.post(served, '{"ids": [[10]]}')[1]["rows"] == [[[None, None, 1]]]
 
     @pytest.mark.parametrize(
         "body, cause",

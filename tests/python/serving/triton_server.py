@@ -12,6 +12,8 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from servers import LOOPBACK, free_port, wait_until
 from support import BUILD
 
+SERVER = Path(find_spec("pytriton").origin).parent / "tritonserver/bin/tritonserver"
+
 
 def triton_inputs(arrays, protocol=triton):
     return [
@@ -28,7 +30,7 @@ class Triton:
         self.repository.mkdir()
         self.grpc_port, self.http_port = free_port(), free_port()
         command = [
-            Path(find_spec("pytriton").origin).parent / "tritonserver/bin/tritonserver",
+            SERVER,
             *(f"--model-repository={self.repository}", f"--backend-directory={BUILD / 'backends'}"),
             *(f"--grpc-address={LOOPBACK}", f"--grpc-port={self.grpc_port}"),
             *(f"--http-address={LOOPBACK}", f"--http-port={self.http_port}"),
