@@ -5,7 +5,8 @@
 #include "cpu/terms.h"
 
 // Operands that must be computed are made a patch at a time, on the stack.
-enum { MOST_LINKS = 32, MOST_COMPUTED = 4, PATCH_ROWS = 24, PATCH_COLUMNS = 64, FEWEST_COLUMNS = 8 };
+enum { MOST_COMPUTED = 4, PATCH_ROWS = 24, PATCH_COLUMNS = 64 };
+enum { MOST_LINKS = 32, MOST_TERMS = 128, FEWEST_COLUMNS = 8 };
 
 // A link's operand or destination, if it has one.
 typedef struct side {
@@ -18,11 +19,17 @@ typedef struct side {
 struct chain {
   const chain_kernels *kernels;
   int count, computed;
+  bool computes_rows;  // some computed operand differs from row to row
+  matrix source;       // of a map
   chain_link links[MOST_LINKS];
   side sides[MOST_LINKS];
 };
 
 // ---- Compiling ----
+
+typedef struct traits {
+  bool follows_result, varies_by_row, may_be_nan, is_whole;
+} traits;
 
 typedef struct linker {
   recorder *in;
@@ -30,33 +37,34 @@ typedef struct linker {
   const term *terms;
   axis_list rows;
   int column_axis;
-  bool *follows_result, *varies_by_row, *may_be_nan;  // by term
-  const term *reached;                                // what the links so far have made
+  const term *result;   // where the chain starts
+  traits *traits;       // by term
+  const term *reached;  // what the links so far have made
   chain made;
 } linker;
 
-static bool follows_result(const linker *state, const term *of) { return state->follows_result[of - state->terms]; }
+static traits traits_of(const linker *state, const term *of) { return state->traits[of - state->terms]; }
+static bool follows_result(const linker *state, const term *of) { return traits_of(state, of).follows_result; }
+static bool is_whole(float x) { return fabsf(x) < 0x1p20f && x == floorf(x); }
 
-static void survey_terms(linker *state, stoker_type result_type) {
-  const int count = state->source->terms.count;
-  state->follows_result = NEW_ARRAY(state->in->arena, bool, 3 * count);
-  state->varies_by_row = state->follows_result + count, state->may_be_nan = state->varies_by_row + count;
-  for (int i = 0; i < count; i++) {
-    const term *of = &state->terms[i];
-    const bool loads = has_view(of);
-    state->follows_result[i] = of->kind == TERM_RESULT;
-    state->may_be_nan[i] = of->kind == TERM_RESULT
-                               ? type_is_float(result_type)
-                               : loads && of->view.buffer && of->view.buffer->kind != BUFFER_CONSTANT;
-    for (int k = 0; loads && k < state->rows.count; k++)
-      state->varies_by_row[i] |= !dim_is(of->view.strides[state->rows.axes[k]], 0);
-    for (int k = 0; k < of->operand_count; k++) {
-      state->follows_result[i] |= state->follows_result[of->operands[k]];
-      state->varies_by_row[i] |= state->varies_by_row[of->operands[k]];
-      state->may_be_nan[i] |= state->may_be_nan[of->operands[k]];
-    }
-    state->may_be_nan[i] &= type_is_float(of->type);
+static traits survey(const linker *state, const term *of) {
+  const bool keeps_whole = is_call(of, FN_ADD) || is_call(of, FN_MIN) || is_call(of, FN_MAX) || is_call(of, FN_CAST);
+  traits found = {.follows_result = of == state->result,
+                  .may_be_nan = of == state->result ||
+                                (has_view(of) && of->view.buffer && of->view.buffer->kind != BUFFER_CONSTANT),
+                  .is_whole = keeps_whole || (of->kind == TERM_LITERAL && is_whole((float)of->literal.f))};
+  for (int k = 0; has_view(of) && k < state->rows.count; k++)
+    found.varies_by_row |= !dim_is(of->view.strides[state->rows.axes[k]], 0);
+  for (int k = 0; k < of->operand_count; k++) {
+    const traits given = state->traits[of->operands[k]];
+    found.follows_result |= given.follows_result;
+    found.varies_by_row |= given.varies_by_row;
+    found.may_be_nan |= given.may_be_nan;
+    found.is_whole &= given.is_whole;
   }
+  found.may_be_nan &= type_is_float(of->type);
+  found.is_whole |= !type_is_float(of->type) || is_call(of, FN_ROUND);
+  return found;
 }
 
 static bool add_link(linker *state, chain_link fresh, side operand) {
@@ -87,7 +95,8 @@ static bool link_with_operand(linker *state, link_kind kind, const term *operand
     const expression part = {state->source->space, .terms = {state->source->terms.items, index + 1, index + 1}};
     found.formula =
         formula_compile(state->in, &part, state->rows, list_axes(AXIS(state->column_axis)), lane_of(operand->type));
-    found.by_column = !state->varies_by_row[index];
+    found.by_column = !traits_of(state, operand).varies_by_row;
+    state->made.computes_rows |= !found.by_column;
   }
   return add_link(state, (chain_link){.kind = kind}, found);
 }
@@ -114,8 +123,6 @@ static bool link_sum(linker *state, const term *addend) {
   fresh.kind = codes->type == STOKER_INT8 ? LINK_ADD_INT8 : LINK_ADD_UINT8;
   return add_link(state, fresh, found);
 }
-
-static bool is_whole(float x) { return fabsf(x) < 0x1p20f && x == floorf(x); }
 
 // Removes the last link, and returns it, if it is of that kind.
 static const chain_link *take_last(linker *state, link_kind kind) {
@@ -147,18 +154,22 @@ static bool link_to(linker *state, const term *of);
 // Bytes are held as the floats that they were cast from, which must be whole and in range.
 static bool link_bytes(linker *state, const term *of) {
   if (of == state->reached) return true;
-  if (!is_call(of, FN_CAST) || !link_to(state, operand_of(state->terms, of, 0))) return false;
-  const chain_link *quantize = recent(state, 0, LINK_QUANTIZE);
+  const term *x = is_call(of, FN_CAST) ? operand_of(state->terms, of, 0) : NULL;
+  if (!x || !traits_of(state, x).is_whole || !link_to(state, x)) return false;
+  const chain_link *last = recent(state, 0, recent(state, 0, LINK_QUANTIZE) ? LINK_QUANTIZE : LINK_ACTIVATE);
+  const activation clamp = last ? last->activation : (activation){0};
   const float low = of->type == STOKER_INT8 ? -128 : 0;
-  return quantize && MIN(quantize->activation.low, quantize->activation.high) >= low &&
-         quantize->activation.high <= low + 255;
+  return clamp.kind == ACTIVATE_CLAMP && MIN(clamp.low, clamp.high) >= low && clamp.high <= low + 255;
 }
 
-static bool link_cast(linker *state, const term *from) {
+static bool link_cast(linker *state, const term *from, stoker_type to) {
   if (from->type == STOKER_INT32)
-    return link_to(state, from) && add_plain_link(state, (chain_link){.kind = LINK_TO_FLOAT});
+    return to == STOKER_FLOAT32 && link_to(state, from) && add_plain_link(state, (chain_link){.kind = LINK_TO_FLOAT});
   if (!is_byte(from->type) || !link_bytes(state, from)) return false;
-  return !state->may_be_nan[from->operands[0]] || add_plain_link(state, (chain_link){.kind = LINK_ZERO_NANS});
+  if (traits_of(state, operand_of(state->terms, from, 0)).may_be_nan &&
+      !add_plain_link(state, (chain_link){.kind = LINK_ZERO_NANS}))
+    return false;
+  return to == STOKER_FLOAT32 || add_plain_link(state, (chain_link){.kind = LINK_TO_INTEGER});
 }
 
 static bool link_arithmetic(linker *state, const term *of) {
@@ -182,11 +193,11 @@ static bool link_arithmetic(linker *state, const term *of) {
 // Adds the links that lead on to a term.
 static bool link_to(linker *state, const term *of) {
   if (of->type != STOKER_FLOAT32 && of->type != STOKER_INT32) return false;
-  if (of == state->reached || of->kind == TERM_RESULT) return of == state->reached || !state->reached;
+  if (of == state->reached || of == state->result) return of == state->reached || !state->reached;
   if (of->kind != TERM_CALL || !follows_result(state, of)) return false;
-  if (of->type == STOKER_INT32) return link_arithmetic(state, of);
   const term *x = operand_of(state->terms, of, 0);
-  if (of->fn == FN_CAST) return link_cast(state, x);
+  if (of->fn == FN_CAST) return link_cast(state, x, of->type);
+  if (of->type == STOKER_INT32) return link_arithmetic(state, of);
   if (of->fn == FN_ROUND) return link_to(state, x) && add_plain_link(state, (chain_link){.kind = LINK_ROUND});
   activation how;
   x = match_activation(state->terms, of, &how);
@@ -216,18 +227,33 @@ static void join_rescale(chain *of) {
       of->links[i].kind = LINK_RESCALE;
 }
 
-const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int column_axis) {
-  const expression *source = &of->epilogue;
-  if ((of->result_type != STOKER_FLOAT32 && of->result_type != STOKER_INT32) || source->terms.count > 8 * MOST_LINKS ||
-      size_of(in, source->space.dims[column_axis]) < FEWEST_COLUMNS)
-    return NULL;
-  linker state = {in, source, source->terms.items, rows, column_axis, .made.kernels = in->isa->chain};
-  survey_terms(&state, of->result_type);
+static chain *link_from(recorder *in, const expression *source, const term *result, axis_list rows, int column_axis) {
+  if (source->terms.count > MOST_TERMS || size_of(in, source->space.dims[column_axis]) < FEWEST_COLUMNS) return NULL;
+  traits surveyed[MOST_TERMS];
+  linker state = {in, source, source->terms.items, rows, column_axis, result, surveyed, .made.kernels = in->isa->chain};
+  for (int i = 0; i < source->terms.count; i++) surveyed[i] = survey(&state, &state.terms[i]);
   for (int index = 0, left = source->stores.count; left; index++)
     for (const store *next = source->stores.items; next < source->stores.items + source->stores.count; next++)
       if (next->term == index && !link_store(&state, next, !--left)) return NULL;
   join_rescale(&state.made);
   return arena_copy(in->arena, &state.made, sizeof state.made);
+}
+
+const chain *chain_compile(recorder *in, const expression *of, axis_list rows, int column_axis) {
+  for (const term *next = of->terms.items; next < of->terms.items + of->terms.count; next++)
+    if (next->kind == TERM_RESULT) return link_from(in, of, next, rows, column_axis);
+  return NULL;
+}
+
+const chain *chain_compile_map(recorder *in, const expression *of, axis_list rows, int column_axis) {
+  for (const term *next = of->terms.items; next < of->terms.items + of->terms.count; next++) {
+    const matrix source = view_as_matrix(in, next->kind == TERM_LOAD ? &next->view : NULL, LANE_F32, rows, column_axis);
+    chain *made = source.pitch ? link_from(in, of, next, rows, column_axis) : NULL;
+    if (!made) continue;
+    made->source = source;
+    return made;
+  }
+  return NULL;
 }
 
 // ---- Running ----
@@ -264,8 +290,13 @@ void chain_prefetch(const chain *of, const worker *self, region where) {
 }
 
 void chain_run(const chain *of, const worker *self, region where, void *results, int64_t pitch) {
-  const int64_t height = of->computed ? PATCH_ROWS : where.rows.count;
-  const int64_t width = of->computed ? PATCH_COLUMNS : where.columns.count;
+  if (of->source.buffer)
+    results = matrix_at(&of->source, self, LANE_F32, where.rows.first, where.columns.first),
+    pitch = of->source.pitch * where.row_step;
+  const int64_t height = of->computes_rows ? PATCH_ROWS : where.rows.count;
+  const int64_t width = !of->computed       ? where.columns.count
+                        : of->computes_rows ? PATCH_COLUMNS
+                                            : PATCH_ROWS * PATCH_COLUMNS;
   for (int64_t r = 0; r < where.rows.count; r += height)
     for (int64_t c = 0; c < where.columns.count; c += width) {
       const region patch = {{where.rows.first + r * where.row_step, MIN(where.rows.count - r, height)},

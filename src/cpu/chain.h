@@ -6,8 +6,10 @@
 
 typedef struct chain chain;
 
-// NULL if the stage's epilogue is not one.
-const chain *chain_compile(recorder *in, const stage *of, axis_list rows, int column_axis);
+// NULL if the epilogue is not one.
+const chain *chain_compile(recorder *in, const expression *of, axis_list rows, int column_axis);
+// Likewise for a map, whose chain starts at one of its loads and is given no results.
+const chain *chain_compile_map(recorder *in, const expression *of, axis_list rows, int column_axis);
 // Starts fetching what it will read and write there.
 void chain_prefetch(const chain *of, const worker *self, region where);
 // As formula_run.

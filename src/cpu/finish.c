@@ -44,7 +44,8 @@ finish finish_of(recorder *in, const stage *of, axis_list rows, int column_axis)
 }
 
 finish finish_apart(recorder *in, const stage *of, axis_list rows, int column_axis) {
-  finish found = {.lane = lane_of(of->result_type), .apart = true, .chain = chain_compile(in, of, rows, column_axis)};
+  finish found = {
+      .lane = lane_of(of->result_type), .apart = true, .chain = chain_compile(in, &of->epilogue, rows, column_axis)};
   if (!found.chain) found.formula = formula_compile(in, &of->epilogue, rows, list_axes(AXIS(column_axis)), found.lane);
   return found;
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "cpu/chain.h"
 #include "cpu/routine.h"
 
 // Fibres that lie across memory are taken a cache line's worth at a time.
@@ -13,6 +14,7 @@ typedef struct normalisation {
   const stage *stage;
   lane lane;
   const formula *operand, *epilogue;
+  const chain *chain;  // for the epilogue, if it is one
   partition fibres;
   int64_t length, pitch, block_at;
 } normalisation;
@@ -50,7 +52,8 @@ static void run_normalise(const void *state, worker *self, int64_t item) {
     else
       norm_doubles(row, of->length, as->norm.centred, as->norm.epsilon);
   }
-  formula_run(of->epilogue, self, where, block, of->pitch);
+  of->chain ? chain_run(of->chain, self, where, block, of->pitch)
+            : formula_run(of->epilogue, self, where, block, of->pitch);
 }
 
 void record_normalise(recorder *in, const kernel *chosen, stage *const *stages) {
@@ -67,6 +70,8 @@ void record_normalise(recorder *in, const kernel *chosen, stage *const *stages) 
   *state = (normalisation){.isa = in->isa, .stage = of, .lane = operand_lane(of, 0), .length = length};
   state->operand = formula_compile(in, x, across, along, state->lane);
   state->epilogue = formula_compile(in, &of->epilogue, across, along, state->lane);
+  if (along.count == 1 && state->lane == LANE_F32)
+    state->chain = chain_compile(in, &of->epilogue, across, along.axes[0]);
   state->fibres = partition_by_length(fibres, adjacent ? 1 : FIBRES_IN_A_LINE, ITEM_ELEMENTS / length);
   state->pitch = adjacent || length % 256 ? length : length + 16;  // keeps the rows in different cache sets
   state->block_at = reserve(in, size_mul(longest_part(&state->fibres), state->pitch), lane_size(state->lane));

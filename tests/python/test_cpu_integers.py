@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import assert_close, build, check, make_model, node, random
+from support import assert_close, build, check, make_model, node, random, reference
 from test_cpu_kernels import THREADS, kernel_names
 from test_quantized import STEP, QuantizedNet
 
@@ -176,3 +176,33 @@ def test_infinities_saturate_and_nan_is_code_zero(zero):
     limits = np.iinfo(zero.dtype)
     expected = np.resize(np.array([limits.max, limits.min, 0, limits.max], zero.dtype), (4, 40))
     assert_close(found, {quantized: expected, real: (expected.astype(np.float32) - 9) * STEP}, 0)
+
+
+@pytest.mark.parametrize("right", ["int8", "uint8"])
+@pytest.mark.parametrize("rows, depth, columns", [(1, 8, 9), (50, 1700, 70)])
+def test_dynamic_quantization(right, rows, depth, columns):
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q scale zero"),
+        node("MatMulInteger", "q w zero w_zero", "p"),
+        node("Cast", "p", "f", to=1),
+        node("Mul", "scale w_scales", "scales"),
+        node("Mul", "f scales", "m"),
+        node("Add", "m b", "y"),
+    ]
+    x, w = random(2, rows, depth) + 1, codes(depth, columns, dtype=right)
+    weights = {"w": w, "w_zero": codes(columns, dtype=right), "w_scales": random(columns), "b": random(columns)}
+    model = make_model(nodes, {"x": x}, "q scale zero y", weights)
+    expected = reference(model, {"x": x})
+    sums = (expected["q"].astype(float) - expected["zero"]) @ (w.astype(float) - weights["w_zero"])
+    expected["y"] = (sums * expected["scale"] * weights["w_scales"] + weights["b"]).astype(np.float32)
+    engine = build(model, "cpu", **THREADS)
+    assert integer_kernels(engine)
+    assert_close(engine.run({"x": x}), expected, 1e-6)
+
+
+def test_a_norm_and_a_map_that_quantize():
+    net = QuantizedNet(3, 5, 77)
+    normal = net.add("LayerNormalization", "x", random(77), random(77))
+    first = net.add("QuantizeLinear", normal, STEP, np.int8(-3))
+    second = net.add("QuantizeLinear", net.add("Mul", random(3, 1, 77), "x"), STEP, np.uint8(100))
+    check_net(net, [normal, first, second], tolerance=1e-6)

@@ -85,6 +85,7 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
       case LINK_QUANTIZE: EACH_VECTOR x[i] = clamped(link, vec_round(x[i] * link->factor) + link->addend); break;
       // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
       case LINK_ZERO_NANS: EACH_VECTOR x[i] = (vec)((ivec)x[i] & (x[i] == x[i])); break;
+      case LINK_TO_INTEGER: EACH_VECTOR x[i] = (vec) __builtin_convertvector(x[i], ivec); break;
       case LINK_STORE_BYTES: store_as_bytes(other, at, x); break;
       case LINK_STORE_QUANTIZED:
         EACH_VECTOR x[i] = clamped(link, x[i] * link->factor);

@@ -89,7 +89,8 @@ typedef enum link_kind {
   LINK_ACTIVATE,
   LINK_QUANTIZE,  // scale, round, shift and clamp, all but the first by whole numbers
   LINK_ZERO_NANS,
-  LINK_STORE_BYTES,      // They must be whole and in range.
+  LINK_TO_INTEGER,  // They must be whole and in range, as for the next.
+  LINK_STORE_BYTES,
   LINK_STORE_QUANTIZED,  // a quantize with no shift, and that. It ends the chain.
   // Either:
   LINK_STORE,
