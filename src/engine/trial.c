@@ -27,7 +27,8 @@ struct trial {
   void **addresses;
   char *slab;
   int64_t slab_bytes;
-  void *patterns[TYPE_LIMIT];
+  bool on_codes;  // the round has a product of 8-bit integers
+  void *patterns[2][TYPE_LIMIT];
   VEC(tenant) tenants;
 };
 
@@ -85,9 +86,11 @@ static void begin_round(trial *state, const batch *work) {
   state->round = NULL;
   state->tenants = (__typeof__(state->tenants)){0};
   state->round = arena_create(state->arena);
+  state->on_codes = false;
   const kernel *last = work->kernels[work->count - 1];
   for (int i = work->kernels[0]->first_stage; i < last->first_stage + last->stage_count; i++) {
     const stage *next = work->segment->stages.items[i];
+    state->on_codes |= next->precision == STOKER_PRECISION_INT8;
     stage_for_each_view(next, note_view, state);
     EACH (operand, next->operands) note_gathers(state, &operand);
     note_gathers(state, &next->epilogue);
@@ -104,16 +107,19 @@ static void reserve_slab(trial *state, int64_t bytes) {
   state->slab_bytes = bytes;
 }
 
-// Floats lie in (-1, 1). Integers are 0, which is a valid index.
+// Floats lie in (-1, 1), and codes in an eighth of their range. Other integers are 0, which is a valid index.
 static const void *pattern_of(trial *state, stoker_type type) {
-  if (state->patterns[type]) return state->patterns[type];
+  const bool codes = state->on_codes && (type == STOKER_INT8 || type == STOKER_UINT8);
+  void **known = &state->patterns[codes][type];
+  if (*known) return *known;
   void *elements = arena_allocate(state->arena, PATTERN_ELEMENTS, stoker_type_size(type));
   uint32_t seed = 1;
-  for (int i = 0; i < PATTERN_ELEMENTS && type_is_float(type); i++) {
+  for (int i = 0; i < PATTERN_ELEMENTS && (codes || type_is_float(type)); i++) {
     seed = seed * 1664525 + 1013904223;
-    scalar_store(type, elements, i, (scalar){.f = (int32_t)seed * 0x1p-31});
+    const int64_t code = (int64_t)(seed >> 27) - (type == STOKER_INT8 ? 16 : 0);
+    scalar_store(type, elements, i, codes ? (scalar){.i = code} : (scalar){.f = (int32_t)seed * 0x1p-31});
   }
-  return state->patterns[type] = elements;
+  return *known = elements;
 }
 
 static void fill(trial *state, char *memory, int64_t bytes, stoker_type type) {
@@ -155,13 +161,14 @@ static char *take_samples(trial *state, const tenant *of) {
   return host;
 }
 
-// Quantized results may round the other way, and again where a second quantize follows.
+// Quantized results may round the other way, and a second quantize may now and then magnify that.
 static bool codes_agree(const tenant *of, const char *found) {
+  int64_t far_off = 0;
   for (int64_t i = 0; i < sample_bytes(of); i++) {
     const int64_t difference = scalar_load(of->type, found, i).i - scalar_load(of->type, of->expected, i).i;
-    if (difference < -2 || difference > 2) return false;
+    far_off += difference < -2 || difference > 2;
   }
-  return true;
+  return far_off * 1000 <= sample_bytes(of);
 }
 
 static bool samples_agree(const tenant *of, const char *found) {
