@@ -52,21 +52,20 @@ void propose_attention(const site *at, kernel_list *proposals) {
   }
 }
 
-void define_attention(writer *w) {
-  const stage *work = w->stages[0];
+void define_attention(writer *w, const stage *work) {
   const coordinate columns = one_axis(3);
   w->narrow_index = true;
-  define_text(w, "Element", "%s", stored_type_code(attention_type(w->plan, work)));
+  define_text(w, "HeadElement", "%s", stored_type_code(attention_type(w->plan, work)));
   define_int(w, "QUERIES", work->epilogue.space.dims[2]);
   define_int(w, "KEYS", key_count(work));
   define_number(w, "DEPTH", head_size(work, 0));
-  define_number(w, "COLUMNS", head_size(work, 2));
+  define_number(w, "VALUE_DEPTH", head_size(work, 2));
   define_number(w, "MASKED", work->operands.count > 3);
   define_text(w, "SCALE", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = work->as.attention.scale}));
   for (int masks = 0; masks <= (work->operands.count > 3); masks++) {
     const expression *of = masks ? &work->operands.items[3] : &work->epilogue;
     const int width = widest_vector(w->plan->program->dims, of, &columns, masks ? 2 : 8);
-    define_expression(w, masks ? "Mask" : "Epilogue", of,
+    define_expression(w, masks ? "Mask" : "Attended", of,
                       (walk){WALK(axis_range(0, 2), one_axis(2), columns), .width = width});
   }
 }
@@ -79,7 +78,7 @@ void write_attention(writer *w) {
   const dim *out = work->epilogue.space.dims;
   const bool small_heads = (head_size(work, 0) + head_size(work, 2)) * type_size(type) <= 256;
 
-  define_attention(w);
+  define_attention(w, work);
   define_number(w, "SLOTS", settings.slots);
   define_number(w, "BLOCKS_PER_SM", small_heads && settings.warps >= 4 ? 16 / settings.warps : 1);
   for (int i = 0; i < 3; i++)

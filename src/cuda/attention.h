@@ -11,5 +11,5 @@ static inline dim key_count(const stage *work) { return work->operands.items[1].
 
 // The type in which tensor cores can read the stage's queries, keys and values, or STOKER_NO_TYPE.
 stoker_type attention_type(const plan *of, const stage *work);
-// Defines Element, QUERIES, KEYS, DEPTH, COLUMNS, SCALE, MASKED, Mask and Epilogue.
-void define_attention(writer *w);
+// Defines HeadElement, QUERIES, KEYS, DEPTH, VALUE_DEPTH, SCALE, MASKED, Mask, and the epilogue Attended.
+void define_attention(writer *w, const stage *work);

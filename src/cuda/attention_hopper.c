@@ -72,7 +72,7 @@ void write_hopper_attention(writer *w) {
   const stage *work = w->stages[0];
   const hopper_attention *settings = &SETTINGS(hopper_attention, w->kernel);
   const stoker_type type = attention_type(w->plan, work);
-  define_attention(w);
+  define_attention(w, work);
   define_int(w, "HEADS", work->epilogue.space.dims[1]);
   define_int(w, "ITEMS", item_count(work, settings));
   define_direction(w);
@@ -91,8 +91,8 @@ void write_hopper_attention(writer *w) {
     map.fields[MAP_BOX_PLANES] = writer_dim(w, 1);
     define_tensor_map(w, maps[i], plain_load(&work->operands.items[i]), map);
   }
-  define_wgmma(w, "score", type, settings->key_tile, false);
-  define_wgmma(w, "gather", type, 64, true);
+  define_wgmma(w, "score", type, settings->key_tile, FROM_SHARED);
+  define_wgmma(w, "gather", type, 64, FROM_REGISTERS_TRANSPOSING);
   finish_launch(w, "attention_hopper.cuh",
                 dim_min(item_count(work, settings), writer_dim(w, w->plan->target.processors)),
                 128 * settings->consumers + (settings->consumers > 1 ? 128 : 32),

@@ -274,15 +274,17 @@ static void write_store(draft *to, int index) {
   writer *w = to->w;
   const store *next = &to->of->stores.items[index];
   const term *last = &to->of->terms.items[next->term];
-  const access at = find_access(w, &next->view, to->how);
   const char *type = stored_type_code(next->view.type);
   const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1,
             kept = source < 0 ? next->term : source;
   text_add(&to->outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(to->of->terms.items[kept].type), index);
   text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
-  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), %s_all<%s>(s%d), %s);\n", at.run,
-           pointer_code(w, next->view.buffer, type), at.offset, source < 0 ? "narrow" : "saturate", type, index,
-           dim_code(w, at.lane_stride));
+  text_add(&to->stores, "    const auto stored%d = %s_all<%s>(s%d);\n", index, source < 0 ? "narrow" : "saturate", type,
+           index);
+  if (to->how->keep) return;
+  const access at = find_access(w, &next->view, to->how);
+  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), stored%d, %s);\n", at.run,
+           pointer_code(w, next->view.buffer, type), at.offset, index, dim_code(w, at.lane_stride));
 }
 
 void define_expression(writer *w, const char *name, const expression *of, walk how) {
@@ -298,7 +300,7 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
     text_add(&parts.lane_code, "      const %s t%d = %s;\n", computed_type_code(next->type), i, code);
   }
 
-  for (int i = 0; i < of->stores.count && !how.keep; i++) write_store(&parts, i);
+  for (int i = 0; i < of->stores.count; i++) write_store(&parts, i);
   text declared = empty, passed = empty;
   for (int c = 0; c < how.count; c++) {
     text_add(&declared, ", Index c%d", c);
@@ -316,13 +318,14 @@ void define_expression(writer *w, const char *name, const expression *of, walk h
   text_add(out, "  static INLINE Loaded load(const Params &p%s) {\n    Loaded x;\n%s    return x;\n  }\n",
            declared.chars, text_get(&parts.loaded_code));
   text_add(out,
-           "  static INLINE Vec<Value, WIDTH> finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
-           "                                         const Vec<Result, WIDTH> &result = {}) {\n"
+           "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
+           "      const Vec<Result, WIDTH> &result = {}) {\n"
            "    Vec<Value, WIDTH> value;\n%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
-           "      value[lane] = t%d;\n    }\n%s    return value;\n  }\n",
-           declared.chars, text_get(&parts.outputs), parts.lane_code.chars, returned, text_get(&parts.stores));
+           "      value[lane] = t%d;\n    }\n%s    return %s;\n  }\n",
+           declared.chars, text_get(&parts.outputs), parts.lane_code.chars, returned, text_get(&parts.stores),
+           how.returns_stored ? "stored0" : "value");
   text_add(out,
-           "  static INLINE Vec<Value, WIDTH> run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
+           "  static INLINE auto run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
            "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",
            declared.chars, passed.chars, last, passed.chars);
 }

@@ -23,6 +23,7 @@ typedef struct walk {
   bool reads_once;            // the skeleton loads each position only once
   const term *staged;         // a load that the skeleton does itself, and passes in as `result`
   bool keep;                  // the one store is left out, and its term is returned
+  bool returns_stored;        // `finish` returns the one store's lanes as they are in memory
 } walk;
 
 #define WALK(...) .count = sizeof((coordinate[]){__VA_ARGS__}) / sizeof(coordinate), .coordinates = {__VA_ARGS__}

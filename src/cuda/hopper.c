@@ -19,7 +19,8 @@ static const char *depth_and_types(stoker_type type) {
 }
 
 // The instruction names every register, so it is spelled out for each width.
-void define_wgmma(writer *w, const char *name, stoker_type type, int columns, bool from_registers) {
+void define_wgmma(writer *w, const char *name, stoker_type type, int columns, wgmma_form form) {
+  const bool from_registers = form != FROM_SHARED;
   const int count = columns / 2;
   const bool integers = type_is_integer(type);
   text *out = &w->text;
@@ -29,11 +30,11 @@ void define_wgmma(writer *w, const char *name, stoker_type type, int columns, bo
            count, columns, depth_and_types(type));
   for (int i = 0; i < count; i++) text_add(out, "%s%%%d", i ? ", " : "", i);
   if (from_registers)
-    text_add(out, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1", count + 2, count + 3, count + 4, count + 5,
-             count + 1);
+    text_add(out, "}, {%%%d, %%%d, %%%d, %%%d}", count + 2, count + 3, count + 4, count + 5);
   else
-    text_add(out, "}, %%%d, %%%d, p%s%s", count + 2, count + 1, integers ? "" : ", 1, 1",
-             type_bits(type) == 16 ? ", 0, 0" : "");
+    text_add(out, "}, %%%d", count + 2);
+  text_add(out, ", %%%d, p%s", count + 1, integers ? "" : ", 1, 1");
+  if (type_bits(type) == 16) text_add(out, "%s, %d", from_registers ? "" : ", 0", form == FROM_REGISTERS_TRANSPOSING);
   text_add(out, ";}\" : ");
   for (int i = 0; i < count; i++) text_add(out, "%s\"+%c\"(d[%d])", i ? ", " : "", integers ? 'r' : 'f', i);
   text_add(out, " : \"r\"((int)accumulate), \"l\"(b), %s);\n}\n",

@@ -66,7 +66,7 @@ void write_hopper_stem(writer *w) {
   define_number(w, "TILE_COLUMNS", tile_columns(&problem));
   define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
   define_pointer(w, "WEIGHTS", pack_weights(w, &problem), "const uint4");
-  define_wgmma(w, "wgmma", problem.type, (int)tile_columns(&problem), false);
+  define_wgmma(w, "wgmma", problem.type, (int)tile_columns(&problem), FROM_SHARED);
   const dim at_once = writer_dim(w, (int64_t)w->plan->target.processors * blocks_per_sm);
   finish_launch(w, "stem_hopper.cuh", dim_min(line_count(&problem), at_once), 128,
                 (int)(RING_BYTES + weight_bytes(&problem)));

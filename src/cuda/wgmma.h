@@ -1,10 +1,19 @@
-// The Hopper routine for matrix products and convolutions, shared between its search and its writer.
+// The Hopper routine for matrix products and convolutions, shared between its files.
 // kernels/wgmma.cuh explains the terms.
 #pragma once
 
-#include "cuda/routine.h"
+#include "cuda/hopper.h"
 
 typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH } feed;
+
+// The stage after a product, where the same kernel runs it.
+typedef struct sequel {
+  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL } kind;
+  const stage *stage;
+  int64_t tokens, head_size;  // attention
+  int parts[3];               // attention: which third of the columns the queries, the keys and the values are
+  int64_t weight_bytes;       // product
+} sequel;
 
 // A stage as [rows, taps * channels] x [taps * channels, columns].
 typedef struct product {
@@ -21,17 +30,29 @@ typedef struct product {
   view weights;          // [columns, channels, taps]
   const term *staged;    // where the operand is an expression, the load in it that `activations` is
   bool unfolds;          // windows that tile the image are first copied out as a matrix, to scratch
+  sequel sequel;
 } product;
 
 // False if the routine cannot run the stage.
 bool describe_product(const plan *of, const stage *work, product *found);
 
+// Describes a pointwise convolution as one with a window after all, if it can be.
+bool describe_with_window(const stage *work, product *found);
+// Takes a view of the product's result to [rows, columns], if strides can.
+bool as_result_matrix(const product *of, view *result);
+// How far past the input's last pixel a convolution's last window starts.
+dim upper_corner(const stage *work, int axis);
+
 typedef struct tiling {
   int feed, columns, bands, consumers, alternate, resident, paired, split, slots, blocks_per_sm;
-  enum { NO_NORM, NORM_TOO, NORM_ONLY } norm;  // whether it covers the next stage too, and leaves out what is between
+  int has_sequel, skips_store;  // the second, if only the sequel reads the result
 } tiling;
 
 static inline int tile_rows(const tiling *of) { return 64 * of->bands * (of->alternate ? 1 : of->consumers); }
+// How far apart tiles start.
+static inline int64_t row_step(const product *problem, const tiling *of) {
+  return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(of);
+}
 static inline int64_t product_chunks(const product *of) {
   return ceil_div(of->channels * type_size(of->type), of->row_bytes);
 }
@@ -43,8 +64,6 @@ static inline int64_t patch_size(const product *problem, const tiling *of, int a
   return (axis ? 8 : tile_rows(of) / 8) + (problem->window->size[axis] - 1) * problem->window->dilation[axis];
 }
 
-// Whether `norm` normalises whole rows of what the product stores.
-bool norm_follows(const stage *work, const product *problem, const stage *norm);
 // How many blocks run at once.
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of);
 // Tiles of rows, counting a pair as one, times tiles of columns.
@@ -53,3 +72,16 @@ int64_t slot_bytes(const product *problem, const tiling *of);
 int64_t tiling_shared_bytes(const product *problem, const tiling *of);
 // How many registers a consumer thread may have, and whether it must take some from the producer for that.
 int consumer_registers(const tiling *of, bool *borrowed);
+// How many neighbouring columns a thread should finish, for stores of 16 bytes.
+int thread_columns(const stage *work, int64_t columns);
+buffer *pack_product_weights(writer *w, const product *problem, int thread_columns, wgmma_form form);
+
+// ---- Sequels ----
+
+// Fills in problem->sequel, unless the product's kernel cannot run `next`.
+bool describe_sequel(const plan *of, const stage *work, const stage *next, product *problem);
+// `crowded` says that there are more blocks than multiprocessors.
+bool sequel_suits(const target *gpu, const product *problem, const tiling *of, bool crowded);
+// Its room in shared memory.
+int64_t sequel_bytes(const product *problem, const tiling *of);
+void define_sequel(writer *w, const product *problem);

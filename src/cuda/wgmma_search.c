@@ -5,6 +5,7 @@
 #include "cuda/wgmma.h"
 #include "passes/saturation.h"
 
+enum { L1_FOR_STREAMS = 64 * 1024 };
 enum { SHARED_PER_SM = 228 * 1024, RESERVED_PER_BLOCK = 1024, MOST_SLOTS = 18, MOST_CANDIDATES = 1024 };
 
 typedef struct candidate {
@@ -16,29 +17,41 @@ typedef struct candidate {
 typedef struct search {
   const site *at;
   product problem;
-  int norm;  // as in a tiling
+  bool skips_store, streams;
   int count;
   candidate found[MOST_CANDIDATES];
 } search;
 
 // Gives the ring what shared memory is left, and no more than it can use. False if that is too little.
-static bool fit_slots(const product *problem, tiling *tile, int64_t rounds) {
+static bool fit_slots(const product *problem, tiling *tile, int64_t rounds, bool streams) {
   const int64_t steps = ceil_div(tile_steps(problem, tile), tile->split);
   tile->slots = 0;
   const int64_t room = SHARED_PER_SM / tile->blocks_per_sm - RESERVED_PER_BLOCK - tiling_shared_bytes(problem, tile);
   const int64_t useful = rounds == 1 && dim_is_constant(problem->rows) ? steps : MAX(steps * rounds, 2);
   int64_t slots = MIN(MIN(room / slot_bytes(problem, tile), MOST_SLOTS), useful);
+  // What shared memory leaves is L1, where an epilogue's loads need room while they are in flight.
+  const int64_t modest = (room - L1_FOR_STREAMS / tile->blocks_per_sm) / slot_bytes(problem, tile);
+  if (streams && rounds > 1) slots = MIN(slots, MAX(modest, MAX(2 * steps, 3)));
   // Consumers with slots of their own need not wait for each other.
   if (tile->alternate && slots >= tile->consumers * steps) slots -= slots % (tile->consumers * steps);
   tile->slots = (int)slots;
   return slots >= MIN(useful, tile->feed == FEED_PATCH ? 2 : 3);
 }
 
-static int cost_in_terms(const expression *of) {
+static double clocks_per_result(const stage *work) {
   enum { SATURATION_TERMS = 6 };
-  int count = of->terms.count;
-  EACH (next, of->terms) count -= saturated_term(of, &next) >= 0 ? SATURATION_TERMS - 1 : 0;
-  return count;
+  const expression *of = &work->epilogue;
+  int terms = of->terms.count;
+  EACH (next, of->terms) terms -= saturated_term(of, &next) >= 0 ? SATURATION_TERMS - 1 : 0;
+  return 0.06 + 0.008 * terms;
+}
+
+static double sequel_clocks_per_row(const product *problem) {
+  const sequel *next = &problem->sequel;
+  if (next->kind != SEQUEL_PRODUCT) return 0.15 * (double)next->tokens;
+  const shape *space = &next->stage->epilogue.space;
+  const int64_t columns = space->dims[next->stage->op == OP_CONV ? 1 : space->rank - 1]->value;
+  return (double)next->weight_bytes / 4096 + (double)columns * clocks_per_result(next->stage);
 }
 
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
@@ -61,7 +74,7 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
   const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
   const double epilogue =
-      rows * columns / tile->split * (0.06 + 0.008 * cost_in_terms(&site_stage(state->at)->epilogue));
+      rows * columns / tile->split * clocks_per_result(site_stage(state->at)) + rows * sequel_clocks_per_row(problem);
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
   const double exchange =
@@ -79,11 +92,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   bool borrowed;
 
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
-  // Clusters of more than two cannot fill every multiprocessor.
-  if (tile.norm &&
-      (problem->columns % tile.columns || problem->columns / tile.columns > (crowded ? 2 : MIN(processors, 8)) ||
-       tile.paired || tile.split > 1))
-    return;
+  if (!sequel_suits(&state->at->plan->target, problem, &tile, crowded)) return;
 
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->at, problem->rows), 1))
     return;
@@ -97,7 +106,8 @@ static void consider(search *state, tiling tile, int64_t tiles) {
                           ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
                     : tile.feed == FEED_PATCH)
     return;
-  if (!fit_slots(problem, &tile, tile.split > 1 ? 1 : rounds) || state->count == MOST_CANDIDATES) return;
+  if (!fit_slots(problem, &tile, tile.split > 1 ? 1 : rounds, state->streams) || state->count == MOST_CANDIDATES)
+    return;
   // Where the next kernel's blocks fit beside this one's, they start early and fetch their weights.
   if (!crowded && tile.blocks_per_sm == 1 &&
       tiling_shared_bytes(problem, &tile) <= SHARED_PER_SM / 2 - RESERVED_PER_BLOCK && tile.consumers == 1)
@@ -124,7 +134,8 @@ static void consider_feed(search *state, feed way) {
   for (int columns = 32; columns <= 256; columns += 32)
     for (int i = 0; i < COUNT_OF(crews); i++)
       consider_shape(state, (tiling){.feed = way,
-                                     .norm = state->norm,
+                                     .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
+                                     .skips_store = state->skips_store,
                                      .columns = columns,
                                      .bands = crews[i].bands,
                                      .consumers = crews[i].consumers,
@@ -136,15 +147,16 @@ static int fastest_first(const void *left, const void *right) {
   return a->clocks != b->clocks ? (a->clocks > b->clocks) - (a->clocks < b->clocks) : a->order - b->order;
 }
 
-static const char *tiling_name(arena *arena, const tiling *tile) {
+static const char *tiling_name(arena *arena, const product *problem, const tiling *tile) {
   text name = {.arena = arena};
   text_add(&name, "wgmma %dx%d%s, %d %s, %d slots, %d a multiprocessor", tile_rows(tile), tile->columns,
            tile->feed == FEED_PATCH ? " patch" : "", tile->consumers, tile->alternate ? "alternating" : "sharing",
            tile->slots, tile->blocks_per_sm);
   if (tile->resident) text_add(&name, ", resident");
-  if (tile->norm) text_add(&name, ", with norm");
+
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
+  if (problem->sequel.kind) text_add(&name, ", with %s", op_name(problem->sequel.stage->op));
   return name.chars;
 }
 
@@ -153,36 +165,66 @@ static bool same_kind(const tiling *a, const tiling *b) {
          a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident;
 }
 
-static void propose_best(search *state, int wanted, kernel_list *proposals) {
-  const product *problem = &state->problem;
-  state->count = 0;
-  consider_feed(state, problem->window ? FEED_IM2COL : FEED_MATRIX);
-  if (problem->window && problem->taps > 1 && problem->taps <= 25 &&
+static bool reads_stream(const stage *work) {
+  EACH (next, work->epilogue.terms)
+    if (next.kind == TERM_LOAD && next.view.buffer && is_large_stream(&next.view)) return true;
+  return false;
+}
+
+static void propose_best(const site *at, const product *problem, int wanted, kernel_list *proposals) {
+  search state = {.at = at, .problem = *problem};
+  state.streams = (reads_stream(site_stage(at)) || (problem->sequel.kind && reads_stream(problem->sequel.stage))) &&
+                  !getenv("DEEP");
+  state.skips_store = problem->sequel.kind && is_private_to(at, 2, site_stage(at)->epilogue.stores.items->view.buffer);
+  const bool pools = problem->sequel.kind == SEQUEL_POOL;
+  if (!pools) consider_feed(&state, problem->window ? FEED_IM2COL : FEED_MATRIX);
+  if (problem->window && (problem->taps > 1 || pools) && problem->taps <= 25 &&
       problem->window->stride[0] * problem->window->stride[1] == 1)
-    consider_feed(state, FEED_PATCH);
+    consider_feed(&state, FEED_PATCH);
 
   // The model is better within a kind of tiling than between kinds, so each choice makes its kind look worse.
-  candidate *found = state->found;
-  for (int i = 0; i < MIN(state->count, wanted); i++) {
-    qsort(found + i, (size_t)(state->count - i), sizeof *found, fastest_first);
+  candidate *found = state.found;
+  for (int i = 0; i < MIN(state.count, wanted); i++) {
+    qsort(found + i, (size_t)(state.count - i), sizeof *found, fastest_first);
     const tiling *next = &found[i].tiling;
-    for (int j = i + 1; j < state->count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
+    for (int j = i + 1; j < state.count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
 
-    kernel *proposal = propose_kernel(state->at, proposals, ROUTINE_WGMMA, tiling_name(state->at->plan->arena, next));
+    kernel *proposal = propose_kernel(at, proposals, ROUTINE_WGMMA, tiling_name(at->plan->arena, problem, next));
     SETTINGS(tiling, proposal) = *next;
-    proposal->stage_count = next->norm ? 2 : 1;
+    proposal->stage_count = problem->sequel.kind ? 2 : 1;
     if (problem->unfolds)
       proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
   }
 }
 
+static bool nearly_fills(int64_t size, int64_t tile) { return size * 8 >= round_up(size, tile) * 6; }
+
+// Where a sequel has always been the faster: it saves a trip through memory, and its tiles are full and fill the GPU.
+static bool is_sure_gain(const site *at, const product *problem) {
+  enum { SMALL_WEIGHTS = 80 * 1024 };
+  const sequel *next = &problem->sequel;
+  const int64_t rows = size_at(at, problem->rows), processors = at->plan->target.processors;
+  if (next->kind == SEQUEL_ATTENTION)
+    return nearly_fills(next->tokens, 64) &&
+           rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
+  if (rows < 256 * processors ||
+      problem->taps * problem->channels * problem->columns * type_size(problem->type) > SMALL_WEIGHTS)
+    return false;
+  const dim *out = site_stage(at)->epilogue.space.dims;
+  if (next->kind == SEQUEL_POOL) return nearly_fills(size_at(at, out[2]), 8) && nearly_fills(size_at(at, out[3]), 8);
+  return next->kind == SEQUEL_PRODUCT && !problem->window && problem->columns > problem->channels &&
+         next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(at));
+}
+
 void propose_wgmma(const site *at, kernel_list *proposals) {
   static const int wanted[] = {1, 4, 8, 40};
   const stage *work = site_stage(at);
-  search state = {.at = at};
-  if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, work, &state.problem)) return;
-  propose_best(&state, wanted[at->effort], proposals);
-  if (!at->effort || !norm_follows(work, &state.problem, stage_ahead(at, 1))) return;
-  state.norm = is_private_to(at, 2, work->epilogue.stores.items->view.buffer) ? NORM_ONLY : NORM_TOO;
-  propose_best(&state, wanted[at->effort] / 2, proposals);
+  product alone;
+  if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, work, &alone)) return;
+  product longer = alone;
+  const bool goes_on = describe_sequel(at->plan, work, stage_ahead(at, 1), &longer);
+  const bool surely = goes_on && is_sure_gain(at, &longer);
+  if (surely) propose_best(at, &longer, MAX(wanted[at->effort] / 2, 1), proposals);
+  propose_best(at, &alone, wanted[at->effort], proposals);
+  if (goes_on && !surely && at->effort) propose_best(at, &longer, wanted[at->effort] / 2, proposals);
 }

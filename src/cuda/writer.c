@@ -136,11 +136,15 @@ void define_tensor_map(writer *w, const char *name, const view *from, parameter 
 
 // ---- What the stages say about the whole launch ----
 
-bool is_last_read(const writer *w, const view *of) {
+bool is_large_stream(const view *of) {
   enum { LARGE = 4 << 20 };
   for (int axis = 0; axis < of->shape.rank; axis++)
     if (dim_is(of->strides[axis], 0) && !dim_is(of->shape.dims[axis], 1)) return false;
-  return of->buffer->kind == BUFFER_LOCAL && of->buffer->bytes->high >= LARGE &&
+  return !of->buffer->bytes || of->buffer->bytes->high >= LARGE;
+}
+
+bool is_last_read(const writer *w, const view *of) {
+  return is_large_stream(of) && of->buffer->kind == BUFFER_LOCAL &&
          of->buffer->last_stage < w->kernel->first_stage + w->kernel->stage_count;
 }
 

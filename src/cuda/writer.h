@@ -49,7 +49,9 @@ void define_pointer(writer *w, const char *name, buffer *memory, const char *ele
 // up to MAP_BOX_WIDTH are filled in here.
 void define_tensor_map(writer *w, const char *name, const view *from, parameter map);
 
-// Whether a view is of a large tensor that nothing reads after this kernel, so that it need not stay in the cache.
+// Whether a view may be of a tensor too large for the nearer caches, and repeats none of its elements.
+bool is_large_stream(const view *of);
+// Whether it is also one that nothing reads after this kernel, so that it need not stay in the cache.
 bool is_last_read(const writer *w, const view *of);
 
 // C expressions.

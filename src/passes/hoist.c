@@ -1,4 +1,5 @@
 // Moves maps above reshapes, transposes and concats, so that they join the epilogue of the skeleton before them.
+// So does a small max-pool of a concat, which a back end can then run in each part's kernel.
 #include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -107,10 +108,24 @@ static value *hoist_over_concat(hoister *state, graph *g, const node *map) {
   return ir_concat(g, parts.items, parts.count, axis);
 }
 
+static value *hoist_pool(hoister *state, graph *g, const node *pool) {
+  const node *concat = is_private(g, input_of(pool, 0)) ? made_by(input_of(pool, 0), OP_CONCAT) : NULL;
+  if (!concat || concat->as.concat.axis != 1 || !is_halving_pool(pool) || !type_is_float(element_of(result_of(pool))))
+    return NULL;
+  value_list parts = {0};
+  EACH (part, concat->inputs) {
+    const anchor source = *anchor_of(state, part);
+    if (!source.in_reach || !source.channels_last) return NULL;
+    PUSH(state->arena, parts, rebuild(g, pool, &part, shape_with(shape_of(result_of(pool)), 1, dim_of(part, 1))));
+  }
+  return ir_concat(g, parts.items, parts.count, 1);
+}
+
 static value *hoist_node(graph *g, node *current, void *context) {
   hoister *state = context;
   const anchor latest = find_anchor(state, current);
   *anchor_of(state, result_of(current)) = latest;
+  if (current->op == OP_POOL) return hoist_pool(state, g, current);
   if (current->op != OP_MAP) return NULL;
   // If this one stays below a rearrangement, so must those after it.
   anchor_of(state, result_of(current))->in_reach &= !latest.moves;

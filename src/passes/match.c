@@ -10,6 +10,13 @@ node *made_by_map(const value *x, function fn) {
   return map && map->as.map == fn ? map : NULL;
 }
 
+bool is_halving_pool(const node *of) {
+  const window *taps = &of->as.pool.window;
+  bool halves = of->op == OP_POOL && of->as.pool.combiner == COMBINE_MAX && taps->rank == 2;
+  for (int axis = 0; axis < 2 && halves; axis++) halves = taps->size[axis] == 2 && taps->stride[axis] == 2;
+  return halves;
+}
+
 bool match_number(const graph *g, value *x, double *number) {
   scalar found;
   if (!type_is_float(element_of(x)) || !value_is_uniform(g->module, x, &found)) return false;

@@ -16,6 +16,9 @@ static inline bool ends_segment(const node *of) { return op_is_host(of->op) && o
 // Whether maps can follow `of` in its own stage.
 static inline bool takes_epilogue(const node *of) { return of->op < OP_SCATTER && op_is_skeleton(of->op); }
 
+// Whether `of` keeps the highest of each two by two pixels.
+bool is_halving_pool(const node *of);
+
 static inline value *unbroadcast(value *x) { return made_by(x, OP_BROADCAST) ? input_of(x->producer, 0) : x; }
 // Whether all of a float's elements are one known number, and which.
 bool match_number(const graph *g, value *x, double *number);

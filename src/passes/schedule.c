@@ -1,7 +1,8 @@
 // Orders the nodes between host ops so that a result is used right after it is made: depth first, from the end.
 //
 // The operand with the longest history goes first, which keeps few tensors alive. The exception is a residual's
-// shortcut: it goes before the main branch, whose last layer can then add it in its epilogue.
+// shortcut: it goes before the main branch, whose last layer can then add it in its epilogue. So does an
+// attention's mask, so that nothing comes between the attention and its projections.
 #include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -15,6 +16,7 @@ typedef struct history {
   int depth;           // the most skeletons on any path to it
   const node *newest;  // the last of them on that path
   progress progress;
+  node *pool;  // that halves it, and goes straight after it
 } history;
 
 typedef struct task {
@@ -46,6 +48,7 @@ static void push_operands(scheduler *state, const node *of) {
     if (!first || history_of(state, operand)->depth > history_of(state, first)->depth) first = operand;
   EACH (operand, of->inputs)
     if (of->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
+  if (of->op == OP_ATTENTION && of->inputs.count > 3) first = input_of(of, 3);
   for (int i = of->inputs.count; first && i >= 0; i--) {
     const value *operand = i ? input_of(of, i - 1) : first;
     if (history_of(state, operand)->progress == USED)
@@ -67,8 +70,9 @@ static void schedule_run(scheduler *state, node **nodes, int count) {
       if (other->depth > past.depth) past = *other;
       if (other->progress == WAITING) other->progress = USED;
     }
-    if (op_is_skeleton(old[i]->op)) past = (history){past.depth + 1, old[i], WAITING};
-    *history_of(state, result_of(old[i])) = (history){past.depth, past.newest, WAITING};
+    if (op_is_skeleton(old[i]->op)) past = (history){past.depth + 1, old[i], WAITING, NULL};
+    *history_of(state, result_of(old[i])) = (history){past.depth, past.newest, WAITING, NULL};
+    if (is_halving_pool(old[i])) history_of(state, input_of(old[i], 0))->pool = old[i];
   }
 
   for (int i = 0; i < count; i++) {
@@ -78,6 +82,7 @@ static void schedule_run(scheduler *state, node **nodes, int count) {
       const task next = state->stack.items[--state->stack.count];
       history *own = history_of(state, result_of(next.node));
       if (next.operands_done) *nodes++ = next.node;
+      if (next.operands_done && own->pool) PUSH(state->arena, state->stack, (task){own->pool, false});
       if (own->progress == OPENED) continue;
       own->progress = OPENED;
       PUSH(state->arena, state->stack, (task){next.node, true});

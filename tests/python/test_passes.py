@@ -265,8 +265,8 @@ def test_concats_slices_and_upsampling_need_no_copy(stages):
         scales=f32([1, 1, 2, 2]),
     )
     found = stages(model)
-    assert ops(found) == "conv conv conv conv pool conv map conv"
-    assert [stage.count("->") for stage in found] == [1, 1, 1, 2, 1, 1, 1, 1]
+    assert ops(found) == "conv pool conv conv conv pool conv map conv"  # each part is pooled as soon as it is made
+    assert [stage.count("->") for stage in found] == [1] * 9
 
 
 def test_a_densely_connected_block_grows_in_place(stages):

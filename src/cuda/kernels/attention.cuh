@@ -3,10 +3,11 @@
 #include "mma.cuh"
 #include "softmax.cuh"
 
-constexpr int KEY_TILE = 64, QUERY_TILE = THREADS / 2, VECTOR = 16 / sizeof(Element);
-constexpr int SLICES = (DEPTH * sizeof(Element) + 31) / 32, BLOCKS = (COLUMNS + 15) / 16 * 2;  // of 8 result columns
+constexpr int KEY_TILE = 64, QUERY_TILE = THREADS / 2, VECTOR = 16 / sizeof(HeadElement);
+constexpr int SLICES = (DEPTH * sizeof(HeadElement) + 31) / 32,
+              BLOCKS = (VALUE_DEPTH + 15) / 16 * 2;  // of 8 result columns
 // The spare 16 bytes spread a column over the banks.
-constexpr int KEY_PITCH = SLICES * 32 + 16, VALUE_PITCH = BLOCKS * 8 * sizeof(Element) + 16;
+constexpr int KEY_PITCH = SLICES * 32 + 16, VALUE_PITCH = BLOCKS * 8 * sizeof(HeadElement) + 16;
 constexpr int SLOT_BYTES = KEY_TILE * (KEY_PITCH + VALUE_PITCH);
 
 extern __shared__ __align__(16) char shared[];
@@ -24,7 +25,7 @@ INLINE void copy_rows(char *to, int first, int end, Address address) {
 }
 
 INLINE void round_operands(u32 (&x)[4]) {
-  UNROLLED (int i = 0; i < 4 && same<Element, float>; i++) x[i] = round_to_tf32(x[i]);
+  UNROLLED (int i = 0; i < 4 && same<HeadElement, float>; i++) x[i] = round_to_tf32(x[i]);
 }
 
 struct Warp {
@@ -42,15 +43,15 @@ struct Warp {
         u32 b[4];
         load_matrices(b, from + block * 8 * KEY_PITCH + slice * 32);
         round_operands(b);
-        mma<Element>(scores[block], queries[slice], b[0], b[1]);
-        mma<Element>(scores[block + 1], queries[slice], b[2], b[3]);
+        mma<HeadElement>(scores[block], queries[slice], b[0], b[1]);
+        mma<HeadElement>(scores[block + 1], queries[slice], b[2], b[3]);
       }
     mask.apply(scores);
     if (N < KEY_TILE) drop_keys(scores, KEYS - first_key);
   }
 
   template <int N> INLINE void gather(const float (&w)[N / 8][4], const char *values) {
-    if constexpr (same<Element, float>) {
+    if constexpr (same<HeadElement, float>) {
       // Keys 2t and 2t + 1 stand in for the instruction's t and t + 4, so the weights stay in their threads.
       const char *from = values + lane % 4 * 2 * VALUE_PITCH + lane / 4 * 4;
       UNROLLED (int k = 0; k < N / 8; k++) {
@@ -59,19 +60,19 @@ struct Warp {
         round_operands(a);
         UNROLLED (int block = 0; block < BLOCKS; block++) {
           const char *at = from + k * 8 * VALUE_PITCH + block * 32;
-          mma<Element>(sums[block], a, round_to_tf32(*(const u32 *)at),
-                       round_to_tf32(*(const u32 *)(at + VALUE_PITCH)));
+          mma<HeadElement>(sums[block], a, round_to_tf32(*(const u32 *)at),
+                           round_to_tf32(*(const u32 *)(at + VALUE_PITCH)));
         }
       }
     } else {
       const u32 from = shared_address(values) + lane % 16 * VALUE_PITCH + lane / 16 * 16;
       UNROLLED (int k = 0; k < N / 8; k += 2) {
         u32 a[4], b[4];
-        pack_weights<Element>(a, w, k);
+        pack_weights<HeadElement>(a, w, k);
         UNROLLED (int block = 0; block < BLOCKS; block += 2) {
           load_matrices<true>(b, from + k * 8 * VALUE_PITCH + block * 16);
-          mma<Element>(sums[block], a, b[0], b[1]);
-          mma<Element>(sums[block + 1], a, b[2], b[3]);
+          mma<HeadElement>(sums[block], a, b[0], b[1]);
+          mma<HeadElement>(sums[block + 1], a, b[2], b[3]);
         }
       }
     }
@@ -90,7 +91,7 @@ struct Warp {
 
   // Through shared memory, so that stores are whole vectors.
   INLINE void finish(float *staging) {
-    constexpr int PITCH = BLOCKS * 8 + 8, V = Epilogue::WIDTH, ACROSS = COLUMNS / V;
+    constexpr int PITCH = BLOCKS * 8 + 8, V = Attended::WIDTH, ACROSS = VALUE_DEPTH / V;
     UNROLLED (int row = 0; row < 2; row++) {
       const float scale = softmax.final_scale(row);
       UNROLLED (int block = 0; block < BLOCKS; block++)
@@ -100,7 +101,7 @@ struct Warp {
     __syncwarp();
     UNROLLED_BY (4, u32 i = lane; i < 16 * ACROSS; i += 32)
       if (first_query + i / ACROSS < QUERIES)
-        Epilogue::run(p, head, first_query + i / ACROSS, i % ACROSS * V,
+        Attended::run(p, head, first_query + i / ACROSS, i % ACROSS * V,
                       load_lanes<V>(staging + i / ACROSS * PITCH + i % ACROSS * V));
   }
 };
@@ -114,8 +115,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
     char *slot = shared + tile % SLOTS * SLOT_BYTES;
     if (tile * KEY_TILE < KEYS) {
       copy_rows<KEY_TILE, DEPTH, KEY_PITCH>(slot, tile * KEY_TILE, KEYS, [&](int row) { return key_at(p, head, row); });
-      copy_rows<KEY_TILE, COLUMNS, VALUE_PITCH>(slot + KEY_TILE * KEY_PITCH, tile * KEY_TILE, KEYS,
-                                                [&](int row) { return value_at(p, head, row); });
+      copy_rows<KEY_TILE, VALUE_DEPTH, VALUE_PITCH>(slot + KEY_TILE * KEY_PITCH, tile * KEY_TILE, KEYS,
+                                                    [&](int row) { return value_at(p, head, row); });
     }
     commit_copies();
   };

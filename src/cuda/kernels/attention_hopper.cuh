@@ -4,7 +4,8 @@
 #include "softmax.cuh"
 
 // Operands are cut into chunks of 64 columns, which are rows of 128 bytes.
-constexpr int KEY_CHUNKS = (DEPTH + 63) / 64, VALUE_CHUNKS = (COLUMNS + 63) / 64, QUERY_TILE = 64 * CONSUMERS * ROUNDS;
+constexpr int KEY_CHUNKS = (DEPTH + 63) / 64, VALUE_CHUNKS = (VALUE_DEPTH + 63) / 64,
+              QUERY_TILE = 64 * CONSUMERS * ROUNDS;
 constexpr int QUERY_CHUNK_BYTES = QUERY_TILE * 128, CHUNK_BYTES = KEY_TILE * 128;
 constexpr int SLOT_BYTES = KEY_CHUNKS * QUERY_CHUNK_BYTES + (KEY_CHUNKS + VALUE_CHUNKS) * CHUNK_BYTES;
 
@@ -81,7 +82,7 @@ struct Band {
         sums[i / 16][i % 16 / 2 * 4 + 2 * row + i % 2] *= shrink;
     }
     u32 weights[KEY_TILE / 16][4];
-    UNROLLED (int k = 0; k < KEY_TILE / 16; k++) pack_weights<Element>(weights[k], scores, 2 * k);
+    UNROLLED (int k = 0; k < KEY_TILE / 16; k++) pack_weights<HeadElement>(weights[k], scores, 2 * k);
     UNROLLED (int i = 0; i < KEY_TILE / 4; i++) pin(weights[i / 4][i % 4]);
     UNROLLED (int i = 0; i < 32 * VALUE_CHUNKS && KEYS > KEY_TILE; i++) pin(sums[i / 32][i % 32]);
 
@@ -98,11 +99,11 @@ struct Band {
 
   // The four threads of a query trade pairs, so that each stores eight consecutive columns.
   INLINE void finish() {
-    constexpr int V = Epilogue::WIDTH;
+    constexpr int V = Attended::WIDTH;
     const int lane = threadIdx.x % 32;
     UNROLLED (int row = 0; row < 2; row++) {
       const float scale = softmax.final_scale(row);
-      UNROLLED (int strip = 0; strip < (COLUMNS + 31) / 32; strip++) {
+      UNROLLED (int strip = 0; strip < (VALUE_DEPTH + 31) / 32; strip++) {
         float x[8];
         UNROLLED (int i = 0; i < 8; i++) x[i] = sums[strip / 2][strip % 2 * 16 + i / 2 * 4 + 2 * row + i % 2] * scale;
         UNROLLED (int bit = 1; bit <= 2; bit++)
@@ -117,7 +118,7 @@ struct Band {
         UNROLLED (int i = 0; i < 8; i += V) {
           Vec<float, V> result;
           UNROLLED (int v = 0; v < V; v++) result[v] = x[i + v];
-          if (query < QUERIES && column < COLUMNS) Epilogue::run(p, head, query, column + i, result);
+          if (query < QUERIES && column < VALUE_DEPTH) Attended::run(p, head, query, column + i, result);
         }
       }
     }

@@ -169,6 +169,19 @@ INLINE float fn_max(float x, float y) {
 }
 #endif
 
+// The maximum of two vectors of a stored type.
+template <class T, int V> INLINE Vec<T, V> higher_lanes(Vec<T, V> a, const Vec<T, V> &b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<T, F16> && V > 1) {
+    UNROLLED (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.words[i]) : "r"(b.words[i]));
+    return a;
+  }
+#endif
+  Vec<float, V> higher;
+  UNROLLED (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
+  return narrow_all<T>(higher);
+}
+
 template <class T> INLINE T fn_div(T x, T y) {
   if constexpr (is_float<T>)
     return x / y;

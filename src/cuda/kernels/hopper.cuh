@@ -20,7 +20,10 @@ INLINE void await(u32 barrier, u32 parity) {
 }
 // Lets bulk copies and warpgroup products see this thread's writes to shared memory.
 INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-INLINE void sync_warpgroup(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
+// A meeting of `count` warpgroups, under a number below 15.
+INLINE void sync_warpgroups(int meeting, int count) {
+  asm volatile("bar.sync %0, %1;" ::"r"(meeting + 1), "r"(128 * count) : "memory");
+}
 
 // A place in a ring of buffers, and the parity of its barriers' phase.
 template <int SIZE> struct Ring {
@@ -118,6 +121,18 @@ INLINE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
 
 INLINE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 INLINE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
+
+// Half of a strip (strip.cuh) of 16 bytes a thread, in two rows, as a left factor. Its depth is then in another order:
+// of each 64 bytes, word j of thread t comes at 4 j + t.
+template <class Lanes> INLINE void as_left_factor(u32 (&a)[4], const Lanes &upper, const Lanes &lower, int half) {
+  UNROLLED (int i = 0; i < 4; i++) pin(a[i] = (i % 2 ? lower : upper).words[2 * half + i / 2]);
+}
+// The same order, for eight rows in shared memory. Lane 8 j + r gives the address for the words j of row r.
+INLINE void store_matrices(u32 address, const u32 (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
 
 template <int COUNT> INLINE void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));

@@ -15,15 +15,3 @@ INLINE Vec<float, UNIT> read_unit(const Params &p, int image, int y, int x, int 
   }
   return unit;
 }
-
-template <int V> INLINE Vec<Element, V> higher_lanes(Vec<Element, V> a, const Vec<Element, V> &b) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (same<Element, F16> && V > 1) {
-    UNROLLED (int i = 0; i < V / 2; i++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a.words[i]) : "r"(b.words[i]));
-    return a;
-  }
-#endif
-  Vec<float, V> higher;
-  UNROLLED (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
-  return narrow_all<Element>(higher);
-}

@@ -5,10 +5,21 @@
 // no trip through shared memory.
 #pragma once
 
+struct Ignore {
+  template <class... Any> INLINE void operator()(const Any &...) const {}
+};
+
+// Strips that lie side by side, in tiles of TILE of a result's COUNT columns.
+template <int SPAN_ = 8, int COUNT = COLUMNS, int TILE = TILE_COLUMNS> struct Adjacent {
+  static constexpr int SPAN = SPAN_;
+  static INLINE bool has(int column) { return COUNT % TILE == 0 || column < COUNT; }
+  static INLINE int start(int strip) { return 4 * SPAN * strip; }
+};
+
 // A thread's share of COUNT strips: SPAN columns of HEIGHT rows in each. A negative row is past the edge.
 // What the epilogue reads is loaded ahead of its turn, for as many strips as REGISTERS can hold.
-template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, int SPAN = 8> struct Strips {
-  static constexpr int WIDTH = Epilogue::WIDTH, PIECES = SPAN / WIDTH;
+template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, class Layout = Adjacent<>> struct Strips {
+  static constexpr int WIDTH = Epilogue::WIDTH, PIECES = Layout::SPAN / WIDTH;
   typedef typename Epilogue::Fixed Fixed[PIECES];
   typedef typename Epilogue::Loaded Loaded[HEIGHT][PIECES];
 
@@ -23,31 +34,34 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, in
   Fixed fixed[CONSTANTS_AHEAD];
   Loaded loaded[LOADS_AHEAD];
 
-  static INLINE int offset(int strip, int piece) { return 4 * SPAN * strip + WIDTH * piece; }
+  static INLINE int offset(int strip, int piece) { return Layout::start(strip) + WIDTH * piece; }
 
   INLINE void load_constants(const Params &p, int column, int first = 0, int count = CONSTANTS_AHEAD) {
     UNROLLED (int s = first; s < first + count && s < COUNT; s++)
       UNROLLED (int i = 0; i < PIECES; i++)
-        if (column + offset(s, i) < COLUMNS) fixed[s % CONSTANTS_AHEAD][i] = Epilogue::fixed(p, column + offset(s, i));
+        if (Layout::has(column + offset(s, i)))
+          fixed[s % CONSTANTS_AHEAD][i] = Epilogue::fixed(p, column + offset(s, i));
   }
 
   INLINE void load(const Params &p, const Index *rows, int column, int first = 0, int count = LOADS_AHEAD) {
     UNROLLED (int s = first; s < first + count && s < COUNT; s++)
       UNROLLED (int r = 0; r < HEIGHT; r++)
         UNROLLED (int i = 0; i < PIECES; i++)
-          if (rows[r] >= 0 && column + offset(s, i) < COLUMNS)
+          if (rows[r] >= 0 && Layout::has(column + offset(s, i)))
             loaded[s % LOADS_AHEAD][r][i] = Epilogue::load(p, rows[r], column + offset(s, i));
   }
 
-  // sum(s, r, c) is the product in row r and column c of strip s; keep(s, r, c, values) gets what the epilogue returns.
-  template <class Sum, class Keep>
-  INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep) {
+  // sum(s, r, c) is the product in row r and column c of strip s, once before(s) has been called.
+  // keep(s, r, c, values) receives what the epilogue returns.
+  template <class Sum, class Keep = Ignore, class Before = Ignore>
+  INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep = {}, Before before = {}) {
     UNROLLED (int s = 0; s < COUNT; s++) {
+      before(s);
       UNROLLED (int r = 0; r < HEIGHT; r++)
         UNROLLED (int i = 0; i < PIECES; i++) {
           Vec<typename Epilogue::Result, WIDTH> result;
           UNROLLED (int v = 0; v < WIDTH; v++) result[v] = sum(s, r, i * WIDTH + v);
-          if (rows[r] >= 0 && column + offset(s, i) < COLUMNS)
+          if (rows[r] >= 0 && Layout::has(column + offset(s, i)))
             keep(s, r, i * WIDTH,
                  Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
                                   loaded[s % LOADS_AHEAD][r][i], result));
@@ -55,9 +69,5 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, in
       load_constants(p, column, s + CONSTANTS_AHEAD, 1);
       load(p, rows, column, s + LOADS_AHEAD, 1);
     }
-  }
-
-  template <class Sum> INLINE void finish(const Params &p, const Index *rows, int column, Sum sum) {
-    finish(p, rows, column, sum, [](int, int, int, const auto &) {});
   }
 };

@@ -1,0 +1,55 @@
+// The sequel that multiplies again: a tile spans all the columns, so its result is the next product's left factor, as
+// it lies in registers. That product's weights stay in shared memory, and it is done NEXT_TILE columns at a time.
+#pragma once
+
+constexpr int NEXT_STRIPS = (NEXT_COLUMNS + 4 * NEXT_SPAN - 1) / (4 * NEXT_SPAN),
+              TILE_STRIPS = NEXT_TILE / (4 * NEXT_SPAN);
+constexpr int NEXT_CHUNK_BYTES = (NEXT_COLUMNS + 31) / 32 * 32 * NEXT_ROW_BYTES;
+// The registers go to the epilogue that has more than constants to read.
+constexpr bool NEXT_READS = sizeof(Next::Loaded) > 1;
+
+struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
+  static constexpr bool NEEDS_REGISTERS = true;
+  static constexpr int BARRIERS = 1;
+  Strips<Next, 2 * BANDS, NEXT_STRIPS, NEXT_READS ? SPARE_REGISTERS - 8 * STRIPS * BANDS - 16 : 32,
+         Adjacent<NEXT_SPAN, NEXT_COLUMNS, 4 * NEXT_SPAN>>
+      next;
+
+  static INLINE void load_weights(const Params &p, Memory memory) {
+    expect_bytes(memory.sequels(0), ROOM_BYTES);
+    load_bytes(memory.room(), NEXT_WEIGHTS, ROOM_BYTES, memory.sequels(0));
+  }
+
+  INLINE void load(const Params &p, const Place &at) {
+    PlainEnding::load(p, at);
+    next.load(p, at.rows, at.lane % 4 * NEXT_SPAN);
+  }
+
+  INLINE void finish(const Params &p, const Place &at, Sums &sums) {
+    const Memory memory;
+    Packed<NextElement, THREAD_COLUMNS> results[STRIPS][2 * BANDS] = {};
+    PlainEnding::finish(p, at, sums, [&](int s, int r, int, const auto &stored) { results[s][r] = stored; });
+    u32 factors[BANDS][2 * STRIPS][4];
+    UNROLLED (int band = 0; band < BANDS; band++)
+      UNROLLED (int k = 0; k < 2 * STRIPS; k++)
+        as_left_factor(factors[band][k], results[k / 2][2 * band], results[k / 2][2 * band + 1], k % 2);
+    next.load_constants(p, at.lane % 4 * NEXT_SPAN);
+    if (!at.round) await(memory.sequels(0), 0);
+
+    Accumulators<decltype(+widen(NextElement())), NEXT_TILE, NEXT_SPAN> next_sums;
+    const auto multiply = [&](int strip) {
+      if (strip % TILE_STRIPS) return;
+      const u64 b = describe_operand<NEXT_ROW_BYTES>(memory.room() + strip * 4 * NEXT_SPAN * NEXT_ROW_BYTES);
+      begin_products();
+      UNROLLED (int k = 0; k < 2 * STRIPS; k++)
+        UNROLLED (int band = 0; band < BANDS; band++)
+          next_wgmma(next_sums.bands[band], factors[band][k],
+                     b + (k * 32 / NEXT_ROW_BYTES * NEXT_CHUNK_BYTES + k * 32 % NEXT_ROW_BYTES) / 16, k);
+      commit_products();
+      next_sums.await_all();
+    };
+    next.finish(
+        p, at.rows, at.lane % 4 * NEXT_SPAN, [&](int s, int r, int c) { return next_sums.at(s % TILE_STRIPS, r, c); },
+        Ignore(), multiply);
+  }
+};

@@ -1,0 +1,50 @@
+// The sequel that normalises each row of a product's result. A cluster spans all the columns.
+//
+// Each block finds the moments of its part of a row and mails them to all the others. A warp has two mailboxes, which
+// is enough because no warp can get two tiles ahead of its peers.
+#pragma once
+
+struct Ending : PlainEnding<> {
+  static constexpr int BARRIERS = 8 * CONSUMERS, CLUSTER_SIZE = COLUMN_TILES,
+                       MAILBOX_BYTES = COLUMN_TILES * BANDS * 128;
+
+  // The registers are needed for the norm's.
+  INLINE void load_constants(const Params &p, const Place &at) { strips.load_constants(p, at.column); }
+
+  INLINE void finish(const Params &p, const Place &at, Sums &sums) {
+    PlainEnding::finish(p, at, sums, [&](int s, int r, int c, const auto &values) {
+      UNROLLED (int v = 0; v < Epilogue::WIDTH; v++) sums.at(s, r, c + v) = values[v];
+    });
+    const Memory memory;
+    const int box = (at.group * 4 + at.warp) * 2 + at.round % 2, lane = at.lane;
+    const u32 mail = Memory::ROOM_AT + box * MAILBOX_BYTES + lane / 4 * 16;
+    const auto across_quad = [](float x) { return x += shuffle_xor(x, 1), x + shuffle_xor(x, 2); };
+    if (!lane) expect_bytes(memory.sequels(box), MAILBOX_BYTES);
+    float mean[2 * BANDS] = {}, squares[2 * BANDS] = {};
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+      UNROLLED (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sums.at(i / 8, r, i % 8);
+      mean[r] = across_quad(mean[r]) * (1.0f / TILE_COLUMNS);
+      UNROLLED (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sums.at(i / 8, r, i % 8) - mean[r]);
+      squares[r] = across_quad(squares[r]);
+    }
+    UNROLLED (int band = 0; band < BANDS; band++)
+      for (int peer = lane % 4; peer < COLUMN_TILES; peer += 4)
+        send_to(peer, memory.base + mail + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * 128, mean[2 * band],
+                squares[2 * band], mean[2 * band + 1], squares[2 * band + 1], memory.sequels(box));
+
+    Strips<Normed, 2 * BANDS, STRIPS, SPARE_REGISTERS> normed;
+    normed.load_constants(p, at.column);
+    normed.load(p, at.rows, at.column);
+    await(memory.sequels(box), at.round / 2 % 2);
+    float scale[2 * BANDS];
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+      const float2 *parts = (const float2 *)(shared + mail + r / 2 * COLUMN_TILES * 128) + r % 2;
+      mean[r] = squares[r] = 0;
+      UNROLLED (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
+      UNROLLED (int i = 0; i < COLUMN_TILES; i++)
+        squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
+      scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
+    }
+    normed.finish(p, at.rows, at.column, [&](int s, int r, int c) { return (sums.at(s, r, c) - mean[r]) * scale[r]; });
+  }
+};
