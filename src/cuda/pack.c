@@ -42,3 +42,22 @@ void pack_weight(stoker_type type, void *elements, int64_t index, float value) {
   else
     ((uint16_t *)elements)[index] = (uint16_t)(sign | drop_bits((bits & INT32_MAX) - REBIAS, 13));
 }
+
+buffer *pack_fragments(writer *w, const view *filters, stoker_type type, int64_t columns) {
+  const weights from = weights_of(filters);
+  const int64_t *sizes = from.sizes, *strides = from.strides, taps = sizes[2] * sizes[3];
+  const int64_t width = 8 / type_size(type), units = ceil_div(sizes[1], width), steps = ceil_div(units * taps, 4);
+  void *packed;
+  buffer *result = plan_pack(w->plan, filters, format(w->arena, "fragments %d %d", type, (int)columns),
+                             round_up(sizes[0], columns) * steps * 32, &packed);
+  for (int64_t column = 0; packed && column < sizes[0]; column++)
+    for (int64_t i = 0; i < taps * sizes[1]; i++) {
+      const int64_t tap = i / sizes[1], channel = i % sizes[1], unit = tap * units + channel / width;
+      const int64_t n = shuffled_column(column, 8) % columns, lane = n % 8 * 4 + unit % 4;
+      const int64_t pair = (column / columns * steps + unit / 4) * (columns / 16) + n / 16;
+      pack_weight(type, packed, ((pair * 32 + lane) * 2 + n / 8 % 2) * width + channel % width,
+                  weight_at(&from, column * strides[0] + channel * strides[1] + tap / sizes[3] * strides[2] +
+                                       tap % sizes[3] * strides[3]));
+    }
+  return result;
+}

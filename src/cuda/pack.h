@@ -1,7 +1,7 @@
 // Reading constant weights on the host, and writing them in the types that tensor cores take.
 #pragma once
 
-#include "passes/view.h"
+#include "cuda/writer.h"
 
 // A constant view with its sizes as plain numbers.
 typedef struct weights {
@@ -30,3 +30,7 @@ static inline int64_t shuffled_column(int64_t column, int64_t span) {
   const int64_t within = column % (4 * span), thread = within / span, pair = within % span / 2;
   return column - within + 8 * pair + 2 * thread + column % 2;
 }
+
+// A 2-D convolution's filters for mma.sync, where a thread's share of each step's depth is one unit: 8 bytes of one
+// tap's channels. As [tile of `columns`][step][pair of 8 columns][lane][2][unit].
+buffer *pack_fragments(writer *w, const view *filters, stoker_type type, int64_t columns);

@@ -37,6 +37,10 @@ ROUTINES(X)
 #define SETTINGS(type, kernel) (*(type *)(kernel)->settings)
 
 static inline int64_t size_at(const site *at, dim size) { return dim_evaluate(size, at->symbols); }
+// How many inputs along an axis so many outputs read.
+static inline int64_t window_span(const window *taps, int axis, int64_t outputs) {
+  return (outputs - 1) * taps->stride[axis] + (taps->size[axis] - 1) * taps->dilation[axis] + 1;
+}
 // The stage `ahead` places after the site's, or NULL.
 static inline const stage *stage_ahead(const site *at, int ahead) {
   return at->stage + ahead < at->segment->stages.count ? at->segment->stages.items[at->stage + ahead] : NULL;

@@ -42,17 +42,13 @@ bool find_stem(const site *at, stem *found) {
   return true;
 }
 
-static int64_t span_of(const window *taps, int axis, int64_t outputs) {
-  return (outputs - 1) * taps->stride[axis] + (taps->size[axis] - 1) * taps->dilation[axis] + 1;
-}
-
 static int64_t conv_size(const stem *problem, const stem_settings *settings, int axis) {
-  return problem->pool ? span_of(&problem->pool->as.pool.window, axis, settings->tile[axis]) : settings->tile[axis];
+  return problem->pool ? window_span(&problem->pool->as.pool.window, axis, settings->tile[axis]) : settings->tile[axis];
 }
 
 static int64_t patch_units(const stem *problem, const stem_settings *settings) {
   const window *taps = &problem->conv->as.conv.window;
-  return span_of(taps, 0, conv_size(problem, settings, 0)) * span_of(taps, 1, conv_size(problem, settings, 1)) *
+  return window_span(taps, 0, conv_size(problem, settings, 0)) * window_span(taps, 1, conv_size(problem, settings, 1)) *
          problem->groups;
 }
 
@@ -100,26 +96,6 @@ void propose_stem(const site *at, kernel_list *proposals) {
   if (find_stem(at, &problem)) propose_tiles(at, &problem, proposals);
 }
 
-// In the order of the instruction's fragments: [tile of columns][step][pair of 8 columns][lane][2][unit].
-static buffer *pack_weights(writer *w, const stem *problem, int64_t columns) {
-  const weights *from = &problem->weights;
-  const int64_t *sizes = from->sizes, *strides = from->strides, taps = sizes[2] * sizes[3];
-  void *packed;
-  buffer *result =
-      plan_pack(w->plan, plain_load(&problem->conv->operands.items[1]), format(w->arena, "stem %d", problem->type),
-                round_up(sizes[0], columns) * problem->steps * 32, &packed);
-  for (int64_t column = 0; packed && column < sizes[0]; column++)
-    for (int64_t i = 0; i < taps * sizes[1]; i++) {
-      const int64_t tap = i / sizes[1], channel = i % sizes[1], unit = tap * problem->groups + channel / problem->unit;
-      const int64_t n = shuffled_column(column, 8) % columns, lane = n % 8 * 4 + unit % 4;
-      const int64_t pair = (column / columns * problem->steps + unit / 4) * (columns / 16) + n / 16;
-      pack_weight(problem->type, packed, ((pair * 32 + lane) * 2 + n / 8 % 2) * problem->unit + channel % problem->unit,
-                  weight_at(from, column * strides[0] + channel * strides[1] + tap / sizes[3] * strides[2] +
-                                      tap % sizes[3] * strides[3]));
-    }
-  return result;
-}
-
 stem define_stem(writer *w) {
   dim_table *dims = w->plan->program->dims;
   stem problem;
@@ -163,7 +139,9 @@ void write_stem(writer *w) {
   define_number(w, "BANDS", settings->bands);
   define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
   define_number(w, "POOLED", problem.pool != NULL);
-  define_pointer(w, "WEIGHTS", pack_weights(w, &problem, settings->columns), "const uint4");
+  define_pointer(w, "WEIGHTS",
+                 pack_fragments(w, plain_load(&problem.conv->operands.items[1]), problem.type, settings->columns),
+                 "const uint4");
   const int64_t column_tiles = ceil_div(problem.weights.sizes[0], settings->columns);
   const dim at_once = writer_dim(w, MAX((int64_t)w->plan->target.processors * blocks_per_sm / column_tiles, 1));
   finish_launch(w, "stem.cuh", dim_times(dim_min(tile_count(&problem, settings), at_once), column_tiles),

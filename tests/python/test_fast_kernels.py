@@ -40,13 +40,13 @@ class Net:
     def silu(self, x):
         return self.add("Mul", x, self.add("Sigmoid", x))
 
-    def check(self, device, precision, uses, dynamic=()):
+    def check(self, device, precision, uses, dynamic=(), tried_on_hopper=None, effort=EFFORT):
         declared = [f"d{axis}" if axis in dynamic else size for axis, size in enumerate(self.shape)]
         model = make_model(self.nodes, {"x": (np.float32, declared), **self.feeds}, self.nodes[-1].output, self.weights)
         largest = [size + 3 * (axis in dynamic) for axis, size in enumerate(self.shape)]
         hints = {"x": (self.shape, self.shape, largest)} if dynamic else None
         messages = []
-        effort = EFFORT if device == "cuda" else 0
+        effort = effort if device == "cuda" else 0
         options = {"precision": precision, "effort": effort, "shapes": hints}
         engine = build(model, device, **options, log=lambda _, message: messages.append(message))
         assert not [message for message in messages if "wrong result" in message or "left out" in message]
@@ -57,6 +57,9 @@ class Net:
         if device == "cuda" and plan["precision"] == precision:  # sm_75 has no BF16 or TF32
             kernels = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
             assert any(word in name for name in kernels + messages for word in uses), kernels
+        if tried_on_hopper and effort and any("wgmma" in message for message in messages):
+            assert any(tried_on_hopper in message for message in messages)
+        return plan
 
 
 PRODUCT = ("wgmma", "mma")
@@ -105,7 +108,7 @@ def test_dense_layer_with_norm(device, rows, columns, shared):
     normed = net.add("LayerNormalization", x, random(columns), random(columns))
     if shared:
         net.add("Add", net.dense(normed, columns, columns), x)
-    net.check(device, "fp16", PRODUCT)
+    net.check(device, "fp16", PRODUCT, tried_on_hopper="with norm")
 
 
 @pytest.mark.parametrize(("channels", "filters", "groups", "stride"), [(72, 72, 18, 1), (96, 192, 4, 2)])
@@ -167,6 +170,43 @@ def test_squeeze_excite_block(device, channels, hidden, size, stride, precision,
 
 
 @pytest.mark.parametrize(
+    ("shape", "channels", "size", "stride", "excited", "precision", "dynamic"),
+    [
+        ((2, 16, 37, 41), 96, 3, 2, True, "fp16", ()),
+        ((3, 40, 19, 18), 72, 5, 1, False, "bf16", (0, 2, 3)),
+        ((1, 88, 7, 7), 48, 5, 2, True, "fp16", (0,)),
+    ],
+)
+def test_inverted_residual(device, shape, channels, size, stride, excited, precision, dynamic):
+    net, narrow = Net(*shape), shape[1]
+    x = net.silu(net.conv(net.conv("x", narrow, narrow), narrow, channels))
+    x = net.silu(net.conv(x, channels, channels, size, stride, channels))
+    if excited:
+        squeezed = net.silu(net.conv(net.add("GlobalAveragePool", x), channels, 6))
+        x = net.add("Mul", x, net.add("Sigmoid", net.conv(squeezed, 6, channels)))
+    net.conv(x, channels, narrow)
+    net.check(device, precision, ["expanded depthwise"], dynamic)
+
+
+def attention_block(batch, tokens, heads, head_size, masked):
+    width = heads * head_size
+    net = Net(batch, tokens, width)
+    x = net.add("LayerNormalization", "x", random(width), random(width))
+    split = np.array([0, 0, heads, head_size])
+    q, k, v = (
+        net.add("Transpose", net.add("Reshape", net.dense(x, width, width), split), perm=order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    scores = net.add("Mul", net.add("MatMul", q, k), np.float32(0.3 * head_size**-0.5))
+    if masked:
+        net.feeds["mask"] = np.where(random(batch, 1, 1, tokens) > 0.5, np.finfo(np.float32).min, np.float32(0))
+        scores = net.add("Add", scores, "mask")
+    mixed = net.add("Transpose", net.add("MatMul", net.add("Softmax", scores), v), perm=[0, 2, 1, 3])
+    net.dense(net.add("Reshape", mixed, np.array([0, 0, width])), width, width)
+    return net
+
+
+@pytest.mark.parametrize(
     ("tokens", "heads", "head_size", "masked", "precision", "dynamic"),
     [
         (128, 1, 64, True, "fp16", ()),
@@ -179,18 +219,74 @@ def test_squeeze_excite_block(device, channels, hidden, size, stride, precision,
     ],
 )
 def test_attention_block(device, tokens, heads, head_size, masked, precision, dynamic):
-    width = heads * head_size
-    net = Net(2, tokens, width)
-    x = net.add("LayerNormalization", "x", random(width), random(width))
-    split = np.array([0, 0, heads, head_size])
-    q, k, v = (
-        net.add("Transpose", net.add("Reshape", net.dense(x, width, width), split), perm=order)
-        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    net = attention_block(2, tokens, heads, head_size, masked)
+    net.check(
+        device, precision, ["general attention" if precision == "fp32" else "attention, ", "with attention"], dynamic
     )
-    scores = net.add("Mul", net.add("MatMul", q, k), np.float32(0.3 * head_size**-0.5))
-    if masked:
-        net.feeds["mask"] = np.where(random(2, 1, 1, tokens) > 0.5, np.finfo(np.float32).min, np.float32(0))
-        scores = net.add("Add", scores, "mask")
-    mixed = net.add("Transpose", net.add("MatMul", net.add("Softmax", scores), v), perm=[0, 2, 1, 3])
-    net.dense(net.add("Reshape", mixed, np.array([0, 0, width])), width, width)
-    net.check(device, precision, ["general attention" if precision == "fp32" else "attention, "], dynamic)
+
+
+@pytest.mark.parametrize(
+    ("batch", "tokens", "heads", "head_size", "masked", "precision", "dynamic"),
+    [
+        (3, 128, 2, 64, True, "fp16", ()),
+        (5, 50, 3, 32, False, "bf16", (0,)),
+        (1, 100, 1, 64, False, "fp16", ()),
+        (3, 150, 2, 32, False, "fp16", ()),
+    ],
+)
+def test_attention_in_its_projections_kernel(device, batch, tokens, heads, head_size, masked, precision, dynamic):
+    net = attention_block(batch, tokens, heads, head_size, masked)
+    net.check(device, precision, ["attention"], dynamic, tried_on_hopper="with attention")
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "middle", "filters", "precision", "dynamic"),
+    [(64, 3, 64, 64, "fp16", (0,)), (40, 1, 200, 40, "bf16", ()), (160, 1, 16, 160, "fp16", (0, 2))],
+)
+def test_two_convolutions_in_one_kernel(device, channels, size, middle, filters, precision, dynamic):
+    net = Net(2, 24, 15, 14)
+    x = net.conv("x", 24, channels)
+    y = net.add("Relu", net.conv(x, channels, middle, size))
+    z = net.add("Add", net.conv(y, middle, filters), x)
+    net.add("Add", net.conv(z, filters, middle, 3), y if size == 1 else x)
+    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="with conv")
+
+
+@pytest.mark.parametrize(
+    ("side", "channels", "ceil_mode", "precision", "dynamic"), [(20, 64, 0, "fp16", ()), (13, 40, 1, "bf16", (0, 2))]
+)
+def test_max_pool_in_the_kernels_before_it(device, side, channels, ceil_mode, precision, dynamic):
+    net = Net(2, 24, side, side + 2)
+    x = net.add("LeakyRelu", net.conv(net.conv("x", 24, 24), 24, channels, 3))
+    both = net.add("Concat", x, net.conv(x, channels, channels), axis=1)
+    net.conv(net.add("MaxPool", both, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=ceil_mode), 2 * channels, 8)
+    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="with pool")
+
+
+def widening_pair(batch):
+    net = Net(batch, 16, 24, 24)
+    net.conv(net.add("Relu", net.conv(net.conv("x", 16, 16, 3), 16, 96)), 96, 24)
+    return net
+
+
+def pooled_layer(batch):
+    net = Net(batch, 24, 24, 23)
+    net.add("MaxPool", net.conv("x", 24, 40, 3), kernel_shape=[2, 2], strides=[2, 2])
+    return net
+
+
+@pytest.mark.parametrize(
+    ("sequel", "make"),
+    [
+        ("conv", widening_pair),
+        ("pool", pooled_layer),
+        ("attention", lambda batch: attention_block(batch, 60, 2, 32, True)),
+    ],
+)
+def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make):
+    plan = make(2 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 66).check(
+        device, "fp16", PRODUCT, effort=0
+    )
+    names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
+    if any("wgmma" in name for name in names):
+        assert any(f"with {sequel}" in name for name in names), names

@@ -80,7 +80,7 @@ def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
 
 # A few cases for each family. `make test-sim` runs them all.
 SAMPLES = {
-    "sm_90": "test_fast_kernels and (19-64-64 or 1-520-100 or 7-2-pool0 or 136-22 or 37-2-40)",
+    "sm_90": "test_fast_kernels and (19-64-64 or 1-520-100 or 7-2-pool0 or 136-22 or 37-2-40 or sure_gains or shape2-48 or shape2-40)",
     "sm_80": "test_gpu_products and (fp16-ragged or tf32-transposed_ragged or (gated_input and bf16) or fp32-3-4100)",
     "sm_89": "test_fp8 or test_a_deep_product or test_non_zero_of_any or test_scatter_of_rows or without_scratch",
     "sm_75:40": "test_gpu_products and (fp16-deep or fp16-few_channels or half_operands) or zero3-144",

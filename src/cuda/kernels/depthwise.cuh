@@ -1,6 +1,7 @@
 // Depthwise convolution. A thread keeps one vector of channels, with its weights in registers, and computes tiles of
 // TILE_Y by TILE_X pixels. A block is ACROSS vectors wide and takes one of an image's PARTS.
 //
+// With EXPANDED it first computes its own input, from the pointwise convolution before it: see expansion.cuh.
 // With HIDDEN > 0 it also starts a squeeze-excite. The mean and the first layer are both linear, so the block applies
 // them to its own sums and leaves HIDDEN partial results for excite.cuh to add up.
 
@@ -20,16 +21,12 @@ struct Filter {
   Epilogue::Fixed fixed;
   Vec<float, V> total = {};
 
-  INLINE void apply(const Params &p, int image, int y, int x, int channel) {
+  // input(row, column) counts from the tile's first window.
+  template <class Input> INLINE void apply(const Params &p, int image, int y, int x, int channel, Input input) {
     Vec<float, V> sums[TILE_Y][TILE_X] = {};
     UNROLLED (int row = 0; row < SPAN_Y; row++) {
-      const int from_y = y * STRIDE_Y - BEFORE_Y + row, from_x = x * STRIDE_X - BEFORE_X;
       Vec<Element, V> inputs[SPAN_X];
-      UNROLLED (int i = 0; i < SPAN_X; i++) {
-        inputs[i] = {};
-        if ((u32)from_y < IN_Y && (u32)(from_x + i) < IN_X)
-          inputs[i] = load_lanes<V>(input_at(p, image, from_y, from_x + i) + channel);
-      }
+      UNROLLED (int i = 0; i < SPAN_X; i++) inputs[i] = input(row, i);
       UNROLLED (int i = 0; i < SPAN_X; i++)
         UNROLLED (int out = 0; out < TILE_Y * TILE_X; out++) {
           const int tap_y = tap_between(out / TILE_X, row, WINDOW_Y, STRIDE_Y, DILATION_Y);
@@ -49,6 +46,27 @@ struct Filter {
     }
   }
 };
+
+#if EXPANDED
+#include "expansion.cuh"
+#else
+// Reads the input where it lies. Tiles are numbered row by row, and each round takes the next DOWN of them.
+struct Source {
+  INLINE Source(const Params &, int) {}
+
+  INLINE void filter(const Params &p, Filter &filter, int image, u32 round, int channel, bool works) {
+    const u32 across = (OUT_X + TILE_X - 1) / TILE_X, tile = round * DOWN + threadIdx.x / ACROSS;
+    const int y = tile / across * TILE_Y, x = tile % across * TILE_X;
+    if (!works || y >= OUT_Y) return;
+    filter.apply(p, image, y, x, channel, [&](int row, int column) {
+      const int from_y = y * STRIDE_Y - BEFORE_Y + row, from_x = x * STRIDE_X - BEFORE_X + column;
+      Vec<Element, V> lanes = {};
+      if ((u32)from_y < IN_Y && (u32)from_x < IN_X) lanes = load_lanes<V>(input_at(p, image, from_y, from_x) + channel);
+      return lanes;
+    });
+  }
+};
+#endif
 
 #if HIDDEN
 #include "mma.cuh"
@@ -90,7 +108,7 @@ struct Squeeze {
 };
 #endif
 
-KERNEL(THREADS) {
+KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
   const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS,
             channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
@@ -107,12 +125,11 @@ KERNEL(THREADS) {
     filter.fixed = Epilogue::fixed(p, channel);
   }
 
+  Source source(p, channel_block);
+
   await_previous_kernel();
-  const u32 across = (OUT_X + TILE_X - 1) / TILE_X, tiles = across * ((OUT_Y + TILE_Y - 1) / TILE_Y);
-  ROLLED (int round = 0; round < ROUNDS; round++) {
-    const u32 tile = (part * ROUNDS + round) * DOWN + threadIdx.x / ACROSS;
-    if (works && tile < tiles) filter.apply(p, image, tile / across * TILE_Y, tile % across * TILE_X, channel);
-  }
+  ROLLED (int round = 0; round < ROUNDS; round++)
+    source.filter(p, filter, image, part * ROUNDS + round, channel, works);
 #if HIDDEN
   squeeze.finish(p, image, channel_block, filter.total);
 #endif
