@@ -173,8 +173,7 @@ static bool reads_stream(const stage *work) {
 
 static void propose_best(const site *at, const product *problem, int wanted, kernel_list *proposals) {
   search state = {.at = at, .problem = *problem};
-  state.streams = (reads_stream(site_stage(at)) || (problem->sequel.kind && reads_stream(problem->sequel.stage))) &&
-                  !getenv("DEEP");
+  state.streams = reads_stream(site_stage(at)) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
   state.skips_store = problem->sequel.kind && is_private_to(at, 2, site_stage(at)->epilogue.stores.items->view.buffer);
   const bool pools = problem->sequel.kind == SEQUEL_POOL;
   if (!pools) consider_feed(&state, problem->window ? FEED_IM2COL : FEED_MATRIX);
