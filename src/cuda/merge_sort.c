@@ -2,7 +2,8 @@
 // that meet.
 #include "cuda/routine.h"
 
-enum { FIRST_SPAN = 1024, FAN = 16, MOST_LEVELS = 4, THREADS = 128, SHORTEST_ROW = 128 };
+// A thread takes an odd number of entries, so that those of a warp start in different banks.
+enum { THREADS = 256, ITEMS = 9, TILE = THREADS * ITEMS, SHORTEST_ROW = 128 };
 // The general sort may take quadratic time, even to be timed.
 enum { LONGEST_CONTESTED_ROW = 1 << 16 };
 
@@ -22,7 +23,7 @@ static axis_set varying_axes(const expression *of) {
   return found;
 }
 
-static int64_t span_at(int level) { return level ? FAN * span_at(level - 1) : FIRST_SPAN; }
+static int64_t span_at(int level) { return (int64_t)TILE << level; }
 
 static sorting describe(dim_table *dims, const stage *work) {
   const bool scatters = work->op == OP_SCATTER;
@@ -38,7 +39,7 @@ static sorting describe(dim_table *dims, const stage *work) {
   found.taken = scatters ? found.length : work->epilogue.space.dims[axis];
   found.limit = scatters ? work->epilogue.space.dims[axis] : NULL;
   found.key_bytes = (scatters ? found.limit->high > INT32_MAX : type_bits(LAST(keys->terms).type) > 32) ? 8 : 4;
-  while (found.levels < MOST_LEVELS && span_at(found.levels - 1) < found.length->high) found.levels++;
+  while (span_at(found.levels - 1) < MIN(found.length->high, INT32_MAX)) found.levels++;
   return found;
 }
 
@@ -75,10 +76,10 @@ static void write_level(writer *w, const sorting *of, int level) {
   const walk along = {WALK(of->row_axes, of->axis)};
   define_entries(w, of);
   define_int(w, "TAKEN", of->taken);
-  define_number(w, "LEVEL", level);
-  define_number(w, "LAST_LEVEL", level == of->levels - 1);
-  define_number(w, "SPAN", span_at(level));
-  define_number(w, "FAN", FAN);
+  define_number(w, "ITEMS", ITEMS);
+  define_number(w, "FIRST_LEVEL", !level);
+  define_variable(w, "SPAN", writer_dim(w, span_at(level)));
+  define_variable(w, "PART", writer_dim(w, level % 2));
   if (of->limit) {
     define_dim(w, "LIMIT", of->limit);
     define_text(w, "FAULT", "%s", fault_code(w));
@@ -88,14 +89,14 @@ static void write_level(writer *w, const sorting *of, int level) {
   }
   if (!level) {
     define_expression(w, "X", of->keys, along);
-    const int threads = (int)round_up(MIN(of->length->high, FIRST_SPAN), 64) / 2;
-    finish_launch(w, "merge_sort.cuh", dim_mul(of->rows, dim_ceil_over(of->length, FIRST_SPAN)), threads, 0);
+    const int threads = (int)round_up(ceil_div(MIN(of->length->high, TILE), ITEMS), 32);
+    finish_launch(w, "merge_sort.cuh", dim_mul(of->rows, dim_ceil_over(of->length, TILE)), threads, 0);
     return;
   }
-  const dim shorter = writer_dim(w, span_at(level - 1));
-  const dim runs = dim_mul(dim_less(shorter, of->length), dim_ceil_over(of->length, shorter->value));
-  const dim blocks_per_run = dim_ceil_over(dim_min(of->taken, shorter), THREADS);
-  finish_launch(w, "merge_sort.cuh", dim_mul(dim_mul(of->rows, runs), blocks_per_run), THREADS, 0);
+  const dim needed = dim_less(writer_dim(w, span_at(level - 1)), of->length);
+  const dim runs = dim_mul(of->rows, dim_ceil_over(of->length, span_at(level)));
+  const dim tiles = dim_ceil_over(dim_min(of->taken, writer_dim(w, span_at(level))), TILE);
+  finish_launch(w, "merge_sort.cuh", dim_mul(needed, dim_mul(runs, tiles)), THREADS, 0);
 }
 
 static void write_updates(writer *w, const sorting *of) {

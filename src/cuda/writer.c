@@ -96,6 +96,11 @@ void define_text(writer *w, const char *name, const char *format, ...) {
 void define_number(writer *w, const char *name, int64_t value) { define_text(w, name, "%" PRId64, value); }
 void define_dim(writer *w, const char *name, dim value) { define_text(w, name, "%s", dim_code(w, value)); }
 
+void define_variable(writer *w, const char *name, dim value) {
+  define_text(w, name, "((i64)p.a%d)",
+              add_parameter(w, (parameter){PARAMETER_INTEGER, {value, writer_dim(w, INT64_MAX)}}));
+}
+
 void define_int(writer *w, const char *name, dim value) {
   define_text(w, name, "%s", integer_code(w, value, "int", LARGEST_INT_INDEX));
 }

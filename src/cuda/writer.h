@@ -37,6 +37,8 @@ static inline dim writer_dim(const writer *w, int64_t value) { return dim_consta
 PRINTF_LIKE(3, 4) void define_text(writer *w, const char *name, const char *format, ...);
 void define_number(writer *w, const char *name, int64_t value);
 void define_dim(writer *w, const char *name, dim value);
+// A parameter even if it is constant, so that launches that differ only in it share their code.
+void define_variable(writer *w, const char *name, dim value);
 // As an `int`. A run in which it would not fit fails.
 void define_int(writer *w, const char *name, dim value);
 // As the initialiser of an array of `Index`.

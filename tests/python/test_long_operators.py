@@ -117,7 +117,7 @@ def test_top_k_is_stable_at_any_length(run, name, dtype, largest):
             values, places = TopK<largest={largest}>(x, k)
         }}"""
     )
-    sizes = [(1, 1), (77, 0), (1024, 1024), (2500, 2500), (2049, 30)] + [(16500, 1100)] * (name == "float")
+    sizes = [(1, 1), (77, 0), (2304, 2304), (2305, 30), (7000, 7000)] + [(21000, 2400)] * (name == "float")
     feeds = [
         {"x": random(2, n, dtype=np.int32, low=-900, high=900).astype(dtype), "k": np.array([k])} for n, k in sizes
     ]
@@ -139,7 +139,7 @@ def test_scatter_applies_updates_in_order(run, reduction):
     )
     feeds = [
         {"x": random(2, m), "at": random(2, n, dtype=np.int64, low=-m, high=m), "updates": random(2, n)}
-        for m, n in [(5, 3), (40, 1500), (3000, 700)]
+        for m, n in [(5, 3), (40, 4700), (3000, 700)]
     ]
     run(model, "sorted scatter", *feeds, tolerance=0)
 

@@ -31,6 +31,22 @@ INLINE u64 find_bound(const Params &p) {
   }
 }
 
+// A bitonic network over shared memory, for the whole block. Every exchange is ascending, so the entries that a power
+// of two would add at the end can be left out.
+INLINE void sort_shared(u64 *entries, int count) {
+  __syncthreads();
+  for (int half = 1; half < count; half *= 2)
+    for (int reach = half; reach; reach /= 2) {
+      for (int pair = threadIdx.x, i; (i = pair + (pair & -reach)) < count; pair += THREADS) {
+        const int other = i ^ (reach == half ? 2 * half - 1 : reach);
+        if (other >= count) continue;
+        const u64 low = entries[i], high = entries[other];
+        if (high < low) entries[i] = high, entries[other] = low;
+      }
+      __syncthreads();
+    }
+}
+
 KERNEL(THREADS) {
   begin_kernel();
   __shared__ u64 entries[CAPACITY];

@@ -12,22 +12,6 @@ template <class Key, class T> INLINE Key key_of(T x) {
   }
 }
 
-// A bitonic network over shared memory, for the whole block. Every exchange is ascending, so the entries that a power
-// of two would add at the end can be left out.
-template <class Entry> INLINE void sort_shared(Entry *entries, int count) {
-  __syncthreads();
-  for (int half = 1; half < count; half *= 2)
-    for (int reach = half; reach; reach /= 2) {
-      for (int pair = threadIdx.x, i; (i = pair + (pair & -reach)) < count; pair += THREADS) {
-        const int other = i ^ (reach == half ? 2 * half - 1 : reach);
-        if (other >= count) continue;
-        const Entry low = entries[i], high = entries[other];
-        if (high < low) entries[i] = high, entries[other] = low;
-      }
-      __syncthreads();
-    }
-}
-
 #ifdef Key
 // No two of a row are equal, so any sort of them is stable.
 struct __align__(2 * sizeof(Key)) Entry {
@@ -40,6 +24,8 @@ struct __align__(2 * sizeof(Key)) Entry {
       return (key < other.key) | (key == other.key & (u32)position < (u32)other.position);
   }
 };
+
+INLINE Entry choose(bool first, Entry a, Entry b) { return {first ? a.position : b.position, first ? a.key : b.key}; }
 
 // A row's entries in one of the scratch's parts.
 INLINE Entry *entries_of(const Params &p, int part, Index row) { return ENTRIES + (part * ROWS + row) * LENGTH; }
