@@ -54,6 +54,8 @@ static void print_cause(const char *cause, const json *kernel) {
   if (!strcmp(cause, "kernel")) {
     print_kernel("The first kernel to diverge is", kernel);
     puts("If it overflows or rounds too coarsely, raise its nodes with --node-precision. If not, please report it.");
+  } else if (!strcmp(cause, "quantization")) {
+    puts("Every kernel is right, but 8 bits are too coarse here. Calibrate on inputs like these, or use --max-error.");
   } else if (!strcmp(cause, "rewrite")) {
     puts("Every kernel is within the tolerance, but the optimised graph is not. --disable-pass can find the pass.");
   } else {

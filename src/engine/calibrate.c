@@ -72,8 +72,10 @@ typedef struct calibrator {
 } calibrator;
 
 static void show_progress(const calibrator *state) {
-  const int64_t listed = (int64_t)state->options->calibration_count;
-  report_progress(&state->engine->reporter, "calibrating", state->done, MAX(listed, state->done + 1));
+  survey *running = state->survey;
+  running->done = state->done;
+  running->total = MAX((int64_t)state->options->calibration_count, state->done + 1);
+  report_progress(&state->engine->reporter, "calibrating", running->done, running->total);
 }
 
 static void watch_reference(void *state, const value *x, const datum *found) {

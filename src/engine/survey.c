@@ -10,6 +10,7 @@
 static const char *count_elements(const stoker_plugin_call *call) {
   const survey *state = call->user;
   const stoker_tensor *seen = call->inputs;
+  report_progress(&state->engine->reporter, "calibrating", state->done, state->total);
   histogram_add(state->probed.items[*call->attributes->integers], seen->data, size_product(seen->shape, seen->rank));
   return NULL;
 }

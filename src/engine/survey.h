@@ -16,6 +16,8 @@ typedef struct survey {
   VEC(surveyed_tensor) tensors;
   name_list nodes, layers;  // those that compute floats, and those with a conv or a matmul, in order
 
+  int64_t done, total;  // for the progress that is reported during a run, which may cancel it
+
   plugin probe;
   table histograms, known_nodes, known_layers;  // by name
   VEC(histogram *) probed;                      // by a probe's attribute

@@ -12,14 +12,15 @@ static void allow_for_type(const view *used, bool written, void *context) {
   if (used->type == STOKER_BFLOAT16) *tolerance = fmax(*tolerance, 0.1);
 }
 
-static double usual_tolerance(const program *code) {
+static double usual_tolerance(const program *code, const settings *kept) {
   double tolerance = 1e-4;
   EACH (part, code->segments)
     EACH (next, part->stages) {
       stage_for_each_view(next, allow_for_type, &tolerance);
       // TF32 has as many digits as FP16.
       const stoker_type operands = next->precision == STOKER_PRECISION_BF16 ? STOKER_BFLOAT16 : STOKER_FLOAT16;
-      if (next->precision >= STOKER_PRECISION_INT8) tolerance = fmax(tolerance, 0.2);
+      // The reference rounds to 8 bits only where the model says so.
+      if (next->precision >= STOKER_PRECISION_INT8 && kept->clips.count) tolerance = fmax(tolerance, 0.2);
       if (next->precision > STOKER_PRECISION_FP32) allow_for_type(&(view){.type = operands}, false, &tolerance);
     }
   return tolerance;
@@ -74,17 +75,33 @@ static bool keeps_meaning(const verification *state, const module *rewritten) {
   return true;
 }
 
-static void explain_mismatch(json *to, const verification *state) {
+static module *import_again(const verification *state) {
   stoker_engine *engine = state->context->engine;
   pin_level *needed = NEW_ARRAY(state->arena, pin_level, engine->signature.inputs.count);
   module *model = NULL;
   WITH_ENGINE_LOCKED(engine, model = import_source(state->arena, engine, state->variant->pins, needed));
   ASSERT(model);
-  const program *restaged = optimise(model, &engine->source.settings, state->variant->plan, &(reporter){0});
+  return model;
+}
+
+static const char *cause_beyond_kernels(const verification *state, const module *rewritten) {
+  if (keeps_meaning(state, rewritten)) return "accumulation";
+  settings uncalibrated = state->context->engine->source.settings;
+  if (!uncalibrated.clips.count) return "rewrite";
+  uncalibrated.clips = (range_list){0};
+  module *in_floats = import_again(state);
+  optimise(in_floats, &uncalibrated, state->variant->plan, &(reporter){0});
+  return keeps_meaning(state, in_floats) ? "quantization" : "rewrite";
+}
+
+static void explain_mismatch(json *to, const verification *state) {
+  module *model = import_again(state);
+  const program *restaged =
+      optimise(model, &state->context->engine->source.settings, state->variant->plan, &(reporter){0});
   const suspect worst = find_divergence(state->arena, state->context, restaged, state->tolerance);
 
   const bool diverges = worst.deviation.error > state->tolerance;
-  json_string(to, "cause", diverges ? "kernel" : keeps_meaning(state, model) ? "accumulation" : "rewrite");
+  json_string(to, "cause", diverges ? "kernel" : cause_beyond_kernels(state, model));
   if (!worst.kernel) return;
   json_begin_object(to, "kernel");
   describe_kernel(to, worst.segment, worst.kernel);
@@ -97,7 +114,8 @@ static stoker_bytes *verify(arena *own, stoker_context *context, double toleranc
     fail(STOKER_INVALID_ARGUMENT, "Give a number, or a negative one for the default.", "the tolerance is NaN");
   verification state = {.arena = arena_create(own), .context = context, .variant = start_run(context)->variant};
   wait_for_run(context);
-  state.tolerance = tolerance < 0 ? usual_tolerance(state.variant->plan->program) : tolerance;
+  state.tolerance =
+      tolerance < 0 ? usual_tolerance(state.variant->plan->program, &context->engine->source.settings) : tolerance;
   const datum *found = copy_outputs(state.arena, context);
   state.inputs = copy_inputs(state.arena, context);
   const module *model = import_for(state.arena, context, state.inputs);

@@ -3,6 +3,7 @@
 The CPU has no narrow floats, so what is about results in FP16 runs on the GPU, or else on a simulated one.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -95,6 +96,19 @@ def test_samples_are_taken_one_at_a_time(device):
     assert build(model, device, calibration=refill(np.zeros(2, np.float32))).inspect()["ranges"]["x"] == [-5, 3]
     with pytest.raises(ZeroDivisionError):
         build(model, device, calibration=({"x": np.ones(1 // n, np.float32)} for n in (1, 0)))
+
+
+def test_a_sample_that_never_ends_can_be_cancelled():
+    model = parse(
+        """(float[2] x, bool ever) => (float[2] y) {
+            y = Loop("", ever, x) <body = turn (int64 i, bool go, float[2] h) => (bool on, float[2] g) {
+                on = Identity(go)  g = Neg(h) }> }"""
+    )
+    calls = itertools.count()
+    with pytest.raises(stoker.Error, match="cancelled"):
+        build(
+            model, "cpu", calibration=[{"x": random(2), "ever": np.array(True)}], progress=lambda *_: next(calls) < 500
+        )
 
 
 def test_every_named_tensor_is_measured_whatever_would_fuse():

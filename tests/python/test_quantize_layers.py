@@ -225,6 +225,12 @@ def test_an_engine_calibrated_for_a_gpu_runs_in_int8_on_the_cpu():
     assert_close(engine.run(inputs), calibrated(model, "cpu", inputs).run(inputs), 0)
 
 
+def test_verify_tells_coarse_codes_from_a_fault(device):
+    model, inputs = two_layers()
+    report = calibrated(model, device, inputs).verify({"x": inputs["x"] * 10})
+    assert (report["ok"], report["tolerance"], report["cause"]) == (False, 0.2, "quantization")
+
+
 def test_a_budget_spares_the_most_sensitive_layer(device):
     """`sensitive` reads one channel that dwarfs the rest, and ignores it."""
     gains, blind = np.ones(32, np.float32), dense(32, 32)
