@@ -263,6 +263,40 @@ API_TEST(memory_is_flat_while_shapes_change) {
   stoker_context_release(context);
 }
 
+// ---- Calibrating ----
+
+static const char *supply_then_fail(void *left, const stoker_sample **sample) {
+  static float elements[] = {1, -2, 3, 63.5f};
+  static const stoker_tensor tensor = {elements, STOKER_FLOAT32, 2, .shape = two_by_two};
+  static const stoker_sample_input inputs[] = {{"left", &tensor, 1}, {"right", &tensor, 1}};
+  static const stoker_sample whole = {inputs, 2};
+  if (--*(int *)left > 0) *sample = &whole;
+  return *(int *)left == 5 ? "the camera is off" : NULL;
+}
+
+API_TEST(samples_may_come_from_a_function) {
+  int left = 7;
+  stoker_options options = on_cpu;
+  options.next_sample = supply_then_fail;
+  options.sample_user = &left;
+  stoker_engine *engine;
+  stoker_bytes *cache;
+  assert_refused(stoker_build_from_memory(adding, sizeof adding - 1, &options, &engine), "sample 2: the camera is off");
+  assert_ok(stoker_build_from_memory(adding, sizeof adding - 1, &options, &engine));
+  assert_ok(stoker_engine_calibration_cache(engine, "MinMaxCalibration", &cache));
+  assert_string_equal(stoker_bytes_data(cache),
+                      "TRT-100800-MinMaxCalibration\nleft: 3f000000\nright: 3f000000\nsum: 3f800000\ny: 3f800000\n");
+  stoker_bytes_release(cache);
+  stoker_engine_release(engine);
+}
+
+API_TEST(options_may_come_from_an_earlier_header) {
+  stoker_options options = on_cpu;
+  options.size = offsetof(stoker_options, next_sample);
+  memset((char *)&options + options.size, 0xff, sizeof options - options.size);
+  stoker_context_release(open_context(adding, sizeof adding, &options));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(wrong_bindings_are_refused_and_leave_the_context_usable),
@@ -273,6 +307,8 @@ int main(void) {
       cmocka_unit_test(any_allocation_may_fail),
       cmocka_unit_test(two_hundred_builds_leave_nothing),
       cmocka_unit_test(memory_is_flat_while_shapes_change),
+      cmocka_unit_test(samples_may_come_from_a_function),
+      cmocka_unit_test(options_may_come_from_an_earlier_header),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,10 @@
 // What the builders work out before any run: constants, and sizes that pass through floats.
+#include <math.h>
+
 #include "graph/build.h"
 #include "graph/constant.h"
 #include "harness.h"
+#include "passes/weights.h"
 
 static value *numbered(graph *g, stoker_type type, shape of) {
   const int64_t count = shape_static_count(&of);
@@ -78,11 +81,32 @@ TEST(sizes_are_followed_through_floats) {
   assert_null(as_dim(g, ir_binary_number(g, FN_MUL, third, 3)));
 }
 
+// The largest weight is the largest code, so the scale is 1. The others meet every code and every tie.
+TEST(weights_are_rounded_as_scalars_are) {
+  enum { PER_UNIT = 1024 };
+  graph *g = module_create(arena)->main;
+  for (int floating = 0; floating <= 1; floating++) {
+    const stoker_type type = floating ? STOKER_FLOAT8_E4M3FN : STOKER_INT8;
+    const int64_t half = (floating ? 448 : INT8_MAX) * (int64_t)PER_UNIT, count = 2 * half + 1;
+    float *weights = NEW_ARRAY(arena, float, count), *ones = NEW_ARRAY(arena, float, count);
+    uint8_t *expected = NEW_ARRAY(arena, uint8_t, count);
+    for (int64_t i = 0; i < count; i++) {
+      weights[i] = (float)(i - half) / PER_UNIT, ones[i] = 1;
+      scalar_store(type, expected, i,
+                   scalar_cast(STOKER_FLOAT32, type, (scalar){.f = floating ? weights[i] : rintf(weights[i])}));
+    }
+    value *scales, *column = ir_constant(g, STOKER_FLOAT32, SHAPE(ir_dim(g, count), ir_dim(g, 1)), weights);
+    value *codes = weights_quantize(g, column, (quantizing){type, 1, 1, ones}, &scales);
+    assert_memory_equal(value_data(g->module, codes), expected, (size_t)count);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(folding_by_rows_agrees_with_the_evaluator),
       cmocka_unit_test(a_long_chain_of_constants_needs_no_deep_stack),
       cmocka_unit_test(sizes_are_followed_through_floats),
+      cmocka_unit_test(weights_are_rounded_as_scalars_are),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

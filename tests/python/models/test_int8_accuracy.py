@@ -1,0 +1,92 @@
+"""INT8 from calibration against ONNX Runtime's static quantization, with published weights and real photos.
+
+With `-s`, it prints the figures of docs/quantization.md.
+"""
+
+import io
+from contextlib import redirect_stdout
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from export import export
+from test_real_models import FOLDER, open_session, relative_error, weights  # noqa: F401
+
+import stoker
+from support import build
+
+pytestmark = pytest.mark.models
+
+PHOTOS = (
+    ("astronaut", "coffee", "rocket", "brick", "camera", "immunohistochemistry"),
+    ("chelsea", "stereo_motorcycle", "hubble_deep_field", "gravel", "coins", "retina"),
+)
+CROPS_OF_EACH = 8
+BATCH = 8
+
+
+def crops(names):
+    """Batches of squares from a third of a photo's shorter side up to all of it, prepared as for ImageNet."""
+    from PIL import Image
+    from skimage import data
+
+    generator, squares = np.random.default_rng(0), []
+    for name in names:
+        pixels = getattr(data, name)()
+        photo = Image.fromarray(pixels[0] if isinstance(pixels, tuple) else pixels).convert("RGB")
+        for _ in range(CROPS_OF_EACH):
+            side = generator.integers(min(photo.size) // 3, min(photo.size))
+            left, top = (generator.integers(size - side) for size in photo.size)
+            squares.append(photo.resize((224, 224), box=(left, top, left + side, top + side)))
+    prepared = (np.stack(squares) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    batches = np.split(np.ascontiguousarray(prepared.transpose(0, 3, 1, 2), np.float32), len(squares) // BATCH)
+    return [{"input": batch} for batch in batches]
+
+
+def quantized_by_onnx_runtime(path, batches, method, destination):
+    """With unsigned activations and zero points, so that every tensor has all 256 codes."""
+    from onnxruntime import quantization
+
+    feeds = iter(batches)
+    with redirect_stdout(io.StringIO()):
+        quantization.quantize_static(
+            path,
+            destination,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=getattr(quantization.CalibrationMethod, method),
+        )
+    return open_session(destination, "ORT_DISABLE_ALL")  # its integer kernels may saturate, and add errors of their own
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_resnet18_is_no_less_accurate_than_onnx_runtimes(device, weights, half, tmp_path):  # noqa: F811
+    if weights != "real":
+        pytest.skip("needs published weights")
+    path = export(FOLDER / "timm_resnet18-torchscript-real")
+    samples, others = crops(PHOTOS[half]), crops(PHOTOS[1 - half])
+
+    def logits(runtime):
+        if isinstance(runtime, stoker.Engine):
+            return np.concatenate([runtime.run(batch)["output"] for batch in others])
+        return np.concatenate([runtime.run(None, batch)[0] for batch in others])
+
+    expected = logits(open_session(path))
+
+    def error_of(title, runtime):
+        found = logits(runtime)
+        error, agreed = relative_error(found, expected), np.sum(found.argmax(1) == expected.argmax(1))
+        print(f"{title}: error {error:.4f}, the same class for {agreed} of {len(found)}", flush=True)
+        return error
+
+    ours = {}
+    for method in ("minmax", "percentile", "entropy"):
+        engine = build(path, device, precision="int8", calibration=samples, calibration_method=method)
+        assert engine.inspect()["plans"][0]["precision"] == "int8"
+        ours[method] = error_of(f"Stoker, {method}", engine)
+    theirs = [
+        error_of(f"ONNX Runtime, {method}", quantized_by_onnx_runtime(path, samples, method, tmp_path / "int8.onnx"))
+        for method in ("MinMax", "Percentile", "Entropy")
+    ]
+    assert ours["minmax"] <= min(theirs)
