@@ -82,7 +82,6 @@ static double steps_per_element(const node *skeleton) {
   double steps = 1;
   axis_set along = 0;
   switch (skeleton->op) {
-    case OP_REDUCE:
     case OP_PREFIX: along = as->reduce.axes; break;
     case OP_NORM: along = as->norm.axes; break;
     case OP_SOFTMAX: along = AXIS(as->softmax.axis); break;
@@ -102,10 +101,28 @@ static double steps_per_element(const node *skeleton) {
   return steps;
 }
 
+static double count_of(const value *x) { return (double)shape_static_count(&x->type.shape); }
+
+bool node_is_overgrown(const node *node) {
+  enum { LARGEST_GROWN_CONSTANT = 1 << 22, MOST_GROWTH = 4 };
+  // A map reads its operands in place, and so does a gather, whose table is broadcast over its indices.
+  const bool reads_in_place =
+      node->op == OP_MAP || node->op == OP_GATHER || bulk_source(result_of(node)) != result_of(node);
+  double stored = 0, largest = count_of(result_of(node));
+  EACH (operand, node->inputs) {
+    stored += count_of(bulk_source(operand));
+    if (!reads_in_place) largest = MAX(largest, count_of(operand));
+  }
+  return largest > LARGEST_GROWN_CONSTANT && largest > MOST_GROWTH * stored;
+}
+
 bool node_is_cheap_to_fold(const node *node) {
-  const double most_steps = bulk_applies(result_of(node)) ? 0x1p30 : 0x1p23;
-  return !op_is_skeleton(node->op) ||
-         (double)shape_static_count(&result_of(node)->type.shape) * steps_per_element(node) <= most_steps;
+  value *result = result_of(node);
+  if (node->op == OP_CONSTANT || bulk_source(result) != result) return true;  // a view is not stored
+  if (node_is_overgrown(node)) return false;
+  const double most_steps = bulk_applies(result) ? 0x1p30 : 0x1p23;
+  // A reduction costs no more than its operand did.
+  return !op_is_skeleton(node->op) || node->op == OP_REDUCE || count_of(result) * steps_per_element(node) <= most_steps;
 }
 
 const dim *value_dims(module *module, value *x) {

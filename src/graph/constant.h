@@ -16,7 +16,10 @@ bool value_is_uniform(module *module, value *x, scalar *number);
 // For builders: the simplest known form of the result of the node just appended.
 value *fold(graph *g, node *fresh);
 bool node_has_dynamic_attributes(const node *node);
-// False for a skeleton of static shape that would keep the evaluator busy for seconds. A back end runs it instead.
+// Whether to evaluate a node of static shapes would take a large tensor, and one far larger than its operands store.
+bool node_is_overgrown(const node *node);
+// False for such a node, unless it is a view; and for a skeleton that would keep the evaluator busy for seconds.
+// A back end runs it instead.
 bool node_is_cheap_to_fold(const node *node);
 // `data` seen as a tensor with x's static shape.
 tensor static_tensor(const value *x, stoker_type type, const void *data);

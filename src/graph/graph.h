@@ -72,7 +72,8 @@ struct module {
   dim_table *dims;
   graph *main;
   int value_count;
-  const origin *origin;  // given to each new node
+  const origin *origin;                      // given to each new node
+  int64_t stored_elements, folded_elements;  // of the model's own tensors, and of those computed from them
 };
 
 module *module_create(arena *arena);

@@ -63,6 +63,7 @@ static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
 value *import_tensor(graph *g, const onnx_tensor *tensor) {
   arena *arena = g->module->arena;
   const char *elements = tensor->sparse_values ? sparse_elements(arena, tensor) : dense_elements(arena, tensor);
-  return ir_constant(g, require_type(tensor->type),
-                     shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count), elements);
+  const shape sizes = shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count);
+  g->module->stored_elements += shape_static_count(&sizes);
+  return ir_constant(g, require_type(tensor->type), sizes, elements);
 }

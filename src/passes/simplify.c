@@ -8,8 +8,8 @@
 #include "passes/share.h"
 #include "passes/weights.h"
 
-// A constant that is larger than this, and far larger than what it is computed from, is left to the run.
-enum { LARGEST_GROWN_CONSTANT = 1 << 22, MOST_GROWTH = 4 };
+// Once all that has been folded is far larger than the model's own tensors, only small constants still are.
+enum { FREE_ALLOWANCE = 1 << 23, MOST_TOTAL_GROWTH = 64, ALWAYS_FOLDED = 4096 };
 
 // ---- Maps ----
 
@@ -253,22 +253,25 @@ static value *simplify_slice(graph *g, const node *slice) {
 
 // ---- Constants ----
 
+static bool take_from_allowance(module *of, int64_t count) {
+  if (count <= ALWAYS_FOLDED) return true;
+  if ((of->folded_elements + count - FREE_ALLOWANCE) / MOST_TOTAL_GROWTH > of->stored_elements) return false;
+  of->folded_elements += count;
+  return true;
+}
+
 static value *fold_constant(graph *g, const node *current) {
   value *result = result_of(current);
   view strides;
   if (!result->is_constant || current->op == OP_CONSTANT) return NULL;
   // Back ends pack weights from any strides, so a copy would only cost time and memory.
   if (is_restriding(current) && weights_view(g->module, result, &strides)) return NULL;
-  // An operand that was itself left to the run would have to be computed too.
-  int64_t stored = 0, largest = ir_count(g, result)->value;
-  EACH (operand, current->inputs) {
-    value *root = movement_root(operand);
-    const int64_t count = ir_count(g, root)->value;
-    if (made_by(root, OP_CONSTANT)) stored += count;
-    // A gather's table is broadcast over its indices, and read in place.
-    largest = MAX(largest, is_elementwise(current) ? count : MAX(count, ir_count(g, operand)->value));
-  }
-  return largest <= LARGEST_GROWN_CONSTANT || largest / MOST_GROWTH <= stored ? weights_evaluate(g, result) : NULL;
+  if (node_is_cheap_to_fold(current) && !node_is_overgrown(current) &&
+      take_from_allowance(g->module, ir_count(g, result)->value))
+    return weights_evaluate(g, result);
+  // It is left to the run, and with it all that follows from it.
+  result->is_constant = false;
+  return NULL;
 }
 
 static value *apply_identities(graph *g, const node *current) {
@@ -288,10 +291,10 @@ static value *apply_identities(graph *g, const node *current) {
 }
 
 static value *simplify_node(graph *g, node *current, void *known) {
-  // An operand may have turned out to be constant.
-  bool constant = current->inputs.count && shape_static_count(&result_of(current)->type.shape) >= 0;
+  // An operand may have turned out to be constant, or have been left to the run.
+  bool constant = shape_static_count(&result_of(current)->type.shape) >= 0;
   EACH (operand, current->inputs) constant &= operand->is_constant;
-  result_of(current)->is_constant |= constant && !node_has_dynamic_attributes(current);
+  if (current->inputs.count) result_of(current)->is_constant = constant && !node_has_dynamic_attributes(current);
 
   value *simpler = apply_identities(g, current);
   if (!simpler) simpler = fold_constant(g, current);

@@ -101,13 +101,24 @@ def test_a_model_at_a_limit_runs(make, device):
         "p = Pad(one, pads)  c = Exp(p)",
         "e = Expand(one, size)  c = ReduceSum(e)",
         "e = Expand(one, size)  c = CumSum(e, zero)",
+        "p = Pad(one, pads)  e = Exp(p)  s = Gather(e, few)  a = Neg(s)  b = Abs(a)  c = Sqrt(b)",
+        "m = Reshape(one, image)  p = MaxPool<kernel_shape=[400001,400001], pads=[200000,200000,200000,200000]>(m)  c = Squeeze(p, three)",
     ],
 )
 def test_a_huge_constant_is_left_to_the_run(build_capped, constant):
     count = 1 << 30
     weights = {"one": np.float32([1]), "size": [count], "zero": 0, "count": count, "step": 1, "pads": [0, count]}
+    weights |= {"few": [0, 1], "three": [0, 1, 2], "image": [1, 1, 1, 1]}
     model = parse(f"(int64[2] i) => (float[2] y) {{ {constant}  y = Gather(c, i) }}", **weights)
     assert "error" not in build_capped(model)
+
+
+def test_many_large_constants_are_left_to_the_run(build_capped):
+    steps = "".join(f"c{n + 1} = Add(c{n}, one)  " for n in range(200))
+    text = f"(int64[2] i) => (float[2] y) {{ c0 = Pad(one, pads)  {steps} y = Gather(c200, i) }}"
+    model = parse(text, one=np.float32([1]), pads=[0, (1 << 22) - 1])
+    assert "error" not in build_capped(model)
+    assert list(build(model, "cpu").run({"i": np.array([0, 5])})["y"]) == [201, 200]
 
 
 def test_any_device_allocation_may_fail(simulator):
