@@ -189,11 +189,17 @@ API_TEST(a_running_context_refuses_a_second_thread_and_can_be_cancelled) {
 // ---- Running out of memory ----
 
 // With a hint for another shape, so that the run compiles a plan too.
-static stoker_error *use_everything(float *y) {
+static stoker_error *use_everything(bool calibrates, float *y) {
   stoker_options options = on_cpu;
   options.shapes = &(stoker_shape_hint){.name = "left", .rank = 2, .opt = (int64_t[]){1, 2}};
   options.shape_count = 1;
   const stoker_tensor x = matrix((float[]){1, 2, 3, -4});
+  const stoker_sample sample = {(stoker_sample_input[]){{"left", &x, 1}, {"right", &x, 1}}, 2};
+  if (calibrates) {
+    options.precision = STOKER_PRECISION_INT8;
+    options.calibration = &sample;
+    options.calibration_count = 1;
+  }
   stoker_model *model = NULL;
   stoker_engine *built = NULL, *loaded = NULL;
   stoker_bytes *file = NULL, *report = NULL;
@@ -220,14 +226,14 @@ static stoker_error *use_everything(float *y) {
   return error;
 }
 
-API_TEST(any_allocation_may_fail) {
+static void fail_each_allocation(bool calibrates) {
   const int64_t live = heap_live_count(), before = heap_allocation_count();
-  assert_ok(use_everything((float[4]){0}));
+  assert_ok(use_everything(calibrates, (float[4]){0}));
   const int64_t count = heap_allocation_count() - before;
   for (int64_t n = 1; n <= count; n++) {
     float y[4] = {0};
     heap_fail_at(heap_allocation_count() + n);
-    stoker_error *error = use_everything(y);
+    stoker_error *error = use_everything(calibrates, y);
     if (error)
       assert_int_equal(stoker_error_code(error), STOKER_OUT_OF_MEMORY);
     else
@@ -239,11 +245,14 @@ API_TEST(any_allocation_may_fail) {
   print_message("failed each of %lld allocations\n", (long long)count);
 }
 
+API_TEST(any_allocation_may_fail) { fail_each_allocation(false); }
+API_TEST(any_allocation_may_fail_while_calibrating) { fail_each_allocation(true); }
+
 // ---- Memory over time ----
 
 API_TEST(two_hundred_builds_leave_nothing) {
   const int64_t live = heap_live_count();
-  for (int i = 0; i < 200; i++) assert_ok(use_everything((float[4]){0}));
+  for (int i = 0; i < 200; i++) assert_ok(use_everything(i % 2, (float[4]){0}));
   assert_int_equal(heap_live_count(), live);
 }
 
@@ -305,6 +314,7 @@ int main(void) {
       cmocka_unit_test(edits_are_kept_in_the_engine),
       cmocka_unit_test(a_running_context_refuses_a_second_thread_and_can_be_cancelled),
       cmocka_unit_test(any_allocation_may_fail),
+      cmocka_unit_test(any_allocation_may_fail_while_calibrating),
       cmocka_unit_test(two_hundred_builds_leave_nothing),
       cmocka_unit_test(memory_is_flat_while_shapes_change),
       cmocka_unit_test(samples_may_come_from_a_function),
