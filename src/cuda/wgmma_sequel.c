@@ -131,14 +131,15 @@ static void define_chain(writer *w, const stage *work) {
 
 // ---- The highest of each two by two pixels ----
 
+static bool is_half(dim half, dim whole) { return half == dim_over(whole, 2) || half == dim_ceil_over(whole, 2); }
+
 static bool describe_pool(const stage *work, product *problem, const stage *pool) {
   const window *taps = &pool->as.pool.window;
   const view *read = plain_load(pool->operands.items), *written = &work->epilogue.stores.items->view;
   if (work->op != OP_CONV || pool->as.pool.combiner != COMBINE_MAX || !read || !view_equal(read, written)) return false;
   for (int axis = 0; axis < 2; axis++)
     if (taps->size[axis] != 2 || taps->stride[axis] != 2 || taps->dilation[axis] != 1 ||
-        !dim_is(taps->before[axis], 0) ||
-        !dim_at_most(dim_plus(dim_times(pool->epilogue.space.dims[2 + axis], 2), -1), read->shape.dims[2 + axis]))
+        !dim_is(taps->before[axis], 0) || !is_half(pool->epilogue.space.dims[2 + axis], read->shape.dims[2 + axis]))
       return false;
   return type_is_float(read->type) && type_bits(read->type) == 16 && vector_width(work, one_axis(1), 8) == 8 &&
          vector_width(pool, one_axis(1), 8) == 8 && !problem->unfolds && describe_with_window(work, problem);

@@ -253,7 +253,7 @@ def test_two_convolutions_in_one_kernel(device, channels, size, middle, filters,
 
 
 @pytest.mark.parametrize(
-    ("side", "channels", "ceil_mode", "precision", "dynamic"), [(20, 64, 0, "fp16", ()), (13, 40, 1, "bf16", (0, 2))]
+    ("side", "channels", "ceil_mode", "precision", "dynamic"), [(13, 64, 1, "fp16", ()), (19, 40, 0, "bf16", (0, 2))]
 )
 def test_max_pool_in_the_kernels_before_it(device, side, channels, ceil_mode, precision, dynamic):
     net = Net(2, 24, side, side + 2)
@@ -276,17 +276,16 @@ def pooled_layer(batch):
 
 
 @pytest.mark.parametrize(
-    ("sequel", "make"),
+    ("sequel", "make", "dynamic"),
     [
-        ("conv", widening_pair),
-        ("pool", pooled_layer),
-        ("attention", lambda batch: attention_block(batch, 60, 2, 32, True)),
+        ("conv", widening_pair, ()),
+        ("pool", pooled_layer, (0, 2)),
+        ("attention", lambda batch: attention_block(batch, 60, 2, 32, True), ()),
     ],
 )
-def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make):
-    plan = make(2 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 66).check(
-        device, "fp16", PRODUCT, effort=0
-    )
+def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make, dynamic):
+    filling_batch = 2 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 66
+    plan = make(filling_batch).check(device, "fp16", PRODUCT, dynamic, effort=0)
     names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
     if any("wgmma" in name for name in names):
         assert any(f"with {sequel}" in name for name in names), names
