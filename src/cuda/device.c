@@ -100,11 +100,11 @@ device *cuda_open(arena *arena, int index, int threads) {
   return base;
 }
 
-static void push_context(const device *on) { cuda.cuCtxPushCurrent(((const cuda_device *)on)->context); }
+static void push_context(const device *on) { TRY_CUDA(cuCtxPushCurrent, ((const cuda_device *)on)->context); }
 
 static void pop_context(void) {
   cu_context popped;
-  cuda.cuCtxPopCurrent(&popped);
+  TRY_CUDA(cuCtxPopCurrent, &popped);
 }
 
 // ---- Queues ----
@@ -112,10 +112,10 @@ static void pop_context(void) {
 static void close_queue(void *resource) {
   const cuda_queue *on = resource;
   push_context(on->base.device);
-  if (on->start) cuda.cuEventDestroy(on->start);
-  if (on->end) cuda.cuEventDestroy(on->end);
-  if (on->own_stream) cuda.cuStreamDestroy(on->own_stream);
-  if (on->fault) cuda.cuMemFreeHost((void *)on->fault);
+  if (on->start) TRY_CUDA(cuEventDestroy, on->start);
+  if (on->end) TRY_CUDA(cuEventDestroy, on->end);
+  if (on->own_stream) TRY_CUDA(cuStreamDestroy, on->own_stream);
+  if (on->fault) TRY_CUDA(cuMemFreeHost, (void *)on->fault);
   pop_context();
 }
 
@@ -150,7 +150,7 @@ void cuda_enter(queue *base, void *const *stream) {
   base->stream = on->stream = stream ? *stream : on->own_stream;
   // A bad stream is left for the first launch to report.
   int status = 0;
-  base->capturing = stream && *stream && !cuda.cuStreamIsCapturing(on->stream, &status) && status;
+  base->capturing = stream && *stream && !TRY_CUDA(cuStreamIsCapturing, on->stream, &status) && status;
 }
 
 void cuda_leave(queue *base) {
@@ -171,7 +171,7 @@ void cuda_wait(queue *base) {
 void *cuda_allocate(device *on, size_t bytes) {
   void *memory;
   push_context(on);
-  const cu_result result = cuda.cuMemAlloc(&memory, bytes);
+  const cu_result result = TRY_CUDA(cuMemAlloc, &memory, bytes);
   pop_context();
   if (result) cuda_fail(result, "cuMemAlloc");
   return memory;
@@ -179,7 +179,7 @@ void *cuda_allocate(device *on, size_t bytes) {
 
 void cuda_free(device *on, void *memory) {
   push_context(on);
-  cuda.cuMemFree(memory);
+  TRY_CUDA(cuMemFree, memory);
   pop_context();
 }
 
@@ -199,7 +199,7 @@ typedef struct loaded_module {
 static void unload(void *resource) {
   const loaded_module *loaded = resource;
   push_context(loaded->device);
-  cuda.cuModuleUnload(loaded->module);
+  TRY_CUDA(cuModuleUnload, loaded->module);
   pop_context();
 }
 

@@ -41,6 +41,7 @@ static void open_driver(void) {
   CUDA_FUNCTIONS(X)
 #undef X
   *(void **)&cuda.cuGraphAddDependencies_v2 = os_find_symbol(library, "cuGraphAddDependencies_v2");
+  cuda.forks = os_fork_count();
   CUDA(cuInit, 0);
   CUDA(cuDriverGetVersion, &cuda.version);
 }

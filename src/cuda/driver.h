@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/os.h"
 
 typedef int cu_result;
 typedef struct cu_context *cu_context;
@@ -110,6 +111,7 @@ typedef struct cu_edge {
 
 typedef struct cuda_driver {
   int version;  // 1000 * major + 10 * minor
+  int forks;    // os_fork_count() when it started
 #define X(name, suffix, parameters) cu_result(*name) parameters;
   CUDA_FUNCTIONS(X)
 #undef X
@@ -125,9 +127,11 @@ extern cuda_driver cuda;
 void cuda_start(void);
 
 _Noreturn void cuda_fail(cu_result result, const char *call);
-// Calls the driver, and fails if it does.
-#define CUDA(name, ...)                               \
-  do {                                                \
-    const cu_result result_ = cuda.name(__VA_ARGS__); \
-    if (result_) cuda_fail(result_, #name);           \
+// Calls the driver, but not in the child of a fork, where some of its functions crash.
+#define TRY_CUDA(name, ...) (cuda.forks == os_fork_count() ? cuda.name(__VA_ARGS__) : CU_NOT_INITIALIZED)
+// Likewise, and fails if it does.
+#define CUDA(name, ...)                                    \
+  do {                                                     \
+    const cu_result result_ = TRY_CUDA(name, __VA_ARGS__); \
+    if (result_) cuda_fail(result_, #name);                \
   } while (0)

@@ -39,7 +39,7 @@ struct recording {
 // ---- Parameters ----
 
 static void encode_tensor_map(void *to, const int64_t *map, char *address) {
-  enum { UINT8 = 0, UINT16 = 1, TFLOAT32 = 11, L2_PROMOTION_128 = 2 };
+  enum { UINT8 = 0, UINT16 = 1, TFLOAT32 = 11, L2_PROMOTION_64 = 1, L2_PROMOTION_128 = 2 };
   const int64_t element = type_size((stoker_type)map[MAP_TYPE]), row_bytes = map[MAP_BOX_WIDTH] * element;
   const int type = element == 4 ? TFLOAT32 : element == 2 ? UINT16 : UINT8;
   const int swizzle = row_bytes == 128 ? 3 : (int)row_bytes / 32;
@@ -55,16 +55,19 @@ static void encode_tensor_map(void *to, const int64_t *map, char *address) {
     extent = MAX(extent, (int64_t)(sizes[i] * (i ? strides[i - 1] : (uint64_t)element)));
   }
   address += map[MAP_OFFSET_BYTES];
+  // Whole lines are fetched, unless the rest of each would belong to other channels.
+  const int64_t run = (int64_t)sizes[0] * element;
+  const int promotion = run <= 64 && (int64_t)strides[0] > run ? L2_PROMOTION_64 : L2_PROMOTION_128;
   if (map[MAP_IS_IM2COL]) {
     const int lower[] = {(int)map[MAP_LOWER_CORNER], (int)map[MAP_LOWER_CORNER + 1]};
     const int upper[] = {(int)map[MAP_UPPER_CORNER], (int)map[MAP_UPPER_CORNER + 1]};
     const unsigned steps[] = {1, (unsigned)map[MAP_STEPS], (unsigned)map[MAP_STEPS + 1], 1};
     CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes, strides, lower, upper, width, rows, steps, 0, swizzle,
-         L2_PROMOTION_128, 0);
+         promotion, 0);
   } else {
     CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes, strides,
          (const unsigned[]){width, rows, (unsigned)map[MAP_BOX_PLANES], 1}, (const unsigned[]){1, 1, 1, 1}, 0, swizzle,
-         L2_PROMOTION_128, 0);
+         promotion, 0);
   }
   // Drivers up to CUDA 13.1 set a bit that lets the hardware read past the end of a tensor under 128 KiB.
   if (cuda.version <= 13010 && extent < (int64_t)128 * 1024) ((uint64_t *)to)[1] &= ~((uint64_t)1 << 21);
@@ -125,8 +128,8 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *own
 // ---- Graphs ----
 
 static void destroy_executable(executable *of) {
-  if (of->instance) cuda.cuGraphExecDestroy(of->instance);
-  if (of->graph) cuda.cuGraphDestroy(of->graph);
+  if (of->instance) TRY_CUDA(cuGraphExecDestroy, of->instance);
+  if (of->graph) TRY_CUDA(cuGraphDestroy, of->graph);
   *of = (executable){0};
 }
 

@@ -67,7 +67,9 @@ def test_eight_threads_with_their_own_contexts_are_right(model, device):
 
 def run_script(name, device, environment=()):
     script = Path(__file__).with_name(name)
-    done = subprocess.run([sys.executable, script, device], env=os.environ | dict(environment), capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-Xfaulthandler", script, device], env=os.environ | dict(environment), capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode()
 

@@ -22,7 +22,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int context_depth;
 static char primary_context;
 
-// As on a real GPU, nothing works in the child of a process that has started CUDA.
+// As on a real GPU, nothing works in the child of a process that has started CUDA, and only cuInit is sure to say so.
 static bool forked;
 static void note_fork(void) { forked = true; }
 
@@ -33,7 +33,7 @@ static cu_result leave(cu_result result) {
 
 // Opens a call that needs a current context and may fault; it must return through leave().
 #define ENTER()                               \
-  if (forked) return CU_NOT_INITIALIZED;      \
+  if (forked) abort();                        \
   if (!context_depth) return INVALID_CONTEXT; \
   pthread_mutex_lock(&lock);                  \
   if (setjmp(fault_exit)) return leave(FAULT)
@@ -65,7 +65,7 @@ cu_result cuInit(unsigned flags) {
 }
 
 cu_result cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-cu_result cuDeviceGetCount(int *count) { return *count = 1, forked ? CU_NOT_INITIALIZED : 0; }
+cu_result cuDeviceGetCount(int *count) { return *count = 1, 0; }
 cu_result cuDeviceTotalMem(size_t *bytes, int index) { return *bytes = MEMORY_BYTES, index ? INVALID_DEVICE : 0; }
 
 cu_result cuGetErrorString(cu_result result, const char **text) {
@@ -105,7 +105,8 @@ cu_result cuDevicePrimaryCtxRetain(cu_context *context, int index) {
 }
 
 cu_result cuCtxGetCurrent(cu_context *context) {
-  return *context = context_depth ? (cu_context)&primary_context : NULL, forked ? CU_NOT_INITIALIZED : 0;
+  if (forked) abort();
+  return *context = context_depth ? (cu_context)&primary_context : NULL, 0;
 }
 cu_result cuCtxGetDevice(int *index) { return *index = 0, context_depth ? 0 : INVALID_CONTEXT; }
 cu_result cuCtxPushCurrent(cu_context context) { return context ? (context_depth++, 0) : INVALID_CONTEXT; }
