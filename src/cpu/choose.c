@@ -96,7 +96,9 @@ static void propose_depthwise(const site *at, kernel_list *proposals, int earlie
 void cpu_propose(const site *at, kernel_list *proposals) {
   const stage *first = site_stage(at);
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
-  if ((first->op == OP_CONV || first->op == OP_POOL) && depthwise_applies(first)) propose_depthwise(at, proposals, 0);
+  if ((first->op == OP_CONV || first->op == OP_POOL) &&
+      depthwise_applies(first, isa_get(at->plan->target.architecture)))
+    propose_depthwise(at, proposals, 0);
   if (expansion_applies(at)) propose_depthwise(at, proposals, 1);
   if ((first->op == OP_CONV || first->op == OP_MATMUL) && bytes_apply(first)) propose_bytes(at, proposals);
   propose_general(at, proposals);

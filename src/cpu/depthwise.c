@@ -1,4 +1,5 @@
-// Windows over images that keep the channels apart: depthwise convolution, and the common pools.
+// Windows over images that keep the channels apart: depthwise convolution, and the common pools. Groups of
+// channels that fit in a vector count as apart.
 //
 // The kernel may also cover a following sum over the image, as in squeeze-and-excite. Each line is then summed while
 // it is in cache, and only those sums are left to reduce. It may also begin a stage early: see expansion.h.
@@ -16,6 +17,7 @@ typedef struct depthwise {
   matrix pooled_bytes;
   const expansion *expansion;  // if not NULL, it makes the input
   const buffer *weights;       // NULL for a pool
+  int64_t group;
   bool largest;
   finish finish;
   partition lines, channels;
@@ -33,14 +35,22 @@ static bool pools_bytes(const stage *of) {
          view_is_matrix(&only->view, 1);
 }
 
-bool depthwise_applies(const stage *of) {
+// Vectors of four lanes have no quick way to permute them, and little need of one.
+static bool fits_in_vector(int64_t group, const instruction_set *isa) {
+  const int64_t lanes = isa->multiply->lanes;
+  return group == 1 || (lanes > 4 && lanes % group == 0);
+}
+
+bool depthwise_applies(const stage *of, const instruction_set *isa) {
   if (of->epilogue.space.rank == 4 && pools_bytes(of)) return true;
   if (of->epilogue.space.rank != 4 || of->result_type != STOKER_FLOAT32 || !is_dense_image(of->operands.items))
     return false;
   if (of->op == OP_POOL) return of->as.pool.combiner == COMBINE_MAX || of->as.pool.combiner == COMBINE_MEAN;
   const view *weights = constant_weights(of, 0);
-  return weights && !of->as.conv.transposed && dim_is(weights->shape.dims[0], of->as.conv.groups) &&
-         dim_is(weights->shape.dims[1], 1);
+  if (!weights || of->as.conv.transposed) return false;
+  const int64_t group = weights->shape.dims[1]->value;
+  return dim_is(weights->shape.dims[0], of->as.conv.groups * group) && fits_in_vector(group, isa) &&
+         (group == 1 || of->as.conv.groups > 1);
 }
 
 dim depthwise_sum_scratch(const stage *of, const stage *next) {
@@ -53,6 +63,13 @@ dim depthwise_sum_scratch(const stage *of, const stage *next) {
   return NULL;
 }
 
+// From a row for each tap and channel of the group, to the order that depthwise_line describes.
+static void arrange_passes(const float *from, float *to, int64_t taps, int64_t group, int64_t lanes) {
+  for (int64_t pass = 0; pass < group; pass++)
+    for (int64_t tap = 0; tap < taps; tap++)
+      for (int64_t c = 0; c < lanes; c++) *to++ = from[(tap * group + c % group) * lanes + (c ^ pass)];
+}
+
 // As panels that are one vector wide.
 void pack_depthwise(plan *of, kernel *user, const stage *conv) {
   const dim *sizes = conv->epilogue.space.dims;
@@ -63,13 +80,18 @@ void pack_depthwise(plan *of, kernel *user, const stage *conv) {
   if (conv->op != OP_CONV) return;
   const view *weights = constant_weights(conv, 0);
   const int64_t lanes = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply->lanes;
-  const range channels = {0, conv->as.conv.groups}, taps = {0, size_product(conv->as.conv.window.size, 2)};
+  const int64_t group = weights->shape.dims[1]->value;
+  const range channels = {0, weights->shape.dims[0]->value},
+              taps = {0, size_product(conv->as.conv.window.size, 2) * group};
   packing state;
   if (!begin_packing(&state, of, user, weights, "depthwise", size_mul(taps.count, round_up(channels.count, lanes)),
                      weight_rows(4), list_axes(AXIS(0))))
     return;
-  pack_panels(&(multiply_kernels){.lanes = lanes, .panel = lanes}, state.source, &state.reader,
-              region_of(taps, channels), LANE_F32, state.to);
+  float *panel = NEW_ARRAY(state.arena, float, taps.count *lanes);
+  for (int64_t c = 0; c < channels.count; c += lanes) {
+    formula_run(state.source, &state.reader, region_of(taps, (range){c, MIN(channels.count - c, lanes)}), panel, lanes);
+    arrange_passes(panel, (float *)state.to + c * taps.count, taps.count / group, group, lanes);
+  }
   arena_destroy(state.arena);
 }
 
@@ -90,6 +112,7 @@ static void run_line(const depthwise *of, const worker *self, int64_t line, rang
                          .input_width = window->input[1],
                          .lines = lines.count,
                          .taps = window->taps,
+                         .group = of->group,
                          .size = window->size[1],
                          .stride = window->stride[1],
                          .dilation = window->dilation[1],
@@ -98,7 +121,7 @@ static void run_line(const depthwise *of, const worker *self, int64_t line, rang
                          .channels = channels.count,
                          .to = finish_outlet(&of->finish, self, where, block, channels.count)};
   if (of->weights) {
-    work.weights = (float *)self->addresses[of->weights->id] + channels.first * window->taps +
+    work.weights = (float *)self->addresses[of->weights->id] + channels.first * window->taps * of->group +
                    first * window->size[1] * of->isa->multiply->lanes;
     of->isa->depthwise->convolve(&work);
   } else if (of->pooled_bytes.buffer) {
@@ -148,6 +171,7 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
                        .input = view_as_own_matrix(in, plain_load(of->operands.items), pixel_axes(4), 1),
                        .type = plain_load(of->operands.items)->type,
                        .weights = packed_weights(chosen),
+                       .group = of->op == OP_CONV ? of->operands.items[1].space.dims[1]->value : 1,
                        .largest = of->op == OP_POOL && of->as.pool.combiner == COMBINE_MAX,
                        .finish = finish_of(in, of, pixel_axes(4), 1),
                        .channels = partition_by_length(size_of(in, of->epilogue.space.dims[1]), 16, ITEM_CHANNELS)};
@@ -168,7 +192,7 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
   state->lines = partition_for_threads(in, state->lines, expanding ? 1 : state->channels.parts, expanding ? 1 : 2);
   state->block_at = reserve(in, state->finish.apart ? line_elements : 0, 4);
   add_job(in, run_depthwise, state, state->lines.parts * state->channels.parts,
-          (double)count_along(in, &of->epilogue.space, ~0u) * (double)(state->window.taps + 8) / 8);
+          (double)count_along(in, &of->epilogue.space, ~0u) * (double)(state->window.taps * state->group + 8) / 8);
 }
 
 void record_depthwise(recorder *in, const kernel *chosen, stage *const *stages) {

@@ -36,11 +36,12 @@ bool expansion_applies(const site *at) {
   if (at->stage + 1 == at->segment->stages.count || !is_plain_pointwise(first)) return false;
   const stage *next = at->segment->stages.items[at->stage + 1];
   const view *made = &first->epilogue.stores.items->view;
-  if (next->op != OP_CONV || !depthwise_applies(next) || next->as.conv.window.dilation[0] != 1 ||
+  const instruction_set *isa = isa_get(at->plan->target.architecture);
+  if (next->op != OP_CONV || !depthwise_applies(next, isa) || next->as.conv.window.dilation[0] != 1 ||
       made->buffer->kind != BUFFER_LOCAL || !view_equal(made, plain_load(next->operands.items)))
     return false;
 
-  recorder trial = {.arena = at->plan->arena, .isa = isa_get(at->plan->target.architecture), .symbols = at->symbols};
+  recorder trial = {.arena = at->plan->arena, .isa = isa, .symbols = at->symbols};
   if (count_along(&trial, &made->shape, ~0u) < FEWEST_ELEMENTS || size_of(&trial, made->shape.dims[3]) < NARROWEST)
     return false;
   census found = {made->buffer, 0};

@@ -55,7 +55,7 @@ void pack_depthwise(plan *of, kernel *user, const stage *conv);
 // Whether a conv or a matmul multiplies 8-bit integers in memory by constant ones.
 bool bytes_apply(const stage *product);
 // To a conv or a pool.
-bool depthwise_applies(const stage *of);
+bool depthwise_applies(const stage *of, const instruction_set *isa);
 // The scratch with which its kernel can cover the next stage too, or NULL if it cannot.
 dim depthwise_sum_scratch(const stage *of, const stage *next);
 // Its variant is the tile's size, 2 or 4.

@@ -152,6 +152,17 @@ def test_convolutions(image, filters, size, attributes, kernel, epilogue):
     assert kernel in kernel_names(check(model, "cpu", {"x": random(2, *image)}, tolerance=2e-5, **THREADS))
 
 
+@pytest.mark.parametrize("group, groups", [(2, 11), (4, 32), (8, 75), (16, 3)])
+@pytest.mark.parametrize(
+    "size, attributes", [(3, {"pads": [1] * 4}), (3, {"strides": [2, 2]}), (2, {"dilations": [2, 3]})]
+)
+def test_small_groups_share_a_vector_but_not_their_infinities(isa, group, groups, size, attributes):
+    x, w = random(2, group * groups, 6, 19), random(group * groups, group, size, size)
+    x[0, group, 3, 4] = np.inf
+    engine = check_node("Conv", "cpu", x, constant(w), group=groups, options=THREADS, **attributes)
+    assert ("depthwise conv" in kernel_names(engine)) == (group <= {"baseline": 1, "avx2": 8, "avx512": 16}[isa])
+
+
 @pytest.mark.parametrize("weights", [constant, np.asarray])
 @pytest.mark.parametrize(
     "op, x, w, attributes",

@@ -1,6 +1,6 @@
 // Windows that keep channels apart. In a convolution, several pixels of a line are summed at once, so that each input
 // is loaded once for each line of the window. Channels go innermost, which makes every branch on padding go the same
-// way many times.
+// way many times. Small groups take several passes, between which the sums change lanes to meet other channels.
 #include "cpu/kernels/vector_bytes.h"
 
 enum { PIXELS = 8, WIDEST_WINDOW = 7 };
@@ -36,7 +36,8 @@ INLINE void add_any_line(vec *sums, const float *x, const float *weights, const 
 }
 
 // Channels `first` to `end` of the pixels from `pixel` on. A `size` of 0 is for any window, and for a part of a vector.
-INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end, int size, int stride) {
+INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end, int size, int stride,
+                            bool grouped) {
   const outlet to = of->to;
   const int64_t pixels = of->pixels - pixel, start = of->start + pixel * of->stride;
   const int64_t low = MIN(MAX(-start, 0), 31), high = MIN(MAX(of->input_width - start, 0), 31);
@@ -47,12 +48,18 @@ INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t fir
     vec sums[PIXELS];
     UNROLLED
       for (int p = 0; p < PIXELS; p++) sums[p] = bias;
-    const float *x = (const float *)of->input + start * of->pixel_step + c, *weights = of->weights + c * of->taps;
-    for (int64_t line = 0; line < of->lines; line++, x += of->line_step, weights += of->size * LANES) {
-      if (size)
-        add_known_line(sums, x, of->pixel_step, weights, present, size, stride);
-      else
-        add_any_line(sums, x, weights, of, start, count);
+    for (int32_t pass = 0, passes = grouped ? (int32_t)of->group : 1; pass < passes; pass++) {
+      const float *x = (const float *)of->input + start * of->pixel_step + c;
+      const float *weights = of->weights + (c * passes + pass * LANES) * of->taps;
+      for (int64_t line = 0; line < of->lines; line++, x += of->line_step, weights += of->size * LANES) {
+        if (size)
+          add_known_line(sums, x, of->pixel_step, weights, present, size, stride);
+        else
+          add_any_line(sums, x, weights, of, start, count);
+      }
+      const ivec onward = lane_indices() ^ (pass ^ ((pass + 1) & (passes - 1)));
+      UNROLLED
+        for (int p = 0; p < PIXELS; p++) sums[p] = grouped ? permute(sums[p], onward) : sums[p];
     }
     if (to.residual) {
       UNROLLED
@@ -72,31 +79,34 @@ INLINE void convolve_pixels(const depthwise_line *of, int64_t pixel, int64_t fir
 
 typedef void pixels_kernel(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end);
 
-// X(size, stride)
-#define KNOWN_WINDOWS(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+// X(size, stride, grouped)
+#define KNOWN_WINDOWS(X) X(3, 1, 0) X(3, 2, 0) X(5, 1, 0) X(5, 2, 0) X(7, 1, 0) X(3, 1, 1) X(3, 2, 1)
 
-#define X(size, stride)                                                                                         \
-  static void convolve_##size##_##stride(const depthwise_line *of, int64_t pixel, int64_t first, int64_t end) { \
-    convolve_pixels(of, pixel, first, end, size, stride);                                                       \
+#define X(size, stride, grouped)                                                                             \
+  static void convolve_##size##_##stride##_##grouped(const depthwise_line *of, int64_t pixel, int64_t first, \
+                                                     int64_t end) {                                          \
+    convolve_pixels(of, pixel, first, end, size, stride, grouped);                                           \
   }
 KNOWN_WINDOWS(X)
-X(0, 0)
+X(0, 0, 0)
+X(0, 0, 1)
 #undef X
 
-static pixels_kernel *kernel_for(const depthwise_line *of) {
-#define X(width, step) \
-  if (of->size == (width) && of->stride == (step) && of->dilation == 1) return convolve_##width##_##step;
+static pixels_kernel *kernel_for(const depthwise_line *of, pixels_kernel *general) {
+#define X(width, step, grouped)                                                                         \
+  if (of->size == (width) && of->stride == (step) && of->dilation == 1 && (of->group > 1) == (grouped)) \
+    return convolve_##width##_##step##_##grouped;
   KNOWN_WINDOWS(X)
 #undef X
-  return convolve_0_0;
+  return general;
 }
 
 static void convolve(const depthwise_line *of) {
-  pixels_kernel *const best = kernel_for(of);
+  pixels_kernel *const general = of->group > 1 ? convolve_0_0_1 : convolve_0_0_0, *const best = kernel_for(of, general);
   const int64_t whole = of->channels / LANES * LANES;
   for (int64_t pixel = 0; pixel < of->pixels; pixel += PIXELS) {
     best(of, pixel, 0, whole);
-    if (whole < of->channels) convolve_0_0(of, pixel, whole, of->channels);
+    if (whole < of->channels) general(of, pixel, whole, of->channels);
     activate_stored(of->to.activation.kind, (float *)of->to.out + pixel * of->to.out_pitch, of->to.out_pitch,
                     MIN(PIXELS, of->pixels - pixel), of->channels);
   }

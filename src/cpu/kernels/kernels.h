@@ -219,6 +219,9 @@ typedef struct depthwise_line {
   int64_t pixel_step, line_step, input_width, lines;
   const float *weights;  // from that line's on. Each vector of channels has all its `taps` together.
   int64_t taps;
+  // Channels may be in groups of a power of two that fit in a vector. A vector then has all its taps for each of that
+  // many passes. In pass j, lane c has the weight that channel c has in filter c ^ j.
+  int64_t group;
   int64_t size, stride, dilation, start;  // along the line; the first pixel's first tap meets input `start`
   int64_t pixels, channels;
   outlet to;

@@ -40,10 +40,22 @@ INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 
-// All ones in the first `count` lanes.
-INLINE ivec first_lanes(int64_t count) {
+INLINE ivec lane_indices(void) {
   static const int32_t indices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return (ivec)load((const float *)indices) < (int32_t)count;
+  return (ivec)load((const float *)indices);
+}
+
+// All ones in the first `count` lanes.
+INLINE ivec first_lanes(int64_t count) { return lane_indices() < (int32_t)count; }
+
+INLINE vec permute(vec x, ivec indices) {
+#if defined(__AVX512F__)
+  return _mm512_permutexvar_ps((__m512i)indices, x);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(x, (__m256i)indices);
+#else
+  return (vec){x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
+#endif
 }
 
 // These two touch `count` elements, from 1 to LANES. The other lanes load as zero.
