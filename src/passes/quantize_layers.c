@@ -21,6 +21,7 @@ typedef struct quantizer {
 
 typedef struct code_key {
   int value, type;
+  int from_parts;  // such codes have their parts' scales, and not the value's own
 } code_key;
 
 // ---- Operands ----
@@ -99,8 +100,12 @@ static float scale_of(const quantizer *state, const value *x, stoker_type type) 
   return (float)(fmax(-clip->low, clip->high) / largest);
 }
 
-static value *known_codes(const quantizer *state, const graph *g, const value *x, stoker_type type) {
-  value *codes = table_get(&state->quantized, &(code_key){x->id, (int)type}, sizeof(code_key));
+static code_key key_of(const value *x, int axis, stoker_type type) {
+  return (code_key){x->id, (int)type, made_from_codes(x, axis) != NULL};
+}
+
+static value *known_codes(const quantizer *state, const graph *g, code_key key) {
+  value *codes = table_get(&state->quantized, &key, sizeof key);
   return codes && codes->owner == g ? codes : NULL;
 }
 
@@ -117,12 +122,13 @@ static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type
     const float scale = scale_of(state, x, type);
     for (int64_t i = 0; i < dim_of(x, axis)->value; i++) scales[i] = scale;
   }
-  value *codes = known_codes(state, g, x, type);
+  const code_key key = key_of(x, axis, type);
+  value *codes = known_codes(state, g, key);
   if (codes) return codes;
   codes = maker ? ir_emit(g, maker->op, &maker->as, parts.items, parts.count, tensor_type(type, shape_of(x)))
                 : ir_quantize(g, x, ir_number(g, STOKER_FLOAT32, scale_of(state, x, type)), ir_number(g, type, 0));
   codes->owner = g;
-  *table_at(&state->quantized, &(code_key){x->id, (int)type}, sizeof(code_key)) = codes;
+  *table_at(&state->quantized, &key, sizeof key) = codes;
   return codes;
 }
 
@@ -159,7 +165,7 @@ static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
 static value *read_shortcut_codes(const quantizer *state, graph *g, const node *sum) {
   for (int i = 0; i < 2 && !pinned_precision(&state->pins, sum); i++) {
     const value *x = input_of(sum, i);
-    value *codes = known_codes(state, g, x, STOKER_UINT8);
+    value *codes = known_codes(state, g, key_of(x, 1, STOKER_UINT8));
     if (!codes || !comes_from_codes(input_of(sum, !i))) continue;
     const node *quantize = made_by(made_by(codes, OP_POOL) ? input_of(codes->producer, 0) : codes, OP_QUANTIZE);
     if (!quantize || x->use_count != 1 + (input_of(quantize, 0) == x)) continue;

@@ -150,6 +150,19 @@ def test_the_parts_of_a_concat_keep_their_own_scales(device):
     assert_close(engine.run(inputs), reference(model, inputs), 0.02)
 
 
+def test_layers_that_sum_along_different_axes_of_a_concat_do_not_share_its_codes(device):
+    model = parse(
+        """(float[2,16,4,32] a, float[2,16,4,32] b) => (float[2,16,4,32] y, float[2,32,4,16] z) {
+            c = Concat<axis = 1>(a, b)  [down] y = Conv(c, u)  [across] z = MatMul(c, v) }""",
+        u=filters(16, 32, 1, 1),
+        v=dense(32, 16),
+    )
+    inputs = {"a": random(2, 16, 4, 32), "b": random(2, 16, 4, 32) * 5}
+    engine = calibrated(model, device, inputs)
+    assert layers_in(engine) == {"down", "across"}
+    assert_close(engine.run(inputs), reference(model, inputs), 0.02)
+
+
 def test_layers_in_a_loop_are_quantized(device):
     model = parse(
         """(float[8,32] x) => (float[8,32] y) {
