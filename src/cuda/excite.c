@@ -51,12 +51,12 @@ bool is_excited(const site *at) {
       !follows_densely(second, first, &matrix) || !channels_of(first) || channels_of(first) > MOST_HIDDEN)
     return false;
   // Nothing but the chain itself may read what is never written, or is written by another block.
-  for (int i = 0; i < EXCITE_STAGES - 1; i++) {
-    const buffer *between = stage_ahead(at, i)->epilogue.stores.items->view.buffer;
-    if (i && !is_private_to(at, EXCITE_STAGES, between)) return false;
-    for (int later = i + 1; later < EXCITE_STAGES; later++)
-      if (expression_reads(&stage_ahead(at, later)->epilogue, between)) return false;
-  }
+  for (int i = 0; i < EXCITE_STAGES - 1; i++)
+    EACH (between, stage_ahead(at, i)->epilogue.stores) {
+      if (i && !is_private_to(at, EXCITE_STAGES, between.view.buffer)) return false;
+      for (int later = i + 1; later < EXCITE_STAGES; later++)
+        if (expression_reads(&stage_ahead(at, later)->epilogue, between.view.buffer)) return false;
+    }
   return true;
 }
 

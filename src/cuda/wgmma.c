@@ -71,8 +71,8 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
   const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
   const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
   void *packed;
-  const char *key = format(w->arena, "wgmma %d %d %d %d %d", problem->type, (int)problem->group_columns, span,
-                           (int)problem->sequel.head_size, form);
+  const char *key = format(w->arena, "wgmma %d %d %d %d %d %d", problem->type, (int)problem->merged_groups,
+                           (int)problem->group_columns, span, (int)problem->sequel.head_size, form);
   buffer *result = plan_pack(w->plan, &problem->weights, key,
                              (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
   const weights from = weights_of(&problem->weights);
@@ -134,6 +134,14 @@ static view write_unfolding(writer *w, const stage *work, const product *problem
   return matrix;
 }
 
+// Padding can give an empty image a result. No tensor map is empty, so the zeros then come from past its last channel.
+static dim first_channel(const writer *w, const product *problem) {
+  if (!problem->window) return writer_dim(w, 0);
+  const dim *sizes = problem->activations.shape.dims;
+  const dim is_empty = dim_less(dim_min(sizes[1], sizes[2]), writer_dim(w, 1));
+  return dim_mul(is_empty, dim_times(dim_ceil_over(sizes[3], 16), 16));
+}
+
 static void define_activations(writer *w, const stage *work, const product *problem, const tiling *tile) {
   parameter map = {0};
   map.fields[MAP_BOX_WIDTH] = writer_dim(w, problem->row_bytes / type_size(problem->type));
@@ -146,6 +154,7 @@ static void define_activations(writer *w, const stage *work, const product *prob
     map.fields[MAP_STEPS + 1 - axis] = writer_dim(w, problem->window->stride[axis]);
   }
   define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
+  define_int(w, "FIRST_CHANNEL", first_channel(w, problem));
   define_window(w, "", problem->window, &work->epilogue.space);
 }
 

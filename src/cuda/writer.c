@@ -60,7 +60,7 @@ static int add_parameter(writer *w, parameter fresh) {
 }
 
 static const char *integer_code(writer *w, dim value, const char *type, int64_t largest) {
-  if (dim_is_constant(value)) return format(w->arena, "(%" PRId64 ")", value->value);
+  if (dim_is_constant(value) && value->value <= largest) return format(w->arena, "(%" PRId64 ")", value->value);
   return format(w->arena, "((%s)p.a%d)", type,
                 add_parameter(w, (parameter){PARAMETER_INTEGER, {value, writer_dim(w, largest)}}));
 }

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from support import assert_close, build, make_model, node, random, reference
+from support import assert_close, build, check, make_model, node, parse, random, reference
 
 TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
 EFFORT = int(os.environ.get("STOKER_TEST_EFFORT", "1"))
@@ -289,3 +289,40 @@ def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make, dynami
     names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
     if any("wgmma" in name for name in names):
         assert any(f"with {sequel}" in name for name in names), names
+
+
+def test_a_second_product_takes_bytes_that_a_plain_cast_made(device):
+    rows = 1100 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 34000
+    model = parse(
+        f"""(float[{rows},32] x) => (int32[{rows},32] y) {{
+            h = MatMul(x, u)  a = Abs(h)  codes = Cast<to = 2>(a)  y = MatMulInteger(codes, v) }}""",
+        u=random(32, 64, dtype=np.int8, low=-1, high=2).astype(np.float32),
+        v=random(64, 32, dtype=np.int8),
+    )
+    check(model, device, {"x": random(rows, 32, dtype=np.int8, low=-2, high=3).astype(np.float32)}, precision="fp16")
+
+
+@pytest.mark.parametrize(("group", "pad", "stride"), [(24, 1, 1), (1, 2, 1), (1, 2, 2)])
+def test_convolution_of_an_empty_image(device, group, pad, stride):
+    """Any result is all bias, whatever an earlier run has left in memory."""
+    bias = random(24)
+    model = parse(
+        f"""(float[2,24,H,W] x) => (float[2,24,?,?] y) {{
+            y = Conv<group = {group}, pads = {[pad] * 4}, strides = {[stride] * 2}>(x, w, b) }}""",
+        w=random(24, 24 // group, 3, 3),
+        b=bias,
+    )
+    engine = check(model, device, {"x": random(2, 24, 5, 5)}, tolerance=TOLERANCE["fp16"], precision="fp16")
+    for sides in (5, 0), (0, 5):
+        shape = (2, 24, *((side + 2 * pad - 3) // stride + 1 for side in sides))
+        assert_close(engine.run({"x": random(2, 24, *sides)})["y"], np.broadcast_to(bias[:, None, None], shape))
+
+
+def test_shared_weights_are_packed_for_each_number_of_groups(device):
+    model = parse(
+        """(float[1,32,6,6] a, float[1,64,6,6] b) => (float[1,32,4,4] y, float[1,32,4,4] z) {
+            y = Conv<group = 4>(a, w)  z = Conv<group = 8>(b, w) }""",
+        w=random(32, 8, 3, 3),
+    )
+    inputs = {"a": random(1, 32, 6, 6), "b": random(1, 64, 6, 6)}
+    check(model, device, inputs, tolerance=TOLERANCE["fp16"], precision="fp16")

@@ -128,7 +128,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   Source source(p, channel_block);
 
   await_previous_kernel();
-  ROLLED (int round = 0; round < ROUNDS; round++)
+  // An empty image has a block too, for its mean.
+  ROLLED (int round = 0; round < ROUNDS && OUT_X > 0; round++)
     source.filter(p, filter, image, part * ROUNDS + round, channel, works);
 #if HIDDEN
   squeeze.finish(p, image, channel_block, filter.total);

@@ -34,8 +34,8 @@ INLINE void begin_step(const Params &p, Memory memory, const Share &share, const
 }
 
 INLINE void load_activations(const Params &p, const Tile &tile, u32 step, u32 to, u32 barrier) {
-  const int channel = (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step % CHUNKS * STEP_DEPTH,
-            tap = step / CHUNKS;
+  const int first_channel = FIRST_CHANNEL + (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0);
+  const int channel = first_channel + step % CHUNKS * STEP_DEPTH, tap = step / CHUNKS;
   const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
   if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier, SPENT_ROWS);
   if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier, false);

@@ -27,8 +27,10 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
 
   INLINE void finish(const Params &p, const Place &at, Sums &sums) {
     const Memory memory;
-    Packed<NextElement, THREAD_COLUMNS> results[STRIPS][2 * BANDS] = {};
-    PlainEnding::finish(p, at, sums, [&](int s, int r, int, const auto &stored) { results[s][r] = stored; });
+    typedef Packed<NextElement, THREAD_COLUMNS> Lanes;
+    Lanes results[STRIPS][2 * BANDS] = {};
+    PlainEnding::finish(p, at, sums,
+                        [&](int s, int r, int, const auto &stored) { results[s][r] = bit_cast<Lanes>(stored); });
     u32 factors[BANDS][2 * STRIPS][4];
     UNROLLED (int band = 0; band < BANDS; band++)
       UNROLLED (int k = 0; k < 2 * STRIPS; k++)
