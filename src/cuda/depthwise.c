@@ -6,7 +6,8 @@
 
 #include "cuda/pack.h"
 
-enum { SQUEEZE_BYTES = 32 * 1024, STATIC_SHARED_BYTES = 48 * 1024, MOST_REGISTERS = 190, MOST_CANDIDATES = 256 };
+enum { SQUEEZE_BYTES = 32 * 1024, STATIC_SHARED_BYTES = 48 * 1024 };
+enum { MOST_REGISTERS = 190, MOST_TILE_INPUTS = 160, MOST_ROUNDS = 16, MOST_CANDIDATES = 256 };
 
 static bool is_depthwise(const stage *of) {
   if (of->op != OP_CONV || of->as.conv.window.rank != 2 || of->as.conv.transposed) return false;
@@ -64,16 +65,18 @@ static void consider(search *state, depthwise_settings settings) {
   const int64_t count = taps->size[0] * taps->size[1], outputs = (int64_t)settings.tile[0] * settings.tile[1];
   const int64_t inputs = window_span(taps, 0, settings.tile[0]) * window_span(taps, 1, settings.tile[1]);
   const int64_t processors = at->plan->target.processors;
-  if (registers_needed(conv, &settings) > MOST_REGISTERS || inputs > 160 || state->count == MOST_CANDIDATES) return;
+  if (registers_needed(conv, &settings) > MOST_REGISTERS || inputs > MOST_TILE_INPUTS ||
+      state->count == MOST_CANDIDATES)
+    return;
 
   settings.rounds = 1;
-  while (size_at(at, part_count(conv, &settings)) > 1 && settings.rounds < 16 &&
+  while (size_at(at, part_count(conv, &settings)) > 1 && settings.rounds < MOST_ROUNDS &&
          size_at(at, block_count(conv, &settings)) * settings.threads > processors * 12 * 128)
     settings.rounds *= 2;
 
   int64_t round = inputs * ((state->expansion ? 1 : 6) + settings.width) + outputs * (8 + (count + 6) * settings.width);
   if (state->expansion) {
-    const int64_t steps = ceil_div(state->expansion->operands.items->space.dims[1]->value, 16);
+    const int64_t steps = ceil_div(depth_of(state->expansion), 16);
     round += ceil_div(patch_pixels(conv, &settings), settings.threads) * (230 + 24 * steps) + 60;
   }
   const double blocks = (double)size_at(at, block_count(conv, &settings)), warps = settings.threads / 128.0;
@@ -99,13 +102,16 @@ static void consider_plain(search *state, depthwise_settings settings) {
   consider(state, settings);
 }
 
+// The size of Squeeze in kernels/depthwise.cuh: weights and a mean for each channel; sums and a share for each thread.
+static int64_t squeeze_shared_bytes(const search *state, const depthwise_settings *of) {
+  return (squeeze_bytes(state->at->plan, state->first_layer) + 4) * of->across * of->width +
+         (int64_t)of->threads * (of->width + 1) * 4;
+}
+
 static void consider_expanded(search *state, depthwise_settings settings) {
   settings.across = EXPANDED_CHANNELS / settings.width;
   for (settings.threads = 128; settings.threads <= 256; settings.threads *= 2) {
-    const int64_t squeeze = state->first_layer
-                                ? EXPANDED_CHANNELS * (squeeze_bytes(state->at->plan, state->first_layer) + 4) +
-                                      (int64_t)settings.threads * (settings.width + 1) * 4
-                                : 0;
+    const int64_t squeeze = state->first_layer ? squeeze_shared_bytes(state, &settings) : 0;
     for (settings.region[0] = 2; settings.region[0] <= 8; settings.region[0] *= 2) {
       settings.region[1] = settings.threads / settings.across / settings.region[0];
       if (settings.region[1] &&
@@ -136,7 +142,8 @@ static void propose_best(const site *at, bool expanded, bool excited, int effort
   int widest = widest_vector(at->plan->program->dims, &conv->epilogue, &channels, 16 / (int)MAX(type_size(x->type), 2));
   if (expanded) widest = MIN(widest, 4);  // more would take too many registers
   while (!view_is_aligned(x, 1, widest * type_size(x->type))) widest /= 2;
-  for (int width = widest; width > expanded && width * 4 >= widest; width /= 2)
+  const int narrowest = expanded ? 2 : 1;  // a patch is read in whole words
+  for (int width = widest; width >= narrowest && width * 4 >= widest; width /= 2)
     for (int i = 0; i < COUNT_OF(tiles); i++)
       (expanded ? consider_expanded : consider_plain)(
           &state, (depthwise_settings){.width = width, .tile = {tiles[i][0], tiles[i][1]}});
@@ -159,7 +166,7 @@ static void propose_best(const site *at, bool expanded, bool excited, int effort
 static bool expansion_pays(const site *at) {
   const stage *conv = stage_ahead(at, 1);
   const window *taps = &conv->as.conv.window;
-  const int64_t depth = site_stage(at)->operands.items->space.dims[1]->value;
+  const int64_t depth = depth_of(site_stage(at));
   const bool large = size_at(at, shape_count(at->plan->program->dims, &conv->epilogue.space)) >
                      at->plan->target.processors * (int64_t)32768;
   if (!large) return depth <= 96 || at->effort;

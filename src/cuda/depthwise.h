@@ -5,7 +5,8 @@
 #include "cuda/routine.h"
 
 typedef struct depthwise_settings {
-  int width, tile[2], across, threads, rounds;
+  int width, tile[2];  // a thread's channels and pixels
+  int across, threads, rounds;
   int region[2];  // in tiles; 0 unless the kernel starts with an expansion
 } depthwise_settings;
 
@@ -28,8 +29,11 @@ void write_excite(writer *w, stage *const *stages, dim blocks_per_image);
 
 enum { EXPANDED_CHANNELS = 32 };  // of a block
 
+static inline int64_t depth_of(const stage *expansion) { return expansion->operands.items[1].space.dims[1]->value; }
 // Whether the site's stage is such a convolution, and only the next stage reads its result.
 bool is_expansion(const site *at);
+// The input under one region, and the shared memory for that and the weights.
 int64_t patch_pixels(const stage *depthwise, const depthwise_settings *of);
 int64_t expansion_shared_bytes(const stage *expansion, const stage *depthwise, const depthwise_settings *of);
+// Defines what expansion.cuh needs, for a kernel whose first stage is the expansion.
 void define_expansion(writer *w, const depthwise_settings *of);

@@ -7,8 +7,6 @@ enum { DEEPEST_EXPANSION = 128, PIXEL_BYTES = 2 * EXPANDED_CHANNELS };
 
 static const coordinate pixels = {3, {0, 2, 3}};
 
-static int64_t depth_of(const stage *expansion) { return expansion->operands.items[1].space.dims[1]->value; }
-
 bool is_expansion(const site *at) {
   const stage *conv = site_stage(at), *next = stage_ahead(at, 1);
   if (!next || next->op != OP_CONV || conv->op != OP_CONV || conv->as.conv.window.rank != 2 ||

@@ -275,8 +275,8 @@ static void write_store(draft *to, int index) {
   const store *next = &to->of->stores.items[index];
   const term *last = &to->of->terms.items[next->term];
   const char *type = stored_type_code(next->view.type);
-  const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1,
-            kept = source < 0 ? next->term : source;
+  const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1;
+  const int kept = source < 0 ? next->term : source;
   text_add(&to->outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(to->of->terms.items[kept].type), index);
   text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
   text_add(&to->stores, "    const auto stored%d = %s_all<%s>(s%d);\n", index, source < 0 ? "narrow" : "saturate", type,
@@ -290,8 +290,9 @@ static void write_store(draft *to, int index) {
 void define_expression(writer *w, const char *name, const expression *of, walk how) {
   how.width = MAX(how.width, 1);
   const text empty = {.arena = w->arena};
-  draft parts = {w,     of,    &how, NEW_ARRAY(w->arena, const char *, of->terms.count), empty, empty, empty, empty,
-                 empty, empty, empty};
+  draft parts = {.w = w, .of = of, .how = &how, .lanes_of = NEW_ARRAY(w->arena, const char *, of->terms.count)};
+  parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;
+  parts.lane_code = parts.outputs = parts.stores = empty;
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < of->terms.count; i++) {
     const term *next = &of->terms.items[i];

@@ -3,7 +3,7 @@
 //   Fixed  fixed(p, last coordinate)   reads the constants that depend on nothing else, such as a bias
 //   Loaded load(p, coordinates...)     reads all else
 //   Vec<Value, WIDTH> finish(p, coordinates..., fixed, loaded, Vec<Result, WIDTH> result)
-//                                      computes, stores, and returns the last term
+//                                      computes, stores, and returns the first store's term, or else the last term
 //   run(p, coordinates..., result)     does all three
 //
 // The three parts are apart so that a skeleton can issue loads long before it needs them.

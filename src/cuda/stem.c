@@ -11,13 +11,10 @@ static bool describe(const plan *of, const stage *conv, const stage *pool, stem 
   if (conv->op != OP_CONV || conv->as.conv.window.rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed ||
       !is_packable(plain_load(&conv->operands.items[1])))
     return false;
-  *found = (stem){conv,
-                  pool,
-                  tensor_core_type(&of->target, conv->precision, conv->result_type),
-                  weights_of(plain_load(&conv->operands.items[1])),
-                  0,
-                  0,
-                  0};
+  *found = (stem){.conv = conv,
+                  .pool = pool,
+                  .type = tensor_core_type(&of->target, conv->precision, conv->result_type),
+                  .weights = weights_of(plain_load(&conv->operands.items[1]))};
   if (!found->type) return false;
   const int64_t *sizes = found->weights.sizes;
   found->unit = 8 / type_size(found->type);

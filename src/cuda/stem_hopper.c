@@ -2,7 +2,9 @@
 #include "cuda/hopper.h"
 #include "cuda/stem.h"
 
-enum { BAND_WIDTH = 56, RING_BYTES = 16 * 1920, WIDEST_WINDOW = 8, MOST_COLUMNS = 64 };
+enum { BAND_WIDTH = 56, WIDEST_WINDOW = 8, MOST_COLUMNS = 64 };
+// A plane has a pair of pixels for each pooled result of a band, and a few for the last one's windows.
+enum { RING_ROWS = 16, PLANE_BYTES = (BAND_WIDTH + 4) * 16 };
 
 typedef struct hopper_stem {
   int blocks_per_sm;
@@ -11,6 +13,7 @@ typedef struct hopper_stem {
 static int64_t tile_columns(const stem *problem) { return round_up(problem->weights.sizes[0], 32); }
 static int64_t weight_bytes(const stem *problem) { return problem->weights.sizes[2] * 2 * tile_columns(problem) * 32; }
 
+// A line is one row of pooled results in one band.
 static dim line_count(const stem *problem) {
   const dim *out = problem->pool->epilogue.space.dims;
   return dim_mul(dim_mul(out[0], out[2]), dim_ceil_over(out[3], BAND_WIDTH));
@@ -34,7 +37,8 @@ void propose_hopper_stem(const site *at, kernel_list *proposals) {
   stem problem;
   if (!uses_hopper_family(&at->plan->target) || !find_stem(at, &problem) || !suits(&problem)) return;
   const bool crowded = size_at(at, line_count(&problem)) > at->plan->target.processors;
-  for (int blocks = 3; blocks >= (crowded && at->effort ? 2 : 3) && (crowded || at->effort); blocks--) {
+  if (!crowded && !at->effort) return;
+  for (int blocks = 3; blocks >= (crowded && at->effort ? 2 : 3); blocks--) {
     const char *name = format(at->plan->arena, "wgmma stem and pool, %d a multiprocessor", blocks);
     kernel *proposal = propose_kernel(at, proposals, ROUTINE_HOPPER_STEM, name);
     SETTINGS(hopper_stem, proposal).blocks_per_sm = blocks;
@@ -63,11 +67,14 @@ void write_hopper_stem(writer *w) {
   const int blocks_per_sm = SETTINGS(hopper_stem, w->kernel).blocks_per_sm;
   const stem problem = define_stem(w);
   define_int(w, "LINES", line_count(&problem));
+  define_number(w, "BAND_WIDTH", BAND_WIDTH);
+  define_number(w, "RING_ROWS", RING_ROWS);
+  define_number(w, "PLANE_BYTES", PLANE_BYTES);
   define_number(w, "TILE_COLUMNS", tile_columns(&problem));
   define_number(w, "BLOCKS_PER_SM", blocks_per_sm);
   define_pointer(w, "WEIGHTS", pack_weights(w, &problem), "const uint4");
   define_wgmma(w, "wgmma", problem.type, (int)tile_columns(&problem), FROM_SHARED);
   const dim at_once = writer_dim(w, (int64_t)w->plan->target.processors * blocks_per_sm);
   finish_launch(w, "stem_hopper.cuh", dim_min(line_count(&problem), at_once), 128,
-                (int)(RING_BYTES + weight_bytes(&problem)));
+                RING_ROWS * 2 * PLANE_BYTES + (int)weight_bytes(&problem));
 }

@@ -1,15 +1,14 @@
 // The sizes of a product's kernel, and writing it.
 #include "cuda/wgmma.h"
 
-#include "cuda/hopper.h"
 #include "cuda/pack.h"
 
 // ---- Sizes ----
 
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of) {
-  const int64_t column_tiles = ceil_div(problem->columns, of->columns),
-                all = (int64_t)gpu->processors * of->blocks_per_sm;
-  // A block with resident weights must meet the same columns in every tile.
+  const int64_t column_tiles = ceil_div(problem->columns, of->columns);
+  const int64_t all = (int64_t)gpu->processors * of->blocks_per_sm;
+  // A block with resident weights must meet the same columns in every tile, and a norm's cluster spans them all.
   const int64_t multiple = of->resident || problem->sequel.kind == SEQUEL_NORM ? column_tiles : 1 + of->paired;
   return all / multiple * multiple;
 }
@@ -37,14 +36,14 @@ int64_t tiling_shared_bytes(const product *problem, const tiling *of) {
   return of->slots * slot_bytes(problem, of) + weights + room_bytes(problem, of) + BARRIER_BYTES;
 }
 
-// Each quarter of a multiprocessor has 512 registers a lane for the warps that it holds.
+// Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
 int consumer_registers(const tiling *of, bool *borrowed) {
-  enum { PRODUCER_REGISTERS = 40 };
+  enum { LANE_REGISTERS = 512, GRAIN = 8, MOST = 248, AMPLE_SPARE = 80 };
   const int warps = (int)ceil_div((int64_t)(4 * of->consumers + 1) * of->blocks_per_sm, 4);
-  *borrowed =
-      of->blocks_per_sm == 1 && of->consumers > 1 && (of->has_sequel || of->bands * of->columns / 2 + 80 > 512 / warps);
-  return *borrowed ? (512 / warps / 8 * 8 * warps - PRODUCER_REGISTERS) / of->consumers / 8 * 8
-                   : MIN(512 / warps / 8 * 8, 248);
+  const bool needs_more = of->has_sequel || sum_registers(of) + AMPLE_SPARE > LANE_REGISTERS / warps;
+  *borrowed = needs_more && of->blocks_per_sm == 1 && of->consumers > 1;
+  const int even_share = LANE_REGISTERS / warps / GRAIN * GRAIN;
+  return *borrowed ? (even_share * warps - PRODUCER_REGISTERS) / of->consumers / GRAIN * GRAIN : MIN(even_share, MOST);
 }
 
 // ---- Writing ----
@@ -74,7 +73,7 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
   const char *key = format(w->arena, "wgmma %d %d %d %d %d %d", problem->type, (int)problem->merged_groups,
                            (int)problem->group_columns, span, (int)problem->sequel.head_size, form);
   buffer *result = plan_pack(w->plan, &problem->weights, key,
-                             (problem->taps * chunks * columns + 256) * problem->row_bytes, &packed);
+                             (problem->taps * chunks * columns + WIDEST_TILE) * problem->row_bytes, &packed);
   const weights from = weights_of(&problem->weights);
   for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
     for (int64_t column = 0; column < problem->columns; column++)
@@ -199,23 +198,24 @@ void write_wgmma(writer *w) {
   define_number(w, "ROOM_BYTES", room_bytes(&problem, tile));
   define_number(w, "SLOTS", tile->slots);
   define_number(w, "BLOCKS_PER_SM", tile->blocks_per_sm);
+  define_number(w, "SHARED_BYTES", tiling_shared_bytes(&problem, tile));
+  define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
-  define_number(w, "SPARE_REGISTERS", MAX(registers - tile->bands * tile->columns / 2 - (problem.staged ? 72 : 40), 0));
+  define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem.staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem.staged != NULL);
   define_pointer(w, "WEIGHTS", pack_product_weights(w, &problem, span, FROM_SHARED), "const char");
   define_activations(w, work, &problem, tile);
   define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
 
-  walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
-  elements.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, span);
-  elements.keep = tile->skips_store;
-  elements.returns_stored = problem.sequel.kind && problem.sequel.kind != SEQUEL_NORM;
-  define_expression(w, "Epilogue", &work->epilogue, elements);
-  elements.returns_stored = false;
-  elements.width = 16 / (int)type_size(problem.type);
-  elements.staged = problem.staged;
-  if (problem.staged) define_expression(w, "Operand", work->operands.items, elements);
-
+  const walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
+  walk results = elements, operand = elements;
+  results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, span);
+  results.keep = tile->skips_store;
+  results.returns_stored = problem.sequel.kind && problem.sequel.kind != SEQUEL_NORM;
+  define_expression(w, "Epilogue", &work->epilogue, results);
+  operand.width = 16 / (int)type_size(problem.type);
+  operand.staged = problem.staged;
+  if (problem.staged) define_expression(w, "Operand", work->operands.items, operand);
   if (problem.sequel.kind) define_sequel(w, &problem);
 
   const int64_t at_once = resident_blocks(&w->plan->target, &problem, tile) / cluster;

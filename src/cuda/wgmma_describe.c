@@ -1,5 +1,4 @@
 // Describing a stage as a product.
-#include "cuda/hopper.h"
 #include "cuda/pack.h"
 #include "cuda/wgmma.h"
 
@@ -67,7 +66,7 @@ static bool describe_pointwise(const stage *work, product *found) {
 static bool merge_groups(int64_t groups, product *found) {
   const int64_t filters = found->columns / groups;
   // A depthwise convolution would be nearly all zeros.
-  for (int64_t merged = 1; found->channels > 1 && merged * filters <= 256 && merged <= groups; merged++) {
+  for (int64_t merged = 1; found->channels > 1 && merged * filters <= WIDEST_TILE && merged <= groups; merged++) {
     if (merged * filters % 32 || merged * found->channels * type_size(found->type) % 16) continue;
     found->merged_groups = merged;
     found->group_columns = merged * filters;

@@ -56,9 +56,9 @@ static double sequel_clocks_per_row(const product *problem) {
 
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
   const product *problem = &state->problem;
-  const double processors =
-                   (double)MAX(resident_blocks(&state->at->plan->target, problem, tile) / tile->blocks_per_sm, 1),
-               rows = tile_rows(tile), columns = tile->columns;
+  const int64_t at_once = resident_blocks(&state->at->plan->target, problem, tile);
+  const double processors = (double)MAX(at_once / tile->blocks_per_sm, 1);
+  const double rows = tile_rows(tile), columns = tile->columns;
   const double blocks = (double)tiles * tile->split * (1 + tile->paired), per_sm = ceil(blocks / processors);
   const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
   const double slices = problem->row_bytes / 32.0 * (tile->feed == FEED_PATCH ? (double)problem->taps : 1);
@@ -93,10 +93,9 @@ static void consider(search *state, tiling tile, int64_t tiles) {
 
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (!sequel_suits(&state->at->plan->target, problem, &tile, crowded)) return;
-
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->at, problem->rows), 1))
     return;
-  if (tile.bands * tile.columns / 2 + (problem->staged ? 64 : 44) > consumer_registers(&tile, &borrowed)) return;
+  if (sum_registers(&tile) + (problem->staged ? 64 : 44) > consumer_registers(&tile, &borrowed)) return;
   if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
   if (tile.split > 1 && (tile.split > steps || tile.bands > 1 || tile.consumers > 2 || tile.alternate || tile.paired ||
                          tile.resident || blocks > processors * 3 / 2))
@@ -131,7 +130,7 @@ static void consider_feed(search *state, feed way) {
   static const struct {
     int bands, consumers, alternate;
   } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1}, {2, 2, 1}, {1, 3, 1}, {1, 4, 1}};
-  for (int columns = 32; columns <= 256; columns += 32)
+  for (int columns = 32; columns <= WIDEST_TILE; columns += 32)
     for (int i = 0; i < COUNT_OF(crews); i++)
       consider_shape(state, (tiling){.feed = way,
                                      .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
@@ -153,7 +152,6 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
            tile->feed == FEED_PATCH ? " patch" : "", tile->consumers, tile->alternate ? "alternating" : "sharing",
            tile->slots, tile->blocks_per_sm);
   if (tile->resident) text_add(&name, ", resident");
-
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
   if (problem->sequel.kind) text_add(&name, ", with %s", op_name(problem->sequel.stage->op));

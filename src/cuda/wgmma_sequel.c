@@ -2,7 +2,7 @@
 #include "cuda/attention.h"
 #include "cuda/wgmma.h"
 
-enum { WIDEST_TILE = 256, LARGEST_HELD_WEIGHTS = 128 * 1024 };
+enum { LARGEST_HELD_WEIGHTS = 128 * 1024, LARGEST_CLUSTER = 8 };
 
 static int vector_width(const stage *work, coordinate along, int limit) {
   return widest_vector(work->epilogue.space.dims[0]->table, &work->epilogue, &along, limit);
@@ -168,22 +168,27 @@ bool describe_sequel(const plan *of, const stage *work, const stage *next, produ
 }
 
 bool sequel_suits(const target *gpu, const product *problem, const tiling *of, bool crowded) {
+  if (problem->sequel.kind && of->split > 1) return false;
   switch (problem->sequel.kind) {
-    case NO_SEQUEL: return true;
     case SEQUEL_NORM:  // clusters of more than two cannot fill every multiprocessor
-      return of->split == 1 && !of->paired && problem->columns % of->columns == 0 &&
-             problem->columns / of->columns <= (crowded ? 2 : MIN(gpu->processors, 8));
-    case SEQUEL_ATTENTION: return of->split == 1 && attention_suits(&problem->sequel, of);
-    case SEQUEL_PRODUCT: return of->split == 1 && chain_suits(problem, of);
-    default: return of->split == 1;
+      return !of->paired && problem->columns % of->columns == 0 &&
+             problem->columns / of->columns <= (crowded ? 2 : MIN(gpu->processors, LARGEST_CLUSTER));
+    case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, of);
+    case SEQUEL_PRODUCT: return chain_suits(problem, of);
+    default: return true;
   }
 }
 
 int64_t sequel_bytes(const product *problem, const tiling *of) {
   const sequel *next = &problem->sequel;
-  if (next->kind == SEQUEL_NORM) return problem->columns / of->columns * of->bands * of->consumers * 1024;
-  if (next->kind == SEQUEL_ATTENTION) return (of->alternate ? of->consumers : 1) * key_tile(next) * next->head_size * 4;
-  return next->weight_bytes;
+  switch (next->kind) {
+    case SEQUEL_NORM:  // two mailboxes, with two floats for each row from each block
+      return problem->columns / of->columns * of->consumers * of->bands * 64 * 2 * 8;
+    case SEQUEL_ATTENTION:  // the keys and the values of each tile under way
+      return 2 * key_tile(next) * next->head_size * 2 * (of->alternate ? of->consumers : 1);
+    case SEQUEL_PRODUCT: return next->weight_bytes;
+    default: return 0;
+  }
 }
 
 void define_sequel(writer *w, const product *problem) {

@@ -7,9 +7,9 @@
 
 // Rounding to the codes that a layer multiplies is an approximation itself, so it needs no exact operands.
 static void mark_codes(const node *of, bool *codes) {
-  const function fn = of->op == OP_MAP ? of->as.map : FN_ROUND;
-  const bool passes_on =
-      op_is_movement(of->op) || of->op == OP_POOL || fn == FN_CAST || fn == FN_MIN || fn == FN_MAX || fn == FN_ADD;
+  const function fn = of->as.map;
+  const bool passes_on = of->op == OP_MAP ? fn == FN_CAST || fn == FN_MIN || fn == FN_MAX || fn == FN_ADD
+                                          : op_is_movement(of->op) || of->op == OP_POOL;
   if (of->op == OP_MATMUL || of->op == OP_CONV)
     codes[input_of(of, 0)->id] |= type_bits(element_of(input_of(of, 0))) == 8;
   if (passes_on && codes[result_of(of)->id])

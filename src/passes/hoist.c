@@ -108,6 +108,7 @@ static value *hoist_over_concat(hoister *state, graph *g, const node *map) {
   return ir_concat(g, parts.items, parts.count, axis);
 }
 
+// Pools each part of a concat of channels, where each comes from a convolution or a pool.
 static value *hoist_pool(hoister *state, graph *g, const node *pool) {
   const node *concat = is_private(g, input_of(pool, 0)) ? made_by(input_of(pool, 0), OP_CONCAT) : NULL;
   if (!concat || concat->as.concat.axis != 1 || !is_halving_pool(pool) || !type_is_float(element_of(result_of(pool))))

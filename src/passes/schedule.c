@@ -2,7 +2,8 @@
 //
 // The operand with the longest history goes first, which keeps few tensors alive. The exception is a residual's
 // shortcut: it goes before the main branch, whose last layer can then add it in its epilogue. So does an
-// attention's mask, so that nothing comes between the attention and its projections.
+// attention's mask, so that nothing comes between the attention and its projections. For the same reason a 2x2 max-pool
+// goes straight after what it reads.
 #include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -70,8 +71,9 @@ static void schedule_run(scheduler *state, node **nodes, int count) {
       if (other->depth > past.depth) past = *other;
       if (other->progress == WAITING) other->progress = USED;
     }
-    if (op_is_skeleton(old[i]->op)) past = (history){past.depth + 1, old[i], WAITING, NULL};
-    *history_of(state, result_of(old[i])) = (history){past.depth, past.newest, WAITING, NULL};
+    const bool skeleton = op_is_skeleton(old[i]->op);
+    *history_of(state, result_of(old[i])) =
+        (history){.depth = past.depth + skeleton, .newest = skeleton ? old[i] : past.newest, .progress = WAITING};
     if (is_halving_pool(old[i])) history_of(state, input_of(old[i], 0))->pool = old[i];
   }
 

@@ -84,10 +84,7 @@ static void enrol(merger *state, const graph *g, const node *layer) {
     if (axis != channel_axis(layer)) PUSH(arena, key, dim_of(end, axis)->id);
     if (axis != filter_axis(layer)) PUSH(arena, key, dim_of(input_of(layer, 1), axis)->id);
   }
-  for (int i = 0; i < found.decoding_length; i++) {
-    sign_attributes(arena, &key, found.decoding[i]);
-    PUSH(arena, key, element_of(result_of(found.decoding[i])));
-  }
+  for (int i = 0; i < found.decoding_length; i++) sign_attributes(arena, &key, found.decoding[i]);
   PUSH(arena, key, found.decoding_length);
   for (scalar number = {0}; found.tail_length < LONGEST_TAIL && (map = next_map(g, end)); end = result_of(map)) {
     if (map->inputs.count == 2 && !match_number(g, input_of(map, 1), &number.f)) break;

@@ -82,7 +82,8 @@ void stage_for_each_dim(const stage *of, void (*visit)(dim, void *), void *conte
 static void print_view(text *out, const view *of) {
   shape strides = {.rank = of->shape.rank};
   memcpy(strides.dims, of->strides, sizeof strides.dims);
-  if (of->buffer) text_add(out, "%c%d:", "lsc"[of->buffer->kind], of -> buffer -> id);
+  static const char letters[] = {[BUFFER_LOCAL] = 'l', [BUFFER_SLOT] = 's', [BUFFER_CONSTANT] = 'c'};
+  if (of->buffer) text_add(out, "%c%d:", letters[of->buffer->kind], of->buffer->id);
   text_add(out, "%s%s", of->buffer ? stoker_type_name(of->type) : "index", shape_format(out->arena, &strides));
   if (dim_is(of->offset, 0)) return;
   text_add(out, "+");

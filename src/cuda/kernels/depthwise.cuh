@@ -110,8 +110,8 @@ struct Squeeze {
 
 KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
-  const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS,
-            channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
+  const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS;
+  const int channel = channel_block * BLOCK_CHANNELS + threadIdx.x % ACROSS * V;
   const int part = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS, image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS;
   const bool works = channel < CHANNELS && threadIdx.x < DOWN * ACROSS;
 #if HIDDEN
@@ -124,7 +124,6 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
       filter.taps[tap / WINDOW_X][tap % WINDOW_X] = load_lanes<V, V, CONSTANT>(WEIGHTS + tap * CHANNELS + channel);
     filter.fixed = Epilogue::fixed(p, channel);
   }
-
   Source source(p, channel_block);
 
   await_previous_kernel();

@@ -6,12 +6,12 @@
 #include "mma.cuh"
 #include "strip.cuh"
 
-constexpr int PATCH_Y = (REGION_Y - 1) * TILE_Y * STRIDE_Y + SPAN_Y,
-              PATCH_X = (REGION_X - 1) * TILE_X * STRIDE_X + SPAN_X;
+constexpr int PATCH_Y = (REGION_Y - 1) * TILE_Y * STRIDE_Y + SPAN_Y;
+constexpr int PATCH_X = (REGION_X - 1) * TILE_X * STRIDE_X + SPAN_X;
 constexpr int PIXELS = PATCH_Y * PATCH_X, PIXEL_BYTES = 64, STEPS = (DEPTH + 15) / 16;
 // Each warp takes every so many pieces of 32 pixels, and loads a batch of them at once.
-constexpr int WARPS = THREADS / 32, PIECES = ((PIXELS + 31) / 32 + WARPS - 1) / WARPS,
-              BATCH = STEPS > 3 ? 1 : 6 / STEPS;
+constexpr int WARPS = THREADS / 32, PIECES = ((PIXELS + 31) / 32 + WARPS - 1) / WARPS;
+constexpr int BATCH = STEPS > 3 ? 1 : 6 / STEPS;
 
 struct Source {
   struct Shared {
@@ -23,7 +23,8 @@ struct Source {
     return memory;
   }
 
-  int lane = threadIdx.x % 32, column;  // those past the last channel repeat it, for nothing to read
+  int lane = threadIdx.x % 32;
+  int column;  // threads past the last eight channels compute those again, and nothing reads their results
   Strips<Expansion, 4, 1, 64, Adjacent<8, 32>> strips;
 
   INLINE Source(const Params &p, int channel_block) : column(min(channel_block * 32 + lane % 4 * 8, CHANNELS - 8)) {

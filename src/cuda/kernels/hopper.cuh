@@ -118,7 +118,6 @@ template <int PENDING> INLINE void await_products() {
 }
 // Keeps the compiler from reading a register before the products that write it have been awaited.
 INLINE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
-
 INLINE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 INLINE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 

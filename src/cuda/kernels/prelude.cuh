@@ -165,7 +165,7 @@ template <class Half> INLINE u32 pack_pair(float low, float high) {
 
 template <class T> constexpr bool is_half = same<T, F16> || same<T, BF16>;
 
-template <class T, int N, bool IN_WORDS = is_half<T> &&N % 2 == 0> struct Vec {
+template <class T, int N, bool IN_WORDS = (N % 2 == 0 && is_half<T>)> struct Vec {
   T lanes[N];
   INLINE T &operator[](int i) { return lanes[i]; }
   INLINE const T &operator[](int i) const { return lanes[i]; }

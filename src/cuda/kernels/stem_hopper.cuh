@@ -3,13 +3,12 @@
 // A warpgroup walks down a band of the image, and keeps the input's last few rows in a ring, at 8 bytes a pixel. Pairs
 // of pixels go to two planes in turn, so that the windows of neighbouring pooled results start 16 bytes apart. That
 // is a matrix to the tensor cores as it lies, with no im2col copy. Each of its rows gives the first two of the results
-// that a pool's window covers, in two PHASES. The third is the next row's first, so groups of eight rows overlap by
-// one.
+// that a pool's window covers, in two PHASES. The third is the next row's first, so groups of 8 rows overlap by one.
 #include "hopper.cuh"
 #include "stem_common.cuh"
 
-constexpr int BAND_WIDTH = 8 * 7, PHASES = 2, STRIPS = TILE_COLUMNS / 32;
-constexpr int RING_ROWS = 16, PLANE_BYTES = 60 * 16, STEP_BYTES = TILE_COLUMNS * 32;
+constexpr int GROUP_WIDTH = 7, PHASES = 2, STRIPS = TILE_COLUMNS / 32, STEP_BYTES = TILE_COLUMNS * 32;
+static_assert(BAND_WIDTH == 8 * GROUP_WIDTH && THREADS == 128);
 
 struct Shared {
   uint4 weights[2 * WINDOW_Y * STEP_BYTES / 16];
@@ -50,6 +49,7 @@ struct Line {
   INLINE void raise_to(const Line &other) {
     UNROLLED (int i = 0; i < 2 * STRIPS; i++) at[i % 2][i / 2] = higher_lanes(at[i % 2][i / 2], other.at[i % 2][i / 2]);
   }
+  // What the thread one pooled result to the right has.
   INLINE Line next_place() const {
     Line next;
     UNROLLED (int i = 0; i < 8 * STRIPS; i++)
@@ -66,13 +66,15 @@ struct Walker {
   int column = threadIdx.x % 4 * 8;
   float sums[PHASES][TILE_COLUMNS / 2];
 
-  INLINE int pooled_x(int place) const { return first_x + (threadIdx.x / 32 * 2 + place) * 7 + threadIdx.x % 32 / 4; }
+  INLINE int pooled_x(int place) const {
+    return first_x + (threadIdx.x / 32 * 2 + place) * GROUP_WIDTH + threadIdx.x % 32 / 4;
+  }
 
   INLINE void multiply(int input_y) {
     const u64 b = describe_blocks(shared_address(shared.weights), 128, 256);
     begin_products();
     UNROLLED (int y = 0; y < WINDOW_Y; y++) {
-      const u64 a = describe_blocks(shared_address(shared.ring[(u32)(input_y + y) % RING_ROWS]), 16, 7 * 16);
+      const u64 a = describe_blocks(shared_address(shared.ring[(u32)(input_y + y) % RING_ROWS]), 16, GROUP_WIDTH * 16);
       UNROLLED (int step = 0; step < 2; step++)
         UNROLLED (int phase = 0; phase < PHASES; phase++)
           wgmma(sums[phase], a + (phase + step) % 2 * (PLANE_BYTES / 16) + (phase + step) / 2,
@@ -100,7 +102,7 @@ struct Walker {
   INLINE void store(const Line &pooled, int y) const {
     UNROLLED (int i = 0; i < 2 * STRIPS; i++) {
       const int x = pooled_x(i % 2), at = i / 2 * 32 + column;
-      if (threadIdx.x % 32 < 28 && x < POOL_OUT_X && at < COLUMNS)
+      if (threadIdx.x % 32 < 4 * GROUP_WIDTH && x < POOL_OUT_X && at < COLUMNS)
         Pooled::run(p, (image * POOL_OUT_Y + y) * POOL_OUT_X + x, at, widen_all(pooled.at[i % 2][i / 2]));
     }
   }

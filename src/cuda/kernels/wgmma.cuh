@@ -232,9 +232,11 @@ struct Consumer : Seat {
 #endif
 
 extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run(const __grid_constant__ Params p) {
+  constexpr int BARRIERS = Memory::OWN_BARRIERS + Ending::BARRIERS;
+  static_assert(Memory::BARRIERS_AT + 8 * BARRIERS <= SHARED_BYTES && BARRIERS <= THREADS);
   const Memory memory;
   const int i = threadIdx.x;
-  if (i < Memory::OWN_BARRIERS + Ending::BARRIERS) {
+  if (i < BARRIERS) {
     init_barrier(memory.barrier(i), Memory::arrivals(i));
     publish_shared();
   }
@@ -246,7 +248,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
   let_next_kernel_start();
 
   if (i >= 128 * CONSUMERS) {
-    if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<40>();
+    if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<PRODUCER_REGISTERS>();
     if (i < 128 * CONSUMERS + 32) produce(p, memory);
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();

@@ -37,6 +37,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
   }
 
   INLINE void attend(const Params &p, const Place &at, int band) {
+    // The second block of the last pair may have no sequence, but still reads a mask.
     const int head = min(at.tile.row, ROWS - QUERIES) / QUERIES * COLUMN_TILES + at.tile.column / TILE_COLUMNS;
     const int first_query = at.first_row + band * 64 + at.warp * 16;
     const MaskTile<KEY_TILE> mask(p, head, first_query, 0);
@@ -82,7 +83,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
 
   INLINE void finish(const Params &p, const Place &at, Sums &sums) {
     strips.finish(
-        p, at.rows, column(at), [&](int s, int r, int c) { return sums.at(s, r, c); },
+        p, at.rows, column(at), sums.reader(),
         [&](int s, int r, int, const auto &stored) { parts[s / HEAD_STRIPS][s % HEAD_STRIPS][r] = stored; },
         [&](int s) {
           UNROLLED (int r = 0; r < 2 * BANDS; r++) parts[s / HEAD_STRIPS][s % HEAD_STRIPS][r] = {};

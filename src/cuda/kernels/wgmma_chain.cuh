@@ -2,8 +2,8 @@
 // it lies in registers. That product's weights stay in shared memory, and it is done NEXT_TILE columns at a time.
 #pragma once
 
-constexpr int NEXT_STRIPS = (NEXT_COLUMNS + 4 * NEXT_SPAN - 1) / (4 * NEXT_SPAN),
-              TILE_STRIPS = NEXT_TILE / (4 * NEXT_SPAN);
+constexpr int NEXT_STRIPS = (NEXT_COLUMNS + 4 * NEXT_SPAN - 1) / (4 * NEXT_SPAN);
+constexpr int TILE_STRIPS = NEXT_TILE / (4 * NEXT_SPAN);
 constexpr int NEXT_CHUNK_BYTES = (NEXT_COLUMNS + 31) / 32 * 32 * NEXT_ROW_BYTES;
 // The registers go to the epilogue that has more than constants to read.
 constexpr bool NEXT_READS = sizeof(Next::Loaded) > 1;

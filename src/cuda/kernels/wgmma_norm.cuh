@@ -5,10 +5,11 @@
 #pragma once
 
 struct Ending : PlainEnding<> {
-  static constexpr int BARRIERS = 8 * CONSUMERS, CLUSTER_SIZE = COLUMN_TILES,
-                       MAILBOX_BYTES = COLUMN_TILES * BANDS * 128;
+  static constexpr int BARRIERS = 8 * CONSUMERS, CLUSTER_SIZE = COLUMN_TILES;
+  static constexpr int LETTER_BYTES = 16 * sizeof(float2);  // the moments of a warp's rows in one band
+  static constexpr int MAILBOX_BYTES = COLUMN_TILES * BANDS * LETTER_BYTES;
 
-  // The registers are needed for the norm's.
+  // Again for each tile, since the norm's constants take their registers in between.
   INLINE void load_constants(const Params &p, const Place &at) { strips.load_constants(p, at.column); }
 
   INLINE void finish(const Params &p, const Place &at, Sums &sums) {
@@ -29,8 +30,8 @@ struct Ending : PlainEnding<> {
     }
     UNROLLED (int band = 0; band < BANDS; band++)
       for (int peer = lane % 4; peer < COLUMN_TILES; peer += 4)
-        send_to(peer, memory.base + mail + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * 128, mean[2 * band],
-                squares[2 * band], mean[2 * band + 1], squares[2 * band + 1], memory.sequels(box));
+        send_to(peer, memory.base + mail + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * LETTER_BYTES,
+                mean[2 * band], squares[2 * band], mean[2 * band + 1], squares[2 * band + 1], memory.sequels(box));
 
     Strips<Normed, 2 * BANDS, STRIPS, SPARE_REGISTERS> normed;
     normed.load_constants(p, at.column);
@@ -38,7 +39,7 @@ struct Ending : PlainEnding<> {
     await(memory.sequels(box), at.round / 2 % 2);
     float scale[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-      const float2 *parts = (const float2 *)(shared + mail + r / 2 * COLUMN_TILES * 128) + r % 2;
+      const float2 *parts = (const float2 *)(shared + mail + r / 2 * COLUMN_TILES * LETTER_BYTES) + r % 2;
       mean[r] = squares[r] = 0;
       UNROLLED (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
       UNROLLED (int i = 0; i < COLUMN_TILES; i++)

@@ -20,8 +20,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS - 8 * BANDS> {
   INLINE void finish(const Params &p, const Place &at, Sums &sums) {
     Lanes results[2 * BANDS];
     strips.finish(
-        p, at.rows, at.column, [&](int s, int r, int c) { return sums.at(s, r, c); },
-        [&](int, int r, int, const auto &stored) { results[r] = stored; },
+        p, at.rows, at.column, sums.reader(), [&](int, int r, int, const auto &stored) { results[r] = stored; },
         [&](int strip) {
           if (strip) pool(p, at, strip - 1, results);
           UNROLLED (int r = 0; r < 2 * BANDS; r++) results[r] = narrow_all<Between>(splat<8>(-INFINITE));

@@ -43,9 +43,10 @@ struct Memory {
 
 // This block's share of the work.
 struct Share {
-  int rank = blockIdx.x % (PAIR * SPLIT), first_tile = blockIdx.x / (PAIR * SPLIT),
-      tile_step = gridDim.x / (PAIR * SPLIT);
-  int first_step = SPLIT > 1 ? rank *STEPS / SPLIT : 0, end_step = SPLIT > 1 ? (rank + 1) * STEPS / SPLIT : STEPS;
+  static constexpr int TEAM = PAIR * SPLIT;  // blocks that take a tile together
+  int rank = blockIdx.x % TEAM, first_tile = blockIdx.x / TEAM, tile_step = gridDim.x / TEAM;
+  int first_step = SPLIT > 1 ? (rank *STEPS) / SPLIT : 0;
+  int end_step = SPLIT > 1 ? (rank + 1) * STEPS / SPLIT : STEPS;
 };
 
 struct Tile {
@@ -77,6 +78,10 @@ template <class T, int WIDTH, int SPAN> struct Accumulators {
   INLINE T &at(int strip, int row, int column) {
     return bands[row / 2][strip * 2 * SPAN + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
+  // As Strips::finish takes them.
+  INLINE auto reader() {
+    return [this](int strip, int row, int column) { return at(strip, row, column); };
+  }
   INLINE void await_all() {
     await_products<0>();
     UNROLLED (int i = 0; i < BANDS * WIDTH / 2; i++) pin(bands[i % BANDS][i / BANDS]);
@@ -105,8 +110,8 @@ struct Place : Seat {
 
 // The Ending of a tile that has no sequel, and the base of the others. Its functions are called in this order.
 template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMNS>> struct PlainEnding {
-  static constexpr bool NEEDS_REGISTERS = false;
-  static constexpr int BARRIERS = 0, CLUSTER_SIZE = PAIR * SPLIT;
+  static constexpr bool NEEDS_REGISTERS = false;  // those of the sums, once it has read them
+  static constexpr int BARRIERS = 0, CLUSTER_SIZE = Share::TEAM;
   Strips<Epilogue, 2 * BANDS, STRIPS, REGISTERS, Layout> strips;
 
   // By the producer.
@@ -117,7 +122,6 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   }
   INLINE void load(const Params &p, const Place &at) { strips.load(p, at.rows, at.column); }
   template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &at, Sums &sums, Keep keep = {}) {
-    strips.finish(
-        p, at.rows, at.column, [&](int s, int r, int c) { return sums.at(s, r, c); }, keep);
+    strips.finish(p, at.rows, at.column, sums.reader(), keep);
   }
 };
