@@ -248,6 +248,29 @@ def squeeze_excite(g, x):
     return convolve(g, Tensor(g.either_order("Mul", x, gate), x.shape), g.pick(*CHANNELS))
 
 
+@rule(2)
+def inverted_residual(g, x):
+    require(x.rank == 4)
+    width, size = g.pick(8, 24, 40), g.pick(3, 3, 5)
+    wide = activation(g, convolve(g, convolve(g, x, g.pick(4, 8, 20)), width))
+    y = activation(g, convolve(g, wide, width, size, g.pick(1, 2), size // 2, width))
+    return squeeze_excite(g, y) if g.chance(0.5) else convolve(g, y, g.pick(*CHANNELS))
+
+
+@rule(2)
+def pooled_layers(g, x):
+    """A stem, or the parts of a concat, and then a max-pool of stride 2."""
+    require(x.rank == 4)
+    size, stride = g.pick(1, 3), g.pick(1, 1, 2)
+    if stride == 2:
+        x, size = convolve(g, x, g.pick(1, 3, 4)), 3
+    parts = [activation(g, convolve(g, x, g.pick(8, 24), size, stride, size // 2)) for _ in range(3 - stride)]
+    joined = g.op("Concat", *parts, axis=1)
+    window = 2 if static(*x.shape[2:]) and g.chance(0.8) else 3
+    shape = (x.shape[0], sum(part.shape[1] for part in parts), *windowed(parts[0].shape[2:], window, 2, window - 2))
+    return Tensor(g.op("MaxPool", joined, kernel_shape=[window] * 2, strides=[2, 2], pads=[window - 2] * 4), shape)
+
+
 @rule(1)
 def gram(g, x):
     require(x.rank > 2 and static(x.shape[-1]))
@@ -302,7 +325,7 @@ def masked(g, scores, shape):
 @rule(8)
 def attention(g, x):
     require(x.rank == 3)
-    batch, length, heads, size = *x.shape[:2], g.pick(0, 1, 2, 3), g.pick(4, 8, 16, 64)
+    batch, length, heads, size = *x.shape[:2], g.pick(0, 1, 2, 3), g.pick(4, 8, 16, 32, 64)
     require(not static(length) or length <= 48)
     q, k, v = (project(g, x, max(heads, 1) * size) for _ in range(3))
     if heads:

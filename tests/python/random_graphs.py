@@ -70,7 +70,11 @@ def compare_with_evaluator(engine, inputs, expected, tolerance):
 def check_model(model, device, precision, **options):
     """Returns the engine. Raises AssertionError or stoker.Error where anything is wrong."""
     tolerance, reference = TOLERANCES[precision], reference_for(model)
-    engine = build(model, device, precision=precision, **options)
+    messages = []
+    engine = build(model, device, precision=precision, log=lambda _, message: messages.append(message), **options)
+    # Tuning checks kernels that never win, and only warns of one that is wrong or does not compile.
+    dropped = [message for message in messages if "wrong result" in message or "left out" in message]
+    assert not dropped, dropped[0]
     a, b = feeds(model, SHAPE_A, 0), feeds(model, SHAPE_B, 1)
     first, expected = engine.run(a), reference(b)
     compare(first, reference(a), tolerance)
