@@ -251,6 +251,32 @@ static value *simplify_slice(graph *g, const node *slice) {
   return ir_broadcast(g, ir_slice(g, source, as.slice.start, as.slice.step, narrow), sizes);
 }
 
+// One slice in place of two that lie side by side in the same value; else NULL.
+static value *join_slices(graph *g, const value *first, const value *second, int axis) {
+  const node *a = made_by(first, OP_SLICE), *b = made_by(second, OP_SLICE);
+  if (!a || !b || input_of(a, 0) != input_of(b, 0) || !dim_is(a->as.slice.step[axis], 1)) return NULL;
+  for (int i = 0; i < rank_of(first); i++) {
+    const dim start = i == axis ? dim_add(a->as.slice.start[i], dim_of(first, i)) : a->as.slice.start[i];
+    if (b->as.slice.start[i] != start || b->as.slice.step[i] != a->as.slice.step[i]) return NULL;
+  }
+  const dim size = dim_add(dim_of(first, axis), dim_of(second, axis));
+  return ir_slice(g, input_of(a, 0), a->as.slice.start, a->as.slice.step, shape_with(shape_of(first), axis, size));
+}
+
+// What is split and then joined again, as in YOLO's blocks, can be written into the concat whole.
+static value *simplify_concat(graph *g, const node *concat) {
+  const int axis = concat->as.concat.axis;
+  value_list parts = {0};
+  EACH (part, concat->inputs) {
+    value *joined = parts.count ? join_slices(g, LAST(parts), part, axis) : NULL;
+    if (joined)
+      LAST(parts) = joined;
+    else
+      PUSH(g->module->arena, parts, part);
+  }
+  return parts.count < concat->inputs.count ? ir_concat(g, parts.items, parts.count, axis) : NULL;
+}
+
 // ---- Constants ----
 
 static bool take_from_allowance(module *of, int64_t count) {
@@ -282,6 +308,7 @@ static value *apply_identities(graph *g, const node *current) {
     case OP_RESHAPE: return simplify_reshape(g, current);
     case OP_TRANSPOSE: return simplify_transpose(g, current);
     case OP_SLICE: return simplify_slice(g, current);
+    case OP_CONCAT: return simplify_concat(g, current);
     case OP_BROADCAST:
       return made_by(input_of(current, 0), OP_BROADCAST)
                  ? ir_broadcast(g, input_of(current, 0), shape_of(result_of(current)))

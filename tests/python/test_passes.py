@@ -269,6 +269,18 @@ def test_concats_slices_and_upsampling_need_no_copy(stages):
     assert [stage.count("->") for stage in found] == [1] * 9
 
 
+def test_halves_that_are_joined_again_are_written_in_place(stages):
+    model = parse(
+        """(float[N,2,4,4] x) => (float[N,8,4,4] y) {
+        a = Conv(x, wa)  left, right = Split<axis=1, num_outputs=2>(a)  b = Conv(right, wb)
+        all = Concat<axis=1>(left, right, b)  y = Conv(all, wy) }""",
+        wa=weights(16, 2, 1, 1),
+        wb=weights(8, 8, 1, 1),
+        wy=weights(8, 24, 1, 1),
+    )
+    assert ops(stages(model)) == "conv conv conv"
+
+
 def test_a_densely_connected_block_grows_in_place(stages):
     layers = " ".join(
         f"f{i} = Conv(c{i - 1}, w{i})  c{i} = Concat<axis=1>(c0, {', '.join(f'f{k}' for k in range(1, i + 1))})"
