@@ -39,6 +39,15 @@ const schedule *plan_nearest_schedule(const plan *of, const segment *part, const
   return nearest;
 }
 
+// Formulas wrap, so those for bytes and offsets are right only while the number of elements stays well within 64 bits.
+static void check_space(const shape *space, const int64_t *symbols) {
+  int64_t sizes[MAX_RANK];
+  const int64_t count = shape_evaluate(space, symbols, sizes);
+  if (count > DIM_LARGEST_SIZE)
+    fail(STOKER_UNSUPPORTED, "Check the model's dimensions, and the inputs that give sizes.",
+         "a tensor would have %" PRId64 " elements, and the limit is 2^48", count);
+}
+
 void segment_check_sizes(const segment *part, const int64_t *symbols) {
   EACH (required, part->checks) {
     const int64_t found = dim_evaluate(required.found, symbols), expected = dim_evaluate(required.expected, symbols);
@@ -47,9 +56,8 @@ void segment_check_sizes(const segment *part, const int64_t *symbols) {
            "node '%s' (%s): %s is %" PRId64 ", but must be %" PRId64, required.origin->name, required.origin->op_type,
            required.subject, found, expected);
   }
-  int64_t sizes[MAX_RANK];
   EACH (current, part->stages) {
-    shape_evaluate(&current->epilogue.space, symbols, sizes);
-    EACH (operand, current->operands) shape_evaluate(&operand.space, symbols, sizes);
+    check_space(&current->epilogue.space, symbols);
+    EACH (operand, current->operands) check_space(&operand.space, symbols);
   }
 }

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper
 
+import stoker
 from support import COMMAND, assert_close, build, make_model, node, parse, random
 
 PORT = (np.float32, [2])
@@ -142,3 +143,11 @@ def test_rows_of_a_constant_table_are_folded(device):
         i=np.arange(128) * 7 % 512,
     )
     assert build(model, device).inspect()["plans"][0]["weight_bytes"] < 2 * 128 * 768 * 4
+
+
+@pytest.mark.parametrize("sizes", [(2**31, 2**31), (2**31, 2**30)], ids=["bytes wrap to 0", "bytes turn negative"])
+@pytest.mark.parametrize("body", ["y = Expand(x, s)", "e = Expand(x, s)  m = Softmax(e)  y = ReduceMax(m)"])
+def test_a_tensor_whose_bytes_overflow_is_refused(body, sizes, device):
+    engine = build(parse(f"(float[1] x, int64[2] s) => (float[A,B] y) {{ {body} }}"), device)
+    with pytest.raises(stoker.Error, match="elements, and the limit is"):
+        engine.run({"x": random(1), "s": np.int64(sizes)})
