@@ -175,6 +175,11 @@ static dim map_dims(function fn, stoker_type to, const dim *operands) {
   }
 }
 
+// A size is taken to fit in INT32, but a constant beside it, such as Slice's "to the end", need not.
+static dim wrapped_to(stoker_type type, dim x) {
+  return dim_is_constant(x) ? dim_constant(x->table, scalar_cast(STOKER_INT64, type, (scalar){.i = x->value}).i) : x;
+}
+
 static bool holds_dims(stoker_type type) { return type == STOKER_INT64 || type == STOKER_INT32 || type == STOKER_BOOL; }
 
 // A sum, product or extreme of a whole list.
@@ -221,8 +226,9 @@ static const dim *propagate_dims(module *module, const node *node) {
   for (int64_t at = 0; at < tensor_count(&output); at++) {
     dim operands[3] = {0};
     for (int i = 0; i < node->inputs.count; i++) operands[i] = ((const dim *)inputs[i].data)[at];
-    elements[at] = map_dims(node->as.map, element_of(result), operands);
-    if (!elements[at]) return NULL;
+    const dim found = map_dims(node->as.map, element_of(result), operands);
+    if (!found) return NULL;
+    elements[at] = wrapped_to(element_of(result), found);
   }
   return elements;
 }

@@ -235,6 +235,27 @@ def test_fourier_transform_of_another_length(device, length, inverse, onesided):
     assert_close(stoker.backend.run_node(transform, [x, np.int64(length)], device)[0], expected.astype(np.float32))
 
 
+def test_a_mean_of_integers_may_have_a_sum_beyond_their_type(device):
+    model = parse("(int32[2] x) => (int32[1] y) { y = ReduceMean(x) }")
+    assert_close(build(model, device).run({"x": np.int32([2**30 + 4, 2**30 + 8])}), {"y": np.int32([2**30 + 6])})
+
+
+def test_a_range_of_large_integers(device):
+    model = parse("(int64 a, int64 b, int64 step) => (int64[N] y) { y = Range(a, b, step) }")
+    inputs = {"a": np.array(2**60), "b": np.array(2**60 + 5), "step": np.array(2)}
+    assert_close(build(model, device).run(inputs), {"y": 2**60 + np.int64([0, 2, 4])})
+
+
+def test_gemm_scales_integers_by_fractions(device):
+    model = parse("(int32[1,1] x) => (int32[1,1] y) { y = Gemm<alpha = 0.5, beta = 0.25>(x, x, x) }")
+    assert_close(build(model, device).run({"x": np.int32([[4]])}), {"y": np.int32([[9]])})
+
+
+def test_a_constant_beside_a_size_wraps_when_it_is_cast(device):
+    body = "s = Shape(x)  c = Concat<axis = 0>(s, end)  i = Cast<to = 6>(c)  y = Cast<to = 7>(i)"
+    check(parse(f"(float[N] x) => (int64[2] y) {{ {body} }}", end=np.int64([END])), device, {"x": random(5)})
+
+
 def test_backend_says_what_it_supports(device):
     assert stoker.backend.supports_device(device.upper())
     assert not stoker.backend.is_compatible(parse("(float[2] x) => (float[2] y) { y = NoSuchOperator(x) }"), device)

@@ -1,4 +1,6 @@
 // Matrix products.
+#include <math.h>
+
 #include "onnx/formula.h"
 
 static value *matmul(call *c) { return matrix_product(c->g, input(c, 0), input(c, 1)); }
@@ -12,9 +14,15 @@ static value *gemm_operand(call *c, int index, const char *transposed) {
 static value *gemm(call *c) {
   graph *g = c->g;
   value *a = gemm_operand(c, 0, "transA"), *b = gemm_operand(c, 1, "transB"), *bias = optional_input(c, 2);
-  const double beta = float_attribute(c, "beta", 1);
-  value *y = times(g, ir_matmul(g, a, b), float_attribute(c, "alpha", 1));
-  return bias && beta != 0 ? add(g, y, ir_broadcast(g, times(g, bias, beta), shape_of(y))) : y;
+  const double alpha = float_attribute(c, "alpha", 1), beta = float_attribute(c, "beta", 1);
+  value *product = ir_matmul(g, a, b);
+  if (bias) ir_require_same_type(product, bias);
+  // A factor takes its operand's type, so integers that meet a fraction go by way of FP64.
+  const bool scalable = type_is_float(element_of(product)) || (alpha == floor(alpha) && beta == floor(beta));
+  const stoker_type type = scalable ? element_of(product) : STOKER_FLOAT64;
+  value *y = times(g, ir_cast(g, product, type), alpha);
+  if (bias && beta != 0) y = add(g, y, ir_broadcast(g, times(g, ir_cast(g, bias, type), beta), shape_of(y)));
+  return ir_cast(g, y, element_of(product));
 }
 
 // Gaussian elimination with partial pivoting, written out one column at a time.
