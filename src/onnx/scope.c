@@ -64,12 +64,13 @@ static value *look_up(importer *importer, const scope *in, const char *name) {
 
 // ---- Operators ----
 
+// 0 where the model should say and does not. Before IR version 3 none did.
 static int64_t opset_of(const importer *importer, const frame *frame, const char *domain) {
   for (int i = 0; frame && i < frame->function->opsets.count; i++)
     if (!strcmp(frame->function->opsets.items[i].domain, domain)) return frame->function->opsets.items[i].version;
   EACH (opset, importer->request->model->opsets)
     if (!strcmp(opset.domain, domain)) return opset.version;
-  return 1;
+  return !*domain && importer->request->model->ir_version >= 3 ? 0 : 1;
 }
 
 static void **function_entry(importer *importer, const char *domain, const char *name, const char *overload) {
@@ -212,6 +213,7 @@ static void import_node(importer *importer, scope *in, const onnx_node *node) {
   importer->module->origin = arena_copy(arena, &(origin){node_label(c.node), node->op_type}, sizeof(origin));
 
   const implementation how = find_implementation(importer, node);
+  if (how.entry && !*node->domain && !c.opset) fail_invalid_model("the model does not say which opset of ONNX it uses");
   EACH (name, node->inputs) {
     PUSH(arena, c.inputs, look_up(importer, in, name));
     if (LAST(c.inputs) != &failed) continue;

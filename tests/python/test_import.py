@@ -215,3 +215,9 @@ def test_an_input_too_small_for_the_convolutions_is_named(device):
     engine = check(model, device, {"x": random(1, 1, 7)})
     with pytest.raises(stoker.Error, match="'T' is 6, but the model needs at least 7"):
         engine.run({"x": random(1, 1, 6)})
+
+
+def test_the_opset_is_not_guessed():
+    model = parse("(float[2,3,4] x) => (float[2,3,4] y) { y = Softmax(x) }")
+    del model.opset_import[:]
+    assert "does not say which opset" in failure(model)
