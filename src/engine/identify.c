@@ -102,7 +102,11 @@ static _Noreturn void fail_as(stoker_code code, const char *kind, const char *re
   fail(code, remedy, "the file is %s", kind);
 }
 
+// After the IR version comes the producer's name, which may look like the mark of another format.
+static bool names_a_producer(span file) { return resembles_onnx(file) && has_at(file, 2, (span)BYTES("\x12")); }
+
 void refuse_foreign_file(span file, stoker_code code) {
+  if (names_a_producer(file)) return;
   if (!file.size)
     fail_as(code, "empty", "Whatever wrote it failed or has not finished. Export, build or download it again.");
   if (prefixed_json(file, 8)) fail_as(code, "a safetensors file, which holds weights but no graph", export_it);

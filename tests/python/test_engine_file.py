@@ -191,6 +191,13 @@ def test_mangled_models_are_named(model):
         build(file.replace(b"\n", b"\r\n"), "cpu")
 
 
+@pytest.mark.parametrize("producer", ["ORTModule", "TFL3 converter"])
+def test_a_producers_name_is_no_mark_of_another_format(producer):
+    model = parse("(float[N,16] x) => (float[N,16] y) { y = Neg(x) }")
+    model.producer_name, x = producer, random(3, 16)
+    assert_close(build(model, "cpu").run({"x": x}), {"y": -x})
+
+
 def zipped(name):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as archive:
