@@ -64,7 +64,8 @@ stoker_options options_or_defaults(const stoker_options *users) {
   if (!users) return (stoker_options)STOKER_OPTIONS_INIT;
   const stoker_options whole = resize_options(users), *given = &whole;
   check_precision(given->precision);
-  if (given->effort < -1 || given->effort > 3) REFUSE("Use an effort from 0 to 3.", "the effort is %d", given->effort);
+  if (given->effort < -1 || given->effort > MOST_EFFORT)
+    REFUSE("Use an effort from 0 to 3.", "the effort is %d", given->effort);
   if (given->threads < 0 || given->threads > MOST_THREADS)
     REFUSE("Use from 1 to 1024 threads, or 0 for all processors.", "the number of threads is %d", given->threads);
   if (given->workspace_limit < -1)
@@ -112,7 +113,7 @@ static shape_hint copy_hint(arena *arena, const stoker_shape_hint *given) {
     const int64_t opt = copy.opt.of[axis] = given->opt[axis];
     const int64_t min = copy.min.of[axis] = given->min ? given->min[axis] : opt;
     const int64_t max = copy.max.of[axis] = given->max ? given->max[axis] : opt;
-    if (min < 0 || min > opt || opt > max || max > DIM_LARGEST_SIZE)
+    if (!is_valid_extent(min, opt, max))
       REFUSE(hint, "dimension %d of the shape given for '%s' has min %" PRId64 ", opt %" PRId64 " and max %" PRId64,
              axis, copy.name, min, opt, max);
   }

@@ -93,6 +93,16 @@ static void archive_sizes(archive *a, sizes *shape) {
   for (int axis = 0; axis < shape->rank; axis++) ARCHIVE(a, shape->of[axis]);
 }
 
+static void archive_hint(archive *a, shape_hint *hint) {
+  archive_name(a, &hint->name);
+  archive_sizes(a, &hint->min);
+  archive_sizes(a, &hint->opt);
+  archive_sizes(a, &hint->max);
+  archive_require(hint->opt.rank >= 0 && hint->min.rank == hint->opt.rank && hint->max.rank == hint->opt.rank);
+  for (int axis = 0; axis < hint->opt.rank; axis++)
+    archive_require(is_valid_extent(hint->min.of[axis], hint->opt.of[axis], hint->max.of[axis]));
+}
+
 static void archive_precision(archive *a, stoker_precision *precision) {
   ARCHIVE(a, *precision);
   archive_require((unsigned)*precision <= STOKER_PRECISION_FP8);
@@ -111,12 +121,8 @@ static void archive_settings(archive *a, settings *s) {
   archive_precision(a, &s->precision);
   ARCHIVE(a, s->effort);
   ARCHIVE(a, s->workspace_limit);
-  ARCHIVE_EACH (a, hint, s->hints) {
-    archive_name(a, &hint->name);
-    archive_sizes(a, &hint->min);
-    archive_sizes(a, &hint->opt);
-    archive_sizes(a, &hint->max);
-  }
+  archive_require(s->effort >= -1 && s->effort <= MOST_EFFORT && s->workspace_limit >= -1);
+  ARCHIVE_EACH (a, hint, s->hints) archive_hint(a, hint);
   ARCHIVE_EACH (a, io, s->io_types) {
     archive_name(a, &io->name);
     ARCHIVE(a, io->type);
@@ -134,6 +140,7 @@ static void archive_settings(archive *a, settings *s) {
   ARCHIVE_EACH (a, edit, s->input_edits) {
     archive_name(a, &edit->name);
     ARCHIVE(a, edit->type);
+    archive_require(!edit->type || stoker_type_size(edit->type));
     archive_sizes(a, &edit->shape);
   }
   ARCHIVE_EACH (a, name, s->outputs) archive_name(a, name);

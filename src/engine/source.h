@@ -16,6 +16,10 @@ typedef struct shape_hint {
   sizes min, opt, max;
 } shape_hint;
 
+static inline bool is_valid_extent(int64_t min, int64_t opt, int64_t max) {
+  return 0 <= min && min <= opt && opt <= max && max <= DIM_LARGEST_SIZE;
+}
+
 typedef struct input_edit {
   const char *name;
   stoker_type type;
@@ -28,6 +32,8 @@ typedef struct plugin_record {
 } plugin_record;
 
 typedef VEC(stoker_property) property_list;
+
+enum { MOST_EFFORT = 3 };
 
 // A copy of this struct shares its arrays, so they are replaced and never changed.
 typedef struct settings {

@@ -168,6 +168,18 @@ def test_damage_is_placed_in_its_section(saved, device):
             stoker.load(saved[:offset] + bytes([saved[offset] ^ 1]) + saved[offset + 1 :], device)
 
 
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [(b"\x02\x00\x01", b"\x02\x08\x01"), (b"\x02\x00\x01", b"\x02\x00\x03"), (b"x\x04\x06", b"x\x04\x08")],
+    ids=["effort 4", "workspace limit -2", "min above opt"],
+)
+def test_settings_in_a_file_are_checked_as_options_are(model, good, bad):
+    (kind, settings), *rest = files.sections(build(model, "cpu", shapes={"x": (3, 16)}).serialize())
+    assert good in settings
+    with pytest.raises(stoker.Error, match="contents make no sense"):
+        stoker.load(files.assemble([(kind, settings.replace(good, bad, 1)), *rest]), "cpu")
+
+
 def test_mangled_engines_are_named(saved, device):
     for file, words in [
         (saved[:-7], f"truncated: expected {len(saved)} bytes, found {len(saved) - 7}"),
