@@ -52,14 +52,18 @@ static lane *open_lane(arena *arena, stoker_context *context, const run_inputs *
   return fresh;
 }
 
-// In the place of the stalest.
+// In the last place: that of the stalest, unless results lie there, as they may when shapes are only being predicted.
 static void add_lane(stoker_context *context, const run_inputs *inputs) {
   lane *fresh = NULL, **last = &context->lanes[LANES_KEPT - 1];
   if (*last) refuse_if_capturing(context->queue, "free the memory of another plan");
   stoker_error *error;
   CATCH_IN_NEW_ARENA(error, own, fresh = open_lane(own, context, inputs));
   if (error) fail_with(error);
-  if (*last && *last == context->lane_with_results) forget_results(context);
+  if (*last && *last == context->lane_with_results) {
+    lane *spared = *last;
+    *last = last[-1];
+    last[-1] = spared;
+  }
   if (*last) arena_destroy((*last)->arena);
   *last = fresh;
 }

@@ -306,6 +306,26 @@ API_TEST(options_may_come_from_an_earlier_header) {
   stoker_context_release(open_context(adding, sizeof adding, &options));
 }
 
+// y = Relu(x), where x has no declared shape, so that each rank has a plan of its own.
+static const char of_any_rank[] =
+    "\x08\x08\x42\x02\x10\x11\x3a\x24\x0a\x0c\x0a\x01x\x12\x01y\x22\x04Relu"
+    "\x5a\x09\x0a\x01x\x12\x04\x0a\x02\x08\x01\x62\x09\x0a\x01y\x12\x04\x0a\x02\x08\x01";
+
+API_TEST(results_outlast_the_plans_that_predictions_need) {
+  stoker_context *context = open_context(of_any_rank, sizeof of_any_rank, &on_cpu);
+  stoker_tensor x = {.data = &(float){7}, .type = STOKER_FLOAT32, .shape = (int64_t[]){1, 1, 1, 1, 1, 1}}, y;
+  assert_ok(stoker_context_set_input(context, "x", &x));
+  assert_ok(stoker_context_run(context));
+  for (x.rank = 1; x.rank <= 6; x.rank++) {
+    assert_ok(stoker_context_set_input(context, "x", &x));
+    assert_ok(stoker_context_predict_output(context, "y", &y));
+    assert_int_equal(y.rank, x.rank);
+  }
+  assert_ok(stoker_context_get_output(context, "y", 0, &y));
+  assert_floats(y.data, 7);
+  stoker_context_release(context);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(wrong_bindings_are_refused_and_leave_the_context_usable),
@@ -319,6 +339,7 @@ int main(void) {
       cmocka_unit_test(memory_is_flat_while_shapes_change),
       cmocka_unit_test(samples_may_come_from_a_function),
       cmocka_unit_test(options_may_come_from_an_earlier_header),
+      cmocka_unit_test(results_outlast_the_plans_that_predictions_need),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
