@@ -1,6 +1,9 @@
 #include "engine/api.h"
 
+#include <string.h>
+
 #include "base/report.h"
+#include "base/size.h"
 
 const char *stoker_version(void) { return STOKER_VERSION; }
 
@@ -12,6 +15,14 @@ stoker_error *logged(stoker_error *error) {
 stoker_error *missing_argument(const char *function, const char *name) {
   return logged(error_create(STOKER_INVALID_ARGUMENT, "Check the error of the call that should have supplied it.",
                              "%s: `%s` is NULL", function, name));
+}
+
+bool read_sized_struct(void *whole, size_t whole_size, const void *given) {
+  const size_t size = *(const size_t *)given;
+  memcpy(whole, given, MIN(size, whole_size));
+  for (size_t i = whole_size; i < size; i++)
+    if (((const char *)given)[i]) return false;
+  return true;
 }
 
 struct stoker_bytes {

@@ -15,6 +15,9 @@
     return error_ ? logged(error_) : NULL; \
   } while (0)
 
+// For a mistake of the caller's.
+#define REFUSE(hint, ...) fail(STOKER_INVALID_ARGUMENT, hint, __VA_ARGS__)
+
 // Notes an error in $STOKER_LOG_FILE, and returns it.
 stoker_error *logged(stoker_error *error);
 
@@ -31,3 +34,9 @@ stoker_bytes *bytes_create(arena *arena, span contents);
 static inline stoker_bytes *bytes_from_json(const json *report) {
   return bytes_create(report->out.arena, (span){report->out.chars, report->out.length});
 }
+
+enum { LARGEST_SIZED_STRUCT = 4096 };  // a larger `size` was never set
+
+// Reads a struct that starts with its own size into `whole`, which holds the defaults: a program that was compiled with
+// an earlier header lacks the later fields. False if `given` is from a later header, and sets a field that is not here.
+bool read_sized_struct(void *whole, size_t whole_size, const void *given);

@@ -6,8 +6,6 @@
 #include "base/size.h"
 #include "engine/context.h"
 
-#define REFUSE(hint, ...) fail(STOKER_INVALID_ARGUMENT, hint, __VA_ARGS__)
-
 // Fails with a message that `compose` needs an arena for.
 #define FAIL_COMPOSED(scratch, compose)            \
   do {                                             \

@@ -11,8 +11,6 @@
 
 enum { MOST_THREADS = 1024 };
 
-#define REFUSE(hint, ...) fail(STOKER_INVALID_ARGUMENT, hint, __VA_ARGS__)
-
 const char *precision_name(stoker_precision precision) {
   static const char *const names[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
   return (unsigned)precision < (unsigned)COUNT_OF(names) ? names[precision] : NULL;
@@ -48,15 +46,12 @@ static void check_calibration(const stoker_options *given) {
     REFUSE("Give samples too (--calibrate, `calibration`).", "a calibration method needs samples to work on");
 }
 
-// A program that was compiled with an earlier header lacks the later fields, and one with a later header has more.
 static stoker_options resize_options(const stoker_options *given) {
-  if (given->size < offsetof(stoker_options, next_sample) || given->size > 4096)
+  if (given->size < offsetof(stoker_options, next_sample) || given->size > LARGEST_SIZED_STRUCT)
     REFUSE("Start from STOKER_OPTIONS_INIT.", "the options' `size` is %zu, not %zu", given->size, sizeof *given);
-  for (size_t i = sizeof *given; i < given->size; i++)
-    if (((const char *)given)[i])
-      REFUSE("Upgrade the Stoker library.", "an option is set that Stoker " STOKER_VERSION " does not have");
   stoker_options whole = STOKER_OPTIONS_INIT;
-  memcpy(&whole, given, MIN(given->size, sizeof whole));
+  if (!read_sized_struct(&whole, sizeof whole, given))
+    REFUSE("Upgrade the Stoker library.", "an option is set that Stoker " STOKER_VERSION " does not have");
   return whole;
 }
 

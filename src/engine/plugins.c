@@ -1,4 +1,5 @@
 // An engine's plugins are those that its options gave it. There is no global registry.
+#include "engine/api.h"
 #include "engine/engine.h"
 
 static bool same_domain(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }
@@ -9,28 +10,43 @@ plugin *find_plugin(plugin_list among, const char *name, const char *domain) {
   return NULL;
 }
 
-static void add_plugin(arena *arena, plugin_list *to, const stoker_plugin *given, const char *library) {
-  if (!given || given->size < sizeof *given || !given->name)
-    fail(STOKER_INVALID_ARGUMENT, "Set its `size` to sizeof(stoker_plugin), and its `name`.",
-         "a plugin is not filled in");
-  if (!given->infer || (!given->run_cpu && !given->run_cuda))
-    fail(STOKER_INVALID_ARGUMENT, "Give it `infer`, and `run_cpu` or `run_cuda`.", "the plugin '%s' lacks a function",
-         given->name);
-  const plugin *twin = find_plugin(*to, given->name, given->domain);
-  if (twin && twin->is.infer == given->infer) return;
-  if (twin) fail(STOKER_INVALID_ARGUMENT, "Pass only one of them.", "two plugins are called '%s'", given->name);
+static stoker_plugin read_plugin(const stoker_plugin *given) {
+  const size_t first_size = offsetof(stoker_plugin, user) + sizeof(void *);  // in the first release
+  if (!given || given->size < first_size || given->size > LARGEST_SIZED_STRUCT || !given->name)
+    REFUSE("Set its `size` to sizeof(stoker_plugin), and its `name`.", "a plugin is not filled in");
+  stoker_plugin whole = {0};
+  if (!read_sized_struct(&whole, sizeof whole, given))
+    REFUSE("Upgrade the Stoker library.", "the plugin '%s' sets a field that Stoker " STOKER_VERSION " does not have",
+           whole.name);
+  if (!whole.infer || (!whole.run_cpu && !whole.run_cuda))
+    REFUSE("Give it `infer`, and `run_cpu` or `run_cuda`.", "the plugin '%s' lacks a function", whole.name);
+  if (same_domain(whole.domain, "ai.onnx")) whole.domain = "";  // as the model's nodes have it
+  if (!whole.version) whole.version = "1";
+  return whole;
+}
+
+static bool does_the_same(const stoker_plugin *a, const stoker_plugin *b) {
+  return a->infer == b->infer && a->run_cpu == b->run_cpu && a->run_cuda == b->run_cuda && a->user == b->user &&
+         !strcmp(a->version, b->version);
+}
+
+static void add_plugin(arena *arena, plugin_list *to, const stoker_plugin *users, const char *library) {
+  const stoker_plugin given = read_plugin(users);
+  const plugin *twin = find_plugin(*to, given.name, given.domain);
+  if (twin && does_the_same(&twin->is, &given)) return;
+  if (twin) REFUSE("Pass only one of them.", "two plugins are called '%s'", given.name);
 
   plugin *copy = NEW(arena, plugin);
-  *copy = (plugin){.is = *given, .library = arena_text(arena, library)};
-  copy->is.name = arena_text(arena, given->name);
-  copy->is.domain = arena_text(arena, given->domain);
-  copy->is.version = arena_text(arena, given->version ? given->version : "1");
+  *copy = (plugin){.is = given, .library = arena_text(arena, library)};
+  copy->is.name = arena_text(arena, given.name);
+  copy->is.domain = arena_text(arena, given.domain);
+  copy->is.version = arena_text(arena, given.version);
   PUSH(arena, *to, copy);
 }
 
 // Libraries stay loaded, since a plugin may have left threads or handlers behind.
 static void add_library(arena *arena, plugin_list *to, const char *path) {
-  if (!path) fail(STOKER_INVALID_ARGUMENT, "Give its path.", "a plugin library is NULL");
+  if (!path) REFUSE("Give its path.", "a plugin library is NULL");
   // The system would search for a bare name anywhere but here.
   const bool here = !strpbrk(path, "/\\") && os_file_exists(path);
   const char *why = NULL;
@@ -41,9 +57,8 @@ static void add_library(arena *arena, plugin_list *to, const char *path) {
   const stoker_plugin *const *(*list)(void) =
       (const stoker_plugin *const *(*)(void))os_find_symbol(library, "stoker_plugins");
   if (!list)
-    fail(STOKER_INVALID_ARGUMENT,
-         "Define STOKER_PLUGIN_LIBRARY in it. TensorRT's plugin libraries must be ported: see docs/plugins.md.",
-         "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
+    REFUSE("Define STOKER_PLUGIN_LIBRARY in it. TensorRT's plugin libraries must be ported: see docs/plugins.md.",
+           "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
 
   const char *file_name = path;
   for (const char *at = path; *at; at++)

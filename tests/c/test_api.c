@@ -326,6 +326,25 @@ API_TEST(results_outlast_the_plans_that_predictions_need) {
   stoker_context_release(context);
 }
 
+API_TEST(plugins_are_read_as_carefully_as_options) {
+  struct {
+    stoker_plugin gate;
+    size_t later_field;
+  } newer = {{.size = sizeof newer, .name = "Gate", .domain = "ai.onnx", .infer = infer_gate, .run_cpu = run_gate}, 0};
+  stoker_plugin twin = newer.gate;
+  twin.size = sizeof twin;
+  stoker_options options = on_cpu;
+  options.plugins = (const stoker_plugin *[]){&newer.gate, &twin};
+  options.plugin_count = 2;
+  stoker_context_release(open_context(gated, sizeof gated, &options));
+
+  stoker_engine *engine;
+  twin.user = &twin;
+  assert_refused(stoker_build_from_memory(gated, sizeof gated - 1, &options, &engine), "two plugins are called");
+  newer.later_field = 1;
+  assert_refused(stoker_build_from_memory(gated, sizeof gated - 1, &options, &engine), "sets a field");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(wrong_bindings_are_refused_and_leave_the_context_usable),
@@ -340,6 +359,7 @@ int main(void) {
       cmocka_unit_test(samples_may_come_from_a_function),
       cmocka_unit_test(options_may_come_from_an_earlier_header),
       cmocka_unit_test(results_outlast_the_plans_that_predictions_need),
+      cmocka_unit_test(plugins_are_read_as_carefully_as_options),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
