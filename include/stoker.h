@@ -5,6 +5,7 @@
  *           Releasing NULL does nothing.
  * Threads   Any number of threads may share an engine. A context serves one thread at a time.
  * Text      is UTF-8, paths included. Text that a handle returns lives as long as the handle.
+ * Structs   grow, at their end, only if they start with `size` or say so. All others stay as they are.
  * Reports   are JSON objects, described in docs/c-api.md. Later releases may add members. */
 #ifndef STOKER_H
 #define STOKER_H
@@ -250,7 +251,8 @@ typedef struct stoker_clip {
 } stoker_clip;
 
 /* Options for building and loading. Start from STOKER_OPTIONS_INIT; a NULL pointer to options means all defaults.
- * What the fields point to is copied, except `user`. An engine remembers the options marked (kept). */
+ * What the fields point to is copied, except `user`, `sample_user` and the samples.
+ * An engine remembers the options marked (kept). */
 typedef struct stoker_options {
   size_t size;                /* sizeof(stoker_options), which lets later releases add fields */
   const char *device;         /* "auto", "cpu", "cuda" or "cuda:N"; NULL for $STOKER_DEVICE, or else "auto" */
@@ -275,7 +277,8 @@ typedef struct stoker_options {
   const char *const *plugin_libraries; /* paths of shared libraries */
   size_t plugin_library_count;
 
-  /* Receives the messages of the build and of the engine, from any thread, until the engine is gone. */
+  /* Receives the messages of the build and of the engine, from any thread, until the engine is gone. The engine may be
+   * locked meanwhile, so this must not use it or its contexts. */
   void (*log)(void *user, stoker_severity severity, const char *message);
   /* Called often during a build, on the calling thread. Returning false cancels the build. */
   bool (*progress)(void *user, const char *phase, int64_t done, int64_t total);
@@ -379,8 +382,8 @@ STOKER_FALLIBLE stoker_build_from_model(const stoker_model *model, const stoker_
 STOKER_FALLIBLE stoker_load(const char *path, const stoker_options *options, stoker_engine **engine);
 STOKER_FALLIBLE stoker_load_from_memory(const void *bytes, size_t size, const stoker_options *options,
                                         stoker_engine **engine);
-/* Builds or loads, whichever the file calls for. An engine is built afresh if `options` sets targets or kept options.
- */
+/* Builds or loads, whichever the file calls for. An engine is built afresh if `options` sets targets, samples or
+ * kept options. */
 STOKER_FALLIBLE stoker_open(const char *path, const stoker_options *options, stoker_engine **engine);
 
 /* The file appears whole or not at all. */
@@ -430,7 +433,7 @@ STOKER_FALLIBLE stoker_context_set_input_sequence(stoker_context *context, const
 STOKER_FALLIBLE stoker_context_set_output(stoker_context *context, const char *name, const stoker_tensor *tensor);
 
 /* The shape that an output will have with the inputs now bound, with -1 for a size that depends on data. The shape
- * is valid until the next call on the context; `data` is NULL. */
+ * is valid until the next call on the context; `data` is NULL. It may compile a plan, as a run may. */
 STOKER_FALLIBLE stoker_context_predict_output(stoker_context *context, const char *name, stoker_tensor *tensor);
 
 /* Runs, and waits for the results. */

@@ -345,6 +345,17 @@ API_TEST(plugins_are_read_as_carefully_as_options) {
   assert_refused(stoker_build_from_memory(gated, sizeof gated - 1, &options, &engine), "sets a field");
 }
 
+// Compiled programs hold arrays of these, or pass them with no size.
+_Static_assert(sizeof(stoker_tensor) == 40 && sizeof(stoker_attribute) == 56 && sizeof(stoker_shape_hint) == 40 &&
+                   sizeof(stoker_io_type) == 16 && sizeof(stoker_node_precision) == 16 &&
+                   sizeof(stoker_property) == 16 && sizeof(stoker_sample_input) == 24 && sizeof(stoker_sample) == 16 &&
+                   sizeof(stoker_clip) == 24,
+               "these structs can never grow");
+_Static_assert(offsetof(stoker_options, clip_count) == 264 && offsetof(stoker_plugin, user) == 56 &&
+                   offsetof(stoker_plugin_call, output_count) == 48 && offsetof(stoker_port, dim_names) == 32 &&
+                   offsetof(stoker_node, output_count) == 48,
+               "new fields go at the end");
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(wrong_bindings_are_refused_and_leave_the_context_usable),
