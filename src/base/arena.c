@@ -111,6 +111,10 @@ void arena_defer(arena *arena, void (*clean_up)(void *), void *resource) {
   enlist(arena, duty);
 }
 
+static void release_error(void *error) { stoker_error_release(error); }
+
+void arena_adopt_error(arena *arena, stoker_error *error) { arena_defer(arena, release_error, error); }
+
 void *arena_allocate(arena *arena, size_t count, size_t size) {
   size_t total;
   if (__builtin_mul_overflow(count, size, &total)) fail_out_of_memory();

@@ -15,6 +15,9 @@ void arena_destroy(arena *arena);
 // Has `clean_up(resource)` called when the arena goes; if that cannot be recorded, calls it now and fails.
 void arena_defer(arena *arena, void (*clean_up)(void *), void *resource);
 
+// Keeps an error, which may be NULL, until the arena goes.
+void arena_adopt_error(arena *arena, stoker_error *error);
+
 // Zeroed, and aligned to 16 bytes.
 void *arena_allocate(arena *arena, size_t count, size_t size);
 // For tensor elements: uninitialised, and aligned to a cache line.
@@ -34,6 +37,16 @@ const char *arena_text(arena *arena, const char *text);
     CATCH(error, name = arena_create(NULL));          \
     if (!(error)) CATCH(error, call);                 \
     if (destroy) arena_destroy(name);                 \
+  } while (0)
+
+// The same two, for code that passes a failure on.
+#define IN_NEW_ARENA(name, call) IN_ARENA_(CATCH_IN_NEW_ARENA, name, call)
+#define IN_SCRATCH(name, call) IN_ARENA_(CATCH_IN_SCRATCH, name, call)
+#define IN_ARENA_(catcher, name, call)     \
+  do {                                     \
+    stoker_error *passed_on_;              \
+    catcher(passed_on_, name, call);       \
+    if (passed_on_) fail_with(passed_on_); \
   } while (0)
 
 #define NEW(arena, type) ((type *)arena_allocate(arena, 1, sizeof(type)))

@@ -232,11 +232,9 @@ static void list_gpus(arena *arena, cuda_diagnosis *out) {
   }
 }
 
-static void release_error(void *error) { stoker_error_release(error); }
-
 static void note_problem(arena *arena, stoker_error *error, const char **problem, const char **remedy) {
   if (!error) return;
-  arena_defer(arena, release_error, error);
+  arena_adopt_error(arena, error);
   *problem = stoker_error_message(error);
   *remedy = stoker_error_hint(error);
 }

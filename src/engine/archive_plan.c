@@ -486,16 +486,12 @@ static variant *write_variant(arena *own, const stoker_engine *engine, const pin
 
 variant *archive_variant(const stoker_engine *engine, const pin *pins, const plan *compiled) {
   variant *fresh = NULL;
-  stoker_error *error;
-  CATCH_IN_NEW_ARENA(error, own, fresh = write_variant(own, engine, pins, compiled));
-  if (error) fail_with(error);
+  IN_NEW_ARENA(own, fresh = write_variant(own, engine, pins, compiled));
   return fresh;
 }
 
 variant *restore_variant(const stoker_engine *engine, section *steps, section *data) {
   variant *fresh = NULL;
-  stoker_error *error;
-  CATCH_IN_NEW_ARENA(error, own, fresh = read_variant(own, engine, steps, data));
-  if (error) fail_with(error);
+  IN_NEW_ARENA(own, fresh = read_variant(own, engine, steps, data));
   return fresh;
 }

@@ -193,8 +193,6 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
 
 variant *compile_variant(stoker_engine *engine, const compile_request *request) {
   variant *fresh = NULL;
-  stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch, fresh = compile_in(scratch, engine, request));
-  if (error) fail_with(error);
+  IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, request));
   return fresh;
 }

@@ -220,9 +220,7 @@ static stoker_buffer *copy_output(stoker_context *context, const char *name, siz
   const int64_t *shape;
   const placed found = find_item(context, name, item, &shape);
   stoker_buffer *buffer = NULL;
-  stoker_error *error;
-  CATCH_IN_NEW_ARENA(error, own, buffer = fill_buffer(own, context, &found));
-  if (error) fail_with(error);
+  IN_NEW_ARENA(own, buffer = fill_buffer(own, context, &found));
   return buffer;
 }
 

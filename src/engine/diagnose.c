@@ -57,13 +57,11 @@ static stoker_error *build_save_load_run(const char *device_name, float *x, floa
   return error;
 }
 
-static void release_error(void *error) { stoker_error_release(error); }
-
 static void self_test(findings *to, const char *device_name) {
   const char *name = format(to->arena, "self-test on %s", device_name);
   float x[] = {1, -2, 3, 4}, y[4] = {0};
   stoker_error *error = build_save_load_run(device_name, x, y);
-  arena_defer(to->arena, release_error, error);
+  arena_adopt_error(to->arena, error);
   if (error)
     add_check(to, name, STATUS_ERROR, stoker_error_message(error), stoker_error_hint(error));
   else if (y[0] != 0 || y[1] != 0 || y[2] != 15 || y[3] != 10)

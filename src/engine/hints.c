@@ -159,8 +159,6 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
 
 variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer) {
   variant *fresh = NULL;
-  stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch, fresh = compile_in(scratch, engine, target, timer));
-  if (error) fail_with(error);
+  IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, timer));
   return fresh;
 }

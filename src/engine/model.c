@@ -51,9 +51,7 @@ stoker_model *model_read(file_origin from, bool must_be_engine) {
   if (!from.path && !from.bytes.data && from.bytes.size)
     fail(STOKER_INVALID_ARGUMENT, "Pass the address of the bytes.", "`bytes` is NULL");
   stoker_model *model = NULL;
-  stoker_error *error;
-  CATCH_IN_NEW_ARENA(error, own, model = read_model(own, from, must_be_engine));
-  if (error) fail_with(error);
+  IN_NEW_ARENA(own, model = read_model(own, from, must_be_engine));
   return model;
 }
 

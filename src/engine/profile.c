@@ -199,9 +199,7 @@ static stoker_bytes *profile(arena *own, stoker_context *context) {
 
 static stoker_bytes *profile_in_new_arena(stoker_context *context) {
   stoker_bytes *report = NULL;
-  stoker_error *error;
-  CATCH_IN_NEW_ARENA(error, own, report = profile(own, context));
-  if (error) fail_with(error);
+  IN_NEW_ARENA(own, report = profile(own, context));
   return report;
 }
 

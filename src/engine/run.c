@@ -56,9 +56,7 @@ static lane *open_lane(arena *arena, stoker_context *context, const run_inputs *
 static void add_lane(stoker_context *context, const run_inputs *inputs) {
   lane *fresh = NULL, **last = &context->lanes[LANES_KEPT - 1];
   if (*last) refuse_if_capturing(context->queue, "free the memory of another plan");
-  stoker_error *error;
-  CATCH_IN_NEW_ARENA(error, own, fresh = open_lane(own, context, inputs));
-  if (error) fail_with(error);
+  IN_NEW_ARENA(own, fresh = open_lane(own, context, inputs));
   if (*last && *last == context->lane_with_results) {
     lane *spared = *last;
     *last = last[-1];

@@ -115,7 +115,5 @@ void transfer(queue *on, const placed *to, const placed *from) {
         on, &(rearrangement){to->data, from->data, width, to->shape.rank, to->shape.of, to->strides, from->strides});
     return;
   }
-  stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch, copy_through_host(scratch, on, to, from));
-  if (error) fail_with(error);
+  IN_SCRATCH(scratch, copy_through_host(scratch, on, to, from));
 }

@@ -161,11 +161,7 @@ static variant *find_or_compile(stoker_engine *engine, const run_inputs *inputs,
   EACH (candidate, engine->variants)
     if (!found && candidate->fits && variant_serves(candidate, engine->signature.inputs.count, inputs))
       found = candidate;
-  if (!found) {
-    stoker_error *error;
-    CATCH_IN_SCRATCH(error, scratch, found = compile_late(scratch, engine, inputs, on));
-    if (error) fail_with(error);
-  }
+  if (!found) IN_SCRATCH(scratch, found = compile_late(scratch, engine, inputs, on));
   if (!found->resident && on->capturing)
     fail(STOKER_CANNOT_COMPILE, "Run once with these inputs before the capture begins.",
          "a plan must be loaded, but the stream is being captured");

@@ -130,7 +130,5 @@ static void compute(op op, const product *of, int input_count) {
 void reference_product(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                        const int64_t *symbols) {
   const bool floats = type_is_float(result->type);
-  stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch, compute(op, &(product){scratch, as, inputs, result, symbols, floats}, input_count));
-  if (error) fail_with(error);
+  IN_SCRATCH(scratch, compute(op, &(product){scratch, as, inputs, result, symbols, floats}, input_count));
 }

@@ -261,7 +261,5 @@ void reference_skeleton(op op, const attributes *as, const tensor *inputs, int i
     return;
   }
   site at = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};
-  stoker_error *error;
-  CATCH_IN_SCRATCH(error, scratch, compute(scratch, op, &at));
-  if (error) fail_with(error);
+  IN_SCRATCH(scratch, compute(scratch, op, &at));
 }

@@ -6,10 +6,8 @@
 
 enum { NODES_NAMED = 5, LINES_SHOWN = 100 };
 
-static void release_error(void *error) { stoker_error_release(error); }
-
 void note_problem(arena *arena, problem_list *to, const onnx_node *node, int64_t opset, stoker_error *error) {
-  arena_defer(arena, release_error, error);
+  arena_adopt_error(arena, error);
   PUSH(arena, *to,
        (problem){node, opset, stoker_error_code(error), stoker_error_message(error), stoker_error_hint(error)});
 }

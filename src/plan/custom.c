@@ -58,9 +58,7 @@ static void call_plugin(queue *on, const plugin *called, const stoker_plugin_cal
     plugin_check(called, STOKER_DEVICE_ERROR, called->is.run_cuda(call, on->stream));
   } else {
     refuse_if_capturing(on, "call a plugin that runs only on the CPU");
-    stoker_error *error;
-    CATCH_IN_SCRATCH(error, scratch, call_through_host(scratch, on, called, call, tensors, cells));
-    if (error) fail_with(error);
+    IN_SCRATCH(scratch, call_through_host(scratch, on, called, call, tensors, cells));
   }
 }
 
