@@ -4,6 +4,18 @@
 #include <math.h>
 #include <string.h>
 
+// The encoding of a float narrower than 32 bits.
+typedef struct float_format {
+  int exponent_bits, mantissa_bits, bias;
+  enum {
+    FLOAT_IEEE,         // has infinities
+    FLOAT_FINITE,       // all ones is NaN
+    FLOAT_ONE_ZERO,     // what would be -0 is NaN
+    FLOAT_NO_NAN,       // every code is a number
+    FLOAT_POWER_OF_TWO  // no sign and no zero; all ones is NaN
+  } style;
+} float_format;
+
 typedef struct type_facts {
   const char *name;
   type_class class;
@@ -45,7 +57,6 @@ const char *stoker_type_name(stoker_type type) { return facts(type)->name; }
 size_t stoker_type_size(stoker_type type) { return (size_t)(facts(type)->bits + 7) / 8; }
 type_class type_class_of(stoker_type type) { return facts(type)->class; }
 int type_bits(stoker_type type) { return facts(type)->bits; }
-const float_format *type_float_format(stoker_type type) { return &facts(type)->format; }
 
 static uint64_t sign_bit(const float_format *format) { return 1ull << (format->exponent_bits + format->mantissa_bits); }
 

@@ -13,19 +13,6 @@ static inline bool type_is_integer(stoker_type type) {
 }
 static inline int64_t type_size(stoker_type type) { return (int64_t)stoker_type_size(type); }
 
-// The encoding of a float narrower than 32 bits.
-typedef struct float_format {
-  int exponent_bits, mantissa_bits, bias;
-  enum {
-    FLOAT_IEEE,         // has infinities
-    FLOAT_FINITE,       // all ones is NaN
-    FLOAT_ONE_ZERO,     // what would be -0 is NaN
-    FLOAT_NO_NAN,       // every code is a number
-    FLOAT_POWER_OF_TWO  // no sign and no zero; all ones is NaN
-  } style;
-} float_format;
-
-const float_format *type_float_format(stoker_type type);
 // The largest finite value of a float type.
 double type_largest(stoker_type type);
 

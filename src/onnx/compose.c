@@ -90,8 +90,7 @@ value *apply_activation(const call *c, graph *g, activation function, value *x) 
   if (!strcmp(function.name, "Affine")) return plus(g, times(g, x, alpha), beta);
   if (!strcmp(function.name, "ScaledTanh")) return times(g, ir_unary(g, FN_TANH, times(g, x, beta)), alpha);
   if (!strcmp(function.name, "Clip")) return clamp(g, x, alpha, beta);
-  call within = *c;
-  within.g = g;
+  const call within = call_within(c, g);
   const attribute_list settings = with_float(c, with_float(c, NO_SETTINGS, "alpha", alpha), "beta", beta);
   return STANDARD(&within, function.name, with_float(c, settings, "gamma", beta), x);
 }

@@ -1,7 +1,6 @@
 // From an ONNX model to the IR. No ONNX name passes this point, except in origins.
 #pragma once
 
-#include "base/report.h"
 #include "onnx/model.h"
 
 // How far a module is specialised to one of the model's inputs. Sequences and optionals go no further than PIN_RANK.
@@ -32,7 +31,6 @@ typedef struct import_request {
   const stoker_io_type *io_types;
   size_t io_type_count;
   plugin_hooks plugins;
-  const reporter *reporter;  // may be NULL
 } import_request;
 
 // The graph's inputs, less those that are initializers.

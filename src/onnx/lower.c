@@ -69,11 +69,13 @@ void set_output(const call *c, int index, value *x) {
   if (index < c->node->outputs.count) c->outputs[index] = x;
 }
 
-const onnx_attribute *attribute(const call *c, const char *name) {
-  EACH (candidate, c->node->attributes)
+const onnx_attribute *find_attribute(attribute_list among, const char *name) {
+  EACH (candidate, among)
     if (!strcmp(candidate->name, name)) return candidate;
   return NULL;
 }
+
+const onnx_attribute *attribute(const call *c, const char *name) { return find_attribute(c->node->attributes, name); }
 
 // A writer may leave out a field that holds its type's default, so an attribute with no payload is 0 or "".
 int64_t integer_attribute(const call *c, const char *name, int64_t otherwise) {

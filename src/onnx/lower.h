@@ -18,6 +18,13 @@ typedef struct call {
   value **outputs;  // for results after the first; there is room for all that the node names
 } call;
 
+// The same call, building into another graph, such as a loop's body.
+static inline call call_within(const call *c, graph *g) {
+  call within = *c;
+  within.g = g;
+  return within;
+}
+
 // Returns the first output.
 typedef value *lowering(call *c);
 
@@ -72,6 +79,7 @@ void set_output(const call *c, int index, value *x);
 // ---- Attributes ----
 
 // NULL where it is absent.
+const onnx_attribute *find_attribute(attribute_list among, const char *name);
 const onnx_attribute *attribute(const call *c, const char *name);
 int64_t integer_attribute(const call *c, const char *name, int64_t otherwise);
 double float_attribute(const call *c, const char *name, double otherwise);

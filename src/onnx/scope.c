@@ -19,7 +19,7 @@ void absorb_failure(importer *importer, const onnx_node *node, int64_t opset, st
   const stoker_code code = stoker_error_code(error);
   if (importer->abandoned)
     stoker_error_release(error);
-  else if (code == STOKER_CANCELLED || code == STOKER_OUT_OF_MEMORY || importer->node_count > MOST_IMPORTED_NODES)
+  else if (code == STOKER_OUT_OF_MEMORY || importer->node_count > MOST_IMPORTED_NODES)
     fail_with(error);
   else
     note_problem(importer->arena, &importer->problems, node, opset, error);
@@ -149,12 +149,6 @@ static void require_tensors(const call *c, const operator_entry *entry) {
 }
 
 // ---- Functions ----
-
-static const onnx_attribute *find_attribute(attribute_list among, const char *name) {
-  EACH (candidate, among)
-    if (!strcmp(candidate->name, name)) return candidate;
-  return NULL;
-}
 
 // A node of a function, as this call sees it.
 static const onnx_node *instantiate(arena *arena, const frame *frame, const onnx_node *node) {
@@ -304,12 +298,10 @@ static value *find_output(importer *importer, const scope *in, const char *name)
 }
 
 static value_list import_nodes(importer *importer, scope *in, int first) {
-  const reporter *reporter = in->outer || in->frame ? NULL : importer->request->reporter;
   value_list results = {0};
   for (int at = first; at < in->order->nodes.count; at++) {
     const onnx_node *node = in->order->nodes.items[at];
     const int64_t opset = opset_of(importer, in->frame, node->domain);
-    if (reporter && at % 256 == 0) report_progress(reporter, "import", at, in->order->nodes.count);
     stoker_error *error;
     CATCH(error, import_node(importer, in, node));
     if (!error) continue;

@@ -2,18 +2,15 @@
 #include <math.h>
 
 #include "graph/build_control.h"
-#include "onnx/formula.h"
 #include "onnx/importer.h"
+#include "onnx/ops/heads.h"
 
 // [B,S,H*D] as [B,H,S,D], where the attribute `heads` gives H.
 static value *split_heads(call *c, value *x, const char *heads) {
-  if (rank_of(x) == 3)
-    x = ir_move_axis(c->g, split_axis(c->g, x, 2, ir_dim(c->g, positive_attribute(c, heads, 0))), 2, 1);
+  if (rank_of(x) == 3) x = to_heads(c->g, x, ir_dim(c->g, positive_attribute(c, heads, 0)));
   ir_require_rank(x, 4, "an operand of attention");
   return x;
 }
-
-static value *merge_heads(graph *g, value *x) { return merge_axes(g, ir_move_axis(g, x, 1, 2), 2, 4); }
 
 // Gives each query head the key or value head of its group.
 static value *share_heads(graph *g, value *x, const value *q) {
@@ -26,11 +23,6 @@ static double usual_scale(call *c, const value *q) { return 1 / sqrt((double)req
 
 static double score_scale(call *c, const value *q) {
   return attribute(c, "scale") ? float_attribute(c, "scale", 1) : usual_scale(c, q);
-}
-
-static value *with_past(graph *g, value *past, value *x) {
-  if (past) ir_require_rank(past, 4, "a cache");
-  return past ? ir_concat(g, (value *[]){past, x}, 2, 2) : x;
 }
 
 static value *hide_unless(graph *g, value *visible, value *bias, stoker_type type) {
@@ -83,8 +75,8 @@ static value *attend_step_by_step(call *c, value *q, value *k, value *v, value *
 static value *attention(call *c) {
   graph *g = c->g;
   value *q = split_heads(c, input(c, 0), "q_num_heads");
-  value *k = with_past(g, optional_input(c, 4), split_heads(c, input(c, 1), "kv_num_heads"));
-  value *v = with_past(g, optional_input(c, 5), split_heads(c, input(c, 2), "kv_num_heads"));
+  value *k = after_past(g, optional_input(c, 4), split_heads(c, input(c, 1), "kv_num_heads"));
+  value *v = after_past(g, optional_input(c, 5), split_heads(c, input(c, 2), "kv_num_heads"));
   set_output(c, 1, k);
   set_output(c, 2, v);
   k = share_heads(g, k, q);
@@ -93,7 +85,7 @@ static value *attention(call *c) {
   value *y = wants_output(c, 3) || float_attribute(c, "softcap", 0) > 0
                  ? attend_step_by_step(c, q, k, v, bias)
                  : ir_attention(g, q, k, ir_cast(g, v, element_of(q)), bias, score_scale(c, q));
-  return rank_of(input(c, 0)) == 3 ? merge_heads(g, y) : y;
+  return rank_of(input(c, 0)) == 3 ? from_heads(g, y) : y;
 }
 
 // Each pair (a, b) turns to (a cos - b sin, b cos + a sin), which is one map over the pairs and their reversal.
@@ -123,7 +115,7 @@ static value *rotary_embedding(call *c) {
   value *parts[] = {ir_cast(g, merge_axes(g, y, 3, 5), element_of(x)),
                     ir_slice_axis(g, x, 3, turned, dim_sub(width, turned))};
   y = ir_concat(g, parts, 2, 3);
-  return rank_of(input(c, 0)) == 3 ? merge_heads(g, y) : y;
+  return rank_of(input(c, 0)) == 3 ? from_heads(g, y) : y;
 }
 
 // ---- Linear attention: a state [B,H,D,E] takes in one token at a time ----

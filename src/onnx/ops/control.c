@@ -18,8 +18,7 @@ static value *set_outputs(call *c, value_list results) {
 }
 
 static value *as_scalar(const call *c, graph *g, value *x, stoker_type type) {
-  call within = *c;
-  within.g = g;
+  const call within = call_within(c, g);
   return ir_cast(g, ir_reshape(g, require_tensor(&within, x), SCALAR_SHAPE), type);
 }
 
@@ -80,8 +79,7 @@ static turn_result import_turn(const call *c, graph *g, value_list arguments, in
   const value_list results = import_body(c, body_attribute(c, "body"), g, arguments.items, arguments.count);
   if (results.count < first + carried)
     fail_invalid_model("the body has %d outputs, but needs at least %d", results.count, first + carried);
-  call within = *c;
-  within.g = g;
+  const call within = call_within(c, g);
   turn_result turn = {.go_on = first ? as_scalar(c, g, results.items[0], STOKER_BOOL) : NULL};
   for (int i = first; i < first + carried; i++) PUSH(g->module->arena, turn.carried, results.items[i]);
   for (int i = first + carried; i < results.count; i++)
@@ -153,8 +151,7 @@ static value_list build_scan(const call *c, graph *g, value *const *operands, in
   const int64_t scanned_count = integer_attribute(c, "num_scan_inputs", 0);
   if (scanned_count < 1 || scanned_count > count)
     fail_invalid_model("num_scan_inputs is %" PRId64 ", with %d inputs", scanned_count, count);
-  call within = *c;
-  within.g = g;
+  const call within = call_within(c, g);
   scan s = {&within, count - (int)scanned_count, {0}};
   value_list states = {0};
   for (int i = 0; i < s.state_count; i++) PUSH(g->module->arena, states, operands[i]);

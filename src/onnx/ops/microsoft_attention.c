@@ -1,6 +1,6 @@
 // ONNX Runtime's attention operators, in terms of the standard Attention and RotaryEmbedding.
 #include "onnx/compose.h"
-#include "onnx/formula.h"
+#include "onnx/ops/heads.h"
 #include "onnx/ops/microsoft.h"
 
 static void refuse(bool present, const char *feature) {
@@ -10,18 +10,6 @@ static void refuse(bool present, const char *feature) {
 }
 
 static dim head_count(const call *c, const char *name) { return ir_dim(c->g, positive_attribute(c, name, 0)); }
-
-// From [batch, tokens, heads * size] to [batch, heads, tokens, size].
-static value *to_heads(graph *g, value *x, dim heads) {
-  ir_require_rank(x, 3, "a query, key or value");
-  return ir_move_axis(g, split_axis(g, x, 2, heads), 2, 1);
-}
-
-static value *from_heads(graph *g, value *x) { return merge_axes(g, ir_move_axis(g, x, 1, 2), 2, 4); }
-
-static value *after_past(graph *g, value *past, value *x) {
-  return past ? ir_concat(g, (value *[]){past, x}, 2, 2) : x;
-}
 
 // Which keys may be seen, ready to broadcast to [batch, heads, queries, keys]. A list gives where each sequence ends,
 // and perhaps then where each starts.

@@ -1,6 +1,5 @@
 // Quantization, and the operators that work on quantized tensors.
-#include "onnx/ops/quantization.h"
-
+#include "onnx/formula.h"
 #include "onnx/ops/window.h"
 
 // A scale or a zero point, given once or for each position along `axis`, ready to be broadcast to a tensor like x.
@@ -10,12 +9,13 @@ static value *per_axis(graph *g, value *parameter, const value *x, int64_t axis)
   return ir_broadcast(g, parameter, shape_of(x));
 }
 
-value *dequantize_along(graph *g, value *x, value *scale, value *zero, int64_t axis) {
+// Gives FP32. `zero` may be NULL.
+static value *dequantize_along(graph *g, value *x, value *scale, value *zero, int64_t axis) {
   scale = per_axis(g, widen(g, scale), x, axis);
   return ir_dequantize(g, x, scale, zero ? per_axis(g, zero, x, axis) : number_like(g, x, 0));
 }
 
-value *quantize_along(graph *g, value *x, value *scale, value *zero, int64_t axis) {
+static value *quantize_along(graph *g, value *x, value *scale, value *zero, int64_t axis) {
   return ir_quantize(g, x, per_axis(g, ir_cast(g, scale, element_of(x)), x, axis), per_axis(g, zero, x, axis));
 }
 
@@ -65,21 +65,19 @@ static value *dequantize_linear(call *c) {
   return ir_reshape(g, ir_cast(g, ir_dequantize(g, operands[0], operands[1], operands[2]), to), shape_of(x));
 }
 
-value *quantize_to_own_range(graph *g, value *x, value **scale, value **zero) {
+static value *dynamic_quantize_linear(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0);
   const axis_set all = axis_range(0, rank_of(x));
   value *low = ir_binary_number(g, FN_MIN, ir_reduce(g, COMBINE_MIN, x, all), 0);
   value *high = ir_binary_number(g, FN_MAX, ir_reduce(g, COMBINE_MAX, x, all), 0);
   value *range = ir_select(g, equal(g, low, high), number_like(g, x, 1), subtract(g, high, low));
-  *scale = ir_reshape(g, ir_binary_number(g, FN_DIV, range, 255), SCALAR_SHAPE);
-  *zero = ir_quantize(g, ir_reshape(g, ir_unary(g, FN_NEG, low), SCALAR_SHAPE), *scale, ir_number(g, STOKER_UINT8, 0));
-  return ir_quantize(g, x, *scale, *zero);
-}
-
-static value *dynamic_quantize_linear(call *c) {
-  value *scale, *zero, *y = quantize_to_own_range(c->g, input(c, 0), &scale, &zero);
+  value *scale = ir_reshape(g, ir_binary_number(g, FN_DIV, range, 255), SCALAR_SHAPE);
+  value *zero =
+      ir_quantize(g, ir_reshape(g, ir_unary(g, FN_NEG, low), SCALAR_SHAPE), scale, ir_number(g, STOKER_UINT8, 0));
   set_output(c, 1, scale);
   set_output(c, 2, zero);
-  return y;
+  return ir_quantize(g, x, scale, zero);
 }
 
 // ---- Integer products ----
@@ -96,7 +94,8 @@ static void require_bytes(const value *x) {
     fail_invalid_model("an operand is %s, but must be int8 or uint8", stoker_type_name(element_of(x)));
 }
 
-value *integer_matmul(graph *g, value *a, value *b, value *a_zero, value *b_zero) {
+// The exact INT32 product of two 8-bit matrices less their zero points, which may be NULL.
+static value *integer_matmul(graph *g, value *a, value *b, value *a_zero, value *b_zero) {
   require_bytes(a);
   require_bytes(b);
   const bool row = rank_of(a) == 1, column = rank_of(b) == 1;
