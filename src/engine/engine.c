@@ -37,15 +37,18 @@ static void find_shared_dims(stoker_engine *engine) {
     const stoker_port *port = &engine->signature.inputs.items[i];
     for (int axis = 0; is_plain_tensor(port) && axis < MIN(port->rank, MAX_RANK); axis++) {
       if (port->shape[axis] >= 0) continue;
-      const struct input_axis here = {i, axis}, **first = (const struct input_axis **)table_at_name(
-                                                    &first_by_name, port->dim_names[axis]);
+      const input_axis here = {i, axis};
+      void **first = table_at_name(&first_by_name, port->dim_names[axis]);
       if (*first)
-        PUSH(engine->arena, engine->shared_dims, (shared_dim){**first, here});
+        PUSH(engine->arena, engine->shared_dims, (shared_dim){*(const input_axis *)*first, here});
       else
         *first = arena_copy(engine->arena, &here, sizeof here);
     }
   }
 }
+
+// A load finds none where another build of Stoker wrote the file.
+static bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
 
 static void set_signature(stoker_engine *engine, signature ports) {
   engine->signature = ports;
@@ -150,10 +153,10 @@ static void add_plan_sections(arena *arena, section_list *to, const stoker_engin
 static void restore_plans(arena *scratch, stoker_engine *engine, section_list sections) {
   for (int i = 0; i < sections.count; i++) {
     section *part = sections.items[i];
-    if (part->kind == SECTION_SIGNATURE && !engine->signature.needed && is_from_this_build(scratch, part))
+    if (part->kind == SECTION_SIGNATURE && !has_signature(engine) && is_from_this_build(scratch, part))
       set_signature(engine, restore_signature(engine->arena, part));
     if (part->kind != SECTION_PLAN) continue;
-    if (engine->signature.needed && i + 1 < sections.count && is_from_this_build(scratch, part))
+    if (has_signature(engine) && i + 1 < sections.count && is_from_this_build(scratch, part))
       add_variant(engine, restore_variant(engine, part, sections.items[i + 1]));
     else
       PUSH(engine->arena, engine->foreign_targets, archived_target_name(engine->arena, part));
@@ -214,8 +217,7 @@ static void recompile(arena *scratch, stoker_engine *engine) {
          "the engine must be recompiled for %s, since %s, but compiling is forbidden", wanted, why);
 
   const char *name = cache_name(scratch, engine);
-  if (!engine->signature.needed)
-    set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
+  if (!has_signature(engine)) set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
   if (restore_from_cache(scratch, engine, name)) {
     report(&engine->reporter, STOKER_LOG_INFO, "using a cached plan for %s, since %s", wanted, why);
     return;
@@ -246,7 +248,7 @@ static void load(arena *scratch, stoker_engine *engine, const stoker_model *file
   verify_small_sections(file->sections);
   require_recorded_plugins(scratch, engine);
   restore_plans(scratch, engine, file->sections);
-  const bool planned_on_first_use = engine->signature.needed && !engine->variants.count && !engine->forbid_compiling;
+  const bool planned_on_first_use = has_signature(engine) && !engine->variants.count && !engine->forbid_compiling;
   if (!choose_fitting_variants(engine) && !planned_on_first_use) recompile(scratch, engine);
   move_onto_device(scratch, engine);
 }

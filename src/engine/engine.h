@@ -31,11 +31,13 @@ typedef struct variant {
 } variant;
 typedef VEC(variant *) variant_list;
 
+typedef struct input_axis {
+  int input, axis;
+} input_axis;
+
 // Two dimensions of the inputs that have one name.
 typedef struct shared_dim {
-  struct input_axis {
-    int input, axis;
-  } first, other;
+  input_axis first, other;
 } shared_dim;
 
 struct stoker_engine {

@@ -94,9 +94,8 @@ static void assume_rest(survey *state, const stoker_port *input, bool large_batc
 // Fills in the input's part of the three points, and returns its pin.
 static pin place_input(const survey *state, const stoker_port *input, sizes *min, sizes *opt, sizes *max) {
   const shape_hint *hint = hint_for(state->engine, input);
-  const int rank = min->rank = opt->rank = max->rank = hint                     ? hint->opt.rank
-                                                       : is_plain_tensor(input) ? input->rank
-                                                                                : -1;
+  const int rank = hint ? hint->opt.rank : is_plain_tensor(input) ? input->rank : -1;
+  min->rank = opt->rank = max->rank = rank;
   int64_t *fixed = NEW_ARRAY(state->arena, int64_t, MAX_RANK);
   bool narrows = hint && input->rank < 0;
   for (int axis = 0; axis < rank; axis++) {

@@ -27,15 +27,21 @@ resident *resident_create(arena *arena, const plan *of, device *on) {
   return fresh;
 }
 
-typedef VEC(const buffer *) buffer_list;
+// The weights that are still to be copied to the device.
+typedef struct shipment {
+  resident *into;
+  VEC(const buffer *) missing;
+} shipment;
 
-static void want(resident *into, buffer_list *missing, const buffer *wanted) {
+static void want(const buffer *wanted, void *context) {
+  shipment *load = context;
+  resident *into = load->into;
   if (wanted->kind != BUFFER_CONSTANT || into->constants.items[wanted->id]) return;
   // The CPU reads weights where they are, which for a loaded engine is in the mapped file.
   into->constants.items[wanted->id] = (void *)wanted->data;
   into->weight_bytes += wanted->bytes->value;
   if (into->device->memory != STOKER_MEMORY_HOST || (uintptr_t)wanted->data % BUFFER_ALIGNMENT)
-    PUSH(into->arena, *missing, wanted);
+    PUSH(into->arena, load->missing, wanted);
 }
 
 static void make_room(resident *into) {
@@ -43,31 +49,24 @@ static void make_room(resident *into) {
   while (into->images.count < into->plan->images.count) PUSH(into->arena, into->images, NULL);
 }
 
-static void want_kernels(resident *into, buffer_list *missing, kernel *const *kernels, int count) {
+static void want_kernels(shipment *load, kernel *const *kernels, int count) {
+  resident *into = load->into;
   for (int k = 0; k < count; k++) {
-    EACH (used, kernels[k]->buffers) want(into, missing, used);
+    EACH (used, kernels[k]->buffers) want(used, load);
     EACH (code, kernels[k]->images)
       if (!into->images.items[code->id])
         into->images.items[code->id] = into->device->backend->load(into->device, into->arena, code);
   }
 }
 
-static void want_ports(resident *into, buffer_list *missing, const block *of) {
-  EACH (result, of->results) want(into, missing, result.buffer);
-  EACH (current, of->steps) {
-    EACH (operand, current->inputs) want(into, missing, operand.buffer);
-    for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
-      want_ports(into, missing, current->bodies[i]);
-  }
-}
-
 // In one allocation and in the order of use, so that a kernel's weights follow those of the kernel before.
-static void upload(resident *into, queue *on, buffer_list missing) {
-  if (!missing.count) return;
+static void upload(const shipment *load, queue *on) {
+  resident *into = load->into;
+  if (!load->missing.count) return;
   int64_t total = 0;
-  EACH (weights, missing) total += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
+  EACH (weights, load->missing) total += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
   char *next = device_allocate_in(into->arena, into->device, (size_t)total);
-  EACH (weights, missing) {
+  EACH (weights, load->missing) {
     into->device->backend->copy(on, next, weights->data, (size_t)weights->bytes->value, COPY_TO_DEVICE);
     into->constants.items[weights->id] = next;
     next += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
@@ -76,19 +75,19 @@ static void upload(resident *into, queue *on, buffer_list missing) {
 }
 
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count) {
-  buffer_list missing = {0};
+  shipment load = {.into = into};
   make_room(into);
-  want_kernels(into, &missing, kernels, count);
-  upload(into, on, missing);
+  want_kernels(&load, kernels, count);
+  upload(&load, on);
 }
 
 void resident_load_plan(resident *into, queue *on) {
   const program *code = into->plan->program;
-  buffer_list missing = {0};
+  shipment load = {.into = into};
   make_room(into);
   EACH (tuned, into->plan->schedules)
     for (int s = 0; s < code->segments.count; s++)
-      want_kernels(into, &missing, tuned.segments[s].items, tuned.segments[s].count);
-  want_ports(into, &missing, code->main);
-  upload(into, on, missing);
+      want_kernels(&load, tuned.segments[s].items, tuned.segments[s].count);
+  block_for_each_read(code->main, want, &load);
+  upload(&load, on);
 }
