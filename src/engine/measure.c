@@ -8,6 +8,8 @@
 
 // About how long the trials in place may take, for a segment that is slow enough to use it.
 #define FINAL_SECONDS 0.9
+// Beyond an eighth, how much slower alone a runner-up may be.
+#define CLOSE_PICOSECONDS 6e5
 
 // Candidates for the same stages, and the general kernels to check them against.
 typedef struct heat {
@@ -119,7 +121,7 @@ static kernel_list runners_up(const tuner *state, const contest *in, const kerne
   EACH (rival, in->candidates[chosen->first_stage]) {
     const int64_t *time = timings_find(state->timings, key_of(state, in, rival));
     if (rival == chosen || rival->stage_count != chosen->stage_count || !best || !time ||
-        *time > *best + *best / 8 + 600000)
+        (double)*time > (double)*best * 1.125 + CLOSE_PICOSECONDS)
       continue;
     PUSH(state->arena, found, rival);
     PUSH(state->arena, times, *time);

@@ -123,8 +123,7 @@ void realise_batches(plan *of, const batch *batches, int count, const reporter *
 }
 
 // Works in a copy of the plan that shares its stages, and leaves no trace in the original.
-static void measure_in_copy(const tuner *original, int effort) {
-  arena *arena = arena_create(original->arena);
+static void measure_in_copy(arena *arena, const tuner *original, int effort) {
   program *code = arena_copy(arena, original->plan->program, sizeof *code);
   code->arena = arena;
   code->weights = hoard_create(arena);
@@ -137,14 +136,11 @@ static void measure_in_copy(const tuner *original, int effort) {
                  .is_trial = true,
                  .shared.arena = arena};
 
-  const int dim_count = code->dims->nodes.count;
   tuner state = *original;
   state.arena = arena;
   state.plan = copy;
   hold_contests(&state, effort);
   measure_contests(&state, effort);
-  arena_destroy(arena);
-  dim_table_rewind(original->plan->program->dims, dim_count);
 }
 
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
@@ -158,7 +154,9 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
   if (how->device && (effort || how->timing_cache)) {
     timings *cache = timings_open(state.arena, how->device, how->timing_cache);
     state.timings = effort ? cache : NULL;
-    if (effort) measure_in_copy(&state, effort);
+    const int dim_count = code->dims->nodes.count;
+    if (effort) IN_SCRATCH(trials, measure_in_copy(trials, &state, effort));
+    dim_table_rewind(code->dims, dim_count);
     timings_save(cache);
   }
 
