@@ -40,9 +40,12 @@ class Net:
     def silu(self, x):
         return self.add("Mul", x, self.add("Sigmoid", x))
 
-    def check(self, device, precision, uses, dynamic=(), tried_on_hopper=None, effort=EFFORT):
+    def model(self, dynamic=()):
         declared = [f"d{axis}" if axis in dynamic else size for axis, size in enumerate(self.shape)]
-        model = make_model(self.nodes, {"x": (np.float32, declared), **self.feeds}, self.nodes[-1].output, self.weights)
+        return make_model(self.nodes, {"x": (np.float32, declared), **self.feeds}, self.nodes[-1].output, self.weights)
+
+    def check(self, device, precision, uses, dynamic=(), tried_on_hopper=None, effort=EFFORT):
+        model = self.model(dynamic)
         largest = [size + 3 * (axis in dynamic) for axis, size in enumerate(self.shape)]
         hints = {"x": (self.shape, self.shape, largest)} if dynamic else None
         messages = []
@@ -275,24 +278,50 @@ def pooled_layer(batch):
     return net
 
 
+def pooled_stem(batch):
+    net = Net(batch, 3, 14, 18)
+    net.add("MaxPool", net.conv("x", 3, 16, 3, 2), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    return net
+
+
+def short_sequences(batch):
+    return attention_block(batch, 60, 2, 32, True)
+
+
+def filling_batch(device):
+    return 2 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 66
+
+
 @pytest.mark.parametrize(
     ("sequel", "make", "dynamic"),
     [
         ("conv", widening_pair, ()),
         ("pool", pooled_layer, (0, 2)),
-        ("attention", lambda batch: attention_block(batch, 60, 2, 32, True), ()),
+        ("attention", short_sequences, ()),
     ],
 )
 def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make, dynamic):
-    filling_batch = 2 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 66
-    plan = make(filling_batch).check(device, "fp16", PRODUCT, dynamic, effort=0)
+    plan = make(filling_batch(device)).check(device, "fp16", PRODUCT, dynamic, effort=0)
     names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
     if any("wgmma" in name for name in names):
         assert any(f"with {sequel}" in name for name in names), names
 
 
+@pytest.mark.parametrize("make", [widening_pair, pooled_layer, pooled_stem, short_sequences])
+def test_nan_keeps_to_its_row_of_the_batch(device, make):
+    """Tiles straddle images and sequences, and what is multiplied by 0 there must not be NaN."""
+    net = make(filling_batch(device))
+    engine, x = build(net.model(), device, precision="fp16"), random(*net.shape)
+    (clean,) = engine.run({"x": x, **net.feeds}).values()
+    for parity in 0, 1:
+        spoilt = x.copy()
+        spoilt[parity::2] = np.nan
+        (found,) = engine.run({"x": spoilt, **net.feeds}).values()
+        np.testing.assert_array_equal(found[1 - parity :: 2], clean[1 - parity :: 2])
+
+
 def test_a_second_product_takes_bytes_that_a_plain_cast_made(device):
-    rows = 1100 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 34000
+    rows = 550 * filling_batch(device)
     model = parse(
         f"""(float[{rows},32] x) => (int32[{rows},32] y) {{
             h = MatMul(x, u)  a = Abs(h)  codes = Cast<to = 2>(a)  y = MatMulInteger(codes, v) }}""",

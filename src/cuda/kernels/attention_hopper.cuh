@@ -4,8 +4,8 @@
 #include "softmax.cuh"
 
 // Operands are cut into chunks of 64 columns, which are rows of 128 bytes.
-constexpr int KEY_CHUNKS = (DEPTH + 63) / 64, VALUE_CHUNKS = (VALUE_DEPTH + 63) / 64,
-              QUERY_TILE = 64 * CONSUMERS * ROUNDS;
+constexpr int KEY_CHUNKS = (DEPTH + 63) / 64, VALUE_CHUNKS = (VALUE_DEPTH + 63) / 64;
+constexpr int QUERY_TILE = 64 * CONSUMERS * ROUNDS;
 constexpr int QUERY_CHUNK_BYTES = QUERY_TILE * 128, CHUNK_BYTES = KEY_TILE * 128;
 constexpr int SLOT_BYTES = KEY_CHUNKS * QUERY_CHUNK_BYTES + (KEY_CHUNKS + VALUE_CHUNKS) * CHUNK_BYTES;
 

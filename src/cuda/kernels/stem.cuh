@@ -8,8 +8,8 @@ constexpr int GROUPS = (CHANNELS + UNIT - 1) / UNIT;
 constexpr int UNITS = WINDOW_Y * WINDOW_X * GROUPS, STEPS = (UNITS + 3) / 4;
 constexpr int STRIPS = TILE_COLUMNS / 32, COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
 // TILE counts final results, CONV the convolution's under them, and PATCH the input's under those.
-constexpr int CONV_Y = (TILE_Y - 1) * POOL_STRIDE_Y + POOL_WINDOW_Y,
-              CONV_X = (TILE_X - 1) * POOL_STRIDE_X + POOL_WINDOW_X;
+constexpr int CONV_Y = (TILE_Y - 1) * POOL_STRIDE_Y + POOL_WINDOW_Y;
+constexpr int CONV_X = (TILE_X - 1) * POOL_STRIDE_X + POOL_WINDOW_X;
 constexpr int PATCH_Y = (CONV_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1;
 constexpr int PATCH_X = (CONV_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
 constexpr int PATCH_UNITS = PATCH_Y * PATCH_X * GROUPS, PASSES = (PATCH_UNITS + THREADS - 1) / THREADS;
@@ -43,8 +43,8 @@ struct Patch {
   INLINE void read(const Params &p, const Tile &tile) {
     UNROLLED (int pass = 0; pass < PASSES; pass++) {
       const u32 i = pass * THREADS + threadIdx.x, pixel = i / GROUPS;
-      const int y = tile.conv_y * STRIDE_Y - BEFORE_Y + pixel / PATCH_X,
-                x = tile.conv_x * STRIDE_X - BEFORE_X + pixel % PATCH_X;
+      const int y = tile.conv_y * STRIDE_Y - BEFORE_Y + pixel / PATCH_X;
+      const int x = tile.conv_x * STRIDE_X - BEFORE_X + pixel % PATCH_X;
       units[pass] = read_unit(p, tile.image, i < PATCH_UNITS ? y : -1, x, i % GROUPS * UNIT);
     }
   }
