@@ -78,7 +78,7 @@ test-arm: package
 	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=OFF \
 	  -DCMAKE_DISABLE_FIND_PACKAGE_PNG=ON -DCMAKE_DISABLE_FIND_PACKAGE_JPEG=ON $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/arm -j $(JOBS) --target stoker_cli
-	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) -k baseline $(PYTEST_FLAGS) \
+	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) -k "baseline or neon_dot" $(PYTEST_FLAGS) \
 	  tests/python/test_cpu_kernels.py tests/python/test_cpu_integers.py \
 	  --emulate "qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath $(BUILD))/arm/stoker"
 

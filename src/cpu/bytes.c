@@ -68,7 +68,8 @@ static byte_weights describe_weights(const kernel *chosen, const stage *of) {
   found.depth = shape_static_count(&found.view.shape) / filters;
   found.words = ceil_div(found.depth, depth_of_word(found.form));
   found.height = found.words + (found.form == WORD_QUADS);
-  found.addend = found.form == WORD_QUADS && found.view.type == STOKER_INT8 ? 128 : 0;
+  if (found.form == WORD_QUADS && found.view.type != isa_get(chosen->settings[SETTING_ARCHITECTURE])->bytes->quad_type)
+    found.addend = found.view.type == STOKER_INT8 ? 128u : -128u;
   return found;
 }
 

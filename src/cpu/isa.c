@@ -5,6 +5,8 @@
 #include <string.h>
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "base/os.h"
@@ -13,7 +15,7 @@
 #define AVX2(family) &avx2_##family,
 #define AVX512(family) &avx512_##family,
 
-enum { HAS_AVX2 = 1, HAS_AVX2_VNNI = 2, HAS_AVX512 = 4, HAS_AVX512_VNNI = 8 };
+enum { HAS_AVX2 = 1, HAS_AVX2_VNNI = 2, HAS_AVX512 = 4, HAS_AVX512_VNNI = 8, HAS_NEON_DOT = 16 };
 
 // From the slowest to the fastest.
 static const struct {
@@ -26,6 +28,8 @@ static const struct {
     {{"avx2_vnni", COMMON_FAMILIES(AVX2).bytes = &avx2_vnni_bytes}, HAS_AVX2 | HAS_AVX2_VNNI},
     {{"avx512", KERNEL_FAMILIES(AVX512)}, HAS_AVX2 | HAS_AVX512},
     {{"avx512_vnni", COMMON_FAMILIES(AVX512).bytes = &avx512_vnni_bytes}, HAS_AVX2 | HAS_AVX512 | HAS_AVX512_VNNI},
+#elif defined(__aarch64__)
+    {{"neon_dot", COMMON_FAMILIES(BASELINE).bytes = &neon_dot_bytes}, HAS_NEON_DOT},
 #endif
 };
 
@@ -48,6 +52,10 @@ static bool is_available(int set) {
       __builtin_cpu_supports("avx512dq"))
     found |= HAS_AVX512;
   if (__builtin_cpu_supports("avx512vnni")) found |= HAS_AVX512_VNNI;
+#elif defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found |= HAS_NEON_DOT;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  found |= HAS_NEON_DOT;
 #endif
   return !(sets[set].needs & ~found);
 }

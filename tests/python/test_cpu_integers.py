@@ -1,5 +1,9 @@
 """The CPU's 8-bit kernels, with every instruction set that this processor has. Their results must be exact."""
 
+import ctypes
+import math
+import mmap
+
 import numpy as np
 import pytest
 
@@ -206,3 +210,27 @@ def test_a_norm_and_a_map_that_quantize():
     first = net.add("QuantizeLinear", normal, STEP, np.int8(-3))
     second = net.add("QuantizeLinear", net.add("Mul", random(3, 1, 77), "x"), STEP, np.uint8(100))
     check_net(net, [normal, first, second], tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    "op, x, w, attributes",
+    [
+        ("MatMulInteger", (7, 21), (21, 9), {}),
+        ("ConvInteger", (1, 9, 9, 3), (9, 3, 3, 3), {"pads": [1] * 4}),
+        ("ConvInteger", (1, 30, 30, 41), (99, 41, 3, 3), {}),
+        ("MaxPool", (1, 5, 5, 21), None, {"kernel_shape": [2, 2]}),
+    ],
+)
+def test_nothing_is_read_beyond_the_input(op, x, w, attributes):
+    count, page = math.prod(x), mmap.PAGESIZE
+    end = -(-count // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, end + page), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(page), 0) == 0
+    guarded = memory[end - count : end].reshape(x)
+    guarded[:] = codes(*x, dtype="uint8")
+    nodes = [
+        node("Transpose", "x", "t", perm=[0, 3, 1, 2] if len(x) == 4 else [0, 1]),
+        node(op, "t w" if w else "t", "y", **attributes),
+    ]
+    engine = build(make_model(nodes, {"x": guarded}, "y", {"w": codes(*w, dtype="int8")} if w else {}), "cpu")
+    assert_close(engine.run({"x": guarded}), engine.run({"x": guarded.copy()}))

@@ -10,7 +10,7 @@ from onnx import helper
 from support import assert_close, build, check, check_node, constant, make_model, node, parse, random
 
 THREADS = {"threads": 3}
-# VNNI changes only the kernels of test_cpu_integers.py.
+# The other sets change only the kernels of test_cpu_integers.py.
 pytestmark = [
     pytest.mark.usefixtures("isa"),
     pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"], indirect=True),

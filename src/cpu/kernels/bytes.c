@@ -31,13 +31,7 @@ static void prepare_pairs(const byte_rows *from, word_rows *to) {
   from->is_signed ? widen_rows(*from, *to, true) : widen_rows(*from, *to, false);
 }
 
-#ifdef __AVX2__
-#ifdef VNNI
-enum { HAS_OUTLIERS = false };
-#else
-enum { HAS_OUTLIERS = true };
-#endif
-
+#ifdef QUAD_TYPE
 // The mean of a sample, as INT8 once `flip` is applied. Nothing is gained within 64 of either end.
 static int8_t choose_centre(const byte_rows *of, uint8_t flip) {
   enum { SAMPLES = 64 };
@@ -78,8 +72,8 @@ static void prepare_quads(const byte_rows *from, word_rows *to) {
     for (int64_t k = 0; k <= last; k += VECTOR_BYTES) {
       const byte_vec codes = k < last ? (byte_vec)load_words(row + k) ^ flip
                                       : ((load_from_rows(&of, row + k) ^ flip) & ~beyond) | (beyond & (uint8_t)centre);
-      unsigned outliers = 0;
-      uvec quads = HAS_OUTLIERS ? subtract_centre(codes, centre, &outliers) : (uvec)codes;
+      unsigned outliers;
+      uvec quads = subtract_centre(codes, centre, &outliers);
       store_words(words + k / 4, quads);
       if (__builtin_expect(outliers, 0)) {
         total += take_outliers(to, r, k / 4, codes, centre, outliers);
@@ -155,7 +149,7 @@ DEFINE_TILES(pair_tiles, word_strip, pair_tile)
 
 static void multiply_pairs(const word_strip *of) { multiply_tiles(of, pair_tiles); }
 
-#ifdef __AVX2__
+#ifdef QUAD_TYPE
 // The sum of a b is that of (a - centre)(b + addend), plus the centre times b's, less the addend times (a - centre)'s.
 INLINE void quad_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
   uvec sums[TILE_ROWS * TILE_VECTORS];
@@ -205,8 +199,10 @@ static void multiply_quads(const word_strip *of) {
 
 const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs, prepare_quads},
                                            .multiply = {multiply_pairs, multiply_quads},
-                                           .speeds = {HAS_OUTLIERS ? 1.4 : 2, HAS_OUTLIERS ? 1.8 : 4},
+                                           .speeds = {PAIR_SPEED, HAS_OUTLIERS ? 1.8 : 4},
+                                           .quad_type = QUAD_TYPE,
                                            .has_outliers = HAS_OUTLIERS};
 #else
-const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs}, .multiply = {multiply_pairs}, .speeds = {1.4}};
+const bytes_kernels FOR_THIS_ISA(bytes) = {
+    .prepare = {prepare_pairs}, .multiply = {multiply_pairs}, .speeds = {PAIR_SPEED}};
 #endif

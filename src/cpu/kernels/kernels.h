@@ -141,7 +141,7 @@ typedef struct multiply_kernels {
 // Both operands are made of 32-bit words, each with a few consecutive depths.
 typedef enum word_form {
   WORD_PAIRS,  // two INT16
-  WORD_QUADS,  // four bytes: A less a centre, as INT8, and B plus whatever makes it UINT8
+  WORD_QUADS,  // four bytes: A less a centre, as INT8, and B plus whatever makes it the kernels' `quad_type`
   WORD_FORMS,
 } word_form;
 
@@ -175,7 +175,7 @@ typedef struct word_strip {
   const word_rows *a;
   const uint32_t *b;  // a->depth rows of `columns` words. Quads come after a row with the totals of the true columns.
   int64_t columns;    // a whole number of vectors
-  uint32_t b_addend;  // what made the quads UINT8
+  uint32_t b_addend;  // what was added to the quads
   int32_t *out;
   int64_t out_pitch;
   const char *ahead;  // as in a strip
@@ -187,7 +187,8 @@ typedef struct bytes_kernels {
   void (*prepare[WORD_FORMS])(const byte_rows *from, word_rows *to);
   void (*multiply[WORD_FORMS])(const word_strip *);
   double speeds[WORD_FORMS];  // roughly, as multiples of FP32's
-  bool has_outliers;          // quads are fast only for values that are mostly near their centre
+  stoker_type quad_type;
+  bool has_outliers;  // quads are fast only for values that are mostly near their centre
 } bytes_kernels;
 
 // ---- Winograd's transforms, for tiles of m by m outputs. Positions in a tile are row-major. ----
@@ -263,4 +264,4 @@ typedef struct row_kernels {
 #define X(family) extern const family##_kernels baseline_##family, avx2_##family, avx512_##family;
 KERNEL_FAMILIES(X)
 #undef X
-extern const bytes_kernels avx2_vnni_bytes, avx512_vnni_bytes;
+extern const bytes_kernels avx2_vnni_bytes, avx512_vnni_bytes, neon_dot_bytes;

@@ -129,6 +129,15 @@ INLINE uvec add_in_place(uvec sum, uvec x) {
 #endif
 }
 
+// Of what follows, as a multiple of FP32's.
+#if defined(VNNI)
+#define PAIR_SPEED 2
+#elif defined(X86)
+#define PAIR_SPEED 1.4
+#else
+#define PAIR_SPEED 0.8
+#endif
+
 // Each lane of `a` and `b` holds two INT16. Adds their products.
 INLINE uvec add_pair_products(uvec sum, uvec a, uvec b) {
 #if defined(VNNI)
@@ -137,14 +146,24 @@ INLINE uvec add_pair_products(uvec sum, uvec a, uvec b) {
 #elif defined(X86)
   return add_in_place(sum, (uvec)X86(madd_epi16)((x86_vec)a, (x86_vec)b));
 #elif defined(__aarch64__)
-  const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-  return sum + (uvec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+  // A tile reorders each operand only once.
+  const uint8x16_t firsts_then_seconds = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+  const int16x8_t x = (int16x8_t)vqtbl1q_u8((uint8x16_t)a, firsts_then_seconds);
+  const int16x8_t y = (int16x8_t)vqtbl1q_u8((uint8x16_t)b, firsts_then_seconds);
+  return (uvec)vmlal_high_s16(vmlal_s16((int32x4_t)sum, vget_low_s16(x), vget_low_s16(y)), x, y);
 #else
   return sum + (uvec)(((ivec)(a << 16) >> 16) * ((ivec)(b << 16) >> 16)) + (uvec)(((ivec)a >> 16) * ((ivec)b >> 16));
 #endif
 }
 
-#ifdef __AVX2__
+#if defined(__ARM_FEATURE_DOTPROD)
+#define QUAD_TYPE STOKER_INT8
+// Each lane of `a` and `b` holds four INT8. Adds their products.
+INLINE uvec add_quad_products(uvec sum, uvec a, uvec b) {
+  return (uvec)vdotq_s32((int32x4_t)sum, (int8x16_t)a, (int8x16_t)b);
+}
+#elif defined(__AVX2__)
+#define QUAD_TYPE STOKER_UINT8
 // Each lane of `a` holds four INT8, and of `b` four UINT8. Adds their products. Without VNNI, each half of a lane is
 // first summed as a saturating INT16, which is exact if its two elements of `a` add up to between -128 and 128.
 INLINE uvec add_quad_products(uvec sum, uvec a, uvec b) {
@@ -160,6 +179,11 @@ INLINE uvec add_quad_products(uvec sum, uvec a, uvec b) {
 #endif
 }
 
+#endif
+
+#if defined(__AVX2__) && !defined(VNNI)
+enum { HAS_OUTLIERS = true };
+
 // Of INT8. Bit i of `outliers` says that lane i of the result overflowed, or would saturate add_quad_products.
 INLINE uvec subtract_centre(byte_vec x, int8_t centre, unsigned *outliers) {
   const byte_vec centres = (uint8_t)centre + (byte_vec){0}, wrapped = x - centres;
@@ -172,6 +196,13 @@ INLINE uvec subtract_centre(byte_vec x, int8_t centre, unsigned *outliers) {
   *outliers = 255 ^ (unsigned)_mm256_movemask_ps((vec)((overflowed | excess) == 0));
 #endif
   return (uvec)wrapped;
+}
+#else
+enum { HAS_OUTLIERS = false };
+
+// With no outliers, the centre is 0.
+INLINE uvec subtract_centre(byte_vec x, int8_t centre, unsigned *outliers) {
+  return (void)centre, *outliers = 0, (uvec)x;
 }
 #endif
 
