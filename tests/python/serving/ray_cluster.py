@@ -13,6 +13,7 @@ from servers import LOOPBACK, free_port
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 os.environ["RAY_USAGE_STATS_REPORT_URL"] = "nowhere"  # or else Ray reports that reporting is off
 os.environ.setdefault("RAY_worker_niceness", "0")  # or else they starve on a busy machine
+os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
 
 
 @contextlib.contextmanager
