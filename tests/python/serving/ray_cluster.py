@@ -15,15 +15,18 @@ os.environ["RAY_USAGE_STATS_REPORT_URL"] = "nowhere"  # or else Ray reports that
 os.environ.setdefault("RAY_worker_niceness", "0")  # or else they starve on a busy machine
 os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
 
+# One for the process: Ray keeps a token there, and its later clusters go on using the first one's.
+HOME = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+# Without this file, Ray asks the clouds' metadata services where it runs, even with usage reporting off.
+Path(HOME.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+
 
 @contextlib.contextmanager
 def ray_cluster(*nodes):
     """Connects to a new local cluster. Each node is given by options of `add_node`, and has a resource `node0`..."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, pytest.MonkeyPatch.context() as patch:
-        # Without this file, Ray asks the clouds' metadata services where it runs, even with usage reporting off.
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        patch.setenv("HOME", home)
-        patch.setenv("RAY_TMPDIR", home)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", HOME.name)
+        patch.setenv("RAY_TMPDIR", HOME.name)
         import ray.cluster_utils
 
         cluster = ray.cluster_utils.Cluster()
