@@ -79,7 +79,7 @@ size_t input_position(const stoker_engine *engine, const char *name) {
        "the model has no input named '%s'", name);
 }
 
-shape usual_shape(const stoker_port *input, const json *inspection) {
+shape usual_shape(const stoker_port *input, const json *inspection, const json *sizes) {
   const json *hint = json_get(json_get(json_get(inspection, "options"), "shapes"), input->name);
   if (hint->kind != JSON_NULL) return shape_from_json(json_get(hint, "opt"));
   if (input->rank < 0) {
@@ -89,8 +89,11 @@ shape usual_shape(const stoker_port *input, const json *inspection) {
   int64_t *dims = NEW_ARRAY(int64_t, input->rank);
   bool assumed = false;
   for (int i = 0; i < input->rank; i++) {
-    assumed |= input->shape[i] < 0;
-    dims[i] = input->shape[i] < 0 ? 1 : input->shape[i];
+    dims[i] = input->shape[i];
+    if (dims[i] >= 0) continue;
+    const int64_t tuned = input->dim_names[i] ? (int64_t)json_get_number(sizes, input->dim_names[i]) : 0;
+    dims[i] = tuned > 0 ? tuned : 1;
+    assumed = true;
   }
   shape result = {input->rank, dims};
   if (assumed)

@@ -17,8 +17,9 @@ const json *active_plan(const json *inspection);
 
 // Fails if no input has that name.
 size_t input_position(const stoker_engine *engine, const char *name);
-// The shape to try an input at when the user gives none: the one it was tuned for, or else 1 wherever it is dynamic.
-shape usual_shape(const stoker_port *input, const json *inspection);
+// The shape to try an input at when the user gives none: its hint's, or else the model's, with each dynamic dimension
+// as the object `sizes` has it by name, or 1.
+shape usual_shape(const stoker_port *input, const json *inspection, const json *sizes);
 
 // A context whose runs Ctrl-C cancels.
 stoker_context *open_context(stoker_engine *engine);

@@ -135,7 +135,8 @@ static shape shape_to_try(const stoker_port *port, const stoker_options *options
     const stoker_shape_hint *hint = &options->shapes[i];
     if (!strcmp(hint->name, port->name)) return (shape){hint->rank, hint->opt};
   }
-  return usual_shape(port, inspection);
+  const json *schedule = json_get(active_plan(inspection), "schedules")->first;
+  return usual_shape(port, inspection, schedule ? json_get(schedule, "sizes") : json_object());
 }
 
 json *bind_or_make_up_inputs(stoker_engine *engine, stoker_context *context, const stoker_options *options) {

@@ -68,7 +68,7 @@ static void bind_inputs(stoker_engine *engine, stoker_context *context) {
   for (size_t i = 0; i < stoker_engine_input_count(engine); i++) {
     const stoker_port *port = stoker_engine_input(engine, i);
     shape shape = requested_shape(port->name);
-    if (shape.rank < 0) shape = usual_shape(port, inspection);
+    if (shape.rank < 0) shape = usual_shape(port, inspection, json_object());
     const char *path = look_up(files, port->name);
     array values = path ? load_input(port, shape, path) : made_up_array(port->type, shape);
     bind_input(context, port, &values, 1);

@@ -91,8 +91,7 @@ class Engine:
         """
         limit = amount("tolerance", tolerance, default=-1)
         if inputs is None:
-            hints = self.inspect()["options"]["shapes"]
-            inputs = make_up_inputs(self.inputs, {name: hint["opt"] for name, hint in hints.items()})
+            inputs = make_up_inputs(self.inputs, self.inspect())
         return dict(json.loads(self.context()._verify(inputs, limit)))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """Descriptions of inputs and outputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,15 +29,21 @@ def read_ports(ports: "Iterable[_native.PortFields]") -> tuple[Port, ...]:
     )
 
 
-def make_up_inputs(ports: Iterable[Port], shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
-    """Floats from -1 to 1, the same every time. Integers are 1, which suits a token, a mask and a divisor alike."""
+def make_up_inputs(ports: Iterable[Port], report: Mapping[str, Any]) -> dict[str, Any]:
+    """Inputs in the shapes that the engine of this report was tuned for, the same every time.
+
+    Floats run from -1 to 1. Integers are 1, which suits a token, a mask and a divisor alike.
+    """
+    shapes = {name: hint["opt"] for name, hint in report["options"]["shapes"].items()}
+    schedules = [schedule for plan in report["plans"] if plan["active"] for schedule in plan["schedules"]]
+    tuned = schedules[0]["sizes"] if schedules else {}
     generator = np.random.default_rng(0)
     inputs: dict[str, Any] = {}
     for port in ports:
         declared = shapes.get(port.name, port.shape)
         if declared is None or port.dtype is None:
             raise Error(f"the model does not say what input {port.name!r} is like", "Pass inputs of your own.")
-        shape = [size if isinstance(size, int) else 1 for size in declared]
+        shape = [size if isinstance(size, int) else tuned.get(size, 1) for size in declared]
         values = generator.uniform(-1, 1, shape) if "float" in port.dtype.name else np.ones(shape)
         inputs[port.name] = [values.astype(port.dtype)] if port.sequence else values.astype(port.dtype)
     return inputs

@@ -185,6 +185,14 @@ def test_bench_measures_and_profiles(shell, dense, device):
     assert [s["dur"] for s in slices] == pytest.approx([k["seconds"] * 1e6 for k in kernels], abs=2e-3)
 
 
+@pytest.mark.parametrize("words", [["bench", "--duration", 0], ["verify"]])
+def test_made_up_inputs_have_the_sizes_that_were_tuned_for(shell, device, words):
+    pool = node("MaxPool", "x", "y", kernel_shape=[3, 3])
+    shell.save("m.onnx", make_model([pool], {"x": (np.float32, ["N", 1, None, "W"])}, "y"))
+    [made_up] = shell.report(*words, "m.onnx", "--device", device, "--effort", 0)["inputs"]
+    assert made_up["shape"] == [1, 1, 224, 224]
+
+
 def test_an_output_that_is_a_link_stays_one(shell, dense):
     (link := shell.folder / "link.html").symlink_to(shell.save("page.html", b"old"))
     shell.call("inspect", "m.onnx", "--html", "link.html")

@@ -157,3 +157,8 @@ def test_the_command(shell):
     printed = shell.call("verify", "broken.engine", status=1).stdout
     assert all(words in printed for words in ("MISMATCH", "first kernel to diverge", "second"))
     shell.call("verify", "broken.engine", "--tolerance", "1000")
+
+
+def test_made_up_inputs_are_large_enough_for_a_window(device):
+    model = parse("(float[N,1,?,W] x) => (float[N,1,?,?] y) { y = MaxPool<kernel_shape=[3,3]>(x) }")
+    assert build(model, device).verify()["ok"]
