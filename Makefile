@@ -128,7 +128,7 @@ bench: package
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.cpp')
 # C files that CMake's list of compile commands lacks.
-UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c
+UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c tests/python/round_trips.c
 TIDY_FLAGS := -Wall -Wextra -Iinclude
 
 lint: package
