@@ -160,9 +160,11 @@ static void keep_findings(const calibrator *state, clip_method method) {
   int beyond_half = 0;
   EACH (seen, state->survey->tensors) {
     if (histogram_is_empty(seen.values)) continue;
-    const tensor_range range = {arena_text(engine->arena, seen.name), seen.values->low, seen.values->high};
+    const tensor_range range = {arena_text(engine->arena, seen.name), .low = seen.values->low,
+                                .high = seen.values->high};
     PUSH(engine->arena, kept->ranges, range);
     PUSH(engine->arena, kept->clips, histogram_clip(state->arena, seen.values, range.name, method));
+    LAST(kept->clips).peaks = survey_peaks(engine->arena, state->survey, seen.name);
     beyond_half += fmax(-range.low, range.high) > type_largest(STOKER_FLOAT16);
   }
   report(&engine->reporter, STOKER_LOG_INFO,

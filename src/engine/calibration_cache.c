@@ -48,7 +48,7 @@ static tensor_range read_line(arena *arena, span line, int number, bool line_end
   if (!colon) refuse_line(number, line_ends ? "has no colon" : "is cut short");
   *colon = 0;
   const double magnitude = (double)read_scale(colon + 1, number, line_ends) * INT8_MAX;
-  return (tensor_range){name, -magnitude, magnitude};
+  return (tensor_range){name, .low = -magnitude, .high = magnitude};
 }
 
 static span check_start(span bytes) {

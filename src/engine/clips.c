@@ -52,7 +52,7 @@ static void lay_given(const overlay *state, stoker_clip given) {
   if (!(given.low <= given.high && isfinite((float)given.low) && isfinite((float)given.high)))
     fail(STOKER_INVALID_ARGUMENT, "Give two finite numbers, the lower first.", "the clip of '%s' is from %g to %g",
          given.name, given.low, given.high);
-  if (!lay_over(state, (tensor_range){given.name, given.low, given.high}))
+  if (!lay_over(state, (tensor_range){given.name, .low = given.low, .high = given.high}))
     fail(STOKER_INVALID_ARGUMENT, "Use the name of an input or of a node's output.",
          "a clip is given for '%s', but the model has no such tensor%s", given.name,
          format_suggestion(state->arena, given.name, state->names.items, state->names.count));
@@ -70,7 +70,8 @@ void keep_given_clips(arena *scratch, stoker_engine *engine, const stoker_option
   *kept = (range_list){0};
   EACH (name, state.names) {
     tensor_range *clip = table_get_name(&state.clips, name);
-    if (clip->name) PUSH(engine->arena, *kept, (tensor_range){arena_text(engine->arena, name), clip->low, clip->high});
+    if (clip->name)
+      PUSH(engine->arena, *kept, (tensor_range){arena_text(engine->arena, name), clip->low, clip->high, clip->peaks});
     clip->name = NULL;  // since the model may have the name twice
   }
   arena_destroy(state.arena);

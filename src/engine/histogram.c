@@ -114,7 +114,7 @@ tensor_range histogram_clip(arena *parent, const histogram *of, const char *name
                                                  : magnitudes.used;
   arena_destroy(scratch);
   const double limit = ldexp((double)cut / HISTOGRAM_BINS, of->exponent);
-  return (tensor_range){name, fmin(fmax(of->low, -limit), limit), fmax(fmin(of->high, limit), -limit)};
+  return (tensor_range){name, .low = fmin(fmax(of->low, -limit), limit), .high = fmax(fmin(of->high, limit), -limit)};
 }
 
 // ---- The option ----

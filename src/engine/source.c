@@ -117,6 +117,13 @@ static void archive_ranges(archive *a, range_list *ranges) {
   }
 }
 
+static void archive_peaks(archive *a, peak_list *peaks) {
+  ARCHIVE_EACH (a, peak, *peaks) {
+    archive_bytes(a, peak, sizeof *peak);
+    archive_require(isfinite(*peak) && *peak >= 0);
+  }
+}
+
 static void archive_settings(archive *a, settings *s) {
   archive_precision(a, &s->precision);
   ARCHIVE(a, s->effort);
@@ -160,6 +167,8 @@ static void archive_settings(archive *a, settings *s) {
   if (a->reading && !a->bytes.size) return;
   archive_ranges(a, &s->clips);
   ARCHIVE_EACH (a, name, s->unquantized_nodes) archive_name(a, name);
+  if (a->reading && !a->bytes.size) return;
+  for (int i = 0; i < s->clips.count; i++) archive_peaks(a, &s->clips.items[i].peaks);
 }
 
 source source_from_sections(arena *arena, section_list sections) {

@@ -10,6 +10,18 @@ typedef struct surveyed_tensor {
   histogram *values;
 } surveyed_tensor;
 
+// The largest finite magnitude in each column of what a matmul reads.
+typedef struct column_peaks {
+  float *peaks;
+  int64_t columns, rows;
+} column_peaks;
+
+// One or the other.
+typedef struct tally {
+  histogram *values;
+  column_peaks *columns;
+} tally;
+
 typedef struct survey {
   arena *arena;
   stoker_engine *engine;  // to run the samples on. It has the same ports as the one surveyed.
@@ -19,8 +31,10 @@ typedef struct survey {
   int64_t done, total;  // for the progress that is reported during a run, which may cancel it
 
   plugin probe;
-  table histograms, known_nodes, known_layers;  // by name
-  VEC(histogram *) probed;                      // by a probe's attribute
+  table histograms, peaks, known_nodes, known_layers;  // by name
+  VEC(tally) probed;                                   // by a probe's attribute
 } survey;
 
 survey *survey_create(arena *arena, const stoker_engine *of);
+// A copy of the tensor's peaks. Empty unless a matmul read enough of its rows to tell the columns apart.
+peak_list survey_peaks(arena *arena, const survey *of, const char *name);

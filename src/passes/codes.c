@@ -24,6 +24,11 @@ value *codable_weights(const graph *g, const node *layer) {
   return depth <= DEEPEST_SUM && shared_by_batch ? weights : NULL;
 }
 
+value *with_same_columns(const value *x) {
+  value *source = made_by(x, OP_RESHAPE) ? input_of(x->producer, 0) : NULL;
+  return source && rank_of(source) && dim_of(source, rank_of(source) - 1) == dim_of(x, rank_of(x) - 1) ? source : NULL;
+}
+
 // `factor` times the sums of INT8 weights along `axes`.
 static value *sum_weights(graph *g, value *weights, axis_set axes, int32_t factor) {
   const int8_t *next = value_data(g->module, weights_evaluate(g, weights));
@@ -83,10 +88,9 @@ value *multiply_codes(graph *g, const node *layer, const coded_product *of) {
 
 // ---- Quantizing in an epilogue ----
 
-// x times a positive number, where that only changes constants that x is computed with anyway; else NULL.
-static value *scale_for_free(graph *g, value *x, double factor, int depth) {
-  if (unbroadcast(x)->is_constant)
-    return ir_broadcast(g, ir_binary_number(g, FN_MUL, unbroadcast(x), factor), shape_of(x));
+// x times a positive constant, where that only changes constants that x is computed with anyway; else NULL.
+static value *scale_for_free(graph *g, value *x, value *factor, int depth) {
+  if (unbroadcast(x)->is_constant) return ir_broadcast(g, ir_binary(g, FN_MUL, unbroadcast(x), factor), shape_of(x));
   const node *map = is_private(g, x) && depth < LONGEST_EPILOGUE ? made_by(x, OP_MAP) : NULL;
   if (!map) return NULL;
   const function fn = map->as.map;
@@ -104,18 +108,32 @@ static value *skip_relu(const graph *g, const node *quantize) {
   return relu && rectifies && is_number(g, input_of(relu, 1), 0) ? input_of(relu, 0) : x;
 }
 
+static bool can_invert(double scale) { return scale > 0 && isnormal((float)(1 / scale)); }
+
+// Of an FP32 scale that is a number other than 1, or a constant along the last axis. NULL unless it is positive.
+static value *reciprocal_of(graph *g, value *scale) {
+  double number;
+  if (match_number(g, scale, &number))
+    return number != 1 && can_invert(number) ? ir_number(g, STOKER_FLOAT32, 1 / number) : NULL;
+  value *list = match_per_channel(scale, rank_of(scale) - 1);
+  if (!list) return NULL;
+  for (int64_t i = 0; i < ir_count(g, list)->value; i++)
+    if (!can_invert(scalar_load(STOKER_FLOAT32, value_data(g->module, list), i).f)) return NULL;
+  return ir_binary(g, FN_DIV, ir_number(g, STOKER_FLOAT32, 1), list);
+}
+
 // A division would be the dearest step of an epilogue.
 static value *expand_node(graph *g, node *current, void *context) {
   (void)context;
   if (result_of(current)->is_constant) return NULL;
   if (current->op == OP_DEQUANTIZE) return expand_dequantize(g, current);
   if (current->op != OP_QUANTIZE) return NULL;
-  double scale;
-  if (element_of(input_of(current, 0)) != STOKER_FLOAT32 || type_bits(element_of(result_of(current))) > 8 ||
-      !match_number(g, input_of(current, 1), &scale) || scale == 1 || scale < 0 || !isnormal((float)(1 / scale)))
-    return expand_quantize(g, current);
-  value *x = skip_relu(g, current), *scaled = scale_for_free(g, x, 1 / scale, 0);
-  return ir_quantize(g, scaled ? scaled : ir_binary_number(g, FN_MUL, x, 1 / scale), ir_number(g, STOKER_FLOAT32, 1),
+  const bool to_bytes =
+      element_of(input_of(current, 0)) == STOKER_FLOAT32 && type_bits(element_of(result_of(current))) <= 8;
+  value *factor = to_bytes ? reciprocal_of(g, input_of(current, 1)) : NULL;
+  if (!factor) return expand_quantize(g, current);
+  value *x = skip_relu(g, current), *scaled = scale_for_free(g, x, factor, 0);
+  return ir_quantize(g, scaled ? scaled : ir_binary(g, FN_MUL, x, factor), ir_number(g, STOKER_FLOAT32, 1),
                      input_of(current, 2));
 }
 

@@ -17,6 +17,8 @@ typedef struct coded_product {
 
 // The constant weights of a conv or matmul that multiply_codes can replace; else NULL.
 value *codable_weights(const graph *g, const node *layer);
+// What `x` is a reshape of, if that has the same last axis; else NULL.
+value *with_same_columns(const value *x);
 // The layer's result, from a product of the codes themselves, with the scales and the zero point in its epilogue.
 value *multiply_codes(graph *g, const node *layer, const coded_product *of);
 

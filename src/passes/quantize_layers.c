@@ -1,7 +1,8 @@
 // Runs FP32 layers on 8-bit codes, where the user allows it, calibration knows the operand, and the back end is fast.
 //
-// Only what a layer reads is quantized, so results, norms and attention stay in floating point. Every zero point is 0.
-// An operand's scales are folded into the weights before those are quantized, so each part of a concat keeps its own.
+// Only what a layer reads is quantized, so results, norms and attention stay in floating point.
+// An operand's scales are folded into the weights before those are quantized, so each part of a concat keeps its own,
+// and so may each column of what a matmul reads.
 #include <math.h>
 
 #include "passes/codes.h"
@@ -11,18 +12,26 @@
 
 // FP8 is as exact at any scale, so it can leave room for larger values than the samples had.
 enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12, LONGEST_RECTIFIED_CHAIN = 6 };
+// Magnitudes that differ by less than this factor are not worth scales of their own, or a zero point.
+enum { LEAST_IMBALANCE = 2 };
 
 typedef struct quantizer {
   arena *arena;
   precision_pins pins;
   table clips, spared;  // by the name of a tensor, and of a node
   table quantized;      // values, by code_key
+  table fitted;         // fitted_codes, by a value's id
 } quantizer;
 
 typedef struct code_key {
   int value, type;
   int from_parts;  // such codes have their parts' scales, and not the value's own
 } code_key;
+
+typedef struct fitted_codes {
+  coded x;
+  float *scales;  // by column
+} fitted_codes;
 
 // ---- Operands ----
 
@@ -132,6 +141,63 @@ static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type
   return codes;
 }
 
+// ---- INT8 codes that fit each column of a matmul's operand ----
+
+// The clip of `x`, if it has the peaks of x's columns. Attention's are much alike, and its kernels are best left alone.
+static const tensor_range *clip_with_peaks(const quantizer *state, value *x) {
+  if (made_by(movement_root(x), OP_ATTENTION) || made_from_codes(x, rank_of(x) - 1)) return NULL;
+  while (!x->name && with_same_columns(x)) x = with_same_columns(x);
+  const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
+  return clip && dim_is(dim_of(x, rank_of(x) - 1), clip->peaks.count) ? clip : NULL;
+}
+
+// Gives the magnitude that each column's codes reach, and returns the least. What a column gains by a shorter reach,
+// its weights lose, so it goes half way from the clip to its peak, geometrically. That also leaves room for other data.
+// A peak below the mean counts as the mean, since the samples may just not have woken that column.
+static double choose_reaches(const tensor_range *clip, float *reaches) {
+  const double largest = fmax(-clip->low, clip->high);
+  double mean = 0;
+  EACH (peak, clip->peaks) mean += fmin(peak, largest) / clip->peaks.count;
+  const double least = mean > 0 && mean * LEAST_IMBALANCE < largest ? mean : largest;
+  for (int i = 0; i < clip->peaks.count; i++)
+    reaches[i] = (float)sqrt(largest * fmin(fmax(clip->peaks.items[i], least), largest));
+  return sqrt(largest * least);
+}
+
+// Depends on `x` alone, so that all its readers share the codes. NULL where one scale about 0 does as well.
+static fitted_codes *fit_codes(quantizer *state, graph *g, const node *matmul, double lowest) {
+  value *x = input_of(matmul, 0);
+  const tensor_range *clip = clip_with_peaks(state, x);
+  if (!clip) return NULL;
+  fitted_codes **known = (fitted_codes **)table_at(&state->fitted, &x->id, sizeof x->id);
+  if (*known && (*known)->x.codes->owner == g) return *known;
+
+  float *scales = NEW_ARRAY(g->module->arena, float, clip->peaks.count);
+  const double shortest = choose_reaches(clip, scales);
+  // What dips only a little below 0, as after a GELU, gets unsigned codes and a zero point just high enough.
+  const bool is_unsigned = -lowest * LEAST_IMBALANCE < shortest;
+  const stoker_type type = is_unsigned ? STOKER_UINT8 : STOKER_INT8;
+  const double zero = is_unsigned && lowest < 0 ? ceil(UINT8_MAX * -lowest / (shortest - lowest)) : 0;
+  const bool uniform = shortest >= fmax(-clip->low, clip->high);
+  const pass_options *options = state->pins.options;
+  if ((uniform && !zero) || !isnormal((float)shortest / UINT16_MAX) ||
+      !options->has_byte_product(options->target, matmul, type, STOKER_INT8))
+    return NULL;
+
+  for (int i = 0; i < clip->peaks.count; i++) scales[i] /= (float)((is_unsigned ? UINT8_MAX : INT8_MAX) - zero);
+  value *scale = uniform ? ir_number(g, STOKER_FLOAT32, *scales)
+                         : ir_constant(g, STOKER_FLOAT32, SHAPE(dim_of(x, rank_of(x) - 1)), scales);
+  if (zero) {  // added before the rounding, which then is the conversion's own
+    value *one = ir_number(g, STOKER_FLOAT32, 1);
+    x = ir_binary_number(g, FN_ADD, ir_binary(g, FN_MUL, x, ir_binary(g, FN_DIV, one, scale)), zero);
+    scale = one;
+  }
+  *known = NEW(state->arena, fitted_codes);
+  **known = (fitted_codes){{.codes = ir_quantize(g, x, scale, ir_number(g, type, 0)), .zero = zero}, scales};
+  (*known)->x.codes->owner = g;
+  return *known;
+}
+
 // ---- Rules ----
 
 static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
@@ -150,8 +216,11 @@ static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
       !weights_are_finite(g->module, movement_root(weights)))
     return NULL;
 
-  float *scales = NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
-  coded_product product = {.x.codes = encode(state, g, x, axis, type, scales), .x_scale = 1};
+  const fitted_codes *fitted =
+      layer->op == OP_MATMUL && weight_type == STOKER_INT8 ? fit_codes(state, g, layer, lowest) : NULL;
+  float *scales = fitted ? fitted->scales : NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
+  coded_product product = {.x = fitted ? fitted->x : (coded){.codes = encode(state, g, x, axis, type, scales)},
+                           .x_scale = 1};
   const quantizing how = {.type = weight_type,
                           .filter_axis = filter_axis(layer),
                           .groups = layer->op == OP_CONV ? layer->as.conv.groups : 1,
@@ -183,8 +252,8 @@ static value *quantize_node(graph *g, node *current, void *state) {
 int quantize_layers(module *module, const pass_options *options) {
   if (!options->clips.count) return 0;
   arena *scratch = arena_create(module->arena);
-  quantizer state = {
-      scratch, pins_create(scratch, options), {.arena = scratch}, {.arena = scratch}, {.arena = scratch}};
+  quantizer state = {.arena = scratch, .pins = pins_create(scratch, options)};
+  state.clips = state.spared = state.quantized = state.fitted = (table){.arena = scratch};
   for (int i = 0; i < options->unquantized_node_count; i++)
     *table_at_name(&state.spared, options->unquantized_nodes[i]) = scratch;
   for (int i = 0; i < options->clips.count; i++)

@@ -35,6 +35,10 @@ def calibrated(model, device, inputs, **options):
     return build(model, device, **{"precision": "int8", "calibration": [inputs], **options})
 
 
+def error_of(found, expected):
+    return np.linalg.norm(found["y"] - expected["y"]) / np.linalg.norm(expected["y"])
+
+
 def two_layers():
     text = "(float[N,32] x) => (float[N,32] y) { [first] h = MatMul(x, u)  r = Relu(h)  [second] y = MatMul(r, v) }"
     return parse(text, u=dense(32, 32), v=dense(32, 32)), {"x": random(24, 32)}
@@ -175,6 +179,75 @@ def test_layers_in_a_loop_are_quantized(device):
     engine = calibrated(model, device, inputs)
     assert layers_in(engine) == {"step"}
     assert_close(engine.run(inputs), reference(model, inputs), 0.05)
+
+
+# ---- Scales for each column ----
+
+
+def with_an_outlier(body, **constants):
+    """In `gains`, one channel dwarfs the rest. The weights `q`, `k` and `v` make as little of it as of any other."""
+    gains = np.ones(64, np.float32)
+    gains[5] = 100
+    weights = {name: dense(64, 64) / gains[:, None] for name in "qkv" if f", {name})" in body}
+    return parse(f"(float[N,64] x) => (float[N,64] y) {{ {body} }}", gains=gains, **weights, **constants)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = LayerNormalization(x, gains)  y = MatMul(h, q)",
+        "h = LayerNormalization(x, gains)  m = MatMul(h, q)  t = Tanh(h)  y = Add(m, t)",
+        "g = Mul(x, gains)  h = Relu(g)  y = Gemm(h, q)",
+        "g = Gelu(x)  h = Mul(g, gains)  y = MatMul(h, q)",
+    ],
+)
+def test_an_outlying_channel_does_not_coarsen_the_others(device, body):
+    model, inputs = with_an_outlier(body), {"x": random(32, 64)}
+    engine = calibrated(model, device, {"x": random(512, 64)})
+    found, expected = engine.run(inputs), reference(model, inputs)
+    assert any(kernel["precision"] == "int8" for kernel in kernels_of(engine))
+    assert error_of(found, expected) < 0.15  # steps of about 0.45, where one scale would make them 2.8
+    assert_close(stoker.load(from_another_build(engine.serialize()), device).run(inputs), found, 0)
+
+    given = build(engine, device, precision="int8", clips={"h": engine.inspect()["clips"]["h"]})
+    assert error_of(given.run(inputs), expected) > 3 * error_of(found, expected)
+    elsewhere = build(engine, device, precision="int8", clips={"y": (-1, 1)})
+    assert_close(elsewhere.run(inputs), found, 0)
+
+
+def test_layers_share_an_operands_scales_and_its_norm_applies_them(device, monkeypatch, caplog):
+    model = with_an_outlier(
+        """h = LayerNormalization(x, gains)  a = MatMul(h, q)  b = MatMul(h, k)  c = MatMul(h, v)
+           t = Transpose(b)  s = MatMul(a, t)  y = MatMul(s, c)"""
+    )
+    samples = {"x": random(128, 64)}
+    clips = calibrated(model, device, samples).inspect()["clips"]
+    monkeypatch.setenv("STOKER_DUMP", "stages")
+
+    def products(**options):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "stoker"):
+            build(model, device, precision="int8", **options)
+        return caplog.text.count("matmul"), caplog.text.count("mul(")
+
+    assert products(calibration=[samples]) == products(clips=clips)
+
+
+@pytest.mark.parametrize("rows", [16, 512])
+def test_a_channel_that_slept_through_the_samples_has_room(device, rows):
+    samples, inputs = random(rows, 64), random(32, 64)
+    samples[:, 5] *= 10
+    samples[:, 32:] = 0
+    model = parse("(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=dense(64, 64))
+    engine = calibrated(model, device, {"x": samples})
+    assert error_of(engine.run({"x": inputs}), reference(model, {"x": inputs})) < 0.1
+
+
+def test_what_dips_a_little_below_zero_gets_nearly_all_the_codes(device):
+    model = parse("(float[N,32] x) => (float[N,32] y) { y = MatMul(x, w) }", w=np.eye(32, dtype=np.float32))
+    x = np.tile(np.linspace(-0.15, 2.4, 1000, dtype=np.float32)[:, None], 32)
+    found = calibrated(model, device, {"x": x}).run({"x": x})["y"]
+    assert np.abs(found - x).max() < 0.007  # signed codes would be 0.019 apart
 
 
 # ---- Which layers ----
