@@ -232,7 +232,8 @@ def test_fourier_transform_of_another_length(device, length, inverse, onesided):
     y = [[np.fft.fft, np.fft.rfft], [np.fft.ifft, np.fft.irfft]][inverse][onesided](signal, length)
     expected = np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y[..., None]
     transform = node("DFT", "x n", "y", inverse=inverse, onesided=onesided)
-    assert_close(stoker.backend.run_node(transform, [x, np.int64(length)], device)[0], expected.astype(np.float32))
+    [found] = stoker.backend.run_node(transform, [x, np.int64(length)], device, precision="fp32")
+    assert_close(found, expected.astype(np.float32))
 
 
 def test_a_mean_of_integers_may_have_a_sum_beyond_their_type(device):
