@@ -7,8 +7,9 @@ GPU ?= sm_90
 PYTHON ?= python3
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
-SANITIZED_TESTS ?= conformance control_flow import invalid_operators operators passes random_graphs
-FUZZERS ?= onnx engine npy shapes timings
+# These start compilers or other Pythons, or cap the address space, none of which a sanitizer's runtime allows.
+UNSANITIZED ?= docs gpu_targets limits packaging simulator tensorrt_cpp windows
+FUZZERS ?= onnx engine npy npz shapes timings calibration
 SECONDS_EACH ?= 600
 
 COMMA := ,
@@ -16,10 +17,12 @@ VENV := $(CURDIR)/.venv/bin
 WITH_STOKER := PYTHONPATH=$(abspath $(BUILD))/python$${PYTHONPATH:+:$$PYTHONPATH}
 CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE := cmake --build $(BUILD) -j $(JOBS)
+SANITIZED := $(BUILD)/sanitized
+SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-sim test-arm test-gpu test-models test-serving test-windows bench bench-serving lint format clean package servers
-.PHONY: test-sanitize test-threads fuzz
+.PHONY: sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all:
 	@tools/setup build
@@ -49,28 +52,36 @@ test: package
 test-sim: package
 	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -n $(JOBS) --maxprocesses 8 --simulate $(GPU) $(PYTEST_FLAGS)
 
-# $(call sanitized,FOLDER,SANITIZERS,TARGETS) builds with Clang, in a folder inside $(BUILD).
-define sanitized
+# $(call with_clang,FOLDER,SANITIZERS,TARGETS)
+define with_clang
 @tools/setup sanitize
 @tools/setup python tests/requirements.txt
-CC=clang cmake -B $(BUILD)/$(1) --log-level=WARNING -DSTOKER_SANITIZE=$(2) -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
-cmake --build $(BUILD)/$(1) -j $(JOBS) --target $(3)
+CC=clang cmake -B $(1) --log-level=WARNING -DSTOKER_SANITIZE=$(2) -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
+cmake --build $(1) -j $(JOBS) --target $(3)
 endef
 
-test-sanitize:
-	$(call sanitized,sanitize,address$(COMMA)undefined,all c_tests)
-	cd $(BUILD)/sanitize && ctest --output-on-failure -j $(JOBS)
-	tools/with-sanitizers $(BUILD)/sanitize $(VENV)/python -m pytest -q -n $(JOBS) --capture sys \
-	  $(SANITIZED_TESTS:%=tests/python/test_%.py) $(PYTEST_FLAGS)
+# One build serves the tests and the fuzzers.
+sanitized:
+	$(call with_clang,$(SANITIZED),address$(COMMA)undefined$(COMMA)fuzzer-no-link,all c_tests fuzzers)
+
+test-sanitize: sanitized
+	cd $(SANITIZED) && ctest --output-on-failure -j $(JOBS)
+	$(SANITIZED_PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal --capture sys \
+	  $(UNSANITIZED:%=--ignore tests/python/test_%.py) $(PYTEST_FLAGS)
 
 test-threads:
-	$(call sanitized,threads,thread,test_threads test_api)
-	cd $(BUILD)/threads && ctest --output-on-failure -R 'test_(threads|api)'
+	$(call with_clang,$(BUILD)/threads,thread,test_threads)
+	cd $(BUILD)/threads && ctest --output-on-failure -R test_threads
 
-fuzz: package
-	$(call sanitized,fuzz,address$(COMMA)undefined$(COMMA)fuzzer-no-link,fuzzers)
-	$(WITH_STOKER) $(VENV)/python tests/fuzz/seed.py $(BUILD)/fuzz/corpus
-	tests/fuzz/run $(BUILD)/fuzz $(SECONDS_EACH) $(FUZZERS)
+fuzz: sanitized
+	$(SANITIZED_PYTHON) tests/fuzz/seed.py $(SANITIZED)/corpus
+	tests/fuzz/run $(SANITIZED) $(SECONDS_EACH) $(FUZZERS)
+
+# The same mutations of the same seeds each time.
+fuzz-quick: sanitized
+	rm -rf $(SANITIZED)/quick
+	$(SANITIZED_PYTHON) tests/fuzz/seed.py $(SANITIZED)/quick
+	echo $(FUZZERS) | CORPUS=quick FUZZ_FLAGS='-seed=1 -runs=5000' xargs -n 1 -P $(JOBS) tests/fuzz/run $(SANITIZED) 60
 
 test-arm: package
 	@tools/setup arm

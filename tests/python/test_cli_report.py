@@ -27,7 +27,7 @@ def draw(shell, words, script=""):
     flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     return subprocess.run(
         [BROWSER, *flags, "--user-data-dir=profile", "--dump-dom", (shell.folder / "page.html").as_uri()],
-        cwd=shell.folder, capture_output=True, text=True, check=True, timeout=120,
+        cwd=shell.folder, env=shell.environment, capture_output=True, text=True, check=True, timeout=120,
     ).stdout  # fmt: skip
 
 
