@@ -84,7 +84,7 @@ static void copy(queue *on, void *to, const void *from, size_t bytes, copy_direc
 // ---- Recording ----
 
 static void equip_workers(cpu_queue *on, int64_t register_bytes, int64_t memory_bytes) {
-  if (register_bytes <= on->register_bytes && memory_bytes <= on->memory_bytes) return;
+  if (on->memory && register_bytes <= on->register_bytes && memory_bytes <= on->memory_bytes) return;
   register_bytes = MAX(register_bytes, on->register_bytes);
   memory_bytes = MAX(memory_bytes, on->memory_bytes);
   const int threads = on->base.device->target.processors;
