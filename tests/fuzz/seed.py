@@ -37,7 +37,7 @@ def models():
 
 def engines():
     model = parse("(float[N,2] x) => (float[N,2] y) { s = Add(x, w)  y = Relu(s) }", w=np.float32([1, 2]))
-    clipped = {"precision": "int8", "clips": {"x": (-1, 1)}, "node_precisions": {"*": "fp32"}}
+    clipped = {"clips": {"x": (-1, 1)}, "node_precisions": {"*": "fp32"}}
     for options in [{}, {"shapes": {"x": (3, 2)}}, {"metadata": {"a": "b"}, "io_types": {"x": "float16"}}, clipped]:
         file = bytes(build(model, "cpu", **options).serialize())
         yield file

@@ -84,5 +84,6 @@ def test_after_a_fork_cuda_advises_spawning_and_the_cpu_works(gpu_environment):
     assert run_script("after_fork.py", "cuda", gpu_environment).split() == ["child", "parent"]
 
 
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer replaces the heap")
 def test_memory_on_a_gpu_is_flat(gpu_environment):
     assert "flat" in run_script("steady_memory.py", "cuda", gpu_environment)
