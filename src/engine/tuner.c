@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "base/hash.h"
 #include "base/size.h"
 #include "engine/contest.h"
@@ -38,6 +40,34 @@ static void keep_to_budget(const tuner *state, int effort) {
     }
 }
 
+// Empty axes count as 1, since a back end multiplies some of the sizes without the rest.
+static bool is_vast(const shape *space, const int64_t *symbols) {
+  double count = 1;
+  for (int axis = 0; axis < space->rank; axis++)
+    count *= fmax(fabs((double)dim_evaluate(space->dims[axis], symbols)), 1);
+  return count > (double)DIM_LARGEST_SIZE;
+}
+
+static bool has_vast_tensor(const segment *part, const int64_t *symbols) {
+  bool found = false;
+  EACH (next, part->stages) {
+    found |= is_vast(&next->epilogue.space, symbols);
+    EACH (operand, next->operands) found |= is_vast(&operand.space, symbols);
+  }
+  return found;
+}
+
+// Sizes at which a back end's arithmetic cannot overflow: those to tune for, or else ones.
+static const int64_t *sizes_to_propose_for(const tuner *state, const segment *part) {
+  if (!has_vast_tensor(part, state->symbols)) return state->symbols;
+  const int count = state->plan->program->dims->symbols.count;
+  int64_t *ones = NEW_ARRAY(state->arena, int64_t, count);
+  for (int i = 0; i < count; i++) ones[i] = 1;
+  if (has_vast_tensor(part, ones))
+    fail(STOKER_UNSUPPORTED, "Check the model's dimensions.", "a tensor would have more than 2^48 elements");
+  return ones;
+}
+
 void hold_contests(tuner *state, int effort) {
   const program *code = state->plan->program;
   const int64_t limit = state->how->workspace_limit;
@@ -45,12 +75,13 @@ void hold_contests(tuner *state, int effort) {
   EACH (part, code->segments) {
     contest *in = &state->contests[part->id];
     *in = (contest){part, NEW_ARRAY(state->arena, kernel_list, part->stages.count)};
-    for (site at = {state->plan, part, 0, state->symbols, effort}; at.stage < part->stages.count; at.stage++) {
+    const int64_t *symbols = sizes_to_propose_for(state, part);
+    for (site at = {state->plan, part, 0, symbols, effort}; at.stage < part->stages.count; at.stage++) {
       kernel_list proposals = {0};
       state->plan->target.backend->propose(&at, &proposals);
       for (int i = 0; i < proposals.count; i++) {
         kernel *next = proposals.items[i];
-        if (next->scratch_bytes && limit >= 0 && dim_evaluate(next->scratch_bytes, state->symbols) > limit) continue;
+        if (next->scratch_bytes && limit >= 0 && dim_evaluate(next->scratch_bytes, symbols) > limit) continue;
         PUSH(state->arena, in->candidates[at.stage], next);
         if (next->unrivalled) break;
       }

@@ -67,6 +67,7 @@ REFUSED = {
     "calls": (lambda: nested_calls(65, 1), "nest more than 64 deep"),
     "calls_and_branches": (lambda: calls_inside_branches(33), "nest more than 64 deep"),
     "rank": (lambda: parse(f"(float[{','.join('1' * 13)}] x) => (float y) {{ y = Neg(x) }}"), "12"),
+    "elements": (lambda: parse(f"(float[N,{2**63 - 1}] x) => (float y) {{ y = ReduceMax(x) }}"), "2^48"),
     "sparse": (huge_sparse_tensor, "more than 2 GiB when dense"),
 }
 
@@ -112,6 +113,12 @@ def test_a_huge_constant_is_left_to_the_run(build_capped, constant):
     weights |= {"few": [0, 1], "three": [0, 1, 2], "image": [1, 1, 1, 1]}
     model = parse(f"(int64[2] i) => (float[2] y) {{ {constant}  y = Gather(c, i) }}", **weights)
     assert "error" not in build_capped(model)
+
+
+def test_guessed_sizes_that_would_be_past_the_limit_fail_no_build(device):
+    sizes, x = ",".join("ABCDEFGHIJKL"), random(*[1] * 10, 2, 3)
+    engine = build(parse(f"(float[{sizes}] x) => (float y) {{ y = ReduceMax<keepdims=0>(x) }}"), device)
+    assert engine.run({"x": x})["y"] == x.max()
 
 
 def test_many_large_constants_are_left_to_the_run(build_capped):
