@@ -6,11 +6,10 @@ Tensors are tiny, so that the compiler's own work is all that counts. Growth is 
 """
 
 import argparse
-import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -102,14 +101,17 @@ def write_model(name: str, count: int, path: Path) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10), path)
 
 
+# A child's peak starts at its parent's, so a small process starts the command.
+LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)"""
+
+
 def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds of processor time and peak MiB."""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, command)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    """Seconds of processor time, and peak MiB."""
+    seconds, peak = subprocess.check_output([sys.executable, "-S", "-c", LAUNCHER, *command]).split()
+    return float(seconds), float(peak)
 
 
 def main() -> None:
@@ -122,13 +124,13 @@ def main() -> None:
     options = parser.parse_args()
     flags = ["--device", "cpu", "--threads", "1"] if options.target == "cpu" else ["--target", options.target]
     print(f"{'model':<14}{'nodes':>7}{'seconds':>9}{'growth':>8}{'peak_mib':>10}{'growth':>8}")
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as pool:
+    with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.onnx")
         command = [options.command, "build", str(model), "-o", f"{scratch}/model.engine", "--effort", "0", *flags]
         for name in options.names:
             first = None
             for count in options.nodes:
-                pool.submit(write_model, name, count, model).result()  # a child's peak starts at its parent's
+                write_model(name, count, model)
                 seconds, peak = min(measure(command) for _ in range(options.repeats))
                 first = first or (seconds / count, peak / count)
                 time, memory = seconds / count / first[0], peak / count / first[1]
