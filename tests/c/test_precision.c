@@ -114,7 +114,7 @@ TEST(samples_widen_a_tensor_and_what_was_made_up_around_it) {
   value *before = product(g), *merged = ir_matmul(g, before, before), *large = ir_binary(g, FN_ADD, merged, before);
   value *made_up = ir_unary(g, FN_NEG, large), *after = ir_matmul(g, made_up, before);
   before->name = "before", large->name = "large", after->name = "after";
-  tensor_range ranges[] = {{"before", -9, 9}, {"large", -2e4, 1}, {"after", 0, 100}};
+  tensor_range ranges[] = {{.name = "before", -9, 9}, {.name = "large", -2e4, 1}, {.name = "after", 0, 100}};
   pass_options options = {.precision = STOKER_PRECISION_FP16, .ranges = {ranges, COUNT_OF(ranges), 0}};
   choose_precision(g->module, &options);
   assert_int_equal(before->storage, STOKER_FLOAT16);
