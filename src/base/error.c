@@ -34,6 +34,7 @@ static stoker_error *made_printable(stoker_error *raw) {
 }
 
 // One allocation holds the error and its texts. The message is the formatted text, then ": cause" if there is one.
+PRINTF_LIKE(4, 0)
 static stoker_error *compose(stoker_code code, const char *hint, const char *cause, const char *format, va_list args) {
   va_list again;
   va_copy(again, args);

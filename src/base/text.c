@@ -8,7 +8,7 @@
 
 #include "base/size.h"
 
-static void add_list(text *text, const char *pattern, va_list args) {
+PRINTF_LIKE(2, 0) static void add_list(text *text, const char *pattern, va_list args) {
   va_list again;
   va_copy(again, args);
   const int length = vsnprintf(NULL, 0, pattern, again);
