@@ -57,9 +57,7 @@ static bool try_library(nvrtc *found, const char *folder, const char *name) {
 
   // NVRTC opens its second library by bare name, which the loader finds only if it is open already.
   char builtins[sizeof found->path + 64];
-  int folder_length = (int)strlen(found->path);
-  while (folder_length && !strchr("/\\", found->path[folder_length - 1])) folder_length--;
-  snprintf(builtins, sizeof builtins, "%.*s" BUILTINS_NAME, folder_length, found->path, major, minor);
+  snprintf(builtins, sizeof builtins, "%s" BUILTINS_NAME, folder, major, minor);
   os_open_library(builtins, &why);
   return true;
 }
