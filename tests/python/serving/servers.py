@@ -17,6 +17,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def accepts_connections(port):
+    """Triton logs that it has started a moment before it listens, so only the port can tell."""
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def wait_until(condition, what, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

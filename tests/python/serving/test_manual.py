@@ -8,7 +8,7 @@ import pytest
 
 from manual import examples, run_example
 from ray_cluster import ray_cluster, ray_serve
-from servers import LOOPBACK, wait_until
+from servers import LOOPBACK, accepts_connections, wait_until
 from support import BUILD, ROOT
 from triton_server import SERVER
 
@@ -38,7 +38,7 @@ def test_triton(monkeypatch):
     flags = [f"--http-address={LOOPBACK}", f"--grpc-address={LOOPBACK}", "--allow-metrics=false"]
     with open("log", "w") as log, subprocess.Popen([*serve.split(), *flags], stderr=log) as server:
         try:
-            wait_until(lambda: server.poll() or "Started HTTPService" in Path("log").read_text(), "Triton to start")
+            wait_until(lambda: server.poll() or accepts_connections(8000), "Triton to start")
             run_example(*client, names := {})
         finally:
             server.terminate()

@@ -9,7 +9,7 @@ from pathlib import Path
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from servers import LOOPBACK, free_port, wait_until
+from servers import LOOPBACK, accepts_connections, free_port, wait_until
 from support import BUILD
 
 SERVER = Path(find_spec("pytriton").origin).parent / "tritonserver/bin/tritonserver"
@@ -43,7 +43,7 @@ class Triton:
 
     def _is_listening(self):
         assert self.process.poll() is None, self.log.read_text()
-        return "Started HTTPService" in self.log.read_text()
+        return accepts_connections(self.grpc_port) and accepts_connections(self.http_port)
 
     def __enter__(self):
         return self
