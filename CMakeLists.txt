@@ -34,9 +34,9 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
-# The back ends add their kernels themselves.
+# The CPU back end adds its kernels itself, once for each instruction set.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "^src/(cpu|cuda)/kernels/")
+list(FILTER library_sources EXCLUDE REGEX "^src/cpu/kernels/")
 if(WIN32)
   list(FILTER library_sources EXCLUDE REGEX "/os_posix")
 else()
@@ -47,7 +47,7 @@ target_include_directories(stoker_objects PUBLIC include src)
 target_compile_definitions(stoker_objects PRIVATE STOKER_EXPORTS)
 target_link_libraries(stoker_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
-include(src/engine/build_id.cmake)
+include(src/format/build_id.cmake)
 
 add_library(stoker SHARED)
 target_link_libraries(stoker PRIVATE stoker_objects)

@@ -67,7 +67,7 @@ sanitized:
 test-sanitize: sanitized
 	cd $(SANITIZED) && ctest --output-on-failure -j $(JOBS)
 	$(SANITIZED_PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal --capture sys \
-	  $(UNSANITIZED:%=--ignore tests/python/test_%.py) $(PYTEST_FLAGS)
+	  $(UNSANITIZED:%=--ignore-glob '*/test_%.py') $(PYTEST_FLAGS)
 
 test-threads:
 	$(call with_clang,$(BUILD)/threads,thread,test_threads)
@@ -90,7 +90,7 @@ test-arm: package
 	  -DCMAKE_DISABLE_FIND_PACKAGE_PNG=ON -DCMAKE_DISABLE_FIND_PACKAGE_JPEG=ON $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/arm -j $(JOBS) --target stoker_cli
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) -k "baseline or neon_dot" $(PYTEST_FLAGS) \
-	  tests/python/test_cpu_kernels.py tests/python/test_cpu_integers.py \
+	  tests/python/cpu/test_cpu_kernels.py tests/python/cpu/test_cpu_integers.py \
 	  --emulate "qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath $(BUILD))/arm/stoker"
 
 test-gpu:
@@ -113,7 +113,7 @@ test-serving: servers
 	$(WITH_STOKER) tests/python/serving/isolated $(VENV)/python -m pytest -q tests/python/serving --device $(DEVICE) $(PYTEST_FLAGS)
 
 bench-serving: servers
-	$(WITH_STOKER):tests/python tests/python/serving/isolated $(VENV)/python tests/python/serving/load.py engine triton ray
+	$(WITH_STOKER):tests/python/support tests/python/serving/isolated $(VENV)/python tests/python/serving/load.py engine triton ray
 
 WINDOWS := $(abspath $(BUILD))-windows
 
@@ -129,7 +129,7 @@ test-windows: package
 	cmake --build $(WINDOWS) -j $(JOBS) --target all c_tests
 	@tools/with-wine sh -c 'cd $(WINDOWS) && ctest --output-on-failure'
 	$(WITH_STOKER) tools/with-wine $(VENV)/python -m pytest -q --windows $(WINDOWS) -k 'not ctrl_c and not is_a_link' \
-	  $(addprefix tests/python/test_,cli.py cli_inputs.py trtexec.py windows.py) $(PYTEST_FLAGS)
+	  $(addprefix tests/python/,cli/test_cli.py cli/test_cli_inputs.py compat/test_trtexec.py project/test_windows.py) $(PYTEST_FLAGS)
 
 bench: package
 	@tools/setup python tests/requirements-models.txt
@@ -139,7 +139,7 @@ bench: package
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.cpp')
 # C files that CMake's list of compile commands lacks.
-UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c tests/python/round_trips.c
+UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c tests/python/support/round_trips.c
 TIDY_FLAGS := -Wall -Wextra -Iinclude
 
 lint: package

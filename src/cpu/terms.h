@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/kernels.h"
-#include "passes/stage.h"
+#include "stage/stage.h"
 
 static inline bool is_call(const term *of, function fn) { return of->kind == TERM_CALL && of->fn == fn; }
 static inline const term *operand_of(const term *terms, const term *of, int index) {

@@ -1,9 +1,9 @@
 # NVRTC compiles the skeletons at run time, so the library carries their text.
-file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cuh)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS *.cuh)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/kernel_files.c)
 add_custom_command(
   OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/kernels -DOUTPUT=${embedded} -P
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DOUTPUT=${embedded} -P
           ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
   DEPENDS ${kernel_files} embed.cmake
   COMMENT "Embedding the CUDA kernels")

@@ -1,8 +1,8 @@
 // The compiling half of the CUDA back end, and the table that joins it to the running half.
-#include "cuda/compiler.h"
+#include "cuda/codegen/compiler.h"
+#include "cuda/codegen/routine.h"
 #include "cuda/cuda.h"
-#include "cuda/routine.h"
-#include "cuda/runtime.h"
+#include "cuda/runtime/runtime.h"
 
 static const struct {
   void (*propose)(const site *, kernel_list *);

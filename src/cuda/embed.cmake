@@ -1,8 +1,10 @@
-# Writes OUTPUT, a C file that holds the name and text of each .cuh file in FOLDER.
-file(GLOB files RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
+# Writes OUTPUT, a C file that holds the name and text of each .cuh file under FOLDER. Kernels include one another by
+# that name alone, so no two files may share one.
+file(GLOB_RECURSE files ${FOLDER}/*.cuh)
 list(LENGTH files count)
-foreach(name ${files})
-  file(READ ${FOLDER}/${name} text)
+foreach(path ${files})
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} text)
   string(REPLACE "\\" "\\\\" text "${text}")
   string(REPLACE "\"" "\\\"" text "${text}")
   string(REPLACE "?" "\\?" text "${text}")

@@ -1,9 +1,9 @@
 // The build pipeline: from a source to a signature, and to a plan.
 #include "base/size.h"
-#include "engine/edit.h"
 #include "engine/engine.h"
-#include "engine/tuner.h"
+#include "format/edit.h"
 #include "onnx/custom.h"
+#include "tune/tuner.h"
 
 // ---- Importing ----
 

@@ -1,10 +1,10 @@
 #include "engine/model.h"
 
+#include "base/boundary.h"
 #include "base/size.h"
-#include "engine/api.h"
-#include "engine/edit.h"
 #include "engine/engine.h"
-#include "engine/identify.h"
+#include "format/edit.h"
+#include "format/identify.h"
 
 // ---- Reading ----
 

@@ -1,7 +1,7 @@
 // A file that has been opened: an ONNX model, or an engine. Engines keep theirs alive, since their source lies in it.
 #pragma once
 
-#include "engine/source.h"
+#include "format/source.h"
 
 struct stoker_model {
   atomic_int references;

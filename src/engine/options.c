@@ -4,10 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "calibrate/calibrate.h"
+#include "calibrate/histogram.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
-#include "engine/calibrate.h"
-#include "engine/histogram.h"
 
 enum { MOST_THREADS = 1024 };
 

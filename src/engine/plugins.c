@@ -1,5 +1,5 @@
 // An engine's plugins are those that its options gave it. There is no global registry.
-#include "engine/api.h"
+#include "base/boundary.h"
 #include "engine/engine.h"
 
 static bool same_domain(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }

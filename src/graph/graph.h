@@ -2,7 +2,7 @@
 // Make nodes with build.h, and change them with rewrite.h.
 #pragma once
 
-#include "base/hoard.h"
+#include "base/weight_heap.h"
 #include "graph/op.h"
 
 typedef struct module module;

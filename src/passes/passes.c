@@ -3,7 +3,7 @@
 #include "base/os.h"
 #include "graph/print.h"
 #include "graph/verify.h"
-#include "passes/pins.h"
+#include "passes/precision/pins.h"
 #include "passes/weights.h"
 
 // A sweep may open the way for another, as when two slices of one value turn out to be the same.

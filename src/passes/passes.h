@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/report.h"
-#include "passes/program.h"
+#include "stage/program.h"
 
 // How a back end would like a skeleton's operand. It is a matter of speed: its general kernels take anything.
 // An operand that is otherwise is first written out as wished. Constants are exempt, since back ends pack them.

@@ -1,7 +1,7 @@
 // Arithmetic on constants that may be as large as a model's weights, where the reference evaluator would be slow.
 #pragma once
 
-#include "passes/view.h"
+#include "stage/view.h"
 
 // Whether strides can express the constant `x` in the dense elements of its root (see view.h), and which.
 bool weights_view(module *module, value *x, view *found);

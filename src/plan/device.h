@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes/passes.h"
-#include "plan/custody.h"
+#include "plan/constant_lifetime.h"
 
 // A processor that is open. Threads share it. Back ends extend these two structs.
 typedef struct device {

@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/size.h"
-#include "plan/routine.h"
+#include "plan/block_actions.h"
 
 executor *executor_create(arena *arena, const resident *of, queue *on, storage_pool *pool) {
   const program *code = of->plan->program;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/os.h"
-#include "passes/program.h"
+#include "stage/program.h"
 
 typedef struct backend backend;
 

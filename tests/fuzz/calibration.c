@@ -1,6 +1,6 @@
 // One of TensorRT's calibration caches, and the name of a calibration method.
-#include "engine/clips.h"
-#include "engine/histogram.h"
+#include "calibrate/clips.h"
+#include "calibrate/histogram.h"
 #include "library.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,7 +1,7 @@
 // An engine file: as it is, and again with its checksums repaired, so that damage reaches the sections' readers.
 #include <string.h>
 
-#include "engine/container.h"
+#include "format/engine_file.h"
 #include "library.h"
 
 enum { HEADER_SIZE = 32, SECTION_COUNT_AT = 12 };

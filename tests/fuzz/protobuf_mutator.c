@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "engine/container.h"
+#include "format/engine_file.h"
 #include "onnx/wire.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);

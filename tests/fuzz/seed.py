@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-sys.path.append(str(Path(__file__).parents[1] / "python"))
+sys.path.append(str(Path(__file__).parents[1] / "python/support"))
 
 from graph_generator import generate
 from support import ROOT, build, parse

@@ -1,6 +1,6 @@
 // A timing cache, from a file in memory.
 #define _GNU_SOURCE
-#include "engine/timings.h"
+#include "tune/timings.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

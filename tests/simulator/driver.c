@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/driver.h"
+#include "cuda/runtime/driver.h"
 #include "tensor_map.h"
 
 #pragma GCC visibility push(default)

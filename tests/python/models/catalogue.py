@@ -10,10 +10,10 @@ import timm
 import torch
 import torchvision
 import transformers
-from small_networks import Tagger, UNet, YoloV8
 from torch import nn
 
 import networks
+from small_networks import Tagger, UNet, YoloV8
 
 
 @dataclass

@@ -17,8 +17,9 @@ sys.path.append(str(Path(__file__).resolve().parents[3] / "bench"))
 
 
 def export_torch(name, exporter, real, path):
-    import catalogue
     import torch
+
+    import catalogue
 
     torch.manual_seed(0)
     torch.set_num_threads(1)

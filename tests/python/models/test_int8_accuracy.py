@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from export import export
-from test_real_models import FOLDER, open_session, relative_error, weights  # noqa: F401
 
 import stoker
+from export import export
 from support import build
+from test_real_models import FOLDER, open_session, relative_error, weights  # noqa: F401
 
 pytestmark = pytest.mark.models
 

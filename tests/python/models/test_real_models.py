@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from export import export
 
 import stoker
+from export import export
 from round_trips import count_reads
 from support import BUILD, build, onnxruntime
 

@@ -1,0 +1,350 @@
+// Building, loading and saving engines.
+#include "engine/engine.h"
+
+#include <inttypes.h>
+
+#include "base/boundary.h"
+#include "base/cache.h"
+#include "base/hash.h"
+#include "base/size.h"
+#include "calibrate/calibrate.h"
+#include "calibrate/clips.h"
+
+// ---- The handle ----
+
+// Takes over the model's reference.
+static stoker_engine *create_engine(arena *arena, stoker_model *model, const stoker_options *options) {
+  model_adopt(arena, model);
+  stoker_engine *engine = NEW(arena, stoker_engine);
+  *engine = (stoker_engine){.references = 1,
+                            .arena = arena,
+                            .source = model->source,
+                            .input_names.arena = arena,
+                            .output_names.arena = arena,
+                            .plugins = load_plugins(arena, options),
+                            .threads = options->threads,
+                            .forbid_compiling = options->forbid_compiling,
+                            .timing_cache = arena_text(arena, options->timing_cache),
+                            .reporter = {options->log, options->progress, options->user}};
+  engine->device = open_device(arena, options, &engine->reporter);
+  arena_defer(arena, release_variants, engine);  // so that they go before the device does
+  return engine;
+}
+
+static void find_shared_dims(stoker_engine *engine) {
+  table first_by_name = {.arena = engine->arena};
+  for (int i = 0; i < engine->signature.inputs.count; i++) {
+    const stoker_port *port = &engine->signature.inputs.items[i];
+    for (int axis = 0; is_plain_tensor(port) && axis < MIN(port->rank, MAX_RANK); axis++) {
+      if (port->shape[axis] >= 0) continue;
+      const input_axis here = {i, axis};
+      void **first = table_at_name(&first_by_name, port->dim_names[axis]);
+      if (*first)
+        PUSH(engine->arena, engine->shared_dims, (shared_dim){*(const input_axis *)*first, here});
+      else
+        *first = arena_copy(engine->arena, &here, sizeof here);
+    }
+  }
+}
+
+// A load finds none where another build of Stoker wrote the file.
+static bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
+
+static void set_signature(stoker_engine *engine, signature ports) {
+  engine->signature = ports;
+  for (int i = ports.inputs.count - 1; i >= 0; i--)
+    *table_at_name(&engine->input_names, ports.inputs.items[i].name) = &ports.inputs.items[i];
+  for (int i = ports.outputs.count - 1; i >= 0; i--)
+    *table_at_name(&engine->output_names, ports.outputs.items[i].name) = &ports.outputs.items[i];
+  find_shared_dims(engine);
+}
+
+static void load_fitting_variants(const stoker_engine *engine, queue *on) {
+  EACH (candidate, engine->variants)
+    if (candidate->fits) make_resident(candidate, on);
+}
+
+static void move_onto_device(arena *scratch, const stoker_engine *engine) {
+  const backend *backend = engine->device->backend;
+  queue *on = backend->open_queue(scratch, engine->device);
+  backend->enter(on, NULL);
+  stoker_error *error;
+  CATCH(error, load_fitting_variants(engine, on));
+  backend->leave(on);
+  if (error) fail_with(error);
+}
+
+stoker_engine *stoker_engine_retain(stoker_engine *engine) {
+  if (engine) engine->references++;
+  return engine;
+}
+
+void stoker_engine_release(stoker_engine *engine) {
+  if (engine && !--engine->references) arena_destroy(engine->arena);
+}
+
+const char *stoker_engine_device(const stoker_engine *engine) { return engine ? engine->device->name : ""; }
+size_t stoker_engine_input_count(const stoker_engine *engine) {
+  return engine ? (size_t)engine->signature.inputs.count : 0;
+}
+size_t stoker_engine_output_count(const stoker_engine *engine) {
+  return engine ? (size_t)engine->signature.outputs.count : 0;
+}
+size_t stoker_engine_metadata_count(const stoker_engine *engine) {
+  return engine ? (size_t)engine->source.settings.metadata.count : 0;
+}
+
+const stoker_port *stoker_engine_input(const stoker_engine *engine, size_t index) {
+  return index < stoker_engine_input_count(engine) ? &engine->signature.inputs.items[index] : NULL;
+}
+
+const stoker_port *stoker_engine_output(const stoker_engine *engine, size_t index) {
+  return index < stoker_engine_output_count(engine) ? &engine->signature.outputs.items[index] : NULL;
+}
+
+const stoker_property *stoker_engine_metadata(const stoker_engine *engine, size_t index) {
+  return index < stoker_engine_metadata_count(engine) ? &engine->source.settings.metadata.items[index] : NULL;
+}
+
+// ---- Building ----
+
+static void build_for(stoker_engine *engine, const target *target, device *timer) {
+  const double start = os_seconds();
+  variant *fresh = compile_as_hinted(engine, target, timer);
+  if (!fresh) {
+    report(&engine->reporter, STOKER_LOG_INFO,
+           "%s: the model's structure depends on its inputs, so plans are compiled on first use", target->name);
+    return;
+  }
+  add_variant(engine, fresh);
+  report(&engine->reporter, STOKER_LOG_INFO, "%s: built a plan in %s precision in %.2f s", target->name,
+         precision_name(fresh->plan->precision), os_seconds() - start);
+}
+
+static void build(arena *scratch, stoker_engine *engine, const stoker_options *options) {
+  const target_list targets = parse_targets(scratch, options);
+  keep_options(engine->arena, &engine->source.settings, options);
+  report_progress(&engine->reporter, "checking", 0, 1);
+  set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
+  const calibration samples = calibrate(scratch, engine, options);
+  keep_given_clips(scratch, engine, options);
+  EACH (target, targets) build_for(engine, &target, NULL);
+  if (options->max_error > 0)
+    build_within_budget(scratch, engine, &samples, options->max_error);
+  else if (!targets.count)
+    build_for(engine, &engine->device->target, engine->device);
+  record_used_plugins(engine);
+  choose_fitting_variants(engine);
+  if (!targets.count) move_onto_device(scratch, engine);
+}
+
+// ---- Plans as sections ----
+
+static void add_plan_sections(arena *arena, section_list *to, const stoker_engine *engine, bool fitting_only) {
+  PUSH(arena, *to, archive_signature(arena, &engine->signature));
+  EACH (held, engine->variants) {
+    if (fitting_only && !held->fits) continue;
+    PUSH(arena, *to, held->steps);
+    PUSH(arena, *to, held->data);
+  }
+}
+
+// Takes in all that this build of Stoker can read.
+static void restore_plans(arena *scratch, stoker_engine *engine, section_list sections) {
+  for (int i = 0; i < sections.count; i++) {
+    section *part = sections.items[i];
+    if (part->kind == SECTION_SIGNATURE && !has_signature(engine) && is_from_this_build(scratch, part))
+      set_signature(engine, restore_signature(engine->arena, part));
+    if (part->kind != SECTION_PLAN) continue;
+    if (has_signature(engine) && i + 1 < sections.count && is_from_this_build(scratch, part))
+      add_variant(engine, restore_variant(engine, part, sections.items[i + 1]));
+    else
+      PUSH(engine->arena, engine->foreign_targets, archived_target_name(engine->arena, part));
+  }
+}
+
+// ---- Loading ----
+
+// Sections that a load does not use are verified when they are first used, unless that is quick enough to do now.
+static void verify_small_sections(section_list sections) {
+  enum { QUICK = 256 << 20 };
+  EACH (part, sections)
+    if (part->bytes.size <= QUICK) section_contents(part);
+}
+
+// All that shapes a plan.
+static const char *cache_name(arena *scratch, const stoker_engine *engine) {
+  const device *on = engine->device;
+  const section_list sections = source_sections(scratch, &engine->source);
+  text key = {.arena = scratch};
+  text_add(&key, "%s %s %d %d %d %s", build_id, on->target.name, on->target.architecture, on->target.processors,
+           on->target.driver_version, on->description);
+  EACH (part, sections) text_add(&key, " %zu:%" PRIx64, part->bytes.size, section_checksum(part));
+  return format(scratch, "plan-%016" PRIx64, hash_bytes(0, key.chars, key.length));
+}
+
+static const char *why_nothing_fits(arena *scratch, const stoker_engine *engine) {
+  if (!engine->variants.count)
+    return engine->foreign_targets.count ? "it was built by another version of Stoker" : "it holds no plan";
+  text why = {.arena = scratch};
+  table listed = {.arena = scratch};
+  EACH (held, engine->variants) {
+    const target *built = &held->plan->target;
+    if (table_get_name(&listed, built->name)) continue;
+    *table_at_name(&listed, built->name) = held;
+    text_add(&why, "%s%s", why.length ? ", " : "it was built for ", built->name);
+    if (!strcmp(built->name, engine->device->target.name))
+      text_add(&why, "%s",
+               engine->device->memory == STOKER_MEMORY_HOST ? " with another instruction set" : " with a newer driver");
+  }
+  return why.chars;
+}
+
+static bool restore_from_cache(arena *scratch, stoker_engine *engine, const char *name) {
+  const span entry = cache_read(engine->arena, name);
+  if (!entry.size) return false;
+  const section_list sections = container_read(engine->arena, entry);
+  EACH (part, sections) part->verified = true;  // the cache has checked the entry as a whole
+  restore_plans(scratch, engine, sections);
+  return choose_fitting_variants(engine);
+}
+
+static void recompile(arena *scratch, stoker_engine *engine) {
+  const char *why = why_nothing_fits(scratch, engine), *wanted = engine->device->target.name;
+  if (engine->forbid_compiling)
+    fail(STOKER_CANNOT_COMPILE,
+         "Retarget it on this machine with `stoker build OLD.engine -o NEW.engine`, or allow compiling.",
+         "the engine must be recompiled for %s, since %s, but compiling is forbidden", wanted, why);
+
+  const char *name = cache_name(scratch, engine);
+  if (!has_signature(engine)) set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
+  if (restore_from_cache(scratch, engine, name)) {
+    report(&engine->reporter, STOKER_LOG_INFO, "using a cached plan for %s, since %s", wanted, why);
+    return;
+  }
+
+  report(&engine->reporter, STOKER_LOG_WARNING, "recompiling the engine for %s, since %s", wanted, why);
+  variant *fresh = NULL;
+  stoker_error *error;
+  CATCH(error, fresh = compile_as_hinted(engine, &engine->device->target, engine->device));
+  if (error) fail_with(error_within(error, "recompiling for %s, since %s", wanted, why));
+  if (!fresh) return;
+  add_variant(engine, fresh);
+  choose_fitting_variants(engine);
+
+  section_list sections = {0};
+  add_plan_sections(scratch, &sections, engine, true);
+  const span_list pieces = container_write(scratch, sections);
+  if (!cache_write(name, pieces.items, pieces.count))
+    report(&engine->reporter, STOKER_LOG_DEBUG, "the plan could not be kept in the cache");
+}
+
+static void load(arena *scratch, stoker_engine *engine, const stoker_model *file, const stoker_options *options) {
+  const char *refused = options->targets ? "targets" : first_kept_option(options);
+  if (refused)
+    fail(STOKER_INVALID_ARGUMENT,
+         "Leave it out, or build the engine afresh: `stoker build OLD.engine -o NEW.engine` takes any option.",
+         "the option `%s` is for building, and cannot be set when an engine is loaded", refused);
+  verify_small_sections(file->sections);
+  require_recorded_plugins(scratch, engine);
+  restore_plans(scratch, engine, file->sections);
+  const bool planned_on_first_use = has_signature(engine) && !engine->variants.count && !engine->forbid_compiling;
+  if (!choose_fitting_variants(engine) && !planned_on_first_use) recompile(scratch, engine);
+  move_onto_device(scratch, engine);
+}
+
+// ---- The ways in ----
+
+typedef enum intent { INTENT_BUILD, INTENT_LOAD, INTENT_EITHER } intent;
+
+// From `model`, or else from `file`.
+static stoker_engine *make_engine(arena *own, const stoker_model *model, file_origin file, intent intent,
+                                  const stoker_options *given) {
+  const stoker_options options = options_or_defaults(given);
+  stoker_model *held = model ? stoker_model_retain((stoker_model *)model) : model_read(file, intent == INTENT_LOAD);
+  stoker_engine *engine = create_engine(own, held, &options);
+  if (intent == INTENT_EITHER && held->sections.count && !options.targets && !first_kept_option(&options))
+    intent = INTENT_LOAD;
+
+  stoker_error *error;
+  CATCH_IN_SCRATCH(error, scratch,
+                   intent == INTENT_LOAD ? load(scratch, engine, held, &options) : build(scratch, engine, &options));
+  if (error) fail_with(error_in_file(error, held->path));
+  engine->reporter.progress = NULL;
+  return engine;
+}
+
+static stoker_error *from_path(const char *path, intent intent, const stoker_options *options, stoker_engine **engine) {
+  RETURN_CAUGHT_IN_NEW_ARENA(own, *engine = make_engine(own, NULL, (file_origin){.path = path}, intent, options));
+}
+
+static stoker_error *from_memory(span bytes, intent intent, const stoker_options *options, stoker_engine **engine) {
+  RETURN_CAUGHT_IN_NEW_ARENA(own, *engine = make_engine(own, NULL, (file_origin){.bytes = bytes}, intent, options));
+}
+
+stoker_error *stoker_build(const char *path, const stoker_options *options, stoker_engine **engine) {
+  REQUIRE_RESULT(engine);
+  REQUIRE_ARGUMENT(path);
+  return from_path(path, INTENT_BUILD, options, engine);
+}
+
+stoker_error *stoker_load(const char *path, const stoker_options *options, stoker_engine **engine) {
+  REQUIRE_RESULT(engine);
+  REQUIRE_ARGUMENT(path);
+  return from_path(path, INTENT_LOAD, options, engine);
+}
+
+stoker_error *stoker_open(const char *path, const stoker_options *options, stoker_engine **engine) {
+  REQUIRE_RESULT(engine);
+  REQUIRE_ARGUMENT(path);
+  return from_path(path, INTENT_EITHER, options, engine);
+}
+
+stoker_error *stoker_build_from_memory(const void *bytes, size_t size, const stoker_options *options,
+                                       stoker_engine **engine) {
+  REQUIRE_RESULT(engine);
+  return from_memory((span){bytes, size}, INTENT_BUILD, options, engine);
+}
+
+stoker_error *stoker_load_from_memory(const void *bytes, size_t size, const stoker_options *options,
+                                      stoker_engine **engine) {
+  REQUIRE_RESULT(engine);
+  return from_memory((span){bytes, size}, INTENT_LOAD, options, engine);
+}
+
+stoker_error *stoker_build_from_model(const stoker_model *model, const stoker_options *options,
+                                      stoker_engine **engine) {
+  REQUIRE_RESULT(engine);
+  REQUIRE_ARGUMENT(model);
+  RETURN_CAUGHT_IN_NEW_ARENA(own, *engine = make_engine(own, model, (file_origin){0}, INTENT_BUILD, options));
+}
+
+// ---- Saving ----
+
+static span_list file_pieces(arena *scratch, const stoker_engine *engine) {
+  section_list sections = source_sections(scratch, &engine->source);
+  add_plan_sections(scratch, &sections, engine, false);
+  return container_write(scratch, sections);
+}
+
+static void save(arena *scratch, const stoker_engine *engine, const char *path) {
+  const span_list pieces = file_pieces(scratch, engine);
+  os_write_file(path, pieces.items, pieces.count);
+}
+
+static stoker_bytes *serialize(arena *own, const stoker_engine *engine) {
+  const span_list pieces = file_pieces(own, engine);
+  return bytes_create(own, join_spans(own, pieces.items, pieces.count));
+}
+
+stoker_error *stoker_engine_save(stoker_engine *engine, const char *path) {
+  REQUIRE_ARGUMENT(engine);
+  REQUIRE_ARGUMENT(path);
+  RETURN_CAUGHT_IN_SCRATCH(scratch, WITH_ENGINE_LOCKED(engine, save(scratch, engine, path)));
+}
+
+stoker_error *stoker_engine_serialize(stoker_engine *engine, stoker_bytes **bytes) {
+  REQUIRE_RESULT(bytes);
+  REQUIRE_ARGUMENT(engine);
+  RETURN_CAUGHT_IN_NEW_ARENA(own, WITH_ENGINE_LOCKED(engine, *bytes = serialize(own, engine)));
+}

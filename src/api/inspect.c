@@ -1,0 +1,240 @@
+// The report on an engine. docs/c-api.md lists its members.
+#include "base/boundary.h"
+#include "base/size.h"
+#include "engine/engine.h"
+#include "plan/workspace.h"
+
+// ---- Kernels ----
+
+// The stage that names a kernel: its first that is more than a map.
+static const stage *leading_stage(const segment *part, const kernel *of) {
+  stage *const *stages = part->stages.items + of->first_stage;
+  for (int i = 0; i < of->stage_count; i++)
+    if (stages[i]->op != OP_MAP) return stages[i];
+  return stages[0];
+}
+
+static const char *stage_precision(const stage *of) {
+  if (of->precision) return precision_name(of->precision);
+  const stoker_type type = of->epilogue.stores.count ? of->epilogue.stores.items->view.type : of->result_type;
+  if (type == STOKER_FLOAT32) return "fp32";
+  return type == STOKER_FLOAT16 ? "fp16" : type == STOKER_BFLOAT16 ? "bf16" : stoker_type_name(type);
+}
+
+void describe_kernel(json *to, const segment *part, const kernel *of) {
+  const stage *leader = leading_stage(part, of);
+  json_string(to, "name", of->name);
+  json_string(to, "op", op_name(leader->op));
+  json_string(to, "precision", stage_precision(leader));
+  table listed = {.arena = to->out.arena};
+  json_begin_array(to, "nodes");
+  for (int i = 0; i < of->stage_count; i++) {
+    EACH (from, part->stages.items[of->first_stage + i]->origins) {
+      if (!from || table_get(&listed, &from, sizeof(origin *))) continue;
+      *table_at(&listed, &from, sizeof(origin *)) = to;
+      json_begin_object(to, NULL);
+      json_string(to, "name", from->name);
+      json_string(to, "op_type", from->op_type);
+      json_end_object(to);
+    }
+  }
+  json_end_array(to);
+}
+
+// ---- Plans ----
+
+// Zeros where the schedule's sizes, which may be guesses, do not suit the segment.
+static workspace workspace_at(arena *arena, const segment *part, const schedule *tuned) {
+  const batch work = {part, tuned->segments[part->id].items, tuned->segments[part->id].count};
+  workspace planned = {0};
+  stoker_error *error;
+  CATCH(error, planned = plan_workspace(arena, &work, tuned->symbols));
+  if (stoker_error_code(error) == STOKER_OUT_OF_MEMORY) fail_with(error);
+  stoker_error_release(error);
+  return planned;
+}
+
+static void describe_schedule(json *to, const program *code, const schedule *tuned) {
+  json_begin_object(to, NULL);
+  json_begin_object(to, "sizes");
+  EACH (parameter, code->main->parameters)
+    for (int axis = 0; axis < parameter.type.shape.rank; axis++)
+      if (HAS_AXIS(parameter.binds, axis))
+        json_integer(to, parameter.type.shape.dims[axis]->name,
+                     dim_evaluate(parameter.type.shape.dims[axis], tuned->symbols));
+  json_end_object(to);
+
+  int64_t bytes = 0, live_peak = 0;
+  json_begin_array(to, "kernels");
+  EACH (part, code->segments) {
+    const workspace planned = workspace_at(to->out.arena, part, tuned);
+    bytes = MAX(bytes, planned.bytes);
+    live_peak = MAX(live_peak, planned.live_peak);
+    for (int k = 0; k < tuned->segments[part->id].count; k++) {
+      json_begin_object(to, NULL);
+      describe_kernel(to, part, tuned->segments[part->id].items[k]);
+      json_integer(to, "live_bytes", planned.live ? planned.live[k] : 0);
+      json_end_object(to);
+    }
+  }
+  json_end_array(to);
+  json_integer(to, "workspace_bytes", bytes);
+  json_integer(to, "live_peak_bytes", live_peak);
+  json_end_object(to);
+}
+
+static void begin_plan(json *to, const char *target_name, bool usable, bool active) {
+  json_begin_object(to, NULL);
+  json_string(to, "target", target_name);
+  json_bool(to, "usable", usable);
+  json_bool(to, "active", active);
+}
+
+static void describe_variant(json *to, const stoker_engine *engine, const variant *of) {
+  const plan *compiled = of->plan;
+  section_contents(of->data);
+  begin_plan(to, compiled->target.name, true, of->fits);
+  json_string(to, "precision", precision_name(compiled->precision));
+  json_integer(to, "driver_needed", compiled->driver_needed);
+  json_begin_object(to, "specialised");
+  for (int i = 0; i < engine->signature.inputs.count; i++)
+    if (of->pins[i].level >= PIN_SHAPE)
+      json_integers(to, engine->signature.inputs.items[i].name, of->pins[i].sizes, of->pins[i].rank);
+  json_end_object(to);
+
+  int64_t weight_bytes = 0, code_bytes = 0;
+  EACH (weights, compiled->program->buffers) weight_bytes += weights->data ? weights->bytes->value : 0;
+  EACH (code, compiled->images) code_bytes += (int64_t)code->bytes.size;
+  json_integer(to, "weight_bytes", weight_bytes);
+  json_integer(to, "code_bytes", code_bytes);
+  json_begin_array(to, "schedules");
+  EACH (tuned, compiled->schedules) describe_schedule(to, compiled->program, &tuned);
+  json_end_array(to);
+  json_end_object(to);
+}
+
+// ---- The source ----
+
+static void describe_ports(json *to, const char *key, const stoker_port *ports, int count) {
+  json_begin_array(to, key);
+  for (const stoker_port *port = ports; count--; port++) {
+    json_begin_object(to, NULL);
+    json_string(to, "name", port->name);
+    json_string(to, "kind", port->kind == STOKER_TENSOR ? "tensor" : "sequence");
+    json_bool(to, "optional", port->optional);
+    json_string(to, "type", stoker_type_name(port->type));
+    if (port->rank < 0) {
+      json_string(to, "shape", NULL);
+    } else {
+      json_begin_array(to, "shape");
+      for (int axis = 0; axis < port->rank; axis++)
+        port->shape[axis] < 0 ? json_string(to, NULL, port->dim_names[axis])
+                              : json_integer(to, NULL, port->shape[axis]);
+      json_end_array(to);
+    }
+    json_end_object(to);
+  }
+  json_end_array(to);
+}
+
+static void describe_model(json *to, const source *of) {
+  const onnx_model *model = source_parse(to->out.arena, of);
+  size_t bytes = of->onnx->bytes.size;
+  EACH (part, of->external_data) bytes += part->bytes.size;
+  json_begin_object(to, "source");
+  json_string(to, "producer", model->producer);
+  json_integer(to, "ir_version", model->ir_version);
+  json_begin_object(to, "opsets");
+  EACH (opset, model->opsets) json_integer(to, opset.domain, opset.version);
+  json_end_object(to);
+  json_integer(to, "nodes", model->graph->nodes.count);
+  json_integer(to, "bytes", (int64_t)bytes);
+  json_end_object(to);
+}
+
+static void describe_ranges(json *to, const char *key, range_list ranges) {
+  json_begin_object(to, key);
+  EACH (range, ranges) {
+    json_begin_array(to, range.name);
+    json_number(to, NULL, range.low);
+    json_number(to, NULL, range.high);
+    json_end_array(to);
+  }
+  json_end_object(to);
+}
+
+static void describe_options(json *to, const settings *kept) {
+  json_begin_object(to, "options");
+  json_string(to, "precision", precision_name(kept->precision));
+  json_integer(to, "effort", kept->effort);
+  json_integer(to, "workspace_limit", kept->workspace_limit);
+  json_string(to, "disabled_passes", kept->disabled_passes);
+  json_begin_object(to, "shapes");
+  EACH (hint, kept->hints) {
+    json_begin_object(to, hint.name);
+    json_integers(to, "min", hint.min.of, hint.min.rank);
+    json_integers(to, "opt", hint.opt.of, hint.opt.rank);
+    json_integers(to, "max", hint.max.of, hint.max.rank);
+    json_end_object(to);
+  }
+  json_end_object(to);
+  json_begin_object(to, "io_types");
+  EACH (io, kept->io_types) json_string(to, io.name, stoker_type_name(io.type));
+  json_end_object(to);
+  json_begin_object(to, "node_precisions");
+  EACH (rule, kept->node_precisions) json_string(to, rule.pattern, precision_name(rule.precision));
+  json_end_object(to);
+  json_end_object(to);
+}
+
+static void describe_settings(json *to, const settings *kept) {
+  json_begin_object(to, "metadata");
+  EACH (property, kept->metadata) json_string(to, property.key, property.value);
+  json_end_object(to);
+  json_begin_array(to, "plugins");
+  EACH (needed, kept->plugins) {
+    json_begin_object(to, NULL);
+    json_string(to, "name", needed.name);
+    json_string(to, "domain", needed.domain);
+    json_string(to, "version", needed.version);
+    json_string(to, "library", needed.library);
+    json_end_object(to);
+  }
+  json_end_array(to);
+  describe_options(to, kept);
+  describe_ranges(to, "ranges", kept->ranges);
+  describe_ranges(to, "clips", kept->clips);
+  json_begin_array(to, "raised_nodes");
+  EACH (name, kept->raised_nodes) json_string(to, NULL, name);
+  json_end_array(to);
+  json_begin_array(to, "unquantized_nodes");
+  EACH (name, kept->unquantized_nodes) json_string(to, NULL, name);
+  json_end_array(to);
+}
+
+static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {
+  json report = {.out.arena = own}, *to = &report;
+  json_begin_object(to, NULL);
+  json_string(to, "version", STOKER_VERSION);
+  json_string(to, "device", engine->device->name);
+  json_string(to, "device_description", engine->device->description);
+  describe_model(to, &engine->source);
+  describe_ports(to, "inputs", engine->signature.inputs.items, engine->signature.inputs.count);
+  describe_ports(to, "outputs", engine->signature.outputs.items, engine->signature.outputs.count);
+  describe_settings(to, &engine->source.settings);
+  json_begin_array(to, "plans");
+  EACH (held, engine->variants) describe_variant(to, engine, held);
+  EACH (name, engine->foreign_targets) {
+    begin_plan(to, name, false, false);
+    json_end_object(to);
+  }
+  json_end_array(to);
+  json_end_object(to);
+  return bytes_from_json(to);
+}
+
+stoker_error *stoker_engine_inspect(stoker_engine *engine, stoker_bytes **report) {
+  REQUIRE_RESULT(report);
+  REQUIRE_ARGUMENT(engine);
+  RETURN_CAUGHT_IN_NEW_ARENA(own, WITH_ENGINE_LOCKED(engine, *report = inspect(own, engine)));
+}

@@ -1,0 +1,312 @@
+// One run: choosing the plan, and getting the user's tensors into and out of it.
+#include <inttypes.h>
+
+#include "base/size.h"
+#include "context/context.h"
+
+static void require_data(const placed *tensor, const char *role, const char *name) {
+  if (!tensor->data && tensor->bytes)
+    fail(STOKER_INVALID_ARGUMENT, "Bind it with the address of its elements.", "the %s '%s' has no data", role, name);
+}
+
+void forget_results(stoker_context *context) {
+  for (int i = 0; i < context->engine->signature.outputs.count; i++) cell_clear(&context->outputs[i].result);
+  context->has_results = false;
+  context->lane_with_results = NULL;
+}
+
+// ---- Lanes ----
+
+static void release_variant(void *held) { variant_release(held); }
+
+static axis_set *find_data_dependent_axes(arena *arena, const program *code) {
+  const int symbol_count = code->dims->symbols.count;
+  axis_set *axes = NEW_ARRAY(arena, axis_set, code->main->results.count);
+  bool *known = NEW_ARRAY(arena, bool, symbol_count), *used = NEW_ARRAY(arena, bool, symbol_count);
+  EACH (parameter, code->main->parameters)
+    for (int axis = 0; axis < parameter.type.shape.rank; axis++)
+      if (HAS_AXIS(parameter.binds, axis)) dim_mark_symbols(parameter.type.shape.dims[axis], known);
+
+  for (int i = 0; i < code->main->results.count; i++) {
+    const shape *result = &code->main->results.items[i].type.shape;
+    if (result->rank < 0) axes[i] = ~axes[i];
+    for (int axis = 0; axis < result->rank; axis++) {
+      memset(used, 0, (size_t)symbol_count);
+      if (result->dims[axis]) dim_mark_symbols(result->dims[axis], used);
+      bool unknown = !result->dims[axis];
+      for (int symbol = 0; symbol < symbol_count; symbol++) unknown |= used[symbol] && !known[symbol];
+      if (unknown) axes[i] |= AXIS(axis);
+    }
+  }
+  return axes;
+}
+
+static lane *open_lane(arena *arena, stoker_context *context, const run_inputs *inputs) {
+  variant *chosen = acquire_variant(context->engine, inputs, context->queue);
+  arena_defer(arena, release_variant, chosen);
+  lane *fresh = NEW(arena, lane);
+  *fresh = (lane){.arena = arena, .variant = chosen, .pool = {.arena = arena, .device = context->engine->device}};
+  fresh->executor = executor_create(arena, chosen->resident, context->queue, &fresh->pool);
+  fresh->executor->cancelled = &context->cancelled;
+  fresh->found_by_running = find_data_dependent_axes(arena, chosen->plan->program);
+  return fresh;
+}
+
+// In the last place: that of the stalest, unless results lie there, as they may when shapes are only being predicted.
+static void add_lane(stoker_context *context, const run_inputs *inputs) {
+  lane *fresh = NULL, **last = &context->lanes[LANES_KEPT - 1];
+  if (*last) refuse_if_capturing(context->queue, "free the memory of another plan");
+  IN_NEW_ARENA(own, fresh = open_lane(own, context, inputs));
+  if (*last && *last == context->lane_with_results) {
+    lane *spared = *last;
+    *last = last[-1];
+    last[-1] = spared;
+  }
+  if (*last) arena_destroy((*last)->arena);
+  *last = fresh;
+}
+
+static span input_contents(void *user, int index) {
+  stoker_context *context = user;
+  input_binding *input = &context->inputs[index];
+  const placed *given = &input->tensor.at;
+  require_data(given, "input", context->engine->signature.inputs.items[index].name);
+  if (given->dense && given->memory == STOKER_MEMORY_HOST) return (span){given->data, (size_t)given->bytes};
+  if (input->contents.data) return input->contents;
+
+  if (!context->copies) context->copies = arena_create(context->arena);
+  const placed copy = placed_like(given, arena_bytes(context->copies, (size_t)given->bytes), STOKER_MEMORY_HOST);
+  transfer(context->queue, &copy, given);
+  return input->contents = (span){copy.data, (size_t)copy.bytes};
+}
+
+static void forget_contents(stoker_context *context) {
+  for (int i = 0; i < context->engine->signature.inputs.count; i++) context->inputs[i].contents = (span){0};
+  arena_destroy(context->copies);
+  context->copies = NULL;
+}
+
+lane *choose_lane(stoker_context *context) {
+  if (!context->shapes_checked) check_inputs(context);
+  if (context->copies) forget_contents(context);
+  const run_inputs inputs = {context->input_shapes, input_contents, context};
+  lane **lanes = context->lanes;
+  int at = 0;
+  while (at < LANES_KEPT &&
+         !(lanes[at] && variant_serves(lanes[at]->variant, context->engine->signature.inputs.count, &inputs)))
+    at++;
+  if (!at) return lanes[0];
+
+  if (at == LANES_KEPT) add_lane(context, &inputs);
+  at = MIN(at, LANES_KEPT - 1);
+  lane *chosen = lanes[at];
+  memmove(lanes + 1, lanes, (size_t)at * sizeof(lane *));
+  context->shapes_checked = false;
+  return lanes[0] = chosen;
+}
+
+// ---- The shapes of outputs ----
+
+sizes predict_output(const stoker_context *context, const lane *chosen, int output) {
+  const block *main = main_block(chosen);
+  int64_t *symbols = chosen->executor->symbols;
+  for (int i = 0; i < main->parameters.count; i++) {
+    const port *parameter = &main->parameters.items[i];
+    for (int axis = 0; axis < parameter->type.shape.rank; axis++)
+      if (HAS_AXIS(parameter->binds, axis))
+        symbols[parameter->type.shape.dims[axis]->value] = context->input_shapes[i].of[axis];
+  }
+
+  const shape *result = &main->results.items[output].type.shape;
+  sizes predicted = {.rank = MAX(result->rank, -1)};
+  for (int axis = 0; axis < result->rank; axis++) {
+    const bool known = !HAS_AXIS(chosen->found_by_running[output], axis);
+    predicted.of[axis] = known ? dim_evaluate(result->dims[axis], symbols) : -1;
+    if (known && predicted.of[axis] < 0)
+      fail(STOKER_INVALID_ARGUMENT, "The inputs are too small for this model: check their shapes.",
+           "dimension %d of the output '%s' would be %" PRId64, axis,
+           context->engine->signature.outputs.items[output].name, predicted.of[axis]);
+  }
+  return predicted;
+}
+
+static bool same_sizes(const sizes *a, int rank, const int64_t *b) {
+  return a->rank == rank && !memcmp(a->of, b, (size_t)rank * sizeof *b);
+}
+
+static void check_outputs(const stoker_context *context, const lane *chosen) {
+  for (int i = 0; i < context->engine->signature.outputs.count; i++) {
+    if (!context->outputs[i].is_set || chosen->found_by_running[i]) continue;
+    const sizes predicted = predict_output(context, chosen, i), *given = &context->outputs[i].tensor.at.shape;
+    if (!same_sizes(given, predicted.rank, predicted.of))
+      fail_shape("Allocate it with the shape that these inputs give.", given, &predicted,
+                 "the memory for the output '%s'", context->engine->signature.outputs.items[i].name);
+  }
+}
+
+// ---- Into the plan ----
+
+static void copy_into_cell(stoker_context *context, lane *chosen, const placed *from, cell *to) {
+  *to = (cell){.type = from->type, .rank = from->shape.rank};
+  memcpy(to->sizes, from->shape.of, sizeof to->sizes);
+  cell_allocate(&chosen->pool, to);
+  const placed copy = placed_like(from, to->storage->data, context->engine->device->memory);
+  transfer(context->queue, &copy, from);
+}
+
+// What is being made is in lane.held, so that nothing is lost if a copy fails.
+static void write_input(stoker_context *context, lane *chosen, int index) {
+  const stoker_port *declared = &context->engine->signature.inputs.items[index];
+  const port *parameter = &main_block(chosen)->parameters.items[index];
+  input_binding *input = &context->inputs[index];
+  cell *value = &chosen->held[0], *item = &chosen->held[1];
+
+  // Letting go of the last run's copy first lets this run have the same address.
+  cell_clear(&chosen->executor->slots[parameter->buffer->id]);
+  if (!input->is_set) return;
+  if (declared->kind == STOKER_SEQUENCE) {
+    sequence_start(value, declared->type);
+    for (int i = 0; i < input->items.count; i++) {
+      require_data(&input->items.items[i].at, "input", declared->name);
+      copy_into_cell(context, chosen, &input->items.items[i].at, item);
+      sequence_append(&chosen->pool, value, item);
+      cell_clear(item);
+    }
+  } else if (input->tensor.direct) {
+    *value = (cell){.kind = CELL_TENSOR,
+                    .type = declared->type,
+                    .rank = input->tensor.at.shape.rank,
+                    .storage = &input->tensor.storage};
+    memcpy(value->sizes, input->tensor.at.shape.of, sizeof value->sizes);
+    value->storage->references++;
+  } else {
+    require_data(&input->tensor.at, "input", declared->name);
+    copy_into_cell(context, chosen, &input->tensor.at, value);
+  }
+  port_write(chosen->executor, parameter, value);
+  cell_clear(value);
+}
+
+// A kernel may write an output before another has read the input that shares its memory.
+static bool overlaps_an_input(const stoker_context *context, const placed *output) {
+  for (int i = 0; i < context->engine->signature.inputs.count; i++)
+    if (context->inputs[i].is_set && context->inputs[i].tensor.direct && overlap(&context->inputs[i].tensor.at, output))
+      return true;
+  return false;
+}
+
+static void preset_outputs(stoker_context *context, lane *chosen) {
+  const port_vec results = main_block(chosen)->results;
+  storage **presets = chosen->executor->presets;
+  for (int i = 0; i < results.count; i++) presets[results.items[i].buffer->id] = NULL;
+  for (int i = 0; i < results.count; i++) {
+    output_binding *output = &context->outputs[i];
+    if (!output->is_set) continue;
+    require_data(&output->tensor.at, "output", context->engine->signature.outputs.items[i].name);
+    if (output->tensor.direct && !overlaps_an_input(context, &output->tensor.at))
+      presets[results.items[i].buffer->id] = &output->tensor.storage;
+  }
+}
+
+// ---- Out of the plan ----
+
+static void take_result(stoker_context *context, lane *chosen, int index) {
+  output_binding *output = &context->outputs[index];
+  const cell borrowed = port_read(chosen->executor, &main_block(chosen)->results.items[index]);
+  cell_assign(&output->result, &borrowed);
+  if (borrowed.kind == CELL_TENSOR) place_cell(&output->landed, &borrowed, context->engine->device);
+}
+
+static bool is_users(const cell *tensor) {
+  return tensor->kind == CELL_TENSOR && tensor->storage && !tensor->storage->pool;
+}
+
+static void make_own(stoker_context *context, lane *chosen, const cell *tensor, cell *copy) {
+  placed from;
+  place_cell(&from, tensor, context->engine->device);
+  copy_into_cell(context, chosen, &from, copy);
+}
+
+// A result may be an input or another output, whose memory is the user's to reuse and ours to overwrite.
+static void detach_result(stoker_context *context, lane *chosen, output_binding *output) {
+  cell *value = &chosen->held[0], *item = &chosen->held[1];
+  if (output->result.kind == CELL_SEQUENCE) {
+    sequence_start(value, output->result.type);
+    for (int64_t i = 0; i < output->result.length; i++) {
+      const cell *next = sequence_item(&output->result, i);
+      if (is_users(next)) make_own(context, chosen, next, item);
+      sequence_append(&chosen->pool, value, is_users(next) ? item : next);
+      cell_clear(item);
+    }
+  } else if (is_users(&output->result) && !(output->is_set && output->result.storage == &output->tensor.storage)) {
+    make_own(context, chosen, &output->result, value);
+    output->landed.data = value->storage->data;
+  } else {
+    return;
+  }
+  cell_assign(&output->result, value);
+  cell_clear(value);
+}
+
+static void deliver(stoker_context *context, output_binding *output, const char *name) {
+  const placed *given = &output->tensor.at, *found = &output->landed;
+  if (found->type != given->type)
+    fail(STOKER_INVALID_ARGUMENT, "Allocate it with the output's type.",
+         "the memory for the output '%s' has the type %s, but must be %s", name, stoker_type_name(given->type),
+         stoker_type_name(found->type));
+  const bool exact = same_sizes(&given->shape, found->shape.rank, found->shape.of);
+  if (!exact && (!given->dense || given->bytes < found->bytes))
+    fail_shape("Where a size depends on data, give dense memory that is large enough for any result.", &given->shape,
+               &found->shape, "the memory for the output '%s'", name);
+  if (output->result.storage == &output->tensor.storage) return;
+  const placed destination = exact ? *given : placed_like(found, given->data, given->memory);
+  transfer(context->queue, &destination, found);
+  output->landed = destination;
+}
+
+void wait_for_run(stoker_context *context) {
+  refuse_if_capturing(context->queue, "wait for its results");
+  context->queue->device->backend->wait(context->queue);
+}
+
+lane *start_run(stoker_context *context) {
+  const signature *ports = &context->engine->signature;
+  atomic_store_explicit(&context->cancelled, false, memory_order_relaxed);
+  forget_results(context);
+  lane *chosen = choose_lane(context);
+  if (!context->shapes_checked) check_outputs(context, chosen);
+  context->shapes_checked = true;
+
+  context->lane_with_results = chosen;
+  for (int i = 0; i < COUNT_OF(chosen->held); i++) cell_clear(&chosen->held[i]);
+  for (int i = 0; i < ports->inputs.count; i++) write_input(context, chosen, i);
+  preset_outputs(context, chosen);
+  executor_run(chosen->executor);
+
+  for (int i = 0; i < ports->outputs.count; i++) {
+    take_result(context, chosen, i);
+    detach_result(context, chosen, &context->outputs[i]);
+  }
+  bool reached_host = false;
+  for (int i = 0; i < ports->outputs.count; i++) {
+    output_binding *output = &context->outputs[i];
+    if (!output->is_set || output->result.kind != CELL_TENSOR) continue;
+    deliver(context, output, ports->outputs.items[i].name);
+    reached_host |= output->tensor.at.memory != context->engine->device->memory;
+  }
+  if (reached_host) wait_for_run(context);
+  context->has_results = true;
+  return chosen;
+}
+
+void run_observed(stoker_context *context, void (*observer)(void *, executor *, const batch *, const binding *),
+                  void *user) {
+  executor *running = choose_lane(context)->executor;
+  running->observer = observer;
+  running->observer_user = user;
+  stoker_error *error;
+  CATCH(error, start_run(context));
+  running->observer = NULL;
+  if (error) fail_with(error);
+  wait_for_run(context);
+}

@@ -1,0 +1,52 @@
+// A stage's expressions as device code. Each becomes a struct that works on WIDTH elements at a time:
+//
+//   Fixed  fixed(p, last coordinate)   reads the constants that depend on nothing else, such as a bias
+//   Loaded load(p, coordinates...)     reads all else
+//   Vec<Value, WIDTH> finish(p, coordinates..., fixed, loaded, Vec<Result, WIDTH> result)
+//                                      computes, stores, and returns the first store's term, or else the last term
+//   run(p, coordinates..., result)     does all three
+//
+// The three parts are apart so that a skeleton can issue loads long before it needs them.
+#pragma once
+
+#include "cuda/codegen/writer.h"
+
+// One of a skeleton's indices: it counts row-major through these axes of the expression's space.
+typedef struct coordinate {
+  int count, axes[MAX_RANK];
+} coordinate;
+
+typedef struct walk {
+  int count;
+  coordinate coordinates[4];  // an axis that is in none stays at 0
+  int width;                  // along the last coordinate, which callers keep a multiple of it; 0 means 1
+  bool reads_once;            // the skeleton loads each position only once
+  const term *staged;         // a load that the skeleton does itself, and passes in as `result`
+  bool keep;                  // the one store is left out, and its term is returned
+  bool returns_stored;        // `finish` returns the one store's lanes as they are in memory
+} walk;
+
+#define WALK(...) .count = sizeof((coordinate[]){__VA_ARGS__}) / sizeof(coordinate), .coordinates = {__VA_ARGS__}
+
+static inline coordinate one_axis(int axis) { return (coordinate){1, {axis}}; }
+coordinate axis_range(int first, int end);
+// The axes of a set, in the order in which `like` has them in memory; in ascending order if it is NULL.
+coordinate axes_in_order(axis_set axes, const view *like);
+static inline axis_set all_axes(const shape *of) { return AXIS(of->rank) - 1; }
+dim coordinate_size(dim_table *dims, const shape *space, const coordinate *along);
+
+// The view that should decide the order of a walk: the first store, or else the load that covers the most.
+const view *leading_view(const expression *of);
+// The widest power of two up to `limit` that can be a walk's width along this coordinate.
+int widest_vector(dim_table *dims, const expression *of, const coordinate *along, int limit);
+// As many lanes as make 16 bytes of the narrowest tensor that it streams, but at most 8.
+int natural_width(const expression *of);
+
+void define_expression(writer *w, const char *name, const expression *of, walk how);
+
+// Defines a function (p, coordinates...) that returns a pointer to that element of a view.
+void define_address(writer *w, const char *name, const view *of, walk how);
+
+bool expression_reads(const expression *of, const buffer *memory);
+// An expression that loads a view, as `type`.
+expression load_expression(arena *arena, const view *from, stoker_type type);

@@ -1,0 +1,72 @@
+// The ways of running a stage on a GPU. To add one, write its two functions and its skeleton, and list it here.
+#pragma once
+
+#include "cuda/codegen/expression.h"
+
+// X(ID, name), in the order in which they are asked: the first proposal is the best guess. A routine is
+//   void propose_NAME(const site *, kernel_list *)    adds kernels, with ROUTINE_ID and their settings, if it applies
+//   void write_NAME(writer *)                         writes one such kernel's launches
+#define ROUTINES(X)                     \
+  X(DEPTHWISE, depthwise)               \
+  X(HOPPER_STEM, hopper_stem)           \
+  X(STEM, stem)                         \
+  X(HOPPER_ATTENTION, hopper_attention) \
+  X(ATTENTION, attention)               \
+  X(WGMMA, wgmma)                       \
+  X(MAP, map)                           \
+  X(LONG_ROWS, long_rows)               \
+  X(ROWS, rows)                         \
+  X(MMA, mma)                           \
+  X(MERGE_SORT, merge_sort)             \
+  X(NMS, nms)                           \
+  X(GENERAL, general)
+
+enum {
+#define X(id, name) ROUTINE_##id,
+  ROUTINES(X)
+#undef X
+};
+
+#define X(id, name)                                            \
+  void propose_##name(const site *at, kernel_list *proposals); \
+  void write_##name(writer *w);
+ROUTINES(X)
+#undef X
+
+// A routine's settings are a struct of ints.
+#define SETTINGS(type, kernel) (*(type *)(kernel)->settings)
+
+static inline int64_t size_at(const site *at, dim size) { return dim_evaluate(size, at->symbols); }
+// How many inputs along an axis so many outputs read.
+static inline int64_t window_span(const window *taps, int axis, int64_t outputs) {
+  return (outputs - 1) * taps->stride[axis] + (taps->size[axis] - 1) * taps->dilation[axis] + 1;
+}
+// The stage `ahead` places after the site's, or NULL.
+static inline const stage *stage_ahead(const site *at, int ahead) {
+  return at->stage + ahead < at->segment->stages.count ? at->segment->stages.items[at->stage + ahead] : NULL;
+}
+// Whether `memory` is touched only by the `count` stages from the site's on, so that one kernel for them all need
+// not write it.
+bool is_private_to(const site *at, int count, const buffer *memory);
+
+// The most shared memory that a block may have.
+int shared_memory_limit(const target *of);
+// Whether to use wgmma and TMA: on sm_90, unless $STOKER_CUDA_FAMILY is "portable".
+bool uses_hopper_family(const target *of);
+// What tensor cores take the stage's operands as: FLOAT16, BFLOAT16, FLOAT32 for TF32, or STOKER_NO_TYPE for nothing.
+stoker_type tensor_core_type(const target *of, stoker_precision precision, stoker_type element);
+// Whether tensor cores take 8-bit operands of these types.
+bool multiplies_bytes(const target *of, stoker_type activations, stoker_type weights);
+
+// Whether the general sort takes linear time, with a block for each row.
+bool suits_radix_select(const stage *sort);
+
+// A launch that runs an epilogue alone, over `count` elements or so. Other routines use it to prepare operands.
+void write_map_launch(writer *w, const expression *of, int64_t count);
+// Defines the Epilogue, and Target to read back what it stores, both over the stored view cut to `space`.
+void define_target(writer *w, const stage *work, shape space, walk along);
+// Defines COMBINER and its IDENTITY.
+void define_combiner(writer *w, combiner how, stoker_type type);
+// Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with a prefix and _Y or _X, for a window of rank 2 or, if
+// NULL, none.
+void define_window(writer *w, const char *prefix, const window *taps, const shape *result);

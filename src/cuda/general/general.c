@@ -1,0 +1,188 @@
+// The general kernels of the other skeletons: any shape, type and layout, and no scratch.
+#include "cuda/codegen/routine.h"
+
+enum { BLOCK = 128, LONG_BLOCK = 512 };
+
+void propose_general(const site *at, kernel_list *proposals) {
+  const op skeleton = site_stage(at)->op;
+  if (skeleton != OP_MAP && skeleton != OP_REDUCE && skeleton != OP_SOFTMAX && skeleton != OP_NORM &&
+      skeleton != OP_NMS)
+    propose_kernel(at, proposals, ROUTINE_GENERAL, format(at->plan->arena, "general %s", op_name(skeleton)));
+}
+
+static dim product(const writer *w, const shape *of, int first, int end) {
+  return shape_product(w->plan->program->dims, of, first, end);
+}
+
+// Launches a thread for each `width` elements of a space.
+static void finish_each(writer *w, const char *skeleton, const shape *space, int width) {
+  const dim count = product(w, space, 0, space->rank);
+  define_dim(w, "COUNT", count);
+  finish_launch(w, skeleton, dim_ceil_over(count, (int64_t)BLOCK * width), BLOCK, 0);
+}
+
+static void write_window(writer *w, const stage *work) {
+  dim_table *dims = w->plan->program->dims;
+  const bool pools = work->op == OP_POOL;
+  const window *taps = pools ? &work->as.pool.window : &work->as.conv.window;
+  const expression *x = work->operands.items;
+  const shape *out = &work->epilogue.space;
+  const coordinate channels = one_axis(1), pixels = axis_range(2, out->rank);
+  const int width =
+      pools ? widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x))) : 1;
+
+  define_direction(w);
+  define_number(w, "POOL", pools);
+  define_number(w, "TRANSPOSED", !pools && work->as.conv.transposed);
+  define_number(w, "RANK", taps->rank);
+  define_number(w, "TAPS", size_product(taps->size, taps->rank));
+  define_sizes(w, "WINDOW", taps->size, taps->rank);
+  define_sizes(w, "STRIDE", taps->stride, taps->rank);
+  define_sizes(w, "DILATION", taps->dilation, taps->rank);
+  define_list(w, "BEFORE", taps->before, taps->rank);
+  define_list(w, "INPUT_SIZES", x->space.dims + 2, taps->rank);
+  define_list(w, "OUTPUT_SIZES", out->dims + 2, taps->rank);
+  define_dim(w, "CHANNELS", out->dims[1]);
+  define_dim(w, "PIXELS", product(w, out, 2, out->rank));
+  if (pools) {
+    define_combiner(w, work->as.pool.combiner, LAST(x->terms).type);
+  } else {
+    define_dim(w, "GROUP_FILTERS", dim_over(out->dims[1], work->as.conv.groups));
+    define_dim(w, "GROUP_CHANNELS", x[1].space.dims[1]);
+    define_expression(w, "W", &x[1], (walk){WALK(one_axis(0), pixels, channels)});
+  }
+  const walk image = {WALK(one_axis(0), pixels, channels), .width = width};
+  define_expression(w, "X", x, image);
+  define_expression(w, "Epilogue", &work->epilogue, image);
+  finish_each(w, "window.cuh", out, width);
+}
+
+static walk matrices(int rank) { return (walk){WALK(axis_range(0, rank - 2), one_axis(rank - 2), one_axis(rank - 1))}; }
+
+static void write_matmul(writer *w, const stage *work) {
+  const shape *out = &work->epilogue.space;
+  define_dim(w, "ROWS", out->dims[out->rank - 2]);
+  define_dim(w, "COLUMNS", out->dims[out->rank - 1]);
+  define_dim(w, "DEPTH", work->operands.items->space.dims[out->rank - 1]);
+  define_expression(w, "A", &work->operands.items[0], matrices(out->rank));
+  define_expression(w, "B", &work->operands.items[1], matrices(out->rank));
+  define_expression(w, "Epilogue", &work->epilogue, matrices(out->rank));
+  finish_each(w, "matmul.cuh", out, 1);
+}
+
+static void write_general_attention(writer *w, const stage *work) {
+  static const char *const names[] = {"Q", "K", "V", "Mask"};
+  const shape *out = &work->epilogue.space, *keys = &work->operands.items[1].space;
+  const dim slices = dim_ceil_over(out->dims[3], 64), query_tiles = dim_ceil_over(out->dims[2], 32);
+  define_dim(w, "QUERY_TILES", dim_max(query_tiles, writer_dim(w, 1)));
+  define_dim(w, "SLICES", slices);
+  define_dim(w, "QUERIES", out->dims[2]);
+  define_dim(w, "COLUMNS", out->dims[3]);
+  define_dim(w, "KEYS", keys->dims[2]);
+  define_dim(w, "DEPTH", keys->dims[3]);
+  define_number(w, "MASKED", work->operands.count > 3);
+  define_text(w, "SCALE", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.attention.scale}));
+  for (int i = 0; i < work->operands.count; i++) define_expression(w, names[i], &work->operands.items[i], matrices(4));
+  define_expression(w, "Epilogue", &work->epilogue, matrices(4));
+  finish_launch(w, "attention_general.cuh", dim_mul(product(w, out, 0, 2), dim_mul(query_tiles, slices)), BLOCK, 0);
+}
+
+// Rows along one axis of the first operand. Defines their LENGTH and number.
+static walk rows_along(writer *w, const stage *work, int axis, dim *rows) {
+  const expression *x = work->operands.items;
+  const coordinate others = axes_in_order(all_axes(&x->space) & ~AXIS(axis), leading_view(&work->epilogue));
+  *rows = coordinate_size(w->plan->program->dims, &x->space, &others);
+  define_dim(w, "ROWS", *rows);
+  define_dim(w, "LENGTH", x->space.dims[axis]);
+  return (walk){WALK(others, one_axis(axis))};
+}
+
+static void write_prefix(writer *w, const stage *work) {
+  dim rows;
+  const int axis = __builtin_ctz(work->as.reduce.axes);
+  const walk along = rows_along(w, work, axis, &rows);
+  const int64_t longest = work->epilogue.space.dims[axis]->high;
+  define_number(w, "RUN", longest <= 256 ? 1 : 8);
+  define_combiner(w, work->as.reduce.combiner, work->result_type);
+  define_expression(w, "X", work->operands.items, along);
+  define_expression(w, "Epilogue", &work->epilogue, along);
+  finish_launch(w, "prefix.cuh", rows, longest <= 32 ? 32 : 256, 0);
+}
+
+void define_target(writer *w, const stage *work, shape space, walk along) {
+  store cut = *work->epilogue.stores.items;
+  cut.view.shape = space;
+  expression write = work->epilogue;
+  write.space = space;
+  write.stores.items = &cut;
+  const expression read = load_expression(w->arena, &cut.view, work->result_type);
+  define_expression(w, "Epilogue", &write, along);
+  define_expression(w, "Target", &read, along);
+}
+
+static void write_scatter(writer *w, const stage *work) {
+  dim rows;
+  const int axis = work->as.scatter.axis;
+  const dim limit = work->epilogue.space.dims[axis];
+  const walk along = rows_along(w, work, axis, &rows);
+  define_number(w, "COMBINER", work->as.scatter.combiner);
+  define_dim(w, "LIMIT", limit);
+  define_text(w, "FAULT", "%s", fault_code(w));
+  define_expression(w, "Indices", &work->operands.items[0], along);
+  define_expression(w, "Updates", &work->operands.items[1], along);
+  define_target(w, work, shape_with(work->operands.items->space, axis, limit), along);
+  define_number(w, "DISTINCT", work->as.scatter.distinct);
+  const dim threads = work->as.scatter.distinct ? dim_mul(rows, work->operands.items->space.dims[axis]) : rows;
+  finish_launch(w, "scatter.cuh", dim_ceil_over(threads, BLOCK), BLOCK, 0);
+}
+
+bool suits_radix_select(const stage *sort) {
+  enum { LONG_ROW = 512, MOST_SHARED_ENTRIES = 5632 };
+  const expression *x = sort->operands.items;
+  const dim length = x->space.dims[sort->as.sort.axis], taken = sort->epilogue.space.dims[sort->as.sort.axis];
+  const stoker_type type = LAST(x->terms).type;
+  // An entry has 32 bits for a float and 32 for its position.
+  return type_is_float(type) && type != STOKER_FLOAT64 && length->low >= LONG_ROW && length->high <= UINT32_MAX &&
+         taken->high <= MOST_SHARED_ENTRIES;
+}
+
+static void write_sort(writer *w, const stage *work) {
+  dim rows;
+  const walk along = rows_along(w, work, work->as.sort.axis, &rows);
+  define_dim(w, "TAKEN", work->epilogue.space.dims[work->as.sort.axis]);
+  define_number(w, "DESCENDING", work->as.sort.descending);
+  define_expression(w, "X", work->operands.items, along);
+  define_expression(w, "Epilogue", &work->epilogue, along);
+
+  if (suits_radix_select(work)) {
+    define_number(w, "CAPACITY", MAX(work->epilogue.space.dims[work->as.sort.axis]->high, 1));
+    finish_launch(w, "sort_long.cuh", rows, LONG_BLOCK, 0);
+  } else {
+    finish_each(w, "sort.cuh", &work->operands.items->space, 1);
+  }
+}
+
+void write_general(writer *w) {
+  const stage *work = w->stages[0];
+  switch (work->op) {
+    case OP_POOL:
+    case OP_CONV: write_window(w, work); break;
+    case OP_MATMUL: write_matmul(w, work); break;
+    case OP_ATTENTION: write_general_attention(w, work); break;
+    case OP_PREFIX: write_prefix(w, work); break;
+    case OP_SCATTER: write_scatter(w, work); break;
+    case OP_SORT: write_sort(w, work); break;
+    default: UNREACHABLE();
+  }
+}
+
+void define_window(writer *w, const char *prefix, const window *taps, const shape *result) {
+  for (int axis = 0; axis < 2; axis++) {
+    const char letter = "YX"[axis];
+    define_number(w, format(w->arena, "%sWINDOW_%c", prefix, letter), taps ? taps->size[axis] : 1);
+    define_number(w, format(w->arena, "%sSTRIDE_%c", prefix, letter), taps ? taps->stride[axis] : 1);
+    define_number(w, format(w->arena, "%sDILATION_%c", prefix, letter), taps ? taps->dilation[axis] : 1);
+    define_int(w, format(w->arena, "%sBEFORE_%c", prefix, letter), taps ? taps->before[axis] : writer_dim(w, 0));
+    define_int(w, format(w->arena, "%sOUT_%c", prefix, letter), taps ? result->dims[2 + axis] : writer_dim(w, 1));
+  }
+}

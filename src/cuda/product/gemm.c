@@ -1,0 +1,231 @@
+#include "cuda/product/gemm.h"
+
+#include "cuda/codegen/pack.h"
+#include "cuda/codegen/routine.h"
+
+enum { CHUNK_BYTES = 16, LEAST_GROUP_CHANNELS = 16 };
+
+static int chunk_elements(const gemm *of) { return CHUNK_BYTES / (int)type_size(of->element); }
+
+// The widest vector that also divides `run`, the size of a group.
+static int width_within(dim_table *dims, const expression *of, const coordinate *along, int limit, dim run) {
+  while (!dim_is_multiple(run, limit)) limit /= 2;
+  return widest_vector(dims, of, along, limit);
+}
+
+bool lies_across(const expression *of, const walk *how) {
+  const view *leader = leading_view(of);
+  const coordinate *rows = &how->coordinates[1];
+  return leader && !dim_is(leader->strides[how->coordinates[2].axes[0]], 1) &&
+         dim_is(leader->strides[rows->axes[rows->count - 1]], 1);
+}
+
+static bool can_copy(const gemm *of, const term *load, int axis) {
+  return load->kind == TERM_LOAD && load->view.buffer && load->view.type == of->element &&
+         view_is_aligned(&load->view, axis, CHUNK_BYTES);
+}
+
+// `run` is the stretch of the last coordinate that one batch takes.
+static factor choose_factor(const target *on, dim_table *dims, const gemm *of, const expression *source, walk how,
+                            dim run) {
+  const coordinate *along = &how.coordinates[2];
+  const int chunk = chunk_elements(of), axis = along->axes[0];
+  how.width = width_within(dims, source, along, chunk, run);
+  factor chosen = {source, how, FETCH_COMPUTED, NULL, lies_across(source, &how)};
+
+  if (plain_load(source)) {
+    const bool starts_aligned = run == source->space.dims[axis] || dim_is_multiple(run, chunk);
+    // ldmatrix transposes 16-bit elements only.
+    const bool transposes = chosen.across && of->work->op == OP_MATMUL && type_bits(of->element) == 16;
+    if (starts_aligned && can_copy(of, &LAST(source->terms), transposes ? how.coordinates[1].axes[0] : axis))
+      chosen.mode = FETCH_COPIED, chosen.copied = plain_load(source), chosen.across = transposes;
+  } else if (on->architecture >= 80 && how.width == chunk) {
+    for (const term *next = source->terms.items; next <= &LAST(source->terms); next++)
+      if (&next->view == leading_view(source) && can_copy(of, next, axis))
+        chosen.mode = FETCH_ADJUSTED, chosen.copied = &next->view, chosen.walk.staged = next;
+  }
+  return chosen;
+}
+
+static void describe_matmul(const target *on, dim_table *dims, gemm *of) {
+  const expression *a = of->work->operands.items, *b = a + 1;
+  const shape *out = &of->work->epilogue.space;
+  const int m = out->rank - 2, n = m + 1;
+  const coordinate batch = axis_range(0, m);
+  of->batches = shape_product(dims, out, 0, m);
+  of->rows = out->dims[m], of->columns = out->dims[n], of->depth = a->space.dims[n];
+  of->result = (walk){WALK(batch, one_axis(m), one_axis(n))};
+  of->left = choose_factor(on, dims, of, a, of->result, of->depth);
+  of->right = choose_factor(on, dims, of, b, (walk){WALK(batch, one_axis(n), one_axis(m))}, of->depth);
+  of->packs_right = is_packable(plain_load(b)) && dim_is_constant(of->depth) && dim_is_constant(of->columns);
+  for (int i = 0; of->packs_right && i < m; i++) of->packs_right = dim_is(plain_load(b)->strides[i], 0);
+}
+
+// Output o = q * stride + phase - before takes input q - j through the taps at phase + j * stride.
+static void split_into_phases(gemm *of) {
+  const window *given = &of->work->as.conv.window;
+  for (int i = 0; i < given->rank; i++) {
+    const int64_t stride = given->stride[i], span = (given->size[i] - 1) * given->dilation[i] + 1;
+    const dim first = dim_over(given->before[i], stride),
+              last = dim_plus(dim_add(of->positions.dims[i], given->before[i]), -1);
+    of->positions.dims[i] = dim_plus(dim_sub(dim_over(last, stride), first), 1);
+    of->taps.size[i] = stride == 1 ? given->size[i] : ceil_div(span, stride);
+    of->taps.dilation[i] = stride == 1 ? -given->dilation[i] : -1;
+    of->taps.stride[i] = 1;
+    of->taps.before[i] = dim_times(first, -1);
+    of->phases *= stride;
+  }
+}
+
+static int64_t groups_to_merge(const gemm *of, int64_t groups, int64_t channels) {
+  int64_t best = 1;
+  for (int64_t count = 1; count <= groups && count * channels <= 128; count++) {
+    if (groups % count) continue;
+    if (best * channels < LEAST_GROUP_CHANNELS) best = count;
+    if (count * channels >= LEAST_GROUP_CHANNELS && count * channels % chunk_elements(of) == 0) return count;
+  }
+  return best;
+}
+
+static bool describe_conv(const target *on, dim_table *dims, gemm *of) {
+  const stage *work = of->work;
+  const expression *x = work->operands.items, *filters = x + 1;
+  const shape *out = &work->epilogue.space;
+  const int64_t groups = work->as.conv.groups;
+  of->packs_right = is_packable(plain_load(filters));
+  if (shape_static_count(&filters->space) <= 0 || (work->as.conv.transposed && !of->packs_right)) return false;
+
+  of->taps = work->as.conv.window;
+  of->positions = shape_remove(shape_remove(*out, 0), 0);
+  if (work->as.conv.transposed) split_into_phases(of);
+  if (of->packs_right) of->merged_groups = groups_to_merge(of, groups, filters->space.dims[1]->value);
+  of->channels = filters->space.dims[1]->value * of->merged_groups;
+  of->batches = dim_constant(dims, groups / of->merged_groups * of->phases);
+  of->rows = dim_mul(out->dims[0], shape_count(dims, &of->positions));
+  of->columns = dim_constant(dims, filters->space.dims[0]->value / groups * of->merged_groups);
+
+  coordinate pixels = axis_range(1, out->rank);
+  pixels.axes[0] = 0;
+  of->result = (walk){WALK(axis_range(0, 0), pixels, one_axis(1))};
+  const dim channels = dim_constant(dims, of->channels);
+  of->left = choose_factor(on, dims, of, x, of->result, channels);
+  of->right =
+      choose_factor(on, dims, of, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))}, channels);
+  const bool in_chunks = of->left.mode != FETCH_COMPUTED || (!of->packs_right && of->right.mode != FETCH_COMPUTED);
+  of->channel_pitch = round_up(of->channels, in_chunks ? chunk_elements(of) : 1);
+  of->depth = dim_constant(dims, size_product(of->taps.size, of->taps.rank) * of->channel_pitch);
+  return true;
+}
+
+static stoker_type factor_type(const expression *of) {
+  return plain_load(of) && type_bits(plain_load(of)->type) == 8 ? plain_load(of)->type : LAST(of->terms).type;
+}
+
+// What tensor cores take the factors as, if they do.
+static stoker_type narrow_type(const target *on, const stage *work) {
+  const expression *a = work->operands.items;
+  if (multiplies_bytes(on, factor_type(a), factor_type(a + 1))) return factor_type(a);
+  return tensor_core_type(on, work->precision, LAST(a->terms).type);
+}
+
+bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) {
+  if (work->op != OP_CONV && work->op != OP_MATMUL) return false;
+  const stoker_type given = LAST(work->operands.items->terms).type, narrow = narrow_type(on, work);
+  if (!narrow && (!type_is_float(given) || given == STOKER_FLOAT64)) return false;
+  const stoker_type sum = type_is_float(given) ? STOKER_FLOAT32 : STOKER_INT32;
+  *found = (gemm){work, narrow ? narrow : sum, sum, narrow, .merged_groups = 1, .phases = 1};
+
+  if (work->op == OP_MATMUL)
+    describe_matmul(on, dims, found);
+  else if (!describe_conv(on, dims, found))
+    return false;
+  found->result.width = width_within(dims, &work->epilogue, &found->result.coordinates[2],
+                                     natural_width(&work->epilogue), found->columns);
+  if (found->packs_right) found->right = (factor){.mode = FETCH_COPIED};
+  return true;
+}
+
+// ---- Packing ----
+
+typedef struct packer {
+  const gemm *of;
+  weights from;
+  void *to;
+  int64_t pitch;
+} packer;
+
+// Converts `count` weights that lie `stride` apart.
+static void pack_run(const packer *with, int64_t to, int64_t from, int64_t stride, int64_t count) {
+  if (type_bits(with->of->element) == 8) {
+    for (int64_t i = 0; i < count; i++) ((char *)with->to)[to + i] = with->from.data[from + i * stride];
+    return;
+  }
+  for (int64_t i = 0; i < count; i++) {
+    const float weight = weight_at(&with->from, from + i * stride);
+    if (with->of->tensor_cores)
+      pack_weight(with->of->element, with->to, to + i, weight);
+    else
+      ((float *)with->to)[to + i] = weight;
+  }
+}
+
+static void pack_matrix(const packer *with) {
+  enum { BAND = 64 };  // of the depth, so that a transposition stays in the cache
+  const int64_t *strides = with->from.strides + with->of->work->epilogue.space.rank - 2;
+  const int64_t depth = with->of->depth->value;
+  for (int64_t k = 0; k < depth; k += BAND)
+    for (int64_t n = 0; n < with->of->columns->value; n++)
+      pack_run(with, n * with->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(BAND, depth - k));
+}
+
+// Where the product's tap lies among the weights of a filter. False if the phase has no weight there.
+static bool find_tap(const packer *with, int64_t phase, int64_t tap, int64_t *offset) {
+  const window *seen = &with->of->taps, *given = &with->of->work->as.conv.window;
+  *offset = 0;
+  for (int i = seen->rank - 1; i >= 0; tap /= seen->size[i--]) {
+    int64_t index = tap % seen->size[i];
+    if (with->of->work->as.conv.transposed && given->stride[i] > 1) {
+      const int64_t shift = phase % given->stride[i] + index * given->stride[i];
+      phase /= given->stride[i];
+      index = shift / given->dilation[i];
+      if (shift % given->dilation[i] || index >= given->size[i]) return false;
+    }
+    *offset += index * with->from.strides[2 + i];
+  }
+  return true;
+}
+
+static void pack_filters(const packer *with) {
+  const gemm *of = with->of;
+  const int64_t *strides = with->from.strides;
+  const int64_t columns = of->columns->value, group_channels = of->channels / of->merged_groups;
+  for (int64_t row = 0; row < of->batches->value * columns; row++) {
+    const int64_t batch = row / columns, column = row % columns, filter = batch / of->phases * columns + column;
+    const int64_t first = row * with->pitch + column / (columns / of->merged_groups) * group_channels;
+    for (int64_t tap = 0, offset; tap * of->channel_pitch < of->depth->value; tap++)
+      if (find_tap(with, batch % of->phases, tap, &offset))
+        pack_run(with, first + tap * of->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
+  }
+}
+
+void gemm_pack(writer *w, gemm *of) {
+  dim_table *dims = w->plan->program->dims;
+  const bool convolves = of->work->op == OP_CONV;
+  const view *given = plain_load(&of->work->operands.items[1]);
+  const shape sizes = SHAPE(convolves ? of->batches : writer_dim(w, 1), of->columns, of->depth);
+  dim count;
+  view packed = view_laid_out(dims, of->element, sizes, order_row_major(3), chunk_elements(of), &count);
+  packer with = {of, weights_of(given), NULL, round_up(of->depth->value, chunk_elements(of))};
+
+  text name = {.arena = w->arena};
+  text_add(&name, "gemm %d %d %d %d %d", of->work->op, of->element, of->tensor_cores, of->batches->id * convolves,
+           (int)of->channel_pitch);
+  for (int i = 0; convolves && of->work->as.conv.transposed && i < of->taps.rank; i++)
+    text_add(&name, " %d/%d", (int)of->work->as.conv.window.stride[i], (int)of->work->as.conv.window.dilation[i]);
+  packed.buffer = plan_pack(w->plan, given, name.chars, MAX(count->value, 1) * type_size(of->element), &with.to);
+  if (with.to) (convolves ? pack_filters : pack_matrix)(&with);
+
+  expression *source = NEW(w->arena, expression);
+  *source = load_expression(w->arena, &packed, of->sum);
+  of->right = (factor){source, {WALK(one_axis(0), one_axis(1), one_axis(2))}, FETCH_COPIED, plain_load(source), false};
+}

@@ -1,0 +1,224 @@
+// The sizes of a product's kernel, and writing it.
+#include "cuda/product/wgmma.h"
+
+#include "cuda/codegen/pack.h"
+
+// ---- Sizes ----
+
+int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of) {
+  const int64_t column_tiles = ceil_div(problem->columns, of->columns);
+  const int64_t all = (int64_t)gpu->processors * of->blocks_per_sm;
+  // A block with resident weights must meet the same columns in every tile, and a norm's cluster spans them all.
+  const int64_t multiple = of->resident || problem->sequel.kind == SEQUEL_NORM ? column_tiles : 1 + of->paired;
+  return all / multiple * multiple;
+}
+
+dim tile_count(const stage *work, const product *problem, const tiling *of) {
+  const dim *out = work->epilogue.space.dims;
+  const dim bands = of->feed == FEED_PATCH
+                        ? dim_mul(out[0], dim_mul(dim_ceil_over(out[2], tile_rows(of) / 8), dim_ceil_over(out[3], 8)))
+                        : dim_ceil_over(problem->rows, row_step(problem, of) * (1 + of->paired));
+  return dim_times(bands, ceil_div(problem->columns, of->columns));
+}
+
+int64_t slot_bytes(const product *problem, const tiling *of) {
+  const int64_t rows = of->feed == FEED_PATCH ? patch_size(problem, of, 0) * patch_size(problem, of, 1) : tile_rows(of);
+  return round_up(rows * problem->row_bytes, 1024) + (of->resident ? 0 : of->columns * problem->row_bytes);
+}
+
+static int64_t room_bytes(const product *problem, const tiling *of) {
+  return of->split > 1 ? (int64_t)tile_rows(of) * of->columns * 4 : sequel_bytes(problem, of);
+}
+
+int64_t tiling_shared_bytes(const product *problem, const tiling *of) {
+  enum { BARRIER_BYTES = 640 };
+  const int64_t weights = of->resident ? product_chunks(problem) * problem->taps * of->columns * problem->row_bytes : 0;
+  return of->slots * slot_bytes(problem, of) + weights + room_bytes(problem, of) + BARRIER_BYTES;
+}
+
+// Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
+int consumer_registers(const tiling *of, bool *borrowed) {
+  enum { LANE_REGISTERS = 512, GRAIN = 8, MOST = 248, AMPLE_SPARE = 80 };
+  const int warps = (int)ceil_div((int64_t)(4 * of->consumers + 1) * of->blocks_per_sm, 4);
+  const bool needs_more = of->has_sequel || sum_registers(of) + AMPLE_SPARE > LANE_REGISTERS / warps;
+  *borrowed = needs_more && of->blocks_per_sm == 1 && of->consumers > 1;
+  const int even_share = LANE_REGISTERS / warps / GRAIN * GRAIN;
+  return *borrowed ? (even_share * warps - PRODUCER_REGISTERS) / of->consumers / GRAIN * GRAIN : MIN(even_share, MOST);
+}
+
+// ---- Writing ----
+
+int thread_columns(const stage *work, int64_t columns) {
+  bool bytes = columns % 64 == 0;
+  EACH (next, work->epilogue.stores) bytes &= type_size(next.view.type) == 1;
+  return bytes ? 16 : 8;
+}
+
+// With heads, each one's queries, keys and values are put side by side.
+static int64_t packed_column(const product *problem, int64_t column, int span) {
+  const int64_t head = problem->sequel.head_size, part = problem->columns / 3;
+  if (head) column = (column % part / head * 3 + column / part) * head + column % head;
+  return shuffled_column(column, span);
+}
+
+// See as_left_factor in sm90.cuh.
+static int64_t register_order(int64_t byte) { return (byte & ~(int64_t)60) | (byte & 12) << 2 | (byte & 48) >> 2; }
+
+// As [tap][chunk][column][row_bytes], already swizzled, so that any tile of columns is one plain copy. The last tile
+// may read on past the last column, into the next step or the room at the end.
+buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form) {
+  const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
+  const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
+  void *packed;
+  const char *key = format(w->arena, "wgmma %d %d %d %d %d %d", problem->type, (int)problem->merged_groups,
+                           (int)problem->group_columns, span, (int)problem->sequel.head_size, form);
+  buffer *result = plan_pack(w->plan, &problem->weights, key,
+                             (problem->taps * chunks * columns + WIDEST_TILE) * problem->row_bytes, &packed);
+  const weights from = weights_of(&problem->weights);
+  for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
+    for (int64_t column = 0; column < problem->columns; column++)
+      for (int64_t tap = 0; tap < problem->taps; tap++) {
+        const int64_t row =
+            ((tap * chunks + chunk) * columns + packed_column(problem, column, span)) * problem->row_bytes;
+        const int64_t own = from.sizes[1];
+        const int64_t first = problem->merged_groups ? column % problem->group_columns * problem->merged_groups /
+                                                           problem->group_columns * own
+                                                     : 0;
+        for (int64_t at = MAX(chunk * depth, first); at < MIN((chunk + 1) * depth, first + own); at++) {
+          const int64_t byte = (at - chunk * depth) * size;
+          char *to =
+              (char *)packed + ((row + (form == FROM_SHARED ? byte : register_order(byte))) ^ (row >> 7 & mask) << 4);
+          const int64_t offset = column * from.strides[0] + (at - first) * from.strides[1] + tap * from.strides[2];
+          if (size == 1)
+            *to = from.data[offset];
+          else
+            pack_weight(problem->type, to, 0, weight_at(&from, offset));
+        }
+      }
+  return result;
+}
+
+// [N, C, H, W] as [N, rows of windows, columns of windows, C, window height, window width].
+static void unfold_view(view *of, const stage *work) {
+  const int64_t *size = work->as.conv.window.size;
+  const dim *out = work->epilogue.space.dims, *strides = of->strides;
+  dim_table *dims = of->offset->table;
+  *of = (view){
+      of->buffer,
+      of->type,
+      SHAPE(out[0], out[2], out[3], of->shape.dims[1], dim_constant(dims, size[0]), dim_constant(dims, size[1])),
+      {strides[0], dim_times(strides[2], size[0]), dim_times(strides[3], size[1]), strides[1], strides[2], strides[3]},
+      of->offset};
+}
+
+static view write_unfolding(writer *w, const stage *work, const product *problem) {
+  dim_table *dims = w->plan->program->dims;
+  expression copy = {0};
+  EACH (next, work->operands.items->terms) {
+    if (next.kind == TERM_LOAD || next.kind == TERM_GATHER) unfold_view(&next.view, work);
+    PUSH(w->arena, copy.terms, next);
+  }
+  view shaped = view_dense(dims, NULL, problem->type, work->operands.items->space);
+  unfold_view(&shaped, work);
+  copy.space = shaped.shape;
+
+  dim count;
+  view matrix = view_laid_out(dims, problem->type, SHAPE(problem->rows, writer_dim(w, problem->channels)),
+                              order_row_major(2), 16 / type_size(problem->type), &count);
+  matrix.buffer = w->kernel->scratch;
+  shaped = matrix;
+  ASSERT(view_reshape(&shaped, copy.space));
+  PUSH(w->arena, copy.stores, (store){copy.terms.count - 1, shaped});
+  write_map_launch(w, &copy, 0);
+  return matrix;
+}
+
+// Padding can give an empty image a result. No tensor map is empty, so the zeros then come from past its last channel.
+static dim first_channel(const writer *w, const product *problem) {
+  if (!problem->window) return writer_dim(w, 0);
+  const dim *sizes = problem->activations.shape.dims;
+  const dim is_empty = dim_less(dim_min(sizes[1], sizes[2]), writer_dim(w, 1));
+  return dim_mul(is_empty, dim_times(dim_ceil_over(sizes[3], 16), 16));
+}
+
+static void define_activations(writer *w, const stage *work, const product *problem, const tiling *tile) {
+  parameter map = {0};
+  map.fields[MAP_BOX_WIDTH] = writer_dim(w, problem->row_bytes / type_size(problem->type));
+  map.fields[MAP_BOX_ROWS] = writer_dim(w, tile->feed == FEED_PATCH ? patch_size(problem, tile, 1) : tile_rows(tile));
+  if (tile->feed == FEED_PATCH) map.fields[MAP_BOX_PLANES] = writer_dim(w, patch_size(problem, tile, 0));
+  map.fields[MAP_IS_IM2COL] = writer_dim(w, tile->feed == FEED_IM2COL);
+  for (int axis = 0; axis < 2 && tile->feed == FEED_IM2COL; axis++) {
+    map.fields[MAP_LOWER_CORNER + 1 - axis] = dim_times(problem->window->before[axis], -1);
+    map.fields[MAP_UPPER_CORNER + 1 - axis] = upper_corner(work, axis);
+    map.fields[MAP_STEPS + 1 - axis] = writer_dim(w, problem->window->stride[axis]);
+  }
+  define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
+  define_int(w, "FIRST_CHANNEL", first_channel(w, problem));
+  define_window(w, "", problem->window, &work->epilogue.space);
+}
+
+void write_wgmma(writer *w) {
+  const stage *work = w->stages[0];
+  const tiling *tile = &SETTINGS(tiling, w->kernel);
+  product problem;
+  ASSERT(describe_product(w->plan, work, &problem));
+  if (w->kernel->stage_count > 1) ASSERT(describe_sequel(w->plan, work, w->stages[1], &problem));
+  if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
+
+  bool borrowed;
+  const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
+  const bool takes_wide_strips = tile->columns % 64 == 0 && tile->split == 1 && problem.sequel.kind != SEQUEL_NORM;
+  const int span = takes_wide_strips ? thread_columns(work, problem.columns) : 8;
+  const dim tiles = tile_count(work, &problem, tile);
+  w->narrow_index = true;
+  define_text(w, "Element", "%s", stored_type_code(problem.type));
+  define_int(w, "ROWS", problem.rows);
+  define_int(w, "TILES", tiles);
+  define_direction(w);
+  define_number(w, "COLUMNS", problem.columns);
+  define_number(w, "PACKED_COLUMNS", round_up(problem.columns, 32));
+  define_number(w, "CHANNELS", problem.channels);
+  define_number(w, "ROW_BYTES", problem.row_bytes);
+  define_number(w, "GROUPED", problem.merged_groups > 0);
+  // Rows that many tiles of columns read must outlast them all.
+  define_number(w, "SPENT_ROWS",
+                tile->feed == FEED_MATRIX && problem.columns <= 6 * (int64_t)tile->columns &&
+                    is_last_read(w, &problem.activations));
+  define_number(w, "FEED", tile->feed);
+  define_number(w, "TILE_COLUMNS", tile->columns);
+  define_number(w, "THREAD_COLUMNS", span);
+  define_number(w, "BANDS", tile->bands);
+  define_number(w, "CONSUMERS", tile->consumers);
+  define_number(w, "ALTERNATE", tile->alternate);
+  define_number(w, "RESIDENT", tile->resident);
+  define_number(w, "PAIRED", tile->paired);
+  define_number(w, "SPLIT", tile->split);
+  define_number(w, "CLUSTERED", cluster > 1 || problem.sequel.kind == SEQUEL_NORM);
+  define_number(w, "ROW_STEP", row_step(&problem, tile));
+  define_number(w, "ROOM_BYTES", room_bytes(&problem, tile));
+  define_number(w, "SLOTS", tile->slots);
+  define_number(w, "BLOCKS_PER_SM", tile->blocks_per_sm);
+  define_number(w, "SHARED_BYTES", tiling_shared_bytes(&problem, tile));
+  define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
+  define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
+  define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem.staged ? 72 : 40), 0));
+  define_number(w, "PROLOGUE", problem.staged != NULL);
+  define_pointer(w, "WEIGHTS", pack_product_weights(w, &problem, span, FROM_SHARED), "const char");
+  define_activations(w, work, &problem, tile);
+  define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
+
+  const walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
+  walk results = elements, operand = elements;
+  results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, span);
+  results.keep = tile->skips_store;
+  results.returns_stored = problem.sequel.kind && problem.sequel.kind != SEQUEL_NORM;
+  define_expression(w, "Epilogue", &work->epilogue, results);
+  operand.width = 16 / (int)type_size(problem.type);
+  operand.staged = problem.staged;
+  if (problem.staged) define_expression(w, "Operand", work->operands.items, operand);
+  if (problem.sequel.kind) define_sequel(w, &problem);
+
+  const int64_t at_once = resident_blocks(&w->plan->target, &problem, tile) / cluster;
+  finish_launch(w, "wgmma.cuh", dim_times(tile->split > 1 ? tiles : dim_min(tiles, writer_dim(w, at_once)), cluster),
+                128 * tile->consumers + (borrowed ? 128 : 32), (int)tiling_shared_bytes(&problem, tile));
+}

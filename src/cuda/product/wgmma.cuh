@@ -1,0 +1,263 @@
+// Matrix product and implicit-GEMM convolution on Hopper, with constant weights.
+//
+// One thread streams tiles into a ring in shared memory, ROW_BYTES of depth a step; CONSUMERS warpgroups multiply
+// them. Blocks are persistent. The variations:
+//   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
+//              pixels wide, that is loaded once and serves every tap
+//   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products
+//   RESIDENT   the block's weights are loaded once and stay
+//   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
+//   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
+//   GROUPED    each tile of columns has CHANNELS of its own
+//   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
+//   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
+#include "sm90.cuh"
+#include "wgmma_tile.cuh"
+#ifdef SEQUEL
+#include SEQUEL
+#else
+typedef PlainEnding<> Ending;
+#endif
+
+// ---- The producer ----
+
+INLINE const char *weights_for(const Params &p, int column, int step) {
+  return WEIGHTS + ((i64)step * PACKED_COLUMNS + column) * ROW_BYTES;
+}
+
+INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, int step, int slot) {
+  expect_bytes(memory.full(slot), A_BYTES + (RESIDENT ? 0 : B_BYTES));
+  const u32 to = memory.slot(slot) + A_ROOM, half = share.rank * (B_BYTES / 2);
+  const char *from = weights_for(p, tile.column, step);
+  if (PAIRED) load_bytes_for_pair(to + half, from + half, B_BYTES / 2, memory.full(slot));
+  if (!PAIRED && !RESIDENT) load_bytes(to, from, B_BYTES, memory.full(slot));
+}
+
+INLINE void load_activations(const Params &p, const Tile &tile, u32 step, u32 to, u32 barrier) {
+  const int first_channel = FIRST_CHANNEL + (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0);
+  const int channel = first_channel + step % CHUNKS * STEP_DEPTH, tap = step / CHUNKS;
+  const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
+  if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier, SPENT_ROWS);
+  if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier, false);
+  if (FEED == IM2COL)
+    load_tap(to, ACTIVATIONS, channel, x, y, tile.image, tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y,
+             barrier);
+}
+
+INLINE void produce(const Params &p, Memory memory) {
+  const Share share;
+  const Tile first(p, share, share.first_tile);
+  const int lane = threadIdx.x % 32, early = min(SLOTS, share.end_step - share.first_step);
+
+  // Weights do not depend on the previous kernel, so they come while it still runs: into the ring, or else into L2.
+  if (RESIDENT) {
+    if (!lane) expect_bytes(memory.delivered(), Memory::WEIGHT_BYTES);
+    __syncwarp();
+    for (int i = lane; i < CHUNKS * TAPS; i += 32)
+      load_bytes(memory.weights(i), weights_for(p, first.column, i), B_BYTES, memory.delivered());
+  }
+  if (lane < early) begin_step(p, memory, share, first, share.first_step + lane, lane);
+  if (!lane) Ending::load_weights(p, memory);
+  if (!RESIDENT && share.first_tile < COLUMN_TILES)
+    for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
+      prefetch_bytes(weights_for(p, first.column, step), B_BYTES);
+  __syncwarp();
+  await_previous_kernel();
+  if (lane < early) load_activations(p, first, share.first_step + lane, memory.slot(lane), memory.full(lane));
+  if (lane) return;
+
+  Ring<SLOTS> ring;
+  ring.advance(early);
+  for (int index = share.first_tile, done = early; index < TILES; index += share.tile_step, done = 0) {
+    const Tile tile(p, share, index);
+    for (int step = share.first_step + done; step < share.end_step; step++, ring.advance()) {
+      await(memory.empty(ring.slot), ring.phase ^ 1);
+      begin_step(p, memory, share, tile, step, ring.slot);
+      load_activations(p, tile, step, memory.slot(ring.slot), memory.full(ring.slot));
+    }
+  }
+}
+
+// ---- The consumers ----
+
+struct Consumer : Seat {
+  const Params &p;
+  Memory memory;
+  Share share;
+  Ring<SLOTS> ring;
+  Sums sums;
+
+  INLINE float sum_bits(int strip, int row, int column) { return bit_cast<float>(sums.at(strip, row, column)); }
+
+#if PROLOGUE
+  static constexpr int ROW_VECTORS = ROW_BYTES / 16, PASSES = BANDS * ROW_VECTORS / 2;
+  Operand::Fixed operand_fixed;
+  Operand::Loaded operand_loaded[PASSES];
+
+  // visit(pass, row in the tile, channel) for this thread's vectors of a step.
+  template <class Visit> INLINE void each_vector(const Tile &tile, int step, Visit visit) {
+    const int channel = step * STEP_DEPTH + lane % ROW_VECTORS * Operand::WIDTH;
+    UNROLLED (int pass = 0; pass < PASSES; pass++) {
+      const int row = first_row + (pass * 128 + threadIdx.x % 128) / ROW_VECTORS;
+      if (channel < CHANNELS && tile.row + row < ROWS) visit(pass, row, channel);
+    }
+  }
+
+  INLINE void prepare_prologue(const Tile &tile, int step) {
+    each_vector(tile, step, [&](int pass, int row, int channel) {
+      if (!pass) operand_fixed = Operand::fixed(p, channel);
+      operand_loaded[pass] = Operand::load(p, tile.row + row, channel);
+    });
+  }
+
+  INLINE void run_prologue(const Tile &tile, int step) {
+    each_vector(tile, step, [&](int pass, int row, int channel) {
+      constexpr int V = Operand::WIDTH;
+      Element *at =
+          (Element *)(shared + ring.slot * SLOT_BYTES + swizzled<ROW_BYTES>(row * ROW_BYTES + lane % ROW_VECTORS * 16));
+      const auto x = widen_all(load_lanes<V>(at));
+      store_lanes<V>(
+          at, narrow_all<Element>(Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
+    });
+    publish_shared();
+    if (step + 1 < share.end_step) prepare_prologue(tile, step + 1);
+    sync_warpgroups(CONSUMERS + group, 1);
+  }
+#else
+  INLINE void prepare_prologue(const Tile &, int) {}
+  INLINE void run_prologue(const Tile &, int) {}
+#endif
+
+  INLINE void multiply_step(int step) {
+    constexpr int GROUP_STRIDE = (FEED == PATCH ? PATCH_X : 8) * ROW_BYTES;
+    constexpr int SLICES = CHUNKS > 1 ? ROW_BYTES / 32 : (CHANNELS * sizeof(Element) + 31) / 32;
+    const u64 a = describe_operand<ROW_BYTES>(memory.slot(ring.slot) + first_row / 8 * GROUP_STRIDE, GROUP_STRIDE);
+    const u64 b = describe_operand<ROW_BYTES>(RESIDENT ? memory.weights(step) : memory.slot(ring.slot) + A_ROOM);
+    begin_products();
+    UNROLLED (int tap = 0; tap < STEP_TAPS; tap++) {
+      const int shift = (tap / WINDOW_X * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * ROW_BYTES;
+      UNROLLED (int slice = 0; slice < SLICES; slice++)
+        UNROLLED (int band = 0; band < BANDS; band++)
+          wgmma(sums.bands[band], a + (shift + band * 8 * GROUP_STRIDE + slice * 32) / 16,
+                b + (tap * CHUNKS * B_BYTES + slice * 32) / 16, tap || slice || step != share.first_step);
+    }
+    commit_products();
+  }
+
+  INLINE void release(int slot) const {
+    if (PAIRED && lane < 2) arrive_in(lane, memory.empty(slot));
+    if (!PAIRED && !lane) arrive(memory.empty(slot));
+  }
+
+  INLINE void multiply(const Tile &tile, int round) {
+    prepare_prologue(tile, share.first_step);
+    if (ORDERED) await(memory.turn(group), (round & 1) ^ !group);
+    // The first product ignores them, but the assembler cannot tell, and would keep them all through the sequel.
+    if (Ending::NEEDS_REGISTERS) sums = {};
+    int previous = 0;
+    ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
+      await(memory.full(ring.slot), ring.phase);
+      run_prologue(tile, step);
+      multiply_step(step);
+      await_products<1>();
+      if (step != share.first_step) release(previous);
+      previous = ring.slot;
+    }
+    if (ORDERED && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
+    sums.await_all();
+    release(previous);
+  }
+
+  INLINE void run_tiles() {
+    if (ALTERNATE) ring.advance(group * STEPS);
+    int index = share.first_tile + (ALTERNATE ? group * share.tile_step : 0);
+    Ending ending;
+    for (int round = 0; index < TILES; index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
+      const Place place(p, *this, Tile(p, share, index), round);
+      ending.load_constants(p, place);
+      if (!round) await_previous_kernel();
+      ending.load(p, place);
+      if (RESIDENT && !round) await(memory.delivered(), 0);
+      multiply(place.tile, round);
+      ending.finish(p, place, sums);
+    }
+  }
+
+  // The tile is cut into units of 8 rows by 32 columns, which are dealt out to the blocks and then to their warps.
+  // Each unit's sums are added in the order of the blocks, so the result does not depend on timing.
+  INLINE void run_split_tile() {
+    constexpr int WARPS = 4 * CONSUMERS, OWNED = WARPS * 2 * STRIPS / SPLIT, MINE = (OWNED + WARPS - 1) / WARPS;
+    const Tile tile(p, share, share.first_tile);
+    const int me = group * 4 + warp;
+    if (!threadIdx.x) expect_bytes(memory.delivered(), TILE_ROWS * TILE_COLUMNS * 4);
+
+    Strips<Epilogue, 1, 1, SPARE_REGISTERS, Adjacent<THREAD_COLUMNS>> strips[MINE];
+    Index rows[MINE];
+    int columns[MINE];
+    UNROLLED (int i = 0; i < MINE; i++) {
+      const int owned = me + i * WARPS, unit = owned * SPLIT + share.rank;
+      rows[i] = owned < OWNED ? tile.row_at(p, unit / STRIPS * 8 + lane / 4) : -1;
+      columns[i] = tile.column + unit % STRIPS * 32 + lane % 4 * 8;
+      strips[i].load_constants(p, columns[i]);
+    }
+    await_previous_kernel();
+    UNROLLED (int i = 0; i < MINE; i++) strips[i].load(p, &rows[i], columns[i]);
+    multiply(tile, 0);
+
+    UNROLLED (int i = 0; i < 2 * STRIPS; i++) {
+      const int unit = me * 2 * STRIPS + i, s = i % STRIPS, r = i / STRIPS;
+      const u32 to = memory.base + Memory::ROOM_AT + (unit / SPLIT * SPLIT + share.rank) * 1024 + lane * 16;
+      UNROLLED (int c = 0; c < 8; c += 4)
+        send_to(unit % SPLIT, to + c * 128, sum_bits(s, r, c), sum_bits(s, r, c + 1), sum_bits(s, r, c + 2),
+                sum_bits(s, r, c + 3), memory.delivered());
+    }
+    await(memory.delivered(), 0);
+    UNROLLED (int i = 0; i < MINE; i++) {
+      if (me + i * WARPS >= OWNED) continue;
+      const auto *parts = (const Accumulator *)(shared + Memory::ROOM_AT) + (me + i * WARPS) * SPLIT * 256 + lane * 4;
+      Accumulator total[8] = {};
+      UNROLLED (int part = 0; part < 2 * SPLIT; part++) {
+        const auto four = load_lanes<4>(parts + part * 128);
+        UNROLLED (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];
+      }
+      strips[i].finish(p, &rows[i], columns[i], [&](int, int, int c) { return total[c]; });
+    }
+  }
+};
+
+#if CLUSTERED
+#define CLUSTER __cluster_dims__(Ending::CLUSTER_SIZE, 1, 1)
+#else
+#define CLUSTER
+#endif
+
+extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run(const __grid_constant__ Params p) {
+  constexpr int BARRIERS = Memory::OWN_BARRIERS + Ending::BARRIERS;
+  static_assert(Memory::BARRIERS_AT + 8 * BARRIERS <= SHARED_BYTES && BARRIERS <= THREADS);
+  const Memory memory;
+  const int i = threadIdx.x;
+  if (i < BARRIERS) {
+    init_barrier(memory.barrier(i), Memory::arrivals(i));
+    publish_shared();
+  }
+  if (i == 128 * CONSUMERS) prefetch_map(ACTIVATIONS);
+  if (CLUSTERED)
+    sync_cluster();
+  else
+    __syncthreads();
+  let_next_kernel_start();
+
+  if (i >= 128 * CONSUMERS) {
+    if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<PRODUCER_REGISTERS>();
+    if (i < 128 * CONSUMERS + 32) produce(p, memory);
+  } else {
+    if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
+    Consumer consumer{{}, p};
+    if constexpr (SPLIT > 1)
+      consumer.run_split_tile();
+    else
+      consumer.run_tiles();
+    // The other block may still be releasing slots in this one.
+    if (PAIRED) sync_cluster();
+  }
+}

@@ -1,0 +1,101 @@
+// The Hopper routine for matrix products and convolutions, shared between its files.
+// wgmma.cuh explains the terms.
+#pragma once
+
+#include "cuda/codegen/sm90.h"
+
+typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH } feed;
+
+enum { WIDEST_TILE = 256, PRODUCER_REGISTERS = 40 };
+
+// The stage after a product, where the same kernel runs it.
+typedef struct sequel {
+  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL } kind;
+  const stage *stage;
+  int64_t tokens, head_size;  // attention
+  int parts[3];               // attention: which third of the columns the queries, the keys and the values are
+  int64_t weight_bytes;       // product
+} sequel;
+
+// A stage as [rows, taps * channels] x [taps * channels, columns].
+typedef struct product {
+  stoker_type type;  // of both operands, but that integer weights are signed; FLOAT32 is TF32
+  dim rows;
+  int64_t columns, channels, taps;
+  // Groups are merged until they fill a tile, with zeros between them. Each tile then has `channels` of its own.
+  int64_t merged_groups, group_columns;  // 0 where there are no groups
+  int row_bytes;
+  coordinate row_axes, column_axis;  // of the result
+
+  const window *window;  // NULL where the activations are a plain matrix
+  view activations;      // [rows, channels], or with a window [N, H, W, channels]
+  view weights;          // [columns, channels, taps]
+  const term *staged;    // where the operand is an expression, the load in it that `activations` is
+  bool unfolds;          // windows that tile the image are first copied out as a matrix, to scratch
+  sequel sequel;
+} product;
+
+// ---- wgmma_describe.c ----
+
+// False if the routine cannot run the stage.
+bool describe_product(const plan *of, const stage *work, product *found);
+// Describes a pointwise convolution as one with a window after all, if it can be.
+bool describe_with_window(const stage *work, product *found);
+// Takes a view of the product's result to [rows, columns], if strides can.
+bool as_result_matrix(const product *of, view *result);
+// How far past the input's last pixel a convolution's last window starts.
+dim upper_corner(const stage *work, int axis);
+
+// ---- wgmma.c ----
+
+// A kernel's settings.
+typedef struct tiling {
+  int feed, columns;
+  int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
+  int alternate, resident, paired, split;
+  int slots, blocks_per_sm;
+  int has_sequel, skips_store;  // the second, if only the sequel reads the result
+} tiling;
+
+static inline int tile_rows(const tiling *of) { return 64 * of->bands * (of->alternate ? 1 : of->consumers); }
+static inline int sum_registers(const tiling *of) { return of->bands * of->columns / 2; }
+// How far apart tiles start.
+static inline int64_t row_step(const product *problem, const tiling *of) {
+  return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(of);
+}
+// How many steps of row_bytes cover the channels.
+static inline int64_t product_chunks(const product *of) {
+  return ceil_div(of->channels * type_size(of->type), of->row_bytes);
+}
+static inline int64_t tile_steps(const product *problem, const tiling *of) {
+  return product_chunks(problem) * (of->feed == FEED_PATCH ? 1 : problem->taps);
+}
+// Pixels along axis 0 (down) or 1 (across) of a tile's patch.
+static inline int64_t patch_size(const product *problem, const tiling *of, int axis) {
+  return (axis ? 8 : tile_rows(of) / 8) + (problem->window->size[axis] - 1) * problem->window->dilation[axis];
+}
+
+// How many blocks run at once.
+int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of);
+// Tiles of rows, counting a pair as one, times tiles of columns.
+dim tile_count(const stage *work, const product *problem, const tiling *of);
+// Shared memory: one slot of the ring, and all of a block's.
+int64_t slot_bytes(const product *problem, const tiling *of);
+int64_t tiling_shared_bytes(const product *problem, const tiling *of);
+// How many registers a consumer thread may have, and whether it must take some from the producer for that.
+int consumer_registers(const tiling *of, bool *borrowed);
+// How many neighbouring columns a thread should finish, for stores of 16 bytes.
+int thread_columns(const stage *work, int64_t columns);
+// `span` is such a number, and `form` says where the product takes its left factor from.
+buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form);
+
+// ---- wgmma_sequel.c ----
+
+// Fills in problem->sequel. False, with `problem` no longer of use, if `next` is NULL or the kernel cannot run it.
+bool describe_sequel(const plan *of, const stage *work, const stage *next, product *problem);
+// Whether the tiling can run the sequel, if there is one. `crowded`: there are more blocks than multiprocessors.
+bool sequel_suits(const target *gpu, const product *problem, const tiling *of, bool crowded);
+// Its room in shared memory.
+int64_t sequel_bytes(const product *problem, const tiling *of);
+// Defines SEQUEL, and what that header needs.
+void define_sequel(writer *w, const product *problem);

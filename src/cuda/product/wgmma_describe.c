@@ -1,0 +1,159 @@
+// Describing a stage as a product.
+#include "cuda/codegen/pack.h"
+#include "cuda/product/wgmma.h"
+
+static bool as_matrix(view *of, const product *problem) {
+  return view_reshape(of, SHAPE(problem->rows, dim_constant(problem->rows->table, problem->channels)));
+}
+
+static view channels_last(const view *image) {
+  view moved = *image;
+  view_transpose(&moved, (const int[]){0, 2, 3, 1});
+  return moved;
+}
+
+dim upper_corner(const stage *work, int axis) {
+  const window *taps = &work->as.conv.window;
+  const dim last_start =
+      dim_sub(dim_times(dim_plus(work->epilogue.space.dims[2 + axis], -1), taps->stride[axis]), taps->before[axis]);
+  return dim_plus(dim_sub(last_start, work->operands.items->space.dims[2 + axis]), 1);
+}
+
+static bool within(dim size, int64_t limit) { return size->low >= -limit && size->high <= limit; }
+
+enum { LARGEST_CORNER = 127, LARGEST_STRIDE = 8 };
+
+static bool window_suits_im2col(const window *taps, int axis) {
+  return within(taps->before[axis], LARGEST_CORNER / 2) && taps->stride[axis] <= LARGEST_STRIDE &&
+         taps->size[axis] * taps->dilation[axis] <= LARGEST_CORNER;
+}
+
+static bool suits_im2col(const stage *work) {
+  const window *taps = &work->as.conv.window;
+  for (int axis = 0; axis < 2; axis++) {
+    const dim upper = upper_corner(work, axis);
+    // With dynamic sizes and a stride, the corner is a remainder that bounds cannot see; padding decides its range.
+    if (!window_suits_im2col(taps, axis) || (dim_is_constant(upper) && !within(upper, LARGEST_CORNER))) return false;
+  }
+  return true;
+}
+
+// Whether the windows lie side by side inside the image, as a vision transformer's patches do.
+static bool windows_tile_image(const stage *work) {
+  const window *taps = &work->as.conv.window;
+  for (int axis = 0; axis < 2; axis++)
+    if (taps->size[axis] != taps->stride[axis] || taps->dilation[axis] != 1 || !dim_is(taps->before[axis], 0) ||
+        !dim_at_most(dim_times(work->epilogue.space.dims[2 + axis], taps->size[axis]),
+                     work->operands.items->space.dims[2 + axis]))
+      return false;
+  return true;
+}
+
+static bool describe_pointwise(const stage *work, product *found) {
+  const expression *x = work->operands.items;
+  const coordinate channels = one_axis(1);
+  const int width = 16 / (int)type_size(found->type);
+  for (const term *load = x->terms.items; load && load < x->terms.items + x->terms.count; load++) {
+    if (load->kind != TERM_LOAD || !(type_is_float(load->type) || load->type == found->type)) continue;
+    found->activations = channels_last(&load->view);
+    if (!as_matrix(&found->activations, found) || !suits_tma(&found->activations, found->type)) continue;
+    found->staged = plain_load(x) ? NULL : load;
+    return !found->staged || widest_vector(found->rows->table, x, &channels, width) == width;
+  }
+  return false;
+}
+
+static bool merge_groups(int64_t groups, product *found) {
+  const int64_t filters = found->columns / groups;
+  // A depthwise convolution would be nearly all zeros.
+  for (int64_t merged = 1; found->channels > 1 && merged * filters <= WIDEST_TILE && merged <= groups; merged++) {
+    if (merged * filters % 32 || merged * found->channels * type_size(found->type) % 16) continue;
+    found->merged_groups = merged;
+    found->group_columns = merged * filters;
+    found->channels *= merged;
+    return true;
+  }
+  return false;
+}
+
+bool describe_with_window(const stage *work, product *found) {
+  const view *image = plain_load(work->operands.items);
+  if (!image) return false;
+  const view pixels = channels_last(image);
+  if (!suits_tma(&pixels, found->type) || !suits_im2col(work)) return false;
+  found->activations = pixels;
+  found->window = &work->as.conv.window;
+  return true;
+}
+
+static bool describe_conv(const stage *work, product *found) {
+  const window *taps = &work->as.conv.window;
+  if (taps->rank != 2 || work->as.conv.transposed) return false;
+  dim_table *dims = found->weights.offset->table;
+  const dim columns = found->weights.shape.dims[0], channels = found->weights.shape.dims[1];
+  found->row_axes = (coordinate){3, {0, 2, 3}};
+  found->column_axis = one_axis(1);
+  found->rows = coordinate_size(dims, &work->epilogue.space, &found->row_axes);
+  found->columns = columns->value;
+  found->channels = channels->value;
+  found->taps = taps->size[0] * taps->size[1];
+  if (!view_reshape(&found->weights, SHAPE(columns, channels, dim_constant(dims, found->taps)))) return false;
+
+  const int64_t groups = work->as.conv.groups;
+  if (groups > 1 && !merge_groups(groups, found)) return false;
+
+  const bool tiles = groups == 1 && windows_tile_image(work);
+  if (tiles && found->taps == 1 &&
+      coordinate_size(dims, &work->operands.items->space, &found->row_axes) == found->rows &&
+      describe_pointwise(work, found))
+    return true;
+  found->staged = NULL;
+  if (describe_with_window(work, found)) return true;
+  found->unfolds = true;
+  found->channels *= found->taps;
+  found->taps = 1;
+  return tiles &&
+         view_reshape(&found->weights, SHAPE(columns, dim_constant(dims, found->channels), dim_constant(dims, 1)));
+}
+
+static bool describe_matmul(const stage *work, product *found) {
+  dim_table *dims = found->weights.offset->table;
+  const int rank = work->epilogue.space.rank;
+  const view *b = &found->weights;
+  for (int axis = 0; axis < rank - 2; axis++)
+    if (!dim_is(b->strides[axis], 0)) return false;
+  if (!plain_load(work->operands.items) || !dim_is_constant(b->shape.dims[rank - 1]) ||
+      !dim_is_constant(b->shape.dims[rank - 2]))
+    return false;
+  found->row_axes = axis_range(0, rank - 1);
+  found->column_axis = one_axis(rank - 1);
+  found->rows = shape_product(dims, &work->epilogue.space, 0, rank - 1);
+  found->columns = b->shape.dims[rank - 1]->value;
+  found->channels = b->shape.dims[rank - 2]->value;
+  found->taps = 1;
+  found->weights = (view){b->buffer,
+                          b->type,
+                          SHAPE(b->shape.dims[rank - 1], b->shape.dims[rank - 2], dim_constant(dims, 1)),
+                          {b->strides[rank - 1], b->strides[rank - 2], dim_constant(dims, 0)},
+                          b->offset};
+  found->activations = *plain_load(work->operands.items);
+  return as_matrix(&found->activations, found) && suits_tma(&found->activations, found->type);
+}
+
+bool describe_product(const plan *of, const stage *work, product *found) {
+  if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
+    return false;
+  *found = (product){.type = tensor_core_type(&of->target, work->precision, work->result_type),
+                     .weights = *plain_load(&work->operands.items[1])};
+  const view *x = plain_load(work->operands.items);
+  if (x && multiplies_bytes(&of->target, x->type, found->weights.type)) found->type = x->type;
+  if (!found->type || !(work->op == OP_CONV ? describe_conv(work, found) : describe_matmul(work, found))) return false;
+  const int64_t bytes = found->channels * type_size(found->type);
+  found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
+  return found->channels > 0 && found->columns > 0;
+}
+
+bool as_result_matrix(const product *of, view *result) {
+  if (of->column_axis.axes[0] == 1 && result->shape.rank == 4) *result = channels_last(result);
+  return view_reshape(result, SHAPE(of->rows, dim_constant(of->rows->table, of->columns)));
+}

@@ -1,0 +1,227 @@
+// Which tilings of a product are worth timing: all that fit are ranked by a rough model of the hardware.
+#include <math.h>
+#include <stdlib.h>
+
+#include "cuda/product/wgmma.h"
+#include "stage/saturation.h"
+
+enum { L1_FOR_STREAMS = 64 * 1024 };
+enum { SHARED_PER_SM = 228 * 1024, RESERVED_PER_BLOCK = 1024, MOST_SLOTS = 18, MOST_CANDIDATES = 1024 };
+
+typedef struct candidate {
+  tiling tiling;
+  double clocks;
+  int order;
+} candidate;
+
+typedef struct search {
+  const site *at;
+  product problem;
+  bool skips_store, streams;
+  int count;
+  candidate found[MOST_CANDIDATES];
+} search;
+
+// Gives the ring what shared memory is left, and no more than it can use. False if that is too little.
+static bool fit_slots(const product *problem, tiling *tile, int64_t rounds, bool streams) {
+  const int64_t steps = ceil_div(tile_steps(problem, tile), tile->split);
+  tile->slots = 0;
+  const int64_t room = SHARED_PER_SM / tile->blocks_per_sm - RESERVED_PER_BLOCK - tiling_shared_bytes(problem, tile);
+  const int64_t useful = rounds == 1 && dim_is_constant(problem->rows) ? steps : MAX(steps * rounds, 2);
+  int64_t slots = MIN(MIN(room / slot_bytes(problem, tile), MOST_SLOTS), useful);
+  // What shared memory leaves is L1, where an epilogue's loads need room while they are in flight.
+  const int64_t modest = (room - L1_FOR_STREAMS / tile->blocks_per_sm) / slot_bytes(problem, tile);
+  if (streams && rounds > 1) slots = MIN(slots, MAX(modest, MAX(2 * steps, 3)));
+  // Consumers with slots of their own need not wait for each other.
+  if (tile->alternate && slots >= tile->consumers * steps) slots -= slots % (tile->consumers * steps);
+  tile->slots = (int)slots;
+  return slots >= MIN(useful, tile->feed == FEED_PATCH ? 2 : 3);
+}
+
+static double clocks_per_result(const stage *work) {
+  enum { SATURATION_TERMS = 6 };
+  const expression *of = &work->epilogue;
+  int terms = of->terms.count;
+  EACH (next, of->terms) terms -= saturated_term(of, &next) >= 0 ? SATURATION_TERMS - 1 : 0;
+  return 0.06 + 0.008 * terms;
+}
+
+static double sequel_clocks_per_row(const product *problem) {
+  const sequel *next = &problem->sequel;
+  if (next->kind != SEQUEL_PRODUCT) return 0.15 * (double)next->tokens;
+  const shape *space = &next->stage->epilogue.space;
+  const int64_t columns = space->dims[next->stage->op == OP_CONV ? 1 : space->rank - 1]->value;
+  return (double)next->weight_bytes / 4096 + (double)columns * clocks_per_result(next->stage);
+}
+
+static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
+  const product *problem = &state->problem;
+  const int64_t at_once = resident_blocks(&state->at->plan->target, problem, tile);
+  const double processors = (double)MAX(at_once / tile->blocks_per_sm, 1);
+  const double rows = tile_rows(tile), columns = tile->columns;
+  const double blocks = (double)tiles * tile->split * (1 + tile->paired), per_sm = ceil(blocks / processors);
+  const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
+  const double slices = problem->row_bytes / 32.0 * (tile->feed == FEED_PATCH ? (double)problem->taps : 1);
+
+  // A product is bound by the tensor cores when it is wide, and by reading shared memory when it is narrow.
+  const double multiply =
+      steps * slices * rows / 64 * fmax(columns / 2, 20 + columns / 4) + (problem->staged ? steps * 200 : 0);
+  const double bytes = (double)slot_bytes(problem, tile) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
+  const double load = steps * bytes / (blocks > processors ? 44 : 90);
+  // A short ring holds too little of one tile to cover the next one's latency.
+  const double starved =
+      blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;
+  const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
+  const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
+  const double epilogue =
+      rows * columns / tile->split * clocks_per_result(site_stage(state->at)) + rows * sequel_clocks_per_row(problem);
+
+  const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
+  const double exchange =
+      tile->split > 1 ? 900 + rows * columns / 6 + (blocks > processors * 0.8 ? 100 * tile->split : 0) : 0;
+  return exchange +
+         (overlaps ? per_sm * (fmax(body, epilogue) + 100) + fmin(body, epilogue) : per_sm * (body + epilogue + 300));
+}
+
+static void consider(search *state, tiling tile, int64_t tiles) {
+  const product *problem = &state->problem;
+  const int processors = state->at->plan->target.processors;
+  const int64_t blocks = tiles * tile.split * (1 + tile.paired), steps = tile_steps(problem, &tile);
+  const int64_t rounds = MAX(ceil_div(blocks, MAX(resident_blocks(&state->at->plan->target, problem, &tile), 1)), 1);
+  const bool crowded = blocks > processors;
+  bool borrowed;
+
+  if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
+  if (!sequel_suits(&state->at->plan->target, problem, &tile, crowded)) return;
+  if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->at, problem->rows), 1))
+    return;
+  if (sum_registers(&tile) + (problem->staged ? 64 : 44) > consumer_registers(&tile, &borrowed)) return;
+  if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
+  if (tile.split > 1 && (tile.split > steps || tile.bands > 1 || tile.consumers > 2 || tile.alternate || tile.paired ||
+                         tile.resident || blocks > processors * 3 / 2))
+    return;
+  if (tile.paired && (tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128)) return;
+  if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
+                          ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
+                    : tile.feed == FEED_PATCH)
+    return;
+  if (!fit_slots(problem, &tile, tile.split > 1 ? 1 : rounds, state->streams) || state->count == MOST_CANDIDATES)
+    return;
+  // Where the next kernel's blocks fit beside this one's, they start early and fetch their weights.
+  if (!crowded && tile.blocks_per_sm == 1 &&
+      tiling_shared_bytes(problem, &tile) <= SHARED_PER_SM / 2 - RESERVED_PER_BLOCK && tile.consumers == 1)
+    return;
+  const double penalty = !crowded && tile.blocks_per_sm == 1 ? 150 : 0;
+  state->found[state->count] = (candidate){tile, estimate_clocks(state, &tile, tiles) + penalty, state->count};
+  state->count++;
+}
+
+static void consider_shape(search *state, tiling tile) {
+  int64_t tiles[2];
+  for (tile.paired = 0; tile.paired <= 1; tile.paired++)
+    tiles[tile.paired] = size_at(state->at, tile_count(site_stage(state->at), &state->problem, &tile));
+  for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
+    for (tile.resident = 0; tile.resident <= 1; tile.resident++)
+      for (tile.paired = 0; tile.paired <= 1; tile.paired++)
+        for (tile.split = 1; tile.split <= 8; tile.split *= 2) consider(state, tile, tiles[tile.paired]);
+}
+
+static void consider_feed(search *state, feed way) {
+  static const struct {
+    int bands, consumers, alternate;
+  } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1}, {2, 2, 1}, {1, 3, 1}, {1, 4, 1}};
+  for (int columns = 32; columns <= WIDEST_TILE; columns += 32)
+    for (int i = 0; i < COUNT_OF(crews); i++)
+      consider_shape(state, (tiling){.feed = way,
+                                     .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
+                                     .skips_store = state->skips_store,
+                                     .columns = columns,
+                                     .bands = crews[i].bands,
+                                     .consumers = crews[i].consumers,
+                                     .alternate = crews[i].alternate});
+}
+
+static int fastest_first(const void *left, const void *right) {
+  const candidate *a = left, *b = right;
+  return a->clocks != b->clocks ? (a->clocks > b->clocks) - (a->clocks < b->clocks) : a->order - b->order;
+}
+
+static const char *tiling_name(arena *arena, const product *problem, const tiling *tile) {
+  text name = {.arena = arena};
+  text_add(&name, "wgmma %dx%d%s, %d %s, %d slots, %d a multiprocessor", tile_rows(tile), tile->columns,
+           tile->feed == FEED_PATCH ? " patch" : "", tile->consumers, tile->alternate ? "alternating" : "sharing",
+           tile->slots, tile->blocks_per_sm);
+  if (tile->resident) text_add(&name, ", resident");
+  if (tile->paired) text_add(&name, ", paired");
+  if (tile->split > 1) text_add(&name, ", split %d", tile->split);
+  if (problem->sequel.kind) text_add(&name, ", with %s", op_name(problem->sequel.stage->op));
+  return name.chars;
+}
+
+static bool same_kind(const tiling *a, const tiling *b) {
+  return a->feed == b->feed && a->alternate == b->alternate && a->paired == b->paired && a->split == b->split &&
+         a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident;
+}
+
+static bool reads_stream(const stage *work) {
+  EACH (next, work->epilogue.terms)
+    if (next.kind == TERM_LOAD && next.view.buffer && is_large_stream(&next.view)) return true;
+  return false;
+}
+
+static void propose_best(const site *at, const product *problem, int wanted, kernel_list *proposals) {
+  search state = {.at = at, .problem = *problem};
+  state.streams = reads_stream(site_stage(at)) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
+  state.skips_store = problem->sequel.kind && is_private_to(at, 2, site_stage(at)->epilogue.stores.items->view.buffer);
+  const bool pools = problem->sequel.kind == SEQUEL_POOL;
+  if (!pools) consider_feed(&state, problem->window ? FEED_IM2COL : FEED_MATRIX);
+  if (problem->window && (problem->taps > 1 || pools) && problem->taps <= 25 &&
+      problem->window->stride[0] * problem->window->stride[1] == 1)
+    consider_feed(&state, FEED_PATCH);
+
+  // The model is better within a kind of tiling than between kinds, so each choice makes its kind look worse.
+  candidate *found = state.found;
+  for (int i = 0; i < MIN(state.count, wanted); i++) {
+    qsort(found + i, (size_t)(state.count - i), sizeof *found, fastest_first);
+    const tiling *next = &found[i].tiling;
+    for (int j = i + 1; j < state.count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
+
+    kernel *proposal = propose_kernel(at, proposals, ROUTINE_WGMMA, tiling_name(at->plan->arena, problem, next));
+    SETTINGS(tiling, proposal) = *next;
+    proposal->stage_count = problem->sequel.kind ? 2 : 1;
+    if (problem->unfolds)
+      proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
+  }
+}
+
+static bool nearly_fills(int64_t size, int64_t tile) { return size * 8 >= round_up(size, tile) * 6; }
+
+// Where a sequel has always been the faster: it saves a trip through memory, and its tiles are full and fill the GPU.
+static bool is_sure_gain(const site *at, const product *problem) {
+  enum { SMALL_WEIGHTS = 80 * 1024 };
+  const sequel *next = &problem->sequel;
+  const int64_t rows = size_at(at, problem->rows), processors = at->plan->target.processors;
+  if (next->kind == SEQUEL_ATTENTION)
+    return nearly_fills(next->tokens, 64) &&
+           rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
+  if (rows < 256 * processors ||
+      problem->taps * problem->channels * problem->columns * type_size(problem->type) > SMALL_WEIGHTS)
+    return false;
+  const dim *out = site_stage(at)->epilogue.space.dims;
+  if (next->kind == SEQUEL_POOL) return nearly_fills(size_at(at, out[2]), 8) && nearly_fills(size_at(at, out[3]), 8);
+  return next->kind == SEQUEL_PRODUCT && !problem->window && problem->columns > problem->channels &&
+         next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(at));
+}
+
+void propose_wgmma(const site *at, kernel_list *proposals) {
+  static const int wanted[] = {1, 4, 8, 40};
+  const stage *work = site_stage(at);
+  product alone;
+  if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, work, &alone)) return;
+  product longer = alone;
+  const bool goes_on = describe_sequel(at->plan, work, stage_ahead(at, 1), &longer);
+  const bool surely = goes_on && is_sure_gain(at, &longer);
+  if (surely) propose_best(at, &longer, MAX(wanted[at->effort] / 2, 1), proposals);
+  propose_best(at, &alone, wanted[at->effort], proposals);
+  if (goes_on && !surely && at->effort) propose_best(at, &longer, wanted[at->effort] / 2, proposals);
+}

@@ -1,0 +1,200 @@
+// The stages that a product's kernel can go on to. Each has a header, wgmma_*.cuh.
+#include "cuda/attention/attention.h"
+#include "cuda/product/wgmma.h"
+
+enum { LARGEST_HELD_WEIGHTS = 128 * 1024, LARGEST_CLUSTER = 8 };
+
+static int vector_width(const stage *work, coordinate along, int limit) {
+  return widest_vector(work->epilogue.space.dims[0]->table, &work->epilogue, &along, limit);
+}
+
+// ---- A norm of whole rows ----
+
+static bool describe_norm(const stage *work, const product *problem, const view *written, const stage *norm) {
+  if (work->op != OP_MATMUL || type_is_integer(problem->type) || !plain_load(norm->operands.items)) return false;
+  view read = *plain_load(norm->operands.items);
+  const int last = read.shape.rank - 1;
+  return norm->as.norm.axes == AXIS(last) && dim_is(read.shape.dims[last], problem->columns) &&
+         type_bits(norm->result_type) <= 32 &&
+         shape_product(problem->rows->table, &read.shape, 0, last) == problem->rows &&
+         view_reshape(&read, written->shape) && view_equal(&read, written);
+}
+
+static void define_norm(writer *w, const stage *norm) {
+  const int last = norm->epilogue.space.rank - 1;
+  define_text(w, "SEQUEL", "\"wgmma_norm.cuh\"");
+  define_number(w, "CENTRED", norm->as.norm.centred);
+  define_text(w, "EPSILON", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = norm->as.norm.epsilon}));
+  define_expression(w, "Normed", &norm->epilogue,
+                    (walk){WALK(axis_range(0, last), one_axis(last)), .width = vector_width(norm, one_axis(last), 8)});
+}
+
+// ---- Attention among the rows of each sequence ----
+
+// Which third of the result's columns the operand is; or -1.
+static int find_part(const view *written, const view *operand) {
+  const dim *sizes = operand->shape.dims, width = dim_mul(sizes[1], sizes[3]);
+  if (dim_times(width, 3) != written->shape.dims[1] || dim_mul(sizes[0], sizes[2]) != written->shape.dims[0]) return -1;
+  for (int part = 0; part < 3; part++) {
+    view third = *written;
+    view_slice_axis(&third, 1, dim_times(width, part), width);
+    if (!view_reshape(&third, SHAPE(sizes[0], sizes[2], sizes[1], sizes[3]))) return -1;
+    view_transpose(&third, (const int[]){0, 2, 1, 3});
+    if (view_equal(&third, operand)) return part;
+  }
+  return -1;
+}
+
+static bool describe_attention(const plan *of, const stage *work, product *problem, const view *written) {
+  sequel *found = &problem->sequel;
+  const stage *attention = found->stage;
+  const stoker_type type = attention_type(of, attention);
+  if (!type || type_bits(type) != 16 || problem->window || problem->merged_groups ||
+      !dim_is_constant(key_count(attention)) ||
+      (attention->operands.count > 3 && expression_reads(&attention->operands.items[3], written->buffer)))
+    return false;
+  found->tokens = key_count(attention)->value;
+  found->head_size = head_size(attention, 0);
+  int parts = 0;
+  for (int i = 0; i < 3; i++) {
+    found->parts[i] = find_part(written, plain_load(&attention->operands.items[i]));
+    if (found->parts[i] < 0 || head_size(attention, i) != found->head_size ||
+        attention->operands.items[i].space.dims[2] != key_count(attention))
+      return false;
+    parts |= 1 << found->parts[i];
+  }
+  return parts == 7 && found->tokens > 0 && (found->head_size == 32 || found->head_size == 64) &&
+         vector_width(work, problem->column_axis, 8) == 8 && vector_width(attention, one_axis(3), 8) == 8;
+}
+
+static int64_t key_tile(const sequel *of) { return round_up(of->tokens, 16); }
+
+static bool attention_suits(const sequel *of, const tiling *tile) {
+  bool borrowed;
+  const int64_t scores = key_tile(of) / 2, mask = of->stage->operands.count > 3 ? key_tile(of) / 4 : 0;
+  const int64_t registers = scores + mask + tile->bands * of->head_size / 4 + 48;
+  return tile->skips_store && tile->columns == 3 * of->head_size && tile_rows(tile) == round_up(of->tokens, 64) &&
+         registers <= consumer_registers(tile, &borrowed);
+}
+
+static void define_attending(writer *w, const sequel *of) {
+  static const char *const names[] = {"QUERY_PART", "KEY_PART", "VALUE_PART"};
+  const stoker_type type = attention_type(w->plan, of->stage);
+  define_text(w, "SEQUEL", "\"wgmma_attention.cuh\"");
+  define_attention(w, of->stage);
+  for (int i = 0; i < 3; i++) define_number(w, names[i], of->parts[i]);
+  define_wgmma(w, "score", type, (int)key_tile(of), FROM_REGISTERS);
+  define_wgmma(w, "gather", type, (int)of->head_size, FROM_REGISTERS_TRANSPOSING);
+}
+
+// ---- A second product, of the first one's rows ----
+
+static bool describe_next(const plan *of, const stage *work, product *next) {
+  if (!describe_product(of, work, next)) return false;
+  next->row_bytes = MAX(next->row_bytes, 64);  // the depth is shuffled within each 64 bytes
+  return !next->window && !next->staged && !next->unfolds && !next->merged_groups && type_size(next->type) <= 2;
+}
+
+static bool describe_chain(const plan *of, const stage *work, product *problem, const view *written) {
+  product next;
+  if (problem->merged_groups || problem->columns > WIDEST_TILE || !describe_next(of, problem->sequel.stage, &next) ||
+      !view_equal(&next.activations, written))
+    return false;
+  problem->sequel.weight_bytes = product_chunks(&next) * round_up(next.columns, 32) * next.row_bytes;
+  const int span = thread_columns(work, problem->columns);
+  return problem->sequel.weight_bytes <= LARGEST_HELD_WEIGHTS && next.columns <= 4 * WIDEST_TILE &&
+         span * type_size(next.type) == 16 && vector_width(work, problem->column_axis, span) == span;
+}
+
+static bool chain_suits(const product *problem, const tiling *tile) {
+  bool borrowed;
+  const int sums = tile->bands * MAX(tile->columns, 64) / 2;
+  return tile->columns >= problem->columns && sums + 96 <= consumer_registers(tile, &borrowed);
+}
+
+static void define_chain(writer *w, const stage *work) {
+  product next;
+  ASSERT(describe_next(w->plan, work, &next));
+  const int span = thread_columns(work, next.columns), tile = round_up(next.columns, 32) % 64 ? 32 : 64;
+  define_text(w, "SEQUEL", "\"wgmma_chain.cuh\"");
+  define_text(w, "NextElement", "%s", stored_type_code(next.type));
+  define_number(w, "NEXT_COLUMNS", next.columns);
+  define_number(w, "NEXT_ROW_BYTES", next.row_bytes);
+  define_number(w, "NEXT_SPAN", span);
+  define_number(w, "NEXT_TILE", tile);
+  define_pointer(w, "NEXT_WEIGHTS", pack_product_weights(w, &next, span, FROM_REGISTERS), "const char");
+  define_wgmma(w, "next_wgmma", next.type, tile, FROM_REGISTERS);
+  define_expression(w, "Next", &work->epilogue,
+                    (walk){WALK(next.row_axes, next.column_axis), .width = vector_width(work, next.column_axis, span),
+                           .reads_once = true});
+}
+
+// ---- The highest of each two by two pixels ----
+
+static bool is_half(dim half, dim whole) { return half == dim_over(whole, 2) || half == dim_ceil_over(whole, 2); }
+
+static bool describe_pool(const stage *work, product *problem, const stage *pool) {
+  const window *taps = &pool->as.pool.window;
+  const view *read = plain_load(pool->operands.items), *written = &work->epilogue.stores.items->view;
+  if (work->op != OP_CONV || pool->as.pool.combiner != COMBINE_MAX || !read || !view_equal(read, written)) return false;
+  for (int axis = 0; axis < 2; axis++)
+    if (taps->size[axis] != 2 || taps->stride[axis] != 2 || taps->dilation[axis] != 1 ||
+        !dim_is(taps->before[axis], 0) || !is_half(pool->epilogue.space.dims[2 + axis], read->shape.dims[2 + axis]))
+      return false;
+  return type_is_float(read->type) && type_bits(read->type) == 16 && vector_width(work, one_axis(1), 8) == 8 &&
+         vector_width(pool, one_axis(1), 8) == 8 && !problem->unfolds && describe_with_window(work, problem);
+}
+
+static void define_pool(writer *w, const product *problem, const stage *pool) {
+  define_text(w, "SEQUEL", "\"wgmma_pool.cuh\"");
+  define_text(w, "Between", "%s", stored_type_code(plain_load(pool->operands.items)->type));
+  define_window(w, "POOL_", &pool->as.pool.window, &pool->epilogue.space);
+  define_expression(w, "Pooled", &pool->epilogue, (walk){WALK(problem->row_axes, problem->column_axis), .width = 8});
+}
+
+// ---- Any of them ----
+
+bool describe_sequel(const plan *of, const stage *work, const stage *next, product *problem) {
+  if (!next || work->epilogue.stores.count != 1) return false;
+  view written = work->epilogue.stores.items->view;
+  if (!as_result_matrix(problem, &written) || expression_reads(&next->epilogue, written.buffer)) return false;
+  sequel *found = &problem->sequel;
+  *found = (sequel){.stage = next};
+  if (next->op == OP_NORM && describe_norm(work, problem, &written, next)) found->kind = SEQUEL_NORM;
+  if (next->op == OP_ATTENTION && describe_attention(of, work, problem, &written)) found->kind = SEQUEL_ATTENTION;
+  if (next->op == OP_POOL && describe_pool(work, problem, next)) found->kind = SEQUEL_POOL;
+  if (describe_chain(of, work, problem, &written)) found->kind = SEQUEL_PRODUCT;
+  return found->kind != NO_SEQUEL;
+}
+
+bool sequel_suits(const target *gpu, const product *problem, const tiling *of, bool crowded) {
+  if (problem->sequel.kind && of->split > 1) return false;
+  switch (problem->sequel.kind) {
+    case SEQUEL_NORM:  // clusters of more than two cannot fill every multiprocessor
+      return !of->paired && problem->columns % of->columns == 0 &&
+             problem->columns / of->columns <= (crowded ? 2 : MIN(gpu->processors, LARGEST_CLUSTER));
+    case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, of);
+    case SEQUEL_PRODUCT: return chain_suits(problem, of);
+    default: return true;
+  }
+}
+
+int64_t sequel_bytes(const product *problem, const tiling *of) {
+  const sequel *next = &problem->sequel;
+  switch (next->kind) {
+    case SEQUEL_NORM:  // two mailboxes, with two floats for each row from each block
+      return problem->columns / of->columns * of->consumers * of->bands * 64 * 2 * 8;
+    case SEQUEL_ATTENTION:  // the keys and the values of each tile under way
+      return 2 * key_tile(next) * next->head_size * 2 * (of->alternate ? of->consumers : 1);
+    case SEQUEL_PRODUCT: return next->weight_bytes;
+    default: return 0;
+  }
+}
+
+void define_sequel(writer *w, const product *problem) {
+  const sequel *next = &problem->sequel;
+  if (next->kind == SEQUEL_NORM) define_norm(w, next->stage);
+  if (next->kind == SEQUEL_ATTENTION) define_attending(w, next);
+  if (next->kind == SEQUEL_PRODUCT) define_chain(w, next->stage);
+  if (next->kind == SEQUEL_POOL) define_pool(w, problem, next->stage);
+}

@@ -1,0 +1,127 @@
+// The terms of wgmma.cuh: its shared memory, its tiles, and what becomes of their sums.
+#pragma once
+#include "sm90.cuh"
+#include "strip.cuh"
+
+enum Feed { MATRIX, IM2COL, PATCH };
+typedef decltype(+widen(Element())) Accumulator;  // float, or i32 for bytes
+
+constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS : 1, PAIR = PAIRED ? 2 : 1;
+constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / (4 * THREAD_COLUMNS);
+constexpr int COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
+constexpr int STEP_DEPTH = ROW_BYTES / sizeof(Element), CHUNKS = (CHANNELS + STEP_DEPTH - 1) / STEP_DEPTH;
+constexpr int TAPS = WINDOW_Y * WINDOW_X, STEP_TAPS = FEED == PATCH ? TAPS : 1, STEPS = CHUNKS * TAPS / STEP_TAPS;
+constexpr int PATCH_X = 8 + (WINDOW_X - 1) * DILATION_X, PATCH_Y = TILE_ROWS / 8 + (WINDOW_Y - 1) * DILATION_Y;
+constexpr int A_BYTES = (FEED == PATCH ? PATCH_X * PATCH_Y : TILE_ROWS) * ROW_BYTES, B_BYTES = TILE_COLUMNS * ROW_BYTES;
+constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024, SLOT_BYTES = A_ROOM + (RESIDENT ? 0 : B_BYTES);
+// A slot that passes between consumers has phases that one of them never sees, so they must keep their order.
+constexpr bool ORDERED = ALTERNATE && SLOTS % (CONSUMERS * STEPS);
+
+extern __shared__ __align__(1024) char shared[];
+
+struct Memory {
+  // The ring, resident weights, the room for a sequel or for the sums that other blocks send, and the barriers.
+  static constexpr u32 WEIGHTS_AT = SLOTS * SLOT_BYTES, WEIGHT_BYTES = RESIDENT ? CHUNKS * TAPS * B_BYTES : 0;
+  static constexpr u32 ROOM_AT = WEIGHTS_AT + WEIGHT_BYTES, BARRIERS_AT = ROOM_AT + ROOM_BYTES;
+  u32 base = shared_address(shared);
+
+  INLINE u32 slot(int i) const { return base + i * SLOT_BYTES; }
+  INLINE u32 weights(int step) const { return base + WEIGHTS_AT + step * B_BYTES; }
+  INLINE u32 room() const { return base + ROOM_AT; }
+  INLINE u32 barrier(int i) const { return base + BARRIERS_AT + 8 * i; }
+  INLINE u32 empty(int slot) const { return barrier(slot); }
+  INLINE u32 full(int slot) const { return barrier(SLOTS + slot); }
+  INLINE u32 turn(int consumer) const { return barrier(2 * SLOTS + consumer); }
+  INLINE u32 delivered() const { return turn(CONSUMERS); }  // resident weights, or the other blocks' sums
+  INLINE u32 sequels(int i) const { return turn(CONSUMERS + 1 + i); }
+
+  static constexpr int OWN_BARRIERS = 2 * SLOTS + CONSUMERS + 1;
+  static INLINE int arrivals(int barrier) {
+    return barrier < SLOTS ? 4 * SHARERS * PAIR : barrier >= 2 * SLOTS && barrier < 2 * SLOTS + CONSUMERS ? 4 : 1;
+  }
+};
+
+// This block's share of the work.
+struct Share {
+  static constexpr int TEAM = PAIR * SPLIT;  // blocks that take a tile together
+  int rank = blockIdx.x % TEAM, first_tile = blockIdx.x / TEAM, tile_step = gridDim.x / TEAM;
+  int first_step = SPLIT > 1 ? (rank *STEPS) / SPLIT : 0;
+  int end_step = SPLIT > 1 ? (rank + 1) * STEPS / SPLIT : STEPS;
+};
+
+struct Tile {
+  int column, row, image, y, x;  // where it starts
+
+  INLINE Tile(const Params &p, const Share &share, int index) {
+    const u32 band =
+        in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
+    column = (u32)index % COLUMN_TILES * TILE_COLUMNS;
+    row = band * ROW_STEP;
+    const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, at = FEED == PATCH ? band : row;
+    const u32 down = FEED == PATCH ? (OUT_Y + TILE_ROWS / 8 - 1) / (TILE_ROWS / 8) : OUT_Y;
+    x = at % across * (FEED == PATCH ? 8 : 1);
+    y = at / across % down * (FEED == PATCH ? TILE_ROWS / 8 : 1);
+    image = at / across / down;
+  }
+
+  // The result's row for one of the tile's, or -1.
+  INLINE Index row_at(const Params &p, int i) const {
+    if (FEED != PATCH) return i < ROW_STEP && row + i < ROWS ? row + i : -1;
+    return y + i / 8 < OUT_Y && x + i % 8 < OUT_X ? (image * OUT_Y + y + i / 8) * OUT_X + x + i % 8 : -1;
+  }
+};
+
+// A consumer's accumulators for BANDS of 64 rows, by strips of SPAN columns a thread.
+template <class T, int WIDTH, int SPAN> struct Accumulators {
+  T bands[BANDS][WIDTH / 2];
+
+  INLINE T &at(int strip, int row, int column) {
+    return bands[row / 2][strip * 2 * SPAN + column / 2 * 4 + row % 2 * 2 + column % 2];
+  }
+  // As Strips::finish takes them.
+  INLINE auto reader() {
+    return [this](int strip, int row, int column) { return at(strip, row, column); };
+  }
+  INLINE void await_all() {
+    await_products<0>();
+    UNROLLED (int i = 0; i < BANDS * WIDTH / 2; i++) pin(bands[i % BANDS][i / BANDS]);
+  }
+};
+typedef Accumulators<Accumulator, TILE_COLUMNS, THREAD_COLUMNS> Sums;
+
+// Who a consumer's thread is.
+struct Seat {
+  int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
+  int first_row = ALTERNATE ? 0 : group * 64 * BANDS;  // of the warpgroup, within a tile
+};
+
+// Where its share of a tile lies.
+struct Place : Seat {
+  Tile tile;
+  int round, column;
+  Index rows[2 * BANDS];
+
+  INLINE Place(const Params &p, const Seat &seat, const Tile &tile, int round)
+      : Seat(seat), tile(tile), round(round), column(tile.column + lane % 4 * THREAD_COLUMNS) {
+    UNROLLED (int r = 0; r < 2 * BANDS; r++)
+      rows[r] = tile.row_at(p, first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4);
+  }
+};
+
+// The Ending of a tile that has no sequel, and the base of the others. Its functions are called in this order.
+template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMNS>> struct PlainEnding {
+  static constexpr bool NEEDS_REGISTERS = false;  // those of the sums, once it has read them
+  static constexpr int BARRIERS = 0, CLUSTER_SIZE = Share::TEAM;
+  Strips<Epilogue, 2 * BANDS, STRIPS, REGISTERS, Layout> strips;
+
+  // By the producer.
+  static INLINE void load_weights(const Params &, Memory) {}
+  // The previous kernel may still be running.
+  INLINE void load_constants(const Params &p, const Place &at) {
+    if (!at.round || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS)) strips.load_constants(p, at.column);
+  }
+  INLINE void load(const Params &p, const Place &at) { strips.load(p, at.rows, at.column); }
+  template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &at, Sums &sums, Keep keep = {}) {
+    strips.finish(p, at.rows, at.column, sums.reader(), keep);
+  }
+};

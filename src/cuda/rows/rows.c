@@ -1,0 +1,109 @@
+// Reduce, softmax and norm, for any shape.
+#include "cuda/rows/rows.h"
+
+enum { MOST_HELD_ELEMENTS = 64 };
+
+typedef struct rows_settings {
+  int lanes;  // threads that share a row
+  int by_columns;
+} rows_settings;
+
+rows_problem describe_rows(dim_table *dims, const stage *work) {
+  const expression *x = work->operands.items;
+  const axis_set axes = work->op == OP_NORM      ? work->as.norm.axes
+                        : work->op == OP_SOFTMAX ? AXIS(work->as.softmax.axis)
+                                                 : work->as.reduce.axes;
+  const view *leader = leading_view(x);
+  rows_problem found = {axes_in_order(all_axes(&x->space) & ~axes, leader), axes_in_order(axes, leader), 0, 0, false};
+  found.rows = coordinate_size(dims, &x->space, &found.kept);
+  found.length = coordinate_size(dims, &x->space, &found.along);
+  found.kept_is_contiguous =
+      leader && found.kept.count && dim_is(leader->strides[found.kept.axes[found.kept.count - 1]], 1);
+  return found;
+}
+
+int rows_width(dim_table *dims, const stage *work, const coordinate *along, bool epilogue_too) {
+  const expression *x = work->operands.items;
+  const int width = widest_vector(dims, x, along, MAX(natural_width(x), natural_width(&work->epilogue)));
+  return epilogue_too ? widest_vector(dims, &work->epilogue, along, width) : width;
+}
+
+static void add(const site *at, kernel_list *proposals, int lanes, bool by_columns) {
+  const char *name = format(at->plan->arena, "%s %s, %d threads each", op_name(site_stage(at)->op),
+                            by_columns ? "columns" : "rows", lanes);
+  SETTINGS(rows_settings, propose_kernel(at, proposals, ROUTINE_ROWS, name)) = (rows_settings){lanes, by_columns};
+}
+
+void propose_rows(const site *at, kernel_list *proposals) {
+  const stage *work = site_stage(at);
+  if (work->op != OP_REDUCE && work->op != OP_SOFTMAX && work->op != OP_NORM) return;
+  dim_table *dims = at->plan->program->dims;
+  const rows_problem problem = describe_rows(dims, work);
+  const bool by_columns = work->op == OP_REDUCE && problem.kept_is_contiguous;
+  const int width =
+      rows_width(dims, work, by_columns ? &problem.kept : &problem.along, by_columns || work->op != OP_REDUCE);
+  const int64_t rows = size_at(at, problem.rows) / (by_columns ? width : 1);
+  const int64_t vectors = size_at(at, problem.length) / (by_columns ? 1 : width);
+
+  // Enough lanes to read whole lines and to hold a row in registers; more while the GPU has threads to spare.
+  const int most = by_columns ? 64 : 1024;
+  int lanes = 1;
+  while (lanes < most && lanes < vectors &&
+         (rows * lanes < at->plan->target.processors * 512 || (!by_columns && (lanes < 8 || vectors > lanes * 4))))
+    lanes *= 2;
+  add(at, proposals, lanes, by_columns);
+  if (at->effort && lanes > 1) add(at, proposals, lanes / 2, by_columns);
+  if (at->effort && lanes > 64) add(at, proposals, lanes / 4, by_columns);
+  if (at->effort && lanes < most && lanes < vectors) add(at, proposals, lanes * 2, by_columns);
+}
+
+void define_combiner(writer *w, combiner how, stoker_type type) {
+  define_number(w, "COMBINER", how);
+  define_text(w, "IDENTITY", "%s", scalar_code(w, type, combiner_identity(how, type)));
+}
+
+void define_row_operation(writer *w, const stage *work) {
+  const bool reduces = work->op == OP_REDUCE || work->op == OP_PREFIX;
+  if (reduces) define_combiner(w, work->as.reduce.combiner, LAST(work->operands.items->terms).type);
+  define_number(w, "REDUCE", reduces);
+  define_number(w, "SOFTMAX", work->op == OP_SOFTMAX);
+  if (work->op == OP_SOFTMAX) define_number(w, "LOGARITHM", work->as.softmax.logarithm);
+  if (work->op == OP_NORM) {
+    define_number(w, "CENTRED", work->as.norm.centred);
+    define_text(w, "EPSILON", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.norm.epsilon}));
+  }
+}
+
+static void write_columns(writer *w, const stage *work, const rows_problem *problem, int lanes) {
+  const int width = rows_width(w->plan->program->dims, work, &problem->kept, true), threads = 256;
+  define_dim(w, "COUNT", problem->rows);
+  define_expression(w, "X", work->operands.items, (walk){WALK(problem->along, problem->kept), .width = width});
+  define_expression(w, "Epilogue", &work->epilogue, (walk){WALK(problem->kept), .width = width});
+  finish_launch(w, "columns.cuh", dim_ceil_over(problem->rows, threads / lanes * width), threads, 0);
+}
+
+void write_rows(writer *w) {
+  const stage *work = w->stages[0];
+  const rows_settings settings = SETTINGS(rows_settings, w->kernel);
+  const rows_problem problem = describe_rows(w->plan->program->dims, work);
+  const bool reduces = work->op == OP_REDUCE;
+  define_direction(w);
+  define_number(w, "LANES", settings.lanes);
+  define_dim(w, "LENGTH", problem.length);
+  define_row_operation(w, work);
+  if (settings.by_columns) {
+    write_columns(w, work, &problem, settings.lanes);
+    return;
+  }
+
+  const int width = rows_width(w->plan->program->dims, work, &problem.along, !reduces);
+  const int threads = MAX(settings.lanes, 128);
+  const int64_t share = dim_is_constant(problem.length) ? ceil_div(problem.length->value, settings.lanes * width) : 0;
+  const int64_t held = share * width <= MOST_HELD_ELEMENTS / (threads > 512 ? 2 : 1) && share <= 16 ? share : 0;
+  define_number(w, "HELD", held);
+  define_dim(w, "ROWS", problem.rows);
+  const walk elements = {WALK(problem.kept, problem.along), .width = width, .reads_once = reduces || held};
+  define_expression(w, "X", work->operands.items, elements);
+  define_expression(w, "Epilogue", &work->epilogue, reduces ? (walk){WALK(problem.kept)} : elements);
+  finish_launch(w, "rows.cuh", dim_ceil_over(problem.rows, threads / settings.lanes), threads, 0);
+}

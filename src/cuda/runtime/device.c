@@ -1,0 +1,255 @@
+// GPUs, their contexts, streams and memory.
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cuda/codegen/compiler.h"
+#include "cuda/cuda.h"
+#include "cuda/runtime/runtime.h"
+
+enum { OLDEST_ARCHITECTURE = 75 };
+
+static int attribute(int index, int which) {
+  int value;
+  CUDA(cuDeviceGetAttribute, &value, which, index);
+  return value;
+}
+
+static int architecture_of(int index) {
+  return 10 * attribute(index, CU_DEVICE_MAJOR) + attribute(index, CU_DEVICE_MINOR);
+}
+
+static target target_for(int architecture) {
+  // For heuristics where there is no GPU to ask: the multiprocessors of a common card of each kind.
+  const int processors = architecture == 75 ? 40 : architecture == 80 ? 108 : architecture / 10 == 8 ? 72 : 132;
+  target found = {.backend = &cuda_backend, .architecture = architecture, .processors = processors};
+  snprintf(found.name, sizeof found.name, "sm_%d", architecture);
+  return found;
+}
+
+bool cuda_parse_target(const char *name, target *out) {
+  if (strncmp(name, "sm_", 3) != 0) return false;
+  int number = 0;
+  for (name += 3; *name >= '0' && *name <= '9' && number < 100; name++) number = number * 10 + *name - '0';
+  if (number < OLDEST_ARCHITECTURE || name[*name == 'a']) return false;
+  *out = target_for(number);
+  return true;
+}
+
+static void count_devices(int *count) {
+  cuda_start();
+  CUDA(cuDeviceGetCount, count);
+  if (!*count) cuda_fail(CU_NO_DEVICE, "cuDeviceGetCount");
+}
+
+stoker_error *cuda_count_devices(int *count) {
+  stoker_error *error;
+  *count = 0;
+  CATCH(error, count_devices(count));
+  return error;
+}
+
+bool cuda_plan_fits(const plan *compiled, const device *on) {
+  return compiled->target.backend == &cuda_backend && compiled->target.architecture == on->target.architecture &&
+         compiled->driver_needed <= on->target.driver_version;
+}
+
+// ---- Contexts ----
+
+// The caller's context where it has one on this GPU, as PyCUDA programs do, and else the one that CUDA's runtime
+// library shares. That one is never released, because starting it again would take most of a second.
+static cu_context choose_context(int index) {
+  cu_context context = NULL;
+  int current = -1;
+  CUDA(cuCtxGetCurrent, &context);
+  if (context) CUDA(cuCtxGetDevice, &current);
+  if (current != index) CUDA(cuDevicePrimaryCtxRetain, &context, index);
+  return context;
+}
+
+// Dense FP16 tensor-core FLOPs for each multiprocessor and clock, with FP32 accumulation.
+static double flops_per_clock(int architecture) {
+  return architecture == 90 ? 4096 : architecture == 80 ? 2048 : architecture / 10 == 10 ? 8192 : 1024;
+}
+
+device *cuda_open(arena *arena, int index, int threads) {
+  (void)threads;
+  int count;
+  count_devices(&count);
+  if (index >= count)
+    fail(STOKER_DEVICE_ERROR, "`stoker doctor` lists the GPUs.", "there is no cuda:%d: this machine has %d GPU%s",
+         index, count, count == 1 ? "" : "s");
+  const int architecture = architecture_of(index);
+  if (architecture < OLDEST_ARCHITECTURE)
+    fail(STOKER_DEVICE_ERROR, "Use a newer GPU, or the device \"cpu\".",
+         "cuda:%d is sm_%d, and Stoker needs sm_%d or later", index, architecture, OLDEST_ARCHITECTURE);
+
+  cuda_device *fresh = NEW(arena, cuda_device);
+  device *base = &fresh->base;
+  *base = (device){
+      .backend = &cuda_backend, .target = target_for(architecture), .memory = STOKER_MEMORY_CUDA, .index = index};
+  base->target.processors = attribute(index, CU_DEVICE_MULTIPROCESSORS);
+  base->target.driver_version = cuda.version;
+  base->peak_flops =
+      1e3 * attribute(index, CU_DEVICE_CLOCK_KHZ) * base->target.processors * flops_per_clock(architecture);
+  base->peak_bytes =
+      2e3 * attribute(index, CU_DEVICE_MEMORY_CLOCK_KHZ) * attribute(index, CU_DEVICE_MEMORY_BUS_BITS) / 8;
+  snprintf(base->name, sizeof base->name, "cuda:%hu", (unsigned short)index);
+  CUDA(cuDeviceGetName, base->description, sizeof base->description, index);
+  fresh->context = choose_context(index);
+  fresh->overlaps_kernels = architecture >= 90 && cuda.cuGraphAddDependencies_v2;
+  return base;
+}
+
+static void push_context(const device *on) { TRY_CUDA(cuCtxPushCurrent, ((const cuda_device *)on)->context); }
+
+static void pop_context(void) {
+  cu_context popped;
+  TRY_CUDA(cuCtxPopCurrent, &popped);
+}
+
+// ---- Queues ----
+
+static void close_queue(void *resource) {
+  const cuda_queue *on = resource;
+  push_context(on->base.device);
+  if (on->start) TRY_CUDA(cuEventDestroy, on->start);
+  if (on->end) TRY_CUDA(cuEventDestroy, on->end);
+  if (on->own_stream) TRY_CUDA(cuStreamDestroy, on->own_stream);
+  if (on->fault) TRY_CUDA(cuMemFreeHost, (void *)on->fault);
+  pop_context();
+}
+
+static void equip_queue(cuda_queue *on) {
+  // It waits for the default stream, on which a caller who names no stream has probably made the inputs.
+  CUDA(cuStreamCreate, &on->own_stream, 0);
+  CUDA(cuEventCreate, &on->start, 0);
+  CUDA(cuEventCreate, &on->end, 0);
+  CUDA(cuMemHostAlloc, (void **)&on->fault, sizeof(fault), CU_HOST_ALLOC_MAPPED);
+  on->fault->raised = 0;
+}
+
+queue *cuda_open_queue(arena *arena, device *on) {
+  cuda_queue *fresh = NEW(arena, cuda_queue);
+  fresh->base.device = on;
+  fresh->arena = arena;
+  arena_defer(arena, close_queue, fresh);
+  stoker_error *error;
+  push_context(on);
+  CATCH(error, equip_queue(fresh));
+  pop_context();
+  if (error) fail_with(error);
+  return &fresh->base;
+}
+
+void cuda_enter(queue *base, void *const *stream) {
+  cuda_queue *on = (cuda_queue *)base;
+  cu_context current;
+  CUDA(cuCtxGetCurrent, &current);
+  on->pushed_context = current != device_of(on)->context;
+  if (on->pushed_context) CUDA(cuCtxPushCurrent, device_of(on)->context);
+  base->stream = on->stream = stream ? *stream : on->own_stream;
+  // A bad stream is left for the first launch to report.
+  int status = 0;
+  base->capturing = stream && *stream && !TRY_CUDA(cuStreamIsCapturing, on->stream, &status) && status;
+}
+
+void cuda_leave(queue *base) {
+  if (((cuda_queue *)base)->pushed_context) pop_context();
+}
+
+void cuda_wait(queue *base) {
+  cuda_queue *on = (cuda_queue *)base;
+  CUDA(cuStreamSynchronize, on->stream);
+  if (!on->fault->raised) return;
+  on->fault->raised = 0;
+  fail(STOKER_INVALID_ARGUMENT, "Check the inputs that hold indices, such as token ids.",
+       "index %" PRId64 " is out of range for an axis of size %" PRId64, on->fault->index, on->fault->size);
+}
+
+// ---- Memory and code ----
+
+void *cuda_allocate(device *on, size_t bytes) {
+  void *memory;
+  push_context(on);
+  const cu_result result = TRY_CUDA(cuMemAlloc, &memory, bytes);
+  pop_context();
+  if (result) cuda_fail(result, "cuMemAlloc");
+  return memory;
+}
+
+void cuda_free(device *on, void *memory) {
+  push_context(on);
+  TRY_CUDA(cuMemFree, memory);
+  pop_context();
+}
+
+void cuda_copy(queue *base, void *to, const void *from, size_t bytes, copy_direction direction) {
+  const cuda_queue *on = (cuda_queue *)base;
+  if (bytes && direction == COPY_ON_DEVICE) CUDA(cuMemcpyDtoDAsync, to, from, bytes, on->stream);
+  if (bytes && direction == COPY_TO_DEVICE) CUDA(cuMemcpyHtoDAsync, to, from, bytes, on->stream);
+  if (bytes && direction == COPY_TO_HOST) CUDA(cuMemcpyDtoHAsync, to, from, bytes, on->stream);
+  if (direction == COPY_TO_HOST) cuda_wait(base);
+}
+
+typedef struct loaded_module {
+  device *device;
+  cu_module module;
+} loaded_module;
+
+static void unload(void *resource) {
+  const loaded_module *loaded = resource;
+  push_context(loaded->device);
+  TRY_CUDA(cuModuleUnload, loaded->module);
+  pop_context();
+}
+
+void *cuda_load(device *on, arena *arena, const image *code) {
+  loaded_module *loaded = NEW(arena, loaded_module);
+  loaded->device = on;
+  CUDA(cuModuleLoadData, &loaded->module, code->bytes.data);
+  arena_defer(arena, unload, loaded);
+  cu_function function;
+  CUDA(cuModuleGetFunction, &function, loaded->module, "run");
+
+  return function;
+}
+
+// ---- Diagnosis ----
+
+static void list_gpus(arena *arena, cuda_diagnosis *out) {
+  int count;
+  count_devices(&count);
+  for (int index = 0; index < count; index++) {
+    enum { LONGEST_NAME = 128 };
+    char *name = NEW_ARRAY(arena, char, LONGEST_NAME);
+    size_t bytes;
+    CUDA(cuDeviceGetName, name, LONGEST_NAME, index);
+    CUDA(cuDeviceTotalMem, &bytes, index);
+    const int architecture = architecture_of(index);
+    PUSH(arena, out->gpus,
+         (cuda_gpu){name, architecture, attribute(index, CU_DEVICE_MULTIPROCESSORS), (int64_t)bytes,
+                    architecture >= OLDEST_ARCHITECTURE});
+  }
+}
+
+static void note_problem(arena *arena, stoker_error *error, const char **problem, const char **remedy) {
+  if (!error) return;
+  arena_adopt_error(arena, error);
+  *problem = stoker_error_message(error);
+  *remedy = stoker_error_hint(error);
+}
+
+void cuda_diagnose(arena *arena, cuda_diagnosis *out) {
+  *out = (cuda_diagnosis){0};
+  stoker_error *error;
+  CATCH(error, list_gpus(arena, out));
+  note_problem(arena, error, &out->driver_problem, &out->driver_remedy);
+  out->driver_version = cuda.version;
+
+  nvrtc_facts found = {0};
+  CATCH(error, found = find_nvrtc(cuda.version));
+  note_problem(arena, error, &out->nvrtc_problem, &out->nvrtc_remedy);
+  if (error) return;
+  out->nvrtc_version = found.version;
+  out->nvrtc_path = found.path;
+}

@@ -1,0 +1,40 @@
+// The running half of the CUDA back end. See struct backend for the contracts.
+#pragma once
+
+#include "cuda/launch.h"
+#include "cuda/runtime/driver.h"
+#include "plan/device.h"
+
+typedef struct cuda_device {
+  device base;
+  cu_context context;
+  bool overlaps_kernels;  // GPU and driver have programmatic dependent launch
+} cuda_device;
+
+typedef struct cuda_queue {
+  queue base;
+  cu_stream stream, own_stream;
+  bool pushed_context;
+  volatile fault *fault;  // pinned, so that kernels write it and the host reads it with no copy
+  cu_event start, end;
+  arena *arena;
+  cu_function rearranger;  // loaded on first use
+} cuda_queue;
+
+static inline cuda_device *device_of(const cuda_queue *on) { return (cuda_device *)on->base.device; }
+
+device *cuda_open(arena *arena, int index, int threads);
+queue *cuda_open_queue(arena *arena, device *on);
+void cuda_enter(queue *on, void *const *stream);
+void cuda_leave(queue *on);
+void *cuda_allocate(device *on, size_t bytes);
+void cuda_free(device *on, void *memory);
+// Returns a cu_function.
+void *cuda_load(device *on, arena *arena, const image *code);
+void cuda_copy(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
+void cuda_rearrange(queue *on, const rearrangement *copy);
+void cuda_wait(queue *on);
+
+recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound);
+void cuda_launch(queue *on, recording *recorded, const binding *bound);
+double cuda_time(queue *on, recording *recorded, const binding *bound, int repeats);

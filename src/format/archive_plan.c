@@ -1,0 +1,497 @@
+// Plans and signatures as sections. This layout is free to change: only the build that wrote a plan reads it.
+//
+// Dimensions, buffers, images and origins are written where they are first met, and by number from then on. So what
+// the tuner tried and dropped leaves no trace, not even in the numbering.
+#include "base/size.h"
+#include "engine/engine.h"
+#include "format/archive.h"
+
+// A field that is added to one of these needs a line below too, or it will be 0 when the plan runs.
+#define ARCHIVED_SIZE(type, size) _Static_assert(sizeof(type) == (size), "archive the new field of " #type)
+ARCHIVED_SIZE(buffer, 32);
+ARCHIVED_SIZE(view, 224);
+ARCHIVED_SIZE(term, 312);
+ARCHIVED_SIZE(store, 232);
+ARCHIVED_SIZE(expression, 136);
+ARCHIVED_SIZE(stage, 384);
+ARCHIVED_SIZE(port, 136);
+ARCHIVED_SIZE(check, 32);
+ARCHIVED_SIZE(segment, 72);
+ARCHIVED_SIZE(step, 264);
+ARCHIVED_SIZE(kernel, 160);
+ARCHIVED_SIZE(schedule, 16);
+ARCHIVED_SIZE(target, 48);
+ARCHIVED_SIZE(plan, 144);
+
+typedef struct registry {
+  table numbers;        // when writing: by address
+  VEC(void *) objects;  // by number
+} registry;
+
+typedef struct plan_archive {
+  archive a;
+  arena *scratch;
+  const stoker_engine *engine;
+  plan *plan;
+  registry dims, buffers, images, origins, segments;
+  bool *needed;      // when writing, by buffer: a kernel or a port reads it
+  span_list pieces;  // when writing: the data section
+  span data;         // its size so far, or when reading, all of it
+} plan_archive;
+
+#define READING(p) ((p)->a.reading)
+#define FIELD(p, field) ARCHIVE(&(p)->a, field)
+#define FIELD_ARRAY(p, array, count)                            \
+  do {                                                          \
+    archive_require((count) <= COUNT_OF(array));                \
+    for (int i_ = 0; i_ < (count); i_++) FIELD(p, (array)[i_]); \
+  } while (0)
+#define ITEMS(p, item, vec) ARCHIVE_EACH (&(p)->a, item, vec)
+// When reading, points `pointer` at a new object. Yields it.
+#define OWNED(p, pointer) (READING(p) ? ((pointer) = arena_allocate((p)->a.arena, 1, sizeof *(pointer))) : (pointer))
+
+// ---- Shared objects ----
+
+// Archives a reference, which may be NULL. True if the object itself must follow, and then be enrolled.
+static bool refer(plan_archive *p, registry *known, void *pointer_to_object) {
+  enum { NONE = -2, FOLLOWS = -1 };
+  void *object;
+  memcpy(&object, pointer_to_object, sizeof object);
+  int64_t number = READING(p) || !object ? NONE : (intptr_t)table_get(&known->numbers, &object, sizeof object) - 1;
+  FIELD(p, number);
+  archive_require(number >= NONE && number < known->objects.count);
+  if (READING(p) && number >= 0) memcpy(pointer_to_object, &known->objects.items[number], sizeof object);
+  return number == FOLLOWS;
+}
+
+static void enrol(plan_archive *p, registry *known, const void *object) {
+  PUSH(p->scratch, known->objects, (void *)object);
+  known->numbers.arena = p->scratch;
+  if (!READING(p)) *table_at(&known->numbers, &object, sizeof object) = (void *)(intptr_t)known->objects.count;
+}
+
+static dim combine(dim_kind kind, dim a, dim b) {
+  archive_require(a && b);
+  switch (kind) {
+    case DIM_PRODUCT: return dim_mul(a, b);
+    case DIM_DIV: return dim_div(a, b);
+    case DIM_MIN: return dim_min(a, b);
+    case DIM_MAX: return dim_max(a, b);
+    case DIM_LESS: return dim_less(a, b);
+    case DIM_EQUAL: return dim_equal(a, b);
+    case DIM_BROADCAST: return dim_broadcast(a, b);
+    default: UNREACHABLE();
+  }
+}
+
+// Symbols are all enrolled beforehand. Other dimensions are made again by the algebra, which interns them.
+static void archive_dim(plan_archive *p, dim *size) {
+  if (!refer(p, &p->dims, size)) return;
+  struct dim_node node = READING(p) ? (struct dim_node){0} : **size;
+  FIELD(p, node.kind);
+  if (node.kind == DIM_CONSTANT || node.kind == DIM_SUM) {
+    FIELD(p, node.value);
+    FIELD(p, node.term_count);
+    if (READING(p)) *size = dim_constant(p->plan->program->dims, node.value);
+    for (int i = 0; i < node.term_count; i++) {
+      dim_term term = READING(p) ? (dim_term){0} : node.terms[i];
+      FIELD(p, term.coefficient);
+      archive_dim(p, &term.monomial);
+      archive_require(term.monomial);
+      if (READING(p)) *size = dim_add(*size, dim_times(term.monomial, term.coefficient));
+    }
+  } else {
+    archive_dim(p, &node.a);
+    archive_dim(p, &node.b);
+    if (READING(p)) *size = combine(node.kind, node.a, node.b);
+  }
+  enrol(p, &p->dims, *size);
+}
+
+static void archive_dims(plan_archive *p, dim *dims, int count) {
+  for (int i = 0; i < count; i++) archive_dim(p, &dims[i]);
+}
+
+static void archive_symbols(plan_archive *p, dim_table *table) {
+  int count = table->symbols.count;
+  FIELD(p, count);
+  for (int i = 0; i < count; i++) {
+    struct dim_node symbol = READING(p) ? (struct dim_node){0} : *table->symbols.items[i];
+    archive_text(&p->a, &symbol.name);
+    FIELD(p, symbol.low);
+    FIELD(p, symbol.high);
+    archive_require(symbol.name);
+    enrol(p, &p->dims, READING(p) ? dim_symbol(table, symbol.name, symbol.low, symbol.high) : table->symbols.items[i]);
+  }
+}
+
+// Bytes that lie in the data section, and are used where they are.
+static void archive_data(plan_archive *p, span *bytes) {
+  uint64_t offset = 0, end = p->data.size;
+  if (!READING(p)) {
+    offset = append_aligned(p->scratch, &p->pieces, &end, *bytes);
+    p->data.size = end;
+  }
+  FIELD(p, offset);
+  FIELD(p, bytes->size);
+  archive_require(offset <= end && bytes->size <= end - offset);
+  if (READING(p)) bytes->data = p->data.data + offset;
+}
+
+static void archive_buffer(plan_archive *p, buffer **memory) {
+  if (!refer(p, &p->buffers, memory)) return;
+  if (READING(p)) *memory = program_add_buffer(p->plan->program, BUFFER_LOCAL, NULL);
+  buffer *b = *memory;
+  enrol(p, &p->buffers, b);
+  FIELD(p, b->kind);
+  archive_dim(p, &b->bytes);
+  bool has_data = !READING(p) && b->kind == BUFFER_CONSTANT && p->needed[b->id];
+  FIELD(p, has_data);
+  if (!has_data) return;
+  span bytes = {b->data, READING(p) ? 0 : (size_t)b->bytes->value};
+  archive_data(p, &bytes);
+  if (READING(p)) b->data = bytes.data;
+}
+
+static void archive_image(plan_archive *p, image **code) {
+  if (!refer(p, &p->images, code)) return;
+  enrol(p, &p->images, OWNED(p, *code));
+  archive_data(p, &(*code)->bytes);
+  if (!READING(p)) return;
+  (*code)->id = p->plan->images.count;
+  PUSH(p->a.arena, p->plan->images, *code);
+}
+
+static void archive_origin(plan_archive *p, const origin **from) {
+  if (!refer(p, &p->origins, from)) return;
+  origin *o = (origin *)OWNED(p, *from);
+  enrol(p, &p->origins, o);
+  archive_text(&p->a, &o->name);
+  archive_text(&p->a, &o->op_type);
+}
+
+// ---- Attributes ----
+
+static void archive_window(plan_archive *p, window *w) {
+  FIELD(p, w->rank);
+  FIELD_ARRAY(p, w->size, w->rank);
+  FIELD_ARRAY(p, w->stride, w->rank);
+  FIELD_ARRAY(p, w->dilation, w->rank);
+  archive_dims(p, w->before, w->rank);
+}
+
+static void archive_attribute_tensor(archive *a, stoker_tensor *t) {
+  ARCHIVE(a, t->type);
+  ARCHIVE(a, t->rank);
+  archive_block(a, (const void **)&t->shape, (size_t)t->rank * sizeof *t->shape);
+  archive_block(a, (const void **)&t->data, (size_t)size_mul(size_product(t->shape, t->rank), type_size(t->type)));
+}
+
+static void archive_plugin_attribute(plan_archive *p, stoker_attribute *given) {
+  archive *a = &p->a;
+  archive_text(a, &given->name);
+  FIELD(p, given->count);
+  archive_block(a, (const void **)&given->integers, given->count * sizeof *given->integers);
+  archive_block(a, (const void **)&given->floats, given->count * sizeof *given->floats);
+  archive_block(a, (const void **)&given->string_sizes, given->count * sizeof *given->string_sizes);
+  if (READING(p) && given->string_sizes) given->strings = NEW_ARRAY(a->arena, const char *, given->count);
+  for (size_t i = 0; given->strings && i < given->count; i++)
+    archive_block(a, (const void **)&given->strings[i], given->string_sizes[i]);
+  bool has_tensor = given->tensor;
+  FIELD(p, has_tensor);
+  if (has_tensor) archive_attribute_tensor(a, (stoker_tensor *)OWNED(p, given->tensor));
+}
+
+static void archive_custom(plan_archive *p, custom_call *custom) {
+  stoker_plugin called = READING(p) ? (stoker_plugin){0} : custom->plugin->is;
+  archive_text(&p->a, &called.name);
+  archive_text(&p->a, &called.domain);
+  if (READING(p) && called.name) custom->plugin = find_plugin(p->engine->plugins, called.name, called.domain);
+  archive_require(custom->plugin);
+  ITEMS (p, given, custom->attributes) archive_plugin_attribute(p, given);
+  ITEMS (p, omitted, custom->omitted) FIELD(p, *omitted);
+}
+
+static void archive_attributes(plan_archive *p, op op, attributes *as) {
+  switch (op) {
+    case OP_REDUCE:
+    case OP_PREFIX:
+      FIELD(p, as->reduce.combiner);
+      FIELD(p, as->reduce.axes);
+      break;
+    case OP_POOL:
+      archive_window(p, &as->pool.window);
+      FIELD(p, as->pool.combiner);
+      break;
+    case OP_CONV:
+      archive_window(p, &as->conv.window);
+      FIELD(p, as->conv.groups);
+      FIELD(p, as->conv.transposed);
+      break;
+    case OP_ATTENTION: archive_bytes(&p->a, &as->attention.scale, sizeof(double)); break;
+    case OP_SOFTMAX:
+      FIELD(p, as->softmax.axis);
+      FIELD(p, as->softmax.logarithm);
+      break;
+    case OP_NORM:
+      FIELD(p, as->norm.axes);
+      FIELD(p, as->norm.centred);
+      archive_bytes(&p->a, &as->norm.epsilon, sizeof(double));
+      break;
+    case OP_SCATTER:
+      FIELD(p, as->scatter.axis);
+      FIELD(p, as->scatter.combiner);
+      FIELD(p, as->scatter.distinct);
+      break;
+    case OP_SORT:
+      FIELD(p, as->sort.axis);
+      FIELD(p, as->sort.descending);
+      break;
+    case OP_NMS: archive_bytes(&p->a, &as->nms, sizeof as->nms); break;  // all bools
+    case OP_BIND: {
+      dim *symbols = archive_array(&p->a, as->dims.items, &as->dims.count, sizeof(dim));
+      if (READING(p)) as->dims.items = symbols;
+      archive_dims(p, symbols, as->dims.count);
+      break;
+    }
+    case OP_IF: archive_dim(p, &as->branch.condition); break;
+    case OP_LOOP:
+      archive_dim(p, &as->loop.limit);
+      archive_dim(p, &as->loop.turn);
+      archive_dim(p, &as->loop.go_on);
+      break;
+    case OP_CONTAINER:
+      FIELD(p, as->container.verb);
+      FIELD(p, as->container.axis);
+      archive_dim(p, &as->container.position);
+      break;
+    case OP_CUSTOM: archive_custom(p, (custom_call *)OWNED(p, as->custom)); break;
+    case OP_MAP:
+    case OP_MATMUL:
+    case OP_ENTROPY: break;
+    default: UNREACHABLE();
+  }
+}
+
+// ---- Stages ----
+
+static void archive_shape(plan_archive *p, shape *of) {
+  FIELD(p, of->rank);
+  archive_require(of->rank <= MAX_RANK);
+  archive_dims(p, of->dims, of->rank);
+}
+
+static void archive_view(plan_archive *p, view *v) {
+  archive_buffer(p, &v->buffer);
+  FIELD(p, v->type);
+  archive_shape(p, &v->shape);
+  archive_dims(p, v->strides, v->shape.rank);
+  archive_dim(p, &v->offset);
+}
+
+static void archive_term(plan_archive *p, term *t) {
+  FIELD(p, t->kind);
+  FIELD(p, t->type);
+  FIELD(p, t->fn);
+  FIELD(p, t->operand_count);
+  FIELD_ARRAY(p, t->operands, t->operand_count);
+  if (t->kind == TERM_LITERAL) FIELD(p, t->literal.i);
+  if (t->kind == TERM_LOAD || t->kind == TERM_GATHER) archive_view(p, &t->view);
+  if (t->kind != TERM_GATHER) return;
+  archive_dims(p, t->index_strides, t->operand_count);
+  archive_dims(p, t->index_limits, t->operand_count);
+}
+
+static void archive_expression(plan_archive *p, expression *e) {
+  archive_shape(p, &e->space);
+  ITEMS (p, t, e->terms) archive_term(p, t);
+  ITEMS (p, out, e->stores) {
+    FIELD(p, out->term);
+    archive_view(p, &out->view);
+  }
+}
+
+static void archive_stage(plan_archive *p, stage *s) {
+  FIELD(p, s->op);
+  archive_attributes(p, s->op, &s->as);
+  FIELD(p, s->precision);
+  ITEMS (p, operand, s->operands) archive_expression(p, operand);
+  FIELD(p, s->result_type);
+  archive_expression(p, &s->epilogue);
+  ITEMS (p, from, s->origins) archive_origin(p, from);
+}
+
+// ---- Programs ----
+
+static void archive_segment(plan_archive *p, segment *s) {
+  enrol(p, &p->segments, s);
+  FIELD(p, s->id);
+  ITEMS (p, required, s->checks) {
+    archive_dim(p, &required->found);
+    archive_dim(p, &required->expected);
+    archive_text(&p->a, &required->subject);
+    archive_origin(p, &required->origin);
+  }
+  ITEMS (p, part, s->stages) archive_stage(p, OWNED(p, *part));
+  ITEMS (p, made, s->made) archive_buffer(p, made);
+  ITEMS (p, symbol, s->symbols) FIELD(p, *symbol);
+}
+
+static void archive_ports(plan_archive *p, port_vec *ports) {
+  ITEMS (p, at, *ports) {
+    archive_buffer(p, &at->buffer);
+    FIELD(p, at->type.kind);
+    FIELD(p, at->type.optional);
+    FIELD(p, at->type.element);
+    archive_shape(p, &at->type.shape);
+    FIELD(p, at->binds);
+  }
+}
+
+static void archive_steps(plan_archive *p, block *b);
+
+static void archive_step(plan_archive *p, step *s) {
+  archive_require(!refer(p, &p->segments, &s->segment));
+  if (s->segment) return;
+  FIELD(p, s->op);
+  archive_attributes(p, s->op, &s->as);
+  archive_ports(p, &s->inputs);
+  archive_ports(p, &s->outputs);
+  for (int i = 0; i < COUNT_OF(s->bodies); i++) {
+    bool present = s->bodies[i];
+    FIELD(p, present);
+    if (present) archive_steps(p, OWNED(p, s->bodies[i]));
+  }
+  archive_origin(p, &s->origin);
+}
+
+static void archive_steps(plan_archive *p, block *b) {
+  archive_ports(p, &b->parameters);
+  ITEMS (p, next, b->steps) archive_step(p, OWNED(p, *next));
+  archive_ports(p, &b->results);
+}
+
+static void archive_program(plan_archive *p, program *code) {
+  if (READING(p)) *code = (program){.arena = p->a.arena, .dims = dim_table_create(p->a.arena)};
+  archive_symbols(p, code->dims);
+  ITEMS (p, part, code->segments) archive_segment(p, OWNED(p, *part));
+  archive_steps(p, OWNED(p, code->main));
+}
+
+// ---- Plans ----
+
+static void archive_kernel(plan_archive *p, kernel *k) {
+  FIELD(p, k->first_stage);
+  FIELD(p, k->stage_count);
+  FIELD(p, k->routine);
+  FIELD_ARRAY(p, k->settings, KERNEL_SETTINGS);
+  archive_text(&p->a, &k->name);
+  archive_dim(p, &k->scratch_bytes);
+  ITEMS (p, used, k->buffers) archive_buffer(p, used);
+  archive_buffer(p, &k->scratch);
+  ITEMS (p, size, k->dims) archive_dim(p, size);
+  ITEMS (p, code, k->images) archive_image(p, code);
+  FIELD(p, k->realised);
+}
+
+static void archive_schedule(plan_archive *p, schedule *s) {
+  const program *code = p->plan->program;
+  if (READING(p))
+    *s = (schedule){.symbols = NEW_ARRAY(p->a.arena, int64_t, code->dims->symbols.count),
+                    .segments = NEW_ARRAY(p->a.arena, kernel_list, code->segments.count)};
+  // Known already, but every item of an array must take a byte, and a schedule may hold nothing else.
+  int symbol_count = code->dims->symbols.count;
+  FIELD(p, symbol_count);
+  archive_require(symbol_count == code->dims->symbols.count);
+  for (int i = 0; i < symbol_count; i++) FIELD(p, s->symbols[i]);
+  for (int i = 0; i < code->segments.count; i++)
+    ITEMS (p, chosen, s->segments[i]) archive_kernel(p, OWNED(p, *chosen));
+}
+
+static void archive_pin(plan_archive *p, pin *pinned, stoker_type type) {
+  FIELD(p, pinned->level);
+  FIELD(p, pinned->rank);
+  archive_require(pinned->rank <= MAX_RANK && (pinned->level < PIN_SHAPE || pinned->rank >= 0));
+  if (pinned->level >= PIN_SHAPE)
+    archive_block(&p->a, (const void **)&pinned->sizes, (size_t)pinned->rank * sizeof(int64_t));
+  if (pinned->level == PIN_VALUE)
+    archive_block(&p->a, &pinned->data, (size_t)size_mul(size_product(pinned->sizes, pinned->rank), type_size(type)));
+}
+
+// The build's id and the target's name come first in every release, so that any can say what a plan is for.
+static void archive_plan(plan_archive *p, pin *pins) {
+  plan *whole = p->plan;
+  const char *written_by = build_id, *name = whole->target.name;
+  archive_text(&p->a, &written_by);
+  archive_text(&p->a, &name);
+  if (READING(p)) archive_require(name && parse_target(name, 1, &whole->target));
+  FIELD(p, whole->target.architecture);
+  FIELD(p, whole->target.processors);
+  FIELD(p, whole->target.driver_version);
+  FIELD(p, whole->precision);
+  FIELD(p, whole->driver_needed);
+  for (int i = 0; i < p->engine->signature.inputs.count; i++)
+    archive_pin(p, &pins[i], p->engine->signature.inputs.items[i].type);
+  archive_program(p, OWNED(p, whole->program));
+  ITEMS (p, tuned, whole->schedules) archive_schedule(p, tuned);
+}
+
+// ---- Variants ----
+
+static void need(const buffer *used, void *needed) { ((bool *)needed)[used->id] = true; }
+
+static bool *find_needed(arena *arena, const plan *of) {
+  bool *needed = NEW_ARRAY(arena, bool, of->program->buffers.count);
+  block_for_each_read(of->program->main, need, needed);
+  EACH (tuned, of->schedules)
+    for (int i = 0; i < of->program->segments.count; i++)
+      EACH (chosen, tuned.segments[i])
+        EACH (used, chosen->buffers) needed[used->id] = true;
+  return needed;
+}
+
+static variant *read_variant(arena *own, const stoker_engine *engine, section *steps, section *data) {
+  archive_require(data->kind == SECTION_PLAN_DATA);
+  variant *fresh = NEW(own, variant);
+  *fresh = (variant){.references = 1,
+                     .arena = own,
+                     .steps = steps,
+                     .data = data,
+                     .pins = NEW_ARRAY(own, pin, engine->signature.inputs.count),
+                     .plan = NEW(own, plan)};
+  fresh->plan->arena = fresh->plan->shared.arena = own;
+  plan_archive reader = {.a = archive_reader(own, section_contents(steps)),
+                         .scratch = arena_create(own),
+                         .engine = engine,
+                         .plan = fresh->plan,
+                         .data = data->bytes};
+  archive_plan(&reader, fresh->pins);
+  arena_destroy(reader.scratch);
+  return fresh;
+}
+
+static variant *write_variant(arena *own, const stoker_engine *engine, const pin *pins, const plan *compiled) {
+  arena *scratch = arena_create(own);
+  plan_archive writer = {.a.arena = scratch,
+                         .scratch = scratch,
+                         .engine = engine,
+                         .plan = (plan *)compiled,
+                         .needed = find_needed(scratch, compiled)};
+  archive_plan(&writer, (pin *)pins);
+  section *steps = section_create(own, SECTION_PLAN, join_spans(own, &writer.a.bytes, 1));
+  section *data = section_create(own, SECTION_PLAN_DATA, move_spans(own, writer.pieces, compiled->program->weights));
+  arena_destroy(scratch);
+  return read_variant(own, engine, steps, data);
+}
+
+variant *archive_variant(const stoker_engine *engine, const pin *pins, const plan *compiled) {
+  variant *fresh = NULL;
+  IN_NEW_ARENA(own, fresh = write_variant(own, engine, pins, compiled));
+  return fresh;
+}
+
+variant *restore_variant(const stoker_engine *engine, section *steps, section *data) {
+  variant *fresh = NULL;
+  IN_NEW_ARENA(own, fresh = read_variant(own, engine, steps, data));
+  return fresh;
+}

@@ -1,0 +1,62 @@
+// The signature's section, which spares a load from reading the ONNX model, and the labels of other builds' sections.
+#include "base/size.h"
+#include "engine/engine.h"
+#include "format/archive.h"
+
+static const char *next_text(archive *reader) {
+  const char *found = NULL;
+  archive_text(reader, &found);
+  archive_require(found);
+  return found;
+}
+
+bool is_from_this_build(arena *scratch, section *of) {
+  archive reader = archive_reader(scratch, section_contents(of));
+  return !strcmp(next_text(&reader), build_id);
+}
+
+const char *archived_target_name(arena *arena, section *steps) {
+  archive reader = archive_reader(arena, section_contents(steps));
+  next_text(&reader);
+  return next_text(&reader);
+}
+
+static void archive_port(archive *a, stoker_port *port) {
+  archive_text(a, &port->name);
+  ARCHIVE(a, port->kind);
+  ARCHIVE(a, port->optional);
+  ARCHIVE(a, port->type);
+  ARCHIVE(a, port->rank);
+  archive_require(port->name && port->rank < INT16_MAX);
+  if (a->reading) {
+    port->shape = NEW_ARRAY(a->arena, int64_t, MAX(port->rank, 0));
+    port->dim_names = NEW_ARRAY(a->arena, const char *, MAX(port->rank, 0));
+  }
+  for (int axis = 0; axis < port->rank; axis++) {
+    archive_integer(a, (int64_t *)&port->shape[axis]);
+    archive_text(a, (const char **)&port->dim_names[axis]);
+    archive_require(port->shape[axis] >= 0 || port->dim_names[axis]);
+  }
+}
+
+static void archive_ports(archive *a, signature *ports) {
+  const char *written_by = build_id;
+  archive_text(a, &written_by);
+  ARCHIVE_EACH (a, port, ports->inputs) archive_port(a, port);
+  ARCHIVE_EACH (a, port, ports->outputs) archive_port(a, port);
+  if (a->reading) ports->needed = NEW_ARRAY(a->arena, pin_level, ports->inputs.count);
+  for (int i = 0; i < ports->inputs.count; i++) ARCHIVE(a, ports->needed[i]);
+}
+
+section *archive_signature(arena *arena, const signature *of) {
+  archive writer = {.arena = arena};
+  archive_ports(&writer, (signature *)of);
+  return section_create(arena, SECTION_SIGNATURE, writer.bytes);
+}
+
+signature restore_signature(arena *arena, section *from) {
+  signature found = {0};
+  archive reader = archive_reader(arena, section_contents(from));
+  archive_ports(&reader, &found);
+  return found;
+}

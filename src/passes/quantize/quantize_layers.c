@@ -1,0 +1,264 @@
+// Runs FP32 layers on 8-bit codes, where the user allows it, calibration knows the operand, and the back end is fast.
+//
+// Only what a layer reads is quantized, so results, norms and attention stay in floating point.
+// An operand's scales are folded into the weights before those are quantized, so each part of a concat keeps its own,
+// and so may each column of what a matmul reads.
+#include <math.h>
+
+#include "passes/match.h"
+#include "passes/precision/pins.h"
+#include "passes/quantize/codes.h"
+#include "passes/weights.h"
+
+// FP8 is as exact at any scale, so it can leave room for larger values than the samples had.
+enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12, LONGEST_RECTIFIED_CHAIN = 6 };
+// Magnitudes that differ by less than this factor are not worth scales of their own, or a zero point.
+enum { LEAST_IMBALANCE = 2 };
+
+typedef struct quantizer {
+  arena *arena;
+  precision_pins pins;
+  table clips, spared;  // by the name of a tensor, and of a node
+  table quantized;      // values, by code_key
+  table fitted;         // fitted_codes, by a value's id
+} quantizer;
+
+typedef struct code_key {
+  int value, type;
+  int from_parts;  // such codes have their parts' scales, and not the value's own
+} code_key;
+
+typedef struct fitted_codes {
+  coded x;
+  float *scales;  // by column
+} fitted_codes;
+
+// ---- Operands ----
+
+// A view that the model does not name has the elements of what it views.
+static const tensor_range *clip_of(const quantizer *state, const value *x) {
+  const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
+  return clip || !is_restriding(x->producer) ? clip : clip_of(state, input_of(x->producer, 0));
+}
+
+// Whether no element can be negative, which a symmetric clip from one of TensorRT's caches does not tell.
+static bool is_rectified(const graph *g, value *x, int depth) {
+  double number;
+  if (!type_is_tensor(&x->type) || !type_is_float(element_of(x))) return false;
+  if (x->is_constant) return match_number(g, x, &number) && number >= 0;
+  const node *maker = x->producer;
+  if (!maker || depth > LONGEST_RECTIFIED_CHAIN) return false;
+  int rectified = 0;
+  EACH (input, maker->inputs) rectified += is_rectified(g, input, depth + 1);
+  const bool all = rectified == maker->inputs.count;
+  if (maker->op == OP_GATHER) return rectified;  // its table, since indices are no floats
+  if (maker->op != OP_MAP) return all && (op_is_movement(maker->op) || maker->op == OP_POOL || maker->op == OP_REDUCE);
+  switch (maker->as.map) {
+    case FN_ABS:
+    case FN_EXP:
+    case FN_SIGMOID:
+    case FN_SOFTPLUS: return true;
+    case FN_MAX: return rectified;
+    case FN_MIN:
+    case FN_ADD:
+    case FN_MUL:
+    case FN_DIV: return all;
+    default: return false;
+  }
+}
+
+static bool comes_from_codes(const value *x) {
+  for (int i = 0; i < LONGEST_EPILOGUE && (made_by(x, OP_MAP) || made_by(x, OP_CONCAT)); i++)
+    x = input_of(x->producer, 0);
+  return made_by(x, OP_CONV) && type_bits(element_of(input_of(x->producer, 0))) == 8;
+}
+
+// The node that makes `x`, if it should work on the codes of its inputs instead. A max-pool after a layer in floating
+// point is left to that layer's kernel.
+static const node *made_from_codes(const value *x, int axis) {
+  const node *concat = made_by(x, OP_CONCAT), *pool = made_by(x, OP_POOL);
+  if (pool)
+    return axis == 1 && pool->as.pool.combiner == COMBINE_MAX && comes_from_codes(input_of(pool, 0)) ? pool : NULL;
+  if (!concat || concat->as.concat.axis != axis) return NULL;
+  EACH (part, concat->inputs)
+    if (!dim_is_constant(dim_of(part, axis))) return NULL;
+  return concat;
+}
+
+// The least value that x's codes must hold; NaN if calibration does not say.
+static double lowest_of(const quantizer *state, const graph *g, value *x, int axis) {
+  const node *maker = made_from_codes(x, axis);
+  if (!maker) {
+    const tensor_range *clip = clip_of(state, x);
+    if (!clip || !isnormal((float)fmax(-clip->low, clip->high) / UINT16_MAX)) return NAN;
+    return is_rectified(g, x, 0) ? 0 : clip->low;
+  }
+  double lowest = 0;
+  EACH (part, maker->inputs) {
+    const double low = lowest_of(state, g, part, axis);
+    if (isnan(low) || low < lowest) lowest = low;
+  }
+  return lowest;
+}
+
+static float scale_of(const quantizer *state, const value *x, stoker_type type) {
+  const tensor_range *clip = clip_of(state, x);
+  const double largest = type == STOKER_UINT8  ? UINT8_MAX
+                         : type == STOKER_INT8 ? INT8_MAX
+                                               : type_largest(type) / FP8_HEADROOM;
+  return (float)(fmax(-clip->low, clip->high) / largest);
+}
+
+static code_key key_of(const value *x, int axis, stoker_type type) {
+  return (code_key){x->id, (int)type, made_from_codes(x, axis) != NULL};
+}
+
+static value *known_codes(const quantizer *state, const graph *g, code_key key) {
+  value *codes = table_get(&state->quantized, &key, sizeof key);
+  return codes && codes->owner == g ? codes : NULL;
+}
+
+// Also gives the scale at each position along `axis`.
+static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type type, float *scales) {
+  const node *maker = made_from_codes(x, axis);
+  value_list parts = {0};
+  if (maker) {
+    EACH (part, maker->inputs) {
+      PUSH(state->arena, parts, encode(state, g, part, axis, type, scales));
+      scales += dim_of(part, axis)->value;
+    }
+  } else {
+    const float scale = scale_of(state, x, type);
+    for (int64_t i = 0; i < dim_of(x, axis)->value; i++) scales[i] = scale;
+  }
+  const code_key key = key_of(x, axis, type);
+  value *codes = known_codes(state, g, key);
+  if (codes) return codes;
+  codes = maker ? ir_emit(g, maker->op, &maker->as, parts.items, parts.count, tensor_type(type, shape_of(x)))
+                : ir_quantize(g, x, ir_number(g, STOKER_FLOAT32, scale_of(state, x, type)), ir_number(g, type, 0));
+  codes->owner = g;
+  *table_at(&state->quantized, &key, sizeof key) = codes;
+  return codes;
+}
+
+// ---- INT8 codes that fit each column of a matmul's operand ----
+
+// The clip of `x`, if it has the peaks of x's columns. Attention's are much alike, and its kernels are best left alone.
+static const tensor_range *clip_with_peaks(const quantizer *state, value *x) {
+  if (made_by(movement_root(x), OP_ATTENTION) || made_from_codes(x, rank_of(x) - 1)) return NULL;
+  while (!x->name && with_same_columns(x)) x = with_same_columns(x);
+  const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
+  return clip && dim_is(dim_of(x, rank_of(x) - 1), clip->peaks.count) ? clip : NULL;
+}
+
+// Gives the magnitude that each column's codes reach, and returns the least. What a column gains by a shorter reach,
+// its weights lose, so it goes half way from the clip to its peak, geometrically. That also leaves room for other data.
+// A peak below the mean counts as the mean, since the samples may just not have woken that column.
+static double choose_reaches(const tensor_range *clip, float *reaches) {
+  const double largest = fmax(-clip->low, clip->high);
+  double mean = 0;
+  EACH (peak, clip->peaks) mean += fmin(peak, largest) / clip->peaks.count;
+  const double least = mean > 0 && mean * LEAST_IMBALANCE < largest ? mean : largest;
+  for (int i = 0; i < clip->peaks.count; i++)
+    reaches[i] = (float)sqrt(largest * fmin(fmax(clip->peaks.items[i], least), largest));
+  return sqrt(largest * least);
+}
+
+// Depends on `x` alone, so that all its readers share the codes. NULL where one scale about 0 does as well.
+static fitted_codes *fit_codes(quantizer *state, graph *g, const node *matmul, double lowest) {
+  value *x = input_of(matmul, 0);
+  const tensor_range *clip = clip_with_peaks(state, x);
+  if (!clip) return NULL;
+  fitted_codes **known = (fitted_codes **)table_at(&state->fitted, &x->id, sizeof x->id);
+  if (*known && (*known)->x.codes->owner == g) return *known;
+
+  float *scales = NEW_ARRAY(g->module->arena, float, clip->peaks.count);
+  const double shortest = choose_reaches(clip, scales);
+  // What dips only a little below 0, as after a GELU, gets unsigned codes and a zero point just high enough.
+  const bool is_unsigned = -lowest * LEAST_IMBALANCE < shortest;
+  const stoker_type type = is_unsigned ? STOKER_UINT8 : STOKER_INT8;
+  const double zero = is_unsigned && lowest < 0 ? ceil(UINT8_MAX * -lowest / (shortest - lowest)) : 0;
+  const bool uniform = shortest >= fmax(-clip->low, clip->high);
+  const pass_options *options = state->pins.options;
+  if ((uniform && !zero) || !isnormal((float)shortest / UINT16_MAX) ||
+      !options->has_byte_product(options->target, matmul, type, STOKER_INT8))
+    return NULL;
+
+  for (int i = 0; i < clip->peaks.count; i++) scales[i] /= (float)((is_unsigned ? UINT8_MAX : INT8_MAX) - zero);
+  value *scale = uniform ? ir_number(g, STOKER_FLOAT32, *scales)
+                         : ir_constant(g, STOKER_FLOAT32, SHAPE(dim_of(x, rank_of(x) - 1)), scales);
+  if (zero) {  // added before the rounding, which then is the conversion's own
+    value *one = ir_number(g, STOKER_FLOAT32, 1);
+    x = ir_binary_number(g, FN_ADD, ir_binary(g, FN_MUL, x, ir_binary(g, FN_DIV, one, scale)), zero);
+    scale = one;
+  }
+  *known = NEW(state->arena, fitted_codes);
+  **known = (fitted_codes){{.codes = ir_quantize(g, x, scale, ir_number(g, type, 0)), .zero = zero}, scales};
+  (*known)->x.codes->owner = g;
+  return *known;
+}
+
+// ---- Rules ----
+
+static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
+  const pass_options *options = state->pins.options;
+  const stoker_precision pinned = pinned_precision(&state->pins, layer), allowed = pinned ? pinned : options->permitted;
+  value *x = input_of(layer, 0), *weights = codable_weights(g, layer);
+  const int axis = channel_axis(layer);
+  if (!pinned && table_get_name(&state->spared, layer->origin->name)) return NULL;
+  if ((allowed != STOKER_PRECISION_INT8 && allowed != STOKER_PRECISION_FP8) || !weights ||
+      element_of(x) != STOKER_FLOAT32 || !dim_is_constant(dim_of(x, axis)))
+    return NULL;
+  const double lowest = lowest_of(state, g, x, axis);
+  const stoker_type weight_type = allowed == STOKER_PRECISION_FP8 ? STOKER_FLOAT8_E4M3FN : STOKER_INT8;
+  const stoker_type type = weight_type == STOKER_INT8 && lowest >= 0 ? STOKER_UINT8 : weight_type;
+  if (isnan(lowest) || !options->has_byte_product(options->target, layer, type, weight_type) ||
+      !weights_are_finite(g->module, movement_root(weights)))
+    return NULL;
+
+  const fitted_codes *fitted =
+      layer->op == OP_MATMUL && weight_type == STOKER_INT8 ? fit_codes(state, g, layer, lowest) : NULL;
+  float *scales = fitted ? fitted->scales : NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
+  coded_product product = {.x = fitted ? fitted->x : (coded){.codes = encode(state, g, x, axis, type, scales)},
+                           .x_scale = 1};
+  const quantizing how = {.type = weight_type,
+                          .filter_axis = filter_axis(layer),
+                          .groups = layer->op == OP_CONV ? layer->as.conv.groups : 1,
+                          .channel_factors = scales};
+  product.weights.codes = weights_quantize(g, weights, how, &product.weights.scale);
+  return multiply_codes(g, layer, &product);
+}
+
+// A residual's shortcut reads the codes that its branch read, so that the floats need not be stored as well. Only
+// rectified codes are fine enough for a sum that goes on through many blocks.
+static value *read_shortcut_codes(const quantizer *state, graph *g, const node *sum) {
+  for (int i = 0; i < 2 && !pinned_precision(&state->pins, sum); i++) {
+    const value *x = input_of(sum, i);
+    value *codes = known_codes(state, g, key_of(x, 1, STOKER_UINT8));
+    if (!codes || !comes_from_codes(input_of(sum, !i))) continue;
+    const node *quantize = made_by(made_by(codes, OP_POOL) ? input_of(codes->producer, 0) : codes, OP_QUANTIZE);
+    if (!quantize || x->use_count != 1 + (input_of(quantize, 0) == x)) continue;
+    value *scale = ir_number(g, STOKER_FLOAT32, scale_of(state, input_of(quantize, 0), STOKER_UINT8));
+    return rebuild_with(g, sum, i, ir_dequantize(g, codes, scale, ir_number(g, STOKER_UINT8, 0)), shape_of(x));
+  }
+  return NULL;
+}
+
+static value *quantize_node(graph *g, node *current, void *state) {
+  if (made_by_map(result_of(current), FN_ADD)) return read_shortcut_codes(state, g, current);
+  return current->op == OP_CONV || current->op == OP_MATMUL ? quantize_layer(state, g, current) : NULL;
+}
+
+int quantize_layers(module *module, const pass_options *options) {
+  if (!options->clips.count) return 0;
+  arena *scratch = arena_create(module->arena);
+  quantizer state = {.arena = scratch, .pins = pins_create(scratch, options)};
+  state.clips = state.spared = state.quantized = state.fitted = (table){.arena = scratch};
+  for (int i = 0; i < options->unquantized_node_count; i++)
+    *table_at_name(&state.spared, options->unquantized_nodes[i]) = scratch;
+  for (int i = 0; i < options->clips.count; i++)
+    *table_at_name(&state.clips, options->clips.items[i].name) = &options->clips.items[i];
+  const int changes = rewrite(module, quantize_node, &state);
+  arena_destroy(scratch);
+  return changes ? changes + expand_codes(module) : 0;
+}

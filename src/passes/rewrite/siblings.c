@@ -1,0 +1,177 @@
+// Merges layers that read the same input, such as attention's Q, K and V, into one wider layer that is then sliced.
+//
+// A sibling is a conv or matmul with constant weights, the steps that decode its sums if it multiplies codes, perhaps
+// a bias, and a tail of activations. Merging pays only where a slice is as good as the whole: not where a map or a
+// concat follows, which the layer's own stage would serve.
+#include "passes/match.h"
+#include "passes/passes.h"
+#include "passes/rewrite/share.h"
+#include "passes/weights.h"
+
+// Each slice must start as well aligned as a buffer does, whatever the precision.
+enum { CHANNEL_MULTIPLE = 8, LONGEST_DECODING = 3, LONGEST_TAIL = 4 };
+
+typedef struct sibling {
+  const node *layer, *decoding[LONGEST_DECODING], *tail[LONGEST_TAIL];
+  int decoding_length, tail_length;
+  value *by_channel[LONGEST_DECODING + 1];  // the constant of each decoding step, and last the bias; or NULL
+  struct family *family;
+  int64_t start;  // its first channel in the merged layer
+} sibling;
+
+typedef struct family {
+  VEC(sibling *) members;
+  int64_t channels;
+  value *merged;
+} family;
+
+typedef struct merger {
+  arena *arena;
+  table families;
+  int value_count;
+  sibling **ending_in;  // by value
+  bool *wanted_whole;   // by value
+} merger;
+
+static int64_t channels_of(const node *layer) { return dim_of(result_of(layer), channel_axis(layer))->value; }
+
+static bool can_merge(const node *layer) {
+  const bool plain =
+      layer->op == OP_CONV ? layer->as.conv.groups == 1 : layer->op == OP_MATMUL && rank_of(result_of(layer)) == 2;
+  return plain && input_of(layer, 1)->is_constant && !result_of(layer)->is_constant &&
+         channels_of(layer) % CHANNEL_MULTIPLE == 0;
+}
+
+// The map that is x's only user, if `x` is its first operand and it has at most one other.
+static const node *next_map(const graph *g, const value *x) {
+  const node *map = is_private(g, x) ? x->only_user : NULL;
+  return map && map->op == OP_MAP && map->inputs.count < 3 && input_of(map, 0) == x && result_of(map)->owner == g
+             ? map
+             : NULL;
+}
+
+// Takes the zero point's correction, the cast and the scales into `found`, and returns the value that they end in.
+static const value *follow_decoding(const graph *g, sibling *found) {
+  const value *end = result_of(found->layer);
+  for (bool scaled = type_bits(element_of(input_of(found->layer, 0))) != 8; !scaled;) {
+    const node *map = next_map(g, end);
+    if (!map || found->decoding_length == LONGEST_DECODING) break;
+    value *constant = match_per_channel(LAST(map->inputs), channel_axis(found->layer));
+    if (map->inputs.count == 2 && !constant) break;
+    found->by_channel[found->decoding_length] = constant;
+    found->decoding[found->decoding_length++] = map;
+    end = result_of(map);
+    scaled = map->as.map == FN_MUL;
+  }
+  return end;
+}
+
+static void enrol(merger *state, const graph *g, const node *layer) {
+  arena *arena = state->arena;
+  sibling found = {.layer = layer};
+  const value *end = follow_decoding(g, &found);
+  const node *map = next_map(g, end);
+  value **bias = &found.by_channel[found.decoding_length];
+  if (map && map->as.map == FN_ADD) *bias = match_per_channel(input_of(map, 1), channel_axis(layer));
+  if (*bias) end = result_of(map);
+
+  signature key = {0};
+  sign_attributes(arena, &key, layer);
+  PUSH(arena, key, (int64_t)(intptr_t)g);
+  PUSH(arena, key, input_of(layer, 0)->id);
+  PUSH(arena, key, element_of(input_of(layer, 1)));
+  for (int axis = 0; axis < rank_of(end); axis++) {
+    if (axis != channel_axis(layer)) PUSH(arena, key, dim_of(end, axis)->id);
+    if (axis != filter_axis(layer)) PUSH(arena, key, dim_of(input_of(layer, 1), axis)->id);
+  }
+  for (int i = 0; i < found.decoding_length; i++) sign_attributes(arena, &key, found.decoding[i]);
+  PUSH(arena, key, found.decoding_length);
+  for (scalar number = {0}; found.tail_length < LONGEST_TAIL && (map = next_map(g, end)); end = result_of(map)) {
+    if (map->inputs.count == 2 && !match_number(g, input_of(map, 1), &number.f)) break;
+    found.tail[found.tail_length++] = map;
+    sign_attributes(arena, &key, map);
+    PUSH(arena, key, number.i);
+  }
+  if (state->wanted_whole[end->id]) return;
+
+  family **kin = (family **)table_at(&state->families, key.items, (size_t)key.count * sizeof *key.items);
+  if (!*kin) *kin = NEW(arena, family);
+  found.family = *kin;
+  found.start = found.family->channels;
+  found.family->channels += channels_of(layer);
+  PUSH(arena, found.family->members, state->ending_in[end->id] = arena_copy(arena, &found, sizeof found));
+}
+
+static void survey(merger *state, const graph *g) {
+  EACH (result, g->results) state->wanted_whole[result->id] = true;
+  for (int at = g->nodes.count - 1; at >= 0; at--) {
+    const node *user = g->nodes.items[at];
+    for (int i = 0; i < COUNT_OF(user->bodies) && user->bodies[i]; i++) survey(state, user->bodies[i]);
+    const bool whole = is_rearrangement(user) ? state->wanted_whole[result_of(user)->id]
+                                              : user->op == OP_MAP || user->op == OP_CONCAT || op_is_host(user->op);
+    EACH (operand, user->inputs) state->wanted_whole[operand->id] |= whole;
+  }
+  EACH (current, g->nodes)
+    if (can_merge(current)) enrol(state, g, current);
+}
+
+// The members' constants for one step, side by side, with zeros for those that have none; NULL if none has one.
+// A later sibling's constants may be defined after this point, so all are read rather than referred to.
+static value *join_channels(graph *g, const family *kin, int step, const value *merged) {
+  const int axis = channel_axis(kin->members.items[0]->layer);
+  const stoker_type type = element_of(merged);
+  char *joined = NULL;
+  EACH (member, kin->members) {
+    value *own = member->by_channel[step];
+    if (own && !joined) joined = arena_allocate(g->module->arena, (size_t)kin->channels, (size_t)type_size(type));
+    for (int64_t i = 0; own && i < channels_of(member->layer); i++)
+      scalar_store(type, joined, member->start + i,
+                   scalar_load(type, value_data(g->module, own), dim_is(dim_of(own, axis), 1) ? 0 : i));
+  }
+  if (!joined) return NULL;
+  value *list = ir_constant(g, type, SHAPE(dim_of(merged, axis)), joined);
+  return ir_broadcast(g, ir_along(g, list, axis, rank_of(merged)), shape_of(merged));
+}
+
+static value *merge_family(merger *state, graph *g, const family *kin, const sibling *first) {
+  const node *layer = first->layer;
+  value_list weights = {0};
+  EACH (member, kin->members) PUSH(state->arena, weights, input_of(member->layer, 1));
+  const shape to = shape_with(shape_of(result_of(layer)), channel_axis(layer), ir_dim(g, kin->channels));
+  value *merged = rebuild_with(g, layer, 1, weights_join(g, weights.items, weights.count, filter_axis(layer)), to);
+  for (int i = 0; i < first->decoding_length; i++)
+    merged = rebuild(g, first->decoding[i], (value *[]){merged, join_channels(g, kin, i, merged)}, to);
+  value *biases = join_channels(g, kin, first->decoding_length, merged);
+  if (biases) merged = ir_binary(g, FN_ADD, merged, biases);
+  for (int i = 0; i < first->tail_length; i++) {
+    value *operands[2] = {merged};
+    double number;
+    if (first->tail[i]->inputs.count == 2 && match_number(g, input_of(first->tail[i], 1), &number))
+      operands[1] = ir_broadcast(g, ir_number(g, element_of(merged), number), to);
+    merged = rebuild(g, first->tail[i], operands, to);
+  }
+  return merged;
+}
+
+static value *merge_node(graph *g, node *current, void *context) {
+  merger *state = context;
+  const int id = result_of(current)->id;
+  const sibling *member = id < state->value_count ? state->ending_in[id] : NULL;
+  if (!member || member->family->members.count < 2) return NULL;
+  family *kin = member->family;
+  if (!kin->merged) kin->merged = merge_family(state, g, kin, member);
+  return ir_slice_axis(g, kin->merged, channel_axis(member->layer), ir_dim(g, member->start),
+                       ir_dim(g, channels_of(member->layer)));
+}
+
+int merge_siblings(module *module) {
+  remove_dead_nodes(module);
+  arena *scratch = arena_create(module->arena);
+  const int count = module->value_count;
+  merger state = {
+      scratch, {.arena = scratch}, count, NEW_ARRAY(scratch, sibling *, count), NEW_ARRAY(scratch, bool, count)};
+  survey(&state, module->main);
+  const int changes = rewrite(module, merge_node, &state);
+  arena_destroy(scratch);
+  return changes;
+}

@@ -1,0 +1,60 @@
+// A program: a module after fusion and layout, as stages for the device and steps for the host.
+#pragma once
+
+#include "stage/stage.h"
+
+// Where the host meets a value. A tensor fills its buffer from the start, dense and in its own type.
+typedef struct port {
+  buffer *buffer;  // a slot or a constant
+  value_type type;
+  axis_set binds;  // the dimensions that are symbols to be set when a value arrives here
+} port;
+typedef VEC(port) port_vec;
+
+typedef struct check {
+  dim found, expected;
+  const char *subject;
+  const origin *origin;
+} check;
+
+// Stages that run back to back with no help from the host, because all their sizes are known at the start.
+typedef struct segment {
+  int id;  // its index in the program
+  VEC(check) checks;
+  VEC(stage *) stages;
+  VEC(buffer *) made;  // the slots that it is the first to write
+  VEC(int) symbols;    // all on which it depends
+} segment;
+
+typedef struct block block;
+
+// Either a segment, or a host op with its attributes and bodies.
+typedef struct step {
+  segment *segment;
+  op op;
+  attributes as;
+  port_vec inputs, outputs;
+  block *bodies[2];
+  const origin *origin;
+} step;
+
+struct block {
+  port_vec parameters, results;
+  VEC(step *) steps;
+};
+
+typedef struct program {
+  arena *arena;
+  hoard *weights;  // while building: the bytes of computed and packed constants
+  dim_table *dims;
+  VEC(buffer *) buffers;
+  VEC(segment *) segments;
+  block *main;
+} program;
+
+buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes);
+// Visits the buffers that the host reads: the results of blocks and the inputs of steps.
+void block_for_each_read(const block *of, void (*visit)(const buffer *, void *), void *context);
+// Drops the stores that nothing reads, then finds which buffers are slots, and what each segment makes and depends on.
+// Call it once all steps are in.
+void program_finish(program *of);

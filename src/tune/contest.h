@@ -1,0 +1,42 @@
+// The candidates for a segment's stages, and the choice among them. Shared by the tuner's own files.
+#pragma once
+
+#include "tune/timings.h"
+#include "tune/tuner.h"
+
+// In the timing cache, times are in picoseconds, and this marks a candidate that failed.
+#define DISQUALIFIED ((int64_t)1 << 52)
+
+typedef struct contest {
+  const segment *segment;
+  kernel_list *candidates;  // by first stage; the last of each is the general kernel
+} contest;
+
+typedef struct tuner {
+  arena *arena;
+  plan *plan;
+  const int64_t *symbols;
+  const tuning *how;
+  timings *timings;   // NULL where nothing is timed
+  contest *contests;  // by segment
+} tuner;
+
+static inline uint64_t key_of(const tuner *state, const contest *in, const kernel *candidate) {
+  return timing_key(state->how->device, in->segment, candidate, state->symbols);
+}
+
+// Gathers every stage's proposals that keep to the workspace limit.
+void hold_contests(tuner *state, int effort);
+// Whether a stage has rival kernels, counting those that start earlier and cover it.
+bool is_contested(const contest *in, int stage);
+// The quickest kernels that cover the segment, going by their times alone; with no times, the first proposals.
+kernel_list fastest_cover(const tuner *state, const contest *in);
+// The key under which the cache says which candidate does best in `chosen`'s place when all of `cover` runs.
+uint64_t placing_key(const tuner *state, const contest *in, uint64_t cover, const kernel *chosen);
+uint64_t cover_key(const tuner *state, const contest *in, const kernel_list *cover);
+
+// Gives kernels their scratch and has the back end realise them.
+void realise_batches(plan *of, const batch *batches, int count, const reporter *reporter);
+
+// Fills the timing cache with whatever it lacks for these contests.
+void measure_contests(tuner *state, int effort);
