@@ -1,35 +1,67 @@
-"""Checks that a folder of src/ includes only the layers above it, and that the front ends use stoker.h alone."""
+"""Checks the includes: a folder of src/ uses only the layers before it, the front ends use stoker.h alone, and no
+headers or subfolders form a cycle."""
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = {"base": 0, "dim": 1, "graph": 2, "onnx": 3, "passes": 4, "plan": 5, "cpu": 6, "cuda": 6, "engine": 7}
+SRC = ROOT / "src"
+# Folders that share a layer know nothing of each other.
+LAYERS = "base, dim, graph, onnx stage, passes, plan, cpu cuda tune, format, engine, context, verify, calibrate, api"
+RANKS = {folder: rank for rank, layer in enumerate(LAYERS.split(", ")) for folder in layer.split()}
 FRONT_ENDS = ("cli", "python", "compat", "serving", "examples")
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+# A kernel's header is included by its name alone.
+KERNELS = {path.name: path for path in SRC.rglob("*.cuh")}
+
+
+def includes() -> Iterator[tuple[Path, int, Path]]:
+    """Each file, line and included header of the project."""
+    for folder in ("src", *FRONT_ENDS):
+        for path in sorted(p for p in (ROOT / folder).rglob("*") if p.suffix in (".c", ".h", ".cuh", ".cpp")):
+            for number, line in enumerate(path.read_text().splitlines(), 1):
+                if match := INCLUDE.match(line):
+                    places = (path.parent / match[1], SRC / match[1], KERNELS.get(match[1]))
+                    if header := next((p for p in places if p and p.is_file()), None):
+                        yield path, number, header.resolve()
 
 
 def layer_of(path: Path) -> str | None:
-    return path.relative_to(ROOT / "src").parts[0] if path.is_relative_to(ROOT / "src") else None
+    return path.relative_to(SRC).parts[0] if path.is_relative_to(SRC) else None
 
 
-def included_layers(path: Path) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(path.read_text().splitlines(), 1):
-        if match := INCLUDE.match(line):
-            header = next((p for p in (path.parent / match[1], ROOT / "src" / match[1]) if p.is_file()), None)
-            if header and (layer := layer_of(header.resolve())):
-                yield number, layer
+def part_of(path: Path) -> str:
+    """A subfolder of a layer, or else the file itself."""
+    return "/".join(path.relative_to(ROOT).parts[:3])
+
+
+def cycles(uses: dict[str, set[str]]) -> Iterator[str]:
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as error:
+        yield "a cycle of includes: " + " -> ".join(reversed(error.args[1]))
 
 
 def violations() -> Iterator[str]:
-    for folder in ("src", *FRONT_ENDS):
-        for path in sorted(p for p in (ROOT / folder).rglob("*") if p.suffix in (".c", ".h", ".cuh", ".cpp")):
-            own = layer_of(path)
-            for number, layer in included_layers(path):
-                if layer != own and (own is None or LAYERS[layer] >= LAYERS[own]):
-                    yield f"{path.relative_to(ROOT)}:{number}: {own or folder} may not include {layer}"
+    for folder in sorted({path.name for path in SRC.iterdir() if path.is_dir()} - RANKS.keys()):
+        yield f"src/{folder} has no place in LAYERS"
+    if len(KERNELS) != len(list(SRC.rglob("*.cuh"))):
+        yield "two .cuh files have one name"
+    files: dict[str, set[str]] = defaultdict(set)
+    parts: dict[str, set[str]] = defaultdict(set)
+    for path, number, header in includes():
+        own, used = layer_of(path), layer_of(header)
+        if used and used != own and (own is None or RANKS.get(used, 0) >= RANKS.get(own, len(RANKS))):
+            yield f"{path.relative_to(ROOT)}:{number}: {own or 'a front end'} may not include {used}"
+        files[str(path.relative_to(ROOT))].add(str(header.relative_to(ROOT)))
+        if own and part_of(path) != part_of(header):
+            parts[part_of(path)].add(part_of(header))
+    yield from cycles(files)
+    yield from cycles(parts)
 
 
 if __name__ == "__main__":

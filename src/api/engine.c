@@ -3,12 +3,17 @@
 
 #include <inttypes.h>
 
+#include "api/options.h"
 #include "base/boundary.h"
 #include "base/cache.h"
 #include "base/hash.h"
 #include "base/size.h"
 #include "calibrate/calibrate.h"
 #include "calibrate/clips.h"
+#include "engine/compile.h"
+#include "engine/devices.h"
+#include "engine/plugins.h"
+#include "engine/variants.h"
 
 // ---- The handle ----
 
@@ -157,7 +162,7 @@ static void restore_plans(arena *scratch, stoker_engine *engine, section_list se
       set_signature(engine, restore_signature(engine->arena, part));
     if (part->kind != SECTION_PLAN) continue;
     if (has_signature(engine) && i + 1 < sections.count && is_from_this_build(scratch, part))
-      add_variant(engine, restore_variant(engine, part, sections.items[i + 1]));
+      add_variant(engine, restore_variant(&engine->signature, engine->plugins, part, sections.items[i + 1]));
     else
       PUSH(engine->arena, engine->foreign_targets, archived_target_name(engine->arena, part));
   }

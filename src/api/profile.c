@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "context/context.h"
+#include "plan/describe.h"
 #include "plan/workspace.h"
 
 // ---- A whole run ----

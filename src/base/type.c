@@ -1,4 +1,5 @@
 #include "base/type.h"
+#include "base/arena.h"
 
 #include <float.h>
 #include <math.h>
@@ -151,4 +152,9 @@ scalar scalar_cast(stoker_type from, stoker_type to, scalar value) {
   uint64_t element;
   scalar_store(to, &element, 0, value);
   return scalar_load(to, &element, 0);
+}
+
+const char *precision_name(stoker_precision precision) {
+  static const char *const names[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
+  return (unsigned)precision < (unsigned)COUNT_OF(names) ? names[precision] : NULL;
 }

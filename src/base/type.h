@@ -29,3 +29,6 @@ scalar scalar_load(stoker_type type, const void *elements, int64_t index);
 void scalar_store(stoker_type type, void *elements, int64_t index, scalar value);
 // A value of `to`. Floats become integers by truncation, saturating at 64 bits and wrapping below; NaN becomes 0.
 scalar scalar_cast(stoker_type from, stoker_type to, scalar value);
+
+// NULL if it is no precision.
+const char *precision_name(stoker_precision precision);

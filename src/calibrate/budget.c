@@ -7,6 +7,8 @@
 #include <stdlib.h>
 
 #include "calibrate/calibrate.h"
+#include "engine/compile.h"
+#include "engine/variants.h"
 
 enum { MOST_TRIALS = 64, MOST_RANKED = 48, SAMPLES_TO_RANK = 8 };
 

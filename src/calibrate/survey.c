@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "cpu/cpu.h"
+#include "engine/variants.h"
 #include "passes/match.h"
 #include "passes/quantize/codes.h"
 

@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "context/context.h"
+#include "engine/variants.h"
 
 static void require_data(const placed *tensor, const char *role, const char *name) {
   if (!tensor->data && tensor->bytes)

@@ -1,6 +1,6 @@
-// The build pipeline: from a source to a signature, and to a plan.
+#include "engine/compile.h"
+
 #include "base/size.h"
-#include "engine/engine.h"
 #include "format/edit.h"
 #include "onnx/custom.h"
 #include "tune/tuner.h"
@@ -188,7 +188,7 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   warn_unless_in_8_bits(&compiled, kept, &engine->reporter);
   tune(&compiled, engine, request);
   report_progress(&engine->reporter, "packing", 0, 1);
-  return archive_variant(engine, request->pins, &compiled);
+  return archive_variant(&engine->signature, engine->plugins, request->pins, &compiled);
 }
 
 variant *compile_variant(stoker_engine *engine, const compile_request *request) {

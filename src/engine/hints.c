@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
+#include "engine/compile.h"
 #include "engine/engine.h"
 
 enum { LARGE_BATCH = 64, LARGE_BATCH_ELEMENTS = 64 << 20 };

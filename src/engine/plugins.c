@@ -1,14 +1,6 @@
-// An engine's plugins are those that its options gave it. There is no global registry.
+#include "engine/plugins.h"
+
 #include "base/boundary.h"
-#include "engine/engine.h"
-
-static bool same_domain(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }
-
-plugin *find_plugin(plugin_list among, const char *name, const char *domain) {
-  EACH (candidate, among)
-    if (!strcmp(candidate->is.name, name) && same_domain(candidate->is.domain, domain)) return candidate;
-  return NULL;
-}
 
 static stoker_plugin read_plugin(const stoker_plugin *given) {
   const size_t first_size = offsetof(stoker_plugin, user) + sizeof(void *);  // in the first release
@@ -20,7 +12,7 @@ static stoker_plugin read_plugin(const stoker_plugin *given) {
            whole.name);
   if (!whole.infer || (!whole.run_cpu && !whole.run_cuda))
     REFUSE("Give it `infer`, and `run_cpu` or `run_cuda`.", "the plugin '%s' lacks a function", whole.name);
-  if (same_domain(whole.domain, "ai.onnx")) whole.domain = "";  // as the model's nodes have it
+  if (whole.domain && !strcmp(whole.domain, "ai.onnx")) whole.domain = "";  // as the model's nodes have it
   if (!whole.version) whole.version = "1";
   return whole;
 }

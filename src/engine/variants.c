@@ -1,7 +1,8 @@
-// An engine's plans: which suit its device, which serves a run, and those compiled on first use.
+#include "engine/variants.h"
+
 #include "base/size.h"
 #include "cuda/cuda.h"
-#include "engine/engine.h"
+#include "engine/compile.h"
 
 enum { MOST_LATE_VARIANTS = 16 };
 

@@ -3,8 +3,9 @@
 // Dimensions, buffers, images and origins are written where they are first met, and by number from then on. So what
 // the tuner tried and dropped leaves no trace, not even in the numbering.
 #include "base/size.h"
-#include "engine/engine.h"
 #include "format/archive.h"
+#include "format/targets.h"
+#include "format/variant.h"
 
 // A field that is added to one of these needs a line below too, or it will be 0 when the plan runs.
 #define ARCHIVED_SIZE(type, size) _Static_assert(sizeof(type) == (size), "archive the new field of " #type)
@@ -31,7 +32,8 @@ typedef struct registry {
 typedef struct plan_archive {
   archive a;
   arena *scratch;
-  const stoker_engine *engine;
+  const signature *ports;
+  plugin_list plugins;
   plan *plan;
   registry dims, buffers, images, origins, segments;
   bool *needed;      // when writing, by buffer: a kernel or a port reads it
@@ -206,7 +208,7 @@ static void archive_custom(plan_archive *p, custom_call *custom) {
   stoker_plugin called = READING(p) ? (stoker_plugin){0} : custom->plugin->is;
   archive_text(&p->a, &called.name);
   archive_text(&p->a, &called.domain);
-  if (READING(p) && called.name) custom->plugin = find_plugin(p->engine->plugins, called.name, called.domain);
+  if (READING(p) && called.name) custom->plugin = find_plugin(p->plugins, called.name, called.domain);
   archive_require(custom->plugin);
   ITEMS (p, given, custom->attributes) archive_plugin_attribute(p, given);
   ITEMS (p, omitted, custom->omitted) FIELD(p, *omitted);
@@ -430,8 +432,7 @@ static void archive_plan(plan_archive *p, pin *pins) {
   FIELD(p, whole->target.driver_version);
   FIELD(p, whole->precision);
   FIELD(p, whole->driver_needed);
-  for (int i = 0; i < p->engine->signature.inputs.count; i++)
-    archive_pin(p, &pins[i], p->engine->signature.inputs.items[i].type);
+  for (int i = 0; i < p->ports->inputs.count; i++) archive_pin(p, &pins[i], p->ports->inputs.items[i].type);
   archive_program(p, OWNED(p, whole->program));
   ITEMS (p, tuned, whole->schedules) archive_schedule(p, tuned);
 }
@@ -450,19 +451,20 @@ static bool *find_needed(arena *arena, const plan *of) {
   return needed;
 }
 
-static variant *read_variant(arena *own, const stoker_engine *engine, section *steps, section *data) {
+static variant *read_variant(arena *own, const signature *ports, plugin_list plugins, section *steps, section *data) {
   archive_require(data->kind == SECTION_PLAN_DATA);
   variant *fresh = NEW(own, variant);
   *fresh = (variant){.references = 1,
                      .arena = own,
                      .steps = steps,
                      .data = data,
-                     .pins = NEW_ARRAY(own, pin, engine->signature.inputs.count),
+                     .pins = NEW_ARRAY(own, pin, ports->inputs.count),
                      .plan = NEW(own, plan)};
   fresh->plan->arena = fresh->plan->shared.arena = own;
   plan_archive reader = {.a = archive_reader(own, section_contents(steps)),
                          .scratch = arena_create(own),
-                         .engine = engine,
+                         .ports = ports,
+                         .plugins = plugins,
                          .plan = fresh->plan,
                          .data = data->bytes};
   archive_plan(&reader, fresh->pins);
@@ -470,28 +472,30 @@ static variant *read_variant(arena *own, const stoker_engine *engine, section *s
   return fresh;
 }
 
-static variant *write_variant(arena *own, const stoker_engine *engine, const pin *pins, const plan *compiled) {
+static variant *write_variant(arena *own, const signature *ports, plugin_list plugins, const pin *pins,
+                              const plan *compiled) {
   arena *scratch = arena_create(own);
   plan_archive writer = {.a.arena = scratch,
                          .scratch = scratch,
-                         .engine = engine,
+                         .ports = ports,
+                         .plugins = plugins,
                          .plan = (plan *)compiled,
                          .needed = find_needed(scratch, compiled)};
   archive_plan(&writer, (pin *)pins);
   section *steps = section_create(own, SECTION_PLAN, join_spans(own, &writer.a.bytes, 1));
   section *data = section_create(own, SECTION_PLAN_DATA, move_spans(own, writer.pieces, compiled->program->weights));
   arena_destroy(scratch);
-  return read_variant(own, engine, steps, data);
+  return read_variant(own, ports, plugins, steps, data);
 }
 
-variant *archive_variant(const stoker_engine *engine, const pin *pins, const plan *compiled) {
+variant *archive_variant(const signature *ports, plugin_list plugins, const pin *pins, const plan *compiled) {
   variant *fresh = NULL;
-  IN_NEW_ARENA(own, fresh = write_variant(own, engine, pins, compiled));
+  IN_NEW_ARENA(own, fresh = write_variant(own, ports, plugins, pins, compiled));
   return fresh;
 }
 
-variant *restore_variant(const stoker_engine *engine, section *steps, section *data) {
+variant *restore_variant(const signature *ports, plugin_list plugins, section *steps, section *data) {
   variant *fresh = NULL;
-  IN_NEW_ARENA(own, fresh = read_variant(own, engine, steps, data));
+  IN_NEW_ARENA(own, fresh = read_variant(own, ports, plugins, steps, data));
   return fresh;
 }

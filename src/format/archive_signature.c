@@ -1,7 +1,7 @@
 // The signature's section, which spares a load from reading the ONNX model, and the labels of other builds' sections.
 #include "base/size.h"
-#include "engine/engine.h"
 #include "format/archive.h"
+#include "format/variant.h"
 
 static const char *next_text(archive *reader) {
   const char *found = NULL;

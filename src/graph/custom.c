@@ -27,3 +27,11 @@ int plugin_infer(const plugin *asked, const stoker_plugin_call *call, int output
          "the plugin '%s' gives output %d no valid type or rank", asked->is.name, output);
   return rank;
 }
+
+static bool same_domain(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }
+
+plugin *find_plugin(plugin_list among, const char *name, const char *domain) {
+  EACH (candidate, among)
+    if (!strcmp(candidate->is.name, name) && same_domain(candidate->is.domain, domain)) return candidate;
+  return NULL;
+}

@@ -10,6 +10,9 @@ typedef struct plugin {
 } plugin;
 typedef VEC(plugin *) plugin_list;
 
+// NULL if there is none for exactly that domain.
+plugin *find_plugin(plugin_list among, const char *name, const char *domain);
+
 // The attributes of OP_CUSTOM. The node's inputs are those that are not omitted.
 typedef struct custom_call {
   const plugin *plugin;

@@ -83,3 +83,7 @@ void node_for_each_dim(const node *of, void (*visit)(dim, void *), void *context
     for (int i = 0; i < runs[r].count; i++)
       if (runs[r].items[i]) visit(runs[r].items[i], context);
 }
+
+void invert_permutation(const int *permutation, int rank, int *inverse) {
+  for (int i = 0; i < rank; i++) inverse[permutation[i]] = i;
+}

@@ -106,3 +106,9 @@ static inline value *input_of(const node *node, int index) { return node->inputs
 static inline value *result_of(const node *node) { return node->outputs.items[0]; }
 // The node that makes `x`, if it is an `op`.
 static inline node *made_by(const value *x, op op) { return x->producer && x->producer->op == op ? x->producer : NULL; }
+
+// Whether `of` only gives its input's elements another shape or order, so that it can be undone.
+static inline bool is_rearrangement(const node *of) { return of && (of->op == OP_RESHAPE || of->op == OP_TRANSPOSE); }
+// Whether `of` is a movement that strides can usually express.
+static inline bool is_restriding(const node *of) { return of && of->op >= OP_RESHAPE && of->op <= OP_SLICE; }
+void invert_permutation(const int *permutation, int rank, int *inverse);

@@ -99,10 +99,6 @@ value *rebuild_with(graph *g, const node *model, int index, value *input, shape 
   return rebuild(g, model, inputs, to);
 }
 
-void invert_permutation(const int *permutation, int rank, int *inverse) {
-  for (int i = 0; i < rank; i++) inverse[permutation[i]] = i;
-}
-
 value *undo_rearrangement(graph *g, const node *rearrangement, value *x) {
   if (rearrangement->op == OP_RESHAPE) return ir_reshape(g, x, shape_of(input_of(rearrangement, 0)));
   int inverse[MAX_RANK];

@@ -7,10 +7,6 @@
 
 // The map that makes `x`, if it applies `fn`.
 node *made_by_map(const value *x, function fn);
-// Whether `of` only gives its input's elements another shape or order, so that it can be undone.
-static inline bool is_rearrangement(const node *of) { return of && (of->op == OP_RESHAPE || of->op == OP_TRANSPOSE); }
-// Whether `of` is a movement that strides can usually express.
-static inline bool is_restriding(const node *of) { return of && of->op >= OP_RESHAPE && of->op <= OP_SLICE; }
 static inline bool is_elementwise(const node *of) { return of->op == OP_MAP || of->op == OP_GATHER; }
 static inline bool ends_segment(const node *of) { return op_is_host(of->op) && of->op != OP_CHECK; }
 // Whether maps can follow `of` in its own stage.
@@ -50,4 +46,3 @@ value *rebuild(graph *g, const node *model, value *const *inputs, shape to);
 value *rebuild_with(graph *g, const node *model, int index, value *input, shape to);
 // Takes `x`, which has the shape of a rearrangement's result, to the shape of its input.
 value *undo_rearrangement(graph *g, const node *rearrangement, value *x);
-void invert_permutation(const int *permutation, int rank, int *inverse);

@@ -1,6 +1,6 @@
 #include "stage/view.h"
 
-#include "passes/match.h"
+#include <string.h>
 
 static dim constant(const view *of, int64_t value) { return dim_constant(of->offset->table, value); }
 

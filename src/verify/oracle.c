@@ -1,4 +1,6 @@
 #include "verify/oracle.h"
+#include "engine/compile.h"
+#include "engine/variants.h"
 
 #include <math.h>
 

@@ -1,6 +1,8 @@
 // Verifying: an engine's outputs beside the reference's, and where they differ, the reason.
 #include <math.h>
 
+#include "engine/compile.h"
+#include "plan/describe.h"
 #include "verify/oracle.h"
 
 // ---- The default tolerance, which follows the coarsest numbers that the plan uses ----

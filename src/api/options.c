@@ -1,20 +1,12 @@
-// Options are honoured or refused, never ignored.
-#include <ctype.h>
+#include "api/options.h"
+
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "calibrate/calibrate.h"
 #include "calibrate/histogram.h"
-#include "cpu/cpu.h"
-#include "cuda/cuda.h"
 
 enum { MOST_THREADS = 1024 };
-
-const char *precision_name(stoker_precision precision) {
-  static const char *const names[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
-  return (unsigned)precision < (unsigned)COUNT_OF(names) ? names[precision] : NULL;
-}
 
 // ---- Checking ----
 
@@ -160,67 +152,4 @@ void keep_options(arena *arena, settings *into, const stoker_options *options) {
   for (size_t i = 0; i < options->metadata_count; i++)
     into->metadata = with_property(arena, into->metadata, copy_name(arena, options->metadata[i].key, "metadata"),
                                    copy_name(arena, options->metadata[i].value, "metadata"));
-}
-
-// ---- Devices and targets ----
-
-static device *open_gpu(arena *arena, int index, int threads) {
-  int count;
-  stoker_error *error = cuda_count_devices(&count);
-  if (error) fail_with(error);
-  if (index >= count)
-    fail(STOKER_DEVICE_ERROR,
-         "GPUs are numbered from 0; `stoker doctor` lists them. CUDA_VISIBLE_DEVICES can hide some.",
-         "there is no GPU cuda:%d: found %d", index, count);
-  return cuda_backend.open(arena, index, threads);
-}
-
-static device *open_best(arena *arena, int threads, const reporter *reporter) {
-  device *gpu = NULL;
-  stoker_error *error;
-  CATCH(error, gpu = open_gpu(arena, 0, threads));
-  if (!error) {
-    report(reporter, STOKER_LOG_INFO, "device auto: using %s (%s)", gpu->name, gpu->description);
-    return gpu;
-  }
-  if (stoker_error_code(error) == STOKER_OUT_OF_MEMORY) fail_with(error);
-  report(reporter, STOKER_LOG_INFO, "device auto: using the cpu, since %s", stoker_error_message(error));
-  stoker_error_release(error);
-  return cpu_backend.open(arena, 0, threads);
-}
-
-device *open_device(arena *arena, const stoker_options *options, const reporter *reporter) {
-  const char *name = options->device ? options->device : os_environment("STOKER_DEVICE");
-  if (!name || !strcmp(name, "auto")) return open_best(arena, options->threads, reporter);
-  if (!strcmp(name, "cpu")) return cpu_backend.open(arena, 0, options->threads);
-  if (!strcmp(name, "cuda")) return open_gpu(arena, 0, options->threads);
-
-  char *end = NULL;
-  const long index = !strncmp(name, "cuda:", 5) && isdigit((unsigned char)name[5]) ? strtol(name + 5, &end, 10) : -1;
-  if (index < 0 || index > INT16_MAX || *end)
-    REFUSE("Use auto, cpu, cuda or cuda:N.", "%s '%s' names no device",
-           options->device ? "the device" : "STOKER_DEVICE's value", name);
-  return open_gpu(arena, (int)index, options->threads);
-}
-
-bool parse_target(const char *name, int threads, target *out) {
-  if (strcmp(name, "cpu")) return cuda_parse_target(name, out);
-  *out = cpu_target(threads);
-  return true;
-}
-
-target_list parse_targets(arena *arena, const stoker_options *options) {
-  target_list targets = {0};
-  for (const char *at = options->targets; at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL) {
-    at += strspn(at, " ");
-    const char *name = arena_string(arena, at, strcspn(at, ","));
-    target next;
-    if (!parse_target(name, options->threads, &next))
-      REFUSE("List cpu and GPU architectures from sm_75 on, with commas between: sm_75,sm_90,cpu.",
-             "there is no target '%s'", name);
-    bool repeated = false;
-    EACH (earlier, targets) repeated |= !strcmp(earlier.name, next.name);
-    if (!repeated) PUSH(arena, targets, next);
-  }
-  return targets;
 }

@@ -1,0 +1,23 @@
+// The build pipeline: from a source to a signature, and to a plan.
+#pragma once
+
+#include "engine/engine.h"
+
+signature import_signature(arena *arena, const source *of, plugin_list plugins);
+// NULL where more must be pinned: see import_request. It marks plugins as used, so it needs the engine's lock.
+module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed);
+// Runs the passes, for the plan's target and precision. The same arguments give the same stages.
+program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter);
+
+typedef struct compile_request {
+  const target *target;
+  device *device;  // to time kernels on, or NULL
+  const pin *pins;
+  VEC(const sizes *) points;  // to tune for: each has the sizes of every input
+  pin_level *needed;          // see import_request
+} compile_request;
+
+// The build pipeline. NULL where more must be pinned.
+variant *compile_variant(stoker_engine *engine, const compile_request *request);
+// Compiles the plan that the shape hints ask for. NULL where none can be made until a run supplies the inputs.
+variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer);

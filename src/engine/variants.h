@@ -1,0 +1,29 @@
+// An engine's plans: which suit its device, which serves a run, and those compiled on first use.
+#pragma once
+
+#include "engine/engine.h"
+
+// Takes over the variant's reference.
+void add_variant(stoker_engine *engine, variant *fresh);
+void variant_release(variant *held);
+// Of an engine, for arena_defer.
+void release_variants(void *engine);
+// Marks the variants that suit the device best, and tells whether there are any.
+bool choose_fitting_variants(stoker_engine *engine);
+// `on` has been entered.
+void make_resident(variant *of, queue *on);
+
+// The inputs of a run, as far as they choose its plan.
+typedef struct run_inputs {
+  const sizes *shapes;  // by input; for a sequence or an optional, only the rank counts: see `pin`
+  // The dense elements on the host, valid until the next call for that input.
+  span (*contents)(void *user, int input);
+  void *user;
+} run_inputs;
+
+// Raises each pin to the level that is needed.
+void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
+                  pin *pins);
+bool variant_serves(const variant *candidate, int input_count, const run_inputs *inputs);
+// A new reference to a resident variant that serves, compiled now if need be. `on` has been entered.
+variant *acquire_variant(stoker_engine *engine, const run_inputs *inputs, queue *on);

@@ -1,0 +1,19 @@
+// An engine's inputs and outputs, whichever plan runs.
+#pragma once
+
+#include "format/source.h"
+
+typedef struct signature {
+  VEC(stoker_port) inputs, outputs;
+  pin_level *needed;  // by input: how far every plan must be specialised
+} signature;
+
+static inline bool is_plain_tensor(const stoker_port *port) { return port->kind == STOKER_TENSOR && !port->optional; }
+
+section *archive_signature(arena *arena, const signature *of);
+signature restore_signature(arena *arena, section *from);
+
+// Stands for this build of Stoker: see build_id.cmake.
+extern const char build_id[];
+// The sections of a signature and of a plan start with the id of the build that wrote them.
+bool is_from_this_build(arena *scratch, section *of);

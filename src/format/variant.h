@@ -1,0 +1,26 @@
+// Plans as an engine file holds them.
+#pragma once
+
+#include "format/signature.h"
+#include "graph/custom.h"
+#include "plan/resident.h"
+
+// A plan, and the inputs that it is specialised to. Most engines have one, which is specialised to nothing.
+// The plan is always the one read back from `steps` and `data`, so built and loaded engines are alike.
+typedef struct variant {
+  atomic_int references;
+  arena *arena;
+  section *steps, *data;
+  pin *pins;  // by input; a size of -1 is left free
+  plan *plan;
+  resident *resident;  // NULL until it is needed on the device
+  bool fits;           // it is for the engine's device
+  uint64_t last_use;   // 0 for one that is never dropped
+} variant;
+typedef VEC(variant *) variant_list;
+
+// Each returns a variant with one reference. Sections given to the second outlive it.
+// The first consumes the weights of `compiled`.
+variant *archive_variant(const signature *ports, plugin_list plugins, const pin *pins, const plan *compiled);
+variant *restore_variant(const signature *ports, plugin_list plugins, section *steps, section *data);
+const char *archived_target_name(arena *arena, section *steps);
