@@ -6,20 +6,20 @@
 static bool is_separator(char c) { return c == ',' || c == ':' || (unsigned char)c <= ' '; }
 static bool is_closer(char c) { return c == ']' || c == '}'; }
 
-static const char *skip_string(const char *at) {
-  for (at++; *at != '"'; at++) at += *at == '\\';
-  return at + 1;
+static const char *skip_string(const char *cursor) {
+  for (cursor++; *cursor != '"'; cursor++) cursor += *cursor == '\\';
+  return cursor + 1;
 }
 
-static json value_after(const char *at, json container) {
-  while (at < container.end && is_separator(*at)) at++;
-  if (at >= container.end || is_closer(*at)) return (json){0};
-  const char *start = at;
-  for (int depth = 0; at < container.end && (depth || !(is_separator(*at) || is_closer(*at)));) {
-    depth += (*at == '[' || *at == '{') - is_closer(*at);
-    at = *at == '"' ? skip_string(at) : at + 1;
+static json value_after(const char *cursor, json container) {
+  while (cursor < container.end && is_separator(*cursor)) cursor++;
+  if (cursor >= container.end || is_closer(*cursor)) return (json){0};
+  const char *start = cursor;
+  for (int depth = 0; cursor < container.end && (depth || !(is_separator(*cursor) || is_closer(*cursor)));) {
+    depth += (*cursor == '[' || *cursor == '{') - is_closer(*cursor);
+    cursor = *cursor == '"' ? skip_string(cursor) : cursor + 1;
   }
-  return (json){start, at};
+  return (json){start, cursor};
 }
 
 json json_first(json container) { return container.start ? value_after(container.start + 1, container) : container; }
@@ -32,21 +32,21 @@ json json_get(json object, const char *key) {
 }
 
 // Triton leaves UTF-8 as it is, and uses \u for control characters only.
-static char take_character(const char **at) {
-  const char plain = *(*at)++;
+static char take_character(const char **cursor) {
+  const char plain = *(*cursor)++;
   if (plain != '\\') return plain;
   static const char LETTERS[] = "bfnrt", CONTROLS[] = "\b\f\n\r\t";
-  const char escaped = *(*at)++, *letter = strchr(LETTERS, escaped);
+  const char escaped = *(*cursor)++, *letter = strchr(LETTERS, escaped);
   if (letter) return CONTROLS[letter - LETTERS];
   if (escaped != 'u') return escaped;
-  *at += 4;
-  return (char)strtol((const char[]){(*at)[-2], (*at)[-1], 0}, NULL, 16);
+  *cursor += 4;
+  return (char)strtol((const char[]){(*cursor)[-2], (*cursor)[-1], 0}, NULL, 16);
 }
 
 bool json_is(json string, const char *text) {
   if (string.start)
-    for (const char *at = string.start + 1; at < string.end - 1; text++)
-      if (!*text || take_character(&at) != *text) return false;
+    for (const char *cursor = string.start + 1; cursor < string.end - 1; text++)
+      if (!*text || take_character(&cursor) != *text) return false;
   return !*text;
 }
 
@@ -55,7 +55,7 @@ int64_t json_integer(json value) { return value.start ? strtoll(value.start + (*
 char *json_text(json string) {
   char *text = calloc((size_t)(string.end - string.start) + 1, 1), *to = text;
   if (text && string.start)
-    for (const char *at = string.start + 1; at < string.end - 1;) *to++ = take_character(&at);
+    for (const char *cursor = string.start + 1; cursor < string.end - 1;) *to++ = take_character(&cursor);
   return text;
 }
 

@@ -11,7 +11,7 @@
 
 #define EACH_FLAG(each, groups)                                    \
   for (const flag_group *const *group = (groups); *group; group++) \
-    for (flag *const *at = (*group)->flags, *each; (each = *at); at++)
+    for (flag *const *cursor = (*group)->flags, *each; (each = *cursor); cursor++)
 
 static const char *help_hint(const char *program) { return format("Run '%s --help' to see the options.", program); }
 
@@ -72,12 +72,12 @@ static void print_flag(const flag *flag, char before_value) {
 void print_flags(const flag_group *const *groups, char before_value) {
   enum { NAMES_A_LINE = 5 };
   EACH_FLAG(each, groups) {
-    ptrdiff_t position = at - (*group)->flags;
+    ptrdiff_t position = cursor - (*group)->flags;
     if (!position) printf("\n%s:\n", (*group)->title);
     if (each->help) {
       print_flag(each, before_value);
     } else {
-      printf("  --%s%s", each->name, !at[1] || (position + 1) % NAMES_A_LINE == 0 ? "\n" : "");
+      printf("  --%s%s", each->name, !cursor[1] || (position + 1) % NAMES_A_LINE == 0 ? "\n" : "");
     }
   }
 }

@@ -76,20 +76,20 @@ static unsigned long read_code_unit(const char **cursor) {
 
 static const char *read_string(const char **cursor) {
   require(take(cursor, '"'));
-  const char *at = *cursor, *close = at;
+  const char *position = *cursor, *close = position;
   for (; *close != '"'; close += *close == '\\' ? 2 : 1) require(close[0] && close[1]);
-  char *text = allocate((size_t)(close - at) + 1, 1), *end = text;
-  while (at < close) {
-    if (*at != '\\') {
-      *end++ = *at++;
-    } else if (at[1] == 'u') {
-      unsigned long unit = read_code_unit(&at);
-      if (unit >> 10 == 0xD800 >> 10) unit = 0x10000 + ((unit & 0x3FF) << 10 | (read_code_unit(&at) & 0x3FF));
+  char *text = allocate((size_t)(close - position) + 1, 1), *end = text;
+  while (position < close) {
+    if (*position != '\\') {
+      *end++ = *position++;
+    } else if (position[1] == 'u') {
+      unsigned long unit = read_code_unit(&position);
+      if (unit >> 10 == 0xD800 >> 10) unit = 0x10000 + ((unit & 0x3FF) << 10 | (read_code_unit(&position) & 0x3FF));
       end = put_utf8(end, unit);
     } else {
-      const char *letters = "bfnrt", *letter = strchr(letters, at[1]);
-      *end++ = *(letter ? &"\b\f\n\r\t"[letter - letters] : &at[1]);
-      at += 2;
+      const char *letters = "bfnrt", *letter = strchr(letters, position[1]);
+      *end++ = *(letter ? &"\b\f\n\r\t"[letter - letters] : &position[1]);
+      position += 2;
     }
   }
   *cursor = close + 1;

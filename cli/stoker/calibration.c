@@ -78,11 +78,11 @@ static void add_archive(reader *reader, file_contents file) {
   stoker_sample_input *inputs = NEW_ARRAY(stoker_sample_input, reader->port_count);
   size_t found = 0;
   for (const stoker_port *port = reader->ports; port < reader->ports + reader->port_count; port++) {
-    size_t at = 0;
+    size_t position = 0;
     bool is_only_match = count == 1 && reader->port_count == 1;
-    while (!is_only_match && at < count && strcmp(members[at].name, port->name) != 0) at++;
-    if (at < count) {
-      inputs[found++] = sample_input(port, decode_input(members[at].contents, port));
+    while (!is_only_match && position < count && strcmp(members[position].name, port->name) != 0) position++;
+    if (position < count) {
+      inputs[found++] = sample_input(port, decode_input(members[position].contents, port));
     } else if (!port->optional) {
       fail(STOKER_INVALID_ARGUMENT, "Save each sample with numpy.savez(path, **inputs).",
            "'%s' has no array for input '%s'", file.path, escaped(port->name));

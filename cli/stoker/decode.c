@@ -42,10 +42,10 @@ typedef struct exif {
   size_t size;
 } exif;
 
-static uint32_t exif_number(exif exif, uint64_t at, int bytes) {
+static uint32_t exif_number(exif exif, uint64_t position, int bytes) {
   uint32_t number = 0;
-  for (int i = 0; i < bytes && at + (uint64_t)bytes <= exif.size; i++) {
-    number |= (uint32_t)exif.data[at + (uint64_t)i] << 8 * (exif.data[0] == 'M' ? bytes - 1 - i : i);
+  for (int i = 0; i < bytes && position + (uint64_t)bytes <= exif.size; i++) {
+    number |= (uint32_t)exif.data[position + (uint64_t)i] << 8 * (exif.data[0] == 'M' ? bytes - 1 - i : i);
   }
   return number;
 }

@@ -117,8 +117,9 @@ feed *decode_input_files(const stoker_engine *engine) {
       fail(STOKER_INVALID_ARGUMENT, "Name each file's input, as in -i NAME=FILE.",
            "the model has %s, and none is left for '%s'", counted(count, "input"), files[i].contents.path);
     }
-    size_t at = files[i].name ? input_position(engine, files[i].name) : count == 1 ? 0 : unnamed[taken++];
-    APPEND(feeds[at].items, feeds[at].count, decode_input(files[i].contents, stoker_engine_input(engine, at)));
+    size_t position = files[i].name ? input_position(engine, files[i].name) : count == 1 ? 0 : unnamed[taken++];
+    APPEND(feeds[position].items, feeds[position].count,
+           decode_input(files[i].contents, stoker_engine_input(engine, position)));
   }
   for (size_t i = 0; i < count; i++) {
     const stoker_port *port = stoker_engine_input(engine, i);

@@ -34,34 +34,34 @@ static _Noreturn void fail_damaged(const reader *reader, const char *problem) {
 }
 
 static const char *find_value(const reader *reader, const char *key) {
-  const char *at = strstr(reader->header, key);
-  at = at ? strchr(at, ':') : NULL;
-  if (!at) fail_damaged(reader, format("its header has no '%s'", key));
-  return at + 1 + strspn(at + 1, " ");
+  const char *cursor = strstr(reader->header, key);
+  cursor = cursor ? strchr(cursor, ':') : NULL;
+  if (!cursor) fail_damaged(reader, format("its header has no '%s'", key));
+  return cursor + 1 + strspn(cursor + 1, " ");
 }
 
 static shape read_shape(const reader *reader) {
-  const char *at = find_value(reader, "shape");
-  if (*at++ != '(') fail_damaged(reader, "its shape is not a tuple");
+  const char *cursor = find_value(reader, "shape");
+  if (*cursor++ != '(') fail_damaged(reader, "its shape is not a tuple");
   int64_t *dims = NEW_ARRAY(int64_t, MAX_RANK);
   int rank = 0;
-  while (*(at += strspn(at, " ,L")) != ')') {  // Python 2 wrote 3L
+  while (*(cursor += strspn(cursor, " ,L")) != ')') {  // Python 2 wrote 3L
     char *end;
     errno = 0;
-    int64_t dim = strtoll(at, &end, 10);
-    if (end == at || errno || dim < 0 || rank == MAX_RANK) fail_damaged(reader, "its shape is not a list of sizes");
+    int64_t dim = strtoll(cursor, &end, 10);
+    if (end == cursor || errno || dim < 0 || rank == MAX_RANK) fail_damaged(reader, "its shape is not a list of sizes");
     dims[rank++] = dim;
-    at = end;
+    cursor = end;
   }
   return (shape){rank, dims};
 }
 
 static stoker_type read_type(const reader *reader, stoker_type expected, bool *big_endian) {
-  const char *at = find_value(reader, "descr"), *code = "records";
-  if (*at == '\'' || *at == '"') {
-    *big_endian = *++at == '>';
-    at += strspn(at, "<>|=");
-    code = format("%.*s", (int)strcspn(at, "'\""), at);
+  const char *cursor = find_value(reader, "descr"), *code = "records";
+  if (*cursor == '\'' || *cursor == '"') {
+    *big_endian = *++cursor == '>';
+    cursor += strspn(cursor, "<>|=");
+    code = format("%.*s", (int)strcspn(cursor, "'\""), cursor);
   }
   if (!strcmp(code, code_of(expected)) || (expected == STOKER_FLOAT8_E5M2 && !strcmp(code, "f1"))) return expected;
   for (stoker_type type = 0; type < COUNT_OF(codes); type++) {

@@ -19,20 +19,20 @@ static void require(file_contents file, bool holds) {
        "'%s' is damaged, or is not an .npz file that can be read", file.path);
 }
 
-static uint8_t *bytes_at(file_contents file, size_t at, size_t size) {
-  require(file, at <= file.size && size <= file.size - at);
-  return file.data + at;
+static uint8_t *bytes_at(file_contents file, size_t position, size_t size) {
+  require(file, position <= file.size && size <= file.size - position);
+  return file.data + position;
 }
 
-static size_t number_at(file_contents file, size_t at, size_t size) {
-  const uint8_t *bytes = bytes_at(file, at, size);
+static size_t number_at(file_contents file, size_t position, size_t size) {
+  const uint8_t *bytes = bytes_at(file, position, size);
   size_t number = 0;
   while (size--) number = number << 8 | bytes[size];
   return number;
 }
 
-static bool is_marked(file_contents file, size_t at, const char *mark) {
-  return !memcmp(bytes_at(file, at, 4), mark, 4);
+static bool is_marked(file_contents file, size_t position, const char *mark) {
+  return !memcmp(bytes_at(file, position, 4), mark, 4);
 }
 
 static void decompress(file_contents file, const uint8_t *packed, size_t packed_size, file_contents to) {

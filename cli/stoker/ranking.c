@@ -16,8 +16,8 @@ strings read_labels(const char *path) {
 
   strings labels = split(text, strchr(text, '\n') ? "\n" : "\r");
   for (size_t i = 0; i < labels.count; i++) {
-    for (const char *at = labels.items[i] = trimmed(labels.items[i]); *at;) {
-      if (next_character(&at) == NOT_UTF8)
+    for (const char *cursor = labels.items[i] = trimmed(labels.items[i]); *cursor;) {
+      if (next_character(&cursor) == NOT_UTF8)
         fail(STOKER_INVALID_ARGUMENT, hint, "line %zu of '%s' is not UTF-8", i + 1, path);
     }
   }

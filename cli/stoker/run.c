@@ -35,8 +35,8 @@ typedef struct presentation {
 static const char *file_stem(const char *name, size_t position) {
   enum { LONGEST_STEM = 200 };
   char *stem = allocate(strlen(name) + 1, 3), *end = stem;
-  for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
-    end += snprintf(end, 4, isalnum(*at) || *at == '_' || *at == '-' ? "%c" : "%%%02X", *at);
+  for (const uint8_t *cursor = (const uint8_t *)name; *cursor; cursor++) {
+    end += snprintf(end, 4, isalnum(*cursor) || *cursor == '_' || *cursor == '-' ? "%c" : "%%%02X", *cursor);
   }
   return end - stem <= LONGEST_STEM ? stem : format("%.*s~%zu", LONGEST_STEM, stem, position);
 }

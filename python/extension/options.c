@@ -130,9 +130,9 @@ static bool start_supply(PyObject *samples, stoker_options *options) {
   return true;
 }
 
-static void end_supply(supply *of) {
-  if (of) drop_supplied(of);
-  PyMem_Free(of);
+static void end_supply(supply *supply) {
+  if (supply) drop_supplied(supply);
+  PyMem_Free(supply);
 }
 
 bool read_bytes(PyObject *source, void *item) { return PyArg_Parse(source, "y", item); }

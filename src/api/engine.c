@@ -208,7 +208,7 @@ static const char *why_nothing_fits(arena *scratch, const stoker_engine *engine)
 static bool restore_from_cache(arena *scratch, stoker_engine *engine, const char *name) {
   const span entry = cache_read(engine->arena, name);
   if (!entry.size) return false;
-  const section_list sections = container_read(engine->arena, entry);
+  const section_list sections = engine_file_read(engine->arena, entry);
   EACH (part, sections) part->verified = true;  // the cache has checked the entry as a whole
   restore_plans(scratch, engine, sections);
   return choose_fitting_variants(engine);
@@ -239,7 +239,7 @@ static void recompile(arena *scratch, stoker_engine *engine) {
 
   section_list sections = {0};
   add_plan_sections(scratch, &sections, engine, true);
-  const span_list pieces = container_write(scratch, sections);
+  const span_list pieces = engine_file_write(scratch, sections);
   if (!cache_write(name, pieces.items, pieces.count))
     report(&engine->reporter, STOKER_LOG_DEBUG, "the plan could not be kept in the cache");
 }
@@ -329,7 +329,7 @@ stoker_error *stoker_build_from_model(const stoker_model *model, const stoker_op
 static span_list file_pieces(arena *scratch, const stoker_engine *engine) {
   section_list sections = source_sections(scratch, &engine->source);
   add_plan_sections(scratch, &sections, engine, false);
-  return container_write(scratch, sections);
+  return engine_file_write(scratch, sections);
 }
 
 static void save(arena *scratch, const stoker_engine *engine, const char *path) {

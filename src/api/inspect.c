@@ -54,16 +54,16 @@ static void begin_plan(json *to, const char *target_name, bool usable, bool acti
   json_bool(to, "active", active);
 }
 
-static void describe_variant(json *to, const stoker_engine *engine, const variant *of) {
-  const plan *compiled = of->plan;
-  section_contents(of->data);
-  begin_plan(to, compiled->target.name, true, of->fits);
+static void describe_variant(json *to, const stoker_engine *engine, const variant *variant) {
+  const plan *compiled = variant->plan;
+  section_contents(variant->data);
+  begin_plan(to, compiled->target.name, true, variant->fits);
   json_string(to, "precision", precision_name(compiled->precision));
   json_integer(to, "driver_needed", compiled->driver_needed);
   json_begin_object(to, "specialised");
   for (int i = 0; i < engine->signature.inputs.count; i++)
-    if (of->pins[i].level >= PIN_SHAPE)
-      json_integers(to, engine->signature.inputs.items[i].name, of->pins[i].sizes, of->pins[i].rank);
+    if (variant->pins[i].level >= PIN_SHAPE)
+      json_integers(to, engine->signature.inputs.items[i].name, variant->pins[i].sizes, variant->pins[i].rank);
   json_end_object(to);
 
   int64_t weight_bytes = 0, code_bytes = 0;
@@ -101,10 +101,10 @@ static void describe_ports(json *to, const char *key, const stoker_port *ports, 
   json_end_array(to);
 }
 
-static void describe_model(json *to, const source *of) {
-  const onnx_model *model = source_parse(to->out.arena, of);
-  size_t bytes = of->onnx->bytes.size;
-  EACH (part, of->external_data) bytes += part->bytes.size;
+static void describe_model(json *to, const source *source) {
+  const onnx_model *model = source_parse(to->out.arena, source);
+  size_t bytes = source->onnx->bytes.size;
+  EACH (part, source->external_data) bytes += part->bytes.size;
   json_begin_object(to, "source");
   json_string(to, "producer", model->producer);
   json_integer(to, "ir_version", model->ir_version);
@@ -136,9 +136,9 @@ static void describe_options(json *to, const settings *kept) {
   json_begin_object(to, "shapes");
   EACH (hint, kept->hints) {
     json_begin_object(to, hint.name);
-    json_integers(to, "min", hint.min.of, hint.min.rank);
-    json_integers(to, "opt", hint.opt.of, hint.opt.rank);
-    json_integers(to, "max", hint.max.of, hint.max.rank);
+    json_integers(to, "min", hint.min.extents, hint.min.rank);
+    json_integers(to, "opt", hint.opt.extents, hint.opt.rank);
+    json_integers(to, "max", hint.max.extents, hint.max.rank);
     json_end_object(to);
   }
   json_end_object(to);

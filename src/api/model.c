@@ -10,8 +10,8 @@
 
 // ---- Listing ----
 
-static struct listing list_model(arena *arena, const source *of) {
-  const onnx_model *parsed = source_parse(arena, of);
+static struct listing list_model(arena *arena, const source *source) {
+  const onnx_model *parsed = source_parse(arena, source);
   const port_list inputs = onnx_inputs(arena, parsed);
   struct listing listing = {.arena = arena};
   EACH (port, inputs) PUSH(arena, listing.inputs, describe_declared(arena, port));
@@ -76,7 +76,7 @@ static void set_input(stoker_model *model, const char *name, stoker_type type, i
     fail(STOKER_INVALID_ARGUMENT, "Pass a stoker_type, and a shape with `rank` dimensions.",
          "the type or the shape for the input '%s' is not valid", name);
   input_edit edit = {arena_text(model->arena, name), type, {.rank = MAX(rank, -1)}};
-  for (int axis = 0; axis < rank; axis++) edit.shape.of[axis] = MAX(shape[axis], -1);
+  for (int axis = 0; axis < rank; axis++) edit.shape.extents[axis] = MAX(shape[axis], -1);
 
   source changed = model->source;
   changed.settings.input_edits.capacity = changed.settings.input_edits.count;  // so that PUSH makes a new array

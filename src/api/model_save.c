@@ -16,11 +16,11 @@ static void save_external(arena *scratch, const char *path, span bytes) {
          "the model's external data belongs in '%s', which holds something else", path);
 }
 
-static void save_model(arena *scratch, const source *of, const char *path) {
-  const span onnx = section_contents(of->onnx);
-  for (int i = 0; i < of->external_data.count; i++)
-    save_external(scratch, os_path_beside(scratch, path, of->settings.external_locations.items[i]),
-                  section_contents(of->external_data.items[i]));
+static void save_model(arena *scratch, const source *source, const char *path) {
+  const span onnx = section_contents(source->onnx);
+  for (int i = 0; i < source->external_data.count; i++)
+    save_external(scratch, os_path_beside(scratch, path, source->settings.external_locations.items[i]),
+                  section_contents(source->external_data.items[i]));
   os_write_file(path, &onnx, 1);
 }
 
@@ -30,8 +30,8 @@ stoker_error *stoker_model_save(const stoker_model *model, const char *path) {
   RETURN_CAUGHT_IN_SCRATCH(scratch, save_model(scratch, &model->source, path));
 }
 
-static stoker_bytes *serialize_model(arena *arena, const source *of) {
-  const span onnx = section_contents(of->onnx);
+static stoker_bytes *serialize_model(arena *arena, const source *source) {
+  const span onnx = section_contents(source->onnx);
   return bytes_create(arena, join_spans(arena, &onnx, 1));
 }
 

@@ -97,9 +97,9 @@ static shape_hint copy_hint(arena *arena, const stoker_shape_hint *given) {
     REFUSE(hint, "the shape given for '%s' is missing or has a rank of %d", copy.name, given->rank);
   copy.min.rank = copy.opt.rank = copy.max.rank = given->rank;
   for (int axis = 0; axis < given->rank; axis++) {
-    const int64_t opt = copy.opt.of[axis] = given->opt[axis];
-    const int64_t min = copy.min.of[axis] = given->min ? given->min[axis] : opt;
-    const int64_t max = copy.max.of[axis] = given->max ? given->max[axis] : opt;
+    const int64_t opt = copy.opt.extents[axis] = given->opt[axis];
+    const int64_t min = copy.min.extents[axis] = given->min ? given->min[axis] : opt;
+    const int64_t max = copy.max.extents[axis] = given->max ? given->max[axis] : opt;
     if (!is_valid_extent(min, opt, max))
       REFUSE(hint, "dimension %d of the shape given for '%s' has min %" PRId64 ", opt %" PRId64 " and max %" PRId64,
              axis, copy.name, min, opt, max);

@@ -28,25 +28,26 @@ stoker_error *stoker_context_time(stoker_context *context, int repeats, double *
 
 // ---- The work in a kernel ----
 
-static double elements(const shape *of, const int64_t *symbols) {
+static double elements(const shape *shape, const int64_t *symbols) {
   double count = 1;
-  for (int axis = 0; axis < of->rank; axis++) count *= (double)dim_evaluate(of->dims[axis], symbols);
+  for (int axis = 0; axis < shape->rank; axis++) count *= (double)dim_evaluate(shape->dims[axis], symbols);
   return count;
 }
 
-static double size_along(const expression *of, int axis, const int64_t *symbols) {
-  return fmax((double)dim_evaluate(of->space.dims[axis < 0 ? axis + of->space.rank : axis], symbols), 1);
+static double size_along(const expression *expression, int axis, const int64_t *symbols) {
+  return fmax((double)dim_evaluate(expression->space.dims[axis < 0 ? axis + expression->space.rank : axis], symbols),
+              1);
 }
 
 // Only products are counted, as is usual.
-static double stage_flops(const stage *of, const int64_t *symbols) {
-  const expression *operands = of->operands.items;
-  const double results = elements(&of->epilogue.space, symbols);
-  switch (of->op) {
+static double stage_flops(const stage *stage, const int64_t *symbols) {
+  const expression *operands = stage->operands.items;
+  const double results = elements(&stage->epilogue.space, symbols);
+  switch (stage->op) {
     case OP_MATMUL: return 2 * results * size_along(&operands[0], -1, symbols);
     case OP_CONV: {
       const double weights = elements(&operands[1].space, symbols);
-      const expression *walked = of->as.conv.transposed ? &operands[0] : &of->epilogue;
+      const expression *walked = stage->as.conv.transposed ? &operands[0] : &stage->epilogue;
       return 2 * weights * elements(&walked->space, symbols) / size_along(walked, 1, symbols);
     }
     case OP_ATTENTION:
@@ -76,20 +77,20 @@ static void add_activation(const view *used, bool written, void *context) {
   if (!used->buffer || used->buffer->kind != BUFFER_CONSTANT) add_view(used, written, context);
 }
 
-static bool gathers_from(const expression *of, const buffer *table) {
-  EACH (part, of->terms)
+static bool gathers_from(const expression *expression, const buffer *table) {
+  EACH (part, expression->terms)
     if (part.kind == TERM_GATHER && part.view.buffer == table) return true;
   return false;
 }
 
-static double kernel_bytes(const segment *part, const kernel *of, const int64_t *symbols) {
-  stage *const *stages = part->stages.items + of->first_stage;
+static double kernel_bytes(const segment *part, const kernel *kernel, const int64_t *symbols) {
+  stage *const *stages = part->stages.items + kernel->first_stage;
   traffic total = {.symbols = symbols};
-  for (int i = 0; i < of->stage_count; i++) stage_for_each_view(stages[i], add_activation, &total);
-  EACH (used, of->buffers) {
+  for (int i = 0; i < kernel->stage_count; i++) stage_for_each_view(stages[i], add_activation, &total);
+  EACH (used, kernel->buffers) {
     if (used->kind != BUFFER_CONSTANT) continue;
     double bytes = (double)used->bytes->value;
-    for (int i = 0; i < of->stage_count; i++) {
+    for (int i = 0; i < kernel->stage_count; i++) {
       bool gathered = gathers_from(&stages[i]->epilogue, used);
       EACH (operand, stages[i]->operands) gathered |= gathers_from(&operand, used);
       if (gathered)

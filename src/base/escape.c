@@ -2,12 +2,12 @@
 
 #include <stdio.h>
 
-// The length in UTF-8 of the control character at `at`, or 0 if it is none.
-static int read_control(const unsigned char *at, unsigned *code) {
-  if ((at[0] < ' ' && at[0] != '\n') || at[0] == 0x7F) return *code = at[0], 1;
-  if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0) return *code = at[1], 2;
-  if (at[0] != 0xE2 || (at[1] & 0xC0) != 0x80 || (at[2] & 0xC0) != 0x80) return 0;
-  *code = 0x2000 | (at[1] & 0x3Fu) << 6 | (at[2] & 0x3Fu);
+// The length in UTF-8 of the control character at `cursor`, or 0 if it is none.
+static int read_control(const unsigned char *cursor, unsigned *code) {
+  if ((cursor[0] < ' ' && cursor[0] != '\n') || cursor[0] == 0x7F) return *code = cursor[0], 1;
+  if (cursor[0] == 0xC2 && cursor[1] >= 0x80 && cursor[1] < 0xA0) return *code = cursor[1], 2;
+  if (cursor[0] != 0xE2 || (cursor[1] & 0xC0) != 0x80 || (cursor[2] & 0xC0) != 0x80) return 0;
+  *code = 0x2000 | (cursor[1] & 0x3Fu) << 6 | (cursor[2] & 0x3Fu);
   return (*code >= 0x2028 && *code <= 0x202E) || (*code >= 0x2066 && *code <= 0x2069) ? 3 : 0;
 }
 

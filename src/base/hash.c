@@ -12,11 +12,11 @@ static uint64_t absorb(uint64_t state, uint64_t word) {
   return state ^ state >> 29;
 }
 
-static void absorb_blocks(uint64_t *restrict lanes, const char *restrict at, size_t count) {
-  for (; count; count--, at += BLOCK) {
+static void absorb_blocks(uint64_t *restrict lanes, const char *restrict cursor, size_t count) {
+  for (; count; count--, cursor += BLOCK) {
     for (size_t i = 0; i < LANES; i++) {
       uint64_t word;
-      memcpy(&word, at + i * sizeof word, sizeof word);
+      memcpy(&word, cursor + i * sizeof word, sizeof word);
       lanes[i] = absorb(lanes[i], word);
     }
   }

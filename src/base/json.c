@@ -4,15 +4,15 @@
 #include <math.h>
 #include <string.h>
 
-// The length of the well-formed UTF-8 character at `at`, or 0.
-static int character_length(const unsigned char *at) {
+// The length of the well-formed UTF-8 character at `cursor`, or 0.
+static int character_length(const unsigned char *cursor) {
   static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-  if (*at < 0x80) return 1;
-  const int length = *at >= 0xF8 ? 0 : *at >= 0xF0 ? 4 : *at >= 0xE0 ? 3 : *at >= 0xC0 ? 2 : 0;
-  uint32_t code = *at & (0x7Fu >> length);
+  if (*cursor < 0x80) return 1;
+  const int length = *cursor >= 0xF8 ? 0 : *cursor >= 0xF0 ? 4 : *cursor >= 0xE0 ? 3 : *cursor >= 0xC0 ? 2 : 0;
+  uint32_t code = *cursor & (0x7Fu >> length);
   for (int i = 1; i < length; i++) {
-    if ((at[i] & 0xC0) != 0x80) return 0;
-    code = code << 6 | (at[i] & 0x3F);
+    if ((cursor[i] & 0xC0) != 0x80) return 0;
+    code = code << 6 | (cursor[i] & 0x3F);
   }
   return code < least[length] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000) ? 0 : length;
 }
@@ -21,12 +21,12 @@ static bool needs_escape(unsigned char byte) { return byte < ' ' || byte == '"' 
 
 static void add_quoted(text *out, const char *value) {
   text_add(out, "\"");
-  for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
-    const unsigned char *plain = at;
-    while (!needs_escape(*at) && character_length(at)) at += character_length(at);
-    text_add(out, "%.*s", (int)(at - plain), (const char *)plain);
-    if (!*at) break;
-    text_add(out, "\\u%04x", needs_escape(*at) ? *at : 0xFFFDu);
+  for (const unsigned char *cursor = (const unsigned char *)value; *cursor; cursor++) {
+    const unsigned char *plain = cursor;
+    while (!needs_escape(*cursor) && character_length(cursor)) cursor += character_length(cursor);
+    text_add(out, "%.*s", (int)(cursor - plain), (const char *)plain);
+    if (!*cursor) break;
+    text_add(out, "\\u%04x", needs_escape(*cursor) ? *cursor : 0xFFFDu);
   }
   text_add(out, "\"");
 }

@@ -114,13 +114,13 @@ scalar scalar_load(stoker_type type, const void *elements, int64_t index) {
     memcpy(&value, (const char *)elements + index * 4, 4);
     return (scalar){.f = value};
   }
-  const type_facts *of = facts(type);
+  const type_facts *subject = facts(type);
   scalar raw = {.u = 0};
   memcpy(&raw, (const char *)elements + index * type_size(type), stoker_type_size(type));
-  if (of->bits == 64) return raw;
-  const int spare = 64 - of->bits;
-  switch (of->class) {
-    case CLASS_FLOAT: return (scalar){.f = decode(&of->format, raw.u)};
+  if (subject->bits == 64) return raw;
+  const int spare = 64 - subject->bits;
+  switch (subject->class) {
+    case CLASS_FLOAT: return (scalar){.f = decode(&subject->format, raw.u)};
     case CLASS_SIGNED: return (scalar){.i = (int64_t)(raw.u << spare) >> spare};
     case CLASS_UNSIGNED: return (scalar){.u = raw.u << spare >> spare};
     default: return (scalar){.i = raw.u != 0};
@@ -133,9 +133,9 @@ void scalar_store(stoker_type type, void *elements, int64_t index, scalar value)
     memcpy((char *)elements + index * 4, &narrow, 4);
     return;
   }
-  const type_facts *of = facts(type);
-  if (of->class == CLASS_FLOAT && of->bits < 64) value.u = encode(&of->format, value.f);
-  if (of->bits < 8) value.u &= (1u << of->bits) - 1;
+  const type_facts *subject = facts(type);
+  if (subject->class == CLASS_FLOAT && subject->bits < 64) value.u = encode(&subject->format, value.f);
+  if (subject->bits < 8) value.u &= (1u << subject->bits) - 1;
   memcpy((char *)elements + index * type_size(type), &value, stoker_type_size(type));
 }
 

@@ -11,19 +11,19 @@ typedef struct lot {
   int holds;
 } lot;
 
-struct hoard {
+struct weight_heap {
   arena *arena;
   table by_address;
   VEC(lot *) lots;
 };
 
-hoard *hoard_create(arena *arena) {
-  hoard *fresh = NEW(arena, hoard);
+weight_heap *weight_heap_create(arena *arena) {
+  weight_heap *fresh = NEW(arena, weight_heap);
   fresh->arena = fresh->by_address.arena = arena;
   return fresh;
 }
 
-static lot *lot_at(hoard *in, const void *address) {
+static lot *lot_at(weight_heap *in, const void *address) {
   void **known = table_at(&in->by_address, &address, sizeof address);
   if (!*known) {
     PUSH(in->arena, in->lots, NEW(in->arena, lot));
@@ -32,7 +32,7 @@ static lot *lot_at(hoard *in, const void *address) {
   return *known;
 }
 
-void *hoard_allocate(hoard *from, size_t size) {
+void *weight_heap_allocate(weight_heap *from, size_t size) {
   if (size < SMALLEST_LOT) return arena_bytes(from->arena, size);
   arena *home = arena_create(from->arena);
   char *memory = arena_bytes(home, size);
@@ -46,11 +46,11 @@ static void free_lot(lot *done) {
   done->home = NULL;
 }
 
-void hoard_hold(hoard *in, span bytes) {
+void weight_heap_hold(weight_heap *in, span bytes) {
   if (bytes.size >= SMALLEST_LOT) lot_at(in, bytes.data)->holds++;
 }
 
-void hoard_drop(hoard *in, span bytes) {
+void weight_heap_drop(weight_heap *in, span bytes) {
   if (bytes.size < SMALLEST_LOT) return;
   lot *held = lot_at(in, bytes.data);
   if (--held->holds) return;
@@ -60,8 +60,8 @@ void hoard_drop(hoard *in, span bytes) {
     os_evict(bytes);
 }
 
-void hoard_sweep(hoard *of) {
-  EACH (next, of->lots) {
+void weight_heap_sweep(weight_heap *heap) {
+  EACH (next, heap->lots) {
     if (next->home && !next->holds) free_lot(next);
     next->holds = 0;
   }

@@ -139,7 +139,8 @@ static const stretch *rank_layers(const search *state, choice in_floats, int cou
     ranked[i].first = (int)(i * layers / count);
     ranked[i].count = (int)((i + 1) * layers / count) - ranked[i].first;
     replace_plans(state, quantizing(state, in_floats, &ranked[i], 1), 0);
-    for (int at = 0; at < used; at++) ranked[i].error += run_sample(state, (int)(at * samples / used)).deviation.error;
+    for (int position = 0; position < used; position++)
+      ranked[i].error += run_sample(state, (int)(position * samples / used)).deviation.error;
   }
   qsort(ranked, (size_t)count, sizeof *ranked, by_error);
   return ranked;

@@ -45,8 +45,9 @@ static stoker_sample as_sample(arena *arena, const signature *ports, const datum
     const tensor *items = is_tensor ? &inputs[i].tensor : inputs[i].elements.items;
     const size_t count = is_tensor ? 1 : (size_t)inputs[i].elements.count;
     stoker_tensor *described = NEW_ARRAY(arena, stoker_tensor, count);
-    for (size_t at = 0; at < count; at++)
-      described[at] = (stoker_tensor){items[at].data, items[at].type, items[at].rank, .shape = items[at].sizes};
+    for (size_t position = 0; position < count; position++)
+      described[position] = (stoker_tensor){items[position].data, items[position].type, items[position].rank,
+                                            .shape = items[position].sizes};
     PUSH(arena, present, (stoker_sample_input){ports->inputs.items[i].name, described, count});
   }
   return (stoker_sample){present.items, (size_t)present.count};

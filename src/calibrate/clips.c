@@ -19,9 +19,9 @@ typedef struct overlay {
   table clips;      // by each of those names; one that is not set has no name of its own
 } overlay;
 
-static overlay start_overlay(arena *arena, const source *of) {
+static overlay start_overlay(arena *arena, const source *source) {
   overlay state = {arena, .clips.arena = arena};
-  const onnx_model *model = source_parse(arena, of);
+  const onnx_model *model = source_parse(arena, source);
   list_tensors(arena, model->graph, &state.names);
   EACH (function, model->functions) list_tensors(arena, &function->body, &state.names);
   EACH (name, state.names) *table_at_name(&state.clips, name) = NEW(arena, tensor_range);

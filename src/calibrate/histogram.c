@@ -19,9 +19,9 @@ histogram *histogram_create(arena *arena) {
 static void make_room(histogram *in, float magnitude) {
   const int exponent = ilogbf(magnitude) + 1, shift = MIN(exponent - in->exponent, 30);
   uint64_t *bins = in->counts + 1;
-  for (int at = 1; at < HISTOGRAM_BINS; at++) {
-    bins[at >> shift] += bins[at];
-    bins[at] = 0;
+  for (int position = 1; position < HISTOGRAM_BINS; position++) {
+    bins[position >> shift] += bins[position];
+    bins[position] = 0;
   }
   in->exponent = exponent;
 }
@@ -30,23 +30,24 @@ static void make_room(histogram *in, float magnitude) {
 static int64_t add_while_in_range(histogram *to, const float *values, int64_t count) {
   const float limit = ldexpf(1, to->exponent), scale = ldexpf(HISTOGRAM_BINS, -to->exponent);
   float low = to->low, high = to->high;
-  int64_t at = 0;
-  for (; at < count && fabsf(values[at]) < limit; at++) {
-    const float x = values[at];
+  int64_t position = 0;
+  for (; position < count && fabsf(values[position]) < limit; position++) {
+    const float x = values[position];
     low = low < x ? low : x;
     high = high > x ? high : x;
     to->counts[(int)(fabsf(x) * scale) + (fabsf(x) > 0)]++;
   }
   to->low = low, to->high = high;
-  return at;
+  return position;
 }
 
 void histogram_add(histogram *to, const float *values, int64_t count) {
-  for (int64_t at = 0; at < count && (at += add_while_in_range(to, values + at, count - at)) < count;) {
-    if (isfinite(values[at]))
-      make_room(to, values[at]);
+  for (int64_t position = 0;
+       position < count && (position += add_while_in_range(to, values + position, count - position)) < count;) {
+    if (isfinite(values[position]))
+      make_room(to, values[position]);
     else
-      at++;
+      position++;
   }
 }
 
@@ -58,11 +59,11 @@ typedef struct spread {
   int codes;  // for magnitudes above 0
 } spread;
 
-static int cut_at_percentile(spread of, double zeros, double percentile) {
+static int cut_at_percentile(spread spread, double zeros, double percentile) {
   double total = zeros, beyond = 0;
-  for (int at = 0; at < of.used; at++) total += (double)of.bins[at];
-  int cut = of.used;
-  while (cut > 1 && (beyond += (double)of.bins[cut - 1]) <= total * (100 - percentile) / 100) cut--;
+  for (int position = 0; position < spread.used; position++) total += (double)spread.bins[position];
+  int cut = spread.used;
+  while (cut > 1 && (beyond += (double)spread.bins[cut - 1]) <= total * (100 - percentile) / 100) cut--;
   return cut;
 }
 
@@ -76,45 +77,48 @@ typedef struct running_sums {
 
 // The Kullback-Leibler divergence, times the count, of two histograms up to the cut: one as it is but with what lies
 // beyond in its last bin, and one with each code's count spread evenly over those of its bins that are not empty.
-static double divergence_at(spread of, const running_sums *before, int cut) {
-  const double beyond = before[of.used].count - before[cut].count, last = (double)of.bins[cut - 1];
+static double divergence_at(spread spread, const running_sums *before, int cut) {
+  const double beyond = before[spread.used].count - before[cut].count, last = (double)spread.bins[cut - 1];
   double sum = before[cut - 1].count_times_log + times_log(last + beyond);
-  for (int code = 0; code < of.codes; code++) {
-    const running_sums *from = &before[code * cut / of.codes], *to = &before[(code + 1) * cut / of.codes];
-    const bool is_last = code == of.codes - 1;
+  for (int code = 0; code < spread.codes; code++) {
+    const running_sums *from = &before[code * cut / spread.codes], *to = &before[(code + 1) * cut / spread.codes];
+    const bool is_last = code == spread.codes - 1;
     const double count = to->count - from->count, weight = count + (is_last ? beyond : 0);
     if (weight) sum -= weight * log(count / (to->filled - from->filled + (is_last && !last)));
   }
   return sum;
 }
 
-static int cut_for_least_divergence(arena *scratch, spread of) {
+static int cut_for_least_divergence(arena *scratch, spread spread) {
   enum { STRIDE = 4 };
-  running_sums *before = NEW_ARRAY(scratch, running_sums, of.used + 1);
-  for (int at = 0; at < of.used; at++) {
-    const double count = (double)of.bins[at];
-    before[at + 1] = (running_sums){before[at].count + count, before[at].count_times_log + times_log(count),
-                                    before[at].filled + (count > 0)};
+  running_sums *before = NEW_ARRAY(scratch, running_sums, spread.used + 1);
+  for (int position = 0; position < spread.used; position++) {
+    const double count = (double)spread.bins[position];
+    before[position + 1] =
+        (running_sums){before[position].count + count, before[position].count_times_log + times_log(count),
+                       before[position].filled + (count > 0)};
   }
   double least = INFINITY;
-  int best = of.used;
-  for (int cut = of.used; cut >= 2 * of.codes; cut -= STRIDE) {
-    const double divergence = divergence_at(of, before, cut);
+  int best = spread.used;
+  for (int cut = spread.used; cut >= 2 * spread.codes; cut -= STRIDE) {
+    const double divergence = divergence_at(spread, before, cut);
     if (divergence < least) least = divergence, best = cut;
   }
   return best;
 }
 
-tensor_range histogram_clip(arena *parent, const histogram *of, const char *name, clip_method method) {
-  spread magnitudes = {of->counts + 1, HISTOGRAM_BINS, of->low < 0 ? INT8_MAX : UINT8_MAX};
+tensor_range histogram_clip(arena *parent, const histogram *histogram, const char *name, clip_method method) {
+  spread magnitudes = {histogram->counts + 1, HISTOGRAM_BINS, histogram->low < 0 ? INT8_MAX : UINT8_MAX};
   while (magnitudes.used > 1 && !magnitudes.bins[magnitudes.used - 1]) magnitudes.used--;
   arena *scratch = arena_create(parent);
-  const int cut = method.kind == CLIP_PERCENTILE ? cut_at_percentile(magnitudes, (double)*of->counts, method.percentile)
-                  : method.kind == CLIP_ENTROPY  ? cut_for_least_divergence(scratch, magnitudes)
-                                                 : magnitudes.used;
+  const int cut = method.kind == CLIP_PERCENTILE
+                      ? cut_at_percentile(magnitudes, (double)*histogram->counts, method.percentile)
+                  : method.kind == CLIP_ENTROPY ? cut_for_least_divergence(scratch, magnitudes)
+                                                : magnitudes.used;
   arena_destroy(scratch);
-  const double limit = ldexp((double)cut / HISTOGRAM_BINS, of->exponent);
-  return (tensor_range){name, .low = fmin(fmax(of->low, -limit), limit), .high = fmax(fmin(of->high, limit), -limit)};
+  const double limit = ldexp((double)cut / HISTOGRAM_BINS, histogram->exponent);
+  return (tensor_range){name, .low = fmin(fmax(histogram->low, -limit), limit),
+                        .high = fmax(fmin(histogram->high, limit), -limit)};
 }
 
 // ---- The option ----

@@ -15,7 +15,7 @@ typedef struct histogram {
 
 histogram *histogram_create(arena *arena);
 void histogram_add(histogram *to, const float *values, int64_t count);
-static inline bool histogram_is_empty(const histogram *of) { return of->low > of->high; }
+static inline bool histogram_is_empty(const histogram *histogram) { return histogram->low > histogram->high; }
 
 typedef struct clip_method {
   enum { CLIP_MINMAX, CLIP_PERCENTILE, CLIP_ENTROPY } kind;
@@ -25,4 +25,4 @@ typedef struct clip_method {
 // Fails unless the text is as stoker_options.calibration_method says.
 clip_method parse_clip_method(const char *text);
 // The histogram's range, cut off at the magnitude that the method chooses.
-tensor_range histogram_clip(arena *parent, const histogram *of, const char *name, clip_method method);
+tensor_range histogram_clip(arena *parent, const histogram *histogram, const char *name, clip_method method);

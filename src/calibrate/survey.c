@@ -11,11 +11,11 @@
 
 // ---- The probe ----
 
-static void raise_peaks(column_peaks *of, const float *values, int64_t count) {
-  for (const float *row = values; row < values + count; row += of->columns, of->rows++)
-    for (int64_t i = 0; i < of->columns; i++) {
+static void raise_peaks(column_peaks *columns, const float *values, int64_t count) {
+  for (const float *row = values; row < values + count; row += columns->columns, columns->rows++)
+    for (int64_t i = 0; i < columns->columns; i++) {
       const float magnitude = fabsf(row[i]);
-      if (magnitude > of->peaks[i] && magnitude < INFINITY) of->peaks[i] = magnitude;
+      if (magnitude > columns->peaks[i] && magnitude < INFINITY) columns->peaks[i] = magnitude;
     }
 }
 
@@ -132,7 +132,7 @@ static void add_probes(void *user, module *imported) {
 
 // ---- The engine ----
 
-survey *survey_create(arena *arena, const stoker_engine *of) {
+survey *survey_create(arena *arena, const stoker_engine *engine) {
   survey *state = NEW(arena, survey);
   *state = (survey){.arena = arena,
                     .engine = NEW(arena, stoker_engine),
@@ -144,18 +144,18 @@ survey *survey_create(arena *arena, const stoker_engine *of) {
   stoker_engine *twin = state->engine;
   *twin = (stoker_engine){.references = 1,
                           .arena = arena,
-                          .source = of->source,
-                          .signature = of->signature,
-                          .input_names = of->input_names,
-                          .output_names = of->output_names,
-                          .device = cpu_backend.open(arena, 0, of->threads),
-                          .reporter = {.progress = of->reporter.progress, .user = of->reporter.user},
+                          .source = engine->source,
+                          .signature = engine->signature,
+                          .input_names = engine->input_names,
+                          .output_names = engine->output_names,
+                          .device = cpu_backend.open(arena, 0, engine->threads),
+                          .reporter = {.progress = engine->reporter.progress, .user = engine->reporter.user},
                           .amend = {add_probes, state}};
   arena_defer(arena, release_variants, twin);
-  EACH (given, of->plugins) PUSH(arena, twin->plugins, given);
+  EACH (given, engine->plugins) PUSH(arena, twin->plugins, given);
   PUSH(arena, twin->plugins, &state->probe);
 
-  const settings *model = &of->source.settings;
+  const settings *model = &engine->source.settings;
   twin->source.settings = (settings){.precision = STOKER_PRECISION_FP32,
                                      .workspace_limit = -1,
                                      .io_types = model->io_types,
@@ -166,9 +166,9 @@ survey *survey_create(arena *arena, const stoker_engine *of) {
   return state;
 }
 
-peak_list survey_peaks(arena *arena, const survey *of, const char *name) {
+peak_list survey_peaks(arena *arena, const survey *survey, const char *name) {
   enum { FEWEST_ROWS = 128 };
-  const column_peaks *seen = table_get_name(&of->peaks, name);
+  const column_peaks *seen = table_get_name(&survey->peaks, name);
   peak_list peaks = {0};
   for (int64_t i = 0; seen && seen->rows >= FEWEST_ROWS && i < seen->columns; i++) PUSH(arena, peaks, seen->peaks[i]);
   return peaks;

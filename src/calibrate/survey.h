@@ -35,6 +35,6 @@ typedef struct survey {
   VEC(tally) probed;                                   // by a probe's attribute
 } survey;
 
-survey *survey_create(arena *arena, const stoker_engine *of);
+survey *survey_create(arena *arena, const stoker_engine *engine);
 // A copy of the tensor's peaks. Empty unless a matmul read enough of its rows to tell the columns apart.
-peak_list survey_peaks(arena *arena, const survey *of, const char *name);
+peak_list survey_peaks(arena *arena, const survey *survey, const char *name);

@@ -47,8 +47,8 @@ int find_output(const stoker_engine *engine, const char *name) {
 
 static void refuse_shape(arena *scratch, const char *hint, const char *subject, const sizes *found,
                          const sizes *wanted) {
-  REFUSE(hint, "%s has the shape %s, but must be %s", subject, format_sizes(scratch, found->of, found->rank),
-         format_sizes(scratch, wanted->of, wanted->rank));
+  REFUSE(hint, "%s has the shape %s, but must be %s", subject, format_sizes(scratch, found->extents, found->rank),
+         format_sizes(scratch, wanted->extents, wanted->rank));
 }
 
 void fail_shape(const char *hint, const sizes *found, const sizes *wanted, const char *format, ...) {
@@ -92,31 +92,31 @@ static void check_declared_shape(const stoker_port *port, const stoker_tensor *g
     fits = port->shape[axis] < 0 || port->shape[axis] == given->shape[axis];
   if (fits) return;
   sizes found = {given->rank, {0}}, wanted = {port->rank, {0}};
-  for (int axis = 0; axis < given->rank; axis++) found.of[axis] = given->shape[axis];
-  for (int axis = 0; axis < port->rank && axis < MAX_RANK; axis++) wanted.of[axis] = port->shape[axis];
+  for (int axis = 0; axis < given->rank; axis++) found.extents[axis] = given->shape[axis];
+  for (int axis = 0; axis < port->rank && axis < MAX_RANK; axis++) wanted.extents[axis] = port->shape[axis];
   fail_shape("Reshape, resize or transpose the tensor to fit. A ? may be any size.", &found, &wanted, "the input '%s'",
              port->name);
 }
 
 static bool has_shape(const placed *tensor, const stoker_tensor *given) {
   bool same = tensor->shape.rank == given->rank;
-  for (int axis = 0; same && axis < given->rank; axis++) same = tensor->shape.of[axis] == given->shape[axis];
+  for (int axis = 0; same && axis < given->rank; axis++) same = tensor->shape.extents[axis] == given->shape[axis];
   return same;
 }
 
 // Changes nothing if it fails.
 static void bind_tensor(bound_tensor *to, const device *on, const stoker_tensor *given) {
-  if (given->strides || !to->at.dense || to->at.type != given->type || !has_shape(&to->at, given)) {
+  if (given->strides || !to->place.dense || to->place.type != given->type || !has_shape(&to->place, given)) {
     placed fresh = {0};
     place(&fresh, given->type, given->rank, given->shape, given->strides);
-    to->at = fresh;
+    to->place = fresh;
   }
-  to->at.data = to->storage.data = given->data;
-  to->at.memory = given->memory;
-  to->storage.capacity = (size_t)to->at.bytes;
+  to->place.data = to->storage.data = given->data;
+  to->place.memory = given->memory;
+  to->storage.capacity = (size_t)to->place.bytes;
   const uintptr_t alignment = on->memory == STOKER_MEMORY_HOST ? stoker_type_size(given->type) : BUFFER_ALIGNMENT;
   to->direct =
-      to->at.dense && given->memory == on->memory && given->data && !((uintptr_t)given->data & (alignment - 1));
+      to->place.dense && given->memory == on->memory && given->data && !((uintptr_t)given->data & (alignment - 1));
 }
 
 // ---- Inputs ----
@@ -130,7 +130,7 @@ static void set_input(stoker_context *context, const char *name, const stoker_te
   if (given && port->kind != STOKER_TENSOR)
     REFUSE("Pass a list of tensors.", "the input '%s' is a sequence, not a tensor", name);
 
-  const bool reshaped = !given || !input->is_set || !has_shape(&input->tensor.at, given);
+  const bool reshaped = !given || !input->is_set || !has_shape(&input->tensor.place, given);
   if (given) {
     check_tensor(context->engine->device, port, "input", given);
     check_declared_shape(port, given);
@@ -138,7 +138,7 @@ static void set_input(stoker_context *context, const char *name, const stoker_te
   }
   input->is_set = given;
   if (!reshaped) return;
-  context->input_shapes[index] = given ? input->tensor.at.shape : (sizes){.rank = -1};
+  context->input_shapes[index] = given ? input->tensor.place.shape : (sizes){.rank = -1};
   context->shapes_checked = false;
 }
 
@@ -196,8 +196,8 @@ void check_inputs(const stoker_context *context) {
     if (!context->inputs[i].is_set && !ports->inputs.items[i].optional)
       FAIL_COMPOSED(scratch, refuse_missing(scratch, context));
   EACH (shared, context->engine->shared_dims) {
-    const int64_t first = context->input_shapes[shared.first.input].of[shared.first.axis];
-    const int64_t found = context->input_shapes[shared.other.input].of[shared.other.axis];
+    const int64_t first = context->input_shapes[shared.first.input].extents[shared.first.axis];
+    const int64_t found = context->input_shapes[shared.other.input].extents[shared.other.axis];
     const stoker_port *port = &ports->inputs.items[shared.other.input];
     if (found != first)
       REFUSE("Dimensions to which the model gives one name must have one size.",
@@ -223,7 +223,7 @@ static void set_output(stoker_context *context, const char *name, const stoker_t
       if (!given->strides[axis] && given->shape[axis] > 1 && size_product(given->shape, given->rank))
         REFUSE("Pass memory with room for every element.", "the output '%s' has a stride of 0 in dimension %d", name,
                axis);
-    if (!output->is_set || !has_shape(&output->tensor.at, given)) context->shapes_checked = false;
+    if (!output->is_set || !has_shape(&output->tensor.place, given)) context->shapes_checked = false;
     bind_tensor(&output->tensor, context->engine->device, given);
   }
   output->is_set = given;

@@ -115,7 +115,7 @@ static void predict(stoker_context *context, const char *name, stoker_tensor *te
   const sizes predicted = predict_output(context, chosen, index);
   tensor->type = main_block(chosen)->results.items[index].type.element;
   tensor->rank = predicted.rank;
-  tensor->shape = memcpy(context->outputs[index].predicted, predicted.of, sizeof predicted.of);
+  tensor->shape = memcpy(context->outputs[index].predicted, predicted.extents, sizeof predicted.extents);
 }
 
 stoker_error *stoker_context_predict_output(stoker_context *context, const char *name, stoker_tensor *tensor) {
@@ -145,7 +145,7 @@ static placed find_item(const stoker_context *context, const char *name, size_t 
   if (length_of(output) < 0 || item >= (size_t)length_of(output))
     fail(STOKER_INVALID_ARGUMENT, "Ask for the output's length first.",
          "the output '%s' has no tensor %zu: its length is %" PRId64, name, item, length_of(output));
-  *shape = output->landed.shape.of;
+  *shape = output->landed.shape.extents;
   if (output->result.kind == CELL_TENSOR) return output->landed;
   const cell *tensor = sequence_item(&output->result, (int64_t)item);
   placed found;

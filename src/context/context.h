@@ -8,7 +8,7 @@
 
 // The user's tensor. A plan sees it through `storage` where it can take it as it is.
 typedef struct bound_tensor {
-  placed at;
+  placed place;
   bool direct;
   storage storage;
 } bound_tensor;
@@ -104,4 +104,4 @@ void run_observed(stoker_context *context, void (*observer)(void *, executor *, 
                   void *user);
 void forget_results(stoker_context *context);
 
-static inline const block *main_block(const lane *of) { return of->variant->plan->program->main; }
+static inline const block *main_block(const lane *lane) { return lane->variant->plan->program->main; }

@@ -70,7 +70,7 @@ static void add_lane(stoker_context *context, const run_inputs *inputs) {
 static span input_contents(void *user, int index) {
   stoker_context *context = user;
   input_binding *input = &context->inputs[index];
-  const placed *given = &input->tensor.at;
+  const placed *given = &input->tensor.place;
   require_data(given, "input", context->engine->signature.inputs.items[index].name);
   if (given->dense && given->memory == STOKER_MEMORY_HOST) return (span){given->data, (size_t)given->bytes};
   if (input->contents.data) return input->contents;
@@ -92,16 +92,17 @@ lane *choose_lane(stoker_context *context) {
   if (context->copies) forget_contents(context);
   const run_inputs inputs = {context->input_shapes, input_contents, context};
   lane **lanes = context->lanes;
-  int at = 0;
-  while (at < LANES_KEPT &&
-         !(lanes[at] && variant_serves(lanes[at]->variant, context->engine->signature.inputs.count, &inputs)))
-    at++;
-  if (!at) return lanes[0];
+  int position = 0;
+  while (
+      position < LANES_KEPT &&
+      !(lanes[position] && variant_serves(lanes[position]->variant, context->engine->signature.inputs.count, &inputs)))
+    position++;
+  if (!position) return lanes[0];
 
-  if (at == LANES_KEPT) add_lane(context, &inputs);
-  at = MIN(at, LANES_KEPT - 1);
-  lane *chosen = lanes[at];
-  memmove(lanes + 1, lanes, (size_t)at * sizeof(lane *));
+  if (position == LANES_KEPT) add_lane(context, &inputs);
+  position = MIN(position, LANES_KEPT - 1);
+  lane *chosen = lanes[position];
+  memmove(lanes + 1, lanes, (size_t)position * sizeof(lane *));
   context->shapes_checked = false;
   return lanes[0] = chosen;
 }
@@ -115,31 +116,31 @@ sizes predict_output(const stoker_context *context, const lane *chosen, int outp
     const port *parameter = &main->parameters.items[i];
     for (int axis = 0; axis < parameter->type.shape.rank; axis++)
       if (HAS_AXIS(parameter->binds, axis))
-        symbols[parameter->type.shape.dims[axis]->value] = context->input_shapes[i].of[axis];
+        symbols[parameter->type.shape.dims[axis]->value] = context->input_shapes[i].extents[axis];
   }
 
   const shape *result = &main->results.items[output].type.shape;
   sizes predicted = {.rank = MAX(result->rank, -1)};
   for (int axis = 0; axis < result->rank; axis++) {
     const bool known = !HAS_AXIS(chosen->found_by_running[output], axis);
-    predicted.of[axis] = known ? dim_evaluate(result->dims[axis], symbols) : -1;
-    if (known && predicted.of[axis] < 0)
+    predicted.extents[axis] = known ? dim_evaluate(result->dims[axis], symbols) : -1;
+    if (known && predicted.extents[axis] < 0)
       fail(STOKER_INVALID_ARGUMENT, "The inputs are too small for this model: check their shapes.",
            "dimension %d of the output '%s' would be %" PRId64, axis,
-           context->engine->signature.outputs.items[output].name, predicted.of[axis]);
+           context->engine->signature.outputs.items[output].name, predicted.extents[axis]);
   }
   return predicted;
 }
 
 static bool same_sizes(const sizes *a, int rank, const int64_t *b) {
-  return a->rank == rank && !memcmp(a->of, b, (size_t)rank * sizeof *b);
+  return a->rank == rank && !memcmp(a->extents, b, (size_t)rank * sizeof *b);
 }
 
 static void check_outputs(const stoker_context *context, const lane *chosen) {
   for (int i = 0; i < context->engine->signature.outputs.count; i++) {
     if (!context->outputs[i].is_set || chosen->found_by_running[i]) continue;
-    const sizes predicted = predict_output(context, chosen, i), *given = &context->outputs[i].tensor.at.shape;
-    if (!same_sizes(given, predicted.rank, predicted.of))
+    const sizes predicted = predict_output(context, chosen, i), *given = &context->outputs[i].tensor.place.shape;
+    if (!same_sizes(given, predicted.rank, predicted.extents))
       fail_shape("Allocate it with the shape that these inputs give.", given, &predicted,
                  "the memory for the output '%s'", context->engine->signature.outputs.items[i].name);
   }
@@ -149,7 +150,7 @@ static void check_outputs(const stoker_context *context, const lane *chosen) {
 
 static void copy_into_cell(stoker_context *context, lane *chosen, const placed *from, cell *to) {
   *to = (cell){.type = from->type, .rank = from->shape.rank};
-  memcpy(to->sizes, from->shape.of, sizeof to->sizes);
+  memcpy(to->sizes, from->shape.extents, sizeof to->sizes);
   cell_allocate(&chosen->pool, to);
   const placed copy = placed_like(from, to->storage->data, context->engine->device->memory);
   transfer(context->queue, &copy, from);
@@ -168,21 +169,21 @@ static void write_input(stoker_context *context, lane *chosen, int index) {
   if (declared->kind == STOKER_SEQUENCE) {
     sequence_start(value, declared->type);
     for (int i = 0; i < input->items.count; i++) {
-      require_data(&input->items.items[i].at, "input", declared->name);
-      copy_into_cell(context, chosen, &input->items.items[i].at, item);
+      require_data(&input->items.items[i].place, "input", declared->name);
+      copy_into_cell(context, chosen, &input->items.items[i].place, item);
       sequence_append(&chosen->pool, value, item);
       cell_clear(item);
     }
   } else if (input->tensor.direct) {
     *value = (cell){.kind = CELL_TENSOR,
                     .type = declared->type,
-                    .rank = input->tensor.at.shape.rank,
+                    .rank = input->tensor.place.shape.rank,
                     .storage = &input->tensor.storage};
-    memcpy(value->sizes, input->tensor.at.shape.of, sizeof value->sizes);
+    memcpy(value->sizes, input->tensor.place.shape.extents, sizeof value->sizes);
     value->storage->references++;
   } else {
-    require_data(&input->tensor.at, "input", declared->name);
-    copy_into_cell(context, chosen, &input->tensor.at, value);
+    require_data(&input->tensor.place, "input", declared->name);
+    copy_into_cell(context, chosen, &input->tensor.place, value);
   }
   port_write(chosen->executor, parameter, value);
   cell_clear(value);
@@ -191,7 +192,8 @@ static void write_input(stoker_context *context, lane *chosen, int index) {
 // A kernel may write an output before another has read the input that shares its memory.
 static bool overlaps_an_input(const stoker_context *context, const placed *output) {
   for (int i = 0; i < context->engine->signature.inputs.count; i++)
-    if (context->inputs[i].is_set && context->inputs[i].tensor.direct && overlap(&context->inputs[i].tensor.at, output))
+    if (context->inputs[i].is_set && context->inputs[i].tensor.direct &&
+        overlap(&context->inputs[i].tensor.place, output))
       return true;
   return false;
 }
@@ -203,8 +205,8 @@ static void preset_outputs(stoker_context *context, lane *chosen) {
   for (int i = 0; i < results.count; i++) {
     output_binding *output = &context->outputs[i];
     if (!output->is_set) continue;
-    require_data(&output->tensor.at, "output", context->engine->signature.outputs.items[i].name);
-    if (output->tensor.direct && !overlaps_an_input(context, &output->tensor.at))
+    require_data(&output->tensor.place, "output", context->engine->signature.outputs.items[i].name);
+    if (output->tensor.direct && !overlaps_an_input(context, &output->tensor.place))
       presets[results.items[i].buffer->id] = &output->tensor.storage;
   }
 }
@@ -250,12 +252,12 @@ static void detach_result(stoker_context *context, lane *chosen, output_binding 
 }
 
 static void deliver(stoker_context *context, output_binding *output, const char *name) {
-  const placed *given = &output->tensor.at, *found = &output->landed;
+  const placed *given = &output->tensor.place, *found = &output->landed;
   if (found->type != given->type)
     fail(STOKER_INVALID_ARGUMENT, "Allocate it with the output's type.",
          "the memory for the output '%s' has the type %s, but must be %s", name, stoker_type_name(given->type),
          stoker_type_name(found->type));
-  const bool exact = same_sizes(&given->shape, found->shape.rank, found->shape.of);
+  const bool exact = same_sizes(&given->shape, found->shape.rank, found->shape.extents);
   if (!exact && (!given->dense || given->bytes < found->bytes))
     fail_shape("Where a size depends on data, give dense memory that is large enough for any result.", &given->shape,
                &found->shape, "the memory for the output '%s'", name);
@@ -293,7 +295,7 @@ lane *start_run(stoker_context *context) {
     output_binding *output = &context->outputs[i];
     if (!output->is_set || output->result.kind != CELL_TENSOR) continue;
     deliver(context, output, ports->outputs.items[i].name);
-    reached_host |= output->tensor.at.memory != context->engine->device->memory;
+    reached_host |= output->tensor.place.memory != context->engine->device->memory;
   }
   if (reached_host) wait_for_run(context);
   context->has_results = true;

@@ -7,7 +7,7 @@ void place(placed *tensor, stoker_type type, int rank, const int64_t *shape, con
   int64_t count = 1, low = 0, high = width;
   bool dense = true;
   for (int axis = rank - 1; axis >= 0; axis--) {
-    const int64_t size = tensor->shape.of[axis] = shape[axis];
+    const int64_t size = tensor->shape.extents[axis] = shape[axis];
     const int64_t stride = tensor->strides[axis] = strides && size > 1 ? strides[axis] : count;
     const int64_t reach = size_mul(size_mul(MAX(size - 1, 0), stride), width);
     low = size_add(low, MIN(reach, 0));
@@ -31,7 +31,7 @@ void place_cell(placed *tensor, const cell *from, const device *on) {
 
 placed placed_like(const placed *like, void *data, stoker_memory memory) {
   placed tensor = {.data = data, .memory = memory};
-  place(&tensor, like->type, like->shape.rank, like->shape.of, NULL);
+  place(&tensor, like->type, like->shape.rank, like->shape.extents, NULL);
   return tensor;
 }
 
@@ -46,9 +46,9 @@ static runs find_runs(const placed *to, const placed *from) {
   int axis = to->shape.rank;
   int64_t length = 1;
   while (axis &&
-         (to->shape.of[axis - 1] == 1 || (to->strides[axis - 1] == length && from->strides[axis - 1] == length)))
-    length *= to->shape.of[--axis];
-  return (runs){axis, size_product(to->shape.of, axis), length * type_size(to->type)};
+         (to->shape.extents[axis - 1] == 1 || (to->strides[axis - 1] == length && from->strides[axis - 1] == length)))
+    length *= to->shape.extents[--axis];
+  return (runs){axis, size_product(to->shape.extents, axis), length * type_size(to->type)};
 }
 
 static void copy_run(queue *on, const placed *to, int64_t to_offset, const placed *from, int64_t from_offset,
@@ -75,10 +75,10 @@ static void copy_runs(queue *on, const placed *to, const placed *from) {
   for (int64_t run = 0; run < all.count; run++) {
     copy_run(on, to, to_at * width, from, from_at * width, (size_t)all.bytes);
     for (int axis = all.outer_rank - 1; axis >= 0; axis--) {
-      const int64_t step = ++position[axis] < to->shape.of[axis] ? 1 : 1 - position[axis];
+      const int64_t step = ++position[axis] < to->shape.extents[axis] ? 1 : 1 - position[axis];
       to_at += step * to->strides[axis];
       from_at += step * from->strides[axis];
-      if (position[axis] < to->shape.of[axis]) break;
+      if (position[axis] < to->shape.extents[axis]) break;
       position[axis] = 0;
     }
   }
@@ -111,8 +111,8 @@ void transfer(queue *on, const placed *to, const placed *from) {
   }
   const int64_t width = type_size(to->type);
   if (to->memory == from->memory && ((uintptr_t)to->data | (uintptr_t)from->data) % (uintptr_t)width == 0) {
-    on->device->backend->rearrange(
-        on, &(rearrangement){to->data, from->data, width, to->shape.rank, to->shape.of, to->strides, from->strides});
+    on->device->backend->rearrange(on, &(rearrangement){to->data, from->data, width, to->shape.rank, to->shape.extents,
+                                                        to->strides, from->strides});
     return;
   }
   IN_SCRATCH(scratch, copy_through_host(scratch, on, to, from));

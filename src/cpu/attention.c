@@ -17,89 +17,93 @@ typedef struct attention {
 } attention;
 
 // out = a * b, where b is packed in panels.
-static void multiply(const attention *of, int64_t rows, int64_t depth, int64_t columns, grid a, const void *b,
+static void multiply(const attention *attention, int64_t rows, int64_t depth, int64_t columns, grid a, const void *b,
                      grid out) {
-  const multiply_kernels *kernels = of->isa->multiply;
+  const multiply_kernels *kernels = attention->isa->multiply;
   const void *runs[MOST_QUERIES];
-  for (int64_t r = 0; r < rows; r++) runs[r] = lane_at(of->lane, a.data, r * a.row_step);
+  for (int64_t r = 0; r < rows; r++) runs[r] = lane_at(attention->lane, a.data, r * a.row_step);
   for (int64_t c = 0; c < columns; c += kernels->panel)
-    kernels->multiply[of->lane](&(strip){.rows = rows,
-                                         .columns = MIN(columns - c, kernels->panel),
-                                         .taps = 1,
-                                         .depth = depth,
-                                         .a = runs,
-                                         .b = lane_at(of->lane, b, c * depth),
-                                         .b_pitch = panel_pitch(kernels, columns - c),
-                                         .to = {.out = lane_at(of->lane, out.data, c), .out_pitch = out.row_step}});
+    kernels->multiply[attention->lane](
+        &(strip){.rows = rows,
+                 .columns = MIN(columns - c, kernels->panel),
+                 .taps = 1,
+                 .depth = depth,
+                 .a = runs,
+                 .b = lane_at(attention->lane, b, c * depth),
+                 .b_pitch = panel_pitch(kernels, columns - c),
+                 .to = {.out = lane_at(attention->lane, out.data, c), .out_pitch = out.row_step}});
 }
 
 // Turns a row of scores into weights, and returns the factor that is still to be applied to them.
-static float weigh(const attention *of, void *scores, const void *mask) {
-  if (of->lane == LANE_F32) {
-    of->isa->row->scale_and_add(scores, mask, of->key_count, (float)of->scale);
-    return 1 / of->isa->row->exponentiate(scores, of->key_count);
+static float weigh(const attention *attention, void *scores, const void *mask) {
+  if (attention->lane == LANE_F32) {
+    attention->isa->row->scale_and_add(scores, mask, attention->key_count, (float)attention->scale);
+    return 1 / attention->isa->row->exponentiate(scores, attention->key_count);
   }
   double *x = scores;
-  for (int64_t i = 0; i < of->key_count; i++) x[i] = x[i] * of->scale + (mask ? ((const double *)mask)[i] : 0);
-  softmax_row(of->isa, of->lane, x, of->key_count, false);
+  for (int64_t i = 0; i < attention->key_count; i++)
+    x[i] = x[i] * attention->scale + (mask ? ((const double *)mask)[i] : 0);
+  softmax_row(attention->isa, attention->lane, x, attention->key_count, false);
   return 1;
 }
 
 static void run_attention(const void *state, worker *self, int64_t item) {
-  const attention *of = state;
-  const int64_t head = item / of->blocks.parts;
-  const range all_keys = {0, of->key_count}, features = {0, of->depth}, outputs = {0, of->width};
-  range rows = part_of(&of->blocks, item % of->blocks.parts);
-  rows.first += head * of->blocks.total;
-  char *keys = self->memory + of->keys_at, *values = self->memory + of->values_at;
-  char *mask = of->mask ? self->memory + of->mask_at : NULL;
-  const grid queries = {self->memory + of->queries_at, of->depth, 1},
-             results = {self->memory + of->results_at, of->width, 1};
-  const grid scores = {self->memory + of->scores_at, of->score_pitch, 1};
+  const attention *attention = state;
+  const int64_t head = item / attention->blocks.parts;
+  const range all_keys = {0, attention->key_count}, features = {0, attention->depth}, outputs = {0, attention->width};
+  range rows = part_of(&attention->blocks, item % attention->blocks.parts);
+  rows.first += head * attention->blocks.total;
+  char *keys = self->memory + attention->keys_at, *values = self->memory + attention->values_at;
+  char *mask = attention->mask ? self->memory + attention->mask_at : NULL;
+  const grid queries = {self->memory + attention->queries_at, attention->depth, 1},
+             results = {self->memory + attention->results_at, attention->width, 1};
+  const grid scores = {self->memory + attention->scores_at, attention->score_pitch, 1};
 
   if (self->held != head) {
-    pack_panels(of->isa->multiply, of->keys, self, region_of((range){head * of->depth, of->depth}, all_keys), of->lane,
-                keys);
-    pack_panels(of->isa->multiply, of->values, self, region_of((range){head * of->key_count, of->key_count}, outputs),
-                of->lane, values);
+    pack_panels(attention->isa->multiply, attention->keys, self,
+                region_of((range){head * attention->depth, attention->depth}, all_keys), attention->lane, keys);
+    pack_panels(attention->isa->multiply, attention->values, self,
+                region_of((range){head * attention->key_count, attention->key_count}, outputs), attention->lane,
+                values);
     self->held = head;
   }
-  formula_run(of->queries, self, region_of(rows, features), queries.data, of->depth);
-  if (mask) formula_run(of->mask, self, region_of(rows, all_keys), mask, of->key_count);
-  multiply(of, rows.count, of->depth, of->key_count, queries, keys, scores);
+  formula_run(attention->queries, self, region_of(rows, features), queries.data, attention->depth);
+  if (mask) formula_run(attention->mask, self, region_of(rows, all_keys), mask, attention->key_count);
+  multiply(attention, rows.count, attention->depth, attention->key_count, queries, keys, scores);
   float factors[MOST_QUERIES];
   for (int64_t r = 0; r < rows.count; r++)
-    factors[r] = weigh(of, lane_at(of->lane, scores.data, r * of->score_pitch),
-                       mask ? lane_at(of->lane, mask, r * of->key_count) : NULL);
-  multiply(of, rows.count, of->key_count, of->width, scores, values, results);
-  for (int64_t r = 0; of->lane == LANE_F32 && r < rows.count; r++)
-    of->isa->row->scale_and_add((float *)results.data + r * of->width, NULL, of->width, factors[r]);
-  formula_run(of->epilogue, self, region_of(rows, outputs), results.data, of->width);
+    factors[r] = weigh(attention, lane_at(attention->lane, scores.data, r * attention->score_pitch),
+                       mask ? lane_at(attention->lane, mask, r * attention->key_count) : NULL);
+  multiply(attention, rows.count, attention->key_count, attention->width, scores, values, results);
+  for (int64_t r = 0; attention->lane == LANE_F32 && r < rows.count; r++)
+    attention->isa->row->scale_and_add((float *)results.data + r * attention->width, NULL, attention->width,
+                                       factors[r]);
+  formula_run(attention->epilogue, self, region_of(rows, outputs), results.data, attention->width);
 }
 
 // With the last two axes as given, or swapped.
-static const formula *by_head(recorder *in, const expression *of, int column_axis, lane data) {
-  return formula_compile(in, of, list_axes(axes_between(0, 4) & ~AXIS(column_axis)), list_axes(AXIS(column_axis)),
-                         data);
+static const formula *by_head(recorder *in, const expression *expression, int column_axis, lane data) {
+  return formula_compile(in, expression, list_axes(axes_between(0, 4) & ~AXIS(column_axis)),
+                         list_axes(AXIS(column_axis)), data);
 }
 
 void record_attention(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const stage *of = stages[0];
-  const expression *operands = of->operands.items;
-  const lane element = lane_of(of->result_type);
-  const int64_t heads = count_along(in, &of->epilogue.space, AXIS(0) | AXIS(1)),
-                queries = size_of(in, of->epilogue.space.dims[2]);
+  const stage *work = stages[0];
+  const expression *operands = work->operands.items;
+  const lane element = lane_of(work->result_type);
+  const int64_t heads = count_along(in, &work->epilogue.space, AXIS(0) | AXIS(1)),
+                queries = size_of(in, work->epilogue.space.dims[2]);
   const int64_t lanes = in->isa->multiply->lanes, size = lane_size(element);
   attention *state = NEW(in->arena, attention);
   *state = (attention){.isa = in->isa,
                        .lane = element,
-                       .scale = of->as.attention.scale,
+                       .scale = work->as.attention.scale,
                        .queries = by_head(in, &operands[0], 3, element),
                        .keys = by_head(in, &operands[1], 2, element),
                        .values = by_head(in, &operands[2], 3, element),
-                       .mask = of->operands.count > 3 ? by_head(in, &operands[3], 3, element) : NULL,
-                       .epilogue = by_head(in, &of->epilogue, 3, element),
+                       .mask = work->operands.count > 3 ? by_head(in, &operands[3], 3, element) : NULL,
+                       .epilogue = by_head(in, &work->epilogue, 3, element),
                        .key_count = size_of(in, operands[1].space.dims[2]),
                        .depth = size_of(in, operands[1].space.dims[3]),
                        .width = size_of(in, operands[2].space.dims[3])};

@@ -45,11 +45,11 @@ typedef struct byte_product {
 
 // ---- Compiling ----
 
-static bool find_weights(const stage *of, view *found) {
-  if (of->op == OP_MATMUL) return constant_matrix(of, found);
-  const view *filters = constant_weights(of, 0);
+static bool find_weights(const stage *stage, view *found) {
+  if (stage->op == OP_MATMUL) return constant_matrix(stage, found);
+  const view *filters = constant_weights(stage, 0);
   if (filters) *found = *filters;
-  return filters && !of->as.conv.transposed;
+  return filters && !stage->as.conv.transposed;
 }
 
 bool bytes_apply(const stage *product) {
@@ -58,11 +58,11 @@ bool bytes_apply(const stage *product) {
          find_weights(product, &weights) && is_byte(weights.type) && shape_static_count(&weights.shape) <= INT32_MAX;
 }
 
-static byte_weights describe_weights(const kernel *chosen, const stage *of) {
-  const bool conv = of->op == OP_CONV;
+static byte_weights describe_weights(const kernel *chosen, const stage *stage) {
+  const bool conv = stage->op == OP_CONV;
   byte_weights found = {
-      .column_axis = !conv, .form = chosen->settings[SETTING_VARIANT], .groups = conv ? of->as.conv.groups : 1};
-  ASSERT(find_weights(of, &found.view));
+      .column_axis = !conv, .form = chosen->settings[SETTING_VARIANT], .groups = conv ? stage->as.conv.groups : 1};
+  ASSERT(find_weights(stage, &found.view));
   const int64_t filters = found.view.shape.dims[found.column_axis]->value;
   found.columns = filters / found.groups;
   found.depth = shape_static_count(&found.view.shape) / filters;
@@ -73,17 +73,17 @@ static byte_weights describe_weights(const kernel *chosen, const stage *of) {
   return found;
 }
 
-static int64_t panel_offset(const byte_weights *of, int64_t lanes, int64_t group, int64_t column) {
-  return (group * round_up(of->columns, lanes) + column) * of->height;
+static int64_t panel_offset(const byte_weights *weights, int64_t lanes, int64_t group, int64_t column) {
+  return (group * round_up(weights->columns, lanes) + column) * weights->height;
 }
 
-void pack_bytes(plan *of, kernel *user, const stage *product) {
+void pack_bytes(plan *plan, kernel *user, const stage *product) {
   const multiply_kernels *tiles = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
   const byte_weights weights = describe_weights(user, product);
-  const char *form = format(of->arena, "%lld groups along %d, %d to a word", (long long)weights.groups,
+  const char *form = format(plan->arena, "%lld groups along %d, %d to a word", (long long)weights.groups,
                             weights.column_axis, (int)depth_of_word(weights.form));
   packing state;
-  if (!begin_packing(&state, of, user, &weights.view, form, panel_offset(&weights, tiles->lanes, weights.groups, 0),
+  if (!begin_packing(&state, plan, user, &weights.view, form, panel_offset(&weights, tiles->lanes, weights.groups, 0),
                      product->op == OP_CONV ? weight_rows(weights.view.shape.rank) : list_axes(AXIS(0)),
                      list_axes(AXIS(weights.column_axis))))
     return;
@@ -106,74 +106,75 @@ void pack_bytes(plan *of, kernel *user, const stage *product) {
 
 // Copies a region of the input, or if its rows are adjacent, that many bytes from the start of each. It may write up to
 // COPY_BYTES beyond each row.
-static void copy_input(const byte_product *of, const worker *self, region from, uint8_t *to) {
+static void copy_input(const byte_product *problem, const worker *self, region from, uint8_t *to) {
   const int64_t count = from.columns.count;
-  if (of->scattered) {
-    int32_t *wide = (int32_t *)(self->memory + of->wide_at);
-    formula_run(of->scattered, self, from, wide, count);
+  if (problem->scattered) {
+    int32_t *wide = (int32_t *)(self->memory + problem->wide_at);
+    formula_run(problem->scattered, self, from, wide, count);
     for (int64_t r = 0; r < from.rows.count; r++)
-      for (int64_t c = 0; c < count; c++) to[r * of->taps_pitch + c] = (uint8_t)*wide++;
+      for (int64_t c = 0; c < count; c++) to[r * problem->taps_pitch + c] = (uint8_t)*wide++;
     return;
   }
-  const uint8_t *input = element_at(&of->input, self, 1, 0, 0);
-  const int64_t step = from.row_step * of->input.pitch, pitch = of->taps_pitch;
-  const int64_t last_short = count <= COPY_BYTES ? of->input_bytes - COPY_BYTES : INT64_MIN;
-  int64_t at = from.rows.first * of->input.pitch + from.columns.first;
-  for (int64_t r = 0; r < from.rows.count; r++, at += step, to += pitch)
-    if (at <= last_short)
-      memcpy(to, input + at, COPY_BYTES);
+  const uint8_t *input = element_at(&problem->input, self, 1, 0, 0);
+  const int64_t step = from.row_step * problem->input.pitch, pitch = problem->taps_pitch;
+  const int64_t last_short = count <= COPY_BYTES ? problem->input_bytes - COPY_BYTES : INT64_MIN;
+  int64_t position = from.rows.first * problem->input.pitch + from.columns.first;
+  for (int64_t r = 0; r < from.rows.count; r++, position += step, to += pitch)
+    if (position <= last_short)
+      memcpy(to, input + position, COPY_BYTES);
     else
-      memcpy(to, input + at, (size_t)count);
+      memcpy(to, input + position, (size_t)count);
 }
 
 // One tap, for some of the pixels from `x` on.
-static void gather_tap(const byte_product *of, const worker *self, int64_t line, int64_t x, range pixels, int64_t tap,
-                       range channels, uint8_t *to) {
+static void gather_tap(const byte_product *problem, const worker *self, int64_t line, int64_t x, range pixels,
+                       int64_t tap, range channels, uint8_t *to) {
   if (!pixels.count) return;
-  const reach under = sliding_reach(&of->window, line, x + pixels.first, pixels.count, tap);
-  to += pixels.first * of->taps_pitch + tap * channels.count;
+  const reach under = sliding_reach(&problem->window, line, x + pixels.first, pixels.count, tap);
+  to += pixels.first * problem->taps_pitch + tap * channels.count;
   for (int64_t i = 0; under.pixels.count < pixels.count && i < pixels.count; i++)
     if (i < under.pixels.first || i >= under.pixels.first + under.pixels.count)
-      memset(to + i * of->taps_pitch, 0, (size_t)channels.count);
-  copy_input(of, self, region_reached(under, channels), to + under.pixels.first * of->taps_pitch);
+      memset(to + i * problem->taps_pitch, 0, (size_t)channels.count);
+  copy_input(problem, self, region_reached(under, channels), to + under.pixels.first * problem->taps_pitch);
 }
 
 // The taps go in order, so that each overwrites what the one before has spilt. Away from the edges, a whole row of the
 // window may be one run of the input.
-static void gather_line(const byte_product *of, const worker *self, int64_t line, int64_t x, int64_t count,
+static void gather_line(const byte_product *problem, const worker *self, int64_t line, int64_t x, int64_t count,
                         range channels, uint8_t *to) {
-  const sliding *window = &of->window;
+  const sliding *window = &problem->window;
   const int64_t size = window->size[window->rank - 1];
-  const bool adjacent = !of->scattered && of->input.pitch == channels.count && window->dilation[window->rank - 1] == 1;
+  const bool adjacent =
+      !problem->scattered && problem->input.pitch == channels.count && window->dilation[window->rank - 1] == 1;
   for (int64_t tap = 0; tap < window->taps; tap += size) {
     const reach first = sliding_reach(window, line, x, count, tap);
     const range last = sliding_reach(window, line, x, count, tap + size - 1).pixels;
     const int64_t start = first.pixels.first,
                   end = adjacent && first.pixels.count ? MAX(last.first + last.count, start) : start;
-    copy_input(of, self, (region){{first.input_row, end - start}, {0, size * channels.count}, first.row_step},
-               to + start * of->taps_pitch + tap * channels.count);
+    copy_input(problem, self, (region){{first.input_row, end - start}, {0, size * channels.count}, first.row_step},
+               to + start * problem->taps_pitch + tap * channels.count);
     for (int64_t i = tap; i < tap + size; i++) {
-      gather_tap(of, self, line, x, (range){0, start}, i, channels, to);
-      gather_tap(of, self, line, x, (range){end, count - end}, i, channels, to);
+      gather_tap(problem, self, line, x, (range){0, start}, i, channels, to);
+      gather_tap(problem, self, line, x, (range){end, count - end}, i, channels, to);
     }
   }
 }
 
-static byte_rows gather_rows(const byte_product *of, const worker *self, range rows, int64_t group) {
-  const range channels = {group * of->channels, of->channels};
-  uint8_t *taps = (uint8_t *)self->memory + of->taps_at;
-  byte_rows found = {taps, of->taps_pitch, rows.count, of->weights.depth, of->is_signed};
-  if (of->windowed) {
+static byte_rows gather_rows(const byte_product *problem, const worker *self, range rows, int64_t group) {
+  const range channels = {group * problem->channels, problem->channels};
+  uint8_t *taps = (uint8_t *)self->memory + problem->taps_at;
+  byte_rows found = {taps, problem->taps_pitch, rows.count, problem->weights.depth, problem->is_signed};
+  if (problem->windowed) {
     for (int64_t r = 0, count; r < rows.count; r += count) {
-      const int64_t line = (rows.first + r) / of->window.width, x = (rows.first + r) % of->window.width;
-      count = MIN(rows.count - r, of->window.width - x);
-      gather_line(of, self, line, x, count, channels, taps + r * of->taps_pitch);
+      const int64_t line = (rows.first + r) / problem->window.width, x = (rows.first + r) % problem->window.width;
+      count = MIN(rows.count - r, problem->window.width - x);
+      gather_line(problem, self, line, x, count, channels, taps + r * problem->taps_pitch);
     }
-  } else if (of->scattered) {
-    copy_input(of, self, region_of(rows, channels), taps);
+  } else if (problem->scattered) {
+    copy_input(problem, self, region_of(rows, channels), taps);
   } else {
-    found.pitch = of->input.pitch;
-    found.data = element_at(&of->input, self, 1, rows.first, channels.first);
+    found.pitch = problem->input.pitch;
+    found.data = element_at(&problem->input, self, 1, rows.first, channels.first);
   }
   return found;
 }
@@ -181,32 +182,33 @@ static byte_rows gather_rows(const byte_product *of, const worker *self, range r
 // ---- Items ----
 
 // A block is one group's share of some rows.
-static const word_rows *prepare_block(const byte_product *of, worker *self, int64_t block, range rows, int64_t group) {
-  word_rows *held = (word_rows *)(self->memory + of->held_at);
+static const word_rows *prepare_block(const byte_product *problem, worker *self, int64_t block, range rows,
+                                      int64_t group) {
+  word_rows *held = (word_rows *)(self->memory + problem->held_at);
   if (self->held == block) return held;
   self->held = block;
-  *held = (word_rows){.words = (uint32_t *)(self->memory + of->words_at),
-                      .pitch = of->word_pitch,
+  *held = (word_rows){.words = (uint32_t *)(self->memory + problem->words_at),
+                      .pitch = problem->word_pitch,
                       .rows = rows.count,
-                      .depth = of->weights.words,
-                      .totals = (uint32_t *)(self->memory + of->totals_at),
-                      .outliers = (outlier *)(self->memory + of->outliers_at)};
-  const byte_rows bytes = gather_rows(of, self, rows, group);
-  of->isa->bytes->prepare[of->weights.form](&bytes, held);
+                      .depth = problem->weights.words,
+                      .totals = (uint32_t *)(self->memory + problem->totals_at),
+                      .outliers = (outlier *)(self->memory + problem->outliers_at)};
+  const byte_rows bytes = gather_rows(problem, self, rows, group);
+  problem->isa->bytes->prepare[problem->weights.form](&bytes, held);
   return held;
 }
 
 // The weights are in the order of use, so each strip fetches what follows its own.
 static void run_bytes(const void *state, worker *self, int64_t item) {
-  const byte_product *of = state;
-  const byte_weights *weights = &of->weights;
-  const multiply_kernels *tiles = of->isa->multiply;
-  const int64_t block = item / of->columns.parts, group = block % weights->groups;
-  const range rows = part_of(&of->rows, block / weights->groups),
-              columns = part_of(&of->columns, item % of->columns.parts);
-  int32_t *sums = (int32_t *)(self->memory + of->sums_at);
-  word_strip work = {.a = prepare_block(of, self, block, rows, group),
-                     .b = (const uint32_t *)self->addresses[of->packed->id] +
+  const byte_product *problem = state;
+  const byte_weights *weights = &problem->weights;
+  const multiply_kernels *tiles = problem->isa->multiply;
+  const int64_t block = item / problem->columns.parts, group = block % weights->groups;
+  const range rows = part_of(&problem->rows, block / weights->groups),
+              columns = part_of(&problem->columns, item % problem->columns.parts);
+  int32_t *sums = (int32_t *)(self->memory + problem->sums_at);
+  word_strip work = {.a = prepare_block(problem, self, block, rows, group),
+                     .b = (const uint32_t *)self->addresses[problem->packed->id] +
                           panel_offset(weights, tiles->lanes, group, columns.first),
                      .b_addend = weights->addend,
                      .out_pitch = GROUP_COLUMNS};
@@ -216,47 +218,48 @@ static void run_bytes(const void *state, worker *self, int64_t item) {
     for (int64_t c = 0; c < finished.count; c += tiles->panel) {
       const range share =
           part_of(&(partition){rows.count, 1, ceil_div(finished.count, tiles->panel)}, c / tiles->panel);
-      if (of->finish.chain)
-        chain_prefetch(of->finish.chain, self, region_of((range){rows.first + share.first, share.count}, finished));
+      if (problem->finish.chain)
+        chain_prefetch(problem->finish.chain, self,
+                       region_of((range){rows.first + share.first, share.count}, finished));
       work.columns = panel_pitch(tiles, finished.count - c);
       work.out = sums + c;
       const uint32_t *next = work.b + work.columns * weights->height;
       work.ahead = (const char *)next;
       work.ahead_bytes = work.ahead - (const char *)work.b;
-      of->isa->bytes->multiply[weights->form](&work);
+      problem->isa->bytes->multiply[weights->form](&work);
       work.b = next;
     }
-    finish_region(&of->finish, self, region_of(rows, finished), sums, GROUP_COLUMNS);
+    finish_region(&problem->finish, self, region_of(rows, finished), sums, GROUP_COLUMNS);
   }
 }
 
 // As in product.c, threads divide the rows unless the weights are the larger operand.
-static void cut_into_items(const recorder *in, byte_product *of, int64_t rows) {
-  const byte_weights *weights = &of->weights;
+static void cut_into_items(const recorder *in, byte_product *problem, int64_t rows) {
+  const byte_weights *weights = &problem->weights;
   const int64_t panel = in->isa->multiply->panel, words = weights->words * weights->columns;
-  const int64_t fitting = MAX(BLOCK_BYTES / (4 * of->word_pitch), SHORT_BLOCK);
-  of->rows =
+  const int64_t fitting = MAX(BLOCK_BYTES / (4 * problem->word_pitch), SHORT_BLOCK);
+  problem->rows =
       partition_by_length(rows, TILE_ROWS, 4 * words <= CACHED_WEIGHT_BYTES ? SHORT_BLOCK : MIN(fitting, TALL_BLOCK));
   const bool light = (double)rows * (double)(weights->depth + weights->columns) > 4 * (double)words;
   if (rows >= 4 * TILE_ROWS)
-    of->rows = partition_for_threads(in, of->rows,
-                                     weights->groups * (light ? 1 : ceil_div(weights->columns, GROUP_COLUMNS)), 1);
+    problem->rows = partition_for_threads(in, problem->rows,
+                                          weights->groups * (light ? 1 : ceil_div(weights->columns, GROUP_COLUMNS)), 1);
   const int64_t grain = weights->columns >= GROUP_COLUMNS * in->threads ? GROUP_COLUMNS : panel;
-  of->columns = partition_for_threads(in, (partition){weights->columns, grain, 1}, weights->groups * of->rows.parts,
-                                      light ? 1 : ITEMS_PER_THREAD);
+  problem->columns = partition_for_threads(in, (partition){weights->columns, grain, 1},
+                                           weights->groups * problem->rows.parts, light ? 1 : ITEMS_PER_THREAD);
 }
 
 void record_bytes(recorder *in, const kernel *chosen, stage *const *stages) {
-  const stage *of = stages[0];
-  const expression *x = of->operands.items;
-  const bool conv = of->op == OP_CONV;
+  const stage *work = stages[0];
+  const expression *x = work->operands.items;
+  const bool conv = work->op == OP_CONV;
   const int axis = conv ? 1 : x->space.rank - 1;
   const axis_list pixels = list_axes(axes_between(0, x->space.rank) & ~AXIS(axis));
   byte_product *state = NEW(in->arena, byte_product);
   *state = (byte_product){.isa = in->isa,
-                          .weights = describe_weights(chosen, of),
+                          .weights = describe_weights(chosen, work),
                           .packed = packed_weights(chosen),
-                          .finish = finish_apart(in, of, pixels, axis),
+                          .finish = finish_apart(in, work, pixels, axis),
                           .is_signed = LAST(x->terms).type == STOKER_INT8};
   const byte_weights *weights = &state->weights;
   const int64_t all_channels = size_of(in, x->space.dims[axis]);
@@ -265,13 +268,13 @@ void record_bytes(recorder *in, const kernel *chosen, stage *const *stages) {
   if (!state->input.buffer) state->scattered = formula_compile(in, x, pixels, list_axes(AXIS(axis)), LANE_I32);
   state->input_bytes = MAX((count_along(in, &x->space, ~AXIS(axis)) - 1) * state->input.pitch, 0) + all_channels;
   if (conv) {
-    state->window = sliding_of(in, of);
+    state->window = sliding_of(in, work);
     state->windowed =
-        !conv_is_pointwise(&of->as) || memcmp(state->window.input, state->window.output, sizeof state->window.input);
+        !conv_is_pointwise(&work->as) || memcmp(state->window.input, state->window.output, sizeof state->window.input);
   }
   state->taps_pitch = round_up(weights->depth + COPY_BYTES, 64);
   state->word_pitch = round_up(weights->words, 16) | 16;  // an odd number of cache lines
-  const int64_t rows = count_along(in, &of->epilogue.space, ~AXIS(axis));
+  const int64_t rows = count_along(in, &work->epilogue.space, ~AXIS(axis));
   cut_into_items(in, state, rows);
 
   const int64_t tallest = longest_part(&state->rows);

@@ -43,27 +43,28 @@ typedef struct linker {
   chain made;
 } linker;
 
-static traits traits_of(const linker *state, const term *of) { return state->traits[of - state->terms]; }
-static bool follows_result(const linker *state, const term *of) { return traits_of(state, of).follows_result; }
+static traits traits_of(const linker *state, const term *term) { return state->traits[term - state->terms]; }
+static bool follows_result(const linker *state, const term *term) { return traits_of(state, term).follows_result; }
 static bool is_whole(float x) { return fabsf(x) < 0x1p20f && x == floorf(x); }
 
-static traits survey(const linker *state, const term *of) {
-  const bool keeps_whole = is_call(of, FN_ADD) || is_call(of, FN_MIN) || is_call(of, FN_MAX) || is_call(of, FN_CAST);
-  traits found = {.follows_result = of == state->result,
-                  .may_be_nan = of == state->result ||
-                                (has_view(of) && of->view.buffer && of->view.buffer->kind != BUFFER_CONSTANT),
-                  .is_whole = keeps_whole || (of->kind == TERM_LITERAL && is_whole((float)of->literal.f))};
-  for (int k = 0; has_view(of) && k < state->rows.count; k++)
-    found.varies_by_row |= !dim_is(of->view.strides[state->rows.axes[k]], 0);
-  for (int k = 0; k < of->operand_count; k++) {
-    const traits given = state->traits[of->operands[k]];
+static traits survey(const linker *state, const term *term) {
+  const bool keeps_whole =
+      is_call(term, FN_ADD) || is_call(term, FN_MIN) || is_call(term, FN_MAX) || is_call(term, FN_CAST);
+  traits found = {.follows_result = term == state->result,
+                  .may_be_nan = term == state->result ||
+                                (has_view(term) && term->view.buffer && term->view.buffer->kind != BUFFER_CONSTANT),
+                  .is_whole = keeps_whole || (term->kind == TERM_LITERAL && is_whole((float)term->literal.f))};
+  for (int k = 0; has_view(term) && k < state->rows.count; k++)
+    found.varies_by_row |= !dim_is(term->view.strides[state->rows.axes[k]], 0);
+  for (int k = 0; k < term->operand_count; k++) {
+    const traits given = state->traits[term->operands[k]];
     found.follows_result |= given.follows_result;
     found.varies_by_row |= given.varies_by_row;
     found.may_be_nan |= given.may_be_nan;
     found.is_whole &= given.is_whole;
   }
-  found.may_be_nan &= type_is_float(of->type);
-  found.is_whole |= !type_is_float(of->type) || is_call(of, FN_ROUND);
+  found.may_be_nan &= type_is_float(term->type);
+  found.is_whole |= !type_is_float(term->type) || is_call(term, FN_ROUND);
   return found;
 }
 
@@ -82,8 +83,8 @@ static chain_link *recent(linker *state, int back, link_kind kind) {
   return index >= 0 && state->made.links[index].kind == kind ? &state->made.links[index] : NULL;
 }
 
-static side side_in_place(const linker *state, const view *of) {
-  return (side){view_as_own_matrix(state->in, of, state->rows, state->column_axis), .size = type_size(of->type)};
+static side side_in_place(const linker *state, const view *view) {
+  return (side){view_as_own_matrix(state->in, view, state->rows, state->column_axis), .size = type_size(view->type)};
 }
 
 static bool link_with_operand(linker *state, link_kind kind, const term *operand) {
@@ -102,9 +103,9 @@ static bool link_with_operand(linker *state, link_kind kind, const term *operand
 }
 
 // For x + number or x - number, returns x; else NULL.
-static const term *match_shift(const term *terms, const term *of, float *addend) {
-  const term *x = beside_number(terms, of, FN_SUB, addend);
-  if (!x || x != operand_of(terms, of, 0)) return beside_number(terms, of, FN_ADD, addend);
+static const term *match_shift(const term *terms, const term *current, float *addend) {
+  const term *x = beside_number(terms, current, FN_SUB, addend);
+  if (!x || x != operand_of(terms, current, 0)) return beside_number(terms, current, FN_ADD, addend);
   *addend = -*addend;
   return x;
 }
@@ -149,16 +150,16 @@ static bool link_shift(linker *state, float addend) {
   return true;
 }
 
-static bool link_to(linker *state, const term *of);
+static bool link_to(linker *state, const term *term);
 
 // Bytes are held as the floats that they were cast from, which must be whole and in range.
-static bool link_bytes(linker *state, const term *of) {
-  if (of == state->reached) return true;
-  const term *x = is_call(of, FN_CAST) ? operand_of(state->terms, of, 0) : NULL;
+static bool link_bytes(linker *state, const term *current) {
+  if (current == state->reached) return true;
+  const term *x = is_call(current, FN_CAST) ? operand_of(state->terms, current, 0) : NULL;
   if (!x || !traits_of(state, x).is_whole || !link_to(state, x)) return false;
   const chain_link *last = recent(state, 0, recent(state, 0, LINK_QUANTIZE) ? LINK_QUANTIZE : LINK_ACTIVATE);
   const activation clamp = last ? last->activation : (activation){0};
-  const float low = of->type == STOKER_INT8 ? -128 : 0;
+  const float low = current->type == STOKER_INT8 ? -128 : 0;
   return clamp.kind == ACTIVATE_CLAMP && MIN(clamp.low, clamp.high) >= low && clamp.high <= low + 255;
 }
 
@@ -172,43 +173,43 @@ static bool link_cast(linker *state, const term *from, stoker_type to) {
   return to == STOKER_FLOAT32 || add_plain_link(state, (chain_link){.kind = LINK_TO_INTEGER});
 }
 
-static bool link_arithmetic(linker *state, const term *of) {
-  if (of->operand_count != 2) return false;
-  const term *x = operand_of(state->terms, of, 0), *other = operand_of(state->terms, of, 1);
-  if (!follows_result(state, x) && (of->fn == FN_ADD || of->fn == FN_MUL))
-    other = x, x = operand_of(state->terms, of, 1);
+static bool link_arithmetic(linker *state, const term *current) {
+  if (current->operand_count != 2) return false;
+  const term *x = operand_of(state->terms, current, 0), *other = operand_of(state->terms, current, 1);
+  if (!follows_result(state, x) && (current->fn == FN_ADD || current->fn == FN_MUL))
+    other = x, x = operand_of(state->terms, current, 1);
   if (follows_result(state, other) || !link_to(state, x)) return false;
-  if (of->type == STOKER_INT32)
-    return (of->fn == FN_ADD || of->fn == FN_SUB) &&
-           link_with_operand(state, of->fn == FN_ADD ? LINK_ADD_INTEGERS : LINK_SUBTRACT_INTEGERS, other);
+  if (current->type == STOKER_INT32)
+    return (current->fn == FN_ADD || current->fn == FN_SUB) &&
+           link_with_operand(state, current->fn == FN_ADD ? LINK_ADD_INTEGERS : LINK_SUBTRACT_INTEGERS, other);
   float number;
-  if (match_shift(state->terms, of, &number)) return link_shift(state, number);
-  if (beside_number(state->terms, of, FN_MUL, &number))
+  if (match_shift(state->terms, current, &number)) return link_shift(state, number);
+  if (beside_number(state->terms, current, FN_MUL, &number))
     return add_plain_link(state, (chain_link){LINK_SCALE, .factor = number});
-  if (of->fn == FN_ADD) return link_sum(state, other);
-  return (of->fn == FN_MUL || of->fn == FN_DIV) &&
-         link_with_operand(state, of->fn == FN_MUL ? LINK_MULTIPLY : LINK_DIVIDE, other);
+  if (current->fn == FN_ADD) return link_sum(state, other);
+  return (current->fn == FN_MUL || current->fn == FN_DIV) &&
+         link_with_operand(state, current->fn == FN_MUL ? LINK_MULTIPLY : LINK_DIVIDE, other);
 }
 
 // Adds the links that lead on to a term.
-static bool link_to(linker *state, const term *of) {
-  if (of->type != STOKER_FLOAT32 && of->type != STOKER_INT32) return false;
-  if (of == state->reached || of == state->result) return of == state->reached || !state->reached;
-  if (of->kind != TERM_CALL || !follows_result(state, of)) return false;
-  const term *x = operand_of(state->terms, of, 0);
-  if (of->fn == FN_CAST) return link_cast(state, x, of->type);
-  if (of->type == STOKER_INT32) return link_arithmetic(state, of);
-  if (of->fn == FN_ROUND) return link_to(state, x) && add_plain_link(state, (chain_link){.kind = LINK_ROUND});
+static bool link_to(linker *state, const term *current) {
+  if (current->type != STOKER_FLOAT32 && current->type != STOKER_INT32) return false;
+  if (current == state->reached || current == state->result) return current == state->reached || !state->reached;
+  if (current->kind != TERM_CALL || !follows_result(state, current)) return false;
+  const term *x = operand_of(state->terms, current, 0);
+  if (current->fn == FN_CAST) return link_cast(state, x, current->type);
+  if (current->type == STOKER_INT32) return link_arithmetic(state, current);
+  if (current->fn == FN_ROUND) return link_to(state, x) && add_plain_link(state, (chain_link){.kind = LINK_ROUND});
   activation how;
-  x = match_activation(state->terms, of, &how);
-  return x == of ? link_arithmetic(state, of) : link_to(state, x) && link_activation(state, how);
+  x = match_activation(state->terms, current, &how);
+  return x == current ? link_arithmetic(state, current) : link_to(state, x) && link_activation(state, how);
 }
 
-static bool link_store(linker *state, const store *of, bool last) {
-  const term *stored = &state->terms[of->term];
-  const side to = side_in_place(state, &of->view);
+static bool link_store(linker *state, const store *store, bool last) {
+  const term *stored = &state->terms[store->term];
+  const side to = side_in_place(state, &store->view);
   const bool bytes = is_byte(stored->type);
-  if (!to.in_place.buffer || of->view.type != stored->type || !(bytes ? link_bytes : link_to)(state, stored))
+  if (!to.in_place.buffer || store->view.type != stored->type || !(bytes ? link_bytes : link_to)(state, stored))
     return false;
   state->reached = stored;
   chain_link fresh = {.kind = bytes ? LINK_STORE_BYTES : LINK_STORE};
@@ -218,13 +219,13 @@ static bool link_store(linker *state, const store *of, bool last) {
   return add_link(state, fresh, to);
 }
 
-static bool has_one_row(const side *of) { return of->in_place.buffer ? !of->in_place.pitch : of->by_column; }
+static bool has_one_row(const side *side) { return side->in_place.buffer ? !side->in_place.pitch : side->by_column; }
 
-static void join_rescale(chain *of) {
-  for (int i = 0; i + 2 < of->count; i++)
-    if (of->links[i].kind == LINK_TO_FLOAT && of->links[i + 1].kind == LINK_MULTIPLY &&
-        of->links[i + 2].kind == LINK_ADD && has_one_row(&of->sides[i + 1]) && has_one_row(&of->sides[i + 2]))
-      of->links[i].kind = LINK_RESCALE;
+static void join_rescale(chain *chain) {
+  for (int i = 0; i + 2 < chain->count; i++)
+    if (chain->links[i].kind == LINK_TO_FLOAT && chain->links[i + 1].kind == LINK_MULTIPLY &&
+        chain->links[i + 2].kind == LINK_ADD && has_one_row(&chain->sides[i + 1]) && has_one_row(&chain->sides[i + 2]))
+      chain->links[i].kind = LINK_RESCALE;
 }
 
 static chain *link_from(recorder *in, const expression *source, const term *result, axis_list rows, int column_axis) {
@@ -239,16 +240,16 @@ static chain *link_from(recorder *in, const expression *source, const term *resu
   return arena_copy(in->arena, &state.made, sizeof state.made);
 }
 
-const chain *chain_compile(recorder *in, const expression *of, axis_list rows, int column_axis) {
-  for (const term *next = of->terms.items; next < of->terms.items + of->terms.count; next++)
-    if (next->kind == TERM_RESULT) return link_from(in, of, next, rows, column_axis);
+const chain *chain_compile(recorder *in, const expression *expression, axis_list rows, int column_axis) {
+  for (const term *next = expression->terms.items; next < expression->terms.items + expression->terms.count; next++)
+    if (next->kind == TERM_RESULT) return link_from(in, expression, next, rows, column_axis);
   return NULL;
 }
 
-const chain *chain_compile_map(recorder *in, const expression *of, axis_list rows, int column_axis) {
-  for (const term *next = of->terms.items; next < of->terms.items + of->terms.count; next++) {
+const chain *chain_compile_map(recorder *in, const expression *expression, axis_list rows, int column_axis) {
+  for (const term *next = expression->terms.items; next < expression->terms.items + expression->terms.count; next++) {
     const matrix source = view_as_matrix(in, next->kind == TERM_LOAD ? &next->view : NULL, LANE_F32, rows, column_axis);
-    chain *made = source.pitch ? link_from(in, of, next, rows, column_axis) : NULL;
+    chain *made = source.pitch ? link_from(in, expression, next, rows, column_axis) : NULL;
     if (!made) continue;
     made->source = source;
     return made;
@@ -258,11 +259,11 @@ const chain *chain_compile_map(recorder *in, const expression *of, axis_list row
 
 // ---- Running ----
 
-static void run_patch(const chain *of, const worker *self, region where, link_memory results) {
+static void run_patch(const chain *chain, const worker *self, region where, link_memory results) {
   _Alignas(64) float computed[MOST_COMPUTED][PATCH_ROWS * PATCH_COLUMNS];
   link_memory memory[MOST_LINKS];
-  for (int i = 0, used = 0; i < of->count; i++) {
-    const side *operand = &of->sides[i];
+  for (int i = 0, used = 0; i < chain->count; i++) {
+    const side *operand = &chain->sides[i];
     const matrix *in_place = &operand->in_place;
     memory[i] = (link_memory){0};
     if (in_place->buffer) {
@@ -275,11 +276,11 @@ static void run_patch(const chain *of, const worker *self, region where, link_me
       formula_run(operand->formula, self, needed, memory[i].data, where.columns.count);
     }
   }
-  of->kernels->run(of->links, memory, of->count, results, where.rows.count, where.columns.count);
+  chain->kernels->run(chain->links, memory, chain->count, results, where.rows.count, where.columns.count);
 }
 
-void chain_prefetch(const chain *of, const worker *self, region where) {
-  for (const side *operand = of->sides; operand < of->sides + of->count; operand++) {
+void chain_prefetch(const chain *chain, const worker *self, region where) {
+  for (const side *operand = chain->sides; operand < chain->sides + chain->count; operand++) {
     if (!operand->in_place.pitch) continue;
     const char *row = element_at(&operand->in_place, self, operand->size, where.rows.first, where.columns.first);
     const int64_t step = operand->in_place.pitch * where.row_step * operand->size,
@@ -289,19 +290,19 @@ void chain_prefetch(const chain *of, const worker *self, region where) {
   }
 }
 
-void chain_run(const chain *of, const worker *self, region where, void *results, int64_t pitch) {
-  if (of->source.buffer)
-    results = matrix_at(&of->source, self, LANE_F32, where.rows.first, where.columns.first),
-    pitch = of->source.pitch * where.row_step;
-  const int64_t height = of->computes_rows ? PATCH_ROWS : where.rows.count;
-  const int64_t width = !of->computed       ? where.columns.count
-                        : of->computes_rows ? PATCH_COLUMNS
-                                            : PATCH_ROWS * PATCH_COLUMNS;
+void chain_run(const chain *chain, const worker *self, region where, void *results, int64_t pitch) {
+  if (chain->source.buffer)
+    results = matrix_at(&chain->source, self, LANE_F32, where.rows.first, where.columns.first),
+    pitch = chain->source.pitch * where.row_step;
+  const int64_t height = chain->computes_rows ? PATCH_ROWS : where.rows.count;
+  const int64_t width = !chain->computed       ? where.columns.count
+                        : chain->computes_rows ? PATCH_COLUMNS
+                                               : PATCH_ROWS * PATCH_COLUMNS;
   for (int64_t r = 0; r < where.rows.count; r += height)
     for (int64_t c = 0; c < where.columns.count; c += width) {
       const region patch = {{where.rows.first + r * where.row_step, MIN(where.rows.count - r, height)},
                             {where.columns.first + c, MIN(where.columns.count - c, width)},
                             where.row_step};
-      run_patch(of, self, patch, (link_memory){lane_at(LANE_F32, results, r * pitch + c), pitch * 4});
+      run_patch(chain, self, patch, (link_memory){lane_at(LANE_F32, results, r * pitch + c), pitch * 4});
     }
 }

@@ -32,7 +32,7 @@ bool cpu_has_byte_product(const void *target, const node *layer, stoker_type act
   return !layer->as.conv.transposed && (groups == 1 || dim_of(result_of(layer), 1)->low / groups >= FEWEST_FILTERS);
 }
 
-static void propose_general(const site *at, kernel_list *proposals) {
+static void propose_general(const site *site, kernel_list *proposals) {
   static const struct {
     routine routine;
     const char *name;
@@ -50,59 +50,59 @@ static void propose_general(const site *at, kernel_list *proposals) {
       [OP_SORT] = {ROUTINE_SORT, "heap sort"},
       [OP_NMS] = {ROUTINE_NMS, "nms"},
   };
-  const op skeleton = site_stage(at)->op;
+  const op skeleton = site_stage(site)->op;
   ASSERT(general[skeleton].name);
-  propose_kernel(at, proposals, (int)general[skeleton].routine, general[skeleton].name);
+  propose_kernel(site, proposals, (int)general[skeleton].routine, general[skeleton].name);
 }
 
 // To time a proposal takes packing its weights, so below this effort the estimate alone decides.
 enum { EFFORT_TO_DOUBT = 2 };
 
-static void propose_winograd(const site *at, kernel_list *proposals) {
+static void propose_winograd(const site *site, kernel_list *proposals) {
   static const char *const names[2][2] = {{"winograd F(2,3)", "winograd F(4,3)"},
                                           {"int16 winograd F(2,3)", "int16 winograd F(4,3)"}};
-  const int best = winograd_cost(at, 4) < winograd_cost(at, 2) ? 4 : 2;
-  if (winograd_cost(at, best) > winograd_cost(at, 1)) return;
-  for (int tile = best, left = at->effort < EFFORT_TO_DOUBT ? 1 : 2; left; left--, tile = 6 - tile)
-    propose_kernel(at, proposals, ROUTINE_WINOGRAD, names[site_stage(at)->result_type == STOKER_INT32][tile == 4])
+  const int best = winograd_cost(site, 4) < winograd_cost(site, 2) ? 4 : 2;
+  if (winograd_cost(site, best) > winograd_cost(site, 1)) return;
+  for (int tile = best, left = site->effort < EFFORT_TO_DOUBT ? 1 : 2; left; left--, tile = 6 - tile)
+    propose_kernel(site, proposals, ROUTINE_WINOGRAD, names[site_stage(site)->result_type == STOKER_INT32][tile == 4])
         ->settings[SETTING_VARIANT] = tile;
 }
 
 // The pixels of a picture are spread over all the codes, so a first layer would have many outliers.
-static void propose_bytes(const site *at, kernel_list *proposals) {
-  const bytes_kernels *kernels = isa_get(at->plan->target.architecture)->bytes;
-  const stage *of = site_stage(at);
-  const bool spread = of->op == OP_CONV && conv_is_narrow(&of->as, of->operands.items->space.dims[1]);
+static void propose_bytes(const site *site, kernel_list *proposals) {
+  const bytes_kernels *kernels = isa_get(site->plan->target.architecture)->bytes;
+  const stage *stage = site_stage(site);
+  const bool spread = stage->op == OP_CONV && conv_is_narrow(&stage->as, stage->operands.items->space.dims[1]);
   const bool quads = kernels->multiply[WORD_QUADS] && !(kernels->has_outliers && spread);
-  propose_kernel(at, proposals, ROUTINE_BYTES, quads ? "int8 quads" : "int16 pairs")->settings[SETTING_VARIANT] =
+  propose_kernel(site, proposals, ROUTINE_BYTES, quads ? "int8 quads" : "int16 pairs")->settings[SETTING_VARIANT] =
       quads ? WORD_QUADS : WORD_PAIRS;
 }
 
 // `earlier` is 1 if the site's stage is an expansion, and the depthwise one comes next.
-static void propose_depthwise(const site *at, kernel_list *proposals, int earlier) {
+static void propose_depthwise(const site *site, kernel_list *proposals, int earlier) {
   static const char *const names[2][2] = {{"depthwise conv", "depthwise conv and sum"},
                                           {"pointwise and depthwise conv", "pointwise, depthwise conv and sum"}};
-  stage *const *stages = at->segment->stages.items + at->stage + earlier;
-  const bool conv = stages[0]->op == OP_CONV, followed = at->stage + earlier + 1 < at->segment->stages.count;
+  stage *const *stages = site->segment->stages.items + site->stage + earlier;
+  const bool conv = stages[0]->op == OP_CONV, followed = site->stage + earlier + 1 < site->segment->stages.count;
   const dim scratch = conv && followed ? depthwise_sum_scratch(stages[0], stages[1]) : NULL;
   for (int sums = scratch != NULL; sums >= 0; sums--) {
-    kernel *fresh = propose_kernel(at, proposals, ROUTINE_DEPTHWISE, conv ? names[earlier][sums] : "image pool");
+    kernel *fresh = propose_kernel(site, proposals, ROUTINE_DEPTHWISE, conv ? names[earlier][sums] : "image pool");
     fresh->stage_count = earlier + 1 + sums;
     fresh->scratch_bytes = sums ? scratch : NULL;
     fresh->settings[SETTING_VARIANT] = earlier ? DEPTHWISE_AFTER_EXPANSION : 0;
   }
 }
 
-void cpu_propose(const site *at, kernel_list *proposals) {
-  const stage *first = site_stage(at);
-  if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(at, proposals);
+void cpu_propose(const site *site, kernel_list *proposals) {
+  const stage *first = site_stage(site);
+  if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(site, proposals);
   if ((first->op == OP_CONV || first->op == OP_POOL) &&
-      depthwise_applies(first, isa_get(at->plan->target.architecture)))
-    propose_depthwise(at, proposals, 0);
-  if (expansion_applies(at)) propose_depthwise(at, proposals, 1);
-  if ((first->op == OP_CONV || first->op == OP_MATMUL) && bytes_apply(first)) propose_bytes(at, proposals);
-  propose_general(at, proposals);
-  EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = at->plan->target.architecture;
+      depthwise_applies(first, isa_get(site->plan->target.architecture)))
+    propose_depthwise(site, proposals, 0);
+  if (expansion_applies(site)) propose_depthwise(site, proposals, 1);
+  if ((first->op == OP_CONV || first->op == OP_MATMUL) && bytes_apply(first)) propose_bytes(site, proposals);
+  propose_general(site, proposals);
+  EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = site->plan->target.architecture;
 }
 
 typedef struct usage {
@@ -113,35 +113,36 @@ typedef struct usage {
 } usage;
 
 static void use_view(const view *used, bool written, void *context) {
-  const usage *of = context;
+  const usage *usage = context;
   (void)written;
-  if (used->buffer && used != of->packed && used->buffer != of->unstored) kernel_use(of->plan, of->user, used->buffer);
+  if (used->buffer && used != usage->packed && used->buffer != usage->unstored)
+    kernel_use(usage->plan, usage->user, used->buffer);
 }
 
-static void realise_kernel(plan *of, kernel *chosen, stage *const *stages) {
+static void realise_kernel(plan *plan, kernel *chosen, stage *const *stages) {
   const bool expands =
       chosen->routine == ROUTINE_DEPTHWISE && chosen->settings[SETTING_VARIANT] == DEPTHWISE_AFTER_EXPANSION;
-  if (chosen->routine == ROUTINE_MATMUL) pack_matmul(of, chosen, stages[0]);
-  if (chosen->routine == ROUTINE_CONV || expands) pack_conv(of, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_MATMUL) pack_matmul(plan, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_CONV || expands) pack_conv(plan, chosen, stages[0]);
   if (expands) chosen->settings[SETTING_EARLIER_WEIGHTS] = chosen->settings[SETTING_WEIGHTS];
-  if (chosen->routine == ROUTINE_BYTES) pack_bytes(of, chosen, stages[0]);
-  if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(of, chosen, stages[0]);
-  if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(of, chosen, stages[expands]);
+  if (chosen->routine == ROUTINE_BYTES) pack_bytes(plan, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(plan, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(plan, chosen, stages[expands]);
 
-  usage uses = {of, chosen, .unstored = expands ? stages[0]->epilogue.stores.items->view.buffer : NULL};
+  usage uses = {plan, chosen, .unstored = expands ? stages[0]->epilogue.stores.items->view.buffer : NULL};
   for (int i = 0; i < chosen->stage_count; i++) {
     uses.packed = i <= expands && chosen->settings[SETTING_WEIGHTS] ? plain_load(&stages[i]->operands.items[1]) : NULL;
     stage_for_each_view(stages[i], use_view, &uses);
   }
 }
 
-void cpu_realise(plan *of, const batch *batches, int count, const reporter *reporter) {
+void cpu_realise(plan *plan, const batch *batches, int count, const reporter *reporter) {
   int64_t total = 0, done = 0;
   for (int i = 0; i < count; i++) total += batches[i].count;
   for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
-      realise_kernel(of, work->kernels[k], work->segment->stages.items + work->kernels[k]->first_stage);
-      finish_kernel(of, work->segment, work->kernels[k]);
+      realise_kernel(plan, work->kernels[k], work->segment->stages.items + work->kernels[k]->first_stage);
+      finish_kernel(plan, work->segment, work->kernels[k]);
       report_progress(reporter, "packing weights", ++done, total);
     }
 }

@@ -6,7 +6,7 @@
 #include "cpu/sliding.h"
 
 // Whether the site's stage is one, and large enough to be worth it.
-bool expansion_applies(const site *at);
+bool expansion_applies(const site *site);
 
 typedef struct expansion {
   const multiply_kernels *kernels;
@@ -23,4 +23,4 @@ expansion *expansion_create(recorder *in, const stage *pointwise, const buffer *
 
 // Returns the first of the `wanted` lines, which count through all images. `held` starts empty, and is kept from call
 // to call while the channels stay the same.
-const float *expansion_lines(const expansion *of, const worker *self, range *held, range wanted, range channels);
+const float *expansion_lines(const expansion *expansion, const worker *self, range *held, range wanted, range channels);

@@ -13,11 +13,11 @@ typedef struct finish {
   const formula *formula;
 } finish;
 
-finish finish_of(recorder *in, const stage *of, axis_list rows, int column_axis);
+finish finish_of(recorder *in, const stage *stage, axis_list rows, int column_axis);
 // For a kernel that has no outlet.
-finish finish_apart(recorder *in, const stage *of, axis_list rows, int column_axis);
+finish finish_apart(recorder *in, const stage *stage, axis_list rows, int column_axis);
 
 // Where a kernel puts a region. That is `block`, with `pitch` elements from row to row, if the epilogue runs apart.
-outlet finish_outlet(const finish *of, const worker *self, region where, void *block, int64_t pitch);
+outlet finish_outlet(const finish *finish, const worker *self, region where, void *block, int64_t pitch);
 // Call it once the kernel has done so.
-void finish_region(const finish *of, const worker *self, region where, void *block, int64_t pitch);
+void finish_region(const finish *finish, const worker *self, region where, void *block, int64_t pitch);

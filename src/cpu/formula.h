@@ -14,16 +14,16 @@ static inline axis_set axes_between(int first, int end) { return AXIS(end) - AXI
 axis_list list_axes(axis_set axes);
 axis_list axes_joined(axis_list outer, axis_list inner);
 // As they lie in memory, for the expression's first store or else its largest load.
-axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes);
+axis_list axes_by_stride(const recorder *in, const expression *expression, axis_set axes);
 
 typedef struct formula formula;
 
 // `data` is the lane of the elements that the caller will exchange with it: see formula_run.
-formula *formula_compile(recorder *in, const expression *of, axis_list rows, axis_list columns, lane data);
+formula *formula_compile(recorder *in, const expression *expression, axis_list rows, axis_list columns, lane data);
 // For an expression that exchanges nothing. It chooses its own rows and columns, and says how many there are.
-formula *formula_compile_map(recorder *in, const expression *of, int64_t *rows, int64_t *columns);
+formula *formula_compile_map(recorder *in, const expression *expression, int64_t *rows, int64_t *columns);
 // Roughly, for one element.
-double formula_cycles(const formula *of);
+double formula_cycles(const formula *formula);
 
 // Rows first, first + row_step, and so on.
 typedef struct region {
@@ -35,7 +35,7 @@ static inline region region_of(range rows, range columns) { return (region){rows
 
 // Runs a formula over a region. `data` holds that region, with `pitch` elements from row to row: an operand writes its
 // values there, and an epilogue reads the skeleton's results from there.
-void formula_run(const formula *of, const worker *self, region where, void *data, int64_t pitch);
+void formula_run(const formula *formula, const worker *self, region where, void *data, int64_t pitch);
 
 // Memory that a kernel reads or writes by itself. It is named by its buffer, because slots move between launches.
 typedef struct matrix {
@@ -44,19 +44,21 @@ typedef struct matrix {
 } matrix;
 
 // No matrix unless the view holds `element` lanes, its columns are adjacent, and its rows are evenly spaced.
-matrix view_as_matrix(const recorder *in, const view *of, lane element, axis_list rows, int column_axis);
+matrix view_as_matrix(const recorder *in, const view *view, lane element, axis_list rows, int column_axis);
 
 // Likewise for elements of any type, which its offset and pitch then count.
-matrix view_as_own_matrix(const recorder *in, const view *of, axis_list rows, int column_axis);
+matrix view_as_own_matrix(const recorder *in, const view *view, axis_list rows, int column_axis);
 
 // Whether its layout makes it one at any sizes, with the other axes in order as its rows.
-bool view_is_matrix(const view *of, int column_axis);
+bool view_is_matrix(const view *view, int column_axis);
 
 // These two give NULL for no matrix.
-static inline void *element_at(const matrix *of, const worker *self, int64_t size, int64_t row, int64_t column) {
-  return of->buffer ? (char *)self->addresses[of->buffer->id] + (of->offset + row * of->pitch + column) * size : NULL;
+static inline void *element_at(const matrix *matrix, const worker *self, int64_t size, int64_t row, int64_t column) {
+  return matrix->buffer
+             ? (char *)self->addresses[matrix->buffer->id] + (matrix->offset + row * matrix->pitch + column) * size
+             : NULL;
 }
 
-static inline void *matrix_at(const matrix *of, const worker *self, lane element, int64_t row, int64_t column) {
-  return element_at(of, self, lane_size(element), row, column);
+static inline void *matrix_at(const matrix *matrix, const worker *self, lane element, int64_t row, int64_t column) {
+  return element_at(matrix, self, lane_size(element), row, column);
 }

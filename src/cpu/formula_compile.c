@@ -19,55 +19,56 @@ axis_list axes_joined(axis_list outer, axis_list inner) {
   return outer;
 }
 
-static int64_t step_along(const recorder *in, const view *of, int axis) {
-  return size_of(in, of->shape.dims[axis]) == 1 ? 0 : size_of(in, of->strides[axis]);
+static int64_t step_along(const recorder *in, const view *view, int axis) {
+  return size_of(in, view->shape.dims[axis]) == 1 ? 0 : size_of(in, view->strides[axis]);
 }
 
-static const view *leading_view(const recorder *in, const expression *of) {
-  if (of->stores.count) return &of->stores.items->view;
+static const view *leading_view(const recorder *in, const expression *expression) {
+  if (expression->stores.count) return &expression->stores.items->view;
   const view *largest = NULL;
   int most_axes = -1;
-  for (const term *load = of->terms.items; load && load < of->terms.items + of->terms.count; load++) {
+  for (const term *load = expression->terms.items; load && load < expression->terms.items + expression->terms.count;
+       load++) {
     if (load->kind != TERM_LOAD) continue;
     int axes = 0;
-    for (int axis = 0; axis < of->space.rank; axis++) axes += step_along(in, &load->view, axis) != 0;
+    for (int axis = 0; axis < expression->space.rank; axis++) axes += step_along(in, &load->view, axis) != 0;
     if (axes > most_axes) largest = &load->view, most_axes = axes;
   }
   return largest;
 }
 
 // Axes along which nothing moves count as the outermost.
-static uint64_t outwardness(const recorder *in, const view *of, int axis) {
-  return (uint64_t)llabs(step_along(in, of, axis)) - 1;
+static uint64_t outwardness(const recorder *in, const view *view, int axis) {
+  return (uint64_t)llabs(step_along(in, view, axis)) - 1;
 }
 
 // Which of the axes to have innermost. A gather is fastest along the rows of its table; failing that, any long line
 // through the table beats a short row of indices.
-static int best_for_gather(const recorder *in, const view *table, const axis_list *of) {
+static int best_for_gather(const recorder *in, const view *table, const axis_list *axes) {
   enum { SHORT_ROW = 16 };
-  int best = of->count - 1;
+  int best = axes->count - 1;
   const bool short_rows =
-      size_of(in, table->shape.dims[of->axes[best]]) < SHORT_ROW && !step_along(in, table, of->axes[best]);
-  for (int i = 0; i < of->count; i++) {
-    const int64_t step = step_along(in, table, of->axes[i]);
+      size_of(in, table->shape.dims[axes->axes[best]]) < SHORT_ROW && !step_along(in, table, axes->axes[best]);
+  for (int i = 0; i < axes->count; i++) {
+    const int64_t step = step_along(in, table, axes->axes[i]);
     if (step == 1) return i;
-    if (step && short_rows && size_of(in, table->shape.dims[of->axes[i]]) >= SHORT_ROW) best = i;
+    if (step && short_rows && size_of(in, table->shape.dims[axes->axes[i]]) >= SHORT_ROW) best = i;
   }
   return best;
 }
 
-axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes) {
-  const view *leader = leading_view(in, of);
+axis_list axes_by_stride(const recorder *in, const expression *expression, axis_set axes) {
+  const view *leader = leading_view(in, expression);
   axis_list list = list_axes(axes);
   for (int i = 1; leader && i < list.count; i++) {
     const int axis = list.axes[i];
-    int at = i;
-    for (; at && outwardness(in, leader, list.axes[at - 1]) < outwardness(in, leader, axis); at--)
-      list.axes[at] = list.axes[at - 1];
-    list.axes[at] = axis;
+    int position = i;
+    for (; position && outwardness(in, leader, list.axes[position - 1]) < outwardness(in, leader, axis); position--)
+      list.axes[position] = list.axes[position - 1];
+    list.axes[position] = axis;
   }
-  EACH (gather, of->terms) {
-    if (of->stores.count || gather.kind != TERM_GATHER || !list.count) continue;
+  EACH (gather, expression->terms) {
+    if (expression->stores.count || gather.kind != TERM_GATHER || !list.count) continue;
     for (int i = best_for_gather(in, &gather.view, &list); i + 1 < list.count; i++) {
       const int axis = list.axes[i];
       list.axes[i] = list.axes[i + 1];
@@ -78,26 +79,28 @@ axis_list axes_by_stride(const recorder *in, const expression *of, axis_set axes
 }
 
 // Whether `outer` goes on where `count` steps along `inner` end, in every view.
-static bool continues(const recorder *in, const expression *of, int outer, int inner) {
-  const int64_t count = size_of(in, of->space.dims[inner]);
-  for (int i = 0; i < of->terms.count + of->stores.count; i++) {
-    if (i < of->terms.count && !has_view(&of->terms.items[i])) continue;
-    const view *used = i < of->terms.count ? &of->terms.items[i].view : &of->stores.items[i - of->terms.count].view;
+static bool continues(const recorder *in, const expression *expression, int outer, int inner) {
+  const int64_t count = size_of(in, expression->space.dims[inner]);
+  for (int i = 0; i < expression->terms.count + expression->stores.count; i++) {
+    if (i < expression->terms.count && !has_view(&expression->terms.items[i])) continue;
+    const view *used = i < expression->terms.count ? &expression->terms.items[i].view
+                                                   : &expression->stores.items[i - expression->terms.count].view;
     if (size_of(in, used->strides[outer]) != size_of(in, used->strides[inner]) * count) return false;
   }
   return true;
 }
 
-matrix view_as_matrix(const recorder *in, const view *of, lane element, axis_list rows, int column_axis) {
-  return of && of->type == lane_type(element) ? view_as_own_matrix(in, of, rows, column_axis) : (matrix){0};
+matrix view_as_matrix(const recorder *in, const view *view, lane element, axis_list rows, int column_axis) {
+  return view && view->type == lane_type(element) ? view_as_own_matrix(in, view, rows, column_axis) : (matrix){0};
 }
 
-matrix view_as_own_matrix(const recorder *in, const view *of, axis_list rows, int column_axis) {
-  if (size_of(in, of->shape.dims[column_axis]) > 1 && size_of(in, of->strides[column_axis]) != 1) return (matrix){0};
-  matrix found = {of->buffer, size_of(in, of->offset), 0};
+matrix view_as_own_matrix(const recorder *in, const view *view, axis_list rows, int column_axis) {
+  if (size_of(in, view->shape.dims[column_axis]) > 1 && size_of(in, view->strides[column_axis]) != 1)
+    return (matrix){0};
+  matrix found = {view->buffer, size_of(in, view->offset), 0};
   int64_t inner_rows = 1;
   for (int i = rows.count - 1; i >= 0; i--) {
-    const int64_t size = size_of(in, of->shape.dims[rows.axes[i]]), step = size_of(in, of->strides[rows.axes[i]]);
+    const int64_t size = size_of(in, view->shape.dims[rows.axes[i]]), step = size_of(in, view->strides[rows.axes[i]]);
     if (size == 1) continue;
     if (inner_rows == 1) found.pitch = step;
     if (step != found.pitch * inner_rows) return (matrix){0};
@@ -106,11 +109,11 @@ matrix view_as_own_matrix(const recorder *in, const view *of, axis_list rows, in
   return found;
 }
 
-bool view_is_matrix(const view *of, int column_axis) {
-  view rows = *of;
+bool view_is_matrix(const view *viewed, int column_axis) {
+  view rows = *viewed;
   dim pitch;
-  view_transpose(&rows, order_innermost(of->shape.rank, column_axis).axes);
-  return dim_is(of->strides[column_axis], 1) && view_merges(&rows, 0, of->shape.rank - 1, &pitch);
+  view_transpose(&rows, order_innermost(viewed->shape.rank, column_axis).axes);
+  return dim_is(viewed->strides[column_axis], 1) && view_merges(&rows, 0, viewed->shape.rank - 1, &pitch);
 }
 
 // ---- Instructions ----
@@ -141,15 +144,15 @@ static void merge_axes(compiler *state, axis_list list) {
   to->sizes[to->rank++] = 1;
 }
 
-static access *access_view(compiler *state, const view *of) {
+static access *access_view(compiler *state, const view *view) {
   formula *to = state->result;
   access *fresh = NEW(state->in->arena, access);
-  *fresh = (access){.kind = of->buffer ? ACCESS_BUFFER : ACCESS_POSITION,
-                    .buffer = of->buffer ? of->buffer->id : 0,
-                    .size = of->buffer ? type_size(of->type) : 8,
-                    .offset = size_of(state->in, of->offset)};
+  *fresh = (access){.kind = view->buffer ? ACCESS_BUFFER : ACCESS_POSITION,
+                    .buffer = view->buffer ? view->buffer->id : 0,
+                    .size = view->buffer ? type_size(view->type) : 8,
+                    .offset = size_of(state->in, view->offset)};
   for (int i = 0; i < to->rank; i++)
-    if (state->innermost[i] >= 0) fresh->steps[i] = size_of(state->in, of->strides[state->innermost[i]]);
+    if (state->innermost[i] >= 0) fresh->steps[i] = size_of(state->in, view->strides[state->innermost[i]]);
   const int down = to->row_rank - 1;
   if (fresh->steps[down] == 1 && to->sizes[down] >= 8 && llabs(fresh->steps[to->rank - 1]) > 4)
     to->widest = TRANSPOSING_WIDTH;
@@ -160,7 +163,7 @@ static access *access_data(compiler *state) {
   return arena_copy(state->in->arena, &(access){.kind = ACCESS_DATA, .size = lane_size(state->data)}, sizeof(access));
 }
 
-static instruction *at(const compiler *state, int value) { return &state->result->code.items[value]; }
+static instruction *position(const compiler *state, int value) { return &state->result->code.items[value]; }
 
 static int emit(compiler *state, instruction fresh) {
   PUSH(state->in->arena, state->result->code, fresh);
@@ -172,15 +175,15 @@ static int emit_load(compiler *state, const access *from) {
   return emit(state, (instruction){.opcode = DO_LOAD, .per_row = per_row, .size = from->size, .from = from});
 }
 
-static int emit_literal(compiler *state, lane of, scalar number) {
+static int emit_literal(compiler *state, lane lane, scalar number) {
   access *literal = NEW(state->in->arena, access);
-  *literal = (access){.kind = ACCESS_LITERAL, .size = lane_size(of)};
-  scalar_store(lane_type(of), &literal->offset, 0, number);
+  *literal = (access){.kind = ACCESS_LITERAL, .size = lane_size(lane)};
+  scalar_store(lane_type(lane), &literal->offset, 0, number);
   return emit_load(state, literal);
 }
 
 static int in_full(compiler *state, int value) {
-  const instruction source = *at(state, value);
+  const instruction source = *position(state, value);
   if (!source.per_row) return value;
   if (source.opcode == DO_LOAD)
     return emit(state, (instruction){.opcode = DO_LOAD, .size = source.size, .from = source.from});
@@ -190,7 +193,7 @@ static int in_full(compiler *state, int value) {
 // It has one element for each row if all its operands have.
 static int emit_operation(compiler *state, instruction fresh) {
   fresh.per_row = true;
-  for (int i = 0; i < fresh.operand_count; i++) fresh.per_row &= at(state, fresh.operands[i])->per_row;
+  for (int i = 0; i < fresh.operand_count; i++) fresh.per_row &= position(state, fresh.operands[i])->per_row;
   for (int i = 0; !fresh.per_row && i < fresh.operand_count; i++) fresh.operands[i] = in_full(state, fresh.operands[i]);
   return emit(state, fresh);
 }
@@ -231,12 +234,12 @@ static int confine(compiler *state, int value, stoker_type type) {
   return widen(state, narrow(state, value, lane_of(type), type), type, lane_of(type));
 }
 
-static int emit_is_zero(compiler *state, int value, lane of) {
+static int emit_is_zero(compiler *state, int value, lane lane) {
   return emit_operation(state, (instruction){.opcode = DO_CALL,
                                              .operand_count = 2,
-                                             .operands = {value, emit_literal(state, of, (scalar){0})},
+                                             .operands = {value, emit_literal(state, lane, (scalar){0})},
                                              .size = lane_size(LANE_I32),
-                                             .primitive = find_call(state->in->isa, of, FN_EQUAL)});
+                                             .primitive = find_call(state->in->isa, lane, FN_EQUAL)});
 }
 
 static int compile_term(compiler *state, int index);
@@ -280,22 +283,23 @@ static int compile_gather(compiler *state, const term *gather) {
     table->index_limits[i] = size_of(state->in, gather->index_limits[i]);
   }
   fresh.per_row = !table->steps[state->result->rank - 1];
-  for (int i = 0; i < gather->operand_count; i++) fresh.per_row &= at(state, fresh.operands[i])->per_row;
+  for (int i = 0; i < gather->operand_count; i++) fresh.per_row &= position(state, fresh.operands[i])->per_row;
   return emit(state, fresh);
 }
 
-static int compile_new_term(compiler *state, const term *of) {
-  const lane own = lane_of(of->type);
-  if (of->kind == TERM_LITERAL) return emit_literal(state, own, of->literal);
-  if (of->kind == TERM_CALL) return compile_call(state, of);
-  if (of->kind == TERM_RESULT) {
+static int compile_new_term(compiler *state, const term *term) {
+  const lane own = lane_of(term->type);
+  if (term->kind == TERM_LITERAL) return emit_literal(state, own, term->literal);
+  if (term->kind == TERM_CALL) return compile_call(state, term);
+  if (term->kind == TERM_RESULT) {
     const int result = change_lane(state, emit_load(state, access_data(state)), state->data, own);
-    return type_is_float(of->type) ? result : confine(state, result, of->type);
+    return type_is_float(term->type) ? result : confine(state, result, term->type);
   }
-  const int raw = of->kind == TERM_LOAD ? emit_load(state, access_view(state, &of->view)) : compile_gather(state, of);
-  if (of->view.buffer) return widen(state, raw, of->view.type, own);
-  if (of->type == STOKER_BOOL) return emit_is_zero(state, emit_is_zero(state, raw, LANE_I64), LANE_I32);
-  return confine(state, change_lane(state, raw, LANE_I64, own), of->type);
+  const int raw =
+      term->kind == TERM_LOAD ? emit_load(state, access_view(state, &term->view)) : compile_gather(state, term);
+  if (term->view.buffer) return widen(state, raw, term->view.type, own);
+  if (term->type == STOKER_BOOL) return emit_is_zero(state, emit_is_zero(state, raw, LANE_I64), LANE_I32);
+  return confine(state, change_lane(state, raw, LANE_I64, own), term->type);
 }
 
 static int compile_term(compiler *state, int index) {
@@ -312,71 +316,74 @@ static void compile_store(compiler *state, int index, const access *to, stoker_t
     return;
   }
   const int value = narrow(state, compile_term(state, index), lane_of(stored->type), type);
-  if (!at(state, value)->per_row) at(state, value)->to = to;
+  if (!position(state, value)->per_row) position(state, value)->to = to;
   emit(state, (instruction){.opcode = DO_STORE, .operand_count = 1, .operands = {value}, .size = to->size, .to = to});
 }
 
 // Drops the instructions that nothing uses, and gives the others registers. None shares one with its operands.
 static void allocate_registers(compiler *state) {
-  formula *of = state->result;
-  int *last_use = NEW_ARRAY(state->in->arena, int, 3 * of->code.count);
-  int *moved_to = last_use + of->code.count, *busy_until = moved_to + of->code.count, kept = 0;
-  for (int i = of->code.count - 1; i >= 0; i--) {
-    const instruction *current = at(state, i);
+  formula *formula = state->result;
+  int *last_use = NEW_ARRAY(state->in->arena, int, 3 * formula->code.count);
+  int *moved_to = last_use + formula->code.count, *busy_until = moved_to + formula->code.count, kept = 0;
+  for (int i = formula->code.count - 1; i >= 0; i--) {
+    const instruction *current = position(state, i);
     if (current->opcode >= DO_STORE) last_use[i] = i + 1;
     for (int k = 0; last_use[i] && k < current->operand_count; k++)
       last_use[current->operands[k]] = MAX(last_use[current->operands[k]], i + 1);
   }
-  for (int i = 0; i < of->code.count; i++) {
+  for (int i = 0; i < formula->code.count; i++) {
     if (!last_use[i]) continue;
-    instruction current = *at(state, i);
+    instruction current = *position(state, i);
     for (int k = 0; k < current.operand_count; k++) current.operands[k] = moved_to[current.operands[k]];
     while (busy_until[current.target] > i) current.target++;
     busy_until[current.target] = last_use[i];
     state->in->register_bytes = MAX(state->in->register_bytes, (current.target + 1) * (int64_t)REGISTER_BYTES);
-    *at(state, moved_to[i] = kept++) = current;
+    *position(state, moved_to[i] = kept++) = current;
   }
-  of->code.count = kept;
+  formula->code.count = kept;
 }
 
-formula *formula_compile(recorder *in, const expression *of, axis_list rows, axis_list columns, lane data) {
+formula *formula_compile(recorder *in, const expression *expression, axis_list rows, axis_list columns, lane data) {
   formula *result = NEW(in->arena, formula);
   *result = (formula){.isa = in->isa, .widest = BLOCK_ELEMENTS};
-  compiler state = {in, of, result, data, .values = NEW_ARRAY(in->arena, int, of->terms.count)};
+  compiler state = {in, expression, result, data, .values = NEW_ARRAY(in->arena, int, expression->terms.count)};
   merge_axes(&state, rows);
   result->row_rank = result->rank;
   merge_axes(&state, columns);
 
-  if (!of->stores.count) compile_store(&state, of->terms.count - 1, access_data(&state), lane_type(data));
-  EACH (stored, of->stores) compile_store(&state, stored.term, access_view(&state, &stored.view), stored.view.type);
+  if (!expression->stores.count)
+    compile_store(&state, expression->terms.count - 1, access_data(&state), lane_type(data));
+  EACH (stored, expression->stores)
+    compile_store(&state, stored.term, access_view(&state, &stored.view), stored.view.type);
   allocate_registers(&state);
   return result;
 }
 
-formula *formula_compile_map(recorder *in, const expression *of, int64_t *rows, int64_t *columns) {
-  axis_list outer = axes_by_stride(in, of, axes_between(0, of->space.rank)), inner = {0};
+formula *formula_compile_map(recorder *in, const expression *expression, int64_t *rows, int64_t *columns) {
+  axis_list outer = axes_by_stride(in, expression, axes_between(0, expression->space.rank)), inner = {0};
   axis_set column_axes = 0;
-  while (outer.count && (!inner.count || continues(in, of, outer.axes[outer.count - 1], inner.axes[0]))) {
+  while (outer.count && (!inner.count || continues(in, expression, outer.axes[outer.count - 1], inner.axes[0]))) {
     const int axis = outer.axes[--outer.count];
     inner = axes_joined(list_axes(AXIS(axis)), inner);
     column_axes |= AXIS(axis);
   }
 
   // If a load is adjacent along another axis, blocks go down that one.
-  EACH (load, of->terms)
+  EACH (load, expression->terms)
     for (int i = 0; load.kind == TERM_LOAD && load.view.buffer && i + 1 < outer.count; i++) {
       const int axis = outer.axes[i];
       if (step_along(in, &load.view, axis) != 1 || !step_along(in, &load.view, inner.axes[inner.count - 1])) continue;
       outer.axes[i] = outer.axes[i + 1];
       outer.axes[i + 1] = axis;
     }
-  *rows = count_along(in, &of->space, ~column_axes);
-  *columns = count_along(in, &of->space, column_axes);
-  return formula_compile(in, of, outer, inner, LANE_F32);
+  *rows = count_along(in, &expression->space, ~column_axes);
+  *columns = count_along(in, &expression->space, column_axes);
+  return formula_compile(in, expression, outer, inner, LANE_F32);
 }
 
-double formula_cycles(const formula *of) {
-  double cycles = of->widest == TRANSPOSING_WIDTH ? 1 : 0;
-  EACH (step, of->code) cycles += step.per_row ? 0 : step.opcode == DO_APPLY ? 40 : step.opcode == DO_GATHER ? 2 : 0.3;
+double formula_cycles(const formula *formula) {
+  double cycles = formula->widest == TRANSPOSING_WIDTH ? 1 : 0;
+  EACH (step, formula->code)
+    cycles += step.per_row ? 0 : step.opcode == DO_APPLY ? 40 : step.opcode == DO_GATHER ? 2 : 0.3;
   return cycles;
 }

@@ -14,30 +14,31 @@ typedef struct patch {
   int64_t data_offset, data_pitch;
 } patch;
 
-static int64_t offset_of(const patch *block, const access *of) {
-  int64_t offset = of->offset;
-  for (int axis = 0; axis < block->formula->rank; axis++) offset += block->position[axis] * of->steps[axis];
+static int64_t offset_of(const patch *block, const access *access) {
+  int64_t offset = access->offset;
+  for (int axis = 0; axis < block->formula->rank; axis++) offset += block->position[axis] * access->steps[axis];
   return offset;
 }
 
 // A view of positions has steps but no data.
-static grid locate(const patch *block, const access *of) {
-  if (of->kind == ACCESS_DATA) return (grid){block->data + block->data_offset * of->size, block->data_pitch, 1};
-  if (of->kind == ACCESS_LITERAL) return (grid){(void *)&of->offset, 0, 0};
-  char *start =
-      of->kind == ACCESS_BUFFER ? (char *)block->self->addresses[of->buffer] + offset_of(block, of) * of->size : NULL;
-  return (grid){start, of->steps[block->row_axis] * block->row_step, of->steps[block->formula->rank - 1]};
+static grid locate(const patch *block, const access *access) {
+  if (access->kind == ACCESS_DATA) return (grid){block->data + block->data_offset * access->size, block->data_pitch, 1};
+  if (access->kind == ACCESS_LITERAL) return (grid){(void *)&access->offset, 0, 0};
+  char *start = access->kind == ACCESS_BUFFER
+                    ? (char *)block->self->addresses[access->buffer] + offset_of(block, access) * access->size
+                    : NULL;
+  return (grid){start, access->steps[block->row_axis] * block->row_step, access->steps[block->formula->rank - 1]};
 }
 
-static bool is_dense(grid of, int64_t rows, int64_t columns) {
-  return (columns == 1 || of.column_step == 1) && (rows == 1 || of.row_step == columns);
+static bool is_dense(grid grid, int64_t rows, int64_t columns) {
+  return (columns == 1 || grid.column_step == 1) && (rows == 1 || grid.row_step == columns);
 }
 
 static grid dense(const void *data, int64_t columns) { return (grid){(void *)data, columns, 1}; }
 
 // A call for each row costs less than a copy that would join them, once they are this long.
-static bool serves_in_place(grid of, int64_t rows, int64_t columns) {
-  return columns >= LONG_ROW ? of.column_step == 1 : is_dense(of, rows, columns);
+static bool serves_in_place(grid grid, int64_t rows, int64_t columns) {
+  return columns >= LONG_ROW ? grid.column_step == 1 : is_dense(grid, rows, columns);
 }
 
 static grid load(const patch *block, const access *from, void *out, int64_t columns) {
@@ -69,14 +70,14 @@ static inline void pick(size_t size, char *to, const char *from, const int64_t *
 }
 
 // An element's offset is its row's plus its column's. The columns' are kept for the next row if they cannot change.
-static void gather(const patch *block, const instruction *of, const grid *values, grid out, int64_t columns) {
-  const access *table = of->from;
+static void gather(const patch *block, const instruction *instruction, const grid *values, grid out, int64_t columns) {
+  const access *table = instruction->from;
   const grid steps = locate(block, table);
   const int64_t first = offset_of(block, table), size = table->size;
   const char *elements = table->kind == ACCESS_BUFFER ? block->self->addresses[table->buffer] : NULL;
   bool scattered = !elements, changing = false, empty = false;
-  for (int k = 0; k < of->operand_count; k++) {
-    const grid *indices = &values[of->operands[k]];
+  for (int k = 0; k < instruction->operand_count; k++) {
+    const grid *indices = &values[instruction->operands[k]];
     scattered |= indices->column_step != 0;
     changing |= indices->column_step && indices->row_step;
     empty |= !table->index_limits[k];
@@ -87,8 +88,8 @@ static void gather(const patch *block, const instruction *of, const grid *values
     const bool afresh = scattered && (changing || !r);
     int64_t start = first + r * steps.row_step;
     for (int64_t c = 0; afresh && c < columns; c++) offsets[c] = c * steps.column_step;
-    for (int k = 0; k < of->operand_count; k++) {
-      const grid *indices = &values[of->operands[k]];
+    for (int k = 0; k < instruction->operand_count; k++) {
+      const grid *indices = &values[instruction->operands[k]];
       const int64_t *row = (const int64_t *)indices->data + r * indices->row_step;
       if (!indices->column_step)
         follow_indices(block->self, table, k, row, &start, 1);
@@ -111,15 +112,16 @@ static void gather(const patch *block, const instruction *of, const grid *values
   }
 }
 
-static void apply(const instruction *of, void *out, const void *const *in, int64_t count) {
+static void apply(const instruction *instruction, void *out, const void *const *in, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
     scalar operands[3] = {0};
-    for (int k = 0; k < of->operand_count; k++) operands[k] = scalar_load(of->types[k], in[k], i);
-    scalar_store(of->result, out, i, function_apply(of->fn, of->from_type, of->to_type, operands));
+    for (int k = 0; k < instruction->operand_count; k++) operands[k] = scalar_load(instruction->types[k], in[k], i);
+    scalar_store(instruction->result, out, i,
+                 function_apply(instruction->fn, instruction->from_type, instruction->to_type, operands));
   }
 }
 
-static void call(const formula *of, const instruction *step, const grid *values, grid out, int64_t rows,
+static void call(const formula *formula, const instruction *step, const grid *values, grid out, int64_t rows,
                  int64_t columns) {
   const char *in[3];
   int64_t row_bytes[3];
@@ -127,7 +129,7 @@ static void call(const formula *of, const instruction *step, const grid *values,
   for (int k = 0; k < 3; k++) {
     const int operand = step->operands[k < step->operand_count ? k : 0];
     in[k] = values[operand].data;
-    row_bytes[k] = values[operand].row_step * of->code.items[operand].size;
+    row_bytes[k] = values[operand].row_step * formula->code.items[operand].size;
     joined &= values[operand].row_step == columns;
   }
   if (joined) columns *= rows, rows = 1;
@@ -141,11 +143,11 @@ static void call(const formula *of, const instruction *step, const grid *values,
 }
 
 static void run_patch(const patch *block) {
-  const formula *of = block->formula;
-  const elementwise_kernels *kernels = of->isa->elementwise;
-  grid values[of->code.count];
-  for (int i = 0; i < of->code.count; i++) {
-    const instruction *step = &of->code.items[i];
+  const formula *formula = block->formula;
+  const elementwise_kernels *kernels = formula->isa->elementwise;
+  grid values[formula->code.count];
+  for (int i = 0; i < formula->code.count; i++) {
+    const instruction *step = &formula->code.items[i];
     const int64_t rows = block->rows, columns = step->per_row ? 1 : block->columns;
     void *own = block->self->registers + (int64_t)step->target * REGISTER_BYTES;
     const grid home = step->to ? locate(block, step->to) : (grid){0};
@@ -155,7 +157,7 @@ static void run_patch(const patch *block) {
       case DO_LOAD: values[i] = load(block, step->from, own, columns); break;
       case DO_GATHER: gather(block, step, values, out, columns); break;
       case DO_CALL:
-      case DO_APPLY: call(of, step, values, out, rows, columns); break;
+      case DO_APPLY: call(formula, step, values, out, rows, columns); break;
       case DO_SPREAD: kernels->copy(step->size, out, values[step->operands[0]], rows, columns); break;
       case DO_COPY: kernels->copy(step->size, home, locate(block, step->from), rows, columns); break;
       case DO_STORE:
@@ -176,23 +178,23 @@ static void set_position(patch *block, int first_axis, int end_axis, int64_t ind
 
 static int64_t left_along(const patch *block, int axis) { return block->formula->sizes[axis] - block->position[axis]; }
 
-void formula_run(const formula *of, const worker *self, region where, void *data, int64_t pitch) {
-  const int down = of->row_rank - 1, across = of->rank - 1;
+void formula_run(const formula *formula, const worker *self, region where, void *data, int64_t pitch) {
+  const int down = formula->row_rank - 1, across = formula->rank - 1;
   const int64_t width =
-      MIN(MIN(where.columns.count, of->sizes[across]), where.rows.count > 1 ? of->widest : BLOCK_ELEMENTS);
+      MIN(MIN(where.columns.count, formula->sizes[across]), where.rows.count > 1 ? formula->widest : BLOCK_ELEMENTS);
   if (!width) return;
   const int64_t tallest = BLOCK_ELEMENTS / width;
   patch block;
-  block.formula = of, block.self = self, block.data = data;
+  block.formula = formula, block.self = self, block.data = data;
 
   for (int64_t r = 0, height; r < where.rows.count; r += height) {
-    set_position(&block, 0, of->row_rank, where.rows.first + r * where.row_step);
+    set_position(&block, 0, formula->row_rank, where.rows.first + r * where.row_step);
     height = MIN(MIN(where.rows.count - r, tallest), ceil_div(left_along(&block, down), where.row_step));
     for (int64_t c = 0; c < where.columns.count;) {
-      set_position(&block, of->row_rank, of->rank, where.columns.first + c);
+      set_position(&block, formula->row_rank, formula->rank, where.columns.first + c);
       block.columns = MIN(MIN(where.columns.count - c, width), left_along(&block, across));
       block.data_offset = r * pitch + c;
-      if (height == 1 && across > of->row_rank && block.columns == of->sizes[across]) {
+      if (height == 1 && across > formula->row_rank && block.columns == formula->sizes[across]) {
         // One row of short runs is folded into a block of its own.
         block.rows = MIN(MIN((where.columns.count - c) / width, tallest), left_along(&block, across - 1));
         block.row_axis = across - 1, block.row_step = 1, block.data_pitch = width;

@@ -26,11 +26,11 @@ partition partition_by_length(int64_t total, int64_t grain, int64_t longest) {
   return (partition){total, grain, MAX(ceil_div(ceil_div(total, grain), MAX(longest / grain, 1)), 1)};
 }
 
-partition partition_for_threads(const recorder *in, partition of, int64_t other_parts, int items_per_thread) {
-  if (in->threads == 1) return of;
-  const int64_t finest = MAX(ceil_div(of.total, of.grain), 1), plenty = 16 * (int64_t)in->threads;
-  of.parts = MAX(of.parts, ceil_div((int64_t)in->threads * items_per_thread, other_parts));
-  while (of.parts * other_parts < plenty && of.parts * other_parts % in->threads) of.parts++;
-  of.parts = MIN(of.parts, finest);
-  return of;
+partition partition_for_threads(const recorder *in, partition subject, int64_t other_parts, int items_per_thread) {
+  if (in->threads == 1) return subject;
+  const int64_t finest = MAX(ceil_div(subject.total, subject.grain), 1), plenty = 16 * (int64_t)in->threads;
+  subject.parts = MAX(subject.parts, ceil_div((int64_t)in->threads * items_per_thread, other_parts));
+  while (subject.parts * other_parts < plenty && subject.parts * other_parts % in->threads) subject.parts++;
+  subject.parts = MIN(subject.parts, finest);
+  return subject;
 }

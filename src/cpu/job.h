@@ -67,15 +67,17 @@ typedef struct partition {
 // The fewest parts that have at most `longest` indices each, or else one grain. There is always one part.
 partition partition_by_length(int64_t total, int64_t grain, int64_t longest);
 // Cuts it finer, as far as it can, until it and `other_parts` make a number of items that the threads share well.
-partition partition_for_threads(const recorder *in, partition of, int64_t other_parts, int items_per_thread);
+partition partition_for_threads(const recorder *in, partition subject, int64_t other_parts, int items_per_thread);
 
-static inline int64_t longest_part(const partition *of) {
-  return MIN(ceil_div(ceil_div(of->total, of->grain), of->parts) * of->grain, of->total);
+static inline int64_t longest_part(const partition *partition) {
+  return MIN(ceil_div(ceil_div(partition->total, partition->grain), partition->parts) * partition->grain,
+             partition->total);
 }
 
-static inline range part_of(const partition *of, int64_t part) {
-  const int64_t grains = ceil_div(of->total, of->grain), first = grains * part / of->parts * of->grain;
-  return (range){first, MIN(grains * (part + 1) / of->parts * of->grain, of->total) - first};
+static inline range part_of(const partition *partition, int64_t part) {
+  const int64_t grains = ceil_div(partition->total, partition->grain),
+                first = grains * part / partition->parts * partition->grain;
+  return (range){first, MIN(grains * (part + 1) / partition->parts * partition->grain, partition->total) - first};
 }
 
 // Makes an index count from the start. If it is out of range, notes the fault and returns false.

@@ -11,9 +11,9 @@ lane lane_of(stoker_type type) {
   return type == STOKER_INT64 || type == STOKER_UINT32 ? LANE_I64 : LANE_I32;
 }
 
-stoker_type lane_type(lane of) {
+stoker_type lane_type(lane lane) {
   static const stoker_type types[] = {STOKER_FLOAT32, STOKER_INT32, STOKER_FLOAT64, STOKER_INT64, STOKER_UINT64};
-  return types[of];
+  return types[lane];
 }
 
 static int64_t quotient(int64_t a, int64_t b) { return !b ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b; }
@@ -94,8 +94,8 @@ static const primitives portable = {
 
 #define FIND(isa, entry) ((isa)->elementwise->primitives.entry ? (isa)->elementwise->primitives.entry : portable.entry)
 
-primitive *find_call(const instruction_set *isa, lane of, function fn) {
-  return fn == FN_SELECT && lane_size(of) == 8 ? select_wide : FIND(isa, calls[of][fn]);
+primitive *find_call(const instruction_set *isa, lane lane, function fn) {
+  return fn == FN_SELECT && lane_size(lane) == 8 ? select_wide : FIND(isa, calls[lane][fn]);
 }
 
 primitive *find_cast(const instruction_set *isa, lane from, lane to) { return FIND(isa, casts[from][to]); }
@@ -108,18 +108,18 @@ primitive *find_narrow(const instruction_set *isa, stoker_type to) {
   return to <= STOKER_BFLOAT16 ? FIND(isa, narrow[to]) : NULL;
 }
 
-primitive *find_combiner(const instruction_set *isa, lane of, combiner how) {
-  return find_call(isa, of,
+primitive *find_combiner(const instruction_set *isa, lane lane, combiner how) {
+  return find_call(isa, lane,
                    how == COMBINE_PRODUCT ? FN_MUL
                    : how == COMBINE_MIN   ? FN_MIN
                    : how == COMBINE_MAX   ? FN_MAX
                                           : FN_ADD);
 }
 
-void lane_fill(const instruction_set *isa, lane of, void *to, int64_t count, scalar value) {
+void lane_fill(const instruction_set *isa, lane lane, void *to, int64_t count, scalar value) {
   uint64_t element;
-  scalar_store(lane_type(of), &element, 0, value);
-  isa->elementwise->copy(lane_size(of), (grid){to, 0, 1}, (grid){&element, 0, 0}, 1, count);
+  scalar_store(lane_type(lane), &element, 0, value);
+  isa->elementwise->copy(lane_size(lane), (grid){to, 0, 1}, (grid){&element, 0, 0}, 1, count);
 }
 
 static const uint64_t top_bit = (uint64_t)1 << 63;
@@ -130,12 +130,12 @@ static uint64_t float_key(double x, uint64_t key_of_nan) {
   return isnan(x) ? key_of_nan : bits.u & top_bit ? ~bits.u : bits.u | top_bit;
 }
 
-void lane_keys(lane of, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins) {
+void lane_keys(lane lane, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins) {
   const uint64_t flip = descending ? UINT64_MAX : 0, key_of_nan = nan_wins ? flip : UINT64_MAX;
-  for (int64_t i = 0; i < count; i++) switch (of) {
+  for (int64_t i = 0; i < count; i++) switch (lane) {
       case LANE_F32: keys[i] = flip ^ float_key(((const float *)elements)[i], key_of_nan); break;
       case LANE_F64: keys[i] = flip ^ float_key(((const double *)elements)[i], key_of_nan); break;
       case LANE_I32: keys[i] = flip ^ top_bit ^ (uint64_t)(int64_t)((const int32_t *)elements)[i]; break;
-      default: keys[i] = flip ^ (of == LANE_I64 ? top_bit : 0) ^ ((const uint64_t *)elements)[i];
+      default: keys[i] = flip ^ (lane == LANE_I64 ? top_bit : 0) ^ ((const uint64_t *)elements)[i];
     }
 }

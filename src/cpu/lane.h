@@ -6,25 +6,25 @@
 
 lane lane_of(stoker_type type);
 // The type that is stored exactly as the lane holds it.
-stoker_type lane_type(lane of);
+stoker_type lane_type(lane lane);
 
 static inline bool is_byte(stoker_type type) { return type == STOKER_INT8 || type == STOKER_UINT8; }
 
 // These four give NULL where there is no primitive, and the scalar definition must serve.
-primitive *find_call(const instruction_set *isa, lane of, function fn);
+primitive *find_call(const instruction_set *isa, lane lane, function fn);
 primitive *find_cast(const instruction_set *isa, lane from, lane to);
 primitive *find_widen(const instruction_set *isa, stoker_type from);
 primitive *find_narrow(const instruction_set *isa, stoker_type to);
 
 // What folds a further element into a sum, mean, product, minimum or maximum. Never NULL.
-primitive *find_combiner(const instruction_set *isa, lane of, combiner how);
+primitive *find_combiner(const instruction_set *isa, lane lane, combiner how);
 
 static inline void call_binary(primitive *fn, void *out, const void *a, const void *b, int64_t count) {
   fn(out, (const void *[]){a, b, a}, count);
 }
 
-void lane_fill(const instruction_set *isa, lane of, void *to, int64_t count, scalar value);
+void lane_fill(const instruction_set *isa, lane lane, void *to, int64_t count, scalar value);
 
 // Turns elements into keys that compare as unsigned integers, and whose least is the best: the smallest element, or
 // the largest if `descending`. NaN is the largest element, but if `nan_wins` it is the best either way.
-void lane_keys(lane of, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins);
+void lane_keys(lane lane, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins);

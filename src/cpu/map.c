@@ -11,21 +11,21 @@ typedef struct map {
 } map;
 
 static void run_map(const void *state, worker *self, int64_t item) {
-  const map *of = state;
+  const map *map = state;
   const region where =
-      region_of(part_of(&of->rows, item / of->columns.parts), part_of(&of->columns, item % of->columns.parts));
-  of->chain ? chain_run(of->chain, self, where, NULL, 0) : formula_run(of->formula, self, where, NULL, 0);
+      region_of(part_of(&map->rows, item / map->columns.parts), part_of(&map->columns, item % map->columns.parts));
+  map->chain ? chain_run(map->chain, self, where, NULL, 0) : formula_run(map->formula, self, where, NULL, 0);
 }
 
 // Other maps are short, and gain more from a formula's longer rows.
-static const chain *quantizing_chain(recorder *in, const expression *of, int64_t *rows, int64_t *columns) {
+static const chain *quantizing_chain(recorder *in, const expression *expression, int64_t *rows, int64_t *columns) {
   bool quantizes = false;
-  EACH (stored, of->stores) quantizes |= is_byte(stored.view.type);
-  axis_list outer = axes_by_stride(in, of, axes_between(0, of->space.rank));
+  EACH (stored, expression->stores) quantizes |= is_byte(stored.view.type);
+  axis_list outer = axes_by_stride(in, expression, axes_between(0, expression->space.rank));
   if (!quantizes || !outer.count) return NULL;
   const int across = outer.axes[--outer.count];
-  *rows = count_along(in, &of->space, ~AXIS(across)), *columns = size_of(in, of->space.dims[across]);
-  return chain_compile_map(in, of, outer, across);
+  *rows = count_along(in, &expression->space, ~AXIS(across)), *columns = size_of(in, expression->space.dims[across]);
+  return chain_compile_map(in, expression, outer, across);
 }
 
 void record_map(recorder *in, const kernel *chosen, stage *const *stages) {

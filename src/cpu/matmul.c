@@ -2,9 +2,9 @@
 #include "cpu/product.h"
 #include "cpu/weights.h"
 
-void pack_matmul(plan *of, kernel *user, const stage *product) {
+void pack_matmul(plan *plan, kernel *user, const stage *product) {
   view weights;
-  if (constant_matrix(product, &weights)) pack_product(of, user, &weights, list_axes(AXIS(0)), 1, 1);
+  if (constant_matrix(product, &weights)) pack_product(plan, user, &weights, list_axes(AXIS(0)), 1, 1);
 }
 
 static bool repeats_over_batch(const recorder *in, const expression *right) {

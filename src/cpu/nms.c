@@ -12,8 +12,8 @@ typedef struct suppression {
   int64_t boxes_at, classes_at, kept_at;
 } suppression;
 
-static float area(const box *of, float extra) {
-  return (of->high[0] - of->low[0] + extra) * (of->high[1] - of->low[1] + extra);
+static float area(const box *box, float extra) {
+  return (box->high[0] - box->low[0] + extra) * (box->high[1] - box->low[1] + extra);
 }
 
 static float overlap(const box *a, const box *b, nms_rule rule) {
@@ -24,46 +24,46 @@ static float overlap(const box *a, const box *b, nms_rule rule) {
 }
 
 static void run_nms(const void *state, worker *self, int64_t item) {
-  const suppression *of = state;
-  const range group = {item, 1}, all = {0, of->count}, one = {0, 1};
-  box *boxes = (box *)(self->memory + of->boxes_at);
-  int64_t *classes = (int64_t *)(self->memory + of->classes_at);
-  int32_t *kept = (int32_t *)(self->memory + of->kept_at);
+  const suppression *suppression = state;
+  const range group = {item, 1}, all = {0, suppression->count}, one = {0, 1};
+  box *boxes = (box *)(self->memory + suppression->boxes_at);
+  int64_t *classes = (int64_t *)(self->memory + suppression->classes_at);
+  int32_t *kept = (int32_t *)(self->memory + suppression->kept_at);
   float threshold;
-  formula_run(of->boxes, self, region_of(group, (range){0, 4 * of->count}), boxes, 0);
-  formula_run(of->classes, self, region_of(group, all), classes, 0);
-  formula_run(of->eligible, self, region_of(group, all), kept, 0);
-  formula_run(of->threshold, self, region_of(one, one), &threshold, 0);
+  formula_run(suppression->boxes, self, region_of(group, (range){0, 4 * suppression->count}), boxes, 0);
+  formula_run(suppression->classes, self, region_of(group, all), classes, 0);
+  formula_run(suppression->eligible, self, region_of(group, all), kept, 0);
+  formula_run(suppression->threshold, self, region_of(one, one), &threshold, 0);
 
-  for (int64_t i = 0, survivors = 0; i < of->count; i++) {
+  for (int64_t i = 0, survivors = 0; i < suppression->count; i++) {
     for (int64_t k = 0; kept[i] && k < survivors; k++) {
       if (classes[k] != classes[i]) continue;
-      const float iou = overlap(&boxes[k], &boxes[i], of->rule);
-      kept[i] = !(of->rule.at_threshold_too ? iou >= threshold : iou > threshold);
+      const float iou = overlap(&boxes[k], &boxes[i], suppression->rule);
+      kept[i] = !(suppression->rule.at_threshold_too ? iou >= threshold : iou > threshold);
     }
     if (!kept[i]) continue;
     boxes[survivors] = boxes[i];
     classes[survivors++] = classes[i];
   }
-  formula_run(of->epilogue, self, region_of(group, all), kept, 0);
+  formula_run(suppression->epilogue, self, region_of(group, all), kept, 0);
 }
 
-static const formula *by_group(recorder *in, const expression *of, lane data) {
-  const axis_set all = axes_between(0, of->space.rank);
-  return formula_compile(in, of, list_axes(all & AXIS(0)), list_axes(all & ~AXIS(0)), data);
+static const formula *by_group(recorder *in, const expression *expression, lane data) {
+  const axis_set all = axes_between(0, expression->space.rank);
+  return formula_compile(in, expression, list_axes(all & AXIS(0)), list_axes(all & ~AXIS(0)), data);
 }
 
 void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const stage *of = stages[0];
-  const int64_t groups = size_of(in, of->epilogue.space.dims[0]), count = size_of(in, of->epilogue.space.dims[1]);
+  const stage *work = stages[0];
+  const int64_t groups = size_of(in, work->epilogue.space.dims[0]), count = size_of(in, work->epilogue.space.dims[1]);
   suppression *state = NEW(in->arena, suppression);
-  *state = (suppression){.boxes = by_group(in, &of->operands.items[0], LANE_F32),
-                         .classes = by_group(in, &of->operands.items[1], LANE_I64),
-                         .eligible = by_group(in, &of->operands.items[2], LANE_I32),
-                         .threshold = by_group(in, &of->operands.items[3], LANE_F32),
-                         .epilogue = by_group(in, &of->epilogue, LANE_I32),
-                         .rule = of->as.nms,
+  *state = (suppression){.boxes = by_group(in, &work->operands.items[0], LANE_F32),
+                         .classes = by_group(in, &work->operands.items[1], LANE_I64),
+                         .eligible = by_group(in, &work->operands.items[2], LANE_I32),
+                         .threshold = by_group(in, &work->operands.items[3], LANE_F32),
+                         .epilogue = by_group(in, &work->epilogue, LANE_I32),
+                         .rule = work->as.nms,
                          .count = count};
   state->boxes_at = reserve(in, count, sizeof(box));
   state->classes_at = reserve(in, count, sizeof(int64_t));

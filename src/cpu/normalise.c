@@ -19,8 +19,8 @@ typedef struct normalisation {
   int64_t length, pitch, block_at;
 } normalisation;
 
-void softmax_row(const instruction_set *isa, lane of, void *row, int64_t count, bool logarithm) {
-  if (of == LANE_F32) {
+void softmax_row(const instruction_set *isa, lane lane, void *row, int64_t count, bool logarithm) {
+  if (lane == LANE_F32) {
     isa->row->softmax(row, count, logarithm);
     return;
   }
@@ -38,40 +38,40 @@ static void norm_doubles(double *x, int64_t count, bool centred, double epsilon)
 }
 
 static void run_normalise(const void *state, worker *self, int64_t item) {
-  const normalisation *of = state;
-  const attributes *as = &of->stage->as;
-  const region where = region_of(part_of(&of->fibres, item), (range){0, of->length});
-  char *block = self->memory + of->block_at;
-  formula_run(of->operand, self, where, block, of->pitch);
+  const normalisation *normalisation = state;
+  const attributes *as = &normalisation->stage->as;
+  const region where = region_of(part_of(&normalisation->fibres, item), (range){0, normalisation->length});
+  char *block = self->memory + normalisation->block_at;
+  formula_run(normalisation->operand, self, where, block, normalisation->pitch);
   for (int64_t r = 0; r < where.rows.count; r++) {
-    void *row = lane_at(of->lane, block, r * of->pitch);
-    if (of->stage->op == OP_SOFTMAX)
-      softmax_row(of->isa, of->lane, row, of->length, as->softmax.logarithm);
-    else if (of->lane == LANE_F32)
-      of->isa->row->norm(row, of->length, as->norm.centred, (float)as->norm.epsilon);
+    void *row = lane_at(normalisation->lane, block, r * normalisation->pitch);
+    if (normalisation->stage->op == OP_SOFTMAX)
+      softmax_row(normalisation->isa, normalisation->lane, row, normalisation->length, as->softmax.logarithm);
+    else if (normalisation->lane == LANE_F32)
+      normalisation->isa->row->norm(row, normalisation->length, as->norm.centred, (float)as->norm.epsilon);
     else
-      norm_doubles(row, of->length, as->norm.centred, as->norm.epsilon);
+      norm_doubles(row, normalisation->length, as->norm.centred, as->norm.epsilon);
   }
-  of->chain ? chain_run(of->chain, self, where, block, of->pitch)
-            : formula_run(of->epilogue, self, where, block, of->pitch);
+  normalisation->chain ? chain_run(normalisation->chain, self, where, block, normalisation->pitch)
+                       : formula_run(normalisation->epilogue, self, where, block, normalisation->pitch);
 }
 
 void record_normalise(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const stage *of = stages[0];
-  const expression *x = of->operands.items;
+  const stage *work = stages[0];
+  const expression *x = work->operands.items;
   const axis_set all = axes_between(0, x->space.rank);
-  const axis_set axes = of->op == OP_SOFTMAX ? AXIS(of->as.softmax.axis) : of->as.norm.axes;
+  const axis_set axes = work->op == OP_SOFTMAX ? AXIS(work->as.softmax.axis) : work->as.norm.axes;
   const axis_list along = axes_by_stride(in, x, axes), across = axes_by_stride(in, x, all & ~axes);
   const bool adjacent = !axes || HAS_AXIS(axes, axes_by_stride(in, x, all).axes[x->space.rank - 1]);
   const int64_t fibres = count_along(in, &x->space, ~axes), length = count_along(in, &x->space, axes);
 
   normalisation *state = NEW(in->arena, normalisation);
-  *state = (normalisation){.isa = in->isa, .stage = of, .lane = operand_lane(of, 0), .length = length};
+  *state = (normalisation){.isa = in->isa, .stage = work, .lane = operand_lane(work, 0), .length = length};
   state->operand = formula_compile(in, x, across, along, state->lane);
-  state->epilogue = formula_compile(in, &of->epilogue, across, along, state->lane);
+  state->epilogue = formula_compile(in, &work->epilogue, across, along, state->lane);
   if (along.count == 1 && state->lane == LANE_F32)
-    state->chain = chain_compile(in, &of->epilogue, across, along.axes[0]);
+    state->chain = chain_compile(in, &work->epilogue, across, along.axes[0]);
   state->fibres = partition_by_length(fibres, adjacent ? 1 : FIBRES_IN_A_LINE, ITEM_ELEMENTS / length);
   state->pitch = adjacent || length % 256 ? length : length + 16;  // keeps the rows in different cache sets
   state->block_at = reserve(in, size_mul(longest_part(&state->fibres), state->pitch), lane_size(state->lane));

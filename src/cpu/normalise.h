@@ -3,4 +3,4 @@
 
 #include "cpu/isa.h"
 
-void softmax_row(const instruction_set *isa, lane of, void *row, int64_t count, bool logarithm);
+void softmax_row(const instruction_set *isa, lane lane, void *row, int64_t count, bool logarithm);

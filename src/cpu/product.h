@@ -29,8 +29,8 @@ struct product {
   // The left operand. `find_runs` fills in strip.a and returns strip.a_offset, or ALL_ZEROS. The runs of the worker's
   // last call are still there.
   int64_t blocks, tallest;
-  region (*rows_of)(const product *of, int64_t block);
-  int64_t (*find_runs)(const product *of, worker *self, const demand *wanted, const void **runs);
+  region (*rows_of)(const product *product, int64_t block);
+  int64_t (*find_runs)(const product *product, worker *self, const demand *wanted, const void **runs);
 
   int64_t tap_step;  // as in a strip
   bool tap_by_tap;   // chunks have one tap each, so that those of zeros are skipped
@@ -50,8 +50,8 @@ struct product {
 };
 
 // How many rows a block should have.
-int64_t product_ideal_height(const product *of);
+int64_t product_ideal_height(const product *product);
 // Makes the left operand a matrix, cut into blocks of consecutive rows.
-void product_take_matrix(recorder *in, product *of, const expression *left, axis_list rows, int column_axis);
+void product_take_matrix(recorder *in, product *product, const expression *left, axis_list rows, int column_axis);
 // Adds the job. `copies` says whether to reserve `copies_at`.
-void product_record(recorder *in, product *of, bool copies);
+void product_record(recorder *in, product *product, bool copies);

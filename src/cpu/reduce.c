@@ -17,93 +17,95 @@ typedef struct reduction {
 } reduction;
 
 // Combines `count` runs of `width` elements into the first, in pairs, which also keeps a long sum accurate.
-static void fold(const reduction *of, void *runs, int64_t count, int64_t width) {
+static void fold(const reduction *reduction, void *runs, int64_t count, int64_t width) {
   for (; count > 1; count -= count / 2)
-    call_binary(of->combine, runs, runs, lane_at(of->lane, runs, (count - count / 2) * width), count / 2 * width);
+    call_binary(reduction->combine, runs, runs, lane_at(reduction->lane, runs, (count - count / 2) * width),
+                count / 2 * width);
 }
 
-static void load_piece(const reduction *of, const worker *self, range fibres, range piece, void *block) {
-  if (of->along_rows)
-    formula_run(of->operand, self, region_of(fibres, piece), block, piece.count);
+static void load_piece(const reduction *reduction, const worker *self, range fibres, range piece, void *block) {
+  if (reduction->along_rows)
+    formula_run(reduction->operand, self, region_of(fibres, piece), block, piece.count);
   else
-    formula_run(of->operand, self, region_of(piece, fibres), block, fibres.count);
+    formula_run(reduction->operand, self, region_of(piece, fibres), block, fibres.count);
 }
 
-static range piece_from(const reduction *of, int64_t first) {
-  return (range){first, MIN(of->piece, of->length - first)};
+static range piece_from(const reduction *reduction, int64_t first) {
+  return (range){first, MIN(reduction->piece, reduction->length - first)};
 }
 
 static void run_reduce(const void *state, worker *self, int64_t item) {
-  const reduction *of = state;
-  const range fibres = part_of(&of->fibres, item);
-  const int64_t together = of->along_rows ? 1 : fibres.count;
-  char *block = self->memory + of->block_at, *totals = self->memory + of->totals_at;
-  lane_fill(of->isa, of->lane, totals, fibres.count, of->identity);
+  const reduction *reduction = state;
+  const range fibres = part_of(&reduction->fibres, item);
+  const int64_t together = reduction->along_rows ? 1 : fibres.count;
+  char *block = self->memory + reduction->block_at, *totals = self->memory + reduction->totals_at;
+  lane_fill(reduction->isa, reduction->lane, totals, fibres.count, reduction->identity);
   for (int64_t f = 0; f < fibres.count; f += together)
-    for (int64_t at = 0; at < of->length; at += of->piece) {
-      void *total = lane_at(of->lane, totals, f);
-      load_piece(of, self, (range){fibres.first + f, together}, piece_from(of, at), block);
-      fold(of, block, piece_from(of, at).count, together);
-      call_binary(of->combine, total, total, block, together);
+    for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
+      void *total = lane_at(reduction->lane, totals, f);
+      load_piece(reduction, self, (range){fibres.first + f, together}, piece_from(reduction, position), block);
+      fold(reduction, block, piece_from(reduction, position).count, together);
+      call_binary(reduction->combine, total, total, block, together);
     }
-  formula_run(of->epilogue, self, region_of((range){0, 1}, fibres), totals, 0);
+  formula_run(reduction->epilogue, self, region_of((range){0, 1}, fibres), totals, 0);
 }
 
 static void run_find_extreme(const void *state, worker *self, int64_t item) {
-  const reduction *of = state;
-  const range fibres = part_of(&of->fibres, item);
-  const int64_t together = of->along_rows ? 1 : fibres.count;
-  char *block = self->memory + of->block_at;
-  int64_t *positions = memset(self->memory + of->totals_at, 0, (size_t)fibres.count * sizeof *positions);
-  uint64_t *best = memset(self->memory + of->best_at, 0xff, (size_t)fibres.count * sizeof *best);
-  uint64_t *keys = (uint64_t *)(self->memory + of->keys_at);
+  const reduction *reduction = state;
+  const range fibres = part_of(&reduction->fibres, item);
+  const int64_t together = reduction->along_rows ? 1 : fibres.count;
+  char *block = self->memory + reduction->block_at;
+  int64_t *positions = memset(self->memory + reduction->totals_at, 0, (size_t)fibres.count * sizeof *positions);
+  uint64_t *best = memset(self->memory + reduction->best_at, 0xff, (size_t)fibres.count * sizeof *best);
+  uint64_t *keys = (uint64_t *)(self->memory + reduction->keys_at);
   for (int64_t first = 0; first < fibres.count; first += together)
-    for (int64_t at = 0; at < of->length; at += of->piece) {
-      const range piece = piece_from(of, at);
-      load_piece(of, self, (range){fibres.first + first, together}, piece, block);
-      lane_keys(of->lane, keys, block, piece.count * together, of->combiner == COMBINE_ARGMAX, true);
+    for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
+      const range piece = piece_from(reduction, position);
+      load_piece(reduction, self, (range){fibres.first + first, together}, piece, block);
+      lane_keys(reduction->lane, keys, block, piece.count * together, reduction->combiner == COMBINE_ARGMAX, true);
       for (int64_t i = 0; i < piece.count; i++)
         for (int64_t f = 0; f < together; f++)
           if (keys[i * together + f] < best[first + f])
-            best[first + f] = keys[i * together + f], positions[first + f] = at + i;
+            best[first + f] = keys[i * together + f], positions[first + f] = position + i;
     }
-  formula_run(of->epilogue, self, region_of((range){0, 1}, fibres), positions, 0);
+  formula_run(reduction->epilogue, self, region_of((range){0, 1}, fibres), positions, 0);
 }
 
 static void run_prefix(const void *state, worker *self, int64_t item) {
-  const reduction *of = state;
-  const range fibres = part_of(&of->fibres, item);
-  const int64_t bytes = fibres.count * lane_size(of->lane);
-  char *block = self->memory + of->block_at, *totals = self->memory + of->totals_at;
-  lane_fill(of->isa, of->lane, totals, fibres.count, of->identity);
-  for (int64_t at = 0; at < of->length; at += of->piece) {
-    const range piece = piece_from(of, at);
+  const reduction *reduction = state;
+  const range fibres = part_of(&reduction->fibres, item);
+  const int64_t bytes = fibres.count * lane_size(reduction->lane);
+  char *block = self->memory + reduction->block_at, *totals = self->memory + reduction->totals_at;
+  lane_fill(reduction->isa, reduction->lane, totals, fibres.count, reduction->identity);
+  for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
+    const range piece = piece_from(reduction, position);
     const char *before = totals;
-    load_piece(of, self, fibres, piece, block);
+    load_piece(reduction, self, fibres, piece, block);
     for (char *row = block; row < block + piece.count * bytes; before = row, row += bytes)
-      call_binary(of->combine, row, before, row, fibres.count);
+      call_binary(reduction->combine, row, before, row, fibres.count);
     memcpy(totals, before, (size_t)bytes);
-    formula_run(of->epilogue, self, region_of(piece, fibres), block, fibres.count);
+    formula_run(reduction->epilogue, self, region_of(piece, fibres), block, fibres.count);
   }
 }
 
-static void record_reduction(recorder *in, const stage *of, item_runner *run) {
-  const expression *x = of->operands.items;
-  const axis_set all = axes_between(0, x->space.rank), axes = of->as.reduce.axes;
+static void record_reduction(recorder *in, const stage *stage, item_runner *run) {
+  const expression *x = stage->operands.items;
+  const axis_set all = axes_between(0, x->space.rank), axes = stage->as.reduce.axes;
   const axis_list along = axes_by_stride(in, x, axes), across = axes_by_stride(in, x, all & ~axes);
   const int64_t fibres = count_along(in, &x->space, ~axes);
   reduction *state = NEW(in->arena, reduction);
   *state = (reduction){.isa = in->isa,
-                       .lane = operand_lane(of, 0),
-                       .combiner = of->as.reduce.combiner,
-                       .identity = combiner_identity(of->as.reduce.combiner, LAST(x->terms).type),
+                       .lane = operand_lane(stage, 0),
+                       .combiner = stage->as.reduce.combiner,
+                       .identity = combiner_identity(stage->as.reduce.combiner, LAST(x->terms).type),
                        .length = count_along(in, &x->space, axes)};
   state->combine = find_combiner(in->isa, state->lane, state->combiner);
   state->along_rows = run != run_prefix && state->length >= LONG_FIBRE &&
                       HAS_AXIS(axes, axes_by_stride(in, x, all).axes[x->space.rank - 1]);
   state->operand =
       formula_compile(in, x, state->along_rows ? across : along, state->along_rows ? along : across, state->lane);
-  state->epilogue = formula_compile(in, &of->epilogue, along, across, run == run_find_extreme ? LANE_I64 : state->lane);
+  state->epilogue =
+      formula_compile(in, &stage->epilogue, along, across, run == run_find_extreme ? LANE_I64 : state->lane);
 
   state->fibres =
       partition_for_threads(in, partition_by_length(fibres, state->along_rows ? 1 : FIBRE_GRAIN, WIDEST), 1, 1);

@@ -46,27 +46,27 @@ ROUTINES(X)
 #undef X
 
 // These pack operand 1, if it is a constant.
-void pack_matmul(plan *of, kernel *user, const stage *product);
-void pack_conv(plan *of, kernel *user, const stage *conv);
-void pack_bytes(plan *of, kernel *user, const stage *product);
-void pack_winograd(plan *of, kernel *user, const stage *conv);
-void pack_depthwise(plan *of, kernel *user, const stage *conv);
+void pack_matmul(plan *plan, kernel *user, const stage *product);
+void pack_conv(plan *plan, kernel *user, const stage *conv);
+void pack_bytes(plan *plan, kernel *user, const stage *product);
+void pack_winograd(plan *plan, kernel *user, const stage *conv);
+void pack_depthwise(plan *plan, kernel *user, const stage *conv);
 
 // Whether a conv or a matmul multiplies 8-bit integers in memory by constant ones.
 bool bytes_apply(const stage *product);
 // To a conv or a pool.
-bool depthwise_applies(const stage *of, const instruction_set *isa);
+bool depthwise_applies(const stage *stage, const instruction_set *isa);
 // The scratch with which its kernel can cover the next stage too, or NULL if it cannot.
-dim depthwise_sum_scratch(const stage *of, const stage *next);
+dim depthwise_sum_scratch(const stage *work, const stage *next);
 // Its variant is the tile's size, 2 or 4.
 bool winograd_applies(const stage *conv);
 // In multiplications, or their worth. With a tile of 1, that of the direct way.
-double winograd_cost(const site *at, int tile);
+double winograd_cost(const site *site, int tile);
 
 // Whether a convolution has so few channels that it copies its input, from any layout, as it goes.
 bool conv_is_narrow(const attributes *as, dim channels);
 bool conv_is_pointwise(const attributes *as);
 
-static inline lane operand_lane(const stage *of, int index) {
-  return lane_of(LAST(of->operands.items[index].terms).type);
+static inline lane operand_lane(const stage *stage, int index) {
+  return lane_of(LAST(stage->operands.items[index].terms).type);
 }

@@ -18,82 +18,87 @@ typedef struct scattering {
   int64_t indices_at, updates_at, starts_at;
 } scattering;
 
-static int64_t fibre_start(const scattering *of, int64_t fibre) {
-  int64_t offset = of->offset;
-  for (int i = of->rank - 1; i >= 0; fibre /= of->sizes[i--]) offset += fibre % of->sizes[i] * of->steps[i];
+static int64_t fibre_start(const scattering *scattering, int64_t fibre) {
+  int64_t offset = scattering->offset;
+  for (int i = scattering->rank - 1; i >= 0; fibre /= scattering->sizes[i--])
+    offset += fibre % scattering->sizes[i] * scattering->steps[i];
   return offset;
 }
 
 // For a type that is narrower than its lane.
-static void update_narrow(const scattering *of, void *elements, int64_t at, const void *update) {
-  const stoker_type wide = lane_type(of->lane);
+static void update_narrow(const scattering *scattering, void *elements, int64_t position, const void *update) {
+  const stoker_type wide = lane_type(scattering->lane);
   uint64_t held;
-  scalar_store(wide, &held, 0, scalar_load(of->target->type, elements, at));
-  if (of->combine) call_binary(of->combine, &held, &held, update, 1);
-  scalar_store(of->target->type, elements, at, scalar_load(wide, of->combine ? &held : update, 0));
+  scalar_store(wide, &held, 0, scalar_load(scattering->target->type, elements, position));
+  if (scattering->combine) call_binary(scattering->combine, &held, &held, update, 1);
+  scalar_store(scattering->target->type, elements, position,
+               scalar_load(wide, scattering->combine ? &held : update, 0));
 }
 
-static void update(const scattering *of, void *elements, int64_t at, const void *updates, int64_t count) {
-  void *target = lane_at(of->lane, elements, at);
-  if (of->target->type != lane_type(of->lane))
-    for (int64_t i = 0; i < count; i++) update_narrow(of, elements, at + i, lane_at(of->lane, updates, i));
-  else if (of->combine)
-    call_binary(of->combine, target, target, updates, count);
+static void update(const scattering *scattering, void *elements, int64_t position, const void *updates, int64_t count) {
+  void *target = lane_at(scattering->lane, elements, position);
+  if (scattering->target->type != lane_type(scattering->lane))
+    for (int64_t i = 0; i < count; i++)
+      update_narrow(scattering, elements, position + i, lane_at(scattering->lane, updates, i));
+  else if (scattering->combine)
+    call_binary(scattering->combine, target, target, updates, count);
   else
-    memcpy(target, updates, (size_t)(count * lane_size(of->lane)));
+    memcpy(target, updates, (size_t)(count * lane_size(scattering->lane)));
 }
 
 static void run_scatter(const void *state, worker *self, int64_t item) {
-  const scattering *of = state;
-  const range fibres = part_of(&of->fibres, item);
-  int64_t *indices = (int64_t *)(self->memory + of->indices_at), *starts = (int64_t *)(self->memory + of->starts_at);
-  void *updates = self->memory + of->updates_at, *elements = self->addresses[of->target->buffer->id];
+  const scattering *scattering = state;
+  const range fibres = part_of(&scattering->fibres, item);
+  int64_t *indices = (int64_t *)(self->memory + scattering->indices_at),
+          *starts = (int64_t *)(self->memory + scattering->starts_at);
+  void *updates = self->memory + scattering->updates_at, *elements = self->addresses[scattering->target->buffer->id];
   int adjacent[WIDEST];  // how many fibres lie side by side, from each one on
   for (int64_t f = fibres.count - 1; f >= 0; f--) {
-    starts[f] = fibre_start(of, fibres.first + f);
+    starts[f] = fibre_start(scattering, fibres.first + f);
     adjacent[f] = f + 1 < fibres.count && starts[f + 1] == starts[f] + 1 ? adjacent[f + 1] + 1 : 1;
   }
-  const range indexed = {fibres.first, of->whole_rows ? 1 : fibres.count};
+  const range indexed = {fibres.first, scattering->whole_rows ? 1 : fibres.count};
 
-  for (range piece = {0, 0}; (piece.first += piece.count) < of->length;) {
-    piece.count = MIN(BLOCK_ELEMENTS / fibres.count, of->length - piece.first);
-    formula_run(of->indices, self, region_of(piece, indexed), indices, indexed.count);
-    formula_run(of->updates, self, region_of(piece, fibres), updates, fibres.count);
+  for (range piece = {0, 0}; (piece.first += piece.count) < scattering->length;) {
+    piece.count = MIN(BLOCK_ELEMENTS / fibres.count, scattering->length - piece.first);
+    formula_run(scattering->indices, self, region_of(piece, indexed), indices, indexed.count);
+    formula_run(scattering->updates, self, region_of(piece, fibres), updates, fibres.count);
     for (int64_t row = 0; row < piece.count; row++)
       for (int64_t f = 0, run; f < fibres.count; f += run) {
         // Adjacent fibres with the same index go together.
-        const int64_t *own = indices + row * indexed.count + (of->whole_rows ? 0 : f);
+        const int64_t *own = indices + row * indexed.count + (scattering->whole_rows ? 0 : f);
         int64_t index = *own;
-        for (run = of->whole_rows ? adjacent[f] : 1; run < adjacent[f] && own[run] == index;) run++;
-        if (resolve_index(self, &index, of->limit))
-          update(of, elements, starts[f] + index * of->step, lane_at(of->lane, updates, row * fibres.count + f), run);
+        for (run = scattering->whole_rows ? adjacent[f] : 1; run < adjacent[f] && own[run] == index;) run++;
+        if (resolve_index(self, &index, scattering->limit))
+          update(scattering, elements, starts[f] + index * scattering->step,
+                 lane_at(scattering->lane, updates, row * fibres.count + f), run);
       }
   }
 }
 
-static bool varies_only_along(const recorder *in, const expression *of, int axis) {
-  EACH (read, of->terms)
-    for (int other = 0; (read.kind == TERM_LOAD || read.kind == TERM_GATHER) && other < of->space.rank; other++)
+static bool varies_only_along(const recorder *in, const expression *expression, int axis) {
+  EACH (read, expression->terms)
+    for (int other = 0; (read.kind == TERM_LOAD || read.kind == TERM_GATHER) && other < expression->space.rank; other++)
       if (other != axis && size_of(in, read.view.strides[other])) return false;
   return true;
 }
 
 void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const stage *of = stages[0];
-  const expression *updates = &of->operands.items[1];
-  const view *target = &of->epilogue.stores.items->view;
-  const int axis = of->as.scatter.axis;
+  const stage *work = stages[0];
+  const expression *updates = &work->operands.items[1];
+  const view *target = &work->epilogue.stores.items->view;
+  const int axis = work->as.scatter.axis;
   const axis_list along = list_axes(AXIS(axis));
-  const axis_list across = axes_by_stride(in, &of->epilogue, axes_between(0, target->shape.rank) & ~AXIS(axis));
+  const axis_list across = axes_by_stride(in, &work->epilogue, axes_between(0, target->shape.rank) & ~AXIS(axis));
   const int64_t fibres = count_along(in, &updates->space, ~AXIS(axis));
   if (!fibres) return;
 
   scattering *state = NEW(in->arena, scattering);
-  *state = (scattering){.whole_rows = varies_only_along(in, of->operands.items, axis),
+  *state = (scattering){.whole_rows = varies_only_along(in, work->operands.items, axis),
                         .fibres = partition_by_length(fibres, FIBRE_GRAIN, WIDEST),
                         .length = size_of(in, updates->space.dims[axis]),
-                        .lane = lane_of(of->result_type),
+                        .lane = lane_of(work->result_type),
                         .target = target,
                         .offset = size_of(in, target->offset),
                         .step = size_of(in, target->strides[axis]),
@@ -106,9 +111,9 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
       fail(STOKER_INVALID_ARGUMENT, "Check the shapes of the indices and the updates.",
            "a scatter's updates are longer than its data along axis %d", across.axes[i]);
   }
-  if (of->as.scatter.combiner != COMBINE_REPLACE)
-    state->combine = find_combiner(in->isa, state->lane, of->as.scatter.combiner);
-  state->indices = formula_compile(in, of->operands.items, along, across, LANE_I64);
+  if (work->as.scatter.combiner != COMBINE_REPLACE)
+    state->combine = find_combiner(in->isa, state->lane, work->as.scatter.combiner);
+  state->indices = formula_compile(in, work->operands.items, along, across, LANE_I64);
   state->updates = formula_compile(in, updates, along, across, state->lane);
   state->indices_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->updates_at = reserve(in, BLOCK_ELEMENTS, 8);

@@ -14,7 +14,7 @@ typedef struct sliding {
 } sliding;
 
 // For a conv or pool stage.
-sliding sliding_of(const recorder *in, const stage *of);
+sliding sliding_of(const recorder *in, const stage *stage);
 // The axes that make an image's rows.
 static inline axis_list pixel_axes(int rank) { return list_axes(axes_between(0, rank) & ~AXIS(1)); }
 
@@ -35,8 +35,8 @@ typedef struct reach {
 } reach;
 
 // Asks about `count` pixels of a line from `x` on: consecutive ones, or one in every `stride` if it is transposed.
-reach sliding_reach(const sliding *of, int64_t line, int64_t x, int64_t count, int64_t tap);
+reach sliding_reach(const sliding *sliding, int64_t line, int64_t x, int64_t count, int64_t tap);
 
-static inline region region_reached(reach of, range channels) {
-  return (region){{of.input_row, of.pixels.count}, channels, of.row_step};
+static inline region region_reached(reach reach, range channels) {
+  return (region){{reach.input_row, reach.pixels.count}, channels, reach.row_step};
 }

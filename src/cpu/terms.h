@@ -4,12 +4,12 @@
 #include "cpu/kernels/kernels.h"
 #include "stage/stage.h"
 
-static inline bool is_call(const term *of, function fn) { return of->kind == TERM_CALL && of->fn == fn; }
-static inline const term *operand_of(const term *terms, const term *of, int index) {
-  return &terms[of->operands[index]];
+static inline bool is_call(const term *term, function fn) { return term->kind == TERM_CALL && term->fn == fn; }
+static inline const term *operand_of(const term *terms, const term *current, int index) {
+  return &terms[current->operands[index]];
 }
 
 // For fn(x, number) or fn(number, x) in floating point, returns x; else NULL.
-const term *beside_number(const term *terms, const term *of, function fn, float *number);
-// Returns what the activation is applied to, which is `of` itself if there is none.
-const term *match_activation(const term *terms, const term *of, activation *found);
+const term *beside_number(const term *terms, const term *current, function fn, float *number);
+// Returns what the activation is applied to, which is `current` itself if there is none.
+const term *match_activation(const term *terms, const term *current, activation *found);

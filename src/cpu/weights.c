@@ -19,10 +19,10 @@ void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitc
   }
 }
 
-const view *constant_weights(const stage *of, int first_axis) {
-  const view *weights = plain_load(&of->operands.items[1]);
+const view *constant_weights(const stage *stage, int first_axis) {
+  const view *weights = plain_load(&stage->operands.items[1]);
   if (!weights || weights->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(weights->offset)) return NULL;
-  if (lane_of(weights->type) != lane_of(of->result_type)) return NULL;
+  if (lane_of(weights->type) != lane_of(stage->result_type)) return NULL;
   for (int axis = 0; axis < weights->shape.rank; axis++) {
     const dim size = weights->shape.dims[axis], stride = weights->strides[axis];
     if (axis < first_axis ? !dim_is(stride, 0) : !dim_is_constant(size) || !size->value || !dim_is_constant(stride))
@@ -41,15 +41,15 @@ bool constant_matrix(const stage *matmul, view *found) {
   return true;
 }
 
-bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, const char *form, int64_t count,
+bool begin_packing(packing *state, plan *plan, kernel *user, const view *weights, const char *form, int64_t count,
                    axis_list rows, axis_list columns) {
   const lane element = lane_of(weights->type);
-  buffer *packed = plan_pack(of, weights, form, size_mul(count, lane_size(element)), &state->to);
-  user->settings[SETTING_WEIGHTS] = 1 + kernel_use(of, user, packed);
+  buffer *packed = plan_pack(plan, weights, form, size_mul(count, lane_size(element)), &state->to);
+  user->settings[SETTING_WEIGHTS] = 1 + kernel_use(plan, user, packed);
   if (!state->to) return false;
 
   // The formula sees one buffer, whose id is 0.
-  state->arena = arena_create(of->arena);
+  state->arena = arena_create(plan->arena);
   state->isa = isa_get(user->settings[SETTING_ARCHITECTURE]);
   recorder in = {.arena = state->arena, .isa = state->isa};
   term load = {.kind = TERM_LOAD, .type = weights->type, .view = *weights};
@@ -61,15 +61,15 @@ bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, 
   return true;
 }
 
-void pack_product(plan *of, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups) {
+void pack_product(plan *plan, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups) {
   const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
   const int64_t columns = weights->shape.dims[column_axis]->value / groups;
   const int64_t depth = shape_static_count(&weights->shape) / (groups * columns);
   const int64_t sheet = size_mul(depth, round_up(columns, kernels->lanes));
-  const char *form = format(of->arena, "%lld groups along %d", (long long)groups, column_axis);
+  const char *form = format(plan->arena, "%lld groups along %d", (long long)groups, column_axis);
   const lane element = lane_of(weights->type);
   packing state;
-  if (!begin_packing(&state, of, user, weights, form, size_mul(groups, sheet), rows, list_axes(AXIS(column_axis))))
+  if (!begin_packing(&state, plan, user, weights, form, size_mul(groups, sheet), rows, list_axes(AXIS(column_axis))))
     return;
   for (int64_t g = 0; g < groups; g++) {
     const region where = region_of((range){0, depth}, (range){g * columns, columns});

@@ -17,7 +17,7 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
 void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitch, uint32_t addend, uint32_t *to);
 
 // The view, if operand 1 is a constant in memory whose axes from `first_axis` on are static and whose others repeat.
-const view *constant_weights(const stage *of, int first_axis);
+const view *constant_weights(const stage *stage, int first_axis);
 
 // Likewise for a matmul, whose weights it gives as one matrix.
 bool constant_matrix(const stage *matmul, view *found);
@@ -33,14 +33,14 @@ typedef struct packing {
 
 // Gives a kernel a packed form of `weights`, of `count` elements. Returns false if another kernel has made it already.
 // Otherwise the caller fills it, from a formula with the given rows and columns, and then destroys the arena.
-bool begin_packing(packing *state, plan *of, kernel *user, const view *weights, const char *form, int64_t count,
+bool begin_packing(packing *state, plan *plan, kernel *user, const view *weights, const char *form, int64_t count,
                    axis_list rows, axis_list columns);
 
 // Does all that for a product: the panels of each group of columns in turn.
-void pack_product(plan *of, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups);
+void pack_product(plan *plan, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups);
 
 // NULL if the kernel has none.
-static inline const buffer *packed_in(const kernel *of, int setting) {
-  return of->settings[setting] ? of->buffers.items[of->settings[setting] - 1] : NULL;
+static inline const buffer *packed_in(const kernel *kernel, int setting) {
+  return kernel->settings[setting] ? kernel->buffers.items[kernel->settings[setting] - 1] : NULL;
 }
-static inline const buffer *packed_weights(const kernel *of) { return packed_in(of, SETTING_WEIGHTS); }
+static inline const buffer *packed_weights(const kernel *kernel) { return packed_in(kernel, SETTING_WEIGHTS); }

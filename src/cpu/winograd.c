@@ -35,10 +35,10 @@ typedef struct winograd {
 // ---- Compiling ----
 
 bool winograd_applies(const stage *conv) {
-  const window *of = &conv->as.conv.window;
-  if (of->rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed) return false;
+  const window *window = &conv->as.conv.window;
+  if (window->rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed) return false;
   for (int i = 0; i < 2; i++)
-    if (of->size[i] != 3 || of->stride[i] != 1 || of->dilation[i] != 1) return false;
+    if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1) return false;
   const view *weights = constant_weights(conv, 0);
   if (!weights || weights->shape.dims[1]->value < FEWEST_CHANNELS) return false;
   if (conv->result_type != STOKER_INT32) return is_dense_image(conv->operands.items);
@@ -53,20 +53,20 @@ static double rows_to_hide_weights(const target *on) {
   return fmin(fmax(2 * lanes * fmax(on->processors / 4.0, 1), 16), 64);
 }
 
-double winograd_cost(const site *at, int m) {
-  const stage *conv = site_stage(at);
+double winograd_cost(const site *site, int m) {
+  const stage *conv = site_stage(site);
   int64_t out[MAX_RANK];
-  shape_evaluate(&conv->epilogue.space, at->symbols, out);
+  shape_evaluate(&conv->epilogue.space, site->symbols, out);
   const double channels = (double)conv->operands.items[1].space.dims[1]->value, filters = (double)out[1];
   const double tiles = (double)out[0] * (double)ceil_div(out[2], m) * (double)ceil_div(out[3], m),
                positions = (m + 2) * (m + 2);
   double speed = 1, weight_size = 1;  // beside FP32's
   if (conv->result_type == STOKER_INT32) {
-    const bytes_kernels *kernels = isa_get(at->plan->target.architecture)->bytes;
+    const bytes_kernels *kernels = isa_get(site->plan->target.architecture)->bytes;
     const word_form form = m == 1 && kernels->multiply[WORD_QUADS] ? WORD_QUADS : WORD_PAIRS;
     speed = kernels->speeds[form], weight_size = 1 / (double)depth_of_word(form);
   }
-  const double rows = fmax(tiles / speed, rows_to_hide_weights(&at->plan->target) * weight_size);
+  const double rows = fmax(tiles / speed, rows_to_hide_weights(&site->plan->target) * weight_size);
   const double products = positions * rows * (channels + 8) * filters;
   return m == 1 ? products : products + 8 * positions * tiles * (channels + filters);
 }
@@ -86,7 +86,7 @@ static uint32_t *pair_up(const multiply_kernels *kernels, const uint32_t *from, 
   return to;
 }
 
-void pack_winograd(plan *of, kernel *user, const stage *conv) {
+void pack_winograd(plan *plan, kernel *user, const stage *conv) {
   const view *weights = constant_weights(conv, 0);
   const instruction_set *isa = isa_get(user->settings[SETTING_ARCHITECTURE]);
   const int m = user->settings[SETTING_VARIANT], positions = (m + 2) * (m + 2);
@@ -94,7 +94,7 @@ void pack_winograd(plan *of, kernel *user, const stage *conv) {
   const bool integers = conv->result_type == STOKER_INT32;
   const int64_t depth = integers ? ceil_div(channels, 2) : channels;
   packing state;
-  if (!begin_packing(&state, of, user, weights, m == 2 ? "F(2,3)" : "F(4,3)",
+  if (!begin_packing(&state, plan, user, weights, m == 2 ? "F(2,3)" : "F(4,3)",
                      size_mul(positions * depth, round_up(filters, isa->multiply->lanes)), weight_rows(4),
                      list_axes(AXIS(0))))
     return;
@@ -120,119 +120,130 @@ typedef struct corner {
   int64_t image, y, x;
 } corner;
 
-static corner corner_of(const winograd *of, int64_t tile) {
-  const int64_t band = tile / of->tiles_across;
-  return (corner){band / of->tiles_down, band % of->tiles_down * of->m, tile % of->tiles_across * of->m};
+static corner corner_of(const winograd *winograd, int64_t tile) {
+  const int64_t band = tile / winograd->tiles_across;
+  return (corner){band / winograd->tiles_down, band % winograd->tiles_down * winograd->m,
+                  tile % winograd->tiles_across * winograd->m};
 }
 
-static void transform_inputs(const winograd *of, const worker *self, range tiles) {
-  const int64_t height = of->window.input[0], width = of->window.input[1];
-  const int64_t size = type_size(of->type);
-  const char *input = element_at(&of->input, self, size, 0, 0);
+static void transform_inputs(const winograd *winograd, const worker *self, range tiles) {
+  const int64_t height = winograd->window.input[0], width = winograd->window.input[1];
+  const int64_t size = type_size(winograd->type);
+  const char *input = element_at(&winograd->input, self, size, 0, 0);
   for (int64_t t = 0; t < tiles.count; t++) {
-    const corner at = corner_of(of, tiles.first + t);
-    const int64_t top = at.y - of->window.before[0], left = at.x - of->window.before[1];
+    const corner position = corner_of(winograd, tiles.first + t);
+    const int64_t top = position.y - winograd->window.before[0], left = position.x - winograd->window.before[1];
     const void *pixels[36], **next = pixels;
-    for (int64_t y = top; y < top + of->m + 2; y++)
-      for (int64_t x = left; x < left + of->m + 2; x++)
+    for (int64_t y = top; y < top + winograd->m + 2; y++)
+      for (int64_t x = left; x < left + winograd->m + 2; x++)
         *next++ = y < 0 || y >= height || x < 0 || x >= width
-                      ? of->zeros
-                      : input + ((at.image * height + y) * width + x) * of->input.pitch * size;
-    of->isa->winograd->inputs(of->m, of->type, pixels, of->channels,
-                              (float *)(self->memory + of->inputs_at) + t * of->tile_pitch, of->position_pitch);
+                      ? winograd->zeros
+                      : input + ((position.image * height + y) * width + x) * winograd->input.pitch * size;
+    winograd->isa->winograd->inputs(winograd->m, winograd->type, pixels, winograd->channels,
+                                    (float *)(self->memory + winograd->inputs_at) + t * winograd->tile_pitch,
+                                    winograd->position_pitch);
   }
 }
 
-static void multiply_pairs(const winograd *of, const strip *work) {
-  const word_rows tiles = {(uint32_t *)work->a[0] + work->a_offset, of->tile_pitch, work->rows, .depth = work->depth};
-  of->isa->bytes->multiply[WORD_PAIRS](&(word_strip){.a = &tiles,
-                                                     .b = work->b,
-                                                     .columns = work->columns,
-                                                     .out = work->to.out,
-                                                     .out_pitch = work->to.out_pitch,
-                                                     .ahead = work->ahead,
-                                                     .ahead_bytes = work->ahead_bytes});
+static void multiply_pairs(const winograd *winograd, const strip *work) {
+  const word_rows tiles = {(uint32_t *)work->a[0] + work->a_offset, winograd->tile_pitch, work->rows,
+                           .depth = work->depth};
+  winograd->isa->bytes->multiply[WORD_PAIRS](&(word_strip){.a = &tiles,
+                                                           .b = work->b,
+                                                           .columns = work->columns,
+                                                           .out = work->to.out,
+                                                           .out_pitch = work->to.out_pitch,
+                                                           .ahead = work->ahead,
+                                                           .ahead_bytes = work->ahead_bytes});
 }
 
 // The weights are in the order of use, so each strip fetches what follows its own.
-static void multiply_positions(const winograd *of, const worker *self, int64_t tiles, range group) {
-  const multiply_kernels *kernels = of->isa->multiply;
-  const float *weights = (float *)self->addresses[of->weights->id] + group.first * of->positions * of->depth;
-  float *products = (float *)(self->memory + of->products_at);
+static void multiply_positions(const winograd *winograd, const worker *self, int64_t tiles, range group) {
+  const multiply_kernels *kernels = winograd->isa->multiply;
+  const float *weights =
+      (float *)self->addresses[winograd->weights->id] + group.first * winograd->positions * winograd->depth;
+  float *products = (float *)(self->memory + winograd->products_at);
   const void *runs[MOST_TILES];
-  for (int64_t t = 0; t < tiles; t++) runs[t] = (float *)(self->memory + of->inputs_at) + t * of->tile_pitch;
-  strip work = {
-      .rows = tiles, .taps = 1, .depth = of->depth, .a = runs, .to.out_pitch = of->positions * WINOGRAD_GROUP + 16};
-  for (int position = 0; position < of->positions; position++, work.a_offset += of->position_pitch)
+  for (int64_t t = 0; t < tiles; t++)
+    runs[t] = (float *)(self->memory + winograd->inputs_at) + t * winograd->tile_pitch;
+  strip work = {.rows = tiles,
+                .taps = 1,
+                .depth = winograd->depth,
+                .a = runs,
+                .to.out_pitch = winograd->positions * WINOGRAD_GROUP + 16};
+  for (int position = 0; position < winograd->positions; position++, work.a_offset += winograd->position_pitch)
     for (int64_t c = 0; c < group.count; c += kernels->panel) {
       work.columns = work.b_pitch = panel_pitch(kernels, group.count - c);
       work.b = weights;
       work.to.out = products + position * WINOGRAD_GROUP + c;
-      weights += of->depth * work.b_pitch;
+      weights += winograd->depth * work.b_pitch;
       work.ahead = (const char *)weights;
       work.ahead_bytes = work.ahead - (const char *)work.b;
-      if (is_byte(of->type))
-        multiply_pairs(of, &work);
+      if (is_byte(winograd->type))
+        multiply_pairs(winograd, &work);
       else
         kernels->multiply[LANE_F32](&work);
     }
 }
 
 // Takes the tiles that are side by side together, so that a formula sees longer rows.
-static void transform_outputs(const winograd *of, const worker *self, range tiles, range group) {
-  const int64_t height = of->window.output[0], width = of->window.output[1];
-  const float *products = (float *)(self->memory + of->products_at);
-  float *block = (float *)(self->memory + of->block_at);
+static void transform_outputs(const winograd *winograd, const worker *self, range tiles, range group) {
+  const int64_t height = winograd->window.output[0], width = winograd->window.output[1];
+  const float *products = (float *)(self->memory + winograd->products_at);
+  float *block = (float *)(self->memory + winograd->block_at);
   for (int64_t t = 0; t < tiles.count;) {
-    const corner at = corner_of(of, tiles.first + t);
-    region line = region_of(
-        (range){(at.image * height + at.y) * width + at.x, MIN((tiles.count - t) * of->m, width - at.x)}, group);
-    const outlet to = finish_outlet(&of->finish, self, line, block, group.count);
+    const corner position = corner_of(winograd, tiles.first + t);
+    region line = region_of((range){(position.image * height + position.y) * width + position.x,
+                                    MIN((tiles.count - t) * winograd->m, width - position.x)},
+                            group);
+    const outlet to = finish_outlet(&winograd->finish, self, line, block, group.count);
     winograd_tile tile = {.channels = group.count,
-                          .height = MIN(of->m, height - at.y),
-                          .line = of->finish.apart ? line.rows.count : width};
-    for (int64_t x = 0; x < line.rows.count; x += of->m, t++) {
-      tile.width = MIN(of->m, line.rows.count - x);
+                          .height = MIN(winograd->m, height - position.y),
+                          .line = winograd->finish.apart ? line.rows.count : width};
+    for (int64_t x = 0; x < line.rows.count; x += winograd->m, t++) {
+      tile.width = MIN(winograd->m, line.rows.count - x);
       tile.to = outlet_from(to, LANE_F32, x, 0);
-      of->isa->winograd->outputs(of->m, is_byte(of->type), products + t * (of->positions * WINOGRAD_GROUP + 16), &tile);
+      winograd->isa->winograd->outputs(winograd->m, is_byte(winograd->type),
+                                       products + t * (winograd->positions * WINOGRAD_GROUP + 16), &tile);
     }
     for (int64_t y = 0; y < tile.height; y++, line.rows.first += width)
-      finish_region(&of->finish, self, line, block + y * line.rows.count * group.count, group.count);
+      finish_region(&winograd->finish, self, line, block + y * line.rows.count * group.count, group.count);
   }
 }
 
 static void run_winograd(const void *state, worker *self, int64_t item) {
-  const winograd *of = state;
-  const int64_t block = item / of->filters.parts;
-  const range tiles = part_of(&of->tiles, block), filters = part_of(&of->filters, item % of->filters.parts);
-  if (self->held != block) transform_inputs(of, self, tiles);
+  const winograd *winograd = state;
+  const int64_t block = item / winograd->filters.parts;
+  const range tiles = part_of(&winograd->tiles, block),
+              filters = part_of(&winograd->filters, item % winograd->filters.parts);
+  if (self->held != block) transform_inputs(winograd, self, tiles);
   self->held = block;
   for (int64_t k = 0; k < filters.count; k += WINOGRAD_GROUP) {
     const range group = {filters.first + k, MIN(filters.count - k, WINOGRAD_GROUP)};
-    multiply_positions(of, self, tiles.count, group);
-    transform_outputs(of, self, tiles, group);
+    multiply_positions(winograd, self, tiles.count, group);
+    transform_outputs(winograd, self, tiles, group);
   }
 }
 
 void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
-  const stage *of = stages[0];
+  const stage *work = stages[0];
   const int m = chosen->settings[SETTING_VARIANT];
-  const int64_t channels = size_of(in, of->operands.items->space.dims[1]),
-                filters = size_of(in, of->epilogue.space.dims[1]);
-  const view *input = plain_load(of->operands.items);
+  const int64_t channels = size_of(in, work->operands.items->space.dims[1]),
+                filters = size_of(in, work->epilogue.space.dims[1]);
+  const view *input = plain_load(work->operands.items);
   const int64_t depth = is_byte(input->type) ? ceil_div(channels, 2) : channels;
   winograd *state = NEW(in->arena, winograd);
   *state = (winograd){.isa = in->isa,
                       .m = m,
                       .positions = (m + 2) * (m + 2),
-                      .window = sliding_of(in, of),
+                      .window = sliding_of(in, work),
                       .type = input->type,
                       .channels = channels,
                       .depth = depth,
                       .input = view_as_own_matrix(in, input, pixel_axes(4), 1),
                       .weights = packed_weights(chosen),
                       .zeros = NEW_ARRAY(in->arena, float, channels),
-                      .finish = finish_of(in, of, pixel_axes(4), 1),
+                      .finish = finish_of(in, work, pixel_axes(4), 1),
                       .tile_pitch = round_up(depth, 16)};
   state->tiles_down = ceil_div(state->window.output[0], m);
   state->tiles_across = ceil_div(state->window.output[1], m);

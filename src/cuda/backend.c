@@ -13,45 +13,45 @@ static const struct {
 #undef X
 };
 
-int shared_memory_limit(const target *of) {
-  const int number = of->architecture;
+int shared_memory_limit(const target *target) {
+  const int number = target->architecture;
   return 1024 * (number == 75 ? 64 : number == 80 || number == 87 ? 163 : number >= 90 && number < 120 ? 227 : 99);
 }
 
-bool uses_hopper_family(const target *of) {
+bool uses_hopper_family(const target *target) {
   const char *family = os_environment("STOKER_CUDA_FAMILY");
-  return of->architecture == 90 && !(family && !strcmp(family, "portable"));
+  return target->architecture == 90 && !(family && !strcmp(family, "portable"));
 }
 
-stoker_type tensor_core_type(const target *of, stoker_precision precision, stoker_type element) {
+stoker_type tensor_core_type(const target *target, stoker_precision precision, stoker_type element) {
   if (element == STOKER_FLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_FP16))
     return STOKER_FLOAT16;
-  if (of->architecture < 80) return STOKER_NO_TYPE;
+  if (target->architecture < 80) return STOKER_NO_TYPE;
   if (element == STOKER_BFLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_BF16))
     return STOKER_BFLOAT16;
   return element == STOKER_FLOAT32 && precision == STOKER_PRECISION_TF32 ? STOKER_FLOAT32 : STOKER_NO_TYPE;
 }
 
-bool multiplies_bytes(const target *of, stoker_type activations, stoker_type weights) {
+bool multiplies_bytes(const target *target, stoker_type activations, stoker_type weights) {
   if (weights == STOKER_INT8) return activations == STOKER_INT8 || activations == STOKER_UINT8;
-  return weights == STOKER_FLOAT8_E4M3FN && activations == weights && of->architecture >= 89;
+  return weights == STOKER_FLOAT8_E4M3FN && activations == weights && target->architecture >= 89;
 }
 
 // The portable family takes any such layer. But a stem and a depthwise convolution have faster kernels, for floats.
-static bool has_byte_product(const void *of, const node *layer, stoker_type activations, stoker_type weights) {
+static bool has_byte_product(const void *gpu, const node *layer, stoker_type activations, stoker_type weights) {
   enum { FEWEST_CHANNELS = 16 };
-  if (!multiplies_bytes(of, activations, weights)) return false;
+  if (!multiplies_bytes(gpu, activations, weights)) return false;
   const value *x = input_of(layer, 0);
   if (layer->op == OP_MATMUL) return dim_of(x, rank_of(x) - 1)->low >= FEWEST_CHANNELS;
   return dim_of(x, 1)->low >= MAX(FEWEST_CHANNELS, 2 * layer->as.conv.groups);
 }
 
-bool is_private_to(const site *at, int count, const buffer *memory) {
-  return memory->kind == BUFFER_LOCAL && memory->first_stage >= at->stage && memory->last_stage < at->stage + count;
+bool is_private_to(const site *site, int count, const buffer *memory) {
+  return memory->kind == BUFFER_LOCAL && memory->first_stage >= site->stage && memory->last_stage < site->stage + count;
 }
 
-static stoker_precision resolve_precision(const target *of, stoker_precision allowed) {
-  const bool has_ampere_types = of->architecture >= 80;
+static stoker_precision resolve_precision(const target *target, stoker_precision allowed) {
+  const bool has_ampere_types = target->architecture >= 80;
   if (allowed == STOKER_PRECISION_FP32 || allowed == STOKER_PRECISION_FP16) return allowed;
   if (allowed == STOKER_PRECISION_INT8 || allowed == STOKER_PRECISION_FP8) return STOKER_PRECISION_FP16;
   return !has_ampere_types ? STOKER_PRECISION_FP32 : allowed ? allowed : STOKER_PRECISION_TF32;
@@ -67,13 +67,13 @@ static bool is_gated_pointwise(const node *conv) {
          (made_by(input_of(gate, 0), OP_BROADCAST) || made_by(input_of(gate, 1), OP_BROADCAST));
 }
 
-static operand_wish wish(const void *of, const node *skeleton, int operand) {
+static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
   enum { ALIGNMENT = 16, FEW_CHANNELS = 4 };
   const value *x = input_of(skeleton, operand);
   const bool bytes =
       (skeleton->op == OP_CONV || skeleton->op == OP_MATMUL) &&
-      has_byte_product(of, skeleton, element_of(input_of(skeleton, 0)), element_of(input_of(skeleton, 1)));
-  const stoker_type type = bytes ? element_of(x) : tensor_core_type(of, skeleton->precision, element_of(x));
+      has_byte_product(gpu, skeleton, element_of(input_of(skeleton, 0)), element_of(input_of(skeleton, 1)));
+  const stoker_type type = bytes ? element_of(x) : tensor_core_type(gpu, skeleton->precision, element_of(x));
   const int last = rank_of(x) - 1;
   switch (skeleton->op) {
     case OP_CONV:
@@ -91,26 +91,26 @@ static operand_wish wish(const void *of, const node *skeleton, int operand) {
   }
 }
 
-static void propose(const site *at, kernel_list *proposals) {
-  for (int i = 0; i < COUNT_OF(routines); i++) routines[i].propose(at, proposals);
+static void propose(const site *site, kernel_list *proposals) {
+  for (int i = 0; i < COUNT_OF(routines); i++) routines[i].propose(site, proposals);
 }
 
-static void realise(plan *of, const batch *batches, int count, const reporter *reporter) {
-  arena *scratch = arena_create(of->arena);
+static void realise(plan *plan, const batch *batches, int count, const reporter *reporter) {
+  arena *scratch = arena_create(plan->arena);
   translation_list translations = {0};
   for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       kernel *next = work->kernels[k];
       if (next->realised) continue;
       routines[next->routine].write(&(writer){.arena = scratch,
-                                              .plan = of,
+                                              .plan = plan,
                                               .kernel = next,
                                               .stages = work->segment->stages.items + next->first_stage,
                                               .translations = &translations,
                                               .text.arena = scratch});
-      finish_kernel(of, work->segment, next);
+      finish_kernel(plan, work->segment, next);
     }
-  compile_translations(scratch, of, &translations, reporter);
+  compile_translations(scratch, plan, &translations, reporter);
   arena_destroy(scratch);
 }
 

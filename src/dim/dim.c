@@ -196,10 +196,10 @@ static bool divide_term(dim_term a, dim_term b, dim_term *quotient) {
   dim left[MOST_FACTORS], taken[MOST_FACTORS];
   int count = list_factors(a.monomial, left, 0);
   for (int i = list_factors(b.monomial, taken, 0) - 1; i >= 0; i--) {
-    int at = 0;
-    while (at < count && left[at] != taken[i]) at++;
-    if (at == count) return false;
-    left[at] = left[--count];
+    int position = 0;
+    while (position < count && left[position] != taken[i]) position++;
+    if (position == count) return false;
+    left[position] = left[--count];
   }
   *quotient = (dim_term){a.coefficient / b.coefficient, multiply_factors(left, count)};
   return true;
@@ -218,12 +218,12 @@ static bool outranks(dim a, dim b) {
 // ---- Polynomials ----
 
 static void add_term(polynomial *sum, int64_t coefficient, dim monomial) {
-  int at = 0;
-  while (at < sum->count && sum->terms[at].monomial != monomial) at++;
-  if (at == MOST_TERMS) fail_too_complex();
-  if (at == sum->count) sum->terms[sum->count++] = (dim_term){0, monomial};
-  sum->terms[at].coefficient = wrapping_add(sum->terms[at].coefficient, coefficient);
-  if (!sum->terms[at].coefficient) sum->terms[at] = sum->terms[--sum->count];
+  int position = 0;
+  while (position < sum->count && sum->terms[position].monomial != monomial) position++;
+  if (position == MOST_TERMS) fail_too_complex();
+  if (position == sum->count) sum->terms[sum->count++] = (dim_term){0, monomial};
+  sum->terms[position].coefficient = wrapping_add(sum->terms[position].coefficient, coefficient);
+  if (!sum->terms[position].coefficient) sum->terms[position] = sum->terms[--sum->count];
 }
 
 // sum += a * by
@@ -358,11 +358,11 @@ static bool prove_at_most(dim a, dim b, int steps) {
 
 bool dim_at_most(dim a, dim b) { return prove_at_most(a, b, 5); }
 
-bool dim_is_multiple(dim a, int64_t of) {
-  if (a->kind != DIM_CONSTANT && a->kind != DIM_SUM) return of == 1;
+bool dim_is_multiple(dim a, int64_t sizes) {
+  if (a->kind != DIM_CONSTANT && a->kind != DIM_SUM) return sizes == 1;
   for (int i = 0; i < a->term_count; i++)
-    if (a->terms[i].coefficient % of) return false;
-  return a->value % of == 0;
+    if (a->terms[i].coefficient % sizes) return false;
+  return a->value % sizes == 0;
 }
 
 dim dim_min(dim a, dim b) { return dim_at_most(a, b) ? a : dim_at_most(b, a) ? b : intern_commutative(DIM_MIN, a, b); }

@@ -84,7 +84,7 @@ static inline bool dim_is_constant(dim a) { return a->kind == DIM_CONSTANT; }
 static inline bool dim_is(dim a, int64_t value) { return dim_is_constant(a) && a->value == value; }
 // These answer false where they cannot prove it.
 bool dim_at_most(dim a, dim b);
-bool dim_is_multiple(dim a, int64_t of);
+bool dim_is_multiple(dim a, int64_t sizes);
 
 // Narrows the bounds of `a`, and of what it is made from. The caller sees to it that a run fails where this is false.
 void dim_assume_at_least(dim a, int64_t least);

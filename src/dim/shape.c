@@ -17,61 +17,61 @@ shape shape_from_sizes(dim_table *table, const int64_t *sizes, int rank) {
   return result;
 }
 
-shape shape_insert(shape of, int axis, dim size) {
-  shape_check_rank(of.rank + 1);
-  for (int i = of.rank++; i > axis; i--) of.dims[i] = of.dims[i - 1];
-  of.dims[axis] = size;
-  return of;
+shape shape_insert(shape space, int axis, dim size) {
+  shape_check_rank(space.rank + 1);
+  for (int i = space.rank++; i > axis; i--) space.dims[i] = space.dims[i - 1];
+  space.dims[axis] = size;
+  return space;
 }
 
-shape shape_remove(shape of, int axis) {
-  for (int i = axis + 1; i < of.rank; i++) of.dims[i - 1] = of.dims[i];
-  of.dims[--of.rank] = NULL;
-  return of;
+shape shape_remove(shape space, int axis) {
+  for (int i = axis + 1; i < space.rank; i++) space.dims[i - 1] = space.dims[i];
+  space.dims[--space.rank] = NULL;
+  return space;
 }
 
-shape shape_with(shape of, int axis, dim size) {
-  of.dims[axis] = size;
-  return of;
+shape shape_with(shape space, int axis, dim size) {
+  space.dims[axis] = size;
+  return space;
 }
 
 bool shape_equal(const shape *a, const shape *b) {
   return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)MAX(a->rank, 0) * sizeof(dim));
 }
 
-dim shape_product(dim_table *table, const shape *of, int first, int end) {
+dim shape_product(dim_table *table, const shape *shape, int first, int end) {
   dim product = dim_constant(table, 1);
-  for (int i = first; i < end; i++) product = dim_mul(product, of->dims[i]);
+  for (int i = first; i < end; i++) product = dim_mul(product, shape->dims[i]);
   return product;
 }
 
-int64_t shape_static_count(const shape *of) {
+int64_t shape_static_count(const shape *shape) {
   int64_t count = 1;
-  for (int i = 0; i < of->rank; i++) {
-    if (!dim_is_constant(of->dims[i])) return -1;
-    count = size_mul(count, of->dims[i]->value);
+  for (int i = 0; i < shape->rank; i++) {
+    if (!dim_is_constant(shape->dims[i])) return -1;
+    count = size_mul(count, shape->dims[i]->value);
   }
   return count;
 }
 
-int64_t shape_evaluate(const shape *of, const int64_t *symbols, int64_t *sizes) {
-  for (int i = 0; i < of->rank; i++) {
-    sizes[i] = dim_evaluate(of->dims[i], symbols);
+int64_t shape_evaluate(const shape *shape, const int64_t *symbols, int64_t *sizes) {
+  for (int i = 0; i < shape->rank; i++) {
+    sizes[i] = dim_evaluate(shape->dims[i], symbols);
     if (sizes[i] < 0)
       fail(STOKER_INVALID_ARGUMENT, "An input is probably too small for this model.",
            "a tensor would have size %" PRId64 " along axis %d", sizes[i], i);
   }
-  return size_product(sizes, of->rank);
+  return size_product(sizes, shape->rank);
 }
 
-const char *shape_format(arena *arena, const shape *of) {
-  if (of->rank < 0) return "[...]";
+const char *shape_format(arena *arena, const shape *shape) {
+  if (shape->rank < 0) return "[...]";
   text out = {.arena = arena};
   text_add(&out, "[");
-  for (int i = 0; i < of->rank; i++) {
+  for (int i = 0; i < shape->rank; i++) {
     if (i) text_add(&out, ",");
-    if (of->dims[i])
-      dim_print(&out, of->dims[i]);
+    if (shape->dims[i])
+      dim_print(&out, shape->dims[i]);
     else
       text_add(&out, "?");
   }

@@ -58,19 +58,19 @@ static void refine_port(arena *arena, stoker_port *port, const value_type *type)
   *port = (stoker_port){port->name, type->kind, type->optional, type->element, rank, shape, names};
 }
 
-signature import_signature(arena *owner, const source *of, plugin_list plugins) {
+signature import_signature(arena *owner, const source *source, plugin_list plugins) {
   arena *scratch = arena_create(owner);
-  onnx_model *model = source_parse(scratch, of);
+  onnx_model *model = source_parse(scratch, source);
   const port_list inputs = onnx_inputs(scratch, model);
   signature found = {.needed = NEW_ARRAY(owner, pin_level, inputs.count)};
-  EACH (port, inputs) PUSH(owner, found.inputs, declare_port(owner, port, &of->settings));
-  EACH (port, model->graph->outputs) PUSH(owner, found.outputs, declare_port(owner, port, &of->settings));
+  EACH (port, inputs) PUSH(owner, found.inputs, declare_port(owner, port, &source->settings));
+  EACH (port, model->graph->outputs) PUSH(owner, found.outputs, declare_port(owner, port, &source->settings));
 
   // A model may be beyond Stoker only while its shapes are free. If not, compiling it as hinted says what is wrong.
   const module *imported = NULL;
   stoker_error *error;
-  CATCH(error, imported = import_pinned(scratch, model, &of->settings, NULL, &plugins, found.needed));
-  if (error && !(of->settings.hints.count && stoker_error_code(error) == STOKER_UNSUPPORTED)) fail_with(error);
+  CATCH(error, imported = import_pinned(scratch, model, &source->settings, NULL, &plugins, found.needed));
+  if (error && !(source->settings.hints.count && stoker_error_code(error) == STOKER_UNSUPPORTED)) fail_with(error);
   for (int i = 0; error && i < inputs.count; i++)
     if (is_plain_tensor(&found.inputs.items[i])) found.needed[i] = PIN_SHAPE;
   stoker_error_release(error);
@@ -93,21 +93,21 @@ static int64_t *symbols_at(arena *arena, const program *code, const sizes *point
     const shape *declared = &code->main->parameters.items[i].type.shape;
     for (int axis = 0; axis < declared->rank && declared->rank == point[i].rank; axis++)
       if (declared->dims[axis] && declared->dims[axis]->kind == DIM_SYMBOL)
-        symbols[declared->dims[axis]->value] = point[i].of[axis];
+        symbols[declared->dims[axis]->value] = point[i].extents[axis];
   }
   return symbols;
 }
 
-static bool has_schedule_at(const plan *of, const int64_t *symbols) {
-  EACH (tuned, of->schedules)
-    if (!memcmp(tuned.symbols, symbols, (size_t)of->program->dims->symbols.count * sizeof *symbols)) return true;
+static bool has_schedule_at(const plan *plan, const int64_t *symbols) {
+  EACH (tuned, plan->schedules)
+    if (!memcmp(tuned.symbols, symbols, (size_t)plan->program->dims->symbols.count * sizeof *symbols)) return true;
   return false;
 }
 
 // The sizes to tune for are often guesses, which may suit neither the model nor the memory. That fails no build.
-static void tune_at(plan *of, const int64_t *symbols, tuning how) {
+static void tune_at(plan *plan, const int64_t *symbols, tuning how) {
   stoker_error *error;
-  CATCH(error, add_schedule(of, symbols, &how));
+  CATCH(error, add_schedule(plan, symbols, &how));
   if (!error) return;
   const stoker_code code = stoker_error_code(error);
   if (!how.device || (code != STOKER_INVALID_ARGUMENT && code != STOKER_OUT_OF_MEMORY)) fail_with(error);
@@ -115,10 +115,10 @@ static void tune_at(plan *of, const int64_t *symbols, tuning how) {
          stoker_error_message(error));
   stoker_error_release(error);
   how.device = NULL;
-  add_schedule(of, symbols, &how);
+  add_schedule(plan, symbols, &how);
 }
 
-static void tune(plan *of, const stoker_engine *engine, const compile_request *request) {
+static void tune(plan *plan, const stoker_engine *engine, const compile_request *request) {
   const settings *kept = &engine->source.settings;
   const tuning how = {.device = request->device,
                       .effort = kept->effort,
@@ -126,10 +126,10 @@ static void tune(plan *of, const stoker_engine *engine, const compile_request *r
                       .timing_cache = engine->timing_cache,
                       .reporter = &engine->reporter};
   EACH (point, request->points) {
-    const int64_t *symbols = symbols_at(of->arena, of->program, point);
-    if (!has_schedule_at(of, symbols)) tune_at(of, symbols, how);
+    const int64_t *symbols = symbols_at(plan->arena, plan->program, point);
+    if (!has_schedule_at(plan, symbols)) tune_at(plan, symbols, how);
   }
-  realise_schedules(of, how.reporter);
+  realise_schedules(plan, how.reporter);
 }
 
 // ---- The pipeline ----
@@ -139,29 +139,29 @@ static stoker_precision float_precision(const target *on, const settings *kept) 
 }
 
 // Eight bits are only said to be used where they were both permitted and found a layer.
-static stoker_precision precision_used(const plan *of, const settings *kept) {
-  EACH (part, of->program->segments)
+static stoker_precision precision_used(const plan *plan, const settings *kept) {
+  EACH (part, plan->program->segments)
     EACH (next, part->stages)
       if (next->precision >= STOKER_PRECISION_INT8 && next->precision == kept->precision) return next->precision;
-  return float_precision(&of->target, kept);
+  return float_precision(&plan->target, kept);
 }
 
-static void warn_unless_in_8_bits(const plan *of, const settings *kept, const reporter *reporter) {
-  if (kept->precision < STOKER_PRECISION_INT8 || of->precision == kept->precision) return;
-  report(reporter, STOKER_LOG_WARNING, "%s: no layer runs in %s, so the plan is in %s. %s", of->target.name,
-         precision_name(kept->precision), precision_name(of->precision),
+static void warn_unless_in_8_bits(const plan *plan, const settings *kept, const reporter *reporter) {
+  if (kept->precision < STOKER_PRECISION_INT8 || plan->precision == kept->precision) return;
+  report(reporter, STOKER_LOG_WARNING, "%s: no layer runs in %s, so the plan is in %s. %s", plan->target.name,
+         precision_name(kept->precision), precision_name(plan->precision),
          kept->clips.count ? "None that may be quantized suits this target's 8-bit kernels."
                            : "A model without Q/DQ nodes must be calibrated: give typical inputs with --calibrate DIR "
                              "or `calibration`, or one of TensorRT's calibration caches.");
 }
 
-program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter) {
-  return run_passes(imported, &(pass_options){.precision = float_precision(&of->target, kept),
+program *optimise(module *imported, const settings *kept, const plan *plan, const reporter *reporter) {
+  return run_passes(imported, &(pass_options){.precision = float_precision(&plan->target, kept),
                                               .permitted = kept->precision,
-                                              .wish = of->target.backend->wish,
-                                              .has_byte_product = of->target.backend->has_byte_product,
-                                              .target = &of->target,
-                                              .row_alignment = of->target.backend->row_alignment,
+                                              .wish = plan->target.backend->wish,
+                                              .has_byte_product = plan->target.backend->has_byte_product,
+                                              .target = &plan->target,
+                                              .row_alignment = plan->target.backend->row_alignment,
                                               .reporter = reporter,
                                               .disabled = kept->disabled_passes,
                                               .node_precisions = kept->node_precisions.items,

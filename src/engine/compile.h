@@ -3,11 +3,11 @@
 
 #include "engine/engine.h"
 
-signature import_signature(arena *arena, const source *of, plugin_list plugins);
+signature import_signature(arena *arena, const source *source, plugin_list plugins);
 // NULL where more must be pinned: see import_request. It marks plugins as used, so it needs the engine's lock.
 module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed);
 // Runs the passes, for the plan's target and precision. The same arguments give the same stages.
-program *optimise(module *imported, const settings *kept, const plan *of, const reporter *reporter);
+program *optimise(module *imported, const settings *kept, const plan *plan, const reporter *reporter);
 
 typedef struct compile_request {
   const target *target;

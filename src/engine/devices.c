@@ -49,9 +49,9 @@ device *open_device(arena *arena, const stoker_options *options, const reporter 
 
 target_list parse_targets(arena *arena, const stoker_options *options) {
   target_list targets = {0};
-  for (const char *at = options->targets; at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL) {
-    at += strspn(at, " ");
-    const char *name = arena_string(arena, at, strcspn(at, ","));
+  for (const char *cursor = options->targets; cursor; cursor = strchr(cursor, ',') ? strchr(cursor, ',') + 1 : NULL) {
+    cursor += strspn(cursor, " ");
+    const char *name = arena_string(arena, cursor, strcspn(cursor, ","));
     target next;
     if (!parse_target(name, options->threads, &next))
       REFUSE("List cpu and GPU architectures from sm_75 on, with commas between: sm_75,sm_90,cpu.",

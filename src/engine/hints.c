@@ -42,12 +42,12 @@ static const stoker_port *hinted_input(const survey *state, const shape_hint *hi
   bool fits = input->rank < 0 || input->rank == hint->opt.rank;
   for (int axis = 0; fits && axis < input->rank; axis++)
     fits = input->shape[axis] < 0 ||
-           (hint->min.of[axis] == input->shape[axis] && hint->max.of[axis] == input->shape[axis]);
+           (hint->min.extents[axis] == input->shape[axis] && hint->max.extents[axis] == input->shape[axis]);
   if (!fits)
     fail(STOKER_INVALID_ARGUMENT,
          "Only dynamic dimensions (?) can be chosen. To change the others, export the model again.",
          "the shape %s is given for the input '%s', whose shape is %s",
-         format_sizes(state->arena, hint->max.of, hint->max.rank), hint->name,
+         format_sizes(state->arena, hint->max.extents, hint->max.rank), hint->name,
          format_sizes(state->arena, input->shape, input->rank));
   return input;
 }
@@ -56,7 +56,7 @@ static void note_hint(survey *state, const shape_hint *hint) {
   const stoker_port *input = hinted_input(state, hint);
   for (int axis = 0; axis < input->rank; axis++) {
     if (input->shape[axis] >= 0) continue;
-    const extent given = {hint->min.of[axis], hint->opt.of[axis], hint->max.of[axis], true};
+    const extent given = {hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true};
     extent **known = (extent **)table_at_name(&state->extents, input->dim_names[axis]);
     if (!*known) *known = arena_copy(state->arena, &given, sizeof given);
     if ((*known)->opt != given.opt)
@@ -102,14 +102,14 @@ static pin place_input(const survey *state, const stoker_port *input, sizes *min
   for (int axis = 0; axis < rank; axis++) {
     extent size = {0};
     if (input->rank < 0)
-      size = (extent){hint->min.of[axis], hint->opt.of[axis], hint->max.of[axis], true};
+      size = (extent){hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true};
     else if (input->shape[axis] < 0)
       size = *(extent *)table_get_name(&state->extents, input->dim_names[axis]);
     else
       size.min = size.opt = size.max = fixed[axis] = input->shape[axis];
-    min->of[axis] = size.min;
-    opt->of[axis] = size.opt;
-    max->of[axis] = size.max;
+    min->extents[axis] = size.min;
+    opt->extents[axis] = size.opt;
+    max->extents[axis] = size.max;
     if (input->rank < 0 || input->shape[axis] < 0) fixed[axis] = size.hinted && size.min == size.max ? size.opt : -1;
     narrows |= size.hinted && size.min == size.max;
   }
@@ -121,8 +121,8 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
   bool progress = false;
   for (int i = 0; i < count; i++) {
     if (needed[i] == PIN_VALUE || (needed[i] && opt[i].rank < 0)) return false;
-    if (needed[i] < PIN_SHAPE || pins[i].sizes == opt[i].of) continue;
-    pins[i] = (pin){PIN_SHAPE, opt[i].rank, opt[i].of, NULL};
+    if (needed[i] < PIN_SHAPE || pins[i].sizes == opt[i].extents) continue;
+    pins[i] = (pin){PIN_SHAPE, opt[i].rank, opt[i].extents, NULL};
     progress = true;
   }
   return progress;

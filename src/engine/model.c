@@ -6,7 +6,7 @@
 
 static void take_engine(stoker_model *into, span file, span header) {
   if ((uintptr_t)file.data % SECTION_ALIGNMENT) file = join_spans(into->arena, &file, 1);
-  into->sections = container_read(into->arena, file);
+  into->sections = engine_file_read(into->arena, file);
   into->source = source_from_sections(into->arena, into->sections);
   settings *kept = &into->source.settings;
   if (header.size)

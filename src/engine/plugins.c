@@ -53,8 +53,8 @@ static void add_library(arena *arena, plugin_list *to, const char *path) {
            "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
 
   const char *file_name = path;
-  for (const char *at = path; *at; at++)
-    if (*at == '/' || *at == '\\') file_name = at + 1;
+  for (const char *cursor = path; *cursor; cursor++)
+    if (*cursor == '/' || *cursor == '\\') file_name = cursor + 1;
   for (const stoker_plugin *const *next = list(); next && *next; next++) add_plugin(arena, to, *next, file_name);
 }
 

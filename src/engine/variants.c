@@ -39,18 +39,18 @@ bool choose_fitting_variants(stoker_engine *engine) {
   return newest >= 0;
 }
 
-static resident *load_plan(arena *arena, variant *of, queue *on) {
-  section_contents(of->data);
-  resident *loaded = resident_create(arena, of->plan, on->device);
+static resident *load_plan(arena *arena, variant *variant, queue *on) {
+  section_contents(variant->data);
+  resident *loaded = resident_create(arena, variant->plan, on->device);
   resident_load_plan(loaded, on);
   return loaded;
 }
 
-void make_resident(variant *of, queue *on) {
-  if (of->resident) return;
-  arena *own = arena_create(of->arena);
+void make_resident(variant *variant, queue *on) {
+  if (variant->resident) return;
+  arena *own = arena_create(variant->arena);
   stoker_error *error;
-  CATCH(error, of->resident = load_plan(own, of, on));
+  CATCH(error, variant->resident = load_plan(own, variant, on));
   if (!error) return;
   arena_destroy(own);
   fail_with(error);
@@ -62,7 +62,7 @@ static bool pin_holds(const pin *pinned, int input, const run_inputs *inputs) {
   const sizes *found = &inputs->shapes[input];
   if (pinned->rank != found->rank) return false;
   for (int axis = 0; pinned->level >= PIN_SHAPE && axis < found->rank; axis++)
-    if (pinned->sizes[axis] >= 0 && pinned->sizes[axis] != found->of[axis]) return false;
+    if (pinned->sizes[axis] >= 0 && pinned->sizes[axis] != found->extents[axis]) return false;
   if (pinned->level != PIN_VALUE) return true;
   const span contents = inputs->contents(inputs->user, input);
   return !contents.size || !memcmp(contents.data, pinned->data, contents.size);
@@ -85,7 +85,8 @@ static const char *explain_miss(arena *arena, const stoker_engine *engine, const
       const pin *pinned = &candidate->pins[i];
       if (candidate->fits && pinned->level == PIN_SHAPE && !pin_holds(pinned, i, inputs))
         return format(arena, "the input '%s' has the shape %s, and the engine was built for %s", name,
-                      format_sizes(arena, found->of, found->rank), format_sizes(arena, pinned->sizes, pinned->rank));
+                      format_sizes(arena, found->extents, found->rank),
+                      format_sizes(arena, pinned->sizes, pinned->rank));
     }
     if (engine->signature.needed[i])
       return format(arena, "the model's structure depends on the shape of the input '%s'", name);
@@ -97,7 +98,7 @@ void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *ne
                   pin *pins) {
   for (int i = 0; i < engine->signature.inputs.count; i++) {
     if (needed[i] <= pins[i].level) continue;
-    pins[i] = (pin){needed[i], inputs->shapes[i].rank, inputs->shapes[i].of, NULL};
+    pins[i] = (pin){needed[i], inputs->shapes[i].rank, inputs->shapes[i].extents, NULL};
     if (needed[i] != PIN_VALUE) continue;
     const span contents = inputs->contents(inputs->user, i);
     pins[i].data = arena_copy(arena, contents.data, contents.size);

@@ -11,7 +11,7 @@ void release_variants(void *engine);
 // Marks the variants that suit the device best, and tells whether there are any.
 bool choose_fitting_variants(stoker_engine *engine);
 // `on` has been entered.
-void make_resident(variant *of, queue *on);
+void make_resident(variant *variant, queue *on);
 
 // The inputs of a run, as far as they choose its plan.
 typedef struct run_inputs {

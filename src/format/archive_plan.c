@@ -277,10 +277,10 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
 
 // ---- Stages ----
 
-static void archive_shape(plan_archive *p, shape *of) {
-  FIELD(p, of->rank);
-  archive_require(of->rank <= MAX_RANK);
-  archive_dims(p, of->dims, of->rank);
+static void archive_shape(plan_archive *p, shape *shape) {
+  FIELD(p, shape->rank);
+  archive_require(shape->rank <= MAX_RANK);
+  archive_dims(p, shape->dims, shape->rank);
 }
 
 static void archive_view(plan_archive *p, view *v) {
@@ -340,13 +340,13 @@ static void archive_segment(plan_archive *p, segment *s) {
 }
 
 static void archive_ports(plan_archive *p, port_vec *ports) {
-  ITEMS (p, at, *ports) {
-    archive_buffer(p, &at->buffer);
-    FIELD(p, at->type.kind);
-    FIELD(p, at->type.optional);
-    FIELD(p, at->type.element);
-    archive_shape(p, &at->type.shape);
-    FIELD(p, at->binds);
+  ITEMS (p, position, *ports) {
+    archive_buffer(p, &position->buffer);
+    FIELD(p, position->type.kind);
+    FIELD(p, position->type.optional);
+    FIELD(p, position->type.element);
+    archive_shape(p, &position->type.shape);
+    FIELD(p, position->binds);
   }
 }
 
@@ -441,11 +441,11 @@ static void archive_plan(plan_archive *p, pin *pins) {
 
 static void need(const buffer *used, void *needed) { ((bool *)needed)[used->id] = true; }
 
-static bool *find_needed(arena *arena, const plan *of) {
-  bool *needed = NEW_ARRAY(arena, bool, of->program->buffers.count);
-  block_for_each_read(of->program->main, need, needed);
-  EACH (tuned, of->schedules)
-    for (int i = 0; i < of->program->segments.count; i++)
+static bool *find_needed(arena *arena, const plan *plan) {
+  bool *needed = NEW_ARRAY(arena, bool, plan->program->buffers.count);
+  block_for_each_read(plan->program->main, need, needed);
+  EACH (tuned, plan->schedules)
+    for (int i = 0; i < plan->program->segments.count; i++)
       EACH (chosen, tuned.segments[i])
         EACH (used, chosen->buffers) needed[used->id] = true;
   return needed;

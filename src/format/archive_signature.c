@@ -10,8 +10,8 @@ static const char *next_text(archive *reader) {
   return found;
 }
 
-bool is_from_this_build(arena *scratch, section *of) {
-  archive reader = archive_reader(scratch, section_contents(of));
+bool is_from_this_build(arena *scratch, section *section) {
+  archive reader = archive_reader(scratch, section_contents(section));
   return !strcmp(next_text(&reader), build_id);
 }
 
@@ -48,9 +48,9 @@ static void archive_ports(archive *a, signature *ports) {
   for (int i = 0; i < ports->inputs.count; i++) ARCHIVE(a, ports->needed[i]);
 }
 
-section *archive_signature(arena *arena, const signature *of) {
+section *archive_signature(arena *arena, const signature *ports) {
   archive writer = {.arena = arena};
-  archive_ports(&writer, (signature *)of);
+  archive_ports(&writer, (signature *)ports);
   return section_create(arena, SECTION_SIGNATURE, writer.bytes);
 }
 

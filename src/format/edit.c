@@ -100,8 +100,8 @@ static void edit_input(arena *arena, onnx_graph *graph, const input_edit *edit) 
     fail(STOKER_INVALID_ARGUMENT, "Give the new input a type.", "the model does not say what type '%s' has",
          edit->name);
   if (edit->shape.rank < 0) return;
-  fix_port_sizes(arena, port, edit->shape.rank, edit->shape.of);
-  for (int axis = 0; axis < edit->shape.rank; axis++) port->dims.items[axis].size = edit->shape.of[axis];
+  fix_port_sizes(arena, port, edit->shape.rank, edit->shape.extents);
+  for (int axis = 0; axis < edit->shape.rank; axis++) port->dims.items[axis].size = edit->shape.extents[axis];
 }
 
 void apply_edits(arena *arena, onnx_model *model, const settings *edits) {

@@ -10,7 +10,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "engine files are read in place");
 
 typedef struct file_header {
-  char magic[CONTAINER_MAGIC_SIZE];
+  char magic[ENGINE_MAGIC_SIZE];
   uint32_t format, section_count;
   uint64_t file_size;
   uint64_t checksum;  // of the fields above and the table
@@ -33,20 +33,20 @@ static span chunk_of(span bytes, size_t start) {
 }
 
 typedef struct summing {
-  const section *of;
+  const section *section;
   _Atomic uint64_t sum;
 } summing;
 
 static void add_chunk(void *argument, int index) {
   summing *state = argument;
-  const span part = chunk_of(state->of->bytes, (size_t)index * CHUNK);
+  const span part = chunk_of(state->section->bytes, (size_t)index * CHUNK);
   state->sum += hash_bytes((uint64_t)index, part.data, part.size);
-  if (state->of->kind != SECTION_PLAN_DATA) os_evict(part);  // only a plan's weights are about to be used
+  if (state->section->kind != SECTION_PLAN_DATA) os_evict(part);  // only a plan's weights are about to be used
 }
 
-static uint64_t checksum_of(const section *of) {
-  summing state = {.of = of};
-  const int chunks = (int)ceil_div((int64_t)of->bytes.size, CHUNK);
+static uint64_t checksum_of(const section *section) {
+  summing state = {.section = section};
+  const int chunks = (int)ceil_div((int64_t)section->bytes.size, CHUNK);
   parallel_for(&(parallel_job){.task = add_chunk,
                                .argument = &state,
                                .count = chunks,
@@ -74,17 +74,19 @@ section *section_create(arena *arena, section_kind kind, span bytes) {
   return fresh;
 }
 
-span section_contents(section *of) {
-  if (of->from_file && !of->verified) {
-    if (checksum_of(of) != of->checksum)
+span section_contents(section *section) {
+  if (section->from_file && !section->verified) {
+    if (checksum_of(section) != section->checksum)
       fail(STOKER_INVALID_ENGINE, copy_again, "the engine is damaged: its %s section does not match its checksum",
-           section_name(of->kind));
-    of->verified = true;
+           section_name(section->kind));
+    section->verified = true;
   }
-  return of->bytes;
+  return section->bytes;
 }
 
-uint64_t section_checksum(const section *of) { return of->from_file ? of->checksum : checksum_of(of); }
+uint64_t section_checksum(const section *section) {
+  return section->from_file ? section->checksum : checksum_of(section);
+}
 
 // ---- Reading ----
 
@@ -101,11 +103,11 @@ static file_header read_header(span bytes) {
   const uint64_t table_end = sizeof header + (uint64_t)header.section_count * sizeof(table_row);
   const bool intact =
       table_end <= bytes.size && header_checksum(&header, bytes.data + sizeof header) == header.checksum;
-  if (header.format > CONTAINER_FORMAT)
+  if (header.format > ENGINE_FORMAT)
     fail(STOKER_INVALID_ENGINE, "Upgrade Stoker, or build the engine afresh from its ONNX model with this release.",
          "the engine is in a newer format%s: it says format %" PRIu32 ", and Stoker " STOKER_VERSION
          " reads up to format %d",
-         intact ? "" : ", or its header is damaged", header.format, CONTAINER_FORMAT);
+         intact ? "" : ", or its header is damaged", header.format, ENGINE_FORMAT);
   if (bytes.size < header.file_size && (intact || table_end > bytes.size))
     fail(STOKER_INVALID_ENGINE, copy_again, "the engine is truncated: expected %" PRIu64 " bytes, found %zu",
          header.file_size, bytes.size);
@@ -113,7 +115,7 @@ static file_header read_header(span bytes) {
   return header;
 }
 
-section_list container_read(arena *arena, span bytes) {
+section_list engine_file_read(arena *arena, span bytes) {
   const file_header header = read_header(bytes);
   section_list sections = {0};
   uint64_t end = sizeof header + (uint64_t)header.section_count * sizeof(table_row);
@@ -143,11 +145,11 @@ uint64_t append_aligned(arena *arena, span_list *pieces, uint64_t *size, span by
   return offset;
 }
 
-span_list container_write(arena *arena, section_list sections) {
+span_list engine_file_write(arena *arena, section_list sections) {
   file_header *header = NEW(arena, file_header);
   table_row *table = NEW_ARRAY(arena, table_row, sections.count);
-  memcpy(header->magic, CONTAINER_MAGIC, sizeof header->magic);
-  header->format = CONTAINER_FORMAT;
+  memcpy(header->magic, ENGINE_MAGIC, sizeof header->magic);
+  header->format = ENGINE_FORMAT;
   header->section_count = (uint32_t)sections.count;
 
   span_list pieces = {0};
@@ -173,13 +175,13 @@ static char *copy_out(char *to, span from) {
   return to + from.size;
 }
 
-static span join(arena *arena, const span *pieces, int count, hoard *from) {
+static span join(arena *arena, const span *pieces, int count, weight_heap *from) {
   size_t size = 0;
   for (int i = 0; i < count; i++) size += pieces[i].size;
   char *joined = arena_bytes(arena, size + 1), *next = joined;
   for (int i = 0; i < count; i++) {
     next = copy_out(next, pieces[i]);
-    if (from) hoard_drop(from, pieces[i]);
+    if (from) weight_heap_drop(from, pieces[i]);
   }
   *next = '\0';
   return (span){joined, size};
@@ -187,7 +189,7 @@ static span join(arena *arena, const span *pieces, int count, hoard *from) {
 
 span join_spans(arena *arena, const span *pieces, int count) { return join(arena, pieces, count, NULL); }
 
-span move_spans(arena *arena, span_list pieces, hoard *from) {
-  EACH (piece, pieces) hoard_hold(from, piece);
+span move_spans(arena *arena, span_list pieces, weight_heap *from) {
+  EACH (piece, pieces) weight_heap_hold(from, piece);
   return join(arena, pieces.items, pieces.count, from);
 }

@@ -5,8 +5,8 @@
 
 #include "base/weight_heap.h"
 
-#define CONTAINER_MAGIC "\x89STK\r\n\x1a\n"
-enum { CONTAINER_MAGIC_SIZE = 8, CONTAINER_FORMAT = 1, SECTION_ALIGNMENT = 64 };
+#define ENGINE_MAGIC "\x89STK\r\n\x1a\n"
+enum { ENGINE_MAGIC_SIZE = 8, ENGINE_FORMAT = 1, SECTION_ALIGNMENT = 64 };
 
 typedef enum section_kind {
   SECTION_SETTINGS = 1,
@@ -31,17 +31,17 @@ typedef VEC(span) span_list;
 
 section *section_create(arena *arena, section_kind kind, span bytes);
 // The way to read a section: the first call verifies one that is from a file.
-span section_contents(section *of);
-uint64_t section_checksum(const section *of);
+span section_contents(section *section);
+uint64_t section_checksum(const section *section);
 
 // `bytes` start with the magic, are aligned as sections are, and outlive the result. Only the table is verified.
-section_list container_read(arena *arena, span bytes);
+section_list engine_file_read(arena *arena, span bytes);
 // The pieces of a file, which refer to the sections' bytes.
-span_list container_write(arena *arena, section_list sections);
+span_list engine_file_write(arena *arena, section_list sections);
 
 // One aligned copy of the pieces, followed by a zero.
 span join_spans(arena *arena, const span *pieces, int count);
-// Likewise, but frees the pieces that are the hoard's as it goes.
-span move_spans(arena *arena, span_list pieces, hoard *from);
+// Likewise, but frees the pieces that are the weight heap's as it goes.
+span move_spans(arena *arena, span_list pieces, weight_heap *from);
 // Appends zeros to `pieces`, whose total is `*size`, up to SECTION_ALIGNMENT, and then `bytes`. Returns their offset.
 uint64_t append_aligned(arena *arena, span_list *pieces, uint64_t *size, span bytes);

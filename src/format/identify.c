@@ -71,9 +71,9 @@ static bool mentions(span file, const char *word) {
 }
 
 static char first_visible(span file) {
-  size_t at = has_at(file, 0, (span)BYTES("\xef\xbb\xbf")) ? 3 : 0;
-  while (at < file.size && isspace((unsigned char)file.data[at])) at++;
-  return at < file.size ? file.data[at] : '\0';
+  size_t position = has_at(file, 0, (span)BYTES("\xef\xbb\xbf")) ? 3 : 0;
+  while (position < file.size && isspace((unsigned char)file.data[position])) position++;
+  return position < file.size ? file.data[position] : '\0';
 }
 
 // The length of the JSON object that follows a little-endian count of `width` bytes; 0 if there is none.
@@ -92,7 +92,7 @@ span take_json_header(span *file) {
 }
 
 bool is_engine_file(span file) {
-  return file.size && !memcmp(file.data, CONTAINER_MAGIC, MIN(file.size, (size_t)CONTAINER_MAGIC_SIZE));
+  return file.size && !memcmp(file.data, ENGINE_MAGIC, MIN(file.size, (size_t)ENGINE_MAGIC_SIZE));
 }
 
 // Serialisers write the IR version first.
@@ -122,16 +122,15 @@ void refuse_foreign_file(span file, stoker_code code) {
     fail_as(code, "a UFF model", "Convert the TensorFlow model to ONNX with tf2onnx, and give Stoker that file.");
 
   int matching = 0;
-  for (size_t i = 0; i < MIN(file.size, (size_t)CONTAINER_MAGIC_SIZE); i++)
-    matching += file.data[i] == CONTAINER_MAGIC[i];
-  if (matching >= CONTAINER_MAGIC_SIZE - 2)
+  for (size_t i = 0; i < MIN(file.size, (size_t)ENGINE_MAGIC_SIZE); i++) matching += file.data[i] == ENGINE_MAGIC[i];
+  if (matching >= ENGINE_MAGIC_SIZE - 2)
     fail_as(STOKER_INVALID_ENGINE, "a Stoker engine with a damaged header", "Copy it again, or build it afresh.");
 }
 
-static bool take_varint(span file, size_t *at, uint64_t *value) {
+static bool take_varint(span file, size_t *position, uint64_t *value) {
   *value = 0;
-  for (int shift = 0; shift < 64 && *at < file.size; shift += 7) {
-    const uint8_t byte = (uint8_t)file.data[(*at)++];
+  for (int shift = 0; shift < 64 && *position < file.size; shift += 7) {
+    const uint8_t byte = (uint8_t)file.data[(*position)++];
     *value |= (uint64_t)(byte & 0x7F) << shift;
     if (byte < 0x80) return true;
   }
@@ -141,21 +140,22 @@ static bool take_varint(span file, size_t *at, uint64_t *value) {
 // How far the model's top-level fields reach, by their own account; 0 if they are not a model's.
 static uint64_t declared_size(span file) {
   enum { VARINT = 0, LENGTH = 2, LAST_FIELD = 31 };
-  size_t at = 0;
-  for (uint64_t tag, value; at < file.size;) {
-    if (!take_varint(file, &at, &tag) || !take_varint(file, &at, &value)) return at == file.size ? at + 1 : 0;
+  size_t position = 0;
+  for (uint64_t tag, value; position < file.size;) {
+    if (!take_varint(file, &position, &tag) || !take_varint(file, &position, &value))
+      return position == file.size ? position + 1 : 0;
     if (tag >> 3 > LAST_FIELD || ((tag & 7) != VARINT && (tag & 7) != LENGTH) || value > INT32_MAX) return 0;
-    if ((tag & 7) == LENGTH) at += value;
+    if ((tag & 7) == LENGTH) position += value;
   }
-  return at;
+  return position;
 }
 
 // Binary data holds many line feeds. If each follows a carriage return, something put those there.
 static bool has_translated_newlines(span file) {
   size_t count = 0;
-  for (size_t at = 1; at < file.size; at++) {
-    if (file.data[at] != '\n') continue;
-    if (file.data[at - 1] != '\r') return false;
+  for (size_t position = 1; position < file.size; position++) {
+    if (file.data[position] != '\n') continue;
+    if (file.data[position - 1] != '\r') return false;
     count++;
   }
   return count >= 3;

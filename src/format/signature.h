@@ -10,10 +10,10 @@ typedef struct signature {
 
 static inline bool is_plain_tensor(const stoker_port *port) { return port->kind == STOKER_TENSOR && !port->optional; }
 
-section *archive_signature(arena *arena, const signature *of);
+section *archive_signature(arena *arena, const signature *signature);
 signature restore_signature(arena *arena, section *from);
 
 // Stands for this build of Stoker: see build_id.cmake.
 extern const char build_id[];
 // The sections of a signature and of a plan start with the id of the build that wrote them.
-bool is_from_this_build(arena *scratch, section *of);
+bool is_from_this_build(arena *scratch, section *section);

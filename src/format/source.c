@@ -72,11 +72,12 @@ source source_from_onnx(arena *owner, span bytes, const char *path) {
   return fresh;
 }
 
-onnx_model *source_parse(arena *arena, const source *of) {
-  onnx_model *model = onnx_parse(arena, section_contents(of->onnx));
-  for (int i = 0; i < of->external_data.count; i++)
-    onnx_attach_external(model, of->settings.external_locations.items[i], section_contents(of->external_data.items[i]));
-  apply_edits(arena, model, &of->settings);
+onnx_model *source_parse(arena *arena, const source *source) {
+  onnx_model *model = onnx_parse(arena, section_contents(source->onnx));
+  for (int i = 0; i < source->external_data.count; i++)
+    onnx_attach_external(model, source->settings.external_locations.items[i],
+                         section_contents(source->external_data.items[i]));
+  apply_edits(arena, model, &source->settings);
   return model;
 }
 
@@ -90,7 +91,7 @@ static void archive_name(archive *a, const char **name) {
 static void archive_sizes(archive *a, sizes *shape) {
   ARCHIVE(a, shape->rank);
   archive_require(shape->rank >= -1 && shape->rank <= MAX_RANK);
-  for (int axis = 0; axis < shape->rank; axis++) ARCHIVE(a, shape->of[axis]);
+  for (int axis = 0; axis < shape->rank; axis++) ARCHIVE(a, shape->extents[axis]);
 }
 
 static void archive_hint(archive *a, shape_hint *hint) {
@@ -100,7 +101,7 @@ static void archive_hint(archive *a, shape_hint *hint) {
   archive_sizes(a, &hint->max);
   archive_require(hint->opt.rank >= 0 && hint->min.rank == hint->opt.rank && hint->max.rank == hint->opt.rank);
   for (int axis = 0; axis < hint->opt.rank; axis++)
-    archive_require(is_valid_extent(hint->min.of[axis], hint->opt.of[axis], hint->max.of[axis]));
+    archive_require(is_valid_extent(hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis]));
 }
 
 static void archive_precision(archive *a, stoker_precision *precision) {
@@ -186,12 +187,12 @@ source source_from_sections(arena *arena, section_list sections) {
   return found;
 }
 
-section_list source_sections(arena *arena, const source *of) {
+section_list source_sections(arena *arena, const source *source) {
   archive writer = {.arena = arena};
-  archive_settings(&writer, (settings *)&of->settings);
+  archive_settings(&writer, (settings *)&source->settings);
   section_list sections = {0};
   PUSH(arena, sections, section_create(arena, SECTION_SETTINGS, writer.bytes));
-  PUSH(arena, sections, of->onnx);
-  EACH (part, of->external_data) PUSH(arena, sections, part);
+  PUSH(arena, sections, source->onnx);
+  EACH (part, source->external_data) PUSH(arena, sections, part);
   return sections;
 }

@@ -8,7 +8,7 @@
 // A concrete shape. Where it is declared rather than found, -1 stands for a dynamic dimension or an unknown rank.
 typedef struct sizes {
   int rank;
-  int64_t of[MAX_RANK];
+  int64_t extents[MAX_RANK];
 } sizes;
 
 typedef struct shape_hint {
@@ -64,10 +64,10 @@ typedef struct source {
 // Takes in the external data that the model names. `path` is the model's, or NULL if it came from memory.
 source source_from_onnx(arena *arena, span bytes, const char *path);
 source source_from_sections(arena *arena, section_list sections);
-section_list source_sections(arena *arena, const source *of);
+section_list source_sections(arena *arena, const source *source);
 
 // The model with its edits, in structs that the caller may change.
-onnx_model *source_parse(arena *arena, const source *of);
+onnx_model *source_parse(arena *arena, const source *source);
 
 // A copy of the file, or a mapping if it is large.
 span read_file(arena *arena, const char *path);

@@ -44,10 +44,12 @@ static bool known_at(value *sequence, dim position, int extra, value_list *eleme
   const node *maker = made_with(sequence, SEQUENCE_MAKE);
   if (!maker || (position && !dim_is_constant(position))) return false;
   const int count = maker->inputs.count;
-  const int64_t at = !position ? count - 1 + extra : position->value < 0 ? position->value + count : position->value;
+  const int64_t offset = !position             ? count - 1 + extra
+                         : position->value < 0 ? position->value + count
+                                               : position->value;
   *elements = maker->inputs;
-  *index = (int)at;
-  return at >= 0 && at < count + extra;
+  *index = (int)offset;
+  return offset >= 0 && offset < count + extra;
 }
 
 // `elements` with `removed` of them at `index` giving way to `added`, which may be NULL.
@@ -67,20 +69,23 @@ value *ir_sequence(graph *g, stoker_type element, value *const *tensors, int cou
 
 value *ir_sequence_insert(graph *g, value *sequence, value *tensor, value *position) {
   sequence = require_sequence(g, sequence);
-  const dim at = read_position(g, position);
+  const dim offset = read_position(g, position);
   value_list elements;
   int index;
-  if (known_at(sequence, at, 1, &elements, &index)) return splice(g, element_of(sequence), elements, index, 0, tensor);
-  return at_position(g, SEQUENCE_INSERT, at, (value *[]){sequence, tensor}, 2, with_element(sequence->type, tensor));
+  if (known_at(sequence, offset, 1, &elements, &index))
+    return splice(g, element_of(sequence), elements, index, 0, tensor);
+  return at_position(g, SEQUENCE_INSERT, offset, (value *[]){sequence, tensor}, 2,
+                     with_element(sequence->type, tensor));
 }
 
 value *ir_sequence_erase(graph *g, value *sequence, value *position) {
   sequence = require_sequence(g, sequence);
-  const dim at = read_position(g, position);
+  const dim offset = read_position(g, position);
   value_list elements;
   int index;
-  if (known_at(sequence, at, 0, &elements, &index)) return splice(g, element_of(sequence), elements, index, 1, NULL);
-  return at_position(g, SEQUENCE_ERASE, at, &sequence, 1, sequence->type);
+  if (known_at(sequence, offset, 0, &elements, &index))
+    return splice(g, element_of(sequence), elements, index, 1, NULL);
+  return at_position(g, SEQUENCE_ERASE, offset, &sequence, 1, sequence->type);
 }
 
 // What is taken from a container that is always empty never exists, so any rank will do.
@@ -93,18 +98,18 @@ static value_type content_type(value_type type, stoker_kind kind) {
 
 value *ir_sequence_at(graph *g, value *sequence, value *position) {
   sequence = require_sequence(g, sequence);
-  const dim at = read_position(g, position);
+  const dim offset = read_position(g, position);
   value_list elements;
   int index;
-  if (known_at(sequence, at, 0, &elements, &index)) return elements.items[index];
-  return at_position(g, SEQUENCE_AT, at, &sequence, 1, content_type(sequence->type, STOKER_TENSOR));
+  if (known_at(sequence, offset, 0, &elements, &index)) return elements.items[index];
+  return at_position(g, SEQUENCE_AT, offset, &sequence, 1, content_type(sequence->type, STOKER_TENSOR));
 }
 
 // A question about a container, whose answer is bound to a symbol.
-static dim ask(graph *g, container_verb verb, value *of, const char *name, int64_t most) {
+static dim ask(graph *g, container_verb verb, value *value, const char *name, int64_t most) {
   const dim answer =
-      dim_symbol(g->module->dims, format(g->module->arena, "%s(%s)", name, of->name ? of->name : ""), 0, most);
-  node *question = graph_add_node(g, OP_CONTAINER, &(attributes){.container = {verb, 0, answer}}, &of, 1);
+      dim_symbol(g->module->dims, format(g->module->arena, "%s(%s)", name, value->name ? value->name : ""), 0, most);
+  node *question = graph_add_node(g, OP_CONTAINER, &(attributes){.container = {verb, 0, answer}}, &value, 1);
   PUSH(g->module->arena, question->fresh_symbols, answer);
   return answer;
 }

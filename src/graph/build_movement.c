@@ -57,7 +57,8 @@ value *ir_move_axis(graph *g, value *x, int from, int to) {
 
 shape ir_broadcast_shapes(shape a, shape b) {
   if (a.rank < b.rank) return ir_broadcast_shapes(b, a);
-  for (int i = 0, at = a.rank - b.rank; i < b.rank; i++, at++) a.dims[at] = dim_broadcast(a.dims[at], b.dims[i]);
+  for (int i = 0, position = a.rank - b.rank; i < b.rank; i++, position++)
+    a.dims[position] = dim_broadcast(a.dims[position], b.dims[i]);
   return a;
 }
 

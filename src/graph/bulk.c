@@ -71,9 +71,9 @@ typedef struct row {
   int64_t stride;
 } row;
 
-static inline float load(row of, int64_t i) {
+static inline float load(row row, int64_t i) {
   float element;
-  memcpy(&element, of.data + i * of.stride, sizeof element);
+  memcpy(&element, row.data + i * row.stride, sizeof element);
   return element;
 }
 

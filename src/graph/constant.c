@@ -41,7 +41,7 @@ static const void *compute(module *module, value *x) {
   const node *producer = x->producer;
   if (producer->op == OP_RESHAPE) return input_of(producer, 0)->data;
   tensor result = static_tensor(x, element_of(x), NULL);
-  result.data = hoard_allocate(module->weights, tensor_bytes(&result));
+  result.data = weight_heap_allocate(module->weights, tensor_bytes(&result));
   if (bulk_applies(x)) {
     bulk_compute(x, &result);
     EACH (input, producer->inputs) os_evict(value_bytes(bulk_source(input)));
@@ -223,12 +223,12 @@ static const dim *propagate_dims(module *module, const node *node) {
     reference_apply(node->op, &node->as, inputs, node->inputs.count, &output, NULL);
     return elements;
   }
-  for (int64_t at = 0; at < tensor_count(&output); at++) {
+  for (int64_t position = 0; position < tensor_count(&output); position++) {
     dim operands[3] = {0};
-    for (int i = 0; i < node->inputs.count; i++) operands[i] = ((const dim *)inputs[i].data)[at];
+    for (int i = 0; i < node->inputs.count; i++) operands[i] = ((const dim *)inputs[i].data)[position];
     const dim found = map_dims(node->as.map, element_of(result), operands);
     if (!found) return NULL;
-    elements[at] = wrapped_to(element_of(result), found);
+    elements[position] = wrapped_to(element_of(result), found);
   }
   return elements;
 }

@@ -2,12 +2,12 @@
 
 #include "dim/shape.h"
 
-stoker_plugin_call plugin_call(const custom_call *of, const stoker_tensor *inputs, int output_count) {
-  return (stoker_plugin_call){.user = of->plugin->is.user,
-                              .attributes = of->attributes.items,
-                              .attribute_count = (size_t)of->attributes.count,
+stoker_plugin_call plugin_call(const custom_call *call, const stoker_tensor *inputs, int output_count) {
+  return (stoker_plugin_call){.user = call->plugin->is.user,
+                              .attributes = call->attributes.items,
+                              .attribute_count = (size_t)call->attributes.count,
                               .inputs = inputs,
-                              .input_count = (size_t)of->omitted.count,
+                              .input_count = (size_t)call->omitted.count,
                               .output_count = (size_t)output_count};
 }
 

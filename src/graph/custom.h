@@ -21,7 +21,7 @@ typedef struct custom_call {
 } custom_call;
 
 // What the plugin is shown of a node, as yet without outputs.
-stoker_plugin_call plugin_call(const custom_call *of, const stoker_tensor *inputs, int output_count);
+stoker_plugin_call plugin_call(const custom_call *call, const stoker_tensor *inputs, int output_count);
 // Asks for an output's type and shape, and returns its rank. `sizes` has room for MAX_RANK.
 int plugin_infer(const plugin *asked, const stoker_plugin_call *call, int output, stoker_type *type, int64_t *sizes);
 // Fails if `complaint`, which a plugin's function returned, is not NULL.

@@ -40,7 +40,7 @@ static void arrive(evaluator *e, const value *x, datum found, const dim *fresh, 
       if (fresh[i] == dim_of(x, axis)) e->symbols[fresh[i]->value] = found.tensor.sizes[axis];
 }
 
-static tensor compute(evaluator *e, const node *of, const datum *inputs);
+static tensor compute(evaluator *e, const node *node, const datum *inputs);
 
 // A broadcast is written out only once it is read, since a gather's table, which is repeated for every index, never is.
 static datum fetch(evaluator *e, const value *x) {
@@ -95,35 +95,35 @@ static tensor join(evaluator *e, const datum *sequence, int axis, bool new_axis)
   return whole;
 }
 
-static int find_position(const evaluator *e, const node *of, int length, int places) {
-  if (!of->as.container.position && places) return places - 1;
-  const int64_t position = places ? size_of(e, of->as.container.position) : 0;
+static int find_position(const evaluator *e, const node *node, int length, int places) {
+  if (!node->as.container.position && places) return places - 1;
+  const int64_t position = places ? size_of(e, node->as.container.position) : 0;
   if (position < -length || position >= places) fail_run("a position in a sequence is out of range");
   return (int)(position < 0 ? position + length : position);
 }
 
-static datum evaluate_container(evaluator *e, const node *of, const datum *inputs) {
-  const container_verb verb = of->as.container.verb;
-  const datum source = of->inputs.count ? inputs[0] : (datum){0};
+static datum evaluate_container(evaluator *e, const node *node, const datum *inputs) {
+  const container_verb verb = node->as.container.verb;
+  const datum source = node->inputs.count ? inputs[0] : (datum){0};
   const int length = source.elements.count;
   datum result = {.kind = DATUM_SEQUENCE};
   switch (verb) {
     case SEQUENCE_MAKE:
-      for (int i = 0; i < of->inputs.count; i++) PUSH(e->arena, result.elements, inputs[i].tensor);
+      for (int i = 0; i < node->inputs.count; i++) PUSH(e->arena, result.elements, inputs[i].tensor);
       return result;
     case SEQUENCE_INSERT:
-      for (int i = 0, at = find_position(e, of, length, length + 1); i <= length; i++)
-        PUSH(e->arena, result.elements, i == at ? inputs[1].tensor : source.elements.items[i - (i > at)]);
+      for (int i = 0, position = find_position(e, node, length, length + 1); i <= length; i++)
+        PUSH(e->arena, result.elements, i == position ? inputs[1].tensor : source.elements.items[i - (i > position)]);
       return result;
     case SEQUENCE_ERASE:
-      for (int i = 0, at = find_position(e, of, length, length); i < length; i++)
-        if (i != at) PUSH(e->arena, result.elements, source.elements.items[i]);
+      for (int i = 0, position = find_position(e, node, length, length); i < length; i++)
+        if (i != position) PUSH(e->arena, result.elements, source.elements.items[i]);
       return result;
-    case SEQUENCE_AT: return of_tensor(source.elements.items[find_position(e, of, length, length)]);
+    case SEQUENCE_AT: return of_tensor(source.elements.items[find_position(e, node, length, length)]);
     case SEQUENCE_JOIN:
-    case SEQUENCE_STACK: return of_tensor(join(e, &source, of->as.container.axis, verb == SEQUENCE_STACK));
-    case SEQUENCE_LENGTH: e->symbols[of->as.container.position->value] = length; return source;
-    case OPTIONAL_HAS: e->symbols[of->as.container.position->value] = source.kind != DATUM_NOTHING; return source;
+    case SEQUENCE_STACK: return of_tensor(join(e, &source, node->as.container.axis, verb == SEQUENCE_STACK));
+    case SEQUENCE_LENGTH: e->symbols[node->as.container.position->value] = length; return source;
+    case OPTIONAL_HAS: e->symbols[node->as.container.position->value] = source.kind != DATUM_NOTHING; return source;
     case OPTIONAL_GET:
       if (source.kind == DATUM_NOTHING) fail_run("the optional is empty");
       return source;
@@ -157,52 +157,52 @@ static datum *evaluate_loop(evaluator *e, const node *loop, const datum *initial
 
 // ---- Nodes ----
 
-static void bind(evaluator *e, const node *of, const tensor *source) {
-  for (int i = 0; i < of->as.dims.count; i++) {
-    const dim symbol = of->as.dims.items[i];
+static void bind(evaluator *e, const node *node, const tensor *source) {
+  for (int i = 0; i < node->as.dims.count; i++) {
+    const dim symbol = node->as.dims.items[i];
     const int64_t found = e->symbols[symbol->value] = tensor_get(source, i).i;
     if (found < symbol->low || found > symbol->high) fail_run(format(e->arena, "%s is out of range", symbol->name));
   }
 }
 
-static void check(evaluator *e, const node *of) {
-  const int64_t found = size_of(e, of->as.check.found), expected = size_of(e, of->as.check.expected);
+static void check(evaluator *e, const node *node) {
+  const int64_t found = size_of(e, node->as.check.found), expected = size_of(e, node->as.check.expected);
   if (found != expected)
-    fail_run(format(e->arena, "%s is %" PRId64 ", but must be %" PRId64, of->as.check.subject, found, expected));
+    fail_run(format(e->arena, "%s is %" PRId64 ", but must be %" PRId64, node->as.check.subject, found, expected));
 }
 
-static tensor compute(evaluator *e, const node *of, const datum *inputs) {
-  tensor result = shaped_like(e, result_of(of)), *operands = NEW_ARRAY(e->arena, tensor, of->inputs.count);
-  result.data = (void *)result_of(of)->data;
+static tensor compute(evaluator *e, const node *node, const datum *inputs) {
+  tensor result = shaped_like(e, result_of(node)), *operands = NEW_ARRAY(e->arena, tensor, node->inputs.count);
+  result.data = (void *)result_of(node)->data;
   if (result.data) return result;
   result = allocated(e, result);
-  for (int i = 0; i < of->inputs.count; i++) operands[i] = inputs[i].tensor;
-  if (of->op == OP_ENTROPY)
+  for (int i = 0; i < node->inputs.count; i++) operands[i] = inputs[i].tensor;
+  if (node->op == OP_ENTROPY)
     scalar_store(result.type, result.data, 0, (scalar){.u = ++e->draws});
   else
-    reference_apply(of->op, &of->as, operands, of->inputs.count, &result, e->symbols);
+    reference_apply(node->op, &node->as, operands, node->inputs.count, &result, e->symbols);
   return result;
 }
 
-static void evaluate_node(evaluator *e, const node *of) {
-  if (of->op == OP_BROADCAST) {
-    e->values[result_of(of)->id] = (datum){0};
+static void evaluate_node(evaluator *e, const node *node) {
+  if (node->op == OP_BROADCAST) {
+    e->values[result_of(node)->id] = (datum){0};
     return;
   }
-  const datum *inputs = gather_values(e, of->inputs, of);
+  const datum *inputs = gather_values(e, node->inputs, node);
   datum single = {0};
   const datum *results = &single;
-  switch (of->op) {
-    case OP_BIND: bind(e, of, &inputs->tensor); break;
-    case OP_CHECK: check(e, of); break;
-    case OP_IF: results = evaluate_graph(e, of->bodies[!size_of(e, of->as.branch.condition)], inputs); break;
-    case OP_LOOP: results = evaluate_loop(e, of, inputs); break;
-    case OP_CONTAINER: single = evaluate_container(e, of, inputs); break;
+  switch (node->op) {
+    case OP_BIND: bind(e, node, &inputs->tensor); break;
+    case OP_CHECK: check(e, node); break;
+    case OP_IF: results = evaluate_graph(e, node->bodies[!size_of(e, node->as.branch.condition)], inputs); break;
+    case OP_LOOP: results = evaluate_loop(e, node, inputs); break;
+    case OP_CONTAINER: single = evaluate_container(e, node, inputs); break;
     case OP_CUSTOM: fail(STOKER_UNSUPPORTED, "Compare with saved outputs instead.", "a plugin has no reference");
-    default: single = of_tensor(compute(e, of, inputs));
+    default: single = of_tensor(compute(e, node, inputs));
   }
-  for (int i = 0; i < of->outputs.count; i++)
-    arrive(e, of->outputs.items[i], results[i], of->fresh_symbols.items, of->fresh_symbols.count);
+  for (int i = 0; i < node->outputs.count; i++)
+    arrive(e, node->outputs.items[i], results[i], node->fresh_symbols.items, node->fresh_symbols.count);
 }
 
 static datum *evaluate_graph(evaluator *e, const graph *g, const datum *arguments) {

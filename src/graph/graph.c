@@ -15,7 +15,7 @@ module *module_create(arena *arena) {
   *module =
       (struct module){.arena = arena, .dims = dim_table_create(arena), .main = NEW(arena, graph), .origin = &nowhere};
   module->main->module = module;
-  module->weights = hoard_create(arena);
+  module->weights = weight_heap_create(arena);
   return module;
 }
 
@@ -57,15 +57,15 @@ value *node_add_output(graph *graph, node *node, value_type type) {
   return output;
 }
 
-void node_for_each_dim(const node *of, void (*visit)(dim, void *), void *context) {
-  const attributes *as = &of->as;
-  const int rank = of->outputs.count ? rank_of(result_of(of)) : 0;
+void node_for_each_dim(const node *node, void (*visit)(dim, void *), void *context) {
+  const attributes *as = &node->as;
+  const int rank = node->outputs.count ? rank_of(result_of(node)) : 0;
   struct {
     const dim *items;
     int count;
   } runs[3] = {0};
 #define RUN(index, first, length) (runs[index].items = (first), runs[index].count = (length))
-  switch (of->op) {
+  switch (node->op) {
     case OP_DIMS:
     case OP_BIND: RUN(0, as->dims.items, as->dims.count); break;
     case OP_SLICE: RUN(0, as->slice.start, rank), RUN(1, as->slice.step, rank); break;

@@ -68,7 +68,7 @@ struct graph {
 
 struct module {
   arena *arena;
-  hoard *weights;  // the elements of computed constants
+  weight_heap *weights;  // the elements of computed constants
   dim_table *dims;
   graph *main;
   int value_count;
@@ -87,7 +87,7 @@ node *graph_add_node(graph *graph, op op, const attributes *as, value *const *in
 value *node_add_output(graph *graph, node *node, value_type type);
 
 // Visits the dimensions in a node's attributes.
-void node_for_each_dim(const node *of, void (*visit)(dim, void *), void *context);
+void node_for_each_dim(const node *node, void (*visit)(dim, void *), void *context);
 
 static inline value_type tensor_type(stoker_type element, shape shape) {
   return (value_type){.element = element, .shape = shape};
@@ -107,8 +107,10 @@ static inline value *result_of(const node *node) { return node->outputs.items[0]
 // The node that makes `x`, if it is an `op`.
 static inline node *made_by(const value *x, op op) { return x->producer && x->producer->op == op ? x->producer : NULL; }
 
-// Whether `of` only gives its input's elements another shape or order, so that it can be undone.
-static inline bool is_rearrangement(const node *of) { return of && (of->op == OP_RESHAPE || of->op == OP_TRANSPOSE); }
-// Whether `of` is a movement that strides can usually express.
-static inline bool is_restriding(const node *of) { return of && of->op >= OP_RESHAPE && of->op <= OP_SLICE; }
+// Whether `node` only gives its input's elements another shape or order, so that it can be undone.
+static inline bool is_rearrangement(const node *node) {
+  return node && (node->op == OP_RESHAPE || node->op == OP_TRANSPOSE);
+}
+// Whether `node` is a movement that strides can usually express.
+static inline bool is_restriding(const node *node) { return node && node->op >= OP_RESHAPE && node->op <= OP_SLICE; }
 void invert_permutation(const int *permutation, int rank, int *inverse);

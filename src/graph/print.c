@@ -42,23 +42,24 @@ static void print_axes(text *out, axis_set axes) {
     if (HAS_AXIS(axes, axis)) text_add(out, "%s%d", axes & (AXIS(axis) - 1) ? "," : "", axis);
 }
 
-static void print_window(text *out, const window *of) {
-  text_add(out, " size=%s stride=%s dilation=%s", format_sizes(out->arena, of->size, of->rank),
-           format_sizes(out->arena, of->stride, of->rank), format_sizes(out->arena, of->dilation, of->rank));
+static void print_window(text *out, const window *window) {
+  text_add(out, " size=%s stride=%s dilation=%s", format_sizes(out->arena, window->size, window->rank),
+           format_sizes(out->arena, window->stride, window->rank),
+           format_sizes(out->arena, window->dilation, window->rank));
 }
 
 // All but the dimensions.
-static void print_attributes(text *out, const node *of) {
+static void print_attributes(text *out, const node *node) {
   static const char *const combiners[] = {"sum", "product", "min", "max", "argmin", "argmax", "mean", "replace"};
   static const char *const verbs[] = {"sequence", "insert", "erase",    "at",  "length",
                                       "join",     "stack",  "optional", "has", "get"};
-  const attributes *as = &of->as;
-  switch (of->op) {
-    case OP_CONSTANT: print_elements(out, result_of(of)); break;
+  const attributes *as = &node->as;
+  switch (node->op) {
+    case OP_CONSTANT: print_elements(out, result_of(node)); break;
     case OP_MAP: text_add(out, ".%s", function_name(as->map)); break;
     case OP_GATHER: print_axes(out, as->gather.axes); break;
     case OP_TRANSPOSE:
-      for (int i = 0; i < rank_of(result_of(of)); i++)
+      for (int i = 0; i < rank_of(result_of(node)); i++)
         text_add(out, "%s%d", i ? "," : " ", as->transpose.permutation[i]);
       break;
     case OP_CONCAT: text_add(out, " axis=%d", as->concat.axis); break;

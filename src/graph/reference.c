@@ -19,14 +19,17 @@ static void copy_element(const tensor *to, int64_t to_offset, const tensor *from
 
 static void map(function fn, const tensor *inputs, const tensor *result) {
   const int arity = function_arity(fn);
-  for (int64_t at = tensor_count(result) - 1; at >= 0; at--) {
+  for (int64_t position = tensor_count(result) - 1; position >= 0; position--) {
     scalar operands[3] = {0};
-    for (int i = 0; i < arity; i++) operands[i] = tensor_get(&inputs[i], at);
-    scalar_store(result->type, result->data, at, function_apply(fn, inputs[arity - 1].type, result->type, operands));
+    for (int i = 0; i < arity; i++) operands[i] = tensor_get(&inputs[i], position);
+    scalar_store(result->type, result->data, position,
+                 function_apply(fn, inputs[arity - 1].type, result->type, operands));
   }
 }
 
-static double real_at(const tensor *x, int64_t at) { return scalar_cast(x->type, STOKER_FLOAT64, tensor_get(x, at)).f; }
+static double real_at(const tensor *x, int64_t position) {
+  return scalar_cast(x->type, STOKER_FLOAT64, tensor_get(x, position)).f;
+}
 
 static double saturate(double x, stoker_type type) {
   const bool real = type_is_float(type);
@@ -37,22 +40,23 @@ static double saturate(double x, stoker_type type) {
   return x < low ? low : x > high ? high : x;
 }
 
-static scalar quantize(const tensor *inputs, int64_t at, stoker_type to) {
+static scalar quantize(const tensor *inputs, int64_t position, stoker_type to) {
   const stoker_type from = inputs[0].type;
   const double steps =
-      function_apply(FN_DIV, from, from, (scalar[]){tensor_get(&inputs[0], at), tensor_get(&inputs[1], at)}).f;
-  const double zero = real_at(&inputs[2], at), rounded = type_is_float(to) ? steps : nearbyint(steps);
+      function_apply(FN_DIV, from, from, (scalar[]){tensor_get(&inputs[0], position), tensor_get(&inputs[1], position)})
+          .f;
+  const double zero = real_at(&inputs[2], position), rounded = type_is_float(to) ? steps : nearbyint(steps);
   // Adding a zero would lose the sign of -0.
   return scalar_cast(STOKER_FLOAT64, to, (scalar){.f = saturate(zero != 0 ? rounded + zero : rounded, to)});
 }
 
-static scalar dequantize(const tensor *inputs, int64_t at) {
-  return (scalar){.f = (real_at(&inputs[0], at) - real_at(&inputs[2], at)) * real_at(&inputs[1], at)};
+static scalar dequantize(const tensor *inputs, int64_t position) {
+  return (scalar){.f = (real_at(&inputs[0], position) - real_at(&inputs[2], position)) * real_at(&inputs[1], position)};
 }
 
 // Turns a position in the result into the input that supplies it and the position there.
-static const tensor *find_source(op op, const attributes *as, const tensor *inputs, const int64_t *position, int64_t at,
-                                 int64_t *from, const int64_t *symbols) {
+static const tensor *find_source(op op, const attributes *as, const tensor *inputs, const int64_t *position,
+                                 int64_t offset, int64_t *from, const int64_t *symbols) {
   const tensor *x = inputs, *index = inputs + 1;
   for (int axis = 0; axis < x->rank; axis++) {
     const int64_t here = position[axis];
@@ -63,7 +67,7 @@ static const tensor *find_source(op op, const attributes *as, const tensor *inpu
         from[axis] = dim_evaluate(as->slice.start[axis], symbols) + here * dim_evaluate(as->slice.step[axis], symbols);
         break;
       case OP_GATHER:
-        from[axis] = HAS_AXIS(as->gather.axes, axis) ? reference_index(tensor_get(index++, at).i, x->sizes[axis])
+        from[axis] = HAS_AXIS(as->gather.axes, axis) ? reference_index(tensor_get(index++, offset).i, x->sizes[axis])
                      : x->sizes[axis] == 1           ? 0
                                                      : here;
         break;
@@ -80,10 +84,10 @@ static const tensor *find_source(op op, const attributes *as, const tensor *inpu
 }
 
 static void move(op op, const attributes *as, const tensor *inputs, const tensor *result, const int64_t *symbols) {
-  int64_t position[MAX_RANK] = {0}, from[MAX_RANK] = {0}, at = 0;
+  int64_t position[MAX_RANK] = {0}, from[MAX_RANK] = {0}, offset = 0;
   do {
-    copy_element(result, at, find_source(op, as, inputs, position, at, from, symbols), from);
-    at++;
+    copy_element(result, offset, find_source(op, as, inputs, position, offset, from, symbols), from);
+    offset++;
   } while (next_position(position, result->sizes, result->rank));
 }
 
@@ -94,15 +98,15 @@ void reference_apply(op op, const attributes *as, const tensor *inputs, int inpu
   if (op_is_skeleton(op)) {
     reference_skeleton(op, as, inputs, input_count, result, symbols);
   } else if (op == OP_DIMS || op == OP_IOTA) {
-    for (int64_t at = 0; at < count; at++)
-      scalar_store(result->type, result->data, at,
-                   (scalar){.i = op == OP_IOTA ? at : dim_evaluate(as->dims.items[at], symbols)});
+    for (int64_t position = 0; position < count; position++)
+      scalar_store(result->type, result->data, position,
+                   (scalar){.i = op == OP_IOTA ? position : dim_evaluate(as->dims.items[position], symbols)});
   } else if (op == OP_MAP) {
     map(as->map, inputs, result);
   } else if (op == OP_QUANTIZE || op == OP_DEQUANTIZE) {
-    for (int64_t at = 0; at < count; at++)
-      scalar_store(result->type, result->data, at,
-                   op == OP_QUANTIZE ? quantize(inputs, at, result->type) : dequantize(inputs, at));
+    for (int64_t position = 0; position < count; position++)
+      scalar_store(result->type, result->data, position,
+                   op == OP_QUANTIZE ? quantize(inputs, position, result->type) : dequantize(inputs, position));
   } else if (op == OP_RESHAPE) {
     memcpy(result->data, inputs->data, tensor_bytes(result));
   } else {

@@ -14,7 +14,7 @@ typedef struct tensor {
 
 static inline int64_t tensor_count(const tensor *x) { return size_product(x->sizes, x->rank); }
 static inline size_t tensor_bytes(const tensor *x) { return (size_t)size_mul(tensor_count(x), type_size(x->type)); }
-static inline scalar tensor_get(const tensor *x, int64_t at) { return scalar_load(x->type, x->data, at); }
+static inline scalar tensor_get(const tensor *x, int64_t position) { return scalar_load(x->type, x->data, position); }
 
 static inline int64_t tensor_offset(const tensor *x, const int64_t *position) {
   int64_t offset = 0;

@@ -12,44 +12,45 @@ typedef struct product {
   bool floats;
 } product;
 
-static scalar *new_scalars(const product *of, int64_t count) { return NEW_ARRAY(of->arena, scalar, count); }
+static scalar *new_scalars(const product *product, int64_t count) { return NEW_ARRAY(product->arena, scalar, count); }
 
 // Takes x as `blocks` matrices of `rows` rows, and transposes each. With one row, the order stays as it is.
-static const scalar *widen(const product *of, const tensor *x, int64_t blocks, int64_t rows) {
+static const scalar *widen(const product *product, const tensor *x, int64_t blocks, int64_t rows) {
   const int64_t count = tensor_count(x), columns = count ? count / blocks / rows : 0;
-  scalar *wide = new_scalars(of, count);
-  for (int64_t at = 0, block = 0; at < count; block++)
+  scalar *wide = new_scalars(product, count);
+  for (int64_t position = 0, block = 0; position < count; block++)
     for (int64_t row = 0; row < rows; row++)
       for (int64_t column = 0; column < columns; column++)
-        wide[(block * columns + column) * rows + row] = tensor_get(x, at++);
+        wide[(block * columns + column) * rows + row] = tensor_get(x, position++);
   return wide;
 }
 
-static void add_scaled(const product *of, scalar *sums, scalar factor, const scalar *row, int64_t length) {
-  if (of->floats)
+static void add_scaled(const product *product, scalar *sums, scalar factor, const scalar *row, int64_t length) {
+  if (product->floats)
     for (int64_t i = 0; i < length; i++) sums[i].f += factor.f * row[i].f;
   else
     for (int64_t i = 0; i < length; i++) sums[i].u += factor.u * row[i].u;
 }
 
 // Stores the sums `stride` elements apart, and clears them.
-static void store_sums(const product *of, scalar *sums, int64_t length, int64_t first, int64_t stride) {
+static void store_sums(const product *product, scalar *sums, int64_t length, int64_t first, int64_t stride) {
   for (int64_t i = 0; i < length; i++) {
-    scalar_store(of->result->type, of->result->data, first + i * stride, sums[i]);
+    scalar_store(product->result->type, product->result->data, first + i * stride, sums[i]);
     sums[i] = (scalar){0};
   }
 }
 
-static void matmul(const product *of) {
-  const int last = of->result->rank - 1;
-  const int64_t height = of->result->sizes[last - 1], width = of->result->sizes[last], depth = of->inputs->sizes[last];
-  const int64_t rows = tensor_count(of->result) / width;
-  const scalar *left = widen(of, &of->inputs[0], 1, 1), *right = widen(of, &of->inputs[1], 1, 1);
-  scalar *sums = new_scalars(of, width);
+static void matmul(const product *product) {
+  const int last = product->result->rank - 1;
+  const int64_t height = product->result->sizes[last - 1], width = product->result->sizes[last],
+                depth = product->inputs->sizes[last];
+  const int64_t rows = tensor_count(product->result) / width;
+  const scalar *left = widen(product, &product->inputs[0], 1, 1), *right = widen(product, &product->inputs[1], 1, 1);
+  scalar *sums = new_scalars(product, width);
   for (int64_t row = 0; row < rows; row++) {
     const scalar *matrix = right + row / height * depth * width;
-    for (int64_t k = 0; k < depth; k++) add_scaled(of, sums, left[row * depth + k], matrix + k * width, width);
-    store_sums(of, sums, width, row * width, 1);
+    for (int64_t k = 0; k < depth; k++) add_scaled(product, sums, left[row * depth + k], matrix + k * width, width);
+    store_sums(product, sums, width, row * width, 1);
   }
 }
 
@@ -65,15 +66,15 @@ bool reference_under_tap(const window *window, bool transposed, const tensor *x,
   return true;
 }
 
-static void conv(const product *of) {
-  const window *window = &of->as->conv.window;
-  const tensor *x = &of->inputs[0], *result = of->result;
-  const int64_t filters = result->sizes[1], group_filters = filters / of->as->conv.groups;
-  const int64_t group_channels = of->inputs[1].sizes[1], taps = size_product(window->size, window->rank);
+static void conv(const product *product) {
+  const window *window = &product->as->conv.window;
+  const tensor *x = &product->inputs[0], *result = product->result;
+  const int64_t filters = result->sizes[1], group_filters = filters / product->as->conv.groups;
+  const int64_t group_channels = product->inputs[1].sizes[1], taps = size_product(window->size, window->rank);
   const int64_t plane = size_product(x->sizes + 2, window->rank);
-  const scalar *image = widen(of, x, 1, 1);
-  const scalar *weights = widen(of, &of->inputs[1], 1, filters);  // [channel, tap, filter]
-  scalar *sums = new_scalars(of, filters);
+  const scalar *image = widen(product, x, 1, 1);
+  const scalar *weights = widen(product, &product->inputs[1], 1, filters);  // [channel, tap, filter]
+  scalar *sums = new_scalars(product, filters);
 
   tensor pixels = *result;
   pixels.sizes[1] = 1;
@@ -81,50 +82,52 @@ static void conv(const product *of) {
   do {
     int64_t tap[MAX_RANK] = {0}, from[MAX_RANK] = {position[0]};
     for (int64_t t = 0; t < taps; t++, next_position(tap, window->size, window->rank)) {
-      if (!reference_under_tap(window, of->as->conv.transposed, x, position, tap, from, of->symbols)) continue;
+      if (!reference_under_tap(window, product->as->conv.transposed, x, position, tap, from, product->symbols))
+        continue;
       const int64_t pixel = tensor_offset(x, from);
-      for (int64_t group = 0; group < of->as->conv.groups; group++)
+      for (int64_t group = 0; group < product->as->conv.groups; group++)
         for (int64_t c = 0, first = group * group_filters; c < group_channels; c++)
-          add_scaled(of, sums + first, image[pixel + (group * group_channels + c) * plane],
+          add_scaled(product, sums + first, image[pixel + (group * group_channels + c) * plane],
                      weights + (c * taps + t) * filters + first, group_filters);
     }
-    store_sums(of, sums, filters, tensor_offset(result, position), size_product(result->sizes + 2, window->rank));
+    store_sums(product, sums, filters, tensor_offset(result, position), size_product(result->sizes + 2, window->rank));
   } while (next_position(position, pixels.sizes, pixels.rank));
 }
 
-static void attention(const product *of, const tensor *mask) {
-  const int64_t *sizes = of->result->sizes, heads = sizes[0] * sizes[1], width = sizes[3];
-  const int64_t length = of->inputs[1].sizes[2], depth = of->inputs[1].sizes[3];
-  const scalar *queries = widen(of, &of->inputs[0], 1, 1), *values = widen(of, &of->inputs[2], 1, 1);
-  const scalar *keys = widen(of, &of->inputs[1], heads, length);  // [head, depth, length]
-  scalar *scores = new_scalars(of, length), *sums = new_scalars(of, width);
+static void attention(const product *product, const tensor *mask) {
+  const int64_t *sizes = product->result->sizes, heads = sizes[0] * sizes[1], width = sizes[3];
+  const int64_t length = product->inputs[1].sizes[2], depth = product->inputs[1].sizes[3];
+  const scalar *queries = widen(product, &product->inputs[0], 1, 1),
+               *values = widen(product, &product->inputs[2], 1, 1);
+  const scalar *keys = widen(product, &product->inputs[1], heads, length);  // [head, depth, length]
+  scalar *scores = new_scalars(product, length), *sums = new_scalars(product, width);
   for (int64_t row = 0; row < heads * sizes[2]; row++) {
     const int64_t head = row / sizes[2];
     for (int64_t d = 0; d < depth; d++)
-      add_scaled(of, scores, queries[row * depth + d], keys + (head * depth + d) * length, length);
+      add_scaled(product, scores, queries[row * depth + d], keys + (head * depth + d) * length, length);
     double peak = -INFINITY, total = 0;
     for (int64_t t = 0; t < length; t++) {
-      scores[t].f = scores[t].f * of->as->attention.scale + (mask ? tensor_get(mask, row * length + t).f : 0);
+      scores[t].f = scores[t].f * product->as->attention.scale + (mask ? tensor_get(mask, row * length + t).f : 0);
       peak = fmax(peak, scores[t].f);
     }
     for (int64_t t = 0; t < length; t++) {
       const scalar weight = {.f = exp(scores[t].f - peak)};
-      add_scaled(of, sums, weight, values + (head * length + t) * width, width);
+      add_scaled(product, sums, weight, values + (head * length + t) * width, width);
       total += weight.f;
       scores[t].f = 0;
     }
     for (int64_t i = 0; i < width; i++) sums[i].f /= total;
-    store_sums(of, sums, width, row * width, 1);
+    store_sums(product, sums, width, row * width, 1);
   }
 }
 
-static void compute(op op, const product *of, int input_count) {
+static void compute(op op, const product *product, int input_count) {
   if (op == OP_MATMUL)
-    matmul(of);
+    matmul(product);
   else if (op == OP_CONV)
-    conv(of);
+    conv(product);
   else
-    attention(of, input_count > 3 ? &of->inputs[3] : NULL);
+    attention(product, input_count > 3 ? &product->inputs[3] : NULL);
 }
 
 void reference_product(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,

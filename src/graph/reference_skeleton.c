@@ -100,96 +100,96 @@ static bool fibre_next(fibre *walk) {
 
 #define ALONG(walk, x, position, axes) for (fibre walk = fibre_through(x, position, axes); fibre_next(&walk);)
 
-static void put(const site *at, const int64_t *position, scalar element) {
-  scalar_store(at->result->type, at->result->data, tensor_offset(at->result, position), element);
+static void put(const site *site, const int64_t *position, scalar element) {
+  scalar_store(site->result->type, site->result->data, tensor_offset(site->result, position), element);
 }
 
-static scalar reduce(const site *at) {
-  accumulator sum = {.combiner = at->as->reduce.combiner, .type = at->inputs->type};
-  ALONG (walk, at->inputs, at->position, at->as->reduce.axes)
-    accumulate(&sum, get(at->inputs, walk.position), walk.index);
+static scalar reduce(const site *site) {
+  accumulator sum = {.combiner = site->as->reduce.combiner, .type = site->inputs->type};
+  ALONG (walk, site->inputs, site->position, site->as->reduce.axes)
+    accumulate(&sum, get(site->inputs, walk.position), walk.index);
   return total(&sum);
 }
 
-static void prefix(const site *at, axis_set axes) {
-  accumulator sum = {.combiner = at->as->reduce.combiner, .type = at->inputs->type};
-  ALONG (walk, at->inputs, at->position, axes) {
-    accumulate(&sum, get(at->inputs, walk.position), walk.index);
-    put(at, walk.position, total(&sum));
+static void prefix(const site *site, axis_set axes) {
+  accumulator sum = {.combiner = site->as->reduce.combiner, .type = site->inputs->type};
+  ALONG (walk, site->inputs, site->position, axes) {
+    accumulate(&sum, get(site->inputs, walk.position), walk.index);
+    put(site, walk.position, total(&sum));
   }
 }
 
-static void scatter(const site *at, axis_set axes) {
-  const tensor *x = &at->inputs[0], *indices = &at->inputs[1], *updates = &at->inputs[2];
-  const int axis = at->as->scatter.axis;
-  accumulator *sums = at->scratch;
-  ALONG (walk, x, at->position, axes)
-    sums[walk.index] = (accumulator){at->as->scatter.combiner, x->type, get(x, walk.position), 1, 0};
+static void scatter(const site *site, axis_set axes) {
+  const tensor *x = &site->inputs[0], *indices = &site->inputs[1], *updates = &site->inputs[2];
+  const int axis = site->as->scatter.axis;
+  accumulator *sums = site->scratch;
+  ALONG (walk, x, site->position, axes)
+    sums[walk.index] = (accumulator){site->as->scatter.combiner, x->type, get(x, walk.position), 1, 0};
   bool updated = true;
-  for (int i = 0; i < x->rank; i++) updated &= at->position[i] < updates->sizes[i];
+  for (int i = 0; i < x->rank; i++) updated &= site->position[i] < updates->sizes[i];
   if (updated)
-    ALONG (walk, updates, at->position, axes)
+    ALONG (walk, updates, site->position, axes)
       accumulate(&sums[reference_index(get(indices, walk.position).i, x->sizes[axis])], get(updates, walk.position), 0);
-  ALONG (walk, x, at->position, axes) put(at, walk.position, sums[walk.index].value);
+  ALONG (walk, x, site->position, axes) put(site, walk.position, sums[walk.index].value);
 }
 
 // ---- Pools ----
 
-static scalar pool(const site *at) {
-  const window *window = &at->as->pool.window;
-  const int64_t plane = size_product(at->inputs->sizes + 2, window->rank);
-  accumulator sum = {.combiner = at->as->pool.combiner, .type = at->inputs->type};
-  int64_t tap[MAX_RANK] = {0}, from[MAX_RANK] = {at->position[0], at->position[1]};
+static scalar pool(const site *site) {
+  const window *window = &site->as->pool.window;
+  const int64_t plane = size_product(site->inputs->sizes + 2, window->rank);
+  accumulator sum = {.combiner = site->as->pool.combiner, .type = site->inputs->type};
+  int64_t tap[MAX_RANK] = {0}, from[MAX_RANK] = {site->position[0], site->position[1]};
   do {
-    if (reference_under_tap(window, false, at->inputs, at->position, tap, from, at->symbols))
-      accumulate(&sum, get(at->inputs, from), tensor_offset(at->inputs, from) % plane);
+    if (reference_under_tap(window, false, site->inputs, site->position, tap, from, site->symbols))
+      accumulate(&sum, get(site->inputs, from), tensor_offset(site->inputs, from) % plane);
   } while (next_position(tap, window->size, window->rank));
   return total(&sum);
 }
 
 // ---- Normalising and ordering ----
 
-static void softmax(const site *at, axis_set axes) {
-  const tensor *x = at->inputs;
+static void softmax(const site *site, axis_set axes) {
+  const tensor *x = site->inputs;
   double peak = -INFINITY, sum = 0;
-  ALONG (walk, x, at->position, axes) peak = fmax(peak, get(x, walk.position).f);
-  ALONG (walk, x, at->position, axes) sum += exp(get(x, walk.position).f - peak);
-  ALONG (walk, x, at->position, axes) {
+  ALONG (walk, x, site->position, axes) peak = fmax(peak, get(x, walk.position).f);
+  ALONG (walk, x, site->position, axes) sum += exp(get(x, walk.position).f - peak);
+  ALONG (walk, x, site->position, axes) {
     const double shifted = get(x, walk.position).f - peak;
-    put(at, walk.position, (scalar){.f = at->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum});
+    put(site, walk.position, (scalar){.f = site->as->softmax.logarithm ? shifted - log(sum) : exp(shifted) / sum});
   }
 }
 
-static void norm(const site *at, axis_set axes) {
-  const tensor *x = at->inputs;
+static void norm(const site *site, axis_set axes) {
+  const tensor *x = site->inputs;
   double mean = 0, variance = 0;
-  if (at->as->norm.centred)
-    ALONG (walk, x, at->position, axes) mean += get(x, walk.position).f / (double)walk.length;
-  ALONG (walk, x, at->position, axes) variance += pow(get(x, walk.position).f - mean, 2) / (double)walk.length;
-  ALONG (walk, x, at->position, axes)
-    put(at, walk.position, (scalar){.f = (get(x, walk.position).f - mean) / sqrt(variance + at->as->norm.epsilon)});
+  if (site->as->norm.centred)
+    ALONG (walk, x, site->position, axes) mean += get(x, walk.position).f / (double)walk.length;
+  ALONG (walk, x, site->position, axes) variance += pow(get(x, walk.position).f - mean, 2) / (double)walk.length;
+  ALONG (walk, x, site->position, axes)
+    put(site, walk.position, (scalar){.f = (get(x, walk.position).f - mean) / sqrt(variance + site->as->norm.epsilon)});
 }
 
 typedef struct sort_item {
-  const site *at;
+  const site *site;
   scalar key;
   int64_t index;
 } sort_item;
 
 static int in_sorted_order(const void *left, const void *right) {
   const sort_item *a = left, *b = right;
-  const stoker_type type = a->at->inputs->type;
+  const stoker_type type = a->site->inputs->type;
   const int order = precedes(type, b->key, a->key) - precedes(type, a->key, b->key);
   if (!order) return (a->index > b->index) - (a->index < b->index);
-  return a->at->as->sort.descending ? -order : order;
+  return a->site->as->sort.descending ? -order : order;
 }
 
-static void sort(const site *at, axis_set axes) {
-  sort_item *items = at->scratch;
-  ALONG (walk, at->inputs, at->position, axes)
-    items[walk.index] = (sort_item){at, get(at->inputs, walk.position), walk.index};
-  qsort(items, (size_t)at->inputs->sizes[at->as->sort.axis], sizeof *items, in_sorted_order);
-  ALONG (walk, at->result, at->position, axes) put(at, walk.position, (scalar){.i = items[walk.index].index});
+static void sort(const site *site, axis_set axes) {
+  sort_item *items = site->scratch;
+  ALONG (walk, site->inputs, site->position, axes)
+    items[walk.index] = (sort_item){site, get(site->inputs, walk.position), walk.index};
+  qsort(items, (size_t)site->inputs->sizes[site->as->sort.axis], sizeof *items, in_sorted_order);
+  ALONG (walk, site->result, site->position, axes) put(site, walk.position, (scalar){.i = items[walk.index].index});
 }
 
 // In FP32, as the back ends compute it, so that an IoU at the threshold falls on the same side.
@@ -207,49 +207,51 @@ static float overlap(const tensor *boxes, int64_t a, int64_t b, nms_rule rule) {
   return shared > 0 ? shared / (area_a + area_b - shared) : 0;
 }
 
-static scalar nms(const site *at) {
-  const tensor *classes = &at->inputs[1];
-  const int64_t box = tensor_offset(at->result, at->position);
-  const float threshold = (float)tensor_get(&at->inputs[3], 0).f;
-  bool keep = tensor_get(&at->inputs[2], box).i;
-  for (int64_t earlier = box - at->position[1]; keep && earlier < box; earlier++) {
-    if (!tensor_get(at->result, earlier).i || tensor_get(classes, earlier).i != tensor_get(classes, box).i) continue;
-    const float iou = overlap(at->inputs, earlier, box, at->as->nms);
-    keep = !(at->as->nms.at_threshold_too ? iou >= threshold : iou > threshold);
+static scalar nms(const site *site) {
+  const tensor *classes = &site->inputs[1];
+  const int64_t box = tensor_offset(site->result, site->position);
+  const float threshold = (float)tensor_get(&site->inputs[3], 0).f;
+  bool keep = tensor_get(&site->inputs[2], box).i;
+  for (int64_t earlier = box - site->position[1]; keep && earlier < box; earlier++) {
+    if (!tensor_get(site->result, earlier).i || tensor_get(classes, earlier).i != tensor_get(classes, box).i) continue;
+    const float iou = overlap(site->inputs, earlier, box, site->as->nms);
+    keep = !(site->as->nms.at_threshold_too ? iou >= threshold : iou > threshold);
   }
   return (scalar){.i = keep};
 }
 
 // ---- Visiting the result ----
 
-static void for_each_element(site *at, scalar (*compute)(const site *)) {
-  do put(at, at->position, compute(at));
-  while (next_position(at->position, at->result->sizes, at->result->rank));
+static void for_each_element(site *where, scalar (*compute)(const site *)) {
+  do put(where, where->position, compute(where));
+  while (next_position(where->position, where->result->sizes, where->result->rank));
 }
 
-static void for_each_fibre(site *at, axis_set axes, void (*compute)(const site *, axis_set)) {
+static void for_each_fibre(site *where, axis_set axes, void (*compute)(const site *, axis_set)) {
   int64_t starts[MAX_RANK];
-  for (int axis = 0; axis < at->result->rank; axis++) starts[axis] = HAS_AXIS(axes, axis) ? 1 : at->result->sizes[axis];
-  do compute(at, axes);
-  while (next_position(at->position, starts, at->result->rank));
+  for (int axis = 0; axis < where->result->rank; axis++)
+    starts[axis] = HAS_AXIS(axes, axis) ? 1 : where->result->sizes[axis];
+  do compute(where, axes);
+  while (next_position(where->position, starts, where->result->rank));
 }
 
-static void with_scratch(arena *arena, site at, int axis, size_t item_size, void (*compute)(const site *, axis_set)) {
-  at.scratch = arena_allocate(arena, (size_t)at.inputs->sizes[axis], item_size);
-  for_each_fibre(&at, AXIS(axis), compute);
+static void with_scratch(arena *arena, site where, int axis, size_t item_size,
+                         void (*compute)(const site *, axis_set)) {
+  where.scratch = arena_allocate(arena, (size_t)where.inputs->sizes[axis], item_size);
+  for_each_fibre(&where, AXIS(axis), compute);
 }
 
-static void compute(arena *scratch, op op, site *at) {
-  const attributes *as = at->as;
+static void compute(arena *scratch, op op, site *site) {
+  const attributes *as = site->as;
   switch (op) {
-    case OP_REDUCE: for_each_element(at, reduce); break;
-    case OP_POOL: for_each_element(at, pool); break;
-    case OP_NMS: for_each_element(at, nms); break;
-    case OP_PREFIX: for_each_fibre(at, as->reduce.axes, prefix); break;
-    case OP_SOFTMAX: for_each_fibre(at, AXIS(as->softmax.axis), softmax); break;
-    case OP_NORM: for_each_fibre(at, as->norm.axes, norm); break;
-    case OP_SCATTER: with_scratch(scratch, *at, as->scatter.axis, sizeof(accumulator), scatter); break;
-    case OP_SORT: with_scratch(scratch, *at, as->sort.axis, sizeof(sort_item), sort); break;
+    case OP_REDUCE: for_each_element(site, reduce); break;
+    case OP_POOL: for_each_element(site, pool); break;
+    case OP_NMS: for_each_element(site, nms); break;
+    case OP_PREFIX: for_each_fibre(site, as->reduce.axes, prefix); break;
+    case OP_SOFTMAX: for_each_fibre(site, AXIS(as->softmax.axis), softmax); break;
+    case OP_NORM: for_each_fibre(site, as->norm.axes, norm); break;
+    case OP_SCATTER: with_scratch(scratch, *site, as->scatter.axis, sizeof(accumulator), scatter); break;
+    case OP_SORT: with_scratch(scratch, *site, as->sort.axis, sizeof(sort_item), sort); break;
     default: UNREACHABLE();
   }
 }
@@ -260,6 +262,6 @@ void reference_skeleton(op op, const attributes *as, const tensor *inputs, int i
     reference_product(op, as, inputs, input_count, result, symbols);
     return;
   }
-  site at = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};
-  IN_SCRATCH(scratch, compute(scratch, op, &at));
+  site site = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};
+  IN_SCRATCH(scratch, compute(scratch, op, &site));
 }

@@ -115,8 +115,8 @@ static void count_use(value *used, node *user) {
 static void sweep(graph *g) {
   EACH (result, g->results) count_use(result, NULL);
   int first_kept = g->nodes.count;
-  for (int at = g->nodes.count - 1; at >= 0; at--) {
-    node *current = g->nodes.items[at];
+  for (int position = g->nodes.count - 1; position >= 0; position--) {
+    node *current = g->nodes.items[position];
     if (!is_needed(current)) continue;
     EACH (input, current->inputs) count_use(input, current);
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) sweep(current->bodies[i]);

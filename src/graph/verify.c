@@ -11,10 +11,11 @@ typedef struct verifier {
 
 static void require(const verifier *v, bool holds, const char *claim) {
   if (holds) return;
-  const node *at = v->node;
+  const node *current = v->node;
   fail(STOKER_INTERNAL_ERROR, "This is a bug in Stoker. Please report it, with the model if you can.",
-       "internal error: the graph is malformed at %s of '%s' (%s): expected %s", at ? op_name(at->op) : "a port",
-       at ? at->origin->name : "", at ? at->origin->op_type : "", claim);
+       "internal error: the graph is malformed at %s of '%s' (%s): expected %s",
+       current ? op_name(current->op) : "a port", current ? current->origin->name : "",
+       current ? current->origin->op_type : "", claim);
 }
 
 // ---- Scope ----
@@ -53,13 +54,13 @@ static bool fits(const value *a, const value *b, axis_set except) {
   return true;
 }
 
-static bool takes(const node *of, int count) {
-  switch (of->op) {
+static bool takes(const node *node, int count) {
+  switch (node->op) {
     case OP_CONSTANT:
     case OP_DIMS:
     case OP_IOTA: return count == 0;
-    case OP_MAP: return count == function_arity(of->as.map);
-    case OP_GATHER: return count == 1 + __builtin_popcount(of->as.gather.axes);
+    case OP_MAP: return count == function_arity(node->as.map);
+    case OP_GATHER: return count == 1 + __builtin_popcount(node->as.gather.axes);
     case OP_CONCAT: return count >= 1;
     case OP_PAD:
     case OP_MATMUL:
@@ -74,14 +75,14 @@ static bool takes(const node *of, int count) {
 }
 
 // The axes along which an operand may differ from the result.
-static axis_set free_axes(const node *of, int operand) {
+static axis_set free_axes(const node *node, int operand) {
   const axis_set all = ~(axis_set)0;
-  switch (of->op) {
-    case OP_GATHER: return operand ? 0 : of->as.gather.axes;
-    case OP_CONCAT: return AXIS(of->as.concat.axis);
-    case OP_REDUCE: return of->as.reduce.axes;
-    case OP_SORT: return AXIS(of->as.sort.axis);
-    case OP_MATMUL: return (AXIS(rank_of(result_of(of))) >> (1 + operand));
+  switch (node->op) {
+    case OP_GATHER: return operand ? 0 : node->as.gather.axes;
+    case OP_CONCAT: return AXIS(node->as.concat.axis);
+    case OP_REDUCE: return node->as.reduce.axes;
+    case OP_SORT: return AXIS(node->as.sort.axis);
+    case OP_MATMUL: return (AXIS(rank_of(result_of(node))) >> (1 + operand));
     case OP_POOL: return all << 2;
     case OP_CONV: return operand ? all : all << 1;
     case OP_ATTENTION: return operand % 3 ? all << 1 : AXIS(3);
@@ -104,28 +105,28 @@ static void check_map_types(const verifier *v, const node *map) {
           "the function's result type");
 }
 
-static void check_tensor_op(const verifier *v, const node *of) {
-  require(v, of->outputs.count == 1 && type_is_tensor(&result_of(of)->type), "one tensor result");
-  require(v, takes(of, of->inputs.count), "another number of operands");
-  const value *result = result_of(of);
-  for (int i = 0; i < of->inputs.count; i++) {
-    const value *x = input_of(of, i);
+static void check_tensor_op(const verifier *v, const node *node) {
+  require(v, node->outputs.count == 1 && type_is_tensor(&result_of(node)->type), "one tensor result");
+  require(v, takes(node, node->inputs.count), "another number of operands");
+  const value *result = result_of(node);
+  for (int i = 0; i < node->inputs.count; i++) {
+    const value *x = input_of(node, i);
     require(v, type_is_tensor(&x->type), "tensor operands");
     require(v, !result->is_constant || result->data || x->is_constant, "a constant to be made of constants");
-    if (op_is_movement(of->op) || (of->op == OP_GATHER && !i))
+    if (op_is_movement(node->op) || (node->op == OP_GATHER && !i))
       require(v, element_of(x) == element_of(result), "the result to have the operand's type");
-    if (of->op != OP_RESHAPE && of->op != OP_NMS && !(of->op == OP_PAD && i))
-      require(v, fits(x, result, free_axes(of, i)), "each operand's shape to fit the result's");
+    if (node->op != OP_RESHAPE && node->op != OP_NMS && !(node->op == OP_PAD && i))
+      require(v, fits(x, result, free_axes(node, i)), "each operand's shape to fit the result's");
   }
-  if (of->op == OP_CONSTANT) require(v, result->data && shape_static_count(&result->type.shape) >= 0, "static data");
-  if (of->op == OP_MAP) check_map_types(v, of);
-  if (of->op == OP_RESHAPE) {
-    const int64_t before = shape_static_count(&input_of(of, 0)->type.shape),
+  if (node->op == OP_CONSTANT) require(v, result->data && shape_static_count(&result->type.shape) >= 0, "static data");
+  if (node->op == OP_MAP) check_map_types(v, node);
+  if (node->op == OP_RESHAPE) {
+    const int64_t before = shape_static_count(&input_of(node, 0)->type.shape),
                   after = shape_static_count(&result->type.shape);
     require(v, before < 0 || after < 0 || before == after, "the number of elements to stay");
   }
-  for (int axis = 0; of->op == OP_TRANSPOSE && axis < rank_of(result); axis++)
-    require(v, may_equal(dim_of(result, axis), dim_of(input_of(of, 0), of->as.transpose.permutation[axis])),
+  for (int axis = 0; node->op == OP_TRANSPOSE && axis < rank_of(result); axis++)
+    require(v, may_equal(dim_of(result, axis), dim_of(input_of(node, 0), node->as.transpose.permutation[axis])),
             "the permuted shape");
 }
 
@@ -136,19 +137,19 @@ static bool accepts(const value *to, const value *from) {
   return element_of(to) == element_of(from) && (rank_of(to) < 0 || fits(to, from, 0));
 }
 
-static void check_bodies(const verifier *v, const node *of) {
-  for (int b = 0; b < (of->op == OP_IF ? 2 : 1); b++) {
-    const graph *body = of->bodies[b];
-    require(v, body && body->parameters.count == of->inputs.count && body->results.count == of->outputs.count,
+static void check_bodies(const verifier *v, const node *node) {
+  for (int b = 0; b < (node->op == OP_IF ? 2 : 1); b++) {
+    const graph *body = node->bodies[b];
+    require(v, body && body->parameters.count == node->inputs.count && body->results.count == node->outputs.count,
             "a body with a parameter for each operand and a result for each of the node's");
-    for (int i = 0; i < of->inputs.count; i++)
+    for (int i = 0; i < node->inputs.count; i++)
       require(v,
-              accepts(body->parameters.items[i], input_of(of, i)) &&
+              accepts(body->parameters.items[i], input_of(node, i)) &&
                   accepts(body->parameters.items[i], body->results.items[i]),
               "a carried value to keep its type");
-    for (int i = 0; i < of->outputs.count; i++) {
-      const value *outer = of->outputs.items[i], *inner = body->results.items[i];
-      const bool stacked = of->op == OP_LOOP && i >= of->inputs.count;
+    for (int i = 0; i < node->outputs.count; i++) {
+      const value *outer = node->outputs.items[i], *inner = body->results.items[i];
+      const bool stacked = node->op == OP_LOOP && i >= node->inputs.count;
       require(v,
               stacked ? element_of(outer) == element_of(inner) && rank_of(outer) == rank_of(inner) + 1
                       : accepts(outer, inner),

@@ -18,8 +18,8 @@ static bool lies_within(const char *path, const char *folder) {
 
 bool onnx_is_plain_location(const char *location) {
   if (!*location || is_separator(location[0]) || location[1] == ':') return false;
-  for (const char *at = location; (at = strstr(at, "..")); at++)
-    if ((at == location || is_separator(at[-1])) && (!at[2] || is_separator(at[2]))) return false;
+  for (const char *cursor = location; (cursor = strstr(cursor, "..")); cursor++)
+    if ((cursor == location || is_separator(cursor[-1])) && (!cursor[2] || is_separator(cursor[2]))) return false;
   return true;
 }
 

@@ -18,18 +18,18 @@ typedef struct group {
   name_list nodes;
 } group;
 
-static void describe_group(text *out, const group *of) {
-  const onnx_node *node = of->first->node;
+static void describe_group(text *out, const group *group) {
+  const onnx_node *node = group->first->node;
   if (node) {
-    if (of->nodes.count > 1) text_add(out, "%d nodes,", of->nodes.count);
-    if (of->nodes.count == 1) text_add(out, "node");
-    for (int i = 0; i < of->nodes.count && i < NODES_NAMED; i++)
-      text_add(out, "%s '%s'", i ? "," : "", of->nodes.items[i]);
-    if (of->nodes.count > NODES_NAMED) text_add(out, " and %d more", of->nodes.count - NODES_NAMED);
+    if (group->nodes.count > 1) text_add(out, "%d nodes,", group->nodes.count);
+    if (group->nodes.count == 1) text_add(out, "node");
+    for (int i = 0; i < group->nodes.count && i < NODES_NAMED; i++)
+      text_add(out, "%s '%s'", i ? "," : "", group->nodes.items[i]);
+    if (group->nodes.count > NODES_NAMED) text_add(out, " and %d more", group->nodes.count - NODES_NAMED);
     text_add(out, " (%s, domain %s, opset %" PRId64 "): ", node->op_type, *node->domain ? node->domain : "ai.onnx",
-             of->first->opset);
+             group->first->opset);
   }
-  text_add(out, "%s", of->first->cause);
+  text_add(out, "%s", group->first->cause);
 }
 
 const char *describe_problems(arena *arena, const problem *problems, int count) {

@@ -270,7 +270,7 @@ void fork_on(importer *importer, dim condition) {
 typedef struct fork_point {
   importer *importer;
   const scope *scope;
-  int at;
+  int node_index;
 } fork_point;
 
 static value_list import_rest(void *context, graph *into, bool truth) {
@@ -279,14 +279,14 @@ static value_list import_rest(void *context, graph *into, bool truth) {
   scope rest = open_scope(importer, point->scope, point->scope->frame, point->scope->source, into);
   importer->decided = true;
   importer->decision = truth;
-  return import_whole(importer, &rest, point->at);
+  return import_whole(importer, &rest, point->node_index);
 }
 
-static value_list import_forked(importer *importer, const scope *in, int at) {
+static value_list import_forked(importer *importer, const scope *in, int position) {
   const dim condition = importer->fork_condition;
   importer->fork_condition = NULL;
   importer->forks++;
-  return import_branches(importer, in->g, condition, true, import_rest, &(fork_point){importer, in, at});
+  return import_branches(importer, in->g, condition, true, import_rest, &(fork_point){importer, in, position});
 }
 
 // ---- Graphs ----
@@ -299,15 +299,15 @@ static value *find_output(importer *importer, const scope *in, const char *name)
 
 static value_list import_nodes(importer *importer, scope *in, int first) {
   value_list results = {0};
-  for (int at = first; at < in->order->nodes.count; at++) {
-    const onnx_node *node = in->order->nodes.items[at];
+  for (int position = first; position < in->order->nodes.count; position++) {
+    const onnx_node *node = in->order->nodes.items[position];
     const int64_t opset = opset_of(importer, in->frame, node->domain);
     stoker_error *error;
     CATCH(error, import_node(importer, in, node));
     if (!error) continue;
     absorb_failure(importer, node, opset, error);
     if (importer->fork_condition) {
-      CATCH(error, results = import_forked(importer, in, at));
+      CATCH(error, results = import_forked(importer, in, position));
       if (!error) return results;
       absorb_failure(importer, node, opset, error);
     }

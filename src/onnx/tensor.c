@@ -50,10 +50,10 @@ static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
   for (int64_t i = 0; i < count; i++) {
     int64_t offset = 0;
     for (int axis = 0; axis < coordinates; axis++) {
-      const int64_t at = scalar_load(STOKER_INT64, positions, i * coordinates + axis).i;
-      if (at < 0 || at >= limits[axis])
+      const int64_t position = scalar_load(STOKER_INT64, positions, i * coordinates + axis).i;
+      if (position < 0 || position >= limits[axis])
         fail_invalid_model("sparse tensor '%s' has an index out of range", tensor->name);
-      offset = offset * limits[axis] + at;
+      offset = offset * limits[axis] + position;
     }
     memcpy(dense + offset * width, values + i * width, (size_t)width);
   }

@@ -17,6 +17,6 @@ uint64_t wire_varint(span *bytes);
 #define FIELDS(next, message)        \
   for (struct {                      \
          span rest;                  \
-         field at;                   \
+         field field;                \
        } next = {.rest = (message)}; \
-       wire_next(&next.rest, &next.at);)
+       wire_next(&next.rest, &next.field);)

@@ -10,9 +10,9 @@ node *made_by_map(const value *x, function fn) {
   return map && map->as.map == fn ? map : NULL;
 }
 
-bool is_halving_pool(const node *of) {
-  const window *taps = &of->as.pool.window;
-  bool halves = of->op == OP_POOL && of->as.pool.combiner == COMBINE_MAX && taps->rank == 2;
+bool is_halving_pool(const node *node) {
+  const window *taps = &node->as.pool.window;
+  bool halves = node->op == OP_POOL && node->as.pool.combiner == COMBINE_MAX && taps->rank == 2;
   for (int axis = 0; axis < 2 && halves; axis++) halves = taps->size[axis] == 2 && taps->stride[axis] == 2;
   return halves;
 }
@@ -45,12 +45,12 @@ int axis_before_reshape(const node *reshape, int axis) {
   return -1;
 }
 
-bool peel_affine(const graph *g, affine *of) {
-  const node *map = made_by(of->root, OP_MAP);
+bool peel_affine(const graph *g, affine *subject) {
+  const node *map = made_by(subject->root, OP_MAP);
   if (!map) return false;
   const function fn = map->as.map;
   if (fn == FN_NEG) {
-    *of = (affine){input_of(map, 0), -of->scale, of->offset};
+    *subject = (affine){input_of(map, 0), -subject->scale, subject->offset};
     return true;
   }
   if (fn < FN_ADD || fn > FN_DIV) return false;
@@ -59,12 +59,12 @@ bool peel_affine(const graph *g, affine *of) {
   if (!on_right && (fn == FN_DIV || !match_number(g, input_of(map, 0), &number))) return false;
   if (!isfinite(number) || (fn >= FN_MUL && number == 0)) return false;
 
-  of->root = input_of(map, !on_right);
+  subject->root = input_of(map, !on_right);
   if (fn >= FN_MUL) {
-    of->scale *= fn == FN_MUL ? number : 1 / number;
+    subject->scale *= fn == FN_MUL ? number : 1 / number;
   } else {
-    of->offset += of->scale * (fn == FN_SUB && on_right ? -number : number);
-    if (fn == FN_SUB && !on_right) of->scale = -of->scale;
+    subject->offset += subject->scale * (fn == FN_SUB && on_right ? -number : number);
+    if (fn == FN_SUB && !on_right) subject->scale = -subject->scale;
   }
   return true;
 }

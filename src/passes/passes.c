@@ -104,7 +104,7 @@ program *run_passes(module *module, const pass_options *options) {
   if (codes && quantize_layers(module, options)) tidy(module, options);
   run_rewrites(module, options, late_rewrites, COUNT_OF(late_rewrites), COUNT_OF(early_rewrites));
   expand(module);
-  run_pass(module, options, (pass){"schedule", schedule_nodes});
+  run_pass(module, options, (pass){"schedule", order_for_locality});
   module_verify(module);
   choose_precision(module, options);
   program *staged = make_stages(module, options);

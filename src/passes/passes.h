@@ -68,7 +68,7 @@ int hoist_maps(module *module);
 int merge_siblings(module *module);
 // Rewrites what back ends do not implement (pad, quantize, dequantize, tensors of dimensions) into what they do.
 int expand(module *module);
-int schedule_nodes(module *module);
+int order_for_locality(module *module);
 
 void choose_precision(module *module, const pass_options *options);
 program *make_stages(module *module, const pass_options *options);

@@ -49,8 +49,8 @@ static void copy_elements(module *module, value *x, const view *to, char *memory
   os_evict(value_bytes(root));
 }
 
-static void *allocate(const graph *g, stoker_type type, const shape *of) {
-  return hoard_allocate(g->module->weights, (size_t)size_mul(shape_static_count(of), type_size(type)));
+static void *allocate(const graph *g, stoker_type type, const shape *shape) {
+  return weight_heap_allocate(g->module->weights, (size_t)size_mul(shape_static_count(shape), type_size(type)));
 }
 
 static void *dense_copy(const graph *g, value *x) {
@@ -88,8 +88,8 @@ value *weights_scale(graph *g, value *weights, value *factors, int axis) {
     if (!isfinite(by[i])) return NULL;
   const int64_t inner = shape_product(g->module->dims, &weights->type.shape, axis + 1, rank_of(weights))->value;
   float *scaled = dense_copy(g, weights);
-  for (int64_t at = 0, channel = 0; at < count; channel = channel + 1 < channels ? channel + 1 : 0)
-    for (int64_t i = 0; i < inner; i++) scaled[at++] *= by[channel];
+  for (int64_t position = 0, channel = 0; position < count; channel = channel + 1 < channels ? channel + 1 : 0)
+    for (int64_t i = 0; i < inner; i++) scaled[position++] *= by[channel];
   return ir_constant(g, STOKER_FLOAT32, shape_of(weights), scaled);
 }
 
@@ -182,23 +182,23 @@ value *weights_quantize(graph *g, value *weights, quantizing how, value **scales
   for (int64_t i = 0; i < filters; i++) steps[i] = MAX(steps[i] / largest_code, FLT_MIN);
 
   uint8_t *codes = allocate(g, how.type, &weights->type.shape);
-  for (int64_t row = 0, at = 0; row < rows; row++)
-    for (int64_t column = 0; column < columns; column++, at++)
-      codes[at] = encode_byte(how.type, elements[at] /= steps[by_filter ? row : column]);
-  for (int64_t at = 0; how.type == STOKER_INT8 && taps > 1 && at < rows * columns; at += taps)
-    cancel_rounding((int8_t *)codes + at, elements + at, taps);
+  for (int64_t row = 0, position = 0; row < rows; row++)
+    for (int64_t column = 0; column < columns; column++, position++)
+      codes[position] = encode_byte(how.type, elements[position] /= steps[by_filter ? row : column]);
+  for (int64_t position = 0; how.type == STOKER_INT8 && taps > 1 && position < rows * columns; position += taps)
+    cancel_rounding((int8_t *)codes + position, elements + position, taps);
   *scales = ir_constant(g, STOKER_FLOAT32, SHAPE(count), steps);
   return ir_constant(g, how.type, shape_of(weights), codes);
 }
 
 static void hold_elements(const graph *g) {
   EACH (current, g->nodes) {
-    EACH (output, current->outputs) hoard_hold(g->module->weights, value_bytes(output));
+    EACH (output, current->outputs) weight_heap_hold(g->module->weights, value_bytes(output));
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) hold_elements(current->bodies[i]);
   }
 }
 
 void weights_free_unused(module *module) {
   hold_elements(module->main);
-  hoard_sweep(module->weights);
+  weight_heap_sweep(module->weights);
 }

@@ -2,7 +2,7 @@
 
 // A slot belongs to the block that fills it. A use in a body is, to that block, a use by the step that has the body.
 typedef struct lifetime {
-  routine *owner;
+  block_actions *owner;
   int depth;
   int last_step;  // the number of steps, where it is a result
 } lifetime;
@@ -23,18 +23,18 @@ static void note_view(const view *used, bool written, void *state) {
   if (used->buffer) note_use(state, used->buffer);
 }
 
-static void note_owner(survey *state, routine *owner, const buffer *filled) {
+static void note_owner(survey *state, block_actions *owner, const buffer *filled) {
   state->slots[filled->id] = (lifetime){owner, state->path.count - 1, LAST(state->path)};
 }
 
-static routine *survey_block(survey *state, const block *of) {
-  routine *fresh = NEW(state->arena, routine);
-  *fresh = (routine){of, NEW_ARRAY(state->arena, action, of->steps.count), {0}};
+static block_actions *survey_block(survey *state, const block *block) {
+  block_actions *fresh = NEW(state->arena, block_actions);
+  *fresh = (block_actions){block, NEW_ARRAY(state->arena, action, block->steps.count), {0}};
   PUSH(state->arena, state->path, 0);
   if (state->path.count > 1)
-    EACH (parameter, of->parameters) note_owner(state, fresh, parameter.buffer);
+    EACH (parameter, block->parameters) note_owner(state, fresh, parameter.buffer);
 
-  EACH (current, of->steps) {
+  EACH (current, block->steps) {
     action *next = &fresh->actions[LAST(state->path)];
     *next = (action){.step = current, .held = NEW_ARRAY(state->arena, cell, current->outputs.count)};
     if (current->segment) {
@@ -47,15 +47,15 @@ static routine *survey_block(survey *state, const block *of) {
     EACH (output, current->outputs) note_owner(state, fresh, output.buffer);
     LAST(state->path)++;
   }
-  EACH (result, of->results) note_use(state, result.buffer);
+  EACH (result, block->results) note_use(state, result.buffer);
   state->path.count--;
   return fresh;
 }
 
-routine *routine_create(arena *arena, const program *of) {
-  survey state = {arena, NEW_ARRAY(arena, lifetime, of->buffers.count), {0}};
-  routine *main = survey_block(&state, of->main);
-  for (int id = 0; id < of->buffers.count; id++) {
+block_actions *block_actions_create(arena *arena, const program *program) {
+  survey state = {arena, NEW_ARRAY(arena, lifetime, program->buffers.count), {0}};
+  block_actions *main = survey_block(&state, program->main);
+  for (int id = 0; id < program->buffers.count; id++) {
     const lifetime slot = state.slots[id];
     if (!slot.owner) continue;
     const bool outlasts = slot.last_step == slot.owner->block->steps.count;

@@ -4,20 +4,20 @@
 #include "plan/cell.h"
 
 typedef VEC(int) slot_list;  // buffer ids
-typedef struct routine routine;
+typedef struct block_actions block_actions;
 
 typedef struct action {
   const step *step;
-  routine *bodies[2];
+  block_actions *bodies[2];
   slot_list released;
   cell *held;  // one for each output, for values on their way there
 } action;
 
-struct routine {
+struct block_actions {
   const block *block;
   action *actions;     // one for each step
   slot_list returned;  // its own slots that are left for its caller to release
 };
 
 // The main block's parameters are never released, since they belong to whoever wrote them.
-routine *routine_create(arena *arena, const program *of);
+block_actions *block_actions_create(arena *arena, const program *program);

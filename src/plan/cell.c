@@ -93,13 +93,13 @@ int64_t cell_bytes(const cell *tensor) {
   return size_mul(size_product(tensor->sizes, tensor->rank), type_size(tensor->type));
 }
 
-void cell_clear(cell *of) {
-  storage_release(of->storage);
-  list_release(of->list);
-  of->kind = CELL_NOTHING;
-  of->storage = NULL;
-  of->list = NULL;
-  of->length = 0;
+void cell_clear(cell *cell) {
+  storage_release(cell->storage);
+  list_release(cell->list);
+  cell->kind = CELL_NOTHING;
+  cell->storage = NULL;
+  cell->list = NULL;
+  cell->length = 0;
 }
 
 void cell_assign(cell *to, const cell *from) {

@@ -41,7 +41,7 @@ typedef struct cell {
 } cell;
 
 int64_t cell_bytes(const cell *tensor);
-void cell_clear(cell *of);
+void cell_clear(cell *cell);
 // Shares what `from` holds.
 void cell_assign(cell *to, const cell *from);
 // Makes `to` a tensor of its type, rank and sizes, in new storage.

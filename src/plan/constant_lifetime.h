@@ -4,6 +4,6 @@
 #include "plan/plan.h"
 
 // Once all schedules are chosen: holds what the host reads, and what each kernel may read or pack.
-void hold_constants(const plan *of);
+void hold_constants(const plan *plan);
 // For a back end's `realise`: the kernel has its buffers, and needs no other constant of its stages any more.
-void finish_kernel(const plan *of, const segment *part, kernel *realised);
+void finish_kernel(const plan *plan, const segment *part, kernel *realised);

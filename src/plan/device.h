@@ -69,10 +69,10 @@ struct backend {
   int row_alignment;
   // Appends the kernels that can start at this stage, the best guess first. The last is the general kernel: this
   // stage alone, with no scratch. It must be cheap, since most proposals are never realised.
-  void (*propose)(const site *at, kernel_list *proposals);
+  void (*propose)(const site *site, kernel_list *proposals);
   // Compiles kernels, all at once, and packs their weights. Each one's `scratch` is already set, and
   // each is handed to finish_kernel before the next is packed.
-  void (*realise)(plan *of, const batch *batches, int count, const reporter *reporter);
+  void (*realise)(plan *plan, const batch *batches, int count, const reporter *reporter);
 
   // ---- Running ----
 
@@ -104,5 +104,5 @@ struct backend {
 };
 
 // For `propose`: appends a kernel for the site's stage alone.
-kernel *propose_kernel(const site *at, kernel_list *proposals, int routine, const char *name);
-static inline const stage *site_stage(const site *at) { return at->segment->stages.items[at->stage]; }
+kernel *propose_kernel(const site *site, kernel_list *proposals, int routine, const char *name);
+static inline const stage *site_stage(const site *site) { return site->segment->stages.items[site->stage]; }

@@ -6,22 +6,22 @@
 #include "base/size.h"
 #include "plan/block_actions.h"
 
-executor *executor_create(arena *arena, const resident *of, queue *on, storage_pool *pool) {
-  const program *code = of->plan->program;
+executor *executor_create(arena *arena, const resident *resident, queue *on, storage_pool *pool) {
+  const program *code = resident->plan->program;
   executor *state = NEW(arena, executor);
   *state = (executor){.arena = arena,
-                      .resident = of,
+                      .resident = resident,
                       .queue = on,
                       .pool = pool,
                       .symbols = NEW_ARRAY(arena, int64_t, code->dims->symbols.count),
                       .slots = NEW_ARRAY(arena, cell, code->buffers.count),
                       .presets = NEW_ARRAY(arena, storage *, code->buffers.count),
                       .addresses = NEW_ARRAY(arena, void *, code->buffers.count)};
-  EACH (weights, code->buffers) state->addresses[weights->id] = of->constants.items[weights->id];
+  EACH (weights, code->buffers) state->addresses[weights->id] = resident->constants.items[weights->id];
   pool->queue = on;
   const double now = os_seconds();
   state->entropy = hash_bytes((uintptr_t)state, &now, sizeof now);
-  state->main = routine_create(arena, code);
+  state->main = block_actions_create(arena, code);
   state->instances = instances_create(state);
   return state;
 }
@@ -94,7 +94,7 @@ static void run_entropy(executor *state, const action *current) {
   cell_clear(seed);
 }
 
-static void run_routine(executor *state, const routine *of);
+static void run_actions(executor *state, const block_actions *actions);
 
 static void release(executor *state, slot_list slots) {
   EACH (id, slots) cell_clear(&state->slots[id]);
@@ -117,8 +117,8 @@ static void hand_over(executor *state, cell *held, int count, const port *to) {
 
 static void run_if(executor *state, const action *current) {
   const step *branch = current->step;
-  const routine *taken = current->bodies[!dim_evaluate(branch->as.branch.condition, state->symbols)];
-  run_routine(state, taken);
+  const block_actions *taken = current->bodies[!dim_evaluate(branch->as.branch.condition, state->symbols)];
+  run_actions(state, taken);
   hold(state, taken->block->results.items, branch->outputs.count, current->held);
   release(state, taken->returned);
   hand_over(state, current->held, branch->outputs.count, branch->outputs.items);
@@ -157,7 +157,7 @@ static void stack_nothing(executor *state, const port *to, cell *stack) {
 
 static void run_loop(executor *state, const action *current) {
   const step *loop = current->step;
-  const routine *body = current->bodies[0];
+  const block_actions *body = current->bodies[0];
   const port *results = body->block->results.items;
   const int carried = loop->inputs.count;
   const int64_t limit = dim_evaluate(loop->as.loop.limit, state->symbols);
@@ -170,7 +170,7 @@ static void run_loop(executor *state, const action *current) {
     check_cancelled(state);
     if (loop->as.loop.turn) state->symbols[loop->as.loop.turn->value] = turn;
     hand_over(state, held, carried, body->block->parameters.items);
-    run_routine(state, body);
+    run_actions(state, body);
     go_on = dim_evaluate(loop->as.loop.go_on, state->symbols);
     hold(state, results, carried, held);
     for (int i = carried; i < loop->outputs.count; i++) {
@@ -195,8 +195,8 @@ static void run_step(executor *state, const action *current) {
   }
 }
 
-static void run_routine(executor *state, const routine *of) {
-  for (const action *next = of->actions; next < of->actions + of->block->steps.count; next++) {
+static void run_actions(executor *state, const block_actions *actions) {
+  for (const action *next = actions->actions; next < actions->actions + actions->block->steps.count; next++) {
     check_cancelled(state);
     if (next->step->segment)
       run_segment(state, next->step->segment);
@@ -207,20 +207,20 @@ static void run_routine(executor *state, const routine *of) {
 }
 
 // Lets go of all that a failed run held.
-static void abandon_routine(executor *state, const routine *of) {
-  release(state, of->returned);
-  for (const action *next = of->actions; next < of->actions + of->block->steps.count; next++) {
+static void abandon_actions(executor *state, const block_actions *actions) {
+  release(state, actions->returned);
+  for (const action *next = actions->actions; next < actions->actions + actions->block->steps.count; next++) {
     release(state, next->released);
     for (int i = 0; i < next->step->outputs.count; i++) cell_clear(&next->held[i]);
-    for (int i = 0; i < COUNT_OF(next->bodies) && next->bodies[i]; i++) abandon_routine(state, next->bodies[i]);
+    for (int i = 0; i < COUNT_OF(next->bodies) && next->bodies[i]; i++) abandon_actions(state, next->bodies[i]);
   }
 }
 
 void executor_run(executor *state) {
   release(state, state->main->returned);
   stoker_error *error;
-  CATCH(error, run_routine(state, state->main));
+  CATCH(error, run_actions(state, state->main));
   if (!error) return;
-  abandon_routine(state, state->main);
+  abandon_actions(state, state->main);
   fail_with(error);
 }

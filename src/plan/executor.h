@@ -20,7 +20,7 @@ typedef struct executor {
   storage **presets;  // by buffer: the user's memory, for a slot to use if it is large enough
   void **addresses;   // by buffer
   struct instances *instances;
-  struct routine *main;
+  struct block_actions *main;
   uint64_t entropy;
 
   // Either may be NULL. The flag is read between steps and between the turns of a loop.
@@ -29,7 +29,7 @@ typedef struct executor {
   void *observer_user;
 } executor;
 
-executor *executor_create(arena *arena, const resident *of, queue *on, storage_pool *pool);
+executor *executor_create(arena *arena, const resident *resident, queue *on, storage_pool *pool);
 
 // The queue must have been entered. The caller first writes the main block's parameters, and then reads its results,
 // which last until the next run. After a failure, the executor can run again.

@@ -3,32 +3,32 @@
 #include <inttypes.h>
 #include <math.h>
 
-int kernel_use(plan *of, kernel *user, buffer *used) {
+int kernel_use(plan *plan, kernel *user, buffer *used) {
   for (int i = 0; i < user->buffers.count; i++)
     if (user->buffers.items[i] == used) return i;
-  PUSH(of->arena, user->buffers, used);
+  PUSH(plan->arena, user->buffers, used);
   return user->buffers.count - 1;
 }
 
-buffer *plan_pack(plan *of, const view *source, const char *format, int64_t bytes, void **to_fill) {
-  text key = {.arena = of->arena};
+buffer *plan_pack(plan *plan, const view *source, const char *format, int64_t bytes, void **to_fill) {
+  text key = {.arena = plan->arena};
   text_add(&key, "pack %s %d %d", format, source->buffer->id, source->offset->id);
   for (int i = 0; i < source->shape.rank; i++)
     text_add(&key, " %d/%d", source->shape.dims[i]->id, source->strides[i]->id);
-  void **known = table_at_name(&of->shared, key.chars);
+  void **known = table_at_name(&plan->shared, key.chars);
   *to_fill = NULL;
   if (*known) return *known;
 
-  buffer *packed = program_add_buffer(of->program, BUFFER_CONSTANT, dim_constant(of->program->dims, bytes));
-  packed->data = *to_fill = memset(hoard_allocate(of->program->weights, (size_t)bytes), 0, (size_t)bytes);
+  buffer *packed = program_add_buffer(plan->program, BUFFER_CONSTANT, dim_constant(plan->program->dims, bytes));
+  packed->data = *to_fill = memset(weight_heap_allocate(plan->program->weights, (size_t)bytes), 0, (size_t)bytes);
   return *known = packed;
 }
 
-const schedule *plan_nearest_schedule(const plan *of, const segment *part, const int64_t *symbols) {
+const schedule *plan_nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols) {
   const schedule *nearest = NULL;
   double least = INFINITY;
-  for (int i = 0; i < of->schedules.count; i++) {
-    const schedule *candidate = &of->schedules.items[i];
+  for (int i = 0; i < plan->schedules.count; i++) {
+    const schedule *candidate = &plan->schedules.items[i];
     double distance = 0;
     EACH (symbol, part->symbols)
       distance += fabs(log(fmax((double)symbols[symbol], 1) / fmax((double)candidate->symbols[symbol], 1)));

@@ -61,12 +61,12 @@ typedef struct plan {
 } plan;
 
 // Adds a buffer to kernel.buffers unless it is there, and returns its index.
-int kernel_use(plan *of, kernel *user, buffer *used);
+int kernel_use(plan *plan, kernel *user, buffer *used);
 // A constant that a back end packs, shared by all that ask with the same `source` and `format`. If `*to_fill` is set,
 // the buffer is new and zeroed, and the caller fills it.
-buffer *plan_pack(plan *of, const view *source, const char *format, int64_t bytes, void **to_fill);
+buffer *plan_pack(plan *plan, const view *source, const char *format, int64_t bytes, void **to_fill);
 
 // The schedule tuned for the sizes nearest to these.
-const schedule *plan_nearest_schedule(const plan *of, const segment *part, const int64_t *symbols);
+const schedule *plan_nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols);
 // Fails unless the segment can run at these sizes.
 void segment_check_sizes(const segment *part, const int64_t *symbols);

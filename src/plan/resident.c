@@ -21,9 +21,9 @@ void *device_allocate_in(arena *arena, device *on, size_t bytes) {
   return held->memory;
 }
 
-resident *resident_create(arena *arena, const plan *of, device *on) {
+resident *resident_create(arena *arena, const plan *plan, device *on) {
   resident *fresh = NEW(arena, resident);
-  *fresh = (resident){.arena = arena, .plan = of, .device = on};
+  *fresh = (resident){.arena = arena, .plan = plan, .device = on};
   return fresh;
 }
 

@@ -12,7 +12,7 @@ typedef struct resident {
   int64_t weight_bytes;
 } resident;
 
-resident *resident_create(arena *arena, const plan *of, device *on);
+resident *resident_create(arena *arena, const plan *plan, device *on);
 // These load whatever is not loaded yet, on a queue that has been entered.
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count);
 void resident_load_plan(resident *into, queue *on);

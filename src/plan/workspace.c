@@ -74,14 +74,14 @@ typedef struct meetings {
   } items[4 * 32];
 } meetings;
 
-static void find_meetings(period *tree, int index, int first, int last, const placement *of, meetings *found) {
-  if (last < of->first || of->last < first) return;
-  const bool covered = of->first <= first && last <= of->last;
+static void find_meetings(period *tree, int index, int first, int last, const placement *placement, meetings *found) {
+  if (last < placement->first || placement->last < first) return;
+  const bool covered = placement->first <= first && last <= placement->last;
   found->items[found->count].period = &tree[index];
   found->items[found->count++].covered = covered;
   if (covered) return;
-  find_meetings(tree, 2 * index, first, (first + last) / 2, of, found);
-  find_meetings(tree, 2 * index + 1, (first + last) / 2 + 1, last, of, found);
+  find_meetings(tree, 2 * index, first, (first + last) / 2, placement, found);
+  find_meetings(tree, 2 * index + 1, (first + last) / 2 + 1, last, placement, found);
 }
 
 static int64_t lowest_gap(const meetings *with, int64_t bytes) {
@@ -89,9 +89,9 @@ static int64_t lowest_gap(const meetings *with, int64_t bytes) {
   for (int i = 0, clear = 0; clear < with->count; i = (i + 1) % with->count, clear++) {
     const period *met = with->items[i].period;
     const extent_set *taken = with->items[i].covered ? &met->sometime : &met->throughout;
-    for (int at = first_to_reach(taken, offset + 1); at < taken->count && taken->items[at].begin - offset < bytes;
-         at++) {
-      offset = taken->items[at].end;
+    for (int position = first_to_reach(taken, offset + 1);
+         position < taken->count && taken->items[position].begin - offset < bytes; position++) {
+      offset = taken->items[position].end;
       clear = 0;
     }
   }
@@ -100,15 +100,15 @@ static int64_t lowest_gap(const meetings *with, int64_t bytes) {
 
 // ---- Planning ----
 
-static void count_live_bytes(arena *arena, workspace *of, int kernel_count) {
-  int64_t *live = of->live = NEW_ARRAY(arena, int64_t, kernel_count + 1);
-  EACH (placed, of->placements) {
+static void count_live_bytes(arena *arena, workspace *workspace, int kernel_count) {
+  int64_t *live = workspace->live = NEW_ARRAY(arena, int64_t, kernel_count + 1);
+  EACH (placed, workspace->placements) {
     live[placed.first] += placed.bytes;
     live[placed.last + 1] -= placed.bytes;
   }
   for (int k = 0; k < kernel_count; k++) {
     live[k + 1] += live[k];
-    of->live_peak = MAX(of->live_peak, live[k]);
+    workspace->live_peak = MAX(workspace->live_peak, live[k]);
   }
 }
 

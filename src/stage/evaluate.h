@@ -11,6 +11,6 @@ typedef struct host_memory {
 } host_memory;
 
 // Dense, and in the view's own type.
-tensor view_read(arena *arena, const view *of, const host_memory *memory);
+tensor view_read(arena *arena, const view *view, const host_memory *memory);
 // Does the stage's stores. Returns what each one stored, before it was rounded to the type of its view.
-tensor *stage_evaluate(arena *arena, const stage *of, const host_memory *memory);
+tensor *stage_evaluate(arena *arena, const stage *stage, const host_memory *memory);

@@ -7,9 +7,9 @@ buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes) {
   return fresh;
 }
 
-void block_for_each_read(const block *of, void (*visit)(const buffer *, void *), void *context) {
-  EACH (result, of->results) visit(result.buffer, context);
-  EACH (current, of->steps) {
+void block_for_each_read(const block *block, void (*visit)(const buffer *, void *), void *context) {
+  EACH (result, block->results) visit(result.buffer, context);
+  EACH (current, block->steps) {
     EACH (operand, current->inputs) visit(operand.buffer, context);
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
       block_for_each_read(current->bodies[i], visit, context);
@@ -21,8 +21,8 @@ static void note_read(const view *used, bool written, void *is_read) {
 }
 
 // Whether any store is left. Only ports are slots so far.
-static bool keep_live_stores(arena *arena, stage *of, bool *is_read) {
-  expression *epilogue = &of->epilogue;
+static bool keep_live_stores(arena *arena, stage *stage, bool *is_read) {
+  expression *epilogue = &stage->epilogue;
   int kept = 0;
   EACH (stored, epilogue->stores)
     if (stored.view.buffer->kind == BUFFER_SLOT || is_read[stored.view.buffer->id])
@@ -30,16 +30,16 @@ static bool keep_live_stores(arena *arena, stage *of, bool *is_read) {
   epilogue->stores.count = kept;
   if (!kept) return false;
   expression_tidy(arena, epilogue, 0);
-  stage_for_each_view(of, note_read, is_read);
+  stage_for_each_view(stage, note_read, is_read);
   return true;
 }
 
-static void drop_dead_stores(program *of) {
-  bool *is_read = NEW_ARRAY(of->arena, bool, of->buffers.count);
-  for (int s = of->segments.count - 1; s >= 0; s--) {
-    __typeof__(of->segments.items[s]->stages) *stages = &of->segments.items[s]->stages;
-    for (int at = stages->count - 1; at >= 0; at--)
-      if (!keep_live_stores(of->arena, stages->items[at], is_read)) stages->items[at] = NULL;
+static void drop_dead_stores(program *program) {
+  bool *is_read = NEW_ARRAY(program->arena, bool, program->buffers.count);
+  for (int s = program->segments.count - 1; s >= 0; s--) {
+    __typeof__(program->segments.items[s]->stages) *stages = &program->segments.items[s]->stages;
+    for (int position = stages->count - 1; position >= 0; position--)
+      if (!keep_live_stores(program->arena, stages->items[position], is_read)) stages->items[position] = NULL;
     int kept = 0;
     EACH (part, *stages)
       if (part) stages->items[kept++] = part;
@@ -68,12 +68,12 @@ static void note_buffer(const view *used, bool written, void *context) {
 
 static void note_symbols(dim used, void *symbols) { dim_mark_symbols(used, symbols); }
 
-void program_finish(program *of) {
-  drop_dead_stores(of);
-  const int symbol_count = of->dims->symbols.count;
-  survey state = {.maker = NEW_ARRAY(of->arena, segment *, of->buffers.count),
-                  .symbols = NEW_ARRAY(of->arena, bool, symbol_count)};
-  EACH (current, of->segments) {
+void program_finish(program *program) {
+  drop_dead_stores(program);
+  const int symbol_count = program->dims->symbols.count;
+  survey state = {.maker = NEW_ARRAY(program->arena, segment *, program->buffers.count),
+                  .symbols = NEW_ARRAY(program->arena, bool, symbol_count)};
+  EACH (current, program->segments) {
     state.current = current;
     EACH (required, current->checks) {
       dim_mark_symbols(required.found, state.symbols);
@@ -85,9 +85,10 @@ void program_finish(program *of) {
       stage_for_each_dim(part, note_symbols, state.symbols);
     }
     for (int symbol = 0; symbol < symbol_count; symbol++)
-      if (state.symbols[symbol]) PUSH(of->arena, current->symbols, symbol);
+      if (state.symbols[symbol]) PUSH(program->arena, current->symbols, symbol);
     memset(state.symbols, 0, (size_t)symbol_count);
   }
-  EACH (memory, of->buffers)
-    if (memory->kind == BUFFER_SLOT && state.maker[memory->id]) PUSH(of->arena, state.maker[memory->id]->made, memory);
+  EACH (memory, program->buffers)
+    if (memory->kind == BUFFER_SLOT && state.maker[memory->id])
+      PUSH(program->arena, state.maker[memory->id]->made, memory);
 }

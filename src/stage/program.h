@@ -45,7 +45,7 @@ struct block {
 
 typedef struct program {
   arena *arena;
-  hoard *weights;  // while building: the bytes of computed and packed constants
+  weight_heap *weights;  // while building: the bytes of computed and packed constants
   dim_table *dims;
   VEC(buffer *) buffers;
   VEC(segment *) segments;
@@ -54,7 +54,7 @@ typedef struct program {
 
 buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes);
 // Visits the buffers that the host reads: the results of blocks and the inputs of steps.
-void block_for_each_read(const block *of, void (*visit)(const buffer *, void *), void *context);
+void block_for_each_read(const block *block, void (*visit)(const buffer *, void *), void *context);
 // Drops the stores that nothing reads, then finds which buffers are slots, and what each segment makes and depends on.
 // Call it once all steps are in.
-void program_finish(program *of);
+void program_finish(program *program);

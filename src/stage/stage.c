@@ -15,33 +15,34 @@ static bool term_equal(const term *a, const term *b) {
          (!has_view(a) || view_equal(&a->view, &b->view));
 }
 
-void expression_tidy(arena *arena, expression *of, int root) {
-  term *terms = of->terms.items;
-  bool *used = NEW_ARRAY(arena, bool, of->terms.count);
-  if (!of->stores.count) used[root] = true;
-  EACH (stored, of->stores) used[stored.term] = true;
-  for (int i = of->terms.count - 1; i >= 0; i--)
+void expression_tidy(arena *arena, expression *expression, int root) {
+  term *terms = expression->terms.items;
+  bool *used = NEW_ARRAY(arena, bool, expression->terms.count);
+  if (!expression->stores.count) used[root] = true;
+  EACH (stored, expression->stores) used[stored.term] = true;
+  for (int i = expression->terms.count - 1; i >= 0; i--)
     for (int k = 0; used[i] && k < terms[i].operand_count; k++) used[terms[i].operands[k]] = true;
 
-  int *moved_to = NEW_ARRAY(arena, int, of->terms.count), kept = 0;
-  for (int i = 0; i < of->terms.count; i++) {
+  int *moved_to = NEW_ARRAY(arena, int, expression->terms.count), kept = 0;
+  for (int i = 0; i < expression->terms.count; i++) {
     if (!used[i]) continue;
     term current = terms[i];
     for (int k = 0; k < current.operand_count; k++) current.operands[k] = moved_to[current.operands[k]];
     while (moved_to[i] < kept && !term_equal(&terms[moved_to[i]], &current)) moved_to[i]++;
     if (moved_to[i] == kept) terms[kept++] = current;
   }
-  of->terms.count = kept;
-  for (int i = 0; i < of->stores.count; i++) of->stores.items[i].term = moved_to[of->stores.items[i].term];
+  expression->terms.count = kept;
+  for (int i = 0; i < expression->stores.count; i++)
+    expression->stores.items[i].term = moved_to[expression->stores.items[i].term];
 }
 
-static const expression *expression_at(const stage *of, int index) {
-  return index < of->operands.count ? &of->operands.items[index] : &of->epilogue;
+static const expression *expression_at(const stage *stage, int index) {
+  return index < stage->operands.count ? &stage->operands.items[index] : &stage->epilogue;
 }
 
-void stage_for_each_view(const stage *of, void (*visit)(const view *, bool written, void *), void *context) {
-  for (int e = 0; e <= of->operands.count; e++) {
-    const expression *part = expression_at(of, e);
+void stage_for_each_view(const stage *stage, void (*visit)(const view *, bool written, void *), void *context) {
+  for (int e = 0; e <= stage->operands.count; e++) {
+    const expression *part = expression_at(stage, e);
     for (int i = 0; i < part->terms.count; i++)
       if (has_view(&part->terms.items[i])) visit(&part->terms.items[i].view, false, context);
     for (int i = 0; i < part->stores.count; i++) visit(&part->stores.items[i].view, true, context);
@@ -57,19 +58,19 @@ static void visit_dims(const dim_visitor *visitor, const dim *dims, int count) {
   for (int i = 0; i < count; i++) visitor->visit(dims[i], visitor->context);
 }
 
-static void visit_view_dims(const view *of, bool written, void *visitor) {
+static void visit_view_dims(const view *view, bool written, void *visitor) {
   (void)written;
-  visit_dims(visitor, of->strides, of->shape.rank);
-  visit_dims(visitor, &of->offset, 1);
+  visit_dims(visitor, view->strides, view->shape.rank);
+  visit_dims(visitor, &view->offset, 1);
 }
 
-void stage_for_each_dim(const stage *of, void (*visit)(dim, void *), void *context) {
+void stage_for_each_dim(const stage *stage, void (*visit)(dim, void *), void *context) {
   dim_visitor visitor = {visit, context};
-  stage_for_each_view(of, visit_view_dims, &visitor);
-  if (of->op == OP_CONV) visit_dims(&visitor, of->as.conv.window.before, of->as.conv.window.rank);
-  if (of->op == OP_POOL) visit_dims(&visitor, of->as.pool.window.before, of->as.pool.window.rank);
-  for (int e = 0; e <= of->operands.count; e++) {
-    const expression *part = expression_at(of, e);
+  stage_for_each_view(stage, visit_view_dims, &visitor);
+  if (stage->op == OP_CONV) visit_dims(&visitor, stage->as.conv.window.before, stage->as.conv.window.rank);
+  if (stage->op == OP_POOL) visit_dims(&visitor, stage->as.pool.window.before, stage->as.pool.window.rank);
+  for (int e = 0; e <= stage->operands.count; e++) {
+    const expression *part = expression_at(stage, e);
     visit_dims(&visitor, part->space.dims, part->space.rank);
     EACH (current, part->terms) {
       if (current.kind != TERM_GATHER) continue;
@@ -79,21 +80,21 @@ void stage_for_each_dim(const stage *of, void (*visit)(dim, void *), void *conte
   }
 }
 
-static void print_view(text *out, const view *of) {
-  shape strides = {.rank = of->shape.rank};
-  memcpy(strides.dims, of->strides, sizeof strides.dims);
+static void print_view(text *out, const view *view) {
+  shape strides = {.rank = view->shape.rank};
+  memcpy(strides.dims, view->strides, sizeof strides.dims);
   static const char letters[] = {[BUFFER_LOCAL] = 'l', [BUFFER_SLOT] = 's', [BUFFER_CONSTANT] = 'c'};
-  if (of->buffer) text_add(out, "%c%d:", letters[of->buffer->kind], of->buffer->id);
-  text_add(out, "%s%s", of->buffer ? stoker_type_name(of->type) : "index", shape_format(out->arena, &strides));
-  if (dim_is(of->offset, 0)) return;
+  if (view->buffer) text_add(out, "%c%d:", letters[view->buffer->kind], view->buffer->id);
+  text_add(out, "%s%s", view->buffer ? stoker_type_name(view->type) : "index", shape_format(out->arena, &strides));
+  if (dim_is(view->offset, 0)) return;
   text_add(out, "+");
-  dim_print(out, of->offset);
+  dim_print(out, view->offset);
 }
 
-static void print_expression(text *out, const char *role, const expression *of) {
-  text_add(out, "  %s%s", role, shape_format(out->arena, &of->space));
-  for (int i = 0; i < of->terms.count; i++) {
-    const term *current = &of->terms.items[i];
+static void print_expression(text *out, const char *role, const expression *expression) {
+  text_add(out, "  %s%s", role, shape_format(out->arena, &expression->space));
+  for (int i = 0; i < expression->terms.count; i++) {
+    const term *current = &expression->terms.items[i];
     text_add(out, " t%d=", i);
     if (current->kind == TERM_RESULT) text_add(out, "result");
     if (current->kind == TERM_CALL) text_add(out, "%s", function_name(current->fn));
@@ -103,15 +104,15 @@ static void print_expression(text *out, const char *role, const expression *of) 
     for (int k = 0; k < current->operand_count; k++)
       text_add(out, "%st%d%s", k ? "" : "(", current->operands[k], k + 1 < current->operand_count ? "," : ")");
   }
-  EACH (stored, of->stores) {
+  EACH (stored, expression->stores) {
     text_add(out, " t%d->", stored.term);
     print_view(out, &stored.view);
   }
   text_add(out, "\n");
 }
 
-void stage_print(text *out, const stage *of) {
-  text_add(out, "%s\n", op_name(of->op));
-  for (int i = 0; i < of->operands.count; i++) print_expression(out, "operand", &of->operands.items[i]);
-  print_expression(out, "epilogue", &of->epilogue);
+void stage_print(text *out, const stage *stage) {
+  text_add(out, "%s\n", op_name(stage->op));
+  for (int i = 0; i < stage->operands.count; i++) print_expression(out, "operand", &stage->operands.items[i]);
+  print_expression(out, "epilogue", &stage->epilogue);
 }

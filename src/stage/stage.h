@@ -25,7 +25,7 @@ typedef struct term {
   dim index_strides[3], index_limits[3];
 } term;
 
-static inline bool has_view(const term *of) { return of->kind == TERM_LOAD || of->kind == TERM_GATHER; }
+static inline bool has_view(const term *term) { return term->kind == TERM_LOAD || term->kind == TERM_GATHER; }
 
 typedef struct store {
   int term;
@@ -54,8 +54,8 @@ typedef struct stage {
 // The view, where the operand is nothing but a load from memory; else NULL.
 const view *plain_load(const expression *operand);
 // Merges equal terms and drops unused ones. An expression with no stores keeps `root`, as its last term.
-void expression_tidy(arena *arena, expression *of, int root);
+void expression_tidy(arena *arena, expression *expression, int root);
 
-void stage_for_each_view(const stage *of, void (*visit)(const view *, bool written, void *), void *context);
-void stage_for_each_dim(const stage *of, void (*visit)(dim, void *), void *context);
-void stage_print(text *out, const stage *of);
+void stage_for_each_view(const stage *stage, void (*visit)(const view *, bool written, void *), void *context);
+void stage_for_each_dim(const stage *stage, void (*visit)(dim, void *), void *context);
+void stage_print(text *out, const stage *stage);

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-static dim constant(const view *of, int64_t value) { return dim_constant(of->offset->table, value); }
+static dim constant(const view *view, int64_t value) { return dim_constant(view->offset->table, value); }
 
-static void zero_unit_strides(view *of) {
-  for (int axis = 0; axis < of->shape.rank; axis++)
-    if (dim_is(of->shape.dims[axis], 1)) of->strides[axis] = constant(of, 0);
+static void zero_unit_strides(view *view) {
+  for (int axis = 0; axis < view->shape.rank; axis++)
+    if (dim_is(view->shape.dims[axis], 1)) view->strides[axis] = constant(view, 0);
 }
 
 axis_order order_row_major(int rank) { return order_innermost(rank, rank - 1); }
@@ -41,29 +41,30 @@ bool view_equal(const view *a, const view *b) {
          !memcmp(a->strides, b->strides, (size_t)a->shape.rank * sizeof(dim));
 }
 
-bool view_merges(const view *of, int first, int end, dim *stride) {
+bool view_merges(const view *view, int first, int end, dim *stride) {
   dim expected = NULL;
-  *stride = constant(of, 0);
+  *stride = constant(view, 0);
   for (int axis = end - 1; axis >= first; axis--) {
-    if (dim_is(of->shape.dims[axis], 1)) continue;
-    if (!expected) *stride = of->strides[axis];
-    if (expected && of->strides[axis] != expected) return false;
-    expected = dim_mul(of->strides[axis], of->shape.dims[axis]);
+    if (dim_is(view->shape.dims[axis], 1)) continue;
+    if (!expected) *stride = view->strides[axis];
+    if (expected && view->strides[axis] != expected) return false;
+    expected = dim_mul(view->strides[axis], view->shape.dims[axis]);
   }
   return true;
 }
 
-bool view_is_dense(const view *of) {
+bool view_is_dense(const view *view) {
   dim stride;
-  return view_merges(of, 0, of->shape.rank, &stride) && (dim_is(stride, 1) || shape_static_count(&of->shape) == 1);
+  return view_merges(view, 0, view->shape.rank, &stride) &&
+         (dim_is(stride, 1) || shape_static_count(&view->shape) == 1);
 }
 
-bool view_is_aligned(const view *of, int axis, int64_t alignment) {
-  const int64_t size = type_size(of->type);
-  bool aligned = dim_is_multiple(dim_times(of->offset, size), alignment);
-  for (int i = 0; i < of->shape.rank; i++)
-    aligned &= i == axis ? dim_is(of->strides[i], 1) || dim_is(of->shape.dims[i], 1)
-                         : dim_is_multiple(dim_times(of->strides[i], size), alignment);
+bool view_is_aligned(const view *view, int axis, int64_t alignment) {
+  const int64_t size = type_size(view->type);
+  bool aligned = dim_is_multiple(dim_times(view->offset, size), alignment);
+  for (int i = 0; i < view->shape.rank; i++)
+    aligned &= i == axis ? dim_is(view->strides[i], 1) || dim_is(view->shape.dims[i], 1)
+                         : dim_is_multiple(dim_times(view->strides[i], size), alignment);
   return aligned;
 }
 
@@ -76,18 +77,18 @@ static void spread(view *to, int first, int end, dim stride) {
 }
 
 // From the inside out, each longest run of axes that merge must be matched by new axes with the same product.
-bool view_reshape(view *of, shape to) {
-  dim_table *dims = of->offset->table;
-  view result = *of;
+bool view_reshape(view *viewed, shape to) {
+  dim_table *dims = viewed->offset->table;
+  view result = *viewed;
   result.shape = to;
-  spread(&result, 0, to.rank, constant(of, 0));
-  for (int end = of->shape.rank, new_end = to.rank; end > 0 && shape_static_count(&to) != 0;) {
+  spread(&result, 0, to.rank, constant(viewed, 0));
+  for (int end = viewed->shape.rank, new_end = to.rank; end > 0 && shape_static_count(&to) != 0;) {
     int first = end - 1, new_first = new_end;
     dim stride;
-    while (first > 0 && view_merges(of, first - 1, end, &stride)) first--;
-    view_merges(of, first, end, &stride);
+    while (first > 0 && view_merges(viewed, first - 1, end, &stride)) first--;
+    view_merges(viewed, first, end, &stride);
 
-    const dim count = shape_product(dims, &of->shape, first, end);
+    const dim count = shape_product(dims, &viewed->shape, first, end);
     while (new_first > 0 && (!first || shape_product(dims, &to, new_first, new_end) != count)) new_first--;
     if (first && shape_product(dims, &to, new_first, new_end) != count) return false;
     spread(&result, new_first, new_end, stride);
@@ -95,46 +96,46 @@ bool view_reshape(view *of, shape to) {
     new_end = new_first;
   }
   zero_unit_strides(&result);
-  *of = result;
+  *viewed = result;
   return true;
 }
 
-void view_transpose(view *of, const int *permutation) {
-  const view old = *of;
+void view_transpose(view *viewed, const int *permutation) {
+  const view old = *viewed;
   for (int axis = 0; axis < old.shape.rank; axis++) {
-    of->shape.dims[axis] = old.shape.dims[permutation[axis]];
-    of->strides[axis] = old.strides[permutation[axis]];
+    viewed->shape.dims[axis] = old.shape.dims[permutation[axis]];
+    viewed->strides[axis] = old.strides[permutation[axis]];
   }
 }
 
-void view_slice_axis(view *of, int axis, dim start, dim size) {
-  of->offset = dim_add(of->offset, dim_mul(start, of->strides[axis]));
-  of->shape.dims[axis] = size;
-  zero_unit_strides(of);
+void view_slice_axis(view *view, int axis, dim start, dim size) {
+  view->offset = dim_add(view->offset, dim_mul(start, view->strides[axis]));
+  view->shape.dims[axis] = size;
+  zero_unit_strides(view);
 }
 
-bool view_move(view *of, const node *movement) {
+bool view_move(view *view, const node *movement) {
   const shape to = shape_of(result_of(movement));
-  if (movement->op == OP_RESHAPE) return view_reshape(of, to);
-  if (movement->op == OP_TRANSPOSE) view_transpose(of, movement->as.transpose.permutation);
+  if (movement->op == OP_RESHAPE) return view_reshape(view, to);
+  if (movement->op == OP_TRANSPOSE) view_transpose(view, movement->as.transpose.permutation);
   for (int axis = 0; axis < to.rank; axis++) {
     if (movement->op == OP_SLICE) {
-      view_slice_axis(of, axis, movement->as.slice.start[axis], to.dims[axis]);
-      of->strides[axis] = dim_mul(of->strides[axis], movement->as.slice.step[axis]);
-    } else if (movement->op == OP_BROADCAST && of->shape.dims[axis] != to.dims[axis]) {
-      of->strides[axis] = dim_mul(of->strides[axis], dim_less(constant(of, 1), of->shape.dims[axis]));
+      view_slice_axis(view, axis, movement->as.slice.start[axis], to.dims[axis]);
+      view->strides[axis] = dim_mul(view->strides[axis], movement->as.slice.step[axis]);
+    } else if (movement->op == OP_BROADCAST && view->shape.dims[axis] != to.dims[axis]) {
+      view->strides[axis] = dim_mul(view->strides[axis], dim_less(constant(view, 1), view->shape.dims[axis]));
     }
   }
-  of->shape = to;
+  view->shape = to;
   return true;
 }
 
-bool view_undo(view *of, const node *movement) {
+bool view_undo(view *view, const node *movement) {
   if (!is_rearrangement(movement)) return false;
-  if (movement->op == OP_RESHAPE) return view_reshape(of, shape_of(input_of(movement, 0)));
+  if (movement->op == OP_RESHAPE) return view_reshape(view, shape_of(input_of(movement, 0)));
   int inverse[MAX_RANK];
-  invert_permutation(movement->as.transpose.permutation, of->shape.rank, inverse);
-  view_transpose(of, inverse);
+  invert_permutation(movement->as.transpose.permutation, view->shape.rank, inverse);
+  view_transpose(view, inverse);
   return true;
 }
 
@@ -146,6 +147,6 @@ value *movement_root(value *x) {
   return x;
 }
 
-bool view_follow(view *of, const value *root, const value *x) {
-  return x == root || (view_follow(of, root, input_of(x->producer, 0)) && view_move(of, x->producer));
+bool view_follow(view *view, const value *root, const value *x) {
+  return x == root || (view_follow(view, root, input_of(x->producer, 0)) && view_move(view, x->producer));
 }

@@ -45,22 +45,22 @@ view view_dense(dim_table *dims, buffer *buffer, stoker_type type, shape shape);
 
 bool view_equal(const view *a, const view *b);
 // Row-major with no gaps, wherever it starts.
-bool view_is_dense(const view *of);
+bool view_is_dense(const view *view);
 // Whether `axis` has stride 1, and each run along it starts on a multiple of `alignment` bytes.
-bool view_is_aligned(const view *of, int axis, int64_t alignment);
+bool view_is_aligned(const view *view, int axis, int64_t alignment);
 // Whether the axes from `first` up to `end` can be walked as one, and with what stride: 0 if they hold one element.
-bool view_merges(const view *of, int first, int end, dim *stride);
+bool view_merges(const view *view, int first, int end, dim *stride);
 
-// False, and `of` unchanged, where strides cannot express the new shape.
-bool view_reshape(view *of, shape to);
-void view_transpose(view *of, const int *permutation);
-void view_slice_axis(view *of, int axis, dim start, dim size);
+// False, and `view` unchanged, where strides cannot express the new shape.
+bool view_reshape(view *view, shape to);
+void view_transpose(view *view, const int *permutation);
+void view_slice_axis(view *view, int axis, dim start, dim size);
 // Applies a reshape, transpose, broadcast or slice node.
-bool view_move(view *of, const node *movement);
+bool view_move(view *view, const node *movement);
 // Takes a view of a reshape's or transpose's result to a view of its input. False for any other node, or as above.
-bool view_undo(view *of, const node *movement);
+bool view_undo(view *view, const node *movement);
 
 // The value of which `x` is a reshape, transpose, broadcast or slice, through several of them; else `x`.
 value *movement_root(value *x);
 // Takes a view of x's root to a view of `x`, if strides can.
-bool view_follow(view *of, const value *root, const value *x);
+bool view_follow(view *view, const value *root, const value *x);

@@ -36,7 +36,7 @@ uint64_t placing_key(const tuner *state, const contest *in, uint64_t cover, cons
 uint64_t cover_key(const tuner *state, const contest *in, const kernel_list *cover);
 
 // Gives kernels their scratch and has the back end realise them.
-void realise_batches(plan *of, const batch *batches, int count, const reporter *reporter);
+void realise_batches(plan *plan, const batch *batches, int count, const reporter *reporter);
 
 // Fills the timing cache with whatever it lacks for these contests.
 void measure_contests(tuner *state, int effort);

@@ -47,14 +47,15 @@ static void enter_heats(meet *state, const contest *in, int stage, table *entere
     if (*known || timings_find(tuner->timings, key)) continue;
     *known = candidate;
 
-    int at = first;
-    while (at < state->heats.count && state->heats.items[at].oracle.count != candidate->stage_count) at++;
-    if (at == state->heats.count) {
+    int position = first;
+    while (position < state->heats.count && state->heats.items[position].oracle.count != candidate->stage_count)
+      position++;
+    if (position == state->heats.count) {
       PUSH(tuner->arena, state->heats, (heat){.contest = in});
       for (int i = 0; i < candidate->stage_count; i++)
         PUSH(tuner->arena, LAST(state->heats).oracle, LAST(in->candidates[stage + i]));
     }
-    PUSH(tuner->arena, state->heats.items[at].candidates, candidate);
+    PUSH(tuner->arena, state->heats.items[position].candidates, candidate);
   }
 }
 
@@ -125,11 +126,11 @@ static kernel_list runners_up(const tuner *state, const contest *in, const kerne
       continue;
     PUSH(state->arena, found, rival);
     PUSH(state->arena, times, *time);
-    for (int at = found.count - 1; at && times.items[at - 1] > *time; at--) {
-      found.items[at] = found.items[at - 1];
-      times.items[at] = times.items[at - 1];
-      found.items[at - 1] = rival;
-      times.items[at - 1] = *time;
+    for (int position = found.count - 1; position && times.items[position - 1] > *time; position--) {
+      found.items[position] = found.items[position - 1];
+      times.items[position] = times.items[position - 1];
+      found.items[position - 1] = rival;
+      times.items[position - 1] = *time;
     }
   }
   found.count = MIN(found.count, most);

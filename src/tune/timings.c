@@ -42,16 +42,16 @@ void timings_put(timings *in, uint64_t key, int64_t number) {
 
 // Adds the entries that are new. False unless all of the text is understood.
 static bool merge(timings *into, span file) {
-  const char *at = arena_string(into->arena, file.data, file.size), *end = at + file.size;
-  if (!strncmp(at, "\xEF\xBB\xBF", 3)) at += 3;
-  if (strncmp(at, HEADING, strlen(HEADING)) != 0) return !file.size;
-  for (at += strlen(HEADING); (at += strspn(at, " \t\r\n")) < end;) {
+  const char *cursor = arena_string(into->arena, file.data, file.size), *end = cursor + file.size;
+  if (!strncmp(cursor, "\xEF\xBB\xBF", 3)) cursor += 3;
+  if (strncmp(cursor, HEADING, strlen(HEADING)) != 0) return !file.size;
+  for (cursor += strlen(HEADING); (cursor += strspn(cursor, " \t\r\n")) < end;) {
     char *after_key, *after_number;
-    const uint64_t key = strtoull(at, &after_key, 16);
+    const uint64_t key = strtoull(cursor, &after_key, 16);
     const int64_t number = strtoll(after_key, &after_number, 10);
-    if (after_key == at || after_number == after_key) return false;
+    if (after_key == cursor || after_number == after_key) return false;
     if (!timings_find(into, key)) timings_put(into, key, number);
-    at = after_number;
+    cursor = after_number;
   }
   return true;
 }
@@ -103,21 +103,23 @@ static void absorb_view(const view *used, bool written, void *context) {
   ABSORB((digest *)context, used->type, written, used->buffer && used->buffer->kind == BUFFER_CONSTANT);
 }
 
-static void absorb_terms(digest *state, const expression *of) {
-  EACH (next, of->terms) ABSORB(state, next.kind, next.type, next.fn);
+static void absorb_terms(digest *state, const expression *expression) {
+  EACH (next, expression->terms) ABSORB(state, next.kind, next.type, next.fn);
 }
 
-static void absorb_stage(digest *state, const stage *of) {
-  ABSORB(state, of->op, of->precision);
-  if (of->op == OP_CONV) ABSORB(state, of->as.conv.groups, of->as.conv.transposed);
-  const window *taps = of->op == OP_CONV ? &of->as.conv.window : of->op == OP_POOL ? &of->as.pool.window : NULL;
+static void absorb_stage(digest *state, const stage *stage) {
+  ABSORB(state, stage->op, stage->precision);
+  if (stage->op == OP_CONV) ABSORB(state, stage->as.conv.groups, stage->as.conv.transposed);
+  const window *taps = stage->op == OP_CONV   ? &stage->as.conv.window
+                       : stage->op == OP_POOL ? &stage->as.pool.window
+                                              : NULL;
   for (int i = 0; taps && i < taps->rank; i++) ABSORB(state, taps->size[i], taps->stride[i], taps->dilation[i]);
-  if (of->op == OP_NORM || of->op == OP_SOFTMAX)
-    ABSORB(state, of->op == OP_NORM ? (int)of->as.norm.axes : of->as.softmax.axis);
-  EACH (operand, of->operands) absorb_terms(state, &operand);
-  absorb_terms(state, &of->epilogue);
-  stage_for_each_view(of, absorb_view, state);
-  stage_for_each_dim(of, absorb_dim, state);
+  if (stage->op == OP_NORM || stage->op == OP_SOFTMAX)
+    ABSORB(state, stage->op == OP_NORM ? (int)stage->as.norm.axes : stage->as.softmax.axis);
+  EACH (operand, stage->operands) absorb_terms(state, &operand);
+  absorb_terms(state, &stage->epilogue);
+  stage_for_each_view(stage, absorb_view, state);
+  stage_for_each_dim(stage, absorb_dim, state);
 }
 
 uint64_t timing_key(const device *on, const segment *part, const kernel *candidate, const int64_t *symbols) {

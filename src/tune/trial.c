@@ -34,14 +34,14 @@ struct trial {
 
 static void leave(void *entered) { ((queue *)entered)->device->backend->leave(entered); }
 
-trial *trial_begin(arena *arena, const plan *of, device *on, const int64_t *symbols) {
+trial *trial_begin(arena *arena, const plan *plan, device *on, const int64_t *symbols) {
   trial *state = NEW(arena, trial);
   *state =
       (trial){.arena = arena, .backend = on->backend, .queue = on->backend->open_queue(arena, on), .symbols = symbols};
   on->backend->enter(state->queue, NULL);
   arena_defer(arena, leave, state->queue);
-  state->resident = resident_create(arena, of, on);
-  state->addresses = NEW_ARRAY(arena, void *, of->program->buffers.count);
+  state->resident = resident_create(arena, plan, on);
+  state->addresses = NEW_ARRAY(arena, void *, plan->program->buffers.count);
   return state;
 }
 
@@ -71,8 +71,8 @@ static void note_view(const view *used, bool written, void *context) {
 }
 
 // What a gather reaches beyond its view.
-static void note_gathers(trial *state, const expression *of) {
-  EACH (next, of->terms) {
+static void note_gathers(trial *state, const expression *expression) {
+  EACH (next, expression->terms) {
     if (next.kind != TERM_GATHER || !next.view.buffer || next.view.buffer->bytes) continue;
     for (int k = 0; k < next.operand_count; k++)
       tenant_of(state, next.view.buffer)->bytes += MAX(dim_evaluate(next.index_strides[k], state->symbols), 0) *
@@ -143,44 +143,44 @@ static void settle(trial *state, tenant *on) {
 
 // ---- Samples: a buffer's start, middle and end ----
 
-static int64_t sample_bytes(const tenant *of) { return MIN(of->bytes, (int64_t)SAMPLES * SAMPLE_BYTES); }
+static int64_t sample_bytes(const tenant *tenant) { return MIN(tenant->bytes, (int64_t)SAMPLES * SAMPLE_BYTES); }
 
-static void copy_samples(trial *state, const tenant *of, char *host, copy_direction direction) {
-  const int count = of->bytes > sample_bytes(of) ? SAMPLES : 1;
-  const int64_t size = sample_bytes(of) / count, element = type_size(of->type);
+static void copy_samples(trial *state, const tenant *tenant, char *host, copy_direction direction) {
+  const int count = tenant->bytes > sample_bytes(tenant) ? SAMPLES : 1;
+  const int64_t size = sample_bytes(tenant) / count, element = type_size(tenant->type);
   for (int i = 0; i < count; i++, host += size) {
-    char *there = state->slab + of->offset + (of->bytes - size) / element * i / (SAMPLES - 1) * element;
+    char *there = state->slab + tenant->offset + (tenant->bytes - size) / element * i / (SAMPLES - 1) * element;
     state->backend->copy(state->queue, direction == COPY_TO_HOST ? host : there,
                          direction == COPY_TO_HOST ? there : host, (size_t)size, direction);
   }
 }
 
-static char *take_samples(trial *state, const tenant *of) {
-  char *host = arena_bytes(state->round, (size_t)sample_bytes(of));
-  copy_samples(state, of, host, COPY_TO_HOST);
+static char *take_samples(trial *state, const tenant *tenant) {
+  char *host = arena_bytes(state->round, (size_t)sample_bytes(tenant));
+  copy_samples(state, tenant, host, COPY_TO_HOST);
   return host;
 }
 
 // Quantized results may round the other way, and a second quantize may now and then magnify that.
-static bool codes_agree(const tenant *of, const char *found) {
+static bool codes_agree(const tenant *tenant, const char *found) {
   int64_t far_off = 0;
-  for (int64_t i = 0; i < sample_bytes(of); i++) {
-    const int64_t difference = scalar_load(of->type, found, i).i - scalar_load(of->type, of->expected, i).i;
+  for (int64_t i = 0; i < sample_bytes(tenant); i++) {
+    const int64_t difference = scalar_load(tenant->type, found, i).i - scalar_load(tenant->type, tenant->expected, i).i;
     far_off += difference < -2 || difference > 2;
   }
-  return far_off * 1000 <= sample_bytes(of);
+  return far_off * 1000 <= sample_bytes(tenant);
 }
 
-static bool samples_agree(const tenant *of, const char *found) {
-  if (of->type == STOKER_INT8 || of->type == STOKER_UINT8) return codes_agree(of, found);
-  if (!type_is_float(of->type)) return !memcmp(found, of->expected, (size_t)sample_bytes(of));
+static bool samples_agree(const tenant *tenant, const char *found) {
+  if (tenant->type == STOKER_INT8 || tenant->type == STOKER_UINT8) return codes_agree(tenant, found);
+  if (!type_is_float(tenant->type)) return !memcmp(found, tenant->expected, (size_t)sample_bytes(tenant));
   double error = 0, size = 0;
-  const int64_t element = type_size(of->type);
+  const int64_t element = type_size(tenant->type);
   // Every fifth is enough, and meets every lane of a vector.
-  for (int64_t i = 0; i < sample_bytes(of) / element; i += 5) {
-    const double expected = scalar_load(of->type, of->expected, i).f;
+  for (int64_t i = 0; i < sample_bytes(tenant) / element; i += 5) {
+    const double expected = scalar_load(tenant->type, tenant->expected, i).f;
     if (!isfinite(expected)) continue;
-    error += pow(scalar_load(of->type, found, i).f - expected, 2);
+    error += pow(scalar_load(tenant->type, found, i).f - expected, 2);
     size += expected * expected;
   }
   return error <= MOST_ERROR * MOST_ERROR * size;

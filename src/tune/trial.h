@@ -6,7 +6,7 @@
 typedef struct trial trial;
 
 // Enters a queue on the device until the arena goes.
-trial *trial_begin(arena *arena, const plan *of, device *on, const int64_t *symbols);
+trial *trial_begin(arena *arena, const plan *plan, device *on, const int64_t *symbols);
 
 // Gives memory and data to all that these kernels touch, runs `oracle`, and keeps samples of what it wrote.
 // Candidates must cover the same stages as the oracle.

@@ -76,13 +76,13 @@ void hold_contests(tuner *state, int effort) {
     contest *in = &state->contests[part->id];
     *in = (contest){part, NEW_ARRAY(state->arena, kernel_list, part->stages.count)};
     const int64_t *symbols = sizes_to_propose_for(state, part);
-    for (site at = {state->plan, part, 0, symbols, effort}; at.stage < part->stages.count; at.stage++) {
+    for (site site = {state->plan, part, 0, symbols, effort}; site.stage < part->stages.count; site.stage++) {
       kernel_list proposals = {0};
-      state->plan->target.backend->propose(&at, &proposals);
+      state->plan->target.backend->propose(&site, &proposals);
       for (int i = 0; i < proposals.count; i++) {
         kernel *next = proposals.items[i];
         if (next->scratch_bytes && limit >= 0 && dim_evaluate(next->scratch_bytes, symbols) > limit) continue;
-        PUSH(state->arena, in->candidates[at.stage], next);
+        PUSH(state->arena, in->candidates[site.stage], next);
         if (next->unrivalled) break;
       }
     }
@@ -142,22 +142,22 @@ static kernel_list choose(const tuner *state, const contest *in) {
   return cover;
 }
 
-void realise_batches(plan *of, const batch *batches, int count, const reporter *reporter) {
+void realise_batches(plan *plan, const batch *batches, int count, const reporter *reporter) {
   for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       kernel *next = work->kernels[k];
       if (!next->scratch_bytes || next->scratch) continue;
-      next->scratch = program_add_buffer(of->program, BUFFER_LOCAL, next->scratch_bytes);
-      kernel_use(of, next, next->scratch);
+      next->scratch = program_add_buffer(plan->program, BUFFER_LOCAL, next->scratch_bytes);
+      kernel_use(plan, next, next->scratch);
     }
-  of->target.backend->realise(of, batches, count, reporter);
+  plan->target.backend->realise(plan, batches, count, reporter);
 }
 
 // Works in a copy of the plan that shares its stages, and leaves no trace in the original.
 static void measure_in_copy(arena *arena, const tuner *original, int effort) {
   program *code = arena_copy(arena, original->plan->program, sizeof *code);
   code->arena = arena;
-  code->weights = hoard_create(arena);
+  code->weights = weight_heap_create(arena);
   code->buffers.capacity = code->buffers.count;
   plan *copy = NEW(arena, plan);
   *copy = (plan){.arena = arena,
@@ -200,18 +200,18 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
 }
 
 // Stage by stage, across the schedules, so that all who may pack the same weights follow one another.
-void realise_schedules(plan *of, const reporter *reporter) {
+void realise_schedules(plan *plan, const reporter *reporter) {
   VEC(batch) batches = {0};
-  EACH (part, of->program->segments) {
-    int *done = NEW_ARRAY(of->arena, int, of->schedules.count);
+  EACH (part, plan->program->segments) {
+    int *done = NEW_ARRAY(plan->arena, int, plan->schedules.count);
     for (int stage = 0; stage < part->stages.count; stage++)
-      for (int s = 0; s < of->schedules.count; s++) {
-        const kernel_list *chosen = &of->schedules.items[s].segments[part->id];
+      for (int s = 0; s < plan->schedules.count; s++) {
+        const kernel_list *chosen = &plan->schedules.items[s].segments[part->id];
         if (done[s] < chosen->count && chosen->items[done[s]]->first_stage == stage)
-          PUSH(of->arena, batches, (batch){part, &chosen->items[done[s]++], 1});
+          PUSH(plan->arena, batches, (batch){part, &chosen->items[done[s]++], 1});
       }
   }
-  hold_constants(of);
-  realise_batches(of, batches.items, batches.count, reporter);
-  hoard_sweep(of->program->weights);
+  hold_constants(plan);
+  realise_batches(plan, batches.items, batches.count, reporter);
+  weight_heap_sweep(plan->program->weights);
 }

@@ -17,4 +17,4 @@ typedef struct tuning {
 // Adds a schedule that is good at `symbols`, but does not realise its kernels.
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how);
 // Realises the kernels of all schedules. Weights that have been packed are freed, so no schedule can be added after.
-void realise_schedules(plan *of, const reporter *reporter);
+void realise_schedules(plan *plan, const reporter *reporter);

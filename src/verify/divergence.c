@@ -26,9 +26,9 @@ static void list_buffer(const view *used, bool written, void *context) {
   if (used->buffer) PUSH(list->arena, list->buffers, used->buffer);
 }
 
-static buffer_list list_buffers(arena *arena, const program *of) {
+static buffer_list list_buffers(arena *arena, const program *program) {
   buffer_list list = {.arena = arena};
-  EACH (part, of->segments)
+  EACH (part, program->segments)
     EACH (next, part->stages) stage_for_each_view(next, list_buffer, &list);
   return list;
 }
@@ -58,8 +58,8 @@ typedef struct examination {
   bool *read;  // by buffer
 } examination;
 
-static bool touches(const kernel *of, const buffer *memory) {
-  EACH (used, of->buffers)
+static bool touches(const kernel *kernel, const buffer *memory) {
+  EACH (used, kernel->buffers)
     if (used == memory) return true;
   return false;
 }

@@ -10,7 +10,7 @@ static tensor copy_to_host(arena *arena, queue *on, const placed *from) {
   if (from->bytes && !from->data)
     fail(STOKER_INVALID_ARGUMENT, "Give it the address of its elements.", "an input has no data");
   tensor copy = {from->type, from->shape.rank, .data = arena_bytes(arena, (size_t)from->bytes)};
-  memcpy(copy.sizes, from->shape.of, sizeof copy.sizes);
+  memcpy(copy.sizes, from->shape.extents, sizeof copy.sizes);
   const placed to = placed_like(from, copy.data, STOKER_MEMORY_HOST);
   transfer(on, &to, from);
   return copy;
@@ -23,18 +23,18 @@ datum *copy_inputs(arena *arena, stoker_context *context) {
     const input_binding *input = &context->inputs[i];
     if (!input->is_set) continue;
     if (ports->inputs.items[i].kind == STOKER_TENSOR) {
-      copies[i] = (datum){DATUM_TENSOR, .tensor = copy_to_host(arena, context->queue, &input->tensor.at)};
+      copies[i] = (datum){DATUM_TENSOR, .tensor = copy_to_host(arena, context->queue, &input->tensor.place)};
       continue;
     }
     copies[i].kind = DATUM_SEQUENCE;
-    EACH (item, input->items) PUSH(arena, copies[i].elements, copy_to_host(arena, context->queue, &item.at));
+    EACH (item, input->items) PUSH(arena, copies[i].elements, copy_to_host(arena, context->queue, &item.place));
   }
   return copies;
 }
 
-static tensor copy_cell(arena *arena, queue *on, const cell *of) {
+static tensor copy_cell(arena *arena, queue *on, const cell *cell) {
   placed from;
-  place_cell(&from, of, on->device);
+  place_cell(&from, cell, on->device);
   return copy_to_host(arena, on, &from);
 }
 
@@ -100,8 +100,8 @@ static deviation unmatched(const char *problem) { return (deviation){INFINITY, I
 
 static deviation compare_floats(const tensor *found, const tensor *expected) {
   double difference = 0, magnitude = 0;
-  for (int64_t at = tensor_count(expected) - 1; at >= 0; at--) {
-    const double x = tensor_get(found, at).f, y = tensor_get(expected, at).f;
+  for (int64_t position = tensor_count(expected) - 1; position >= 0; position--) {
+    const double x = tensor_get(found, position).f, y = tensor_get(expected, position).f;
     if (isfinite(x) && isfinite(y)) {
       difference = fmax(difference, fabs(x - y));
       magnitude = fmax(magnitude, fabs(y));
@@ -117,8 +117,8 @@ static deviation compare_floats(const tensor *found, const tensor *expected) {
 static deviation compare_integers(const tensor *found, const tensor *expected) {
   const int64_t count = tensor_count(expected);
   double differing = 0, difference = 0;
-  for (int64_t at = 0; at < count; at++) {
-    const scalar x = tensor_get(found, at), y = tensor_get(expected, at);
+  for (int64_t position = 0; position < count; position++) {
+    const scalar x = tensor_get(found, position), y = tensor_get(expected, position);
     differing += x.i != y.i;
     difference = fmax(difference, fabs(scalar_cast(found->type, STOKER_FLOAT64, x).f -
                                        scalar_cast(expected->type, STOKER_FLOAT64, y).f));

@@ -43,13 +43,13 @@ WRAP(int, close, int file) {
   return fails() ? -1 : result;
 }
 
-WRAP(void *, mmap, void *at, size_t size, int protection, int flags, int file, off_t offset) {
-  void *memory = file >= 0 && fails() ? MAP_FAILED : __real_mmap(at, size, protection, flags, file, offset);
+WRAP(void *, mmap, void *address, size_t size, int protection, int flags, int file, off_t offset) {
+  void *memory = file >= 0 && fails() ? MAP_FAILED : __real_mmap(address, size, protection, flags, file, offset);
   mappings += memory != MAP_FAILED;
   return memory;
 }
 
-WRAP(int, munmap, void *at, size_t size) { return mappings--, __real_munmap(at, size); }
+WRAP(int, munmap, void *address, size_t size) { return mappings--, __real_munmap(address, size); }
 WRAP(int, fstat, int file, struct stat *status) { return fails() ? -1 : __real_fstat(file, status); }
 WRAP(int, fsync, int file) { return (void)file, fails() ? -1 : 0; }
 WRAP(int, rename, const char *from, const char *to) { return fails() ? -1 : __real_rename(from, to); }

@@ -6,12 +6,12 @@
 #include "harness.h"
 #include "passes/weights.h"
 
-static value *numbered(graph *g, stoker_type type, shape of) {
-  const int64_t count = shape_static_count(&of);
+static value *numbered(graph *g, stoker_type type, shape shape) {
+  const int64_t count = shape_static_count(&shape);
   void *data = NEW_ARRAY(g->module->arena, scalar, count);
   for (int64_t i = 0; i < count; i++)
     scalar_store(type, data, i, scalar_cast(STOKER_FLOAT64, type, (scalar){.f = (double)(i * 37 % 101) / 3 - 15.5}));
-  return ir_constant(g, type, of, data);
+  return ir_constant(g, type, shape, data);
 }
 
 // By the reference evaluator alone, with every intermediate in memory.

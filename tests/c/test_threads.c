@@ -20,9 +20,9 @@ static void run_threads(void *(*body)(void *)) {
   for (int i = 0; i < THREADS; i++) assert_ok(errors[i]);
 }
 
-static stoker_error *check_scores(stoker_engine *of, int batch) {
+static stoker_error *check_scores(stoker_engine *engine, int batch) {
   float scores[CLASSES];
-  stoker_error *error = classify_once(of, batch, scores);
+  stoker_error *error = classify_once(engine, batch, scores);
   return error || scores_agree(scores, expected) ? error : error_create(STOKER_INTERNAL_ERROR, "", "wrong scores");
 }
 

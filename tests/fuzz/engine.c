@@ -14,13 +14,13 @@ static span repair(arena *arena, span file) {
   } row;
   uint32_t count = 0;
   if (file.size >= HEADER_SIZE) memcpy(&count, file.data + SECTION_COUNT_AT, sizeof count);
-  for (size_t at = HEADER_SIZE; count-- && at + sizeof row <= file.size; at += sizeof row) {
-    memcpy(&row, file.data + at, sizeof row);
+  for (size_t position = HEADER_SIZE; count-- && position + sizeof row <= file.size; position += sizeof row) {
+    memcpy(&row, file.data + position, sizeof row);
     const section_kind kind = (section_kind)row.kind;
     if (row.offset > file.size || row.size > file.size - row.offset || kind == SECTION_PLAN) continue;
     PUSH(arena, sections, section_create(arena, kind, (span){file.data + row.offset, row.size}));
   }
-  const span_list pieces = container_write(arena, sections);
+  const span_list pieces = engine_file_write(arena, sections);
   return join_spans(arena, pieces.items, pieces.count);
 }
 

@@ -86,8 +86,8 @@ static span mutate(mutation *m, span message, span donor, int depth) {
   const field_list fields = fields_of(arena, message), others = fields_of(arena, donor);
   if (!fields.count || depth > 64) return donor.size ? donor : mutate_bytes(m, message, below(m, 2));
 
-  const int at = choose_field(m, fields, 0);
-  const whole_field old = fields.items[at];
+  const int position = choose_field(m, fields, 0);
+  const whole_field old = fields.items[position];
   // Without a donor, a sibling is one: that rewires nodes, and moves attributes between them.
   const field_list sources = others.count || below(m, 6) ? others : fields;
   const int twin = choose_field(m, sources, old.parsed.number);

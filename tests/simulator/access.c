@@ -70,19 +70,19 @@ uint64_t combine(int operation, ptx_type type, uint64_t old, uint64_t value) {
 }
 
 static flow atomic(warp *w, const instruction *in) {
-  const int at = in->detail, size = type_bytes(in->type), count = in->operands[at + 1].count;
+  const int position = in->detail, size = type_bytes(in->type), count = in->operands[position + 1].count;
   EACH_LANE(l, w->active) {
-    uint8_t *bytes = locate(w, l, in->space, address_of(w, in, at, l), size * count, WRITE);
+    uint8_t *bytes = locate(w, l, in->space, address_of(w, in, position, l), size * count, WRITE);
     for (int i = 0; i < count; i++, bytes += size) {
-      const uint64_t old = read_bytes(bytes, size), value = ELEMENT(at + 1, i)[l];
+      const uint64_t old = read_bytes(bytes, size), value = ELEMENT(position + 1, i)[l];
       const uint64_t updated = in->variant != COMPARE_AND_SWAP  ? combine(in->variant, in->type, old, value)
                                : old == extend(value, in->type) ? OPERAND(3)[l]
                                                                 : old;
       memcpy(bytes, &updated, size);
-      if (at) ELEMENT(0, i)[l] = old;
+      if (position) ELEMENT(0, i)[l] = old;
     }
   }
-  return at ? POLL : NEXT;
+  return position ? POLL : NEXT;
 }
 
 static handler *decode_atomic(decoder *d, int returns_old) {

@@ -111,16 +111,16 @@ static flow initialise(warp *w, const instruction *in) {
 enum { INIT, INVALIDATE, EXPECT, ARRIVE, ARRIVE_EXPECT, TEST, TRY };
 
 static flow signal_barrier(warp *w, const instruction *in) {
-  const int at = in->variant >= ARRIVE;
+  const int position = in->variant >= ARRIVE;
   EACH_LANE(l, w->active) {
     block *owner;
-    mbarrier *m = mbarrier_operand(w, in, at, l, &owner);
-    const uint32_t amount = in->operand_count > at + 1 ? OPERAND(at + 1)[l] : 1;
-    if (at) OPERAND(0)[l] = m->phase;
+    mbarrier *m = mbarrier_operand(w, in, position, l, &owner);
+    const uint32_t amount = in->operand_count > position + 1 ? OPERAND(position + 1)[l] : 1;
+    if (position) OPERAND(0)[l] = m->phase;
     if (in->variant == INVALIDATE)
       m->magic = 0;
     else
-      update(m, in->variant == ARRIVE ? amount : (uint32_t)at, in->variant == ARRIVE ? 0 : (int)amount);
+      update(m, in->variant == ARRIVE ? amount : (uint32_t)position, in->variant == ARRIVE ? 0 : (int)amount);
   }
   return NEXT;
 }
@@ -211,8 +211,8 @@ static void land_stores(warp *w, int lane, int groups) {
       continue;
     }
     static _Alignas(16) uint8_t image[256 << 10];
-    for (uint32_t at = 0; at < s->size; at += 16)
-      memcpy(image + at, w->block->shared + swizzle(s->offset + at, s->span), 16);
+    for (uint32_t position = 0; position < s->size; position += 16)
+      memcpy(image + position, w->block->shared + swizzle(s->offset + position, s->span), 16);
     if (s->box.map.rank)
       tensor_box_copy(w->block, &s->box, image, WRITE, s->reduction);
     else

@@ -148,14 +148,14 @@ static uint64_t gather(block *b, const matrix_read *r, uint8_t to[][32], bool is
   for (int chunk = 0; chunk < 2 * r->rows; chunk++) {
     // A chunk is 16 bytes: half a row's depth or, when transposed, eight rows at one depth.
     const int row = r->transposed ? chunk / 16 * 8 : chunk / 2, depth = chunk % (r->transposed ? 16 : 2);
-    const int at = r->first_row + row;
+    const int position = r->first_row + row;
     uint32_t offset;
     if (!r->transposed)
-      offset = at / 8 * stride + at % 8 * span + depth * (span == 16 ? leading : 16);
+      offset = position / 8 * stride + position % 8 * span + depth * (span == 16 ? leading : 16);
     else if (span == 16)
-      offset = at / 8 * stride + depth / 8 * leading + depth % 8 * 16;
+      offset = position / 8 * stride + depth / 8 * leading + depth % 8 * 16;
     else
-      offset = at * 2 / span * leading + at * 2 % span + depth / 8 * stride + depth % 8 * span;
+      offset = position * 2 / span * leading + position * 2 % span + depth / 8 * stride + depth % 8 * span;
     offset = swizzle(start + offset, span);
     const uint8_t *bytes = issuing ? fenced_shared_bytes(b, offset, 16) : b->shared + offset;
     uint64_t words[2];

@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
   module *module;
   kernel *kernel;
-  cursor at;
+  cursor cursor;
   symbol *symbols;
   label *labels, *branches;  // the branches still without a target
   int symbol_count, label_count, branch_count;
@@ -43,28 +43,28 @@ static const token RETURN_LABEL = {"return", 6};
 
 const char *module_line(const module *m, int line) {
   static char text[200];
-  const char *at = m->text;
-  while (--line > 0 && strchr(at, '\n')) at = strchr(at, '\n') + 1;
-  at += strspn(at, " \t");
-  snprintf(text, sizeof text, "%.*s", (int)strcspn(at, "\n"), at);
+  const char *cursor = m->text;
+  while (--line > 0 && strchr(cursor, '\n')) cursor = strchr(cursor, '\n') + 1;
+  cursor += strspn(cursor, " \t");
+  snprintf(text, sizeof text, "%.*s", (int)strcspn(cursor, "\n"), cursor);
   return text;
 }
 
 static _Noreturn void reject(const parser *p, const char *why) {
-  fault("%s '%.*s' at PTX line %d: %s", why, p->at.token.length, p->at.token.text, p->at.line,
-        module_line(p->module, p->at.line));
+  fault("%s '%.*s' at PTX line %d: %s", why, p->cursor.token.length, p->cursor.token.text, p->cursor.line,
+        module_line(p->module, p->cursor.line));
 }
 
 static bool is_word(char c) { return isalnum((unsigned char)c) || (c && strchr("_$%.", c)); }
 
 // Returns the current token and moves to the next.
 static token advance(parser *p) {
-  const token previous = p->at.token;
+  const token previous = p->cursor.token;
   if (previous.text && !previous.length) reject(p, "unexpected end");
-  const char *c = p->at.next;
+  const char *c = p->cursor.next;
   for (;;) {
     if (isspace((unsigned char)*c))
-      p->at.line += *c++ == '\n';
+      p->cursor.line += *c++ == '\n';
     else if (c[0] == '/' && c[1] == '/')
       c += strcspn(c, "\n");
     else
@@ -74,14 +74,14 @@ static token advance(parser *p) {
   while (is_word(*end) || (end[0] == ':' && end[1] == ':')) end += *end == ':' ? 2 : 1;
   if (*c == '"') end += 1 + strcspn(c + 1, "\"");
   if (*end && (end == c || *c == '"')) end++;
-  p->at.token = (token){c, (int)(end - c)};
-  p->at.next = end;
+  p->cursor.token = (token){c, (int)(end - c)};
+  p->cursor.next = end;
   return previous;
 }
 
 static bool same(token a, token b) { return a.length == b.length && !memcmp(a.text, b.text, a.length); }
 static bool is(token t, const char *text) { return same(t, (token){text, (int)strlen(text)}); }
-static bool sees(const parser *p, const char *text) { return is(p->at.token, text); }
+static bool sees(const parser *p, const char *text) { return is(p->cursor.token, text); }
 static bool accept(parser *p, const char *text) { return sees(p, text) && (advance(p), true); }
 
 static void expect(parser *p, const char *text) {
@@ -93,7 +93,7 @@ static void skip_past(parser *p, const char *text) {
 }
 
 static void skip_line(parser *p) {
-  for (const int line = p->at.line; p->at.line == line && p->at.token.length;) advance(p);
+  for (const int line = p->cursor.line; p->cursor.line == line && p->cursor.token.length;) advance(p);
 }
 
 static void skip_braces(parser *p) {
@@ -103,7 +103,7 @@ static void skip_braces(parser *p) {
 
 static uint64_t number(parser *p) {
   const bool negative = accept(p, "-");
-  if (!isdigit((unsigned char)*p->at.token.text)) reject(p, "expected a number, found");
+  if (!isdigit((unsigned char)*p->cursor.token.text)) reject(p, "expected a number, found");
   const token t = advance(p);
   if (t.length > 2 && strchr("fFdD", t.text[1])) return strtoull(t.text + 2, NULL, 16);
   if (memchr(t.text, '.', t.length)) return float_bits(strtof(t.text, NULL) * (negative ? -1 : 1));
@@ -137,7 +137,7 @@ static int special_register(parser *p) {
       SPECIAL_REGISTERS(X)
 #undef X
   };
-  token name = p->at.token;
+  token name = p->cursor.token;
   int axis = 0;
   if (name.length > 2 && name.text[name.length - 2] == '.') axis = name.text[name.length - 1] - 'x', name.length -= 2;
   for (int i = 0; i < COUNT(names); i++)
@@ -146,7 +146,7 @@ static int special_register(parser *p) {
 }
 
 static int scalar(parser *p) {
-  const token t = p->at.token;
+  const token t = p->cursor.token;
   if (*t.text == '-' || isdigit((unsigned char)*t.text)) return preset_register(p, PRESET_CONSTANT, number(p));
   if (accept(p, "WARP_SZ")) return preset_register(p, PRESET_CONSTANT, 32);
   if (accept(p, "_")) return 0;
@@ -182,7 +182,7 @@ typedef struct {
 
 static variable parse_variable(parser *p) {
   variable v = {.size = 1};
-  while (*p->at.token.text == '.') {
+  while (*p->cursor.token.text == '.') {
     char word[32];
     const token t = advance(p);
     snprintf(word, sizeof word, "%.*s", t.length - 1, t.text + 1);
@@ -225,16 +225,16 @@ static void declare_global(parser *p) {
   *APPEND(p->module->variables, p->module->variable_count) = address;
   define_address(p, v, PRESET_CONSTANT, address);
   memset(global_bytes(NULL, address, v.size, WRITE), 0, v.size);
-  for (uint64_t at = address; !accept(p, ";");) {
+  for (uint64_t position = address; !accept(p, ";");) {
     if (accept(p, "=") || accept(p, "{") || accept(p, "}") || accept(p, ",")) continue;
     const uint64_t value = number(p);
-    memcpy(global_bytes(NULL, at, v.element_size, WRITE), &value, v.element_size);
-    at += v.element_size;
+    memcpy(global_bytes(NULL, position, v.element_size, WRITE), &value, v.element_size);
+    position += v.element_size;
   }
 }
 
 static void declare_registers(parser *p) {
-  while (*p->at.token.text == '.') advance(p);
+  while (*p->cursor.token.text == '.') advance(p);
   do {
     symbol s = {.name = advance(p), .kind = REGISTER, .value = p->kernel->register_count++};
     if (accept(p, "<")) {
@@ -260,40 +260,40 @@ static void parse_scope(parser *p, bool is_function);
 
 // Reads "(a, b)" in the caller and gives each name's address to the matching parameter of the callee.
 static void bind_parameters(parser *p, cursor *caller, cursor *callee) {
-  for (p->at = *callee, expect(p, "("); !accept(p, ")"); accept(p, ",")) {
+  for (p->cursor = *callee, expect(p, "("); !accept(p, ")"); accept(p, ",")) {
     const variable formal = parse_variable(p);
-    *callee = p->at, p->at = *caller;
+    *callee = p->cursor, p->cursor = *caller;
     while (accept(p, "(") || accept(p, ",")) {
     }
     const symbol *actual = find(p, advance(p));
     if (!actual || actual->kind != ADDRESS) reject(p, "expected a parameter before");
     define_address(p, formal, PRESET_CONSTANT, actual->value);
-    *caller = p->at, p->at = *callee;
+    *caller = p->cursor, p->cursor = *callee;
   }
-  *callee = p->at;
+  *callee = p->cursor;
 }
 
 static void inline_call(parser *p) {
-  cursor results = p->at;
+  cursor results = p->cursor;
   if (sees(p, "(")) skip_past(p, ")"), expect(p, ",");
-  const symbol *function = find(p, p->at.token);
+  const symbol *function = find(p, p->cursor.token);
   if (!function || function->kind != FUNCTION) reject(p, "cannot call");
   if (++p->call_depth > 32) reject(p, "recursion in");
   advance(p);
-  cursor arguments = p->at, callee = function->definition;
+  cursor arguments = p->cursor, callee = function->definition;
   skip_past(p, ";");
-  const cursor after = p->at;
+  const cursor after = p->cursor;
   if (is(callee.token, "(")) bind_parameters(p, &results, &callee);
-  p->at = callee, advance(p), callee = p->at;
+  p->cursor = callee, advance(p), callee = p->cursor;
   if (is(callee.token, "(")) bind_parameters(p, &arguments, &callee);
   while (!sees(p, "{")) advance(p);
   parse_scope(p, true);
-  p->at = after;
+  p->cursor = after;
   p->call_depth--;
 }
 
 static void parse_instruction(parser *p) {
-  const int line = p->at.line;
+  const int line = p->cursor.line;
   const bool guarded = accept(p, "@"), negated = accept(p, "!");
   const int guard = guarded ? scalar(p) : 0;
   const token word = advance(p);
@@ -320,7 +320,7 @@ static void parse_scope(parser *p, bool is_function) {
   for (expect(p, "{"); !accept(p, "}");) {
     if (sees(p, "{")) {
       parse_scope(p, false);
-    } else if (p->at.token.length >= 4 && !strncmp(p->at.token.text, ".reg", 4)) {
+    } else if (p->cursor.token.length >= 4 && !strncmp(p->cursor.token.text, ".reg", 4)) {
       declare_registers(p);
     } else if (accept(p, ".shared")) {
       declare_shared(p);
@@ -379,7 +379,7 @@ static void parse_entry(parser *p) {
   }
   parse_scope(p, true);
   instruction *end = APPEND(k->code, k->code_count);
-  end->line = p->at.line;
+  end->line = p->cursor.line;
   decode(p->module, end, "exit");
 
   for (int i = 0; i < k->preset_count; i++)
@@ -395,9 +395,9 @@ static void parse_entry(parser *p) {
 
 // Notes where each function is defined, since a call may come first.
 static void find_functions(parser *p) {
-  while (p->at.token.length) {
+  while (p->cursor.token.length) {
     if (!is(advance(p), ".func")) continue;
-    symbol s = {.kind = FUNCTION, .definition = p->at};
+    symbol s = {.kind = FUNCTION, .definition = p->cursor};
     if (sees(p, "(")) skip_past(p, ")");
     s.name = advance(p);
     while (!sees(p, "{") && !sees(p, ";")) advance(p);
@@ -408,14 +408,14 @@ static void find_functions(parser *p) {
 void module_parse(module *m, const char *text) {
   static parser p;  // keeps its arrays, so that a fault leaks nothing
   m->text = strdup(text);
-  p = (parser){m, .at = {m->text, 1, {0}}, .symbols = p.symbols, .labels = p.labels, .branches = p.branches};
+  p = (parser){m, .cursor = {m->text, 1, {0}}, .symbols = p.symbols, .labels = p.labels, .branches = p.branches};
   advance(&p);
-  const cursor start = p.at;
+  const cursor start = p.cursor;
   if (strstr(text, ".func")) find_functions(&p);
-  for (p.at = start; p.at.token.length;) {
+  for (p.cursor = start; p.cursor.token.length;) {
     if (accept(&p, ".target")) {
       char *suffix;
-      m->sm = (int)strtol(p.at.token.text + strlen("sm_"), &suffix, 10);
+      m->sm = (int)strtol(p.cursor.token.text + strlen("sm_"), &suffix, 10);
       m->specific = *suffix == 'a';
       skip_line(&p);
     } else if (sees(&p, ".version") || sees(&p, ".address_size") || sees(&p, ".file")) {

@@ -100,13 +100,14 @@ static void check_start(const tensor_box *box, access_kind access) {
 }
 
 // Moves to the box's next row: tiles wrap round within the box, im2col within the bounding box of all pixels.
-static void next_row(const tensor_box *box, int64_t *at) {
+static void next_row(const tensor_box *box, int64_t *position) {
   const tensor_map *map = &box->map;
   for (int i = 1; i < map->rank; i++) {
-    at[i] += map->steps[i];
+    position[i] += map->steps[i];
     if (i == map->rank - 1) return;
-    if (at[i] <= (map->im2col ? (int64_t)map->last[i] + map->upper[i - 1] : box->start[i] + map->box[i] - 1)) return;
-    at[i] = map->im2col ? map->lower[i - 1] : box->start[i];
+    if (position[i] <= (map->im2col ? (int64_t)map->last[i] + map->upper[i - 1] : box->start[i] + map->box[i] - 1))
+      return;
+    position[i] = map->im2col ? map->lower[i - 1] : box->start[i];
   }
 }
 
@@ -117,21 +118,21 @@ void tensor_box_copy(const block *by, const tensor_box *box, uint8_t *image, acc
   check_start(box, access);
   if (access == READ) memset(image, map->fills_nan ? POISON : 0, bytes);
 
-  int64_t at[5];
-  for (int i = 0; i < 5; i++) at[i] = box->start[i];
-  const int64_t first = at[0] < 0 ? 0 : at[0],
-                end = at[0] + map->box[0] <= map->last[0] ? at[0] + map->box[0] : map->last[0] + 1ll;
-  for (uint8_t *row = image; row < image + bytes; row += map->box[0] * size, next_row(box, at)) {
+  int64_t position[5];
+  for (int i = 0; i < 5; i++) position[i] = box->start[i];
+  const int64_t first = position[0] < 0 ? 0 : position[0],
+                end = position[0] + map->box[0] <= map->last[0] ? position[0] + map->box[0] : map->last[0] + 1ll;
+  for (uint8_t *row = image; row < image + bytes; row += map->box[0] * size, next_row(box, position)) {
     uint64_t address = map->address + first * size;
     bool inside = first < end;
     for (int i = 1; i < map->rank; i++) {
-      const int64_t coordinate = at[i] + (i < map->rank - 1 ? box->offsets[i - 1] : 0);
+      const int64_t coordinate = position[i] + (i < map->rank - 1 ? box->offsets[i - 1] : 0);
       inside &= coordinate >= 0 && coordinate <= map->last[i];
       address += coordinate * map->strides[i];
     }
     if (!inside) continue;
     const size_t length = (end - first) * size;
-    uint8_t *global = global_bytes(by, address, length, access), *part = row + (first - at[0]) * size;
+    uint8_t *global = global_bytes(by, address, length, access), *part = row + (first - position[0]) * size;
     access == READ ? (void)memcpy(part, global, length) : reduce_bytes(global, part, length, reduction, type);
   }
   for (uint32_t *word = (uint32_t *)image; access == READ && type.kind == TF32 && (uint8_t *)word < image + bytes;

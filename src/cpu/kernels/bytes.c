@@ -9,20 +9,20 @@
 // ---- Preparing A ----
 
 // Past the end of a row it loads anything, but never from beyond the last row.
-INLINE byte_vec load_from_rows(const byte_rows *of, const uint8_t *at) {
-  return load_bytes(at, of->data + MAX((of->rows - 1) * of->pitch, 0) + of->depth - at);
+INLINE byte_vec load_from_rows(const byte_rows *rows, const uint8_t *cursor) {
+  return load_bytes(cursor, rows->data + MAX((rows->rows - 1) * rows->pitch, 0) + rows->depth - cursor);
 }
 
 // B has zeros beyond the depth.
-INLINE void widen_rows(const byte_rows of, const word_rows to, bool is_signed) {
-  for (int64_t r = 0; r < of.rows; r++) {
-    const uint8_t *row = of.data + r * of.pitch;
+INLINE void widen_rows(const byte_rows rows, const word_rows to, bool is_signed) {
+  for (int64_t r = 0; r < rows.rows; r++) {
+    const uint8_t *row = rows.data + r * rows.pitch;
     uint32_t *words = to.words + r * to.pitch;
     int64_t k = 0;
-    for (; k + VECTOR_BYTES / 2 <= of.depth; k += VECTOR_BYTES / 2)
+    for (; k + VECTOR_BYTES / 2 <= rows.depth; k += VECTOR_BYTES / 2)
       store_words(words + k / 2, (uvec)load_as_shorts(row + k, is_signed));
-    if (k == of.depth) continue;
-    const byte_vec rest = load_from_rows(&of, row + k);
+    if (k == rows.depth) continue;
+    const byte_vec rest = load_from_rows(&rows, row + k);
     store_words(words + k / 2, (uvec)load_as_shorts((const uint8_t *)&rest, is_signed));
   }
 }
@@ -33,11 +33,12 @@ static void prepare_pairs(const byte_rows *from, word_rows *to) {
 
 #ifdef QUAD_TYPE
 // The mean of a sample, as INT8 once `flip` is applied. Nothing is gained within 64 of either end.
-static int8_t choose_centre(const byte_rows *of, uint8_t flip) {
+static int8_t choose_centre(const byte_rows *rows, uint8_t flip) {
   enum { SAMPLES = 64 };
   int total = 0;
   for (int64_t i = 0; i < SAMPLES; i++)
-    total += (int8_t)(of->data[i * of->rows / SAMPLES * of->pitch + i * 37 % SAMPLES * of->depth / SAMPLES] ^ flip);
+    total +=
+        (int8_t)(rows->data[i * rows->rows / SAMPLES * rows->pitch + i * 37 % SAMPLES * rows->depth / SAMPLES] ^ flip);
   return (int8_t)MIN(MAX(total / SAMPLES, -64), 63);
 }
 
@@ -56,22 +57,23 @@ static uint32_t take_outliers(word_rows *to, int64_t row, int64_t word, byte_vec
 }
 
 static void prepare_quads(const byte_rows *from, word_rows *to) {
-  const byte_rows of = *from;
-  const uint8_t flip = of.is_signed ? 0 : 128;
+  const byte_rows rows = *from;
+  const uint8_t flip = rows.is_signed ? 0 : 128;
   const int8_t centre = HAS_OUTLIERS ? choose_centre(from, flip) : 0;
   byte_vec beyond = {0};
-  const int64_t last = (of.depth - 1) / VECTOR_BYTES * VECTOR_BYTES;
-  memset((char *)&beyond + (of.depth - last), 255, (size_t)(last + VECTOR_BYTES - of.depth));
+  const int64_t last = (rows.depth - 1) / VECTOR_BYTES * VECTOR_BYTES;
+  memset((char *)&beyond + (rows.depth - last), 255, (size_t)(last + VECTOR_BYTES - rows.depth));
   to->centre = centre + flip;
   to->outlier_count = 0;
 
-  for (int64_t r = 0; r < of.rows; r++) {
-    const uint8_t *row = of.data + r * of.pitch;
+  for (int64_t r = 0; r < rows.rows; r++) {
+    const uint8_t *row = rows.data + r * rows.pitch;
     uint32_t *words = to->words + r * to->pitch, total = 0;
     uvec totals = {0};
     for (int64_t k = 0; k <= last; k += VECTOR_BYTES) {
-      const byte_vec codes = k < last ? (byte_vec)load_words(row + k) ^ flip
-                                      : ((load_from_rows(&of, row + k) ^ flip) & ~beyond) | (beyond & (uint8_t)centre);
+      const byte_vec codes = k < last
+                                 ? (byte_vec)load_words(row + k) ^ flip
+                                 : ((load_from_rows(&rows, row + k) ^ flip) & ~beyond) | (beyond & (uint8_t)centre);
       unsigned outliers;
       uvec quads = subtract_centre(codes, centre, &outliers);
       store_words(words + k / 4, quads);
@@ -103,13 +105,13 @@ INLINE void accumulate(uvec *sums, int rows, int vectors, const uint32_t *const 
     }
 }
 
-INLINE void finish_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors, uvec *sums,
+INLINE void finish_tile(const word_strip *strip, int64_t first, lookahead *ahead, int rows, int vectors, uvec *sums,
                         const uint32_t *b, word_product *add_products) {
   const uint32_t *a[TILE_ROWS];
   UNROLLED
-    for (int r = 0; r < rows; r++) a[r] = of->a->words + (first + r) * of->a->pitch;
+    for (int r = 0; r < rows; r++) a[r] = strip->a->words + (first + r) * strip->a->pitch;
   const char *next = ahead->next;
-  const int64_t depth = of->a->depth, step = ahead->step;
+  const int64_t depth = strip->a->depth, step = ahead->step;
   int64_t k = 0;
   for (; k <= depth - DEPTH_UNROLL; k += DEPTH_UNROLL) {
     UNROLLED
@@ -121,54 +123,54 @@ INLINE void finish_tile(const word_strip *of, int64_t first, lookahead *ahead, i
   for (; k < depth; k++, b += vectors * LANES) accumulate(sums, rows, vectors, a, k, b, add_products);
   ahead->next = next;
 
-  const int64_t out_pitch = of->out_pitch;
-  int32_t *out = of->out + first * out_pitch;
+  const int64_t out_pitch = strip->out_pitch;
+  int32_t *out = strip->out + first * out_pitch;
   UNROLLED
     for (int i = 0; i < rows * vectors; i++) store_words(out + i / vectors * out_pitch + i % vectors * LANES, sums[i]);
 }
 
 typedef void (*const tile_table[TILE_ROWS][4])(const word_strip *, int64_t, lookahead *);
 
-INLINE void multiply_tiles(const word_strip *of, tile_table tiles) {
-  const int64_t total = of->a->rows, vectors = of->columns / LANES;
-  lookahead ahead = lookahead_over(of->ahead, of->ahead_bytes, total, of->a->depth / DEPTH_UNROLL);
+INLINE void multiply_tiles(const word_strip *strip, tile_table tiles) {
+  const int64_t total = strip->a->rows, vectors = strip->columns / LANES;
+  lookahead ahead = lookahead_over(strip->ahead, strip->ahead_bytes, total, strip->a->depth / DEPTH_UNROLL);
   for (int64_t first = 0, rows; first < total; first += rows) {
     rows = tile_height(total - first);
-    tiles[rows - 1][vectors - 1](of, first, &ahead);
+    tiles[rows - 1][vectors - 1](strip, first, &ahead);
   }
 }
 
-INLINE void pair_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
+INLINE void pair_tile(const word_strip *strip, int64_t first, lookahead *ahead, int rows, int vectors) {
   uvec sums[TILE_ROWS * TILE_VECTORS];
   UNROLLED
     for (int i = 0; i < rows * vectors; i++) sums[i] = (uvec){0};
-  finish_tile(of, first, ahead, rows, vectors, sums, of->b, add_pair_products);
+  finish_tile(strip, first, ahead, rows, vectors, sums, strip->b, add_pair_products);
 }
 
 DEFINE_TILES(pair_tiles, word_strip, pair_tile)
 
-static void multiply_pairs(const word_strip *of) { multiply_tiles(of, pair_tiles); }
+static void multiply_pairs(const word_strip *strip) { multiply_tiles(strip, pair_tiles); }
 
 #ifdef QUAD_TYPE
 // The sum of a b is that of (a - centre)(b + addend), plus the centre times b's, less the addend times (a - centre)'s.
-INLINE void quad_tile(const word_strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
+INLINE void quad_tile(const word_strip *strip, int64_t first, lookahead *ahead, int rows, int vectors) {
   uvec sums[TILE_ROWS * TILE_VECTORS];
   UNROLLED
     for (int i = 0; i < rows * vectors; i++)
-      sums[i] = load_words(of->b + i % vectors * LANES) * (uint32_t)of->a->centre -
-                of->a->totals[first + i / vectors] * of->b_addend;
-  finish_tile(of, first, ahead, rows, vectors, sums, of->b + vectors * LANES, add_quad_products);
+      sums[i] = load_words(strip->b + i % vectors * LANES) * (uint32_t)strip->a->centre -
+                strip->a->totals[first + i / vectors] * strip->b_addend;
+  finish_tile(strip, first, ahead, rows, vectors, sums, strip->b + vectors * LANES, add_quad_products);
 }
 
 DEFINE_TILES(quad_tiles, word_strip, quad_tile)
 
-INLINE void add_outliers(const word_strip *of, int64_t column, int vectors) {
-  const outlier *next = of->a->outliers, *end = next + of->a->outlier_count;
-  const int64_t pitch = of->columns;
-  const uint32_t *b = of->b + pitch + column;
+INLINE void add_outliers(const word_strip *strip, int64_t column, int vectors) {
+  const outlier *next = strip->a->outliers, *end = next + strip->a->outlier_count;
+  const int64_t pitch = strip->columns;
+  const uint32_t *b = strip->b + pitch + column;
   while (next < end) {
     const int32_t row = next->row;
-    int32_t *out = of->out + row * of->out_pitch + column;
+    int32_t *out = strip->out + row * strip->out_pitch + column;
     uvec sums[TILE_VECTORS];
     UNROLLED
       for (int v = 0; v < vectors; v++) sums[v] = load_words(out + v * LANES);
@@ -188,13 +190,13 @@ INLINE void add_outliers(const word_strip *of, int64_t column, int vectors) {
   }
 }
 
-static void multiply_quads(const word_strip *of) {
-  multiply_tiles(of, quad_tiles);
+static void multiply_quads(const word_strip *strip) {
+  multiply_tiles(strip, quad_tiles);
   if (!HAS_OUTLIERS) return;
-  if (of->columns == PANEL)
-    add_outliers(of, 0, TILE_VECTORS);
+  if (strip->columns == PANEL)
+    add_outliers(strip, 0, TILE_VECTORS);
   else
-    for (int64_t c = 0; c < of->columns; c += LANES) add_outliers(of, c, 1);
+    for (int64_t c = 0; c < strip->columns; c += LANES) add_outliers(strip, c, 1);
 }
 
 const bytes_kernels FOR_THIS_ISA(bytes) = {.prepare = {prepare_pairs, prepare_quads},

@@ -10,37 +10,40 @@ typedef struct tile {
   int64_t row_step;            // 0 if all its rows are the same one
 } tile;
 
-INLINE char *place(link_memory of, tile at, int i, int64_t size) {
-  char *first = of.data + at.row * of.row_bytes + at.column * size;
-  return first + i / at.vectors * (at.row_step * of.row_bytes) + i % at.vectors * LANES * size;
+INLINE char *place(link_memory memory, tile tile, int i, int64_t size) {
+  char *first = memory.data + tile.row * memory.row_bytes + tile.column * size;
+  return first + i / tile.vectors * (tile.row_step * memory.row_bytes) + i % tile.vectors * LANES * size;
 }
 
-INLINE vec words_at(link_memory of, tile at, int i) { return load_up_to((const float *)place(of, at, i, 4), at.count); }
+INLINE vec words_at(link_memory memory, tile tile, int i) {
+  return load_up_to((const float *)place(memory, tile, i, 4), tile.count);
+}
 
-INLINE vec dequantized_at(const chain_link *how, link_memory of, tile at, int i, bool is_signed) {
-  return (load_as_floats((const uint8_t *)place(of, at, i, 1), at.count, is_signed) + how->addend) * how->factor;
+INLINE vec dequantized_at(const chain_link *how, link_memory memory, tile tile, int i, bool is_signed) {
+  return (load_as_floats((const uint8_t *)place(memory, tile, i, 1), tile.count, is_signed) + how->addend) *
+         how->factor;
 }
 
 #define EACH_VECTOR \
   UNROLLED          \
-    for (int i = 0; i < at.rows * at.vectors; i++)
+    for (int i = 0; i < tile.rows * tile.vectors; i++)
 
-INLINE void store_as_bytes(link_memory to, tile at, const vec *x) {
+INLINE void store_as_bytes(link_memory to, tile tile, const vec *x) {
   EACH_VECTOR {
-    if (at.vectors == WIDE && i % WIDE == 0)
-      store_bytes((uint8_t *)place(to, at, i, 1), round_to_bytes(x[i], x[i + 1], x[i + 2], x[i + 3]), VECTOR_BYTES);
-    if (at.vectors == WIDE) continue;
+    if (tile.vectors == WIDE && i % WIDE == 0)
+      store_bytes((uint8_t *)place(to, tile, i, 1), round_to_bytes(x[i], x[i + 1], x[i + 2], x[i + 3]), VECTOR_BYTES);
+    if (tile.vectors == WIDE) continue;
     const byte_vec bytes = round_to_bytes(x[i], x[i], x[i], x[i]);
-    if (at.count >= LANES)
-      memcpy(place(to, at, i, 1), &bytes, LANES);
+    if (tile.count >= LANES)
+      memcpy(place(to, tile, i, 1), &bytes, LANES);
     else
-      store_bytes((uint8_t *)place(to, at, i, 1), bytes, at.count);
+      store_bytes((uint8_t *)place(to, tile, i, 1), bytes, tile.count);
   }
 }
 
-INLINE void rescale(const link_memory *memory, tile at, vec *x) {
+INLINE void rescale(const link_memory *memory, tile tile, vec *x) {
   const link_memory factors = {memory[1].data, 0}, addends = {memory[2].data, 0};
-  EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec) * words_at(factors, at, i) + words_at(addends, at, i);
+  EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec) * words_at(factors, tile, i) + words_at(addends, tile, i);
 }
 
 INLINE vec clamped(const chain_link *how, vec x) {
@@ -52,59 +55,59 @@ static __attribute__((noinline)) void activate_apart(activation_kind kind, vec *
   activate_stored(kind, (float *)x, LANES, count, LANES);
 }
 
-INLINE void activate(const activation *how, tile at, vec *x) {
+INLINE void activate(const activation *how, tile tile, vec *x) {
   if (__builtin_expect(how->kind < ACTIVATE_SILU, 1)) {
-    activate_cheaply(how, x, at.rows * at.vectors);
+    activate_cheaply(how, x, tile.rows * tile.vectors);
     return;
   }
   vec copies[MOST_VECTORS];
   EACH_VECTOR copies[i] = x[i];
-  activate_apart(how->kind, copies, at.rows * at.vectors);
+  activate_apart(how->kind, copies, tile.rows * tile.vectors);
   EACH_VECTOR x[i] = copies[i];
 }
 
-INLINE void run_tile(const chain_link *link, const link_memory *memory, int count, link_memory results, tile at) {
+INLINE void run_tile(const chain_link *link, const link_memory *memory, int count, link_memory results, tile tile) {
   vec x[MOST_VECTORS];
-  EACH_VECTOR x[i] = words_at(results, at, i);
+  EACH_VECTOR x[i] = words_at(results, tile, i);
   for (const chain_link *end = link + count; link < end; link++, memory++) {
     const link_memory other = *memory;
     switch (link->kind) {
-      case LINK_ADD_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] + (uvec)words_at(other, at, i)); break;
-      case LINK_SUBTRACT_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] - (uvec)words_at(other, at, i)); break;
+      case LINK_ADD_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] + (uvec)words_at(other, tile, i)); break;
+      case LINK_SUBTRACT_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] - (uvec)words_at(other, tile, i)); break;
       case LINK_TO_FLOAT: EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec); break;
-      case LINK_RESCALE: rescale(memory, at, x), link += 2, memory += 2; break;
-      case LINK_ADD: EACH_VECTOR x[i] += words_at(other, at, i); break;
-      case LINK_MULTIPLY: EACH_VECTOR x[i] *= words_at(other, at, i); break;
-      case LINK_DIVIDE: EACH_VECTOR x[i] /= words_at(other, at, i); break;
-      case LINK_ADD_UINT8: EACH_VECTOR x[i] += dequantized_at(link, other, at, i, false); break;
-      case LINK_ADD_INT8: EACH_VECTOR x[i] += dequantized_at(link, other, at, i, true); break;
+      case LINK_RESCALE: rescale(memory, tile, x), link += 2, memory += 2; break;
+      case LINK_ADD: EACH_VECTOR x[i] += words_at(other, tile, i); break;
+      case LINK_MULTIPLY: EACH_VECTOR x[i] *= words_at(other, tile, i); break;
+      case LINK_DIVIDE: EACH_VECTOR x[i] /= words_at(other, tile, i); break;
+      case LINK_ADD_UINT8: EACH_VECTOR x[i] += dequantized_at(link, other, tile, i, false); break;
+      case LINK_ADD_INT8: EACH_VECTOR x[i] += dequantized_at(link, other, tile, i, true); break;
       case LINK_SHIFT: EACH_VECTOR x[i] += link->addend; break;
       case LINK_SCALE: EACH_VECTOR x[i] *= link->factor; break;
       case LINK_ROUND: EACH_VECTOR x[i] = vec_round(x[i]); break;
-      case LINK_ACTIVATE: activate(&link->activation, at, x); break;
+      case LINK_ACTIVATE: activate(&link->activation, tile, x); break;
       case LINK_QUANTIZE: EACH_VECTOR x[i] = clamped(link, vec_round(x[i] * link->factor) + link->addend); break;
       // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
       case LINK_ZERO_NANS: EACH_VECTOR x[i] = (vec)((ivec)x[i] & (x[i] == x[i])); break;
       case LINK_TO_INTEGER: EACH_VECTOR x[i] = (vec) __builtin_convertvector(x[i], ivec); break;
-      case LINK_STORE_BYTES: store_as_bytes(other, at, x); break;
+      case LINK_STORE_BYTES: store_as_bytes(other, tile, x); break;
       case LINK_STORE_QUANTIZED:
         EACH_VECTOR x[i] = clamped(link, x[i] * link->factor);
-        store_as_bytes(other, at, x);
+        store_as_bytes(other, tile, x);
         return;
-      case LINK_STORE: EACH_VECTOR store_up_to((float *)place(other, at, i, 4), x[i], at.count); break;
+      case LINK_STORE: EACH_VECTOR store_up_to((float *)place(other, tile, i, 4), x[i], tile.count); break;
       default: __builtin_unreachable();
     }
   }
 }
 
-// The columns from at.column to `end`. The last rows overlap those before.
+// The columns from tile.column to `end`. The last rows overlap those before.
 INLINE void run_tiles(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
-                      int64_t end, tile at) {
-  const int64_t first = at.column, height = rows < at.rows ? 1 : at.rows;
-  at.row_step = height > 1;
+                      int64_t end, tile tile) {
+  const int64_t first = tile.column, height = rows < tile.rows ? 1 : tile.rows;
+  tile.row_step = height > 1;
   for (int64_t r = 0; r < rows; r += height)
-    for (at.row = MIN(r, rows - height), at.column = first; at.column < end; at.column += at.vectors * LANES)
-      run_tile(links, memory, count, results, at);
+    for (tile.row = MIN(r, rows - height), tile.column = first; tile.column < end; tile.column += tile.vectors * LANES)
+      run_tile(links, memory, count, results, tile);
 }
 
 static void run(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,

@@ -121,7 +121,7 @@ LOOP_PRIMITIVE(narrow_to_bfloat, uint32_t, uint16_t, to_bfloat(a))
 
 // ---- Copies ----
 
-INLINE grid transposed(grid of) { return (grid){of.data, of.column_step, of.row_step}; }
+INLINE grid transposed(grid subject) { return (grid){subject.data, subject.column_step, subject.row_step}; }
 
 INLINE void copy_singly(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; r++) {

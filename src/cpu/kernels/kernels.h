@@ -7,10 +7,10 @@
 // How elements are held while they are worked on: narrower types are widened to one of these.
 typedef enum lane { LANE_F32, LANE_I32, LANE_F64, LANE_I64, LANE_U64, LANE_COUNT } lane;
 
-static inline int64_t lane_size(lane of) { return of <= LANE_I32 ? 4 : 8; }
+static inline int64_t lane_size(lane lane) { return lane <= LANE_I32 ? 4 : 8; }
 
-static inline void *lane_at(lane of, const void *elements, int64_t index) {
-  return (char *)elements + index * lane_size(of);
+static inline void *lane_at(lane lane, const void *elements, int64_t index) {
+  return (char *)elements + index * lane_size(lane);
 }
 
 // Two-dimensional memory. Steps count elements, here and in every other struct of this file.
@@ -62,11 +62,11 @@ typedef struct outlet {
 } outlet;
 
 // The same outlet, from a later row and column on.
-static inline outlet outlet_from(outlet of, lane element, int64_t row, int64_t column) {
-  if (of.start) of.start = lane_at(element, of.start, row * of.start_pitch + column);
-  if (of.residual) of.residual = lane_at(element, of.residual, row * of.residual_pitch + column);
-  of.out = lane_at(element, of.out, row * of.out_pitch + column);
-  return of;
+static inline outlet outlet_from(outlet subject, lane element, int64_t row, int64_t column) {
+  if (subject.start) subject.start = lane_at(element, subject.start, row * subject.start_pitch + column);
+  if (subject.residual) subject.residual = lane_at(element, subject.residual, row * subject.residual_pitch + column);
+  subject.out = lane_at(element, subject.out, row * subject.out_pitch + column);
+  return subject;
 }
 
 // ---- Chains: longer epilogues, as steps that a few registers of results go through one after another ----

@@ -14,17 +14,19 @@ INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, 
     }
 }
 
-INLINE const void *const *runs_of(const strip *of, int64_t tap) { return of->a + (of->tap_step ? 0 : tap * of->rows); }
-INLINE int64_t offset_of(const strip *of, int64_t tap) { return of->a_offset + tap * of->tap_step; }
+INLINE const void *const *runs_of(const strip *strip, int64_t tap) {
+  return strip->a + (strip->tap_step ? 0 : tap * strip->rows);
+}
+INLINE int64_t offset_of(const strip *strip, int64_t tap) { return strip->a_offset + tap * strip->tap_step; }
 
 // The last vector of a row has `last` columns.
 INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
   return v < vectors - 1 ? load(row + v * LANES) : load_up_to(row + v * LANES, last);
 }
 
-INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int rows, int vectors) {
-  const outlet *to = &of->to;
-  const int64_t last = of->columns - (vectors - 1) * LANES;
+INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, int rows, int vectors) {
+  const outlet *to = &strip->to;
+  const int64_t last = strip->columns - (vectors - 1) * LANES;
   float *out = (float *)to->out + first * to->out_pitch;
   vec sums[TILE_ROWS * TILE_VECTORS];
   UNROLLED
@@ -45,15 +47,15 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
       }
   }
 
-  const float *b = of->b;
+  const float *b = strip->b;
   const char *next = ahead->next;
-  const int64_t b_pitch = of->b_pitch, step = ahead->step;
-  for (int64_t tap = 0; tap < of->taps; tap++) {
+  const int64_t b_pitch = strip->b_pitch, step = ahead->step;
+  for (int64_t tap = 0; tap < strip->taps; tap++) {
     const float *a[TILE_ROWS];
     UNROLLED
-      for (int r = 0; r < rows; r++) a[r] = runs_of(of, tap)[first + r];
-    int64_t k = offset_of(of, tap);
-    const int64_t end = k + of->depth;
+      for (int r = 0; r < rows; r++) a[r] = runs_of(strip, tap)[first + r];
+    int64_t k = offset_of(strip, tap);
+    const int64_t end = k + strip->depth;
     for (; k <= end - DEPTH_UNROLL; k += DEPTH_UNROLL) {
       UNROLLED
         for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
@@ -81,35 +83,36 @@ INLINE void multiply_tile(const strip *of, int64_t first, lookahead *ahead, int 
 
 DEFINE_TILES(tiles, strip, multiply_tile)
 
-static void multiply_floats(const strip *of) {
-  const int64_t vectors = ceil_div(of->columns, LANES), steps = of->taps * (of->depth / DEPTH_UNROLL);
-  lookahead ahead = lookahead_over(of->ahead_bytes ? of->ahead : of->b, of->ahead_bytes, of->rows, steps);
-  for (int64_t first = 0, rows; first < of->rows; first += rows) {
-    rows = tile_height(of->rows - first);
-    tiles[rows - 1][vectors - 1](of, first, &ahead);
+static void multiply_floats(const strip *subject) {
+  const int64_t vectors = ceil_div(subject->columns, LANES), steps = subject->taps * (subject->depth / DEPTH_UNROLL);
+  lookahead ahead =
+      lookahead_over(subject->ahead_bytes ? subject->ahead : subject->b, subject->ahead_bytes, subject->rows, steps);
+  for (int64_t first = 0, rows; first < subject->rows; first += rows) {
+    rows = tile_height(subject->rows - first);
+    tiles[rows - 1][vectors - 1](subject, first, &ahead);
   }
-  activate_stored(of->to.activation.kind, of->to.out, of->to.out_pitch, of->rows, of->columns);
+  activate_stored(subject->to.activation.kind, subject->to.out, subject->to.out_pitch, subject->rows, subject->columns);
 }
 
 // ---- Integers and doubles ----
 
 // The other lanes keep one row of sums at a time. Unsigned arithmetic serves both signs.
-#define MULTIPLY_ROWS(name, type)                                                                 \
-  static void name(const strip *of) {                                                             \
-    const int64_t width = round_up(of->columns, LANES);                                           \
-    const size_t bytes = (size_t)of->columns * sizeof(type);                                      \
-    for (int64_t r = 0; r < of->rows; r++) {                                                      \
-      type sums[PANEL] = {0};                                                                     \
-      if (of->to.start) memcpy(sums, (const type *)of->to.start + r * of->to.start_pitch, bytes); \
-      const type *b = of->b;                                                                      \
-      for (int64_t tap = 0; tap < of->taps; tap++) {                                              \
-        const type *a = (const type *)runs_of(of, tap)[r] + offset_of(of, tap);                   \
-        for (int64_t k = 0; k < of->depth; k++, b += of->b_pitch)                                 \
-          for (int64_t c = 0; c < width; c += LANES)                                              \
-            for (int i = 0; i < LANES; i++) sums[c + i] += a[k] * b[c + i];                       \
-      }                                                                                           \
-      memcpy((type *)of->to.out + r * of->to.out_pitch, sums, bytes);                             \
-    }                                                                                             \
+#define MULTIPLY_ROWS(name, type)                                                                          \
+  static void name(const strip *strip) {                                                                   \
+    const int64_t width = round_up(strip->columns, LANES);                                                 \
+    const size_t bytes = (size_t)strip->columns * sizeof(type);                                            \
+    for (int64_t r = 0; r < strip->rows; r++) {                                                            \
+      type sums[PANEL] = {0};                                                                              \
+      if (strip->to.start) memcpy(sums, (const type *)strip->to.start + r * strip->to.start_pitch, bytes); \
+      const type *b = strip->b;                                                                            \
+      for (int64_t tap = 0; tap < strip->taps; tap++) {                                                    \
+        const type *a = (const type *)runs_of(strip, tap)[r] + offset_of(strip, tap);                      \
+        for (int64_t k = 0; k < strip->depth; k++, b += strip->b_pitch)                                    \
+          for (int64_t c = 0; c < width; c += LANES)                                                       \
+            for (int i = 0; i < LANES; i++) sums[c + i] += a[k] * b[c + i];                                \
+      }                                                                                                    \
+      memcpy((type *)strip->to.out + r * strip->to.out_pitch, sums, bytes);                                \
+    }                                                                                                      \
   }
 
 MULTIPLY_ROWS(multiply_32_bits, uint32_t)

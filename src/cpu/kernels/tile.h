@@ -37,7 +37,7 @@ INLINE int64_t tile_height(int64_t rows_left) {
   EACH_WIDTH(X, 4, __VA_ARGS__) EACH_WIDTH(X, 5, __VA_ARGS__) EACH_WIDTH(X, 6, __VA_ARGS__)
 // clang-format on
 #define TILE_ENTRY(rows, vectors, table, ...) [(rows)-1][(vectors)-1] = table##_##rows##x##vectors,
-#define DEFINE_TILE(rows, vectors, table, type, body)                                       \
-  static void table##_##rows##x##vectors(const type *of, int64_t first, lookahead *ahead) { \
-    if ((vectors) <= TILE_VECTORS) body(of, first, ahead, rows, vectors);                   \
+#define DEFINE_TILE(rows, vectors, table, type, body)                                            \
+  static void table##_##rows##x##vectors(const type *subject, int64_t first, lookahead *ahead) { \
+    if ((vectors) <= TILE_VECTORS) body(subject, first, ahead, rows, vectors);                   \
   }

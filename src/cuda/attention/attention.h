@@ -10,6 +10,6 @@ static inline int64_t head_size(const stage *work, int operand) {
 static inline dim key_count(const stage *work) { return work->operands.items[1].space.dims[2]; }
 
 // The type in which tensor cores can read the stage's queries, keys and values, or STOKER_NO_TYPE.
-stoker_type attention_type(const plan *of, const stage *work);
+stoker_type attention_type(const plan *plan, const stage *work);
 // Defines HeadElement, QUERIES, KEYS, DEPTH, VALUE_DEPTH, SCALE, MASKED, Mask, and the epilogue Attended.
 void define_attention(writer *w, const stage *work);

@@ -7,8 +7,8 @@ typedef struct attention_settings {
   int warps, slots;
 } attention_settings;
 
-stoker_type attention_type(const plan *of, const stage *work) {
-  const stoker_type type = tensor_core_type(&of->target, work->precision, work->result_type);
+stoker_type attention_type(const plan *plan, const stage *work) {
+  const stoker_type type = tensor_core_type(&plan->target, work->precision, work->result_type);
   if (work->op != OP_ATTENTION || !type || !(work->as.attention.scale > 0)) return STOKER_NO_TYPE;
   for (int i = 0; i < 3; i++) {
     const view *operand = plain_load(&work->operands.items[i]);
@@ -27,28 +27,30 @@ static int64_t shared_bytes(const stage *work, stoker_type type, attention_setti
   return MAX((key_pitch + value_pitch) * KEY_TILE * settings.slots + queries * key_pitch, queries * (columns + 8) * 4);
 }
 
-void propose_attention(const site *at, kernel_list *proposals) {
-  const stage *work = site_stage(at);
-  const target *gpu = &at->plan->target;
-  const stoker_type type = attention_type(at->plan, work);
+void propose_attention(const site *site, kernel_list *proposals) {
+  const stage *work = site_stage(site);
+  const target *gpu = &site->plan->target;
+  const stoker_type type = attention_type(site->plan, work);
   if (!type) return;
   const dim *out = work->epilogue.space.dims, keys = key_count(work);
-  const int64_t bands = MAX(ceil_div(size_at(at, out[2]), 16), 1), heads = size_at(at, out[0]) * size_at(at, out[1]);
+  const int64_t bands = MAX(ceil_div(size_at(site, out[2]), 16), 1),
+                heads = size_at(site, out[0]) * size_at(site, out[1]);
   const int most_slots = (int)MAX(MIN(ceil_div(MIN(keys->high, INT32_MAX), KEY_TILE), 4), 1);
   const bool crowded = heads * bands > (int64_t)gpu->processors * 8;
 
   // Large blocks share keys; small ones spread a small problem over the GPU.
   const int limits[2][3] = {{2, 4, 1}, {8, 4, 16}};
   const int first = proposals->count;
-  for (int i = 0; i < 6 && (at->effort || proposals->count == first); i++) {
+  for (int i = 0; i < 6 && (site->effort || proposals->count == first); i++) {
     attention_settings settings = {(int)ceil_div(bands, ceil_div(bands, limits[crowded][i / 2])),
                                    (i % 2) != crowded ? MIN(most_slots, 2) : most_slots};
     while (settings.slots > 1 && shared_bytes(work, type, settings) > shared_memory_limit(gpu)) settings.slots--;
     bool useful = shared_bytes(work, type, settings) <= shared_memory_limit(gpu);
     for (int k = first; k < proposals->count; k++)
       useful &= memcmp(proposals->items[k]->settings, &settings, sizeof settings) != 0;
-    const char *name = format(at->plan->arena, "attention, %d queries, %d slots", 16 * settings.warps, settings.slots);
-    if (useful) SETTINGS(attention_settings, propose_kernel(at, proposals, ROUTINE_ATTENTION, name)) = settings;
+    const char *name =
+        format(site->plan->arena, "attention, %d queries, %d slots", 16 * settings.warps, settings.slots);
+    if (useful) SETTINGS(attention_settings, propose_kernel(site, proposals, ROUTINE_ATTENTION, name)) = settings;
   }
 }
 
@@ -63,9 +65,9 @@ void define_attention(writer *w, const stage *work) {
   define_number(w, "MASKED", work->operands.count > 3);
   define_text(w, "SCALE", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = work->as.attention.scale}));
   for (int masks = 0; masks <= (work->operands.count > 3); masks++) {
-    const expression *of = masks ? &work->operands.items[3] : &work->epilogue;
-    const int width = widest_vector(w->plan->program->dims, of, &columns, masks ? 2 : 8);
-    define_expression(w, masks ? "Mask" : "Attended", of,
+    const expression *expression = masks ? &work->operands.items[3] : &work->epilogue;
+    const int width = widest_vector(w->plan->program->dims, expression, &columns, masks ? 2 : 8);
+    define_expression(w, masks ? "Mask" : "Attended", expression,
                       (walk){WALK(axis_range(0, 2), one_axis(2), columns), .width = width});
   }
 }

@@ -59,9 +59,9 @@ struct Warp {
                     __float_as_uint(w[k][3])};
         round_operands(a);
         UNROLLED (int block = 0; block < BLOCKS; block++) {
-          const char *at = from + k * 8 * VALUE_PITCH + block * 32;
-          mma<HeadElement>(sums[block], a, round_to_tf32(*(const u32 *)at),
-                           round_to_tf32(*(const u32 *)(at + VALUE_PITCH)));
+          const char *cursor = from + k * 8 * VALUE_PITCH + block * 32;
+          mma<HeadElement>(sums[block], a, round_to_tf32(*(const u32 *)cursor),
+                           round_to_tf32(*(const u32 *)(cursor + VALUE_PITCH)));
         }
       }
     } else {

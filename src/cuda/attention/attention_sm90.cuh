@@ -25,9 +25,9 @@ struct Memory {
 struct Item {
   int head, first_query;
   INLINE Item(const Params &p, u32 index) {
-    const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE, at = in_direction(index, ITEMS, BACKWARD);
-    head = at / tiles;
-    first_query = at % tiles * QUERY_TILE;
+    const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE, position = in_direction(index, ITEMS, BACKWARD);
+    head = position / tiles;
+    first_query = position % tiles * QUERY_TILE;
   }
 };
 
@@ -127,8 +127,8 @@ struct Band {
 
 INLINE void consume(const Params &p, Memory memory) {
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4;
-  const auto release = [&](Signal what, const Ring<SLOTS> &at) {
-    if (threadIdx.x % 32 == 0) arrive(memory.barrier(what, at.slot));
+  const auto release = [&](Signal what, const Ring<SLOTS> &position) {
+    if (threadIdx.x % 32 == 0) arrive(memory.barrier(what, position.slot));
   };
   await_previous_kernel();
   Ring<SLOTS> queries, keys;

@@ -16,11 +16,11 @@ template <int HOW, class T> struct Total {
   T value;
   Index position;  // of the extreme; -1 before the first element
 
-  INLINE void add(T x, Index at) {
+  INLINE void add(T x, Index offset) {
     if constexpr (POSITIONAL) {
       const bool tied = x == value || (x != x && value != value);
       const bool better = x != x || (HOW == ARGMIN ? x < value : x > value);
-      if (at >= 0 && (position < 0 || (tied ? at < position : better))) value = x, position = at;
+      if (offset >= 0 && (position < 0 || (tied ? offset < position : better))) value = x, position = offset;
     } else {
       value = combine<HOW>(value, x);
     }

@@ -166,10 +166,10 @@ static void run_task(void *tasks, int index) {
   stoker_error_release(error);
 }
 
-void compile_translations(arena *scratch, plan *of, const translation_list *work, const reporter *reporter) {
+void compile_translations(arena *scratch, plan *plan, const translation_list *work, const reporter *reporter) {
   if (!work->count) return;
-  const nvrtc *compiler = open_nvrtc(of->target.driver_version);
-  const int number = of->target.architecture;
+  const nvrtc *compiler = open_nvrtc(plan->target.driver_version);
+  const int number = plan->target.architecture;
   const char *architecture = format(scratch, "-arch=sm_%d%s", number, number == 90 ? "a" : "");
   uint64_t environment = hash_bytes((uint64_t)compiler->version, architecture, strlen(architecture));
   environment = hash_bytes(environment, compiler->path, strlen(compiler->path));
@@ -178,12 +178,18 @@ void compile_translations(arena *scratch, plan *of, const translation_list *work
 
   task *tasks = NEW_ARRAY(scratch, task, work->count);
   for (int i = 0; i < work->count; i++)
-    tasks[i] = (task){arena_create(scratch),          compiler, architecture, work->items[i].source, environment,
-                      of->is_trial ? reporter : NULL, NULL,     {0}};
+    tasks[i] = (task){arena_create(scratch),
+                      compiler,
+                      architecture,
+                      work->items[i].source,
+                      environment,
+                      plan->is_trial ? reporter : NULL,
+                      NULL,
+                      {0}};
   parallel_for(&(parallel_job){run_task, tasks, work->count, 0, reporter, "compiling kernels"});
   for (int i = 0; i < work->count; i++)
     work->items[i].image->bytes =
-        (span){arena_copy(of->arena, tasks[i].code.data, tasks[i].code.size), tasks[i].code.size};
+        (span){arena_copy(plan->arena, tasks[i].code.data, tasks[i].code.size), tasks[i].code.size};
   // Machine code loads on any driver of its compiler's major version.
-  of->driver_needed = compiler->version / 1000 * 1000;
+  plan->driver_needed = compiler->version / 1000 * 1000;
 }

@@ -12,4 +12,4 @@ typedef struct nvrtc_facts {
 nvrtc_facts find_nvrtc(int driver_version);
 
 // Gives each image its machine code, from the user's cache or else compiled in parallel. Sets plan.driver_needed.
-void compile_translations(arena *scratch, plan *of, const translation_list *work, const reporter *reporter);
+void compile_translations(arena *scratch, plan *plan, const translation_list *work, const reporter *reporter);

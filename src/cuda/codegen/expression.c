@@ -13,26 +13,27 @@ coordinate axis_range(int first, int end) {
 }
 
 // A stand-in for a stride's value that is good enough to put strides in order.
-static double rough_size(dim of) {
-  double sum = (double)of->value;
-  if (of->kind == DIM_PRODUCT) return rough_size(of->a) * rough_size(of->b);
-  if (of->kind != DIM_CONSTANT && of->kind != DIM_SUM) return 1000;
-  for (int i = 0; i < of->term_count; i++) sum += (double)of->terms[i].coefficient * rough_size(of->terms[i].monomial);
+static double rough_size(dim size) {
+  double sum = (double)size->value;
+  if (size->kind == DIM_PRODUCT) return rough_size(size->a) * rough_size(size->b);
+  if (size->kind != DIM_CONSTANT && size->kind != DIM_SUM) return 1000;
+  for (int i = 0; i < size->term_count; i++)
+    sum += (double)size->terms[i].coefficient * rough_size(size->terms[i].monomial);
   return sum < 0 ? -sum : sum;
 }
 
-static double outwardness(const view *of, int axis) {
-  return dim_is(of->strides[axis], 0) ? 1e300 : rough_size(of->strides[axis]);
+static double outwardness(const view *view, int axis) {
+  return dim_is(view->strides[axis], 0) ? 1e300 : rough_size(view->strides[axis]);
 }
 
 coordinate axes_in_order(axis_set axes, const view *like) {
   coordinate ordered = {0};
   for (int axis = 0; axis < MAX_RANK; axis++) {
     if (!HAS_AXIS(axes, axis)) continue;
-    int at = ordered.count++;
-    for (; like && at && outwardness(like, ordered.axes[at - 1]) < outwardness(like, axis); at--)
-      ordered.axes[at] = ordered.axes[at - 1];
-    ordered.axes[at] = axis;
+    int position = ordered.count++;
+    for (; like && position && outwardness(like, ordered.axes[position - 1]) < outwardness(like, axis); position--)
+      ordered.axes[position] = ordered.axes[position - 1];
+    ordered.axes[position] = axis;
   }
   return ordered;
 }
@@ -49,10 +50,10 @@ typedef struct run {
 } run;
 
 // From the innermost out; returns how many.
-static int find_runs(const view *of, const coordinate *along, run *runs) {
+static int find_runs(const view *view, const coordinate *along, run *runs) {
   int count = 0;
   for (int i = along->count - 1; i >= 0; i--) {
-    const run next = {of->shape.dims[along->axes[i]], of->strides[along->axes[i]]};
+    const run next = {view->shape.dims[along->axes[i]], view->strides[along->axes[i]]};
     if (dim_is(next.size, 1)) continue;
     if (count && next.stride == dim_mul(runs[count - 1].size, runs[count - 1].stride))
       runs[count - 1].size = dim_mul(runs[count - 1].size, next.size);
@@ -63,50 +64,50 @@ static int find_runs(const view *of, const coordinate *along, run *runs) {
 }
 
 // Stores first; NULL for a term that has no view.
-static const view *view_at(const expression *of, int index) {
-  if (index < of->stores.count) return &of->stores.items[index].view;
-  const term *reader = &of->terms.items[index - of->stores.count];
+static const view *view_at(const expression *expression, int index) {
+  if (index < expression->stores.count) return &expression->stores.items[index].view;
+  const term *reader = &expression->terms.items[index - expression->stores.count];
   return has_view(reader) ? &reader->view : NULL;
 }
 
-static int strided_axes(const view *of) {
+static int strided_axes(const view *view) {
   int count = 0;
-  for (int axis = 0; axis < of->shape.rank; axis++) count += !dim_is(of->strides[axis], 0);
+  for (int axis = 0; axis < view->shape.rank; axis++) count += !dim_is(view->strides[axis], 0);
   return count;
 }
 
-const view *leading_view(const expression *of) {
+const view *leading_view(const expression *expression) {
   const view *leader = NULL;
-  for (int i = 0; i < of->stores.count + of->terms.count; i++) {
-    const view *next = view_at(of, i);
+  for (int i = 0; i < expression->stores.count + expression->terms.count; i++) {
+    const view *next = view_at(expression, i);
     if (next && next->buffer && (!leader || strided_axes(next) > strided_axes(leader))) leader = next;
   }
   return leader;
 }
 
-int widest_vector(dim_table *dims, const expression *of, const coordinate *along, int limit) {
-  while (!dim_is_multiple(coordinate_size(dims, &of->space, along), limit)) limit /= 2;
-  for (int i = 0; i < of->stores.count + of->terms.count; i++) {
+int widest_vector(dim_table *dims, const expression *expression, const coordinate *along, int limit) {
+  while (!dim_is_multiple(coordinate_size(dims, &expression->space, along), limit)) limit /= 2;
+  for (int i = 0; i < expression->stores.count + expression->terms.count; i++) {
     run runs[MAX_RANK];
-    if (view_at(of, i) && find_runs(view_at(of, i), along, runs))
+    if (view_at(expression, i) && find_runs(view_at(expression, i), along, runs))
       while (!dim_is_multiple(runs[0].size, limit)) limit /= 2;
   }
   return limit;
 }
 
-int natural_width(const expression *of) {
-  const view *leader = leading_view(of);
+int natural_width(const expression *expression) {
+  const view *leader = leading_view(expression);
   int64_t narrowest = 8;
-  for (int i = 0; i < of->stores.count + of->terms.count; i++) {
-    const view *next = view_at(of, i);
+  for (int i = 0; i < expression->stores.count + expression->terms.count; i++) {
+    const view *next = view_at(expression, i);
     if (next && next->buffer && strided_axes(next) == strided_axes(leader))
       narrowest = MIN(narrowest, type_size(next->type));
   }
   return (int)MIN(16 / narrowest, 8);
 }
 
-bool expression_reads(const expression *of, const buffer *memory) {
-  EACH (next, of->terms)
+bool expression_reads(const expression *expression, const buffer *memory) {
+  EACH (next, expression->terms)
     if (has_view(&next) && next.view.buffer == memory) return true;
   return false;
 }
@@ -126,17 +127,17 @@ typedef struct access {
   bool only_last;  // no other coordinate moves it
 } access;
 
-static access find_access(writer *w, const view *of, const walk *how) {
+static access find_access(writer *w, const view *view, const walk *how) {
   access found = {.lane_stride = writer_dim(w, 0), .run = how->width, .only_last = true};
   // A 32-bit index may still step through more than 2^31 elements.
-  const bool small = of->buffer && of->buffer->bytes && of->buffer->bytes->high <= INT32_MAX;
+  const bool small = view->buffer && view->buffer->bytes && view->buffer->bytes->high <= INT32_MAX;
   text offset = {.arena = w->arena};
-  text_add(&offset, "%s", dim_code(w, of->offset));
-  while (!dim_is_multiple(of->offset, found.run)) found.run /= 2;
+  text_add(&offset, "%s", dim_code(w, view->offset));
+  while (!dim_is_multiple(view->offset, found.run)) found.run /= 2;
 
   for (int c = 0; c < how->count; c++) {
     run runs[MAX_RANK];
-    const int count = find_runs(of, &how->coordinates[c], runs);
+    const int count = find_runs(view, &how->coordinates[c], runs);
     dim inner = writer_dim(w, 1);
     for (int r = 0; r < count; inner = dim_mul(inner, runs[r++].size)) {
       if (dim_is(runs[r].stride, 0)) continue;
@@ -157,12 +158,12 @@ static access find_access(writer *w, const view *of, const walk *how) {
   return found;
 }
 
-void define_address(writer *w, const char *name, const view *of, walk how) {
+void define_address(writer *w, const char *name, const view *view, walk how) {
   how.width = 1;
-  const char *type = stored_type_code(of->type), *offset = find_access(w, of, &how).offset;
+  const char *type = stored_type_code(view->type), *offset = find_access(w, view, &how).offset;
   text_add(&w->text, "INLINE const %s *%s(const Params &p", type, name);
   for (int c = 0; c < how.count; c++) text_add(&w->text, ", Index c%d", c);
-  text_add(&w->text, ") { return %s + (%s); }\n", pointer_code(w, of->buffer, type), offset);
+  text_add(&w->text, ") { return %s + (%s); }\n", pointer_code(w, view->buffer, type), offset);
 }
 
 // ---- Code ----
@@ -170,7 +171,7 @@ void define_address(writer *w, const char *name, const view *of, walk how) {
 // The parts of the struct, which grow side by side.
 typedef struct draft {
   writer *w;
-  const expression *of;
+  const expression *expression;
   const walk *how;
   const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
   text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores;
@@ -178,20 +179,20 @@ typedef struct draft {
 
 static const char *write_load(draft *to, int index) {
   writer *w = to->w;
-  const view *from = &to->of->terms.items[index].view;
-  const access at = find_access(w, from, to->how);
-  if (!from->buffer) return format(w->arena, "%s + lane * %s", at.offset, dim_code(w, at.lane_stride));
+  const view *from = &to->expression->terms.items[index].view;
+  const access position = find_access(w, from, to->how);
+  if (!from->buffer) return format(w->arena, "%s + lane * %s", position.offset, dim_code(w, position.lane_stride));
 
-  const bool constant = from->buffer->kind == BUFFER_CONSTANT, fixed = constant && at.only_last;
-  const int lanes = dim_is(at.lane_stride, 0) ? 1 : to->how->width;
+  const bool constant = from->buffer->kind == BUFFER_CONSTANT, fixed = constant && position.only_last;
+  const int lanes = dim_is(position.lane_stride, 0) ? 1 : to->how->width;
   const char *type = stored_type_code(from->type);
   text_add(fixed ? &to->fixed_fields : &to->loaded_fields, " Packed<%s, %d> t%d;", type, lanes, index);
   text_add(fixed ? &to->fixed_code : &to->loaded_code, "    x.t%d = load_lanes<%d, %d, %s>(%s + (%s), %s);\n", index,
-           lanes, at.run,
+           lanes, position.run,
            fixed                                          ? "CONSTANT"
            : to->how->reads_once && is_last_read(w, from) ? "SPENT"
                                                           : "PLAIN",
-           pointer_code(w, from->buffer, type), at.offset, dim_code(w, at.lane_stride));
+           pointer_code(w, from->buffer, type), position.offset, dim_code(w, position.lane_stride));
   const char *vector = format(w->arena, "%s.t%d", fixed ? "fixed" : "loaded", index);
   if (lanes > 1) to->lanes_of[index] = vector;
   return format(w->arena, "widen(%s[%s])", vector, lanes > 1 ? "lane" : "0");
@@ -199,10 +200,10 @@ static const char *write_load(draft *to, int index) {
 
 static const char *write_gather(draft *to, int index) {
   writer *w = to->w;
-  const term *gather = &to->of->terms.items[index];
-  const access at = find_access(w, &gather->view, to->how);
+  const term *gather = &to->expression->terms.items[index];
+  const access position = find_access(w, &gather->view, to->how);
   text valid = {.arena = w->arena}, offset = {.arena = w->arena};
-  text_add(&offset, "%s + lane * %s", at.offset, dim_code(w, at.lane_stride));
+  text_add(&offset, "%s + lane * %s", position.offset, dim_code(w, position.lane_stride));
   for (int k = 0; k < gather->operand_count; k++) {
     text_add(&to->lane_code, "      const i64 i%d_%d = checked_index(t%d, %s, %s);\n", index, k, gather->operands[k],
              dim_code(w, gather->index_limits[k]), fault_code(w));
@@ -217,13 +218,13 @@ static const char *write_gather(draft *to, int index) {
 static const char *write_cast(const draft *to, const term *cast) {
   arena *arena = to->w->arena;
   const char *type = stored_type_code(cast->type);
-  const term *from = &to->of->terms.items[cast->operands[0]];
-  const int source = saturated_term(to->of, cast);
+  const term *from = &to->expression->terms.items[cast->operands[0]];
+  const int source = saturated_term(to->expression, cast);
   if (source >= 0) return format(arena, "widen(saturate<%s>(t%d))", type, source);
   const char *vector = to->lanes_of[cast->operands[0]];
   if (cast->type == STOKER_FLOAT32 && vector && from->type == from->view.type && type_is_integer(from->type))
     return format(arena, "lane_as_float(%s, lane)", vector);
-  if (cast->type == STOKER_FLOAT32 && type_is_integer(from->type) && saturated_term(to->of, from) >= 0)
+  if (cast->type == STOKER_FLOAT32 && type_is_integer(from->type) && saturated_term(to->expression, from) >= 0)
     return format(arena, "as_if_integer(t%d)", from->operands[0]);
   return format(arena, "fn_cast<%s>(t%d)", type, cast->operands[0]);
 }
@@ -235,7 +236,7 @@ static const char *write_call(const draft *to, const term *call) {
   if (call->fn == FN_CAST) return write_cast(to, call);
   if (call->fn == FN_BITCAST)
     return format(arena, "widen(bit_cast<%s>(narrow<%s>(t%d)))", type,
-                  stored_type_code(to->of->terms.items[first].type), first);
+                  stored_type_code(to->expression->terms.items[first].type), first);
   text code = {.arena = arena};
   text_add(&code, "fn_%s(t%d", function_name(call->fn), first);
   for (int k = 1; k < call->operand_count; k++) text_add(&code, ", t%d", call->operands[k]);
@@ -245,9 +246,9 @@ static const char *write_call(const draft *to, const term *call) {
 }
 
 // Layers that are alike but for the scales of their codes should be compiled once.
-static bool is_scale_of_codes(const expression *of, int literal) {
+static bool is_scale_of_codes(const expression *expression, int literal) {
   bool multiplies = false, meets_codes = false;
-  EACH (next, of->terms) {
+  EACH (next, expression->terms) {
     multiplies |=
         next.kind == TERM_CALL && next.fn == FN_MUL && next.type == STOKER_FLOAT32 && next.operands[1] == literal;
     meets_codes |= type_bits(next.type) == 8 && next.type != STOKER_BOOL;
@@ -256,12 +257,12 @@ static bool is_scale_of_codes(const expression *of, int literal) {
 }
 
 static const char *write_term(draft *to, int index) {
-  const term *next = &to->of->terms.items[index];
+  const term *next = &to->expression->terms.items[index];
   if (next == to->how->staged) return "result[lane]";
   switch (next->kind) {
     case TERM_LITERAL:
-      return is_scale_of_codes(to->of, index) ? float_argument_code(to->w, (float)next->literal.f)
-                                              : scalar_code(to->w, next->type, next->literal);
+      return is_scale_of_codes(to->expression, index) ? float_argument_code(to->w, (float)next->literal.f)
+                                                      : scalar_code(to->w, next->type, next->literal);
     case TERM_RESULT: return "result[lane]";
     case TERM_LOAD: return write_load(to, index);
     case TERM_GATHER: return write_gather(to, index);
@@ -272,46 +273,51 @@ static const char *write_term(draft *to, int index) {
 // A quantize that is stored works on all the lanes at once, since one instruction converts two and packs them.
 static void write_store(draft *to, int index) {
   writer *w = to->w;
-  const store *next = &to->of->stores.items[index];
-  const term *last = &to->of->terms.items[next->term];
+  const store *next = &to->expression->stores.items[index];
+  const term *last = &to->expression->terms.items[next->term];
   const char *type = stored_type_code(next->view.type);
-  const int source = last->type == next->view.type ? saturated_term(to->of, last) : -1;
+  const int source = last->type == next->view.type ? saturated_term(to->expression, last) : -1;
   const int kept = source < 0 ? next->term : source;
-  text_add(&to->outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(to->of->terms.items[kept].type), index);
+  text_add(&to->outputs, "    Vec<%s, WIDTH> s%d;\n", computed_type_code(to->expression->terms.items[kept].type),
+           index);
   text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
   text_add(&to->stores, "    const auto stored%d = %s_all<%s>(s%d);\n", index, source < 0 ? "narrow" : "saturate", type,
            index);
   if (to->how->keep) return;
-  const access at = find_access(w, &next->view, to->how);
-  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), stored%d, %s);\n", at.run,
-           pointer_code(w, next->view.buffer, type), at.offset, index, dim_code(w, at.lane_stride));
+  const access position = find_access(w, &next->view, to->how);
+  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), stored%d, %s);\n", position.run,
+           pointer_code(w, next->view.buffer, type), position.offset, index, dim_code(w, position.lane_stride));
 }
 
-void define_expression(writer *w, const char *name, const expression *of, walk how) {
+void define_expression(writer *w, const char *name, const expression *expression, walk how) {
   how.width = MAX(how.width, 1);
   const text empty = {.arena = w->arena};
-  draft parts = {.w = w, .of = of, .how = &how, .lanes_of = NEW_ARRAY(w->arena, const char *, of->terms.count)};
+  draft parts = {.w = w,
+                 .expression = expression,
+                 .how = &how,
+                 .lanes_of = NEW_ARRAY(w->arena, const char *, expression->terms.count)};
   parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;
   parts.lane_code = parts.outputs = parts.stores = empty;
   stoker_type result_type = STOKER_FLOAT32;
-  for (int i = 0; i < of->terms.count; i++) {
-    const term *next = &of->terms.items[i];
+  for (int i = 0; i < expression->terms.count; i++) {
+    const term *next = &expression->terms.items[i];
     if (next->kind == TERM_RESULT || next == how.staged) result_type = next->type;
     const char *code = write_term(&parts, i);
     text_add(&parts.lane_code, "      const %s t%d = %s;\n", computed_type_code(next->type), i, code);
   }
 
-  for (int i = 0; i < of->stores.count; i++) write_store(&parts, i);
+  for (int i = 0; i < expression->stores.count; i++) write_store(&parts, i);
   text declared = empty, passed = empty;
   for (int c = 0; c < how.count; c++) {
     text_add(&declared, ", Index c%d", c);
     text_add(&passed, ", c%d", c);
   }
-  const int returned = of->stores.count ? of->stores.items->term : of->terms.count - 1, last = how.count - 1;
+  const int returned = expression->stores.count ? expression->stores.items->term : expression->terms.count - 1,
+            last = how.count - 1;
 
   text *out = &w->text;
   text_add(out, "struct %s {\n  static constexpr int WIDTH = %d;\n  typedef %s Value;\n  typedef %s Result;\n", name,
-           how.width, computed_type_code(of->terms.items[returned].type), computed_type_code(result_type));
+           how.width, computed_type_code(expression->terms.items[returned].type), computed_type_code(result_type));
   text_add(out, "  struct Fixed {%s };\n  struct Loaded {%s };\n", text_get(&parts.fixed_fields),
            text_get(&parts.loaded_fields));
   text_add(out, "  static INLINE Fixed fixed(const Params &p, Index c%d) {\n    Fixed x;\n%s    return x;\n  }\n", last,

@@ -32,21 +32,21 @@ static inline coordinate one_axis(int axis) { return (coordinate){1, {axis}}; }
 coordinate axis_range(int first, int end);
 // The axes of a set, in the order in which `like` has them in memory; in ascending order if it is NULL.
 coordinate axes_in_order(axis_set axes, const view *like);
-static inline axis_set all_axes(const shape *of) { return AXIS(of->rank) - 1; }
+static inline axis_set all_axes(const shape *shape) { return AXIS(shape->rank) - 1; }
 dim coordinate_size(dim_table *dims, const shape *space, const coordinate *along);
 
 // The view that should decide the order of a walk: the first store, or else the load that covers the most.
-const view *leading_view(const expression *of);
+const view *leading_view(const expression *expression);
 // The widest power of two up to `limit` that can be a walk's width along this coordinate.
-int widest_vector(dim_table *dims, const expression *of, const coordinate *along, int limit);
+int widest_vector(dim_table *dims, const expression *expression, const coordinate *along, int limit);
 // As many lanes as make 16 bytes of the narrowest tensor that it streams, but at most 8.
-int natural_width(const expression *of);
+int natural_width(const expression *expression);
 
-void define_expression(writer *w, const char *name, const expression *of, walk how);
+void define_expression(writer *w, const char *name, const expression *expression, walk how);
 
 // Defines a function (p, coordinates...) that returns a pointer to that element of a view.
-void define_address(writer *w, const char *name, const view *of, walk how);
+void define_address(writer *w, const char *name, const view *view, walk how);
 
-bool expression_reads(const expression *of, const buffer *memory);
+bool expression_reads(const expression *expression, const buffer *memory);
 // An expression that loads a view, as `type`.
 expression load_expression(arena *arena, const view *from, stoker_type type);

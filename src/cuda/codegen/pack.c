@@ -2,19 +2,21 @@
 
 #include <math.h>
 
-bool is_packable(const view *of) {
-  if (!of || !of->buffer || of->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(of->offset)) return false;
-  for (int axis = 0; axis < of->shape.rank; axis++)
-    if (!dim_is_constant(of->strides[axis]) || !(dim_is_constant(of->shape.dims[axis]) || dim_is(of->strides[axis], 0)))
+bool is_packable(const view *view) {
+  if (!view || !view->buffer || view->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(view->offset)) return false;
+  for (int axis = 0; axis < view->shape.rank; axis++)
+    if (!dim_is_constant(view->strides[axis]) ||
+        !(dim_is_constant(view->shape.dims[axis]) || dim_is(view->strides[axis], 0)))
       return false;
   return true;
 }
 
-weights weights_of(const view *of) {
-  weights result = {.data = (const char *)of->buffer->data + of->offset->value * type_size(of->type), .type = of->type};
-  for (int axis = 0; axis < of->shape.rank; axis++) {
-    result.sizes[axis] = dim_is_constant(of->shape.dims[axis]) ? of->shape.dims[axis]->value : 1;
-    result.strides[axis] = of->strides[axis]->value;
+weights weights_of(const view *view) {
+  weights result = {.data = (const char *)view->buffer->data + view->offset->value * type_size(view->type),
+                    .type = view->type};
+  for (int axis = 0; axis < view->shape.rank; axis++) {
+    result.sizes[axis] = dim_is_constant(view->shape.dims[axis]) ? view->shape.dims[axis]->value : 1;
+    result.strides[axis] = view->strides[axis]->value;
   }
   return result;
 }

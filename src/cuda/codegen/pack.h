@@ -11,14 +11,14 @@ typedef struct weights {
 } weights;
 
 // Whether the view is of constants and wholly static, so that it can be packed.
-bool is_packable(const view *of);
-weights weights_of(const view *of);
+bool is_packable(const view *view);
+weights weights_of(const view *view);
 
 // `offset` counts elements from the view's first.
-static inline float weight_at(const weights *of, int64_t offset) {
-  if (of->type != STOKER_FLOAT32) return (float)scalar_load(of->type, of->data, offset).f;
+static inline float weight_at(const weights *weights, int64_t offset) {
+  if (weights->type != STOKER_FLOAT32) return (float)scalar_load(weights->type, weights->data, offset).f;
   float value;
-  memcpy(&value, of->data + offset * 4, sizeof value);
+  memcpy(&value, weights->data + offset * 4, sizeof value);
   return value;
 }
 

@@ -219,47 +219,49 @@ template <> struct Word<8> { typedef uint2 Type; };
 template <> struct Word<16> { typedef uint4 Type; };
 
 // Volatile, so that a load issued early to hide its latency stays there.
-INLINE uint4 read_constant(const uint4 *at) {
+INLINE uint4 read_constant(const uint4 *address) {
   uint4 x;
-  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(at));
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "l"(address));
   return x;
 }
-template <class T> INLINE T read_constant(const T *at) { return __ldg(at); }
+template <class T> INLINE T read_constant(const T *address) { return __ldg(address); }
 
 // How a load treats the cache. What is SPENT will not be read again, so it goes first, and leaves room for what will.
 enum Use { PLAIN, CONSTANT, SPENT };
 constexpr u64 cache_policy(bool spent) { return spent ? 0x12F0000000000000 : 0x1000000000000000; }
 
-template <class T> INLINE T read_spent(const T *at) { return *at; }
+template <class T> INLINE T read_spent(const T *address) { return *address; }
 #if __CUDA_ARCH__ == 900
-INLINE uint4 read_spent(const uint4 *at) {
+INLINE uint4 read_spent(const uint4 *address) {
   uint4 x;
   asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-               : "l"(at), "l"(cache_policy(true)));
+               : "l"(address), "l"(cache_policy(true)));
   return x;
 }
 #endif
 
 // N lanes, `stride` elements apart, in accesses of RUN lanes. A run longer than one is contiguous and aligned.
 template <int N, int RUN = N, int USE = PLAIN, class T, class Stride = int>
-INLINE Packed<T, N> load_lanes(const T *at, Stride stride = 1) {
+INLINE Packed<T, N> load_lanes(const T *address, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   Unit units[N / LANES];
   UNROLLED (int i = 0; i < N / LANES; i++) {
-    const Unit *from = (const Unit *)(at + i * LANES * stride);
+    const Unit *from = (const Unit *)(address + i * LANES * stride);
     units[i] = USE == CONSTANT ? read_constant(from) : USE == SPENT ? read_spent(from) : *from;
   }
   return bit_cast<Packed<T, N>>(units);
 }
 
 template <int RUN, class T, int N, bool W, class Stride = int>
-INLINE void store_lanes(T *at, const Vec<T, N, W> &lanes, Stride stride = 1) {
+INLINE void store_lanes(T *address, const Vec<T, N, W> &lanes, Stride stride = 1) {
   constexpr int LANES = RUN * sizeof(T) > 16 ? 16 / sizeof(T) : RUN;
   typedef typename Word<LANES * sizeof(T)>::Type Unit;
   const auto units = bit_cast<Vec<Unit, N / LANES>>(lanes);
-  UNROLLED (int i = 0; i < N / LANES; i++) *(Unit *)(at + i * LANES * stride) = units[i];
+  UNROLLED (int i = 0; i < N / LANES; i++) *(Unit *)(address + i * LANES * stride) = units[i];
 }
 
 INLINE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }

@@ -27,8 +27,8 @@ enum {
 #undef X
 };
 
-#define X(id, name)                                            \
-  void propose_##name(const site *at, kernel_list *proposals); \
+#define X(id, name)                                              \
+  void propose_##name(const site *site, kernel_list *proposals); \
   void write_##name(writer *w);
 ROUTINES(X)
 #undef X
@@ -36,33 +36,33 @@ ROUTINES(X)
 // A routine's settings are a struct of ints.
 #define SETTINGS(type, kernel) (*(type *)(kernel)->settings)
 
-static inline int64_t size_at(const site *at, dim size) { return dim_evaluate(size, at->symbols); }
+static inline int64_t size_at(const site *site, dim size) { return dim_evaluate(size, site->symbols); }
 // How many inputs along an axis so many outputs read.
 static inline int64_t window_span(const window *taps, int axis, int64_t outputs) {
   return (outputs - 1) * taps->stride[axis] + (taps->size[axis] - 1) * taps->dilation[axis] + 1;
 }
 // The stage `ahead` places after the site's, or NULL.
-static inline const stage *stage_ahead(const site *at, int ahead) {
-  return at->stage + ahead < at->segment->stages.count ? at->segment->stages.items[at->stage + ahead] : NULL;
+static inline const stage *stage_ahead(const site *site, int ahead) {
+  return site->stage + ahead < site->segment->stages.count ? site->segment->stages.items[site->stage + ahead] : NULL;
 }
 // Whether `memory` is touched only by the `count` stages from the site's on, so that one kernel for them all need
 // not write it.
-bool is_private_to(const site *at, int count, const buffer *memory);
+bool is_private_to(const site *site, int count, const buffer *memory);
 
 // The most shared memory that a block may have.
-int shared_memory_limit(const target *of);
+int shared_memory_limit(const target *target);
 // Whether to use wgmma and TMA: on sm_90, unless $STOKER_CUDA_FAMILY is "portable".
-bool uses_hopper_family(const target *of);
+bool uses_hopper_family(const target *target);
 // What tensor cores take the stage's operands as: FLOAT16, BFLOAT16, FLOAT32 for TF32, or STOKER_NO_TYPE for nothing.
-stoker_type tensor_core_type(const target *of, stoker_precision precision, stoker_type element);
+stoker_type tensor_core_type(const target *target, stoker_precision precision, stoker_type element);
 // Whether tensor cores take 8-bit operands of these types.
-bool multiplies_bytes(const target *of, stoker_type activations, stoker_type weights);
+bool multiplies_bytes(const target *target, stoker_type activations, stoker_type weights);
 
 // Whether the general sort takes linear time, with a block for each row.
 bool suits_radix_select(const stage *sort);
 
 // A launch that runs an epilogue alone, over `count` elements or so. Other routines use it to prepare operands.
-void write_map_launch(writer *w, const expression *of, int64_t count);
+void write_map_launch(writer *w, const expression *expression, int64_t count);
 // Defines the Epilogue, and Target to read back what it stores, both over the stored view cut to `space`.
 void define_target(writer *w, const stage *work, shape space, walk along);
 // Defines COMBINER and its IDENTITY.

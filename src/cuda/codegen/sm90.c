@@ -1,9 +1,10 @@
 #include "cuda/codegen/sm90.h"
 
-bool suits_tma(const view *of, stoker_type type) {
-  for (int axis = 0; axis < of->shape.rank; axis++)
-    if ((of->strides[axis]->high <= 0 || of->strides[axis]->low < 0) && !dim_is(of->shape.dims[axis], 1)) return false;
-  return of->buffer && of->type == type && view_is_aligned(of, of->shape.rank - 1, 16);
+bool suits_tma(const view *view, stoker_type type) {
+  for (int axis = 0; axis < view->shape.rank; axis++)
+    if ((view->strides[axis]->high <= 0 || view->strides[axis]->low < 0) && !dim_is(view->shape.dims[axis], 1))
+      return false;
+  return view->buffer && view->type == type && view_is_aligned(view, view->shape.rank - 1, 16);
 }
 
 static const char *depth_and_types(stoker_type type) {

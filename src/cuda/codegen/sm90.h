@@ -4,7 +4,7 @@
 #include "cuda/codegen/routine.h"
 
 // Whether a tensor map can read the view as elements of `type`.
-bool suits_tma(const view *of, stoker_type type);
+bool suits_tma(const view *view, stoker_type type);
 
 // Where the left factor is: at a descriptor, or in four registers. The right one is at a descriptor, with its depth
 // innermost, or its columns if it is to be transposed.

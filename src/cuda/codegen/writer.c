@@ -141,16 +141,16 @@ void define_tensor_map(writer *w, const char *name, const view *from, parameter 
 
 // ---- What the stages say about the whole launch ----
 
-bool is_large_stream(const view *of) {
+bool is_large_stream(const view *view) {
   enum { LARGE = 4 << 20 };
-  for (int axis = 0; axis < of->shape.rank; axis++)
-    if (dim_is(of->strides[axis], 0) && !dim_is(of->shape.dims[axis], 1)) return false;
-  return !of->buffer->bytes || of->buffer->bytes->high >= LARGE;
+  for (int axis = 0; axis < view->shape.rank; axis++)
+    if (dim_is(view->strides[axis], 0) && !dim_is(view->shape.dims[axis], 1)) return false;
+  return !view->buffer->bytes || view->buffer->bytes->high >= LARGE;
 }
 
-bool is_last_read(const writer *w, const view *of) {
-  return is_large_stream(of) && of->buffer->kind == BUFFER_LOCAL &&
-         of->buffer->last_stage < w->kernel->first_stage + w->kernel->stage_count;
+bool is_last_read(const writer *w, const view *view) {
+  return is_large_stream(view) && view->buffer->kind == BUFFER_LOCAL &&
+         view->buffer->last_stage < w->kernel->first_stage + w->kernel->stage_count;
 }
 
 typedef struct survey {

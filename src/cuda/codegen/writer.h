@@ -52,9 +52,9 @@ void define_pointer(writer *w, const char *name, buffer *memory, const char *ele
 void define_tensor_map(writer *w, const char *name, const view *from, parameter map);
 
 // Whether a view may be of a tensor too large for the nearer caches, and repeats none of its elements.
-bool is_large_stream(const view *of);
+bool is_large_stream(const view *view);
 // Whether it is also one that nothing reads after this kernel, so that it need not stay in the cache.
-bool is_last_read(const writer *w, const view *of);
+bool is_last_read(const writer *w, const view *view);
 
 // C expressions.
 const char *dim_code(writer *w, dim value);

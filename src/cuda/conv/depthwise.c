@@ -9,30 +9,30 @@
 enum { SQUEEZE_BYTES = 32 * 1024, STATIC_SHARED_BYTES = 48 * 1024 };
 enum { MOST_REGISTERS = 190, MOST_TILE_INPUTS = 160, MOST_ROUNDS = 16, MOST_CANDIDATES = 256 };
 
-static bool is_depthwise(const stage *of) {
-  if (of->op != OP_CONV || of->as.conv.window.rank != 2 || of->as.conv.transposed) return false;
-  const view *x = plain_load(of->operands.items), *filters = plain_load(&of->operands.items[1]);
+static bool is_depthwise(const stage *stage) {
+  if (stage->op != OP_CONV || stage->as.conv.window.rank != 2 || stage->as.conv.transposed) return false;
+  const view *x = plain_load(stage->operands.items), *filters = plain_load(&stage->operands.items[1]);
   return x && is_packable(filters) && dim_is(filters->shape.dims[1], 1) &&
-         dim_is(filters->shape.dims[0], of->as.conv.groups) && type_is_float(x->type) &&
-         type_bits(of->result_type) <= 32 && view_is_aligned(x, 1, 1);
+         dim_is(filters->shape.dims[0], stage->as.conv.groups) && type_is_float(x->type) &&
+         type_bits(stage->result_type) <= 32 && view_is_aligned(x, 1, 1);
 }
 
 // ---- Searching ----
 
-static int64_t channel_blocks(const stage *conv, const depthwise_settings *of) {
-  return ceil_div(channels_of(conv), (int64_t)of->across * of->width);
+static int64_t channel_blocks(const stage *conv, const depthwise_settings *settings) {
+  return ceil_div(channels_of(conv), (int64_t)settings->across * settings->width);
 }
 
-static dim part_count(const stage *conv, const depthwise_settings *of) {
+static dim part_count(const stage *conv, const depthwise_settings *settings) {
   const dim *out = conv->epilogue.space.dims;
-  const dim down = dim_ceil_over(out[2], (int64_t)of->tile[0] * MAX(of->region[0], 1)),
-            across = dim_ceil_over(out[3], (int64_t)of->tile[1] * MAX(of->region[1], 1));
-  const int64_t each_round = of->region[0] ? 1 : of->threads / of->across;
-  return dim_max(dim_ceil_over(dim_mul(down, across), each_round * of->rounds), dim_constant(down->table, 1));
+  const dim down = dim_ceil_over(out[2], (int64_t)settings->tile[0] * MAX(settings->region[0], 1)),
+            across = dim_ceil_over(out[3], (int64_t)settings->tile[1] * MAX(settings->region[1], 1));
+  const int64_t each_round = settings->region[0] ? 1 : settings->threads / settings->across;
+  return dim_max(dim_ceil_over(dim_mul(down, across), each_round * settings->rounds), dim_constant(down->table, 1));
 }
 
-static dim block_count(const stage *conv, const depthwise_settings *of) {
-  return dim_times(dim_mul(conv->epilogue.space.dims[0], part_count(conv, of)), channel_blocks(conv, of));
+static dim block_count(const stage *conv, const depthwise_settings *settings) {
+  return dim_times(dim_mul(conv->epilogue.space.dims[0], part_count(conv, settings)), channel_blocks(conv, settings));
 }
 
 typedef struct candidate {
@@ -46,32 +46,32 @@ static int cheapest_first(const void *left, const void *right) {
 }
 
 typedef struct search {
-  const site *at;
+  const site *site;
   const stage *expansion, *conv, *first_layer;  // the first and the last may be NULL
   int count;
   candidate found[MOST_CANDIDATES];
 } search;
 
-static int64_t registers_needed(const stage *conv, const depthwise_settings *of) {
+static int64_t registers_needed(const stage *conv, const depthwise_settings *settings) {
   const window *taps = &conv->as.conv.window;
-  return (taps->size[0] * taps->size[1] + (int64_t)of->tile[0] * of->tile[1]) * of->width + 40;
+  return (taps->size[0] * taps->size[1] + (int64_t)settings->tile[0] * settings->tile[1]) * settings->width + 40;
 }
 
 // Completes the settings with their rounds, and keeps them with their cost in instructions.
 static void consider(search *state, depthwise_settings settings) {
-  const site *at = state->at;
+  const site *site = state->site;
   const stage *conv = state->conv;
   const window *taps = &conv->as.conv.window;
   const int64_t count = taps->size[0] * taps->size[1], outputs = (int64_t)settings.tile[0] * settings.tile[1];
   const int64_t inputs = window_span(taps, 0, settings.tile[0]) * window_span(taps, 1, settings.tile[1]);
-  const int64_t processors = at->plan->target.processors;
+  const int64_t processors = site->plan->target.processors;
   if (registers_needed(conv, &settings) > MOST_REGISTERS || inputs > MOST_TILE_INPUTS ||
       state->count == MOST_CANDIDATES)
     return;
 
   settings.rounds = 1;
-  while (size_at(at, part_count(conv, &settings)) > 1 && settings.rounds < MOST_ROUNDS &&
-         size_at(at, block_count(conv, &settings)) * settings.threads > processors * 12 * 128)
+  while (size_at(site, part_count(conv, &settings)) > 1 && settings.rounds < MOST_ROUNDS &&
+         size_at(site, block_count(conv, &settings)) * settings.threads > processors * 12 * 128)
     settings.rounds *= 2;
 
   int64_t round = inputs * ((state->expansion ? 1 : 6) + settings.width) + outputs * (8 + (count + 6) * settings.width);
@@ -79,7 +79,7 @@ static void consider(search *state, depthwise_settings settings) {
     const int64_t steps = ceil_div(depth_of(state->expansion), 16);
     round += ceil_div(patch_pixels(conv, &settings), settings.threads) * (230 + 24 * steps) + 60;
   }
-  const double blocks = (double)size_at(at, block_count(conv, &settings)), warps = settings.threads / 128.0;
+  const double blocks = (double)size_at(site, block_count(conv, &settings)), warps = settings.threads / 128.0;
   const int64_t setup = count * 4 + (state->first_layer ? 150 : 30);
   // An expansion has two phases that wait for each other, so it needs many warps to keep busy.
   const double idling = state->expansion ? 1 + (double)registers_needed(conv, &settings) / 100 + 0.1 * warps : 1;
@@ -92,9 +92,9 @@ static void consider(search *state, depthwise_settings settings) {
 static void consider_plain(search *state, depthwise_settings settings) {
   int64_t tiles = 1;
   for (int axis = 0; axis < 2; axis++)
-    tiles *= MAX(ceil_div(size_at(state->at, state->conv->epilogue.space.dims[2 + axis]), settings.tile[axis]), 1);
+    tiles *= MAX(ceil_div(size_at(state->site, state->conv->epilogue.space.dims[2 + axis]), settings.tile[axis]), 1);
   const int64_t vectors = channels_of(state->conv) / settings.width;
-  const int64_t channel_bytes = state->first_layer ? squeeze_bytes(state->at->plan, state->first_layer) : 1;
+  const int64_t channel_bytes = state->first_layer ? squeeze_bytes(state->site->plan, state->first_layer) : 1;
   const int64_t widest =
       MAX(MIN(MAX(64 / settings.width, 128 / tiles), SQUEEZE_BYTES / channel_bytes / settings.width), 1);
   settings.across = (int)ceil_div(vectors, ceil_div(vectors, MIN(widest, 128)));
@@ -103,9 +103,9 @@ static void consider_plain(search *state, depthwise_settings settings) {
 }
 
 // The size of Squeeze in depthwise.cuh: weights and a mean for each channel; sums and a share for each thread.
-static int64_t squeeze_shared_bytes(const search *state, const depthwise_settings *of) {
-  return (squeeze_bytes(state->at->plan, state->first_layer) + 4) * of->across * of->width +
-         (int64_t)of->threads * (of->width + 1) * 4;
+static int64_t squeeze_shared_bytes(const search *state, const depthwise_settings *settings) {
+  return (squeeze_bytes(state->site->plan, state->first_layer) + 4) * settings->across * settings->width +
+         (int64_t)settings->threads * (settings->width + 1) * 4;
 }
 
 static void consider_expanded(search *state, depthwise_settings settings) {
@@ -121,25 +121,26 @@ static void consider_expanded(search *state, depthwise_settings settings) {
   }
 }
 
-static const char *kernel_name(const search *state, const depthwise_settings *of) {
-  text name = {.arena = state->at->plan->arena};
+static const char *kernel_name(const search *state, const depthwise_settings *settings) {
+  text name = {.arena = state->site->plan->arena};
   text_add(&name, "%sdepthwise%s %dx%dx%d", state->expansion ? "expanded " : "",
-           state->first_layer ? " and squeeze-excite" : "", of->tile[0], of->tile[1], of->width);
-  if (state->expansion) text_add(&name, " in %dx%d", of->region[0], of->region[1]);
-  text_add(&name, ", %d rounds", of->rounds);
+           state->first_layer ? " and squeeze-excite" : "", settings->tile[0], settings->tile[1], settings->width);
+  if (state->expansion) text_add(&name, " in %dx%d", settings->region[0], settings->region[1]);
+  text_add(&name, ", %d rounds", settings->rounds);
   return name.chars;
 }
 
-static void propose_best(const site *at, bool expanded, bool excited, int effort, kernel_list *proposals) {
+static void propose_best(const site *site, bool expanded, bool excited, int effort, kernel_list *proposals) {
   static const int tiles[][2] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 4}};
-  const stage *conv = stage_ahead(at, expanded);
-  search state = {.at = at,
-                  .expansion = expanded ? site_stage(at) : NULL,
+  const stage *conv = stage_ahead(site, expanded);
+  search state = {.site = site,
+                  .expansion = expanded ? site_stage(site) : NULL,
                   .conv = conv,
-                  .first_layer = excited ? stage_ahead(at, expanded + 2) : NULL};
+                  .first_layer = excited ? stage_ahead(site, expanded + 2) : NULL};
   const coordinate channels = one_axis(1);
   const view *x = plain_load(conv->operands.items);
-  int widest = widest_vector(at->plan->program->dims, &conv->epilogue, &channels, 16 / (int)MAX(type_size(x->type), 2));
+  int widest =
+      widest_vector(site->plan->program->dims, &conv->epilogue, &channels, 16 / (int)MAX(type_size(x->type), 2));
   if (expanded) widest = MIN(widest, 4);  // more would take too many registers
   while (!view_is_aligned(x, 1, widest * type_size(x->type))) widest /= 2;
   const int narrowest = expanded ? 2 : 1;  // a patch is read in whole words
@@ -155,7 +156,7 @@ static void propose_best(const site *at, bool expanded, bool excited, int effort
     for (candidate *other = state.found + i + 1; other < state.found + state.count; other++)
       if (other->settings.width == next->width && !memcmp(other->settings.tile, next->tile, sizeof next->tile))
         other->cost *= 1.2;
-    kernel *proposal = propose_kernel(at, proposals, ROUTINE_DEPTHWISE, kernel_name(&state, next));
+    kernel *proposal = propose_kernel(site, proposals, ROUTINE_DEPTHWISE, kernel_name(&state, next));
     SETTINGS(depthwise_settings, proposal) = *next;
     proposal->stage_count = expanded + (excited ? EXCITE_STAGES : 1);
     if (excited) proposal->scratch_bytes = dim_times(block_count(conv, next), hidden_count(state.first_layer) * 4);
@@ -163,24 +164,24 @@ static void propose_best(const site *at, bool expanded, bool excited, int effort
 }
 
 // It saves a launch, and at large sizes a trip through memory, but computes each patch's rim again.
-static bool expansion_pays(const site *at) {
-  const stage *conv = stage_ahead(at, 1);
+static bool expansion_pays(const site *site) {
+  const stage *conv = stage_ahead(site, 1);
   const window *taps = &conv->as.conv.window;
-  const int64_t depth = depth_of(site_stage(at));
-  const bool large = size_at(at, shape_count(at->plan->program->dims, &conv->epilogue.space)) >
-                     at->plan->target.processors * (int64_t)32768;
-  if (!large) return depth <= 96 || at->effort;
-  return taps->size[0] * taps->size[1] <= 9 && (depth <= 48 || at->effort);
+  const int64_t depth = depth_of(site_stage(site));
+  const bool large = size_at(site, shape_count(site->plan->program->dims, &conv->epilogue.space)) >
+                     site->plan->target.processors * (int64_t)32768;
+  if (!large) return depth <= 96 || site->effort;
+  return taps->size[0] * taps->size[1] <= 9 && (depth <= 48 || site->effort);
 }
 
-void propose_depthwise(const site *at, kernel_list *proposals) {
-  const bool expanded = is_expansion(at);
-  site own = *at;
+void propose_depthwise(const site *where, kernel_list *proposals) {
+  const bool expanded = is_expansion(where);
+  site own = *where;
   own.stage += expanded;
-  if (!is_depthwise(site_stage(&own)) || (expanded && !expansion_pays(at))) return;
+  if (!is_depthwise(site_stage(&own)) || (expanded && !expansion_pays(where))) return;
   const bool excited = is_excited(&own);
-  if (excited) propose_best(at, expanded, true, at->effort, proposals);
-  if (!excited || !expanded) propose_best(at, expanded, false, excited ? 0 : at->effort, proposals);
+  if (excited) propose_best(where, expanded, true, where->effort, proposals);
+  if (!excited || !expanded) propose_best(where, expanded, false, excited ? 0 : where->effort, proposals);
 }
 
 // ---- Writing ----

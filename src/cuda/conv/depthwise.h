@@ -10,17 +10,17 @@ typedef struct depthwise_settings {
   int region[2];  // in tiles; 0 unless the kernel starts with an expansion
 } depthwise_settings;
 
-static inline int64_t channels_of(const stage *of) { return of->epilogue.space.dims[1]->value; }
+static inline int64_t channels_of(const stage *stage) { return stage->epilogue.space.dims[1]->value; }
 
 // ---- excite.c: a mean over the pixels and two small layers ----
 
 enum { EXCITE_STAGES = 4 };  // the depthwise one included
 
 // Whether the stages from the site's on are a depthwise convolution and a squeeze-excite.
-bool is_excited(const site *at);
+bool is_excited(const site *site);
 // How many partial results a block leaves, and the bytes of the first layer's weights for one channel.
 static inline int64_t hidden_count(const stage *first_layer) { return round_up(channels_of(first_layer), 8); }
-int64_t squeeze_bytes(const plan *of, const stage *first_layer);
+int64_t squeeze_bytes(const plan *plan, const stage *first_layer);
 // `stages` starts at the depthwise one. The first defines its launch's part; the second writes the launch after it.
 void define_squeeze(writer *w, stage *const *stages, int64_t padded_channels);
 void write_excite(writer *w, stage *const *stages, dim blocks_per_image);
@@ -31,9 +31,9 @@ enum { EXPANDED_CHANNELS = 32 };  // of a block
 
 static inline int64_t depth_of(const stage *expansion) { return expansion->operands.items[1].space.dims[1]->value; }
 // Whether the site's stage is such a convolution, and only the next stage reads its result.
-bool is_expansion(const site *at);
+bool is_expansion(const site *site);
 // The input under one region, and the shared memory for that and the weights.
-int64_t patch_pixels(const stage *depthwise, const depthwise_settings *of);
-int64_t expansion_shared_bytes(const stage *expansion, const stage *depthwise, const depthwise_settings *of);
+int64_t patch_pixels(const stage *depthwise, const depthwise_settings *settings);
+int64_t expansion_shared_bytes(const stage *expansion, const stage *depthwise, const depthwise_settings *settings);
 // Defines what expansion.cuh needs, for a kernel whose first stage is the expansion.
-void define_expansion(writer *w, const depthwise_settings *of);
+void define_expansion(writer *w, const depthwise_settings *settings);

@@ -6,10 +6,10 @@ enum { MOST_HIDDEN = 128, EXCITE_THREADS = 256 };
 
 static const walk per_channel = {2, {{1, {0}}, {1, {1}}}, .width = 1};
 
-static bool is_linear(arena *arena, const expression *of) {
-  bool *varies = NEW_ARRAY(arena, bool, of->terms.count);
-  for (int i = 0; i < of->terms.count; i++) {
-    const term *next = &of->terms.items[i];
+static bool is_linear(arena *arena, const expression *expression) {
+  bool *varies = NEW_ARRAY(arena, bool, expression->terms.count);
+  for (int i = 0; i < expression->terms.count; i++) {
+    const term *next = &expression->terms.items[i];
     int varying = 0;
     for (int k = 0; k < next->operand_count; k++) varying += varies[next->operands[k]];
     const bool scales =
@@ -39,34 +39,34 @@ static bool follows_densely(const stage *layer, const stage *before, view *matri
   return view_equal(&read, &written);
 }
 
-bool is_excited(const site *at) {
-  if (!stage_ahead(at, EXCITE_STAGES - 1)) return false;
-  const stage *conv = site_stage(at), *mean = stage_ahead(at, 1), *first = stage_ahead(at, 2),
-              *second = stage_ahead(at, 3);
+bool is_excited(const site *site) {
+  if (!stage_ahead(site, EXCITE_STAGES - 1)) return false;
+  const stage *conv = site_stage(site), *mean = stage_ahead(site, 1), *first = stage_ahead(site, 2),
+              *second = stage_ahead(site, 3);
   view matrix;
   if (mean->op != OP_REDUCE || mean->as.reduce.combiner != COMBINE_SUM || mean->as.reduce.axes != (AXIS(2) | AXIS(3)) ||
       !plain_load(mean->operands.items) ||
       !view_equal(plain_load(mean->operands.items), &conv->epilogue.stores.items->view) ||
-      !is_linear(at->plan->arena, &mean->epilogue) || !follows_densely(first, mean, &matrix) ||
+      !is_linear(site->plan->arena, &mean->epilogue) || !follows_densely(first, mean, &matrix) ||
       !follows_densely(second, first, &matrix) || !channels_of(first) || channels_of(first) > MOST_HIDDEN)
     return false;
   // Nothing but the chain itself may read what is never written, or is written by another block.
   for (int i = 0; i < EXCITE_STAGES - 1; i++)
-    EACH (between, stage_ahead(at, i)->epilogue.stores) {
-      if (i && !is_private_to(at, EXCITE_STAGES, between.view.buffer)) return false;
+    EACH (between, stage_ahead(site, i)->epilogue.stores) {
+      if (i && !is_private_to(site, EXCITE_STAGES, between.view.buffer)) return false;
       for (int later = i + 1; later < EXCITE_STAGES; later++)
-        if (expression_reads(&stage_ahead(at, later)->epilogue, between.view.buffer)) return false;
+        if (expression_reads(&stage_ahead(site, later)->epilogue, between.view.buffer)) return false;
     }
   return true;
 }
 
-static stoker_type layer_type(const plan *of, const stage *layer) {
-  const stoker_type type = tensor_core_type(&of->target, layer->precision, layer->result_type);
+static stoker_type layer_type(const plan *plan, const stage *layer) {
+  const stoker_type type = tensor_core_type(&plan->target, layer->precision, layer->result_type);
   return type ? type : STOKER_FLOAT32;
 }
 
-int64_t squeeze_bytes(const plan *of, const stage *first_layer) {
-  return hidden_count(first_layer) * type_size(layer_type(of, first_layer));
+int64_t squeeze_bytes(const plan *plan, const stage *first_layer) {
+  return hidden_count(first_layer) * type_size(layer_type(plan, first_layer));
 }
 
 // As [inputs, padded][pitch] of outputs.

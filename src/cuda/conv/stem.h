@@ -12,7 +12,7 @@ typedef struct stem {
 } stem;
 
 // False if the site's stage is no stem. A max-pool that alone reads its result is taken too.
-bool find_stem(const site *at, stem *found);
+bool find_stem(const site *site, stem *found);
 // Describes the kernel's stem, and defines what both skeletons know it by: Element, the sizes, the windows, and the
 // expressions X, Epilogue and Pooled.
 stem define_stem(writer *w);

@@ -7,13 +7,13 @@ typedef struct stem_settings {
   int tile[2], columns, bands, warps;
 } stem_settings;
 
-static bool describe(const plan *of, const stage *conv, const stage *pool, stem *found) {
+static bool describe(const plan *plan, const stage *conv, const stage *pool, stem *found) {
   if (conv->op != OP_CONV || conv->as.conv.window.rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed ||
       !is_packable(plain_load(&conv->operands.items[1])))
     return false;
   *found = (stem){.conv = conv,
                   .pool = pool,
-                  .type = tensor_core_type(&of->target, conv->precision, conv->result_type),
+                  .type = tensor_core_type(&plan->target, conv->precision, conv->result_type),
                   .weights = weights_of(plain_load(&conv->operands.items[1]))};
   if (!found->type) return false;
   const int64_t *sizes = found->weights.sizes;
@@ -23,19 +23,19 @@ static bool describe(const plan *of, const stage *conv, const stage *pool, stem 
   return sizes[0] && sizes[1] && sizes[1] <= MOST_CHANNELS && sizes[2] * sizes[3] > 1 && found->steps <= MOST_STEPS;
 }
 
-static bool pools_result(const site *at, const stem *problem, const stage *pool) {
+static bool pools_result(const site *site, const stem *problem, const stage *pool) {
   if (!pool || pool->op != OP_POOL || pool->as.pool.combiner != COMBINE_MAX ||
       problem->conv->epilogue.stores.count != 1)
     return false;
   const view *between = &problem->conv->epilogue.stores.items->view, *pooled = plain_load(pool->operands.items);
   return pooled && view_equal(pooled, between) && between->type == problem->type &&
          pool->as.pool.window.dilation[0] == 1 && pool->as.pool.window.dilation[1] == 1 &&
-         is_private_to(at, 2, between->buffer) && !expression_reads(&pool->epilogue, between->buffer);
+         is_private_to(site, 2, between->buffer) && !expression_reads(&pool->epilogue, between->buffer);
 }
 
-bool find_stem(const site *at, stem *found) {
-  if (!describe(at->plan, site_stage(at), NULL, found)) return false;
-  if (pools_result(at, found, stage_ahead(at, 1))) found->pool = stage_ahead(at, 1);
+bool find_stem(const site *site, stem *found) {
+  if (!describe(site->plan, site_stage(site), NULL, found)) return false;
+  if (pools_result(site, found, stage_ahead(site, 1))) found->pool = stage_ahead(site, 1);
   return true;
 }
 
@@ -60,17 +60,17 @@ static dim tile_count(const stem *problem, const stem_settings *settings) {
   return dim_mul(out[0], dim_mul(dim_ceil_over(out[2], settings->tile[0]), dim_ceil_over(out[3], settings->tile[1])));
 }
 
-static void propose_tiles(const site *at, const stem *problem, kernel_list *proposals) {
+static void propose_tiles(const site *site, const stem *problem, kernel_list *proposals) {
   // Largest first, in the convolution's pixels.
   static const int shapes[][2] = {{16, 32}, {14, 16}, {14, 14}, {8, 32}, {8, 16}, {8, 8}, {4, 8}, {4, 4}};
-  const target *gpu = &at->plan->target;
+  const target *gpu = &site->plan->target;
   const int first = proposals->count;
-  for (int i = 0; i < COUNT_OF(shapes) && proposals->count - first < 1 + 2 * at->effort; i++) {
+  for (int i = 0; i < COUNT_OF(shapes) && proposals->count - first < 1 + 2 * site->effort; i++) {
     stem_settings settings = {.columns = problem->weights.sizes[0] > 32 ? 64 : 32};
     for (int axis = 0; axis < 2; axis++)
       settings.tile[axis] =
           (int)MAX(shapes[i][axis] / (problem->pool ? problem->pool->as.pool.window.stride[axis] : 1), 1);
-    const int64_t tiles = size_at(at, tile_count(problem, &settings));
+    const int64_t tiles = size_at(site, tile_count(problem, &settings));
     const int64_t pixels = conv_size(problem, &settings, 0) * conv_size(problem, &settings, 1);
     if (tiles * 4 < gpu->processors && i < COUNT_OF(shapes) - 3) continue;
     settings.bands = tiles > gpu->processors ? 2 : 1;
@@ -80,17 +80,17 @@ static void propose_tiles(const site *at, const stem *problem, kernel_list *prop
         shared_bytes(problem, &settings) > MAX(shared_memory_limit(gpu) / 2, 64 * 1024))
       continue;
 
-    kernel *proposal = propose_kernel(
-        at, proposals, ROUTINE_STEM,
-        format(at->plan->arena, "stem%s %dx%d", problem->pool ? " and pool" : "", settings.tile[0], settings.tile[1]));
+    kernel *proposal = propose_kernel(site, proposals, ROUTINE_STEM,
+                                      format(site->plan->arena, "stem%s %dx%d", problem->pool ? " and pool" : "",
+                                             settings.tile[0], settings.tile[1]));
     SETTINGS(stem_settings, proposal) = settings;
     proposal->stage_count = problem->pool ? 2 : 1;
   }
 }
 
-void propose_stem(const site *at, kernel_list *proposals) {
+void propose_stem(const site *site, kernel_list *proposals) {
   stem problem;
-  if (find_stem(at, &problem)) propose_tiles(at, &problem, proposals);
+  if (find_stem(site, &problem)) propose_tiles(site, &problem, proposals);
 }
 
 stem define_stem(writer *w) {

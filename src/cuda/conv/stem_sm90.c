@@ -33,14 +33,14 @@ static bool suits(const stem *problem) {
          widest_vector(dims, &problem->pool->epilogue, &channels, 8) == 8;
 }
 
-void propose_hopper_stem(const site *at, kernel_list *proposals) {
+void propose_hopper_stem(const site *site, kernel_list *proposals) {
   stem problem;
-  if (!uses_hopper_family(&at->plan->target) || !find_stem(at, &problem) || !suits(&problem)) return;
-  const bool crowded = size_at(at, line_count(&problem)) > at->plan->target.processors;
-  if (!crowded && !at->effort) return;
-  for (int blocks = 3; blocks >= (crowded && at->effort ? 2 : 3); blocks--) {
-    const char *name = format(at->plan->arena, "wgmma stem and pool, %d a multiprocessor", blocks);
-    kernel *proposal = propose_kernel(at, proposals, ROUTINE_HOPPER_STEM, name);
+  if (!uses_hopper_family(&site->plan->target) || !find_stem(site, &problem) || !suits(&problem)) return;
+  const bool crowded = size_at(site, line_count(&problem)) > site->plan->target.processors;
+  if (!crowded && !site->effort) return;
+  for (int blocks = 3; blocks >= (crowded && site->effort ? 2 : 3); blocks--) {
+    const char *name = format(site->plan->arena, "wgmma stem and pool, %d a multiprocessor", blocks);
+    kernel *proposal = propose_kernel(site, proposals, ROUTINE_HOPPER_STEM, name);
     SETTINGS(hopper_stem, proposal).blocks_per_sm = blocks;
     proposal->stage_count = 2;
   }

@@ -41,19 +41,20 @@ template <int COUNT> struct InputRows {
 
 // A thread's share of one line of results: eight channels of each strip, at two places.
 struct Line {
-  Vec<Element, 8> at[2][STRIPS];
+  Vec<Element, 8> lanes[2][STRIPS];
 
   INLINE Line() {
-    UNROLLED (int i = 0; i < 2 * STRIPS; i++) at[i % 2][i / 2] = narrow_all<Element>(splat<8>(-INFINITE));
+    UNROLLED (int i = 0; i < 2 * STRIPS; i++) lanes[i % 2][i / 2] = narrow_all<Element>(splat<8>(-INFINITE));
   }
   INLINE void raise_to(const Line &other) {
-    UNROLLED (int i = 0; i < 2 * STRIPS; i++) at[i % 2][i / 2] = higher_lanes(at[i % 2][i / 2], other.at[i % 2][i / 2]);
+    UNROLLED (int i = 0; i < 2 * STRIPS; i++)
+      lanes[i % 2][i / 2] = higher_lanes(lanes[i % 2][i / 2], other.lanes[i % 2][i / 2]);
   }
   // What the thread one pooled result to the right has.
   INLINE Line next_place() const {
     Line next;
     UNROLLED (int i = 0; i < 8 * STRIPS; i++)
-      next.at[i / 4 % 2][i / 8].words[i % 4] = __shfl_down_sync(~0u, at[i / 4 % 2][i / 8].words[i % 4], 4);
+      next.lanes[i / 4 % 2][i / 8].words[i % 4] = __shfl_down_sync(~0u, lanes[i / 4 % 2][i / 8].words[i % 4], 4);
     return next;
   }
 };
@@ -95,15 +96,15 @@ struct Walker {
     strips.load(p, rows, column);
     strips.finish(
         p, rows, column, [&](int s, int r, int c) { return sums[phase][s * 16 + c / 2 * 4 + r * 2 + c % 2]; },
-        [&](int s, int r, int, const auto &values) { results.at[r][s] = narrow_all<Element>(values); });
+        [&](int s, int r, int, const auto &values) { results.lanes[r][s] = narrow_all<Element>(values); });
     return results;
   }
 
   INLINE void store(const Line &pooled, int y) const {
     UNROLLED (int i = 0; i < 2 * STRIPS; i++) {
-      const int x = pooled_x(i % 2), at = i / 2 * 32 + column;
-      if (threadIdx.x % 32 < 4 * GROUP_WIDTH && x < POOL_OUT_X && at < COLUMNS)
-        Pooled::run(p, (image * POOL_OUT_Y + y) * POOL_OUT_X + x, at, widen_all(pooled.at[i % 2][i / 2]));
+      const int x = pooled_x(i % 2), filter = i / 2 * 32 + column;
+      if (threadIdx.x % 32 < 4 * GROUP_WIDTH && x < POOL_OUT_X && filter < COLUMNS)
+        Pooled::run(p, (image * POOL_OUT_Y + y) * POOL_OUT_X + x, filter, widen_all(pooled.lanes[i % 2][i / 2]));
     }
   }
 

@@ -3,15 +3,15 @@
 
 enum { BLOCK = 128, LONG_BLOCK = 512 };
 
-void propose_general(const site *at, kernel_list *proposals) {
-  const op skeleton = site_stage(at)->op;
+void propose_general(const site *site, kernel_list *proposals) {
+  const op skeleton = site_stage(site)->op;
   if (skeleton != OP_MAP && skeleton != OP_REDUCE && skeleton != OP_SOFTMAX && skeleton != OP_NORM &&
       skeleton != OP_NMS)
-    propose_kernel(at, proposals, ROUTINE_GENERAL, format(at->plan->arena, "general %s", op_name(skeleton)));
+    propose_kernel(site, proposals, ROUTINE_GENERAL, format(site->plan->arena, "general %s", op_name(skeleton)));
 }
 
-static dim product(const writer *w, const shape *of, int first, int end) {
-  return shape_product(w->plan->program->dims, of, first, end);
+static dim product(const writer *w, const shape *shape, int first, int end) {
+  return shape_product(w->plan->program->dims, shape, first, end);
 }
 
 // Launches a thread for each `width` elements of a space.

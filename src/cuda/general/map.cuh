@@ -8,7 +8,7 @@ KERNEL(THREADS) {
   UNROLLED (int i = 0; i < DEPTH; i++)
     if (first + i * STEP < COUNT) loaded[i] = Epilogue::load(p, first + i * STEP);
   UNROLLED (int i = 0; i < DEPTH; i++) {
-    const Index at = first + i * STEP;
-    if (at < COUNT) Epilogue::finish(p, at, Epilogue::fixed(p, at), loaded[i]);
+    const Index position = first + i * STEP;
+    if (position < COUNT) Epilogue::finish(p, position, Epilogue::fixed(p, position), loaded[i]);
   }
 }

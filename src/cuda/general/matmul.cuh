@@ -3,9 +3,9 @@
 KERNEL(THREADS) {
   begin_kernel();
   typedef Epilogue::Result T;
-  const Index at = (Index)blockIdx.x * THREADS + threadIdx.x;
-  if (at >= COUNT) return;
-  const Index column = at % COLUMNS, row = at / COLUMNS % ROWS, batch = at / COLUMNS / ROWS;
+  const Index position = (Index)blockIdx.x * THREADS + threadIdx.x;
+  if (position >= COUNT) return;
+  const Index column = position % COLUMNS, row = position / COLUMNS % ROWS, batch = position / COLUMNS / ROWS;
   T sum = 0;
   UNROLLED_BY (4, Index k = 0; k < DEPTH; k++)
     sum = fn_add(sum, fn_mul(T(A::run(p, batch, row, k)[0]), T(B::run(p, batch, k, column)[0])));

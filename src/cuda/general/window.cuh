@@ -22,9 +22,9 @@ INLINE Index pixel_under(const Params &p, Index pixel, int tap) {
 KERNEL(THREADS) {
   begin_kernel();
   constexpr int V = Epilogue::WIDTH;
-  const Index at = ((Index)BLOCK_INDEX * THREADS + threadIdx.x) * V;
-  if (at >= COUNT) return;
-  const Index channel = at % CHANNELS, pixel = at / CHANNELS % PIXELS, image = at / CHANNELS / PIXELS;
+  const Index position = ((Index)BLOCK_INDEX * THREADS + threadIdx.x) * V;
+  if (position >= COUNT) return;
+  const Index channel = position % CHANNELS, pixel = position / CHANNELS % PIXELS, image = position / CHANNELS / PIXELS;
   Vec<Epilogue::Result, V> results = {};
 
 #if POOL

@@ -5,120 +5,122 @@
 
 enum { CHUNK_BYTES = 16, LEAST_GROUP_CHANNELS = 16 };
 
-static int chunk_elements(const gemm *of) { return CHUNK_BYTES / (int)type_size(of->element); }
+static int chunk_elements(const gemm *gemm) { return CHUNK_BYTES / (int)type_size(gemm->element); }
 
 // The widest vector that also divides `run`, the size of a group.
-static int width_within(dim_table *dims, const expression *of, const coordinate *along, int limit, dim run) {
+static int width_within(dim_table *dims, const expression *expression, const coordinate *along, int limit, dim run) {
   while (!dim_is_multiple(run, limit)) limit /= 2;
-  return widest_vector(dims, of, along, limit);
+  return widest_vector(dims, expression, along, limit);
 }
 
-bool lies_across(const expression *of, const walk *how) {
-  const view *leader = leading_view(of);
+bool lies_across(const expression *expression, const walk *how) {
+  const view *leader = leading_view(expression);
   const coordinate *rows = &how->coordinates[1];
   return leader && !dim_is(leader->strides[how->coordinates[2].axes[0]], 1) &&
          dim_is(leader->strides[rows->axes[rows->count - 1]], 1);
 }
 
-static bool can_copy(const gemm *of, const term *load, int axis) {
-  return load->kind == TERM_LOAD && load->view.buffer && load->view.type == of->element &&
+static bool can_copy(const gemm *gemm, const term *load, int axis) {
+  return load->kind == TERM_LOAD && load->view.buffer && load->view.type == gemm->element &&
          view_is_aligned(&load->view, axis, CHUNK_BYTES);
 }
 
 // `run` is the stretch of the last coordinate that one batch takes.
-static factor choose_factor(const target *on, dim_table *dims, const gemm *of, const expression *source, walk how,
+static factor choose_factor(const target *on, dim_table *dims, const gemm *gemm, const expression *source, walk how,
                             dim run) {
   const coordinate *along = &how.coordinates[2];
-  const int chunk = chunk_elements(of), axis = along->axes[0];
+  const int chunk = chunk_elements(gemm), axis = along->axes[0];
   how.width = width_within(dims, source, along, chunk, run);
   factor chosen = {source, how, FETCH_COMPUTED, NULL, lies_across(source, &how)};
 
   if (plain_load(source)) {
     const bool starts_aligned = run == source->space.dims[axis] || dim_is_multiple(run, chunk);
     // ldmatrix transposes 16-bit elements only.
-    const bool transposes = chosen.across && of->work->op == OP_MATMUL && type_bits(of->element) == 16;
-    if (starts_aligned && can_copy(of, &LAST(source->terms), transposes ? how.coordinates[1].axes[0] : axis))
+    const bool transposes = chosen.across && gemm->work->op == OP_MATMUL && type_bits(gemm->element) == 16;
+    if (starts_aligned && can_copy(gemm, &LAST(source->terms), transposes ? how.coordinates[1].axes[0] : axis))
       chosen.mode = FETCH_COPIED, chosen.copied = plain_load(source), chosen.across = transposes;
   } else if (on->architecture >= 80 && how.width == chunk) {
     for (const term *next = source->terms.items; next <= &LAST(source->terms); next++)
-      if (&next->view == leading_view(source) && can_copy(of, next, axis))
+      if (&next->view == leading_view(source) && can_copy(gemm, next, axis))
         chosen.mode = FETCH_ADJUSTED, chosen.copied = &next->view, chosen.walk.staged = next;
   }
   return chosen;
 }
 
-static void describe_matmul(const target *on, dim_table *dims, gemm *of) {
-  const expression *a = of->work->operands.items, *b = a + 1;
-  const shape *out = &of->work->epilogue.space;
+static void describe_matmul(const target *on, dim_table *dims, gemm *gemm) {
+  const expression *a = gemm->work->operands.items, *b = a + 1;
+  const shape *out = &gemm->work->epilogue.space;
   const int m = out->rank - 2, n = m + 1;
   const coordinate batch = axis_range(0, m);
-  of->batches = shape_product(dims, out, 0, m);
-  of->rows = out->dims[m], of->columns = out->dims[n], of->depth = a->space.dims[n];
-  of->result = (walk){WALK(batch, one_axis(m), one_axis(n))};
-  of->left = choose_factor(on, dims, of, a, of->result, of->depth);
-  of->right = choose_factor(on, dims, of, b, (walk){WALK(batch, one_axis(n), one_axis(m))}, of->depth);
-  of->packs_right = is_packable(plain_load(b)) && dim_is_constant(of->depth) && dim_is_constant(of->columns);
-  for (int i = 0; of->packs_right && i < m; i++) of->packs_right = dim_is(plain_load(b)->strides[i], 0);
+  gemm->batches = shape_product(dims, out, 0, m);
+  gemm->rows = out->dims[m], gemm->columns = out->dims[n], gemm->depth = a->space.dims[n];
+  gemm->result = (walk){WALK(batch, one_axis(m), one_axis(n))};
+  gemm->left = choose_factor(on, dims, gemm, a, gemm->result, gemm->depth);
+  gemm->right = choose_factor(on, dims, gemm, b, (walk){WALK(batch, one_axis(n), one_axis(m))}, gemm->depth);
+  gemm->packs_right = is_packable(plain_load(b)) && dim_is_constant(gemm->depth) && dim_is_constant(gemm->columns);
+  for (int i = 0; gemm->packs_right && i < m; i++) gemm->packs_right = dim_is(plain_load(b)->strides[i], 0);
 }
 
 // Output o = q * stride + phase - before takes input q - j through the taps at phase + j * stride.
-static void split_into_phases(gemm *of) {
-  const window *given = &of->work->as.conv.window;
+static void split_into_phases(gemm *gemm) {
+  const window *given = &gemm->work->as.conv.window;
   for (int i = 0; i < given->rank; i++) {
     const int64_t stride = given->stride[i], span = (given->size[i] - 1) * given->dilation[i] + 1;
     const dim first = dim_over(given->before[i], stride),
-              last = dim_plus(dim_add(of->positions.dims[i], given->before[i]), -1);
-    of->positions.dims[i] = dim_plus(dim_sub(dim_over(last, stride), first), 1);
-    of->taps.size[i] = stride == 1 ? given->size[i] : ceil_div(span, stride);
-    of->taps.dilation[i] = stride == 1 ? -given->dilation[i] : -1;
-    of->taps.stride[i] = 1;
-    of->taps.before[i] = dim_times(first, -1);
-    of->phases *= stride;
+              last = dim_plus(dim_add(gemm->positions.dims[i], given->before[i]), -1);
+    gemm->positions.dims[i] = dim_plus(dim_sub(dim_over(last, stride), first), 1);
+    gemm->taps.size[i] = stride == 1 ? given->size[i] : ceil_div(span, stride);
+    gemm->taps.dilation[i] = stride == 1 ? -given->dilation[i] : -1;
+    gemm->taps.stride[i] = 1;
+    gemm->taps.before[i] = dim_times(first, -1);
+    gemm->phases *= stride;
   }
 }
 
-static int64_t groups_to_merge(const gemm *of, int64_t groups, int64_t channels) {
+static int64_t groups_to_merge(const gemm *gemm, int64_t groups, int64_t channels) {
   int64_t best = 1;
   for (int64_t count = 1; count <= groups && count * channels <= 128; count++) {
     if (groups % count) continue;
     if (best * channels < LEAST_GROUP_CHANNELS) best = count;
-    if (count * channels >= LEAST_GROUP_CHANNELS && count * channels % chunk_elements(of) == 0) return count;
+    if (count * channels >= LEAST_GROUP_CHANNELS && count * channels % chunk_elements(gemm) == 0) return count;
   }
   return best;
 }
 
-static bool describe_conv(const target *on, dim_table *dims, gemm *of) {
-  const stage *work = of->work;
+static bool describe_conv(const target *on, dim_table *dims, gemm *gemm) {
+  const stage *work = gemm->work;
   const expression *x = work->operands.items, *filters = x + 1;
   const shape *out = &work->epilogue.space;
   const int64_t groups = work->as.conv.groups;
-  of->packs_right = is_packable(plain_load(filters));
-  if (shape_static_count(&filters->space) <= 0 || (work->as.conv.transposed && !of->packs_right)) return false;
+  gemm->packs_right = is_packable(plain_load(filters));
+  if (shape_static_count(&filters->space) <= 0 || (work->as.conv.transposed && !gemm->packs_right)) return false;
 
-  of->taps = work->as.conv.window;
-  of->positions = shape_remove(shape_remove(*out, 0), 0);
-  if (work->as.conv.transposed) split_into_phases(of);
-  if (of->packs_right) of->merged_groups = groups_to_merge(of, groups, filters->space.dims[1]->value);
-  of->channels = filters->space.dims[1]->value * of->merged_groups;
-  of->batches = dim_constant(dims, groups / of->merged_groups * of->phases);
-  of->rows = dim_mul(out->dims[0], shape_count(dims, &of->positions));
-  of->columns = dim_constant(dims, filters->space.dims[0]->value / groups * of->merged_groups);
+  gemm->taps = work->as.conv.window;
+  gemm->positions = shape_remove(shape_remove(*out, 0), 0);
+  if (work->as.conv.transposed) split_into_phases(gemm);
+  if (gemm->packs_right) gemm->merged_groups = groups_to_merge(gemm, groups, filters->space.dims[1]->value);
+  gemm->channels = filters->space.dims[1]->value * gemm->merged_groups;
+  gemm->batches = dim_constant(dims, groups / gemm->merged_groups * gemm->phases);
+  gemm->rows = dim_mul(out->dims[0], shape_count(dims, &gemm->positions));
+  gemm->columns = dim_constant(dims, filters->space.dims[0]->value / groups * gemm->merged_groups);
 
   coordinate pixels = axis_range(1, out->rank);
   pixels.axes[0] = 0;
-  of->result = (walk){WALK(axis_range(0, 0), pixels, one_axis(1))};
-  const dim channels = dim_constant(dims, of->channels);
-  of->left = choose_factor(on, dims, of, x, of->result, channels);
-  of->right =
-      choose_factor(on, dims, of, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))}, channels);
-  const bool in_chunks = of->left.mode != FETCH_COMPUTED || (!of->packs_right && of->right.mode != FETCH_COMPUTED);
-  of->channel_pitch = round_up(of->channels, in_chunks ? chunk_elements(of) : 1);
-  of->depth = dim_constant(dims, size_product(of->taps.size, of->taps.rank) * of->channel_pitch);
+  gemm->result = (walk){WALK(axis_range(0, 0), pixels, one_axis(1))};
+  const dim channels = dim_constant(dims, gemm->channels);
+  gemm->left = choose_factor(on, dims, gemm, x, gemm->result, channels);
+  gemm->right = choose_factor(on, dims, gemm, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))},
+                              channels);
+  const bool in_chunks =
+      gemm->left.mode != FETCH_COMPUTED || (!gemm->packs_right && gemm->right.mode != FETCH_COMPUTED);
+  gemm->channel_pitch = round_up(gemm->channels, in_chunks ? chunk_elements(gemm) : 1);
+  gemm->depth = dim_constant(dims, size_product(gemm->taps.size, gemm->taps.rank) * gemm->channel_pitch);
   return true;
 }
 
-static stoker_type factor_type(const expression *of) {
-  return plain_load(of) && type_bits(plain_load(of)->type) == 8 ? plain_load(of)->type : LAST(of->terms).type;
+static stoker_type factor_type(const expression *expression) {
+  return plain_load(expression) && type_bits(plain_load(expression)->type) == 8 ? plain_load(expression)->type
+                                                                                : LAST(expression->terms).type;
 }
 
 // What tensor cores take the factors as, if they do.
@@ -148,7 +150,7 @@ bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) 
 // ---- Packing ----
 
 typedef struct packer {
-  const gemm *of;
+  const gemm *gemm;
   weights from;
   void *to;
   int64_t pitch;
@@ -156,14 +158,14 @@ typedef struct packer {
 
 // Converts `count` weights that lie `stride` apart.
 static void pack_run(const packer *with, int64_t to, int64_t from, int64_t stride, int64_t count) {
-  if (type_bits(with->of->element) == 8) {
+  if (type_bits(with->gemm->element) == 8) {
     for (int64_t i = 0; i < count; i++) ((char *)with->to)[to + i] = with->from.data[from + i * stride];
     return;
   }
   for (int64_t i = 0; i < count; i++) {
     const float weight = weight_at(&with->from, from + i * stride);
-    if (with->of->tensor_cores)
-      pack_weight(with->of->element, with->to, to + i, weight);
+    if (with->gemm->tensor_cores)
+      pack_weight(with->gemm->element, with->to, to + i, weight);
     else
       ((float *)with->to)[to + i] = weight;
   }
@@ -171,20 +173,20 @@ static void pack_run(const packer *with, int64_t to, int64_t from, int64_t strid
 
 static void pack_matrix(const packer *with) {
   enum { BAND = 64 };  // of the depth, so that a transposition stays in the cache
-  const int64_t *strides = with->from.strides + with->of->work->epilogue.space.rank - 2;
-  const int64_t depth = with->of->depth->value;
+  const int64_t *strides = with->from.strides + with->gemm->work->epilogue.space.rank - 2;
+  const int64_t depth = with->gemm->depth->value;
   for (int64_t k = 0; k < depth; k += BAND)
-    for (int64_t n = 0; n < with->of->columns->value; n++)
+    for (int64_t n = 0; n < with->gemm->columns->value; n++)
       pack_run(with, n * with->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(BAND, depth - k));
 }
 
 // Where the product's tap lies among the weights of a filter. False if the phase has no weight there.
 static bool find_tap(const packer *with, int64_t phase, int64_t tap, int64_t *offset) {
-  const window *seen = &with->of->taps, *given = &with->of->work->as.conv.window;
+  const window *seen = &with->gemm->taps, *given = &with->gemm->work->as.conv.window;
   *offset = 0;
   for (int i = seen->rank - 1; i >= 0; tap /= seen->size[i--]) {
     int64_t index = tap % seen->size[i];
-    if (with->of->work->as.conv.transposed && given->stride[i] > 1) {
+    if (with->gemm->work->as.conv.transposed && given->stride[i] > 1) {
       const int64_t shift = phase % given->stride[i] + index * given->stride[i];
       phase /= given->stride[i];
       index = shift / given->dilation[i];
@@ -196,36 +198,37 @@ static bool find_tap(const packer *with, int64_t phase, int64_t tap, int64_t *of
 }
 
 static void pack_filters(const packer *with) {
-  const gemm *of = with->of;
+  const gemm *gemm = with->gemm;
   const int64_t *strides = with->from.strides;
-  const int64_t columns = of->columns->value, group_channels = of->channels / of->merged_groups;
-  for (int64_t row = 0; row < of->batches->value * columns; row++) {
-    const int64_t batch = row / columns, column = row % columns, filter = batch / of->phases * columns + column;
-    const int64_t first = row * with->pitch + column / (columns / of->merged_groups) * group_channels;
-    for (int64_t tap = 0, offset; tap * of->channel_pitch < of->depth->value; tap++)
-      if (find_tap(with, batch % of->phases, tap, &offset))
-        pack_run(with, first + tap * of->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
+  const int64_t columns = gemm->columns->value, group_channels = gemm->channels / gemm->merged_groups;
+  for (int64_t row = 0; row < gemm->batches->value * columns; row++) {
+    const int64_t batch = row / columns, column = row % columns, filter = batch / gemm->phases * columns + column;
+    const int64_t first = row * with->pitch + column / (columns / gemm->merged_groups) * group_channels;
+    for (int64_t tap = 0, offset; tap * gemm->channel_pitch < gemm->depth->value; tap++)
+      if (find_tap(with, batch % gemm->phases, tap, &offset))
+        pack_run(with, first + tap * gemm->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
   }
 }
 
-void gemm_pack(writer *w, gemm *of) {
+void gemm_pack(writer *w, gemm *gemm) {
   dim_table *dims = w->plan->program->dims;
-  const bool convolves = of->work->op == OP_CONV;
-  const view *given = plain_load(&of->work->operands.items[1]);
-  const shape sizes = SHAPE(convolves ? of->batches : writer_dim(w, 1), of->columns, of->depth);
+  const bool convolves = gemm->work->op == OP_CONV;
+  const view *given = plain_load(&gemm->work->operands.items[1]);
+  const shape sizes = SHAPE(convolves ? gemm->batches : writer_dim(w, 1), gemm->columns, gemm->depth);
   dim count;
-  view packed = view_laid_out(dims, of->element, sizes, order_row_major(3), chunk_elements(of), &count);
-  packer with = {of, weights_of(given), NULL, round_up(of->depth->value, chunk_elements(of))};
+  view packed = view_laid_out(dims, gemm->element, sizes, order_row_major(3), chunk_elements(gemm), &count);
+  packer with = {gemm, weights_of(given), NULL, round_up(gemm->depth->value, chunk_elements(gemm))};
 
   text name = {.arena = w->arena};
-  text_add(&name, "gemm %d %d %d %d %d", of->work->op, of->element, of->tensor_cores, of->batches->id * convolves,
-           (int)of->channel_pitch);
-  for (int i = 0; convolves && of->work->as.conv.transposed && i < of->taps.rank; i++)
-    text_add(&name, " %d/%d", (int)of->work->as.conv.window.stride[i], (int)of->work->as.conv.window.dilation[i]);
-  packed.buffer = plan_pack(w->plan, given, name.chars, MAX(count->value, 1) * type_size(of->element), &with.to);
+  text_add(&name, "gemm %d %d %d %d %d", gemm->work->op, gemm->element, gemm->tensor_cores,
+           gemm->batches->id * convolves, (int)gemm->channel_pitch);
+  for (int i = 0; convolves && gemm->work->as.conv.transposed && i < gemm->taps.rank; i++)
+    text_add(&name, " %d/%d", (int)gemm->work->as.conv.window.stride[i], (int)gemm->work->as.conv.window.dilation[i]);
+  packed.buffer = plan_pack(w->plan, given, name.chars, MAX(count->value, 1) * type_size(gemm->element), &with.to);
   if (with.to) (convolves ? pack_filters : pack_matrix)(&with);
 
   expression *source = NEW(w->arena, expression);
-  *source = load_expression(w->arena, &packed, of->sum);
-  of->right = (factor){source, {WALK(one_axis(0), one_axis(1), one_axis(2))}, FETCH_COPIED, plain_load(source), false};
+  *source = load_expression(w->arena, &packed, gemm->sum);
+  gemm->right =
+      (factor){source, {WALK(one_axis(0), one_axis(1), one_axis(2))}, FETCH_COPIED, plain_load(source), false};
 }

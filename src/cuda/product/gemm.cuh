@@ -83,9 +83,9 @@ struct Output {
   static INLINE int column(int i) { return (RESULT_ACROSS ? major(i) : minor(i)) * WIDTH; }
 
   INLINE Place place(const Params &p, int band, int i) const {
-    Place at = result_place(p, batch, slice, first_row + band * BAND_ROWS + row(i), first_column + column(i));
-    at.count &= VECTORS >= THREADS || threadIdx.x < VECTORS;
-    return at;
+    Place position = result_place(p, batch, slice, first_row + band * BAND_ROWS + row(i), first_column + column(i));
+    position.count &= VECTORS >= THREADS || threadIdx.x < VECTORS;
+    return position;
   }
 
   INLINE void load_constants(const Params &p) {
@@ -94,24 +94,24 @@ struct Output {
 
   INLINE void load(const Params &p, int band, int first) {
     UNROLLED (int i = 0; i < BUNCH; i++) {
-      const Place at = place(p, band, first + i);
-      if (!at.count) continue;
-      if constexpr (!ONE_COLUMN) fixed[i] = Epilogue::fixed(p, at.depth);
-      loaded[i] = Epilogue::load(p, at.batch, at.row, at.depth);
+      const Place position = place(p, band, first + i);
+      if (!position.count) continue;
+      if constexpr (!ONE_COLUMN) fixed[i] = Epilogue::fixed(p, position.depth);
+      loaded[i] = Epilogue::load(p, position.batch, position.row, position.depth);
     }
   }
 
   INLINE void finish(const Params &p, int band, int first, const Sum *staging) const {
     UNROLLED (int i = 0; i < BUNCH; i++) {
-      const Place at = place(p, band, first + i);
-      if (!at.count) continue;
+      const Place position = place(p, band, first + i);
+      if (!position.count) continue;
       const Sum *from = staging + row(first + i) * STAGING_PITCH + column(first + i);
       Vec<Sum, WIDTH> sum = load_lanes<WIDTH>(from);
       UNROLLED (int layer = 1; layer < DEPTH_WARPS; layer++) {
         const Vec<Sum, WIDTH> more = load_lanes<WIDTH>(from + layer * BAND_ROWS * STAGING_PITCH);
         UNROLLED (int v = 0; v < WIDTH; v++) sum[v] += more[v];
       }
-      Epilogue::finish(p, at.batch, at.row, at.depth, fixed[ONE_COLUMN ? 0 : i], loaded[i], sum);
+      Epilogue::finish(p, position.batch, position.row, position.depth, fixed[ONE_COLUMN ? 0 : i], loaded[i], sum);
     }
   }
 };

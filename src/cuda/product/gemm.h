@@ -43,6 +43,6 @@ typedef struct gemm {
 // False where the stage is no product of floats or of bytes that this view suits.
 bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found);
 // Rewrites the constant factor as [batches, columns, depth] in the element type.
-void gemm_pack(writer *w, gemm *of);
+void gemm_pack(writer *w, gemm *gemm);
 // Whether the expression's main tensor runs along a walk's second coordinate, rather than its third.
-bool lies_across(const expression *of, const walk *how);
+bool lies_across(const expression *expression, const walk *how);

@@ -79,9 +79,9 @@ template <class Source, class Row, int TILE> struct Factor {
 
   INLINE Place place(const Params &p, int step, int i, int piece = 0) const {
     if (!TRANSPOSED) return rows[i].at(p, step * STEP + chunk(i) * CHUNK + piece * WIDTH);
-    Place at = rows[i].at(p, step * STEP + line(i));
-    at.count = at.count > 0 ? rows_left - (int)chunk(i) * CHUNK : 0;
-    return at;
+    Place position = rows[i].at(p, step * STEP + line(i));
+    position.count = position.count > 0 ? rows_left - (int)chunk(i) * CHUNK : 0;
+    return position;
   }
 
   // Starts the loads that the expression does itself.
@@ -89,9 +89,10 @@ template <class Source, class Row, int TILE> struct Factor {
     if (!has_work()) return;
     UNROLLED (int i = 0; i < CHUNKS; i++)
       UNROLLED (int j = 0; j < PIECES; j++) {
-        const Place at = place(p, step, i, j);
-        if (at.count > 0)
-          fixed[i][j] = Values::fixed(p, at.depth), loaded[i][j] = Values::load(p, at.batch, at.row, at.depth);
+        const Place position = place(p, step, i, j);
+        if (position.count > 0)
+          fixed[i][j] = Values::fixed(p, position.depth),
+          loaded[i][j] = Values::load(p, position.batch, position.row, position.depth);
       }
   }
 
@@ -107,9 +108,10 @@ template <class Source, class Row, int TILE> struct Factor {
         UNROLLED (int v = 0; v < CHUNK; v++) staged[v] = widen(copied[v]);
       }
       UNROLLED (int j = 0; j < PIECES; j++) {
-        const Place at = place(p, step, i, j);
-        if (at.count <= 0) continue;
-        const auto piece = Values::finish(p, at.batch, at.row, at.depth, fixed[i][j], loaded[i][j], staged);
+        const Place position = place(p, step, i, j);
+        if (position.count <= 0) continue;
+        const auto piece =
+            Values::finish(p, position.batch, position.row, position.depth, fixed[i][j], loaded[i][j], staged);
         UNROLLED (int v = 0; v < WIDTH; v++) values[j * WIDTH + v] = piece[v];
       }
       stored = bit_cast<uint4>(narrow_all<Element>(values));
@@ -122,9 +124,9 @@ template <class Source, class Row, int TILE> struct Factor {
       load_values(p, step);
     } else if (has_work()) {
       UNROLLED (int i = 0; i < CHUNKS; i++) {
-        const Place at = place(p, step, i);
-        const Element *from = Source::address(p, at.batch, at.row, at.depth);
-        const int count = Source::WHOLE_CHUNKS ? (at.count > 0 ? CHUNK : 0) : max(min(at.count, CHUNK), 0);
+        const Place position = place(p, step, i);
+        const Element *from = Source::address(p, position.batch, position.row, position.depth);
+        const int count = Source::WHOLE_CHUNKS ? (position.count > 0 ? CHUNK : 0) : max(min(position.count, CHUNK), 0);
         if constexpr (ASYNC)
           copy_chunk<Source::REREAD>(shared_address(shared) + offset(tile, i), from, count * sizeof(Element));
         else

@@ -47,15 +47,15 @@ static int band_count(const tiling *t) {
   return bands;
 }
 
-static bool through_registers(const target *on, const factor *of) {
-  return of->mode == FETCH_COMPUTED || on->architecture < 80;
+static bool through_registers(const target *on, const factor *factor) {
+  return factor->mode == FETCH_COMPUTED || on->architecture < 80;
 }
 
 // ---- Choosing ----
 
 typedef struct problem {
   const target *on;
-  const gemm *of;
+  const gemm *gemm;
   int64_t batches, rows, columns, depth_bytes;
 } problem;
 
@@ -71,7 +71,7 @@ static int64_t step_count(const problem *p, const tiling *t) {
 // leaves room for another block or for the next kernel's start.
 static tiling fit(const problem *p, tiling t, int slices) {
   const int held_rows =
-      t.rows * through_registers(p->on, &p->of->left) + t.columns * through_registers(p->on, &p->of->right);
+      t.rows * through_registers(p->on, &p->gemm->left) + t.columns * through_registers(p->on, &p->gemm->right);
   const int room = shared_memory_limit(p->on) / 2;
   t.slices = slices;
   if (held_rows) t.stages = held_rows == t.rows + t.columns ? 2 : 3;
@@ -85,17 +85,17 @@ static tiling fit(const problem *p, tiling t, int slices) {
   t.stages = (int)MAX(2, MIN(t.stages, step_count(p, &t) + 1));
   while (t.stages > 2 && ring_bytes(&t) > room) t.stages--;
   t.prefetches =
-      p->of->packs_right && step_count(p, &t) >= t.stages && tile_count(p, &t) * slices <= 2 * p->on->processors;
+      p->gemm->packs_right && step_count(p, &t) >= t.stages && tile_count(p, &t) * slices <= 2 * p->on->processors;
   return t;
 }
 
 // A rough count of clock cycles, which only has to put the tilings in order.
 static double estimate(const problem *p, const tiling *t) {
   const double bytes_per_clock = 40, latency = 1000, second_launch = 3000;
-  const double rate = !p->of->tensor_cores ? 400 : p->on->architecture == 90 ? 2800 : 1500;  // of products, in bytes
+  const double rate = !p->gemm->tensor_cores ? 400 : p->on->architecture == 90 ? 2800 : 1500;  // of products, in bytes
   const double warp_rows = (double)t->rows / t->row_warps, warp_columns = (double)t->columns / t->column_warps;
   const double volume = (double)t->rows * t->columns * t->step_bytes;
-  const double left_effort = p->of->left.mode == FETCH_COPIED ? 1 : p->of->left.walk.width < 4 ? 4 : 1.5;
+  const double left_effort = p->gemm->left.mode == FETCH_COPIED ? 1 : p->gemm->left.walk.width < 4 ? 4 : 1.5;
   const double loads = (t->rows * left_effort + t->columns) * t->step_bytes / bytes_per_clock;
   const double products = fmax(volume / rate, volume * (1 / warp_rows + 1 / warp_columns) / 128);
   const double step = fmax(loads, products) + 0.3 * fmin(loads, products) + 40;
@@ -119,40 +119,42 @@ static int compare_candidates(const void *a, const void *b) {
 }
 
 // The partial sums: the result's shape with one more axis, for the slices, laid out in the order that it is written.
-static view partial_sums(dim_table *dims, const gemm *of, int slices, buffer *memory, dim *count) {
-  const shape *out = &of->work->epilogue.space;
+static view partial_sums(dim_table *dims, const gemm *gemm, int slices, buffer *memory, dim *count) {
+  const shape *out = &gemm->work->epilogue.space;
   axis_order order = {{out->rank}};
-  for (int c = 0, placed = 1; c < of->result.count; c++)
-    for (int i = 0; i < of->result.coordinates[c].count; i++) order.axes[placed++] = of->result.coordinates[c].axes[i];
-  view sums = view_laid_out(dims, of->sum, shape_append(*out, dim_constant(dims, slices)), order, 1, count);
+  for (int c = 0, placed = 1; c < gemm->result.count; c++)
+    for (int i = 0; i < gemm->result.coordinates[c].count; i++)
+      order.axes[placed++] = gemm->result.coordinates[c].axes[i];
+  view sums = view_laid_out(dims, gemm->sum, shape_append(*out, dim_constant(dims, slices)), order, 1, count);
   sums.buffer = memory;
   return sums;
 }
 
-static const char *cores_label(const gemm *of) {
-  if (!of->tensor_cores) return " (FP32 cores)";
-  return of->sum == STOKER_INT32 ? " int8" : type_bits(of->element) == 8 ? " fp8" : "";
+static const char *cores_label(const gemm *gemm) {
+  if (!gemm->tensor_cores) return " (FP32 cores)";
+  return gemm->sum == STOKER_INT32 ? " int8" : type_bits(gemm->element) == 8 ? " fp8" : "";
 }
 
-static void add_proposal(const site *at, kernel_list *proposals, const gemm *of, const tiling *t) {
-  text name = {.arena = at->plan->arena};
-  text_add(&name, "mma%s %dx%dx%d", cores_label(of), t->rows, t->columns, t->step_bytes / (int)type_size(of->element));
+static void add_proposal(const site *site, kernel_list *proposals, const gemm *gemm, const tiling *t) {
+  text name = {.arena = site->plan->arena};
+  text_add(&name, "mma%s %dx%dx%d", cores_label(gemm), t->rows, t->columns,
+           t->step_bytes / (int)type_size(gemm->element));
   if (t->slices > 1) text_add(&name, " in %d slices", t->slices);
-  kernel *fresh = propose_kernel(at, proposals, ROUTINE_MMA, name.chars);
+  kernel *fresh = propose_kernel(site, proposals, ROUTINE_MMA, name.chars);
   SETTINGS(tiling, fresh) = *t;
   if (t->slices == 1) return;
   dim count;
-  partial_sums(at->plan->program->dims, of, t->slices, NULL, &count);
+  partial_sums(site->plan->program->dims, gemm, t->slices, NULL, &count);
   fresh->scratch_bytes = dim_times(count, sizeof(float));
 }
 
-void propose_mma(const site *at, kernel_list *proposals) {
+void propose_mma(const site *site, kernel_list *proposals) {
   gemm found;
-  if (!gemm_of(&at->plan->target, at->plan->program->dims, site_stage(at), &found)) return;
-  const problem p = {&at->plan->target,          &found,
-                     size_at(at, found.batches), size_at(at, found.rows),
-                     size_at(at, found.columns), size_at(at, found.depth) * type_size(found.element)};
-  const bool may_slice = site_stage(at)->epilogue.space.rank < MAX_RANK;
+  if (!gemm_of(&site->plan->target, site->plan->program->dims, site_stage(site), &found)) return;
+  const problem p = {&site->plan->target,          &found,
+                     size_at(site, found.batches), size_at(site, found.rows),
+                     size_at(site, found.columns), size_at(site, found.depth) * type_size(found.element)};
+  const bool may_slice = site_stage(site)->epilogue.space.rank < MAX_RANK;
   const bool has_registers_to_spare =
       found.tensor_cores && found.left.mode == FETCH_COPIED && !through_registers(p.on, &found.right);
 
@@ -176,19 +178,19 @@ void propose_mma(const site *at, kernel_list *proposals) {
 
   // Where another routine has spoken, this one is only a second opinion.
   static const int worth_timing[2][4] = {{1, 3, 5, 2 * COUNT_OF(tilings)}, {0, 0, 1, 3}};
-  count = MIN(count, worth_timing[proposals->count > 0][at->effort]);
-  for (int i = 0; i < count; i++) add_proposal(at, proposals, &found, &candidates[i].tiling);
+  count = MIN(count, worth_timing[proposals->count > 0][site->effort]);
+  for (int i = 0; i < count; i++) add_proposal(site, proposals, &found, &candidates[i].tiling);
   // The best of those that need no scratch, so that a limit on the workspace does not force the general kernel.
   const candidate *whole = candidates;
   while (whole->tiling.slices > 1) whole++;
-  if (count && whole >= candidates + count) add_proposal(at, proposals, &found, &whole->tiling);
+  if (count && whole >= candidates + count) add_proposal(site, proposals, &found, &whole->tiling);
 }
 
 // ---- Writing ----
 
-static void define_geometry(writer *w, const gemm *of) {
-  const window *taps = &of->taps, *given = &of->work->as.conv.window;
-  const shape *in = &of->left.source->space, *out = &of->work->epilogue.space;
+static void define_geometry(writer *w, const gemm *gemm) {
+  const window *taps = &gemm->taps, *given = &gemm->work->as.conv.window;
+  const shape *in = &gemm->left.source->space, *out = &gemm->work->epilogue.space;
   const int rank = taps->rank;
   define_number(w, "RANK", rank);
   define_sizes(w, "WINDOW", taps->size, rank);
@@ -196,14 +198,14 @@ static void define_geometry(writer *w, const gemm *of) {
   define_sizes(w, "DILATION", taps->dilation, rank);
   define_list(w, "BEFORE", taps->before, rank);
   define_list(w, "INPUT_SIZES", in->dims + 2, rank);
-  define_list(w, "POSITIONS", of->positions.dims, rank);
-  define_int(w, "INPUT_PIXELS", coordinate_size(w->plan->program->dims, in, &of->result.coordinates[1]));
-  define_int(w, "OUTPUT_PIXELS", coordinate_size(w->plan->program->dims, out, &of->result.coordinates[1]));
-  define_number(w, "CHANNELS", of->channels);
-  define_number(w, "CHANNEL_PITCH", of->channel_pitch);
-  define_number(w, "PHASES", of->phases);
+  define_list(w, "POSITIONS", gemm->positions.dims, rank);
+  define_int(w, "INPUT_PIXELS", coordinate_size(w->plan->program->dims, in, &gemm->result.coordinates[1]));
+  define_int(w, "OUTPUT_PIXELS", coordinate_size(w->plan->program->dims, out, &gemm->result.coordinates[1]));
+  define_number(w, "CHANNELS", gemm->channels);
+  define_number(w, "CHANNEL_PITCH", gemm->channel_pitch);
+  define_number(w, "PHASES", gemm->phases);
 
-  bool pointwise = true, padded = of->work->as.conv.transposed;
+  bool pointwise = true, padded = gemm->work->as.conv.transposed;
   dim cropped[MAX_WINDOW_RANK];
   for (int i = 0; i < rank; i++) {
     const dim last = dim_plus(dim_times(dim_plus(out->dims[2 + i], -1), taps->stride[i]),
@@ -214,51 +216,51 @@ static void define_geometry(writer *w, const gemm *of) {
   }
   define_number(w, "PADDED", padded);
   define_number(w, "POINTWISE", pointwise && !padded);
-  if (of->phases == 1) return;
+  if (gemm->phases == 1) return;
   define_sizes(w, "PHASE_COUNTS", given->stride, rank);
   define_list(w, "CROPPED", cropped, rank);
   define_list(w, "OUTPUT_SIZES", out->dims + 2, rank);
 }
 
 // Defines NAMESource: all that gemm_factor.cuh needs to know of a factor.
-static void define_factor(writer *w, const char *name, const gemm *whole, const factor *of) {
-  const bool convolves = whole->work->op == OP_CONV, packed = of == &whole->right && whole->packs_right;
-  const dim run = convolves            ? writer_dim(w, whole->channels)
-                  : !of->across        ? whole->depth
-                  : of == &whole->left ? whole->rows
-                                       : whole->columns;
+static void define_factor(writer *w, const char *name, const gemm *whole, const factor *subject) {
+  const bool convolves = whole->work->op == OP_CONV, packed = subject == &whole->right && whole->packs_right;
+  const dim run = convolves                 ? writer_dim(w, whole->channels)
+                  : !subject->across        ? whole->depth
+                  : subject == &whole->left ? whole->rows
+                                            : whole->columns;
   const bool whole_chunks = packed || dim_is_multiple(run, 16 / type_size(whole->element));
   // Neighbouring taps read the same pixels, soon enough to find them in L1 if a pixel is small.
-  const bool reread = convolves && of == &whole->left && whole->channels * type_size(whole->element) <= 128 &&
+  const bool reread = convolves && subject == &whole->left && whole->channels * type_size(whole->element) <= 128 &&
                       !dim_is(whole->depth, whole->channel_pitch);
-  define_expression(w, format(w->arena, "%sValues", name), of->source, of->walk);
+  define_expression(w, format(w->arena, "%sValues", name), subject->source, subject->walk);
   const char *address = "nullptr";
-  if (of->copied) {
-    view offsets = *of->copied;
+  if (subject->copied) {
+    view offsets = *subject->copied;
     offsets.buffer = NULL;
     const expression where = load_expression(w->arena, &offsets, STOKER_INT64);
-    walk scalar_walk = of->walk;
+    walk scalar_walk = subject->walk;
     scalar_walk.width = 1;
     define_expression(w, format(w->arena, "%sOffset", name), &where, scalar_walk);
-    address =
-        format(w->arena, "%s + %sOffset::run(p, a, b, c)[0]", pointer_code(w, of->copied->buffer, "Element"), name);
+    address = format(w->arena, "%s + %sOffset::run(p, a, b, c)[0]", pointer_code(w, subject->copied->buffer, "Element"),
+                     name);
   }
   text_add(&w->text,
            "struct %sSource {\n  typedef %sValues Values;\n  static constexpr int MODE = %d;\n"
            "  static constexpr bool ACROSS = %d, PACKED = %d, WHOLE_CHUNKS = %d, REREAD = %d;\n"
            "  static INLINE const Element *address(const Params &p, int a, int b, int c) { return %s; }\n};\n",
-           name, name, of->mode, of->across, packed, whole_chunks, reread, address);
+           name, name, subject->mode, subject->across, packed, whole_chunks, reread, address);
 }
 
-static void define_partial_store(writer *w, const gemm *of, const view *sums) {
+static void define_partial_store(writer *w, const gemm *gemm, const view *sums) {
   expression keep = {.space = sums->shape};
-  PUSH(w->arena, keep.terms, (term){.kind = TERM_RESULT, .type = of->sum});
+  PUSH(w->arena, keep.terms, (term){.kind = TERM_RESULT, .type = gemm->sum});
   PUSH(w->arena, keep.stores, (store){0, *sums});
-  walk how = of->result;
+  walk how = gemm->result;
   coordinate *batch = how.coordinates;
   memmove(batch->axes + 1, batch->axes, (size_t)batch->count++ * sizeof *batch->axes);
   batch->axes[0] = sums->shape.rank - 1;
-  for (how.width = 4; !dim_is_multiple(of->columns, how.width);) how.width /= 2;
+  for (how.width = 4; !dim_is_multiple(gemm->columns, how.width);) how.width /= 2;
   define_expression(w, "Epilogue", &keep, how);
 }
 
@@ -268,9 +270,10 @@ static expression summing_epilogue(writer *w, const expression *epilogue, const 
   view slice = *sums;
   const dim slice_stride = slice.strides[--slice.shape.rank];
   for (int i = 0; i < slices; i++, slice.offset = dim_add(slice.offset, slice_stride)) {
-    const int at = whole.terms.count;
+    const int position = whole.terms.count;
     PUSH(w->arena, whole.terms, (term){.kind = TERM_LOAD, .type = sums->type, .view = slice});
-    if (i) PUSH(w->arena, whole.terms, (term){TERM_CALL, sums->type, FN_ADD, 2, {at - 1, at}, .literal = {0}});
+    if (i)
+      PUSH(w->arena, whole.terms, (term){TERM_CALL, sums->type, FN_ADD, 2, {position - 1, position}, .literal = {0}});
   }
   const int first = whole.terms.count;
   EACH (next, epilogue->terms) {

@@ -5,45 +5,49 @@
 
 // ---- Sizes ----
 
-int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of) {
-  const int64_t column_tiles = ceil_div(problem->columns, of->columns);
-  const int64_t all = (int64_t)gpu->processors * of->blocks_per_sm;
+int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling) {
+  const int64_t column_tiles = ceil_div(problem->columns, tiling->columns);
+  const int64_t all = (int64_t)gpu->processors * tiling->blocks_per_sm;
   // A block with resident weights must meet the same columns in every tile, and a norm's cluster spans them all.
-  const int64_t multiple = of->resident || problem->sequel.kind == SEQUEL_NORM ? column_tiles : 1 + of->paired;
+  const int64_t multiple = tiling->resident || problem->sequel.kind == SEQUEL_NORM ? column_tiles : 1 + tiling->paired;
   return all / multiple * multiple;
 }
 
-dim tile_count(const stage *work, const product *problem, const tiling *of) {
+dim tile_count(const stage *work, const product *problem, const tiling *tiling) {
   const dim *out = work->epilogue.space.dims;
-  const dim bands = of->feed == FEED_PATCH
-                        ? dim_mul(out[0], dim_mul(dim_ceil_over(out[2], tile_rows(of) / 8), dim_ceil_over(out[3], 8)))
-                        : dim_ceil_over(problem->rows, row_step(problem, of) * (1 + of->paired));
-  return dim_times(bands, ceil_div(problem->columns, of->columns));
+  const dim bands =
+      tiling->feed == FEED_PATCH
+          ? dim_mul(out[0], dim_mul(dim_ceil_over(out[2], tile_rows(tiling) / 8), dim_ceil_over(out[3], 8)))
+          : dim_ceil_over(problem->rows, row_step(problem, tiling) * (1 + tiling->paired));
+  return dim_times(bands, ceil_div(problem->columns, tiling->columns));
 }
 
-int64_t slot_bytes(const product *problem, const tiling *of) {
-  const int64_t rows = of->feed == FEED_PATCH ? patch_size(problem, of, 0) * patch_size(problem, of, 1) : tile_rows(of);
-  return round_up(rows * problem->row_bytes, 1024) + (of->resident ? 0 : of->columns * problem->row_bytes);
+int64_t slot_bytes(const product *problem, const tiling *tiling) {
+  const int64_t rows =
+      tiling->feed == FEED_PATCH ? patch_size(problem, tiling, 0) * patch_size(problem, tiling, 1) : tile_rows(tiling);
+  return round_up(rows * problem->row_bytes, 1024) + (tiling->resident ? 0 : tiling->columns * problem->row_bytes);
 }
 
-static int64_t room_bytes(const product *problem, const tiling *of) {
-  return of->split > 1 ? (int64_t)tile_rows(of) * of->columns * 4 : sequel_bytes(problem, of);
+static int64_t room_bytes(const product *problem, const tiling *tiling) {
+  return tiling->split > 1 ? (int64_t)tile_rows(tiling) * tiling->columns * 4 : sequel_bytes(problem, tiling);
 }
 
-int64_t tiling_shared_bytes(const product *problem, const tiling *of) {
+int64_t tiling_shared_bytes(const product *problem, const tiling *tiling) {
   enum { BARRIER_BYTES = 640 };
-  const int64_t weights = of->resident ? product_chunks(problem) * problem->taps * of->columns * problem->row_bytes : 0;
-  return of->slots * slot_bytes(problem, of) + weights + room_bytes(problem, of) + BARRIER_BYTES;
+  const int64_t weights =
+      tiling->resident ? product_chunks(problem) * problem->taps * tiling->columns * problem->row_bytes : 0;
+  return tiling->slots * slot_bytes(problem, tiling) + weights + room_bytes(problem, tiling) + BARRIER_BYTES;
 }
 
 // Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
-int consumer_registers(const tiling *of, bool *borrowed) {
+int consumer_registers(const tiling *tiling, bool *borrowed) {
   enum { LANE_REGISTERS = 512, GRAIN = 8, MOST = 248, AMPLE_SPARE = 80 };
-  const int warps = (int)ceil_div((int64_t)(4 * of->consumers + 1) * of->blocks_per_sm, 4);
-  const bool needs_more = of->has_sequel || sum_registers(of) + AMPLE_SPARE > LANE_REGISTERS / warps;
-  *borrowed = needs_more && of->blocks_per_sm == 1 && of->consumers > 1;
+  const int warps = (int)ceil_div((int64_t)(4 * tiling->consumers + 1) * tiling->blocks_per_sm, 4);
+  const bool needs_more = tiling->has_sequel || sum_registers(tiling) + AMPLE_SPARE > LANE_REGISTERS / warps;
+  *borrowed = needs_more && tiling->blocks_per_sm == 1 && tiling->consumers > 1;
   const int even_share = LANE_REGISTERS / warps / GRAIN * GRAIN;
-  return *borrowed ? (even_share * warps - PRODUCER_REGISTERS) / of->consumers / GRAIN * GRAIN : MIN(even_share, MOST);
+  return *borrowed ? (even_share * warps - PRODUCER_REGISTERS) / tiling->consumers / GRAIN * GRAIN
+                   : MIN(even_share, MOST);
 }
 
 // ---- Writing ----
@@ -84,11 +88,13 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
         const int64_t first = problem->merged_groups ? column % problem->group_columns * problem->merged_groups /
                                                            problem->group_columns * own
                                                      : 0;
-        for (int64_t at = MAX(chunk * depth, first); at < MIN((chunk + 1) * depth, first + own); at++) {
-          const int64_t byte = (at - chunk * depth) * size;
+        for (int64_t position = MAX(chunk * depth, first); position < MIN((chunk + 1) * depth, first + own);
+             position++) {
+          const int64_t byte = (position - chunk * depth) * size;
           char *to =
               (char *)packed + ((row + (form == FROM_SHARED ? byte : register_order(byte))) ^ (row >> 7 & mask) << 4);
-          const int64_t offset = column * from.strides[0] + (at - first) * from.strides[1] + tap * from.strides[2];
+          const int64_t offset =
+              column * from.strides[0] + (position - first) * from.strides[1] + tap * from.strides[2];
           if (size == 1)
             *to = from.data[offset];
           else
@@ -99,16 +105,16 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
 }
 
 // [N, C, H, W] as [N, rows of windows, columns of windows, C, window height, window width].
-static void unfold_view(view *of, const stage *work) {
+static void unfold_view(view *viewed, const stage *work) {
   const int64_t *size = work->as.conv.window.size;
-  const dim *out = work->epilogue.space.dims, *strides = of->strides;
-  dim_table *dims = of->offset->table;
-  *of = (view){
-      of->buffer,
-      of->type,
-      SHAPE(out[0], out[2], out[3], of->shape.dims[1], dim_constant(dims, size[0]), dim_constant(dims, size[1])),
+  const dim *out = work->epilogue.space.dims, *strides = viewed->strides;
+  dim_table *dims = viewed->offset->table;
+  *viewed = (view){
+      viewed->buffer,
+      viewed->type,
+      SHAPE(out[0], out[2], out[3], viewed->shape.dims[1], dim_constant(dims, size[0]), dim_constant(dims, size[1])),
       {strides[0], dim_times(strides[2], size[0]), dim_times(strides[3], size[1]), strides[1], strides[2], strides[3]},
-      of->offset};
+      viewed->offset};
 }
 
 static view write_unfolding(writer *w, const stage *work, const product *problem) {

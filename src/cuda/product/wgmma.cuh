@@ -113,11 +113,11 @@ struct Consumer : Seat {
   INLINE void run_prologue(const Tile &tile, int step) {
     each_vector(tile, step, [&](int pass, int row, int channel) {
       constexpr int V = Operand::WIDTH;
-      Element *at =
+      Element *address =
           (Element *)(shared + ring.slot * SLOT_BYTES + swizzled<ROW_BYTES>(row * ROW_BYTES + lane % ROW_VECTORS * 16));
-      const auto x = widen_all(load_lanes<V>(at));
-      store_lanes<V>(
-          at, narrow_all<Element>(Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
+      const auto x = widen_all(load_lanes<V>(address));
+      store_lanes<V>(address, narrow_all<Element>(
+                                  Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
     });
     publish_shared();
     if (step + 1 < share.end_step) prepare_prologue(tile, step + 1);

@@ -38,11 +38,11 @@ typedef struct product {
 // ---- wgmma_describe.c ----
 
 // False if the routine cannot run the stage.
-bool describe_product(const plan *of, const stage *work, product *found);
+bool describe_product(const plan *plan, const stage *work, product *found);
 // Describes a pointwise convolution as one with a window after all, if it can be.
 bool describe_with_window(const stage *work, product *found);
 // Takes a view of the product's result to [rows, columns], if strides can.
-bool as_result_matrix(const product *of, view *result);
+bool as_result_matrix(const product *product, view *result);
 // How far past the input's last pixel a convolution's last window starts.
 dim upper_corner(const stage *work, int axis);
 
@@ -57,33 +57,35 @@ typedef struct tiling {
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
 } tiling;
 
-static inline int tile_rows(const tiling *of) { return 64 * of->bands * (of->alternate ? 1 : of->consumers); }
-static inline int sum_registers(const tiling *of) { return of->bands * of->columns / 2; }
+static inline int tile_rows(const tiling *tiling) {
+  return 64 * tiling->bands * (tiling->alternate ? 1 : tiling->consumers);
+}
+static inline int sum_registers(const tiling *tiling) { return tiling->bands * tiling->columns / 2; }
 // How far apart tiles start.
-static inline int64_t row_step(const product *problem, const tiling *of) {
-  return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(of);
+static inline int64_t row_step(const product *problem, const tiling *tiling) {
+  return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(tiling);
 }
 // How many steps of row_bytes cover the channels.
-static inline int64_t product_chunks(const product *of) {
-  return ceil_div(of->channels * type_size(of->type), of->row_bytes);
+static inline int64_t product_chunks(const product *product) {
+  return ceil_div(product->channels * type_size(product->type), product->row_bytes);
 }
-static inline int64_t tile_steps(const product *problem, const tiling *of) {
-  return product_chunks(problem) * (of->feed == FEED_PATCH ? 1 : problem->taps);
+static inline int64_t tile_steps(const product *problem, const tiling *tiling) {
+  return product_chunks(problem) * (tiling->feed == FEED_PATCH ? 1 : problem->taps);
 }
 // Pixels along axis 0 (down) or 1 (across) of a tile's patch.
-static inline int64_t patch_size(const product *problem, const tiling *of, int axis) {
-  return (axis ? 8 : tile_rows(of) / 8) + (problem->window->size[axis] - 1) * problem->window->dilation[axis];
+static inline int64_t patch_size(const product *problem, const tiling *tiling, int axis) {
+  return (axis ? 8 : tile_rows(tiling) / 8) + (problem->window->size[axis] - 1) * problem->window->dilation[axis];
 }
 
 // How many blocks run at once.
-int64_t resident_blocks(const target *gpu, const product *problem, const tiling *of);
+int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling);
 // Tiles of rows, counting a pair as one, times tiles of columns.
-dim tile_count(const stage *work, const product *problem, const tiling *of);
+dim tile_count(const stage *work, const product *problem, const tiling *tiling);
 // Shared memory: one slot of the ring, and all of a block's.
-int64_t slot_bytes(const product *problem, const tiling *of);
-int64_t tiling_shared_bytes(const product *problem, const tiling *of);
+int64_t slot_bytes(const product *problem, const tiling *tiling);
+int64_t tiling_shared_bytes(const product *problem, const tiling *tiling);
 // How many registers a consumer thread may have, and whether it must take some from the producer for that.
-int consumer_registers(const tiling *of, bool *borrowed);
+int consumer_registers(const tiling *tiling, bool *borrowed);
 // How many neighbouring columns a thread should finish, for stores of 16 bytes.
 int thread_columns(const stage *work, int64_t columns);
 // `span` is such a number, and `form` says where the product takes its left factor from.
@@ -92,10 +94,10 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
 // ---- wgmma_sequel.c ----
 
 // Fills in problem->sequel. False, with `problem` no longer of use, if `next` is NULL or the kernel cannot run it.
-bool describe_sequel(const plan *of, const stage *work, const stage *next, product *problem);
+bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem);
 // Whether the tiling can run the sequel, if there is one. `crowded`: there are more blocks than multiprocessors.
-bool sequel_suits(const target *gpu, const product *problem, const tiling *of, bool crowded);
+bool sequel_suits(const target *gpu, const product *problem, const tiling *tiling, bool crowded);
 // Its room in shared memory.
-int64_t sequel_bytes(const product *problem, const tiling *of);
+int64_t sequel_bytes(const product *problem, const tiling *tiling);
 // Defines SEQUEL, and what that header needs.
 void define_sequel(writer *w, const product *problem);

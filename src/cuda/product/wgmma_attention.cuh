@@ -16,41 +16,42 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
   static constexpr bool NEEDS_REGISTERS = true;
   Vec<HeadElement, 8> parts[3][HEAD_STRIPS][2 * BANDS];
 
-  static INLINE int column(const Place &at) { return at.tile.column / 3 + at.lane % 4 * 8; }
-  static INLINE u32 keys(const Place &at) {
-    return Memory().room() + (ALTERNATE ? at.group : 0) * 2 * KEY_TILE * HEAD_BYTES;
+  static INLINE int column(const Place &place) { return place.tile.column / 3 + place.lane % 4 * 8; }
+  static INLINE u32 keys(const Place &place) {
+    return Memory().room() + (ALTERNATE ? place.group : 0) * 2 * KEY_TILE * HEAD_BYTES;
   }
-  static INLINE u32 values(const Place &at) { return keys(at) + KEY_TILE * HEAD_BYTES; }
-  static INLINE void meet(const Place &at) { sync_warpgroups(ALTERNATE ? at.group : 0, SHARERS); }
+  static INLINE u32 values(const Place &place) { return keys(place) + KEY_TILE * HEAD_BYTES; }
+  static INLINE void meet(const Place &place) { sync_warpgroups(ALTERNATE ? place.group : 0, SHARERS); }
 
-  INLINE void load_constants(const Params &p, const Place &at) { strips.load_constants(p, column(at)); }
-  INLINE void load(const Params &p, const Place &at) { strips.load(p, at.rows, column(at)); }
+  INLINE void load_constants(const Params &p, const Place &place) { strips.load_constants(p, column(place)); }
+  INLINE void load(const Params &p, const Place &place) { strips.load(p, place.rows, column(place)); }
 
-  INLINE void share(const Place &at, int part, u32 to) const {
+  INLINE void share(const Place &place, int part, u32 to) const {
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-      const int first = at.first_row + r / 2 * 64 + at.warp * 16 + r % 2 * 8;
+      const int first = place.first_row + r / 2 * 64 + place.warp * 16 + r % 2 * 8;
       UNROLLED (int s = 0; s < HEAD_STRIPS; s++)
         if (KEY_TILE == TILE_ROWS || first < KEY_TILE)
-          store_matrices(to + swizzled<HEAD_BYTES>((first + at.lane % 8) * HEAD_BYTES + s * 64 + at.lane / 8 * 16),
-                         parts[part][s][r].words);
+          store_matrices(
+              to + swizzled<HEAD_BYTES>((first + place.lane % 8) * HEAD_BYTES + s * 64 + place.lane / 8 * 16),
+              parts[part][s][r].words);
     }
   }
 
-  INLINE void attend(const Params &p, const Place &at, int band) {
+  INLINE void attend(const Params &p, const Place &place, int band) {
     // The second block of the last pair may have no sequence, but still reads a mask.
-    const int head = min(at.tile.row, ROWS - QUERIES) / QUERIES * COLUMN_TILES + at.tile.column / TILE_COLUMNS;
-    const int first_query = at.first_row + band * 64 + at.warp * 16;
+    const int head = min(place.tile.row, ROWS - QUERIES) / QUERIES * COLUMN_TILES + place.tile.column / TILE_COLUMNS;
+    const int first_query = place.first_row + band * 64 + place.warp * 16;
     const MaskTile<KEY_TILE> mask(p, head, first_query, 0);
     u32 queries[2 * HEAD_STRIPS][4];
     UNROLLED (int k = 0; k < 2 * HEAD_STRIPS; k++)
       as_left_factor(queries[k], parts[QUERY_PART][k / 2][2 * band], parts[QUERY_PART][k / 2][2 * band + 1], k % 2);
-    if (!band) meet(at);
+    if (!band) meet(place);
 
     float flat[KEY_TILE / 2], sums[DEPTH / 2];
     auto &scores = (float(&)[KEY_TILE / 8][4]) flat;
     begin_products();
     UNROLLED (int k = 0; k < 2 * HEAD_STRIPS; k++)
-      score(flat, queries[k], describe_operand<HEAD_BYTES>(keys(at)) + 2 * k, k);
+      score(flat, queries[k], describe_operand<HEAD_BYTES>(keys(place)) + 2 * k, k);
     commit_products();
     await_products<0>();
     UNROLLED (int i = 0; i < KEY_TILE / 2; i++) pin(flat[i]);
@@ -65,7 +66,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
 
     begin_products();
     UNROLLED (int k = 0; k < KEY_TILE / 16; k++)
-      gather(sums, weights[k], describe_operand<HEAD_BYTES>(values(at)) + k * HEAD_BYTES, k);
+      gather(sums, weights[k], describe_operand<HEAD_BYTES>(values(place)) + k * HEAD_BYTES, k);
     commit_products();
     await_products<0>();
     UNROLLED (int i = 0; i < DEPTH / 2; i++) pin(sums[i]);
@@ -75,23 +76,23 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
       UNROLLED (int s = 0; s < HEAD_STRIPS; s++) {
         Vec<float, 8> result;
         UNROLLED (int c = 0; c < 8; c++) result[c] = sums[s * 16 + c / 2 * 4 + 2 * row + c % 2] * scale;
-        if (at.rows[2 * band + row] >= 0)
-          Attended::run(p, head, first_query + row * 8 + at.lane / 4, s * 32 + at.lane % 4 * 8, result);
+        if (place.rows[2 * band + row] >= 0)
+          Attended::run(p, head, first_query + row * 8 + place.lane / 4, s * 32 + place.lane % 4 * 8, result);
       }
     }
   }
 
-  INLINE void finish(const Params &p, const Place &at, Sums &sums) {
+  INLINE void finish(const Params &p, const Place &place, Sums &sums) {
     strips.finish(
-        p, at.rows, column(at), sums.reader(),
+        p, place.rows, column(place), sums.reader(),
         [&](int s, int r, int, const auto &stored) { parts[s / HEAD_STRIPS][s % HEAD_STRIPS][r] = stored; },
         [&](int s) {
           UNROLLED (int r = 0; r < 2 * BANDS; r++) parts[s / HEAD_STRIPS][s % HEAD_STRIPS][r] = {};
         });
-    meet(at);  // the last tile's keys and values have been read
-    share(at, KEY_PART, keys(at));
-    share(at, VALUE_PART, values(at));
+    meet(place);  // the last tile's keys and values have been read
+    share(place, KEY_PART, keys(place));
+    share(place, VALUE_PART, values(place));
     publish_shared();
-    UNROLLED (int band = 0; band < BANDS; band++) attend(p, at, band);
+    UNROLLED (int band = 0; band < BANDS; band++) attend(p, place, band);
   }
 };

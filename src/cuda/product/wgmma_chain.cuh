@@ -20,23 +20,23 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
     load_bytes(memory.room(), NEXT_WEIGHTS, ROOM_BYTES, memory.sequels(0));
   }
 
-  INLINE void load(const Params &p, const Place &at) {
-    PlainEnding::load(p, at);
-    next.load(p, at.rows, at.lane % 4 * NEXT_SPAN);
+  INLINE void load(const Params &p, const Place &place) {
+    PlainEnding::load(p, place);
+    next.load(p, place.rows, place.lane % 4 * NEXT_SPAN);
   }
 
-  INLINE void finish(const Params &p, const Place &at, Sums &sums) {
+  INLINE void finish(const Params &p, const Place &place, Sums &sums) {
     const Memory memory;
     typedef Packed<NextElement, THREAD_COLUMNS> Lanes;
     Lanes results[STRIPS][2 * BANDS] = {};
-    PlainEnding::finish(p, at, sums,
+    PlainEnding::finish(p, place, sums,
                         [&](int s, int r, int, const auto &stored) { results[s][r] = bit_cast<Lanes>(stored); });
     u32 factors[BANDS][2 * STRIPS][4];
     UNROLLED (int band = 0; band < BANDS; band++)
       UNROLLED (int k = 0; k < 2 * STRIPS; k++)
         as_left_factor(factors[band][k], results[k / 2][2 * band], results[k / 2][2 * band + 1], k % 2);
-    next.load_constants(p, at.lane % 4 * NEXT_SPAN);
-    if (!at.round) await(memory.sequels(0), 0);
+    next.load_constants(p, place.lane % 4 * NEXT_SPAN);
+    if (!place.round) await(memory.sequels(0), 0);
 
     Accumulators<decltype(+widen(NextElement())), NEXT_TILE, NEXT_SPAN> next_sums;
     const auto multiply = [&](int strip) {
@@ -51,7 +51,7 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
       next_sums.await_all();
     };
     next.finish(
-        p, at.rows, at.lane % 4 * NEXT_SPAN, [&](int s, int r, int c) { return next_sums.at(s % TILE_STRIPS, r, c); },
-        Ignore(), multiply);
+        p, place.rows, place.lane % 4 * NEXT_SPAN,
+        [&](int s, int r, int c) { return next_sums.at(s % TILE_STRIPS, r, c); }, Ignore(), multiply);
   }
 };

@@ -2,8 +2,8 @@
 #include "cuda/codegen/pack.h"
 #include "cuda/product/wgmma.h"
 
-static bool as_matrix(view *of, const product *problem) {
-  return view_reshape(of, SHAPE(problem->rows, dim_constant(problem->rows->table, problem->channels)));
+static bool as_matrix(view *view, const product *problem) {
+  return view_reshape(view, SHAPE(problem->rows, dim_constant(problem->rows->table, problem->channels)));
 }
 
 static view channels_last(const view *image) {
@@ -140,20 +140,20 @@ static bool describe_matmul(const stage *work, product *found) {
   return as_matrix(&found->activations, found) && suits_tma(&found->activations, found->type);
 }
 
-bool describe_product(const plan *of, const stage *work, product *found) {
+bool describe_product(const plan *plan, const stage *work, product *found) {
   if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
     return false;
-  *found = (product){.type = tensor_core_type(&of->target, work->precision, work->result_type),
+  *found = (product){.type = tensor_core_type(&plan->target, work->precision, work->result_type),
                      .weights = *plain_load(&work->operands.items[1])};
   const view *x = plain_load(work->operands.items);
-  if (x && multiplies_bytes(&of->target, x->type, found->weights.type)) found->type = x->type;
+  if (x && multiplies_bytes(&plan->target, x->type, found->weights.type)) found->type = x->type;
   if (!found->type || !(work->op == OP_CONV ? describe_conv(work, found) : describe_matmul(work, found))) return false;
   const int64_t bytes = found->channels * type_size(found->type);
   found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
   return found->channels > 0 && found->columns > 0;
 }
 
-bool as_result_matrix(const product *of, view *result) {
-  if (of->column_axis.axes[0] == 1 && result->shape.rank == 4) *result = channels_last(result);
-  return view_reshape(result, SHAPE(of->rows, dim_constant(of->rows->table, of->columns)));
+bool as_result_matrix(const product *product, view *result) {
+  if (product->column_axis.axes[0] == 1 && result->shape.rank == 4) *result = channels_last(result);
+  return view_reshape(result, SHAPE(product->rows, dim_constant(product->rows->table, product->columns)));
 }

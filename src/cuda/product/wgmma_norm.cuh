@@ -10,14 +10,14 @@ struct Ending : PlainEnding<> {
   static constexpr int MAILBOX_BYTES = COLUMN_TILES * BANDS * LETTER_BYTES;
 
   // Again for each tile, since the norm's constants take their registers in between.
-  INLINE void load_constants(const Params &p, const Place &at) { strips.load_constants(p, at.column); }
+  INLINE void load_constants(const Params &p, const Place &place) { strips.load_constants(p, place.column); }
 
-  INLINE void finish(const Params &p, const Place &at, Sums &sums) {
-    PlainEnding::finish(p, at, sums, [&](int s, int r, int c, const auto &values) {
+  INLINE void finish(const Params &p, const Place &place, Sums &sums) {
+    PlainEnding::finish(p, place, sums, [&](int s, int r, int c, const auto &values) {
       UNROLLED (int v = 0; v < Epilogue::WIDTH; v++) sums.at(s, r, c + v) = values[v];
     });
     const Memory memory;
-    const int box = (at.group * 4 + at.warp) * 2 + at.round % 2, lane = at.lane;
+    const int box = (place.group * 4 + place.warp) * 2 + place.round % 2, lane = place.lane;
     const u32 mail = Memory::ROOM_AT + box * MAILBOX_BYTES + lane / 4 * 16;
     const auto across_quad = [](float x) { return x += shuffle_xor(x, 1), x + shuffle_xor(x, 2); };
     if (!lane) expect_bytes(memory.sequels(box), MAILBOX_BYTES);
@@ -34,9 +34,9 @@ struct Ending : PlainEnding<> {
                 mean[2 * band], squares[2 * band], mean[2 * band + 1], squares[2 * band + 1], memory.sequels(box));
 
     Strips<Normed, 2 * BANDS, STRIPS, SPARE_REGISTERS> normed;
-    normed.load_constants(p, at.column);
-    normed.load(p, at.rows, at.column);
-    await(memory.sequels(box), at.round / 2 % 2);
+    normed.load_constants(p, place.column);
+    normed.load(p, place.rows, place.column);
+    await(memory.sequels(box), place.round / 2 % 2);
     float scale[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
       const float2 *parts = (const float2 *)(shared + mail + r / 2 * COLUMN_TILES * LETTER_BYTES) + r % 2;
@@ -46,6 +46,7 @@ struct Ending : PlainEnding<> {
         squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
       scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
     }
-    normed.finish(p, at.rows, at.column, [&](int s, int r, int c) { return (sums.at(s, r, c) - mean[r]) * scale[r]; });
+    normed.finish(p, place.rows, place.column,
+                  [&](int s, int r, int c) { return (sums.at(s, r, c) - mean[r]) * scale[r]; });
   }
 };

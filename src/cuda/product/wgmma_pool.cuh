@@ -5,26 +5,28 @@
 struct Ending : PlainEnding<SPARE_REGISTERS - 8 * BANDS> {
   typedef Vec<Between, 8> Lanes;
 
-  INLINE void pool(const Params &p, const Place &at, int strip, const Lanes (&results)[2 * BANDS]) const {
+  INLINE void pool(const Params &p, const Place &place, int strip, const Lanes (&results)[2 * BANDS]) const {
     UNROLLED (int band = 0; band < BANDS; band++) {
       const Lanes own = higher_lanes(results[2 * band], results[2 * band + 1]);
       Lanes beside;
       UNROLLED (int i = 0; i < 4; i++) beside.words[i] = shuffle_xor(own.words[i], 4);
-      const int y = (at.tile.y + at.first_row / 8 + band * 8) / 2 + at.warp, x = (at.tile.x + at.lane / 4) / 2;
-      const int column = at.column + 32 * strip;
-      if (at.lane / 4 % 2 == strip % 2 && y < POOL_OUT_Y && x < POOL_OUT_X && column < COLUMNS)
-        Pooled::run(p, (at.tile.image * POOL_OUT_Y + y) * POOL_OUT_X + x, column, widen_all(higher_lanes(own, beside)));
+      const int y = (place.tile.y + place.first_row / 8 + band * 8) / 2 + place.warp,
+                x = (place.tile.x + place.lane / 4) / 2;
+      const int column = place.column + 32 * strip;
+      if (place.lane / 4 % 2 == strip % 2 && y < POOL_OUT_Y && x < POOL_OUT_X && column < COLUMNS)
+        Pooled::run(p, (place.tile.image * POOL_OUT_Y + y) * POOL_OUT_X + x, column,
+                    widen_all(higher_lanes(own, beside)));
     }
   }
 
-  INLINE void finish(const Params &p, const Place &at, Sums &sums) {
+  INLINE void finish(const Params &p, const Place &place, Sums &sums) {
     Lanes results[2 * BANDS];
     strips.finish(
-        p, at.rows, at.column, sums.reader(), [&](int, int r, int, const auto &stored) { results[r] = stored; },
+        p, place.rows, place.column, sums.reader(), [&](int, int r, int, const auto &stored) { results[r] = stored; },
         [&](int strip) {
-          if (strip) pool(p, at, strip - 1, results);
+          if (strip) pool(p, place, strip - 1, results);
           UNROLLED (int r = 0; r < 2 * BANDS; r++) results[r] = narrow_all<Between>(splat<8>(-INFINITE));
         });
-    pool(p, at, STRIPS - 1, results);
+    pool(p, place, STRIPS - 1, results);
   }
 };

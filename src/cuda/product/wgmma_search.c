@@ -15,7 +15,7 @@ typedef struct candidate {
 } candidate;
 
 typedef struct search {
-  const site *at;
+  const site *site;
   product problem;
   bool skips_store, streams;
   int count;
@@ -40,9 +40,9 @@ static bool fit_slots(const product *problem, tiling *tile, int64_t rounds, bool
 
 static double clocks_per_result(const stage *work) {
   enum { SATURATION_TERMS = 6 };
-  const expression *of = &work->epilogue;
-  int terms = of->terms.count;
-  EACH (next, of->terms) terms -= saturated_term(of, &next) >= 0 ? SATURATION_TERMS - 1 : 0;
+  const expression *expression = &work->epilogue;
+  int terms = expression->terms.count;
+  EACH (next, expression->terms) terms -= saturated_term(expression, &next) >= 0 ? SATURATION_TERMS - 1 : 0;
   return 0.06 + 0.008 * terms;
 }
 
@@ -56,7 +56,7 @@ static double sequel_clocks_per_row(const product *problem) {
 
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
   const product *problem = &state->problem;
-  const int64_t at_once = resident_blocks(&state->at->plan->target, problem, tile);
+  const int64_t at_once = resident_blocks(&state->site->plan->target, problem, tile);
   const double processors = (double)MAX(at_once / tile->blocks_per_sm, 1);
   const double rows = tile_rows(tile), columns = tile->columns;
   const double blocks = (double)tiles * tile->split * (1 + tile->paired), per_sm = ceil(blocks / processors);
@@ -74,7 +74,7 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
   const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
   const double epilogue =
-      rows * columns / tile->split * clocks_per_result(site_stage(state->at)) + rows * sequel_clocks_per_row(problem);
+      rows * columns / tile->split * clocks_per_result(site_stage(state->site)) + rows * sequel_clocks_per_row(problem);
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
   const double exchange =
@@ -85,15 +85,15 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
 
 static void consider(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
-  const int processors = state->at->plan->target.processors;
+  const int processors = state->site->plan->target.processors;
   const int64_t blocks = tiles * tile.split * (1 + tile.paired), steps = tile_steps(problem, &tile);
-  const int64_t rounds = MAX(ceil_div(blocks, MAX(resident_blocks(&state->at->plan->target, problem, &tile), 1)), 1);
+  const int64_t rounds = MAX(ceil_div(blocks, MAX(resident_blocks(&state->site->plan->target, problem, &tile), 1)), 1);
   const bool crowded = blocks > processors;
   bool borrowed;
 
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
-  if (!sequel_suits(&state->at->plan->target, problem, &tile, crowded)) return;
-  if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->at, problem->rows), 1))
+  if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
+  if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->site, problem->rows), 1))
     return;
   if (sum_registers(&tile) + (problem->staged ? 64 : 44) > consumer_registers(&tile, &borrowed)) return;
   if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
@@ -119,7 +119,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
 static void consider_shape(search *state, tiling tile) {
   int64_t tiles[2];
   for (tile.paired = 0; tile.paired <= 1; tile.paired++)
-    tiles[tile.paired] = size_at(state->at, tile_count(site_stage(state->at), &state->problem, &tile));
+    tiles[tile.paired] = size_at(state->site, tile_count(site_stage(state->site), &state->problem, &tile));
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
     for (tile.resident = 0; tile.resident <= 1; tile.resident++)
       for (tile.paired = 0; tile.paired <= 1; tile.paired++)
@@ -169,10 +169,11 @@ static bool reads_stream(const stage *work) {
   return false;
 }
 
-static void propose_best(const site *at, const product *problem, int wanted, kernel_list *proposals) {
-  search state = {.at = at, .problem = *problem};
-  state.streams = reads_stream(site_stage(at)) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
-  state.skips_store = problem->sequel.kind && is_private_to(at, 2, site_stage(at)->epilogue.stores.items->view.buffer);
+static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
+  search state = {.site = site, .problem = *problem};
+  state.streams = reads_stream(site_stage(site)) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
+  state.skips_store =
+      problem->sequel.kind && is_private_to(site, 2, site_stage(site)->epilogue.stores.items->view.buffer);
   const bool pools = problem->sequel.kind == SEQUEL_POOL;
   if (!pools) consider_feed(&state, problem->window ? FEED_IM2COL : FEED_MATRIX);
   if (problem->window && (problem->taps > 1 || pools) && problem->taps <= 25 &&
@@ -186,7 +187,7 @@ static void propose_best(const site *at, const product *problem, int wanted, ker
     const tiling *next = &found[i].tiling;
     for (int j = i + 1; j < state.count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
 
-    kernel *proposal = propose_kernel(at, proposals, ROUTINE_WGMMA, tiling_name(at->plan->arena, problem, next));
+    kernel *proposal = propose_kernel(site, proposals, ROUTINE_WGMMA, tiling_name(site->plan->arena, problem, next));
     SETTINGS(tiling, proposal) = *next;
     proposal->stage_count = problem->sequel.kind ? 2 : 1;
     if (problem->unfolds)
@@ -197,31 +198,32 @@ static void propose_best(const site *at, const product *problem, int wanted, ker
 static bool nearly_fills(int64_t size, int64_t tile) { return size * 8 >= round_up(size, tile) * 6; }
 
 // Where a sequel has always been the faster: it saves a trip through memory, and its tiles are full and fill the GPU.
-static bool is_sure_gain(const site *at, const product *problem) {
+static bool is_sure_gain(const site *site, const product *problem) {
   enum { SMALL_WEIGHTS = 80 * 1024 };
   const sequel *next = &problem->sequel;
-  const int64_t rows = size_at(at, problem->rows), processors = at->plan->target.processors;
+  const int64_t rows = size_at(site, problem->rows), processors = site->plan->target.processors;
   if (next->kind == SEQUEL_ATTENTION)
     return nearly_fills(next->tokens, 64) &&
            rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
   if (rows < 256 * processors ||
       problem->taps * problem->channels * problem->columns * type_size(problem->type) > SMALL_WEIGHTS)
     return false;
-  const dim *out = site_stage(at)->epilogue.space.dims;
-  if (next->kind == SEQUEL_POOL) return nearly_fills(size_at(at, out[2]), 8) && nearly_fills(size_at(at, out[3]), 8);
+  const dim *out = site_stage(site)->epilogue.space.dims;
+  if (next->kind == SEQUEL_POOL)
+    return nearly_fills(size_at(site, out[2]), 8) && nearly_fills(size_at(site, out[3]), 8);
   return next->kind == SEQUEL_PRODUCT && !problem->window && problem->columns > problem->channels &&
-         next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(at));
+         next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
 }
 
-void propose_wgmma(const site *at, kernel_list *proposals) {
+void propose_wgmma(const site *site, kernel_list *proposals) {
   static const int wanted[] = {1, 4, 8, 40};
-  const stage *work = site_stage(at);
+  const stage *work = site_stage(site);
   product alone;
-  if (!uses_hopper_family(&at->plan->target) || !describe_product(at->plan, work, &alone)) return;
+  if (!uses_hopper_family(&site->plan->target) || !describe_product(site->plan, work, &alone)) return;
   product longer = alone;
-  const bool goes_on = describe_sequel(at->plan, work, stage_ahead(at, 1), &longer);
-  const bool surely = goes_on && is_sure_gain(at, &longer);
-  if (surely) propose_best(at, &longer, MAX(wanted[at->effort] / 2, 1), proposals);
-  propose_best(at, &alone, wanted[at->effort], proposals);
-  if (goes_on && !surely && at->effort) propose_best(at, &longer, wanted[at->effort] / 2, proposals);
+  const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer);
+  const bool surely = goes_on && is_sure_gain(site, &longer);
+  if (surely) propose_best(site, &longer, MAX(wanted[site->effort] / 2, 1), proposals);
+  propose_best(site, &alone, wanted[site->effort], proposals);
+  if (goes_on && !surely && site->effort) propose_best(site, &longer, wanted[site->effort] / 2, proposals);
 }

@@ -45,10 +45,10 @@ static int find_part(const view *written, const view *operand) {
   return -1;
 }
 
-static bool describe_attention(const plan *of, const stage *work, product *problem, const view *written) {
+static bool describe_attention(const plan *plan, const stage *work, product *problem, const view *written) {
   sequel *found = &problem->sequel;
   const stage *attention = found->stage;
-  const stoker_type type = attention_type(of, attention);
+  const stoker_type type = attention_type(plan, attention);
   if (!type || type_bits(type) != 16 || problem->window || problem->merged_groups ||
       !dim_is_constant(key_count(attention)) ||
       (attention->operands.count > 3 && expression_reads(&attention->operands.items[3], written->buffer)))
@@ -67,37 +67,37 @@ static bool describe_attention(const plan *of, const stage *work, product *probl
          vector_width(work, problem->column_axis, 8) == 8 && vector_width(attention, one_axis(3), 8) == 8;
 }
 
-static int64_t key_tile(const sequel *of) { return round_up(of->tokens, 16); }
+static int64_t key_tile(const sequel *sequel) { return round_up(sequel->tokens, 16); }
 
-static bool attention_suits(const sequel *of, const tiling *tile) {
+static bool attention_suits(const sequel *sequel, const tiling *tile) {
   bool borrowed;
-  const int64_t scores = key_tile(of) / 2, mask = of->stage->operands.count > 3 ? key_tile(of) / 4 : 0;
-  const int64_t registers = scores + mask + tile->bands * of->head_size / 4 + 48;
-  return tile->skips_store && tile->columns == 3 * of->head_size && tile_rows(tile) == round_up(of->tokens, 64) &&
-         registers <= consumer_registers(tile, &borrowed);
+  const int64_t scores = key_tile(sequel) / 2, mask = sequel->stage->operands.count > 3 ? key_tile(sequel) / 4 : 0;
+  const int64_t registers = scores + mask + tile->bands * sequel->head_size / 4 + 48;
+  return tile->skips_store && tile->columns == 3 * sequel->head_size &&
+         tile_rows(tile) == round_up(sequel->tokens, 64) && registers <= consumer_registers(tile, &borrowed);
 }
 
-static void define_attending(writer *w, const sequel *of) {
+static void define_attending(writer *w, const sequel *sequel) {
   static const char *const names[] = {"QUERY_PART", "KEY_PART", "VALUE_PART"};
-  const stoker_type type = attention_type(w->plan, of->stage);
+  const stoker_type type = attention_type(w->plan, sequel->stage);
   define_text(w, "SEQUEL", "\"wgmma_attention.cuh\"");
-  define_attention(w, of->stage);
-  for (int i = 0; i < 3; i++) define_number(w, names[i], of->parts[i]);
-  define_wgmma(w, "score", type, (int)key_tile(of), FROM_REGISTERS);
-  define_wgmma(w, "gather", type, (int)of->head_size, FROM_REGISTERS_TRANSPOSING);
+  define_attention(w, sequel->stage);
+  for (int i = 0; i < 3; i++) define_number(w, names[i], sequel->parts[i]);
+  define_wgmma(w, "score", type, (int)key_tile(sequel), FROM_REGISTERS);
+  define_wgmma(w, "gather", type, (int)sequel->head_size, FROM_REGISTERS_TRANSPOSING);
 }
 
 // ---- A second product, of the first one's rows ----
 
-static bool describe_next(const plan *of, const stage *work, product *next) {
-  if (!describe_product(of, work, next)) return false;
+static bool describe_next(const plan *plan, const stage *work, product *next) {
+  if (!describe_product(plan, work, next)) return false;
   next->row_bytes = MAX(next->row_bytes, 64);  // the depth is shuffled within each 64 bytes
   return !next->window && !next->staged && !next->unfolds && !next->merged_groups && type_size(next->type) <= 2;
 }
 
-static bool describe_chain(const plan *of, const stage *work, product *problem, const view *written) {
+static bool describe_chain(const plan *plan, const stage *work, product *problem, const view *written) {
   product next;
-  if (problem->merged_groups || problem->columns > WIDEST_TILE || !describe_next(of, problem->sequel.stage, &next) ||
+  if (problem->merged_groups || problem->columns > WIDEST_TILE || !describe_next(plan, problem->sequel.stage, &next) ||
       !view_equal(&next.activations, written))
     return false;
   problem->sequel.weight_bytes = product_chunks(&next) * round_up(next.columns, 32) * next.row_bytes;
@@ -154,38 +154,38 @@ static void define_pool(writer *w, const product *problem, const stage *pool) {
 
 // ---- Any of them ----
 
-bool describe_sequel(const plan *of, const stage *work, const stage *next, product *problem) {
+bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem) {
   if (!next || work->epilogue.stores.count != 1) return false;
   view written = work->epilogue.stores.items->view;
   if (!as_result_matrix(problem, &written) || expression_reads(&next->epilogue, written.buffer)) return false;
   sequel *found = &problem->sequel;
   *found = (sequel){.stage = next};
   if (next->op == OP_NORM && describe_norm(work, problem, &written, next)) found->kind = SEQUEL_NORM;
-  if (next->op == OP_ATTENTION && describe_attention(of, work, problem, &written)) found->kind = SEQUEL_ATTENTION;
+  if (next->op == OP_ATTENTION && describe_attention(plan, work, problem, &written)) found->kind = SEQUEL_ATTENTION;
   if (next->op == OP_POOL && describe_pool(work, problem, next)) found->kind = SEQUEL_POOL;
-  if (describe_chain(of, work, problem, &written)) found->kind = SEQUEL_PRODUCT;
+  if (describe_chain(plan, work, problem, &written)) found->kind = SEQUEL_PRODUCT;
   return found->kind != NO_SEQUEL;
 }
 
-bool sequel_suits(const target *gpu, const product *problem, const tiling *of, bool crowded) {
-  if (problem->sequel.kind && of->split > 1) return false;
+bool sequel_suits(const target *gpu, const product *problem, const tiling *tiling, bool crowded) {
+  if (problem->sequel.kind && tiling->split > 1) return false;
   switch (problem->sequel.kind) {
     case SEQUEL_NORM:  // clusters of more than two cannot fill every multiprocessor
-      return !of->paired && problem->columns % of->columns == 0 &&
-             problem->columns / of->columns <= (crowded ? 2 : MIN(gpu->processors, LARGEST_CLUSTER));
-    case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, of);
-    case SEQUEL_PRODUCT: return chain_suits(problem, of);
+      return !tiling->paired && problem->columns % tiling->columns == 0 &&
+             problem->columns / tiling->columns <= (crowded ? 2 : MIN(gpu->processors, LARGEST_CLUSTER));
+    case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, tiling);
+    case SEQUEL_PRODUCT: return chain_suits(problem, tiling);
     default: return true;
   }
 }
 
-int64_t sequel_bytes(const product *problem, const tiling *of) {
+int64_t sequel_bytes(const product *problem, const tiling *tiling) {
   const sequel *next = &problem->sequel;
   switch (next->kind) {
     case SEQUEL_NORM:  // two mailboxes, with two floats for each row from each block
-      return problem->columns / of->columns * of->consumers * of->bands * 64 * 2 * 8;
+      return problem->columns / tiling->columns * tiling->consumers * tiling->bands * 64 * 2 * 8;
     case SEQUEL_ATTENTION:  // the keys and the values of each tile under way
-      return 2 * key_tile(next) * next->head_size * 2 * (of->alternate ? of->consumers : 1);
+      return 2 * key_tile(next) * next->head_size * 2 * (tiling->alternate ? tiling->consumers : 1);
     case SEQUEL_PRODUCT: return next->weight_bytes;
     default: return 0;
   }

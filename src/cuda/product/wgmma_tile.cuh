@@ -57,11 +57,11 @@ struct Tile {
         in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
     column = (u32)index % COLUMN_TILES * TILE_COLUMNS;
     row = band * ROW_STEP;
-    const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, at = FEED == PATCH ? band : row;
+    const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, position = FEED == PATCH ? band : row;
     const u32 down = FEED == PATCH ? (OUT_Y + TILE_ROWS / 8 - 1) / (TILE_ROWS / 8) : OUT_Y;
-    x = at % across * (FEED == PATCH ? 8 : 1);
-    y = at / across % down * (FEED == PATCH ? TILE_ROWS / 8 : 1);
-    image = at / across / down;
+    x = position % across * (FEED == PATCH ? 8 : 1);
+    y = position / across % down * (FEED == PATCH ? TILE_ROWS / 8 : 1);
+    image = position / across / down;
   }
 
   // The result's row for one of the tile's, or -1.
@@ -117,11 +117,12 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   // By the producer.
   static INLINE void load_weights(const Params &, Memory) {}
   // The previous kernel may still be running.
-  INLINE void load_constants(const Params &p, const Place &at) {
-    if (!at.round || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS)) strips.load_constants(p, at.column);
+  INLINE void load_constants(const Params &p, const Place &place) {
+    if (!place.round || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS))
+      strips.load_constants(p, place.column);
   }
-  INLINE void load(const Params &p, const Place &at) { strips.load(p, at.rows, at.column); }
-  template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &at, Sums &sums, Keep keep = {}) {
-    strips.finish(p, at.rows, at.column, sums.reader(), keep);
+  INLINE void load(const Params &p, const Place &place) { strips.load(p, place.rows, place.column); }
+  template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &place, Sums &sums, Keep keep = {}) {
+    strips.finish(p, place.rows, place.column, sums.reader(), keep);
   }
 };

@@ -11,9 +11,9 @@ KERNEL(THREADS) {
 
   Vec<Sum, V> sums = splat<V>(Sum{IDENTITY, -1});
   if (column < COUNT) {
-    UNROLLED_BY (8, Index at = lane; at < LENGTH; at += LANES) {
-      const auto x = X::run(p, at, column);
-      UNROLLED (int v = 0; v < V; v++) sums[v].add(x[v], at);
+    UNROLLED_BY (8, Index position = lane; position < LENGTH; position += LANES) {
+      const auto x = X::run(p, position, column);
+      UNROLLED (int v = 0; v < V; v++) sums[v].add(x[v], position);
     }
   }
 

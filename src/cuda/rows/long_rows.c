@@ -33,59 +33,59 @@ static cut cut_rows(const plan *in, const stage *work) {
   return found;
 }
 
-void propose_long_rows(const site *at, kernel_list *proposals) {
+void propose_long_rows(const site *site, kernel_list *proposals) {
   enum { LONG_ROW = 1 << 14, LONG_STRIDED_ROW = 256, FEW_ROWS = 16 };
-  const stage *work = site_stage(at);
+  const stage *work = site_stage(site);
   const bool combines = work->op == OP_REDUCE || work->op == OP_PREFIX;
   if (!combines && work->op != OP_SOFTMAX && work->op != OP_NORM) return;
-  const cut plan = cut_rows(at->plan, work);
+  const cut plan = cut_rows(site->plan, work);
   const dim length = plan.whole.length;
   // Two more reasons hold whatever a dynamic length turns out to be. A lone piece needs no second launch to combine
   // it; and `rows` would read a channels-last instance norm one element at a time.
-  const bool pays = size_at(at, plan.pieces) >= 4;
+  const bool pays = size_at(site, plan.pieces) >= 4;
   const bool may_pay = combines ? plan.whole.rows->high <= FEW_ROWS && length->high >= LONG_ROW
                                 : plan.by_columns && length->high >= LONG_STRIDED_ROW;
   if (!pays && !may_pay) return;
   kernel *fresh =
-      propose_kernel(at, proposals, ROUTINE_LONG_ROWS, format(at->plan->arena, "%s in pieces", op_name(work->op)));
+      propose_kernel(site, proposals, ROUTINE_LONG_ROWS, format(site->plan->arena, "%s in pieces", op_name(work->op)));
   fresh->scratch_bytes = dim_times(dim_mul(plan.whole.rows, plan.pieces), SUMMARY_BYTES);
   fresh->unrivalled = may_pay && !dim_is_constant(length);
 }
 
-static void define_cut(writer *w, const cut *of) {
+static void define_cut(writer *w, const cut *cut) {
   define_row_operation(w, w->stages[0]);
-  define_dim(w, "ROWS", of->whole.rows);
-  define_dim(w, "LENGTH", of->whole.length);
-  define_dim(w, "SPAN", of->span);
+  define_dim(w, "ROWS", cut->whole.rows);
+  define_dim(w, "LENGTH", cut->whole.length);
+  define_dim(w, "SPAN", cut->span);
   define_pointer(w, "SUMMARIES", w->kernel->scratch, "Summary");
 }
 
-static void write_pass(writer *w, const cut *of, pass which, dim blocks_per_band) {
+static void write_pass(writer *w, const cut *cut, pass which, dim blocks_per_band) {
   const stage *work = w->stages[0];
   if (dim_is(blocks_per_band, 0)) return;
-  const coordinate kept = of->whole.kept, along = of->whole.along;
-  const walk elements = {WALK(of->by_columns ? along : kept, of->by_columns ? kept : along), .width = of->width};
-  define_cut(w, of);
+  const coordinate kept = cut->whole.kept, along = cut->whole.along;
+  const walk elements = {WALK(cut->by_columns ? along : kept, cut->by_columns ? kept : along), .width = cut->width};
+  define_cut(w, cut);
   define_direction(w);
   define_number(w, "PASS", which);
-  define_dim(w, "PIECES", of->pieces);
-  define_number(w, "BY_COLUMNS", of->by_columns);
-  define_number(w, "ACROSS", of->across);
+  define_dim(w, "PIECES", cut->pieces);
+  define_number(w, "BY_COLUMNS", cut->by_columns);
+  define_number(w, "ACROSS", cut->across);
   define_number(w, "SUMMARY_BYTES", SUMMARY_BYTES);
   define_number(w, "FINISHES", work->op == OP_REDUCE);
   define_expression(w, "X", work->operands.items, elements);
   if (work->op == OP_REDUCE) define_expression(w, "Epilogue", &work->epilogue, (walk){WALK(kept)});
   if (which == APPLY) define_expression(w, "Epilogue", &work->epilogue, elements);
-  finish_launch(w, "long_rows.cuh", dim_mul(of->bands, blocks_per_band), THREADS, 0);
+  finish_launch(w, "long_rows.cuh", dim_mul(cut->bands, blocks_per_band), THREADS, 0);
 }
 
-static void write_scan(writer *w, const cut *of) {
-  const walk elements = {WALK(of->whole.kept, of->whole.along)};
-  define_cut(w, of);
+static void write_scan(writer *w, const cut *cut) {
+  const walk elements = {WALK(cut->whole.kept, cut->whole.along)};
+  define_cut(w, cut);
   define_number(w, "RUN", PREFIX_RUN);
   define_expression(w, "X", w->stages[0]->operands.items, elements);
   define_expression(w, "Epilogue", &w->stages[0]->epilogue, elements);
-  finish_launch(w, "prefix.cuh", dim_mul(of->whole.rows, of->pieces), THREADS, 0);
+  finish_launch(w, "prefix.cuh", dim_mul(cut->whole.rows, cut->pieces), THREADS, 0);
 }
 
 void write_long_rows(writer *w) {

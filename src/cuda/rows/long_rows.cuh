@@ -12,8 +12,8 @@ constexpr int V = X::WIDTH, HELD = BY_COLUMNS ? V : 1, LANES = THREADS / ACROSS,
 typedef Vec<Summary, HELD> Summaries;
 
 template <class Expression, class... Result>
-INLINE auto run_at(const Params &p, Index row, Index at, Result... result) {
-  return Expression::run(p, BY_COLUMNS ? at : row, BY_COLUMNS ? row : at, result...);
+INLINE auto run_at(const Params &p, Index row, Index position, Result... result) {
+  return Expression::run(p, BY_COLUMNS ? position : row, BY_COLUMNS ? row : position, result...);
 }
 
 // The summary of the whole row takes the place of its first piece's.
@@ -47,16 +47,16 @@ KERNEL(THREADS) {
 
 #if PASS == APPLY
   UNROLLED (int v = 0; v < HELD && row < ROWS; v++) own[v] = summary_of(p, row + v, 0);
-  UNROLLED_BY (4, Index at = first; at < end; at += LANES * (V / HELD)) {
-    auto x = run_at<X>(p, row, at);
+  UNROLLED_BY (4, Index position = first; position < end; position += LANES * (V / HELD)) {
+    auto x = run_at<X>(p, row, position);
     UNROLLED (int v = 0; v < V; v++) x[v] = own[v % HELD].apply(x[v]);
-    run_at<Epilogue>(p, row, at, x);
+    run_at<Epilogue>(p, row, position, x);
   }
 #else
   if constexpr (PASS == SUMMARISE) {
-    UNROLLED_BY (4, Index at = first; at < end; at += LANES * (V / HELD)) {
-      const auto x = run_at<X>(p, row, at);
-      UNROLLED (int v = 0; v < V; v++) own[v % HELD].add(x[v], at + v / HELD);
+    UNROLLED_BY (4, Index position = first; position < end; position += LANES * (V / HELD)) {
+      const auto x = run_at<X>(p, row, position);
+      UNROLLED (int v = 0; v < V; v++) own[v % HELD].add(x[v], position + v / HELD);
     }
   } else {
     for (Index next = lane; next < PIECES && row < ROWS; next += LANES)

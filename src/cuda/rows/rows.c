@@ -28,33 +28,33 @@ int rows_width(dim_table *dims, const stage *work, const coordinate *along, bool
   return epilogue_too ? widest_vector(dims, &work->epilogue, along, width) : width;
 }
 
-static void add(const site *at, kernel_list *proposals, int lanes, bool by_columns) {
-  const char *name = format(at->plan->arena, "%s %s, %d threads each", op_name(site_stage(at)->op),
+static void add(const site *site, kernel_list *proposals, int lanes, bool by_columns) {
+  const char *name = format(site->plan->arena, "%s %s, %d threads each", op_name(site_stage(site)->op),
                             by_columns ? "columns" : "rows", lanes);
-  SETTINGS(rows_settings, propose_kernel(at, proposals, ROUTINE_ROWS, name)) = (rows_settings){lanes, by_columns};
+  SETTINGS(rows_settings, propose_kernel(site, proposals, ROUTINE_ROWS, name)) = (rows_settings){lanes, by_columns};
 }
 
-void propose_rows(const site *at, kernel_list *proposals) {
-  const stage *work = site_stage(at);
+void propose_rows(const site *site, kernel_list *proposals) {
+  const stage *work = site_stage(site);
   if (work->op != OP_REDUCE && work->op != OP_SOFTMAX && work->op != OP_NORM) return;
-  dim_table *dims = at->plan->program->dims;
+  dim_table *dims = site->plan->program->dims;
   const rows_problem problem = describe_rows(dims, work);
   const bool by_columns = work->op == OP_REDUCE && problem.kept_is_contiguous;
   const int width =
       rows_width(dims, work, by_columns ? &problem.kept : &problem.along, by_columns || work->op != OP_REDUCE);
-  const int64_t rows = size_at(at, problem.rows) / (by_columns ? width : 1);
-  const int64_t vectors = size_at(at, problem.length) / (by_columns ? 1 : width);
+  const int64_t rows = size_at(site, problem.rows) / (by_columns ? width : 1);
+  const int64_t vectors = size_at(site, problem.length) / (by_columns ? 1 : width);
 
   // Enough lanes to read whole lines and to hold a row in registers; more while the GPU has threads to spare.
   const int most = by_columns ? 64 : 1024;
   int lanes = 1;
   while (lanes < most && lanes < vectors &&
-         (rows * lanes < at->plan->target.processors * 512 || (!by_columns && (lanes < 8 || vectors > lanes * 4))))
+         (rows * lanes < site->plan->target.processors * 512 || (!by_columns && (lanes < 8 || vectors > lanes * 4))))
     lanes *= 2;
-  add(at, proposals, lanes, by_columns);
-  if (at->effort && lanes > 1) add(at, proposals, lanes / 2, by_columns);
-  if (at->effort && lanes > 64) add(at, proposals, lanes / 4, by_columns);
-  if (at->effort && lanes < most && lanes < vectors) add(at, proposals, lanes * 2, by_columns);
+  add(site, proposals, lanes, by_columns);
+  if (site->effort && lanes > 1) add(site, proposals, lanes / 2, by_columns);
+  if (site->effort && lanes > 64) add(site, proposals, lanes / 4, by_columns);
+  if (site->effort && lanes < most && lanes < vectors) add(site, proposals, lanes * 2, by_columns);
 }
 
 void define_combiner(writer *w, combiner how, stoker_type type) {

@@ -127,10 +127,10 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *own
 
 // ---- Graphs ----
 
-static void destroy_executable(executable *of) {
-  if (of->instance) TRY_CUDA(cuGraphExecDestroy, of->instance);
-  if (of->graph) TRY_CUDA(cuGraphDestroy, of->graph);
-  *of = (executable){0};
+static void destroy_executable(executable *subject) {
+  if (subject->instance) TRY_CUDA(cuGraphExecDestroy, subject->instance);
+  if (subject->graph) TRY_CUDA(cuGraphDestroy, subject->graph);
+  *subject = (executable){0};
 }
 
 static void destroy_recording(void *resource) {
@@ -138,8 +138,9 @@ static void destroy_recording(void *resource) {
   destroy_executable(&((recording *)resource)->timing_graph);
 }
 
-static cu_kernel_node describe_node(launch *of) {
-  return (cu_kernel_node){.function = of->function, .geometry = of->geometry, .parameters = &of->parameters};
+static cu_kernel_node describe_node(launch *launch) {
+  return (cu_kernel_node){
+      .function = launch->function, .geometry = launch->geometry, .parameters = &launch->parameters};
 }
 
 // A chain of all the launches, `repeats` times over.

@@ -15,10 +15,10 @@ typedef struct sorting {
   int key_bytes, levels;
 } sorting;
 
-static axis_set varying_axes(const expression *of) {
+static axis_set varying_axes(const expression *expression) {
   axis_set found = 0;
-  EACH (next, of->terms)
-    for (int axis = 0; has_view(&next) && axis < of->space.rank; axis++)
+  EACH (next, expression->terms)
+    for (int axis = 0; has_view(&next) && axis < expression->space.rank; axis++)
       if (!dim_is(next.view.strides[axis], 0)) found |= AXIS(axis);
   return found;
 }
@@ -44,70 +44,71 @@ static sorting describe(dim_table *dims, const stage *work) {
 }
 
 // The levels write to two parts of the scratch in turn. A scatter's sorted entries go to one more.
-static int merging_parts(const sorting *of) { return MIN(of->levels - 1, 2); }
+static int merging_parts(const sorting *sorting) { return MIN(sorting->levels - 1, 2); }
 
-void propose_merge_sort(const site *at, kernel_list *proposals) {
-  const stage *work = site_stage(at);
+void propose_merge_sort(const site *site, kernel_list *proposals) {
+  const stage *work = site_stage(site);
   const bool scatters = work->op == OP_SCATTER && !work->as.scatter.distinct;
   if (!scatters && work->op != OP_SORT) return;
-  const sorting found = describe(at->plan->program->dims, work);
-  const int64_t rows = size_at(at, found.rows), processors = at->plan->target.processors;
+  const sorting found = describe(site->plan->program->dims, work);
+  const int64_t rows = size_at(site, found.rows), processors = site->plan->target.processors;
   // A row takes a block at the least.
-  if (found.length->high < SHORTEST_ROW || (size_at(at, found.length) < SHORTEST_ROW && rows > 8 * processors)) return;
+  if (found.length->high < SHORTEST_ROW || (size_at(site, found.length) < SHORTEST_ROW && rows > 8 * processors))
+    return;
   // The general kernels do less work, where they can fill the GPU.
-  if (scatters ? (double)rows * (double)size_at(at, found.columns) > 256.0 * (double)processors
+  if (scatters ? (double)rows * (double)size_at(site, found.columns) > 256.0 * (double)processors
                : rows >= processors && suits_radix_select(work))
     return;
-  kernel *fresh = propose_kernel(at, proposals, ROUTINE_MERGE_SORT, scatters ? "sorted scatter" : "merge sort");
+  kernel *fresh = propose_kernel(site, proposals, ROUTINE_MERGE_SORT, scatters ? "sorted scatter" : "merge sort");
   const int parts = merging_parts(&found) + scatters;
   if (parts) fresh->scratch_bytes = dim_times(dim_mul(found.rows, found.length), (int64_t)parts * 2 * found.key_bytes);
   fresh->unrivalled = scatters || !dim_is_constant(found.length) || found.length->value > LONGEST_CONTESTED_ROW;
 }
 
-static void define_entries(writer *w, const sorting *of) {
-  define_text(w, "Key", "u%d", 8 * of->key_bytes);
-  define_dim(w, "ROWS", of->rows);
-  define_int(w, "LENGTH", of->length);
-  define_number(w, "SORTED_PART", merging_parts(of));
+static void define_entries(writer *w, const sorting *sorting) {
+  define_text(w, "Key", "u%d", 8 * sorting->key_bytes);
+  define_dim(w, "ROWS", sorting->rows);
+  define_int(w, "LENGTH", sorting->length);
+  define_number(w, "SORTED_PART", merging_parts(sorting));
   define_text(w, "ENTRIES", "%s", w->kernel->scratch ? pointer_code(w, w->kernel->scratch, "Entry") : "((Entry *)0)");
 }
 
-static void write_level(writer *w, const sorting *of, int level) {
-  const walk along = {WALK(of->row_axes, of->axis)};
-  define_entries(w, of);
-  define_int(w, "TAKEN", of->taken);
+static void write_level(writer *w, const sorting *sorting, int level) {
+  const walk along = {WALK(sorting->row_axes, sorting->axis)};
+  define_entries(w, sorting);
+  define_int(w, "TAKEN", sorting->taken);
   define_number(w, "ITEMS", ITEMS);
   define_number(w, "FIRST_LEVEL", !level);
   define_variable(w, "SPAN", writer_dim(w, span_at(level)));
   define_variable(w, "PART", writer_dim(w, level % 2));
-  if (of->limit) {
-    define_dim(w, "LIMIT", of->limit);
+  if (sorting->limit) {
+    define_dim(w, "LIMIT", sorting->limit);
     define_text(w, "FAULT", "%s", fault_code(w));
   } else {
     define_number(w, "DESCENDING", w->stages[0]->as.sort.descending);
     define_expression(w, "Epilogue", &w->stages[0]->epilogue, along);
   }
   if (!level) {
-    define_expression(w, "X", of->keys, along);
-    const int threads = (int)round_up(ceil_div(MIN(of->length->high, TILE), ITEMS), 32);
-    finish_launch(w, "merge_sort.cuh", dim_mul(of->rows, dim_ceil_over(of->length, TILE)), threads, 0);
+    define_expression(w, "X", sorting->keys, along);
+    const int threads = (int)round_up(ceil_div(MIN(sorting->length->high, TILE), ITEMS), 32);
+    finish_launch(w, "merge_sort.cuh", dim_mul(sorting->rows, dim_ceil_over(sorting->length, TILE)), threads, 0);
     return;
   }
-  const dim needed = dim_less(writer_dim(w, span_at(level - 1)), of->length);
-  const dim runs = dim_mul(of->rows, dim_ceil_over(of->length, span_at(level)));
-  const dim tiles = dim_ceil_over(dim_min(of->taken, writer_dim(w, span_at(level))), TILE);
+  const dim needed = dim_less(writer_dim(w, span_at(level - 1)), sorting->length);
+  const dim runs = dim_mul(sorting->rows, dim_ceil_over(sorting->length, span_at(level)));
+  const dim tiles = dim_ceil_over(dim_min(sorting->taken, writer_dim(w, span_at(level))), TILE);
   finish_launch(w, "merge_sort.cuh", dim_mul(needed, dim_mul(runs, tiles)), THREADS, 0);
 }
 
-static void write_updates(writer *w, const sorting *of) {
+static void write_updates(writer *w, const sorting *sorting) {
   const stage *work = w->stages[0];
-  const walk along = {WALK(of->row_axes, of->column_axes, of->axis)};
-  define_entries(w, of);
-  define_dim(w, "COLUMNS", of->columns);
+  const walk along = {WALK(sorting->row_axes, sorting->column_axes, sorting->axis)};
+  define_entries(w, sorting);
+  define_dim(w, "COLUMNS", sorting->columns);
   define_number(w, "COMBINER", work->as.scatter.combiner);
   define_expression(w, "Updates", &work->operands.items[1], along);
-  define_target(w, work, shape_with(of->keys->space, work->as.scatter.axis, of->limit), along);
-  const dim updates = shape_count(w->plan->program->dims, &of->keys->space);
+  define_target(w, work, shape_with(sorting->keys->space, work->as.scatter.axis, sorting->limit), along);
+  const dim updates = shape_count(w->plan->program->dims, &sorting->keys->space);
   finish_launch(w, "scatter_sorted.cuh", dim_ceil_over(updates, THREADS), THREADS, 0);
 }
 

@@ -15,15 +15,15 @@ static dim mask_bytes(const stage *work) {
   return dim_mul(suits, bytes);
 }
 
-void propose_nms(const site *at, kernel_list *proposals) {
-  const stage *work = site_stage(at);
+void propose_nms(const site *site, kernel_list *proposals) {
+  const stage *work = site_stage(site);
   if (work->op != OP_NMS) return;
   if (!dim_is(mask_bytes(work), 0)) {
-    kernel *fresh = propose_kernel(at, proposals, ROUTINE_NMS, "nms by masks");
+    kernel *fresh = propose_kernel(site, proposals, ROUTINE_NMS, "nms by masks");
     fresh->scratch_bytes = mask_bytes(work);
     fresh->unrivalled = true;
   }
-  propose_kernel(at, proposals, ROUTINE_NMS, "general nms");
+  propose_kernel(site, proposals, ROUTINE_NMS, "general nms");
 }
 
 static void define_boxes(writer *w, bool masked) {

@@ -4,9 +4,9 @@ template <class T> INLINE bool ascends(T x, T y) { return y != y ? x == x : x < 
 
 KERNEL(THREADS) {
   begin_kernel();
-  const Index at = (Index)blockIdx.x * THREADS + threadIdx.x;
-  if (at >= COUNT) return;
-  const Index row = at / LENGTH, position = at % LENGTH;
+  const Index offset = (Index)blockIdx.x * THREADS + threadIdx.x;
+  if (offset >= COUNT) return;
+  const Index row = offset / LENGTH, position = offset % LENGTH;
   const auto mine = X::run(p, row, position)[0];
   Index place = 0;
   UNROLLED_BY (4, Index i = 0; i < LENGTH && place < TAKEN; i++) {

@@ -79,9 +79,9 @@ static value *non_max_suppression(call *c) {
 
   value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
   value *chosen = both(g, best.kept, at_most(g, place, most ? most : number_like(g, place, 0)));
-  value *at = true_positions(g, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
-  value *row = ir_unsqueeze(g, divide(g, at, ir_dim_value(g, count)), 1);
-  value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, at), 1);
+  value *position = true_positions(g, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
+  value *row = ir_unsqueeze(g, divide(g, position, ir_dim_value(g, count)), 1);
+  value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, position), 1);
   return ir_concat(g, (value *[]){divide(g, row, classes), ir_binary(g, FN_MOD, row, classes), box}, 3, 1);
 }
 

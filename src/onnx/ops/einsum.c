@@ -18,9 +18,9 @@ static void append_label(term *to, int label) {
   to->labels[to->count++] = label;
 }
 
-static label_set labels_of(const term *of) {
+static label_set labels_of(const term *term) {
   label_set set = 0;
-  for (int i = 0; i < of->count; i++) set |= LABEL(of->labels[i]);
+  for (int i = 0; i < term->count; i++) set |= LABEL(term->labels[i]);
   return set;
 }
 
@@ -38,14 +38,14 @@ static bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 // Reads up to the next comma or arrow. An ellipsis stands for `hidden` axes.
 static term parse_term(const char **text, int hidden) {
   term result = {0};
-  for (const char *at = *text;; at++) {
-    if (is_upper(*at) || is_lower(*at)) {
-      append_label(&result, is_upper(*at) ? FIRST_UPPER + *at - 'A' : FIRST_LOWER + *at - 'a');
-    } else if (!strncmp(at, "...", 3)) {
+  for (const char *cursor = *text;; cursor++) {
+    if (is_upper(*cursor) || is_lower(*cursor)) {
+      append_label(&result, is_upper(*cursor) ? FIRST_UPPER + *cursor - 'A' : FIRST_LOWER + *cursor - 'a');
+    } else if (!strncmp(cursor, "...", 3)) {
       for (int i = MAX_RANK - hidden; i < MAX_RANK; i++) append_label(&result, i);
-      at += 2;
-    } else if (*at != ' ') {
-      *text = at;
+      cursor += 2;
+    } else if (*cursor != ' ') {
+      *text = cursor;
       return result;
     }
   }
@@ -83,28 +83,29 @@ static term parse_result(const char *text, const term *operands, int count) {
 
 // ---- Computing ----
 
-static void drop_axis(graph *g, term *of, int axis) {
-  of->x = ir_squeeze(g, of->x, axis);
-  of->count--;
-  memmove(of->labels + axis, of->labels + axis + 1, (size_t)(of->count - axis) * sizeof(int));
+static void drop_axis(graph *g, term *term, int axis) {
+  term->x = ir_squeeze(g, term->x, axis);
+  term->count--;
+  memmove(term->labels + axis, term->labels + axis + 1, (size_t)(term->count - axis) * sizeof(int));
 }
 
 // Takes the diagonal of each repeated label, and sums over those that are not `needed`.
-static void simplify(graph *g, term *of, label_set needed) {
-  for (int axis = of->count - 1; axis >= 0; axis--) {
-    const int first = find_label(of, of->labels[axis]);
+static void simplify(graph *g, term *term, label_set needed) {
+  for (int axis = term->count - 1; axis >= 0; axis--) {
+    const int first = find_label(term, term->labels[axis]);
     if (first == axis) continue;
-    const dim length = ir_require_equal(g, dim_of(of->x, axis), dim_of(of->x, first), "the size of a repeated label");
-    value *diagonal = positions(g, STOKER_INT64, length, first, of->count);
-    of->x = ir_gather(g, of->x, AXIS(axis), &diagonal);
-    drop_axis(g, of, axis);
+    const dim length =
+        ir_require_equal(g, dim_of(term->x, axis), dim_of(term->x, first), "the size of a repeated label");
+    value *diagonal = positions(g, STOKER_INT64, length, first, term->count);
+    term->x = ir_gather(g, term->x, AXIS(axis), &diagonal);
+    drop_axis(g, term, axis);
   }
   axis_set summed = 0;
-  for (int axis = 0; axis < of->count; axis++)
-    if (!(needed & LABEL(of->labels[axis]))) summed |= AXIS(axis);
-  of->x = ir_reduce(g, COMBINE_SUM, of->x, summed);
-  for (int axis = of->count - 1; axis >= 0; axis--)
-    if (HAS_AXIS(summed, axis)) drop_axis(g, of, axis);
+  for (int axis = 0; axis < term->count; axis++)
+    if (!(needed & LABEL(term->labels[axis]))) summed |= AXIS(axis);
+  term->x = ir_reduce(g, COMBINE_SUM, term->x, summed);
+  for (int axis = term->count - 1; axis >= 0; axis--)
+    if (HAS_AXIS(summed, axis)) drop_axis(g, term, axis);
 }
 
 static int append_among(term *to, const term *from, label_set among) {
@@ -113,10 +114,10 @@ static int append_among(term *to, const term *from, label_set among) {
   return to->count;
 }
 
-static value *arrange(graph *g, const term *of, const term *like) {
+static value *arrange(graph *g, const term *current, const term *like) {
   int permutation[MAX_RANK];
-  for (int i = 0; i < like->count; i++) permutation[i] = find_label(of, like->labels[i]);
-  return ir_transpose(g, of->x, permutation);
+  for (int i = 0; i < like->count; i++) permutation[i] = find_label(current, like->labels[i]);
+  return ir_transpose(g, current->x, permutation);
 }
 
 static term contract(graph *g, const term *a, const term *b, label_set needed) {

@@ -113,26 +113,27 @@ static value *multi_head_attention(call *c) {
 
 // ---- Rotary positions and grouped queries ----
 
-// `x` is in heads, and `at` is broadcast to [batch, tokens].
-static value *rotate(const call *c, value *x, value *at, value *cosines, value *sines, bool interleaved) {
+// `x` is in heads, and `position` is broadcast to [batch, tokens].
+static value *rotate(const call *c, value *x, value *position, value *cosines, value *sines, bool interleaved) {
   ir_require_rank(cosines, 2, "the table of cosines");
   if (!dim_is_constant(dim_of(cosines, 1))) specialise_on_shape(c->importer, cosines);
   const attribute_list settings = with_integer(c, NO_SETTINGS, "rotary_embedding_dim", 2 * dim_of(cosines, 1)->value);
-  at = ir_broadcast(c->g, ir_cast(c->g, at, STOKER_INT64), SHAPE(dim_of(x, 0), dim_of(x, 2)));
-  return STANDARD(c, "RotaryEmbedding", with_integer(c, settings, "interleaved", interleaved), x, cosines, sines, at);
+  position = ir_broadcast(c->g, ir_cast(c->g, position, STOKER_INT64), SHAPE(dim_of(x, 0), dim_of(x, 2)));
+  return STANDARD(c, "RotaryEmbedding", with_integer(c, settings, "interleaved", interleaved), x, cosines, sines,
+                  position);
 }
 
 static value *rotary_embedding(call *c) {
   graph *g = c->g;
   refuse(integer_attribute(c, "is_packed_batching", 0), "is_packed_batching");
-  value *x = input_of_rank(c, 0, 3), *at = input(c, 1), *cosines = input_of_rank(c, 2, 2);
+  value *x = input_of_rank(c, 0, 3), *position = input(c, 1), *cosines = input_of_rank(c, 2, 2);
   const bool flat = rank_of(x) == 3;
   if (flat)
     x = to_heads(g, x,
                  integer_attribute(c, "num_heads", 0) ? head_count(c, "num_heads")
                                                       : dim_div(dim_of(x, 2), dim_times(dim_of(cosines, 1), 2)));
-  if (rank_of(at) < 2) at = add(g, ir_cast(g, at, STOKER_INT64), ir_iota(g, dim_of(x, 2)));
-  value *y = rotate(c, x, at, cosines, input(c, 3), integer_attribute(c, "interleaved", 0));
+  if (rank_of(position) < 2) position = add(g, ir_cast(g, position, STOKER_INT64), ir_iota(g, dim_of(x, 2)));
+  value *y = rotate(c, x, position, cosines, input(c, 3), integer_attribute(c, "interleaved", 0));
   return flat ? from_heads(g, y) : y;
 }
 
@@ -162,9 +163,9 @@ static value *group_query_attention(call *c) {
   const dim tokens = dim_of(q, 2), total = dim_input(c, TOTAL_LENGTH, 0, DIM_LARGEST_SIZE);
   value *last = ir_along(g, ir_cast(g, input(c, LAST_POSITIONS), STOKER_INT64), 0, 4);
   value *kept = ir_binary_number(g, FN_MAX, subtract(g, last, ir_dim_value(g, dim_plus(tokens, -1))), 0);
-  value *at = add(g, kept, positions(g, STOKER_INT64, tokens, 2, 4));
+  value *position = add(g, kept, positions(g, STOKER_INT64, tokens, 2, 4));
   if (integer_attribute(c, "do_rotary", 0)) {
-    value *angles = optional_input(c, POSITIONS) ? input(c, POSITIONS) : ir_squeeze(g, ir_squeeze(g, at, 3), 1);
+    value *angles = optional_input(c, POSITIONS) ? input(c, POSITIONS) : ir_squeeze(g, ir_squeeze(g, position, 3), 1);
     const bool interleaved = integer_attribute(c, "rotary_interleaved", 0);
     q = rotate(c, q, angles, input(c, COSINES), input(c, SINES), interleaved);
     k = rotate(c, k, angles, input(c, COSINES), input(c, SINES), interleaved);
@@ -173,9 +174,9 @@ static value *group_query_attention(call *c) {
   set_output(c, 1, k = update_cache(g, optional_input(c, PAST_KEY), k, kept, capacity));
   set_output(c, 2, v = update_cache(g, optional_input(c, PAST_VALUE), v, kept, capacity));
 
-  value *key = positions(g, STOKER_INT64, total, 3, 4), *visible = at_most(g, key, minimum(g, at, last));
+  value *key = positions(g, STOKER_INT64, total, 3, 4), *visible = at_most(g, key, minimum(g, position, last));
   const int64_t window = integer_attribute(c, "local_window_size", -1);
-  if (window > 0) visible = both(g, visible, less(g, plus(g, at, (double)-window), key));
+  if (window > 0) visible = both(g, visible, less(g, plus(g, position, (double)-window), key));
   value *bias = optional_input(c, SCORE_BIAS) ? input(c, SCORE_BIAS) : number_like(g, q, 0);
   bias = ir_select(g, visible, bias, number_like(g, q, -type_largest(element_of(q))));
   return attend(c, q, ir_slice_axis(g, k, 2, ir_dim(g, 0), total), ir_slice_axis(g, v, 2, ir_dim(g, 0), total), bias);

@@ -91,10 +91,11 @@ static value *skip_layer_norm(call *c) {
 static value *embed_layer_norm(call *c) {
   enum { IDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, SCALE, BIAS, MASK, POSITIONS };
   graph *g = c->g;
-  value *ids = input(c, IDS), *at = optional_input(c, POSITIONS), *mask = optional_input(c, MASK);
+  value *ids = input(c, IDS), *position = optional_input(c, POSITIONS), *mask = optional_input(c, MASK);
   ir_require_rank(ids, 2, "the tensor of ids");
   value *sum = ir_take(g, input_of_rank(c, WORD_TABLE, 2), 0, ids);
-  sum = add(g, sum, ir_take(g, input_of_rank(c, POSITION_TABLE, 2), 0, at ? at : ir_iota(g, dim_of(ids, 1))));
+  sum =
+      add(g, sum, ir_take(g, input_of_rank(c, POSITION_TABLE, 2), 0, position ? position : ir_iota(g, dim_of(ids, 1))));
   if (optional_input(c, SEGMENTS))
     sum = add(g, sum, ir_take(g, input_of_rank(c, SEGMENT_TABLE, 2), 0, input(c, SEGMENTS)));
 

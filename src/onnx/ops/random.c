@@ -17,12 +17,12 @@ static value *scramble(graph *g, value *x) {
   return fold_down(g, multiply(g, fold_down(g, x, 27), word(g, 0x94d049bb133111eb)), 31);
 }
 
-static value *random_words(call *c, shape of) {
+static value *random_words(call *c, shape shape) {
   graph *g = c->g;
   const scalar seed = {.f = float_attribute(c, "seed", 0)};
   value *key = attribute(c, "seed") ? word(g, seed.u)
                                     : add(g, scramble(g, ir_entropy(g)), word(g, (uint64_t)g->module->value_count));
-  value *position = ir_reshape(g, positions(g, STOKER_UINT64, shape_count(g->module->dims, &of), 0, 1), of);
+  value *position = ir_reshape(g, positions(g, STOKER_UINT64, shape_count(g->module->dims, &shape), 0, 1), shape);
   return scramble(g, add(g, multiply(g, plus(g, position, 1), word(g, 0x9e3779b97f4a7c15)), scramble(g, key)));
 }
 
@@ -33,7 +33,9 @@ static value *to_fraction(graph *g, value *words, stoker_type like) {
   return times(g, ir_cast(g, top, like == STOKER_FLOAT64 ? like : STOKER_FLOAT32), ldexp(1, -bits));
 }
 
-static value *fractions(call *c, shape of, stoker_type like) { return to_fraction(c->g, random_words(c, of), like); }
+static value *fractions(call *c, shape shape, stoker_type like) {
+  return to_fraction(c->g, random_words(c, shape), like);
+}
 
 enum { FROM_ATTRIBUTES, LIKE_INPUT };
 

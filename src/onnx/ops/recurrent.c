@@ -125,12 +125,13 @@ static void take_weights(layer *l, value *x, int direction, int directions) {
 static void take_activations(layer *l, int direction, number_queue *alphas, number_queue *betas) {
   const onnx_attribute *named = attribute(l->c, "activations");
   for (int i = 0; i < activation_counts[l->kind]; i++) {
-    const int at = direction * activation_counts[l->kind] + i;
-    if (named && named->strings.count && at >= named->strings.count)
+    const int position = direction * activation_counts[l->kind] + i;
+    if (named && named->strings.count && position >= named->strings.count)
       fail_invalid_model("too few activations are named");
     const char *name = i || l->kind == RNN ? "Tanh" : "Sigmoid";
     if (named && named->strings.count)
-      name = arena_string(l->c->g->module->arena, named->strings.items[at].data, named->strings.items[at].size);
+      name = arena_string(l->c->g->module->arena, named->strings.items[position].data,
+                          named->strings.items[position].size);
     l->activations[i] = take_activation(name, alphas, betas);
   }
 }

@@ -117,24 +117,24 @@ static bool only_repeats(const resizing *plan, int64_t factor) {
 
 static value *source_coordinates(call *c, mapping mapping, const resized_axis *axis) {
   graph *g = c->g;
-  value *at = positions(g, STOKER_FLOAT32, axis->to, 0, 1), *from = real(g, axis->from), *to = real(g, axis->to);
+  value *position = positions(g, STOKER_FLOAT32, axis->to, 0, 1), *from = real(g, axis->from), *to = real(g, axis->to);
   value *last = plus(g, from, -1), *several = less(g, number_like(g, to, 1), to);
-  value *centres = divide(g, plus(g, at, 0.5), axis->scale);
+  value *centres = divide(g, plus(g, position, 0.5), axis->scale);
   switch (mapping) {
     case HALF_PIXEL: return plus(g, centres, -0.5);
     case HALF_PIXEL_FOR_NEAREST: return centres;
     case PYTORCH_HALF_PIXEL: return or_zero(g, several, plus(g, centres, -0.5));
     case HALF_PIXEL_SYMMETRIC:
       return add(g, centres, plus(g, times(g, subtract(g, from, divide(g, to, axis->scale)), 0.5), -0.5));
-    case ASYMMETRIC: return divide(g, at, axis->scale);
+    case ASYMMETRIC: return divide(g, position, axis->scale);
     case ALIGN_CORNERS:
       // From opset 19, the far corner lies at the scaled length before that is rounded down.
       if (c->opset >= 19 && axis->scale_is_given) to = multiply(g, from, axis->scale);
-      return or_zero(g, several, divide(g, multiply(g, at, last), plus(g, to, -1)));
+      return or_zero(g, several, divide(g, multiply(g, position, last), plus(g, to, -1)));
     default: break;
   }
   value *span = multiply(g, subtract(g, axis->crop_end, axis->crop_start), last);
-  value *offset = ir_select(g, several, divide(g, multiply(g, at, span), plus(g, to, -1)), times(g, span, 0.5));
+  value *offset = ir_select(g, several, divide(g, multiply(g, position, span), plus(g, to, -1)), times(g, span, 0.5));
   return add(g, multiply(g, axis->crop_start, last), offset);
 }
 

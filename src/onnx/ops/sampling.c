@@ -31,10 +31,10 @@ static value *grid_sample(call *c) {
 
   taps per_axis[MAX_RANK] = {0};
   for (int axis = 2; axis < rank; axis++) {
-    value *at = from_unit_range(g, pick(g, grid, 1, rank - 1 - axis), dim_of(x, axis), align_corners);
-    const taps near = mode <= BILINEAR  ? linear_taps(g, at)
-                      : mode == NEAREST ? nearest_taps(g, at)
-                                        : cubic_taps(g, at, -0.75);
+    value *position = from_unit_range(g, pick(g, grid, 1, rank - 1 - axis), dim_of(x, axis), align_corners);
+    const taps near = mode <= BILINEAR  ? linear_taps(g, position)
+                      : mode == NEAREST ? nearest_taps(g, position)
+                                        : cubic_taps(g, position, -0.75);
     per_axis[axis] = confine_taps(g, near, dim_of(x, axis), beyond);
   }
   const bool blends_integers = mode != NEAREST && !type_is_float(element_of(x));
@@ -93,11 +93,12 @@ static region_axis sample_regions(call *c, value *regions, int column, int axis,
   const dim most = *ir_read_dims(g, ir_cast(g, largest, STOKER_INT64), 1, INT32_MAX);
   value *sample = positions(g, element_of(bin), most, axis + 1, REGION_RANK);
   value *start = add(g, ends[0], multiply(g, positions(g, element_of(bin), ir_dim(g, bins), axis, REGION_RANK), bin));
-  value *at = add(g, start, divide(g, multiply(g, plus(g, sample, 0.5), bin), samples)), *end = dim_like(g, at, length);
-  value *valid =
-      both(g, both(g, at_most(g, number_like(g, at, -1), at), at_most(g, at, end)), less(g, sample, samples));
+  value *position = add(g, start, divide(g, multiply(g, plus(g, sample, 0.5), bin), samples)),
+        *end = dim_like(g, position, length);
+  value *valid = both(g, both(g, at_most(g, number_like(g, position, -1), position), at_most(g, position, end)),
+                      less(g, sample, samples));
 
-  value *inside = minimum(g, ir_binary_number(g, FN_MAX, at, 0), plus(g, end, -1));
+  value *inside = minimum(g, ir_binary_number(g, FN_MAX, position, 0), plus(g, end, -1));
   region_axis result = {confine_taps(g, linear_taps(g, inside), length, OUTSIDE_EDGE), samples};
   for (int i = 0; i < result.taps.count; i++) result.taps.weight[i] = or_zero(g, valid, result.taps.weight[i]);
   return result;
@@ -144,9 +145,9 @@ static value *pool_bins(call *c, value *x, int axis, value *regions, int column,
   value *size = ir_binary_number(g, FN_DIV, ir_binary_number(g, FN_MAX, plus(g, subtract(g, ends[1], ends[0]), 1), 1),
                                  (double)bins);
   value *bin = positions(g, element_of(size), ir_dim(g, bins), axis, 5);
-  value *at = subtract(g, positions(g, element_of(size), dim_of(x, axis), axis + 1, 5), ends[0]);
-  value *inside = both(g, at_most(g, ir_unary(g, FN_FLOOR, multiply(g, bin, size)), at),
-                       less(g, at, multiply(g, plus(g, bin, 1), size)));
+  value *position = subtract(g, positions(g, element_of(size), dim_of(x, axis), axis + 1, 5), ends[0]);
+  value *inside = both(g, at_most(g, ir_unary(g, FN_FLOOR, multiply(g, bin, size)), position),
+                       less(g, position, multiply(g, plus(g, bin, 1), size)));
   value *candidates = ir_select(g, inside, ir_unsqueeze(g, x, axis), number_like(g, x, -INFINITY));
   return ir_squeeze(g, ir_reduce(g, COMBINE_MAX, candidates, AXIS(axis + 1)), axis + 1);
 }
@@ -188,8 +189,8 @@ static value *deform_conv(call *c) {
     value *reach = times(g, ir_cast(g, ir_binary(g, FN_MOD, tap, size), real), (double)over.window.dilation[i]);
     value *origin = times(g, positions(g, real, over.space.dims[i], 4 + i, rank), (double)over.window.stride[i]);
     value *regular = add(g, subtract(g, origin, dim_like(g, origin, over.window.before[i])), reach);
-    value *at = add(g, regular, ir_squeeze(g, pick(g, offsets, 4, i), 4));
-    per_axis[4 + i] = confine_taps(g, linear_taps(g, at), dim_of(x, 2 + i), OUTSIDE_ZEROS);
+    value *position = add(g, regular, ir_squeeze(g, pick(g, offsets, 4, i), 4));
+    per_axis[4 + i] = confine_taps(g, linear_taps(g, position), dim_of(x, 2 + i), OUTSIDE_ZEROS);
     tap = divide(g, tap, size);
   }
   value *columns = blend_taps(g, ir_unsqueeze(g, split_axis(g, x, 1, shifts), 3), per_axis, FN_ADD);

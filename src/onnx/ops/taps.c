@@ -26,15 +26,16 @@ taps cubic_taps(graph *g, value *coordinate, double a) {
   return result;
 }
 
-taps confine_taps(graph *g, taps of, dim length, outside outside) {
-  for (int i = 0; i < of.count; i++) {
-    value *index = of.index[i];
+taps confine_taps(graph *g, taps subject, dim length, outside outside) {
+  for (int i = 0; i < subject.count; i++) {
+    value *index = subject.index[i];
     if (outside == OUTSIDE_ZEROS)
-      of.weight[i] = or_zero(g, is_within(g, index, length), of.weight[i] ? of.weight[i] : number_like(g, index, 1));
-    of.index[i] = outside <= OUTSIDE_EDGE ? clamp_index(g, index, length)
-                                          : mirror_index(g, index, length, outside == OUTSIDE_MIRROR_AT_EDGES);
+      subject.weight[i] =
+          or_zero(g, is_within(g, index, length), subject.weight[i] ? subject.weight[i] : number_like(g, index, 1));
+    subject.index[i] = outside <= OUTSIDE_EDGE ? clamp_index(g, index, length)
+                                               : mirror_index(g, index, length, outside == OUTSIDE_MIRROR_AT_EDGES);
   }
-  return of;
+  return subject;
 }
 
 // `chosen` holds an index for each axis before `axis` that has taps.

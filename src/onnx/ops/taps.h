@@ -20,7 +20,7 @@ value *cubic_weight(graph *g, value *distance, double a);
 // What lies outside an axis: zeros, its edge, or its mirror image about the centres or the edges of the end elements.
 typedef enum outside { OUTSIDE_ZEROS, OUTSIDE_EDGE, OUTSIDE_MIRROR_AT_CENTRES, OUTSIDE_MIRROR_AT_EDGES } outside;
 // The same taps with INT64 indices within the axis.
-taps confine_taps(graph *g, taps of, dim length, outside outside);
+taps confine_taps(graph *g, taps subject, dim length, outside outside);
 
 // Combines with `fn` the weighted elements at each choice of one tap for each axis. At most three axes may have taps.
 value *blend_taps(graph *g, value *x, const taps *per_axis, function fn);

@@ -47,10 +47,10 @@ static int64_t reach(const window *window, int i) {
   return size_add(size_mul(window->size[i] - 1, window->dilation[i]), 1);
 }
 
-static void share_padding(geometry *of, int i, dim total, auto_pad mode) {
+static void share_padding(geometry *geometry, int i, dim total, auto_pad mode) {
   const dim half = dim_over(total, 2);
-  of->window.before[i] = mode == PAD_MORE_AFTER ? half : dim_sub(total, half);
-  of->after[i] = dim_sub(total, of->window.before[i]);
+  geometry->window.before[i] = mode == PAD_MORE_AFTER ? half : dim_sub(total, half);
+  geometry->after[i] = dim_sub(total, geometry->window.before[i]);
 }
 
 geometry read_geometry(call *c, shape space, const shape *kernel) {

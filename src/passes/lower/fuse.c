@@ -47,25 +47,25 @@ static void add_member(fuser *state, group *to, node *member, int size) {
   state->result.group_of[result_of(member)->id] = to;
 }
 
-static bool is_costly(const fuser *state, const node *of) {
-  bool costly = of->op == OP_GATHER || (of->op == OP_MAP && of->as.map >= FN_DIV && of->as.map <= FN_POW);
-  EACH (operand, of->inputs)
-    costly |= state->costly[operand->id] || (of->op == OP_MAP && type_is_float(element_of(operand)));
-  return costly || (of->op == OP_MAP && type_is_float(element_of(result_of(of))));
+static bool is_costly(const fuser *state, const node *node) {
+  bool costly = node->op == OP_GATHER || (node->op == OP_MAP && node->as.map >= FN_DIV && node->as.map <= FN_POW);
+  EACH (operand, node->inputs)
+    costly |= state->costly[operand->id] || (node->op == OP_MAP && type_is_float(element_of(operand)));
+  return costly || (node->op == OP_MAP && type_is_float(element_of(result_of(node))));
 }
 
 // A little arithmetic on indices and masks is cheaper to repeat than to launch.
-static bool needs_group(const fuser *state, const node *of, int size) {
-  if (!is_elementwise(of)) return op_is_skeleton(of->op) || (is_restriding(of) && size > LARGEST_PENDING);
+static bool needs_group(const fuser *state, const node *node, int size) {
+  if (!is_elementwise(node)) return op_is_skeleton(node->op) || (is_restriding(node) && size > LARGEST_PENDING);
   if (!state->enabled || size > LARGEST_PENDING) return true;
-  return (size > LARGEST_REPEATED || is_costly(state, of)) && !is_read_once(result_of(of));
+  return (size > LARGEST_REPEATED || is_costly(state, node)) && !is_read_once(result_of(node));
 }
 
-// Whether `of` starts to dequantize bytes for a later layer's epilogue, as on a residual's shortcut. That epilogue
+// Whether `node` starts to dequantize bytes for a later layer's epilogue, as on a residual's shortcut. That epilogue
 // should load the bytes, and not the floats.
-static bool widens_for_later(const fuser *state, const node *of) {
-  const value *x = result_of(of);
-  if (!made_by_map(x, FN_CAST) || type_bits(element_of(input_of(of, 0))) != 8 || !type_is_float(element_of(x)))
+static bool widens_for_later(const fuser *state, const node *node) {
+  const value *x = result_of(node);
+  if (!made_by_map(x, FN_CAST) || type_bits(element_of(input_of(node, 0))) != 8 || !type_is_float(element_of(x)))
     return false;
   const int layer = state->last_layer[x->id];
   for (int steps = 0; steps < 3 && x->only_user && x->only_user->op == OP_MAP; steps++) {

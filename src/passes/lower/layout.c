@@ -3,10 +3,10 @@
 #include "base/size.h"
 #include "passes/match.h"
 
-view layout_allocate(const layout *of, stoker_type type, shape shape, axis_order order, int alignment) {
+view layout_allocate(const layout *layout, stoker_type type, shape shape, axis_order order, int alignment) {
   dim count;
-  view placed = view_laid_out(of->program->dims, type, shape, order, MAX(alignment / type_size(type), 1), &count);
-  placed.buffer = program_add_buffer(of->program, BUFFER_LOCAL, dim_times(count, type_size(type)));
+  view placed = view_laid_out(layout->program->dims, type, shape, order, MAX(alignment / type_size(type), 1), &count);
+  placed.buffer = program_add_buffer(layout->program, BUFFER_LOCAL, dim_times(count, type_size(type)));
   return placed;
 }
 
@@ -16,14 +16,14 @@ static bool is_row_major(const axis_order *order, int rank) {
   return true;
 }
 
-view layout_allocate_for(const layout *of, const value *x) {
-  const axis_order *order = &of->orders[x->id];
+view layout_allocate_for(const layout *layout, const value *x) {
+  const axis_order *order = &layout->orders[x->id];
   const bool image = rank_of(x) > 2 && order->axes[rank_of(x) - 1] == 1 && !dim_is(dim_of(x, 1), 1);
-  return layout_allocate(of, x->storage, shape_of(x), *order, image ? of->options->row_alignment : 0);
+  return layout_allocate(layout, x->storage, shape_of(x), *order, image ? layout->options->row_alignment : 0);
 }
 
-view layout_place(const layout *of, const value *x) {
-  return of->homes[x->id] ? *of->homes[x->id] : layout_allocate_for(of, x);
+view layout_place(const layout *layout, const value *x) {
+  return layout->homes[x->id] ? *layout->homes[x->id] : layout_allocate_for(layout, x);
 }
 
 view concat_share(const node *concat, view whole, const value *part, dim *start) {
@@ -51,8 +51,8 @@ static axis_order order_after_reshape(const axis_order *order, const node *resha
   return order_row_major(rank);
 }
 
-static axis_order infer_order(const layout *of, const node *maker, int rank) {
-  const axis_order *first = maker->inputs.count ? &of->orders[input_of(maker, 0)->id] : NULL;
+static axis_order infer_order(const layout *layout, const node *maker, int rank) {
+  const axis_order *first = maker->inputs.count ? &layout->orders[input_of(maker, 0)->id] : NULL;
   switch (maker->op) {
     case OP_CONV:
     case OP_POOL: return order_innermost(rank, 1);
@@ -63,24 +63,24 @@ static axis_order infer_order(const layout *of, const node *maker, int rank) {
     default:
       EACH (operand, maker->inputs)
         if (rank_of(operand) == rank && !made_by(operand, OP_BROADCAST) &&
-            !is_row_major(&of->orders[operand->id], rank))
-          return of->orders[operand->id];
+            !is_row_major(&layout->orders[operand->id], rank))
+          return layout->orders[operand->id];
       return order_row_major(rank);
   }
 }
 
-static void infer_orders(layout *of, const fusion *groups, const graph *g, bool enabled) {
-  EACH (parameter, g->parameters) of->orders[parameter->id] = order_row_major(rank_of(parameter));
+static void infer_orders(layout *layout, const fusion *groups, const graph *g, bool enabled) {
+  EACH (parameter, g->parameters) layout->orders[parameter->id] = order_row_major(rank_of(parameter));
   EACH (current, g->nodes) {
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
-      infer_orders(of, groups, current->bodies[i], enabled);
+      infer_orders(layout, groups, current->bodies[i], enabled);
     EACH (output, current->outputs) {
       // All that a stage stores is in the order in which its skeleton works.
       const group *fused = groups->group_of[output->id];
       const node *leader = fused && op_is_skeleton(fused->members.items[0]->op) ? fused->members.items[0] : current;
-      of->orders[output->id] = enabled && !op_is_host(current->op) && !output->is_constant
-                                   ? infer_order(of, leader, rank_of(output))
-                                   : order_row_major(rank_of(output));
+      layout->orders[output->id] = enabled && !op_is_host(current->op) && !output->is_constant
+                                       ? infer_order(layout, leader, rank_of(output))
+                                       : order_row_major(rank_of(output));
     }
   }
 }
@@ -88,50 +88,51 @@ static void infer_orders(layout *of, const fusion *groups, const graph *g, bool 
 // ---- Homes ----
 
 // A buffer is made by one segment, so a home reaches only the values of that segment.
-static void offer_home(layout *of, const value *x, view home, const bool *in_reach) {
-  if (in_reach[x->id] && !of->homes[x->id] && holds_faithfully(home.type, x))
-    of->homes[x->id] = arena_copy(of->program->arena, &home, sizeof home);
+static void offer_home(layout *layout, const value *x, view home, const bool *in_reach) {
+  if (in_reach[x->id] && !layout->homes[x->id] && holds_faithfully(home.type, x))
+    layout->homes[x->id] = arena_copy(layout->program->arena, &home, sizeof home);
 }
 
-static void pass_home_back(layout *of, const node *maker, const bool *in_reach) {
+static void pass_home_back(layout *layout, const node *maker, const bool *in_reach) {
   const value *result = result_of(maker);
-  if (maker->op == OP_CONCAT) offer_home(of, result, layout_place(of, result), in_reach);
-  if (!of->homes[result->id]) return;
+  if (maker->op == OP_CONCAT) offer_home(layout, result, layout_place(layout, result), in_reach);
+  if (!layout->homes[result->id]) return;
 
-  view home = *of->homes[result->id];
-  dim start = dim_constant(of->program->dims, 0);
+  view home = *layout->homes[result->id];
+  dim start = dim_constant(layout->program->dims, 0);
   if (maker->op == OP_CONCAT) {
-    EACH (part, maker->inputs) offer_home(of, part, concat_share(maker, home, part, &start), in_reach);
+    EACH (part, maker->inputs) offer_home(layout, part, concat_share(maker, home, part, &start), in_reach);
   } else if (view_undo(&home, maker)) {
-    offer_home(of, input_of(maker, 0), home, in_reach);
+    offer_home(layout, input_of(maker, 0), home, in_reach);
   }
 }
 
-static void assign_segment(layout *of, node *const *nodes, int count, const bool *is_port, bool *in_reach) {
+static void assign_segment(layout *layout, node *const *nodes, int count, const bool *is_port, bool *in_reach) {
   for (int i = 0; i < count; i++)
     EACH (x, nodes[i]->outputs) {
       in_reach[x->id] = true;
       if (is_port[x->id])
-        offer_home(of, x, layout_allocate(of, element_of(x), shape_of(x), order_row_major(rank_of(x)), 0), in_reach);
+        offer_home(layout, x, layout_allocate(layout, element_of(x), shape_of(x), order_row_major(rank_of(x)), 0),
+                   in_reach);
     }
   for (int i = count - 1; i >= 0; i--)
-    if (op_is_movement(nodes[i]->op)) pass_home_back(of, nodes[i], in_reach);
+    if (op_is_movement(nodes[i]->op)) pass_home_back(layout, nodes[i], in_reach);
   for (int i = 0; i < count; i++)
     EACH (x, nodes[i]->outputs) in_reach[x->id] = false;
 }
 
 // Works back through the graph a segment at a time, so that every port is known before what is to fill it.
-static void assign_homes(layout *of, const graph *g, bool *is_port, bool *in_reach) {
+static void assign_homes(layout *layout, const graph *g, bool *is_port, bool *in_reach) {
   EACH (result, g->results) is_port[result->id] = true;
-  for (int end = g->nodes.count, at = end - 1; end > 0; at--) {
-    const node *host = at >= 0 ? g->nodes.items[at] : NULL;
+  for (int end = g->nodes.count, position = end - 1; end > 0; position--) {
+    const node *host = position >= 0 ? g->nodes.items[position] : NULL;
     if (host && !ends_segment(host)) continue;
-    assign_segment(of, g->nodes.items + (at + 1), end - (at + 1), is_port, in_reach);
-    end = at;
+    assign_segment(layout, g->nodes.items + (position + 1), end - (position + 1), is_port, in_reach);
+    end = position;
     if (!host) break;
     EACH (operand, host->inputs) is_port[operand->id] = true;
     for (int i = 0; i < COUNT_OF(host->bodies) && host->bodies[i]; i++)
-      assign_homes(of, host->bodies[i], is_port, in_reach);
+      assign_homes(layout, host->bodies[i], is_port, in_reach);
   }
 }
 

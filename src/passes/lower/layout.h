@@ -17,11 +17,11 @@ typedef struct layout {
 layout plan_layout(module *module, const fusion *groups, program *program, const pass_options *options);
 
 // Where the stage or concat that makes `x` stores it: its home, or else a new buffer.
-view layout_place(const layout *of, const value *x);
+view layout_place(const layout *layout, const value *x);
 // A new buffer for `x`, in its order and its storage type.
-view layout_allocate_for(const layout *of, const value *x);
+view layout_allocate_for(const layout *layout, const value *x);
 // A new buffer, whose innermost axis is padded to `alignment` bytes.
-view layout_allocate(const layout *of, stoker_type type, shape shape, axis_order order, int alignment);
+view layout_allocate(const layout *layout, stoker_type type, shape shape, axis_order order, int alignment);
 
 // The share of a concat's view that each part fills, in the part's own spelling of its sizes. `*start` begins at 0.
 view concat_share(const node *concat, view whole, const value *part, dim *start);

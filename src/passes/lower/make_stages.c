@@ -51,7 +51,7 @@ static int add_member(stager *state, stage *to, const node *member) {
   if (!is_elementwise(member)) return compute(state, epilogue, result_of(member));
   int inputs[4] = {0};
   for (int i = member->op == OP_GATHER; i < member->inputs.count; i++) {
-    const source *earlier = &state->sources[input_of(member, i)->id];
+    const live_term *earlier = &state->live_terms[input_of(member, i)->id];
     inputs[i] = earlier->stage == to ? earlier->term : compute(state, epilogue, input_of(member, i));
   }
   return apply_elementwise(state, epilogue, member, inputs);
@@ -65,7 +65,7 @@ static void stage_group(stager *state, const group *fused) {
   EACH (member, fused->members) {
     const int term = add_member(state, fresh, member);
     // A stage that takes no epilogue takes no further stores either, so it claims no segment.
-    state->sources[result_of(member)->id] = (source){fresh, closed ? NULL : open_segment(state), term, 0};
+    state->live_terms[result_of(member)->id] = (live_term){fresh, closed ? NULL : open_segment(state), term, 0};
   }
 
   EACH (member, fused->members) {
@@ -73,7 +73,7 @@ static void stage_group(stager *state, const group *fused) {
     if (!state->fusion.escapes[result->id]) continue;
     const view place = layout_place(&state->layout, result);
     if (leader->op == OP_SCATTER) write_to(state, input_of(leader, 0), place);
-    PUSH(state->arena, fresh->epilogue.stores, (store){state->sources[result->id].term, place});
+    PUSH(state->arena, fresh->epilogue.stores, (store){state->live_terms[result->id].term, place});
     settle(state, result, place);
   }
   append_stage(state, fresh);
@@ -84,7 +84,7 @@ static void stage_concat(stager *state, const node *concat) {
   const view whole = layout_place(&state->layout, result);
   write_parts(state, concat, whole);
   settle(state, result, whole);
-  state->sources[result->id].segment = open_segment(state);
+  state->live_terms[result->id].segment = open_segment(state);
 }
 
 // ---- Steps ----
@@ -155,7 +155,7 @@ program *make_stages(module *module, const pass_options *options) {
                   .options = options,
                   .fusion = fuse(module, pass_is_enabled(options, "fuse")),
                   .residences = NEW_ARRAY(module->arena, residence *, module->value_count),
-                  .sources = NEW_ARRAY(module->arena, source, module->value_count)};
+                  .live_terms = NEW_ARRAY(module->arena, live_term, module->value_count)};
   state.layout = plan_layout(module, &state.fusion, result, options);
   result->main = stage_graph(&state, module->main);
   program_finish(result);

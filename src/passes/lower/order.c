@@ -43,15 +43,15 @@ static bool is_shortcut(const scheduler *state, const value *side, const value *
   return false;
 }
 
-static void push_operands(scheduler *state, const node *of) {
+static void push_operands(scheduler *state, const node *node) {
   const value *first = NULL;
-  EACH (operand, of->inputs)
+  EACH (operand, node->inputs)
     if (!first || history_of(state, operand)->depth > history_of(state, first)->depth) first = operand;
-  EACH (operand, of->inputs)
-    if (of->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
-  if (of->op == OP_ATTENTION && of->inputs.count > 3) first = input_of(of, 3);
-  for (int i = of->inputs.count; first && i >= 0; i--) {
-    const value *operand = i ? input_of(of, i - 1) : first;
+  EACH (operand, node->inputs)
+    if (node->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
+  if (node->op == OP_ATTENTION && node->inputs.count > 3) first = input_of(node, 3);
+  for (int i = node->inputs.count; first && i >= 0; i--) {
+    const value *operand = i ? input_of(node, i - 1) : first;
     if (history_of(state, operand)->progress == USED)
       PUSH(state->arena, state->stack, (task){operand->producer, false});
   }
@@ -104,7 +104,7 @@ static void schedule_graph(scheduler *state, graph *g) {
   }
 }
 
-int schedule_nodes(module *module) {
+int order_for_locality(module *module) {
   remove_dead_nodes(module);
   scheduler state = {.arena = arena_create(module->arena)};
   state.histories = NEW_ARRAY(state.arena, history, module->value_count);

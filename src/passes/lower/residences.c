@@ -7,12 +7,12 @@
 
 enum { MOST_EXTRA_STORES = 4 };
 
-static void add_residence(stager *state, const value *x, view at) {
-  state->residences[x->id] = arena_copy(state->arena, &(residence){at, state->residences[x->id]}, sizeof(residence));
+static void add_residence(stager *state, const value *x, view place) {
+  state->residences[x->id] = arena_copy(state->arena, &(residence){place, state->residences[x->id]}, sizeof(residence));
 }
 
-void settle(stager *state, value *x, view at) {
-  add_residence(state, x, at);
+void settle(stager *state, value *x, view place) {
+  add_residence(state, x, place);
   PUSH(state->arena, state->settled, x);
 }
 
@@ -58,13 +58,13 @@ typedef struct route {
 } route;
 
 static bool search(stager *state, const query *sought, const value *x, const route *back, view *found) {
-  for (const residence *at = residences_of(state, x); at; at = at->older) {
-    *found = at->view;
+  for (const residence *known = residences_of(state, x); known; known = known->older) {
+    *found = known->view;
     const route *step = back;
     while (step && view_move(found, step->movement)) step = step->rest;
     if (!step && sought->accepts(sought, found)) return true;
   }
-  return is_restriding(x->producer) && !state->sources[x->id].stage &&
+  return is_restriding(x->producer) && !state->live_terms[x->id].stage &&
          search(state, sought, input_of(x->producer, 0), &(route){x->producer, back}, found);
 }
 
@@ -90,7 +90,7 @@ bool find_in_memory(stager *state, value *x, view *found) {
 
 // A buffer is made by one segment, so only a stage of the open one will do.
 static bool store_at_source(stager *state, const value *x, view destination) {
-  source *maker = &state->sources[x->id];
+  live_term *maker = &state->live_terms[x->id];
   if (!maker->stage || maker->segment != open_segment(state) || maker->extra_stores >= MOST_EXTRA_STORES) return false;
   maker->extra_stores++;
   PUSH(state->arena, maker->stage->epilogue.stores, (store){maker->term, destination});
@@ -102,7 +102,7 @@ void write_to(stager *state, value *x, view destination) {
   for (view found;; x = input_of(x->producer, 0)) {
     if (find(state, (query){.x = x, .accepts = is_wanted, .wanted = destination}, &found)) return;
     if (store_at_source(state, x, destination)) return;
-    if (state->sources[x->id].stage || !view_undo(&destination, x->producer)) break;
+    if (state->live_terms[x->id].stage || !view_undo(&destination, x->producer)) break;
   }
   stage *copy = NEW(state->arena, stage);
   *copy = (stage){.op = OP_MAP, .precision = STOKER_PRECISION_FP32, .epilogue.space = destination.shape};
@@ -119,7 +119,7 @@ void write_parts(stager *state, const node *concat, view destination) {
 
 static view move_to(stager *state, value *x, view destination) {
   // With no other reader, a concat is simply made again, and the first one is dropped.
-  if (made_by(x, OP_CONCAT) && x->use_count == 1 && state->sources[x->id].segment == open_segment(state))
+  if (made_by(x, OP_CONCAT) && x->use_count == 1 && state->live_terms[x->id].segment == open_segment(state))
     write_parts(state, x->producer, destination);
   else
     write_to(state, x, destination);
@@ -145,7 +145,7 @@ static axis_order wished_order(const stager *state, const value *x, operand_wish
 // Where only the type stands in the way, one more store of the whole serves each slice of it, such as Q, K and V.
 static bool store_root_as_wished(stager *state, const query *sought, value *root, view *found) {
   const operand_wish wish = sought->wish;
-  if (root == sought->x || !state->sources[root->id].stage || !wish.type || wish.type == root->storage) return false;
+  if (root == sought->x || !state->live_terms[root->id].stage || !wish.type || wish.type == root->storage) return false;
   const view whole = *found =
       layout_allocate(&state->layout, wish.type, shape_of(root), state->layout.orders[root->id], wish.alignment);
   if (!view_follow(found, root, sought->x) || !grants_wish(sought, found) || !store_at_source(state, root, whole))

@@ -11,11 +11,11 @@ typedef struct residence {
 } residence;
 
 // Where a value is at hand in registers, so that one more store costs no more than the writing.
-typedef struct source {
+typedef struct live_term {
   stage *stage;
   const segment *segment;
   int term, extra_stores;
-} source;
+} live_term;
 
 typedef struct stager {
   arena *arena;
@@ -26,7 +26,7 @@ typedef struct stager {
   layout layout;
   block *block;
   residence **residences;  // by value
-  source *sources;         // by value
+  live_term *live_terms;   // by value
   value_list settled;      // in the order in which they gained a residence, so that a body's can be forgotten
 } stager;
 
@@ -55,7 +55,7 @@ int apply_elementwise(stager *state, draft to, const node *current, const int *i
 // ---- residences.c ----
 
 // Records that `x` is in memory.
-void settle(stager *state, value *x, view at);
+void settle(stager *state, value *x, view place);
 // Forgets all but the first `count` of `settled`.
 void unsettle(stager *state, int count);
 // Whether `x` is a view of something in memory, if strides allow, rather than something to compute.

@@ -6,30 +6,30 @@
 #include "passes/passes.h"
 
 // Rounding to the codes that a layer multiplies is an approximation itself, so it needs no exact operands.
-static void mark_codes(const node *of, bool *codes) {
-  const function fn = of->as.map;
-  const bool passes_on = of->op == OP_MAP ? fn == FN_CAST || fn == FN_MIN || fn == FN_MAX || fn == FN_ADD
-                                          : op_is_movement(of->op) || of->op == OP_POOL;
-  if (of->op == OP_MATMUL || of->op == OP_CONV)
-    codes[input_of(of, 0)->id] |= type_bits(element_of(input_of(of, 0))) == 8;
-  if (passes_on && codes[result_of(of)->id])
-    EACH (operand, of->inputs) codes[operand->id] = true;
+static void mark_codes(const node *node, bool *codes) {
+  const function fn = node->as.map;
+  const bool passes_on = node->op == OP_MAP ? fn == FN_CAST || fn == FN_MIN || fn == FN_MAX || fn == FN_ADD
+                                            : op_is_movement(node->op) || node->op == OP_POOL;
+  if (node->op == OP_MATMUL || node->op == OP_CONV)
+    codes[input_of(node, 0)->id] |= type_bits(element_of(input_of(node, 0))) == 8;
+  if (passes_on && codes[result_of(node)->id])
+    EACH (operand, node->inputs) codes[operand->id] = true;
 }
 
-static bool needs_exact_operands(const node *of, const bool *exact, const bool *codes) {
-  if (of->op == OP_MATMUL || of->op == OP_CONV || of->op == OP_ATTENTION) return false;
-  if (op_is_host(of->op) || of->op == OP_NMS) return true;
-  const function fn = of->op == OP_MAP ? of->as.map : FN_CAST;
+static bool needs_exact_operands(const node *node, const bool *exact, const bool *codes) {
+  if (node->op == OP_MATMUL || node->op == OP_CONV || node->op == OP_ATTENTION) return false;
+  if (op_is_host(node->op) || node->op == OP_NMS) return true;
+  const function fn = node->op == OP_MAP ? node->as.map : FN_CAST;
   const bool steps = (fn >= FN_FLOOR && fn < FN_ROUND) || fn == FN_MOD || fn == FN_FMOD || fn == FN_BITCAST;
-  const bool rounds = fn == FN_ROUND || type_is_integer(element_of(result_of(of)));
+  const bool rounds = fn == FN_ROUND || type_is_integer(element_of(result_of(node)));
   const bool periodic = fn >= FN_SIN && fn <= FN_TAN;
-  return steps || periodic || exact[result_of(of)->id] || (rounds && !codes[result_of(of)->id]);
+  return steps || periodic || exact[result_of(node)->id] || (rounds && !codes[result_of(node)->id]);
 }
 
 static void mark(const graph *g, bool *exact, bool *codes) {
   EACH (result, g->results) exact[result->id] |= !type_is_float(element_of(result));
-  for (int at = g->nodes.count - 1; at >= 0; at--) {
-    const node *current = g->nodes.items[at];
+  for (int position = g->nodes.count - 1; position >= 0; position--) {
+    const node *current = g->nodes.items[position];
     bool exact_result = false;
     EACH (output, current->outputs) exact_result |= exact[output->id] && type_is_float(element_of(output));
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++) {

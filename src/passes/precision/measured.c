@@ -39,8 +39,8 @@ static void spread_forward(const survey *state, const graph *g) {
 
 // A view lies in the memory of what it views, so that must hold it, whatever its name says.
 static void spread_backward(const survey *state, const graph *g) {
-  for (int at = g->nodes.count - 1; at >= 0; at--) {
-    const node *current = g->nodes.items[at];
+  for (int position = g->nodes.count - 1; position >= 0; position--) {
+    const node *current = g->nodes.items[position];
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
       spread_backward(state, current->bodies[i]);
     if (op_is_host(current->op) || current->op == OP_MATMUL || current->op == OP_CONV) continue;

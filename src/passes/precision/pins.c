@@ -25,11 +25,11 @@ precision_pins pins_create(arena *arena, const pass_options *options) {
   return pins;
 }
 
-stoker_precision pinned_precision(const precision_pins *pins, const node *of) {
+stoker_precision pinned_precision(const precision_pins *pins, const node *node) {
   const pass_options *options = pins->options;
   for (size_t i = options->node_precision_count; i-- > 0;)
-    if (matches(options->node_precisions[i].pattern, of->origin->name)) return options->node_precisions[i].precision;
-  return table_get_name(&pins->raised, of->origin->name) ? STOKER_PRECISION_FP32 : STOKER_PRECISION_DEFAULT;
+    if (matches(options->node_precisions[i].pattern, node->origin->name)) return options->node_precisions[i].precision;
+  return table_get_name(&pins->raised, node->origin->name) ? STOKER_PRECISION_FP32 : STOKER_PRECISION_DEFAULT;
 }
 
 static bool names_a_node(const graph *g, const char *pattern) {

@@ -11,6 +11,6 @@ typedef struct precision_pins {
 
 precision_pins pins_create(arena *arena, const pass_options *options);
 // The last pattern that matches decides. The default if the node is not pinned.
-stoker_precision pinned_precision(const precision_pins *pins, const node *of);
+stoker_precision pinned_precision(const precision_pins *pins, const node *node);
 // Fails if a pattern matches no node. Call it before any node is merged into another.
 void check_node_precisions(const module *module, const pass_options *options);

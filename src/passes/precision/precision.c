@@ -42,11 +42,11 @@ static reach reach_of(const chooser *state, const value *x) {
   return (reach){known.bound ? known.bound : 1, known.unbounded};
 }
 
-static reach widest(const chooser *state, const node *of, int count) {
+static reach widest(const chooser *state, const node *node, int count) {
   reach all = {0};
   for (int i = 0; i < count; i++) {
-    if (!type_is_float(element_of(input_of(of, i)))) continue;
-    const reach one = reach_of(state, input_of(of, i));
+    if (!type_is_float(element_of(input_of(node, i)))) continue;
+    const reach one = reach_of(state, input_of(node, i));
     all = (reach){fmax(all.bound, one.bound), all.unbounded || one.unbounded};
   }
   return all;
@@ -113,17 +113,17 @@ static reach reach_of_product(const chooser *state, const node *product) {
   return (reach){left * right > PLAINLY_LARGE ? fmax(left, right) : 1, amplifies};
 }
 
-static reach infer_reach(const chooser *state, const node *of) {
-  switch (of->op) {
-    case OP_CONSTANT: return (reach){fmax(weights_magnitude(state->module, result_of(of)), 1e-30), false};
-    case OP_MAP: return reach_of_map(state, of);
+static reach infer_reach(const chooser *state, const node *node) {
+  switch (node->op) {
+    case OP_CONSTANT: return (reach){fmax(weights_magnitude(state->module, result_of(node)), 1e-30), false};
+    case OP_MAP: return reach_of_map(state, node);
     case OP_SOFTMAX:
     case OP_NORM: return (reach){1, false};
-    case OP_ATTENTION: return reach_of(state, input_of(of, 2));
+    case OP_ATTENTION: return reach_of(state, input_of(node, 2));
     case OP_MATMUL:
-    case OP_CONV: return reach_of_product(state, of);
-    case OP_PREFIX: return (reach){widest(state, of, 1).bound, true};
-    default: return widest(state, of, of->inputs.count);
+    case OP_CONV: return reach_of_product(state, node);
+    case OP_PREFIX: return (reach){widest(state, node, 1).bound, true};
+    default: return widest(state, node, node->inputs.count);
   }
 }
 

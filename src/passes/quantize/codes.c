@@ -42,9 +42,9 @@ static value *sum_weights(graph *g, value *weights, axis_set axes, int32_t facto
   }
   int32_t *sums = NEW_ARRAY(g->module->arena, int32_t, count);
   do {
-    int64_t at = 0;
-    for (int axis = 0; axis < to.rank; axis++) at += position[axis] * strides[axis];
-    sums[at] += factor * *next++;
+    int64_t offset = 0;
+    for (int axis = 0; axis < to.rank; axis++) offset += position[axis] * strides[axis];
+    sums[offset] += factor * *next++;
   } while (next_position(position, sizes, to.rank));
   return ir_constant(g, STOKER_INT32, to, sums);
 }
@@ -75,13 +75,14 @@ static value *response_to_zero(graph *g, const node *layer, value *weights, int3
   return ir_move_axis(g, weights_evaluate(g, ir_move_axis(g, response, 1, rank - 1)), rank - 1, 1);
 }
 
-value *multiply_codes(graph *g, const node *layer, const coded_product *of) {
+value *multiply_codes(graph *g, const node *layer, const coded_product *coded) {
   const value *result = result_of(layer);
-  value *inputs[] = {of->x.codes, ir_broadcast(g, of->weights.codes, shape_of(input_of(layer, 1)))};
+  value *inputs[] = {coded->x.codes, ir_broadcast(g, coded->weights.codes, shape_of(input_of(layer, 1)))};
   const stoker_type sum = type_is_float(element_of(*inputs)) ? STOKER_FLOAT32 : STOKER_INT32;
   value *y = ir_emit(g, layer->op, &layer->as, inputs, 2, tensor_type(sum, shape_of(result)));
-  if (of->x.zero != 0) y = ir_binary(g, FN_SUB, y, response_to_zero(g, layer, of->weights.codes, (int32_t)of->x.zero));
-  value *scales = ir_binary_number(g, FN_MUL, of->weights.scale, of->x_scale);
+  if (coded->x.zero != 0)
+    y = ir_binary(g, FN_SUB, y, response_to_zero(g, layer, coded->weights.codes, (int32_t)coded->x.zero));
+  value *scales = ir_binary_number(g, FN_MUL, coded->weights.scale, coded->x_scale);
   y = ir_binary(g, FN_MUL, ir_cast(g, y, STOKER_FLOAT32), ir_along(g, scales, channel_axis(layer), rank_of(result)));
   return ir_cast(g, y, element_of(result));
 }

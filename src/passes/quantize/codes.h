@@ -20,7 +20,7 @@ value *codable_weights(const graph *g, const node *layer);
 // What `x` is a reshape of, if that has the same last axis; else NULL.
 value *with_same_columns(const value *x);
 // The layer's result, from a product of the codes themselves, with the scales and the zero point in its epilogue.
-value *multiply_codes(graph *g, const node *layer, const coded_product *of);
+value *multiply_codes(graph *g, const node *layer, const coded_product *coded);
 
 // Turns each quantize and dequantize into maps, so that they can be hoisted into epilogues.
 int expand_codes(module *module);

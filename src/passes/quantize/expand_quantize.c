@@ -14,9 +14,9 @@ static value *shift(graph *g, function fn, value *x, value *zero) {
   return ir_binary(g, fn, x, ir_cast(g, zero, element_of(x)));
 }
 
-static value *bound(graph *g, combiner opposite, stoker_type of, stoker_type as) {
-  if (type_is_float(of)) return ir_number(g, as, opposite == COMBINE_MAX ? -type_largest(of) : type_largest(of));
-  return ir_number(g, as, scalar_cast(of, STOKER_FLOAT64, combiner_identity(opposite, of)).f);
+static value *bound(graph *g, combiner opposite, stoker_type type, stoker_type as) {
+  if (type_is_float(type)) return ir_number(g, as, opposite == COMBINE_MAX ? -type_largest(type) : type_largest(type));
+  return ir_number(g, as, scalar_cast(type, STOKER_FLOAT64, combiner_identity(opposite, type)).f);
 }
 
 value *expand_quantize(graph *g, const node *quantize) {

@@ -34,9 +34,9 @@ static value *merge_batch(graph *g, const node *matmul) {
 static bool is_channels_last(value *image) {
   for (int steps = 0; steps < 16 && made_by(image, OP_MAP); steps++) {
     const node *map = image->producer;
-    int at = map->inputs.count - 1;
-    while (at && made_by(input_of(map, at), OP_BROADCAST)) at--;
-    image = input_of(map, at);
+    int position = map->inputs.count - 1;
+    while (position && made_by(input_of(map, position), OP_BROADCAST)) position--;
+    image = input_of(map, position);
   }
   return made_by(image, OP_CONV) || made_by(image, OP_POOL);
 }

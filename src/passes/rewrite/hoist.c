@@ -26,17 +26,17 @@ static anchor *anchor_of(hoister *state, const value *x) {
   return &state->anchors.items[x->id];
 }
 
-static anchor find_anchor(hoister *state, const node *of) {
-  if (op_is_skeleton(of->op) || of->op == OP_CONCAT || of->op == OP_PAD)
-    return (anchor){++state->turn, takes_epilogue(of), 0, of->op == OP_CONV || of->op == OP_POOL};
+static anchor find_anchor(hoister *state, const node *node) {
+  if (op_is_skeleton(node->op) || node->op == OP_CONCAT || node->op == OP_PAD)
+    return (anchor){++state->turn, takes_epilogue(node), 0, node->op == OP_CONV || node->op == OP_POOL};
   anchor latest = {0};
-  EACH (operand, of->inputs) {
+  EACH (operand, node->inputs) {
     const anchor other = *anchor_of(state, operand);
     if (other.turn > latest.turn) latest = other;
     if (other.turn == latest.turn) latest.in_reach &= other.in_reach;
   }
-  latest.in_reach &= of->op == OP_MAP || (is_rearrangement(of) && ++latest.moves <= MOST_MOVES);
-  latest.channels_last &= of->op == OP_MAP;
+  latest.in_reach &= node->op == OP_MAP || (is_rearrangement(node) && ++latest.moves <= MOST_MOVES);
+  latest.channels_last &= node->op == OP_MAP;
   return latest;
 }
 

@@ -15,13 +15,13 @@ static bool is_close(const value *x, double found, double expected) {
 enum { DEGREE = 3, DEEPEST_POLYNOMIAL = 6 };
 
 typedef struct cubic {
-  double of[DEGREE + 1];  // by power
+  double coefficients[DEGREE + 1];  // by power
 } cubic;
 
 static bool match_cubic(const graph *g, value *y, const value *x, int depth, cubic *found) {
   *found = (cubic){0};
-  if (y == x) found->of[1] = 1;
-  if (y == x || match_number(g, y, found->of)) return true;
+  if (y == x) found->coefficients[1] = 1;
+  if (y == x || match_number(g, y, found->coefficients)) return true;
   const node *map = made_by(y, OP_MAP);
   if (!map || depth == DEEPEST_POLYNOMIAL) return false;
 
@@ -29,18 +29,18 @@ static bool match_cubic(const graph *g, value *y, const value *x, int depth, cub
   affine outer = {y, 1, 0};
   if (peel_affine(g, &outer)) {
     if (!match_cubic(g, outer.root, x, depth + 1, &a)) return false;
-    for (int i = 0; i <= DEGREE; i++) found->of[i] = a.of[i] * outer.scale + (i ? 0 : outer.offset);
+    for (int i = 0; i <= DEGREE; i++) found->coefficients[i] = a.coefficients[i] * outer.scale + (i ? 0 : outer.offset);
     return true;
   }
   if ((map->as.map != FN_ADD && map->as.map != FN_MUL) || !match_cubic(g, input_of(map, 0), x, depth + 1, &a) ||
       !match_cubic(g, input_of(map, 1), x, depth + 1, &b))
     return false;
   for (int i = 0; i <= DEGREE; i++) {
-    if (map->as.map == FN_ADD) found->of[i] = a.of[i] + b.of[i];
+    if (map->as.map == FN_ADD) found->coefficients[i] = a.coefficients[i] + b.coefficients[i];
     for (int j = 0; j <= DEGREE && map->as.map == FN_MUL; j++) {
       if (i + j <= DEGREE)
-        found->of[i + j] += a.of[i] * b.of[j];
-      else if (a.of[i] * b.of[j] != 0)
+        found->coefficients[i + j] += a.coefficients[i] * b.coefficients[j];
+      else if (a.coefficients[i] * b.coefficients[j] != 0)
         return false;
     }
   }
@@ -65,11 +65,13 @@ static value *match_activation(graph *g, value *factor, value *gate) {
     affine x = {factor, 1, 0};
     for (int tries = 0; inner && tries < 3 && x.offset == 0; tries++) {
       cubic argument;
-      if (match_cubic(g, input_of(inner, 0), x.root, 0, &argument) && argument.of[0] == 0 && argument.of[2] == 0) {
+      if (match_cubic(g, input_of(inner, 0), x.root, 0, &argument) && argument.coefficients[0] == 0 &&
+          argument.coefficients[2] == 0) {
         // erf and tanh are odd, and 1 - erf(-u) is how erfc arrives.
-        const double sign = known->inner != FN_SIGMOID && argument.of[1] < 0 ? -1 : 1, scale = outer.scale * sign;
-        if (is_close(factor, argument.of[1] * sign, known->linear) &&
-            is_close(factor, argument.of[3] * sign, known->cube) && outer.offset == known->offset * scale)
+        const double sign = known->inner != FN_SIGMOID && argument.coefficients[1] < 0 ? -1 : 1,
+                     scale = outer.scale * sign;
+        if (is_close(factor, argument.coefficients[1] * sign, known->linear) &&
+            is_close(factor, argument.coefficients[3] * sign, known->cube) && outer.offset == known->offset * scale)
           return ir_binary_number(g, FN_MUL, ir_unary(g, known->fn, x.root), x.scale * scale / known->scale);
       }
       if (!peel_affine(g, &x)) break;
@@ -129,7 +131,9 @@ static bool match_inverse_deviation(const graph *g, value *candidate, deviation 
   return inverse && is_number(g, input_of(inverse, 0), 1) && match_deviation(g, input_of(inverse, 1), found);
 }
 
-static value *normalise(graph *g, const deviation *of) { return ir_norm(g, of->x, of->axes, of->epsilon, of->mean); }
+static value *normalise(graph *g, const deviation *deviation) {
+  return ir_norm(g, deviation->x, deviation->axes, deviation->epsilon, deviation->mean);
+}
 
 static value *other_operand(const node *binary, const value *one) {
   for (int i = 0; binary && i < 2; i++)

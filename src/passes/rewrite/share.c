@@ -6,9 +6,9 @@
 enum { SMALL_CONSTANT_BYTES = 256 };
 
 static void sign_bytes(arena *arena, signature *to, const char *bytes, int64_t size) {
-  for (int64_t at = 0; at < size; at += 8) {
+  for (int64_t position = 0; position < size; position += 8) {
     int64_t word = 0;
-    memcpy(&word, bytes + at, (size_t)(size - at < 8 ? size - at : 8));
+    memcpy(&word, bytes + position, (size_t)(size - position < 8 ? size - position : 8));
     PUSH(arena, *to, word);
   }
 }
@@ -19,17 +19,18 @@ static void sign_dims(arena *arena, signature *to, const dim *dims, int count) {
   for (int i = 0; i < count; i++) SIGN(dims[i]->id);
 }
 
-static void sign_window(arena *arena, signature *to, const window *of) {
-  for (int i = 0; i < of->rank; i++) SIGN(of->size[i], of->stride[i], of->dilation[i], of->before[i]->id);
+static void sign_window(arena *arena, signature *to, const window *window) {
+  for (int i = 0; i < window->rank; i++)
+    SIGN(window->size[i], window->stride[i], window->dilation[i], window->before[i]->id);
 }
 
 static int64_t bits_of(double number) { return (scalar){.f = number}.i; }
 
-void sign_attributes(arena *arena, signature *to, const node *of) {
-  const attributes *as = &of->as;
-  const int rank = rank_of(result_of(of));
-  SIGN(of->op, rank, element_of(result_of(of)));
-  switch (of->op) {
+void sign_attributes(arena *arena, signature *to, const node *node) {
+  const attributes *as = &node->as;
+  const int rank = rank_of(result_of(node));
+  SIGN(node->op, rank, element_of(result_of(node)));
+  switch (node->op) {
     case OP_DIMS: sign_dims(arena, to, as->dims.items, as->dims.count); break;
     case OP_MAP: SIGN(as->map); break;
     case OP_GATHER: SIGN(as->gather.axes); break;
@@ -74,15 +75,15 @@ static bool is_visible(const value *x, const graph *from) {
   return from;
 }
 
-// The entry for `of` with only its first few inputs. A concat's shape follows from its inputs, so it is left out.
-static value **entry_for(table *known, const node *of, int input_count) {
+// The entry for `node` with only its first few inputs. A concat's shape follows from its inputs, so it is left out.
+static value **entry_for(table *known, const node *node, int input_count) {
   arena *arena = known->arena;
-  const value *result = result_of(of);
+  const value *result = result_of(node);
   signature key = {0}, *to = &key;
-  sign_attributes(arena, to, of);
-  if (of->op != OP_CONCAT) sign_dims(arena, to, result->type.shape.dims, rank_of(result));
-  for (int i = 0; i < input_count; i++) SIGN(input_of(of, i)->id);
-  if (of->op == OP_CONSTANT) {
+  sign_attributes(arena, to, node);
+  if (node->op != OP_CONCAT) sign_dims(arena, to, result->type.shape.dims, rank_of(result));
+  for (int i = 0; i < input_count; i++) SIGN(input_of(node, i)->id);
+  if (node->op == OP_CONSTANT) {
     const int64_t bytes = shape_static_count(&result->type.shape) * type_size(element_of(result));
     if (bytes <= SMALL_CONSTANT_BYTES)
       sign_bytes(arena, to, result->data, bytes);

@@ -9,4 +9,4 @@ value *find_twin(table *known, graph *g, const node *current);
 
 // Everything that tells one node from another, as words.
 typedef VEC(int64_t) signature;
-void sign_attributes(arena *arena, signature *to, const node *of);
+void sign_attributes(arena *arena, signature *to, const node *node);

@@ -104,8 +104,8 @@ static void enrol(merger *state, const graph *g, const node *layer) {
 
 static void survey(merger *state, const graph *g) {
   EACH (result, g->results) state->wanted_whole[result->id] = true;
-  for (int at = g->nodes.count - 1; at >= 0; at--) {
-    const node *user = g->nodes.items[at];
+  for (int position = g->nodes.count - 1; position >= 0; position--) {
+    const node *user = g->nodes.items[position];
     for (int i = 0; i < COUNT_OF(user->bodies) && user->bodies[i]; i++) survey(state, user->bodies[i]);
     const bool whole = is_rearrangement(user) ? state->wanted_whole[result_of(user)->id]
                                               : user->op == OP_MAP || user->op == OP_CONCAT || op_is_host(user->op);

@@ -139,12 +139,12 @@ static value *simplify_matmul(graph *g, value *a, value *b, const value *product
 static value *reshape_broadcast(graph *g, value *narrow, const node *reshape) {
   shape to = shape_of(result_of(reshape)), from = shape_of(input_of(reshape, 0));
   const bool single = dim_is(ir_count(g, narrow), 1);
-  for (int axis = 0, at = 0; axis < to.rank; axis++) {
+  for (int axis = 0, position = 0; axis < to.rank; axis++) {
     if (single) to.dims[axis] = ir_dim(g, 1);
     if (dim_is(to.dims[axis], 1)) continue;
-    while (at < from.rank && dim_is(from.dims[at], 1)) at++;
-    if (at == from.rank || from.dims[at] != to.dims[axis]) return NULL;
-    to.dims[axis] = dim_of(narrow, at++);
+    while (position < from.rank && dim_is(from.dims[position], 1)) position++;
+    if (position == from.rank || from.dims[position] != to.dims[axis]) return NULL;
+    to.dims[axis] = dim_of(narrow, position++);
   }
   if (shape_count(g->module->dims, &to) != ir_count(g, narrow)) return NULL;
   return ir_broadcast(g, ir_reshape(g, narrow, to), shape_of(result_of(reshape)));
@@ -279,10 +279,10 @@ static value *simplify_concat(graph *g, const node *concat) {
 
 // ---- Constants ----
 
-static bool take_from_allowance(module *of, int64_t count) {
+static bool take_from_allowance(module *module, int64_t count) {
   if (count <= ALWAYS_FOLDED) return true;
-  if ((of->folded_elements + count - FREE_ALLOWANCE) / MOST_TOTAL_GROWTH > of->stored_elements) return false;
-  of->folded_elements += count;
+  if ((module->folded_elements + count - FREE_ALLOWANCE) / MOST_TOTAL_GROWTH > module->stored_elements) return false;
+  module->folded_elements += count;
   return true;
 }
 

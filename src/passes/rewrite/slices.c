@@ -5,13 +5,13 @@
 enum { LONGEST_RISE = 12 };
 
 // The axes along which a slice of the result needs just the same slice of operand `index`.
-static axis_set matching_axes(const node *of, int index) {
-  const int rank = rank_of(result_of(of));
-  switch (of->op) {
+static axis_set matching_axes(const node *node, int index) {
+  const int rank = rank_of(result_of(node));
+  switch (node->op) {
     case OP_MAP: return ~(axis_set)0;
-    case OP_REDUCE: return ~of->as.reduce.axes;
-    case OP_NORM: return ~of->as.norm.axes;
-    case OP_SOFTMAX: return ~AXIS(of->as.softmax.axis);
+    case OP_REDUCE: return ~node->as.reduce.axes;
+    case OP_NORM: return ~node->as.norm.axes;
+    case OP_SOFTMAX: return ~AXIS(node->as.softmax.axis);
     case OP_MATMUL: return ~AXIS(rank - 1 - index);
     case OP_ATTENTION: return AXIS(0) | AXIS(1) | (index == 2 ? AXIS(3) : index == 1 ? 0 : AXIS(2));
     default: return 0;
@@ -19,9 +19,9 @@ static axis_set matching_axes(const node *of, int index) {
 }
 
 // The axes of the result that may be cut.
-static axis_set free_axes(const node *of) {
+static axis_set free_axes(const node *node) {
   axis_set axes = 0;
-  for (int i = 0; i < of->inputs.count; i++) axes |= matching_axes(of, i);
+  for (int i = 0; i < node->inputs.count; i++) axes |= matching_axes(node, i);
   return axes;
 }
 
@@ -43,10 +43,10 @@ static value *cut_alike(graph *g, value *x, const node *slice, axis_set axes, co
   }
   for (int axis = 0; axis < rank_of(result_of(slice)); axis++) {
     if (!HAS_AXIS(axes, axis)) continue;
-    const int at = source ? source[axis] : axis;
-    start[at] = slice->as.slice.start[axis];
-    step[at] = slice->as.slice.step[axis];
-    sizes.dims[at] = dim_of(result_of(slice), axis);
+    const int position = source ? source[axis] : axis;
+    start[position] = slice->as.slice.start[axis];
+    step[position] = slice->as.slice.step[axis];
+    sizes.dims[position] = dim_of(result_of(slice), axis);
   }
   return ir_slice(g, x, start, step, sizes);
 }
