@@ -28,6 +28,16 @@ static int largest_first(const void *left, const void *right) {
   return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->buffer->id - b->buffer->id;
 }
 
+static int earliest_first(const void *left, const void *right) {
+  const placement *a = left, *b = right;
+  return a->first != b->first ? a->first - b->first : largest_first(left, right);
+}
+
+static int latest_first(const void *left, const void *right) {
+  const placement *a = left, *b = right;
+  return a->last != b->last ? b->last - a->last : largest_first(left, right);
+}
+
 // ---- What is taken, and when ----
 
 typedef struct extent {
@@ -112,29 +122,42 @@ static void count_live_bytes(arena *arena, workspace *workspace, int kernel_coun
   }
 }
 
-// Each buffer, largest first, takes the lowest gap among those already placed that are live with it.
-workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols) {
-  struct arena *scratch = arena_create(arena);
-  workspace result = {0};
-  find_lifetimes(arena, scratch, work, symbols, &result);
-  placement *all = result.placements.items;
-  const int count = result.placements.count;
-  if (count) qsort(all, (size_t)count, sizeof *all, largest_first);
-
-  period *tree = NEW_ARRAY(scratch, period, count ? 4 * work->count : 0);
+// Each buffer in turn takes the lowest gap among those already placed that are live with it. Returns the end of all.
+static int64_t place_in_order(arena *scratch, placement *all, int count, int kernel_count) {
+  period *tree = NEW_ARRAY(scratch, period, 4 * kernel_count);
+  int64_t end = 0;
   for (int i = 0; i < count; i++) {
     meetings met;
     met.count = 0;
-    find_meetings(tree, 1, 0, work->count - 1, &all[i], &met);
+    find_meetings(tree, 1, 0, kernel_count - 1, &all[i], &met);
     all[i].offset = lowest_gap(&met, all[i].bytes);
     const extent taken = {all[i].offset, size_add(all[i].offset, all[i].bytes)};
     for (int m = 0; m < met.count; m++) {
       include(scratch, &met.items[m].period->sometime, taken);
       if (met.items[m].covered) include(scratch, &met.items[m].period->throughout, taken);
     }
-    result.bytes = MAX(result.bytes, taken.end);
+    end = MAX(end, taken.end);
   }
+  return end;
+}
+
+// The first order nearly always leaves no gap that matters, and the others are tried only where it does.
+workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols) {
+  static int (*const orders[])(const void *, const void *) = {largest_first, earliest_first, latest_first};
+  struct arena *scratch = arena_create(arena);
+  workspace result = {0};
+  find_lifetimes(arena, scratch, work, symbols, &result);
   count_live_bytes(arena, &result, work->count);
+  const int count = result.placements.count;
+  for (int i = 0; count && i < COUNT_OF(orders) && (!i || result.bytes - result.live_peak > result.live_peak / 16);
+       i++) {
+    placement *tried = arena_copy(scratch, result.placements.items, (size_t)count * sizeof *tried);
+    qsort(tried, (size_t)count, sizeof *tried, orders[i]);
+    const int64_t bytes = place_in_order(scratch, tried, count, work->count);
+    if (i && bytes >= result.bytes) continue;
+    memcpy(result.placements.items, tried, (size_t)count * sizeof *tried);
+    result.bytes = bytes;
+  }
   arena_destroy(scratch);
   return result;
 }

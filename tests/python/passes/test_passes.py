@@ -436,3 +436,12 @@ def test_a_pattern_that_matches_no_node_is_refused(device):
         build(model, device, node_precisions={"tail*": "fp32"})
     inputs = feed(model)
     assert_close(build(model, device, node_precisions={"h*/*u": "fp32"}).run(inputs), reference(model, inputs))
+
+
+def test_the_workspace_is_packed_tight_where_the_largest_first_would_leave_gaps():
+    widths = [8, 256, 128, 192, 256, 8]
+    layers = "  ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(5))
+    matrices = {f"w{i}": weights(widths[i], widths[i + 1]) for i in range(5)}
+    engine = build(parse(f"(float[4,8] t0) => (float[4,8] t5) {{ {layers} }}", **matrices), "cpu")
+    [schedule] = engine.inspect()["plans"][0]["schedules"]
+    assert schedule["workspace_bytes"] == schedule["live_peak_bytes"] == (192 + 256) * 4 * 4
