@@ -22,7 +22,7 @@ SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-sim test-arm test-gpu test-models test-serving test-windows bench bench-serving lint format clean package servers
-.PHONY: sanitized test-sanitize test-threads fuzz fuzz-quick
+.PHONY: fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all:
 	@tools/setup build
@@ -97,6 +97,12 @@ test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 	$(COMPILE)
 	$(WITH_STOKER) $(PYTHON) -m pytest -q tests/python --device cuda $(PYTEST_FLAGS)
+
+# Only the list goes to the standard output, so that two commits' can be compared.
+fingerprints:
+	@$(MAKE) package >&2
+	@$(COMPILE) --target fingerprint >&2
+	@$(WITH_STOKER):tests/python/support $(VENV)/python tests/fingerprints/list.py
 
 test-models: package
 	@tools/setup python tests/requirements-models.txt

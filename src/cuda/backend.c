@@ -95,6 +95,15 @@ static void propose(const site *site, kernel_list *proposals) {
   for (int i = 0; i < COUNT_OF(routines); i++) routines[i].propose(site, proposals);
 }
 
+void write_kernel(arena *scratch, plan *plan, const segment *part, kernel *chosen, translation_list *translations) {
+  routines[chosen->routine].write(&(writer){.arena = scratch,
+                                            .plan = plan,
+                                            .kernel = chosen,
+                                            .stages = part->stages.items + chosen->first_stage,
+                                            .translations = translations,
+                                            .text.arena = scratch});
+}
+
 static void realise(plan *plan, const batch *batches, int count, const reporter *reporter) {
   arena *scratch = arena_create(plan->arena);
   translation_list translations = {0};
@@ -102,12 +111,7 @@ static void realise(plan *plan, const batch *batches, int count, const reporter 
     for (int k = 0; k < work->count; k++) {
       kernel *next = work->kernels[k];
       if (next->realised) continue;
-      routines[next->routine].write(&(writer){.arena = scratch,
-                                              .plan = plan,
-                                              .kernel = next,
-                                              .stages = work->segment->stages.items + next->first_stage,
-                                              .translations = &translations,
-                                              .text.arena = scratch});
+      write_kernel(scratch, plan, work->segment, next, &translations);
       finish_kernel(plan, work->segment, next);
     }
   compile_translations(scratch, plan, &translations, reporter);

@@ -101,6 +101,27 @@ nvrtc_facts find_nvrtc(int driver_version) {
   return (nvrtc_facts){found->version, found->path};
 }
 
+// ---- Hashing ----
+
+// A file is reached by its quoted name, in an #include or in a macro that one expands.
+static uint64_t hash_reached(uint64_t hash, const char *source, bool *reached) {
+  hash = hash_bytes(hash, source, strlen(source));
+  for (const char *end = source; (end = strstr(end, ".cuh\"")); end++) {
+    const char *name = end;
+    while (name > source && name[-1] != '"') name--;
+    for (int i = 0; i < kernel_file_count; i++)
+      if (!reached[i] && !strncmp(kernel_file_names[i], name, (size_t)(end - name) + strlen(".cuh"))) {
+        reached[i] = true;
+        hash = hash_reached(hash, kernel_file_texts[i], reached);
+      }
+  }
+  return hash;
+}
+
+uint64_t hash_kernel_source(arena *scratch, uint64_t seed, const char *source) {
+  return hash_reached(seed, source, NEW_ARRAY(scratch, bool, kernel_file_count));
+}
+
 // ---- Compiling ----
 
 typedef struct task {
@@ -149,7 +170,7 @@ static void compile(task *job) {
 static void run_task(void *tasks, int index) {
   task *job = (task *)tasks + index;
   const size_t length = strlen(job->source);
-  const uint64_t key = hash_bytes(job->environment, job->source, length);
+  const uint64_t key = hash_kernel_source(job->arena, job->environment, job->source);
   const char *dump = os_environment("STOKER_DUMP_KERNELS");
   if (dump) os_write_file(format(job->arena, "%s/%016" PRIx64 ".cu", dump, key), &(span){job->source, length}, 1);
 
@@ -173,8 +194,6 @@ void compile_translations(arena *scratch, plan *plan, const translation_list *wo
   const char *architecture = format(scratch, "-arch=sm_%d%s", number, number == 90 ? "a" : "");
   uint64_t environment = hash_bytes((uint64_t)compiler->version, architecture, strlen(architecture));
   environment = hash_bytes(environment, compiler->path, strlen(compiler->path));
-  for (int i = 0; i < kernel_file_count; i++)
-    environment = hash_bytes(environment, kernel_file_texts[i], strlen(kernel_file_texts[i]));
 
   task *tasks = NEW_ARRAY(scratch, task, work->count);
   for (int i = 0; i < work->count; i++)

@@ -33,6 +33,9 @@ enum {
 ROUTINES(X)
 #undef X
 
+// Has the kernel's routine write its launches. Source that the plan has no image for yet joins `translations`.
+void write_kernel(arena *scratch, plan *plan, const segment *part, kernel *chosen, translation_list *translations);
+
 // A routine's settings are a struct of ints.
 #define SETTINGS(type, kernel) (*(type *)(kernel)->settings)
 

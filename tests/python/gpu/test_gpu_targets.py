@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from support import ROOT, build, parse, random
+from routine_models import model_with_every_skeleton
+from support import ROOT, build
 
 KERNELS = ROOT / "src/cuda"
 
@@ -24,45 +24,6 @@ def skeletons(for_hopper):
         path for path in KERNELS.rglob("*.cuh") if re.search(r"^(KERNEL|extern .C.)", path.read_text(), re.MULTILINE)
     ]
     return {path.name for path in found if ("sm90.cuh" in includes(path)) == for_hopper}
-
-
-def model_with_every_skeleton():
-    return parse(
-        """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
-            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows,
-            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
-        => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
-            float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned) {
-            halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
-            stem = Conv(image, stem_weights)
-            spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
-            mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
-            excited = Conv(hidden, excite)  gate = Sigmoid(excited)  gated = Mul(spread, gate)
-            mixed = Conv(gated, mix)
-            grown = ConvTranspose<strides=[2,2]>(mixed, grow)
-            features = LpPool<kernel_shape=[2,2]>(grown)
-            attended = Attention(q, q, q)
-            product = MatMul(d, m)  wide = Attention(product, d, d)
-            sums = ReduceSum(x, first)  normal = Softmax(x)  running = CumSum(x, zero)
-            scattered = ScatterElements(x, at, x)
-            best, places = TopK(x, two)  top, ranks = TopK(long_rows, two)
-            kept = NonMaxSuppression(boxes, scores, two, overlap)
-            many_kept = NonMaxSuppression(many_boxes, many_scores, two, overlap)
-            binned = ScatterElements<reduction="add">(line, places_on_line, line)
-        }""",
-        opset=23,
-        stem_weights=random(16, 3, 3, 3),
-        spread_weights=random(16, 1, 3, 3),
-        squeeze=random(4, 16, 1, 1),
-        excite=random(16, 4, 1, 1),
-        mix=random(32, 16, 1, 1),
-        grow=random(32, 8, 2, 2),
-        first=[0],
-        zero=0,
-        two=[2],
-        overlap=np.float32(0.5),
-    )
 
 
 @pytest.mark.usefixtures("simulator")

@@ -1,0 +1,2 @@
+add_executable(fingerprint EXCLUDE_FROM_ALL fingerprint.c)
+target_link_libraries(fingerprint PRIVATE stoker_internal)

@@ -1,0 +1,85 @@
+"""Small models that between them reach every routine of the CUDA back end. A new routine adds a layer here."""
+
+import numpy as np
+
+from support import parse, random
+
+
+def model_with_every_skeleton():
+    return parse(
+        """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
+            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows,
+            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
+        => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
+            float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
+            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned) {
+            halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
+            stem = Conv(image, stem_weights)
+            spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
+            mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
+            excited = Conv(hidden, excite)  gate = Sigmoid(excited)  gated = Mul(spread, gate)
+            mixed = Conv(gated, mix)
+            grown = ConvTranspose<strides=[2,2]>(mixed, grow)
+            features = LpPool<kernel_shape=[2,2]>(grown)
+            attended = Attention(q, q, q)
+            product = MatMul(d, m)  wide = Attention(product, d, d)
+            sums = ReduceSum(x, first)  normal = Softmax(x)  running = CumSum(x, zero)
+            scattered = ScatterElements(x, at, x)
+            best, places = TopK(x, two)  top, ranks = TopK(long_rows, two)
+            kept = NonMaxSuppression(boxes, scores, two, overlap)
+            many_kept = NonMaxSuppression(many_boxes, many_scores, two, overlap)
+            binned = ScatterElements<reduction="add">(line, places_on_line, line)
+        }""",
+        opset=23,
+        stem_weights=random(16, 3, 3, 3),
+        spread_weights=random(16, 1, 3, 3),
+        squeeze=random(4, 16, 1, 1),
+        excite=random(16, 4, 1, 1),
+        mix=random(32, 16, 1, 1),
+        grow=random(32, 8, 2, 2),
+        first=[0],
+        zero=0,
+        two=[2],
+        overlap=np.float32(0.5),
+    )
+
+
+def residual_block():
+    return parse(
+        """(float[8,64,16,16] x) => (float[?,?,?,?] y, float[?,?,?,?] z) {
+            a = Conv<pads=[1,1,1,1]>(x, wide)  b = Relu(a)  c = Conv(b, narrow)  d = Add(c, x)  e = Relu(d)
+            f = Conv<pads=[1,1,1,1]>(e, wide)  y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(f)
+            grown = Conv(e, narrow)  active = Relu(grown)  z = Conv<group=64, pads=[1,1,1,1]>(active, each)
+        }""",
+        wide=random(64, 64, 3, 3) / 24,
+        narrow=random(64, 64, 1, 1) / 8,
+        each=random(64, 1, 3, 3) / 3,
+    )
+
+
+def encoder_layer():
+    return parse(
+        """(float[4,128,128] x) => (float[?,?,?] y) {
+            q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
+            attended = Attention<q_num_heads=2, kv_num_heads=2>(q, k, v)
+            mixed = MatMul(attended, wo)  sum = Add(mixed, x)  y = LayerNormalization(sum, gain)
+        }""",
+        opset=23,
+        **{name: random(128, 128) / 11 for name in ("wq", "wk", "wv", "wo")},
+        gain=random(128),
+    )
+
+
+def quantized_layer():
+    return parse(
+        """(float[256,128] x) => (float[?,?] y) {
+            codes = QuantizeLinear(x, step, zero)  a = DequantizeLinear(codes, step, zero)
+            b = DequantizeLinear(w, step, zero)  y = MatMul(a, b)
+        }""",
+        step=np.float32(1 / 32),
+        zero=np.int8(0),
+        w=random(128, 128, dtype=np.int8),
+    )
+
+
+MODELS = (model_with_every_skeleton, residual_block, encoder_layer, quantized_layer)
