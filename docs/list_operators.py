@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent
-PAGE = DOCS / "operators.md"
+PAGE = DOCS / "reference" / "operators.md"
 HEADING = "## All operators\n"
 TITLES = {'""': "ai.onnx", "ANY_DOMAIN": "Any domain"}
 

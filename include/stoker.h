@@ -6,7 +6,7 @@
  * Threads   Any number of threads may share an engine. A context serves one thread at a time.
  * Text      is UTF-8, paths included. Text that a handle returns lives as long as the handle.
  * Structs   grow, at their end, only if they start with `size` or say so. All others stay as they are.
- * Reports   are JSON objects, described in docs/c-api.md. Later releases may add members. */
+ * Reports   are JSON objects, described in docs/reference/c-api.md. Later releases may add members. */
 #ifndef STOKER_H
 #define STOKER_H
 

@@ -1,5 +1,5 @@
 // Building engines with TensorRT's calls, of generations 7, 8 and 10 at once. Part of Stoker, which is not affiliated
-// with NVIDIA; see docs/tensorrt.md.
+// with NVIDIA; see docs/guides/tensorrt.md.
 #pragma once
 
 #include "NvInferRuntime.h"

@@ -1,4 +1,4 @@
-// Loading and running engines with TensorRT's calls. Part of Stoker; see docs/tensorrt.md.
+// Loading and running engines with TensorRT's calls. Part of Stoker; see docs/guides/tensorrt.md.
 #pragma once
 
 #include "NvInferRuntimeCommon.h"

@@ -1,4 +1,4 @@
-// Types, shapes and the logger, as TensorRT's programs know them. Part of Stoker; see docs/tensorrt.md.
+// Types, shapes and the logger, as TensorRT's programs know them. Part of Stoker; see docs/guides/tensorrt.md.
 #pragma once
 
 #include <atomic>

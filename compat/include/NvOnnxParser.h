@@ -1,4 +1,4 @@
-// Reading an ONNX model into a network with TensorRT's calls. Part of Stoker; see docs/tensorrt.md.
+// Reading an ONNX model into a network with TensorRT's calls. Part of Stoker; see docs/guides/tensorrt.md.
 #pragma once
 
 #include "NvInfer.h"

@@ -1,4 +1,4 @@
-// The report on an engine. docs/c-api.md lists its members.
+// The report on an engine. docs/reference/c-api.md lists its members.
 #include "base/boundary.h"
 #include "base/size.h"
 #include "engine/engine.h"

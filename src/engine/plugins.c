@@ -49,8 +49,9 @@ static void add_library(arena *arena, plugin_list *to, const char *path) {
   const stoker_plugin *const *(*list)(void) =
       (const stoker_plugin *const *(*)(void))os_find_symbol(library, "stoker_plugins");
   if (!list)
-    REFUSE("Define STOKER_PLUGIN_LIBRARY in it. TensorRT's plugin libraries must be ported: see docs/plugins.md.",
-           "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
+    REFUSE(
+        "Define STOKER_PLUGIN_LIBRARY in it. TensorRT's plugin libraries must be ported: see docs/guides/plugins.md.",
+        "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
 
   const char *file_name = path;
   for (const char *cursor = path; *cursor; cursor++)

@@ -1,4 +1,4 @@
-// The engine file as a list of checksummed sections. docs/engine-format.md specifies it.
+// The engine file as a list of checksummed sections. docs/reference/engine-format.md specifies it.
 #pragma once
 
 #include <stdatomic.h>

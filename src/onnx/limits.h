@@ -1,4 +1,4 @@
-// How large a model may be. docs/models.md lists these.
+// How large a model may be. docs/guides/models.md lists these.
 #pragma once
 
 #include "onnx/model.h"

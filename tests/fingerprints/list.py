@@ -1,4 +1,4 @@
-"""Prints the fingerprint of every kernel that is proposed for a fixed set of models: see docs/testing.md."""
+"""Prints the fingerprint of every kernel that is proposed for a fixed set of models: see docs/internals/testing.md."""
 
 import itertools
 import re

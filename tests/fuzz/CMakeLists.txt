@@ -1,4 +1,4 @@
-# libFuzzer targets: see docs/testing.md. They need Clang, and fuzzer-no-link among STOKER_SANITIZE.
+# libFuzzer targets: see docs/internals/testing.md. They need Clang, and fuzzer-no-link among STOKER_SANITIZE.
 add_custom_target(fuzzers)
 add_compile_definitions(DIGITS="${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx")
 

@@ -10,7 +10,9 @@ pytest.register_assert_rewrite("commands", "round_trips", "support")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the `device` fixture runs models")
-    parser.addoption("--simulate", metavar="sm_NN", help="make that device a simulated GPU: see docs/simulator.md")
+    parser.addoption(
+        "--simulate", metavar="sm_NN", help="make that device a simulated GPU: see docs/internals/simulator.md"
+    )
     parser.addoption("--emulate", metavar="COMMAND", help="build and run engines with this `stoker` command instead")
     parser.addoption("--windows", metavar="BUILD", type=Path, help="make `shell` run that cross-build under Wine")
 

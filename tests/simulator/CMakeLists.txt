@@ -1,4 +1,4 @@
-# Stand-ins for the CUDA driver and NVRTC that run Stoker's GPU kernels on the CPU: see docs/simulator.md.
+# Stand-ins for the CUDA driver and NVRTC that run Stoker's GPU kernels on the CPU: see docs/internals/simulator.md.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   return()
 endif()

@@ -1,6 +1,6 @@
 """INT8 from calibration against ONNX Runtime's static quantization, with published weights and real photos.
 
-With `-s`, it prints the figures of docs/quantization.md.
+With `-s`, it prints the figures of docs/guides/quantization.md.
 """
 
 import io

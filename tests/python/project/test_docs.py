@@ -52,7 +52,7 @@ def test_examples_run(page, model, device, request):
 
 @pytest.mark.usefixtures("model")
 def test_the_c_example_runs():
-    [(_, code)] = examples("c-api.md", "c")
+    [(_, code)] = examples("reference/c-api.md", "c")
     source = f"""
         #include <stdio.h>
         #include <stoker.h>
@@ -63,7 +63,7 @@ def test_the_c_example_runs():
 
 
 def test_the_walk_through_suits_the_sources():
-    (_, operator), (_, fusion) = examples("architecture.md", "c")
+    (_, operator), (_, fusion) = examples("internals/architecture.md", "c")
     assert operator in (ROOT / "src/onnx/ops/activation.c").read_text()
     source = f'#include "passes/match.h"\n{fusion}rewrite_rule *rule = merge_sums;'
     compile_c(source, f"-I{ROOT}/src", "-fsyntax-only")

@@ -96,7 +96,7 @@ def test_the_manuals_plugin_example(prefix, libraries, tmp_path):
     model = parse("(float[1,2] x) => (float[?,?] y) { y = example.Repeat<times=3>(x) }", domains=["example"])
     onnx.save(model, tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", np.float32([[1, 2]]))
-    [(_, commands)] = examples("plugins.md")
+    [(_, commands)] = examples("guides/plugins.md")
     paths = {"PATH": f"{prefix}/bin{os.pathsep}{os.environ['PATH']}", "PKG_CONFIG_PATH": libraries / "pkgconfig"}
     assert "1 2 1 2 1 2" in run("sh", "-ec", commands, cwd=tmp_path, **paths)
 

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/serving.md."""
+"""Runs the examples of docs/guides/serving.md."""
 
 import os
 import subprocess
@@ -21,13 +21,13 @@ def checkout(tmp_path, monkeypatch):
 
 
 def examples_of(word):
-    found = [example for example in examples("serving.md") if word in example[1]]
+    found = [example for example in examples("guides/serving.md") if word in example[1]]
     assert found
     return found
 
 
 def test_none_is_left_out():
-    assert examples_of("triton") + examples_of("ray.") == examples("serving.md")
+    assert examples_of("triton") + examples_of("ray.") == examples("guides/serving.md")
 
 
 def test_triton(monkeypatch):

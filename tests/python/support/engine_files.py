@@ -1,4 +1,4 @@
-"""Engine files read and written from docs/engine-format.md alone, and engines run in a process of their own."""
+"""Engine files read and written from docs/reference/engine-format.md alone, and engines run in a process of their own."""
 
 import pickle
 import struct

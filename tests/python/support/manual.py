@@ -5,11 +5,11 @@ import subprocess
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def examples(page, languages="python|sh"):
-    """Each fenced block's language and code. The page is a path, or a name in docs/."""
+    """Each fenced block's language and code. The page is a path, or relative to docs/."""
     return re.findall(rf"^```({languages})\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
