@@ -172,6 +172,7 @@ static onnx_attribute *parse_attribute(parser *p, span bytes, int depth) {
         attribute->type = NEW(arena, onnx_port);
         parse_type(arena, f.field.bytes, attribute->type);
         break;
+      case 20: attribute->kind = (onnx_attribute_kind)f.field.varint; break;
       case 21: attribute->reference = string_of(arena, &f.field); break;
       case 22: attribute->tensor = parse_sparse_tensor(p, f.field.bytes); break;
       default: break;
@@ -202,6 +203,7 @@ static onnx_graph *parse_graph(parser *p, span bytes, int depth) {
   onnx_graph *graph = NEW(arena, onnx_graph);
   FIELDS (f, bytes) switch (f.field.number) {
       case 1: PUSH(arena, graph->nodes, parse_node(p, f.field.bytes, depth)); break;
+      case 2: graph->name = string_of(arena, &f.field); break;
       case 5: PUSH(arena, graph->initializers, parse_tensor(p, f.field.bytes)); break;
       case 11: PUSH(arena, graph->inputs, parse_port(arena, f.field.bytes)); break;
       case 12: PUSH(arena, graph->outputs, parse_port(arena, f.field.bytes)); break;
@@ -233,6 +235,7 @@ static onnx_function *parse_function(parser *p, span bytes) {
       case 1: function->name = string_of(arena, &f.field); break;
       case 4: PUSH(arena, function->body.inputs, named_port(arena, &f.field)); break;
       case 5: PUSH(arena, function->body.outputs, named_port(arena, &f.field)); break;
+      case 6: PUSH(arena, function->attribute_names, string_of(arena, &f.field)); break;
       case 7: PUSH(arena, function->body.nodes, parse_node(p, f.field.bytes, 0)); break;
       case 9: PUSH(arena, function->opsets, parse_opset(arena, f.field.bytes)); break;
       case 10: function->domain = domain_of(arena, &f.field); break;

@@ -35,6 +35,20 @@ typedef struct onnx_port {
 } onnx_port;
 typedef VEC(onnx_port *) port_list;
 
+typedef enum onnx_attribute_kind {
+  ATTRIBUTE_UNSTATED = 0,
+  ATTRIBUTE_FLOAT = 1,
+  ATTRIBUTE_INTEGER = 2,
+  ATTRIBUTE_STRING = 3,
+  ATTRIBUTE_TENSOR = 4,
+  ATTRIBUTE_GRAPH = 5,
+  ATTRIBUTE_FLOATS = 6,
+  ATTRIBUTE_INTEGERS = 7,
+  ATTRIBUTE_STRINGS = 8,
+  ATTRIBUTE_SPARSE_TENSOR = 11,
+  ATTRIBUTE_TYPE = 13,
+} onnx_attribute_kind;
+
 // A single number or string is a list of one.
 typedef struct onnx_attribute {
   const char *name;
@@ -45,6 +59,7 @@ typedef struct onnx_attribute {
   onnx_tensor *tensor;
   struct onnx_graph *graph;
   onnx_port *type;
+  onnx_attribute_kind kind;  // only for writing it back
 } onnx_attribute;
 typedef VEC(onnx_attribute *) attribute_list;
 
@@ -60,6 +75,7 @@ typedef struct onnx_graph {
   VEC(onnx_node *) nodes;
   VEC(onnx_tensor *) initializers;
   port_list inputs, outputs, annotations;
+  const char *name;  // may be NULL
 } onnx_graph;
 
 typedef struct onnx_opset {
@@ -72,7 +88,8 @@ typedef struct onnx_function {
   const char *name, *domain, *overload;
   opset_list opsets;
   attribute_list defaults;
-  onnx_graph body;  // its ports have names only
+  onnx_graph body;            // its ports have names only
+  name_list attribute_names;  // those with no default
 } onnx_function;
 
 typedef struct onnx_property {
