@@ -1,13 +1,4 @@
-"""Draws the README's chart from a GPU benchmark.
-
-python bench/gpu.py --dynamic --json results.jsonl
-python bench/chart.py results.jsonl > docs/speed.svg
-"""
-
-import csv
-import json
-import sys
-from pathlib import Path
+"""Draws the README's chart."""
 
 BAR, ROW, LEFT, PANEL, SCALE = 13, 36, 120, 330, 70
 COLOURS = {"Stoker": "#d9480f", "torch.compile": "#868e96"}
@@ -21,20 +12,13 @@ def bar(x: float, y: float, width: float, runtime: str) -> str:
     return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{BAR}" fill="{COLOURS[runtime]}"/>'
 
 
-def best_compiled_times() -> dict[tuple[str, int], float]:
-    with Path(__file__).with_name("h100_fp16.csv").open() as file:
-        return {
-            (row["model"], int(row["batch"])): min(float(row[mode]) for mode in ("compile", "autotune") if row[mode])
-            for row in csv.DictReader(file)
-        }
-
-
-def main() -> None:
-    peers = best_compiled_times()
-    ours = {
-        (row["model"], row["batch"]): row["stoker"]
-        for row in map(json.loads, Path(sys.argv[1]).read_text().splitlines())
-    }
+def draw(table: list[list[str]]) -> str:
+    """The table is that of bench/results/gpu.csv."""
+    records = [dict(zip(table[0], row, strict=True)) for row in table[1:]]
+    ours, peers = (
+        {(record["Model"], int(record["Batch"])): float(record[f"{runtime} (ms)"]) for record in records}
+        for runtime in COLOURS
+    )
     models = list(dict.fromkeys(model for model, _ in peers))
     parts = [label(10, 20, "Throughput on an H100 in FP16 (longer is faster)", weight="bold")]
     for index, runtime in enumerate(COLOURS):
@@ -52,9 +36,5 @@ def main() -> None:
             ]
             parts += [] if column else [label(x - 10, y + 18, model, "end")]
     size = f'width="{LEFT + 2 * PANEL - 20}" height="{64 + len(models) * ROW}"'
-    print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#212529">')
-    print(f'<rect {size} fill="white"/>', *parts, "</svg>", sep="\n")
-
-
-if __name__ == "__main__":
-    main()
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#212529">'
+    return "\n".join([start, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
