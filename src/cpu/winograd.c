@@ -4,6 +4,9 @@
 // An item transforms a block of tiles. Then, for one group of filters at a time, it does a small product for each
 // position in the tile and transforms the results back. None of that leaves the thread's own memory.
 //
+// The transforms mix all the pixels of a tile, so a NaN, an infinity or a fill value would spoil outputs whose windows
+// do not hold it. Such tiles are found by their energy, and convolved directly.
+//
 // 8-bit integers go the same way, as pairs of INT16, and their results are exact.
 #include <math.h>
 
@@ -15,6 +18,9 @@
 enum { INPUT_BYTES = 192 << 10, FEWEST_TILES = 30, MOST_TILES = 72, FEWEST_CHANNELS = 8 };
 // No sum over this many channels of bytes needs more than 30 bits.
 enum { MOST_BYTE_CHANNELS = (1 << 29) / (9 * 255 * 128) };
+
+// A tile's energy over a window's. Where all pixels are alike it is about 60, so errors grow at most 32 times.
+static const float most_imbalance = 0x1p16f;
 
 typedef struct winograd {
   const instruction_set *isa;
@@ -29,7 +35,7 @@ typedef struct winograd {
   finish finish;
   partition tiles, filters;
   int64_t tile_pitch, position_pitch;  // of the transformed input
-  int64_t inputs_at, products_at, block_at;
+  int64_t inputs_at, products_at, block_at, uneven_at, recovered_at;
 } winograd;
 
 // ---- Compiling ----
@@ -126,22 +132,89 @@ static corner corner_of(const winograd *winograd, int64_t tile) {
                   tile % winograd->tiles_across * winograd->m};
 }
 
-static void transform_inputs(const winograd *winograd, const worker *self, range tiles) {
+static void find_pixels(const winograd *winograd, const worker *self, corner position, const void **pixels) {
   const int64_t height = winograd->window.input[0], width = winograd->window.input[1];
   const int64_t size = type_size(winograd->type);
   const char *input = element_at(&winograd->input, self, size, 0, 0);
-  for (int64_t t = 0; t < tiles.count; t++) {
-    const corner position = corner_of(winograd, tiles.first + t);
-    const int64_t top = position.y - winograd->window.before[0], left = position.x - winograd->window.before[1];
-    const void *pixels[36], **next = pixels;
-    for (int64_t y = top; y < top + winograd->m + 2; y++)
-      for (int64_t x = left; x < left + winograd->m + 2; x++)
-        *next++ = y < 0 || y >= height || x < 0 || x >= width
+  const int64_t top = position.y - winograd->window.before[0], left = position.x - winograd->window.before[1];
+  for (int64_t y = top; y < top + winograd->m + 2; y++)
+    for (int64_t x = left; x < left + winograd->m + 2; x++)
+      *pixels++ = y < 0 || y >= height || x < 0 || x >= width
                       ? winograd->zeros
                       : input + ((position.image * height + y) * width + x) * winograd->input.pitch * size;
-    winograd->isa->winograd->inputs(winograd->m, winograd->type, pixels, winograd->channels,
-                                    (float *)(self->memory + winograd->inputs_at) + t * winograd->tile_pitch,
-                                    winograd->position_pitch);
+}
+
+// Whether the rounding errors of a tile with that energy would drown one of its outputs.
+static bool is_uneven(const winograd *winograd, corner position, const void *const *pixels, float energy) {
+  if (!isfinite(energy)) return true;
+  const int m = winograd->m, side = m + 2;
+  const float least = energy / most_imbalance;
+  float (*const energy_of)(const float *, int64_t) = winograd->isa->winograd->energy;
+  // Every window holds one of the middle pixels, which nearly always settle it.
+  bool settled = true;
+  for (int y = 2; y <= m / 2 + 1; y++)
+    for (int x = 2; x <= m / 2 + 1; x++) settled &= energy_of(pixels[y * side + x], winograd->channels) >= least;
+  if (settled) return false;
+
+  float energies[36] = {0};
+  for (int i = 0; i < side * side; i++)
+    if (pixels[i] != winograd->zeros) energies[i] = energy_of(pixels[i], winograd->channels);
+  for (int y = 0; y < MIN(m, winograd->window.output[0] - position.y); y++)
+    for (int x = 0; x < MIN(m, winograd->window.output[1] - position.x); x++) {
+      float window = 0;
+      for (int tap = 0; tap < 9; tap++) window += energies[(y + tap / 3) * side + x + tap % 3];
+      // Zeros have no scale of their own, and are common, so they count as a pixel of ones.
+      if ((window ? window : (float)winograd->channels) < least) return true;
+    }
+  return false;
+}
+
+static void transform_inputs(const winograd *winograd, const worker *self, range tiles) {
+  float *inputs = (float *)(self->memory + winograd->inputs_at);
+  bool *uneven = (bool *)(self->memory + winograd->uneven_at);
+  for (int64_t t = 0; t < tiles.count; t++) {
+    const corner position = corner_of(winograd, tiles.first + t);
+    const void *pixels[36] = {0};
+    find_pixels(winograd, self, position, pixels);
+    const float energy = winograd->isa->winograd->inputs(winograd->m, winograd->type, pixels, winograd->channels,
+                                                         inputs + t * winograd->tile_pitch, winograd->position_pitch);
+    uneven[t] = winograd->type == STOKER_FLOAT32 && is_uneven(winograd, position, pixels, energy);
+  }
+}
+
+static const float *weights_of(const winograd *winograd, const worker *self, range group) {
+  return (float *)self->addresses[winograd->weights->id] + group.first * winograd->positions * winograd->depth;
+}
+
+// Only the transformed filters are kept. This gives the group's own, as the panels of a direct convolution.
+static void recover_filters(const winograd *winograd, const worker *self, range group) {
+  const multiply_kernels *kernels = winograd->isa->multiply;
+  for (int64_t c = 0; c < group.count; c += kernels->panel)
+    winograd->isa->winograd->recover_filters(winograd->m, weights_of(winograd, self, group) + c * winograd->depth,
+                                             winograd->depth * group_width(winograd->isa, group.count),
+                                             (float *)(self->memory + winograd->recovered_at) + 9 * c * winograd->depth,
+                                             winograd->depth * panel_pitch(kernels, group.count - c));
+}
+
+static void convolve_directly(const winograd *winograd, const worker *self, corner position,
+                              const winograd_tile *tile) {
+  const multiply_kernels *kernels = winograd->isa->multiply;
+  const void *pixels[36] = {0}, *runs[9 * 4];
+  find_pixels(winograd, self, position, pixels);
+  for (int64_t y = 0; y < tile->height; y++) {
+    for (int64_t tap = 0; tap < 9; tap++)
+      for (int64_t x = 0; x < tile->width; x++)
+        runs[tap * tile->width + x] = pixels[(y + tap / 3) * (winograd->m + 2) + x + tap % 3];
+    for (int64_t c = 0; c < tile->channels; c += kernels->panel)
+      kernels->multiply[LANE_F32](
+          &(strip){.rows = tile->width,
+                   .columns = MIN(tile->channels - c, kernels->panel),
+                   .taps = 9,
+                   .depth = winograd->depth,
+                   .a = runs,
+                   .b = (float *)(self->memory + winograd->recovered_at) + 9 * c * winograd->depth,
+                   .b_pitch = panel_pitch(kernels, tile->channels - c),
+                   .to = outlet_from(tile->to, LANE_F32, y * tile->line, c)});
   }
 }
 
@@ -160,8 +233,7 @@ static void multiply_pairs(const winograd *winograd, const strip *work) {
 // The weights are in the order of use, so each strip fetches what follows its own.
 static void multiply_positions(const winograd *winograd, const worker *self, int64_t tiles, range group) {
   const multiply_kernels *kernels = winograd->isa->multiply;
-  const float *weights =
-      (float *)self->addresses[winograd->weights->id] + group.first * winograd->positions * winograd->depth;
+  const float *weights = weights_of(winograd, self, group);
   float *products = (float *)(self->memory + winograd->products_at);
   const void *runs[MOST_TILES];
   for (int64_t t = 0; t < tiles; t++)
@@ -191,6 +263,8 @@ static void transform_outputs(const winograd *winograd, const worker *self, rang
   const int64_t height = winograd->window.output[0], width = winograd->window.output[1];
   const float *products = (float *)(self->memory + winograd->products_at);
   float *block = (float *)(self->memory + winograd->block_at);
+  const bool *uneven = (bool *)(self->memory + winograd->uneven_at);
+  if (memchr(uneven, true, (size_t)tiles.count)) recover_filters(winograd, self, group);
   for (int64_t t = 0; t < tiles.count;) {
     const corner position = corner_of(winograd, tiles.first + t);
     region line = region_of((range){(position.image * height + position.y) * width + position.x,
@@ -203,8 +277,11 @@ static void transform_outputs(const winograd *winograd, const worker *self, rang
     for (int64_t x = 0; x < line.rows.count; x += winograd->m, t++) {
       tile.width = MIN(winograd->m, line.rows.count - x);
       tile.to = outlet_from(to, LANE_F32, x, 0);
-      winograd->isa->winograd->outputs(winograd->m, is_byte(winograd->type),
-                                       products + t * (winograd->positions * WINOGRAD_GROUP + 16), &tile);
+      if (uneven[t])
+        convolve_directly(winograd, self, corner_of(winograd, tiles.first + t), &tile);
+      else
+        winograd->isa->winograd->outputs(winograd->m, is_byte(winograd->type),
+                                         products + t * (winograd->positions * WINOGRAD_GROUP + 16), &tile);
     }
     for (int64_t y = 0; y < tile.height; y++, line.rows.first += width)
       finish_region(&winograd->finish, self, line, block + y * line.rows.count * group.count, group.count);
@@ -260,6 +337,8 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   state->inputs_at = reserve(in, state->positions * state->position_pitch, 4);
   state->products_at = reserve(in, tallest * (state->positions * WINOGRAD_GROUP + 16), 4);
   state->block_at = reserve(in, tallest * m * m * WINOGRAD_GROUP, 4);
+  state->uneven_at = reserve(in, tallest, sizeof(bool));
+  state->recovered_at = reserve(in, is_byte(input->type) ? 0 : 9 * depth * group_width(in->isa, filters), 4);
   add_job(in, run_winograd, state, state->tiles.parts * state->filters.parts,
           (double)tiles * state->positions * (double)(depth * filters) / (double)in->isa->multiply->lanes);
 }

@@ -206,10 +206,15 @@ typedef struct winograd_tile {
 typedef struct winograd_kernels {
   // From nine arrays of `count` weights, a whole number of vectors, to one for each position.
   void (*filters)(int m, bool integers, const float *from, float *to, int64_t to_step, int64_t count);
-  // Of FP32, INT8 or UINT8. Writes whole vectors.
-  void (*inputs)(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step);
+  // The inverse, for FP32.
+  void (*recover_filters)(int m, const float *from, int64_t from_step, float *to, int64_t count);
+  // Of FP32, INT8 or UINT8. Writes whole vectors. For FP32 it returns the energy of some of the transformed values,
+  // which every pixel reaches and on which the rounding errors of all the tile's outputs depend.
+  float (*inputs)(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step);
   // `from` has WINOGRAD_GROUP products for each position. Integer results must be within 30 bits, and are only stored.
   void (*outputs)(int m, bool integers, const float *from, const winograd_tile *tile);
+  // The sum of squares.
+  float (*energy)(const float *x, int64_t count);
 } winograd_kernels;
 
 // ---- Depthwise convolution and pooling ----

@@ -154,10 +154,7 @@ INLINE vec with_sign_of(vec x, vec sign) { return (vec)((ivec)x | ((ivec)sign & 
 
 INLINE float sum_of_lanes(vec x) {
   UNROLLED
-    for (int half = LANES / 2; half; half /= 2) {
-      UNROLLED
-        for (int i = 0; i < half; i++) x[i] += x[i + half];
-    }
+    for (int half = LANES / 2; half; half /= 2) x += permute(x, lane_indices() ^ half);
   return x[0];
 }
 

@@ -26,6 +26,12 @@ INLINE void transform_filter(int m, const vec *g, vec *out) {
   out[m + 1] = g[2];
 }
 
+INLINE void recover_filter(int m, const vec *in, vec *g) {
+  g[0] = in[0];
+  g[1] = (in[1] - in[2]) * (m == 2 ? 1 : -0.75f / near);
+  g[2] = in[m + 1];
+}
+
 INLINE void transform_input(int m, const vec *d, vec *out) {
   if (m == 2) {
     out[0] = d[0] - d[2];
@@ -136,6 +142,21 @@ INLINE void filters(int m, transform *each, const float *from, float *to, int64_
   }
 }
 
+static void recover_filters(int m, const float *from, int64_t from_step, float *to, int64_t count) {
+  for (int64_t c = 0; c < count; c += LANES) {
+    vec half[6][3], line[6] = {0}, result[3];
+    for (int y = 0; y < m + 2; y++) {
+      for (int x = 0; x < m + 2; x++) line[x] = load(from + (y * (m + 2) + x) * from_step + c);
+      recover_filter(m, line, half[y]);
+    }
+    for (int x = 0; x < 3; x++) {
+      for (int y = 0; y < m + 2; y++) line[y] = half[y][x];
+      recover_filter(m, line, result);
+      for (int y = 0; y < 3; y++) store(to + (3 * y + x) * count + c, result[y]);
+    }
+  }
+}
+
 // `count` channels from `c` on, or as many as fill a vector.
 INLINE vec load_channels(stoker_type type, const void *pixel, int64_t c, int64_t count) {
   if (type == STOKER_FLOAT32) return load_up_to((const float *)pixel + c, count);
@@ -144,10 +165,12 @@ INLINE vec load_channels(stoker_type type, const void *pixel, int64_t c, int64_t
   return (vec)load_as_shorts((const uint8_t *)&rest, type == STOKER_INT8);
 }
 
-INLINE void input_vector(int m, stoker_type type, const void *const *pixels, int64_t c, int64_t count, float *to,
-                         int64_t to_step) {
+INLINE bool is_watched(int m, int position) { return position <= 1 || position == m + 1; }
+
+INLINE vec input_vector(int m, stoker_type type, const void *const *pixels, int64_t c, int64_t count, float *to,
+                        int64_t to_step) {
   transform *const each = type == STOKER_FLOAT32 ? transform_input : transform_integer_input;
-  vec half[6][6], line[6], result[6];
+  vec half[6][6], line[6], result[6], energy = {0};
   UNROLLED
     for (int y = 0; y < m + 2; y++) {
       UNROLLED
@@ -160,15 +183,21 @@ INLINE void input_vector(int m, stoker_type type, const void *const *pixels, int
         for (int y = 0; y < m + 2; y++) line[y] = half[y][x];
       each(m, line, result);
       UNROLLED
-        for (int y = 0; y < m + 2; y++) store(to + (y * (m + 2) + x) * to_step, result[y]);
+        for (int y = 0; y < m + 2; y++) {
+          store(to + (y * (m + 2) + x) * to_step, result[y]);
+          if (type == STOKER_FLOAT32 && is_watched(m, x) && is_watched(m, y)) energy += result[y] * result[y];
+        }
     }
+  return energy;
 }
 
-INLINE void inputs(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step) {
+INLINE float inputs(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step) {
   const int64_t width = type == STOKER_FLOAT32 ? LANES : 2 * LANES;
   int64_t c = 0;
-  for (; c + width <= channels; c += width, to += LANES) input_vector(m, type, pixels, c, width, to, to_step);
-  if (c < channels) input_vector(m, type, pixels, c, channels - c, to, to_step);
+  vec energy = {0};
+  for (; c + width <= channels; c += width, to += LANES) energy += input_vector(m, type, pixels, c, width, to, to_step);
+  if (c < channels) energy += input_vector(m, type, pixels, c, channels - c, to, to_step);
+  return sum_of_lanes(energy);
 }
 
 INLINE void outputs(int m, bool integers, const float *from, const winograd_tile *tile) {
@@ -216,16 +245,16 @@ static void any_filters(int m, bool integers, const float *from, float *to, int6
            : filters(4, transform_filter, from, to, to_step, count);
 }
 
-INLINE void inputs_of(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to,
-                      int64_t to_step) {
-  m == 2 ? inputs(2, type, pixels, channels, to, to_step) : inputs(4, type, pixels, channels, to, to_step);
+INLINE float inputs_of(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to,
+                       int64_t to_step) {
+  return m == 2 ? inputs(2, type, pixels, channels, to, to_step) : inputs(4, type, pixels, channels, to, to_step);
 }
 
-static void any_inputs(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to,
-                       int64_t to_step) {
-  if (type == STOKER_FLOAT32) inputs_of(m, STOKER_FLOAT32, pixels, channels, to, to_step);
-  if (type == STOKER_UINT8) inputs_of(m, STOKER_UINT8, pixels, channels, to, to_step);
-  if (type == STOKER_INT8) inputs_of(m, STOKER_INT8, pixels, channels, to, to_step);
+static float any_inputs(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to,
+                        int64_t to_step) {
+  if (type == STOKER_UINT8) return inputs_of(m, STOKER_UINT8, pixels, channels, to, to_step);
+  if (type == STOKER_INT8) return inputs_of(m, STOKER_INT8, pixels, channels, to, to_step);
+  return inputs_of(m, STOKER_FLOAT32, pixels, channels, to, to_step);
 }
 
 static void any_outputs(int m, bool integers, const float *from, const winograd_tile *tile) {
@@ -235,4 +264,13 @@ static void any_outputs(int m, bool integers, const float *from, const winograd_
     m == 2 ? outputs(2, false, from, tile) : outputs(4, false, from, tile);
 }
 
-const winograd_kernels FOR_THIS_ISA(winograd) = {any_filters, any_inputs, any_outputs};
+static float energy_of(const float *x, int64_t count) {
+  vec sum = {0};
+  for (int64_t i = 0; i < count; i += LANES) {
+    const vec part = load_up_to(x + i, count - i);
+    sum += part * part;
+  }
+  return sum_of_lanes(sum);
+}
+
+const winograd_kernels FOR_THIS_ISA(winograd) = {any_filters, recover_filters, any_inputs, any_outputs, energy_of};

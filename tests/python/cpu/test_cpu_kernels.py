@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support import assert_close, build, check, check_node, constant, make_model, node, parse, random
+from support import assert_close, build, check, check_node, constant, make_model, node, parse, random, reference
 
 THREADS = {"threads": 3}
 # The other sets change only the kernels of test_cpu_integers.py.
@@ -150,6 +150,29 @@ def test_convolutions(image, filters, size, attributes, kernel, epilogue):
         b=random(filters),
     )
     assert kernel in kernel_names(check(model, "cpu", {"x": random(2, *image)}, tolerance=2e-5, **THREADS))
+
+
+@pytest.mark.parametrize("image, filters, size, attributes, kernel", CONVOLUTIONS)
+def test_a_wild_value_spoils_only_the_outputs_that_depend_on_it(image, filters, size, attributes, kernel):
+    groups = int(attributes[6:].split(",")[0]) if attributes.startswith("group") else 1
+    w = random(filters, image[0] // groups, size, size) / math.sqrt(image[0] // groups) / size
+    model = parse(
+        f"(float[2,{','.join(map(str, image))}] x) => (float[2,K,H,W] y) {{ y = Conv<{attributes}>(x, w, b) }}",
+        w=w,
+        b=random(filters),
+    )
+    engine = build(model, "cpu", **THREADS)
+    assert kernel in kernel_names(engine)
+    for fill in (np.nan, -np.inf, 9.97e36, 1e9, -9999):
+        x = random(2, *image)
+        x[1, :, :, image[2] // 2 :] = 0
+        marks = np.zeros_like(x, bool)
+        marks[0, :, 0, 2] = marks[0, 0, -1, -1] = marks[0, :, 9:14, 3:9] = marks[1, -1, 1, -3] = True
+        depends = np.isnan(reference(model, {"x": np.where(marks, np.nan, x)})["y"])
+        x[marks] = fill
+        found, expected = engine.run({"x": x})["y"], reference(model, {"x": x})["y"]
+        assert_close(found[~depends], expected[~depends], 2e-5)
+        assert_close(found[depends], expected[depends], 2e-5)
 
 
 @pytest.mark.parametrize("group, groups", [(2, 11), (4, 32), (8, 75), (16, 3)])
