@@ -44,7 +44,8 @@ static double stage_flops(const stage *stage, const int64_t *symbols) {
   const expression *operands = stage->operands.items;
   const double results = elements(&stage->epilogue.space, symbols);
   switch (stage->op) {
-    case OP_MATMUL: return 2 * results * size_along(&operands[0], -1, symbols);
+    case OP_MATMUL:
+    case OP_PACKED_MATMUL: return 2 * results * size_along(&operands[0], -1, symbols);
     case OP_CONV: {
       const double weights = elements(&operands[1].space, symbols);
       const expression *walked = stage->as.conv.transposed ? &operands[0] : &stage->epilogue;

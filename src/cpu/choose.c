@@ -42,6 +42,7 @@ static void propose_general(const site *site, kernel_list *proposals) {
       [OP_PREFIX] = {ROUTINE_PREFIX, "prefix"},
       [OP_POOL] = {ROUTINE_POOL, "pool"},
       [OP_MATMUL] = {ROUTINE_MATMUL, "tiled matmul"},
+      [OP_PACKED_MATMUL] = {ROUTINE_PACKED_GENERAL, "general packed matmul"},
       [OP_CONV] = {ROUTINE_CONV, "direct conv"},
       [OP_ATTENTION] = {ROUTINE_ATTENTION, "blocked attention"},
       [OP_SOFTMAX] = {ROUTINE_NORMALISE, "softmax"},

@@ -4,20 +4,21 @@
 #include "cpu/formula.h"
 
 // X(ID, name): record_name turns a kernel into jobs.
-#define ROUTINES(X)       \
-  X(MAP, map)             \
-  X(REDUCE, reduce)       \
-  X(PREFIX, prefix)       \
-  X(POOL, pool)           \
-  X(MATMUL, matmul)       \
-  X(CONV, conv)           \
-  X(BYTES, bytes)         \
-  X(WINOGRAD, winograd)   \
-  X(DEPTHWISE, depthwise) \
-  X(ATTENTION, attention) \
-  X(NORMALISE, normalise) \
-  X(SCATTER, scatter)     \
-  X(SORT, sort)           \
+#define ROUTINES(X)                 \
+  X(MAP, map)                       \
+  X(REDUCE, reduce)                 \
+  X(PREFIX, prefix)                 \
+  X(POOL, pool)                     \
+  X(MATMUL, matmul)                 \
+  X(PACKED_GENERAL, packed_general) \
+  X(CONV, conv)                     \
+  X(BYTES, bytes)                   \
+  X(WINOGRAD, winograd)             \
+  X(DEPTHWISE, depthwise)           \
+  X(ATTENTION, attention)           \
+  X(NORMALISE, normalise)           \
+  X(SCATTER, scatter)               \
+  X(SORT, sort)                     \
   X(NMS, nms)
 
 typedef enum routine {

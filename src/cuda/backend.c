@@ -82,6 +82,7 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
       return (operand_wish){!bytes && is_gated_pointwise(skeleton), type, AXIS(1), ALIGNMENT};
     case OP_MATMUL:
       return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
+    case OP_PACKED_MATMUL: return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), ALIGNMENT};
     case OP_ATTENTION:
       return operand == 3 ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};
     case OP_POOL:

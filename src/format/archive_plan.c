@@ -221,6 +221,12 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       FIELD(p, as->reduce.combiner);
       FIELD(p, as->reduce.axes);
       break;
+    case OP_PACKED_MATMUL:
+      FIELD(p, as->packed.bits);
+      FIELD(p, as->packed.block);
+      FIELD(p, as->packed.codebook);
+      FIELD(p, as->packed.byte_activations);
+      break;
     case OP_POOL:
       archive_window(p, &as->pool.window);
       FIELD(p, as->pool.combiner);

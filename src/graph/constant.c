@@ -85,7 +85,8 @@ static double steps_per_element(const node *skeleton) {
     case OP_PREFIX: along = as->reduce.axes; break;
     case OP_NORM: along = as->norm.axes; break;
     case OP_SOFTMAX: along = AXIS(as->softmax.axis); break;
-    case OP_MATMUL: along = AXIS(rank_of(x) - 1); break;
+    case OP_MATMUL:
+    case OP_PACKED_MATMUL: along = AXIS(rank_of(x) - 1); break;
     case OP_SCATTER: return (double)dim_of(input_of(skeleton, 2), as->scatter.axis)->value;
     case OP_POOL:
       for (int i = 0; i < as->pool.window.rank; i++) steps *= (double)as->pool.window.size[i];

@@ -7,53 +7,55 @@
 #include "dim/shape.h"
 #include "graph/function.h"
 
-#define OPS(X)                                                                                                      \
-  /* ---- Sources ---- */                                                                                           \
-  X(CONSTANT, constant)                                                                                             \
-  X(DIMS, dims) /* a small integer or bool tensor whose elements are `dims` */                                      \
-  X(IOTA, iota) /* INT64 [n]: 0, 1, 2, ... */                                                                       \
-  /* ---- Elementwise: inputs have the result's shape ---- */                                                       \
-  X(MAP, map)                                                                                                       \
-  /* (x, an integer index for each of 1 to 3 `axes`): x at the result's own position, but for those axes, along     \
-     which x may have any size. A negative index counts from the end; one out of range fails the run. */            \
-  X(GATHER, gather)                                                                                                 \
-  X(QUANTIZE, quantize)     /* (x, scale, zero): saturate(round(x / scale) + zero); floats are not rounded first */ \
-  X(DEQUANTIZE, dequantize) /* (x, scale, zero): (x - zero) * scale */                                              \
-  /* ---- Movement: the result's shape says the rest ---- */                                                        \
-  X(RESHAPE, reshape)                                                                                               \
-  X(TRANSPOSE, transpose) /* result axis i is input axis permutation[i] */                                          \
-  X(BROADCAST, broadcast) /* same rank; an axis of size 1, known or found at run time, repeats */                   \
-  X(SLICE, slice)         /* result[i] = x[start + i * step] */                                                     \
-  X(PAD, pad)             /* (x, scalar): result[before + i] = x[i]; no padding is negative */                      \
-  X(CONCAT, concat)                                                                                                 \
-  /* ---- Skeletons: each is the loop nest of a stage. Floats accumulate in FP32 or wider. ---- */                  \
-  X(REDUCE, reduce) /* keeps `axes`, with size 1 */                                                                 \
-  X(PREFIX, prefix) /* the inclusive sum or product along the one axis in `axes` */                                 \
-  X(POOL, pool)     /* [N,C,space...] */                                                                            \
-  /* [batch...,M,K] x [batch...,K,N]. Operands narrower than 16 bits give INT32 or FLOAT32, as they do in conv. */  \
-  X(MATMUL, matmul)                                                                                                 \
-  X(CONV, conv) /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */                        \
-  /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,H,T,D], V [B,H,T,E] and, if given, mask [B,H,S,T] */     \
-  X(ATTENTION, attention)                                                                                           \
-  X(SOFTMAX, softmax)                                                                                               \
-  X(NORM, norm) /* (x - mean) / sqrt(variance + epsilon) over `axes`; with the mean taken as 0 unless `centred` */  \
-  /* (x, indices, updates): x, with each update combined into its own position but for `axis`, which the index of   \
-     the same position gives, as for gather. Updates apply in the order of `axis`. */                               \
-  X(SCATTER, scatter)                                                                                               \
-  X(SORT, sort) /* INT64 positions of the first few elements in stable order along `axis`. NaN is the largest. */   \
-  /* (boxes [G,N,4] as low, low, high, high corners, best first; INT64 classes [G,N]; bool eligible [G,N]; scalar   \
-     threshold) -> bool [G,N]: the eligible boxes whose IoU with no earlier kept box of their class passes it. */   \
-  X(NMS, nms)                                                                                                       \
-  /* ---- Host: the executor does these between kernels. Those dimensions of a result that are symbols made for     \
-     it (see node.fresh_symbols) are bound to the sizes found. ---- */                                              \
-  X(BIND, bind)   /* (small integer or bool tensor) -> nothing: sets the symbols in `dims` to its elements */       \
-  X(CHECK, check) /* () -> nothing: fails the run unless two dimensions are equal */                                \
-  X(IF, if)       /* () -> the results of body 0 if the condition is not 0, else those of body 1 */                 \
-  /* (carried...) -> (carried..., stacked...), where the body takes (carried...) and gives (carried..., one row of  \
-     each stacked result...). */                                                                                    \
-  X(LOOP, loop)                                                                                                     \
-  X(CONTAINER, container) /* makes or reads a sequence or an optional: see container_verb */                        \
-  X(ENTROPY, entropy)     /* () -> a UINT64 scalar that differs each time */                                        \
+#define OPS(X)                                                                                                        \
+  /* ---- Sources ---- */                                                                                             \
+  X(CONSTANT, constant)                                                                                               \
+  X(DIMS, dims) /* a small integer or bool tensor whose elements are `dims` */                                        \
+  X(IOTA, iota) /* INT64 [n]: 0, 1, 2, ... */                                                                         \
+  /* ---- Elementwise: inputs have the result's shape ---- */                                                         \
+  X(MAP, map)                                                                                                         \
+  /* (x, an integer index for each of 1 to 3 `axes`): x at the result's own position, but for those axes, along       \
+     which x may have any size. A negative index counts from the end; one out of range fails the run. */              \
+  X(GATHER, gather)                                                                                                   \
+  X(QUANTIZE, quantize)     /* (x, scale, zero): saturate(round(x / scale) + zero); floats are not rounded first */   \
+  X(DEQUANTIZE, dequantize) /* (x, scale, zero): (x - zero) * scale */                                                \
+  /* ---- Movement: the result's shape says the rest ---- */                                                          \
+  X(RESHAPE, reshape)                                                                                                 \
+  X(TRANSPOSE, transpose) /* result axis i is input axis permutation[i] */                                            \
+  X(BROADCAST, broadcast) /* same rank; an axis of size 1, known or found at run time, repeats */                     \
+  X(SLICE, slice)         /* result[i] = x[start + i * step] */                                                       \
+  X(PAD, pad)             /* (x, scalar): result[before + i] = x[i]; no padding is negative */                        \
+  X(CONCAT, concat)                                                                                                   \
+  /* ---- Skeletons: each is the loop nest of a stage. Floats accumulate in FP32 or wider. ---- */                    \
+  X(REDUCE, reduce) /* keeps `axes`, with size 1 */                                                                   \
+  X(PREFIX, prefix) /* the inclusive sum or product along the one axis in `axes` */                                   \
+  X(POOL, pool)     /* [N,C,space...] */                                                                              \
+  /* [batch...,M,K] x [batch...,K,N]. Operands narrower than 16 bits give INT32 or FLOAT32, as they do in conv. */    \
+  X(MATMUL, matmul)                                                                                                   \
+  /* (x [batch...,M,K], codes, scales[, zeros]) -> [batch...,M,N]: x times weights that stay packed. See packed.h. */ \
+  X(PACKED_MATMUL, packed_matmul)                                                                                     \
+  X(CONV, conv) /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */                          \
+  /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,H,T,D], V [B,H,T,E] and, if given, mask [B,H,S,T] */       \
+  X(ATTENTION, attention)                                                                                             \
+  X(SOFTMAX, softmax)                                                                                                 \
+  X(NORM, norm) /* (x - mean) / sqrt(variance + epsilon) over `axes`; with the mean taken as 0 unless `centred` */    \
+  /* (x, indices, updates): x, with each update combined into its own position but for `axis`, which the index of     \
+     the same position gives, as for gather. Updates apply in the order of `axis`. */                                 \
+  X(SCATTER, scatter)                                                                                                 \
+  X(SORT, sort) /* INT64 positions of the first few elements in stable order along `axis`. NaN is the largest. */     \
+  /* (boxes [G,N,4] as low, low, high, high corners, best first; INT64 classes [G,N]; bool eligible [G,N]; scalar     \
+     threshold) -> bool [G,N]: the eligible boxes whose IoU with no earlier kept box of their class passes it. */     \
+  X(NMS, nms)                                                                                                         \
+  /* ---- Host: the executor does these between kernels. Those dimensions of a result that are symbols made for       \
+     it (see node.fresh_symbols) are bound to the sizes found. ---- */                                                \
+  X(BIND, bind)   /* (small integer or bool tensor) -> nothing: sets the symbols in `dims` to its elements */         \
+  X(CHECK, check) /* () -> nothing: fails the run unless two dimensions are equal */                                  \
+  X(IF, if)       /* () -> the results of body 0 if the condition is not 0, else those of body 1 */                   \
+  /* (carried...) -> (carried..., stacked...), where the body takes (carried...) and gives (carried..., one row of    \
+     each stacked result...). */                                                                                      \
+  X(LOOP, loop)                                                                                                       \
+  X(CONTAINER, container) /* makes or reads a sequence or an optional: see container_verb */                          \
+  X(ENTROPY, entropy)     /* () -> a UINT64 scalar that differs each time */                                          \
   X(CUSTOM, custom)       /* a user's plugin */
 
 typedef enum op {
@@ -66,6 +68,7 @@ typedef enum op {
 const char *op_name(op op);
 static inline bool op_is_movement(op op) { return op >= OP_RESHAPE && op <= OP_CONCAT; }
 static inline bool op_is_skeleton(op op) { return op >= OP_REDUCE && op <= OP_NMS; }
+static inline bool op_is_product(op op) { return op >= OP_MATMUL && op <= OP_ATTENTION; }
 static inline bool op_is_host(op op) { return op >= OP_BIND; }
 
 typedef enum combiner {
@@ -91,6 +94,20 @@ typedef struct window {
   int64_t size[MAX_WINDOW_RANK], stride[MAX_WINDOW_RANK], dilation[MAX_WINDOW_RANK];
   dim before[MAX_WINDOW_RANK];
 } window;
+
+// What a code stands for before it is scaled.
+typedef enum codebook {
+  CODES_LINEAR,  // itself, less the zero point
+  CODES_FP4,     // bitsandbytes' two tables of 16 numbers. A byte's first code is in its high bits.
+  CODES_NF4,
+} codebook;
+
+typedef struct code_format {
+  int bits;   // 2, 4 or 8
+  int block;  // how many codes share a scale: a whole number of bytes
+  codebook codebook;
+  bool byte_activations;  // x may be rounded to 8 bits, with a scale for each block
+} code_format;
 
 typedef struct nms_rule {
   bool at_threshold_too;  // an IoU equal to the threshold suppresses
@@ -169,6 +186,7 @@ typedef union attributes {
     bool descending;
   } sort;
   nms_rule nms;
+  code_format packed;
   struct {
     dim found, expected;
     const char *subject;  // completes "... is 3, but must be 4"

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "graph/packed.h"
 #include "graph/reference.h"
 
 typedef struct site {
@@ -258,6 +259,10 @@ static void compute(arena *scratch, op op, site *site) {
 
 void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                         const int64_t *symbols) {
+  if (op == OP_PACKED_MATMUL) {
+    reference_packed_matmul(&as->packed, inputs, input_count, result);
+    return;
+  }
   if (op == OP_MATMUL || op == OP_CONV || op == OP_ATTENTION) {
     reference_product(op, as, inputs, input_count, result, symbols);
     return;

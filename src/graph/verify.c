@@ -69,6 +69,7 @@ static bool takes(const node *node, int count) {
     case OP_DEQUANTIZE:
     case OP_SCATTER: return count == 3;
     case OP_ATTENTION: return count == 3 || count == 4;
+    case OP_PACKED_MATMUL: return count == 3 || count == 4;
     case OP_NMS: return count == 4;
     default: return count == 1;
   }
@@ -83,6 +84,7 @@ static axis_set free_axes(const node *node, int operand) {
     case OP_REDUCE: return node->as.reduce.axes;
     case OP_SORT: return AXIS(node->as.sort.axis);
     case OP_MATMUL: return (AXIS(rank_of(result_of(node))) >> (1 + operand));
+    case OP_PACKED_MATMUL: return AXIS(rank_of(result_of(node)) - 1);
     case OP_POOL: return all << 2;
     case OP_CONV: return operand ? all : all << 1;
     case OP_ATTENTION: return operand % 3 ? all << 1 : AXIS(3);
@@ -115,7 +117,7 @@ static void check_tensor_op(const verifier *v, const node *node) {
     require(v, !result->is_constant || result->data || x->is_constant, "a constant to be made of constants");
     if (op_is_movement(node->op) || (node->op == OP_GATHER && !i))
       require(v, element_of(x) == element_of(result), "the result to have the operand's type");
-    if (node->op != OP_RESHAPE && node->op != OP_NMS && !(node->op == OP_PAD && i))
+    if (node->op != OP_RESHAPE && node->op != OP_NMS && !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL) && i))
       require(v, fits(x, result, free_axes(node, i)), "each operand's shape to fit the result's");
   }
   if (node->op == OP_CONSTANT) require(v, result->data && shape_static_count(&result->type.shape) >= 0, "static data");

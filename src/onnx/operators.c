@@ -21,6 +21,7 @@
   X(microsoft_attention) \
   X(microsoft_fused)     \
   X(microsoft_legacy)    \
+  X(microsoft_packed)    \
   X(microsoft_quantized) \
   X(normalization)       \
   X(pooling)             \

@@ -25,7 +25,7 @@ value *match_per_channel(value *x, int axis);
 int axis_before_reshape(const node *reshape, int axis);
 // The axis of a conv's or matmul's result along which each position has weights of its own, and that axis of theirs.
 static inline int channel_axis(const node *node) { return node->op == OP_CONV ? 1 : rank_of(result_of(node)) - 1; }
-static inline int filter_axis(const node *node) { return node->op == OP_CONV ? 0 : rank_of(result_of(node)) - 1; }
+static inline int filter_axis(const node *node) { return node->op == OP_MATMUL ? rank_of(result_of(node)) - 1 : 0; }
 
 // root * scale + offset
 typedef struct affine {

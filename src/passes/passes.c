@@ -97,6 +97,7 @@ static void dump(const module *module, const program *staged, const reporter *re
 program *run_passes(module *module, const pass_options *options) {
   check_pass_names(options->disabled);
   check_node_precisions(module, options);
+  run_pass(module, options, (pass){"quantized", keep_weights_packed});
   const bool codes = pass_is_enabled(options, "quantized") && options->has_byte_product;
   if (codes && use_byte_products(module, options)) module_verify(module);
   tidy(module, options);

@@ -53,7 +53,8 @@ bool pass_is_enabled(const pass_options *options, const char *name);
 
 // ---- The passes. Each is described at the top of its file, and returns how many nodes it replaced. ----
 
-// Must come before `simplify`, which folds dequantized weights into floats.
+// These two must come before `simplify`, which folds dequantized weights into floats.
+int keep_weights_packed(module *module);
 int use_byte_products(module *module, const pass_options *options);
 int simplify(module *module);
 int recognise(module *module);

@@ -110,6 +110,7 @@ static void absorb_terms(digest *state, const expression *expression) {
 static void absorb_stage(digest *state, const stage *stage) {
   ABSORB(state, stage->op, stage->precision);
   if (stage->op == OP_CONV) ABSORB(state, stage->as.conv.groups, stage->as.conv.transposed);
+  if (stage->op == OP_PACKED_MATMUL) ABSORB(state, stage->as.packed.codebook, stage->as.packed.byte_activations);
   const window *taps = stage->op == OP_CONV   ? &stage->as.conv.window
                        : stage->op == OP_POOL ? &stage->as.pool.window
                                               : NULL;

@@ -1,5 +1,6 @@
 // The general kernels of the other skeletons: any shape, type and layout, and no scratch.
 #include "cuda/codegen/routine.h"
+#include "graph/packed.h"
 
 enum { BLOCK = 128, LONG_BLOCK = 512 };
 
@@ -68,6 +69,28 @@ static void write_matmul(writer *w, const stage *work) {
   define_expression(w, "B", &work->operands.items[1], matrices(out->rank));
   define_expression(w, "Epilogue", &work->epilogue, matrices(out->rank));
   finish_each(w, "matmul.cuh", out, 1);
+}
+
+static void write_general_packed(writer *w, const stage *work) {
+  static const char *const names[] = {"X", "Codes", "Scales", "Zeros"};
+  const code_format *codes = &work->as.packed;
+  const walk matrix = {WALK(one_axis(0), one_axis(1))};
+  text levels = {.arena = w->arena};
+  for (int i = 0; codes->codebook && i < 16; i++)
+    text_add(&levels, "%s, ", scalar_code(w, STOKER_FLOAT32, (scalar){.f = codebook_levels(codes->codebook)[i]}));
+  define_text(w, "LEVELS", "%s", text_get(&levels));
+  define_number(w, "CODEBOOK", codes->codebook);
+  define_number(w, "BITS", codes->bits);
+  define_number(w, "BLOCK", codes->block);
+  define_dim(w, "BLOCKS", work->operands.items[PACKED_SCALES].space.dims[1]);
+  define_dim(w, "COLUMNS", work->epilogue.space.dims[1]);
+  if (work->operands.count > PACKED_ZEROS)
+    define_text(w, "ZERO", "Zeros::run(p, column, block)[0]");
+  else
+    define_number(w, "ZERO", default_zero(codes));
+  for (int i = 0; i < work->operands.count; i++) define_expression(w, names[i], &work->operands.items[i], matrix);
+  define_expression(w, "Epilogue", &work->epilogue, matrix);
+  finish_each(w, "packed_matmul.cuh", &work->epilogue.space, 1);
 }
 
 static void write_general_attention(writer *w, const stage *work) {
@@ -168,6 +191,7 @@ void write_general(writer *w) {
     case OP_POOL:
     case OP_CONV: write_window(w, work); break;
     case OP_MATMUL: write_matmul(w, work); break;
+    case OP_PACKED_MATMUL: write_general_packed(w, work); break;
     case OP_ATTENTION: write_general_attention(w, work); break;
     case OP_PREFIX: write_prefix(w, work); break;
     case OP_SCATTER: write_scatter(w, work); break;

@@ -124,44 +124,11 @@ static value *lstm(call *c) {
   return outputs[0];
 }
 
-// The first `count` fields of each of `rows` rows of bytes, lowest bits first.
-static value *unpack_fields(graph *g, value *bytes, int bits, dim rows, dim count) {
-  const int each = 8 / bits;
-  value *shifts = times(g, positions(g, STOKER_UINT8, ir_dim(g, each), 2, 3), bits);
-  bytes = ir_reshape(g, bytes, SHAPE(rows, dim_ceil_over(count, each), ir_dim(g, 1)));
-  value *fields = ir_binary_number(g, FN_AND, ir_binary(g, FN_SHIFT_RIGHT, bytes, shifts), (1 << bits) - 1);
-  return ir_slice_axis(g, merge_axes(g, fields, 1, 3), 1, ir_dim(g, 0), count);
-}
-
-static value *matmul_n_bits(call *c) {
-  enum { A, B, SCALES, ZEROS, GROUPS, BIAS };
-  graph *g = c->g;
-  const int64_t bits = positive_attribute(c, "bits", 4), block = positive_attribute(c, "block_size", 0);
-  if (8 % bits)
-    fail(STOKER_UNSUPPORTED, "Quantize the weights to 2, 4 or 8 bits.", "weights of %d bits are not supported",
-         (int)bits);
-  const dim depth = ir_dim(g, positive_attribute(c, "K", 0)), columns = ir_dim(g, positive_attribute(c, "N", 0));
-  const dim blocks = dim_ceil_over(depth, block);
-  value *scales = ir_reshape(g, input(c, SCALES), SHAPE(columns, blocks)), *zeros = optional_input(c, ZEROS);
-  if (zeros && !type_is_float(element_of(zeros))) zeros = unpack_fields(g, zeros, (int)bits, columns, blocks);
-  zeros = zeros ? ir_reshape(g, ir_cast(g, zeros, element_of(scales)), shape_of(scales))
-                : ir_full(g, element_of(scales), shape_of(scales), 1 << (bits - 1));
-
-  value *block_of =
-      optional_input(c, GROUPS) ? input(c, GROUPS) : ir_binary_number(g, FN_DIV, ir_iota(g, depth), (double)block);
-  value *codes = unpack_fields(g, input(c, B), (int)bits, columns, dim_times(blocks, block));
-  codes = ir_cast(g, ir_slice_axis(g, codes, 1, ir_dim(g, 0), depth), element_of(scales));
-  value *weights = multiply(g, subtract(g, codes, ir_take(g, zeros, 1, block_of)), ir_take(g, scales, 1, block_of));
-  value *y = matrix_product(g, input(c, A), ir_move_axis(g, weights, 0, 1));
-  return optional_input(c, BIAS) ? add(g, y, input(c, BIAS)) : y;
-}
-
 static const operator_entry entries[] = {
     {"DequantizeLinear", as_standard, 0},
     {"DynamicQuantizeLSTM", lstm, 0},
     {"DynamicQuantizeMatMul", dynamic_matmul, 0},
     {"MatMulIntegerToFloat", matmul_to_float, 0},
-    {"MatMulNBits", matmul_n_bits, 0},
     {"QAttention", attention, 0},
     {"QGemm", gemm, 0},
     {"QLinearAdd", binary, FN_ADD},

@@ -1,6 +1,7 @@
 #include "graph/build.h"
 #include "graph/rewrite.h"
 #include "passes/passes.h"
+#include "passes/quantize/block_codes.h"
 #include "passes/quantize/expand_quantize.h"
 
 // Built by hand, since the builders would fold the parts together again.
@@ -39,6 +40,7 @@ static value *expand_node(graph *g, node *current, void *context) {
   (void)context;
   switch (current->op) {
     case OP_DIMS: return expand_dims(g, current);
+    case OP_PACKED_MATMUL: return flatten_packed_matmul(g, current);
     case OP_PAD: return expand_pad(g, current);
     case OP_QUANTIZE: return expand_quantize(g, current);
     case OP_DEQUANTIZE: return expand_dequantize(g, current);

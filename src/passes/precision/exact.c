@@ -17,7 +17,7 @@ static void mark_codes(const node *node, bool *codes) {
 }
 
 static bool needs_exact_operands(const node *node, const bool *exact, const bool *codes) {
-  if (node->op == OP_MATMUL || node->op == OP_CONV || node->op == OP_ATTENTION) return false;
+  if (op_is_product(node->op)) return false;
   if (op_is_host(node->op) || node->op == OP_NMS) return true;
   const function fn = node->op == OP_MAP ? node->as.map : FN_CAST;
   const bool steps = (fn >= FN_FLOOR && fn < FN_ROUND) || fn == FN_MOD || fn == FN_FMOD || fn == FN_BITCAST;

@@ -43,7 +43,7 @@ static void spread_backward(const survey *state, const graph *g) {
     const node *current = g->nodes.items[position];
     for (int i = 0; i < COUNT_OF(current->bodies) && current->bodies[i]; i++)
       spread_backward(state, current->bodies[i]);
-    if (op_is_host(current->op) || current->op == OP_MATMUL || current->op == OP_CONV) continue;
+    if (op_is_host(current->op) || (op_is_product(current->op) && current->op != OP_ATTENTION)) continue;
     EACH (input, current->inputs)
       if (is_restriding(current) || !range_of(state, input)) inherit(state, input, result_of(current));
   }

@@ -5,6 +5,7 @@
 // exponential, a sum or a count. Samples can show more to be large (measured.h), but never make one narrow.
 #include <math.h>
 
+#include "graph/packed.h"
 #include "passes/match.h"
 #include "passes/precision/exact.h"
 #include "passes/precision/measured.h"
@@ -107,9 +108,11 @@ static reach reach_of_map(const chooser *state, const node *map) {
 static reach reach_of_product(const chooser *state, const node *product) {
   reach sum;
   if (match_sum_of_codes(result_of(product), &sum)) return sum;
-  const double left = reach_of(state, input_of(product, 0)).bound, right = reach_of(state, input_of(product, 1)).bound;
-  const bool amplifies =
-      product->op == OP_MATMUL && unbroadcast(input_of(product, 1))->is_constant && right > LARGE_WEIGHT;
+  const bool packed = product->op == OP_PACKED_MATMUL;
+  value *weights = input_of(product, packed ? PACKED_SCALES : 1);
+  const double left = reach_of(state, input_of(product, 0)).bound;
+  const double right = reach_of(state, weights).bound * (packed ? fmax(default_zero(&product->as.packed), 1) : 1);
+  const bool amplifies = product->op != OP_CONV && unbroadcast(weights)->is_constant && right > LARGE_WEIGHT;
   return (reach){left * right > PLAINLY_LARGE ? fmax(left, right) : 1, amplifies};
 }
 
@@ -121,6 +124,7 @@ static reach infer_reach(const chooser *state, const node *node) {
     case OP_NORM: return (reach){1, false};
     case OP_ATTENTION: return reach_of(state, input_of(node, 2));
     case OP_MATMUL:
+    case OP_PACKED_MATMUL:
     case OP_CONV: return reach_of_product(state, node);
     case OP_PREFIX: return (reach){widest(state, node, 1).bound, true};
     default: return widest(state, node, node->inputs.count);
@@ -142,7 +146,7 @@ static stoker_precision product_precision(const chooser *state, const node *prod
   if (type != STOKER_FLOAT32) return STOKER_PRECISION_FP32;
   const stoker_type narrow = storage_for(allowed);
   if (narrow == STOKER_FLOAT32) return allowed;
-  const int operands = product->op == OP_ATTENTION ? 3 : 2;
+  const int operands = product->op == OP_MATMUL || product->op == OP_CONV ? 2 : 3;
   if (widest(state, product, operands).bound > type_largest(narrow)) return STOKER_PRECISION_FP32;
   for (int i = 0; i < operands; i++)
     if (measured_beyond(state, input_of(product, i), narrow)) return STOKER_PRECISION_FP32;
@@ -172,8 +176,7 @@ static void choose(chooser *state, const graph *g, bool narrowing) {
     value *result = result_of(current);
     if (narrowing && type_is_float(element_of(result))) state->reaches[result->id] = infer_reach(state, current);
     if (op_is_skeleton(current->op)) current->precision = STOKER_PRECISION_FP32;
-    if (current->op == OP_MATMUL || current->op == OP_CONV || current->op == OP_ATTENTION)
-      current->precision = product_precision(state, current, allowed);
+    if (op_is_product(current->op)) current->precision = product_precision(state, current, allowed);
     if (narrowing) result->storage = choose_storage(state, current, allowed);
 
     // A node that is pinned wide reads wide operands too.

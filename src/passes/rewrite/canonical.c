@@ -1,6 +1,7 @@
 // Gives skeletons the few forms that back ends are fastest at.
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/quantize/block_codes.h"
 
 static value *with_unit_height(graph *g, value *x) {
   return ir_reshape(g, x, shape_insert(shape_of(x), 2, ir_dim(g, 1)));
@@ -75,6 +76,7 @@ static value *pool_parts(graph *g, const node *pool) {
 
 static value *canonical_node(graph *g, node *current, void *context) {
   (void)context;
+  if (current->op == OP_PACKED_MATMUL) return flatten_packed_matmul(g, current);
   if (current->op == OP_MATMUL)
     return rank_of(result_of(current)) > 2 ? merge_batch(g, current) : flatten_in_place(g, current);
   if (current->op != OP_CONV && current->op != OP_POOL) return NULL;

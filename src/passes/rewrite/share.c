@@ -45,6 +45,9 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
     case OP_CONCAT: SIGN(as->concat.axis); break;
     case OP_REDUCE:
     case OP_PREFIX: SIGN(as->reduce.combiner, as->reduce.axes); break;
+    case OP_PACKED_MATMUL:
+      SIGN(as->packed.bits, as->packed.block, as->packed.codebook, as->packed.byte_activations);
+      break;
     case OP_POOL:
       SIGN(as->pool.combiner);
       sign_window(arena, to, &as->pool.window);

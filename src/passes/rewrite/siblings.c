@@ -36,10 +36,10 @@ typedef struct merger {
 static int64_t channels_of(const node *layer) { return dim_of(result_of(layer), channel_axis(layer))->value; }
 
 static bool can_merge(const node *layer) {
-  const bool plain =
-      layer->op == OP_CONV ? layer->as.conv.groups == 1 : layer->op == OP_MATMUL && rank_of(result_of(layer)) == 2;
-  return plain && input_of(layer, 1)->is_constant && !result_of(layer)->is_constant &&
-         channels_of(layer) % CHANNEL_MULTIPLE == 0;
+  const bool matrix = layer->op == OP_MATMUL || layer->op == OP_PACKED_MATMUL;
+  bool plain = layer->op == OP_CONV ? layer->as.conv.groups == 1 : matrix && rank_of(result_of(layer)) == 2;
+  for (int i = 1; i < layer->inputs.count; i++) plain &= input_of(layer, i)->is_constant;
+  return plain && !result_of(layer)->is_constant && channels_of(layer) % CHANNEL_MULTIPLE == 0;
 }
 
 // The map that is x's only user, if `x` is its first operand and it has at most one other.
@@ -79,7 +79,8 @@ static void enrol(merger *state, const graph *g, const node *layer) {
   sign_attributes(arena, &key, layer);
   PUSH(arena, key, (int64_t)(intptr_t)g);
   PUSH(arena, key, input_of(layer, 0)->id);
-  PUSH(arena, key, element_of(input_of(layer, 1)));
+  PUSH(arena, key, layer->inputs.count);
+  EACH (operand, layer->inputs) PUSH(arena, key, element_of(operand));
   for (int axis = 0; axis < rank_of(end); axis++) {
     if (axis != channel_axis(layer)) PUSH(arena, key, dim_of(end, axis)->id);
     if (axis != filter_axis(layer)) PUSH(arena, key, dim_of(input_of(layer, 1), axis)->id);
@@ -135,10 +136,14 @@ static value *join_channels(graph *g, const family *kin, int step, const value *
 
 static value *merge_family(merger *state, graph *g, const family *kin, const sibling *first) {
   const node *layer = first->layer;
-  value_list weights = {0};
-  EACH (member, kin->members) PUSH(state->arena, weights, input_of(member->layer, 1));
+  value **inputs = arena_copy(state->arena, layer->inputs.items, (size_t)layer->inputs.count * sizeof(value *));
+  for (int i = 1; i < layer->inputs.count; i++) {
+    value_list weights = {0};
+    EACH (member, kin->members) PUSH(state->arena, weights, input_of(member->layer, i));
+    inputs[i] = weights_join(g, weights.items, weights.count, filter_axis(layer));
+  }
   const shape to = shape_with(shape_of(result_of(layer)), channel_axis(layer), ir_dim(g, kin->channels));
-  value *merged = rebuild_with(g, layer, 1, weights_join(g, weights.items, weights.count, filter_axis(layer)), to);
+  value *merged = rebuild(g, layer, inputs, to);
   for (int i = 0; i < first->decoding_length; i++)
     merged = rebuild(g, first->decoding[i], (value *[]){merged, join_channels(g, kin, i, merged)}, to);
   value *biases = join_channels(g, kin, first->decoding_length, merged);

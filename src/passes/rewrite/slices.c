@@ -13,6 +13,7 @@ static axis_set matching_axes(const node *node, int index) {
     case OP_NORM: return ~node->as.norm.axes;
     case OP_SOFTMAX: return ~AXIS(node->as.softmax.axis);
     case OP_MATMUL: return ~AXIS(rank - 1 - index);
+    case OP_PACKED_MATMUL: return index ? 0 : ~AXIS(rank - 1);
     case OP_ATTENTION: return AXIS(0) | AXIS(1) | (index == 2 ? AXIS(3) : index == 1 ? 0 : AXIS(2));
     default: return 0;
   }

@@ -1,0 +1,89 @@
+#include "graph/packed.h"
+
+#include "graph/build.h"
+#include "graph/constant.h"
+
+const float *codebook_levels(codebook book) {
+  static const float fp4[16] = {0.f,  1.f / 192,  2.f / 3,  1,  1.f / 3,  .5f,  1.f / 6,  .25f,
+                                -0.f, -1.f / 192, -2.f / 3, -1, -1.f / 3, -.5f, -1.f / 6, -.25f};
+  // Quantiles of the normal distribution, from the QLoRA paper.
+  static const float nf4[16] = {
+      -1,           -.696192801f, -.525073051f, -.394917488f, -.284441382f, -.18477343f, -.0910500363f, 0,
+      .0795802996f, .160930201f,  .246112302f,  .337915242f,  .440709829f,  .562617004f, .722956836f,   1};
+  return book == CODES_FP4 ? fp4 : nf4;
+}
+
+static value *pad_depth(graph *g, value *x, dim depth) {
+  dim before[MAX_RANK], after[MAX_RANK];
+  for (int axis = 0; axis < rank_of(x); axis++) before[axis] = after[axis] = ir_dim(g, 0);
+  after[rank_of(x) - 1] = dim_sub(depth, dim_of(x, rank_of(x) - 1));
+  return ir_pad(g, x, before, after, ir_number(g, element_of(x), 0));
+}
+
+value *ir_packed_matmul(graph *g, value *x, const block_codes *weights) {
+  if (rank_of(x) == 1) return ir_squeeze(g, ir_packed_matmul(g, ir_unsqueeze(g, x, 0), weights), 0);
+  const stoker_type type = element_of(x);
+  if (!rank_of(x) || !type_is_float(type) || type_bits(type) < 16 || type_bits(type) > 32)
+    fail_invalid_model("packed weights multiply a tensor of float32, float16 or bfloat16");
+  if (element_of(weights->codes) != STOKER_UINT8) fail_invalid_model("packed weights must be uint8");
+  ir_require_same_type(x, weights->scales);
+  value *zeros = weights->zeros;
+  if (zeros && element_of(zeros) != STOKER_UINT8) zeros = ir_cast(g, zeros, type);
+
+  const dim depth = dim_times(dim_of(weights->scales, 1), weights->format.block);
+  value *inputs[] = {pad_depth(g, x, depth), weights->codes, weights->scales, zeros};
+  return ir_emit(g, OP_PACKED_MATMUL, &(attributes){.packed = weights->format}, inputs, PACKED_ZEROS + (zeros != NULL),
+                 tensor_type(type, shape_with(shape_of(x), rank_of(x) - 1, dim_of(weights->scales, 0))));
+}
+
+value *ir_unpack_codes(graph *g, value *bytes, int bits) {
+  if (bits == 8) return bytes;
+  const int last = rank_of(bytes) - 1, each = 8 / bits;
+  value *shifts = ir_binary_number(g, FN_MUL, ir_cast(g, ir_iota(g, ir_dim(g, each)), STOKER_UINT8), bits);
+  value *shifted = ir_binary(g, FN_SHIFT_RIGHT, ir_unsqueeze(g, bytes, last + 1), shifts);
+  return ir_reshape(g, ir_binary_number(g, FN_AND, shifted, (1 << bits) - 1),
+                    shape_with(shape_of(bytes), last, dim_times(dim_of(bytes, last), each)));
+}
+
+value *ir_pack_codes(graph *g, value *codes) {
+  const int bits = type_bits(element_of(codes)), each = 8 / bits, last = rank_of(codes) - 1;
+  const unsigned sign = type_class_of(element_of(codes)) == CLASS_SIGNED ? 1u << (bits - 1) : 0;
+  const shape to = shape_with(shape_of(codes), last, dim_over(dim_of(codes, last), each));
+  const int64_t count = shape_static_count(&to);
+  const uint8_t *from = value_data(g->module, codes);
+  uint8_t *bytes = weight_heap_allocate(g->module->weights, (size_t)count);
+  for (int64_t i = 0; i < count; i++) {
+    unsigned byte = 0;
+    for (int k = 0; k < each; k++) byte |= ((from[i * each + k] ^ sign) & ((1u << bits) - 1)) << (k * bits);
+    bytes[i] = (uint8_t)byte;
+  }
+  return ir_constant(g, STOKER_UINT8, to, bytes);
+}
+
+static double weight_at(const code_format *format, const tensor *inputs, int input_count, int64_t index) {
+  const int64_t block = index / format->block, position = code_position(format, index);
+  double zero = default_zero(format);
+  if (input_count > PACKED_ZEROS)
+    zero = scalar_cast(inputs[PACKED_ZEROS].type, STOKER_FLOAT64, tensor_get(&inputs[PACKED_ZEROS], block)).f;
+  const unsigned byte = (unsigned)tensor_get(&inputs[PACKED_CODES], position / 8).u;
+  return (code_level(format, byte, position) - zero) * tensor_get(&inputs[PACKED_SCALES], block).f;
+}
+
+static void multiply(arena *scratch, const code_format *format, const tensor *inputs, int input_count,
+                     const tensor *result) {
+  const int64_t columns = result->sizes[result->rank - 1], depth = inputs->sizes[inputs->rank - 1];
+  double *x = NEW_ARRAY(scratch, double, tensor_count(inputs)), *weights = NEW_ARRAY(scratch, double, depth);
+  for (int64_t i = tensor_count(inputs) - 1; i >= 0; i--) x[i] = tensor_get(inputs, i).f;
+  for (int64_t column = 0; column < columns; column++) {
+    for (int64_t k = 0; k < depth; k++) weights[k] = weight_at(format, inputs, input_count, column * depth + k);
+    for (int64_t row = tensor_count(result) / columns - 1; row >= 0; row--) {
+      scalar sum = {.f = 0};
+      for (int64_t k = 0; k < depth; k++) sum.f += x[row * depth + k] * weights[k];
+      scalar_store(result->type, result->data, row * columns + column, sum);
+    }
+  }
+}
+
+void reference_packed_matmul(const code_format *format, const tensor *inputs, int input_count, const tensor *result) {
+  IN_SCRATCH(scratch, multiply(scratch, format, inputs, input_count, result));
+}
