@@ -34,6 +34,10 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
+# For the front ends. The library only writes JSON, and compiles the writer among its own objects.
+add_library(stoker_json STATIC json/parse.c json/value.c json/writer.c)
+target_include_directories(stoker_json PUBLIC .)
+
 # The CPU back end adds its kernels itself, once for each instruction set.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "^src/cpu/kernels/")
@@ -42,8 +46,8 @@ if(WIN32)
 else()
   list(FILTER library_sources EXCLUDE REGEX "/os_windows")
 endif()
-add_library(stoker_objects OBJECT ${library_sources})
-target_include_directories(stoker_objects PUBLIC include src)
+add_library(stoker_objects OBJECT ${library_sources} json/writer.c)
+target_include_directories(stoker_objects PUBLIC include src .)
 target_compile_definitions(stoker_objects PRIVATE STOKER_EXPORTS)
 target_link_libraries(stoker_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -157,7 +157,7 @@ lint: package
 	$(VENV)/mypy
 	@$(VENV)/clang-format --dry-run --Werror $(C_FILES)
 	git ls-files '*.c' $(UNLISTED:%=':!%') ':!src/base/os_windows*' | xargs -n 4 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
-	clang-tidy --quiet $$(git ls-files $(UNLISTED:%='%')) -- -std=gnu11 $(TIDY_FLAGS) -Isrc -Icli -DISA=baseline -DDIGITS='""'
+	clang-tidy --quiet $$(git ls-files $(UNLISTED:%='%')) -- -std=gnu11 $(TIDY_FLAGS) -I. -Isrc -Icli -DISA=baseline -DDIGITS='""'
 	clang-tidy --quiet $$(git ls-files '*.cpp') -- -std=c++17 $(TIDY_FLAGS) -Icompat/include
 
 format:

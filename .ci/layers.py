@@ -1,5 +1,5 @@
-"""Checks the includes: a folder of src/ uses only the layers before it, the front ends use stoker.h alone, and no
-headers or subfolders form a cycle."""
+"""Checks the includes: a folder of src/ uses only the layers before it, the front ends use stoker.h and json/ alone,
+and no headers or subfolders form a cycle."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ SRC = ROOT / "src"
 # Folders that share a layer know nothing of each other.
 LAYERS = "base, dim, graph, onnx stage, passes, plan, cpu cuda tune, format, engine, context, verify, calibrate, api"
 RANKS = {folder: rank for rank, layer in enumerate(LAYERS.split(", ")) for folder in layer.split()}
-FRONT_ENDS = ("cli", "python", "compat", "serving", "examples")
+FRONT_ENDS = ("json", "cli", "python", "compat", "serving", "examples")
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 # A kernel's header is included by its name alone.
 KERNELS = {path.name: path for path in SRC.rglob("*.cuh")}
@@ -25,7 +25,7 @@ def includes() -> Iterator[tuple[Path, int, Path]]:
         for path in sorted(p for p in (ROOT / folder).rglob("*") if p.suffix in (".c", ".h", ".cuh", ".cpp")):
             for number, line in enumerate(path.read_text().splitlines(), 1):
                 if match := INCLUDE.match(line):
-                    places = (path.parent / match[1], SRC / match[1], KERNELS.get(match[1]))
+                    places = (path.parent / match[1], SRC / match[1], ROOT / match[1], KERNELS.get(match[1]))
                     if header := next((p for p in places if p and p.is_file()), None):
                         yield path, number, header.resolve()
 

@@ -1,7 +1,7 @@
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
 add_library(cli_common OBJECT ${common_sources})
 target_include_directories(cli_common PUBLIC .)
-target_link_libraries(cli_common PUBLIC stoker m $<$<BOOL:${WIN32}>:shell32>)
+target_link_libraries(cli_common PUBLIC stoker stoker_json m $<$<BOOL:${WIN32}>:shell32>)
 
 file(GLOB command_sources CONFIGURE_DEPENDS stoker/*.c)
 add_executable(stoker_cli ${command_sources})

@@ -5,7 +5,7 @@ endif()
 
 file(GLOB backend_sources CONFIGURE_DEPENDS *.c)
 add_library(triton_stoker MODULE ${backend_sources})
-target_link_libraries(triton_stoker PRIVATE stoker_static)
+target_link_libraries(triton_stoker PRIVATE stoker_static stoker_json)
 target_link_options(triton_stoker PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(triton_stoker PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/backends/stoker)
 install(TARGETS triton_stoker DESTINATION ${CMAKE_INSTALL_LIBDIR}/stoker/backends/stoker)

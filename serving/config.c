@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "json/writer.h"
 #include "types.h"
 
 // Inputs or outputs.
@@ -15,23 +16,28 @@ typedef struct side {
 static const side SIDES[] = {{"input", stoker_engine_input}, {"output", stoker_engine_output}};
 #define EACH_SIDE(s) for (const side *s = SIDES; s < SIDES + 2; s++)
 
-triton_error *read_message(triton_message *message, json *value) {
+triton_error *read_message(triton_message *message, json **value) {
+  const char *text;
   size_t size;
-  TRY(TRITONSERVER_MessageSerializeToJson(message, &value->start, &size));
-  value->end = value->start + size;
-  return NULL;
+  *value = NULL;
+  TRY(TRITONSERVER_MessageSerializeToJson(message, &text, &size));
+  void *memory = malloc(json_parse_size(text, size));
+  if (!memory) return out_of_memory();
+  if ((*value = json_parse(text, size, memory, NULL))) return NULL;
+  free(memory);
+  return refuse(TRITON_INVALID_ARGUMENT, "Please report this as a bug.", "the server's message is not JSON");
 }
 
-static const stoker_port *find_port(const stoker_engine *engine, const side *s, json name) {
+static const stoker_port *find_port(const stoker_engine *engine, const side *s, const json *name) {
   const stoker_port *port;
   for (size_t i = 0; (port = s->port(engine, i)); i++)
     if (json_is(name, port->name)) break;
   return port;
 }
 
-static bool is_listed(json entries, const stoker_port *port) {
-  JSON_EACH_ITEM (entry, entries)
-    if (json_is(json_get(entry, "name"), port->name)) return true;
+static bool is_listed(const json *entries, const stoker_port *port) {
+  JSON_EACH(entry, entries)
+  if (json_is(json_get(entry, "name"), port->name)) return true;
   return false;
 }
 
@@ -51,11 +57,12 @@ static bool has_batch_axis(const stoker_engine *engine) {
 static triton_error *default_batch_size(triton_model *handle, int64_t *size) {
   triton_backend *backend;
   triton_message *message;
-  json settings;
+  json *settings;
   TRY(TRITONBACKEND_ModelBackend(handle, &backend));
   TRY(TRITONBACKEND_BackendConfig(backend, &message));
   TRY(read_message(message, &settings));
-  *size = json_integer(json_get(json_get(settings, "cmdline"), "default-max-batch-size"));
+  *size = json_as_integer(json_get(json_get(settings, "cmdline"), "default-max-batch-size"));
+  free(settings);
   return NULL;
 }
 
@@ -77,59 +84,63 @@ static triton_error *check_port(const side *s, const stoker_port *port, int64_t 
   return NULL;
 }
 
-static bool dims_fit(json dims, const stoker_port *port, bool batches) {
+static bool dims_fit(const json *dims, const stoker_port *port, bool batches) {
   if (port->rank < 0) return true;
-  if (travels_padded(port->rank, batches)) {
-    const json only = json_first(dims);
-    return !only.start || (json_integer(only) == 1 && !json_next(dims, only).start);
-  }
+  if (travels_padded(port->rank, batches)) return !dims->count || (dims->count == 1 && json_is(dims->first, "1"));
   int axis = batches;
-  JSON_EACH_ITEM (dim, dims) {
-    const int64_t size = json_integer(dim);
+  JSON_EACH(dim, dims) {
+    const int64_t size = json_as_integer(dim);
     if (axis == port->rank || (size >= 0 && port->shape[axis] >= 0 && size != port->shape[axis])) return false;
     axis++;
   }
   return axis == port->rank;
 }
 
-static void write_dims(FILE *out, const stoker_port *port, bool batches) {
-  fputs(travels_padded(port->rank, batches) ? "[1" : "[", out);
-  for (int axis = batches; axis < port->rank; axis++)
-    fprintf(out, "%s%" PRId64, axis > batches ? "," : "", port->shape[axis]);
-  fputc(']', out);
+static void write_dims(json_writer *to, const char *key, const stoker_port *port, bool batches) {
+  if (travels_padded(port->rank, batches))
+    json_write_integers(to, key, (const int64_t[]){1}, 1);
+  else
+    json_write_integers(to, key, port->shape + batches, port->rank - batches);
 }
 
-static triton_error *check_entry(const stoker_engine *engine, const side *s, json entry, bool batches) {
-  const json name = json_get(entry, "name"), type = json_get(entry, "data_type"), reshape = json_get(entry, "reshape");
-  const json dims = reshape.start ? json_get(reshape, "shape") : json_get(entry, "dims");
+static const char CORRECT_THE_ENTRY[] = "Correct the entry, or list no inputs and outputs and have them completed.";
+
+static triton_error *refuse_dims(const side *s, const stoker_port *port, const json *dims, bool batches) {
+  char both[512] = "";
+  FILE *out = fmemopen(both, sizeof both - 1, "w");
+  if (!out) return out_of_memory();
+  json_writer given = json_to_stream(out, JSON_COMPACT), wanted = given;
+  json_write_value(&given, NULL, dims);
+  fputs(", but must be ", out);
+  write_dims(&wanted, NULL, port, batches);
+  fclose(out);
+  return refuse(TRITON_INVALID_ARGUMENT, CORRECT_THE_ENTRY, "the %s '%s' is configured with dims %s", s->name,
+                port->name, both);
+}
+
+static triton_error *check_entry(const stoker_engine *engine, const side *s, const json *entry, bool batches) {
+  const json *name = json_get(entry, "name"), *type = json_get(entry, "data_type"),
+             *reshape = json_get(entry, "reshape");
+  const json *dims = reshape->kind == JSON_OBJECT ? json_get(reshape, "shape") : json_get(entry, "dims");
   const stoker_port *port = find_port(engine, s, name);
   if (!port)
     return refuse(TRITON_INVALID_ARGUMENT, "`stoker inspect` lists the model's names.",
-                  "the configuration has the %s " JSON_FORMAT ", which the model lacks", s->name, JSON_ARGUMENTS(name));
-  const char *hint = "Correct the entry, or list no inputs and outputs and have them completed.";
+                  "the configuration has the %s \"%s\", which the model lacks", s->name, name->text);
   if (port->type && !json_is(type, type_config_name(port->type)))
-    return refuse(TRITON_INVALID_ARGUMENT, hint, "the %s '%s' is configured as " JSON_FORMAT ", but must be %s",
-                  s->name, port->name, JSON_ARGUMENTS(type), type_config_name(port->type));
-  if (dims_fit(dims, port, batches)) return NULL;
-
-  char wanted[256] = "";
-  FILE *out = fmemopen(wanted, sizeof wanted - 1, "w");
-  if (!out) return out_of_memory();
-  write_dims(out, port, batches);
-  fclose(out);
-  return refuse(TRITON_INVALID_ARGUMENT, hint, "the %s '%s' is configured with dims " JSON_FORMAT ", but must be %s",
-                s->name, port->name, JSON_ARGUMENTS(dims), wanted);
+    return refuse(TRITON_INVALID_ARGUMENT, CORRECT_THE_ENTRY, "the %s '%s' is configured as \"%s\", but must be %s",
+                  s->name, port->name, type->text, type_config_name(port->type));
+  return dims_fit(dims, port, batches) ? NULL : refuse_dims(s, port, dims, batches);
 }
 
 // A configuration that lists outputs offers those alone. Inputs are all needed.
-static bool is_lacking(json config, const side *s, const stoker_port *port) {
-  const json entries = json_get(config, s->name);
-  return s == SIDES ? !is_listed(entries, port) : !json_first(entries).start;
+static bool is_lacking(const json *config, const side *s, const stoker_port *port) {
+  const json *entries = json_get(config, s->name);
+  return s == SIDES ? !is_listed(entries, port) : !entries->count;
 }
 
-static triton_error *check_side(json config, const stoker_engine *engine, const side *s, int64_t max_batch,
+static triton_error *check_side(const json *config, const stoker_engine *engine, const side *s, int64_t max_batch,
                                 bool completes) {
-  const json entries = json_get(config, s->name);
+  const json *entries = json_get(config, s->name);
   const stoker_port *port;
   for (size_t i = 0; (port = s->port(engine, i)); i++) {
     const bool lacking = is_lacking(config, s, port);
@@ -139,14 +150,14 @@ static triton_error *check_side(json config, const stoker_engine *engine, const 
                     s->name, port->name,
                     completes ? "the model does not tell its type and rank" : "the server forbids completing it");
   }
-  JSON_EACH_ITEM (entry, entries) TRY(check_entry(engine, s, entry, max_batch));
+  JSON_EACH(entry, entries) TRY(check_entry(engine, s, entry, max_batch));
   return NULL;
 }
 
-static triton_error *check_features(json config) {
+static triton_error *check_features(const json *config) {
   static const char *const UNSUPPORTED[] = {"sequence_batching", "batch_input", "batch_output"};
   for (size_t i = 0; i < sizeof UNSUPPORTED / sizeof *UNSUPPORTED; i++)
-    if (json_first(json_get(config, UNSUPPORTED[i])).start)
+    if (json_get(config, UNSUPPORTED[i])->count)
       return refuse(TRITON_UNSUPPORTED, "Remove it, and pass such values as ordinary inputs and outputs.",
                     "the Stoker backend does not support %s", UNSUPPORTED[i]);
   return NULL;
@@ -154,36 +165,43 @@ static triton_error *check_features(json config) {
 
 // ---- Completing ----
 
-static void write_side(FILE *out, json config, const stoker_engine *engine, const side *s, bool batches) {
-  const json entries = json_get(config, s->name);
+static void write_side(json_writer *to, const json *config, const stoker_engine *engine, const side *s, bool batches) {
   const stoker_port *port;
-  int written = 0;
-  fprintf(out, "\"%s\":[", s->name);
-  JSON_EACH_ITEM (entry, entries) fprintf(out, "%s" JSON_FORMAT, written++ ? "," : "", JSON_ARGUMENTS(entry));
+  json_begin_array(to, s->name);
+  JSON_EACH(entry, json_get(config, s->name)) json_write_value(to, NULL, entry);
   for (size_t i = 0; (port = s->port(engine, i)); i++) {
     if (!is_lacking(config, s, port)) continue;
-    fputs(written++ ? ",{\"name\":" : "{\"name\":", out);
-    json_write_string(out, port->name);
-    fprintf(out, ",\"data_type\":\"%s\",\"dims\":", type_config_name(port->type));
-    write_dims(out, port, batches);
-    fputs(s == SIDES && port->optional ? ",\"optional\":true}" : "}", out);
+    json_begin_object(to, NULL);
+    json_write_string(to, "name", port->name);
+    json_write_string(to, "data_type", type_config_name(port->type));
+    write_dims(to, "dims", port, batches);
+    if (s == SIDES && port->optional) json_write_bool(to, "optional", true);
+    json_end_object(to);
   }
-  fputs("],", out);
+  json_end_array(to);
 }
 
-static void write_config(FILE *out, json config, const stoker_engine *engine, int64_t max_batch) {
-  fputc('{', out);
-  JSON_EACH_KEY (key, config) {
-    const json member = {key.start, json_next(config, key).end};
-    if (!json_is(key, "input") && !json_is(key, "output") && !json_is(key, "max_batch_size"))
-      fprintf(out, JSON_FORMAT ",", JSON_ARGUMENTS(member));
-  }
-  EACH_SIDE (s) write_side(out, config, engine, s, max_batch);
-  if (max_batch > 1 && !json_get(config, "dynamic_batching").start) fputs("\"dynamic_batching\":{},", out);
-  fprintf(out, "\"max_batch_size\":%" PRId64 "}", max_batch);
+static bool is_rewritten(const char *key) {
+  return !strcmp(key, "input") || !strcmp(key, "output") || !strcmp(key, "max_batch_size");
 }
 
-static triton_error *complete(triton_model *handle, json config, const stoker_engine *engine, int64_t max_batch) {
+static void write_config(FILE *out, const json *config, const stoker_engine *engine, int64_t max_batch) {
+  json_writer writer = json_to_stream(out, JSON_COMPACT), *to = &writer;
+  json_begin_object(to, NULL);
+  JSON_EACH(member, config) {
+    if (!is_rewritten(member->key)) json_write_value(to, member->key, member);
+  }
+  EACH_SIDE (s) write_side(to, config, engine, s, max_batch);
+  if (max_batch > 1 && json_get(config, "dynamic_batching")->kind == JSON_NULL) {
+    json_begin_object(to, "dynamic_batching");
+    json_end_object(to);
+  }
+  json_write_integer(to, "max_batch_size", max_batch);
+  json_end_object(to);
+}
+
+static triton_error *complete(triton_model *handle, const json *config, const stoker_engine *engine,
+                              int64_t max_batch) {
   char *text = NULL;
   size_t size;
   FILE *out = open_memstream(&text, &size);
@@ -197,14 +215,14 @@ static triton_error *complete(triton_model *handle, json config, const stoker_en
   return error;
 }
 
-triton_error *settle_config(triton_model *handle, json config, const stoker_engine *engine, bool *batches) {
+triton_error *settle_config(triton_model *handle, const json *config, const stoker_engine *engine, bool *batches) {
   bool completes;
   TRY(TRITONBACKEND_ModelAutoCompleteConfig(handle, &completes));
   TRY(check_features(config));
 
   // A max_batch_size of 0 looks like none, so it is taken at its word only beside a list of inputs or outputs.
-  int64_t max_batch = json_integer(json_get(config, "max_batch_size"));
-  const bool lists_ports = json_first(json_get(config, "input")).start || json_first(json_get(config, "output")).start;
+  int64_t max_batch = json_as_integer(json_get(config, "max_batch_size"));
+  const bool lists_ports = json_get(config, "input")->count || json_get(config, "output")->count;
   if (completes && !max_batch && !lists_ports && has_batch_axis(engine)) TRY(default_batch_size(handle, &max_batch));
   *batches = max_batch;
 

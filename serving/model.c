@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,15 +18,15 @@ typedef struct placement {
 
 // ---- Parameters ----
 
-static triton_error *read_choice(json key, json value, const char *const *choices, const char *hint, int *index) {
+static triton_error *read_choice(const char *key, const json *value, const char *const *choices, const char *hint,
+                                 int *index) {
   for (*index = 0; choices[*index]; ++*index)
     if (json_is(value, choices[*index])) return NULL;
-  return refuse(TRITON_INVALID_ARGUMENT, hint, "the parameter " JSON_FORMAT " cannot be " JSON_FORMAT,
-                JSON_ARGUMENTS(key), JSON_ARGUMENTS(value));
+  return refuse(TRITON_INVALID_ARGUMENT, hint, "the parameter \"%s\" cannot be \"%s\"", key, value->text);
 }
 
-static triton_error *read_count(json key, json value, int *count) {
-  const int64_t number = json_integer(value);
+static triton_error *read_count(const char *key, const json *value, int *count) {
+  const int64_t number = json_as_integer(value);
   char spelled[24];
   snprintf(spelled, sizeof spelled, "%" PRId64, number < 0 || number > INT_MAX ? 0 : number);
   TRY(read_choice(key, value, (const char *[]){spelled, NULL}, "Give a whole number that is not negative.", count));
@@ -33,33 +34,33 @@ static triton_error *read_count(json key, json value, int *count) {
   return NULL;
 }
 
-static triton_error *read_plugins(model *m, json value) {
-  m->plugin_paths = json_text(value);
-  m->options.plugin_libraries = m->plugins = calloc((size_t)(value.end - value.start) + 1, sizeof *m->plugins);
+static triton_error *read_plugins(model *m, const json *value) {
+  m->plugin_paths = strdup(value->text);
+  m->options.plugin_libraries = m->plugins = calloc(strlen(value->text) + 1, sizeof *m->plugins);
   if (!m->plugin_paths || !m->plugins) return out_of_memory();
   for (char *rest, *path = strtok_r(m->plugin_paths, ":", &rest); path; path = strtok_r(NULL, ":", &rest))
     m->plugins[m->options.plugin_library_count++] = path;
   return NULL;
 }
 
-static triton_error *read_parameter(model *m, json key, json value) {
+static triton_error *read_parameter(model *m, const char *key, const json *value) {
   static const char *const PRECISIONS[] = {"", "fp32", "tf32", "fp16", "bf16", "int8", "fp8", NULL};
   static const char *const BOOLEANS[] = {"false", "true", NULL};
   static const char TRITONS_OWN[] = "TRITON_";
   int index;
-  if (json_is(key, "threads")) return read_count(key, value, &m->options.threads);
-  if (json_is(key, "effort")) return read_count(key, value, &m->options.effort);
-  if (json_is(key, "plugins")) return read_plugins(m, value);
-  if (json_is(key, "precision")) {
+  if (!strcmp(key, "threads")) return read_count(key, value, &m->options.threads);
+  if (!strcmp(key, "effort")) return read_count(key, value, &m->options.effort);
+  if (!strcmp(key, "plugins")) return read_plugins(m, value);
+  if (!strcmp(key, "precision")) {
     TRY(read_choice(key, value, PRECISIONS, "Use fp32, tf32, fp16, bf16, int8 or fp8.", &index));
     m->options.precision = (stoker_precision)index;
-  } else if (json_is(key, "forbid_compiling")) {
+  } else if (!strcmp(key, "forbid_compiling")) {
     TRY(read_choice(key, value, BOOLEANS, "Use true or false.", &index));
     m->options.forbid_compiling = index;
-  } else if (strncmp(key.start + 1, TRITONS_OWN, strlen(TRITONS_OWN)) != 0) {
+  } else if (strncmp(key, TRITONS_OWN, strlen(TRITONS_OWN)) != 0) {
     return refuse(TRITON_INVALID_ARGUMENT,
                   "Use precision, effort, threads, plugins or forbid_compiling. For other options, build an engine.",
-                  "the Stoker backend has no parameter " JSON_FORMAT, JSON_ARGUMENTS(key));
+                  "the Stoker backend has no parameter \"%s\"", key);
   }
   return NULL;
 }
@@ -123,26 +124,21 @@ triton_error *model_engine(model *m, triton_kind kind, int gpu, stoker_engine **
 }
 
 // Only an engine knows the shapes of its outputs, so the first instance's is made before that instance is.
-static triton_error *first_engine(model *m, json config, stoker_engine **engine) {
-  const json group = json_first(json_get(config, "instance_group")), name = json_get(group, "kind");
+static triton_error *first_engine(model *m, const json *config, stoker_engine **engine) {
+  const json *group = json_item(json_get(config, "instance_group"), 0), *name = json_get(group, "kind");
   const triton_kind kind = json_is(name, "KIND_CPU")   ? TRITON_KIND_CPU
                            : json_is(name, "KIND_GPU") ? TRITON_KIND_GPU
                                                        : TRITON_KIND_MODEL;
-  return model_engine(m, kind, (int)json_integer(json_first(json_get(group, "gpus"))), engine);
+  return model_engine(m, kind, (int)json_as_integer(json_item(json_get(group, "gpus"), 0)), engine);
 }
 
 // ---- The model ----
 
-static triton_error *configure(model *m, triton_model *handle, triton_message *message) {
-  json config;
-  TRY(read_message(message, &config));
-  const json parameters = json_get(config, "parameters");
-  JSON_EACH_KEY (key, parameters) TRY(read_parameter(m, key, json_get(json_next(parameters, key), "string_value")));
-
-  char *file_name = json_text(json_get(config, "default_model_filename"));
-  triton_error *error = file_name ? find_file(m, handle, file_name) : out_of_memory();
-  free(file_name);
-  if (error) return error;
+static triton_error *configure(model *m, triton_model *handle, const json *config) {
+  JSON_EACH(parameter, json_get(config, "parameters")) {
+    TRY(read_parameter(m, parameter->key, json_get(parameter, "string_value")));
+  }
+  TRY(find_file(m, handle, json_get_text(config, "default_model_filename")));
 
   stoker_engine *engine;
   TRY(first_engine(m, config, &engine));
@@ -157,7 +153,10 @@ triton_error *model_open(triton_model *handle, model **opened) {
 
   triton_message *message;
   TRY(TRITONBACKEND_ModelConfig(handle, TRITON_CONFIG_VERSION, &message));
-  triton_error *error = configure(m, handle, message);
+  json *config;
+  triton_error *error = read_message(message, &config);
+  if (config) error = configure(m, handle, config);
+  free(config);
   log_error(TRITONSERVER_MessageDelete(message));
   return error;
 }

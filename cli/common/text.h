@@ -5,12 +5,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
-enum { NOT_UTF8 = -1 };
+#include "json/unicode.h"
 
-// Decodes the character at *cursor and steps over it; for a byte that starts none, steps over that and gives NOT_UTF8.
-int32_t next_character(const char **cursor);
-// Whether a character could move the cursor, change colours or reorder the line.
-bool is_control(int32_t character);
 // The text with controls and stray bytes spelled as escapes.
 const char *escaped(const char *text);
 // Prints each line of `text`, escaped; the first after `prefix`, and the others aligned with it.

@@ -11,17 +11,17 @@ typedef enum status { STATUS_OK, STATUS_WARNING, STATUS_ERROR } status;
 
 typedef struct findings {
   arena *arena;
-  json report;
+  json_writer report;
   bool broken;
 } findings;
 
 static void add_check(findings *to, const char *name, status status, const char *detail, const char *remedy) {
   static const char *const labels[] = {"ok", "warning", "error"};
   json_begin_object(&to->report, NULL);
-  json_string(&to->report, "name", name);
-  json_string(&to->report, "status", labels[status]);
-  json_string(&to->report, "detail", detail);
-  json_string(&to->report, "remedy", status == STATUS_OK ? NULL : remedy);
+  json_write_string(&to->report, "name", name);
+  json_write_string(&to->report, "status", labels[status]);
+  json_write_string(&to->report, "detail", detail);
+  json_write_string(&to->report, "remedy", status == STATUS_OK ? NULL : remedy);
   json_end_object(&to->report);
   to->broken |= status == STATUS_ERROR;
 }
@@ -129,17 +129,17 @@ static void check_cuda(findings *to) {
 }
 
 static stoker_bytes *diagnose(arena *own) {
-  findings all = {.arena = own, .report.out.arena = own};
+  findings all = {.arena = own, .report = json_in_arena(own)};
   json_begin_object(&all.report, NULL);
-  json_string(&all.report, "version", STOKER_VERSION);
-  json_string(&all.report, "build", build_id);
+  json_write_string(&all.report, "version", STOKER_VERSION);
+  json_write_string(&all.report, "build", build_id);
   json_begin_array(&all.report, "checks");
   check_cpu(&all);
   self_test(&all, "cpu");
   check_cuda(&all);
   check_cache(&all);
   json_end_array(&all.report);
-  json_bool(&all.report, "ok", !all.broken);
+  json_write_bool(&all.report, "ok", !all.broken);
   json_end_object(&all.report);
   return bytes_from_json(&all.report);
 }

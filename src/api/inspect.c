@@ -18,59 +18,59 @@ static workspace workspace_at(arena *arena, const segment *part, const schedule 
   return planned;
 }
 
-static void describe_schedule(json *to, const program *code, const schedule *tuned) {
+static void describe_schedule(json_writer *to, const program *code, const schedule *tuned) {
   json_begin_object(to, NULL);
   json_begin_object(to, "sizes");
   EACH (parameter, code->main->parameters)
     for (int axis = 0; axis < parameter.type.shape.rank; axis++)
       if (HAS_AXIS(parameter.binds, axis))
-        json_integer(to, parameter.type.shape.dims[axis]->name,
-                     dim_evaluate(parameter.type.shape.dims[axis], tuned->symbols));
+        json_write_integer(to, parameter.type.shape.dims[axis]->name,
+                           dim_evaluate(parameter.type.shape.dims[axis], tuned->symbols));
   json_end_object(to);
 
   int64_t bytes = 0, live_peak = 0;
   json_begin_array(to, "kernels");
   EACH (part, code->segments) {
-    const workspace planned = workspace_at(to->out.arena, part, tuned);
+    const workspace planned = workspace_at(report_arena(to), part, tuned);
     bytes = MAX(bytes, planned.bytes);
     live_peak = MAX(live_peak, planned.live_peak);
     for (int k = 0; k < tuned->segments[part->id].count; k++) {
       json_begin_object(to, NULL);
       describe_kernel(to, part, tuned->segments[part->id].items[k]);
-      json_integer(to, "live_bytes", planned.live ? planned.live[k] : 0);
+      json_write_integer(to, "live_bytes", planned.live ? planned.live[k] : 0);
       json_end_object(to);
     }
   }
   json_end_array(to);
-  json_integer(to, "workspace_bytes", bytes);
-  json_integer(to, "live_peak_bytes", live_peak);
+  json_write_integer(to, "workspace_bytes", bytes);
+  json_write_integer(to, "live_peak_bytes", live_peak);
   json_end_object(to);
 }
 
-static void begin_plan(json *to, const char *target_name, bool usable, bool active) {
+static void begin_plan(json_writer *to, const char *target_name, bool usable, bool active) {
   json_begin_object(to, NULL);
-  json_string(to, "target", target_name);
-  json_bool(to, "usable", usable);
-  json_bool(to, "active", active);
+  json_write_string(to, "target", target_name);
+  json_write_bool(to, "usable", usable);
+  json_write_bool(to, "active", active);
 }
 
-static void describe_variant(json *to, const stoker_engine *engine, const variant *variant) {
+static void describe_variant(json_writer *to, const stoker_engine *engine, const variant *variant) {
   const plan *compiled = variant->plan;
   section_contents(variant->data);
   begin_plan(to, compiled->target.name, true, variant->fits);
-  json_string(to, "precision", precision_name(compiled->precision));
-  json_integer(to, "driver_needed", compiled->driver_needed);
+  json_write_string(to, "precision", precision_name(compiled->precision));
+  json_write_integer(to, "driver_needed", compiled->driver_needed);
   json_begin_object(to, "specialised");
   for (int i = 0; i < engine->signature.inputs.count; i++)
     if (variant->pins[i].level >= PIN_SHAPE)
-      json_integers(to, engine->signature.inputs.items[i].name, variant->pins[i].sizes, variant->pins[i].rank);
+      json_write_integers(to, engine->signature.inputs.items[i].name, variant->pins[i].sizes, variant->pins[i].rank);
   json_end_object(to);
 
   int64_t weight_bytes = 0, code_bytes = 0;
   EACH (weights, compiled->program->buffers) weight_bytes += weights->data ? weights->bytes->value : 0;
   EACH (code, compiled->images) code_bytes += (int64_t)code->bytes.size;
-  json_integer(to, "weight_bytes", weight_bytes);
-  json_integer(to, "code_bytes", code_bytes);
+  json_write_integer(to, "weight_bytes", weight_bytes);
+  json_write_integer(to, "code_bytes", code_bytes);
   json_begin_array(to, "schedules");
   EACH (tuned, compiled->schedules) describe_schedule(to, compiled->program, &tuned);
   json_end_array(to);
@@ -79,21 +79,21 @@ static void describe_variant(json *to, const stoker_engine *engine, const varian
 
 // ---- The source ----
 
-static void describe_ports(json *to, const char *key, const stoker_port *ports, int count) {
+static void describe_ports(json_writer *to, const char *key, const stoker_port *ports, int count) {
   json_begin_array(to, key);
   for (const stoker_port *port = ports; count--; port++) {
     json_begin_object(to, NULL);
-    json_string(to, "name", port->name);
-    json_string(to, "kind", port->kind == STOKER_TENSOR ? "tensor" : "sequence");
-    json_bool(to, "optional", port->optional);
-    json_string(to, "type", stoker_type_name(port->type));
+    json_write_string(to, "name", port->name);
+    json_write_string(to, "kind", port->kind == STOKER_TENSOR ? "tensor" : "sequence");
+    json_write_bool(to, "optional", port->optional);
+    json_write_string(to, "type", stoker_type_name(port->type));
     if (port->rank < 0) {
-      json_string(to, "shape", NULL);
+      json_write_string(to, "shape", NULL);
     } else {
       json_begin_array(to, "shape");
       for (int axis = 0; axis < port->rank; axis++)
-        port->shape[axis] < 0 ? json_string(to, NULL, port->dim_names[axis])
-                              : json_integer(to, NULL, port->shape[axis]);
+        port->shape[axis] < 0 ? json_write_string(to, NULL, port->dim_names[axis])
+                              : json_write_integer(to, NULL, port->shape[axis]);
       json_end_array(to);
     }
     json_end_object(to);
@@ -101,67 +101,67 @@ static void describe_ports(json *to, const char *key, const stoker_port *ports, 
   json_end_array(to);
 }
 
-static void describe_model(json *to, const source *source) {
-  const onnx_model *model = source_parse(to->out.arena, source);
+static void describe_model(json_writer *to, const source *source) {
+  const onnx_model *model = source_parse(report_arena(to), source);
   size_t bytes = source->onnx->bytes.size;
   EACH (part, source->external_data) bytes += part->bytes.size;
   json_begin_object(to, "source");
-  json_string(to, "producer", model->producer);
-  json_integer(to, "ir_version", model->ir_version);
+  json_write_string(to, "producer", model->producer);
+  json_write_integer(to, "ir_version", model->ir_version);
   json_begin_object(to, "opsets");
-  EACH (opset, model->opsets) json_integer(to, opset.domain, opset.version);
+  EACH (opset, model->opsets) json_write_integer(to, opset.domain, opset.version);
   json_end_object(to);
-  json_integer(to, "nodes", model->graph->nodes.count);
-  json_integer(to, "bytes", (int64_t)bytes);
+  json_write_integer(to, "nodes", model->graph->nodes.count);
+  json_write_integer(to, "bytes", (int64_t)bytes);
   json_end_object(to);
 }
 
-static void describe_ranges(json *to, const char *key, range_list ranges) {
+static void describe_ranges(json_writer *to, const char *key, range_list ranges) {
   json_begin_object(to, key);
   EACH (range, ranges) {
     json_begin_array(to, range.name);
-    json_number(to, NULL, range.low);
-    json_number(to, NULL, range.high);
+    json_write_number(to, NULL, range.low);
+    json_write_number(to, NULL, range.high);
     json_end_array(to);
   }
   json_end_object(to);
 }
 
-static void describe_options(json *to, const settings *kept) {
+static void describe_options(json_writer *to, const settings *kept) {
   json_begin_object(to, "options");
-  json_string(to, "precision", precision_name(kept->precision));
-  json_integer(to, "effort", kept->effort);
-  json_integer(to, "workspace_limit", kept->workspace_limit);
-  json_string(to, "disabled_passes", kept->disabled_passes);
+  json_write_string(to, "precision", precision_name(kept->precision));
+  json_write_integer(to, "effort", kept->effort);
+  json_write_integer(to, "workspace_limit", kept->workspace_limit);
+  json_write_string(to, "disabled_passes", kept->disabled_passes);
   json_begin_object(to, "shapes");
   EACH (hint, kept->hints) {
     json_begin_object(to, hint.name);
-    json_integers(to, "min", hint.min.extents, hint.min.rank);
-    json_integers(to, "opt", hint.opt.extents, hint.opt.rank);
-    json_integers(to, "max", hint.max.extents, hint.max.rank);
+    json_write_integers(to, "min", hint.min.extents, hint.min.rank);
+    json_write_integers(to, "opt", hint.opt.extents, hint.opt.rank);
+    json_write_integers(to, "max", hint.max.extents, hint.max.rank);
     json_end_object(to);
   }
   json_end_object(to);
   json_begin_object(to, "io_types");
-  EACH (io, kept->io_types) json_string(to, io.name, stoker_type_name(io.type));
+  EACH (io, kept->io_types) json_write_string(to, io.name, stoker_type_name(io.type));
   json_end_object(to);
   json_begin_object(to, "node_precisions");
-  EACH (rule, kept->node_precisions) json_string(to, rule.pattern, precision_name(rule.precision));
+  EACH (rule, kept->node_precisions) json_write_string(to, rule.pattern, precision_name(rule.precision));
   json_end_object(to);
   json_end_object(to);
 }
 
-static void describe_settings(json *to, const settings *kept) {
+static void describe_settings(json_writer *to, const settings *kept) {
   json_begin_object(to, "metadata");
-  EACH (property, kept->metadata) json_string(to, property.key, property.value);
+  EACH (property, kept->metadata) json_write_string(to, property.key, property.value);
   json_end_object(to);
   json_begin_array(to, "plugins");
   EACH (needed, kept->plugins) {
     json_begin_object(to, NULL);
-    json_string(to, "name", needed.name);
-    json_string(to, "domain", needed.domain);
-    json_string(to, "version", needed.version);
-    json_string(to, "library", needed.library);
+    json_write_string(to, "name", needed.name);
+    json_write_string(to, "domain", needed.domain);
+    json_write_string(to, "version", needed.version);
+    json_write_string(to, "library", needed.library);
     json_end_object(to);
   }
   json_end_array(to);
@@ -169,19 +169,19 @@ static void describe_settings(json *to, const settings *kept) {
   describe_ranges(to, "ranges", kept->ranges);
   describe_ranges(to, "clips", kept->clips);
   json_begin_array(to, "raised_nodes");
-  EACH (name, kept->raised_nodes) json_string(to, NULL, name);
+  EACH (name, kept->raised_nodes) json_write_string(to, NULL, name);
   json_end_array(to);
   json_begin_array(to, "unquantized_nodes");
-  EACH (name, kept->unquantized_nodes) json_string(to, NULL, name);
+  EACH (name, kept->unquantized_nodes) json_write_string(to, NULL, name);
   json_end_array(to);
 }
 
 static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {
-  json report = {.out.arena = own}, *to = &report;
+  json_writer report = json_in_arena(own), *to = &report;
   json_begin_object(to, NULL);
-  json_string(to, "version", STOKER_VERSION);
-  json_string(to, "device", engine->device->name);
-  json_string(to, "device_description", engine->device->description);
+  json_write_string(to, "version", STOKER_VERSION);
+  json_write_string(to, "device", engine->device->name);
+  json_write_string(to, "device_description", engine->device->description);
   describe_model(to, &engine->source);
   describe_ports(to, "inputs", engine->signature.inputs.items, engine->signature.inputs.count);
   describe_ports(to, "outputs", engine->signature.outputs.items, engine->signature.outputs.count);

@@ -163,18 +163,18 @@ static void observe(void *user, executor *running, const batch *launched, const 
   }
 }
 
-static void describe_row(json *to, const measured *row, const device *on) {
+static void describe_row(json_writer *to, const measured *row, const device *on) {
   const double times = (double)row->launches;
   const double computing = on->peak_flops ? row->flops / on->peak_flops : 0,
                moving = on->peak_bytes ? row->bytes / on->peak_bytes : 0;
   json_begin_object(to, NULL);
   describe_kernel(to, row->segment, row->kernel);
-  json_integer(to, "launches", row->launches);
-  json_number(to, "seconds", row->seconds * times);
-  json_number(to, "flops", row->flops * times);
-  json_number(to, "bytes", row->bytes * times);
-  json_number(to, "floor_seconds", fmax(computing, moving) * times);
-  json_integer(to, "live_bytes", row->live_bytes);
+  json_write_integer(to, "launches", row->launches);
+  json_write_number(to, "seconds", row->seconds * times);
+  json_write_number(to, "flops", row->flops * times);
+  json_write_number(to, "bytes", row->bytes * times);
+  json_write_number(to, "floor_seconds", fmax(computing, moving) * times);
+  json_write_integer(to, "live_bytes", row->live_bytes);
   json_end_object(to);
 }
 
@@ -184,18 +184,18 @@ static stoker_bytes *profile(arena *own, stoker_context *context) {
 
   const device *on = context->engine->device;
   double seconds = 0;
-  json report = {.out.arena = own}, *to = &report;
+  json_writer report = json_in_arena(own), *to = &report;
   json_begin_object(to, NULL);
-  json_string(to, "device", on->name);
-  json_number(to, "peak_flops", on->peak_flops);
-  json_number(to, "peak_bytes", on->peak_bytes);
+  json_write_string(to, "device", on->name);
+  json_write_number(to, "peak_flops", on->peak_flops);
+  json_write_number(to, "peak_bytes", on->peak_bytes);
   json_begin_array(to, "kernels");
   EACH (row, state.kernels) {
     describe_row(to, row, on);
     seconds += row->seconds * (double)row->launches;
   }
   json_end_array(to);
-  json_number(to, "seconds", seconds);
+  json_write_number(to, "seconds", seconds);
   json_end_object(to);
   return bytes_from_json(to);
 }

@@ -31,8 +31,9 @@ stoker_error *missing_argument(const char *function, const char *name);
 
 // The result owns the arena, in which `contents` lie with a zero after them.
 stoker_bytes *bytes_create(arena *arena, span contents);
-static inline stoker_bytes *bytes_from_json(const json *report) {
-  return bytes_create(report->out.arena, (span){report->out.chars, report->out.length});
+static inline stoker_bytes *bytes_from_json(const json_writer *report) {
+  const text *out = report->sink;
+  return bytes_create(out->arena, (span){out->chars, out->length});
 }
 
 enum { LARGEST_SIZED_STRUCT = 4096 };  // a larger `size` was never set

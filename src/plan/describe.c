@@ -15,20 +15,20 @@ static const char *stage_precision(const stage *stage) {
   return type == STOKER_FLOAT16 ? "fp16" : type == STOKER_BFLOAT16 ? "bf16" : stoker_type_name(type);
 }
 
-void describe_kernel(json *to, const segment *part, const kernel *kernel) {
+void describe_kernel(json_writer *to, const segment *part, const kernel *kernel) {
   const stage *leader = leading_stage(part, kernel);
-  json_string(to, "name", kernel->name);
-  json_string(to, "op", op_name(leader->op));
-  json_string(to, "precision", stage_precision(leader));
-  table listed = {.arena = to->out.arena};
+  json_write_string(to, "name", kernel->name);
+  json_write_string(to, "op", op_name(leader->op));
+  json_write_string(to, "precision", stage_precision(leader));
+  table listed = {.arena = report_arena(to)};
   json_begin_array(to, "nodes");
   for (int i = 0; i < kernel->stage_count; i++) {
     EACH (from, part->stages.items[kernel->first_stage + i]->origins) {
       if (!from || table_get(&listed, &from, sizeof(origin *))) continue;
       *table_at(&listed, &from, sizeof(origin *)) = to;
       json_begin_object(to, NULL);
-      json_string(to, "name", from->name);
-      json_string(to, "op_type", from->op_type);
+      json_write_string(to, "name", from->name);
+      json_write_string(to, "op_type", from->op_type);
       json_end_object(to);
     }
   }

@@ -5,4 +5,4 @@
 #include "plan/plan.h"
 
 // Adds the members that say what a kernel is and which ONNX nodes went into it.
-void describe_kernel(json *to, const segment *part, const kernel *kernel);
+void describe_kernel(json_writer *to, const segment *part, const kernel *kernel);

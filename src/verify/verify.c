@@ -47,21 +47,21 @@ static const datum *evaluate(const verification *state, const module *model) {
   return module_evaluate_watched(state->arena, model, state->inputs, (watcher){check_cancelled, state->context});
 }
 
-static void describe_deviation(json *to, deviation found) {
-  json_number(to, "error", found.error);
-  json_number(to, "largest_difference", found.difference);
-  json_string(to, "problem", found.problem);
+static void describe_deviation(json_writer *to, deviation found) {
+  json_write_number(to, "error", found.error);
+  json_write_number(to, "largest_difference", found.difference);
+  json_write_string(to, "problem", found.problem);
 }
 
-static bool describe_outputs(json *to, const verification *state, const datum *found) {
+static bool describe_outputs(json_writer *to, const verification *state, const datum *found) {
   const signature *ports = &state->context->engine->signature;
   bool all_ok = true;
   json_begin_array(to, "outputs");
   for (int i = 0; i < ports->outputs.count; i++) {
     const deviation off = compare_data(&found[i], &state->expected[i]);
     json_begin_object(to, NULL);
-    json_string(to, "name", ports->outputs.items[i].name);
-    json_bool(to, "ok", off.error <= state->tolerance);
+    json_write_string(to, "name", ports->outputs.items[i].name);
+    json_write_bool(to, "ok", off.error <= state->tolerance);
     describe_deviation(to, off);
     json_end_object(to);
     all_ok &= off.error <= state->tolerance;
@@ -96,14 +96,14 @@ static const char *cause_beyond_kernels(const verification *state, const module 
   return keeps_meaning(state, in_floats) ? "quantization" : "rewrite";
 }
 
-static void explain_mismatch(json *to, const verification *state) {
+static void explain_mismatch(json_writer *to, const verification *state) {
   module *model = import_again(state);
   const program *restaged =
       optimise(model, &state->context->engine->source.settings, state->variant->plan, &(reporter){0});
   const suspect worst = find_divergence(state->arena, state->context, restaged, state->tolerance);
 
   const bool diverges = worst.deviation.error > state->tolerance;
-  json_string(to, "cause", diverges ? "kernel" : cause_beyond_kernels(state, model));
+  json_write_string(to, "cause", diverges ? "kernel" : cause_beyond_kernels(state, model));
   if (!worst.kernel) return;
   json_begin_object(to, "kernel");
   describe_kernel(to, worst.segment, worst.kernel);
@@ -124,13 +124,13 @@ static stoker_bytes *verify(arena *own, stoker_context *context, double toleranc
   require_repeatable(model);
   state.expected = evaluate(&state, model);
 
-  json report = {.out.arena = own}, *to = &report;
+  json_writer report = json_in_arena(own), *to = &report;
   json_begin_object(to, NULL);
-  json_string(to, "device", context->engine->device->name);
-  json_string(to, "precision", precision_name(state.variant->plan->precision));
-  json_number(to, "tolerance", state.tolerance);
+  json_write_string(to, "device", context->engine->device->name);
+  json_write_string(to, "precision", precision_name(state.variant->plan->precision));
+  json_write_number(to, "tolerance", state.tolerance);
   const bool ok = describe_outputs(to, &state, found);
-  json_bool(to, "ok", ok);
+  json_write_bool(to, "ok", ok);
   if (!ok) explain_mismatch(to, &state);
   json_end_object(to);
   arena_destroy(state.arena);

@@ -20,7 +20,7 @@ file(GLOB command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/common/*.c
 list(FILTER command_sources EXCLUDE REGEX "/process.c$")
 add_library(fuzzed_command OBJECT EXCLUDE_FROM_ALL command.c ${command_sources})
 target_include_directories(fuzzed_command PUBLIC ${PROJECT_SOURCE_DIR}/cli)
-target_link_libraries(fuzzed_command PUBLIC stoker m)
+target_link_libraries(fuzzed_command PUBLIC stoker stoker_json m)
 
 add_fuzzer(npy ${PROJECT_SOURCE_DIR}/cli/stoker/npy.c)
 add_fuzzer(npz ${PROJECT_SOURCE_DIR}/cli/stoker/npz.c ${PROJECT_SOURCE_DIR}/cli/stoker/npy.c)
