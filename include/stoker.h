@@ -156,6 +156,9 @@ typedef struct stoker_plugin_call {
   size_t input_count;
   const stoker_tensor *outputs; /* NULL in `infer` */
   size_t output_count;
+  void *instance;  /* what `open` gave */
+  void *workspace; /* scratch memory for this run, where the tensors are */
+  size_t workspace_size;
 } stoker_plugin_call;
 
 /* An operator of the user's own. Its functions may be called from several threads at once. They return NULL, or why
@@ -174,6 +177,20 @@ typedef struct stoker_plugin {
   const char *(*run_cpu)(const stoker_plugin_call *call);
   const char *(*run_cuda)(const stoker_plugin_call *call, void *stream);
   void *user;
+
+  /* The rest may be NULL. */
+
+  /* The type to which an input is converted first, or STOKER_NO_TYPE for its own. Asked for each input in turn. */
+  stoker_type (*input_type)(const stoker_plugin_call *call, size_t input);
+  /* Makes the state that one node has in one context, before its first run there. What must outlast the process
+   * belongs in the node's attributes. */
+  const char *(*open)(const stoker_plugin_call *call, void **instance);
+  void (*close)(void *user, void *instance);
+  /* The bytes of workspace that the run about to start needs. */
+  size_t (*workspace_size)(const stoker_plugin_call *call);
+  /* For sizes that depend on data, which `infer` gives as -1 during a build, and as a capacity before a run. Called
+   * after the run, it lowers them in `shape` to those of the elements that were written, densely, from the start. */
+  const char *(*trim)(const stoker_plugin_call *call, size_t output, int64_t *shape);
 } stoker_plugin;
 
 /* A plugin library defines `STOKER_PLUGIN_LIBRARY { ... }`, which returns its plugins in a list that ends with NULL. */
@@ -221,7 +238,8 @@ typedef struct stoker_io_type {
   stoker_type type;
 } stoker_io_type;
 
-/* Sets the precision of the ONNX nodes whose names match a pattern, in which `*` stands for any text. */
+/* Sets the precision of the ONNX nodes whose names match a pattern, in which `*` stands for any text. One
+ * that matches no node fails the build, unless `?` comes before it. */
 typedef struct stoker_node_precision {
   const char *pattern;
   stoker_precision precision;
@@ -338,6 +356,8 @@ typedef struct stoker_node {
 /* Reads an ONNX model, or the source of an engine. */
 STOKER_FALLIBLE stoker_model_open(const char *path, stoker_model **model);
 STOKER_FALLIBLE stoker_model_open_from_memory(const void *bytes, size_t size, stoker_model **model);
+/* Likewise, as if the bytes lay at `path`, beside which their external data is found. */
+STOKER_FALLIBLE stoker_model_open_as(const void *bytes, size_t size, const char *path, stoker_model **model);
 STOKER_API stoker_model *stoker_model_retain(stoker_model *model);
 STOKER_API void stoker_model_release(stoker_model *model);
 
@@ -364,6 +384,60 @@ STOKER_FALLIBLE stoker_model_check(const stoker_model *model, const stoker_optio
 STOKER_FALLIBLE stoker_model_save(const stoker_model *model, const char *path);
 /* The ONNX file alone. */
 STOKER_FALLIBLE stoker_model_serialize(const stoker_model *model, stoker_bytes **bytes);
+
+/* ---- Making a model by calls ---- */
+
+/* An ONNX graph under construction. Values are known by their names, which differ among all of a graph's bodies too,
+ * and are added before what uses them. It serves one thread at a time, and what it returns lives as long as it does. */
+typedef struct stoker_graph stoker_graph;
+
+/* An attribute that is a graph, such as a Loop's "body". */
+typedef struct stoker_body {
+  const char *name;
+  stoker_graph *graph;
+} stoker_body;
+
+/* Only the library makes these, so fields may be added. */
+typedef struct stoker_node_details {
+  int64_t opset;
+  const stoker_attribute *attributes; /* but for graphs and types */
+  size_t attribute_count;
+  const char *const *captures; /* the values that its bodies take from outside */
+  size_t capture_count;
+} stoker_node_details;
+
+/* Whether Stoker has this operator built in. */
+STOKER_API bool stoker_has_operator(const char *domain, const char *op_type);
+
+/* An empty graph, whose nodes follow `opset`. Given a `base`, which must not be edited meanwhile, it starts with that
+ * model's initializers, functions and properties, and can copy its nodes. Of the options it uses the plugins. */
+STOKER_FALLIBLE stoker_graph_create(stoker_model *base, int opset, const stoker_options *options, stoker_graph **graph);
+/* A body, which sees the values of `graph` and is released with it. */
+STOKER_FALLIBLE stoker_graph_create_body(stoker_graph *graph, stoker_graph **body);
+STOKER_API void stoker_graph_release(stoker_graph *graph);
+
+/* -1 is a dynamic dimension. Those that have the same name in `dim_names`, which may be NULL, are equal. */
+STOKER_FALLIBLE stoker_graph_add_input(stoker_graph *graph, const char *name, stoker_type type, int rank,
+                                       const int64_t *shape, const char *const *dim_names);
+/* The elements are not copied, and must last as long as the graph. */
+STOKER_FALLIBLE stoker_graph_add_constant(stoker_graph *graph, const char *name, const stoker_tensor *tensor);
+STOKER_FALLIBLE stoker_graph_add_node(stoker_graph *graph, const stoker_node *node, const stoker_attribute *attributes,
+                                      size_t attribute_count, const stoker_body *bodies, size_t body_count);
+/* Adds a node of the base, with the name, inputs and outputs of `wiring`. */
+STOKER_FALLIBLE stoker_graph_copy_node(stoker_graph *graph, size_t index, const stoker_node *wiring);
+STOKER_FALLIBLE stoker_graph_read_node(stoker_graph *graph, size_t index, const stoker_node_details **details);
+STOKER_FALLIBLE stoker_graph_add_output(stoker_graph *graph, const char *name);
+/* For a node's output that nothing uses yet. */
+STOKER_FALLIBLE stoker_graph_rename(stoker_graph *graph, const char *old_name, const char *name);
+
+STOKER_API bool stoker_graph_has_value(const stoker_graph *graph, const char *name);
+/* A value's type and shape; STOKER_NO_TYPE where only a run can tell. Fails if a node that it depends on is invalid. */
+STOKER_FALLIBLE stoker_graph_describe(stoker_graph *graph, const char *name, const stoker_port **port);
+/* Likewise, with its elements if they are constant; else `data` is NULL. */
+STOKER_FALLIBLE stoker_graph_evaluate(stoker_graph *graph, const char *name, stoker_tensor *tensor);
+
+/* The graph as it is now, with copies of its constants. */
+STOKER_FALLIBLE stoker_model_from_graph(const stoker_graph *graph, stoker_model **model);
 
 /* ---- Engines ---- */
 

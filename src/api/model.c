@@ -52,6 +52,12 @@ stoker_error *stoker_model_open_from_memory(const void *bytes, size_t size, stok
   RETURN_CAUGHT_IN_SCRATCH(scratch, *model = open_model(scratch, (file_origin){.bytes = {bytes, size}}));
 }
 
+stoker_error *stoker_model_open_as(const void *bytes, size_t size, const char *path, stoker_model **model) {
+  REQUIRE_RESULT(model);
+  REQUIRE_ARGUMENT(bytes);
+  RETURN_CAUGHT_IN_SCRATCH(scratch, *model = open_model(scratch, (file_origin){path, {bytes, size}}));
+}
+
 bool stoker_model_is_from_engine(const stoker_model *model) { return model && model->sections.count; }
 size_t stoker_model_node_count(const stoker_model *model) { return model ? (size_t)model->listing.nodes.count : 0; }
 size_t stoker_model_input_count(const stoker_model *model) { return model ? (size_t)model->listing.inputs.count : 0; }

@@ -46,7 +46,7 @@ static stoker_port declare_port(arena *arena, const onnx_port *declared, const s
   return port;
 }
 
-static void refine_port(arena *arena, stoker_port *port, const value_type *type) {
+void refine_port(arena *arena, stoker_port *port, const value_type *type) {
   const int rank = MAX(type->shape.rank, -1);
   int64_t *shape = NEW_ARRAY(arena, int64_t, MAX(rank, 0));
   const char **names = NEW_ARRAY(arena, const char *, MAX(rank, 0));

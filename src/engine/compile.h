@@ -3,6 +3,8 @@
 
 #include "engine/engine.h"
 
+// Gives a port what an import found.
+void refine_port(arena *arena, stoker_port *port, const value_type *type);
 signature import_signature(arena *arena, const source *source, plugin_list plugins);
 // NULL where more must be pinned: see import_request. It marks plugins as used, so it needs the engine's lock.
 module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed);

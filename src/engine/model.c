@@ -36,7 +36,7 @@ static stoker_model *read_model(arena *arena, file_origin from, bool must_be_eng
   model->references = 1;
   model->arena = arena;
   model->path = arena_text(arena, from.path);
-  const span file = from.path ? read_file(arena, from.path) : join_spans(arena, &from.bytes, 1);
+  const span file = from.path && !from.bytes.data ? read_file(arena, from.path) : join_spans(arena, &from.bytes, 1);
   stoker_error *error;
   CATCH(error, take_file(model, file, must_be_engine));
   if (error) fail_with(error_in_file(error, from.path));

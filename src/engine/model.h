@@ -18,7 +18,7 @@ struct stoker_model {
   } listing;
 };
 
-// Where a file's bytes are: at `path`, or else in `bytes`.
+// Where a file's bytes are: in `bytes`, or else at `path`.
 typedef struct file_origin {
   const char *path;
   span bytes;

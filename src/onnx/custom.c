@@ -26,7 +26,7 @@ static const stoker_tensor *convert_tensor(graph *g, const onnx_tensor *given) {
   return arena_copy(arena, &tensor, sizeof tensor);
 }
 
-static stoker_attribute convert_attribute(graph *g, const onnx_attribute *given) {
+stoker_attribute convert_attribute(graph *g, const onnx_attribute *given) {
   arena *arena = g->module->arena;
   if (given->graph || given->type)
     fail(STOKER_UNSUPPORTED, "A plugin's attributes are numbers, strings and tensors.",
@@ -91,16 +91,20 @@ static value *lower_custom(const void *among, call *c) {
   custom->plugin = chosen;
   EACH (given, c->node->attributes) PUSH(arena, custom->attributes, convert_attribute(c->g, given));
 
-  value_list present = {0};
   stoker_tensor *inputs = NEW_ARRAY(arena, stoker_tensor, c->inputs.count);
   for (int i = 0; i < c->inputs.count; i++) {
-    value *x = optional_input(c, i);
-    inputs[i] = describe_input(arena, x);
-    PUSH(arena, custom->omitted, !x);
-    if (x) PUSH(arena, present, x);
+    inputs[i] = describe_input(arena, optional_input(c, i));
+    PUSH(arena, custom->omitted, !inputs[i].type);
   }
 
   const stoker_plugin_call seen = plugin_call(custom, inputs, c->node->outputs.count);
+  value_list present = {0};
+  for (int i = 0; i < c->inputs.count; i++) {
+    if (!inputs[i].type) continue;
+    const stoker_type wanted = chosen->is.input_type ? chosen->is.input_type(&seen, (size_t)i) : STOKER_NO_TYPE;
+    if (stoker_type_size(wanted)) inputs[i].type = wanted;
+    PUSH(arena, present, ir_cast(c->g, input(c, i), inputs[i].type));
+  }
   node *added = graph_add_node(c->g, OP_CUSTOM, &(attributes){.custom = custom}, present.items, present.count);
   for (int i = 0; i < c->node->outputs.count; i++) c->outputs[i] = add_output(c->g, added, &seen, i);
   return c->outputs[0];

@@ -69,7 +69,7 @@ static dim input_dim(graph *g, table *symbols, const onnx_port *port, int axis) 
   return symbol;
 }
 
-static shape input_shape(graph *g, table *symbols, const onnx_port *port, const pin *pin) {
+shape input_shape(graph *g, table *symbols, const onnx_port *port, const pin *pin) {
   if (pin->level >= PIN_SHAPE) return shape_from_sizes(g->module->dims, pin->sizes, pin->rank);
   shape result = {.rank = port->has_shape ? port->dims.count : pin->level ? pin->rank : RANK_UNKNOWN};
   shape_check_rank(result.rank);
@@ -120,10 +120,17 @@ static void import_output(importer *importer, const onnx_port *port, value *x) {
   PUSH(importer->arena, g->results, ir_cast(g, x, wanted));
 }
 
-module *onnx_import(arena *arena, const import_request *request) {
+importer *importer_create(arena *arena, const import_request *request) {
   module *module = module_create(arena);
   const table empty = {.arena = arena};
-  importer state = {request, arena, module, graph_create(module->main), empty, empty, empty, empty, .scope = NULL};
+  const importer state = {request, arena, module,       graph_create(module->main), empty, empty,
+                          empty,   empty, .scope = NULL};
+  return arena_copy(arena, &state, sizeof state);
+}
+
+module *onnx_import(arena *arena, const import_request *request) {
+  importer state = *importer_create(arena, request);
+  module *module = state.module;
   const port_list inputs = onnx_inputs(arena, request->model), outputs = request->model->graph->outputs;
   if (!outputs.count) fail_invalid_model("the model has no outputs");
   check_io_types(request, inputs);

@@ -47,6 +47,10 @@ struct importer {
   bool decided, decision;
 };
 
+importer *importer_create(arena *arena, const import_request *request);
+// `symbols` holds the dynamic dimensions that have names, so that inputs share them.
+shape input_shape(graph *g, table *symbols, const onnx_port *port, const pin *pin);
+
 // Imports a graph attribute of the node being lowered into `into`, and returns its outputs.
 value_list import_body(const call *c, const onnx_graph *body, graph *into, value *const *arguments, int count);
 // The outputs of the main graph. Any may be NULL, where the importer has noted why.

@@ -40,7 +40,9 @@ static void call_through_host(arena *scratch, queue *on, const plugin *called, c
     if (bytes && i < call->input_count)
       on->device->backend->copy(on, tensors[i].data, cells[i].storage->data, bytes, COPY_TO_HOST);
   }
-  plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(call));
+  stoker_plugin_call on_host = *call;
+  on_host.workspace = call->workspace_size ? arena_bytes(scratch, call->workspace_size) : NULL;
+  plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(&on_host));
   for (size_t i = call->input_count; i < count; i++) {
     const size_t bytes = (size_t)cell_bytes(&cells[i]);
     if (bytes) on->device->backend->copy(on, cells[i].storage->data, tensors[i].data, bytes, COPY_TO_DEVICE);
@@ -60,6 +62,60 @@ static void call_plugin(queue *on, const plugin *called, const stoker_plugin_cal
     refuse_if_capturing(on, "call a plugin that runs only on the CPU");
     IN_SCRATCH(scratch, call_through_host(scratch, on, called, call, tensors, cells));
   }
+}
+
+static void call_with_workspace(executor *state, const plugin *called, stoker_plugin_call *call, stoker_tensor *tensors,
+                                const cell *cells) {
+  call->workspace_size = called->is.workspace_size ? called->is.workspace_size(call) : 0;
+  cell workspace = {.type = STOKER_UINT8, .rank = 1, .sizes = {(int64_t)call->workspace_size}};
+  if (call->workspace_size) {
+    cell_allocate(state->pool, &workspace);
+    call->workspace = workspace.storage->data;
+  }
+  stoker_error *error;
+  CATCH(error, call_plugin(state->queue, called, call, tensors, cells));
+  cell_clear(&workspace);
+  if (error) fail_with(error);
+}
+
+typedef struct plugin_instance {
+  const stoker_plugin *plugin;
+  void *state;
+} plugin_instance;
+
+static void close_instance(void *resource) {
+  const plugin_instance *opened = resource;
+  if (opened->plugin->close) opened->plugin->close(opened->plugin->user, opened->state);
+}
+
+static void *find_instance(executor *state, const step *current, const stoker_plugin_call *call) {
+  const plugin *called = current->as.custom->plugin;
+  if (!called->is.open) return NULL;
+  state->plugin_instances.arena = state->arena;
+  const uintptr_t key = (uintptr_t)current;
+  plugin_instance **known = (plugin_instance **)table_at(&state->plugin_instances, &key, sizeof key);
+  if (!*known) {
+    plugin_instance *fresh = NEW(state->arena, plugin_instance);
+    fresh->plugin = &called->is;
+    plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.open(call, &fresh->state));
+    arena_defer(state->arena, close_instance, fresh);
+    *known = fresh;
+  }
+  return (*known)->state;
+}
+
+// Only the sizes that `infer` left open during the build may shrink.
+static void trim_output(const step *current, const stoker_plugin_call *call, int index, cell *made) {
+  const plugin *called = current->as.custom->plugin;
+  int64_t sizes[MAX_RANK];
+  memcpy(sizes, made->sizes, sizeof sizes);
+  plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.trim(call, (size_t)index, sizes));
+  for (int axis = 0; axis < made->rank; axis++) {
+    const bool free = HAS_AXIS(current->outputs.items[index].binds, axis);
+    if (free ? sizes[axis] < 0 || sizes[axis] > made->sizes[axis] : sizes[axis] != made->sizes[axis])
+      fail_inconsistent(called, index);
+  }
+  memcpy(made->sizes, sizes, sizeof sizes);
 }
 
 static void run_call(executor *state, const step *current, cell *held) {
@@ -83,8 +139,10 @@ static void run_call(executor *state, const step *current, cell *held) {
   for (int i = 0; i < input_count + output_count; i++)
     if (cells[i].storage) tensors[i] = describe(on, &cells[i]);
   call.outputs = tensors + input_count;
-  call_plugin(state->queue, custom->plugin, &call, tensors, cells);
+  call.instance = find_instance(state, current, &call);
+  call_with_workspace(state, custom->plugin, &call, tensors, cells);
   for (int i = 0; i < output_count; i++) {
+    if (custom->plugin->is.trim) trim_output(current, &call, i, &held[i]);
     port_write(state, &current->outputs.items[i], &held[i]);
     cell_clear(&held[i]);
   }

@@ -22,6 +22,7 @@ typedef struct executor {
   struct instances *instances;
   struct block_actions *main;
   uint64_t entropy;
+  table plugin_instances;  // by step
 
   // Either may be NULL. The flag is read between steps and between the turns of a loop.
   const atomic_bool *cancelled;

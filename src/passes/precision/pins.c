@@ -1,7 +1,8 @@
 #include "passes/precision/pins.h"
 
-// `*` stands for any text.
+// `*` stands for any text. A leading `?` only says that the pattern need not match.
 static bool matches(const char *pattern, const char *name) {
+  pattern += *pattern == '?';
   const char *after_star = NULL, *resume = NULL;
   while (*name) {
     if (*pattern == '*') {
@@ -43,7 +44,7 @@ static bool names_a_node(const graph *g, const char *pattern) {
 
 void check_node_precisions(const module *module, const pass_options *options) {
   for (size_t i = 0; i < options->node_precision_count; i++)
-    if (!names_a_node(module->main, options->node_precisions[i].pattern))
+    if (*options->node_precisions[i].pattern != '?' && !names_a_node(module->main, options->node_precisions[i].pattern))
       fail(STOKER_INVALID_ARGUMENT, "`stoker inspect` lists the nodes; * in a pattern stands for any text.",
            "a precision is pinned for '%s', but no node that computes anything has such a name",
            options->node_precisions[i].pattern);
