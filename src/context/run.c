@@ -189,25 +189,27 @@ static void write_input(stoker_context *context, lane *chosen, int index) {
   cell_clear(value);
 }
 
-// A kernel may write an output before another has read the input that shares its memory.
-static bool overlaps_an_input(const stoker_context *context, const placed *output) {
+static int count_overlapping_inputs(const stoker_context *context, const placed *output) {
+  int count = 0;
   for (int i = 0; i < context->engine->signature.inputs.count; i++)
-    if (context->inputs[i].is_set && context->inputs[i].tensor.direct &&
-        overlap(&context->inputs[i].tensor.place, output))
-      return true;
-  return false;
+    count += context->inputs[i].is_set && context->inputs[i].tensor.direct &&
+             overlap(&context->inputs[i].tensor.place, output);
+  return count;
 }
 
+// A kernel may write an output before another has read the input that shares its memory, unless the plan updates that
+// input in place.
 static void preset_outputs(stoker_context *context, lane *chosen) {
   const port_vec results = main_block(chosen)->results;
-  storage **presets = chosen->executor->presets;
-  for (int i = 0; i < results.count; i++) presets[results.items[i].buffer->id] = NULL;
+  storage **presets = chosen->executor->presets, **overlays = chosen->executor->overlays;
+  EACH (result, results) presets[result.buffer->id] = overlays[result.buffer->id] = NULL;
   for (int i = 0; i < results.count; i++) {
     output_binding *output = &context->outputs[i];
     if (!output->is_set) continue;
     require_data(&output->tensor.place, "output", context->engine->signature.outputs.items[i].name);
-    if (output->tensor.direct && !overlaps_an_input(context, &output->tensor.place))
-      presets[results.items[i].buffer->id] = &output->tensor.storage;
+    const int overlaps = count_overlapping_inputs(context, &output->tensor.place);
+    if (output->tensor.direct && overlaps < 2)
+      (overlaps ? overlays : presets)[results.items[i].buffer->id] = &output->tensor.storage;
   }
 }
 

@@ -17,7 +17,7 @@ ARCHIVED_SIZE(expression, 136);
 ARCHIVED_SIZE(stage, 384);
 ARCHIVED_SIZE(port, 136);
 ARCHIVED_SIZE(check, 32);
-ARCHIVED_SIZE(segment, 72);
+ARCHIVED_SIZE(segment, 88);
 ARCHIVED_SIZE(step, 264);
 ARCHIVED_SIZE(kernel, 160);
 ARCHIVED_SIZE(schedule, 16);
@@ -343,6 +343,12 @@ static void archive_segment(plan_archive *p, segment *s) {
   ITEMS (p, part, s->stages) archive_stage(p, OWNED(p, *part));
   ITEMS (p, made, s->made) archive_buffer(p, made);
   ITEMS (p, symbol, s->symbols) FIELD(p, *symbol);
+  ITEMS (p, shared, s->aliases) {
+    FIELD(p, shared->stage);
+    FIELD(p, shared->from_input);
+    archive_dim(p, &shared->fits);
+    archive_dim(p, &shared->in_place);
+  }
 }
 
 static void archive_ports(plan_archive *p, port_vec *ports) {

@@ -16,6 +16,7 @@ executor *executor_create(arena *arena, const resident *resident, queue *on, sto
                       .symbols = NEW_ARRAY(arena, int64_t, code->dims->symbols.count),
                       .slots = NEW_ARRAY(arena, cell, code->buffers.count),
                       .presets = NEW_ARRAY(arena, storage *, code->buffers.count),
+                      .overlays = NEW_ARRAY(arena, storage *, code->buffers.count),
                       .addresses = NEW_ARRAY(arena, void *, code->buffers.count)};
   EACH (weights, code->buffers) state->addresses[weights->id] = resident->constants.items[weights->id];
   pool->queue = on;

@@ -18,7 +18,9 @@ typedef struct executor {
   int64_t *symbols;
   cell *slots;        // by buffer
   storage **presets;  // by buffer: the user's memory, for a slot to use if it is large enough
-  void **addresses;   // by buffer
+  // By buffer: likewise, but memory that one input lies in too, so it serves only to update that input in place.
+  storage **overlays;
+  void **addresses;  // by buffer
   struct instances *instances;
   struct block_actions *main;
   uint64_t entropy;

@@ -58,13 +58,22 @@ static scratch_block *take_block(executor *state, int64_t bytes) {
   return state->instances->largest;
 }
 
+static bool is_left_out(const segment *part, const kernel *chosen, const int64_t *symbols) {
+  EACH (shared, part->aliases)
+    if (shared.stage == chosen->first_stage && chosen->stage_count == 1 && symbols[shared.in_place->value]) return true;
+  return false;
+}
+
 static instance *lay_out(executor *state, arena *arena, const segment *part) {
-  const kernel_list *kernels = &plan_nearest_schedule(state->resident->plan, part, state->symbols)->segments[part->id];
+  const schedule *nearest = plan_nearest_schedule(state->resident->plan, part, state->symbols);
+  kernel_list kernels = {0};
+  EACH (chosen, nearest->segments[part->id])
+    if (!is_left_out(part, chosen, state->symbols)) PUSH(arena, kernels, chosen);
   instance *fresh = NEW(arena, instance);
   *fresh = (instance){.arena = arena,
                       .symbols = NEW_ARRAY(arena, int64_t, part->symbols.count),
                       .made_bytes = NEW_ARRAY(arena, int64_t, part->made.count),
-                      .work = {part, kernels->items, kernels->count}};
+                      .work = {part, kernels.items, kernels.count}};
   for (int i = 0; i < part->symbols.count; i++) fresh->symbols[i] = state->symbols[part->symbols.items[i]];
   for (int i = 0; i < part->made.count; i++)
     fresh->made_bytes[i] = dim_evaluate(part->made.items[i]->bytes, state->symbols);
@@ -125,18 +134,42 @@ static instance *find_instance(executor *state, const segment *part) {
 static void make_slot(executor *state, const buffer *made, int64_t bytes) {
   cell *slot = &state->slots[made->id];
   storage *preset = state->presets[made->id];
-  cell_clear(slot);
-  if (preset && preset->capacity >= (size_t)bytes) {
+  if (!slot->storage && preset && preset->capacity >= (size_t)bytes) {
     preset->references++;
     slot->storage = preset;
-  } else {
-    slot->storage = storage_take(state->pool, bytes);
   }
+  if (!slot->storage) slot->storage = storage_take(state->pool, bytes);
   state->addresses[made->id] = slot->storage->data;
+}
+
+// The memory in which the alias's source can become its result, or NULL. The main block's parameters are their
+// writer's, so only an overlay gives them up.
+static storage *shared_storage(const executor *state, const segment *part, const alias *shared) {
+  const buffer *result = alias_result(part, shared);
+  storage *source = state->slots[alias_source(part, shared)->id].storage, *overlay = state->overlays[result->id];
+  if (!source || source->references > 1 || state->presets[result->id]) return NULL;
+  storage *found = overlay && overlay->data == source->data ? overlay
+                   : source->pool && !shared->from_input    ? source
+                                                            : NULL;
+  return found && dim_evaluate(shared->fits, state->symbols) &&
+                 found->capacity >= (size_t)dim_evaluate(result->bytes, state->symbols)
+             ? found
+             : NULL;
+}
+
+static void share_slots(executor *state, const segment *part) {
+  EACH (shared, part->aliases) {
+    cell *slot = &state->slots[alias_result(part, &shared)->id];
+    slot->storage = shared_storage(state, part, &shared);
+    if (slot->storage) slot->storage->references++;
+    state->symbols[shared.in_place->value] = slot->storage != NULL;
+  }
 }
 
 void run_segment(executor *state, const segment *part) {
   const backend *backend = state->queue->device->backend;
+  EACH (made, part->made) cell_clear(&state->slots[made->id]);
+  share_slots(state, part);
   instance *sized = find_instance(state, part);
   for (int i = 0; i < part->made.count; i++) make_slot(state, part->made.items[i], sized->made_bytes[i]);
   if (!sized->work.count) return;

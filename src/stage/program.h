@@ -17,6 +17,15 @@ typedef struct check {
   const origin *origin;
 } check;
 
+// A stage that copies one slot into another, and is the last to read it. Where the two can share memory, it is left
+// out, and what follows updates the source in place.
+typedef struct alias {
+  int stage;
+  bool from_input;  // the source is one of the main block's parameters
+  dim fits;         // 1 where each element would be copied onto itself
+  dim in_place;     // a symbol, which the executor sets to 0 or 1
+} alias;
+
 // Stages that run back to back with no help from the host, because all their sizes are known at the start.
 typedef struct segment {
   int id;  // its index in the program
@@ -24,7 +33,15 @@ typedef struct segment {
   VEC(stage *) stages;
   VEC(buffer *) made;  // the slots that it is the first to write
   VEC(int) symbols;    // all on which it depends
+  VEC(alias) aliases;
 } segment;
+
+static inline const buffer *alias_source(const segment *part, const alias *shared) {
+  return part->stages.items[shared->stage]->epilogue.terms.items->view.buffer;
+}
+static inline const buffer *alias_result(const segment *part, const alias *shared) {
+  return part->stages.items[shared->stage]->epilogue.stores.items->view.buffer;
+}
 
 typedef struct block block;
 

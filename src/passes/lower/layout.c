@@ -94,6 +94,21 @@ static void offer_home(layout *layout, const value *x, view home, const bool *in
     layout->homes[x->id] = arena_copy(layout->program->arena, &home, sizeof home);
 }
 
+const value *private_root(const value *x, view *place) {
+  while (x->use_count == 1 && view_undo(place, x->producer)) x = input_of(x->producer, 0);
+  return x;
+}
+
+// Scatters in a chain update one buffer. The home goes no further back, where others might read it after them.
+static void share_with_earlier_scatter(layout *layout, const node *scatter, const bool *in_reach) {
+  const value *result = result_of(scatter);
+  if (!made_by(movement_root(input_of(scatter, 0)), OP_SCATTER)) return;
+  view home = layout_place(layout, result);
+  offer_home(layout, result, home, in_reach);
+  const value *earlier = private_root(input_of(scatter, 0), &home);
+  if (made_by(earlier, OP_SCATTER) && earlier->use_count == 1) offer_home(layout, earlier, home, in_reach);
+}
+
 static void pass_home_back(layout *layout, const node *maker, const bool *in_reach) {
   const value *result = result_of(maker);
   if (maker->op == OP_CONCAT) offer_home(layout, result, layout_place(layout, result), in_reach);
@@ -116,8 +131,10 @@ static void assign_segment(layout *layout, node *const *nodes, int count, const 
         offer_home(layout, x, layout_allocate(layout, element_of(x), shape_of(x), order_row_major(rank_of(x)), 0),
                    in_reach);
     }
-  for (int i = count - 1; i >= 0; i--)
+  for (int i = count - 1; i >= 0; i--) {
     if (op_is_movement(nodes[i]->op)) pass_home_back(layout, nodes[i], in_reach);
+    if (nodes[i]->op == OP_SCATTER) share_with_earlier_scatter(layout, nodes[i], in_reach);
+  }
   for (int i = 0; i < count; i++)
     EACH (x, nodes[i]->outputs) in_reach[x->id] = false;
 }

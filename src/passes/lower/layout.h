@@ -25,6 +25,8 @@ view layout_allocate(const layout *layout, stoker_type type, shape shape, axis_o
 
 // The share of a concat's view that each part fills, in the part's own spelling of its sizes. `*start` begins at 0.
 view concat_share(const node *concat, view whole, const value *part, dim *start);
+// Looks through rearrangements that have no other user, and takes `place` along.
+const value *private_root(const value *x, view *place);
 // Whether `x` loses no more in memory of this type than the precision pass has allowed.
 static inline bool holds_faithfully(stoker_type type, const value *x) {
   return type == x->storage || type == element_of(x);

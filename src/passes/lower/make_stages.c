@@ -1,6 +1,7 @@
 // Turns the groups of fuse.h, placed by layout.h, into a program's stages and steps.
 #include "passes/lower/stager.h"
 #include "passes/match.h"
+#include "stage/aliases.h"
 
 static step *add_step(stager *state) {
   step *fresh = NEW(state->arena, step);
@@ -72,7 +73,7 @@ static void stage_group(stager *state, const group *fused) {
     value *result = result_of(member);
     if (!state->fusion.escapes[result->id]) continue;
     const view place = layout_place(&state->layout, result);
-    if (leader->op == OP_SCATTER) write_to(state, input_of(leader, 0), place);
+    if (leader->op == OP_SCATTER) write_target(state, input_of(leader, 0), place);
     PUSH(state->arena, fresh->epilogue.stores, (store){state->live_terms[result->id].term, place});
     settle(state, result, place);
   }
@@ -159,5 +160,6 @@ program *make_stages(module *module, const pass_options *options) {
   state.layout = plan_layout(module, &state.fusion, result, options);
   result->main = stage_graph(&state, module->main);
   program_finish(result);
+  find_aliases(result);
   return result;
 }

@@ -117,9 +117,22 @@ void write_parts(stager *state, const node *concat, view destination) {
   EACH (part, concat->inputs) write_to(state, part, concat_share(concat, destination, part, &start));
 }
 
+// With no other reader, a concat is simply made again, and the first one is dropped.
+static bool can_remake(stager *state, const value *x) {
+  return made_by(x, OP_CONCAT) && x->use_count == 1 && state->live_terms[x->id].segment == open_segment(state);
+}
+
+void write_target(stager *state, value *x, view destination) {
+  view undone = destination;
+  const value *root = private_root(x, &undone);
+  if (can_remake(state, root))
+    write_parts(state, root->producer, undone);
+  else
+    write_to(state, x, destination);
+}
+
 static view move_to(stager *state, value *x, view destination) {
-  // With no other reader, a concat is simply made again, and the first one is dropped.
-  if (made_by(x, OP_CONCAT) && x->use_count == 1 && state->live_terms[x->id].segment == open_segment(state))
+  if (can_remake(state, x))
     write_parts(state, x->producer, destination);
   else
     write_to(state, x, destination);

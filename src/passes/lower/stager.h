@@ -66,6 +66,8 @@ bool find_in_memory(stager *state, value *x, view *found);
 // These see to it that `x` is in memory, by a store in the stage that makes it if they can, and else by a new stage.
 void write_to(stager *state, value *x, view destination);
 void write_parts(stager *state, const node *concat, view destination);
+// For a scatter, which then changes the destination.
+void write_target(stager *state, value *x, view destination);
 view in_memory(stager *state, value *x);
 view as_wished(stager *state, value *x, operand_wish wish);
 // Dense and in its own type, from the start of a buffer.
