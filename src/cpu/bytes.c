@@ -45,24 +45,18 @@ typedef struct byte_product {
 
 // ---- Compiling ----
 
-static bool find_weights(const stage *stage, view *found) {
-  if (stage->op == OP_MATMUL) return constant_matrix(stage, found);
-  const view *filters = constant_weights(stage, 0);
-  if (filters) *found = *filters;
-  return filters && !stage->as.conv.transposed;
-}
-
 bool bytes_apply(const stage *product) {
   view weights;
   return product->result_type == STOKER_INT32 && is_byte(LAST(product->operands.items->terms).type) &&
-         find_weights(product, &weights) && is_byte(weights.type) && shape_static_count(&weights.shape) <= INT32_MAX;
+         find_constant_weights(product, &weights) && is_byte(weights.type) &&
+         shape_static_count(&weights.shape) <= INT32_MAX;
 }
 
 static byte_weights describe_weights(const kernel *chosen, const stage *stage) {
   const bool conv = stage->op == OP_CONV;
   byte_weights found = {
       .column_axis = !conv, .form = chosen->settings[SETTING_VARIANT], .groups = conv ? stage->as.conv.groups : 1};
-  ASSERT(find_weights(stage, &found.view));
+  ASSERT(find_constant_weights(stage, &found.view));
   const int64_t filters = found.view.shape.dims[found.column_axis]->value;
   found.columns = filters / found.groups;
   found.depth = shape_static_count(&found.view.shape) / filters;

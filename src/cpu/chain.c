@@ -110,7 +110,15 @@ static const term *match_shift(const term *terms, const term *current, float *ad
   return x;
 }
 
+static bool is_narrowed(const term *term, const view *view) {
+  return term->type == STOKER_FLOAT32 && view->type == STOKER_BFLOAT16;
+}
+
 static bool link_sum(linker *state, const term *addend) {
+  if (addend->kind == TERM_LOAD && is_narrowed(addend, &addend->view)) {
+    const side found = side_in_place(state, &addend->view);
+    if (found.in_place.buffer) return add_link(state, (chain_link){.kind = LINK_ADD_BFLOATS}, found);
+  }
   chain_link fresh = {.factor = 1};
   const term *x = addend, *inner;
   float number;
@@ -208,11 +216,12 @@ static bool link_to(linker *state, const term *current) {
 static bool link_store(linker *state, const store *store, bool last) {
   const term *stored = &state->terms[store->term];
   const side to = side_in_place(state, &store->view);
-  const bool bytes = is_byte(stored->type);
-  if (!to.in_place.buffer || store->view.type != stored->type || !(bytes ? link_bytes : link_to)(state, stored))
+  const bool bytes = is_byte(stored->type), narrowed = is_narrowed(stored, &store->view);
+  if (!to.in_place.buffer || (store->view.type != stored->type && !narrowed) ||
+      !(bytes ? link_bytes : link_to)(state, stored))
     return false;
   state->reached = stored;
-  chain_link fresh = {.kind = bytes ? LINK_STORE_BYTES : LINK_STORE};
+  chain_link fresh = {.kind = bytes ? LINK_STORE_BYTES : narrowed ? LINK_STORE_BFLOATS : LINK_STORE};
   const chain_link *quantize = recent(state, 0, LINK_QUANTIZE);
   if (bytes && last && quantize && !quantize->addend)
     fresh = *take_last(state, LINK_QUANTIZE), fresh.kind = LINK_STORE_QUANTIZED;

@@ -2,23 +2,34 @@
 
 #include "cpu/expansion.h"
 #include "cpu/routine.h"
+#include "passes/match.h"
+
+static bool multiplies_bfloats(const target *on, const node *layer) {
+  return layer->precision == STOKER_PRECISION_BF16 && unbroadcast(input_of(layer, 1))->is_constant &&
+         brgemm_suits(isa_get(on->architecture), layer->op, &layer->as, &input_of(layer, 1)->type.shape, false);
+}
 
 // Routines copy their operands through the cache anyway, so most take any expression. A window would compute it once
 // for each tap, and so wants its image in memory.
 operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
-  (void)target;
   const operand_wish anything = {.accepts_expression = true};
   const bool conv = skeleton->op == OP_CONV;
+  const value *x = input_of(skeleton, operand);
+  // Kernels that compute in FP32 are faster if they need not widen what they read.
+  const stoker_type wide = x->storage != element_of(x) ? element_of(x) : STOKER_NO_TYPE;
+  if (skeleton->op == OP_ATTENTION && operand < 3) return (operand_wish){.accepts_expression = true, .type = wide};
   if (operand) return anything;
-  if (skeleton->op == OP_POOL) return (operand_wish){.unit_axes = AXIS(1)};
+  if (skeleton->op == OP_POOL) return (operand_wish){.type = wide, .unit_axes = AXIS(1)};
   if (!conv && skeleton->op != OP_MATMUL) return anything;
 
-  const value *x = input_of(skeleton, 0);
   const axis_set depth = AXIS(conv ? 1 : rank_of(x) - 1);
   if (is_byte(element_of(x)) && input_of(skeleton, 1)->is_constant)
     return (operand_wish){.type = element_of(x), .unit_axes = depth};
-  if (!conv || conv_is_narrow(&skeleton->as, dim_of(x, 1))) return anything;
-  if (conv_is_pointwise(&skeleton->as)) return (operand_wish){.accepts_expression = true, .unit_axes = depth};
+  if (conv && conv_is_narrow(&skeleton->as, dim_of(x, 1))) return anything;
+  const bool reads_once = !conv || conv_is_pointwise(&skeleton->as);
+  if (multiplies_bfloats(target, skeleton))
+    return (operand_wish){.accepts_expression = reads_once, .type = STOKER_BFLOAT16, .unit_axes = depth};
+  if (reads_once) return (operand_wish){.accepts_expression = true, .type = wide, .unit_axes = conv ? depth : 0};
   return (operand_wish){.type = lane_type(lane_of(element_of(x))), .unit_axes = depth};
 }
 
@@ -79,6 +90,16 @@ static void propose_bytes(const site *site, kernel_list *proposals) {
       quads ? WORD_QUADS : WORD_PAIRS;
 }
 
+static void propose_brgemm(const site *site, kernel_list *proposals) {
+  const instruction_set *isa = isa_get(site->plan->target.architecture);
+  const stage *product = site_stage(site);
+  if (!brgemm_applies(product, isa)) return;
+  const char *name = product->result_type == STOKER_INT32 ? "int8 amx"
+                     : isa->brgemm->is_amx                ? "bf16 amx"
+                                                          : "bf16 pairs";
+  propose_kernel(site, proposals, ROUTINE_BRGEMM, name);
+}
+
 // `earlier` is 1 if the site's stage is an expansion, and the depthwise one comes next.
 static void propose_depthwise(const site *site, kernel_list *proposals, int earlier) {
   static const char *const names[2][2] = {{"depthwise conv", "depthwise conv and sum"},
@@ -96,6 +117,7 @@ static void propose_depthwise(const site *site, kernel_list *proposals, int earl
 
 void cpu_propose(const site *site, kernel_list *proposals) {
   const stage *first = site_stage(site);
+  if (first->op == OP_CONV || first->op == OP_MATMUL) propose_brgemm(site, proposals);
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(site, proposals);
   if ((first->op == OP_CONV || first->op == OP_POOL) &&
       depthwise_applies(first, isa_get(site->plan->target.architecture)))
@@ -127,6 +149,7 @@ static void realise_kernel(plan *plan, kernel *chosen, stage *const *stages) {
   if (chosen->routine == ROUTINE_CONV || expands) pack_conv(plan, chosen, stages[0]);
   if (expands) chosen->settings[SETTING_EARLIER_WEIGHTS] = chosen->settings[SETTING_WEIGHTS];
   if (chosen->routine == ROUTINE_BYTES) pack_bytes(plan, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_BRGEMM) pack_brgemm(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(plan, chosen, stages[expands]);
 

@@ -36,8 +36,7 @@ target cpu_target(int threads) {
 }
 
 static stoker_precision resolve_precision(const target *target, stoker_precision allowed) {
-  (void)target, (void)allowed;
-  return STOKER_PRECISION_FP32;
+  return allowed == STOKER_PRECISION_BF16 && isa_get(target->architecture)->brgemm ? allowed : STOKER_PRECISION_FP32;
 }
 
 static device *open_device(arena *arena, int index, int threads) {

@@ -23,6 +23,7 @@ typedef struct depthwise {
   partition lines, channels;
   int64_t block_at;
   matrix summed, line_sums;
+  stoker_type summed_type;
 } depthwise;
 
 // A max-pool that stores its bytes as they are.
@@ -55,10 +56,13 @@ bool depthwise_applies(const stage *stage, const instruction_set *isa) {
 
 dim depthwise_sum_scratch(const stage *work, const stage *next) {
   if (next->op != OP_REDUCE || next->as.reduce.combiner != COMBINE_SUM || next->as.reduce.axes != (AXIS(2) | AXIS(3)) ||
-      !is_dense_image(next->operands.items))
+      next->result_type != STOKER_FLOAT32)
+    return NULL;
+  const view *image = plain_load(next->operands.items);
+  if (!image || (image->type != STOKER_FLOAT32 && image->type != STOKER_BFLOAT16) || !view_is_matrix(image, 1))
     return NULL;
   EACH (stored, work->epilogue.stores)
-    if (view_equal(&stored.view, plain_load(next->operands.items)))
+    if (view_equal(&stored.view, image))
       return dim_times(shape_product(stored.view.offset->table, &stored.view.shape, 0, 3), sizeof(float));
   return NULL;
 }
@@ -136,9 +140,9 @@ static void run_line(const depthwise *depthwise, const worker *self, int64_t lin
   finish_region(&depthwise->finish, self, where, block, channels.count);
   if (depthwise->summed.buffer)
     depthwise->isa->depthwise->sum_pixels(
-        matrix_at(&depthwise->line_sums, self, LANE_F32, line, channels.first),
-        matrix_at(&depthwise->summed, self, LANE_F32, where.rows.first, channels.first), depthwise->summed.pitch,
-        window->width, channels.count);
+        matrix_at(&depthwise->line_sums, self, LANE_F32, line, channels.first), depthwise->summed_type,
+        element_at(&depthwise->summed, self, type_size(depthwise->summed_type), where.rows.first, channels.first),
+        depthwise->summed.pitch, window->width, channels.count);
 }
 
 static void run_depthwise(const void *state, worker *self, int64_t item) {
@@ -180,7 +184,8 @@ static void record_lines(recorder *in, const kernel *chosen, stage *const *stage
   if (pools_bytes(work))
     state->pooled_bytes = view_as_own_matrix(in, &work->epilogue.stores.items->view, pixel_axes(4), 1);
   if (chosen->scratch) {
-    state->summed = view_as_matrix(in, plain_load(stages[1]->operands.items), LANE_F32, pixel_axes(4), 1);
+    state->summed = view_as_own_matrix(in, plain_load(stages[1]->operands.items), pixel_axes(4), 1);
+    state->summed_type = plain_load(stages[1]->operands.items)->type;
     state->line_sums = (matrix){chosen->scratch, 0, state->channels.total};
   }
   const buffer *expanding = packed_in(chosen, SETTING_EARLIER_WEIGHTS);

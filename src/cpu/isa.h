@@ -9,6 +9,7 @@ typedef struct instruction_set {
 #define X(family) const family##_kernels *family;
   KERNEL_FAMILIES(X)
 #undef X
+  const brgemm_kernels *brgemm;  // or NULL
 } instruction_set;
 
 // The fastest that this processor has, or the one that STOKER_CPU_ISA names, as a target's `architecture`.

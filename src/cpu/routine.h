@@ -19,7 +19,8 @@
   X(NORMALISE, normalise)           \
   X(SCATTER, scatter)               \
   X(SORT, sort)                     \
-  X(NMS, nms)
+  X(NMS, nms)                       \
+  X(BRGEMM, brgemm)
 
 typedef enum routine {
 #define X(id, name) ROUTINE_##id,
@@ -50,15 +51,21 @@ ROUTINES(X)
 void pack_matmul(plan *plan, kernel *user, const stage *product);
 void pack_conv(plan *plan, kernel *user, const stage *conv);
 void pack_bytes(plan *plan, kernel *user, const stage *product);
+void pack_brgemm(plan *plan, kernel *user, const stage *product);
 void pack_winograd(plan *plan, kernel *user, const stage *conv);
 void pack_depthwise(plan *plan, kernel *user, const stage *conv);
 
 // Whether a conv or a matmul multiplies 8-bit integers in memory by constant ones.
 bool bytes_apply(const stage *product);
+// Whether a conv or a matmul with constant weights of that shape gains by BRGEMM, in BF16 or on 8-bit integers.
+bool brgemm_suits(const instruction_set *isa, op op, const attributes *as, const shape *weights, bool bytes);
+bool brgemm_applies(const stage *product, const instruction_set *isa);
 // To a conv or a pool.
 bool depthwise_applies(const stage *stage, const instruction_set *isa);
 // The scratch with which its kernel can cover the next stage too, or NULL if it cannot.
 dim depthwise_sum_scratch(const stage *work, const stage *next);
+// Whether a convolution's window is one that Winograd's method takes.
+bool winograd_fits(const attributes *as);
 // Its variant is the tile's size, 2 or 4.
 bool winograd_applies(const stage *conv);
 // In multiplications, or their worth. With a tile of 1, that of the direct way.

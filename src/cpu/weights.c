@@ -41,6 +41,13 @@ bool constant_matrix(const stage *matmul, view *found) {
   return true;
 }
 
+bool find_constant_weights(const stage *stage, view *found) {
+  if (stage->op == OP_MATMUL) return constant_matrix(stage, found);
+  const view *filters = constant_weights(stage, 0);
+  if (filters) *found = *filters;
+  return filters && !stage->as.conv.transposed;
+}
+
 bool begin_packing(packing *state, plan *plan, kernel *user, const view *weights, const char *form, int64_t count,
                    axis_list rows, axis_list columns) {
   const lane element = lane_of(weights->type);

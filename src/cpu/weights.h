@@ -21,6 +21,8 @@ const view *constant_weights(const stage *stage, int first_axis);
 
 // Likewise for a matmul, whose weights it gives as one matrix.
 bool constant_matrix(const stage *matmul, view *found);
+// Either, for a matmul or a convolution that is not transposed.
+bool find_constant_weights(const stage *stage, view *found);
 
 // Weights being packed.
 typedef struct packing {

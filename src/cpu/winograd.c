@@ -40,12 +40,16 @@ typedef struct winograd {
 
 // ---- Compiling ----
 
-bool winograd_applies(const stage *conv) {
-  const window *window = &conv->as.conv.window;
-  if (window->rank != 2 || conv->as.conv.groups != 1 || conv->as.conv.transposed) return false;
+bool winograd_fits(const attributes *as) {
+  const window *window = &as->conv.window;
+  if (window->rank != 2 || as->conv.groups != 1 || as->conv.transposed) return false;
   for (int i = 0; i < 2; i++)
     if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1) return false;
-  const view *weights = constant_weights(conv, 0);
+  return true;
+}
+
+bool winograd_applies(const stage *conv) {
+  const view *weights = winograd_fits(&conv->as) ? constant_weights(conv, 0) : NULL;
   if (!weights || weights->shape.dims[1]->value < FEWEST_CHANNELS) return false;
   if (conv->result_type != STOKER_INT32) return is_dense_image(conv->operands.items);
   return weights->type == STOKER_INT8 && weights->shape.dims[1]->value <= MOST_BYTE_CHANNELS &&

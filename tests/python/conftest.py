@@ -58,7 +58,7 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon_dot"])
+@pytest.fixture(params=["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "amx", "emulated_amx", "neon_dot"])
 def isa(request, monkeypatch):
     """Each of the CPU's instruction sets that this processor has."""
     import stoker

@@ -77,6 +77,7 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
       case LINK_TO_FLOAT: EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec); break;
       case LINK_RESCALE: rescale(memory, tile, x), link += 2, memory += 2; break;
       case LINK_ADD: EACH_VECTOR x[i] += words_at(other, tile, i); break;
+      case LINK_ADD_BFLOATS: EACH_VECTOR x[i] += load_bfloats(place(other, tile, i, 2), tile.count); break;
       case LINK_MULTIPLY: EACH_VECTOR x[i] *= words_at(other, tile, i); break;
       case LINK_DIVIDE: EACH_VECTOR x[i] /= words_at(other, tile, i); break;
       case LINK_ADD_UINT8: EACH_VECTOR x[i] += dequantized_at(link, other, tile, i, false); break;
@@ -88,6 +89,7 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
       case LINK_QUANTIZE: EACH_VECTOR x[i] = clamped(link, vec_round(x[i] * link->factor) + link->addend); break;
       // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
       case LINK_ZERO_NANS: EACH_VECTOR x[i] = (vec)((ivec)x[i] & (x[i] == x[i])); break;
+      case LINK_STORE_BFLOATS: EACH_VECTOR store_bfloats(place(other, tile, i, 2), x[i], tile.count); break;
       case LINK_TO_INTEGER: EACH_VECTOR x[i] = (vec) __builtin_convertvector(x[i], ivec); break;
       case LINK_STORE_BYTES: store_as_bytes(other, tile, x); break;
       case LINK_STORE_QUANTIZED:

@@ -164,15 +164,20 @@ static void pool_bytes(const depthwise_line *line, bool is_signed) {
   }
 }
 
-static void sum_pixels(float *sums, const float *x, int64_t pitch, int64_t pixels, int64_t channels) {
+INLINE vec load_as_wide(bool narrow, const void *x, int64_t index, int64_t count) {
+  return narrow ? load_bfloats((const uint16_t *)x + index, count) : load_up_to((const float *)x + index, count);
+}
+
+static void sum_pixels(float *sums, stoker_type type, const void *x, int64_t pitch, int64_t pixels, int64_t channels) {
+  const bool narrow = type == STOKER_BFLOAT16;
   for (int64_t c = 0; c < channels; c += LANES) {
     vec chains[4] = {0};
     int64_t p = 0;
     for (; p + 4 <= pixels; p += 4) {
       UNROLLED
-        for (int i = 0; i < 4; i++) chains[i] += load_up_to(x + (p + i) * pitch + c, channels - c);
+        for (int i = 0; i < 4; i++) chains[i] += load_as_wide(narrow, x, (p + i) * pitch + c, channels - c);
     }
-    for (; p < pixels; p++) chains[0] += load_up_to(x + p * pitch + c, channels - c);
+    for (; p < pixels; p++) chains[0] += load_as_wide(narrow, x, p * pitch + c, channels - c);
     store_up_to(sums + c, chains[0] + chains[1] + (chains[2] + chains[3]), channels - c);
   }
 }

@@ -1,6 +1,6 @@
 // Primitives on 32-bit lanes, conversions of narrower types, and strided copies.
 #include "cpu/kernels/loop.h"
-#include "cpu/kernels/vector_math.h"
+#include "cpu/kernels/vector_bytes.h"
 
 // X(function, formula), in terms of the vectors a, b and c.
 #define FLOAT_CALLS(X)                      \
@@ -201,6 +201,17 @@ static void copy(int64_t size, grid to, grid from, int64_t rows, int64_t columns
     copy_singly(8, to, from, rows, columns);
 }
 
+static void split_rows(char *to, int64_t chunk_step, const char *from, int64_t row_step, int64_t rows, int64_t bytes) {
+  for (int64_t r = 0; r < rows; r++, from += row_step, to += BRGEMM_BYTES) {
+    char *chunk = to;
+    for (int64_t k = 0; k < bytes; k += BRGEMM_BYTES, chunk += chunk_step) {
+      UNROLLED
+        for (int64_t i = 0; i < BRGEMM_BYTES; i += VECTOR_BYTES)
+          store_words(chunk + i, (uvec)load_bytes((const uint8_t *)from + k + i, MAX(bytes - k - i, 0)));
+    }
+  }
+}
+
 #define FLOAT_ENTRY(id, formula) [FN_##id] = float_##id,
 #define INTEGER_ENTRY(id, formula) [FN_##id] = integer_##id,
 
@@ -223,4 +234,5 @@ const elementwise_kernels FOR_THIS_ISA(elementwise) = {
                           [STOKER_FLOAT16] = narrow_to_half,
                           [STOKER_BFLOAT16] = narrow_to_bfloat},
     .copy = copy,
+    .split_rows = split_rows,
 };

@@ -35,6 +35,9 @@ typedef struct elementwise_kernels {
   primitives primitives;
   // Elements of `size` bytes.
   void (*copy)(int64_t size, grid to, grid from, int64_t rows, int64_t columns);
+  // Cuts rows of `bytes` into chunks of BRGEMM_BYTES, the last padded with zeros, and puts like chunks one after
+  // another.
+  void (*split_rows)(char *to, int64_t chunk_step, const char *from, int64_t row_step, int64_t rows, int64_t bytes);
 } elementwise_kernels;
 
 // ---- Epilogues in registers ----
@@ -79,6 +82,7 @@ typedef enum link_kind {
   LINK_RESCALE,  // the same, and also the next two links: a multiply and an add, whose operands have one row
   // Once they are FP32:
   LINK_ADD,
+  LINK_ADD_BFLOATS,
   LINK_MULTIPLY,
   LINK_DIVIDE,
   LINK_ADD_UINT8,  // (the operand + `addend`) * `factor`
@@ -89,6 +93,7 @@ typedef enum link_kind {
   LINK_ACTIVATE,
   LINK_QUANTIZE,  // scale, round, shift and clamp, all but the first by whole numbers
   LINK_ZERO_NANS,
+  LINK_STORE_BFLOATS,
   LINK_TO_INTEGER,  // They must be whole and in range, as for the next.
   LINK_STORE_BYTES,
   LINK_STORE_QUANTIZED,  // a quantize with no shift, and that. It ends the chain.
@@ -191,6 +196,30 @@ typedef struct bytes_kernels {
   bool has_outliers;  // quads are fast only for values that are mostly near their centre
 } bytes_kernels;
 
+// ---- Batch-reduce products (BRGEMM), of BF16 into FP32 or of 8-bit integers into INT32 ----
+
+// A step is BRGEMM_BYTES of the depth. Rows are read and written up to a multiple of BRGEMM_ROWS.
+enum { BRGEMM_BYTES = 64, BRGEMM_ROWS = 16, BRGEMM_COLUMNS = 32, BRGEMM_OUT_PITCH = 2 * BRGEMM_COLUMNS };
+
+typedef struct brgemm {
+  stoker_type a_type, b_type;  // B is BF16 if A is
+  int64_t rows, steps;
+  const char *a;
+  const int64_t *offsets;  // from `a` to each step's rows, which lie one after another
+  // For each step, two tiles of 16 columns. A tile's row has a word for each column, with a few consecutive depths.
+  const char *b;
+  void *out;
+  const char *ahead;  // as in a strip
+  int64_t ahead_bytes;
+} brgemm;
+
+typedef struct brgemm_kernels {
+  void (*begin)(void), (*end)(void);  // if set, a thread calls them around its products
+  void (*multiply)(const brgemm *);
+  bool is_amx;        // only then may the operands be integers
+  double row_cycles;  // roughly, for one row and one step
+} brgemm_kernels;
+
 // ---- Winograd's transforms, for tiles of m by m outputs. Positions in a tile are row-major. ----
 
 enum { WINOGRAD_GROUP = 64 };  // the filters whose products are transformed back together
@@ -239,7 +268,8 @@ typedef struct depthwise_kernels {
   void (*pool)(const depthwise_line *, bool largest);
   // The largest of 8-bit integers, whose steps then count bytes.
   void (*pool_bytes)(const depthwise_line *, bool is_signed);
-  void (*sum_pixels)(float *sums, const float *x, int64_t pitch, int64_t pixels, int64_t channels);
+  // Of FP32 or BF16.
+  void (*sum_pixels)(float *sums, stoker_type type, const void *x, int64_t pitch, int64_t pixels, int64_t channels);
 } depthwise_kernels;
 
 // ---- Normalising, in place ----
@@ -256,8 +286,8 @@ typedef struct row_kernels {
 // ---- The tables ----
 
 // X(name): kernels/name.c defines a name_kernels.
-#define COMMON_FAMILIES(X) X(elementwise) X(chain) X(multiply) X(winograd) X(depthwise) X(row)
-#define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(bytes)
+#define COMMON_FAMILIES(X) X(elementwise) X(multiply) X(winograd) X(depthwise) X(row)
+#define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(chain) X(bytes)
 
 #ifndef ISA
 #define ISA baseline
@@ -270,3 +300,5 @@ typedef struct row_kernels {
 KERNEL_FAMILIES(X)
 #undef X
 extern const bytes_kernels avx2_vnni_bytes, avx512_vnni_bytes, neon_dot_bytes;
+extern const chain_kernels avx512_bf16_chain;
+extern const brgemm_kernels avx512_bf16_brgemm, amx_brgemm, emulated_bf16_brgemm, emulated_amx_brgemm;

@@ -75,6 +75,38 @@ INLINE vec load_as_floats(const uint8_t *from, int64_t count, bool is_signed) {
   return __builtin_convertvector(wide, vec);
 }
 
+typedef uint16_t bfloat_vec __attribute__((vector_size(2 * LANES)));
+
+// These two touch `count` elements of BF16, or at most LANES.
+INLINE vec load_bfloats(const void *from, int64_t count) {
+#ifdef __AVX512F__
+  const __m256i x = count >= LANES ? _mm256_loadu_si256(from) : _mm256_maskz_loadu_epi16((1 << count) - 1, from);
+  return (vec)((uvec)_mm512_cvtepu16_epi32(x) << 16);
+#else
+  bfloat_vec x = {0};
+  memcpy(&x, from, 2 * (size_t)MIN(count, LANES));
+  return (vec)(__builtin_convertvector(x, uvec) << 16);
+#endif
+}
+
+INLINE void store_bfloats(void *to, vec x, int64_t count) {
+#ifdef __AVX512BF16__
+  const bfloat_vec narrow = (bfloat_vec)_mm512_cvtneps_pbh(x);
+#else
+  const uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+  const bfloat_vec narrow = __builtin_convertvector(
+      (uvec)choose(x == x, (vec)rounded, (vec)(bits | 0x400000)) >> 16,  // NOLINT(misc-redundant-expression)
+      bfloat_vec);
+#endif
+#ifdef __AVX512F__
+  if (count < LANES) {
+    _mm256_mask_storeu_epi16(to, (1 << count) - 1, (__m256i)narrow);
+    return;
+  }
+#endif
+  memcpy(to, &narrow, 2 * (size_t)MIN(count, LANES));
+}
+
 // Rounds four vectors that are in the range of INT8 or of UINT8. NaN gives 0.
 INLINE byte_vec round_to_bytes(vec a, vec b, vec c, vec d) {
 #ifdef X86

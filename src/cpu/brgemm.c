@@ -1,0 +1,245 @@
+// Matmul and 2-D convolution of BF16 or 8-bit integers with constant weights, as batch-reduce products.
+//
+// An item fills a band (band.h), and takes it through some groups of columns. The epilogue runs on a few rows of sums
+// at a time, while those are in the first cache.
+#include <math.h>
+
+#include "cpu/band.h"
+#include "cpu/finish.h"
+#include "cpu/weights.h"
+
+enum {
+  STEP_BYTES = BRGEMM_COLUMNS * BRGEMM_BYTES,  // of the weights
+  SUM_ROWS = 4 * BRGEMM_ROWS,
+  BAND_BYTES = 448 << 10,
+  CACHED_WEIGHT_BYTES = 1 << 20,  // so many of a thread's stay in its cache from block to block
+  FEW_WEIGHT_BYTES = 64 << 10,    // so few are worth short blocks, whose results are written in order
+};
+
+// The packed weights go by group, by strip of BRGEMM_COLUMNS, and then by step.
+typedef struct brgemm_weights {
+  view view;
+  int column_axis;
+  int64_t groups, columns, channels;  // the last two, of each group
+  band_depth depth;
+  int64_t strips, steps;
+} brgemm_weights;
+
+typedef struct brgemm_product {
+  const brgemm_kernels *kernels;
+  brgemm_weights weights;
+  const buffer *packed;
+  band band;
+  finish finish;
+  partition columns;
+  int64_t sums_at;
+} brgemm_product;
+
+// ---- Compiling ----
+
+bool brgemm_suits(const instruction_set *isa, op op, const attributes *as, const shape *weights, bool bytes) {
+  enum { FEWEST_IN_A_GROUP = 16, SHALLOW = 24 };
+  if (!isa->brgemm || (bytes && !isa->brgemm->is_amx)) return false;
+  if (op == OP_MATMUL) return bytes || weights->dims[weights->rank - 2]->low > SHALLOW;
+  const window *taps = &as->conv.window;
+  if (taps->rank != 2 || as->conv.transposed) return false;
+  const int64_t filters = weights->dims[0]->low / as->conv.groups, channels = weights->dims[1]->low;
+  if (as->conv.groups > 1 && MIN(filters, channels) < FEWEST_IN_A_GROUP) return false;
+  // Winograd's method in FP32 saves more than pairs of BF16 do.
+  if (!isa->brgemm->is_amx && winograd_fits(as)) return false;
+  return bytes || channels * taps->size[0] * taps->size[1] > SHALLOW;
+}
+
+bool brgemm_applies(const stage *product, const instruction_set *isa) {
+  view weights;
+  const bool bytes = bytes_apply(product);
+  return (bytes || (product->precision == STOKER_PRECISION_BF16 && find_constant_weights(product, &weights))) &&
+         brgemm_suits(isa, product->op, &product->as, &product->operands.items[1].space, bytes);
+}
+
+static brgemm_weights describe_weights(const stage *product) {
+  const bool conv = product->op == OP_CONV;
+  brgemm_weights found = {.column_axis = !conv, .groups = conv ? product->as.conv.groups : 1};
+  ASSERT(find_constant_weights(product, &found.view));
+  found.columns = found.view.shape.dims[found.column_axis]->value / found.groups;
+  found.channels = found.view.shape.dims[!found.column_axis]->value;
+  found.depth = band_depth_of(product, found.channels);
+  found.strips = ceil_div(found.columns, BRGEMM_COLUMNS);
+  found.steps = found.depth.chunks * found.depth.taps;
+  return found;
+}
+
+// From `rows` rows of BRGEMM_COLUMNS elements to the two tiles of a step, whose words each have consecutive rows.
+static inline void interleave(const char *from, int64_t rows, int64_t columns, size_t size, char *to) {
+  const int64_t in_word = 4 / (int64_t)size;
+  for (int64_t k = 0; k < rows; k++)
+    for (int64_t c = 0; c < columns; c++)
+      memcpy(to + c / 16 * (STEP_BYTES / 2) + k / in_word * BRGEMM_BYTES + c % 16 * 4 + k % in_word * (int64_t)size,
+             from + (k * BRGEMM_COLUMNS + c) * (int64_t)size, size);
+}
+
+static void pack_strip(const packing *state, const brgemm_weights *weights, range columns, char *to) {
+  const band_depth *depth = &weights->depth;
+  const int64_t chunk = BRGEMM_BYTES / type_size(depth->type);
+  uint32_t wide[BRGEMM_BYTES * BRGEMM_COLUMNS] = {0};
+  _Alignas(uint16_t) char narrow[STEP_BYTES];
+  for (int64_t step = 0; step < weights->steps; step++, to += STEP_BYTES) {
+    const int64_t first = step / depth->taps * chunk;
+    const range rows = {step % depth->taps * depth->run + first, MIN(depth->run - first, chunk)};
+    formula_run(state->source, &state->reader, region_of(rows, columns), wide, BRGEMM_COLUMNS);
+    call_binary(find_narrow(state->isa, depth->type), narrow, wide, wide, rows.count * BRGEMM_COLUMNS);
+    is_byte(depth->type) ? interleave(narrow, rows.count, columns.count, 1, to)
+                         : interleave(narrow, rows.count, columns.count, 2, to);
+  }
+}
+
+void pack_brgemm(plan *plan, kernel *user, const stage *product) {
+  const brgemm_weights weights = describe_weights(product);
+  const int64_t strip_bytes = size_mul(weights.steps, STEP_BYTES);
+  const char *form = format(plan->arena, "%lld groups along %d, in steps of %lld taps", (long long)weights.groups,
+                            weights.column_axis, (long long)weights.depth.taps);
+  packing state;
+  if (!begin_packing(
+          &state, plan, user, &weights.view, form, size_mul(weights.groups * weights.strips, strip_bytes / 4),
+          product->op == OP_CONV ? weight_rows(4) : list_axes(AXIS(0)), list_axes(AXIS(weights.column_axis))))
+    return;
+  char *to = state.to;
+  for (int64_t g = 0; g < weights.groups; g++)
+    for (int64_t c = 0; c < weights.columns; c += BRGEMM_COLUMNS, to += strip_bytes)
+      pack_strip(&state, &weights, (range){g * weights.columns + c, MIN(weights.columns - c, BRGEMM_COLUMNS)}, to);
+  arena_destroy(state.arena);
+}
+
+// ---- Running ----
+
+// Runs the epilogue on those of a band's positions that are output pixels.
+static void finish_positions(const brgemm_product *problem, const worker *self, band_block block, range positions,
+                             range columns, bool only_prefetch) {
+  const band *band = &problem->band;
+  const int64_t width = band->across.outputs.total, end = positions.first + positions.count;
+  const int64_t first_row = (block.image * band->down.outputs.total + block.lines.first) * width + block.pixels.first;
+  const bool gapless = band->pitch == width && block.pixels.count == width;
+  for (int64_t position = positions.first; position < end;) {
+    const int64_t line = position / band->pitch, x = position % band->pitch;
+    const region where = region_of(
+        (range){first_row + line * width + x, gapless ? end - position : MIN(block.pixels.count - x, end - position)},
+        columns);
+    float *sums = (float *)(self->memory + problem->sums_at) + (position - positions.first) * BRGEMM_OUT_PITCH;
+    if (where.rows.count > 0 && only_prefetch) chain_prefetch(problem->finish.chain, self, where);
+    if (where.rows.count > 0 && !only_prefetch) finish_region(&problem->finish, self, where, sums, BRGEMM_OUT_PITCH);
+    position = gapless ? end : (line + 1) * band->pitch;
+  }
+}
+
+// Columns go round slowest, so that a thread keeps its weights from block to block.
+static void run_brgemm(const void *state, worker *self, int64_t item) {
+  const brgemm_product *problem = state;
+  const brgemm_weights *weights = &problem->weights;
+  const int64_t blocks = band_block_count(&problem->band), group = item % weights->groups;
+  const band_block block = band_block_at(&problem->band, item / weights->groups % blocks);
+  const range columns = part_of(&problem->columns, item / weights->groups / blocks);
+  const int64_t positions = (block.lines.count - 1) * problem->band.pitch + block.pixels.count;
+  const int64_t strip_bytes = weights->steps * STEP_BYTES;
+  const char *strips = (const char *)self->addresses[problem->packed->id] +
+                       (group * weights->strips + columns.first / BRGEMM_COLUMNS) * strip_bytes;
+  const char *const band = band_fill(&problem->band, self, block, group);
+  brgemm work = {.a_type = weights->depth.type,
+                 .b_type = weights->view.type,
+                 .offsets = problem->band.offsets,
+                 .steps = weights->steps};
+
+  if (problem->kernels->begin) problem->kernels->begin();
+  for (int64_t first = 0; first < columns.count; first += BRGEMM_OUT_PITCH) {
+    const range finished = {group * weights->columns + columns.first + first,
+                            MIN(columns.count - first, BRGEMM_OUT_PITCH)};
+    const int64_t count = ceil_div(finished.count, BRGEMM_COLUMNS);
+    // Each call fetches its share of the strips that come next.
+    const int64_t coming = MIN(ceil_div(columns.count - first, BRGEMM_COLUMNS) - count, count) * strip_bytes;
+    work.ahead = strips + count * strip_bytes;
+    work.ahead_bytes = coming / (count * ceil_div(positions, SUM_ROWS));
+    for (range rows = {0}; rows.first < positions; rows.first += SUM_ROWS) {
+      work.rows = rows.count = MIN(positions - rows.first, SUM_ROWS);
+      work.a = band + rows.first * BRGEMM_BYTES;
+      if (problem->finish.chain) finish_positions(problem, self, block, rows, finished, true);
+      for (int64_t i = 0; i < count; i++, work.ahead += work.ahead_bytes) {
+        work.b = strips + i * strip_bytes;
+        work.out = (float *)(self->memory + problem->sums_at) + i * BRGEMM_COLUMNS;
+        problem->kernels->multiply(&work);
+      }
+      finish_positions(problem, self, block, rows, finished, false);
+    }
+    strips += count * strip_bytes;
+  }
+  if (problem->kernels->end) problem->kernels->end();
+}
+
+// ---- Recording ----
+
+// Roughly, for the busiest thread. Threads that divide the rows each read all the weights, and those that divide the
+// columns each copy all the rows, mostly from other cores' caches.
+static double cycles_as_cut(const brgemm_product *problem, int threads) {
+  const band *band = &problem->band;
+  const int64_t pixels = longest_part(&band->across.outputs);
+  const int64_t positions = (longest_part(&band->down.outputs) - 1) * (pixels + band->across.halo) + pixels;
+  const double turns =
+      (double)ceil_div(problem->weights.groups * band_block_count(band) * problem->columns.parts, threads);
+  const double strips = (double)ceil_div(longest_part(&problem->columns), BRGEMM_COLUMNS);
+  const double steps = (double)problem->weights.steps, weight_bytes = strips * steps * STEP_BYTES;
+  const double products =
+      strips * (double)round_up(positions, BRGEMM_ROWS) * (steps * problem->kernels->row_cycles + 8);
+  const double copy = (double)band_bytes(band) / (band->computed ? 3 : problem->columns.parts > 1 ? 7 : 12);
+  return turns * (products + copy + 1000) + weight_bytes / 6 * (weight_bytes > CACHED_WEIGHT_BYTES ? turns : 1);
+}
+
+// Into about that many blocks an image: by lines as far as they go, and then within them.
+static void cut_image(band *band, int64_t blocks) {
+  partition *lines = &band->down.outputs, *pixels = &band->across.outputs;
+  lines->parts = MIN(blocks, lines->total);
+  pixels->grain = BRGEMM_ROWS;
+  pixels->parts = MIN(ceil_div(blocks, lines->parts), ceil_div(pixels->total, BRGEMM_ROWS));
+}
+
+static int64_t fewest_blocks(brgemm_product *problem) {
+  band *band = &problem->band;
+  const int64_t pixels = band->down.outputs.total * band->across.outputs.total;
+  if (problem->weights.depth.taps == 1 &&
+      problem->weights.strips * problem->weights.steps * STEP_BYTES <= FEW_WEIGHT_BYTES)
+    return ceil_div(pixels, SUM_ROWS);
+  for (int64_t blocks = 1;; blocks += ceil_div(blocks, 8)) {
+    cut_image(band, blocks);
+    if (band_bytes(band) <= BAND_BYTES || blocks * 2 * BRGEMM_ROWS >= pixels) return blocks;
+  }
+}
+
+// Returns the cycles of the best cut.
+static double cut_into_items(brgemm_product *problem, int threads) {
+  const int64_t fewest = fewest_blocks(problem), most_parts = MIN(problem->weights.strips, 2 * (int64_t)threads + 6);
+  int64_t best_blocks = fewest, best_parts = 1;
+  double least = INFINITY;
+  problem->columns = (partition){problem->weights.columns, BRGEMM_COLUMNS, 1};
+  for (int64_t blocks = fewest; blocks < fewest + threads; blocks++) {
+    cut_image(&problem->band, blocks);
+    for (problem->columns.parts = 1; problem->columns.parts <= most_parts; problem->columns.parts++) {
+      const double cycles = cycles_as_cut(problem, threads);
+      if (cycles < least) least = cycles, best_blocks = blocks, best_parts = problem->columns.parts;
+    }
+  }
+  cut_image(&problem->band, best_blocks);
+  problem->columns.parts = best_parts;
+  return least;
+}
+
+void record_brgemm(recorder *in, const kernel *chosen, stage *const *stages) {
+  const stage *work = stages[0];
+  const int rank = work->epilogue.space.rank, axis = work->op == OP_CONV ? 1 : rank - 1;
+  brgemm_product *state = NEW(in->arena, brgemm_product);
+  *state = (brgemm_product){.kernels = in->isa->brgemm,
+                            .weights = describe_weights(work),
+                            .packed = packed_weights(chosen),
+                            .finish = finish_apart(in, work, list_axes(axes_between(0, rank) & ~AXIS(axis)), axis)};
+  state->band = band_of(in, work, state->weights.channels);
+  const double cycles = cut_into_items(state, in->threads) * in->threads;
+  band_reserve(in, &state->band);
+  state->sums_at = reserve(in, SUM_ROWS * BRGEMM_OUT_PITCH, 4);
+  add_job(in, run_brgemm, state, state->weights.groups * band_block_count(&state->band) * state->columns.parts, cycles);
+}
