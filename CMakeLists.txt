@@ -5,9 +5,8 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(Stoker VERSION ${version} LANGUAGES C
         DESCRIPTION "An ONNX inference compiler and runtime for NVIDIA GPUs and CPUs")
 
+include(cmake/Features.cmake)
 option(STOKER_WERROR "Treat warnings as errors" OFF)
-option(STOKER_PYTHON "Build the Python package, where Python's headers are found" ON)
-option(STOKER_TESTS "Build the C tests and the GPU simulator" ON)
 set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -73,7 +72,9 @@ endif()
 
 if(STOKER_TESTS)
   enable_testing()
-  add_subdirectory(tests/c)
+  if(STOKER_C_TESTS)
+    add_subdirectory(tests/c)
+  endif()
   add_subdirectory(tests/fingerprints)
   add_subdirectory(tests/simulator)
   if(STOKER_SANITIZE MATCHES fuzzer)

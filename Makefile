@@ -6,16 +6,21 @@ DEVICE ?= cpu
 GPU ?= sm_90
 PYTHON ?= python3
 CMAKE_FLAGS ?=
+# Features to leave out, with the packages that they need: see docs/guides/installing.md.
+FEATURES := PICTURES NPZ PYTHON C_TESTS
+WITHOUT ?=
 PYTEST_FLAGS ?=
 # These start compilers or other Pythons, or cap the address space, none of which a sanitizer's runtime allows.
 UNSANITIZED ?= docs gpu_targets limits packaging simulator tensorrt_cpp windows
-FUZZERS ?= onnx engine npy npz shapes timings calibration
+FUZZERS ?= onnx engine npy npz shapes timings calibration labels
 SECONDS_EACH ?= 600
 
 COMMA := ,
 VENV := $(CURDIR)/.venv/bin
 WITH_STOKER := PYTHONPATH=$(abspath $(BUILD))/python$${PYTHONPATH:+:$$PYTHONPATH}
-CONFIGURE := cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+export LEFT_OUT = $(WITHOUT) $(UNNEEDED)
+SWITCHES = $(foreach feature,$(FEATURES),-DSTOKER_$(feature)=$(if $(filter $(feature),$(LEFT_OUT)),OFF,ON))
+CONFIGURE = cmake -B $(BUILD) --log-level=WARNING $(SWITCHES) $(CMAKE_FLAGS)
 COMPILE := cmake --build $(BUILD) -j $(JOBS)
 SANITIZED := $(BUILD)/sanitized
 SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
@@ -24,11 +29,13 @@ MAKEFLAGS += --no-print-directory
 .PHONY: all demo test test-sim test-arm test-gpu test-models test-serving test-windows bench bench-serving lint format clean package servers
 .PHONY: fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
+all: UNNEEDED := C_TESTS
 all:
 	@tools/setup build
 	$(CONFIGURE)
 	$(COMPILE)
 
+demo: UNNEEDED := PYTHON C_TESTS
 demo:
 	@tools/setup build
 	$(CONFIGURE)
@@ -87,12 +94,14 @@ test-arm: package
 	@tools/setup arm
 	cmake -B $(BUILD)/arm --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=OFF \
-	  -DCMAKE_DISABLE_FIND_PACKAGE_PNG=ON -DCMAKE_DISABLE_FIND_PACKAGE_JPEG=ON $(CMAKE_FLAGS)
+	  -DSTOKER_PICTURES=OFF -DSTOKER_NPZ=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/arm -j $(JOBS) --target stoker_cli
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) -k "baseline or neon_dot" $(PYTEST_FLAGS) \
 	  tests/python/cpu/test_cpu_kernels.py tests/python/cpu/test_cpu_integers.py \
 	  --emulate "qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath $(BUILD))/arm/stoker"
 
+# A machine with a GPU often has no development packages. `make test-gpu WITHOUT=` asks for everything.
+test-gpu: UNNEEDED := C_TESTS $(if $(filter file,$(origin WITHOUT)),PICTURES NPZ)
 test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 	$(COMPILE)

@@ -1,5 +1,8 @@
 # What a wheel holds besides Python. The library lies directly in the package, from where it finds NVIDIA's NVRTC wheels.
 install(TARGETS stoker DESTINATION stoker)
+if(STOKER_PICTURES)
+  install(TARGETS stoker_pictures DESTINATION stoker)
+endif()
 install(FILES include/stoker.h DESTINATION stoker/include)
 foreach(command stoker_cli stoker_trtexec)
   if(TARGET ${command})

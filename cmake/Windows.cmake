@@ -5,3 +5,4 @@ add_compile_options($<$<C_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
 # No DLL of the compiler's has to be shipped, and the commands get as much stack as on Linux.
 add_link_options(-static -Wl,--stack,8388608)
 set(CMAKE_SHARED_LIBRARY_PREFIX "")
+set(CMAKE_SHARED_MODULE_PREFIX "")

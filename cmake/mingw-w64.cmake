@@ -12,3 +12,4 @@ set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
 
 set(STOKER_PYTHON OFF CACHE BOOL "The Python package is not cross-built")
+set(STOKER_PICTURES OFF CACHE BOOL "Debian has no MinGW build of GraphicsMagick")

@@ -1,9 +1,6 @@
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND AND SKBUILD)
-  message(FATAL_ERROR "Python's headers are missing. On Debian or Ubuntu, install python3-dev.")
-elseif(NOT Python_FOUND)
-  message(STATUS "No headers of Python 3.11 or later: leaving out the Python package")
-  return()
+if(NOT Python_FOUND)
+  fail_for_lack_of("the headers of Python 3.11 or later" python3-dev PYTHON)
 endif()
 
 # The build folder gets a copy of the package, so PYTHONPATH=build/python imports it.

@@ -48,6 +48,12 @@ shape shape_from_json(const json *dims) {
   return (shape){rank, numbers};
 }
 
+shape copy_shape(shape original) {
+  int64_t *dims = NEW_ARRAY(int64_t, original.rank);
+  for (int i = 0; i < original.rank; i++) dims[i] = original.dims[i];
+  return (shape){original.rank, dims};
+}
+
 size_t element_count(shape shape) {
   size_t count = 1;
   for (int i = 0; i < shape.rank; i++) {

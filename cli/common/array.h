@@ -23,6 +23,7 @@ const char *describe_shape(shape shape);
 json *shape_as_json(shape shape);
 // From an array of numbers.
 shape shape_from_json(const json *dims);
+shape copy_shape(shape original);
 // Gives SIZE_MAX if the product overflows.
 size_t element_count(shape shape);
 

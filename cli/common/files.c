@@ -27,8 +27,7 @@ static _Noreturn void fail_writing(const char *path) {
        "cannot write '%s': %s", path, strerror(errno));
 }
 
-file_contents read_file(const char *path) {
-  protect_file(path);
+file_contents read_unprotected(const char *path) {
   FILE *stream = open_file(path, "rb");
   if (!stream) fail_reading(path);
   size_t capacity = 1 << 16;
@@ -46,6 +45,20 @@ file_contents read_file(const char *path) {
   if (ferror(stream)) fail_reading(path);
   fclose(stream);
   return file;
+}
+
+file_contents read_file(const char *path) {
+  protect_file(path);
+  return read_unprotected(path);
+}
+
+file_contents read_signature(const char *path) {
+  FILE *stream = open_file(path, "rb");
+  if (!stream) fail_reading(path);
+  file_contents start = {path, allocate(SIGNATURE_SIZE + 1, 1), 0};
+  start.size = fread(start.data, 1, SIGNATURE_SIZE, stream);
+  fclose(stream);
+  return start;
 }
 
 bool file_starts_with(file_contents file, const char *prefix) {

@@ -11,8 +11,14 @@ typedef struct file_contents {
   size_t size;
 } file_contents;
 
+enum { SIGNATURE_SIZE = 4096 };
+
 // Pipes work too.
 file_contents read_file(const char *path);
+// The same without protect_file, which must not be called while a pool is in use.
+file_contents read_unprotected(const char *path);
+// As much of the start as tells the kind of a file.
+file_contents read_signature(const char *path);
 bool file_starts_with(file_contents file, const char *prefix);
 
 // Has any output to this file refused, because the command reads it.

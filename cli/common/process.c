@@ -14,7 +14,8 @@ typedef union block {
   max_align_t alignment;
 } block;
 
-static block *volatile newest_block;
+static pool lasting;
+static _Thread_local pool *current_pool;
 
 static _Noreturn void stop(failure failure) {
   discard_outputs();
@@ -30,8 +31,22 @@ void *allocate(size_t count, size_t size) {
   if (!fresh) {
     stop((failure){.code = STOKER_OUT_OF_MEMORY, .message = "out of memory", .hint = "Use smaller inputs."});
   }
-  fresh->previous = __atomic_exchange_n(&newest_block, fresh, __ATOMIC_RELAXED);
+  fresh->previous = __atomic_exchange_n(&(current_pool ? current_pool : &lasting)->newest, fresh, __ATOMIC_RELAXED);
   return fresh + 1;
+}
+
+pool *use_pool(pool *chosen) {
+  pool *before = current_pool;
+  current_pool = chosen;
+  return before;
+}
+
+void empty_pool(pool *full) {
+  while (full->newest) {
+    block *newest = full->newest;
+    full->newest = newest->previous;
+    free(newest);
+  }
 }
 
 void *grow(void *items, size_t count, size_t item_size) {

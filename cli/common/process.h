@@ -5,21 +5,26 @@
 
 #include "stoker.h"
 
-#ifdef __MINGW32__
-#define PRINTF_LIKE(format_at, first_at) __attribute__((format(gnu_printf, format_at, first_at)))
-#else
-#if defined(_WIN32) && !defined(__clang__)  // where "printf" means Microsoft's, not the C99 one in use
+#ifdef __MINGW32__  // where "printf" means Microsoft's, not the C99 one in use
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(gnu_printf, format_at, first_at)))
 #else
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #endif
-#endif
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-// Zeroed, never NULL, and never freed.
+// Zeroed, never NULL, and never freed unless a pool is in use.
 void *allocate(size_t count, size_t size);
 #define NEW(type) ((type *)allocate(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)allocate((size_t)(count), sizeof(type)))
+
+// Memory for a step that is repeated. It starts as zeros.
+typedef struct pool {
+  union block *newest;
+} pool;
+
+// Has this thread allocate from that pool, or for good if it is NULL. Returns the one that it used before.
+pool *use_pool(pool *chosen);
+void empty_pool(pool *full);
 
 // Makes room for one more item in an array that holds `count` and has grown only by this function, from NULL.
 void *grow(void *items, size_t count, size_t item_size);

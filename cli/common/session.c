@@ -126,9 +126,7 @@ void bind_input(stoker_context *context, const stoker_port *input, const array *
 array fetch_output(stoker_context *context, const char *name, size_t item) {
   stoker_tensor tensor;
   check(stoker_context_get_output(context, name, item, &tensor));
-  int64_t *dims = NEW_ARRAY(int64_t, tensor.rank);
-  for (int i = 0; i < tensor.rank; i++) dims[i] = tensor.shape[i];
-  array result = new_array(tensor.type, (shape){tensor.rank, dims});
+  array result = new_array(tensor.type, copy_shape((shape){tensor.rank, tensor.shape}));
   check(stoker_context_read_output(context, name, item, result.data, array_bytes(result)));
   return result;
 }

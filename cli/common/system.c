@@ -1,3 +1,4 @@
+#define _GNU_SOURCE  // dladdr
 #include "common/system.h"
 
 #include <dirent.h>
@@ -15,6 +16,9 @@
 #include <direct.h>
 #include <fcntl.h>
 #include <windows.h>
+#else
+#include <dlfcn.h>
+#include <iconv.h>
 #endif
 
 #include "common/process.h"
@@ -95,6 +99,19 @@ bool is_terminal(FILE *stream) {
   return GetConsoleMode((HANDLE)_get_osfhandle(_fileno(stream)), &mode);
 }
 
+const char *text_from_utf16(const void *bytes, size_t size) {
+  wchar_t *wide = memcpy(allocate(size + sizeof *wide, 1), bytes, size);
+  if (*wide != 0xFEFF) _swab((char *)bytes, (char *)wide, (int)size);
+  return wcslen(wide) * sizeof *wide == size ? narrow(wide + 1) : NULL;
+}
+
+void *load_from_module(const char *module, const char *function, const char **why) {
+  HMODULE loaded = LoadLibraryW(widen(format("%s.dll", module)));
+  void *address = loaded ? (void *)GetProcAddress(loaded, function) : NULL;
+  *why = format("Windows gives error %lu", GetLastError());
+  return address;
+}
+
 path_kind kind_of_path(const char *path) {
   struct _stat64 status;
   return _wstat64(widen(path), &status) ? PATH_ABSENT : kind_of_mode(status.st_mode);
@@ -156,6 +173,25 @@ double seconds_now(void) {
 bool is_terminal(FILE *stream) {
   const char *terminal = getenv("TERM");
   return isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
+const char *text_from_utf16(const void *bytes, size_t size) {
+  size_t room = 2 * size;
+  char *text = allocate(room + 1, 1), *end = text, *rest = (char *)bytes;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if ((intptr_t)converter == -1) return NULL;
+  iconv(converter, &rest, &size, &end, &room);
+  iconv_close(converter);
+  return !size && text + strlen(text) == end ? text : NULL;
+}
+
+void *load_from_module(const char *module, const char *function, const char **why) {
+  Dl_info library;
+  const char *path = dladdr(stoker_version(), &library) ? library.dli_fname : "", *slash = strrchr(path, '/');
+  void *loaded = dlopen(format("%.*slib%s.so", slash ? (int)(slash + 1 - path) : 0, path, module), RTLD_NOW);
+  void *address = loaded ? dlsym(loaded, function) : NULL;
+  *why = dlerror();
+  return address;
 }
 
 path_kind kind_of_path(const char *path) {

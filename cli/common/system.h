@@ -19,6 +19,11 @@ bool was_interrupted(void);
 // Ends the process as Ctrl-C would have, so that a calling script stops too.
 _Noreturn void die_of_interrupt(void);
 
+// From the text with its byte order mark to UTF-8 without. NULL if it is not valid, or holds a zero.
+const char *text_from_utf16(const void *bytes, size_t size);
+// A function of the module that lies beside Stoker's library; or NULL, with the reason in `why`.
+void *load_from_module(const char *module, const char *function, const char **why);
+
 typedef enum path_kind { PATH_ABSENT, PATH_FILE, PATH_FOLDER, PATH_DEVICE } path_kind;
 
 path_kind kind_of_path(const char *path);

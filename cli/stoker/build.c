@@ -26,7 +26,7 @@ static json *build(const char *path) {
   const char *destination = flag_text(&output);
   if (!destination) fail_usage("Add -o model.engine.", "'stoker build' needs to know where to write the engine");
   stoker_options options = read_build_options(path);
-  check_picture_flags(false);
+  check_picture_flags();
   // An engine may replace itself, as the new one holds the same source.
   if (is_same_file(path, destination) && !is_engine_file(path)) protect_file(path);
   check_writable(destination);

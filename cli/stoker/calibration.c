@@ -1,6 +1,7 @@
 #include "stoker/calibration.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,14 +9,18 @@
 #include "common/system.h"
 #include "stoker/inputs.h"
 #include "stoker/npy.h"
-#include "stoker/npz.h"
 #include "stoker/picture.h"
 
-static bool any_picture;
+// A run takes about this much of a stack, where the model leaves the batch open.
+enum { BYTES_PER_RUN = 4 << 20 };
 
-bool has_sample_pictures(void) { return any_picture; }
+static const char SAVE_EACH[] = "Save each sample with numpy.savez(path, **inputs).";
 
 // ---- Files ----
+
+typedef struct listing {
+  strings pictures, arrays, others;
+} listing;
 
 static void add_name(const char *name, void *user) {
   strings *names = user;
@@ -24,115 +29,257 @@ static void add_name(const char *name, void *user) {
 
 static int by_text(const void *a, const void *b) { return strcmp(*(const char *const *)a, *(const char *const *)b); }
 
-static strings list_files(const char *source) {
-  strings names = {0}, paths = {0};
-  if (kind_of_path(source) == PATH_FILE) {
-    APPEND(paths.items, paths.count, source);
-  } else if (!list_folder(source, add_name, &names)) {
-    fail(STOKER_IO_ERROR, "Give --calibrate a folder of samples.", "cannot read '%s': %s", source, strerror(errno));
+static strings *list_for(listing *found, const char *path) {
+  if (kind_of_path(path) != PATH_FILE) return &found->others;
+  pool scratch = {0}, *outer = use_pool(&scratch);
+  const file_contents start = read_signature(path);
+  strings *list = is_picture(start)                ? &found->pictures
+                  : is_npy(start) || is_npz(start) ? &found->arrays
+                                                   : &found->others;
+  use_pool(outer);
+  empty_pool(&scratch);
+  return list;
+}
+
+// `ancestors` ends a walk through a link that leads back up.
+static void walk(listing *found, const char *path, strings ancestors) {
+  if (kind_of_path(path) != PATH_FOLDER) {
+    strings *list = list_for(found, path);
+    APPEND(list->items, list->count, path);
+    if (list != &found->others) protect_file(path);
+    return;
   }
+  for (size_t i = 0; i < ancestors.count; i++) {
+    if (is_same_file(path, ancestors.items[i])) return;
+  }
+  strings names = {0};
+  if (!list_folder(path, add_name, &names))
+    fail(STOKER_IO_ERROR, "Check that you may read the folder.", "cannot read '%s': %s", path, strerror(errno));
   if (names.count) qsort(names.items, names.count, sizeof *names.items, by_text);
-  for (size_t i = 0; i < names.count; i++) {
-    const char *path = format("%s/%s", source, names.items[i]);
-    if (kind_of_path(path) == PATH_FILE) APPEND(paths.items, paths.count, path);
+  APPEND(ancestors.items, ancestors.count, path);
+  for (size_t i = 0; i < names.count; i++) walk(found, format("%s/%s", path, names.items[i]), ancestors);
+}
+
+static listing list_samples(const char *source) {
+  if (kind_of_path(source) == PATH_ABSENT)
+    fail(STOKER_IO_ERROR, "Give --calibrate a folder of samples.", "cannot read '%s': %s", source, strerror(errno));
+  listing found = {0};
+  walk(&found, source, (strings){0});
+  if (found.others.count) {
+    warn("passed over %s that %s no picture, .npy or .npz: '%s'%s", counted(found.others.count, "file"),
+         found.others.count == 1 ? "is" : "are", found.others.items[0], found.others.count == 1 ? "" : " and others");
   }
-  return paths;
-}
-
-// ---- Samples ----
-
-typedef struct reader {
-  stoker_port *ports;
-  size_t port_count;
-  stoker_sample *samples;
-  size_t count;
-  feed pictures;
-} reader;
-
-static void find_ports(reader *reader, const stoker_model *model, const stoker_options *options) {
-  for (const stoker_port *port; (port = stoker_model_input(model, reader->port_count));) {
-    stoker_port copy = *port;
-    for (size_t i = 0; i < options->io_type_count; i++) {
-      if (!strcmp(options->io_types[i].name, port->name)) copy.type = options->io_types[i].type;
-    }
-    copy.name = format("%s", port->name);
-    APPEND(reader->ports, reader->port_count, copy);
+  if (!found.pictures.count && !found.arrays.count) {
+    fail(STOKER_INVALID_ARGUMENT, "Put .npy or .npz files in that folder, or pictures in " PICTURE_FORMATS ".",
+         "'%s' holds no samples", source);
   }
+  return found;
 }
 
-static stoker_sample_input sample_input(const stoker_port *port, array values) {
-  stoker_tensor *tensor = NEW(stoker_tensor);
-  *tensor = array_as_tensor(values);
-  return (stoker_sample_input){port->name, tensor, 1};
-}
+// ---- Stacks ----
 
-static void add_lone_input(reader *reader, array values) {
-  stoker_sample_input *input = NEW(stoker_sample_input);
-  *input = sample_input(reader->ports, values);
-  APPEND(reader->samples, reader->count, (stoker_sample){input, 1});
-}
+// The arrays of one file, which make `runs` samples.
+typedef struct stack {
+  array *arrays;     // for each input; with no data where it has none
+  int64_t rows;      // along the first axis of each, or 0 if they make one sample as they are
+  int64_t run_rows;  // how many of them a sample takes
+  bool drops_axis;   // that axis is not the model's
+  int64_t runs, taken;
+} stack;
 
-static void add_archive(reader *reader, file_contents file) {
-  size_t count;
-  const npz_member *members = read_npz(file, &count);
-  stoker_sample_input *inputs = NEW_ARRAY(stoker_sample_input, reader->port_count);
-  size_t found = 0;
-  for (const stoker_port *port = reader->ports; port < reader->ports + reader->port_count; port++) {
-    size_t position = 0;
-    bool is_only_match = count == 1 && reader->port_count == 1;
-    while (!is_only_match && position < count && strcmp(members[position].name, port->name) != 0) position++;
-    if (position < count) {
-      inputs[found++] = sample_input(port, decode_input(members[position].contents, port));
-    } else if (!port->optional) {
-      fail(STOKER_INVALID_ARGUMENT, "Save each sample with numpy.savez(path, **inputs).",
-           "'%s' has no array for input '%s'", file.path, escaped(port->name));
-    }
+static bool fits(shape found, const stoker_port *port, int first_axis) {
+  if (port->rank < 0) return true;
+  if (found.rank != port->rank) return false;
+  for (int axis = first_axis; axis < port->rank; axis++) {
+    if (port->shape[axis] >= 0 && port->shape[axis] != found.dims[axis]) return false;
   }
-  APPEND(reader->samples, reader->count, (stoker_sample){inputs, found});
+  return true;
 }
 
-static void add_file(reader *reader, file_contents file) {
-  if (is_npz(file)) {
-    add_archive(reader, file);
-  } else if (!is_picture(file) && !is_npy(file)) {
-    warn("'%s' is not a picture, a .npy or an .npz file, so it is no sample", file.path);
-  } else if (reader->port_count != 1) {
-    fail(STOKER_INVALID_ARGUMENT, "Save each sample with numpy.savez(path, **inputs).",
-         "the model has %s, but '%s' can fill only one", counted(reader->port_count, "input"), file.path);
-  } else if (is_picture(file)) {
-    APPEND(reader->pictures.items, reader->pictures.count, decode_input(file, reader->ports));
-  } else {
-    add_lone_input(reader, decode_input(file, reader->ports));
+static shape without_first_axis(shape whole) { return (shape){whole.rank - 1, whole.dims + 1}; }
+
+static shape with_first_axis(int64_t size, shape rest) {
+  int64_t *dims = NEW_ARRAY(int64_t, rest.rank + 1);
+  dims[0] = size;
+  for (int axis = 0; axis < rest.rank; axis++) dims[axis + 1] = rest.dims[axis];
+  return (shape){rest.rank + 1, dims};
+}
+
+// How one array could be cut into samples.
+static stack cut_for(array values, const stoker_port *port) {
+  const shape found = values.shape;
+  if (port->rank < 0 || !found.rank || !values.count) return (stack){0};
+  const int64_t rows = found.dims[0];
+  if (fits(without_first_axis(found), port, 0)) return (stack){.rows = rows, .run_rows = 1, .drops_axis = true};
+  if (found.rank < 2 || !fits(found, port, 1)) return (stack){0};
+  const int64_t batch =
+      port->shape[0] >= 0 ? port->shape[0] : 1 + BYTES_PER_RUN / ((int64_t)array_bytes(values) / rows);
+  return batch && rows > batch ? (stack){.rows = rows, .run_rows = batch} : (stack){0};
+}
+
+// Gives an array that lacks only the batch axis one.
+static array with_batch_axis(array values, const stoker_port *port) {
+  const shape batched = with_first_axis(1, values.shape);
+  if (port->rank > 1 && fits(batched, port, 0)) values.shape = batched;
+  return values;
+}
+
+// The arrays are cut only if all are cut alike.
+static stack stack_of(const char *path, array *arrays, port_list inputs) {
+  stack whole = {.rows = -1};
+  for (size_t i = 0; i < inputs.count; i++) {
+    if (!arrays[i].data) continue;
+    arrays[i] = with_batch_axis(arrays[i], &inputs.ports[i]);
+    const stack cut = cut_for(arrays[i], &inputs.ports[i]);
+    if (whole.rows < 0) whole = cut;
+    if (cut.rows != whole.rows || cut.drops_axis != whole.drops_axis) whole = (stack){0};
+    if (cut.run_rows < whole.run_rows) whole.run_rows = cut.run_rows;
   }
+  if (whole.rows < 0) whole.rows = 0;
+  for (size_t i = 0; i < inputs.count && !whole.rows; i++) {
+    const stoker_port *port = &inputs.ports[i];
+    if (!arrays[i].data || fits(arrays[i].shape, port, 0)) continue;
+    fail(STOKER_INVALID_ARGUMENT, "Save one sample in each file or a stack of them, and move other arrays away.",
+         "input '%s' takes %s, but '%s' holds %s", escaped(port->name),
+         describe_shape((shape){port->rank, port->shape}), path, describe_shape(arrays[i].shape));
+  }
+  whole.arrays = arrays;
+  whole.runs = whole.rows ? (whole.rows + whole.run_rows - 1) / whole.run_rows : 1;
+  if (whole.runs > 1) note("'%s' is a stack of %" PRId64 " samples", path, whole.rows);
+  return whole;
+}
+
+// The last run overlaps the one before, so that it is full.
+static array next_rows(const stack *from, array values) {
+  if (!from->rows) return values;
+  const int64_t start = from->taken + 1 < from->runs ? from->taken * from->run_rows : from->rows - from->run_rows;
+  const shape row = without_first_axis(values.shape),
+              taken = from->drops_axis ? row : with_first_axis(from->run_rows, row);
+  char *data = (char *)values.data + (size_t)start * (array_bytes(values) / (size_t)from->rows);
+  return (array){values.type, taken, element_count(taken), data};
+}
+
+// ---- Supplying ----
+
+typedef struct supplier {
+  port_list inputs;
+  listing files;
+  size_t arrays_read, pictures_read;
+  stack current;
+  pool memory;  // of the current stack
+} supplier;
+
+static void require_one_input(port_list inputs, const char *path) {
+  if (inputs.count == 1) return;
+  fail(STOKER_INVALID_ARGUMENT, SAVE_EACH, "the model has %s, but '%s' can fill only one",
+       counted(inputs.count, "input"), path);
+}
+
+static stack read_arrays(const char *path, port_list inputs) {
+  const file_contents file = read_unprotected(path);
+  array *arrays = NEW_ARRAY(array, inputs.count);
+  if (is_npy(file)) {
+    require_one_input(inputs, path);
+    *arrays = decode_input(file, inputs.ports);
+    return stack_of(path, arrays, inputs);
+  }
+  const npz_archive archive = read_npz(file);
+  for (size_t i = 0; i < inputs.count; i++) {
+    const stoker_port *port = &inputs.ports[i];
+    const npz_member *member = member_for(archive, inputs, i);
+    if (member) arrays[i] = decode_input(member->contents, port);
+    if (!member && !port->optional)
+      fail(STOKER_INVALID_ARGUMENT, SAVE_EACH, "'%s' has no array for input '%s'", path, escaped(port->name));
+  }
+  return stack_of(path, arrays, inputs);
+}
+
+// Only the result outlasts the call, not the picture at its full size.
+static array read_picture(const char *path, const stoker_port *port) {
+  pool scratch = {0}, *outer = use_pool(&scratch);
+  const array decoded = decode_input(read_unprotected(path), port);
+  use_pool(outer);
+  const array kept = concatenate((feed){(array[]){decoded}, 1}, port);
+  empty_pool(&scratch);
+  return kept;
 }
 
 // A model with a fixed batch takes that many at a time, and the last batch starts again from the first picture.
-static void add_pictures(reader *reader) {
-  const feed all = reader->pictures;
-  bool is_batched = reader->ports->rank > 0 && all.items->shape.dims[0] == 1 && reader->ports->shape[0] > 1;
-  size_t size = is_batched ? (size_t)reader->ports->shape[0] : 1;
-  for (size_t first = 0; first < all.count; first += size) {
-    feed batch = {0};
-    for (size_t i = 0; i < size; i++) APPEND(batch.items, batch.count, all.items[(first + i) % all.count]);
-    add_lone_input(reader, is_batched ? concatenate(batch, reader->ports) : *batch.items);
+static stack read_pictures(supplier *from) {
+  const stoker_port *port = from->inputs.ports;
+  const strings paths = from->files.pictures;
+  feed batch = {0};
+  do {
+    const array next = read_picture(paths.items[from->pictures_read++ % paths.count], port);
+    APPEND(batch.items, batch.count, next);
+  } while (port->rank > 0 && batch.items->shape.dims[0] == 1 && (int64_t)batch.count < port->shape[0]);
+  *batch.items = concatenate(batch, port);
+  return (stack){batch.items, .runs = 1};
+}
+
+static bool read_next_stack(supplier *from) {
+  empty_pool(&from->memory);
+  if (from->arrays_read < from->files.arrays.count) {
+    from->current = read_arrays(from->files.arrays.items[from->arrays_read++], from->inputs);
+  } else if (from->pictures_read < from->files.pictures.count) {
+    from->current = read_pictures(from);
   }
+  return from->current.taken < from->current.runs;
+}
+
+static const stoker_sample *take_sample(stack *from, port_list inputs) {
+  stoker_sample_input *present = NEW_ARRAY(stoker_sample_input, inputs.count);
+  stoker_sample *sample = NEW(stoker_sample);
+  sample->inputs = present;
+  for (size_t i = 0; i < inputs.count; i++) {
+    if (!from->arrays[i].data) continue;
+    stoker_tensor *tensor = NEW(stoker_tensor);
+    *tensor = array_as_tensor(next_rows(from, from->arrays[i]));
+    present[sample->input_count++] = (stoker_sample_input){inputs.ports[i].name, tensor, 1};
+  }
+  from->taken++;
+  return sample;
+}
+
+static const char *next_sample(void *user, const stoker_sample **sample) {
+  supplier *from = user;
+  pool *outer = use_pool(&from->memory);
+  if (from->current.taken < from->current.runs || read_next_stack(from))
+    *sample = take_sample(&from->current, from->inputs);
+  use_pool(outer);
+  return NULL;
+}
+
+// They outlast the model, and have the types that the options give them.
+static port_list copy_inputs(const stoker_model *model, const stoker_options *options) {
+  port_list inputs = {0};
+  for (const stoker_port *port; (port = stoker_model_input(model, inputs.count));) {
+    stoker_port copy = {.name = format("%s", port->name),
+                        .kind = port->kind,
+                        .type = port->type,
+                        .rank = port->rank,
+                        .optional = port->optional};
+    if (port->rank > 0) copy.shape = copy_shape((shape){port->rank, port->shape}).dims;
+    for (size_t i = 0; i < options->io_type_count; i++) {
+      if (!strcmp(options->io_types[i].name, port->name)) copy.type = options->io_types[i].type;
+    }
+    APPEND(inputs.ports, inputs.count, copy);
+  }
+  return inputs;
 }
 
 void read_samples(const char *source, const char *model_path, stoker_options *options) {
   read_picture_flags();
-  strings paths = list_files(source);
+  static supplier samples;
+  samples.files = list_samples(source);
   stoker_model *model;
   check(stoker_model_open(model_path, &model));
-  reader reader = {0};
-  find_ports(&reader, model, options);
-  for (size_t i = 0; i < paths.count; i++) add_file(&reader, read_file(paths.items[i]));
-  any_picture = reader.pictures.count;
-  if (any_picture) add_pictures(&reader);
+  samples.inputs = copy_inputs(model, options);
   stoker_model_release(model);
-  if (!reader.count) {
-    fail(STOKER_INVALID_ARGUMENT, "Put pictures, .npy or .npz files directly in that folder.", "'%s' holds no samples",
-         source);
+  if (samples.files.pictures.count) {
+    require_one_input(samples.inputs, samples.files.pictures.items[0]);
+    expect_pictures();
   }
-  options->calibration = reader.samples;
-  options->calibration_count = reader.count;
+  options->next_sample = next_sample;
+  options->sample_user = &samples;
 }

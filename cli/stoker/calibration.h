@@ -3,6 +3,6 @@
 
 #include "stoker.h"
 
-// Sets the options' calibration from a folder of files, or from one file, decoded for the inputs of that model.
+// Has the build take its samples from a folder and its subfolders, or from one file, decoded one at a time for the
+// inputs of that model.
 void read_samples(const char *source, const char *model_path, stoker_options *options);
-bool has_sample_pictures(void);

@@ -1,20 +1,12 @@
-// PNG and JPEG, in whatever form they come, as upright RGB.
+// Pictures, in whatever form they come, as upright RGB.
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
 #include "common/files.h"
+#include "pictures/decoder.h"
 
-enum { FULL_LEVEL = 65535 };
+#define PICTURE_FORMATS "PNG, JPEG, WebP, BMP, TIFF, GIF or PNM"
 
-// The red, green and blue of a pixel are at origin + x * step_x + y * step_y.
-typedef struct pixels {
-  const uint16_t *origin;
-  int width, height;
-  ptrdiff_t step_x, step_y;
-} pixels;
-
+// The first SIGNATURE_SIZE bytes are enough.
 bool is_picture(file_contents file);
 // What is transparent comes out white, as a viewer shows it.
 pixels decode_picture(file_contents file);

@@ -6,7 +6,6 @@
 #include "common/process.h"
 #include "common/session.h"
 #include "common/system.h"
-#include "stoker/calibration.h"
 #include "stoker/npy.h"
 #include "stoker/picture.h"
 
@@ -14,7 +13,7 @@ static flag input = {.name = "input",
                      .letter = 'i',
                      .placeholder = "[NAME=]FILE",
                      .help =
-                         "A .npy, PNG or JPEG file. Files with no name fill the inputs in order.\n"
+                         "A picture, .npy or .npz. Files with no name fill the inputs in order.\n"
                          "Several for one input make a batch, or a sequence.",
                      .repeats = true,
                      .takes_list = true};
@@ -41,27 +40,32 @@ static named_text split_input(const char *text) {
 
 void read_input_files(void) {
   read_picture_flags();
-  bool any_picture = false;
   for (size_t i = 0; i < input.given.count; i++) {
     named_text parts = split_input(input.given.items[i]);
     file_contents contents = read_file(parts.text);
-    any_picture |= is_picture(contents);
-    if (!is_picture(contents) && !is_npy(contents)) {
-      const char *hint = file_starts_with(contents, "PK")
-                             ? "If it is an .npz archive, unzip it and give the .npy files."
-                             : "Save an array with numpy.save, or a picture as PNG or JPEG.";
-      fail(STOKER_INVALID_ARGUMENT, hint, "'%s' is %s", contents.path,
-           contents.size ? "not a .npy, PNG or JPEG file" : "empty");
+    if (is_picture(contents)) {
+      expect_pictures();
+    } else if (!is_npy(contents) && !is_npz(contents)) {
+      fail(STOKER_INVALID_ARGUMENT, "Save arrays with numpy.save or numpy.savez, or a picture as " PICTURE_FORMATS ".",
+           "'%s' is %s", contents.path,
+           contents.size ? "not a .npy or .npz file, nor a picture of a known format" : "empty");
     }
     APPEND(files, file_count, (input_file){parts.name, contents});
   }
-  check_picture_flags(any_picture);
+  check_picture_flags();
 }
 
-void check_picture_flags(bool any_picture) {
-  for (flag *const *each = picture_flags.flags; *each && !any_picture && !has_sample_pictures(); each++) {
-    if (is_given(*each)) fail_usage("Leave it out.", "--%s applies to pictures, and no input is one", (*each)->name);
+static const npz_member *member_named(npz_archive archive, const char *name) {
+  for (size_t i = 0; i < archive.count; i++) {
+    if (!strcmp(archive.members[i].name, name)) return &archive.members[i];
   }
+  return NULL;
+}
+
+const npz_member *member_for(npz_archive archive, port_list inputs, size_t position) {
+  if (archive.count == 1 && inputs.count == 1) return archive.members;
+  const npz_member *named = member_named(archive, inputs.ports[position].name);
+  return named || archive.count != inputs.count ? named : member_named(archive, format("arr_%zu", position));
 }
 
 array decode_input(file_contents file, const stoker_port *port) {
@@ -81,7 +85,7 @@ array decode_input(file_contents file, const stoker_port *port) {
 
 array concatenate(feed parts, const stoker_port *port) {
   shape first = parts.items[0].shape;
-  int64_t *dims = memcpy(NEW_ARRAY(int64_t, first.rank), first.dims, (size_t)first.rank * sizeof *dims);
+  int64_t *dims = (int64_t *)copy_shape(first).dims;
   for (size_t i = 1; i < parts.count; i++) {
     shape next = parts.items[i].shape;
     if (!first.rank || next.rank != first.rank ||
@@ -101,25 +105,54 @@ array concatenate(feed parts, const stoker_port *port) {
   return batch;
 }
 
-feed *decode_input_files(const stoker_engine *engine) {
-  size_t count = stoker_engine_input_count(engine), *unnamed = NULL, unnamed_count = 0, taken = 0;
-  bool *is_named = NEW_ARRAY(bool, count);
-  for (size_t i = 0; i < file_count; i++) {
-    if (files[i].name) is_named[input_position(engine, files[i].name)] = true;
-  }
-  for (size_t i = 0; i < count; i++) {
-    if (!is_named[i]) APPEND(unnamed, unnamed_count, i);
-  }
+static void add_to_feed(feed *to, file_contents file, const stoker_port *port) {
+  const array values = decode_input(file, port);
+  APPEND(to->items, to->count, values);
+}
 
+// `feeds` has one for each of those inputs.
+static void feed_archive(feed *feeds, port_list inputs, file_contents file) {
+  const npz_archive archive = read_npz(file);
+  strings wanted = {0};
+  bool any_used = false;
+  for (size_t i = 0; i < inputs.count; i++) {
+    const npz_member *member = member_for(archive, inputs, i);
+    if (member) add_to_feed(&feeds[i], member->contents, &inputs.ports[i]);
+    any_used |= member != NULL;
+    APPEND(wanted.items, wanted.count, format("'%s'", escaped(inputs.ports[i].name)));
+  }
+  if (!any_used) {
+    fail(STOKER_INVALID_ARGUMENT, "Save it with numpy.savez(path, **inputs).", "'%s' has no array for input %s",
+         file.path, join(wanted, " or "));
+  }
+}
+
+feed *decode_input_files(const stoker_engine *engine) {
+  const size_t count = stoker_engine_input_count(engine);
+  const port_list inputs = {NEW_ARRAY(stoker_port, count), count};
+  for (size_t i = 0; i < count; i++) inputs.ports[i] = *stoker_engine_input(engine, i);
+
+  // Where an input is the only one, every file is for it, in the order given. Otherwise those with names go first.
   feed *feeds = NEW_ARRAY(feed, count);
-  for (size_t i = 0; i < file_count; i++) {
-    if (!files[i].name && count != 1 && taken == unnamed_count) {
-      fail(STOKER_INVALID_ARGUMENT, "Name each file's input, as in -i NAME=FILE.",
-           "the model has %s, and none is left for '%s'", counted(count, "input"), files[i].contents.path);
+  const input_file **unnamed = NULL;
+  size_t unnamed_count = 0;
+  for (const input_file *file = files; file < files + file_count; file++) {
+    const size_t position = file->name ? input_position(engine, file->name) : 0;
+    if (is_npz(file->contents)) {
+      feed_archive(&feeds[position], file->name ? (port_list){&inputs.ports[position], 1} : inputs, file->contents);
+    } else if (file->name || count == 1) {
+      add_to_feed(&feeds[position], file->contents, &inputs.ports[position]);
+    } else {
+      APPEND(unnamed, unnamed_count, file);
     }
-    size_t position = files[i].name ? input_position(engine, files[i].name) : count == 1 ? 0 : unnamed[taken++];
-    APPEND(feeds[position].items, feeds[position].count,
-           decode_input(files[i].contents, stoker_engine_input(engine, position)));
+  }
+  for (size_t i = 0, position = 0; i < unnamed_count; i++) {
+    while (position < count && feeds[position].count) position++;
+    if (position == count) {
+      fail(STOKER_INVALID_ARGUMENT, "Name each file's input, as in -i NAME=FILE.",
+           "the model has %s, and none is left for '%s'", counted(count, "input"), unnamed[i]->contents.path);
+    }
+    add_to_feed(&feeds[position], unnamed[i]->contents, &inputs.ports[position]);
   }
   for (size_t i = 0; i < count; i++) {
     const stoker_port *port = stoker_engine_input(engine, i);

@@ -31,7 +31,7 @@ static json *extract_model(const char *path, const char *destination) {
 
 static json *inspect(const char *path) {
   stoker_options options = read_build_options(path);
-  check_picture_flags(false);
+  check_picture_flags();
   protect_file(path);
   if (is_given(&extract)) return extract_model(path, flag_text(&extract));
   if (is_given(&html_flag)) check_writable(flag_text(&html_flag));

@@ -105,6 +105,7 @@ array read_npy(file_contents file, stoker_type expected) {
                                  stoker_type_name(type), bytes, file.size - start));
   }
 
+  if (!big_endian && !column_major && start % size == 0) return (array){type, shape, bytes / size, file.data + start};
   array result = new_array(type, shape);
   uint8_t *to = result.data;
   for (size_t i = 0; i < result.count; i++) {

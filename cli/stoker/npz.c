@@ -2,86 +2,77 @@
 
 #include <string.h>
 
-#ifdef STOKER_HAVE_ZLIB
-#include <zlib.h>
+#if STOKER_NPZ
+#include <zip.h>
 #endif
 
 #include "common/process.h"
 #include "stoker/npy.h"
 
-enum { END_SIZE = 22, ENTRY_SIZE = 46, HEADER_SIZE = 30, STORED = 0, DEFLATED = 8, BEST_DEFLATION = 1032 };
+static const char SUFFIX[] = ".npy";
+enum { SUFFIX_SIZE = sizeof SUFFIX - 1 };
 
-bool is_npz(file_contents file) { return file_starts_with(file, "PK"); }
-
-static void require(file_contents file, bool holds) {
-  if (holds) return;
-  fail(STOKER_INVALID_ARGUMENT, "Save it again with numpy.savez, and keep it under 2 GiB.",
-       "'%s' is damaged, or is not an .npz file that can be read", file.path);
+static bool names_array(const char *name, size_t size) {
+  return size >= SUFFIX_SIZE && !memcmp(name + size - SUFFIX_SIZE, SUFFIX, SUFFIX_SIZE);
 }
 
-static uint8_t *bytes_at(file_contents file, size_t position, size_t size) {
-  require(file, position <= file.size && size <= file.size - position);
-  return file.data + position;
+// One that ends before its first member's name is taken for a damaged one.
+bool is_npz(file_contents file) {
+  enum { NAME_SIZE_AT = 26, NAME_AT = 30 };
+  if (!file_starts_with(file, "PK\3\4")) return false;
+  if (file.size < NAME_AT) return true;
+  const size_t name_size = file.data[NAME_SIZE_AT] | (size_t)file.data[NAME_SIZE_AT + 1] << 8;
+  return name_size > file.size - NAME_AT || names_array((const char *)file.data + NAME_AT, name_size);
 }
 
-static size_t number_at(file_contents file, size_t position, size_t size) {
-  const uint8_t *bytes = bytes_at(file, position, size);
-  size_t number = 0;
-  while (size--) number = number << 8 | bytes[size];
-  return number;
+#if STOKER_NPZ
+
+// Returns NULL, or the problem.
+static const char *read_member(zip_t *zip, zip_uint64_t index, file_contents file, npz_archive *into) {
+  enum { BEST_DEFLATION = 1032 };
+  zip_stat_t entry;
+  if (zip_stat_index(zip, index, 0, &entry)) return format("%s", zip_strerror(zip));
+  if (!names_array(entry.name, strlen(entry.name))) return NULL;
+  if (entry.size / BEST_DEFLATION > file.size) return "an array claims an impossible size";
+  const char *name = format("%.*s", (int)strlen(entry.name) - SUFFIX_SIZE, entry.name);
+  const file_contents contents = {format("%s: %s", file.path, name), allocate(entry.size + 1, 1), entry.size};
+
+  zip_file_t *member = zip_fopen_index(zip, index, 0);
+  if (!member) return format("%s", zip_strerror(zip));
+  // libzip compares the checksum when it is asked for more than there is.
+  const bool whole =
+      zip_fread(member, contents.data, entry.size) == (zip_int64_t)entry.size && !zip_fread(member, &(char){0}, 1);
+  zip_fclose(member);
+  if (!whole || !is_npy(contents)) return format("'%s' is not the array that was saved", name);
+  APPEND(into->members, into->count, (npz_member){name, contents});
+  return NULL;
 }
 
-static bool is_marked(file_contents file, size_t position, const char *mark) {
-  return !memcmp(bytes_at(file, position, 4), mark, 4);
+npz_archive read_npz(file_contents file) {
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_source_t *source = zip_source_buffer_create(file.data, file.size, 0, &error);
+  zip_t *zip = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
+  const char *problem = zip ? NULL : format("%s", zip_error_strerror(&error));
+  zip_error_fini(&error);
+  if (!zip) zip_source_free(source);
+
+  npz_archive archive = {0};
+  for (zip_int64_t i = 0; !problem && i < zip_get_num_entries(zip, 0); i++)
+    problem = read_member(zip, (zip_uint64_t)i, file, &archive);
+  zip_discard(zip);
+  if (problem) {
+    fail(STOKER_INVALID_ARGUMENT, "Copy it again, or save it again with numpy.savez.",
+         "'%s' is damaged, or is not an .npz file: %s", file.path, problem);
+  }
+  return archive;
 }
 
-static void decompress(file_contents file, const uint8_t *packed, size_t packed_size, file_contents to) {
-#ifdef STOKER_HAVE_ZLIB
-  z_stream stream = {
-      .next_in = (uint8_t *)packed, .avail_in = (uInt)packed_size, .next_out = to.data, .avail_out = (uInt)to.size};
-  require(file, inflateInit2(&stream, -MAX_WBITS) == Z_OK);
-  bool whole = inflate(&stream, Z_FINISH) == Z_STREAM_END && !stream.avail_out;
-  inflateEnd(&stream);
-  require(file, whole);
 #else
-  (void)packed, (void)packed_size, (void)to;
-  fail(STOKER_UNSUPPORTED, "Save it with numpy.savez, which does not compress.",
-       "'%s' is compressed, and this command was built without libz", file.path);
+
+npz_archive read_npz(file_contents file) {
+  fail(STOKER_UNSUPPORTED, "Give .npy files, or build Stoker with libzip and -DSTOKER_NPZ=ON.",
+       "cannot read '%s': this command was built without .npz files", file.path);
+}
+
 #endif
-}
-
-// `entry` is in the archive's directory.
-static npz_member read_member(file_contents file, size_t entry) {
-  require(file, is_marked(file, entry, "PK\1\2"));
-  size_t method = number_at(file, entry + 10, 2), packed_size = number_at(file, entry + 20, 4);
-  size_t size = number_at(file, entry + 24, 4), header = number_at(file, entry + 42, 4);
-  size_t name_size = number_at(file, entry + 28, 2);
-  const char *name = (const char *)bytes_at(file, entry + ENTRY_SIZE, name_size);
-  require(file, name_size >= 4 && !memcmp(name + name_size - 4, ".npy", 4) && is_marked(file, header, "PK\3\4"));
-  name = format("%.*s", (int)name_size - 4, name);
-
-  size_t start = header + HEADER_SIZE + number_at(file, header + 26, 2) + number_at(file, header + 28, 2);
-  const uint8_t *packed = bytes_at(file, start, packed_size);
-  require(file, method == STORED ? size == packed_size : method == DEFLATED && size / BEST_DEFLATION <= packed_size);
-  file_contents contents = {format("%s: %s", file.path, name), allocate(size + 1, 1), size};
-  if (method == STORED) {
-    memcpy(contents.data, packed, size);
-  } else {
-    decompress(file, packed, packed_size, contents);
-  }
-  require(file, is_npy(contents));
-  return (npz_member){name, contents};
-}
-
-npz_member *read_npz(file_contents file, size_t *count) {
-  size_t end = file.size - END_SIZE;  // a comment may follow it
-  while (!is_marked(file, end, "PK\5\6")) end--;
-  *count = number_at(file, end + 10, 2);
-  npz_member *members = NEW_ARRAY(npz_member, *count);
-  for (size_t i = 0, entry = number_at(file, end + 16, 4); i < *count; i++) {
-    members[i] = read_member(file, entry);
-    entry +=
-        ENTRY_SIZE + number_at(file, entry + 28, 2) + number_at(file, entry + 30, 2) + number_at(file, entry + 32, 2);
-  }
-  return members;
-}

@@ -8,5 +8,11 @@ typedef struct npz_member {
   file_contents contents;
 } npz_member;
 
+typedef struct npz_archive {
+  npz_member *members;
+  size_t count;
+} npz_archive;
+
+// Tells it from other ZIP archives, such as spreadsheets, by the first SIGNATURE_SIZE bytes.
 bool is_npz(file_contents file);
-npz_member *read_npz(file_contents file, size_t *count);
+npz_archive read_npz(file_contents file);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/process.h"
+#include "stoker/picture_layout.h"
 
 static flag resize_flag = {.name = "resize",
                            .placeholder = "N|HxW",
@@ -20,7 +21,7 @@ static flag bgr_flag = {.name = "bgr", .help = "Put blue first, as OpenCV does; 
 const flag_group picture_flags =
     FLAG_GROUP("Pictures", &resize_flag, &crop_flag, &range_flag, &mean_flag, &std_flag, &bgr_flag);
 
-enum { Y, X, CHANNEL, MAX_SIDE = 1 << 20 };
+enum { MAX_SIDE = 1 << 20 };
 
 typedef struct levels {
   double values[3];
@@ -60,35 +61,14 @@ void read_picture_flags(void) {
   }
 }
 
-// ---- Layout ----
+static bool pictures_expected;
 
-// Which axes of the input are Y, X and CHANNEL; the last is -1 for grey with no axis. Any other axis has size 1.
-typedef struct layout {
-  int rank, axes[3];
-  int64_t sizes[3];  // -1 where the model leaves it open
-} layout;
+void expect_pictures(void) { pictures_expected = true; }
 
-static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
-
-static layout find_layout(const char *path, const stoker_port *input) {
-  int rank = input->rank < 0 ? 4 : input->rank;
-  const int64_t *dims = input->rank < 0 ? (int64_t[]){-1, -1, -1, -1} : input->shape;
-  layout result = {rank, {rank - 2, rank - 1, -1}, {0}};
-  if (rank >= 3 && is_channel_count(dims[rank - 1]) && !(rank >= 4 && is_channel_count(dims[rank - 3]))) {
-    result = (layout){rank, {rank - 3, rank - 2, rank - 1}, {0}};
-  } else if (rank >= 3 && (is_channel_count(dims[rank - 3]) || (rank >= 4 && dims[rank - 3] < 0))) {
-    result.axes[CHANNEL] = rank - 3;
+void check_picture_flags(void) {
+  for (flag *const *each = picture_flags.flags; *each && !pictures_expected; each++) {
+    if (is_given(*each)) fail_usage("Leave it out.", "--%s applies to pictures, and no input is one", (*each)->name);
   }
-  bool takes_levels = is_wide_float_type(input->type) || input->type == STOKER_UINT8 ||
-                      (is_integer_type(input->type) && stoker_type_size(input->type) > 1);
-  if (rank < 2 || (rank >= 4 && result.axes[CHANNEL] < 0) || !takes_levels) {
-    fail(STOKER_INVALID_ARGUMENT, "Give it a .npy file. A picture needs a height, a width and 1 or 3 channels.",
-         "input '%s' (%s %s) cannot take the picture '%s'", escaped(input->name), stoker_type_name(input->type),
-         describe_shape((shape){input->rank, input->shape}), path);
-  }
-  for (int i = Y; i <= CHANNEL; i++) result.sizes[i] = result.axes[i] < 0 ? 1 : dims[result.axes[i]];
-  if (result.sizes[CHANNEL] < 0) result.sizes[CHANNEL] = 3;
-  return result;
 }
 
 // ---- Resampling ----
@@ -145,9 +125,9 @@ static float *resample(pixels picture, side rows, side columns) {
   for (int64_t y = 0; y < rows.original; y++) {
     for (int64_t i = 0; i < row_size; i++) {
       taps taps = across[i / 3];
-      const uint16_t *first = picture.origin + y * picture.step_y + taps.first * picture.step_x + i % 3;
+      const uint16_t *first = picture.samples + (y * picture.width + taps.first) * SAMPLES_PER_PIXEL + i % 3;
       float sum = 0;
-      for (int64_t k = 0; k < taps.count; k++) sum += taps.weights[k] * (float)first[k * picture.step_x];
+      for (int64_t k = 0; k < taps.count; k++) sum += taps.weights[k] * (float)first[k * SAMPLES_PER_PIXEL];
       narrow[y * row_size + i] = clamp_level(sum / FULL_LEVEL);
     }
   }
@@ -170,7 +150,9 @@ static double channel_level(const float *rgb, int channel, int channels) {
 }
 
 array picture_as_input(file_contents file, const stoker_port *input) {
-  layout layout = find_layout(file.path, input);
+  pixels picture = decode_picture(file);
+  const int64_t offered[] = {plan_side(Y, picture, -1).kept, plan_side(X, picture, -1).kept};
+  picture_layout layout = find_picture_layout(file.path, input, offered, crop.rank || resize.rank == 2);
   int channels = (int)layout.sizes[CHANNEL];
   bool integers = is_integer_type(input->type);
   if (integers && (is_given(&range_flag) || is_given(&mean_flag) || is_given(&std_flag))) {
@@ -181,7 +163,6 @@ array picture_as_input(file_contents file, const stoker_port *input) {
     fail(STOKER_INVALID_ARGUMENT, "Give --mean and --std one number each.", "input '%s' is grey", escaped(input->name));
   }
 
-  pixels picture = decode_picture(file);
   side rows = plan_side(Y, picture, layout.sizes[Y]), columns = plan_side(X, picture, layout.sizes[X]);
   if (rows.kept > rows.scaled || columns.kept > columns.scaled) {
     fail(STOKER_INVALID_ARGUMENT, "Give a larger --resize.", "cannot crop %s out of '%s', which is %s at that point",
@@ -189,11 +170,10 @@ array picture_as_input(file_contents file, const stoker_port *input) {
          describe_shape((shape){2, (int64_t[]){rows.scaled, columns.scaled}}));
   }
   int64_t *dims = NEW_ARRAY(int64_t, layout.rank);
-  for (int i = 0; i < layout.rank; i++) {
-    dims[i] = i == layout.axes[Y]         ? rows.kept
-              : i == layout.axes[X]       ? columns.kept
-              : i == layout.axes[CHANNEL] ? channels
-                                          : 1;
+  const int64_t sizes[] = {[Y] = rows.kept, [X] = columns.kept, [CHANNEL] = channels};
+  for (int axis = 0; axis < layout.rank; axis++) {
+    dims[axis] = 1;
+    for (int i = Y; i <= CHANNEL; i++) dims[axis] *= layout.axes[i] == axis ? sizes[i] : 1;
   }
   array result = new_array(input->type, (shape){layout.rank, dims});
 

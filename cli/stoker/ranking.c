@@ -2,29 +2,8 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "common/files.h"
 #include "common/process.h"
-
-strings read_labels(const char *path) {
-  static const char byte_order_mark[] = "\xEF\xBB\xBF", hint[] = "Save it as UTF-8 text, with one label a line.";
-  file_contents file = read_file(path);
-  const char *text = (const char *)file.data;
-  if (strlen(text) != file.size) fail(STOKER_INVALID_ARGUMENT, hint, "'%s' is UTF-16, or not text", path);
-  if (file_starts_with(file, byte_order_mark)) text += strlen(byte_order_mark);
-
-  strings labels = split(text, strchr(text, '\n') ? "\n" : "\r");
-  for (size_t i = 0; i < labels.count; i++) {
-    for (const char *cursor = labels.items[i] = trimmed(labels.items[i]); *cursor;) {
-      if (next_character(&cursor) == NOT_UTF8)
-        fail(STOKER_INVALID_ARGUMENT, hint, "line %zu of '%s' is not UTF-8", i + 1, path);
-    }
-  }
-  while (labels.count && !*labels.items[labels.count - 1]) labels.count--;
-  if (!labels.count) fail(STOKER_INVALID_ARGUMENT, hint, "'%s' holds no labels", path);
-  return labels;
-}
 
 size_t class_count(array scores) {
   if (is_opaque_type(scores.type) || !scores.count) return 0;

@@ -4,8 +4,6 @@
 #include "common/array.h"
 #include "common/text.h"
 
-// One label a line, in UTF-8.
-strings read_labels(const char *path);
 // The size of the last axis that is not 1, or 0 where the array holds no scores.
 size_t class_count(array scores);
 // For each row of scores, its best `top` as {index, score, label}. `labels` has one for each class, or none.

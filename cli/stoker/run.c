@@ -10,6 +10,7 @@
 #include "stoker/command.h"
 #include "stoker/describe.h"
 #include "stoker/inputs.h"
+#include "stoker/labels.h"
 #include "stoker/model.h"
 #include "stoker/npy.h"
 #include "stoker/picture.h"
@@ -19,7 +20,7 @@ static flag folder = {
     .name = "output", .letter = 'o', .placeholder = "DIR", .help = "Write each output as DIR/NAME.npy."};
 static flag top_flag = {.name = "top", .placeholder = "K", .help = "Show the K highest scores in each row."};
 static flag labels_flag = {
-    .name = "labels", .placeholder = "FILE", .help = "The names of the classes, one a line. Implies --top 5."};
+    .name = "labels", .placeholder = "FILE", .help = "The classes' names, one a line or as JSON. Implies --top 5."};
 static const flag_group own_flags = FLAG_GROUP("Outputs", &folder, &top_flag, &labels_flag);
 
 enum { VALUES_SHOWN = 10 };
@@ -97,7 +98,7 @@ static json *run(const char *path) {
   stoker_options options = read_build_options(path);
   presentation how = {.top = (size_t)flag_integer(&top_flag, 1, INT_MAX, is_given(&labels_flag) ? 5 : 0)};
   read_input_files();
-  if (is_given(&labels_flag)) how.labels = read_labels(flag_text(&labels_flag));
+  if (is_given(&labels_flag)) how.labels = read_labels(read_file(flag_text(&labels_flag)));
   if (is_given(&folder)) create_output_folder(flag_text(&folder));
 
   stoker_engine *engine = open_engine(path, &options);

@@ -1,8 +1,11 @@
 #include "command.h"
 
 #include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "common/process.c"  // for its chain of blocks  // NOLINT(bugprone-suspicious-include)
+#include "common/process.h"
 
 static jmp_buf refused;
 
@@ -17,11 +20,9 @@ int show_failure(const failure *failure) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  static pool memory;
+  use_pool(&memory);
   if (!setjmp(refused)) try_input(memcpy(allocate(size + 1, 1), data, size), size);
-  while (newest_block) {
-    block *newest = newest_block;
-    newest_block = newest->previous;
-    free(newest);
-  }
+  empty_pool(&memory);
   return 0;
 }

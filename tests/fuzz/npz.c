@@ -7,7 +7,6 @@
 void try_input(uint8_t *data, size_t size) {
   const file_contents file = {"fuzzed.npz", data, size};
   if (!is_npz(file)) return;
-  size_t count;
-  const npz_member *members = read_npz(file, &count);
-  for (size_t i = 0; i < count; i++) read_npy(members[i].contents, STOKER_FLOAT32);
+  const npz_archive archive = read_npz(file);
+  for (size_t i = 0; i < archive.count; i++) read_npy(archive.members[i].contents, STOKER_FLOAT32);
 }

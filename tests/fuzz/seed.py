@@ -75,6 +75,7 @@ SEEDS = {
     "npy": arrays,
     "npz": archives,
     "shapes": lambda: [b"picture=2x1x28x28", b"picture=1X1X28X28:(4,1,28,28):[9, 1, 28, 28]", b"a=scalar\nb=(3,)"],
+    "labels": lambda: ["a\r\né".encode("utf-16"), b'["a", 1e3, ["\\ud83d"]]', b'{"id2label": {"0": "a"}}', b'{"a": 0}'],
     "timings": lambda: [b"stoker timings 1\n00000000000000ff 12\n1 -3\n", b"\xef\xbb\xbfstoker timings 1\r\n"],
 }
 

@@ -84,6 +84,14 @@ def shell(request, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """For tests that give the command a picture, but not through `shell`: skips them where it reads none."""
+    from commands import DIGITS, SEVEN, Shell
+
+    Shell(tmp_path_factory.mktemp("pictures")).call("run", DIGITS, "-i", SEVEN)
+
+
+@pytest.fixture(scope="session")
 def simulator():
     """For tests that need NVRTC, or the simulator that is built on it: skips them where either is missing."""
     from support import simulator_environment

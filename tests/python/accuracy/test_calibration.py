@@ -257,7 +257,7 @@ def test_the_command_reads_every_kind_of_file(shell):
     assert "calibrated" in shell.call("inspect", "m.engine").stdout
 
     whole = (folder / "c.npz").read_bytes()
-    for length in (2, 40, len(whole) - 1):
+    for length in (4, 40, len(whole) - 1):
         (folder / "c.npz").write_bytes(whole[:length])
         assert "c.npz' is damaged" in shell.refusal(*words)
     np.savez(folder / "c.npz", other=np.zeros(1), another=np.zeros(1))

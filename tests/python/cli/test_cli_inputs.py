@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from support import assert_close, random
+from support import assert_close, parse, random
 
 # ---- Arrays ----
 
@@ -52,6 +52,20 @@ def test_several_files_make_a_batch(shell):
     assert "make no batch" in shell.refusal("run", "same.onnx", "-i", "a.npy", shell.save("c.npy", random(1, 4)))
 
 
+def test_an_archive_fills_inputs_by_name_or_else_in_order(shell):
+    model = shell.save("m.onnx", parse("(float[1] a, float[1] b) => (float[1] y) { y = Sub(a, b) }"))
+    five, two = np.float32([5]), np.float32([2])
+    np.savez(shell.folder / "named.npz", label=np.array(["cat"]), b=two, a=five)
+    np.savez_compressed(shell.folder / "ordered.npz", five, two)
+    np.savez(shell.folder / "a.npz", a=five)
+    np.savez(shell.folder / "other.npz", other=two)
+    for words in ["named.npz"], ["ordered.npz"], [shell.save("b.npy", two), "a.npz"], ["a.npz", "b=other.npz"]:
+        assert shell.report("run", model, "-i", *words)["outputs"][0]["first_values"] == [3]
+    assert "no array for input 'a' or 'b'" in shell.refusal("run", model, "-i", "other.npz")
+    changed = (shell.folder / "a.npz").read_bytes().replace(five.tobytes(), two.tobytes())
+    assert "is damaged" in shell.refusal("run", model, "-i", shell.save("a.npz", changed), "b.npy")
+
+
 def npy_bytes(values):
     np.save(file := io.BytesIO(), values)
     return file.getvalue()
@@ -71,7 +85,8 @@ WHOLE = npy_bytes(np.zeros(4, np.float32))
         (WHOLE.replace(b"(4,), }" + b" " * 20, b"(9999999999,9999999999), } "), "impossibly large"),
         (npy_bytes(np.array(["text"])), "not plain numbers"),
         (npy_bytes(np.array([{}])), "not plain numbers"),
-        (b"PK\x03\x04", ".npz"),
+        (b"PK\x03\x04", "damaged, or is not an .npz"),
+        (b"P1 is a label", "nor a picture"),
         (b"\x89PNG\r\n\x1a\n", "cannot decode"),
     ],
 )
@@ -105,6 +120,10 @@ def decoded(shell, picture, name, *words, **saving):
     [
         *((mode, "p.png") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")),
         *((m, "p.jpg") for m in ("RGB", "L", "CMYK")),
+        *((m, "p.tif") for m in ("RGB", "RGBA", "L", "P", "1", "CMYK")),
+        *((m, "p.bmp") for m in ("RGB", "RGBA", "L", "P", "1")),
+        *((m, "p.pnm") for m in ("RGB", "L", "1")),
+        *((m, name) for m in ("RGB", "L") for name in ("p.webp", "p.gif")),
     ],
 )
 def test_every_colour_mode(shell, mode, name):
@@ -112,19 +131,23 @@ def test_every_colour_mode(shell, mode, name):
     assert_levels(found, levels(Image.open(shell.folder / name)), steps=2.5)
 
 
-def test_sixteen_bits_are_kept(shell):
+@pytest.mark.parametrize("name", ["p.png", "p.tif", "p.pgm"])
+def test_sixteen_bits_are_kept(shell, name):
     grey = random(5, 7, dtype=np.uint16, low=0, high=65536)
-    assert_levels(decoded(shell, Image.fromarray(grey), "p.png")[0, ..., 1], grey / 65535, steps=1e-3)
+    assert_levels(decoded(shell, Image.fromarray(grey), name)[0, ..., 1], grey / 65535, steps=1e-3)
 
 
-def test_transparency_shows_white(shell):
+@pytest.mark.parametrize("name", ["p.png", "p.tif", "p.webp"])
+def test_transparency_shows_white(shell, name):
     picture = photo().convert("RGBA")
     picture.putalpha(photo().convert("L"))
     expected = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-    assert_levels(decoded(shell, picture, "p.png"), levels(expected))
+    assert_levels(decoded(shell, picture, name, lossless=True), levels(expected))
 
 
-@pytest.mark.parametrize(("orientation", "name"), [*((turn, "p.jpg") for turn in range(1, 9)), (6, "p.png")])
+@pytest.mark.parametrize(
+    ("orientation", "name"), [*((turn, "p.jpg") for turn in range(1, 9)), (6, "p.png"), (8, "p.webp"), (6, "p.tif")]
+)
 def test_exif_orientation(shell, orientation, name):
     exif = Image.Exif()
     exif.endian = "<>"[orientation % 2]
@@ -153,6 +176,12 @@ def test_a_picture_is_fitted_to_the_input(shell):
     ("shape", "words", "expected"),
     [
         ([8], [], "cannot take the picture"),
+        ([1, "n"], [], "it is flat"),
+        (["n", 3072], [], "the order of the colours"),
+        (["n", 784], ["--crop", 20], "not the size of 20x20"),
+        ([32, 784], [], "add --resize 32x784"),
+        ([512, 784], [], "a batch of flat ones"),
+        (["n", 3, 1024], [], "into a strip"),
         ([1, 5, 8, 8], [], "cannot take the picture"),
         ([1, 3, 32, 32], ["--resize", 16], "cannot crop 32x32"),
         ([1, 1, 8, 8], ["--mean", "1,2,3"], "is grey"),
@@ -163,7 +192,29 @@ def test_a_picture_that_does_not_fit(shell, shape, words, expected):
     assert expected in shell.refusal("run", shell.identity(np.float32, shape), "-i", "p.png", *words)
 
 
-@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+@pytest.mark.parametrize("shape", [[784], [1, 784], ["n", 784], ["n", 1, 784], ["n", 784, 1], [1, 1, 1, 784]], ids=str)
+def test_a_flat_input_gets_the_rows_one_after_another(shell, shape):
+    (picture := photo(60, 50).convert("L")).save(shell.folder / "p.png")
+    for size, words in ((28, 28), []), ((56, 14), ["--resize", "14x56"]):
+        found = shell.as_input(np.float32, shape, "p.png", *words)
+        assert found.shape == tuple(1 if size == "n" else size for size in shape)
+        assert_levels(found.ravel(), np.asarray(picture.resize(size, Image.BICUBIC)).ravel() / 255)
+
+
+@pytest.mark.parametrize("name", ["p.gif", "p.tif"])
+def test_the_first_of_several_frames_is_taken(shell, name):
+    found = decoded(shell, photo(), name, save_all=True, append_images=[ImageOps.invert(photo())])
+    assert_levels(found, levels(Image.open(shell.folder / name)))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_needs_no_end_marker(shell, progressive):
+    whole = decoded(shell, photo(), "p.jpg", progressive=progressive)
+    name = shell.save("cut.jpg", (shell.folder / "p.jpg").read_bytes()[:-2])
+    assert_levels(shell.as_input(np.float32, [1, "h", "w", 3], name), whole, steps=0)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM"])
 def test_a_truncated_picture_is_refused(shell, kind):
     photo(200, 200).save(file := io.BytesIO(), kind)
     name = shell.save("p", file.getvalue()[:-400])
@@ -186,10 +237,15 @@ def classify(shell):
         "\ufeffcat\r\ndog\r\némeu, bird",
         "cat\rdog\rémeu, bird\r",
         " cat \ndog\némeu, bird\n\n\n",
+        '["cat", "dog", "\\u00e9meu, bird"]',
+        '{"size": 1.5, "id2label": {"2": "émeu, bird", "0": "cat", "1": "dog"}}',
+        '{"0": ["cat"], "1": ["dog"], "2": ["émeu,", "bird"]}',
+        '\ufeff{\r\n"dog": 1,\r\n"cat": 0,\r\n"émeu, bird": 2\r\n}',
     ],
 )
-def test_labels_as_editors_save_them(shell, classify, text):
-    shell.save("labels.txt", text.encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_labels_as_people_save_them(shell, classify, text, encoding):
+    shell.save("labels.txt", (text if encoding == "utf-8" else "\ufeff" + text.lstrip("\ufeff")).encode(encoding))
     rows = shell.report(*classify)["outputs"][0]["top"]
     assert [[entry["label"] for entry in row] for row in rows] == [
         ["cat", "émeu, bird", "dog"],
@@ -201,7 +257,13 @@ def test_labels_as_editors_save_them(shell, classify, text):
     ("content", "expected"),
     [
         (b"name\ncat\ndog\nemu\n", "has 4 labels, but the model scores 3 classes"),
-        ("cat\ndog\nemu".encode("utf-16"), "UTF-16"),
+        ("cat\ndog\nemu".encode("utf-16-le"), "byte order mark"),
+        ("cat\ndog\nemu".encode("utf-32"), "byte order mark"),
+        (b'[\n"cat",\n"dog",\n]', "line 4 has a mistake"),
+        (b'{"1": "cat", "2": "dog", "3": "emu"}', "numbered from 0 to 2"),
+        (b'{"0": "cat", "0": "dog", "2": "emu"}', "once each"),
+        (b'{"model_type": "bert"}', "'model_type' is not the number of a class"),
+        (b'[{"name": "cat"}]', "is not text"),
         ("cat\ndog\némeu".encode("cp1252"), "line 3"),
         (b"\n", "no labels"),
     ],
@@ -209,3 +271,8 @@ def test_labels_as_editors_save_them(shell, classify, text):
 def test_labels_that_could_mislead_are_refused(shell, classify, content, expected):
     shell.save("labels.txt", content)
     assert expected in shell.refusal(*classify, "-o", "out")
+
+
+def test_a_vocabulary_is_not_taken_for_json(shell, classify):
+    shell.save("labels.txt", b"[PAD]\n{\n007")
+    assert [entry["label"] for entry in shell.report(*classify)["outputs"][0]["top"][0]] == ["[PAD]", "007", "{"]

@@ -1,6 +1,7 @@
 """Runs the manual's examples, page by page, in a folder that holds the files they speak of."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -43,6 +44,8 @@ def test_examples_run(page, model, device, request):
     for language, code in examples(page):
         if "sm_" in code:
             request.getfixturevalue("simulator")  # skips where there is no NVRTC
+        if re.search(r"\.jpg|\.png|--calibrate", code):
+            request.getfixturevalue("pictures")
         if "torch." in code:
             if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
                 continue

@@ -56,7 +56,7 @@ def libraries(prefix):
     return next(prefix.rglob("libstoker.so")).parent
 
 
-def test_installed_command(prefix, tmp_path):
+def test_installed_command(prefix, tmp_path, pictures):
     assert_command_works(prefix / "bin/stoker", tmp_path)
 
 
@@ -108,7 +108,7 @@ def test_example_builds_through_find_package(prefix, tmp_path):
     assert_example_works(tmp_path / "build/classify")
 
 
-def test_tensorrt_program_builds_through_find_package(prefix, tmp_path):
+def test_tensorrt_program_builds_through_find_package(prefix, tmp_path, pictures):
     assert not (prefix / "include/NvInfer.h").exists()  # where it would hide NVIDIA's
     shutil.copytree(ROOT / "examples/tensorrt", tmp_path / "source")
     run("cmake", "-S", "source", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
@@ -120,7 +120,7 @@ def test_tensorrt_program_builds_through_find_package(prefix, tmp_path):
 @pytest.mark.skipif(
     not find_spec("scikit_build_core") or not (ROOT / ".git").exists(), reason="needs git and a builder"
 )
-def test_pip_installs_the_package_and_its_command(tmp_path):
+def test_pip_installs_the_package_and_its_command(tmp_path, pictures):
     site = tmp_path / "site"
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]
     quick = "-Ccmake.build-type=None"  # no optimisation: this is about what goes where

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -32,8 +33,8 @@ class Shell:
             capture_output=True,
             encoding="utf-8",
         )
-        if "was built without lib" in done.stderr:
-            pytest.skip("the command was built without libpng or libjpeg")
+        if lack := re.search("this command was built without .*|the module for pictures does not load", done.stderr):
+            pytest.skip(lack[0])
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
