@@ -84,7 +84,8 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
       return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
     case OP_PACKED_MATMUL: return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), ALIGNMENT};
     case OP_ATTENTION:
-      return operand == 3 ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};
+      return operand >= 3 ? (operand_wish){.accepts_expression = true}
+                          : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};
     case OP_POOL:
     case OP_SORT:
     case OP_NMS: return (operand_wish){0};

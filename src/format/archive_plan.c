@@ -236,7 +236,14 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       FIELD(p, as->conv.groups);
       FIELD(p, as->conv.transposed);
       break;
-    case OP_ATTENTION: archive_bytes(&p->a, &as->attention.scale, sizeof(double)); break;
+    case OP_ATTENTION:
+      archive_bytes(&p->a, &as->attention.scale, sizeof(double));
+      archive_bytes(&p->a, &as->attention.cap, sizeof(double));
+      FIELD(p, as->attention.behind);
+      FIELD(p, as->attention.ahead);
+      FIELD(p, as->attention.extras);
+      FIELD(p, as->attention.empty_is_nan);
+      break;
     case OP_SOFTMAX:
       FIELD(p, as->softmax.axis);
       FIELD(p, as->softmax.logarithm);

@@ -82,11 +82,19 @@ value *ir_pool(graph *g, combiner combiner, value *x, const window *window, shap
 value *ir_conv(graph *g, value *x, value *weights, const window *window, shape space, int64_t groups, bool transposed);
 // Of rank 2 or more each. Batch axes are broadcast.
 value *ir_matmul(graph *g, value *a, value *b);
-// `mask` may be NULL, and is broadcast.
-value *ir_attention(graph *g, value *q, value *k, value *v, value *mask, double scale);
+// The extras may be NULL, and are broadcast. They decide `rule.extras`.
+typedef struct attention_inputs {
+  value *q, *k, *v, *extras[ATTENTION_EXTRAS];
+  attention_rule rule;
+} attention_inputs;
+value *ir_attention(graph *g, attention_inputs given);
+// What would build the node again.
+attention_inputs attention_inputs_of(const node *attention);
 value *ir_softmax(graph *g, value *x, int axis, bool logarithm);
 value *ir_norm(graph *g, value *x, axis_set axes, double epsilon, bool centred);
 value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indices, value *updates);
+// `x` with the slices of `updates` along `axis` in place of its own, from `start` on, which is broadcast.
+value *ir_overwrite(graph *g, value *x, int axis, value *start, value *updates);
 // A list with each of `elements` at its position in `places`, which is a permutation.
 value *ir_permute(graph *g, value *elements, value *places);
 value *ir_sort(graph *g, value *x, int axis, dim count, bool descending);

@@ -77,23 +77,44 @@ value *ir_matmul(graph *g, value *a, value *b) {
   return ir_emit(g, OP_MATMUL, NULL, inputs, 2, tensor_type(product_type(a, b), matrices(batch, rows, columns)));
 }
 
-value *ir_attention(graph *g, value *q, value *k, value *v, value *mask, double scale) {
-  value *inputs[] = {q, k, v, mask};
+value *ir_attention(graph *g, attention_inputs given) {
+  value *q = given.q, *inputs[3 + ATTENTION_EXTRAS] = {q, given.k, given.v};
   require_floats(q);
   for (int i = 0; i < 3; i++) {
     ir_require_rank(inputs[i], 4, "an operand of attention");
     ir_require_same_type(q, inputs[i]);
-    inputs[i] =
-        ir_broadcast(g, inputs[i], shape_with(shape_with(shape_of(inputs[i]), 0, dim_of(q, 0)), 1, dim_of(q, 1)));
   }
-  ir_require_equal(g, dim_of(k, 3), dim_of(q, 3), "the size of a key");
-  ir_require_equal(g, dim_of(v, 2), dim_of(k, 2), "the number of values");
-  if (mask) {
-    ir_require_same_type(q, mask);
-    inputs[3] = ir_broadcast(g, mask, shape_with(shape_of(q), 3, dim_of(k, 2)));
+  const dim batch = dim_of(q, 0), heads = dim_of(q, 1), one = ir_dim(g, 1);
+  const dim key_heads = dim_broadcast(dim_of(given.k, 1), dim_of(given.v, 1));
+  ir_require_equal(g, heads, dim_mul(dim_div(heads, key_heads), key_heads),
+                   "the number of query heads, which groups share,");
+  for (int i = 1; i < 3; i++)
+    inputs[i] = ir_broadcast(g, inputs[i], SHAPE(batch, key_heads, dim_of(inputs[i], 2), dim_of(inputs[i], 3)));
+  ir_require_equal(g, dim_of(given.k, 3), dim_of(q, 3), "the size of a key");
+  ir_require_equal(g, dim_of(given.v, 2), dim_of(given.k, 2), "the number of values");
+
+  int count = 3;
+  given.rule.extras = 0;
+  for (int i = 0; i < ATTENTION_EXTRAS; i++) {
+    if (!given.extras[i]) continue;
+    const shape to = i == ATTENTION_MASK ? shape_with(shape_of(q), 3, dim_of(given.k, 2))
+                                         : SHAPE(batch, i == ATTENTION_SINKS ? heads : one, one, one);
+    value *extra = ir_cast(g, given.extras[i], i < ATTENTION_LENGTHS ? element_of(q) : STOKER_INT32);
+    inputs[count++] = ir_broadcast(g, extra, to);
+    given.rule.extras |= 1 << i;
   }
-  return ir_emit(g, OP_ATTENTION, &(attributes){.attention = {scale}}, inputs, mask ? 4 : 3,
-                 tensor_type(element_of(q), shape_with(shape_of(q), 3, dim_of(v, 3))));
+  return ir_emit(g, OP_ATTENTION, &(attributes){.attention = given.rule}, inputs, count,
+                 tensor_type(element_of(q), shape_with(shape_of(q), 3, dim_of(given.v, 3))));
+}
+
+attention_inputs attention_inputs_of(const node *attention) {
+  attention_inputs found = {input_of(attention, 0), input_of(attention, 1), input_of(attention, 2),
+                            .rule = attention->as.attention};
+  for (int i = 0; i < ATTENTION_EXTRAS; i++) {
+    const int operand = attention_operand(&found.rule, (attention_extra)i);
+    if (operand) found.extras[i] = input_of(attention, operand);
+  }
+  return found;
 }
 
 value *ir_softmax(graph *g, value *x, int axis, bool logarithm) {
@@ -115,6 +136,17 @@ value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indice
       ir_require_equal(g, dim_of(updates, i), dim_min(dim_of(updates, i), dim_of(x, i)), "a size of the updates");
   value *inputs[] = {x, ir_broadcast(g, indices, shape_of(updates)), updates};
   return ir_emit(g, OP_SCATTER, &(attributes){.scatter = {axis, combiner, false}}, inputs, 3, x->type);
+}
+
+value *ir_overwrite(graph *g, value *x, int axis, value *start, value *updates) {
+  ir_require_same_type(x, updates);
+  ir_require_rank(updates, rank_of(x), "the tensor of updates");
+  for (int i = 0; i < rank_of(x); i++)
+    if (i != axis) ir_require_equal(g, dim_of(x, i), dim_of(updates, i), "a size of the cache");
+  value *places = ir_along(g, ir_iota(g, dim_of(updates, axis)), axis, rank_of(x));
+  places = ir_binary(g, FN_ADD, places, ir_cast(g, start, STOKER_INT64));
+  value *inputs[] = {x, ir_broadcast(g, places, shape_of(updates)), updates};
+  return ir_emit(g, OP_SCATTER, &(attributes){.scatter = {axis, COMBINE_REPLACE, true}}, inputs, 3, x->type);
 }
 
 value *ir_permute(graph *g, value *elements, value *places) {

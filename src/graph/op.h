@@ -35,7 +35,7 @@
   /* (x [batch...,M,K], codes, scales[, zeros]) -> [batch...,M,N]: x times weights that stay packed. See packed.h. */ \
   X(PACKED_MATMUL, packed_matmul)                                                                                     \
   X(CONV, conv) /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */                          \
-  /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,H,T,D], V [B,H,T,E] and, if given, mask [B,H,S,T] */       \
+  /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,G,T,D] and V [B,G,T,E]: see attention_rule */              \
   X(ATTENTION, attention)                                                                                             \
   X(SOFTMAX, softmax)                                                                                                 \
   X(NORM, norm) /* (x - mean) / sqrt(variance + epsilon) over `axes`; with the mean taken as 0 unless `centred` */    \
@@ -109,6 +109,30 @@ typedef struct code_format {
   bool byte_activations;  // x may be rounded to 8 bits, with a scale for each block
 } code_format;
 
+// Attention's optional operands, which follow Q, K and V in this order.
+typedef enum attention_extra {
+  ATTENTION_MASK,     // [B,H,S,T], added to the scores
+  ATTENTION_SINKS,    // [B,H,1,1]: the score of one more key, whose value is zero
+  ATTENTION_LENGTHS,  // INT32 [B,1,1,1]: keys from here on do not exist, whatever the memory holds
+  ATTENTION_STARTS,   // INT32 [B,1,1,1]: the first query's position among the keys, which is otherwise 0
+  ATTENTION_EXTRAS,
+} attention_extra;
+
+// Each key head serves H / G consecutive query heads. A query that sees no key gives zeros.
+typedef struct attention_rule {
+  double scale;
+  double cap;  // unless 0, a scaled score becomes cap * tanh(score / cap) before the mask is added
+  // How many keys a query sees up to its own position, and from it on; 0 for all. With 1 ahead, it is causal.
+  int behind, ahead;
+  int extras;         // a bit for each attention_extra that is given
+  bool empty_is_nan;  // as from a plain softmax, a query whose scores are all minus infinity gives NaN instead
+} attention_rule;
+
+// Its index among the operands, or 0 if it is not given.
+static inline int attention_operand(const attention_rule *rule, attention_extra extra) {
+  return rule->extras >> extra & 1 ? 3 + __builtin_popcount((unsigned)rule->extras & ((1u << extra) - 1)) : 0;
+}
+
 typedef struct nms_rule {
   bool at_threshold_too;  // an IoU equal to the threshold suppresses
   bool pixel_areas;       // each side of a box counts 1 more
@@ -164,9 +188,7 @@ typedef union attributes {
     int64_t groups;
     bool transposed;
   } conv;
-  struct {
-    double scale;
-  } attention;
+  attention_rule attention;
   struct {
     int axis;
     bool logarithm;

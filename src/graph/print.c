@@ -77,7 +77,12 @@ static void print_attributes(text *out, const node *node) {
       text_add(out, "%s groups=%" PRId64, as->conv.transposed ? ".transposed" : "", as->conv.groups);
       print_window(out, &as->conv.window);
       break;
-    case OP_ATTENTION: text_add(out, " scale=%g", as->attention.scale); break;
+    case OP_ATTENTION:
+      text_add(out, " scale=%g", as->attention.scale);
+      if (as->attention.cap != 0) text_add(out, " cap=%g", as->attention.cap);
+      if (as->attention.behind) text_add(out, " behind=%d", as->attention.behind);
+      if (as->attention.ahead) text_add(out, " ahead=%d", as->attention.ahead);
+      break;
     case OP_SOFTMAX: text_add(out, "%s axis=%d", as->softmax.logarithm ? ".log" : "", as->softmax.axis); break;
     case OP_NORM:
       text_add(out, "%s epsilon=%g", as->norm.centred ? "" : ".rms", as->norm.epsilon);

@@ -39,8 +39,7 @@ void reference_apply(op op, const attributes *as, const tensor *inputs, int inpu
 void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                         const int64_t *symbols);
 // The part of that for matmul, conv and attention.
-void reference_product(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
-                       const int64_t *symbols);
+void reference_product(op op, const attributes *as, const tensor *inputs, const tensor *result, const int64_t *symbols);
 
 // Fills in the spatial axes of the position in `x` that `tap` meets at a position of the result; false if there is
 // none.

@@ -94,44 +94,63 @@ static void conv(const product *product) {
   } while (next_position(position, pixels.sizes, pixels.rank));
 }
 
-static void attention(const product *product, const tensor *mask) {
-  const int64_t *sizes = product->result->sizes, heads = sizes[0] * sizes[1], width = sizes[3];
-  const int64_t length = product->inputs[1].sizes[2], depth = product->inputs[1].sizes[3];
+static double extra_at(const product *product, attention_extra extra, int64_t index, double otherwise) {
+  const int operand = attention_operand(&product->as->attention, extra);
+  if (!operand) return otherwise;
+  const scalar found = tensor_get(&product->inputs[operand], index);
+  return extra < ATTENTION_LENGTHS ? found.f : (double)found.i;
+}
+
+static void attention(const product *product) {
+  const attention_rule *rule = &product->as->attention;
+  const int64_t *sizes = product->result->sizes, *key_sizes = product->inputs[1].sizes, width = sizes[3];
+  const int64_t length = key_sizes[2], depth = key_sizes[3];
   const scalar *queries = widen(product, &product->inputs[0], 1, 1),
                *values = widen(product, &product->inputs[2], 1, 1);
-  const scalar *keys = widen(product, &product->inputs[1], heads, length);  // [head, depth, length]
+  const scalar *keys = widen(product, &product->inputs[1], sizes[0] * key_sizes[1], length);  // [head, depth, length]
   scalar *scores = new_scalars(product, length), *sums = new_scalars(product, width);
-  for (int64_t row = 0; row < heads * sizes[2]; row++) {
-    const int64_t head = row / sizes[2];
-    for (int64_t d = 0; d < depth; d++)
-      add_scaled(product, scores, queries[row * depth + d], keys + (head * depth + d) * length, length);
-    double peak = -INFINITY, total = 0;
-    for (int64_t t = 0; t < length; t++) {
-      scores[t].f = scores[t].f * product->as->attention.scale + (mask ? tensor_get(mask, row * length + t).f : 0);
+  for (int64_t row = 0; row < sizes[0] * sizes[1] * sizes[2]; row++) {
+    const int64_t head = row / sizes[2], sequence = head / sizes[1], key_head = head / (sizes[1] / key_sizes[1]);
+    const int64_t position = (int64_t)extra_at(product, ATTENTION_STARTS, sequence, 0) + row % sizes[2];
+    const int64_t first = rule->behind ? MAX(position + 1 - rule->behind, 0) : 0;
+    int64_t end = MIN((int64_t)extra_at(product, ATTENTION_LENGTHS, sequence, (double)length), length);
+    if (rule->ahead) end = MIN(end, position + rule->ahead);
+
+    for (int64_t d = 0; d < depth && first < end; d++)
+      add_scaled(product, scores + first, queries[row * depth + d], keys + (key_head * depth + d) * length + first,
+                 end - first);
+    const double sink = extra_at(product, ATTENTION_SINKS, head, -INFINITY);
+    double peak = sink;
+    for (int64_t t = first; t < end; t++) {
+      scores[t].f *= rule->scale;
+      if (rule->cap != 0) scores[t].f = rule->cap * tanh(scores[t].f / rule->cap);
+      scores[t].f += extra_at(product, ATTENTION_MASK, row * length + t, 0);
       peak = fmax(peak, scores[t].f);
     }
-    for (int64_t t = 0; t < length; t++) {
+    if (peak == -INFINITY) peak = 0;
+    double total = exp(sink - peak);
+    for (int64_t t = first; t < end; t++) {
       const scalar weight = {.f = exp(scores[t].f - peak)};
-      add_scaled(product, sums, weight, values + (head * length + t) * width, width);
+      add_scaled(product, sums, weight, values + (key_head * length + t) * width, width);
       total += weight.f;
       scores[t].f = 0;
     }
-    for (int64_t i = 0; i < width; i++) sums[i].f /= total;
+    for (int64_t i = 0; i < width && (total != 0 || rule->empty_is_nan); i++) sums[i].f /= total;
     store_sums(product, sums, width, row * width, 1);
   }
 }
 
-static void compute(op op, const product *product, int input_count) {
+static void compute(op op, const product *product) {
   if (op == OP_MATMUL)
     matmul(product);
   else if (op == OP_CONV)
     conv(product);
   else
-    attention(product, input_count > 3 ? &product->inputs[3] : NULL);
+    attention(product);
 }
 
-void reference_product(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
+void reference_product(op op, const attributes *as, const tensor *inputs, const tensor *result,
                        const int64_t *symbols) {
   const bool floats = type_is_float(result->type);
-  IN_SCRATCH(scratch, compute(op, &(product){scratch, as, inputs, result, symbols, floats}, input_count));
+  IN_SCRATCH(scratch, compute(op, &(product){scratch, as, inputs, result, symbols, floats}));
 }

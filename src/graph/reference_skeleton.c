@@ -264,7 +264,7 @@ void reference_skeleton(op op, const attributes *as, const tensor *inputs, int i
     return;
   }
   if (op == OP_MATMUL || op == OP_CONV || op == OP_ATTENTION) {
-    reference_product(op, as, inputs, input_count, result, symbols);
+    reference_product(op, as, inputs, result, symbols);
     return;
   }
   site site = {.as = as, .inputs = inputs, .result = result, .symbols = symbols};

@@ -68,7 +68,7 @@ static bool takes(const node *node, int count) {
     case OP_QUANTIZE:
     case OP_DEQUANTIZE:
     case OP_SCATTER: return count == 3;
-    case OP_ATTENTION: return count == 3 || count == 4;
+    case OP_ATTENTION: return count == 3 + __builtin_popcount((unsigned)node->as.attention.extras);
     case OP_PACKED_MATMUL: return count == 3 || count == 4;
     case OP_NMS: return count == 4;
     default: return count == 1;
@@ -87,7 +87,8 @@ static axis_set free_axes(const node *node, int operand) {
     case OP_PACKED_MATMUL: return AXIS(rank_of(result_of(node)) - 1);
     case OP_POOL: return all << 2;
     case OP_CONV: return operand ? all : all << 1;
-    case OP_ATTENTION: return operand % 3 ? all << 1 : AXIS(3);
+    case OP_ATTENTION:
+      return operand && operand != attention_operand(&node->as.attention, ATTENTION_MASK) ? all << 1 : AXIS(3);
     case OP_SCATTER: return operand ? all : 0;
     case OP_TRANSPOSE:
     case OP_BROADCAST:

@@ -275,12 +275,14 @@ typedef struct depthwise_kernels {
 // ---- Normalising, in place ----
 
 typedef struct row_kernels {
-  // x = exp(x - the largest x). Returns their sum.
-  float (*exponentiate)(float *x, int64_t count);
+  // x = exp(x - the largest of all x and `extra`). Returns their sum, the extra's included; 0 if all are -infinity.
+  float (*exponentiate)(float *x, int64_t count, float extra);
   // x = x * factor + addend, which may be NULL.
   void (*scale_and_add)(float *x, const float *addend, int64_t count, float factor);
   void (*softmax)(float *x, int64_t count, bool logarithm);
   void (*norm)(float *x, int64_t count, bool centred, float epsilon);
+  // out[r, c] = a[r] . b[c], for a few rows of `a`. All three have unit steps along a row.
+  void (*dot_products)(grid out, grid a, grid b, int64_t rows, int64_t columns, int64_t depth);
 } row_kernels;
 
 // ---- The tables ----

@@ -29,14 +29,20 @@ INLINE float sum_exponentials(float *x, int64_t count, float peak, bool stores) 
   return sum_of_lanes(sum);
 }
 
-static float exponentiate(float *x, int64_t count) { return sum_exponentials(x, count, find_peak(x, count), true); }
+static float exponentiate(float *x, int64_t count, float extra) {
+  const float peak = fmaxf(find_peak(x, count), extra);
+  if (peak != -INFINITY) return sum_exponentials(x, count, peak, true) + (extra == -INFINITY ? 0 : expf(extra - peak));
+  float sum = 0;
+  for (int64_t i = 0; i < count; i++) sum += x[i] = expf(x[i]);
+  return sum;
+}
 
 static void softmax(float *x, int64_t count, bool logarithm) {
   if (logarithm) {
     const float peak = find_peak(x, count);
     rescale(x, count, peak, 1, -logf(sum_exponentials(x, count, peak, false)));
   } else {
-    rescale(x, count, 0, 1 / exponentiate(x, count), 0);
+    rescale(x, count, 0, 1 / exponentiate(x, count, -INFINITY), 0);
   }
 }
 
@@ -75,4 +81,20 @@ static void scale_and_add(float *x, const float *addend, int64_t count, float fa
   }
 }
 
-const row_kernels FOR_THIS_ISA(row) = {exponentiate, scale_and_add, softmax, norm};
+static void dot_products(grid out, grid a, grid b, int64_t rows, int64_t columns, int64_t depth) {
+  enum { AHEAD = 16, LINE = 16 };
+  for (int64_t c = 0; c < columns; c++) {
+    const float *y = (const float *)b.data + c * b.row_step;
+    for (int64_t d = 0; d < depth; d += LINE) __builtin_prefetch(y + MIN(AHEAD, columns - 1 - c) * b.row_step + d);
+    for (int64_t r = 0; r < rows; r++) {
+      const float *x = (const float *)a.data + r * a.row_step;
+      vec sum = {0};
+      int64_t d = 0;
+      for (; d + LANES <= depth; d += LANES) sum += load(x + d) * load(y + d);
+      if (d < depth) sum += load_first(x + d, depth - d) * load_first(y + d, depth - d);
+      ((float *)out.data)[r * out.row_step + c] = sum_of_lanes(sum);
+    }
+  }
+}
+
+const row_kernels FOR_THIS_ISA(row) = {exponentiate, scale_and_add, softmax, norm, dot_products};

@@ -1,24 +1,11 @@
 // Attention on tensor cores, for every GPU.
 #include "cuda/attention/attention.h"
 
-enum { KEY_TILE = 64, LARGEST_HEAD = 256 };
+enum { KEY_TILE = 64 };
 
 typedef struct attention_settings {
   int warps, slots;
 } attention_settings;
-
-stoker_type attention_type(const plan *plan, const stage *work) {
-  const stoker_type type = tensor_core_type(&plan->target, work->precision, work->result_type);
-  if (work->op != OP_ATTENTION || !type || !(work->as.attention.scale > 0)) return STOKER_NO_TYPE;
-  for (int i = 0; i < 3; i++) {
-    const view *operand = plain_load(&work->operands.items[i]);
-    if (!operand || operand->type != type || !view_is_aligned(operand, 3, 16) ||
-        !dim_is_constant(operand->shape.dims[3]) || !head_size(work, i) || head_size(work, i) > LARGEST_HEAD ||
-        head_size(work, i) * type_size(type) % 16)
-      return STOKER_NO_TYPE;
-  }
-  return type;
-}
 
 static int64_t shared_bytes(const stage *work, stoker_type type, attention_settings settings) {
   const int64_t columns = round_up(head_size(work, 2), 16), queries = (int64_t)16 * settings.warps;
@@ -50,30 +37,12 @@ void propose_attention(const site *site, kernel_list *proposals) {
       useful &= memcmp(proposals->items[k]->settings, &settings, sizeof settings) != 0;
     const char *name =
         format(site->plan->arena, "attention, %d queries, %d slots", 16 * settings.warps, settings.slots);
-    if (useful) SETTINGS(attention_settings, propose_kernel(site, proposals, ROUTINE_ATTENTION, name)) = settings;
-  }
-}
-
-void define_attention(writer *w, const stage *work) {
-  const coordinate columns = one_axis(3);
-  w->narrow_index = true;
-  define_text(w, "HeadElement", "%s", stored_type_code(attention_type(w->plan, work)));
-  define_int(w, "QUERIES", work->epilogue.space.dims[2]);
-  define_int(w, "KEYS", key_count(work));
-  define_number(w, "DEPTH", head_size(work, 0));
-  define_number(w, "VALUE_DEPTH", head_size(work, 2));
-  define_number(w, "MASKED", work->operands.count > 3);
-  define_text(w, "SCALE", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = work->as.attention.scale}));
-  for (int masks = 0; masks <= (work->operands.count > 3); masks++) {
-    const expression *expression = masks ? &work->operands.items[3] : &work->epilogue;
-    const int width = widest_vector(w->plan->program->dims, expression, &columns, masks ? 2 : 8);
-    define_expression(w, masks ? "Mask" : "Attended", expression,
-                      (walk){WALK(axis_range(0, 2), one_axis(2), columns), .width = width});
+    if (useful)
+      SETTINGS(attention_settings, propose_attention_kernel(site, proposals, ROUTINE_ATTENTION, name)) = settings;
   }
 }
 
 void write_attention(writer *w) {
-  static const char *const addresses[] = {"query_at", "key_at", "value_at"};
   const stage *work = w->stages[0];
   const attention_settings settings = SETTINGS(attention_settings, w->kernel);
   const stoker_type type = attention_type(w->plan, work);
@@ -83,8 +52,8 @@ void write_attention(writer *w) {
   define_attention(w, work);
   define_number(w, "SLOTS", settings.slots);
   define_number(w, "BLOCKS_PER_SM", small_heads && settings.warps >= 4 ? 16 / settings.warps : 1);
-  for (int i = 0; i < 3; i++)
-    define_address(w, addresses[i], plain_load(&work->operands.items[i]), (walk){WALK(axis_range(0, 2), one_axis(2))});
+  define_address(w, "query_at", plain_load(work->operands.items), (walk){WALK(axis_range(0, 2), one_axis(2))});
+  define_cache_addresses(w, work);
   finish_launch(w, "attention_sm75.cuh",
                 dim_mul(dim_mul(out[0], out[1]), dim_ceil_over(out[2], (int64_t)16 * settings.warps)),
                 32 * settings.warps, (int)shared_bytes(work, type, settings));

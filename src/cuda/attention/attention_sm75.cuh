@@ -30,13 +30,15 @@ INLINE void round_operands(u32 (&x)[4]) {
 
 struct Warp {
   const Params &p;
+  Sight sight;
   int head, first_query, lane;
   u32 queries[SLICES][4];
   RunningSoftmax softmax;
   float sums[BLOCKS][4] = {};
 
   template <int N> INLINE void score(float (&scores)[N / 8][4], const char *keys, int first_key) const {
-    const MaskTile<N> mask(p, head, first_query, first_key);
+    const Rows rows = Rows::from(head, first_query);
+    const MaskTile<N> mask(p, rows, first_key);
     const u32 from = shared_address(keys) + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
     UNROLLED (int slice = 0; slice < SLICES; slice++)
       UNROLLED (int block = 0; block < N / 8; block += 2) {
@@ -47,7 +49,8 @@ struct Warp {
         mma<HeadElement>(scores[block + 1], queries[slice], b[2], b[3]);
       }
     mask.apply(scores);
-    if (N < KEY_TILE) drop_keys(scores, KEYS - first_key);
+    if ((N < KEY_TILE || LIMITED) && !sees_all(sight, first_query, first_key, N))
+      drop_unseen(scores, sight, rows, first_key);
   }
 
   template <int N> INLINE void gather(const float (&w)[N / 8][4], const char *values) {
@@ -107,28 +110,34 @@ struct Warp {
 };
 
 KERNEL(THREADS, BLOCKS_PER_SM) {
+  // Later queries see more keys, so they go first.
   const u32 query_tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
-  const int head = blockIdx.x / query_tiles, first_query = blockIdx.x % query_tiles * QUERY_TILE;
-  const int warp_index = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int head = blockIdx.x / query_tiles;
+  const int first_query = in_direction(blockIdx.x % query_tiles, query_tiles, AHEAD > 0) * QUERY_TILE;
+  const int warp_index = threadIdx.x / 32, lane = threadIdx.x % 32, key_head = (u32)head / GROUP;
   char *const queries = shared + SLOTS * SLOT_BYTES;
-  const auto fetch = [&](int tile) {
-    char *slot = shared + tile % SLOTS * SLOT_BYTES;
-    if (tile * KEY_TILE < KEYS) {
-      copy_rows<KEY_TILE, DEPTH, KEY_PITCH>(slot, tile * KEY_TILE, KEYS, [&](int row) { return key_at(p, head, row); });
-      copy_rows<KEY_TILE, VALUE_DEPTH, VALUE_PITCH>(slot + KEY_TILE * KEY_PITCH, tile * KEY_TILE, KEYS,
-                                                    [&](int row) { return value_at(p, head, row); });
-    }
-    commit_copies();
-  };
 
   begin_kernel();
   copy_rows<QUERY_TILE, DEPTH, KEY_PITCH>(queries, first_query, QUERIES,
                                           [&](int row) { return query_at(p, head, row); });
+  const Sight sight(p, head);
+  const int begin = sight.first_key(first_query) / 16 * 16, end = sight.end_key(first_query + QUERY_TILE - 1);
+  const auto fetch = [&](int tile) {
+    char *slot = shared + tile % SLOTS * SLOT_BYTES;
+    const int first = begin + tile * KEY_TILE;
+    if (first < end) {
+      copy_rows<KEY_TILE, DEPTH, KEY_PITCH>(slot, first, end, [&](int row) { return key_at(p, key_head, row); });
+      copy_rows<KEY_TILE, VALUE_DEPTH, VALUE_PITCH>(slot + KEY_TILE * KEY_PITCH, first, end,
+                                                    [&](int row) { return value_at(p, key_head, row); });
+    }
+    commit_copies();
+  };
   UNROLLED (int tile = 0; tile < SLOTS; tile++) fetch(tile);
 
-  Warp warp = {p, head, first_query + warp_index * 16, lane};
+  Warp warp = {p, sight, head, first_query + warp_index * 16, lane};
+  warp.softmax.add_sinks(p, Rows::from(head, warp.first_query));
   const bool has_queries = warp.first_query < QUERIES;
-  ROLLED (int tile = 0, first = 0; first < KEYS; tile++, first += KEY_TILE) {
+  ROLLED (int tile = 0, first = begin; first < end; tile++, first += KEY_TILE) {
     await_copies<SLOTS - 1>();
     __syncthreads();
     UNROLLED (int slice = 0; slice < SLICES && !tile && has_queries; slice++) {
@@ -137,13 +146,15 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
       round_operands(warp.queries[slice]);
     }
     const char *slot = shared + tile % SLOTS * SLOT_BYTES;
-    if (has_queries && first + KEY_TILE <= KEYS)
+    const bool in_sight = has_queries && (!AHEAD || first < sight.end_key(warp.first_query + 15));
+    if (in_sight && first + KEY_TILE <= end)
       warp.attend<KEY_TILE>(slot, 0, first);
-    else if (has_queries && KEYS % KEY_TILE)
-      for (int offset = 0; first + offset < KEYS; offset += 16) warp.attend<16>(slot, offset, first);
-    if (first + SLOTS * KEY_TILE < KEYS) __syncthreads();
+    else if (in_sight && (LIMITED || KEYS % KEY_TILE))
+      for (int offset = 0; first + offset < end; offset += 16) warp.attend<16>(slot, offset, first);
+    if (first + SLOTS * KEY_TILE < end) __syncthreads();
     fetch(tile + SLOTS);
   }
+  await_copies<0>();
   __syncthreads();
   if (has_queries) warp.finish((float *)shared + warp_index * 16 * (BLOCKS * 8 + 8));
 }

@@ -1,100 +1,198 @@
 // Attention on Hopper. Blocks are persistent: one thread streams queries, keys and values into rings, and each of
 // CONSUMERS warpgroups takes 64 queries at a time. Where all the keys make one tile, it serves ROUNDS of them.
+// With OVERLAPS, one tile's softmax runs while the tensor cores still gather the values of the tile before, and the
+// warpgroups take turns to start their products, so that the exponentials of one hide behind the products of another.
 #include "sm90.cuh"
 #include "softmax.cuh"
 
 // Operands are cut into chunks of 64 columns, which are rows of 128 bytes.
 constexpr int KEY_CHUNKS = (DEPTH + 63) / 64, VALUE_CHUNKS = (VALUE_DEPTH + 63) / 64;
-constexpr int QUERY_TILE = 64 * CONSUMERS * ROUNDS;
+constexpr int QUERY_TILE = 64 * CONSUMERS * ROUNDS, SUMS = (VALUE_DEPTH + 15) / 16 * 8;
 constexpr int QUERY_CHUNK_BYTES = QUERY_TILE * 128, CHUNK_BYTES = KEY_TILE * 128;
-constexpr int SLOT_BYTES = KEY_CHUNKS * QUERY_CHUNK_BYTES + (KEY_CHUNKS + VALUE_CHUNKS) * CHUNK_BYTES;
+constexpr int SLOT_BYTES = (KEY_CHUNKS + VALUE_CHUNKS) * CHUNK_BYTES;
+constexpr bool TAKES_TURNS = OVERLAPS && CONSUMERS > 1;
 
 extern __shared__ __align__(1024) char shared[];
 
-// Queries go round the slots at one pace, and keys and values at another.
-enum Signal { QUERIES_FREE, KEYS_FREE, QUERIES_FULL, KEYS_FULL, VALUES_FULL, SIGNALS };
+// Queries go round their slots at one pace, and keys and values at another.
+enum Signal { QUERIES_FREE, KEYS_FREE, VALUES_FREE, QUERIES_FULL, KEYS_FULL, VALUES_FULL, SIGNALS };
 
 struct Memory {
   u32 base = shared_address(shared);
   INLINE u32 keys(int slot) const { return base + slot * SLOT_BYTES; }
   INLINE u32 values(int slot) const { return keys(slot) + KEY_CHUNKS * CHUNK_BYTES; }
-  INLINE u32 queries(int slot) const { return values(slot) + VALUE_CHUNKS * CHUNK_BYTES; }
-  INLINE u32 barrier(int signal, int slot) const { return keys(SLOTS) + 8 * (signal * SLOTS + slot); }
+  INLINE u32 queries(int slot) const { return keys(SLOTS) + slot * KEY_CHUNKS * QUERY_CHUNK_BYTES; }
+  INLINE u32 barrier(int signal, int slot) const { return queries(QUERY_SLOTS) + 8 * (signal * SLOTS + slot); }
+  INLINE void release(Signal what, int slot) const {
+    if (threadIdx.x % 32 == 0) arrive(barrier(what, slot));
+  }
 };
 
-struct Item {
+// A block's item in a round. Causal items are sorted by their work, so blocks go back and forth along them.
+INLINE int item_index(int round) { return round * gridDim.x + in_direction(blockIdx.x, gridDim.x, AHEAD && round % 2); }
+
+struct Place {
   int head, first_query;
-  INLINE Item(const Params &p, u32 index) {
-    const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE, position = in_direction(index, ITEMS, BACKWARD);
-    head = position / tiles;
-    first_query = position % tiles * QUERY_TILE;
+
+  INLINE Place(const Params &p, u32 index) {
+    const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
+    if constexpr (AHEAD) {
+      // The longest first, among as many heads as fill a few rounds, so that their keys stay in the cache.
+      const u32 section = (4 * gridDim.x + tiles - 1) / tiles, first_head = index / (section * tiles) * section;
+      const u32 heads = min(section, ITEMS / tiles - first_head), within = index - first_head * tiles;
+      head = first_head + within % heads;
+      first_query = (tiles - 1 - within / heads) * QUERY_TILE;
+    } else {
+      const u32 position = in_direction(index, ITEMS, BACKWARD);
+      head = position / tiles;
+      first_query = position % tiles * QUERY_TILE;
+    }
+  }
+};
+
+struct Item : Place {
+  Sight sight;
+  int begin, end;  // of the keys
+
+  INLINE Item(const Params &p, u32 index) : Place(p, index), sight(p, head) {
+    begin = sight.first_key(first_query) / 8 * 8;
+    end = sight.end_key(min(first_query + QUERY_TILE, QUERIES) - 1);
+    // What lies beyond a length may be NaN, so the tiles end there. Before the first key, TMA gives zeros.
+    if (HAS_LENGTHS && begin < end)
+      begin = end - (end - sight.first_key(first_query) + KEY_TILE - 1) / KEY_TILE * KEY_TILE;
   }
 };
 
 INLINE void produce(const Params &p, Memory memory) {
-  const auto load = [&](const TensorMap *map, int head, int row, u32 to, int chunks, int bytes, u32 barrier) {
+  const auto load = [&](const TensorMap *map, int sequence, int head, int row, u32 to, int chunks, int bytes,
+                        Signal free, int slot, int phase) {
+    const u32 barrier = memory.barrier(free + QUERIES_FULL, slot);
+    await(memory.barrier(free, slot), phase ^ 1);
     expect_bytes(barrier, chunks * bytes);
     for (int c = 0; c < chunks; c++)
-      load_box(to + c * bytes, map, c * 64, row, (u32)head % HEADS, (u32)head / HEADS, barrier, SPENT_OPERANDS);
+      load_box(to + c * bytes, map, c * 64, row, head, sequence, barrier, SPENT_OPERANDS);
   };
   await_previous_kernel();
-  Ring<SLOTS> queries, keys;
-  for (int index = blockIdx.x; index < ITEMS; index += gridDim.x, queries.advance()) {
-    const Item item(p, index);
-    await(memory.barrier(QUERIES_FREE, queries.slot), queries.phase ^ 1);
-    load(QUERY_MAP, item.head, item.first_query, memory.queries(queries.slot), KEY_CHUNKS, QUERY_CHUNK_BYTES,
-         memory.barrier(QUERIES_FULL, queries.slot));
-    for (int first = 0; first < KEYS; first += KEY_TILE, keys.advance()) {
-      await(memory.barrier(KEYS_FREE, keys.slot), keys.phase ^ 1);
-      load(KEY_MAP, item.head, first, memory.keys(keys.slot), KEY_CHUNKS, CHUNK_BYTES,
-           memory.barrier(KEYS_FULL, keys.slot));
-      load(VALUE_MAP, item.head, first, memory.values(keys.slot), VALUE_CHUNKS, CHUNK_BYTES,
-           memory.barrier(VALUES_FULL, keys.slot));
+  Ring<QUERY_SLOTS> queries;
+  Ring<SLOTS> keys;
+  for (int round = 0; item_index(round) < ITEMS; round++, queries.advance()) {
+    const Item item(p, item_index(round));
+    const u32 sequence = (u32)item.head / HEADS, head = (u32)item.head % HEADS;
+    load(QUERY_MAP, sequence, head, item.first_query, memory.queries(queries.slot), KEY_CHUNKS, QUERY_CHUNK_BYTES,
+         QUERIES_FREE, queries.slot, queries.phase);
+    for (int first = item.begin; first < item.end; first += KEY_TILE, keys.advance()) {
+      load(KEY_MAP, sequence, head / GROUP, first, memory.keys(keys.slot), KEY_CHUNKS, CHUNK_BYTES, KEYS_FREE,
+           keys.slot, keys.phase);
+      load(VALUE_MAP, sequence, head / GROUP, first, memory.values(keys.slot), VALUE_CHUNKS, CHUNK_BYTES, VALUES_FREE,
+           keys.slot, keys.phase);
     }
   }
+}
+
+// Warpgroup g's turn is meeting g, to which the one before it comes without waiting.
+INLINE void await_turn(int group) {
+  if constexpr (TAKES_TURNS) sync_warpgroups(group, 2);
+}
+INLINE void pass_turn(int group) {
+  if constexpr (TAKES_TURNS) asm volatile("bar.arrive %0, 256;" ::"r"((group + 1) % CONSUMERS + 1) : "memory");
 }
 
 // A warpgroup's 64 queries. `first_query` is this warp's.
 struct Band {
   const Params &p;
-  int head, first_query;
+  const Item &item;
+  Memory memory;
+  u32 queries;
+  int first_query;
   RunningSoftmax softmax;
-  float sums[VALUE_CHUNKS][32];
+  float sums[SUMS], flat[KEY_TILE / 2], shrink[2];
+  u32 weights[KEY_TILE / 16][4];
 
-  INLINE void attend(Memory memory, u32 queries, const Ring<SLOTS> &keys, int first_key) {
-    float flat[KEY_TILE / 2];
-    auto &scores = (float(&)[KEY_TILE / 8][4]) flat;
-    await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
+  typedef float Scores[KEY_TILE / 8][4];
+  INLINE Rows rows() const { return Rows::from(item.head, first_query); }
+
+  INLINE void start_scoring(const Ring<SLOTS> &keys) {
     begin_products();
     UNROLLED (int slice = 0; slice < (DEPTH + 15) / 16; slice++)
       score(flat, describe_operand<128>(queries) + (slice / 4 * QUERY_CHUNK_BYTES + slice % 4 * 32) / 16,
             describe_operand<128>(memory.keys(keys.slot)) + (slice / 4 * CHUNK_BYTES + slice % 4 * 32) / 16, slice);
     commit_products();
-    const MaskTile<KEY_TILE> mask(p, head, first_query, first_key);
-    await_products<0>();
+  }
+
+  INLINE void weigh(const MaskTile<KEY_TILE> &mask, int first_key) {
     UNROLLED (int i = 0; i < KEY_TILE / 2; i++) pin(flat[i]);
+    mask.apply((Scores &)flat);
+    if ((LIMITED || KEYS % KEY_TILE) && !sees_all(item.sight, first_query, first_key, KEY_TILE))
+      drop_unseen((Scores &)flat, item.sight, rows(), first_key);
+    UNROLLED (int row = 0; row < 2; row++) shrink[row] = softmax.weigh((Scores &)flat, row);
+  }
 
-    mask.apply(scores);
-    if (KEYS % KEY_TILE && first_key + KEY_TILE > KEYS) drop_keys(scores, KEYS % KEY_TILE);
-    UNROLLED (int row = 0; row < 2; row++) {
-      const float shrink = softmax.weigh(scores, row);
-      UNROLLED (int i = 0; i < 16 * VALUE_CHUNKS && KEYS > KEY_TILE; i++)
-        sums[i / 16][i % 16 / 2 * 4 + 2 * row + i % 2] *= shrink;
-    }
-    u32 weights[KEY_TILE / 16][4];
-    UNROLLED (int k = 0; k < KEY_TILE / 16; k++) pack_weights<HeadElement>(weights[k], scores, 2 * k);
+  INLINE void prepare_gathering(bool has_sums) {
+    UNROLLED (int i = 0; i < SUMS && has_sums; i++) sums[i] *= shrink[i / 2 % 2];
+    UNROLLED (int k = 0; k < KEY_TILE / 16; k++) pack_weights<HeadElement>(weights[k], (Scores &)flat, 2 * k);
     UNROLLED (int i = 0; i < KEY_TILE / 4; i++) pin(weights[i / 4][i % 4]);
-    UNROLLED (int i = 0; i < 32 * VALUE_CHUNKS && KEYS > KEY_TILE; i++) pin(sums[i / 32][i % 32]);
+    UNROLLED (int i = 0; i < SUMS && has_sums; i++) pin(sums[i]);
+  }
 
-    await(memory.barrier(VALUES_FULL, keys.slot), keys.phase);
+  // The descriptor's other stride leads from one chunk of columns to the next.
+  INLINE void start_gathering(const Ring<SLOTS> &values, bool adds) {
+    const u64 first = describe_operand<128>(memory.values(values.slot)) + ((u64)(CHUNK_BYTES / 16 - 1) << 16);
+    await(memory.barrier(VALUES_FULL, values.slot), values.phase);
     begin_products();
-    UNROLLED (int k = 0; k < KEY_TILE / 16; k++)
-      UNROLLED (int c = 0; c < VALUE_CHUNKS; c++)
-        gather(sums[c], weights[k], describe_operand<128>(memory.values(keys.slot)) + (c * CHUNK_BYTES + k * 2048) / 16,
-               k || first_key);
+    UNROLLED (int k = 0; k < KEY_TILE / 16; k++) gather(sums, weights[k], first + k * 2048 / 16, k || adds);
     commit_products();
+  }
+
+  INLINE void end_gathering() {
     await_products<0>();
-    UNROLLED (int i = 0; i < 32 * VALUE_CHUNKS; i++) pin(sums[i / 32][i % 32]);
+    UNROLLED (int i = 0; i < SUMS; i++) pin(sums[i]);
+  }
+
+  // Keys stay for the next round unless it is the `last`.
+  INLINE void attend_in_sequence(Ring<SLOTS> &keys, bool last) {
+    ROLLED (int first = item.begin; first < item.end; first += KEY_TILE) {
+      await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
+      start_scoring(keys);
+      const MaskTile<KEY_TILE> mask(p, rows(), first);
+      await_products<0>();
+      if (last) memory.release(KEYS_FREE, keys.slot);
+      weigh(mask, first);
+      prepare_gathering(KEYS > KEY_TILE);
+      start_gathering(keys, KEYS > KEY_TILE && first != item.begin);
+      end_gathering();
+      if (last) memory.release(VALUES_FREE, keys.slot), keys.advance();
+    }
+  }
+
+  INLINE void attend_overlapped(Ring<SLOTS> &keys, int group) {
+    await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
+    start_scoring(keys);
+    const MaskTile<KEY_TILE> first_mask(p, rows(), item.begin);
+    await_products<0>();
+    memory.release(KEYS_FREE, keys.slot);
+    weigh(first_mask, item.begin);
+    UNROLLED (int i = 0; i < SUMS; i++) sums[i] = 0;
+    prepare_gathering(true);
+    ROLLED (int first = item.begin + KEY_TILE; first < item.end; first += KEY_TILE) {
+      const Ring<SLOTS> values = keys;
+      keys.advance();
+      await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
+      await_turn(group);
+      start_scoring(keys);
+      start_gathering(values, true);
+      pass_turn(group);
+      const MaskTile<KEY_TILE> mask(p, rows(), first);
+      await_products<1>();
+      memory.release(KEYS_FREE, keys.slot);
+      weigh(mask, first);
+      end_gathering();
+      memory.release(VALUES_FREE, values.slot);
+      prepare_gathering(true);
+    }
+    start_gathering(keys, true);
+    end_gathering();
+    memory.release(VALUES_FREE, keys.slot);
+    keys.advance();
   }
 
   // The four threads of a query trade pairs, so that each stores eight consecutive columns.
@@ -105,7 +203,7 @@ struct Band {
       const float scale = softmax.final_scale(row);
       UNROLLED (int strip = 0; strip < (VALUE_DEPTH + 31) / 32; strip++) {
         float x[8];
-        UNROLLED (int i = 0; i < 8; i++) x[i] = sums[strip / 2][strip % 2 * 16 + i / 2 * 4 + 2 * row + i % 2] * scale;
+        UNROLLED (int i = 0; i < 8; i++) x[i] = sums[(strip * 16 + i / 2 * 4 + 2 * row + i % 2) % SUMS] * scale;
         UNROLLED (int bit = 1; bit <= 2; bit++)
           UNROLLED (int i = 0; i < 8; i++) {
             if (i & 2 * bit) continue;
@@ -118,7 +216,7 @@ struct Band {
         UNROLLED (int i = 0; i < 8; i += V) {
           Vec<float, V> result;
           UNROLLED (int v = 0; v < V; v++) result[v] = x[i + v];
-          if (query < QUERIES && column < VALUE_DEPTH) Attended::run(p, head, query, column + i, result);
+          if (query < QUERIES && column < VALUE_DEPTH) Attended::run(p, item.head, query, column + i, result);
         }
       }
     }
@@ -127,26 +225,26 @@ struct Band {
 
 INLINE void consume(const Params &p, Memory memory) {
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4;
-  const auto release = [&](Signal what, const Ring<SLOTS> &position) {
-    if (threadIdx.x % 32 == 0) arrive(memory.barrier(what, position.slot));
-  };
+  if (group == CONSUMERS - 1) pass_turn(group);
   await_previous_kernel();
-  Ring<SLOTS> queries, keys;
-  for (int index = blockIdx.x; index < ITEMS; index += gridDim.x, queries.advance()) {
-    const Item item(p, index);
+  Ring<QUERY_SLOTS> queries;
+  Ring<SLOTS> keys;
+  for (int round = 0; item_index(round) < ITEMS; round++, queries.advance()) {
+    const Item item(p, item_index(round));
     await(memory.barrier(QUERIES_FULL, queries.slot), queries.phase);
-    ROLLED (int round = 0; round < ROUNDS; round++) {
-      const int offset = (round * CONSUMERS + group) * 64;
-      const bool last = round == ROUNDS - 1;
-      Band band = {p, item.head, item.first_query + offset + warp * 16};
-      ROLLED (int first = 0; first < KEYS; first += KEY_TILE) {
-        band.attend(memory, memory.queries(queries.slot) + offset * 128, keys, first);
-        if (last) release(KEYS_FREE, keys), keys.advance();
-      }
-      if (last) release(QUERIES_FREE, queries);
+    ROLLED (int part = 0; part < ROUNDS; part++) {
+      const int offset = (part * CONSUMERS + group) * 64;
+      Band band = {p, item, memory, memory.queries(queries.slot) + offset * 128, item.first_query + offset + warp * 16};
+      band.softmax.add_sinks(p, band.rows());
+      if (!OVERLAPS)
+        band.attend_in_sequence(keys, part == ROUNDS - 1);
+      else if (item.begin < item.end)
+        band.attend_overlapped(keys, group);
+      if (part == ROUNDS - 1) memory.release(QUERIES_FREE, queries.slot);
       band.finish();
     }
   }
+  if (!group) await_turn(group);
 }
 
 KERNEL(THREADS, 1) {

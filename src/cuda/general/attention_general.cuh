@@ -1,6 +1,7 @@
 // The general attention, without tensor cores. A block takes 32 queries and 64 columns of the result, and goes through
 // the keys 64 at a time with a running softmax. A thread has 4 queries, and every 16th key or column.
 #include "combine.cuh"
+#include "sight.cuh"
 
 typedef Epilogue::Result T;
 constexpr int QUERY_TILE = 32, WIDE = 64, STEP = 32;
@@ -31,12 +32,16 @@ KERNEL(THREADS) {
   const Index first_column = blockIdx.x % SLICES * WIDE, first_query = blockIdx.x / SLICES % QUERY_TILES * QUERY_TILE;
   const Index head = blockIdx.x / SLICES / QUERY_TILES;
 
-  T peak[4] = {-INFINITE, -INFINITE, -INFINITE, -INFINITE}, total[4] = {}, sums[4][4] = {};
-  for (Index first_key = 0; first_key < KEYS; first_key += WIDE) {
+  const Sight sight(p, head);
+  const Index end = sight.end_key(first_query + QUERY_TILE - 1);
+  const T sink = sink_of<T>(p, head);
+  T peak[4] = {sink, sink, sink, sink}, total[4], sums[4][4] = {};
+  UNROLLED (int i = 0; i < 4; i++) total[i] = HAS_SINKS && !lane;
+  for (Index first_key = sight.first_key(first_query); first_key < end; first_key += WIDE) {
     T scores[4][4] = {};
     for (Index d = 0; d < DEPTH; d += STEP) {
       fetch<Q, QUERY_TILE, STEP>(p, queries, head, first_query, QUERIES, d, DEPTH);
-      fetch<K, WIDE, STEP>(p, tile.keys, head, first_key, KEYS, d, DEPTH);
+      fetch<K, WIDE, STEP>(p, tile.keys, head / GROUP, first_key, end, d, DEPTH);
       multiply(
           scores, [&](int i, int k) { return queries[row + i][k]; },
           [&](int j, int k) { return tile.keys[lane + 16 * j][k]; });
@@ -46,10 +51,11 @@ KERNEL(THREADS) {
       Total<MAXIMUM, T> highest = {peak[i]};
       UNROLLED (int j = 0; j < 4; j++) {
         const Index key = first_key + lane + 16 * j;
-        scores[i][j] = key < KEYS ? scores[i][j] * T(SCALE) : -INFINITE;
+        const bool seen = sight.sees(first_query + row + i, key);
+        const T scaled = scores[i][j] * T(SCALE);
+        scores[i][j] = !seen ? -INFINITE : CAPPED ? T(CAP) * tanh(scaled / T(CAP)) : scaled;
 #if MASKED
-        if (key < KEYS && first_query + row + i < QUERIES)
-          scores[i][j] += Mask::run(p, head, first_query + row + i, key)[0];
+        if (seen && first_query + row + i < QUERIES) scores[i][j] += Mask::run(p, head, first_query + row + i, key)[0];
 #endif
         highest.add(scores[i][j], 0);
       }
@@ -63,8 +69,8 @@ KERNEL(THREADS) {
       }
     }
 
-    for (int half = 0; half < WIDE && first_key + half < KEYS; half += STEP) {
-      fetch<V, STEP, WIDE>(p, tile.values, head, first_key + half, KEYS, first_column, COLUMNS);
+    for (int half = 0; half < WIDE && first_key + half < end; half += STEP) {
+      fetch<V, STEP, WIDE>(p, tile.values, head / GROUP, first_key + half, end, first_column, COLUMNS);
       multiply(
           sums, [&](int i, int k) { return weights[row + i][half + k]; },
           [&](int j, int k) { return tile.values[k][lane + 16 * j]; });
@@ -72,7 +78,7 @@ KERNEL(THREADS) {
   }
 
   UNROLLED (int i = 0; i < 4; i++) {
-    const T whole = across_lanes<16>(Total<SUM, T>{total[i]}).value;
+    const T weight = across_lanes<16>(Total<SUM, T>{total[i]}).value, whole = weight == 0 && !EMPTY_IS_NAN ? 1 : weight;
     UNROLLED (int j = 0; j < 4; j++)
       if (first_query + row + i < QUERIES && first_column + lane + 16 * j < COLUMNS)
         Epilogue::run(p, head, first_query + row + i, first_column + lane + 16 * j, {sums[i][j] / whole});

@@ -1,5 +1,5 @@
 // The general kernels of the other skeletons: any shape, type and layout, and no scratch.
-#include "cuda/codegen/routine.h"
+#include "cuda/attention/attention.h"
 #include "graph/packed.h"
 
 enum { BLOCK = 128, LONG_BLOCK = 512 };
@@ -94,7 +94,7 @@ static void write_general_packed(writer *w, const stage *work) {
 }
 
 static void write_general_attention(writer *w, const stage *work) {
-  static const char *const names[] = {"Q", "K", "V", "Mask"};
+  static const char *const names[] = {"Q", "K", "V"};
   const shape *out = &work->epilogue.space, *keys = &work->operands.items[1].space;
   const dim slices = dim_ceil_over(out->dims[3], 64), query_tiles = dim_ceil_over(out->dims[2], 32);
   define_dim(w, "QUERY_TILES", dim_max(query_tiles, writer_dim(w, 1)));
@@ -103,9 +103,8 @@ static void write_general_attention(writer *w, const stage *work) {
   define_dim(w, "COLUMNS", out->dims[3]);
   define_dim(w, "KEYS", keys->dims[2]);
   define_dim(w, "DEPTH", keys->dims[3]);
-  define_number(w, "MASKED", work->operands.count > 3);
-  define_text(w, "SCALE", "%s", scalar_code(w, work->result_type, (scalar){.f = work->as.attention.scale}));
-  for (int i = 0; i < work->operands.count; i++) define_expression(w, names[i], &work->operands.items[i], matrices(4));
+  define_attention_rule(w, work, 1);
+  for (int i = 0; i < 3; i++) define_expression(w, names[i], &work->operands.items[i], matrices(4));
   define_expression(w, "Epilogue", &work->epilogue, matrices(4));
   finish_launch(w, "attention_general.cuh", dim_mul(product(w, out, 0, 2), dim_mul(query_tiles, slices)), BLOCK, 0);
 }

@@ -41,7 +41,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
     // The second block of the last pair may have no sequence, but still reads a mask.
     const int head = min(place.tile.row, ROWS - QUERIES) / QUERIES * COLUMN_TILES + place.tile.column / TILE_COLUMNS;
     const int first_query = place.first_row + band * 64 + place.warp * 16;
-    const MaskTile<KEY_TILE> mask(p, head, first_query, 0);
+    const MaskTile<KEY_TILE> mask(p, Rows::from(head, first_query), 0);
     u32 queries[2 * HEAD_STRIPS][4];
     UNROLLED (int k = 0; k < 2 * HEAD_STRIPS; k++)
       as_left_factor(queries[k], parts[QUERY_PART][k / 2][2 * band], parts[QUERY_PART][k / 2][2 * band + 1], k % 2);
@@ -57,7 +57,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
     UNROLLED (int i = 0; i < KEY_TILE / 2; i++) pin(flat[i]);
 
     mask.apply(scores);
-    if (KEYS % 16) drop_keys(scores, KEYS);
+    if (KEYS % 16 || LIMITED) drop_unseen(scores, Sight(p, head), Rows::from(head, first_query), 0);
     RunningSoftmax softmax;
     UNROLLED (int row = 0; row < 2; row++) softmax.weigh(scores, row);
     u32 weights[KEY_TILE / 16][4];

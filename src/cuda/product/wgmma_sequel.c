@@ -50,7 +50,7 @@ static bool describe_attention(const plan *plan, const stage *work, product *pro
   const stage *attention = found->stage;
   const stoker_type type = attention_type(plan, attention);
   if (!type || type_bits(type) != 16 || problem->window || problem->merged_groups ||
-      !dim_is_constant(key_count(attention)) ||
+      !dim_is_constant(key_count(attention)) || attention->as.attention.extras >> ATTENTION_SINKS ||
       (attention->operands.count > 3 && expression_reads(&attention->operands.items[3], written->buffer)))
     return false;
   found->tokens = key_count(attention)->value;
@@ -59,7 +59,7 @@ static bool describe_attention(const plan *plan, const stage *work, product *pro
   for (int i = 0; i < 3; i++) {
     found->parts[i] = find_part(written, plain_load(&attention->operands.items[i]));
     if (found->parts[i] < 0 || head_size(attention, i) != found->head_size ||
-        attention->operands.items[i].space.dims[2] != key_count(attention))
+        !shape_equal(&attention->operands.items[i].space, &attention->epilogue.space))
       return false;
     parts |= 1 << found->parts[i];
   }

@@ -8,18 +8,10 @@
 // [B,S,H*D] as [B,H,S,D], where the attribute `heads` gives H.
 static value *split_heads(call *c, value *x, const char *heads) {
   if (rank_of(x) == 3) x = to_heads(c->g, x, ir_dim(c->g, positive_attribute(c, heads, 0)));
+  attribute(c, heads);  // which exporters also give where the shape says it
   ir_require_rank(x, 4, "an operand of attention");
   return x;
 }
-
-// Gives each query head the key or value head of its group.
-static value *share_heads(graph *g, value *x, const value *q) {
-  const dim group = dim_div(dim_of(q, 1), dim_of(x, 1));
-  ir_require_equal(g, dim_of(q, 1), dim_mul(group, dim_of(x, 1)), "the number of query heads, which groups share,");
-  return dim_is(dim_of(x, 1), 1) ? x : repeat_elements(g, x, 1, group);
-}
-
-static double usual_scale(call *c, const value *q) { return 1 / sqrt((double)require_size(c, dim_of(q, 3))); }
 
 static double score_scale(call *c, const value *q) {
   return attribute(c, "scale") ? float_attribute(c, "scale", 1) : usual_scale(c, q);
@@ -33,58 +25,52 @@ static value *hide_unless(graph *g, value *visible, value *bias, stoker_type typ
 static value *score_bias(call *c, const value *q, dim keys) {
   graph *g = c->g;
   const stoker_type type = element_of(q);
-  value *bias = optional_input(c, 3), *past = optional_input(c, 4), *lengths = optional_input(c, 6);
+  value *bias = optional_input(c, 3);
+  if (!bias) return NULL;
+  bias = element_of(bias) == STOKER_BOOL ? hide_unless(g, bias, NULL, type) : ir_cast(g, bias, type);
+  // From opset 24, keys beyond the end of the mask are hidden.
+  const int last = rank_of(bias) - 1;
+  if (c->opset < 24 || last < 0 || dim_of(bias, last) == keys) return bias;
+  const dim given = dim_of(bias, last);
   value *key = ir_iota(g, keys);
-  if (bias) {
-    bias = element_of(bias) == STOKER_BOOL ? hide_unless(g, bias, NULL, type) : ir_cast(g, bias, type);
-    // From opset 24, keys beyond the end of the mask are hidden.
-    const int last = rank_of(bias) - 1;
-    if (c->opset >= 24 && last >= 0 && dim_of(bias, last) != keys) {
-      const dim given = dim_of(bias, last);
-      ir_require_at_most(g, given, keys, "the length of the mask");
-      bias = hide_unless(g, is_within(g, key, given), ir_take(g, bias, last, clamp_index(g, key, given)), type);
-    }
-  }
-  if (integer_attribute(c, "is_causal", 0)) {
-    value *query = positions(g, STOKER_INT64, dim_of(q, 2), 0, 2);
-    bias = hide_unless(g, at_most(g, key, past ? add(g, query, ir_dim_value(g, dim_of(past, 2))) : query), bias, type);
-  }
-  return lengths ? hide_unless(g, less(g, key, ir_along(g, lengths, 0, 4)), bias, type) : bias;
+  ir_require_at_most(g, given, keys, "the length of the mask");
+  return hide_unless(g, is_within(g, key, given), ir_take(g, bias, last, clamp_index(g, key, given)), type);
 }
 
-static value *scores_of(graph *g, value *q, value *k, double scale) {
-  return times(g, ir_matmul(g, q, ir_move_axis(g, k, 3, 2)), scale);
-}
-
-// For a node that caps its scores or wants to see them.
-static value *attend_step_by_step(call *c, value *q, value *k, value *v, value *bias) {
-  enum { RAW, CAPPED, BIASED, PROBABILITIES, STEP_COUNT };
-  graph *g = c->g;
-  const double cap = float_attribute(c, "softcap", 0);
-  value *after[STEP_COUNT];
-  after[RAW] = after[CAPPED] = scores_of(g, widen(g, q), widen(g, k), score_scale(c, q));
-  if (cap > 0) after[CAPPED] = times(g, ir_unary(g, FN_TANH, times(g, after[RAW], 1 / cap)), cap);
-  after[BIASED] = bias ? add(g, after[CAPPED], widen(g, bias)) : after[CAPPED];
-  after[PROBABILITIES] = ir_softmax(g, after[BIASED], 3, false);
-  const int64_t shown = integer_attribute(c, "qk_matmul_output_mode", RAW);
-  if (shown < RAW || shown >= STEP_COUNT) fail_invalid_model("attribute 'qk_matmul_output_mode' must be from 0 to 3");
-  set_output(c, 3, ir_cast(g, after[shown], element_of(q)));
-  return ir_cast(g, ir_matmul(g, after[PROBABILITIES], ir_cast(g, v, element_of(after[RAW]))), element_of(q));
+// The attribute counts the keys on one side of a query's own, with -1 for all.
+static int window_side(const call *c, const char *name) {
+  const int64_t size = integer_attribute(c, name, -1);
+  if (size < -1) fail_invalid_model("attribute '%s' must be -1 or more", name);
+  return size < INT32_MAX / 2 ? (int)size + 1 : 0;
 }
 
 static value *attention(call *c) {
+  enum { PAST_KEY = 4, PAST_VALUE, LENGTHS };
   graph *g = c->g;
-  value *q = split_heads(c, input(c, 0), "q_num_heads");
-  value *k = after_past(g, optional_input(c, 4), split_heads(c, input(c, 1), "kv_num_heads"));
-  value *v = after_past(g, optional_input(c, 5), split_heads(c, input(c, 2), "kv_num_heads"));
-  set_output(c, 1, k);
-  set_output(c, 2, v);
-  k = share_heads(g, k, q);
-  v = share_heads(g, v, q);
-  value *bias = score_bias(c, q, dim_of(k, 2));
-  value *y = wants_output(c, 3) || float_attribute(c, "softcap", 0) > 0
-                 ? attend_step_by_step(c, q, k, v, bias)
-                 : ir_attention(g, q, k, ir_cast(g, v, element_of(q)), bias, score_scale(c, q));
+  value *past = optional_input(c, PAST_KEY), *lengths = optional_input(c, LENGTHS);
+  attention_inputs given = {.q = split_heads(c, input(c, 0), "q_num_heads")};
+  given.k = after_past(g, past, split_heads(c, input(c, 1), "kv_num_heads"));
+  given.v = after_past(g, optional_input(c, PAST_VALUE), split_heads(c, input(c, 2), "kv_num_heads"));
+  set_output(c, 1, given.k);
+  set_output(c, 2, given.v);
+  given.v = ir_cast(g, given.v, element_of(given.q));
+  given.rule = (attention_rule){.scale = score_scale(c, given.q),
+                                .cap = fmax(float_attribute(c, "softcap", 0), 0),
+                                .behind = window_side(c, "left_window_size"),
+                                .ahead = window_side(c, "right_window_size")};
+  if (integer_attribute(c, "is_causal", 0)) given.rule.ahead = 1;
+  attribute(c, "softmax_precision");  // it is never less than FP32
+
+  given.extras[ATTENTION_MASK] = score_bias(c, given.q, dim_of(given.k, 2));
+  if (lengths) given.extras[ATTENTION_LENGTHS] = lengths = by_sequence(g, lengths);
+  if ((given.rule.behind || given.rule.ahead) && (past || lengths))
+    given.extras[ATTENTION_STARTS] =
+        past ? ir_dim_value(g, dim_of(past, 2)) : subtract(g, lengths, ir_dim_value(g, dim_of(given.q, 2)));
+
+  const int64_t shown = integer_attribute(c, "qk_matmul_output_mode", SCORES_RAW);
+  if (shown < 0 || shown >= SCORE_STEPS) fail_invalid_model("attribute 'qk_matmul_output_mode' must be from 0 to 3");
+  value *y = ir_attention(g, given);
+  if (wants_output(c, 3)) set_output(c, 3, scores_after(g, &given, (score_step)shown));
   return rank_of(input(c, 0)) == 3 ? from_heads(g, y) : y;
 }
 
@@ -163,8 +149,7 @@ static value *linear_attention(call *c) {
   const value_list results = ir_loop(g, dim_of(all.k, 2), carried, absorb_token, &all);
 
   set_output(c, 1, ir_cast(g, results.items[0], element_of(past ? past : input(c, 0))));
-  const double scale = float_attribute(c, "scale", 0);
-  value *y = times(g, results.items[1], scale != 0 ? scale : usual_scale(c, all.k));
+  value *y = times(g, results.items[1], scale_unless_zero(c, all.k));
   return ir_cast(g, merge_axes(g, ir_move_axis(g, y, 0, 1), 2, 5), element_of(input(c, 0)));
 }
 
@@ -188,12 +173,15 @@ static value *modified(call *c, const char *name, value *x) {
 static value *flex_attention(call *c) {
   graph *g = c->g;
   for (int i = 0; i < 3; i++) ir_require_rank(input(c, i), 4, "an operand of attention");
-  value *q = input(c, 0), *k = share_heads(g, input(c, 1), q), *v = share_heads(g, input(c, 2), q);
-  if (!attribute(c, "score_mod") && !attribute(c, "prob_mod")) return ir_attention(g, q, k, v, NULL, score_scale(c, q));
-  value *scores = scores_of(g, widen(g, q), widen(g, k), score_scale(c, q));
+  value *q = input(c, 0), *v = input(c, 2);
+  attention_inputs given = {q, input(c, 1), v, .rule.scale = score_scale(c, q)};
+  attribute(c, "softmax_precision");
+  if (!attribute(c, "score_mod") && !attribute(c, "prob_mod")) return ir_attention(g, given);
+  given.q = widen(g, q);
+  value *scores = scores_after(g, &given, SCORES_RAW);
   scores = modified(c, "score_mod", ir_cast(g, scores, type_attribute(c, "softmax_precision", element_of(scores))));
   value *weights = modified(c, "prob_mod", ir_softmax(g, scores, 3, false));
-  return ir_cast(g, ir_matmul(g, weights, ir_cast(g, v, element_of(weights))), element_of(q));
+  return ir_cast(g, ir_matmul(g, weights, ir_cast(g, share_heads(g, v, q), element_of(weights))), element_of(q));
 }
 
 static const operator_entry preview_entries[] = {

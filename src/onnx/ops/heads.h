@@ -4,15 +4,22 @@
 #include "onnx/formula.h"
 
 // From [batch, tokens, heads * size] to [batch, heads, tokens, size], and back.
-static inline value *to_heads(graph *g, value *x, dim heads) {
-  ir_require_rank(x, 3, "a query, key or value");
-  return ir_move_axis(g, split_axis(g, x, 2, heads), 2, 1);
-}
-
-static inline value *from_heads(graph *g, value *x) { return merge_axes(g, ir_move_axis(g, x, 1, 2), 2, 4); }
-
+value *to_heads(graph *g, value *x, dim heads);
+value *from_heads(graph *g, value *x);
 // The tokens of a cache, which may be NULL, and then those of x. Both are in heads.
-static inline value *after_past(graph *g, value *past, value *x) {
-  if (past) ir_require_rank(past, 4, "a cache");
-  return past ? ir_concat(g, (value *[]){past, x}, 2, 2) : x;
-}
+value *after_past(graph *g, value *past, value *x);
+// Gives each of q's heads the key or value head of its group.
+value *share_heads(graph *g, value *x, const value *q);
+// An INT64 [batch,1,1,1] from one integer for each sequence.
+value *by_sequence(graph *g, value *x);
+// Turns the first channels of `x`, which is in heads, by the tables' rows at `position`, which is broadcast to
+// [batch, tokens].
+value *rotate(const call *c, value *x, value *position, value *cosines, value *sines, bool interleaved);
+// One over the square root of a head's size.
+double usual_scale(const call *c, const value *q);
+// The attribute "scale" of ONNX Runtime's operators, for which 0 means the usual one.
+double scale_unless_zero(const call *c, const value *q);
+
+typedef enum score_step { SCORES_RAW, SCORES_CAPPED, SCORES_MASKED, SCORES_PROBABILITIES, SCORE_STEPS } score_step;
+// The matrix [batch, heads, queries, keys] that the attention has after that step, for a node that wants to see it.
+value *scores_after(graph *g, const attention_inputs *given, score_step step);

@@ -51,7 +51,9 @@ static void push_operands(scheduler *state, const node *node) {
     if (node->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
   if (node->op == OP_ATTENTION && node->inputs.count > 3) first = input_of(node, 3);
   for (int i = node->inputs.count; first && i >= 0; i--) {
-    const value *operand = i ? input_of(node, i - 1) : first;
+    // All of an attention's extras go first, so its operands are taken from the fourth on.
+    const int turn = node->op == OP_ATTENTION ? (i + 2) % node->inputs.count : i - 1;
+    const value *operand = i ? input_of(node, turn) : first;
     if (history_of(state, operand)->progress == USED)
       PUSH(state->arena, state->stack, (task){operand->producer, false});
   }

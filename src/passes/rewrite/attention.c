@@ -118,7 +118,9 @@ static value *recognise_node(graph *g, node *current, void *context) {
   value *operands[] = {q, k, v, found.mask};
   for (int i = 0; i < COUNT_OF(operands) && operands[i]; i++) operands[i] = with_heads(g, operands[i], leading);
   g->module->origin = softmax->origin;
-  value *result = ir_attention(g, operands[0], operands[1], operands[2], operands[3], found.scale);
+  value *result = ir_attention(
+      g, (attention_inputs){
+             operands[0], operands[1], operands[2], {operands[3]}, {.scale = found.scale, .empty_is_nan = true}});
   // Only a row that is wholly masked is NaN, and then all of it is, so the guard may as well come last.
   if (guarded && found.mask)
     result = ir_select(g, ir_binary(g, FN_EQUAL, result, result), result, ir_number(g, element_of(v), 0));

@@ -56,7 +56,10 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
       SIGN(as->conv.groups, as->conv.transposed);
       sign_window(arena, to, &as->conv.window);
       break;
-    case OP_ATTENTION: SIGN(bits_of(as->attention.scale)); break;
+    case OP_ATTENTION:
+      SIGN(bits_of(as->attention.scale), bits_of(as->attention.cap), as->attention.behind, as->attention.ahead,
+           as->attention.extras, as->attention.empty_is_nan);
+      break;
     case OP_SOFTMAX: SIGN(as->softmax.axis, as->softmax.logarithm); break;
     case OP_NORM: SIGN(as->norm.axes, as->norm.centred, bits_of(as->norm.epsilon)); break;
     case OP_SCATTER: SIGN(as->scatter.axis, as->scatter.combiner, as->scatter.distinct); break;

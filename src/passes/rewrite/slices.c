@@ -4,6 +4,16 @@
 
 enum { LONGEST_RISE = 12 };
 
+// Heads stay together if they share keys, and queries if their positions matter.
+static axis_set attention_axes(const node *node, int index) {
+  const attention_rule *rule = &node->as.attention;
+  const bool ungrouped = dim_of(input_of(node, 0), 1) == dim_of(input_of(node, 1), 1);
+  const bool by_query = !index || index == attention_operand(rule, ATTENTION_MASK);
+  const bool by_head = index < 3 || by_query || index == attention_operand(rule, ATTENTION_SINKS);
+  return AXIS(0) | (by_head && ungrouped ? AXIS(1) : 0) | (by_query && !rule->behind && !rule->ahead ? AXIS(2) : 0) |
+         (index == 2 ? AXIS(3) : 0);
+}
+
 // The axes along which a slice of the result needs just the same slice of operand `index`.
 static axis_set matching_axes(const node *node, int index) {
   const int rank = rank_of(result_of(node));
@@ -14,7 +24,7 @@ static axis_set matching_axes(const node *node, int index) {
     case OP_SOFTMAX: return ~AXIS(node->as.softmax.axis);
     case OP_MATMUL: return ~AXIS(rank - 1 - index);
     case OP_PACKED_MATMUL: return index ? 0 : ~AXIS(rank - 1);
-    case OP_ATTENTION: return AXIS(0) | AXIS(1) | (index == 2 ? AXIS(3) : index == 1 ? 0 : AXIS(2));
+    case OP_ATTENTION: return attention_axes(node, index);
     default: return 0;
   }
 }
@@ -93,7 +103,7 @@ static value *lift_slice(graph *g, node *slice, void *context) {
     value *cut = cut_alike(g, input_of(maker, 0), slice, axes, source);
     return maker->op == OP_RESHAPE ? ir_reshape(g, cut, to) : ir_transpose(g, cut, maker->as.transpose.permutation);
   }
-  value *inputs[4];
+  value *inputs[3 + ATTENTION_EXTRAS];
   for (int i = 0; i < maker->inputs.count; i++)
     inputs[i] = cut_alike(g, input_of(maker, i), slice, axes & matching_axes(maker, i), NULL);
   return rebuild(g, maker, inputs, to);
