@@ -13,7 +13,13 @@ value **standard_outputs(const call *c, const char *op_type, attribute_list sett
   const operator_entry *entry = find_operator("", op_type);
   ASSERT(entry);
   onnx_node node = {.name = c->node->name, .op_type = op_type, .domain = "", .overload = "", .attributes = settings};
-  call inner = {c->importer, c->g, &node, COMPOSED_OPSET, entry->variant, {0}, NEW_ARRAY(arena, value *, output_count)};
+  call inner = *c;
+  inner.node = &node;
+  inner.opset = COMPOSED_OPSET;
+  inner.variant = entry->variant;
+  inner.inputs = (value_list){0};
+  inner.outputs = NEW_ARRAY(arena, value *, output_count);
+  if (inputs != c->inputs.items) inner.inputs_read = NEW_ARRAY(arena, bool, input_count);
   for (int i = 0; i < input_count; i++) PUSH(arena, inner.inputs, inputs[i]);
   for (int i = 0; i < output_count; i++) PUSH(arena, node.outputs, "wanted");
   inner.outputs[0] = entry->lower(&inner);

@@ -4,7 +4,11 @@
 
 #include "base/size.h"
 
-value *optional_input(const call *c, int index) { return index < c->inputs.count ? c->inputs.items[index] : NULL; }
+value *optional_input(const call *c, int index) {
+  if (index >= c->inputs.count) return NULL;
+  c->inputs_read[index] = true;
+  return c->inputs.items[index];
+}
 
 value *input(const call *c, int index) {
   if (!optional_input(c, index)) fail_invalid_model("input %d is missing", index);
@@ -75,7 +79,12 @@ const onnx_attribute *find_attribute(attribute_list among, const char *name) {
   return NULL;
 }
 
-const onnx_attribute *attribute(const call *c, const char *name) { return find_attribute(c->node->attributes, name); }
+const onnx_attribute *attribute(const call *c, const char *name) {
+  const onnx_attribute *found = find_attribute(c->node->attributes, name);
+  if (found && !find_attribute(*c->attributes_read, name))
+    PUSH(c->g->module->arena, *c->attributes_read, (onnx_attribute *)found);
+  return found;
+}
 
 // A writer may leave out a field that holds its type's default, so an attribute with no payload is 0 or "".
 int64_t integer_attribute(const call *c, const char *name, int64_t otherwise) {

@@ -1,4 +1,5 @@
-// What a lowering function works with. To add an operator, write one and list it in its family's table.
+// What a lowering function works with. To add an operator, write one and list it in its family's table. Ask for
+// inputs and attributes through these functions: any that is not asked for is refused (unread.h).
 #pragma once
 
 #include "graph/build.h"
@@ -16,6 +17,9 @@ typedef struct call {
   int variant;    // from the operator's table entry
   value_list inputs;
   value **outputs;  // for results after the first; there is room for all that the node names
+  // What the functions below have been asked for: see unread.h.
+  attribute_list *attributes_read;
+  bool *inputs_read;
 } call;
 
 // The same call, building into another graph, such as a loop's body.

@@ -2,6 +2,7 @@
 #include "graph/build_control.h"
 #include "onnx/importer.h"
 #include "onnx/limits.h"
+#include "onnx/unread.h"
 
 enum { MOST_FORKS = 15 };
 // Room for outputs that a lowering sets although the node does not name them.
@@ -51,15 +52,25 @@ static value *import_initializer(importer *importer, const onnx_tensor *tensor) 
   return *known;
 }
 
-static value *look_up(importer *importer, const scope *in, const char *name) {
+static _Noreturn void fail_undefined(const scope *in, const char *name) {
+  for (; in; in = in->outer)
+    EACH (node, in->order->nodes)
+      for (int i = 0; i < node->outputs.count; i++)
+        if (!strcmp(node->outputs.items[i], name))
+          fail(STOKER_UNSUPPORTED, "Export the model without that output, or cut it there.",
+               "output %d ('%s') of node '%s' (%s) is not supported", i, name, node_label(node), node->op_type);
+  fail_invalid_model("nothing defines '%s'", name);
+}
+
+static value *look_up(importer *importer, const scope *innermost, const char *name) {
   if (!*name) return NULL;
-  for (; in; in = in->outer) {
+  for (const scope *in = innermost; in; in = in->outer) {
     value *x = table_get_name(&in->values, name);
     if (x) return x == &left_out ? NULL : x;
     const onnx_tensor *tensor = table_get_name(&in->order->initializers, name);
     if (tensor) return import_initializer(importer, tensor);
   }
-  fail_invalid_model("nothing defines '%s'", name);
+  fail_undefined(innermost, name);
 }
 
 // ---- Operators ----
@@ -214,6 +225,7 @@ static void import_node(importer *importer, scope *in, const onnx_node *node) {
     survey_node(importer, in->frame, node);
     abandon(importer);
   }
+  track_reads(&c);
   if (how.function) {
     call_function(&c, how.function);
   } else {
@@ -221,6 +233,7 @@ static void import_node(importer *importer, scope *in, const onnx_node *node) {
     const plugin_hooks *plugins = &importer->request->plugins;
     c.variant = how.plugin ? 0 : how.entry->variant;
     c.outputs[0] = how.plugin ? plugins->lower(plugins->self, &c) : how.entry->lower(&c);
+    if (!how.plugin) refuse_unread(&c);
   }
   for (int i = 0; i < node->outputs.count; i++)
     if (c.outputs[i]) define(in, node->outputs.items[i], c.outputs[i]);

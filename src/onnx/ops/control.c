@@ -48,11 +48,15 @@ static bool has_two_ranks(const value *x, int index) {
 
 static value *branch(call *c) {
   importer *importer = c->importer;
+  // Only one may be imported, but both count as read.
+  body_attribute(c, "then_branch");
+  body_attribute(c, "else_branch");
+  value *truth = input(c, 0);
   if (importer->decided) {
     importer->decided = false;
     return set_outputs(c, import_branch(c, c->g, importer->decision));
   }
-  const dim condition = read_condition(c, input(c, 0));
+  const dim condition = read_condition(c, truth);
   if (dim_is_constant(condition)) return set_outputs(c, import_branch(c, c->g, condition->value));
 
   const int start = c->g->nodes.count;
@@ -215,8 +219,8 @@ static value *scan_operator(call *c) {
 static turn_result map_turn(void *context, graph *g, value *turn, value *const *carried) {
   const call *c = context;
   value_list arguments = {0};
-  EACH (x, c->inputs)
-    PUSH(g->module->arena, arguments, x->type.kind == STOKER_SEQUENCE ? ir_sequence_at(g, x, turn) : x);
+  const value_list given = inputs_between(c, 0, c->inputs.count);
+  EACH (x, given) PUSH(g->module->arena, arguments, x->type.kind == STOKER_SEQUENCE ? ir_sequence_at(g, x, turn) : x);
   const int count = c->node->outputs.count;
   const turn_result mapped = import_turn(c, g, arguments, 0, count);
   for (int i = 0; i < count; i++)

@@ -225,7 +225,7 @@ static value *efficient_nms(call *c) {
 static value *decode_ssd(call *c, value *deltas, value *priors) {
   enum { CORNER, CENTRE_SIZE, CORNER_SIZE, TENSORFLOW_CENTRE };
   graph *g = c->g;
-  const int64_t coding = integer_attribute(c, "codeType", CENTRE_SIZE);
+  const int64_t coding = integer_attribute(c, "codeType", TENSORFLOW_CENTRE);
   if (coding < CORNER || coding > TENSORFLOW_CENTRE) fail_invalid_model("attribute 'codeType' must be from 0 to 3");
   value *prior = ir_squeeze(g, pick(g, priors, 1, 0), 1), *low = pair(g, prior, 0), *high = pair(g, prior, 1);
   value *size = subtract(g, high, low);
@@ -239,9 +239,10 @@ static value *decode_ssd(call *c, value *deltas, value *priors) {
 }
 
 static value *ssd_input(call *c, int role) {
+  static const int usual_order[] = {0, 2, 1};
   const integer_list order = integers_attribute(c, "inputOrder");
   if (order.count && order.count != 3) fail_invalid_model("attribute 'inputOrder' must have 3 entries");
-  return real_input(c, order.count ? normalise_axis(order.items[role], 3) : role, 2);
+  return real_input(c, order.count ? normalise_axis(order.items[role], 3) : usual_order[role], 2);
 }
 
 static value *ssd_nms(call *c) {

@@ -6,7 +6,7 @@ enum { ONNX_STRING = 8 };
 static value *constant(call *c) {
   graph *g = c->g;
   EACH (given, c->node->attributes) {
-    if (given->tensor) return import_tensor(g, given->tensor);
+    if (given->tensor) return import_tensor(g, attribute(c, given->name)->tensor);
     if (!strcmp(given->name, "value_float")) return ir_number(g, STOKER_FLOAT32, float_attribute(c, given->name, 0));
     if (!strcmp(given->name, "value_int")) return ir_integer(g, STOKER_INT64, integer_attribute(c, given->name, 0));
     if (!strcmp(given->name, "value_ints")) return tensor_operand(c, given->name, 0);

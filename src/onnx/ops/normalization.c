@@ -101,9 +101,11 @@ static value *mean_variance_normalization(call *c) {
   graph *g = c->g;
   value *x = widen(g, input(c, 0));
   axis_set axes = normalise_axes(integers_attribute(c, "axes"), rank_of(x));
-  if (!axes) axes = axis_range(0, rank_of(x)) & ~AXIS(1);
-  value *mean = mean_over(g, x, axes), *deviation = ir_unary(g, FN_SQRT, variance_over(g, x, mean, axes));
-  return ir_cast(g, divide(g, subtract(g, x, mean), plus(g, deviation, 1e-9)), element_of(input(c, 0)));
+  if (!axes) axes = axis_range(0, rank_of(x)) & ~(integer_attribute(c, "across_channels", 0) ? 0 : AXIS(1));
+  value *mean = mean_over(g, x, axes), *y = subtract(g, x, mean);
+  if (integer_attribute(c, "normalize_variance", 1))
+    y = divide(g, y, plus(g, ir_unary(g, FN_SQRT, variance_over(g, x, mean, axes)), 1e-9));
+  return ir_cast(g, y, element_of(input(c, 0)));
 }
 
 static value *lp_normalization(call *c) {

@@ -37,7 +37,9 @@ def export(module, feeds, exporter):
     """Traces the first feed. An axis is dynamic if another feed differs in it."""
     example = tuple(feeds[0])
     names = [f"x{i}" for i in range(len(example))]
-    free = [[a for a in range(x.ndim) if any(f[i].shape[a] != x.shape[a] for f in feeds)] for i, x in enumerate(example)]
+    free = [
+        [a for a in range(x.ndim) if any(f[i].shape[a] != x.shape[a] for f in feeds)] for i, x in enumerate(example)
+    ]
     if exporter == "dynamo":
         shapes = (tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free),)
         return torch.onnx.export(

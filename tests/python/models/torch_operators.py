@@ -56,8 +56,12 @@ EXPRESSIONS = [
     lambda image: F.interpolate(image, scale_factor=1.05, mode="bilinear"),
     lambda signal: F.interpolate(signal, scale_factor=2.5, mode="linear", align_corners=True),
     lambda volume: F.interpolate(volume, scale_factor=1.5, mode="trilinear"),
-    lambda image, grid: [F.grid_sample(image, grid, mode, "zeros", False) for mode in ("bilinear", "nearest", "bicubic")],
-    lambda image, grid: [F.grid_sample(image, grid, mode, "border", True) for mode in ("bilinear", "nearest", "bicubic")],
+    lambda image, grid: [
+        F.grid_sample(image, grid, mode, "zeros", False) for mode in ("bilinear", "nearest", "bicubic")
+    ],
+    lambda image, grid: [
+        F.grid_sample(image, grid, mode, "border", True) for mode in ("bilinear", "nearest", "bicubic")
+    ],
     lambda image, grid: [F.grid_sample(image, grid, "bicubic", "reflection", align) for align in (False, True)],
     lambda image, square: F.affine_grid(square[:, :2], image.shape, align_corners=False),
     lambda image: (F.pixel_shuffle(image, 2), F.pixel_unshuffle(image[..., :6, :4], 2)),
@@ -113,7 +117,13 @@ EXPRESSIONS = [
     lambda a, b: (a.maximum(b), a.clamp(b, b + 1), a.clamp(min=0.5, max=-0.5), a.isclose(b, 0.5), a.xlogy(b)),
     lambda a: (a.log().nan_to_num(), a.log().isnan(), (1 / a.relu()).isinf(), a.log().isfinite()),
     lambda a: (a.log().max(), a.log().amin(1), a.log().relu(), a.log().clamp(-1, 1)),
-    lambda ints, index: (ints // (index - 5), ints % (index - 5), ints.fmod(index + 1), ints / (index + 1), ints**index),
+    lambda ints, index: (
+        ints // (index - 5),
+        ints % (index - 5),
+        ints.fmod(index + 1),
+        ints / (index + 1),
+        ints**index,
+    ),
     lambda ints, index: (ints.div(index + 1, rounding_mode="trunc"), ints.abs(), ints.sign(), ints.clamp(-2, 3)),
     lambda ints, index: (ints & index, ints | index, ints ^ index, ~ints),
     lambda ints, index: (ints << index, ints >> index),
