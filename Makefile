@@ -26,7 +26,7 @@ SANITIZED := $(BUILD)/sanitized
 SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-sim test-arm test-gpu test-models test-serving test-windows bench bench-serving lint format clean package servers
+.PHONY: all demo test test-sim test-arm test-gpu test-gpu-quick test-models test-serving test-windows bench bench-serving lint format clean package servers
 .PHONY: fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all: UNNEEDED := C_TESTS
@@ -106,6 +106,9 @@ test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 	$(COMPILE)
 	$(WITH_STOKER) $(PYTHON) -m pytest -q tests/python --device cuda $(PYTEST_FLAGS)
+
+test-gpu-quick: override PYTEST_FLAGS += --smoke
+test-gpu-quick: test-gpu
 
 # Only the list goes to the standard output, so that two commits' can be compared.
 fingerprints:

@@ -60,6 +60,9 @@ def violations() -> Iterator[str]:
         files[str(path.relative_to(ROOT))].add(str(header.relative_to(ROOT)))
         if own and part_of(path) != part_of(header):
             parts[part_of(path)].add(part_of(header))
+    for path in sorted((ROOT / "tests").rglob("*.py")):
+        if re.search(r"^\s*(from|import) test_", path.read_text(), re.MULTILINE):
+            yield f"{path.relative_to(ROOT)} imports a test file: move what they share to tests/python/support"
     yield from cycles(files)
     yield from cycles(parts)
 

@@ -4,8 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import assert_close, build, make_model, node, parse, random, reference
-from test_cpu_kernels import THREADS, kernel_names
+from support import THREADS, assert_close, build, kernel_names, make_model, node, parse, random, reference
 
 pytestmark = [
     pytest.mark.usefixtures("isa"),

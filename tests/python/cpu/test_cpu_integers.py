@@ -7,9 +7,8 @@ import mmap
 import numpy as np
 import pytest
 
-from support import assert_close, build, check, make_model, node, random, reference
-from test_cpu_kernels import THREADS, kernel_names
-from test_quantized import STEP, QuantizedNet
+from nets import STEP, QuantizedNet
+from support import THREADS, assert_close, build, check, kernel_names, make_model, node, random, reference
 
 pytestmark = pytest.mark.usefixtures("isa")
 SIGNS = [("uint8", "int8"), ("int8", "int8"), ("int8", "uint8"), ("uint8", "uint8")]

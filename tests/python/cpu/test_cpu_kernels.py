@@ -7,9 +7,21 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support import assert_close, build, check, check_node, constant, make_model, node, parse, random, reference
+from support import (
+    THREADS,
+    assert_close,
+    build,
+    check,
+    check_node,
+    constant,
+    kernel_names,
+    make_model,
+    node,
+    parse,
+    random,
+    reference,
+)
 
-THREADS = {"threads": 3}
 # The other sets change only the kernels of test_cpu_integers.py.
 pytestmark = [
     pytest.mark.usefixtures("isa"),
@@ -21,10 +33,6 @@ def run_node(op, *arguments, result=None, **attributes):
     inputs = {f"x{i}": argument for i, argument in enumerate(arguments)}
     outputs = {"y": (result, arguments[0].shape)} if result else "y"
     return build(make_model([node(op, list(inputs), "y", **attributes)], inputs, outputs), "cpu").run(inputs)["y"]
-
-
-def kernel_names(engine):
-    return [kernel["name"] for kernel in engine.inspect()["plans"][0]["schedules"][0]["kernels"]]
 
 
 # ---- Elementwise ----

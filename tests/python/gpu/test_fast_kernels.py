@@ -6,64 +6,9 @@ import os
 import numpy as np
 import pytest
 
-from support import assert_close, build, check, make_model, node, parse, random, reference
-
-TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
-EFFORT = int(os.environ.get("STOKER_TEST_EFFORT", "1"))
-
-
-class Net:
-    """A chain of layers on the input "x"."""
-
-    def __init__(self, *shape):
-        self.shape, self.nodes, self.weights, self.feeds = shape, [], {}, {}
-
-    def add(self, op, *inputs, **attributes):
-        names = []
-        for operand in inputs:
-            names.append(operand if isinstance(operand, str) else f"w{len(self.weights)}")
-            if not isinstance(operand, str):
-                self.weights[names[-1]] = operand
-        self.nodes.append(node(op, names, [f"t{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
-
-    def conv(self, x, channels, filters, size=1, stride=1, group=1, pad=None, dilation=1):
-        weights = random(filters, channels // group, size, size) / np.float32(size * (channels // group) ** 0.5)
-        pads = [size // 2 * dilation if pad is None else pad] * 4
-        return self.add(
-            "Conv", x, weights, random(filters), strides=[stride] * 2, pads=pads, group=group, dilations=[dilation] * 2
-        )
-
-    def dense(self, x, depth, columns):
-        return self.add("Add", self.add("MatMul", x, random(depth, columns) / np.float32(depth**0.5)), random(columns))
-
-    def silu(self, x):
-        return self.add("Mul", x, self.add("Sigmoid", x))
-
-    def model(self, dynamic=()):
-        declared = [f"d{axis}" if axis in dynamic else size for axis, size in enumerate(self.shape)]
-        return make_model(self.nodes, {"x": (np.float32, declared), **self.feeds}, self.nodes[-1].output, self.weights)
-
-    def check(self, device, precision, uses, dynamic=(), tried_on_hopper=None, effort=EFFORT):
-        model = self.model(dynamic)
-        largest = [size + 3 * (axis in dynamic) for axis, size in enumerate(self.shape)]
-        hints = {"x": (self.shape, self.shape, largest)} if dynamic else None
-        messages = []
-        effort = effort if device == "cuda" else 0
-        options = {"precision": precision, "effort": effort, "shapes": hints}
-        engine = build(model, device, **options, log=lambda _, message: messages.append(message))
-        assert not [message for message in messages if "wrong result" in message or "left out" in message]
-        for shape in {self.shape, tuple(size + (axis in dynamic) for axis, size in enumerate(self.shape))}:
-            inputs = {"x": random(*shape), **self.feeds}
-            assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE[precision])
-        plan = engine.inspect()["plans"][0]
-        if device == "cuda" and plan["precision"] == precision:  # sm_75 has no BF16 or TF32
-            kernels = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
-            assert any(word in name for name in kernels + messages for word in uses), kernels
-        if tried_on_hopper and effort and any("wgmma" in message for message in messages):
-            assert any(tried_on_hopper in message for message in messages)
-        return plan
-
+from nets import TOLERANCE, Net
+from selection import smoke
+from support import assert_close, build, check, parse, random
 
 PRODUCT = ("wgmma", "mma")
 
@@ -72,7 +17,7 @@ PRODUCT = ("wgmma", "mma")
     ("batch", "side", "channels", "filters", "size", "stride", "precision"),
     [
         (1, 7, 256, 64, 3, 1, "fp16"),
-        (2, 19, 64, 64, 3, 1, "fp16"),
+        smoke("sm_90", 2, 19, 64, 64, 3, 1, "fp16"),
         (2, 19, 32, 40, 3, 1, "bf16"),
         (2, 15, 24, 72, 3, 2, "fp16"),
         (3, 17, 72, 255, 1, 1, "fp16"),
@@ -96,7 +41,8 @@ def test_residual_block(device, dynamic):
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns", "precision"), [(1, 520, 100, "fp16"), (650, 512, 256, "fp16"), (70, 100, 36, "tf32")]
+    ("rows", "depth", "columns", "precision"),
+    [smoke("sm_90", 1, 520, 100, "fp16"), (650, 512, 256, "fp16"), (70, 100, 36, "tf32")],
 )
 def test_dense_layer(device, rows, depth, columns, precision):
     net = Net(rows, depth)
@@ -130,7 +76,7 @@ def test_patch_embedding(device):
 @pytest.mark.parametrize(
     ("channels", "filters", "size", "stride", "pool", "precision", "dynamic"),
     [
-        (3, 64, 7, 2, (3, 2, 1), "fp16", ()),
+        smoke("sm_90", 3, 64, 7, 2, (3, 2, 1), "fp16", ()),
         (3, 72, 3, 2, None, "fp16", (0, 2)),
         (1, 8, 5, 1, (2, 2, 0), "bf16", ()),
         (8, 16, 5, 1, (3, 3, 0), "fp16", (0,)),
@@ -150,7 +96,7 @@ def test_stem(device, channels, filters, size, stride, pool, precision, dynamic)
     [
         ((3, 3, 190, 240), 64, 7, (3, 1), "fp16", ()),
         ((5, 1, 123, 37), 24, 3, (2, 0), "bf16", (0, 2, 3)),
-        ((4, 4, 150, 21), 40, 8, (3, 0), "fp16", (0,)),
+        smoke("sm_90", (4, 4, 150, 21), 40, 8, (3, 0), "fp16", (0,)),
     ],
 )
 def test_pooled_stem_on_many_lines(device, shape, filters, size, pool, precision, dynamic):
@@ -162,7 +108,7 @@ def test_pooled_stem_on_many_lines(device, shape, filters, size, pool, precision
 
 @pytest.mark.parametrize(
     ("channels", "hidden", "size", "stride", "precision", "dynamic"),
-    [(96, 4, 3, 2, "fp16", ()), (136, 22, 5, 1, "fp16", (0,)), (20, 60, 3, 1, "fp32", ())],
+    [(96, 4, 3, 2, "fp16", ()), smoke("sm_90", 136, 22, 5, 1, "fp16", (0,)), (20, 60, 3, 1, "fp32", ())],
 )
 def test_squeeze_excite_block(device, channels, hidden, size, stride, precision, dynamic):
     net = Net(2, 24, 13, 10)
@@ -177,7 +123,7 @@ def test_squeeze_excite_block(device, channels, hidden, size, stride, precision,
     [
         ((2, 16, 37, 41), 96, 3, 2, True, "fp16", ()),
         ((3, 40, 19, 18), 72, 5, 1, False, "bf16", (0, 2, 3)),
-        ((1, 88, 7, 7), 48, 5, 2, True, "fp16", (0,)),
+        smoke("sm_90", (1, 88, 7, 7), 48, 5, 2, True, "fp16", (0,)),
     ],
 )
 def test_inverted_residual(device, shape, channels, size, stride, excited, precision, dynamic):
@@ -214,7 +160,7 @@ def attention_block(batch, tokens, heads, head_size, masked):
     [
         (128, 1, 64, True, "fp16", ()),
         (197, 1, 64, False, "fp16", ()),
-        (37, 2, 40, True, "bf16", ()),
+        smoke("sm_90", 37, 2, 40, True, "bf16", ()),
         (290, 1, 16, False, "fp16", (1,)),
         (300, 2, 80, False, "fp16", ()),
         (70, 2, 32, True, "tf32", ()),
@@ -300,6 +246,7 @@ def filling_batch(device):
         ("attention", short_sequences, ()),
     ],
 )
+@pytest.mark.smoke("sm_90")
 def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make, dynamic):
     plan = make(filling_batch(device)).check(device, "fp16", PRODUCT, dynamic, effort=0)
     names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]

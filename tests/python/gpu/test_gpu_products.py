@@ -49,6 +49,11 @@ CONVOLUTIONS = {
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS)
+@pytest.mark.smoke("sm_80", case="ragged", precision="fp16")
+@pytest.mark.smoke("sm_80", case="ragged_groups", precision="fp16")
+@pytest.mark.smoke("sm_80", case="transposed_ragged", precision="tf32")
+@pytest.mark.smoke("sm_75", case="deep", precision="fp16")
+@pytest.mark.smoke("sm_75", case="few_channels", precision="fp16")
 def test_convolution(compare, case):
     shape, filters, operator = CONVOLUTIONS[case]
     body = f"a = Relu(x)  b = {operator}(a, w)  y = Abs(b)"
@@ -87,6 +92,7 @@ def test_constant_left_factor_shared_by_a_batch_that_may_be_empty(compare, devic
     assert build(model, device, precision=precision).run({"x": random(0, 2, 20, 5)})["y"].shape == (0, 2, 9, 5)
 
 
+@pytest.mark.smoke("sm_80", precision="bf16")
 def test_gated_input(compare):
     model = parse(
         """(float[3,16,5,5] x, float[3,200,1,1] gate) => (float[?,?,?,?] y) {
@@ -104,6 +110,7 @@ def test_weights_that_are_inputs(compare):
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2048, 10), (3, 4100, 32), (70, 100, 67), (256, 256, 256)])
+@pytest.mark.smoke("sm_80", depth=4100, precision="fp32")
 def test_linear_layer(compare, rows, depth, columns):
     model = parse(
         f"(float[{rows},{depth}] x) => (float[?,?] y) {{ h = Gemm(x, w, b)  y = Relu(h) }}",
@@ -128,6 +135,7 @@ def test_batched_matmul_of_any_size_in_either_order(compare, left, right):
 
 
 @pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.smoke("sm_75")
 def test_half_operands_in_either_order(device, transposed):
     a, b = ((72, 40), (56, 72)) if transposed else ((40, 72), (72, 56))
     model = parse(

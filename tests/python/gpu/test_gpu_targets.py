@@ -4,12 +4,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from routine_models import model_with_every_skeleton
-from support import ROOT, build
+from routine_models import MODELS, model_with_every_skeleton
+from support import ROOT, build, random
 
 KERNELS = ROOT / "src/cuda"
 
@@ -27,7 +26,7 @@ def skeletons(for_hopper):
 
 
 @pytest.mark.usefixtures("simulator")
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_87", "sm_90", "sm_100", "sm_120"])
 def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
     if "STOKER_SIMULATOR" in os.environ:
         pytest.skip("the simulator's NVRTC stops before machine code")
@@ -36,47 +35,40 @@ def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
     assert target in [plan["target"] for plan in engine.inspect()["plans"]]
 
     compiled = {name for path in tmp_path.glob("*.cu") for name in includes(path)}
-    assert not skeletons(for_hopper=target == "sm_90") - compiled, "add a layer that uses it to the model above"
+    missed = skeletons(for_hopper=target == "sm_90") - compiled
+    assert not missed, "add a layer that uses it to model_with_every_skeleton"
 
 
-# A few cases for each family. `make test-sim` runs them all.
-SAMPLES = {
-    "sm_90": "test_fast_kernels and (19-64-64 or 1-520-100 or 7-2-pool0 or 136-22 or 37-2-40 or sure_gains or shape2-48 or shape2-40)",
-    "sm_80": "test_gpu_products and (fp16-ragged or tf32-transposed_ragged or (gated_input and bf16) or fp32-3-4100)",
-    "sm_89": "test_fp8 or test_a_deep_product or test_non_zero_of_any or test_scatter_of_rows or without_scratch",
-    "sm_75:40": "test_gpu_products and (fp16-deep or fp16-few_channels or half_operands) or zero3-144",
-    "sm_86": "test_round_trips",
-}
+@pytest.mark.smoke(None)
+@pytest.mark.parametrize("family", ["hopper", "portable"])
+@pytest.mark.parametrize("make", MODELS)
+def test_every_routine_runs(device, make, family, monkeypatch):
+    """Tuning also holds each candidate against the general kernel."""
+    if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
+        pytest.skip("needs a real GPU")
+    monkeypatch.setenv("STOKER_CUDA_FAMILY", family)
+    for effort in 0, 1:
+        messages = []
+        engine = build(
+            make(), device, precision="fp16", effort=effort, log=lambda _, text, to=messages: to.append(text)
+        )
+        assert not [message for message in messages if "wrong result" in message or "left out" in message]
+        shapes = {port.name: [size if isinstance(size, int) else 300 for size in port.shape] for port in engine.inputs}
+        report = engine.verify(
+            {port.name: random(*shapes[port.name], dtype=port.dtype, low=0, high=4) for port in engine.inputs}
+        )
+        assert report["ok"], report
 
 
 @pytest.mark.usefixtures("simulator")
-@pytest.mark.parametrize("gpu", SAMPLES)
-def test_kernels_run_in_the_simulator(gpu, device):
+@pytest.mark.parametrize("gpu", ["sm_75:40", "sm_80", "sm_86", "sm_89", "sm_90"])
+def test_the_smoke_tests_pass_in_the_simulator(gpu, device):
+    """`make test-sim` runs all the others there too."""
     if device == "cuda":
         pytest.skip("the whole suite is running on a GPU")
-    files = [
-        str(Path(__file__).parent / name)
-        for name in (
-            "test_fast_kernels.py",
-            "test_gpu_products.py",
-            "../passes/test_quantized.py",
-            "test_long_operators.py",
-            "test_round_trips.py",
-        )
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "--simulate",
-        gpu,
-        "-k",
-        SAMPLES[gpu],
-        *files,
-    ]
+    files = [path for path in ROOT.glob("tests/python/*/test_*.py") if "smoke(" in path.read_text()]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--smoke", "--simulate", gpu, *files]
     environment = os.environ | {"STOKER_TEST_EFFORT": "0"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert " passed" in result.stdout

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import stoker
+from nets import EFFORT
 from support import assert_close, build, parse, random, reference
-from test_fast_kernels import EFFORT
 
 
 @pytest.fixture
@@ -61,6 +61,7 @@ def test_cumulative_sum_of_any_length(run, name, dtype):
     run(model, "prefix in pieces", *feeds, tolerance=0)
 
 
+@pytest.mark.smoke("sm_89")
 def test_non_zero_of_any_size(run):
     model = parse("(bool[H,W] x) => (int64[2,?] y) { y = NonZero(x) }")
     run(model, "reduce in pieces", *({"x": random(*shape, dtype=bool)} for shape in [(3, 5), (130, 131), (0, 4)]))
@@ -144,6 +145,7 @@ def test_scatter_applies_updates_in_order(run, reduction):
     run(model, "sorted scatter", *feeds, tolerance=0)
 
 
+@pytest.mark.smoke("sm_89")
 def test_scatter_of_rows(run):
     model = parse(
         """(float[50,6] x, int64[1100,1] at, float[1100,6] updates) => (float[?,?] y) {
@@ -183,6 +185,7 @@ def test_suppression_of_any_number_of_boxes(run):
     run(model, "nms by masks", detections(40), detections(1300), chain)
 
 
+@pytest.mark.smoke("sm_89")
 def test_suppression_without_scratch(run):
     model = parse(
         """(float[1,1100,4] boxes, float[1,2,1100] scores) => (int64[?,3] kept) {

@@ -30,6 +30,7 @@ CASES = {
 
 @pytest.mark.skipif(sys.platform != "linux", reason="interposes on the driver")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.smoke("sm_86")
 def test_only_sizes_and_conditions_are_read(device, case, tmp_path):
     if device != "cuda":
         pytest.skip("needs a GPU or the simulator")

@@ -1,6 +1,6 @@
 """INT8 from calibration against ONNX Runtime's static quantization, with published weights and real photos.
 
-With `-s`, it prints the figures of docs/guides/quantization.md.
+With `-s`, it prints the figures of bench/results/accuracy-int8-resnet.csv.
 """
 
 import io
@@ -12,8 +12,8 @@ import pytest
 
 import stoker
 from export import export
+from model_files import FOLDER, open_session, relative_error
 from support import build
-from test_real_models import FOLDER, open_session, relative_error, weights  # noqa: F401
 
 pytestmark = pytest.mark.models
 
@@ -61,7 +61,7 @@ def quantized_by_onnx_runtime(path, batches, method, destination):
 
 
 @pytest.mark.parametrize("half", [0, 1])
-def test_resnet18_is_no_less_accurate_than_onnx_runtimes(device, weights, half, tmp_path):  # noqa: F811
+def test_resnet18_is_no_less_accurate_than_onnx_runtimes(device, weights, half, tmp_path):
     if weights != "real":
         pytest.skip("needs published weights")
     path = export(FOLDER / "timm_resnet18-torchscript-real")

@@ -5,11 +5,9 @@ STOKER_TEST_WEIGHTS   `real` downloads published weights; `seeded` takes smaller
                       The default is `real` on the CPU and `seeded` on CUDA.
 """
 
-import os
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,27 +15,19 @@ import pytest
 
 import stoker
 from export import export
+from model_files import FOLDER, open_session, relative_error
 from round_trips import count_reads
-from support import BUILD, build, onnxruntime
+from support import build
 
 pytestmark = pytest.mark.models
 
-FOLDER = Path(os.environ.get("STOKER_TEST_MODELS") or BUILD / "models")
 TOLERANCE = 1e-4
-
-# Downloads stay in the user's cache, which the tests otherwise keep out of.
-os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")))
 
 SEEDED_ONLY = "mnist resnet50 efficientnet_b2 yolov4_tiny bert_base vit_b16 yolov8 unet lstm".split()
 PUBLISHED = "distilbert gpt2 t5_encoder t5_decoder whisper_encoder whisper_decoder detr dinov2 wav2vec2".split()
 CASES = [f"{name}-{exporter}" for name in SEEDED_ONLY + PUBLISHED for exporter in ("torchscript", "dynamo")]
 CASES += ["mask_rcnn-torchscript", "keras-tf2onnx"]  # torch.export cannot trace torchvision's Mask R-CNN
 SIZES_DEPEND_ON_DATA = ["mask_rcnn-torchscript"]
-
-
-@pytest.fixture(scope="session")
-def weights(device):
-    return os.environ.get("STOKER_TEST_WEIGHTS") or ("real" if device == "cpu" else "seeded")
 
 
 @pytest.fixture
@@ -55,10 +45,6 @@ def download(weights):
 
 def folder_of(case, weights):
     return FOLDER / f"{case}-{'seeded' if case.split('-')[0] not in PUBLISHED else weights}"
-
-
-def relative_error(found, expected):
-    return np.linalg.norm(found.astype(np.float64) - expected) / (np.linalg.norm(expected.astype(np.float64)) or 1)
 
 
 @pytest.fixture
@@ -82,15 +68,6 @@ def compare(device, tmp_path):
             assert any(reads) == reads_sizes, reads
 
     return check
-
-
-def open_session(path, level="ORT_ENABLE_ALL", save_to=""):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    options.intra_op_num_threads = 2  # other tests run beside this one
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    options.optimized_model_filepath = str(save_to)
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
 
 
 def feeds_in(folder):

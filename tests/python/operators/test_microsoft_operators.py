@@ -5,8 +5,6 @@ import pytest
 
 from support import assert_close, build, make_model, node, random, reference
 
-pytest.importorskip("onnxruntime")
-
 
 def run_both(op, device, arguments, outputs, attributes):
     """The first argument is an input, and the others are weights."""

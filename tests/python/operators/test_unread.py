@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 import stoker
+from onnx_cases import CASES, REFUSED
 from support import build, check, check_node, make_model, node, random
-from test_conformance import CASES, REFUSED
 
 
 @pytest.mark.parametrize(

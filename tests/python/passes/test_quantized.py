@@ -11,28 +11,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from nets import EFFORT, STEP, QuantizedNet
+from selection import smoke
 from support import assert_close, build, make_model, random, reference
-from test_fast_kernels import EFFORT, Net
 
 FP8 = ml_dtypes.float8_e4m3fn
-STEP = np.float32(1 / 32)
-
-
-class QuantizedNet(Net):
-    def requantize(self, x, zero, scale=STEP):
-        return self.add("DequantizeLinear", self.add("QuantizeLinear", x, scale, zero), scale, zero)
-
-    def coded_weights(self, *shape, axis, dtype=np.int8, zero=0):
-        count = shape[axis]
-        spread = 2.0 ** -np.ceil(np.log2(np.prod(shape) / count) / 2)
-        scales = (spread * 2.0 ** random(count, dtype=np.int8, low=-7, high=-4)).astype(np.float32)
-        codes = random(*shape, dtype=np.int8, low=-128, high=128).astype(dtype)
-        return self.add("DequantizeLinear", codes, scales, np.full(count, zero, dtype), axis=axis)
-
-    def coded_conv(self, x, channels, filters, size=1, stride=1, pad=None, **options):
-        weights = self.coded_weights(filters, channels, size, size, axis=0, **options)
-        bias = random(filters, dtype=np.int8).astype(np.float32) / 16
-        return self.add("Conv", x, weights, bias, strides=[stride] * 2, pads=[size // 2 if pad is None else pad] * 4)
 
 
 @pytest.fixture
@@ -78,7 +61,7 @@ def run(device, monkeypatch, caplog):
         (np.int8(0), 64, 64, 3, 1, 1, ()),
         (np.int8(-128), 32, 40, 3, 2, 1, (0,)),
         (np.uint8(128), 24, 33, 1, 1, 0, ()),
-        (np.uint8(77), 144, 32, 3, 1, 1, ()),
+        smoke("sm_75", np.uint8(77), 144, 32, 3, 1, 1, ()),
         (np.int8(-5), 16, 32, 3, 2, 1, (0, 2, 3)),
         (np.int8(9), 48, 32, 3, 1, 0, ()),
         (np.uint8(0), 160, 288, 1, 2, 0, ()),
@@ -131,6 +114,7 @@ def test_dense_layers(run, zero):
     run(net, 2, dynamic=(0,))
 
 
+@pytest.mark.smoke("sm_89")
 def test_a_deep_product_is_split_without_rounding(run):
     net = QuantizedNet(3, 4096)
     net.add("MatMul", net.requantize("x", np.uint8(131)), net.coded_weights(4096, 32, axis=1))
@@ -151,6 +135,7 @@ def test_a_residual_block_stores_only_bytes(run, precision):
     assert set(re.findall(r"->l\d+:(\w+)", "".join(stages))) <= {"int8", "uint8"}
 
 
+@pytest.mark.smoke("sm_89")
 def test_fp8(run):
     net, zero = QuantizedNet(2, 20, 64), np.zeros((), FP8)
     hidden = net.add("MatMul", net.requantize("x", zero, STEP / 4), net.coded_weights(64, 48, axis=1, dtype=FP8))

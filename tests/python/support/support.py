@@ -14,16 +14,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
-import onnx.reference
 from onnx import helper, numpy_helper
 
 import stoker
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-try:
-    import onnxruntime
-except ImportError:
-    onnxruntime = None
+import onnxruntime  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[3]
 SUPPORT = Path(__file__).resolve().parent
@@ -32,6 +28,7 @@ COMMAND = str(BUILD / "stoker") if (BUILD / "stoker").is_file() else shutil.whic
 
 OPSET = 21
 IR_VERSION = 10
+THREADS = {"threads": 3}  # an odd count leaves uneven shares
 
 
 def find_nvrtc_wheel():
@@ -113,16 +110,17 @@ def build(model, device, **options):
     return stoker.build(model, device=device, **{"precision": "fp32", "effort": 0, **options})
 
 
+def kernel_names(engine):
+    return [kernel["name"] for kernel in engine.inspect()["plans"][0]["schedules"][0]["kernels"]]
+
+
 def reference_for(model):
-    """A function from inputs to outputs by name: ONNX Runtime or, where that is not installed, ONNX's own evaluator."""
-    if onnxruntime:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    else:
-        session = onnx.reference.ReferenceEvaluator(model)
+    """A function from inputs to outputs by name, by ONNX Runtime."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     names = [output.name for output in model.graph.output]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
