@@ -7,6 +7,8 @@
 #define NAMES(...) (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *)
 #define NODE(op_type, inputs, outputs) (&(stoker_node){NULL, op_type, NULL, inputs, outputs})
 
+static const float two = 2, seven = 7;
+
 static void assert_refused(stoker_error *error, const char *words) {
   assert_non_null(error);
   if (!strstr(stoker_error_message(error), words)) fail_msg("%s", stoker_error_message(error));
@@ -50,8 +52,8 @@ static void assert_gives(stoker_model *model, stoker_options options, const void
 API_TEST(shapes_are_known_while_building) {
   stoker_graph *graph = with_input(NULL, 21, NULL);
   const stoker_attribute axis = {"axis", 1, .integers = (int64_t[]){0}};
-  assert_ok(
-      stoker_graph_add_constant(graph, "c", &(stoker_tensor){.data = (float[]){7}, STOKER_FLOAT32, 1, (int64_t[]){1}}));
+  assert_ok(stoker_graph_add_constant(graph, "c",
+                                      &(stoker_tensor){.data = (void *)&seven, STOKER_FLOAT32, 1, (int64_t[]){1}}));
   assert_ok(stoker_graph_add_node(graph, NODE("Neg", NAMES("c"), NAMES("d")), NULL, 0, NULL, 0));
   assert_ok(stoker_graph_add_node(graph, NODE("Concat", NAMES("x", "d"), NAMES("t")), &axis, 1, NULL, 0));
   assert_ok(stoker_graph_rename(graph, "t", "y"));
@@ -79,7 +81,7 @@ API_TEST(nodes_of_a_newer_opset_join_a_model) {
   graph = with_input(base, 21, NULL);
   stoker_model_release(base);
   assert_ok(stoker_graph_copy_node(graph, 0, NODE(NULL, NAMES("x"), NAMES("h"))));
-  assert_ok(stoker_graph_add_constant(graph, "top", &(stoker_tensor){.data = (float[]){2}, STOKER_FLOAT32}));
+  assert_ok(stoker_graph_add_constant(graph, "top", &(stoker_tensor){.data = (void *)&two, STOKER_FLOAT32}));
   assert_ok(stoker_graph_add_node(graph, NODE("Clip", NAMES("h", "", "top"), NAMES("y")), NULL, 0, NULL, 0));
   assert_gives(finished(graph), (stoker_options)STOKER_OPTIONS_INIT, (float[]){1, 0, 2}, 12);
 }

@@ -54,13 +54,14 @@ def test_examples_run(page, model, device, request):
 
 
 @pytest.mark.usefixtures("model")
-def test_the_c_example_runs():
-    [(_, code)] = examples("reference/c-api.md", "c")
+@pytest.mark.parametrize(("index", "check"), [(0, "scores[0] == 0"), (1, "y->shape[1] == 8 && model")])
+def test_the_c_examples_run(index, check):
+    _, code = examples("reference/c-api.md", "c")[index]
     source = f"""
         #include <stdio.h>
         #include <stoker.h>
-        static float pixels[3 * 224 * 224], scores[8] = {{1}};
-        int main(void) {{ {code} return error || scores[0] != 0; }}"""
+        float pixels[3 * 224 * 224], scores[8] = {{1}};
+        int main(void) {{ {code} return error || !({check}); }}"""
     compile_c(source, "-o", "example", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lstoker")
     subprocess.run(["./example"], check=True)
 
