@@ -90,10 +90,11 @@ fuzz-quick: sanitized
 	$(SANITIZED_PYTHON) tests/fuzz/seed.py $(SANITIZED)/quick
 	echo $(FUZZERS) | CORPUS=quick FUZZ_FLAGS='-seed=1 -runs=5000' xargs -n 1 -P $(JOBS) tests/fuzz/run $(SANITIZED) 60
 
+# Only the kernels are optimised, which saves more in compiling than it costs in emulating.
 test-arm: package
 	@tools/setup arm
 	cmake -B $(BUILD)/arm --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=OFF \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DSTOKER_PYTHON=OFF -DSTOKER_TESTS=OFF \
 	  -DSTOKER_PICTURES=OFF -DSTOKER_NPZ=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/arm -j $(JOBS) --target stoker_cli
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) -k "baseline or neon_dot" $(PYTEST_FLAGS) \

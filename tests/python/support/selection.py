@@ -1,4 +1,4 @@
-"""A plugin for pytest: which tests make the quick run on a GPU, and which skips CI expects."""
+"""A plugin for pytest: which tests make the quick runs, and which skips CI expects."""
 
 import re
 from pathlib import Path
@@ -13,6 +13,7 @@ def smoke(gpu, *values):
 
 def pytest_addoption(parser):
     parser.addoption("--smoke", action="store_true", help="only the smoke tests; with --simulate, those for that GPU")
+    parser.addoption("--first-cases", action="store_true", help="one case of each test, for each instruction set")
     parser.addoption("--expected-skips", metavar="FILE", type=Path, help="fail on a skip whose reason is not in it")
 
 
@@ -26,21 +27,39 @@ def pytest_configure(config):
         config.pluginmanager.register(ExpectedSkips(path))
 
 
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--smoke"):
-        return
-    simulated = (config.getoption("--simulate") or "").partition(":")[0]
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def first_cases(items):
+    chosen = {}
+    for item in items:
+        chosen.setdefault((item.function, parameters_of(item).get("isa")), item)
+    return list(chosen.values())
+
+
+def smoke_tests(items, simulated):
     chosen, matched = [], {}
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
         for mark in item.iter_markers("smoke"):
-            matches = all(parameters.get(name) == value for name, value in mark.kwargs.items())
+            matches = all(parameters_of(item).get(name) == value for name, value in mark.kwargs.items())
             name = f"{item.originalname} {mark.kwargs}"
             matched[name] = matched.get(name) or matches
             if matches and simulated in ("", mark.args[0]) and item not in chosen:
                 chosen.append(item)
     if stale := [name for name, found in matched.items() if not found]:
         raise pytest.UsageError(f"these smoke markers choose no case: {', '.join(stale)}")
+    return chosen
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--smoke"):
+        chosen = smoke_tests(items, (config.getoption("--simulate") or "").partition(":")[0])
+    elif config.getoption("--first-cases"):
+        chosen = first_cases(items)
+    else:
+        return
     config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
     items[:] = chosen
 
