@@ -34,7 +34,11 @@
   X(selection)           \
   X(shape)               \
   X(signal)              \
-  X(slicing)
+  X(slicing)             \
+  X(stock_anchors)       \
+  X(stock_pillars)       \
+  X(stock_proposals)     \
+  X(stock_regions)
 
 #define X(family) extern const operator_family family##_operators;
 FAMILIES(X)

@@ -7,7 +7,8 @@ static const struct {
   const char *operators, *harmless;
 } exemptions[] = {
     {"*", "consumed_inputs stash_type"},
-    {"*_TRT TRT* MMCV*", "plugin_version plugin_namespace name namespace version scoreBits"},
+    {"*_TRT TRT* MMCV* *Plugin CropAndResize* ModulatedDeformConv2d Proposal*",
+     "plugin_version plugin_namespace name namespace version scoreBits"},
     {"Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", "broadcast axis"},
     {"*Conv ConvInteger ConvTranspose *Pool", "pads"},
     {"*Pool", "ceil_mode count_include_pad storage_order"},
@@ -34,8 +35,12 @@ static const struct {
     {"GroupQueryAttention", "qk_output qk_norm_epsilon q_norm_epsilon k_norm_epsilon rotary_interleaved #7 #8 #9"},
     {"LinearAttention", "#4 #5"},
     {"RotaryEmbedding", "num_heads scale=1"},
-    {"BatchedNMS* NMSDynamic_TRT", "caffeSemantics shareLocation varianceEncodedInTarget isBatchAgnostic"},
+    {"BatchedNMS* NMSDynamic_TRT NMS_TRT", "caffeSemantics shareLocation varianceEncodedInTarget isBatchAgnostic"},
     {"InstanceNormalization_TRT", "alpha"},
+    {"FlattenConcat_TRT", "ignoreBatch"},
+    {"GridAnchor*", "#0"},
+    {"PyramidROIAlign_TRT", "fpn_scale image_size sampling_ratio"},
+    {"PyramidROIAlign_TRT", "roi_coords_absolute roi_coords_plusone roi_coords_swap roi_coords_transform"},
 };
 
 // Steps through a list, and is false at its end.

@@ -2,39 +2,10 @@
 // slots, so nothing is read back from the device.
 #include <math.h>
 
-#include "onnx/ops/selection.h"
-
-// ---- Boxes: the last axis holds two pairs of coordinates ----
-
-static value *pair(graph *g, value *boxes, int which) {
-  const int last = rank_of(boxes) - 1;
-  ir_require_equal(g, dim_of(boxes, last), ir_dim(g, 4), "the number of coordinates of a box");
-  return ir_slice_axis(g, boxes, last, ir_dim(g, 2 * which), ir_dim(g, 2));
-}
-
-static value *join(graph *g, value *first, value *second) {
-  return ir_concat(g, (value *[]){first, second}, 2, rank_of(first) - 1);
-}
-
-static value *low_corner_first(graph *g, value *boxes) {
-  value *one = pair(g, boxes, 0), *other = pair(g, boxes, 1);
-  return join(g, minimum(g, one, other), maximum(g, one, other));
-}
-
-static value *corners_around(graph *g, value *centre, value *size) {
-  value *half = times(g, size, 0.5);
-  return join(g, subtract(g, centre, half), add(g, centre, half));
-}
-
-// Boxes given as a shift of an anchor's centre and the logarithm of a change in its size.
-static value *corners_from_anchor(graph *g, value *deltas, value *centre, value *size) {
-  return corners_around(g, add(g, multiply(g, pair(g, deltas, 0), size), centre),
-                        multiply(g, ir_unary(g, FN_EXP, pair(g, deltas, 1)), size));
-}
+#include "onnx/ops/boxes.h"
+#include "onnx/ops/stock.h"
 
 // ---- Suppression within each class ----
-
-static value *or_lowest(graph *g, value *keep, value *x) { return ir_select(g, keep, x, number_like(g, x, -INFINITY)); }
 
 typedef struct candidates {
   value *order, *scores, *kept;  // [B,C,n], best first
@@ -92,37 +63,6 @@ OPERATOR_FAMILY(detection, "", entries);
 
 // ---- TensorRT's plugins ----
 
-// Empty slots hold zeros.
-typedef struct detections {
-  value *count;           // INT32 [B,1]
-  value *filled;          // bool [B,K]
-  value *boxes;           // [B,K,4]
-  value *scores, *class;  // [B,K]; the class is INT64
-} detections;
-
-static value *pad_slots(graph *g, value *x, dim slots) {
-  const dim zero = ir_dim(g, 0), before[] = {zero, zero, zero}, after[] = {zero, dim_sub(slots, dim_of(x, 1)), zero};
-  return ir_pad(g, x, before, after, number_like(g, x, 0));
-}
-
-// The best of the boxes [B,n,4] that are kept. Equal scores stay in order.
-static detections fill_slots(graph *g, value *kept, value *boxes, value *scores, value *class, int64_t slot_count) {
-  const dim slots = ir_dim(g, slot_count);
-  value *order = ir_sort(g, or_lowest(g, kept, scores), 1, dim_min(slots, dim_of(scores, 1)), true);
-  value *filled = in_order(g, kept, 1, order);
-  boxes = or_zero(g, ir_unsqueeze(g, filled, 2), in_order(g, boxes, 1, ir_unsqueeze(g, order, 2)));
-  return (detections){.count = ir_reduce(g, COMBINE_SUM, ir_cast(g, filled, STOKER_INT32), AXIS(1)),
-                      .filled = pad_slots(g, filled, slots),
-                      .boxes = pad_slots(g, boxes, slots),
-                      .scores = pad_slots(g, or_zero(g, filled, in_order(g, scores, 1, order)), slots),
-                      .class = pad_slots(g, or_zero(g, filled, in_order(g, class, 1, order)), slots)};
-}
-
-static double required_float(call *c, const char *name) {
-  if (!attribute(c, name)) fail_invalid_model("attribute '%s' is missing", name);
-  return float_attribute(c, name, 0);
-}
-
 static value *is_foreground(call *c, value *class, const char *background) {
   return differs(c->g, class, ir_integer(c->g, STOKER_INT64, integer_attribute(c, background, -1)));
 }
@@ -147,10 +87,6 @@ static detections detect_by_class(call *c, value *boxes, value *scores, double l
                  merge_axes(g, class, 1, 3), positive_attribute(c, "keepTopK", 0));
   found.class = ir_select(g, found.filled, found.class, number_like(g, found.class, -1));
   return found;
-}
-
-static value *real_input(call *c, int index, int least_rank) {
-  return ir_cast(c->g, input_of_rank(c, index, least_rank), STOKER_FLOAT32);
 }
 
 // Boxes as [B,N,1 or C,4] and scores as [B,N,C], whatever axes of size 1 they come with.
@@ -248,6 +184,10 @@ static value *ssd_input(call *c, int role) {
 static value *ssd_nms(call *c) {
   graph *g = c->g;
   value *deltas = ssd_input(c, 0), *scores = ssd_input(c, 1), *priors = ssd_input(c, 2);
+  // As GridAnchor_TRT gives them, for every image.
+  if (c->variant == IMPLICIT_BATCH && rank_of(priors) == 3 && dim_is(dim_of(priors, 0), 2) &&
+      dim_is(dim_of(priors, 2), 1))
+    priors = ir_unsqueeze(g, priors, 0);
   const dim one = ir_dim(g, 1), four = ir_dim(g, 4), classes = ir_dim(g, positive_attribute(c, "numClasses", 0));
   const dim batch = dim_of(scores, 0),
             count = dim_over(shape_product(g->module->dims, &priors->type.shape, 1, rank_of(priors)), 8);
@@ -269,6 +209,7 @@ static const operator_entry plugin_entries[] = {
     {"BatchedNMSDynamic_TRT", batched_nms, DYNAMIC},
     {"BatchedNMS_TRT", batched_nms, IMPLICIT_BATCH},
     {"EfficientNMS_TRT", efficient_nms, 0},
-    {"NMSDynamic_TRT", ssd_nms, 0},
+    {"NMSDynamic_TRT", ssd_nms, DYNAMIC},
+    {"NMS_TRT", ssd_nms, IMPLICIT_BATCH},
 };
 OPERATOR_FAMILY(detection_plugin, ANY_DOMAIN, plugin_entries);

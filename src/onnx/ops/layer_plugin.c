@@ -1,4 +1,6 @@
-// TensorRT's stock plugins, but for those that detect (detection.c).
+// TensorRT's stock plugins, but for those of detectors (detection.c, stock_*.c).
+#include "onnx/ops/delegate.h"
+#include "onnx/ops/stock.h"
 #include "onnx/ops/taps.h"
 
 static value *instance_normalization(call *c) {
@@ -69,7 +71,53 @@ static value *deformable_attention(call *c) {
   return ir_cast(g, squeeze_axes(g, sum, summed), element_of(values));
 }
 
+static value *group_normalization(call *c) {
+  delegate to = delegate_to(c, "GroupNormalization");
+  pass_integer(&to, "num_groups", positive_attribute(c, "num_groups", 1));
+  pass_float(&to, "epsilon", float_attribute(c, "eps", 1e-5));
+  value *x = input(c, 0), *scale = ir_cast(c->g, input(c, 1), element_of(x)),
+        *bias = ir_cast(c->g, input(c, 2), element_of(x));
+  return LOWER_DELEGATE(&to, x, ir_along(c->g, scale, 0, 1), ir_along(c->g, bias, 0, 1));
+}
+
+// One number serves both axes.
+static void pass_for_both_axes(delegate *to, call *c, const char *name, const char *new_name, int count) {
+  const integer_list given = integers_attribute(c, name);
+  if (given.count > 2) fail_invalid_model("attribute '%s' must have 2 entries", name);
+  for (int i = 0; i < count && given.count; i++) pass_integer(to, new_name, given.items[i % given.count]);
+}
+
+static value *modulated_deform_conv(call *c) {
+  delegate to = delegate_to(c, "DeformConv");
+  pass_for_both_axes(&to, c, "stride", "strides", 2);
+  pass_for_both_axes(&to, c, "dilation", "dilations", 2);
+  pass_for_both_axes(&to, c, "padding", "pads", 4);
+  pass_integer(&to, "group", positive_attribute(c, "group", 1));
+  pass_integer(&to, "offset_group", positive_attribute(c, "deformable_group", 1));
+  return LOWER_DELEGATE(&to, input(c, 0), input(c, 3), input(c, 1), optional_input(c, 4), input(c, 2));
+}
+
+static value *flatten_concat(call *c) {
+  graph *g = c->g;
+  const int64_t axis = integer_attribute(c, "axis", 1);
+  if (axis < 1 || axis > 3) fail_invalid_model("attribute 'axis' must be from 1 to 3");
+  value_list rows = {0};
+  for (int i = 0; i < MAX(c->inputs.count, 1); i++) PUSH(g->module->arena, rows, by_image(g, input_of_rank(c, i, 2)));
+  value *joined = ir_concat(g, rows.items, rows.count, 1);
+  const dim one = ir_dim(g, 1);
+  return ir_reshape(g, joined, shape_with(SHAPE(dim_of(joined, 0), one, one, one), (int)axis, dim_of(joined, 1)));
+}
+
+static value *batch_tile(call *c) {
+  value *x = input_of_rank(c, 1, 1);
+  return ir_broadcast(c->g, x, shape_with(shape_of(x), 0, dim_of(input_of_rank(c, 0, 1), 0)));
+}
+
 static const operator_entry entries[] = {
+    {"BatchTilePlugin_TRT", batch_tile, 0},
+    {"FlattenConcat_TRT", flatten_concat, 0},
+    {"GroupNormalizationPlugin", group_normalization, 0},
+    {"ModulatedDeformConv2d", modulated_deform_conv, 0},
     {"InstanceNormalization_TRT", instance_normalization, 0},
     {"MultiscaleDeformableAttnPlugin_TRT", deformable_attention, 0},
     {"ResizeNearest_TRT", resize_nearest, 0},

@@ -1,33 +1,11 @@
 """TensorRT's stock plugin operators, against NumPy versions of their definitions."""
 
-import re
-
 import numpy as np
 import pytest
 
 import stoker
-from support import assert_close, build, make_model, node, random
-
-
-def run_plugin(op, device, inputs, output_count, domain="", **attributes):
-    """Runs with a dynamic batch, and returns the outputs in order."""
-    feed = {f"x{i}": value for i, value in enumerate(inputs)}
-    declared = {
-        name: (value.dtype, ("batch", *value.shape[1:]) if value.ndim > 2 and len(value) > 1 else value.shape)
-        for name, value in feed.items()
-    }
-    outputs = [f"y{i}" for i in range(output_count)]
-    model = make_model([node(op, list(feed), outputs, domain=domain, **attributes)], declared, outputs)
-    log = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STOKER_DUMP", "stages")
-        engine = build(model, device, log=lambda _, line: log.append(line))
-    assert re.findall(r"segment \d+", "\n".join(log)) == ["segment 0"], "nothing may be read back in mid-run"
-    return list(engine.run(feed).values())
-
-
-def fractions(*shape):
-    return (random(*shape, dtype=np.int32, low=0, high=1 << 20) / (1 << 20)).astype(np.float32)
+from stock import around, fractions, run_plugin, sigmoid
+from support import assert_close, random
 
 
 def crowded_boxes(*shape):
@@ -38,14 +16,6 @@ def crowded_boxes(*shape):
 
 def ordered(box):
     return np.concatenate([np.minimum(box[..., :2], box[..., 2:]), np.maximum(box[..., :2], box[..., 2:])], -1)
-
-
-def around(centre, size):
-    return np.concatenate([centre - size / 2, centre + size / 2], -1)
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def iou(a, b, area_extra=0, overlap_extra=0):
@@ -211,12 +181,13 @@ def decode_ssd(deltas, priors, coding, encoded):
 
 
 @pytest.mark.parametrize(("coding", "encoded", "shared"), [(0, 0, 1), (1, 0, 1), (1, 1, 0), (2, 0, 0), (3, 0, 1)])
-def test_ssd_nms(device, coding, encoded, shared):
+@pytest.mark.parametrize("op", ["NMSDynamic_TRT", "NMS_TRT"])
+def test_ssd_nms(device, op, coding, encoded, shared):
     given = BATCHED | {"shareLocation": shared, "backgroundLabelId": 0, "keepTopK": 40}
     deltas, logits = random(2, 30, 1 if shared else 3, 4) / 2, random(2, 30, 3)
     priors = np.stack([ordered(crowded_boxes(2, 30)), fractions(2, 30, 4) / 4], 1)
     found = run_plugin(
-        "NMSDynamic_TRT",
+        op,
         device,
         [priors.reshape(2, 2, -1, 1), deltas.reshape(2, -1, 1, 1), logits.reshape(2, -1, 1, 1)],
         2,

@@ -1,0 +1,20 @@
+// Lowering a node as one of ONNX's own operators, with other attributes and inputs.
+#pragma once
+
+#include "onnx/lower.h"
+
+typedef struct delegate {
+  const call *from;
+  onnx_node node;
+} delegate;
+
+// The operator has the meaning that it has in opset 22.
+delegate delegate_to(const call *c, const char *op_type);
+// Passing integers under one name makes a list.
+void pass_integer(delegate *to, const char *name, int64_t number);
+void pass_float(delegate *to, const char *name, double number);
+void pass_string(delegate *to, const char *name, const char *string);
+
+// Gives the first output. An input may be NULL.
+value *lower_delegate(delegate *to, value **inputs, int count);
+#define LOWER_DELEGATE(to, ...) lower_delegate(to, (value *[]){__VA_ARGS__}, COUNT_OF(((value *[]){__VA_ARGS__})))
