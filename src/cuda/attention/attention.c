@@ -42,7 +42,7 @@ void define_attention_rule(writer *w, const stage *work, int mask_width) {
   define_extra(w, "HAS_STARTS", "Starts", attention_extra_of(work, ATTENTION_STARTS), (walk){WALK(one_axis(0))});
 }
 
-void define_attention(writer *w, const stage *work) {
+void define_attention(writer *w, const stage *work, int most_width) {
   const coordinate columns = one_axis(3);
   w->narrow_index = true;
   define_text(w, "HeadElement", "%s", stored_type_code(attention_type(w->plan, work)));
@@ -54,7 +54,7 @@ void define_attention(writer *w, const stage *work) {
   define_attention_rule(w, work, attention_extra_of(work, ATTENTION_LENGTHS) ? 1 : 2);
   define_expression(w, "Attended", &work->epilogue,
                     (walk){WALK(axis_range(0, 2), one_axis(2), columns),
-                           .width = widest_vector(w->plan->program->dims, &work->epilogue, &columns, 8)});
+                           .width = widest_vector(w->plan->program->dims, &work->epilogue, &columns, most_width)});
 }
 
 void define_cache_addresses(writer *w, const stage *work) {

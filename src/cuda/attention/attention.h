@@ -22,8 +22,8 @@ static inline bool has_limited_sight(const stage *work) {
 stoker_type attention_type(const plan *plan, const stage *work);
 // Defines what sight.cuh needs, and SCALE, CAP, MASKED, and Mask, which yields up to `mask_width` scores at a time.
 void define_attention_rule(writer *w, const stage *work, int mask_width);
-// Defines that, and HeadElement, QUERIES, KEYS, DEPTH, VALUE_DEPTH and the epilogue Attended.
-void define_attention(writer *w, const stage *work);
+// Defines that, and HeadElement, QUERIES, KEYS, DEPTH, VALUE_DEPTH and the epilogue Attended, of up to `most_width`.
+void define_attention(writer *w, const stage *work, int most_width);
 // Defines `key_at` and `value_at`, which take a key head and a key.
 void define_cache_addresses(writer *w, const stage *work);
 // For a proposal. The tuner's made-up lengths would hide most of the work.

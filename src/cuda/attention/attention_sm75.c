@@ -49,7 +49,7 @@ void write_attention(writer *w) {
   const dim *out = work->epilogue.space.dims;
   const bool small_heads = (head_size(work, 0) + head_size(work, 2)) * type_size(type) <= 256;
 
-  define_attention(w, work);
+  define_attention(w, work, 8);
   define_number(w, "SLOTS", settings.slots);
   define_number(w, "BLOCKS_PER_SM", small_heads && settings.warps >= 4 ? 16 / settings.warps : 1);
   define_address(w, "query_at", plain_load(work->operands.items), (walk){WALK(axis_range(0, 2), one_axis(2))});

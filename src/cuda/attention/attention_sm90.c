@@ -91,7 +91,7 @@ void write_hopper_attention(writer *w) {
   const stage *work = w->stages[0];
   const hopper_attention *settings = &SETTINGS(hopper_attention, w->kernel);
   const stoker_type type = attention_type(w->plan, work);
-  define_attention(w, work);
+  define_attention(w, work, 8);
   define_number(w, "OVERLAPS", settings->overlaps);
   define_number(w, "QUERY_SLOTS", query_slots(work, settings));
   define_int(w, "ITEMS", item_count(work, settings));

@@ -10,6 +10,8 @@
   X(DEPTHWISE, depthwise)               \
   X(HOPPER_STEM, hopper_stem)           \
   X(STEM, stem)                         \
+  X(DECODE, decode)                     \
+  X(MATVEC, matvec)                     \
   X(HOPPER_ATTENTION, hopper_attention) \
   X(ATTENTION, attention)               \
   X(WGMMA, wgmma)                       \

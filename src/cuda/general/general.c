@@ -153,6 +153,7 @@ static void write_scatter(writer *w, const stage *work) {
   define_expression(w, "Indices", &work->operands.items[0], along);
   define_expression(w, "Updates", &work->operands.items[1], along);
   define_target(w, work, shape_with(work->operands.items->space, axis, limit), along);
+  define_number(w, "ROWS_ARE_ADJACENT", !dim_is(work->epilogue.stores.items->view.strides[axis], 1));
   define_number(w, "DISTINCT", work->as.scatter.distinct);
   const dim threads = work->as.scatter.distinct ? dim_mul(rows, work->operands.items->space.dims[axis]) : rows;
   finish_launch(w, "scatter.cuh", dim_ceil_over(threads, BLOCK), BLOCK, 0);

@@ -81,7 +81,7 @@ static void define_attending(writer *w, const sequel *sequel) {
   static const char *const names[] = {"QUERY_PART", "KEY_PART", "VALUE_PART"};
   const stoker_type type = attention_type(w->plan, sequel->stage);
   define_text(w, "SEQUEL", "\"wgmma_attention.cuh\"");
-  define_attention(w, sequel->stage);
+  define_attention(w, sequel->stage, 8);
   for (int i = 0; i < 3; i++) define_number(w, names[i], sequel->parts[i]);
   define_wgmma(w, "score", type, (int)key_tile(sequel), FROM_REGISTERS);
   define_wgmma(w, "gather", type, (int)sequel->head_size, FROM_REGISTERS_TRANSPOSING);

@@ -84,7 +84,7 @@ static value *rotary_embedding(call *c) {
                          : width;
   ir_require_at_most(g, turned, width, "'rotary_embedding_dim'");
   const int pair_axis = integer_attribute(c, "interleaved", 0) ? 4 : 3;
-  value *pairs = widen(g, ir_slice_axis(g, x, 3, ir_dim(g, 0), turned));
+  value *pairs = ir_slice_axis(g, x, 3, ir_dim(g, 0), turned);
   pairs = split_axis(g, pairs, 3, pair_axis == 3 ? two : dim_div(turned, two));
   ir_require_equal(g, dim_of(pairs, pair_axis), two, "the size of a pair");
 
@@ -95,10 +95,10 @@ static value *rotary_embedding(call *c) {
     ir_require_rank(table, 3, "a table of sines or cosines, with one row for each token,");
     tables[i] = ir_broadcast(g, widen(g, ir_unsqueeze(g, ir_unsqueeze(g, table, 1), pair_axis)), shape_of(pairs));
   }
-  value *sign = plus(g, times(g, positions(g, element_of(pairs), two, pair_axis, 5), 2), -1);
-  value *y =
-      add(g, multiply(g, pairs, tables[0]), multiply(g, multiply(g, ir_reverse(g, pairs, pair_axis), sign), tables[1]));
-  value *parts[] = {ir_cast(g, merge_axes(g, y, 3, 5), element_of(x)),
+  value *sign = plus(g, times(g, positions(g, element_of(tables[1]), two, pair_axis, 5), 2), -1);
+  value *partners = multiply(g, widen(g, ir_reverse(g, pairs, pair_axis)), sign);
+  value *y = add(g, multiply(g, widen(g, pairs), tables[0]), multiply(g, partners, tables[1]));
+  value *parts[] = {merge_axes(g, ir_cast(g, y, element_of(x)), 3, 5),
                     ir_slice_axis(g, x, 3, turned, dim_sub(width, turned))};
   y = ir_concat(g, parts, 2, 3);
   return rank_of(input(c, 0)) == 3 ? from_heads(g, y) : y;

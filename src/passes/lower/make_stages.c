@@ -2,6 +2,7 @@
 #include "passes/lower/stager.h"
 #include "passes/match.h"
 #include "stage/aliases.h"
+#include "stage/feeders.h"
 
 static step *add_step(stager *state) {
   step *fresh = NEW(state->arena, step);
@@ -159,6 +160,7 @@ program *make_stages(module *module, const pass_options *options) {
                   .live_terms = NEW_ARRAY(module->arena, live_term, module->value_count)};
   state.layout = plan_layout(module, &state.fusion, result, options);
   result->main = stage_graph(&state, module->main);
+  EACH (part, result->segments) gather_feeders(part);
   program_finish(result);
   find_aliases(result);
   return result;

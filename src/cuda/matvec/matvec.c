@@ -1,0 +1,202 @@
+// Products of a few rows with large weights, with the norm before them and a gate between two of them. matvec.cuh
+// explains the terms.
+#include <stdlib.h>
+
+#include "cuda/matvec/weights.h"
+
+enum { MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, MOST_RING_LOADS = 8 };
+
+static int knob(const char *name, int otherwise) {
+  const char *given = os_environment(name);
+  return given ? atoi(given) : otherwise;
+}
+
+// The stages of one kernel.
+typedef struct layer {
+  const stage *norm;  // or NULL
+  weighted_product products[2];
+  int parts;
+} layer;
+
+typedef struct matvec_settings {
+  int normed, stores_normed;
+} matvec_settings;
+
+// How a launch for up to `rows` rows at a time is laid out.
+typedef struct tier {
+  int rows, warps, units, ring, staged;
+  int64_t shared_bytes;
+} tier;
+
+// The store through which the product reads a norm of its rows, or NULL.
+static const store *normed_store(const stage *norm, const weighted_product *product) {
+  const shape *space = &norm->epilogue.space;
+  const coordinate last = one_axis(space->rank - 1);
+  const int vector = 16 / (int)type_size(product->type);
+  dim_table *dims = product->rows.offset->table;
+  if (norm->as.norm.axes != AXIS(space->rank - 1) || !dim_is(space->dims[space->rank - 1], product->depth) ||
+      norm->result_type == STOKER_FLOAT64 || widest_vector(dims, norm->operands.items, &last, vector) < vector ||
+      widest_vector(dims, &norm->epilogue, &last, vector) < vector)
+    return NULL;
+  for (const store *next = norm->epilogue.stores.items;
+       next < norm->epilogue.stores.items + norm->epilogue.stores.count; next++) {
+    view matrix = next->view;
+    if (view_reshape(&matrix, product->rows.shape) && view_equal(&matrix, &product->rows)) return next;
+  }
+  return NULL;
+}
+
+static bool reads_result_of(const expression *reader, const stage *maker) {
+  EACH (stored, maker->epilogue.stores)
+    if (expression_reads(reader, stored.view.buffer)) return true;
+  return false;
+}
+
+// The only term by which the second epilogue reads the first one's only store, at its own position; or -1.
+static int gate_term(const stage *gate, const stage *second) {
+  int found = -1;
+  for (int i = 0; i < second->epilogue.terms.count && gate->epilogue.stores.count == 1; i++) {
+    const term *next = &second->epilogue.terms.items[i];
+    const view *stored = &gate->epilogue.stores.items->view;
+    if (!has_view(next) || next->view.buffer != stored->buffer) continue;
+    if (found >= 0 || next->kind != TERM_LOAD || !view_equal(&next->view, stored)) return -1;
+    found = i;
+  }
+  return found;
+}
+
+static tier plan_tier(const target *gpu, const layer *fused, int rows) {
+  const weighted_product *product = fused->products;
+  const int64_t size = type_size(product->type), unit_depth = product->bits ? 512 / product->bits : 64 / size;
+  const int64_t all_units = ceil_div(product->depth, unit_depth);
+  tier found = {.rows = rows, .warps = rows > 4 || all_units > 4 ? knob("MV_WARPS", 8) : 4};
+  const int units = (int)ceil_div(all_units, found.warps);
+  for (found.staged = 1;; found.staged = 0) {
+    // Rows that are not staged take their share of the ring's registers.
+    const int row_loads = found.staged ? 0 : (int)(ceil_div(rows, 8) * unit_depth * size / 128);
+    const int most = MAX((knob("MV_RING", MOST_RING_LOADS) / (product->bits ? 2 : 1)) / (fused->parts + row_loads), 1);
+    found.ring = units <= most ? most / units * units : (int)ceil_div(units, ceil_div(units, most));
+    found.units = (int)round_up(units, MIN(found.ring, units));
+    const int64_t row_bytes = found.warps * found.units * unit_depth * size + 64;
+    found.shared_bytes =
+        (int64_t)found.warps * (fused->parts * rows * 128 + 8) + (found.staged ? rows * row_bytes : 16);
+    // Half is left for the next kernel, unless a norm has no other way.
+    if (!found.staged || fused->norm || found.shared_bytes <= shared_memory_limit(gpu) / 2) return found;
+  }
+}
+
+static bool describe_layer(const plan *plan, stage *const *stages, int count, layer *found) {
+  *found = (layer){.norm = stages[0]->op == OP_NORM ? stages[0] : NULL};
+  const int first = found->norm != NULL;
+  for (int i = first; i < count; i++) {
+    weighted_product *next = &found->products[found->parts++];
+    if (!describe_weighted_product(plan, stages[i], next)) return false;
+    if (found->norm && (!normed_store(found->norm, next) || reads_result_of(&stages[i]->epilogue, found->norm)))
+      return false;
+  }
+  if (found->parts == 2 && !(have_like_weights(&found->products[0], &found->products[1]) &&
+                             gate_term(stages[first], stages[first + 1]) >= 0))
+    return false;
+  return found->parts && plan_tier(&plan->target, found, MOST_ROWS).shared_bytes <= shared_memory_limit(&plan->target);
+}
+
+void propose_matvec(const site *site, kernel_list *proposals) {
+  stage *const *stages = site->segment->stages.items + site->stage;
+  const int normed = stages[0]->op == OP_NORM;
+  for (int count = MIN(normed + 2, site->segment->stages.count - site->stage); count > normed; count--) {
+    layer found;
+    if (!describe_layer(site->plan, stages, count, &found)) continue;
+    const weighted_product *product = found.products;
+    const dim rows = product->rows.shape.dims[0];
+    if (size_at(site, rows) > MOST_ROWS || (!product->bits && weight_bytes(product) < FEWEST_WEIGHT_BYTES)) return;
+    if (found.parts == 2 && !is_private_to(site, count, product->work->epilogue.stores.items->view.buffer)) continue;
+
+    kernel *fresh = propose_kernel(
+        site, proposals, ROUTINE_MATVEC,
+        format(site->plan->arena, "%s%smatvec%s", normed ? "norm + " : "", found.parts == 2 ? "gated " : "",
+               product->bits ? format(site->plan->arena, ", %d bits", product->bits) : ""));
+    fresh->stage_count = count;
+    bool stores_normed = false;
+    for (int i = 0; normed && i < found.norm->epilogue.stores.count; i++)
+      stores_normed |= !is_private_to(site, count, found.norm->epilogue.stores.items[i].view.buffer);
+    SETTINGS(matvec_settings, fresh) = (matvec_settings){normed, stores_normed};
+    // Timed alone, a rival would find the weights in the cache.
+    fresh->unrivalled = product->bits || size_at(site, rows) == 1;
+    return;
+  }
+}
+
+static void define_norm(writer *w, const layer *fused) {
+  const stage *norm = fused->norm;
+  const int last = norm->epilogue.space.rank - 1;
+  walk how = {WALK(axis_range(0, last), one_axis(last)), .width = 16 / (int)type_size(fused->products->type)};
+  define_number(w, "CENTRED", norm->as.norm.centred);
+  define_text(w, "EPSILON", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = norm->as.norm.epsilon}));
+  define_expression(w, "Unnormed", norm->operands.items, how);
+  const bool stores = SETTINGS(matvec_settings, w->kernel).stores_normed;
+  define_number(w, "STORES_NORMED", stores);
+  if (stores) define_expression(w, "StoredNormed", &norm->epilogue, how);
+  expression kept = norm->epilogue;
+  store only = *normed_store(norm, fused->products);
+  kept.stores.items = &only, kept.stores.count = 1;
+  how.keep = how.returns_stored = true;
+  define_expression(w, "Normed", &kept, how);
+}
+
+// The gate's result never reaches memory: the kernel puts it in place of the load, which the compiler then drops.
+static void define_epilogues(writer *w, const layer *fused) {
+  const walk results = {WALK(one_axis(0), one_axis(1))};
+  const stage *gate = fused->products[0].work, *last = fused->products[fused->parts - 1].work;
+  if (fused->parts == 2) {
+    define_expression(w, "Gate", &gate->epilogue,
+                      (walk){WALK(one_axis(0), one_axis(1)), .keep = true, .returns_stored = true});
+    define_text(w, "GATE_TERM", "t%d", gate_term(gate, last));
+  }
+  define_expression(w, "Epilogue", &last->epilogue, results);
+}
+
+static void write_tier(writer *w, const layer *fused, int row_tile, dim applies) {
+  const weighted_product *product = fused->products;
+  const tier plan = plan_tier(&w->plan->target, fused, row_tile);
+  const int64_t tiles = ceil_div(stored_columns(w->plan, product), 16);
+  const int64_t most_blocks =
+      (int64_t)w->plan->target.processors * (tiles > 2000 ? knob("MV_BIG", 2) : knob("MV_BLOCKS", 1));
+  const int64_t blocks = ceil_div(tiles, ceil_div(tiles, most_blocks));
+  w->narrow_index = true;
+  define_weights(w, product, fused->parts);
+  define_int(w, "ROWS", row_tile == 1 ? writer_dim(w, 1) : product->rows.shape.dims[0]);
+  define_number(w, "ROW_TILE", row_tile);
+  define_number(w, "PARTS", fused->parts);
+  define_number(w, "TILES", tiles);
+  define_number(w, "TILE_STEP", blocks);
+  define_number(w, "UNITS", plan.units);
+  define_number(w, "RING", plan.ring);
+  define_number(w, "PREFETCHES", knob("MV_PREFETCH", 8) / fused->parts);
+  define_number(w, "EVICTS", 1);
+  define_number(w, "BLOCKS_PER_SM", knob("MV_OCC", 2));
+  define_number(w, "STAGED", plan.staged);
+  define_number(w, "NORMED", fused->norm != NULL);
+  if (fused->norm) {
+    define_norm(w, fused);
+    text_add(&w->text, "INLINE const Element *row_at(const Params &, int) { return nullptr; }\n");
+  } else {
+    define_address(w, "row_at", &product->rows, (walk){WALK(one_axis(0))});
+  }
+  define_epilogues(w, fused);
+  const dim row_tiles = dim_ceil_over(product->rows.shape.dims[0], row_tile);
+  finish_launch(w, "matvec.cuh", dim_mul(dim_times(row_tiles, blocks), applies), 32 * plan.warps,
+                (int)plan.shared_bytes);
+}
+
+// A launch for each range of rows that there may be, of which one runs.
+void write_matvec(writer *w) {
+  static const int row_tiles[] = {0, 1, 4, MOST_ROWS};
+  layer fused;
+  ASSERT(describe_layer(w->plan, w->stages, w->kernel->stage_count, &fused));
+  const dim rows = fused.products->rows.shape.dims[0];
+  for (int i = 1; i < COUNT_OF(row_tiles); i++) {
+    dim applies = dim_less(writer_dim(w, row_tiles[i - 1]), rows);
+    if (row_tiles[i] < MOST_ROWS) applies = dim_min(applies, dim_less(rows, writer_dim(w, row_tiles[i] + 1)));
+    if (!dim_is(applies, 0)) write_tier(w, &fused, row_tiles[i], applies);
+  }
+}

@@ -1,0 +1,126 @@
+#include "cuda/matvec/weights.h"
+
+#include "cuda/codegen/pack.h"
+#include "cuda/product/gemm.h"
+#include "cuda/product/wgmma.h"
+#include "graph/packed.h"
+
+static const view *operand_view(const stage *work, int index) {
+  return index < work->operands.count ? plain_load(&work->operands.items[index]) : NULL;
+}
+
+static bool describe_codes(const stage *work, weighted_product *found) {
+  const code_format *format = &work->as.packed;
+  const view *codes = operand_view(work, PACKED_CODES);
+  for (int i = PACKED_CODES; i < work->operands.count; i++)
+    if (!is_packable(operand_view(work, i))) return false;
+  found->bits = format->bits;
+  return format->codebook == CODES_LINEAR && format->block >= 16 && !(format->block & (format->block - 1)) &&
+         view_is_aligned(codes, 1, 16) && codes->shape.dims[1]->value % 16 == 0;
+}
+
+static bool describe_plain(const plan *plan, const stage *work) {
+  product swizzled;
+  gemm plain;
+  if (uses_hopper_family(&plan->target)) return describe_product(plan, work, &swizzled) && swizzled.row_bytes == 128;
+  return gemm_of(&plan->target, plan->program->dims, work, &plain) && plain.packs_right && plain.tensor_cores;
+}
+
+bool describe_weighted_product(const plan *plan, const stage *work, weighted_product *found) {
+  if (!work || (work->op != OP_MATMUL && work->op != OP_PACKED_MATMUL) || work->epilogue.space.rank != 2) return false;
+  const view *x = operand_view(work, 0);
+  const stoker_type type = tensor_core_type(&plan->target, work->precision, work->result_type);
+  const dim columns = work->epilogue.space.dims[1];
+  if (!x || x->type != type || !view_is_aligned(x, 1, 16) || !dim_is_constant(x->shape.dims[1]) ||
+      !dim_is_constant(columns))
+    return false;
+  *found = (weighted_product){work, type, *x, columns->value, x->shape.dims[1]->value, 0};
+  if (!found->columns || !found->depth || found->depth * type_size(type) % 16) return false;
+  return work->op == OP_MATMUL ? describe_plain(plan, work) : describe_codes(work, found);
+}
+
+bool have_like_weights(const weighted_product *a, const weighted_product *b) {
+  if (a->type != b->type || a->columns != b->columns || a->bits != b->bits || !view_equal(&a->rows, &b->rows) ||
+      a->work->operands.count != b->work->operands.count)
+    return false;
+  for (int i = PACKED_CODES; a->bits && i < a->work->operands.count; i++) {
+    view moved = *operand_view(a->work, i);
+    moved.buffer = operand_view(b->work, i)->buffer;
+    moved.offset = operand_view(b->work, i)->offset;
+    if (!view_equal(&moved, operand_view(b->work, i))) return false;
+  }
+  return true;
+}
+
+int64_t weight_bytes(const weighted_product *product) {
+  return product->columns * product->depth * (product->bits ? product->bits : type_bits(product->type)) / 8;
+}
+
+static bool is_swizzled(const plan *plan, const weighted_product *product) {
+  return !product->bits && uses_hopper_family(&plan->target);
+}
+
+int64_t stored_columns(const plan *plan, const weighted_product *product) {
+  return round_up(product->columns, is_swizzled(plan, product) ? 32 : 1);
+}
+
+// As [columns, depth], unless they are swizzled.
+static view stored_weights(writer *w, const weighted_product *wanted) {
+  if (wanted->bits) return *operand_view(wanted->work, PACKED_CODES);
+  if (is_swizzled(w->plan, wanted)) {
+    product swizzled;
+    ASSERT(describe_product(w->plan, wanted->work, &swizzled));
+    return view_dense(w->plan->program->dims, pack_product_weights(w, &swizzled, 8, FROM_SHARED), wanted->type,
+                      SHAPE(writer_dim(w, wanted->columns), writer_dim(w, wanted->depth)));
+  }
+  gemm plain;
+  ASSERT(gemm_of(&w->plan->target, w->plan->program->dims, wanted->work, &plain));
+  gemm_pack(w, &plain);
+  view packed = *plain.right.copied;
+  ASSERT(view_reshape(&packed, shape_remove(packed.shape, 0)));
+  return packed;
+}
+
+// A choice by `part` among the views' first elements.
+static const char *start_code(writer *w, const view *views, int count) {
+  text code = {.arena = w->arena};
+  for (int i = count - 1; i >= 0; i--) {
+    if (i) text_add(&code, "part == %d ? ", i);
+    text_add(&code, "%s + %s%s", pointer_code(w, views[i].buffer, stored_type_code(views[i].type)),
+             dim_code(w, views[i].offset), i ? " : " : "");
+  }
+  return code.chars;
+}
+
+static void define_blocks(writer *w, const weighted_product *products, int count) {
+  const stage *first = products->work;
+  define_number(w, "BLOCK", first->as.packed.block);
+  define_number(w, "HAS_ZEROS", first->operands.count > PACKED_ZEROS);
+  text fields = {.arena = w->arena};
+  for (int operand = PACKED_SCALES; operand < first->operands.count; operand++) {
+    view *views = NEW_ARRAY(w->arena, view, count);
+    for (int i = 0; i < count; i++) views[i] = *operand_view(products[i].work, operand);
+    define_text(w, operand == PACKED_SCALES ? "ScaleElement" : "ZeroElement", "%s", stored_type_code(views->type));
+    text_add(&fields, "load_lanes<1, 1, CONSTANT>((%s) + column * %s + block * %s)[0], ", start_code(w, views, count),
+             dim_code(w, views->strides[0]), dim_code(w, views->strides[1]));
+  }
+  text_add(
+      &w->text,
+      "template <class T> INLINE T load_block(const Params &p, int part, i64 column, int block) { return {%s}; }\n",
+      fields.chars);
+}
+
+void define_weights(writer *w, const weighted_product *products, int count) {
+  view *stored = NEW_ARRAY(w->arena, view, count);
+  for (int i = 0; i < count; i++) stored[i] = stored_weights(w, &products[i]);
+  define_text(w, "Element", "%s", stored_type_code(products->type));
+  define_number(w, "COLUMNS", products->columns);
+  define_number(w, "DEPTH", products->depth);
+  define_number(w, "BITS", products->bits);
+  define_number(w, "STORED_COLUMNS", stored_columns(w->plan, products));
+  define_number(w, "SWIZZLED", is_swizzled(w->plan, products));
+  define_dim(w, "COLUMN_BYTES", dim_times(stored->strides[0], type_size(stored->type)));
+  text_add(&w->text, "INLINE const char *weights_of(const Params &p, int part) { return (const char *)(%s); }\n",
+           start_code(w, stored, count));
+  if (products->bits) define_blocks(w, products, count);
+}
