@@ -54,6 +54,7 @@ typedef enum stoker_code {
   STOKER_CANNOT_COMPILE = 8, /* a plan is needed, and compiling is forbidden or impossible here */
   STOKER_CANCELLED = 9,
   STOKER_INTERNAL_ERROR = 10,
+  STOKER_OVERFLOW = 11, /* a value did not fit FP16, and the run could not be repeated with wider tensors */
 } stoker_code;
 
 STOKER_API stoker_code stoker_error_code(const stoker_error *error);
@@ -510,13 +511,21 @@ STOKER_FALLIBLE stoker_context_set_output(stoker_context *context, const char *n
  * is valid until the next call on the context; `data` is NULL. It may compile a plan, as a run may. */
 STOKER_FALLIBLE stoker_context_predict_output(stoker_context *context, const char *name, stoker_tensor *tensor);
 
-/* Runs, and waits for the results. */
+/* Runs, and waits for the results. If a value does not fit FP16, it widens the engine's tensors and runs again. */
 STOKER_FALLIBLE stoker_context_run(stoker_context *context);
+/* The same, on a CUDA stream. */
+STOKER_FALLIBLE stoker_context_run_on(stoker_context *context, void *stream);
 /* Queues a run on a CUDA stream (NULL is the default stream), and waits only for sizes that depend on data and for
- * outputs in host memory. On the CPU it is stoker_context_run. */
+ * outputs in host memory. On the CPU it is stoker_context_run. A context's runs take place in order, whatever their
+ * streams. */
 STOKER_FALLIBLE stoker_context_enqueue(stoker_context *context, void *stream);
-/* Waits for the last queued run, and reports what went wrong in it. */
+/* Waits for the queued runs, and reports what went wrong in them. */
 STOKER_FALLIBLE stoker_context_wait(stoker_context *context);
+/* Has the next run wait, on the device, for all that is on another stream by the time that it is queued. */
+STOKER_FALLIBLE stoker_context_follow(stoker_context *context, void *stream);
+/* Puts a mark behind the queued runs, and gives its number and that of the latest mark that the device has reached.
+ * The tensors of the runs before that one may be freed. It waits only if 32 marks have not been reached. */
+STOKER_FALLIBLE stoker_context_mark(stoker_context *context, uint64_t *mark, uint64_t *reached);
 
 /* How many tensors an output of the last run holds: 1 for a tensor, the length of a sequence, or -1 for an empty
  * optional. */

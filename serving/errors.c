@@ -30,6 +30,7 @@ static triton_code code_for(stoker_code code) {
     case STOKER_INVALID_MODEL:
     case STOKER_INVALID_ENGINE: return TRITON_INVALID_ARGUMENT;
     case STOKER_UNSUPPORTED:
+    case STOKER_OVERFLOW:
     case STOKER_CANNOT_COMPILE: return TRITON_UNSUPPORTED;
     case STOKER_OUT_OF_MEMORY: return TRITON_UNAVAILABLE;
     default: return TRITON_INTERNAL;

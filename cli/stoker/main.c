@@ -38,7 +38,8 @@ static const char *name_of_code(stoker_code code) {
                                       [STOKER_OUT_OF_MEMORY] = "out_of_memory",
                                       [STOKER_CANNOT_COMPILE] = "cannot_compile",
                                       [STOKER_CANCELLED] = "cancelled",
-                                      [STOKER_INTERNAL_ERROR] = "internal_error"};
+                                      [STOKER_INTERNAL_ERROR] = "internal_error",
+                                      [STOKER_OVERFLOW] = "overflow"};
   return names[code < COUNT_OF(names) ? code : STOKER_INTERNAL_ERROR];
 }
 

@@ -3,7 +3,7 @@
 #include "binding.h"
 #include "dlpack.h"
 
-static PyObject *ndarray_type, *type_of_dtype, *adapt, *dtype_name;
+static PyObject *ndarray_type, *type_of_dtype, *adapt, *dtype_name, *is_neg_name;
 static PyObject *exchange_of_class; /* class -> the address of its dlpack_exchange, or 0 */
 
 static const struct {
@@ -36,6 +36,7 @@ bool init_arrays(void) {
   PyObject **objects[] = {&ndarray_type, &type_of_dtype, &adapt};
   const char *names[] = {"ndarray", "TYPE_OF_DTYPE", "adapt"};
   dtype_name = PyUnicode_InternFromString("dtype");
+  is_neg_name = PyUnicode_InternFromString("is_neg");
   exchange_of_class = PyDict_New();
   for (int i = 0; i < 3 && !PyErr_Occurred(); i++) *objects[i] = import_name("stoker._arrays", names[i]);
   return !PyErr_Occurred();
@@ -45,9 +46,15 @@ static bool refuse_rank(PyObject *name) {
   return refuse("Reshape it.", "%R has more than %d dimensions", name, MAX_ARRAY_RANK);
 }
 
+static bool follow_stream(run_state *run, void *stream) {
+  if (run->has_queue) return stream == run->queue || succeeded(stoker_context_follow(run->context, stream));
+  run->queue = stream;
+  return run->has_queue = true;
+}
+
 /* ---- DLPack ---- */
 
-static bool read_dlpack(const dlpack_tensor *source, PyObject *name, array *result) {
+static bool read_dlpack(const dlpack_tensor *source, PyObject *name, const run_state *run, array *result) {
   stoker_type type = STOKER_NO_TYPE;
   for (int i = 0; i < DLPACK_TYPE_COUNT && !type; i++)
     if (dlpack_types[i].code == source->type.code && dlpack_types[i].bits == source->type.bits)
@@ -72,20 +79,24 @@ static bool read_dlpack(const dlpack_tensor *source, PyObject *name, array *resu
                                    .strides = source->strides ? result->strides : NULL,
                                    .memory = on_gpu ? STOKER_MEMORY_CUDA : STOKER_MEMORY_HOST,
                                    .device_index = on_gpu ? source->device_index : 0};
+  /* Managed memory belongs to no one GPU. */
+  if (source->device_type == DLPACK_CUDA_MANAGED) result->tensor.device_index = (int)PyLong_AsLong(run->gpu);
   return true;
 }
 
 /* The capsule is not consumed, so it releases the tensor when it dies. */
-static bool read_capsule(PyObject *capsule, PyObject *name, bool writable, array *result) {
+static bool read_capsule(PyObject *capsule, PyObject *name, bool writable, const run_state *run, array *result) {
   if (PyCapsule_IsValid(capsule, "dltensor"))
-    return read_dlpack(&((dlpack_legacy *)PyCapsule_GetPointer(capsule, "dltensor"))->tensor, name, result);
+    return read_dlpack(&((dlpack_legacy *)PyCapsule_GetPointer(capsule, "dltensor"))->tensor, name, run, result);
   const dlpack_versioned *source = PyCapsule_GetPointer(capsule, "dltensor_versioned");
   if (!source) return false;
   if (source->major != DLPACK_MAJOR)
     return refuse("Pass it as a NumPy array, or upgrade Stoker.", "%R uses DLPack %u", name, source->major);
   if (writable && source->flags & DLPACK_READ_ONLY)
     return refuse("Pass an array that can be written.", "output %R is read-only", name);
-  return read_dlpack(&source->tensor, name, result);
+  if (writable && source->flags & DLPACK_IS_COPIED)
+    return refuse("Pass an array that shares its own memory.", "output %R is exported only as a copy", name);
+  return read_dlpack(&source->tensor, name, run, result);
 }
 
 static const dlpack_exchange *find_exchange(PyObject *class) {
@@ -111,9 +122,18 @@ static bool read_exchanged(const dlpack_exchange *exchange, PyObject *value, PyO
     return refuse("Pass a dense tensor that lies on the CPU or on a CUDA device.",
                   "%R is a tensor whose elements cannot be shared", name);
   }
-  if (!read_dlpack(&source, name, result)) return false;
-  if (source.device_type != DLPACK_CUDA || run->stream != Py_None || run->on_device) return true;
-  return exchange->current_stream(source.device_type, source.device_index, &run->producer_stream) == 0;
+  if (!read_dlpack(&source, name, run, result)) return false;
+  if (result->tensor.memory == STOKER_MEMORY_HOST) return true;
+  void *stream;
+  return exchange->current_stream(DLPACK_CUDA, result->tensor.device_index, &stream) == 0 && follow_stream(run, stream);
+}
+
+/* PyTorch may note that a tensor is negated and leave its memory as it is, which DLPack cannot express. */
+static bool is_lazily_negated(PyObject *value) {
+  PyObject *answer = PyObject_CallMethodObjArgs(value, is_neg_name, NULL);
+  if (!answer) PyErr_Clear();
+  Py_XDECREF(answer);
+  return answer == Py_True;
 }
 
 /* ---- NumPy ---- */
@@ -153,11 +173,11 @@ static void read_sizes(PyObject *tuple, int rank, int64_t *sizes) {
 }
 
 /* Reads a stoker._arrays.Pointer. */
-static bool read_pointer(PyObject *pointer, PyObject *name, run_state *run, array *result) {
-  unsigned long long address, stream;
+static bool read_pointer(PyObject *pointer, PyObject *name, array *result, unsigned long long *stream) {
+  unsigned long long address;
   int type, gpu;
   PyObject *shape, *strides, *owner;
-  if (!PyArg_ParseTuple(pointer, "KiO!OiKO", &address, &type, &PyTuple_Type, &shape, &strides, &gpu, &stream, &owner))
+  if (!PyArg_ParseTuple(pointer, "KiO!OiKO", &address, &type, &PyTuple_Type, &shape, &strides, &gpu, stream, &owner))
     return false;
   if (PyTuple_Size(shape) > MAX_ARRAY_RANK) return refuse_rank(name);
   result->tensor = (stoker_tensor){.data = (void *)(uintptr_t)address,
@@ -169,27 +189,32 @@ static bool read_pointer(PyObject *pointer, PyObject *name, run_state *run, arra
                                    .device_index = gpu < 0 ? 0 : gpu};
   read_sizes(shape, result->tensor.rank, result->shape);
   if (strides != Py_None) read_sizes(strides, result->tensor.rank, result->strides);
-  if (stream) run->producer_stream = (void *)(uintptr_t)stream;
   return !PyErr_Occurred();
 }
 
-static bool read_adapted(PyObject *value, PyObject *name, bool writable, run_state *run, array *result) {
-  PyObject *adapted =
-      PyObject_CallFunctionObjArgs(adapt, value, name, writable ? Py_True : Py_False, run->stream, run->gpu, NULL);
+static bool read_adapted(PyObject *value, PyObject *name, bool writable, stoker_type wanted, run_state *run,
+                         array *result) {
+  PyObject *adapted = PyObject_CallFunction(adapt, "OOOiOO", value, name, writable ? Py_True : Py_False, (int)wanted,
+                                            run->stream, run->gpu);
   bool held = adapted && PyList_Append(run->owners, adapted) == 0;
   Py_XDECREF(adapted);
   if (!held) return false;
-  return PyTuple_Check(adapted) ? read_pointer(adapted, name, run, result)
-                                : read_capsule(adapted, name, writable, result);
+  if (PyTuple_Check(adapted)) {
+    unsigned long long stream;
+    return read_pointer(adapted, name, result, &stream) && (!stream || follow_stream(run, (void *)(uintptr_t)stream));
+  }
+  if (!read_capsule(adapted, name, writable, run, result)) return false;
+  /* Its producer was told the caller's stream or, with none, the default one. */
+  return result->tensor.memory == STOKER_MEMORY_HOST || run->stream != Py_None || follow_stream(run, NULL);
 }
 
-bool read_array(PyObject *value, PyObject *name, bool writable, run_state *run, array *result) {
+bool read_array(PyObject *value, PyObject *name, bool writable, stoker_type wanted, run_state *run, array *result) {
   if (PyList_Append(run->owners, value) < 0) return false;
   PyObject *class = (PyObject *)Py_TYPE(value);
   if (class == ndarray_type && borrow_ndarray(value, writable, result)) return true;
   const dlpack_exchange *exchange = find_exchange(class);
-  bool read =
-      exchange ? read_exchanged(exchange, value, name, run, result) : read_adapted(value, name, writable, run, result);
+  bool read = exchange && !is_lazily_negated(value) ? read_exchanged(exchange, value, name, run, result)
+                                                    : read_adapted(value, name, writable, wanted, run, result);
   run->on_device |= read && result->tensor.memory == STOKER_MEMORY_CUDA;
   return read;
 }
@@ -251,7 +276,7 @@ PyObject *export_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
   exported_array *exported = PyMem_Calloc(1, sizeof *exported);
   if (!exported) return PyErr_NoMemory();
   exported->pointer = Py_NewRef(pointer);
-  if (read_pointer(pointer, Py_None, &(run_state){0}, &exported->elements) && describe_export(exported))
+  if (read_pointer(pointer, Py_None, &exported->elements, &(unsigned long long){0}) && describe_export(exported))
     capsule = versioned ? PyCapsule_New(&exported->versioned, "dltensor_versioned", release_unconsumed)
                         : PyCapsule_New(&exported->legacy, "dltensor", release_unconsumed);
   if (!capsule) release_export(exported);

@@ -85,20 +85,35 @@ typedef struct array {
 
 /* What the arrays of one run have in common. */
 typedef struct run_state {
-  PyObject *stream;      /* the caller's, or None */
-  void *queue;           /* that stream's handle */
-  PyObject *owners;      /* a list of all that must outlive the run */
-  PyObject *gpu;         /* the index of the engine's GPU, for arrays that do not name theirs */
-  bool on_device;        /* whether an array lay in device memory */
-  void *producer_stream; /* without a caller's stream: where such arrays are being written */
+  PyObject *stream; /* the caller's, or None */
+  void *queue;      /* the handle of the stream that the run goes to */
+  PyObject *owners; /* a list of all that must outlive the run */
+  PyObject *gpu;    /* the index of the engine's GPU, for arrays that do not name theirs */
+  bool on_device;   /* whether an array lay in device memory */
+  bool has_queue;   /* without a caller's stream, the first producer's becomes the queue */
+  stoker_context *context;
 } run_state;
 
 bool init_arrays(void);
-/* Describes the elements of any array, which is bound to the input or output `name`. */
-bool read_array(PyObject *value, PyObject *name, bool writable, run_state *run, array *result);
+/* Describes the elements of any array, which is bound to the input or output `name`, and has the run follow the stream
+ * on which they are being written. Python's own numbers and lists take the type `wanted`. */
+bool read_array(PyObject *value, PyObject *name, bool writable, stoker_type wanted, run_state *run, array *result);
 
 /* A DLPack capsule from a stoker._arrays.Pointer, and whether the consumer knows DLPack 1. */
 PyObject *export_dlpack(PyObject *module, PyObject *arguments);
+
+/* ---- pending.c ---- */
+
+/* The arrays of the runs that are queued. */
+typedef struct pending_arrays {
+  PyObject *latest;  /* a list, of the last run's; or NULL */
+  PyObject *earlier; /* a list of (mark, list), oldest first; or NULL */
+} pending_arrays;
+
+/* Keeps `owners` until the run that has just been queued is done, and lets go of those whose runs are. An exception
+ * that is set stays so. */
+bool keep_until_done(pending_arrays *pending, stoker_context *context, PyObject *owners);
+void release_pending(pending_arrays *pending);
 
 /* ---- context.c ---- */
 

@@ -7,7 +7,7 @@ typedef struct context_object {
   engine_object *engine;
   PyObject *gpu;
   PyObject *inputs, *outputs; /* dicts from name to index, in the model's order */
-  PyObject *owners;           /* of the arrays that a queued run may still be using */
+  pending_arrays pending;
   bool outputs_bound, busy;
 } context_object;
 
@@ -41,7 +41,7 @@ static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *
 
 static void context_dealloc(context_object *self) {
   WITHOUT_GIL(stoker_context_release(self->handle));
-  Py_XDECREF(self->owners);
+  release_pending(&self->pending);
   Py_XDECREF(self->outputs);
   Py_XDECREF(self->inputs);
   Py_XDECREF(self->gpu);
@@ -62,7 +62,7 @@ static bool bind_sequence(context_object *self, const stoker_port *port, PyObjec
   stoker_tensor *tensors = PyMem_Calloc(count, sizeof *tensors);
   bool bound = (arrays && tensors) || PyErr_NoMemory();
   for (size_t i = 0; bound && i < count; i++) {
-    bound = read_array(PyTuple_GetItem(items, (Py_ssize_t)i), name, false, run, &arrays[i]);
+    bound = read_array(PyTuple_GetItem(items, (Py_ssize_t)i), name, false, port->type, run, &arrays[i]);
     tensors[i] = arrays[i].tensor;
   }
   bound = bound && succeeded(stoker_context_set_input_sequence(self->handle, port->name, tensors, count));
@@ -80,7 +80,7 @@ static bool bind_input(context_object *self, const stoker_port *port, PyObject *
   }
   if (port->kind == STOKER_SEQUENCE) return bind_sequence(self, port, name, value, run);
   array input;
-  return read_array(value, name, false, run, &input) &&
+  return read_array(value, name, false, port->type, run, &input) &&
          succeeded(stoker_context_set_input(self->handle, port->name, &input.tensor));
 }
 
@@ -90,7 +90,7 @@ static bool bind_output(context_object *self, const stoker_port *port, PyObject 
     return !self->outputs_bound || succeeded(stoker_context_set_output(self->handle, port->name, NULL));
   self->outputs_bound = true;
   array output;
-  return read_array(value, name, true, run, &output) &&
+  return read_array(value, name, true, port->type, run, &output) &&
          succeeded(stoker_context_set_output(self->handle, port->name, &output.tensor));
 }
 
@@ -137,10 +137,9 @@ static bool read_stream(PyObject *stream, void **handle) {
   return refuse("Pass a CUDA stream's handle as an int, or 0 for the default stream.", "%R is not a stream", stream);
 }
 
-static stoker_error *execute(stoker_context *context, void *stream, bool queue, bool wait) {
-  if (!queue) return stoker_context_run(context);
-  stoker_error *error = stoker_context_enqueue(context, stream);
-  return error || !wait ? error : stoker_context_wait(context);
+static stoker_error *execute(stoker_context *context, const run_state *run, bool wait) {
+  if (!wait) return stoker_context_enqueue(context, run->queue);
+  return run->has_queue || run->on_device ? stoker_context_run_on(context, run->queue) : stoker_context_run(context);
 }
 
 /* Whether the caller's array for an output is the result as it stands. */
@@ -151,7 +150,7 @@ static bool is_result(context_object *self, const stoker_port *port, PyObject *n
   if (!dynamic) return true;
   array given;
   stoker_tensor found;
-  return read_array(value, name, true, run, &given) &&
+  return read_array(value, name, true, port->type, run, &given) &&
          succeeded(stoker_context_get_output(self->handle, port->name, 0, &found)) && found.rank == given.tensor.rank &&
          (!found.rank || !memcmp(found.shape, given.shape, (size_t)found.rank * sizeof *found.shape));
 }
@@ -179,16 +178,16 @@ static PyObject *collect(context_object *self, PyObject *outputs, run_state *run
 }
 
 static PyObject *bind_and_run(context_object *self, PyObject *inputs, PyObject *outputs, run_state *run) {
-  bool wait = run->stream == Py_None;
-  if (!wait && !read_stream(run->stream, &run->queue)) return NULL;
+  run->has_queue = run->stream != Py_None;
+  if (run->has_queue && !read_stream(run->stream, &run->queue)) return NULL;
   if (!bind_all(self, inputs, self->inputs, run) || !bind_all(self, outputs, self->outputs, run)) return NULL;
+  const bool wait = run->stream == Py_None || !run->on_device; /* results on the host are always waited for */
   stoker_error *error;
-  WITHOUT_GIL(error = execute(self->handle, wait ? run->producer_stream : run->queue, !wait || run->on_device, wait));
-  if (!succeeded(error)) return NULL;
-  PyObject *earlier = self->owners;
-  self->owners = wait ? NULL : Py_NewRef(run->owners);
-  Py_XDECREF(earlier);
-  return collect(self, outputs, run);
+  WITHOUT_GIL(error = execute(self->handle, run, wait));
+  PyObject *results = succeeded(error) ? collect(self, outputs, run) : NULL;
+  if (wait && results) release_pending(&self->pending);
+  if (!wait && !keep_until_done(&self->pending, self->handle, run->owners)) Py_CLEAR(results);
+  return results;
 }
 
 static bool claim(context_object *self) {
@@ -217,7 +216,7 @@ static bool parse_run(PyObject *const *arguments, Py_ssize_t count, PyObject *ke
 static PyObject *context_run(context_object *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
   PyObject *values[] = {NULL, Py_None, Py_None};
   if (!parse_run(arguments, count, keywords, values) || !claim(self)) return NULL;
-  run_state run = {.stream = values[2], .owners = PyList_New(0), .gpu = self->gpu};
+  run_state run = {.stream = values[2], .owners = PyList_New(0), .gpu = self->gpu, .context = self->handle};
   PyObject *inputs = run.owners ? by_name(self, values[0], self->inputs) : NULL;
   PyObject *outputs = inputs ? by_name(self, values[1], self->outputs) : NULL;
   PyObject *results = outputs ? bind_and_run(self, inputs, outputs, &run) : NULL;
@@ -232,7 +231,7 @@ static PyObject *context_wait(context_object *self, PyObject *Py_UNUSED(ignored)
   if (!claim(self)) return NULL;
   stoker_error *error;
   WITHOUT_GIL(error = stoker_context_wait(self->handle));
-  Py_CLEAR(self->owners);
+  if (!error) release_pending(&self->pending);
   self->busy = false;
   return none_or_raise(error);
 }
@@ -275,22 +274,16 @@ static PyObject *measure_kernels(context_object *self, double Py_UNUSED(setting)
   return bytes_or_raise(error, report);
 }
 
-static PyObject *compare_with_reference(context_object *self, double tolerance) {
-  stoker_bytes *report = NULL;
-  stoker_error *error;
-  WITHOUT_GIL(error = stoker_context_verify(self->handle, tolerance, &report));
-  return bytes_or_raise(error, report);
-}
-
-/* Binds the inputs and no outputs, and then asks. */
+/* Binds the inputs and no outputs, and then asks. With no question, it returns what must outlive the binding. */
 static PyObject *ask(context_object *self, PyObject *values, PyObject *(*question)(context_object *, double),
                      double setting) {
   if (!claim(self)) return NULL;
-  run_state run = {.stream = Py_None, .owners = PyList_New(0), .gpu = self->gpu};
+  run_state run = {.stream = Py_None, .owners = PyList_New(0), .gpu = self->gpu, .context = self->handle};
   PyObject *inputs = run.owners ? by_name(self, values, self->inputs) : NULL;
   PyObject *outputs = inputs ? PyDict_New() : NULL, *answer = NULL;
-  if (outputs && bind_all(self, inputs, self->inputs, &run) && bind_all(self, outputs, self->outputs, &run))
-    answer = question(self, setting);
+  if (outputs && bind_all(self, inputs, self->inputs, &run) && bind_all(self, outputs, self->outputs, &run) &&
+      (!run.has_queue || succeeded(stoker_context_follow(self->handle, run.queue))))
+    answer = question ? question(self, setting) : Py_NewRef(run.owners);
   Py_XDECREF(outputs);
   Py_XDECREF(inputs);
   Py_XDECREF(run.owners);
@@ -312,11 +305,16 @@ static PyObject *context_profile(context_object *self, PyObject *inputs) {
   return ask(self, inputs, measure_kernels, 0);
 }
 
+/* For _verify, which another thread may call. The result keeps the bound arrays alive. */
+static PyObject *context_bind(context_object *self, PyObject *inputs) { return ask(self, inputs, NULL, 0); }
+
 static PyObject *context_verify(context_object *self, PyObject *arguments) {
-  PyObject *inputs;
   double tolerance;
-  if (!PyArg_ParseTuple(arguments, "Od", &inputs, &tolerance)) return NULL;
-  return ask(self, inputs, compare_with_reference, tolerance);
+  if (!PyArg_ParseTuple(arguments, "d", &tolerance)) return NULL;
+  stoker_bytes *report = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_context_verify(self->handle, tolerance, &report));
+  return bytes_or_raise(error, report);
 }
 
 /* ---- Results, for _collect ---- */
@@ -387,7 +385,7 @@ static PyMethodDef methods[] = {
      "Runs the engine, and returns its outputs by name.\n\n"
      "`outputs` names arrays to write results into. With a CUDA `stream`, the run is only queued."},
     {"wait", METHOD(context_wait), METH_NOARGS,
-     "wait($self, /)\n--\n\nWaits for the last queued run, and raises what went wrong in it."},
+     "wait($self, /)\n--\n\nWaits for the queued runs, and raises what went wrong in them."},
     {"output_shapes", METHOD(context_output_shapes), METH_O,
      "output_shapes($self, inputs, /)\n--\n\n"
      "The shape that each tensor output would have, with -1 for a size that depends on data."},
@@ -395,6 +393,7 @@ static PyMethodDef methods[] = {
      "cancel($self, /)\n--\n\nMakes a run in progress fail at its next step. Any thread may call it."},
     {"_time", METHOD(context_time), METH_VARARGS, NULL},
     {"_profile", METHOD(context_profile), METH_O, NULL},
+    {"_bind", METHOD(context_bind), METH_O, NULL},
     {"_verify", METHOD(context_verify), METH_VARARGS, NULL},
     {"_output_length", METHOD(context_output_length), METH_VARARGS, NULL},
     {"_describe_output", METHOD(context_describe_output), METH_VARARGS, NULL},

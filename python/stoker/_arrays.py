@@ -43,22 +43,35 @@ def type_of(dtype: DTypeLike, name: str) -> int:
         raise Error(f"{name!r} has the type {dtype}, which Stoker lacks", f"Use one of {known}.") from None
 
 
-def adapt(value: Any, name: str, writable: bool, stream: Any, gpu: int) -> object:
-    """Any array as a Pointer or a DLPack capsule."""
+def adapt(value: Any, name: str, writable: bool, wanted: int, stream: Any, gpu: int) -> object:
+    """Any array as a Pointer or a DLPack capsule. Python's own numbers and lists take the type `wanted`."""
     if isinstance(value, Pointer):
         return value
     if isinstance(value, np.ndarray):
         return _from_numpy(value, name, writable)
     if hasattr(value, "__dlpack__"):
-        return _from_dlpack(value, name, stream)
+        return _from_dlpack(value, name, writable, stream)
     if hasattr(value, "__cuda_array_interface__"):
         return _from_cuda_interface(value, name, writable, gpu)
     if writable:
         raise Error(f"output {name!r} was given a {type(value).__name__}", "Pass an array to write into.")
     try:
-        return _from_numpy(np.asarray(value), name, writable)
+        array = np.asarray(value)
     except ValueError as error:
         raise Error(f"input {name!r} is not an array: {error}", "Pass a NumPy array or a tensor.") from None
+    if wanted and isinstance(value, (list, tuple, range, int, float)) and array.dtype.kind in "biuf":
+        array = _convert_numbers(array, DTYPE_OF_TYPE[wanted], name)
+    return _from_numpy(array, name, writable)
+
+
+def _convert_numbers(numbers: np.ndarray[Any, Any], dtype: np.dtype[Any], name: str) -> np.ndarray[Any, Any]:
+    """Floats are rounded, but no number becomes another integer, or an infinity."""
+    with np.errstate(all="ignore"):
+        converted = numbers.astype(dtype)
+        lost = np.isfinite(numbers) & ~np.isfinite(converted) if "float" in dtype.name else converted != numbers
+    if lost.any():
+        raise Error(f"input {name!r} is {dtype}, which cannot hold {numbers[lost][0]}", "Pass numbers of that type.")
+    return converted
 
 
 def _from_numpy(array: np.ndarray[Any, Any], name: str, writable: bool) -> Pointer:
@@ -74,7 +87,11 @@ def _from_numpy(array: np.ndarray[Any, Any], name: str, writable: bool) -> Point
     return Pointer(array.ctypes.data, code, array.shape, strides, owner=array)
 
 
-def _from_dlpack(value: Any, name: str, stream: Any) -> object:
+def _from_dlpack(value: Any, name: str, writable: bool, stream: Any) -> object:
+    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch's lazy negation, which DLPack would lose
+        if writable:
+            raise Error(f"output {name!r} is a negated view", "Pass a plain tensor, such as torch.empty makes.")
+        value = value.resolve_neg()
     if getattr(value, "requires_grad", False):
         value = value.detach()
     try:
@@ -83,7 +100,7 @@ def _from_dlpack(value: Any, name: str, stream: Any) -> object:
             handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
             options["stream"] = handle or _LEGACY_DEFAULT_STREAM
         try:
-            return value.__dlpack__(max_version=(1, 1), **options)
+            return value.__dlpack__(max_version=(1, 1), copy=False if writable else None, **options)
         except TypeError:  # a producer from before DLPack 1.0
             return value.__dlpack__(**options)
     except (BufferError, RuntimeError, ValueError) as error:

@@ -2,7 +2,9 @@
 
 import json
 import math
+import threading
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,25 @@ class Context(_native.Context):
     def profile(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The report of `stoker bench --profile --json`: each kernel's ONNX nodes, time, work and floor."""
         return dict(json.loads(self._profile(inputs)))
+
+    def _compare(self, inputs: Mapping[str, Any], tolerance: float) -> dict[str, Any]:
+        """Verifies on a thread of its own, since one node of the reference can take longer than Ctrl-C should."""
+        report: Future[bytes] = Future()
+
+        def verify(_bound_arrays: object) -> None:
+            try:
+                report.set_result(self._verify(tolerance))
+            except BaseException as error:
+                report.set_exception(error)
+
+        worker = threading.Thread(target=verify, args=(self._bind(inputs),), name="stoker.verify", daemon=True)
+        try:
+            worker.start()
+            while worker.is_alive():
+                worker.join(0.1)  # on Windows, only a wait that times out sees a signal
+        finally:
+            self.cancel()
+        return dict(json.loads(report.result()))
 
     def _by_name(self, values: Any, names: Mapping[str, int], role: str) -> dict[str, Any]:
         known = ", ".join(map(repr, names)) or "none"

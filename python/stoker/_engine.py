@@ -92,7 +92,7 @@ class Engine:
         limit = amount("tolerance", tolerance, default=-1)
         if inputs is None:
             inputs = make_up_inputs(self.inputs, self.inspect())
-        return dict(json.loads(self.context()._verify(inputs, limit)))
+        return self.context()._compare(inputs, limit)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reloader(self._options.device, self._options.threads), ()

@@ -21,6 +21,7 @@ class ErrorCode(enum.IntEnum):
     CANNOT_COMPILE = 8
     CANCELLED = 9
     INTERNAL_ERROR = 10
+    OVERFLOW = 11
 
 
 class Error(Exception):

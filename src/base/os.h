@@ -58,9 +58,10 @@ void *os_find_symbol(void *library, const char *name);
 
 // ---- Threads and time ----
 
-// All zeros is an unlocked mutex, or a condition that nobody waits for.
+// All zeros is an unlocked mutex, or a condition that nobody waits for. In the child of a fork, a mutex is unlocked.
 typedef struct os_mutex {
   _Alignas(16) char opaque[64];
+  _Atomic int forks;  // os_fork_count() when it was last locked
 } os_mutex;
 typedef struct os_condition {
   _Alignas(16) char opaque[64];
@@ -85,6 +86,12 @@ void os_join_thread(os_thread *thread);
 void os_yield(void);
 // Changes in the child of a fork, where no other thread survives.
 int os_fork_count(void);
+// A fork waits while any thread is between these two, so that its child finds nothing half changed. What lies between
+// must call none of the user's code.
+void os_delay_forks(void);
+void os_allow_forks(void);
+// Bits that differ on every call, and in every process.
+uint64_t os_entropy(void);
 
 // How many processors this process may keep busy, given its affinity and its control group's quota.
 int os_processor_count(void);

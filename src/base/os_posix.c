@@ -2,7 +2,9 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -36,7 +38,18 @@ void *os_find_symbol(void *library, const char *name) { return dlsym(library, na
 
 _Static_assert(sizeof(os_mutex) >= sizeof(pthread_mutex_t) && sizeof(os_condition) >= sizeof(pthread_cond_t), "room");
 
-void os_lock(os_mutex *mutex) { pthread_mutex_lock((pthread_mutex_t *)mutex); }
+// The first thread to come after a fork clears the mutex, since one that did not survive may have held it.
+void os_lock(os_mutex *mutex) {
+  enum { CLEARING = -1 };
+  const int now = os_fork_count();
+  for (int seen; (seen = mutex->forks) != now;) {
+    if (seen == CLEARING - now || !atomic_compare_exchange_strong(&mutex->forks, &seen, CLEARING - now)) continue;
+    memset(mutex->opaque, 0, sizeof mutex->opaque);
+    mutex->forks = now;
+  }
+  pthread_mutex_lock((pthread_mutex_t *)mutex);
+}
+
 void os_unlock(os_mutex *mutex) { pthread_mutex_unlock((pthread_mutex_t *)mutex); }
 void os_wait(os_condition *condition, os_mutex *mutex) {
   pthread_cond_wait((pthread_cond_t *)condition, (pthread_mutex_t *)mutex);
@@ -61,13 +74,36 @@ void os_join_thread(os_thread *thread) { pthread_join((pthread_t)thread->handle,
 void os_yield(void) { sched_yield(); }
 
 static int forks;
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+static pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
+
+static void before_fork(void) { pthread_rwlock_wrlock(&fork_gate); }
+
+static void enter_child(void) {
+  forks++;
+  pthread_rwlock_init(&fork_gate, NULL);
+}
+
+static void watch_forks(void) { pthread_atfork(before_fork, os_allow_forks, enter_child); }
 
 int os_fork_count(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   return forks;
+}
+
+void os_delay_forks(void) {
+  os_fork_count();
+  pthread_rwlock_rdlock(&fork_gate);
+}
+
+void os_allow_forks(void) { pthread_rwlock_unlock(&fork_gate); }
+
+uint64_t os_entropy(void) {
+  uint64_t bits;
+  if (getentropy(&bits, sizeof bits))
+    fail(STOKER_IO_ERROR, "Allow the process to call getrandom, or give the node a seed.",
+         "the system gives no entropy");
+  return bits;
 }
 
 double os_seconds(void) {

@@ -1,3 +1,4 @@
+#define _CRT_RAND_S
 #include "base/os_windows.h"
 
 #include <malloc.h>
@@ -137,6 +138,16 @@ int os_processor_count(void) {
   DWORD_PTR allowed, present;
   if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present) && allowed) return __builtin_popcountll(allowed);
   return MAX((int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS), 1);
+}
+
+void os_delay_forks(void) {}
+void os_allow_forks(void) {}
+
+uint64_t os_entropy(void) {
+  unsigned high = 0, low = 0;
+  rand_s(&high);
+  rand_s(&low);
+  return (uint64_t)high << 32 | low;
 }
 
 double os_seconds(void) {

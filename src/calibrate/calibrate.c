@@ -56,8 +56,7 @@ static stoker_sample as_sample(arena *arena, const signature *ports, const datum
 stoker_context *run_on(arena *arena, stoker_engine *engine, const datum *inputs) {
   const stoker_sample sample = as_sample(arena, &engine->signature, inputs);
   stoker_context *context = bind_sample(arena, engine, &sample);
-  stoker_error *error = stoker_context_run(context);
-  if (error) fail_with(error);
+  ON_QUEUE(context, (start_run(context), wait_for_run(context)));
   return context;
 }
 

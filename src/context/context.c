@@ -1,4 +1,4 @@
-// The context's handle, and the calls that run it and read its results.
+// The context's handle, and the calls that read its results.
 #include "context/context.h"
 
 #include <inttypes.h>
@@ -48,46 +48,6 @@ stoker_context *stoker_context_retain(stoker_context *context) {
 
 void stoker_context_release(stoker_context *context) {
   if (context && !--context->references) arena_destroy(context->arena);
-}
-
-// ---- Running ----
-
-// After a failure too, nothing is left running on the user's memory.
-static void run_and_wait(stoker_context *context) {
-  stoker_error *error, *late;
-  CATCH(error, start_run(context));
-  CATCH(late, wait_for_run(context));
-  if (!error && !late) return;
-  context->has_results = false;
-  if (error) stoker_error_release(late);
-  fail_with(error ? error : late);
-}
-
-static void run(stoker_context *context) {
-  context->on_users_stream = false;
-  ON_QUEUE(context, run_and_wait(context));
-}
-
-static void enqueue(stoker_context *context, void *stream) {
-  context->on_users_stream = true;
-  context->stream = stream;
-  ON_QUEUE(context,
-           context->engine->device->memory == STOKER_MEMORY_HOST ? run_and_wait(context) : (void)start_run(context));
-}
-
-stoker_error *stoker_context_run(stoker_context *context) {
-  REQUIRE_ARGUMENT(context);
-  RETURN_CAUGHT_ALONE(context, run(context));
-}
-
-stoker_error *stoker_context_enqueue(stoker_context *context, void *stream) {
-  REQUIRE_ARGUMENT(context);
-  RETURN_CAUGHT_ALONE(context, enqueue(context, stream));
-}
-
-stoker_error *stoker_context_wait(stoker_context *context) {
-  REQUIRE_ARGUMENT(context);
-  RETURN_CAUGHT_ALONE(context, ON_QUEUE(context, wait_for_run(context)));
 }
 
 void stoker_context_cancel(stoker_context *context) {
@@ -188,7 +148,7 @@ static void read_output(stoker_context *context, const char *name, size_t item, 
     fail(STOKER_INVALID_ARGUMENT, "Ask stoker_context_get_output for its shape, and allocate that much.",
          "the output '%s' takes %" PRId64 " bytes, but there is room for %zu", name, found.bytes, size);
   transfer(context->queue, &copy, &found);
-  wait_for_run(context);
+  finish_queued_runs(context);
 }
 
 stoker_error *stoker_context_read_output(stoker_context *context, const char *name, size_t item, void *destination,
@@ -212,6 +172,7 @@ static stoker_buffer *fill_buffer(arena *arena, stoker_context *context, const p
   arena_defer(arena, release_engine, stoker_engine_retain(context->engine));
   const placed copy = placed_like(from, device_allocate_in(arena, on, (size_t)from->bytes), on->memory);
   transfer(context->queue, &copy, from);
+  context->queue->has_new_work = true;
   if (!context->on_users_stream) wait_for_run(context);
   return arena_copy(arena, &(stoker_buffer){arena, copy.data}, sizeof(stoker_buffer));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/boundary.h"
+#include "context/overflow.h"
 #include "context/transfer.h"
 #include "engine/engine.h"
 #include "plan/executor.h"
@@ -36,6 +37,7 @@ typedef struct lane {
   executor *executor;
   axis_set *found_by_running;  // by output: the dimensions that depend on data
   cell held[2];                // a value and an item of it, on their way in or out
+  bool captured;               // a graph of the user's may refer to its memory
 } lane;
 
 enum { LANES_KEPT = 4 };
@@ -48,6 +50,12 @@ struct stoker_context {
   queue *queue;
   void *stream;
   bool on_users_stream;  // the last run was
+  VEC(void *) streams_to_follow;
+  bool has_queued;  // a run that nothing has waited for
+
+  bool watches_overflow;    // the last run's results were for the user, and no experiment
+  bool has_changed_inputs;  // the last run wrote over an input, so it cannot be repeated
+  overflow *overflow;       // that no call has reported yet, or NULL
 
   input_binding *inputs;
   sizes *input_shapes;
@@ -92,13 +100,19 @@ _Noreturn void fail_shape(const char *hint, const sizes *found, const sizes *wan
 
 // ---- run.c. The queue has been entered. ----
 
+// Holds the queue back for the streams that the user has named since the last run.
+void follow_streams(stoker_context *context);
 // The lane for the inputs now bound.
 lane *choose_lane(stoker_context *context);
 // With -1 for what depends on data.
 sizes predict_output(const stoker_context *context, const lane *chosen, int output);
-// Queues a run, and returns the lane that it is in.
+// Queues a run, and returns the lane that it is in. It is an experiment, in which an overflow is no failure.
 lane *start_run(stoker_context *context);
+// Queues a run for the user. If it `waits` and overflows, it writes no output over an input.
+void start_run_watched(stoker_context *context, bool waits);
 void wait_for_run(stoker_context *context);
+// Waits, and fails if a run has overflowed.
+void finish_queued_runs(stoker_context *context);
 // Runs and waits, with an observer on the lane's executor.
 void run_observed(stoker_context *context, void (*observer)(void *, executor *, const batch *, const binding *),
                   void *user);

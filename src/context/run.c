@@ -18,8 +18,6 @@ void forget_results(stoker_context *context) {
 
 // ---- Lanes ----
 
-static void release_variant(void *held) { variant_release(held); }
-
 static axis_set *find_data_dependent_axes(arena *arena, const program *code) {
   const int symbol_count = code->dims->symbols.count;
   axis_set *axes = NEW_ARRAY(arena, axis_set, code->main->results.count);
@@ -53,17 +51,25 @@ static lane *open_lane(arena *arena, stoker_context *context, const run_inputs *
   return fresh;
 }
 
+// The device blames an overflow on a stage, which means nothing once its plan is gone. So wait first.
+static void close_lane(stoker_context *context, lane **place) {
+  note_overflow(context);
+  arena_destroy((*place)->arena);
+  *place = NULL;
+}
+
 // In the last place: that of the stalest, unless results lie there, as they may when shapes are only being predicted.
 static void add_lane(stoker_context *context, const run_inputs *inputs) {
   lane *fresh = NULL, **last = &context->lanes[LANES_KEPT - 1];
   if (*last) refuse_if_capturing(context->queue, "free the memory of another plan");
+  if (*last && context->has_queued) wait_for_run(context);
   IN_NEW_ARENA(own, fresh = open_lane(own, context, inputs));
   if (*last && *last == context->lane_with_results) {
     lane *spared = *last;
     *last = last[-1];
     last[-1] = spared;
   }
-  if (*last) arena_destroy((*last)->arena);
+  if (*last) close_lane(context, last);
   *last = fresh;
 }
 
@@ -87,18 +93,42 @@ static void forget_contents(stoker_context *context) {
   context->copies = NULL;
 }
 
+// A capture can load nothing, so it keeps to the plan that it has.
+static bool is_superseded(const stoker_context *context, const lane *candidate) {
+  return candidate->variant->superseded && !context->queue->capturing;
+}
+
+static void close_superseded_lanes(stoker_context *context) {
+  for (lane **next = context->lanes; next < context->lanes + LANES_KEPT; next++) {
+    if (!*next || !is_superseded(context, *next) || (*next)->captured || *next == context->lane_with_results) continue;
+    if (context->has_queued) wait_for_run(context);
+    close_lane(context, next);
+  }
+}
+
+static bool lane_serves(const stoker_context *context, const lane *candidate, const run_inputs *inputs) {
+  return candidate && !is_superseded(context, candidate) &&
+         variant_serves(candidate->variant, context->engine->signature.inputs.count, inputs);
+}
+
+void follow_streams(stoker_context *context) {
+  const int count = context->streams_to_follow.count;
+  context->streams_to_follow.count = 0;
+  for (int i = 0; i < count; i++)
+    context->queue->device->backend->follow(context->queue, context->streams_to_follow.items[i]);
+}
+
 lane *choose_lane(stoker_context *context) {
+  follow_streams(context);
   if (!context->shapes_checked) check_inputs(context);
   if (context->copies) forget_contents(context);
   const run_inputs inputs = {context->input_shapes, input_contents, context};
   lane **lanes = context->lanes;
   int position = 0;
-  while (
-      position < LANES_KEPT &&
-      !(lanes[position] && variant_serves(lanes[position]->variant, context->engine->signature.inputs.count, &inputs)))
-    position++;
+  while (position < LANES_KEPT && !lane_serves(context, lanes[position], &inputs)) position++;
   if (!position) return lanes[0];
 
+  close_superseded_lanes(context);
   if (position == LANES_KEPT) add_lane(context, &inputs);
   position = MIN(position, LANES_KEPT - 1);
   lane *chosen = lanes[position];
@@ -274,11 +304,48 @@ void wait_for_run(stoker_context *context) {
   context->queue->device->backend->wait(context->queue);
 }
 
-lane *start_run(stoker_context *context) {
+void finish_queued_runs(stoker_context *context) {
+  stoker_error *error, *overflowed;
+  CATCH(error, wait_for_run(context));
+  context->has_queued = context->queue->capturing;
+  CATCH(overflowed, refuse_overflow(context));
+  if (overflowed) stoker_error_release(error);
+  if (error || overflowed) fail_with(overflowed ? overflowed : error);
+}
+
+static bool shares_memory_with_an_input(const stoker_context *context, const placed *output) {
+  for (int i = 0; i < context->engine->signature.inputs.count; i++) {
+    const input_binding *input = &context->inputs[i];
+    if (input->is_set && overlap(&input->tensor.place, output)) return true;
+    EACH (item, input->items)
+      if (overlap(&item.place, output)) return true;
+  }
+  return false;
+}
+
+// A run that overflows is repeated, so no result may land on an input until the run is known to be sound.
+static bool may_deliver(stoker_context *context) {
+  bool would_overwrite = false;
+  for (int i = 0; i < context->engine->signature.outputs.count; i++) {
+    const output_binding *output = &context->outputs[i];
+    if (!output->is_set || !shares_memory_with_an_input(context, &output->tensor.place)) continue;
+    context->has_changed_inputs |= output->result.storage == &output->tensor.storage;
+    would_overwrite |= output->result.storage != &output->tensor.storage;
+  }
+  if (!would_overwrite) return true;
+  wait_for_run(context);
+  return !has_overflowed(context);
+}
+
+static lane *start(stoker_context *context, bool watched, bool waits) {
   const signature *ports = &context->engine->signature;
   atomic_store_explicit(&context->cancelled, false, memory_order_relaxed);
   forget_results(context);
+  note_overflow(context);
+  context->watches_overflow = watched;
+  context->has_changed_inputs = false;
   lane *chosen = choose_lane(context);
+  chosen->captured |= context->queue->capturing;
   if (!context->shapes_checked) check_outputs(context, chosen);
   context->shapes_checked = true;
 
@@ -292,6 +359,7 @@ lane *start_run(stoker_context *context) {
     take_result(context, chosen, i);
     detach_result(context, chosen, &context->outputs[i]);
   }
+  if (waits && context->queue->overflowed && !may_deliver(context)) return chosen;
   bool reached_host = false;
   for (int i = 0; i < ports->outputs.count; i++) {
     output_binding *output = &context->outputs[i];
@@ -303,6 +371,13 @@ lane *start_run(stoker_context *context) {
   context->has_results = true;
   return chosen;
 }
+
+lane *start_run(stoker_context *context) {
+  if (context->has_queued) finish_queued_runs(context);
+  return start(context, false, false);
+}
+
+void start_run_watched(stoker_context *context, bool waits) { start(context, true, waits); }
 
 void run_observed(stoker_context *context, void (*observer)(void *, executor *, const batch *, const binding *),
                   void *user) {

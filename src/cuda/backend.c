@@ -139,5 +139,7 @@ const backend cuda_backend = {
     .record = cuda_record,
     .launch = cuda_launch,
     .wait = cuda_wait,
+    .follow = cuda_follow,
+    .mark = cuda_mark,
     .time = cuda_time,
 };

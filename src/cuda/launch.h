@@ -14,6 +14,7 @@ typedef enum parameter_kind {
   PARAMETER_POINTER,     // the index in kernel.buffers
   PARAMETER_INTEGER,     // the value, and the largest that the code can take
   PARAMETER_DIRECTION,   // 0 and 1 in turn, over the launches that have one
+  PARAMETER_STAGE,       // the index among the kernel's stages; the code gets that stage's address on the host
   PARAMETER_FAULT,
 } parameter_kind;
 
@@ -38,10 +39,12 @@ enum tensor_map_fields {
 enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
 
 static inline int parameter_field_count(parameter_kind kind) {
-  return kind == PARAMETER_TENSOR_MAP ? MAP_FIELD_COUNT : kind == PARAMETER_INTEGER ? 2 : kind == PARAMETER_POINTER;
+  if (kind == PARAMETER_POINTER || kind == PARAMETER_STAGE) return 1;
+  return kind == PARAMETER_TENSOR_MAP ? MAP_FIELD_COUNT : kind == PARAMETER_INTEGER ? 2 : 0;
 }
 
-// Where kernels report an index that is out of range.
+// Where kernels report an index that is out of range, and a value that is too large for FP16.
 typedef struct fault {
   int64_t raised, index, size;
+  const struct stage *overflowed;
 } fault;

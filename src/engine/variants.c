@@ -16,10 +16,20 @@ void release_variants(void *engine) {
 
 void add_variant(stoker_engine *engine, variant *fresh) {
   stoker_error *error;
+  os_delay_forks();
   CATCH(error, PUSH(engine->arena, engine->variants, fresh));
+  os_allow_forks();
   if (!error) return;
   variant_release(fresh);
   fail_with(error);
+}
+
+static void remove_variant(variant_list *all, int index) {
+  variant *removed = all->items[index];
+  os_delay_forks();
+  memmove(all->items + index, all->items + index + 1, (size_t)(--all->count - index) * sizeof(variant *));
+  os_allow_forks();
+  variant_release(removed);
 }
 
 // ---- Fitting the device ----
@@ -37,6 +47,17 @@ bool choose_fitting_variants(stoker_engine *engine) {
   EACH (candidate, engine->variants)
     candidate->fits = candidate->plan->target.architecture == newest && runs_on(candidate->plan, engine->device);
   return newest >= 0;
+}
+
+void replace_fitting_variants(stoker_engine *engine, variant *fresh) {
+  if (fresh) add_variant(engine, fresh);
+  for (int i = engine->variants.count - 1; i >= 0; i--) {
+    variant *old = engine->variants.items[i];
+    if (old == fresh || !old->fits) continue;
+    old->superseded = true;
+    remove_variant(&engine->variants, i);
+  }
+  if (fresh) fresh->fits = true;
 }
 
 static resident *load_plan(arena *arena, variant *variant, queue *on) {
@@ -132,9 +153,7 @@ static void drop_stalest(stoker_engine *engine) {
     if (!all->items[i]->last_use) continue;
     if (!late++ || all->items[i]->last_use < all->items[stalest]->last_use) stalest = i;
   }
-  if (late < MOST_LATE_VARIANTS) return;
-  variant_release(all->items[stalest]);
-  memmove(all->items + stalest, all->items + stalest + 1, (size_t)(--all->count - stalest) * sizeof(variant *));
+  if (late >= MOST_LATE_VARIANTS) remove_variant(all, stalest);
 }
 
 static variant *compile_late(arena *scratch, stoker_engine *engine, const run_inputs *inputs, const queue *on) {

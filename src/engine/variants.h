@@ -6,10 +6,14 @@
 // Takes over the variant's reference.
 void add_variant(stoker_engine *engine, variant *fresh);
 void variant_release(variant *held);
+// The same, for arena_defer.
+static inline void release_variant(void *held) { variant_release(held); }
 // Of an engine, for arena_defer.
 void release_variants(void *engine);
 // Marks the variants that suit the device best, and tells whether there are any.
 bool choose_fitting_variants(stoker_engine *engine);
+// Supersedes all that suit the device, once the settings have changed. Takes over `fresh`, which may be NULL.
+void replace_fitting_variants(stoker_engine *engine, variant *fresh);
 // `on` has been entered.
 void make_resident(variant *variant, queue *on);
 

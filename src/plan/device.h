@@ -18,8 +18,12 @@ typedef struct device {
 // An ordered line of work on a device. It belongs to one context.
 typedef struct queue {
   device *device;
-  bool capturing;  // the user is recording the stream into a graph: nothing may be allocated, loaded or awaited
-  void *stream;    // on a GPU, while the queue is entered: the stream that plugins launch on
+  bool capturing;     // the user is recording the stream into a graph: nothing may be allocated, loaded or awaited
+  void *stream;       // on a GPU, while the queue is entered: the stream that plugins launch on
+  bool has_new_work;  // set by whoever may leave work running: the queue's later work follows it, on whichever stream
+  // NULL where nothing is narrowed. Else the device writes here, as it runs, a stage in which a finite value did not
+  // fit FP16. Only the queue's owner clears it.
+  const stage *volatile *overflowed;
 } queue;
 
 // A stage that needs a kernel.
@@ -99,6 +103,10 @@ struct backend {
   void (*launch)(queue *on, recording *recorded, const binding *bound);
   // Also fails for an index that was out of range since the last wait. The queue stays usable.
   void (*wait)(queue *on);
+  // These two only where the device has streams. The first holds later work back until what is now on `stream` is done.
+  void (*follow)(queue *on, void *stream);
+  // See stoker_context_mark.
+  void (*mark)(queue *on, uint64_t *made, uint64_t *reached);
   // Seconds for one launch, when `repeats` of them run back to back.
   double (*time)(queue *on, recording *recorded, const binding *bound, int repeats);
 };

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/hash.h"
 #include "base/size.h"
 #include "plan/block_actions.h"
 
@@ -20,8 +19,6 @@ executor *executor_create(arena *arena, const resident *resident, queue *on, sto
                       .addresses = NEW_ARRAY(arena, void *, code->buffers.count)};
   EACH (weights, code->buffers) state->addresses[weights->id] = resident->constants.items[weights->id];
   pool->queue = on;
-  const double now = os_seconds();
-  state->entropy = hash_bytes((uintptr_t)state, &now, sizeof now);
   state->main = block_actions_create(arena, code);
   state->instances = instances_create(state);
   return state;
@@ -86,11 +83,11 @@ static void run_bind(executor *state, const step *bind) {
 
 static void run_entropy(executor *state, const action *current) {
   refuse_if_capturing(state->queue, "draw a seed for random numbers");
-  state->entropy = hash_bytes(state->entropy, "next", 4);
+  const uint64_t entropy = os_entropy();
   cell *seed = current->held;
   *seed = (cell){.type = STOKER_UINT64};
   cell_allocate(state->pool, seed);
-  copy(state, seed->storage->data, &state->entropy, sizeof state->entropy, COPY_TO_DEVICE);
+  copy(state, seed->storage->data, &entropy, sizeof entropy, COPY_TO_DEVICE);
   port_write(state, current->step->outputs.items, seed);
   cell_clear(seed);
 }

@@ -23,7 +23,6 @@ typedef struct executor {
   void **addresses;  // by buffer
   struct instances *instances;
   struct block_actions *main;
-  uint64_t entropy;
   table plugin_instances;  // by step
 
   // Either may be NULL. The flag is read between steps and between the turns of a loop.

@@ -228,6 +228,13 @@ cu_result cuStreamSynchronize(cu_stream stream) {
 }
 
 // A warp's instruction takes a nanosecond.
+cu_result cuCtxSynchronize(void) { return cuStreamSynchronize(NULL); }
+cu_result cuStreamWaitEvent(cu_stream on, cu_event event, unsigned flags) {
+  return (void)on, (void)event, (void)flags, 0;
+}
+cu_result cuEventQuery(cu_event event) { return (void)event, 0; }
+cu_result cuEventSynchronize(cu_event event) { return (void)event, 0; }
+
 cu_result cuEventElapsedTime(float *milliseconds, cu_event start, cu_event end) {
   return *milliseconds = 1e-6f * (float)(end->instructions - start->instructions), 0;
 }

@@ -178,7 +178,9 @@ static void run_task(void *tasks, int index) {
   job->code = cache_read(job->arena, entry);
   if (job->code.size) return;
   stoker_error *error;
+  os_delay_forks();  // NVRTC holds locks of its own
   CATCH(error, compile(job));
+  os_allow_forks();
   if (error && (!job->tolerant || stoker_error_code(error) != STOKER_CANNOT_COMPILE)) fail_with(error);
   if (error)
     report(job->tolerant, STOKER_LOG_WARNING, "a candidate is left out: %s", stoker_error_message(error));

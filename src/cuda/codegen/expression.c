@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "stage/narrowing.h"
 #include "stage/saturation.h"
 
 // ---- Coordinates ----
@@ -174,7 +175,7 @@ typedef struct draft {
   const expression *expression;
   const walk *how;
   const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
-  text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores;
+  text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks;
 } draft;
 
 static const char *write_load(draft *to, int index) {
@@ -270,6 +271,23 @@ static const char *write_term(draft *to, int index) {
   }
 }
 
+// A routine may pass its own copy of an expression, but only of its first stage.
+static int stage_index(const writer *w, const expression *expression) {
+  for (int i = 1; i < w->kernel->stage_count; i++) {
+    bool found = expression == &w->stages[i]->epilogue;
+    for (int k = 0; k < w->stages[i]->operands.count; k++) found |= expression == &w->stages[i]->operands.items[k];
+    if (found) return i;
+  }
+  return 0;
+}
+
+static void write_overflow_check(draft *to, int term, stoker_type type, const char *lanes) {
+  writer *w = to->w;
+  const int owner = stage_index(w, to->expression);
+  if (may_overflow(w->arena, w->stages[owner], to->expression, term, type))
+    text_add(&to->checks, "    check_half(%s, %s);\n", lanes, overflow_code(w, owner));
+}
+
 // A quantize that is stored works on all the lanes at once, since one instruction converts two and packs them.
 static void write_store(draft *to, int index) {
   writer *w = to->w;
@@ -283,6 +301,8 @@ static void write_store(draft *to, int index) {
   text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
   text_add(&to->stores, "    const auto stored%d = %s_all<%s>(s%d);\n", index, source < 0 ? "narrow" : "saturate", type,
            index);
+  if (!to->how->keep || to->how->returns_stored)
+    write_overflow_check(to, next->term, next->view.type, format(w->arena, "s%d", index));
   if (to->how->keep) return;
   const access position = find_access(w, &next->view, to->how);
   text_add(&to->stores, "    store_lanes<%d>(%s + (%s), stored%d, %s);\n", position.run,
@@ -297,7 +317,7 @@ void define_expression(writer *w, const char *name, const expression *expression
                  .how = &how,
                  .lanes_of = NEW_ARRAY(w->arena, const char *, expression->terms.count)};
   parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;
-  parts.lane_code = parts.outputs = parts.stores = empty;
+  parts.lane_code = parts.outputs = parts.stores = parts.checks = empty;
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < expression->terms.count; i++) {
     const term *next = &expression->terms.items[i];
@@ -314,6 +334,7 @@ void define_expression(writer *w, const char *name, const expression *expression
   }
   const int returned = expression->stores.count ? expression->stores.items->term : expression->terms.count - 1,
             last = how.count - 1;
+  write_overflow_check(&parts, returned, how.rounded_to, "value");
 
   text *out = &w->text;
   text_add(out, "struct %s {\n  static constexpr int WIDTH = %d;\n  typedef %s Value;\n  typedef %s Result;\n", name,
@@ -328,9 +349,9 @@ void define_expression(writer *w, const char *name, const expression *expression
            "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
            "      const Vec<Result, WIDTH> &result = {}) {\n"
            "    Vec<Value, WIDTH> value;\n%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
-           "      value[lane] = t%d;\n    }\n%s    return %s;\n  }\n",
+           "      value[lane] = t%d;\n    }\n%s%s    return %s;\n  }\n",
            declared.chars, text_get(&parts.outputs), parts.lane_code.chars, returned, text_get(&parts.stores),
-           how.returns_stored ? "stored0" : "value");
+           text_get(&parts.checks), how.returns_stored ? "stored0" : "value");
   text_add(out,
            "  static INLINE auto run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
            "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",

@@ -7,6 +7,7 @@
 //   run(p, coordinates..., result)     does all three
 //
 // The three parts are apart so that a skeleton can issue loads long before it needs them.
+// `finish` also reports a value that is too large for FP16, whether it is stored or the skeleton rounds it.
 #pragma once
 
 #include "cuda/codegen/writer.h"
@@ -24,6 +25,7 @@ typedef struct walk {
   const term *staged;         // a load that the skeleton does itself, and passes in as `result`
   bool keep;                  // the one store is left out, and its term is returned
   bool returns_stored;        // `finish` returns the one store's lanes as they are in memory
+  stoker_type rounded_to;     // the skeleton itself rounds what `finish` returns to this type, so it is checked
 } walk;
 
 #define WALK(...) .count = sizeof((coordinate[]){__VA_ARGS__}) / sizeof(coordinate), .coordinates = {__VA_ARGS__}

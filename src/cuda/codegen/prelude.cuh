@@ -275,6 +275,20 @@ INLINE i64 checked_index(i64 index, i64 size, i64 *fault) {
   return -1;
 }
 
+// Reports a finite lane that rounds to an infinite F16. The rounding is shared with the store's, so with no infinity
+// and no NaN about, this takes one instruction for two lanes.
+template <int N> INLINE void check_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
+  if constexpr (N % 2 == 0) {
+    u32 zeros = 0;
+    UNROLLED (int i = 0; i < N; i += 2)
+      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pack_pair<F16>(x[i], x[i + 1])), "r"(0));
+    if (__builtin_expect(!zeros, 1)) return;
+  }
+  bool overflows = false;
+  UNROLLED (int i = 0; i < N; i++) overflows |= (fabsf(x[i]) >= 65520) & (fabsf(x[i]) < INFINITE);
+  if (overflows) fault[3] = stage;
+}
+
 template <class T> INLINE T shuffle_xor(T x, int mask) {
   if constexpr (sizeof(T) == 8)
     return bit_cast<T>(__shfl_xor_sync(~0u, bit_cast<u64>(x), mask));

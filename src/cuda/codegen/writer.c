@@ -83,6 +83,11 @@ const char *fault_code(writer *w) {
   return format(w->arena, "((i64 *)p.a%d)", add_parameter(w, (parameter){.kind = PARAMETER_FAULT}));
 }
 
+const char *overflow_code(writer *w, int stage) {
+  const int blamed = add_parameter(w, (parameter){PARAMETER_STAGE, {writer_dim(w, stage)}});
+  return format(w->arena, "%s, p.a%d", fault_code(w), blamed);
+}
+
 void define_text(writer *w, const char *name, const char *format, ...) {
   char body[1024];
   va_list args;

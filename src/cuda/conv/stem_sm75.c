@@ -112,12 +112,12 @@ stem define_stem(writer *w) {
   define_window(w, "POOL_", pool ? &pool->as.pool.window : NULL, pool ? &pool->epilogue.space : NULL);
   define_expression(w, "X", x,
                     (walk){WALK(one_axis(0), one_axis(2), one_axis(3), channels),
-                           .width = widest_vector(dims, x, &channels, (int)problem.unit)});
+                           .width = widest_vector(dims, x, &channels, (int)problem.unit), .rounded_to = problem.type});
   for (int i = 0; i < w->kernel->stage_count; i++) {
     const expression *epilogue = &w->stages[i]->epilogue;
-    define_expression(
-        w, i ? "Pooled" : "Epilogue", epilogue,
-        (walk){WALK(pixels, channels), .width = widest_vector(dims, epilogue, &channels, 8), .keep = pool && !i});
+    walk how = {WALK(pixels, channels), .width = widest_vector(dims, epilogue, &channels, 8), .keep = pool && !i};
+    if (how.keep) how.rounded_to = problem.type;
+    define_expression(w, i ? "Pooled" : "Epilogue", epilogue, how);
   }
   return problem;
 }

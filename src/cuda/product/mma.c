@@ -233,7 +233,9 @@ static void define_factor(writer *w, const char *name, const gemm *whole, const 
   // Neighbouring taps read the same pixels, soon enough to find them in L1 if a pixel is small.
   const bool reread = convolves && subject == &whole->left && whole->channels * type_size(whole->element) <= 128 &&
                       !dim_is(whole->depth, whole->channel_pitch);
-  define_expression(w, format(w->arena, "%sValues", name), subject->source, subject->walk);
+  walk values = subject->walk;
+  if (subject->mode != FETCH_COPIED) values.rounded_to = whole->element;
+  define_expression(w, format(w->arena, "%sValues", name), subject->source, values);
   const char *address = "nullptr";
   if (subject->copied) {
     view offsets = *subject->copied;

@@ -221,6 +221,7 @@ void write_wgmma(writer *w) {
   define_expression(w, "Epilogue", &work->epilogue, results);
   operand.width = 16 / (int)type_size(problem.type);
   operand.staged = problem.staged;
+  operand.rounded_to = problem.type;
   if (problem.staged) define_expression(w, "Operand", work->operands.items, operand);
   if (problem.sequel.kind) define_sequel(w, &problem);
 

@@ -112,6 +112,7 @@ static void pop_context(void) {
 static void close_queue(void *resource) {
   const cuda_queue *on = resource;
   push_context(on->base.device);
+  close_stream_order(on);
   if (on->start) TRY_CUDA(cuEventDestroy, on->start);
   if (on->end) TRY_CUDA(cuEventDestroy, on->end);
   if (on->own_stream) TRY_CUDA(cuStreamDestroy, on->own_stream);
@@ -125,7 +126,8 @@ static void equip_queue(cuda_queue *on) {
   CUDA(cuEventCreate, &on->start, 0);
   CUDA(cuEventCreate, &on->end, 0);
   CUDA(cuMemHostAlloc, (void **)&on->fault, sizeof(fault), CU_HOST_ALLOC_MAPPED);
-  on->fault->raised = 0;
+  *on->fault = (fault){0};
+  on->base.overflowed = &on->fault->overflowed;
 }
 
 queue *cuda_open_queue(arena *arena, device *on) {
@@ -151,15 +153,20 @@ void cuda_enter(queue *base, void *const *stream) {
   // A bad stream is left for the first launch to report.
   int status = 0;
   base->capturing = stream && *stream && !TRY_CUDA(cuStreamIsCapturing, on->stream, &status) && status;
+  follow_earlier_work(on);
 }
 
 void cuda_leave(queue *base) {
-  if (((cuda_queue *)base)->pushed_context) pop_context();
+  cuda_queue *on = (cuda_queue *)base;
+  note_new_work(on);
+  if (on->pushed_context) pop_context();
 }
 
 void cuda_wait(queue *base) {
   cuda_queue *on = (cuda_queue *)base;
   CUDA(cuStreamSynchronize, on->stream);
+  base->has_new_work = on->order.is_busy = false;
+  on->order.marks_reached = on->order.marks_made;
   if (!on->fault->raised) return;
   on->fault->raised = 0;
   fail(STOKER_INVALID_ARGUMENT, "Check the inputs that hold indices, such as token ids.",

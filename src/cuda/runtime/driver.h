@@ -73,6 +73,7 @@ typedef struct cu_edge {
   X(cuDevicePrimaryCtxRetain, "", (cu_context *, int))                                                                \
   X(cuCtxGetCurrent, "", (cu_context *))                                                                              \
   X(cuCtxGetDevice, "", (int *))                                                                                      \
+  X(cuCtxSynchronize, "", (void))                                                                                     \
   X(cuCtxPushCurrent, "_v2", (cu_context))                                                                            \
   X(cuCtxPopCurrent, "_v2", (cu_context *))                                                                           \
   X(cuModuleLoadData, "", (cu_module *, const void *))                                                                \
@@ -90,9 +91,12 @@ typedef struct cu_edge {
   X(cuStreamDestroy, "_v2", (cu_stream))                                                                              \
   X(cuStreamSynchronize, "", (cu_stream))                                                                             \
   X(cuStreamIsCapturing, "", (cu_stream, int *))                                                                      \
+  X(cuStreamWaitEvent, "", (cu_stream, cu_event, unsigned))                                                           \
   X(cuEventCreate, "", (cu_event *, unsigned))                                                                        \
   X(cuEventDestroy, "_v2", (cu_event))                                                                                \
   X(cuEventRecord, "", (cu_event, cu_stream))                                                                         \
+  X(cuEventQuery, "", (cu_event))                                                                                     \
+  X(cuEventSynchronize, "", (cu_event))                                                                               \
   X(cuEventElapsedTime, "", (float *, cu_event, cu_event))                                                            \
   X(cuLaunchKernelEx, "", (const cu_launch_config *, cu_function, void **, void **))                                  \
   X(cuGraphCreate, "", (cu_graph *, unsigned))                                                                        \

@@ -89,8 +89,8 @@ static int64_t within_limit(int64_t size, int64_t limit) {
 }
 
 // Reads one launch from `*next`, and moves that on. NULL if it has no blocks.
-static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *owner, const binding *bound,
-                           const int64_t **next, bool *backward) {
+static launch *read_launch(const cuda_queue *on, arena *arena, const segment *part, const kernel *owner,
+                           const binding *bound, const int64_t **next, bool *backward) {
   const int64_t *header = *next;
   const bool empty = header[LAUNCH_BLOCKS] <= 0;
   launch *fresh = NEW(arena, launch);
@@ -110,6 +110,8 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const kernel *own
     } else if (kind == PARAMETER_DIRECTION) {
       *(int64_t *)parameter = *backward;
       *backward = !*backward;
+    } else if (kind == PARAMETER_STAGE) {
+      *(const stage **)parameter = part->stages.items[owner->first_stage + fields[0]];
     } else if (kind == PARAMETER_FAULT) {
       *(volatile fault **)parameter = on->fault;
     } else if (!empty) {
@@ -173,7 +175,7 @@ recording *cuda_record(queue *on, arena *arena, const batch *work, const binding
     int64_t *numbers = NEW_ARRAY(arena, int64_t, owner->dims.count);
     for (int i = 0; i < owner->dims.count; i++) numbers[i] = dim_evaluate(owner->dims.items[i], bound->symbols);
     for (const int64_t *next = numbers; next < numbers + owner->dims.count;) {
-      launch *found = read_launch((cuda_queue *)on, arena, owner, bound, &next, &backward);
+      launch *found = read_launch((cuda_queue *)on, arena, work->segment, owner, bound, &next, &backward);
       if (found) PUSH(arena, fresh->launches, found);
       if (found && found->slots.count) PUSH(arena, fresh->movable, found);
     }

@@ -11,12 +11,25 @@ typedef struct cuda_device {
   bool overlaps_kernels;  // GPU and driver have programmatic dependent launch
 } cuda_device;
 
+enum { MOST_OPEN_MARKS = 32 };
+
+// How a queue's work stays in order, among streams and with the host. Events are made on first use.
+typedef struct stream_order {
+  bool is_busy, changes_streams;
+  cu_stream busy_stream;  // only to compare with: its owner may have destroyed it
+  cu_event last_work;     // kept up once the queue is known to change streams
+  cu_event followed;
+  cu_event marks[MOST_OPEN_MARKS];
+  uint64_t marks_made, marks_reached;
+} stream_order;
+
 typedef struct cuda_queue {
   queue base;
   cu_stream stream, own_stream;
   bool pushed_context;
   volatile fault *fault;  // pinned, so that kernels write it and the host reads it with no copy
   cu_event start, end;
+  stream_order order;
   arena *arena;
   cu_function rearranger;  // loaded on first use
 } cuda_queue;
@@ -34,6 +47,13 @@ void *cuda_load(device *on, arena *arena, const image *code);
 void cuda_copy(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
 void cuda_rearrange(queue *on, const rearrangement *copy);
 void cuda_wait(queue *on);
+
+// In stream_order.c. The first three never fail: what goes wrong in them is reported by the next launch or wait.
+void follow_earlier_work(cuda_queue *on);
+void note_new_work(cuda_queue *on);
+void close_stream_order(const cuda_queue *on);
+void cuda_follow(queue *on, void *stream);
+void cuda_mark(queue *on, uint64_t *made, uint64_t *reached);
 
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound);
 void cuda_launch(queue *on, recording *recorded, const binding *bound);

@@ -1,0 +1,9 @@
+// FP16 ends at 65504. Where the precision pass, and not the model, rounds a value to it, a back end must notice a
+// finite value that does not fit: see queue.overflowed.
+#pragma once
+
+#include "stage/stage.h"
+
+// Whether rounding a term to `type` could turn a finite value into an infinity that the model does not ask for.
+// `owner` is the stage whose skeleton gives the expression its result.
+bool may_overflow(arena *scratch, const stage *owner, const expression *expression, int term, stoker_type type);
