@@ -6,7 +6,7 @@ endif()
 # The build folder gets a copy of the package, so PYTHONPATH=build/python imports it.
 set(package ${PROJECT_BINARY_DIR}/python/stoker)
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/stoker
-     stoker/*.py stoker/*.pyi stoker/*.typed)
+     stoker/*.py stoker/*.pyi stoker/*.typed stoker/*.egg-info)
 foreach(module ${modules})
   add_custom_command(OUTPUT ${package}/${module} DEPENDS stoker/${module} COMMENT "Copying ${module}"
                      COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/stoker/${module} ${package}/${module})
