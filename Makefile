@@ -27,7 +27,7 @@ SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-sim test-arm test-gpu test-gpu-quick test-models test-serving test-windows bench bench-serving lint format clean package servers
-.PHONY: fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
+.PHONY: test-tutorial fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all: UNNEEDED := C_TESTS
 all:
@@ -121,6 +121,12 @@ test-models: package
 	@tools/setup python tests/requirements-models.txt
 	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models -n $(JOBS) --maxprocesses 8 --device $(DEVICE) $(PYTEST_FLAGS)
 
+# Of scikit-image only the photos are wanted.
+test-tutorial: package
+	@tools/setup python tests/requirements-tutorial.txt
+	$(VENV)/python -m pip install -q --disable-pip-version-check --no-deps scikit-image
+	$(WITH_STOKER) $(VENV)/python -m pytest -q -m models tests/python/project/test_tutorial.py::test_from_the_weights $(PYTEST_FLAGS)
+
 # Of NVIDIA's Triton wheel only the server is wanted: its dependencies would hold NumPy back.
 servers: package
 	@tools/setup serving
@@ -142,13 +148,13 @@ test-windows: export WINEDEBUG := -all
 test-windows: export LC_ALL := C.UTF-8
 test-windows: package
 	@tools/setup windows
-	@tools/cmocka-for-windows $(WINDOWS)/cmocka
+	@tools/libraries-for-windows $(WINDOWS)/libraries
 	cmake -B $(WINDOWS) --log-level=WARNING -DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/mingw-w64.cmake \
-	  -DCMAKE_FIND_ROOT_PATH=$(WINDOWS)/cmocka $(CMAKE_FLAGS)
+	  -DCMAKE_FIND_ROOT_PATH=$(WINDOWS)/libraries $(CMAKE_FLAGS)
 	cmake --build $(WINDOWS) -j $(JOBS) --target all c_tests
 	@tools/with-wine sh -c 'cd $(WINDOWS) && ctest --output-on-failure'
 	$(WITH_STOKER) tools/with-wine $(VENV)/python -m pytest -q --windows $(WINDOWS) -k 'not ctrl_c and not is_a_link' \
-	  $(addprefix tests/python/,cli/test_cli.py cli/test_cli_inputs.py compat/test_trtexec.py project/test_windows.py) $(PYTEST_FLAGS)
+	  $(addprefix tests/python/,cli/test_cli.py cli/test_cli_inputs.py cli/test_cli_samples.py compat/test_trtexec.py project/test_windows.py) $(PYTEST_FLAGS)
 
 bench: package
 	@tools/setup python tests/requirements-models.txt

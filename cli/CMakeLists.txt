@@ -18,7 +18,7 @@ target_include_directories(stoker_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(stoker_cli PRIVATE STOKER_NPZ=$<BOOL:${STOKER_NPZ}> STOKER_PICTURES=$<BOOL:${STOKER_PICTURES}>)
 if(STOKER_NPZ)
   require_library(NPZ zip zip.h libzip-dev)
-  target_link_libraries(stoker_cli PRIVATE packaged::zip)
+  target_link_libraries(stoker_cli PRIVATE packaged::zip $<$<BOOL:${WIN32}>:z>) # a static libzip needs its zlib
 endif()
 if(STOKER_PICTURES)
   require_library(PICTURES GraphicsMagick magick/api.h libgraphicsmagick1-dev)

@@ -13,8 +13,8 @@ import stoker
 from manual import PAGES, examples, run_example
 from support import BUILD, COMMAND, ROOT, parse, random
 
-# These need a server or an installed library: see serving/test_manual.py and test_packaging.py.
-ELSEWHERE = {"serving.md", "plugins.md"}
+# These need a download, a server or an installed library: see test_tutorial.py, serving/ and test_packaging.py.
+ELSEWHERE = {"tutorial.md", "serving.md", "plugins.md"}
 
 
 @pytest.fixture
