@@ -46,6 +46,11 @@ typedef struct os_file {
 typedef VEC(os_file) os_file_list;
 // The plain files in a folder; none if it cannot be read.
 os_file_list os_list_folder(arena *arena, const char *path);
+typedef VEC(const char *) os_path_list;
+// The names of all that is in a folder, "." and ".." included; none if it cannot be read.
+os_path_list os_list_names(arena *arena, const char *path);
+// Follows links.
+bool os_is_folder(const char *path);
 
 // NULL if the variable is unset or empty.
 const char *os_environment(const char *name);

@@ -194,17 +194,31 @@ static void close_folder(void *folder) { closedir(folder); }
 
 os_file_list os_list_folder(arena *owner, const char *path) {
   os_file_list files = {0};
+  const os_path_list names = os_list_names(owner, path);
+  EACH (name, names) {
+    const char *file = format(owner, "%s/%s", path, name);
+    struct stat status;
+    if (lstat(file, &status) || !S_ISREG(status.st_mode)) continue;
+    const double modified = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9;
+    PUSH(owner, files, (os_file){file, status.st_size, modified});
+  }
+  return files;
+}
+
+os_path_list os_list_names(arena *owner, const char *path) {
+  os_path_list names = {0};
   arena *while_open = arena_create(owner);
   DIR *folder = opendir(path);
   if (folder) arena_defer(while_open, close_folder, folder);
-  for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-    struct stat status;
-    if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) || !S_ISREG(status.st_mode)) continue;
-    const double modified = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9;
-    PUSH(owner, files, (os_file){format(owner, "%s/%s", path, entry->d_name), status.st_size, modified});
-  }
+  for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    PUSH(owner, names, arena_text(owner, entry->d_name));
   arena_destroy(while_open);
-  return files;
+  return names;
+}
+
+bool os_is_folder(const char *path) {
+  struct stat status;
+  return !stat(path, &status) && S_ISDIR(status.st_mode);
 }
 
 const char *os_cache_root(arena *arena) {

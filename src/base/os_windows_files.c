@@ -214,24 +214,45 @@ bool os_make_folder(arena *arena, const char *path) {
 
 static void close_search(void *search) { FindClose(search); }
 
-os_file_list os_list_folder(arena *owner, const char *path) {
-  os_file_list files = {0};
+os_path_list os_list_names(arena *owner, const char *path) {
+  os_path_list names = {0};
   wchar_t pattern[LONGEST_PATH];
   WIN32_FIND_DATAW entry;
   arena *while_open = arena_create(owner);
   const bool named = wide_path(format(while_open, "%s/*", path), pattern);
   HANDLE search = named ? FindFirstFileW(pattern, &entry) : INVALID_HANDLE_VALUE;
   if (search != INVALID_HANDLE_VALUE) arena_defer(while_open, close_search, search);
-  for (bool more = search != INVALID_HANDLE_VALUE; more; more = FindNextFileW(search, &entry)) {
-    if (entry.dwFileAttributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_REPARSE_POINT)) continue;
+  for (bool more = search != INVALID_HANDLE_VALUE; more; more = FindNextFileW(search, &entry))
+    PUSH(owner, names, narrow(owner, entry.cFileName));
+  arena_destroy(while_open);
+  return names;
+}
+
+static bool read_attributes(const char *path, WIN32_FILE_ATTRIBUTE_DATA *entry) {
+  wchar_t wide[LONGEST_PATH];
+  return wide_path(path, wide) && GetFileAttributesExW(wide, GetFileExInfoStandard, entry);
+}
+
+os_file_list os_list_folder(arena *owner, const char *path) {
+  os_file_list files = {0};
+  const os_path_list names = os_list_names(owner, path);
+  EACH (name, names) {
+    const char *file = format(owner, "%s/%s", path, name);
+    WIN32_FILE_ATTRIBUTE_DATA entry;
+    if (!read_attributes(file, &entry) ||
+        entry.dwFileAttributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_REPARSE_POINT))
+      continue;
     const FILETIME written = entry.ftLastWriteTime;
     PUSH(owner, files,
-         (os_file){format(owner, "%s/%s", path, narrow(while_open, entry.cFileName)),
-                   (int64_t)entry.nFileSizeHigh << 32 | entry.nFileSizeLow,
+         (os_file){file, (int64_t)entry.nFileSizeHigh << 32 | entry.nFileSizeLow,
                    (double)((int64_t)written.dwHighDateTime << 32 | written.dwLowDateTime) * 1e-7});
   }
-  arena_destroy(while_open);
   return files;
+}
+
+bool os_is_folder(const char *path) {
+  WIN32_FILE_ATTRIBUTE_DATA entry;
+  return read_attributes(path, &entry) && entry.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
 }
 
 const char *os_cache_root(arena *arena) {

@@ -3,6 +3,7 @@
 #include "base/boundary.h"
 #include "base/size.h"
 #include "format/identify.h"
+#include "format/model_folder.h"
 
 static void take_engine(stoker_model *into, span file, span header) {
   if ((uintptr_t)file.data % SECTION_ALIGNMENT) file = join_spans(into->arena, &file, 1);
@@ -35,6 +36,7 @@ static stoker_model *read_model(arena *arena, file_origin from, bool must_be_eng
   stoker_model *model = NEW(arena, stoker_model);
   model->references = 1;
   model->arena = arena;
+  if (from.path && !from.bytes.data) from.path = find_model_file(arena, from.path, must_be_engine);
   model->path = arena_text(arena, from.path);
   const span file = from.path && !from.bytes.data ? read_file(arena, from.path) : join_spans(arena, &from.bytes, 1);
   stoker_error *error;

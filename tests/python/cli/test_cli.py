@@ -98,7 +98,7 @@ def test_an_engine_is_rebuilt_in_place_and_gives_its_model_back(shell, dense):
         ("run m.onnx -i b.npy b.npy -o out", "'x'"),
         ("run m.onnx -i integers.npy b.npy -o out", "takes float32, but 'integers.npy' holds int32"),
         ("run m.onnx -i x=absent.npy", "cannot read 'absent.npy'"),
-        ("run m.onnx -i m.onnx", "not a .npy, PNG or JPEG"),
+        ("run m.onnx -i m.onnx", "not a .npy or .npz file, nor a picture"),
         ("run m.onnx -i x.npy b.npy -o x.npy", "cannot create the folder"),
         ("bench m.onnx --html m.onnx", "would destroy an input"),
         ("bench m.onnx --html page.html --trace absent/trace.json", "absent/trace.json"),

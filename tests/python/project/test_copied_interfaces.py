@@ -32,7 +32,6 @@ template <class R, class... A, class S, class... B> constexpr bool called_alike(
   else return passed_alike<R, S>() && (passed_alike<A, B>() && ...);
 }
 #define _Alignas alignas
-#define _Atomic
 #define _Noreturn
 """
 
@@ -107,8 +106,17 @@ def test_the_cuda_driver():
     # The header renames some functions to their latest version. It declares the others too for the driver's own build.
     renamed = "".join(f"#undef {name}\n" for name, _ in functions)
     claims += [f"called_alike(decltype(ours::cuda.{name})(), &{name}{suffix})" for name, suffix in functions]
-    includes = f'#define __CUDA_API_VERSION_INTERNAL\n#include "{real}"\n{renamed}#include <csetjmp>\n#include <cstring>\n#include <stoker.h>\nnamespace ours {{\n#include "{ours}"\n}}'
-    assert_compiles(includes, claims, ROOT / "src", ROOT / "include")
+    # C++ does not let a pointer's type have the name of its struct.
+    declarations = re.sub(
+        r"^#include.*|(?<=^typedef struct )\w+(?= \*)",
+        lambda found: "" if "#" in found[0] else "opaque",
+        ours.read_text(),
+        flags=re.MULTILINE,
+    )
+    assert_compiles(
+        f'#define __CUDA_API_VERSION_INTERNAL\n#include "{real}"\n{renamed}namespace ours {{\n{declarations}\n}}',
+        claims,
+    )
 
 
 def test_dlpack():
@@ -118,7 +126,8 @@ def test_dlpack():
         ours,
         "DLPACK_",
         """DLPACK_MAJOR=DLPACK_MAJOR_VERSION DLPACK_READ_ONLY=DLPACK_FLAG_BITMASK_READ_ONLY DLPACK_CPU=kDLCPU
-        DLPACK_CUDA=kDLCUDA DLPACK_CUDA_HOST=kDLCUDAHost DLPACK_CUDA_MANAGED=kDLCUDAManaged""",
+        DLPACK_CUDA=kDLCUDA DLPACK_CUDA_HOST=kDLCUDAHost DLPACK_CUDA_MANAGED=kDLCUDAManaged
+        DLPACK_IS_COPIED=DLPACK_FLAG_BITMASK_IS_COPIED""",
     )
     claims += same_struct("dlpack_type", "DLDataType", "code=code bits=bits lanes=lanes")
     claims += same_struct(
