@@ -67,7 +67,7 @@ static void describe_variant(json_writer *to, const stoker_engine *engine, const
   json_end_object(to);
 
   int64_t weight_bytes = 0, code_bytes = 0;
-  EACH (weights, compiled->program->buffers) weight_bytes += weights->data ? weights->bytes->value : 0;
+  EACH (weights, compiled->program->buffers) weight_bytes += weights->recipe ? weights->bytes->value : 0;
   EACH (code, compiled->images) code_bytes += (int64_t)code->bytes.size;
   json_write_integer(to, "weight_bytes", weight_bytes);
   json_write_integer(to, "code_bytes", code_bytes);

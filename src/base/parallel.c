@@ -30,7 +30,7 @@ static void help(void *crew) { work(crew, NULL); }
 
 void parallel_for(const parallel_job *job) {
   crew crew = {.job = job};
-  const int threads = job->threads ? job->threads : os_processor_count();
+  const int threads = job->threads || job->count < 2 ? job->threads : os_processor_count();
   const int wanted = MIN(MIN(threads, job->count) - 1, MOST_HELPERS);
   os_thread helpers[MOST_HELPERS];
   int started = 0;

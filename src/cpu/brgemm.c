@@ -78,36 +78,37 @@ static inline void interleave(const char *from, int64_t rows, int64_t columns, s
              from + (k * BRGEMM_COLUMNS + c) * (int64_t)size, size);
 }
 
-static void pack_strip(const packing *state, const brgemm_weights *weights, range columns, char *to) {
-  const band_depth *depth = &weights->depth;
-  const int64_t chunk = BRGEMM_BYTES / type_size(depth->type);
-  uint32_t wide[BRGEMM_BYTES * BRGEMM_COLUMNS] = {0};
-  _Alignas(uint16_t) char narrow[STEP_BYTES];
-  for (int64_t step = 0; step < weights->steps; step++, to += STEP_BYTES) {
-    const int64_t first = step / depth->taps * chunk;
-    const range rows = {step % depth->taps * depth->run + first, MIN(depth->run - first, chunk)};
-    formula_run(state->source, &state->reader, region_of(rows, columns), wide, BRGEMM_COLUMNS);
-    call_binary(find_narrow(state->isa, depth->type), narrow, wide, wide, rows.count * BRGEMM_COLUMNS);
-    is_byte(depth->type) ? interleave(narrow, rows.count, columns.count, 1, to)
-                         : interleave(narrow, rows.count, columns.count, 2, to);
+typedef struct strip_settings {
+  int64_t column_axis, columns, strips, steps;  // as in brgemm_weights
+  int64_t type, taps, run;                      // as in band_depth
+} strip_settings;
+
+static void pack_strip(const pack_job *job, int64_t part, arena *scratch) {
+  (void)scratch;
+  const strip_settings *how = job->settings;
+  const stoker_type type = (stoker_type)how->type;
+  const int64_t chunk = BRGEMM_BYTES / type_size(type), column = part % how->strips * BRGEMM_COLUMNS;
+  const range columns = {part / how->strips * how->columns + column, MIN(how->columns - column, BRGEMM_COLUMNS)};
+  char narrow[STEP_BYTES], *to = (char *)job->to + part * how->steps * STEP_BYTES;
+  for (int64_t step = 0; step < how->steps; step++, to += STEP_BYTES) {
+    const int64_t first = step / how->taps * chunk;
+    const range rows = {step % how->taps * how->run + first, MIN(how->run - first, chunk)};
+    read_weights(job, how->column_axis, region_of(rows, columns), is_byte(type) ? job->from.type : type, narrow,
+                 BRGEMM_COLUMNS);
+    is_byte(type) ? interleave(narrow, rows.count, columns.count, 1, to)
+                  : interleave(narrow, rows.count, columns.count, 2, to);
   }
 }
 
+const packer brgemm_packer = {"brgemm", .pack = pack_strip};
+
 void pack_brgemm(plan *plan, kernel *user, const stage *product) {
   const brgemm_weights weights = describe_weights(product);
-  const int64_t strip_bytes = size_mul(weights.steps, STEP_BYTES);
-  const char *form = format(plan->arena, "%lld groups along %d, in steps of %lld taps", (long long)weights.groups,
-                            weights.column_axis, (long long)weights.depth.taps);
-  packing state;
-  if (!begin_packing(
-          &state, plan, user, &weights.view, form, size_mul(weights.groups * weights.strips, strip_bytes / 4),
-          product->op == OP_CONV ? weight_rows(4) : list_axes(AXIS(0)), list_axes(AXIS(weights.column_axis))))
-    return;
-  char *to = state.to;
-  for (int64_t g = 0; g < weights.groups; g++)
-    for (int64_t c = 0; c < weights.columns; c += BRGEMM_COLUMNS, to += strip_bytes)
-      pack_strip(&state, &weights, (range){g * weights.columns + c, MIN(weights.columns - c, BRGEMM_COLUMNS)}, to);
-  arena_destroy(state.arena);
+  const strip_settings how = {weights.column_axis, weights.columns,    weights.strips,   weights.steps,
+                              weights.depth.type,  weights.depth.taps, weights.depth.run};
+  const int64_t parts = weights.groups * weights.strips;
+  use_packed(plan, user, &weights.view, PACKING(brgemm_packer, how, parts), STOKER_UINT8,
+             size_mul(parts, size_mul(weights.steps, STEP_BYTES)));
 }
 
 // ---- Running ----

@@ -71,29 +71,35 @@ static int64_t panel_offset(const byte_weights *weights, int64_t lanes, int64_t 
   return (group * round_up(weights->columns, lanes) + column) * weights->height;
 }
 
+typedef struct word_settings {
+  int64_t column_axis, form, columns, depth, words, height, addend;  // as in byte_weights
+  int64_t lanes, panel;
+} word_settings;
+
+static void pack_word_panel(const pack_job *job, int64_t part, arena *scratch) {
+  const word_settings *how = job->settings;
+  const int64_t panels = ceil_div(how->columns, how->panel), group = part / panels, first = part % panels * how->panel;
+  const range columns = {group * how->columns + first, MIN(how->columns - first, how->panel)};
+  const int64_t pitch = MIN(round_up(columns.count, how->lanes), how->panel);
+  uint32_t *panel = NEW_ARRAY(scratch, uint32_t, how->depth * pitch);
+  read_weights(job, how->column_axis, region_of((range){0, how->depth}, columns), STOKER_INT32, panel, pitch);
+  uint32_t *totals = (uint32_t *)job->to + (group * round_up(how->columns, how->lanes) + first) * how->height;
+  pack_words((word_form)how->form, panel, how->depth, pitch, (uint32_t)how->addend,
+             totals + (how->height - how->words) * pitch);
+  for (int64_t k = 0; how->form == WORD_QUADS && k < how->depth; k++)
+    for (int64_t i = 0; i < pitch; i++) totals[i] += panel[k * pitch + i];
+}
+
+const packer word_panels_packer = {"word panels", .pack = pack_word_panel};
+
 void pack_bytes(plan *plan, kernel *user, const stage *product) {
   const multiply_kernels *tiles = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
   const byte_weights weights = describe_weights(user, product);
-  const char *form = format(plan->arena, "%lld groups along %d, %d to a word", (long long)weights.groups,
-                            weights.column_axis, (int)depth_of_word(weights.form));
-  packing state;
-  if (!begin_packing(&state, plan, user, &weights.view, form, panel_offset(&weights, tiles->lanes, weights.groups, 0),
-                     product->op == OP_CONV ? weight_rows(weights.view.shape.rank) : list_axes(AXIS(0)),
-                     list_axes(AXIS(weights.column_axis))))
-    return;
-  uint32_t *panel = NEW_ARRAY(state.arena, uint32_t, weights.depth * tiles->panel);
-  for (int64_t g = 0; g < weights.groups; g++)
-    for (int64_t c = 0; c < weights.columns; c += tiles->panel) {
-      const range columns = {g * weights.columns + c, MIN(weights.columns - c, tiles->panel)};
-      pack_panels(tiles, state.source, &state.reader, region_of((range){0, weights.depth}, columns), LANE_I32, panel);
-      const int64_t pitch = panel_pitch(tiles, columns.count);
-      uint32_t *totals = (uint32_t *)state.to + panel_offset(&weights, tiles->lanes, g, c);
-      pack_words(weights.form, panel, weights.depth, pitch, weights.addend,
-                 totals + (weights.height - weights.words) * pitch);
-      for (int64_t k = 0; weights.form == WORD_QUADS && k < weights.depth; k++)
-        for (int64_t i = 0; i < pitch; i++) totals[i] += panel[k * pitch + i];
-    }
-  arena_destroy(state.arena);
+  const word_settings how = {weights.column_axis, weights.form,   weights.columns, weights.depth, weights.words,
+                             weights.height,      weights.addend, tiles->lanes,    tiles->panel};
+  use_packed(plan, user, &weights.view,
+             PACKING(word_panels_packer, how, weights.groups * ceil_div(weights.columns, tiles->panel)), STOKER_INT32,
+             panel_offset(&weights, tiles->lanes, weights.groups, 0));
 }
 
 // ---- The left operand ----

@@ -166,7 +166,7 @@ void cpu_realise(plan *plan, const batch *batches, int count, const reporter *re
   for (const batch *work = batches; count && work < batches + count; work++)
     for (int k = 0; k < work->count; k++) {
       realise_kernel(plan, work->kernels[k], work->segment->stages.items + work->kernels[k]->first_stage);
-      finish_kernel(plan, work->segment, work->kernels[k]);
-      report_progress(reporter, "packing weights", ++done, total);
+      work->kernels[k]->realised = true;
+      report_progress(reporter, "preparing kernels", ++done, total);
     }
 }

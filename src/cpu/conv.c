@@ -31,7 +31,7 @@ bool conv_is_pointwise(const attributes *as) {
 
 void pack_conv(plan *plan, kernel *user, const stage *conv) {
   const view *weights = constant_weights(conv, 0);
-  if (weights) pack_product(plan, user, weights, weight_rows(weights->shape.rank), 0, conv->as.conv.groups);
+  if (weights) pack_product(plan, user, weights, 0, conv->as.conv.groups);
 }
 
 // ---- Any window ----

@@ -74,7 +74,17 @@ static void arrange_passes(const float *from, float *to, int64_t taps, int64_t g
       for (int64_t c = 0; c < lanes; c++) *to++ = from[(tap * group + c % group) * lanes + (c ^ pass)];
 }
 
-// As panels that are one vector wide.
+// As panels that are one vector wide. The setting is that width.
+static void pack_passes(const pack_job *job, int64_t part, arena *scratch) {
+  const int64_t lanes = *(const int64_t *)job->settings, *sizes = job->from.sizes, first = part * lanes;
+  const range taps = {0, sizes[1] * sizes[2] * sizes[3]};
+  float *panel = NEW_ARRAY(scratch, float, taps.count *lanes);
+  read_weights(job, 0, region_of(taps, (range){first, MIN(sizes[0] - first, lanes)}), STOKER_FLOAT32, panel, lanes);
+  arrange_passes(panel, (float *)job->to + first * taps.count, sizes[2] * sizes[3], sizes[1], lanes);
+}
+
+const packer depthwise_passes_packer = {"depthwise passes", .pack = pack_passes};
+
 void pack_depthwise(plan *plan, kernel *user, const stage *conv) {
   const dim *sizes = conv->epilogue.space.dims;
   if (user->scratch) {  // for the view of it, since a run can make no dimensions
@@ -84,19 +94,9 @@ void pack_depthwise(plan *plan, kernel *user, const stage *conv) {
   if (conv->op != OP_CONV) return;
   const view *weights = constant_weights(conv, 0);
   const int64_t lanes = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply->lanes;
-  const int64_t group = weights->shape.dims[1]->value;
-  const range channels = {0, weights->shape.dims[0]->value},
-              taps = {0, size_product(conv->as.conv.window.size, 2) * group};
-  packing state;
-  if (!begin_packing(&state, plan, user, weights, "depthwise", size_mul(taps.count, round_up(channels.count, lanes)),
-                     weight_rows(4), list_axes(AXIS(0))))
-    return;
-  float *panel = NEW_ARRAY(state.arena, float, taps.count *lanes);
-  for (int64_t c = 0; c < channels.count; c += lanes) {
-    formula_run(state.source, &state.reader, region_of(taps, (range){c, MIN(channels.count - c, lanes)}), panel, lanes);
-    arrange_passes(panel, (float *)state.to + c * taps.count, taps.count / group, group, lanes);
-  }
-  arena_destroy(state.arena);
+  const int64_t channels = weights->shape.dims[0]->value;
+  use_packed(plan, user, weights, PACKING(depthwise_passes_packer, lanes, ceil_div(channels, lanes)), STOKER_FLOAT32,
+             size_mul(shape_static_count(&weights->shape) / channels, round_up(channels, lanes)));
 }
 
 static void run_line(const depthwise *depthwise, const worker *self, int64_t line, range channels, range *expanded) {

@@ -4,7 +4,7 @@
 
 void pack_matmul(plan *plan, kernel *user, const stage *product) {
   view weights;
-  if (constant_matrix(product, &weights)) pack_product(plan, user, &weights, list_axes(AXIS(0)), 1, 1);
+  if (constant_matrix(product, &weights)) pack_product(plan, user, &weights, 1, 1);
 }
 
 static bool repeats_over_batch(const recorder *in, const expression *right) {

@@ -48,39 +48,61 @@ bool find_constant_weights(const stage *stage, view *found) {
   return filters && !stage->as.conv.transposed;
 }
 
-bool begin_packing(packing *state, plan *plan, kernel *user, const view *weights, const char *form, int64_t count,
-                   axis_list rows, axis_list columns) {
-  const lane element = lane_of(weights->type);
-  buffer *packed = plan_pack(plan, weights, form, size_mul(count, lane_size(element)), &state->to);
-  user->settings[SETTING_WEIGHTS] = 1 + kernel_use(plan, user, packed);
-  if (!state->to) return false;
-
-  // The formula sees one buffer, whose id is 0.
-  state->arena = arena_create(plan->arena);
-  state->isa = isa_get(user->settings[SETTING_ARCHITECTURE]);
-  recorder in = {.arena = state->arena, .isa = state->isa};
-  term load = {.kind = TERM_LOAD, .type = weights->type, .view = *weights};
-  load.view.buffer = &(buffer){0};
-  state->source =
-      formula_compile(&in, &(expression){.space = weights->shape, .terms = {&load, 1, 1}}, rows, columns, element);
-  state->reader = (worker){.addresses = arena_copy(state->arena, &weights->buffer->data, sizeof(void *)),
-                           .registers = arena_bytes(state->arena, (size_t)in.register_bytes)};
-  return true;
+static int64_t row_offset(const strided *weights, int64_t column_axis, int64_t row) {
+  const int channel_axis = !column_axis;
+  int64_t offset = row % weights->sizes[channel_axis] * weights->strides[channel_axis];
+  row /= weights->sizes[channel_axis];
+  for (int axis = weights->rank - 1; axis >= 2; row /= weights->sizes[axis--])
+    offset += row % weights->sizes[axis] * weights->strides[axis];
+  return offset;
 }
 
-void pack_product(plan *plan, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups) {
+void read_weights(const pack_job *job, int64_t column_axis, region where, stoker_type type, void *to, int64_t pitch) {
+  pack_job into = *job;
+  into.type = type;
+  into.to = to;
+  const int64_t step = job->from.strides[column_axis];
+  for (int64_t r = 0; r < where.rows.count; r++)
+    pack_run(&into, r * pitch, 1,
+             row_offset(&job->from, column_axis, where.rows.first + r) + where.columns.first * step, step,
+             where.columns.count);
+}
+
+void read_panels(const pack_job *job, int64_t column_axis, region where, int64_t lanes, int64_t panel, stoker_type type,
+                 void *to) {
+  for (int64_t c = 0; c < where.columns.count; c += panel) {
+    const range columns = {where.columns.first + c, MIN(where.columns.count - c, panel)};
+    read_weights(job, column_axis, region_of(where.rows, columns), type,
+                 (char *)to + c * where.rows.count * type_size(type), MIN(round_up(columns.count, lanes), panel));
+  }
+}
+
+void use_packed(plan *plan, kernel *user, const view *weights, packing how, stoker_type type, int64_t count) {
+  user->settings[SETTING_WEIGHTS] = 1 + kernel_use(plan, user, plan_pack(plan, weights, how, type, count));
+}
+
+typedef struct panel_settings {
+  int64_t column_axis, columns, depth;  // the last two, of each group
+  int64_t lanes, panel;
+} panel_settings;
+
+static void pack_panel(const pack_job *job, int64_t part, arena *scratch) {
+  (void)scratch;
+  const panel_settings *how = job->settings;
+  const int64_t panels = ceil_div(how->columns, how->panel), group = part / panels, first = part % panels * how->panel;
+  const range columns = {group * how->columns + first, MIN(how->columns - first, how->panel)};
+  const int64_t start = (group * round_up(how->columns, how->lanes) + first) * how->depth;
+  read_panels(job, how->column_axis, region_of((range){0, how->depth}, columns), how->lanes, how->panel, job->type,
+              (char *)job->to + start * type_size(job->type));
+}
+
+const packer panels_packer = {"panels", pack_panel, .reversible = true};
+
+void pack_product(plan *plan, kernel *user, const view *weights, int column_axis, int64_t groups) {
   const multiply_kernels *kernels = isa_get(user->settings[SETTING_ARCHITECTURE])->multiply;
   const int64_t columns = weights->shape.dims[column_axis]->value / groups;
-  const int64_t depth = shape_static_count(&weights->shape) / (groups * columns);
-  const int64_t sheet = size_mul(depth, round_up(columns, kernels->lanes));
-  const char *form = format(plan->arena, "%lld groups along %d", (long long)groups, column_axis);
-  const lane element = lane_of(weights->type);
-  packing state;
-  if (!begin_packing(&state, plan, user, weights, form, size_mul(groups, sheet), rows, list_axes(AXIS(column_axis))))
-    return;
-  for (int64_t g = 0; g < groups; g++) {
-    const region where = region_of((range){0, depth}, (range){g * columns, columns});
-    pack_panels(kernels, state.source, &state.reader, where, element, lane_at(element, state.to, g * sheet));
-  }
-  arena_destroy(state.arena);
+  const panel_settings how = {column_axis, columns, shape_static_count(&weights->shape) / (groups * columns),
+                              kernels->lanes, kernels->panel};
+  use_packed(plan, user, weights, PACKING(panels_packer, how, groups * ceil_div(columns, how.panel)),
+             lane_type(lane_of(weights->type)), size_mul(groups, size_mul(how.depth, round_up(columns, how.lanes))));
 }

@@ -1,4 +1,4 @@
-// Packing the right operand of a product into panels, at build time if it is a constant.
+// Packing the right operand of a product into panels, when the plan is loaded if it is a constant.
 //
 // A panel is as many columns as one strip takes, stored row after row. The last is narrower: a whole number of vectors.
 #pragma once
@@ -24,22 +24,17 @@ bool constant_matrix(const stage *matmul, view *found);
 // Either, for a matmul or a convolution that is not transposed.
 bool find_constant_weights(const stage *stage, view *found);
 
-// Weights being packed.
-typedef struct packing {
-  arena *arena;  // for the duration
-  const instruction_set *isa;
-  void *to;  // zeroed
-  const formula *source;
-  worker reader;
-} packing;
+// Packers see weights as a matrix: its columns are one axis, and its rows the others, with a convolution's channels
+// innermost. This converts a region of it to `type`, with `pitch` elements from row to row.
+void read_weights(const pack_job *job, int64_t column_axis, region where, stoker_type type, void *to, int64_t pitch);
+// Likewise into panels, one after another.
+void read_panels(const pack_job *job, int64_t column_axis, region where, int64_t lanes, int64_t panel, stoker_type type,
+                 void *to);
 
-// Gives a kernel a packed form of `weights`, of `count` elements. Returns false if another kernel has made it already.
-// Otherwise the caller fills it, from a formula with the given rows and columns, and then destroys the arena.
-bool begin_packing(packing *state, plan *plan, kernel *user, const view *weights, const char *form, int64_t count,
-                   axis_list rows, axis_list columns);
-
-// Does all that for a product: the panels of each group of columns in turn.
-void pack_product(plan *plan, kernel *user, const view *weights, axis_list rows, int column_axis, int64_t groups);
+// Gives a kernel a packed form of `weights`, of `count` elements.
+void use_packed(plan *plan, kernel *user, const view *weights, packing how, stoker_type type, int64_t count);
+// For a product: the panels of each group of columns in turn.
+void pack_product(plan *plan, kernel *user, const view *weights, int column_axis, int64_t groups);
 
 // NULL if the kernel has none.
 static inline const buffer *packed_in(const kernel *kernel, int setting) {

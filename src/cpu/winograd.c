@@ -96,31 +96,39 @@ static uint32_t *pair_up(const multiply_kernels *kernels, const uint32_t *from, 
   return to;
 }
 
+typedef struct filter_settings {
+  int64_t architecture, tile, depth;  // in elements, or for integers in pairs
+} filter_settings;
+
+static void pack_filter_group(const pack_job *job, int64_t part, arena *scratch) {
+  const filter_settings *how = job->settings;
+  const instruction_set *isa = isa_get((int)how->architecture);
+  const int m = (int)how->tile, positions = (m + 2) * (m + 2);
+  const bool integers = job->type == STOKER_INT32;
+  const int64_t first = part * WINOGRAD_GROUP, left = job->from.sizes[0] - first, channels = job->from.sizes[1];
+  const int64_t count = channels * group_width(isa, left);
+  float *taps = NEW_ARRAY(scratch, float, (integers ? 9 + positions : 9) * count);
+  for (int64_t tap = 0; tap < 9; tap++)
+    read_panels(job, 0, region_of((range){tap * channels, channels}, (range){first, MIN(left, WINOGRAD_GROUP)}),
+                isa->multiply->lanes, isa->multiply->panel, job->type, taps + tap * count);
+  void *to = (float *)job->to + first * positions * how->depth, *wide = taps + 9 * count;
+  isa->winograd->filters(m, integers, taps, integers ? wide : to, count, count);
+  for (int i = 0; integers && i < positions; i++)
+    to = pair_up(isa->multiply, (uint32_t *)wide + i * count, channels, count / channels, to);
+}
+
+const packer winograd_packer = {"winograd", .pack = pack_filter_group};
+
 void pack_winograd(plan *plan, kernel *user, const stage *conv) {
   const view *weights = constant_weights(conv, 0);
-  const instruction_set *isa = isa_get(user->settings[SETTING_ARCHITECTURE]);
-  const int m = user->settings[SETTING_VARIANT], positions = (m + 2) * (m + 2);
   const int64_t filters = weights->shape.dims[0]->value, channels = weights->shape.dims[1]->value;
   const bool integers = conv->result_type == STOKER_INT32;
-  const int64_t depth = integers ? ceil_div(channels, 2) : channels;
-  packing state;
-  if (!begin_packing(&state, plan, user, weights, m == 2 ? "F(2,3)" : "F(4,3)",
-                     size_mul(positions * depth, round_up(filters, isa->multiply->lanes)), weight_rows(4),
-                     list_axes(AXIS(0))))
-    return;
-  float *taps = NEW_ARRAY(state.arena, float, (integers ? 9 + positions : 9) * channels * WINOGRAD_GROUP);
-  for (int64_t k = 0; k < filters; k += WINOGRAD_GROUP) {
-    const int64_t count = channels * group_width(isa, filters - k);
-    for (int64_t tap = 0; tap < 9; tap++)
-      pack_panels(isa->multiply, state.source, &state.reader,
-                  region_of((range){tap * channels, channels}, (range){k, MIN(filters - k, WINOGRAD_GROUP)}), LANE_F32,
-                  taps + tap * count);
-    void *to = (float *)state.to + k * positions * depth, *wide = taps + 9 * count;
-    isa->winograd->filters(m, integers, taps, integers ? wide : to, count, count);
-    for (int i = 0; integers && i < positions; i++)
-      to = pair_up(isa->multiply, (uint32_t *)wide + i * count, channels, count / channels, to);
-  }
-  arena_destroy(state.arena);
+  const filter_settings how = {user->settings[SETTING_ARCHITECTURE], user->settings[SETTING_VARIANT],
+                               integers ? ceil_div(channels, 2) : channels};
+  const int64_t lanes = isa_get((int)how.architecture)->multiply->lanes;
+  use_packed(plan, user, weights, PACKING(winograd_packer, how, ceil_div(filters, WINOGRAD_GROUP)),
+             integers ? STOKER_INT32 : STOKER_FLOAT32,
+             size_mul((how.tile + 2) * (how.tile + 2) * how.depth, round_up(filters, lanes)));
 }
 
 // ---- Running ----

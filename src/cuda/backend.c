@@ -114,7 +114,7 @@ static void realise(plan *plan, const batch *batches, int count, const reporter 
       kernel *next = work->kernels[k];
       if (next->realised) continue;
       write_kernel(scratch, plan, work->segment, next, &translations);
-      finish_kernel(plan, work->segment, next);
+      next->realised = true;
     }
   compile_translations(scratch, plan, &translations, reporter);
   arena_destroy(scratch);

@@ -62,7 +62,7 @@ void replace_fitting_variants(stoker_engine *engine, variant *fresh) {
 
 static resident *load_plan(arena *arena, variant *variant, queue *on) {
   section_contents(variant->data);
-  resident *loaded = resident_create(arena, variant->plan, on->device);
+  resident *loaded = resident_create(arena, variant->plan, on->device, (recipe_context){0});
   resident_load_plan(loaded, on);
   return loaded;
 }

@@ -4,6 +4,7 @@
 // the tuner tried and dropped leaves no trace, not even in the numbering.
 #include "base/size.h"
 #include "format/archive.h"
+#include "format/packers.h"
 #include "format/targets.h"
 #include "format/variant.h"
 
@@ -35,7 +36,7 @@ typedef struct plan_archive {
   const signature *ports;
   plugin_list plugins;
   plan *plan;
-  registry dims, buffers, images, origins, segments;
+  registry dims, buffers, recipes, images, origins, segments;
   bool *needed;      // when writing, by buffer: a kernel or a port reads it
   span_list pieces;  // when writing: the data section
   span data;         // its size so far, or when reading, all of it
@@ -140,6 +141,50 @@ static void archive_data(plan_archive *p, span *bytes) {
   if (READING(p)) bytes->data = p->data.data + offset;
 }
 
+static void archive_attributes(plan_archive *p, op op, attributes *as);
+
+static void archive_packing(plan_archive *p, packing *how) {
+  const char *name = READING(p) ? NULL : how->packer->name;
+  archive_text(&p->a, &name);
+  if (READING(p) && name) how->packer = find_packer(name);
+  archive_require(how->packer);
+  FIELD(p, how->parts);
+  int count = (int)(how->settings_size / sizeof(int64_t));
+  int64_t *settings = archive_array(&p->a, how->settings, &count, sizeof *settings);
+  for (int i = 0; i < count; i++) FIELD(p, settings[i]);
+  if (READING(p)) how->settings = settings, how->settings_size = (size_t)count * sizeof *settings;
+}
+
+static void archive_recipe(plan_archive *p, const recipe **made) {
+  if (!refer(p, &p->recipes, made)) return;
+  recipe *r = (recipe *)OWNED(p, *made);
+  FIELD(p, r->kind);
+  FIELD(p, r->result.type);
+  FIELD(p, r->result.rank);
+  FIELD_ARRAY(p, r->result.sizes, r->result.rank);
+  ITEMS (p, input, r->inputs) archive_recipe(p, input);
+  span literal = {r->result.data, tensor_bytes(&r->result)};
+  switch (r->kind) {
+    case RECIPE_LITERAL:
+      archive_data(p, &literal);
+      if (READING(p)) r->result.data = (void *)literal.data;
+      break;
+    case RECIPE_WEIGHT: FIELD(p, r->weight); break;
+    case RECIPE_VIEW:
+      FIELD(p, r->view.offset);
+      FIELD_ARRAY(p, r->view.strides, r->result.rank);
+      break;
+    case RECIPE_OP:
+      FIELD(p, r->apply.op);
+      archive_attributes(p, r->apply.op, &r->apply.as);
+      if (r->apply.op == OP_MAP) FIELD(p, r->apply.as.map);
+      if (r->apply.op == OP_PAD) archive_dims(p, r->apply.as.pad.before, r->result.rank);
+      break;
+    case RECIPE_PACK: archive_packing(p, &r->packing); break;
+  }
+  enrol(p, &p->recipes, r);
+}
+
 static void archive_buffer(plan_archive *p, buffer **memory) {
   if (!refer(p, &p->buffers, memory)) return;
   if (READING(p)) *memory = program_add_buffer(p->plan->program, BUFFER_LOCAL, NULL);
@@ -147,12 +192,9 @@ static void archive_buffer(plan_archive *p, buffer **memory) {
   enrol(p, &p->buffers, b);
   FIELD(p, b->kind);
   archive_dim(p, &b->bytes);
-  bool has_data = !READING(p) && b->kind == BUFFER_CONSTANT && p->needed[b->id];
-  FIELD(p, has_data);
-  if (!has_data) return;
-  span bytes = {b->data, READING(p) ? 0 : (size_t)b->bytes->value};
-  archive_data(p, &bytes);
-  if (READING(p)) b->data = bytes.data;
+  const recipe *made = !READING(p) && p->needed[b->id] ? b->recipe : NULL;
+  archive_recipe(p, &made);
+  if (READING(p)) b->recipe = made;
 }
 
 static void archive_image(plan_archive *p, image **code) {
@@ -281,6 +323,12 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       archive_dim(p, &as->container.position);
       break;
     case OP_CUSTOM: archive_custom(p, (custom_call *)OWNED(p, as->custom)); break;
+    case OP_GATHER: FIELD(p, as->gather.axes); break;
+    case OP_CONCAT: FIELD(p, as->concat.axis); break;
+    case OP_IOTA:
+    case OP_QUANTIZE:
+    case OP_DEQUANTIZE:
+    case OP_PAD:
     case OP_MAP:
     case OP_MATMUL:
     case OP_ENTROPY: break;
@@ -502,7 +550,7 @@ static variant *write_variant(arena *own, const signature *ports, plugin_list pl
                          .needed = find_needed(scratch, compiled)};
   archive_plan(&writer, (pin *)pins);
   section *steps = section_create(own, SECTION_PLAN, join_spans(own, &writer.a.bytes, 1));
-  section *data = section_create(own, SECTION_PLAN_DATA, move_spans(own, writer.pieces, compiled->program->weights));
+  section *data = section_create(own, SECTION_PLAN_DATA, join_spans(own, writer.pieces.items, writer.pieces.count));
   arena_destroy(scratch);
   return read_variant(own, ports, plugins, steps, data);
 }

@@ -175,21 +175,11 @@ static char *copy_out(char *to, span from) {
   return to + from.size;
 }
 
-static span join(arena *arena, const span *pieces, int count, weight_heap *from) {
+span join_spans(arena *arena, const span *pieces, int count) {
   size_t size = 0;
   for (int i = 0; i < count; i++) size += pieces[i].size;
   char *joined = arena_bytes(arena, size + 1), *next = joined;
-  for (int i = 0; i < count; i++) {
-    next = copy_out(next, pieces[i]);
-    if (from) weight_heap_drop(from, pieces[i]);
-  }
+  for (int i = 0; i < count; i++) next = copy_out(next, pieces[i]);
   *next = '\0';
   return (span){joined, size};
-}
-
-span join_spans(arena *arena, const span *pieces, int count) { return join(arena, pieces, count, NULL); }
-
-span move_spans(arena *arena, span_list pieces, weight_heap *from) {
-  EACH (piece, pieces) weight_heap_hold(from, piece);
-  return join(arena, pieces.items, pieces.count, from);
 }

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "base/weight_heap.h"
+#include "base/os.h"
 
 #define ENGINE_MAGIC "\x89STK\r\n\x1a\n"
 enum { ENGINE_MAGIC_SIZE = 8, ENGINE_FORMAT = 1, SECTION_ALIGNMENT = 64 };
@@ -41,7 +41,5 @@ span_list engine_file_write(arena *arena, section_list sections);
 
 // One aligned copy of the pieces, followed by a zero.
 span join_spans(arena *arena, const span *pieces, int count);
-// Likewise, but frees the pieces that are the weight heap's as it goes.
-span move_spans(arena *arena, span_list pieces, weight_heap *from);
 // Appends zeros to `pieces`, whose total is `*size`, up to SECTION_ALIGNMENT, and then `bytes`. Returns their offset.
 uint64_t append_aligned(arena *arena, span_list *pieces, uint64_t *size, span bytes);

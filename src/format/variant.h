@@ -21,7 +21,6 @@ typedef struct variant {
 typedef VEC(variant *) variant_list;
 
 // Each returns a variant with one reference. Sections given to the second outlive it.
-// The first consumes the weights of `compiled`.
 variant *archive_variant(const signature *ports, plugin_list plugins, const pin *pins, const plan *compiled);
 variant *restore_variant(const signature *ports, plugin_list plugins, section *steps, section *data);
 const char *archived_target_name(arena *arena, section *steps);

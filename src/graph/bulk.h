@@ -1,13 +1,19 @@
 // Folding weights. The reference evaluator takes a position at a time, which is too slow for millions of them, so the
-// commonest ops are done here by rows, reading their operands in place through transposes, broadcasts and slices.
+// commonest ops are done here by rows, on several threads, reading their operands in place.
 #pragma once
 
-#include "graph/graph.h"
-#include "graph/reference.h"
+#include "graph/recipe.h"
 
-// The value whose elements `x` only rearranges in such a way; x itself where there is none.
-value *bulk_source(value *x);
-// Whether bulk_compute() can do x's op.
-bool bulk_applies(const value *x);
-// Fills `result` with x's elements. The bulk_source() of each operand has its data.
-void bulk_compute(value *x, const tensor *result);
+// Whether bulk_compute() can do an op whose first operand has this type.
+bool bulk_applies(op op, stoker_type operand);
+// These fill `result`. With 0 threads, they take as many as the process may use.
+void bulk_compute(op op, const attributes *as, const strided *operands, int count, const tensor *result, int threads);
+void bulk_copy(const strided *from, const tensor *result, int threads);
+void bulk_clear(const tensor *result, int threads);
+
+typedef struct magnitudes {
+  double largest;  // of the finite elements
+  bool all_finite;
+} magnitudes;
+// Of a tensor of floats.
+magnitudes bulk_magnitudes(const tensor *x);

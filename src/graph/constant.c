@@ -28,51 +28,92 @@ tensor static_tensor(const value *x, stoker_type type, const void *data) {
   return result;
 }
 
-// A value whose data must be there before x's can be computed, and is not; or NULL.
-static value *missing_operand(const value *x) {
-  EACH (input, x->producer->inputs) {
-    value *needed = bulk_applies(x) ? bulk_source(input) : input;
-    if (!needed->data) return needed;
-  }
+static const void *run(arena *arena, const recipe *made) { return recipe_elements(arena, made, &(recipe_context){0}); }
+
+// Small results are computed at once. A plan holds them as they are unless a weight goes into them, and likewise the
+// end of a chain so long that to follow it would take a deep stack.
+static const recipe *settle(module *module, recipe *fresh) {
+  enum { SMALL = 4096, LONGEST_CHAIN = 64 };
+  const bool small = tensor_count(&fresh->result) <= SMALL;
+  bool cheap = small;
+  EACH (input, fresh->inputs) cheap &= input->result.data != NULL;
+  const bool literal = fresh->depth > LONGEST_CHAIN || (small && !fresh->uses_weights);
+  if (cheap || literal) fresh->result.data = (void *)run(module->arena, fresh);
+  return literal ? recipe_create(module->arena, (recipe){.result = fresh->result}, NULL, 0) : fresh;
+}
+
+// Its operands have theirs.
+static const recipe *make_recipe(module *module, const value *x) {
+  const node *maker = x->producer;
+  const tensor result = static_tensor(x, element_of(x), maker->op == OP_CONSTANT ? x->data : NULL);
+  if (maker->op == OP_CONSTANT) return recipe_create(module->arena, (recipe){.result = result}, NULL, 0);
+  if (is_restriding(maker))
+    return settle(module, recipe_move(module->arena, input_of(maker, 0)->recipe, maker->op, &maker->as, result));
+  VEC(const recipe *) inputs = {0};
+  EACH (input, maker->inputs) PUSH(module->arena, inputs, input->recipe);
+  const recipe draft = {.kind = RECIPE_OP, .result = result, .apply = {maker->op, maker->as}};
+  return settle(module, recipe_create(module->arena, draft, inputs.items, inputs.count));
+}
+
+static value *operand_without_recipe(const value *x) {
+  EACH (input, x->producer->inputs)
+    if (!input->recipe) return input;
   return NULL;
 }
 
-static const void *compute(module *module, value *x) {
-  const node *producer = x->producer;
-  if (producer->op == OP_RESHAPE) return input_of(producer, 0)->data;
-  tensor result = static_tensor(x, element_of(x), NULL);
-  result.data = weight_heap_allocate(module->weights, tensor_bytes(&result));
-  if (bulk_applies(x)) {
-    bulk_compute(x, &result);
-    EACH (input, producer->inputs) os_evict(value_bytes(bulk_source(input)));
-    return result.data;
-  }
-  tensor *inputs = NEW_ARRAY(module->arena, tensor, producer->inputs.count);
-  for (int i = 0; i < producer->inputs.count; i++)
-    inputs[i] = static_tensor(input_of(producer, i), element_of(input_of(producer, i)), input_of(producer, i)->data);
-  reference_apply(producer->op, &producer->as, inputs, producer->inputs.count, &result, NULL);
-  return result.data;
-}
-
-span value_bytes(const value *x) {
-  return (span){x->data, x->data ? (size_t)(shape_static_count(&x->type.shape) * type_size(element_of(x))) : 0};
-}
-
 // With a list for a stack, since a chain of constants can be of any length.
-const void *value_data(module *module, value *x) {
-  if (!x->is_constant || x->data) return x->data;
+const recipe *value_recipe(module *module, value *x) {
+  if (x->recipe) return x->recipe;
   value_list waiting = {0};
   PUSH(module->arena, waiting, x);
   while (waiting.count) {
-    value *next = LAST(waiting), *missing = missing_operand(next);
+    value *next = LAST(waiting), *missing = operand_without_recipe(next);
     if (missing) {
       PUSH(module->arena, waiting, missing);
     } else {
-      next->data = compute(module, next);
+      next->recipe = make_recipe(module, next);
       waiting.count--;
     }
   }
+  return x->recipe;
+}
+
+const void *value_data(module *module, value *x) {
+  if (x->is_constant && !x->data) x->data = run(module->arena, value_recipe(module, x));
   return x->data;
+}
+
+value *ir_from_recipe(graph *g, const recipe *made) {
+  const tensor *result = &made->result;
+  value *x = ir_constant(g, result->type, shape_from_sizes(g->module->dims, result->sizes, result->rank), NULL);
+  x->data = result->data;
+  x->recipe = made;
+  return x;
+}
+
+value *ir_pack(graph *g, packing how, value_type type, value *const *inputs, int count) {
+  const recipe *sources[MOST_PACKER_INPUTS];
+  for (int i = 0; i < count; i++) sources[i] = value_recipe(g->module, inputs[i]);
+  tensor result = {.type = type.element, .rank = type.shape.rank};
+  shape_evaluate(&type.shape, NULL, result.sizes);
+  return ir_from_recipe(g, settle(g->module, recipe_pack(g->module->arena, how, result, sources, count)));
+}
+
+// Whether it keeps any strides, as a reshape does only if the sizes that differ from 1 stay the same.
+static bool is_view(const node *maker) {
+  if (maker->op != OP_RESHAPE) return is_restriding(maker);
+  const tensor from = static_tensor(input_of(maker, 0), STOKER_NO_TYPE, NULL);
+  const tensor to = static_tensor(result_of(maker), STOKER_NO_TYPE, NULL);
+  strided moved = strided_dense(&to);
+  const strided given = strided_dense(&from);
+  return strided_keep_strides(&given, &moved);
+}
+
+// The value whose elements `x` only rearranges, so that they need not be stored again; x itself where there is none.
+static const value *viewed(const value *x) {
+  enum { DEEPEST_VIEW = 16 };
+  for (int depth = 0; depth < DEEPEST_VIEW && is_view(x->producer); depth++) x = input_of(x->producer, 0);
+  return x;
 }
 
 // About how many steps the evaluator takes for each element of a skeleton's result.
@@ -107,21 +148,21 @@ static double count_of(const value *x) { return (double)shape_static_count(&x->t
 bool node_is_overgrown(const node *node) {
   enum { LARGEST_GROWN_CONSTANT = 1 << 22, MOST_GROWTH = 4 };
   // A map reads its operands in place, and so does a gather, whose table is broadcast over its indices.
-  const bool reads_in_place =
-      node->op == OP_MAP || node->op == OP_GATHER || bulk_source(result_of(node)) != result_of(node);
+  const bool reads_in_place = node->op == OP_MAP || node->op == OP_GATHER || viewed(result_of(node)) != result_of(node);
   double stored = 0, largest = count_of(result_of(node));
   EACH (operand, node->inputs) {
-    stored += count_of(bulk_source(operand));
+    stored += count_of(viewed(operand));
     if (!reads_in_place) largest = MAX(largest, count_of(operand));
   }
   return largest > LARGEST_GROWN_CONSTANT && largest > MOST_GROWTH * stored;
 }
 
 bool node_is_cheap_to_fold(const node *node) {
-  value *result = result_of(node);
-  if (node->op == OP_CONSTANT || bulk_source(result) != result) return true;  // a view is not stored
+  const value *result = result_of(node);
+  if (node->op == OP_CONSTANT || viewed(result) != result) return true;  // a view is not stored
   if (node_is_overgrown(node)) return false;
-  const double most_steps = bulk_applies(result) ? 0x1p30 : 0x1p23;
+  const double most_steps =
+      node->inputs.count && bulk_applies(node->op, element_of(input_of(node, 0))) ? 0x1p30 : 0x1p23;
   // A reduction costs no more than its operand did.
   return !op_is_skeleton(node->op) || node->op == OP_REDUCE || count_of(result) * steps_per_element(node) <= most_steps;
 }

@@ -2,12 +2,17 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "graph/reference.h"
+#include "graph/recipe.h"
 
-// The dense elements of a constant, computed on first use; NULL for any other value. They may be unaligned.
+// How a constant follows from the model's weights.
+const recipe *value_recipe(module *module, value *x);
+// The dense elements of a constant; NULL for any other value. They may be unaligned. They are computed on first use
+// and kept, so large ones are better read from their recipe.
 const void *value_data(module *module, value *x);
-// The elements that are at hand; none if they have not been computed.
-span value_bytes(const value *x);
+// A new OP_CONSTANT.
+value *ir_from_recipe(graph *g, const recipe *made);
+// One that a packer makes of other constants.
+value *ir_pack(graph *g, packing how, value_type type, value *const *inputs, int count);
 // The elements of a small integer or bool tensor as dimensions, or NULL where they are not known.
 const dim *value_dims(module *module, value *x);
 // Whether all of x's elements are one known number, and which.

@@ -1,5 +1,7 @@
 #include "graph/evaluate.h"
 
+#include "graph/recipe.h"
+
 #include <inttypes.h>
 
 typedef struct evaluator {
@@ -174,6 +176,8 @@ static void check(evaluator *e, const node *node) {
 static tensor compute(evaluator *e, const node *node, const datum *inputs) {
   tensor result = shaped_like(e, result_of(node)), *operands = NEW_ARRAY(e->arena, tensor, node->inputs.count);
   result.data = (void *)result_of(node)->data;
+  if (node->op == OP_CONSTANT && !result.data)
+    result.data = (void *)recipe_elements(e->arena, result_of(node)->recipe, &(recipe_context){0});
   if (result.data) return result;
   result = allocated(e, result);
   for (int i = 0; i < node->inputs.count; i++) operands[i] = inputs[i].tensor;

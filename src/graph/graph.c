@@ -15,7 +15,6 @@ module *module_create(arena *arena) {
   *module =
       (struct module){.arena = arena, .dims = dim_table_create(arena), .main = NEW(arena, graph), .origin = &nowhere};
   module->main->module = module;
-  module->weights = weight_heap_create(arena);
   return module;
 }
 

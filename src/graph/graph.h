@@ -2,7 +2,7 @@
 // Make nodes with build.h, and change them with rewrite.h.
 #pragma once
 
-#include "base/weight_heap.h"
+#include "base/os.h"
 #include "graph/op.h"
 
 typedef struct module module;
@@ -33,8 +33,9 @@ struct value {
   node *producer;    // NULL for a graph's parameter
   const char *name;  // the model's, or NULL
 
-  bool is_constant;  // depends on no input and no symbol
-  const void *data;  // a constant's dense elements once computed: ask value_data()
+  bool is_constant;             // depends on no input and no symbol
+  const void *data;             // a constant's dense elements once computed: ask value_data()
+  const struct recipe *recipe;  // likewise: ask value_recipe()
 
   // The type in which the value is kept in memory, if it is kept at all. The precision pass narrows it.
   stoker_type storage;
@@ -68,7 +69,6 @@ struct graph {
 
 struct module {
   arena *arena;
-  weight_heap *weights;  // the elements of computed constants
   dim_table *dims;
   graph *main;
   int value_count;

@@ -45,20 +45,54 @@ value *ir_unpack_codes(graph *g, value *bytes, int bits) {
                     shape_with(shape_of(bytes), last, dim_times(dim_of(bytes, last), each)));
 }
 
-value *ir_pack_codes(graph *g, value *codes) {
-  const int bits = type_bits(element_of(codes)), each = 8 / bits, last = rank_of(codes) - 1;
-  const unsigned sign = type_class_of(element_of(codes)) == CLASS_SIGNED ? 1u << (bits - 1) : 0;
-  const shape to = shape_with(shape_of(codes), last, dim_over(dim_of(codes, last), each));
-  const int64_t count = shape_static_count(&to);
-  const uint8_t *from = value_data(g->module, codes);
-  uint8_t *bytes = weight_heap_allocate(g->module->weights, (size_t)count);
-  for (int64_t i = 0; i < count; i++) {
-    unsigned byte = 0;
-    for (int k = 0; k < each; k++) byte |= ((from[i * each + k] ^ sign) & ((1u << bits) - 1)) << (k * bits);
-    bytes[i] = (uint8_t)byte;
+// ---- Integers narrower than a byte, which ops take one to a byte ----
+
+enum { PART_BYTES = 1 << 16 };
+
+typedef struct field_settings {
+  int64_t bits, sign, fields;
+} field_settings;
+
+static void pack_fields(const pack_job *job, int64_t part, arena *scratch) {
+  (void)scratch;
+  const field_settings *how = job->settings;
+  const int64_t each = 8 / how->bits, end = MIN((part + 1) * PART_BYTES, how->fields / each);
+  const uint8_t *from = (const uint8_t *)job->from.data;
+  for (int64_t i = part * PART_BYTES; i < end; i++) {
+    int64_t byte = 0;
+    for (int64_t k = 0; k < each; k++)
+      byte |= ((from[i * each + k] ^ how->sign) & ((1 << how->bits) - 1)) << (k * how->bits);
+    ((uint8_t *)job->to)[i] = (uint8_t)byte;
   }
-  return ir_constant(g, STOKER_UINT8, to, bytes);
 }
+
+static void unpack_fields(const pack_job *job, int64_t part, arena *scratch) {
+  (void)scratch;
+  const field_settings *how = job->settings;
+  const uint64_t bits = (uint64_t)how->bits, end = (uint64_t)MIN((part + 1) * PART_BYTES, how->fields);
+  const uint8_t *from = (const uint8_t *)job->from.data;
+  for (uint64_t i = (uint64_t)part * PART_BYTES; i < end; i++)
+    ((uint8_t *)job->to)[i] = (uint8_t)(from[i * bits / 8] >> (i * bits % 8) & ((1u << bits) - 1));
+}
+
+const packer fields_packer = {"fields", pack_fields, .needs_dense = true};
+const packer unpacked_fields_packer = {"unpacked fields", unpack_fields, .needs_dense = true};
+
+value *ir_pack_codes(graph *g, value *codes) {
+  const int bits = type_bits(element_of(codes)), last = rank_of(codes) - 1;
+  const field_settings how = {bits, type_class_of(element_of(codes)) == CLASS_SIGNED ? 1 << (bits - 1) : 0,
+                              ir_count(g, codes)->value};
+  const shape to = shape_with(shape_of(codes), last, dim_over(dim_of(codes, last), 8 / bits));
+  return ir_pack(g, PACKING(fields_packer, how, ceil_div(shape_static_count(&to), PART_BYTES)),
+                 tensor_type(STOKER_UINT8, to), &codes, 1);
+}
+
+value *ir_narrow_constant(graph *g, value *bytes, value_type type) {
+  const field_settings how = {type_bits(type.element), 0, shape_static_count(&type.shape)};
+  return ir_pack(g, PACKING(unpacked_fields_packer, how, ceil_div(how.fields, PART_BYTES)), type, &bytes, 1);
+}
+
+// ---- The reference ----
 
 static double weight_at(const code_format *format, const tensor *inputs, int input_count, int64_t index) {
   const int64_t block = index / format->block, position = code_position(format, index);

@@ -38,5 +38,7 @@ value *ir_unpack_codes(graph *g, value *bytes, int bits);
 // The reverse, for a constant of integers of up to 8 bits whose rows fill whole bytes. Signed ones are first raised by
 // half their range.
 value *ir_pack_codes(graph *g, value *codes);
+// The constant of a type narrower than a byte that ONNX stores as `bytes`.
+value *ir_narrow_constant(graph *g, value *bytes, value_type type);
 
 void reference_packed_matmul(const code_format *format, const tensor *inputs, int input_count, const tensor *result);

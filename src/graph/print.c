@@ -26,7 +26,7 @@ static void print_uses(text *out, value_list values) {
 
 static void print_elements(text *out, const value *x) {
   const int64_t count = shape_static_count(&x->type.shape);
-  for (int64_t i = 0; i < MIN(count, ELEMENTS_SHOWN); i++) {
+  for (int64_t i = 0; x->data && i < MIN(count, ELEMENTS_SHOWN); i++) {
     const scalar element = scalar_load(element_of(x), x->data, i);
     if (type_is_float(element_of(x)))
       text_add(out, " %g", element.f);

@@ -115,13 +115,14 @@ static void check_tensor_op(const verifier *v, const node *node) {
   for (int i = 0; i < node->inputs.count; i++) {
     const value *x = input_of(node, i);
     require(v, type_is_tensor(&x->type), "tensor operands");
-    require(v, !result->is_constant || result->data || x->is_constant, "a constant to be made of constants");
+    require(v, !result->is_constant || result->recipe || x->is_constant, "a constant to be made of constants");
     if (op_is_movement(node->op) || (node->op == OP_GATHER && !i))
       require(v, element_of(x) == element_of(result), "the result to have the operand's type");
     if (node->op != OP_RESHAPE && node->op != OP_NMS && !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL) && i))
       require(v, fits(x, result, free_axes(node, i)), "each operand's shape to fit the result's");
   }
-  if (node->op == OP_CONSTANT) require(v, result->data && shape_static_count(&result->type.shape) >= 0, "static data");
+  if (node->op == OP_CONSTANT)
+    require(v, (result->data || result->recipe) && shape_static_count(&result->type.shape) >= 0, "static data");
   if (node->op == OP_MAP) check_map_types(v, node);
   if (node->op == OP_RESHAPE) {
     const int64_t before = shape_static_count(&input_of(node, 0)->type.shape),

@@ -11,7 +11,8 @@ typedef struct onnx_tensor {
   const char *name;
   int type;  // ONNX's number, which may be none of Stoker's types
   integer_list sizes;
-  span raw;  // little-endian elements; those narrower than a byte are packed
+  span raw;    // little-endian elements; those narrower than a byte are packed
+  int weight;  // 1 + its index in the engine's store of weights, or 0
   struct {
     const char *location;  // NULL unless the data is in another file
     int64_t offset, length;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
+#include "graph/packed.h"
 #include "onnx/limits.h"
 #include "onnx/lower.h"
 
@@ -11,14 +12,7 @@ static int64_t count_elements(const onnx_tensor *tensor) {
   return size_product(tensor->sizes.items, tensor->sizes.count);
 }
 
-static const char *unpack(arena *arena, span packed, int bits, int64_t count) {
-  unsigned char *bytes = arena_bytes(arena, (size_t)count);
-  for (int64_t i = 0; i < count; i++)
-    bytes[i] = (unsigned char)packed.data[i * bits / 8] >> (i * bits % 8) & ((1u << bits) - 1);
-  return (const char *)bytes;
-}
-
-static const char *dense_elements(arena *arena, const onnx_tensor *tensor) {
+static value *import_dense(graph *g, const onnx_tensor *tensor) {
   const int bits = type_bits(require_type(tensor->type));
   const int64_t count = count_elements(tensor), bytes = size_add(size_mul(count, bits), 7) / 8;
   if (tensor->external.location && !tensor->raw.data && bytes)
@@ -29,15 +23,22 @@ static const char *dense_elements(arena *arena, const onnx_tensor *tensor) {
   if (open_ended ? tensor->raw.size < (uint64_t)bytes : tensor->raw.size != (uint64_t)bytes)
     fail_invalid_model("tensor '%s' holds %zu bytes, but its shape needs %" PRId64, tensor->name, tensor->raw.size,
                        bytes);
-  return bits < 8 ? unpack(arena, tensor->raw, bits, count) : tensor->raw.data;
+  const value_type type = tensor_type(require_type(tensor->type),
+                                      shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count));
+  value *stored = bits < 8 ? ir_constant(g, STOKER_UINT8, SHAPE(ir_dim(g, bytes)), tensor->raw.data)
+                           : ir_constant(g, type.element, type.shape, tensor->raw.data);
+  const recipe weight = {RECIPE_WEIGHT, static_tensor(stored, element_of(stored), stored->data),
+                         .weight = tensor->weight - 1};
+  if (tensor->weight) stored->recipe = recipe_create(g->module->arena, weight, NULL, 0);
+  return bits < 8 ? ir_narrow_constant(g, stored, type) : stored;
 }
 
-static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
+static const char *sparse_elements(graph *g, const onnx_tensor *tensor) {
   const int64_t total = count_elements(tensor), width = type_size(require_type(tensor->type));
   if (size_mul(total, width) > LARGEST_SPARSE_TENSOR)
     fail(STOKER_UNSUPPORTED, "Store it dense, as external data.", "sparse tensor '%s' takes more than 2 GiB when dense",
          tensor->name);
-  char *dense = NEW_ARRAY(arena, char, size_mul(total, width));
+  char *dense = NEW_ARRAY(g->module->arena, char, size_mul(total, width));
   const int64_t count = count_elements(tensor->sparse_values);
   if (!count) return dense;
 
@@ -46,7 +47,8 @@ static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
   if (!indices || indices->type != STOKER_INT64 || count_elements(indices) != size_mul(count, coordinates))
     fail_invalid_model("sparse tensor '%s' lacks an INT64 index for each value", tensor->name);
   const int64_t *limits = indices->sizes.count == 2 ? tensor->sizes.items : &total;
-  const char *values = dense_elements(arena, tensor->sparse_values), *positions = dense_elements(arena, indices);
+  const char *values = value_data(g->module, import_dense(g, tensor->sparse_values));
+  const char *positions = value_data(g->module, import_dense(g, indices));
   for (int64_t i = 0; i < count; i++) {
     int64_t offset = 0;
     for (int axis = 0; axis < coordinates; axis++) {
@@ -61,9 +63,9 @@ static const char *sparse_elements(arena *arena, const onnx_tensor *tensor) {
 }
 
 value *import_tensor(graph *g, const onnx_tensor *tensor) {
-  arena *arena = g->module->arena;
-  const char *elements = tensor->sparse_values ? sparse_elements(arena, tensor) : dense_elements(arena, tensor);
+  g->module->stored_elements += count_elements(tensor);
+  if (!tensor->sparse_values) return import_dense(g, tensor);
+  const char *elements = sparse_elements(g, tensor);
   const shape sizes = shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count);
-  g->module->stored_elements += shape_static_count(&sizes);
   return ir_constant(g, require_type(tensor->type), sizes, elements);
 }

@@ -4,7 +4,6 @@
 #include "graph/print.h"
 #include "graph/verify.h"
 #include "passes/precision/pins.h"
-#include "passes/weights.h"
 
 // A sweep may open the way for another, as when two slices of one value turn out to be the same.
 enum { MOST_SWEEPS = 4 };
@@ -60,7 +59,6 @@ static int run_pass(module *module, const pass_options *options, pass chosen) {
   stoker_error *error = NULL;
   if (changes) CATCH(error, module_verify(module));
   if (error) fail_with(error_within(error, "after the pass '%s'", chosen.name));
-  if (changes) weights_free_unused(module);
   return changes;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes/passes.h"
-#include "plan/constant_lifetime.h"
+#include "plan/plan.h"
 
 // A processor that is open. Threads share it. Back ends extend these two structs.
 typedef struct device {
@@ -74,8 +74,7 @@ struct backend {
   // Appends the kernels that can start at this stage, the best guess first. The last is the general kernel: this
   // stage alone, with no scratch. It must be cheap, since most proposals are never realised.
   void (*propose)(const site *site, kernel_list *proposals);
-  // Compiles kernels, all at once, and packs their weights. Each one's `scratch` is already set, and
-  // each is handed to finish_kernel before the next is packed.
+  // Compiles kernels, all at once, and gives them their buffers. Each one's `scratch` is already set.
   void (*realise)(plan *plan, const batch *batches, int count, const reporter *reporter);
 
   // ---- Running ----

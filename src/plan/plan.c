@@ -10,17 +10,36 @@ int kernel_use(plan *plan, kernel *user, buffer *used) {
   return user->buffers.count - 1;
 }
 
-buffer *plan_pack(plan *plan, const view *source, const char *format, int64_t bytes, void **to_fill) {
+strided constant_layout(const view *constant) {
+  strided layout = {.type = constant->type, .rank = constant->shape.rank};
+  for (int axis = 0; axis < layout.rank; axis++) {
+    layout.sizes[axis] = dim_is_constant(constant->shape.dims[axis]) ? constant->shape.dims[axis]->value : 1;
+    layout.strides[axis] = constant->strides[axis]->value;
+  }
+  return layout;
+}
+
+buffer *plan_pack_all(plan *plan, const view *sources, int source_count, packing how, stoker_type type, int64_t count) {
   text key = {.arena = plan->arena};
-  text_add(&key, "pack %s %d %d", format, source->buffer->id, source->offset->id);
-  for (int i = 0; i < source->shape.rank; i++)
-    text_add(&key, " %d/%d", source->shape.dims[i]->id, source->strides[i]->id);
+  text_add(&key, "pack %s %d", how.packer->name, type);
+  for (size_t i = 0; i < how.settings_size / sizeof(int64_t); i++)
+    text_add(&key, " %" PRId64, ((const int64_t *)how.settings)[i]);
+  for (const view *source = sources; source < sources + source_count; source++) {
+    text_add(&key, " of %d+%d", source->buffer->id, source->offset->id);
+    for (int i = 0; i < source->shape.rank; i++)
+      text_add(&key, " %d/%d", source->shape.dims[i]->id, source->strides[i]->id);
+  }
   void **known = table_at_name(&plan->shared, key.chars);
-  *to_fill = NULL;
   if (*known) return *known;
 
-  buffer *packed = program_add_buffer(plan->program, BUFFER_CONSTANT, dim_constant(plan->program->dims, bytes));
-  packed->data = *to_fill = memset(weight_heap_allocate(plan->program->weights, (size_t)bytes), 0, (size_t)bytes);
+  const recipe *inputs[MOST_PACKER_INPUTS];
+  for (int i = 0; i < source_count; i++) {
+    const strided layout = constant_layout(&sources[i]);
+    inputs[i] = recipe_view(plan->arena, sources[i].buffer->recipe, sources[i].offset->value, &layout);
+  }
+  const dim bytes = dim_constant(plan->program->dims, size_mul(count, type_size(type)));
+  buffer *packed = program_add_buffer(plan->program, BUFFER_CONSTANT, bytes);
+  packed->recipe = recipe_pack(plan->arena, how, (tensor){type, 1, {count}, NULL}, inputs, source_count);
   return *known = packed;
 }
 

@@ -62,9 +62,14 @@ typedef struct plan {
 
 // Adds a buffer to kernel.buffers unless it is there, and returns its index.
 int kernel_use(plan *plan, kernel *user, buffer *used);
-// A constant that a back end packs, shared by all that ask with the same `source` and `format`. If `*to_fill` is set,
-// the buffer is new and zeroed, and the caller fills it.
-buffer *plan_pack(plan *plan, const view *source, const char *format, int64_t bytes, void **to_fill);
+// A static view of a constant as plain numbers, with no data. An axis along which it only repeats may have size 1.
+strided constant_layout(const view *constant);
+// A constant of `count` elements that a packer makes of such views when the plan is loaded. All who ask for the same
+// share it.
+buffer *plan_pack_all(plan *plan, const view *sources, int source_count, packing how, stoker_type type, int64_t count);
+static inline buffer *plan_pack(plan *plan, const view *source, packing how, stoker_type type, int64_t count) {
+  return plan_pack_all(plan, source, 1, how, type, count);
+}
 
 // The schedule tuned for the sizes nearest to these.
 const schedule *plan_nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols);

@@ -62,7 +62,6 @@ struct block {
 
 typedef struct program {
   arena *arena;
-  weight_heap *weights;  // while building: the bytes of computed and packed constants
   dim_table *dims;
   VEC(buffer *) buffers;
   VEC(segment *) segments;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/recipe.h"
 
 typedef enum buffer_kind {
   BUFFER_LOCAL,     // lives within one segment, in the workspace
@@ -15,8 +16,8 @@ enum { BUFFER_ALIGNMENT = 16 };
 typedef struct buffer {
   int id;  // its index in the program
   buffer_kind kind;
-  dim bytes;         // NULL for a slot that only host steps fill
-  const void *data;  // a constant's bytes, on the host; they may be unaligned
+  dim bytes;             // NULL for a slot that only host steps fill
+  const recipe *recipe;  // of a constant
   // While compiling, for a local: the first and the last stage of its segment that touch it.
   int first_stage, last_stage;
 } buffer;

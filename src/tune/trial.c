@@ -40,7 +40,7 @@ trial *trial_begin(arena *arena, const plan *plan, device *on, const int64_t *sy
       (trial){.arena = arena, .backend = on->backend, .queue = on->backend->open_queue(arena, on), .symbols = symbols};
   on->backend->enter(state->queue, NULL);
   arena_defer(arena, leave, state->queue);
-  state->resident = resident_create(arena, plan, on);
+  state->resident = resident_create(arena, plan, on, (recipe_context){0});
   state->addresses = NEW_ARRAY(arena, void *, plan->program->buffers.count);
   return state;
 }

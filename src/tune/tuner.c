@@ -157,7 +157,6 @@ void realise_batches(plan *plan, const batch *batches, int count, const reporter
 static void measure_in_copy(arena *arena, const tuner *original, int effort) {
   program *code = arena_copy(arena, original->plan->program, sizeof *code);
   code->arena = arena;
-  code->weights = weight_heap_create(arena);
   code->buffers.capacity = code->buffers.count;
   plan *copy = NEW(arena, plan);
   *copy = (plan){.arena = arena,
@@ -199,19 +198,10 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
   arena_destroy(state.arena);
 }
 
-// Stage by stage, across the schedules, so that all who may pack the same weights follow one another.
 void realise_schedules(plan *plan, const reporter *reporter) {
   VEC(batch) batches = {0};
-  EACH (part, plan->program->segments) {
-    int *done = NEW_ARRAY(plan->arena, int, plan->schedules.count);
-    for (int stage = 0; stage < part->stages.count; stage++)
-      for (int s = 0; s < plan->schedules.count; s++) {
-        const kernel_list *chosen = &plan->schedules.items[s].segments[part->id];
-        if (done[s] < chosen->count && chosen->items[done[s]]->first_stage == stage)
-          PUSH(plan->arena, batches, (batch){part, &chosen->items[done[s]++], 1});
-      }
-  }
-  hold_constants(plan);
+  EACH (tuned, plan->schedules)
+    EACH (part, plan->program->segments)
+      PUSH(plan->arena, batches, (batch){part, tuned.segments[part->id].items, tuned.segments[part->id].count});
   realise_batches(plan, batches.items, batches.count, reporter);
-  weight_heap_sweep(plan->program->weights);
 }

@@ -16,5 +16,5 @@ typedef struct tuning {
 
 // Adds a schedule that is good at `symbols`, but does not realise its kernels.
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how);
-// Realises the kernels of all schedules. Weights that have been packed are freed, so no schedule can be added after.
+// Realises the kernels of all schedules.
 void realise_schedules(plan *plan, const reporter *reporter);

@@ -9,7 +9,7 @@ typedef struct search {
   arena *arena;
   const stoker_context *context;
   double tolerance;
-  const void **weights;  // by buffer
+  const recipe **weights;  // by buffer
   suspect worst;
 } search;
 
@@ -33,15 +33,15 @@ static buffer_list list_buffers(arena *arena, const program *program) {
   return list;
 }
 
-static const void **find_weights(arena *arena, const program *running, const program *twin) {
+static const recipe **find_weights(arena *arena, const program *running, const program *twin) {
   const buffer_list ours = list_buffers(arena, running), theirs = list_buffers(arena, twin);
   ASSERT(ours.buffers.count == theirs.buffers.count);
-  const void **weights = NEW_ARRAY(arena, const void *, running->buffers.count);
+  const recipe **weights = NEW_ARRAY(arena, const recipe *, running->buffers.count);
   for (int i = 0; i < ours.buffers.count; i++) {
     const buffer *own = ours.buffers.items[i], *other = theirs.buffers.items[i];
     if (own->kind != BUFFER_CONSTANT) continue;
     ASSERT(other->kind == BUFFER_CONSTANT && own->bytes->value == other->bytes->value);
-    weights[own->id] = other->data;
+    weights[own->id] = other->recipe;
   }
   return weights;
 }
@@ -82,7 +82,9 @@ static void mirror(const view *used, bool written, void *context) {
   exam->read[memory->id] |= !written;
   void **copy = &exam->before.buffers[memory->id];
   if (!*copy)
-    *copy = memory->kind == BUFFER_CONSTANT ? (void *)exam->search->weights[memory->id] : download(exam, memory);
+    *copy = memory->kind == BUFFER_CONSTANT
+                ? (void *)recipe_elements(exam->arena, exam->search->weights[memory->id], &(recipe_context){0})
+                : download(exam, memory);
 }
 
 static deviation check_store(const examination *exam, const view *written, const tensor *expected) {

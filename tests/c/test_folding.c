@@ -4,7 +4,7 @@
 #include "graph/build.h"
 #include "graph/constant.h"
 #include "harness.h"
-#include "passes/weights.h"
+#include "passes/quantize/weight_codes.h"
 
 static value *numbered(graph *g, stoker_type type, shape shape) {
   const int64_t count = shape_static_count(&shape);

@@ -29,7 +29,9 @@ static uint64_t fingerprint(const site *site, kernel *proposed, translation_list
   EACH (code, proposed->images) hash = hash_kernel_source(plan->arena, hash, sources->items[code->id].source);
   EACH (field, proposed->dims) hash = hash_bytes(hash, &(int64_t){size_at(site, field)}, sizeof(int64_t));
   EACH (used, proposed->buffers)
-    if (used->data) hash = hash_bytes(hash, used->data, (size_t)size_at(site, used->bytes));
+    if (used->recipe)
+      hash = hash_bytes(hash, recipe_elements(plan->arena, used->recipe, &(recipe_context){0}),
+                        (size_t)size_at(site, used->bytes));
   return hash;
 }
 

@@ -1,7 +1,5 @@
 #include "cuda/codegen/pack.h"
 
-#include <math.h>
-
 bool is_packable(const view *view) {
   if (!view || !view->buffer || view->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(view->offset)) return false;
   for (int axis = 0; axis < view->shape.rank; axis++)
@@ -11,55 +9,39 @@ bool is_packable(const view *view) {
   return true;
 }
 
-weights weights_of(const view *view) {
-  weights result = {.data = (const char *)view->buffer->data + view->offset->value * type_size(view->type),
-                    .type = view->type};
-  for (int axis = 0; axis < view->shape.rank; axis++) {
-    result.sizes[axis] = dim_is_constant(view->shape.dims[axis]) ? view->shape.dims[axis]->value : 1;
-    result.strides[axis] = view->strides[axis]->value;
+void pack_for_tensor_cores(const pack_job *job, int64_t to, int64_t from, int64_t from_step, int64_t count) {
+  enum { DROPPED = 13, LARGEST_ROUNDED = 0x477fe000 };  // 65504
+  pack_run(job, to, 1, from, from_step, count);
+  if (job->type != STOKER_FLOAT32) return;
+  for (uint32_t *bits = (uint32_t *)job->to + to; count--; bits++)
+    if ((*bits & INT32_MAX) < LARGEST_ROUNDED)
+      *bits = (*bits + (1u << (DROPPED - 1)) - 1 + (*bits >> DROPPED & 1)) >> DROPPED << DROPPED;  // to nearest even
+}
+
+typedef struct fragment_settings {
+  int64_t columns, width, units, steps;
+} fragment_settings;
+
+static void pack_fragment_column(const pack_job *job, int64_t column, arena *scratch) {
+  (void)scratch;
+  const fragment_settings *how = job->settings;
+  const int64_t *sizes = job->from.sizes, *strides = job->from.strides, n = shuffled_column(column, 8) % how->columns;
+  for (int64_t unit = 0; unit < sizes[2] * sizes[3] * how->units; unit++) {
+    const int64_t tap = unit / how->units, channel = unit % how->units * how->width, lane = n % 8 * 4 + unit % 4;
+    const int64_t pair = (column / how->columns * how->steps + unit / 4) * (how->columns / 16) + n / 16;
+    pack_for_tensor_cores(
+        job, ((pair * 32 + lane) * 2 + n / 8 % 2) * how->width,
+        column * strides[0] + channel * strides[1] + tap / sizes[3] * strides[2] + tap % sizes[3] * strides[3],
+        strides[1], MIN(sizes[1] - channel, how->width));
   }
-  return result;
 }
 
-// To nearest even.
-static uint32_t drop_bits(uint32_t bits, int count) {
-  return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
-}
-
-// Agrees with scalar_store, which is too slow for a model's worth of weights.
-void pack_weight(stoker_type type, void *elements, int64_t index, float value) {
-  enum { REBIAS = (127 - 15) << 23 };
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  const float magnitude = fabsf(value);
-  const uint32_t sign = bits >> 31 << 15;
-  if (!(magnitude < 65504))
-    scalar_store(type, elements, index, (scalar){.f = value});
-  else if (type == STOKER_FLOAT32)
-    ((uint32_t *)elements)[index] = drop_bits(bits, 13) << 13;
-  else if (type == STOKER_BFLOAT16)
-    ((uint16_t *)elements)[index] = (uint16_t)drop_bits(bits, 16);
-  else if (magnitude < 0x1p-14f)
-    ((uint16_t *)elements)[index] = (uint16_t)(sign | (uint32_t)lrintf(magnitude * 0x1p24f));
-  else
-    ((uint16_t *)elements)[index] = (uint16_t)(sign | drop_bits((bits & INT32_MAX) - REBIAS, 13));
-}
+const packer fragments_packer = {"fragments", .pack = pack_fragment_column};
 
 buffer *pack_fragments(writer *w, const view *filters, stoker_type type, int64_t columns) {
-  const weights from = weights_of(filters);
-  const int64_t *sizes = from.sizes, *strides = from.strides, taps = sizes[2] * sizes[3];
-  const int64_t width = 8 / type_size(type), units = ceil_div(sizes[1], width), steps = ceil_div(units * taps, 4);
-  void *packed;
-  buffer *result = plan_pack(w->plan, filters, format(w->arena, "fragments %d %d", type, (int)columns),
-                             round_up(sizes[0], columns) * steps * 32, &packed);
-  for (int64_t column = 0; packed && column < sizes[0]; column++)
-    for (int64_t i = 0; i < taps * sizes[1]; i++) {
-      const int64_t tap = i / sizes[1], channel = i % sizes[1], unit = tap * units + channel / width;
-      const int64_t n = shuffled_column(column, 8) % columns, lane = n % 8 * 4 + unit % 4;
-      const int64_t pair = (column / columns * steps + unit / 4) * (columns / 16) + n / 16;
-      pack_weight(type, packed, ((pair * 32 + lane) * 2 + n / 8 % 2) * width + channel % width,
-                  weight_at(&from, column * strides[0] + channel * strides[1] + tap / sizes[3] * strides[2] +
-                                       tap % sizes[3] * strides[3]));
-    }
-  return result;
+  const strided from = constant_layout(filters);
+  const int64_t width = 8 / type_size(type), units = ceil_div(from.sizes[1], width);
+  const fragment_settings how = {columns, width, units, ceil_div(units * from.sizes[2] * from.sizes[3], 4)};
+  return plan_pack(w->plan, filters, PACKING(fragments_packer, how, from.sizes[0]), type,
+                   round_up(from.sizes[0], columns) * how.steps * 4 * width);
 }

@@ -186,17 +186,20 @@ void propose_depthwise(const site *where, kernel_list *proposals) {
 
 // ---- Writing ----
 
+// As [tap][channel]. The setting is the number of channels.
+static void pack_tap(const pack_job *job, int64_t tap, arena *scratch) {
+  (void)scratch;
+  const int64_t channels = *(const int64_t *)job->settings, *strides = job->from.strides, width = job->from.sizes[3];
+  pack_run(job, tap * channels, 1, tap / width * strides[2] + tap % width * strides[3], strides[0], channels);
+}
+
+const packer depthwise_taps_packer = {"depthwise taps", .pack = pack_tap};
+
 static buffer *pack_filters(writer *w, const stage *conv) {
   const view *filters = plain_load(&conv->operands.items[1]);
-  const weights from = weights_of(filters);
-  const int64_t channels = from.sizes[0], count = channels * from.sizes[2] * from.sizes[3];
-  void *packed;
-  buffer *result = plan_pack(w->plan, filters, "depthwise", count * 4, &packed);
-  for (int64_t i = 0; packed && i < count; i++)
-    ((float *)packed)[i] =
-        weight_at(&from, i % channels * from.strides[0] + i / channels / from.sizes[3] * from.strides[2] +
-                             i / channels % from.sizes[3] * from.strides[3]);
-  return result;
+  const strided from = constant_layout(filters);
+  const int64_t channels = from.sizes[0], taps = from.sizes[2] * from.sizes[3];
+  return plan_pack(w->plan, filters, PACKING(depthwise_taps_packer, channels, taps), STOKER_FLOAT32, channels * taps);
 }
 
 void write_depthwise(writer *w) {

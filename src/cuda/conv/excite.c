@@ -70,23 +70,25 @@ int64_t squeeze_bytes(const plan *plan, const stage *first_layer) {
 }
 
 // As [inputs, padded][pitch] of outputs.
+typedef struct layer_settings {
+  int64_t inputs, pitch;
+} layer_settings;
+
+static void pack_layer_row(const pack_job *job, int64_t input, arena *scratch) {
+  (void)scratch;
+  const layer_settings *how = job->settings;
+  pack_run(job, input * how->pitch, 1, input * job->from.strides[1], job->from.strides[0], job->from.sizes[0]);
+}
+
+const packer excite_layer_packer = {"excite layer", .pack = pack_layer_row};
+
 static buffer *pack_layer(writer *w, stage *const *stages, int index, int64_t inputs, int64_t pitch) {
   const stoker_type type = layer_type(w->plan, stages[index]);
   view matrix;
   ASSERT(follows_densely(stages[index], stages[index - 1], &matrix));
-  const weights from = weights_of(&matrix);
-  void *packed;
-  buffer *result = plan_pack(w->plan, &matrix, format(w->arena, "layer %d %d %d", type, (int)inputs, (int)pitch),
-                             inputs * pitch * type_size(type), &packed);
-  for (int64_t in = 0; packed && in < from.sizes[1]; in++)
-    for (int64_t out = 0; out < from.sizes[0]; out++) {
-      const float weight = weight_at(&from, out * from.strides[0] + in * from.strides[1]);
-      if (type == STOKER_FLOAT32)
-        ((float *)packed)[in * pitch + out] = weight;
-      else
-        pack_weight(type, packed, in * pitch + out, weight);
-    }
-  return result;
+  const layer_settings how = {inputs, pitch};
+  return plan_pack(w->plan, &matrix, PACKING(excite_layer_packer, how, constant_layout(&matrix).sizes[1]), type,
+                   inputs * pitch);
 }
 
 static walk kept(walk how) {

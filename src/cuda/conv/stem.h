@@ -7,7 +7,7 @@
 typedef struct stem {
   const stage *conv, *pool;  // the pool is NULL unless the kernel covers it too
   stoker_type type;
-  weights weights;
+  strided weights;
   int64_t unit, groups, steps;  // channels in 8 bytes; units in a pixel; fours of units in a window
 } stem;
 

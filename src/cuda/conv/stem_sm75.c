@@ -14,7 +14,7 @@ static bool describe(const plan *plan, const stage *conv, const stage *pool, ste
   *found = (stem){.conv = conv,
                   .pool = pool,
                   .type = tensor_core_type(&plan->target, conv->precision, conv->result_type),
-                  .weights = weights_of(plain_load(&conv->operands.items[1]))};
+                  .weights = constant_layout(plain_load(&conv->operands.items[1]))};
   if (!found->type) return false;
   const int64_t *sizes = found->weights.sizes;
   found->unit = 8 / type_size(found->type);

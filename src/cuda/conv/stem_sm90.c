@@ -47,20 +47,25 @@ void propose_hopper_stem(const site *site, kernel_list *proposals) {
 }
 
 // As [y][step][8 columns][half of the step][column][2 pixels][4 channels]. A step is every other pair of pixels.
+// The setting is the number of columns in the tile.
+static void pack_column(const pack_job *job, int64_t column, arena *scratch) {
+  (void)scratch;
+  const int64_t *sizes = job->from.sizes, *strides = job->from.strides, n = shuffled_column(column, 8);
+  for (int64_t tap = 0; tap < sizes[2] * sizes[3]; tap++) {
+    const int64_t x = tap % sizes[3], y = tap / sizes[3];
+    const int64_t group = (2 * y + x / 2 % 2) * (*(const int64_t *)job->settings / 8) + n / 8;
+    pack_for_tensor_cores(job, (((group * 2 + x / 4) * 8 + n % 8) * 2 + x % 2) * 4,
+                          column * strides[0] + y * strides[2] + x * strides[3], strides[1], sizes[1]);
+  }
+}
+
+const packer wgmma_stem_packer = {"wgmma stem", .pack = pack_column};
+
 static buffer *pack_weights(writer *w, const stem *problem) {
-  const weights *from = &problem->weights;
-  const int64_t *sizes = from->sizes, *strides = from->strides;
-  void *packed;
-  buffer *result = plan_pack(w->plan, plain_load(&problem->conv->operands.items[1]),
-                             format(w->arena, "wgmma stem %d", problem->type), weight_bytes(problem), &packed);
-  for (int64_t column = 0; packed && column < sizes[0]; column++)
-    for (int64_t i = 0; i < sizes[1] * sizes[2] * sizes[3]; i++) {
-      const int64_t x = i % sizes[3], y = i / sizes[3] % sizes[2], channel = i / sizes[3] / sizes[2];
-      const int64_t n = shuffled_column(column, 8), group = (2 * y + x / 2 % 2) * (tile_columns(problem) / 8) + n / 8;
-      pack_weight(problem->type, packed, (((group * 2 + x / 4) * 8 + n % 8) * 2 + x % 2) * 4 + channel,
-                  weight_at(from, column * strides[0] + channel * strides[1] + y * strides[2] + x * strides[3]));
-    }
-  return result;
+  const int64_t columns = tile_columns(problem);
+  return plan_pack(w->plan, plain_load(&problem->conv->operands.items[1]),
+                   PACKING(wgmma_stem_packer, columns, problem->weights.sizes[0]), problem->type,
+                   weight_bytes(problem) / type_size(problem->type));
 }
 
 void write_hopper_stem(writer *w) {

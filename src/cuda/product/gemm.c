@@ -149,83 +149,93 @@ bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) 
 
 // ---- Packing ----
 
-typedef struct packer {
-  const gemm *gemm;
-  weights from;
-  void *to;
-  int64_t pitch;
-} packer;
+// As [batch][column][depth], with `pitch` elements from column to column.
+typedef struct matrix_settings {
+  int64_t tensor_cores, columns, depth, pitch;
+  // For a convolution:
+  int64_t phases, merged_groups, channels, channel_pitch;
+  int64_t taps[MAX_WINDOW_RANK];                                       // as the product sees them
+  int64_t phase_strides[MAX_WINDOW_RANK], dilations[MAX_WINDOW_RANK];  // where it is transposed
+} matrix_settings;
 
-// Converts `count` weights that lie `stride` apart.
-static void pack_run(const packer *with, int64_t to, int64_t from, int64_t stride, int64_t count) {
-  if (type_bits(with->gemm->element) == 8) {
-    for (int64_t i = 0; i < count; i++) ((char *)with->to)[to + i] = with->from.data[from + i * stride];
-    return;
-  }
-  for (int64_t i = 0; i < count; i++) {
-    const float weight = weight_at(&with->from, from + i * stride);
-    if (with->gemm->tensor_cores)
-      pack_weight(with->gemm->element, with->to, to + i, weight);
-    else
-      ((float *)with->to)[to + i] = weight;
-  }
+enum { BAND = 64 };  // of the depth and of the columns, so that a transposition stays in the cache
+
+static void pack_depth(const pack_job *job, int64_t to, int64_t from, int64_t stride, int64_t count) {
+  if (((const matrix_settings *)job->settings)->tensor_cores)
+    pack_for_tensor_cores(job, to, from, stride, count);
+  else
+    pack_run(job, to, 1, from, stride, count);
 }
 
-static void pack_matrix(const packer *with) {
-  enum { BAND = 64 };  // of the depth, so that a transposition stays in the cache
-  const int64_t *strides = with->from.strides + with->gemm->work->epilogue.space.rank - 2;
-  const int64_t depth = with->gemm->depth->value;
-  for (int64_t k = 0; k < depth; k += BAND)
-    for (int64_t n = 0; n < with->gemm->columns->value; n++)
-      pack_run(with, n * with->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(BAND, depth - k));
+static void pack_matrix_band(const pack_job *job, int64_t band, arena *scratch) {
+  (void)scratch;
+  const matrix_settings *how = job->settings;
+  const int64_t *strides = job->from.strides + job->from.rank - 2, end = MIN((band + 1) * BAND, how->columns);
+  const int64_t run = strides[0] == 1 ? MAX(how->depth, 1) : BAND;
+  for (int64_t k = 0; k < how->depth; k += run)
+    for (int64_t n = band * BAND; n < end; n++)
+      pack_depth(job, n * how->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(run, how->depth - k));
 }
 
 // Where the product's tap lies among the weights of a filter. False if the phase has no weight there.
-static bool find_tap(const packer *with, int64_t phase, int64_t tap, int64_t *offset) {
-  const window *seen = &with->gemm->taps, *given = &with->gemm->work->as.conv.window;
+static bool find_tap(const pack_job *job, int64_t phase, int64_t tap, int64_t *offset) {
+  const matrix_settings *how = job->settings;
   *offset = 0;
-  for (int i = seen->rank - 1; i >= 0; tap /= seen->size[i--]) {
-    int64_t index = tap % seen->size[i];
-    if (with->gemm->work->as.conv.transposed && given->stride[i] > 1) {
-      const int64_t shift = phase % given->stride[i] + index * given->stride[i];
-      phase /= given->stride[i];
-      index = shift / given->dilation[i];
-      if (shift % given->dilation[i] || index >= given->size[i]) return false;
+  for (int i = job->from.rank - 3; i >= 0; tap /= how->taps[i--]) {
+    int64_t index = tap % how->taps[i];
+    if (how->phase_strides[i] > 1) {
+      const int64_t shift = phase % how->phase_strides[i] + index * how->phase_strides[i];
+      phase /= how->phase_strides[i];
+      index = shift / how->dilations[i];
+      if (shift % how->dilations[i] || index >= job->from.sizes[2 + i]) return false;
     }
-    *offset += index * with->from.strides[2 + i];
+    *offset += index * job->from.strides[2 + i];
   }
   return true;
 }
 
-static void pack_filters(const packer *with) {
-  const gemm *gemm = with->gemm;
-  const int64_t *strides = with->from.strides;
-  const int64_t columns = gemm->columns->value, group_channels = gemm->channels / gemm->merged_groups;
-  for (int64_t row = 0; row < gemm->batches->value * columns; row++) {
-    const int64_t batch = row / columns, column = row % columns, filter = batch / gemm->phases * columns + column;
-    const int64_t first = row * with->pitch + column / (columns / gemm->merged_groups) * group_channels;
-    for (int64_t tap = 0, offset; tap * gemm->channel_pitch < gemm->depth->value; tap++)
-      if (find_tap(with, batch % gemm->phases, tap, &offset))
-        pack_run(with, first + tap * gemm->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
+static void pack_filter(const pack_job *job, int64_t row, arena *scratch) {
+  (void)scratch;
+  const matrix_settings *how = job->settings;
+  const int64_t *strides = job->from.strides, group_channels = how->channels / how->merged_groups;
+  const int64_t batch = row / how->columns, column = row % how->columns,
+                filter = batch / how->phases * how->columns + column;
+  const int64_t first = row * how->pitch + column / (how->columns / how->merged_groups) * group_channels;
+  for (int64_t tap = 0, offset; tap * how->channel_pitch < how->depth; tap++)
+    if (find_tap(job, batch % how->phases, tap, &offset))
+      pack_depth(job, first + tap * how->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
+}
+
+const packer gemm_matrix_packer = {"gemm matrix", .pack = pack_matrix_band};
+const packer gemm_filters_packer = {"gemm filters", .pack = pack_filter};
+
+static matrix_settings describe_matrix(const gemm *gemm) {
+  matrix_settings how = {.tensor_cores = gemm->tensor_cores,
+                         .columns = gemm->columns->value,
+                         .depth = gemm->depth->value,
+                         .pitch = round_up(gemm->depth->value, chunk_elements(gemm))};
+  if (gemm->work->op != OP_CONV) return how;
+  how.phases = gemm->phases, how.merged_groups = gemm->merged_groups;
+  how.channels = gemm->channels, how.channel_pitch = gemm->channel_pitch;
+  const window *given = &gemm->work->as.conv.window;
+  for (int i = 0; i < gemm->taps.rank; i++) {
+    how.taps[i] = gemm->taps.size[i];
+    if (gemm->work->as.conv.transposed) how.phase_strides[i] = given->stride[i], how.dilations[i] = given->dilation[i];
   }
+  return how;
 }
 
 void gemm_pack(writer *w, gemm *gemm) {
   dim_table *dims = w->plan->program->dims;
   const bool convolves = gemm->work->op == OP_CONV;
-  const view *given = plain_load(&gemm->work->operands.items[1]);
   const shape sizes = SHAPE(convolves ? gemm->batches : writer_dim(w, 1), gemm->columns, gemm->depth);
   dim count;
   view packed = view_laid_out(dims, gemm->element, sizes, order_row_major(3), chunk_elements(gemm), &count);
-  packer with = {gemm, weights_of(given), NULL, round_up(gemm->depth->value, chunk_elements(gemm))};
-
-  text name = {.arena = w->arena};
-  text_add(&name, "gemm %d %d %d %d %d", gemm->work->op, gemm->element, gemm->tensor_cores,
-           gemm->batches->id * convolves, (int)gemm->channel_pitch);
-  for (int i = 0; convolves && gemm->work->as.conv.transposed && i < gemm->taps.rank; i++)
-    text_add(&name, " %d/%d", (int)gemm->work->as.conv.window.stride[i], (int)gemm->work->as.conv.window.dilation[i]);
-  packed.buffer = plan_pack(w->plan, given, name.chars, MAX(count->value, 1) * type_size(gemm->element), &with.to);
-  if (with.to) (convolves ? pack_filters : pack_matrix)(&with);
+  const matrix_settings matrix = describe_matrix(gemm);
+  const packing how = convolves ? PACKING(gemm_filters_packer, matrix, gemm->batches->value * matrix.columns)
+                                : PACKING(gemm_matrix_packer, matrix, ceil_div(matrix.columns, BAND));
+  packed.buffer =
+      plan_pack(w->plan, plain_load(&gemm->work->operands.items[1]), how, gemm->element, MAX(count->value, 1));
 
   expression *source = NEW(w->arena, expression);
   *source = load_expression(w->arena, &packed, gemm->sum);

@@ -58,52 +58,6 @@ int thread_columns(const stage *work, int64_t columns) {
   return bytes ? 16 : 8;
 }
 
-// With heads, each one's queries, keys and values are put side by side.
-static int64_t packed_column(const product *problem, int64_t column, int span) {
-  const int64_t head = problem->sequel.head_size, part = problem->columns / 3;
-  if (head) column = (column % part / head * 3 + column / part) * head + column % head;
-  return shuffled_column(column, span);
-}
-
-// See as_left_factor in sm90.cuh.
-static int64_t register_order(int64_t byte) { return (byte & ~(int64_t)60) | (byte & 12) << 2 | (byte & 48) >> 2; }
-
-// As [tap][chunk][column][row_bytes], already swizzled, so that any tile of columns is one plain copy. The last tile
-// may read on past the last column, into the next step or the room at the end.
-buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form) {
-  const int64_t size = type_size(problem->type), depth = problem->row_bytes / size, chunks = product_chunks(problem);
-  const int64_t columns = round_up(problem->columns, 32), mask = problem->row_bytes / 16 - 1;
-  void *packed;
-  const char *key = format(w->arena, "wgmma %d %d %d %d %d %d", problem->type, (int)problem->merged_groups,
-                           (int)problem->group_columns, span, (int)problem->sequel.head_size, form);
-  buffer *result = plan_pack(w->plan, &problem->weights, key,
-                             (problem->taps * chunks * columns + WIDEST_TILE) * problem->row_bytes, &packed);
-  const weights from = weights_of(&problem->weights);
-  for (int64_t chunk = 0; packed && chunk < chunks; chunk++)
-    for (int64_t column = 0; column < problem->columns; column++)
-      for (int64_t tap = 0; tap < problem->taps; tap++) {
-        const int64_t row =
-            ((tap * chunks + chunk) * columns + packed_column(problem, column, span)) * problem->row_bytes;
-        const int64_t own = from.sizes[1];
-        const int64_t first = problem->merged_groups ? column % problem->group_columns * problem->merged_groups /
-                                                           problem->group_columns * own
-                                                     : 0;
-        for (int64_t position = MAX(chunk * depth, first); position < MIN((chunk + 1) * depth, first + own);
-             position++) {
-          const int64_t byte = (position - chunk * depth) * size;
-          char *to =
-              (char *)packed + ((row + (form == FROM_SHARED ? byte : register_order(byte))) ^ (row >> 7 & mask) << 4);
-          const int64_t offset =
-              column * from.strides[0] + (position - first) * from.strides[1] + tap * from.strides[2];
-          if (size == 1)
-            *to = from.data[offset];
-          else
-            pack_weight(problem->type, to, 0, weight_at(&from, offset));
-        }
-      }
-  return result;
-}
-
 // [N, C, H, W] as [N, rows of windows, columns of windows, C, window height, window width].
 static void unfold_view(view *viewed, const stage *work) {
   const int64_t *size = work->as.conv.window.size;

@@ -150,7 +150,7 @@ static block *stage_graph(stager *state, const graph *g) {
 program *make_stages(module *module, const pass_options *options) {
   remove_dead_nodes(module);
   program *result = NEW(module->arena, program);
-  *result = (program){.arena = module->arena, .weights = module->weights, .dims = module->dims};
+  *result = (program){.arena = module->arena, .dims = module->dims};
   stager state = {.arena = module->arena,
                   .module = module,
                   .program = result,

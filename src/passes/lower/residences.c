@@ -31,7 +31,7 @@ static dim dense_bytes(const stager *state, const value *x) {
 static const residence *residences_of(stager *state, const value *x) {
   if (!state->residences[x->id] && made_by(x, OP_CONSTANT)) {
     buffer *weights = program_add_buffer(state->program, BUFFER_CONSTANT, dense_bytes(state, x));
-    weights->data = x->data;
+    weights->recipe = value_recipe(state->module, result_of(x->producer));
     add_residence(state, x, view_dense(state->program->dims, weights, element_of(x), shape_of(x)));
   }
   return state->residences[x->id];

@@ -4,6 +4,7 @@
 
 #include "passes/match.h"
 #include "passes/quantize/expand_quantize.h"
+#include "passes/quantize/weight_codes.h"
 #include "passes/weights.h"
 
 // A sum of this many products of 8-bit integers cannot overflow INT32.
@@ -29,26 +30,6 @@ value *with_same_columns(const value *x) {
   return source && rank_of(source) && dim_of(source, rank_of(source) - 1) == dim_of(x, rank_of(x) - 1) ? source : NULL;
 }
 
-// `factor` times the sums of INT8 weights along `axes`.
-static value *sum_weights(graph *g, value *weights, axis_set axes, int32_t factor) {
-  const int8_t *next = value_data(g->module, weights_evaluate(g, weights));
-  shape to = shape_of(weights);
-  int64_t sizes[MAX_RANK], strides[MAX_RANK], position[MAX_RANK] = {0}, count = 1;
-  for (int axis = to.rank - 1; axis >= 0; axis--) {
-    sizes[axis] = to.dims[axis]->value;
-    strides[axis] = HAS_AXIS(axes, axis) ? 0 : count;
-    if (HAS_AXIS(axes, axis)) to.dims[axis] = ir_dim(g, 1);
-    count *= to.dims[axis]->value;
-  }
-  int32_t *sums = NEW_ARRAY(g->module->arena, int32_t, count);
-  do {
-    int64_t offset = 0;
-    for (int axis = 0; axis < to.rank; axis++) offset += position[axis] * strides[axis];
-    sums[offset] += factor * *next++;
-  } while (next_position(position, sizes, to.rank));
-  return ir_constant(g, STOKER_INT32, to, sums);
-}
-
 static bool meets_padding(const node *conv) {
   const window *taps = &conv->as.conv.window;
   for (int i = 0; i < taps->rank; i++) {
@@ -63,12 +44,12 @@ static bool meets_padding(const node *conv) {
 static value *response_to_zero(graph *g, const node *layer, value *weights, int32_t zero) {
   const int rank = rank_of(weights), channels = channel_axis(layer);
   if (layer->op == OP_MATMUL || !(layer->as.conv.transposed || meets_padding(layer))) {
-    value *sums = sum_weights(g, weights, (AXIS(rank) - 1) & ~AXIS(filter_axis(layer)), zero);
+    value *sums = weights_sum(g, weights, (AXIS(rank) - 1) & ~AXIS(filter_axis(layer)), zero);
     return ir_along(g, sums, channels, rank);
   }
   const shape plane = shape_with(shape_with(shape_of(input_of(layer, 0)), 0, ir_dim(g, 1)), 1, ir_dim(g, 1));
   value *response =
-      ir_conv(g, ir_full(g, STOKER_INT32, plane, 1), sum_weights(g, weights, AXIS(1), zero), &layer->as.conv.window,
+      ir_conv(g, ir_full(g, STOKER_INT32, plane, 1), weights_sum(g, weights, AXIS(1), zero), &layer->as.conv.window,
               shape_remove(shape_remove(shape_of(result_of(layer)), 0), 0), 1, layer->as.conv.transposed);
   if (!response->is_constant) return response;
   // Channels last, which is how the epilogue walks.

@@ -8,6 +8,7 @@
 #include "passes/match.h"
 #include "passes/precision/pins.h"
 #include "passes/quantize/codes.h"
+#include "passes/quantize/weight_codes.h"
 #include "passes/weights.h"
 
 // FP8 is as exact at any scale, so it can leave room for larger values than the samples had.

@@ -91,10 +91,9 @@ static value **entry_for(table *known, const node *node, int input_count) {
   for (int i = 0; i < input_count; i++) SIGN(input_of(node, i)->id);
   if (node->op == OP_CONSTANT) {
     const int64_t bytes = shape_static_count(&result->type.shape) * type_size(element_of(result));
-    if (bytes <= SMALL_CONSTANT_BYTES)
-      sign_bytes(arena, to, result->data, bytes);
-    else
-      SIGN((int64_t)(intptr_t)result->data);
+    const bool by_contents = result->data && bytes <= SMALL_CONSTANT_BYTES;
+    SIGN(by_contents, (int64_t)(intptr_t)(by_contents ? NULL : result->data ? result->data : result->recipe));
+    if (by_contents) sign_bytes(arena, to, result->data, bytes);
   }
   return (value **)table_at(known, key.items, (size_t)key.count * sizeof *key.items);
 }

@@ -117,20 +117,18 @@ static void survey(merger *state, const graph *g) {
 }
 
 // The members' constants for one step, side by side, with zeros for those that have none; NULL if none has one.
-// A later sibling's constants may be defined after this point, so all are read rather than referred to.
-static value *join_channels(graph *g, const family *kin, int step, const value *merged) {
+static value *join_channels(merger *state, graph *g, const family *kin, int step, const value *merged) {
   const int axis = channel_axis(kin->members.items[0]->layer);
-  const stoker_type type = element_of(merged);
-  char *joined = NULL;
+  value_list parts = {0};
+  bool any = false;
   EACH (member, kin->members) {
     value *own = member->by_channel[step];
-    if (own && !joined) joined = arena_allocate(g->module->arena, (size_t)kin->channels, (size_t)type_size(type));
-    for (int64_t i = 0; own && i < channels_of(member->layer); i++)
-      scalar_store(type, joined, member->start + i,
-                   scalar_load(type, value_data(g->module, own), dim_is(dim_of(own, axis), 1) ? 0 : i));
+    any |= own != NULL;
+    own = own ? ir_along(g, weights_evaluate(g, own), 0, 1) : ir_number(g, element_of(merged), 0);
+    PUSH(state->arena, parts, ir_broadcast(g, own, SHAPE(ir_dim(g, channels_of(member->layer)))));
   }
-  if (!joined) return NULL;
-  value *list = ir_constant(g, type, SHAPE(dim_of(merged, axis)), joined);
+  if (!any) return NULL;
+  value *list = weights_join(g, parts.items, parts.count, 0);
   return ir_broadcast(g, ir_along(g, list, axis, rank_of(merged)), shape_of(merged));
 }
 
@@ -145,8 +143,8 @@ static value *merge_family(merger *state, graph *g, const family *kin, const sib
   const shape to = shape_with(shape_of(result_of(layer)), channel_axis(layer), ir_dim(g, kin->channels));
   value *merged = rebuild(g, layer, inputs, to);
   for (int i = 0; i < first->decoding_length; i++)
-    merged = rebuild(g, first->decoding[i], (value *[]){merged, join_channels(g, kin, i, merged)}, to);
-  value *biases = join_channels(g, kin, first->decoding_length, merged);
+    merged = rebuild(g, first->decoding[i], (value *[]){merged, join_channels(state, g, kin, i, merged)}, to);
+  value *biases = join_channels(state, g, kin, first->decoding_length, merged);
   if (biases) merged = ir_binary(g, FN_ADD, merged, biases);
   for (int i = 0; i < first->tail_length; i++) {
     value *operands[2] = {merged};

@@ -1,0 +1,16 @@
+// A layer's weights as 8-bit codes. The results are recipes, as in passes/weights.h.
+#pragma once
+
+#include "graph/constant.h"
+
+typedef struct quantizing {
+  stoker_type type;  // INT8 or FLOAT8_E4M3FN
+  int filter_axis;   // the first, with channels second; or else the last, with channels before it
+  int64_t groups;
+  const float *channel_factors;  // what the weights of each input channel are multiplied by first
+} quantizing;
+
+// Codes about 0 for finite FP32 weights, and a list of scales, one for each filter.
+value *weights_quantize(graph *g, value *weights, quantizing how, value **scales);
+// `factor` times the sums of INT8 weights along `axes`.
+value *weights_sum(graph *g, value *weights, axis_set axes, int32_t factor);
