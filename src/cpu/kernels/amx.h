@@ -16,10 +16,11 @@
 
 static inline void tiles_configure(void) {
   static const struct {
-    _Alignas(64) uint8_t palette, unused[15];
+    uint8_t palette, unused[15];
     uint16_t bytes[16];
     uint8_t rows[16];
   } shapes = {.palette = 1, .bytes = {64, 64, 64, 64, 64, 64, 64, 64}, .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+  _Static_assert(sizeof shapes == 64, "the layout that ldtilecfg reads");
   __asm__ volatile("ldtilecfg %0" : : "m"(shapes));
 }
 
