@@ -58,15 +58,24 @@ static value *cells_of_points(graph *g, value *points, value *counted, ground on
   return ir_select(g, counted, cell, number_like(g, cell, (double)(on.columns * on.rows)));
 }
 
-// Each point's own values, then its offsets from its pillar's mean and from its pillar's centre.
-static value *describe_points(graph *g, value *points, value *is_member, value *coordinates, ground on) {
-  value *place = columns_of(g, points, 0, 3);
-  value *members = ir_reduce(g, COMBINE_SUM, ir_cast(g, is_member, STOKER_FLOAT32), AXIS(2));
-  value *mean = divide(g, ir_reduce(g, COMBINE_SUM, or_zero(g, is_member, place), AXIS(2)),
-                       ir_binary_number(g, FN_MAX, members, 1));
-  value *cell = ir_unsqueeze(g, ir_cast(g, ir_reverse(g, columns_of(g, coordinates, 1, 3), 2), STOKER_FLOAT32), 2);
-  value *centre = add(g, multiply(g, plus(g, cell, 0.5), real_list(g, on.step, 3)), real_list(g, on.low, 3));
-  value *parts[] = {points, subtract(g, place, mean), subtract(g, place, centre)};
+// [B,P,3]. These are small, so unlike the places themselves they lose little if they are stored in 16 bits.
+static value *offsets_from_centres(graph *g, value *points, value *cells, ground on) {
+  cells = ir_unsqueeze(g, cells, 2);
+  value *steps[] = {ir_binary_number(g, FN_MOD, cells, (double)on.columns),
+                    ir_binary_number(g, FN_DIV, cells, (double)on.columns),
+                    ir_full(g, STOKER_INT32, shape_of(cells), 0)};
+  value *centres =
+      multiply(g, plus(g, ir_cast(g, ir_concat(g, steps, 3, 2), STOKER_FLOAT32), 0.5), real_list(g, on.step, 3));
+  return subtract(g, columns_of(g, points, 0, 3), add(g, centres, real_list(g, on.low, 3)));
+}
+
+// For the points at `members` [B,V,M,1]: their own values, then their offsets from their pillar's mean and from its
+// centre.
+static value *describe_points(graph *g, value *points, value *offsets, value *members, value *is_member) {
+  offsets = or_zero(g, is_member, in_order(g, ir_unsqueeze(g, offsets, 2), 1, members));
+  value *count = ir_reduce(g, COMBINE_SUM, ir_cast(g, is_member, STOKER_FLOAT32), AXIS(2));
+  value *mean = divide(g, ir_reduce(g, COMBINE_SUM, offsets, AXIS(2)), ir_binary_number(g, FN_MAX, count, 1));
+  value *parts[] = {in_order(g, ir_unsqueeze(g, points, 2), 1, members), subtract(g, offsets, mean), offsets};
   return or_zero(g, is_member, ir_concat(g, parts, 3, 3));
 }
 
@@ -79,6 +88,7 @@ static value *generate_voxels(call *c) {
   ir_require_at_least(g, dim_of(points, 2), ir_dim(g, 3), "the number of values of a point");
   const dim count = dim_of(points, 1), slots = ir_dim(g, positive_attribute(c, "max_voxels", 0));
   value *cells = cells_of_points(g, points, is_counted(g, points, input(c, 1)), on);
+  value *offsets = offsets_from_centres(g, points, cells, on);
   value *order = ir_sort(g, cells, 1, count, false), *place = positions(g, STOKER_INT64, count, 1, 2);
   cells = in_order(g, cells, 1, order);
   value *follows = both(g, ir_cast(g, place, STOKER_BOOL),
@@ -93,15 +103,14 @@ static value *generate_voxels(call *c) {
   value *taken = clamp_index(g, wanted, count);
   value *is_member = both(g, both(g, ir_unsqueeze(g, filled, 2), equal(g, wanted, taken)),
                           equal(g, in_order(g, ir_unsqueeze(g, cells, 2), 1, taken), ir_unsqueeze(g, cell, 2)));
-  value *members =
-      in_order(g, ir_unsqueeze(g, points, 2), 1, ir_unsqueeze(g, in_order(g, ir_unsqueeze(g, order, 2), 1, taken), 3));
+  value *members = ir_unsqueeze(g, in_order(g, ir_unsqueeze(g, order, 2), 1, taken), 3);
 
   cell = ir_unsqueeze(g, cell, 2);
   value *row = ir_binary_number(g, FN_DIV, cell, (double)on.columns),
         *zero = ir_full(g, STOKER_INT32, shape_of(cell), 0);
   value *coordinates =
       ir_concat(g, (value *[]){zero, zero, row, ir_binary_number(g, FN_MOD, cell, (double)on.columns)}, 4, 2);
-  value *features = describe_points(g, members, ir_unsqueeze(g, is_member, 3), coordinates, on);
+  value *features = describe_points(g, points, offsets, members, ir_unsqueeze(g, is_member, 3));
   const int64_t width = positive_attribute(c, "voxel_feature_num", 0);
   ir_require_at_most(g, ir_dim(g, width), dim_of(features, 3), "attribute 'voxel_feature_num'");
   set_output(c, 1, pad_slots(g, coordinates, slots));

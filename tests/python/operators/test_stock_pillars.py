@@ -41,6 +41,18 @@ def test_voxel_generator(device, values, width, most):
     assert_close(found, [features, coordinates, filled])
 
 
+def test_offsets_of_far_points_are_not_rounded_away(device):
+    points = np.float32([[[900.26, 0.5, -1, 0], [900.28, 0.5, -1, 0]]])
+    given = {
+        "point_cloud_range": [0.0, 0.0, -3.0, 1000.0, 1.0, 1.0],
+        "voxel_size": STEP.tolist(),
+        "voxel_feature_num": 10,
+    }
+    given |= {"max_voxels": 1, "max_num_points_per_voxel": 2}
+    features, _, _ = run_plugin("VoxelGeneratorPlugin", device, [points, np.int32([2])], 3, precision="fp16", **given)
+    assert_close(features[0, 0, :, 4::3], np.float32([[-0.01, 0.01], [0.01, 0.03]]), 0.01)
+
+
 def test_pillar_scatter(device):
     features, counts = random(2, 12, 5), np.int32([12, 7])
     cells = np.argsort(random(2, 24))[:, :12]

@@ -8,7 +8,7 @@ import pytest
 from support import build, make_model, node, random
 
 
-def run_plugin(op, device, inputs, output_count, domain="", reads_back=False, **attributes):
+def run_plugin(op, device, inputs, output_count, domain="", reads_back=False, precision="fp32", **attributes):
     """Runs with a dynamic batch, and returns the outputs in order."""
     feed = {f"x{i}": value for i, value in enumerate(inputs)}
     declared = {
@@ -20,7 +20,7 @@ def run_plugin(op, device, inputs, output_count, domain="", reads_back=False, **
     log = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STOKER_DUMP", "stages")
-        engine = build(model, device, log=lambda _, line: log.append(line))
+        engine = build(model, device, precision=precision, log=lambda _, line: log.append(line))
     assert reads_back or re.findall(r"segment \d+", "\n".join(log)) == ["segment 0"], (
         "nothing may be read back in mid-run"
     )
