@@ -31,3 +31,27 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_every_page_can_be_reached_from_the_readme():
+    linked = {ROOT / name for name in re.findall(r"\]\(([^)#]*)", (ROOT / "README.md").read_text())}
+    assert set(PAGES) - linked == {ROOT / "README.md"}
+
+
+def test_every_environment_variable_is_listed():
+    folders = ("src", "cli", "compat", "serving", "python", "tests/python", "bench")
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".c", ".h", ".py")]
+    used = {
+        name for path in sources for name in re.findall(r'(?:environ|getenv)\S*?[(\[]"(STOKER_\w+)"', path.read_text())
+    }
+    listed = set(re.findall(r"`(STOKER_\w+)`", (ROOT / "docs/reference/environment.md").read_text()))
+    assert used == listed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_and_make_targets_that_a_page_names_exist(page):
+    text = page.read_text()
+    for path in re.findall(r"[` ]((?:src|tests|bench|tools|examples|docs|cmake)/[\w./-]*\w)", text):
+        assert (ROOT / path).exists(), path
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert not set(re.findall(r"(?:`|^    )make ([a-z][\w-]*)", text, re.MULTILINE)) - set(targets)
