@@ -124,6 +124,8 @@ void cpu_propose(const site *site, kernel_list *proposals) {
     propose_depthwise(site, proposals, 0);
   if (expansion_applies(site)) propose_depthwise(site, proposals, 1);
   if ((first->op == OP_CONV || first->op == OP_MATMUL) && bytes_apply(first)) propose_bytes(site, proposals);
+  if (first->op == OP_PACKED_MATMUL && packed_matmul_applies(first))
+    propose_kernel(site, proposals, ROUTINE_PACKED_MATMUL, "packed matmul");
   propose_general(site, proposals);
   EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = site->plan->target.architecture;
 }
@@ -131,15 +133,16 @@ void cpu_propose(const site *site, kernel_list *proposals) {
 typedef struct usage {
   plan *plan;
   kernel *user;
-  const view *packed;      // which the kernel therefore does not read
+  const stage *packed;     // whose operands, but for the first, the kernel therefore does not read
   const buffer *unstored;  // between two of its stages
 } usage;
 
 static void use_view(const view *used, bool written, void *context) {
   const usage *usage = context;
   (void)written;
-  if (used->buffer && used != usage->packed && used->buffer != usage->unstored)
-    kernel_use(usage->plan, usage->user, used->buffer);
+  for (int i = 1; usage->packed && i < usage->packed->operands.count; i++)
+    if (used == plain_load(&usage->packed->operands.items[i])) return;
+  if (used->buffer && used->buffer != usage->unstored) kernel_use(usage->plan, usage->user, used->buffer);
 }
 
 static void realise_kernel(plan *plan, kernel *chosen, stage *const *stages) {
@@ -150,12 +153,13 @@ static void realise_kernel(plan *plan, kernel *chosen, stage *const *stages) {
   if (expands) chosen->settings[SETTING_EARLIER_WEIGHTS] = chosen->settings[SETTING_WEIGHTS];
   if (chosen->routine == ROUTINE_BYTES) pack_bytes(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_BRGEMM) pack_brgemm(plan, chosen, stages[0]);
+  if (chosen->routine == ROUTINE_PACKED_MATMUL) pack_packed_matmul(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_WINOGRAD) pack_winograd(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_DEPTHWISE) pack_depthwise(plan, chosen, stages[expands]);
 
   usage uses = {plan, chosen, .unstored = expands ? stages[0]->epilogue.stores.items->view.buffer : NULL};
   for (int i = 0; i < chosen->stage_count; i++) {
-    uses.packed = i <= expands && chosen->settings[SETTING_WEIGHTS] ? plain_load(&stages[i]->operands.items[1]) : NULL;
+    uses.packed = i <= expands && chosen->settings[SETTING_WEIGHTS] ? stages[i] : NULL;
     stage_for_each_view(stages[i], use_view, &uses);
   }
 }

@@ -18,7 +18,7 @@
 #define BASELINE(family) .family = &baseline_##family,
 #define AVX2(family) .family = &avx2_##family,
 #define AVX512(family) .family = &avx512_##family,
-#define INTEGERS(isa) .bytes = &isa##_bytes
+#define INTEGERS(isa) .bytes = &isa##_bytes, .packed = &isa##_packed
 
 enum {
   HAS_AVX2 = 1,

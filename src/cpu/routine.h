@@ -20,7 +20,8 @@
   X(SCATTER, scatter)               \
   X(SORT, sort)                     \
   X(NMS, nms)                       \
-  X(BRGEMM, brgemm)
+  X(BRGEMM, brgemm)                 \
+  X(PACKED_MATMUL, packed_matmul)
 
 typedef enum routine {
 #define X(id, name) ROUTINE_##id,
@@ -33,6 +34,8 @@ enum {
   SETTING_ARCHITECTURE,     // for which its weights are packed
   SETTING_WEIGHTS,          // 1 + their index in kernel.buffers; 0 if operand 1 is not packed
   SETTING_EARLIER_WEIGHTS,  // likewise for an expansion, which is then the kernel's first stage
+  SETTING_SCALES,           // likewise for a packed matmul's scales...
+  SETTING_ZEROS,            // ...and its zero points
   SETTING_VARIANT,          // the routine's own
 };
 
@@ -52,6 +55,7 @@ void pack_matmul(plan *plan, kernel *user, const stage *product);
 void pack_conv(plan *plan, kernel *user, const stage *conv);
 void pack_bytes(plan *plan, kernel *user, const stage *product);
 void pack_brgemm(plan *plan, kernel *user, const stage *product);
+void pack_packed_matmul(plan *plan, kernel *user, const stage *product);
 void pack_winograd(plan *plan, kernel *user, const stage *conv);
 void pack_depthwise(plan *plan, kernel *user, const stage *conv);
 
@@ -60,6 +64,7 @@ bool bytes_apply(const stage *product);
 // Whether a conv or a matmul with constant weights of that shape gains by BRGEMM, in BF16 or on 8-bit integers.
 bool brgemm_suits(const instruction_set *isa, op op, const attributes *as, const shape *weights, bool bytes);
 bool brgemm_applies(const stage *product, const instruction_set *isa);
+bool packed_matmul_applies(const stage *product);
 // To a conv or a pool.
 bool depthwise_applies(const stage *stage, const instruction_set *isa);
 // The scratch with which its kernel can cover the next stage too, or NULL if it cannot.

@@ -19,16 +19,21 @@ void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitc
   }
 }
 
-const view *constant_weights(const stage *stage, int first_axis) {
-  const view *weights = plain_load(&stage->operands.items[1]);
-  if (!weights || weights->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(weights->offset)) return NULL;
-  if (lane_of(weights->type) != lane_of(stage->result_type)) return NULL;
+bool is_static_constant(const view *weights, int first_axis) {
+  if (weights->buffer->kind != BUFFER_CONSTANT || !dim_is_constant(weights->offset)) return false;
   for (int axis = 0; axis < weights->shape.rank; axis++) {
     const dim size = weights->shape.dims[axis], stride = weights->strides[axis];
     if (axis < first_axis ? !dim_is(stride, 0) : !dim_is_constant(size) || !size->value || !dim_is_constant(stride))
-      return NULL;
+      return false;
   }
-  return weights;
+  return true;
+}
+
+const view *constant_weights(const stage *stage, int first_axis) {
+  const view *weights = plain_load(&stage->operands.items[1]);
+  return weights && lane_of(weights->type) == lane_of(stage->result_type) && is_static_constant(weights, first_axis)
+             ? weights
+             : NULL;
 }
 
 bool constant_matrix(const stage *matmul, view *found) {

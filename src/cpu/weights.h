@@ -16,7 +16,9 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
 // Turns a panel of INT32, with `addend` added to each, into one of words. `to` starts out zeroed.
 void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitch, uint32_t addend, uint32_t *to);
 
-// The view, if operand 1 is a constant in memory whose axes from `first_axis` on are static and whose others repeat.
+// Whether it is of a constant, with axes that from `first_axis` on are static and not empty, and before that repeat.
+bool is_static_constant(const view *weights, int first_axis);
+// The view, if operand 1 is such a constant.
 const view *constant_weights(const stage *stage, int first_axis);
 
 // Likewise for a matmul, whose weights it gives as one matrix.

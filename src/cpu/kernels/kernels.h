@@ -220,6 +220,39 @@ typedef struct brgemm_kernels {
   double row_cycles;  // roughly, for one row and one step
 } brgemm_kernels;
 
+// ---- Products with weights of 2, 4 or 8 bits, which have a scale and a zero point for each block of the depth ----
+
+// As many columns as packed_kernels says. Each array has rows of that many elements.
+typedef struct code_panel {
+  const uint32_t *codes;  // code i of a word is field i / 4 of byte i % 4, so that a mask gives four consecutive ones
+  const float *scales;
+  const void *zeros;  // UINT8 or FP32; NULL if each is `zero`
+  bool zeros_are_bytes;
+  float zero;
+  const float *levels;  // what the 16 codes stand for; NULL for themselves
+  int bits;
+  int64_t block, blocks;  // a block is a multiple of 16 codes
+} code_panel;
+
+// Rows of INT8, in groups that each have a scale. A group's length is a multiple of 16 that divides the block.
+typedef struct byte_groups {
+  int8_t *codes;
+  float *factors;  // for each group, its scale and the total of its codes
+  int64_t groups, length;
+} byte_groups;
+
+// All write whole panels. Only `dequantize` takes levels.
+typedef struct packed_kernels {
+  int64_t columns;
+  void (*multiply_row)(const code_panel *b, const float *x, float *out);
+  // Rows `first` and on, at multiples of 16.
+  void (*dequantize)(const code_panel *b, int64_t first, int64_t count, float *to, int64_t pitch);
+  // An instruction set may lack these two.
+  void (*quantize)(const float *x, const byte_groups *to, int64_t row);
+  void (*multiply_bytes)(const code_panel *b, const byte_groups *x, int64_t rows, float *out, int64_t pitch);
+  int64_t longest_group;
+} packed_kernels;
+
 // ---- Winograd's transforms, for tiles of m by m outputs. Positions in a tile are row-major. ----
 
 enum { WINOGRAD_GROUP = 64 };  // the filters whose products are transformed back together
@@ -289,7 +322,7 @@ typedef struct row_kernels {
 
 // X(name): kernels/name.c defines a name_kernels.
 #define COMMON_FAMILIES(X) X(elementwise) X(multiply) X(winograd) X(depthwise) X(row)
-#define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(chain) X(bytes)
+#define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(chain) X(bytes) X(packed)
 
 #ifndef ISA
 #define ISA baseline
@@ -302,5 +335,6 @@ typedef struct row_kernels {
 KERNEL_FAMILIES(X)
 #undef X
 extern const bytes_kernels avx2_vnni_bytes, avx512_vnni_bytes, neon_dot_bytes;
+extern const packed_kernels avx2_vnni_packed, avx512_vnni_packed, neon_dot_packed;
 extern const chain_kernels avx512_bf16_chain;
 extern const brgemm_kernels avx512_bf16_brgemm, amx_brgemm, emulated_bf16_brgemm, emulated_amx_brgemm;

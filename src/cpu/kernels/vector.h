@@ -149,6 +149,15 @@ INLINE vec multiply_add(vec sum, vec a, vec b) {
 }
 
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
+// Of two magnitudes. NaN is the largest.
+INLINE vec larger_magnitude(vec a, vec b) {
+#ifdef __AVX2__
+  typedef long long whole __attribute__((vector_size(4 * LANES)));
+  return (vec)X86(max_epi32)((whole)a, (whole)b);
+#else
+  return choose((ivec)a > (ivec)b, a, b);
+#endif
+}
 // `x` must not be negative.
 INLINE vec with_sign_of(vec x, vec sign) { return (vec)((ivec)x | ((ivec)sign & INT32_MIN)); }
 
