@@ -140,7 +140,9 @@ static void build(arena *scratch, stoker_engine *engine, const stoker_options *o
     build_for(engine, &engine->device->target, engine->device);
   record_used_plugins(engine);
   choose_fitting_variants(engine);
-  if (!targets.count) move_onto_device(scratch, engine);
+  if (targets.count) return;
+  move_onto_device(scratch, engine);
+  if (!(options->max_error > 0)) check_on_samples(scratch, engine, &samples);
 }
 
 // ---- Plans as sections ----

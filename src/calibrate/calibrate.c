@@ -69,6 +69,7 @@ typedef struct calibrator {
   survey *survey;
   calibration result;
   int64_t done;
+  size_t kept_bytes;
 } calibrator;
 
 static void show_progress(const calibrator *state) {
@@ -83,31 +84,39 @@ static void watch_reference(void *state, const value *x, const datum *found) {
   show_progress(state);
 }
 
-static tensor copy_tensor(arena *arena, tensor x) {
-  x.data = memcpy(arena_bytes(arena, tensor_bytes(&x)), x.data, tensor_bytes(&x));
+static tensor keep_tensor(calibrator *state, tensor x) {
+  state->kept_bytes += tensor_bytes(&x);
+  x.data = memcpy(arena_bytes(state->arena, tensor_bytes(&x)), x.data, tensor_bytes(&x));
   return x;
 }
 
-static const datum *copy_data(arena *arena, const datum *data, int count) {
+static const datum *keep_data(calibrator *state, const datum *data, int count) {
+  arena *arena = state->arena;
   datum *copies = NEW_ARRAY(arena, datum, count);
   for (int i = 0; i < count; i++) {
     copies[i].kind = data[i].kind;
-    if (data[i].kind == DATUM_TENSOR) copies[i].tensor = copy_tensor(arena, data[i].tensor);
-    EACH (item, data[i].elements) PUSH(arena, copies[i].elements, copy_tensor(arena, item));
+    if (data[i].kind == DATUM_TENSOR) copies[i].tensor = keep_tensor(state, data[i].tensor);
+    EACH (item, data[i].elements) PUSH(arena, copies[i].elements, keep_tensor(state, item));
   }
   return copies;
 }
 
 // Beside the errors of 8 bits, those of FP32 are nothing, and the reference would take too long for so many samples.
 static void solve_sample(arena *scratch, calibrator *state, stoker_context *surveyed, const datum *inputs) {
-  const module *model = import_for(scratch, surveyed, inputs);
-  require_repeatable(model);
-  const datum *outputs = state->engine->source.settings.precision >= STOKER_PRECISION_INT8
-                             ? copy_outputs(scratch, surveyed)
-                             : module_evaluate_watched(scratch, model, inputs, (watcher){watch_reference, state});
+  enum { MOST_CHECKED = 8, MOST_CHECKED_BYTES = 8 << 20 };
+  const bool in_8_bits = state->engine->source.settings.precision >= STOKER_PRECISION_INT8;
+  const datum *outputs = NULL;
+  if (state->options->max_error > 0) {
+    const module *model = import_for(scratch, surveyed, inputs);
+    require_repeatable(model);
+    if (!in_8_bits) outputs = module_evaluate_watched(scratch, model, inputs, (watcher){watch_reference, state});
+  } else if (!in_8_bits || state->done >= MOST_CHECKED || state->kept_bytes >= MOST_CHECKED_BYTES) {
+    return;
+  }
+  const signature *ports = &state->engine->signature;
   PUSH(state->arena, state->result.samples,
-       (solved_sample){copy_data(state->arena, inputs, model->main->parameters.count),
-                       copy_data(state->arena, outputs, model->main->results.count)});
+       (solved_sample){keep_data(state, inputs, ports->inputs.count),
+                       keep_data(state, outputs ? outputs : copy_outputs(scratch, surveyed), ports->outputs.count)});
 }
 
 static void measure_sample(arena *scratch, calibrator *state, const stoker_sample *sample) {
@@ -117,7 +126,7 @@ static void measure_sample(arena *scratch, calibrator *state, const stoker_sampl
   const datum *inputs = NULL;
   ON_QUEUE(context, inputs = copy_inputs(scratch, context));
   stoker_context *surveyed = run_on(scratch, state->survey->engine, inputs);
-  if (state->options->max_error > 0) solve_sample(scratch, state, surveyed, inputs);
+  solve_sample(scratch, state, surveyed, inputs);
   state->done++;
 }
 
@@ -164,7 +173,7 @@ static void keep_findings(const calibrator *state, clip_method method) {
                                 .high = seen.values->high};
     PUSH(engine->arena, kept->ranges, range);
     PUSH(engine->arena, kept->clips, histogram_clip(state->arena, seen.values, range.name, method));
-    LAST(kept->clips).peaks = survey_peaks(engine->arena, state->survey, seen.name);
+    survey_describe_columns(engine->arena, state->survey, &LAST(kept->clips));
     beyond_half += fmax(-range.low, range.high) > type_largest(STOKER_FLOAT16);
   }
   report(&engine->reporter, STOKER_LOG_INFO,

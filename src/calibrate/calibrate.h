@@ -9,7 +9,7 @@ typedef struct solved_sample {
 } solved_sample;
 
 typedef struct calibration {
-  VEC(solved_sample) samples;  // kept only for an error budget
+  VEC(solved_sample) samples;  // all of them for an error budget; else the first few, for 8 bits
   name_list nodes, layers;     // see survey.h
 } calibration;
 
@@ -24,6 +24,9 @@ calibration calibrate(arena *arena, stoker_engine *engine, const stoker_options 
 stoker_context *run_on(arena *arena, stoker_engine *engine, const datum *inputs);
 
 name_list copy_names(arena *arena, name_list names);
+
+// In check.c. Runs the samples that were kept, and reports the error: with a warning, if it is large.
+void check_on_samples(arena *scratch, stoker_engine *engine, const calibration *on);
 
 // In budget.c. Chooses the raised and the unquantized nodes, and leaves the engine with the plan that was found to meet
 // the budget.

@@ -70,8 +70,9 @@ void keep_given_clips(arena *scratch, stoker_engine *engine, const stoker_option
   *kept = (range_list){0};
   EACH (name, state.names) {
     tensor_range *clip = table_get_name(&state.clips, name);
-    if (clip->name)
-      PUSH(engine->arena, *kept, (tensor_range){arena_text(engine->arena, name), clip->low, clip->high, clip->peaks});
+    if (!clip->name) continue;
+    PUSH(engine->arena, *kept, *clip);
+    LAST(*kept).name = arena_text(engine->arena, name);
     clip->name = NULL;  // since the model may have the name twice
   }
   arena_destroy(state.arena);

@@ -2,6 +2,7 @@
 // So the executor sees to control flow and to memory, and no pass can do away with a tensor that has a name.
 #include "calibrate/survey.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "cpu/cpu.h"
@@ -11,11 +12,15 @@
 
 // ---- The probe ----
 
-static void raise_peaks(column_peaks *columns, const float *values, int64_t count) {
+static void tally_columns(column_tallies *columns, const float *values, int64_t count) {
   for (const float *row = values; row < values + count; row += columns->columns, columns->rows++)
     for (int64_t i = 0; i < columns->columns; i++) {
-      const float magnitude = fabsf(row[i]);
-      if (magnitude > columns->peaks[i] && magnitude < INFINITY) columns->peaks[i] = magnitude;
+      column_tally *to = &columns->tallies[i];
+      if (!isfinite(row[i])) continue;
+      if (!to->count++) to->low = to->high = to->first = row[i];
+      const double distance = (double)row[i] - to->first;
+      to->low = MIN(to->low, row[i]), to->high = MAX(to->high, row[i]);
+      to->sum += distance, to->squares += distance * distance;
     }
 }
 
@@ -26,7 +31,7 @@ static const char *count_elements(const stoker_plugin_call *call) {
   const tally to = state->probed.items[*call->attributes->integers];
   const int64_t count = size_product(seen->shape, seen->rank);
   if (to.values) histogram_add(to.values, seen->data, count);
-  if (to.columns && count) raise_peaks(to.columns, seen->data, count);
+  if (to.columns && count) tally_columns(to.columns, seen->data, count);
   return NULL;
 }
 
@@ -98,10 +103,10 @@ static void watch_columns(placer *state, graph *g, const node *matmul) {
   for (value *x = operand; x && !state->has_peaks[x->id]; x = with_same_columns(x)) {
     state->has_peaks[x->id] = true;
     if (!x->name) continue;
-    column_peaks **own = (column_peaks **)table_at_name(&all->peaks, x->name);
+    column_tallies **own = (column_tallies **)table_at_name(&all->peaks, x->name);
     if (!*own) {
-      *own = NEW(all->arena, column_peaks);
-      **own = (column_peaks){NEW_ARRAY(all->arena, float, columns->value), .columns = columns->value};
+      *own = NEW(all->arena, column_tallies);
+      **own = (column_tallies){NEW_ARRAY(all->arena, column_tally, columns->value), .columns = columns->value};
     }
     if ((*own)->columns == columns->value) add_probe(all, g, x, (tally){.columns = *own});
   }
@@ -166,10 +171,15 @@ survey *survey_create(arena *arena, const stoker_engine *engine) {
   return state;
 }
 
-peak_list survey_peaks(arena *arena, const survey *survey, const char *name) {
+void survey_describe_columns(arena *arena, const survey *survey, tensor_range *clip) {
   enum { FEWEST_ROWS = 128 };
-  const column_peaks *seen = table_get_name(&survey->peaks, name);
-  peak_list peaks = {0};
-  for (int64_t i = 0; seen && seen->rows >= FEWEST_ROWS && i < seen->columns; i++) PUSH(arena, peaks, seen->peaks[i]);
-  return peaks;
+  const column_tallies *seen = table_get_name(&survey->peaks, clip->name);
+  for (int64_t i = 0; seen && seen->rows >= FEWEST_ROWS && i < seen->columns; i++) {
+    const column_tally *column = &seen->tallies[i];
+    const double count = (double)MAX(column->count, 1), offset = column->sum / count, mean = column->first + offset;
+    PUSH(arena, clip->peaks, fmaxf(fabsf(column->low), fabsf(column->high)));
+    PUSH(arena, clip->means, (float)mean);
+    PUSH(arena, clip->swings, (float)fmin(fmax(fabs(column->high - mean), fabs(mean - column->low)), FLT_MAX));
+    clip->deviation += (float)(sqrt(fmax(column->squares / count - offset * offset, 0)) / (double)seen->columns);
+  }
 }

@@ -10,16 +10,23 @@ typedef struct surveyed_tensor {
   histogram *values;
 } surveyed_tensor;
 
-// The largest finite magnitude in each column of what a matmul reads.
-typedef struct column_peaks {
-  float *peaks;
+// Of the finite values in one column. The sums are of their distances from the first, so that little cancels.
+typedef struct column_tally {
+  float low, high, first;
+  int64_t count;
+  double sum, squares;
+} column_tally;
+
+// For what a matmul reads.
+typedef struct column_tallies {
+  column_tally *tallies;
   int64_t columns, rows;
-} column_peaks;
+} column_tallies;
 
 // One or the other.
 typedef struct tally {
   histogram *values;
-  column_peaks *columns;
+  column_tallies *columns;
 } tally;
 
 typedef struct survey {
@@ -36,5 +43,5 @@ typedef struct survey {
 } survey;
 
 survey *survey_create(arena *arena, const stoker_engine *engine);
-// A copy of the tensor's peaks. Empty unless a matmul read enough of its rows to tell the columns apart.
-peak_list survey_peaks(arena *arena, const survey *survey, const char *name);
+// Gives a clip what is known of its tensor's columns, if a matmul read enough rows to tell them apart.
+void survey_describe_columns(arena *arena, const survey *survey, tensor_range *clip);

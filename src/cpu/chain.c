@@ -13,6 +13,7 @@ typedef struct side {
   matrix in_place;
   int64_t size;            // of an element
   const formula *formula;  // if it is not in place
+  bool by_row;             // it is in place, and the same along each row
   bool by_column;          // the formula gives the same for every row
 } side;
 
@@ -100,6 +101,15 @@ static bool link_with_operand(linker *state, link_kind kind, const term *operand
     state->made.computes_rows |= !found.by_column;
   }
   return add_link(state, (chain_link){.kind = kind}, found);
+}
+
+static bool link_product(linker *state, const term *factor) {
+  const bool by_row = factor->kind == TERM_LOAD && factor->view.type == STOKER_FLOAT32 &&
+                      dim_is(factor->view.strides[state->column_axis], 0);
+  const side rows = {by_row ? view_as_column(state->in, &factor->view, state->rows) : (matrix){0}, .size = 4,
+                     .by_row = true};
+  return rows.in_place.buffer ? add_link(state, (chain_link){.kind = LINK_MULTIPLY_ROWS}, rows)
+                              : link_with_operand(state, LINK_MULTIPLY, factor);
 }
 
 // For x + number or x - number, returns x; else NULL.
@@ -195,8 +205,8 @@ static bool link_arithmetic(linker *state, const term *current) {
   if (beside_number(state->terms, current, FN_MUL, &number))
     return add_plain_link(state, (chain_link){LINK_SCALE, .factor = number});
   if (current->fn == FN_ADD) return link_sum(state, other);
-  return (current->fn == FN_MUL || current->fn == FN_DIV) &&
-         link_with_operand(state, current->fn == FN_MUL ? LINK_MULTIPLY : LINK_DIVIDE, other);
+  if (current->fn == FN_MUL) return link_product(state, other);
+  return current->fn == FN_DIV && link_with_operand(state, LINK_DIVIDE, other);
 }
 
 // Adds the links that lead on to a term.
@@ -276,7 +286,8 @@ static void run_patch(const chain *chain, const worker *self, region where, link
     const matrix *in_place = &operand->in_place;
     memory[i] = (link_memory){0};
     if (in_place->buffer) {
-      memory[i] = (link_memory){element_at(in_place, self, operand->size, where.rows.first, where.columns.first),
+      const int64_t column = operand->by_row ? 0 : where.columns.first;
+      memory[i] = (link_memory){element_at(in_place, self, operand->size, where.rows.first, column),
                                 in_place->pitch * where.row_step * operand->size};
     } else if (operand->formula) {
       region needed = where;
@@ -290,7 +301,7 @@ static void run_patch(const chain *chain, const worker *self, region where, link
 
 void chain_prefetch(const chain *chain, const worker *self, region where) {
   for (const side *operand = chain->sides; operand < chain->sides + chain->count; operand++) {
-    if (!operand->in_place.pitch) continue;
+    if (!operand->in_place.pitch || operand->by_row) continue;
     const char *row = element_at(&operand->in_place, self, operand->size, where.rows.first, where.columns.first);
     const int64_t step = operand->in_place.pitch * where.row_step * operand->size,
                   bytes = where.columns.count * operand->size;

@@ -48,6 +48,8 @@ matrix view_as_matrix(const recorder *in, const view *view, lane element, axis_l
 
 // Likewise for elements of any type, which its offset and pitch then count.
 matrix view_as_own_matrix(const recorder *in, const view *view, axis_list rows, int column_axis);
+// Likewise for its first column alone.
+matrix view_as_column(const recorder *in, const view *view, axis_list rows);
 
 // Whether its layout makes it one at any sizes, with the other axes in order as its rows.
 bool view_is_matrix(const view *view, int column_axis);

@@ -97,6 +97,10 @@ matrix view_as_matrix(const recorder *in, const view *view, lane element, axis_l
 matrix view_as_own_matrix(const recorder *in, const view *view, axis_list rows, int column_axis) {
   if (size_of(in, view->shape.dims[column_axis]) > 1 && size_of(in, view->strides[column_axis]) != 1)
     return (matrix){0};
+  return view_as_column(in, view, rows);
+}
+
+matrix view_as_column(const recorder *in, const view *view, axis_list rows) {
   matrix found = {view->buffer, size_of(in, view->offset), 0};
   int64_t inner_rows = 1;
   for (int i = rows.count - 1; i >= 0; i--) {

@@ -54,31 +54,26 @@ typedef struct panel_settings {
   int64_t bits, high_bits_first;  // of codes; no bits for scales and zero points
 } panel_settings;
 
-typedef struct source {
-  const char *data;
-  stoker_type type;
-  int64_t sizes[2], strides[2];
-} source;
-
-static void pack_panel(const source *from, const panel_settings *how, int64_t panel, void *all) {
-  const int64_t first = panel * how->columns, count = MIN(from->sizes[0] - first, how->columns);
-  const int64_t rows = how->bits ? from->sizes[1] / 4 : from->sizes[1];
-  for (int64_t c = 0; c < count; c++)
-    for (int64_t row = 0; row < rows; row++) {
-      const int64_t start = (first + c) * from->strides[0], to = first * rows + row * how->columns + c;
-      if (how->bits) {
-        uint32_t word = 0;
-        for (int i = 0; i < 4; i++)
-          word |= (uint32_t)(uint8_t)from->data[start + (4 * row + i) * from->strides[1]] << 8 * i;
-        if (how->high_bits_first) word = (word >> 4 & 0x0f0f0f0f) | (word & 0x0f0f0f0f) << 4;
-        ((uint32_t *)all)[to] = spread_codes(word, how->bits);
-      } else if (from->type == STOKER_UINT8) {
-        ((char *)all)[to] = from->data[start + row * from->strides[1]];
-      } else {
-        ((float *)all)[to] = (float)scalar_load(from->type, from->data, start + row * from->strides[1]).f;
-      }
+static void pack_panel(const pack_job *job, int64_t panel, arena *scratch) {
+  const panel_settings *how = job->settings;
+  const int64_t first = panel * how->columns, length = job->from.sizes[1];
+  pack_job bytes = *job;
+  uint32_t *words = bytes.to = NEW_ARRAY(scratch, uint32_t, length / 4);
+  for (int64_t c = 0; c < MIN(job->from.sizes[0] - first, how->columns); c++) {
+    const int64_t start = (first + c) * job->from.strides[0];
+    if (!how->bits) {
+      pack_run(job, first * length + c, how->columns, start, job->from.strides[1], length);
+      continue;
     }
+    pack_run(&bytes, 0, 1, start, job->from.strides[1], length);
+    uint32_t *to = (uint32_t *)job->to + first * length / 4 + c;
+    for (const uint32_t *word = words; word < words + length / 4; word++, to += how->columns)
+      *to =
+          spread_codes(how->high_bits_first ? (*word >> 4 & 0x0f0f0f0f) | (*word & 0x0f0f0f0f) << 4 : *word, how->bits);
+  }
 }
+
+const packer code_panels_packer = {"code panels", .pack = pack_panel};
 
 void pack_packed_matmul(plan *plan, kernel *user, const stage *product) {
   static const int settings[] = {[PACKED_CODES] = SETTING_WEIGHTS, SETTING_SCALES, SETTING_ZEROS};
@@ -88,17 +83,10 @@ void pack_packed_matmul(plan *plan, kernel *user, const stage *product) {
                                 i == PACKED_CODES ? product->as.packed.bits : 0,
                                 i == PACKED_CODES && product->as.packed.codebook};
     const int64_t panels = ceil_div(given->shape.dims[0]->value, how.columns);
-    const int64_t bytes =
-        size_mul(panels * how.columns, given->shape.dims[1]->value) * (given->type == STOKER_UINT8 ? 1 : 4);
-    void *to;
-    buffer *made = plan_pack(plan, given, format(plan->arena, "panels %d %d", (int)how.bits, (int)how.high_bits_first),
-                             bytes, &to);
+    buffer *made = plan_pack(plan, given, PACKING(code_panels_packer, how, panels),
+                             given->type == STOKER_UINT8 ? STOKER_UINT8 : STOKER_FLOAT32,
+                             size_mul(panels * how.columns, given->shape.dims[1]->value));
     user->settings[settings[i]] = 1 + kernel_use(plan, user, made);
-    const source from = {(const char *)given->buffer->data + given->offset->value * type_size(given->type),
-                         given->type,
-                         {given->shape.dims[0]->value, given->shape.dims[1]->value},
-                         {given->strides[0]->value, given->strides[1]->value}};
-    for (int64_t p = 0; to && p < panels; p++) pack_panel(&from, &how, p, to);
   }
 }
 

@@ -7,9 +7,11 @@
   X(fields)                         \
   X(filter_codes)                   \
   X(filter_scales)                  \
+  X(row_product)                    \
   X(unpacked_fields)                \
   /* The CPU's */                   \
   X(brgemm)                         \
+  X(code_panels)                    \
   X(depthwise_passes)               \
   X(panels)                         \
   X(winograd)                       \

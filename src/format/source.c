@@ -118,11 +118,22 @@ static void archive_ranges(archive *a, range_list *ranges) {
   }
 }
 
-static void archive_peaks(archive *a, peak_list *peaks) {
+static void archive_peaks(archive *a, float_list *peaks) {
   ARCHIVE_EACH (a, peak, *peaks) {
     archive_bytes(a, peak, sizeof *peak);
     archive_require(isfinite(*peak) && *peak >= 0);
   }
+}
+
+static void archive_spreads(archive *a, tensor_range *clip) {
+  ARCHIVE_EACH (a, mean, clip->means) {
+    archive_bytes(a, mean, sizeof *mean);
+    archive_require(isfinite(*mean));
+  }
+  archive_peaks(a, &clip->swings);
+  archive_bytes(a, &clip->deviation, sizeof clip->deviation);
+  archive_require(clip->means.count == clip->swings.count &&
+                  (!clip->means.count || clip->means.count == clip->peaks.count));
 }
 
 static void archive_settings(archive *a, settings *s) {
@@ -170,6 +181,8 @@ static void archive_settings(archive *a, settings *s) {
   ARCHIVE_EACH (a, name, s->unquantized_nodes) archive_name(a, name);
   if (a->reading && !a->bytes.size) return;
   for (int i = 0; i < s->clips.count; i++) archive_peaks(a, &s->clips.items[i].peaks);
+  if (a->reading && !a->bytes.size) return;
+  for (int i = 0; i < s->clips.count; i++) archive_spreads(a, &s->clips.items[i]);
 }
 
 source source_from_sections(arena *arena, section_list sections) {

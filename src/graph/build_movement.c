@@ -8,6 +8,7 @@ static value *move(graph *g, op op, const attributes *as, value *x, shape to) {
 
 value *ir_reshape(graph *g, value *x, shape to) {
   ir_require_equal(g, shape_count(g->module->dims, &to), ir_count(g, x), "the number of elements after reshaping");
+  if (shape_equal(&x->type.shape, &to)) return x;  // which keeps its name
   if (made_by(x, OP_RESHAPE)) x = input_of(x->producer, 0);
   return shape_equal(&x->type.shape, &to) ? x : move(g, OP_RESHAPE, NULL, x, to);
 }

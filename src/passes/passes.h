@@ -13,13 +13,16 @@ typedef struct operand_wish {
   int alignment;            // bytes, for the start of each run along that axis; 0 for none
 } operand_wish;
 
-typedef VEC(float) peak_list;
+typedef VEC(float) float_list;
 
 // An interval that calibration found for an ONNX tensor.
 typedef struct tensor_range {
   const char *name;
   double low, high;
-  peak_list peaks;  // only in the measured clip of what a matmul reads: the largest magnitude in each column
+  // Only in the measured clip of what a matmul reads, and by column:
+  float_list peaks;          // the largest magnitude
+  float_list means, swings;  // the latter is the largest distance from the mean. An old engine has neither.
+  float deviation;           // the mean of the columns' standard deviations
 } tensor_range;
 typedef VEC(tensor_range) range_list;
 

@@ -19,6 +19,12 @@ INLINE vec words_at(link_memory memory, tile tile, int i) {
   return load_up_to((const float *)place(memory, tile, i, 4), tile.count);
 }
 
+INLINE float row_element(link_memory memory, tile tile, int i) {
+  float element;
+  memcpy(&element, place(memory, tile, i, 0), sizeof element);
+  return element;
+}
+
 INLINE vec dequantized_at(const chain_link *how, link_memory memory, tile tile, int i, bool is_signed) {
   return (load_as_floats((const uint8_t *)place(memory, tile, i, 1), tile.count, is_signed) + how->addend) *
          how->factor;
@@ -79,6 +85,7 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
       case LINK_ADD: EACH_VECTOR x[i] += words_at(other, tile, i); break;
       case LINK_ADD_BFLOATS: EACH_VECTOR x[i] += load_bfloats(place(other, tile, i, 2), tile.count); break;
       case LINK_MULTIPLY: EACH_VECTOR x[i] *= words_at(other, tile, i); break;
+      case LINK_MULTIPLY_ROWS: EACH_VECTOR x[i] *= row_element(other, tile, i); break;
       case LINK_DIVIDE: EACH_VECTOR x[i] /= words_at(other, tile, i); break;
       case LINK_ADD_UINT8: EACH_VECTOR x[i] += dequantized_at(link, other, tile, i, false); break;
       case LINK_ADD_INT8: EACH_VECTOR x[i] += dequantized_at(link, other, tile, i, true); break;

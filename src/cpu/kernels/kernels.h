@@ -84,6 +84,7 @@ typedef enum link_kind {
   LINK_ADD,
   LINK_ADD_BFLOATS,
   LINK_MULTIPLY,
+  LINK_MULTIPLY_ROWS,  // by an operand with one column
   LINK_DIVIDE,
   LINK_ADD_UINT8,  // (the operand + `addend`) * `factor`
   LINK_ADD_INT8,

@@ -75,6 +75,14 @@ static bool widens_for_later(const fuser *state, const node *node) {
   return false;
 }
 
+// Whether `node` takes magnitudes for a reduction alone, which can do so as it loads what is stored anyway.
+static bool serves_a_reduction(const node *node) {
+  const value *x = result_of(node);
+  if (!made_by_map(x, FN_ABS) || input_of(node, 0)->use_count < 2) return false;
+  while (is_rearrangement(x->only_user)) x = result_of(x->only_user);
+  return x->only_user && x->only_user->op == OP_REDUCE;
+}
+
 static void find_last_layers(fuser *state, const graph *g) {
   int count = 0;
   EACH (current, g->nodes) {
@@ -93,7 +101,8 @@ static void fuse_node(fuser *state, node *current) {
     latest = MAX(latest, state->ready[operand->id]);
     size += state->pending_size[operand->id];
   }
-  const bool may_join = state->enabled && is_elementwise(current) && !widens_for_later(state, current);
+  const bool may_join =
+      state->enabled && is_elementwise(current) && !widens_for_later(state, current) && !serves_a_reduction(current);
   group *host = may_join ? find_host(state, current, latest, size) : NULL;
 
   if (host) {

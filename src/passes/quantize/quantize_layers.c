@@ -2,12 +2,13 @@
 //
 // Only what a layer reads is quantized, so results, norms and attention stay in floating point.
 // An operand's scales are folded into the weights before those are quantized, so each part of a concat keeps its own,
-// and so may each column of what a matmul reads.
+// and so may each column of what a matmul reads. Where that is not enough, each row has one too: see token_scales.h.
 #include <math.h>
 
 #include "passes/match.h"
 #include "passes/precision/pins.h"
 #include "passes/quantize/codes.h"
+#include "passes/quantize/token_scales.h"
 #include "passes/quantize/weight_codes.h"
 #include "passes/weights.h"
 
@@ -22,6 +23,9 @@ typedef struct quantizer {
   table clips, spared;  // by the name of a tensor, and of a node
   table quantized;      // values, by code_key
   table fitted;         // fitted_codes, by a value's id
+  table tokens;         // token_codes, likewise
+  table energies;       // of the weights that each column meets, by the name of a tensor
+  double usual_error;   // of fixed scales
 } quantizer;
 
 typedef struct code_key {
@@ -33,6 +37,11 @@ typedef struct fitted_codes {
   coded x;
   float *scales;  // by column
 } fitted_codes;
+
+static stoker_precision allowed_for(const quantizer *state, const node *layer) {
+  const stoker_precision pinned = pinned_precision(&state->pins, layer);
+  return pinned ? pinned : state->pins.options->permitted;
+}
 
 // ---- Operands ----
 
@@ -144,9 +153,9 @@ static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type
 
 // ---- INT8 codes that fit each column of a matmul's operand ----
 
-// The clip of `x`, if it has the peaks of x's columns. Attention's are much alike, and its kernels are best left alone.
+// The clip of `x`, if it has the peaks of x's columns.
 static const tensor_range *clip_with_peaks(const quantizer *state, value *x) {
-  if (made_by(movement_root(x), OP_ATTENTION) || made_from_codes(x, rank_of(x) - 1)) return NULL;
+  if (made_from_codes(x, rank_of(x) - 1)) return NULL;
   while (!x->name && with_same_columns(x)) x = with_same_columns(x);
   const tensor_range *clip = x->name ? table_get_name(&state->clips, x->name) : NULL;
   return clip && dim_is(dim_of(x, rank_of(x) - 1), clip->peaks.count) ? clip : NULL;
@@ -169,7 +178,8 @@ static double choose_reaches(const tensor_range *clip, float *reaches) {
 static fitted_codes *fit_codes(quantizer *state, graph *g, const node *matmul, double lowest) {
   value *x = input_of(matmul, 0);
   const tensor_range *clip = clip_with_peaks(state, x);
-  if (!clip) return NULL;
+  // Attention's columns are much alike, and its kernels are best left alone.
+  if (!clip || made_by(movement_root(x), OP_ATTENTION)) return NULL;
   fitted_codes **known = (fitted_codes **)table_at(&state->fitted, &x->id, sizeof x->id);
   if (*known && (*known)->x.codes->owner == g) return *known;
 
@@ -199,14 +209,63 @@ static fitted_codes *fit_codes(quantizer *state, graph *g, const node *matmul, d
   return *known;
 }
 
+// ---- INT8 codes with a scale for each token ----
+
+// The clip of what a matmul reads, unless fixed scales do well enough.
+static const tensor_range *clip_for_tokens(const quantizer *state, const node *matmul) {
+  const tensor_range *clip = clip_with_peaks(state, input_of(matmul, 0));
+  const pass_options *options = state->pins.options;
+  return clip && needs_token_scales(clip, state->usual_error) &&
+                 options->has_byte_product(options->target, matmul, token_code_type(clip), STOKER_INT8)
+             ? clip
+             : NULL;
+}
+
+// All the matmuls that read a tensor share its codes, so all their weights have a say in them.
+static value *weigh_columns(graph *g, node *current, void *context) {
+  quantizer *state = context;
+  const bool may_quantize = current->op == OP_MATMUL && allowed_for(state, current) == STOKER_PRECISION_INT8;
+  value *weights =
+      may_quantize && element_of(result_of(current)) == STOKER_FLOAT32 ? codable_weights(g, current) : NULL;
+  const tensor_range *clip = weights ? clip_for_tokens(state, current) : NULL;
+  if (!clip) return NULL;
+  double **energies = (double **)table_at_name(&state->energies, clip->name);
+  if (!*energies) *energies = NEW_ARRAY(state->arena, double, clip->peaks.count);
+  add_row_energies(g, weights, *energies);
+  return NULL;
+}
+
+static const token_codes *token_codes_for(quantizer *state, graph *g, const node *matmul) {
+  const tensor_range *clip = clip_for_tokens(state, matmul);
+  const double *energies = clip ? table_get_name(&state->energies, clip->name) : NULL;
+  if (!energies) return NULL;
+  value *x = input_of(matmul, 0);
+  token_codes **known = (token_codes **)table_at(&state->tokens, &x->id, sizeof x->id);
+  if (*known && (*known)->codes->owner == g) return *known;
+  *known = NEW(state->arena, token_codes);
+  **known = encode_tokens(g, x, clip, energies);
+  (*known)->codes->owner = g;
+  return *known;
+}
+
 // ---- Rules ----
+
+// A vision transformer's first layer is a small part of its work, and all the rest amplify its errors.
+static bool embeds_patches(const node *layer) {
+  enum { SMALLEST_PATCH = 8, MOST_CHANNELS = 4 };
+  const window *taps = &layer->as.conv.window;
+  return layer->op == OP_CONV && taps->rank == 2 && taps->size[0] >= SMALLEST_PATCH &&
+         taps->stride[0] == taps->size[0] && dim_of(input_of(layer, 0), 1)->high <= MOST_CHANNELS;
+}
 
 static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
   const pass_options *options = state->pins.options;
-  const stoker_precision pinned = pinned_precision(&state->pins, layer), allowed = pinned ? pinned : options->permitted;
+  const stoker_precision allowed = allowed_for(state, layer);
   value *x = input_of(layer, 0), *weights = codable_weights(g, layer);
   const int axis = channel_axis(layer);
-  if (!pinned && table_get_name(&state->spared, layer->origin->name)) return NULL;
+  if (!pinned_precision(&state->pins, layer) &&
+      (embeds_patches(layer) || table_get_name(&state->spared, layer->origin->name)))
+    return NULL;
   if ((allowed != STOKER_PRECISION_INT8 && allowed != STOKER_PRECISION_FP8) || !weights ||
       element_of(x) != STOKER_FLOAT32 || !dim_is_constant(dim_of(x, axis)))
     return NULL;
@@ -217,8 +276,10 @@ static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
       !weights_are_finite(g->module, movement_root(weights)))
     return NULL;
 
-  const fitted_codes *fitted =
-      layer->op == OP_MATMUL && weight_type == STOKER_INT8 ? fit_codes(state, g, layer, lowest) : NULL;
+  const bool integer_matmul = layer->op == OP_MATMUL && weight_type == STOKER_INT8;
+  const token_codes *tokens = integer_matmul ? token_codes_for(state, g, layer) : NULL;
+  if (tokens) return multiply_token_codes(g, layer, tokens, weights);
+  const fitted_codes *fitted = integer_matmul ? fit_codes(state, g, layer, lowest) : NULL;
   float *scales = fitted ? fitted->scales : NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
   coded_product product = {.x = fitted ? fitted->x : (coded){.codes = encode(state, g, x, axis, type, scales)},
                            .x_scale = 1};
@@ -253,12 +314,15 @@ static value *quantize_node(graph *g, node *current, void *state) {
 int quantize_layers(module *module, const pass_options *options) {
   if (!options->clips.count) return 0;
   arena *scratch = arena_create(module->arena);
-  quantizer state = {.arena = scratch, .pins = pins_create(scratch, options)};
-  state.clips = state.spared = state.quantized = state.fitted = (table){.arena = scratch};
+  quantizer state = {
+      .arena = scratch, .pins = pins_create(scratch, options), .usual_error = usual_fixed_error(options->clips)};
+  state.clips = state.spared = state.quantized = state.fitted = state.tokens = state.energies =
+      (table){.arena = scratch};
   for (int i = 0; i < options->unquantized_node_count; i++)
     *table_at_name(&state.spared, options->unquantized_nodes[i]) = scratch;
   for (int i = 0; i < options->clips.count; i++)
     *table_at_name(&state.clips, options->clips.items[i].name) = &options->clips.items[i];
+  rewrite(module, weigh_columns, &state);
   const int changes = rewrite(module, quantize_node, &state);
   arena_destroy(scratch);
   return changes ? changes + expand_codes(module) : 0;

@@ -144,3 +144,39 @@ value *weights_sum(graph *g, value *weights, axis_set axes, int32_t factor) {
   const summing how = {axes, factor};
   return ir_pack(g, PACKING(code_sums_packer, how, 1), tensor_type(STOKER_INT32, to), &weights, 1);
 }
+
+// ---- Rows ----
+
+static void multiply_row(const pack_job *job, int64_t part, arena *scratch) {
+  (void)part;
+  const int64_t columns = job->from.sizes[1];
+  double *sums = NEW_ARRAY(scratch, double, columns);
+  float *weights = NEW_ARRAY(scratch, float, columns);
+  const pack_job into = {.from = job->from, .type = STOKER_FLOAT32, .to = weights};
+  for (int64_t k = 0; k < job->from.sizes[0]; k++) {
+    const double factor = scalar_load(STOKER_FLOAT32, job->others[0].data, k).f;
+    pack_run(&into, 0, 1, k * columns, 1, columns);
+    for (int64_t n = 0; n < columns; n++) sums[n] += factor * weights[n];
+  }
+  for (int64_t n = 0; n < columns; n++) ((float *)job->to)[n] = (float)sums[n];
+}
+
+const packer row_product_packer = {"row product", multiply_row, .needs_dense = true};
+
+value *weights_times_row(graph *g, value *matrix, value *row) {
+  return ir_pack(g, (packing){&row_product_packer, "", 0, 1}, tensor_type(STOKER_FLOAT32, SHAPE(dim_of(matrix, 1))),
+                 (value *[]){matrix, row}, 2);
+}
+
+void add_row_energies(graph *g, value *weights, double *energies) {
+  const int64_t columns = dim_of(weights, rank_of(weights) - 1)->value, depth = ir_count(g, weights)->value / columns;
+  arena *scratch = arena_create(g->module->arena);
+  const char *next = recipe_elements(scratch, value_recipe(g->module, weights), &(recipe_context){0});
+  for (int64_t k = 0; k < depth; k++)
+    for (int64_t n = 0; n < columns; n++, next += sizeof(float)) {
+      float weight;
+      memcpy(&weight, next, sizeof weight);
+      energies[k] += (double)weight * weight;
+    }
+  arena_destroy(scratch);
+}

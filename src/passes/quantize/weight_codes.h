@@ -14,3 +14,8 @@ typedef struct quantizing {
 value *weights_quantize(graph *g, value *weights, quantizing how, value **scales);
 // `factor` times the sums of INT8 weights along `axes`.
 value *weights_sum(graph *g, value *weights, axis_set axes, int32_t factor);
+// A constant list of FP32 times a matrix of FP32 or INT8.
+value *weights_times_row(graph *g, value *matrix, value *row);
+
+// Adds the sum of the squares of each row of a matmul's FP32 weights.
+void add_row_energies(graph *g, value *weights, double *energies);

@@ -27,6 +27,13 @@ static value *scale_layer(graph *g, const node *layer, value *factors) {
                 : NULL;
 }
 
+// The matmul of 8-bit codes whose sums `x` is, once they are scaled.
+static const node *match_decoded(const value *x) {
+  for (int steps = 0; steps < LONGEST_EPILOGUE && made_by_map(x, FN_MUL); steps++) x = input_of(x->producer, 0);
+  const node *product = made_by_map(x, FN_CAST) ? made_by(input_of(x->producer, 0), OP_MATMUL) : NULL;
+  return product && element_of(input_of(product, 1)) == STOKER_INT8 ? product : NULL;
+}
+
 // Any chain of per-channel steps after a layer, a batch norm for one, becomes other weights and one bias.
 static value *absorb_map(graph *g, const node *map) {
   const function fn = map->as.map;
@@ -34,12 +41,13 @@ static value *absorb_map(graph *g, const node *map) {
   value *x = input_of(map, 0);
   const node *biased = is_private(g, x) ? made_by_map(x, FN_ADD) : NULL;
   const node *layer = match_layer(g, biased ? input_of(biased, 0) : x);
+  if (!layer && biased && fn == FN_ADD) layer = match_decoded(input_of(biased, 0));
   if (!layer) return NULL;
   value *by = match_per_channel(input_of(map, 1), channel_axis(layer));
   value *bias = biased ? match_per_channel(input_of(biased, 1), channel_axis(layer)) : NULL;
   if (!by || (biased && !bias) || (fn == FN_ADD && !bias)) return NULL;
 
-  value *product = result_of(layer);
+  value *product = biased ? input_of(biased, 0) : x;
   if (fn == FN_MUL || fn == FN_DIV) {
     product = scale_layer(g, layer, fn == FN_MUL ? by : ir_binary(g, FN_DIV, ir_number(g, STOKER_FLOAT32, 1), by));
     if (!product || !bias) return product;

@@ -50,6 +50,14 @@ static const node *next_map(const graph *g, const value *x) {
              : NULL;
 }
 
+// What a step of decoding applies to each row, as the scales of tokens are; else NULL.
+static value *by_row(const node *step) {
+  value *operand = unbroadcast(LAST(step->inputs));
+  return step->inputs.count == 2 && !operand->is_constant && rank_of(operand) == 2 && dim_is(dim_of(operand, 1), 1)
+             ? operand
+             : NULL;
+}
+
 // Takes the zero point's correction, the cast and the scales into `found`, and returns the value that they end in.
 static const value *follow_decoding(const graph *g, sibling *found) {
   const value *end = result_of(found->layer);
@@ -57,11 +65,11 @@ static const value *follow_decoding(const graph *g, sibling *found) {
     const node *map = next_map(g, end);
     if (!map || found->decoding_length == LONGEST_DECODING) break;
     value *constant = match_per_channel(LAST(map->inputs), channel_axis(found->layer));
-    if (map->inputs.count == 2 && !constant) break;
+    if (map->inputs.count == 2 && !constant && !by_row(map)) break;
     found->by_channel[found->decoding_length] = constant;
     found->decoding[found->decoding_length++] = map;
     end = result_of(map);
-    scaled = map->as.map == FN_MUL;
+    scaled = constant && map->as.map == FN_MUL;
   }
   return end;
 }
@@ -85,7 +93,10 @@ static void enrol(merger *state, const graph *g, const node *layer) {
     if (axis != channel_axis(layer)) PUSH(arena, key, dim_of(end, axis)->id);
     if (axis != filter_axis(layer)) PUSH(arena, key, dim_of(input_of(layer, 1), axis)->id);
   }
-  for (int i = 0; i < found.decoding_length; i++) sign_attributes(arena, &key, found.decoding[i]);
+  for (int i = 0; i < found.decoding_length; i++) {
+    sign_attributes(arena, &key, found.decoding[i]);
+    PUSH(arena, key, by_row(found.decoding[i]) ? by_row(found.decoding[i])->id : -1);
+  }
   PUSH(arena, key, found.decoding_length);
   for (scalar number = {0}; found.tail_length < LONGEST_TAIL && (map = next_map(g, end)); end = result_of(map)) {
     if (map->inputs.count == 2 && !match_number(g, input_of(map, 1), &number.f)) break;
@@ -142,8 +153,11 @@ static value *merge_family(merger *state, graph *g, const family *kin, const sib
   }
   const shape to = shape_with(shape_of(result_of(layer)), channel_axis(layer), ir_dim(g, kin->channels));
   value *merged = rebuild(g, layer, inputs, to);
-  for (int i = 0; i < first->decoding_length; i++)
-    merged = rebuild(g, first->decoding[i], (value *[]){merged, join_channels(state, g, kin, i, merged)}, to);
+  for (int i = 0; i < first->decoding_length; i++) {
+    value *rows = by_row(first->decoding[i]);
+    value *operand = rows ? ir_broadcast(g, rows, to) : join_channels(state, g, kin, i, merged);
+    merged = rebuild(g, first->decoding[i], (value *[]){merged, operand}, to);
+  }
   value *biases = join_channels(state, g, kin, first->decoding_length, merged);
   if (biases) merged = ir_binary(g, FN_ADD, merged, biases);
   for (int i = 0; i < first->tail_length; i++) {

@@ -123,7 +123,7 @@ def test_every_named_tensor_is_measured_whatever_would_fuse():
     inputs = {"x": random(3, 4, 6, 6), "flip": np.array(True)}
     model.graph.output.extend([onnx.ValueInfoProto(name="h")])
     found = build(model, "cpu", calibration=[inputs], targets="cpu").inspect()["ranges"]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in "crpt")
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in "crptf")
     tensors = {"x": inputs["x"], **reference(model, inputs)}
     tensors["u"] = tensors["y"]
     assert found == {name: pytest.approx([x.min(), x.max()], rel=1e-5) for name, x in tensors.items()}

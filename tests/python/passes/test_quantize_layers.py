@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -184,10 +185,10 @@ def test_layers_in_a_loop_are_quantized(device):
 # ---- Scales for each column ----
 
 
-def with_an_outlier(body, **constants):
+def with_an_outlier(body, gain=100, **constants):
     """In `gains`, one channel dwarfs the rest. The weights `q`, `k` and `v` make as little of it as of any other."""
     gains = np.ones(64, np.float32)
-    gains[5] = 100
+    gains[5] = gain
     weights = {name: dense(64, 64) / gains[:, None] for name in "qkv" if f", {name})" in body}
     return parse(f"(float[N,64] x) => (float[N,64] y) {{ {body} }}", gains=gains, **weights, **constants)
 
@@ -206,7 +207,7 @@ def test_an_outlying_channel_does_not_coarsen_the_others(device, body):
     engine = calibrated(model, device, {"x": random(512, 64)})
     found, expected = engine.run(inputs), reference(model, inputs)
     assert any(kernel["precision"] == "int8" for kernel in kernels_of(engine))
-    assert error_of(found, expected) < 0.15  # steps of about 0.45, where one scale would make them 2.8
+    assert error_of(found, expected) < 0.04
     assert_close(stoker.load(from_another_build(engine.serialize()), device).run(inputs), found, 0)
 
     given = build(engine, device, precision="int8", clips={"h": engine.inspect()["clips"]["h"]})
@@ -215,12 +216,13 @@ def test_an_outlying_channel_does_not_coarsen_the_others(device, body):
     assert_close(elsewhere.run(inputs), found, 0)
 
 
-def test_layers_share_an_operands_scales_and_its_norm_applies_them(device, monkeypatch, caplog):
+def test_layers_share_an_operands_fixed_scales_and_its_norm_applies_them(device, monkeypatch, caplog):
     model = with_an_outlier(
         """h = LayerNormalization(x, gains)  a = MatMul(h, q)  b = MatMul(h, k)  c = MatMul(h, v)
-           t = Transpose(b)  s = MatMul(a, t)  y = MatMul(s, c)"""
+           t = Transpose(b)  s = MatMul(a, t)  y = MatMul(s, c)""",
+        gain=2.5,
     )
-    samples = {"x": random(128, 64)}
+    samples = {"x": np.sign(random(128, 64))}
     clips = calibrated(model, device, samples).inspect()["clips"]
     monkeypatch.setenv("STOKER_DUMP", "stages")
 
@@ -336,3 +338,66 @@ def test_a_budget_spares_the_most_sensitive_layer(device):
         assert (each.inspect()["unquantized_nodes"], each.inspect()["raised_nodes"]) == (["sensitive"], [])
         assert layers_in(each) == {"first", "last"}
         assert_close(each.run(inputs), reference(model, inputs), 0.03)
+
+
+# ---- Scales for each token ----
+
+
+def uneven_tokens(*shape):
+    """Rows of very different sizes, about a mean that is far from 0 in a few columns."""
+    x = random(*shape, 64) * np.exp(random(*shape, 1))
+    x[..., :3] += 30
+    return x
+
+
+@pytest.mark.parametrize("operand", ["Identity", "Gelu", "Relu"])
+def test_each_token_has_its_own_scale_where_one_would_not_do(device, operand):
+    model = parse(
+        f"""(float[N,T,64] x) => (float[N,T,64] y) {{ h = {operand}(x)
+            a = MatMul(h, q)  b = Add(a, bias)  c = MatMul(h, k)  d = Transpose<perm=[0,2,1]>(c)
+            e = MatMul(b, d)  y = MatMul(e, c) }}""",
+        q=dense(64, 64) * (np.arange(64) > 2)[:, None],
+        k=dense(64, 64) * (np.arange(64) > 2)[:, None],
+        bias=random(64),
+    )
+    engine = calibrated(model, device, {"x": uneven_tokens(4, 64)})
+    assert sum(kernel["precision"] == "int8" for kernel in kernels_of(engine)) == 1
+    again = stoker.load(from_another_build(engine.serialize()), device)
+    for size in (1, 0.2):
+        x = random(2, 9, 64) * size
+        x[..., :3] += 30
+        found = engine.run({"x": x})
+        assert error_of(found, reference(model, {"x": x})) < 0.05  # of a product of three
+        assert_close(again.run({"x": x}), found, 0)
+
+
+def test_a_token_beyond_the_samples_is_not_cut_off_and_spoils_no_other(device):
+    model = parse("(float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }", w=dense(64, 32))
+    engine, x = calibrated(model, device, {"x": uneven_tokens(256)}), uneven_tokens(5)
+    x[0] *= 200
+    x[1, 7], x[2] = np.nan, 0
+    found, expected = engine.run({"x": x})["y"], reference(model, {"x": x})["y"]
+    assert np.isnan(found[1]).all()
+    assert np.abs(found[2]).max() < 0.2
+    for row in (0, 3, 4):
+        assert_close(found[row], expected[row], 0.03)
+
+
+def test_normal_data_keeps_fixed_scales(device):
+    model = parse("(float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }", w=dense(64, 32))
+    kernels = kernels_of(calibrated(model, device, {"x": random(256, 64)}))
+    assert not [kernel for kernel in kernels if "reduce" in kernel["name"]]
+
+
+def test_a_build_that_is_far_off_on_its_samples_says_how_far(device):
+    weights = dense(64, 32)
+    weights[0] = 0
+    model, x = parse("(float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }", w=weights), random(16, 64)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        calibrated(model, device, {"x": x})
+    x[:, 0] = 150
+    with pytest.warns(match="in int8, the output 'y' is .*% off that of fp32 on 1 of the samples") as caught:
+        engine = calibrated(model, device, {"x": x})
+    stated = float(re.search(r"([\d.]+)%", str(caught[0].message))[1]) / 100
+    assert stated == pytest.approx(error_of(engine.run({"x": x}), reference(model, {"x": x})), abs=1e-3)

@@ -1,0 +1,26 @@
+// INT8 codes with a scale for each row of what a matmul reads, found at run time. In a transformer a row is a token,
+// and a few tokens are far larger than the rest, so no one scale suits them all.
+//
+// Each column is first centred and smoothed, as in SmoothQuant: it is divided by a factor that its weights take over,
+// so that the two share its outliers.
+#pragma once
+
+#include "passes/passes.h"
+
+typedef struct token_codes {
+  value *codes, *peaks;   // [M,K], and [M,1]: the magnitude that each row's largest code stands for
+  const float *factors;   // by column: what it was divided by
+  value *means;           // by column: those of the operand...
+  value *smoothed_means;  // ...and of what the codes stand for
+} token_codes;
+
+// What scales that were fixed on the samples lose of a model's usual operand.
+double usual_fixed_error(range_list clips);
+// Whether they would lose clearly more of this one than of normal data.
+bool needs_token_scales(const tensor_range *clip, double usual_error);
+// UINT8 if the operand dips only a little below 0, as after a GELU; else INT8.
+stoker_type token_code_type(const tensor_range *clip);
+// `energies` are the sums of the squares of each row of all the weights that `x` meets.
+token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const double *energies);
+// The result of a matmul of the encoded operand with its constant, finite weights.
+value *multiply_token_codes(graph *g, const node *matmul, const token_codes *x, value *weights);
