@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from support import assert_close, build, check, make_model, node, random
-from test_cpu_kernels import THREADS, kernel_names
+from support import THREADS, assert_close, build, check, kernel_names, make_model, node, random
 
 pytestmark = [
     pytest.mark.usefixtures("isa"),
