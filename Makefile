@@ -11,7 +11,7 @@ FEATURES := PICTURES NPZ PYTHON C_TESTS
 WITHOUT ?=
 PYTEST_FLAGS ?=
 # These start compilers or other Pythons, or cap the address space, none of which a sanitizer's runtime allows.
-UNSANITIZED ?= docs gpu_targets limits packaging simulator tensorrt_cpp windows
+UNSANITIZED ?= copied_interfaces docs gpu_targets limits packaging simulator tensorrt_cpp windows
 FUZZERS ?= onnx engine npy npz shapes timings calibration labels
 SECONDS_EACH ?= 600
 

@@ -45,12 +45,18 @@ static picture_decoder *load_decoder(const char *path) {
   return decoder;
 }
 
-// Some cameras and web servers leave the end marker off. With one added, libjpeg complains only if data is missing.
-static file_contents with_end_marker(file_contents jpeg) {
-  uint8_t *data = memcpy(allocate(jpeg.size + 2, 1), jpeg.data, jpeg.size);
-  data[jpeg.size] = 0xFF;
-  data[jpeg.size + 1] = 0xD9;
-  return (file_contents){jpeg.path, data, jpeg.size + 2};
+static file_contents with_ending(file_contents file, const char *ending) {
+  const size_t size = file.size + strlen(ending);
+  uint8_t *data = memcpy(allocate(size + 1, 1), file.data, file.size);
+  memcpy(data + file.size, ending, strlen(ending) + 1);
+  return (file_contents){file.path, data, size};
+}
+
+static bool is_all_transparent(pixels picture) {
+  for (size_t i = 0; i < (size_t)picture.width * (size_t)picture.height; i++) {
+    if (picture.samples[i * SAMPLES_PER_PIXEL + 3]) return false;
+  }
+  return true;
 }
 
 static void lay_over_white(pixels picture) {
@@ -63,13 +69,17 @@ static void lay_over_white(pixels picture) {
 
 pixels decode_picture(file_contents file) {
   const char *kind = picture_format(file);
-  if (!strcmp(kind, "JPEG")) file = with_end_marker(file);
+  // Some programs leave these off. With them added, the decoder complains only if data is missing.
+  if (!strcmp(kind, "JPEG")) file = with_ending(file, "\xFF\xD9");
+  if (!strcmp(kind, "PNM")) file = with_ending(file, "\n");
   pixels picture;
   const char *problem = load_decoder(file.path)(kind, file.data, file.size, allocate, &picture);
+  if (problem && HAS(12, "VP8X") && HAS(30, "ANIM")) problem = "it is an animated WebP";
   if (problem) {
-    fail(STOKER_INVALID_ARGUMENT, "Copy it again, or save it anew with at most 2^28 pixels.",
+    fail(STOKER_INVALID_ARGUMENT, "Copy it again, save it anew as a PNG of at most 2^28 pixels, or give a .npy file.",
          "cannot decode the picture '%s': %s", file.path, problem);
   }
-  lay_over_white(picture);
+  // In most 32-bit BMP files the fourth byte is only padding.
+  if (strcmp(kind, "BMP") != 0 || !is_all_transparent(picture)) lay_over_white(picture);
   return picture;
 }

@@ -6,6 +6,7 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 pytest.register_assert_rewrite("commands", "round_trips", "support")
+pytest_plugins = ["selection"]
 
 
 def pytest_addoption(parser):

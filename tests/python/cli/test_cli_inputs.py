@@ -207,6 +207,26 @@ def test_the_first_of_several_frames_is_taken(shell, name):
     assert_levels(found, levels(Image.open(shell.folder / name)))
 
 
+def test_the_padding_of_a_bmp_is_not_transparency(shell):
+    (padded := photo()).putalpha(0)
+    assert_levels(decoded(shell, padded, "p.bmp"), levels(padded), steps=0.1)
+
+
+def test_a_pnm_as_typed(shell):
+    name = shell.save("p.pgm", b"P2\r\n# two pixels\r\n2 2\r\n10\r\n0 2\r\n4 10")
+    assert_close(shell.as_input(np.float32, ["h", "w"], name), np.float32([[0, 0.2], [0.4, 1]]))
+
+
+def test_a_float_tiff_runs_from_zero_to_one(shell):
+    grey = levels(photo())[0, ..., 0]
+    assert_levels(decoded(shell, Image.fromarray(grey), "p.tif")[0, ..., 1], grey, steps=0.01)
+
+
+def test_an_animated_webp_is_named(shell):
+    photo().save(shell.folder / "p.webp", save_all=True, append_images=[photo()])
+    assert "animated" in shell.refusal("run", shell.identity(np.float32, [1, 3, 8, 8]), "-i", "p.webp")
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_jpeg_needs_no_end_marker(shell, progressive):
     whole = decoded(shell, photo(), "p.jpg", progressive=progressive)

@@ -41,6 +41,7 @@ def test_examples_run(page, model, device, request):
 
     array = random(1, 3, 224, 224)
     names = {"stoker": stoker, "model": model, "array": array, "batches": [array]}
+    left_out = 0
     for language, code in examples(page):
         if "sm_" in code:
             request.getfixturevalue("simulator")  # skips where there is no NVRTC
@@ -48,9 +49,12 @@ def test_examples_run(page, model, device, request):
             request.getfixturevalue("pictures")
         if "torch." in code:
             if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
+                left_out += 1
                 continue
             names["torch"] = pytest.importorskip("torch")
         run_example(language, code.replace('"CUDA"', f'"{device.upper()}"'), names)
+    if left_out:
+        pytest.skip(f"needs a real GPU for {left_out} of the examples in {page.name}; the others passed")
 
 
 @pytest.mark.usefixtures("model")

@@ -55,3 +55,8 @@ def test_the_files_and_make_targets_that_a_page_names_exist(page):
         assert (ROOT / path).exists(), path
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert not set(re.findall(r"(?:`|^    )make ([a-z][\w-]*)", text, re.MULTILINE)) - set(targets)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "benchmarks.md"], ids=lambda page: page.name)
+def test_commands_are_fenced_so_that_they_are_run(page):
+    assert not re.findall(r"^    stoker .*", prose(page), re.MULTILINE)
