@@ -63,7 +63,7 @@ test-sim: package
 define with_clang
 @tools/setup sanitize
 @tools/setup python tests/requirements.txt
-CC=clang cmake -B $(1) --log-level=WARNING -DSTOKER_SANITIZE=$(2) -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
+CC=clang cmake -B $(1) --log-level=WARNING $(SWITCHES) -DSTOKER_SANITIZE=$(2) -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
 cmake --build $(1) -j $(JOBS) --target $(3)
 endef
 
@@ -150,7 +150,7 @@ test-windows: package
 	@tools/setup windows
 	@tools/libraries-for-windows $(WINDOWS)/libraries
 	cmake -B $(WINDOWS) --log-level=WARNING -DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/mingw-w64.cmake \
-	  -DCMAKE_FIND_ROOT_PATH=$(WINDOWS)/libraries $(CMAKE_FLAGS)
+	  -DCMAKE_FIND_ROOT_PATH=$(WINDOWS)/libraries -DSTOKER_C_TESTS=ON $(CMAKE_FLAGS)
 	cmake --build $(WINDOWS) -j $(JOBS) --target all c_tests
 	@tools/with-wine sh -c 'cd $(WINDOWS) && ctest --output-on-failure'
 	$(WITH_STOKER) tools/with-wine $(VENV)/python -m pytest -q --windows $(WINDOWS) -k 'not ctrl_c and not is_a_link' \

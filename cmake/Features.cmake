@@ -3,7 +3,7 @@ option(STOKER_PICTURES "Read pictures in the stoker command, with GraphicsMagick
 option(STOKER_NPZ "Read .npz files in the stoker command, with libzip" ON)
 option(STOKER_PYTHON "Build the Python package" ON)
 option(STOKER_TESTS "Build the GPU simulator and the other programs that the tests use" ON)
-option(STOKER_C_TESTS "Build the C tests too, with cmocka" ON)
+option(STOKER_C_TESTS "Build the C tests too, with cmocka" OFF)
 
 function(fail_for_lack_of what package feature)
   message(FATAL_ERROR "STOKER_${feature} needs ${what}. On Debian or Ubuntu, install ${package}. Or build without it:\n"
