@@ -13,20 +13,10 @@ static const struct {
 #undef X
 };
 
-int shared_memory_limit(const target *target) {
-  const int number = target->architecture;
-  return 1024 * (number == 75 ? 64 : number == 80 || number == 87 ? 163 : number >= 90 && number < 120 ? 227 : 99);
-}
-
-bool uses_hopper_family(const target *target) {
-  const char *family = os_environment("STOKER_CUDA_FAMILY");
-  return target->architecture == 90 && !(family && !strcmp(family, "portable"));
-}
-
 stoker_type tensor_core_type(const target *target, stoker_precision precision, stoker_type element) {
   if (element == STOKER_FLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_FP16))
     return STOKER_FLOAT16;
-  if (target->architecture < 80) return STOKER_NO_TYPE;
+  if (!target_abilities(target).bf16_and_tf32) return STOKER_NO_TYPE;
   if (element == STOKER_BFLOAT16 || (element == STOKER_FLOAT32 && precision == STOKER_PRECISION_BF16))
     return STOKER_BFLOAT16;
   return element == STOKER_FLOAT32 && precision == STOKER_PRECISION_TF32 ? STOKER_FLOAT32 : STOKER_NO_TYPE;
@@ -34,7 +24,7 @@ stoker_type tensor_core_type(const target *target, stoker_precision precision, s
 
 bool multiplies_bytes(const target *target, stoker_type activations, stoker_type weights) {
   if (weights == STOKER_INT8) return activations == STOKER_INT8 || activations == STOKER_UINT8;
-  return weights == STOKER_FLOAT8_E4M3FN && activations == weights && target->architecture >= 89;
+  return weights == STOKER_FLOAT8_E4M3FN && activations == weights && target_abilities(target).fp8;
 }
 
 // The portable family takes any such layer. But a stem and a depthwise convolution have faster kernels, for floats.
@@ -51,10 +41,9 @@ bool is_private_to(const site *site, int count, const buffer *memory) {
 }
 
 static stoker_precision resolve_precision(const target *target, stoker_precision allowed) {
-  const bool has_ampere_types = target->architecture >= 80;
   if (allowed == STOKER_PRECISION_FP32 || allowed == STOKER_PRECISION_FP16) return allowed;
   if (allowed == STOKER_PRECISION_INT8 || allowed == STOKER_PRECISION_FP8) return STOKER_PRECISION_FP16;
-  return !has_ampere_types ? STOKER_PRECISION_FP32 : allowed ? allowed : STOKER_PRECISION_TF32;
+  return !target_abilities(target).bf16_and_tf32 ? STOKER_PRECISION_FP32 : allowed ? allowed : STOKER_PRECISION_TF32;
 }
 
 // A per-channel scale that varies by image, as in squeeze-excite, is cheaper to apply on the way into a pointwise

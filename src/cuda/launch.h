@@ -25,15 +25,15 @@ enum tensor_map_fields {
   MAP_TYPE,
   MAP_RANK,
   MAP_SIZES,
-  MAP_STRIDE_BYTES = MAP_SIZES + 4,  // of the axes after the first
-  MAP_BOX_WIDTH = MAP_STRIDE_BYTES + 3,
+  MAP_STRIDE_BYTES = MAP_SIZES + 5,  // of the axes after the first
+  MAP_BOX_WIDTH = MAP_STRIDE_BYTES + 4,
   MAP_BOX_ROWS,    // along the second axis; for im2col, pixels
   MAP_BOX_PLANES,  // along the third, if there is one
   MAP_IS_IM2COL,
   MAP_LOWER_CORNER,
-  MAP_UPPER_CORNER = MAP_LOWER_CORNER + 2,
-  MAP_STEPS = MAP_UPPER_CORNER + 2,
-  MAP_FIELD_COUNT = MAP_STEPS + 2,
+  MAP_UPPER_CORNER = MAP_LOWER_CORNER + 3,
+  MAP_STEPS = MAP_UPPER_CORNER + 3,
+  MAP_FIELD_COUNT = MAP_STEPS + 3,
 };
 
 enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };

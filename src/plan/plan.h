@@ -12,6 +12,7 @@ typedef struct target {
   char name[24];       // "cpu" or "sm_90"
   int architecture;    // 90 for sm_90; for the CPU, the instruction set
   int processors;      // multiprocessors, or threads
+  int shared_bytes;    // on a GPU, while compiling: the most shared memory that a block may have
   int driver_version;  // the newest CUDA version whose code will load, as 1000 * major + 10 * minor; 0 if not known
 } target;
 

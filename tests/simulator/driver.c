@@ -83,7 +83,7 @@ cu_result cuDeviceGetName(char *name, int size, int index) {
 }
 
 cu_result cuDeviceGetAttribute(int *value, int attribute, int index) {
-  enum { L2_BYTES = 38, THREADS_PER_MULTIPROCESSOR = 39, SHARED_PER_MULTIPROCESSOR = 81, SHARED_PER_BLOCK = 97 };
+  enum { L2_BYTES = 38, THREADS_PER_MULTIPROCESSOR = 39, SHARED_PER_MULTIPROCESSOR = 81 };
   if (index) return INVALID_DEVICE;
   switch (attribute) {
     case CU_DEVICE_CLOCK_KHZ:
@@ -95,7 +95,7 @@ cu_result cuDeviceGetAttribute(int *value, int attribute, int index) {
     case L2_BYTES: return *value = 4 << 20, 0;
     case THREADS_PER_MULTIPROCESSOR: return *value = chosen_device->threads_per_multiprocessor, 0;
     case SHARED_PER_MULTIPROCESSOR: return *value = chosen_device->shared_per_multiprocessor, 0;
-    case SHARED_PER_BLOCK: return *value = chosen_device->shared_per_block, 0;
+    case CU_DEVICE_SHARED_PER_BLOCK: return *value = chosen_device->shared_per_block, 0;
     default: return INVALID_VALUE;
   }
 }

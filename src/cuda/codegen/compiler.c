@@ -6,6 +6,7 @@
 #include "base/cache.h"
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "cuda/abilities.h"
 
 // The .cuh files, which the build embeds.
 extern const char *const kernel_file_names[], *const kernel_file_texts[];
@@ -193,7 +194,8 @@ void compile_translations(arena *scratch, plan *plan, const translation_list *wo
   if (!work->count) return;
   const nvrtc *compiler = open_nvrtc(plan->target.driver_version);
   const int number = plan->target.architecture;
-  const char *architecture = format(scratch, "-arch=sm_%d%s", number, number == 90 ? "a" : "");
+  const char *architecture =
+      format(scratch, "-arch=sm_%d%s", number, usual_abilities(number).own_instructions ? "a" : "");
   uint64_t environment = hash_bytes((uint64_t)compiler->version, architecture, strlen(architecture));
   environment = hash_bytes(environment, compiler->path, strlen(compiler->path));
 

@@ -1,6 +1,7 @@
 // The ways of running a stage on a GPU. To add one, write its two functions and its skeleton, and list it here.
 #pragma once
 
+#include "cuda/abilities.h"
 #include "cuda/codegen/expression.h"
 
 // X(ID, name), in the order in which they are asked: the first proposal is the best guess. A routine is
@@ -54,10 +55,6 @@ static inline const stage *stage_ahead(const site *site, int ahead) {
 // not write it.
 bool is_private_to(const site *site, int count, const buffer *memory);
 
-// The most shared memory that a block may have.
-int shared_memory_limit(const target *target);
-// Whether to use wgmma and TMA: on sm_90, unless $STOKER_CUDA_FAMILY is "portable".
-bool uses_hopper_family(const target *target);
 // What tensor cores take the stage's operands as: FLOAT16, BFLOAT16, FLOAT32 for TF32, or STOKER_NO_TYPE for nothing.
 stoker_type tensor_core_type(const target *target, stoker_precision precision, stoker_type element);
 // Whether tensor cores take 8-bit operands of these types.
@@ -70,8 +67,10 @@ bool suits_radix_select(const stage *sort);
 void write_map_launch(writer *w, const expression *expression, int64_t count);
 // Defines the Epilogue, and Target to read back what it stores, both over the stored view cut to `space`.
 void define_target(writer *w, const stage *work, shape space, walk along);
+// Defines MENDS, and what mend.cuh needs to sum a convolution's results again.
+void define_mending(writer *w, const stage *conv);
 // Defines COMBINER and its IDENTITY.
 void define_combiner(writer *w, combiner how, stoker_type type);
-// Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with a prefix and _Y or _X, for a window of rank 2 or, if
-// NULL, none.
+// Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with a prefix and _Y or _X, and with rank 3 also _Z, for a
+// window or, if NULL, none.
 void define_window(writer *w, const char *prefix, const window *taps, const shape *result);

@@ -89,12 +89,27 @@ INLINE void load_box(u32 to, const TensorMap *map, int channel, int x, int y, in
       "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "l"(cache_policy(spent))
       : "memory");
 }
+INLINE void load_slab(u32 to, const TensorMap *map, int channel, int x, int y, int z, int image, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier)
+      : "memory");
+}
 // The pixels that one tap meets, for consecutive windows from the one at (x, y) on.
 INLINE void load_tap(u32 to, const TensorMap *map, int channel, int x, int y, int image, u16 dx, u16 dy, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
       "l"(map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(dx), "h"(dy)
+      : "memory");
+}
+INLINE void load_tap(u32 to, const TensorMap *map, int channel, int x, int y, int z, int image, u16 dx, u16 dy, u16 dz,
+                     u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier), "h"(dx), "h"(dy), "h"(dz)
       : "memory");
 }
 

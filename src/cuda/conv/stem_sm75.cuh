@@ -75,7 +75,7 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
   UNROLLED (int step = 0; step < STEPS; step++) {
     u32 a[BANDS][4];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-      const uint2 unit = windows[r][offsets[step]];
+      const uint2 unit = 4 * step + 4 <= UNITS || 4 * step + lane % 4 < UNITS ? windows[r][offsets[step]] : uint2{};
       a[r / 2][r % 2] = unit.x, a[r / 2][r % 2 + 2] = unit.y;
     }
     UNROLLED (int pair = 0; pair < 2 * STRIPS; pair++) {

@@ -71,6 +71,7 @@ static buffer *pack_weights(writer *w, const stem *problem) {
 void write_hopper_stem(writer *w) {
   const int blocks_per_sm = SETTINGS(hopper_stem, w->kernel).blocks_per_sm;
   const stem problem = define_stem(w);
+  if (problem.weights.sizes[3] < WIDEST_WINDOW) define_mending(w, problem.conv);
   define_int(w, "LINES", line_count(&problem));
   define_number(w, "BAND_WIDTH", BAND_WIDTH);
   define_number(w, "RING_ROWS", RING_ROWS);

@@ -6,6 +6,9 @@
 // that a pool's window covers, in two PHASES. The third is the next row's first, so groups of 8 rows overlap by one.
 #include "sm90.cuh"
 #include "stem_common.cuh"
+#if MENDS
+#include "mend.cuh"
+#endif
 
 constexpr int GROUP_WIDTH = 7, PHASES = 2, STRIPS = TILE_COLUMNS / 32, STEP_BYTES = TILE_COLUMNS * 32;
 static_assert(BAND_WIDTH == 8 * GROUP_WIDTH && THREADS == 128);
@@ -87,16 +90,31 @@ struct Walker {
     UNROLLED (int i = 0; i < TILE_COLUMNS; i++) pin(sums[i % PHASES][i / PHASES]);
   }
 
+  INLINE Index pixel_at(int y, int phase, int place) const {
+    const int x = 2 * pooled_x(place) - POOL_BEFORE_X + phase;
+    return (u32)y < OUT_Y && (u32)x < OUT_X ? (image * OUT_Y + y) * OUT_X + x : -1;
+  }
+
+  INLINE float &sum_at(int phase, int place, int strip, int c) {
+    return sums[phase][strip * 16 + c / 2 * 4 + place * 2 + c % 2];
+  }
+
+  INLINE void mend_line(int y) {
+#if MENDS
+    mend<2 * PHASES, 8 * STRIPS>(
+        p, [&](int r, int c) -> float & { return sum_at(r / 2, r % 2, c / 8, c % 8); },
+        [&](int r, int c) {
+          return ResultPlace{pixel_at(y, r / 2, r % 2), column + c / 8 * 32 + c % 8};
+        });
+#endif
+  }
+
   INLINE Line finish_phase(int y, int phase) {
-    Index rows[2];
-    UNROLLED (int place = 0; place < 2; place++) {
-      const int x = 2 * pooled_x(place) - POOL_BEFORE_X + phase;
-      rows[place] = (u32)y < OUT_Y && (u32)x < OUT_X ? (image * OUT_Y + y) * OUT_X + x : -1;
-    }
+    const Index rows[] = {pixel_at(y, phase, 0), pixel_at(y, phase, 1)};
     Line results;
     strips.load(p, rows, column);
     strips.finish(
-        p, rows, column, [&](int s, int r, int c) { return sums[phase][s * 16 + c / 2 * 4 + r * 2 + c % 2]; },
+        p, rows, column, [&](int s, int r, int c) { return sum_at(phase, r, s, c); },
         [&](int s, int r, int, const auto &values) { results.lanes[r][s] = narrow_all<Element>(values); });
     return results;
   }
@@ -122,6 +140,7 @@ struct Walker {
       next_rows.read(p, image, input_y + WINDOW_Y, input_x);
       __syncthreads();
       multiply(input_y);
+      mend_line(top + i);
       Line across = finish_phase(top + i, 0);
       if (POOL_WINDOW_X > 2) across.raise_to(across.next_place());
       across.raise_to(finish_phase(top + i, 1));

@@ -22,40 +22,57 @@ static void finish_each(writer *w, const char *skeleton, const shape *space, int
   finish_launch(w, skeleton, dim_ceil_over(count, (int64_t)BLOCK * width), BLOCK, 0);
 }
 
+static void define_given_window(writer *w, const stage *work, const window *taps) {
+  const shape *out = &work->epilogue.space;
+  define_number(w, "GIVEN_TRANSPOSED", work->op == OP_CONV && work->as.conv.transposed);
+  define_number(w, "GIVEN_RANK", taps->rank);
+  define_number(w, "GIVEN_TAPS", size_product(taps->size, taps->rank));
+  define_sizes(w, "GIVEN_WINDOW", taps->size, taps->rank);
+  define_sizes(w, "GIVEN_STRIDE", taps->stride, taps->rank);
+  define_sizes(w, "GIVEN_DILATION", taps->dilation, taps->rank);
+  define_list(w, "GIVEN_BEFORE", taps->before, taps->rank);
+  define_list(w, "GIVEN_INPUTS", work->operands.items->space.dims + 2, taps->rank);
+  define_list(w, "GIVEN_OUTPUTS", out->dims + 2, taps->rank);
+  define_dim(w, "GIVEN_PIXELS", product(w, out, 2, out->rank));
+}
+
+static void define_direct_convolution(writer *w, const stage *conv, int unrolling) {
+  const expression *x = conv->operands.items;
+  const shape *out = &conv->epilogue.space;
+  const walk image = {WALK(one_axis(0), axis_range(2, out->rank), one_axis(1))};
+  define_given_window(w, conv, &conv->as.conv.window);
+  define_dim(w, "GROUP_FILTERS", dim_over(out->dims[1], conv->as.conv.groups));
+  define_dim(w, "GROUP_CHANNELS", x[1].space.dims[1]);
+  text_add(&w->text, "constexpr int DIRECT_UNROLLING = %d;\n", unrolling);
+  define_expression(w, "Image", x, image);
+  define_expression(w, "Filters", x + 1, image);
+}
+
+void define_mending(writer *w, const stage *conv) {
+  define_number(w, "MENDS", 1);
+  define_dim(w, "GIVEN_FILTERS", conv->epilogue.space.dims[1]);
+  define_direct_convolution(w, conv, 1);
+}
+
 static void write_window(writer *w, const stage *work) {
   dim_table *dims = w->plan->program->dims;
-  const bool pools = work->op == OP_POOL;
-  const window *taps = pools ? &work->as.pool.window : &work->as.conv.window;
   const expression *x = work->operands.items;
   const shape *out = &work->epilogue.space;
-  const coordinate channels = one_axis(1), pixels = axis_range(2, out->rank);
-  const int width =
-      pools ? widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x))) : 1;
-
+  const coordinate channels = one_axis(1);
+  walk image = {WALK(one_axis(0), axis_range(2, out->rank), channels), .width = 1};
   define_direction(w);
-  define_number(w, "POOL", pools);
-  define_number(w, "TRANSPOSED", !pools && work->as.conv.transposed);
-  define_number(w, "RANK", taps->rank);
-  define_number(w, "TAPS", size_product(taps->size, taps->rank));
-  define_sizes(w, "WINDOW", taps->size, taps->rank);
-  define_sizes(w, "STRIDE", taps->stride, taps->rank);
-  define_sizes(w, "DILATION", taps->dilation, taps->rank);
-  define_list(w, "BEFORE", taps->before, taps->rank);
-  define_list(w, "INPUT_SIZES", x->space.dims + 2, taps->rank);
-  define_list(w, "OUTPUT_SIZES", out->dims + 2, taps->rank);
+  define_number(w, "POOL", work->op == OP_POOL);
   define_dim(w, "CHANNELS", out->dims[1]);
-  define_dim(w, "PIXELS", product(w, out, 2, out->rank));
-  if (pools) {
+  if (work->op == OP_POOL) {
+    image.width = widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x)));
+    define_given_window(w, work, &work->as.pool.window);
     define_combiner(w, work->as.pool.combiner, LAST(x->terms).type);
+    define_expression(w, "X", x, image);
   } else {
-    define_dim(w, "GROUP_FILTERS", dim_over(out->dims[1], work->as.conv.groups));
-    define_dim(w, "GROUP_CHANNELS", x[1].space.dims[1]);
-    define_expression(w, "W", &x[1], (walk){WALK(one_axis(0), pixels, channels)});
+    define_direct_convolution(w, work, 4);
   }
-  const walk image = {WALK(one_axis(0), pixels, channels), .width = width};
-  define_expression(w, "X", x, image);
   define_expression(w, "Epilogue", &work->epilogue, image);
-  finish_each(w, "window.cuh", out, width);
+  finish_each(w, "window.cuh", out, image.width);
 }
 
 static walk matrices(int rank) { return (walk){WALK(axis_range(0, rank - 2), one_axis(rank - 2), one_axis(rank - 1))}; }
@@ -201,8 +218,9 @@ void write_general(writer *w) {
 }
 
 void define_window(writer *w, const char *prefix, const window *taps, const shape *result) {
-  for (int axis = 0; axis < 2; axis++) {
-    const char letter = "YX"[axis];
+  const int rank = taps ? taps->rank : 2;
+  for (int axis = 0; axis < rank; axis++) {
+    const char letter = "XYZ"[rank - 1 - axis];
     define_number(w, format(w->arena, "%sWINDOW_%c", prefix, letter), taps ? taps->size[axis] : 1);
     define_number(w, format(w->arena, "%sSTRIDE_%c", prefix, letter), taps ? taps->stride[axis] : 1);
     define_number(w, format(w->arena, "%sDILATION_%c", prefix, letter), taps ? taps->dilation[axis] : 1);

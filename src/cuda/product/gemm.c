@@ -39,7 +39,7 @@ static factor choose_factor(const target *on, dim_table *dims, const gemm *gemm,
     const bool transposes = chosen.across && gemm->work->op == OP_MATMUL && type_bits(gemm->element) == 16;
     if (starts_aligned && can_copy(gemm, &LAST(source->terms), transposes ? how.coordinates[1].axes[0] : axis))
       chosen.mode = FETCH_COPIED, chosen.copied = plain_load(source), chosen.across = transposes;
-  } else if (on->architecture >= 80 && how.width == chunk) {
+  } else if (target_abilities(on).async_copy && how.width == chunk) {
     for (const term *next = source->terms.items; next <= &LAST(source->terms); next++)
       if (&next->view == leading_view(source) && can_copy(gemm, next, axis))
         chosen.mode = FETCH_ADJUSTED, chosen.copied = &next->view, chosen.walk.staged = next;
@@ -61,22 +61,6 @@ static void describe_matmul(const target *on, dim_table *dims, gemm *gemm) {
   for (int i = 0; gemm->packs_right && i < m; i++) gemm->packs_right = dim_is(plain_load(b)->strides[i], 0);
 }
 
-// Output o = q * stride + phase - before takes input q - j through the taps at phase + j * stride.
-static void split_into_phases(gemm *gemm) {
-  const window *given = &gemm->work->as.conv.window;
-  for (int i = 0; i < given->rank; i++) {
-    const int64_t stride = given->stride[i], span = (given->size[i] - 1) * given->dilation[i] + 1;
-    const dim first = dim_over(given->before[i], stride),
-              last = dim_plus(dim_add(gemm->positions.dims[i], given->before[i]), -1);
-    gemm->positions.dims[i] = dim_plus(dim_sub(dim_over(last, stride), first), 1);
-    gemm->taps.size[i] = stride == 1 ? given->size[i] : ceil_div(span, stride);
-    gemm->taps.dilation[i] = stride == 1 ? -given->dilation[i] : -1;
-    gemm->taps.stride[i] = 1;
-    gemm->taps.before[i] = dim_times(first, -1);
-    gemm->phases *= stride;
-  }
-}
-
 static int64_t groups_to_merge(const gemm *gemm, int64_t groups, int64_t channels) {
   int64_t best = 1;
   for (int64_t count = 1; count <= groups && count * channels <= 128; count++) {
@@ -95,18 +79,15 @@ static bool describe_conv(const target *on, dim_table *dims, gemm *gemm) {
   gemm->packs_right = is_packable(plain_load(filters));
   if (shape_static_count(&filters->space) <= 0 || (work->as.conv.transposed && !gemm->packs_right)) return false;
 
-  gemm->taps = work->as.conv.window;
-  gemm->positions = shape_remove(shape_remove(*out, 0), 0);
-  if (work->as.conv.transposed) split_into_phases(gemm);
+  gemm->conv = describe_convolution(work);
   if (gemm->packs_right) gemm->merged_groups = groups_to_merge(gemm, groups, filters->space.dims[1]->value);
   gemm->channels = filters->space.dims[1]->value * gemm->merged_groups;
-  gemm->batches = dim_constant(dims, groups / gemm->merged_groups * gemm->phases);
-  gemm->rows = dim_mul(out->dims[0], shape_count(dims, &gemm->positions));
+  gemm->batches = dim_constant(dims, groups / gemm->merged_groups * gemm->conv.phases);
+  gemm->rows = gemm->conv.rows;
   gemm->columns = dim_constant(dims, filters->space.dims[0]->value / groups * gemm->merged_groups);
+  gemm->mends = type_is_float(gemm->sum) && (gemm->merged_groups > 1 || has_uneven_phases(&gemm->conv));
 
-  coordinate pixels = axis_range(1, out->rank);
-  pixels.axes[0] = 0;
-  gemm->result = (walk){WALK(axis_range(0, 0), pixels, one_axis(1))};
+  gemm->result = (walk){WALK(axis_range(0, 0), gemm->conv.pixels, one_axis(1))};
   const dim channels = dim_constant(dims, gemm->channels);
   gemm->left = choose_factor(on, dims, gemm, x, gemm->result, channels);
   gemm->right = choose_factor(on, dims, gemm, filters, (walk){WALK(axis_range(2, out->rank), one_axis(0), one_axis(1))},
@@ -114,7 +95,7 @@ static bool describe_conv(const target *on, dim_table *dims, gemm *gemm) {
   const bool in_chunks =
       gemm->left.mode != FETCH_COMPUTED || (!gemm->packs_right && gemm->right.mode != FETCH_COMPUTED);
   gemm->channel_pitch = round_up(gemm->channels, in_chunks ? chunk_elements(gemm) : 1);
-  gemm->depth = dim_constant(dims, size_product(gemm->taps.size, gemm->taps.rank) * gemm->channel_pitch);
+  gemm->depth = dim_constant(dims, tap_count(&gemm->conv) * gemm->channel_pitch);
   return true;
 }
 
@@ -135,7 +116,7 @@ bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) 
   const stoker_type given = LAST(work->operands.items->terms).type, narrow = narrow_type(on, work);
   if (!narrow && (!type_is_float(given) || given == STOKER_FLOAT64)) return false;
   const stoker_type sum = type_is_float(given) ? STOKER_FLOAT32 : STOKER_INT32;
-  *found = (gemm){work, narrow ? narrow : sum, sum, narrow, .merged_groups = 1, .phases = 1};
+  *found = (gemm){work, narrow ? narrow : sum, sum, narrow, .merged_groups = 1};
 
   if (work->op == OP_MATMUL)
     describe_matmul(on, dims, found);
@@ -154,8 +135,7 @@ typedef struct matrix_settings {
   int64_t tensor_cores, columns, depth, pitch;
   // For a convolution:
   int64_t phases, merged_groups, channels, channel_pitch;
-  int64_t taps[MAX_WINDOW_RANK];                                       // as the product sees them
-  int64_t phase_strides[MAX_WINDOW_RANK], dilations[MAX_WINDOW_RANK];  // where it is transposed
+  tap_order order;
 } matrix_settings;
 
 enum { BAND = 64 };  // of the depth and of the columns, so that a transposition stays in the cache
@@ -177,23 +157,6 @@ static void pack_matrix_band(const pack_job *job, int64_t band, arena *scratch) 
       pack_depth(job, n * how->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(run, how->depth - k));
 }
 
-// Where the product's tap lies among the weights of a filter. False if the phase has no weight there.
-static bool find_tap(const pack_job *job, int64_t phase, int64_t tap, int64_t *offset) {
-  const matrix_settings *how = job->settings;
-  *offset = 0;
-  for (int i = job->from.rank - 3; i >= 0; tap /= how->taps[i--]) {
-    int64_t index = tap % how->taps[i];
-    if (how->phase_strides[i] > 1) {
-      const int64_t shift = phase % how->phase_strides[i] + index * how->phase_strides[i];
-      phase /= how->phase_strides[i];
-      index = shift / how->dilations[i];
-      if (shift % how->dilations[i] || index >= job->from.sizes[2 + i]) return false;
-    }
-    *offset += index * job->from.strides[2 + i];
-  }
-  return true;
-}
-
 static void pack_filter(const pack_job *job, int64_t row, arena *scratch) {
   (void)scratch;
   const matrix_settings *how = job->settings;
@@ -202,7 +165,7 @@ static void pack_filter(const pack_job *job, int64_t row, arena *scratch) {
                 filter = batch / how->phases * how->columns + column;
   const int64_t first = row * how->pitch + column / (how->columns / how->merged_groups) * group_channels;
   for (int64_t tap = 0, offset; tap * how->channel_pitch < how->depth; tap++)
-    if (find_tap(job, batch % how->phases, tap, &offset))
+    if (find_tap(&how->order, &job->from, batch % how->phases, tap, &offset))
       pack_depth(job, first + tap * how->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
 }
 
@@ -215,13 +178,9 @@ static matrix_settings describe_matrix(const gemm *gemm) {
                          .depth = gemm->depth->value,
                          .pitch = round_up(gemm->depth->value, chunk_elements(gemm))};
   if (gemm->work->op != OP_CONV) return how;
-  how.phases = gemm->phases, how.merged_groups = gemm->merged_groups;
+  how.phases = gemm->conv.phases, how.merged_groups = gemm->merged_groups;
   how.channels = gemm->channels, how.channel_pitch = gemm->channel_pitch;
-  const window *given = &gemm->work->as.conv.window;
-  for (int i = 0; i < gemm->taps.rank; i++) {
-    how.taps[i] = gemm->taps.size[i];
-    if (gemm->work->as.conv.transposed) how.phase_strides[i] = given->stride[i], how.dilations[i] = given->dilation[i];
-  }
+  how.order = order_of_taps(&gemm->conv);
   return how;
 }
 

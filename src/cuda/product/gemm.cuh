@@ -4,6 +4,9 @@
 // pass through shared memory, where the warps that split the depth are added up, to reach the epilogue in whole
 // vectors.
 #include "gemm_factor.cuh"
+#if MENDS
+#include "mend.cuh"
+#endif
 
 typedef Factor<LeftSource, LeftRow, TILE_ROWS> Left;
 typedef Factor<RightSource, RightRow, TILE_COLUMNS> Right;
@@ -111,6 +114,13 @@ struct Output {
         const Vec<Sum, WIDTH> more = load_lanes<WIDTH>(from + layer * BAND_ROWS * STAGING_PITCH);
         UNROLLED (int v = 0; v < WIDTH; v++) sum[v] += more[v];
       }
+#if MENDS
+      mend<1, WIDTH>(
+          p, [&](int, int v) -> Sum & { return sum[v]; },
+          [&](int, int v) {
+            return ResultPlace{position.row, position.depth + v};
+          });
+#endif
       Epilogue::finish(p, position.batch, position.row, position.depth, fixed[ONE_COLUMN ? 0 : i], loaded[i], sum);
     }
   }

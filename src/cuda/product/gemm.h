@@ -1,11 +1,9 @@
 // A convolution or a matmul, seen as a batch of products of [rows, depth] by [columns, depth].
 //
-// For a convolution, a row is an output pixel, a column a filter, and the depth runs through the channels of each tap.
-// Its batch is its groups. A transposed one is an ordinary convolution for each phase of its stride, with the taps that
-// land on that phase, so its batch is groups times phases.
+// A convolution's batch is its groups times its phases.
 #pragma once
 
-#include "cuda/codegen/expression.h"
+#include "cuda/product/convolution.h"
 
 // How a factor gets into shared memory, in chunks of 16 bytes. gemm_factor.cuh has the same list.
 typedef enum fetch_mode {
@@ -33,11 +31,11 @@ typedef struct gemm {
   walk result;       // (batch, row, column); for a convolution, (nothing, pixel of all images, filter)
 
   // A convolution's:
-  window taps;                    // as the product sees it
-  shape positions;                // what a row counts through in each image
-  int64_t merged_groups, phases;  // small groups are multiplied several at a time, with zeros between them
-  int64_t channels;               // of one batch
-  int64_t channel_pitch;          // the depth that a tap takes up
+  convolution conv;
+  int64_t merged_groups;  // small groups are multiplied several at a time, with zeros between them
+  bool mends;             // floats meet such zeros: see mend.cuh
+  int64_t channels;       // of one batch
+  int64_t channel_pitch;  // the depth that a tap takes up
 } gemm;
 
 // False where the stage is no product of floats or of bytes that this view suits.

@@ -20,6 +20,7 @@ INLINE Place result_place(const Params &p, int batch, int slice, int row, int co
   return {slice * BATCHES + batch, row, column, row < ROWS && column < COLUMNS};
 }
 #else
+#include "phases.cuh"
 
 // An output pixel's window on the input.
 struct LeftRow {
@@ -67,21 +68,8 @@ struct RightRow : MatrixRow {
 };
 
 INLINE Place result_place(const Params &p, int batch, int slice, u32 row, int column) {
-  bool inside = row < ROWS && column < COLUMNS;
-#if PHASES > 1
-  constexpr int counts[] = PHASE_COUNTS;
-  const int cropped[] = CROPPED, positions[] = POSITIONS, outputs[] = OUTPUT_SIZES;
-  u32 phase = batch % PHASES, pixel = 0, scale = 1;
-  UNROLLED (int i = RANK - 1; i >= 0; i--) {
-    const u32 there = row % positions[i] * counts[i] + phase % counts[i] - cropped[i];
-    inside &= there < outputs[i];
-    pixel += there * scale;
-    scale *= outputs[i];
-    row /= positions[i];
-    phase /= counts[i];
-  }
-  row = pixel + row * scale;
-#endif
-  return {slice, (int)row, batch / PHASES * COLUMNS + column, inside};
+  const int pixel = pixel_of_phase(p, row, batch % PHASES);
+  return {slice, pixel, batch / PHASES * COLUMNS + column,
+          row < ROWS && column < COLUMNS && (PHASES == 1 || pixel >= 0)};
 }
 #endif

@@ -48,7 +48,7 @@ static int band_count(const tiling *t) {
 }
 
 static bool through_registers(const target *on, const factor *factor) {
-  return factor->mode == FETCH_COMPUTED || on->architecture < 80;
+  return factor->mode == FETCH_COMPUTED || !target_abilities(on).async_copy;
 }
 
 // ---- Choosing ----
@@ -92,7 +92,9 @@ static tiling fit(const problem *p, tiling t, int slices) {
 // A rough count of clock cycles, which only has to put the tilings in order.
 static double estimate(const problem *p, const tiling *t) {
   const double bytes_per_clock = 40, latency = 1000, second_launch = 3000;
-  const double rate = !p->gemm->tensor_cores ? 400 : p->on->architecture == 90 ? 2800 : 1500;  // of products, in bytes
+  const double rate = !p->gemm->tensor_cores                                         ? 400
+                      : usual_abilities(p->on->architecture).flops_per_clock >= 4096 ? 2800
+                                                                                     : 1500;  // of products, in bytes
   const double warp_rows = (double)t->rows / t->row_warps, warp_columns = (double)t->columns / t->column_warps;
   const double volume = (double)t->rows * t->columns * t->step_bytes;
   const double left_effort = p->gemm->left.mode == FETCH_COPIED ? 1 : p->gemm->left.walk.width < 4 ? 4 : 1.5;
@@ -154,7 +156,7 @@ void propose_mma(const site *site, kernel_list *proposals) {
   const problem p = {&site->plan->target,          &found,
                      size_at(site, found.batches), size_at(site, found.rows),
                      size_at(site, found.columns), size_at(site, found.depth) * type_size(found.element)};
-  const bool may_slice = site_stage(site)->epilogue.space.rank < MAX_RANK;
+  const bool may_slice = site_stage(site)->epilogue.space.rank < MAX_RANK && !found.mends;
   const bool has_registers_to_spare =
       found.tensor_cores && found.left.mode == FETCH_COPIED && !through_registers(p.on, &found.right);
 
@@ -189,37 +191,29 @@ void propose_mma(const site *site, kernel_list *proposals) {
 // ---- Writing ----
 
 static void define_geometry(writer *w, const gemm *gemm) {
-  const window *taps = &gemm->taps, *given = &gemm->work->as.conv.window;
+  const window *taps = &gemm->conv.taps;
   const shape *in = &gemm->left.source->space, *out = &gemm->work->epilogue.space;
   const int rank = taps->rank;
-  define_number(w, "RANK", rank);
+  define_phases(w, &gemm->conv);
+  if (gemm->mends) define_mending(w, gemm->work);
   define_sizes(w, "WINDOW", taps->size, rank);
   define_sizes(w, "STRIDE", taps->stride, rank);
   define_sizes(w, "DILATION", taps->dilation, rank);
   define_list(w, "BEFORE", taps->before, rank);
   define_list(w, "INPUT_SIZES", in->dims + 2, rank);
-  define_list(w, "POSITIONS", gemm->positions.dims, rank);
   define_int(w, "INPUT_PIXELS", coordinate_size(w->plan->program->dims, in, &gemm->result.coordinates[1]));
-  define_int(w, "OUTPUT_PIXELS", coordinate_size(w->plan->program->dims, out, &gemm->result.coordinates[1]));
   define_number(w, "CHANNELS", gemm->channels);
   define_number(w, "CHANNEL_PITCH", gemm->channel_pitch);
-  define_number(w, "PHASES", gemm->phases);
 
   bool pointwise = true, padded = gemm->work->as.conv.transposed;
-  dim cropped[MAX_WINDOW_RANK];
   for (int i = 0; i < rank; i++) {
     const dim last = dim_plus(dim_times(dim_plus(out->dims[2 + i], -1), taps->stride[i]),
                               (taps->size[i] - 1) * taps->dilation[i] + 1);
     padded |= !dim_is(taps->before[i], 0) || !dim_at_most(last, in->dims[2 + i]);
     pointwise &= taps->size[i] == 1 && taps->stride[i] == 1 && in->dims[2 + i] == out->dims[2 + i];
-    cropped[i] = dim_mod(given->before[i], writer_dim(w, given->stride[i]));
   }
   define_number(w, "PADDED", padded);
   define_number(w, "POINTWISE", pointwise && !padded);
-  if (gemm->phases == 1) return;
-  define_sizes(w, "PHASE_COUNTS", given->stride, rank);
-  define_list(w, "CROPPED", cropped, rank);
-  define_list(w, "OUTPUT_SIZES", out->dims + 2, rank);
 }
 
 // Defines NAMESource: all that gemm_factor.cuh needs to know of a factor.

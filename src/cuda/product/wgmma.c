@@ -13,19 +13,29 @@ int64_t resident_blocks(const target *gpu, const product *problem, const tiling 
   return all / multiple * multiple;
 }
 
-dim tile_count(const stage *work, const product *problem, const tiling *tiling) {
-  const dim *out = work->epilogue.space.dims;
-  const dim bands =
-      tiling->feed == FEED_PATCH
-          ? dim_mul(out[0], dim_mul(dim_ceil_over(out[2], tile_rows(tiling) / 8), dim_ceil_over(out[3], 8)))
-          : dim_ceil_over(problem->rows, row_step(problem, tiling) * (1 + tiling->paired));
+static dim patch_count(const product *problem, const tiling *tiling) {
+  const shape *out = &problem->conv.positions;
+  const dim planes = out->rank == 5 ? dim_mul(out->dims[0], out->dims[2]) : out->dims[0];
+  return dim_mul(planes, dim_mul(dim_ceil_over(out->dims[out->rank - 2], tile_rows(tiling) / 8),
+                                 dim_ceil_over(out->dims[out->rank - 1], 8)));
+}
+
+dim tile_count(const product *problem, const tiling *tiling) {
+  const dim bands = tiling->feed == FEED_PATCH
+                        ? dim_ceil_over(patch_count(problem, tiling), 1 + tiling->paired)
+                        : dim_ceil_over(problem->rows, row_step(problem, tiling) * (1 + tiling->paired));
   return dim_times(bands, ceil_div(problem->columns, tiling->columns));
 }
 
-int64_t slot_bytes(const product *problem, const tiling *tiling) {
+int64_t activation_bytes(const product *problem, const tiling *tiling) {
   const int64_t rows =
       tiling->feed == FEED_PATCH ? patch_size(problem, tiling, 0) * patch_size(problem, tiling, 1) : tile_rows(tiling);
-  return round_up(rows * problem->row_bytes, 1024) + (tiling->resident ? 0 : tiling->columns * problem->row_bytes);
+  return round_up(rows * problem->row_bytes, 1024);
+}
+
+int64_t slot_bytes(const product *problem, const tiling *tiling) {
+  return (streams_past_patch(tiling) ? 0 : activation_bytes(problem, tiling)) +
+         (tiling->resident ? 0 : tiling->columns * problem->row_bytes);
 }
 
 static int64_t room_bytes(const product *problem, const tiling *tiling) {
@@ -36,7 +46,8 @@ int64_t tiling_shared_bytes(const product *problem, const tiling *tiling) {
   enum { BARRIER_BYTES = 640 };
   const int64_t weights =
       tiling->resident ? product_chunks(problem) * problem->taps * tiling->columns * problem->row_bytes : 0;
-  return tiling->slots * slot_bytes(problem, tiling) + weights + room_bytes(problem, tiling) + BARRIER_BYTES;
+  const int64_t patches = streams_past_patch(tiling) ? 2 * activation_bytes(problem, tiling) : 0;
+  return tiling->slots * slot_bytes(problem, tiling) + patches + weights + room_bytes(problem, tiling) + BARRIER_BYTES;
 }
 
 // Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
@@ -95,26 +106,42 @@ static view write_unfolding(writer *w, const stage *work, const product *problem
 
 // Padding can give an empty image a result. No tensor map is empty, so the zeros then come from past its last channel.
 static dim first_channel(const writer *w, const product *problem) {
-  if (!problem->window) return writer_dim(w, 0);
+  if (!problem->windowed) return writer_dim(w, 0);
   const dim *sizes = problem->activations.shape.dims;
-  const dim is_empty = dim_less(dim_min(sizes[1], sizes[2]), writer_dim(w, 1));
-  return dim_mul(is_empty, dim_times(dim_ceil_over(sizes[3], 16), 16));
+  const int last = problem->activations.shape.rank - 1;
+  const dim is_empty = dim_less(dim_min(dim_min(sizes[1], sizes[2]), sizes[last - 1]), writer_dim(w, 1));
+  return dim_mul(is_empty, dim_times(dim_ceil_over(sizes[last], 16), 16));
 }
 
-static void define_activations(writer *w, const stage *work, const product *problem, const tiling *tile) {
+static void define_activations(writer *w, const product *problem, const tiling *tile) {
   parameter map = {0};
   map.fields[MAP_BOX_WIDTH] = writer_dim(w, problem->row_bytes / type_size(problem->type));
   map.fields[MAP_BOX_ROWS] = writer_dim(w, tile->feed == FEED_PATCH ? patch_size(problem, tile, 1) : tile_rows(tile));
   if (tile->feed == FEED_PATCH) map.fields[MAP_BOX_PLANES] = writer_dim(w, patch_size(problem, tile, 0));
   map.fields[MAP_IS_IM2COL] = writer_dim(w, tile->feed == FEED_IM2COL);
-  for (int axis = 0; axis < 2 && tile->feed == FEED_IM2COL; axis++) {
-    map.fields[MAP_LOWER_CORNER + 1 - axis] = dim_times(problem->window->before[axis], -1);
-    map.fields[MAP_UPPER_CORNER + 1 - axis] = upper_corner(work, axis);
-    map.fields[MAP_STEPS + 1 - axis] = writer_dim(w, problem->window->stride[axis]);
+  const convolution *conv = &problem->conv;
+  for (int axis = 0; axis < conv->taps.rank && tile->feed == FEED_IM2COL; axis++) {
+    const int from_innermost = conv->taps.rank - 1 - axis;
+    map.fields[MAP_LOWER_CORNER + from_innermost] = dim_times(conv->taps.before[axis], -1);
+    map.fields[MAP_UPPER_CORNER + from_innermost] = upper_corner(conv, axis);
+    map.fields[MAP_STEPS + from_innermost] = writer_dim(w, conv->taps.stride[axis]);
   }
   define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
   define_int(w, "FIRST_CHANNEL", first_channel(w, problem));
-  define_window(w, "", problem->window, &work->epilogue.space);
+  define_window(w, "", problem->windowed ? &conv->taps : NULL, &conv->positions);
+}
+
+// The kernel's Epilogue is the stage's own, but that the phases of a transposed convolution come between.
+static void define_result(writer *w, const product *problem, walk how) {
+  const convolution *conv = &problem->conv;
+  const bool has_gaps = problem->merged_groups || (conv->work && has_uneven_phases(conv));
+  if (has_gaps && type_is_float(problem->type)) define_mending(w, conv->work);
+  if (conv->phases > 1) {
+    define_phases(w, conv);
+    define_number(w, "PHASE_COLUMNS", problem->phase_columns);
+    define_number(w, "FILTERS", problem->weights.shape.dims[0]->value);
+  }
+  define_expression(w, conv->phases > 1 ? "PixelEpilogue" : "Epilogue", &w->stages[0]->epilogue, how);
 }
 
 void write_wgmma(writer *w) {
@@ -127,9 +154,10 @@ void write_wgmma(writer *w) {
 
   bool borrowed;
   const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
-  const bool takes_wide_strips = tile->columns % 64 == 0 && tile->split == 1 && problem.sequel.kind != SEQUEL_NORM;
+  const bool takes_wide_strips =
+      tile->columns % 64 == 0 && tile->split == 1 && problem.sequel.kind != SEQUEL_NORM && problem.conv.phases <= 1;
   const int span = takes_wide_strips ? thread_columns(work, problem.columns) : 8;
-  const dim tiles = tile_count(work, &problem, tile);
+  const dim tiles = tile_count(&problem, tile);
   w->narrow_index = true;
   define_text(w, "Element", "%s", stored_type_code(problem.type));
   define_int(w, "ROWS", problem.rows);
@@ -164,15 +192,16 @@ void write_wgmma(writer *w) {
   define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem.staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem.staged != NULL);
   define_pointer(w, "WEIGHTS", pack_product_weights(w, &problem, span, FROM_SHARED), "const char");
-  define_activations(w, work, &problem, tile);
-  define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
+  define_activations(w, &problem, tile);
+  define_number(w, "BY_WARPS", tile->by_warps);
+  if (!tile->by_warps) define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
 
   const walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
   walk results = elements, operand = elements;
   results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, span);
   results.keep = tile->skips_store;
   results.returns_stored = problem.sequel.kind && problem.sequel.kind != SEQUEL_NORM;
-  define_expression(w, "Epilogue", &work->epilogue, results);
+  define_result(w, &problem, results);
   operand.width = 16 / (int)type_size(problem.type);
   operand.staged = problem.staged;
   operand.rounded_to = problem.type;

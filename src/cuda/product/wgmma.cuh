@@ -1,9 +1,10 @@
-// Matrix product and implicit-GEMM convolution on Hopper, with constant weights.
+// Matrix product and implicit-GEMM convolution, fed by TMA, with constant weights.
 //
 // One thread streams tiles into a ring in shared memory, ROW_BYTES of depth a step; CONSUMERS warpgroups multiply
 // them. Blocks are persistent. The variations:
 //   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
-//              pixels wide, that is loaded once and serves every tap
+//              pixels wide, that is loaded once and serves every tap of one plane
+//   BY_WARPS   each warp multiplies its own rows with mma.sync, for GPUs that have no wgmma
 //   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products
 //   RESIDENT   the block's weights are loaded once and stay
 //   PAIRED     two blocks of a cluster take neighbouring rows, and each loads half of the weights for both
@@ -13,6 +14,9 @@
 //   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
 #include "sm90.cuh"
 #include "wgmma_tile.cuh"
+#if MENDS
+#include "mend.cuh"
+#endif
 #ifdef SEQUEL
 #include SEQUEL
 #else
@@ -21,27 +25,32 @@ typedef PlainEnding<> Ending;
 
 // ---- The producer ----
 
-INLINE const char *weights_for(const Params &p, int column, int step) {
-  return WEIGHTS + ((i64)step * PACKED_COLUMNS + column) * ROW_BYTES;
+INLINE const char *weights_for(const Params &p, int column, const Step &step) {
+  return WEIGHTS + ((i64)(step.tap * CHUNKS + step.chunk) * PACKED_COLUMNS + column) * ROW_BYTES;
 }
 
-INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, int step, int slot) {
-  expect_bytes(memory.full(slot), A_BYTES + (RESIDENT ? 0 : B_BYTES));
-  const u32 to = memory.slot(slot) + A_ROOM, half = share.rank * (B_BYTES / 2);
+INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, const Step &step,
+                       int slot) {
+  expect_bytes(memory.full(slot), (step.loads_activations ? A_BYTES : 0) + (RESIDENT ? 0 : B_BYTES));
+  const u32 to = memory.weights(step, slot), half = share.rank * (B_BYTES / 2);
   const char *from = weights_for(p, tile.column, step);
-  if (PAIRED) load_bytes_for_pair(to + half, from + half, B_BYTES / 2, memory.full(slot));
+  if constexpr (PAIRED) load_bytes_for_pair(to + half, from + half, B_BYTES / 2, memory.full(slot));
   if (!PAIRED && !RESIDENT) load_bytes(to, from, B_BYTES, memory.full(slot));
 }
 
-INLINE void load_activations(const Params &p, const Tile &tile, u32 step, u32 to, u32 barrier) {
-  const int first_channel = FIRST_CHANNEL + (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0);
-  const int channel = first_channel + step % CHUNKS * STEP_DEPTH, tap = step / CHUNKS;
+INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, const Step &step, int slot) {
+  if (!step.loads_activations) return;
+  const u32 to = memory.activations(step, slot), barrier = memory.full(slot), tap = step.tap;
+  const int channel = FIRST_CHANNEL + (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step.chunk * STEP_DEPTH;
   const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
+  const int z = (u32)tile.image % OUT_Z * STRIDE_Z - BEFORE_Z, image = (u32)tile.image / OUT_Z;
+  const int dx = tap % WINDOW_X * DILATION_X, dy = tap / WINDOW_X % WINDOW_Y * DILATION_Y,
+            dz = tap / PLANE_TAPS * DILATION_Z;
   if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier, SPENT_ROWS);
-  if (FEED == PATCH) load_box(to, ACTIVATIONS, channel, x, y, tile.image, barrier, false);
-  if (FEED == IM2COL)
-    load_tap(to, ACTIVATIONS, channel, x, y, tile.image, tap % WINDOW_X * DILATION_X, tap / WINDOW_X * DILATION_Y,
-             barrier);
+  if (FEED == PATCH && !VOLUME) load_box(to, ACTIVATIONS, channel, x, y, image, barrier, false);
+  if (FEED == PATCH && VOLUME) load_slab(to, ACTIVATIONS, channel, x, y, z + dz, image, barrier);
+  if (FEED == IM2COL && !VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, image, dx, dy, barrier);
+  if (FEED == IM2COL && VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, z, image, dx, dy, dz, barrier);
 }
 
 INLINE void produce(const Params &p, Memory memory) {
@@ -53,27 +62,32 @@ INLINE void produce(const Params &p, Memory memory) {
   if (RESIDENT) {
     if (!lane) expect_bytes(memory.delivered(), Memory::WEIGHT_BYTES);
     __syncwarp();
-    for (int i = lane; i < CHUNKS * TAPS; i += 32)
-      load_bytes(memory.weights(i), weights_for(p, first.column, i), B_BYTES, memory.delivered());
+    for (int i = lane; i < CHUNKS * TAPS; i += 32) {
+      Step step(i / STEP_TAPS);
+      step.tap += i % STEP_TAPS;
+      load_bytes(memory.weights(step, 0), weights_for(p, first.column, step), B_BYTES, memory.delivered());
+    }
   }
-  if (lane < early) begin_step(p, memory, share, first, share.first_step + lane, lane);
+  if (lane < early) begin_step(p, memory, share, first, Step(share.first_step + lane), lane);
   if (!lane) Ending::load_weights(p, memory);
   if (!RESIDENT && share.first_tile < COLUMN_TILES)
     for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
-      prefetch_bytes(weights_for(p, first.column, step), B_BYTES);
+      prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
   __syncwarp();
   await_previous_kernel();
-  if (lane < early) load_activations(p, first, share.first_step + lane, memory.slot(lane), memory.full(lane));
+  if (lane < early) load_activations(p, memory, first, Step(share.first_step + lane), lane);
   if (lane) return;
 
   Ring<SLOTS> ring;
   ring.advance(early);
-  for (int index = share.first_tile, done = early; index < TILES; index += share.tile_step, done = 0) {
+  for (int index = share.first_tile, done = early, earlier = 0; index < TILES;
+       index += share.tile_step, done = 0, earlier++) {
     const Tile tile(p, share, index);
-    for (int step = share.first_step + done; step < share.end_step; step++, ring.advance()) {
+    for (int i = share.first_step + done; i < share.end_step; i++, ring.advance()) {
+      const Step step(i, earlier);
       await(memory.empty(ring.slot), ring.phase ^ 1);
       begin_step(p, memory, share, tile, step, ring.slot);
-      load_activations(p, tile, step, memory.slot(ring.slot), memory.full(ring.slot));
+      load_activations(p, memory, tile, step, ring.slot);
     }
   }
 }
@@ -128,23 +142,43 @@ struct Consumer : Seat {
   INLINE void run_prologue(const Tile &, int) {}
 #endif
 
-  INLINE void multiply_step(int step) {
-    constexpr int GROUP_STRIDE = (FEED == PATCH ? PATCH_X : 8) * ROW_BYTES;
-    constexpr int SLICES = CHUNKS > 1 ? ROW_BYTES / 32 : (CHANNELS * sizeof(Element) + 31) / 32;
-    const u64 a = describe_operand<ROW_BYTES>(memory.slot(ring.slot) + first_row / 8 * GROUP_STRIDE, GROUP_STRIDE);
-    const u64 b = describe_operand<ROW_BYTES>(RESIDENT ? memory.weights(step) : memory.slot(ring.slot) + A_ROOM);
+  static constexpr int GROUP_STRIDE = (FEED == PATCH ? PATCH_X : 8) * ROW_BYTES;
+  static constexpr int SLICES = CHUNKS > 1 ? ROW_BYTES / 32 : (CHANNELS * sizeof(Element) + 31) / 32;
+
+  // How far into a patch a tap's rows start.
+  static INLINE u32 shift_of(u32 tap) {
+    return FEED == PATCH ? (tap / WINDOW_X % WINDOW_Y * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * ROW_BYTES
+                         : 0;
+  }
+
+  INLINE void multiply_step(const Step &step, bool is_first) {
+    const u32 rows =
+        memory.activations(step, ring.slot) + first_row / 8 * GROUP_STRIDE + (STREAMS ? shift_of(step.tap) : 0);
+    const u32 weights = memory.weights(step, ring.slot);
+#if BY_WARPS
+    const u32 own = rows + (warp * 2 + lane / 8 % 2) * GROUP_STRIDE + lane % 8 * ROW_BYTES + lane / 16 * 16;
+    UNROLLED (int tap = 0; tap < STEP_TAPS; tap++)
+      UNROLLED (int slice = 0; slice < SLICES; slice++) {
+        u32 a[BANDS][4];
+        UNROLLED (int band = 0; band < BANDS; band++)
+          load_matrices(a[band], swizzled<ROW_BYTES>(own + shift_of(tap) + band * 8 * GROUP_STRIDE) ^ slice * 32);
+        sums.add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
+      }
+#else
+    const u64 a = describe_operand<ROW_BYTES>(rows, GROUP_STRIDE), b = describe_operand<ROW_BYTES>(weights);
     begin_products();
-    UNROLLED (int tap = 0; tap < STEP_TAPS; tap++) {
-      const int shift = (tap / WINDOW_X * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * ROW_BYTES;
+    UNROLLED (int tap = 0; tap < STEP_TAPS; tap++)
       UNROLLED (int slice = 0; slice < SLICES; slice++)
         UNROLLED (int band = 0; band < BANDS; band++)
-          wgmma(sums.bands[band], a + (shift + band * 8 * GROUP_STRIDE + slice * 32) / 16,
-                b + (tap * CHUNKS * B_BYTES + slice * 32) / 16, tap || slice || step != share.first_step);
-    }
+          wgmma(sums.bands[band], a + (shift_of(tap) + band * 8 * GROUP_STRIDE + slice * 32) / 16,
+                b + (tap * CHUNKS * B_BYTES + slice * 32) / 16, tap || slice || !is_first);
     commit_products();
+    await_products<1>();
+#endif
   }
 
   INLINE void release(int slot) const {
+    if (BY_WARPS) __syncwarp();
     if (PAIRED && lane < 2) arrive_in(lane, memory.empty(slot));
     if (!PAIRED && !lane) arrive(memory.empty(slot));
   }
@@ -152,21 +186,49 @@ struct Consumer : Seat {
   INLINE void multiply(const Tile &tile, int round) {
     prepare_prologue(tile, share.first_step);
     if (ORDERED) await(memory.turn(group), (round & 1) ^ !group);
-    // The first product ignores them, but the assembler cannot tell, and would keep them all through the sequel.
-    if (Ending::NEEDS_REGISTERS) sums = {};
+    // wgmma's first product ignores them, but the assembler cannot tell, and would keep them all through a sequel.
+    if (BY_WARPS || Ending::NEEDS_REGISTERS) sums = {};
     int previous = 0;
     ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
       await(memory.full(ring.slot), ring.phase);
       run_prologue(tile, step);
-      multiply_step(step);
-      await_products<1>();
-      if (step != share.first_step) release(previous);
+      multiply_step(Step(step, round * TURNS + (ALTERNATE ? group : 0)), step == share.first_step);
+      // wgmma is still reading this step's slot.
+      if (BY_WARPS || step != share.first_step) release(BY_WARPS ? ring.slot : previous);
       previous = ring.slot;
     }
     if (ORDERED && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
     sums.await_all();
-    release(previous);
+    if (!BY_WARPS) release(previous);
   }
+
+#if MENDS
+  INLINE ResultPlace result_place(int row, int column) const {
+#if PHASES > 1
+    return {row < 0 || column >= COLUMNS ? -1 : Epilogue::pixel(p, row, column), Epilogue::filter(column)};
+#else
+    return {row, column};
+#endif
+  }
+
+  INLINE void mend_tile(const Place &place) {
+    constexpr int SPAN = THREAD_COLUMNS;
+    mend<2 * BANDS, STRIPS * SPAN>(
+        p, [&](int r, int c) -> float & { return sums.at(c / SPAN, r, c % SPAN); },
+        [&](int r, int c) {
+          return result_place(place.tile.row_at(p, place.row_in_tile(r)),
+                              place.column + c / SPAN * 4 * SPAN + c % SPAN);
+        });
+  }
+
+  INLINE void mend_unit(float (&unit)[8], int row, int column) const {
+    mend<1, 8>(
+        p, [&](int, int c) -> float & { return unit[c]; }, [&](int, int c) { return result_place(row, column + c); });
+  }
+#else
+  INLINE void mend_tile(const Place &) {}
+  INLINE void mend_unit(Accumulator (&)[8], int, int) const {}
+#endif
 
   INLINE void run_tiles() {
     if (ALTERNATE) ring.advance(group * STEPS);
@@ -179,6 +241,7 @@ struct Consumer : Seat {
       ending.load(p, place);
       if (RESIDENT && !round) await(memory.delivered(), 0);
       multiply(place.tile, round);
+      mend_tile(place);
       ending.finish(p, place, sums);
     }
   }
@@ -220,6 +283,7 @@ struct Consumer : Seat {
         const auto four = load_lanes<4>(parts + part * 128);
         UNROLLED (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];
       }
+      mend_unit(total, rows[i], columns[i]);
       strips[i].finish(p, &rows[i], columns[i], [&](int, int, int c) { return total[c]; });
     }
   }

@@ -1,8 +1,9 @@
-// The Hopper routine for matrix products and convolutions, shared between its files.
+// The routine for matrix products and convolutions that TMA feeds, shared between its files.
 // wgmma.cuh explains the terms.
 #pragma once
 
 #include "cuda/codegen/sm90.h"
+#include "cuda/product/convolution.h"
 
 typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH } feed;
 
@@ -27,11 +28,13 @@ typedef struct product {
   int row_bytes;
   coordinate row_axes, column_axis;  // of the result
 
-  const window *window;  // NULL where the activations are a plain matrix
-  view activations;      // [rows, channels], or with a window [N, H, W, channels]
-  view weights;          // [columns, channels, taps]
-  const term *staged;    // where the operand is an expression, the load in it that `activations` is
-  bool unfolds;          // windows that tile the image are first copied out as a matrix, to scratch
+  convolution conv;       // with no `work` for a matmul
+  int64_t phase_columns;  // the phases lie side by side, each with so many columns
+  bool windowed;          // or else the activations are a plain matrix
+  view activations;       // [rows, channels], or with a window [N, space..., channels]
+  view weights;           // [filters, channels, taps], or [filters, channels, window...] if transposed
+  const term *staged;     // where the operand is an expression, the load in it that `activations` is
+  bool unfolds;           // windows that tile the image are first copied out as a matrix, to scratch
   sequel sequel;
 } product;
 
@@ -40,11 +43,11 @@ typedef struct product {
 // False if the routine cannot run the stage.
 bool describe_product(const plan *plan, const stage *work, product *found);
 // Describes a pointwise convolution as one with a window after all, if it can be.
-bool describe_with_window(const stage *work, product *found);
+bool describe_with_window(product *found);
 // Takes a view of the product's result to [rows, columns], if strides can.
 bool as_result_matrix(const product *product, view *result);
 // How far past the input's last pixel a convolution's last window starts.
-dim upper_corner(const stage *work, int axis);
+dim upper_corner(const convolution *conv, int axis);
 
 // ---- wgmma.c ----
 
@@ -54,6 +57,7 @@ typedef struct tiling {
   int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
   int alternate, resident, paired, split;
   int slots, blocks_per_sm;
+  int by_warps;                 // multiplies with mma.sync
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
 } tiling;
 
@@ -69,19 +73,28 @@ static inline int64_t row_step(const product *problem, const tiling *tiling) {
 static inline int64_t product_chunks(const product *product) {
   return ceil_div(product->channels * type_size(product->type), product->row_bytes);
 }
+// The taps in one plane of the window, which a patch serves.
+static inline int64_t plane_taps(const product *problem) {
+  return size_product(problem->conv.taps.size + problem->conv.taps.rank - 2, 2);
+}
+static inline bool streams_past_patch(const tiling *tiling) { return tiling->feed == FEED_PATCH && !tiling->resident; }
+static inline int64_t step_taps(const product *problem, const tiling *tiling) {
+  return tiling->feed == FEED_PATCH && tiling->resident ? plane_taps(problem) : 1;
+}
 static inline int64_t tile_steps(const product *problem, const tiling *tiling) {
-  return product_chunks(problem) * (tiling->feed == FEED_PATCH ? 1 : problem->taps);
+  return product_chunks(problem) * problem->taps / step_taps(problem, tiling);
 }
 // Pixels along axis 0 (down) or 1 (across) of a tile's patch.
 static inline int64_t patch_size(const product *problem, const tiling *tiling, int axis) {
-  return (axis ? 8 : tile_rows(tiling) / 8) + (problem->window->size[axis] - 1) * problem->window->dilation[axis];
+  return window_span(&problem->conv.taps, problem->conv.taps.rank - 2 + axis, axis ? 8 : tile_rows(tiling) / 8);
 }
 
 // How many blocks run at once.
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling);
 // Tiles of rows, counting a pair as one, times tiles of columns.
-dim tile_count(const stage *work, const product *problem, const tiling *tiling);
-// Shared memory: one slot of the ring, and all of a block's.
+dim tile_count(const product *problem, const tiling *tiling);
+// Shared memory: a tile's or a patch's activations, one slot of the ring, and all of a block's.
+int64_t activation_bytes(const product *problem, const tiling *tiling);
 int64_t slot_bytes(const product *problem, const tiling *tiling);
 int64_t tiling_shared_bytes(const product *problem, const tiling *tiling);
 // How many registers a consumer thread may have, and whether it must take some from the producer for that.

@@ -31,24 +31,32 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
     Lanes results[STRIPS][2 * BANDS] = {};
     PlainEnding::finish(p, place, sums,
                         [&](int s, int r, int, const auto &stored) { results[s][r] = bit_cast<Lanes>(stored); });
-    u32 factors[BANDS][2 * STRIPS][4];
+    u32 factors[2 * STRIPS][BANDS][4];
     UNROLLED (int band = 0; band < BANDS; band++)
       UNROLLED (int k = 0; k < 2 * STRIPS; k++)
-        as_left_factor(factors[band][k], results[k / 2][2 * band], results[k / 2][2 * band + 1], k % 2);
+        as_left_factor(factors[k][band], results[k / 2][2 * band], results[k / 2][2 * band + 1], k % 2);
     next.load_constants(p, place.lane % 4 * NEXT_SPAN);
     if (!place.round) await(memory.sequels(0), 0);
 
     Accumulators<decltype(+widen(NextElement())), NEXT_TILE, NEXT_SPAN> next_sums;
     const auto multiply = [&](int strip) {
       if (strip % TILE_STRIPS) return;
-      const u64 b = describe_operand<NEXT_ROW_BYTES>(memory.room() + strip * 4 * NEXT_SPAN * NEXT_ROW_BYTES);
+      const u32 weights = memory.room() + strip * 4 * NEXT_SPAN * NEXT_ROW_BYTES;
+#if BY_WARPS
+      next_sums = {};
+      UNROLLED (int k = 0; k < 2 * STRIPS; k++)
+        next_sums.template add<NextElement, NEXT_ROW_BYTES>(
+            factors[k], weights + k * 32 / NEXT_ROW_BYTES * NEXT_CHUNK_BYTES, k * 32 % NEXT_ROW_BYTES);
+#else
+      const u64 b = describe_operand<NEXT_ROW_BYTES>(weights);
       begin_products();
       UNROLLED (int k = 0; k < 2 * STRIPS; k++)
         UNROLLED (int band = 0; band < BANDS; band++)
-          next_wgmma(next_sums.bands[band], factors[band][k],
+          next_wgmma(next_sums.bands[band], factors[k][band],
                      b + (k * 32 / NEXT_ROW_BYTES * NEXT_CHUNK_BYTES + k * 32 % NEXT_ROW_BYTES) / 16, k);
       commit_products();
       next_sums.await_all();
+#endif
     };
     next.finish(
         p, place.rows, place.lane % 4 * NEXT_SPAN,

@@ -8,43 +8,54 @@ static bool as_matrix(view *view, const product *problem) {
 
 static view channels_last(const view *image) {
   view moved = *image;
-  view_transpose(&moved, (const int[]){0, 2, 3, 1});
+  view_transpose(&moved, order_innermost(image->shape.rank, 1).axes);
   return moved;
 }
 
-dim upper_corner(const stage *work, int axis) {
-  const window *taps = &work->as.conv.window;
+dim upper_corner(const convolution *conv, int axis) {
+  const window *taps = &conv->taps;
   const dim last_start =
-      dim_sub(dim_times(dim_plus(work->epilogue.space.dims[2 + axis], -1), taps->stride[axis]), taps->before[axis]);
-  return dim_plus(dim_sub(last_start, work->operands.items->space.dims[2 + axis]), 1);
+      dim_sub(dim_times(dim_plus(conv->positions.dims[2 + axis], -1), taps->stride[axis]), taps->before[axis]);
+  return dim_plus(dim_sub(last_start, conv->work->operands.items->space.dims[2 + axis]), 1);
 }
 
-static bool within(dim size, int64_t limit) { return size->low >= -limit && size->high <= limit; }
-
-enum { LARGEST_CORNER = 127, LARGEST_STRIDE = 8 };
-
-static bool window_suits_im2col(const window *taps, int axis) {
-  return within(taps->before[axis], LARGEST_CORNER / 2) && taps->stride[axis] <= LARGEST_STRIDE &&
-         taps->size[axis] * taps->dilation[axis] <= LARGEST_CORNER;
+// With dynamic sizes and a stride, a corner is a padding plus a remainder, which its bounds cannot see. Remainders
+// soon repeat, so a few hundred sizes show its range. It does not matter where there are no `positions`.
+static bool corner_is_within(dim corner, dim positions, int64_t limit) {
+  enum { SIZES = 601, MOST_SYMBOLS = 64 };
+  if (corner->low >= -limit && corner->high <= limit) return true;
+  const int count = MAX(corner->symbol_limit, positions->symbol_limit);
+  if (dim_is_constant(corner) || count > MOST_SYMBOLS) return false;
+  int64_t symbols[MOST_SYMBOLS];
+  for (int64_t size = 0; size < SIZES; size++) {
+    for (int i = 0; i < count; i++) symbols[i] = size * (2 * i + 1) % SIZES;
+    const int64_t found = dim_evaluate(corner, symbols);
+    if (dim_evaluate(positions, symbols) > 0 && (found < -limit || found > limit)) return false;
+  }
+  return true;
 }
 
-static bool suits_im2col(const stage *work) {
-  const window *taps = &work->as.conv.window;
-  for (int axis = 0; axis < 2; axis++) {
-    const dim upper = upper_corner(work, axis);
-    // With dynamic sizes and a stride, the corner is a remainder that bounds cannot see; padding decides its range.
-    if (!window_suits_im2col(taps, axis) || (dim_is_constant(upper) && !within(upper, LARGEST_CORNER))) return false;
+static bool suits_im2col(const convolution *conv) {
+  enum { LARGEST_STRIDE = 8 };
+  const window *taps = &conv->taps;
+  const int64_t limit = taps->rank == 2 ? 127 : 15;
+  for (int axis = 0; axis < taps->rank; axis++) {
+    const dim positions = conv->positions.dims[2 + axis];
+    if (taps->stride[axis] > LARGEST_STRIDE || window_span(taps, axis, 1) > 2 * limit ||
+        !corner_is_within(taps->before[axis], positions, limit) ||
+        !corner_is_within(upper_corner(conv, axis), positions, limit))
+      return false;
   }
   return true;
 }
 
 // Whether the windows lie side by side inside the image, as a vision transformer's patches do.
-static bool windows_tile_image(const stage *work) {
-  const window *taps = &work->as.conv.window;
-  for (int axis = 0; axis < 2; axis++)
+static bool windows_tile_image(const convolution *conv) {
+  const window *taps = &conv->taps;
+  for (int axis = 0; axis < taps->rank; axis++)
     if (taps->size[axis] != taps->stride[axis] || taps->dilation[axis] != 1 || !dim_is(taps->before[axis], 0) ||
-        !dim_at_most(dim_times(work->epilogue.space.dims[2 + axis], taps->size[axis]),
-                     work->operands.items->space.dims[2 + axis]))
+        !dim_at_most(dim_times(conv->positions.dims[2 + axis], taps->size[axis]),
+                     conv->work->operands.items->space.dims[2 + axis]))
       return false;
   return true;
 }
@@ -76,44 +87,49 @@ static bool merge_groups(int64_t groups, product *found) {
   return false;
 }
 
-bool describe_with_window(const stage *work, product *found) {
-  const view *image = plain_load(work->operands.items);
+bool describe_with_window(product *found) {
+  const view *image = plain_load(found->conv.work->operands.items);
   if (!image) return false;
   const view pixels = channels_last(image);
-  if (!suits_tma(&pixels, found->type) || !suits_im2col(work)) return false;
+  if (!suits_tma(&pixels, found->type) || !suits_im2col(&found->conv)) return false;
   found->activations = pixels;
-  found->window = &work->as.conv.window;
-  return true;
+  return found->windowed = true;
 }
 
 static bool describe_conv(const stage *work, product *found) {
-  const window *taps = &work->as.conv.window;
-  if (taps->rank != 2 || work->as.conv.transposed) return false;
-  dim_table *dims = found->weights.offset->table;
-  const dim columns = found->weights.shape.dims[0], channels = found->weights.shape.dims[1];
-  found->row_axes = (coordinate){3, {0, 2, 3}};
-  found->column_axis = one_axis(1);
-  found->rows = coordinate_size(dims, &work->epilogue.space, &found->row_axes);
-  found->columns = columns->value;
-  found->channels = channels->value;
-  found->taps = taps->size[0] * taps->size[1];
-  if (!view_reshape(&found->weights, SHAPE(columns, channels, dim_constant(dims, found->taps)))) return false;
-
   const int64_t groups = work->as.conv.groups;
+  const int rank = work->as.conv.window.rank;
+  const bool transposed = work->as.conv.transposed;
+  if (rank < 2 || rank > 3 || (transposed && groups > 1)) return false;
+  dim_table *dims = found->weights.offset->table;
+  const dim filters = found->weights.shape.dims[0], channels = found->weights.shape.dims[1];
+  if (!dim_is_constant(filters) || !dim_is_constant(channels)) return false;
+  const convolution *conv = &found->conv;
+  found->conv = describe_convolution(work);
+  found->row_axes = conv->pixels;
+  found->column_axis = one_axis(1);
+  found->rows = conv->rows;
+  // A thread's eight columns must be of one phase.
+  found->phase_columns = round_up(filters->value, conv->phases > 1 ? 8 : 1);
+  found->columns = conv->phases * found->phase_columns;
+  found->channels = channels->value;
+  found->taps = tap_count(conv);
+  if (!transposed && !view_reshape(&found->weights, SHAPE(filters, channels, dim_constant(dims, found->taps))))
+    return false;
   if (groups > 1 && !merge_groups(groups, found)) return false;
 
-  const bool tiles = groups == 1 && windows_tile_image(work);
+  const bool tiles = groups == 1 && windows_tile_image(conv);
   if (tiles && found->taps == 1 &&
       coordinate_size(dims, &work->operands.items->space, &found->row_axes) == found->rows &&
       describe_pointwise(work, found))
     return true;
   found->staged = NULL;
-  if (describe_with_window(work, found)) return true;
+  if (describe_with_window(found)) return true;
   found->unfolds = true;
   found->channels *= found->taps;
   found->taps = 1;
-  return tiles &&
-         view_reshape(&found->weights, SHAPE(columns, dim_constant(dims, found->channels), dim_constant(dims, 1)));
+  return tiles && rank == 2 && !transposed && work->operands.items->space.dims[1] == channels &&
+         view_reshape(&found->weights, SHAPE(filters, dim_constant(dims, found->channels), dim_constant(dims, 1)));
 }
 
 static bool describe_matmul(const stage *work, product *found) {
@@ -128,7 +144,7 @@ static bool describe_matmul(const stage *work, product *found) {
   found->row_axes = axis_range(0, rank - 1);
   found->column_axis = one_axis(rank - 1);
   found->rows = shape_product(dims, &work->epilogue.space, 0, rank - 1);
-  found->columns = b->shape.dims[rank - 1]->value;
+  found->columns = found->phase_columns = b->shape.dims[rank - 1]->value;
   found->channels = b->shape.dims[rank - 2]->value;
   found->taps = 1;
   found->weights = (view){b->buffer,
@@ -154,6 +170,7 @@ bool describe_product(const plan *plan, const stage *work, product *found) {
 }
 
 bool as_result_matrix(const product *product, view *result) {
-  if (product->column_axis.axes[0] == 1 && result->shape.rank == 4) *result = channels_last(result);
+  if (product->conv.phases > 1) return false;
+  if (product->conv.work) *result = channels_last(result);
   return view_reshape(result, SHAPE(product->rows, dim_constant(product->rows->table, product->columns)));
 }

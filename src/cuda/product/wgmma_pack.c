@@ -5,7 +5,8 @@
 
 typedef struct tile_settings {
   int64_t columns, taps, chunks, row_bytes, merged_groups, group_columns, head_size;  // as in the product
-  int64_t span, form;
+  int64_t phase_columns, span, form;
+  tap_order order;
 } tile_settings;
 
 enum { PART_COLUMNS = 64, LONGEST_ROW = 128 };
@@ -41,10 +42,13 @@ static void pack_columns(const pack_job *job, int64_t part, arena *scratch) {
         how->merged_groups ? column % how->group_columns * how->merged_groups / how->group_columns * own : 0;
     const int64_t start = MAX(chunk * depth, first), count = MIN((chunk + 1) * depth, first + own) - start;
     const int64_t place = packed_column(how, column);
+    const int64_t phase = column / how->phase_columns, filter = column % how->phase_columns;
+    if (count <= 0 || (how->phase_columns < how->columns && filter >= job->from.sizes[0])) continue;
     memset(elements, 0, sizeof elements);
-    for (int64_t tap = 0; count > 0 && tap < how->taps; tap++) {
-      pack_for_tensor_cores(&plain, start - chunk * depth,
-                            column * strides[0] + (start - first) * strides[1] + tap * strides[2], strides[1], count);
+    for (int64_t tap = 0, offset; tap < how->taps; tap++) {
+      if (!find_tap(&how->order, &job->from, phase, tap, &offset)) continue;
+      pack_for_tensor_cores(&plain, start - chunk * depth, filter * strides[0] + (start - first) * strides[1] + offset,
+                            strides[1], count);
       swizzle_row(how, elements, job->to,
                   ((tap * how->chunks + chunk) * round_up(how->columns, 32) + place) * how->row_bytes);
     }
@@ -54,6 +58,7 @@ static void pack_columns(const pack_job *job, int64_t part, arena *scratch) {
 const packer wgmma_packer = {"wgmma", .pack = pack_columns};
 
 buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form) {
+  const bool transposed = problem->conv.work && problem->conv.work->as.conv.transposed;
   const tile_settings how = {problem->columns,
                              problem->taps,
                              product_chunks(problem),
@@ -61,8 +66,10 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
                              problem->merged_groups,
                              problem->group_columns,
                              problem->sequel.head_size,
+                             problem->phase_columns,
                              span,
-                             form};
+                             form,
+                             transposed ? order_of_taps(&problem->conv) : (tap_order){.taps = {problem->taps}}};
   ASSERT(how.row_bytes <= LONGEST_ROW);
   const int64_t bytes = (how.taps * how.chunks * round_up(how.columns, 32) + WIDEST_TILE) * how.row_bytes;
   return plan_pack(w->plan, &problem->weights,

@@ -6,7 +6,7 @@
 #include "stage/saturation.h"
 
 enum { L1_FOR_STREAMS = 64 * 1024 };
-enum { SHARED_PER_SM = 228 * 1024, RESERVED_PER_BLOCK = 1024, MOST_SLOTS = 18, MOST_CANDIDATES = 1024 };
+enum { MOST_SLOTS = 18, MOST_CANDIDATES = 1536 };
 
 typedef struct candidate {
   tiling tiling;
@@ -22,20 +22,28 @@ typedef struct search {
   candidate found[MOST_CANDIDATES];
 } search;
 
+// A block's share of a multiprocessor's shared memory.
+static int64_t shared_room(const search *state, int blocks_per_sm) {
+  return (shared_memory_limit(&state->site->plan->target) + SHARED_RESERVE) / blocks_per_sm - SHARED_RESERVE;
+}
+
 // Gives the ring what shared memory is left, and no more than it can use. False if that is too little.
-static bool fit_slots(const product *problem, tiling *tile, int64_t rounds, bool streams) {
+static bool fit_slots(const search *state, tiling *tile, int64_t rounds) {
+  const product *problem = &state->problem;
   const int64_t steps = ceil_div(tile_steps(problem, tile), tile->split);
   tile->slots = 0;
-  const int64_t room = SHARED_PER_SM / tile->blocks_per_sm - RESERVED_PER_BLOCK - tiling_shared_bytes(problem, tile);
+  const int64_t room = shared_room(state, tile->blocks_per_sm) - tiling_shared_bytes(problem, tile);
   const int64_t useful = rounds == 1 && dim_is_constant(problem->rows) ? steps : MAX(steps * rounds, 2);
   int64_t slots = MIN(MIN(room / slot_bytes(problem, tile), MOST_SLOTS), useful);
   // What shared memory leaves is L1, where an epilogue's loads need room while they are in flight.
   const int64_t modest = (room - L1_FOR_STREAMS / tile->blocks_per_sm) / slot_bytes(problem, tile);
-  if (streams && rounds > 1) slots = MIN(slots, MAX(modest, MAX(2 * steps, 3)));
+  if (state->streams && rounds > 1) slots = MIN(slots, MAX(modest, MAX(2 * steps, 3)));
+  // Of two patches, the older one must be done with by the time that the ring asks for a third.
+  if (streams_past_patch(tile)) slots = MIN(slots, plane_taps(problem) + 1);
   // Consumers with slots of their own need not wait for each other.
   if (tile->alternate && slots >= tile->consumers * steps) slots -= slots % (tile->consumers * steps);
   tile->slots = (int)slots;
-  return slots >= MIN(useful, tile->feed == FEED_PATCH ? 2 : 3);
+  return slots >= MIN(useful, tile->feed == FEED_PATCH && tile->resident ? 2 : 3);
 }
 
 static double clocks_per_result(const stage *work) {
@@ -54,6 +62,15 @@ static double sequel_clocks_per_row(const product *problem) {
   return (double)next->weight_bytes / 4096 + (double)columns * clocks_per_result(next->stage);
 }
 
+// For 64 rows and 32 bytes of depth. Tensor cores bound a wide product, and reading shared memory a narrow one.
+static double band_clocks(const search *state, const tiling *tile) {
+  const double columns = tile->columns;
+  if (!tile->by_warps) return fmax(columns / 2, 20 + columns / 4);
+  const double rate = MIN(usual_abilities(state->site->plan->target.architecture).flops_per_clock, 2560);
+  // Each warp reads all of the weights, once for all its bands.
+  return fmax(columns * 2048 / rate, 20 + columns / tile->bands);
+}
+
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int64_t at_once = resident_blocks(&state->site->plan->target, problem, tile);
@@ -61,12 +78,12 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double rows = tile_rows(tile), columns = tile->columns;
   const double blocks = (double)tiles * tile->split * (1 + tile->paired), per_sm = ceil(blocks / processors);
   const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
-  const double slices = problem->row_bytes / 32.0 * (tile->feed == FEED_PATCH ? (double)problem->taps : 1);
+  const double slices = problem->row_bytes / 32.0 * (double)step_taps(problem, tile);
 
-  // A product is bound by the tensor cores when it is wide, and by reading shared memory when it is narrow.
-  const double multiply =
-      steps * slices * rows / 64 * fmax(columns / 2, 20 + columns / 4) + (problem->staged ? steps * 200 : 0);
-  const double bytes = (double)slot_bytes(problem, tile) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
+  const double multiply = steps * slices * rows / 64 * band_clocks(state, tile) + (problem->staged ? steps * 200 : 0);
+  const int64_t of_patch = streams_past_patch(tile) ? activation_bytes(problem, tile) / plane_taps(problem) : 0;
+  const double bytes =
+      (double)(slot_bytes(problem, tile) + of_patch) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
   const double load = steps * bytes / (blocks > processors ? 44 : 90);
   // A short ring holds too little of one tile to cover the next one's latency.
   const double starved =
@@ -95,21 +112,22 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->site, problem->rows), 1))
     return;
-  if (sum_registers(&tile) + (problem->staged ? 64 : 44) > consumer_registers(&tile, &borrowed)) return;
+  if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * tile.by_warps > consumer_registers(&tile, &borrowed))
+    return;
   if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
   if (tile.split > 1 && (tile.split > steps || tile.bands > 1 || tile.consumers > 2 || tile.alternate || tile.paired ||
-                         tile.resident || blocks > processors * 3 / 2))
+                         tile.resident || tile.feed == FEED_PATCH || blocks > processors * 3 / 2))
     return;
-  if (tile.paired && (tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128)) return;
+  if (tile.paired && (tile.by_warps || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
+    return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
                           ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
-                    : tile.feed == FEED_PATCH)
+                    : tile.feed == FEED_PATCH && plane_taps(problem) < 3)
     return;
-  if (!fit_slots(problem, &tile, tile.split > 1 ? 1 : rounds, state->streams) || state->count == MOST_CANDIDATES)
-    return;
+  if (!fit_slots(state, &tile, tile.split > 1 ? 1 : rounds) || state->count == MOST_CANDIDATES) return;
   // Where the next kernel's blocks fit beside this one's, they start early and fetch their weights.
-  if (!crowded && tile.blocks_per_sm == 1 &&
-      tiling_shared_bytes(problem, &tile) <= SHARED_PER_SM / 2 - RESERVED_PER_BLOCK && tile.consumers == 1)
+  if (!crowded && tile.blocks_per_sm == 1 && tiling_shared_bytes(problem, &tile) <= shared_room(state, 2) &&
+      tile.consumers == 1)
     return;
   const double penalty = !crowded && tile.blocks_per_sm == 1 ? 150 : 0;
   state->found[state->count] = (candidate){tile, estimate_clocks(state, &tile, tiles) + penalty, state->count};
@@ -119,7 +137,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
 static void consider_shape(search *state, tiling tile) {
   int64_t tiles[2];
   for (tile.paired = 0; tile.paired <= 1; tile.paired++)
-    tiles[tile.paired] = size_at(state->site, tile_count(site_stage(state->site), &state->problem, &tile));
+    tiles[tile.paired] = size_at(state->site, tile_count(&state->problem, &tile));
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
     for (tile.resident = 0; tile.resident <= 1; tile.resident++)
       for (tile.paired = 0; tile.paired <= 1; tile.paired++)
@@ -129,10 +147,12 @@ static void consider_shape(search *state, tiling tile) {
 static void consider_feed(search *state, feed way) {
   static const struct {
     int bands, consumers, alternate;
-  } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1}, {2, 2, 1}, {1, 3, 1}, {1, 4, 1}};
+  } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1}, {2, 2, 1}, {1, 3, 1}, {1, 4, 1}, {2, 1, 0}};
+  const bool by_warps = !uses_hopper_family(&state->site->plan->target);
   for (int columns = 32; columns <= WIDEST_TILE; columns += 32)
-    for (int i = 0; i < COUNT_OF(crews); i++)
+    for (int i = 0; i < COUNT_OF(crews) - !by_warps; i++)
       consider_shape(state, (tiling){.feed = way,
+                                     .by_warps = by_warps,
                                      .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
                                      .skips_store = state->skips_store,
                                      .columns = columns,
@@ -148,9 +168,9 @@ static int fastest_first(const void *left, const void *right) {
 
 static const char *tiling_name(arena *arena, const product *problem, const tiling *tile) {
   text name = {.arena = arena};
-  text_add(&name, "wgmma %dx%d%s, %d %s, %d slots, %d a multiprocessor", tile_rows(tile), tile->columns,
-           tile->feed == FEED_PATCH ? " patch" : "", tile->consumers, tile->alternate ? "alternating" : "sharing",
-           tile->slots, tile->blocks_per_sm);
+  text_add(&name, "%s %dx%d%s, %d %s, %d slots, %d a multiprocessor", tile->by_warps ? "tma" : "wgmma", tile_rows(tile),
+           tile->columns, tile->feed == FEED_PATCH ? " patch" : "", tile->consumers,
+           tile->alternate ? "alternating" : "sharing", tile->slots, tile->blocks_per_sm);
   if (tile->resident) text_add(&name, ", resident");
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
@@ -169,15 +189,22 @@ static bool reads_stream(const stage *work) {
   return false;
 }
 
+static bool suits_patches(const product *problem) {
+  enum { MOST_TAPS = 49, WIDEST_SPAN = 32 };
+  const window *taps = &problem->conv.taps;
+  for (int axis = taps->rank - 2; axis < taps->rank; axis++)
+    if (taps->stride[axis] > 1 || window_span(taps, axis, 1) > WIDEST_SPAN) return false;
+  return plane_taps(problem) <= MOST_TAPS;
+}
+
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
   search state = {.site = site, .problem = *problem};
   state.streams = reads_stream(site_stage(site)) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
   state.skips_store =
       problem->sequel.kind && is_private_to(site, 2, site_stage(site)->epilogue.stores.items->view.buffer);
   const bool pools = problem->sequel.kind == SEQUEL_POOL;
-  if (!pools) consider_feed(&state, problem->window ? FEED_IM2COL : FEED_MATRIX);
-  if (problem->window && (problem->taps > 1 || pools) && problem->taps <= 25 &&
-      problem->window->stride[0] * problem->window->stride[1] == 1)
+  if (!pools) consider_feed(&state, problem->windowed ? FEED_IM2COL : FEED_MATRIX);
+  if (problem->windowed && (plane_taps(problem) > 1 || pools) && suits_patches(problem))
     consider_feed(&state, FEED_PATCH);
 
   // The model is better within a kind of tiling than between kinds, so each choice makes its kind look worse.
@@ -211,7 +238,7 @@ static bool is_sure_gain(const site *site, const product *problem) {
   const dim *out = site_stage(site)->epilogue.space.dims;
   if (next->kind == SEQUEL_POOL)
     return nearly_fills(size_at(site, out[2]), 8) && nearly_fills(size_at(site, out[3]), 8);
-  return next->kind == SEQUEL_PRODUCT && !problem->window && problem->columns > problem->channels &&
+  return next->kind == SEQUEL_PRODUCT && !problem->windowed && problem->columns > problem->channels &&
          next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
 }
 
@@ -219,7 +246,7 @@ void propose_wgmma(const site *site, kernel_list *proposals) {
   static const int wanted[] = {1, 4, 8, 40};
   const stage *work = site_stage(site);
   product alone;
-  if (!uses_hopper_family(&site->plan->target) || !describe_product(site->plan, work, &alone)) return;
+  if (!uses_tma(&site->plan->target) || !describe_product(site->plan, work, &alone)) return;
   product longer = alone;
   const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer);
   const bool surely = goes_on && is_sure_gain(site, &longer);

@@ -49,7 +49,7 @@ static bool describe_attention(const plan *plan, const stage *work, product *pro
   sequel *found = &problem->sequel;
   const stage *attention = found->stage;
   const stoker_type type = attention_type(plan, attention);
-  if (!type || type_bits(type) != 16 || problem->window || problem->merged_groups ||
+  if (!type || type_bits(type) != 16 || problem->windowed || problem->merged_groups ||
       !dim_is_constant(key_count(attention)) || attention->as.attention.extras >> ATTENTION_SINKS ||
       (attention->operands.count > 3 && expression_reads(&attention->operands.items[3], written->buffer)))
     return false;
@@ -92,7 +92,8 @@ static void define_attending(writer *w, const sequel *sequel) {
 static bool describe_next(const plan *plan, const stage *work, product *next) {
   if (!describe_product(plan, work, next)) return false;
   next->row_bytes = MAX(next->row_bytes, 64);  // the depth is shuffled within each 64 bytes
-  return !next->window && !next->staged && !next->unfolds && !next->merged_groups && type_size(next->type) <= 2;
+  return !next->windowed && next->conv.phases <= 1 && !next->staged && !next->unfolds && !next->merged_groups &&
+         type_size(next->type) <= 2;
 }
 
 static bool describe_chain(const plan *plan, const stage *work, product *problem, const view *written) {
@@ -123,7 +124,7 @@ static void define_chain(writer *w, const stage *work) {
   define_number(w, "NEXT_SPAN", span);
   define_number(w, "NEXT_TILE", tile);
   define_pointer(w, "NEXT_WEIGHTS", pack_product_weights(w, &next, span, FROM_REGISTERS), "const char");
-  define_wgmma(w, "next_wgmma", next.type, tile, FROM_REGISTERS);
+  if (uses_hopper_family(&w->plan->target)) define_wgmma(w, "next_wgmma", next.type, tile, FROM_REGISTERS);
   define_expression(w, "Next", &work->epilogue,
                     (walk){WALK(next.row_axes, next.column_axis), .width = vector_width(work, next.column_axis, span),
                            .reads_once = true});
@@ -136,13 +137,15 @@ static bool is_half(dim half, dim whole) { return half == dim_over(whole, 2) || 
 static bool describe_pool(const stage *work, product *problem, const stage *pool) {
   const window *taps = &pool->as.pool.window;
   const view *read = plain_load(pool->operands.items), *written = &work->epilogue.stores.items->view;
-  if (work->op != OP_CONV || pool->as.pool.combiner != COMBINE_MAX || !read || !view_equal(read, written)) return false;
+  if (work->op != OP_CONV || taps->rank != 2 || pool->as.pool.combiner != COMBINE_MAX || !read ||
+      !view_equal(read, written))
+    return false;
   for (int axis = 0; axis < 2; axis++)
     if (taps->size[axis] != 2 || taps->stride[axis] != 2 || taps->dilation[axis] != 1 ||
         !dim_is(taps->before[axis], 0) || !is_half(pool->epilogue.space.dims[2 + axis], read->shape.dims[2 + axis]))
       return false;
   return type_is_float(read->type) && type_bits(read->type) == 16 && vector_width(work, one_axis(1), 8) == 8 &&
-         vector_width(pool, one_axis(1), 8) == 8 && !problem->unfolds && describe_with_window(work, problem);
+         vector_width(pool, one_axis(1), 8) == 8 && !problem->unfolds && describe_with_window(problem);
 }
 
 static void define_pool(writer *w, const product *problem, const stage *pool) {
@@ -161,7 +164,9 @@ bool describe_sequel(const plan *plan, const stage *work, const stage *next, pro
   sequel *found = &problem->sequel;
   *found = (sequel){.stage = next};
   if (next->op == OP_NORM && describe_norm(work, problem, &written, next)) found->kind = SEQUEL_NORM;
-  if (next->op == OP_ATTENTION && describe_attention(plan, work, problem, &written)) found->kind = SEQUEL_ATTENTION;
+  if (next->op == OP_ATTENTION && uses_hopper_family(&plan->target) &&
+      describe_attention(plan, work, problem, &written))
+    found->kind = SEQUEL_ATTENTION;
   if (next->op == OP_POOL && describe_pool(work, problem, next)) found->kind = SEQUEL_POOL;
   if (describe_chain(plan, work, problem, &written)) found->kind = SEQUEL_PRODUCT;
   return found->kind != NO_SEQUEL;
@@ -175,6 +180,7 @@ bool sequel_suits(const target *gpu, const product *problem, const tiling *tilin
              problem->columns / tiling->columns <= (crowded ? 2 : MIN(gpu->processors, LARGEST_CLUSTER));
     case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, tiling);
     case SEQUEL_PRODUCT: return chain_suits(problem, tiling);
+    case SEQUEL_POOL: return !tiling->paired;
     default: return true;
   }
 }

@@ -2,6 +2,19 @@
 #pragma once
 #include "sm90.cuh"
 #include "strip.cuh"
+#if BY_WARPS
+#include "mma.cuh"
+#endif
+#if PHASES > 1
+#include "wgmma_phases.cuh"
+#endif
+
+#ifdef WINDOW_Z
+constexpr bool VOLUME = true;
+#else
+constexpr bool VOLUME = false;
+constexpr int WINDOW_Z = 1, STRIDE_Z = 1, DILATION_Z = 1, BEFORE_Z = 0, OUT_Z = 1;
+#endif
 
 enum Feed { MATRIX, IM2COL, PATCH };
 typedef decltype(+widen(Element())) Accumulator;  // float, or i32 for bytes
@@ -10,23 +23,45 @@ constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS
 constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / (4 * THREAD_COLUMNS);
 constexpr int COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
 constexpr int STEP_DEPTH = ROW_BYTES / sizeof(Element), CHUNKS = (CHANNELS + STEP_DEPTH - 1) / STEP_DEPTH;
-constexpr int TAPS = WINDOW_Y * WINDOW_X, STEP_TAPS = FEED == PATCH ? TAPS : 1, STEPS = CHUNKS * TAPS / STEP_TAPS;
+constexpr bool STREAMS = FEED == PATCH && !RESIDENT;  // a patch stays while the weights of its taps pass by
+constexpr int PLANE_TAPS = WINDOW_Y * WINDOW_X, TAPS = WINDOW_Z * PLANE_TAPS;
+constexpr int STEP_TAPS = FEED == PATCH && RESIDENT ? PLANE_TAPS : 1, STEPS = CHUNKS * TAPS / STEP_TAPS;
 constexpr int PATCH_X = 8 + (WINDOW_X - 1) * DILATION_X, PATCH_Y = TILE_ROWS / 8 + (WINDOW_Y - 1) * DILATION_Y;
 constexpr int A_BYTES = (FEED == PATCH ? PATCH_X * PATCH_Y : TILE_ROWS) * ROW_BYTES, B_BYTES = TILE_COLUMNS * ROW_BYTES;
-constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024, SLOT_BYTES = A_ROOM + (RESIDENT ? 0 : B_BYTES);
+constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024, SLOT_BYTES = (STREAMS ? 0 : A_ROOM) + (RESIDENT ? 0 : B_BYTES);
 // A slot that passes between consumers has phases that one of them never sees, so they must keep their order.
 constexpr bool ORDERED = ALTERNATE && SLOTS % (CONSUMERS * STEPS);
+
+// What one turn of the ring multiplies.
+struct Step {
+  static constexpr int PER_PATCH = FEED == PATCH ? PLANE_TAPS / STEP_TAPS : 1;
+  int chunk, tap;  // the first, if it has several
+  int patch;       // which of two, where weights stream past them
+  bool loads_activations;
+
+  // `earlier` counts the block's tiles before this one.
+  INLINE Step(u32 index, u32 earlier = 0)
+      : chunk(index / PER_PATCH % CHUNKS),
+        tap(index / PER_PATCH / CHUNKS * (PER_PATCH * STEP_TAPS) + index % PER_PATCH),
+        patch((earlier * (STEPS / PER_PATCH) + index / PER_PATCH) % 2),
+        loads_activations(index % PER_PATCH == 0) {}
+};
 
 extern __shared__ __align__(1024) char shared[];
 
 struct Memory {
-  // The ring, resident weights, the room for a sequel or for the sums that other blocks send, and the barriers.
+  // The ring; resident weights or two patches; the room for a sequel or for the sums that other blocks send; barriers.
   static constexpr u32 WEIGHTS_AT = SLOTS * SLOT_BYTES, WEIGHT_BYTES = RESIDENT ? CHUNKS * TAPS * B_BYTES : 0;
-  static constexpr u32 ROOM_AT = WEIGHTS_AT + WEIGHT_BYTES, BARRIERS_AT = ROOM_AT + ROOM_BYTES;
+  static constexpr u32 ROOM_AT = WEIGHTS_AT + (STREAMS ? 2 * A_ROOM : WEIGHT_BYTES), BARRIERS_AT = ROOM_AT + ROOM_BYTES;
   u32 base = shared_address(shared);
 
-  INLINE u32 slot(int i) const { return base + i * SLOT_BYTES; }
-  INLINE u32 weights(int step) const { return base + WEIGHTS_AT + step * B_BYTES; }
+  INLINE u32 activations(const Step &step, int slot) const {
+    return base + (STREAMS ? WEIGHTS_AT + step.patch * A_ROOM : slot * SLOT_BYTES);
+  }
+  INLINE u32 weights(const Step &step, int slot) const {
+    return base +
+           (RESIDENT ? WEIGHTS_AT + (step.tap * CHUNKS + step.chunk) * B_BYTES : (slot + 1) * SLOT_BYTES - B_BYTES);
+  }
   INLINE u32 room() const { return base + ROOM_AT; }
   INLINE u32 barrier(int i) const { return base + BARRIERS_AT + 8 * i; }
   INLINE u32 empty(int slot) const { return barrier(slot); }
@@ -50,7 +85,7 @@ struct Share {
 };
 
 struct Tile {
-  int column, row, image, y, x;  // where it starts
+  int column, row, image, y, x;  // where it starts; each plane of a volume counts as an image
 
   INLINE Tile(const Params &p, const Share &share, int index) {
     const u32 band =
@@ -67,6 +102,7 @@ struct Tile {
   // The result's row for one of the tile's, or -1.
   INLINE Index row_at(const Params &p, int i) const {
     if (FEED != PATCH) return i < ROW_STEP && row + i < ROWS ? row + i : -1;
+    if (PAIRED && image * OUT_Y * OUT_X >= ROWS) return -1;
     return y + i / 8 < OUT_Y && x + i % 8 < OUT_X ? (image * OUT_Y + y + i / 8) * OUT_X + x + i % 8 : -1;
   }
 };
@@ -82,8 +118,21 @@ template <class T, int WIDTH, int SPAN> struct Accumulators {
   INLINE auto reader() {
     return [this](int strip, int row, int column) { return at(strip, row, column); };
   }
+#if BY_WARPS
+  // Adds the products of 32 bytes of depth, `depth` bytes into the rows of weights that start at `b`.
+  template <class Factor, int BYTES> INLINE void add(const u32 (&a)[BANDS][4], u32 b, int depth) {
+    const u32 lane = threadIdx.x % 32, row = lane / 16 * 8 + lane % 8;
+    const u32 own = b + swizzled<BYTES>(row * BYTES + lane / 8 % 2 * 16 + depth);
+    UNROLLED (int pair = 0; pair < WIDTH / 16; pair++) {
+      u32 factors[4];
+      load_matrices(factors, own + pair * 16 * BYTES);
+      UNROLLED (int i = 0; i < 2 * BANDS; i++)
+        mma<Factor>((T(&)[4])bands[i / 2][8 * pair + i % 2 * 4], a[i / 2], factors[i % 2 * 2], factors[i % 2 * 2 + 1]);
+    }
+  }
+#endif
   INLINE void await_all() {
-    await_products<0>();
+    if constexpr (!BY_WARPS) await_products<0>();
     UNROLLED (int i = 0; i < BANDS * WIDTH / 2; i++) pin(bands[i % BANDS][i / BANDS]);
   }
 };
@@ -101,10 +150,11 @@ struct Place : Seat {
   int round, column;
   Index rows[2 * BANDS];
 
+  INLINE int row_in_tile(int r) const { return first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4; }
+
   INLINE Place(const Params &p, const Seat &seat, const Tile &tile, int round)
       : Seat(seat), tile(tile), round(round), column(tile.column + lane % 4 * THREAD_COLUMNS) {
-    UNROLLED (int r = 0; r < 2 * BANDS; r++)
-      rows[r] = tile.row_at(p, first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4);
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) rows[r] = tile.row_at(p, row_in_tile(r));
   }
 };
 

@@ -2,11 +2,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "cuda/abilities.h"
 #include "cuda/codegen/compiler.h"
 #include "cuda/cuda.h"
 #include "cuda/runtime/runtime.h"
-
-enum { OLDEST_ARCHITECTURE = 75 };
 
 static int attribute(int index, int which) {
   int value;
@@ -19,9 +18,11 @@ static int architecture_of(int index) {
 }
 
 static target target_for(int architecture) {
-  // For heuristics where there is no GPU to ask: the multiprocessors of a common card of each kind.
-  const int processors = architecture == 75 ? 40 : architecture == 80 ? 108 : architecture / 10 == 8 ? 72 : 132;
-  target found = {.backend = &cuda_backend, .architecture = architecture, .processors = processors};
+  const abilities usual = usual_abilities(architecture);
+  target found = {.backend = &cuda_backend,
+                  .architecture = architecture,
+                  .processors = usual.processors,
+                  .shared_bytes = usual.shared_bytes};
   snprintf(found.name, sizeof found.name, "sm_%d", architecture);
   return found;
 }
@@ -66,11 +67,6 @@ static cu_context choose_context(int index) {
   return context;
 }
 
-// Dense FP16 tensor-core FLOPs for each multiprocessor and clock, with FP32 accumulation.
-static double flops_per_clock(int architecture) {
-  return architecture == 90 ? 4096 : architecture == 80 ? 2048 : architecture / 10 == 10 ? 8192 : 1024;
-}
-
 device *cuda_open(arena *arena, int index, int threads) {
   (void)threads;
   int count;
@@ -83,20 +79,21 @@ device *cuda_open(arena *arena, int index, int threads) {
     fail(STOKER_DEVICE_ERROR, "Use a newer GPU, or the device \"cpu\".",
          "cuda:%d is sm_%d, and Stoker needs sm_%d or later", index, architecture, OLDEST_ARCHITECTURE);
 
+  const abilities usual = usual_abilities(architecture);
   cuda_device *fresh = NEW(arena, cuda_device);
   device *base = &fresh->base;
   *base = (device){
       .backend = &cuda_backend, .target = target_for(architecture), .memory = STOKER_MEMORY_CUDA, .index = index};
   base->target.processors = attribute(index, CU_DEVICE_MULTIPROCESSORS);
+  base->target.shared_bytes = attribute(index, CU_DEVICE_SHARED_PER_BLOCK);
   base->target.driver_version = cuda.version;
-  base->peak_flops =
-      1e3 * attribute(index, CU_DEVICE_CLOCK_KHZ) * base->target.processors * flops_per_clock(architecture);
+  base->peak_flops = 1e3 * attribute(index, CU_DEVICE_CLOCK_KHZ) * base->target.processors * usual.flops_per_clock;
   base->peak_bytes =
       2e3 * attribute(index, CU_DEVICE_MEMORY_CLOCK_KHZ) * attribute(index, CU_DEVICE_MEMORY_BUS_BITS) / 8;
   snprintf(base->name, sizeof base->name, "cuda:%hu", (unsigned short)index);
   CUDA(cuDeviceGetName, base->description, sizeof base->description, index);
   fresh->context = choose_context(index);
-  fresh->overlaps_kernels = architecture >= 90 && cuda.cuGraphAddDependencies_v2;
+  fresh->overlaps_kernels = usual.dependent_launch && cuda.cuGraphAddDependencies_v2;
   return base;
 }
 

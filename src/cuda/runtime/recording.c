@@ -45,7 +45,7 @@ static void encode_tensor_map(void *to, const int64_t *map, char *address) {
   const int swizzle = row_bytes == 128 ? 3 : (int)row_bytes / 32;
   const unsigned rank = (unsigned)map[MAP_RANK], width = (unsigned)map[MAP_BOX_WIDTH],
                  rows = (unsigned)map[MAP_BOX_ROWS];
-  uint64_t sizes[4], strides[3];
+  uint64_t sizes[5], strides[4];
   int64_t extent = element;
   for (unsigned i = 0; i < rank; i++) {
     sizes[i] = (uint64_t)MAX(map[MAP_SIZES + i], 1);
@@ -59,15 +59,19 @@ static void encode_tensor_map(void *to, const int64_t *map, char *address) {
   const int64_t run = (int64_t)sizes[0] * element;
   const int promotion = run <= 64 && (int64_t)strides[0] > run ? L2_PROMOTION_64 : L2_PROMOTION_128;
   if (map[MAP_IS_IM2COL]) {
-    const int lower[] = {(int)map[MAP_LOWER_CORNER], (int)map[MAP_LOWER_CORNER + 1]};
-    const int upper[] = {(int)map[MAP_UPPER_CORNER], (int)map[MAP_UPPER_CORNER + 1]};
-    const unsigned steps[] = {1, (unsigned)map[MAP_STEPS], (unsigned)map[MAP_STEPS + 1], 1};
+    int lower[3], upper[3];
+    unsigned steps[] = {1, 1, 1, 1, 1};
+    for (unsigned i = 0; i + 2 < rank; i++) {
+      lower[i] = (int)map[MAP_LOWER_CORNER + i];
+      upper[i] = (int)map[MAP_UPPER_CORNER + i];
+      steps[1 + i] = (unsigned)map[MAP_STEPS + i];
+    }
     CUDA(cuTensorMapEncodeIm2col, to, type, rank, address, sizes, strides, lower, upper, width, rows, steps, 0, swizzle,
          promotion, 0);
   } else {
     CUDA(cuTensorMapEncodeTiled, to, type, rank, address, sizes, strides,
-         (const unsigned[]){width, rows, (unsigned)map[MAP_BOX_PLANES], 1}, (const unsigned[]){1, 1, 1, 1}, 0, swizzle,
-         promotion, 0);
+         (const unsigned[]){width, rows, (unsigned)map[MAP_BOX_PLANES], 1, 1}, (const unsigned[]){1, 1, 1, 1, 1}, 0,
+         swizzle, promotion, 0);
   }
   // Drivers up to CUDA 13.1 set a bit that lets the hardware read past the end of a tensor under 128 KiB.
   if (cuda.version <= 13010 && extent < (int64_t)128 * 1024) ((uint64_t *)to)[1] &= ~((uint64_t)1 << 21);

@@ -6,11 +6,9 @@ import os
 import numpy as np
 import pytest
 
-from nets import TOLERANCE, Net
+from nets import PRODUCT, TOLERANCE, Net, product_kernel
 from selection import smoke
 from support import assert_close, build, check, parse, random
-
-PRODUCT = ("wgmma", "mma")
 
 
 @pytest.mark.parametrize(
@@ -250,7 +248,7 @@ def filling_batch(device):
 def test_sequels_that_are_sure_gains_need_no_tuning(device, sequel, make, dynamic):
     plan = make(filling_batch(device)).check(device, "fp16", PRODUCT, dynamic, effort=0)
     names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
-    if any("wgmma" in name for name in names):
+    if device == "cuda" and product_kernel(plan) == "wgmma":
         assert any(f"with {sequel}" in name for name in names), names
 
 

@@ -1,6 +1,7 @@
 """Networks made layer by layer, for tests of the fast kernels."""
 
 import os
+import re
 
 import numpy as np
 
@@ -9,6 +10,25 @@ from support import assert_close, build, make_model, node, random, reference
 STEP = np.float32(1 / 32)
 TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
 EFFORT = int(os.environ.get("STOKER_TEST_EFFORT", "1"))
+
+
+PRODUCT = object()  # for Net.check: every product is on its family's own kernel
+
+
+def product_kernel(plan):
+    """What profiles call the kernel for products on the plan's GPU."""
+    architecture, family = int(plan["target"].removeprefix("sm_")), os.environ.get("STOKER_CUDA_FAMILY")
+    if architecture < 90 or family == "portable":
+        return "mma"
+    return "wgmma" if architecture == 90 and family != "tma" else "tma"
+
+
+def assert_fast_products(plan):
+    names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
+    products = {
+        name.split()[0] for name in names if re.match(r"(wgmma|tma|mma)( \w+)? \d+x|general (conv|matmul)", name)
+    }
+    assert products == {product_kernel(plan)}, names
 
 
 class Net:
@@ -32,6 +52,13 @@ class Net:
         return self.add(
             "Conv", x, weights, random(filters), strides=[stride] * 2, pads=pads, group=group, dilations=[dilation] * 2
         )
+
+    def window(self, op, x, channels, filters, sizes, **attributes):
+        """A Conv or ConvTranspose of any rank."""
+        groups = attributes.get("group", 1)
+        shape = (filters, channels // groups) if op == "Conv" else (channels, filters // groups)
+        weights = random(*shape, *sizes) / np.float32((channels // groups * np.prod(sizes)) ** 0.5)
+        return self.add(op, x, weights, random(filters), **attributes)
 
     def dense(self, x, depth, columns):
         return self.add("Add", self.add("MatMul", x, random(depth, columns) / np.float32(depth**0.5)), random(columns))
@@ -58,9 +85,12 @@ class Net:
         plan = engine.inspect()["plans"][0]
         if device == "cuda" and plan["precision"] == precision:  # sm_75 has no BF16 or TF32
             kernels = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
-            assert any(word in name for name in kernels + messages for word in uses), kernels
-        if tried_on_hopper and effort and any("wgmma" in message for message in messages):
-            assert any(tried_on_hopper in message for message in messages)
+            if uses is PRODUCT:
+                assert_fast_products(plan)
+            else:
+                assert any(word in name for name in kernels + messages for word in uses), kernels
+            if tried_on_hopper and effort and product_kernel(plan) == "wgmma":
+                assert any(tried_on_hopper in message for message in messages)
         return plan
 
 
