@@ -476,6 +476,10 @@ STOKER_API size_t stoker_engine_output_count(const stoker_engine *engine);
 STOKER_API const stoker_port *stoker_engine_input(const stoker_engine *engine, size_t index);
 STOKER_API const stoker_port *stoker_engine_output(const stoker_engine *engine, size_t index);
 
+/* Whether the compiler has proved that all inputs and outputs start with one axis, along which no row affects another.
+ * Only then may requests be joined without their knowledge. If not, the report of stoker_engine_inspect says why. */
+STOKER_API bool stoker_engine_has_independent_rows(const stoker_engine *engine);
+
 /* The model's own properties, overlaid by stoker_options.metadata. A JSON header that came before the engine in its
  * file is under the key "header". NULL past the end. */
 STOKER_API size_t stoker_engine_metadata_count(const stoker_engine *engine);

@@ -43,17 +43,6 @@ static bool is_listed(const json *entries, const stoker_port *port) {
 
 // ---- Batching ----
 
-// Whether all inputs and outputs start with one and the same dynamic dimension.
-static bool has_batch_axis(const stoker_engine *engine) {
-  const stoker_port *first = stoker_engine_input(engine, 0), *port;
-  EACH_SIDE (s)
-    for (size_t i = 0; (port = s->port(engine, i)); i++)
-      if (!first || port->rank < 1 || port->shape[0] >= 0 || !port->dim_names[0] ||
-          strcmp(port->dim_names[0], first->dim_names[0]) != 0)
-        return false;
-  return first;
-}
-
 static triton_error *default_batch_size(triton_model *handle, int64_t *size) {
   triton_backend *backend;
   triton_message *message;
@@ -223,7 +212,8 @@ triton_error *settle_config(triton_model *handle, const json *config, const stok
   // A max_batch_size of 0 looks like none, so it is taken at its word only beside a list of inputs or outputs.
   int64_t max_batch = json_as_integer(json_get(config, "max_batch_size"));
   const bool lists_ports = json_get(config, "input")->count || json_get(config, "output")->count;
-  if (completes && !max_batch && !lists_ports && has_batch_axis(engine)) TRY(default_batch_size(handle, &max_batch));
+  if (completes && !max_batch && !lists_ports && stoker_engine_has_independent_rows(engine))
+    TRY(default_batch_size(handle, &max_batch));
   *batches = max_batch;
 
   EACH_SIDE (s) TRY(check_side(config, engine, s, max_batch, completes));

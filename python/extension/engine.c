@@ -79,6 +79,10 @@ static PyObject *engine_metadata(engine_object *self, PyObject *Py_UNUSED(ignore
   return pairs;
 }
 
+static PyObject *engine_has_independent_rows(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  return PyBool_FromLong(stoker_engine_has_independent_rows(self->handle));
+}
+
 static PyObject *engine_device(engine_object *self, PyObject *Py_UNUSED(ignored)) {
   return decode_text(stoker_engine_device(self->handle));
 }
@@ -117,6 +121,7 @@ static PyMethodDef methods[] = {
     {"inputs", METHOD(engine_inputs), METH_NOARGS, NULL},
     {"outputs", METHOD(engine_outputs), METH_NOARGS, NULL},
     {"metadata", METHOD(engine_metadata), METH_NOARGS, NULL},
+    {"has_independent_rows", METHOD(engine_has_independent_rows), METH_NOARGS, NULL},
     {"device", METHOD(engine_device), METH_NOARGS, NULL},
     {"save", METHOD(engine_save), METH_VARARGS, NULL},
     {"serialize", METHOD(engine_serialize), METH_NOARGS, NULL},

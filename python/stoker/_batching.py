@@ -11,18 +11,11 @@ from ._errors import Error
 Arrays = dict[str, Any]
 
 
-def has_batch_axis(engine: Engine) -> bool:
-    """Whether all inputs and outputs start with one and the same dynamic dimension."""
-    firsts = {port.shape[0] if port.shape and not port.sequence else 0 for port in engine.inputs + engine.outputs}
-    return len(firsts) == 1 and isinstance(first := firsts.pop(), str) and first != "?"
-
-
 def run_requests(engine: Engine, requests: Sequence[Any]) -> list[Arrays | Error]:
-    """Each request's outputs, or its error. Requests that differ only in their number of rows run together."""
-    batches = has_batch_axis(engine)
+    """Each request's outputs, or its error. Where rows are independent, requests of one layout run together."""
     groups: dict[Hashable, list[int]] = {}
     for index, request in enumerate(requests):
-        groups.setdefault(batches and _row_layout(request) or index, []).append(index)
+        groups.setdefault(engine.has_independent_rows and _row_layout(request) or index, []).append(index)
     answers: dict[int, Arrays | Error] = {}
     for members in groups.values():
         answers.update(zip(members, _run_group(engine, [requests[index] for index in members]), strict=True))

@@ -47,6 +47,7 @@ class Engine:
         self._gpu = int(self.device.partition(":")[2] or -1)
         self.inputs = read_ports(native.inputs())
         self.outputs = read_ports(native.outputs())
+        self.has_independent_rows = native.has_independent_rows()  # type: ignore[attr-defined]
         self.metadata = dict(native.metadata())
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:

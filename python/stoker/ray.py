@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ._batching import Arrays, has_batch_axis, run_requests
+from ._batching import Arrays, run_requests
 from ._engine import Engine, load
 from ._errors import Error, ErrorCode
 from ._options import Path
@@ -113,7 +113,7 @@ class Predictor:
         engine = self._engine
         _check_columns(engine, batch)
         columns = {port.name: batch[port.name] for port in engine.inputs if port.name in batch}
-        if has_batch_axis(engine) and all(column.dtype != object for column in columns.values()):
+        if engine.has_independent_rows and all(column.dtype != object for column in columns.values()):
             return batch | engine.run(columns)
         return batch | _predict_rows(engine, columns, len(next(iter(batch.values()))))
 
@@ -131,7 +131,7 @@ def _check_columns(engine: Engine, batch: Arrays) -> None:
 
 
 def _predict_rows(engine: Engine, columns: Arrays, count: int) -> Arrays:
-    """For rows of differing shapes, and for models that take one row at a time."""
+    """For rows of differing shapes, and for models that take one row at a time or whose rows affect each other."""
     requests: list[Arrays] = [{} for _ in range(count)]
     added_axes = set()
     for port in engine.inputs:

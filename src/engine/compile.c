@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "format/edit.h"
+#include "graph/independent_rows.h"
 #include "onnx/custom.h"
 #include "tune/tuner.h"
 
@@ -67,7 +68,7 @@ signature import_signature(arena *owner, const source *source, plugin_list plugi
   EACH (port, model->graph->outputs) PUSH(owner, found.outputs, declare_port(owner, port, &source->settings));
 
   // A model may be beyond Stoker only while its shapes are free. If not, compiling it as hinted says what is wrong.
-  const module *imported = NULL;
+  module *imported = NULL;
   stoker_error *error;
   CATCH(error, imported = import_pinned(scratch, model, &source->settings, NULL, &plugins, found.needed));
   if (error && !(source->settings.hints.count && stoker_error_code(error) == STOKER_UNSUPPORTED)) fail_with(error);
@@ -79,6 +80,7 @@ signature import_signature(arena *owner, const source *source, plugin_list plugi
     refine_port(owner, &found.inputs.items[i], &imported->main->parameters.items[i]->type);
   for (int i = 0; imported && i < found.outputs.count; i++)
     refine_port(owner, &found.outputs.items[i], &imported->main->results.items[i]->type);
+  found.row_coupling = imported ? find_row_coupling(owner, imported) : "the model's structure depends on its inputs";
   arena_destroy(scratch);
   return found;
 }

@@ -46,6 +46,7 @@ static void archive_ports(archive *a, signature *ports) {
   ARCHIVE_EACH (a, port, ports->outputs) archive_port(a, port);
   if (a->reading) ports->needed = NEW_ARRAY(a->arena, pin_level, ports->inputs.count);
   for (int i = 0; i < ports->inputs.count; i++) ARCHIVE(a, ports->needed[i]);
+  archive_text(a, &ports->row_coupling);
 }
 
 section *archive_signature(arena *arena, const signature *ports) {

@@ -5,7 +5,8 @@
 
 typedef struct signature {
   VEC(stoker_port) inputs, outputs;
-  pin_level *needed;  // by input: how far every plan must be specialised
+  pin_level *needed;         // by input: how far every plan must be specialised
+  const char *row_coupling;  // see find_row_coupling
 } signature;
 
 static inline bool is_plain_tensor(const stoker_port *port) { return port->kind == STOKER_TENSOR && !port->optional; }
