@@ -553,6 +553,44 @@ STOKER_API void stoker_buffer_release(stoker_buffer *buffer);
 /* Makes a run in progress fail with STOKER_CANCELLED at its next step. Any thread or signal handler may call it. */
 STOKER_API void stoker_context_cancel(stoker_context *context);
 
+/* ---- Generating ---- */
+
+/* Runs a language model token by token, with its cache kept on the engine's device. It serves one thread at a time. */
+typedef struct stoker_generator stoker_generator;
+
+typedef struct stoker_prompt {
+  const int64_t *tokens;
+  size_t count;
+} stoker_prompt;
+
+/* How tokens are chosen, and when an answer ends. Start from STOKER_SAMPLING_INIT; NULL means the same. */
+typedef struct stoker_sampling {
+  size_t size;         /* sizeof(stoker_sampling), which lets later releases add fields */
+  int64_t max_tokens;  /* of each answer; -1 for as many as max_length allows */
+  double temperature;  /* 0 takes the likeliest token, and the next three then have no effect */
+  int64_t top_k;       /* draws from so many of the likeliest tokens; 0 for all */
+  double top_p;        /* and from the fewest of those that have this share of their probability */
+  uint64_t seed;       /* the same seed gives the same draws */
+  const int64_t *stop; /* tokens that end an answer, and are not part of it */
+  size_t stop_count;
+} stoker_sampling;
+
+#define STOKER_SAMPLING_INIT \
+  { sizeof(stoker_sampling), -1, 0, 0, 1, 0, NULL, 0 }
+
+/* Fails, naming the inputs that it does not recognise, unless the engine is a decoder with a cache. `max_length` is
+ * the most tokens that a prompt and its answer may have together. An engine's first generator compiles a plan. */
+STOKER_FALLIBLE stoker_generator_create(stoker_engine *engine, int64_t max_length, stoker_generator **generator);
+STOKER_API stoker_generator *stoker_generator_retain(stoker_generator *generator);
+STOKER_API void stoker_generator_release(stoker_generator *generator);
+
+/* Begins to answer some prompts, which may differ in length, and ends any earlier answers. The arguments are copied.
+ * Whatever a prompt repeats of the last one in its place, and of its answer, is not computed again. */
+STOKER_FALLIBLE stoker_generator_start(stoker_generator *generator, const stoker_prompt *prompts, size_t count,
+                                       const stoker_sampling *sampling);
+/* Gives the next token of each answer, or -1 for one that has ended. `has_ended` says whether all of them are -1. */
+STOKER_FALLIBLE stoker_generator_next(stoker_generator *generator, int64_t *tokens, bool *has_ended);
+
 /* ---- Measuring ---- */
 
 /* Runs with the inputs now bound, and gives the seconds that a run takes when `repeats` of them go back to back with

@@ -119,4 +119,8 @@ void release_pending(pending_arrays *pending);
 
 extern PyType_Spec context_spec;
 
+/* ---- generator.c ---- */
+
+extern PyType_Spec generator_spec;
+
 #endif

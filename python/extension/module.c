@@ -105,7 +105,7 @@ PyMODINIT_FUNC PyInit__native(void) {
   if (!module) return NULL;
   engine_type = add_type(module, &engine_spec);
   model_type = engine_type ? add_type(module, &model_spec) : NULL;
-  if (!model_type || !add_type(module, &context_spec) ||
+  if (!model_type || !add_type(module, &context_spec) || !add_type(module, &generator_spec) ||
       PyModule_AddStringConstant(module, "version", stoker_version()) < 0)
     Py_CLEAR(module);
   return module;

@@ -8,6 +8,7 @@ from ._context import Context
 from ._device_array import DeviceArray
 from ._engine import Engine, build, diagnose, load
 from ._errors import Error, ErrorCode
+from ._generator import Generator
 from ._model import Model, Node
 from ._native import version as __version__
 from ._port import Port
@@ -18,6 +19,7 @@ __all__ = [
     "Engine",
     "Error",
     "ErrorCode",
+    "Generator",
     "Model",
     "Node",
     "Port",
@@ -28,6 +30,6 @@ __all__ = [
 ]
 
 # Tracebacks and pickles name the public place.
-for _class in (Context, DeviceArray, Engine, Error, ErrorCode, Model, Node, Port):
+for _class in (Context, DeviceArray, Engine, Error, ErrorCode, Generator, Model, Node, Port):
     _class.__module__ = __name__
 load.__module__ = __name__

@@ -36,6 +36,7 @@ struct stoker_engine {
   os_mutex lock;  // guards what follows, and the arena once the engine is built
   variant_list variants;
   uint64_t uses;
+  const struct step_engine *generator_step;  // once a generator has asked for it
 };
 
 // Runs `call` as CATCH does, with the engine's lock held, and passes a failure on.

@@ -108,11 +108,12 @@ void propose_decode(const site *site, kernel_list *proposals) {
 }
 
 // Returns its width.
-static int define_source(writer *w, const char *name, const expression *source, int most) {
+static int define_source(writer *w, const char *name, const expression *source, stoker_type rounded_to) {
   const coordinate columns = axis_range(3, source->space.rank);
-  const int width = widest_vector(w->plan->program->dims, source, &columns, most);
-  define_expression(w, name, source,
-                    (walk){WALK(axis_range(0, 2), one_axis(2), columns), .width = width, .keep = true});
+  const int width = widest_vector(w->plan->program->dims, source, &columns, 4);
+  define_expression(
+      w, name, source,
+      (walk){WALK(axis_range(0, 2), one_axis(2), columns), .width = width, .keep = true, .rounded_to = rounded_to});
   return width;
 }
 
@@ -122,7 +123,8 @@ static void define_append(writer *w, const feeding *found, int operand) {
   dim vectors = writer_dim(w, 0);
   define_number(w, format(w->arena, "APPENDS_%s", capitals), scatter != NULL);
   if (scatter) {
-    const int width = define_source(w, format(w->arena, "%sUpdates", name), found->sources[operand], 4);
+    const int width = define_source(w, format(w->arena, "%sUpdates", name), found->sources[operand],
+                                    scatter->epilogue.stores.items->view.type);
     define_expression(w, format(w->arena, "%sPlaces", name), scatter->operands.items,
                       (walk){WALK(axis_range(0, 2), one_axis(2))});
     define_expression(w, format(w->arena, "%sStore", name), &scatter->epilogue,
@@ -146,7 +148,7 @@ static void write_launch(writer *w, const feeding *found, int splits, bool merge
   if (!merges) {
     define_text(w, "FAULT", "%s", fault_code(w));
     define_cache_addresses(w, work);
-    define_source(w, "Queries", found->sources[0], 4);
+    define_source(w, "Queries", found->sources[0], type);
     for (int operand = 1; operand < 3; operand++) define_append(w, found, operand);
   }
   finish_launch(w, "decode.cuh", dim_mul(dim_times(tile_count(work), merges ? 1 : splits), applies), 32 * WARPS,

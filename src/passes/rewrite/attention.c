@@ -1,8 +1,10 @@
 // Finds attention: a matmul, scales and masks in any order, a softmax, perhaps a guard against NaN, and a matmul.
+// Then finds what exporters spell out around it: repeated key heads, causal masks and rotary positions.
 #include <math.h>
 
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/rewrite/band.h"
 
 // Wider heads gain nothing over two matmuls, since a tile of the result no longer fits in registers.
 enum { WIDEST_HEAD = 256, DEEPEST_SCORES = 8 };
@@ -98,9 +100,7 @@ static value *with_heads(graph *g, value *x, shape leading) {
   return ir_reshape(g, x, shape_append(shape_append(leading, dim_of(x, rank_of(x) - 2)), dim_of(x, rank_of(x) - 1)));
 }
 
-static value *recognise_node(graph *g, node *current, void *context) {
-  (void)context;
-  if (current->op != OP_MATMUL) return NULL;
+static value *find_attention(graph *g, const node *current) {
   value *weights = input_of(current, 0), *v = input_of(current, 1), *guarded = match_nan_guard(g, weights);
   const node *softmax = made_by(guarded ? guarded : weights, OP_SOFTMAX);
   const int last = rank_of(v) - 1;
@@ -125,6 +125,75 @@ static value *recognise_node(graph *g, node *current, void *context) {
   if (guarded && found.mask)
     result = ir_select(g, ir_binary(g, FN_EQUAL, result, result), result, ir_number(g, element_of(v), 0));
   return ir_reshape(g, result, shape_of(result_of(current)));
+}
+
+// The fewer heads [B,G,T,D] that `x` repeats; else `x`.
+static value *distinct_heads(graph *g, value *x) {
+  const node *merged = made_by(x, OP_RESHAPE), *spread = made_by(merged ? input_of(merged, 0) : x, OP_BROADCAST);
+  if (!spread || rank_of(result_of(spread)) != (merged ? 5 : 4)) return x;
+  value *narrow = input_of(spread, 0);
+  const shape heads = shape_with(shape_of(x), 1, dim_of(narrow, 1));
+  const shape expected = merged ? shape_insert(heads, 2, ir_dim(g, 1)) : shape_with(heads, 1, ir_dim(g, 1));
+  if (!shape_equal(&narrow->type.shape, &expected) || dim_of(result_of(spread), 0) != dim_of(x, 0) ||
+      (merged && (dim_of(result_of(spread), 1) != heads.dims[1] || axis_before_reshape(merged, 2) != 3)))
+    return x;
+  return ir_reshape(g, narrow, heads);
+}
+
+static value *refine_attention(graph *g, const node *attention) {
+  attention_inputs given = attention_inputs_of(attention);
+  value *k = distinct_heads(g, given.k), *v = distinct_heads(g, given.v);
+  const bool grouped = dim_of(k, 1) == dim_of(v, 1) && dim_of(k, 1) != dim_of(given.k, 1);
+  if (grouped) given.k = k, given.v = v;
+  return move_band_into_rule(g, &given, NULL) || grouped ? ir_attention(g, given) : NULL;
+}
+
+// The x of which `turned` is (-second half, first half) along the last axis, or NULL.
+static value *match_rotated_halves(const value *turned) {
+  const node *joined = made_by(turned, OP_CONCAT);
+  const int last = rank_of(turned) - 1;
+  const node *negated = joined && joined->inputs.count == 2 && joined->as.concat.axis == last
+                            ? made_by_map(input_of(joined, 0), FN_NEG)
+                            : NULL;
+  const node *halves[] = {negated ? made_by(input_of(joined, 1), OP_SLICE) : NULL,
+                          negated ? made_by(input_of(negated, 0), OP_SLICE) : NULL};
+  if (!halves[0] || !halves[1]) return NULL;
+  value *x = input_of(halves[0], 0);
+  const dim half = dim_of(result_of(halves[0]), last);
+  bool found = input_of(halves[1], 0) == x && shape_equal(&x->type.shape, &turned->type.shape) &&
+               dim_times(half, 2) == dim_of(x, last);
+  for (int axis = 0; axis <= last; axis++)
+    for (int i = 0; i < 2; i++)
+      found &= dim_is(halves[i]->as.slice.step[axis], 1) &&
+               halves[i]->as.slice.start[axis] == dim_times(half, i && axis == last);
+  return found ? x : NULL;
+}
+
+// x * cos + rotate_half(x) * sin is one map, with no copies, once the halves have an axis of their own.
+static value *find_rotation(graph *g, const node *sum) {
+  const int last = rank_of(result_of(sum)) - 1;
+  for (int i = 0; i < 4 && last + 1 < MAX_RANK && type_is_float(element_of(result_of(sum))); i++) {
+    const node *turning = made_by_map(input_of(sum, i / 2), FN_MUL),
+               *straight = made_by_map(input_of(sum, !(i / 2)), FN_MUL);
+    value *x = turning && straight ? match_rotated_halves(input_of(turning, i % 2)) : NULL;
+    if (!x) continue;
+    const shape pairs = shape_append(shape_with(shape_of(x), last, ir_dim(g, 2)), dim_over(dim_of(x, last), 2));
+    value *sign = ir_along(g, ir_cast(g, ir_iota(g, ir_dim(g, 2)), element_of(x)), last, last + 2);
+    sign = ir_binary_number(g, FN_SUB, ir_binary_number(g, FN_MUL, sign, 2), 1);
+    value *partners = ir_binary(g, FN_MUL, ir_reverse(g, ir_reshape(g, x, pairs), last), sign);
+    value *turned = ir_binary(g, FN_MUL, partners, ir_reshape(g, input_of(turning, !(i % 2)), pairs));
+    value *kept =
+        ir_binary(g, FN_MUL, ir_reshape(g, input_of(straight, 0), pairs), ir_reshape(g, input_of(straight, 1), pairs));
+    return ir_reshape(g, ir_binary(g, FN_ADD, kept, turned), shape_of(x));
+  }
+  return NULL;
+}
+
+static value *recognise_node(graph *g, node *current, void *context) {
+  (void)context;
+  if (current->op == OP_ATTENTION) return refine_attention(g, current);
+  if (current->op == OP_MATMUL) return find_attention(g, current);
+  return made_by_map(result_of(current), FN_ADD) ? find_rotation(g, current) : NULL;
 }
 
 int recognise_attention(module *module) { return rewrite(module, recognise_node, NULL); }

@@ -1,0 +1,137 @@
+#include "api/generate/step.h"
+
+#include "api/generate/step_graph.h"
+#include "base/size.h"
+#include "engine/compile.h"
+#include "engine/variants.h"
+
+// The sizes to tune for.
+enum { USUAL_CAPACITY = 2048, USUAL_PROMPT = 512, USUAL_CANDIDATES = 50 };
+
+sizes step_input_sizes(const step_engine *step, int input, const step_shape *wanted) {
+  switch (input - step->model.inputs.count) {
+    case STEP_SIZES:
+      return (sizes){STEP_SIZE_COUNT + 1,
+                     {wanted->capacity - wanted->tokens, wanted->draws, wanted->ranks, wanted->candidates, 0}};
+    case STEP_SAMPLING: return (sizes){1, {2}};
+    case STEP_STATE: return (sizes){2, {wanted->batch, STATE_TOKENS + wanted->capacity + 1}};
+    default: break;
+  }
+  const stoker_port *port = &step->model.inputs.items[input];
+  const decoder_input *use = &step->roles.inputs[input];
+  const bool by_token = use->role == ROLE_TOKENS || use->role == ROLE_POSITIONS || use->role == ROLE_ZEROS;
+  sizes found = {.rank = port->rank + (use->role != ROLE_CACHE)};
+  for (int axis = 0; axis < port->rank; axis++) {
+    const bool last = axis == port->rank - 1,
+               along_cache = use->role == ROLE_CACHE ? axis == use->axis : use->role == ROLE_MASK && last;
+    found.extents[axis] = port->shape[axis] >= 0                                            ? port->shape[axis]
+                          : along_cache                                                     ? wanted->capacity
+                          : by_token && last                                                ? wanted->tokens
+                          : use->role == ROLE_CAPACITY || (axis && use->role != ROLE_CACHE) ? 1
+                                                                                            : wanted->batch;
+  }
+  return found;
+}
+
+static stoker_port open_port(arena *arena, const char *name, const value *x) {
+  int64_t *shape = NEW_ARRAY(arena, int64_t, rank_of(x));
+  const char **names = NEW_ARRAY(arena, const char *, rank_of(x));
+  for (int axis = 0; axis < rank_of(x); axis++) shape[axis] = -1, names[axis] = "?";
+  return (stoker_port){name, STOKER_TENSOR, false, element_of(x), rank_of(x), shape, names};
+}
+
+// Ports go by their numbers.
+static void set_ports(stoker_engine *engine, const graph *main) {
+  arena *arena = engine->arena;
+  signature *ports = &engine->signature;
+  *ports = (signature){.needed = NEW_ARRAY(arena, pin_level, main->parameters.count)};
+  EACH (x, main->parameters) PUSH(arena, ports->inputs, open_port(arena, format(arena, "%d", ports->inputs.count), x));
+  EACH (x, main->results) PUSH(arena, ports->outputs, open_port(arena, format(arena, "%d", ports->outputs.count), x));
+  for (int i = 0; i < ports->inputs.count; i++)
+    *table_at_name(&engine->input_names, ports->inputs.items[i].name) = &ports->inputs.items[i];
+  for (int i = 0; i < ports->outputs.count; i++)
+    *table_at_name(&engine->output_names, ports->outputs.items[i].name) = &ports->outputs.items[i];
+}
+
+typedef struct step_build {
+  step_engine step;
+  sizes *points[2];  // a token and a prompt
+} step_build;
+
+static void amend(void *user, module *model) {
+  step_build *build = user;
+  const step_engine *step = &build->step;
+  const bool is_first = !step->roles.inputs;
+  make_step_graph(&build->step, model);
+  if (is_first) set_ports(step->engine, model->main);
+  for (int p = 0; p < COUNT_OF(build->points); p++) {
+    const int64_t capacity = step->capacity ? step->capacity : USUAL_CAPACITY;
+    const step_shape usual = {MAX(step->batch, 1),
+                              step->tokens ? step->tokens
+                              : p          ? MIN(USUAL_PROMPT, capacity)
+                                           : 1,
+                              capacity, .candidates = MIN(USUAL_CANDIDATES, step->vocabulary)};
+    for (int i = 0; i < model->main->parameters.count; i++) build->points[p][i] = step_input_sizes(step, i, &usual);
+  }
+}
+
+static step_engine *compile_step(arena *arena, const stoker_engine *engine, bool wide) {
+  const int inputs = engine->signature.inputs.count + STEP_INPUTS;
+  step_build *build = NEW(arena, step_build);
+  stoker_engine *twin = arena_copy(arena, engine, sizeof *engine);
+  build->step = (step_engine){.engine = twin, .model = engine->signature, .is_wide = wide};
+  twin->references = 1;
+  twin->arena = arena;
+  twin->lock = (os_mutex){0};
+  twin->variants = (variant_list){0};
+  twin->input_names = twin->output_names = (table){.arena = arena};
+  twin->shared_dims.count = twin->source.settings.hints.count = twin->source.settings.io_types.count = 0;
+  if (wide) twin->source.settings.precision = STOKER_PRECISION_DEFAULT, twin->source.settings.node_precisions.count = 0;
+  twin->amend.call = amend, twin->amend.user = build;
+  arena_defer(arena, release_variants, twin);
+
+  compile_request request = {.target = &twin->device->target,
+                             .device = twin->device,
+                             .pins = NEW_ARRAY(arena, pin, inputs),
+                             .needed = NEW_ARRAY(arena, pin_level, inputs)};
+  for (int p = 0; p < COUNT_OF(build->points); p++)
+    PUSH(arena, request.points, build->points[p] = NEW_ARRAY(arena, sizes, inputs));
+  variant *compiled = compile_variant(twin, &request);
+  if (!compiled)
+    fail(STOKER_UNSUPPORTED, "Export the model with static sizes for its heads, or run it with a context.",
+         "the model's structure depends on its inputs, so a generator cannot plan for all lengths at once");
+  add_variant(twin, compiled);
+  choose_fitting_variants(twin);
+  return &build->step;
+}
+
+// The step has weights of its own on the device. The engine's come back there if it is run after all.
+static void unload_idle_variants(const stoker_engine *engine) {
+  EACH (held, engine->variants) {
+    if (!held->resident || held->references > 1) continue;
+    arena_destroy(held->resident->arena);
+    held->resident = NULL;
+  }
+}
+
+static const step_engine *ensure_step(stoker_engine *engine, bool wide) {
+  const step_engine *known = engine->generator_step;
+  if (known && (known->is_wide || !wide)) return known;
+  if (engine->forbid_compiling)
+    fail(STOKER_CANNOT_COMPILE, "Load the engine with compiling allowed.",
+         "a generator compiles a plan of its own, but compiling is forbidden");
+  unload_idle_variants(engine);
+  if (known) unload_idle_variants(known->engine);
+  arena *own = arena_create(engine->arena);
+  stoker_error *error;
+  CATCH(error, engine->generator_step = compile_step(own, engine, wide));
+  if (!error) return engine->generator_step;
+  arena_destroy(own);
+  fail_with(error);
+}
+
+const step_engine *step_engine_for(stoker_engine *engine, bool wide) {
+  const step_engine *found = NULL;
+  WITH_ENGINE_LOCKED(engine, found = ensure_step(engine, wide));
+  return found;
+}
