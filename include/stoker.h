@@ -475,6 +475,10 @@ STOKER_API size_t stoker_engine_output_count(const stoker_engine *engine);
 /* In the model's order; NULL past the end. */
 STOKER_API const stoker_port *stoker_engine_input(const stoker_engine *engine, size_t index);
 STOKER_API const stoker_port *stoker_engine_output(const stoker_engine *engine, size_t index);
+/* The initializers that the model also lists as inputs. Each is a constant, unless it is bound as an input is; the
+ * first run that does so compiles another plan. Binding NULL restores it. NULL past the end. */
+STOKER_API size_t stoker_engine_overridable_count(const stoker_engine *engine);
+STOKER_API const stoker_port *stoker_engine_overridable(const stoker_engine *engine, size_t index);
 
 /* Whether the compiler has proved that all inputs and outputs start with one axis, along which no row affects another.
  * Only then may requests be joined without their knowledge. If not, the report of stoker_engine_inspect says why. */

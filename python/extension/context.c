@@ -8,10 +8,16 @@ typedef struct context_object {
   PyObject *gpu;
   PyObject *inputs, *outputs; /* dicts from name to index, in the model's order */
   pending_arrays pending;
-  bool outputs_bound, busy;
+  bool outputs_bound, has_overridden, busy;
 } context_object;
 
 typedef const stoker_port *port_getter(const stoker_engine *engine, size_t index);
+
+/* The inputs, and after them the initializers that may be overridden. */
+static const stoker_port *any_input(const stoker_engine *engine, size_t index) {
+  const size_t count = stoker_engine_input_count(engine);
+  return index < count ? stoker_engine_input(engine, index) : stoker_engine_overridable(engine, index - count);
+}
 
 static PyObject *index_ports(const stoker_engine *engine, port_getter *get) {
   PyObject *ports = PyDict_New();
@@ -33,7 +39,7 @@ static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *
   self->gpu = Py_NewRef(gpu);
   stoker_error *error;
   WITHOUT_GIL(error = stoker_context_create(self->engine->handle, &self->handle));
-  if (succeeded(error)) self->inputs = index_ports(self->engine->handle, stoker_engine_input);
+  if (succeeded(error)) self->inputs = index_ports(self->engine->handle, any_input);
   if (self->inputs) self->outputs = index_ports(self->engine->handle, stoker_engine_output);
   if (!self->outputs) Py_CLEAR(self);
   return (PyObject *)self;
@@ -113,10 +119,17 @@ static PyObject *by_name(context_object *self, PyObject *values, PyObject *ports
 static bool bind_all(context_object *self, PyObject *values, PyObject *ports, run_state *run) {
   bool inputs = ports == self->inputs;
   PyObject *name, *index;
+  Py_ssize_t unused = PyDict_Size(values);
   for (Py_ssize_t position = 0; PyDict_Next(ports, &position, &name, &index);) {
-    const stoker_port *port =
-        (inputs ? stoker_engine_input : stoker_engine_output)(self->engine->handle, PyLong_AsSize_t(index));
-    if (!(inputs ? bind_input : bind_output)(self, port, name, PyDict_GetItem(values, name), run)) return false;
+    const size_t number = PyLong_AsSize_t(index);
+    if (inputs && number >= stoker_engine_input_count(self->engine->handle)) {
+      self->has_overridden |= unused > 0;
+      if (!self->has_overridden) break; /* there may be one for every weight */
+    }
+    const stoker_port *port = (inputs ? any_input : stoker_engine_output)(self->engine->handle, number);
+    PyObject *value = PyDict_GetItem(values, name);
+    unused -= value != NULL;
+    if (!(inputs ? bind_input : bind_output)(self, port, name, value, run)) return false;
   }
   return true;
 }

@@ -62,6 +62,14 @@ static PyObject *engine_inputs(engine_object *self, PyObject *Py_UNUSED(ignored)
   return ports;
 }
 
+static PyObject *engine_overridable(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  size_t count = stoker_engine_overridable_count(self->handle);
+  PyObject *ports = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; ports && i < count; i++)
+    set_item(&ports, i, describe_port(stoker_engine_overridable(self->handle, i)));
+  return ports;
+}
+
 static PyObject *engine_outputs(engine_object *self, PyObject *Py_UNUSED(ignored)) {
   size_t count = stoker_engine_output_count(self->handle);
   PyObject *ports = PyTuple_New((Py_ssize_t)count);
@@ -119,6 +127,7 @@ static PyObject *engine_calibration_cache(engine_object *self, PyObject *argumen
 
 static PyMethodDef methods[] = {
     {"inputs", METHOD(engine_inputs), METH_NOARGS, NULL},
+    {"overridable", METHOD(engine_overridable), METH_NOARGS, NULL},
     {"outputs", METHOD(engine_outputs), METH_NOARGS, NULL},
     {"metadata", METHOD(engine_metadata), METH_NOARGS, NULL},
     {"has_independent_rows", METHOD(engine_has_independent_rows), METH_NOARGS, NULL},

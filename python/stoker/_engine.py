@@ -46,6 +46,7 @@ class Engine:
         self.device = native.device()
         self._gpu = int(self.device.partition(":")[2] or -1)
         self.inputs = read_ports(native.inputs())
+        self.overridable = read_ports(native.overridable())
         self.outputs = read_ports(native.outputs())
         self.has_independent_rows = native.has_independent_rows()  # type: ignore[attr-defined]
         self.metadata = dict(native.metadata())

@@ -36,22 +36,6 @@ static stoker_engine *create_engine(arena *arena, stoker_model *model, const sto
   return engine;
 }
 
-static void find_shared_dims(stoker_engine *engine) {
-  table first_by_name = {.arena = engine->arena};
-  for (int i = 0; i < engine->signature.inputs.count; i++) {
-    const stoker_port *port = &engine->signature.inputs.items[i];
-    for (int axis = 0; is_plain_tensor(port) && axis < MIN(port->rank, MAX_RANK); axis++) {
-      if (port->shape[axis] >= 0) continue;
-      const input_axis here = {i, axis};
-      void **first = table_at_name(&first_by_name, port->dim_names[axis]);
-      if (*first)
-        PUSH(engine->arena, engine->shared_dims, (shared_dim){*(const input_axis *)*first, here});
-      else
-        *first = arena_copy(engine->arena, &here, sizeof here);
-    }
-  }
-}
-
 // A load finds none where another build of Stoker wrote the file.
 static bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
 
@@ -61,7 +45,6 @@ static void set_signature(stoker_engine *engine, signature ports) {
     *table_at_name(&engine->input_names, ports.inputs.items[i].name) = &ports.inputs.items[i];
   for (int i = ports.outputs.count - 1; i >= 0; i--)
     *table_at_name(&engine->output_names, ports.outputs.items[i].name) = &ports.outputs.items[i];
-  find_shared_dims(engine);
 }
 
 static void load_fitting_variants(const stoker_engine *engine, queue *on) {
@@ -90,7 +73,10 @@ void stoker_engine_release(stoker_engine *engine) {
 
 const char *stoker_engine_device(const stoker_engine *engine) { return engine ? engine->device->name : ""; }
 size_t stoker_engine_input_count(const stoker_engine *engine) {
-  return engine ? (size_t)engine->signature.inputs.count : 0;
+  return engine ? (size_t)ordinary_input_count(&engine->signature) : 0;
+}
+size_t stoker_engine_overridable_count(const stoker_engine *engine) {
+  return engine ? (size_t)engine->signature.overridable : 0;
 }
 size_t stoker_engine_output_count(const stoker_engine *engine) {
   return engine ? (size_t)engine->signature.outputs.count : 0;
@@ -101,6 +87,11 @@ size_t stoker_engine_metadata_count(const stoker_engine *engine) {
 
 const stoker_port *stoker_engine_input(const stoker_engine *engine, size_t index) {
   return index < stoker_engine_input_count(engine) ? &engine->signature.inputs.items[index] : NULL;
+}
+
+const stoker_port *stoker_engine_overridable(const stoker_engine *engine, size_t index) {
+  if (index >= stoker_engine_overridable_count(engine)) return NULL;
+  return &engine->signature.inputs.items[stoker_engine_input_count(engine) + index];
 }
 
 const stoker_port *stoker_engine_output(const stoker_engine *engine, size_t index) {

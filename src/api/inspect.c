@@ -183,8 +183,10 @@ static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {
   json_write_string(to, "device", engine->device->name);
   json_write_string(to, "device_description", engine->device->description);
   describe_model(to, &engine->source);
-  describe_ports(to, "inputs", engine->signature.inputs.items, engine->signature.inputs.count);
+  describe_ports(to, "inputs", engine->signature.inputs.items, ordinary_input_count(&engine->signature));
   describe_ports(to, "outputs", engine->signature.outputs.items, engine->signature.outputs.count);
+  json_write_bool(to, "independent_rows", !engine->signature.row_coupling);
+  json_write_string(to, "row_coupling", engine->signature.row_coupling);
   describe_settings(to, &engine->source.settings);
   json_begin_array(to, "plans");
   EACH (held, engine->variants) describe_variant(to, engine, held);

@@ -35,7 +35,8 @@ static int find_port(const table *by_name, const stoker_port *ports, int count, 
 }
 
 static int find_input(const stoker_engine *engine, const char *name) {
-  return find_port(&engine->input_names, engine->signature.inputs.items, engine->signature.inputs.count, "input", name);
+  const signature *ports = &engine->signature;
+  return find_port(&engine->input_names, ports->inputs.items, ordinary_input_count(ports), "input", name);
 }
 
 int find_output(const stoker_engine *engine, const char *name) {
@@ -195,17 +196,6 @@ void check_inputs(const stoker_context *context) {
   for (int i = 0; i < ports->inputs.count; i++)
     if (!context->inputs[i].is_set && !ports->inputs.items[i].optional)
       FAIL_COMPOSED(scratch, refuse_missing(scratch, context));
-  EACH (shared, context->engine->shared_dims) {
-    const int64_t first = context->input_shapes[shared.first.input].extents[shared.first.axis];
-    const int64_t found = context->input_shapes[shared.other.input].extents[shared.other.axis];
-    const stoker_port *port = &ports->inputs.items[shared.other.input];
-    if (found != first)
-      REFUSE("Dimensions to which the model gives one name must have one size.",
-             "dimension %d of the input '%s' is %" PRId64 ", but dimension %d of the input '%s' is %" PRId64
-             ", and both are '%s'",
-             shared.other.axis, port->name, found, shared.first.axis, ports->inputs.items[shared.first.input].name,
-             first, port->dim_names[shared.other.axis]);
-  }
 }
 
 // ---- Outputs ----

@@ -93,7 +93,7 @@ stoker_error *context_is_busy(void);
 // ---- binding.c ----
 
 int find_output(const stoker_engine *engine, const char *name);
-// That every input is bound, and that dimensions of one name have one size.
+// That every input is bound.
 void check_inputs(const stoker_context *context);
 PRINTF_LIKE(4, 5)
 _Noreturn void fail_shape(const char *hint, const sizes *found, const sizes *wanted, const char *format, ...);

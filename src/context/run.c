@@ -122,8 +122,9 @@ lane *choose_lane(stoker_context *context) {
   follow_streams(context);
   if (!context->shapes_checked) check_inputs(context);
   if (context->copies) forget_contents(context);
-  const run_inputs inputs = {context->input_shapes, input_contents, context};
   lane **lanes = context->lanes;
+  const variant *within_guard = context->shapes_checked && lanes[0] ? lanes[0]->variant : NULL;
+  const run_inputs inputs = {context->input_shapes, input_contents, context, within_guard};
   int position = 0;
   while (position < LANES_KEPT && !lane_serves(context, lanes[position], &inputs)) position++;
   if (!position) return lanes[0];

@@ -19,7 +19,7 @@ operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
   const stoker_type wide = x->storage != element_of(x) ? element_of(x) : STOKER_NO_TYPE;
   if (skeleton->op == OP_ATTENTION && operand < 3) return (operand_wish){.accepts_expression = true, .type = wide};
   if (operand) return anything;
-  if (skeleton->op == OP_POOL) return (operand_wish){.type = wide, .unit_axes = AXIS(1)};
+  if (skeleton->op == OP_POOL || skeleton->op == OP_ROI_POOL) return (operand_wish){.type = wide, .unit_axes = AXIS(1)};
   if (!conv && skeleton->op != OP_MATMUL) return anything;
 
   const axis_set depth = AXIS(conv ? 1 : rank_of(x) - 1);
@@ -58,6 +58,8 @@ static void propose_general(const site *site, kernel_list *proposals) {
       [OP_ATTENTION] = {ROUTINE_ATTENTION, "blocked attention"},
       [OP_SOFTMAX] = {ROUTINE_NORMALISE, "softmax"},
       [OP_NORM] = {ROUTINE_NORMALISE, "norm"},
+      [OP_FFT] = {ROUTINE_FFT, "fft"},
+      [OP_ROI_POOL] = {ROUTINE_ROI_POOL, "roi pool"},
       [OP_SCATTER] = {ROUTINE_SCATTER, "scatter"},
       [OP_SORT] = {ROUTINE_SORT, "heap sort"},
       [OP_NMS] = {ROUTINE_NMS, "nms"},

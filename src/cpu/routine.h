@@ -17,6 +17,8 @@
   X(DEPTHWISE, depthwise)           \
   X(ATTENTION, attention)           \
   X(NORMALISE, normalise)           \
+  X(FFT, fft)                       \
+  X(ROI_POOL, roi_pool)             \
   X(SCATTER, scatter)               \
   X(SORT, sort)                     \
   X(NMS, nms)                       \

@@ -76,6 +76,7 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
       return operand >= 3 ? (operand_wish){.accepts_expression = true}
                           : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};
     case OP_POOL:
+    case OP_ROI_POOL:
     case OP_SORT:
     case OP_NMS: return (operand_wish){0};
     default: return (operand_wish){.accepts_expression = true};

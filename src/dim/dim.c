@@ -71,12 +71,13 @@ static range infer_range(dim node) {
 enum { MOST_TERMS = 128, MOST_FACTORS = 32 };
 typedef struct polynomial {
   int count;
+  bool overflowed;  // some terms found no room
   dim_term terms[MOST_TERMS];
 } polynomial;
 
 static _Noreturn void fail_too_complex(void) {
   fail(STOKER_UNSUPPORTED, "Give the inputs fixed shapes, with --shape or the `shapes` option.",
-       "a dimension's formula has more than %d terms or %d factors", MOST_TERMS, MOST_FACTORS);
+       "a dimension's formula has more than %d factors", MOST_FACTORS);
 }
 
 static void add_operand(struct dim_node *to, dim operand) {
@@ -220,7 +221,8 @@ static bool outranks(dim a, dim b) {
 static void add_term(polynomial *sum, int64_t coefficient, dim monomial) {
   int position = 0;
   while (position < sum->count && sum->terms[position].monomial != monomial) position++;
-  if (position == MOST_TERMS) fail_too_complex();
+  sum->overflowed |= position == MOST_TERMS;
+  if (position == MOST_TERMS) return;
   if (position == sum->count) sum->terms[sum->count++] = (dim_term){0, monomial};
   sum->terms[position].coefficient = wrapping_add(sum->terms[position].coefficient, coefficient);
   if (!sum->terms[position].coefficient) sum->terms[position] = sum->terms[--sum->count];
@@ -239,7 +241,7 @@ static void add_product(polynomial *sum, dim a, dim_term by) {
 }
 
 static void expand(dim a, polynomial *out) {
-  out->count = 0;
+  out->count = out->overflowed = 0;
   add_product(out, a, (dim_term){1, NULL});
 }
 
@@ -261,10 +263,19 @@ static dim collapse(dim_table *table, polynomial *sum) {
                 (struct dim_node){.kind = DIM_SUM, .value = constant, .terms = sum->terms, .term_count = sum->count});
 }
 
+// Makes one atom, with the same value, of whichever has more terms.
+static void seal_longer(dim *a, dim *b) {
+  dim *longer = (*a)->term_count >= (*b)->term_count ? a : b;
+  *longer = intern_pair(DIM_MAX, *longer, dim_constant((*a)->table, INT64_MIN));
+}
+
 static dim add_multiple(dim a, dim b, int64_t times) {
   polynomial sum;
-  expand(a, &sum);
-  add_product(&sum, b, (dim_term){times, NULL});
+  for (;; seal_longer(&a, &b)) {
+    expand(a, &sum);
+    add_product(&sum, b, (dim_term){times, NULL});
+    if (!sum.overflowed) break;
+  }
   return collapse(a->table, &sum);
 }
 
@@ -273,9 +284,12 @@ dim dim_sub(dim a, dim b) { return add_multiple(a, b, -1); }
 
 dim dim_mul(dim a, dim b) {
   polynomial terms, product;
-  expand(b, &terms);
-  product.count = 0;
-  for (int i = 0; i < terms.count; i++) add_product(&product, a, terms.terms[i]);
+  for (;; seal_longer(&a, &b)) {
+    expand(b, &terms);
+    product.count = product.overflowed = 0;
+    for (int i = 0; i < terms.count; i++) add_product(&product, a, terms.terms[i]);
+    if (!product.overflowed) break;
+  }
   return collapse(a->table, &product);
 }
 
@@ -293,12 +307,13 @@ static dim divide_exactly(dim a, dim b) {
   expand(b, &rest);
   const dim_term divisor = leading_term(&rest);
   expand(a, &rest);
-  quotient.count = 0;
+  quotient.count = quotient.overflowed = 0;
   while (rest.count) {
     dim_term part;
     if (!divide_term(leading_term(&rest), divisor, &part)) return NULL;
     add_term(&quotient, part.coefficient, part.monomial);
     add_product(&rest, b, (dim_term){-part.coefficient, part.monomial});
+    if (rest.overflowed || quotient.overflowed) return NULL;
   }
   return collapse(a->table, &quotient);
 }
@@ -309,7 +324,7 @@ static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : llabs(a); 
 static dim divide_by_constant(dim a, int64_t divisor) {
   polynomial rest, whole;
   expand(a, &rest);
-  whole.count = 0;
+  whole.count = whole.overflowed = 0;
   int64_t common = divisor;
   for (int i = rest.count - 1; i >= 0; i--) {
     const dim_term term = rest.terms[i];

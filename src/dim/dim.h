@@ -46,7 +46,9 @@ struct dim_node {
   dim a, b;
   const dim_term *terms;  // by the monomial's id
   int term_count;
-  const char *name;  // of a symbol; it comes from the model, so it is for messages only
+  // Of a symbol. They come from the model, so they are for messages only.
+  const char *name;
+  const char *source;  // such as "dimension 1 of the input 'x'"; NULL unless it is a size of an input
 };
 
 // The bound on a symbol that is a tensor's size.
@@ -58,7 +60,10 @@ void dim_table_rewind(dim_table *table, int count);
 dim dim_constant(dim_table *table, int64_t value);
 // A new symbol, distinct from all others whatever its name.
 dim dim_symbol(dim_table *table, const char *name, int64_t low, int64_t high);
+// `source` outlives the table.
+static inline void dim_set_source(dim symbol, const char *source) { ((struct dim_node *)symbol)->source = source; }
 
+// A sum or a product of too many terms keeps its operands whole, and then proves less.
 dim dim_add(dim a, dim b);
 dim dim_sub(dim a, dim b);
 dim dim_mul(dim a, dim b);
@@ -89,6 +94,8 @@ bool dim_is_multiple(dim a, int64_t sizes);
 // Narrows the bounds of `a`, and of what it is made from. The caller sees to it that a run fails where this is false.
 void dim_assume_at_least(dim a, int64_t least);
 
+// What a dimension of that kind makes of two values. DIM_SUM adds them.
+int64_t dim_apply(dim_kind kind, int64_t x, int64_t y);
 // These three only read, so threads may share the table. `symbols` and `used` are indexed by symbol.
 int64_t dim_evaluate(dim a, const int64_t *symbols);
 void dim_mark_symbols(dim a, bool *used);

@@ -13,8 +13,9 @@ typedef struct memory {
   int64_t values[REMEMBERED];
 } memory;
 
-static int64_t combine(dim_kind kind, int64_t x, int64_t y) {
+int64_t dim_apply(dim_kind kind, int64_t x, int64_t y) {
   switch (kind) {
+    case DIM_SUM: return (int64_t)((uint64_t)x + (uint64_t)y);
     case DIM_PRODUCT: return (int64_t)((uint64_t)x * (uint64_t)y);
     case DIM_DIV: return y == 0 ? 0 : y == -1 ? (int64_t)(0 - (uint64_t)x) : floor_div(x, y);
     case DIM_MIN: return MIN(x, y);
@@ -34,7 +35,7 @@ static int64_t evaluate(dim a, const int64_t *symbols, memory *known) {
   uint64_t result = (uint64_t)a->value;
   for (int i = 0; i < a->term_count; i++)
     result += (uint64_t)a->terms[i].coefficient * (uint64_t)evaluate(a->terms[i].monomial, symbols, known);
-  if (a->a) result = (uint64_t)combine(a->kind, evaluate(a->a, symbols, known), evaluate(a->b, symbols, known));
+  if (a->a) result = (uint64_t)dim_apply(a->kind, evaluate(a->a, symbols, known), evaluate(a->b, symbols, known));
   if (known) {
     known->met[place] = a;
     known->values[place] = (int64_t)result;

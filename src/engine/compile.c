@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "format/edit.h"
+#include "graph/assume.h"
 #include "graph/independent_rows.h"
 #include "onnx/custom.h"
 #include "tune/tuner.h"
@@ -17,13 +18,13 @@ static bool is_static(const pin *pinned) {
 // The importer takes only whole shapes, so those that are partly free go into the model's declarations.
 static module *import_pinned(arena *arena, onnx_model *model, const settings *kept, const pin *pins,
                              const plugin_list *plugins, pin_level *needed) {
-  const port_list inputs = onnx_inputs(arena, model);
+  const port_list inputs = onnx_parameters(arena, model);
   pin *whole = NEW_ARRAY(arena, pin, inputs.count);
   for (int i = 0; pins && i < inputs.count; i++) {
-    if (pins[i].level != PIN_SHAPE || is_static(&pins[i]))
-      whole[i] = pins[i];
-    else
-      fix_port_sizes(arena, inputs.items[i], pins[i].rank, pins[i].sizes);
+    whole[i] = pins[i];
+    if (pins[i].level != PIN_SHAPE || is_static(&pins[i])) continue;
+    whole[i].level = PIN_NOTHING;
+    fix_port_sizes(arena, inputs.items[i], pins[i].rank, pins[i].sizes);
   }
   return onnx_import(arena, &(import_request){.model = model,
                                               .pins = whole,
@@ -62,9 +63,14 @@ void refine_port(arena *arena, stoker_port *port, const value_type *type) {
 signature import_signature(arena *owner, const source *source, plugin_list plugins) {
   arena *scratch = arena_create(owner);
   onnx_model *model = source_parse(scratch, source);
-  const port_list inputs = onnx_inputs(scratch, model);
-  signature found = {.needed = NEW_ARRAY(owner, pin_level, inputs.count)};
+  const port_list inputs = onnx_parameters(scratch, model);
+  const int ordinary = onnx_inputs(scratch, model).count;
+  signature found = {.overridable = inputs.count - ordinary, .needed = NEW_ARRAY(owner, pin_level, inputs.count)};
   EACH (port, inputs) PUSH(owner, found.inputs, declare_port(owner, port, &source->settings));
+  for (int i = ordinary; i < inputs.count; i++) {
+    found.inputs.items[i].optional = true;
+    found.needed[i] = PIN_RANK;
+  }
   EACH (port, model->graph->outputs) PUSH(owner, found.outputs, declare_port(owner, port, &source->settings));
 
   // A model may be beyond Stoker only while its shapes are free. If not, compiling it as hinted says what is wrong.
@@ -76,7 +82,7 @@ signature import_signature(arena *owner, const source *source, plugin_list plugi
     if (is_plain_tensor(&found.inputs.items[i])) found.needed[i] = PIN_SHAPE;
   stoker_error_release(error);
 
-  for (int i = 0; imported && i < inputs.count; i++)
+  for (int i = 0; imported && i < ordinary; i++)
     refine_port(owner, &found.inputs.items[i], &imported->main->parameters.items[i]->type);
   for (int i = 0; imported && i < found.outputs.count; i++)
     refine_port(owner, &found.outputs.items[i], &imported->main->results.items[i]->type);
@@ -186,6 +192,8 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   report_progress(&engine->reporter, "optimising", 0, 1);
   plan compiled = {.arena = scratch, .target = *request->target, .shared.arena = scratch};
   compiled.program = optimise(imported, kept, &compiled, &engine->reporter);
+  compiled.program->guard = imported->assumptions->held;
+  if (request->is_exception) guard_join(scratch, &compiled.program->guard, imported->assumptions->exception);
   compiled.precision = precision_used(&compiled, kept);
   warn_unless_in_8_bits(&compiled, kept, &engine->reporter);
   tune(&compiled, engine, request);

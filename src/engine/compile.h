@@ -17,6 +17,7 @@ typedef struct compile_request {
   const pin *pins;
   VEC(const sizes *) points;  // to tune for: each has the sizes of every input
   pin_level *needed;          // see import_request
+  bool is_exception;          // the plan is to serve only sizes that break an assumption, as the pins' examples do
 } compile_request;
 
 // The build pipeline. NULL where more must be pinned.

@@ -4,22 +4,12 @@
 #include "engine/model.h"
 #include "format/variant.h"
 
-typedef struct input_axis {
-  int input, axis;
-} input_axis;
-
-// Two dimensions of the inputs that have one name.
-typedef struct shared_dim {
-  input_axis first, other;
-} shared_dim;
-
 struct stoker_engine {
   atomic_int references;
   arena *arena;
   source source;
   signature signature;
   table input_names, output_names;  // to ports
-  VEC(shared_dim) shared_dims;
   plugin_list plugins;
   name_list foreign_targets;  // of the file's plans from other builds of Stoker
 

@@ -10,6 +10,7 @@ enum { LARGE_BATCH = 64, LARGE_BATCH_ELEMENTS = 64 << 20 };
 typedef struct extent {
   int64_t min, opt, max;
   bool hinted;
+  bool differs;  // inputs that share its name are given other sizes for it
 } extent;
 
 // Every dynamic dimension of the inputs, by name.
@@ -18,6 +19,7 @@ typedef struct survey {
   const stoker_engine *engine;
   table extents;
   text assumed;
+  bool namesakes_differ;
 } survey;
 
 static const shape_hint *hint_for(const stoker_engine *engine, const stoker_port *input) {
@@ -56,14 +58,12 @@ static void note_hint(survey *state, const shape_hint *hint) {
   const stoker_port *input = hinted_input(state, hint);
   for (int axis = 0; axis < input->rank; axis++) {
     if (input->shape[axis] >= 0) continue;
-    const extent given = {hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true};
+    const extent given = {hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true, false};
     extent **known = (extent **)table_at_name(&state->extents, input->dim_names[axis]);
     if (!*known) *known = arena_copy(state->arena, &given, sizeof given);
-    if ((*known)->opt != given.opt)
-      fail(STOKER_INVALID_ARGUMENT, "Inputs that share a dimension must be given the same size for it.",
-           "the dimension '%s' is given as %" PRId64 " for the input '%s', but as %" PRId64 " for another",
-           input->dim_names[axis], given.opt, hint->name, (*known)->opt);
-    **known = (extent){MIN((*known)->min, given.min), given.opt, MAX((*known)->max, given.max), true};
+    const bool differs = (*known)->differs || (*known)->opt != given.opt;
+    state->namesakes_differ |= differs;
+    **known = (extent){MIN((*known)->min, given.min), given.opt, MAX((*known)->max, given.max), true, differs};
   }
 }
 
@@ -84,7 +84,7 @@ static void assume_rest(survey *state, const stoker_port *input, bool large_batc
       const int64_t size = usual_size(input, axis);
       int64_t large = axis == 0 && large_batch_too ? LARGE_BATCH : size;
       while (large > size && (double)large * row > LARGE_BATCH_ELEMENTS) large /= 2;
-      *known = arena_copy(state->arena, &(extent){size, size, large, false}, sizeof(extent));
+      *known = arena_copy(state->arena, &(extent){size, size, large, false, false}, sizeof(extent));
       text_add(&state->assumed, "%s%s=%" PRId64, state->assumed.length ? ", " : "", input->dim_names[axis], size);
       if (large != size) text_add(&state->assumed, " and %" PRId64, large);
     }
@@ -101,19 +101,20 @@ static pin place_input(const survey *state, const stoker_port *input, sizes *min
   bool narrows = hint && input->rank < 0;
   for (int axis = 0; axis < rank; axis++) {
     extent size = {0};
-    if (input->rank < 0)
-      size = (extent){hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true};
-    else if (input->shape[axis] < 0)
+    if (input->rank >= 0 && input->shape[axis] < 0)
       size = *(extent *)table_get_name(&state->extents, input->dim_names[axis]);
-    else
+    else if (input->rank >= 0)
       size.min = size.opt = size.max = fixed[axis] = input->shape[axis];
+    if (hint && (input->rank < 0 || size.differs))
+      size = (extent){hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true, false};
     min->extents[axis] = size.min;
     opt->extents[axis] = size.opt;
     max->extents[axis] = size.max;
     if (input->rank < 0 || input->shape[axis] < 0) fixed[axis] = size.hinted && size.min == size.max ? size.opt : -1;
     narrows |= size.hinted && size.min == size.max;
   }
-  return narrows ? (pin){PIN_SHAPE, rank, fixed, NULL} : (pin){0};
+  const int64_t *example = state->namesakes_differ ? opt->extents : NULL;
+  return (pin){narrows ? PIN_SHAPE : PIN_NOTHING, rank, fixed, NULL, example};
 }
 
 // Pins the shapes that the importer asks for to those that are tuned for. False if there is nothing more to pin.
@@ -122,7 +123,7 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
   for (int i = 0; i < count; i++) {
     if (needed[i] == PIN_VALUE || (needed[i] && opt[i].rank < 0)) return false;
     if (needed[i] < PIN_SHAPE || pins[i].sizes == opt[i].extents) continue;
-    pins[i] = (pin){PIN_SHAPE, opt[i].rank, opt[i].extents, NULL};
+    pins[i] = (pin){PIN_SHAPE, opt[i].rank, opt[i].extents, NULL, NULL};
     progress = true;
   }
   return progress;
@@ -130,7 +131,7 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
 
 static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer) {
   const int count = engine->signature.inputs.count;
-  survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}};
+  survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}, false};
   EACH (hint, engine->source.settings.hints) note_hint(&state, &hint);
   EACH (input, engine->signature.inputs)
     if (is_plain_tensor(&input)) assume_rest(&state, &input, strcmp(target->name, "cpu") != 0);
@@ -140,6 +141,7 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
         *max = NEW_ARRAY(scratch, sizes, count);
   for (int i = 0; i < count; i++)
     pins[i] = place_input(&state, &engine->signature.inputs.items[i], &min[i], &opt[i], &max[i]);
+  for (int i = ordinary_input_count(&engine->signature); i < count; i++) pins[i].level = PIN_RANK;  // as not given
   compile_request request = {
       .target = target, .device = timer, .pins = pins, .needed = NEW_ARRAY(scratch, pin_level, count)};
   PUSH(scratch, request.points, opt);

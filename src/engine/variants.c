@@ -1,5 +1,7 @@
 #include "engine/variants.h"
 
+#include <inttypes.h>
+
 #include "base/size.h"
 #include "cuda/cuda.h"
 #include "engine/compile.h"
@@ -89,10 +91,38 @@ static bool pin_holds(const pin *pinned, int input, const run_inputs *inputs) {
   return !contents.size || !memcmp(contents.data, pinned->data, contents.size);
 }
 
+typedef struct given_shapes {
+  const sizes *items;
+  int count;
+} given_shapes;
+
+static int64_t size_at(const void *user, int64_t place) {
+  const given_shapes *given = user;
+  return place >= 0 && place / MAX_RANK < given->count ? given->items[place / MAX_RANK].extents[place % MAX_RANK] : -1;
+}
+
 bool variant_serves(const variant *candidate, int input_count, const run_inputs *inputs) {
   for (int i = 0; i < input_count; i++)
     if (candidate->pins[i].level && !pin_holds(&candidate->pins[i], i, inputs)) return false;
-  return true;
+  return candidate == inputs->within_guard ||
+         guard_holds(candidate->plan->program->guard, size_at, &(given_shapes){inputs->shapes, input_count});
+}
+
+// NULL unless two axes of one name differ.
+static const char *explain_namesakes(arena *arena, const signature *ports, const sizes *shapes) {
+  table first_by_name = {.arena = arena};
+  for (int i = 0; i < ports->inputs.count; i++) {
+    const stoker_port *port = &ports->inputs.items[i];
+    for (int axis = 0; is_plain_tensor(port) && axis < MIN(port->rank, MAX_RANK); axis++) {
+      if (port->shape[axis] >= 0) continue;
+      const int64_t **first = (const int64_t **)table_at_name(&first_by_name, port->dim_names[axis]);
+      if (!*first) *first = &shapes[i].extents[axis];
+      if (**first != shapes[i].extents[axis])
+        return format(arena, "'%s' is %" PRId64 " in dimension %d of the input '%s', but %" PRId64 " before it",
+                      port->dim_names[axis], shapes[i].extents[axis], axis, port->name, **first);
+    }
+  }
+  return NULL;
 }
 
 // Why no plan serves, to complete "a plan must be compiled, since ...".
@@ -100,6 +130,10 @@ static const char *explain_miss(arena *arena, const stoker_engine *engine, const
   for (int i = 0; i < engine->signature.inputs.count; i++) {
     const char *name = engine->signature.inputs.items[i].name;
     const sizes *found = &inputs->shapes[i];
+    if (i >= ordinary_input_count(&engine->signature)) {
+      if (found->rank >= 0) return format(arena, "the initializer '%s' is overridden", name);
+      continue;
+    }
     if (engine->signature.needed[i] == PIN_VALUE)
       return format(arena, "an axis or a rank depends on the value of the input '%s'", name);
     EACH (candidate, engine->variants) {
@@ -112,14 +146,20 @@ static const char *explain_miss(arena *arena, const stoker_engine *engine, const
     if (engine->signature.needed[i])
       return format(arena, "the model's structure depends on the shape of the input '%s'", name);
   }
+  const char *namesakes = explain_namesakes(arena, &engine->signature, inputs->shapes);
+  if (namesakes) return namesakes;
+  EACH (candidate, engine->variants)
+    if (candidate->fits && candidate->plan->program->guard.count)
+      return "these sizes are a special case for an operator, as an input smaller than a pool's window is";
   return format(arena, "the engine has none for %s and these inputs", engine->device->target.name);
 }
 
 void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
                   pin *pins) {
   for (int i = 0; i < engine->signature.inputs.count; i++) {
-    if (needed[i] <= pins[i].level) continue;
-    pins[i] = (pin){needed[i], inputs->shapes[i].rank, inputs->shapes[i].extents, NULL};
+    const sizes *found = &inputs->shapes[i];
+    if (pins[i].level && needed[i] <= pins[i].level) continue;
+    pins[i] = (pin){needed[i], found->rank, found->extents, NULL, found->extents};
     if (needed[i] != PIN_VALUE) continue;
     const span contents = inputs->contents(inputs->user, i);
     pins[i].data = arena_copy(arena, contents.data, contents.size);
@@ -134,6 +174,7 @@ static variant *compile_for_run(arena *scratch, stoker_engine *engine, const run
       .target = &engine->device->target,
       .device = engine->device,
       .pins = pins,
+      .is_exception = true,
       .needed = arena_copy(scratch, engine->signature.needed, (size_t)count * sizeof(pin_level))};
   PUSH(scratch, request.points, inputs->shapes);
   for (;;) {

@@ -23,9 +23,10 @@ typedef struct run_inputs {
   // The dense elements on the host, valid until the next call for that input.
   span (*contents)(void *user, int input);
   void *user;
+  const variant *within_guard;  // one whose guard is known to hold for these shapes, or NULL
 } run_inputs;
 
-// Raises each pin to the level that is needed.
+// Raises each pin to the level that is needed, and gives it the input as its example.
 void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
                   pin *pins);
 bool variant_serves(const variant *candidate, int input_count, const run_inputs *inputs);

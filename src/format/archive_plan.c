@@ -121,10 +121,12 @@ static void archive_symbols(plan_archive *p, dim_table *table) {
   for (int i = 0; i < count; i++) {
     struct dim_node symbol = READING(p) ? (struct dim_node){0} : *table->symbols.items[i];
     archive_text(&p->a, &symbol.name);
+    archive_text(&p->a, &symbol.source);
     FIELD(p, symbol.low);
     FIELD(p, symbol.high);
     archive_require(symbol.name);
     enrol(p, &p->dims, READING(p) ? dim_symbol(table, symbol.name, symbol.low, symbol.high) : table->symbols.items[i]);
+    if (READING(p)) dim_set_source(LAST(table->symbols), symbol.source);
   }
 }
 
@@ -304,6 +306,10 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       FIELD(p, as->sort.axis);
       FIELD(p, as->sort.descending);
       break;
+    case OP_ROI_POOL:
+      FIELD(p, as->roi.method);
+      FIELD(p, as->roi.samples);
+      break;
     case OP_NMS: archive_bytes(&p->a, &as->nms, sizeof as->nms); break;  // all bools
     case OP_BIND: {
       dim *symbols = archive_array(&p->a, as->dims.items, &as->dims.count, sizeof(dim));
@@ -331,6 +337,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
     case OP_PAD:
     case OP_MAP:
     case OP_MATMUL:
+    case OP_FFT:
     case OP_ENTROPY: break;
     default: UNREACHABLE();
   }
@@ -443,6 +450,10 @@ static void archive_steps(plan_archive *p, block *b) {
 static void archive_program(plan_archive *p, program *code) {
   if (READING(p)) *code = (program){.arena = p->a.arena, .dims = dim_table_create(p->a.arena)};
   archive_symbols(p, code->dims);
+  ITEMS (p, step, code->guard) {
+    FIELD(p, step->kind);
+    FIELD(p, step->value);
+  }
   ITEMS (p, part, code->segments) archive_segment(p, OWNED(p, *part));
   archive_steps(p, OWNED(p, code->main));
 }
@@ -483,6 +494,10 @@ static void archive_pin(plan_archive *p, pin *pinned, stoker_type type) {
   archive_require(pinned->rank <= MAX_RANK && (pinned->level < PIN_SHAPE || pinned->rank >= 0));
   if (pinned->level >= PIN_SHAPE)
     archive_block(&p->a, (const void **)&pinned->sizes, (size_t)pinned->rank * sizeof(int64_t));
+  bool has_example = pinned->example && pinned->rank > 0;
+  FIELD(p, has_example);
+  archive_require(!has_example || pinned->rank > 0);
+  if (has_example) archive_block(&p->a, (const void **)&pinned->example, (size_t)pinned->rank * sizeof(int64_t));
   if (pinned->level == PIN_VALUE)
     archive_block(&p->a, &pinned->data, (size_t)size_mul(size_product(pinned->sizes, pinned->rank), type_size(type)));
 }

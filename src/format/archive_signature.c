@@ -44,6 +44,8 @@ static void archive_ports(archive *a, signature *ports) {
   archive_text(a, &written_by);
   ARCHIVE_EACH (a, port, ports->inputs) archive_port(a, port);
   ARCHIVE_EACH (a, port, ports->outputs) archive_port(a, port);
+  ARCHIVE(a, ports->overridable);
+  archive_require(ports->overridable >= 0 && ports->overridable <= ports->inputs.count);
   if (a->reading) ports->needed = NEW_ARRAY(a->arena, pin_level, ports->inputs.count);
   for (int i = 0; i < ports->inputs.count; i++) ARCHIVE(a, ports->needed[i]);
   archive_text(a, &ports->row_coupling);

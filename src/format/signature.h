@@ -5,10 +5,12 @@
 
 typedef struct signature {
   VEC(stoker_port) inputs, outputs;
-  pin_level *needed;         // by input: how far every plan must be specialised
+  int overridable;    // how many of the last inputs are initializers. They are optional, and users see them apart.
+  pin_level *needed;  // by input: how far every plan must be specialised
   const char *row_coupling;  // see find_row_coupling
 } signature;
 
+static inline int ordinary_input_count(const signature *ports) { return ports->inputs.count - ports->overridable; }
 static inline bool is_plain_tensor(const stoker_port *port) { return port->kind == STOKER_TENSOR && !port->optional; }
 
 section *archive_signature(arena *arena, const signature *signature);

@@ -92,6 +92,8 @@ value *ir_attention(graph *g, attention_inputs given);
 attention_inputs attention_inputs_of(const node *attention);
 value *ir_softmax(graph *g, value *x, int axis, bool logarithm);
 value *ir_norm(graph *g, value *x, axis_set axes, double epsilon, bool centred);
+value *ir_fft(graph *g, value *x, dim bins);
+value *ir_roi_pool(graph *g, value *x, value *boxes, value *images, shape bins, roi_rule rule);
 value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indices, value *updates);
 // `x` with the slices of `updates` along `axis` in place of its own, from `start` on, which is broadcast.
 value *ir_overwrite(graph *g, value *x, int axis, value *start, value *updates);

@@ -127,6 +127,19 @@ value *ir_norm(graph *g, value *x, axis_set axes, double epsilon, bool centred) 
   return ir_emit(g, OP_NORM, &(attributes){.norm = {axes, centred, epsilon}}, &x, 1, x->type);
 }
 
+value *ir_fft(graph *g, value *x, dim bins) {
+  require_floats(x);
+  return ir_emit(g, OP_FFT, NULL, &x, 1, tensor_type(element_of(x), SHAPE(dim_of(x, 0), ir_dim(g, 2), bins)));
+}
+
+value *ir_roi_pool(graph *g, value *x, value *boxes, value *images, shape bins, roi_rule rule) {
+  ir_require_rank(x, 4, "the input");
+  ir_require_equal(g, dim_of(images, 0), dim_of(boxes, 0), "the number of the boxes' images");
+  const shape to = SHAPE(dim_of(boxes, 0), dim_of(x, 1), bins.dims[0], bins.dims[1]);
+  return ir_emit(g, OP_ROI_POOL, &(attributes){.roi = rule}, (value *[]){x, boxes, images}, 3,
+                 tensor_type(STOKER_FLOAT32, to));
+}
+
 value *ir_scatter(graph *g, combiner combiner, value *x, int axis, value *indices, value *updates) {
   ir_require_same_type(x, updates);
   ir_require_rank(updates, rank_of(x), "the tensor of updates");

@@ -32,6 +32,18 @@ static void arithmetic_row(function fn, element_run to, element_run x, element_r
     combine_floats(fn, to, x, y, count);
 }
 
+// Integer weights have their zero points subtracted, and their columns summed. `to` may be `x`.
+static void integer_row(function fn, element_run to, element_run x, element_run y, int64_t count) {
+  const uint32_t sign = fn == FN_SUB ? UINT32_MAX : 1;
+  for (int64_t i = 0; i < count; i++) {
+    uint32_t a, b;
+    memcpy(&a, x.data + i * x.step * (int64_t)sizeof a, sizeof a);
+    memcpy(&b, y.data + i * y.step * (int64_t)sizeof b, sizeof b);
+    a += sign * b;
+    memcpy(to.data + i * to.step * (int64_t)sizeof a, &a, sizeof a);
+  }
+}
+
 static void apply_each(function fn, element_run to, const element_run *operands, int64_t count) {
   const int arity = function_arity(fn);
   for (int64_t i = 0; i < count; i++) {
@@ -46,6 +58,8 @@ static void map_row(function fn, element_run to, const element_run *operands, in
     convert_run(to, operands[0], count);
   else if (to.type == STOKER_FLOAT32 && fn >= FN_ADD && fn <= FN_DIV)
     arithmetic_row(fn, to, operands[0], operands[1], count);
+  else if (to.type == STOKER_INT32 && (fn == FN_ADD || fn == FN_SUB))
+    integer_row(fn, to, operands[0], operands[1], count);
   else
     apply_each(fn, to, operands, count);
 }
@@ -194,7 +208,19 @@ static void multiply_matrices(const strided *a, const strided *b, const tensor *
   } while (next_position(position, result->sizes, result->rank));
 }
 
-bool bulk_applies(op op, stoker_type operand) {
+// Adds x into a view of the result that repeats along the summed axes. Threads would meet there, so there is one.
+static void sum_integers(const strided *x, const tensor *result) {
+  strided operands[] = {strided_dense(result), *x};
+  for (int axis = 0; axis < x->rank; axis++) {
+    if (result->sizes[axis] != x->sizes[axis]) operands->strides[axis] = 0;
+    operands->sizes[axis] = x->sizes[axis];
+  }
+  bulk_clear(result, 1);
+  walk_rows(FN_ADD, operands, operands, 1);
+}
+
+bool bulk_applies(op op, const attributes *as, stoker_type operand) {
+  if (op == OP_REDUCE) return as->reduce.combiner == COMBINE_SUM && operand == STOKER_INT32;
   return op == OP_MAP || op == OP_CONCAT || (op == OP_MATMUL && operand == STOKER_FLOAT32);
 }
 
@@ -202,6 +228,8 @@ void bulk_compute(op op, const attributes *as, const strided *operands, int coun
   const strided to = strided_dense(result);
   if (op == OP_MATMUL)
     multiply_matrices(&operands[0], &operands[1], result);
+  else if (op == OP_REDUCE)
+    sum_integers(operands, result);
   else if (op == OP_CONCAT)
     concatenate(as->concat.axis, operands, count, result, threads);
   else

@@ -1,5 +1,6 @@
 #include "graph/constant.h"
 
+#include "graph/assume.h"
 #include "graph/build.h"
 #include "graph/bulk.h"
 #include "graph/fraction.h"
@@ -126,6 +127,7 @@ static double steps_per_element(const node *skeleton) {
     case OP_PREFIX: along = as->reduce.axes; break;
     case OP_NORM: along = as->norm.axes; break;
     case OP_SOFTMAX: along = AXIS(as->softmax.axis); break;
+    case OP_FFT:
     case OP_MATMUL:
     case OP_PACKED_MATMUL: along = AXIS(rank_of(x) - 1); break;
     case OP_SCATTER: return (double)dim_of(input_of(skeleton, 2), as->scatter.axis)->value;
@@ -162,7 +164,7 @@ bool node_is_cheap_to_fold(const node *node) {
   if (node->op == OP_CONSTANT || viewed(result) != result) return true;  // a view is not stored
   if (node_is_overgrown(node)) return false;
   const double most_steps =
-      node->inputs.count && bulk_applies(node->op, element_of(input_of(node, 0))) ? 0x1p30 : 0x1p23;
+      node->inputs.count && bulk_applies(node->op, &node->as, element_of(input_of(node, 0))) ? 0x1p30 : 0x1p23;
   // A reduction costs no more than its operand did.
   return !op_is_skeleton(node->op) || node->op == OP_REDUCE || count_of(result) * steps_per_element(node) <= most_steps;
 }
@@ -217,9 +219,19 @@ static dim map_dims(function fn, stoker_type to, const dim *operands) {
   }
 }
 
-// A size is taken to fit in INT32, but a constant beside it, such as Slice's "to the end", need not.
-static dim wrapped_to(stoker_type type, dim x) {
-  return dim_is_constant(x) ? dim_constant(x->table, scalar_cast(STOKER_INT64, type, (scalar){.i = x->value}).i) : x;
+static bool is_sum_of_few_sizes(dim x) {
+  const int64_t bound = 4 * DIM_LARGEST_SIZE, offset = x->kind == DIM_SUM ? x->value : 0;
+  return x->low >= -bound && x->high <= bound && offset > INT32_MIN / 2 && offset < INT32_MAX / 2;
+}
+
+// INT32 arithmetic wraps. Sizes seldom come near that, and stay provably equal to their sources if they do not.
+static dim wrapped_to_int32(graph *g, dim x) {
+  const dim least = ir_dim(g, INT32_MIN), most = ir_dim(g, INT32_MAX);
+  if (ir_assume(g, dim_less(x, dim_plus(most, 1))) && ir_assume(g, dim_less(dim_plus(least, -1), x))) return x;
+  if (ir_is_known_from_inputs(g, x) || !is_sum_of_few_sizes(x))
+    return dim_add(dim_mod(dim_sub(x, least), ir_dim(g, (int64_t)1 << 32)), least);
+  ir_require_equal(g, x, dim_max(dim_min(x, most), least), "a size that is held in INT32");
+  return x;
 }
 
 static bool holds_dims(stoker_type type) { return type == STOKER_INT64 || type == STOKER_INT32 || type == STOKER_BOOL; }
@@ -270,7 +282,7 @@ static const dim *propagate_dims(module *module, const node *node) {
     for (int i = 0; i < node->inputs.count; i++) operands[i] = ((const dim *)inputs[i].data)[position];
     const dim found = map_dims(node->as.map, element_of(result), operands);
     if (!found) return NULL;
-    elements[position] = wrapped_to(element_of(result), found);
+    elements[position] = found;
   }
   return elements;
 }
@@ -316,5 +328,10 @@ value *fold(graph *g, node *fresh) {
                                                   : propagate_dims(g->module, fresh);
   if (!data && !elements) return result;
   g->nodes.count--;
-  return data ? ir_constant(g, type, shape_of(result), data) : ir_dims(g, type, shape_of(result), elements);
+  if (data) return ir_constant(g, type, shape_of(result), data);
+  const bool may_wrap = type == STOKER_INT32 && (fresh->op == OP_MAP || fresh->op == OP_REDUCE);
+  dim wrapped[SMALL_TENSOR];
+  for (int64_t i = 0; i < shape_static_count(&result->type.shape); i++)
+    wrapped[i] = may_wrap ? wrapped_to_int32(g, elements[i]) : elements[i];
+  return ir_dims(g, type, shape_of(result), wrapped);
 }

@@ -71,6 +71,7 @@ struct module {
   arena *arena;
   dim_table *dims;
   graph *main;
+  struct assumptions *assumptions;  // NULL where none may be made: see assume.h
   int value_count;
   const origin *origin;                      // given to each new node
   int64_t stored_elements, folded_elements;  // of the model's own tensors, and of those computed from them

@@ -39,6 +39,10 @@
   X(ATTENTION, attention)                                                                                             \
   X(SOFTMAX, softmax)                                                                                                 \
   X(NORM, norm) /* (x - mean) / sqrt(variance + epsilon) over `axes`; with the mean taken as 0 unless `centred` */    \
+  /* [rows, 1 or 2, n], the real part and perhaps the imaginary -> [rows, 2, bins]: the first bins of the DFT */      \
+  X(FFT, fft)                                                                                                         \
+  /* (x [N,C,H,W], boxes [R,4] as top, left, height and width, INT64 images [R]) -> [R,C,bins,bins], all in FP32 */   \
+  X(ROI_POOL, roi_pool)                                                                                               \
   /* (x, indices, updates): x, with each update combined into its own position but for `axis`, which the index of     \
      the same position gives, as for gather. Updates apply in the order of `axis`. */                                 \
   X(SCATTER, scatter)                                                                                                 \
@@ -133,6 +137,19 @@ static inline int attention_operand(const attention_rule *rule, attention_extra 
   return rule->extras >> extra & 1 ? 3 + __builtin_popcount((unsigned)rule->extras & ((1u << extra) - 1)) : 0;
 }
 
+// What a bin of a region gives: see roi.h. A sample is blended from the four pixels around it.
+typedef enum roi_method {
+  ROI_MEAN,        // of its samples
+  ROI_MAX_SAMPLE,  // the largest of them
+  ROI_MAX_CORNER,  // the largest weighted pixel of any
+  ROI_MAX_PIXEL,   // the largest pixel that it touches, or 0
+} roi_method;
+
+typedef struct roi_rule {
+  roi_method method;
+  int samples;  // of a bin, along each axis; 0 for about one to a pixel
+} roi_rule;
+
 typedef struct nms_rule {
   bool at_threshold_too;  // an IoU equal to the threshold suppresses
   bool pixel_areas;       // each side of a box counts 1 more
@@ -207,6 +224,7 @@ typedef union attributes {
     int axis;
     bool descending;
   } sort;
+  roi_rule roi;
   nms_rule nms;
   code_format packed;
   struct {

@@ -89,6 +89,7 @@ static void print_attributes(text *out, const node *node) {
       print_axes(out, as->norm.axes);
       break;
     case OP_SCATTER: text_add(out, ".%s axis=%d", combiners[as->scatter.combiner], as->scatter.axis); break;
+    case OP_ROI_POOL: text_add(out, " method=%d samples=%d", as->roi.method, as->roi.samples); break;
     case OP_SORT: text_add(out, "%s axis=%d", as->sort.descending ? ".descending" : "", as->sort.axis); break;
     case OP_CONTAINER:
       text_add(out, ".%s", verbs[as->container.verb]);

@@ -40,6 +40,8 @@ void reference_skeleton(op op, const attributes *as, const tensor *inputs, int i
                         const int64_t *symbols);
 // The part of that for matmul, conv and attention.
 void reference_product(op op, const attributes *as, const tensor *inputs, const tensor *result, const int64_t *symbols);
+void reference_fft(arena *scratch, const tensor *x, const tensor *result);
+void reference_roi_pool(const roi_rule *rule, const tensor *inputs, const tensor *result);
 
 // Fills in the spatial axes of the position in `x` that `tap` meets at a position of the result; false if there is
 // none.

@@ -67,6 +67,7 @@ static bool takes(const node *node, int count) {
     case OP_CONV: return count == 2;
     case OP_QUANTIZE:
     case OP_DEQUANTIZE:
+    case OP_ROI_POOL:
     case OP_SCATTER: return count == 3;
     case OP_ATTENTION: return count == 3 + __builtin_popcount((unsigned)node->as.attention.extras);
     case OP_PACKED_MATMUL: return count == 3 || count == 4;
@@ -86,6 +87,7 @@ static axis_set free_axes(const node *node, int operand) {
     case OP_MATMUL: return (AXIS(rank_of(result_of(node))) >> (1 + operand));
     case OP_PACKED_MATMUL: return AXIS(rank_of(result_of(node)) - 1);
     case OP_POOL: return all << 2;
+    case OP_FFT: return all << 1;
     case OP_CONV: return operand ? all : all << 1;
     case OP_ATTENTION:
       return operand && operand != attention_operand(&node->as.attention, ATTENTION_MASK) ? all << 1 : AXIS(3);
@@ -118,7 +120,8 @@ static void check_tensor_op(const verifier *v, const node *node) {
     require(v, !result->is_constant || result->recipe || x->is_constant, "a constant to be made of constants");
     if (op_is_movement(node->op) || (node->op == OP_GATHER && !i))
       require(v, element_of(x) == element_of(result), "the result to have the operand's type");
-    if (node->op != OP_RESHAPE && node->op != OP_NMS && !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL) && i))
+    if (node->op != OP_RESHAPE && node->op != OP_NMS && node->op != OP_ROI_POOL &&
+        !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL) && i))
       require(v, fits(x, result, free_axes(node, i)), "each operand's shape to fit the result's");
   }
   if (node->op == OP_CONSTANT)

@@ -26,6 +26,10 @@ value **standard_outputs(const call *c, const char *op_type, attribute_list sett
   return inner.outputs;
 }
 
+value *as_standard(call *c) {
+  return standard_outputs(c, c->node->op_type, c->node->attributes, c->inputs.items, c->inputs.count, 1)[0];
+}
+
 static attribute_list with_attribute(arena *arena, attribute_list settings, onnx_attribute added) {
   attribute_list longer = {0};
   PUSH(arena, longer, arena_copy(arena, &added, sizeof added));

@@ -8,6 +8,8 @@ value **standard_outputs(const call *c, const char *op_type, attribute_list sett
                          int input_count, int output_count);
 #define STANDARD(c, op_type, settings, ...) \
   standard_outputs(c, op_type, settings, (value *[]){__VA_ARGS__}, COUNT_OF(((value *[]){__VA_ARGS__})), 1)[0]
+// Lowers a node of another domain as ONNX's operator of the same name.
+lowering as_standard;
 
 #define NO_SETTINGS ((attribute_list){0})
 // A longer list, in which the new attribute hides any other of its name.

@@ -48,7 +48,7 @@ value *mean_over(graph *g, value *x, axis_set axes) {
     if (HAS_AXIS(axes, axis)) count = dim_mul(count, dim_of(x, axis));
   const bool real = type_is_float(element_of(x));
   value *wide = real || type_bits(element_of(x)) == 64 ? widen(g, x) : ir_cast(g, x, STOKER_INT64);
-  value *sum = ir_reduce(g, COMBINE_SUM, wide, axes), *divisor = dim_like(g, sum, count);
+  value *sum = ir_reduce(g, COMBINE_SUM, wide, axes), *divisor = dim_like(g, sum, dim_max(count, ir_dim(g, 1)));
   value *mean = real ? multiply(g, sum, divide(g, number_like(g, sum, 1), divisor)) : divide(g, sum, divisor);
   return ir_cast(g, mean, element_of(x));
 }

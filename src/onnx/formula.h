@@ -48,7 +48,7 @@ value *is_within(graph *g, value *index, dim size);
 value *pick(graph *g, value *x, int axis, int64_t position);
 // Gathers along each axis for which `indices` has an entry that is not NULL. Each of them has x's rank.
 value *gather_axes(graph *g, value *x, value *const *indices);
-// Keeps `axes`, with size 1.
+// Keeps `axes`, with size 1. The mean of nothing is 0, as in ONNX Runtime.
 value *mean_over(graph *g, value *x, axis_set axes);
 value *squeeze_axes(graph *g, value *x, axis_set axes);
 // Repeats each element along `axis`, as 1 1 2 2 3 3.

@@ -1,16 +1,8 @@
 // The model's ports, and the course of an import.
 #include "onnx/importer.h"
 
+#include "graph/assume.h"
 #include "graph/build_control.h"
-
-port_list onnx_inputs(arena *arena, const onnx_model *model) {
-  table initialized = {.arena = arena};
-  EACH (tensor, model->graph->initializers) *table_at_name(&initialized, tensor->name) = tensor;
-  port_list inputs = {0};
-  EACH (port, model->graph->inputs)
-    if (!table_get_name(&initialized, port->name)) PUSH(arena, inputs, port);
-  return inputs;
-}
 
 // ---- Types that the user asks for ----
 
@@ -44,47 +36,15 @@ static void check_io_types(const import_request *request, port_list inputs) {
 
 // ---- Inputs ----
 
-bool onnx_is_placeholder(const char *name) {
-  static const char *const placeholders[] = {"",        "?",       "*",   "-1",  "None",    "none",    "null", "unk",
-                                             "unknown", "Unknown", "any", "Any", "dynamic", "Dynamic", "_"};
-  for (int i = 0; i < COUNT_OF(placeholders); i++)
-    if (!strcmp(name, placeholders[i])) return true;
-  return false;
-}
-
-// `symbols` holds those that have a name.
-static dim input_dim(graph *g, table *symbols, const onnx_port *port, int axis) {
-  module *module = g->module;
-  const onnx_dim declared = axis < port->dims.count ? port->dims.items[axis] : (onnx_dim){-1, ""};
-  if (declared.size >= 0) return ir_dim(g, declared.size);
-  if (port->kind == STOKER_SEQUENCE || port->optional) return NULL;
-
-  const bool named = !onnx_is_placeholder(declared.name);
-  dim symbol = named ? table_get_name(symbols, declared.name) : NULL;
-  if (symbol) return symbol;
-  symbol = dim_symbol(module->dims, named ? declared.name : format(module->arena, "%s[%d]", port->name, axis), 0,
-                      DIM_LARGEST_SIZE);
-  if (named) *table_at_name(symbols, declared.name) = (void *)symbol;
-  PUSH(module->arena, g->fresh_symbols, symbol);
-  return symbol;
-}
-
-shape input_shape(graph *g, table *symbols, const onnx_port *port, const pin *pin) {
-  if (pin->level >= PIN_SHAPE) return shape_from_sizes(g->module->dims, pin->sizes, pin->rank);
-  shape result = {.rank = port->has_shape ? port->dims.count : pin->level ? pin->rank : RANK_UNKNOWN};
-  shape_check_rank(result.rank);
-  for (int axis = 0; axis < result.rank; axis++) result.dims[axis] = input_dim(g, symbols, port, axis);
-  return result;
-}
-
 // Gives the parameter its type, and returns what the nodes see of it.
-static value *import_input(importer *importer, table *symbols, const onnx_port *port, int index) {
+static value *import_input(importer *importer, table *names, const onnx_port *port, int index) {
   graph *g = importer->module->main;
   const pin *pin = &importer->request->pins[index];
   if (!port->type)
     fail(STOKER_UNSUPPORTED, "Stoker takes tensors, sequences of tensors, and optionals of those.",
          "its type is missing, or is a map, a sparse tensor or a nested sequence");
-  const value_type inner = {port->kind, port->optional, require_type(port->type), input_shape(g, symbols, port, pin)};
+  const value_type inner = {port->kind, port->optional, require_type(port->type),
+                            input_shape(g, names, port, index, pin)};
   value *x = g->parameters.items[index];
   x->type = inner;
   x->storage = x->type.element = outer_type(importer->request, port->name, &inner);
@@ -95,17 +55,31 @@ static value *import_input(importer *importer, table *symbols, const onnx_port *
   return ir_cast(g, pin->level == PIN_VALUE ? ir_constant(g, element_of(x), inner.shape, pin->data) : x, inner.element);
 }
 
-static value_list import_inputs(importer *importer, port_list ports) {
-  table symbols = {.arena = importer->arena};
+// Lists the inputs that a run gives, with what the nodes see of each. The others keep their initializers.
+static value_list import_inputs(importer *importer, port_list ports, port_list *given) {
+  graph *g = importer->module->main;
+  const pin *pins = importer->request->pins;
+  const int required = onnx_inputs(importer->arena, importer->request->model).count;
+  table names = {.arena = importer->arena};
   value_list arguments = {0};
-  EACH (port, ports) graph_add_parameter(importer->module->main, (value_type){.shape.rank = RANK_UNKNOWN}, port->name);
+  EACH (port, ports) graph_add_parameter(g, (value_type){.shape.rank = RANK_UNKNOWN}, port->name);
+  for (int i = 0; i < ports.count; i++) find_differing_namesakes(g, &names, ports.items[i], i, &pins[i]);
   for (int i = 0; i < ports.count; i++) {
+    if (i >= required && (!pins[i].level || pins[i].rank < 0)) {
+      value *unused = g->parameters.items[i];
+      unused->type.optional = true;
+      unused->storage = unused->type.element = require_type(ports.items[i]->type);
+      continue;
+    }
     value *argument = NULL;
     stoker_error *error;
-    CATCH(error, argument = import_input(importer, &symbols, ports.items[i], i));
+    CATCH(error, argument = import_input(importer, &names, ports.items[i], i));
     if (error) absorb_failure(importer, NULL, 0, error_within(error, "input '%s'", ports.items[i]->name));
     PUSH(importer->arena, arguments, argument);
+    PUSH(importer->arena, *given, ports.items[i]);
   }
+  assumptions *known = importer->module->assumptions;
+  if (known->example.count < known->places.count) known->example.count = 0;
   return arguments;
 }
 
@@ -131,12 +105,14 @@ importer *importer_create(arena *arena, const import_request *request) {
 module *onnx_import(arena *arena, const import_request *request) {
   importer state = *importer_create(arena, request);
   module *module = state.module;
-  const port_list inputs = onnx_inputs(arena, request->model), outputs = request->model->graph->outputs;
+  const port_list inputs = onnx_parameters(arena, request->model), outputs = request->model->graph->outputs;
   if (!outputs.count) fail_invalid_model("the model has no outputs");
   check_io_types(request, inputs);
 
-  const value_list arguments = import_inputs(&state, inputs);
-  const value_list results = import_main(&state, arguments.items, arguments.count);
+  module->assumptions = arena_copy(arena, &(assumptions){.decided.arena = arena}, sizeof(assumptions));
+  port_list given = {0};
+  const value_list arguments = import_inputs(&state, inputs, &given);
+  const value_list results = import_main(&state, given, arguments.items);
   for (int i = 0; i < results.count; i++) {
     stoker_error *error = NULL;
     if (results.items[i]) CATCH(error, import_output(&state, outputs.items[i], results.items[i]));
@@ -145,6 +121,7 @@ module *onnx_import(arena *arena, const import_request *request) {
   if (state.problems.count) fail_with_problems(arena, state.problems);
   if (state.needs_pins) return NULL;
 
+  module->assumptions->closed = true;
   EACH (current, module->main->nodes) PUSH(arena, state.weights->nodes, current);
   module->main->nodes = state.weights->nodes;
   return module;

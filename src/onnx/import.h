@@ -11,7 +11,13 @@ typedef struct pin {
   int rank;  // for a sequence, that of its elements; -1 where they have none in common, and for an empty optional
   const int64_t *sizes;
   const void *data;  // dense, in the type that the user gives; outlives the module
+  // The `rank` sizes of a run that the module must serve, though it is not specialised to them: see graph/assume.h.
+  // Either all the tensors that are given have one, or none does.
+  const int64_t *example;
 } pin;
+
+// How a guard refers to a size of an input.
+static inline int64_t input_place(int input, int axis) { return (int64_t)input * MAX_RANK + axis; }
 
 struct call;
 
@@ -24,7 +30,7 @@ typedef struct plugin_hooks {
 
 typedef struct import_request {
   const onnx_model *model;  // with its external data attached
-  const pin *pins;          // one for each of onnx_inputs()
+  const pin *pins;          // one for each of onnx_parameters()
   // Where an axis or a rank depends on inputs, the import raises their levels here and returns NULL. The caller pins
   // them, once a run supplies them, and tries again.
   pin_level *needed;
@@ -35,10 +41,13 @@ typedef struct import_request {
 
 // The graph's inputs, less those that are initializers.
 port_list onnx_inputs(arena *arena, const onnx_model *model);
+// Those, and then the initializers that a run may override. Each of these stays a constant unless it is pinned to a
+// rank that is not -1.
+port_list onnx_parameters(arena *arena, const onnx_model *model);
 
 // Exporters write some names for any size that they do not know, so those do not say that two sizes are equal.
 bool onnx_is_placeholder(const char *dim_name);
 
-// The main graph has a parameter for each of onnx_inputs() and a result for each output, in order. Nodes that no
-// output needs are not looked at. A failure lists all the problems that were found.
+// The main graph has a parameter for each of onnx_parameters() and a result for each output, in order. Nodes that
+// no output needs are not looked at. A failure lists all the problems that were found.
 module *onnx_import(arena *arena, const import_request *request);

@@ -25,6 +25,13 @@ typedef struct scope {
   table values;
 } scope;
 
+// One side of a fork, and of those around it.
+typedef struct fork_side {
+  dim condition;
+  bool truth;
+  const struct fork_side *outer;
+} fork_side;
+
 struct importer {
   const import_request *request;
   arena *arena;
@@ -44,24 +51,27 @@ struct importer {
   // See fork_on().
   dim fork_condition;
   int forks;
-  bool decided, decision;
+  bool decided;  // the node being lowered is the one at which the innermost fork starts
+  const fork_side *sides;
 };
 
 importer *importer_create(arena *arena, const import_request *request);
-// `symbols` holds the dynamic dimensions that have names, so that inputs share them.
-shape input_shape(graph *g, table *symbols, const onnx_port *port, const pin *pin);
+// `names` starts empty, and holds the dynamic dimensions that have names, so that inputs share them. The first is
+// called for every input before the second is for any, unless the pins have no examples.
+void find_differing_namesakes(graph *g, table *names, const onnx_port *port, int index, const pin *pin);
+shape input_shape(graph *g, table *names, const onnx_port *port, int index, const pin *pin);
 
 // Imports a graph attribute of the node being lowered into `into`, and returns its outputs.
 value_list import_body(const call *c, const onnx_graph *body, graph *into, value *const *arguments, int count);
 // The outputs of the main graph. Any may be NULL, where the importer has noted why.
-value_list import_main(importer *importer, value *const *arguments, int count);
+value_list import_main(importer *importer, port_list given, value *const *arguments);
 
 // Notes why a part of the import failed, unless nothing could go on after it. `node` may be NULL.
 void absorb_failure(importer *importer, const onnx_node *node, int64_t opset, stoker_error *error);
 // Gives up on the node being lowered, for a reason that has been noted.
 _Noreturn void abandon(importer *importer);
-// For an If whose branches differ in rank: has the node, and all that follows it in its graph, imported once for each
-// value of the condition, with importer.decided and importer.decision set.
+// For a node whose results' ranks depend on a condition: has it, and all that follows it in its graph, imported once
+// for each value of the condition, with importer.decided and importer.sides set.
 _Noreturn void fork_on(importer *importer, dim condition);
 
 // Builds an If with `branch`, which imports one side. Where `may_be_invalid`, a side that does not fit the shapes at

@@ -53,6 +53,9 @@ typedef struct operator_family {
 // NULL if there is no such operator.
 const operator_entry *find_operator(const char *domain, const char *name);
 
+// Whether the model names this as its producer.
+bool is_made_by(const call *c, const char *producer);
+
 // ---- Inputs ----
 
 value *input(const call *c, int index);
@@ -62,6 +65,8 @@ value *optional_input(const call *c, int index);
 const void *require_constant(const call *c, value *x);
 integer_list require_integers(const call *c, value *x);
 int64_t require_size(const call *c, dim size);
+// The value of a condition on which a rank depends. If only data can tell, the rest of the graph is built both ways.
+bool decide(const call *c, dim condition);
 // `x` as a tensor of known rank. An optional gives its content, and an unknown rank has the model specialised.
 value *require_tensor(const call *c, value *x);
 // An axis that may count from the end, as one that does not.

@@ -13,22 +13,27 @@
   X(detection_plugin)    \
   X(einsum)              \
   X(elementwise)         \
+  X(experimental)        \
   X(generator)           \
   X(indexing)            \
   X(layer_plugin)        \
   X(linear)              \
   X(loss)                \
   X(microsoft_attention) \
+  X(microsoft_exported)  \
   X(microsoft_fused)     \
   X(microsoft_legacy)    \
   X(microsoft_packed)    \
   X(microsoft_quantized) \
+  X(mmdeploy)            \
+  X(model_optimizer)     \
   X(normalization)       \
   X(pooling)             \
   X(quantization)        \
   X(random)              \
   X(recurrent)           \
   X(reduction)           \
+  X(regions)             \
   X(resize)              \
   X(sampling)            \
   X(selection)           \

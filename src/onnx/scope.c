@@ -1,4 +1,5 @@
 // Imports graphs node by node: the main graph, bodies, and the model's functions.
+#include "graph/assume.h"
 #include "graph/build_control.h"
 #include "onnx/importer.h"
 #include "onnx/limits.h"
@@ -82,6 +83,11 @@ static int64_t opset_of(const importer *importer, const frame *frame, const char
   EACH (opset, importer->request->model->opsets)
     if (!strcmp(opset.domain, domain)) return opset.version;
   return !*domain && importer->request->model->ir_version >= 3 ? 0 : 1;
+}
+
+bool is_made_by(const call *c, const char *producer) {
+  const char *named = c->importer->request->model->producer;
+  return named && !strcmp(named, producer);
 }
 
 static void **function_entry(importer *importer, const char *domain, const char *name, const char *overload) {
@@ -280,10 +286,20 @@ void fork_on(importer *importer, dim condition) {
   abandon(importer);
 }
 
+bool decide(const call *c, dim condition) {
+  if (ir_is_known_from_inputs(c->g, condition)) return require_size(c, condition);
+  c->importer->decided = false;
+  for (const fork_side *side = c->importer->sides; side; side = side->outer)
+    if (side->condition == condition) return side->truth;
+  fork_on(c->importer, condition);
+}
+
 typedef struct fork_point {
   importer *importer;
   const scope *scope;
   int node_index;
+  dim condition;
+  const fork_side *outer;
 } fork_point;
 
 static value_list import_rest(void *context, graph *into, bool truth) {
@@ -291,15 +307,20 @@ static value_list import_rest(void *context, graph *into, bool truth) {
   importer *importer = point->importer;
   scope rest = open_scope(importer, point->scope, point->scope->frame, point->scope->source, into);
   importer->decided = true;
-  importer->decision = truth;
+  importer->sides = arena_copy(importer->arena, &(fork_side){point->condition, truth, point->outer}, sizeof(fork_side));
   return import_whole(importer, &rest, point->node_index);
 }
 
 static value_list import_forked(importer *importer, const scope *in, int position) {
-  const dim condition = importer->fork_condition;
+  fork_point point = {importer, in, position, importer->fork_condition, importer->sides};
   importer->fork_condition = NULL;
   importer->forks++;
-  return import_branches(importer, in->g, condition, true, import_rest, &(fork_point){importer, in, position});
+  value_list results = {0};
+  stoker_error *error;
+  CATCH(error, results = import_branches(importer, in->g, point.condition, true, import_rest, &point));
+  importer->sides = point.outer;
+  if (error) fail_with(error);
+  return results;
 }
 
 // ---- Graphs ----
@@ -355,12 +376,12 @@ value_list import_body(const call *c, const onnx_graph *body, graph *into, value
   return import_whole(c->importer, &inner, 0);
 }
 
-value_list import_main(importer *importer, value *const *arguments, int count) {
+value_list import_main(importer *importer, port_list given, value *const *arguments) {
   const onnx_model *model = importer->request->model;
   check_expansion(importer->arena, model);
   EACH (function, model->functions)
     *function_entry(importer, function->domain, function->name, function->overload) = function;
   scope main = open_scope(importer, NULL, NULL, model->graph, importer->module->main);
-  define_inputs(&main, arguments, count);
+  for (int i = 0; i < given.count; i++) define(&main, given.items[i]->name, arguments[i] ? arguments[i] : &failed);
   return import_nodes(importer, &main, 0);
 }

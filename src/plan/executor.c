@@ -33,8 +33,8 @@ void port_write(executor *state, const port *to, const cell *value) {
     const dim symbol = to->type.shape.dims[axis];
     if (value->sizes[axis] < symbol->low)
       fail(STOKER_INVALID_ARGUMENT, "Give the model a larger input, or pad this one.",
-           "the size '%s' is %" PRId64 ", but the model needs at least %" PRId64, symbol->name, value->sizes[axis],
-           symbol->low);
+           "%s is %" PRId64 ", but the model needs at least %" PRId64, symbol->source ? symbol->source : symbol->name,
+           value->sizes[axis], symbol->low);
     state->symbols[symbol->value] = value->sizes[axis];
   }
 }

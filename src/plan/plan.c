@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "plan/size_checks.h"
+
 int kernel_use(plan *plan, kernel *user, buffer *used) {
   for (int i = 0; i < user->buffers.count; i++)
     if (user->buffers.items[i] == used) return i;
@@ -68,13 +70,9 @@ static void check_space(const shape *space, const int64_t *symbols) {
 }
 
 void segment_check_sizes(const segment *part, const int64_t *symbols) {
-  EACH (required, part->checks) {
-    const int64_t found = dim_evaluate(required.found, symbols), expected = dim_evaluate(required.expected, symbols);
-    if (found != expected)
-      fail(STOKER_INVALID_ARGUMENT, "The inputs' shapes do not fit the model or each other: check them.",
-           "node '%s' (%s): %s is %" PRId64 ", but must be %" PRId64, required.origin->name, required.origin->op_type,
-           required.subject, found, expected);
-  }
+  EACH (required, part->checks)
+    if (dim_evaluate(required.found, symbols) != dim_evaluate(required.expected, symbols))
+      fail_check(part, &required, symbols);
   EACH (current, part->stages) {
     check_space(&current->epilogue.space, symbols);
     EACH (operand, current->operands) check_space(&operand.space, symbols);

@@ -1,6 +1,7 @@
 // A program: a module after fusion and layout, as stages for the device and steps for the host.
 #pragma once
 
+#include "dim/guard.h"
 #include "stage/stage.h"
 
 // Where the host meets a value. A tensor fills its buffer from the start, dense and in its own type.
@@ -66,6 +67,7 @@ typedef struct program {
   VEC(buffer *) buffers;
   VEC(segment *) segments;
   block *main;
+  guard guard;  // on the sizes of the inputs: it is run only where this holds
 } program;
 
 buffer *program_add_buffer(program *to, buffer_kind kind, dim bytes);

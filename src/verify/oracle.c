@@ -71,7 +71,7 @@ static module *import_as_needed(arena *arena, const stoker_engine *engine, const
 }
 
 module *import_for(arena *arena, stoker_context *context, const datum *inputs) {
-  const run_inputs given = {context->input_shapes, contents_of, (void *)inputs};
+  const run_inputs given = {context->input_shapes, contents_of, (void *)inputs, NULL};
   module *imported = NULL;
   WITH_ENGINE_LOCKED(context->engine, imported = import_as_needed(arena, context->engine, &given));
   return imported;

@@ -85,7 +85,7 @@ static step_engine *compile_step(arena *arena, const stoker_engine *engine, bool
   twin->lock = (os_mutex){0};
   twin->variants = (variant_list){0};
   twin->input_names = twin->output_names = (table){.arena = arena};
-  twin->shared_dims.count = twin->source.settings.hints.count = twin->source.settings.io_types.count = 0;
+  twin->source.settings.hints.count = twin->source.settings.io_types.count = 0;
   if (wide) twin->source.settings.precision = STOKER_PRECISION_DEFAULT, twin->source.settings.node_precisions.count = 0;
   twin->amend.call = amend, twin->amend.user = build;
   arena_defer(arena, release_variants, twin);

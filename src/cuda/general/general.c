@@ -1,5 +1,6 @@
-// The general kernels of the other skeletons: any shape, type and layout, and no scratch.
+// The general kernels of the other skeletons: any shape, type and layout.
 #include "cuda/attention/attention.h"
+#include "cuda/signal/signal.h"
 #include "graph/packed.h"
 
 enum { BLOCK = 128, LONG_BLOCK = 512 };
@@ -9,6 +10,7 @@ void propose_general(const site *site, kernel_list *proposals) {
   if (skeleton != OP_MAP && skeleton != OP_REDUCE && skeleton != OP_SOFTMAX && skeleton != OP_NORM &&
       skeleton != OP_NMS)
     propose_kernel(site, proposals, ROUTINE_GENERAL, format(site->plan->arena, "general %s", op_name(skeleton)));
+  if (skeleton == OP_FFT) LAST(*proposals)->scratch_bytes = fft_scratch_bytes(&site->plan->target, site_stage(site));
 }
 
 static dim product(const writer *w, const shape *shape, int first, int end) {
@@ -210,6 +212,8 @@ void write_general(writer *w) {
     case OP_MATMUL: write_matmul(w, work); break;
     case OP_PACKED_MATMUL: write_general_packed(w, work); break;
     case OP_ATTENTION: write_general_attention(w, work); break;
+    case OP_FFT: write_fft(w); break;
+    case OP_ROI_POOL: write_roi_pool(w); break;
     case OP_PREFIX: write_prefix(w, work); break;
     case OP_SCATTER: write_scatter(w, work); break;
     case OP_SORT: write_sort(w, work); break;

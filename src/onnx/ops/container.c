@@ -82,11 +82,12 @@ static value *split_as_listed(call *c, const splitter *s, value *list) {
 static value *split_to_sequence(call *c) {
   graph *g = c->g;
   value *x = require_tensor(c, input(c, 0)), *split = position(c, 1);
-  splitter s = {x, normalise_axis(integer_attribute(c, "axis", 0), rank_of(x)), ir_dim(g, 1),
-                !split && !integer_attribute(c, "keepdims", 1)};
+  splitter s = {x, normalise_axis(integer_attribute(c, "axis", 0), rank_of(x)), ir_dim(g, 1), false};
   if (split && rank_of(split)) return split_as_listed(c, &s, split);
   if (split) s.chunk = ir_read_dims(g, split, 1, DIM_LARGEST_SIZE)[0];
   ir_require_equal(g, s.chunk, dim_max(s.chunk, ir_dim(g, 1)), "the size of a part");
+  // ONNX ignores `keepdims` where `split` is given, but PyTorch has written unbind with both.
+  s.drop_axis = dim_is(s.chunk, 1) && !integer_attribute(c, "keepdims", 1);
 
   const dim count = dim_div(dim_add(dim_of(x, s.axis), dim_plus(s.chunk, -1)), s.chunk);
   value_list parts = {0};

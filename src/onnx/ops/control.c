@@ -54,7 +54,7 @@ static value *branch(call *c) {
   value *truth = input(c, 0);
   if (importer->decided) {
     importer->decided = false;
-    return set_outputs(c, import_branch(c, c->g, importer->decision));
+    return set_outputs(c, import_branch(c, c->g, importer->sides->truth));
   }
   const dim condition = read_condition(c, truth);
   if (dim_is_constant(condition)) return set_outputs(c, import_branch(c, c->g, condition->value));

@@ -67,26 +67,48 @@ static value *is_foreground(call *c, value *class, const char *background) {
   return differs(c->g, class, ir_integer(c->g, STOKER_INT64, integer_attribute(c, background, -1)));
 }
 
-// From FP32 boxes [B,N,1 or C,4] and scores [B,N,C]. An empty slot's class is -1.
-static detections detect_by_class(call *c, value *boxes, value *scores, double least_score, double overlap) {
-  graph *g = c->g;
+typedef struct class_search {
+  double least_score, overlap;
+  int64_t candidates, slots, background;  // the first is for each class
+  nms_rule rule;
+} class_search;
+
+// From FP32 boxes [B,N,1 or C,4] and scores [B,N,C]. An empty slot's class is -1, and so is its entry in `locations`,
+// which tells which of the N each slot holds, and may be NULL.
+static detections search_classes(graph *g, value *boxes, value *scores, class_search how, value **locations) {
+  value *least_score = number_like(g, scores, how.least_score);
   scores = ir_move_axis(g, scores, 2, 1);
   // NaN sorts first, and must not take the place of a real score.
-  scores = or_lowest(g, less(g, number_like(g, scores, least_score), scores), scores);
-  const dim count = dim_min(ir_dim(g, positive_attribute(c, "topK", 0)), dim_of(scores, 2));
+  scores = or_lowest(g, less(g, least_score, scores), scores);
+  const dim count = dim_min(ir_dim(g, how.candidates), dim_of(scores, 2));
   candidates best = best_of_each_class(g, ir_move_axis(g, boxes, 2, 1), scores, count);
   value *class = ir_broadcast(g, positions(g, STOKER_INT64, dim_of(scores, 1), 1, 3), shape_of(best.scores));
-  value *eligible =
-      both(g, less(g, number_like(g, scores, least_score), best.scores), is_foreground(c, class, "backgroundLabelId"));
-  const bool pixels = !integer_attribute(c, "isNormalized", 1);
-  const nms_rule rule = {.pixel_areas = pixels, .pixel_overlap = pixels && integer_attribute(c, "caffeSemantics", 1)};
-  suppress(g, &best, eligible, number_like(g, boxes, overlap), rule);
+  value *foreground = differs(g, class, ir_integer(g, STOKER_INT64, how.background));
+  suppress(g, &best, both(g, less(g, least_score, best.scores), foreground), number_like(g, boxes, how.overlap),
+           how.rule);
 
-  detections found =
-      fill_slots(g, merge_axes(g, best.kept, 1, 3), merge_axes(g, best.boxes, 1, 3), merge_axes(g, best.scores, 1, 3),
-                 merge_axes(g, class, 1, 3), positive_attribute(c, "keepTopK", 0));
-  found.class = ir_select(g, found.filled, found.class, number_like(g, found.class, -1));
+  value *kept = merge_axes(g, best.kept, 1, 3), *none = number_like(g, class, -1);
+  boxes = merge_axes(g, best.boxes, 1, 3);
+  scores = merge_axes(g, best.scores, 1, 3);
+  detections found = fill_slots(g, kept, boxes, scores, merge_axes(g, class, 1, 3), how.slots);
+  found.class = ir_select(g, found.filled, found.class, none);
+  if (locations) {
+    value *chosen = fill_slots(g, kept, boxes, scores, merge_axes(g, best.order, 1, 3), how.slots).class;
+    *locations = ir_select(g, found.filled, chosen, none);
+  }
   return found;
+}
+
+static detections detect_by_class(call *c, value *boxes, value *scores, double least_score, double overlap) {
+  const bool pixels = !integer_attribute(c, "isNormalized", 1);
+  const class_search how = {
+      least_score,
+      overlap,
+      positive_attribute(c, "topK", 0),
+      positive_attribute(c, "keepTopK", 0),
+      integer_attribute(c, "backgroundLabelId", -1),
+      {.pixel_areas = pixels, .pixel_overlap = pixels && integer_attribute(c, "caffeSemantics", 1)}};
+  return search_classes(c->g, boxes, scores, how, NULL);
 }
 
 // Boxes as [B,N,1 or C,4] and scores as [B,N,C], whatever axes of size 1 they come with.
@@ -121,6 +143,25 @@ static value *batched_nms(call *c) {
   if (integer_attribute(c, "clipBoxes", 1)) found.boxes = clamp(g, found.boxes, 0, 1);
   set_detection_outputs(c, &found, element_of(input(c, 0)));
   return c->variant == DYNAMIC ? found.count : ir_squeeze(g, found.count, 1);
+}
+
+// MMDeploy's gives rows of corners and a score, their classes, and their boxes' numbers. A limit of -1 is none.
+static value *mmdeploy_nms(call *c) {
+  graph *g = c->g;
+  value *boxes, *scores, *locations;
+  read_boxes_and_scores(c, &boxes, &scores);
+  ir_require_equal(g, dim_of(scores, 2), ir_dim(g, positive_attribute(c, "num_classes", 0)), "the number of classes");
+  const class_search how = {required_float(c, "score_threshold"),
+                            required_float(c, "iou_threshold"),
+                            integer_attribute(c, "topk", -1) < 0 ? INT32_MAX : positive_attribute(c, "topk", 0),
+                            positive_attribute(c, "keep_topk", 0),
+                            integer_attribute(c, "background_label_id", -1),
+                            {0}};
+  detections found = search_classes(g, boxes, scores, how, &locations);
+  if (integer_attribute(c, "clip_boxes", 1)) found.boxes = clamp(g, found.boxes, 0, 1);
+  set_output(c, 1, ir_cast(g, found.class, STOKER_INT32));
+  set_output(c, 2, ir_cast(g, locations, STOKER_INT32));
+  return ir_cast(g, join(g, found.boxes, ir_unsqueeze(g, found.scores, 2)), element_of(input(c, 0)));
 }
 
 // `boxes` and `anchors` are [B,n,4]; there may be no anchors.
@@ -211,5 +252,6 @@ static const operator_entry plugin_entries[] = {
     {"EfficientNMS_TRT", efficient_nms, 0},
     {"NMSDynamic_TRT", ssd_nms, DYNAMIC},
     {"NMS_TRT", ssd_nms, IMPLICIT_BATCH},
+    {"TRTBatchedNMS", mmdeploy_nms, 0},
 };
 OPERATOR_FAMILY(detection_plugin, ANY_DOMAIN, plugin_entries);

@@ -1,4 +1,6 @@
-// Einsum, as a chain of matrix products from left to right.
+// Einsum, as a chain of matrix products, the cheapest first.
+#include <math.h>
+
 #include "base/size.h"
 #include "onnx/formula.h"
 
@@ -149,6 +151,48 @@ static term contract(graph *g, const term *a, const term *b, label_set needed) {
   return result;
 }
 
+// ---- Ordering ----
+
+// Of a tensor with those labels of two terms. A size that only a run knows counts as a usual one.
+static double element_count(const term *a, const term *b, label_set labels) {
+  enum { USUAL_SIZE = 128 };
+  double count = 1;
+  for (int label = 0; label < LABEL_COUNT; label++) {
+    double size = 1;
+    for (int side = 0; side < 2 && labels & LABEL(label); side++) {
+      const term *in = side ? b : a;
+      const dim found = find_label(in, label) < 0 ? NULL : dim_of(in->x, find_label(in, label));
+      if (found) size = MAX(size, dim_is_constant(found) ? (double)found->value : USUAL_SIZE);
+    }
+    count *= size;
+  }
+  return count;
+}
+
+static label_set needed_by_others(const term *operands, int count, int first, int second, const term *result) {
+  label_set needed = labels_of(result);
+  for (int i = 0; i < count; i++)
+    if (i != first && i != second) needed |= labels_of(&operands[i]);
+  return needed;
+}
+
+// Contracts the two for which that is cheapest. An element that is stored costs as much as many multiplications.
+static void contract_cheapest(graph *g, term *operands, int count, const term *result) {
+  enum { COST_OF_STORING = 32, MOST_CONSIDERED = 16 };
+  int first = 0, second = 1;
+  double least = INFINITY;
+  for (int j = 1; j < MIN(count, MOST_CONSIDERED); j++)
+    for (int i = 0; i < j; i++) {
+      const term *a = &operands[i], *b = &operands[j];
+      const double cost = element_count(a, b, ~(label_set)0) +
+                          COST_OF_STORING * element_count(a, b, needed_by_others(operands, count, i, j, result));
+      if (cost < least) least = cost, first = i, second = j;
+    }
+  const label_set needed = needed_by_others(operands, count, first, second, result);
+  operands[first] = contract(g, &operands[first], &operands[second], needed);
+  operands[second] = operands[count - 1];
+}
+
 static value *einsum(call *c) {
   graph *g = c->g;
   const char *text = string_attribute(c, "equation", "");
@@ -159,17 +203,9 @@ static value *einsum(call *c) {
     operands[i] = parse_operand(&text, input(c, i));
   }
   const term result = parse_result(text, operands, count);
-
-  label_set *needed_after = NEW_ARRAY(g->module->arena, label_set, count);
-  for (int i = count - 1; i >= 0; i--)
-    needed_after[i] = i == count - 1 ? labels_of(&result) : needed_after[i + 1] | labels_of(&operands[i + 1]);
-  term product = operands[0];
-  simplify(g, &product, needed_after[0]);
-  for (int i = 1; i < count; i++) {
-    simplify(g, &operands[i], needed_after[i] | labels_of(&product));
-    product = contract(g, &product, &operands[i], needed_after[i]);
-  }
-  return arrange(g, &product, &result);
+  for (int i = 0; i < count; i++) simplify(g, &operands[i], needed_by_others(operands, count, i, i, &result));
+  for (int left = count; left > 1; left--) contract_cheapest(g, operands, left, &result);
+  return arrange(g, operands, &result);
 }
 
 static const operator_entry entries[] = {

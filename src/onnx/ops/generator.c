@@ -32,8 +32,7 @@ static dim range_length(graph *g, value *start, value *limit, value *delta) {
     return dim_max(zero, dim_sub(zero, dim_div(dim_sub(*first, *end), *step)));
 
   // Integers are subtracted as they are, since FP64 cannot tell large ones apart.
-  const bool floats = type_is_float(element_of(start));
-  const stoker_type exact = floats ? element_of(start) : STOKER_INT64, real = floats ? exact : STOKER_FLOAT64;
+  const stoker_type exact = type_is_float(element_of(start)) ? element_of(start) : STOKER_INT64, real = STOKER_FLOAT64;
   value *span = ir_cast(g, subtract(g, ir_cast(g, limit, exact), ir_cast(g, start, exact)), real);
   value *count = ir_cast(g, ir_unary(g, FN_CEIL, divide(g, span, ir_cast(g, delta, real))), STOKER_INT64);
   return *ir_read_dims(g, ir_binary_number(g, FN_MAX, count, 0), 0, DIM_LARGEST_SIZE);

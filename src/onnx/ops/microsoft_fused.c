@@ -47,7 +47,9 @@ static value *channels_last(const call *c, value *x) { return ir_move_axis(c->g,
 
 static value *nhwc_conv(call *c) {
   value *x = channels_first(c, 0), *weights = channels_first(c, 1);
-  return channels_last(c, STANDARD(c, "Conv", c->node->attributes, x, weights, optional_input(c, 2)));
+  value *y = channels_last(c, STANDARD(c, "Conv", c->node->attributes, x, weights, optional_input(c, 2)));
+  number_queue parameters = floats_queue(c, "activation_params");
+  return fused_activation(c, with_bias(c, y, 3), &parameters, &parameters);
 }
 
 static value *nhwc_max_pool(call *c) {
@@ -59,6 +61,10 @@ static value *fused_gemm(call *c) {
   number_queue alphas = floats_queue(c, "activation_alpha"), betas = floats_queue(c, "activation_beta");
   if (!betas.count) betas = floats_queue(c, "activation_gamma");
   return fused_activation(c, y, &alphas, &betas);
+}
+
+static value *gemm_fast_gelu(call *c) {
+  return ir_unary(c->g, FN_GELU_TANH, with_bias(c, matrix_product(c->g, input(c, 0), input(c, 1)), 2));
 }
 
 static value *factor(const call *c, int index, const char *transpose, const char *transpose_batch) {
@@ -81,9 +87,24 @@ static value *normalize_rows(const call *c, value *x, bool centred, value *scale
   return scale_and_shift(c->g, y, rank_of(x) - 1, scale, bias);
 }
 
+static value *inverse_deviation(graph *g, value *x, axis_set axes, double epsilon) {
+  value *variance = mean_over(g, square(g, ir_cast(g, x, STOKER_FLOAT32)), axes);
+  return divide(g, number_like(g, variance, 1), ir_unary(g, FN_SQRT, plus(g, variance, epsilon)));
+}
+
+static void set_row_statistics(const call *c, value *x, bool centred) {
+  graph *g = c->g;
+  const axis_set row = AXIS(normalise_axis(-1, rank_of(x)));
+  x = ir_cast(g, x, STOKER_FLOAT32);
+  value *mean = mean_over(g, centred ? x : ir_full(g, STOKER_FLOAT32, shape_of(x), 0), row);
+  set_output(c, 1, mean);
+  set_output(c, 2, inverse_deviation(g, subtract(g, x, mean), row, float_attribute(c, "epsilon", 1e-12f)));
+}
+
 static value *skip_layer_norm(call *c) {
   const bool centred = c->variant;
   value *sum = add(c->g, with_bias(c, input(c, 0), centred ? 4 : 3), input(c, 1));
+  if (wants_output(c, 1) || wants_output(c, 2)) set_row_statistics(c, sum, centred);
   set_output(c, 3, sum);
   return normalize_rows(c, sum, centred, input(c, 2), centred ? optional_input(c, 3) : NULL);
 }
@@ -118,6 +139,18 @@ static value *group_norm(call *c) {
   return last ? channels_last(c, y) : y;
 }
 
+// What is added may be one number for each image and channel.
+static value *skip_group_norm(call *c) {
+  graph *g = c->g;
+  value *x = input(c, 0), *skip = input(c, 3);
+  ir_require_rank(x, 4, "the input");
+  const int channels = integer_attribute(c, "channels_last", 1) ? 3 : 1;
+  if (rank_of(skip) == 2) skip = ir_move_axis(g, ir_unsqueeze(g, ir_unsqueeze(g, skip, 2), 2), 1, channels);
+  c->inputs.items[0] = scale_and_shift(g, add(g, x, skip), channels, NULL, optional_input(c, 4));
+  set_output(c, 1, input(c, 0));
+  return group_norm(c);
+}
+
 static const operator_entry entries[] = {
     {"BiasAdd", bias_add, 0},
     {"BiasGelu", gelu, FN_GELU},
@@ -128,10 +161,13 @@ static const operator_entry entries[] = {
     {"FusedGemm", fused_gemm, 0},
     {"FusedMatMul", fused_matmul, 0},
     {"Gelu", gelu, FN_GELU},
+    {"GemmFastGelu", gemm_fast_gelu, 0},
     {"GroupNorm", group_norm, 0},
     {"NhwcConv", nhwc_conv, 0},
+    {"NhwcFusedConv", nhwc_conv, 0},
     {"NhwcMaxPool", nhwc_max_pool, 0},
     {"QuickGelu", quick_gelu, 0},
+    {"SkipGroupNorm", skip_group_norm, 0},
     {"SkipLayerNormalization", skip_layer_norm, true},
     {"SkipSimplifiedLayerNormalization", skip_layer_norm, false},
     {"TransposeMatMul", fused_matmul, 0},
@@ -140,6 +176,10 @@ OPERATOR_FAMILY(microsoft_fused, "com.microsoft", entries);
 
 // ONNX Runtime writes this one into ONNX's own domain.
 static value *simplified_layer_norm(call *c) {
+  const int rank = rank_of(input(c, 0));
+  const axis_set axes = axis_range(axis_attribute(c, -1, rank), rank);
+  if (wants_output(c, 1))
+    set_output(c, 1, inverse_deviation(c->g, input(c, 0), axes, float_attribute(c, "epsilon", 1e-5f)));
   return STANDARD(c, "RMSNormalization", c->node->attributes, input(c, 0), input(c, 1));
 }
 

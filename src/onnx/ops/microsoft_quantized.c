@@ -3,10 +3,6 @@
 #include "onnx/formula.h"
 #include "onnx/ops/microsoft.h"
 
-static value *as_standard(call *c) {
-  return standard_outputs(c, c->node->op_type, c->node->attributes, c->inputs.items, c->inputs.count, 1)[0];
-}
-
 // Input `index` as floats, given that its scale and its zero point follow it.
 static value *dequantized(const call *c, int index) {
   return STANDARD(c, "DequantizeLinear", NO_SETTINGS, input(c, index), input(c, index + 1),

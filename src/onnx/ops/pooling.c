@@ -76,26 +76,17 @@ static value *lp_pool(call *c) {
   return ir_cast(g, ir_binary_number(g, FN_POW, sum, 1 / p), element_of(x));
 }
 
-// The indices are positions in the shape that the attributes imply; a larger `output_shape` pads that at the end.
+// The indices are MaxPool's: positions in its input, whose shape `output_shape` gives where the attributes cannot.
 static value *max_unpool(call *c) {
   graph *g = c->g;
   value *x = input(c, 0);
   const shape space = read_transposed_geometry(c, spatial_shape(x), NULL).space;
-  const shape implied = shape_insert(shape_insert(space, 0, dim_of(x, 1)), 0, dim_of(x, 0));
-  value *zeros = ir_full(g, element_of(x), SHAPE(shape_count(g->module->dims, &implied)), 0);
-  value *spread = ir_scatter(g, COMBINE_REPLACE, zeros, 0, ir_along(g, input(c, 1), 0, 1), ir_along(g, x, 0, 1));
-  spread = ir_reshape(g, spread, implied);
-  if (!optional_input(c, 2)) return spread;
-
-  const shape asked = shape_operand(c, "output_shape", 2);
-  ir_require_rank(x, asked.rank, "the input");
-  dim before[MAX_RANK], after[MAX_RANK];
-  for (int axis = 0; axis < asked.rank; axis++) {
-    ir_require_at_least(g, asked.dims[axis], implied.dims[axis], "a size in 'output_shape'");
-    before[axis] = ir_dim(g, 0);
-    after[axis] = dim_sub(asked.dims[axis], implied.dims[axis]);
-  }
-  return ir_pad(g, spread, before, after, number_like(g, x, 0));
+  const shape to = optional_input(c, 2) ? shape_operand(c, "output_shape", 2)
+                                        : shape_insert(shape_insert(space, 0, dim_of(x, 1)), 0, dim_of(x, 0));
+  ir_require_rank(x, to.rank, "the input");
+  value *zeros = ir_full(g, element_of(x), SHAPE(shape_count(g->module->dims, &to)), 0);
+  return ir_reshape(g, ir_scatter(g, COMBINE_REPLACE, zeros, 0, ir_along(g, input(c, 1), 0, 1), ir_along(g, x, 0, 1)),
+                    to);
 }
 
 static const operator_entry entries[] = {

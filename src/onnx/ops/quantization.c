@@ -104,9 +104,9 @@ static value *integer_matmul(graph *g, value *a, value *b, value *a_zero, value 
   value *y = ir_matmul(g, a, b), *p = offset(g, a_zero), *q = offset(g, b_zero);
   if (p) {
     if (rank_of(p) == 1) p = ir_unsqueeze(g, p, 1);
-    value *centred = ir_cast(g, b, STOKER_INT32);
-    if (q) centred = subtract(g, centred, q);
-    y = subtract(g, y, multiply(g, p, ir_reduce(g, COMBINE_SUM, centred, AXIS(rank_of(b) - 2))));
+    value *sums = ir_reduce(g, COMBINE_SUM, ir_cast(g, b, STOKER_INT32), AXIS(rank_of(b) - 2));
+    if (q) sums = subtract(g, sums, multiply(g, q, dim_like(g, q, dim_of(b, rank_of(b) - 2))));
+    y = subtract(g, y, multiply(g, p, sums));
   }
   if (q)
     y = subtract(g, y, multiply(g, q, ir_reduce(g, COMBINE_SUM, ir_cast(g, a, STOKER_INT32), AXIS(rank_of(a) - 1))));

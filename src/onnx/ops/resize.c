@@ -18,7 +18,7 @@ typedef enum rounding { HALVES_DOWN, HALVES_UP, DOWN, UP, DOWN_IF_GROWING } roun
 typedef struct resized_axis {
   dim from, to;
   value *scale;                  // FP32 scalar; NULL where the axis is left alone
-  bool scale_is_given;           // rather than the size
+  bool is_stretched;             // to a size that is given, and the scale follows from that
   value *crop_start, *crop_end;  // FP32 scalars, as fractions of the axis
   value *source;                 // FP32 [to]: the input coordinate of each output position
 } resized_axis;
@@ -59,6 +59,7 @@ static void read_sizes(call *c, resized_axis *const *axes, int count, value *siz
   for (int i = 0; i < count; i++) {
     resized_axis *axis = axes[i];
     axis->to = asked[i];
+    axis->is_stretched = !policy;
     const dim factor = dim_div(axis->to, axis->from);
     const bool whole = dim_is_constant(factor) && dim_mul(factor, axis->from) == axis->to;
     axis->scale = axis->to == axis->from ? real(g, ir_dim(g, 1))
@@ -72,13 +73,23 @@ static void read_sizes(call *c, resized_axis *const *axes, int count, value *siz
   }
 }
 
+// Before opset 7, Upsample has a scale for the height and one for the width.
+static value *read_scales(call *c, int count) {
+  if (!attribute(c, "height_scale")) return list_operand(c, "scales", c->opset < 11 ? 1 : 2, count);
+  ir_require_rank(input(c, 0), 4, "the input");
+  const float scales[] = {1, 1, (float)float_attribute(c, "height_scale", 1),
+                          (float)float_attribute(c, "width_scale", 1)};
+  return ir_constant(c->g, STOKER_FLOAT32, SHAPE(ir_dim(c->g, 4)),
+                     arena_copy(c->g->module->arena, scales, sizeof scales));
+}
+
 static void read_axes(call *c, resizing *plan) {
   graph *g = c->g;
   const value *x = input(c, 0);
   const integer_list listed = integers_attribute(c, "axes");
   normalise_axes(listed, rank_of(x));
   const int count = listed.count ? listed.count : rank_of(x);
-  value *scales = list_operand(c, "scales", c->opset < 11 ? 1 : 2, count), *sizes = list_operand(c, "sizes", 3, count);
+  value *scales = read_scales(c, count), *sizes = list_operand(c, "sizes", 3, count);
   value *crop = plan->mapping == CROP ? list_operand(c, "roi", 1, 2 * count) : NULL;
   if (!scales == !sizes) fail_invalid_model("one of 'scales' and 'sizes' must be given");
 
@@ -90,7 +101,6 @@ static void read_axes(call *c, resizing *plan) {
     axis->crop_start = crop ? entry_of(g, crop, i) : ir_number(g, STOKER_FLOAT32, 0);
     axis->crop_end = crop ? entry_of(g, crop, count + i) : ir_number(g, STOKER_FLOAT32, 1);
     if (!scales) continue;
-    axis->scale_is_given = true;
     axis->scale = entry_of(g, scales, i);
     axis->to = rounded_down(g, multiply(g, real(g, axis->from), axis->scale));
   }
@@ -102,6 +112,26 @@ static int64_t whole_scale(graph *g, const resized_axis *axis) {
   scalar scale;
   if (!value_is_uniform(g->module, axis->scale, &scale) || !(scale.f >= 1 && scale.f <= INT32_MAX)) return 0;
   return scale.f == floor(scale.f) && dim_times(axis->from, (int64_t)scale.f) == axis->to ? (int64_t)scale.f : 0;
+}
+
+// A scale just above 1 may leave the size as it is. ONNX Runtime then copies the input if that holds for every axis,
+// and PyTorch copies each such axis.
+static void copy_where_unchanged(call *c, resizing *plan, int rank) {
+  graph *g = c->g;
+  dim unchanged[MAX_RANK], all = ir_dim(g, 1);
+  for (int i = 0; i < rank; i++) {
+    const resized_axis *axis = &plan->axes[i];
+    const int64_t factor = axis->scale ? whole_scale(g, axis) : 1;
+    unchanged[i] = factor ? ir_dim(g, factor == 1) : dim_equal(axis->to, axis->from);
+    all = dim_min(all, unchanged[i]);
+  }
+  for (int i = 0; i < rank; i++) {
+    resized_axis *axis = &plan->axes[i];
+    const dim copies = plan->filter != CUBIC && is_made_by(c, "pytorch") ? unchanged[i] : all;
+    if (!axis->scale || axis->is_stretched || whole_scale(g, axis) || dim_is(copies, 0)) continue;
+    axis->scale =
+        ir_select(g, ir_dims(g, STOKER_BOOL, SCALAR_SHAPE, &copies), number_like(g, axis->scale, 1), axis->scale);
+  }
 }
 
 // Whether output position i comes from input position i / factor.
@@ -126,11 +156,11 @@ static value *source_coordinates(call *c, mapping mapping, const resized_axis *a
     case PYTORCH_HALF_PIXEL: return or_zero(g, several, plus(g, centres, -0.5));
     case HALF_PIXEL_SYMMETRIC:
       return add(g, centres, plus(g, times(g, subtract(g, from, divide(g, to, axis->scale)), 0.5), -0.5));
-    case ASYMMETRIC: return divide(g, position, axis->scale);
-    case ALIGN_CORNERS:
-      // From opset 19, the far corner lies at the scaled length before that is rounded down.
-      if (c->opset >= 19 && axis->scale_is_given) to = multiply(g, from, axis->scale);
-      return or_zero(g, several, divide(g, multiply(g, position, last), plus(g, to, -1)));
+    case ASYMMETRIC:
+      // The two differ in the last bit, which decides the nearest pixel at some pairs of sizes.
+      if (axis->is_stretched && is_made_by(c, "pytorch")) return multiply(g, position, divide(g, from, to));
+      return divide(g, position, axis->scale);
+    case ALIGN_CORNERS: return or_zero(g, several, divide(g, multiply(g, position, last), plus(g, to, -1)));
     default: break;
   }
   value *span = multiply(g, subtract(g, axis->crop_end, axis->crop_start), last);
@@ -138,11 +168,18 @@ static value *source_coordinates(call *c, mapping mapping, const resized_axis *a
   return add(g, multiply(g, axis->crop_start, last), offset);
 }
 
+// A coordinate that should lie halfway between two pixels may miss that by its rounding. The margin is ONNX Runtime's.
+static value *round_halves(graph *g, value *x, bool up) {
+  const double margin = 1e-6;
+  value *below = ir_unary(g, FN_FLOOR, x), *past_half = plus(g, subtract(g, x, below), -0.5);
+  return ir_select(g, ir_binary_number(g, FN_LESS, past_half, up ? -margin : margin), below, plus(g, below, 1));
+}
+
 static value *round_coordinates(graph *g, rounding rounding, const resized_axis *axis) {
   value *x = axis->source;
   switch (rounding) {
-    case HALVES_DOWN: return ir_unary(g, FN_CEIL, plus(g, x, -0.5));
-    case HALVES_UP: return ir_unary(g, FN_FLOOR, plus(g, x, 0.5));
+    case HALVES_DOWN: return round_halves(g, x, false);
+    case HALVES_UP: return round_halves(g, x, true);
     case DOWN: return ir_unary(g, FN_FLOOR, x);
     case UP: return ir_unary(g, FN_CEIL, x);
     default:
@@ -239,6 +276,7 @@ static resizing read_resizing(call *c) {
     plan.rounding = CHOICE(c, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil");
   }
   read_axes(c, &plan);
+  if (plan.mapping != CROP) copy_where_unchanged(c, &plan, rank_of(input(c, 0)));
   return plan;
 }
 

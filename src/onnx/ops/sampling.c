@@ -1,6 +1,4 @@
 // Operators that read an image at coordinates given by a tensor.
-#include <math.h>
-
 #include "onnx/ops/taps.h"
 #include "onnx/ops/window.h"
 
@@ -63,107 +61,6 @@ static value *affine_grid(call *c) {
   return ir_cast(g, ir_squeeze(g, grid, last), element_of(input(c, 0)));
 }
 
-// ---- Regions of interest ----
-
-// Samples lie along [region, channel, bin, sample in it, bin, sample in it]: rows first, then columns.
-enum { REGION_RANK = 6 };
-
-typedef struct region_axis {
-  taps taps;
-  value *samples;  // for each region, how many a bin has along the axis
-} region_axis;
-
-static region_axis sample_regions(call *c, value *regions, int column, int axis, dim length, int64_t bins) {
-  graph *g = c->g;
-  const double scale = float_attribute(c, "spatial_scale", 1);
-  const bool half_pixel =
-      c->opset >= 16 && !CHOICE(c, "coordinate_transformation_mode", "half_pixel", "output_half_pixel");
-  value *ends[2];
-  for (int i = 0; i < 2; i++)
-    ends[i] = plus(g, times(g, ir_along(g, pick(g, regions, 1, column + 2 * i), 0, REGION_RANK), scale),
-                   half_pixel ? -0.5 : 0);
-  value *extent = subtract(g, ends[1], ends[0]);
-  value *bin = ir_binary_number(g, FN_DIV, half_pixel ? extent : ir_binary_number(g, FN_MAX, extent, 1), (double)bins);
-
-  // Where the number of samples follows each region's size, all take as many as the largest, and drop the spare ones.
-  const bool adaptive = integer_attribute(c, "sampling_ratio", 0) <= 0;
-  value *samples =
-      adaptive ? ir_unary(g, FN_CEIL, bin) : number_like(g, bin, (double)positive_attribute(c, "sampling_ratio", 0));
-  value *largest = adaptive ? ir_binary_number(g, FN_MAX, ir_reduce(g, COMBINE_MAX, samples, AXIS(0)), 1) : samples;
-  const dim most = *ir_read_dims(g, ir_cast(g, largest, STOKER_INT64), 1, INT32_MAX);
-  value *sample = positions(g, element_of(bin), most, axis + 1, REGION_RANK);
-  value *start = add(g, ends[0], multiply(g, positions(g, element_of(bin), ir_dim(g, bins), axis, REGION_RANK), bin));
-  value *position = add(g, start, divide(g, multiply(g, plus(g, sample, 0.5), bin), samples)),
-        *end = dim_like(g, position, length);
-  value *valid = both(g, both(g, at_most(g, number_like(g, position, -1), position), at_most(g, position, end)),
-                      less(g, sample, samples));
-
-  value *inside = minimum(g, ir_binary_number(g, FN_MAX, position, 0), plus(g, end, -1));
-  region_axis result = {confine_taps(g, linear_taps(g, inside), length, OUTSIDE_EDGE), samples};
-  for (int i = 0; i < result.taps.count; i++) result.taps.weight[i] = or_zero(g, valid, result.taps.weight[i]);
-  return result;
-}
-
-static value *roi_align(call *c) {
-  graph *g = c->g;
-  value *x = input(c, 0), *regions = widen(g, input(c, 1));
-  ir_require_rank(x, 4, "the input");
-  ir_require_rank(regions, 2, "the tensor of regions");
-  const region_axis rows = sample_regions(c, regions, 1, 2, dim_of(x, 2), positive_attribute(c, "output_height", 1));
-  const region_axis columns = sample_regions(c, regions, 0, 4, dim_of(x, 3), positive_attribute(c, "output_width", 1));
-  const taps per_axis[REGION_RANK] = {
-      [0] = {.count = 1, .index = {ir_along(g, input(c, 2), 0, REGION_RANK)}}, [2] = rows.taps, [4] = columns.taps};
-  // ONNX's "max" takes the largest weighted corner, not the largest sample.
-  const bool largest = CHOICE(c, "mode", "avg", "max");
-  value *y = blend_taps(g, ir_unsqueeze(g, ir_unsqueeze(g, x, 4), 3), per_axis, largest ? FN_MAX : FN_ADD);
-  const axis_set within_bin = AXIS(3) | AXIS(5);
-  if (largest) {
-    value *used = both(g,
-                       less(g, positions(g, element_of(regions), dim_of(y, 3), 3, REGION_RANK),
-                            ir_binary_number(g, FN_MAX, rows.samples, 1)),
-                       less(g, positions(g, element_of(regions), dim_of(y, 5), 5, REGION_RANK),
-                            ir_binary_number(g, FN_MAX, columns.samples, 1)));
-    y = ir_reduce(g, COMBINE_MAX, ir_select(g, used, y, number_like(g, y, -INFINITY)), within_bin);
-  } else {
-    value *count = ir_binary_number(g, FN_MAX, multiply(g, rows.samples, columns.samples), 1);
-    y = divide(g, ir_reduce(g, COMBINE_SUM, y, within_bin), ir_cast(g, count, element_of(y)));
-  }
-  return ir_cast(g, squeeze_axes(g, y, within_bin), element_of(x));
-}
-
-// Replaces an axis of x [region, channel, row, column] with the largest element of each bin: -infinity if it is empty.
-static value *pool_bins(call *c, value *x, int axis, value *regions, int column, int64_t bins) {
-  graph *g = c->g;
-  if (bins < 1 || bins > INT32_MAX) fail_invalid_model("'pooled_shape' must be positive");
-  value *ends[2];
-  for (int i = 0; i < 2; i++) {
-    value *scaled =
-        times(g, ir_along(g, pick(g, regions, 1, column + 2 * i), 0, 5), float_attribute(c, "spatial_scale", 1));
-    ends[i] =
-        multiply(g, ir_unary(g, FN_SIGN, scaled), ir_unary(g, FN_FLOOR, plus(g, ir_unary(g, FN_ABS, scaled), 0.5)));
-  }
-  value *size = ir_binary_number(g, FN_DIV, ir_binary_number(g, FN_MAX, plus(g, subtract(g, ends[1], ends[0]), 1), 1),
-                                 (double)bins);
-  value *bin = positions(g, element_of(size), ir_dim(g, bins), axis, 5);
-  value *position = subtract(g, positions(g, element_of(size), dim_of(x, axis), axis + 1, 5), ends[0]);
-  value *inside = both(g, at_most(g, ir_unary(g, FN_FLOOR, multiply(g, bin, size)), position),
-                       less(g, position, multiply(g, plus(g, bin, 1), size)));
-  value *candidates = ir_select(g, inside, ir_unsqueeze(g, x, axis), number_like(g, x, -INFINITY));
-  return ir_squeeze(g, ir_reduce(g, COMBINE_MAX, candidates, AXIS(axis + 1)), axis + 1);
-}
-
-static value *max_roi_pool(call *c) {
-  graph *g = c->g;
-  value *x = input(c, 0), *regions = widen(g, input(c, 1));
-  const integer_list bins = integers_attribute(c, "pooled_shape");
-  if (bins.count != 2) fail_invalid_model("'pooled_shape' must have 2 entries");
-  ir_require_rank(x, 4, "the input");
-  ir_require_rank(regions, 2, "the tensor of regions");
-  x = ir_take(g, x, 0, ir_along(g, ir_cast(g, pick(g, regions, 1, 0), STOKER_INT64), 0, 1));
-  x = pool_bins(c, pool_bins(c, x, 2, regions, 2, bins.items[0]), 3, regions, 1, bins.items[1]);
-  return or_zero(g, less(g, number_like(g, x, -INFINITY), x), x);
-}
-
 // ---- Deformable convolution: sampling the columns, then a matrix product ----
 
 static value *deform_conv(call *c) {
@@ -204,7 +101,8 @@ static value *deform_conv(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"AffineGrid", affine_grid, 0},  {"DeformConv", deform_conv, 0}, {"GridSample", grid_sample, 0},
-    {"MaxRoiPool", max_roi_pool, 0}, {"RoiAlign", roi_align, 0},
+    {"AffineGrid", affine_grid, 0},
+    {"DeformConv", deform_conv, 0},
+    {"GridSample", grid_sample, 0},
 };
 OPERATOR_FAMILY(sampling, "", entries);

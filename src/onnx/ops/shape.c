@@ -1,5 +1,6 @@
 // Operators that read a shape, or rearrange whole tensors.
 #include "base/size.h"
+#include "graph/assume.h"
 #include "onnx/formula.h"
 
 static value *size(call *c) { return ir_dim_value(c->g, ir_count(c->g, input(c, 0))); }
@@ -13,28 +14,55 @@ static value *read_shape(call *c) {
   return ir_dims(c->g, STOKER_INT64, SHAPE(ir_dim(c->g, MAX(end - start, 0))), whole.dims + start);
 }
 
-// 0 copies the input's size and -1 takes what is left. A size that is computed from shapes is taken to mean itself:
-// that keeps it provably equal to its source, and is what exporters intend when a tensor is empty.
+// Whether sizes that are computed from shapes provably make up x just as they are. ONNX's reading of a 0 then differs
+// only for an empty tensor, where it mostly fails, and the exporter's framework meant 0.
+static bool fits_as_it_is(graph *g, const value *x, dim_list asked, bool copies) {
+  dim product = ir_dim(g, 1);
+  bool infers = false;
+  for (int i = 0; i < asked.count; i++) {
+    const dim length = copies && dim_is(asked.items[i], 0) && i < rank_of(x) ? dim_of(x, i) : asked.items[i];
+    infers |= dim_is(length, -1);
+    if (dim_is(length, -1)) continue;
+    if (length->low < 0) return false;
+    product = dim_mul(product, length);
+  }
+  return (infers ? dim_mul(product, dim_div(ir_count(g, x), product)) : product) == ir_count(g, x);
+}
+
+// The condition, or 0 if it may be assumed not to hold.
+static dim unless_assumed_false(graph *g, dim condition) {
+  return ir_assume(g, dim_sub(ir_dim(g, 1), condition)) ? ir_dim(g, 0) : condition;
+}
+
+// 0 copies the input's size and -1 takes what is left.
 static value *reshape(call *c) {
   graph *g = c->g;
   value *x = input(c, 0), *given = attribute(c, "shape") ? tensor_operand(c, "shape", 1) : input(c, 1);
   const bool from_shapes = made_by(given, OP_DIMS), copies = !integer_attribute(c, "allowzero", 0);
   const dim_list asked = dims_operand(c, "shape", 1, -1, DIM_LARGEST_SIZE);
+  const bool fits = from_shapes && fits_as_it_is(g, x, asked, copies);
   const dim zero = ir_dim(g, 0), one = ir_dim(g, 1);
-  shape to = SCALAR_SHAPE, inferred = SCALAR_SHAPE;
   int inferences = 0;
-  for (int i = 0; i < asked.count; i++) {
-    dim length = asked.items[i];
-    const bool literal = from_shapes && !dim_is_constant(length);
-    inferences += dim_is(length, -1);
-    inferred = shape_append(inferred, literal ? zero : dim_less(length, zero));
-    if (!literal && copies && i < rank_of(x)) length = dim_select(dim_equal(length, zero), dim_of(x, i), length);
-    to = shape_append(to, dim_select(inferred.dims[i], one, length));
-  }
+  for (int i = 0; i < asked.count; i++) inferences += dim_is(asked.items[i], -1);
   if (inferences > 1) fail_invalid_model("the new shape holds -1 more than once");
+
+  shape to = SCALAR_SHAPE, inferred = SCALAR_SHAPE;
+  bool chooses = false;
+  for (int i = 0; i < asked.count; i++) {
+    const dim length = asked.items[i], copied = copies && i < rank_of(x) ? dim_of(x, i) : length;
+    dim infers = dim_less(length, zero), is_copy = copied == length ? zero : dim_equal(length, zero);
+    if (from_shapes && !dim_is_constant(length)) {
+      if (!inferences) is_copy = dim_min(is_copy, dim_less(zero, ir_count(g, x)));
+      is_copy = fits ? zero : unless_assumed_false(g, is_copy);
+      infers = inferences ? zero : unless_assumed_false(g, infers);
+    }
+    chooses |= !dim_is_constant(infers);
+    inferred = shape_append(inferred, infers);
+    to = shape_append(to, dim_select(infers, one, dim_select(is_copy, copied, length)));
+  }
   dim rest = dim_div(ir_count(g, x), shape_count(g->module->dims, &to));
   // With a bound, each choice below is one term, and their product has a short formula.
-  if (!from_shapes && !given->is_constant) rest = dim_max(rest, zero);
+  if (chooses) rest = dim_max(rest, zero);
   for (int i = 0; i < to.rank; i++) to.dims[i] = dim_select(inferred.dims[i], rest, to.dims[i]);
   return ir_reshape(g, x, to);
 }
@@ -50,10 +78,8 @@ static value *squeeze(call *c) {
   value *x = input(c, 0);
   axis_set axes = normalise_axes(integers_operand(c, "axes", 1), rank_of(x));
   if (axes) return squeeze_axes(g, x, axes);
-  for (int axis = 0; axis < rank_of(x); axis++) {
-    const dim unit = dim_equal(dim_of(x, axis), ir_dim(g, 1));
-    if (require_size(c, unit)) axes |= AXIS(axis);
-  }
+  for (int axis = 0; axis < rank_of(x); axis++)
+    if (decide(c, dim_equal(dim_of(x, axis), ir_dim(g, 1)))) axes |= AXIS(axis);
   return squeeze_axes(g, x, axes);
 }
 
@@ -99,9 +125,66 @@ static value *tile(call *c) {
   return x;
 }
 
+// Whether it may be assumed that parts whose other sizes differ are not empty, and so are an error.
+static bool assume_no_odd_empty_part(graph *g, value_list parts, int axis) {
+  for (int i = 1; i < parts.count; i++) {
+    const value *a = parts.items[i - 1], *b = parts.items[i];
+    dim fine = ir_dim(g, 1);
+    for (int other = 0; other < rank_of(a); other++)
+      if (other != axis) fine = dim_min(fine, dim_equal(dim_of(a, other), dim_of(b, other)));
+    if (!ir_assume(g, dim_max(fine, dim_less(ir_dim(g, 0), dim_min(dim_of(a, axis), dim_of(b, axis)))))) return false;
+  }
+  return true;
+}
+
+// The size along `other` of the parts that are not empty. A constant that no part contradicts stays one.
+static dim size_across(graph *g, value_list parts, int axis, int other) {
+  dim chosen = dim_of(LAST(parts), other), constant = NULL;
+  bool contradicted = false;
+  for (int i = parts.count - 1; i >= 0; i--) {
+    const dim size = dim_of(parts.items[i], other);
+    if (size != chosen) chosen = dim_select(dim_less(ir_dim(g, 0), dim_of(parts.items[i], axis)), size, chosen);
+    if (!dim_is_constant(size)) continue;
+    contradicted |= constant && constant != size;
+    constant = size;
+  }
+  return constant && !contradicted ? constant : chosen;
+}
+
+// A part that is empty along the axis may have any other sizes, as in ONNX Runtime.
+static void conform_empty_parts(graph *g, value_list parts, int axis) {
+  shape common = shape_of(parts.items[0]);
+  for (int other = 0; other < common.rank; other++)
+    if (other != axis) common.dims[other] = size_across(g, parts, axis, other);
+  for (int i = 0; i < parts.count; i++) {
+    value *part = parts.items[i];
+    const dim filled = dim_less(ir_dim(g, 0), dim_of(part, axis));
+    for (int other = 0; other < common.rank; other++)
+      if (other != axis)
+        ir_require_equal(g, dim_select(filled, dim_of(part, other), common.dims[other]), common.dims[other],
+                         "a size across a concatenation");
+    parts.items[i] = ir_reshape(g, part, shape_with(common, axis, dim_of(part, axis)));
+  }
+}
+
+// PyTorch lets an empty list be joined to a tensor of any rank.
 static value *concat(call *c) {
-  for (int i = 0; i < c->inputs.count; i++) input(c, i);
-  return ir_concat(c->g, c->inputs.items, c->inputs.count, axis_attribute(c, 1, rank_of(input(c, 0))));
+  graph *g = c->g;
+  int rank = rank_of(input(c, 0));
+  for (int i = c->inputs.count - 1; i >= 0; i--)
+    if (!dim_is(ir_count(g, input(c, i)), 0)) rank = rank_of(input(c, i));
+  const int axis = axis_attribute(c, 1, rank);
+  value_list parts = {0};
+  for (int i = 0; i < c->inputs.count; i++) {
+    value *part = input(c, i);
+    if (rank_of(part) == rank ? dim_is(dim_of(part, axis), 0) : dim_is(ir_count(g, part), 0)) continue;
+    ir_require_rank(part, rank, "a part of a concatenation");
+    PUSH(g->module->arena, parts, part);
+  }
+  for (int i = 0; !parts.count; i++)
+    if (rank_of(input(c, i)) == rank) return input(c, i);
+  if (!assume_no_odd_empty_part(g, parts, axis)) conform_empty_parts(g, parts, axis);
+  return ir_concat(g, parts.items, parts.count, axis);
 }
 
 static value *depth_to_space(call *c) {

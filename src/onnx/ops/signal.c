@@ -5,32 +5,48 @@ static const double pi = 3.14159265358979323846;
 
 static value *real(graph *g, dim size) { return ir_cast(g, ir_dim_value(g, size), STOKER_FLOAT64); }
 
-// Transforms x [..., samples, 1 or 2] as if it were cut or padded to `length`, with one matrix product.
+// Negates the imaginary part of x [rows, 2, n].
+static value *conjugate(graph *g, value *x) {
+  return dim_is(dim_of(x, 1), 1)
+             ? x
+             : multiply(g, x, one_minus(g, times(g, positions(g, element_of(x), dim_of(x, 1), 1, 3), 2)));
+}
+
+// Whether each of so many bins has a mirror image, as all have but the first and the one halfway.
+static value *has_mirror_image(graph *g, dim bins, dim length) {
+  value *twice = times(g, ir_iota(g, bins), 2);
+  return both(g, ir_cast(g, twice, STOKER_BOOL), differs(g, twice, ir_dim_value(g, length)));
+}
+
+// Transforms x [..., samples, 1 or 2] as if it were cut or padded to `length`. The inverse is the conjugate of the
+// conjugate's transform.
 static value *fourier(graph *g, value *x, dim length, bool inverse, bool onesided) {
   const int axis = rank_of(x) - 2;
-  const dim half = dim_plus(dim_over(length, 2), 1), two = ir_dim(g, 2);
+  const dim zero = ir_dim(g, 0), one = ir_dim(g, 1), two = ir_dim(g, 2), half = dim_plus(dim_over(length, 2), 1);
   const bool to_real = inverse && onesided;
   const dim used = dim_min(dim_of(x, axis), to_real ? half : length), parts = dim_of(x, axis + 1);
-  const dim bins = onesided && !inverse ? half : length, result_parts = to_real ? ir_dim(g, 1) : two;
+  const dim bins = onesided && !inverse ? half : length;
   ir_require_at_most(g, parts, two, "the last size of a signal");
+  ir_require_at_least(g, parts, one, "the last size of a signal");
+  ir_require_at_least(g, length, one, "the length of a transform");
 
-  // The matrix lies along [sample, its part, bin, its part]. An imaginary part is a quarter turn.
-  value *sample = positions(g, STOKER_INT64, used, 0, 4), *whole_turn = ir_dim_value(g, length);
-  value *steps = ir_binary(g, FN_MOD, multiply(g, sample, positions(g, STOKER_INT64, bins, 2, 4)), whole_turn);
-  value *angle = times(g, divide(g, ir_cast(g, steps, STOKER_FLOAT64), real(g, length)), inverse ? 2 * pi : -2 * pi);
-  value *quarters =
-      subtract(g, positions(g, STOKER_FLOAT64, parts, 1, 4), positions(g, STOKER_FLOAT64, result_parts, 3, 4));
-  value *matrix = ir_unary(g, FN_COS, add(g, angle, times(g, quarters, pi / 2)));
-  if (inverse) matrix = divide(g, matrix, real(g, length));
-  if (to_real) {
-    value *has_mirror_image = ir_cast(g, ir_binary(g, FN_MOD, times(g, sample, 2), whole_turn), STOKER_BOOL);
-    matrix = ir_select(g, has_mirror_image, times(g, matrix, 2), matrix);
+  value *signal = ir_slice_axis(g, ir_move_axis(g, merge_axes(g, widen(g, x), 0, axis), 2, 1), 2, zero, used);
+  if (inverse) signal = conjugate(g, signal);
+  if (to_real)
+    signal = multiply(g, signal, plus(g, ir_cast(g, has_mirror_image(g, used, length), element_of(signal)), 1));
+  signal = ir_pad(g, signal, (dim[]){zero, zero, zero}, (dim[]){zero, zero, dim_sub(length, used)},
+                  number_like(g, signal, 0));
+  value *y = ir_fft(g, signal, bins);
+  if (inverse)
+    y = multiply(g, to_real ? pick(g, y, 1, 0) : conjugate(g, y),
+                 divide(g, number_like(g, y, 1), dim_like(g, y, length)));
+  // Where a real signal's transform is real, rounding must not decide between the phases pi and -pi.
+  if (!to_real && !dim_is(parts, 2)) {
+    value *may_stay = less(g, positions(g, STOKER_INT64, two, 1, 3), ir_dim_value(g, parts));
+    y = or_zero(g, ir_binary(g, FN_OR, may_stay, has_mirror_image(g, bins, length)), y);
   }
-
-  value *signal = merge_axes(g, ir_slice_axis(g, widen(g, x), axis, ir_dim(g, 0), used), axis, axis + 2);
-  matrix = merge_axes(g, merge_axes(g, ir_cast(g, matrix, element_of(signal)), 2, 4), 0, 2);
-  value *y = ir_cast(g, matrix_product(g, signal, matrix), element_of(x));
-  return ir_reshape(g, y, shape_with(shape_with(shape_of(x), axis, bins), axis + 1, result_parts));
+  const shape to = shape_with(shape_with(shape_of(x), axis, bins), axis + 1, dim_of(y, 1));
+  return ir_reshape(g, ir_move_axis(g, ir_cast(g, y, element_of(x)), 1, 2), to);
 }
 
 static value *dft(call *c) {
@@ -51,7 +67,9 @@ static value *stft(call *c) {
   if (rank_of(x) == 2) x = ir_unsqueeze(g, x, 2);
   ir_require_rank(x, 3, "the signal");
   const dim step = dim_input(c, 1, 1, INT32_MAX);
-  const dim length = window ? ir_count(g, window) : optional_input(c, 3) ? dim_input(c, 3, 1, INT32_MAX) : dim_of(x, 1);
+  const dim stated = optional_input(c, 3) ? dim_input(c, 3, 1, INT32_MAX) : NULL;
+  const dim length = window ? ir_count(g, window) : stated ? stated : dim_of(x, 1);
+  if (stated) ir_require_equal(g, stated, length, "the length of a frame");
   const dim count = dim_plus(dim_div(dim_sub(dim_of(x, 1), length), step), 1);
   value *starts = multiply(g, positions(g, STOKER_INT64, count, 0, 2), ir_dim_value(g, step));
   value *frames = scale_and_shift(g, ir_take(g, x, 1, add(g, starts, ir_iota(g, length))), 2, window, NULL);

@@ -1,4 +1,5 @@
 // Operators that cut a tensor, or add a border to it.
+#include "graph/assume.h"
 #include "onnx/formula.h"
 
 // The axes that a list of `count` entries applies to.
@@ -34,6 +35,8 @@ static stretch resolve_slice(graph *g, dim start, dim end, dim step, dim length)
   const dim zero = ir_dim(g, 0), last = dim_plus(length, -1), backward = dim_less(step, zero);
   const dim stride = dim_max(step, dim_sub(zero, step));
   ir_require_at_least(g, stride, ir_dim(g, 1), "the length of a slice's step");
+  // Going backward, ONNX Runtime takes the largest integers too for "to the end".
+  if (dim_is(end, INT32_MAX) || dim_is(end, INT64_MAX)) end = dim_is(backward, 1) ? ir_dim(g, INT64_MIN) : end;
   const dim low = resolve_position(g, start, length, 0), high = dim_min(low, last);
   const dim span = dim_select(backward, dim_sub(high, resolve_position(g, end, length, -1)),
                               dim_sub(dim_min(resolve_position(g, end, length, 0), length), low));
@@ -41,12 +44,32 @@ static stretch resolve_slice(graph *g, dim start, dim end, dim step, dim length)
   return (stretch){dim_is(size, 0) ? zero : dim_select(backward, high, low), size};
 }
 
+// A bound may be a slice of a list, as in PyTorch's EmbeddingBag, so that only the run knows how many entries it has.
+// The other lists may tell. If not, it is filled up with entries that leave the further axes whole.
+static dim_list slice_list(call *c, const char *name, int index, int64_t neutral) {
+  graph *g = c->g;
+  value *list = optional_input(c, index);
+  if (!list || ir_is_known_from_inputs(g, ir_count(g, list))) return dims_operand(c, name, index, INT64_MIN, INT64_MAX);
+  dim length = NULL;
+  for (int i = 1; i < c->inputs.count && i <= 4; i++)
+    if (optional_input(c, i) && dim_is_constant(ir_count(g, input(c, i)))) length = ir_count(g, input(c, i));
+  if (length) {
+    ir_require_equal(g, ir_count(g, list), length, "the number of a slice's bounds");
+  } else {
+    length = ir_dim(g, rank_of(input(c, 0)));
+    ir_require_at_most(g, ir_count(g, list), length, "the number of a slice's bounds");
+    value *parts[] = {ir_along(g, ir_cast(g, list, STOKER_INT64), 0, 1),
+                      ir_broadcast(g, ir_integer(g, STOKER_INT64, neutral), SHAPE(length))};
+    list = ir_slice_axis(g, ir_concat(g, parts, 2, 0), 0, ir_dim(g, 0), length);
+  }
+  return (dim_list){ir_read_dims(g, ir_reshape(g, list, SHAPE(length)), INT64_MIN, INT64_MAX), (int)length->value};
+}
+
 static value *slice(call *c) {
   graph *g = c->g;
   value *x = input(c, 0);
-  const dim_list starts = dims_operand(c, "starts", 1, INT64_MIN, INT64_MAX);
-  const dim_list ends = dims_operand(c, "ends", 2, INT64_MIN, INT64_MAX);
-  const dim_list steps = dims_operand(c, "steps", 4, INT64_MIN, INT64_MAX);
+  const dim_list starts = slice_list(c, "starts", 1, 0), ends = slice_list(c, "ends", 2, INT64_MAX);
+  const dim_list steps = slice_list(c, "steps", 4, 1);
   if (ends.count != starts.count || (steps.count && steps.count != starts.count))
     fail_invalid_model("starts, ends and steps differ in length");
   int axes[MAX_RANK];

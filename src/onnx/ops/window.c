@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
+#include "graph/assume.h"
 
 typedef enum auto_pad { PAD_AS_LISTED, PAD_NONE, PAD_MORE_AFTER, PAD_MORE_BEFORE } auto_pad;
 
@@ -53,6 +54,14 @@ static void share_padding(geometry *geometry, int i, dim total, auto_pad mode) {
   geometry->after[i] = dim_sub(total, geometry->window.before[i]);
 }
 
+// How many strides fit into `room`, which is negative where the window is larger than its input. PyTorch refuses
+// that, but ONNX Runtime and PaddlePaddle round toward zero, so a pool takes what is there.
+static dim strides_in(graph *g, dim room, int64_t stride, bool pools) {
+  const dim down = dim_over(room, stride), zero = ir_dim(g, 0);
+  if (!pools || stride == 1 || ir_assume(g, dim_less(ir_dim(g, -1), room))) return down;
+  return dim_sub(dim_over(dim_max(room, zero), stride), dim_over(dim_max(dim_sub(zero, room), zero), stride));
+}
+
 geometry read_geometry(call *c, shape space, const shape *kernel) {
   geometry result = read_window(c, space, kernel);
   const auto_pad mode = read_auto_pad(c);
@@ -67,9 +76,9 @@ geometry read_geometry(call *c, shape space, const shape *kernel) {
       const dim up_to_end = dim_add(space.dims[i], result.window.before[i]);
       int64_t spare = result.after[i]->value - extent;
       // Rounding up adds a window that overhangs, but never one that starts beyond the input.
-      if (mode == PAD_AS_LISTED && integer_attribute(c, "ceil_mode", 0))
-        spare = MAX(spare, MIN(spare + stride - 1, -1));
-      size = dim_plus(dim_over(dim_plus(up_to_end, spare), stride), 1);
+      const bool rounds_up = !kernel && integer_attribute(c, "ceil_mode", 0);
+      if (rounds_up) spare = MAX(spare, MIN(spare + stride - 1, -1));
+      size = dim_plus(strides_in(c->g, dim_plus(up_to_end, spare), stride, !kernel && !rounds_up), 1);
     }
     result.space.dims[i] = size;
   }

@@ -33,7 +33,8 @@ static value *expand_pad(graph *g, const node *pad) {
     parts[2] = ir_broadcast(g, filler, shape_with(shape_of(x), axis, after));
     x = ir_concat(g, parts, 3, axis);
   }
-  return x;
+  // The sizes are equal, but bounds learnt since the pad was built may have given them other formulas.
+  return ir_reshape(g, x, shape_of(result_of(pad)));
 }
 
 static value *expand_node(graph *g, node *current, void *context) {

@@ -39,6 +39,7 @@ static void mark(const graph *g, bool *exact, bool *codes) {
         exact_result |= exact[parameter->id] && type_is_float(element_of(parameter));
     }
     mark_codes(current, codes);
+    if (current->op == OP_ROI_POOL) exact[input_of(current, 1)->id] = true;
     if (!needs_exact_operands(current, exact, codes)) continue;
     // A host op only passes floats on.
     EACH (operand, current->inputs)

@@ -126,6 +126,8 @@ static reach infer_reach(const chooser *state, const node *node) {
     case OP_MATMUL:
     case OP_PACKED_MATMUL:
     case OP_CONV: return reach_of_product(state, node);
+    case OP_ROI_POOL: return reach_of(state, input_of(node, 0));
+    case OP_FFT:
     case OP_PREFIX: return (reach){widest(state, node, 1).bound, true};
     default: return widest(state, node, node->inputs.count);
   }

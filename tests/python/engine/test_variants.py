@@ -52,7 +52,7 @@ def test_a_range_is_tuned_at_its_ends_and_holds_beyond_them(device):
         ({"shapes": {"X": (1, 2)}}, "'X', which is not an input .did you mean 'x'"),
         ({"shapes": {"x": (1, 2, 3)}}, r"\[1,2,3\] is given for the input 'x', whose shape is \[\?,\?\]"),
         ({"shapes": {"x": ((4, 2), (2, 2), (8, 2))}}, "min 4, opt 2 and max 8"),
-        ({"shapes": {"x": (1, 2), "z": (3, 2)}}, "the dimension 'N'"),
+        ({"shapes": {"x": (2, 2), "z": (3, 2)}}, r"\[2,2\] cannot be broadcast to \[3,2\]"),
         ({"effort": 4}, "effort"),
         ({"targets": "cpu,sm_20"}, "no target 'sm_20'"),
         ({"io_types": {"w": np.float16}}, "'w'"),

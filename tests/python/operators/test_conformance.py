@@ -12,6 +12,9 @@ import stoker
 import stoker.backend
 from onnx_cases import CASES, REFUSED
 
+# Here the case is at odds with PyTorch and ONNX Runtime, which Stoker follows: see test_as_exported.py.
+DISPUTED = r"resize_downsample_scales_(linear|cubic)_align_corners|maxunpool_export_with_output_shape"
+
 RANDOM = r"bernoulli|training_dropout(?!_zero_ratio)"
 
 
@@ -59,6 +62,8 @@ def assert_plausible(name, inputs, found, expected):
 def mark(name):
     reasons = [reason for pattern, reason in REFUSED.items() if re.search(pattern, name)]
     marks = [pytest.mark.xfail(reason=reason, raises=stoker.Error, strict=True) for reason in reasons]
+    if re.search(DISPUTED, name):
+        marks.append(pytest.mark.xfail(reason="ONNX Runtime fails it too", raises=AssertionError, strict=True))
     return pytest.param(name, marks=marks)
 
 

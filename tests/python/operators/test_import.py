@@ -213,7 +213,7 @@ def test_an_input_too_small_for_the_convolutions_is_named(device):
         "(float[1,1,T] x) => (float[1,1,U] y) { h = Conv<strides=[2]>(x, w)  y = Conv(h, w) }", w=random(1, 1, 3)
     )
     engine = check(model, device, {"x": random(1, 1, 7)})
-    with pytest.raises(stoker.Error, match="'T' is 6, but the model needs at least 7"):
+    with pytest.raises(stoker.Error, match="dimension 2 of the input 'x' is 6, but the model needs at least 7"):
         engine.run({"x": random(1, 1, 6)})
 
 

@@ -48,7 +48,7 @@ def test_slice_of_a_dynamic_axis(device, step):
     for length in (0, 1, 6):
         x = random(length)
         # Going backward from before the start, ONNX begins at the first element where NumPy takes nothing.
-        expected = [x[max(start, -length) : end : step] for start, end in bounds]
+        expected = [x[max(start, -length) : None if end == END else end : step] for start, end in bounds]
         assert_close(list(engine.run({"x": x}).values()), expected)
 
 

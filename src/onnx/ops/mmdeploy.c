@@ -1,0 +1,107 @@
+// The operators that MMDeploy writes, and MMCV before it. Its batched NMS is with the others, in detection.c.
+#include "onnx/compose.h"
+#include "onnx/ops/boxes.h"
+#include "onnx/ops/delegate.h"
+#include "onnx/ops/regions.h"
+#include "onnx/ops/stock.h"
+
+static value *grid_sampler(call *c) {
+  static const char *const modes[] = {"linear", "nearest", "cubic"}, *const paddings[] = {"zeros", "border",
+                                                                                          "reflection"};
+  const int64_t mode = integer_attribute(c, "interpolation_mode", 0), padding = integer_attribute(c, "padding_mode", 0);
+  if (mode < 0 || mode > 2 || padding < 0 || padding > 2)
+    fail_invalid_model("attributes 'interpolation_mode' and 'padding_mode' must be from 0 to 2");
+  delegate to = delegate_to(c, "GridSample");
+  pass_string(&to, "mode", modes[mode]);
+  pass_string(&to, "padding_mode", paddings[padding]);
+  pass_integer(&to, "align_corners", integer_attribute(c, "align_corners", 0));
+  return LOWER_DELEGATE(&to, input(c, 0), input(c, 1));
+}
+
+static value *bicubic_interpolate(call *c) {
+  const number_list factors = required_numbers(c, "scale_factor", 0);
+  delegate to = delegate_to(c, "Resize");
+  pass_string(&to, "mode", "cubic");
+  pass_string(&to, "coordinate_transformation_mode",
+              integer_attribute(c, "align_corners", 0) ? "align_corners" : "half_pixel");
+  return LOWER_DELEGATE(&to, input(c, 0), NULL, real_list(c->g, (double[]){1, 1, factors.items[0], LAST(factors)}, 4));
+}
+
+// One number stands for both axes.
+static void pass_pair(delegate *to, const char *name, integer_list given) {
+  if (given.count > 2) fail_invalid_model("the %s must have 1 or 2 entries", name);
+  for (int i = 0; given.count && i < 2; i++) pass_integer(to, name, i ? LAST(given) : given.items[0]);
+}
+
+enum { PLAIN, MODULATED };
+
+static value *deformable_conv(call *c) {
+  delegate to = delegate_to(c, "DeformConv");
+  pass_pair(&to, "strides", integers_attribute(c, "stride"));
+  pass_pair(&to, "dilations", integers_attribute(c, "dilation"));
+  for (int side = 0; side < 2; side++) pass_pair(&to, "pads", integers_attribute(c, "padding"));
+  pass_integer(&to, "group", positive_attribute(c, "groups", 1));
+  pass_integer(&to, "offset_group", positive_attribute(c, "deform_groups", 1));
+  if (c->variant == PLAIN) return LOWER_DELEGATE(&to, input(c, 0), input(c, 2), input(c, 1));
+  return LOWER_DELEGATE(&to, input(c, 0), input(c, 3), input(c, 1), optional_input(c, 4), input(c, 2));
+}
+
+static value *deformable_attention(call *c) {
+  return standard_outputs(c, "MultiscaleDeformableAttnPlugin_TRT", NO_SETTINGS, c->inputs.items, c->inputs.count, 1)[0];
+}
+
+static value *instance_normalization(call *c) {
+  return STANDARD(c, "InstanceNormalization", c->node->attributes, input(c, 0), input(c, 1), input(c, 2));
+}
+
+// Along the last axis of the indices, whose others are x's first.
+static value *gather_top(call *c) {
+  value *x = input(c, 0), *indices = input_of_rank(c, 1, 1);
+  const int axis = normalise_axis(rank_of(indices) - 1, rank_of(x));
+  while (rank_of(indices) < rank_of(x)) indices = ir_unsqueeze(c->g, indices, rank_of(indices));
+  return ir_gather(c->g, x, AXIS(axis), &indices);
+}
+
+static value *roi_align(call *c) {
+  const alignment how = {CHOICE(c, "mode", "avg", "max") ? ROI_MAX_SAMPLE : ROI_MEAN,
+                         float_attribute(c, "spatial_scale", 1), integer_attribute(c, "aligned", 1)};
+  return align_regions(c, input(c, 0), boxes_of_rows(c->g, input(c, 1)), images_of_rows(c->g, input(c, 1)), how);
+}
+
+// A box goes to the next coarser level for each doubling of its side beyond `finest_scale`. On the other levels it is
+// moved outside the image, where it costs nothing.
+static value *multilevel_roi_align(call *c) {
+  graph *g = c->g;
+  const number_list strides = required_numbers(c, "featmap_strides", c->inputs.count - 1);
+  const double finest = float_attribute(c, "finest_scale", 56), growth = float_attribute(c, "roi_scale_factor", -1);
+  value *boxes = boxes_of_rows(g, input(c, 0)), *images = images_of_rows(g, input(c, 0)), *y = NULL;
+  value *size = subtract(g, pair(g, boxes, 1), pair(g, boxes, 0));
+  value *side = ir_unary(g, FN_SQRT, multiply(g, pick(g, size, 1, 0), pick(g, size, 1, 1)));
+  value *ratio = plus(g, ir_binary_number(g, FN_DIV, side, finest), 1e-6), *level = ir_integer(g, STOKER_INT32, 0);
+  for (int i = 1; i < strides.count; i++)
+    level = add(g, level, ir_cast(g, at_most(g, number_like(g, ratio, ldexp(1, i)), ratio), STOKER_INT32));
+  if (growth > 0) boxes = corners_around(g, add(g, pair(g, boxes, 0), times(g, size, 0.5)), times(g, size, growth));
+
+  for (int i = 0; i < strides.count; i++) {
+    const alignment how = {integer_attribute(c, "pool_mode", 1) ? ROI_MEAN : ROI_MAX_SAMPLE, 1 / strides.items[i],
+                           integer_attribute(c, "aligned", 1)};
+    value *here = ir_binary_number(g, FN_EQUAL, level, i);
+    value *own = ir_select(g, here, boxes, number_like(g, boxes, -4 * strides.items[i]));
+    value *pooled = align_regions(c, input(c, 1 + i), own, images, how);
+    y = y ? ir_select(g, ir_along(g, here, 0, 4), pooled, y) : pooled;
+  }
+  return y;
+}
+
+static const operator_entry entries[] = {
+    {"GatherTopk", gather_top, 0},
+    {"MMCVDeformConv2d", deformable_conv, PLAIN},
+    {"MMCVModulatedDeformConv2d", deformable_conv, MODULATED},
+    {"MMCVMultiLevelRoiAlign", multilevel_roi_align, 0},
+    {"MMCVMultiScaleDeformableAttention", deformable_attention, 0},
+    {"MMCVRoiAlign", roi_align, 0},
+    {"TRTBicubicInterpolate", bicubic_interpolate, 0},
+    {"TRTInstanceNormalization", instance_normalization, 0},
+    {"grid_sampler", grid_sampler, 0},
+};
+OPERATOR_FAMILY(mmdeploy, ANY_DOMAIN, entries);
