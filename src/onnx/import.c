@@ -1,4 +1,5 @@
 // The model's ports, and the course of an import.
+#include "onnx/implied_sizes.h"
 #include "onnx/importer.h"
 
 #include "graph/assume.h"
@@ -102,7 +103,7 @@ importer *importer_create(arena *arena, const import_request *request) {
   return arena_copy(arena, &state, sizeof state);
 }
 
-module *onnx_import(arena *arena, const import_request *request) {
+static module *import_as_declared(arena *arena, const import_request *request) {
   importer state = *importer_create(arena, request);
   module *module = state.module;
   const port_list inputs = onnx_parameters(arena, request->model), outputs = request->model->graph->outputs;
@@ -125,4 +126,10 @@ module *onnx_import(arena *arena, const import_request *request) {
   EACH (current, module->main->nodes) PUSH(arena, state.weights->nodes, current);
   module->main->nodes = state.weights->nodes;
   return module;
+}
+
+module *onnx_import(arena *arena, const import_request *request) {
+  module *imported = import_as_declared(arena, request);
+  const bool is_narrower = imported && fix_implied_sizes(arena, onnx_inputs(arena, request->model), imported->main);
+  return is_narrower ? import_as_declared(arena, request) : imported;
 }

@@ -13,7 +13,10 @@ static flow load(warp *w, const instruction *in) {
   const int size = type_bytes(in->type), count = in->operands[0].count;
   const uint64_t sign = sign_of(in->type);
   EACH_LANE(l, w->active) {
-    const uint8_t *from = locate(w, l, in->space, address_of(w, in, 1, l), size * count, READ);
+    // A volatile load may race with an earlier kernel on purpose.
+    const uint64_t address = address_of(w, in, 1, l);
+    const uint8_t *from = in->polls && in->space == GLOBAL ? global_bytes(NULL, address, size * count, READ)
+                                                           : locate(w, l, in->space, address, size * count, READ);
     for (int i = 0; i < count; i++) ELEMENT(0, i)[l] = (read_bytes(from + i * size, size) ^ sign) - sign;
   }
   return in->polls ? POLL : NEXT;

@@ -60,10 +60,16 @@ static value *write_in_place(graph *g, const growth *given, const node *concat) 
   return NULL;
 }
 
+static bool is_cache(const growth *given, const value *x) {
+  bool found = false;
+  EACH (cache, given->caches)
+    found |= made_by(x, OP_SCATTER) && x->producer->as.scatter.axis == 2 && input_of(x->producer, 0) == cache;
+  return found;
+}
+
 static value *attend_within_lengths(graph *g, const growth *given, const node *attention) {
   attention_inputs inputs = attention_inputs_of(attention);
-  if (dim_of(inputs.k, 2) != dim_add(given->past, given->tokens) || dim_of(inputs.k, 0) != dim_of(given->starts, 0) ||
-      inputs.extras[ATTENTION_LENGTHS])
+  if (!is_cache(given, inputs.k) || dim_of(inputs.k, 0) != dim_of(given->starts, 0) || inputs.extras[ATTENTION_LENGTHS])
     return NULL;
   value *starts = ir_along(g, given->starts, 0, 4), **start = &inputs.extras[ATTENTION_STARTS];
   move_band_into_rule(g, &inputs, given->padding);

@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "engine/compile.h"
 #include "engine/variants.h"
+#include "graph/assume.h"
 
 // The sizes to tune for.
 enum { USUAL_CAPACITY = 2048, USUAL_PROMPT = 512, USUAL_CANDIDATES = 50 };
@@ -62,6 +63,8 @@ static void amend(void *user, module *model) {
   step_build *build = user;
   const step_engine *step = &build->step;
   const bool is_first = !step->roles.inputs;
+  model->main->parameters.count = step->model.inputs.count;  // initializers keep their values
+  model->assumptions->held.count = 0;
   make_step_graph(&build->step, model);
   if (is_first) set_ports(step->engine, model->main);
   for (int p = 0; p < COUNT_OF(build->points); p++) {
@@ -80,6 +83,7 @@ static step_engine *compile_step(arena *arena, const stoker_engine *engine, bool
   step_build *build = NEW(arena, step_build);
   stoker_engine *twin = arena_copy(arena, engine, sizeof *engine);
   build->step = (step_engine){.engine = twin, .model = engine->signature, .is_wide = wide};
+  build->step.model.inputs.count = ordinary_input_count(&engine->signature);
   twin->references = 1;
   twin->arena = arena;
   twin->lock = (os_mutex){0};

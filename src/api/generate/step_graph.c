@@ -54,7 +54,7 @@ static void add_caches(builder *state) {
            "Export the model with one dynamic axis, of one name, for the lengths of all its caches.",
            "the cache '%s' has the length %s", state->step->model.inputs.items[i].name, dim_format(past));
     growing->past = past;
-    type.shape.dims[input->axis] = dim_add(past, state->tokens);
+    type = g->results.items[input->output]->type;
     PUSH(g->module->arena, growing->pasts, given);
     PUSH(g->module->arena, growing->caches, graph_add_parameter(g, type, given->name));
   }

@@ -2,7 +2,7 @@
 #include "cuda/attention/attention.h"
 #include "stage/feeders.h"
 
-enum { MOST_QUERIES = 4, TILE = 16, WARPS = 8, MOST_CLUSTERED = 8, MOST_SPLITS = 16, MOST_FEEDERS = 5 };
+enum { MOST_QUERIES = 4, TILE = 16, WARPS = 8, MOST_SPLITS = 16, MOST_FEEDERS = 5 };
 
 typedef struct decode_settings {
   int splits;
@@ -65,20 +65,14 @@ static int chunk_keys(const stage *work, stoker_type type) {
 
 static int64_t partial_bytes(const stage *work) { return 4 * (head_size(work, 2) + 4); }
 
-static int64_t shared_bytes(const stage *work, stoker_type type, int clustered_splits) {
-  return partial_bytes(work) * (WARPS * TILE + MAX(clustered_splits * TILE, 1)) +
-         TILE * head_size(work, 0) * type_size(type);
+static int64_t shared_bytes(const stage *work, stoker_type type) {
+  return partial_bytes(work) * (WARPS + 1) * TILE + TILE * head_size(work, 0) * type_size(type);
 }
 
 static dim tile_count(const stage *work) {
   const dim *queries = work->epilogue.space.dims, key_heads = work->operands.items[1].space.dims[1];
   const dim rows = dim_mul(dim_div(queries[1], key_heads), queries[2]);
   return dim_mul(dim_mul(queries[0], key_heads), dim_ceil_over(rows, TILE));
-}
-
-static bool is_clustered(const plan *plan, const stage *work, stoker_type type) {
-  return uses_hopper_family(&plan->target) &&
-         shared_bytes(work, type, MOST_CLUSTERED) <= shared_memory_limit(&plan->target);
 }
 
 void propose_decode(const site *site, kernel_list *proposals) {
@@ -89,15 +83,15 @@ void propose_decode(const site *site, kernel_list *proposals) {
   const stoker_type type = attention_type(site->plan, work);
   feeding found;
   if (!type || size_at(site, work->epilogue.space.dims[2]) > MOST_QUERIES || !describe_feeding(stages, count, &found) ||
-      shared_bytes(work, type, 0) > shared_memory_limit(&site->plan->target))
+      shared_bytes(work, type) > shared_memory_limit(&site->plan->target))
     return;
   for (int i = 0; i < count - 1; i++)
     if (stages[i]->op == OP_MAP && !is_private_to(site, count, stages[i]->epilogue.stores.items->view.buffer)) return;
 
-  const bool clustered = is_clustered(site->plan, work, type);
+  const bool clustered = uses_hopper_family(&site->plan->target);
   const int64_t spans = ceil_div(MIN(key_count(work)->high, INT32_MAX), (int64_t)WARPS * chunk_keys(work, type));
   int splits = 1;
-  while (splits < MIN(spans, clustered ? MOST_CLUSTERED : MOST_SPLITS)) splits *= 2;
+  while (splits < MIN(spans, os_environment("DA_8") ? 8 : MOST_SPLITS)) splits *= 2;
   kernel *fresh = propose_kernel(site, proposals, ROUTINE_DECODE,
                                  format(site->plan->arena, "%sdecoding attention, up to %d splits",
                                         found.scatters[1] || found.scatters[2] ? "append + " : "", splits));
@@ -134,6 +128,20 @@ static void define_append(writer *w, const feeding *found, int operand) {
   define_int(w, format(w->arena, "NEW_%s_VECTORS", capitals), vectors);
 }
 
+static void define_prefetching(writer *w, const stage *work) {
+  const expression *lengths = attention_extra_of(work, ATTENTION_LENGTHS);
+  bool contiguous = uses_hopper_family(&w->plan->target) && !os_environment("DA_NOPREFETCH");
+  for (int i = 1; i < 3; i++)
+    contiguous &= dim_is(plain_load(&work->operands.items[i])->strides[2], head_size(work, i));
+  define_number(w, "PREFETCHES", contiguous);
+  const view *stored = lengths ? plain_load(lengths) : NULL;
+  if (stored) define_address(w, "length_at", stored, (walk){WALK(one_axis(0))});
+  define_text(w, "guess_length(p, sequence)", "%s",
+              stored    ? "(int)*(const volatile int *)length_at(p, sequence)"
+              : lengths ? "0"
+                        : "KEYS");
+}
+
 static void write_launch(writer *w, const feeding *found, int splits, bool merges, dim applies) {
   const stage *work = found->attention;
   const stoker_type type = attention_type(w->plan, work);
@@ -145,6 +153,7 @@ static void write_launch(writer *w, const feeding *found, int splits, bool merge
   define_number(w, "MERGES", merges);
   define_number(w, "BLOCKS_PER_SM", 1 + ((head_size(work, 1) + head_size(work, 2)) * type_size(type) <= 256));
   if (w->kernel->scratch) define_pointer(w, "PARTIALS", w->kernel->scratch, "float");
+  define_prefetching(w, work);
   if (!merges) {
     define_text(w, "FAULT", "%s", fault_code(w));
     define_cache_addresses(w, work);
@@ -152,7 +161,7 @@ static void write_launch(writer *w, const feeding *found, int splits, bool merge
     for (int operand = 1; operand < 3; operand++) define_append(w, found, operand);
   }
   finish_launch(w, "decode.cuh", dim_mul(dim_times(tile_count(work), merges ? 1 : splits), applies), 32 * WARPS,
-                merges ? 0 : (int)shared_bytes(work, type, clustered * splits));
+                merges ? 0 : (int)shared_bytes(work, type));
 }
 
 // The cache is split only while that adds to the multiprocessors at work.

@@ -2,11 +2,11 @@
 //
 // The queries of all the heads that share a key head are one tile's rows, so the cache is read once. Each warp takes a
 // chunk of keys at a time, straight into registers, and up to SPLITS blocks take turns along the cache. Their partial
-// results meet in the first block's shared memory if they are CLUSTERED, and otherwise in a second launch, which
+// results meet in each other's shared memory if they are CLUSTERED, and otherwise in a second launch, which
 // MERGES. Before all that, a block computes its queries, and writes the new keys and values that it will read.
 #include "mma.cuh"
 #include "softmax.cuh"
-#if CLUSTERED
+#if CLUSTERED || PREFETCHES
 #include "sm90.cuh"
 #endif
 
@@ -21,7 +21,7 @@ struct alignas(16) Partial {
 };
 
 struct Shared {
-  Partial of_warps[WARPS][16], of_blocks[CLUSTERED ? SPLITS : 1][CLUSTERED ? 16 : 1];
+  Partial of_warps[WARPS][16], of_blocks[16];
   alignas(16) HeadElement queries[16][DEPTH];
 };
 extern __shared__ __align__(16) char memory[];
@@ -43,17 +43,17 @@ struct Tile {
 
 INLINE int active_splits(const Sight &sight) { return max(min((sight.length + SPAN - 1) / SPAN, SPLITS), 1); }
 
-// Four columns of a row, over some partial results that lie 16 rows apart.
+// Four columns of a row, over some partial results that lie STRIDE apart.
 struct Merged {
   float4 sums = {};
   float peak = -INFINITE, total = 0;
 
-  template <int MOST> INLINE void add(const Partial *first, int count, int column) {
+  template <int MOST, int STRIDE = 16> INLINE void add(const Partial *first, int count, int column) {
     UNROLLED (int i = 0; i < MOST; i++)
-      if (i < count) peak = fmaxf(peak, first[16 * i].peak);
+      if (i < count) peak = fmaxf(peak, first[STRIDE * i].peak);
     UNROLLED (int i = 0; i < MOST; i++) {
       if (i >= count) continue;
-      const Partial &next = first[16 * i];
+      const Partial &next = first[STRIDE * i];
       const float factor = quick_exp2((next.peak - (peak == -INFINITE ? 0 : peak)) * exponent_factor());
       const float4 x = *(const float4 *)&next.sums[column];
       sums = {fmaf(x.x, factor, sums.x), fmaf(x.y, factor, sums.y), fmaf(x.z, factor, sums.z),
@@ -73,20 +73,16 @@ struct Merged {
   }
 };
 
-INLINE void finish_tile(const Params &p, const Tile &tile, const Partial *of_blocks, int count) {
-  for (int i = threadIdx.x; i < tile.rows * QUADS; i += THREADS) {
-    Merged all;
-    all.add<SPLITS>(of_blocks + i / QUADS, count, i % QUADS * 4);
-    all.finish(p, tile, i / QUADS, i % QUADS * 4);
-  }
-}
-
 #if MERGES
 KERNEL(THREADS) {
   begin_kernel();
   const Tile tile(p, blockIdx.x);
   const int active = active_splits(Sight(p, tile.key_head * GROUP));
-  if (active > 1) finish_tile(p, tile, (const Partial *)PARTIALS + blockIdx.x * SPLITS * 16, active);
+  for (int i = threadIdx.x; active > 1 && i < tile.rows * QUADS; i += THREADS) {
+    Merged all;
+    all.add<SPLITS>((const Partial *)PARTIALS + blockIdx.x * SPLITS * 16 + i / QUADS, active, i % QUADS * 4);
+    all.finish(p, tile, i / QUADS, i % QUADS * 4);
+  }
 }
 #else
 
@@ -217,7 +213,8 @@ struct Warp {
 
 INLINE void hand_over(const Params &p, const Merged &own, int row, int column) {
 #if CLUSTERED
-  const u32 to = address_in(0, shared_address(&SHARED.of_blocks[blockIdx.x % SPLITS][row]));
+  const u32 to =
+      address_in(row % SPLITS, shared_address(&SHARED.of_blocks[row / SPLITS * SPLITS + blockIdx.x % SPLITS]));
   asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(to + 4 * column), "f"(own.sums.x),
                "f"(own.sums.y), "f"(own.sums.z), "f"(own.sums.w)
                : "memory");
@@ -231,14 +228,25 @@ INLINE void hand_over(const Params &p, const Merged &own, int row, int column) {
 #endif
 }
 
-// A line for each thread, of a block's turn along the cache.
-INLINE void prefetch_span(const Params &p, int key_head, int first, int end) {
-  const int key = first + threadIdx.x % SPAN;
-  for (int column = threadIdx.x / SPAN * 2 * VECTOR; key < end && column < max(DEPTH, VALUE_DEPTH);
-       column += THREADS / SPAN * 2 * VECTOR) {
-    if (column < DEPTH) asm volatile("prefetch.global.L2 [%0];" ::"l"(key_at(p, key_head, key) + column));
-    if (column < VALUE_DEPTH) asm volatile("prefetch.global.L2 [%0];" ::"l"(value_at(p, key_head, key) + column));
-  }
+// Has a warp's chunk of keys and values wait in the cache.
+INLINE void prefetch_chunk(const Params &p, int key_head, int first, int end) {
+#if PREFETCHES
+  const int count = min(end - first, CHUNK);
+  if (count <= 0 || threadIdx.x % 32) return;
+  prefetch_bytes(key_at(p, key_head, first), count * DEPTH * sizeof(HeadElement));
+  prefetch_bytes(value_at(p, key_head, first), count * VALUE_DEPTH * sizeof(HeadElement));
+#endif
+}
+
+// While earlier kernels still run, the length may be stale or not yet written, which at worst prefetches in vain.
+INLINE void prefetch_early(const Params &p, const Tile &tile, int split) {
+#if PREFETCHES
+  constexpr int TURNS = 4;
+  const int end = min(guess_length(p, tile.key_head * GROUP / HEADS), KEYS);
+  const int first = BEHIND ? max(end - BEHIND, 0) / (SPAN * SPLITS) * SPLITS : 0;
+  ROLLED (int turn = 0; turn < (SPLITS > 2 ? TURNS : 1); turn++)
+    prefetch_chunk(p, tile.key_head, (first + turn * SPLITS + split) * SPAN + threadIdx.x / 32 * CHUNK, max(end, 0));
+#endif
 }
 
 #if CLUSTERED
@@ -252,9 +260,9 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
   const int split = blockIdx.x % SPLITS, warp_index = threadIdx.x / 32;
   let_next_kernel_start();
 #if CLUSTERED
-  sync_cluster();  // the first block is there to be written to
+  sync_cluster();  // the other blocks are there to be written to
 #endif
-  if (!split && !BEHIND) prefetch_span(p, tile.key_head, 0, KEYS);
+  prefetch_early(p, tile, split);
   await_previous_kernel();
 
   const Sight sight(p, tile.key_head * GROUP);
@@ -271,7 +279,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
     if (!split && !warp_index) warp.softmax.add_sinks(p, warp.rows);
     ROLLED (int span = first; span < end; span += stride) {
       const int key = span + warp_index * CHUNK;
-      prefetch_span(p, tile.key_head, span + stride, end);
+      if (SPLITS <= 2 || span - first >= 3 * stride) prefetch_chunk(p, tile.key_head, key + stride, end);
       if (key + CHUNK > begin && key < end) warp.attend(key, end);
     }
     warp.report(SHARED.of_warps[warp_index]);
@@ -288,7 +296,11 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
 #if CLUSTERED
   if (active == 1) return;
   asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-  if (!split) finish_tile(p, tile, SHARED.of_blocks[0], active);
+  for (int i = threadIdx.x; i / QUADS * SPLITS + split < tile.rows; i += THREADS) {
+    Merged all;
+    all.add<SPLITS, 1>(&SHARED.of_blocks[i / QUADS * SPLITS], active, i % QUADS * 4);
+    all.finish(p, tile, i / QUADS * SPLITS + split, i % QUADS * 4);
+  }
 #endif
 }
 #endif

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 
 #include "cuda/matvec/weights.h"
+#include "graph/packed.h"
 
-enum { MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, MOST_RING_LOADS = 8 };
+enum { MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, DEEPEST_RING = 16 };
 
 static int knob(const char *name, int otherwise) {
   const char *given = os_environment(name);
@@ -24,8 +25,8 @@ typedef struct matvec_settings {
 
 // How a launch for up to `rows` rows at a time is laid out.
 typedef struct tier {
-  int rows, warps, units, ring, staged;
-  int64_t shared_bytes;
+  int warps, units, ring, staged;
+  int64_t tiles, blocks, shared_bytes;
 } tier;
 
 // The store through which the product reads a norm of its rows, or NULL.
@@ -65,24 +66,31 @@ static int gate_term(const stage *gate, const stage *second) {
   return found;
 }
 
-static tier plan_tier(const target *gpu, const layer *fused, int rows) {
+static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const weighted_product *product = fused->products;
   const int64_t size = type_size(product->type), unit_depth = product->bits ? 512 / product->bits : 64 / size;
-  const int64_t all_units = ceil_div(product->depth, unit_depth);
-  tier found = {.rows = rows, .warps = rows > 4 || all_units > 4 ? knob("MV_WARPS", 8) : 4};
-  const int units = (int)ceil_div(all_units, found.warps);
-  for (found.staged = 1;; found.staged = 0) {
-    // Rows that are not staged take their share of the ring's registers.
-    const int row_loads = found.staged ? 0 : (int)(ceil_div(rows, 8) * unit_depth * size / 128);
-    const int most = MAX((knob("MV_RING", MOST_RING_LOADS) / (product->bits ? 2 : 1)) / (fused->parts + row_loads), 1);
-    found.ring = units <= most ? most / units * units : (int)ceil_div(units, ceil_div(units, most));
-    found.units = (int)round_up(units, MIN(found.ring, units));
-    const int64_t row_bytes = found.warps * found.units * unit_depth * size + 64;
-    found.shared_bytes =
-        (int64_t)found.warps * (fused->parts * rows * 128 + 8) + (found.staged ? rows * row_bytes : 16);
-    // Half is left for the next kernel, unless a norm has no other way.
-    if (!found.staged || fused->norm || found.shared_bytes <= shared_memory_limit(gpu) / 2) return found;
-  }
+  const int64_t all_units = ceil_div(product->depth, unit_depth), limit = shared_memory_limit(&plan->target);
+  tier found = {.tiles = ceil_div(stored_columns(plan, product), 16)};
+  found.warps = all_units > 8 ? knob("MV_WARPS", 8) : rows > 4 || all_units > 4 ? 8 : 4;
+  found.units = (int)ceil_div(all_units, found.warps);
+  const int64_t most_blocks = (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? 2 : 1);
+  const int64_t turns = ceil_div(found.tiles, most_blocks);
+  found.blocks = ceil_div(found.tiles, turns);
+
+  const int64_t row_bytes = rows * ((int64_t)found.warps * found.units * unit_depth * size + 64);
+  found.staged = fused->norm || row_bytes <= limit / 3;
+  const int64_t words = product->bits ? ceil_div(unit_depth / 4, product->work->as.packed.block) *
+                                            (product->work->operands.count - PACKED_SCALES)
+                                      : 0;
+  const int64_t slot_bytes =
+      found.warps * (64 * fused->parts * (16 + 4 * words) + (found.staged ? 0 : round_up(rows, 8) * unit_depth * size));
+  const int64_t rest =
+      (int64_t)found.warps * (fused->parts * rows * (rows < 16 ? 128 : 64) + 8) + (found.staged ? row_bytes : 16);
+  // What is left is for the next kernels, which then start to fetch their weights.
+  const int64_t room = MIN(rows < 16 ? knob("MV_ROOM", 100) << 10 : knob("MV_ROOM16", 150) << 10, limit) - rest;
+  found.ring = (int)MAX(MIN(MIN(MAX(room / slot_bytes, 2), DEEPEST_RING), turns * found.units), 1);
+  found.shared_bytes = MAX(rest + found.ring * slot_bytes, knob("MV_LEAST", 0) << 10);
+  return found;
 }
 
 static bool describe_layer(const plan *plan, stage *const *stages, int count, layer *found) {
@@ -97,7 +105,7 @@ static bool describe_layer(const plan *plan, stage *const *stages, int count, la
   if (found->parts == 2 && !(have_like_weights(&found->products[0], &found->products[1]) &&
                              gate_term(stages[first], stages[first + 1]) >= 0))
     return false;
-  return found->parts && plan_tier(&plan->target, found, MOST_ROWS).shared_bytes <= shared_memory_limit(&plan->target);
+  return found->parts && plan_tier(plan, found, MOST_ROWS).shared_bytes <= shared_memory_limit(&plan->target);
 }
 
 void propose_matvec(const site *site, kernel_list *proposals) {
@@ -157,23 +165,22 @@ static void define_epilogues(writer *w, const layer *fused) {
 
 static void write_tier(writer *w, const layer *fused, int row_tile, dim applies) {
   const weighted_product *product = fused->products;
-  const tier plan = plan_tier(&w->plan->target, fused, row_tile);
-  const int64_t tiles = ceil_div(stored_columns(w->plan, product), 16);
-  const int64_t most_blocks =
-      (int64_t)w->plan->target.processors * (tiles > 2000 ? knob("MV_BIG", 2) : knob("MV_BLOCKS", 1));
-  const int64_t blocks = ceil_div(tiles, ceil_div(tiles, most_blocks));
+  const tier plan = plan_tier(w->plan, fused, row_tile);
+  const int64_t tile_bytes = weight_bytes(product) * fused->parts / plan.tiles;
   w->narrow_index = true;
   define_weights(w, product, fused->parts);
   define_int(w, "ROWS", row_tile == 1 ? writer_dim(w, 1) : product->rows.shape.dims[0]);
   define_number(w, "ROW_TILE", row_tile);
   define_number(w, "PARTS", fused->parts);
-  define_number(w, "TILES", tiles);
-  define_number(w, "TILE_STEP", blocks);
+  define_number(w, "TILES", plan.tiles);
+  define_number(w, "TILE_STEP", plan.blocks);
   define_number(w, "UNITS", plan.units);
   define_number(w, "RING", plan.ring);
-  define_number(w, "PREFETCHES", knob("MV_PREFETCH", 8) / fused->parts);
-  define_number(w, "EVICTS", 1);
-  define_number(w, "BLOCKS_PER_SM", knob("MV_OCC", 2));
+  define_number(w, "PREFETCHES",
+                uses_hopper_family(&w->plan->target) ? (knob("MV_PREFETCH", 150) << 10) / tile_bytes : 0);
+  define_number(w, "ROLLING", knob("MV_ROLL", 0));
+  define_number(w, "EVICTS", knob("MV_EVICT", 1));
+  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : plan.warps == 16 ? 2 : 3);
   define_number(w, "STAGED", plan.staged);
   define_number(w, "NORMED", fused->norm != NULL);
   if (fused->norm) {
@@ -184,7 +191,7 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
   }
   define_epilogues(w, fused);
   const dim row_tiles = dim_ceil_over(product->rows.shape.dims[0], row_tile);
-  finish_launch(w, "matvec.cuh", dim_mul(dim_times(row_tiles, blocks), applies), 32 * plan.warps,
+  finish_launch(w, "matvec.cuh", dim_mul(dim_times(row_tiles, plan.blocks), applies), 32 * plan.warps,
                 (int)plan.shared_bytes);
 }
 

@@ -1,9 +1,10 @@
 // Products of a few rows with large weights, at the speed of memory.
 //
-// A block takes tiles of 16 columns, and its warps share each tile's depth. Weights go from memory straight into a
-// ring of registers, and from there to the tensor cores as the left factor, so that the rows take the narrow side. The
-// ring is filled before the previous kernel has ended. A unit is 64 bytes of each of a tile's columns; both factors
-// may take its depth in any order, so a thread reads 16 adjacent bytes.
+// A block takes tiles of 16 columns, and its warps share each tile's depth. The weights are the tensor cores' left
+// factor, so that the rows take the narrow side. A unit is 64 bytes of each of a tile's columns; both factors may take
+// its depth in any order, so a thread has 16 adjacent bytes. It copies them itself, through a ring in shared memory
+// that needs no barrier, and that is filled before the previous kernel has ended. Rows are either STAGED in shared
+// memory whole, or go through the ring too.
 //
 // With NORMED, every block first normalises the rows for itself. With two PARTS, the second product's epilogue reads
 // the first one's result, as in a gated layer.
@@ -11,17 +12,30 @@
 #if BITS
 #include "codes.cuh"
 #endif
+#if PREFETCHES
+#include "sm90.cuh"
+#endif
 
 constexpr int WARPS = THREADS / 32, VECTOR = 16 / sizeof(Element), ROW_BLOCKS = (ROW_TILE + 7) / 8;
 constexpr int SHARE = BITS ? 128 / (BITS + !BITS) : VECTOR;  // of a unit's depth, for one thread
 constexpr int PIECES = SHARE / VECTOR;                       // of 16 bytes, that as much of a row takes
-constexpr int RUN = RING < UNITS ? RING : UNITS, TILES_AT_ONCE = RING / RUN;
 constexpr int PADDED_DEPTH = WARPS * UNITS * 4 * SHARE, ROW_PITCH = PADDED_DEPTH + 4 * VECTOR;
 // Nibbles are cheapest to unpack as 0 4 1 5 2 6 3 7.
 constexpr bool INTERLEAVED = BITS == 4 && same<Element, F16>;
 
+constexpr int BLOCKS = BITS && SHARE > BLOCK ? SHARE / BLOCK : 1, SUM_SETS = ROW_TILE < 16 ? 2 : 1;
+
+// One unit for each thread. Scales and zeros come as the words that they lie in.
+struct Slot {
+  uint4 pieces[2 * PARTS + (STAGED ? 0 : ROW_BLOCKS * PIECES)][THREADS];
+#if BITS
+  u32 words[2 * PARTS][BLOCKS][1 + HAS_ZEROS][THREADS];
+#endif
+};
+
 struct Shared {
-  float sums[2][WARPS][PARTS][ROW_TILE][16];
+  Slot ring[RING];
+  float sums[SUM_SETS][WARPS][PARTS][ROW_TILE][16];
   float totals[2][WARPS];
   alignas(16) Element rows[STAGED ? ROW_TILE : 1][STAGED ? ROW_PITCH : VECTOR];
 };
@@ -50,18 +64,21 @@ struct Stager {
   }
 
 #if NORMED
-  static constexpr bool HELD = COUNT * VECTOR <= 32;  // or else each pass reads the row again
+  // Unless it is HELD, each pass reads the row again.
+  static constexpr bool HELD = COUNT * sizeof(Unnormed::Loaded) <= 128, HOLDS_CONSTANTS = HELD && COUNT <= 2;
   static constexpr int UNROLLING = HELD ? COUNT : 4;
-  Normed::Fixed fixed[HELD ? COUNT : 1];
-  Vec<float, VECTOR> held[HELD ? COUNT : 1];
+  Normed::Fixed fixed[HOLDS_CONSTANTS ? COUNT : 1];
+  Unnormed::Loaded held[HELD ? COUNT : 1];
+
+  static INLINE int safe_depth(int i) { return min(depth(i), DEPTH - VECTOR); }
 
   INLINE void load_constants(const Params &p) {
-    UNROLLED (int i = 0; i < COUNT && HELD; i++)
-      if (depth(i) < DEPTH) fixed[i] = Normed::fixed(p, depth(i));
+    UNROLLED (int i = 0; i < COUNT && HOLDS_CONSTANTS; i++) fixed[i] = Normed::fixed(p, safe_depth(i));
   }
 
   INLINE Vec<float, VECTOR> element(const Params &p, int row, int i) const {
-    return HELD ? held[i % COUNT] : Unnormed::run(p, row, min(depth(i), DEPTH - VECTOR));
+    const int k = safe_depth(i);
+    return Unnormed::finish(p, row, k, Unnormed::fixed(p, k), HELD ? held[i % COUNT] : Unnormed::load(p, row, k));
   }
 
   template <bool SQUARES> INLINE float mean_about(const Params &p, int row, float centre) const {
@@ -84,17 +101,17 @@ struct Stager {
 
   INLINE void stage(const Params &p, int first_row, bool stores) {
     const int row = min(first_row + (int)threadIdx.x / ACROSS, ROWS - 1);
-    UNROLLED (int i = 0; i < COUNT && HELD; i++) held[i] = Unnormed::run(p, row, min(depth(i), DEPTH - VECTOR));
+    UNROLLED (int i = 0; i < COUNT && HELD; i++) held[i] = Unnormed::load(p, row, safe_depth(i));
     const float mean = CENTRED ? mean_about<false>(p, row, 0) : 0;
     const float factor = rsqrtf(mean_about<true>(p, row, mean) + EPSILON);
     UNROLLED_BY (UNROLLING, int i = 0; i < COUNT; i++) {
-      const int k = min(depth(i), DEPTH - VECTOR);
+      const int k = safe_depth(i);
       Vec<float, VECTOR> x = element(p, row, i);
       UNROLLED (int v = 0; v < VECTOR; v++) x[v] = (x[v] - mean) * factor;
       uint4 stored = {};
       if (depth(i) < DEPTH)
-        stored = bit_cast<uint4>(
-            Normed::finish(p, row, k, HELD ? fixed[i % COUNT] : Normed::fixed(p, k), Normed::load(p, row, k), x));
+        stored = bit_cast<uint4>(Normed::finish(p, row, k, HOLDS_CONSTANTS ? fixed[i % COUNT] : Normed::fixed(p, k),
+                                                Normed::load(p, row, k), x));
       keep(i, stored);
 #if STORES_NORMED
       if (stores && depth(i) < DEPTH) StoredNormed::run(p, row, k, x);
@@ -104,78 +121,125 @@ struct Stager {
 #else
   INLINE void load_constants(const Params &) {}
   INLINE void stage(const Params &p, int first_row, bool) {
-    UNROLLED_BY (4, int i = 0; i < COUNT; i++) keep(i, load_row(p, first_row + threadIdx.x / ACROSS, depth(i)));
+    UNROLLED_BY (8, int i = 0; i < COUNT; i++) keep(i, load_row(p, first_row + threadIdx.x / ACROSS, depth(i)));
   }
 #endif
 };
 
 // ---- The weights ----
 
-INLINE uint4 stream(const char *address) {
-  uint4 x;
+// Weights are read once, so they leave the cache first.
+INLINE void stream(uint4 *to, const char *from, bool valid) {
 #if __CUDA_ARCH__ == 900
-  asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
-               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-               : "l"(address), "l"(cache_policy(ROW_TILE < 16 || EVICTS)));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)), "l"(from),
+               "r"(valid ? 16 : 0), "l"(cache_policy(EVICTS))
+               : "memory");
 #else
-  x = read_constant((const uint4 *)address);
+  copy_async(to, from, valid);
 #endif
-  return x;
+}
+
+// Copies the word in which an element lies.
+template <class T> INLINE void copy_word(u32 *to, const T *element) {
+  const u32 *from = (const u32 *)((u64)element & ~3ull);
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
+  *to = *from;
+#endif
+}
+
+template <class T> INLINE T element_in(u32 word, const T *element) {
+  return bit_cast<T>((typename Word<sizeof(T)>::Type)(sizeof(T) == 4 ? word : word >> (u32)(u64)element % 4 * 8));
 }
 
 // Where a thread is in its block's work. A step is one of its units, counted on through the block's tiles.
 struct Cursor {
   int tile, unit, depth;
 
-  INLINE Cursor(int first_tile, int tile_step, u32 step) {
-    tile = first_tile + step / UNITS * tile_step;
-    unit = threadIdx.x / 32 * UNITS + step % UNITS;
+  INLINE Cursor(int first_tile, u32 step) {
+    tile = first_tile + step / UNITS * TILE_STEP;
+    unit = step % UNITS * WARPS + threadIdx.x / 32;
     depth = (unit * 4 + threadIdx.x % 4) * SHARE;
   }
-  INLINE bool exists() const { return tile < TILES && (PADDED_DEPTH == DEPTH || depth < DEPTH); }
-  INLINE int column(int half) const {
-    return min(tile * 16 + half * 8 + (int)threadIdx.x % 32 / 4, STORED_COLUMNS - 1);
+  INLINE bool has_depth() const { return PADDED_DEPTH == DEPTH || depth < DEPTH; }
+  INLINE u32 column(int half) const {
+    const u32 own = tile * 16 + half * 8 + threadIdx.x % 32 / 4;
+    return STORED_COLUMNS % 16 ? min(own, STORED_COLUMNS - 1) : own;
   }
+  INLINE u32 block(int index) const { return has_depth() ? (u32)depth / BLOCK + index : 0; }
   INLINE i64 offset(int half) const {
+    if (!has_depth()) return 0;
     if (!SWIZZLED) return (i64)column(half) * COLUMN_BYTES + (unit * 4 + threadIdx.x % 4) * 16;
     return ((i64)(unit / 2) * STORED_COLUMNS + column(half)) * 128 +
            ((unit % 2 * 4 + threadIdx.x % 4) ^ threadIdx.x % 32 / 4) * 16;
   }
 };
 
-struct Slot {
-  uint4 weights[PARTS][2];
-  uint4 rows[STAGED ? 1 : ROW_BLOCKS][STAGED ? 1 : PIECES];
+INLINE void fetch_weights(const Params &p, Slot &to, const Cursor &place) {
+  if (place.tile >= TILES) return;
+  UNROLLED (int i = 0; i < 2 * PARTS; i++) {
+    stream(&to.pieces[i][threadIdx.x], weights_of(p, i / 2) + place.offset(i % 2), place.has_depth());
 #if BITS
-  static constexpr int BLOCKS = SHARE > BLOCK ? SHARE / BLOCK : 1;
-  BlockScale blocks[PARTS][2][BLOCKS];
-#endif
-
-  INLINE void fetch_weights(const Params &p, const Cursor &place) {
-    UNROLLED (int i = 0; i < 2 * PARTS; i++) {
-      const int part = i / 2, half = i % 2;
-      weights[part][half] = place.exists() ? stream(weights_of(p, part) + place.offset(half)) : uint4{};
-#if BITS
-      UNROLLED (int b = 0; b < BLOCKS; b++)
-        blocks[part][half][b] = place.exists()
-                                    ? load_block<BlockScale>(p, part, place.column(half), place.depth / BLOCK + b)
-                                    : BlockScale{};
+    UNROLLED (int b = 0; b < BLOCKS; b++) {
+      copy_word(&to.words[i][b][0][threadIdx.x], scale_at(p, i / 2, place.column(i % 2), place.block(b)));
+#if HAS_ZEROS
+      copy_word(&to.words[i][b][1][threadIdx.x], zero_at(p, i / 2, place.column(i % 2), place.block(b)));
 #endif
     }
+#endif
+  }
+}
+
+INLINE void fetch_rows(const Params &p, Slot &to, const Cursor &place, int first_row) {
+  UNROLLED (int i = 0; i < ROW_BLOCKS * PIECES && !STAGED && place.tile < TILES; i++) {
+    const Element *row = row_at(p, min(first_row + i / PIECES * 8 + (int)threadIdx.x % 32 / 4, ROWS - 1));
+    copy_async(&to.pieces[2 * PARTS + i][threadIdx.x],
+               row + (place.has_depth() ? place.depth + i % PIECES * VECTOR : 0), place.has_depth());
+  }
+  commit_copies();
+}
+
+// Has a later tile wait in the cache, so that memory stays busy while the kernels before and after hand over.
+INLINE void prefetch_tile(const Params &p, int tile) {
+#if PREFETCHES
+  const int piece = threadIdx.x / PARTS, first = tile * 16;
+  const char *weights = weights_of(p, threadIdx.x % PARTS);
+  if (tile >= TILES) return;
+  if (SWIZZLED && piece * 8 * VECTOR < DEPTH)
+    prefetch_bytes(weights + ((i64)piece * STORED_COLUMNS + first) * 128, 2048);
+  if (!SWIZZLED && piece < 16 && first + piece < STORED_COLUMNS)
+    prefetch_bytes(weights + (i64)(first + piece) * COLUMN_BYTES, DEPTH / SHARE * 16);
+#endif
+}
+
+// A thread's share of one column of a unit.
+struct Column {
+  uint4 weights;
+#if BITS
+  BlockScale blocks[BLOCKS];
+#endif
+
+  INLINE void read(const Params &p, const Slot &from, const Cursor &place, int i) {
+    weights = from.pieces[i][threadIdx.x];
+#if BITS
+    UNROLLED (int b = 0; b < BLOCKS; b++) {
+      blocks[b].scale =
+          element_in(from.words[i][b][0][threadIdx.x], scale_at(p, i / 2, place.column(i % 2), place.block(b)));
+#if HAS_ZEROS
+      blocks[b].zero =
+          element_in(from.words[i][b][1][threadIdx.x], zero_at(p, i / 2, place.column(i % 2), place.block(b)));
+#endif
+    }
+#endif
   }
 
-  INLINE void fetch_rows(const Params &p, const Cursor &place, int first_row) {
-    UNROLLED (int i = 0; i < ROW_BLOCKS * PIECES && !STAGED; i++)
-      rows[i / PIECES][i % PIECES] =
-          load_row(p, first_row + i / PIECES * 8 + threadIdx.x % 32 / 4, place.depth + i % PIECES * VECTOR);
-  }
-
-  // The four registers of a column's weights that meet one piece of the rows.
-  INLINE uint4 left_factor(int part, int half, int piece) const {
+  // The four registers that meet one piece of the rows.
+  INLINE uint4 left_factor(int piece) const {
 #if BITS
     constexpr int PER_WORD = PIECES;  // registers that one word of codes fills
-    const auto words = bit_cast<Vec<u32, 4>>(weights[part][half]);
-    const BlockScale &block = blocks[part][half][piece * BLOCKS / PIECES];
+    const auto words = bit_cast<Vec<u32, 4>>(weights);
+    const BlockScale &block = blocks[piece * BLOCKS / PIECES];
     if constexpr (INTERLEAVED) {
       const u32 word = words[piece];
       return {block.pair<0>(word), block.pair<4>(word), block.pair<0>(word >> 8), block.pair<4>(word >> 8)};
@@ -185,28 +249,30 @@ struct Slot {
       found[i] = unpack<Element>(block, words[(piece * 4 + i) / PER_WORD], (piece * 4 + i) % PER_WORD);
     return bit_cast<uint4>(found);
 #else
-    return weights[part][half];
+    return weights;
 #endif
   }
+};
 
-  // Two sets of sums, so that one product need not wait for the last.
-  INLINE void multiply(float (&sums)[2][PARTS][ROW_BLOCKS][4], int depth) const {
-    UNROLLED (int piece = 0; piece < PIECES; piece++) {
-      uint4 right[ROW_BLOCKS];
-      UNROLLED (int r = 0; r < ROW_BLOCKS; r++)
-        right[r] = STAGED
-                       ? *(const uint4 *)&SHARED.rows[(r * 8 + threadIdx.x % 32 / 4) % ROW_TILE][depth + piece * VECTOR]
-                       : as_right_factor(rows[r * !STAGED][piece * !STAGED]);
-      UNROLLED (int part = 0; part < PARTS; part++) {
-        const uint4 upper = left_factor(part, 0, piece), lower = left_factor(part, 1, piece);
-        UNROLLED (int r = 0; r < ROW_BLOCKS; r++) {
-          mma<Element>(sums[0][part][r], {upper.x, lower.x, upper.y, lower.y}, right[r].x, right[r].y);
-          mma<Element>(sums[ROW_BLOCKS == 1][part][r], {upper.z, lower.z, upper.w, lower.w}, right[r].z, right[r].w);
-        }
+// Two sets of sums, so that one product need not wait for the last.
+INLINE void multiply(const Params &p, float (&sums)[2][PARTS][ROW_BLOCKS][4], const Slot &slot, const Cursor &place) {
+  Column columns[2 * PARTS];
+  UNROLLED (int i = 0; i < 2 * PARTS; i++) columns[i].read(p, slot, place, i);
+  UNROLLED (int piece = 0; piece < PIECES; piece++) {
+    uint4 right[ROW_BLOCKS];
+    UNROLLED (int r = 0; r < ROW_BLOCKS; r++)
+      right[r] =
+          STAGED ? *(const uint4 *)&SHARED.rows[(r * 8 + threadIdx.x % 32 / 4) % ROW_TILE][place.depth + piece * VECTOR]
+                 : as_right_factor(slot.pieces[(2 * PARTS + r * PIECES + piece) * !STAGED][threadIdx.x]);
+    UNROLLED (int part = 0; part < PARTS; part++) {
+      const uint4 upper = columns[2 * part].left_factor(piece), lower = columns[2 * part + 1].left_factor(piece);
+      UNROLLED (int r = 0; r < ROW_BLOCKS; r++) {
+        mma<Element>(sums[0][part][r], {upper.x, lower.x, upper.y, lower.y}, right[r].x, right[r].y);
+        mma<Element>(sums[ROW_BLOCKS == 1][part][r], {upper.z, lower.z, upper.w, lower.w}, right[r].z, right[r].w);
       }
     }
   }
-};
+}
 
 // ---- The results: a thread for each of a tile's ----
 
@@ -224,7 +290,8 @@ struct Ending {
   }
 
   INLINE void finish(const Params &p, const float (&sums)[2][PARTS][ROW_BLOCKS][4], int turn) {
-    auto &shares = SHARED.sums[turn % 2];
+    auto &shares = SHARED.sums[turn % SUM_SETS];
+    if (SUM_SETS == 1) __syncthreads();
     UNROLLED (int i = 0; i < PARTS * ROW_BLOCKS * 4; i++) {
       const int part = i / 4 % PARTS, r = i / 4 / PARTS, own_row = r * 8 + threadIdx.x % 4 * 2 + i % 2;
       if (own_row < ROW_TILE)
@@ -247,39 +314,32 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   // The blocks that read the same weights are neighbours, so that all but one find them in the cache.
   const u32 row_tiles = (ROWS + ROW_TILE - 1) / ROW_TILE;
   const int first_row = blockIdx.x % row_tiles * ROW_TILE, first_tile = blockIdx.x / row_tiles;
-  const auto cursor = [&](int step) { return Cursor(first_tile, TILE_STEP, step); };
   let_next_kernel_start();
 
   Stager stager;
   stager.load_constants(p);
-  Slot ring[RING];
-  UNROLLED (int i = 0; i < RING; i++) ring[i].fetch_weights(p, cursor(i));
-  ROLLED (int step = RING; step < RING + PREFETCHES; step++)
-    UNROLLED (int i = 0; i < 2 * PARTS; i++)
-      if (cursor(step).exists())
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(weights_of(p, i / 2) + cursor(step).offset(i % 2)));
+  ROLLED (int i = 0; i < RING; i++) fetch_weights(p, SHARED.ring[i], Cursor(first_tile, i));
+  ROLLED (int turn = RING / UNITS; turn < PREFETCHES; turn++) prefetch_tile(p, first_tile + turn * TILE_STEP);
 
   await_previous_kernel();
-  UNROLLED (int i = 0; i < RING; i++) ring[i].fetch_rows(p, cursor(i), first_row);
+  ROLLED (int i = 0; i < RING; i++) fetch_rows(p, SHARED.ring[i], Cursor(first_tile, i), first_row);
   Ending ending(p, first_row, first_tile);
   if (STAGED) stager.stage(p, first_row, !first_tile), __syncthreads();
 
-  ROLLED (int first_turn = 0;; first_turn += TILES_AT_ONCE)
-    UNROLLED (int t = 0; t < TILES_AT_ONCE; t++) {
-      const int turn = first_turn + t, next_tile = first_tile + (turn + 1) * TILE_STEP;
-      float sums[2][PARTS][ROW_BLOCKS][4] = {};
-      ROLLED (int unit = 0; unit < UNITS; unit += RUN)
-        UNROLLED (int u = 0; u < RUN; u++) {
-          Slot &slot = ring[t * RUN + u];
-          slot.multiply(sums, cursor(unit + u).depth);
-          if constexpr ((TILES + TILE_STEP - 1) / TILE_STEP * UNITS > RING) {
-            const Cursor next = cursor(turn * UNITS + unit + u + RING);
-            slot.fetch_weights(p, next);
-            slot.fetch_rows(p, next, first_row);
-          }
-        }
-      ending.finish(p, sums, turn);
-      if (next_tile >= TILES) return;
-      ending = Ending(p, first_row, next_tile);
+  ROLLED (u32 turn = 0, slot = 0;; turn++) {
+    float sums[2][PARTS][ROW_BLOCKS][4] = {};
+    if (ROLLING && (turn + PREFETCHES) * UNITS >= RING) prefetch_tile(p, first_tile + (turn + PREFETCHES) * TILE_STEP);
+    UNROLLED_BY (4, int unit = 0; unit < UNITS; unit++) {
+      await_copies<RING - 1>();
+      multiply(p, sums, SHARED.ring[slot], Cursor(first_tile, turn * UNITS + unit));
+      const Cursor next(first_tile, turn * UNITS + unit + RING);
+      if constexpr ((TILES + TILE_STEP - 1) / TILE_STEP * UNITS > RING) fetch_weights(p, SHARED.ring[slot], next);
+      fetch_rows(p, SHARED.ring[slot], next, first_row);
+      slot = slot + 1 < RING ? slot + 1 : 0;
     }
+    ending.finish(p, sums, turn);
+    const int next_tile = first_tile + (turn + 1) * TILE_STEP;
+    if (next_tile >= TILES) return;
+    ending = Ending(p, first_row, next_tile);
+  }
 }

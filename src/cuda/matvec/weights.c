@@ -13,7 +13,10 @@ static bool describe_codes(const stage *work, weighted_product *found) {
   const code_format *format = &work->as.packed;
   const view *codes = operand_view(work, PACKED_CODES);
   for (int i = PACKED_CODES; i < work->operands.count; i++)
-    if (!is_packable(operand_view(work, i))) return false;
+    // Scales and zeros are read by the word, and indexed with 32 bits.
+    if (!is_packable(operand_view(work, i)) || operand_view(work, i)->buffer->bytes->value % 4 ||
+        (i > PACKED_CODES && operand_view(work, i)->buffer->bytes->value > INT32_MAX))
+      return false;
   found->bits = format->bits;
   return format->codebook == CODES_LINEAR && format->block >= 16 && !(format->block & (format->block - 1)) &&
          view_is_aligned(codes, 1, 16) && codes->shape.dims[1]->value % 16 == 0;
@@ -96,18 +99,17 @@ static void define_blocks(writer *w, const weighted_product *products, int count
   const stage *first = products->work;
   define_number(w, "BLOCK", first->as.packed.block);
   define_number(w, "HAS_ZEROS", first->operands.count > PACKED_ZEROS);
-  text fields = {.arena = w->arena};
   for (int operand = PACKED_SCALES; operand < first->operands.count; operand++) {
     view *views = NEW_ARRAY(w->arena, view, count);
     for (int i = 0; i < count; i++) views[i] = *operand_view(products[i].work, operand);
-    define_text(w, operand == PACKED_SCALES ? "ScaleElement" : "ZeroElement", "%s", stored_type_code(views->type));
-    text_add(&fields, "load_lanes<1, 1, CONSTANT>((%s) + column * %s + block * %s)[0], ", start_code(w, views, count),
+    const char *type = stored_type_code(views->type);
+    define_text(w, operand == PACKED_SCALES ? "ScaleElement" : "ZeroElement", "%s", type);
+    text_add(&w->text,
+             "INLINE const %s *%s(const Params &p, int part, u32 column, u32 block) {\n"
+             "  return (%s) + (column * (u32)%s + block * (u32)%s);\n}\n",
+             type, operand == PACKED_SCALES ? "scale_at" : "zero_at", start_code(w, views, count),
              dim_code(w, views->strides[0]), dim_code(w, views->strides[1]));
   }
-  text_add(
-      &w->text,
-      "template <class T> INLINE T load_block(const Params &p, int part, i64 column, int block) { return {%s}; }\n",
-      fields.chars);
 }
 
 void define_weights(writer *w, const weighted_product *products, int count) {
@@ -122,5 +124,8 @@ void define_weights(writer *w, const weighted_product *products, int count) {
   define_dim(w, "COLUMN_BYTES", dim_times(stored->strides[0], type_size(stored->type)));
   text_add(&w->text, "INLINE const char *weights_of(const Params &p, int part) { return (const char *)(%s); }\n",
            start_code(w, stored, count));
-  if (products->bits) define_blocks(w, products, count);
+  if (products->bits)
+    define_blocks(w, products, count);
+  else
+    define_number(w, "BLOCK", 1);
 }

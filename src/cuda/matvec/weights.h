@@ -20,5 +20,5 @@ int64_t weight_bytes(const weighted_product *product);
 int64_t stored_columns(const plan *plan, const weighted_product *product);
 
 // For `count` like products. Defines Element, COLUMNS, DEPTH, what codes.cuh needs, the layout (STORED_COLUMNS,
-// SWIZZLED and COLUMN_BYTES), and the functions `weights_of` and `load_block`, which take a product's number.
+// SWIZZLED and COLUMN_BYTES), and the functions `weights_of`, `scale_at` and `zero_at`, which take a product's number.
 void define_weights(writer *w, const weighted_product *products, int count);

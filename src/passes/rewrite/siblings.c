@@ -30,6 +30,7 @@ typedef struct merger {
   table families;
   int value_count;
   sibling **ending_in;  // by value
+  bool *is_sliced;      // by value: so its maps cannot all join its epilogue
   bool *wanted_whole;   // by value
 } merger;
 
@@ -104,7 +105,7 @@ static void enrol(merger *state, const graph *g, const node *layer) {
     sign_attributes(arena, &key, map);
     PUSH(arena, key, number.i);
   }
-  if (state->wanted_whole[end->id]) return;
+  if (state->wanted_whole[end->id] && !state->is_sliced[end->id]) return;
 
   family **kin = (family **)table_at(&state->families, key.items, (size_t)key.count * sizeof *key.items);
   if (!*kin) *kin = NEW(arena, family);
@@ -112,6 +113,14 @@ static void enrol(merger *state, const graph *g, const node *layer) {
   found.start = found.family->channels;
   found.family->channels += channels_of(layer);
   PUSH(arena, found.family->members, state->ending_in[end->id] = arena_copy(arena, &found, sizeof found));
+}
+
+// As in a rotary embedding.
+static bool is_reversal(const node *user) {
+  bool found = false;
+  for (int axis = 0; user->op == OP_SLICE && axis < rank_of(result_of(user)); axis++)
+    found |= dim_is(user->as.slice.step[axis], -1);
+  return found;
 }
 
 static void survey(merger *state, const graph *g) {
@@ -122,6 +131,8 @@ static void survey(merger *state, const graph *g) {
     const bool whole = is_rearrangement(user) ? state->wanted_whole[result_of(user)->id]
                                               : user->op == OP_MAP || user->op == OP_CONCAT || op_is_host(user->op);
     EACH (operand, user->inputs) state->wanted_whole[operand->id] |= whole;
+    if (is_rearrangement(user) ? state->is_sliced[result_of(user)->id] : is_reversal(user))
+      state->is_sliced[input_of(user, 0)->id] = true;
   }
   EACH (current, g->nodes)
     if (can_merge(current)) enrol(state, g, current);
@@ -185,8 +196,12 @@ int merge_siblings(module *module) {
   remove_dead_nodes(module);
   arena *scratch = arena_create(module->arena);
   const int count = module->value_count;
-  merger state = {
-      scratch, {.arena = scratch}, count, NEW_ARRAY(scratch, sibling *, count), NEW_ARRAY(scratch, bool, count)};
+  merger state = {scratch,
+                  {.arena = scratch},
+                  count,
+                  NEW_ARRAY(scratch, sibling *, count),
+                  NEW_ARRAY(scratch, bool, count),
+                  NEW_ARRAY(scratch, bool, count)};
   survey(&state, module->main);
   const int changes = rewrite(module, merge_node, &state);
   arena_destroy(scratch);
