@@ -172,6 +172,7 @@ program *optimise(module *imported, const settings *kept, const plan *plan, cons
                                               .row_alignment = plan->target.backend->row_alignment,
                                               .reporter = reporter,
                                               .disabled = kept->disabled_passes,
+                                              .skipped = plan->target.backend->skipped_passes,
                                               .node_precisions = kept->node_precisions.items,
                                               .node_precision_count = (size_t)kept->node_precisions.count,
                                               .ranges = kept->ranges,

@@ -21,12 +21,16 @@ static const pass early_rewrites[] = {{"recognise", recognise},
                                       {"absorb", absorb},
                                       {"reciprocals", use_reciprocals}};
 // Then what brings maps next to their layers, and what can be done once they are.
-static const pass late_rewrites[] = {
-    {"canonical", make_canonical}, {"hoist", hoist_maps}, {"absorb", absorb}, {"siblings", merge_siblings}};
+static const pass late_rewrites[] = {{"canonical", make_canonical},
+                                     {"upsampling", fold_upsampling},
+                                     {"permutations", gather_permutations},
+                                     {"hoist", hoist_maps},
+                                     {"absorb", absorb},
+                                     {"siblings", merge_siblings}};
 
-#define PASS_NAMES                                                                                                 \
-  "quantized, simplify, recognise, attention, slices, absorb, reciprocals, canonical, hoist, siblings, schedule, " \
-  "fuse, layout"
+#define PASS_NAMES                                                                                  \
+  "quantized, simplify, recognise, attention, slices, absorb, reciprocals, canonical, upsampling, " \
+  "permutations, hoist, siblings, schedule, fuse, layout"
 
 // Steps through a list with commas between its items. False after the last.
 static bool next_item(const char **list, span *item) {
@@ -45,7 +49,9 @@ static bool has_item(const char *list, span wanted) {
 
 static bool is_listed(const char *list, const char *name) { return has_item(list, (span){name, strlen(name)}); }
 
-bool pass_is_enabled(const pass_options *options, const char *name) { return !is_listed(options->disabled, name); }
+bool pass_is_enabled(const pass_options *options, const char *name) {
+  return !is_listed(options->disabled, name) && !is_listed(options->skipped, name);
+}
 
 void check_pass_names(const char *disabled) {
   for (span item; next_item(&disabled, &item);)

@@ -36,6 +36,7 @@ typedef struct pass_options {
   int row_alignment;  // bytes to which the channels of an intermediate image are padded; 0 for no padding
   const reporter *reporter;
   const char *disabled;  // names of passes, with commas between; or NULL
+  const char *skipped;   // likewise, by the back end
   const stoker_node_precision *node_precisions;
   size_t node_precision_count;
   range_list ranges;                // the least and greatest finite values on the user's samples
@@ -68,6 +69,8 @@ int lift_slices(module *module);
 // Must come while values still have the model's names: before `canonical` and `hoist`.
 int quantize_layers(module *module, const pass_options *options);
 int make_canonical(module *module);
+int fold_upsampling(module *module);
+int gather_permutations(module *module);
 int hoist_maps(module *module);
 int merge_siblings(module *module);
 // Rewrites what back ends do not implement (pad, quantize, dequantize, tensors of dimensions) into what they do.

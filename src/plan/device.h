@@ -71,6 +71,7 @@ struct backend {
   operand_wish (*wish)(const void *target, const node *skeleton, int operand);
   bool (*has_byte_product)(const void *target, const node *layer, stoker_type activations, stoker_type weights);
   int row_alignment;
+  const char *skipped_passes;  // that would make it slower, with commas between; or NULL
   // Appends the kernels that can start at this stage, the best guess first. The last is the general kernel: this
   // stage alone, with no scratch. It must be cheap, since most proposals are never realised.
   void (*propose)(const site *site, kernel_list *proposals);

@@ -92,8 +92,9 @@ static const nvrtc *open_nvrtc(int driver_version) {
     fail(STOKER_CANNOT_COMPILE, "Point $STOKER_NVRTC at a libnvrtc no newer than the driver, or unset it.",
          "'%s', which $STOKER_NVRTC names, is not an NVRTC of CUDA %d or earlier", path, newest);
   fail(STOKER_CANNOT_COMPILE,
-       newest == OLDEST_MAJOR ? "Run `pip install stoker[cuda12]`, or install a CUDA 12 toolkit, or set $STOKER_NVRTC."
-                              : "Run `pip install stoker[cuda13]`, or install a CUDA toolkit, or set $STOKER_NVRTC.",
+       newest == OLDEST_MAJOR
+           ? "Run `pip install nvidia-cuda-nvrtc-cu12`, or install a CUDA 12 toolkit, or set $STOKER_NVRTC."
+           : "Run `pip install nvidia-cuda-nvrtc`, or install a CUDA toolkit, or set $STOKER_NVRTC.",
        "compiling for a GPU needs NVRTC, and none of CUDA %d or earlier was found", newest);
 }
 

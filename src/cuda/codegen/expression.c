@@ -128,10 +128,13 @@ typedef struct access {
   bool only_last;  // no other coordinate moves it
 } access;
 
+// A 32-bit index may still step through more than 2^31 elements.
+static bool is_small(const view *view) {
+  return view->buffer && view->buffer->bytes && view->buffer->bytes->high <= INT32_MAX;
+}
+
 static access find_access(writer *w, const view *view, const walk *how) {
   access found = {.lane_stride = writer_dim(w, 0), .run = how->width, .only_last = true};
-  // A 32-bit index may still step through more than 2^31 elements.
-  const bool small = view->buffer && view->buffer->bytes && view->buffer->bytes->high <= INT32_MAX;
   text offset = {.arena = w->arena};
   text_add(&offset, "%s", dim_code(w, view->offset));
   while (!dim_is_multiple(view->offset, found.run)) found.run /= 2;
@@ -148,7 +151,7 @@ static access find_access(writer *w, const view *view, const walk *how) {
       else
         while (!dim_is_multiple(runs[r].stride, found.run)) found.run /= 2;
 
-      text_add(&offset, " + (%s)(Count(c%d)", small ? "int" : "i64", c);
+      text_add(&offset, " + (%s)(Count(c%d)", is_small(view) ? "int" : "i64", c);
       if (r) text_add(&offset, " / Count%s", dim_code(w, dim_max(inner, writer_dim(w, 1))));
       if (r < count - 1) text_add(&offset, " %% Count%s", dim_code(w, dim_max(runs[r].size, writer_dim(w, 1))));
       text_add(&offset, ") * %s", dim_code(w, runs[r].stride));
@@ -175,13 +178,17 @@ typedef struct draft {
   const expression *expression;
   const walk *how;
   const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
-  text fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks;
+  bool gathers;           // it has a gather, so what is the same in all lanes is computed once, ahead of them
+  bool *varies;           // by term: from lane to lane
+  text shared_code, fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks;
 } draft;
 
 static const char *write_load(draft *to, int index) {
   writer *w = to->w;
   const view *from = &to->expression->terms.items[index].view;
   const access position = find_access(w, from, to->how);
+  to->varies[index] = !dim_is(position.lane_stride, 0);
+  if (!from->buffer && !to->varies[index]) return position.offset;
   if (!from->buffer) return format(w->arena, "%s + lane * %s", position.offset, dim_code(w, position.lane_stride));
 
   const bool constant = from->buffer->kind == BUFFER_CONSTANT, fixed = constant && position.only_last;
@@ -199,20 +206,47 @@ static const char *write_load(draft *to, int index) {
   return format(w->arena, "widen(%s[%s])", vector, lanes > 1 ? "lane" : "0");
 }
 
+static text *code_for(draft *to, int term) {
+  return to->gathers && !to->varies[term] ? &to->shared_code : &to->lane_code;
+}
+
+// The name of a gather's checked index. The taps of an interpolation share theirs.
+static const char *write_index(draft *to, int index, int k) {
+  const term *terms = to->expression->terms.items, *gather = &terms[index];
+  for (int i = 0; i < index; i++)
+    if (terms[i].kind == TERM_GATHER && k < terms[i].operand_count && terms[i].operands[k] == gather->operands[k] &&
+        terms[i].index_limits[k] == gather->index_limits[k])
+      return format(to->w->arena, "i%d_%d", i, k);
+  text_add(code_for(to, gather->operands[k]), "      const auto i%d_%d = checked_index<%s>(t%d, %s, %s);\n", index, k,
+           is_small(&gather->view) ? "int" : "i64", gather->operands[k], dim_code(to->w, gather->index_limits[k]),
+           fault_code(to->w));
+  return format(to->w->arena, "i%d_%d", index, k);
+}
+
+// Where all lanes have the same indices, they are loaded as a vector.
 static const char *write_gather(draft *to, int index) {
   writer *w = to->w;
   const term *gather = &to->expression->terms.items[index];
-  const access position = find_access(w, &gather->view, to->how);
+  const char *type = stored_type_code(gather->view.type), *table = pointer_code(w, gather->view.buffer, type);
+  access position = find_access(w, &gather->view, to->how);
   text valid = {.arena = w->arena}, offset = {.arena = w->arena};
-  text_add(&offset, "%s + lane * %s", position.offset, dim_code(w, position.lane_stride));
+  text_add(&offset, "%s", position.offset);
   for (int k = 0; k < gather->operand_count; k++) {
-    text_add(&to->lane_code, "      const i64 i%d_%d = checked_index(t%d, %s, %s);\n", index, k, gather->operands[k],
-             dim_code(w, gather->index_limits[k]), fault_code(w));
-    text_add(&valid, "%si%d_%d >= 0", k ? " && " : "", index, k);
-    text_add(&offset, " + i%d_%d * %s", index, k, dim_code(w, gather->index_strides[k]));
+    const char *name = write_index(to, index, k);
+    text_add(&valid, "%s%s", k ? " | " : "", name);
+    text_add(&offset, " + %s * (%s)%s", name, is_small(&gather->view) ? "int" : "i64",
+             dim_code(w, gather->index_strides[k]));
+    while (!dim_is_multiple(gather->index_strides[k], position.run)) position.run /= 2;
   }
-  return format(w->arena, "%s ? widen(%s[%s]) : 0", valid.chars,
-                pointer_code(w, gather->view.buffer, stored_type_code(gather->view.type)), offset.chars);
+  const char *stride = dim_code(w, position.lane_stride);
+  if (to->varies[index] || dim_is(position.lane_stride, 0))
+    return format(w->arena, "(%s) >= 0 ? widen(%s[%s%s%s]) : 0", valid.chars, table, offset.chars,
+                  to->varies[index] ? " + lane * " : " + ", stride);
+  to->varies[index] = true;
+  text_add(&to->shared_code,
+           "      const auto g%d = (%s) >= 0 ? load_lanes<WIDTH, %d>(%s + (%s), %s) : Packed<%s, WIDTH>{};\n", index,
+           valid.chars, position.run, table, offset.chars, stride, type);
+  return format(w->arena, "widen(g%d[lane])", index);
 }
 
 // Conversions are slow, so a quantize rounds, clamps and casts in one, and a dequantize straight after it needs none.
@@ -259,6 +293,8 @@ static bool is_scale_of_codes(const expression *expression, int literal) {
 
 static const char *write_term(draft *to, int index) {
   const term *next = &to->expression->terms.items[index];
+  to->varies[index] = next->kind == TERM_RESULT || next == to->how->staged;
+  for (int k = 0; k < next->operand_count; k++) to->varies[index] |= to->varies[next->operands[k]];
   if (next == to->how->staged) return "result[lane]";
   switch (next->kind) {
     case TERM_LITERAL:
@@ -315,15 +351,18 @@ void define_expression(writer *w, const char *name, const expression *expression
   draft parts = {.w = w,
                  .expression = expression,
                  .how = &how,
+                 .varies = NEW_ARRAY(w->arena, bool, expression->terms.count),
                  .lanes_of = NEW_ARRAY(w->arena, const char *, expression->terms.count)};
   parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;
   parts.lane_code = parts.outputs = parts.stores = parts.checks = empty;
+  parts.shared_code = empty;
+  EACH (next, expression->terms) parts.gathers |= next.kind == TERM_GATHER;
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < expression->terms.count; i++) {
     const term *next = &expression->terms.items[i];
     if (next->kind == TERM_RESULT || next == how.staged) result_type = next->type;
     const char *code = write_term(&parts, i);
-    text_add(&parts.lane_code, "      const %s t%d = %s;\n", computed_type_code(next->type), i, code);
+    text_add(code_for(&parts, i), "      const %s t%d = %s;\n", computed_type_code(next->type), i, code);
   }
 
   for (int i = 0; i < expression->stores.count; i++) write_store(&parts, i);
@@ -348,10 +387,10 @@ void define_expression(writer *w, const char *name, const expression *expression
   text_add(out,
            "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
            "      const Vec<Result, WIDTH> &result = {}) {\n"
-           "    Vec<Value, WIDTH> value;\n%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
+           "    Vec<Value, WIDTH> value;\n%s%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
            "      value[lane] = t%d;\n    }\n%s%s    return %s;\n  }\n",
-           declared.chars, text_get(&parts.outputs), parts.lane_code.chars, returned, text_get(&parts.stores),
-           text_get(&parts.checks), how.returns_stored ? "stored0" : "value");
+           declared.chars, text_get(&parts.outputs), text_get(&parts.shared_code), text_get(&parts.lane_code), returned,
+           text_get(&parts.stores), text_get(&parts.checks), how.returns_stored ? "stored0" : "value");
   text_add(out,
            "  static INLINE auto run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
            "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",

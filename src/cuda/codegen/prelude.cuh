@@ -267,8 +267,8 @@ INLINE void store_lanes(T *address, const Vec<T, N, W> &lanes, Stride stride = 1
 INLINE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // An index that may count from the end, as one that does not. Out of range, it raises the fault and gives -1.
-INLINE i64 checked_index(i64 index, i64 size, i64 *fault) {
-  if (index >= -size && index < size) return index < 0 ? index + size : index;
+template <class T = i64> INLINE T checked_index(i64 index, i64 size, i64 *fault) {
+  if (__builtin_expect((u64)index + size < 2 * (u64)size, 1)) return T(index) + (index < 0 ? T(size) : 0);
   fault[1] = index;
   fault[2] = size;
   fault[0] = 1;

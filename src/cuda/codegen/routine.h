@@ -17,6 +17,7 @@
   X(ATTENTION, attention)               \
   X(WGMMA, wgmma)                       \
   X(MAP, map)                           \
+  X(IMAGE_NORM, image_norm)             \
   X(LONG_ROWS, long_rows)               \
   X(ROWS, rows)                         \
   X(MMA, mma)                           \

@@ -100,6 +100,13 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
          (overlaps ? per_sm * (fmax(body, epilogue) + 100) + fmin(body, epilogue) : per_sm * (body + epilogue + 300));
 }
 
+// Each block needs some steps, or patches, to multiply, and an even share of the tile's units to finish.
+static bool can_split(const product *problem, const tiling *tile) {
+  const int64_t shares = tile_steps(problem, tile) / (tile->feed == FEED_PATCH ? plane_taps(problem) : 1);
+  return tile->split <= shares && tile->bands == 1 && tile->consumers <= 2 && !tile->alternate && !tile->paired &&
+         !tile->resident && tile_rows(tile) / 8 * (tile->columns / 32) % tile->split == 0;
+}
+
 static void consider(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int processors = state->site->plan->target.processors;
@@ -115,9 +122,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * tile.by_warps > consumer_registers(&tile, &borrowed))
     return;
   if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
-  if (tile.split > 1 && (tile.split > steps || tile.bands > 1 || tile.consumers > 2 || tile.alternate || tile.paired ||
-                         tile.resident || tile.feed == FEED_PATCH || blocks > processors * 3 / 2))
-    return;
+  if (tile.split > 1 && (!can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
   if (tile.paired && (tile.by_warps || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
     return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
@@ -141,7 +146,8 @@ static void consider_shape(search *state, tiling tile) {
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
     for (tile.resident = 0; tile.resident <= 1; tile.resident++)
       for (tile.paired = 0; tile.paired <= 1; tile.paired++)
-        for (tile.split = 1; tile.split <= 8; tile.split *= 2) consider(state, tile, tiles[tile.paired]);
+        for (tile.split = 1; tile.split <= 8; tile.split += tile.split < 4 ? 1 : 2)
+          consider(state, tile, tiles[tile.paired]);
 }
 
 static void consider_feed(search *state, feed way) {

@@ -80,8 +80,9 @@ struct Memory {
 struct Share {
   static constexpr int TEAM = PAIR * SPLIT;  // blocks that take a tile together
   int rank = blockIdx.x % TEAM, first_tile = blockIdx.x / TEAM, tile_step = gridDim.x / TEAM;
-  int first_step = SPLIT > 1 ? (rank *STEPS) / SPLIT : 0;
-  int end_step = SPLIT > 1 ? (rank + 1) * STEPS / SPLIT : STEPS;
+  int first_step = SPLIT > 1 ? start_of(rank) : 0, end_step = SPLIT > 1 ? start_of(rank + 1) : STEPS;
+
+  static INLINE int start_of(int rank) { return rank * (STEPS / Step::PER_PATCH) / SPLIT * Step::PER_PATCH; }
 };
 
 struct Tile {

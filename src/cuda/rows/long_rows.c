@@ -37,11 +37,11 @@ void propose_long_rows(const site *site, kernel_list *proposals) {
   enum { LONG_ROW = 1 << 14, LONG_STRIDED_ROW = 256, FEW_ROWS = 16 };
   const stage *work = site_stage(site);
   const bool combines = work->op == OP_REDUCE || work->op == OP_PREFIX;
-  if (!combines && work->op != OP_SOFTMAX && work->op != OP_NORM) return;
+  if (proposals->count || (!combines && work->op != OP_SOFTMAX && work->op != OP_NORM)) return;
   const cut plan = cut_rows(site->plan, work);
   const dim length = plan.whole.length;
   // Two more reasons hold whatever a dynamic length turns out to be. A lone piece needs no second launch to combine
-  // it; and `rows` would read a channels-last instance norm one element at a time.
+  // it; and `rows` would read a strided row one element at a time.
   const bool pays = size_at(site, plan.pieces) >= 4;
   const bool may_pay = combines ? plan.whole.rows->high <= FEW_ROWS && length->high >= LONG_ROW
                                 : plan.by_columns && length->high >= LONG_STRIDED_ROW;

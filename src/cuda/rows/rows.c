@@ -51,7 +51,9 @@ void propose_rows(const site *site, kernel_list *proposals) {
   while (lanes < most && lanes < vectors &&
          (rows * lanes < site->plan->target.processors * 512 || (!by_columns && (lanes < 8 || vectors > lanes * 4))))
     lanes *= 2;
+  const bool is_last_resort = proposals->count && proposals->items[0]->routine == ROUTINE_IMAGE_NORM;
   add(site, proposals, lanes, by_columns);
+  if (is_last_resort) return;
   if (site->effort && lanes > 1) add(site, proposals, lanes / 2, by_columns);
   if (site->effort && lanes > 64) add(site, proposals, lanes / 4, by_columns);
   if (site->effort && lanes < most && lanes < vectors) add(site, proposals, lanes * 2, by_columns);

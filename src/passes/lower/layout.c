@@ -43,12 +43,29 @@ static axis_order order_after_transpose(axis_order order, const node *transpose,
   return order;
 }
 
-// The innermost axis stays so, if it survives.
+// The result's axes that a reshape splits an axis of its input into: from `*first` up to the one returned, or else 0.
+static int parts_after_reshape(const node *reshape, int axis, int *first) {
+  const shape *from = &input_of(reshape, 0)->type.shape, *to = &result_of(reshape)->type.shape;
+  dim_table *dims = from->dims[axis]->table;
+  const dim inner = shape_product(dims, from, axis + 1, from->rank), with_it = dim_mul(inner, from->dims[axis]);
+  int end = to->rank;
+  while (end && shape_product(dims, to, end, to->rank) != inner) end--;
+  for (*first = end - 1; *first >= 0; --*first)
+    if (shape_product(dims, to, *first, to->rank) == with_it) return end;
+  return 0;
+}
+
+// The innermost axis stays so, if it survives whole or in parts.
 static axis_order order_after_reshape(const axis_order *order, const node *reshape, int rank) {
   const int old_rank = rank_of(input_of(reshape, 0));
-  for (int axis = 0; axis < rank && !is_row_major(order, old_rank); axis++)
+  axis_order found = order_row_major(rank);
+  if (is_row_major(order, old_rank)) return found;
+  for (int axis = 0; axis < rank; axis++)
     if (axis_before_reshape(reshape, axis) == order->axes[old_rank - 1]) return order_innermost(rank, axis);
-  return order_row_major(rank);
+  int first;
+  const int end = parts_after_reshape(reshape, order->axes[old_rank - 1], &first);
+  for (int i = first; end && i < rank; i++) found.axes[i] = first + (i - first + end - first) % (rank - first);
+  return found;
 }
 
 static axis_order infer_order(const layout *layout, const node *maker, int rank) {

@@ -78,6 +78,8 @@ static reach reach_of_map(const chooser *state, const node *map) {
     case FN_DIV:
       if (match_number(state->module->main, y, &number)) return (reach){a.bound / fabs(number), a.unbounded};
       return (reach){a.bound, unbroadcast(x)->is_constant};
+    case FN_SUB:  // a fraction, such as the weight of an interpolation
+      return made_by_map(y, FN_FLOOR) && input_of(y->producer, 0) == x ? (reach){1, false} : both;
     case FN_SQRT: return (reach){sqrt(a.bound), false};
     case FN_EXP:
     case FN_POW:

@@ -74,11 +74,28 @@ static value *pool_parts(graph *g, const node *pool) {
   return rebuild(g, concat, pooled.items, to);
 }
 
+// Exporters spell GroupNorm as a norm of [images, groups, the rest], which a channels-last image is no view of.
+static value *keep_image_axes(graph *g, const node *norm) {
+  const value *flat = input_of(norm, 0);
+  value *image = made_by(flat, OP_RESHAPE) ? input_of(flat->producer, 0) : NULL;
+  if (!image || rank_of(flat) != 3 || norm->as.norm.axes != AXIS(2) || rank_of(image) < 3 || rank_of(image) == MAX_RANK)
+    return NULL;
+  const dim groups = dim_of(flat, 1), size = dim_div(dim_of(image, 1), groups);
+  if (dim_of(image, 0) != dim_of(flat, 0) || !dim_is_constant(size) || size->value < 1 ||
+      dim_mul(size, groups) != dim_of(image, 1) || (size->value == 1 && !is_channels_last(image)))
+    return NULL;
+  const shape grouped = shape_insert(shape_with(shape_of(image), 1, size), 1, groups);
+  value *normed = ir_norm(g, ir_reshape(g, image, grouped), AXIS(grouped.rank) - AXIS(2), norm->as.norm.epsilon,
+                          norm->as.norm.centred);
+  return ir_reshape(g, normed, shape_of(flat));
+}
+
 static value *canonical_node(graph *g, node *current, void *context) {
   (void)context;
   if (current->op == OP_PACKED_MATMUL) return flatten_packed_matmul(g, current);
   if (current->op == OP_MATMUL)
     return rank_of(result_of(current)) > 2 ? merge_batch(g, current) : flatten_in_place(g, current);
+  if (current->op == OP_NORM) return keep_image_axes(g, current);
   if (current->op != OP_CONV && current->op != OP_POOL) return NULL;
   value *image = line_as_image(g, current);
   return image || current->op == OP_CONV ? image : pool_parts(g, current);

@@ -90,8 +90,49 @@ static bool reaches_skeleton(const graph *g, const value *x, axis_set axes, int 
   return reached;
 }
 
+// The slice of its last axis that `x` is, perhaps after an activation.
+static const node *match_half(const graph *g, const value *x) {
+  if (is_private(g, x) && made_by(x, OP_MAP) && x->producer->inputs.count == 1) x = input_of(x->producer, 0);
+  const node *slice = is_private(g, x) ? made_by(x, OP_SLICE) : NULL;
+  return slice && cut_axes(slice) == AXIS(rank_of(x) - 1) && dim_is(slice->as.slice.step[rank_of(x) - 1], 1) ? slice
+                                                                                                             : NULL;
+}
+
+// Some columns of a product with constant weights and perhaps a bias, as a product of their own; or NULL.
+static value *own_product(graph *g, const value *x, dim start, dim size) {
+  const node *maker = x->producer;
+  const int last = rank_of(x) - 1;
+  if (!maker || x->owner != g || !(maker->op == OP_MATMUL || made_by_map(x, FN_ADD)) ||
+      !unbroadcast(input_of(maker, 1))->is_constant)
+    return NULL;
+  value *left = input_of(maker, 0);
+  if (maker->op == OP_MAP)
+    left = is_private(g, left) && made_by(left, OP_MATMUL) ? own_product(g, left, start, size) : NULL;
+  if (!left) return NULL;
+  value *right = ir_slice_axis(g, input_of(maker, 1), last, start, size);
+  return rebuild(g, maker, (value *[]){left, right}, shape_with(shape_of(x), last, size));
+}
+
+// Where one half of a product gates the other, as in GEGLU, each becomes a product: the second one's epilogue gates.
+static value *split_gated_product(graph *g, const node *gating) {
+  const node *halves[] = {match_half(g, input_of(gating, 0)), match_half(g, input_of(gating, 1))};
+  if (!halves[0] || !halves[1]) return NULL;
+  const value *whole = input_of(halves[0], 0);
+  if (whole != input_of(halves[1], 0) || whole->use_count != 2) return NULL;
+  const int last = rank_of(whole) - 1;
+  value *factors[2];
+  for (int i = 0; i < 2; i++) {
+    const node *activation = made_by(input_of(gating, i), OP_MAP);
+    factors[i] = own_product(g, whole, halves[i]->as.slice.start[last], dim_of(result_of(gating), last));
+    if (!factors[i]) return NULL;
+    if (activation) factors[i] = rebuild(g, activation, &factors[i], shape_of(factors[i]));
+  }
+  return rebuild(g, gating, factors, shape_of(result_of(gating)));
+}
+
 static value *lift_slice(graph *g, node *slice, void *context) {
   (void)context;
+  if (made_by_map(result_of(slice), FN_MUL)) return split_gated_product(g, slice);
   if (slice->op != OP_SLICE) return NULL;
   const node *maker = input_of(slice, 0)->producer;
   const axis_set axes = cut_axes(slice);

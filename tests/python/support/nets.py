@@ -42,7 +42,7 @@ class Net:
         for operand in inputs:
             names.append(operand if isinstance(operand, str) else f"w{len(self.weights)}")
             if not isinstance(operand, str):
-                self.weights[names[-1]] = operand
+                self.weights[names[-1]] = np.asarray(operand)
         self.nodes.append(node(op, names, [f"t{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 

@@ -12,8 +12,9 @@ def model_with_every_skeleton():
             float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned) {
+            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
+            grouped = InstanceNormalization(halved, gains, gains)  turned = Transpose(long_rows)
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
@@ -37,6 +38,7 @@ def model_with_every_skeleton():
         excite=random(16, 4, 1, 1),
         mix=random(32, 16, 1, 1),
         grow=random(32, 8, 2, 2),
+        gains=random(16),
         first=[0],
         zero=0,
         two=[2],

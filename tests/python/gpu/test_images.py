@@ -1,0 +1,107 @@
+"""Norms, upsampling and moves of images run at the memory's speed, or ride on a neighbour."""
+
+import numpy as np
+import pytest
+
+from nets import PRODUCT, Net
+from selection import smoke
+from support import check, node, random
+
+
+def kernels_of(plan):
+    return plan["schedules"][0]["kernels"]
+
+
+def count(plan, op):
+    return sum(kernel["op"] == op for kernel in kernels_of(plan))
+
+
+def group_norm(net, x, channels, groups):
+    """As PyTorch exports it."""
+    flat = net.add("Reshape", x, np.array([0, groups, -1]))
+    normed = net.add("InstanceNormalization", flat, np.ones(groups, np.float32), np.zeros(groups, np.float32))
+    scaled = net.add("Mul", net.add("Reshape", normed, net.add("Shape", x)), random(channels, 1, 1))
+    return net.add("Add", scaled, random(channels, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("batch", "channels", "groups", "side", "precision", "dynamic"),
+    [
+        smoke("sm_90", 1, 80, 8, 21, "fp16", ()),
+        smoke("sm_80", 2, 32, 8, 17, "fp16", (0, 2, 3)),
+        (3, 24, 24, 9, "bf16", (0,)),
+        (2, 36, 6, 11, "fp32", ()),
+    ],
+)
+def test_group_norm_between_convolutions(device, batch, channels, groups, side, precision, dynamic):
+    net = Net(batch, 3, side, side + 2)
+    x = group_norm(net, net.conv("x", 3, channels, 3), channels, groups)
+    net.conv(net.silu(x), channels, 8)
+    plan = net.check(device, precision, ["image norm"], dynamic)
+    assert count(plan, "map") == 0
+
+
+@pytest.mark.parametrize("dynamic", [(), (2,)])
+def test_a_large_mean_does_not_drown_the_variance(device, dynamic):
+    net = Net(1, 3, 40, 30)
+    x = net.add("Add", net.conv("x", 3, 16), np.float32(1000))
+    net.conv(net.add("InstanceNormalization", x, random(16), random(16)), 16, 4)
+    check(net.model(dynamic), device, {"x": random(*net.shape)}, tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("scales", "size", "pad", "dynamic"),
+    [smoke("sm_90", (2, 2), 3, 1, (0, 2, 3)), ((3, 2), 3, 0, ()), ((1, 4), 5, 2, ())],
+)
+def test_upsampling_folds_into_the_convolution_after_it(device, scales, size, pad, dynamic):
+    net = Net(2, 3, 7, 6)
+    x = net.conv("x", 3, 24, 3)
+    net.nodes.append(node("Resize", [x, "", "scales"], ["large"], mode="nearest"))
+    net.weights["scales"] = np.array([1, 1, *scales], np.float32)
+    net.conv("large", 24, 16, size, pad=pad)
+    plan = net.check(device, "fp16", PRODUCT, dynamic)
+    assert device == "cpu" or len(kernels_of(plan)) == 2
+
+
+def roll(net, x, shift):
+    for axis in 1, 2:
+        parts = [net.add("Slice", x, [start], [end], [axis]) for start, end in ((shift, 1 << 30), (0, shift))]
+        x = net.add("Concat", *parts, axis=axis)
+    return x
+
+
+@pytest.mark.parametrize(("shift", "dynamic"), [(0, ()), (1, ()), (2, (0,))])
+def test_shifted_windows_need_one_map(device, shift, dynamic):
+    net = Net(2, 6, 9, 32)
+    x = net.add("LayerNormalization", "x", random(32), random(32))
+    x = net.add("Reshape", roll(net, x, shift) if shift else x, [-1, 2, 3, 3, 3, 32])
+    x = net.add("Reshape", net.add("Transpose", x, perm=[0, 1, 3, 2, 4, 5]), [-1, 9, 32])
+    x = net.dense(net.add("Softmax", net.dense(x, 32, 32), axis=1), 32, 32)
+    x = net.add("Transpose", net.add("Reshape", x, [-1, 2, 3, 3, 3, 32]), perm=[0, 1, 3, 2, 4, 5])
+    x = net.add("Reshape", x, [-1, 6, 9, 32])
+    net.add("Add", roll(net, x, -shift) if shift else x, "x")
+    plan = net.check(device, "fp16", PRODUCT, dynamic)
+    assert device == "cpu" or count(plan, "map") == 1
+
+
+def test_one_half_of_a_product_gates_the_other_in_an_epilogue(device):
+    net = Net(2, 20, 32)
+    both = net.dense(net.add("LayerNormalization", "x", random(32)), 32, 96)
+    first, second = (net.add("Slice", both, [start], [start + 48], [2]) for start in (0, 48))
+    net.dense(net.add("Mul", first, net.add("Gelu", second)), 48, 16)
+    assert count(net.check(device, "fp16", PRODUCT), "map") == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dynamic"),
+    [
+        smoke("sm_80", (2, 40, 7, 9), (0, 2, 3, 1), ()),
+        ((2, 9, 37, 3), (0, 3, 1, 2), (1, 2)),
+        ((5, 70, 3, 2, 2), (2, 0, 3, 1, 4), ()),
+        ((67, 129), (1, 0), (0, 1)),
+    ],
+)
+def test_transposition(device, shape, order, dynamic):
+    net = Net(*shape)
+    net.add("Abs", net.add("Transpose", "x", perm=order))
+    check(net.model(dynamic), device, {"x": random(*shape)}, tolerance=0)
