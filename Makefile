@@ -164,7 +164,7 @@ bench: package
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.cpp')
 # C files that CMake's list of compile commands lacks.
-UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c tests/python/support/round_trips.c
+UNLISTED := src/cpu/kernels/*.c examples/*.c tests/fuzz/*.c tests/python/support/*.c
 TIDY_FLAGS := -Wall -Wextra -Iinclude
 
 lint: package

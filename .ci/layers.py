@@ -11,9 +11,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 SRC = ROOT / "src"
 # Folders that share a layer know nothing of each other.
-LAYERS = "base, dim, graph, onnx stage, passes, plan, cpu cuda tune, format, engine, context, verify, calibrate, api"
+LAYERS = (
+    "base, dim, graph, onnx stage, passes, plan, cpu cuda tune, format, engine, context, generate verify, calibrate, "
+    "api"
+)
 RANKS = {folder: rank for rank, layer in enumerate(LAYERS.split(", ")) for folder in layer.split()}
 FRONT_ENDS = ("json", "cli", "python", "compat", "serving", "examples")
+# It is linked into the library, and uses its errors, arenas and CUDA driver, but none of the compiler.
+TENSORRT_CORE = ROOT / "compat/core"
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 # A kernel's header is included by its name alone.
 KERNELS = {path.name: path for path in SRC.rglob("*.cuh")}
@@ -55,7 +60,9 @@ def violations() -> Iterator[str]:
     parts: dict[str, set[str]] = defaultdict(set)
     for path, number, header in includes():
         own, used = layer_of(path), layer_of(header)
-        if used and used != own and (own is None or RANKS.get(used, 0) >= RANKS.get(own, len(RANKS))):
+        if path.is_relative_to(TENSORRT_CORE) and (used == "base" or header == SRC / "cuda/runtime/driver.h"):
+            pass
+        elif used and used != own and (own is None or RANKS.get(used, 0) >= RANKS.get(own, len(RANKS))):
             yield f"{path.relative_to(ROOT)}:{number}: {own or 'a front end'} may not include {used}"
         files[str(path.relative_to(ROOT))].add(str(header.relative_to(ROOT)))
         if own and part_of(path) != part_of(header):

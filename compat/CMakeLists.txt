@@ -1,3 +1,8 @@
+# TensorRT's semantics are in the library, so that a process has one plugin registry.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.c)
+target_sources(stoker_objects PRIVATE ${core_sources})
+target_include_directories(stoker_objects PRIVATE include)
+
 # TensorRT's C++ headers. They are installed in a folder of their own, where only this target finds them.
 add_library(stoker_tensorrt INTERFACE)
 add_library(Stoker::tensorrt ALIAS stoker_tensorrt)

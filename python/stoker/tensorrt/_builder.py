@@ -1,51 +1,36 @@
 """From a network and a configuration to an engine."""
 
-import contextlib
-import json
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
+import ctypes
+import functools
 from typing import Any
 
-from .._engine import build
 from .._errors import Error
-from ._bindings import NOTES_KEY
-from ._calibration import Calibration
-from ._config import NO_LIMIT, IBuilderConfig, IOptimizationProfile, ITimingCache
-from ._engine import ICudaEngine
-from ._enums import BuilderFlag, DeviceType
-from ._logger import ILogger, Reporter, on_error
+from . import _core
+from ._config import NO_LIMIT, IBuilderConfig, IOptimizationProfile
+from ._engine import EngineSource, ICudaEngine
+from ._enums import BuilderFlag, CalibrationAlgoType, DeviceType
+from ._interfaces import IInt8Calibrator, IProgressMonitor
+from ._logger import ILogger, on_error
 from ._network import INetworkDefinition
-from ._types import DataType, IHostMemory, nptype
-
-_EFFORTS = (0, 1, 1, None, 2, 3)  # by builder_optimization_level
-_LAYER_PRECISIONS = {
-    DataType.FLOAT: "fp32",
-    DataType.HALF: "fp16",
-    DataType.BF16: "bf16",
-    DataType.INT8: "int8",
-    DataType.FP8: "fp8",
-}
-_CONSTRAINTS = (
-    BuilderFlag.OBEY_PRECISION_CONSTRAINTS,
-    BuilderFlag.PREFER_PRECISION_CONSTRAINTS,
-    BuilderFlag.STRICT_TYPES,
-)
+from ._types import IHostMemory
 
 
-class Builder(Reporter):
+class Builder(EngineSource):
     platform_has_fast_fp16 = platform_has_fast_int8 = platform_has_tf32 = True
-    num_DLA_cores = 0
+    max_DLA_batch_size = 0
 
     def __init__(self, logger: ILogger | None) -> None:
         super().__init__(logger)
+        self.reset()
+
+    def reset(self) -> None:
         self.max_batch_size = 1
         self.max_workspace_size = NO_LIMIT
-        self.fp16_mode = self.int8_mode = self.strict_type_constraints = False
+        self.fp16_mode = self.int8_mode = self.strict_type_constraints = self.refittable = False
         self.int8_calibrator = None
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
-        return INetworkDefinition(self.logger, int(flags))
+        return self._pass_on(INetworkDefinition(self, int(flags)))
 
     def create_builder_config(self) -> IBuilderConfig:
         return IBuilderConfig()
@@ -66,6 +51,7 @@ class Builder(Reporter):
             BuilderFlag.FP16: self.fp16_mode,
             BuilderFlag.INT8: self.int8_mode,
             BuilderFlag.STRICT_TYPES: self.strict_type_constraints,
+            BuilderFlag.REFIT: self.refittable,
         }
         for flag in filter(modes.get, modes):
             config.set_flag(flag)
@@ -73,91 +59,99 @@ class Builder(Reporter):
 
     def build_engine(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine | None:
         """The build of TensorRT 7 and 8."""
-        return self._build(network, config, narrow=True)
+        return self._build(network, config, from_old_call=True)
 
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine | None:
-        return self._build(network, config, narrow=False)
+        return self._build(network, config, from_old_call=False)
+
+    @on_error(False)
+    def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
+        _core.call("trt_check", network._pointer, ctypes.byref(self._settings(config)))
+        return True
 
     @on_error(None)
-    def _build(self, network: INetworkDefinition, config: IBuilderConfig, narrow: bool) -> ICudaEngine | None:
-        model = network._edited_model()
-        self._warn_of_unused(config)
-        ports = network._inputs + network._outputs
-        notes = {
-            "names": {tensor._port.name: tensor.name for tensor in ports if tensor.name != tensor._port.name},
-            "profiles": [profile._shapes for profile in config._profiles],
-            "shape_inputs": [profile._values for profile in config._profiles],
-            "max_batch_size": self.max_batch_size,
-        }
-        constrained = [layer for layer in network if layer._precision in _LAYER_PRECISIONS and layer._node.name]
-        calibration = None
-        if config.get_flag(BuilderFlag.INT8) and config.int8_calibrator is not None:
-            profile = config._calibration_profile or next(iter(config._profiles), IOptimizationProfile())
-            calibration = Calibration(self, config.int8_calibrator, network._inputs, profile, narrow)
-        with _cache_file(config._timing_cache) as timing_cache:
-            engine = build(
-                model,
-                precision=_precision(config),
-                shapes=_shape_hints(network, config._profiles),
-                effort=_EFFORTS[max(0, min(config.builder_optimization_level, 5))],
-                io_types={tensor._port.name: nptype(tensor._dtype) for tensor in ports if tensor._dtype},
-                node_precisions={
-                    layer._node.name: _LAYER_PRECISIONS[layer.precision]
-                    for layer in (constrained if any(map(config.get_flag, _CONSTRAINTS)) else ())
-                },
-                workspace_limit=config.max_workspace_size if config.max_workspace_size < NO_LIMIT else None,
-                metadata={NOTES_KEY: json.dumps(notes)},
-                timing_cache=timing_cache,
-                log=self._library_log(),
-                clips={
-                    name: (-tensor.get_dynamic_range(), tensor.get_dynamic_range())
-                    for name, tensor in network._tensors.items()
-                    if tensor.dynamic_range is not None
-                },
-                **(calibration.options() if calibration else {}),
-            )
-        if calibration:
-            calibration.write_cache(engine)
-        return ICudaEngine(engine, self.logger)
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig, from_old_call: bool) -> ICudaEngine | None:
+        settings = self._settings(config)
+        settings.from_old_call = from_old_call
+        if config.int8_calibrator is not None and config.get_flag(BuilderFlag.INT8):
+            settings.calibrator = ctypes.pointer(_calibrator(config.int8_calibrator))
+        if config.progress_monitor is not None:
+            settings.monitor = ctypes.pointer(_monitor(config.progress_monitor))
+        if cache := config._timing_cache:
+            settings.timings, settings.timings_size = cache._contents, len(cache._contents)
+        if config.plugins_to_serialize:
+            self._warn("An engine holds no plugin libraries here: load them before deserializing it.")
+        engine = self._open("trt_build", network._pointer, ctypes.byref(settings))
+        engine.tactic_sources = config.get_tactic_sources()
+        engine.hardware_compatibility_level = config.hardware_compatibility_level
+        if cache:
+            cache._contents = engine._facts.timings
+        return engine
 
-    def _warn_of_unused(self, config: IBuilderConfig) -> None:
-        if config.default_device_type is DeviceType.DLA:
-            self._warn("Stoker does not use a DLA; the engine runs on the GPU.")
-        if any(map(config.get_flag, (BuilderFlag.REFIT, BuilderFlag.STRIP_PLAN, BuilderFlag.WEIGHT_STREAMING))):
-            self._warn("Stoker does not refit, strip or stream weights; the engine holds them all.")
+    def _settings(self, config: IBuilderConfig) -> Any:
+        profiles = [*enumerate(config._profiles), (-1, config._calibration_profile or IOptimizationProfile())]
+        ranges = [
+            _core.Range(_core.encode(name), index, of_values, tuple(map(_core.to_dims, bounds)))
+            for index, profile in profiles
+            for (name, of_values), bounds in profile._ranges.items()
+        ]
+        return _core.Config(
+            flags=config.flags,
+            level=config.builder_optimization_level,
+            max_batch_size=self.max_batch_size,
+            verbosity=int(config.profiling_verbosity),
+            capability=int(config.engine_capability),
+            profile_count=len(config._profiles),
+            range_count=len(ranges),
+            ranges=(_core.Range * len(ranges))(*ranges),
+            workspace_limit=config.max_workspace_size if config.max_workspace_size < NO_LIMIT else -1,
+            asks_for_dla=DeviceType.DLA in (config.default_device_type, *config._device_types.values()),
+            has_algorithm_selector=config.algorithm_selector is not None,
+        )
 
 
-def _precision(config: IBuilderConfig) -> str | None:
-    for flag in (BuilderFlag.INT8, BuilderFlag.FP8, BuilderFlag.FP16, BuilderFlag.BF16):
-        if config.get_flag(flag):
-            return flag.name.lower()
-    return None if config.get_flag(BuilderFlag.TF32) else "fp32"
+def _next_batch(calibrator: IInt8Calibrator, _: None, listed: Any, count: int, addresses: Any, found: Any) -> None:
+    names = list(map(_core.decode, listed[:count]))
+    batch = calibrator.get_batch(names)
+    try:
+        given = [] if batch is None else [int(address or 0) for address in batch]
+    except (TypeError, ValueError):
+        raise Error(f"get_batch gave a {type(batch).__name__} that is no list of addresses") from None
+    if 0 < len(given) < count:
+        raise Error(f"get_batch gave {len(given)} addresses for the inputs {names}")
+    for position, address in enumerate(given[:count]):
+        addresses[position] = address
+    found[0] = bool(given)
 
 
-def _shape_hints(network: INetworkDefinition, profiles: list[IOptimizationProfile]) -> dict[str, Any]:
-    """One range for each input, which spans all profiles and is tuned for the first."""
-    inputs = {tensor.name: tensor._port.name for tensor in network._inputs}
-    hints = {}
-    for name in dict.fromkeys(name for profile in profiles for name in profile._shapes):
-        if name not in inputs:
-            raise Error(f"a profile names {name!r}, but the inputs are {list(inputs)}", "Use one of those names.")
-        lows, usuals, highs = zip(*filter(None, (profile.get_shape(name) for profile in profiles)), strict=True)
-        if len({len(shape) for shape in usuals}) > 1:
-            raise Error(f"the profiles give {name!r} different ranks", "Give it the model's rank in each.")
-        low, high = ([pick(sizes) for sizes in zip(*s, strict=True)] for pick, s in ((min, lows), (max, highs)))
-        hints[inputs[name]] = (low, usuals[0], high)
-    return hints
+def _calibrator(calibrator: IInt8Calibrator) -> Any:
+    algorithm, cache = calibrator.get_algorithm(), calibrator.read_calibration_cache()
+    cache = cache.encode() if isinstance(cache, str) else b"" if cache is None else bytes(cache)
+    return _core.Calibrator(
+        int(algorithm),
+        0 if cache else calibrator.get_batch_size(),
+        calibrator.get_quantile() if algorithm is CalibrationAlgoType.LEGACY_CALIBRATION else 0,
+        cache,
+        len(cache),
+        _core.callback(_core.Calibrator, "next_batch", functools.partial(_next_batch, calibrator), passes_on=True),
+        _core.callback(
+            _core.Calibrator,
+            "write_cache",
+            lambda _, data, size: calibrator.write_calibration_cache(memoryview(ctypes.string_at(data, size))),
+        ),
+    )
 
 
-@contextlib.contextmanager
-def _cache_file(cache: ITimingCache | None) -> Iterator[Path | None]:
-    if not cache:
-        yield None
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "timings")
-        if cache._contents:
-            path.write_bytes(cache._contents)
-        yield path
-        if path.exists():
-            cache._contents = path.read_bytes()
+def _monitor(monitor: IProgressMonitor) -> Any:
+    text = _core.decode
+    return _core.Monitor(
+        _core.callback(
+            _core.Monitor,
+            "start",
+            lambda _, phase, parent, steps: monitor.phase_start(text(phase), parent and text(parent), steps),
+        ),
+        _core.callback(
+            _core.Monitor, "step", lambda _, phase, step: monitor.step_complete(text(phase), step) is not False
+        ),
+        _core.callback(_core.Monitor, "finish", lambda _, phase: monitor.phase_finish(text(phase))),
+    )

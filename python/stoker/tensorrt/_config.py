@@ -1,46 +1,59 @@
-"""What a program says about a build. The builder turns it into Stoker's options."""
+"""What a program says about a build."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
-from ._enums import (
-    BuilderFlag,
-    CalibrationAlgoType,
-    DeviceType,
-    EngineCapability,
-    MemoryPoolType,
-    PreviewFeature,
-    ProfilingVerbosity,
-)
+from . import _enums as e
+from ._interfaces import IAlgorithmSelector, IInt8Calibrator, IProgressMonitor
+from ._layers import ILayer
 from ._types import Dims, Flagged, IHostMemory, Scoped
 
 NO_LIMIT = 1 << 62
 
 
 class IOptimizationProfile:
+    extra_memory_target = 1.0
+
     def __init__(self) -> None:
-        self._shapes: dict[str, list[Dims]] = {}
-        self._values: dict[str, list[Dims]] = {}
+        self._ranges: dict[tuple[str, bool], list[Dims]] = {}  # by input, and whether they are of its values
+
+    def _set(self, input: str, of_values: bool, *bounds: Iterable[int]) -> None:
+        low, usual, high = shapes = list(map(Dims, bounds))
+        same_rank = len(low) == len(usual) == len(high)
+        if not same_rank or not all(
+            (of_values or a >= 0) and a <= b <= c for a, b, c in zip(low, usual, high, strict=True)
+        ):
+            raise RuntimeError(f"the shapes of {input!r} need one rank and 0 <= min <= opt <= max, but are {shapes}")
+        self._ranges[input, of_values] = shapes
 
     def set_shape(self, input: str, min: Iterable[int], opt: Iterable[int], max: Iterable[int]) -> None:
-        low, usual, high = shapes = [Dims(min), Dims(opt), Dims(max)]
-        same_rank = len(low) == len(usual) == len(high)
-        if not same_rank or not all(0 <= a <= b <= c for a, b, c in zip(low, usual, high, strict=True)):
-            raise RuntimeError(f"the shapes of {input!r} need one rank and 0 <= min <= opt <= max, but are {shapes}")
-        self._shapes[input] = shapes
+        self._set(input, False, min, opt, max)
 
     def get_shape(self, input: str) -> list[Dims]:
-        return self._shapes.get(input, [])
+        return self._ranges.get((input, False), [])
 
     def set_shape_input(self, input: str, min: Iterable[int], opt: Iterable[int], max: Iterable[int]) -> None:
-        self._values[input] = [Dims(min), Dims(opt), Dims(max)]
+        self._set(input, True, min, opt, max)
 
-    def get_shape_input(self, input: str) -> list[Dims]:
-        return self._values.get(input, [])
+    def get_shape_input(self, input: str) -> list[list[int]]:
+        return [list(values) for values in self._ranges.get((input, True), [])]
+
+
+class TimingCacheKey(str):
+    @staticmethod
+    def parse(text: str) -> "TimingCacheKey":
+        return TimingCacheKey(text)
+
+
+@dataclass
+class TimingCacheValue:
+    tacticHash: int = 2**64 - 1
+    timingMSec: float = -1.0
 
 
 class ITimingCache(Scoped):
-    """The contents of Stoker's timing cache file."""
+    """The contents of Stoker's timing cache file: a heading, and a line for each entry. It has no tactics to edit."""
 
     def __init__(self, contents: Any) -> None:
         self._contents = bytes(contents)
@@ -49,89 +62,70 @@ class ITimingCache(Scoped):
         return IHostMemory(self._contents)
 
     def combine(self, input_cache: "ITimingCache", ignore_mismatch: bool = False) -> bool:
-        """Only an empty cache can take in another."""
-        self._contents = self._contents or input_cache._contents
-        return input_cache._contents in (b"", self._contents)
+        own, other = self._contents.splitlines(), input_cache._contents.splitlines()
+        if own and other and own[0] != other[0]:
+            return False
+        self._contents = b"".join(line + b"\n" for line in dict.fromkeys(own + other))
+        return True
 
     def reset(self) -> bool:
         self._contents = b""
         return True
 
+    def queryKeys(self) -> list[TimingCacheKey]:
+        return []
 
-class IInt8Calibrator:
-    """A program subclasses this, and gives it `get_batch`, a cache, or both."""
+    def query(self, key: TimingCacheKey) -> TimingCacheValue:
+        return TimingCacheValue()
 
-    _algorithm = CalibrationAlgoType.ENTROPY_CALIBRATION_2
-
-    def get_algorithm(self) -> CalibrationAlgoType:
-        return self._algorithm
-
-    def get_batch_size(self) -> int:
-        return 1
-
-    def get_batch(self, names: list[str]) -> list[int] | None:
-        """The address of a batch for each input, or None after the last."""
-        return None
-
-    def read_calibration_cache(self) -> Any:
-        return None
-
-    def write_calibration_cache(self, cache: Any) -> None:
-        pass
-
-    def get_quantile(self) -> float:
-        """The share of a tensor's values that legacy calibration keeps."""
-        return 0.99999
-
-
-class IInt8LegacyCalibrator(IInt8Calibrator):
-    _algorithm = CalibrationAlgoType.LEGACY_CALIBRATION
-
-
-class IInt8EntropyCalibrator(IInt8Calibrator):
-    _algorithm = CalibrationAlgoType.ENTROPY_CALIBRATION
-
-
-class IInt8EntropyCalibrator2(IInt8Calibrator):
-    pass
-
-
-class IInt8MinMaxCalibrator(IInt8Calibrator):
-    _algorithm = CalibrationAlgoType.MINMAX_CALIBRATION
+    def update(self, key: TimingCacheKey, value: TimingCacheValue) -> bool:
+        return False
 
 
 class IBuilderConfig(Flagged, Scoped):
     def __init__(self) -> None:
-        self.set_flag(BuilderFlag.TF32)
+        self.reset()
+
+    def reset(self) -> None:
+        self.flags = 1 << int(e.BuilderFlag.TF32)
         self.builder_optimization_level = 3
         self.int8_calibrator: IInt8Calibrator | None = None
-        self.profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
-        self.engine_capability = EngineCapability.STANDARD
-        self.default_device_type = DeviceType.GPU
-        self.DLA_core = -1
-        self.avg_timing_iterations = 1
-        self.max_aux_streams = 0
-        self.profile_stream = 0
-        self._limits: dict[MemoryPoolType, int] = {}
+        self.progress_monitor: IProgressMonitor | None = None
+        self.algorithm_selector: IAlgorithmSelector | None = None
+        self.profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
+        self.engine_capability = e.EngineCapability.STANDARD
+        self.default_device_type = e.DeviceType.GPU
+        self._limits: dict[e.MemoryPoolType, int] = {}
         self._profiles: list[IOptimizationProfile] = []
         self._calibration_profile: IOptimizationProfile | None = None
         self._timing_cache: ITimingCache | None = None
-        self._tactic_sources = 0
-        self._preview_features: dict[PreviewFeature, bool] = {}
+        self._device_types: dict[ILayer, e.DeviceType] = {}
+        # These only steer TensorRT's own search, or ask for what every engine here has.
+        self.hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
+        self.runtime_platform = e.RuntimePlatform.SAME_AS_BUILD
+        self.tiling_optimization_level = e.TilingOptimizationLevel.NONE
+        self.DLA_core = self.max_aux_streams = self.max_num_tactics = self.l2_limit_for_tiling = -1
+        self.avg_timing_iterations = self.min_timing_iterations = 1
+        self.profile_stream = self.quantization_flags = 0
+        self.plugins_to_serialize: list[str] = []
+        self._tactic_sources = 1 << int(e.TacticSource.EDGE_MASK_CONVOLUTIONS) | 1 << int(
+            e.TacticSource.JIT_CONVOLUTIONS
+        )
+        self._preview_features = {e.PreviewFeature.PROFILE_SHARING_0806: True}
 
-    def set_memory_pool_limit(self, pool: MemoryPoolType, pool_size: int) -> None:
+    def set_memory_pool_limit(self, pool: e.MemoryPoolType, pool_size: int) -> None:
         self._limits[pool] = int(pool_size)
 
-    def get_memory_pool_limit(self, pool: MemoryPoolType) -> int:
+    def get_memory_pool_limit(self, pool: e.MemoryPoolType) -> int:
         return self._limits.get(pool, NO_LIMIT)
 
     @property
     def max_workspace_size(self) -> int:
-        return self.get_memory_pool_limit(MemoryPoolType.WORKSPACE)
+        return self.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE)
 
     @max_workspace_size.setter
     def max_workspace_size(self, size: int) -> None:
-        self.set_memory_pool_limit(MemoryPoolType.WORKSPACE, size)
+        self.set_memory_pool_limit(e.MemoryPoolType.WORKSPACE, size)
 
     def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
         self._profiles.append(profile)
@@ -165,8 +159,32 @@ class IBuilderConfig(Flagged, Scoped):
     def get_tactic_sources(self) -> int:
         return self._tactic_sources
 
-    def set_preview_feature(self, feature: PreviewFeature, enable: bool) -> None:
+    def set_preview_feature(self, feature: e.PreviewFeature, enable: bool) -> None:
         self._preview_features[feature] = enable
 
-    def get_preview_feature(self, feature: PreviewFeature) -> bool:
+    def get_preview_feature(self, feature: e.PreviewFeature) -> bool:
         return self._preview_features.get(feature, False)
+
+    def set_quantization_flag(self, flag: e.QuantizationFlag) -> None:
+        self.quantization_flags |= 1 << int(flag)
+
+    def clear_quantization_flag(self, flag: e.QuantizationFlag) -> None:
+        self.quantization_flags &= ~(1 << int(flag))
+
+    def get_quantization_flag(self, flag: e.QuantizationFlag) -> bool:
+        return bool(self.quantization_flags >> int(flag) & 1)
+
+    def set_device_type(self, layer: ILayer, device_type: e.DeviceType) -> None:
+        self._device_types[layer] = device_type
+
+    def get_device_type(self, layer: ILayer) -> e.DeviceType:
+        return self._device_types.get(layer, self.default_device_type)
+
+    def is_device_type_set(self, layer: ILayer) -> bool:
+        return layer in self._device_types
+
+    def reset_device_type(self, layer: ILayer) -> None:
+        self._device_types.pop(layer, None)
+
+    def can_run_on_DLA(self, layer: ILayer) -> bool:
+        return False

@@ -1,160 +1,252 @@
 """Loading an engine, and asking it about its inputs and outputs."""
 
-import functools
-from collections.abc import Iterator
+import ctypes
+import operator
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._engine import Engine, load
 from .._errors import Error
-from ._bindings import Binding, Bindings
+from . import _core
+from . import _enums as e
 from ._context import IExecutionContext
-from ._enums import ExecutionContextAllocationStrategy, TensorFormat, TensorIOMode, TensorLocation
+from ._interfaces import IGpuAllocator, IStreamReader, IStreamReaderV2
 from ._logger import ILogger, Reporter, on_error
-from ._types import DataType, Dims, IHostMemory, presented_type
+from ._parser import as_memory
+from ._registry import IPluginRegistry, get_plugin_registry
+from ._types import DataType, Dims, Flagged, IHostMemory, from_dims
+
+Key = int | str  # a binding's index or name
+_READ_AT_ONCE = 1 << 24
+
+
+class ISerializationConfig(Flagged):
+    pass
+
+
+def _fact(read: Callable[[Any], Any], failure: Any) -> Callable[..., Any]:
+    """A method that tells something of a binding, which is the same in every profile."""
+
+    def tell(self: "ICudaEngine", name: Any = None, profile_index: int = 0, binding: Any = None) -> Any:
+        return read(self._find(binding if name is None else name))
+
+    return on_error(failure)(tell)
 
 
 class ICudaEngine(Reporter):
-    name = "Unnamed Network 0"
-    has_implicit_batch_dimension = refittable = False
+    engine_capability = e.EngineCapability.STANDARD
+    hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
+    tactic_sources = num_aux_streams = 0
     device_memory_size = device_memory_size_v2 = 0  # a context allocates what it needs
+    streamable_weights_size = minimum_weight_streaming_budget = weight_streaming_scratch_memory_size = 0
+    weight_streaming_budget = weight_streaming_budget_v2 = 0
 
-    def __init__(self, engine: Engine, logger: ILogger) -> None:
+    def __init__(self, handle: _core.Handle, logger: ILogger) -> None:
         super().__init__(logger)
-        self._engine = engine
-        self._bindings = Bindings(engine)
-        self.num_io_tensors = len(self._bindings.all)
-        self.num_optimization_profiles = self._bindings.profile_count
-        self.num_bindings = self.num_io_tensors * self.num_optimization_profiles
-        self.max_batch_size = self._bindings.notes.get("max_batch_size", 1)
+        self._handle = handle
+        self._pointer = handle.pointer
+        self._facts = facts = handle.pointer.contents
+        self._found: dict[Key, Any] = {}
+        self.name = _core.decode(facts.name)
+        self.num_io_tensors: int = facts.tensor_count
+        self.num_optimization_profiles: int = facts.profile_count
+        self.num_bindings: int = self.num_io_tensors * self.num_optimization_profiles
+        self.max_batch_size: int = facts.max_batch_size
+        self.has_implicit_batch_dimension: bool = facts.implicit_batch
+        self.refittable: bool = facts.refittable
+        self.profiling_verbosity = e.ProfilingVerbosity(facts.verbosity)
+        self._names = list(map(_core.decode, facts.binding_names[: self.num_bindings]))
+
+    def _find(self, key: Key) -> Any:
+        if key not in self._found:
+            name, index = (_core.encode(key), 0) if isinstance(key, str) else (None, operator.index(key))
+            self._found[key] = _core.obtain(
+                ctypes.POINTER(_core.Binding), "trt_find", self._pointer, name, index
+            ).contents
+        return self._found[key]
 
     @on_error(None)
     def serialize(self) -> IHostMemory | None:
-        return IHostMemory(self._engine.serialize())
+        plan: IHostMemory = _core.take_bytes(
+            _core.obtain(ctypes.c_void_p, "engine_serialize", ctypes.c_void_p(self._facts.engine)), IHostMemory
+        )
+        return plan
+
+    def create_serialization_config(self) -> ISerializationConfig:
+        return ISerializationConfig()
+
+    def serialize_with_config(self, config: ISerializationConfig) -> IHostMemory | None:
+        return self.serialize()
 
     @on_error(None)
     def create_execution_context(
-        self, strategy: ExecutionContextAllocationStrategy | None = None
+        self, strategy: e.ExecutionContextAllocationStrategy | None = None
     ) -> IExecutionContext | None:
-        if self._engine.device == "cpu":
-            self._warn("Stoker runs this engine on the CPU, so every pointer that it is given must be a host pointer.")
-        return IExecutionContext(self)
+        return self._pass_on(IExecutionContext(self))
 
     create_execution_context_without_device_memory = create_execution_context
 
-    @functools.cached_property
-    def _settled_shapes(self) -> dict[Binding, Dims]:
-        """Where the profiles fix every input, the outputs follow."""
-        context = IExecutionContext(self)
-        return context._output_shapes() if context.all_binding_shapes_specified else {}
+    def get_device_memory_size_for_profile(self, profile_index: int) -> int:
+        return 0
 
-    def _shape(self, binding: Binding) -> Dims:
-        return Dims(binding.shape if binding.is_input else self._settled_shapes.get(binding, binding.shape))
+    get_device_memory_size_for_profile_v2 = get_device_memory_size_for_profile
 
-    def _range(self, binding: Binding, ranges: list[list[Dims]], profile: int) -> list[Dims]:
-        if not 0 <= profile < len(ranges):
-            raise Error(f"{binding.name!r} has no range in profile {profile}", "Ask for an input, in a profile it has.")
-        return [Dims(shape) for shape in ranges[profile]]
+    def get_weight_streaming_automatic_budget(self) -> int:
+        return 0
 
-    # ---- By name: TensorRT 8.5 and later ----
+    def create_engine_inspector(self) -> "EngineInspector":
+        return self._pass_on(EngineInspector(self))
+
+    @property
+    @on_error(0)
+    def num_layers(self) -> int:
+        return int(_core.obtain(ctypes.c_int32, "trt_layer_count", self._pointer).value)
+
+    def is_debug_tensor(self, name: str) -> bool:
+        return bool(_core.function("trt_is_debug_tensor", ctypes.c_bool)(self._pointer, _core.encode(name)))
+
+    # ---- By name, as in TensorRT 8.5 and later, and by binding index, as in 7 and 8 ----
+
+    get_tensor_mode = _fact(
+        lambda b: e.TensorIOMode.INPUT if b.is_input else e.TensorIOMode.OUTPUT, e.TensorIOMode.NONE
+    )
+    binding_is_input = _fact(lambda b: b.is_input, False)
+    is_shape_inference_io = is_shape_binding = _fact(lambda b: b.is_shape, False)
+    is_execution_binding = _fact(lambda b: not b.is_shape, False)
+    get_tensor_location = get_location = _fact(lambda b: e.TensorLocation(b.on_host), None)
+    get_tensor_format = get_binding_format = _fact(lambda b: e.TensorFormat(b.format), None)
+    get_tensor_format_desc = get_binding_format_desc = _fact(lambda b: _core.decode(b.format_description), None)
+    get_tensor_vectorized_dim = get_binding_vectorized_dim = _fact(lambda b: b.vectorized_axis, -1)
+    get_tensor_components_per_element = get_binding_components_per_element = _fact(lambda b: b.components, -1)
 
     @on_error(None)
     def get_tensor_name(self, index: int) -> str | None:
-        if not 0 <= index < self.num_io_tensors:
-            raise self._bindings._unknown(index)
-        return self._bindings.named(self._bindings.all[index].name).name
-
-    @on_error(None)
-    def get_tensor_shape(self, name: str) -> Dims | None:
-        return self._shape(self._bindings.named(name))
-
-    @on_error(None)
-    def get_tensor_dtype(self, name: str) -> DataType | None:
-        return presented_type(self._bindings.named(name, for_type=True).port.dtype)
-
-    @on_error(TensorIOMode.NONE)
-    def get_tensor_mode(self, name: str) -> TensorIOMode:
-        return TensorIOMode.INPUT if self._bindings.named(name).is_input else TensorIOMode.OUTPUT
-
-    @on_error(None)
-    def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims] | None:
-        binding = self._bindings.named(name)
-        return self._range(binding, binding.ranges, profile_index)
-
-    @on_error(False)
-    def is_shape_inference_io(self, name: str) -> bool:
-        return bool(self._bindings.named(name).values)
-
-    def get_tensor_location(self, name: str) -> TensorLocation:
-        return TensorLocation.HOST if self.is_shape_inference_io(name) else TensorLocation.DEVICE
-
-    def get_tensor_format(self, name: str, profile_index: int = 0) -> TensorFormat:
-        return TensorFormat.LINEAR
-
-    def get_tensor_vectorized_dim(self, name: str, profile_index: int = 0) -> int:
-        return -1
-
-    # ---- By binding index: TensorRT 7 and 8 ----
-
-    def get_binding_index(self, name: str) -> int:
-        index = self._bindings.index_of(name)
-        if index >= 0:
-            self._bindings.at(index)
-        return index
+        return _core.decode(self._find(index if index < self.num_io_tensors else index + self.num_bindings).name)
 
     @on_error(None)
     def get_binding_name(self, index: int) -> str | None:
-        return self._bindings.name_in(self._bindings.at(index), index // self.num_io_tensors)
+        self._find(index)
+        return self._names[index]
+
+    def get_binding_index(self, name: str) -> int:
+        """-1 for an unknown name. Profile k has the k-th block of indices, with names such as "x [profile 1]"."""
+        return self._names.index(name) if name in self._names else -1
 
     @on_error(None)
-    def get_binding_shape(self, binding: int | str) -> Dims | None:
-        return self._shape(self._bindings.at(binding))
+    def get_tensor_shape(self, name: Key) -> Dims | None:
+        return from_dims(_core.obtain(_core.Dims, "trt_binding_shape", self._pointer, ctypes.byref(self._find(name))))
+
+    def get_binding_shape(self, binding: Key) -> Dims | None:
+        return self.get_tensor_shape(binding)
 
     @on_error(None)
-    def get_binding_dtype(self, binding: int | str) -> DataType | None:
-        return presented_type(self._bindings.at(binding, for_type=True).port.dtype, narrow=True)
+    def _type(self, key: Key, by_index: bool) -> DataType | None:
+        return DataType(_core.function("trt_binding_type", ctypes.c_int32)(ctypes.byref(self._find(key)), by_index))
 
-    @on_error(False)
-    def binding_is_input(self, binding: int | str) -> bool:
-        return self._bindings.at(binding).is_input
+    def get_tensor_dtype(self, name: str) -> DataType | None:
+        return self._type(name, False)
 
-    @on_error(False)
-    def is_shape_binding(self, binding: int | str) -> bool:
-        return bool(self._bindings.at(binding).values)
+    def get_binding_dtype(self, binding: Key) -> DataType | None:
+        return self._type(binding, True)
 
-    def is_execution_binding(self, binding: int | str) -> bool:
-        return not self.is_shape_binding(binding)
+    def get_tensor_bytes_per_component(self, name: str, profile_index: int = 0) -> Any:
+        return getattr(self.get_tensor_dtype(name), "itemsize", -1)
 
-    def get_binding_format(self, binding: int | str) -> TensorFormat:
-        return TensorFormat.LINEAR
+    def get_binding_bytes_per_component(self, binding: Key) -> Any:
+        return getattr(self.get_binding_dtype(binding), "itemsize", -1)
 
     @on_error(None)
+    def _range(self, key: Key, profile: int, of_values: bool) -> list[Any] | None:
+        bounds = _core.obtain(
+            _core.Dims * 3, "trt_binding_range", self._pointer, ctypes.byref(self._find(key)), int(profile), of_values
+        )
+        return [list(from_dims(bound)) if of_values else from_dims(bound) for bound in bounds]
+
+    def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims] | None:
+        return self._range(name, profile_index, False)
+
+    def _range_in_any_order(self, first: Any, second: Any, of_values: bool) -> list[Any] | None:
+        """Some programs give a name first, as get_tensor_profile_shape takes it."""
+        key, profile = (first, second) if isinstance(first, str) else (second, first)
+        return self._range(key, profile, of_values)
+
     def get_profile_shape(self, profile_index: Any, binding: Any) -> list[Dims] | None:
-        if isinstance(profile_index, str):  # the order of get_tensor_profile_shape, which some programs use here
-            return self.get_tensor_profile_shape(profile_index, binding)
-        found = self._bindings.at(binding)
-        return self._range(found, found.ranges, profile_index)
+        return self._range_in_any_order(profile_index, binding, False)
 
-    @on_error(None)
-    def get_profile_shape_input(self, profile_index: int, binding: int | str) -> list[Dims] | None:
-        found = self._bindings.at(binding)
-        return self._range(found, found.values, profile_index)
+    def get_profile_shape_input(self, profile_index: Any, binding: Any) -> list[list[int]] | None:
+        return self._range_in_any_order(profile_index, binding, True)
+
+    def get_tensor_profile_values(self, name: Any, profile_index: Any) -> list[list[int]] | None:
+        return self._range_in_any_order(name, profile_index, True)
 
     def __len__(self) -> int:
         return self.num_bindings
 
     def __iter__(self) -> Iterator[str]:
-        for profile in range(self.num_optimization_profiles):
-            yield from (self._bindings.name_in(binding, profile) for binding in self._bindings.all)
+        return iter(self._names[: self.num_io_tensors] if _core.generation() == 10 else self._names)
 
-    def __getitem__(self, key: int | str) -> int | str:
-        return self._bindings.index_of(key) if isinstance(key, str) else list(self)[key]
+    def __getitem__(self, key: Key) -> Key:
+        return self.get_binding_index(key) if isinstance(key, str) else self._names[key]
 
 
-class Runtime(Reporter):
+class EngineInspector(Reporter):
+    """Its layers are the engine's kernels, named after the layers that they compute."""
+
+    execution_context: IExecutionContext | None = None
+
+    def __init__(self, engine: ICudaEngine) -> None:
+        super().__init__(engine.logger)
+        self._engine = engine
+
+    @on_error(None)
+    def get_layer_information(self, layer_index: int, format: e.LayerInformationFormat) -> str | None:
+        return _core.decode(
+            _core.obtain(
+                ctypes.c_char_p, "trt_inspect", self._engine._pointer, int(layer_index), bool(int(format))
+            ).value
+        )
+
+    def get_engine_information(self, format: e.LayerInformationFormat) -> str | None:
+        return self.get_layer_information(-1, format)
+
+
+class EngineSource(Reporter):
+    """What a builder and a runtime share."""
+
     num_DLA_cores = 0
+    max_threads = os.cpu_count() or 1
+    gpu_allocator: IGpuAllocator | None = None
+
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return get_plugin_registry()
+
+    def _open(self, function: str, *arguments: Any) -> ICudaEngine:
+        log = self._library_log()
+        pointer = _core.obtain(ctypes.POINTER(_core.Engine), function, *arguments, log)
+        return self._pass_on(ICudaEngine(_core.Handle(pointer, "trt_engine_release", log), self.logger))
+
+
+def _read_all(reader: IStreamReader | IStreamReaderV2) -> bytearray:
+    contents = bytearray()
+    while piece := reader.read(_READ_AT_ONCE, 0) if isinstance(reader, IStreamReaderV2) else reader.read(_READ_AT_ONCE):
+        contents += piece
+    return contents
+
+
+class Runtime(EngineSource):
+    DLA_core = -1
+    temporary_directory: str | None = None
+    tempfile_control_flags = 3
+    engine_host_code_allowed = False
 
     @on_error(None)
     def deserialize_cuda_engine(self, serialized_engine: Any, plugin_factory: None = None) -> ICudaEngine | None:
         if serialized_engine is None:
             raise Error("there is no engine to deserialize", "The build gave None; its reason is earlier in the log.")
-        return ICudaEngine(load(serialized_engine, log=self._library_log()), self.logger)
+        if isinstance(serialized_engine, IStreamReader | IStreamReaderV2):
+            serialized_engine = _read_all(serialized_engine)
+        return self._open("trt_load", *as_memory(serialized_engine), _core.generation())
+
+    def load_runtime(self, path: str) -> "Runtime":
+        """Every runtime here loads every engine."""
+        return Runtime(self.logger)

@@ -2,13 +2,14 @@
 
 import enum
 import functools
-import logging
 import sys
 import time
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from .._errors import Error
+from .._errors import Error, ErrorCode
+from . import _core
+from ._enums import ErrorCodeTRT
 from ._types import Scoped
 
 
@@ -40,7 +41,12 @@ class Logger(ILogger):
     """Writes to sys.stderr."""
 
 
-_SEVERITIES = {logging.ERROR: Severity.ERROR, logging.WARNING: Severity.WARNING, logging.INFO: Severity.INFO}
+_RECORDED_CODES = {
+    ErrorCode.OUT_OF_MEMORY: ErrorCodeTRT.FAILED_ALLOCATION,
+    ErrorCode.DEVICE_ERROR: ErrorCodeTRT.FAILED_EXECUTION,
+    ErrorCode.INTERNAL_ERROR: ErrorCodeTRT.INTERNAL_ERROR,
+    ErrorCode.UNSUPPORTED: ErrorCodeTRT.UNSUPPORTED_STATE,
+}
 _last_error: Error | None = None
 
 
@@ -50,7 +56,9 @@ def last_error() -> Error | None:
 
 
 class Reporter(Scoped):
-    """An object that reports to a logger."""
+    """An object that reports to a logger, and to an error recorder if it has one."""
+
+    error_recorder: Any = None
 
     def __init__(self, logger: ILogger | None) -> None:
         self.logger = logger or Logger()
@@ -62,14 +70,25 @@ class Reporter(Scoped):
         global _last_error
         _last_error = error.with_traceback(None)
         self.logger.log(Severity.ERROR, str(error))
+        if self.error_recorder is not None:
+            self.error_recorder.report_error(_RECORDED_CODES.get(error.code, ErrorCodeTRT.INVALID_ARGUMENT), str(error))
 
-    def _library_log(self) -> Callable[[int, str], None]:
+    def _pass_on(self, made: "Made") -> "Made":
+        made.error_recorder = self.error_recorder
+        return made
+
+    def _library_log(self) -> Any:
         logger = self.logger
-        return lambda level, message: logger.log(_SEVERITIES.get(level, Severity.VERBOSE), message)
+        return _core.Logger(
+            _core.callback(
+                _core.Logger, "log", lambda _, level, text: logger.log(Severity(level + 1), _core.decode(text))
+            )
+        )
 
 
 Arguments = ParamSpec("Arguments")
 Owner = TypeVar("Owner", bound=Reporter)
+Made = TypeVar("Made", bound=Reporter)
 Result = TypeVar("Result")
 Method = Callable[Concatenate[Owner, Arguments], Result]
 

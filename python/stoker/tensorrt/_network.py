@@ -1,308 +1,370 @@
-"""A network is a parsed ONNX model, and the program's edits to its inputs, outputs and precisions."""
+"""A network, which a program parses, builds layer by layer, or both."""
 
-import math
-import os
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import Any, NoReturn
+import ctypes
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from .. import _errors
 from .._errors import Error
-from .._model import Model, Node
-from .._port import Port
-from ._enums import ErrorCode, LayerType, TensorLocation
-from ._logger import ILogger, Reporter, on_error
-from ._types import DataType, Dims, Flagged, dims_of, presented_type
+from . import _core
+from . import _enums as e
+from ._enums import LayerType
+from ._layers import CLASSES, IIfConditional, ILayer, ILoop
+from ._logger import Reporter
+from ._objects import INPUTS, LAYERS, OUTPUTS, ITensor, Object, Property, pointer_to, to_value
+from ._plugin_adapter import lend_plugin
+from ._types import DataType, as_weights
 
-_OPERATORS = {
-    LayerType.ACTIVATION: "Relu LeakyRelu PRelu Sigmoid HardSigmoid Tanh Elu Selu Gelu Softplus Softsign Clip",
-    LayerType.CAST: "Cast CastLike",
-    LayerType.CONCATENATION: "Concat",
-    LayerType.CONSTANT: "Constant ConstantOfShape",
-    LayerType.CONVOLUTION: "Conv",
-    LayerType.DECONVOLUTION: "ConvTranspose",
-    LayerType.DEQUANTIZE: "DequantizeLinear",
-    LayerType.ELEMENTWISE: "Add Sub Mul Div Pow Mod Min Max Sum Mean And Or Xor Equal Less Greater",
-    LayerType.GATHER: "Gather GatherElements GatherND",
-    LayerType.IDENTITY: "Identity Dropout",
-    LayerType.MATRIX_MULTIPLY: "MatMul Gemm",
-    LayerType.NORMALIZATION: "LayerNormalization InstanceNormalization GroupNormalization",
-    LayerType.PADDING: "Pad",
-    LayerType.POOLING: "MaxPool AveragePool GlobalMaxPool GlobalAveragePool",
-    LayerType.QUANTIZE: "QuantizeLinear",
-    LayerType.REDUCE: "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2",
-    LayerType.RESIZE: "Resize Upsample",
-    LayerType.SCALE: "BatchNormalization",
-    LayerType.SELECT: "Where",
-    LayerType.SHAPE: "Shape",
-    LayerType.SHUFFLE: "Reshape Transpose Flatten Squeeze Unsqueeze",
-    LayerType.SLICE: "Slice Split Expand",
-    LayerType.SOFTMAX: "Softmax LogSoftmax",
-    LayerType.TOPK: "TopK ArgMax ArgMin",
-    LayerType.UNARY: "Abs Neg Exp Log Sqrt Reciprocal Erf Sin Cos Floor Ceil Round Sign Not",
-}
-_LAYER_TYPES = {operator: kind for kind, operators in _OPERATORS.items() for operator in operators.split()}
+Sizes = Sequence[int]
 
 
-class ITensor:
-    """A value of the graph. Only those that the model declares have a known shape and type before the build."""
+class INetworkDefinition(Object, Reporter):
+    """An `add_` call gives None if it fails."""
 
-    is_shape_tensor = False
-    is_execution_tensor = True
-    location = TensorLocation.DEVICE
-    allowed_formats = 1
+    has_implicit_batch_dimension = Property(bool, writable=False)
+    flags = Property(int, writable=False)
+    has_explicit_precision = False
 
-    def __init__(self, network: "INetworkDefinition", port: Port) -> None:
-        self._network = network
-        self._port = port
-        self._shape: Dims | None = None
-        self._dtype: DataType | None = None
-        self.name = port.name
-        self.dynamic_range: tuple[float, float] | None = None
+    def __init__(self, builder: Reporter, flags: int) -> None:
+        Reporter.__init__(self, builder.logger)
+        self._handle = _core.Handle(
+            _core.obtain(ctypes.c_void_p, "trt_network_create", flags, _core.generation()), "trt_network_release"
+        )
+        Object.__init__(self, self, self._handle.pointer.value)
+        self.builder = builder
+        self._wrappers: dict[int, Object] = {}
 
-    @property
-    def shape(self) -> Dims:
-        return dims_of(self._port) if self._shape is None else Dims(self._shape)
+    def _wrap(self, pointer: int | None, kind: type[Object] | None) -> Any:
+        """With no `kind`, it is a layer."""
+        if pointer and pointer not in self._wrappers:
+            self._wrappers[pointer] = (kind or CLASSES[ILayer(self, pointer).type])(self, pointer)
+        return self._wrappers[pointer] if pointer else None
 
-    @shape.setter
-    def shape(self, shape: Iterable[int]) -> None:
-        self._shape = Dims(shape)
+    def _make(self, kind: type[Object] | None, owner: Object, name: str, *arguments: Any) -> Any:
+        made = ctypes.c_void_p()
+        owner._attempt(name, *arguments, ctypes.byref(made))
+        return self._wrap(made.value, kind)
 
-    @property
-    def dtype(self) -> DataType:
-        return self._dtype or presented_type(self._port.dtype)
+    def _add(self, layer_type: LayerType, /, *inputs: ITensor, owner: Object | None = None, **properties: Any) -> Any:
+        """A property that is None keeps its default, and one that is a core value is passed as it is."""
+        settings = [
+            _core.Setting(
+                name.encode(),
+                value
+                if isinstance(value, _core.Value)
+                else to_value(self, getattr(CLASSES[layer_type], name).kind, value),
+            )
+            for name, value in properties.items()
+            if value is not None
+        ]
+        tensors = (ctypes.c_void_p * len(inputs))(*map(pointer_to, inputs))
+        listed = (_core.Setting * len(settings))(*settings)
+        return self._make(
+            None,
+            self if owner is None else owner,
+            "trt_add_layer",
+            int(layer_type),
+            tensors,
+            len(inputs),
+            listed,
+            len(settings),
+        )
 
-    @dtype.setter
-    def dtype(self, dtype: DataType) -> None:
-        self._dtype = dtype
+    def get_flag(self, flag: e.NetworkDefinitionCreationFlag) -> bool:
+        return bool(self.flags >> int(flag) & 1)
 
-    def set_dynamic_range(self, min: float, max: float) -> bool:
-        valid = -math.inf < min <= max < math.inf
-        if valid:
-            self.dynamic_range = (min, max)
-        else:
-            remedy = "Give two finite numbers, the lower first."
-            self._network._report(Error(f"the dynamic range of {self.name!r} cannot be ({min}, {max})", remedy))
-        return valid
-
-    def get_dynamic_range(self) -> float:
-        """The larger magnitude, since TensorRT's ranges are symmetric."""
-        return max(map(abs, self.dynamic_range or (0.0,)))
-
-    def reset_dynamic_range(self) -> None:
-        self.dynamic_range = None
-
-    @property
-    def is_network_input(self) -> bool:
-        return self in self._network._inputs
-
-    @property
-    def is_network_output(self) -> bool:
-        return self in self._network._outputs
-
-
-class ILayer:
-    """An ONNX node. An operator that no kind of layer matches is a PLUGIN_V2."""
-
-    def __init__(self, network: "INetworkDefinition", node: Node) -> None:
-        self._network = network
-        self._node = node
-        self._precision: DataType | None = None
-        self.name = node.name
-        self.type = _LAYER_TYPES.get(node.op_type, LayerType.PLUGIN_V2)
-        self.num_inputs = len(node.inputs)
-        self.num_outputs = len(node.outputs)
-
-    @property
-    def precision(self) -> DataType:
-        return self._precision or DataType.FLOAT
-
-    @precision.setter
-    def precision(self, precision: DataType) -> None:
-        self._precision = precision
-
-    @property
-    def precision_is_set(self) -> bool:
-        return self._precision is not None
-
-    def reset_precision(self) -> None:
-        self._precision = None
-
-    def get_input(self, index: int) -> ITensor | None:
-        return self._tensor(self._node.inputs, index)
-
-    def get_output(self, index: int) -> ITensor | None:
-        return self._tensor(self._node.outputs, index)
-
-    def get_output_type(self, index: int) -> DataType:
-        output = self.get_output(index)
-        return output.dtype if output else DataType.FLOAT
-
-    def set_output_type(self, index: int, dtype: DataType) -> None:
-        """A node stores its results in its own precision, so this sets that unless the program has."""
-        self._precision = self._precision or dtype
-
-    def _tensor(self, names: tuple[str, ...], index: int) -> ITensor | None:
-        present = 0 <= index < len(names) and names[index]
-        return self._network._tensor(Port(names[index], None, None)) if present else None
-
-
-class INetworkDefinition(Flagged, Reporter):
-    has_implicit_batch_dimension = False
-
-    def __init__(self, logger: ILogger, flags: int) -> None:
-        super().__init__(logger)
-        self.name = "Unnamed Network 0"
-        self.flags = flags
-        self._failure: Error | None = None
-        self._adopt(None)
-
-    def _adopt(self, model: Model | None) -> None:
-        self._model = model
-        self._tensors: dict[str, ITensor] = {}
-        self._inputs = [self._tensor(port) for port in model.inputs] if model else []
-        self._outputs = [self._tensor(port) for port in model.outputs] if model else []
-        self._layers = [ILayer(self, node) for node in model.nodes] if model else []
-
-    def _tensor(self, port: Port) -> ITensor:
-        return self._tensors.setdefault(port.name, ITensor(self, port))
-
-    def _edited_model(self) -> Model:
-        if self._failure:
-            raise Error(f"the network is incomplete: {self._failure.message}", self._failure.hint, self._failure.code)
-        if not self._model:
-            raise Error("the network is empty", "Parse an ONNX model into it with OnnxParser before building.")
-        for tensor in self._inputs:
-            if tensor._shape is not None:
-                self._model.set_input(tensor._port.name, shape=tensor._shape)
-        outputs = [tensor._port.name for tensor in self._outputs]
-        if outputs != [port.name for port in self._model.outputs]:
-            self._model.set_outputs(outputs)
-        return self._model
+    # ---- Inputs, outputs and layers ----
 
     @property
     def num_inputs(self) -> int:
-        return len(self._inputs)
+        return self._count(INPUTS)
 
     @property
     def num_outputs(self) -> int:
-        return len(self._outputs)
+        return self._count(OUTPUTS)
 
     @property
     def num_layers(self) -> int:
-        return len(self._layers)
+        return self._count(LAYERS)
 
-    @on_error(None)
-    def get_input(self, index: int) -> ITensor | None:
-        return self._inputs[self._checked(index, self.num_inputs, "input")]
+    def get_input(self, index: int) -> Any:
+        return self._item(INPUTS, index)
 
-    @on_error(None)
-    def get_output(self, index: int) -> ITensor | None:
-        return self._outputs[self._checked(index, self.num_outputs, "output")]
+    def get_output(self, index: int) -> Any:
+        return self._item(OUTPUTS, index)
 
-    @on_error(None)
-    def get_layer(self, index: int) -> ILayer | None:
-        return self._layers[self._checked(index, self.num_layers, "layer")]
-
-    def _checked(self, index: int, count: int, noun: str) -> int:
-        if not 0 <= index < count:
-            hint = f"Its parse failed: {self._failure}" if self._failure else f"Use an index below num_{noun}s."
-            raise Error(f"the network has {count} {noun}s, so none of index {index}", hint)
-        return index
-
-    def mark_output(self, tensor: ITensor) -> None:
-        tensor = self._tensor(tensor._port)
-        if tensor not in self._outputs:
-            self._outputs.append(tensor)
-
-    def unmark_output(self, tensor: ITensor) -> None:
-        self._outputs = [output for output in self._outputs if output._port.name != tensor._port.name]
+    def get_layer(self, index: int) -> Any:
+        return self._item(LAYERS, index)
 
     def __bool__(self) -> bool:
         return True
 
     def __len__(self) -> int:
-        return len(self._layers)
+        return self.num_layers
 
     def __iter__(self) -> Iterator[ILayer]:
-        return iter(self._layers)
+        return map(self.get_layer, range(len(self)))
 
-    def __getitem__(self, index: int) -> ILayer:
-        return self._layers[index]
+    def __getitem__(self, index: int) -> Any:
+        return self.get_layer(range(len(self))[index])
 
-    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
-        if not name.startswith("add_"):
-            raise AttributeError(f"stoker.tensorrt has no INetworkDefinition.{name}")
+    def add_input(self, name: str, dtype: DataType, shape: Sizes) -> Any:
+        value = to_value(self, DataType, dtype)
+        return self._make(
+            ITensor, self, "trt_add_input", _core.encode(name), value.integer, ctypes.byref(_core.to_dims(shape))
+        )
 
-        def refuse(*arguments: object, **keywords: object) -> NoReturn:
-            self._failure = Error(
-                f"INetworkDefinition.{name} is not supported: Stoker does not build networks layer by layer",
-                "Make the change in the ONNX model, with onnx.helper for instance, and parse that.",
-                _errors.ErrorCode.UNSUPPORTED,
-            )
-            self._report(self._failure)
-            raise NotImplementedError(str(self._failure))
+    def mark_output(self, tensor: ITensor) -> None:
+        self._attempt("trt_mark_output", pointer_to(tensor), True)
 
-        return refuse
+    def unmark_output(self, tensor: ITensor) -> None:
+        self._attempt("trt_mark_output", pointer_to(tensor), False)
 
+    def mark_output_for_shapes(self, tensor: ITensor) -> bool:
+        return self._attempt("trt_mark_output", pointer_to(tensor), True) and tensor._write("location", int, 1)
 
-class ParserError:
-    def __init__(self, error: Error, code: ErrorCode) -> None:
-        self._error = error
-        self._code = code
+    def unmark_output_for_shapes(self, tensor: ITensor) -> bool:
+        return self._attempt("trt_mark_output", pointer_to(tensor), False) and tensor._write("location", int, 0)
 
-    def code(self) -> ErrorCode:
-        return self._code
+    def remove_tensor(self, tensor: ITensor) -> None:
+        self._attempt("trt_remove_tensor", pointer_to(tensor))
 
-    def desc(self) -> str:
-        return str(self._error)
+    def mark_debug(self, tensor: ITensor) -> bool:
+        return tensor._write("debug", bool, True)
 
-    def node(self) -> int:
-        """-1, as the description names every node at fault."""
-        return -1
+    def unmark_debug(self, tensor: ITensor) -> bool:
+        return tensor._write("debug", bool, False)
 
-    __str__ = __repr__ = desc
+    def is_debug_tensor(self, tensor: ITensor) -> bool:
+        return bool(tensor._read("debug", bool))
 
+    def set_weights_name(self, weights: Any, name: str) -> bool:
+        return self._attempt("trt_name_weights", ctypes.byref(as_weights(weights)._to_core()), _core.encode(name))
 
-class OnnxParser(Flagged, Reporter):
-    """A parse replaces whatever the network held."""
+    def mark_weights_refittable(self, name: str) -> bool:
+        return self._write(f"refittable.{name}", bool, True)
 
-    def __init__(self, network: INetworkDefinition, logger: ILogger | None) -> None:
-        super().__init__(logger)
-        self._network = network
-        self._errors: list[ParserError] = []
+    def unmark_weights_refittable(self, name: str) -> bool:
+        return self._write(f"refittable.{name}", bool, False)
 
-    def parse(self, model: Any, path: str | None = None) -> bool:
-        """`path` names the file that `model` came from, beside which its external data lies."""
-        same = path and os.path.isfile(path) and Path(path).read_bytes() == model
-        return self._parse(path if same else model)
+    def are_weights_marked_refittable(self, name: str) -> bool:
+        return bool(self._read(f"refittable.{name}", bool))
 
-    def parse_from_file(self, model: str | os.PathLike[str]) -> bool:
-        return self._parse(os.fsdecode(model))
+    # ---- Windows and weights ----
 
-    @on_error(False)
-    def _parse(self, source: Any) -> bool:
-        self.clear_errors()
-        model = self._network._failure = None
+    def add_convolution_nd(
+        self, input: ITensor, num_output_maps: int, kernel_shape: Sizes, kernel: Any, bias: Any = None
+    ) -> Any:
+        return self._add(
+            LayerType.CONVOLUTION,
+            input,
+            num_output_maps=num_output_maps,
+            kernel_size_nd=kernel_shape,
+            kernel=kernel,
+            bias=bias,
+        )
+
+    def add_deconvolution_nd(
+        self, input: ITensor, num_output_maps: int, kernel_shape: Sizes, kernel: Any, bias: Any = None
+    ) -> Any:
+        return self._add(
+            LayerType.DECONVOLUTION,
+            input,
+            num_output_maps=num_output_maps,
+            kernel_size_nd=kernel_shape,
+            kernel=kernel,
+            bias=bias,
+        )
+
+    def add_pooling_nd(self, input: ITensor, type: e.PoolingType, window_size: Sizes) -> Any:
+        return self._add(LayerType.POOLING, input, type=type, window_size_nd=window_size)
+
+    def add_padding_nd(self, input: ITensor, pre_padding: Sizes, post_padding: Sizes) -> Any:
+        return self._add(LayerType.PADDING, input, pre_padding_nd=pre_padding, post_padding_nd=post_padding)
+
+    def add_scale_nd(
+        self,
+        input: ITensor,
+        mode: e.ScaleMode,
+        shift: Any = None,
+        scale: Any = None,
+        power: Any = None,
+        channel_axis: int | None = None,
+    ) -> Any:
+        return self._add(
+            LayerType.SCALE, input, mode=mode, shift=shift, scale=scale, power=power, channel_axis=channel_axis
+        )
+
+    add_convolution, add_deconvolution, add_pooling = add_convolution_nd, add_deconvolution_nd, add_pooling_nd
+    add_padding, add_scale = add_padding_nd, add_scale_nd
+
+    def add_fully_connected(self, input: ITensor, num_outputs: int, kernel: Any, bias: Any = None) -> Any:
+        return self._add(LayerType.FULLY_CONNECTED, input, num_output_channels=num_outputs, kernel=kernel, bias=bias)
+
+    def add_rnn_v2(
+        self, input: ITensor, layer_count: int, hidden_size: int, max_seq_length: int, op: e.RNNOperation
+    ) -> Any:
+        return self._add(
+            LayerType.RNN_V2,
+            input,
+            num_layers=layer_count,
+            hidden_size=hidden_size,
+            max_seq_length=max_seq_length,
+            op=op,
+        )
+
+    def add_constant(self, shape: Sizes, weights: Any) -> Any:
+        return self._add(LayerType.CONSTANT, shape=shape, weights=weights)
+
+    # ---- The other layers ----
+
+    def add_activation(self, input: ITensor, type: e.ActivationType) -> Any:
+        return self._add(LayerType.ACTIVATION, input, type=type)
+
+    def add_assertion(self, condition: ITensor, message: str) -> Any:
+        return self._add(LayerType.ASSERTION, condition, message=message)
+
+    def add_cast(self, input: ITensor, to_type: DataType) -> Any:
+        return self._add(LayerType.CAST, input, to_type=to_type)
+
+    def add_cumulative(
+        self, input: ITensor, axis: ITensor, op: e.CumulativeOperation, exclusive: bool, reverse: bool
+    ) -> Any:
+        return self._add(LayerType.CUMULATIVE, input, axis, op=op, exclusive=exclusive, reverse=reverse)
+
+    def add_dequantize(self, input: ITensor, scale: ITensor, output_type: DataType | None = None) -> Any:
+        return self._add(LayerType.DEQUANTIZE, input, scale, to_type=output_type)
+
+    def add_dynamic_quantize(
+        self, input: ITensor, axis: int, block_size: int, output_type: DataType, scale_type: DataType
+    ) -> Any:
+        return self._add(
+            LayerType.DYNAMIC_QUANTIZE,
+            input,
+            axis=axis,
+            block_size=block_size,
+            to_type=output_type,
+            scale_type=scale_type,
+        )
+
+    def add_elementwise(self, input1: ITensor, input2: ITensor, op: e.ElementWiseOperation) -> Any:
+        return self._add(LayerType.ELEMENTWISE, input1, input2, op=op)
+
+    def add_fill(self, shape: Sizes, op: e.FillOperation, output_type: DataType | None = None) -> Any:
+        return self._add(LayerType.FILL, shape=shape, operation=op, to_type=output_type)
+
+    def add_gather(self, input: ITensor, indices: ITensor, axis: int) -> Any:
+        return self._add(LayerType.GATHER, input, indices, axis=axis)
+
+    def add_gather_v2(self, input: ITensor, indices: ITensor, mode: e.GatherMode) -> Any:
+        return self._add(LayerType.GATHER, input, indices, mode=mode)
+
+    def add_grid_sample(self, input: ITensor, grid: ITensor) -> Any:
+        return self._add(LayerType.GRID_SAMPLE, input, grid)
+
+    def add_identity(self, input: ITensor) -> Any:
+        return self._add(LayerType.IDENTITY, input)
+
+    def add_lrn(self, input: ITensor, window: int, alpha: float, beta: float, k: float) -> Any:
+        return self._add(LayerType.LRN, input, window_size=window, alpha=alpha, beta=beta, k=k)
+
+    def add_matrix_multiply(
+        self, input0: ITensor, op0: e.MatrixOperation, input1: ITensor, op1: e.MatrixOperation
+    ) -> Any:
+        return self._add(LayerType.MATRIX_MULTIPLY, input0, input1, op0=op0, op1=op1)
+
+    def add_nms(self, boxes: ITensor, scores: ITensor, max_output_boxes_per_class: ITensor) -> Any:
+        return self._add(LayerType.NMS, boxes, scores, max_output_boxes_per_class)
+
+    def add_non_zero(self, input: ITensor) -> Any:
+        return self._add(LayerType.NON_ZERO, input)
+
+    def add_normalization(self, input: ITensor, scale: ITensor, bias: ITensor, axesMask: int) -> Any:
+        return self._add(LayerType.NORMALIZATION, input, scale, bias, axes=axesMask)
+
+    def add_one_hot(self, indices: ITensor, values: ITensor, depth: ITensor, axis: int) -> Any:
+        return self._add(LayerType.ONE_HOT, indices, values, depth, axis=axis)
+
+    def add_parametric_relu(self, input: ITensor, slopes: ITensor) -> Any:
+        return self._add(LayerType.PARAMETRIC_RELU, input, slopes)
+
+    def add_quantize(self, input: ITensor, scale: ITensor, output_type: DataType | None = None) -> Any:
+        return self._add(LayerType.QUANTIZE, input, scale, to_type=output_type)
+
+    def add_ragged_softmax(self, input: ITensor, bounds: ITensor) -> Any:
+        return self._add(LayerType.RAGGED_SOFTMAX, input, bounds)
+
+    def add_reduce(self, input: ITensor, op: e.ReduceOperation, axes: int, keep_dims: bool) -> Any:
+        return self._add(LayerType.REDUCE, input, op=op, axes=axes, keep_dims=keep_dims)
+
+    def add_resize(self, input: ITensor) -> Any:
+        return self._add(LayerType.RESIZE, input)
+
+    def add_reverse_sequence(self, input: ITensor, sequence_lens: ITensor) -> Any:
+        return self._add(LayerType.REVERSE_SEQUENCE, input, sequence_lens)
+
+    def add_scatter(self, data: ITensor, indices: ITensor, updates: ITensor, mode: e.ScatterMode) -> Any:
+        return self._add(LayerType.SCATTER, data, indices, updates, mode=mode)
+
+    def add_select(self, condition: ITensor, then_input: ITensor, else_input: ITensor) -> Any:
+        return self._add(LayerType.SELECT, condition, then_input, else_input)
+
+    def add_shape(self, input: ITensor) -> Any:
+        return self._add(LayerType.SHAPE, input)
+
+    def add_shuffle(self, input: ITensor) -> Any:
+        return self._add(LayerType.SHUFFLE, input)
+
+    def add_slice(self, input: ITensor, start: Sizes, shape: Sizes, stride: Sizes) -> Any:
+        return self._add(LayerType.SLICE, input, start=start, shape=shape, stride=stride)
+
+    def add_softmax(self, input: ITensor) -> Any:
+        return self._add(LayerType.SOFTMAX, input)
+
+    def add_squeeze(self, input: ITensor, axes: ITensor) -> Any:
+        return self._add(LayerType.SQUEEZE, input, axes)
+
+    def add_topk(self, input: ITensor, op: e.TopKOperation, k: int, axes: int) -> Any:
+        return self._add(LayerType.TOPK, input, op=op, k=k, axes=axes)
+
+    def add_unary(self, input: ITensor, op: e.UnaryOperation) -> Any:
+        return self._add(LayerType.UNARY, input, op=op)
+
+    def add_unsqueeze(self, input: ITensor, axes: ITensor) -> Any:
+        return self._add(LayerType.UNSQUEEZE, input, axes)
+
+    def add_concatenation(self, inputs: Sequence[ITensor]) -> Any:
+        return self._add(LayerType.CONCATENATION, *inputs)
+
+    def add_einsum(self, inputs: Sequence[ITensor], equation: str) -> Any:
+        return self._add(LayerType.EINSUM, *inputs, equation=equation)
+
+    def add_loop(self) -> Any:
+        return self._make(ILoop, self, "trt_add_construct", True)
+
+    def add_if_conditional(self) -> Any:
+        return self._make(IIfConditional, self, "trt_add_construct", False)
+
+    # ---- Plugins ----
+
+    def _add_plugin(
+        self, layer_type: LayerType, inputs: Sequence[ITensor], shape_inputs: Sequence[ITensor], plugin: Any
+    ) -> Any:
         try:
-            model = Model(source)
-            model.check()
+            with lend_plugin(plugin) as address:
+                count = _core.Value(integer=len(shape_inputs))
+                return self._add(
+                    layer_type, *inputs, *shape_inputs, plugin=_core.Value(object=address), shape_input_count=count
+                )
         except Error as error:
-            invalid = ErrorCode.INVALID_GRAPH if model else ErrorCode.MODEL_DESERIALIZE_FAILED
-            unsupported = error.code == _errors.ErrorCode.UNSUPPORTED
-            self._errors.append(ParserError(error, ErrorCode.UNSUPPORTED_NODE if unsupported else invalid))
-            self._network._failure = error
-            raise
-        finally:
-            self._network._adopt(model)
-        return True
+            self._report(error)
+            return None
 
-    @property
-    def num_errors(self) -> int:
-        return len(self._errors)
+    def add_plugin_v2(self, inputs: Sequence[ITensor], plugin: Any) -> Any:
+        return self._add_plugin(LayerType.PLUGIN_V2, inputs, (), plugin)
 
-    def get_error(self, index: int) -> ParserError | None:
-        return self._errors[index] if 0 <= index < len(self._errors) else None
+    def add_plugin_v3(self, inputs: Sequence[ITensor], shape_inputs: Sequence[ITensor], plugin: Any) -> Any:
+        return self._add_plugin(LayerType.PLUGIN_V3, inputs, shape_inputs, plugin)
 
-    def clear_errors(self) -> None:
-        self._errors = []
+    def add_plugin(self, tuple: Any) -> Any:
+        """Takes the arguments of add_plugin_v3, or a function that gives them."""
+        return self.add_plugin_v3(*(tuple() if callable(tuple) else tuple))

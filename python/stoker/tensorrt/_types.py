@@ -1,5 +1,6 @@
 """Element types, shapes and buffers as TensorRT's programs know them."""
 
+import ctypes
 import math
 import operator
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from typing import Any, Self
 import ml_dtypes
 import numpy as np
 
-from .._port import Port
+from . import _core
 from ._enums import Enumeration
 
 
@@ -30,30 +31,24 @@ class Flagged:
 
     flags = 0
 
-    def set_flag(self, flag: Enumeration) -> None:
+    def set_flag(self, flag: Enumeration) -> bool:
         self.flags |= 1 << int(flag)
+        return True
 
-    def clear_flag(self, flag: Enumeration) -> None:
+    def clear_flag(self, flag: Enumeration) -> bool:
         self.flags &= ~(1 << int(flag))
+        return True
 
     def get_flag(self, flag: Enumeration) -> bool:
         return bool(self.flags >> int(flag) & 1)
 
 
 class DataType(Enumeration):
-    FLOAT = 0
-    HALF = 1
-    INT8 = 2
-    INT32 = 3
-    BOOL = 4
-    UINT8 = 5
-    FP8 = 6
-    BF16 = 7
-    INT64 = 8
+    FLOAT, HALF, INT8, INT32, BOOL, UINT8, FP8, BF16, INT64, INT4, FP4 = range(11)
 
     @property
-    def itemsize(self) -> int:
-        return int(np.dtype(nptype(self)).itemsize)
+    def itemsize(self) -> Any:
+        return np.dtype(_SCALARS[self]).itemsize if self in _SCALARS else 0.5
 
 
 _SCALARS: dict[DataType, Any] = {
@@ -72,18 +67,9 @@ _DATA_TYPES = {np.dtype(scalar): data_type for data_type, scalar in _SCALARS.ite
 
 def nptype(trt_type: DataType) -> Any:
     """The NumPy type for a DataType."""
+    if trt_type not in _SCALARS:
+        raise TypeError(f"NumPy has no type for {trt_type!r}")
     return _SCALARS[trt_type]
-
-
-def presented_type(dtype: np.dtype[Any] | None, narrow: bool = False) -> DataType:
-    """The type in which a program sees a tensor. One that TensorRT lacks is converted; so is INT64, if `narrow`."""
-    if dtype in _DATA_TYPES:
-        data_type = _DATA_TYPES[dtype]
-    elif dtype is None or "float" in dtype.name:
-        data_type = DataType.FLOAT
-    else:
-        data_type = DataType.INT64 if dtype.itemsize >= 4 else DataType.INT32
-    return DataType.INT32 if narrow and data_type is DataType.INT64 else data_type
 
 
 class Dims(list[int]):
@@ -107,22 +93,92 @@ class Dims(list[int]):
         return repr(tuple(self))
 
 
-def _dims_of_rank(rank: int) -> type[Dims]:
-    def initialize(self: Dims, *sizes: Any) -> None:
-        Dims.__init__(self, sizes[0] if len(sizes) == 1 else sizes or [0] * rank)
-
-    return type(f"Dims{rank}", (Dims,), {"__init__": initialize})
+def from_dims(dims: Any) -> Dims:
+    return Dims(dims.d[: max(dims.rank, 0)])
 
 
-Dims2, Dims3, Dims4 = map(_dims_of_rank, (2, 3, 4))
+class _OfRank(Dims):
+    _rank = 0
+
+    def __init__(self, *sizes: Any, **named: Any) -> None:
+        sizes += tuple(named[name] for name in sorted(named))
+        super().__init__(sizes[0] if len(sizes) == 1 else sizes or [0] * self._rank)
+        if len(self) != self._rank:
+            raise ValueError(f"{type(self).__name__} takes {self._rank} sizes, not {len(self)}")
 
 
-def dims_of(port: Port) -> Dims:
-    return Dims(size if isinstance(size, int) else -1 for size in port.shape or ())
+class Dims2(_OfRank):
+    _rank = 2
+
+
+class Dims3(_OfRank):
+    _rank = 3
+
+
+class Dims4(_OfRank):
+    _rank = 4
+
+
+def _size(axis: int) -> property:
+    return property(lambda self: self[axis], lambda self, size: self.__setitem__(axis, size))
+
+
+class DimsHW(Dims2):
+    h, w = _size(0), _size(1)
+
+
+class DimsCHW(Dims3):
+    c, h, w = _size(0), _size(1), _size(2)
+
+
+class DimsNCHW(Dims4):
+    n, c, h, w = _size(0), _size(1), _size(2), _size(3)
+
+
+class Permutation(Dims):
+    """The order of a tensor's axes."""
 
 
 def volume(iterable: Iterable[int]) -> int:
     return math.prod(iterable)
+
+
+def view(address: int | None, count: int, dtype: Any) -> np.ndarray[Any, Any]:
+    """An array over host memory that someone else owns."""
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address) if address and size else b"", dtype)
+
+
+class Weights:
+    """An array, which is borrowed if it is contiguous, or a type with an address and a count."""
+
+    def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0, type: DataType | None = None) -> None:
+        self._array: np.ndarray[Any, Any] | None = None
+        if isinstance(a, DataType):
+            self.dtype, self._address, self.size = type or a, int(ptr), int(count)
+            return
+        array = np.ascontiguousarray(a)
+        self._array = array = array.astype(np.float32) if array.dtype == np.float64 else array
+        if array.dtype not in _DATA_TYPES:
+            raise TypeError(f"TensorRT has no type for weights of {array.dtype}")
+        self.dtype, self._address, self.size = _DATA_TYPES[array.dtype], array.ctypes.data, array.size
+
+    @property
+    def nbytes(self) -> int:
+        return int(math.ceil(self.size * self.dtype.itemsize))
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return view(self._address, self.size, nptype(self.dtype)) if self._array is None else self._array.reshape(-1)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def _to_core(self) -> Any:
+        return _core.Weights(int(self.dtype), self._address, self.size)
+
+
+def as_weights(given: Any) -> Weights:
+    return given if isinstance(given, Weights) else Weights() if given is None else Weights(given)
 
 
 class IHostMemory(bytearray, Scoped):

@@ -180,10 +180,10 @@ def test_a_batch_has_the_shape_of_the_calibration_profile_or_else_the_first(prog
     built = program(MODEL)
     built.network.get_input(0).name = "images"
     built.config.add_optimization_profile(built.profile("images", (1, 3), (2, 3), (8, 3)))
-    assert built.clips(first := calibrator(trt.IInt8MinMaxCalibrator, device, rows))["x"] == [0, 5]
+    assert built.clips(first := calibrator(trt.IInt8MinMaxCalibrator, device, rows))["images"] == [0, 5]
     assert first.asked[0] == ["images"]
     built.config.set_calibration_profile(built.profile("images", (3, 3), (3, 3), (3, 3)))
-    assert built.clips(calibrator(trt.IInt8MinMaxCalibrator, device, rows))["x"] == [0, 8]
+    assert built.clips(calibrator(trt.IInt8MinMaxCalibrator, device, rows))["images"] == [0, 8]
 
 
 def test_old_builds_take_int32_for_int64(program, device):

@@ -1,7 +1,6 @@
 """Programs written for TensorRT, run on stoker.tensorrt. The first five end in a null engine there."""
 
 import json
-import os
 import subprocess
 import sys
 import textwrap
@@ -14,8 +13,9 @@ import pytest
 import stoker
 import stoker.tensorrt as trt
 import tensorrt_models as models
-from memory import Buffer, make_stream
-from support import SUPPORT, assert_close, parse, random, reference
+from memory import Buffer
+from support import assert_close, parse, random, reference
+from tensorrt_programs import Recorder, built, parsed, run_by_name
 
 EXPLICIT_BATCH = 1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
 
@@ -42,13 +42,6 @@ np.savez("outputs.npz", **{name: buffers[name].read(stream) for name in engine i
 """
 
 
-@pytest.fixture(autouse=True)
-def on_device(device, monkeypatch, tmp_path):
-    monkeypatch.setenv("STOKER_DEVICE", device)
-    monkeypatch.setenv("PYTHONPATH", f"{Path(stoker.__file__).parents[1]}{os.pathsep}{SUPPORT}")
-    monkeypatch.chdir(tmp_path)
-
-
 def run_program(text, *arguments):
     Path("program.py").write_text(textwrap.dedent(text))
     command = [sys.executable, "-m", "stoker.tensorrt", "program.py", *arguments]
@@ -61,42 +54,6 @@ def load_and_run_in_new_process(device, inputs):
     np.savez("inputs.npz", **inputs)
     run_program(LOADER, device)
     return dict(np.load("outputs.npz"))
-
-
-def parsed(model, logger=None):
-    builder = trt.Builder(logger or trt.Logger())
-    network, config = builder.create_network(), builder.create_builder_config()
-    config.clear_flag(trt.BuilderFlag.TF32)
-    config.builder_optimization_level = 0
-    assert trt.OnnxParser(network, builder.logger).parse(model.SerializeToString())
-    return builder, network, config
-
-
-def built(model):
-    builder, network, config = parsed(model)
-    return builder.build_engine(network, config)
-
-
-def run_by_name(engine, device, inputs):
-    context, stream, buffers = engine.create_execution_context(), make_stream(device), {}
-    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-        if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
-            assert context.set_input_shape(name, inputs[name].shape)
-        zeros = np.zeros(context.get_tensor_shape(name), trt.nptype(engine.get_tensor_dtype(name)))
-        buffers[name] = Buffer(inputs.get(name, zeros), device)
-        assert context.set_tensor_address(name, int(buffers[name]))
-    assert context.execute_async_v3(stream_handle=stream)
-    return {name: buffer.read(stream) for name, buffer in buffers.items() if name not in inputs}
-
-
-class Recorder(trt.ILogger):
-    def __init__(self):
-        trt.ILogger.__init__(self)
-        self.errors = []
-
-    def log(self, severity, msg):
-        if severity <= trt.ILogger.Severity.ERROR:
-            self.errors.append(msg)
 
 
 # ---- The five situations. TF32 is on by default, which sets the tolerance. ----
@@ -180,13 +137,6 @@ def test_build_after_failed_parse_repeats_the_errors():
     assert all("Frob" in text and "Twiddle" in text for text in [*logger.errors, str(parser.get_error(0))])
 
 
-def test_building_layer_by_layer_is_refused_by_name():
-    network = trt.Builder(logger := Recorder()).create_network()
-    with pytest.raises(NotImplementedError, match="add_shuffle"):
-        network.add_shuffle(None)
-    assert "add_shuffle" in logger.errors[0]
-
-
 DYNAMIC = parse("(float[N,3] x) => (float[N,3] y) { h = Neg(x)  y = Relu(h) }")
 
 
@@ -212,13 +162,14 @@ def test_host_pointers_are_announced(device, capsys):
 
 
 def check_both_families(model, device):
-    inputs = models.TOKENS
-    engine, expected = built(model), reference(model, inputs)
-    assert_close(run_by_name(engine, device, inputs), expected)
-
-    context = engine.create_execution_context()
-    for ask, integer in [(engine.get_binding_dtype, np.int32), (engine.get_tensor_dtype, np.int64)] * 2:
-        assert [trt.nptype(ask(name)) for name in engine] == [integer, integer, np.float32, integer]
+    """The first answer on a tensor stands."""
+    inputs, expected = models.TOKENS, reference(model, models.TOKENS)
+    assert_close(run_by_name(built(model), device, inputs), expected)
+    for first, integer in [("get_binding_dtype", np.int32), ("get_tensor_dtype", np.int64)]:
+        engine = built(model)
+        for ask in (getattr(engine, first), engine.get_tensor_dtype, engine.get_binding_dtype):
+            assert [trt.nptype(ask(name)) for name in engine] == [integer, integer, np.float32, integer]
+        context = engine.create_execution_context()
         assert context.set_binding_shape(0, (2, 3)) and context.set_input_shape("attention_mask", (2, 3))
         results = [expected["hidden"], expected["best"].astype(integer)]
         arrays = [*(x.astype(integer) for x in inputs.values()), *map(np.zeros_like, results)]
@@ -227,7 +178,7 @@ def check_both_families(model, device):
         assert_close([buffer.read() for buffer in buffers[2:]], results)
 
 
-def test_int64_follows_the_family_last_queried(device):
+def test_int64_has_the_width_that_the_program_was_told(device):
     check_both_families(models.ENCODER, device)
 
 
@@ -368,6 +319,7 @@ def test_axes_as_an_input(device):
     engine = built(parse("(float[2,3] x, int64[1] axes) => (float[A] y) { y = ReduceSum<keepdims = 0>(x, axes) }"))
     x = random(2, 3)
     buffers = [Buffer(array, device) for array in (x, np.array([1]), np.zeros(2, np.float32))]
+    assert engine.get_tensor_dtype("axes") == trt.int64
     assert engine.create_execution_context().execute_v2(list(map(int, buffers)))
     assert_close(buffers[2].read(), x.sum(1))
 

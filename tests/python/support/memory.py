@@ -25,13 +25,25 @@ def make_stream(device):
     return stream.value or 0
 
 
-def copy_to_host(address, shape, dtype, stream=0):
+def copy_to_host(address, shape, dtype, stream=0, device="cuda"):
     array = np.empty(shape, dtype)
+    if device == "cpu":
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+        return array
     source, stream = ctypes.c_void_p(address), ctypes.c_void_p(stream)
     destination, size = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
     assert driver().cuMemcpyDtoHAsync_v2(destination, source, size, stream) == 0
     assert driver().cuStreamSynchronize(stream) == 0
     return array
+
+
+def copy_from_host(address, array, stream, device):
+    if device == "cpu":
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+        return
+    source, size, stream = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes), ctypes.c_void_p(stream)
+    assert driver().cuMemcpyHtoDAsync_v2(ctypes.c_void_p(address), source, size, stream) == 0
+    assert driver().cuStreamSynchronize(stream) == 0
 
 
 class Buffer:

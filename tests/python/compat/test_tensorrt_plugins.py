@@ -1,0 +1,170 @@
+"""Plugins written in Python, and the stock plugins' creators."""
+
+import numpy as np
+import pytest
+
+import stoker.tensorrt as trt
+import tensorrt_models as models
+from memory import copy_from_host, copy_to_host
+from support import assert_close, parse, random
+from tensorrt_programs import Net, parsed, run_by_name
+
+REGISTRY = trt.get_plugin_registry()
+
+
+class OnHost:
+    """Computes with NumPy, on either device."""
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        assert workspace
+        arrays = [
+            copy_to_host(address, d.dims, trt.nptype(d.type), stream, self.device)
+            for address, d in zip(inputs, input_desc, strict=True)
+        ]
+        for address, d, result in zip(outputs, output_desc, self.compute(*arrays), strict=True):
+            copy_from_host(address, np.ascontiguousarray(result, trt.nptype(d.type)), stream, self.device)
+
+    def get_workspace_size(self, inputs, outputs):
+        return 64
+
+
+class Repeat(OnHost, trt.IPluginV2DynamicExt):
+    plugin_type, alive = "Repeat", []
+
+    def __init__(self, times):
+        self.times = times
+
+    def get_output_datatype(self, index, input_types):
+        return input_types[0]
+
+    def get_output_dimensions(self, output_index, inputs, builder):
+        shape = trt.DimsExprs(inputs[0])
+        assert shape[1].get_constant_value() == 3 and not shape[0].is_constant()
+        shape[0] = builder.operation(trt.DimensionOperation.PROD, shape[0], builder.constant(self.times))
+        return shape
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].type == trt.float32
+
+    def initialize(self):
+        self.alive.append(self)
+
+    def terminate(self):
+        self.alive.remove(self)
+
+    def serialize(self):
+        return bytes([0, self.times])
+
+    def compute(self, x):
+        return [np.tile(x, (self.times, 1))]
+
+
+class RepeatCreator(trt.IPluginCreator):
+    name, field_names = "Repeat", trt.PluginFieldCollection([trt.PluginField("times", None, trt.PluginFieldType.INT32)])
+
+    def create_plugin(self, name, fields):
+        return Repeat(int(fields[0].data[0]))
+
+    def deserialize_plugin(self, name, data):
+        return Repeat(data[1])
+
+
+class Above(OnHost, trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    """Gives the elements above a bound, and their count."""
+
+    plugin_name, num_outputs = "Above", 2
+
+    def __init__(self, bound):
+        self.bound = bound
+
+    def get_output_data_types(self, input_types):
+        return [trt.float32, trt.int32]
+
+    def get_output_shapes(self, inputs, shape_inputs, builder):
+        return [trt.DimsExprs([builder.declare_size_tensor(1, inputs[0][0], inputs[0][0])]), trt.DimsExprs(0)]
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].desc.format == trt.TensorFormat.LINEAR
+
+    def get_valid_tactics(self):
+        return [5]
+
+    def set_tactic(self, tactic):
+        self.tactic = tactic
+
+    def get_fields_to_serialize(self):
+        return trt.PluginFieldCollection(
+            [trt.PluginField("bound", np.float32([self.bound]), trt.PluginFieldType.FLOAT32)]
+        )
+
+    def compute(self, x):
+        assert self.tactic == 5
+        return x[x > self.bound], (x > self.bound).sum()
+
+
+class AboveCreator(trt.IPluginCreatorV3One):
+    name = "Above"
+
+    def create_plugin(self, name, fields, phase):
+        assert phase == trt.TensorRTPhase.RUNTIME
+        return Above(fields[0].data[0])
+
+
+@pytest.fixture
+def creators(device):
+    OnHost.device, both = device, (RepeatCreator(), AboveCreator())
+    assert all(map(REGISTRY.register_creator, both))
+    yield both
+    for creator in both:
+        REGISTRY.deregister_creator(creator)
+
+
+def test_the_parser_finds_a_plugin_and_a_load_names_it(device, creators):
+    model = parse(
+        "(float16[N,3] x) => (float16[M,3] y) { h = acme.Repeat<times = 2>(x)  y = Neg(h) }", domains=["acme"]
+    )
+    builder, network, config = parsed(model)
+    assert network[0].plugin.times == 2 and REGISTRY.get_plugin_creator("Repeat", "1") is creators[0]
+    plan = builder.build_serialized_network(network, config)
+    engine = trt.Runtime(builder.logger).deserialize_cuda_engine(plan)
+    for x in (random(2, 3, dtype=np.float16), random(5, 3, dtype=np.float16)):
+        assert_close(run_by_name(engine, device, {"x": x}), {"y": -np.tile(x, (2, 1))}, 0)
+    assert not Repeat.alive and not REGISTRY.register_creator(RepeatCreator())
+    assert (
+        REGISTRY.deregister_creator(creators[0]) and trt.Runtime(builder.logger).deserialize_cuda_engine(plan) is None
+    )
+    assert "the plugin 'Repeat', version 1" in str(trt.last_error())
+
+
+def test_a_plugin_with_no_creator_runs_in_the_engine_that_was_built(device):
+    OnHost.device, net, x = device, Net(device), random(2, 3)
+    net.network.mark_output(net.plugin_v2([net.input(x, (-1, 3))], Repeat(3)))
+    assert_close(net.run(engine=net.builder.build_engine(net.network, net.config))[0], np.tile(x, (3, 1)), 0)
+    assert net.foretold == [(6, 3)]
+
+
+def test_a_size_that_depends_on_data(device, creators):
+    net = Net(device)
+    kept = net.plugin_v3([net.input(np.float32([3, -1, 2, 0.5]), (-1,))], [], Above(1))
+    assert kept.shape == (-1,)
+    assert net.run(net.unary(kept, trt.UnaryOperation.NEG))[0].tolist() == [-3, -2]
+
+
+def test_a_plugins_exception_fails_the_run_with_its_words(device, creators, monkeypatch):
+    net = Net(device)
+    monkeypatch.setattr(Above, "compute", lambda self, x: 1 / 0)
+    with pytest.raises(AssertionError, match=r"'Above' says: ZeroDivisionError"):
+        net.run(net.plugin_v3([net.input(random(2))], [], Above(1)))
+
+
+def test_a_stock_plugin_comes_from_its_creator(device):
+    node = models.detector().graph.node[0]
+    fields = [trt.PluginField(a.name, np.float32([a.f]) if a.f else np.int32([a.i])) for a in node.attribute]
+    plugin, net = (
+        REGISTRY.get_plugin_creator(node.op_type, "1").create_plugin("nms", trt.PluginFieldCollection(fields)),
+        Net(device),
+    )
+    net.plugin_v2(list(map(net.input, models.CANDIDATES.values())), plugin)
+    models.check_detections(dict(zip(node.output, net.run(*map(net.layer.get_output, range(4))), strict=True)))
+    parser = trt.OnnxParser(net.network, net.logger)
+    assert all(parser.supports_operator(creator.name) for creator in REGISTRY.plugin_creator_list)
