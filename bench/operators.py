@@ -1,0 +1,133 @@
+"""Times every operator alone, at a usual size and at ten times that, beside its peer.
+
+    python bench/operators.py [NAME...] [--device cuda] [--threads N]
+
+The peer is ONNX Runtime on the CPU, where the two take turns and a time is the best of them, and eager PyTorch on the
+GPU, by the method of gpu.py with inputs and outputs on the device. Times are microseconds a call from Python. Results
+are checked against ONNX Runtime's on both. A case is marked as slow if it takes 20 µs or more, and over 1.25 times
+the peer's time on the CPU or 1.5 times on the GPU.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import stoker
+from operator_cases import CASES, Array, Constant, Layer
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+SCALES = (1, 10)
+SHORTEST_JUDGED = 20e-6
+MOST_RATIO = {"cpu": 1.25, "cuda": 1.5}
+TURNS, TURN_SECONDS = 3, 0.01
+# ONNX Runtime lacks the newest version of these.
+OPSETS = {"MaxRoiPool": 21, "RoiAlign": 21}
+
+
+def make_model(layer: Layer) -> tuple[bytes, dict[str, Array]]:
+    attributes = dict(layer.attributes)
+    results = [f"y{i}" for i in range(attributes.pop("outputs", 1))]
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(layer.inputs)]
+    given = dict(zip(names, layer.inputs, strict=True))
+    inputs = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
+    graph = helper.make_graph(
+        [helper.make_node(layer.op, names, results, **attributes)],
+        layer.op,
+        [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for k, x in inputs.items()],
+        [onnx.ValueInfoProto(name=name) for name in results],
+        [numpy_helper.from_array(x.value, name) for name, x in given.items() if isinstance(x, Constant)],
+    )
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", OPSETS.get(layer.op, 24))])
+    return onnx.shape_inference.infer_shapes(model).SerializeToString(), inputs
+
+
+def open_session(model: bytes, threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def best_times(*calls: Callable[[], object]) -> list[float]:
+    best = [float("inf")] * len(calls)
+    for _ in range(TURNS):
+        for i, call in enumerate(calls):
+            deadline = time.perf_counter() + TURN_SECONDS
+            while (began := time.perf_counter()) < deadline:
+                call()
+                best[i] = min(best[i], time.perf_counter() - began)
+    return best
+
+
+def time_on_gpu(context: stoker.Context, layer: Layer, inputs: dict[str, Array], results: Sequence[Array]) -> list[float]:
+    import torch
+
+    time_runs = importlib.import_module("gpu").time_runs
+    with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
+        stream = torch.cuda.current_stream().cuda_stream
+        given = {name: torch.from_numpy(x).cuda() for name, x in inputs.items()}
+        outputs = {f"y{i}": torch.from_numpy(x).cuda() for i, x in enumerate(results)}
+        ours = time_runs(lambda: context.run(given, outputs=outputs, stream=stream))[0] / 1e3
+        if (peer := layer.peer) is None:
+            return [ours, float("nan")]
+        arrays = (x.value if isinstance(x, Constant) else x for x in layer.inputs if x is not None)
+        arguments = [torch.from_numpy(x).cuda() for x in arrays]
+        return [ours, time_runs(lambda: peer(torch, *arguments))[0] / 1e3]
+
+
+def agrees(found: Array, expected: Array) -> bool:
+    """A code may differ by one, where a value lies between two."""
+    tolerance = 2e-3 * np.abs(expected).max(initial=0) if expected.dtype.kind == "f" else int(expected.dtype == np.uint8)
+    return found.shape == expected.shape and bool((np.abs(found.astype(float) - expected) <= tolerance).all())
+
+
+def measure(name: str, scale: int, options: argparse.Namespace) -> tuple[str, bool]:
+    """A row's cells for one scale, and whether all is well."""
+    layer = CASES[name](scale)
+    model, inputs = make_model(layer)
+    session = open_session(model, options.threads)
+    context = stoker.build(model, device=options.device, threads=options.threads, precision="fp32", effort=0).context()
+    expected = session.run(None, inputs)
+    right = all(map(agrees, context.run(inputs).values(), expected))
+    if options.device == "cpu":
+        ours, theirs = best_times(lambda: context.run(inputs), lambda: session.run(None, inputs))
+    else:
+        ours, theirs = time_on_gpu(context, layer, inputs, expected)
+    slow = ours >= SHORTEST_JUDGED and ours > MOST_RATIO[options.device] * theirs
+    verdict = "wrong" if not right else "slow" if slow else ""
+    return f"{ours * 1e6:10.1f}{theirs * 1e6:10.1f}{ours / theirs:7.2f} {verdict:<5}", not verdict
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="an operator, or one case such as Pad/reflect")
+    parser.add_argument("--device", choices=MOST_RATIO, default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    if unknown := set(options.names) - {*CASES, *(name.partition("/")[0] for name in CASES)}:
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    names = [name for name in CASES if not options.names or {name, name.partition("/")[0]} & set(options.names)]
+    print(f"{'':<28}" + "".join(f"{f'stoker x{scale}':>10}{'peer':>10}{'ratio':>7}{'':6}" for scale in SCALES))
+    marked = []
+    for name in names:
+        cells, verdicts = zip(*(measure(name, scale, options) for scale in SCALES), strict=True)
+        print(f"{name:<28}{''.join(cells)}".rstrip(), flush=True)
+        marked += [] if all(verdicts) else [name]
+    print(f"{len(names) - len(marked)} of {len(names)} cases are right and fast enough")
+    return 1 if marked else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
