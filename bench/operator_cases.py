@@ -154,11 +154,17 @@ case("Compress", lambda n: [normal(100_000 * n), flags(100_000 * n)], call("mask
 CHANNELS = [weights(64), weights(64)]
 STATISTICS = [*CHANNELS, weights(64), Constant(uniform(64))]
 SAME = {"pads": [1] * 4}
-case("LayerNormalization", lambda n: [tokens(n), weights(768), weights(768)], lambda t, x, *w: t.layer_norm(x, [768], *w))
+case(
+    "LayerNormalization", lambda n: [tokens(n), weights(768), weights(768)], lambda t, x, *w: t.layer_norm(x, [768], *w)
+)
 case("RMSNormalization", lambda n: [tokens(n), weights(768)], lambda t, x, w: t.rms_norm(x, [768], w))
 case("GroupNormalization", lambda n: [image(n), *CHANNELS], lambda t, x, *w: t.group_norm(x, 8, *w), num_groups=8)
 case("InstanceNormalization", lambda n: [image(n), *CHANNELS], lambda t, x, *w: t.group_norm(x, 64, *w))
-case("BatchNormalization", lambda n: [image(n), *STATISTICS], lambda t, x, a, b, *s: t.nn.functional.batch_norm(x, *s, a, b))
+case(
+    "BatchNormalization",
+    lambda n: [image(n), *STATISTICS],
+    lambda t, x, a, b, *s: t.nn.functional.batch_norm(x, *s, a, b),
+)
 case("LpNormalization", lambda n: [tokens(n)], call("normalize"))
 case("MeanVarianceNormalization", lambda n: [image(n)])
 case("LRN", lambda n: [image(n)], call("local_response_norm", 5), size=5)
@@ -166,42 +172,99 @@ case("MatMul", lambda n: [normal(32 * n, 768), weights(768, 768)], call("matmul"
 case("MatMul/vector", lambda n: [normal(1, 768), weights(768, 768 * n)], call("matmul"))
 case("MatMul/batched", lambda n: [normal(4 * n, 128, 64), normal(4 * n, 64, 128)], call("matmul"))
 case("Gemm", lambda n: [normal(32 * n, 768), weights(768, 768), weights(768)], call("linear"), transB=1)
-case("MatMulInteger", lambda n: [integers(64, 32 * n, 768, dtype=np.uint8), Constant(integers(64, 768, 768, dtype=np.int8))])
-case("Einsum", lambda n: [normal(4 * n, 128, 64), normal(4 * n, 128, 64)], lambda t, *x: t.einsum("bid,bjd->bij", *x), equation="bid,bjd->bij")
+case(
+    "MatMulInteger",
+    lambda n: [integers(64, 32 * n, 768, dtype=np.uint8), Constant(integers(64, 768, 768, dtype=np.int8))],
+)
+case(
+    "Einsum",
+    lambda n: [normal(4 * n, 128, 64), normal(4 * n, 128, 64)],
+    lambda t, *x: t.einsum("bid,bjd->bij", *x),
+    equation="bid,bjd->bij",
+)
 case("Det", lambda n: [normal(500 * n, 4, 4)], call("det"))
 case("Attention", lambda n: [normal(n, 8, 128, 64) for _ in "qkv"], call("scaled_dot_product_attention"))
 case("RotaryEmbedding", lambda n: [normal(n, 12, 256, 64), normal(n, 256, 32), normal(n, 256, 32)])
 case("Conv", lambda n: [normal(n, 64, 28, 28), weights(64, 64, 3, 3)], call("conv2d", padding=1), **SAME)
 case("Conv/pointwise", lambda n: [image(n), weights(64, 64, 1, 1)], call("conv2d"))
-case("Conv/depthwise", lambda n: [image(n), weights(64, 1, 3, 3)], call("conv2d", padding=1, groups=64), group=64, **SAME)
+case(
+    "Conv/depthwise", lambda n: [image(n), weights(64, 1, 3, 3)], call("conv2d", padding=1, groups=64), group=64, **SAME
+)
 case("Conv/line", lambda n: [normal(1, 64, 1000 * n), weights(64, 64, 5)], call("conv1d"))
 case("Conv/volume", lambda n: [normal(n, 16, 12, 16, 16), weights(16, 16, 3, 3, 3)], call("conv3d"))
-case("ConvInteger", lambda n: [integers(64, n, 64, 28, 28, dtype=np.uint8), Constant(integers(64, 64, 64, 3, 3, dtype=np.uint8))])
-case("ConvTranspose", lambda n: [normal(n, 64, 20, 20), weights(64, 32, 4, 4)], call("conv_transpose2d", stride=2), strides=[2, 2])
-case("ConvTranspose/vocoder", lambda n: [normal(1, 128, 100 * n), weights(128, 64, 16)], call("conv_transpose1d", stride=8), strides=[8])
-case("ConvTranspose/long", lambda n: [normal(1, 514, 20 * n), weights(514, 1, 1024)], call("conv_transpose1d", stride=256), strides=[256])
+case(
+    "ConvInteger",
+    lambda n: [integers(64, n, 64, 28, 28, dtype=np.uint8), Constant(integers(64, 64, 64, 3, 3, dtype=np.uint8))],
+)
+case(
+    "ConvTranspose",
+    lambda n: [normal(n, 64, 20, 20), weights(64, 32, 4, 4)],
+    call("conv_transpose2d", stride=2),
+    strides=[2, 2],
+)
+case(
+    "ConvTranspose/vocoder",
+    lambda n: [normal(1, 128, 100 * n), weights(128, 64, 16)],
+    call("conv_transpose1d", stride=8),
+    strides=[8],
+)
+case(
+    "ConvTranspose/long",
+    lambda n: [normal(1, 514, 20 * n), weights(514, 1, 1024)],
+    call("conv_transpose1d", stride=256),
+    strides=[256],
+)
 case("DeformConv", lambda n: [normal(n, 32, 28, 28), weights(32, 32, 3, 3), normal(n, 18, 28, 28)], **SAME)
 case("MaxPool", lambda n: [image(n)], call("max_pool2d", 3, 2, 1), kernel_shape=[3, 3], strides=[2, 2], **SAME)
 case("AveragePool", lambda n: [image(n)], call("avg_pool2d", 2), kernel_shape=[2, 2], strides=[2, 2])
 case("LpPool", lambda n: [image(n)], call("lp_pool2d", 2, 2), kernel_shape=[2, 2], strides=[2, 2])
 case("GlobalAveragePool", lambda n: [image(n)], call("mean", (2, 3)))
 case("GlobalMaxPool", lambda n: [image(n)], call("amax", (2, 3)))
-case("MaxUnpool", lambda n: [normal(n, 64, 28, 28), np.arange(n * 64 * 784).reshape(n, 64, 28, 28) * 4], kernel_shape=[2, 2], strides=[2, 2])
-case("Col2Im", lambda n: [normal(n, 32 * 9, 784), sizes(28, 28), sizes(3, 3)], on_first("fold", 28, 3, padding=1), **SAME)
+case(
+    "MaxUnpool",
+    lambda n: [normal(n, 64, 28, 28), np.arange(n * 64 * 784).reshape(n, 64, 28, 28) * 4],
+    kernel_shape=[2, 2],
+    strides=[2, 2],
+)
+case(
+    "Col2Im", lambda n: [normal(n, 32 * 9, 784), sizes(28, 28), sizes(3, 3)], on_first("fold", 28, 3, padding=1), **SAME
+)
 for op, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
-    case(op, partial(lambda rows, n: [normal(20 * n, 4, 128), weights(1, rows, 128), weights(1, rows, 128)], 128 * gates), hidden_size=128)
+    case(
+        op,
+        partial(lambda rows, n: [normal(20 * n, 4, 128), weights(1, rows, 128), weights(1, rows, 128)], 128 * gates),
+        hidden_size=128,
+    )
 case("DFT", lambda n: [normal(16 * n, 1024, 1)], lambda t, x: t.fft.fft(x[..., 0]))
-case("STFT", lambda n: [normal(1, 16_000 * n, 1), number(160, np.int64), Constant(uniform(512))], lambda t, x, _, w: t.stft(x[..., 0], 512, 160, window=w, center=False, return_complex=True))
+case(
+    "STFT",
+    lambda n: [normal(1, 16_000 * n, 1), number(160, np.int64), Constant(uniform(512))],
+    lambda t, x, _, w: t.stft(x[..., 0], 512, 160, window=w, center=False, return_complex=True),
+)
 
 # ---- Movement ----
 
 case("Transpose", lambda n: [tokens(n)], lambda _, x: x.T.contiguous())
-case("Transpose/heads", lambda n: [normal(n, 256, 12, 64)], lambda _, x: x.transpose(1, 2).contiguous(), perm=[0, 2, 1, 3])
-case("Transpose/picture", lambda n: [normal(n, 224, 224, 3)], lambda _, x: x.permute(0, 3, 1, 2).contiguous(), perm=[0, 3, 1, 2])
+case(
+    "Transpose/heads",
+    lambda n: [normal(n, 256, 12, 64)],
+    lambda _, x: x.transpose(1, 2).contiguous(),
+    perm=[0, 2, 1, 3],
+)
+case(
+    "Transpose/picture",
+    lambda n: [normal(n, 224, 224, 3)],
+    lambda _, x: x.permute(0, 3, 1, 2).contiguous(),
+    perm=[0, 3, 1, 2],
+)
 case("Reshape", lambda n: [tokens(n), sizes(-1, 64)], on_first("clone"))
 case("Concat", lambda n: [image(n), image(n)], lambda t, *x: t.cat(x, 1), axis=1)
 case("Split", lambda n: [tokens(n)], call("split_copy", 256, 1), axis=1, num_outputs=3, outputs=3)
-case("Slice", lambda n: [image(n), sizes(0, 0), sizes(56, 56), sizes(2, 3), sizes(2, 2)], lambda _, x, *rest: x[..., ::2, ::2].contiguous())
+case(
+    "Slice",
+    lambda n: [image(n), sizes(0, 0), sizes(56, 56), sizes(2, 3), sizes(2, 2)],
+    lambda _, x, *rest: x[..., ::2, ::2].contiguous(),
+)
 case("Expand", lambda n: [normal(256 * n, 1), sizes(1, 768)], lambda _, x, shape: x.expand(-1, 768).contiguous())
 case("Tile", lambda n: [normal(128 * n, 384), sizes(2, 2)], on_first("tile", (2, 2)))
 case("DepthToSpace", lambda n: [image(n)], call("pixel_shuffle", 2), blocksize=2, mode="CRD")
@@ -211,7 +274,12 @@ case("ReverseSequence", lambda n: [normal(100, 8 * n, 256), 1 + integers(100, 8 
 case("OneHot", lambda n: [integers(768, 256 * n), sizes(768), number([0, 1])], on_first("one_hot", 768))
 case("CenterCropPad", lambda n: [image(n), sizes(48, 64)], axes=[2, 3])
 for mode, name in {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}.items():
-    case(f"Pad/{mode}", lambda n: [image(n), sizes(0, 0, 1, 1, 0, 0, 1, 1)], on_first("pad", (1, 1, 1, 1), name), mode=mode)
+    case(
+        f"Pad/{mode}",
+        lambda n: [image(n), sizes(0, 0, 1, 1, 0, 0, 1, 1)],
+        on_first("pad", (1, 1, 1, 1), name),
+        mode=mode,
+    )
 
 # ---- Indexing and sampling ----
 
@@ -219,18 +287,60 @@ case("Gather", lambda n: [weights(5000, 768), integers(5000, 256 * n)], lambda t
 case("Gather/columns", lambda n: [tokens(n), integers(768, 500)], lambda _, x, at: x.index_select(1, at), axis=1)
 case("GatherElements", lambda n: [tokens(n), integers(768, 256 * n, 768)], lambda _, x, at: x.gather(1, at), axis=1)
 case("GatherND", lambda n: [normal(256, 256, 16), integers(256, 5000 * n, 2)], lambda _, x, at: x[at[:, 0], at[:, 1]])
-case("ScatterElements", lambda n: [tokens(n), integers(768, 256 * n, 200), normal(256 * n, 200)], lambda _, x, *rest: x.scatter_add(1, *rest), axis=1, reduction="add")
-case("ScatterElements/line", lambda n: [normal(10_000 * n), integers(10_000 * n, 50_000 * n), normal(50_000 * n)], lambda _, x, *rest: x.scatter_add(0, *rest), reduction="add")
-case("ScatterND", lambda n: [normal(2000 * n, 64), generator.permutation(2000 * n)[::2, None].copy(), normal(1000 * n, 64)], lambda _, x, at, rows: x.index_copy(0, at[:, 0], rows))
-case("ScatterND/elements", lambda n: [normal(256 * n, 256), integers(256, 20_000 * n, 2), normal(20_000 * n)], lambda _, x, at, values: x.index_put(tuple(at.T), values, True), reduction="add")
+case(
+    "ScatterElements",
+    lambda n: [tokens(n), integers(768, 256 * n, 200), normal(256 * n, 200)],
+    lambda _, x, *rest: x.scatter_add(1, *rest),
+    axis=1,
+    reduction="add",
+)
+case(
+    "ScatterElements/line",
+    lambda n: [normal(10_000 * n), integers(10_000 * n, 50_000 * n), normal(50_000 * n)],
+    lambda _, x, *rest: x.scatter_add(0, *rest),
+    reduction="add",
+)
+case(
+    "ScatterND",
+    lambda n: [normal(2000 * n, 64), generator.permutation(2000 * n)[::2, None].copy(), normal(1000 * n, 64)],
+    lambda _, x, at, rows: x.index_copy(0, at[:, 0], rows),
+)
+case(
+    "ScatterND/elements",
+    lambda n: [normal(256 * n, 256), integers(256, 20_000 * n, 2), normal(20_000 * n)],
+    lambda _, x, at, values: x.index_put(tuple(at.T), values, True),
+    reduction="add",
+)
 case("TensorScatter", lambda n: [normal(n, 8, 512, 64), normal(n, 8, 1, 64), integers(512, n)])
 for mode, name in {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}.items():
     for label, factor in {"": 2, " down": 0.6}.items():
-        case(f"Resize/{mode}{label}", partial(lambda by, n: [normal(n, 32, 40, 40), None, number([1, 1, by, by])], factor), on_first("interpolate", scale_factor=factor, mode=name), mode=mode)
-case("Resize/picture", lambda n: [normal(n, 3, 480, 640), None, None, sizes(n, 3, 224, 224)], on_first("interpolate", (224, 224), mode="bilinear"), mode="linear")
-case("GridSample", lambda n: [normal(n, 32, 56, 56), uniform(n, 56, 56, 2, low=-1.1, high=1.1)], call("grid_sample", align_corners=False))
-case("GridSample/picture", lambda n: [normal(n, 3, 128, 128), uniform(n, 128, 128, 2, low=-1, high=1)], call("grid_sample", align_corners=False))
-case("AffineGrid", lambda n: [normal(n, 2, 3), sizes(n, 3, 224, 224)], lambda t, x, _: t.affine_grid_generator(x, [len(x), 3, 224, 224], False))
+        case(
+            f"Resize/{mode}{label}",
+            partial(lambda by, n: [normal(n, 32, 40, 40), None, number([1, 1, by, by])], factor),
+            on_first("interpolate", scale_factor=factor, mode=name),
+            mode=mode,
+        )
+case(
+    "Resize/picture",
+    lambda n: [normal(n, 3, 480, 640), None, None, sizes(n, 3, 224, 224)],
+    on_first("interpolate", (224, 224), mode="bilinear"),
+    mode="linear",
+)
+case(
+    "GridSample",
+    lambda n: [normal(n, 32, 56, 56), uniform(n, 56, 56, 2, low=-1.1, high=1.1)],
+    call("grid_sample", align_corners=False),
+)
+case(
+    "GridSample/picture",
+    lambda n: [normal(n, 3, 128, 128), uniform(n, 128, 128, 2, low=-1, high=1)],
+    call("grid_sample", align_corners=False),
+)
+case(
+    "AffineGrid",
+    lambda n: [normal(n, 2, 3), sizes(n, 3, 224, 224)],
+    lambda t, x, _: t.affine_grid_generator(x, [len(x), 3, 224, 224], False),
+)
 
 
 def boxes(count: int, field: int) -> Array:
@@ -238,7 +348,16 @@ def boxes(count: int, field: int) -> Array:
     return np.concatenate([corners, corners + uniform(count, 2) * field * 0.2], 1)
 
 
-case("RoiAlign", lambda n: [image(1), boxes(20 * n, 56), np.zeros(20 * n, np.int64)], output_height=7, output_width=7, sampling_ratio=2)
+case(
+    "RoiAlign",
+    lambda n: [image(1), boxes(20 * n, 56), np.zeros(20 * n, np.int64)],
+    output_height=7,
+    output_width=7,
+    sampling_ratio=2,
+)
 case("MaxRoiPool", lambda n: [image(1), np.pad(boxes(20 * n, 56), [(0, 0), (1, 0)])], pooled_shape=[7, 7])
 case("NonMaxSuppression", lambda n: [boxes(2520 * n, 640)[None], uniform(1, 1, 2520 * n), sizes(300), number([0.5])])
-case("NonMaxSuppression/classes", lambda n: [boxes(840 * n, 640)[None], uniform(1, 80, 840 * n), sizes(100), number([0.5]), number([0.94])])
+case(
+    "NonMaxSuppression/classes",
+    lambda n: [boxes(840 * n, 640)[None], uniform(1, 80, 840 * n), sizes(100), number([0.5]), number([0.94])],
+)

@@ -42,7 +42,10 @@ def make_model(layer: Layer) -> tuple[bytes, dict[str, Array]]:
     graph = helper.make_graph(
         [helper.make_node(layer.op, names, results, **attributes)],
         layer.op,
-        [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for k, x in inputs.items()],
+        [
+            helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for k, x in inputs.items()
+        ],
         [onnx.ValueInfoProto(name=name) for name in results],
         [numpy_helper.from_array(x.value, name) for name, x in given.items() if isinstance(x, Constant)],
     )
@@ -71,7 +74,9 @@ def best_times(*calls: Callable[[], object]) -> list[float]:
     return best
 
 
-def time_on_gpu(context: stoker.Context, layer: Layer, inputs: dict[str, Array], results: Sequence[Array]) -> list[float]:
+def time_on_gpu(
+    context: stoker.Context, layer: Layer, inputs: dict[str, Array], results: Sequence[Array]
+) -> list[float]:
     import torch
 
     time_runs = importlib.import_module("gpu").time_runs
@@ -89,7 +94,9 @@ def time_on_gpu(context: stoker.Context, layer: Layer, inputs: dict[str, Array],
 
 def agrees(found: Array, expected: Array) -> bool:
     """A code may differ by one, where a value lies between two."""
-    tolerance = 2e-3 * np.abs(expected).max(initial=0) if expected.dtype.kind == "f" else int(expected.dtype == np.uint8)
+    tolerance = (
+        2e-3 * np.abs(expected).max(initial=0) if expected.dtype.kind == "f" else int(expected.dtype == np.uint8)
+    )
     return found.shape == expected.shape and bool((np.abs(found.astype(float) - expected) <= tolerance).all())
 
 

@@ -37,6 +37,11 @@ static inline region region_of(range rows, range columns) { return (region){rows
 // values there, and an epilogue reads the skeleton's results from there.
 void formula_run(const formula *formula, const worker *self, region where, void *data, int64_t pitch);
 
+// Whether a formula only copies rows whose columns are adjacent in memory, to the caller's data or from it. The caller
+// may then use such a row where it lies.
+bool formula_only_copies(const formula *formula);
+void *formula_row_at(const formula *formula, const worker *self, int64_t row, int64_t column);
+
 // Memory that a kernel reads or writes by itself. It is named by its buffer, because slots move between launches.
 typedef struct matrix {
   const buffer *buffer;  // NULL for no matrix

@@ -3,7 +3,7 @@
 #include "cpu/formula_code.h"
 
 // Where an access runs down the columns, blocks are kept narrow so that they use whole cache lines of it.
-enum { TRANSPOSING_WIDTH = 32 };
+enum { TRANSPOSING_WIDTH = 32, SAMPLING_WIDTH = 64 };
 
 // ---- Axes ----
 
@@ -129,6 +129,7 @@ typedef struct compiler {
   lane data;
   int innermost[MAX_RANK + 2];  // for each merged axis, the axis of the space that gives its steps; -1 for none
   int *values;                  // by term: its instruction plus one, once it has one
+  bool *moves_down;             // by term: it may differ from one row of a block to the next
 } compiler;
 
 static void merge_axes(compiler *state, axis_list list) {
@@ -277,6 +278,23 @@ static int compile_call(compiler *state, const term *call) {
   return may_overflow && fresh.primitive ? confine(state, value, to) : value;
 }
 
+static bool moves_along(const compiler *state, const term *current, int axis) {
+  bool moves =
+      axis >= 0 && (current->kind == TERM_RESULT || (has_view(current) && step_along(state->in, &current->view, axis)));
+  for (int k = 0; k < current->operand_count && !moves; k++) moves = state->moves_down[current->operands[k]];
+  return moves;
+}
+
+// Where rows have the same indices, as the channels of a sampled image do, blocks are kept tall so that they follow
+// them once.
+static void share_indices(compiler *state, const term *gather, const access *table) {
+  formula *to = state->result;
+  const int down = to->row_rank - 1;
+  bool shared = table->steps[down] && !table->steps[to->rank - 1];
+  for (int k = 0; k < gather->operand_count; k++) shared &= !state->moves_down[gather->operands[k]];
+  if (shared) to->widest = MIN(to->widest, MAX(BLOCK_ELEMENTS / MAX(to->sizes[down], 1) / 16 * 16, SAMPLING_WIDTH));
+}
+
 static int compile_gather(compiler *state, const term *gather) {
   access *table = access_view(state, &gather->view);
   instruction fresh = {.opcode = DO_GATHER, .operand_count = gather->operand_count, .size = table->size, .from = table};
@@ -286,6 +304,7 @@ static int compile_gather(compiler *state, const term *gather) {
     table->index_steps[i] = size_of(state->in, gather->index_strides[i]);
     table->index_limits[i] = size_of(state->in, gather->index_limits[i]);
   }
+  share_indices(state, gather, table);
   fresh.per_row = !table->steps[state->result->rank - 1];
   for (int i = 0; i < gather->operand_count; i++) fresh.per_row &= position(state, fresh.operands[i])->per_row;
   return emit(state, fresh);
@@ -354,6 +373,9 @@ formula *formula_compile(recorder *in, const expression *expression, axis_list r
   merge_axes(&state, rows);
   result->row_rank = result->rank;
   merge_axes(&state, columns);
+  state.moves_down = NEW_ARRAY(in->arena, bool, expression->terms.count);
+  for (int i = 0; i < expression->terms.count; i++)
+    state.moves_down[i] = moves_along(&state, &expression->terms.items[i], state.innermost[result->row_rank - 1]);
 
   if (!expression->stores.count)
     compile_store(&state, expression->terms.count - 1, access_data(&state), lane_type(data));

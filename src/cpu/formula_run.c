@@ -1,6 +1,6 @@
 #include "cpu/formula_code.h"
 
-enum { LONG_ROW = 48 };
+enum { LONG_ROW = 48, LONG_RUN = 16 };
 
 // Columns along the innermost axis, and rows along one other.
 typedef struct patch {
@@ -51,66 +51,116 @@ static grid load(const patch *block, const access *from, void *out, int64_t colu
     return dense(out, columns);
   }
   if (serves_in_place(source, block->rows, columns)) return source;
-  block->formula->isa->elementwise->copy(from->size, dense(out, columns), source, block->rows, columns);
-  return dense(out, columns);
+  const bool repeats = !source.row_step && columns >= LONG_ROW;
+  block->formula->isa->elementwise->copy(from->size, dense(out, columns), source, repeats ? 1 : block->rows, columns);
+  return (grid){out, repeats ? 0 : columns, 1};
 }
 
-// Adds to each offset what an index contributes. One that is out of range contributes nothing.
-static void follow_indices(const worker *self, const access *table, int k, const int64_t *indices, int64_t *offsets,
-                           int64_t count) {
-  const int64_t limit = table->index_limits[k], step = table->index_steps[k];
-  for (int64_t i = 0; i < count; i++) {
-    int64_t index = indices[i];
-    if ((uint64_t)index < (uint64_t)limit || resolve_index(self, &index, limit)) offsets[i] += index * step;
+// ---- Gathering ----
+
+// What an index contributes to an offset. One that is out of range contributes nothing.
+static inline int64_t follow_index(const worker *self, const access *table, int k, int64_t index) {
+  return resolve_index(self, &index, table->index_limits[k]) ? index * table->index_steps[k] : 0;
+}
+
+// Where the elements of a row lie, from its start.
+typedef struct column_offsets {
+  int64_t items[BLOCK_ELEMENTS];
+  range adjacent;  // some that follow one another, as most do in a padded line
+} column_offsets;
+
+static void find_offsets(const patch *block, const instruction *step, const grid *values, int64_t row, int64_t columns,
+                         column_offsets *to) {
+  const access *table = step->from;
+  const int64_t column_step = table->steps[block->formula->rank - 1];
+  if (!column_step) memset(to->items, 0, (size_t)columns * sizeof *to->items);
+  for (int64_t c = 0; column_step && c < columns; c++) to->items[c] = c * column_step;
+  for (int k = 0; k < step->operand_count; k++) {
+    const grid *operand = &values[step->operands[k]];
+    const int64_t *indices = (const int64_t *)operand->data + row * operand->row_step;
+    if (operand->column_step && !block->formula->isa->elementwise->add_indices(
+                                    to->items, indices, columns, table->index_limits[k], table->index_steps[k]))
+      for (int64_t c = 0; c < columns; c++) to->items[c] += follow_index(block->self, table, k, indices[c]);
+  }
+  int64_t first = columns / 2, end = first + 1;
+  while (first && to->items[first - 1] + 1 == to->items[first]) first--;
+  while (end < columns && to->items[end] == to->items[end - 1] + 1) end++;
+  to->adjacent = end - first >= LONG_RUN ? (range){first, end - first} : (range){0};
+}
+
+static inline __attribute__((always_inline)) void pick(size_t size, char *to, const char *from, const int64_t *offsets,
+                                                       int64_t count) {
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+#pragma GCC unroll 4
+    for (int64_t j = i; j < i + 4; j++) memcpy(to + (size_t)j * size, from + offsets[j] * (int64_t)size, size);
+  }
+  for (; i < count; i++) memcpy(to + (size_t)i * size, from + offsets[i] * (int64_t)size, size);
+}
+
+static void pick_any(int64_t size, char *to, const char *from, const int64_t *offsets, int64_t count) {
+  switch (size) {
+    case 1: pick(1, to, from, offsets, count); break;
+    case 2: pick(2, to, from, offsets, count); break;
+    case 4: pick(4, to, from, offsets, count); break;
+    default: pick(8, to, from, offsets, count);
   }
 }
 
-static inline void pick(size_t size, char *to, const char *from, const int64_t *offsets, int64_t count) {
-  for (int64_t i = 0; i < count; i++) memcpy(to + (size_t)i * size, from + offsets[i] * (int64_t)size, size);
+static void pick_row(int64_t size, char *to, const char *from, const column_offsets *offsets, int64_t columns) {
+  const range run = offsets->adjacent;
+  const int64_t end = run.first + run.count;
+  if (run.count) {
+    pick_any(size, to, from, offsets->items, run.first);
+    memcpy(to + run.first * size, from + offsets->items[run.first] * size, (size_t)(run.count * size));
+  }
+  pick_any(size, to + end * size, from, offsets->items + end, columns - end);
 }
 
 // An element's offset is its row's plus its column's. The columns' are kept for the next row if they cannot change.
-static void gather(const patch *block, const instruction *instruction, const grid *values, grid out, int64_t columns) {
-  const access *table = instruction->from;
+static void gather(const patch *block, const instruction *step, const grid *values, grid out, int64_t columns) {
+  const access *table = step->from;
   const grid steps = locate(block, table);
   const int64_t first = offset_of(block, table), size = table->size;
   const char *elements = table->kind == ACCESS_BUFFER ? block->self->addresses[table->buffer] : NULL;
   bool scattered = !elements, changing = false, empty = false;
-  for (int k = 0; k < instruction->operand_count; k++) {
-    const grid *indices = &values[instruction->operands[k]];
+  for (int k = 0; k < step->operand_count; k++) {
+    const grid *indices = &values[step->operands[k]];
     scattered |= indices->column_step != 0;
     changing |= indices->column_step && indices->row_step;
     empty |= !table->index_limits[k];
   }
 
-  int64_t offsets[BLOCK_ELEMENTS];
-  for (int64_t r = 0; r < block->rows; r++) {
-    const bool afresh = scattered && (changing || !r);
-    int64_t start = first + r * steps.row_step;
-    for (int64_t c = 0; afresh && c < columns; c++) offsets[c] = c * steps.column_step;
-    for (int k = 0; k < instruction->operand_count; k++) {
-      const grid *indices = &values[instruction->operands[k]];
-      const int64_t *row = (const int64_t *)indices->data + r * indices->row_step;
+  column_offsets offsets;
+  char *to = out.data;
+  for (int64_t r = 0, start = 0; r < block->rows; r++, to += out.row_step * size) {
+    const int64_t start_before = start;
+    const bool afresh = changing || !r;
+    if (scattered && afresh) find_offsets(block, step, values, r, columns, &offsets);
+    start = first + r * steps.row_step;
+    for (int k = 0; k < step->operand_count; k++) {
+      const grid *indices = &values[step->operands[k]];
       if (!indices->column_step)
-        follow_indices(block->self, table, k, row, &start, 1);
-      else if (afresh)
-        follow_indices(block->self, table, k, row, offsets, columns);
+        start += follow_index(block->self, table, k, ((const int64_t *)indices->data)[r * indices->row_step]);
     }
 
-    char *to = (char *)out.data + r * out.row_step * size;
     if (empty)
       memset(to, 0, (size_t)(columns * size));
     else if (!elements)
-      for (int64_t c = 0; c < columns; c++) ((int64_t *)to)[c] = start + offsets[c];
+      for (int64_t c = 0; c < columns; c++) ((int64_t *)to)[c] = start + offsets.items[c];
+    else if (!scattered && steps.column_step == 1)
+      memcpy(to, elements + start * size, (size_t)(columns * size));
     else if (!scattered)
       block->formula->isa->elementwise->copy(size, dense(to, columns),
                                              (grid){(char *)elements + start * size, 0, steps.column_step}, 1, columns);
-    else if (size == 4)
-      pick(4, to, elements + start * size, offsets, columns);
+    else if (!afresh && start == start_before)  // as when an image is enlarged
+      memcpy(to, to - out.row_step * size, (size_t)(columns * size));
     else
-      pick((size_t)size, to, elements + start * size, offsets, columns);
+      pick_row(size, to, elements + start * size, &offsets, columns);
   }
 }
+
+// ---- Interpreting ----
 
 static void apply(const instruction *instruction, void *out, const void *const *in, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
@@ -142,6 +192,13 @@ static void call(const formula *formula, const instruction *step, const grid *va
   }
 }
 
+// Whether a call gives the same for each of the block's long rows, so that one will do.
+static bool repeats_down(const instruction *step, const grid *values, int64_t rows, int64_t columns) {
+  bool same = rows > 1 && columns >= LONG_ROW && !step->to;
+  for (int k = 0; k < step->operand_count; k++) same &= !values[step->operands[k]].row_step;
+  return same;
+}
+
 static void run_patch(const patch *block) {
   const formula *formula = block->formula;
   const elementwise_kernels *kernels = formula->isa->elementwise;
@@ -157,7 +214,10 @@ static void run_patch(const patch *block) {
       case DO_LOAD: values[i] = load(block, step->from, own, columns); break;
       case DO_GATHER: gather(block, step, values, out, columns); break;
       case DO_CALL:
-      case DO_APPLY: call(formula, step, values, out, rows, columns); break;
+      case DO_APPLY:
+        if (repeats_down(step, values, rows, columns)) values[i].row_step = 0;
+        call(formula, step, values, out, values[i].row_step ? rows : 1, columns);
+        break;
       case DO_SPREAD: kernels->copy(step->size, out, values[step->operands[0]], rows, columns); break;
       case DO_COPY: kernels->copy(step->size, home, locate(block, step->from), rows, columns); break;
       case DO_STORE:
@@ -206,4 +266,24 @@ void formula_run(const formula *formula, const worker *self, region where, void 
       run_patch(&block);
     }
   }
+}
+
+static const access *copied_memory(const formula *formula) {
+  const instruction *only = formula->code.items;
+  return only->from->kind == ACCESS_DATA ? only->to : only->from;
+}
+
+bool formula_only_copies(const formula *formula) {
+  return formula->code.count == 1 && formula->code.items->opcode == DO_COPY && formula->rank == formula->row_rank + 1 &&
+         copied_memory(formula)->kind == ACCESS_BUFFER && copied_memory(formula)->steps[formula->row_rank] == 1 &&
+         (formula->code.items->from->kind == ACCESS_DATA || formula->code.items->to->kind == ACCESS_DATA);
+}
+
+void *formula_row_at(const formula *formula, const worker *self, int64_t row, int64_t column) {
+  const access *memory = copied_memory(formula);
+  patch block;
+  block.formula = formula;
+  set_position(&block, 0, formula->row_rank, row);
+  block.position[formula->row_rank] = column;
+  return (char *)self->addresses[memory->buffer] + offset_of(&block, memory) * memory->size;
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/size.h"
 #include "cpu/kernels/loop.h"
 
 lane lane_of(stoker_type type) {
@@ -53,18 +54,15 @@ static int64_t modulo(int64_t a, int64_t b) {
   X(U64, SHIFT_RIGHT, uint64_t, uint64_t, b < 64 ? a >> b : 0)          \
   X(I32, DIV, int32_t, int32_t, quotient(a, b))                         \
   X(I32, MOD, int32_t, int32_t, modulo(a, b))                           \
-  X(F32, SIGN, float, float, a > 0 ? 1 : a < 0 ? -1 : a)                \
-  X(F32, SIN, float, float, sinf(a))                                    \
-  X(F32, COS, float, float, cosf(a))                                    \
-  X(F32, ATAN, float, float, atanf(a))                                  \
+  X(I64, SHIFT_LEFT, uint64_t, uint64_t, b < 64 ? a << b : 0)           \
+  X(I64, SHIFT_RIGHT, int64_t, int64_t, a >> MIN((uint64_t)b, 63))      \
+  X(F32, FMOD, float, float, fmodf(a, b))                               \
   X(F32, POW, float, float, b == 2 ? a * a : b == 3 ? a * a * a : powf(a, b))
 
 // X(from, to, their types, formula)
 #define CASTS(X)                                     \
   X(F32, F64, float, double, a)                      \
-  X(F32, I64, float, int64_t, truncate_to_int64(a))  \
   X(I32, F64, int32_t, double, a)                    \
-  X(I32, I64, int32_t, int64_t, a)                   \
   X(F64, F32, double, float, a)                      \
   X(F64, I64, double, int64_t, truncate_to_int64(a)) \
   X(I64, F32, int64_t, float, (double)a)             \
@@ -130,10 +128,21 @@ static uint64_t float_key(double x, uint64_t key_of_nan) {
   return isnan(x) ? key_of_nan : bits.u & top_bit ? ~bits.u : bits.u | top_bit;
 }
 
+// Likewise, in the low half.
+static uint32_t narrow_float_key(float x, uint32_t key_of_nan) {
+  uint32_t bits;
+  memcpy(&bits, &(float){x + 0.0f}, sizeof bits);
+  return isnan(x) ? key_of_nan : bits ^ ((0 - (bits >> 31)) | 0x80000000);
+}
+
 void lane_keys(lane lane, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins) {
   const uint64_t flip = descending ? UINT64_MAX : 0, key_of_nan = nan_wins ? flip : UINT64_MAX;
+  if (lane == LANE_F32) {
+    for (int64_t i = 0; i < count; i++)
+      keys[i] = (uint32_t)flip ^ narrow_float_key(((const float *)elements)[i], (uint32_t)key_of_nan);
+    return;
+  }
   for (int64_t i = 0; i < count; i++) switch (lane) {
-      case LANE_F32: keys[i] = flip ^ float_key(((const float *)elements)[i], key_of_nan); break;
       case LANE_F64: keys[i] = flip ^ float_key(((const double *)elements)[i], key_of_nan); break;
       case LANE_I32: keys[i] = flip ^ top_bit ^ (uint64_t)(int64_t)((const int32_t *)elements)[i]; break;
       default: keys[i] = flip ^ (lane == LANE_I64 ? top_bit : 0) ^ ((const uint64_t *)elements)[i];

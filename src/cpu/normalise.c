@@ -1,6 +1,4 @@
 // Softmax and norm: a few whole fibres are loaded, normalised in place and handed to the epilogue.
-#include "cpu/normalise.h"
-
 #include <math.h>
 
 #include "cpu/chain.h"
@@ -15,16 +13,13 @@ typedef struct normalisation {
   lane lane;
   const formula *operand, *epilogue;
   const chain *chain;  // for the epilogue, if it is one
+  bool reads_in_place, writes_in_place;
   partition fibres;
   int64_t length, pitch, block_at;
 } normalisation;
 
-void softmax_row(const instruction_set *isa, lane lane, void *row, int64_t count, bool logarithm) {
-  if (lane == LANE_F32) {
-    isa->row->softmax(row, count, logarithm);
-    return;
-  }
-  double *x = row, peak = -INFINITY, sum = 0;
+static void softmax_doubles(double *x, int64_t count, bool logarithm) {
+  double peak = -INFINITY, sum = 0;
   for (int64_t i = 0; i < count; i++) peak = fmax(peak, x[i]);
   for (int64_t i = 0; i < count; i++) sum += exp(x[i] - peak);
   for (int64_t i = 0; i < count; i++) x[i] = logarithm ? x[i] - peak - log(sum) : exp(x[i] - peak) / sum;
@@ -37,21 +32,33 @@ static void norm_doubles(double *x, int64_t count, bool centred, double epsilon)
   for (int64_t i = 0; i < count; i++) x[i] = (x[i] - mean) / sqrt(variance + epsilon);
 }
 
+// Doubles are always done in place.
+static void normalise_row(const normalisation *normalisation, void *to, const void *x) {
+  const attributes *as = &normalisation->stage->as;
+  const int64_t length = normalisation->length;
+  const bool softmax = normalisation->stage->op == OP_SOFTMAX;
+  if (normalisation->lane != LANE_F32)
+    softmax ? softmax_doubles(to, length, as->softmax.logarithm)
+            : norm_doubles(to, length, as->norm.centred, as->norm.epsilon);
+  else if (softmax)
+    normalisation->isa->row->softmax(to, x, length, as->softmax.logarithm);
+  else
+    normalisation->isa->row->norm(to, x, length, as->norm.centred, (float)as->norm.epsilon);
+}
+
 static void run_normalise(const void *state, worker *self, int64_t item) {
   const normalisation *normalisation = state;
-  const attributes *as = &normalisation->stage->as;
   const region where = region_of(part_of(&normalisation->fibres, item), (range){0, normalisation->length});
   char *block = self->memory + normalisation->block_at;
-  formula_run(normalisation->operand, self, where, block, normalisation->pitch);
+  if (!normalisation->reads_in_place) formula_run(normalisation->operand, self, where, block, normalisation->pitch);
   for (int64_t r = 0; r < where.rows.count; r++) {
     void *row = lane_at(normalisation->lane, block, r * normalisation->pitch);
-    if (normalisation->stage->op == OP_SOFTMAX)
-      softmax_row(normalisation->isa, normalisation->lane, row, normalisation->length, as->softmax.logarithm);
-    else if (normalisation->lane == LANE_F32)
-      normalisation->isa->row->norm(row, normalisation->length, as->norm.centred, (float)as->norm.epsilon);
-    else
-      norm_doubles(row, normalisation->length, as->norm.centred, as->norm.epsilon);
+    const int64_t fibre = where.rows.first + r;
+    normalise_row(normalisation,
+                  normalisation->writes_in_place ? formula_row_at(normalisation->epilogue, self, fibre, 0) : row,
+                  normalisation->reads_in_place ? formula_row_at(normalisation->operand, self, fibre, 0) : row);
   }
+  if (normalisation->writes_in_place) return;
   normalisation->chain ? chain_run(normalisation->chain, self, where, block, normalisation->pitch)
                        : formula_run(normalisation->epilogue, self, where, block, normalisation->pitch);
 }
@@ -70,6 +77,8 @@ void record_normalise(recorder *in, const kernel *chosen, stage *const *stages) 
   *state = (normalisation){.isa = in->isa, .stage = work, .lane = operand_lane(work, 0), .length = length};
   state->operand = formula_compile(in, x, across, along, state->lane);
   state->epilogue = formula_compile(in, &work->epilogue, across, along, state->lane);
+  state->reads_in_place = state->lane == LANE_F32 && formula_only_copies(state->operand);
+  state->writes_in_place = state->lane == LANE_F32 && formula_only_copies(state->epilogue);
   if (along.count == 1 && state->lane == LANE_F32)
     state->chain = chain_compile(in, &work->epilogue, across, along.axes[0]);
   state->fibres = partition_by_length(fibres, adjacent ? 1 : FIBRES_IN_A_LINE, ITEM_ELEMENTS / length);

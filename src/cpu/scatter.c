@@ -1,11 +1,14 @@
 // Scatter. Different fibres never meet, so threads share them out, and each applies its updates in order.
+#include <math.h>
+
 #include "cpu/routine.h"
 
-enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16 };
+enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16, FEWEST_ABREAST = 8 };
 
 typedef struct scattering {
-  const formula *indices, *updates;  // with a column for each fibre
-  bool whole_rows;                   // all fibres have the same indices, so one column serves
+  const formula *indices, *updates;  // with a column for each fibre, or a row if they go one at a time
+  combiner combiner;
+  bool whole_rows;  // all fibres have the same indices, so one column serves
   partition fibres;
   int64_t length;
   lane lane;
@@ -76,6 +79,60 @@ static void run_scatter(const void *state, worker *self, int64_t item) {
   }
 }
 
+// `target` and `x` name an element and its update.
+#define UPDATE_EACH(type, assignment)                                                        \
+  for (int64_t i = 0; i < count; i++) {                                                      \
+    int64_t index = indices[i];                                                              \
+    if ((uint64_t)index >= (uint64_t)limit && !resolve_index(self, &index, limit)) continue; \
+    type *target = (type *)elements + start + index * step;                                  \
+    const type x = ((const type *)updates)[i];                                               \
+    assignment;                                                                              \
+  }
+
+// The usual types and combiners have loops of their own.
+static void update_fibre(const scattering *scattering, const worker *self, int64_t start, const int64_t *indices,
+                         const void *updates, int64_t count) {
+  void *elements = self->addresses[scattering->target->buffer->id];
+  const int64_t limit = scattering->limit, step = scattering->step;
+  const stoker_type type = scattering->target->type;
+  const bool replaces = scattering->combiner == COMBINE_REPLACE && type == lane_type(scattering->lane);
+  if (replaces && type_size(type) == 4) {
+    UPDATE_EACH(uint32_t, *target = x)
+  } else if (replaces) {
+    UPDATE_EACH(uint64_t, *target = x)
+  } else if (type == STOKER_FLOAT32 && scattering->combiner == COMBINE_SUM) {
+    UPDATE_EACH(float, *target += x)
+  } else if (type == STOKER_FLOAT32 && scattering->combiner == COMBINE_MAX) {
+    UPDATE_EACH(float, *target = *target > x || isnan(*target) ? *target : x)
+  } else {
+    for (int64_t i = 0; i < count; i++) {
+      int64_t index = indices[i];
+      if (resolve_index(self, &index, limit))
+        update(scattering, elements, start + index * step, lane_at(scattering->lane, updates, i), 1);
+    }
+  }
+}
+
+static const void *fibre_piece(const formula *source, const worker *self, int64_t fibre, range piece,
+                               int64_t block_at) {
+  if (formula_only_copies(source)) return formula_row_at(source, self, fibre, piece.first);
+  formula_run(source, self, region_of((range){fibre, 1}, piece), self->memory + block_at, 0);
+  return self->memory + block_at;
+}
+
+// For single elements, whose fibres are few or do not lie side by side.
+static void run_by_fibre(const void *state, worker *self, int64_t item) {
+  const scattering *scattering = state;
+  const range fibres = part_of(&scattering->fibres, item);
+  for (int64_t f = fibres.first; f < fibres.first + fibres.count; f++)
+    for (range piece = {0, 0}; (piece.first += piece.count) < scattering->length;) {
+      piece.count = MIN(BLOCK_ELEMENTS, scattering->length - piece.first);
+      update_fibre(scattering, self, fibre_start(scattering, f),
+                   fibre_piece(scattering->indices, self, f, piece, scattering->indices_at),
+                   fibre_piece(scattering->updates, self, f, piece, scattering->updates_at), piece.count);
+    }
+}
+
 static bool varies_only_along(const recorder *in, const expression *expression, int axis) {
   EACH (read, expression->terms)
     for (int other = 0; (read.kind == TERM_LOAD || read.kind == TERM_GATHER) && other < expression->space.rank; other++)
@@ -99,6 +156,7 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
                         .fibres = partition_by_length(fibres, FIBRE_GRAIN, WIDEST),
                         .length = size_of(in, updates->space.dims[axis]),
                         .lane = lane_of(work->result_type),
+                        .combiner = work->as.scatter.combiner,
                         .target = target,
                         .offset = size_of(in, target->offset),
                         .step = size_of(in, target->strides[axis]),
@@ -113,10 +171,14 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
   }
   if (work->as.scatter.combiner != COMBINE_REPLACE)
     state->combine = find_combiner(in->isa, state->lane, work->as.scatter.combiner);
-  state->indices = formula_compile(in, work->operands.items, along, across, LANE_I64);
-  state->updates = formula_compile(in, updates, along, across, state->lane);
+  const bool by_fibre = state->length >= FIBRE_GRAIN && (fibres < FEWEST_ABREAST || state->step == 1);
+  if (by_fibre) state->fibres = partition_by_length(fibres, 1, 4 * BLOCK_ELEMENTS / state->length);
+  state->indices =
+      formula_compile(in, work->operands.items, by_fibre ? across : along, by_fibre ? along : across, LANE_I64);
+  state->updates = formula_compile(in, updates, by_fibre ? across : along, by_fibre ? along : across, state->lane);
   state->indices_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->updates_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->starts_at = reserve(in, WIDEST, 8);
-  add_job(in, run_scatter, state, state->fibres.parts, 5 * (double)fibres * (double)state->length);
+  add_job(in, by_fibre ? run_by_fibre : run_scatter, state, state->fibres.parts,
+          5 * (double)fibres * (double)state->length);
 }

@@ -1,33 +1,46 @@
 // Primitives on 32-bit lanes, conversions of narrower types, and strided copies.
 #include "cpu/kernels/loop.h"
 #include "cpu/kernels/vector_bytes.h"
+#include "cpu/kernels/vector_trigonometry.h"
 
 // X(function, formula), in terms of the vectors a, b and c.
-#define FLOAT_CALLS(X)                      \
-  X(NEG, -a)                                \
-  X(ABS, magnitude(a))                      \
-  X(FLOOR, vec_floor(a))                    \
-  X(CEIL, -vec_floor(-a))                   \
-  X(ROUND, vec_round(a))                    \
-  X(SQRT, square_root(a))                   \
-  X(EXP, vec_exp(a))                        \
-  X(LOG, vec_log(a))                        \
-  X(TANH, vec_tanh(a))                      \
-  X(ERF, vec_erf(a))                        \
-  X(SIGMOID, vec_sigmoid(a))                \
-  X(SOFTPLUS, vec_softplus(a))              \
-  X(SILU, vec_silu(a))                      \
-  X(GELU, vec_gelu(a))                      \
-  X(GELU_TANH, vec_gelu_tanh(a))            \
-  X(ADD, a + b)                             \
-  X(SUB, a - b)                             \
-  X(MUL, (a * b))                           \
-  X(DIV, a / b)                             \
-  X(MIN, choose(a == a, at_most(a, b), a))  \
-  X(MAX, choose(a == a, at_least(a, b), a)) \
-  X(EQUAL, -(a == b))                       \
-  X(LESS, -(a < b))                         \
-  X(LESS_EQUAL, -(a <= b))                  \
+#define FLOAT_CALLS(X)                                            \
+  X(NEG, -a)                                                      \
+  X(ABS, magnitude(a))                                            \
+  X(SIGN, choose(magnitude(a) > 0, with_sign_of(splat(1), a), a)) \
+  X(FLOOR, vec_floor(a))                                          \
+  X(CEIL, -vec_floor(-a))                                         \
+  X(ROUND, vec_round(a))                                          \
+  X(SQRT, square_root(a))                                         \
+  X(EXP, vec_exp(a))                                              \
+  X(LOG, vec_log(a))                                              \
+  X(SIN, vec_sin(a))                                              \
+  X(COS, vec_cos(a))                                              \
+  X(TAN, vec_tan(a))                                              \
+  X(ASIN, vec_asin(a))                                            \
+  X(ACOS, vec_acos(a))                                            \
+  X(ATAN, vec_atan(a))                                            \
+  X(SINH, vec_sinh(a))                                            \
+  X(COSH, vec_cosh(a))                                            \
+  X(ASINH, vec_asinh(a))                                          \
+  X(ACOSH, vec_acosh(a))                                          \
+  X(ATANH, vec_atanh(a))                                          \
+  X(TANH, vec_tanh(a))                                            \
+  X(ERF, vec_erf(a))                                              \
+  X(SIGMOID, vec_sigmoid(a))                                      \
+  X(SOFTPLUS, vec_softplus(a))                                    \
+  X(SILU, vec_silu(a))                                            \
+  X(GELU, vec_gelu(a))                                            \
+  X(GELU_TANH, vec_gelu_tanh(a))                                  \
+  X(ADD, a + b)                                                   \
+  X(SUB, a - b)                                                   \
+  X(MUL, (a * b))                                                 \
+  X(DIV, a / b)                                                   \
+  X(MIN, choose(a == a, at_most(a, b), a))                        \
+  X(MAX, choose(a == a, at_least(a, b), a))                       \
+  X(EQUAL, -(a == b))                                             \
+  X(LESS, -(a < b))                                               \
+  X(LESS_EQUAL, -(a <= b))                                        \
   X(SELECT, choose((ivec)a != 0, b, c))
 
 #define INTEGER_CALLS(X)                \
@@ -69,12 +82,22 @@ VECTOR_PRIMITIVE(integer_to_float, ivec, __builtin_convertvector(a, vec))
 VECTOR_PRIMITIVE(small_float_to_integer, vec, __builtin_convertvector(a, ivec))
 LOOP_PRIMITIVE(any_float_to_integer, float, int32_t, truncate_to_int64(a))
 
-static void float_to_integer(void *out, const void *const *in, int64_t count) {
+LOOP_PRIMITIVE(small_float_to_long, float, int64_t, (int32_t)a)
+LOOP_PRIMITIVE(any_float_to_long, float, int64_t, truncate_to_int64(a))
+LOOP_PRIMITIVE(integer_to_long, int32_t, int64_t, a)
+
+INLINE bool fit_int32(const float *x, int64_t count) {
   ivec small = ~(ivec){0};
-  for (int64_t i = 0; i < count; i += LANES)
-    small &= magnitude(load_up_to((const float *)in[0] + i, count - i)) < 0x1p31f;
-  (sum_of_lanes(__builtin_convertvector(small, vec)) == -LANES ? small_float_to_integer : any_float_to_integer)(out, in,
-                                                                                                                count);
+  for (int64_t i = 0; i < count; i += LANES) small &= magnitude(load_up_to(x + i, count - i)) < 0x1p31f;
+  return !lanes_set(~small);
+}
+
+static void float_to_integer(void *out, const void *const *in, int64_t count) {
+  (fit_int32(in[0], count) ? small_float_to_integer : any_float_to_integer)(out, in, count);
+}
+
+static void float_to_long(void *out, const void *const *in, int64_t count) {
+  (fit_int32(in[0], count) ? small_float_to_long : any_float_to_long)(out, in, count);
 }
 
 INLINE uint32_t bits_of(float x) {
@@ -112,12 +135,46 @@ LOOP_PRIMITIVE(widen_uint8, uint8_t, int32_t, a)
 LOOP_PRIMITIVE(widen_int8, int8_t, int32_t, a)
 LOOP_PRIMITIVE(widen_uint16, uint16_t, int32_t, a)
 LOOP_PRIMITIVE(widen_int16, int16_t, int32_t, a)
-LOOP_PRIMITIVE(widen_half, uint16_t, uint32_t, from_half(a))
+LOOP_PRIMITIVE(widen_half_plainly, uint16_t, uint32_t, from_half(a))
 LOOP_PRIMITIVE(widen_bfloat, uint16_t, uint32_t, (uint32_t)a << 16)
 LOOP_PRIMITIVE(narrow_to_8, uint32_t, uint8_t, a)
 LOOP_PRIMITIVE(narrow_to_16, uint32_t, uint16_t, a)
-LOOP_PRIMITIVE(narrow_to_half, uint32_t, uint16_t, to_half(a))
+LOOP_PRIMITIVE(narrow_to_half_plainly, uint32_t, uint16_t, to_half(a))
 LOOP_PRIMITIVE(narrow_to_bfloat, uint32_t, uint16_t, to_bfloat(a))
+
+// The processor converts whole vectors of FP16 where it can.
+static void widen_half(void *out, const void *const *in, int64_t count) {
+  const char *from = in[0];
+  float *to = out;
+#ifdef __AVX2__
+  typedef long long halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+  for (; count >= LANES; count -= LANES, from += sizeof(halves), to += LANES)
+    store(to, X86(cvtph_ps)(*(const halves *)from));
+#endif
+  widen_half_plainly(to, (const void *[]){from, from}, count);
+}
+
+static void narrow_to_half(void *out, const void *const *in, int64_t count) {
+  const float *from = in[0];
+  char *to = out;
+#ifdef __AVX2__
+  typedef long long halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+  for (; count >= LANES; count -= LANES, from += LANES, to += sizeof(halves))
+    *(halves *)to = X86(cvtps_ph)(load(from), _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#endif
+  narrow_to_half_plainly(to, (const void *[]){from, from}, count);
+}
+
+// ---- Indices ----
+
+static bool add_indices(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step) {
+  if (limit > INT32_MAX || step < 0 || step > INT32_MAX) return false;
+  uint64_t outside = 0;  // in the top bit
+  for (int64_t i = 0; i < count; i++) outside |= (uint64_t)indices[i] | ((uint64_t)limit - 1 - (uint64_t)indices[i]);
+  if (outside >> 63) return false;
+  for (int64_t i = 0; i < count; i++) offsets[i] += (int64_t)((uint64_t)(uint32_t)indices[i] * (uint32_t)step);
+  return true;
+}
 
 // ---- Copies ----
 
@@ -218,7 +275,10 @@ static void split_rows(char *to, int64_t chunk_step, const char *from, int64_t r
 const elementwise_kernels FOR_THIS_ISA(elementwise) = {
     .primitives.calls = {[LANE_F32] = {FLOAT_CALLS(FLOAT_ENTRY)},
                          [LANE_I32] = {INTEGER_CALLS(INTEGER_ENTRY)[FN_SELECT] = float_SELECT}},
-    .primitives.casts = {[LANE_F32][LANE_I32] = float_to_integer, [LANE_I32][LANE_F32] = integer_to_float},
+    .primitives.casts = {[LANE_F32][LANE_I64] = float_to_long,
+                         [LANE_I32][LANE_I64] = integer_to_long,
+                         [LANE_F32][LANE_I32] = float_to_integer,
+                         [LANE_I32][LANE_F32] = integer_to_float},
     .primitives.widen = {[STOKER_BOOL] = widen_bool,
                          [STOKER_UINT8] = widen_uint8,
                          [STOKER_INT8] = widen_int8,
@@ -233,6 +293,7 @@ const elementwise_kernels FOR_THIS_ISA(elementwise) = {
                           [STOKER_INT16] = narrow_to_16,
                           [STOKER_FLOAT16] = narrow_to_half,
                           [STOKER_BFLOAT16] = narrow_to_bfloat},
+    .add_indices = add_indices,
     .copy = copy,
     .split_rows = split_rows,
 };

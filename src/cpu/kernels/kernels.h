@@ -33,6 +33,9 @@ typedef struct primitives {
 
 typedef struct elementwise_kernels {
   primitives primitives;
+  // Adds each index times `step`. It does nothing, and returns false, if an index is not from 0 to below `limit`, and
+  // may do so for a huge limit or step.
+  bool (*add_indices)(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step);
   // Elements of `size` bytes.
   void (*copy)(int64_t size, grid to, grid from, int64_t rows, int64_t columns);
   // Cuts rows of `bytes` into chunks of BRGEMM_BYTES, the last padded with zeros, and puts like chunks one after
@@ -306,15 +309,25 @@ typedef struct depthwise_kernels {
   void (*sum_pixels)(float *sums, stoker_type type, const void *x, int64_t pitch, int64_t pixels, int64_t channels);
 } depthwise_kernels;
 
-// ---- Normalising, in place ----
+// ---- Rows of FP32 ----
+
+typedef enum extremum { OF_VALUES, OF_NEGATIONS, OF_MAGNITUDES } extremum;
 
 typedef struct row_kernels {
   // x = exp(x - the largest of all x and `extra`). Returns their sum, the extra's included; 0 if all are -infinity.
   float (*exponentiate)(float *x, int64_t count, float extra);
   // x = x * factor + addend, which may be NULL.
   void (*scale_and_add)(float *x, const float *addend, int64_t count, float factor);
-  void (*softmax)(float *x, int64_t count, bool logarithm);
-  void (*norm)(float *x, int64_t count, bool centred, float epsilon);
+  // `to` may be `x`.
+  void (*softmax)(float *to, const float *x, int64_t count, bool logarithm);
+  void (*norm)(float *to, const float *x, int64_t count, bool centred, float epsilon);
+  float (*sum)(const float *x, int64_t count);
+  // The largest of x, or of -x, or of |x|. NaN wins.
+  float (*extreme)(const float *x, int64_t count, extremum which);
+  // The position of the first element that equals `value`, or that is NaN if that is. There must be one.
+  int64_t (*find)(const float *x, int64_t count, float value);
+  // Where an element of `x` is the first to be larger than `best`, or smaller, it takes its place, and notes `index`.
+  void (*take_better)(float *best, int32_t *positions, const float *x, int64_t count, int32_t index, bool largest);
   // out[r, c] = a[r] . b[c], for a few rows of `a`. All three have unit steps along a row.
   void (*dot_products)(grid out, grid a, grid b, int64_t rows, int64_t columns, int64_t depth);
 } row_kernels;

@@ -167,8 +167,22 @@ INLINE float sum_of_lanes(vec x) {
   return x[0];
 }
 
+// None may be NaN.
 INLINE float largest_lane(vec x) {
-  float largest = x[0];
-  for (int i = 1; i < LANES; i++) largest = MAX(x[i], largest);
-  return largest;
+  UNROLLED
+    for (int half = LANES / 2; half; half /= 2) x = at_least(permute(x, lane_indices() ^ half), x);
+  return x[0];
 }
+
+// Bit i is set if lane i of a mask is.
+INLINE unsigned lanes_set(ivec mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(X86)
+  return (unsigned)X86(movemask_ps)((vec)mask);
+#else
+  return (unsigned)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
+#endif
+}
+
+INLINE ivec is_nan(vec x) { return x != x; }  // NOLINT(misc-redundant-expression)

@@ -94,9 +94,8 @@ INLINE void store_bfloats(void *to, vec x, int64_t count) {
   const bfloat_vec narrow = (bfloat_vec)_mm512_cvtneps_pbh(x);
 #else
   const uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-  const bfloat_vec narrow = __builtin_convertvector(
-      (uvec)choose(x == x, (vec)rounded, (vec)(bits | 0x400000)) >> 16,  // NOLINT(misc-redundant-expression)
-      bfloat_vec);
+  const bfloat_vec narrow =
+      __builtin_convertvector((uvec)choose(is_nan(x), (vec)(bits | 0x400000), (vec)rounded) >> 16, bfloat_vec);
 #endif
 #ifdef __AVX512F__
   if (count < LANES) {

@@ -44,6 +44,8 @@ FUNCTIONS = [
     ("Sqrt", {}, np.sqrt),
     ("Tanh", {}, np.tanh),
     ("Erf", {}, erf),
+    *((op, {}, getattr(np, op.lower())) for op in "Sign Sin Cos Tan Sinh Cosh".split()),
+    *((op, {}, getattr(np, f"arc{op[1:]}")) for op in "Asin Acos Atan Asinh Acosh Atanh".split()),
     ("Floor", {}, np.floor),
     ("Ceil", {}, np.ceil),
     ("Round", {}, np.rint),
@@ -56,7 +58,15 @@ FUNCTIONS = [
 
 @pytest.mark.parametrize("op, attributes, exact", FUNCTIONS)
 def test_vector_functions_are_accurate_over_all_floats(op, attributes, exact):
-    sizes = np.concatenate([np.logspace(-44, 38, 2001), np.linspace(0, 110, 3521), [np.inf, np.nan]])
+    sizes = np.concatenate(
+        [
+            np.logspace(-44, 38, 2001),
+            np.linspace(0, 110, 3521),
+            1 - np.logspace(-7, -1, 99),
+            np.arange(999) * np.pi / 2,
+            [np.inf, np.nan],
+        ]
+    )
     x = np.concatenate([sizes, -sizes, [8388607.5]]).astype(np.float32)
     with np.errstate(all="ignore"):
         expected = exact(x.astype(np.float64)).astype(np.float32)
@@ -288,3 +298,32 @@ def test_a_long_norm_keeps_its_accuracy_far_from_zero():
     exact = x.astype(np.float64)
     exact = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5)
     assert_close(run_node("LayerNormalization", x, np.ones(300_000, np.float32)), exact.astype(np.float32))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_extremes_of_floats_take_the_first_and_let_nan_win(axis):
+    x = random(70, 4500).round()
+    x[1, 4400] = x[2, [7, 4300]] = x[[9, 60], 99] = np.nan
+    x[3], x[4], x[5, -1], x[:, 5] = -np.inf, 0, 9, np.inf
+    for op, exact in {"ArgMax": np.argmax, "ArgMin": np.argmin}.items():
+        np.testing.assert_array_equal(run_node(op, x, axis=axis, keepdims=0), exact(x, axis))
+    text = f"(float[70,4500] x) => (float[A] a, float[A] b, float[A] c) <int64[1] axes = {{{axis}}}>"
+    body = "a = ReduceMax<keepdims=0>(x, axes)  b = ReduceMin<keepdims=0>(x, axes)  m = Abs(x)"
+    found = build(parse(f"{text} {{ {body}  c = ReduceMax<keepdims=0>(m, axes) }}"), "cpu").run({"x": x})
+    for name, expected in {"a": x.max(axis), "b": x.min(axis), "c": np.abs(x).max(axis)}.items():
+        np.testing.assert_array_equal(found[name], expected)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "max", "mul"])
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.int8])
+def test_scatters_of_single_elements(reduction, dtype):
+    x, updates = random(3, 900, dtype=dtype), random(3, 2500, dtype=dtype)
+    indices = random(3, 2500, dtype=np.int64, low=-900, high=900)
+    check_node("ScatterElements", "cpu", x, indices, updates, axis=1, reduction=reduction, options=THREADS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_a_long_sort_is_stable(dtype):
+    x = (random(2, 3000) * 9).round().astype(dtype)
+    for largest in (0, 1):
+        check_node("TopK", "cpu", x, constant([2000]), outputs=2, largest=largest, options=THREADS)
