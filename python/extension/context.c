@@ -8,7 +8,7 @@ typedef struct context_object {
   PyObject *gpu;
   PyObject *inputs, *outputs; /* dicts from name to index, in the model's order */
   pending_arrays pending;
-  bool outputs_bound, has_overridden, busy;
+  bool on_cpu, outputs_bound, has_overridden, busy;
 } context_object;
 
 typedef const stoker_port *port_getter(const stoker_engine *engine, size_t index);
@@ -37,6 +37,7 @@ static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *
   if (!self) return NULL;
   self->engine = (engine_object *)Py_NewRef(engine);
   self->gpu = Py_NewRef(gpu);
+  self->on_cpu = !strcmp(stoker_engine_device(self->engine->handle), "cpu");
   stoker_error *error;
   WITHOUT_GIL(error = stoker_context_create(self->engine->handle, &self->handle));
   if (succeeded(error)) self->inputs = index_ports(self->engine->handle, any_input);
@@ -190,16 +191,61 @@ static PyObject *collect(context_object *self, PyObject *outputs, run_state *run
   return results;
 }
 
-static PyObject *bind_and_run(context_object *self, PyObject *inputs, PyObject *outputs, run_state *run) {
-  run->has_queue = run->stream != Py_None;
-  if (run->has_queue && !read_stream(run->stream, &run->queue)) return NULL;
-  if (!bind_all(self, inputs, self->inputs, run) || !bind_all(self, outputs, self->outputs, run)) return NULL;
+/* Whether a result of that shape is known to be so large that copying it would cost more than binding an array. */
+static bool is_large(int rank, const int64_t *shape, bool if_unknown) {
+  enum { MANY_ELEMENTS = 8192 };
+  double count = rank < 0 ? -1 : 1;
+  for (int i = 0; i < rank && count >= 0; i++) count = shape[i] < 0 ? -1 : count * (double)shape[i];
+  return count < 0 ? if_unknown : count >= MANY_ELEMENTS;
+}
+
+/* A new array for an output, or None. Whatever is wrong with the inputs is left for the run to say. */
+static PyObject *allocate_output(context_object *self, const stoker_port *port) {
+  if (port->kind == STOKER_SEQUENCE || port->optional || !is_large(port->rank, port->shape, true)) Py_RETURN_NONE;
+  stoker_tensor tensor;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_context_predict_output(self->handle, port->name, &tensor));
+  const bool worth_it = !error && is_large(tensor.rank, tensor.shape, false);
+  stoker_error_release(error);
+  if (!worth_it) Py_RETURN_NONE;
+  return PyObject_CallMethod((PyObject *)self, "_allocate", "iN", (int)tensor.type,
+                             tuple_of_sizes(tensor.shape, tensor.rank));
+}
+
+/* The caller's outputs, and on the CPU new arrays for the large ones among the rest, which are then written in place.
+ */
+static PyObject *with_large_outputs(context_object *self, PyObject *given) {
+  PyObject *all = Py_NewRef(given), *name, *index;
+  for (Py_ssize_t position = 0; all && self->on_cpu && PyDict_Next(self->outputs, &position, &name, &index);) {
+    if (PyDict_GetItem(given, name)) continue;
+    PyObject *fresh = allocate_output(self, stoker_engine_output(self->engine->handle, PyLong_AsSize_t(index)));
+    if (fresh && fresh != Py_None && all == given) {
+      Py_DECREF(all);
+      all = PyDict_Copy(given);
+    }
+    if (!fresh || (all && fresh != Py_None && PyDict_SetItem(all, name, fresh) < 0)) Py_CLEAR(all);
+    Py_XDECREF(fresh);
+  }
+  return all;
+}
+
+static PyObject *bind_outputs_and_run(context_object *self, PyObject *outputs, run_state *run) {
+  if (!bind_all(self, outputs, self->outputs, run)) return NULL;
   const bool wait = run->stream == Py_None || !run->on_device; /* results on the host are always waited for */
   stoker_error *error;
   WITHOUT_GIL(error = execute(self->handle, run, wait));
   PyObject *results = succeeded(error) ? collect(self, outputs, run) : NULL;
   if (wait && results) release_pending(&self->pending);
   if (!wait && !keep_until_done(&self->pending, self->handle, run->owners)) Py_CLEAR(results);
+  return results;
+}
+
+static PyObject *bind_and_run(context_object *self, PyObject *inputs, PyObject *outputs, run_state *run) {
+  run->has_queue = run->stream != Py_None;
+  if (run->has_queue && !read_stream(run->stream, &run->queue)) return NULL;
+  PyObject *all = bind_all(self, inputs, self->inputs, run) ? with_large_outputs(self, outputs) : NULL;
+  PyObject *results = all ? bind_outputs_and_run(self, all, run) : NULL;
+  Py_XDECREF(all);
   return results;
 }
 

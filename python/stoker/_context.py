@@ -60,6 +60,10 @@ class Context(_native.Context):
                 raise Error(f"the model has no {role} {name!r}; it has {known}", "Use one of those names.")
         return dict(values)
 
+    def _allocate(self, element: int, shape: tuple[int, ...]) -> np.ndarray[Any, Any] | None:
+        """For a run on the CPU to write a result into. A subclass may want its results left where they lie."""
+        return np.empty(shape, DTYPE_OF_TYPE[element]) if type(self) is Context else None
+
     def _collect(self, index: int, sequence: bool, given: Any, on_device: bool, stream: int) -> Any:
         length = self._output_length(index)
         if length < 0:

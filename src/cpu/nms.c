@@ -6,7 +6,7 @@ typedef struct box {
 } box;
 
 typedef struct suppression {
-  const formula *boxes, *classes, *eligible, *threshold, *epilogue;
+  const formula *boxes, *classes, *eligible, *threshold, *enough, *epilogue;
   nms_rule rule;
   int64_t count;
   int64_t boxes_at, classes_at, kept_at;
@@ -23,6 +23,11 @@ static float overlap(const box *a, const box *b, nms_rule rule) {
   return shared > 0 ? shared / (area(a, rule.pixel_areas) + area(b, rule.pixel_areas) - shared) : 0;
 }
 
+// Most pairs are, which takes no branch to see.
+static bool are_apart(const box *a, const box *b) {
+  return (a->high[0] < b->low[0]) | (b->high[0] < a->low[0]) | (a->high[1] < b->low[1]) | (b->high[1] < a->low[1]);
+}
+
 static void run_nms(const void *state, worker *self, int64_t item) {
   const suppression *suppression = state;
   const range group = {item, 1}, all = {0, suppression->count}, one = {0, 1};
@@ -30,14 +35,18 @@ static void run_nms(const void *state, worker *self, int64_t item) {
   int64_t *classes = (int64_t *)(self->memory + suppression->classes_at);
   int32_t *kept = (int32_t *)(self->memory + suppression->kept_at);
   float threshold;
+  int64_t enough;
   formula_run(suppression->boxes, self, region_of(group, (range){0, 4 * suppression->count}), boxes, 0);
   formula_run(suppression->classes, self, region_of(group, all), classes, 0);
   formula_run(suppression->eligible, self, region_of(group, all), kept, 0);
   formula_run(suppression->threshold, self, region_of(one, one), &threshold, 0);
+  formula_run(suppression->enough, self, region_of(one, one), &enough, 0);
+  const bool spares_apart = !suppression->rule.pixel_overlap && threshold > 0;
 
   for (int64_t i = 0, survivors = 0; i < suppression->count; i++) {
+    kept[i] &= survivors < enough;
     for (int64_t k = 0; kept[i] && k < survivors; k++) {
-      if (classes[k] != classes[i]) continue;
+      if ((classes[k] != classes[i]) | (spares_apart & are_apart(&boxes[k], &boxes[i]))) continue;
       const float iou = overlap(&boxes[k], &boxes[i], suppression->rule);
       kept[i] = !(suppression->rule.at_threshold_too ? iou >= threshold : iou > threshold);
     }
@@ -62,6 +71,7 @@ void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
                          .classes = by_group(in, &work->operands.items[1], LANE_I64),
                          .eligible = by_group(in, &work->operands.items[2], LANE_I32),
                          .threshold = by_group(in, &work->operands.items[3], LANE_F32),
+                         .enough = by_group(in, &work->operands.items[4], LANE_I64),
                          .epilogue = by_group(in, &work->epilogue, LANE_I32),
                          .rule = work->as.nms,
                          .count = count};

@@ -174,14 +174,16 @@ value *ir_sort(graph *g, value *x, int axis, dim count, bool descending) {
                  tensor_type(STOKER_INT64, shape_with(shape_of(x), axis, count)));
 }
 
-value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, nms_rule rule) {
+value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, value *enough, nms_rule rule) {
   require_floats(boxes);
   ir_require_rank(boxes, 3, "the tensor of boxes");
   ir_require_equal(g, dim_of(boxes, 2), ir_dim(g, 4), "the number of coordinates of a box");
   const shape to = shape_remove(shape_of(boxes), 2);
-  value *inputs[4] = {boxes};
+  value *inputs[5] = {boxes};
   inputs[1] = ir_broadcast(g, classes, to);
   inputs[2] = ir_broadcast(g, eligible, to);
   inputs[3] = ir_reshape(g, threshold, SCALAR_SHAPE);
-  return ir_emit(g, OP_NMS, &(attributes){.nms = rule}, inputs, 4, tensor_type(STOKER_BOOL, to));
+  inputs[4] =
+      enough ? ir_reshape(g, ir_cast(g, enough, STOKER_INT64), SCALAR_SHAPE) : ir_integer(g, STOKER_INT64, INT64_MAX);
+  return ir_emit(g, OP_NMS, &(attributes){.nms = rule}, inputs, 5, tensor_type(STOKER_BOOL, to));
 }

@@ -48,7 +48,8 @@
   X(SCATTER, scatter)                                                                                                 \
   X(SORT, sort) /* INT64 positions of the first few elements in stable order along `axis`. NaN is the largest. */     \
   /* (boxes [G,N,4] as low, low, high, high corners, best first; INT64 classes [G,N]; bool eligible [G,N]; scalar     \
-     threshold) -> bool [G,N]: the eligible boxes whose IoU with no earlier kept box of their class passes it. */     \
+     threshold; INT64 scalar enough) -> bool [G,N]: the eligible boxes whose IoU with no earlier kept box of their    \
+     class passes it. Once a group has kept enough, what is said of its later boxes is unspecified. */                \
   X(NMS, nms)                                                                                                         \
   /* ---- Host: the executor does these between kernels. Those dimensions of a result that are symbols made for       \
      it (see node.fresh_symbols) are bound to the sizes found. ---- */                                                \

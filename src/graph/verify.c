@@ -71,7 +71,7 @@ static bool takes(const node *node, int count) {
     case OP_SCATTER: return count == 3;
     case OP_ATTENTION: return count == 3 + __builtin_popcount((unsigned)node->as.attention.extras);
     case OP_PACKED_MATMUL: return count == 3 || count == 4;
-    case OP_NMS: return count == 4;
+    case OP_NMS: return count == 5;
     default: return count == 1;
   }
 }

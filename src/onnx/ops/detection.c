@@ -22,9 +22,10 @@ static candidates best_of_each_class(graph *g, value *boxes, value *scores, dim 
   return best;
 }
 
-static void suppress(graph *g, candidates *best, value *eligible, value *threshold, nms_rule rule) {
+static void suppress(graph *g, candidates *best, value *eligible, value *threshold, value *enough, nms_rule rule) {
   value *boxes = merge_axes(g, low_corner_first(g, best->boxes), 0, 2);
-  value *kept = ir_nms(g, boxes, ir_integer(g, STOKER_INT64, 0), merge_axes(g, eligible, 0, 2), threshold, rule);
+  value *kept =
+      ir_nms(g, boxes, ir_integer(g, STOKER_INT64, 0), merge_axes(g, eligible, 0, 2), threshold, enough, rule);
   best->kept = ir_reshape(g, kept, shape_of(eligible));
 }
 
@@ -46,7 +47,7 @@ static value *non_max_suppression(call *c) {
   }
   candidates best = best_of_each_class(g, ir_unsqueeze(g, boxes, 1), scores, count);
   value *eligible = least_score ? less(g, least_score, best.scores) : ir_full(g, STOKER_BOOL, shape_of(best.scores), 1);
-  suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), (nms_rule){0});
+  suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), most, (nms_rule){0});
 
   value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
   value *chosen = both(g, best.kept, at_most(g, place, most ? most : number_like(g, place, 0)));
@@ -85,7 +86,7 @@ static detections search_classes(graph *g, value *boxes, value *scores, class_se
   value *class = ir_broadcast(g, positions(g, STOKER_INT64, dim_of(scores, 1), 1, 3), shape_of(best.scores));
   value *foreground = differs(g, class, ir_integer(g, STOKER_INT64, how.background));
   suppress(g, &best, both(g, less(g, least_score, best.scores), foreground), number_like(g, boxes, how.overlap),
-           how.rule);
+           ir_integer(g, STOKER_INT64, how.slots), how.rule);
 
   value *kept = merge_axes(g, best.kept, 1, 3), *none = number_like(g, class, -1);
   boxes = merge_axes(g, best.boxes, 1, 3);
@@ -191,8 +192,9 @@ static value *efficient_nms(call *c) {
   boxes = decode_efficient(c, boxes, anchors ? in_order(g, anchors, 1, location) : NULL);
 
   value *rivals = integer_attribute(c, "class_agnostic", 0) ? number_like(g, class, 0) : class;
-  value *kept = ir_nms(g, low_corner_first(g, boxes), rivals, less(g, number_like(g, best, -INFINITY), best),
-                       number_like(g, boxes, required_float(c, "iou_threshold")), (nms_rule){.at_threshold_too = true});
+  value *kept =
+      ir_nms(g, low_corner_first(g, boxes), rivals, less(g, number_like(g, best, -INFINITY), best),
+             number_like(g, boxes, required_float(c, "iou_threshold")), NULL, (nms_rule){.at_threshold_too = true});
   const detections found = fill_slots(g, kept, boxes, best, class, positive_attribute(c, "max_output_boxes", 0));
   set_detection_outputs(c, &found, STOKER_INT32);
   return found.count;

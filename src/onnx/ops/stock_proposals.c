@@ -16,7 +16,7 @@ static detections choose_boxes(graph *g, value *boxes, value *scores, value *cla
   scores = in_order(g, scores, 1, order);
   value *extents = add(g, low_corner_first(g, boxes), real_list(g, (double[]){0, 0, how.margin, how.margin}, 4));
   value *kept = ir_nms(g, extents, classes, less(g, number_like(g, scores, -INFINITY), scores),
-                       number_like(g, boxes, how.overlap), (nms_rule){0});
+                       number_like(g, boxes, how.overlap), NULL, (nms_rule){0});
   return fill_slots(g, kept, boxes, scores, classes, how.slots);
 }
 
