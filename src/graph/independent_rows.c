@@ -3,6 +3,7 @@
 #include "graph/independent_rows.h"
 
 #include "graph/integer_range.h"
+#include "graph/rewrite.h"
 
 typedef struct facts {
   const node *coupler;  // the first node that mixed the rows, or NULL
@@ -337,8 +338,14 @@ static const char *judge_output(arena *arena, const proof *state, const value *x
   return starts_with(x, state->batch) ? NULL : "an output does not start with the inputs' first axis";
 }
 
+// Such is the parameter of an initializer that no run overrides.
+static bool is_unread_optional(const value *input) {
+  return input->type.optional && rank_of(input) == RANK_UNKNOWN && !input->use_count;
+}
+
 const char *find_row_coupling(arena *owner, module *imported) {
   const graph *main = imported->main;
+  remove_dead_nodes(imported);
   const value *first = main->parameters.count ? main->parameters.items[0] : NULL;
   const dim batch = first && rank_of(first) > 0 ? dim_of(first, 0) : NULL;
   if (!batch || batch->kind != DIM_SYMBOL) return "the inputs do not start with a dynamic axis";
@@ -346,6 +353,7 @@ const char *find_row_coupling(arena *owner, module *imported) {
   proof state = {imported, batch, NEW_ARRAY(imported->arena, facts, imported->value_count),
                  NEW_ARRAY(imported->arena, const node *, symbols), NEW_ARRAY(imported->arena, bool, symbols)};
   EACH (input, main->parameters) {
+    if (is_unread_optional(input)) continue;
     bool only_first = starts_with(input, batch);
     for (int axis = 1; axis < rank_of(input); axis++) only_first &= dim_of(input, axis) != batch;
     if (!only_first) return "the inputs do not all have one and the same first axis";

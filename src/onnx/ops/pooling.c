@@ -41,7 +41,7 @@ static value *taps_within_padding(call *c, const value *x, geometry over) {
     over.window.before[i] = ir_dim(g, 0);
     taps *= (double)over.window.size[i];
   }
-  if (!integer_attribute(c, "ceil_mode", 0)) return number_like(g, x, taps);
+  if (!over.may_overhang) return number_like(g, x, taps);
   return pool(g, COMBINE_SUM, ir_full(g, element_of(x), padded, 1), &over);
 }
 

@@ -54,11 +54,10 @@ static void share_padding(geometry *geometry, int i, dim total, auto_pad mode) {
   geometry->after[i] = dim_sub(total, geometry->window.before[i]);
 }
 
-// How many strides fit into `room`, which is negative where the window is larger than its input. PyTorch refuses
-// that, but ONNX Runtime and PaddlePaddle round toward zero, so a pool takes what is there.
-static dim strides_in(graph *g, dim room, int64_t stride, bool pools) {
-  const dim down = dim_over(room, stride), zero = ir_dim(g, 0);
-  if (!pools || stride == 1 || ir_assume(g, dim_less(ir_dim(g, -1), room))) return down;
+// PyTorch refuses a window that is larger than its input, which makes `room` negative. ONNX Runtime and PaddlePaddle
+// round toward zero, so a pool takes what is there.
+static dim strides_toward_zero(dim room, int64_t stride) {
+  const dim zero = dim_constant(room->table, 0);
   return dim_sub(dim_over(dim_max(room, zero), stride), dim_over(dim_max(dim_sub(zero, room), zero), stride));
 }
 
@@ -78,7 +77,10 @@ geometry read_geometry(call *c, shape space, const shape *kernel) {
       // Rounding up adds a window that overhangs, but never one that starts beyond the input.
       const bool rounds_up = !kernel && integer_attribute(c, "ceil_mode", 0);
       if (rounds_up) spare = MAX(spare, MIN(spare + stride - 1, -1));
-      size = dim_plus(strides_in(c->g, dim_plus(up_to_end, spare), stride, !kernel && !rounds_up), 1);
+      const dim room = dim_plus(up_to_end, spare);
+      const bool too_large = !kernel && !rounds_up && stride > 1 && !ir_assume(c->g, dim_less(ir_dim(c->g, -1), room));
+      result.may_overhang |= rounds_up || too_large;
+      size = dim_plus(too_large ? strides_toward_zero(room, stride) : dim_over(room, stride), 1);
     }
     result.space.dims[i] = size;
   }

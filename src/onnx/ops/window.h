@@ -7,6 +7,7 @@ typedef struct geometry {
   window window;
   dim after[MAX_WINDOW_RANK];  // padding
   shape space;                 // of the result
+  bool may_overhang;           // the last window may reach beyond the padding
 } geometry;
 
 // Reads the attributes of a window that slides over an image of spatial shape `space`. Its sizes are `kernel` if that

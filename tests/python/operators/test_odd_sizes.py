@@ -80,6 +80,11 @@ def test_an_initializer_is_a_default(device):
         engine.run({**x, "gain": np.ones(1)})
 
 
+def test_a_default_does_not_keep_requests_apart():
+    model = parse("(float[n,3] x, float[3] gain) => (float[n,3] y) { y = Mul(x, gain) }", gain=random(3))
+    assert build(model, "cpu").inspect()["independent_rows"]
+
+
 def test_old_models_list_every_initializer_as_an_input():
     model = parse("(float[3] x, float[1] gain) => (float[3] y) { y = Mul(x, gain) }", opset=8, gain=np.float32([5]))
     model.ir_version = 3
@@ -116,6 +121,7 @@ def test_reshape_of_an_empty_tensor_keeps_a_computed_0(device):
 @pytest.mark.parametrize("op", ["AveragePool", "MaxPool", "LpPool"])
 @pytest.mark.parametrize("more", [{}, {"auto_pad": "VALID"}, {"pads": [1, 0, 0, 0]}, {"ceil_mode": 1}])
 def test_a_window_larger_than_its_input_pools_what_is_there(device, op, more):
+    more = more | {"count_include_pad": 1} if op == "AveragePool" else more
     pool = node(op, "x", "y", kernel_shape=[4, 2], strides=[3, 2], **more)
     feeds = [{"x": random(1, 2, *size)} for size in ((7, 6), (2, 8), (3, 1), (4, 2))]
     check(make_model([pool], {"x": (np.float32, [1, 2, "h", "w"])}, "y"), device, *feeds)

@@ -5,8 +5,9 @@ from onnx import TensorProto, helper
 
 from graph_builder import Graph, static, untyped
 from graph_rules import CHANNELS
+from graph_rules_recent import MS
 
-OPSET = 20
+OPSET = 23
 
 
 def names_read(nodes):
@@ -26,7 +27,9 @@ def assemble(nodes, weights, inputs, outputs):
     ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, inputs[name]) for name in inputs if name in needed]
     weights = [weight for weight in weights if weight.name in needed]
     graph = helper.make_graph(kept, "random", ports, [untyped(name) for name in outputs], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(MS, 1)], ir_version=10
+    )
 
 
 def generate(seed):

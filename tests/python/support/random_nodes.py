@@ -86,7 +86,8 @@ def pool(d):
     op, kernel = d.pick("MaxPool", "AveragePool", "LpPool"), d.several(d.randint(1, 3), 1, 3)
     own = {"MaxPool": ["storage_order"], "AveragePool": ["count_include_pad"], "LpPool": []}[op]
     settings = d.window(kernel, "ceil_mode", *own) | (d.some(p=d.randint(1, 3)) if op == "LpPool" else {})
-    least = 3 if "dilations" in settings else 1  # or a window could hold only padding
+    # With these, ONNX Runtime's own kernels disagree on a window that does not fit.
+    least = 5 if "dilations" in settings or (d.opset < 19 and "count_include_pad" in settings) else 1
     x = d.floats(2, 2, *d.several(len(kernel), least, 7))
     return op, [x], {"kernel_shape": kernel, "outputs": d.pick(1, 2) if op == "MaxPool" else 1, **settings}
 
@@ -116,8 +117,10 @@ def resize(d):
     settings |= d.flags("exclude_outside") if mode == "cubic" else {}
     settings |= d.flags("antialias") if mode != "nearest" and d.opset >= 18 and mapping == "half_pixel" else {}
     crop = constant([0, 0, 0.11, -0.23, 1, 1, 0.87, 1.13], np.float32)
-    if mapping == "tf_crop_and_resize" or d.random() < 0.5:
-        return "Resize", [x, crop, constant([], np.float32), d.operand([1, 2, *d.several(2, 1, 20)])], settings
+    if mapping == "tf_crop_and_resize" or settings.get("antialias") or d.random() < 0.5:
+        # ONNX Runtime does not crop an axis whose size stays.
+        sizes = [d.pick(*(n for n in range(1, 21) if n != size or "crop" not in mapping)) for size in x.shape[2:]]
+        return "Resize", [x, crop, constant([], np.float32), d.operand([1, 2, *sizes])], settings
     scales = [1, 1, *(d.pick(0.34, 0.5, 0.75, 1, 1.05, 1.5, 2, 2.6, 3) for _ in range(2))]
     return "Resize", [x, crop, d.operand(scales, np.float32)], settings
 
@@ -167,7 +170,7 @@ def pad(d):
 def reshape(d):
     x = d.floats(*d.shape(least=0))
     sizes = [d.pick(size, size, 0, -1) for size in d.sample(x.shape, x.ndim)] + [1] * d.pick(0, 1)
-    return "Reshape", [x, d.operand(sizes)], d.flags("allowzero") if d.opset >= 14 else {}
+    return "Reshape", [x, d.operand(sizes)], d.flags("allowzero") if d.opset >= 14 and -1 not in sizes else {}
 
 
 @rule
