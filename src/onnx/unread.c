@@ -6,9 +6,9 @@
 static const struct {
   const char *operators, *harmless;
 } exemptions[] = {
-    {"*", "consumed_inputs stash_type"},
+    {"*", "consumed_inputs stash_type plugin_version plugin_namespace trt_high_precision_dtype"},
     {"*_TRT TRT* MMCV* *Plugin CropAndResize* ModulatedDeformConv2d Proposal*",
-     "plugin_version plugin_namespace name namespace version scoreBits"},
+     "name namespace version scoreBits"},
     {"Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", "broadcast axis"},
     {"*Conv ConvInteger ConvTranspose *Pool", "pads"},
     {"*Pool", "ceil_mode count_include_pad storage_order"},
@@ -20,6 +20,7 @@ static const struct {
     {"Optional", "type"},
     {"Reduce*", "noop_with_empty_axes"},
     {"Resize", "antialias cubic_coeff_a exclude_outside extrapolation_value keep_aspect_ratio_policy #1"},
+    {"Scan", "scan_output_axes scan_output_directions"},
     {"Split", "num_outputs"},
     {"SplitToSequence", "keepdims"},
     {"TopK", "sorted"},
@@ -38,7 +39,6 @@ static const struct {
     {"InstanceNormalization_TRT", "alpha"},
     {"MMCV*", "bias=0 im2col_step"},
     {"TRTBatchedNMS", "is_normalized return_index"},
-    {"TRT_FP8*", "trt_high_precision_dtype"},
     {"ConstantFill", "input_as_shape"},
     {"FlattenConcat_TRT", "ignoreBatch"},
     {"GridAnchor*", "#0"},
