@@ -26,7 +26,7 @@ SANITIZED := $(BUILD)/sanitized
 SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-sim test-arm test-gpu test-gpu-quick test-models test-serving test-windows bench bench-serving lint format clean package servers
+.PHONY: all demo test test-sim test-arm test-gpu test-gpu-quick test-models test-architectures test-serving test-windows bench bench-serving lint format clean package servers
 .PHONY: test-tutorial fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all: UNNEEDED := C_TESTS
@@ -116,6 +116,10 @@ fingerprints:
 	@$(MAKE) package >&2
 	@$(COMPILE) --target fingerprint >&2
 	@$(WITH_STOKER):tests/python/support $(VENV)/python tests/fingerprints/list.py
+
+# The part of test-models that needs no download: PyTorch's operators and many architectures, against PyTorch.
+test-architectures:
+	$(MAKE) test-models PYTEST_FLAGS="-k test_against_torch $(PYTEST_FLAGS)"
 
 test-models: package
 	@tools/setup python tests/requirements-models.txt

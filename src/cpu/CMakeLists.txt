@@ -1,6 +1,10 @@
 # The files in kernels/ are written once, and compiled for each instruction set through a two-line wrapper.
 set(kernel_options $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=fast -fno-math-errno -fno-trapping-math ${sanitized_kernel_options})
 
+# These are plain loops, which the compiler vectorises.
+set_source_files_properties(fft.c roi_pool.c TARGET_DIRECTORY stoker_objects
+                            PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math")
+
 function(add_instruction_set isa)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "KERNELS;OPTIONS")
   foreach(kernel ${arg_KERNELS})

@@ -31,7 +31,7 @@ static const float *read_pixel(const patch *in, int64_t row, int64_t column, int
   return copy;
 }
 
-static inline float larger(float a, float b) { return (a > b) | (a != a) ? a : b; }
+static inline float larger(float a, float b) { return ((a > b) | (a != a)) ? a : b; }
 
 static void fill(float *totals, int64_t count, float number) {
   for (int64_t c = 0; c < count; c++) totals[c] = number;

@@ -62,7 +62,7 @@ static name_list operands(inference *in, entry *wanted) {
 static value *import_port(inference *in, const onnx_port *port) {
   graph *g = in->scope.g;
   const value_type type = {port->kind, port->optional, require_type(port->type),
-                           input_shape(g, &in->symbols, port, g->parameters.count, &(pin){PIN_NOTHING})};
+                           input_shape(g, &in->symbols, port, g->parameters.count, &(pin){0})};
   value *parameter = graph_add_parameter(g, type, port->name);
   in->request.pins = NEW_ARRAY(in->importer->arena, pin, g->parameters.count);
   in->request.needed = NEW_ARRAY(in->importer->arena, pin_level, g->parameters.count);
