@@ -20,6 +20,7 @@
   X(linear)              \
   X(loss)                \
   X(microsoft_attention) \
+  X(experts)             \
   X(microsoft_exported)  \
   X(microsoft_fused)     \
   X(microsoft_legacy)    \

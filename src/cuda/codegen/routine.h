@@ -13,6 +13,7 @@
   X(STEM, stem)                         \
   X(DECODE, decode)                     \
   X(MATVEC, matvec)                     \
+  X(UNPACKING, unpacking)               \
   X(HOPPER_ATTENTION, hopper_attention) \
   X(ATTENTION, attention)               \
   X(WGMMA, wgmma)                       \

@@ -51,14 +51,14 @@ struct BlockScale {
 };
 
 // Register `index` of those that a word of codes fills, in the order of the depth.
-template <class Element> INLINE u32 unpack(const BlockScale &block, u32 word, int index) {
-  if constexpr (same<Element, float>) {
+template <class T> INLINE u32 unpack(const BlockScale &block, u32 word, int index) {
+  if constexpr (same<T, float>) {
     return __float_as_uint(block.weight(word, index)) + 0x1000;  // rounded to TF32
-  } else if constexpr (same<Element, F16> && BITS == 8) {
+  } else if constexpr (same<T, F16> && BITS == 8) {
     return block.pair<0>(__byte_perm(word, 0, index ? 0x4342 : 0x4140));
-  } else if constexpr (same<Element, F16> && BITS == 4) {
+  } else if constexpr (same<T, F16> && BITS == 4) {
     return block.pair<0>(__byte_perm(word, word >> 4, 0x0400 + 0x0101 * index));
   } else {
-    return pack_pair<Element>(block.weight(word, 2 * index), block.weight(word, 2 * index + 1));
+    return pack_pair<T>(block.weight(word, 2 * index), block.weight(word, 2 * index + 1));
   }
 }

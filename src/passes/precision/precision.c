@@ -150,6 +150,8 @@ static stoker_precision product_precision(const chooser *state, const node *prod
   if (type != STOKER_FLOAT32) return STOKER_PRECISION_FP32;
   const stoker_type narrow = storage_for(allowed);
   if (narrow == STOKER_FLOAT32) return allowed;
+  // A cache stays in the model's type, and to narrow all of it for every token would cost more than it saves.
+  if (product->op == OP_ATTENTION && made_by(input_of(product, 1), OP_SCATTER)) return STOKER_PRECISION_TF32;
   const int operands = product->op == OP_MATMUL || product->op == OP_CONV ? 2 : 3;
   if (widest(state, product, operands).bound > type_largest(narrow)) return STOKER_PRECISION_FP32;
   for (int i = 0; i < operands; i++)

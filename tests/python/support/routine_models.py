@@ -84,4 +84,22 @@ def quantized_layer():
     )
 
 
-MODELS = (model_with_every_skeleton, residual_block, encoder_layer, quantized_layer)
+def decoder_layer():
+    return parse(
+        """(float[1,1,128] x, float[1,1,300,32] k, float[1,1,300,32] v, int32[1] last, float[80,128] rows)
+            => (float[?,?,?] y, float[?,?,?,?] new_k, float[?,?,?,?] new_v, float[?,?] z) {
+            normed = RMSNormalization(x, gain)
+            qkv = com.microsoft.MatMulNBits<K=128, N=128, bits=4, block_size=32>(normed, codes, scales)
+            y, new_k, new_v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, , , k, v, last, total)
+            z = com.microsoft.MatMulNBits<K=128, N=128, bits=4, block_size=32>(rows, codes, scales)
+        }""",
+        opset=23,
+        domains=["com.microsoft"],
+        gain=random(128),
+        codes=random(128, 4, 16, dtype=np.uint8, high=256),
+        scales=random(128, 4) / 50,
+        total=np.int32(300),
+    )
+
+
+MODELS = (decoder_layer, model_with_every_skeleton, residual_block, encoder_layer, quantized_layer)

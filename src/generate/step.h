@@ -6,8 +6,8 @@
 // then the caches, each of which is to be bound to its input's memory.
 #pragma once
 
-#include "api/generate/decoder.h"
 #include "engine/engine.h"
+#include "generate/decoder.h"
 
 typedef enum step_input {
   STEP_SIZES,     // empty, with the sizes of step_size

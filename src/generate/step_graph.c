@@ -1,7 +1,7 @@
-#include "api/generate/step_graph.h"
+#include "generate/step_graph.h"
 
-#include "api/generate/capacity.h"
-#include "api/generate/sample.h"
+#include "generate/capacity.h"
+#include "generate/sample.h"
 #include "onnx/formula.h"
 #include "passes/match.h"
 #include "passes/passes.h"

@@ -1,4 +1,4 @@
-#include "api/generate/sample.h"
+#include "generate/sample.h"
 
 #include <math.h>
 

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "api/generate/step.h"
 #include "base/hash.h"
 #include "base/size.h"
 #include "context/context.h"
+#include "generate/step.h"
 
 // A prompt goes in pieces of so many tokens, over all the sequences, which bounds the memory for a step.
 enum { GPU_PIECE = 2048, CPU_PIECE = 256, LONGEST_BURST = 16, LARGEST_CAPACITY = 1 << 28 };

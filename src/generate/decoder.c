@@ -1,4 +1,4 @@
-#include "api/generate/decoder.h"
+#include "generate/decoder.h"
 
 #include "base/size.h"
 

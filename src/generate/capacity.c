@@ -1,4 +1,4 @@
-#include "api/generate/capacity.h"
+#include "generate/capacity.h"
 
 #include "onnx/formula.h"
 #include "passes/match.h"

@@ -1,9 +1,9 @@
-#include "api/generate/step.h"
+#include "generate/step.h"
 
-#include "api/generate/step_graph.h"
 #include "base/size.h"
 #include "engine/compile.h"
 #include "engine/variants.h"
+#include "generate/step_graph.h"
 #include "graph/assume.h"
 
 // The sizes to tune for.
