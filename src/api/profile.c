@@ -5,6 +5,7 @@
 #include "context/context.h"
 #include "plan/describe.h"
 #include "plan/workspace.h"
+#include "stage/work.h"
 
 // ---- A whole run ----
 
@@ -28,54 +29,16 @@ stoker_error *stoker_context_time(stoker_context *context, int repeats, double *
 
 // ---- The work in a kernel ----
 
-static double elements(const shape *shape, const int64_t *symbols) {
-  double count = 1;
-  for (int axis = 0; axis < shape->rank; axis++) count *= (double)dim_evaluate(shape->dims[axis], symbols);
-  return count;
-}
-
-static double size_along(const expression *expression, int axis, const int64_t *symbols) {
-  return fmax((double)dim_evaluate(expression->space.dims[axis < 0 ? axis + expression->space.rank : axis], symbols),
-              1);
-}
-
-// Only products are counted, as is usual.
-static double stage_flops(const stage *stage, const int64_t *symbols) {
-  const expression *operands = stage->operands.items;
-  const double results = elements(&stage->epilogue.space, symbols);
-  switch (stage->op) {
-    case OP_MATMUL:
-    case OP_PACKED_MATMUL: return 2 * results * size_along(&operands[0], -1, symbols);
-    case OP_CONV: {
-      const double weights = elements(&operands[1].space, symbols);
-      const expression *walked = stage->as.conv.transposed ? &operands[0] : &stage->epilogue;
-      return 2 * weights * elements(&walked->space, symbols) / size_along(walked, 1, symbols);
-    }
-    case OP_ATTENTION:
-      return 2 * size_along(&operands[1], 2, symbols) * (elements(&operands[0].space, symbols) + results);
-    default: return 0;
-  }
-}
-
 typedef struct traffic {
   const int64_t *symbols;
   double bytes;
 } traffic;
 
-static void add_view(const view *used, bool written, void *context) {
-  (void)written;
-  traffic *total = context;
-  if (!used->buffer) return;
-  double bytes = (double)type_size(used->type);
-  for (int axis = 0; axis < used->shape.rank; axis++)
-    if (dim_evaluate(used->strides[axis], total->symbols))
-      bytes *= (double)dim_evaluate(used->shape.dims[axis], total->symbols);
-  total->bytes += bytes;
-}
-
 // Weights may have been packed into another type, so they are counted as the kernel holds them.
 static void add_activation(const view *used, bool written, void *context) {
-  if (!used->buffer || used->buffer->kind != BUFFER_CONSTANT) add_view(used, written, context);
+  (void)written;
+  traffic *total = context;
+  if (used->buffer && used->buffer->kind != BUFFER_CONSTANT) total->bytes += view_bytes(used, total->symbols);
 }
 
 static bool gathers_from(const expression *expression, const buffer *table) {
@@ -95,7 +58,7 @@ static double kernel_bytes(const segment *part, const kernel *kernel, const int6
       bool gathered = gathers_from(&stages[i]->epilogue, used);
       EACH (operand, stages[i]->operands) gathered |= gathers_from(&operand, used);
       if (gathered)
-        bytes = fmin(bytes, elements(&stages[i]->epilogue.space, symbols) *
+        bytes = fmin(bytes, element_count(&stages[i]->epilogue.space, symbols) *
                                 (double)type_size(stages[i]->result_type ? stages[i]->result_type : STOKER_FLOAT32));
     }
     total.bytes += bytes;

@@ -110,6 +110,18 @@ static void realise(plan *plan, const batch *batches, int count, const reporter 
   arena_destroy(scratch);
 }
 
+static uint64_t hash_code(arena *scratch, const plan *original, const segment *part, const kernel *proposal) {
+  plan *copy = plan_trial_copy(scratch, original);
+  kernel fresh = {proposal->first_stage, proposal->stage_count, proposal->routine, .name = proposal->name};
+  memcpy(fresh.settings, proposal->settings, sizeof fresh.settings);
+  if (proposal->scratch_bytes) fresh.scratch = program_add_buffer(copy->program, BUFFER_LOCAL, proposal->scratch_bytes);
+  translation_list sources = {0};
+  write_kernel(scratch, copy, part, &fresh, &sources);
+  uint64_t hash = 0;
+  EACH (next, sources) hash = hash_kernel_source(scratch, hash, next.source);
+  return hash;
+}
+
 const backend cuda_backend = {
     .resolve_precision = resolve_precision,
     .wish = wish,
@@ -117,6 +129,7 @@ const backend cuda_backend = {
     .row_alignment = 16,
     .propose = propose,
     .realise = realise,
+    .hash_code = hash_code,
     .open = cuda_open,
     .open_queue = cuda_open_queue,
     .enter = cuda_enter,

@@ -77,6 +77,8 @@ struct backend {
   void (*propose)(const site *site, kernel_list *proposals);
   // Compiles kernels, all at once, and gives them their buffers. Each one's `scratch` is already set.
   void (*realise)(plan *plan, const batch *batches, int count, const reporter *reporter);
+  // A hash of the code that a proposal would compile. It leaves no trace but new dimensions. May be NULL.
+  uint64_t (*hash_code)(arena *scratch, const plan *plan, const segment *part, const kernel *proposal);
 
   // ---- Running ----
 

@@ -61,6 +61,9 @@ typedef struct plan {
   table shared;  // while building: what back ends made once for many kernels, under keys of their own
 } plan;
 
+// A plan with no kernels that shares the stages and the dimensions, and whose new buffers stay its own.
+plan *plan_trial_copy(arena *arena, const plan *original);
+
 // Adds a buffer to kernel.buffers unless it is there, and returns its index.
 int kernel_use(plan *plan, kernel *user, buffer *used);
 // A static view of a constant as plain numbers, with no data. An axis along which it only repeats may have size 1.
@@ -72,6 +75,8 @@ static inline buffer *plan_pack(plan *plan, const view *source, packing how, sto
   return plan_pack_all(plan, source, 1, how, type, count);
 }
 
+// How many results its products have at these sizes, or else its other stages. At least 1.
+double segment_work(const segment *part, const int64_t *symbols);
 // The schedule tuned for the sizes nearest to these.
 const schedule *plan_nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols);
 // Fails unless the segment can run at these sizes.

@@ -17,16 +17,19 @@ typedef struct tuner {
   plan *plan;
   const int64_t *symbols;
   const tuning *how;
-  timings *timings;   // NULL where nothing is timed
-  contest *contests;  // by segment
+  timings *timings;    // NULL where nothing is timed
+  contest *contests;   // by segment
+  table *code_hashes;  // by timing_key
+  bool is_between;     // the sizes only fill a gap between two other schedules, so they get less time
 } tuner;
 
-static inline uint64_t key_of(const tuner *state, const contest *in, const kernel *candidate) {
-  return timing_key(state->how->device, in->segment, candidate, state->symbols);
-}
+// Under which the cache has a candidate's time. It covers the candidate's code, so an edited kernel is tried again.
+uint64_t key_of(const tuner *state, const contest *in, const kernel *candidate);
 
 // Gathers every stage's proposals that keep to the workspace limit.
 void hold_contests(tuner *state, int effort);
+// Drops the candidates that are least worth their time to compile.
+void keep_to_budget(const tuner *state, int effort);
 // Whether a stage has rival kernels, counting those that start earlier and cover it.
 bool is_contested(const contest *in, int stage);
 // The quickest kernels that cover the segment, going by their times alone; with no times, the first proposals.

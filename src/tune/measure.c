@@ -15,6 +15,7 @@
 typedef struct heat {
   const contest *contest;
   kernel_list oracle, candidates;
+  double oracle_seconds;
 } heat;
 
 typedef struct meet {
@@ -61,6 +62,8 @@ static void enter_heats(meet *state, const contest *in, int stage, table *entere
 
 static double check_and_time(const meet *state, const heat *in, kernel *candidate, double to_beat) {
   const batch alone = {in->contest->segment, &candidate, 1};
+  // A general kernel can take a thousand times as long as the rest, and then one run says enough.
+  if (candidate == in->oracle.items[0] && in->oracle_seconds > 20 * to_beat + 2e-3) return in->oracle_seconds;
   if (candidate == in->oracle.items[0] || trial_agrees(state->trial, &alone))
     return trial_time(state->trial, &alone, to_beat);
   const stage *work = alone.segment->stages.items[candidate->first_stage];
@@ -97,7 +100,8 @@ static void run_heat(const meet *state, heat *in) {
       timings_put(tuner->timings, key_of(tuner, in->contest, candidate), DISQUALIFIED);
   const segment *part = in->contest->segment;
   stoker_error *error;
-  CATCH(error, trial_prepare(state->trial, &(batch){part, in->oracle.items, in->oracle.count}, &in->candidates));
+  CATCH(error, in->oracle_seconds =
+                   trial_prepare(state->trial, &(batch){part, in->oracle.items, in->oracle.count}, &in->candidates));
   if (forgive(state, error)) return;
 
   double best = INFINITY;
@@ -246,7 +250,7 @@ void measure_contests(tuner *state, int effort) {
     run_heat(&meet, &meet.heats.items[i]);
   }
   arena_destroy(trial_arena);
-  if (effort < 2 || state->how->device->memory == STOKER_MEMORY_HOST) return;
+  if (effort < 2 || state->is_between || state->how->device->memory == STOKER_MEMORY_HOST) return;
 
   VEC(final) finals = {0};
   EACH (in, open) PUSH(state->arena, finals, plan_final(&meet, in, effort));

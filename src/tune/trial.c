@@ -203,7 +203,7 @@ static void run(trial *state, const batch *work) {
   state->backend->wait(state->queue);
 }
 
-void trial_prepare(trial *state, const batch *oracle, const kernel_list *candidates) {
+double trial_prepare(trial *state, const batch *oracle, const kernel_list *candidates) {
   begin_round(state, oracle);
   EACH (candidate, *candidates)
     if (candidate->scratch) tenant_of(state, candidate->scratch);
@@ -221,10 +221,14 @@ void trial_prepare(trial *state, const batch *oracle, const kernel_list *candida
     settle(state, next);
     if (next->written) next->before = take_samples(state, next);
   }
+  state->backend->wait(state->queue);
+  const double began = os_seconds();
   run(state, oracle);
+  const double seconds = os_seconds() - began;
   for (int i = 0; i < state->tenants.count; i++)
     if (state->tenants.items[i].written)
       state->tenants.items[i].expected = take_samples(state, &state->tenants.items[i]);
+  return seconds;
 }
 
 // A kernel for several stages may skip what passes between them, or use that memory in its own way.

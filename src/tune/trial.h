@@ -9,8 +9,8 @@ typedef struct trial trial;
 trial *trial_begin(arena *arena, const plan *plan, device *on, const int64_t *symbols);
 
 // Gives memory and data to all that these kernels touch, runs `oracle`, and keeps samples of what it wrote.
-// Candidates must cover the same stages as the oracle.
-void trial_prepare(trial *state, const batch *oracle, const kernel_list *candidates);
+// Candidates must cover the same stages as the oracle. Returns the seconds that it took, launch and all.
+double trial_prepare(trial *state, const batch *oracle, const kernel_list *candidates);
 // Whether a candidate writes what the oracle did, as far as rounding allows.
 bool trial_agrees(trial *state, const batch *candidate);
 // Seconds for one run. It takes less care over one that is clearly slower than `to_beat`.

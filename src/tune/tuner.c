@@ -6,38 +6,20 @@
 
 enum { DEFAULT_GPU_EFFORT = 2, LONGEST_KERNEL = 16 };
 
-// How many candidates before this one come from the same routine and cover the same stages.
-static int rank_among_rivals(const kernel_list *rivals, int index) {
-  int rank = 0;
-  for (int i = 0; i < index; i++)
-    rank += rivals->items[i]->routine == rivals->items[index]->routine &&
-            rivals->items[i]->stage_count == rivals->items[index]->stage_count;
-  return rank;
-}
-
-// Compiling is most of a build's time, so where a model has many different layers, each gets fewer candidates.
-static void keep_to_budget(const tuner *state, int effort) {
-  enum { DEEPEST = 64 };
-  const int budget = effort == 1 ? 160 : effort == 2 ? 230 : INT32_MAX, segments = state->plan->program->segments.count;
-  int distinct[DEEPEST] = {0};
-  table seen = {.arena = state->arena};
-  for (const contest *in = state->contests; in < state->contests + segments; in++)
-    for (const kernel_list *rivals = in->candidates; rivals < in->candidates + in->segment->stages.count; rivals++)
-      for (int i = 0; i < rivals->count; i++) {
-        void **known = table_at(&seen, &(uint64_t){key_of(state, in, rivals->items[i])}, sizeof(uint64_t));
-        distinct[MIN(rank_among_rivals(rivals, i), DEEPEST - 1)] += !*known;
-        *known = rivals->items[i];
-      }
-
-  int depth = 2;
-  for (int total = distinct[0] + distinct[1]; depth < DEEPEST && (total += distinct[depth]) <= budget;) depth++;
-  for (const contest *in = state->contests; in < state->contests + segments; in++)
-    for (kernel_list *rivals = in->candidates; rivals < in->candidates + in->segment->stages.count; rivals++) {
-      kernel_list kept = {0};
-      for (int i = 0; i < rivals->count; i++)
-        if (i == rivals->count - 1 || rank_among_rivals(rivals, i) < depth) PUSH(state->arena, kept, rivals->items[i]);
-      *rivals = kept;
-    }
+// Of equal layers, the first one's code stands for all.
+uint64_t key_of(const tuner *state, const contest *in, const kernel *candidate) {
+  const uint64_t layer = timing_key(state->how->device, in->segment, candidate, state->symbols);
+  const backend *compiler = state->plan->target.backend;
+  if (!compiler->hash_code) return layer;
+  uint64_t **known = (uint64_t **)table_at(state->code_hashes, &layer, sizeof layer);
+  if (!*known) {
+    dim_table *dims = state->plan->program->dims;
+    const int dim_count = dims->nodes.count;
+    *known = NEW(state->code_hashes->arena, uint64_t);
+    IN_SCRATCH(scratch, **known = compiler->hash_code(scratch, state->plan, in->segment, candidate));
+    dim_table_rewind(dims, dim_count);
+  }
+  return hash_bytes(layer, *known, sizeof **known);
 }
 
 // Empty axes count as 1, since a back end multiplies some of the sizes without the rest.
@@ -155,22 +137,26 @@ void realise_batches(plan *plan, const batch *batches, int count, const reporter
 
 // Works in a copy of the plan that shares its stages, and leaves no trace in the original.
 static void measure_in_copy(arena *arena, const tuner *original, int effort) {
-  program *code = arena_copy(arena, original->plan->program, sizeof *code);
-  code->arena = arena;
-  code->buffers.capacity = code->buffers.count;
-  plan *copy = NEW(arena, plan);
-  *copy = (plan){.arena = arena,
-                 original->plan->target,
-                 original->plan->precision,
-                 .program = code,
-                 .is_trial = true,
-                 .shared.arena = arena};
-
   tuner state = *original;
   state.arena = arena;
-  state.plan = copy;
+  state.plan = plan_trial_copy(arena, original->plan);
   hold_contests(&state, effort);
   measure_contests(&state, effort);
+}
+
+static double total_work(const program *code, const int64_t *symbols) {
+  double work = 0;
+  EACH (part, code->segments) work += segment_work(part, symbols);
+  return work;
+}
+
+static bool lies_between_schedules(const plan *in, const int64_t *symbols) {
+  bool above = false, below = false;
+  EACH (other, in->schedules) {
+    above |= total_work(in->program, other.symbols) > total_work(in->program, symbols);
+    below |= total_work(in->program, other.symbols) < total_work(in->program, symbols);
+  }
+  return above && below;
 }
 
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
@@ -181,6 +167,8 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
                      : how->device->memory == STOKER_MEMORY_HOST ? 0
                                                                  : DEFAULT_GPU_EFFORT;
   tuner state = {.arena = arena_create(to->arena), .plan = to, .symbols = symbols, .how = how};
+  state.code_hashes = &(table){.arena = state.arena};
+  state.is_between = lies_between_schedules(to, symbols);
   if (how->device && (effort || how->timing_cache)) {
     timings *cache = timings_open(state.arena, how->device, how->timing_cache);
     state.timings = effort ? cache : NULL;

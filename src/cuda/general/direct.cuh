@@ -20,15 +20,21 @@ INLINE Index pixel_under(const Params &p, Index pixel, int tap) {
 }
 
 #ifdef GROUP_FILTERS
-template <class T> INLINE T convolve_directly(const Params &p, Index image, Index pixel, Index filter) {
+// One filter at N pixels in a row, which share each load of a weight. Those past the image's end mean nothing.
+template <class T, int N>
+INLINE Vec<T, N> convolve_directly(const Params &p, Index image, Index first_pixel, Index filter) {
   const Index first_channel = filter / GROUP_FILTERS * GROUP_CHANNELS;
-  T sum = 0;
+  Vec<T, N> sums = {};
   ROLLED (int tap = 0; tap < GIVEN_TAPS; tap++) {
-    const Index from = pixel_under(p, pixel, tap);
-    UNROLLED_BY (DIRECT_UNROLLING, Index c = 0; from >= 0 && c < GROUP_CHANNELS; c++)
-      sum = fn_add(sum,
-                   fn_mul(T(Image::run(p, image, from, first_channel + c)[0]), T(Filters::run(p, filter, tap, c)[0])));
+    Index from[N];
+    UNROLLED (int i = 0; i < N; i++) from[i] = pixel_under(p, first_pixel + i, tap);
+    ROLLED (Index c = 0; c < GROUP_CHANNELS; c++) {
+      const T weight = Filters::run(p, filter, tap, c)[0];
+      UNROLLED (int i = 0; i < N; i++)
+        if (from[i] >= 0)
+          sums[i] = fn_add(sums[i], fn_mul(T(Image::run(p, image, from[i], first_channel + c)[0]), weight));
+    }
   }
-  return sum;
+  return sums;
 }
 #endif

@@ -38,14 +38,13 @@ static void define_given_window(writer *w, const stage *work, const window *taps
   define_dim(w, "GIVEN_PIXELS", product(w, out, 2, out->rank));
 }
 
-static void define_direct_convolution(writer *w, const stage *conv, int unrolling) {
+static void define_direct_convolution(writer *w, const stage *conv) {
   const expression *x = conv->operands.items;
   const shape *out = &conv->epilogue.space;
   const walk image = {WALK(one_axis(0), axis_range(2, out->rank), one_axis(1))};
   define_given_window(w, conv, &conv->as.conv.window);
   define_dim(w, "GROUP_FILTERS", dim_over(out->dims[1], conv->as.conv.groups));
   define_dim(w, "GROUP_CHANNELS", x[1].space.dims[1]);
-  text_add(&w->text, "constexpr int DIRECT_UNROLLING = %d;\n", unrolling);
   define_expression(w, "Image", x, image);
   define_expression(w, "Filters", x + 1, image);
 }
@@ -53,28 +52,37 @@ static void define_direct_convolution(writer *w, const stage *conv, int unrollin
 void define_mending(writer *w, const stage *conv) {
   define_number(w, "MENDS", 1);
   define_dim(w, "GIVEN_FILTERS", conv->epilogue.space.dims[1]);
-  define_direct_convolution(w, conv, 1);
+  define_direct_convolution(w, conv);
 }
 
-static void write_window(writer *w, const stage *work) {
+static void write_conv(writer *w, const stage *work) {
+  enum { LARGE_IMAGE = 64 };
+  const shape *out = &work->epilogue.space;
+  const dim pixels = product(w, out, 2, out->rank);
+  const int run = pixels->high >= LARGE_IMAGE ? 4 : 1;
+  define_direction(w);
+  define_number(w, "RUN", run);
+  define_dim(w, "FILTERS", out->dims[1]);
+  define_direct_convolution(w, work);
+  define_expression(w, "Epilogue", &work->epilogue, (walk){WALK(one_axis(0), axis_range(2, out->rank), one_axis(1))});
+  finish_each(w, "conv.cuh", &SHAPE(out->dims[0], out->dims[1], dim_ceil_over(pixels, run)), 1);
+}
+
+static void write_pool(writer *w, const stage *work) {
   dim_table *dims = w->plan->program->dims;
   const expression *x = work->operands.items;
   const shape *out = &work->epilogue.space;
   const coordinate channels = one_axis(1);
-  walk image = {WALK(one_axis(0), axis_range(2, out->rank), channels), .width = 1};
+  const int width =
+      widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x)));
+  const walk image = {WALK(one_axis(0), axis_range(2, out->rank), channels), .width = width};
   define_direction(w);
-  define_number(w, "POOL", work->op == OP_POOL);
   define_dim(w, "CHANNELS", out->dims[1]);
-  if (work->op == OP_POOL) {
-    image.width = widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x)));
-    define_given_window(w, work, &work->as.pool.window);
-    define_combiner(w, work->as.pool.combiner, LAST(x->terms).type);
-    define_expression(w, "X", x, image);
-  } else {
-    define_direct_convolution(w, work, 4);
-  }
+  define_given_window(w, work, &work->as.pool.window);
+  define_combiner(w, work->as.pool.combiner, LAST(x->terms).type);
+  define_expression(w, "X", x, image);
   define_expression(w, "Epilogue", &work->epilogue, image);
-  finish_each(w, "window.cuh", out, image.width);
+  finish_each(w, "pool.cuh", out, width);
 }
 
 static walk matrices(int rank) { return (walk){WALK(axis_range(0, rank - 2), one_axis(rank - 2), one_axis(rank - 1))}; }
@@ -207,8 +215,8 @@ static void write_sort(writer *w, const stage *work) {
 void write_general(writer *w) {
   const stage *work = w->stages[0];
   switch (work->op) {
-    case OP_POOL:
-    case OP_CONV: write_window(w, work); break;
+    case OP_POOL: write_pool(w, work); break;
+    case OP_CONV: write_conv(w, work); break;
     case OP_MATMUL: write_matmul(w, work); break;
     case OP_PACKED_MATMUL: write_general_packed(w, work); break;
     case OP_ATTENTION: write_general_attention(w, work); break;

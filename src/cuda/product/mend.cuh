@@ -16,7 +16,7 @@ template <int HEIGHT, int WIDTH, class Sum, class Place> INLINE void mend(const 
     const ResultPlace at = place(i / WIDTH, i % WIDTH);
     if (!(spoilt >> i / WIDTH & 1) || at.pixel < 0 || at.filter >= GIVEN_FILTERS) continue;
     const float right =
-        convolve_directly<float>(p, at.pixel / (u32)GIVEN_PIXELS, at.pixel % (u32)GIVEN_PIXELS, at.filter);
+        convolve_directly<float, 1>(p, at.pixel / (u32)GIVEN_PIXELS, at.pixel % (u32)GIVEN_PIXELS, at.filter)[0];
     // Registers cannot be indexed.
     UNROLLED (int j = 0; j < HEIGHT * WIDTH; j++)
       sum(j / WIDTH, j % WIDTH) = j == i ? right : sum(j / WIDTH, j % WIDTH);

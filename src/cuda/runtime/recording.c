@@ -214,17 +214,19 @@ static void launch_loosely(const cuda_queue *on, const recording *recorded) {
   }
 }
 
-// The graph is built for the second run, so that sizes that come only once do not pay for it.
+// The graph is built in the second run, so that sizes that come only once do not pay for it, and after that run's
+// launches, so that the GPU works meanwhile.
 void cuda_launch(queue *base, recording *recorded, const binding *bound) {
   const cuda_queue *on = (cuda_queue *)base;
   follow_slots(recorded, bound);
-  if (base->capturing || !recorded->has_run || recorded->launches.count <= MOST_LOOSE_LAUNCHES) {
-    launch_loosely(on, recorded);
-    recorded->has_run = true;
+  if (recorded->graph.instance && !base->capturing) {
+    CUDA(cuGraphLaunch, recorded->graph.instance, on->stream);
     return;
   }
-  if (!recorded->graph.instance) build_graph(on, recorded, 1, &recorded->graph);
-  CUDA(cuGraphLaunch, recorded->graph.instance, on->stream);
+  launch_loosely(on, recorded);
+  if (recorded->has_run && !base->capturing && recorded->launches.count > MOST_LOOSE_LAUNCHES)
+    build_graph(on, recorded, 1, &recorded->graph);
+  recorded->has_run = true;
 }
 
 double cuda_time(queue *base, recording *recorded, const binding *bound, int repeats) {

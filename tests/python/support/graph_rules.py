@@ -176,7 +176,7 @@ def windowed(shape, size, stride, padding):
 
 
 def convolve(g, x, filters, size=1, stride=1, padding=0, groups=1):
-    require(x.rank in (3, 4) and static(x.shape[1]))
+    require(x.rank in (3, 4, 5) and static(x.shape[1]))
     rank, depth = x.rank - 2, x.shape[1] // groups
     weights = g.normal(filters, depth, *[size] * rank, scale=(depth * size**rank) ** -0.5)
     bias = [g.normal(filters, scale=0.3)] if g.chance(0.7) else []
@@ -194,6 +194,61 @@ def conv(g, x):
         statistics = g.positive(filters), g.normal(filters), g.normal(filters, scale=0.3), g.positive(filters)
         y = Tensor(g.op("BatchNormalization", y, *statistics), y.shape)
     return y
+
+
+@rule(3)
+def transposed_conv(g, x):
+    require(x.rank in (3, 4, 5) and static(x.shape[1]))
+    rank, filters, stride = x.rank - 2, g.pick(*CHANNELS), g.pick(1, 2, 2, 3)
+    before, after = g.pick(0, 1), g.pick(0, 1)
+    size = stride + before + after
+    weights = g.normal(x.shape[1], filters, *[size] * rank, scale=(x.shape[1] * (size / stride) ** rank) ** -0.5)
+    y = g.op("ConvTranspose", x, weights, strides=[stride] * rank, pads=[before] * rank + [after] * rank)
+    grown = (n if stride == 1 else stride * n if static(n) else f"{stride}*({n})" for n in x.shape[2:])
+    return Tensor(y, (x.shape[0], filters, *grown))
+
+
+@rule(2)
+def upsampled_conv(g, x):
+    size = g.pick(1, 2, 3, 3)
+    return convolve(g, upsample(g, convolve(g, x, 16)), g.pick(*CHANNELS), size, 1, g.pick(0, size // 2, size // 2))
+
+
+@rule(2)
+def group_norm(g, x):
+    require(x.rank > 2 and static(x.shape[1]))
+    groups = g.pick(*(n for n in range(1, x.shape[1] + 1) if x.shape[1] % n == 0))
+    flat = g.op("Reshape", x, g.ints(0, groups, -1))
+    normed = g.op("InstanceNormalization", flat, g.constant([1] * groups), g.constant([0] * groups), epsilon=0.2)
+    return with_constant(g, Tensor(g.op("Reshape", normed, g.op("Shape", x), allowzero=1), x.shape))
+
+
+def roll(g, x, axis):
+    shift = g.pick(*range(1, x.shape[axis]))
+    parts = [g.op("Slice", x, *map(g.ints, (*ends, axis))) for ends in ((shift, x.shape[axis]), (0, shift))]
+    return Tensor(g.op("Concat", *parts, axis=axis), x.shape)
+
+
+@rule(2)
+def shifted_windows(g, x):
+    require(x.rank == 4 and static(*x.shape[1:]) and min(x.shape[1:3]) > 1)
+    x = y = project(g, x, 8)
+    if g.chance(0.6):
+        y = Tensor(g.op("LayerNormalization", x, g.positive(8), g.normal(8), epsilon=0.2), x.shape)
+    for axis in 1, 2:
+        y = roll(g, y, axis) if g.chance(0.5) else y
+    height, width = (g.pick(*(n for n in range(1, size + 1) if size % n == 0)) for size in x.shape[1:3])
+    y = g.reshape(y, (x.shape[0], x.shape[1] // height, height, x.shape[2] // width, width, 8))
+    y = g.reshape(g.transpose(y, 0, 1, 3, 2, 4, 5), x.shape)
+    return Tensor(g.op("Add", y, x), x.shape) if g.chance(0.5) else y
+
+
+@rule(1)
+def gated_halves(g, x):
+    width = g.pick(3, 8, 16)
+    both = project(g, x, 2 * width)
+    halves = [g.op("Slice", both, *map(g.ints, (start, start + width, -1))) for start in (0, width)]
+    return Tensor(g.either_order("Mul", halves[0], g.op("Tanh", halves[1])), (*x.shape[:-1], width))
 
 
 @rule(3)

@@ -1,4 +1,4 @@
-// The general pool and convolution, of any rank: a thread for each output pixel and vector of channels.
+// The general pool, of any rank: a thread for each output pixel and vector of channels.
 #include "combine.cuh"
 #include "direct.cuh"
 
@@ -11,7 +11,6 @@ KERNEL(THREADS) {
               image = position / CHANNELS / GIVEN_PIXELS;
   Vec<Epilogue::Result, V> results = {};
 
-#if POOL
   typedef Total<COMBINER, X::Value> Sum;
   constexpr int size[] = GIVEN_WINDOW, ROW = size[GIVEN_RANK - 1];
   constexpr int BATCH = GIVEN_TAPS <= 9 ? GIVEN_TAPS : ROW <= 13 ? ROW : 1;  // taps whose loads are in flight together
@@ -30,8 +29,5 @@ KERNEL(THREADS) {
     }
   }
   UNROLLED (int v = 0; v < V; v++) results[v] = COMBINER == MEAN ? sums[v].result() / max(count, 1) : sums[v].result();
-#else
-  results[0] = convolve_directly<Epilogue::Result>(p, image, pixel, channel);
-#endif
   Epilogue::run(p, image, pixel, channel, results);
 }
