@@ -196,14 +196,16 @@ static bool read_adapted(PyObject *value, PyObject *name, bool writable, stoker_
                          array *result) {
   PyObject *adapted = PyObject_CallFunction(adapt, "OOOiOO", value, name, writable ? Py_True : Py_False, (int)wanted,
                                             run->stream, run->gpu);
+  if (adapted && PyTuple_Check(adapted)) {
+    unsigned long long stream;
+    bool read = read_pointer(adapted, name, result, &stream) &&
+                PyList_Append(run->owners, PyTuple_GetItem(adapted, PyTuple_Size(adapted) - 1)) == 0; /* its owner */
+    Py_DECREF(adapted);
+    return read && (!stream || follow_stream(run, (void *)(uintptr_t)stream));
+  }
   bool held = adapted && PyList_Append(run->owners, adapted) == 0;
   Py_XDECREF(adapted);
-  if (!held) return false;
-  if (PyTuple_Check(adapted)) {
-    unsigned long long stream;
-    return read_pointer(adapted, name, result, &stream) && (!stream || follow_stream(run, (void *)(uintptr_t)stream));
-  }
-  if (!read_capsule(adapted, name, writable, run, result)) return false;
+  if (!held || !read_capsule(adapted, name, writable, run, result)) return false;
   /* Its producer was told the caller's stream or, with none, the default one. */
   return result->tensor.memory == STOKER_MEMORY_HOST || run->stream != Py_None || follow_stream(run, NULL);
 }

@@ -35,6 +35,7 @@ typedef struct nvrtc {
 // ---- Finding it ----
 
 enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12 };
+enum { FIRST_WITH_ALL_INSTRUCTIONS = 12040 };  // it added wgmma with mixed signs, and FP8 on sm_89
 
 #ifdef _WIN32
 #define NVRTC_NAME "nvrtc64_%d0_0.dll"
@@ -63,13 +64,17 @@ static bool try_library(nvrtc *found, const char *folder, const char *name) {
   return true;
 }
 
+// Takes the newest, since PyTorch or a toolkit may have left an old one earlier on the way.
 static void search(nvrtc *found, int major) {
   char name[64];
   snprintf(name, sizeof name, NVRTC_NAME, major);
   // The loader's path, NVIDIA's wheels beside Stoker's own, and the toolkit.
   static const char *const folders[] = {"", "$ORIGIN/../nvidia/cu13/lib/", "$ORIGIN/../nvidia/cuda_nvrtc/lib/",
                                         "/usr/local/cuda/lib64/"};
-  for (int i = 0; i < COUNT_OF(folders) && !try_library(found, folders[i], name); i++) continue;
+  for (int i = 0; i < COUNT_OF(folders); i++) {
+    nvrtc next = {0};
+    if (try_library(&next, folders[i], name) && next.version > found->version) *found = next;
+  }
 }
 
 static const nvrtc *open_nvrtc(int driver_version) {
@@ -147,8 +152,16 @@ static _Noreturn void fail_to_compile(const task *job) {
   job->compiler->nvrtcGetProgramLogSize(job->program, &size);
   char *log = arena_allocate(job->arena, size + 1, 1);
   job->compiler->nvrtcGetProgramLog(job->program, log);
-  fail(STOKER_CANNOT_COMPILE, "A newer NVRTC may know this GPU. If this one does, please report a bug in Stoker.",
-       "NVRTC could not compile a kernel with %s:\n%.3000s", job->architecture, log);
+  const int version = job->compiler->version, major = version / 1000, minor = version % 1000 / 10;
+  if (version < FIRST_WITH_ALL_INSTRUCTIONS || strstr(log, "requires PTX ISA") || strstr(log, "--gpu-architecture"))
+    fail(STOKER_CANNOT_COMPILE,
+         major == OLDEST_MAJOR
+             ? "Run `pip install --upgrade nvidia-cuda-nvrtc-cu12`, or point $STOKER_NVRTC at a newer one."
+             : "Run `pip install --upgrade nvidia-cuda-nvrtc`, or point $STOKER_NVRTC at a newer one.",
+         "NVRTC %d.%d (%s) is too old for a kernel with %s: %.*s", major, minor, job->compiler->path, job->architecture,
+         (int)strcspn(log, "\n"), log);
+  fail(STOKER_CANNOT_COMPILE, "Please report this as a bug in Stoker.",
+       "NVRTC %d.%d could not compile a kernel with %s:\n%.3000s", major, minor, job->architecture, log);
 }
 
 static void compile(task *job) {
