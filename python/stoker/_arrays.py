@@ -52,7 +52,7 @@ def adapt(value: Any, name: str, writable: bool, wanted: int, stream: Any, gpu: 
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, name, writable, stream)
     if hasattr(value, "__cuda_array_interface__"):
-        return _from_cuda_interface(value, name, writable, gpu)
+        return from_cuda_interface(value, name, writable, gpu)
     if writable:
         raise Error(f"output {name!r} was given a {type(value).__name__}", "Pass an array to write into.")
     try:
@@ -107,7 +107,7 @@ def _from_dlpack(value: Any, name: str, writable: bool, stream: Any) -> object:
         raise Error(f"{name!r} cannot be shared through DLPack: {error}", "Pass a dense copy of it.") from error
 
 
-def _from_cuda_interface(value: Any, name: str, writable: bool, gpu: int) -> Pointer:
+def from_cuda_interface(value: Any, name: str, writable: bool, gpu: int) -> Pointer:
     interface = value.__cuda_array_interface__
     address, read_only = interface["data"]
     dtype = np.dtype(interface["typestr"])
