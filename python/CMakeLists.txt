@@ -14,6 +14,10 @@ foreach(module ${modules})
 endforeach()
 add_custom_target(stoker_python_modules ALL DEPENDS ${copies})
 
+# What pyproject.toml declares for a wheel, so that torch.compile finds the back end in the build folder too.
+file(WRITE ${package}.egg-info/PKG-INFO "Metadata-Version: 2.1\nName: stoker\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${package}.egg-info/entry_points.txt "[torch_dynamo_backends]\nstoker = stoker.torch:backend\n")
+
 file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
 add_library(stoker_python MODULE ${extension_sources})
 target_compile_definitions(stoker_python PRIVATE Py_LIMITED_API=0x030B0000)

@@ -1,0 +1,103 @@
+"""Notices when weights change, at next to no cost to a call in which they have not.
+
+A tensor's version would miss `weight.data += delta`, which is how a LoRA is merged. So each weight's storage is marked
+as copy-on-write, with no second owner: PyTorch then copies nothing, but clears the mark before any write through any
+alias. Some reads clear it too, so a checksum has the last word.
+"""
+
+import collections
+import weakref
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays import DTYPE_OF_TYPE
+
+_DTYPES = {dtype.name: dtype for dtype in DTYPE_OF_TYPE.values()}
+_is_marked, _storage_of = torch._C._is_cow_tensor, torch._C._storage_address
+_SAMPLED = 256
+
+
+class _Marks:
+    """Several graphs may read one weight, and each must learn of a write after which another has marked it again."""
+
+    total = 0
+    by_storage: collections.Counter[int] = collections.Counter()
+
+    @classmethod
+    def renew(cls, weight: torch.Tensor) -> bool:
+        """False for memory that PyTorch does not own, such as a mapped file or a NumPy array."""
+        if _is_marked(weight):
+            return True
+        try:
+            torch._lazy_clone(weight.detach())
+        except RuntimeError:
+            return False
+        cls.by_storage[_storage_of(weight)] += 1
+        cls.total += 1
+        return True
+
+    @classmethod
+    def stamp(cls, weight: torch.Tensor) -> tuple[int, int]:
+        return _storage_of(weight), cls.by_storage[_storage_of(weight)]
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """A copy, also of the types that NumPy itself lacks."""
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
+    flat.view(tensor.shape).copy_(tensor.detach())
+    array: np.ndarray[Any, Any] = flat.view(torch.uint8).numpy()
+    return array.view(_DTYPES[str(tensor.dtype).removeprefix("torch.")]).reshape(tuple(tensor.shape))
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    return zlib.crc32(to_numpy(tensor).reshape(-1).view(np.uint8).data)
+
+
+def _glimpse(weight: torch.Tensor) -> tuple[int, int]:
+    """For a weight that cannot be marked: its version, and some of its elements."""
+    sample = weight.detach().reshape(-1)[:: weight.numel() // _SAMPLED | 1]
+    return 0 if weight.is_inference() else weight._version, _checksum(sample)
+
+
+class WeightWatch:
+    """Of the weights as they are now. Its methods take the same tensors, or their successors."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self._checksums = [_checksum(weight) for weight in weights]
+        self._look(weights)
+
+    def _look(self, weights: Sequence[torch.Tensor]) -> None:
+        self._references = [weakref.ref(weight) for weight in weights]
+        self._storages = list(map(_storage_of, weights))
+        self._glimpses = {i: _glimpse(weight) for i, weight in enumerate(weights) if not _Marks.renew(weight)}
+        self._stamps = list(map(_Marks.stamp, weights))
+        self._marks_seen = _Marks.total
+
+    def has_lost_a_weight(self) -> bool:
+        return any(reference() is None for reference in self._references)
+
+    def _is_suspect(self, index: int, weight: torch.Tensor) -> bool:
+        if _Marks.stamp(weight) != self._stamps[index]:
+            return True
+        return _glimpse(weight) != self._glimpses[index] if index in self._glimpses else not _is_marked(weight)
+
+    def take_changes(self, weights: Sequence[torch.Tensor]) -> list[int]:
+        """The places of those that have changed since the last call."""
+        if (
+            self._marks_seen == _Marks.total
+            and all(map(_is_marked, weights))
+            and list(map(_storage_of, weights)) == self._storages
+        ):
+            return []
+        suspects = {i: _checksum(weight) for i, weight in enumerate(weights) if self._is_suspect(i, weight)}
+        changed = [i for i, checksum in suspects.items() if checksum != self._checksums[i]]
+        for index in changed:
+            self._checksums[index] = suspects[index]
+        self._marks_seen = _Marks.total
+        if suspects:
+            self._look(weights)
+        return changed

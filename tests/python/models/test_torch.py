@@ -1,0 +1,207 @@
+"""torch.compile(backend="stoker") and stoker.build(module), beside eager PyTorch."""
+
+import copy
+import warnings
+
+import pytest
+
+import stoker
+
+pytestmark = pytest.mark.models
+
+
+@pytest.fixture
+def torch(device):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.device(device), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "a graph runs in PyTorch")
+        yield torch
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The engines that the back end has built."""
+    from stoker.torch import _backend
+
+    engines = []
+    monkeypatch.setattr(_backend, "build", lambda *a, **k: engines.append(stoker.build(*a, **k)) or engines[-1])
+    return engines
+
+
+def compile_(torch, model, **arguments):
+    return torch.compile(model, backend="stoker", options={"precision": "fp32", "effort": 0}, **arguments)
+
+
+def network(torch):
+    nn = torch.nn
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)
+    )
+    model[1].running_mean.normal_()
+    return model.eval()
+
+
+def test_changing_shapes_share_an_engine(torch, builds):
+    model = network(torch)
+    compiled = compile_(torch, model)
+    for batch in (2, 3, 5, 3):
+        x = torch.randn(batch, 3, 8, 8)
+        torch.testing.assert_close(compiled(x), model(x))
+    assert len(builds) == 2  # Dynamo's first graph is static
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_modules(torch, builds, dtype):
+    model, x = network(torch).to(getattr(torch, dtype)), torch.randn(2, 3, 8, 8, dtype=getattr(torch, dtype))
+    torch.testing.assert_close(compile_(torch, model)(x), model(x), atol=0.02, rtol=0.02)
+    assert builds
+
+
+def test_nested_values_numbers_and_views(torch, builds):
+    def function(parts, scale, count):
+        total = (parts["a"] + parts["b"][0]) * scale
+        return {
+            "total": total.reshape(total.shape[0] * 2, -1),
+            "rest": (total[:count], parts["a"].t(), None, total.shape[0] + 1),
+        }
+
+    compiled = compile_(torch, function, dynamic=True)
+    for rows, scale, count in ((3, 0.5, 2), (5, 0.5, 2), (5, 2.0, 3)):
+        parts = {"a": torch.randn(rows, 4), "b": [torch.randn(rows, 4)]}
+        found = compiled(parts, scale, count)
+        torch.testing.assert_close(found, function(parts, scale, count))
+        assert found["rest"][1].data_ptr() == parts["a"].data_ptr()
+    assert builds
+
+
+def merge_a_lora(torch, model):
+    model[5].weight.data += torch.randn(4, 1) @ torch.randn(1, 8)
+
+
+def swap_the_data(torch, model):
+    model[0].weight.data = torch.randn_like(model[0].weight)
+
+
+def change_a_buffer(torch, model):
+    model[1].running_var.data[3] = 9
+
+
+CHANGES = [
+    lambda torch, model: model.load_state_dict(network(torch).state_dict()),
+    merge_a_lora,
+    swap_the_data,
+    change_a_buffer,
+    lambda torch, model: model.load_state_dict(network(torch).state_dict(), assign=True),
+]
+
+
+def test_changed_weights_are_refitted(torch, builds):
+    model = network(torch)
+    compiled, inputs = compile_(torch, model, dynamic=False), [torch.randn(n, 3, 8, 8) for n in (1, 2)]
+    for change in [lambda *_: None, *CHANGES]:
+        change(torch, model)
+        for x in inputs:  # two graphs read the same weights
+            torch.testing.assert_close(compiled(x), copy.deepcopy(model)(x))
+    assert len(builds) == 2
+
+
+def test_weights_in_memory_that_pytorch_does_not_own(torch, device):
+    model, x = torch.nn.Linear(4, 4, device="cpu"), torch.randn(2, 4, device="cpu")
+    array = model.weight.numpy().copy()
+    model.weight = torch.nn.Parameter(torch.from_numpy(array))
+    compiled = compile_(torch, model)
+    for _ in range(2):
+        torch.testing.assert_close(compiled(x), model(x))
+        array += 1
+
+
+def test_modules_of_one_architecture_keep_their_own_weights(torch, builds):
+    models, x = [network(torch), network(torch)], torch.randn(2, 3, 8, 8)
+    for model in models * 2:
+        torch.testing.assert_close(compile_(torch, model)(x), model(x))
+    assert len(builds) == 2
+
+
+def test_inputs_and_buffers_changed_in_place(torch, builds):
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x, y):
+            x[0].mul_(2)
+            self.total += x[0]
+            return y + self.total
+
+    eager, compiled = Counter(), compile_(torch, Counter())
+    x, y = torch.randn(2, 3), torch.randn(2, 3)
+    ours, theirs = x.clone(), x.clone()
+    with torch.inference_mode():
+        for _ in range(2):
+            torch.testing.assert_close(
+                (compiled(ours, y), ours, compiled.total), (eager(theirs, y), theirs, eager.total)
+            )
+    assert builds
+    torch.testing.assert_close(compiled(ours, ours[:]), eager(theirs, theirs[:]))
+
+
+@pytest.mark.parametrize("why", ["gradients", "cannot export", "random"])
+def test_what_stoker_cannot_run_is_left_to_pytorch_with_one_warning(torch, why):
+    layer = torch.nn.Linear(3, 3)
+    function = {
+        "gradients": layer,
+        "cannot export": lambda x: torch.linalg.eigvalsh(x @ x.T),
+        "random": lambda x: x + torch.randn_like(x),
+    }[why]
+    compiled, x = compile_(torch, function), torch.randn(3, 3)
+    with torch.set_grad_enabled(why == "gradients"), warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(2):
+            results = [(torch.manual_seed(1), f(x))[1] for f in (compiled, function)]
+            torch.testing.assert_close(*results)
+    assert results[0].requires_grad == (why == "gradients")
+    assert [why in str(each.message) for each in caught if "Stoker" in str(each.message)] == [True]
+
+
+def test_a_run_goes_to_the_current_stream(torch, device):
+    if device != "cuda":
+        pytest.skip("needs a real GPU")
+    model, x = network(torch), torch.zeros(2, 3, 8, 8)
+    compiled = compile_(torch, model)
+    compiled(x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        torch.testing.assert_close(compiled(x.normal_()), model(x))
+
+
+def test_an_unknown_option_is_refused(torch):
+    with pytest.raises(Exception, match="no option 'precison'"):
+        torch.compile(lambda x: x + 1, backend="stoker", options={"precison": "fp16"})(torch.ones(1))
+
+
+def test_engines_from_modules_and_programs(torch, device):
+    model, x = network(torch), torch.randn(2, 3, 8, 8)
+    shapes = ({0: torch.export.Dim("batch")},)
+    exported = torch.export.export(model, (x,), dynamic_shapes=shapes)
+    options = {"device": device, "precision": "fp32", "effort": 0}
+    engines = [
+        stoker.build(model, example_inputs=(x,), dynamic_shapes=shapes, **options),
+        stoker.build(exported, **options),
+        stoker.build(torch.onnx.export(exported, verbose=False), **options),
+    ]
+    x = torch.randn(5, 3, 8, 8)
+    for engine in engines:
+        [result] = stoker.load(engine.serialize(), device).run({"input": x}).values()
+        torch.testing.assert_close(torch.from_dlpack(result), model(x))
+    with pytest.raises(stoker.Error, match="example_inputs"):
+        stoker.build(model)
+
+
+def test_a_lazily_negated_tensor_keeps_its_sign(torch, device):
+    x = torch.tensor([1 + 2j, 3 + 4j]).conj().imag
+    engine = stoker.build(torch.nn.ReLU().eval(), device, example_inputs=torch.ones(2))
+    assert torch.from_dlpack(*engine.run({"input": x}).values()).tolist() == [0, 0]
+    with pytest.raises(stoker.Error, match="negated"):
+        engine.context().run({"input": x}, {engine.outputs[0].name: x})
