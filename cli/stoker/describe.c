@@ -31,21 +31,39 @@ const char *describe_nodes(const json *kernel) {
   return format("%s%s%s", name, *name ? ": " : "", join(operators, " + "));
 }
 
-static void add_ports(table *table, const char *role, const json *ports) {
-  JSON_EACH(port, ports) {
-    const char *optional = json_get_boolean(port, "optional") ? "optional " : "";
-    const char *sequence = strcmp(json_get_text(port, "kind"), "sequence") ? "" : "sequence of ";
-    add_row(table, role, json_get_text(port, "name"), format("%s%s%s", optional, sequence, json_get_text(port, "type")),
+static const char *describe_type(const json *port) {
+  const char *optional = json_get_boolean(port, "optional") ? "optional " : "";
+  const char *sequence = strcmp(json_get_text(port, "kind"), "sequence") ? "" : "sequence of ";
+  return format("%s%s%s", optional, sequence, json_get_text(port, "type"));
+}
+
+static bool are_alike(const json *port, const json *other) {
+  return !strcmp(describe_type(port), describe_type(other)) && !strcmp(describe_dims(port), describe_dims(other));
+}
+
+// A long run of like ports, such as a decoder's caches, may take one row.
+static void add_ports(table *table, const char *role, const json *ports, bool brief) {
+  enum { LONG_RUN = 6 };
+  for (const json *port = ports->first; port; port = port->next) {
+    const json *last = port;
+    size_t more = 0;
+    for (; brief && last->next && are_alike(port, last->next); last = last->next) more++;
+    const char *name = json_get_text(port, "name");
+    add_row(table, role, more < LONG_RUN ? name : format("%s and %zu more", name, more), describe_type(port),
             describe_dims(port));
+    if (more >= LONG_RUN) port = last;
   }
 }
 
-void print_ports(const json *report) {
+static void print_port_table(const json *report, bool brief) {
   table ports = {.alignment = "llll"};
-  add_ports(&ports, "input", json_get(report, "inputs"));
-  add_ports(&ports, "output", json_get(report, "outputs"));
+  add_ports(&ports, "input", json_get(report, "inputs"), brief);
+  add_ports(&ports, "output", json_get(report, "outputs"), brief);
   print_table(&ports, "  ");
 }
+
+void print_ports(const json *report) { print_port_table(report, true); }
+void print_every_port(const json *report) { print_port_table(report, false); }
 
 static const char *describe_schedule(const json *schedule) {
   strings sizes = {0};

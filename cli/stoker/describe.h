@@ -7,4 +7,5 @@
 const char *describe_dims(const json *holder);
 const char *describe_nodes(const json *kernel);
 void print_ports(const json *report);
+void print_every_port(const json *report);
 void print_plans(const json *inspection);

@@ -97,7 +97,7 @@ static void print(const json *report) {
   printf("%s\n", escaped(json_get_text(report, "file")));
   print_source(report);
   putchar('\n');
-  print_ports(report);
+  print_every_port(report);
   putchar('\n');
   print_plans(report);
   if (!is_given(&kernels)) return;

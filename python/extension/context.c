@@ -200,7 +200,8 @@ static bool is_large(int rank, const int64_t *shape, bool if_unknown) {
 }
 
 /* A new array for an output, or None. Whatever is wrong with the inputs is left for the run to say. */
-static PyObject *allocate_output(context_object *self, const stoker_port *port) {
+static PyObject *allocate_output(context_object *self, PyObject *index) {
+  const stoker_port *port = stoker_engine_output(self->engine->handle, PyLong_AsSize_t(index));
   if (port->kind == STOKER_SEQUENCE || port->optional || !is_large(port->rank, port->shape, true)) Py_RETURN_NONE;
   stoker_tensor tensor;
   stoker_error *error;
@@ -208,7 +209,7 @@ static PyObject *allocate_output(context_object *self, const stoker_port *port) 
   const bool worth_it = !error && is_large(tensor.rank, tensor.shape, false);
   stoker_error_release(error);
   if (!worth_it) Py_RETURN_NONE;
-  return PyObject_CallMethod((PyObject *)self, "_allocate", "iN", (int)tensor.type,
+  return PyObject_CallMethod((PyObject *)self, "_allocate", "OiN", index, (int)tensor.type,
                              tuple_of_sizes(tensor.shape, tensor.rank));
 }
 
@@ -218,7 +219,7 @@ static PyObject *with_large_outputs(context_object *self, PyObject *given) {
   PyObject *all = Py_NewRef(given), *name, *index;
   for (Py_ssize_t position = 0; all && self->on_cpu && PyDict_Next(self->outputs, &position, &name, &index);) {
     if (PyDict_GetItem(given, name)) continue;
-    PyObject *fresh = allocate_output(self, stoker_engine_output(self->engine->handle, PyLong_AsSize_t(index)));
+    PyObject *fresh = allocate_output(self, index);
     if (fresh && fresh != Py_None && all == given) {
       Py_DECREF(all);
       all = PyDict_Copy(given);

@@ -13,6 +13,7 @@ from . import _native
 from ._arrays import DTYPE_OF_TYPE, Pointer
 from ._device_array import DeviceArray
 from ._errors import Error
+from ._recycler import Recycler
 
 
 class Context(_native.Context):
@@ -20,6 +21,7 @@ class Context(_native.Context):
 
     def __init__(self, engine: _native.Engine, gpu: int, /) -> None:
         self._gpu = gpu
+        self._recycler = Recycler()
 
     def time(self, inputs: Mapping[str, Any], repeats: int = 100) -> float:
         """The seconds that a run takes when `repeats` of them go back to back, with the arrays on the device."""
@@ -60,9 +62,9 @@ class Context(_native.Context):
                 raise Error(f"the model has no {role} {name!r}; it has {known}", "Use one of those names.")
         return dict(values)
 
-    def _allocate(self, element: int, shape: tuple[int, ...]) -> np.ndarray[Any, Any] | None:
+    def _allocate(self, index: int, element: int, shape: tuple[int, ...]) -> np.ndarray[Any, Any] | None:
         """For a run on the CPU to write a result into. A subclass may want its results left where they lie."""
-        return np.empty(shape, DTYPE_OF_TYPE[element]) if type(self) is Context else None
+        return self._recycler.empty(index, shape, DTYPE_OF_TYPE[element]) if type(self) is Context else None
 
     def _collect(self, index: int, sequence: bool, given: Any, on_device: bool, stream: int) -> Any:
         length = self._output_length(index)

@@ -3,10 +3,12 @@
 import functools
 
 import numpy as np
+import onnx
 import pytest
 
 import stoker
 from decoders import FORMS, VOCABULARY, decoder, greedy, next_logits
+from manual import examples, run_example
 from support import build, parse
 
 PROMPT = [3, 14, 15, 9, 2, 6]
@@ -128,3 +130,23 @@ def test_the_engine_still_runs_and_a_saved_one_generates(device):
     inputs = {"input_ids": np.int64([PROMPT]), "attention_mask": np.ones((1, 6), np.int64)}
     logits = engine.run(inputs | {"past_key": empty, "past_value": empty})["logits"]
     np.testing.assert_allclose(logits[0, -1], next_logits(PROMPT), atol=1e-4)
+
+
+def test_a_loop_reuses_the_memory_of_results_that_it_has_dropped():
+    engine = build(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), "cpu")
+    x = np.arange(100_000, dtype=np.float32)
+    kept = engine.run({"x": x})["y"][10:]
+    dropped = engine.run({"x": x + 1})["y"].ctypes.data
+    assert engine.run({"x": np.append(x, x[:9])})["y"].ctypes.data == dropped
+    np.testing.assert_array_equal(kept, -x[10:])
+
+
+def test_the_guides_example(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STOKER_DEVICE", device)
+    (tmp_path / "smollm2").mkdir()
+    onnx.save(decoder("genai"), "smollm2/model.onnx")
+    names = {"prompt_ids": PROMPT}
+    for language, code in examples("guides/language-models.md"):
+        run_example(language, code, names)
+    assert names["answers"][1] == greedy([1, 22], 16)

@@ -1,0 +1,33 @@
+"""Memory for large results. Fresh pages take longer to fault in than a decoder's cache takes to copy."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+FEWEST_BYTES = 128 << 10  # below this, malloc recycles by itself
+KEPT = 2  # a loop holds one run's result while it makes the next
+
+
+class Recycler:
+    """Gives an output the memory of one of its earlier results, once no array refers to that."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, list[np.ndarray[Any, Any]]] = {}
+        self._probe = [np.empty(0)]
+
+    def empty(self, output: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        size = math.prod(shape) * dtype.itemsize
+        if size < FEWEST_BYTES:
+            return np.empty(shape, dtype)
+        blocks = self._blocks.setdefault(output, [])
+        unused = sys.getrefcount(self._probe[0])
+        for i in range(len(blocks)):
+            if sys.getrefcount(blocks[i]) == unused and size <= len(blocks[i]) < 2 * size:
+                blocks.append(blocks.pop(i))
+                break
+        else:
+            blocks.append(np.empty(size + size // 8, np.uint8))  # with room for a cache to grow
+            del blocks[:-KEPT]
+        return np.ndarray(shape, dtype, blocks[-1])
