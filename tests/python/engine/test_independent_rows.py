@@ -50,7 +50,7 @@ COUPLED = {
     "similarities": "t = Transpose(x)  bad = MatMul(x, t)  y = MatMul(bad, x)",
     "a product over the batch": "t = Transpose(x)  bad = MatMul(t, x)  y = MatMul(x, bad)",
     "a reshape that deals the rows out": "bad = Reshape(x, tall)  y = Transpose(bad)",
-    "the batch's size": f"{COUNT}  f = Cast<to=1>(n)  bad = Div(x, f)  y = Neg(bad)",
+    "the batch's size": "bad = Size(x)  f = Cast<to=1>(bad)  y = Div(x, f)",
     "the row's number": f"{NUMBERS}  bad = Cast<to=1>(r)  y = Neg(bad)",
     "indices that spill": f"{NUMBERS}  {BEST}  i = Add(r, best)  f = Reshape(x, flat)  bad = Gather(f, i)  y = Neg(bad)",
     "indices from data": "i = ArgMax<axis=1, keepdims=0>(x)  k = Mul(i, zero)  bad = Gather(x, k)  y = Neg(bad)",
@@ -84,6 +84,7 @@ def test_independent_rows_are_proved_so(case):
 def test_coupled_rows_are_kept_apart(case):
     engine = engine_for(COUPLED[case])
     assert not engine.has_independent_rows
+    assert "node 'bad'" in engine.inspect()["row_coupling"]
     check_joined_requests(engine)
 
 

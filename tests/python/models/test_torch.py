@@ -6,6 +6,7 @@ import warnings
 import pytest
 
 import stoker
+from manual import examples, run_example
 
 pytestmark = pytest.mark.models
 
@@ -205,3 +206,13 @@ def test_a_lazily_negated_tensor_keeps_its_sign(torch, device):
     assert torch.from_dlpack(*engine.run({"input": x}).values()).tolist() == [0, 0]
     with pytest.raises(stoker.Error, match="negated"):
         engine.context().run({"input": x}, {engine.outputs[0].name: x})
+
+
+def test_the_guide(torch, device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STOKER_DEVICE", device)
+    names = {}
+    for language, code in examples("guides/pytorch.md"):
+        run_example(language, code, names)
+    torch.testing.assert_close(names["y"], names["model"](names["x"]), atol=0.01, rtol=0.01)
+    assert next(iter(names["outputs"].values())).shape == (5, 8, 30, 30)

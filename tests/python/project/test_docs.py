@@ -14,7 +14,7 @@ from manual import PAGES, examples, run_example
 from support import BUILD, COMMAND, ROOT, parse, random
 
 # These need a download, a server or an installed library: see test_tutorial.py, serving/ and test_packaging.py.
-ELSEWHERE = {"tutorial.md", "serving.md", "plugins.md", "language-models.md"}
+ELSEWHERE = {"tutorial.md", "serving.md", "plugins.md", "language-models.md", "pytorch.md"}
 
 
 @pytest.fixture
