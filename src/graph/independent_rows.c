@@ -143,6 +143,11 @@ static facts follow_reshape(const proof *state, const node *reshape) {
   if (axis < 0) return coupled_by(reshape);
   const shape *from = &input_of(reshape, 0)->type.shape, *to = &result_of(reshape)->type.shape;
   dim_table *dims = state->module->dims;
+  if (from->dims[x.axis] == to->dims[axis] &&
+      shape_product(dims, from, 0, x.axis) == shape_product(dims, to, 0, axis)) {
+    x.axis = axis;  // so the inner sizes agree too, however they are spelled
+    return x;
+  }
   const dim old_stride = shape_product(dims, from, x.axis + 1, from->rank),
             stride = shape_product(dims, to, axis + 1, to->rank);
   const bool within_old_axis = quotient(stride, old_stride) &&
@@ -229,6 +234,7 @@ static facts follow_op(const proof *state, const node *current, integer_range ra
     case OP_ATTENTION:
     case OP_NMS: return apart_but_for(state, current, count, ~AXIS(0));
     case OP_SOFTMAX: return apart_but_for(state, current, 1, AXIS(as->softmax.axis));
+    case OP_FFT: return apart_but_for(state, current, 1, ~(AXIS(rank_of(result_of(current)) - 2) - 1));
     case OP_NORM: return apart_but_for(state, current, 1, as->norm.axes);
     case OP_SCATTER: return apart_but_for(state, current, count, AXIS(as->scatter.axis));
     case OP_SORT: return apart_but_for(state, current, 1, AXIS(as->sort.axis));

@@ -34,6 +34,7 @@ INDEPENDENT = {
     "rows inside another axis": "t = Transpose(x)  f = Reshape(t, flat)  e = Exp(f)  u = Reshape(e, tall)  y = Transpose(u)",
     "a class token": "s = Shape(x)  t = Slice(w, first, second, first)  c = Expand(t, s)  y = Concat<axis=1>(c, x)",
     "a recurrence": "a = Reshape(x, steps)  t = Transpose<perm=[1,0,2]>(a)  all, h = LSTM<hidden_size=4>(t, cell, memory)  y = Squeeze(h, first)",
+    "a spectrum": "a = Reshape(x, steps)  y = DFT(a)",
     "a choice within each row": "v, y = TopK(x, second)",
     "flat indices": f"{NUMBERS}  {BEST}  at = Mul(r, six)  i = Add(at, best)  f = Reshape(x, flat)  y = Gather(f, i)",
     "coordinates": f"{NUMBERS}  {BEST}  a = Unsqueeze(r, second)  b = Unsqueeze(best, second)  i = Concat<axis=1>(a, b)  y = GatherND(x, i)",
