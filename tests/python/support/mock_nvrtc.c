@@ -1,6 +1,12 @@
 // An NVRTC of version MAJOR.MINOR that compiles nothing, and gives LOG as the reason.
 #include <string.h>
 
+#ifndef LOG  // for linters
+#define MAJOR 13
+#define MINOR 0
+#define LOG ""
+#endif
+
 int nvrtcVersion(int *major, int *minor) { return *major = MAJOR, *minor = MINOR, 0; }
 int nvrtcCreateProgram(void) { return 0; }
 int nvrtcDestroyProgram(void) { return 0; }
