@@ -2,7 +2,7 @@
 #include "lower.h"
 #include "plugin.h"
 
-enum { MODEL_DESERIALIZE_FAILED = 3, INVALID_GRAPH = 5, UNSUPPORTED_NODE = 8, LANGUAGE_OF_STOCK = 2 };
+enum { MODEL_DESERIALIZE_FAILED = 3, INVALID_GRAPH = 5, UNSUPPORTED_NODE = 8 };
 
 typedef struct parser {
   trt_network *network;
@@ -57,9 +57,8 @@ static stoker_trt_plugin *plugin_for(arena *arena, const stoker_node *node, cons
                                                               text_or(details, "plugin_namespace", ""));
   const stoker_trt_creator *stock = NULL;
   for (int i = 0; creator && (stock = stoker_trt_creator_at(i)); i++)
-    if (stock->language == LANGUAGE_OF_STOCK && trt_same(stock->name, node->op_type)) break;
-  if (!creator || creator->language == LANGUAGE_OF_STOCK ||
-      (!stock && stoker_has_operator(node->domain, node->op_type)))
+    if (stock->language == STOKER_TRT_STOCK && trt_same(stock->name, node->op_type)) break;
+  if (!creator || creator->language == STOKER_TRT_STOCK || (!stock && stoker_has_operator(node->domain, node->op_type)))
     return NULL;
   stoker_trt_field *fields = NEW_ARRAY(arena, stoker_trt_field, creator->field_count + 1);
   int count = 0;

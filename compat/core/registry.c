@@ -90,6 +90,9 @@ static void *load_library(const char *path) {
     fail(STOKER_IO_ERROR,
          "Check the path. A library that was built for TensorRT must be compiled again, with Stoker's headers.",
          "cannot load the plugin library '%s': %s", path, why);
+  // Only C++ can call a creator, so the library brings the code for that, from NvInferRuntime.h.
+  void (*adopt)(void *) = (void (*)(void *))os_find_symbol(library, "stoker_trt_adopt_creators");
+  if (adopt) adopt(library);
   os_lock(&lock);
   for (int i = before; i < entries.count; i++) entries.items[i]->library = library;
   os_unlock(&lock);

@@ -29,7 +29,7 @@ static void destroy(void *self) {
   if (!--plugin->references) arena_destroy(plugin->arena);
 }
 
-static const stoker_trt_plugin_methods methods = {.clone = clone, destroy};
+static const stoker_trt_plugin_methods methods = {.clone = clone, destroy, .language = STOKER_TRT_STOCK};
 
 const stoker_attribute *trt_stock_attributes(const stoker_trt_plugin *plugin) {
   return plugin->methods == &methods ? ((const stock_plugin *)plugin->self)->attributes : NULL;
@@ -120,7 +120,7 @@ FIELD_LIST(boxes_3d, F(point_cloud_range), I(num_dir_bins), F(dir_offset), F(dir
            F(anchors), F(score_thresh));
 
 #define STOCK(name, version, fields, count, outputs) \
-  { {name, version, "", STOKER_TRT_DYNAMIC_V2, count, fields, create, NULL, 2}, outputs }
+  { {name, version, "", STOKER_TRT_DYNAMIC_V2, count, fields, create, NULL, STOKER_TRT_STOCK}, outputs }
 #define WITH(fields) fields, COUNT_OF(fields)
 #define PLUGIN(name, version, ...) STOCK(name, version, __VA_ARGS__)
 

@@ -3,38 +3,9 @@
 
 #include <map>
 
-#include "harness.h"
+#include "checks.h"
 
 using namespace nvinfer1;
-using Floats = std::vector<float>;
-using Sizes = std::vector<int64_t>;
-
-static struct : ILogger {
-  std::string text;
-  void log(Severity severity, const char *message) override {
-    if (severity <= Severity::kWARNING) text += message;
-  }
-} logger;
-
-// Whether these words were logged since the last call.
-static bool said(const char *words) {
-  std::string text;
-  text.swap(logger.text);
-  return text.find(words) != std::string::npos;
-}
-
-static Sizes sizes(const Dims &dims) { return Sizes(dims.d, dims.d + dims.nbDims); }
-
-template <class Element>
-static void *put(const std::vector<Element> &elements) {
-  return upload(std::string(reinterpret_cast<const char *>(elements.data()), elements.size() * sizeof(Element)));
-}
-
-template <class Element>
-static bool holds(void *address, const std::vector<Element> &elements) {
-  const size_t size = elements.size() * sizeof(Element);
-  return download(address, size) == std::string(reinterpret_cast<const char *>(elements.data()), size);
-}
 
 struct Program {
   std::unique_ptr<IBuilder> builder{createInferBuilder(logger)};
@@ -110,6 +81,7 @@ static void savedProfiles(Program &p) {
   EXPECT(sizes(p.engine->getProfileShape(kOddName, 1, OptProfileSelector::kMAX)) == (Sizes{8, 3}));
   EXPECT(sizes(p.engine->getBindingDimensions(1)) == (Sizes{-1, 3}));
   void *bindings[] = {nullptr, nullptr, put(Floats{-1, -2, -3}), put(Floats(3))};
+  EXPECT(!p.context->setBindingDimensions(0, Dims2{3, 3}) && said("beyond profile 0"));
   EXPECT(p.context->setOptimizationProfileAsync(1, theStream()) && p.context->setBindingDimensions(2, Dims2{1, 3}));
   EXPECT(p.context->executeV2(bindings) && holds(bindings[3], Floats{1, 2, 3}));
 }
@@ -143,7 +115,7 @@ static void batchesAndPointersChange(Program &p) {
     EXPECT(p.context->enqueue(batch, bindings, theStream(), nullptr) && holds(bindings[1], Floats(3 * batch, 2)));
     EXPECT(p.context->execute(batch, bindings));
   }
-  EXPECT(profiler.kernels == 3);
+  EXPECT(profiler.kernels == 6);
 }
 
 static void edits(Program &p) {
@@ -155,7 +127,8 @@ static void edits(Program &p) {
   inner->setName("negated");
   EXPECT(p.build() && p.engine->getNbIOTensors() == 2 && sizes(p.engine->getTensorShape("negated")) == (Sizes{1, 3}));
   void *bindings[] = {put(std::vector<uint16_t>{0x3C00, 0xC000, 0x4200}), put(Floats(3))};
-  EXPECT(p.context->execute(2, bindings) && said("batch size has no effect") && holds(bindings[1], Floats{-1, 2, -3}));
+  EXPECT(p.context->execute(2, bindings) && said("batch_size=2 has no effect") &&
+         holds(bindings[1], Floats{-1, 2, -3}));
 }
 
 static void timingCache(Program &p) {
@@ -255,7 +228,9 @@ static void shapeInput(Program &p) {
   const int32_t narrow[] = {2, 3};
   const int64_t wide[] = {3, 2};
   IOptimizationProfile *profile = p.builder->createOptimizationProfile();
+  const int32_t most[] = {6, 6};
   EXPECT(profile->setShapeValues("shape", OptProfileSelector::kOPT, narrow, 2));
+  EXPECT(profile->setShapeValues("shape", OptProfileSelector::kMAX, most, 2));
   EXPECT(p.config->addOptimizationProfile(profile) == 0 && p.build() && p.engine->isShapeBinding(1));
 
   const Floats x{1, 2, 3, 4, 5, 6};
@@ -269,16 +244,51 @@ static void shapeInput(Program &p) {
   EXPECT(sizes(p.context->getTensorShape("y")) == (Sizes{3, 2}) && holds(bindings[2], x));
 }
 
-static void familyLastQueried(Program &p) {
-  EXPECT(p.build());
-  for (int turn = 0; turn < 2; turn++) {
-    void *narrow[] = {put(std::vector<int32_t>{1, -2}), put(std::vector<int32_t>(2))};
-    EXPECT(p.engine->getBindingDataType(0) == DataType::kINT32 && p.engine->getTensorShape("x").nbDims == 1);
-    EXPECT(p.context->executeV2(narrow) && holds(narrow[1], std::vector<int32_t>{-1, 2}));
-    void *wide[] = {put(Sizes{1LL << 40, -2}), put(Sizes(2))};
-    EXPECT(p.engine->getTensorDataType("x") == DataType::kINT64 && p.engine->getBindingIndex("y") == 1);
-    EXPECT(p.context->executeV2(wide) && holds(wide[1], Sizes{-(1LL << 40), 2}));
+static void int64(Program &p) {
+  void *narrow[] = {put(std::vector<int32_t>{1, -2}), put(std::vector<int32_t>(2))};
+  EXPECT(p.build() && !p.context->executeV2(narrow) && said("STOKER_TENSORRT_MAJOR"));
+  for (int index : {0, 1}) EXPECT(p.engine->getBindingDataType(index) == DataType::kINT32);
+  EXPECT(p.engine->getTensorDataType("x") == DataType::kINT32);
+  EXPECT(p.context->executeV2(narrow) && holds(narrow[1], std::vector<int32_t>{-1, 2}));
+
+  void *wide[] = {put(Sizes{1LL << 40, -2}), put(Sizes(2))};
+  EXPECT(p.load() && p.engine->getTensorDataType("x") == DataType::kINT64);
+  EXPECT(!p.context->enqueueV2(wide, theStream(), nullptr) && said("'y' is INT64"));
+  EXPECT(p.engine->getTensorDataType("y") == DataType::kINT64 && p.engine->getBindingDataType(1) == DataType::kINT64);
+  EXPECT(p.context->executeV2(wide) && holds(wide[1], Sizes{-(1LL << 40), 2}));
+}
+
+// ---- With the library made of plugins.cpp: Positive(Doubled(Scaled(x))) ----
+
+static void buildPlugins(Program &p) {
+  IPluginRegistry &registry = *getPluginRegistry();
+  EXPECT(!registry.getPluginCreator("Scaled", "1") && registry.loadLibrary("./plugins.so"));
+  p.network.reset(p.builder->createNetworkV2(0));
+  ITensor *x = p.network->addInput("x", DataType::kFLOAT, Dims2{-1, 3});
+  const float factor = -2;
+  const PluginField field("factor", &factor, PluginFieldType::kFLOAT32, 1);
+  const PluginFieldCollection fields{1, &field};
+  for (const char *name : {"Scaled", "Doubled"}) {
+    IPluginV2 *plugin = registry.getPluginCreator(name, "1")->createPlugin(name, &fields);
+    IPluginV2Layer *layer = p.network->addPluginV2(&x, 1, *plugin);
+    plugin->destroy();
+    EXPECT(layer->getPlugin().getPluginType() == std::string(name));
+    x = layer->getOutput(0);
   }
+  EXPECT(sizes(x->getDimensions()) == (Sizes{-1, 6}));
+  auto *creator = static_cast<IPluginCreatorV3One *>(registry.getCreator("Positive", "1"));
+  const std::unique_ptr<IPluginV3> positive(creator->createPlugin("", &fields, TensorRTPhase::kBUILD));
+  ITensor *y = p.network->addPluginV3(&x, 1, nullptr, 0, *positive)->getOutput(0);
+  p.network->markOutput(*y);
+  p.addProfile("x", 1, 4);
+  EXPECT(p.build());
+}
+
+static void runPlugins(Program &p) {
+  EXPECT(!p.load() && said("the plugin 'Doubled'") && getPluginRegistry()->loadLibrary("./plugins.so") && p.load());
+  void *bindings[] = {put(Floats{1, -2, 3, -4, 5, 6}), put(Floats(12))};
+  EXPECT(p.context->setInputShape("x", Dims2{2, 3}) && p.context->executeV2(bindings));
+  EXPECT(sizes(p.context->getBindingDimensions(1)) == Sizes{4} && holds(bindings[1], Floats{4, 4, 8, 8, 0}));
 }
 
 int main(int, char **argv) {
@@ -298,7 +308,9 @@ int main(int, char **argv) {
                                                             CASE(narrowCalibrator),
                                                             CASE(outputAllocator),
                                                             CASE(shapeInput),
-                                                            CASE(familyLastQueried)};
+                                                            CASE(int64),
+                                                            CASE(buildPlugins),
+                                                            CASE(runPlugins)};
   std::atexit([] { std::cerr << logger.text; });
   Program program;
   cases.at(argv[1])(program);

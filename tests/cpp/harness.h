@@ -63,11 +63,11 @@ inline void *upload(const std::string &bytes) {
   return address;
 }
 
-inline std::string download(void *address, size_t size) {
-  if (!theStream()) return std::string(static_cast<char *>(address), size);
+inline std::string download(const void *address, size_t size, cudaStream_t stream = theStream()) {
+  if (!onGpu()) return std::string(static_cast<const char *>(address), size);
   std::string bytes(size, 0);
-  cuda("cuMemcpyDtoHAsync_v2", &bytes[0], address, size, theStream());
-  cuda("cuStreamSynchronize", theStream());
+  cuda("cuMemcpyDtoHAsync_v2", &bytes[0], address, size, stream);
+  cuda("cuStreamSynchronize", stream);
   return bytes;
 }
 

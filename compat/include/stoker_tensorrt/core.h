@@ -78,6 +78,8 @@ typedef enum stoker_trt_interface {
   STOKER_TRT_V3,
 } stoker_trt_interface;
 
+typedef enum stoker_trt_language { STOKER_TRT_CPP, STOKER_TRT_PYTHON, STOKER_TRT_STOCK } stoker_trt_language;
+
 /* An object of the program's, or one of the library's stock plugins. */
 typedef struct stoker_trt_plugin {
   const struct stoker_trt_plugin_methods *methods;
@@ -102,6 +104,7 @@ typedef struct stoker_trt_plugin_methods {
   /* Leaves `bytes` as it is if the plugin can tell only during a build. */
   const char *(*workspace_size)(void *self, const stoker_trt_plugin_call *call, int64_t *bytes);
   const char *(*enqueue)(void *self, const stoker_trt_plugin_call *call);
+  int32_t language; /* of `self` */
 } stoker_trt_plugin_methods;
 
 typedef struct stoker_trt_creator {
@@ -112,7 +115,7 @@ typedef struct stoker_trt_creator {
   const char *(*create)(void *self, const char *layer, const stoker_trt_field *fields, int32_t count, bool restoring,
                         stoker_trt_plugin *plugin);
   void *self;
-  int32_t language; /* of `self`: 0 for C++, 1 for Python, 2 for the library's own */
+  int32_t language; /* of `self` */
 } stoker_trt_creator;
 
 /* The process has one registry. It copies the description, and hides a stock creator of the same name. */
@@ -121,7 +124,7 @@ STOKER_API bool stoker_trt_deregister(const void *self);
 /* NULL past the end, or if there is none. The result lasts for good. */
 STOKER_API const stoker_trt_creator *stoker_trt_creator_at(int32_t index);
 STOKER_API const stoker_trt_creator *stoker_trt_find_creator(const char *name, const char *version, const char *space);
-/* Opens a library, whose constructors register its creators. */
+/* Opens a library, whose constructors or whose `getCreators` register its creators. */
 STOKER_FALLIBLE stoker_trt_load_library(const char *path, void **library);
 STOKER_API void stoker_trt_deregister_library(const void *library);
 STOKER_API void *stoker_trt_library_symbol(void *library, const char *name);
@@ -260,6 +263,41 @@ STOKER_FALLIBLE stoker_trt_binding_range(stoker_trt_engine *engine, const stoker
 STOKER_FALLIBLE stoker_trt_inspect(stoker_trt_engine *engine, int32_t layer, bool as_json, const char **text);
 STOKER_FALLIBLE stoker_trt_layer_count(stoker_trt_engine *engine, int32_t *count);
 STOKER_API bool stoker_trt_is_debug_tensor(const stoker_trt_engine *engine, const char *name);
+
+/* ---- Refitting ---- */
+
+typedef struct stoker_trt_refittable {
+  const char *name;
+  stoker_trt_weights prototype, given; /* the first has no values, nor has the second until it is set */
+  bool on_device, is_missing;
+} stoker_trt_refittable;
+
+typedef struct stoker_trt_role {
+  const char *layer;
+  int32_t role;
+  const stoker_trt_refittable *weights;
+} stoker_trt_role;
+
+/* The part that front ends read. Only the library makes these. It keeps the engine alive. */
+typedef struct stoker_trt_refitter {
+  stoker_trt_refittable *weights;
+  stoker_trt_role *roles;
+  int32_t weight_count, role_count;
+} stoker_trt_refitter;
+
+STOKER_FALLIBLE stoker_trt_serialize(stoker_trt_engine *engine, bool exclude_weights, stoker_bytes **bytes);
+STOKER_FALLIBLE stoker_trt_refitter_create(stoker_trt_engine *engine, stoker_trt_refitter **refitter);
+STOKER_API void stoker_trt_refitter_release(stoker_trt_refitter *refitter);
+/* By a layer's name and a role or, if `role` is -1, by the weights' name. */
+STOKER_FALLIBLE stoker_trt_find_weights(stoker_trt_refitter *refitter, const char *name, int32_t role,
+                                        stoker_trt_refittable **weights);
+/* They are borrowed until the refit. NULL takes them back. */
+STOKER_FALLIBLE stoker_trt_set_weights(stoker_trt_refitter *refitter, stoker_trt_refittable *weights,
+                                       const stoker_trt_weights *given, bool on_device);
+/* Sets all that an ONNX model has. With no `bytes` it reads `path`. */
+STOKER_FALLIBLE stoker_trt_set_weights_from(stoker_trt_refitter *refitter, const void *bytes, size_t size,
+                                            const char *path);
+STOKER_FALLIBLE stoker_trt_refit(stoker_trt_refitter *refitter, void *stream);
 
 /* ---- Running ---- */
 

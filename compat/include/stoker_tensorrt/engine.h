@@ -1,130 +1,220 @@
-// An engine, and its inputs and outputs as both families of calls see them. executeV2 belongs to both, so the size of
-// a program's buffers has to be told from what it asked.
+// An engine, and what it says of its inputs and outputs. A tensor has a name, as in TensorRT 8.5 and later, and a
+// binding index, as in 7 and 8.
 #pragma once
 
-#include "notes.h"
+#include <set>
+
+#include "support.h"
+
+namespace nvinfer1 {
+class ICudaEngine;
+class IExecutionContext;
+}  // namespace nvinfer1
 
 namespace stoker_tensorrt {
 
-struct Binding {
-  std::string name;
-  const stoker_port *port;
-  size_t position;
-  bool isInput;
-  Shape shape;                // with the sizes that the profiles fix
-  std::vector<Range> ranges;  // of an input, for each profile
-  std::vector<Range> values;  // the same for the contents of a shape input, which lies in host memory
+// What an engine shares with its contexts, inspectors and refitters.
+struct EngineState {
+  explicit EngineState(const Log &given) : log(given) {}
+  EngineState(const EngineState &) = delete;
+  ~EngineState() { stoker_trt_engine_release(core); }
 
-  stoker_type bufferType(Family family) const { return fromDataType(presentedType(port->type, family)); }
+  Log log;  // for the library's own messages
+  stoker_trt_engine *core = nullptr;
+  std::atomic<nvinfer1::ICudaEngine *> original{nullptr};  // until the program frees it
+  std::mutex mutex;
+  std::set<std::vector<int32_t>> lists;  // those that calls have returned pointers into
 };
 
-// Shared by an ICudaEngine and its contexts.
-class Engine {
+struct BindingKey {
+  BindingKey(const char *given) : name(orEmpty(given)), index(0) {}
+  BindingKey(int32_t given) : name(nullptr), index(given) {}
+  const char *name;
+  int32_t index;
+};
+
+class EngineUser : public Reporter {
  public:
-  // `open` builds or loads, starting from the options that it is given.
-  template <class Open>
-  Engine(const Log &destination, Open open)
-      : log(destination), handle(open(log.options())), notes(Notes::of(handle.get())) {
-    for (size_t i = 0; const stoker_port *port = stoker_engine_input(handle.get(), i); i++) bind(port, true);
-    for (size_t i = 0; const stoker_port *port = stoker_engine_output(handle.get(), i); i++) bind(port, false);
-    for (int32_t profile = 0; profile < profileCount(); profile++)
-      for (const Binding &binding : bindings)
-        indexedNames.push_back(binding.name + (profile ? " [profile " + std::to_string(profile) + "]" : ""));
+  const std::shared_ptr<EngineState> stokerEngine;
+
+ protected:
+  EngineUser(const std::shared_ptr<EngineState> &engine, const Log &log) : Reporter(log), stokerEngine(engine) {}
+  stoker_trt_engine *core() const noexcept { return stokerEngine->core; }
+
+  // nullptr, once that is logged, if there is none.
+  const stoker_trt_binding *find(BindingKey key) const noexcept {
+    const stoker_trt_binding *found = nullptr;
+    log_.ok(stoker_trt_find(core(), key.name, key.index, &found));
+    return found;
   }
-
-  Log log;  // before `handle`, which writes to it to the end
-  Owned<stoker_engine> handle;
-  Notes notes;
-  std::vector<Binding> bindings;          // inputs, then outputs
-  std::vector<std::string> indexedNames;  // a block of all the bindings for each profile
-
-  int32_t profileCount() const { return notes.shapes.empty() ? 1 : countOf(notes.shapes); }
-  std::string device() const { return stoker_engine_device(handle.get()); }
-
-  // Serves the binding-index calls.
-  const Binding &at(int32_t index) {
-    noteQuery(Family::kIndex);
-    if (!hasIndex(indexedNames, index)) throw unknown(std::to_string(index));
-    return bindings[static_cast<size_t>(index) % bindings.size()];
-  }
-
-  // Serves the tensor-name calls.
-  const Binding &named(const char *name) {
-    noteQuery(Family::kName);
-    for (const Binding &binding : bindings)
-      if (name && binding.name == name) return binding;
-    throw unknown(quote(textOf(name)));
-  }
-
-  Error unknown(const std::string &key) const {
-    std::string known;
-    for (const Binding &binding : bindings)
-      known += (known.empty() ? "" : ", ") + std::to_string(binding.position) + ": " + quote(binding.name);
-    return Error("the engine has no tensor " + key + "; it has " + known, "Use one of those.");
-  }
-
-  void noteQuery(Family family) {
-    lastQuery_ = family;
-    if (family == Family::kIndex) usesIndices_ = true;
-  }
-
-  DataType answerTypeQuery(const Binding &binding, Family family) {
-    lastTypeQuery_ = family;
-    if (family == Family::kIndex) askedTypeByIndex_ = true;
-    return presentedType(binding.port->type, family);
-  }
-
-  // A question about a type sized the buffers, so it outweighs later questions about anything else.
-  Family lastQueried() const { return lastTypeQuery_ != Family::kNone ? lastTypeQuery_ : lastQuery_; }
-
-  // A program for TensorRT 8.5 may ask for types only by name, and still pass a list of bindings.
-  Family familyOfOldCalls() const {
-    return lastTypeQuery_ == Family::kName && !askedTypeByIndex_ ? Family::kName : Family::kIndex;
-  }
-
-  // Whether the program's list of bindings has a block for each profile.
-  bool usesIndices() const { return usesIndices_; }
-
- private:
-  void bind(const stoker_port *port, bool isInput) {
-    if (port->kind != STOKER_TENSOR || port->type == STOKER_NO_TYPE)
-      throw Error(quote(port->name) + " is not a tensor, as TensorRT's calls need",
-                  "Use stoker.h, which takes sequences.", STOKER_UNSUPPORTED);
-    const std::string name = notes.names.count(port->name) ? notes.names[port->name] : port->name;
-    bindings.push_back({name, port, bindings.size(), isInput, shapeOf(*port), {}, {}});
-    if (isInput) applyProfiles(bindings.back());
-  }
-
-  void applyProfiles(Binding &input) const {
-    for (const Ranges &profile : notes.values)
-      if (profile.count(input.name)) input.values.push_back(profile.at(input.name));
-
-    Shape assumed = input.shape;
-    std::replace(assumed.begin(), assumed.end(), int64_t(-1), int64_t(1));
-    const std::string key = notes.shapes.empty() ? input.port->name : input.name;
-    bool alwaysGiven = true;
-    for (const Ranges &profile : notes.shapes.empty() ? std::vector<Ranges>{hintsFor(input)} : notes.shapes) {
-      input.ranges.push_back(profile.count(key) ? profile.at(key) : Range{{assumed, assumed, assumed}});
-      alwaysGiven = alwaysGiven && profile.count(key);
-    }
-    if (!alwaysGiven) return;
-
-    input.shape = input.ranges[0][0];
-    for (const Range &range : input.ranges)
-      for (const Shape &shape : range)
-        for (size_t axis = 0; axis < input.shape.size(); axis++)
-          if (shape.at(axis) != input.shape[axis]) input.shape[axis] = -1;
-  }
-
-  // An engine that was built without profiles may have Stoker's own hints.
-  Ranges hintsFor(const Binding &input) const {
-    if (isKnown(input.shape)) return {};
-    const Owned<stoker_bytes> report = obtain<stoker_bytes>(stoker_engine_inspect, handle.get());
-    return Notes::readRanges(JsonReader::read(stoker_bytes_data(report.get()))["options"]["shapes"]);
-  }
-
-  std::atomic<Family> lastQuery_{Family::kName}, lastTypeQuery_{Family::kNone};
-  std::atomic<bool> usesIndices_{false}, askedTypeByIndex_{false};
 };
 
 }  // namespace stoker_tensorrt
+
+namespace nvinfer1 {
+
+class ISerializationConfig : public stoker_tensorrt::Object, public stoker_tensorrt::Flagged<SerializationFlag> {};
+
+// Its layers are the engine's kernels, named after the layers that they compute.
+class IEngineInspector : public stoker_tensorrt::EngineUser {
+ public:
+  IEngineInspector(const std::shared_ptr<stoker_tensorrt::EngineState> &engine, const stoker_tensorrt::Log &log)
+      : EngineUser(engine, log) {}
+
+  const char *getLayerInformation(int32_t layer, LayerInformationFormat format) const noexcept {
+    const char *text = nullptr;
+    log_.ok(stoker_trt_inspect(core(), layer, format == LayerInformationFormat::kJSON, &text));
+    return text;
+  }
+  const char *getEngineInformation(LayerInformationFormat format) const noexcept {
+    return getLayerInformation(-1, format);
+  }
+  STOKER_TRT_FIELD(ExecutionContext, const IExecutionContext *, nullptr)
+};
+
+class ICudaEngine : public stoker_tensorrt::EngineUser {
+  using Key = stoker_tensorrt::BindingKey;
+
+ public:
+  ICudaEngine(const std::shared_ptr<stoker_tensorrt::EngineState> &engine, const stoker_tensorrt::Log &log)
+      : EngineUser(engine, log) {}
+  ~ICudaEngine() override {
+    ICudaEngine *self = this;
+    stokerEngine->original.compare_exchange_strong(self, nullptr);
+  }
+
+  IHostMemory *serialize() const noexcept { return serialize(false); }
+  IHostMemory *serializeWithConfig(ISerializationConfig &config) const noexcept {
+    return serialize(config.getFlag(SerializationFlag::kEXCLUDE_WEIGHTS));
+  }
+  ISerializationConfig *createSerializationConfig() noexcept { return new ISerializationConfig; }
+  inline IExecutionContext *createExecutionContext(
+      ExecutionContextAllocationStrategy = ExecutionContextAllocationStrategy::kSTATIC) noexcept;
+  IExecutionContext *createExecutionContextWithoutDeviceMemory() noexcept { return createExecutionContext(); }
+  IEngineInspector *createEngineInspector() const noexcept { return new IEngineInspector(stokerEngine, log_); }
+
+  const char *getName() const noexcept { return core()->name; }
+  int32_t getNbIOTensors() const noexcept { return core()->tensor_count; }
+  int32_t getNbBindings() const noexcept { return core()->tensor_count * core()->profile_count; }
+  int32_t getNbOptimizationProfiles() const noexcept { return core()->profile_count; }
+  int32_t getMaxBatchSize() const noexcept { return core()->max_batch_size; }
+  bool hasImplicitBatchDimension() const noexcept { return core()->implicit_batch; }
+  bool isRefittable() const noexcept { return core()->refittable; }
+  ProfilingVerbosity getProfilingVerbosity() const noexcept {
+    return static_cast<ProfilingVerbosity>(core()->verbosity);
+  }
+  bool isDebugTensor(const char *name) const noexcept { return stoker_trt_is_debug_tensor(core(), name); }
+  int32_t getNbLayers() const noexcept {
+    int32_t count = 0;
+    log_.ok(stoker_trt_layer_count(core(), &count));
+    return count;
+  }
+
+  // ---- Inputs and outputs ----
+
+  const char *getIOTensorName(int32_t index) const noexcept {
+    return find(index < getNbIOTensors() ? index : getNbBindings()) ? core()->binding_names[index] : nullptr;
+  }
+  const char *getBindingName(int32_t index) const noexcept {
+    return find(index) ? core()->binding_names[index] : nullptr;
+  }
+  // -1 for an unknown name. Profile k has the k-th block of indices, with names such as "x [profile 1]".
+  int32_t getBindingIndex(const char *name) const noexcept {
+    for (int32_t index = 0; name && index < getNbBindings(); index++)
+      if (!std::strcmp(core()->binding_names[index], name)) return find(index), index;
+    return -1;
+  }
+
+#define STOKER_TRT_FACT(Type, byName, byIndex, failure, ...)                                         \
+  Type byName(const char *name, int32_t /*profile*/ = 0) const noexcept { return byName##Of(name); } \
+  Type byIndex(int32_t index) const noexcept { return byName##Of(index); }                           \
+                                                                                                     \
+ private:                                                                                            \
+  Type byName##Of(Key key) const noexcept {                                                          \
+    const stoker_trt_binding *b = find(key);                                                         \
+    return b ? static_cast<Type>(__VA_ARGS__) : failure;                                             \
+  }                                                                                                  \
+                                                                                                     \
+ public:
+  STOKER_TRT_FACT(Dims, getTensorShape, getBindingDimensions, stoker_tensorrt::noDims(), shapeOf(b))
+  STOKER_TRT_FACT(DataType, getTensorDataType, getBindingDataType, DataType::kFLOAT,
+                  stoker_trt_binding_type(b, !key.name))
+  STOKER_TRT_FACT(TensorLocation, getTensorLocation, getLocation, TensorLocation::kDEVICE, b->on_host)
+  STOKER_TRT_FACT(bool, isShapeInferenceIO, isShapeBinding, false, b->is_shape)
+  STOKER_TRT_FACT(TensorFormat, getTensorFormat, getBindingFormat, TensorFormat::kLINEAR, b->format)
+  STOKER_TRT_FACT(const char *, getTensorFormatDesc, getBindingFormatDesc, nullptr, b->format_description)
+  STOKER_TRT_FACT(int32_t, getTensorVectorizedDim, getBindingVectorizedDim, -1, b->vectorized_axis)
+  STOKER_TRT_FACT(int32_t, getTensorComponentsPerElement, getBindingComponentsPerElement, -1, b->components)
+  STOKER_TRT_FACT(int32_t, getTensorBytesPerComponent, getBindingBytesPerComponent, -1,
+                  stoker_trt_binding_type(b, !key.name) == static_cast<int32_t>(DataType::kINT32) ? 4
+                                                                                                  : b->component_bytes)
+#undef STOKER_TRT_FACT
+
+  TensorIOMode getTensorIOMode(const char *name) const noexcept {
+    const stoker_trt_binding *found = find(name);
+    return !found ? TensorIOMode::kNONE : found->is_input ? TensorIOMode::kINPUT : TensorIOMode::kOUTPUT;
+  }
+  bool bindingIsInput(int32_t index) const noexcept { return find(index) && find(index)->is_input; }
+  bool isExecutionBinding(int32_t index) const noexcept { return !isShapeBinding(index); }
+
+  Dims getProfileShape(const char *name, int32_t profile, OptProfileSelector select) const noexcept {
+    return stoker_tensorrt::toDims(bound(name, profile, select, false));
+  }
+  Dims getProfileDimensions(int32_t index, int32_t profile, OptProfileSelector select) const noexcept {
+    return stoker_tensorrt::toDims(bound(index, profile, select, false));
+  }
+  const int32_t *getProfileTensorValues(const char *name, int32_t profile, OptProfileSelector select) const noexcept {
+    return keep(bound(name, profile, select, true));
+  }
+  const int32_t *getProfileShapeValues(int32_t profile, int32_t index, OptProfileSelector select) const noexcept {
+    return keep(bound(index, profile, select, true));
+  }
+
+  // ---- A context allocates what it needs, uses one stream, and holds all weights. ----
+
+  size_t getDeviceMemorySize() const noexcept { return 0; }
+  size_t getDeviceMemorySizeForProfile(int32_t) const noexcept { return 0; }
+  int64_t getDeviceMemorySizeV2() const noexcept { return 0; }
+  int64_t getDeviceMemorySizeForProfileV2(int32_t) const noexcept { return 0; }
+  size_t getWorkspaceSize() const noexcept { return 0; }
+  int32_t getNbAuxStreams() const noexcept { return 0; }
+  int64_t getStreamableWeightsSize() const noexcept { return 0; }
+  int64_t getMinimumWeightStreamingBudget() const noexcept { return 0; }
+  int64_t getWeightStreamingAutomaticBudget() const noexcept { return 0; }
+  int64_t getWeightStreamingScratchMemorySize() const noexcept { return 0; }
+  STOKER_TRT_FIELD(WeightStreamingBudget, int64_t, 0)
+  STOKER_TRT_FIELD(WeightStreamingBudgetV2, int64_t, 0)
+  TacticSources getTacticSources() const noexcept { return 0; }
+  EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
+  HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept {
+    return HardwareCompatibilityLevel::kNONE;
+  }
+
+ private:
+  IHostMemory *serialize(bool excludeWeights) const {
+    stoker_bytes *bytes;
+    return log_.ok(stoker_trt_serialize(core(), excludeWeights, &bytes)) ? new stoker_tensorrt::HostMemory(bytes)
+                                                                         : nullptr;
+  }
+
+  Dims shapeOf(const stoker_trt_binding *binding) const {
+    stoker_trt_dims shape;
+    return log_.ok(stoker_trt_binding_shape(core(), binding, &shape)) ? stoker_tensorrt::toDims(shape)
+                                                                      : stoker_tensorrt::noDims();
+  }
+
+  stoker_trt_dims bound(Key key, int32_t profile, OptProfileSelector select, bool ofValues) const {
+    const stoker_trt_binding *found = find(key);
+    stoker_trt_dims bounds[3];
+    return found && log_.ok(stoker_trt_binding_range(core(), found, profile, ofValues, bounds))
+               ? bounds[static_cast<uint32_t>(select) % 3]
+               : stoker_trt_dims{-1, {}};
+  }
+
+  const int32_t *keep(const stoker_trt_dims &values) const {
+    const std::lock_guard<std::mutex> locked(stokerEngine->mutex);
+    return values.rank < 0 ? nullptr : stokerEngine->lists.emplace(values.d, values.d + values.rank).first->data();
+  }
+};
+
+}  // namespace nvinfer1

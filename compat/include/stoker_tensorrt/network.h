@@ -1,272 +1,288 @@
-// A network is a parsed ONNX model, and the program's edits to its inputs, outputs and precisions.
+// A network, which a program parses, builds layer by layer, or both.
 #pragma once
 
-#include <cmath>
-#include <deque>
-#include <map>
-
-#include "support.h"
-
-namespace stoker_tensorrt {
-class Graph;
-class Build;
-class Calibration;
-}  // namespace stoker_tensorrt
+#include "layers.h"
 
 namespace nvinfer1 {
 
-enum class NetworkDefinitionCreationFlag : int32_t { kEXPLICIT_BATCH, kSTRONGLY_TYPED, kEXPLICIT_PRECISION };
-using NetworkDefinitionCreationFlags = uint32_t;
+class IBuilder;
 
-// A value of the graph. Only those that the model declares have a known shape and type before the build.
-class ITensor {
+// An `add` call gives nullptr if it fails. Weights are borrowed until the build ends.
+class INetworkDefinition : public stoker_tensorrt::Handle {
+  using Size = stoker_tensorrt::Size;
+
  public:
-  const char *getName() const noexcept { return name_.c_str(); }
-  void setName(const char *name) noexcept { name_ = stoker_tensorrt::textOf(name); }
+  INetworkDefinition(const std::shared_ptr<stoker_tensorrt::NetworkState> &state, IBuilder &builder)
+      : stokerState(state), builder_(builder) {
+    stokerNetwork = state.get();
+    stokerObject = state->core;
+  }
+  void destroy() const noexcept { delete this; }
 
-  Dims getDimensions() const noexcept { return dims_; }
-  void setDimensions(const Dims &dims) noexcept {
-    dims_ = dims;
-    reshaped_ = true;
+  IBuilder &getBuilder() const noexcept { return builder_; }
+  void setErrorRecorder(IErrorRecorder *recorder) noexcept { stokerNetwork->log.setRecorder(recorder); }
+  IErrorRecorder *getErrorRecorder() const noexcept { return stokerNetwork->log.recorder(); }
+  NetworkDefinitionCreationFlags getFlags() const noexcept { return stokerRead<uint32_t>("flags"); }
+  bool getFlag(NetworkDefinitionCreationFlag flag) const noexcept {
+    return (getFlags() >> static_cast<uint32_t>(flag) & 1) != 0;
+  }
+  bool hasImplicitBatchDimension() const noexcept { return stokerRead<bool>("has_implicit_batch_dimension"); }
+  bool hasExplicitPrecision() const noexcept { return false; }
+
+  // ---- Inputs, outputs and layers ----
+
+  int32_t getNbInputs() const noexcept { return count(STOKER_TRT_INPUTS); }
+  int32_t getNbOutputs() const noexcept { return count(STOKER_TRT_OUTPUTS); }
+  int32_t getNbLayers() const noexcept { return count(STOKER_TRT_LAYERS); }
+  ITensor *getInput(int32_t index) const noexcept { return wrap<ITensor>(item(STOKER_TRT_INPUTS, index)); }
+  ITensor *getOutput(int32_t index) const noexcept { return wrap<ITensor>(item(STOKER_TRT_OUTPUTS, index)); }
+  ILayer *getLayer(int32_t index) const noexcept {
+    stoker_trt_object *layer = item(STOKER_TRT_LAYERS, index);
+    stoker_trt_value type;
+    // A layer that the program added has its object already, so only the types that parsed nodes have are listed.
+    return layer && ok(stoker_trt_get(layer, "layer_type", &type))
+               ? wrapAsOneOf<IActivationLayer, ICastLayer, IConcatenationLayer, IConstantLayer, IConvolutionLayer,
+                             ICumulativeLayer, IDeconvolutionLayer, IDequantizeLayer, IEinsumLayer, IElementWiseLayer,
+                             IFillLayer, IGatherLayer, IGridSampleLayer, IIdentityLayer, ILRNLayer,
+                             IMatrixMultiplyLayer, INMSLayer, INonZeroLayer, INormalizationLayer, IOneHotLayer,
+                             IPaddingLayer, IParametricReLULayer, IPluginV2Layer, IPluginV3Layer, IPoolingLayer,
+                             IQuantizeLayer, IReduceLayer, IResizeLayer, IReverseSequenceLayer, IScaleLayer,
+                             IScatterLayer, ISelectLayer, IShapeLayer, IShuffleLayer, ISliceLayer, ISoftMaxLayer,
+                             ITopKLayer, IUnaryLayer>(layer, static_cast<LayerType>(type.integer))
+               : nullptr;
   }
 
-  DataType getType() const noexcept { return type_; }
-  void setType(DataType type) noexcept {
-    type_ = type;
-    retyped_ = true;
+  ITensor *addInput(const char *name, DataType type, const Dims &shape) noexcept {
+    const stoker_trt_dims sizes = stoker_tensorrt::toCore(shape);
+    stoker_trt_object *input = nullptr;
+    ok(stoker_trt_add_input(stokerObject, name, static_cast<int32_t>(type), &sizes, &input));
+    return wrap<ITensor>(input);
   }
 
-  bool setDynamicRange(float min, float max) noexcept {
-    if (!(min <= max && std::isfinite(min) && std::isfinite(max))) return false;
-    low_ = min;
-    high_ = max;
-    return ranged_ = true;
+  void markOutput(ITensor &tensor) noexcept { mark(tensor, true); }
+  void unmarkOutput(ITensor &tensor) noexcept { mark(tensor, false); }
+  bool markOutputForShapes(ITensor &tensor) noexcept {
+    return mark(tensor, true) && tensor.setLocation(TensorLocation::kHOST);
   }
-  bool dynamicRangeIsSet() const noexcept { return ranged_; }
-  void resetDynamicRange() noexcept { ranged_ = false; }
-  float getDynamicRangeMin() const noexcept { return ranged_ ? low_ : NAN; }
-  float getDynamicRangeMax() const noexcept { return ranged_ ? high_ : NAN; }
-  // The larger magnitude, since TensorRT's ranges are symmetric.
-  float getDynamicRange() const noexcept { return ranged_ ? std::fmax(-low_, high_) : NAN; }
+  bool unmarkOutputForShapes(ITensor &tensor) noexcept {
+    return mark(tensor, false) && tensor.setLocation(TensorLocation::kDEVICE);
+  }
+  void removeTensor(ITensor &tensor) noexcept { ok(stoker_trt_remove_tensor(stokerObject, tensor.stokerObject)); }
+  bool markDebug(ITensor &tensor) noexcept { return tensor.stokerWrite("debug", true); }
+  bool unmarkDebug(ITensor &tensor) noexcept { return tensor.stokerWrite("debug", false); }
+  bool isDebugTensor(const ITensor &tensor) const noexcept { return tensor.stokerRead<bool>("debug"); }
 
-  bool isNetworkInput() const noexcept { return isInput_; }
-  bool isNetworkOutput() const noexcept { return isOutput_; }
-  bool isShapeTensor() const noexcept { return false; }
-  bool isExecutionTensor() const noexcept { return true; }
+  bool setWeightsName(Weights weights, const char *name) noexcept {
+    const stoker_trt_weights named = stoker_tensorrt::toCore(weights);
+    return ok(stoker_trt_name_weights(stokerObject, &named, name));
+  }
+  bool markWeightsRefittable(const char *name) noexcept { return stokerWrite(refitKey(name), true); }
+  bool unmarkWeightsRefittable(const char *name) noexcept { return stokerWrite(refitKey(name), false); }
+  bool areWeightsMarkedRefittable(const char *name) const noexcept { return stokerRead<bool>(refitKey(name)); }
+
+  // ---- Adding layers ----
+
+  IActivationLayer *addActivation(ITensor &input, ActivationType type) noexcept {
+    return add<IActivationLayer>({&input}, {{"type", type}});
+  }
+  IAssertionLayer *addAssertion(ITensor &condition, const char *message) noexcept {
+    return add<IAssertionLayer>({&condition}, {{"message", message}});
+  }
+  ICastLayer *addCast(ITensor &input, DataType type) noexcept { return add<ICastLayer>({&input}, {{"to_type", type}}); }
+  IConstantLayer *addConstant(const Dims &shape, Weights weights) noexcept {
+    return add<IConstantLayer>({}, {{"shape", shape}, {"weights", weights}});
+  }
+  IConvolutionLayer *addConvolutionNd(ITensor &input, Size maps, const Dims &size, Weights kernel,
+                                      Weights bias) noexcept {
+    return add<IConvolutionLayer>(
+        {&input}, {{"num_output_maps", maps}, {"kernel_size_nd", size}, {"kernel", kernel}, {"bias", bias}});
+  }
+  ICumulativeLayer *addCumulative(ITensor &input, ITensor &axis, CumulativeOperation op, bool exclusive,
+                                  bool reverse) noexcept {
+    return add<ICumulativeLayer>({&input, &axis}, {{"op", op}, {"exclusive", exclusive}, {"reverse", reverse}});
+  }
+  IDeconvolutionLayer *addDeconvolutionNd(ITensor &input, Size maps, const Dims &size, Weights kernel,
+                                          Weights bias) noexcept {
+    return add<IDeconvolutionLayer>(
+        {&input}, {{"num_output_maps", maps}, {"kernel_size_nd", size}, {"kernel", kernel}, {"bias", bias}});
+  }
+  IDequantizeLayer *addDequantize(ITensor &input, ITensor &scale) noexcept {
+    return add<IDequantizeLayer>({&input, &scale});
+  }
+  IDequantizeLayer *addDequantize(ITensor &input, ITensor &scale, DataType type) noexcept {
+    return add<IDequantizeLayer>({&input, &scale}, {{"to_type", type}});
+  }
+  IDynamicQuantizeLayer *addDynamicQuantize(ITensor &input, int32_t axis, int32_t block, DataType type,
+                                            DataType scaleType) noexcept {
+    return add<IDynamicQuantizeLayer>(
+        {&input}, {{"axis", axis}, {"block_size", block}, {"to_type", type}, {"scale_type", scaleType}});
+  }
+  IElementWiseLayer *addElementWise(ITensor &first, ITensor &second, ElementWiseOperation op) noexcept {
+    return add<IElementWiseLayer>({&first, &second}, {{"op", op}});
+  }
+  IFillLayer *addFill(const Dims &shape, FillOperation operation) noexcept {
+    return add<IFillLayer>({}, {{"shape", shape}, {"operation", operation}});
+  }
+  IFillLayer *addFill(const Dims &shape, FillOperation operation, DataType type) noexcept {
+    return add<IFillLayer>({}, {{"shape", shape}, {"operation", operation}, {"to_type", type}});
+  }
+  IFullyConnectedLayer *addFullyConnected(ITensor &input, int32_t outputs, Weights kernel, Weights bias) noexcept {
+    return add<IFullyConnectedLayer>({&input}, {{"num_output_channels", outputs}, {"kernel", kernel}, {"bias", bias}});
+  }
+  IGatherLayer *addGather(ITensor &data, ITensor &indices, int32_t axis) noexcept {
+    return add<IGatherLayer>({&data, &indices}, {{"axis", axis}});
+  }
+  IGatherLayer *addGatherV2(ITensor &data, ITensor &indices, GatherMode mode) noexcept {
+    return add<IGatherLayer>({&data, &indices}, {{"mode", mode}});
+  }
+  IGridSampleLayer *addGridSample(ITensor &input, ITensor &grid) noexcept {
+    return add<IGridSampleLayer>({&input, &grid});
+  }
+  IIdentityLayer *addIdentity(ITensor &input) noexcept { return add<IIdentityLayer>({&input}); }
+  ILRNLayer *addLRN(ITensor &input, Size window, float alpha, float beta, float k) noexcept {
+    return add<ILRNLayer>({&input}, {{"window_size", window}, {"alpha", alpha}, {"beta", beta}, {"k", k}});
+  }
+  IMatrixMultiplyLayer *addMatrixMultiply(ITensor &first, MatrixOperation op0, ITensor &second,
+                                          MatrixOperation op1) noexcept {
+    return add<IMatrixMultiplyLayer>({&first, &second}, {{"op0", op0}, {"op1", op1}});
+  }
+  INMSLayer *addNMS(ITensor &boxes, ITensor &scores, ITensor &mostPerClass) noexcept {
+    return add<INMSLayer>({&boxes, &scores, &mostPerClass});
+  }
+  INonZeroLayer *addNonZero(ITensor &input) noexcept { return add<INonZeroLayer>({&input}); }
+  INormalizationLayer *addNormalization(ITensor &input, ITensor &scale, ITensor &bias, uint32_t axes) noexcept {
+    return add<INormalizationLayer>({&input, &scale, &bias}, {{"axes", axes}});
+  }
+  IOneHotLayer *addOneHot(ITensor &indices, ITensor &values, ITensor &depth, int32_t axis) noexcept {
+    return add<IOneHotLayer>({&indices, &values, &depth}, {{"axis", axis}});
+  }
+  IPaddingLayer *addPaddingNd(ITensor &input, const Dims &before, const Dims &after) noexcept {
+    return add<IPaddingLayer>({&input}, {{"pre_padding_nd", before}, {"post_padding_nd", after}});
+  }
+  IParametricReLULayer *addParametricReLU(ITensor &input, ITensor &slopes) noexcept {
+    return add<IParametricReLULayer>({&input, &slopes});
+  }
+  IPoolingLayer *addPoolingNd(ITensor &input, PoolingType type, const Dims &size) noexcept {
+    return add<IPoolingLayer>({&input}, {{"type", type}, {"window_size_nd", size}});
+  }
+  IQuantizeLayer *addQuantize(ITensor &input, ITensor &scale) noexcept { return add<IQuantizeLayer>({&input, &scale}); }
+  IQuantizeLayer *addQuantize(ITensor &input, ITensor &scale, DataType type) noexcept {
+    return add<IQuantizeLayer>({&input, &scale}, {{"to_type", type}});
+  }
+  IRNNv2Layer *addRNNv2(ITensor &input, int32_t layers, int32_t hidden, int32_t length, RNNOperation op) noexcept {
+    return add<IRNNv2Layer>({&input},
+                            {{"num_layers", layers}, {"hidden_size", hidden}, {"max_seq_length", length}, {"op", op}});
+  }
+  IRaggedSoftMaxLayer *addRaggedSoftMax(ITensor &input, ITensor &bounds) noexcept {
+    return add<IRaggedSoftMaxLayer>({&input, &bounds});
+  }
+  IReduceLayer *addReduce(ITensor &input, ReduceOperation op, uint32_t axes, bool keep) noexcept {
+    return add<IReduceLayer>({&input}, {{"op", op}, {"axes", axes}, {"keep_dims", keep}});
+  }
+  IResizeLayer *addResize(ITensor &input) noexcept { return add<IResizeLayer>({&input}); }
+  IReverseSequenceLayer *addReverseSequence(ITensor &input, ITensor &lengths) noexcept {
+    return add<IReverseSequenceLayer>({&input, &lengths});
+  }
+  IScaleLayer *addScale(ITensor &input, ScaleMode mode, Weights shift, Weights scale, Weights power) noexcept {
+    return add<IScaleLayer>({&input}, {{"mode", mode}, {"shift", shift}, {"scale", scale}, {"power", power}});
+  }
+  IScaleLayer *addScaleNd(ITensor &input, ScaleMode mode, Weights shift, Weights scale, Weights power,
+                          int32_t axis) noexcept {
+    return add<IScaleLayer>(
+        {&input}, {{"mode", mode}, {"shift", shift}, {"scale", scale}, {"power", power}, {"channel_axis", axis}});
+  }
+  IScatterLayer *addScatter(ITensor &data, ITensor &indices, ITensor &updates, ScatterMode mode) noexcept {
+    return add<IScatterLayer>({&data, &indices, &updates}, {{"mode", mode}});
+  }
+  ISelectLayer *addSelect(ITensor &condition, ITensor &ifTrue, ITensor &ifFalse) noexcept {
+    return add<ISelectLayer>({&condition, &ifTrue, &ifFalse});
+  }
+  IShapeLayer *addShape(ITensor &input) noexcept { return add<IShapeLayer>({&input}); }
+  IShuffleLayer *addShuffle(ITensor &input) noexcept { return add<IShuffleLayer>({&input}); }
+  ISliceLayer *addSlice(ITensor &input, const Dims &start, const Dims &size, const Dims &stride) noexcept {
+    return add<ISliceLayer>({&input}, {{"start", start}, {"shape", size}, {"stride", stride}});
+  }
+  ISoftMaxLayer *addSoftMax(ITensor &input) noexcept { return add<ISoftMaxLayer>({&input}); }
+  ISqueezeLayer *addSqueeze(ITensor &input, ITensor &axes) noexcept { return add<ISqueezeLayer>({&input, &axes}); }
+  ITopKLayer *addTopK(ITensor &input, TopKOperation op, int32_t k, uint32_t axes) noexcept {
+    return add<ITopKLayer>({&input}, {{"op", op}, {"k", k}, {"axes", axes}});
+  }
+  IUnaryLayer *addUnary(ITensor &input, UnaryOperation op) noexcept { return add<IUnaryLayer>({&input}, {{"op", op}}); }
+  IUnsqueezeLayer *addUnsqueeze(ITensor &input, ITensor &axes) noexcept {
+    return add<IUnsqueezeLayer>({&input, &axes});
+  }
+
+  IConvolutionLayer *addConvolution(ITensor &input, Size maps, DimsHW size, Weights kernel, Weights bias) noexcept {
+    return addConvolutionNd(input, maps, size, kernel, bias);
+  }
+  IDeconvolutionLayer *addDeconvolution(ITensor &input, Size maps, DimsHW size, Weights kernel, Weights bias) noexcept {
+    return addDeconvolutionNd(input, maps, size, kernel, bias);
+  }
+  IPoolingLayer *addPooling(ITensor &input, PoolingType type, DimsHW size) noexcept {
+    return addPoolingNd(input, type, size);
+  }
+  IPaddingLayer *addPadding(ITensor &input, DimsHW before, DimsHW after) noexcept {
+    return addPaddingNd(input, before, after);
+  }
+  IMatrixMultiplyLayer *addMatrixMultiply(ITensor &first, bool transposeFirst, ITensor &second,
+                                          bool transposeSecond) noexcept {
+    return addMatrixMultiply(first, static_cast<MatrixOperation>(transposeFirst), second,
+                             static_cast<MatrixOperation>(transposeSecond));
+  }
+  IConcatenationLayer *addConcatenation(ITensor *const *inputs, int32_t size) noexcept {
+    return add<IConcatenationLayer>(listed(inputs, size));
+  }
+  IEinsumLayer *addEinsum(ITensor *const *inputs, int32_t size, const char *equation) noexcept {
+    return add<IEinsumLayer>(listed(inputs, size), {{"equation", equation}});
+  }
+  ILoop *addLoop() noexcept { return wrap<ILoop>(addConstruct(true)); }
+  IIfConditional *addIfConditional() noexcept { return wrap<IIfConditional>(addConstruct(false)); }
+
+  IPluginV2Layer *addPluginV2(ITensor *const *inputs, int32_t size, IPluginV2 &plugin) noexcept {
+    if (plugin.getTensorRTVersion() == stoker_tensorrt::ForeignPlugin::kVersion)
+      return addPlugin<IPluginV2Layer>(listed(inputs, size), 0,
+                                       static_cast<stoker_tensorrt::ForeignPlugin &>(plugin).described);
+    return addPlugin<IPluginV2Layer>(listed(inputs, size), 0, stoker_tensorrt::V2Adapter(plugin, false).described);
+  }
+  IPluginV3Layer *addPluginV3(ITensor *const *inputs, int32_t size, ITensor *const *shapeInputs,
+                              int32_t shapeInputCount, IPluginV3 &plugin) noexcept {
+    std::vector<const Handle *> all = listed(inputs, size);
+    for (const Handle *input : listed(shapeInputs, shapeInputCount)) all.push_back(input);
+    return addPlugin<IPluginV3Layer>(all, shapeInputs ? shapeInputCount : 0,
+                                     stoker_tensorrt::V3Adapter(plugin, false).described);
+  }
+
+  const std::shared_ptr<stoker_tensorrt::NetworkState> stokerState;
 
  private:
-  friend class stoker_tensorrt::Graph;
-  friend class stoker_tensorrt::Build;
-  friend class stoker_tensorrt::Calibration;
+  bool ok(stoker_error *error) const { return stokerNetwork->log.ok(error); }
+  bool mark(ITensor &tensor, bool marked) {
+    return ok(stoker_trt_mark_output(stokerObject, tensor.stokerObject, marked));
+  }
+  static std::string refitKey(const char *name) { return std::string("refittable.") + stoker_tensorrt::orEmpty(name); }
+  static std::vector<const Handle *> listed(ITensor *const *tensors, int32_t size) {
+    return std::vector<const Handle *>(tensors, tensors + (tensors && size > 0 ? size : 0));
+  }
 
-  std::string onnxName_, name_;
-  Dims dims_{};
-  DataType type_ = DataType::kFLOAT;
-  float low_ = 0, high_ = 0;
-  bool ranged_ = false, reshaped_ = false, retyped_ = false, isInput_ = false, isOutput_ = false;
+  stoker_trt_object *addConstruct(bool isLoop) {
+    stoker_trt_object *made = nullptr;
+    ok(stoker_trt_add_construct(stokerObject, isLoop, &made));
+    return made;
+  }
+
+  template <class Kind>
+  Kind *addPlugin(const std::vector<const Handle *> &inputs, int32_t shapeInputCount, stoker_trt_plugin plugin) {
+    return add<Kind>(inputs, {{"plugin", static_cast<void *>(&plugin)}, {"shape_input_count", shapeInputCount}});
+  }
+
+  template <class... Kinds>
+  ILayer *wrapAsOneOf(stoker_trt_object *layer, LayerType type) const {
+    for (ILayer *made : {static_cast<ILayer *>(Kinds::stokerType() == type ? wrap<Kinds>(layer) : nullptr)...})
+      if (made) return made;
+    return wrap<ILayer>(layer);
+  }
+
+  IBuilder &builder_;
 };
-
-// An ONNX node.
-class ILayer {
- public:
-  const char *getName() const noexcept { return name_.c_str(); }
-  void setName(const char *name) noexcept { name_ = stoker_tensorrt::textOf(name); }
-
-  int32_t getNbInputs() const noexcept { return stoker_tensorrt::countOf(inputs_); }
-  int32_t getNbOutputs() const noexcept { return stoker_tensorrt::countOf(outputs_); }
-  ITensor *getInput(int32_t index) const noexcept { return pick(inputs_, index); }
-  ITensor *getOutput(int32_t index) const noexcept { return pick(outputs_, index); }
-
-  DataType getPrecision() const noexcept { return constrained_ ? precision_ : DataType::kFLOAT; }
-  bool precisionIsSet() const noexcept { return constrained_; }
-  void resetPrecision() noexcept { constrained_ = false; }
-  void setPrecision(DataType precision) noexcept {
-    precision_ = precision;
-    constrained_ = true;
-  }
-
-  // A node stores its results in its own precision, so this sets that unless the program has.
-  void setOutputType(int32_t /*index*/, DataType type) noexcept {
-    if (!constrained_) setPrecision(type);
-  }
-
- private:
-  friend class stoker_tensorrt::Graph;
-  friend class stoker_tensorrt::Build;
-
-  static ITensor *pick(const std::vector<ITensor *> &tensors, int32_t index) {
-    return stoker_tensorrt::hasIndex(tensors, index) ? tensors[static_cast<size_t>(index)] : nullptr;
-  }
-
-  std::string onnxName_, name_;
-  std::vector<ITensor *> inputs_, outputs_;
-  DataType precision_ = DataType::kFLOAT;
-  bool constrained_ = false;
-};
-
-}  // namespace nvinfer1
-
-namespace stoker_tensorrt {
-
-// Shared by an INetworkDefinition and its parsers.
-class Graph {
- public:
-  Owned<stoker_model> model;
-  std::string failure;  // of the last parse
-  std::vector<nvinfer1::ITensor *> inputs, outputs;
-  std::vector<nvinfer1::ILayer *> layers;
-
-  // Replaces what the network held, by nothing if `parsed` is null.
-  void adopt(Owned<stoker_model> parsed) {
-    model = std::move(parsed);
-    byName_.clear();
-    inputs.clear();
-    outputs.clear();
-    layers.clear();
-    if (!model) return;
-    for (size_t i = 0; const stoker_port *port = stoker_model_input(model.get(), i); i++) {
-      inputs.push_back(declare(*port));
-      inputs.back()->isInput_ = true;
-    }
-    for (size_t i = 0; const stoker_port *port = stoker_model_output(model.get(), i); i++) mark(*declare(*port), true);
-    for (size_t i = 0; const stoker_node *node = stoker_model_node(model.get(), i); i++) addLayer(*node);
-  }
-
-  // `given` may be from an earlier parse.
-  void mark(const nvinfer1::ITensor &given, bool isOutput) {
-    nvinfer1::ITensor *marked = tensor(given.onnxName_);
-    if (!marked || marked->isOutput_ == isOutput) return;
-    marked->isOutput_ = isOutput;
-    if (isOutput) outputs.push_back(marked);
-    if (!isOutput) outputs.erase(std::find(outputs.begin(), outputs.end(), marked));
-  }
-
-  const stoker_model *editedModel() {
-    if (!failure.empty()) throw std::runtime_error("the network is incomplete: " + failure);
-    if (!model) throw Error("the network is empty", "Parse an ONNX model into it with an IParser before building.");
-    for (const nvinfer1::ITensor *input : inputs) {
-      if (!input->reshaped_) continue;
-      const Shape shape = fromDims(input->dims_);
-      check(
-          stoker_model_set_input(model.get(), input->onnxName_.c_str(), STOKER_NO_TYPE, countOf(shape), shape.data()));
-    }
-    std::vector<const char *> names;
-    bool same = outputs.size() == stoker_model_output_count(model.get());
-    for (const nvinfer1::ITensor *output : outputs) {
-      same = same && output->onnxName_ == stoker_model_output(model.get(), names.size())->name;
-      names.push_back(output->onnxName_.c_str());
-    }
-    if (!same) check(stoker_model_set_outputs(model.get(), names.data(), names.size()));
-    return model.get();
-  }
-
-  std::vector<stoker_clip> clips() const {
-    std::vector<stoker_clip> all;
-    for (const auto &named : byName_)
-      if (named.second && named.second->ranged_)
-        all.push_back({named.first.c_str(), -named.second->getDynamicRange(), named.second->getDynamicRange()});
-    return all;
-  }
-
- private:
-  // Null for the empty name of an operand that is left out.
-  nvinfer1::ITensor *tensor(const std::string &name) {
-    nvinfer1::ITensor *&known = byName_[name];
-    if (known || name.empty()) return known;
-    everyTensor_.emplace_back();
-    known = &everyTensor_.back();
-    known->onnxName_ = known->name_ = name;
-    return known;
-  }
-
-  nvinfer1::ITensor *declare(const stoker_port &port) {
-    nvinfer1::ITensor *declared = tensor(port.name);
-    if (!declared) throw Error("an input or output has no name", "Export the model again.", STOKER_INVALID_MODEL);
-    declared->dims_ = toDims(shapeOf(port));
-    declared->type_ = presentedType(port.type, Family::kName);
-    return declared;
-  }
-
-  void addLayer(const stoker_node &node) {
-    everyLayer_.emplace_back();
-    nvinfer1::ILayer &layer = everyLayer_.back();
-    layer.onnxName_ = layer.name_ = textOf(node.name);
-    for (size_t i = 0; i < node.input_count; i++) layer.inputs_.push_back(tensor(node.inputs[i]));
-    for (size_t i = 0; i < node.output_count; i++) layer.outputs_.push_back(tensor(node.outputs[i]));
-    layers.push_back(&layer);
-  }
-
-  std::map<std::string, nvinfer1::ITensor *> byName_;
-  // Those of earlier parses too, as the program may still point to them.
-  std::deque<nvinfer1::ITensor> everyTensor_;
-  std::deque<nvinfer1::ILayer> everyLayer_;
-};
-
-}  // namespace stoker_tensorrt
-
-namespace nvinfer1 {
-
-// A call that stops the compiler, with its name in the message.
-#define STOKER_REFUSE_(call)                                                           \
-  template <class Result = ILayer, class... Arguments>                                 \
-  Result *call(Arguments &&...) {                                                      \
-    static_assert(sizeof(Result) == 0, #call                                           \
-                  " is not supported: Stoker does not build networks layer by layer. " \
-                  "Make the change in the ONNX model, and parse that.");               \
-    return nullptr;                                                                    \
-  }
-
-class INetworkDefinition : public stoker_tensorrt::Object,
-                           public stoker_tensorrt::Flagged<NetworkDefinitionCreationFlag> {
- public:
-  INetworkDefinition(const stoker_tensorrt::Log &log, uint32_t flags) : log_(log) { setFlags(flags); }
-
-  const char *getName() const noexcept { return name_.c_str(); }
-  void setName(const char *name) noexcept { name_ = stoker_tensorrt::textOf(name); }
-  bool hasImplicitBatchDimension() const noexcept { return false; }
-
-  int32_t getNbInputs() const noexcept { return stoker_tensorrt::countOf(graph_->inputs); }
-  int32_t getNbOutputs() const noexcept { return stoker_tensorrt::countOf(graph_->outputs); }
-  int32_t getNbLayers() const noexcept { return stoker_tensorrt::countOf(graph_->layers); }
-  ITensor *getInput(int32_t index) const noexcept { return pick(graph_->inputs, index, "inputs"); }
-  ITensor *getOutput(int32_t index) const noexcept { return pick(graph_->outputs, index, "outputs"); }
-  ILayer *getLayer(int32_t index) const noexcept { return pick(graph_->layers, index, "layers"); }
-
-  void markOutput(ITensor &tensor) noexcept { graph_->mark(tensor, true); }
-  void unmarkOutput(ITensor &tensor) noexcept { graph_->mark(tensor, false); }
-
-  // clang-format off
-  STOKER_REFUSE_(addActivation) STOKER_REFUSE_(addCast) STOKER_REFUSE_(addConcatenation) STOKER_REFUSE_(addConstant)
-  STOKER_REFUSE_(addConvolution) STOKER_REFUSE_(addConvolutionNd) STOKER_REFUSE_(addDeconvolutionNd)
-  STOKER_REFUSE_(addElementWise) STOKER_REFUSE_(addFullyConnected) STOKER_REFUSE_(addGather) STOKER_REFUSE_(addIdentity)
-  STOKER_REFUSE_(addInput) STOKER_REFUSE_(addMatrixMultiply) STOKER_REFUSE_(addPluginV2) STOKER_REFUSE_(addPooling)
-  STOKER_REFUSE_(addPoolingNd) STOKER_REFUSE_(addReduce) STOKER_REFUSE_(addResize) STOKER_REFUSE_(addScale)
-  STOKER_REFUSE_(addShuffle) STOKER_REFUSE_(addSlice) STOKER_REFUSE_(addSoftMax) STOKER_REFUSE_(addTopK)
-  STOKER_REFUSE_(addUnary)
-      // clang-format on
-
-      // For the parser and the builder.
-      friend const std::shared_ptr<stoker_tensorrt::Graph> &stokerGraphOf(const INetworkDefinition &network) {
-    return network.graph_;
-  }
-
- private:
-  template <class Item>
-  Item *pick(const std::vector<Item *> &items, int32_t index, const char *noun) const {
-    return log_.attempt<Item *>(nullptr, [&] {
-      if (stoker_tensorrt::hasIndex(items, index)) return items[static_cast<size_t>(index)];
-      throw stoker_tensorrt::Error(
-          "the network has " + std::to_string(items.size()) + " " + noun + ", so none of index " +
-              std::to_string(index),
-          graph_->failure.empty() ? "Use an index below their number." : "Its parse failed: " + graph_->failure);
-    });
-  }
-
-  stoker_tensorrt::Log log_;
-  std::string name_ = "Unnamed Network 0";
-  std::shared_ptr<stoker_tensorrt::Graph> graph_ = std::make_shared<stoker_tensorrt::Graph>();
-};
-
-#undef STOKER_REFUSE_
 
 }  // namespace nvinfer1

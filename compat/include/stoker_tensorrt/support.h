@@ -1,93 +1,112 @@
-// What all the TensorRT classes share. Inside them a failure is an exception; Log::attempt turns it into a line in
-// the log and the nullptr or false that programs expect. Nothing in the namespace stoker_tensorrt is public.
+// What all the TensorRT classes share. A failure in the core becomes a line in the log, and the nullptr or false that
+// programs expect. Nothing in the namespace stoker_tensorrt is public.
 #pragma once
 
-#include <stoker.h>
-
 #include <algorithm>
-#include <stdexcept>
+#include <cstring>
+#include <exception>
+#include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
-#include "../NvInferRuntimeCommon.h"
+#include "core.h"
+#include "types.h"
 
 namespace stoker_tensorrt {
 
 using nvinfer1::DataType;
 using nvinfer1::Dims;
-using Severity = nvinfer1::ILogger::Severity;
+using nvinfer1::Weights;
+
+inline const char *orEmpty(const char *text) noexcept { return text ? text : ""; }
 
 // ---- Failures ----
-
-struct Error : std::runtime_error {
-  Error(const std::string &message, const std::string &hint, stoker_code kind = STOKER_INVALID_ARGUMENT)
-      : std::runtime_error(message + "\nhint: " + hint), code(kind) {}
-  stoker_code code;
-};
-
-inline void check(stoker_error *error) {
-  if (!error) return;
-  const std::unique_ptr<stoker_error, void (*)(stoker_error *)> owner(error, stoker_error_release);
-  throw Error(stoker_error_message(error), stoker_error_hint(error), stoker_error_code(error));
-}
 
 inline std::string &lastError() {
   static thread_local std::string reason;
   return reason;
 }
 
+// Calls the program for the core, which is C: gives nullptr, or what `work` gave or threw.
+template <class Work>
+const char *complaintOf(Work work) noexcept {
+  static thread_local std::string thrown;
+  try {
+    return work();
+  } catch (const std::exception &error) {
+    return (thrown = error.what()).c_str();
+  } catch (...) {
+    return "it threw an exception";
+  }
+}
+
+template <class Work>
+void ignoringExceptions(Work work) noexcept {
+  complaintOf([&] { return work(), nullptr; });
+}
+
 class Log {
  public:
-  explicit Log(nvinfer1::ILogger &logger) : whereabouts_(logger.whereabouts_) {}
+  using Severity = nvinfer1::ILogger::Severity;
 
-  void warn(const char *message) const noexcept { write(Severity::kWARNING, message); }
+  Log() = default;
+  explicit Log(nvinfer1::ILogger &given) : logger_(given.stokerSelf_) {}
 
-  // What `work` returns or, once the reason is logged, `failure`.
-  template <class Result, class Work>
-  Result attempt(Result failure, Work work) const noexcept {
-    try {
-      return work();
-    } catch (const std::exception &error) {
-      lastError() = error.what();
-      write(Severity::kERROR, error.what());
-      return failure;
-    }
+  nvinfer1::ILogger *logger() const noexcept { return logger_ ? logger_->load() : nullptr; }
+  nvinfer1::IErrorRecorder *recorder() const noexcept { return recorder_.get(); }
+  void setRecorder(nvinfer1::IErrorRecorder *given) {
+    if (given) given->incRefCount();
+    recorder_.reset(given, [](nvinfer1::IErrorRecorder *held) { held ? held->decRefCount() : 0; });
   }
 
-  // Whether `work` got to its end.
-  template <class Work>
-  bool succeeds(Work work) const noexcept {
-    return attempt(false, [&] { return work(), true; });
+  void write(Severity severity, const char *message) const noexcept {
+    if (nvinfer1::ILogger *to = logger()) ignoringExceptions([&] { to->log(severity, message); });
   }
 
-  // A new object made from what `work` returns, or nullptr.
-  template <class Made, class Work>
-  Made *create(Work work) const noexcept {
-    return attempt<Made *>(nullptr, [&] { return new Made(work()); });
+  // Gives false.
+  bool refuse(const std::string &message, const char *hint, stoker_code code = STOKER_INVALID_ARGUMENT) const noexcept {
+    using Code = nvinfer1::ErrorCode;
+    const std::string text = lastError() = message + "\nhint: " + hint;
+    const Code recorded = code == STOKER_OUT_OF_MEMORY    ? Code::kFAILED_ALLOCATION
+                          : code == STOKER_DEVICE_ERROR   ? Code::kFAILED_EXECUTION
+                          : code == STOKER_INTERNAL_ERROR ? Code::kINTERNAL_ERROR
+                          : code == STOKER_UNSUPPORTED    ? Code::kUNSUPPORTED_STATE
+                                                          : Code::kINVALID_ARGUMENT;
+    write(Severity::kERROR, text.c_str());
+    if (recorder_) ignoringExceptions([&] { recorder_->reportError(recorded, text.c_str()); });
+    return false;
   }
 
-  // Options that send the library's messages here. This object must stay put for as long as the engine lives.
-  stoker_options options() {
-    stoker_options options = STOKER_OPTIONS_INIT;
-    options.user = this;
-    options.log = [](void *log, stoker_severity severity, const char *message) {
-      static_cast<Log *>(log)->write(static_cast<Severity>(severity + 1), message);
-    };
-    return options;
+  // Consumes the error.
+  bool ok(stoker_error *error) const noexcept {
+    if (error) refuse(stoker_error_message(error), stoker_error_hint(error), stoker_error_code(error));
+    stoker_error_release(error);
+    return !error;
+  }
+
+  // This object must stay put for as long as the result is in use.
+  stoker_trt_logger forCore() noexcept {
+    return {[](void *log, stoker_severity severity, const char *message) {
+              static_cast<Log *>(log)->write(static_cast<Severity>(severity + 1), message);
+            },
+            this};
   }
 
  private:
-  void write(Severity severity, const char *message) const noexcept {
-    try {
-      if (nvinfer1::ILogger *logger = *whereabouts_) logger->log(severity, message);
-    } catch (...) {  // it must not unwind through the library, which is C
-    }
-  }
-
-  std::shared_ptr<std::atomic<nvinfer1::ILogger *>> whereabouts_;
+  std::shared_ptr<std::atomic<nvinfer1::ILogger *>> logger_;
+  std::shared_ptr<nvinfer1::IErrorRecorder> recorder_;
 };
 
-// ---- Ownership ----
+// The one that a builder, a runtime or the plugins were last given. Passing a logger makes it that one.
+inline Log latestLog(nvinfer1::ILogger *given = nullptr) {
+  static std::mutex mutex;
+  static Log log;
+  const std::lock_guard<std::mutex> locked(mutex);
+  return given ? log = Log(*given) : log;
+}
+
+// ---- Objects ----
 
 // Freed by `delete` or, as before TensorRT 8, by destroy(). What it needs of other objects it shares with them.
 class Object {
@@ -99,129 +118,87 @@ class Object {
   void destroy() const noexcept { delete this; }
 };
 
-struct Release {
-  void operator()(stoker_bytes *bytes) const { stoker_bytes_release(bytes); }
-  void operator()(stoker_model *model) const { stoker_model_release(model); }
-  void operator()(stoker_engine *engine) const { stoker_engine_release(engine); }
-  void operator()(stoker_context *context) const { stoker_context_release(context); }
+class Reporter : public Object {
+ public:
+  void setErrorRecorder(nvinfer1::IErrorRecorder *recorder) noexcept { log_.setRecorder(recorder); }
+  nvinfer1::IErrorRecorder *getErrorRecorder() const noexcept { return log_.recorder(); }
+  nvinfer1::ILogger *getLogger() const noexcept { return log_.logger(); }
+
+ protected:
+  explicit Reporter(const Log &log) : log_(log) {}
+  Log log_;
 };
-template <class Handle>
-using Owned = std::unique_ptr<Handle, Release>;
 
-// Calls a function of stoker.h whose last parameter receives a handle.
-template <class Handle, class Function, class... Arguments>
-Owned<Handle> obtain(Function function, Arguments... arguments) {
-  Handle *handle = nullptr;
-  check(function(arguments..., &handle));
-  return Owned<Handle>(handle);
-}
-
-// ---- Flags, names and indices ----
+// A property that the object only holds.
+#define STOKER_TRT_FIELD(Name, Type, initial)                                 \
+ private:                                                                     \
+  Type held##Name##_ = initial;                                               \
+                                                                              \
+ public:                                                                      \
+  bool set##Name(Type value) noexcept { return held##Name##_ = value, true; } \
+  Type get##Name() const noexcept { return held##Name##_; }
 
 template <class Flag>
 class Flagged {
  public:
-  void setFlag(Flag flag) noexcept { flags_ |= bit(flag); }
-  void clearFlag(Flag flag) noexcept { flags_ &= ~bit(flag); }
-  bool getFlag(Flag flag) const noexcept { return (flags_ & bit(flag)) != 0; }
-  void setFlags(uint32_t flags) noexcept { flags_ = flags; }
-  uint32_t getFlags() const noexcept { return flags_; }
+  bool setFlag(Flag flag) noexcept { return setFlags(getFlags() | bit(flag)); }
+  bool clearFlag(Flag flag) noexcept { return setFlags(getFlags() & ~bit(flag)); }
+  bool getFlag(Flag flag) const noexcept { return (getFlags() & bit(flag)) != 0; }
+  STOKER_TRT_FIELD(Flags, uint32_t, 0)
 
  private:
   static uint32_t bit(Flag flag) { return 1u << static_cast<uint32_t>(flag); }
-  uint32_t flags_ = 0;
 };
 
-inline std::string textOf(const char *text) { return text ? text : ""; }
-inline std::string quote(const std::string &name) { return "'" + name + "'"; }
+class HostMemory : public nvinfer1::IHostMemory {
+ public:
+  // Takes over `bytes`.
+  explicit HostMemory(stoker_bytes *bytes)
+      : owner_(bytes, stoker_bytes_release), data_(stoker_bytes_data(bytes)), size_(stoker_bytes_size(bytes)) {}
+  explicit HostMemory(const std::shared_ptr<std::string> &text)
+      : owner_(text), data_(text->data()), size_(text->size()) {}
 
-template <class List>
-int32_t countOf(const List &list) {
-  return static_cast<int32_t>(list.size());
-}
+  void *data() const noexcept override { return const_cast<void *>(data_); }
+  std::size_t size() const noexcept override { return size_; }
+  DataType type() const noexcept override { return DataType::kINT8; }
 
-template <class List>
-bool hasIndex(const List &list, int32_t index) {
-  return index >= 0 && index < countOf(list);
-}
+ private:
+  std::shared_ptr<void> owner_;
+  const void *data_;
+  std::size_t size_;
+};
 
-// ---- Shapes ----
+// ---- To the core and back ----
 
-using Shape = std::vector<int64_t>;
-
-constexpr Dims kNoDims{-1, {}};
-
-inline std::string describe(const Shape &shape) {
-  std::string sizes;
-  for (int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
-  return "(" + sizes + ")";
-}
-
-inline bool isKnown(const Shape &shape) {
-  return std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size >= 0; });
-}
-
-inline size_t volumeOf(const Shape &shape) {
-  size_t volume = 1;
-  for (int64_t size : shape) volume *= static_cast<size_t>(size);
-  return volume;
-}
-
-// Of a port or a tensor.
-template <class Described>
-Shape shapeOf(const Described &described) {
-  return Shape(described.shape, described.shape + (described.rank < 0 ? 0 : described.rank));
-}
-
-inline Shape fromDims(const Dims &dims) {
-  if (dims.nbDims < 0 || dims.nbDims > Dims::MAX_DIMS)
-    throw Error("a Dims has nbDims = " + std::to_string(dims.nbDims), "Set it to the rank, from 0 to 8.");
-  return Shape(dims.d, dims.d + dims.nbDims);
-}
-
-inline Dims toDims(const Shape &shape) {
-  Dims dims{countOf(shape), {}};
-  for (size_t axis = 0; axis < shape.size(); axis++) {
-    if (axis >= Dims::MAX_DIMS || static_cast<Size>(shape[axis]) != shape[axis])
-      throw Error("the shape " + describe(shape) + " does not fit a Dims", "Use stoker.h.", STOKER_UNSUPPORTED);
-    dims.d[axis] = static_cast<Size>(shape[axis]);
-  }
+inline Dims noDims() noexcept {
+  Dims dims = Dims();
+  dims.nbDims = -1;
   return dims;
 }
 
-// ---- Types ----
-
-// TensorRT 7 and 8 address tensors by binding index and narrow INT64 to INT32. TensorRT 10 addresses them by name
-// and keeps INT64.
-enum class Family { kNone, kIndex, kName };
-
-inline stoker_type fromDataType(DataType type) {
-  static const stoker_type types[] = {STOKER_FLOAT32, STOKER_FLOAT16,       STOKER_INT8,     STOKER_INT32, STOKER_BOOL,
-                                      STOKER_UINT8,   STOKER_FLOAT8_E4M3FN, STOKER_BFLOAT16, STOKER_INT64};
-  return type >= DataType::kFLOAT && type <= DataType::kINT64 ? types[static_cast<int>(type)] : STOKER_NO_TYPE;
+// A rank that no Dims can have becomes -1, which the core refuses.
+inline stoker_trt_dims toCore(const Dims &dims) noexcept {
+  stoker_trt_dims converted = {dims.nbDims > Dims::MAX_DIMS || dims.nbDims < 0 ? -1 : dims.nbDims, {}};
+  for (int32_t axis = 0; axis < converted.rank; axis++) converted.d[axis] = dims.d[axis];
+  return converted;
 }
 
-// The type in which a program sees a tensor. One that TensorRT lacks is converted.
-inline DataType presentedType(stoker_type type, Family family) {
-  switch (type) {
-    case STOKER_FLOAT16: return DataType::kHALF;
-    case STOKER_BFLOAT16: return DataType::kBF16;
-    case STOKER_FLOAT8_E4M3FN: return DataType::kFP8;
-    case STOKER_BOOL: return DataType::kBOOL;
-    case STOKER_INT8: return DataType::kINT8;
-    case STOKER_UINT8: return DataType::kUINT8;
-    case STOKER_INT64:
-    case STOKER_UINT64:
-    case STOKER_UINT32: return family == Family::kIndex || NV_TENSORRT_MAJOR < 10 ? DataType::kINT32 : DataType::kINT64;
-    case STOKER_INT32:
-    case STOKER_INT16:
-    case STOKER_UINT16:
-    case STOKER_INT4:
-    case STOKER_UINT4:
-    case STOKER_INT2:
-    case STOKER_UINT2: return DataType::kINT32;
-    default: return DataType::kFLOAT;
+// One that does not fit has nbDims = -1.
+inline Dims toDims(const stoker_trt_dims &dims) noexcept {
+  Dims converted = Dims();
+  converted.nbDims = dims.rank;
+  for (int32_t axis = 0; axis < dims.rank; axis++) {
+    if (axis >= Dims::MAX_DIMS || static_cast<Size>(dims.d[axis]) != dims.d[axis]) return noDims();
+    converted.d[axis] = static_cast<Size>(dims.d[axis]);
   }
+  return converted;
+}
+
+inline stoker_trt_weights toCore(Weights weights) noexcept {
+  return {static_cast<int32_t>(weights.type), weights.values, weights.count};
+}
+inline Weights toWeights(stoker_trt_weights weights) noexcept {
+  return {static_cast<DataType>(weights.type), weights.values, weights.count};
 }
 
 }  // namespace stoker_tensorrt

@@ -103,6 +103,7 @@ PluginMethods = _struct(
     initialize=_complaining(),
     workspace_size=_complaining(POINTER(PluginCall), POINTER(c_int64)),
     enqueue=_complaining(POINTER(PluginCall)),
+    language=c_int32,
 )
 Create = _complaining(c_char_p, POINTER(Field), c_int32, c_bool, POINTER(Plugin))
 Creator = _struct(

@@ -27,6 +27,7 @@ from ._plugins import (
 from ._types import DataType, from_dims
 
 DYNAMIC_V2, V3 = 1, 2
+PYTHON = 1
 
 _adapters: dict[int, "_Adapter"] = {}  # by the `self` that the core holds
 
@@ -160,8 +161,9 @@ def _dispatch(name: str, adapters: dict[int, _Adapter], key: int, *arguments: An
 _METHODS = _core.PluginMethods(
     *(
         _core.callback(_core.PluginMethods, name, functools.partial(_dispatch, name, _adapters))
-        for name, _ in _core.PluginMethods._fields_
-    )
+        for name, _ in _core.PluginMethods._fields_[:-1]
+    ),
+    PYTHON,
 )
 # An engine may outlive this module while Python shuts down, and then still destroys its plugins.
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_METHODS))

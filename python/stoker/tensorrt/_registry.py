@@ -10,7 +10,7 @@ from typing import Any
 from . import _core
 from ._enums import APILanguage, EngineCapability, TensorRTPhase
 from ._logger import ILogger, Reporter, on_error
-from ._plugin_adapter import DYNAMIC_V2, V3, create_foreign, hand_over
+from ._plugin_adapter import DYNAMIC_V2, PYTHON, V3, create_foreign, hand_over
 from ._plugins import (
     IPluginCreator,
     IPluginCreatorInterface,
@@ -21,7 +21,6 @@ from ._plugins import (
     to_fields,
 )
 
-_PYTHON = 1
 _creators: dict[int, Any] = {}  # Python's own, by id
 
 
@@ -81,7 +80,7 @@ def _foreign_creator(address: int) -> _ForeignCreator:
 
 def _creator_object(address: int) -> Any:
     described = _core.Creator.from_address(address)
-    return _creators[described.self] if described.language == _PYTHON else _foreign_creator(address)
+    return _creators[described.self] if described.language == PYTHON else _foreign_creator(address)
 
 
 class IPluginRegistry(Reporter):
@@ -120,7 +119,7 @@ class IPluginRegistry(Reporter):
         _creators[id(creator)] = creator
         _core.call(
             "trt_register",
-            ctypes.byref(_core.Creator(*names, kind, len(fields), fields, _CREATE, id(creator), _PYTHON)),
+            ctypes.byref(_core.Creator(*names, kind, len(fields), fields, _CREATE, id(creator), PYTHON)),
         )
         return True
 

@@ -13,11 +13,18 @@ import stoker.tensorrt as trt
 import tensorrt_models as models
 from engine_files import from_another_build
 from support import BUILD, ROOT, assert_close, build, parse, random, reference
+from tensorrt_programs import Net
 
 # With CUDA's headers where there are any, as a real program has them.
 INCLUDES = [f"-I{ROOT}/include", f"-I{ROOT}/compat/include", "-isystem", "/usr/local/cuda/include"]
 COMPILE = [os.environ.get("CXX", "c++"), "-Wall", "-Wextra", "-Wpedantic", "-Werror", *INCLUDES]
-STANDARDS = {"tensorrt7": "c++11", "tensorrt8": "c++17", "features": "c++14"}
+PROGRAMS = {
+    "tensorrt7": ["-std=c++11"],
+    "tensorrt8": ["-std=c++17"],
+    "features": ["-std=c++14"],
+    "plugins.so": ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden"],
+    "network": ["-std=c++14", "-DSTOKER_TENSORRT_MAJOR=8"],
+}
 TF32 = 2e-3  # the tolerance of a build with TensorRT's default flags
 
 
@@ -25,18 +32,16 @@ TF32 = 2e-3  # the tolerance of a build with TensorRT's default flags
 def programs(tmp_path_factory):
     folder, link = tmp_path_factory.mktemp("cpp"), [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lstoker", "-ldl"]
     compilers = [
-        subprocess.Popen([*COMPILE, f"-std={standard}", ROOT / f"tests/cpp/{name}.cpp", "-o", folder / name, *link])
-        for name, standard in STANDARDS.items()
+        subprocess.Popen([*COMPILE, *flags, ROOT / f"tests/cpp/{Path(name).stem}.cpp", "-o", folder / name, *link])
+        for name, flags in PROGRAMS.items()
     ]
     assert not any([compiler.wait() for compiler in compilers])  # noqa: C419, as all must be waited for
     return folder
 
 
 @pytest.fixture
-def call(programs, device, monkeypatch, tmp_path):
+def call(programs):
     """Runs a program in an empty folder, and gives what it wrote to standard error."""
-    monkeypatch.setenv("STOKER_DEVICE", device)
-    monkeypatch.chdir(tmp_path)
 
     def call(program, word, model=None, status=0):
         if model:
@@ -123,7 +128,7 @@ CASES = {
     "failedParse": parse("(float[2] x) => (float[2] y) { h = acme.Frob(x)  y = acme.Twiddle(h) }", domains=["acme"]),
     "outputAllocator": parse("(float[4] x) => (int64[1,K] at) { at = NonZero(x) }"),
     "shapeInput": parse("(float[6] x, int64[2] shape) => (float[A,B] y) { y = Reshape(x, shape) }"),
-    "familyLastQueried": parse("(int64[2] x) => (int64[2] y) { y = Neg(x) }"),
+    "int64": parse("(int64[2] x) => (int64[2] y) { y = Neg(x) }"),
 }
 
 
@@ -155,11 +160,24 @@ def test_shape_hints_read_as_a_profile(call):
     call("features", "savedHints")
 
 
-def test_an_old_generation_has_narrow_dims_and_adding_a_layer_is_refused_by_name():
-    text = """#include <NvInfer.h>
-        static_assert(NV_TENSORRT_VERSION == 8601 && sizeof nvinfer1::Dims().d[0] == 4, "");
-        void edit(nvinfer1::INetworkDefinition &network) { network.addShuffle(*network.getOutput(0)); }"""
-    command = [*COMPILE, "-DSTOKER_TENSORRT_MAJOR=8", "-fsyntax-only", "-xc++", "-"]
-    lines = subprocess.run(command, input=text, capture_output=True, text=True).stderr.splitlines()
-    (error,) = (line for line in lines if "error:" in line)
-    assert "addShuffle is not supported" in error
+@pytest.mark.parametrize("case", ["layers", "control", "implicitBatch"])
+def test_layers(call, case):
+    call("network", case)
+
+
+def test_plugins_are_built_saved_and_run_in_another_process(call, programs):
+    Path("plugins.so").symlink_to(programs / "plugins.so")
+    call("features", "buildPlugins")
+    call("features", "runPlugins")
+    assert trt.Runtime(trt.Logger()).deserialize_cuda_engine(Path("model.engine").read_bytes()) is None
+    assert "the plugin 'Scaled', version 1" in str(trt.last_error())
+
+
+def test_python_uses_a_library_of_plugins(programs, device):
+    registry, net, x = trt.get_plugin_registry(), Net(device), random(2, 3)
+    library = registry.load_library(str(programs / "plugins.so"))
+    plugin = registry.get_plugin_creator("Scaled", "1").create_plugin("", [trt.PluginField("factor", np.float32([3]))])
+    assert_close(net.run(net.plugin_v2([net.input(x)], plugin))[0], 3 * x)
+    assert isinstance(registry.get_creator("Positive", "1"), trt.IPluginCreatorV3One)
+    registry.deregister_library(library)
+    assert registry.get_creator("Scaled", "1") is None

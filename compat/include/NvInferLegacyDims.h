@@ -1,0 +1,4 @@
+// Programs include this by name. Part of Stoker; see docs/guides/tensorrt.md.
+#pragma once
+
+#include "NvInferRuntime.h"
