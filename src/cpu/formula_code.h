@@ -36,9 +36,14 @@ typedef struct instruction {
   const access *from;
   const access *to;  // also, for the instruction whose value a store takes: where it may as well be put
   primitive *primitive;
+  bool by_scalar;  // its second operand stays `per_row`
   function fn;
   stoker_type types[3], from_type, to_type, result;
 } instruction;
+
+static inline bool is_literal(const instruction *value) {
+  return value->opcode == DO_LOAD && value->from->kind == ACCESS_LITERAL;
+}
 
 // Axes that every access walks as one are merged. Rows and columns have at least one axis each.
 struct formula {

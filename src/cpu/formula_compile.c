@@ -4,6 +4,7 @@
 
 // Where an access runs down the columns, blocks are kept narrow so that they use whole cache lines of it.
 enum { TRANSPOSING_WIDTH = 32, SAMPLING_WIDTH = 64 };
+enum { SCALAR_ROW = 64, SMALL_BLOCK = 256 };
 
 // ---- Axes ----
 
@@ -203,6 +204,20 @@ static int emit_operation(compiler *state, instruction fresh) {
   return emit(state, fresh);
 }
 
+// A call on FP32 need not spread a literal, nor what is the same along a long row. False if it has no such operand.
+static bool keep_scalar(const compiler *state, instruction *call) {
+  primitive *by_scalar = state->in->isa->elementwise->primitives.by_scalar[call->fn];
+  if (!by_scalar || position(state, call->operands[0])->per_row == position(state, call->operands[1])->per_row)
+    return false;
+  const int side = position(state, call->operands[1])->per_row, scalar = call->operands[side];
+  const bool commutes = call->fn == FN_ADD || call->fn == FN_MUL;
+  const bool long_rows = state->result->sizes[state->result->rank - 1] >= SCALAR_ROW;
+  if (!(side || commutes) || !(long_rows || is_literal(position(state, scalar)))) return false;
+  call->operands[0] = call->operands[!side], call->operands[1] = scalar;
+  call->primitive = by_scalar, call->by_scalar = true;
+  return true;
+}
+
 // From elements stored as one type to elements stored as another, by `fast` if there is one.
 static int emit_conversion(compiler *state, int value, stoker_type from, stoker_type to, primitive *fast) {
   if (from == to) return value;
@@ -273,7 +288,7 @@ static int compile_call(compiler *state, const term *call) {
   if (call->fn == FN_CAST && !rounds_twice) return confine(state, change_lane(state, x, given, own), to);
 
   fresh.opcode = fresh.primitive ? DO_CALL : DO_APPLY;
-  const int value = emit_operation(state, fresh);
+  const int value = given == LANE_F32 && keep_scalar(state, &fresh) ? emit(state, fresh) : emit_operation(state, fresh);
   const bool may_overflow = !type_is_float(to) && (call->fn < FN_MIN || call->fn == FN_SHIFT_LEFT);
   return may_overflow && fresh.primitive ? confine(state, value, to) : value;
 }
@@ -385,13 +400,47 @@ formula *formula_compile(recorder *in, const expression *expression, axis_list r
   return result;
 }
 
+static int64_t count_listed(const recorder *in, const shape *space, const axis_list *axes) {
+  int64_t count = 1;
+  for (int i = 0; i < axes->count; i++) count *= size_of(in, space->dims[axes->axes[i]]);
+  return count;
+}
+
+// Takes the innermost of the axes that has at least that size out of the list, and returns it; or -1.
+static int take_long_axis(const recorder *in, const shape *space, axis_list *axes, int64_t least) {
+  for (int i = axes->count - 1; i >= 0; i--) {
+    const int axis = axes->axes[i];
+    if (size_of(in, space->dims[axis]) < least) continue;
+    memmove(axes->axes + i, axes->axes + i + 1, (size_t)(--axes->count - i) * sizeof *axes->axes);
+    return axis;
+  }
+  return -1;
+}
+
+// A block has only two axes, so where the innermost are short, as the halves of a rotation or the repeats of an
+// enlargement are, longer ones take their places.
+static void avoid_small_blocks(const recorder *in, const expression *expression, axis_list *outer, axis_list *inner) {
+  enum { SHORT = 4, LONG = 16 };
+  const shape *space = &expression->space;
+  int64_t height = 1;
+  for (int i = outer->count - 1, below = -1; i >= 0; i--) {
+    const int axis = outer->axes[i];
+    if (size_of(in, space->dims[axis]) == 1) continue;
+    if (below >= 0 && !continues(in, expression, axis, below)) break;
+    height *= size_of(in, space->dims[below = axis]);
+  }
+  if (height * count_listed(in, space, inner) >= SMALL_BLOCK) return;
+  const int across = count_listed(in, space, inner) <= SHORT ? take_long_axis(in, space, outer, LONG) : -1;
+  if (across >= 0) *outer = axes_joined(*outer, *inner), *inner = list_axes(AXIS(across));
+  const int down = across >= 0 || height <= SHORT ? take_long_axis(in, space, outer, LONG) : -1;
+  if (down >= 0) outer->axes[outer->count++] = down;
+}
+
 formula *formula_compile_map(recorder *in, const expression *expression, int64_t *rows, int64_t *columns) {
   axis_list outer = axes_by_stride(in, expression, axes_between(0, expression->space.rank)), inner = {0};
-  axis_set column_axes = 0;
   while (outer.count && (!inner.count || continues(in, expression, outer.axes[outer.count - 1], inner.axes[0]))) {
     const int axis = outer.axes[--outer.count];
     inner = axes_joined(list_axes(AXIS(axis)), inner);
-    column_axes |= AXIS(axis);
   }
 
   // If a load is adjacent along another axis, blocks go down that one.
@@ -402,8 +451,9 @@ formula *formula_compile_map(recorder *in, const expression *expression, int64_t
       outer.axes[i] = outer.axes[i + 1];
       outer.axes[i + 1] = axis;
     }
-  *rows = count_along(in, &expression->space, ~column_axes);
-  *columns = count_along(in, &expression->space, column_axes);
+  avoid_small_blocks(in, expression, &outer, &inner);
+  *rows = count_listed(in, &expression->space, &outer);
+  *columns = count_listed(in, &expression->space, &inner);
   return formula_compile(in, expression, outer, inner, LANE_F32);
 }
 

@@ -78,7 +78,7 @@ static void find_offsets(const patch *block, const instruction *step, const grid
   for (int k = 0; k < step->operand_count; k++) {
     const grid *operand = &values[step->operands[k]];
     const int64_t *indices = (const int64_t *)operand->data + row * operand->row_step;
-    if (operand->column_step && !block->formula->isa->elementwise->add_indices(
+    if (operand->column_step && !block->formula->isa->indexing->add_indices(
                                     to->items, indices, columns, table->index_limits[k], table->index_steps[k]))
       for (int64_t c = 0; c < columns; c++) to->items[c] += follow_index(block->self, table, k, indices[c]);
   }
@@ -179,8 +179,9 @@ static void call(const formula *formula, const instruction *step, const grid *va
   for (int k = 0; k < 3; k++) {
     const int operand = step->operands[k < step->operand_count ? k : 0];
     in[k] = values[operand].data;
-    row_bytes[k] = values[operand].row_step * formula->code.items[operand].size;
-    joined &= values[operand].row_step == columns;
+    const bool literal = k == 1 && step->by_scalar && is_literal(&formula->code.items[operand]);
+    row_bytes[k] = literal ? 0 : values[operand].row_step * formula->code.items[operand].size;
+    joined &= literal || (values[operand].row_step == columns && !(k == 1 && step->by_scalar));
   }
   if (joined) columns *= rows, rows = 1;
   for (char *to = out.data; rows; rows--, to += out.row_step * step->size) {

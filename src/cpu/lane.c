@@ -24,21 +24,8 @@ static int64_t modulo(int64_t a, int64_t b) {
   return rest && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// X(lane, function, operand type, result type, formula)
-#define ARITHMETIC(X, lane, type, wrapping)                   \
-  X(lane, ADD, wrapping, wrapping, a + b)                     \
-  X(lane, SUB, wrapping, wrapping, a - b)                     \
-  X(lane, MUL, wrapping, wrapping, (a * b))                   \
-  X(lane, NEG, wrapping, wrapping, -a)                        \
-  X(lane, MIN, type, type, a < b || isnan((double)a) ? a : b) \
-  X(lane, MAX, type, type, a > b || isnan((double)a) ? a : b) \
-  X(lane, EQUAL, type, int32_t, a == b)                       \
-  X(lane, LESS, type, int32_t, a < b)                         \
-  X(lane, LESS_EQUAL, type, int32_t, a <= b)
-
 #define CALLS(X)                                                        \
   ARITHMETIC(X, F64, double, double)                                    \
-  ARITHMETIC(X, I64, int64_t, uint64_t)                                 \
   ARITHMETIC(X, U64, uint64_t, uint64_t)                                \
   X(F64, DIV, double, double, a / b)                                    \
   X(F64, SQRT, double, double, sqrt(a))                                 \
@@ -75,11 +62,6 @@ CASTS(X)
 #undef X
 LOOP_PRIMITIVE(widen_uint32, uint32_t, int64_t, a)
 
-static void select_wide(void *out, const void *const *in, int64_t count) {
-  for (int64_t i = 0; i < count; i++)
-    memcpy((char *)out + 8 * i, (const char *)in[((const int32_t *)in[0])[i] ? 1 : 2] + 8 * i, 8);
-}
-
 #define CALL_ENTRY(lane, fn, ...) [LANE_##lane][FN_##fn] = lane##_##fn,
 #define CAST_ENTRY(from, to, ...) [LANE_##from][LANE_##to] = from##_##to,
 
@@ -93,7 +75,7 @@ static const primitives portable = {
 #define FIND(isa, entry) ((isa)->elementwise->primitives.entry ? (isa)->elementwise->primitives.entry : portable.entry)
 
 primitive *find_call(const instruction_set *isa, lane lane, function fn) {
-  return fn == FN_SELECT && lane_size(lane) == 8 ? select_wide : FIND(isa, calls[lane][fn]);
+  return FIND(isa, calls[fn == FN_SELECT && lane_size(lane) == 8 ? LANE_I64 : lane][fn]);
 }
 
 primitive *find_cast(const instruction_set *isa, lane from, lane to) { return FIND(isa, casts[from][to]); }

@@ -1,4 +1,5 @@
 // Map stages: a formula, or a chain if they quantize, cut into items.
+#include "cpu/blend.h"
 #include "cpu/chain.h"
 #include "cpu/routine.h"
 
@@ -30,6 +31,7 @@ static const chain *quantizing_chain(recorder *in, const expression *expression,
 
 void record_map(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
+  if (record_blend(in, &stages[0]->epilogue)) return;
   int64_t rows, columns;
   map *state = NEW(in->arena, map);
   state->chain = quantizing_chain(in, &stages[0]->epilogue, &rows, &columns);

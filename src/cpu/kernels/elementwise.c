@@ -57,17 +57,32 @@
   X(LESS, -(a < b))                     \
   X(LESS_EQUAL, -(a <= b))
 
-#define VECTOR_PRIMITIVE(name, type, formula)                                                                          \
-  INLINE vec name##_once(type a, type b, type c) { return (void)b, (void)c, (vec)(formula); }                          \
-  static void name(void *out, const void *const *in, int64_t count) {                                                  \
-    const float *x = in[0], *y = in[1], *z = in[2];                                                                    \
-    float *to = out;                                                                                                   \
-    for (; count >= LANES; count -= LANES, x += LANES, y += LANES, z += LANES, to += LANES)                            \
-      store(to, name##_once((type)load(x), (type)load(y), (type)load(z)));                                             \
-    if (count)                                                                                                         \
-      store_first(to, name##_once((type)load_first(x, count), (type)load_first(y, count), (type)load_first(z, count)), \
-                  count);                                                                                              \
+// `second` makes b of what is loaded for it, or of its first element alone.
+#define VECTOR_LOOP(name, once, type, second)                                                                         \
+  static void name(void *out, const void *const *in, int64_t count) {                                                 \
+    const float *x = in[0], *y = in[1], *z = in[2];                                                                   \
+    float *to = out;                                                                                                  \
+    const vec scalar = count ? splat(load_first(y, 1)[0]) : (vec){0};                                                 \
+    int64_t i = 0;                                                                                                    \
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {                                                                  \
+      const vec low = once((type)load(x + i), (type)second(load(y + i)), (type)load(z + i));                          \
+      const vec high = once((type)load(x + i + LANES), (type)second(load(y + i + LANES)), (type)load(z + i + LANES)); \
+      store(to + i, low), store(to + i + LANES, high);                                                                \
+    }                                                                                                                 \
+    for (int64_t left; (left = count - i) > 0; i += LANES)                                                            \
+      store_up_to(                                                                                                    \
+          to + i,                                                                                                     \
+          once((type)load_up_to(x + i, left), (type)second(load_up_to(y + i, left)), (type)load_up_to(z + i, left)),  \
+          left);                                                                                                      \
   }
+#define AS_LOADED(loaded) ((void)scalar, (loaded))
+#define AS_SCALAR(loaded) scalar
+
+#define VECTOR_PRIMITIVE(name, type, formula)                                                 \
+  INLINE vec name##_once(type a, type b, type c) { return (void)b, (void)c, (vec)(formula); } \
+  VECTOR_LOOP(name, name##_once, type, AS_LOADED)
+
+#define SCALAR_CALLS(X) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX) X(EQUAL) X(LESS) X(LESS_EQUAL)
 
 #define X(id, formula) VECTOR_PRIMITIVE(float_##id, vec, formula)
 FLOAT_CALLS(X)
@@ -75,6 +90,26 @@ FLOAT_CALLS(X)
 #define X(id, formula) VECTOR_PRIMITIVE(integer_##id, ivec, formula)
 INTEGER_CALLS(X)
 #undef X
+
+#define X(id) VECTOR_LOOP(by_scalar_##id, float_##id##_once, vec, AS_SCALAR)
+SCALAR_CALLS(X)
+#undef X
+
+// Indices are INT64.
+#define X(lane, id, from, to, formula) LOOP_PRIMITIVE(long_##id, from, to, formula)
+ARITHMETIC(X, I64, int64_t, uint64_t)
+#undef X
+
+static void select_long(void *out, const void *const *in, int64_t count) {
+  const int32_t *tests = in[0];
+  const char *x = in[1], *y = in[2];
+  for (int64_t i = 0; i < count; i++) {
+    int64_t a, b;
+    memcpy(&a, x + 8 * i, sizeof a);
+    memcpy(&b, y + 8 * i, sizeof b);
+    ((int64_t *)out)[i] = tests[i] ? a : b;
+  }
+}
 
 // ---- Conversions ----
 
@@ -163,17 +198,6 @@ static void narrow_to_half(void *out, const void *const *in, int64_t count) {
     *(halves *)to = X86(cvtps_ph)(load(from), _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 #endif
   narrow_to_half_plainly(to, (const void *[]){from, from}, count);
-}
-
-// ---- Indices ----
-
-static bool add_indices(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step) {
-  if (limit > INT32_MAX || step < 0 || step > INT32_MAX) return false;
-  uint64_t outside = 0;  // in the top bit
-  for (int64_t i = 0; i < count; i++) outside |= (uint64_t)indices[i] | ((uint64_t)limit - 1 - (uint64_t)indices[i]);
-  if (outside >> 63) return false;
-  for (int64_t i = 0; i < count; i++) offsets[i] += (int64_t)((uint64_t)(uint32_t)indices[i] * (uint32_t)step);
-  return true;
 }
 
 // ---- Copies ----
@@ -271,10 +295,14 @@ static void split_rows(char *to, int64_t chunk_step, const char *from, int64_t r
 
 #define FLOAT_ENTRY(id, formula) [FN_##id] = float_##id,
 #define INTEGER_ENTRY(id, formula) [FN_##id] = integer_##id,
+#define SCALAR_ENTRY(id) [FN_##id] = by_scalar_##id,
+#define LONG_ENTRY(lane, id, ...) [FN_##id] = long_##id,
 
 const elementwise_kernels FOR_THIS_ISA(elementwise) = {
     .primitives.calls = {[LANE_F32] = {FLOAT_CALLS(FLOAT_ENTRY)},
-                         [LANE_I32] = {INTEGER_CALLS(INTEGER_ENTRY)[FN_SELECT] = float_SELECT}},
+                         [LANE_I32] = {INTEGER_CALLS(INTEGER_ENTRY)[FN_SELECT] = float_SELECT},
+                         [LANE_I64] = {ARITHMETIC(LONG_ENTRY, I64, int64_t, uint64_t)[FN_SELECT] = select_long}},
+    .primitives.by_scalar = {SCALAR_CALLS(SCALAR_ENTRY)},
     .primitives.casts = {[LANE_F32][LANE_I64] = float_to_long,
                          [LANE_I32][LANE_I64] = integer_to_long,
                          [LANE_F32][LANE_I32] = float_to_integer,
@@ -293,7 +321,6 @@ const elementwise_kernels FOR_THIS_ISA(elementwise) = {
                           [STOKER_INT16] = narrow_to_16,
                           [STOKER_FLOAT16] = narrow_to_half,
                           [STOKER_BFLOAT16] = narrow_to_bfloat},
-    .add_indices = add_indices,
     .copy = copy,
     .split_rows = split_rows,
 };

@@ -27,21 +27,39 @@ typedef void primitive(void *out, const void *const *in, int64_t count);
 // Entries may be NULL.
 typedef struct primitives {
   primitive *calls[LANE_COUNT][FUNCTION_COUNT];  // by the lane of the last operand; a bool is 0 or 1 in LANE_I32
+  primitive *by_scalar[FUNCTION_COUNT];          // of FP32, where the second operand is one element
   primitive *casts[LANE_COUNT][LANE_COUNT];      // from, to
   primitive *widen[STOKER_BFLOAT16 + 1], *narrow[STOKER_BFLOAT16 + 1];  // between a type and its lane
 } primitives;
 
 typedef struct elementwise_kernels {
   primitives primitives;
-  // Adds each index times `step`. It does nothing, and returns false, if an index is not from 0 to below `limit`, and
-  // may do so for a huge limit or step.
-  bool (*add_indices)(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step);
   // Elements of `size` bytes.
   void (*copy)(int64_t size, grid to, grid from, int64_t rows, int64_t columns);
   // Cuts rows of `bytes` into chunks of BRGEMM_BYTES, the last padded with zeros, and puts like chunks one after
   // another.
   void (*split_rows)(char *to, int64_t chunk_step, const char *from, int64_t row_step, int64_t rows, int64_t bytes);
 } elementwise_kernels;
+
+// ---- Indices ----
+
+// Points in a table, each between two lines and two pixels. The offset of a corner is the sum of three.
+typedef struct bilinear_points {
+  const float *table;
+  const int32_t *starts, *lines[2], *pixels[2];
+  const float *line_weights[2], *pixel_weights[2];
+  int64_t count, channels, channel_step;
+  float *out;  // dense: with a row for each point if the channel step is 1, else for each channel
+} bilinear_points;
+
+typedef struct indexing_kernels {
+  // Adds each index times `step`. It does nothing, and returns false, if an index is not from 0 to below `limit`, and
+  // may do so for a huge limit or step.
+  bool (*add_indices)(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step);
+  // Likewise, but it stores the products, which must fit, and leaves anything if it returns false.
+  bool (*scale_indices)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step);
+  void (*blend)(const bilinear_points *);
+} indexing_kernels;
 
 // ---- Epilogues in registers ----
 
@@ -335,7 +353,7 @@ typedef struct row_kernels {
 // ---- The tables ----
 
 // X(name): kernels/name.c defines a name_kernels.
-#define COMMON_FAMILIES(X) X(elementwise) X(multiply) X(winograd) X(depthwise) X(row)
+#define COMMON_FAMILIES(X) X(elementwise) X(indexing) X(multiply) X(winograd) X(depthwise) X(row)
 #define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(chain) X(bytes) X(packed)
 
 #ifndef ISA

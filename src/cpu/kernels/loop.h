@@ -1,6 +1,7 @@
 // Defines a primitive as a plain loop, for the compiler to vectorise. Its inputs may be unaligned.
 #pragma once
 
+#include <math.h>
 #include <string.h>
 
 #include "cpu/kernels/kernels.h"
@@ -21,3 +22,15 @@
 static inline int64_t truncate_to_int64(double x) {
   return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
 }
+
+// X(lane, function, operand type, result type, formula)
+#define ARITHMETIC(X, lane, type, wrapping)                   \
+  X(lane, ADD, wrapping, wrapping, a + b)                     \
+  X(lane, SUB, wrapping, wrapping, a - b)                     \
+  X(lane, MUL, wrapping, wrapping, (a * b))                   \
+  X(lane, NEG, wrapping, wrapping, -a)                        \
+  X(lane, MIN, type, type, a < b || isnan((double)a) ? a : b) \
+  X(lane, MAX, type, type, a > b || isnan((double)a) ? a : b) \
+  X(lane, EQUAL, type, int32_t, a == b)                       \
+  X(lane, LESS, type, int32_t, a < b)                         \
+  X(lane, LESS_EQUAL, type, int32_t, a <= b)

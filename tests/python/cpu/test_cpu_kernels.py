@@ -327,3 +327,14 @@ def test_a_long_sort_is_stable(dtype):
     x = (random(2, 3000) * 9).round().astype(dtype)
     for largest in (0, 1):
         check_node("TopK", "cpu", x, constant([2000]), outputs=2, largest=largest, options=THREADS)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 300])
+@pytest.mark.parametrize("source", ["Identity(x)", "AveragePool<kernel_shape=[1,1]>(x)"], ids=["planes", "pixels"])
+def test_bilinear_sampling_in_either_layout(source, channels):
+    model = parse(
+        f"""(float[2,{channels},9,7] x, float[2,13,21,2] grid) => (float[A,B,C,D] y, float[E,F,G,H] z) {{
+        p = {source}  s = GridSample(p, grid)  y = Relu(s)  z = Resize<mode="linear">(p, , scales) }}""",
+        scales=np.float32([1, 1, 2.5, 0.75]),
+    )
+    check(model, "cpu", {"x": random(2, channels, 9, 7), "grid": random(2, 13, 21, 2)}, **THREADS)

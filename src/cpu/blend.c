@@ -1,0 +1,201 @@
+#include "cpu/blend.h"
+
+#include "cpu/terms.h"
+
+enum { BLOCK_POINTS = 256, BLOCK_ELEMENTS = 4096, MOST_CHANNELS = 256 };
+
+// What is known of each point. Lines are the first of the two axes.
+enum {
+  LINE_0,
+  LINE_1,
+  PIXEL_0,
+  PIXEL_1,
+  START,
+  INDICES,
+  LINE_WEIGHTS = INDICES,
+  PIXEL_WEIGHTS = LINE_WEIGHTS + 2,
+  PARTS = PIXEL_WEIGHTS + 2
+};
+
+typedef struct blend {
+  const indexing_kernels *kernels;
+  const buffer *table;
+  const formula *parts[PARTS], *epilogue;
+  int64_t steps[INDICES], limits[INDICES];
+  int64_t channel_step, channels, channels_at_once;
+  partition points;
+  int64_t points_at, results_at;
+} blend;
+
+// One item's.
+typedef struct point_block {
+  int64_t indices[BLOCK_POINTS];
+  int32_t offsets[INDICES][BLOCK_POINTS];
+  float weights[PARTS - INDICES][BLOCK_POINTS];
+} point_block;
+
+// ---- Matching ----
+
+// values[0] * weights[0] + values[1] * weights[1]
+typedef struct weighted_pair {
+  const term *values[2], *weights[2];
+} weighted_pair;
+
+static bool match_pair(const term *terms, const term *sum, weighted_pair *found) {
+  if (!is_call(sum, FN_ADD) || sum->type != STOKER_FLOAT32) return false;
+  for (int i = 0; i < 2; i++) {
+    const term *product = operand_of(terms, sum, i);
+    if (!is_call(product, FN_MUL)) return false;
+    found->values[i] = operand_of(terms, product, 0), found->weights[i] = operand_of(terms, product, 1);
+  }
+  return true;
+}
+
+static bool is_corner(const term *gather, const term *first) {
+  return gather->kind == TERM_GATHER && gather->operand_count == 2 && gather->view.buffer &&
+         gather->view.type == STOKER_FLOAT32 && view_equal(&gather->view, &first->view) &&
+         !memcmp(gather->index_strides, first->index_strides, 2 * sizeof(dim)) &&
+         !memcmp(gather->index_limits, first->index_limits, 2 * sizeof(dim));
+}
+
+// Returns one of the gathers, and gives the terms of all the parts but START; or NULL.
+static const term *match_blend(const term *terms, const term *sum, const term **parts) {
+  weighted_pair lines, pixels[2];
+  if (!match_pair(terms, sum, &lines) || !match_pair(terms, lines.values[0], &pixels[0]) ||
+      !match_pair(terms, lines.values[1], &pixels[1]))
+    return NULL;
+  const term *first = pixels[0].values[0];
+  for (int corner = 0; corner < 4; corner++) {
+    const int y = corner / 2, x = corner % 2;
+    const term *gather = pixels[y].values[x];
+    if (!is_corner(gather, first) || gather->operands[0] != pixels[y].values[0]->operands[0] ||
+        gather->operands[1] != pixels[0].values[x]->operands[1] || pixels[y].weights[x] != pixels[0].weights[x])
+      return NULL;
+    parts[LINE_0 + y] = operand_of(terms, gather, 0), parts[LINE_WEIGHTS + y] = lines.weights[y];
+    parts[PIXEL_0 + x] = operand_of(terms, gather, 1), parts[PIXEL_WEIGHTS + x] = pixels[0].weights[x];
+  }
+  return first;
+}
+
+// A copy with only the terms that lead to `root`, or to the stores if `root` is NULL. `replaced` becomes the result.
+static expression pruned(recorder *in, const expression *map, const term *root, const term *replaced) {
+  expression copy = {.space = map->space};
+  EACH (next, map->terms) PUSH(in->arena, copy.terms, next);
+  if (!root)
+    EACH (next, map->stores) PUSH(in->arena, copy.stores, next);
+  if (replaced) copy.terms.items[replaced - map->terms.items] = (term){.kind = TERM_RESULT, .type = STOKER_FLOAT32};
+  expression_tidy(in->arena, &copy, root ? (int)(root - map->terms.items) : -1);
+  return copy;
+}
+
+// The longest axis along which no part changes, or -1.
+static int find_channel_axis(const recorder *in, const expression *parts, const shape *space) {
+  int found = -1;
+  for (int axis = 0; axis < space->rank; axis++) {
+    const int64_t size = size_of(in, space->dims[axis]);
+    bool shared = true;
+    for (int i = 0; i < PARTS; i++)
+      EACH (read, parts[i].terms)
+        shared &= i == START || size == 1 || !has_view(&read) || !size_of(in, read.view.strides[axis]);
+    if (shared && (found < 0 || size > size_of(in, space->dims[found]))) found = axis;
+  }
+  return found;
+}
+
+// Whether the table has elements, all at offsets that INT32 holds, and no axis runs backwards.
+static bool has_small_offsets(const recorder *in, const term *gather) {
+  const int rank = gather->view.shape.rank;
+  double last = (double)size_of(in, gather->view.offset);
+  for (int i = 0; i < rank + 2; i++) {
+    const int64_t size = size_of(in, i < rank ? gather->view.shape.dims[i] : gather->index_limits[i - rank]);
+    const int64_t step = size_of(in, i < rank ? gather->view.strides[i] : gather->index_strides[i - rank]);
+    if (size < 1 || step < 0) return false;
+    last += (double)size * (double)MAX(step, 1);
+  }
+  return last < INT32_MAX;
+}
+
+// ---- Running ----
+
+static void locate_points(const blend *problem, const worker *self, range points, point_block *to) {
+  const region where = region_of((range){0, 1}, points);
+  for (int i = 0; i < INDICES; i++) {
+    formula_run(problem->parts[i], self, where, to->indices, 0);
+    if (problem->kernels->scale_indices(to->offsets[i], to->indices, points.count, problem->limits[i],
+                                        problem->steps[i]))
+      continue;
+    for (int64_t p = 0; p < points.count; p++)
+      to->offsets[i][p] =
+          resolve_index(self, &to->indices[p], problem->limits[i]) ? (int32_t)(to->indices[p] * problem->steps[i]) : 0;
+  }
+  for (int i = INDICES; i < PARTS; i++) formula_run(problem->parts[i], self, where, to->weights[i - INDICES], 0);
+}
+
+static void run_blend(const void *state, worker *self, int64_t item) {
+  const blend *problem = state;
+  const range points = part_of(&problem->points, item);
+  point_block *block = (point_block *)(self->memory + problem->points_at);
+  locate_points(problem, self, points, block);
+  bilinear_points work = {.starts = block->offsets[START],
+                          .lines = {block->offsets[LINE_0], block->offsets[LINE_1]},
+                          .pixels = {block->offsets[PIXEL_0], block->offsets[PIXEL_1]},
+                          .line_weights = {block->weights[0], block->weights[1]},
+                          .pixel_weights = {block->weights[2], block->weights[3]},
+                          .count = points.count,
+                          .channel_step = problem->channel_step,
+                          .out = (float *)(self->memory + problem->results_at)};
+  for (range channels = {0}; (channels.first += channels.count) < problem->channels;) {
+    work.channels = channels.count = MIN(problem->channels - channels.first, problem->channels_at_once);
+    work.table = (const float *)self->addresses[problem->table->id] + channels.first * problem->channel_step;
+    problem->kernels->blend(&work);
+    if (problem->channel_step == 1)
+      formula_run(problem->epilogue, self, region_of(points, channels), work.out, channels.count);
+    else
+      formula_run(problem->epilogue, self, region_of(channels, points), work.out, points.count);
+  }
+}
+
+static bool record_matched(recorder *in, const expression *map, const term *sum, const term *gather,
+                           const term *const *found) {
+  expression parts[PARTS];
+  for (int i = 0; i < PARTS; i++)
+    if (i != START) parts[i] = pruned(in, map, found[i], NULL);
+  term start = {.kind = TERM_LOAD, .type = STOKER_INT64, .view = gather->view};
+  start.view.buffer = NULL, start.view.type = STOKER_INT64;
+  parts[START] = (expression){.space = map->space, .terms = {&start, 1, 1}};
+  const int axis = find_channel_axis(in, parts, &map->space);
+  if (axis < 0 || !has_small_offsets(in, gather)) return false;
+
+  const expression rest = pruned(in, map, NULL, sum);
+  const axis_list channels = list_axes(AXIS(axis)),
+                  points = axes_by_stride(in, map, axes_between(0, map->space.rank) & ~AXIS(axis));
+  blend *state = NEW(in->arena, blend);
+  *state = (blend){.kernels = in->isa->indexing,
+                   .table = gather->view.buffer,
+                   .channel_step = size_of(in, gather->view.strides[axis]),
+                   .channels = size_of(in, map->space.dims[axis])};
+  for (int i = 0; i < PARTS; i++)
+    state->parts[i] = formula_compile(in, &parts[i], channels, points, i < INDICES ? LANE_I64 : LANE_F32);
+  for (int i = 0; i < INDICES; i++) {
+    state->steps[i] = i == START ? 1 : size_of(in, gather->index_strides[i / 2]);
+    state->limits[i] = i == START ? INT32_MAX : size_of(in, gather->index_limits[i / 2]);
+  }
+  const bool channels_last = state->channel_step == 1;
+  state->epilogue =
+      formula_compile(in, &rest, channels_last ? points : channels, channels_last ? channels : points, LANE_F32);
+  state->channels_at_once = MIN(state->channels, channels_last ? MOST_CHANNELS : BLOCK_ELEMENTS / BLOCK_POINTS);
+  state->points = partition_by_length(count_along(in, &map->space, ~AXIS(axis)), 16,
+                                      MIN(BLOCK_POINTS, BLOCK_ELEMENTS / state->channels_at_once));
+  state->points_at = reserve(in, 1, sizeof(point_block));
+  state->results_at = reserve(in, BLOCK_ELEMENTS, sizeof(float));
+  add_job(in, run_blend, state, state->points.parts, (double)state->points.total * (double)(state->channels + 16));
+  return true;
+}
+
+bool record_blend(recorder *in, const expression *map) {
+  for (const term *sum = map->terms.items; sum < map->terms.items + map->terms.count; sum++) {
+    const term *parts[PARTS] = {0}, *gather = match_blend(map->terms.items, sum, parts);
+    if (gather) return record_matched(in, map, sum, gather, parts);
+  }
+  return false;
+}
