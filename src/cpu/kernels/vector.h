@@ -58,16 +58,6 @@ INLINE vec permute(vec x, ivec indices) {
 #endif
 }
 
-INLINE vec gather(const float *from, ivec offsets) {
-#if defined(__AVX512F__)
-  return _mm512_i32gather_ps((__m512i)offsets, from, 4);
-#elif defined(__AVX2__)
-  return _mm256_i32gather_ps(from, (__m256i)offsets, 4);
-#else
-  return (vec){from[offsets[0]], from[offsets[1]], from[offsets[2]], from[offsets[3]]};
-#endif
-}
-
 // These two touch `count` elements, from 1 to LANES. The other lanes load as zero.
 INLINE vec load_first(const float *from, int64_t count) {
 #if defined(__AVX512F__)

@@ -1,4 +1,5 @@
 // Gives skeletons the few forms that back ends are fastest at.
+#include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/quantize/block_codes.h"
@@ -90,6 +91,34 @@ static value *keep_image_axes(graph *g, const node *norm) {
   return ir_reshape(g, normed, shape_of(flat));
 }
 
+// A transposed convolution with a long stride, as an inverse STFT is, gives each output few of its taps. With a filter
+// for each phase of the last axis instead, it has a stride of 1 there, and every tap counts.
+static value *split_phases(graph *g, const node *conv) {
+  enum { LONG_STRIDE = 16 };
+  node split = *conv;
+  window *taps = &split.as.conv.window;
+  const int last = taps->rank - 1, axis = last + 2;
+  if (!conv->as.conv.transposed || last < 0 || taps->stride[last] < LONG_STRIDE || taps->dilation[last] != 1 ||
+      taps->before[last]->low < 0)
+    return NULL;
+  const dim phases = ir_dim(g, taps->stride[last]), start = taps->before[last];
+  const int64_t size = ceil_div(taps->size[last], phases->value);
+  dim before[MAX_RANK], after[MAX_RANK];
+  for (int i = 0; i <= axis; i++) before[i] = after[i] = ir_dim(g, 0);
+  after[axis] = ir_dim(g, size * phases->value - taps->size[last]);
+  value *weights = ir_pad(g, input_of(conv, 1), before, after, ir_number(g, element_of(input_of(conv, 1)), 0));
+  const shape each = shape_with(shape_of(weights), axis, ir_dim(g, size)), to = shape_of(result_of(conv));
+  const dim filters = dim_mul(to.dims[1], phases), length = dim_ceil_over(dim_add(start, to.dims[axis]), phases->value);
+  weights = ir_move_axis(g, ir_reshape(g, weights, shape_append(each, phases)), axis + 1, 1);
+  taps->size[last] = size, taps->stride[last] = 1, taps->before[last] = ir_dim(g, 0);
+
+  const shape phased = shape_with(to, axis, length);
+  value *y =
+      rebuild_with(g, &split, 1, ir_reshape(g, weights, shape_with(each, 0, filters)), shape_with(phased, 1, filters));
+  y = ir_move_axis(g, ir_reshape(g, y, shape_insert(phased, 2, phases)), 2, axis + 1);
+  return ir_slice_axis(g, ir_reshape(g, y, shape_with(to, axis, dim_mul(length, phases))), axis, start, to.dims[axis]);
+}
+
 static value *canonical_node(graph *g, node *current, void *context) {
   (void)context;
   if (current->op == OP_PACKED_MATMUL) return flatten_packed_matmul(g, current);
@@ -98,7 +127,7 @@ static value *canonical_node(graph *g, node *current, void *context) {
   if (current->op == OP_NORM) return keep_image_axes(g, current);
   if (current->op != OP_CONV && current->op != OP_POOL) return NULL;
   value *image = line_as_image(g, current);
-  return image || current->op == OP_CONV ? image : pool_parts(g, current);
+  return image ? image : current->op == OP_CONV ? split_phases(g, current) : pool_parts(g, current);
 }
 
 int make_canonical(module *module) { return rewrite(module, canonical_node, NULL); }

@@ -214,6 +214,8 @@ def test_small_groups_share_a_vector_but_not_their_infinities(isa, group, groups
         ("ConvTranspose", (2, 18, 5, 6), (18, 20, 2, 2), {"strides": [2, 2]}),
         ("ConvTranspose", (1, 6, 5, 7), (6, 5, 3, 4), {"strides": [4, 3], "group": 2, "pads": [1, 0, 0, 2]}),
         ("ConvTranspose", (1, 8, 300), (8, 4, 16), {"strides": [8], "pads": [4, 4]}),
+        ("ConvTranspose", (2, 6, 9), (6, 1, 400), {"strides": [160], "pads": [170, 3], "output_padding": [9]}),
+        ("ConvTranspose", (1, 4, 3, 5), (4, 3, 3, 32), {"strides": [2, 16], "pads": [1, 8, 0, 8], "group": 2}),
         ("ConvTranspose", (1, 4, 6, 6), (4, 3, 3, 3), {"strides": [2, 2], "dilations": [2, 3]}),
     ],
 )
