@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "calibrate/calibrate.h"
+#include "engine/variants.h"
 
 static const double worrying_error = 0.1;
 
@@ -30,22 +31,34 @@ static void add_sample(arena *scratch, stoker_engine *engine, const solved_sampl
 }
 
 // False if a sample cannot be compared, which is no reason for the build to fail.
-static bool run_samples(stoker_engine *engine, const calibration *on, energies *outputs) {
+static bool run_samples(stoker_engine *engine, const reporter *users, const calibration *on, energies *outputs) {
   for (int i = 0; i < on->samples.count; i++) {
     stoker_error *error;
     CATCH_IN_SCRATCH(error, scratch, add_sample(scratch, engine, &on->samples.items[i], outputs));
     if (!error) continue;
-    report(&engine->reporter, STOKER_LOG_INFO, "the error on the samples was not measured: %s",
-           stoker_error_message(error));
+    report(users, STOKER_LOG_INFO, "the error on the samples was not measured: %s", stoker_error_message(error));
     stoker_error_release(error);
     return false;
   }
   return true;
 }
 
+// Samples of other shapes than the engine is built for get plans that are not tuned, announced or kept.
+static bool run_aside(stoker_engine *engine, const calibration *on, energies *outputs) {
+  const reporter users = engine->reporter;
+  const int plans = engine->variants.count, effort = engine->source.settings.effort;
+  engine->reporter = (reporter){0};
+  engine->source.settings.effort = 0;
+  const bool compared = run_samples(engine, &users, on, outputs);
+  engine->reporter = users;
+  engine->source.settings.effort = effort;
+  while (engine->variants.count > plans) variant_release(engine->variants.items[--engine->variants.count]);
+  return compared;
+}
+
 void check_on_samples(arena *scratch, stoker_engine *engine, const calibration *on) {
   energies *outputs = NEW_ARRAY(scratch, energies, engine->signature.outputs.count);
-  if (!on->samples.count || !engine->variants.count || !run_samples(engine, on, outputs)) return;
+  if (!on->samples.count || !engine->variants.count || !run_aside(engine, on, outputs)) return;
   double worst = -1;
   const char *name = NULL;
   for (int i = 0; i < engine->signature.outputs.count; i++) {

@@ -401,3 +401,13 @@ def test_a_build_that_is_far_off_on_its_samples_says_how_far(device):
         engine = calibrated(model, device, {"x": x})
     stated = float(re.search(r"([\d.]+)%", str(caught[0].message))[1]) / 100
     assert stated == pytest.approx(error_of(engine.run({"x": x}), reference(model, {"x": x})), abs=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_samples_of_another_shape_leave_no_plan_behind(device):
+    model, inputs = two_layers()
+    messages = []
+    engine = calibrated(model, device, inputs, shapes={"x": (2, 32)}, log=lambda _, text: messages.append(text))
+    assert len(engine.inspect()["plans"]) == 1
+    assert any("off that of fp32" in text for text in messages)
+    assert not any("first use" in text for text in messages)
