@@ -77,7 +77,7 @@ class Context(_native.Context):
 
     def _to_host(self, index: int, item: int) -> np.ndarray[Any, Any]:
         result = Pointer(*self._describe_output(index, item))
-        array = np.empty(result.shape, DTYPE_OF_TYPE[result.type])
+        array = self._recycler.empty(index, tuple(result.shape), DTYPE_OF_TYPE[result.type])
         self._read_output(index, item, array)
         return array
 

@@ -140,7 +140,20 @@ static value *distinct_heads(graph *g, value *x) {
   return ir_reshape(g, narrow, heads);
 }
 
+// Two matmuls are faster for wide heads, provided that no tile could be skipped and no row can be empty.
+static value *spell_out(graph *g, const node *attention) {
+  const attention_inputs given = attention_inputs_of(attention);
+  const attention_rule *rule = &given.rule;
+  if (dim_of(given.q, 3)->low <= WIDEST_HEAD || rule->extras || rule->behind || rule->ahead || rule->cap != 0 ||
+      dim_of(given.k, 1) != dim_of(given.q, 1))
+    return NULL;
+  value *products = ir_matmul(g, ir_binary_number(g, FN_MUL, given.q, rule->scale), transpose_matrices(g, given.k));
+  return ir_matmul(g, ir_softmax(g, products, 3, false), given.v);
+}
+
 static value *refine_attention(graph *g, const node *attention) {
+  value *spelled = spell_out(g, attention);
+  if (spelled) return spelled;
   attention_inputs given = attention_inputs_of(attention);
   value *k = distinct_heads(g, given.k), *v = distinct_heads(g, given.v);
   const bool grouped = dim_of(k, 1) == dim_of(v, 1) && dim_of(k, 1) != dim_of(given.k, 1);

@@ -104,6 +104,19 @@ typedef struct linear {
   dim offset;
 } linear;
 
+// Whether `x` is an iota, or a constant that was folded from one, plus `first`.
+static bool counts_along(const band *found, value *x, int axis, int64_t *first) {
+  *first = 0;
+  if (!made_by(x, OP_CONSTANT) || ir_count(found->g, x) != dim_of(x, axis) || dim_is(dim_of(x, axis), 0))
+    return made_by(x, OP_IOTA);
+  const void *data = value_data(found->g->module, x);
+  *first = scalar_load(element_of(x), data, 0).i;
+  bool counts = *first > INT32_MIN && *first < INT32_MAX;
+  for (int64_t i = 1; counts && i < dim_of(x, axis)->value; i++)
+    counts = scalar_load(element_of(x), data, i).i == *first + i;
+  return counts;
+}
+
 static bool add_linear(const band *found, mask_site here, int sign, linear *sum) {
   here = before_movements(here);
   const node *maker = here.x->producer;
@@ -112,10 +125,12 @@ static bool add_linear(const band *found, mask_site here, int sign, linear *sum)
     return false;
   const dim *elements = shape_static_count(&here.x->type.shape) == 1 ? value_dims(found->g->module, here.x) : NULL;
   if (elements) return sum->offset = dim_add(sum->offset, dim_times(elements[0], sign)), true;
-  for (int i = 0; i < 2 && rank_of(here.x) && here.axes[!i] == NO_AXIS && here.axes[i] != NO_AXIS; i++) {
-    if (maker->op != OP_IOTA) break;
+  int64_t first;
+  for (int i = 0; i < 2; i++) {
+    if (here.axes[i] == NO_AXIS || here.axes[!i] != NO_AXIS || !counts_along(found, here.x, here.axes[i], &first))
+      continue;
     sum->factors[i] += sign;
-    sum->offset = dim_add(sum->offset, dim_times(here.offsets[i], sign));
+    sum->offset = dim_add(sum->offset, dim_times(dim_plus(here.offsets[i], first), sign));
     return true;
   }
   if (made_by_map(here.x, FN_CAST)) return add_linear(found, operand_site(here, 0), sign, sum);
