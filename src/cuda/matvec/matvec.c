@@ -5,7 +5,7 @@
 #include "cuda/matvec/weights.h"
 #include "graph/packed.h"
 
-enum { MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, DEEPEST_RING = 16 };
+enum { SOME_ROWS = 4, MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, DEEPEST_RING = 16 };
 
 static int knob(const char *name, int otherwise) {
   const char *given = os_environment(name);
@@ -68,12 +68,13 @@ static int gate_term(const stage *gate, const stage *second) {
 
 static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const weighted_product *product = fused->products;
-  const int64_t size = type_size(product->type), unit_depth = product->bits ? 512 / product->bits : 64 / size;
+  const int64_t size = type_size(product->type), unit_depth = product->bits ? 1024 / product->bits : 128 / size;
   const int64_t all_units = ceil_div(product->depth, unit_depth), limit = shared_memory_limit(&plan->target);
   tier found = {.tiles = ceil_div(stored_columns(plan, product), 16)};
   found.warps = all_units > 8 ? knob("MV_WARPS", 8) : rows > 4 || all_units > 4 ? 8 : 4;
   found.units = (int)ceil_div(all_units, found.warps);
-  const int64_t most_blocks = (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? 2 : 1);
+  const int64_t most_blocks =
+      (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? knob("MV_BIG", 2) : knob("MV_BLOCKS", 1));
   const int64_t turns = ceil_div(found.tiles, most_blocks);
   found.blocks = ceil_div(found.tiles, turns);
 
@@ -82,15 +83,20 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const int64_t words = product->bits ? ceil_div(unit_depth / 4, product->work->as.packed.block) *
                                             (product->work->operands.count - PACKED_SCALES)
                                       : 0;
-  const int64_t slot_bytes =
-      found.warps * (64 * fused->parts * (16 + 4 * words) + (found.staged ? 0 : round_up(rows, 8) * unit_depth * size));
+  const int64_t slot_bytes = found.warps * (fused->parts * (2048 + 256 * words) + 8 +
+                                            (found.staged ? 0 : round_up(rows, 8) * unit_depth * size));
   const int64_t rest =
-      (int64_t)found.warps * (fused->parts * rows * (rows < 16 ? 128 : 64) + 8) + (found.staged ? row_bytes : 16);
-  // What is left is for the next kernels, which then start to fetch their weights.
-  const int64_t room = MIN(rows < 16 ? knob("MV_ROOM", 100) << 10 : knob("MV_ROOM16", 150) << 10, limit) - rest;
-  found.ring = (int)MAX(MIN(MIN(MAX(room / slot_bytes, 2), DEEPEST_RING), turns * found.units), 1);
-  found.shared_bytes = MAX(rest + found.ring * slot_bytes, knob("MV_LEAST", 0) << 10);
+      (int64_t)found.warps * (fused->parts * rows * (rows < 16 ? 128 : 64) + 8) + (found.staged ? row_bytes : 0);
+  // What is left is for the next kernel, which then starts to fetch its weights.
+  const int64_t room = MIN(rows < 16 ? knob("MV_ROOM", 112) << 10 : knob("MV_ROOM16", 160) << 10, limit) - rest;
+  const int64_t fewest = rest + 2 * slot_bytes <= limit ? 2 : 1;
+  found.ring = (int)MIN(MIN(MAX(room / slot_bytes, fewest), DEEPEST_RING), turns * found.units);
+  found.shared_bytes = rest + found.ring * slot_bytes;
   return found;
+}
+
+static bool fits(const plan *plan, const layer *fused, int rows) {
+  return plan_tier(plan, fused, rows).shared_bytes <= shared_memory_limit(&plan->target);
 }
 
 static bool describe_layer(const plan *plan, stage *const *stages, int count, layer *found) {
@@ -105,7 +111,7 @@ static bool describe_layer(const plan *plan, stage *const *stages, int count, la
   if (found->parts == 2 && !(have_like_weights(&found->products[0], &found->products[1]) &&
                              gate_term(stages[first], stages[first + 1]) >= 0))
     return false;
-  return found->parts && plan_tier(plan, found, MOST_ROWS).shared_bytes <= shared_memory_limit(&plan->target);
+  return found->parts && fits(plan, found, SOME_ROWS);
 }
 
 void propose_matvec(const site *site, kernel_list *proposals) {
@@ -163,10 +169,19 @@ static void define_epilogues(writer *w, const layer *fused) {
   define_expression(w, "Epilogue", &last->epilogue, results);
 }
 
+static void define_code_maps(writer *w, const layer *fused) {
+  parameter map = {0};
+  map.fields[MAP_BOX_WIDTH] = writer_dim(w, 128);
+  map.fields[MAP_BOX_ROWS] = writer_dim(w, 16);
+  for (int i = 0; i < 2; i++) {
+    const stage *work = fused->products[i * (fused->parts - 1)].work;
+    define_tensor_map(w, i ? "LAST_MAP" : "FIRST_MAP", plain_load(&work->operands.items[PACKED_CODES]), map);
+  }
+}
+
 static void write_tier(writer *w, const layer *fused, int row_tile, dim applies) {
   const weighted_product *product = fused->products;
   const tier plan = plan_tier(w->plan, fused, row_tile);
-  const int64_t tile_bytes = weight_bytes(product) * fused->parts / plan.tiles;
   w->narrow_index = true;
   define_weights(w, product, fused->parts);
   define_int(w, "ROWS", row_tile == 1 ? writer_dim(w, 1) : product->rows.shape.dims[0]);
@@ -176,11 +191,10 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
   define_number(w, "TILE_STEP", plan.blocks);
   define_number(w, "UNITS", plan.units);
   define_number(w, "RING", plan.ring);
-  define_number(w, "PREFETCHES",
-                uses_hopper_family(&w->plan->target) ? (knob("MV_PREFETCH", 150) << 10) / tile_bytes : 0);
-  define_number(w, "ROLLING", knob("MV_ROLL", 0));
+  define_number(w, "BULK_COPIES", uses_hopper_family(&w->plan->target));
+  if (uses_hopper_family(&w->plan->target) && product->bits) define_code_maps(w, fused);
   define_number(w, "EVICTS", knob("MV_EVICT", 1));
-  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : plan.warps == 16 ? 2 : 3);
+  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : 2);
   define_number(w, "STAGED", plan.staged);
   define_number(w, "NORMED", fused->norm != NULL);
   if (fused->norm) {
@@ -197,13 +211,14 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
 
 // A launch for each range of rows that there may be, of which one runs.
 void write_matvec(writer *w) {
-  static const int row_tiles[] = {0, 1, 4, MOST_ROWS};
+  static const int row_tiles[] = {0, 1, SOME_ROWS, MOST_ROWS};
   layer fused;
   ASSERT(describe_layer(w->plan, w->stages, w->kernel->stage_count, &fused));
   const dim rows = fused.products->rows.shape.dims[0];
-  for (int i = 1; i < COUNT_OF(row_tiles); i++) {
+  const int last = COUNT_OF(row_tiles) - 1 - !fits(w->plan, &fused, MOST_ROWS);
+  for (int i = 1; i <= last; i++) {
     dim applies = dim_less(writer_dim(w, row_tiles[i - 1]), rows);
-    if (row_tiles[i] < MOST_ROWS) applies = dim_min(applies, dim_less(rows, writer_dim(w, row_tiles[i] + 1)));
+    if (i < last) applies = dim_min(applies, dim_less(rows, writer_dim(w, row_tiles[i] + 1)));
     if (!dim_is(applies, 0)) write_tier(w, &fused, row_tiles[i], applies);
   }
 }

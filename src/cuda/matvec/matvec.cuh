@@ -1,10 +1,10 @@
 // Products of a few rows with large weights, at the speed of memory.
 //
 // A block takes tiles of 16 columns, and its warps share each tile's depth. The weights are the tensor cores' left
-// factor, so that the rows take the narrow side. A unit is 64 bytes of each of a tile's columns; both factors may take
-// its depth in any order, so a thread has 16 adjacent bytes. It copies them itself, through a ring in shared memory
-// that needs no barrier, and that is filled before the previous kernel has ended. Rows are either STAGED in shared
-// memory whole, or go through the ring too.
+// factor, so that the rows take the narrow side. A unit is 128 bytes of each of a tile's columns; both factors may take
+// its depth in any order, so a thread has 32 adjacent bytes. Each warp streams its units through a ring of its own in
+// shared memory, which is filled before the previous kernel has ended. Rows are either STAGED in shared memory whole,
+// or go through the ring too.
 //
 // With NORMED, every block first normalises the rows for itself. With two PARTS, the second product's epilogue reads
 // the first one's result, as in a gated layer.
@@ -12,34 +12,33 @@
 #if BITS
 #include "codes.cuh"
 #endif
-#if PREFETCHES
+#if BULK_COPIES
 #include "sm90.cuh"
 #endif
 
 constexpr int WARPS = THREADS / 32, VECTOR = 16 / sizeof(Element), ROW_BLOCKS = (ROW_TILE + 7) / 8;
-constexpr int SHARE = BITS ? 128 / (BITS + !BITS) : VECTOR;  // of a unit's depth, for one thread
-constexpr int PIECES = SHARE / VECTOR;                       // of 16 bytes, that as much of a row takes
-constexpr int PADDED_DEPTH = WARPS * UNITS * 4 * SHARE, ROW_PITCH = PADDED_DEPTH + 4 * VECTOR;
+constexpr int SHARE = BITS ? 256 / (BITS + !BITS) : 2 * VECTOR;  // of a unit's depth, for one thread
+constexpr int PIECES = SHARE / VECTOR;                           // of 16 bytes, that as much of a row takes
+constexpr int PADDED_DEPTH = WARPS * UNITS * 4 * SHARE, UNIT_BYTES = 16 * 128;
+constexpr int BLOCKS = BITS && SHARE > BLOCK ? SHARE / BLOCK : 1, SUM_SETS = ROW_TILE < 16 ? 2 : 1;
 // Nibbles are cheapest to unpack as 0 4 1 5 2 6 3 7.
 constexpr bool INTERLEAVED = BITS == 4 && same<Element, F16>;
 
-constexpr int BLOCKS = BITS && SHARE > BLOCK ? SHARE / BLOCK : 1, SUM_SETS = ROW_TILE < 16 ? 2 : 1;
-
-// One unit for each thread. Scales and zeros come as the words that they lie in.
-struct Slot {
-  uint4 pieces[2 * PARTS + (STAGED ? 0 : ROW_BLOCKS * PIECES)][THREADS];
-#if BITS
-  u32 words[2 * PARTS][BLOCKS][1 + HAS_ZEROS][THREADS];
-#endif
-};
-
 struct Shared {
-  Slot ring[RING];
+  uint4 units[RING][WARPS][PARTS][16][8];  // swizzled
+#if STAGED
+  uint4 rows[ROW_TILE][PADDED_DEPTH / VECTOR + 4];  // within a unit, by piece and then by thread
+#else
+  uint4 rows[RING][ROW_BLOCKS * PIECES][THREADS];
+#endif
+#if BITS
+  u32 words[RING][2 * PARTS][BLOCKS][1 + HAS_ZEROS][THREADS];  // in which the scales and zeros lie
+#endif
+  u64 barriers[RING][WARPS];
   float sums[SUM_SETS][WARPS][PARTS][ROW_TILE][16];
   float totals[2][WARPS];
-  alignas(16) Element rows[STAGED ? ROW_TILE : 1][STAGED ? ROW_PITCH : VECTOR];
 };
-extern __shared__ __align__(16) char memory[];
+extern __shared__ __align__(1024) char memory[];
 #define SHARED (*(Shared *)memory)
 
 INLINE uint4 as_right_factor(uint4 x) {
@@ -60,7 +59,11 @@ struct Stager {
   static constexpr int ACROSS = THREADS / ROW_TILE, COUNT = (PADDED_DEPTH / VECTOR + ACROSS - 1) / ACROSS;
   static INLINE int depth(int i) { return (i * ACROSS + threadIdx.x % ACROSS) * VECTOR; }
   static INLINE void keep(int i, uint4 x) {
-    if (depth(i) < PADDED_DEPTH) *(uint4 *)&SHARED.rows[threadIdx.x / ACROSS][depth(i)] = as_right_factor(x);
+#if STAGED
+    const u32 piece = depth(i) / VECTOR, within = piece % (4 * PIECES);
+    if (depth(i) < PADDED_DEPTH)
+      SHARED.rows[threadIdx.x / ACROSS][piece - within + within % PIECES * 4 + within / PIECES] = as_right_factor(x);
+#endif
   }
 
 #if NORMED
@@ -128,17 +131,6 @@ struct Stager {
 
 // ---- The weights ----
 
-// Weights are read once, so they leave the cache first.
-INLINE void stream(uint4 *to, const char *from, bool valid) {
-#if __CUDA_ARCH__ == 900
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)), "l"(from),
-               "r"(valid ? 16 : 0), "l"(cache_policy(EVICTS))
-               : "memory");
-#else
-  copy_async(to, from, valid);
-#endif
-}
-
 // Copies the word in which an element lies.
 template <class T> INLINE void copy_word(u32 *to, const T *element) {
   const u32 *from = (const u32 *)((u64)element & ~3ull);
@@ -153,82 +145,119 @@ template <class T> INLINE T element_in(u32 word, const T *element) {
   return bit_cast<T>((typename Word<sizeof(T)>::Type)(sizeof(T) == 4 ? word : word >> (u32)(u64)element % 4 * 8));
 }
 
+// Of each tile, for this warp.
+INLINE u32 own_units() {
+  return PADDED_DEPTH - DEPTH < 4 * SHARE || ((UNITS - 1) * WARPS + threadIdx.x / 32) * 4 * SHARE < DEPTH ? UNITS
+                                                                                                          : UNITS - 1;
+}
+
 // Where a thread is in its block's work. A step is one of its units, counted on through the block's tiles.
 struct Cursor {
-  int tile, unit, depth;
+  int tile, unit, slot;
 
   INLINE Cursor(int first_tile, u32 step) {
-    tile = first_tile + step / UNITS * TILE_STEP;
-    unit = step % UNITS * WARPS + threadIdx.x / 32;
-    depth = (unit * 4 + threadIdx.x % 4) * SHARE;
+    const u32 turn = own_units() == UNITS ? step / UNITS : UNITS > 1 ? step / max(UNITS - 1, 1) : TILES;
+    tile = first_tile + turn * TILE_STEP;
+    unit = (step - turn * own_units()) * WARPS + threadIdx.x / 32;
+    slot = step % RING;
   }
-  INLINE bool has_depth() const { return PADDED_DEPTH == DEPTH || depth < DEPTH; }
-  INLINE u32 column(int half) const {
-    const u32 own = tile * 16 + half * 8 + threadIdx.x % 32 / 4;
-    return STORED_COLUMNS % 16 ? min(own, STORED_COLUMNS - 1) : own;
+  INLINE bool exists() const { return tile < TILES; }
+  INLINE u32 depth() const { return (unit * 4 + threadIdx.x % 4) * SHARE; }
+  INLINE u32 column(int within) const {
+    return STORED_COLUMNS % 16 ? min(tile * 16 + within, STORED_COLUMNS - 1) : tile * 16 + within;
   }
-  INLINE u32 block(int index) const { return has_depth() ? (u32)depth / BLOCK + index : 0; }
-  INLINE i64 offset(int half) const {
-    if (!has_depth()) return 0;
-    if (!SWIZZLED) return (i64)column(half) * COLUMN_BYTES + (unit * 4 + threadIdx.x % 4) * 16;
-    return ((i64)(unit / 2) * STORED_COLUMNS + column(half)) * 128 +
-           ((unit % 2 * 4 + threadIdx.x % 4) ^ threadIdx.x % 32 / 4) * 16;
+  INLINE u32 own_column(int half) const { return column(half * 8 + threadIdx.x % 32 / 4); }
+  INLINE u32 block(int index) const {
+    return DEPTH % (4 * SHARE) ? min(depth() / BLOCK + index, DEPTH / BLOCK - 1) : depth() / BLOCK + index;
   }
+  INLINE auto &weights(int part) const { return SHARED.units[slot][threadIdx.x / 32][part]; }
+  INLINE u32 barrier() const { return shared_address(&SHARED.barriers[slot][threadIdx.x / 32]); }
 };
 
-INLINE void fetch_weights(const Params &p, Slot &to, const Cursor &place) {
-  if (place.tile >= TILES) return;
-  UNROLLED (int i = 0; i < 2 * PARTS; i++) {
-    stream(&to.pieces[i][threadIdx.x], weights_of(p, i / 2) + place.offset(i % 2), place.has_depth());
-#if BITS
-    UNROLLED (int b = 0; b < BLOCKS; b++) {
-      copy_word(&to.words[i][b][0][threadIdx.x], scale_at(p, i / 2, place.column(i % 2), place.block(b)));
-#if HAS_ZEROS
-      copy_word(&to.words[i][b][1][threadIdx.x], zero_at(p, i / 2, place.column(i % 2), place.block(b)));
-#endif
-    }
+#if BULK_COPIES
+// Weights are read once, so they leave the cache first.
+INLINE void copy_unit(const Params &p, const Cursor &place) {
+  if (threadIdx.x % 32) return;
+  expect_bytes(place.barrier(), PARTS * UNIT_BYTES);
+  UNROLLED (int part = 0; part < PARTS; part++) {
+    const u32 to = shared_address(place.weights(part));
+#if SWIZZLED
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+            "r"(to),
+        "l"(weights_of(p, part) + ((i64)place.unit * STORED_COLUMNS + place.tile * 16) * 128), "r"(UNIT_BYTES),
+        "r"(place.barrier()), "l"(cache_policy(EVICTS))
+        : "memory");
+#else
+    load_box(to, part ? LAST_MAP : FIRST_MAP, place.unit * 128, place.tile * 16, place.barrier(), EVICTS);
 #endif
   }
 }
-
-INLINE void fetch_rows(const Params &p, Slot &to, const Cursor &place, int first_row) {
-  UNROLLED (int i = 0; i < ROW_BLOCKS * PIECES && !STAGED && place.tile < TILES; i++) {
-    const Element *row = row_at(p, min(first_row + i / PIECES * 8 + (int)threadIdx.x % 32 / 4, ROWS - 1));
-    copy_async(&to.pieces[2 * PARTS + i][threadIdx.x],
-               row + (place.has_depth() ? place.depth + i % PIECES * VECTOR : 0), place.has_depth());
+#else
+INLINE void copy_unit(const Params &p, const Cursor &place) {
+  const int piece = threadIdx.x % 8, offset = place.unit * 128 + piece * 16;
+  const bool exists = offset < DEPTH / (SHARE / 2) * 16;
+  UNROLLED (int i = 0; i < 4 * PARTS; i++) {
+    const int within = i % 4 * 4 + threadIdx.x % 32 / 8;
+    copy_async(&place.weights(i / 4)[within][piece ^ within % 8],
+               weights_of(p, i / 4) + (i64)place.column(within) * COLUMN_BYTES + (exists ? offset : 0), exists);
   }
+}
+#endif
+
+INLINE void fetch_weights(const Params &p, const Cursor &place) {
+  if (!place.exists()) return;
+  copy_unit(p, place);
+#if BITS
+  UNROLLED (int i = 0; i < 2 * PARTS * BLOCKS; i++) {
+    const int own = i / BLOCKS, b = i % BLOCKS;
+    auto &to = SHARED.words[place.slot][own][b];
+    copy_word(&to[0][threadIdx.x], scale_at(p, own / 2, place.own_column(own % 2), place.block(b)));
+#if HAS_ZEROS
+    copy_word(&to[1][threadIdx.x], zero_at(p, own / 2, place.own_column(own % 2), place.block(b)));
+#endif
+  }
+#endif
+}
+
+INLINE void fetch_rows(const Params &p, const Cursor &place, int first_row) {
+#if !STAGED
+  UNROLLED (int i = 0; i < ROW_BLOCKS * PIECES && place.exists(); i++) {
+    const Element *row = row_at(p, min(first_row + i / PIECES * 8 + (int)threadIdx.x % 32 / 4, ROWS - 1));
+    const int depth = place.depth() + i % PIECES * VECTOR;
+    copy_async(&SHARED.rows[place.slot][i][threadIdx.x], row + (depth < DEPTH ? depth : 0), depth < DEPTH);
+  }
+#endif
   commit_copies();
 }
 
-// Has a later tile wait in the cache, so that memory stays busy while the kernels before and after hand over.
-INLINE void prefetch_tile(const Params &p, int tile) {
-#if PREFETCHES
-  const int piece = threadIdx.x / PARTS, first = tile * 16;
-  const char *weights = weights_of(p, threadIdx.x % PARTS);
-  if (tile >= TILES) return;
-  if (SWIZZLED && piece * 8 * VECTOR < DEPTH)
-    prefetch_bytes(weights + ((i64)piece * STORED_COLUMNS + first) * 128, 2048);
-  if (!SWIZZLED && piece < 16 && first + piece < STORED_COLUMNS)
-    prefetch_bytes(weights + (i64)(first + piece) * COLUMN_BYTES, DEPTH / SHARE * 16);
+INLINE void await_unit(const Cursor &place, u32 step) {
+  await_copies<RING - 1>();
+#if BULK_COPIES
+  await(place.barrier(), step / RING % 2);
+#else
+  __syncwarp();
 #endif
 }
 
 // A thread's share of one column of a unit.
 struct Column {
-  uint4 weights;
+  Vec<u32, 8> words;
 #if BITS
   BlockScale blocks[BLOCKS];
 #endif
 
-  INLINE void read(const Params &p, const Slot &from, const Cursor &place, int i) {
-    weights = from.pieces[i][threadIdx.x];
+  INLINE void read(const Params &p, const Cursor &place, int i) {
+    const int group = threadIdx.x % 32 / 4, first = threadIdx.x % 4 * 2;
+    const uint4 *column = place.weights(i / 2)[i % 2 * 8 + group],
+                pieces[] = {column[first ^ group], column[(first + 1) ^ group]};
+    words = bit_cast<Vec<u32, 8>>(pieces);
 #if BITS
     UNROLLED (int b = 0; b < BLOCKS; b++) {
-      blocks[b].scale =
-          element_in(from.words[i][b][0][threadIdx.x], scale_at(p, i / 2, place.column(i % 2), place.block(b)));
+      const auto &from = SHARED.words[place.slot][i][b];
+      blocks[b].scale = element_in(from[0][threadIdx.x], scale_at(p, i / 2, place.own_column(i % 2), place.block(b)));
 #if HAS_ZEROS
-      blocks[b].zero =
-          element_in(from.words[i][b][1][threadIdx.x], zero_at(p, i / 2, place.column(i % 2), place.block(b)));
+      blocks[b].zero = element_in(from[1][threadIdx.x], zero_at(p, i / 2, place.own_column(i % 2), place.block(b)));
 #endif
     }
 #endif
@@ -236,34 +265,39 @@ struct Column {
 
   // The four registers that meet one piece of the rows.
   INLINE uint4 left_factor(int piece) const {
+    Vec<u32, 4> found;
 #if BITS
-    constexpr int PER_WORD = PIECES;  // registers that one word of codes fills
-    const auto words = bit_cast<Vec<u32, 4>>(weights);
+    constexpr int PER_WORD = PIECES / 2;  // registers that one word of codes fills
     const BlockScale &block = blocks[piece * BLOCKS / PIECES];
     if constexpr (INTERLEAVED) {
       const u32 word = words[piece];
       return {block.pair<0>(word), block.pair<4>(word), block.pair<0>(word >> 8), block.pair<4>(word >> 8)};
     }
-    Vec<u32, 4> found;
     UNROLLED (int i = 0; i < 4; i++)
       found[i] = unpack<Element>(block, words[(piece * 4 + i) / PER_WORD], (piece * 4 + i) % PER_WORD);
-    return bit_cast<uint4>(found);
 #else
-    return weights;
+    UNROLLED (int i = 0; i < 4; i++) found[i] = words[piece * 4 + i];
 #endif
+    return bit_cast<uint4>(found);
   }
 };
 
+INLINE uint4 right_factor(const Cursor &place, int block, int piece) {
+#if STAGED
+  return SHARED
+      .rows[(block * 8 + threadIdx.x % 32 / 4) % ROW_TILE][(place.unit * PIECES + piece) * 4 + threadIdx.x % 4];
+#else
+  return as_right_factor(SHARED.rows[place.slot][block * PIECES + piece][threadIdx.x]);
+#endif
+}
+
 // Two sets of sums, so that one product need not wait for the last.
-INLINE void multiply(const Params &p, float (&sums)[2][PARTS][ROW_BLOCKS][4], const Slot &slot, const Cursor &place) {
+INLINE void multiply(const Params &p, float (&sums)[2][PARTS][ROW_BLOCKS][4], const Cursor &place) {
   Column columns[2 * PARTS];
-  UNROLLED (int i = 0; i < 2 * PARTS; i++) columns[i].read(p, slot, place, i);
+  UNROLLED (int i = 0; i < 2 * PARTS; i++) columns[i].read(p, place, i);
   UNROLLED (int piece = 0; piece < PIECES; piece++) {
     uint4 right[ROW_BLOCKS];
-    UNROLLED (int r = 0; r < ROW_BLOCKS; r++)
-      right[r] =
-          STAGED ? *(const uint4 *)&SHARED.rows[(r * 8 + threadIdx.x % 32 / 4) % ROW_TILE][place.depth + piece * VECTOR]
-                 : as_right_factor(slot.pieces[(2 * PARTS + r * PIECES + piece) * !STAGED][threadIdx.x]);
+    UNROLLED (int r = 0; r < ROW_BLOCKS; r++) right[r] = right_factor(place, r, piece);
     UNROLLED (int part = 0; part < PARTS; part++) {
       const uint4 upper = columns[2 * part].left_factor(piece), lower = columns[2 * part + 1].left_factor(piece);
       UNROLLED (int r = 0; r < ROW_BLOCKS; r++) {
@@ -316,26 +350,29 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   const int first_row = blockIdx.x % row_tiles * ROW_TILE, first_tile = blockIdx.x / row_tiles;
   let_next_kernel_start();
 
+#if BULK_COPIES
+  if (threadIdx.x % 32 < RING) init_barrier(Cursor(0, threadIdx.x % 32).barrier(), 1), publish_shared();
+  __syncwarp();
+#endif
   Stager stager;
   stager.load_constants(p);
-  ROLLED (int i = 0; i < RING; i++) fetch_weights(p, SHARED.ring[i], Cursor(first_tile, i));
-  ROLLED (int turn = RING / UNITS; turn < PREFETCHES; turn++) prefetch_tile(p, first_tile + turn * TILE_STEP);
+  ROLLED (int i = 0; i < RING; i++) fetch_weights(p, Cursor(first_tile, i));
 
   await_previous_kernel();
-  ROLLED (int i = 0; i < RING; i++) fetch_rows(p, SHARED.ring[i], Cursor(first_tile, i), first_row);
+  ROLLED (int i = 0; i < RING; i++) fetch_rows(p, Cursor(first_tile, i), first_row);
   Ending ending(p, first_row, first_tile);
   if (STAGED) stager.stage(p, first_row, !first_tile), __syncthreads();
 
-  ROLLED (u32 turn = 0, slot = 0;; turn++) {
+  const u32 units = own_units();
+  ROLLED (u32 turn = 0;; turn++) {
     float sums[2][PARTS][ROW_BLOCKS][4] = {};
-    if (ROLLING && (turn + PREFETCHES) * UNITS >= RING) prefetch_tile(p, first_tile + (turn + PREFETCHES) * TILE_STEP);
-    UNROLLED_BY (4, int unit = 0; unit < UNITS; unit++) {
-      await_copies<RING - 1>();
-      multiply(p, sums, SHARED.ring[slot], Cursor(first_tile, turn * UNITS + unit));
-      const Cursor next(first_tile, turn * UNITS + unit + RING);
-      if constexpr ((TILES + TILE_STEP - 1) / TILE_STEP * UNITS > RING) fetch_weights(p, SHARED.ring[slot], next);
-      fetch_rows(p, SHARED.ring[slot], next, first_row);
-      slot = slot + 1 < RING ? slot + 1 : 0;
+    ROLLED (u32 step = turn * units; step < (turn + 1) * units; step++) {
+      const Cursor place(first_tile, step), next(first_tile, step + RING);
+      await_unit(place, step);
+      multiply(p, sums, place);
+      __syncwarp();
+      if constexpr ((TILES + TILE_STEP - 1) / TILE_STEP * UNITS > RING) fetch_weights(p, next);
+      fetch_rows(p, next, first_row);
     }
     ending.finish(p, sums, turn);
     const int next_tile = first_tile + (turn + 1) * TILE_STEP;

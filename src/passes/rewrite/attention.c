@@ -36,6 +36,12 @@ static bool match_scores(graph *g, value *x, double scale, int depth, scores *fo
     if (found->mask) found->mask = ir_reshape(g, found->mask, shape_of(x));
     return true;
   }
+  // A mask's length may have another name than the keys'. The product with the values then checks that they agree.
+  if (made_by(x, OP_BROADCAST) && dim_of(x, rank_of(x) - 1)->kind == DIM_BROADCAST) {
+    if (!match_scores(g, input_of(x->producer, 0), scale, depth + 1, found)) return false;
+    if (found->mask) found->mask = ir_broadcast(g, found->mask, shape_of(x));
+    return true;
+  }
   affine scaled = {x, scale, 0};
   if (peel_affine(g, &scaled) && scaled.offset == 0)
     return match_scores(g, scaled.root, scaled.scale, depth + 1, found);
@@ -109,7 +115,10 @@ static value *find_attention(graph *g, const node *current) {
       softmax->as.softmax.logarithm || type_bits(element_of(v)) < 16 ||
       !match_scores(g, input_of(softmax, 0), 1, 0, &found) || element_of(input_of(found.product, 0)) != element_of(v))
     return NULL;
-  if (!shape_equal(&result_of(found.product)->type.shape, &weights->type.shape)) return NULL;
+  const dim keys = dim_of(v, last - 1);
+  const shape by_key = shape_with(shape_of(weights), last, keys), *product = &result_of(found.product)->type.shape;
+  if (!shape_equal(product, &weights->type.shape) && !shape_equal(product, &by_key)) return NULL;
+  if (found.mask) found.mask = ir_slice_axis(g, found.mask, last, ir_dim(g, 0), product->dims[last]);
   value *q = unscaled(g, input_of(found.product, 0), &found.scale);
   value *k = transpose_matrices(g, unscaled(g, input_of(found.product, 1), &found.scale));
   if (dim_of(q, last)->low > WIDEST_HEAD || dim_of(v, last)->low > WIDEST_HEAD) return NULL;

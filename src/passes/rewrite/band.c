@@ -12,7 +12,7 @@ enum { QUERY, KEY, DEEPEST = 24, NO_AXIS = -1 };
 typedef struct mask_site {
   value *x;
   int axes[2];
-  dim offsets[2];
+  dim offsets[2], sizes[2];  // and how many queries and keys there are
   int depth;
 } mask_site;
 
@@ -32,7 +32,7 @@ static mask_site operand_site(mask_site from, int index) {
 }
 
 // False where the axis is split, merged or strided, or may or may not repeat.
-static bool trace_axis(const node *move, int *axis, dim *offset) {
+static bool trace_axis(const node *move, int *axis, dim *offset, dim size) {
   const dim before = move->op == OP_BROADCAST ? dim_of(input_of(move, 0), *axis) : NULL;
   switch (move->op) {
     case OP_RESHAPE: return (*axis = axis_before_reshape(move, *axis)) >= 0;
@@ -41,7 +41,7 @@ static bool trace_axis(const node *move, int *axis, dim *offset) {
       *offset = dim_add(*offset, move->as.slice.start[*axis]);
       return dim_is(move->as.slice.step[*axis], 1);
     default:
-      if (before == dim_of(result_of(move), *axis)) return true;
+      if (before == dim_of(result_of(move), *axis) || (before == size && dim_is(*offset, 0))) return true;
       *axis = NO_AXIS;
       return dim_is(before, 1);
   }
@@ -51,7 +51,9 @@ static mask_site before_movements(mask_site here) {
   while (is_restriding(here.x->producer)) {
     mask_site source = operand_site(here, 0);
     for (int i = 0; i < 2; i++)
-      if (source.axes[i] != NO_AXIS && !trace_axis(here.x->producer, &source.axes[i], &source.offsets[i])) return here;
+      if (source.axes[i] != NO_AXIS &&
+          !trace_axis(here.x->producer, &source.axes[i], &source.offsets[i], here.sizes[i]))
+        return here;
     here = source;
     here.depth--;
   }
@@ -159,7 +161,8 @@ static bool derives_from(const value *x, const value *source, int depth) {
 }
 
 static bool is_padding(const band *found, mask_site here) {
-  return found->padding && here.axes[QUERY] == NO_AXIS && derives_from(here.x, found->padding, 0);
+  here.axes[KEY] = NO_AXIS;
+  return found->padding && before_movements(here).axes[QUERY] == NO_AXIS && derives_from(here.x, found->padding, 0);
 }
 
 static bool is_uniformly(const band *found, value *x, bool truth) {
@@ -232,7 +235,8 @@ bool move_band_into_rule(graph *g, attention_inputs *attention, const value *pad
   if (!mask || attention->rule.behind || attention->rule.ahead) return false;
   band found = {.g = g, .padding = padding};
   const int query_axis = dim_is(dim_of(mask, 2), 1) ? NO_AXIS : 2;
-  note_addend(&found, (mask_site){mask, {query_axis, 3}, {ir_dim(g, 0), ir_dim(g, 0)}, 0});
+  note_addend(&found,
+              (mask_site){mask, {query_axis, 3}, {ir_dim(g, 0), ir_dim(g, 0)}, {dim_of(mask, 2), dim_of(mask, 3)}, 0});
   const dim start = found.most ? found.most : found.least,
             width = found.least ? dim_sub(start, found.least) : ir_dim(g, -1);
   if (!start || !dim_is_constant(width) || (found.least && width->value < 0) || width->value >= INT32_MAX / 2 ||

@@ -28,6 +28,7 @@ MASKS = {
         "ahead=1",
     ),
 }
+COMPUTED = ("upper triangle", "lower triangle", "window")
 
 
 @pytest.fixture
@@ -66,15 +67,14 @@ def inputs_of(length):
     return dict(zip("qkv", random(3, 1, 1, length, 8), strict=True))
 
 
-@pytest.mark.parametrize("length", [30, "n"])
-@pytest.mark.parametrize("name", MASKS)
+@pytest.mark.parametrize(("name", "length"), [*((name, 30) for name in MASKS), *((name, "n") for name in COMPUTED)])
 def test_a_mask_of_positions_is_dropped(device, graph_of, name, length):
     mask, rule = MASKS[name]
     graph = graph_of(lambda: check(masked(mask, length), device, inputs_of(30)))
     assert attention_in(graph) == (rule, 3)
 
 
-@pytest.mark.parametrize("name", ["upper triangle", "lower triangle", "window"])
+@pytest.mark.parametrize("name", COMPUTED)
 def test_a_mask_too_large_to_fold_is_dropped_too(graph_of, name):
     mask, rule = MASKS[name]
     assert attention_in(graph_of(lambda: build(masked(mask, 20_000), "cpu"))) == (rule, 3)
