@@ -2,7 +2,9 @@
 #include "cuda/codegen/compiler.h"
 #include "cuda/codegen/routine.h"
 #include "cuda/cuda.h"
+#include "cuda/recurrent/recurrent.h"
 #include "cuda/runtime/runtime.h"
+#include "graph/recurrent.h"
 
 static const struct {
   void (*propose)(const site *, kernel_list *);
@@ -72,6 +74,7 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
     case OP_MATMUL:
       return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
     case OP_PACKED_MATMUL: return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), ALIGNMENT};
+    case OP_RECURRENT: return (operand_wish){.accepts_expression = operand > RECURRENT_WEIGHTS};
     case OP_ATTENTION:
       return operand >= 3 ? (operand_wish){.accepts_expression = true}
                           : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};

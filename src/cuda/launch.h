@@ -16,6 +16,7 @@ typedef enum parameter_kind {
   PARAMETER_DIRECTION,   // 0 and 1 in turn, over the launches that have one
   PARAMETER_STAGE,       // the index among the kernel's stages; the code gets that stage's address on the host
   PARAMETER_FAULT,
+  PARAMETER_TURN,  // how often the launch is made, at least once; the code gets the count so far
 } parameter_kind;
 
 // Axes go from the innermost out.
@@ -39,7 +40,7 @@ enum tensor_map_fields {
 enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
 
 static inline int parameter_field_count(parameter_kind kind) {
-  if (kind == PARAMETER_POINTER || kind == PARAMETER_STAGE) return 1;
+  if (kind == PARAMETER_POINTER || kind == PARAMETER_STAGE || kind == PARAMETER_TURN) return 1;
   return kind == PARAMETER_TENSOR_MAP ? MAP_FIELD_COUNT : kind == PARAMETER_INTEGER ? 2 : 0;
 }
 

@@ -7,6 +7,10 @@
 #include "onnx/custom.h"
 #include "tune/tuner.h"
 
+static stoker_precision float_precision(const target *on, const settings *kept) {
+  return on->backend->resolve_precision(on, kept->precision);
+}
+
 // ---- Importing ----
 
 static bool is_static(const pin *pinned) {
@@ -17,7 +21,7 @@ static bool is_static(const pin *pinned) {
 
 // The importer takes only whole shapes, so those that are partly free go into the model's declarations.
 static module *import_pinned(arena *arena, onnx_model *model, const settings *kept, const pin *pins,
-                             const plugin_list *plugins, pin_level *needed) {
+                             const plugin_list *plugins, pin_level *needed, const target *on) {
   const port_list inputs = onnx_parameters(arena, model);
   pin *whole = NEW_ARRAY(arena, pin, inputs.count);
   for (int i = 0; pins && i < inputs.count; i++) {
@@ -26,17 +30,21 @@ static module *import_pinned(arena *arena, onnx_model *model, const settings *ke
     whole[i].level = PIN_NOTHING;
     fix_port_sizes(arena, inputs.items[i], pins[i].rank, pins[i].sizes);
   }
-  return onnx_import(arena, &(import_request){.model = model,
-                                              .pins = whole,
-                                              .needed = needed,
-                                              .io_types = kept->io_types.items,
-                                              .io_type_count = (size_t)kept->io_types.count,
-                                              .plugins = plugin_hooks_for(plugins)});
+  return onnx_import(
+      arena, &(import_request){.model = model,
+                               .pins = whole,
+                               .needed = needed,
+                               .io_types = kept->io_types.items,
+                               .io_type_count = (size_t)kept->io_types.count,
+                               .plugins = plugin_hooks_for(plugins),
+                               .widest_recurrence = on && on->backend->widest_recurrence
+                                                        ? on->backend->widest_recurrence(on, float_precision(on, kept))
+                                                        : 0});
 }
 
-module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed) {
+module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed, const target *on) {
   return import_pinned(arena, source_parse(arena, &engine->source), &engine->source.settings, pins, &engine->plugins,
-                       needed);
+                       needed, on);
 }
 
 // ---- The signature ----
@@ -76,7 +84,7 @@ signature import_signature(arena *owner, const source *source, plugin_list plugi
   // A model may be beyond Stoker only while its shapes are free. If not, compiling it as hinted says what is wrong.
   module *imported = NULL;
   stoker_error *error;
-  CATCH(error, imported = import_pinned(scratch, model, &source->settings, NULL, &plugins, found.needed));
+  CATCH(error, imported = import_pinned(scratch, model, &source->settings, NULL, &plugins, found.needed, NULL));
   if (error && !(source->settings.hints.count && stoker_error_code(error) == STOKER_UNSUPPORTED)) fail_with(error);
   for (int i = 0; error && i < inputs.count; i++)
     if (is_plain_tensor(&found.inputs.items[i])) found.needed[i] = PIN_SHAPE;
@@ -142,10 +150,6 @@ static void tune(plan *plan, const stoker_engine *engine, const compile_request 
 
 // ---- The pipeline ----
 
-static stoker_precision float_precision(const target *on, const settings *kept) {
-  return on->backend->resolve_precision(on, kept->precision);
-}
-
 // Eight bits are only said to be used where they were both permitted and found a layer.
 static stoker_precision precision_used(const plan *plan, const settings *kept) {
   EACH (part, plan->program->segments)
@@ -186,7 +190,7 @@ program *optimise(module *imported, const settings *kept, const plan *plan, cons
 static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {
   const settings *kept = &engine->source.settings;
   report_progress(&engine->reporter, "importing", 0, 1);
-  module *imported = import_source(scratch, engine, request->pins, request->needed);
+  module *imported = import_source(scratch, engine, request->pins, request->needed, request->target);
   if (!imported) return NULL;
   if (engine->amend.call) engine->amend.call(engine->amend.user, imported);
 

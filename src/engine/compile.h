@@ -7,7 +7,8 @@
 void refine_port(arena *arena, stoker_port *port, const value_type *type);
 signature import_signature(arena *arena, const source *source, plugin_list plugins);
 // NULL where more must be pinned: see import_request. It marks plugins as used, so it needs the engine's lock.
-module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed);
+// The module may have ops that only the target `on` runs, unless that is NULL.
+module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed, const target *on);
 // Runs the passes, for the plan's target and precision. The same arguments give the same stages.
 program *optimise(module *imported, const settings *kept, const plan *plan, const reporter *reporter);
 

@@ -22,6 +22,7 @@
   X(fragments)                      \
   X(gemm_filters)                   \
   X(gemm_matrix)                    \
+  X(recurrent)                      \
   X(wgmma)                          \
   X(wgmma_stem)
 

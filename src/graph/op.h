@@ -39,6 +39,7 @@
   X(ATTENTION, attention)                                                                                             \
   X(SOFTMAX, softmax)                                                                                                 \
   X(NORM, norm) /* (x - mean) / sqrt(variance + epsilon) over `axes`; with the mean taken as 0 unless `centred` */    \
+  X(RECURRENT, recurrent) /* all the steps of an RNN, a GRU or an LSTM: see recurrent.h */                            \
   /* [rows, 1 or 2, n], the real part and perhaps the imaginary -> [rows, 2, bins]: the first bins of the DFT */      \
   X(FFT, fft)                                                                                                         \
   /* (x [N,C,H,W], boxes [R,4] as top, left, height and width, INT64 images [R]) -> [R,C,bins,bins], all in FP32 */   \

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "graph/packed.h"
+#include "graph/recurrent.h"
 #include "graph/reference.h"
 
 typedef struct site {
@@ -248,6 +249,7 @@ static void compute(arena *scratch, op op, site *site) {
     case OP_REDUCE: for_each_element(site, reduce); break;
     case OP_POOL: for_each_element(site, pool); break;
     case OP_FFT: reference_fft(scratch, site->inputs, site->result); break;
+    case OP_RECURRENT: reference_recurrent(scratch, site->inputs, site->result); break;
     case OP_ROI_POOL: reference_roi_pool(&as->roi, site->inputs, site->result); break;
     case OP_NMS: for_each_element(site, nms); break;
     case OP_PREFIX: for_each_fibre(site, as->reduce.axes, prefix); break;

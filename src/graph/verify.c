@@ -1,5 +1,6 @@
 #include "graph/verify.h"
 
+#include "graph/recurrent.h"
 typedef enum visibility { UNDEFINED, VISIBLE, GONE } visibility;
 
 typedef struct verifier {
@@ -71,6 +72,7 @@ static bool takes(const node *node, int count) {
     case OP_SCATTER: return count == 3;
     case OP_ATTENTION: return count == 3 + __builtin_popcount((unsigned)node->as.attention.extras);
     case OP_PACKED_MATMUL: return count == 3 || count == 4;
+    case OP_RECURRENT: return count == RECURRENT_OPERANDS;
     case OP_NMS: return count == 5;
     default: return count == 1;
   }
@@ -120,7 +122,7 @@ static void check_tensor_op(const verifier *v, const node *node) {
     require(v, !result->is_constant || result->recipe || x->is_constant, "a constant to be made of constants");
     if (op_is_movement(node->op) || (node->op == OP_GATHER && !i))
       require(v, element_of(x) == element_of(result), "the result to have the operand's type");
-    if (node->op != OP_RESHAPE && node->op != OP_NMS && node->op != OP_ROI_POOL &&
+    if (node->op != OP_RESHAPE && node->op != OP_NMS && node->op != OP_ROI_POOL && node->op != OP_RECURRENT &&
         !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL) && i))
       require(v, fits(x, result, free_axes(node, i)), "each operand's shape to fit the result's");
   }

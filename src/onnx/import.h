@@ -37,6 +37,7 @@ typedef struct import_request {
   const stoker_io_type *io_types;
   size_t io_type_count;
   plugin_hooks plugins;
+  int64_t widest_recurrence;  // the largest hidden size for OP_RECURRENT; wider layers become loops
 } import_request;
 
 // The graph's inputs, less those that are initializers.

@@ -24,6 +24,8 @@ double stage_flops(const stage *stage, const int64_t *symbols) {
       const expression *walked = stage->as.conv.transposed ? &operands[0] : &stage->epilogue;
       return 2 * weights * element_count(&walked->space, symbols) / size_along(walked, 1, symbols);
     }
+    case OP_RECURRENT:
+      return 2 * element_count(&operands[0].space, symbols) * size_along(&stage->epilogue, -1, symbols);
     case OP_ATTENTION:
       return 2 * size_along(&operands[1], 2, symbols) * (element_count(&operands[0].space, symbols) + results);
     default: return 0;

@@ -65,7 +65,7 @@ static module *import_as_needed(arena *arena, const stoker_engine *engine, const
   module *imported = NULL;
   while (!imported) {  // an import that gives none has raised what is needed
     pin_as_found(arena, engine, needed, inputs, pins);
-    imported = import_source(arena, engine, pins, needed);
+    imported = import_source(arena, engine, pins, needed, NULL);
   }
   return imported;
 }

@@ -81,7 +81,8 @@ static module *import_again(const verification *state) {
   stoker_engine *engine = state->context->engine;
   pin_level *needed = NEW_ARRAY(state->arena, pin_level, engine->signature.inputs.count);
   module *model = NULL;
-  WITH_ENGINE_LOCKED(engine, model = import_source(state->arena, engine, state->variant->pins, needed));
+  WITH_ENGINE_LOCKED(
+      engine, model = import_source(state->arena, engine, state->variant->pins, needed, &state->variant->plan->target));
   ASSERT(model);
   return model;
 }

@@ -58,8 +58,8 @@ static void run(arena *scratch, const char *path, const char *target, const char
   if (!precision_name(kept->precision) || !cuda_parse_target(target, &plan.target))
     fail(STOKER_INVALID_ARGUMENT, "Try sm_90 and fp16.", "there is no target %s or precision %s", target, precision);
 
-  module *imported =
-      import_source(scratch, &engine, NULL, import_signature(scratch, &engine.source, engine.plugins).needed);
+  module *imported = import_source(scratch, &engine, NULL,
+                                   import_signature(scratch, &engine.source, engine.plugins).needed, &plan.target);
   plan.precision = cuda_backend.resolve_precision(&plan.target, kept->precision);
   plan.program = optimise(imported, kept, &plan, &engine.reporter);
   list_proposals(&plan);

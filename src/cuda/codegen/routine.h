@@ -23,6 +23,7 @@
   X(ROWS, rows)                         \
   X(MMA, mma)                           \
   X(MERGE_SORT, merge_sort)             \
+  X(RECURRENT, recurrent)               \
   X(NMS, nms)                           \
   X(GENERAL, general)
 

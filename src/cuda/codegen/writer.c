@@ -124,6 +124,10 @@ void define_direction(writer *w) {
   define_text(w, "BACKWARD", "((int)p.a%d)", add_parameter(w, (parameter){.kind = PARAMETER_DIRECTION}));
 }
 
+void define_turn(writer *w, dim turns) {
+  define_text(w, "TURN", "((int)p.a%d)", add_parameter(w, (parameter){PARAMETER_TURN, {turns}}));
+}
+
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type) {
   define_text(w, name, "%s", pointer_code(w, memory, element_type));
 }
@@ -209,7 +213,7 @@ void finish_launch(writer *w, const char *skeleton, dim blocks, int threads, int
            "typedef decltype(wrapping(Index())) Count;\nstruct Params {\n",
            narrow_plan && !found.stores_wide, found.fits_int || w->narrow_index ? "int" : "i64");
   // Tensor maps come first, so that the struct has no holes.
-  for (parameter_kind kind = 0; kind <= PARAMETER_FAULT; kind++)
+  for (parameter_kind kind = 0; kind <= PARAMETER_TURN; kind++)
     for (int i = 0; i < w->parameters.count; i++) {
       const parameter *next = &w->parameters.items[i];
       if (next->kind != kind) continue;

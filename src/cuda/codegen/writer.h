@@ -46,6 +46,8 @@ void define_list(writer *w, const char *name, const dim *items, int count);
 void define_sizes(writer *w, const char *name, const int64_t *sizes, int count);
 // Defines BACKWARD: see in_direction in prelude.cuh.
 void define_direction(writer *w);
+// Has the launch made that many times, and defines TURN, which counts them from 0.
+void define_turn(writer *w, dim turns);
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type);
 // A `const TensorMap *` that reads `from`, whose axes go from the outermost in and whose last has stride 1. The fields
 // up to MAP_BOX_WIDTH are filled in here.

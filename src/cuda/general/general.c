@@ -1,5 +1,6 @@
 // The general kernels of the other skeletons: any shape, type and layout.
 #include "cuda/attention/attention.h"
+#include "cuda/recurrent/recurrent.h"
 #include "cuda/signal/signal.h"
 #include "graph/packed.h"
 
@@ -221,6 +222,7 @@ void write_general(writer *w) {
     case OP_PACKED_MATMUL: write_general_packed(w, work); break;
     case OP_ATTENTION: write_general_attention(w, work); break;
     case OP_FFT: write_fft(w); break;
+    case OP_RECURRENT: write_general_recurrent(w); break;
     case OP_ROI_POOL: write_roi_pool(w); break;
     case OP_PREFIX: write_prefix(w, work); break;
     case OP_SCATTER: write_scatter(w, work); break;

@@ -92,10 +92,18 @@ static int64_t within_limit(int64_t size, int64_t limit) {
   return size;
 }
 
-// Reads one launch from `*next`, and moves that on. NULL if it has no blocks.
+// Where the reading of a kernel's launches stands.
+typedef struct cursor {
+  const int64_t *next;
+  int64_t turn;  // of the launch at `next`
+  bool backward;
+} cursor;
+
+// Reads one launch, and moves on unless it has more turns. NULL if it has no blocks.
 static launch *read_launch(const cuda_queue *on, arena *arena, const segment *part, const kernel *owner,
-                           const binding *bound, const int64_t **next, bool *backward) {
-  const int64_t *header = *next;
+                           const binding *bound, cursor *from) {
+  const int64_t *header = from->next, *next = header + LAUNCH_HEADER_SIZE;
+  int64_t turns = 1;
   const bool empty = header[LAUNCH_BLOCKS] <= 0;
   launch *fresh = NEW(arena, launch);
   fresh->function = bound->images[owner->images.items[header[LAUNCH_IMAGE]]->id];
@@ -104,18 +112,20 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const segment *pa
                                   (unsigned)header[LAUNCH_SHARED_BYTES]};
   char *parameter = fresh->parameters = arena_bytes(arena, (size_t)header[LAUNCH_PARAMETERS] * TENSOR_MAP_BYTES);
 
-  *next += LAUNCH_HEADER_SIZE;
   for (int i = 0; i < header[LAUNCH_PARAMETERS]; i++) {
-    const parameter_kind kind = (parameter_kind)(*next)[0];
-    const int64_t *fields = *next + 1;
-    *next = fields + parameter_field_count(kind);
+    const parameter_kind kind = (parameter_kind)next[0];
+    const int64_t *fields = next + 1;
+    next = fields + parameter_field_count(kind);
     if (kind == PARAMETER_INTEGER) {
       *(int64_t *)parameter = within_limit(fields[0], fields[1]);
     } else if (kind == PARAMETER_DIRECTION) {
-      *(int64_t *)parameter = *backward;
-      *backward = !*backward;
+      *(int64_t *)parameter = from->backward;
+      from->backward = !from->backward;
     } else if (kind == PARAMETER_STAGE) {
       *(const stage **)parameter = part->stages.items[owner->first_stage + fields[0]];
+    } else if (kind == PARAMETER_TURN) {
+      *(int64_t *)parameter = from->turn;
+      turns = fields[0];
     } else if (kind == PARAMETER_FAULT) {
       *(volatile fault **)parameter = on->fault;
     } else if (!empty) {
@@ -125,6 +135,7 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const segment *pa
     }
     parameter += kind == PARAMETER_TENSOR_MAP ? TENSOR_MAP_BYTES : sizeof(int64_t);
   }
+  if (++from->turn >= turns || empty) *from = (cursor){next, .backward = from->backward};
   if (empty) return NULL;
   if (header[LAUNCH_SHARED_BYTES])
     CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
@@ -175,13 +186,13 @@ static void build_graph(const cuda_queue *on, recording *recorded, int repeats, 
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound) {
   recording *fresh = NEW(arena, recording);
   arena_defer(arena, destroy_recording, fresh);
-  bool backward = false;
+  cursor from = {0};
   for (int k = 0; k < work->count; k++) {
     const kernel *owner = work->kernels[k];
     int64_t *numbers = NEW_ARRAY(arena, int64_t, owner->dims.count);
     for (int i = 0; i < owner->dims.count; i++) numbers[i] = dim_evaluate(owner->dims.items[i], bound->symbols);
-    for (const int64_t *next = numbers; next < numbers + owner->dims.count;) {
-      launch *found = read_launch((cuda_queue *)on, arena, work->segment, owner, bound, &next, &backward);
+    for (from.next = numbers; from.next < numbers + owner->dims.count;) {
+      launch *found = read_launch((cuda_queue *)on, arena, work->segment, owner, bound, &from);
       if (found) PUSH(arena, fresh->launches, found);
       if (found && found->slots.count) PUSH(arena, fresh->movable, found);
     }

@@ -1,21 +1,15 @@
 #include "onnx/ops/delegate.h"
 
-#include "onnx/unread.h"
-
-enum { DELEGATE_OPSET = 22 };
+#include "onnx/compose.h"
 
 static arena *arena_of(const delegate *to) { return to->from->g->module->arena; }
 
-delegate delegate_to(const call *c, const char *op_type) {
-  return (delegate){c, {.name = c->node->name, .op_type = op_type, .domain = ""}};
-}
-
 static onnx_attribute *attribute_named(delegate *to, const char *name) {
-  onnx_attribute *found = (onnx_attribute *)find_attribute(to->node.attributes, name);
+  onnx_attribute *found = (onnx_attribute *)find_attribute(to->settings, name);
   if (found) return found;
   found = NEW(arena_of(to), onnx_attribute);
   found->name = name;
-  PUSH(arena_of(to), to->node.attributes, found);
+  PUSH(arena_of(to), to->settings, found);
   return found;
 }
 
@@ -35,9 +29,5 @@ void pass_string(delegate *to, const char *name, const char *string) {
 }
 
 value *lower_delegate(delegate *to, value **inputs, int count) {
-  const operator_entry *entry = find_operator("", to->node.op_type);
-  call inner = {to->from->importer, to->from->g, &to->node, DELEGATE_OPSET, .variant = entry->variant};
-  for (int i = 0; i < count; i++) PUSH(arena_of(to), inner.inputs, inputs[i]);
-  track_reads(&inner);
-  return entry->lower(&inner);
+  return standard_outputs(to->from, to->op_type, to->settings, inputs, count, 1)[0];
 }

@@ -1,15 +1,15 @@
-// Lowering a node as one of ONNX's own operators, with other attributes and inputs.
+// Gathers, one by one, the attributes with which a node is lowered as a standard operator: see compose.h.
 #pragma once
 
 #include "onnx/lower.h"
 
 typedef struct delegate {
   const call *from;
-  onnx_node node;
+  const char *op_type;
+  attribute_list settings;
 } delegate;
 
-// The operator has the meaning that it has in opset 22.
-delegate delegate_to(const call *c, const char *op_type);
+static inline delegate delegate_to(const call *c, const char *op_type) { return (delegate){c, op_type, {0}}; }
 // Passing integers under one name makes a list.
 void pass_integer(delegate *to, const char *name, int64_t number);
 void pass_float(delegate *to, const char *name, double number);

@@ -122,6 +122,7 @@ static reach infer_reach(const chooser *state, const node *node) {
   switch (node->op) {
     case OP_CONSTANT: return (reach){fmax(weights_magnitude(state->module, result_of(node)), 1e-30), false};
     case OP_MAP: return reach_of_map(state, node);
+    case OP_RECURRENT:
     case OP_SOFTMAX:
     case OP_NORM: return (reach){1, false};
     case OP_ATTENTION: return reach_of(state, input_of(node, 2));
@@ -182,7 +183,8 @@ static void choose(chooser *state, const graph *g, bool narrowing) {
     value *result = result_of(current);
     if (narrowing && type_is_float(element_of(result))) state->reaches[result->id] = infer_reach(state, current);
     if (op_is_skeleton(current->op)) current->precision = STOKER_PRECISION_FP32;
-    if (op_is_product(current->op)) current->precision = product_precision(state, current, allowed);
+    if (op_is_product(current->op) || current->op == OP_RECURRENT)
+      current->precision = product_precision(state, current, allowed);
     if (narrowing) result->storage = choose_storage(state, current, allowed);
 
     // A node that is pinned wide reads wide operands too.

@@ -69,6 +69,7 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
     case OP_CONSTANT:
     case OP_IOTA:
     case OP_FFT:
+    case OP_RECURRENT:
     case OP_QUANTIZE:
     case OP_DEQUANTIZE:
     case OP_RESHAPE:
