@@ -1,48 +1,14 @@
-// The generator's calls. The host keeps a copy of each sequence's state, and works out what a step does to its counts,
-// so it can queue several steps before it looks at their tokens.
-#include <inttypes.h>
+#include "generate/generator.h"
+
 #include <math.h>
 
 #include "base/hash.h"
 #include "base/size.h"
-#include "context/context.h"
-#include "generate/step.h"
 
 // A prompt goes in pieces of so many tokens, over all the sequences, which bounds the memory for a step.
-enum { GPU_PIECE = 2048, CPU_PIECE = 256, LONGEST_BURST = 16, LARGEST_CAPACITY = 1 << 28 };
+enum { GPU_PIECE = 2048, CPU_PIECE = 256, LONGEST_BURST = 16 };
 // How long a GPU may work ahead of the caller.
 static const double BURST_SECONDS = 0.008;
-
-typedef struct sequence {
-  int64_t next, end;  // positions: of the token to be returned next, and after the last
-} sequence;
-
-// What depends on the number of sequences.
-typedef struct batch_memory {
-  arena *arena;
-  int64_t rows, columns;
-  void **inputs;   // on the device, by the step's input
-  int32_t *state;  // the host's copy
-  sequence *sequences;
-} batch_memory;
-
-struct stoker_generator {
-  atomic_int references;
-  atomic_bool busy;
-  arena *arena;
-  stoker_engine *engine;
-  const step_engine *step;
-  stoker_context *context;
-  int64_t max_length;
-  batch_memory memory;
-  step_shape shape, bound;
-
-  // The generation in progress:
-  arena *generation;
-  int64_t prompt_count, stop_count;
-  const int64_t *stop;
-  double step_seconds;
-};
 
 static void require(stoker_error *error) {
   if (error) fail_with(error);
@@ -109,9 +75,7 @@ static void bind_step(stoker_generator *generator) {
   const step_engine *step = generator->step;
   const stoker_engine *engine = step->engine;
   const step_shape *now = &generator->shape, *last = &generator->bound;
-  if (now->tokens == last->tokens && now->draws == last->draws && now->ranks == last->ranks &&
-      now->candidates == last->candidates)
-    return;
+  if (now->tokens == last->tokens && now->way == last->way && now->candidates == last->candidates) return;
   for (int i = 0, caches = 0; i < engine->signature.inputs.count; i++) {
     const stoker_port *port = &engine->signature.inputs.items[i];
     const sizes shape = step_input_sizes(step, i, now);
@@ -127,43 +91,6 @@ static void bind_step(stoker_generator *generator) {
 }
 
 // ---- Starting ----
-
-static stoker_sampling read_sampling(const stoker_sampling *given) {
-  stoker_sampling how = STOKER_SAMPLING_INIT;
-  if (given &&
-      (given->size < sizeof how || given->size > LARGEST_SIZED_STRUCT || !read_sized_struct(&how, sizeof how, given)))
-    REFUSE("Start from STOKER_SAMPLING_INIT, of this library's own header.", "the sampling options have the size %zu",
-           given->size);
-  if (!(how.temperature >= 0 && isfinite(how.temperature)))
-    REFUSE("Give 0 for the likeliest token, or more to sample.", "the temperature is %g", how.temperature);
-  if (how.top_k < 0) REFUSE("Give a number of tokens, or 0 for all.", "top_k is %" PRId64, how.top_k);
-  if (!(how.top_p > 0 && how.top_p <= 1)) REFUSE("Give a share above 0 and up to 1.", "top_p is %g", how.top_p);
-  if (how.max_tokens < -1)
-    REFUSE("Give a number of tokens, or -1 for as many as fit.", "max_tokens is %" PRId64, how.max_tokens);
-  if (how.stop_count && !how.stop)
-    REFUSE("Give the tokens, or a count of 0.", "`stop` is NULL, but its count is not 0");
-  return how;
-}
-
-static void check_prompts(const stoker_generator *generator, const stoker_prompt *prompts, int64_t count) {
-  const step_engine *step = generator->step;
-  if (count < 1 || (step->batch && count > step->batch))
-    REFUSE("Give at least one, and export the model with a dynamic batch to give any number.",
-           "there are %" PRId64 " prompts%s", count, count ? ", more than the model's batch" : "");
-  for (const stoker_prompt *prompt = prompts; prompt < prompts + count; prompt++) {
-    if (!prompt->count || !prompt->tokens)
-      REFUSE("Give at least one token, such as the one that begins a text.", "a prompt is empty");
-    if (prompt->count >= (size_t)generator->max_length)
-      REFUSE("Shorten the prompt, or create the generator with a larger max_length.",
-             "a prompt of %zu tokens leaves no room for an answer within the max_length of %" PRId64, prompt->count,
-             generator->max_length);
-    for (size_t i = 0; i < prompt->count; i++)
-      if (prompt->tokens[i] < 0 || prompt->tokens[i] >= step->vocabulary)
-        REFUSE("Use the model's own tokenizer.",
-               "token %zu of a prompt is %" PRId64 ", but the vocabulary has %" PRId64, i, prompt->tokens[i],
-               step->vocabulary);
-  }
-}
 
 // What is cached stays, as far as the prompt repeats it. Its last token is always run, for its logits.
 static void enter_prompt(stoker_generator *generator, int64_t row, const stoker_prompt *prompt,
@@ -211,9 +138,8 @@ static void begin(stoker_generator *generator, const stoker_prompt *prompts, int
   const bool samples = how->temperature > 1e-6 && how->top_k != 1,
              has_top_k = how->top_k && how->top_k < step->vocabulary;
   shape->batch = step->batch ? step->batch : count;
-  shape->ranks = samples && (has_top_k || how->top_p < 1);
-  shape->draws = samples && !shape->ranks;
-  shape->candidates = !shape->ranks ? 1 : has_top_k ? how->top_k : step->vocabulary;
+  shape->way = !samples ? TAKE_LIKELIEST : has_top_k || how->top_p < 1 ? DRAW_FROM_BEST : DRAW_FROM_ALL;
+  shape->candidates = shape->way != DRAW_FROM_BEST ? 1 : has_top_k ? how->top_k : step->vocabulary;
   arena_destroy(generator->generation);
   generator->generation = NULL;
   generator->generation = arena_create(generator->arena);
@@ -230,12 +156,10 @@ static void forget_if_failed(stoker_generator *generator, stoker_error *error) {
   fail_with(error);
 }
 
-static void start(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,
-                  const stoker_sampling *given) {
-  const stoker_sampling how = read_sampling(given);
-  check_prompts(generator, prompts, count);
+void generator_begin(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,
+                     const stoker_sampling *how) {
   stoker_error *error;
-  CATCH(error, begin(generator, prompts, count, &how));
+  CATCH(error, begin(generator, prompts, count, how));
   forget_if_failed(generator, error);
 }
 
@@ -331,7 +255,7 @@ static void produce_in_range(arena *scratch, stoker_generator *generator) {
   produce(generator);
 }
 
-static void take_tokens(stoker_generator *generator, int64_t *tokens, bool *has_ended) {
+void generator_take_tokens(stoker_generator *generator, int64_t *tokens, bool *has_ended) {
   if (!generator->prompt_count) REFUSE("Call stoker_generator_start first.", "no generation is in progress");
   stoker_error *error = NULL;
   if (lacks_tokens(generator, 1)) CATCH_IN_SCRATCH(error, scratch, produce_in_range(scratch, generator));
@@ -344,64 +268,4 @@ static void take_tokens(stoker_generator *generator, int64_t *tokens, bool *has_
       if (tokens[row] == generator->stop[i]) tokens[row] = -1, own->end = own->next;
     *has_ended &= tokens[row] < 0;
   }
-}
-
-// ---- The handle ----
-
-static void release_engine(void *engine) { stoker_engine_release(engine); }
-static void release_context(void *generator) { stoker_context_release(((stoker_generator *)generator)->context); }
-
-static stoker_generator *create(arena *arena, stoker_engine *engine, int64_t max_length) {
-  if (max_length < 2 || max_length > LARGEST_CAPACITY)
-    REFUSE("Give the most tokens that a prompt and its answer may have together.", "max_length is %" PRId64,
-           max_length);
-  arena_defer(arena, release_engine, stoker_engine_retain(engine));
-  const step_engine *step = step_engine_for(engine, false);
-  // A step of a fixed length writes its padding too.
-  const int64_t padding = MAX(step->tokens, 1) - 1, capacity = step->capacity ? step->capacity : max_length + padding;
-  if (padding && step->lockstep)
-    fail(STOKER_UNSUPPORTED, "Export the model with a dynamic number of tokens.",
-         "the model takes exactly %" PRId64 " tokens at a time", step->tokens);
-  if (max_length + padding > capacity)
-    REFUSE("Give a smaller max_length, or export the model with a larger cache.",
-           "max_length is %" PRId64 ", but the model's cache has room for %" PRId64, max_length, capacity - padding);
-  stoker_generator *generator = NEW(arena, stoker_generator);
-  *generator = (stoker_generator){.references = 1,
-                                  .arena = arena,
-                                  .engine = engine,
-                                  .step = step,
-                                  .max_length = max_length,
-                                  .shape.capacity = capacity};
-  require(stoker_context_create(step->engine, &generator->context));
-  arena_defer(arena, release_context, generator);
-  return generator;
-}
-
-stoker_error *stoker_generator_create(stoker_engine *engine, int64_t max_length, stoker_generator **generator) {
-  REQUIRE_RESULT(generator);
-  REQUIRE_ARGUMENT(engine);
-  RETURN_CAUGHT_IN_NEW_ARENA(own, *generator = create(own, engine, max_length));
-}
-
-stoker_generator *stoker_generator_retain(stoker_generator *generator) {
-  if (generator) generator->references++;
-  return generator;
-}
-
-void stoker_generator_release(stoker_generator *generator) {
-  if (generator && !--generator->references) arena_destroy(generator->arena);
-}
-
-stoker_error *stoker_generator_start(stoker_generator *generator, const stoker_prompt *prompts, size_t count,
-                                     const stoker_sampling *sampling) {
-  REQUIRE_ARGUMENT(generator);
-  REQUIRE_ARGUMENT(prompts);
-  RETURN_CAUGHT_ALONE(generator, start(generator, prompts, (int64_t)count, sampling));
-}
-
-stoker_error *stoker_generator_next(stoker_generator *generator, int64_t *tokens, bool *has_ended) {
-  REQUIRE_ARGUMENT(generator);
-  REQUIRE_ARGUMENT(tokens);
-  REQUIRE_ARGUMENT(has_ended);
-  RETURN_CAUGHT_ALONE(generator, take_tokens(generator, tokens, has_ended));
 }

@@ -47,10 +47,12 @@ static value *draw_from_best(graph *g, value *logits, value *seeds, const sample
 }
 
 value *choose_tokens(graph *g, value *logits, const sampler *how) {
-  const dim greedy = dim_sub(ir_dim(g, 1), dim_add(how->draws, how->ranks));
-  value *ways[3];
-  ways[0] = highest(g, rows_if(g, logits, greedy));
-  ways[1] = draw(g, tempered(g, rows_if(g, logits, how->draws), how), rows_if(g, how->seeds, how->draws));
-  ways[2] = draw_from_best(g, rows_if(g, logits, how->ranks), rows_if(g, how->seeds, how->ranks), how);
-  return ir_concat(g, ways, COUNT_OF(ways), 0);
+  const dim *used = how->is_used;
+  value *ways[SAMPLING_WAYS];
+  ways[TAKE_LIKELIEST] = highest(g, rows_if(g, logits, used[TAKE_LIKELIEST]));
+  ways[DRAW_FROM_ALL] =
+      draw(g, tempered(g, rows_if(g, logits, used[DRAW_FROM_ALL]), how), rows_if(g, how->seeds, used[DRAW_FROM_ALL]));
+  ways[DRAW_FROM_BEST] =
+      draw_from_best(g, rows_if(g, logits, used[DRAW_FROM_BEST]), rows_if(g, how->seeds, used[DRAW_FROM_BEST]), how);
+  return ir_slice_axis(g, ir_concat(g, ways, SAMPLING_WAYS, 0), 0, ir_dim(g, 0), dim_of(logits, 0));
 }

@@ -9,11 +9,17 @@
 // The sizes to tune for.
 enum { USUAL_CAPACITY = 2048, USUAL_PROMPT = 512, USUAL_CANDIDATES = 50 };
 
+static sizes sizes_to_bind(const step_shape *wanted) {
+  sizes all = {STEP_SIZE_COUNT + 1,
+               {[SIZE_PAST] = wanted->capacity - wanted->tokens, [SIZE_CANDIDATES] = wanted->candidates}};
+  for (sampling_way way = 0; way < SAMPLING_WAYS; way++)
+    all.extents[SIZE_WAYS + way] = wanted->way == way || wanted->way == SAMPLING_WAYS;
+  return all;
+}
+
 sizes step_input_sizes(const step_engine *step, int input, const step_shape *wanted) {
   switch (input - step->model.inputs.count) {
-    case STEP_SIZES:
-      return (sizes){STEP_SIZE_COUNT + 1,
-                     {wanted->capacity - wanted->tokens, wanted->draws, wanted->ranks, wanted->candidates, 0}};
+    case STEP_SIZES: return sizes_to_bind(wanted);
     case STEP_SAMPLING: return (sizes){1, {2}};
     case STEP_STATE: return (sizes){2, {wanted->batch, STATE_TOKENS + wanted->capacity + 1}};
     default: break;
@@ -56,7 +62,7 @@ static void set_ports(stoker_engine *engine, const graph *main) {
 
 typedef struct step_build {
   step_engine step;
-  sizes *points[2];  // a token and a prompt
+  sizes *points[4];  // a token and a prompt, each with a few candidates and with all
 } step_build;
 
 static void amend(void *user, module *model) {
@@ -69,11 +75,9 @@ static void amend(void *user, module *model) {
   if (is_first) set_ports(step->engine, model->main);
   for (int p = 0; p < COUNT_OF(build->points); p++) {
     const int64_t capacity = step->capacity ? step->capacity : USUAL_CAPACITY;
-    const step_shape usual = {MAX(step->batch, 1),
-                              step->tokens ? step->tokens
-                              : p          ? MIN(USUAL_PROMPT, capacity)
-                                           : 1,
-                              capacity, .candidates = MIN(USUAL_CANDIDATES, step->vocabulary)};
+    const int64_t tokens = step->tokens ? step->tokens : p % 2 ? MIN(USUAL_PROMPT, capacity) : 1;
+    const step_shape usual = {MAX(step->batch, 1), tokens, capacity, SAMPLING_WAYS,
+                              p < 2 ? MIN(USUAL_CANDIDATES, step->vocabulary) : step->vocabulary};
     for (int i = 0; i < model->main->parameters.count; i++) build->points[p][i] = step_input_sizes(step, i, &usual);
   }
 }

@@ -8,6 +8,7 @@
 
 #include "engine/engine.h"
 #include "generate/decoder.h"
+#include "generate/sample.h"
 
 typedef enum step_input {
   STEP_SIZES,     // empty, with the sizes of step_size
@@ -17,7 +18,7 @@ typedef enum step_input {
 } step_input;
 
 // See sample.h, and for the past, capacity.h.
-enum step_size { SIZE_PAST, SIZE_DRAWS, SIZE_RANKS, SIZE_CANDIDATES, STEP_SIZE_COUNT };
+enum step_size { SIZE_PAST, SIZE_CANDIDATES, SIZE_WAYS, STEP_SIZE_COUNT = SIZE_WAYS + SAMPLING_WAYS };
 
 // The columns of a sequence's state. A step of S tokens reads those from STATE_CACHED on. If that reaches the last that
 // is known, it adds one; tokens that it reads beyond that are padding, which a later step writes over.
@@ -36,7 +37,7 @@ typedef struct step_engine {
 
 typedef struct step_shape {
   int64_t batch, tokens, capacity;
-  bool draws, ranks;
+  sampling_way way;  // SAMPLING_WAYS for all at once, which is only good for tuning
   int64_t candidates;
 } step_shape;
 

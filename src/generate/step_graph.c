@@ -1,7 +1,6 @@
 #include "generate/step_graph.h"
 
 #include "generate/capacity.h"
-#include "generate/sample.h"
 #include "onnx/formula.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -66,11 +65,11 @@ static void add_parameters(builder *state) {
   add_caches(state);
   dim *sizes = state->sizes;
   sizes[SIZE_PAST] = state->growth.past ? state->growth.past : add_symbol(g, "past", 0, DIM_LARGEST_SIZE);
-  sizes[SIZE_DRAWS] = add_symbol(g, "draws", 0, 1);
-  sizes[SIZE_RANKS] = add_symbol(g, "ranks", 0, 1);
   sizes[SIZE_CANDIDATES] = add_symbol(g, "candidates", 1, state->step->vocabulary);
-  graph_add_parameter(g, tensor_type(STOKER_INT32, SHAPE(sizes[0], sizes[1], sizes[2], sizes[3], ir_dim(g, 0))),
-                      "sizes");
+  for (int way = 0; way < SAMPLING_WAYS; way++) sizes[SIZE_WAYS + way] = add_symbol(g, "is used", 0, 1);
+  shape all = SCALAR_SHAPE;
+  for (int i = 0; i <= STEP_SIZE_COUNT; i++) all = shape_append(all, i < STEP_SIZE_COUNT ? sizes[i] : ir_dim(g, 0));
+  graph_add_parameter(g, tensor_type(STOKER_INT32, all), "sizes");
   state->sampling = graph_add_parameter(g, tensor_type(STOKER_FLOAT32, SHAPE(ir_dim(g, 2))), "sampling");
   const dim columns = add_symbol(g, "columns", STATE_TOKENS + 2, DIM_LARGEST_SIZE);
   state->state = graph_add_parameter(g, tensor_type(STOKER_INT32, SHAPE(state->batch, columns)), "state");
@@ -156,9 +155,10 @@ static value *next_state(const builder *state, value *logits) {
   graph *g = state->g;
   value *capacity = ir_dim_value(g, state->capacity);
   value *end = minimum(g, add(g, state->cached, ir_dim_value(g, state->tokens)), state->known);
-  const sampler how = {state->sizes[SIZE_DRAWS],       state->sizes[SIZE_RANKS],
-                       state->sizes[SIZE_CANDIDATES],  pick(g, state->sampling, 0, 0),
-                       pick(g, state->sampling, 0, 1), add(g, state_column(state, STATE_SEED), end)};
+  sampler how = {.candidates = state->sizes[SIZE_CANDIDATES], .temperature = pick(g, state->sampling, 0, 0)};
+  how.top_p = pick(g, state->sampling, 0, 1);
+  how.seeds = add(g, state_column(state, STATE_SEED), end);
+  memcpy(how.is_used, state->sizes + SIZE_WAYS, sizeof how.is_used);
   value *token = choose_tokens(
       g, last_logits(state, logits, ir_binary_number(g, FN_MAX, subtract(g, end, state->cached), 1)), &how);
 
