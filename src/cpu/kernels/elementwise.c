@@ -255,7 +255,27 @@ static void copy_transposing(grid to, grid from, int64_t rows, int64_t columns) 
     }
 }
 
+// Three planes become pixels. Each store spills into the next pixel, so the last is left to the caller. Returns how
+// many are done.
+static int64_t interleave_three(float *to, const float *from, int64_t plane, int64_t pixels) {
+  int64_t p = 0;
+  for (; p + 4 < pixels; p += 4, to += 12) {
+    const quad x = *(const quad *)(from + p), y = *(const quad *)(from + plane + p),
+               z = *(const quad *)(from + 2 * plane + p);
+    const quad low = SHUFFLE(x, y, 0, 4, 1, 5), high = SHUFFLE(x, y, 2, 6, 3, 7);
+    *(quad *)to = SHUFFLE(low, z, 0, 1, 4, 4);
+    *(quad *)(to + 3) = SHUFFLE(low, z, 2, 3, 5, 5);
+    *(quad *)(to + 6) = SHUFFLE(high, z, 0, 1, 6, 6);
+    *(quad *)(to + 9) = SHUFFLE(high, z, 2, 3, 7, 7);
+  }
+  return p;
+}
+
 static void copy(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
+  if (size == 4 && columns == 3 && to.row_step == 3 && to.column_step == 1 && from.row_step == 1) {
+    const int64_t done = interleave_three(to.data, from.data, from.column_step, rows);
+    to.data = (float *)to.data + 3 * done, from.data = (float *)from.data + done, rows -= done;
+  }
   if (columns == 1) to.column_step = to.row_step, from.column_step = from.row_step;
   if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step) columns *= rows, rows = 1;
   if (rows > 1 && (columns < 4 ? rows > columns : to.column_step != 1 && to.row_step == 1)) {
