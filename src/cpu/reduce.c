@@ -17,6 +17,7 @@ typedef struct reduction {
   bool in_place, has_row_kernel;
   bool of_magnitudes;  // the operand leaves out its last step, an absolute value, which the row kernel takes
   partition fibres;
+  char *partials;         // if threads share each fibre: what each of its pieces gives
   int64_t length, piece;  // of a fibre, and of what is loaded of it at once
   int64_t block_at, totals_at, keys_at, best_at;
 } reduction;
@@ -72,6 +73,19 @@ static void combine_piece(const reduction *reduction, const worker *self, range 
   }
 }
 
+static void *partial_at(const reduction *reduction, int64_t fibre, int64_t position) {
+  const int64_t pieces = ceil_div(reduction->length, reduction->piece);
+  return lane_at(reduction->lane, reduction->partials, fibre * pieces + position / reduction->piece);
+}
+
+static void run_piece(const void *state, worker *self, int64_t item) {
+  const reduction *reduction = state;
+  const int64_t pieces = ceil_div(reduction->length, reduction->piece), position = item % pieces * reduction->piece;
+  combine_piece(reduction, self, (range){item / pieces, 1}, piece_from(reduction, position));
+  memcpy(partial_at(reduction, item / pieces, position), self->memory + reduction->block_at,
+         (size_t)lane_size(reduction->lane));
+}
+
 static void run_reduce(const void *state, worker *self, int64_t item) {
   const reduction *reduction = state;
   const range fibres = part_of(&reduction->fibres, item);
@@ -81,8 +95,10 @@ static void run_reduce(const void *state, worker *self, int64_t item) {
   for (int64_t f = 0; f < fibres.count; f += together)
     for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
       void *total = lane_at(reduction->lane, totals, f);
-      combine_piece(reduction, self, (range){fibres.first + f, together}, piece_from(reduction, position));
-      call_binary(reduction->combine, total, total, block, together);
+      if (!reduction->partials)
+        combine_piece(reduction, self, (range){fibres.first + f, together}, piece_from(reduction, position));
+      call_binary(reduction->combine, total, total,
+                  reduction->partials ? partial_at(reduction, fibres.first + f, position) : block, together);
     }
   formula_run(reduction->epilogue, self, region_of((range){0, 1}, fibres), totals, 0);
 }
@@ -225,8 +241,15 @@ static void record_reduction(recorder *in, const stage *stage, item_runner *run)
   state->keys_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->totals_at = reserve(in, WIDEST, 8);
   state->best_at = reserve(in, WIDEST, 8);
-  add_job(in, run, state, state->fibres.parts,
-          (double)fibres * (double)state->length * (formula_cycles(state->operand) + 0.2));
+  double cycles = (double)fibres * (double)state->length * (formula_cycles(state->operand) + 0.2);
+  // The pieces are combined in the same order either way.
+  const int64_t pieces = fibres * ceil_div(state->length, state->piece);
+  if (run == run_reduce && state->along_rows && fibres < in->threads && pieces >= 2 * in->threads) {
+    state->partials = NEW_ARRAY(in->arena, char, pieces *lane_size(state->lane));
+    add_job(in, run_piece, state, pieces, cycles);
+    cycles = 0;
+  }
+  add_job(in, run, state, state->fibres.parts, cycles);
 }
 
 void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {

@@ -1,5 +1,6 @@
 // Reduce, softmax and norm along rows: LANES threads share each of ROWS rows of LENGTH elements.
 // With HELD > 0, each thread's share of a row is that many vectors, which are read once and kept in registers.
+// With STAGES > 1 it goes on to a map of its rows, and before that, after a norm, to their maximum.
 #include "combine.cuh"
 
 typedef X::Value T;
@@ -71,5 +72,20 @@ KERNEL(THREADS) {
     Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column), Epilogue::load(p, index, column),
                      x);
   });
+#endif
+
+#if STAGES > 2
+  __syncthreads();
+  Total<MAXIMUM, float> largest = {-INFINITE, -1};
+  row.each([&](int, Index column) {
+    const auto x = Magnitudes::run(p, index, column);
+    UNROLLED (int v = 0; v < V; v++) largest.add(x[v], column + v);
+  });
+  largest = across_lanes<LANES>(largest);
+  if (row.exists && !row.lane) Peak::run(p, index, {largest.value});
+#endif
+#if STAGES > 1
+  __syncthreads();
+  row.each([&](int, Index column) { Scaled::run(p, index, column); });
 #endif
 }

@@ -116,3 +116,13 @@ def test_nothing_is_touched_past_the_end_of_a_buffer(body):
     y = before_a_guard_page(np.zeros_like(expected))
     context.run({"x": before_a_guard_page(x)}, outputs={"y": y})
     np.testing.assert_array_equal(y, expected)
+
+
+def test_threads_share_a_long_sum_without_changing_it():
+    model, inputs = (
+        parse("(float[2,99999] x) => (float[2,1] y) { y = ReduceSum(x, a) }", a=[1]),
+        {"x": random(2, 99999)},
+    )
+    found = build(model, "cpu", threads=3).run(inputs)["y"]
+    np.testing.assert_array_equal(found, build(model, "cpu", threads=1).run(inputs)["y"])
+    np.testing.assert_allclose(found[:, 0], inputs["x"].sum(1, float), atol=1e-3)

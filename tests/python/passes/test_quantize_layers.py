@@ -383,6 +383,15 @@ def test_a_token_beyond_the_samples_is_not_cut_off_and_spoils_no_other(device):
         assert_close(found[row], expected[row], 0.03)
 
 
+@pytest.mark.smoke("sm_80")
+def test_tokens_are_scaled_in_the_kernel_of_their_norm_or_their_peak(device):
+    model = with_an_outlier("h = LayerNormalization(x, gains)  m = MatMul(h, q)  g = Mul(m, gains)  y = MatMul(g, k)")
+    engine, inputs = calibrated(model, device, {"x": random(128, 64)}), {"x": random(5, 64)}
+    assert error_of(engine.run(inputs), reference(model, inputs)) < 0.03
+    if device == "cuda":
+        assert [kernel["name"].endswith("their peaks") for kernel in kernels_of(engine)] == [True, False] * 2
+
+
 def test_normal_data_keeps_fixed_scales(device):
     model = parse("(float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }", w=dense(64, 32))
     kernels = kernels_of(calibrated(model, device, {"x": random(256, 64)}))
