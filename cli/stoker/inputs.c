@@ -127,6 +127,29 @@ static void feed_archive(feed *feeds, port_list inputs, file_contents file) {
   }
 }
 
+static const stoker_port *overridable_named(const stoker_engine *engine, const char *name) {
+  const stoker_port *port;
+  for (size_t i = 0; name && (port = stoker_engine_overridable(engine, i)); i++) {
+    if (!strcmp(port->name, name)) return port;
+  }
+  return NULL;
+}
+
+void bind_overrides(const stoker_engine *engine, stoker_context *context) {
+  for (const input_file *file = files; file < files + file_count && stoker_engine_overridable_count(engine); file++) {
+    const bool is_archive = is_npz(file->contents);
+    const npz_archive archive = is_archive ? read_npz(file->contents) : (npz_archive){0};
+    for (size_t i = 0; i < (is_archive ? archive.count : 1); i++) {
+      const stoker_port *port =
+          overridable_named(engine, file->name || !is_archive ? file->name : archive.members[i].name);
+      if (!port) continue;
+      feed given = {0};
+      add_to_feed(&given, is_archive ? archive.members[i].contents : file->contents, port);
+      bind_input(context, port, given.items, given.count);
+    }
+  }
+}
+
 feed *decode_input_files(const stoker_engine *engine) {
   const size_t count = stoker_engine_input_count(engine);
   const port_list inputs = {NEW_ARRAY(stoker_port, count), count};
@@ -137,6 +160,7 @@ feed *decode_input_files(const stoker_engine *engine) {
   const input_file **unnamed = NULL;
   size_t unnamed_count = 0;
   for (const input_file *file = files; file < files + file_count; file++) {
+    if (overridable_named(engine, file->name)) continue;
     const size_t position = file->name ? input_position(engine, file->name) : 0;
     if (is_npz(file->contents)) {
       feed_archive(&feeds[position], file->name ? (port_list){&inputs.ports[position], 1} : inputs, file->contents);
@@ -177,6 +201,7 @@ json *bind_or_make_up_inputs(stoker_engine *engine, stoker_context *context, con
   for (size_t i = 0; i < options->shape_count; i++) input_position(engine, options->shapes[i].name);
   const json *inspection = inspect_engine(engine);
   feed *feeds = decode_input_files(engine);
+  bind_overrides(engine, context);
   json *entries = json_array();
   for (size_t i = 0; i < stoker_engine_input_count(engine); i++) {
     const stoker_port *port = stoker_engine_input(engine, i);

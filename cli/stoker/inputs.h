@@ -30,5 +30,7 @@ array concatenate(feed parts, const stoker_port *port);
 void read_input_files(void);
 // A feed for each input of the engine, empty where no file is meant for it.
 feed *decode_input_files(const stoker_engine *engine);
+// Binds the files, and the arrays in archives, that are named for initializers.
+void bind_overrides(const stoker_engine *engine, stoker_context *context);
 // Binds the files, and made-up values for the inputs that have none. Returns each input's name, type and shape.
 json *bind_or_make_up_inputs(stoker_engine *engine, stoker_context *context, const stoker_options *options);

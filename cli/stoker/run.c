@@ -112,6 +112,7 @@ static json *run(const char *path) {
     }
     bind_input(context, port, feeds[i].items, feeds[i].count);
   }
+  bind_overrides(engine, context);
   double began = seconds_now();
   check(stoker_context_run(context));
   double seconds = seconds_now() - began;

@@ -65,7 +65,8 @@ value *optional_input(const call *c, int index);
 const void *require_constant(const call *c, value *x);
 integer_list require_integers(const call *c, value *x);
 int64_t require_size(const call *c, dim size);
-// The value of a condition on which a rank depends. If only data can tell, the rest of the graph is built both ways.
+// The value of a condition on which a rank depends. If only data can tell, the rest of the graph is built both ways;
+// once that has been done too often, the condition is taken to be false, and a run in which it is true fails.
 bool decide(const call *c, dim condition);
 // `x` as a tensor of known rank. An optional gives its content, and an unknown rank has the model specialised.
 value *require_tensor(const call *c, value *x);

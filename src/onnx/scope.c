@@ -260,7 +260,8 @@ value_list import_branches(importer *importer, graph *g, dim condition, bool may
   const origin *origin = g->module->origin;
   graph *bodies[2];
   bool imported[2];
-  for (int i = 0; i < 2; i++) {
+  // The false side of a Squeeze is the usual one, so it has the first claim on further forks.
+  for (int i = 1; i >= 0; i--) {
     stoker_error *error;
     bodies[i] = graph_create(g);
     CATCH(error, bodies[i]->results = branch(context, bodies[i], i == 0));
@@ -291,7 +292,9 @@ bool decide(const call *c, dim condition) {
   c->importer->decided = false;
   for (const fork_side *side = c->importer->sides; side; side = side->outer)
     if (side->condition == condition) return side->truth;
-  fork_on(c->importer, condition);
+  if (c->importer->forks < MOST_FORKS) fork_on(c->importer, condition);
+  ir_require_equal(c->g, condition, ir_dim(c->g, 0), "too many ranks depend on data, so whether this axis is squeezed");
+  return false;
 }
 
 typedef struct fork_point {

@@ -25,7 +25,7 @@ static const struct {
     {"TopK", "sorted"},
     {"Fused* NhwcFusedConv", "activation_alpha activation_beta activation_gamma transA transB transBatchA transBatchB"},
     {"TransposeMatMul", "transA transB"},
-    {"EmbedLayerNormalization", "mask_index_type #4"},
+    {"*EmbedLayerNormalization", "mask_index_type #4"},
     {"TorchEmbedding", "#2 #3"},
     {"MatMulNBits MatMulBnb4", "accuracy_level training_mode weight_prepacked=0"},
     {"*Attention", "chunk_size kv_num_heads q_num_heads mask_filter_value qk_matmul_output_mode softmax_precision"},

@@ -5,16 +5,30 @@ static value *conv(call *c) {
   return scale_and_shift(c->g, convolve(c, input(c, 0), input(c, 1)), 1, NULL, optional_input(c, 2));
 }
 
+// The padding of a transposed convolution is cut from its result.
+static void cut_padding(call *c, geometry *over, int index) {
+  const dim_list pads = dims_operand(c, "pads", index, 0, INT32_MAX);
+  const int rank = over->window.rank;
+  if (pads.count && pads.count != 2 * rank)
+    fail_invalid_model("there are %d pads, but must be %d", pads.count, 2 * rank);
+  for (int i = 0; pads.count && i < rank; i++) {
+    over->window.before[i] = dim_add(over->window.before[i], pads.items[i]);
+    over->space.dims[i] = dim_sub(over->space.dims[i], dim_add(pads.items[i], pads.items[rank + i]));
+  }
+}
+
+enum { PADS_AS_ATTRIBUTE, PADS_AS_INPUT };
+
 static value *conv_transpose(call *c) {
   graph *g = c->g;
-  value *x = input(c, 0), *weights = input(c, 1);
+  value *x = input(c, 0), *weights = input(c, 1), *bias = optional_input(c, c->variant == PADS_AS_INPUT ? 3 : 2);
   const shape kernel = spatial_shape(weights);
-  const geometry over = read_transposed_geometry(c, spatial_shape(x), &kernel);
+  geometry over = read_transposed_geometry(c, spatial_shape(x), &kernel);
+  if (c->variant == PADS_AS_INPUT && optional_input(c, 2)) cut_padding(c, &over, 2);
   const int64_t groups = positive_attribute(c, "group", 1);
   // ONNX lists the weights by input channel, and the IR by filter.
   weights = merge_axes(g, ir_move_axis(g, split_axis(g, weights, 0, ir_dim(g, groups)), 2, 1), 0, 2);
-  return scale_and_shift(g, ir_conv(g, x, weights, &over.window, over.space, groups, true), 1, NULL,
-                         optional_input(c, 2));
+  return scale_and_shift(g, ir_conv(g, x, weights, &over.window, over.space, groups, true), 1, NULL, bias);
 }
 
 // A depthwise convolution over a sequence, with the last positions of the previous call in front of it.
@@ -69,6 +83,9 @@ static const operator_entry entries[] = {
     {"CausalConvWithState", causal_conv_with_state, 0},
     {"Col2Im", columns_to_image, 0},
     {"Conv", conv, 0},
-    {"ConvTranspose", conv_transpose, 0},
+    {"ConvTranspose", conv_transpose, PADS_AS_ATTRIBUTE},
 };
 OPERATOR_FAMILY(convolution, "", entries);
+
+static const operator_entry microsoft_entries[] = {{"ConvTransposeWithDynamicPads", conv_transpose, PADS_AS_INPUT}};
+OPERATOR_FAMILY(microsoft_convolution, "com.microsoft", microsoft_entries);

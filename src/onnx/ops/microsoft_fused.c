@@ -109,23 +109,33 @@ static value *skip_layer_norm(call *c) {
   return normalize_rows(c, sum, centred, input(c, 2), centred ? optional_input(c, 3) : NULL);
 }
 
+enum { IDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, SCALE, BIAS, MASK, POSITIONS };
+// In the quantized form, the mask is followed by a scale for each of the five weights, and then by their zero points.
+enum { FLOATS, QUANTIZED };
+enum { TO_OWN_SCALE = POSITIONS - WORD_TABLE, TO_OWN_ZERO = TO_OWN_SCALE + 5 };
+
+// Those rows of it, or with NULL, the whole.
+static value *embedding_weights(const call *c, int index, value *rows) {
+  value *x = rows ? ir_take(c->g, input_of_rank(c, index, 2), 0, rows) : input(c, index);
+  if (c->variant == FLOATS) return x;
+  return STANDARD(c, "DequantizeLinear", NO_SETTINGS, x, input(c, index + TO_OWN_SCALE), input(c, index + TO_OWN_ZERO));
+}
+
 static value *embed_layer_norm(call *c) {
-  enum { IDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, SCALE, BIAS, MASK, POSITIONS };
   graph *g = c->g;
-  value *ids = input(c, IDS), *position = optional_input(c, POSITIONS), *mask = optional_input(c, MASK);
+  value *ids = input(c, IDS), *mask = optional_input(c, MASK);
+  value *position = c->variant == FLOATS ? optional_input(c, POSITIONS) : NULL;
   ir_require_rank(ids, 2, "the tensor of ids");
-  value *sum = ir_take(g, input_of_rank(c, WORD_TABLE, 2), 0, ids);
-  sum =
-      add(g, sum, ir_take(g, input_of_rank(c, POSITION_TABLE, 2), 0, position ? position : ir_iota(g, dim_of(ids, 1))));
-  if (optional_input(c, SEGMENTS))
-    sum = add(g, sum, ir_take(g, input_of_rank(c, SEGMENT_TABLE, 2), 0, input(c, SEGMENTS)));
+  value *sum = embedding_weights(c, WORD_TABLE, ids);
+  sum = add(g, sum, embedding_weights(c, POSITION_TABLE, position ? position : ir_iota(g, dim_of(ids, 1))));
+  if (optional_input(c, SEGMENTS)) sum = add(g, sum, embedding_weights(c, SEGMENT_TABLE, input(c, SEGMENTS)));
 
   const shape batch = SHAPE(dim_of(ids, 0));
   value *kept = mask ? ir_cast(g, ir_binary_number(g, FN_EQUAL, mask, 1), STOKER_INT32) : NULL;
   set_output(
       c, 1, kept ? ir_reshape(g, ir_reduce(g, COMBINE_SUM, kept, AXIS(1)), batch) : ir_full(g, STOKER_INT32, batch, 0));
   set_output(c, 2, sum);
-  return normalize_rows(c, sum, true, input(c, SCALE), input(c, BIAS));
+  return normalize_rows(c, sum, true, embedding_weights(c, SCALE, NULL), embedding_weights(c, BIAS, NULL));
 }
 
 static value *group_norm(call *c) {
@@ -155,7 +165,7 @@ static const operator_entry entries[] = {
     {"BiasAdd", bias_add, 0},
     {"BiasGelu", gelu, FN_GELU},
     {"BiasSplitGelu", bias_split_gelu, 0},
-    {"EmbedLayerNormalization", embed_layer_norm, 0},
+    {"EmbedLayerNormalization", embed_layer_norm, FLOATS},
     {"FastGelu", gelu, FN_GELU_TANH},
     {"FusedConv", fused_conv, 0},
     {"FusedGemm", fused_gemm, 0},
@@ -166,6 +176,7 @@ static const operator_entry entries[] = {
     {"NhwcConv", nhwc_conv, 0},
     {"NhwcFusedConv", nhwc_conv, 0},
     {"NhwcMaxPool", nhwc_max_pool, 0},
+    {"QEmbedLayerNormalization", embed_layer_norm, QUANTIZED},
     {"QuickGelu", quick_gelu, 0},
     {"SkipGroupNorm", skip_group_norm, 0},
     {"SkipLayerNormalization", skip_layer_norm, true},

@@ -93,8 +93,23 @@ static value *multilevel_roi_align(call *c) {
   return y;
 }
 
+// The anchors [A,4] at each cell of a map, whose height and width are the lengths of inputs 1 and 2.
+static value *grid_priors(call *c) {
+  graph *g = c->g;
+  value *anchors = input(c, 0), *shifts[2];
+  ir_require_rank(anchors, 2, "the tensor of anchors");
+  for (int axis = 0; axis < 2; axis++) {
+    const double stride = (double)positive_attribute(c, axis ? "stride_w" : "stride_h", 0);
+    value *cells = positions(g, element_of(anchors), dim_of(input_of_rank(c, 1 + axis, 1), 0), axis, 4);
+    value *strides = real_list(g, (double[]){axis * stride, !axis * stride, axis * stride, !axis * stride}, 4);
+    shifts[axis] = multiply(g, cells, ir_cast(g, strides, element_of(anchors)));
+  }
+  return merge_axes(g, add(g, add(g, shifts[0], shifts[1]), anchors), 0, 3);
+}
+
 static const operator_entry entries[] = {
     {"GatherTopk", gather_top, 0},
+    {"GridPriorsTRT", grid_priors, 0},
     {"MMCVDeformConv2d", deformable_conv, PLAIN},
     {"MMCVModulatedDeformConv2d", deformable_conv, MODULATED},
     {"MMCVMultiLevelRoiAlign", multilevel_roi_align, 0},
@@ -105,3 +120,6 @@ static const operator_entry entries[] = {
     {"grid_sampler", grid_sampler, 0},
 };
 OPERATOR_FAMILY(mmdeploy, ANY_DOMAIN, entries);
+
+static const operator_entry namesakes[] = {{"ScatterND", as_standard, 0}};
+OPERATOR_FAMILY(mmdeploy_namesake, "mmdeploy", namesakes);

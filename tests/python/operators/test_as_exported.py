@@ -100,6 +100,17 @@ def test_squeeze_of_a_count_that_depends_on_data(device):
     check(parse(f"(float[n] x) => (y, z) {{ {body} }}", t=np.float32(2)), device, *feeds)
 
 
+def test_many_squeezes_in_a_row(device):
+    """One for each class, as in an old detector."""
+    steps = [
+        f"g{i} = Equal(x, c{i})  n{i} = NonZero(g{i})  s{i} = Squeeze(n{i})  r{i} = Reshape(s{i}, flat)"
+        for i in range(7)
+    ]
+    body = f"{'  '.join(steps)}  y = Concat<axis=0>({', '.join(f'r{i}' for i in range(7))})"
+    model = parse(f"(int64[n] x) => (y) {{ {body} }}", flat=[-1], **{f"c{i}": i for i in range(7)})
+    check(model, device, {"x": np.arange(5000) % 7}, {"x": np.array([0, 3, 3, 5, 5])}, {"x": np.array([0, 0, 6])})
+
+
 @pytest.mark.parametrize("axes", ["", ", zero"])
 def test_slice_bounds_that_a_loop_cuts_from_a_list(device, axes):
     model = parse(

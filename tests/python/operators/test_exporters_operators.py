@@ -16,6 +16,7 @@ BOXES = np.float32([[0, 0, 1, 1], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.4, 0.6, 1.2]])
     [
         ("CDist", lambda: (random(5, 3), random(4, 3)), {"metric": "euclidean"}),
         ("CDist", lambda: (random(5, 3), random(4, 3)), {"metric": "sqeuclidean"}),
+        ("ConvTransposeWithDynamicPads", lambda: (random(1, 2, 4, 3), random(2, 3, 3, 3), np.array([1, 0, 0, 2]), random(3)), {"strides": [2, 1]}),
         ("CropAndResize", lambda: (random(2, 3, 6, 8), BOXES, np.int32([1, 0, 1]), constant([4, 5], "i4")), {"extrapolation_value": 7.0}),
         ("CropAndResize", lambda: (random(2, 3, 6, 8), BOXES, np.int32([1, 0, 1]), np.int32([1, 4])), {"mode": "nearest"}),
         ("ExpandDims", lambda: (random(2, 3), constant(-2, "i4")), {}),
@@ -51,6 +52,25 @@ def test_onnx_runtimes(device, op, arguments, attributes):
 )
 def test_experimental(device, op, attributes):
     check_node(op, device, random(2, 3, 5, 6), opset=7, **attributes)
+
+
+def test_quantized_embeddings(device):
+    ids, codes = (
+        np.int32([[3, 0, 4], [1, 1, 2]]),
+        [random(*shape, dtype="u1", high=256) for shape in ((5, 8), (4, 8), (2, 8), (8,), (8,))],
+    )
+    factors = [constant(0.01 * (i + 1), "f") for i in range(5)] + [constant(120 + i, "u1") for i in range(5)]
+    check_node(
+        "QEmbedLayerNormalization",
+        device,
+        ids,
+        ids % 2,
+        *map(constant, codes),
+        np.int32(ids > 0),
+        *factors,
+        outputs=2,
+        domain=MS,
+    )
 
 
 def test_dynamic_slice(device):
@@ -189,7 +209,15 @@ def test_mmdeploys_batched_nms(device):
     assert_close(found, [rows, np.int32([[0, 1, 0, -1]]), np.int32([[1, 0, 2, -1]])])
 
 
+def test_grid_priors(device):
+    anchors = random(2, 4)
+    found = run("GridPriorsTRT", device, anchors, random(2), random(3), domain="mmdeploy", stride_h=8, stride_w=4)
+    assert_close(found, np.concatenate([anchors + np.float32([x, y, x, y]) for y in (0, 8) for x in (0, 4, 8)]))
+
+
 def test_mmdeploys_small_operators(device):
+    arguments = random(3, 2), np.array([[2]]), random(1, 2)
+    assert_close(run("ScatterND", device, *arguments, domain="mmdeploy"), standard("ScatterND", *arguments))
     x, indices, scale = random(2, 3, 4, 5), np.int32([[2, 0], [1, 1]]), random(3)
     assert_close(run("GatherTopk", device, x, indices, domain="mmdeploy"), x[[[0], [1]], indices])
     found = run("TRTInstanceNormalization", device, x, scale, -scale, domain="mmdeploy", epsilon=0.1)
