@@ -103,6 +103,34 @@ INLINE void transform(Complex *&data, Complex *&spare, int length) {
   }
 }
 
+// ---- In and out. In the two phases of a long row, SIDE pieces make one row, and SCRATCH holds what lies between. ----
+
+#define WHOLE 0
+#define MATRIX_COLUMNS 1
+#define MATRIX_ROWS 2
+#define SIDE (PHASE == WHOLE ? 1 : WHOLE_LENGTH / LENGTH)
+
+INLINE Complex read_sample(const Params &p, Index piece, int t) {
+#if PHASE == MATRIX_ROWS
+  return ((const Complex *)SCRATCH)[(i64)piece * LENGTH + t];
+#else
+  const Index row = piece / SIDE, sample = t * SIDE + piece % SIDE;
+  return {X::run(p, row, 0, sample)[0], PARTS == 2 ? X::run(p, row, 1, sample)[0] : Real(0)};
+#endif
+}
+
+INLINE void write_bin(const Params &p, Index piece, int k, Complex y) {
+  const Index row = piece / SIDE;
+  const int within = piece % SIDE, bin = k * SIDE + within;
+#if PHASE == MATRIX_COLUMNS
+  ((Complex *)SCRATCH)[(i64)row * WHOLE_LENGTH + bin] = y * root(k * within, WHOLE_LENGTH);
+#else
+  if (bin >= BINS) return;
+  Epilogue::run(p, row, 0, bin, {y.re});
+  Epilogue::run(p, row, 1, bin, {y.im});
+#endif
+}
+
 KERNEL(THREADS) {
   extern __shared__ __align__(16) u8 shared[];
   begin_kernel();
@@ -126,8 +154,7 @@ KERNEL(THREADS) {
   // Between transforms, each thread keeps to the same elements.
   ROLLED (Index row = blockIdx.x; row < ROWS; row += gridDim.x) {
     UNROLLED_BY (4, int t = threadIdx.x; t < longer; t += THREADS) {
-      Complex x = {};
-      if (t < length) x = {X::run(p, row, 0, t)[0], PARTS == 2 ? X::run(p, row, 1, t)[0] : Real(0)};
+      const Complex x = t < length ? read_sample(p, row, t) : Complex{};
       data[t] = convolves && t < length ? x * chirp(t, length) : x;
     }
     transform(data, spare, longer);
@@ -135,10 +162,7 @@ KERNEL(THREADS) {
       ROLLED (int k = threadIdx.x; k < longer; k += THREADS) data[k] = (data[k] * filter[k]).conjugate();
       transform(data, spare, longer);
     }
-    ROLLED (int k = threadIdx.x; k < BINS; k += THREADS) {
-      const Complex y = convolves ? data[k].conjugate() * chirp(k, length) : data[k];
-      Epilogue::run(p, row, 0, k, {y.re});
-      Epilogue::run(p, row, 1, k, {y.im});
-    }
+    ROLLED (int k = threadIdx.x; k < (PHASE == WHOLE ? BINS : length); k += THREADS)
+      write_bin(p, row, k, convolves ? data[k].conjugate() * chirp(k, length) : data[k]);
   }
 }

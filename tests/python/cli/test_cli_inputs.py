@@ -296,3 +296,13 @@ def test_labels_that_could_mislead_are_refused(shell, classify, content, expecte
 def test_a_vocabulary_is_not_taken_for_json(shell, classify):
     shell.save("labels.txt", b"[PAD]\n{\n007")
     assert [entry["label"] for entry in shell.report(*classify)["outputs"][0]["top"][0]] == ["[PAD]", "007", "{"]
+
+
+def test_an_initializer_may_be_overridden_by_name(shell):
+    model = parse("(float[2] x, float[1] gain) => (float[2] y) { y = Mul(x, gain) }", gain=np.float32([5]))
+    x, gain = np.float32([1, 2]), np.float32([3])
+    np.savez(shell.folder / "both.npz", x=x, gain=gain)
+    files = shell.save("m.onnx", model), shell.save("x.npy", x), shell.save("gain.npy", gain)
+    for words, factor in ((["x.npy"], 5), (["x.npy", "gain=gain.npy"], 3), (["both.npz"], 3)):
+        shell.call("run", files[0], "-o", "out", "-i", *words)
+        assert_close(np.load(shell.folder / "out" / "y.npy"), x * factor)
