@@ -28,6 +28,11 @@ void guard_compare(arena *arena, guard *to, int64_t place, int64_t other, bool e
   guard_join(arena, to, (guard){.items = steps, .count = COUNT_OF(steps)});
 }
 
+void guard_size(arena *arena, guard *to, int64_t place, int64_t size) {
+  guard_step steps[] = {{DIM_SYMBOL, place}, {DIM_CONSTANT, size}, {DIM_EQUAL, 0}};
+  guard_join(arena, to, (guard){.items = steps, .count = COUNT_OF(steps)});
+}
+
 void guard_join(arena *arena, guard *to, guard other) {
   const bool both = to->count && other.count;
   EACH (step, other) PUSH(arena, *to, step);

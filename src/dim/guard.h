@@ -17,6 +17,7 @@ enum { LONGEST_CONDITION = 200 };
 void guard_require(arena *arena, guard *to, dim condition, const int64_t *places);
 // Adds that the sizes at two places are equal or, unless `equal`, that they differ.
 void guard_compare(arena *arena, guard *to, int64_t place, int64_t other, bool equal);
+void guard_size(arena *arena, guard *to, int64_t place, int64_t size);
 void guard_join(arena *arena, guard *to, guard other);
 
 // False too for code that is damaged.

@@ -57,7 +57,7 @@ static value *import_input(importer *importer, table *names, const onnx_port *po
 }
 
 // Lists the inputs that a run gives, with what the nodes see of each. The others keep their initializers.
-static value_list import_inputs(importer *importer, port_list ports, port_list *given) {
+static value_list import_inputs(importer *importer, port_list ports, bool trusts_names, port_list *given) {
   graph *g = importer->module->main;
   const pin *pins = importer->request->pins;
   const int required = onnx_inputs(importer->arena, importer->request->model).count;
@@ -65,6 +65,7 @@ static value_list import_inputs(importer *importer, port_list ports, port_list *
   value_list arguments = {0};
   EACH (port, ports) graph_add_parameter(g, (value_type){.shape.rank = RANK_UNKNOWN}, port->name);
   for (int i = 0; i < ports.count; i++) find_differing_namesakes(g, &names, ports.items[i], i, &pins[i]);
+  table *shared = trusts_names ? &names : NULL;
   for (int i = 0; i < ports.count; i++) {
     if (i >= required && (!pins[i].level || pins[i].rank < 0)) {
       value *unused = g->parameters.items[i];
@@ -74,7 +75,7 @@ static value_list import_inputs(importer *importer, port_list ports, port_list *
     }
     value *argument = NULL;
     stoker_error *error;
-    CATCH(error, argument = import_input(importer, &names, ports.items[i], i));
+    CATCH(error, argument = import_input(importer, shared, ports.items[i], i));
     if (error) absorb_failure(importer, NULL, 0, error_within(error, "input '%s'", ports.items[i]->name));
     PUSH(importer->arena, arguments, argument);
     PUSH(importer->arena, *given, ports.items[i]);
@@ -103,7 +104,7 @@ importer *importer_create(arena *arena, const import_request *request) {
   return arena_copy(arena, &state, sizeof state);
 }
 
-static module *import_as_declared(arena *arena, const import_request *request) {
+static module *import_as_declared(arena *arena, const import_request *request, bool trusts_names) {
   importer state = *importer_create(arena, request);
   module *module = state.module;
   const port_list inputs = onnx_parameters(arena, request->model), outputs = request->model->graph->outputs;
@@ -112,7 +113,7 @@ static module *import_as_declared(arena *arena, const import_request *request) {
 
   module->assumptions = arena_copy(arena, &(assumptions){.decided.arena = arena}, sizeof(assumptions));
   port_list given = {0};
-  const value_list arguments = import_inputs(&state, inputs, &given);
+  const value_list arguments = import_inputs(&state, inputs, trusts_names, &given);
   const value_list results = import_main(&state, given, arguments.items);
   for (int i = 0; i < results.count; i++) {
     stoker_error *error = NULL;
@@ -128,8 +129,30 @@ static module *import_as_declared(arena *arena, const import_request *request) {
   return module;
 }
 
+// From an import in which each axis has a symbol of its own. If that fails, nothing is implied.
+static implied_list implied_whatever_the_names(arena *arena, const import_request *request, int input_count) {
+  import_request apart = *request;
+  apart.needed = NEW_ARRAY(arena, pin_level, input_count);
+  const module *imported = NULL;
+  stoker_error *error;
+  CATCH(error, imported = import_as_declared(arena, &apart, false));
+  stoker_error_release(error);
+  return imported ? find_implied_sizes(arena, request, imported->main) : (implied_list){0};
+}
+
 module *onnx_import(arena *arena, const import_request *request) {
-  module *imported = import_as_declared(arena, request);
-  const bool is_narrower = imported && fix_implied_sizes(arena, onnx_inputs(arena, request->model), imported->main);
-  return is_narrower ? import_as_declared(arena, request) : imported;
+  module *imported = import_as_declared(arena, request, true);
+  implied_list implied = imported ? find_implied_sizes(arena, request, imported->main) : (implied_list){0};
+  if (implied.count && rests_on_a_name(implied, imported->main))
+    implied = implied_whatever_the_names(arena, request, imported->main->parameters.count);
+  if (!implied.count) return imported;
+
+  const port_list inputs = onnx_inputs(arena, request->model);
+  EACH (fixed, implied) inputs.items[fixed.input]->dims.items[fixed.axis] = (onnx_dim){fixed.size, ""};
+  imported = import_as_declared(arena, request, true);
+  // The checks are gone, and what a pin implies is not in the engine's signature.
+  for (int i = 0; imported && i < implied.count; i++)
+    guard_size(arena, &imported->assumptions->held, input_place(implied.items[i].input, implied.items[i].axis),
+               implied.items[i].size);
+  return imported;
 }

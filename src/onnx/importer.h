@@ -57,7 +57,7 @@ struct importer {
 
 importer *importer_create(arena *arena, const import_request *request);
 // `names` starts empty, and holds the dynamic dimensions that have names, so that inputs share them. The first is
-// called for every input before the second is for any, unless the pins have no examples.
+// called for every input before the second is for any, unless the pins have no examples. With NULL, none is shared.
 void find_differing_namesakes(graph *g, table *names, const onnx_port *port, int index, const pin *pin);
 shape input_shape(graph *g, table *names, const onnx_port *port, int index, const pin *pin);
 

@@ -72,7 +72,7 @@ static dim input_dim(graph *g, table *names, const onnx_port *port, int index, i
   const onnx_dim declared = axis < port->dims.count ? port->dims.items[axis] : (onnx_dim){-1, ""};
   if (declared.size >= 0) return ir_dim(g, declared.size);
   if (!has_symbols(port, pin)) return NULL;
-  if (onnx_is_placeholder(declared.name)) return new_symbol(g, NULL, port, index, axis, pin);
+  if (!names || onnx_is_placeholder(declared.name)) return new_symbol(g, NULL, port, index, axis, pin);
 
   namesakes **entry = (namesakes **)table_at_name(names, declared.name);
   namesakes *group = *entry = *entry ? *entry : NEW(names->arena, namesakes);

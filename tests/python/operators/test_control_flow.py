@@ -53,7 +53,7 @@ def test_a_squeeze_that_applies_only_to_size_one(device):
         y = Gemm(r, w) }""", one=[1], w=random(4, 3))  # fmt: skip
     engine = check(model, device, {"x": random(2, 1, 4)}, {"x": random(5, 1, 4)})
     assert plans(engine) == 1
-    with pytest.raises(stoker.Error, match="Gemm"):
+    with pytest.raises(stoker.Error, match=r"must be \[\?,1,4\]"):
         engine.run({"x": random(2, 3, 4)})
 
 

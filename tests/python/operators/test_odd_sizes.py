@@ -56,6 +56,20 @@ def test_hints_may_give_one_name_two_sizes(device, past):
     check(parse(JOIN), device, joined(5, 1), shapes={"past": past, "x": (2, 1, 3)}, forbid_compiling=True)
 
 
+def test_what_one_axis_must_be_does_not_bind_its_namesake(device):
+    model = parse("(float[n,k] a, float[n,k] b) => (y, z) { y = MatMul(a, w)  z = Neg(b) }", w=random(4, 2))
+    engine = check(model, device, *({"a": random(2, 4), "b": random(2, k)} for k in (4, 7)))
+    assert [port.shape for port in engine.inputs] == [("n", 4), ("n", "k")]
+
+
+def test_a_size_that_a_hint_implies_is_still_checked(device):
+    model = parse("(float[m,j] a, float[n,k] b) => (y) { y = Gemm<transB=1>(a, b) }")
+    feeds = [{"a": random(2, k), "b": random(3, k)} for k in (4, 5)]
+    engine = check(model, device, *feeds, shapes={"a": (2, 4)})
+    with pytest.raises(stoker.Error, match="dimension 1 of the input 'b' is 3"):
+        engine.run({"a": random(2, 4), "b": random(3, 3)})
+
+
 # ---- Initializers that are also inputs ----
 
 
@@ -78,6 +92,11 @@ def test_an_initializer_is_a_default(device):
     assert_close(stoker.load(engine.serialize(), device).run(feed), reference(model, feed))
     with pytest.raises(stoker.Error, match="'gain' has the type float64"):
         engine.run({**x, "gain": np.ones(1)})
+
+
+def test_a_default_fixes_no_size_of_another_input(device):
+    model = parse("(float[n,k] x, float[k,m] w) => (y) { y = MatMul(x, w) }", w=random(3, 2))
+    check(model, device, {"x": random(2, 3)}, {"x": random(2, 5), "w": random(5, 4)})
 
 
 def test_a_default_does_not_keep_requests_apart():
