@@ -27,6 +27,11 @@ abilities usual_abilities(int architecture);
 // With the target's own sizes, and no later family than $STOKER_CUDA_FAMILY names.
 abilities target_abilities(const target *gpu);
 
+// How many multiprocessors clusters of this size can fill. A cluster keeps within one of the GPU's uneven parts.
+static inline int processors_for_clusters(const target *gpu, int size) {
+  const int share = gpu->processors * (size <= 2 ? 100 : size <= 4 ? 92 : 85) / 100;
+  return share < size ? gpu->processors : share;
+}
 static inline int shared_memory_limit(const target *gpu) { return gpu->shared_bytes; }
 static inline bool uses_tma(const target *gpu) { return target_abilities(gpu).family >= FAMILY_TMA; }
 static inline bool uses_hopper_family(const target *gpu) { return target_abilities(gpu).family == FAMILY_HOPPER; }

@@ -324,6 +324,13 @@ static void write_overflow_check(draft *to, int term, stoker_type type, const ch
     text_add(&to->checks, "    check_half(%s, %s);\n", lanes, overflow_code(w, owner));
 }
 
+void define_rounding_check(writer *w, const char *name, const expression *operand, stoker_type type) {
+  draft parts = {.w = w, .expression = operand, .checks.arena = w->arena};
+  write_overflow_check(&parts, operand->terms.count - 1, type, "lanes");
+  text_add(&w->text, "template <class Lanes> INLINE void %s(const Params &p, const Lanes &lanes) {\n%s}\n", name,
+           text_get(&parts.checks));
+}
+
 // A quantize that is stored works on all the lanes at once, since one instruction converts two and packs them.
 static void write_store(draft *to, int index) {
   writer *w = to->w;

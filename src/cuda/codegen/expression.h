@@ -46,6 +46,10 @@ int natural_width(const expression *expression);
 
 void define_expression(writer *w, const char *name, const expression *expression, walk how);
 
+// Defines a function (p, lanes) that checks an operand's values, for a skeleton that rounds them to `type` long after
+// it has asked for them. walk.rounded_to would make it wait for each load.
+void define_rounding_check(writer *w, const char *name, const expression *operand, stoker_type type);
+
 // Defines a function (p, coordinates...) that returns a pointer to that element of a view.
 void define_address(writer *w, const char *name, const view *view, walk how);
 

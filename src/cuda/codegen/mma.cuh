@@ -88,6 +88,14 @@ INLINE void copy_async(void *to, const void *from, bool valid = true) {
 #endif
 }
 
+// Copies the first `bytes` of 16, and fills the rest with zeros.
+template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int bytes) {
+  if constexpr (REREAD)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+
 INLINE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -19,7 +19,11 @@ INLINE void await(u32 barrier, u32 parity) {
       : "memory");
 }
 // Lets bulk copies and warpgroup products see this thread's writes to shared memory.
-INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+INLINE void publish_shared() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
 // A meeting of `count` warpgroups, under a number below 15.
 INLINE void sync_warpgroups(int meeting, int count) {
   asm volatile("bar.sync %0, %1;" ::"r"(meeting + 1), "r"(128 * count) : "memory");

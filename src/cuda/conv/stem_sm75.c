@@ -112,7 +112,8 @@ stem define_stem(writer *w) {
   define_window(w, "POOL_", pool ? &pool->as.pool.window : NULL, pool ? &pool->epilogue.space : NULL);
   define_expression(w, "X", x,
                     (walk){WALK(one_axis(0), one_axis(2), one_axis(3), channels),
-                           .width = widest_vector(dims, x, &channels, (int)problem.unit), .rounded_to = problem.type});
+                           .width = widest_vector(dims, x, &channels, (int)problem.unit)});
+  define_rounding_check(w, "check_unit", x, problem.type);
   for (int i = 0; i < w->kernel->stage_count; i++) {
     const expression *epilogue = &w->stages[i]->epilogue;
     walk how = {WALK(pixels, channels), .width = widest_vector(dims, epilogue, &channels, 8), .keep = pool && !i};

@@ -49,8 +49,9 @@ struct Patch {
     }
   }
 
-  INLINE void write(Shared &shared) const {
+  INLINE void write(const Params &p, Shared &shared) const {
     UNROLLED (int pass = 0; pass < PASSES; pass++) {
+      check_unit(p, units[pass]);
       uint2 unit = bit_cast<uint2>(narrow_all<Element>(units[pass]));
       if (same<Element, float>) unit = {round_to_tf32(unit.x), round_to_tf32(unit.y)};
       if (pass * THREADS + threadIdx.x < PATCH_UNITS) shared.patch[pass * THREADS + threadIdx.x] = unit;
@@ -137,7 +138,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   await_copies<0>();
   for (int index = blockIdx.x / COLUMN_TILES; index < TILES; index += step) {
     const Tile tile(p, index);
-    patch.write(shared);
+    patch.write(p, shared);
     __syncthreads();
     if (index + step < TILES) patch.read(p, Tile(p, index + step));
     ROLLED (int first = threadIdx.x / 32 * 16 * BANDS; first < CONV_Y * CONV_X; first += THREADS / 2 * BANDS)

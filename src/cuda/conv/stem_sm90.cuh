@@ -32,9 +32,10 @@ template <int COUNT> struct InputRows {
     }
   }
 
-  INLINE void write(Shared &shared, int y) const {
+  INLINE void write(const Params &p, Shared &shared, int y) const {
     UNROLLED (int i = 0; i < 2 * COUNT; i++) {
       const u32 pixel = i % 2 * THREADS + threadIdx.x;
+      check_unit(p, units[i / 2][i % 2]);
       if (pixel < PIXELS)
         shared.ring[(u32)(y + i / 2) % RING_ROWS][pixel / 2 % 2][pixel / 4 * 2 + pixel % 2] =
             bit_cast<uint2>(narrow_all<Element>(units[i / 2][i % 2]));
@@ -132,7 +133,7 @@ struct Walker {
     InputRows<WINDOW_Y> first_rows;
     first_rows.read(p, image, 2 * top - BEFORE_Y, input_x);
     __syncthreads();
-    first_rows.write(shared, 2 * top - BEFORE_Y);
+    first_rows.write(p, shared, 2 * top - BEFORE_Y);
     Line highest;
     ROLLED (int i = 0; i < 2 * (lines - 1) + POOL_WINDOW_Y; i++) {
       const int input_y = 2 * (top + i) - BEFORE_Y;
@@ -145,7 +146,7 @@ struct Walker {
       if (POOL_WINDOW_X > 2) across.raise_to(across.next_place());
       across.raise_to(finish_phase(top + i, 1));
       highest.raise_to(across);
-      next_rows.write(shared, input_y + WINDOW_Y);
+      next_rows.write(p, shared, input_y + WINDOW_Y);
       const int rows_before = i + 1 - POOL_WINDOW_Y;
       if (rows_before < 0 || rows_before % 2) continue;
       store(highest, first_line + rows_before / 2);

@@ -34,9 +34,10 @@ static coordinate innermost_axes(const view *like, axis_set *axes) {
 }
 
 // Whether a walk in the order of the store would leave most of each line that it loads from `other` for much later.
-static bool crosses(const view *store, const view *other, transposition *found) {
+static bool crosses(const view *store, const term *load, transposition *found) {
+  const view *other = &load->view;
   enum { SECTOR_BYTES = 32 };
-  for (int axis = 0; axis < other->shape.rank; axis++)
+  for (int axis = 0; load->kind == TERM_LOAD && axis < other->shape.rank; axis++)
     if (dim_is(other->strides[axis], 0) && !dim_is(other->shape.dims[axis], 1)) return false;
   axis_set axes = all_axes(&store->shape);
   found->along = innermost_axes(store, &axes);
@@ -50,7 +51,7 @@ static bool crosses(const view *store, const view *other, transposition *found) 
 static bool find_transposition(const expression *expression, transposition *found) {
   const view *store = leading_view(expression);
   EACH (next, expression->terms)
-    if (store && next.kind == TERM_LOAD && crosses(store, &next.view, found)) return true;
+    if (store && has_view(&next) && crosses(store, &next, found)) return true;
   return false;
 }
 

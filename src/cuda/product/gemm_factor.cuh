@@ -22,14 +22,6 @@ INLINE u32 opaque(u32 value) {
   return value;
 }
 
-// Copies the first `bytes` of a chunk, and fills the rest with zeros.
-template <bool REREAD> INLINE void copy_chunk(u32 to, const void *from, int bytes) {
-  if constexpr (REREAD)
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-  else
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-}
-
 INLINE uint4 load_chunk(const Element *from, int count) {
   if (count >= CHUNK) return *(const uint4 *)from;
   Vec<Element, CHUNK, false> some = {};
@@ -115,6 +107,7 @@ template <class Source, class Row, int TILE> struct Factor {
         UNROLLED (int v = 0; v < WIDTH; v++) values[j * WIDTH + v] = piece[v];
       }
       stored = bit_cast<uint4>(narrow_all<Element>(values));
+      Source::check(p, values);
     }
   }
 

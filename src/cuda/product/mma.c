@@ -179,8 +179,8 @@ void propose_mma(const site *site, kernel_list *proposals) {
   qsort(candidates, (size_t)count, sizeof *candidates, compare_candidates);
 
   // Where another routine has spoken, this one is only a second opinion.
-  static const int worth_timing[2][4] = {{1, 3, 5, 2 * COUNT_OF(tilings)}, {0, 0, 1, 3}};
-  count = MIN(count, worth_timing[proposals->count > 0][site->effort]);
+  static const int worth_timing[3][4] = {{1, 3, 5, 2 * COUNT_OF(tilings)}, {0, 1, 3, 8}, {0, 0, 1, 3}};
+  count = MIN(count, worth_timing[proposals->count ? 1 + uses_tma(p.on) : 0][site->effort]);
   for (int i = 0; i < count; i++) add_proposal(site, proposals, &found, &candidates[i].tiling);
   // The best of those that need no scratch, so that a limit on the workspace does not force the general kernel.
   const candidate *whole = candidates;
@@ -227,9 +227,9 @@ static void define_factor(writer *w, const char *name, const gemm *whole, const 
   // Neighbouring taps read the same pixels, soon enough to find them in L1 if a pixel is small.
   const bool reread = convolves && subject == &whole->left && whole->channels * type_size(whole->element) <= 128 &&
                       !dim_is(whole->depth, whole->channel_pitch);
-  walk values = subject->walk;
-  if (subject->mode != FETCH_COPIED) values.rounded_to = whole->element;
-  define_expression(w, format(w->arena, "%sValues", name), subject->source, values);
+  define_expression(w, format(w->arena, "%sValues", name), subject->source, subject->walk);
+  define_rounding_check(w, format(w->arena, "check%s", name), subject->source,
+                        subject->mode == FETCH_COPIED ? STOKER_NO_TYPE : whole->element);
   const char *address = "nullptr";
   if (subject->copied) {
     view offsets = *subject->copied;
@@ -241,11 +241,13 @@ static void define_factor(writer *w, const char *name, const gemm *whole, const 
     address = format(w->arena, "%s + %sOffset::run(p, a, b, c)[0]", pointer_code(w, subject->copied->buffer, "Element"),
                      name);
   }
-  text_add(&w->text,
-           "struct %sSource {\n  typedef %sValues Values;\n  static constexpr int MODE = %d;\n"
-           "  static constexpr bool ACROSS = %d, PACKED = %d, WHOLE_CHUNKS = %d, REREAD = %d;\n"
-           "  static INLINE const Element *address(const Params &p, int a, int b, int c) { return %s; }\n};\n",
-           name, name, subject->mode, subject->across, packed, whole_chunks, reread, address);
+  text_add(
+      &w->text,
+      "struct %sSource {\n  typedef %sValues Values;\n  static constexpr int MODE = %d;\n"
+      "  static constexpr bool ACROSS = %d, PACKED = %d, WHOLE_CHUNKS = %d, REREAD = %d;\n"
+      "  static INLINE const Element *address(const Params &p, int a, int b, int c) { return %s; }\n"
+      "  template <class Lanes> static INLINE void check(const Params &p, const Lanes &x) { check%s(p, x); }\n};\n",
+      name, name, subject->mode, subject->across, packed, whole_chunks, reread, address, name);
 }
 
 static void define_partial_store(writer *w, const gemm *gemm, const view *sums) {

@@ -53,9 +53,9 @@ int64_t tiling_shared_bytes(const product *problem, const tiling *tiling) {
 // Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
 int consumer_registers(const tiling *tiling, bool *borrowed) {
   enum { LANE_REGISTERS = 512, GRAIN = 8, MOST = 248, AMPLE_SPARE = 80 };
-  const int warps = (int)ceil_div((int64_t)(4 * tiling->consumers + 1) * tiling->blocks_per_sm, 4);
+  const int warps = (int)ceil_div((int64_t)(4 * tiling->consumers + !by_copies(tiling)) * tiling->blocks_per_sm, 4);
   const bool needs_more = tiling->has_sequel || sum_registers(tiling) + AMPLE_SPARE > LANE_REGISTERS / warps;
-  *borrowed = needs_more && tiling->blocks_per_sm == 1 && tiling->consumers > 1;
+  *borrowed = needs_more && !by_copies(tiling) && tiling->blocks_per_sm == 1 && tiling->consumers > 1;
   const int even_share = LANE_REGISTERS / warps / GRAIN * GRAIN;
   return *borrowed ? (even_share * warps - PRODUCER_REGISTERS) / tiling->consumers / GRAIN * GRAIN
                    : MIN(even_share, MOST);
@@ -113,7 +113,22 @@ static dim first_channel(const writer *w, const product *problem) {
   return dim_mul(is_empty, dim_times(dim_ceil_over(sizes[last], 16), 16));
 }
 
-static void define_activations(writer *w, const product *problem, const tiling *tile) {
+// A matrix counts as so many images of one pixel.
+static void define_activations_in_memory(writer *w, const view *from) {
+  const int last = from->shape.rank - 1;
+  const int64_t unit = 16 / type_size(from->type);
+  define_text(w, "ACTIVATIONS", "(%s + %s)", pointer_code(w, from->buffer, "const Element"), dim_code(w, from->offset));
+  define_int(w, "IN_CHANNELS", from->shape.dims[last]);
+  define_dim(w, "IMAGE_PITCH", dim_over(from->strides[0], unit));
+  for (int i = 0; i < 3; i++) {
+    const int axis = last - 1 - i;
+    define_int(w, format(w->arena, "IN_%c", "XYZ"[i]), axis > 0 ? from->shape.dims[axis] : writer_dim(w, 1));
+    define_dim(w, format(w->arena, "PITCH_%c", "XYZ"[i]),
+               axis > 0 ? dim_over(from->strides[axis], unit) : writer_dim(w, 0));
+  }
+}
+
+static void define_activations_for_tma(writer *w, const product *problem, const tiling *tile) {
   parameter map = {0};
   map.fields[MAP_BOX_WIDTH] = writer_dim(w, problem->row_bytes / type_size(problem->type));
   map.fields[MAP_BOX_ROWS] = writer_dim(w, tile->feed == FEED_PATCH ? patch_size(problem, tile, 1) : tile_rows(tile));
@@ -128,7 +143,6 @@ static void define_activations(writer *w, const product *problem, const tiling *
   }
   define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
   define_int(w, "FIRST_CHANNEL", first_channel(w, problem));
-  define_window(w, "", problem->windowed ? &conv->taps : NULL, &conv->positions);
 }
 
 // The kernel's Epilogue is the stage's own, but that the phases of a transposed convolution come between.
@@ -181,7 +195,7 @@ void write_wgmma(writer *w) {
   define_number(w, "RESIDENT", tile->resident);
   define_number(w, "PAIRED", tile->paired);
   define_number(w, "SPLIT", tile->split);
-  define_number(w, "CLUSTERED", cluster > 1 || problem.sequel.kind == SEQUEL_NORM);
+  define_number(w, "CLUSTERED", cluster > 1 || (problem.sequel.kind == SEQUEL_NORM && problem.columns > tile->columns));
   define_number(w, "ROW_STEP", row_step(&problem, tile));
   define_number(w, "ROOM_BYTES", room_bytes(&problem, tile));
   define_number(w, "SLOTS", tile->slots);
@@ -192,9 +206,14 @@ void write_wgmma(writer *w) {
   define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem.staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem.staged != NULL);
   define_pointer(w, "WEIGHTS", pack_product_weights(w, &problem, span, FROM_SHARED), "const char");
-  define_activations(w, &problem, tile);
-  define_number(w, "BY_WARPS", tile->by_warps);
-  if (!tile->by_warps) define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
+  define_window(w, "", problem.windowed ? &problem.conv.taps : NULL, &problem.conv.positions);
+  define_number(w, "COPIES", by_copies(tile));
+  if (by_copies(tile))
+    define_activations_in_memory(w, &problem.activations);
+  else
+    define_activations_for_tma(w, &problem, tile);
+  define_number(w, "BY_WARPS", by_warps(tile));
+  if (!by_warps(tile)) define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
 
   const walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
   walk results = elements, operand = elements;
@@ -210,5 +229,8 @@ void write_wgmma(writer *w) {
 
   const int64_t at_once = resident_blocks(&w->plan->target, &problem, tile) / cluster;
   finish_launch(w, "wgmma.cuh", dim_times(tile->split > 1 ? tiles : dim_min(tiles, writer_dim(w, at_once)), cluster),
-                128 * tile->consumers + (borrowed ? 128 : 32), (int)tiling_shared_bytes(&problem, tile));
+                128 * tile->consumers + (by_copies(tile) ? 0
+                                         : borrowed      ? 128
+                                                         : 32),
+                (int)tiling_shared_bytes(&problem, tile));
 }

@@ -1,7 +1,8 @@
-// Matrix product and implicit-GEMM convolution, fed by TMA, with constant weights.
+// Matrix product and implicit-GEMM convolution, with constant weights: a loader, a multiplier and an ending.
 //
-// One thread streams tiles into a ring in shared memory, ROW_BYTES of depth a step; CONSUMERS warpgroups multiply
+// The loader streams tiles into a ring in shared memory, ROW_BYTES of depth a step; CONSUMERS warpgroups multiply
 // them. Blocks are persistent. The variations:
+//   COPIES     the consumers load for themselves, for GPUs that have no TMA
 //   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
 //              pixels wide, that is loaded once and serves every tap of one plane
 //   BY_WARPS   each warp multiplies its own rows with mma.sync, for GPUs that have no wgmma
@@ -22,77 +23,11 @@
 #else
 typedef PlainEnding<> Ending;
 #endif
-
-// ---- The producer ----
-
-INLINE const char *weights_for(const Params &p, int column, const Step &step) {
-  return WEIGHTS + ((i64)(step.tap * CHUNKS + step.chunk) * PACKED_COLUMNS + column) * ROW_BYTES;
-}
-
-INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, const Step &step,
-                       int slot) {
-  expect_bytes(memory.full(slot), (step.loads_activations ? A_BYTES : 0) + (RESIDENT ? 0 : B_BYTES));
-  const u32 to = memory.weights(step, slot), half = share.rank * (B_BYTES / 2);
-  const char *from = weights_for(p, tile.column, step);
-  if constexpr (PAIRED) load_bytes_for_pair(to + half, from + half, B_BYTES / 2, memory.full(slot));
-  if (!PAIRED && !RESIDENT) load_bytes(to, from, B_BYTES, memory.full(slot));
-}
-
-INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, const Step &step, int slot) {
-  if (!step.loads_activations) return;
-  const u32 to = memory.activations(step, slot), barrier = memory.full(slot), tap = step.tap;
-  const int channel = FIRST_CHANNEL + (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step.chunk * STEP_DEPTH;
-  const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
-  const int z = (u32)tile.image % OUT_Z * STRIDE_Z - BEFORE_Z, image = (u32)tile.image / OUT_Z;
-  const int dx = tap % WINDOW_X * DILATION_X, dy = tap / WINDOW_X % WINDOW_Y * DILATION_Y,
-            dz = tap / PLANE_TAPS * DILATION_Z;
-  if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier, SPENT_ROWS);
-  if (FEED == PATCH && !VOLUME) load_box(to, ACTIVATIONS, channel, x, y, image, barrier, false);
-  if (FEED == PATCH && VOLUME) load_slab(to, ACTIVATIONS, channel, x, y, z + dz, image, barrier);
-  if (FEED == IM2COL && !VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, image, dx, dy, barrier);
-  if (FEED == IM2COL && VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, z, image, dx, dy, dz, barrier);
-}
-
-INLINE void produce(const Params &p, Memory memory) {
-  const Share share;
-  const Tile first(p, share, share.first_tile);
-  const int lane = threadIdx.x % 32, early = min(SLOTS, share.end_step - share.first_step);
-
-  // Weights do not depend on the previous kernel, so they come while it still runs: into the ring, or else into L2.
-  if (RESIDENT) {
-    if (!lane) expect_bytes(memory.delivered(), Memory::WEIGHT_BYTES);
-    __syncwarp();
-    for (int i = lane; i < CHUNKS * TAPS; i += 32) {
-      Step step(i / STEP_TAPS);
-      step.tap += i % STEP_TAPS;
-      load_bytes(memory.weights(step, 0), weights_for(p, first.column, step), B_BYTES, memory.delivered());
-    }
-  }
-  if (lane < early) begin_step(p, memory, share, first, Step(share.first_step + lane), lane);
-  if (!lane) Ending::load_weights(p, memory);
-  if (!RESIDENT && share.first_tile < COLUMN_TILES)
-    for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
-      prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
-  __syncwarp();
-  await_previous_kernel();
-  if (lane < early) load_activations(p, memory, first, Step(share.first_step + lane), lane);
-  if (lane) return;
-
-  Ring<SLOTS> ring;
-  ring.advance(early);
-  for (int index = share.first_tile, done = early, earlier = 0; index < TILES;
-       index += share.tile_step, done = 0, earlier++) {
-    const Tile tile(p, share, index);
-    for (int i = share.first_step + done; i < share.end_step; i++, ring.advance()) {
-      const Step step(i, earlier);
-      await(memory.empty(ring.slot), ring.phase ^ 1);
-      begin_step(p, memory, share, tile, step, ring.slot);
-      load_activations(p, memory, tile, step, ring.slot);
-    }
-  }
-}
-
-// ---- The consumers ----
+#if COPIES
+#include "wgmma_copies.cuh"
+#else
+#include "wgmma_tma.cuh"
+#endif
 
 struct Consumer : Seat {
   const Params &p;
@@ -100,6 +35,9 @@ struct Consumer : Seat {
   Share share;
   Ring<SLOTS> ring;
   Sums sums;
+#if COPIES
+  Loader loader{p};
+#endif
 
   INLINE float sum_bits(int strip, int row, int column) { return bit_cast<float>(sums.at(strip, row, column)); }
 
@@ -146,10 +84,7 @@ struct Consumer : Seat {
   static constexpr int SLICES = CHUNKS > 1 ? ROW_BYTES / 32 : (CHANNELS * sizeof(Element) + 31) / 32;
 
   // How far into a patch a tap's rows start.
-  static INLINE u32 shift_of(u32 tap) {
-    return FEED == PATCH ? (tap / WINDOW_X % WINDOW_Y * DILATION_Y * PATCH_X + tap % WINDOW_X * DILATION_X) * ROW_BYTES
-                         : 0;
-  }
+  static INLINE u32 shift_of(u32 tap) { return FEED == PATCH ? (tap_y(tap) * PATCH_X + tap_x(tap)) * ROW_BYTES : 0; }
 
   INLINE void multiply_step(const Step &step, bool is_first) {
     const u32 rows =
@@ -162,6 +97,9 @@ struct Consumer : Seat {
         u32 a[BANDS][4];
         UNROLLED (int band = 0; band < BANDS; band++)
           load_matrices(a[band], swizzled<ROW_BYTES>(own + shift_of(tap) + band * 8 * GROUP_STRIDE) ^ slice * 32);
+        if constexpr (COPIES && same<Element, float>)
+          UNROLLED (int i = 0; i < 4 * BANDS; i++)
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(a[i / 4][i % 4]) : "f"(__uint_as_float(a[i / 4][i % 4])));
         sums.add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
       }
 #else
@@ -177,11 +115,21 @@ struct Consumer : Seat {
 #endif
   }
 
+#if COPIES
+  INLINE void begin_loading() { loader.begin(); }
+  INLINE void acquire() { loader.finish_step_and_start_another(); }
+  INLINE void release(int) const {}
+#else
+  INLINE void begin_loading() const { await_previous_kernel(); }
+  INLINE void acquire() const { await(memory.full(ring.slot), ring.phase); }
+
   INLINE void release(int slot) const {
-    if (BY_WARPS) __syncwarp();
+    // The copy engine could otherwise overtake a warp's reads.
+    if (BY_WARPS) publish_shared(), __syncwarp();
     if (PAIRED && lane < 2) arrive_in(lane, memory.empty(slot));
     if (!PAIRED && !lane) arrive(memory.empty(slot));
   }
+#endif
 
   INLINE void multiply(const Tile &tile, int round) {
     prepare_prologue(tile, share.first_step);
@@ -190,7 +138,7 @@ struct Consumer : Seat {
     if (BY_WARPS || Ending::NEEDS_REGISTERS) sums = {};
     int previous = 0;
     ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
-      await(memory.full(ring.slot), ring.phase);
+      acquire();
       run_prologue(tile, step);
       multiply_step(Step(step, round * TURNS + (ALTERNATE ? group : 0)), step == share.first_step);
       // wgmma is still reading this step's slot.
@@ -237,9 +185,9 @@ struct Consumer : Seat {
     for (int round = 0; index < TILES; index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
       const Place place(p, *this, Tile(p, share, index), round);
       ending.load_constants(p, place);
-      if (!round) await_previous_kernel();
+      if (!round) begin_loading();
       ending.load(p, place);
-      if (RESIDENT && !round) await(memory.delivered(), 0);
+      if (RESIDENT && !COPIES && !round) await(memory.delivered(), 0);
       multiply(place.tile, round);
       mend_tile(place);
       ending.finish(p, place, sums);
@@ -289,6 +237,13 @@ struct Consumer : Seat {
   }
 };
 
+#if COPIES
+KERNEL(THREADS, BLOCKS_PER_SM) {
+  let_next_kernel_start();
+  Consumer{{}, p}.run_tiles();
+}
+#else
+
 #if CLUSTERED
 #define CLUSTER __cluster_dims__(Ending::CLUSTER_SIZE, 1, 1)
 #else
@@ -325,3 +280,4 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
     if (PAIRED) sync_cluster();
   }
 }
+#endif

@@ -1,4 +1,4 @@
-// The routine for matrix products and convolutions that TMA feeds, shared between its files.
+// The routine for matrix products and convolutions with constant weights, shared between its files.
 // wgmma.cuh explains the terms.
 #pragma once
 
@@ -57,10 +57,12 @@ typedef struct tiling {
   int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
   int alternate, resident, paired, split;
   int slots, blocks_per_sm;
-  int by_warps;                 // multiplies with mma.sync
+  int family;                   // which decides the loader and the multiplier
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
 } tiling;
 
+static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }
+static inline bool by_copies(const tiling *tiling) { return tiling->family == FAMILY_PORTABLE; }
 static inline int tile_rows(const tiling *tiling) {
   return 64 * tiling->bands * (tiling->alternate ? 1 : tiling->consumers);
 }

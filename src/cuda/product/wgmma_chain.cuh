@@ -15,10 +15,7 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
          Adjacent<NEXT_SPAN, NEXT_COLUMNS, 4 * NEXT_SPAN>>
       next;
 
-  static INLINE void load_weights(const Params &p, Memory memory) {
-    expect_bytes(memory.sequels(0), ROOM_BYTES);
-    load_bytes(memory.room(), NEXT_WEIGHTS, ROOM_BYTES, memory.sequels(0));
-  }
+  static INLINE const char *room_contents(const Params &p) { return NEXT_WEIGHTS; }
 
   INLINE void load(const Params &p, const Place &place) {
     PlainEnding::load(p, place);
@@ -36,7 +33,7 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
       UNROLLED (int k = 0; k < 2 * STRIPS; k++)
         as_left_factor(factors[k][band], results[k / 2][2 * band], results[k / 2][2 * band + 1], k % 2);
     next.load_constants(p, place.lane % 4 * NEXT_SPAN);
-    if (!place.round) await(memory.sequels(0), 0);
+    if (!COPIES && !place.round) await(memory.sequels(0), 0);
 
     Accumulators<decltype(+widen(NextElement())), NEXT_TILE, NEXT_SPAN> next_sums;
     const auto multiply = [&](int strip) {

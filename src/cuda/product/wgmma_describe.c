@@ -156,6 +156,9 @@ static bool describe_matmul(const stage *work, product *found) {
   return as_matrix(&found->activations, found) && suits_tma(&found->activations, found->type);
 }
 
+// Two blocks, with a few steps in flight each, or one that wgmma serves.
+static bool has_room_for_long_steps(const target *gpu) { return shared_memory_limit(gpu) > 200 * 1024; }
+
 bool describe_product(const plan *plan, const stage *work, product *found) {
   if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
     return false;
@@ -165,7 +168,7 @@ bool describe_product(const plan *plan, const stage *work, product *found) {
   if (x && multiplies_bytes(&plan->target, x->type, found->weights.type)) found->type = x->type;
   if (!found->type || !(work->op == OP_CONV ? describe_conv(work, found) : describe_matmul(work, found))) return false;
   const int64_t bytes = found->channels * type_size(found->type);
-  found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
+  found->row_bytes = bytes <= 32 ? 32 : bytes <= 64 || !has_room_for_long_steps(&plan->target) ? 64 : 128;
   return found->channels > 0 && found->columns > 0;
 }
 

@@ -20,7 +20,7 @@ struct Ending : PlainEnding<> {
     const int box = (place.group * 4 + place.warp) * 2 + place.round % 2, lane = place.lane;
     const u32 mail = Memory::ROOM_AT + box * MAILBOX_BYTES + lane / 4 * 16;
     const auto across_quad = [](float x) { return x += shuffle_xor(x, 1), x + shuffle_xor(x, 2); };
-    if (!lane) expect_bytes(memory.sequels(box), MAILBOX_BYTES);
+    if (CLUSTERED && !lane) expect_bytes(memory.sequels(box), MAILBOX_BYTES);
     float mean[2 * BANDS] = {}, squares[2 * BANDS] = {};
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
       UNROLLED (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sums.at(i / 8, r, i % 8);
@@ -28,7 +28,7 @@ struct Ending : PlainEnding<> {
       UNROLLED (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sums.at(i / 8, r, i % 8) - mean[r]);
       squares[r] = across_quad(squares[r]);
     }
-    UNROLLED (int band = 0; band < BANDS; band++)
+    UNROLLED (int band = 0; band < BANDS && CLUSTERED; band++)
       for (int peer = lane % 4; peer < COLUMN_TILES; peer += 4)
         send_to(peer, memory.base + mail + (band * COLUMN_TILES + blockIdx.x % COLUMN_TILES) * LETTER_BYTES,
                 mean[2 * band], squares[2 * band], mean[2 * band + 1], squares[2 * band + 1], memory.sequels(box));
@@ -36,14 +36,16 @@ struct Ending : PlainEnding<> {
     Strips<Normed, 2 * BANDS, STRIPS, SPARE_REGISTERS> normed;
     normed.load_constants(p, place.column);
     normed.load(p, place.rows, place.column);
-    await(memory.sequels(box), place.round / 2 % 2);
+    if (CLUSTERED) await(memory.sequels(box), place.round / 2 % 2);
     float scale[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
       const float2 *parts = (const float2 *)(shared + mail + r / 2 * COLUMN_TILES * LETTER_BYTES) + r % 2;
-      mean[r] = squares[r] = 0;
-      UNROLLED (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
-      UNROLLED (int i = 0; i < COLUMN_TILES; i++)
-        squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
+      if (CLUSTERED) {
+        mean[r] = squares[r] = 0;
+        UNROLLED (int i = 0; i < COLUMN_TILES; i++) mean[r] += parts[i * 16].x * (1.0f / COLUMN_TILES);
+        UNROLLED (int i = 0; i < COLUMN_TILES; i++)
+          squares[r] += parts[i * 16].y + TILE_COLUMNS * square(parts[i * 16].x - mean[r]);
+      }
       scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
     }
     normed.finish(p, place.rows, place.column,

@@ -6,7 +6,7 @@
 #include "stage/saturation.h"
 
 enum { L1_FOR_STREAMS = 64 * 1024 };
-enum { MOST_SLOTS = 18, MOST_CANDIDATES = 1536 };
+enum { MOST_SLOTS = 18, MOST_COPIED_SLOTS = 5, MOST_CANDIDATES = 1536 };
 
 typedef struct candidate {
   tiling tiling;
@@ -33,7 +33,8 @@ static bool fit_slots(const search *state, tiling *tile, int64_t rounds) {
   const int64_t steps = ceil_div(tile_steps(problem, tile), tile->split);
   tile->slots = 0;
   const int64_t room = shared_room(state, tile->blocks_per_sm) - tiling_shared_bytes(problem, tile);
-  const int64_t useful = rounds == 1 && dim_is_constant(problem->rows) ? steps : MAX(steps * rounds, 2);
+  int64_t useful = rounds == 1 && dim_is_constant(problem->rows) ? steps : MAX(steps * rounds, 2);
+  if (by_copies(tile)) useful = MIN(useful + 1, MOST_COPIED_SLOTS);
   int64_t slots = MIN(MIN(room / slot_bytes(problem, tile), MOST_SLOTS), useful);
   // What shared memory leaves is L1, where an epilogue's loads need room while they are in flight.
   const int64_t modest = (room - L1_FOR_STREAMS / tile->blocks_per_sm) / slot_bytes(problem, tile);
@@ -43,7 +44,9 @@ static bool fit_slots(const search *state, tiling *tile, int64_t rounds) {
   // Consumers with slots of their own need not wait for each other.
   if (tile->alternate && slots >= tile->consumers * steps) slots -= slots % (tile->consumers * steps);
   tile->slots = (int)slots;
-  return slots >= MIN(useful, tile->feed == FEED_PATCH && tile->resident ? 2 : 3);
+  return slots >=
+         MIN(useful,
+             (tile->feed == FEED_PATCH && tile->resident) || (by_copies(tile) && tile->blocks_per_sm > 1) ? 2 : 3);
 }
 
 static double clocks_per_result(const stage *work) {
@@ -65,7 +68,7 @@ static double sequel_clocks_per_row(const product *problem) {
 // For 64 rows and 32 bytes of depth. Tensor cores bound a wide product, and reading shared memory a narrow one.
 static double band_clocks(const search *state, const tiling *tile) {
   const double columns = tile->columns;
-  if (!tile->by_warps) return fmax(columns / 2, 20 + columns / 4);
+  if (!by_warps(tile)) return fmax(columns / 2, 20 + columns / 4);
   const double rate = MIN(usual_abilities(state->site->plan->target.architecture).flops_per_clock, 2560);
   // Each warp reads all of the weights, once for all its bands.
   return fmax(columns * 2048 / rate, 20 + columns / tile->bands);
@@ -74,7 +77,8 @@ static double band_clocks(const search *state, const tiling *tile) {
 static double estimate_clocks(const search *state, const tiling *tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int64_t at_once = resident_blocks(&state->site->plan->target, problem, tile);
-  const double processors = (double)MAX(at_once / tile->blocks_per_sm, 1);
+  const double processors = (double)MAX(
+      MIN(at_once / tile->blocks_per_sm, processors_for_clusters(&state->site->plan->target, tile->split)), 1);
   const double rows = tile_rows(tile), columns = tile->columns;
   const double blocks = (double)tiles * tile->split * (1 + tile->paired), per_sm = ceil(blocks / processors);
   const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
@@ -89,7 +93,10 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double starved =
       blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;
   const double stall = steps > tile->slots ? steps / tile->slots * 500 / fmin(per_sm, tile->blocks_per_sm) : 0;
-  const double body = starved * fmax(fmax(multiply, load), stall) + 0.15 * fmin(multiply, load);
+  // Threads that load do not multiply meanwhile, and four warps alone leave the tensor cores idle between steps.
+  const double lag = by_warps(tile) && tile->consumers * fmin(per_sm, tile->blocks_per_sm) < 2 ? 1.3 : 1;
+  const double body =
+      starved * fmax(fmax(lag * multiply, load), stall) + (by_copies(tile) ? 0.4 : 0.15) * fmin(multiply, load);
   const double epilogue =
       rows * columns / tile->split * clocks_per_result(site_stage(state->site)) + rows * sequel_clocks_per_row(problem);
 
@@ -107,6 +114,16 @@ static bool can_split(const product *problem, const tiling *tile) {
          !tile->resident && tile_rows(tile) / 8 * (tile->columns / 32) % tile->split == 0;
 }
 
+// With no clusters to split the depth, a product that cannot fill the GPU is left to mma.c.
+static bool suits_copies(const product *problem, const tiling *tile, bool fills_gpu) {
+  return fills_gpu && !tile->alternate && !tile->paired && tile->split == 1 &&
+         (tile->feed != FEED_IM2COL || problem->taps <= 32);
+}
+
+static int loader_registers(const product *problem, const tiling *tile) {
+  return !by_copies(tile) ? 0 : 12 + (tile->feed == FEED_PATCH ? 0 : tile->bands * problem->row_bytes / 16);
+}
+
 static void consider(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int processors = state->site->plan->target.processors;
@@ -115,15 +132,17 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   const bool crowded = blocks > processors;
   bool borrowed;
 
+  if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->site, problem->rows), 1))
     return;
-  if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * tile.by_warps > consumer_registers(&tile, &borrowed))
+  if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * by_warps(&tile) + loader_registers(problem, &tile) >
+      consumer_registers(&tile, &borrowed))
     return;
   if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
   if (tile.split > 1 && (!can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
-  if (tile.paired && (tile.by_warps || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
+  if (tile.paired && (by_warps(&tile) || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
     return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
                           ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
@@ -153,12 +172,13 @@ static void consider_shape(search *state, tiling tile) {
 static void consider_feed(search *state, feed way) {
   static const struct {
     int bands, consumers, alternate;
-  } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1}, {2, 2, 1}, {1, 3, 1}, {1, 4, 1}, {2, 1, 0}};
-  const bool by_warps = !uses_hopper_family(&state->site->plan->target);
+  } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1},
+               {2, 2, 1}, {1, 3, 1}, {1, 4, 1}, {2, 1, 0}, {4, 1, 0}};  // the last two for mma.sync
+  const kernel_family family = target_abilities(&state->site->plan->target).family;
   for (int columns = 32; columns <= WIDEST_TILE; columns += 32)
-    for (int i = 0; i < COUNT_OF(crews) - !by_warps; i++)
+    for (int i = 0; i < COUNT_OF(crews) - (family == FAMILY_HOPPER ? 2 : 0); i++)
       consider_shape(state, (tiling){.feed = way,
-                                     .by_warps = by_warps,
+                                     .family = family,
                                      .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
                                      .skips_store = state->skips_store,
                                      .columns = columns,
@@ -174,8 +194,11 @@ static int fastest_first(const void *left, const void *right) {
 
 static const char *tiling_name(arena *arena, const product *problem, const tiling *tile) {
   text name = {.arena = arena};
-  text_add(&name, "%s %dx%d%s, %d %s, %d slots, %d a multiprocessor", tile->by_warps ? "tma" : "wgmma", tile_rows(tile),
-           tile->columns, tile->feed == FEED_PATCH ? " patch" : "", tile->consumers,
+  text_add(&name, "%s %dx%d%s, %d %s, %d slots, %d a multiprocessor",
+           by_copies(tile)  ? "async"
+           : by_warps(tile) ? "tma"
+                            : "wgmma",
+           tile_rows(tile), tile->columns, tile->feed == FEED_PATCH ? " patch" : "", tile->consumers,
            tile->alternate ? "alternating" : "sharing", tile->slots, tile->blocks_per_sm);
   if (tile->resident) text_add(&name, ", resident");
   if (tile->paired) text_add(&name, ", paired");
@@ -252,7 +275,7 @@ void propose_wgmma(const site *site, kernel_list *proposals) {
   static const int wanted[] = {1, 4, 8, 40};
   const stage *work = site_stage(site);
   product alone;
-  if (!uses_tma(&site->plan->target) || !describe_product(site->plan, work, &alone)) return;
+  if (!target_abilities(&site->plan->target).async_copy || !describe_product(site->plan, work, &alone)) return;
   product longer = alone;
   const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer);
   const bool surely = goes_on && is_sure_gain(site, &longer);

@@ -174,6 +174,7 @@ bool describe_sequel(const plan *plan, const stage *work, const stage *next, pro
 
 bool sequel_suits(const target *gpu, const product *problem, const tiling *tiling, bool crowded) {
   if (problem->sequel.kind && tiling->split > 1) return false;
+  if (problem->sequel.kind == SEQUEL_NORM && by_copies(tiling)) return problem->columns == tiling->columns;
   switch (problem->sequel.kind) {
     case SEQUEL_NORM:  // clusters of more than two cannot fill every multiprocessor
       return !tiling->paired && problem->columns % tiling->columns == 0 &&

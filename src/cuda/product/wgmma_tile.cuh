@@ -32,6 +32,11 @@ constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024, SLOT_BYTES = (STREAMS ? 0
 // A slot that passes between consumers has phases that one of them never sees, so they must keep their order.
 constexpr bool ORDERED = ALTERNATE && SLOTS % (CONSUMERS * STEPS);
 
+// How far a tap is from its window's corner.
+INLINE int tap_x(u32 tap) { return tap % WINDOW_X * DILATION_X; }
+INLINE int tap_y(u32 tap) { return tap / WINDOW_X % WINDOW_Y * DILATION_Y; }
+INLINE int tap_z(u32 tap) { return tap / PLANE_TAPS * DILATION_Z; }
+
 // What one turn of the ring multiplies.
 struct Step {
   static constexpr int PER_PATCH = FEED == PATCH ? PLANE_TAPS / STEP_TAPS : 1;
@@ -45,7 +50,18 @@ struct Step {
         tap(index / PER_PATCH / CHUNKS * (PER_PATCH * STEP_TAPS) + index % PER_PATCH),
         patch((earlier * (STEPS / PER_PATCH) + index / PER_PATCH) % 2),
         loads_activations(index % PER_PATCH == 0) {}
+
+  // Each of the CHUNKS * TAPS tiles of resident weights, as a step of its own.
+  static INLINE Step of_weights(u32 index) {
+    Step step(index / STEP_TAPS);
+    step.tap += index % STEP_TAPS;
+    return step;
+  }
 };
+
+INLINE const char *weights_for(const Params &p, int column, const Step &step) {
+  return WEIGHTS + ((i64)(step.tap * CHUNKS + step.chunk) * PACKED_COLUMNS + column) * ROW_BYTES;
+}
 
 extern __shared__ __align__(1024) char shared[];
 
@@ -108,6 +124,10 @@ struct Tile {
   }
 };
 
+INLINE int first_channel(const Tile &tile, const Step &step) {
+  return (GROUPED ? tile.column / TILE_COLUMNS * CHANNELS : 0) + step.chunk * STEP_DEPTH;
+}
+
 // A consumer's accumulators for BANDS of 64 rows, by strips of SPAN columns a thread.
 template <class T, int WIDTH, int SPAN> struct Accumulators {
   T bands[BANDS][WIDTH / 2];
@@ -165,8 +185,8 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   static constexpr int BARRIERS = 0, CLUSTER_SIZE = Share::TEAM;
   Strips<Epilogue, 2 * BANDS, STRIPS, REGISTERS, Layout> strips;
 
-  // By the producer.
-  static INLINE void load_weights(const Params &, Memory) {}
+  // The ROOM_BYTES that the loader puts in the room, if any.
+  static INLINE const char *room_contents(const Params &) { return nullptr; }
   // The previous kernel may still be running.
   INLINE void load_constants(const Params &p, const Place &place) {
     if (!place.round || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS))

@@ -3,7 +3,7 @@
 
 #include "cuda/rows/rows.h"
 
-enum { THREADS = 512, LARGEST_CLUSTER = 8, MOMENTS_BYTES = 12 };
+enum { THREADS_PER_SM = 512, FEWEST_THREADS = 256, LARGEST_CLUSTER = 8, MOMENTS_BYTES = 16, MOST_MAILED = 512 };
 typedef enum pass { MEASURE = 1, APPLY = 2 } pass;
 
 typedef struct image_norm {
@@ -58,9 +58,10 @@ static int64_t channel_count(const image_norm *norm) { return norm->groups * nor
 // Whole groups and whole vectors: the narrowest of at least so many channels, or else the widest. 0 if none fits.
 static int find_band(const image_norm *norm, int least) {
   int64_t found = 0;
-  for (int64_t groups = 1; groups <= MIN(norm->groups, THREADS) && found < least; groups++) {
+  for (int64_t groups = 1; groups <= MIN(norm->groups, FEWEST_THREADS) && found < least; groups++) {
     const int64_t band = groups * norm->group_size;
-    if (norm->groups % groups == 0 && band % norm->width == 0 && band <= (int64_t)THREADS * norm->width) found = band;
+    if (norm->groups % groups == 0 && band % norm->width == 0 && band <= (int64_t)FEWEST_THREADS * norm->width)
+      found = band;
   }
   return (int)found;
 }
@@ -75,7 +76,7 @@ static dim piece_count(const target *gpu, const image_norm *norm, const norm_set
   if (settings->cluster) return dim_constant(dims, settings->cluster);
   const dim room =
       dim_div(dim_constant(dims, (int64_t)gpu->processors * settings->blocks_per_sm), band_count(norm, settings));
-  const int64_t lanes = THREADS / (settings->band / norm->width);
+  const int64_t lanes = THREADS_PER_SM / settings->blocks_per_sm / (settings->band / norm->width);
   return dim_max(dim_min(dim_ceil_over(norm->pixel_count, 2 * lanes), room), dim_constant(dims, 1));
 }
 
@@ -84,35 +85,40 @@ static double estimate(const site *site, const image_norm *norm, const norm_sett
   const double launch = 2.5, elements_per_sm = 12e3;
   const target *gpu = &site->plan->target;
   const double pieces = (double)size_at(site, piece_count(gpu, norm, settings));
-  const double rounds = ceil((double)size_at(site, band_count(norm, settings)) * pieces / gpu->processors);
+  const double rounds = ceil((double)size_at(site, band_count(norm, settings)) * pieces /
+                             processors_for_clusters(gpu, settings->cluster));
   const double elements = (double)size_at(site, norm->pixel_count) * settings->band / pieces;
-  const double waste = settings->band < 32 ? 1.5 : 1;  // of lines of the cache
+  const double slack = rounds < settings->blocks_per_sm ? 1.2 : 1;  // of a small block that is alone
+  const double waste = settings->band < 32 ? 1.5 : 1;               // of lines of the cache
   return (settings->cluster ? launch + 0.1 * settings->cluster : 2 * launch) +
-         rounds * (0.5 + waste * 2 * elements / elements_per_sm);
+         rounds * (0.5 + slack * waste * 2 * elements / elements_per_sm);
 }
 
 static void add(const site *site, kernel_list *proposals, const image_norm *norm, norm_settings settings) {
   arena *arena = site->plan->arena;
   const char *name = settings.cluster
-                         ? format(arena, "image norm, %d channels in %d blocks", settings.band, settings.cluster)
+                         ? format(arena, "image norm, %d channels in %d blocks, %d a multiprocessor", settings.band,
+                                  settings.cluster, settings.blocks_per_sm)
                          : format(arena, "image norm in pieces, %d a multiprocessor", settings.blocks_per_sm);
   kernel *fresh = propose_kernel(site, proposals, ROUTINE_IMAGE_NORM, name);
   SETTINGS(norm_settings, fresh) = settings;
   const dim pieces = piece_count(&site->plan->target, norm, &settings);
-  fresh->scratch_bytes = dim_times(dim_mul(norm->image_count, pieces), norm->groups * MOMENTS_BYTES);
+  if (!settings.cluster)
+    fresh->scratch_bytes = dim_times(dim_mul(norm->image_count, pieces), norm->groups * MOMENTS_BYTES);
   fresh->unrivalled = !dim_is_constant(norm->pixel_count);
 }
 
 void propose_image_norm(const site *site, kernel_list *proposals) {
   image_norm norm;
   if (!describe(site->plan->program->dims, site_stage(site), &norm) || !find_band(&norm, 1)) return;
-  norm_settings ways[12] = {{find_band(&norm, 64), 0, 2}, {find_band(&norm, 64), 0, 1}};
+  norm_settings ways[26] = {{find_band(&norm, 64), 0, 1}, {find_band(&norm, 64), 0, 2}};
   int count = 2;
   // One launch has a set number of blocks for each image, however large that is.
   const int largest = !dim_is_constant(norm.pixel_count) ? 0 : uses_tma(&site->plan->target) ? LARGEST_CLUSTER : 1;
   const int bands[] = {find_band(&norm, 16), find_band(&norm, 64)};
   for (int i = 0; i < 1 + (bands[1] != bands[0]); i++)
-    for (int cluster = 1; cluster <= largest; cluster *= 2) ways[count++] = (norm_settings){bands[i], cluster, 1};
+    for (int size = 1; size <= MIN(largest, MOST_MAILED * norm.group_size / bands[i]); size += size < 4 ? 1 : 2)
+      for (int blocks = 1; blocks <= 2; blocks++) ways[count++] = (norm_settings){bands[i], size, blocks};
 
   for (int i = 0; i < MIN(count, 1 + site->effort); i++) {
     int best = i;
@@ -140,12 +146,13 @@ static void write_passes(writer *w, const image_norm *norm, int passes) {
   define_number(w, "CHANNELS", channel_count(norm));
   define_dim(w, "PIXELS", norm->pixel_count);
   define_int(w, "PIECES", pieces);
-  define_pointer(w, "PARTS", w->kernel->scratch, "Moments");
+  if (!settings->cluster) define_pointer(w, "PARTS", w->kernel->scratch, "Moments");
   walk operand = elements;
   operand.reads_once = passes == APPLY;
   define_expression(w, "X", work->operands.items, operand);
   if (passes & APPLY) define_expression(w, "Epilogue", &work->epilogue, elements);
-  finish_launch(w, "image_norm.cuh", dim_mul(band_count(norm, settings), pieces), THREADS, 0);
+  finish_launch(w, "image_norm.cuh", dim_mul(band_count(norm, settings), pieces),
+                THREADS_PER_SM / settings->blocks_per_sm, 0);
 }
 
 void write_image_norm(writer *w) {

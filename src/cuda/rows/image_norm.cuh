@@ -1,34 +1,77 @@
 // A norm of each group of GROUP_SIZE channels over all of an image's pixels, with the channels innermost.
 //
 // A block takes a BAND of whole groups, in one of PIECES shares of the pixels. A thread keeps to one vector of
-// channels, whichever groups those are in. Blocks first leave their groups' moments in PARTS. Then, after a barrier of
-// their cluster or in a second launch, each one merges its band's parts, and normalises its share.
-#include "combine.cuh"
+// channels, whichever groups those are in. Blocks first find their groups' moments, and send them to the others of
+// their cluster, or leave them in PARTS for a second launch. Then each one merges them, and normalises its share.
+#if CLUSTER_SIZE > 1
+#include "sm90.cuh"
+#endif
 
 constexpr int V = X::WIDTH, ACROSS = BAND / V, LANES = THREADS / ACROSS, GROUPS = BAND / GROUP_SIZE;
 constexpr int in_flight(int vectors) { return vectors < 1 ? 1 : vectors < 8 ? vectors : 8; }
-constexpr int DEPTH = in_flight(128 / BLOCKS_PER_SM / sizeof(X::Loaded));
+constexpr int DEPTH = in_flight(128 / sizeof(X::Loaded));
 
 // The threads that merge a group's moments.
 constexpr int team_size(int size = THREADS) { return size * GROUPS <= THREADS ? size : team_size(size / 2); }
 constexpr int TEAM = team_size();
 
-struct Moments {
+struct __align__(16) Moments {
   float count, mean, squares;  // of x - mean
 };
 
-// The moments of group threadIdx.x / TEAM, given those of its parts. All of the block's threads must call it.
+// Moments about one origin, which simply add up.
+struct Sums {
+  float count = 0, distances = 0, squares = 0;
+
+  INLINE void add(const Sums &other) { count += other.count, distances += other.distances, squares += other.squares; }
+  INLINE void add(const Moments &part, float origin) {
+    add({part.count, part.count * (part.mean - origin), part.squares + part.count * square(part.mean - origin)});
+  }
+  INLINE Moments about_mean(float origin) const {
+    const float shift = CENTRED ? distances * quick_reciprocal(fmaxf(count, 1)) : 0;
+    return {count, origin + shift, squares - distances * shift};
+  }
+};
+
+// The moments of group threadIdx.x / TEAM, for its first thread, given those of its parts. The first part is the
+// origin. All of the block's threads must call it.
 template <class Part> INLINE Moments merge(int parts, Part part) {
-  const int first = threadIdx.x < GROUPS * TEAM ? threadIdx.x % TEAM : parts;
-  const auto total = [](float x) { return across_lanes<TEAM>(Total<SUM, float>{x}).value; };
-  float count = 0, sum = 0, squares = 0;
-  UNROLLED_BY (8, int i = first; i < parts; i += TEAM) count += part(i).count, sum += part(i).count * part(i).mean;
-  count = total(count);
-  const float mean = CENTRED ? total(sum) / fmaxf(count, 1) : 0;
-  UNROLLED_BY (8, int i = first; i < parts; i += TEAM)
-    squares += part(i).squares + part(i).count * square(part(i).mean - mean);
-  return {count, mean, total(squares)};
+  const bool works = threadIdx.x < GROUPS * TEAM;
+  const float origin = works ? part(0).mean : 0;
+  Sums sums;
+  UNROLLED_BY (8, int i = threadIdx.x % TEAM; works && i < parts; i += TEAM) sums.add(part(i), origin);
+  UNROLLED (int mask = (TEAM < 32 ? TEAM : 32) / 2; mask; mask /= 2)
+    sums.add({shuffle_xor(sums.count, mask), shuffle_xor(sums.distances, mask), shuffle_xor(sums.squares, mask)});
+  if constexpr (TEAM > 32) {
+    __shared__ float3 of_warp[THREADS / 32];
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = bit_cast<float3>(sums);
+    __syncthreads();
+    UNROLLED (int i = 1; i < TEAM / 32; i++) sums.add(bit_cast<Sums>(of_warp[threadIdx.x / TEAM * (TEAM / 32) + i]));
+  }
+  return sums.about_mean(origin);
 }
+
+#if CLUSTER_SIZE > 1
+struct Exchange {
+  Moments parts[CLUSTER_SIZE][GROUPS];
+  u64 barrier;
+
+  INLINE void open() {
+    if (!threadIdx.x) init_barrier(shared_address(&barrier), 1), expect_bytes(shared_address(&barrier), sizeof parts);
+    sync_cluster();
+  }
+
+  INLINE Moments merge_with_others(const Moments &own, int piece, int group) {
+    UNROLLED (int peer = 0; peer < CLUSTER_SIZE; peer++)
+      send_to(peer, shared_address(&parts[piece][group]), own.count, own.mean, own.squares, 0,
+              shared_address(&barrier));
+    await(shared_address(&barrier), 0);
+    Sums sums;
+    UNROLLED (int peer = 0; peer < CLUSTER_SIZE; peer++) sums.add(parts[peer][group], parts[0][group].mean);
+    return sums.about_mean(parts[0][group].mean);
+  }
+};
+#endif
 
 struct Share {
   const Params &p;
@@ -37,7 +80,9 @@ struct Share {
       channel = band % (CHANNELS / BAND) * BAND + in_band;
   u32 group = threadIdx.x / TEAM;  // that it helps to merge
 
+#if !CLUSTER_SIZE
   INLINE Moments &part(int of_piece) const { return PARTS[((i64)band * GROUPS + group) * PIECES + of_piece]; }
+#endif
 
   // visit(pixel, x) for this thread's pixels. Shares interleave, so that the GPU as a whole goes through the image in
   // one direction, and starts on what the cache still has.
@@ -100,20 +145,24 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
 #if APPLIES
   const Epilogue::Fixed fixed = Epilogue::fixed(p, share.channel);
 #endif
+#if CLUSTER_SIZE > 1
+  __shared__ Exchange exchange;
+  exchange.open();
+#endif
   await_previous_kernel();
 
-  Moments moments;
 #if MEASURES
-  moments = share.measure();
-  if (CLUSTER_SIZE != 1 && leads) share.part(share.piece) = moments;
+  Moments moments = share.measure();
+#else
+  Moments moments = merge(PIECES, [&](int piece) { return share.part(piece); });
 #endif
 #if CLUSTER_SIZE > 1
-  __syncwarp();
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  if (leads) moments = exchange.merge_with_others(moments, share.piece, share.group);
 #endif
 
-#if APPLIES
-  if (CLUSTER_SIZE != 1) moments = merge(PIECES, [&](int piece) { return share.part(piece); });
+#if !APPLIES
+  if (leads) share.part(share.piece) = moments;
+#else
   __shared__ float2 of_group[GROUPS];
   if (leads)
     of_group[share.group] = {moments.mean,

@@ -26,9 +26,10 @@ def product_kernel(plan):
 def assert_fast_products(plan):
     names = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
     products = {
-        name.split()[0] for name in names if re.match(r"(wgmma|tma|mma)( \w+)? \d+x|general (conv|matmul)", name)
+        name.split()[0] for name in names if re.match(r"(wgmma|tma|async|mma)( \w+)? \d+x|general (conv|matmul)", name)
     }
-    assert products == {product_kernel(plan)}, names
+    # Small products, and all on sm_75, are left to the older of the two portable kernels.
+    assert {name.replace("async", "mma") for name in products} == {product_kernel(plan)}, names
 
 
 class Net:

@@ -1,0 +1,66 @@
+// The loader of wgmma.cuh where there is TMA: one thread of a warp of its own, which barriers keep in step.
+#pragma once
+
+INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, const Step &step,
+                       int slot) {
+  expect_bytes(memory.full(slot), (step.loads_activations ? A_BYTES : 0) + (RESIDENT ? 0 : B_BYTES));
+  const u32 to = memory.weights(step, slot), half = share.rank * (B_BYTES / 2);
+  const char *from = weights_for(p, tile.column, step);
+  if constexpr (PAIRED) load_bytes_for_pair(to + half, from + half, B_BYTES / 2, memory.full(slot));
+  if (!PAIRED && !RESIDENT) load_bytes(to, from, B_BYTES, memory.full(slot));
+}
+
+INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, const Step &step, int slot) {
+  if (!step.loads_activations) return;
+  const u32 to = memory.activations(step, slot), barrier = memory.full(slot), tap = step.tap;
+  const int channel = FIRST_CHANNEL + first_channel(tile, step);
+  const int x = tile.x * STRIDE_X - BEFORE_X, y = tile.y * STRIDE_Y - BEFORE_Y;
+  const int z = (u32)tile.image % OUT_Z * STRIDE_Z - BEFORE_Z, image = (u32)tile.image / OUT_Z;
+  const int dx = tap_x(tap), dy = tap_y(tap), dz = tap_z(tap);
+  if (FEED == MATRIX) load_box(to, ACTIVATIONS, channel, tile.row, barrier, SPENT_ROWS);
+  if (FEED == PATCH && !VOLUME) load_box(to, ACTIVATIONS, channel, x, y, image, barrier, false);
+  if (FEED == PATCH && VOLUME) load_slab(to, ACTIVATIONS, channel, x, y, z + dz, image, barrier);
+  if (FEED == IM2COL && !VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, image, dx, dy, barrier);
+  if (FEED == IM2COL && VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, z, image, dx, dy, dz, barrier);
+}
+
+INLINE void produce(const Params &p, Memory memory) {
+  const Share share;
+  const Tile first(p, share, share.first_tile);
+  const int lane = threadIdx.x % 32, early = min(SLOTS, share.end_step - share.first_step);
+
+  // Weights do not depend on the previous kernel, so they come while it still runs: into the ring, or else into L2.
+  if (RESIDENT) {
+    if (!lane) expect_bytes(memory.delivered(), Memory::WEIGHT_BYTES);
+    __syncwarp();
+    for (int i = lane; i < CHUNKS * TAPS; i += 32) {
+      const Step step = Step::of_weights(i);
+      load_bytes(memory.weights(step, 0), weights_for(p, first.column, step), B_BYTES, memory.delivered());
+    }
+  }
+  if (lane < early) begin_step(p, memory, share, first, Step(share.first_step + lane), lane);
+  if (const char *weights = Ending::room_contents(p); weights && !lane) {
+    expect_bytes(memory.sequels(0), ROOM_BYTES);
+    load_bytes(memory.room(), weights, ROOM_BYTES, memory.sequels(0));
+  }
+  if (!RESIDENT && share.first_tile < COLUMN_TILES)
+    for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
+      prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
+  __syncwarp();
+  await_previous_kernel();
+  if (lane < early) load_activations(p, memory, first, Step(share.first_step + lane), lane);
+  if (lane) return;
+
+  Ring<SLOTS> ring;
+  ring.advance(early);
+  for (int index = share.first_tile, done = early, earlier = 0; index < TILES;
+       index += share.tile_step, done = 0, earlier++) {
+    const Tile tile(p, share, index);
+    for (int i = share.first_step + done; i < share.end_step; i++, ring.advance()) {
+      const Step step(i, earlier);
+      await(memory.empty(ring.slot), ring.phase ^ 1);
+      begin_step(p, memory, share, tile, step, ring.slot);
+      load_activations(p, memory, tile, step, ring.slot);
+    }
+  }
+}
