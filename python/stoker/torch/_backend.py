@@ -82,6 +82,9 @@ class _Instance:
         ]
 
 
+_Entry = tuple[list[Any], _Instance]  # with the numbers that it is specialised to
+
+
 class _CompiledGraph:
     """Dynamo gives one graph to all modules of one architecture, so it may come to have several engines."""
 
@@ -90,13 +93,28 @@ class _CompiledGraph:
         self._options = dict(options)
         self._waits = bool(self._options.pop("wait", False))
         self._layout: Layout | None = None
-        self._instances: dict[tuple[int, ...], list[tuple[list[Any], _Instance]]] = {}  # by the weights' identities
+        self._instances: dict[tuple[int, ...], list[_Entry]] = {}  # by the weights' identities
+        self._latest: _Entry | None = None
         self._is_left_to_pytorch = False
         self._lock = threading.Lock()
 
     def _instance_for(self, layout: Layout, arguments: Sequence[Any], shapes: tuple[torch.Size, ...]) -> _Instance:
-        weights = [arguments[i] for i in layout.weights]
+        weights = layout.pick_weights(arguments)
         numbers = [arguments[i].item() if torch.is_tensor(arguments[i]) else arguments[i] for i in layout.numbers]
+        if (
+            self._latest
+            and self._latest[0] == numbers
+            and self._latest[1].takes(shapes)
+            and self._latest[1].watch.is_untouched(weights)
+        ):
+            return self._latest[1]
+        self._latest = self._find_or_build(layout, arguments, numbers, shapes)
+        return self._latest[1]
+
+    def _find_or_build(
+        self, layout: Layout, arguments: Sequence[Any], numbers: list[Any], shapes: tuple[torch.Size, ...]
+    ) -> _Entry:
+        weights = layout.pick_weights(arguments)
         key = tuple(map(id, weights))
         if key not in self._instances:  # the engines of weights that are gone can be refitted to their successors
             orphaned = (
@@ -108,13 +126,13 @@ class _CompiledGraph:
         for entry in candidates:
             if entry[0] == numbers and entry[1].takes(shapes):
                 if entry[1].follow_weights(weights):
-                    return entry[1]
+                    return entry
                 candidates.remove(entry)
                 break
         if len(candidates) == _MOST_SPECIALISATIONS:
             raise LeftToPyTorch("a number or a size that the exporter must fix keeps changing")
         candidates.append((numbers, _Instance(layout, arguments, self._options)))
-        return candidates[-1][1]
+        return candidates[-1]
 
     def _prepare(self, arguments: Sequence[Any]) -> tuple[_Instance, list[torch.Tensor], tuple[torch.Size, ...]] | None:
         try:
@@ -133,7 +151,7 @@ class _CompiledGraph:
         except (RuntimeError, TypeError, AttributeError, KeyError) as error:
             why = f"it cannot be traced: {first_cause(error)}"
         self._is_left_to_pytorch = True
-        self._instances.clear()
+        self._instances, self._latest = {}, None
         log(logging.WARNING, f"a graph runs in PyTorch and not in Stoker, since {why}")
         return None
 

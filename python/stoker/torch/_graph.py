@@ -1,6 +1,7 @@
 """Sorts out the inputs and outputs of one of Dynamo's graphs, in which weights and sizes are inputs like any other."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -49,6 +50,11 @@ def _symbolic_axes(placeholder: Node) -> dict[int, Any]:
     }
 
 
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Every call picks hundreds of weights, which itemgetter does several times as fast as a loop."""
+    return operator.itemgetter(*places) if len(places) > 1 else lambda items: [items[i] for i in places]
+
+
 def _slice_of(module: GraphModule, results: Sequence[Any]) -> GraphModule:
     """A graph with the same inputs, and only what these results need."""
     needed, unseen = set(), [result for result in results if isinstance(result, Node)]
@@ -85,6 +91,7 @@ class Layout:
         self.sizes: dict[int, tuple[int, int]] = {}  # numbers that are an axis of an input: its place, and the axis
         self.dynamic_axes: list[list[int]] = []  # of each input
         self._sort_arguments(arguments)
+        self.pick_weights = _picker(self.weights)
         devices = {arguments[i].device for i in self.inputs + self.weights} | {result.device for result in self.results}
         accelerators = [device for device in devices if device.type != "cpu"]
         if len(accelerators) > 1 or any(device.type != "cuda" for device in accelerators):

@@ -85,13 +85,17 @@ class WeightWatch:
             return True
         return _glimpse(weight) != self._glimpses[index] if index in self._glimpses else not _is_marked(weight)
 
-    def take_changes(self, weights: Sequence[torch.Tensor]) -> list[int]:
-        """The places of those that have changed since the last call."""
-        if (
+    def is_untouched(self, weights: Sequence[torch.Tensor]) -> bool:
+        """The quick test, which may say no for weights that have not changed."""
+        return (
             self._marks_seen == _Marks.total
             and all(map(_is_marked, weights))
             and list(map(_storage_of, weights)) == self._storages
-        ):
+        )
+
+    def take_changes(self, weights: Sequence[torch.Tensor]) -> list[int]:
+        """The places of those that have changed since the last call."""
+        if self.is_untouched(weights):
             return []
         suspects = {i: _checksum(weight) for i, weight in enumerate(weights) if self._is_suspect(i, weight)}
         changed = [i for i, checksum in suspects.items() if checksum != self._checksums[i]]

@@ -184,7 +184,7 @@ def test_an_unknown_option_is_refused(torch):
 
 def test_engines_from_modules_and_programs(torch, device):
     model, x = network(torch), torch.randn(2, 3, 8, 8)
-    shapes = ({0: torch.export.Dim("batch")},)
+    shapes = ({0: torch.export.Dim("batch", max=1024)},)
     exported = torch.export.export(model, (x,), dynamic_shapes=shapes)
     options = {"device": device, "precision": "fp32", "effort": 0}
     engines = [
