@@ -10,7 +10,7 @@ row for each of the two, and one for a whole picture of 20 steps. `eager` is PyT
 import argparse
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -50,11 +50,11 @@ def prepare(
     return measure
 
 
-def prepare_network(case: zoo.Case, options: dict[str, Any]) -> list[Timing]:
+def prepare_network(case: zoo.Case, options: dict[str, Any]) -> Timing:
     model = networks.build(case.model).cuda()
     inputs = [x.cuda() for x in networks.inputs(case.model, case.batch).values()]
     compiled = torch.compile(model, backend="stoker", dynamic=False, options=options)
-    return [prepare(f"{case.model}:{case.batch}", model, compiled, inputs, options)]
+    return prepare(f"{case.model}:{case.batch}", model, compiled, inputs, options)
 
 
 def make_pipeline() -> Any:
@@ -75,7 +75,7 @@ def make_pipeline() -> Any:
     return pipeline
 
 
-def prepare_diffusion(options: dict[str, Any]) -> list[Timing]:
+def prepare_diffusion(options: dict[str, Any]) -> Iterator[Timing]:
     pipeline = make_pipeline()
     prompt, latents = (torch.randn(shape, device="cuda").half() for shape in ((1, 77, 768), (1, 4, 64, 64)))
 
@@ -104,11 +104,9 @@ def prepare_diffusion(options: dict[str, Any]) -> list[Timing]:
         print(f"{'picture':<16} eager {times[0]:.1f}  compiled {times[1]:.1f}  error {error:.1e}", flush=True)
 
     step = torch.cat([latents] * 2), torch.tensor(500, device="cuda"), torch.cat([prompt] * 2)
-    return [
-        measure,
-        prepare("vae_decoder", eager[1], compiled[1], [latents], options),
-        prepare("unet", Sample(eager[0]), functools.partial(compiled[0], return_dict=False), step, options),
-    ]
+    yield measure
+    yield prepare("vae_decoder", eager[1], compiled[1], [latents], options)
+    yield prepare("unet", Sample(eager[0]), functools.partial(compiled[0], return_dict=False), step, options)
 
 
 class Sample(torch.nn.Module):
@@ -130,14 +128,12 @@ def main() -> None:
     given = parser.parse_args()
     options = {"precision": "fp16", "effort": given.effort}
     for word in given.cases:
-        cases = zoo.parse_cases([word], (1, 64))
-        timings = (
-            prepare_diffusion(options)
-            if word == "diffusion"
-            else [t for c in cases for t in prepare_network(c, options)]
-        )
-        for measure in timings:
-            measure()
+        if word == "diffusion":
+            for measure in prepare_diffusion(options):
+                measure()
+        else:
+            for case in zoo.parse_cases([word], (1, 64)):
+                prepare_network(case, options)()
 
 
 if __name__ == "__main__":
