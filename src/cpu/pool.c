@@ -26,7 +26,7 @@ struct thread_pool {
 
   _Alignas(128) atomic_int inside;  // the threads that may be reading the loop
 
-  _Alignas(128) atomic_bool busy;
+  _Alignas(128) atomic_int busy;  // 0, or 1 more than os_fork_count(), so that a parent's loop does not count
   atomic_int sleepers;
   int count, running;  // `running` is 0 until the threads start
   int forks;           // os_fork_count() when they did
@@ -95,6 +95,7 @@ static void wake_sleepers(thread_pool *pool) {
 
 // In the child of a fork the old threads are gone, and whatever they held is forgotten.
 static void start_threads(thread_pool *pool) {
+  atomic_store(&pool->epoch, 0);
   atomic_store(&pool->inside, 0);
   atomic_store(&pool->sleepers, 0);
   memset(&pool->mutex, 0, sizeof pool->mutex);
@@ -131,7 +132,8 @@ thread_pool *pool_create(arena *arena, int threads) {
 }
 
 void pool_run(thread_pool *pool, int64_t items, void (*run)(void *, int, int64_t), void *context) {
-  if (items < 2 || pool->count < 2 || atomic_exchange(&pool->busy, true)) {
+  const int claim = os_fork_count() + 1;
+  if (items < 2 || pool->count < 2 || atomic_exchange(&pool->busy, claim) == claim) {
     for (int64_t item = 0; item < items; item++) run(context, 0, item);
     return;
   }
@@ -148,5 +150,5 @@ void pool_run(thread_pool *pool, int64_t items, void (*run)(void *, int, int64_t
   drain(pool, 0);
   atomic_fetch_add(&pool->epoch, 1);
   for (int spins = 0; atomic_load(&pool->inside);) relax(&spins);
-  atomic_store(&pool->busy, false);
+  atomic_store(&pool->busy, 0);
 }

@@ -97,6 +97,13 @@ def test_a_model_that_takes_one_row_at_a_time(shape):
     assert_close([row["y"] for row in found], [-row["x"] for row in rows])
 
 
+def test_rows_that_would_affect_each_other_run_alone():
+    engine = build(parse("(float[N,3] x) => (float[N,3] y) { y = CumSum(x, axis) }", axis=0), "cpu")
+    rows = [{"x": random(3)} for _ in range(5)]
+    found = collect(stoker.ray.predict(dataset(rows), engine, workers=1, device="cpu"))
+    assert_close([row["y"] for row in found], [row["x"] for row in rows])
+
+
 @pytest.mark.parametrize(
     "row, cause",
     [({"tokens": 1}, "no column for the input 'ids'"), ({"ids": [1], "rows": 0}, "would replace the column")],
@@ -114,10 +121,8 @@ def test_arguments_that_do_not_fit():
 
 
 class TestServe:
-    # The second output tells how many rows ran together.
     MODEL = parse(
-        """(int64[N,L] ids) => (float[N,L,3] rows, int64[N,L] together) {
-          rows = Gather(table, ids)  count = Shape<end=1>(ids)  shape = Shape(ids)  together = Expand(count, shape) }""",
+        "(int64[N,L] ids) => (float[N,L,3] rows) { rows = Gather(table, ids) }",
         table=np.vstack([TABLE, np.float32([np.nan, np.inf, 1])]),
     )
 
@@ -126,16 +131,16 @@ class TestServe:
         """The handle and the HTTP port."""
         from ray import serve
 
-        engine = build(self.MODEL, "cpu")
+        engine = build(self.MODEL, "cpu", shapes={"ids": (1, 2)})  # so that the log tells of another shape
         with ray_serve() as port:
             yield serve.run(stoker.ray.deployment(engine, max_batch_size=3, batch_wait_timeout_s=2, device="cpu")), port
 
-    def test_requests_run_together(self, served):
+    def test_requests_run_together(self, served, logs):
         requests = [{"ids": random(rows, 2, dtype=np.int64, low=0, high=10)} for rows in (1, 3, 2)]
         pending = [served[0].remote(request) for request in requests]
         for request, response in zip(requests, pending, strict=True):
-            expected = {"rows": TABLE[request["ids"]], "together": np.full_like(request["ids"], 6)}
-            assert_close(response.result(timeout_s=60), expected)
+            assert_close(response.result(timeout_s=60), {"rows": TABLE[request["ids"]]})
+        assert any("has the shape [6,2]" in log.read_text().replace(", ", ",") for log in logs if log.exists())
 
     @pytest.mark.parametrize("bad, cause", [({"ids": np.array([[99]])}, "index"), ("text", "not a dict")])
     def test_a_bad_request_fails_alone(self, served, bad, cause):
@@ -151,7 +156,7 @@ class TestServe:
             return response.status, json.load(response)
 
     def test_json_over_http(self, served):
-        assert self.post(served, '{"ids": [[4, 5]]}') == (200, {"rows": [TABLE[4:6].tolist()], "together": [[1, 1]]})
+        assert self.post(served, '{"ids": [[4, 5]]}') == (200, {"rows": [TABLE[4:6].tolist()]})
 
     def test_json_has_null_for_a_number_that_is_not_finite(self, served):
         assert self.post(served, '{"ids": [[10]]}')[1]["rows"] == [[[None, None, 1]]]

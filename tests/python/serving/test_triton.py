@@ -73,6 +73,11 @@ def test_the_configuration_is_completed(server, device):
     assert_close(result.as_numpy("probabilities"), expected["probabilities"])
 
 
+def test_rows_that_would_affect_each_other_are_not_batched(server, name):
+    config = server.load(name, parse("(float[N,4] x) => (float[N,4] y) { y = Softmax<axis=0>(x) }"), "")
+    assert not config.get("max_batch_size") and "dynamic_batching" not in config
+
+
 @pytest.mark.parametrize("file, config", [("model.engine", ""), ("other", 'default_model_filename: "other"')])
 def test_an_engine_is_served_without_compiling(server, device, name, file, config):
     engine = build(NEGATE, device, io_types={"y": np.float16})
