@@ -9,6 +9,14 @@ static bool multiplies_bfloats(const target *on, const node *layer) {
          brgemm_suits(isa_get(on->architecture), layer->op, &layer->as, &input_of(layer, 1)->type.shape, false);
 }
 
+// Whether the boxes' samples, of which a bin has some four, meet so few pixels that a copy of the image would cost
+// more.
+static bool pools_few_regions(const node *pool) {
+  const value *x = input_of(pool, 0), *y = result_of(pool);
+  const double bins = (double)dim_of(y, 0)->high * (double)dim_of(y, 2)->high * (double)dim_of(y, 3)->high;
+  return 8 * bins < (double)dim_of(x, 0)->low * (double)dim_of(x, 2)->low * (double)dim_of(x, 3)->low;
+}
+
 // Routines copy their operands through the cache anyway, so most take any expression. A window would compute it once
 // for each tap, and so wants its image in memory.
 operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
@@ -19,6 +27,7 @@ operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
   const stoker_type wide = x->storage != element_of(x) ? element_of(x) : STOKER_NO_TYPE;
   if (skeleton->op == OP_ATTENTION && operand < 3) return (operand_wish){.accepts_expression = true, .type = wide};
   if (operand) return anything;
+  if (skeleton->op == OP_ROI_POOL && pools_few_regions(skeleton)) return (operand_wish){0};
   if (skeleton->op == OP_POOL || skeleton->op == OP_ROI_POOL) return (operand_wish){.type = wide, .unit_axes = AXIS(1)};
   if (!conv && skeleton->op != OP_MATMUL) return anything;
 

@@ -5,7 +5,7 @@
 
 #include "cpu/routine.h"
 
-enum { PIECE = 1024, LARGEST_RADIX = 7 };
+enum { SAMPLES_PER_ITEM = 2048, LARGEST_RADIX = 7 };
 
 // The real part, then the imaginary one.
 typedef double complex_number __attribute__((vector_size(16)));
@@ -125,34 +125,24 @@ typedef struct fourier {
   bool doubles;
   partition rows;
   int64_t parts, length, work_length, bins;
-  int64_t piece_at, data_at, spare_at, roots_at, chirp_at, filter_at;
+  int64_t given_at, found_at, data_at, spare_at, roots_at, chirp_at, filter_at;
 } fourier;
 
-static void read_row(const fourier *f, const worker *self, int64_t row, complex_number *to) {
-  void *piece = self->memory + f->piece_at;
-  for (int64_t first = 0; first < f->length; first += PIECE) {
-    const range columns = {first, MIN(PIECE, f->length - first)};
-    formula_run(f->operand, self, region_of((range){row * f->parts, f->parts}, columns), piece, PIECE);
-    const double *wide = piece;
-    const float *narrow = piece;
-    for (int64_t i = 0; i < columns.count; i++) {
-      const double imaginary = f->parts == 1 ? 0 : f->doubles ? wide[PIECE + i] : narrow[PIECE + i];
-      to[first + i] = (complex_number){f->doubles ? wide[i] : narrow[i], imaginary};
-    }
+// The rows of an item pass through the formulas together: `given` is [rows,parts,length] and `found` [rows,2,bins].
+static void read_row(const fourier *f, const void *given, int64_t row, complex_number *to) {
+  const double *wide = (const double *)given + row * f->parts * f->length;
+  const float *narrow = (const float *)given + row * f->parts * f->length;
+  for (int64_t t = 0; t < f->length; t++) {
+    const double imaginary = f->parts == 1 ? 0 : f->doubles ? wide[f->length + t] : narrow[f->length + t];
+    to[t] = (complex_number){f->doubles ? wide[t] : narrow[t], imaginary};
   }
 }
 
-static void write_row(const fourier *f, const worker *self, int64_t row, const complex_number *from) {
-  void *piece = self->memory + f->piece_at;
-  for (int64_t first = 0; first < f->bins; first += PIECE) {
-    const range columns = {first, MIN(PIECE, f->bins - first)};
-    for (int part = 0; part < 2; part++) {
-      for (int64_t i = 0; f->doubles && i < columns.count; i++)
-        ((double *)piece)[part * PIECE + i] = from[first + i][part];
-      for (int64_t i = 0; !f->doubles && i < columns.count; i++)
-        ((float *)piece)[part * PIECE + i] = (float)from[first + i][part];
-    }
-    formula_run(f->epilogue, self, region_of((range){2 * row, 2}, columns), piece, PIECE);
+static void write_row(const fourier *f, void *found, int64_t row, const complex_number *from) {
+  for (int part = 0; part < 2; part++) {
+    const int64_t first = (2 * row + part) * f->bins;
+    for (int64_t k = 0; f->doubles && k < f->bins; k++) ((double *)found)[first + k] = from[k][part];
+    for (int64_t k = 0; !f->doubles && k < f->bins; k++) ((float *)found)[first + k] = (float)from[k][part];
   }
 }
 
@@ -172,14 +162,19 @@ static void run_fft(const void *state, worker *self, int64_t item) {
     self->held = 0;
   }
   const range rows = part_of(&f->rows, item);
-  for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-    read_row(f, self, row, shop.data);
+  void *given = self->memory + f->given_at, *found = self->memory + f->found_at;
+  const range parts = {rows.first * f->parts, rows.count * f->parts};
+  formula_run(f->operand, self, region_of(parts, (range){0, f->length}), given, f->length);
+  for (int64_t row = 0; row < rows.count; row++) {
+    read_row(f, given, row, shop.data);
     if (convolves)
       transform_by_convolution(&shop, f->length, f->bins);
     else
       transform(&shop);
-    write_row(f, self, row, shop.data);
+    write_row(f, found, row, shop.data);
   }
+  formula_run(f->epilogue, self, region_of((range){2 * rows.first, 2 * rows.count}, (range){0, f->bins}), found,
+              f->bins);
 }
 
 void record_fft(recorder *in, const kernel *chosen, stage *const *stages) {
@@ -193,12 +188,13 @@ void record_fft(recorder *in, const kernel *chosen, stage *const *stages) {
   *state = (fourier){.operand = formula_compile(in, x, rows, columns, element),
                      .epilogue = formula_compile(in, &work->epilogue, rows, columns, element),
                      .doubles = element == LANE_F64,
-                     .rows = partition_by_length(size_of(in, x->space.dims[0]), 1, 4 * (int64_t)PIECE / length),
+                     .rows = partition_by_length(size_of(in, x->space.dims[0]), 1, SAMPLES_PER_ITEM / length),
                      .parts = size_of(in, x->space.dims[1]),
                      .length = length,
                      .work_length = longer,
                      .bins = size_of(in, work->epilogue.space.dims[2])};
-  state->piece_at = reserve(in, 2 * (int64_t)PIECE, sizeof(double));
+  state->given_at = reserve(in, longest_part(&state->rows) * state->parts * length, lane_size(element));
+  state->found_at = reserve(in, longest_part(&state->rows) * 2 * state->bins, lane_size(element));
   state->data_at = reserve(in, longer, sizeof(complex_number));
   state->spare_at = reserve(in, longer, sizeof(complex_number));
   state->roots_at = reserve(in, longer, sizeof(complex_number));

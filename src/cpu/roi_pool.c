@@ -1,8 +1,9 @@
 // Pools over regions: each bin of each box visits its own pixels, for many channels at once.
 #include "cpu/routine.h"
+#include "graph/reference.h"
 #include "graph/roi.h"
 
-enum { CHANNELS_AT_ONCE = 256, BINS_AT_ONCE = 16 };
+enum { CHANNELS_AT_ONCE = 256, TOTALS = 4096 };
 
 typedef struct roi_pooling {
   roi_rule rule;
@@ -10,8 +11,14 @@ typedef struct roi_pooling {
   matrix pixels;  // the image, if it can be read where it lies
   int64_t images, sizes[2], bins[2];
   partition channels;
-  int64_t corners_at, totals_at;
+  int64_t corners_at, totals_at, bins_at[2], taps_at[2];
 } roi_pooling;
+
+// A bin along one axis, with its samples.
+typedef struct sampled_bin {
+  roi_bin bin;
+  const roi_taps *taps;
+} sampled_bin;
 
 // Some channels of one box.
 typedef struct patch {
@@ -20,6 +27,7 @@ typedef struct patch {
   int64_t image;
   range channels;
   float box[4];
+  const sampled_bin *along[2];
 } patch;
 
 static const float *read_pixel(const patch *in, int64_t row, int64_t column, int corner) {
@@ -76,42 +84,47 @@ static void take_sample(const patch *in, const roi_taps *rows, const roi_taps *c
   }
 }
 
-static void take_samples(const patch *in, const int64_t *bin, float *totals) {
+static const sampled_bin *place_samples(const patch *in, int axis) {
   const roi_pooling *pooling = in->pooling;
-  roi_bin along[2];
-  for (int i = 0; i < 2; i++)
-    along[i] = roi_sampled_bin(&pooling->rule, in->box[i], in->box[2 + i], bin[i], pooling->bins[i], pooling->sizes[i]);
-  const bool averages = pooling->rule.method == ROI_MEAN, empty = !along[0].count || !along[1].count;
-  const bool skips = (float)along[0].count < along[0].samples || (float)along[1].count < along[1].samples;
-  fill(totals, in->channels.count, averages || empty || skips ? 0 : -INFINITY);
-  for (int64_t y = 0; y < along[0].count; y++) {
-    const roi_taps rows = roi_sample(&along[0], y, pooling->sizes[0]);
-    for (int64_t x = 0; x < along[1].count; x++) {
-      const roi_taps columns = roi_sample(&along[1], x, pooling->sizes[1]);
-      take_sample(in, &rows, &columns, totals);
-    }
+  sampled_bin *bins = (sampled_bin *)(in->self->memory + pooling->bins_at[axis]);
+  roi_taps *next = (roi_taps *)(in->self->memory + pooling->taps_at[axis]);
+  const int64_t count = pooling->bins[axis], length = pooling->sizes[axis];
+  for (int64_t i = 0; i < count; i++) {
+    bins[i] = (sampled_bin){roi_sampled_bin(&pooling->rule, in->box[axis], in->box[2 + axis], i, count, length), next};
+    for (int64_t sample = 0; sample < bins[i].bin.count; sample++) *next++ = roi_sample(&bins[i].bin, sample, length);
   }
-  const float share = averages && !empty ? 1 / (along[0].samples * along[1].samples) : 1;
+  return bins;
+}
+
+static void take_samples(const patch *in, const int64_t *bin, float *totals) {
+  const sampled_bin *rows = &in->along[0][bin[0]], *columns = &in->along[1][bin[1]];
+  const bool averages = in->pooling->rule.method == ROI_MEAN, empty = !rows->bin.count || !columns->bin.count;
+  const bool skips = (float)rows->bin.count < rows->bin.samples || (float)columns->bin.count < columns->bin.samples;
+  fill(totals, in->channels.count, averages || empty || skips ? 0 : -INFINITY);
+  for (int64_t y = 0; y < rows->bin.count; y++)
+    for (int64_t x = 0; x < columns->bin.count; x++) take_sample(in, &rows->taps[y], &columns->taps[x], totals);
+  const float share = averages && !empty ? 1 / (rows->bin.samples * columns->bin.samples) : 1;
   for (int64_t c = 0; c < in->channels.count; c++) totals[c] *= share;
 }
 
 static void run_roi_pool(const void *state, worker *self, int64_t item) {
   const roi_pooling *pooling = state;
   const range box = {item / pooling->channels.parts, 1};
-  patch in = {pooling, self, 0, part_of(&pooling->channels, item % pooling->channels.parts), {0}};
+  patch in = {pooling, self, .channels = part_of(&pooling->channels, item % pooling->channels.parts)};
   formula_run(pooling->boxes, self, region_of(box, (range){0, 4}), in.box, 0);
   formula_run(pooling->owners, self, region_of(box, (range){0, 1}), &in.image, 0);
   if (!resolve_index(self, &in.image, pooling->images)) return;
 
+  const bool samples = pooling->rule.method != ROI_MAX_PIXEL;
+  for (int axis = 0; samples && axis < 2; axis++) in.along[axis] = place_samples(&in, axis);
+
   float *totals = (float *)(self->memory + pooling->totals_at);
-  const int64_t bins = pooling->bins[0] * pooling->bins[1];
-  for (int64_t first = 0; first < bins; first += BINS_AT_ONCE) {
-    const range some = {box.first * bins + first, MIN(BINS_AT_ONCE, bins - first)};
-    for (int64_t i = 0; i < some.count; i++) {
-      const int64_t bin[] = {(first + i) / pooling->bins[1], (first + i) % pooling->bins[1]};
-      (pooling->rule.method == ROI_MAX_PIXEL ? take_largest_pixels : take_samples)(&in, bin,
-                                                                                   totals + i * in.channels.count);
-    }
+  const int64_t bins = pooling->bins[0] * pooling->bins[1], at_once = TOTALS / in.channels.count;
+  int64_t bin[2] = {0};
+  for (int64_t first = 0; first < bins; first += at_once) {
+    const range some = {box.first * bins + first, MIN(at_once, bins - first)};
+    for (int64_t i = 0; i < some.count; i++, next_position(bin, pooling->bins, 2))
+      (samples ? take_samples : take_largest_pixels)(&in, bin, totals + i * in.channels.count);
     formula_run(pooling->epilogue, self, region_of(some, in.channels), totals, in.channels.count);
   }
 }
@@ -135,7 +148,12 @@ void record_roi_pool(recorder *in, const kernel *chosen, stage *const *stages) {
                          .bins = {size_of(in, result->dims[2]), size_of(in, result->dims[3])},
                          .channels = partition_by_length(size_of(in, result->dims[1]), 16, CHANNELS_AT_ONCE)};
   state->corners_at = reserve(in, 4 * (int64_t)CHANNELS_AT_ONCE, sizeof(float));
-  state->totals_at = reserve(in, (int64_t)BINS_AT_ONCE * CHANNELS_AT_ONCE, sizeof(float));
+  state->totals_at = reserve(in, TOTALS, sizeof(float));
+  for (int axis = 0; axis < 2; axis++) {
+    const int64_t samples = state->rule.samples ? state->rule.samples : roi_most_samples(state->sizes[axis]);
+    state->bins_at[axis] = reserve(in, state->bins[axis], sizeof(sampled_bin));
+    state->taps_at[axis] = reserve(in, size_mul(state->bins[axis], samples), sizeof(roi_taps));
+  }
   add_job(in, run_roi_pool, state, size_of(in, result->dims[0]) * state->channels.parts,
           6 * (double)count_along(in, result, ~0u));
 }

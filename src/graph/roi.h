@@ -13,6 +13,9 @@ typedef struct roi_bin {
   int64_t count;
 } roi_bin;
 
+// That can meet an image, where their number follows the bin's size: they are then at least half a pixel apart.
+static inline int64_t roi_most_samples(int64_t length) { return 2 * length + 8; }
+
 static inline roi_bin roi_sampled_bin(const roi_rule *rule, float start, float extent, int64_t bin, int64_t bins,
                                       int64_t length) {
   const float size = extent / (float)bins;
@@ -21,8 +24,8 @@ static inline roi_bin roi_sampled_bin(const roi_rule *rule, float start, float e
   found.samples = ceilf(size);
   found.first = fmaxf(floorf((-1 - found.start) * found.samples / size) - 1, 0);
   const float left = found.samples - found.first;
-  // Samples are at least half a pixel apart.
-  found.count = left > 0 ? (int64_t)fminf(left, 2 * (float)length + 8) : 0;
+  const int64_t most = roi_most_samples(length);
+  found.count = !(left > 0) ? 0 : left < (float)most ? (int64_t)left : most;
   return found;
 }
 
