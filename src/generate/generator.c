@@ -1,5 +1,6 @@
 #include "generate/generator.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/hash.h"
@@ -153,7 +154,9 @@ static void begin(stoker_generator *generator, const stoker_prompt *prompts, int
 static void forget_if_failed(stoker_generator *generator, stoker_error *error) {
   if (!error) return;
   forget_batch(generator);
-  fail_with(error);
+  if (stoker_error_code(error) != STOKER_INVALID_ARGUMENT) fail_with(error);
+  fail_with(
+      error_within(error, "the model may take fewer tokens than the max_length of %" PRId64, generator->max_length));
 }
 
 void generator_begin(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,

@@ -49,8 +49,9 @@ def evaluate_size(size, sizes):
     """The value of a name that the rules have built, such as "((L)+2)/2"."""
     if static(size) or size in sizes:
         return sizes.get(size, size)
-    if size.startswith("2*"):
-        return 2 * evaluate_size(size[3:-1], sizes)
+    if size[0].isdigit():
+        factor, _, inner = size.partition("*")
+        return int(factor) * evaluate_size(inner[1:-1], sizes)
     inner, _, step = size[1:].rpartition(")")
     value, amount = evaluate_size(inner, sizes), int(step[1:])
     return value + amount if step[0] == "+" else -(-value // amount)

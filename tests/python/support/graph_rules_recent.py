@@ -78,3 +78,32 @@ def spectrum(g, x):
     require(static(x.shape[-1]) and x.rank <= 4)
     y = g.op("DFT", g.op("Unsqueeze", x, g.ints(-1)), onesided=1)
     return Tensor(g.op("Div", y, np.sqrt(x.shape[-1])), (*x.shape[:-1], x.shape[-1] // 2 + 1, 2))
+
+
+@rule(2)
+def grouped_attention(g, x):
+    """With x as the queries, or with a few queries for x as a cache."""
+    require(x.rank == 4 and static(x.shape[1], x.shape[3]))
+    batch, heads, _, size = x.shape
+    attributes = {"is_causal": g.pick(0, 1), "softcap": g.pick(0.0, 4.0)}
+    if g.chance(0.5):
+        q, k = g.input((batch, heads * g.pick(1, 3), g.pick(1, 2), size)), x
+    else:
+        q, k = x, g.input((batch, g.pick(1, heads), g.pick(5, 70), size))
+    require(not static(k.shape[2]) or k.shape[2] <= 300)
+    return Tensor(g.op("Attention", q, k, g.input(k.shape), scale=1 / size, **attributes), q.shape)
+
+
+@rule(1)
+def gated_packed_layer(g, x):
+    require(x.rank >= 2 and static(x.shape[-1]))
+    depth, width, bits, block = x.shape[-1], g.pick(8, 24, 64), g.pick(4, 8), g.pick(16, 32)
+    blocks = -(-depth // block)
+    source = g.op("RMSNormalization", x, g.positive(depth), epsilon=0.1) if g.chance(0.6) else x
+
+    def layer():
+        codes = g.constant(g.numbers.integers(0, 256, (width, blocks, block * bits // 8)), np.uint8)
+        scales = g.constant(g.numbers.uniform(2, 4, (width, blocks)) / 2**bits / depth**0.5)
+        return g.op("MatMulNBits", source, codes, scales, K=depth, N=width, bits=bits, block_size=block, domain=MS)
+
+    return Tensor(g.op("Mul", g.op("Sigmoid", layer()), layer()), resized(x.shape, x.rank - 1, width))
