@@ -11,6 +11,7 @@
 enum {
   STEP_BYTES = BRGEMM_COLUMNS * BRGEMM_BYTES,  // of the weights
   SUM_ROWS = 4 * BRGEMM_ROWS,
+  SUM_COLUMNS = 2 * BRGEMM_COLUMNS,
   BAND_BYTES = 448 << 10,
   CACHED_WEIGHT_BYTES = 1 << 20,  // so many of a thread's stay in its cache from block to block
   FEW_WEIGHT_BYTES = 64 << 10,    // so few are worth short blocks, whose results are written in order
@@ -125,9 +126,9 @@ static void finish_positions(const brgemm_product *problem, const worker *self, 
     const region where = region_of(
         (range){first_row + line * width + x, gapless ? end - position : MIN(block.pixels.count - x, end - position)},
         columns);
-    float *sums = (float *)(self->memory + problem->sums_at) + (position - positions.first) * BRGEMM_OUT_PITCH;
+    float *sums = (float *)(self->memory + problem->sums_at) + (position - positions.first) * SUM_COLUMNS;
     if (where.rows.count > 0 && only_prefetch) chain_prefetch(problem->finish.chain, self, where);
-    if (where.rows.count > 0 && !only_prefetch) finish_region(&problem->finish, self, where, sums, BRGEMM_OUT_PITCH);
+    if (where.rows.count > 0 && !only_prefetch) finish_region(&problem->finish, self, where, sums, SUM_COLUMNS);
     position = gapless ? end : (line + 1) * band->pitch;
   }
 }
@@ -147,12 +148,12 @@ static void run_brgemm(const void *state, worker *self, int64_t item) {
   brgemm work = {.a_type = weights->depth.type,
                  .b_type = weights->view.type,
                  .offsets = problem->band.offsets,
-                 .steps = weights->steps};
+                 .steps = weights->steps,
+                 .out_pitch = SUM_COLUMNS};
 
   if (problem->kernels->begin) problem->kernels->begin();
-  for (int64_t first = 0; first < columns.count; first += BRGEMM_OUT_PITCH) {
-    const range finished = {group * weights->columns + columns.first + first,
-                            MIN(columns.count - first, BRGEMM_OUT_PITCH)};
+  for (int64_t first = 0; first < columns.count; first += SUM_COLUMNS) {
+    const range finished = {group * weights->columns + columns.first + first, MIN(columns.count - first, SUM_COLUMNS)};
     const int64_t count = ceil_div(finished.count, BRGEMM_COLUMNS);
     // Each call fetches its share of the strips that come next.
     const int64_t coming = MIN(ceil_div(columns.count - first, BRGEMM_COLUMNS) - count, count) * strip_bytes;
@@ -241,6 +242,6 @@ void record_brgemm(recorder *in, const kernel *chosen, stage *const *stages) {
   state->band = band_of(in, work, state->weights.channels);
   const double cycles = cut_into_items(state, in->threads) * in->threads;
   band_reserve(in, &state->band);
-  state->sums_at = reserve(in, SUM_ROWS * BRGEMM_OUT_PITCH, 4);
+  state->sums_at = reserve(in, SUM_ROWS * SUM_COLUMNS, 4);
   add_job(in, run_brgemm, state, state->weights.groups * band_block_count(&state->band) * state->columns.parts, cycles);
 }

@@ -2,13 +2,14 @@
 // B.
 #include "cpu/kernels/amx.h"
 #include "cpu/kernels/tile.h"
+#include "cpu/kernels/vector_bytes.h"
 
-enum { TILE_BYTES = BRGEMM_ROWS * BRGEMM_BYTES, OUT_BYTES = 4 * BRGEMM_OUT_PITCH };
+enum { TILE_BYTES = BRGEMM_ROWS * BRGEMM_BYTES };
 
 #define DEFINE_PRODUCT(form)                                                                          \
   static void multiply_##form(const brgemm *work) {                                                   \
     TILE_REGISTERS;                                                                                   \
-    const int64_t *const offsets = work->offsets, steps = work->steps;                                \
+    const int64_t *const offsets = work->offsets, steps = work->steps, pitch = 4 * work->out_pitch;   \
     const int64_t lines = ceil_div(work->ahead_bytes, CACHE_LINE * steps * ceil_div(work->rows, 32)); \
     const char *ahead = work->ahead;                                                                  \
     for (int64_t row = 0; row < work->rows; row += 2 * BRGEMM_ROWS) {                                 \
@@ -31,12 +32,12 @@ enum { TILE_BYTES = BRGEMM_ROWS * BRGEMM_BYTES, OUT_BYTES = 4 * BRGEMM_OUT_PITCH
         }                                                                                             \
         for (int64_t i = 0; i < lines; i++, ahead += CACHE_LINE) __builtin_prefetch(ahead, 0, 2);     \
       }                                                                                               \
-      char *const out = (char *)work->out + row * OUT_BYTES;                                          \
-      TILE_STORE(0, out, OUT_BYTES);                                                                  \
-      TILE_STORE(1, out + BRGEMM_BYTES, OUT_BYTES);                                                   \
+      char *const out = (char *)work->out + row * pitch;                                              \
+      TILE_STORE(0, out, pitch);                                                                      \
+      TILE_STORE(1, out + BRGEMM_BYTES, pitch);                                                       \
       if (!tall) break;                                                                               \
-      TILE_STORE(2, out + BRGEMM_ROWS * OUT_BYTES, OUT_BYTES);                                        \
-      TILE_STORE(3, out + BRGEMM_ROWS * OUT_BYTES + BRGEMM_BYTES, OUT_BYTES);                         \
+      TILE_STORE(2, out + BRGEMM_ROWS * pitch, pitch);                                                \
+      TILE_STORE(3, out + BRGEMM_ROWS * pitch + BRGEMM_BYTES, pitch);                                 \
     }                                                                                                 \
   }
 
@@ -55,5 +56,33 @@ static void multiply(const brgemm *work) {
     (work->b_type == STOKER_INT8 ? multiply_busd : multiply_buud)(work);
 }
 
-const brgemm_kernels FOR_THIS_ISA(brgemm) = {
-    .begin = tiles_configure, .end = tiles_release, .multiply = multiply, .is_amx = true, .row_cycles = 2.6};
+// ---- Operands from FP32 ----
+
+enum { STEP_DEPTH = BRGEMM_BYTES / 2 };
+
+static void round_left(char *to, int64_t step_bytes, grid from, int64_t rows, int64_t depth) {
+  for (int64_t r = 0; r < rows; r++) {
+    const float *row = (const float *)from.data + r * from.row_step;
+    for (int64_t k = 0; k < round_up(depth, STEP_DEPTH); k += LANES)
+      store_bfloats(to + k / STEP_DEPTH * step_bytes + r * BRGEMM_BYTES + k % STEP_DEPTH * 2,
+                    k < depth ? load_up_to(row + k, depth - k) : (vec){0}, LANES);
+  }
+}
+
+static void round_right(char *to, const float *from, int64_t depth) {
+  for (int64_t k = 0; k < round_up(depth, STEP_DEPTH); k += 2, from += 2 * BRGEMM_COLUMNS)
+    for (int64_t c = 0; c < BRGEMM_COLUMNS; c += LANES) {
+      const uvec first = k < depth ? round_to_bfloats(load(from + c)) : (uvec){0};
+      const uvec second = k + 1 < depth ? round_to_bfloats(load(from + BRGEMM_COLUMNS + c)) : (uvec){0};
+      store_words(to + (k / STEP_DEPTH * 2 + c / 16) * TILE_BYTES + k % STEP_DEPTH / 2 * BRGEMM_BYTES + c % 16 * 4,
+                  first | second << 16);
+    }
+}
+
+const brgemm_kernels FOR_THIS_ISA(brgemm) = {.begin = tiles_configure,
+                                             .end = tiles_release,
+                                             .multiply = multiply,
+                                             .round_left = round_left,
+                                             .round_right = round_right,
+                                             .is_amx = true,
+                                             .row_cycles = 2.6};

@@ -31,9 +31,9 @@ static void multiply_tile(const brgemm *work, int64_t row, int64_t column, looka
     }
   }
   ahead->next = next;
-  float *out = (float *)work->out + row * BRGEMM_OUT_PITCH + column;
+  float *out = (float *)work->out + row * work->out_pitch + column;
   UNROLLED
-    for (int i = 0; i < ROWS * VECTORS; i++) store(out + i / VECTORS * BRGEMM_OUT_PITCH + i % VECTORS * LANES, sums[i]);
+    for (int i = 0; i < ROWS * VECTORS; i++) store(out + i / VECTORS * work->out_pitch + i % VECTORS * LANES, sums[i]);
 }
 
 static void multiply(const brgemm *work) {

@@ -221,7 +221,7 @@ typedef struct bytes_kernels {
 // ---- Batch-reduce products (BRGEMM), of BF16 into FP32 or of 8-bit integers into INT32 ----
 
 // A step is BRGEMM_BYTES of the depth. Rows are read and written up to a multiple of BRGEMM_ROWS.
-enum { BRGEMM_BYTES = 64, BRGEMM_ROWS = 16, BRGEMM_COLUMNS = 32, BRGEMM_OUT_PITCH = 2 * BRGEMM_COLUMNS };
+enum { BRGEMM_BYTES = 64, BRGEMM_ROWS = 16, BRGEMM_COLUMNS = 32 };
 
 typedef struct brgemm {
   stoker_type a_type, b_type;  // B is BF16 if A is
@@ -231,6 +231,7 @@ typedef struct brgemm {
   // For each step, two tiles of 16 columns. A tile's row has a word for each column, with a few consecutive depths.
   const char *b;
   void *out;
+  int64_t out_pitch;
   const char *ahead;  // as in a strip
   int64_t ahead_bytes;
 } brgemm;
@@ -238,6 +239,9 @@ typedef struct brgemm {
 typedef struct brgemm_kernels {
   void (*begin)(void), (*end)(void);  // if set, a thread calls them around its products
   void (*multiply)(const brgemm *);
+  // Only AMX has these two, which make operands of FP32. The right one has rows of BRGEMM_COLUMNS.
+  void (*round_left)(char *to, int64_t step_bytes, grid from, int64_t rows, int64_t depth);
+  void (*round_right)(char *to, const float *from, int64_t depth);
   bool is_amx;        // only then may the operands be integers
   double row_cycles;  // roughly, for one row and one step
 } brgemm_kernels;

@@ -77,6 +77,12 @@ INLINE vec load_as_floats(const uint8_t *from, int64_t count, bool is_signed) {
 
 typedef uint16_t bfloat_vec __attribute__((vector_size(2 * LANES)));
 
+// In the low half of each lane.
+INLINE uvec round_to_bfloats(vec x) {
+  const uvec bits = (uvec)x;
+  return (uvec)choose(is_nan(x), (vec)(bits | 0x400000), (vec)(bits + 0x7fff + (bits >> 16 & 1))) >> 16;
+}
+
 // These two touch `count` elements of BF16, or at most LANES.
 INLINE vec load_bfloats(const void *from, int64_t count) {
 #ifdef __AVX512F__
@@ -93,9 +99,7 @@ INLINE void store_bfloats(void *to, vec x, int64_t count) {
 #ifdef __AVX512BF16__
   const bfloat_vec narrow = (bfloat_vec)_mm512_cvtneps_pbh(x);
 #else
-  const uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-  const bfloat_vec narrow =
-      __builtin_convertvector((uvec)choose(is_nan(x), (vec)(bits | 0x400000), (vec)rounded) >> 16, bfloat_vec);
+  const bfloat_vec narrow = __builtin_convertvector(round_to_bfloats(x), bfloat_vec);
 #endif
 #ifdef __AVX512F__
   if (count < LANES) {

@@ -88,3 +88,11 @@ def test_only_a_build_that_permits_it_rounds():
     model = parse("(float[9,64] x) => (float[9,40] y) { y = MatMul(x, w) }", w=random(64, 40))
     assert not bfloat_kernels(kernel_names(build(model, "cpu", precision=None)))
     assert build(model, "cpu", precision="bf16").inspect()["plans"][0]["precision"] == "bf16"
+
+
+@pytest.mark.parametrize("queries, keys, depth, causal", [(50, 77, 20, 0), (197, 197, 64, 1), (13, 1, 32, 0)])
+def test_attention(queries, keys, depth, causal):
+    inputs = {"q": rounded(2, 4, queries, depth), "k": rounded(2, 2, keys, depth), "v": rounded(2, 2, keys, 64)}
+    inputs["m"] = random(2, 1, queries, keys)
+    model = make_model([node("Attention", "q k v m", "y", is_causal=causal)], inputs, "y", opset=23)
+    assert "blocked attention" in check_bfloats(model, inputs, tolerance=4e-3)
