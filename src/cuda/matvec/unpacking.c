@@ -2,7 +2,7 @@
 #include "cuda/codegen/sm90.h"
 #include "cuda/matvec/weights.h"
 
-enum { FEW_ROWS = 64, STEP_BYTES = 128, MOST_SLOTS = 6 };
+enum { FEW_ROWS = 64, STEP_BYTES = 128, MOST_SLOTS = 6, BARRIER_BYTES = 8 * MOST_SLOTS };
 
 typedef struct unpacking_tile {
   int rows, warps, bands;
@@ -26,8 +26,12 @@ static int slot_count(const target *gpu, const weighted_product *product, const 
 }
 
 static int64_t shared_bytes(const target *gpu, const weighted_product *product, const unpacking_tile *tile) {
-  return MAX(slot_count(gpu, product, tile) * slot_bytes(product, tile),
-             (int64_t)tile->rows * (16 * tile->warps + 4) * 4);
+  const int64_t result_bytes = (int64_t)tile->rows * (16 * tile->warps + 4) * 4;
+  return MAX(slot_count(gpu, product, tile) * slot_bytes(product, tile), result_bytes) + BARRIER_BYTES;
+}
+
+static bool uses_wgmma(const target *gpu, const weighted_product *product) {
+  return uses_hopper_family(gpu) && suits_tma(&product->rows, product->type);
 }
 
 static dim block_count(const weighted_product *product, const unpacking_tile *tile) {
@@ -38,7 +42,9 @@ static dim block_count(const weighted_product *product, const unpacking_tile *ti
 void propose_unpacking(const site *site, kernel_list *proposals) {
   const target *gpu = &site->plan->target;
   weighted_product product;
-  if (!describe_weighted_product(site->plan, site_stage(site), &product) || code_bytes(&product) < 16) return;
+  if (site_stage(site)->op != OP_PACKED_MATMUL || !describe_weighted_product(site->plan, site_stage(site), &product) ||
+      code_bytes(&product) < 16)
+    return;
   const bool few = size_at(site, product.rows.shape.dims[0]) <= FEW_ROWS;
   const int first = proposals->count, last = COUNT_OF(tiles) - 1;
   for (int i = few ? last : 0; i <= last && proposals->count - first <= site->effort; i++) {
@@ -46,7 +52,7 @@ void propose_unpacking(const site *site, kernel_list *proposals) {
     if (i < last && (size_at(site, block_count(&product, tile)) * 3 < gpu->processors ||
                      shared_bytes(gpu, &product, tile) > shared_memory_limit(gpu)))
       continue;
-    const char *name = format(site->plan->arena, "%s %dx%d, %d bits", uses_hopper_family(gpu) ? "wgmma" : "mma",
+    const char *name = format(site->plan->arena, "%s %dx%d, %d bits", uses_wgmma(gpu, &product) ? "wgmma" : "mma",
                               tile->rows, tile_columns(tile), product.bits);
     SETTINGS(unpacking_tile, propose_kernel(site, proposals, ROUTINE_UNPACKING, name)) = *tile;
   }

@@ -27,6 +27,8 @@ union Shared {
 extern __shared__ __align__(1024) char memory[];
 #define SHARED (*(Shared *)memory)
 
+INLINE u32 rows_barrier(int step) { return shared_address(memory) + sizeof(Shared) + 8 * (step % SLOTS); }
+
 struct Block {
   const Params &p;
   int first_row, first_column;
@@ -49,12 +51,20 @@ struct Block {
   }
 
   INLINE void fetch_rows(int step) const {
+#if WGMMA
+    if (!threadIdx.x && step < STEPS) {
+      expect_bytes(rows_barrier(step), sizeof(Slot::rows));
+      load_box(shared_address(SHARED.ring[step % SLOTS].rows), ROW_MAP, step * STEP, first_row, rows_barrier(step),
+               false);
+    }
+#else
     UNROLLED (int first = 0; first < ROW_TILE && step < STEPS; first += THREADS / 8) {
       const int row = first + threadIdx.x / 8, piece = threadIdx.x % 8, depth = step * STEP + piece * VECTOR;
       const bool exists = DEPTH % STEP == 0 || depth < DEPTH;
       copy_async(&SHARED.ring[step % SLOTS].rows[row][piece ^ row % 8],
                  row_at(p, min(first_row + row, ROWS - 1)) + (exists ? depth : 0), exists);
     }
+#endif
     commit_copies();
   }
 
@@ -123,6 +133,10 @@ KERNEL(THREADS, 1) {
   const u32 row_tiles = (ROWS + ROW_TILE - 1) / ROW_TILE;
   Block block = {p, (int)(blockIdx.x % row_tiles * ROW_TILE), (int)(blockIdx.x / row_tiles * COLUMN_TILE)};
   let_next_kernel_start();
+#if WGMMA
+  if (threadIdx.x < SLOTS) init_barrier(rows_barrier(threadIdx.x), 1), publish_shared();
+  __syncthreads();
+#endif
   BlockScale scales[2][BANDS][2][BLOCKS];
   UNROLLED (int step = 0; step < 2; step++) block.load_scales(scales[step], step);
   UNROLLED (int step = 0; step < LEAD; step++) block.fetch_codes(step);
@@ -132,15 +146,15 @@ KERNEL(THREADS, 1) {
   u32 left[2][BANDS][4][4];
   const auto take = [&](int step, int turn) {
     await_copies<LEAD - 1>();
-#if WGMMA
-    publish_shared();
-#endif
     __syncthreads();
     const Slot &slot = SHARED.ring[step % SLOTS];
     block.unpack_step(left[turn], slot, scales[turn]);
     block.load_scales(scales[turn], step + 2);
     block.fetch_codes(step + LEAD);
     block.fetch_rows(step + LEAD);
+#if WGMMA
+    await(rows_barrier(step), step / SLOTS % 2);
+#endif
     block.multiply(left[turn], slot);
   };
   ROLLED (int step = 0; step + 1 < STEPS; step += 2) take(step, 0), take(step + 1, 1);
