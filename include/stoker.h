@@ -272,6 +272,14 @@ typedef struct stoker_clip {
 /* Options for building and loading. Start from STOKER_OPTIONS_INIT; a NULL pointer to options means all defaults.
  * What the fields point to is copied, except `user`, `sample_user` and the samples.
  * An engine remembers the options marked (kept). */
+/* What a saved engine holds of the model's weights. */
+typedef enum stoker_weights {
+  STOKER_WEIGHTS_DEFAULT, /* exact, or when an engine is built again, as it was */
+  STOKER_WEIGHTS_EXACT,   /* the model's own values */
+  STOKER_WEIGHTS_COMPACT, /* values at the precision in which the first plan uses them */
+  STOKER_WEIGHTS_NONE     /* none: `weights_from` supplies them to each load */
+} stoker_weights;
+
 typedef struct stoker_options {
   size_t size;                /* sizeof(stoker_options), which lets later releases add fields */
   const char *device;         /* "auto", "cpu", "cuda" or "cuda:N"; NULL for $STOKER_DEVICE, or else "auto" */
@@ -323,6 +331,13 @@ typedef struct stoker_options {
   size_t calibration_cache_size;
   const stoker_clip *clips;
   size_t clip_count;
+
+  stoker_weights weights; /* (kept) */
+  /* A model whose weights replace those of the file, as in stoker_engine_refit_from_model. Read only during the call.
+   */
+  const struct stoker_model *weights_from;
+  /* Lets an engine that was saved without its weights load all the same. It runs once a refit has supplied them. */
+  bool defer_weights;
 } stoker_options;
 
 #ifdef __cplusplus
@@ -364,6 +379,8 @@ STOKER_API void stoker_model_release(stoker_model *model);
 
 /* Whether the model came out of an engine file. */
 STOKER_API bool stoker_model_is_from_engine(const stoker_model *model);
+/* Its ONNX file, and then its external data files; NULL after the last. */
+STOKER_API const char *stoker_model_file(const stoker_model *model, size_t index);
 STOKER_API size_t stoker_model_node_count(const stoker_model *model);
 STOKER_API size_t stoker_model_input_count(const stoker_model *model);
 STOKER_API size_t stoker_model_output_count(const stoker_model *model);
@@ -488,6 +505,27 @@ STOKER_API bool stoker_engine_has_independent_rows(const stoker_engine *engine);
  * file is under the key "header". NULL past the end. */
 STOKER_API size_t stoker_engine_metadata_count(const stoker_engine *engine);
 STOKER_API const stoker_property *stoker_engine_metadata(const stoker_engine *engine, size_t index);
+
+/* As stoker_model_file, for the model that the engine was built from. The engine no longer needs these files, and
+ * refuses to be saved over them. */
+STOKER_API const char *stoker_engine_source_file(const stoker_engine *engine, size_t index);
+
+/* The weights, by their names in the model: its initializers, and the larger values of its Constant nodes. */
+STOKER_API size_t stoker_engine_weight_count(const stoker_engine *engine);
+STOKER_API const stoker_port *stoker_engine_weight(const stoker_engine *engine, size_t index);
+
+typedef struct stoker_weight {
+  const char *name;
+  stoker_tensor tensor;
+  void *stream; /* for device memory: the CUDA stream that writes it */
+} stoker_weight;
+
+/* Replaces some or all of the weights, which are copied. Results are then those of a fresh build, in every context and
+ * in later saves. A run in another thread uses all old or all new weights, and a failure changes nothing. A CUDA graph
+ * that the caller captured earlier keeps the old ones. */
+STOKER_FALLIBLE stoker_engine_refit(stoker_engine *engine, const stoker_weight *weights, size_t count);
+/* Likewise, with the weights that a model has under the same names. It may have more of them or fewer, but not both. */
+STOKER_FALLIBLE stoker_engine_refit_from_model(stoker_engine *engine, const stoker_model *model);
 
 /* A report on the engine: its source, ports, options and plans, and each kernel with its ONNX nodes. */
 STOKER_FALLIBLE stoker_engine_inspect(stoker_engine *engine, stoker_bytes **report);

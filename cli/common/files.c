@@ -16,6 +16,8 @@ static output *outputs;
 static size_t output_count;
 static const char **protected_paths;
 static size_t protected_count;
+static const char **destinations;
+static size_t destination_count;
 
 static _Noreturn void fail_reading(const char *path) {
   fail(STOKER_IO_ERROR, "Check the path, and that you may read the file.", "cannot read '%s': %s", path,
@@ -76,6 +78,30 @@ static void close_newest_output(void) {
   if (fclose(file) || failed) fail_writing(newest->path);
 }
 
+static const char *name_in_folder(const char *path) {
+  for (const char *cursor = path; *cursor; cursor++)
+    if (strchr("/\\", *cursor)) path = cursor + 1;
+  return path;
+}
+
+// Also where the file does not exist yet.
+static bool is_same_place(const char *a, const char *b) {
+  const char *a_name = name_in_folder(a), *b_name = name_in_folder(b);
+  return is_same_file(a, b) || (!strcmp(a_name, b_name) && is_same_file(format("%.*s.", (int)(a_name - a), a),
+                                                                        format("%.*s.", (int)(b_name - b), b)));
+}
+
+static void refuse_same_place(const char *path, const char *other) {
+  if (is_same_place(path, other))
+    fail_usage("Give each output a path of its own.", "two outputs would overwrite each other in '%s'", path);
+}
+
+void claim_destination(const char *path) {
+  if (kind_of_path(path) == PATH_DEVICE) return;
+  for (size_t i = 0; i < destination_count; i++) refuse_same_place(path, destinations[i]);
+  APPEND(destinations, destination_count, path);
+}
+
 static output open_output(const char *path) {
   for (size_t i = 0; i < protected_count; i++) {
     if (is_same_file(path, protected_paths[i])) {
@@ -86,14 +112,17 @@ static output open_output(const char *path) {
   if (kind == PATH_FOLDER) fail(STOKER_IO_ERROR, "Give the path of a file.", "cannot write '%s': it is a folder", path);
   // Renaming must replace neither a link to the file nor a device or a pipe, which is written in place.
   if (kind == PATH_FILE) path = resolve_links(path);
+  if (kind == PATH_FILE && !may_write(path)) fail_writing(path);
   const char *unfinished = kind == PATH_DEVICE ? NULL : format("%s.%d-%zu.part", path, process_id(), output_count);
   FILE *file = open_file(unfinished ? unfinished : path, "wb");
   if (!file) fail_writing(path);
+  if (kind == PATH_FILE) inherit_permissions(file, path);
   return (output){path, unfinished, file};
 }
 
 void check_writable(const char *path) {
   if (kind_of_path(path) == PATH_DEVICE) return;
+  claim_destination(path);
   output trial = open_output(path);
   fclose(trial.file);
   remove_path(trial.unfinished);
@@ -114,6 +143,8 @@ void create_output_folder(const char *path) {
 
 FILE *create_output(const char *path) {
   close_newest_output();
+  for (size_t i = 0; i < output_count; i++)
+    if (outputs[i].unfinished) refuse_same_place(path, outputs[i].path);
   output fresh = open_output(path);
   APPEND(outputs, output_count, fresh);
   return fresh.file;

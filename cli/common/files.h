@@ -23,7 +23,9 @@ bool file_starts_with(file_contents file, const char *prefix);
 
 // Has any output to this file refused, because the command reads it.
 void protect_file(const char *path);
-// Fails now if `path` could not be written later.
+// Fails if an earlier call named the same place.
+void claim_destination(const char *path);
+// Likewise, and fails now if `path` could not be written later.
 void check_writable(const char *path);
 // Creates the folder and its parents, as far as they are missing.
 void create_output_folder(const char *path);

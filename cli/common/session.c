@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "common/files.h"
 #include "common/process.h"
 #include "common/system.h"
 #include "common/text.h"
@@ -135,4 +136,9 @@ json *profile_context(stoker_context *context) {
   stoker_bytes *report;
   check(stoker_context_profile(context, &report));
   return json_from_report(report);
+}
+
+void protect_source_files(const stoker_engine *engine) {
+  for (size_t i = 0; stoker_engine_source_file(engine, i); i++)
+    protect_file(format("%s", stoker_engine_source_file(engine, i)));
 }

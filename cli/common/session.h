@@ -27,3 +27,6 @@ void close_context(stoker_context *context);
 void bind_input(stoker_context *context, const stoker_port *input, const array *items, size_t count);
 array fetch_output(stoker_context *context, const char *name, size_t item);
 json *profile_context(stoker_context *context);
+
+// Has any output to the engine's ONNX file or its external data refused.
+void protect_source_files(const stoker_engine *engine);

@@ -145,7 +145,13 @@ bool list_folder(const char *path, void (*visit)(const char *name, void *user), 
 
 bool make_folder(const char *path) { return !_wmkdir(widen(path)); }
 
+bool may_write(const char *path) { return !_waccess(widen(path), 2); }
+
+// ReplaceFileW sees to them.
+void inherit_permissions(FILE *file, const char *from) { (void)file, (void)from; }
+
 bool replace_file(const char *from, const char *to) {
+  if (ReplaceFileW(widen(to), widen(from), NULL, REPLACEFILE_IGNORE_MERGE_ERRORS, NULL, NULL)) return true;
   if (MoveFileExW(widen(from), widen(to), MOVEFILE_REPLACE_EXISTING)) return true;
   errno = EACCES;
   return false;
@@ -219,6 +225,20 @@ bool list_folder(const char *path, void (*visit)(const char *name, void *user), 
 }
 
 bool make_folder(const char *path) { return !mkdir(path, 0777); }
+
+bool may_write(const char *path) {
+  struct stat status;
+  errno = EACCES;
+  return !stat(path, &status) && status.st_mode & 0222 && !access(path, W_OK);
+}
+
+// Where the group cannot be kept, its rights do not pass to another.
+void inherit_permissions(FILE *file, const char *from) {
+  struct stat old;
+  if (stat(from, &old)) return;
+  const bool same_group = !fchown(fileno(file), old.st_uid, old.st_gid) || !fchown(fileno(file), (uid_t)-1, old.st_gid);
+  (void)!fchmod(fileno(file), old.st_mode & (same_group ? 0777 : 0707));
+}
 
 bool replace_file(const char *from, const char *to) { return !rename(from, to); }
 

@@ -34,6 +34,10 @@ FILE *open_file(const char *path, const char *mode);
 // Calls `visit` with the name of each entry, "." and ".." included.
 bool list_folder(const char *path, void (*visit)(const char *name, void *user), void *user);
 bool make_folder(const char *path);
+// Whether an existing file may be changed, which a rename over it would not ask. Sets errno if not.
+bool may_write(const char *path);
+// Gives a new file the permissions of the one that it will replace.
+void inherit_permissions(FILE *file, const char *from);
 bool replace_file(const char *from, const char *to);
 // Removes a file or an empty folder, if it can.
 void remove_path(const char *path);

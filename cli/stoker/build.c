@@ -32,8 +32,6 @@ static json *build(const char *path) {
   check_writable(destination);
   const char *cache_path = flag_text(&export_cache);
   if (cache_path) {
-    if (!strcmp(cache_path, destination) || is_same_file(cache_path, destination))
-      fail_usage("Give them two files.", "the engine and the calibration cache would overwrite each other");
     if (is_same_file(path, cache_path)) protect_file(path);
     check_writable(cache_path);
   }
@@ -42,6 +40,7 @@ static json *build(const char *path) {
   stoker_engine *engine;
   check(stoker_build(path, &options, &engine));
   clear_progress();
+  protect_source_files(engine);
   json *report = inspect_engine(engine);
   if (cache_path) write_calibration_cache(engine, cache_path);
   check(stoker_engine_save(engine, destination));

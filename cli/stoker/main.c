@@ -7,7 +7,7 @@
 #include "common/system.h"
 #include "stoker/command.h"
 
-static const command *const commands[] = {&build_command,   &run_command,    &bench_command,
+static const command *const commands[] = {&build_command,   &refit_command,  &run_command,   &bench_command,
                                           &inspect_command, &verify_command, &doctor_command};
 
 static flag json_flag = {.name = "json", .help = "Print the result, or the error, as one JSON object."};
@@ -18,6 +18,10 @@ static const flag_group general_flags = FLAG_GROUP("General", &json_flag, &verbo
 
 // Known before the flags are parsed, so that a mistake in them is reported as JSON too.
 static bool wants_json;
+
+static strings operands;
+
+const char *second_operand(void) { return operands.items[1]; }
 
 bool is_quiet(void) { return is_given(&quiet); }
 
@@ -71,9 +75,14 @@ static void print_overview(FILE *stream) {
       stream);
 }
 
+static const char *operand_names(const command *command) {
+  if (command->second_operand) return format("%s %s", command->operand, command->second_operand);
+  return command->operand ? command->operand : "";
+}
+
 static void print_help(const command *command, const flag_group *const *groups) {
   printf("%s\n\nUsage: stoker %s%s%s [OPTIONS]\n\n%s\n\nExamples:\n", command->summary, command->name,
-         command->operand ? " " : "", command->operand ? command->operand : "", command->details);
+         command->operand ? " " : "", operand_names(command), command->details);
   print_message(stdout, "  ", command->examples);
   print_flags(groups, ' ');
 }
@@ -95,14 +104,16 @@ static int execute(const command *command, char *const *words) {
   for (; count < COUNT_OF(command->groups) && command->groups[count]; count++) groups[count] = command->groups[count];
   groups[count] = &general_flags;
 
-  strings operands = parse_flags(words, groups, format("stoker %s", command->name));
+  operands = parse_flags(words, groups, format("stoker %s", command->name));
   if (is_given(&help)) {
     print_help(command, groups);
     return 0;
   }
-  size_t expected = command->operand ? 1 : 0;
+  size_t expected = command->second_operand ? 2 : command->operand ? 1 : 0;
   const char *example = format("For example: %s", split(command->examples, "\n").items[0]);
-  if (operands.count < expected) fail_usage(example, "'stoker %s' needs a %s", command->name, command->operand);
+  if (operands.count < expected)
+    fail_usage(example, "'stoker %s' needs %s %s", command->name, command->second_operand ? "the paths" : "a",
+               operand_names(command));
   if (operands.count > expected) fail_usage(example, "unexpected argument '%s'", operands.items[expected]);
 
   json *report = command->run(expected ? operands.items[0] : NULL);

@@ -1,6 +1,7 @@
 #include "stoker/model.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/files.h"
@@ -56,12 +57,18 @@ static flag disable_pass = {.name = "disable-pass",
                             .placeholder = "LIST",
                             .help = "Skip optimisations, to hunt for a wrong result.",
                             .repeats = true};
+static flag weights = {.name = "weights",
+                       .placeholder = "HOW",
+                       .help = "What the engine holds of them: exact (default), compact or none."};
+static flag weights_from = {
+    .name = "weights-from", .placeholder = "MODEL", .help = "Take the weights from this model instead of the engine."};
 static flag forbid_compiling = {.name = "forbid-compiling", .help = "Fail if an engine has no plan that fits."};
 
 const flag_group build_flags =
     FLAG_GROUP("Building and loading", &device, &target, &precision, &node_precision, &calibrate, &calibration_method,
                &calibration_cache, &max_error, &shape_flag, &io_type, &effort, &threads, &workspace, &timing_cache,
-               &plugin, &metadata, &disable_pass, &forbid_compiling);
+               &plugin, &metadata, &disable_pass, &weights, &weights_from, &forbid_compiling);
+const flag_group loading_flags = FLAG_GROUP("Loading", &device, &threads, &timing_cache, &plugin, &forbid_compiling);
 
 static named_text parse_assignment(const flag *flag, const char *text) {
   named_text parts = split_name(text, '=');
@@ -96,6 +103,13 @@ static stoker_property parse_property(const char *text) {
   return (stoker_property){format("%.*s", (int)(equals - text), text), equals + 1};
 }
 
+static stoker_weights parse_weights(const char *text) {
+  static const char *const names[] = {"exact", "compact", "none"};
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (!strcmp(text, names[i])) return (stoker_weights)(STOKER_WEIGHTS_EXACT + i);
+  reject_value(&weights, text, "exact, compact or none");
+}
+
 static const char *comma_list(const flag *flag) { return is_given(flag) ? join(flag->given, ",") : NULL; }
 
 #define PARSE_EACH(list, list_count, flag, parse)                                             \
@@ -106,6 +120,17 @@ static const char *comma_list(const flag *flag) { return is_given(flag) ? join(f
     (list_count) = (flag).given.count;                                                        \
   } while (0)
 
+static stoker_model *weights_model;
+static void release_weights_model(void) { stoker_model_release(weights_model); }
+
+stoker_model *open_weights(const char *path) {
+  check(stoker_model_open(path, &weights_model));
+  atexit(release_weights_model);
+  protect_file(path);
+  for (size_t i = 0; stoker_model_file(weights_model, i); i++) protect_file(stoker_model_file(weights_model, i));
+  return weights_model;
+}
+
 stoker_options read_build_options(const char *path) {
   stoker_options options = interactive_options(!is_quiet());
   options.device = flag_text(&device);
@@ -115,6 +140,10 @@ stoker_options read_build_options(const char *path) {
   options.threads = (int)flag_integer(&threads, 0, INT_MAX, options.threads);
   if (is_given(&workspace)) options.workspace_limit = parse_bytes(&workspace, flag_text(&workspace), 1);
   options.timing_cache = flag_text(&timing_cache);
+  if (options.timing_cache) claim_destination(options.timing_cache);
+  if (is_given(&weights)) options.weights = parse_weights(flag_text(&weights));
+  if (is_given(&weights_from)) options.weights_from = open_weights(flag_text(&weights_from));
+  for (size_t i = 0; i < plugin.given.count; i++) protect_file(plugin.given.items[i]);
   options.plugin_libraries = plugin.given.items;
   options.plugin_library_count = plugin.given.count;
   options.disabled_passes = comma_list(&disable_pass);
@@ -143,6 +172,7 @@ stoker_engine *open_engine(const char *path, const stoker_options *options) {
   stoker_engine *engine;
   check(stoker_open(path, options, &engine));
   clear_progress();
+  protect_source_files(engine);
   return engine;
 }
 
@@ -151,10 +181,8 @@ stoker_engine *open_engine_as_built(const char *path, stoker_options options) {
   return open_engine(path, &options);
 }
 
+// By its magic, or by the JSON header that may come before that.
 bool is_engine_file(const char *path) {
-  stoker_model *model;
-  check(stoker_model_open(path, &model));
-  bool is_engine = stoker_model_is_from_engine(model);
-  stoker_model_release(model);
-  return is_engine;
+  const file_contents start = read_signature(path);
+  return file_starts_with(start, "\x89STK") || (start.size > 4 && start.data[0] != 0x08 && start.data[4] == '{');
 }

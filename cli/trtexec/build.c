@@ -212,6 +212,7 @@ stoker_engine *obtain_engine(void) {
 
   double began = seconds_now();
   stoker_engine *engine = builds ? build_engine(options) : load(options);
+  protect_source_files(engine);
   note("Engine %s in %g sec.", builds ? "built" : "deserialized", seconds_now() - began);
   for (size_t i = 0; i < COUNT_OF(shape_flags); i++) check_names(parse_named_list(shape_flags[i]), input_names(engine));
   if (!strcmp(stoker_engine_device(engine), "cpu"))

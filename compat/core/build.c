@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/hash.h"
+#include "base/input.h"
 #include "plugin.h"
 
 // ---- Profiles ----
@@ -345,10 +346,8 @@ static void build_engine(arena *scratch, trt_engine *engine, trt_network *networ
   trt_engine_fill(engine, compile(build, options));
   if (calibrates && !cache.data) trt_write_calibration(build, engine->is.engine);
   if (!config->timings) return;
-  arena *mapping = arena_create(scratch);
-  const span timings = os_map_file(mapping, options.timing_cache);
+  const span timings = read_file(scratch, options.timing_cache);
   engine->is.timings = arena_string(engine->arena, timings.size ? timings.data : "", timings.size);
-  arena_destroy(mapping);
 }
 
 static stoker_trt_engine *build_in(arena *own, trt_network *network, const stoker_trt_config *config,

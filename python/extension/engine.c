@@ -77,6 +77,52 @@ static PyObject *engine_outputs(engine_object *self, PyObject *Py_UNUSED(ignored
   return ports;
 }
 
+static PyObject *engine_weights(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  size_t count = stoker_engine_weight_count(self->handle);
+  PyObject *ports = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; ports && i < count; i++) set_item(&ports, i, describe_port(stoker_engine_weight(self->handle, i)));
+  return ports;
+}
+
+/* From (name, array, the type that the engine lists). */
+static bool read_weight(PyObject *source, PyObject *owners, PyObject *gpu, array *elements, stoker_weight *weight) {
+  PyObject *name, *value;
+  int type;
+  run_state state = {.stream = Py_None, .owners = owners, .gpu = gpu};
+  if (!PyArg_ParseTuple(source, "UOi", &name, &value, &type) || !PyArg_Parse(name, "s", &weight->name) ||
+      !read_array(value, name, false, (stoker_type)type, &state, elements))
+    return false;
+  weight->tensor = elements->tensor;
+  weight->stream = state.queue;
+  return true;
+}
+
+static PyObject *engine_refit(engine_object *self, PyObject *arguments) {
+  PyObject *given, *gpu;
+  if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &gpu)) return NULL;
+  const size_t count = (size_t)PyTuple_Size(given);
+  PyObject *owners = PyList_New(0);
+  array *arrays = PyMem_Calloc(count + 1, sizeof *arrays);
+  stoker_weight *weights = PyMem_Calloc(count + 1, sizeof *weights);
+  bool read = (owners && arrays && weights) || PyErr_NoMemory();
+  for (size_t i = 0; read && i < count; i++)
+    read = read_weight(PyTuple_GetItem(given, (Py_ssize_t)i), owners, gpu, &arrays[i], &weights[i]);
+  stoker_error *error = NULL;
+  if (read) WITHOUT_GIL(error = stoker_engine_refit(self->handle, weights, count));
+  PyMem_Free(weights);
+  PyMem_Free(arrays);
+  Py_XDECREF(owners);
+  return none_or_raise(error);
+}
+
+static PyObject *engine_refit_from_model(engine_object *self, PyObject *arguments) {
+  model_object *model;
+  if (!PyArg_ParseTuple(arguments, "O!", model_type, &model)) return NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_engine_refit_from_model(self->handle, model->handle));
+  return none_or_raise(error);
+}
+
 static PyObject *engine_metadata(engine_object *self, PyObject *Py_UNUSED(ignored)) {
   size_t count = stoker_engine_metadata_count(self->handle);
   PyObject *pairs = PyTuple_New((Py_ssize_t)count);
@@ -129,6 +175,9 @@ static PyMethodDef methods[] = {
     {"inputs", METHOD(engine_inputs), METH_NOARGS, NULL},
     {"overridable", METHOD(engine_overridable), METH_NOARGS, NULL},
     {"outputs", METHOD(engine_outputs), METH_NOARGS, NULL},
+    {"weights", METHOD(engine_weights), METH_NOARGS, NULL},
+    {"refit", METHOD(engine_refit), METH_VARARGS, NULL},
+    {"refit_from_model", METHOD(engine_refit_from_model), METH_VARARGS, NULL},
     {"metadata", METHOD(engine_metadata), METH_NOARGS, NULL},
     {"has_independent_rows", METHOD(engine_has_independent_rows), METH_NOARGS, NULL},
     {"device", METHOD(engine_device), METH_NOARGS, NULL},

@@ -1,9 +1,10 @@
 """Building, loading and saving engines."""
 
+import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
@@ -29,8 +30,9 @@ from ._options import (
     pack_hint,
     precision_code,
     split_source,
+    weights_code,
 )
-from ._port import make_up_inputs, read_ports
+from ._port import Port, make_up_inputs, read_ports
 from ._samples import Samples
 
 SomeContext = TypeVar("SomeContext", bound=Context)
@@ -68,6 +70,23 @@ class Engine:
 
     def _context_of(self, kind: type[SomeContext]) -> SomeContext:
         return kind(self._native, max(self._gpu, 0))
+
+    @functools.cached_property
+    def weights(self) -> tuple[Port, ...]:
+        """The name, type and shape of each weight that `refit` can replace."""
+        return read_ports(self._native.weights())
+
+    def refit(self, weights: Any) -> None:
+        """Replaces some or all weights: from a dict of arrays, on the host or the device, or from another model.
+
+        Results are then those of a fresh build, in every context and in later saves. A failure changes nothing.
+        """
+        if not isinstance(weights, Mapping):
+            self._native.refit_from_model(_native_model(weights))
+            return
+        types = {name: kind for name, kind, *_ in self._native.weights()}
+        given = tuple((name, array, types.get(name, 0)) for name, array in entries("weights", weights))
+        self._native.refit(given, max(self._gpu, 0))
 
     def save(self, path: Path) -> None:
         """Writes the engine to a file, which appears whole or not at all."""
@@ -115,6 +134,19 @@ class Engine:
         return f"<stoker.Engine ({inputs}) -> ({outputs}) on {self.device}>"
 
 
+def _native_model(model: Any) -> _native.Model:
+    return (model if isinstance(model, Model) else Model(model))._native
+
+
+@contextlib.contextmanager
+def _lending(model: Any) -> Iterator[list[Any]]:
+    lent = [] if model is None else [_native_model(model)]
+    try:
+        yield lent
+    finally:
+        lent.clear()
+
+
 def build(
     model: Any,
     device: str | None = None,
@@ -127,6 +159,8 @@ def build(
     calibration_cache: Path | bytes | None = None,
     clips: Mapping[str, Sequence[float]] | None = None,
     max_error: float | None = None,
+    weights: str | None = None,
+    weights_from: Any = None,
     effort: int | None = None,
     targets: str | Iterable[str] | None = None,
     io_types: Mapping[str, DTypeLike] | None = None,
@@ -147,6 +181,7 @@ def build(
     `calibration` holds or yields the inputs of typical runs. They give "int8" and "fp8" their scales, tensors that
     they would overflow are kept wide, and with `max_error`, nodes are raised to FP32 until the outputs on them are that
     close to the reference's. Scales may also come from TensorRT's `calibration_cache`, or by name from `clips`.
+    `weights` is what a saved engine holds of them: "exact", "compact" or "none". `weights_from` is as in `load`.
     """
     if max_error == 0:
         raise Error("max_error cannot be 0", "Pass a positive number, or None.")
@@ -167,8 +202,11 @@ def build(
         calibration_cache=cache_contents(calibration_cache),
         clips=tuple(pack_clip(name, clip) for name, clip in entries("clips", clips)),
         max_error=amount("max_error", max_error, default=0),
+        weights=weights_code(weights),
     )
-    native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)
+    with _lending(weights_from) as lent:
+        options = options._replace(weights_from=lent)
+        native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)
     return Engine(native, options)
 
 
@@ -182,15 +220,23 @@ def load(
     engine: Any,
     device: str | None = None,
     *,
+    weights_from: Any = None,
+    defer_weights: bool = False,
     threads: int | None = None,
     plugins: Path | Iterable[Path] = (),
     forbid_compiling: bool = False,
     log: Log | None = None,
     progress: Progress | None = None,
 ) -> Engine:
-    """Loads an engine from a path, bytes or a binary file. If no plan in it fits the device, one is compiled."""
+    """Loads an engine from a path, bytes or a binary file. If no plan in it fits the device, one is compiled.
+
+    `weights_from` is a model whose weights the engine takes, as in `Engine.refit`. An engine that was saved with
+    weights="none" needs one, unless `defer_weights` is set and a refit comes before the first run.
+    """
     options = load_options(device, threads, plugins, forbid_compiling, log, progress)
-    return Engine(_native.load(*split_source(engine), options), options)
+    with _lending(weights_from) as lent:
+        options = options._replace(weights_from=lent, defer_weights=defer_weights)
+        return Engine(_native.load(*split_source(engine), options), options)
 
 
 def diagnose() -> dict[str, Any]:

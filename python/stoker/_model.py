@@ -69,12 +69,12 @@ class Model:
             self._native.check(load_options(plugins=plugins))
 
     def save(self, path: Path) -> None:
-        """Writes the ONNX file as it was read, without edits, and its external data beside it."""
+        """Writes the model as ONNX, with its edits. Above 2 GB, its weights go to a data file beside it."""
         with self._lock:
             self._native.save(os.fsencode(path))
 
     def serialize(self) -> bytes:
-        """The ONNX file alone, without edits."""
+        """The model as ONNX, with its edits and all its weights."""
         with self._lock:
             return self._native.serialize()
 

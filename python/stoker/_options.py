@@ -17,6 +17,7 @@ Log = Callable[[int, str], object]
 Progress = Callable[[str, int, int], bool | None]
 
 _PRECISIONS = (None, "fp32", "tf32", "fp16", "bf16", "int8", "fp8")
+_WEIGHTS = (None, "exact", "compact", "none")
 
 
 class Options(NamedTuple):
@@ -43,6 +44,9 @@ class Options(NamedTuple):
     calibration_method: str | None = None
     calibration_cache: bytes | None = None
     clips: tuple[tuple[str, float, float], ...] = ()
+    weights: int = 0
+    weights_from: list[Any] | None = None  # a native model, in a list that is emptied so that no engine keeps it
+    defer_weights: bool = False
 
 
 def load_options(
@@ -84,6 +88,12 @@ def precision_code(precision: str | None) -> int:
     if precision not in _PRECISIONS:
         raise Error(f"there is no precision {precision!r}", f"Use one of {', '.join(map(str, _PRECISIONS[1:]))}.")
     return _PRECISIONS.index(precision)
+
+
+def weights_code(weights: str | None) -> int:
+    if weights not in _WEIGHTS:
+        raise Error(f"weights cannot be {weights!r}", 'Use "exact", "compact" or "none".')
+    return _WEIGHTS.index(weights)
 
 
 def count(option: str, value: int | None, default: int, bits: int = 31) -> int:

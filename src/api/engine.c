@@ -10,10 +10,13 @@
 #include "base/size.h"
 #include "calibrate/calibrate.h"
 #include "calibrate/clips.h"
+#include "engine/compact.h"
 #include "engine/compile.h"
 #include "engine/devices.h"
 #include "engine/plugins.h"
+#include "engine/refit.h"
 #include "engine/variants.h"
+#include "format/identify.h"
 
 // ---- The handle ----
 
@@ -24,6 +27,7 @@ static stoker_engine *create_engine(arena *arena, stoker_model *model, const sto
   *engine = (stoker_engine){.references = 1,
                             .arena = arena,
                             .source = model->source,
+                            .source_files = model->files,
                             .input_names.arena = arena,
                             .output_names.arena = arena,
                             .plugins = load_plugins(arena, options),
@@ -33,10 +37,23 @@ static stoker_engine *create_engine(arena *arena, stoker_model *model, const sto
                             .reporter = {options->log, options->progress, options->user}};
   engine->device = open_device(arena, options, &engine->reporter);
   arena_defer(arena, release_variants, engine);  // so that they go before the device does
+  set_weights(engine, model->source.weights);
   return engine;
 }
 
-// A load finds none where another build of Stoker wrote the file.
+static void list_weights(stoker_engine *engine) {
+  arena *arena = engine->arena;
+  EACH (x, engine->source.weights->weights)
+    PUSH(arena, engine->weight_ports,
+         (stoker_port){.name = arena_text(arena, x.name),
+                       .kind = STOKER_TENSOR,
+                       .type = x.shape.type,
+                       .rank = x.shape.rank,
+                       .shape = arena_copy(arena, x.shape.sizes, (size_t)x.shape.rank * sizeof(int64_t)),
+                       .dim_names = NEW_ARRAY(arena, const char *, x.shape.rank)});
+}
+
+// A load finds none where the file is of another plan version.
 static bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
 
 static void set_signature(stoker_engine *engine, signature ports) {
@@ -45,21 +62,6 @@ static void set_signature(stoker_engine *engine, signature ports) {
     *table_at_name(&engine->input_names, ports.inputs.items[i].name) = &ports.inputs.items[i];
   for (int i = ports.outputs.count - 1; i >= 0; i--)
     *table_at_name(&engine->output_names, ports.outputs.items[i].name) = &ports.outputs.items[i];
-}
-
-static void load_fitting_variants(const stoker_engine *engine, queue *on) {
-  EACH (candidate, engine->variants)
-    if (candidate->fits) make_resident(candidate, on);
-}
-
-static void move_onto_device(arena *scratch, const stoker_engine *engine) {
-  const backend *backend = engine->device->backend;
-  queue *on = backend->open_queue(scratch, engine->device);
-  backend->enter(on, NULL);
-  stoker_error *error;
-  CATCH(error, load_fitting_variants(engine, on));
-  backend->leave(on);
-  if (error) fail_with(error);
 }
 
 stoker_engine *stoker_engine_retain(stoker_engine *engine) {
@@ -102,7 +104,25 @@ const stoker_property *stoker_engine_metadata(const stoker_engine *engine, size_
   return index < stoker_engine_metadata_count(engine) ? &engine->source.settings.metadata.items[index] : NULL;
 }
 
+const char *stoker_engine_source_file(const stoker_engine *engine, size_t index) {
+  return engine && index < (size_t)engine->source_files.count ? engine->source_files.items[index] : NULL;
+}
+
 // ---- Building ----
+
+static weight_store *with_weights_from(arena *holder, const stoker_engine *engine, const stoker_model *model) {
+  const weight_store *own = engine->source.weights;
+  return replace_weights(holder, own, matching_weights(holder, own, model->source.weights));
+}
+
+static void trim_source(arena *scratch, stoker_engine *engine, const stoker_model *weights_from) {
+  engine->source = source_trimmed(engine->arena, scratch, &engine->source);
+  set_weights(engine, weights_from ? with_weights_from(scratch, engine, weights_from) : engine->source.weights);
+}
+
+static void compact(arena *scratch, stoker_engine *engine, const target *target) {
+  set_weights(engine, compact_weights(scratch, engine, target));
+}
 
 static void build_for(stoker_engine *engine, const target *target, device *timer) {
   const double start = os_seconds();
@@ -120,10 +140,13 @@ static void build_for(stoker_engine *engine, const target *target, device *timer
 static void build(arena *scratch, stoker_engine *engine, const stoker_options *options) {
   const target_list targets = parse_targets(scratch, options);
   keep_options(engine->arena, &engine->source.settings, options);
+  IN_SCRATCH(briefly, trim_source(briefly, engine, options->weights_from));
   report_progress(&engine->reporter, "checking", 0, 1);
   set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
   const calibration samples = calibrate(scratch, engine, options);
   keep_given_clips(scratch, engine, options);
+  if (engine->source.settings.weights == STOKER_WEIGHTS_COMPACT && !(options->max_error > 0))
+    IN_SCRATCH(briefly, compact(briefly, engine, targets.count ? targets.items : &engine->device->target));
   EACH (target, targets) build_for(engine, &target, NULL);
   if (options->max_error > 0)
     build_within_budget(scratch, engine, &samples, options->max_error);
@@ -132,7 +155,7 @@ static void build(arena *scratch, stoker_engine *engine, const stoker_options *o
   record_used_plugins(engine);
   choose_fitting_variants(engine);
   if (targets.count) return;
-  move_onto_device(scratch, engine);
+  move_onto_device(engine);
   if (!(options->max_error > 0)) check_on_samples(scratch, engine, &samples);
 }
 
@@ -150,11 +173,11 @@ static void add_plan_sections(arena *arena, section_list *to, const stoker_engin
 // Takes in all that this build of Stoker can read.
 static void restore_plans(arena *scratch, stoker_engine *engine, section_list sections) {
   for (int i = 0; i < sections.count; i++) {
-    section *part = sections.items[i];
-    if (part->kind == SECTION_SIGNATURE && !has_signature(engine) && is_from_this_build(scratch, part))
+    const section part = sections.items[i];
+    if (part.kind == SECTION_SIGNATURE && !has_signature(engine) && is_readable(scratch, part))
       set_signature(engine, restore_signature(engine->arena, part));
-    if (part->kind != SECTION_PLAN) continue;
-    if (has_signature(engine) && i + 1 < sections.count && is_from_this_build(scratch, part))
+    if (part.kind != SECTION_PLAN) continue;
+    if (has_signature(engine) && i + 1 < sections.count && is_readable(scratch, part))
       add_variant(engine, restore_variant(&engine->signature, engine->plugins, part, sections.items[i + 1]));
     else
       PUSH(engine->arena, engine->foreign_targets, archived_target_name(engine->arena, part));
@@ -163,13 +186,6 @@ static void restore_plans(arena *scratch, stoker_engine *engine, section_list se
 
 // ---- Loading ----
 
-// Sections that a load does not use are verified when they are first used, unless that is quick enough to do now.
-static void verify_small_sections(section_list sections) {
-  enum { QUICK = 256 << 20 };
-  EACH (part, sections)
-    if (part->bytes.size <= QUICK) section_contents(part);
-}
-
 // All that shapes a plan.
 static const char *cache_name(arena *scratch, const stoker_engine *engine) {
   const device *on = engine->device;
@@ -177,7 +193,8 @@ static const char *cache_name(arena *scratch, const stoker_engine *engine) {
   text key = {.arena = scratch};
   text_add(&key, "%s %s %d %d %d %s", build_id, on->target.name, on->target.architecture, on->target.processors,
            on->target.driver_version, on->description);
-  EACH (part, sections) text_add(&key, " %zu:%" PRIx64, part->bytes.size, section_checksum(part));
+  EACH (part, sections) text_add(&key, " %" PRIx64, part.checksum);
+  EACH (x, engine->source.weights->weights) text_add(&key, " %" PRIx64, x.checksum);
   return format(scratch, "plan-%016" PRIx64, hash_bytes(0, key.chars, key.length));
 }
 
@@ -199,11 +216,9 @@ static const char *why_nothing_fits(arena *scratch, const stoker_engine *engine)
 }
 
 static bool restore_from_cache(arena *scratch, stoker_engine *engine, const char *name) {
-  const span entry = cache_read(engine->arena, name);
+  const os_input entry = input_from_memory(cache_read(scratch, name));
   if (!entry.size) return false;
-  const section_list sections = engine_file_read(engine->arena, entry);
-  EACH (part, sections) part->verified = true;  // the cache has checked the entry as a whole
-  restore_plans(scratch, engine, sections);
+  restore_plans(scratch, engine, engine_file_read(scratch, &entry, 0).sections);
   return choose_fitting_variants(engine);
 }
 
@@ -237,18 +252,37 @@ static void recompile(arena *scratch, stoker_engine *engine) {
     report(&engine->reporter, STOKER_LOG_DEBUG, "the plan could not be kept in the cache");
 }
 
+static void supply_weights(arena *scratch, stoker_engine *engine, const stoker_model *from) {
+  weight_store *fresh = with_weights_from(scratch, engine, from);
+  if (has_signature(engine))
+    refit(engine, fresh);
+  else
+    set_weights(engine, fresh);
+}
+
+static bool has_all_weights(const stoker_engine *engine, bool may_lack) {
+  EACH (x, engine->source.weights->weights) {
+    if (!weight_is_absent(&x)) continue;
+    if (may_lack) return false;
+    fail_absent(&x);
+  }
+  return true;
+}
+
 static void load(arena *scratch, stoker_engine *engine, const stoker_model *file, const stoker_options *options) {
   const char *refused = options->targets ? "targets" : first_kept_option(options);
   if (refused)
     fail(STOKER_INVALID_ARGUMENT,
          "Leave it out, or build the engine afresh: `stoker build OLD.engine -o NEW.engine` takes any option.",
          "the option `%s` is for building, and cannot be set when an engine is loaded", refused);
-  verify_small_sections(file->sections);
   require_recorded_plugins(scratch, engine);
-  restore_plans(scratch, engine, file->sections);
+  restore_plans(scratch, engine, file->plans);
+  choose_fitting_variants(engine);
+  if (options->weights_from) IN_SCRATCH(briefly, supply_weights(briefly, engine, options->weights_from));
+  if (!has_all_weights(engine, options->defer_weights && has_signature(engine))) return;
   const bool planned_on_first_use = has_signature(engine) && !engine->variants.count && !engine->forbid_compiling;
   if (!choose_fitting_variants(engine) && !planned_on_first_use) recompile(scratch, engine);
-  move_onto_device(scratch, engine);
+  move_onto_device(engine);
 }
 
 // ---- The ways in ----
@@ -261,13 +295,15 @@ static stoker_engine *make_engine(arena *own, const stoker_model *model, file_or
   const stoker_options options = options_or_defaults(given);
   stoker_model *held = model ? stoker_model_retain((stoker_model *)model) : model_read(file, intent == INTENT_LOAD);
   stoker_engine *engine = create_engine(own, held, &options);
-  if (intent == INTENT_EITHER && held->sections.count && !options.targets && !first_kept_option(&options))
+  if (!model) arena_destroy(held->weights_holder);
+  if (intent == INTENT_EITHER && held->is_from_engine && !options.targets && !first_kept_option(&options))
     intent = INTENT_LOAD;
 
   stoker_error *error;
   CATCH_IN_SCRATCH(error, scratch,
                    intent == INTENT_LOAD ? load(scratch, engine, held, &options) : build(scratch, engine, &options));
   if (error) fail_with(error_in_file(error, held->path));
+  list_weights(engine);
   engine->reporter.progress = NULL;
   return engine;
 }
@@ -321,18 +357,41 @@ stoker_error *stoker_build_from_model(const stoker_model *model, const stoker_op
 
 static span_list file_pieces(arena *scratch, const stoker_engine *engine) {
   section_list sections = source_sections(scratch, &engine->source);
+  weight_store_save(scratch, engine->source.weights, engine->source.settings.weights == STOKER_WEIGHTS_NONE, &sections);
   add_plan_sections(scratch, &sections, engine, false);
   return engine_file_write(scratch, sections);
 }
 
+static bool starts_as_onnx(arena *scratch, const char *path) {
+  const os_input file = os_open_input(scratch, path);
+  return resembles_onnx(input_span(scratch, &file, 0, 1));
+}
+
+// An engine does not hold all that a model's files do, so to replace one would lose something.
+static void refuse_to_destroy_model(arena *scratch, const stoker_engine *engine, const char *path) {
+  static const char hint[] = "Give the engine a path of its own, such as model.engine.";
+  EACH (file, engine->source_files)
+    if (os_same_file(file, path)) REFUSE(hint, "writing '%s' would destroy an input: the model is read from it", path);
+  bool is_model = false;
+  stoker_error *unreadable = NULL;
+  if (os_is_plain_file(path)) CATCH(unreadable, is_model = starts_as_onnx(scratch, path));
+  if (unreadable && stoker_error_code(unreadable) == STOKER_OUT_OF_MEMORY) fail_with(unreadable);
+  stoker_error_release(unreadable);
+  if (is_model) REFUSE(hint, "writing '%s' would destroy an ONNX model", path);
+}
+
 static void save(arena *scratch, const stoker_engine *engine, const char *path) {
+  IN_SCRATCH(while_open, refuse_to_destroy_model(while_open, engine, path));
   const span_list pieces = file_pieces(scratch, engine);
   os_write_file(path, pieces.items, pieces.count);
 }
 
 static stoker_bytes *serialize(arena *own, const stoker_engine *engine) {
-  const span_list pieces = file_pieces(own, engine);
-  return bytes_create(own, join_spans(own, pieces.items, pieces.count));
+  arena *scratch = arena_create(own);
+  const span_list pieces = file_pieces(scratch, engine);
+  const span joined = join_spans(own, pieces.items, pieces.count);
+  arena_destroy(scratch);
+  return bytes_create(own, joined);
 }
 
 stoker_error *stoker_engine_save(stoker_engine *engine, const char *path) {

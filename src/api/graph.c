@@ -15,14 +15,6 @@ enum { IR_VERSION = 10 };
 
 // ---- Graphs ----
 
-// So that the new model is one file.
-static void take_in(onnx_tensor *external) {
-  external->external.location = NULL;
-  if (external->external.length >= 0 || !stoker_type_size(external->type)) return;
-  const int64_t bits = size_mul(size_product(external->sizes.items, external->sizes.count), type_bits(external->type));
-  external->raw.size = MIN(external->raw.size, (size_t)ceil_div(bits, 8));
-}
-
 static stoker_graph *create_graph(arena *arena, stoker_model *base, int opset, const stoker_options *given) {
   if (opset < 1)
     REFUSE("Give the version of ONNX's operators that the nodes follow, such as 21.", "the opset is %d", opset);
@@ -34,7 +26,6 @@ static stoker_graph *create_graph(arena *arena, stoker_model *base, int opset, c
   model->graph = graph->graph;
   if (!base) model->ir_version = IR_VERSION;
   if (!base) model->producer = "Stoker " STOKER_VERSION;
-  EACH (tensor, model->external_tensors) take_in(tensor);
 
   const stoker_options options = options_or_defaults(given);
   plugin_list *plugins = NEW(arena, plugin_list);

@@ -56,7 +56,6 @@ static void begin_plan(json_writer *to, const char *target_name, bool usable, bo
 
 static void describe_variant(json_writer *to, const stoker_engine *engine, const variant *variant) {
   const plan *compiled = variant->plan;
-  section_contents(variant->data);
   begin_plan(to, compiled->target.name, true, variant->fits);
   json_write_string(to, "precision", precision_name(compiled->precision));
   json_write_integer(to, "driver_needed", compiled->driver_needed);
@@ -102,9 +101,9 @@ static void describe_ports(json_writer *to, const char *key, const stoker_port *
 }
 
 static void describe_model(json_writer *to, const source *source) {
-  const onnx_model *model = source_parse(report_arena(to), source);
-  size_t bytes = source->onnx->bytes.size;
-  EACH (part, source->external_data) bytes += part->bytes.size;
+  const onnx_model *model = source_parse_graph(report_arena(to), source);
+  size_t bytes = source->graph.contents->size;
+  EACH (x, source->weights->weights) bytes += weight_size(&x);
   json_begin_object(to, "source");
   json_write_string(to, "producer", model->producer);
   json_write_integer(to, "ir_version", model->ir_version);
@@ -130,6 +129,8 @@ static void describe_ranges(json_writer *to, const char *key, range_list ranges)
 static void describe_options(json_writer *to, const settings *kept) {
   json_begin_object(to, "options");
   json_write_string(to, "precision", precision_name(kept->precision));
+  static const char *const holdings[] = {"exact", "exact", "compact", "none"};
+  json_write_string(to, "weights", holdings[kept->weights]);
   json_write_integer(to, "effort", kept->effort);
   json_write_integer(to, "workspace_limit", kept->workspace_limit);
   json_write_string(to, "disabled_passes", kept->disabled_passes);
@@ -187,6 +188,7 @@ static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {
   describe_ports(to, "outputs", engine->signature.outputs.items, engine->signature.outputs.count);
   json_write_bool(to, "independent_rows", !engine->signature.row_coupling);
   json_write_string(to, "row_coupling", engine->signature.row_coupling);
+  describe_ports(to, "weights", engine->weight_ports.items, engine->weight_ports.count);
   describe_settings(to, &engine->source.settings);
   json_begin_array(to, "plans");
   EACH (held, engine->variants) describe_variant(to, engine, held);

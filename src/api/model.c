@@ -11,7 +11,7 @@
 // ---- Listing ----
 
 static struct listing list_model(arena *arena, const source *source) {
-  const onnx_model *parsed = source_parse(arena, source);
+  const onnx_model *parsed = source_parse_graph(arena, source);
   const port_list inputs = onnx_inputs(arena, parsed);
   struct listing listing = {.arena = arena};
   EACH (port, inputs) PUSH(arena, listing.inputs, describe_declared(arena, port));
@@ -58,7 +58,12 @@ stoker_error *stoker_model_open_as(const void *bytes, size_t size, const char *p
   RETURN_CAUGHT_IN_SCRATCH(scratch, *model = open_model(scratch, (file_origin){path, {bytes, size}}));
 }
 
-bool stoker_model_is_from_engine(const stoker_model *model) { return model && model->sections.count; }
+bool stoker_model_is_from_engine(const stoker_model *model) { return model && model->is_from_engine; }
+
+const char *stoker_model_file(const stoker_model *model, size_t index) {
+  return model && index < (size_t)model->files.count ? model->files.items[index] : NULL;
+}
+
 size_t stoker_model_node_count(const stoker_model *model) { return model ? (size_t)model->listing.nodes.count : 0; }
 size_t stoker_model_input_count(const stoker_model *model) { return model ? (size_t)model->listing.inputs.count : 0; }
 size_t stoker_model_output_count(const stoker_model *model) { return model ? (size_t)model->listing.outputs.count : 0; }

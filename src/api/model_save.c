@@ -1,42 +1,96 @@
 // The public functions that write a model as ONNX.
 #include "base/boundary.h"
 #include "base/size.h"
-#include "engine/model.h"
+#include "engine/compile.h"
+#include "format/edit.h"
+#include "format/extract.h"
+#include "onnx/serialize.h"
 
-// The names of the external files come from the model, so they never replace a file that holds something else.
-static void save_external(arena *scratch, const char *path, span bytes) {
-  if (!os_file_exists(path)) {
-    os_make_folder(scratch, os_path_beside(scratch, path, "."));
-    os_write_file(path, &bytes, 1);
-    return;
+// ONNX wants a type and a rank for every output, which a cut may have left out. They are best effort, since a model
+// that Stoker cannot run must still be saved.
+static void declare_outputs(arena *arena, onnx_graph *graph, const source *source) {
+  bool declared = true;
+  EACH (port, graph->outputs) declared &= port->type && port->has_shape;
+  if (declared) return;
+  signature found = {0};
+  stoker_error *error;
+  CATCH(error, found = import_signature(arena, source, (plugin_list){0}));
+  if (error && stoker_error_code(error) == STOKER_OUT_OF_MEMORY) fail_with(error);
+  stoker_error_release(error);
+  for (int i = 0; i < found.outputs.count; i++) {
+    const stoker_port *known = &found.outputs.items[i];
+    onnx_port *port = graph->outputs.items[i];
+    if (!port->type) port->type = (int)known->type, port->kind = known->kind, port->optional = known->optional;
+    if (!port->has_shape && known->rank >= 0) fix_port_sizes(arena, port, known->rank, known->shape);
   }
-  const span present = os_map_file(scratch, path);
-  if (present.size != bytes.size || (bytes.size && memcmp(present.data, bytes.data, bytes.size)))
-    fail(STOKER_IO_ERROR, "Save the model in another folder, or move that file away.",
-         "the model's external data belongs in '%s', which holds something else", path);
 }
 
-static void save_model(arena *scratch, const source *source, const char *path) {
-  const span onnx = section_contents(source->onnx);
-  for (int i = 0; i < source->external_data.count; i++)
-    save_external(scratch, os_path_beside(scratch, path, source->settings.external_locations.items[i]),
-                  section_contents(source->external_data.items[i]));
-  os_write_file(path, &onnx, 1);
+static onnx_model *whole_model(arena *arena, const stoker_model *model) {
+  source kept = model->source;
+  const bool cut = kept.settings.outputs.count || kept.settings.input_edits.count;
+  if (cut) kept = source_trimmed(arena, arena, &kept);
+  kept.settings.io_types.count = 0;
+  onnx_model *whole = source_parse(arena, &kept);
+  declare_outputs(arena, whole->graph, &kept);
+  return whole;
+}
+
+static size_t total_size(onnx_pieces pieces) {
+  size_t size = 0;
+  EACH (piece, pieces) size += piece.size;
+  return size;
+}
+
+static const char *file_name(const char *path) {
+  for (const char *cursor = path; *cursor; cursor++)
+    if (*cursor == '/' || *cursor == '\\') path = cursor + 1;
+  return path;
+}
+
+// Another model may rely on a file that is there, so this takes a name that is free.
+static void save_external_data(arena *scratch, onnx_model *model, const char *path) {
+  enum { SMALLEST_EXTERNAL = 1024 };
+  const char *data_path = format(scratch, "%s.data", path);
+  for (int serial = 2; os_file_exists(data_path); serial++) data_path = format(scratch, "%s.%d.data", path, serial);
+  span_list pieces = {0};
+  uint64_t size = 0;
+  const tensor_list weights = weight_tensors(scratch, model);
+  EACH (tensor, weights) {
+    if (tensor->raw.size < SMALLEST_EXTERNAL) continue;
+    tensor->external.location = file_name(data_path);
+    tensor->external.offset = (int64_t)append_aligned(scratch, &pieces, &size, tensor->raw);
+    tensor->external.length = (int64_t)tensor->raw.size;
+  }
+  os_write_file(data_path, pieces.items, pieces.count);
+}
+
+static void save_model(arena *scratch, const stoker_model *model, const char *path) {
+  for (int i = 1; i < model->files.count; i++)
+    if (os_same_file(model->files.items[i], path))
+      fail(STOKER_IO_ERROR, "Choose another name.", "'%s' is the model's own external data", path);
+  onnx_model *whole = whole_model(scratch, model);
+  // Protobuf's own readers stop there.
+  if (total_size(onnx_serialize(scratch, whole)) > INT32_MAX) save_external_data(scratch, whole, path);
+  const onnx_pieces pieces = onnx_serialize(scratch, whole);
+  os_write_file(path, pieces.items, pieces.count);
 }
 
 stoker_error *stoker_model_save(const stoker_model *model, const char *path) {
   REQUIRE_ARGUMENT(model);
   REQUIRE_ARGUMENT(path);
-  RETURN_CAUGHT_IN_SCRATCH(scratch, save_model(scratch, &model->source, path));
+  RETURN_CAUGHT_IN_SCRATCH(scratch, save_model(scratch, model, path));
 }
 
-static stoker_bytes *serialize_model(arena *arena, const source *source) {
-  const span onnx = section_contents(source->onnx);
-  return bytes_create(arena, join_spans(arena, &onnx, 1));
+static stoker_bytes *serialize_model(arena *own, const stoker_model *model) {
+  arena *scratch = arena_create(own);
+  const onnx_pieces pieces = onnx_serialize(scratch, whole_model(scratch, model));
+  const span joined = join_spans(own, pieces.items, pieces.count);
+  arena_destroy(scratch);
+  return bytes_create(own, joined);
 }
 
 stoker_error *stoker_model_serialize(const stoker_model *model, stoker_bytes **bytes) {
   REQUIRE_RESULT(bytes);
   REQUIRE_ARGUMENT(model);
-  RETURN_CAUGHT_IN_NEW_ARENA(own, *bytes = serialize_model(own, &model->source));
+  RETURN_CAUGHT_IN_NEW_ARENA(own, *bytes = serialize_model(own, model));
 }

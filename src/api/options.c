@@ -24,6 +24,9 @@ static void check_error_budget(const stoker_options *given) {
     REFUSE("Give a positive number, such as 0.01.", "the largest error allowed is %g", given->max_error);
   if (given->max_error > 0 && !has_samples(given))
     REFUSE("Give samples too (--calibrate, `calibration`).", "an error budget needs samples to be measured on");
+  if (given->max_error > 0 && given->weights == STOKER_WEIGHTS_COMPACT)
+    REFUSE("Meet the budget first, and then build that engine with compact weights: it keeps the choice of nodes.",
+           "an error budget is met with the model's own weights, so it does not go with compact ones");
   if (given->max_error > 0 && given->targets)
     REFUSE("Build on the GPU first, and then build that engine for other targets: it keeps the choice of nodes.",
            "an error budget is met by running the engine, so it does not go with `targets`");
@@ -64,6 +67,8 @@ stoker_options options_or_defaults(const stoker_options *users) {
   check_list(given->metadata, given->metadata_count, "metadata");
   check_list(given->plugins, given->plugin_count, "plugins");
   check_list(given->plugin_libraries, given->plugin_library_count, "plugin_libraries");
+  if ((unsigned)given->weights > STOKER_WEIGHTS_NONE)
+    REFUSE("Use one of the values of stoker_weights.", "the option `weights` is %d", (int)given->weights);
   check_calibration(given);
   check_error_budget(given);
   return *given;
@@ -82,6 +87,7 @@ const char *first_kept_option(const stoker_options *options) {
   if (has_samples(options)) return "calibration";
   if (options->calibration_cache) return "calibration_cache";
   if (options->clip_count) return "clips";
+  if (options->weights) return "weights";
   return options->metadata_count ? "metadata" : NULL;
 }
 
@@ -143,6 +149,7 @@ static void keep_node_precisions(arena *arena, settings *into, const stoker_opti
 
 void keep_options(arena *arena, settings *into, const stoker_options *options) {
   if (options->precision) into->precision = options->precision;
+  if (options->weights) into->weights = options->weights;
   if (options->effort != -1) into->effort = options->effort;
   if (options->workspace_limit != -1) into->workspace_limit = options->workspace_limit;
   if (options->disabled_passes) into->disabled_passes = arena_text(arena, options->disabled_passes);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/input.h"
 #include "base/text.h"
 
 // Only files that end so are ever removed, in case the folder is one that holds other things too.
@@ -44,7 +45,7 @@ static span read_entry(arena *arena, const char *name) {
   const char *folder = cache_folder(arena);
   if (!folder) return (span){0};
   const char *path = format(arena, "%s/%s%s", folder, name, suffix);
-  const span entry = os_map_file(arena, path);
+  const span entry = read_file(arena, path);
   if (entry.size < sizeof(uint64_t)) return (span){0};
   const span contents = {entry.data, entry.size - sizeof(uint64_t)};
   const uint64_t checksum = hash_pieces(&contents, 1);

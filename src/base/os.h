@@ -14,14 +14,22 @@ void *os_allocate(size_t size, size_t alignment);
 void os_free(void *memory);
 // Gives the system the pages of memory that is about to be freed. Their contents are lost.
 void os_discard(void *memory, size_t size);
-// If the bytes are from os_map_file, takes them out of this process's memory until they are next read. It is a hint,
-// and harmless for any bytes.
-void os_evict(span bytes);
 
 // ---- Files and libraries ----
 
-// A file's bytes, read-only, for as long as the arena lives.
-span os_map_file(arena *arena, const char *path);
+// A file that is open for reading for as long as its arena lives. Nothing is ever mapped, so what is done to a file
+// after it was read changes nothing.
+typedef struct os_input {
+  const char *path;  // NULL where `contents` is the caller's memory
+  intptr_t handle;
+  uint64_t size;
+  span contents;  // of what cannot be read at any offset, such as a pipe
+} os_input;
+os_input os_open_input(arena *arena, const char *path);
+// Of a file with no `contents`. Fewer than `size` only at its end. Threads may share the file.
+size_t os_read_at(const os_input *file, uint64_t offset, void *to, size_t size);
+// Whether two paths lead to one existing file.
+bool os_same_file(const char *a, const char *b);
 
 // Writes the pieces, in order, so that the file appears whole or not at all.
 void os_write_file(const char *path, const span *pieces, int count);
@@ -30,6 +38,8 @@ void os_append_to_file(const char *path, span bytes);
 // `name`, in the folder that holds the file at `path`.
 const char *os_path_beside(arena *arena, const char *path, const char *name);
 bool os_file_exists(const char *path);
+// Not a folder, a pipe or a device.
+bool os_is_plain_file(const char *path);
 // Absolute, with all links followed; NULL if there is no such file.
 const char *os_real_path(arena *arena, const char *path);
 // These two are best effort.

@@ -17,47 +17,9 @@
 
 // ---- Pages ----
 
-typedef struct mapping {
-  span bytes;
-  struct mapping *older;
-} mapping;
-
-// The call that evicts a file's pages would zero any others, so we must know which are which.
-static mapping *mappings;
-static os_mutex mappings_lock;
-
-static void enlist(mapping *fresh) {
-  os_lock(&mappings_lock);
-  fresh->older = mappings;
-  mappings = fresh;
-  os_unlock(&mappings_lock);
-}
-
-static void unmap(void *resource) {
-  mapping *done = resource, **link = &mappings;
-  os_lock(&mappings_lock);
-  while (*link != done) link = &(*link)->older;
-  *link = done->older;
-  os_unlock(&mappings_lock);
-  munmap((void *)done->bytes.data, done->bytes.size);
-}
-
-static bool is_mapped(const char *address) {
-  os_lock(&mappings_lock);
-  const mapping *found = mappings;
-  while (found && (uintptr_t)address - (uintptr_t)found->bytes.data >= found->bytes.size) found = found->older;
-  os_unlock(&mappings_lock);
-  return found;
-}
-
 void os_discard(void *memory, size_t size) {
   const size_t page = (size_t)sysconf(_SC_PAGESIZE), gap = -(uintptr_t)memory % page;
   if (size >= gap + page) madvise((char *)memory + gap, (size - gap) / page * page, MADV_DONTNEED);
-}
-
-void os_evict(span bytes) {
-  enum { WORTH_A_CALL = 64 << 10 };
-  if (bytes.size >= WORTH_A_CALL && is_mapped(bytes.data)) os_discard((void *)bytes.data, bytes.size);
 }
 
 // ---- Reading ----
@@ -68,7 +30,6 @@ static _Noreturn void fail_to_read(const char *path, int reason) {
   fail(STOKER_IO_ERROR, "Check the path and the file's permissions.", "cannot read '%s': %s", path, strerror(reason));
 }
 
-// For what cannot be mapped, such as a pipe.
 static span read_to_end(arena *arena, int file, const char *path) {
   char *bytes = NULL;
   for (size_t size = 0, capacity = 0;;) {
@@ -83,27 +44,34 @@ static span read_to_end(arena *arena, int file, const char *path) {
   }
 }
 
-span os_map_file(arena *owner, const char *path) {
-  mapping *whole = NEW(owner, mapping);
-  span *bytes = &whole->bytes;
-  arena *while_open = arena_create(owner);
+os_input os_open_input(arena *arena, const char *path) {
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) fail_to_read(path, errno);
-  arena_defer(while_open, close_file, (void *)(intptr_t)file);
-
+  arena_defer(arena, close_file, (void *)(intptr_t)file);
   struct stat status;
   if (fstat(file, &status)) fail_to_read(path, errno);
   if (S_ISDIR(status.st_mode)) fail_to_read(path, EISDIR);
-  if (S_ISFIFO(status.st_mode)) {
-    *bytes = read_to_end(owner, file, path);
-  } else if (status.st_size > 0) {
-    *bytes = (span){mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0), (size_t)status.st_size};
-    if (bytes->data == MAP_FAILED) fail_to_read(path, errno);
-    enlist(whole);
-    arena_defer(owner, unmap, whole);
+  const span contents = S_ISFIFO(status.st_mode) ? read_to_end(arena, file, path) : (span){0};
+  return (os_input){arena_text(arena, path), file, contents.data ? contents.size : (uint64_t)status.st_size, contents};
+}
+
+size_t os_read_at(const os_input *file, uint64_t offset, void *to, size_t size) {
+  size_t done = 0;
+  for (ssize_t got = 1; got && done < size; done += (size_t)MAX(got, 0)) {
+    got = pread((int)file->handle, (char *)to + done, size - done, (off_t)(offset + done));
+    if (got < 0 && errno != EINTR) fail_to_read(file->path, errno);
   }
-  arena_destroy(while_open);
-  return *bytes;
+  return done;
+}
+
+bool os_is_plain_file(const char *path) {
+  struct stat status;
+  return !stat(path, &status) && S_ISREG(status.st_mode);
+}
+
+bool os_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
 // ---- Writing ----
@@ -115,9 +83,7 @@ static int write_pieces(int file, const span *pieces, int count) {
     for (size_t done = 0; done < pieces[i].size;) {
       const ssize_t wrote = write(file, pieces[i].data + done, MIN(pieces[i].size - done, (size_t)LARGEST_TRANSFER));
       if (wrote < 0 && errno != EINTR) return errno;
-      if (wrote <= 0) continue;
-      os_evict((span){pieces[i].data + done, (size_t)wrote});
-      done += (size_t)wrote;
+      if (wrote > 0) done += (size_t)wrote;
     }
   }
   return 0;
@@ -130,8 +96,15 @@ static int write_in_place(const char *path, int flags, const span *pieces, int c
   return close(file) && !reason ? errno : reason;
 }
 
+// Where the group cannot be kept, its rights do not pass to another.
+static void inherit_permissions(int file, const struct stat *from) {
+  const bool same_group = !fchown(file, from->st_uid, from->st_gid) || !fchown(file, (uid_t)-1, from->st_gid);
+  (void)!fchmod(file, from->st_mode & (same_group ? 0777 : 0707));
+}
+
 static int write_and_rename(const char *path, const struct stat *replaced, const span *pieces, int count) {
   static atomic_uint serial;
+  if (replaced && (!(replaced->st_mode & 0222) || access(path, W_OK))) return EACCES;  // which a rename would not heed
   const char *slash = strrchr(path, '/');
   char draft[PATH_MAX];
   int file;
@@ -139,11 +112,11 @@ static int write_and_rename(const char *path, const struct stat *replaced, const
     if (snprintf(draft, sizeof draft, "%.*s.stoker-%d-%u.part", slash ? (int)(slash + 1 - path) : 0, path,
                  (int)getpid(), serial++) >= (int)sizeof draft)
       return ENAMETOOLONG;
-    file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaced ? 0600 : 0666);
   } while (file < 0 && errno == EEXIST);
   if (file < 0) return errno;
 
-  if (replaced) (void)!fchmod(file, replaced->st_mode & 0777);
+  if (replaced) inherit_permissions(file, replaced);
   int reason = write_pieces(file, pieces, count);
   if (!reason && fsync(file) && errno != EINVAL) reason = errno;
   if (close(file) && !reason) reason = errno;
@@ -161,8 +134,8 @@ void os_write_file(const char *path, const span *pieces, int count) {
                      : exists && realpath(path, resolved) ? write_and_rename(resolved, &status, pieces, count)
                                                           : write_and_rename(path, NULL, pieces, count);
   if (reason)
-    fail(STOKER_IO_ERROR, "Check that the folder exists, can be written to, and has room.", "cannot write '%s': %s",
-         path, strerror(reason));
+    fail(STOKER_IO_ERROR, "Check that the folder exists and has room, and that it and the file can be written to.",
+         "cannot write '%s': %s", path, strerror(reason));
 }
 
 void os_append_to_file(const char *path, span bytes) { write_in_place(path, O_CREAT | O_APPEND, &bytes, 1); }

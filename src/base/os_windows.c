@@ -14,13 +14,6 @@ void os_free(void *memory) { _aligned_free(memory); }
 // Unlocking pages that are not locked takes them out of the working set.
 void os_discard(void *memory, size_t size) { VirtualUnlock(memory, size); }
 
-void os_evict(span bytes) {
-  enum { WORTH_A_CALL = 64 << 10 };
-  MEMORY_BASIC_INFORMATION region;
-  if (bytes.size >= WORTH_A_CALL && VirtualQuery(bytes.data, &region, sizeof region) && region.Type == MEM_MAPPED)
-    os_discard((void *)bytes.data, bytes.size);
-}
-
 // ---- Text ----
 
 static bool widen(const char *text, wchar_t *wide) {

@@ -54,7 +54,6 @@ static char *narrow(arena *arena, const wchar_t *wide) {
 
 // ---- Reading ----
 
-static void unmap(void *view) { UnmapViewOfFile(view); }
 static void close_handle(void *handle) { CloseHandle(handle); }
 
 static _Noreturn void fail_to_read(const char *path) {
@@ -62,7 +61,6 @@ static _Noreturn void fail_to_read(const char *path) {
        explain(path, GetLastError()));
 }
 
-// For a pipe, which cannot be mapped.
 static span read_pipe(arena *arena, HANDLE pipe, const char *path) {
   VEC(char) all = {0};
   char piece[1 << 14];
@@ -72,27 +70,45 @@ static span read_pipe(arena *arena, HANDLE pipe, const char *path) {
   return (span){all.items, (size_t)all.count};
 }
 
-span os_map_file(arena *owner, const char *path) {
-  arena *while_open = arena_create(owner);
+os_input os_open_input(arena *arena, const char *path) {
   HANDLE file = open_path(path, GENERIC_READ, OPEN_EXISTING, 0);
   if (!file) fail_to_read(path);
-  arena_defer(while_open, close_handle, file);
-
-  span bytes = {0};
+  arena_defer(arena, close_handle, file);
   LARGE_INTEGER size = {0};
-  if (GetFileType(file) == FILE_TYPE_PIPE) bytes = read_pipe(owner, file, path);
   if (GetFileType(file) == FILE_TYPE_DISK && !GetFileSizeEx(file, &size)) fail_to_read(path);
-  if (size.QuadPart > 0) {
-    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
-    if (!mapping) fail_to_read(path);
-    arena_defer(while_open, close_handle, mapping);
-    void *view = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0);
-    if (!view) fail_to_read(path);
-    arena_defer(owner, unmap, view);
-    bytes = (span){view, (size_t)size.QuadPart};
+  const span contents = GetFileType(file) == FILE_TYPE_PIPE ? read_pipe(arena, file, path) : (span){0};
+  return (os_input){arena_text(arena, path), (intptr_t)file, contents.data ? contents.size : (uint64_t)size.QuadPart,
+                    contents};
+}
+
+size_t os_read_at(const os_input *file, uint64_t offset, void *to, size_t size) {
+  size_t done = 0;
+  for (DWORD got = 1; got && done < size; done += got) {
+    OVERLAPPED position = {.Offset = (DWORD)(offset + done), .OffsetHigh = (DWORD)((offset + done) >> 32)};
+    if (!ReadFile((HANDLE)file->handle, (char *)to + done, (DWORD)MIN(size - done, LARGEST_TRANSFER), &got,
+                  &position) &&
+        GetLastError() != ERROR_HANDLE_EOF)
+      fail_to_read(file->path);
   }
-  arena_destroy(while_open);
-  return bytes;
+  return done;
+}
+
+static bool identify(const char *path, BY_HANDLE_FILE_INFORMATION *identity) {
+  HANDLE file = open_path(path, 0, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS);
+  const bool found = file && GetFileInformationByHandle(file, identity);
+  if (file) CloseHandle(file);
+  return found;
+}
+
+bool os_is_plain_file(const char *path) {
+  BY_HANDLE_FILE_INFORMATION identity;
+  return identify(path, &identity) && !(identity.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY);
+}
+
+bool os_same_file(const char *a, const char *b) {
+  BY_HANDLE_FILE_INFORMATION first, second;
+  return identify(a, &first) && identify(b, &second) && first.dwVolumeSerialNumber == second.dwVolumeSerialNumber &&
+         first.nFileIndexHigh == second.nFileIndexHigh && first.nFileIndexLow == second.nFileIndexLow;
 }
 
 // ---- Writing ----
@@ -120,25 +136,15 @@ static void name_beside(const wchar_t *path, wchar_t *name) {
            serial++);
 }
 
-// Unlike DeleteFile, this also takes a file that is mapped, which then goes with its last mapping.
-static void discard(const wchar_t *path) {
-  if (DeleteFileW(path)) return;
-  HANDLE file = open_wide(path, DELETE, OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE);
-  if (file) CloseHandle(file);
-}
-
-// A file that is mapped, as a loaded engine is, cannot be replaced. It can be moved out of the way.
+// ReplaceFileW keeps the old file's permissions, but needs there to be one.
 static DWORD replace(const wchar_t *path, const wchar_t *draft) {
-  if (MoveFileExW(draft, path, MOVEFILE_REPLACE_EXISTING)) return 0;
-  const DWORD reason = GetLastError();
-  wchar_t aside[LONGEST_PATH + 64];
-  name_beside(path, aside);
-  if (GetFileAttributesW(path) & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_READONLY) || !MoveFileW(path, aside))
-    return reason;
-  const bool moved = MoveFileExW(draft, path, MOVEFILE_REPLACE_EXISTING);
-  if (moved) discard(aside);
-  if (!moved) MoveFileW(aside, path);
-  return moved ? 0 : reason;
+  const DWORD attributes = GetFileAttributesW(path);
+  if (attributes != INVALID_FILE_ATTRIBUTES && attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_READONLY))
+    return ERROR_ACCESS_DENIED;
+  if (attributes != INVALID_FILE_ATTRIBUTES &&
+      ReplaceFileW(path, draft, NULL, REPLACEFILE_IGNORE_MERGE_ERRORS, NULL, NULL))
+    return 0;
+  return MoveFileExW(draft, path, MOVEFILE_REPLACE_EXISTING) ? 0 : GetLastError();
 }
 
 static DWORD write_file(const char *path, const span *pieces, int count) {
@@ -156,7 +162,7 @@ static DWORD write_file(const char *path, const span *pieces, int count) {
   } while (!file && GetLastError() == ERROR_FILE_EXISTS);
   DWORD reason = write_and_close(file, pieces, count, true);
   if (!reason) reason = replace(target, draft);
-  if (reason && file) discard(draft);
+  if (reason && file) DeleteFileW(draft);
   return reason;
 }
 
@@ -192,7 +198,7 @@ const char *os_real_path(arena *arena, const char *path) {
 
 void os_remove_file(const char *path) {
   wchar_t wide[LONGEST_PATH];
-  if (wide_path(path, wide)) discard(wide);
+  if (wide_path(path, wide)) DeleteFileW(wide);
 }
 
 void os_touch_file(const char *path) {

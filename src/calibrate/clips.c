@@ -21,7 +21,7 @@ typedef struct overlay {
 
 static overlay start_overlay(arena *arena, const source *source) {
   overlay state = {arena, .clips.arena = arena};
-  const onnx_model *model = source_parse(arena, source);
+  const onnx_model *model = source_parse_graph(arena, source);
   list_tensors(arena, model->graph, &state.names);
   EACH (function, model->functions) list_tensors(arena, &function->body, &state.names);
   EACH (name, state.names) *table_at_name(&state.clips, name) = NEW(arena, tensor_range);

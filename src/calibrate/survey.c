@@ -156,6 +156,7 @@ survey *survey_create(arena *arena, const stoker_engine *engine) {
                           .device = cpu_backend.open(arena, 0, engine->threads),
                           .reporter = {.progress = engine->reporter.progress, .user = engine->reporter.user},
                           .amend = {add_probes, state}};
+  weight_store_hold(arena, twin->source.weights);
   arena_defer(arena, release_variants, twin);
   EACH (given, engine->plugins) PUSH(arena, twin->plugins, given);
   PUSH(arena, twin->plugins, &state->probe);
@@ -166,8 +167,7 @@ survey *survey_create(arena *arena, const stoker_engine *engine) {
                                      .io_types = model->io_types,
                                      .disabled_passes = model->disabled_passes,
                                      .input_edits = model->input_edits,
-                                     .outputs = model->outputs,
-                                     .external_locations = model->external_locations};
+                                     .outputs = model->outputs};
   return state;
 }
 

@@ -177,6 +177,18 @@ static void check_outputs(const stoker_context *context, const lane *chosen) {
   }
 }
 
+// Arrays that are interleaved, such as two columns of a matrix, may overlap without sharing an element.
+static void check_outputs_are_apart(const stoker_context *context) {
+  const signature *ports = &context->engine->signature;
+  for (int i = 1; i < ports->outputs.count; i++)
+    for (int k = 0; context->outputs[i].is_set && k < i; k++) {
+      const placed *a = &context->outputs[k].tensor.place, *b = &context->outputs[i].tensor.place;
+      if (context->outputs[k].is_set && overlap(a, b) && share_elements(a, b))
+        REFUSE("Give each output memory of its own.", "the outputs '%s' and '%s' share memory",
+               ports->outputs.items[k].name, ports->outputs.items[i].name);
+    }
+}
+
 // ---- Into the plan ----
 
 static void copy_into_cell(stoker_context *context, lane *chosen, const placed *from, cell *to) {
@@ -349,6 +361,7 @@ static lane *start(stoker_context *context, bool watched, bool waits) {
   chosen->captured |= context->queue->capturing;
   if (!context->shapes_checked) check_outputs(context, chosen);
   context->shapes_checked = true;
+  check_outputs_are_apart(context);
 
   context->lane_with_results = chosen;
   for (int i = 0; i < COUNT_OF(chosen->held); i++) cell_clear(&chosen->held[i]);

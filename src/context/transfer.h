@@ -26,5 +26,8 @@ static inline bool overlap(const placed *a, const placed *b) {
          (uintptr_t)b->data + (uintptr_t)b->low < (uintptr_t)a->data + (uintptr_t)a->high;
 }
 
+// Whether two tensors that overlap have a byte in common. Where that is too hard to tell, it says that they have.
+bool share_elements(const placed *a, const placed *b);
+
 // Copies the elements between tensors of one type and shape, in queue order. The queue has been entered.
 void transfer(queue *on, const placed *to, const placed *from);

@@ -81,7 +81,7 @@ static unsigned newer_features(void) {
 }
 #endif
 
-static bool is_available(int set) {
+bool isa_is_available(int set) {
   unsigned found = 0;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found |= HAS_AVX2;
@@ -102,7 +102,7 @@ int isa_choose(void) {
   const char *forced = os_environment("STOKER_CPU_ISA");
   char hint[160] = "Unset it, or set it to one of:";
   for (int i = COUNT_OF(sets) - 1; i >= 0; i--) {
-    if (!is_available(i)) continue;
+    if (!isa_is_available(i)) continue;
     if (forced ? !strcmp(forced, sets[i].set.name) : !sets[i].stands_in) return i;
     snprintf(hint + strlen(hint), sizeof hint - strlen(hint), " %s%c", sets[i].set.name, i ? ',' : '.');
   }
@@ -110,10 +110,14 @@ int isa_choose(void) {
        forced);
 }
 
+int isa_find(const char *name) {
+  for (int i = 0; i < COUNT_OF(sets); i++)
+    if (!strcmp(name, sets[i].set.name)) return i;
+  return -1;
+}
+
 const instruction_set *isa_get(int architecture) {
-  if (architecture < 0 || architecture >= COUNT_OF(sets) || !is_available(architecture))
-    fail(STOKER_DEVICE_ERROR, "Build the engine again on this machine.",
-         "the plan needs an instruction set that this processor lacks");
+  ASSERT(architecture >= 0 && architecture < COUNT_OF(sets));
   return &sets[architecture].set;
 }
 

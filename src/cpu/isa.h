@@ -14,7 +14,10 @@ typedef struct instruction_set {
 
 // The fastest that this processor has, or the one that STOKER_CPU_ISA names, as a target's `architecture`.
 int isa_choose(void);
-// Fails if this processor lacks it.
+// -1 if this build has none of that name.
+int isa_find(const char *name);
+bool isa_is_available(int set);
+// Its kernels may only be run where it is available.
 const instruction_set *isa_get(int architecture);
 
 // What the processor calls itself.

@@ -54,7 +54,7 @@ target_list parse_targets(arena *arena, const stoker_options *options) {
     const char *name = arena_string(arena, cursor, strcspn(cursor, ","));
     target next;
     if (!parse_target(name, options->threads, &next))
-      REFUSE("List cpu and GPU architectures from sm_75 on, with commas between: sm_75,sm_90,cpu.",
+      REFUSE("List GPU architectures from sm_75 on, cpu, or cpu and an instruction set: sm_75,sm_90,cpu,cpu:avx2.",
              "there is no target '%s'", name);
     bool repeated = false;
     EACH (earlier, targets) repeated |= !strcmp(earlier.name, next.name);

@@ -7,7 +7,10 @@
 struct stoker_engine {
   atomic_int references;
   arena *arena;
-  source source;
+  source source;  // its weights change with a refit, under the lock
+  arena *weights_holder;
+  VEC(stoker_port) weight_ports;
+  name_list source_files;
   signature signature;
   table input_names, output_names;  // to ports
   plugin_list plugins;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
+#include "cpu/cpu.h"
 #include "engine/compile.h"
 #include "engine/engine.h"
 
@@ -76,19 +77,52 @@ static int64_t usual_size(const stoker_port *input, int axis) {
   return input->rank == 4 ? (input->shape[1] > 4 && !channels_last ? 64 : 224) : 32;
 }
 
+// Unless the dimension is static or has its extent already. Returns that extent.
+static extent assume(survey *state, const stoker_port *input, int axis, int64_t usual, int64_t large) {
+  if (input->shape[axis] >= 0) return (extent){.min = input->shape[axis], input->shape[axis], input->shape[axis]};
+  extent **known = (extent **)table_at_name(&state->extents, input->dim_names[axis]);
+  if (*known) return **known;
+  *known = arena_copy(state->arena, &(extent){.min = usual, usual, large}, sizeof(extent));
+  text_add(&state->assumed, "%s%s=%" PRId64, state->assumed.length ? ", " : "", input->dim_names[axis], usual);
+  if (large != usual) text_add(&state->assumed, " and %" PRId64, large);
+  return **known;
+}
+
 static void assume_rest(survey *state, const stoker_port *input, bool large_batch_too) {
   double row = 1;
   for (int axis = input->rank - 1; axis >= 0; axis--) {
-    extent **known = input->shape[axis] < 0 ? (extent **)table_at_name(&state->extents, input->dim_names[axis]) : NULL;
-    if (known && !*known) {
-      const int64_t size = usual_size(input, axis);
-      int64_t large = axis == 0 && large_batch_too ? LARGE_BATCH : size;
-      while (large > size && (double)large * row > LARGE_BATCH_ELEMENTS) large /= 2;
-      *known = arena_copy(state->arena, &(extent){size, size, large, false, false}, sizeof(extent));
-      text_add(&state->assumed, "%s%s=%" PRId64, state->assumed.length ? ", " : "", input->dim_names[axis], size);
-      if (large != size) text_add(&state->assumed, " and %" PRId64, large);
-    }
-    row *= (double)(known ? (*known)->opt : input->shape[axis]);
+    const int64_t size = usual_size(input, axis);
+    int64_t large = axis == 0 && large_batch_too ? LARGE_BATCH : size;
+    while (large > size && (double)large * row > LARGE_BATCH_ELEMENTS) large /= 2;
+    row *= (double)assume(state, input, axis, size, large).opt;
+  }
+}
+
+static bool is_named(const stoker_port *input, const char *part, int least_rank) {
+  return is_plain_tensor(input) && input->rank >= least_rank && strstr(input->name, part) &&
+         !strstr(input->name, "encoder");
+}
+
+static bool is_cache(const stoker_port *input) { return is_named(input, "past", 4) || is_named(input, "_cache", 4); }
+
+// A language model is run for one token at a time, and for a prompt. Its mask covers those and the cache.
+static void assume_decoding(survey *state) {
+  enum { PAST = 256, PROMPT = 512 };
+  const __typeof__(state->engine->signature.inputs) inputs = state->engine->signature.inputs;
+  const stoker_port *cache = NULL, *tokens = NULL;
+  for (int i = inputs.count - 1; i >= 0; i--) {
+    if (is_cache(&inputs.items[i])) cache = &inputs.items[i];
+    if (is_named(&inputs.items[i], "input_ids", 2) || is_named(&inputs.items[i], "inputs_embeds", 2))
+      tokens = &inputs.items[i];
+  }
+  if (!cache || !tokens) return;
+  assume(state, tokens, 0, 1, 1);
+  const extent fresh = assume(state, tokens, 1, 1, PROMPT), past = assume(state, cache, cache->rank - 2, PAST, PAST);
+  EACH (input, inputs) {
+    if (is_cache(&input)) assume(state, &input, input.rank - 2, past.opt, past.max);
+    if (is_named(&input, "position", 1)) assume(state, &input, input.rank - 1, fresh.opt, fresh.max);
+    if (is_named(&input, "attention_mask", 2))
+      assume(state, &input, input.rank - 1, past.opt + fresh.opt, past.max + fresh.max);
   }
 }
 
@@ -133,8 +167,9 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
   const int count = engine->signature.inputs.count;
   survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}, false};
   EACH (hint, engine->source.settings.hints) note_hint(&state, &hint);
+  assume_decoding(&state);
   EACH (input, engine->signature.inputs)
-    if (is_plain_tensor(&input)) assume_rest(&state, &input, strcmp(target->name, "cpu") != 0);
+    if (is_plain_tensor(&input)) assume_rest(&state, &input, target->backend != &cpu_backend);
 
   pin *pins = NEW_ARRAY(scratch, pin, count);
   sizes *min = NEW_ARRAY(scratch, sizes, count), *opt = NEW_ARRAY(scratch, sizes, count),

@@ -5,22 +5,34 @@
 #include "format/identify.h"
 #include "format/model_folder.h"
 
-static void take_engine(stoker_model *into, span file, span header) {
-  if ((uintptr_t)file.data % SECTION_ALIGNMENT) file = join_spans(into->arena, &file, 1);
-  into->sections = engine_file_read(into->arena, file);
-  into->source = source_from_sections(into->arena, into->sections);
+static void take_engine(arena *scratch, stoker_model *into, const os_input *input, span header) {
+  const engine_file file = engine_file_read(scratch, input, header.size ? 4 + header.size : 0);
+  into->is_from_engine = true;
+  into->source = source_from_file(into->arena, into->weights_holder, &file);
+  EACH (part, file.sections)
+    if (part.kind >= SECTION_SIGNATURE && part.kind <= SECTION_PLAN_DATA)
+      PUSH(into->arena, into->plans, section_hold(into->arena, part));
   settings *kept = &into->source.settings;
   if (header.size)
     kept->metadata =
         with_property(into->arena, kept->metadata, "header", arena_string(into->arena, header.data, header.size));
 }
 
-static void take_file(stoker_model *into, span file, bool must_be_engine) {
-  const span header = take_json_header(&file);
-  if (is_engine_file(file)) {
-    take_engine(into, file, header);
+// Enough of a file to hold an engine's magic, after the JSON header if there is one.
+static span read_start(arena *scratch, const os_input *input) {
+  const span first = input_span(scratch, input, 0, ENGINE_MAGIC_SIZE);
+  if (first.size < ENGINE_MAGIC_SIZE || first.data[4] != '{') return first;
+  return input_span(scratch, input, 0, 4 + scalar_load(STOKER_UINT32, first.data, 0).u + ENGINE_MAGIC_SIZE);
+}
+
+static void take_file(arena *scratch, stoker_model *into, const os_input *input, bool must_be_engine) {
+  span start = read_start(scratch, input);
+  const span header = take_json_header(&start);
+  if (is_engine_file(start)) {
+    take_engine(scratch, into, input, header);
     return;
   }
+  const span file = input_span(scratch, input, header.size ? 4 + header.size : 0, input->size);
   refuse_foreign_file(file, must_be_engine ? STOKER_INVALID_ENGINE : STOKER_INVALID_MODEL);
   if (must_be_engine && resembles_onnx(file))
     fail(STOKER_INVALID_ENGINE,
@@ -29,19 +41,26 @@ static void take_file(stoker_model *into, span file, bool must_be_engine) {
   if (must_be_engine)
     fail(STOKER_INVALID_ENGINE, "Check the path. An engine is made by `stoker build MODEL -o ENGINE`.",
          "the file is not a Stoker engine");
-  into->source = source_from_onnx(into->arena, file, into->path);
+  const char *real = into->path ? os_real_path(scratch, into->path) : NULL;
+  if (real) PUSH(into->arena, into->files, arena_text(into->arena, real));
+  into->source =
+      source_from_onnx(into->arena, into->weights_holder, file, input->path != NULL, into->path, &into->files);
 }
 
-static stoker_model *read_model(arena *arena, file_origin from, bool must_be_engine) {
-  stoker_model *model = NEW(arena, stoker_model);
+static stoker_model *read_model(arena *own, file_origin from, bool must_be_engine) {
+  stoker_model *model = NEW(own, stoker_model);
   model->references = 1;
-  model->arena = arena;
-  if (from.path && !from.bytes.data) from.path = find_model_file(arena, from.path, must_be_engine);
-  model->path = arena_text(arena, from.path);
-  const span file = from.path && !from.bytes.data ? read_file(arena, from.path) : join_spans(arena, &from.bytes, 1);
+  model->arena = own;
+  model->weights_holder = arena_create(own);
+  if (from.path && !from.bytes.data) from.path = find_model_file(own, from.path, must_be_engine);
+  model->path = arena_text(own, from.path);
+  arena *scratch = arena_create(own);
+  const os_input input =
+      from.path && !from.bytes.data ? os_open_input(scratch, from.path) : input_from_memory(from.bytes);
   stoker_error *error;
-  CATCH(error, take_file(model, file, must_be_engine));
+  CATCH(error, take_file(scratch, model, &input, must_be_engine));
   if (error) fail_with(error_in_file(error, from.path));
+  arena_destroy(scratch);
   return model;
 }
 

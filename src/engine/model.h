@@ -1,4 +1,4 @@
-// A file that has been opened: an ONNX model, or an engine. Engines keep theirs alive, since their source lies in it.
+// A file that has been opened: an ONNX model, or an engine. Engines keep theirs alive, since their settings lie in it.
 #pragma once
 
 #include "format/source.h"
@@ -8,7 +8,10 @@ struct stoker_model {
   arena *arena;
   const char *path;  // NULL if it came from memory
   source source;
-  section_list sections;  // of an engine file; else empty
+  arena *weights_holder;  // an engine that is the model's only owner takes the weights away by destroying it
+  bool is_from_engine;
+  section_list plans;  // an engine file's signature and plans
+  name_list files;     // the real paths of the ONNX file and its external data
 
   // What the public functions show.
   struct listing {

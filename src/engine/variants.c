@@ -3,8 +3,10 @@
 #include <inttypes.h>
 
 #include "base/size.h"
+#include "cpu/targets.h"
 #include "cuda/cuda.h"
 #include "engine/compile.h"
+#include "engine/stand_ins.h"
 
 enum { MOST_LATE_VARIANTS = 16 };
 
@@ -14,6 +16,35 @@ void variant_release(variant *held) {
 
 void release_variants(void *engine) {
   EACH (held, ((const stoker_engine *)engine)->variants) variant_release(held);
+  arena_destroy(((const stoker_engine *)engine)->weights_holder);
+}
+
+void set_weights(stoker_engine *engine, weight_store *weights) {
+  arena *old = engine->weights_holder, *fresh = NULL;
+  IN_NEW_ARENA(holder, weight_store_hold(fresh = holder, weights));
+  os_delay_forks();
+  engine->weights_holder = fresh;
+  engine->source.weights = weights;
+  os_allow_forks();
+  arena_destroy(old);
+}
+
+void adopt_variants(stoker_engine *engine, stoker_engine *twin) {
+  arena *old_weights = engine->weights_holder;
+  os_delay_forks();
+  for (int i = 0; i < engine->variants.count; i++) {
+    variant *old = engine->variants.items[i];
+    old->superseded = true;
+    if (i < twin->variants.count) engine->variants.items[i] = twin->variants.items[i], twin->variants.items[i] = old;
+  }
+  const int old_count = engine->variants.count;
+  engine->variants.count = twin->variants.count;
+  engine->weights_holder = twin->weights_holder;
+  engine->source.weights = twin->source.weights;
+  engine->generator_step = NULL;
+  twin->weights_holder = old_weights;
+  os_allow_forks();
+  for (int i = engine->variants.count; i < old_count; i++) variant_release(engine->variants.items[i]);
 }
 
 void add_variant(stoker_engine *engine, variant *fresh) {
@@ -38,8 +69,7 @@ static void remove_variant(variant_list *all, int index) {
 
 static bool runs_on(const plan *compiled, const device *on) {
   if (compiled->target.backend != on->backend) return false;
-  return on->backend == &cuda_backend ? cuda_plan_fits(compiled, on)
-                                      : compiled->target.architecture == on->target.architecture;
+  return on->backend == &cuda_backend ? cuda_plan_fits(compiled, on) : cpu_plan_fits(compiled, on);
 }
 
 bool choose_fitting_variants(stoker_engine *engine) {
@@ -62,21 +92,70 @@ void replace_fitting_variants(stoker_engine *engine, variant *fresh) {
   if (fresh) fresh->fits = true;
 }
 
-static resident *load_plan(arena *arena, variant *variant, queue *on) {
-  section_contents(variant->data);
-  resident *loaded = resident_create(arena, variant->plan, on->device, (recipe_context){0});
+// On the CPU, a plan reads some weights where they are stored.
+static void hold_weights_in_use(arena *arena, const resident *loaded, const weight_store *store) {
+  EACH (constant, loaded->plan->program->buffers) {
+    const recipe *made = constant->recipe;
+    if (!made || loaded->constants.items[constant->id] != recipe_at_hand(made, &loaded->weights)) continue;
+    while (made->kind == RECIPE_VIEW) made = made->inputs.items[0];
+    if (made->kind == RECIPE_WEIGHT) shared_bytes_hold(arena, store->weights.items[made->weight].stored);
+  }
+}
+
+static resident *load_plan(arena *arena, const stoker_engine *engine, variant *variant, queue *on) {
+  const recipe_context weights = weight_store_context(engine->source.weights, engine->threads);
+  resident *loaded = resident_create(arena, variant->plan, on->device, weights);
   resident_load_plan(loaded, on);
+  hold_weights_in_use(arena, loaded, engine->source.weights);
   return loaded;
 }
 
-void make_resident(variant *variant, queue *on) {
+void make_resident(const stoker_engine *engine, variant *variant, queue *on) {
   if (variant->resident) return;
   arena *own = arena_create(variant->arena);
   stoker_error *error;
-  CATCH(error, variant->resident = load_plan(own, variant, on));
+  CATCH(error, variant->resident = load_plan(own, engine, variant, on));
   if (!error) return;
   arena_destroy(own);
   fail_with(error);
+}
+
+static void use_stand_ins(arena *scratch, stoker_engine *engine) {
+  variant_list lasting = {0};
+  EACH (candidate, engine->variants)
+    if (candidate->resident && !candidate->last_use) PUSH(scratch, lasting, candidate);
+  set_weights(engine, with_stand_ins(scratch, engine->source.weights, lasting));
+}
+
+static void load_fitting_variants(const stoker_engine *engine, queue *on) {
+  EACH (candidate, engine->variants)
+    if (candidate->fits) make_resident(engine, candidate, on);
+}
+
+static void move_in(arena *scratch, stoker_engine *engine) {
+  const backend *backend = engine->device->backend;
+  queue *on = backend->open_queue(scratch, engine->device);
+  backend->enter(on, NULL);
+  stoker_error *error;
+  CATCH(error, load_fitting_variants(engine, on));
+  backend->leave(on);
+  if (error) fail_with(error);
+  use_stand_ins(scratch, engine);
+}
+
+void move_onto_device(stoker_engine *engine) { IN_SCRATCH(scratch, move_in(scratch, engine)); }
+
+static void keep_own_weights(arena *scratch, stoker_engine *engine) {
+  set_weights(engine, without_stand_ins(scratch, engine->source.weights));
+}
+
+void unload_idle_variants(stoker_engine *engine) {
+  IN_SCRATCH(scratch, keep_own_weights(scratch, engine));
+  EACH (held, engine->variants) {
+    if (!held->resident || held->references > 1) continue;
+    arena_destroy(held->resident->arena);
+    held->resident = NULL;
+  }
 }
 
 // ---- Serving a run ----
@@ -227,7 +306,10 @@ static variant *find_or_compile(stoker_engine *engine, const run_inputs *inputs,
   if (!found->resident && on->capturing)
     fail(STOKER_CANNOT_COMPILE, "Run once with these inputs before the capture begins.",
          "a plan must be loaded, but the stream is being captured");
-  make_resident(found, on);
+  if (!found->resident) {
+    make_resident(engine, found, on);
+    if (engine->weights_holder) IN_SCRATCH(scratch, use_stand_ins(scratch, engine));
+  }
   if (found->last_use) found->last_use = ++engine->uses;
   found->references++;
   return found;

@@ -8,14 +8,23 @@ void add_variant(stoker_engine *engine, variant *fresh);
 void variant_release(variant *held);
 // The same, for arena_defer.
 static inline void release_variant(void *held) { variant_release(held); }
-// Of an engine, for arena_defer.
+// Of an engine, with the weights that they stand in for; for arena_defer.
 void release_variants(void *engine);
 // Marks the variants that suit the device best, and tells whether there are any.
 bool choose_fitting_variants(stoker_engine *engine);
 // Supersedes all that suit the device, once the settings have changed. Takes over `fresh`, which may be NULL.
 void replace_fitting_variants(stoker_engine *engine, variant *fresh);
 // `on` has been entered.
-void make_resident(variant *variant, queue *on);
+void make_resident(const stoker_engine *engine, variant *variant, queue *on);
+// Makes those resident that suit the device, and lets them stand in for the weights.
+void move_onto_device(stoker_engine *engine);
+// Frees the device's memory of those that no context holds. They are loaded again when they are next run.
+void unload_idle_variants(stoker_engine *engine);
+// Gives an engine the variants and the weights of its twin, which has no more variants than it. It cannot fail.
+void adopt_variants(stoker_engine *engine, stoker_engine *twin);
+
+// Holds `weights` as the engine's, and lets go of the old ones.
+void set_weights(stoker_engine *engine, weight_store *weights);
 
 // The inputs of a run, as far as they choose its plan.
 typedef struct run_inputs {

@@ -1,8 +1,10 @@
-// Plans and signatures as sections. This layout is free to change: only the build that wrote a plan reads it.
+// Plans as sections. A change to this layout needs a new PLAN_VERSION, and no reader for the old one.
 //
 // Dimensions, buffers, images and origins are written where they are first met, and by number from then on. So what
 // the tuner tried and dropped leaves no trace, not even in the numbering.
+#include "base/hash.h"
 #include "base/size.h"
+#include "cpu/cpu.h"
 #include "format/archive.h"
 #include "format/packers.h"
 #include "format/targets.h"
@@ -37,7 +39,7 @@ typedef struct plan_archive {
   plugin_list plugins;
   plan *plan;
   registry dims, buffers, recipes, images, origins, segments;
-  bool *needed;      // when writing, by buffer: a kernel or a port reads it
+  bool *needed;      // when writing, by buffer: a kernel or a port reads it; or NULL for all
   span_list pieces;  // when writing: the data section
   span data;         // its size so far, or when reading, all of it
 } plan_archive;
@@ -194,7 +196,7 @@ static void archive_buffer(plan_archive *p, buffer **memory) {
   enrol(p, &p->buffers, b);
   FIELD(p, b->kind);
   archive_dim(p, &b->bytes);
-  const recipe *made = !READING(p) && p->needed[b->id] ? b->recipe : NULL;
+  const recipe *made = !READING(p) && (!p->needed || p->needed[b->id]) ? b->recipe : NULL;
   archive_recipe(p, &made);
   if (READING(p)) b->recipe = made;
 }
@@ -338,6 +340,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
     case OP_MAP:
     case OP_MATMUL:
     case OP_FFT:
+    case OP_RECURRENT:
     case OP_ENTROPY: break;
     default: UNREACHABLE();
   }
@@ -502,11 +505,11 @@ static void archive_pin(plan_archive *p, pin *pinned, stoker_type type) {
     archive_block(&p->a, &pinned->data, (size_t)size_mul(size_product(pinned->sizes, pinned->rank), type_size(type)));
 }
 
-// The build's id and the target's name come first in every release, so that any can say what a plan is for.
-static void archive_plan(plan_archive *p, pin *pins) {
+// The label and the target's name come first in every release, so that any can say what a plan is for.
+static void archive_plan(plan_archive *p, pin *pins, uint64_t *fingerprint) {
   plan *whole = p->plan;
-  const char *written_by = build_id, *name = whole->target.name;
-  archive_text(&p->a, &written_by);
+  const char *label = whole->target.backend == &cpu_backend ? build_id : PLAN_VERSION, *name = whole->target.name;
+  archive_text(&p->a, &label);
   archive_text(&p->a, &name);
   if (READING(p)) archive_require(name && parse_target(name, 1, &whole->target));
   FIELD(p, whole->target.architecture);
@@ -514,6 +517,7 @@ static void archive_plan(plan_archive *p, pin *pins) {
   FIELD(p, whole->target.driver_version);
   FIELD(p, whole->precision);
   FIELD(p, whole->driver_needed);
+  FIELD(p, *fingerprint);
   for (int i = 0; i < p->ports->inputs.count; i++) archive_pin(p, &pins[i], p->ports->inputs.items[i].type);
   archive_program(p, OWNED(p, whole->program));
   ITEMS (p, tuned, whole->schedules) archive_schedule(p, tuned);
@@ -533,23 +537,36 @@ static bool *find_needed(arena *arena, const plan *plan) {
   return needed;
 }
 
-static variant *read_variant(arena *own, const signature *ports, plugin_list plugins, section *steps, section *data) {
-  archive_require(data->kind == SECTION_PLAN_DATA);
+static uint64_t fingerprint_in(arena *scratch, const program *code) {
+  plan_archive writer = {.a.arena = scratch, .scratch = scratch};
+  archive_program(&writer, (program *)code);
+  PUSH(scratch, writer.pieces, writer.a.bytes);
+  return hash_pieces(writer.pieces.items, writer.pieces.count);
+}
+
+uint64_t program_fingerprint(const program *code) {
+  uint64_t found = 0;
+  IN_SCRATCH(scratch, found = fingerprint_in(scratch, code));
+  return found;
+}
+
+static variant *read_variant(arena *own, const signature *ports, plugin_list plugins, section steps, section data) {
+  archive_require(data.kind == SECTION_PLAN_DATA);
   variant *fresh = NEW(own, variant);
   *fresh = (variant){.references = 1,
                      .arena = own,
-                     .steps = steps,
-                     .data = data,
+                     .steps = section_hold(own, steps),
+                     .data = section_hold(own, data),
                      .pins = NEW_ARRAY(own, pin, ports->inputs.count),
                      .plan = NEW(own, plan)};
   fresh->plan->arena = fresh->plan->shared.arena = own;
-  plan_archive reader = {.a = archive_reader(own, section_contents(steps)),
+  plan_archive reader = {.a = archive_reader(own, section_bytes(steps)),
                          .scratch = arena_create(own),
                          .ports = ports,
                          .plugins = plugins,
                          .plan = fresh->plan,
-                         .data = data->bytes};
-  archive_plan(&reader, fresh->pins);
+                         .data = section_bytes(data)};
+  archive_plan(&reader, fresh->pins, &fresh->fingerprint);
   arena_destroy(reader.scratch);
   return fresh;
 }
@@ -563,9 +580,9 @@ static variant *write_variant(arena *own, const signature *ports, plugin_list pl
                          .plugins = plugins,
                          .plan = (plan *)compiled,
                          .needed = find_needed(scratch, compiled)};
-  archive_plan(&writer, (pin *)pins);
-  section *steps = section_create(own, SECTION_PLAN, join_spans(own, &writer.a.bytes, 1));
-  section *data = section_create(own, SECTION_PLAN_DATA, join_spans(own, writer.pieces.items, writer.pieces.count));
+  archive_plan(&writer, (pin *)pins, &(uint64_t){program_fingerprint(compiled->program)});
+  const section steps = section_create(own, SECTION_PLAN, writer.a.bytes);
+  const section data = section_join(own, SECTION_PLAN_DATA, writer.pieces.items, writer.pieces.count);
   arena_destroy(scratch);
   return read_variant(own, ports, plugins, steps, data);
 }
@@ -576,7 +593,7 @@ variant *archive_variant(const signature *ports, plugin_list plugins, const pin 
   return fresh;
 }
 
-variant *restore_variant(const signature *ports, plugin_list plugins, section *steps, section *data) {
+variant *restore_variant(const signature *ports, plugin_list plugins, section steps, section data) {
   variant *fresh = NULL;
   IN_NEW_ARENA(own, fresh = read_variant(own, ports, plugins, steps, data));
   return fresh;

@@ -10,13 +10,14 @@ static const char *next_text(archive *reader) {
   return found;
 }
 
-bool is_from_this_build(arena *scratch, section *section) {
-  archive reader = archive_reader(scratch, section_contents(section));
-  return !strcmp(next_text(&reader), build_id);
+bool is_readable(arena *scratch, section part) {
+  archive reader = archive_reader(scratch, section_bytes(part));
+  const char *label = next_text(&reader);
+  return !strcmp(label, PLAN_VERSION) || !strcmp(label, build_id);
 }
 
-const char *archived_target_name(arena *arena, section *steps) {
-  archive reader = archive_reader(arena, section_contents(steps));
+const char *archived_target_name(arena *arena, section steps) {
+  archive reader = archive_reader(arena, section_bytes(steps));
   next_text(&reader);
   return next_text(&reader);
 }
@@ -40,8 +41,8 @@ static void archive_port(archive *a, stoker_port *port) {
 }
 
 static void archive_ports(archive *a, signature *ports) {
-  const char *written_by = build_id;
-  archive_text(a, &written_by);
+  const char *label = PLAN_VERSION;
+  archive_text(a, &label);
   ARCHIVE_EACH (a, port, ports->inputs) archive_port(a, port);
   ARCHIVE_EACH (a, port, ports->outputs) archive_port(a, port);
   ARCHIVE(a, ports->overridable);
@@ -51,15 +52,15 @@ static void archive_ports(archive *a, signature *ports) {
   archive_text(a, &ports->row_coupling);
 }
 
-section *archive_signature(arena *arena, const signature *ports) {
+section archive_signature(arena *arena, const signature *ports) {
   archive writer = {.arena = arena};
   archive_ports(&writer, (signature *)ports);
   return section_create(arena, SECTION_SIGNATURE, writer.bytes);
 }
 
-signature restore_signature(arena *arena, section *from) {
+signature restore_signature(arena *arena, section from) {
   signature found = {0};
-  archive reader = archive_reader(arena, section_contents(from));
+  archive reader = archive_reader(arena, section_bytes(from));
   archive_ports(&reader, &found);
   return found;
 }

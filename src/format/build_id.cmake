@@ -1,4 +1,4 @@
-# Derives `build_id` from the contents of the library's sources. A plan serves only the build that wrote it.
+# Derives `build_id` from the contents of the library's sources. A CPU's plan serves only the build that wrote it.
 # Included, this file adds the rule; run as a script, it is the rule.
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GLOB_RECURSE sources RELATIVE ${root} ${root}/src/* ${root}/include/*)

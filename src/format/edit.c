@@ -2,36 +2,48 @@
 
 // ---- What is needed ----
 
-static void need_all(table *needed, const onnx_graph *body);
+typedef struct needs {
+  table names;
+  name_list unexplored;
+} needs;
 
-// Also what its bodies take from outside, and, harmlessly, what they define.
-static void need_inputs(table *needed, const onnx_node *node) {
-  EACH (name, node->inputs) *table_at_name(needed, name) = needed;
-  EACH (attribute, node->attributes)
-    if (attribute->graph) need_all(needed, attribute->graph);
+static void need(needs *needed, const char *name) {
+  void **known = table_at_name(&needed->names, name);
+  if (!*known) PUSH(needed->names.arena, needed->unexplored, name);
+  *known = needed->names.arena;
 }
 
-static void need_all(table *needed, const onnx_graph *body) {
-  EACH (node, body->nodes) need_inputs(needed, node);
-  EACH (port, body->outputs) *table_at_name(needed, port->name) = needed;
+// Also what its bodies take from outside, and, harmlessly, what they define.
+static void need_inputs(needs *needed, const onnx_node *node) {
+  EACH (name, node->inputs) need(needed, name);
+  EACH (attribute, node->attributes) {
+    if (!attribute->graph) continue;
+    EACH (inner, attribute->graph->nodes) need_inputs(needed, inner);
+    EACH (port, attribute->graph->outputs) need(needed, port->name);
+  }
 }
 
 static bool is_needed(const table *needed, const onnx_node *node) {
   EACH (name, node->outputs)
     if (*name && table_get_name(needed, name)) return true;
-  return false;
+  return !node->outputs.count;  // it is there for its effect
 }
 
-// The names on which the outputs depend. One sweep does it if the nodes are in order, which is not always so.
+// The names on which the outputs depend. The nodes need not be in order.
 static table needed_values(arena *arena, const onnx_graph *graph) {
-  table needed = {.arena = arena};
-  EACH (port, graph->outputs) *table_at_name(&needed, port->name) = port;
-  for (size_t before = 0; before != needed.count;) {
-    before = needed.count;
-    for (int i = graph->nodes.count - 1; i >= 0; i--)
-      if (is_needed(&needed, graph->nodes.items[i])) need_inputs(&needed, graph->nodes.items[i]);
+  needs needed = {.names.arena = arena};
+  table makers = {.arena = arena};
+  EACH (port, graph->outputs) need(&needed, port->name);
+  EACH (node, graph->nodes) {
+    if (!node->outputs.count) need_inputs(&needed, node);
+    EACH (name, node->outputs)
+      if (*name) *table_at_name(&makers, name) = node;
   }
-  return needed;
+  while (needed.unexplored.count) {
+    const onnx_node *maker = table_get_name(&makers, needed.unexplored.items[--needed.unexplored.count]);
+    if (maker) need_inputs(&needed, maker);
+  }
+  return needed.names;
 }
 
 #define KEEP_IF(item, vec, condition)             \
@@ -41,6 +53,47 @@ static table needed_values(arena *arena, const onnx_graph *graph) {
       if (condition) (vec).items[kept_++] = item; \
     (vec).count = kept_;                          \
   } while (0)
+
+static void trim_graph(arena *arena, onnx_graph *graph, table *dropped) {
+  const table needed = needed_values(arena, graph);
+  table constants = {.arena = arena};
+  EACH (tensor, graph->initializers) *table_at_name(&constants, tensor->name) = tensor;
+  EACH (node, graph->nodes)
+    for (int i = 0; i < node->outputs.count && !is_needed(&needed, node); i++)
+      *table_at_name(dropped, node->outputs.items[i]) = node;
+  KEEP_IF(node, graph->nodes, is_needed(&needed, node));
+  KEEP_IF(tensor, graph->initializers, table_get_name(&needed, tensor->name));
+  KEEP_IF(port, graph->inputs, table_get_name(&needed, port->name) || !table_get_name(&constants, port->name));
+  KEEP_IF(port, graph->annotations, table_get_name(&needed, port->name));
+  EACH (node, graph->nodes)
+    EACH (attribute, node->attributes)
+      if (attribute->graph) trim_graph(arena, attribute->graph, &(table){.arena = arena});
+}
+
+static void note_operators(table *called, const onnx_graph *graph) {
+  EACH (node, graph->nodes) {
+    *table_at_name(called, node->op_type) = node;
+    EACH (attribute, node->attributes)
+      if (attribute->graph) note_operators(called, attribute->graph);
+  }
+}
+
+table drop_unneeded(arena *arena, onnx_model *model) {
+  table dropped = {.arena = arena}, called = {.arena = arena};
+  trim_graph(arena, model->graph, &dropped);
+  note_operators(&called, model->graph);
+  for (size_t before = 0; before != called.count;) {
+    before = called.count;
+    EACH (function, model->functions) {
+      if (!table_get_name(&called, function->name)) continue;
+      note_operators(&called, &function->body);
+      EACH (attribute, function->defaults)
+        if (attribute->graph) note_operators(&called, attribute->graph);
+    }
+  }
+  KEEP_IF(function, model->functions, table_get_name(&called, function->name));
+  return dropped;
+}
 
 // ---- The user's edits ----
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "base/parallel.h"
 #include "base/size.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "engine files are read in place");
@@ -23,37 +22,6 @@ typedef struct table_row {
 static const char zeros[SECTION_ALIGNMENT];
 static const char copy_again[] = "Copy or download the file again, in binary mode, or build the engine afresh.";
 
-// ---- Checksums ----
-
-// A section's checksum is a sum over its chunks, so that threads can share the work.
-enum { CHUNK = 4 << 20, MOST_THREADS = 8 };
-
-static span chunk_of(span bytes, size_t start) {
-  return (span){bytes.data + start, MIN(bytes.size - start, (size_t)CHUNK)};
-}
-
-typedef struct summing {
-  const section *section;
-  _Atomic uint64_t sum;
-} summing;
-
-static void add_chunk(void *argument, int index) {
-  summing *state = argument;
-  const span part = chunk_of(state->section->bytes, (size_t)index * CHUNK);
-  state->sum += hash_bytes((uint64_t)index, part.data, part.size);
-  if (state->section->kind != SECTION_PLAN_DATA) os_evict(part);  // only a plan's weights are about to be used
-}
-
-static uint64_t checksum_of(const section *section) {
-  summing state = {.section = section};
-  const int chunks = (int)ceil_div((int64_t)section->bytes.size, CHUNK);
-  parallel_for(&(parallel_job){.task = add_chunk,
-                               .argument = &state,
-                               .count = chunks,
-                               .threads = chunks > 1 ? MIN(os_processor_count(), MOST_THREADS) : 1});
-  return state.sum;
-}
-
 static uint64_t header_checksum(const file_header *header, const void *table) {
   return hash_bytes(hash_bytes(0, header, offsetof(file_header, checksum)), table,
                     header->section_count * sizeof(table_row));
@@ -62,30 +30,34 @@ static uint64_t header_checksum(const file_header *header, const void *table) {
 // ---- Sections ----
 
 static const char *section_name(section_kind kind) {
-  static const char *const names[] = {"unknown",   "settings", "ONNX model", "external data",
-                                      "signature", "plan",     "plan data"};
+  static const char *const names[] = {"unknown", "settings",  "ONNX model",  "external data", "signature",
+                                      "plan",    "plan data", "weight list", "weight"};
   return names[(unsigned)kind < (unsigned)COUNT_OF(names) ? kind : 0];
 }
 
-section *section_create(arena *arena, section_kind kind, span bytes) {
-  section *fresh = NEW(arena, section);
-  fresh->kind = kind;
-  fresh->bytes = bytes;
-  return fresh;
+static size_t total_size(const span *pieces, int count) {
+  size_t size = 0;
+  for (int i = 0; i < count; i++) size += pieces[i].size;
+  return size;
 }
 
-span section_contents(section *section) {
-  if (section->from_file && !section->verified) {
-    if (checksum_of(section) != section->checksum)
-      fail(STOKER_INVALID_ENGINE, copy_again, "the engine is damaged: its %s section does not match its checksum",
-           section_name(section->kind));
-    section->verified = true;
-  }
-  return section->bytes;
+static void copy_pieces(char *to, const span *pieces, int count) {
+  for (int i = 0; i < count; to += pieces[i++].size)
+    if (pieces[i].size) memcpy(to, pieces[i].data, pieces[i].size);
 }
 
-uint64_t section_checksum(const section *section) {
-  return section->from_file ? section->checksum : checksum_of(section);
+span join_spans(arena *arena, const span *pieces, int count) {
+  const size_t size = total_size(pieces, count);
+  char *joined = arena_bytes(arena, size + 1);
+  copy_pieces(joined, pieces, count);
+  joined[size] = '\0';
+  return (span){joined, size};
+}
+
+section section_join(arena *holder, section_kind kind, const span *pieces, int count) {
+  shared_bytes *contents = shared_bytes_create(holder, total_size(pieces, count));
+  copy_pieces(contents->data, pieces, count);
+  return (section){kind, contents, bytes_checksum(shared_span(contents))};
 }
 
 // ---- Reading ----
@@ -94,45 +66,57 @@ static _Noreturn void fail_damaged(const char *part) {
   fail(STOKER_INVALID_ENGINE, copy_again, "the engine is damaged in its %s", part);
 }
 
-static file_header read_header(span bytes) {
+static file_header read_header(arena *arena, const os_input *from, uint64_t start, span *table) {
   file_header header;
-  if (bytes.size < sizeof header)
-    fail(STOKER_INVALID_ENGINE, copy_again, "the engine is truncated: expected at least %zu bytes, found %zu",
-         sizeof header, bytes.size);
-  memcpy(&header, bytes.data, sizeof header);
-  const uint64_t table_end = sizeof header + (uint64_t)header.section_count * sizeof(table_row);
-  const bool intact =
-      table_end <= bytes.size && header_checksum(&header, bytes.data + sizeof header) == header.checksum;
+  const uint64_t size = from->size - start;
+  if (size < sizeof header)
+    fail(STOKER_INVALID_ENGINE, copy_again, "the engine is truncated: expected at least %zu bytes, found %" PRIu64,
+         sizeof header, size);
+  memcpy(&header, input_span(arena, from, start, sizeof header).data, sizeof header);
+  const uint64_t table_size = (uint64_t)header.section_count * sizeof(table_row);
+  const bool has_table = table_size <= size - sizeof header;
+  if (has_table) *table = input_span(arena, from, start + sizeof header, table_size);
+  const bool intact = has_table && header_checksum(&header, table->data) == header.checksum;
   if (header.format > ENGINE_FORMAT)
     fail(STOKER_INVALID_ENGINE, "Upgrade Stoker, or build the engine afresh from its ONNX model with this release.",
          "the engine is in a newer format%s: it says format %" PRIu32 ", and Stoker " STOKER_VERSION
          " reads up to format %d",
          intact ? "" : ", or its header is damaged", header.format, ENGINE_FORMAT);
-  if (bytes.size < header.file_size && (intact || table_end > bytes.size))
-    fail(STOKER_INVALID_ENGINE, copy_again, "the engine is truncated: expected %" PRIu64 " bytes, found %zu",
-         header.file_size, bytes.size);
+  if (size < header.file_size && (intact || !has_table))
+    fail(STOKER_INVALID_ENGINE, copy_again, "the engine is truncated: expected %" PRIu64 " bytes, found %" PRIu64,
+         header.file_size, size);
   if (!intact || !header.format) fail_damaged("header or section table");
   return header;
 }
 
-section_list engine_file_read(arena *arena, span bytes) {
-  const file_header header = read_header(bytes);
-  section_list sections = {0};
-  uint64_t end = sizeof header + (uint64_t)header.section_count * sizeof(table_row);
+engine_file engine_file_read(arena *holder, const os_input *from, uint64_t start) {
+  span table = {0};
+  const file_header header = read_header(holder, from, start, &table);
+  engine_file file = {.format = (int)header.format};
+  VEC(input_range) ranges = {0};
+  uint64_t end = sizeof header + table.size;
   for (size_t i = 0; i < header.section_count; i++) {
     table_row row;
-    memcpy(&row, bytes.data + sizeof header + i * sizeof row, sizeof row);
+    memcpy(&row, table.data + i * sizeof row, sizeof row);
     if (row.offset != (uint64_t)round_up((int64_t)end, SECTION_ALIGNMENT) || row.offset > header.file_size ||
         row.size > header.file_size - row.offset)
       fail_damaged("section table");
-    if (memcmp(bytes.data + end, zeros, row.offset - end)) fail_damaged("padding between sections");
-    section *found = section_create(arena, (section_kind)row.kind, (span){bytes.data + row.offset, row.size});
-    found->from_file = true;
-    found->checksum = row.checksum;
-    PUSH(arena, sections, found);
+    if (row.offset > end &&
+        memcmp(input_span(holder, from, start + end, row.offset - end).data, zeros, row.offset - end))
+      fail_damaged("padding between sections");
     end = row.offset + row.size;
+    if (file.format == 1 && row.kind == SECTION_PLAN_DATA) continue;  // large, and of no use to a later release
+    shared_bytes *contents = shared_bytes_create(holder, row.size);
+    PUSH(holder, file.sections, (section){(section_kind)row.kind, contents, row.checksum});
+    PUSH(holder, ranges,
+         (input_range){.from = from, .offset = start + row.offset, .size = row.size, .to = contents->data});
   }
-  return sections;
+  input_read(ranges.items, ranges.count);
+  for (int i = 0; i < ranges.count; i++)
+    if (ranges.items[i].checksum != file.sections.items[i].checksum)
+      fail(STOKER_INVALID_ENGINE, copy_again, "the engine is damaged: its %s section does not match its checksum",
+           section_name(file.sections.items[i].kind));
+  return file;
 }
 
 // ---- Writing ----
@@ -157,29 +141,10 @@ span_list engine_file_write(arena *arena, section_list sections) {
   PUSH(arena, pieces, (span){(const char *)table, header->section_count * sizeof *table});
   header->file_size = sizeof *header + LAST(pieces).size;
   for (int i = 0; i < sections.count; i++) {
-    section *part = sections.items[i];
-    const uint64_t offset = append_aligned(arena, &pieces, &header->file_size, section_contents(part));
-    table[i] = (table_row){part->kind, offset, part->bytes.size, section_checksum(part)};
+    const section part = sections.items[i];
+    const uint64_t offset = append_aligned(arena, &pieces, &header->file_size, section_bytes(part));
+    table[i] = (table_row){part.kind, offset, part.contents->size, part.checksum};
   }
   header->checksum = header_checksum(header, table);
   return pieces;
-}
-
-// A chunk at a time, so that a mapped file and its copy are never both in memory.
-static char *copy_out(char *to, span from) {
-  for (size_t start = 0; start < from.size; start += CHUNK) {
-    const span part = chunk_of(from, start);
-    memcpy(to + start, part.data, part.size);
-    os_evict(part);
-  }
-  return to + from.size;
-}
-
-span join_spans(arena *arena, const span *pieces, int count) {
-  size_t size = 0;
-  for (int i = 0; i < count; i++) size += pieces[i].size;
-  char *joined = arena_bytes(arena, size + 1), *next = joined;
-  for (int i = 0; i < count; i++) next = copy_out(next, pieces[i]);
-  *next = '\0';
-  return (span){joined, size};
 }

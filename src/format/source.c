@@ -4,21 +4,10 @@
 
 #include "format/archive.h"
 #include "format/edit.h"
+#include "format/extract.h"
 #include "format/identify.h"
 #include "onnx/external.h"
-
-// What is small enough is copied, so that it does no harm if the file is then overwritten. The limit is low for
-// engines, which must load quickly.
-enum { LARGEST_COPIED_ENGINE = 16 << 20, LARGEST_COPIED_MODEL = 1 << 30 };
-
-span read_file(arena *owner, const char *path) {
-  arena *mapping = arena_create(owner);
-  const span mapped = os_map_file(mapping, path);
-  if (mapped.size > (is_engine_file(mapped) ? LARGEST_COPIED_ENGINE : LARGEST_COPIED_MODEL)) return mapped;
-  const span copy = join_spans(owner, &mapped, 1);
-  arena_destroy(mapping);
-  return copy;
-}
+#include "onnx/serialize.h"
 
 property_list with_property(arena *arena, property_list list, const char *key, const char *value) {
   property_list changed = {0};
@@ -41,30 +30,34 @@ static onnx_model *parse_or_explain(arena *arena, span bytes) {
   fail_with(explanation ? explanation : error);
 }
 
-// The files count as one model, since some exporters write one for each tensor.
-static void take_external_data(arena *owner, source *into, const char *model_path) {
-  if (!model_path)
-    fail(STOKER_INVALID_MODEL, "Give the model's path instead of its bytes, so that the file beside it can be found.",
-         "the model keeps weights in the external data file '%s'", into->settings.external_locations.items[0]);
-  arena *mappings = arena_create(owner);
-  size_t total = 0;
-  EACH (location, into->settings.external_locations) {
-    const span mapped = onnx_map_external(mappings, model_path, location);
-    PUSH(owner, into->external_data, section_create(owner, SECTION_EXTERNAL_DATA, mapped));
-    total += mapped.size;
-  }
-  if (total > LARGEST_COPIED_MODEL) return;
-  EACH (part, into->external_data) part->bytes = join_spans(owner, &part->bytes, 1);
-  arena_destroy(mappings);
+static section graph_section(arena *owner, arena *scratch, const onnx_model *model) {
+  const onnx_pieces pieces = onnx_serialize(scratch, model);
+  return section_join(owner, SECTION_ONNX, pieces.items, pieces.count);
 }
 
-source source_from_onnx(arena *owner, span bytes, const char *path) {
-  source fresh = {.settings = {.effort = -1, .workspace_limit = -1},
-                  .onnx = section_create(owner, SECTION_ONNX, bytes)};
+typedef struct model_folder {
+  arena *owner;
+  const char *model_path;
+  name_list *opened;
+} model_folder;
+
+static os_input open_beside_model(void *user, arena *while_open, const char *location) {
+  const model_folder *folder = user;
+  if (!folder->model_path)
+    fail(STOKER_INVALID_MODEL, "Give the model's path instead of its bytes, so that the file beside it can be found.",
+         "the model keeps weights in the external data file '%s'", location);
+  const char *path = onnx_find_external(while_open, folder->model_path, location);
+  PUSH(folder->owner, *folder->opened, arena_text(folder->owner, path));
+  return os_open_input(while_open, path);
+}
+
+source source_from_onnx(arena *owner, arena *holder, span bytes, bool expendable, const char *path, name_list *files) {
+  source fresh = {.settings = {.effort = -1, .workspace_limit = -1}, .weights = weight_store_create(holder)};
   arena *scratch = arena_create(owner);
-  const onnx_model *model = parse_or_explain(scratch, bytes);
-  EACH (location, model->external_files) PUSH(owner, fresh.settings.external_locations, arena_text(owner, location));
-  if (model->external_files.count) take_external_data(owner, &fresh, path);
+  onnx_model *model = parse_or_explain(scratch, bytes);
+  extract_weights(scratch, model, (external_opener){open_beside_model, &(model_folder){owner, path, files}}, expendable,
+                  fresh.weights);
+  fresh.graph = graph_section(owner, scratch, model);
   EACH (property, model->properties)
     PUSH(owner, fresh.settings.metadata,
          (stoker_property){arena_text(owner, property.key), arena_text(owner, property.value)});
@@ -72,13 +65,59 @@ source source_from_onnx(arena *owner, span bytes, const char *path) {
   return fresh;
 }
 
-onnx_model *source_parse(arena *arena, const source *source) {
-  onnx_model *model = onnx_parse(arena, section_contents(source->onnx));
-  for (int i = 0; i < source->external_data.count; i++)
-    onnx_attach_external(model, source->settings.external_locations.items[i],
-                         section_contents(source->external_data.items[i]));
+static const weight *referred_weight(const source *source, const onnx_tensor *reference) {
+  archive_require(reference->external.offset >= 0 && reference->external.offset < source->weights->weights.count);
+  const weight *found = &source->weights->weights.items[reference->external.offset];
+  bool same = reference->type == (int)found->shape.type && reference->sizes.count == found->shape.rank;
+  for (int axis = 0; same && axis < found->shape.rank; axis++)
+    same = reference->sizes.items[axis] == found->shape.sizes[axis];
+  archive_require(same);
+  return found;
+}
+
+onnx_model *source_parse_graph(arena *arena, const source *source) {
+  onnx_model *model = onnx_parse(arena, section_bytes(source->graph));
   apply_edits(arena, model, &source->settings);
   return model;
+}
+
+onnx_model *source_parse(arena *arena, const source *source) {
+  onnx_model *model = source_parse_graph(arena, source);
+  weight_store_hold(arena, source->weights);
+  const tensor_list references = weight_tensors(arena, model);
+  EACH (tensor, references) {
+    tensor->raw = weight_elements(arena, referred_weight(source, tensor));
+    tensor->weight = 1 + (int)tensor->external.offset;
+    tensor->external.location = NULL;
+  }
+  model->external_files.count = model->external_tensors.count = 0;
+  return model;
+}
+
+static range_list ranges_of_needed(arena *owner, range_list ranges, const table *dropped) {
+  range_list kept = {0};
+  EACH (range, ranges)
+    if (!table_get_name(dropped, range.name)) PUSH(owner, kept, range);
+  return kept;
+}
+
+source source_trimmed(arena *owner, arena *holder, const source *whole) {
+  arena *scratch = arena_create(owner);
+  onnx_model *model = source_parse_graph(scratch, whole);
+  const table dropped = drop_unneeded(scratch, model);
+  source trimmed = {whole->settings, .weights = weight_store_create(holder)};
+  trimmed.settings.input_edits.count = trimmed.settings.outputs.count = 0;
+  trimmed.settings.ranges = ranges_of_needed(owner, whole->settings.ranges, &dropped);
+  trimmed.settings.clips = ranges_of_needed(owner, whole->settings.clips, &dropped);
+  const tensor_list references = weight_tensors(scratch, model);
+  EACH (tensor, references) {
+    const weight *kept = referred_weight(whole, tensor);
+    archive_require(weight_store_find(trimmed.weights, kept->name) < 0);
+    tensor->external.offset = weight_store_add(trimmed.weights, *kept);
+  }
+  trimmed.graph = graph_section(owner, scratch, model);
+  arena_destroy(scratch);
+  return trimmed;
 }
 
 // ---- The settings section. Its layout is fixed for good: later releases may only append to it. ----
@@ -136,7 +175,8 @@ static void archive_spreads(archive *a, tensor_range *clip) {
                   (!clip->means.count || clip->means.count == clip->peaks.count));
 }
 
-static void archive_settings(archive *a, settings *s) {
+// Format 1 lists the model's external data files too.
+static void archive_settings(archive *a, settings *s, int file_format, name_list *locations) {
   archive_precision(a, &s->precision);
   ARCHIVE(a, s->effort);
   ARCHIVE(a, s->workspace_limit);
@@ -169,43 +209,67 @@ static void archive_settings(archive *a, settings *s) {
     archive_name(a, &plugin->version);
     archive_text(a, &plugin->library);
   }
-  ARCHIVE_EACH (a, location, s->external_locations) {
+  ARCHIVE_EACH (a, location, *locations) {
     archive_name(a, location);
     archive_require(onnx_is_plain_location(*location));
   }
-  if (a->reading && !a->bytes.size) return;
   archive_ranges(a, &s->ranges);
   ARCHIVE_EACH (a, name, s->raised_nodes) archive_name(a, name);
-  if (a->reading && !a->bytes.size) return;
   archive_ranges(a, &s->clips);
   ARCHIVE_EACH (a, name, s->unquantized_nodes) archive_name(a, name);
-  if (a->reading && !a->bytes.size) return;
   for (int i = 0; i < s->clips.count; i++) archive_peaks(a, &s->clips.items[i].peaks);
-  if (a->reading && !a->bytes.size) return;
+  if (file_format == 1) return;
   for (int i = 0; i < s->clips.count; i++) archive_spreads(a, &s->clips.items[i]);
+  ARCHIVE(a, s->weights);
+  archive_require((unsigned)s->weights <= STOKER_WEIGHTS_NONE);
 }
 
-source source_from_sections(arena *arena, section_list sections) {
+// Format 1 holds the model's own files.
+typedef struct archived_files {
+  name_list locations;
+  section_list contents;
+} archived_files;
+
+static os_input open_archived(void *user, arena *while_open, const char *location) {
+  (void)while_open;
+  const archived_files *files = user;
+  int index = 0;
+  while (index < files->locations.count && strcmp(files->locations.items[index], location)) index++;
+  archive_require(index < files->locations.count && index < files->contents.count);
+  return input_from_memory(section_bytes(files->contents.items[index]));
+}
+
+source source_from_file(arena *owner, arena *holder, const engine_file *file) {
+  arena *scratch = arena_create(owner);
   source found = {0};
-  section *settings = NULL;
-  EACH (part, sections) {
-    if (part->kind == SECTION_SETTINGS) settings = part;
-    if (part->kind == SECTION_ONNX) found.onnx = part;
-    if (part->kind == SECTION_EXTERNAL_DATA) PUSH(arena, found.external_data, part);
+  section settings = {0};
+  archived_files external = {0};
+  EACH (part, file->sections) {
+    if (part.kind == SECTION_SETTINGS) settings = part;
+    if (part.kind == SECTION_ONNX) found.graph = part;
+    if (part.kind == SECTION_EXTERNAL_DATA) PUSH(scratch, external.contents, part);
   }
-  archive_require(settings && found.onnx);
-  archive reader = archive_reader(arena, section_contents(settings));
-  archive_settings(&reader, &found.settings);
-  archive_require(found.settings.external_locations.count == found.external_data.count);
+  archive_require(settings.contents && found.graph.contents);
+  archive reader = archive_reader(owner, section_bytes(settings));
+  archive_settings(&reader, &found.settings, file->format, &external.locations);
+  if (file->format == 1) {
+    onnx_model *model = onnx_parse(scratch, section_bytes(found.graph));
+    found.weights = weight_store_create(holder);
+    extract_weights(scratch, model, (external_opener){open_archived, &external}, true, found.weights);
+    found.graph = graph_section(owner, scratch, model);
+  } else {
+    found.weights = weight_store_hold(holder, weight_store_load(scratch, file->sections));
+    section_hold(owner, found.graph);
+  }
+  arena_destroy(scratch);
   return found;
 }
 
-section_list source_sections(arena *arena, const source *source) {
-  archive writer = {.arena = arena};
-  archive_settings(&writer, (settings *)&source->settings);
+section_list source_sections(arena *holder, const source *source) {
+  archive writer = {.arena = holder};
+  archive_settings(&writer, (settings *)&source->settings, ENGINE_FORMAT, &(name_list){0});
   section_list sections = {0};
-  PUSH(arena, sections, section_create(arena, SECTION_SETTINGS, writer.bytes));
-  PUSH(arena, sections, source->onnx);
-  EACH (part, source->external_data) PUSH(arena, sections, part);
+  PUSH(holder, sections, section_create(holder, SECTION_SETTINGS, writer.bytes));
+  PUSH(holder, sections, source->graph);
   return sections;
 }

@@ -1,7 +1,7 @@
 // An engine's source: all that is needed to compile it again. This is the part of the file that lasts.
 #pragma once
 
-#include "format/engine_file.h"
+#include "format/weight_store.h"
 #include "onnx/import.h"
 #include "passes/passes.h"
 
@@ -48,29 +48,35 @@ typedef struct settings {
   VEC(input_edit) input_edits;
   name_list outputs;  // empty for the model's own
   VEC(plugin_record) plugins;
-  name_list external_locations;  // one for each section of external data
   range_list ranges;
   name_list raised_nodes;  // to meet an error budget
   range_list clips;
   name_list unquantized_nodes;  // for the budget too, but raised only to floating point
+  stoker_weights weights;
 } settings;
 
+// A copy is valid for as long as its graph and its weights are held.
 typedef struct source {
   settings settings;
-  section *onnx;
-  section_list external_data;
+  section graph;  // an ONNX model whose weights are references: see extract.h
+  weight_store *weights;
 } source;
 
-// Takes in the external data that the model names. `path` is the model's, or NULL if it came from memory.
-source source_from_onnx(arena *arena, span bytes, const char *path);
-source source_from_sections(arena *arena, section_list sections);
-section_list source_sections(arena *arena, const source *source);
+// In what follows, `owner` gets the settings and holds the graph, and `holder` holds the weights.
 
-// The model with its edits, in structs that the caller may change.
+// Takes in the external data that the model names, and lists those files. `path` is the model's, or NULL if it came
+// from memory. If `expendable`, the bytes do not survive.
+source source_from_onnx(arena *owner, arena *holder, span bytes, bool expendable, const char *path, name_list *files);
+source source_from_file(arena *owner, arena *holder, const engine_file *file);
+// With its edits made, and without all that its outputs do not need.
+source source_trimmed(arena *owner, arena *holder, const source *whole);
+// The settings and the graph.
+section_list source_sections(arena *holder, const source *source);
+
+// The model with its edits and its weights, in structs that the caller may change.
 onnx_model *source_parse(arena *arena, const source *source);
-
-// A copy of the file, or a mapping if it is large.
-span read_file(arena *arena, const char *path);
+// Likewise with only references to the weights, which is quick, and works where they are absent.
+onnx_model *source_parse_graph(arena *arena, const source *source);
 
 // A new list, in which `key` has this value.
 property_list with_property(arena *arena, property_list list, const char *key, const char *value);

@@ -10,8 +10,9 @@
 typedef struct variant {
   atomic_int references;
   arena *arena;
-  section *steps, *data;
-  pin *pins;  // by input; a size of -1 is left free
+  section steps, data;
+  uint64_t fingerprint;  // of the program from which it was compiled
+  pin *pins;             // by input; a size of -1 is left free
   plan *plan;
   resident *resident;      // NULL until it is needed on the device
   bool fits;               // it is for the engine's device
@@ -20,7 +21,10 @@ typedef struct variant {
 } variant;
 typedef VEC(variant *) variant_list;
 
-// Each returns a variant with one reference. Sections given to the second outlive it.
+// Of a program's stages and recipes. Other weights that give the same one can use its plan.
+uint64_t program_fingerprint(const program *code);
+
+// Each returns a variant with one reference.
 variant *archive_variant(const signature *ports, plugin_list plugins, const pin *pins, const plan *compiled);
-variant *restore_variant(const signature *ports, plugin_list plugins, section *steps, section *data);
-const char *archived_target_name(arena *arena, section *steps);
+variant *restore_variant(const signature *ports, plugin_list plugins, section steps, section data);
+const char *archived_target_name(arena *arena, section steps);

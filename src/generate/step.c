@@ -82,7 +82,7 @@ static void amend(void *user, module *model) {
   }
 }
 
-static step_engine *compile_step(arena *arena, const stoker_engine *engine, bool wide) {
+static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide) {
   const int inputs = engine->signature.inputs.count + STEP_INPUTS;
   step_build *build = NEW(arena, step_build);
   stoker_engine *twin = arena_copy(arena, engine, sizeof *engine);
@@ -98,7 +98,9 @@ static step_engine *compile_step(arena *arena, const stoker_engine *engine, bool
   if (twin->source.settings.effort < 0 && twin->device->memory != STOKER_MEMORY_HOST) twin->source.settings.effort = 1;
   if (wide) twin->source.settings.precision = STOKER_PRECISION_DEFAULT, twin->source.settings.node_precisions.count = 0;
   twin->amend.call = amend, twin->amend.user = build;
+  twin->weights_holder = NULL;
   arena_defer(arena, release_variants, twin);
+  set_weights(twin, engine->source.weights);
 
   compile_request request = {.target = &twin->device->target,
                              .device = twin->device,
@@ -112,16 +114,9 @@ static step_engine *compile_step(arena *arena, const stoker_engine *engine, bool
          "the model's structure depends on its inputs, so a generator cannot plan for all lengths at once");
   add_variant(twin, compiled);
   choose_fitting_variants(twin);
+  move_onto_device(twin);
+  set_weights(engine, twin->source.weights);
   return &build->step;
-}
-
-// The step has weights of its own on the device. The engine's come back there if it is run after all.
-static void unload_idle_variants(const stoker_engine *engine) {
-  EACH (held, engine->variants) {
-    if (!held->resident || held->references > 1) continue;
-    arena_destroy(held->resident->arena);
-    held->resident = NULL;
-  }
 }
 
 static const step_engine *ensure_step(stoker_engine *engine, bool wide) {
@@ -130,6 +125,7 @@ static const step_engine *ensure_step(stoker_engine *engine, bool wide) {
   if (engine->forbid_compiling)
     fail(STOKER_CANNOT_COMPILE, "Load the engine with compiling allowed.",
          "a generator compiles a plan of its own, but compiling is forbidden");
+  // The step has weights of its own on the device. The engine's come back there if it is run after all.
   unload_idle_variants(engine);
   if (known) unload_idle_variants(known->engine);
   arena *own = arena_create(engine->arena);

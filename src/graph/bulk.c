@@ -119,9 +119,11 @@ static void walk_rows(function fn, const strided *to, const strided *operands, i
   parallel_for(&(parallel_job){.task = walk_part, .argument = &all, .count = tasks, .threads = threads});
 }
 
+void bulk_move(const strided *to, const strided *from, int threads) { walk_rows(FN_CAST, to, from, threads); }
+
 void bulk_copy(const strided *from, const tensor *result, int threads) {
   const strided to = strided_dense(result);
-  walk_rows(FN_CAST, &to, from, threads);
+  bulk_move(&to, from, threads);
 }
 
 static void clear_part(void *argument, int index) {

@@ -9,6 +9,7 @@ bool bulk_applies(op op, const attributes *as, stoker_type operand);
 // These fill `result`. With 0 threads, they take as many as the process may use.
 void bulk_compute(op op, const attributes *as, const strided *operands, int count, const tensor *result, int threads);
 void bulk_copy(const strided *from, const tensor *result, int threads);
+void bulk_move(const strided *to, const strided *from, int threads);
 void bulk_clear(const tensor *result, int threads);
 
 typedef struct magnitudes {

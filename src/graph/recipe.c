@@ -98,9 +98,9 @@ typedef struct evaluation {
 
 static const void *elements_of(evaluation *e, const recipe *x);
 
-static strided view_of(const recipe *x, const char *underlying) {
+strided recipe_layout(const recipe *x, const void *underlying) {
   strided view = layout_of(x);
-  view.data = underlying + x->view.offset * type_size(view.type);
+  view.data = (const char *)underlying + (x->kind == RECIPE_VIEW ? x->view.offset * type_size(view.type) : 0);
   return view;
 }
 
@@ -111,7 +111,7 @@ static strided dense_operand(evaluation *e, const recipe *x) {
 }
 
 static strided operand(evaluation *e, const recipe *x) {
-  return x->kind == RECIPE_VIEW && !x->result.data ? view_of(x, elements_of(e, x->inputs.items[0]))
+  return x->kind == RECIPE_VIEW && !x->result.data ? recipe_layout(x, elements_of(e, x->inputs.items[0]))
                                                    : dense_operand(e, x);
 }
 
@@ -206,9 +206,21 @@ const void *recipe_at_hand(const recipe *x, const recipe_context *context) {
   if (x->result.data) return x->result.data;
   if (x->kind == RECIPE_WEIGHT) return context->read_weight(context->store, x->weight, NULL);
   const char *underlying = is_dense_view(x) ? recipe_at_hand(x->inputs.items[0], context) : NULL;
-  return underlying ? view_of(x, underlying).data : NULL;
+  return underlying ? recipe_layout(x, underlying).data : NULL;
 }
 
 void recipe_write(arena *scratch, const recipe *x, const recipe_context *context, void *to) {
   write_elements(&(evaluation){scratch, context, {.arena = scratch}}, x, to);
+}
+
+void recipe_undo(const recipe *x, const void *elements, void *underlying) {
+  if (x->kind == RECIPE_PACK) {
+    run_packer(x, (pack_job){recipe_layout(x->inputs.items[0], underlying), .to = (void *)elements, .reversed = true},
+               0);
+    return;
+  }
+  strided from = strided_dense(&x->result);
+  from.data = elements;
+  const strided to = recipe_layout(x, underlying);
+  bulk_move(&to, &from, 0);
 }

@@ -98,6 +98,11 @@ const void *recipe_at_hand(const recipe *x, const recipe_context *context);
 // Writes them to memory that is aligned to a cache line.
 void recipe_write(arena *scratch, const recipe *x, const recipe_context *context, void *to);
 
+// Where its elements lie, given the dense ones of what it views, or else its own.
+strided recipe_layout(const recipe *x, const void *underlying);
+// From the `elements` of a recipe, a view, or a reversible packing of either, to the dense ones underneath.
+void recipe_undo(const recipe *x, const void *elements, void *underlying);
+
 strided strided_dense(const tensor *x);
 bool strided_is_dense(const strided *x);
 // Gives `to` the strides of `from`, if the two differ only in axes of size 1.

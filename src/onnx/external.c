@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/size.h"
+
 static bool is_separator(char c) { return c == '/' || c == '\\'; }
 
 // With its last separator, so "" for a bare name.
@@ -29,7 +31,7 @@ static _Noreturn void fail_outside(const char *location) {
        "the model's external data '%s' lies outside the model's folder", location);
 }
 
-span onnx_map_external(arena *arena, const char *model_path, const char *location) {
+const char *onnx_find_external(arena *arena, const char *model_path, const char *location) {
   if (!onnx_is_plain_location(location)) fail_outside(location);
   const char *folder = folder_of(arena, model_path), *real_model = os_real_path(arena, model_path);
   const char *real_folder = os_real_path(arena, *folder ? folder : ".");
@@ -41,17 +43,23 @@ span onnx_map_external(arena *arena, const char *model_path, const char *locatio
     fail(STOKER_IO_ERROR, "Keep the model's data files beside it, under the names they were exported with.",
          "the model keeps weights in '%s', which cannot be found", expected);
   if (!(real_folder && lies_within(found, real_folder)) && !lies_within(found, store)) fail_outside(location);
-  return os_map_file(arena, found);
+  return found;
 }
 
-void onnx_attach_external(onnx_model *model, const char *location, span bytes) {
-  EACH (tensor, model->external_tensors) {
-    if (strcmp(tensor->external.location, location) != 0) continue;
-    const int64_t offset = tensor->external.offset, length = tensor->external.length, size = (int64_t)bytes.size;
-    if (offset < 0 || offset > size || length > size - offset)
-      fail(STOKER_INVALID_MODEL, "Check that the data file was copied whole, and belongs to this model.",
-           "'%s' holds %" PRId64 " bytes, too few for tensor '%s' at offset %" PRId64, location, size, tensor->name,
-           offset);
-    tensor->raw = (span){size ? bytes.data + offset : "", (size_t)(length < 0 ? size - offset : length)};
-  }
+int64_t onnx_tensor_bytes(const onnx_tensor *tensor) {
+  if (!stoker_type_size((stoker_type)tensor->type) || tensor->sizes.count > MAX_RANK) return -1;
+  int64_t bits = type_bits((stoker_type)tensor->type);
+  EACH (size, tensor->sizes)
+    if (size < 0 || __builtin_mul_overflow(bits, size, &bits) || bits > DIM_LARGEST_SIZE) return -1;
+  return ceil_div(bits, 8);
+}
+
+int64_t onnx_external_length(const onnx_tensor *tensor, int64_t file_size) {
+  const int64_t offset = tensor->external.offset, stated = tensor->external.length;
+  const int64_t length = stated < 0 ? MAX(onnx_tensor_bytes(tensor), 0) : stated;
+  if (offset < 0 || offset > file_size || length > file_size - offset)
+    fail(STOKER_INVALID_MODEL, "Check that the data file was copied whole, and belongs to this model.",
+         "'%s' holds %" PRId64 " bytes, too few for tensor '%s' at offset %" PRId64, tensor->external.location,
+         file_size, tensor->name, offset);
+  return length;
 }

@@ -15,12 +15,7 @@ static int64_t count_elements(const onnx_tensor *tensor) {
 static value *import_dense(graph *g, const onnx_tensor *tensor) {
   const int bits = type_bits(require_type(tensor->type));
   const int64_t count = count_elements(tensor), bytes = size_add(size_mul(count, bits), 7) / 8;
-  if (tensor->external.location && !tensor->raw.data && bytes)
-    fail(STOKER_INVALID_MODEL, "Build from the model's path, with its data files beside it.",
-         "tensor '%s' is kept in the file '%s', which is not at hand", tensor->name, tensor->external.location);
-  // An external tensor with no stated length is given the rest of its file.
-  const bool open_ended = tensor->external.location && tensor->external.length < 0;
-  if (open_ended ? tensor->raw.size < (uint64_t)bytes : tensor->raw.size != (uint64_t)bytes)
+  if (tensor->raw.size != (uint64_t)bytes)
     fail_invalid_model("tensor '%s' holds %zu bytes, but its shape needs %" PRId64, tensor->name, tensor->raw.size,
                        bytes);
   const value_type type = tensor_type(require_type(tensor->type),

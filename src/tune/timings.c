@@ -5,6 +5,7 @@
 
 #include "base/cache.h"
 #include "base/hash.h"
+#include "base/input.h"
 #include "base/size.h"
 
 #define HEADING "stoker timings 1"
@@ -61,7 +62,7 @@ timings *timings_open(arena *arena, const device *on, const char *path) {
   const uint64_t hardware = hash_bytes(0, on->description, strlen(on->description));
   *all = (timings){.arena = arena, path, format(arena, "%016" PRIx64 ".timings", hardware), {.arena = arena}};
   if (!path) merge(all, cache_read(arena, all->cache_entry));
-  if (path && os_file_exists(path) && !merge(all, os_map_file(arena, path)))
+  if (path && os_file_exists(path) && !merge(all, read_file(arena, path)))
     fail(STOKER_INVALID_ARGUMENT, "Name another file, or delete this one to have it written afresh.",
          "'%s' is not a timing cache of Stoker's", path);
   all->changed = path && !os_file_exists(path);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/heap.h"
+#include "base/input.h"
 #include "base/os.h"
 #include "digits.h"
 #include "harness.h"
@@ -74,7 +75,7 @@ static stoker_error *build_save_load_and_run(float *scores) {
 static const span old_file = {"the old engine", 14};
 
 static bool holds(arena *arena, span expected) {
-  const span found = os_map_file(arena, "digits.engine");
+  const span found = read_file(arena, "digits.engine");
   return found.size == expected.size && !memcmp(found.data, expected.data, found.size);
 }
 
@@ -84,7 +85,7 @@ static span rehearse(arena *arena, float *scores, int *count) {
   assert_ok(build_save_load_and_run(scores));
   *count = operations - before;
   assert_true(*count > 10);
-  return os_map_file(arena, "digits.engine");
+  return read_file(arena, "digits.engine");
 }
 
 TEST(any_file_operation_may_fail) {

@@ -1,6 +1,7 @@
 // The contracts of base/os.h, which POSIX and Windows must both keep.
 #include <string.h>
 
+#include "base/input.h"
 #include "base/os.h"
 #include "base/text.h"
 #include "harness.h"
@@ -25,10 +26,10 @@ TEST(a_mapped_file_can_be_replaced_and_keeps_its_bytes) {
   const char *parent = folder(arena, "replace"), *path = format(arena, "%s/två ord", parent);
   os_write_file(path, (span[]){text_span("old\n"), text_span(""), text_span("\x1a\r\n")}, 3);
   struct arena *mapping = arena_create(arena);
-  const span old = os_map_file(mapping, path);
+  const span old = read_file(mapping, path);
   os_write_file(path, (span[]){text_span("new")}, 1);
   assert_holds(old, "old\n\x1a\r\n");
-  assert_holds(os_map_file(arena, path), "new");
+  assert_holds(read_file(arena, path), "new");
 
   arena_destroy(mapping);
   const os_file_list files = os_list_folder(arena, parent);
@@ -40,11 +41,11 @@ TEST(a_mapped_file_can_be_replaced_and_keeps_its_bytes) {
 TEST(files_are_empty_appended_to_and_removed) {
   const char *path = format(arena, "%s/log", folder(arena, "append"));
   os_write_file(path, NULL, 0);
-  assert_int_equal(os_map_file(arena, path).size, 0);
+  assert_int_equal(read_file(arena, path).size, 0);
   os_append_to_file(path, text_span("one "));
   os_append_to_file(path, text_span("two"));
   struct arena *mapping = arena_create(arena);
-  assert_holds(os_map_file(mapping, os_real_path(arena, path)), "one two");
+  assert_holds(read_file(mapping, os_real_path(arena, path)), "one two");
   arena_destroy(mapping);
   os_remove_file(path);
   assert_false(os_file_exists(path));
@@ -54,8 +55,8 @@ TEST(files_are_empty_appended_to_and_removed) {
 TEST(failures_name_the_path_and_leave_nothing) {
   const char *parent = folder(arena, "fail"), *inner = folder(arena, "fail/inner");
   const span bytes = text_span("x");
-  assert_fails_with(os_map_file(arena, os_path_beside(arena, inner, "absent")), "模型/fail/absent'");
-  assert_fails_with(os_map_file(arena, inner), "directory");
+  assert_fails_with(read_file(arena, os_path_beside(arena, inner, "absent")), "模型/fail/absent'");
+  assert_fails_with(read_file(arena, inner), "directory");
   assert_fails_with(os_write_file(inner, &bytes, 1), "directory");
   assert_fails_with(os_write_file(format(arena, "%s/absent/file", parent), &bytes, 1), "cannot write");
   assert_int_equal(os_list_folder(arena, parent).count, 0);

@@ -108,6 +108,14 @@ value *weights_quantize(graph *g, value *weights, quantizing how, value **scales
   return ir_pack(g, PACKING(filter_codes_packer, in, in.rows), tensor_type(how.type, shape_of(weights)), inputs, 3);
 }
 
+int quantized_filter_axis(const recipe *x) {
+  if (x->kind != RECIPE_PACK ||
+      (x->packing.packer != &filter_scales_packer && x->packing.packer != &filter_codes_packer))
+    return -1;
+  const weight_matrix *in = x->packing.settings;
+  return in->type != STOKER_INT8 ? -1 : in->filters_first ? 0 : x->inputs.items[0]->result.rank - 1;
+}
+
 // ---- Sums ----
 
 typedef struct summing {

@@ -12,6 +12,8 @@ typedef struct quantizing {
 
 // Codes about 0 for finite FP32 weights, and a list of scales, one for each filter.
 value *weights_quantize(graph *g, value *weights, quantizing how, value **scales);
+// The axis of the filters in the weights of which this recipe makes INT8 codes or their scales; -1 for any other.
+int quantized_filter_axis(const recipe *x);
 // `factor` times the sums of INT8 weights along `axes`.
 value *weights_sum(graph *g, value *weights, axis_set axes, int32_t factor);
 // A constant list of FP32 times a matrix of FP32 or INT8.

@@ -50,7 +50,14 @@ def assert_runs(engine, model):
 
 def test_the_file_is_as_the_manual_says(model, saved):
     assert files.assemble(files.sections(saved)) == saved
-    assert dict(files.sections(saved))[files.ONNX] == model.SerializeToString()
+    parts = dict(files.sections(saved))
+    graph = onnx.load_from_string(parts[files.ONNX]).graph
+    assert [(item.key, item.value) for item in graph.initializer[0].external_data] == [
+        ("location", "weights"),
+        ("offset", "0"),
+    ]
+    assert parts[files.WEIGHT_LIST] == bytes([2, 2, ord("w"), 2, 4, 32, 16, 0, 0, 2])
+    assert parts[files.WEIGHT] == model.graph.initializer[0].raw_data
 
 
 def test_building_and_saving_are_reproducible(model, saved, device):
@@ -131,8 +138,6 @@ def test_external_data_travels_in_the_engine(model, device, tmp_path, cache):
     (tmp_path / "out").mkdir()
     stoker.Model(file).save(tmp_path / "out/again.onnx")
     assert_runs(build(tmp_path / "out/again.onnx", device), model)
-    with pytest.raises(stoker.Error, match="holds something else"):
-        stoker.Model(file).save(tmp_path / "again.onnx")
 
 
 def test_a_json_header_before_the_engine_is_metadata(model, saved, device):
@@ -162,8 +167,10 @@ def test_a_change_to_any_byte_is_diagnosed(model):
 
 
 def test_damage_is_placed_in_its_section(saved, device):
-    names = ["settings", "ONNX model", "signature", "plan", "plan data"]
-    for name, (_, offset, _, _) in zip(names, files.table(saved), strict=True):
+    names = ["settings", "ONNX model", "weight list", "weight", "signature", "plan", "plan data"]
+    for name, (_, offset, size, _) in zip(names, files.table(saved), strict=True):
+        if not size:
+            continue
         with pytest.raises(stoker.Error, match=f"its {name} section"):
             stoker.load(saved[:offset] + bytes([saved[offset] ^ 1]) + saved[offset + 1 :], device)
 
@@ -188,7 +195,7 @@ def test_mangled_engines_are_named(saved, device):
         (saved.replace(b"\n", b"\r\n"), "text mode"),
         (saved.replace(b"\r\n", b"\n"), "text mode"),
         (saved.decode("latin-1").encode(), "text mode"),
-        (files.assemble(files.sections(saved), version=2), "newer format: it says format 2"),
+        (files.assemble(files.sections(saved), version=3), "newer format: it says format 3"),
         (dict(files.sections(saved))[files.ONNX], "an ONNX model, not an engine"),
     ]:
         with pytest.raises(stoker.Error, match=words):

@@ -1,10 +1,10 @@
-"""A build frees each copy of a weight once it is packed or archived. None may go while something still reads it."""
+"""One folded weight serves readers of every kind, each through a recipe of its own."""
 
 import pytest
 
 from support import check, parse, random
 
-# Large enough to be freed one by one. `folded` is computed by the build, and `flat` shares its bytes.
+# Large enough to be left to a recipe. `folded` is computed when the plan is loaded, and `flat` shares its bytes.
 WIDTH = 160
 PRELUDE = "folded = Mul(w, w)  flat = Flatten<axis=0>(folded)  h = MatMul(x, folded)"
 LATER_READERS = {
@@ -19,7 +19,7 @@ LATER_READERS = {
 
 
 @pytest.mark.parametrize("reader", LATER_READERS)
-def test_folded_weights_last_until_their_last_reader(device, reader):
+def test_folded_weights_serve_every_reader(device, reader):
     header = f"(float[N,{WIDTH}] x) => (float[?,?] h, float[?,?] y)"
     model = parse(f"{header} {{ {PRELUDE} {LATER_READERS[reader]} }}", w=random(WIDTH, WIDTH) / 8)
     x = random(3, WIDTH)

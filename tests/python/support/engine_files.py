@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 MAGIC = b"\x89STK\r\n\x1a\n"
-SETTINGS, ONNX, EXTERNAL_DATA, SIGNATURE, PLAN, PLAN_DATA = range(1, 7)
+SETTINGS, ONNX, EXTERNAL_DATA, SIGNATURE, PLAN, PLAN_DATA, WEIGHT_LIST, WEIGHT = range(1, 9)
 
 
 def _absorb(state, word):
@@ -37,7 +37,7 @@ def sections(file):
     return [(kind, file[offset : offset + size]) for kind, offset, size, _ in table(file)]
 
 
-def assemble(parts, version=1):
+def assemble(parts, version=2):
     start, rows, body = 32 + 32 * len(parts), b"", b""
     for kind, data in parts:
         body += bytes(-(start + len(body)) % 64)

@@ -1,0 +1,7 @@
+// Storing weights at the precision in which a plan uses them.
+#pragma once
+
+#include "engine/engine.h"
+
+// A store like the engine's, with each large FP32 weight as narrow as its plan for `target` allows. The arena holds it.
+weight_store *compact_weights(arena *holder, const stoker_engine *engine, const target *target);

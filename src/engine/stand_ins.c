@@ -1,0 +1,105 @@
+#include "engine/stand_ins.h"
+
+#include "engine/variants.h"
+#include "graph/bulk.h"
+
+// A constant buffer that is `whole`, perhaps packed; and where one weight lies in that.
+typedef struct packed_copy {
+  stand_in base;
+  variant *variant;
+  const buffer *buffer;
+  const recipe *whole, *part;  // the part is the weight, or a view of all of it
+  int64_t start;               // of the part, along the axis of a concat
+} packed_copy;
+
+static const recipe *viewed(const recipe *x) { return x->kind == RECIPE_VIEW ? x->inputs.items[0] : x; }
+
+// Whether it has each element of what it views exactly once.
+static bool is_rearranged(const recipe *x) {
+  if (x->kind != RECIPE_VIEW) return true;
+  int64_t covered = 1;
+  for (int round = 0; round < x->result.rank; round++)
+    for (int axis = 0; axis < x->result.rank; axis++)
+      if (x->view.strides[axis] == covered) covered *= x->result.sizes[axis];
+  return !x->view.offset && covered == tensor_count(&x->result) && covered == tensor_count(&viewed(x)->result);
+}
+
+// ---- Restoring ----
+
+static const void *fetch(arena *scratch, const packed_copy *copy) {
+  const resident *loaded = copy->variant->resident;
+  const void *address = loaded->constants.items[copy->buffer->id];
+  if (loaded->device->memory == STOKER_MEMORY_HOST) return address;
+  const backend *backend = loaded->device->backend;
+  const size_t size = (size_t)copy->buffer->bytes->value;
+  void *fetched = arena_bytes(scratch, size);
+  queue *on = backend->open_queue(scratch, loaded->device);
+  backend->enter(on, NULL);
+  stoker_error *error;
+  CATCH(error, backend->copy(on, fetched, address, size, COPY_TO_HOST));
+  backend->leave(on);
+  if (error) fail_with(error);
+  return fetched;
+}
+
+static void restore(const stand_in *self, void *to, arena *scratch) {
+  const packed_copy *copy = (const packed_copy *)self;
+  const recipe *made = copy->buffer->recipe, *whole = copy->whole;
+  const void *contents = fetch(scratch, copy);
+  char *elements = whole == copy->part ? to : arena_bytes(scratch, tensor_bytes(&whole->result));
+  recipe_undo(made, contents, elements);
+  if (whole == copy->part) return;
+
+  strided from = strided_dense(&whole->result);
+  from.data = elements + copy->start * from.strides[whole->apply.as.concat.axis] * type_size(from.type);
+  memcpy(from.sizes, copy->part->result.sizes, sizeof from.sizes);
+  const strided into = recipe_layout(copy->part, to);
+  bulk_move(&into, &from, 0);
+}
+
+// ---- Finding ----
+
+static void release_copy(void *copy) { variant_release(((packed_copy *)copy)->variant); }
+
+static void offer(arena *holder, weight *weights, packed_copy copy) {
+  enum { SMALLEST_WORTH_IT = 64 << 10 };
+  const recipe *source = viewed(copy.part);
+  if (source->kind != RECIPE_WEIGHT || !is_rearranged(copy.part)) return;
+  weight *x = &weights[source->weight];
+  // The CPU may be reading the stored bytes themselves.
+  const void *loaded = copy.variant->resident->constants.items[copy.buffer->id];
+  if (x->encoding != WEIGHT_EXACT || weight_size(x) < SMALLEST_WORTH_IT || (x->stored && loaded == x->stored->data))
+    return;
+  x->stored = NULL;
+  x->substitute = shared_bytes_create(holder, sizeof copy);
+  memcpy(x->substitute->data, &copy, sizeof copy);
+  x->substitute->finish = release_copy;
+  copy.variant->references++;
+}
+
+static void search_buffer(arena *holder, weight *weights, variant *loaded, const buffer *constant) {
+  const recipe *made = constant->recipe, *given = made->kind == RECIPE_PACK ? made->inputs.items[0] : made;
+  if (made->kind == RECIPE_PACK && (!made->packing.packer->reversible || made->result.type != given->result.type))
+    return;
+  if (!is_rearranged(given)) return;
+  packed_copy copy = {{restore}, loaded, constant, viewed(given), viewed(given), 0};
+  if (copy.whole->kind == RECIPE_WEIGHT) offer(holder, weights, copy);
+  if (copy.whole->kind != RECIPE_OP || copy.whole->apply.op != OP_CONCAT) return;
+  EACH (part, copy.whole->inputs) {
+    copy.part = part;
+    offer(holder, weights, copy);
+    copy.start += part->result.sizes[copy.whole->apply.as.concat.axis];
+  }
+}
+
+weight_store *with_stand_ins(arena *holder, const weight_store *store, variant_list variants) {
+  arena *scratch = arena_create(holder);
+  weight *weights = arena_copy(scratch, store->weights.items, (size_t)store->weights.count * sizeof *weights);
+  EACH (loaded, variants)
+    EACH (constant, loaded->plan->program->buffers)
+      if (constant->recipe) search_buffer(scratch, weights, loaded, constant);
+  weight_store *fresh = weight_store_create(holder);
+  for (int i = 0; i < store->weights.count; i++) weight_store_add(fresh, weights[i]);
+  arena_destroy(scratch);
+  return fresh;
+}
