@@ -69,9 +69,16 @@ static void write_launch(writer *w, const weighted_product *product, const unpac
   define_number(w, "ROW_TILE", tile->rows);
   define_number(w, "BANDS", tile->bands);
   define_number(w, "SLOTS", slot_count(gpu, product, tile));
-  define_number(w, "WGMMA", uses_hopper_family(gpu));
-  if (uses_hopper_family(gpu)) define_wgmma(w, "wgmma", product->type, tile->rows, FROM_REGISTERS);
-  define_address(w, "row_at", &product->rows, (walk){WALK(one_axis(0))});
+  define_number(w, "WGMMA", uses_wgmma(gpu, product));
+  if (uses_wgmma(gpu, product)) {
+    parameter map = {0};
+    map.fields[MAP_BOX_WIDTH] = writer_dim(w, STEP_BYTES / type_size(product->type));
+    map.fields[MAP_BOX_ROWS] = writer_dim(w, tile->rows);
+    define_tensor_map(w, "ROW_MAP", &product->rows, map);
+    define_wgmma(w, "wgmma", product->type, tile->rows, FROM_REGISTERS);
+  } else {
+    define_address(w, "row_at", &product->rows, (walk){WALK(one_axis(0))});
+  }
   define_expression(
       w, "Epilogue", epilogue,
       (walk){WALK(one_axis(0), columns), .width = widest_vector(w->plan->program->dims, epilogue, &columns, 8)});
