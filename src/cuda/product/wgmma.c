@@ -27,6 +27,24 @@ dim tile_count(const product *problem, const tiling *tiling) {
   return dim_times(bands, ceil_div(problem->columns, tiling->columns));
 }
 
+tiling tail_tiling(const target *gpu, const product *problem, const tiling *whole) {
+  enum { LARGEST_CLUSTER = 8, MOST_SLOTS = 4 };
+  tiling tail = {.feed = problem->windowed ? FEED_IM2COL : FEED_MATRIX,
+                 .columns = 64,
+                 .bands = 1,
+                 .consumers = 1,
+                 .split = LARGEST_CLUSTER,
+                 .blocks_per_sm = 1,
+                 .family = whole->family};
+  const int64_t steps = tile_steps(problem, &tail);
+  const int64_t tiles = ceil_div(problem->rows->value - whole->full_rows, 64) * ceil_div(problem->columns, 64);
+  while (tail.split > 1 &&
+         (tiles * tail.split > processors_for_clusters(gpu, tail.split) || 2 * (int64_t)tail.split > steps))
+    tail.split /= 2;
+  tail.slots = (int)MIN(ceil_div(steps, tail.split), MOST_SLOTS * (1 + (shared_memory_limit(gpu) > 200 * 1024)));
+  return tail;
+}
+
 int64_t activation_bytes(const product *problem, const tiling *tiling) {
   const int64_t rows =
       tiling->feed == FEED_PATCH ? patch_size(problem, tiling, 0) * patch_size(problem, tiling, 1) : tile_rows(tiling);
@@ -158,34 +176,31 @@ static void define_result(writer *w, const product *problem, walk how) {
   define_expression(w, conv->phases > 1 ? "PixelEpilogue" : "Epilogue", &w->stages[0]->epilogue, how);
 }
 
-void write_wgmma(writer *w) {
+static void write_launch(writer *w, const product *problem, const tiling *tile, int first_row, dim end_row) {
   const stage *work = w->stages[0];
-  const tiling *tile = &SETTINGS(tiling, w->kernel);
-  product problem;
-  ASSERT(describe_product(w->plan, work, &problem));
-  if (w->kernel->stage_count > 1) ASSERT(describe_sequel(w->plan, work, w->stages[1], &problem));
-  if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
-
   bool borrowed;
   const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
   const bool takes_wide_strips =
-      tile->columns % 64 == 0 && tile->split == 1 && problem.sequel.kind != SEQUEL_NORM && problem.conv.phases <= 1;
-  const int span = takes_wide_strips ? thread_columns(work, problem.columns) : 8;
-  const dim tiles = tile_count(&problem, tile);
+      tile->columns % 64 == 0 && tile->split == 1 && problem->sequel.kind != SEQUEL_NORM && problem->conv.phases <= 1;
+  const int span = takes_wide_strips ? thread_columns(work, problem->columns) : 8;
+  product share = *problem;
+  share.rows = dim_plus(end_row, -first_row);
+  const dim tiles = tile_count(&share, tile);
   w->narrow_index = true;
-  define_text(w, "Element", "%s", stored_type_code(problem.type));
-  define_int(w, "ROWS", problem.rows);
+  define_text(w, "Element", "%s", stored_type_code(problem->type));
+  define_int(w, "ROWS", end_row);
+  define_number(w, "FIRST_ROW", first_row);
   define_int(w, "TILES", tiles);
   define_direction(w);
-  define_number(w, "COLUMNS", problem.columns);
-  define_number(w, "PACKED_COLUMNS", round_up(problem.columns, 32));
-  define_number(w, "CHANNELS", problem.channels);
-  define_number(w, "ROW_BYTES", problem.row_bytes);
-  define_number(w, "GROUPED", problem.merged_groups > 0);
+  define_number(w, "COLUMNS", problem->columns);
+  define_number(w, "PACKED_COLUMNS", round_up(problem->columns, 32));
+  define_number(w, "CHANNELS", problem->channels);
+  define_number(w, "ROW_BYTES", problem->row_bytes);
+  define_number(w, "GROUPED", problem->merged_groups > 0);
   // Rows that many tiles of columns read must outlast them all.
   define_number(w, "SPENT_ROWS",
-                tile->feed == FEED_MATRIX && problem.columns <= 6 * (int64_t)tile->columns &&
-                    is_last_read(w, &problem.activations));
+                tile->feed == FEED_MATRIX && problem->columns <= 6 * (int64_t)tile->columns &&
+                    is_last_read(w, &problem->activations));
   define_number(w, "FEED", tile->feed);
   define_number(w, "TILE_COLUMNS", tile->columns);
   define_number(w, "THREAD_COLUMNS", span);
@@ -195,42 +210,55 @@ void write_wgmma(writer *w) {
   define_number(w, "RESIDENT", tile->resident);
   define_number(w, "PAIRED", tile->paired);
   define_number(w, "SPLIT", tile->split);
-  define_number(w, "CLUSTERED", cluster > 1 || (problem.sequel.kind == SEQUEL_NORM && problem.columns > tile->columns));
-  define_number(w, "ROW_STEP", row_step(&problem, tile));
-  define_number(w, "ROOM_BYTES", room_bytes(&problem, tile));
+  define_number(w, "CLUSTERED",
+                cluster > 1 || (problem->sequel.kind == SEQUEL_NORM && problem->columns > tile->columns));
+  define_number(w, "ROW_STEP", row_step(problem, tile));
+  define_number(w, "ROOM_BYTES", room_bytes(problem, tile));
   define_number(w, "SLOTS", tile->slots);
   define_number(w, "BLOCKS_PER_SM", tile->blocks_per_sm);
-  define_number(w, "SHARED_BYTES", tiling_shared_bytes(&problem, tile));
+  define_number(w, "SHARED_BYTES", tiling_shared_bytes(problem, tile));
   define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
-  define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem.staged ? 72 : 40), 0));
-  define_number(w, "PROLOGUE", problem.staged != NULL);
-  define_pointer(w, "WEIGHTS", pack_product_weights(w, &problem, span, FROM_SHARED), "const char");
-  define_window(w, "", problem.windowed ? &problem.conv.taps : NULL, &problem.conv.positions);
+  define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem->staged ? 72 : 40), 0));
+  define_number(w, "PROLOGUE", problem->staged != NULL);
+  define_pointer(w, "WEIGHTS", pack_product_weights(w, problem, span, FROM_SHARED), "const char");
+  define_window(w, "", problem->windowed ? &problem->conv.taps : NULL, &problem->conv.positions);
   define_number(w, "COPIES", by_copies(tile));
   if (by_copies(tile))
-    define_activations_in_memory(w, &problem.activations);
+    define_activations_in_memory(w, &problem->activations);
   else
-    define_activations_for_tma(w, &problem, tile);
+    define_activations_for_tma(w, problem, tile);
   define_number(w, "BY_WARPS", by_warps(tile));
-  if (!by_warps(tile)) define_wgmma(w, "wgmma", problem.type, tile->columns, FROM_SHARED);
+  if (!by_warps(tile)) define_wgmma(w, "wgmma", problem->type, tile->columns, FROM_SHARED);
 
-  const walk elements = {WALK(problem.row_axes, problem.column_axis), .reads_once = true};
+  const walk elements = {WALK(problem->row_axes, problem->column_axis), .reads_once = true};
   walk results = elements, operand = elements;
-  results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem.column_axis, span);
+  results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem->column_axis, span);
   results.keep = tile->skips_store;
-  results.returns_stored = problem.sequel.kind && problem.sequel.kind != SEQUEL_NORM;
-  define_result(w, &problem, results);
-  operand.width = 16 / (int)type_size(problem.type);
-  operand.staged = problem.staged;
-  operand.rounded_to = problem.type;
-  if (problem.staged) define_expression(w, "Operand", work->operands.items, operand);
-  if (problem.sequel.kind) define_sequel(w, &problem);
+  results.returns_stored = problem->sequel.kind && problem->sequel.kind != SEQUEL_NORM;
+  define_result(w, problem, results);
+  operand.width = 16 / (int)type_size(problem->type);
+  operand.staged = problem->staged;
+  operand.rounded_to = problem->type;
+  if (problem->staged) define_expression(w, "Operand", work->operands.items, operand);
+  if (problem->sequel.kind) define_sequel(w, problem);
 
-  const int64_t at_once = resident_blocks(&w->plan->target, &problem, tile) / cluster;
+  const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
+  const int64_t at_once = resident_blocks(&w->plan->target, problem, tile) / cluster;
   finish_launch(w, "wgmma.cuh", dim_times(tile->split > 1 ? tiles : dim_min(tiles, writer_dim(w, at_once)), cluster),
-                128 * tile->consumers + (by_copies(tile) ? 0
-                                         : borrowed      ? 128
-                                                         : 32),
-                (int)tiling_shared_bytes(&problem, tile));
+                128 * tile->consumers + loaders, (int)tiling_shared_bytes(problem, tile));
+}
+
+void write_wgmma(writer *w) {
+  const stage *work = w->stages[0];
+  const tiling *tile = &SETTINGS(tiling, w->kernel);
+  product problem;
+  ASSERT(describe_product(w->plan, work, &problem));
+  if (w->kernel->stage_count > 1) ASSERT(describe_sequel(w->plan, work, w->stages[1], &problem));
+  if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
+
+  write_launch(w, &problem, tile, 0, tile->full_rows ? writer_dim(w, tile->full_rows) : problem.rows);
+  if (!tile->full_rows) return;
+  const tiling tail = tail_tiling(&w->plan->target, &problem, tile);
+  write_launch(w, &problem, &tail, tile->full_rows, problem.rows);
 }

@@ -59,6 +59,7 @@ typedef struct tiling {
   int slots, blocks_per_sm;
   int family;                   // which decides the loader and the multiplier
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
+  int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }
@@ -95,6 +96,8 @@ static inline int64_t patch_size(const product *problem, const tiling *tiling, i
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling);
 // Tiles of rows, counting a pair as one, times tiles of columns.
 dim tile_count(const product *problem, const tiling *tiling);
+// For the rows past tiling.full_rows: small tiles, whose depth many blocks share.
+tiling tail_tiling(const target *gpu, const product *problem, const tiling *whole);
 // Shared memory: a tile's or a patch's activations, one slot of the ring, and all of a block's.
 int64_t activation_bytes(const product *problem, const tiling *tiling);
 int64_t slot_bytes(const product *problem, const tiling *tiling);

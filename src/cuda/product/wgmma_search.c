@@ -88,7 +88,9 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const int64_t of_patch = streams_past_patch(tile) ? activation_bytes(problem, tile) / plane_taps(problem) : 0;
   const double bytes =
       (double)(slot_bytes(problem, tile) + of_patch) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
-  const double load = steps * bytes / (blocks > processors ? 44 : 90);
+  // L2 gives a multiprocessor about 40 bytes a clock, but much of a ring's first fill comes early.
+  const double early = blocks > processors ? 0 : fmin(steps, tile->slots);
+  const double load = (steps - 0.55 * early) * bytes / 40;
   // A short ring holds too little of one tile to cover the next one's latency.
   const double starved =
       blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;
@@ -105,6 +107,16 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
       tile->split > 1 ? 900 + rows * columns / 6 + (blocks > processors * 0.8 ? 100 * tile->split : 0) : 0;
   return exchange +
          (overlaps ? per_sm * (fmax(body, epilogue) + 100) + fmin(body, epilogue) : per_sm * (body + epilogue + 300));
+}
+
+static double tail_clocks(const search *state, const tiling *whole) {
+  enum { LAUNCH_CLOCKS = 3500 };
+  if (!whole->full_rows) return 0;
+  const product *problem = &state->problem;
+  const tiling tail = tail_tiling(&state->site->plan->target, problem, whole);
+  const int64_t tiles =
+      ceil_div(problem->rows->value - whole->full_rows, tile_rows(&tail)) * ceil_div(problem->columns, tail.columns);
+  return LAUNCH_CLOCKS + estimate_clocks(state, &tail, tiles);
 }
 
 // Each block needs some steps, or patches, to multiply, and an even share of the tile's units to finish.
@@ -140,7 +152,9 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * by_warps(&tile) + loader_registers(problem, &tile) >
       consumer_registers(&tile, &borrowed))
     return;
-  if ((tile.alternate || tile.paired || tile.blocks_per_sm > 2) && !crowded) return;
+  if ((tile.alternate || (tile.paired && (steps < 24 || blocks * 2 < processors)) || tile.blocks_per_sm > 2) &&
+      !crowded)
+    return;
   if (tile.split > 1 && (!can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
   if (tile.paired && (by_warps(&tile) || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
     return;
@@ -153,9 +167,22 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (!crowded && tile.blocks_per_sm == 1 && tiling_shared_bytes(problem, &tile) <= shared_room(state, 2) &&
       tile.consumers == 1)
     return;
-  const double penalty = !crowded && tile.blocks_per_sm == 1 ? 150 : 0;
+  const double penalty = (!crowded && tile.blocks_per_sm == 1 ? 150 : 0) + tail_clocks(state, &tile);
   state->found[state->count] = (candidate){tile, estimate_clocks(state, &tile, tiles) + penalty, state->count};
   state->count++;
+}
+
+// Where a few tiles are left over after the last full round.
+static void consider_tail(search *state, tiling tile, int64_t tiles) {
+  const product *problem = &state->problem;
+  if (by_copies(&tile) || tile.feed == FEED_PATCH || tile.split > 1 || problem->sequel.kind || problem->merged_groups ||
+      !dim_is_constant(problem->rows) || problem->rows->value > INT32_MAX)
+    return;
+  const int64_t round = MAX(state->site->plan->target.processors / (1 + tile.paired), 1), rounds = tiles / round;
+  if (!rounds || rounds > 8 || tiles % round == 0 || tiles % round > MAX(round / 6, 1)) return;
+  const int64_t column_tiles = ceil_div(problem->columns, tile.columns), bands = rounds * round / column_tiles;
+  tile.full_rows = (int)(bands * tile_rows(&tile) * (1 + tile.paired));
+  if (bands) consider(state, tile, bands * column_tiles);
 }
 
 static void consider_shape(search *state, tiling tile) {
@@ -165,8 +192,10 @@ static void consider_shape(search *state, tiling tile) {
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
     for (tile.resident = 0; tile.resident <= 1; tile.resident++)
       for (tile.paired = 0; tile.paired <= 1; tile.paired++)
-        for (tile.split = 1; tile.split <= 8; tile.split += tile.split < 4 ? 1 : 2)
+        for (tile.split = 1; tile.split <= 8; tile.split += tile.split < 4 ? 1 : 2) {
           consider(state, tile, tiles[tile.paired]);
+          consider_tail(state, tile, tiles[tile.paired]);
+        }
 }
 
 static void consider_feed(search *state, feed way) {
@@ -203,13 +232,14 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (tile->resident) text_add(&name, ", resident");
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
+  if (tile->full_rows) text_add(&name, ", and a tail");
   if (problem->sequel.kind) text_add(&name, ", with %s", op_name(problem->sequel.stage->op));
   return name.chars;
 }
 
 static bool same_kind(const tiling *a, const tiling *b) {
   return a->feed == b->feed && a->alternate == b->alternate && a->paired == b->paired && a->split == b->split &&
-         a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident;
+         a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident && !a->full_rows == !b->full_rows;
 }
 
 static bool reads_stream(const stage *work) {

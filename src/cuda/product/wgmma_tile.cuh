@@ -108,7 +108,7 @@ struct Tile {
     const u32 band =
         in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
     column = (u32)index % COLUMN_TILES * TILE_COLUMNS;
-    row = band * ROW_STEP;
+    row = FIRST_ROW + band * ROW_STEP;
     const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, position = FEED == PATCH ? band : row;
     const u32 down = FEED == PATCH ? (OUT_Y + TILE_ROWS / 8 - 1) / (TILE_ROWS / 8) : OUT_Y;
     x = position % across * (FEED == PATCH ? 8 : 1);

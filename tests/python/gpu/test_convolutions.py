@@ -1,9 +1,11 @@
 """Convolutions beyond the plain 2-D one stay on tensor cores, and a NaN spoils only what depends on it."""
 
+import os
+
 import numpy as np
 import pytest
 
-from nets import PRODUCT, TOLERANCE, Net
+from nets import PRODUCT, TOLERANCE, Net, product_kernel
 from selection import smoke
 from support import assert_close, build, check, parse, random, reference
 
@@ -112,3 +114,12 @@ def test_channels_that_only_the_weights_fix(device):
         w=random(4, 3, 1, 1),
     )
     check(model, device, {"x": random(2, 3, 4, 5)}, tolerance=TOLERANCE["fp16"], precision="fp16")
+
+
+def test_rows_past_the_last_full_round(device):
+    """Two rows more than 128 for each multiprocessor, of the simulator or of an H100."""
+    net = Net(1, 512, 2, 257) if "STOKER_SIMULATOR" in os.environ or device == "cpu" else Net(2, 512, 17, 497)
+    net.conv("x", 512, 256, 3, dilation=20)
+    plan = net.check(device, "fp16", PRODUCT, effort=0)
+    if device == "cuda" and product_kernel(plan) == "wgmma":
+        assert plan["schedules"][0]["kernels"][-1]["name"].endswith("a tail")
