@@ -98,7 +98,7 @@ test-arm: package
 	  -DSTOKER_PICTURES=OFF -DSTOKER_NPZ=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/arm -j $(JOBS) --target stoker_cli
 	$(WITH_STOKER) $(VENV)/python -m pytest -q -n $(JOBS) -k "baseline or neon_dot" $(PYTEST_FLAGS) \
-	  tests/python/cpu/test_cpu_kernels.py tests/python/cpu/test_cpu_integers.py \
+	  tests/python/cpu/test_cpu_kernels.py tests/python/cpu/test_cpu_integers.py tests/python/cpu/test_cpu_packed.py \
 	  --emulate "qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath $(BUILD))/arm/stoker"
 
 # A machine with a GPU often has no development packages. `make test-gpu WITHOUT=` asks for everything.

@@ -6,6 +6,8 @@ Each runtime has a process of its own, and they take turns, so that a busy spell
 time is the median of all turns, in milliseconds per batch; `ratio` is that time over ONNX Runtime's. Error is against
 PyTorch. Peak memory is the process's highest resident size, loading included.
 
+With --precision bf16, OpenVINO and Stoker may use BF16, and ONNX Runtime, which cannot, stays in FP32.
+
 With --precision int8, the others run the Q/DQ model that ONNX Runtime's quantizer writes, with UINT8 activations, which
 are its fastest on x86-64. Stoker calibrates the FP32 model on the same samples, or with --prequantized runs theirs.
 """
@@ -51,7 +53,7 @@ def load_onnxruntime(path: Path, inputs: zoo.Arrays, threads: int) -> Run:
     return lambda: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def load_openvino(path: Path, inputs: zoo.Arrays, threads: int) -> Run:
+def load_openvino(path: Path, inputs: zoo.Arrays, threads: int, precision: str = "f32") -> Run:
     # Without its telemetry package, OpenVINO falls back on a stub that sends nothing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -59,7 +61,7 @@ def load_openvino(path: Path, inputs: zoo.Arrays, threads: int) -> Run:
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(x.shape) for name, x in inputs.items()})
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: {port.any_name: x for port, x in request.infer(inputs, share_inputs=True).items()}
 
@@ -83,11 +85,14 @@ class Contestant:
     def load(self) -> Run:
         inputs, expected = zoo.samples(self.options.models, self.case)
         folder, model = self.options.models, self.case.model
-        path, extra = zoo.model_path(folder, model), {}
+        path = zoo.model_path(folder, model)
+        extra: dict[str, Any] = {}
         if self.options.precision == "int8" and self.runtime == "stoker" and not self.options.prequantized:
             extra = {"precision": "int8", "calibration": [zoo.samples(folder, zoo.Case(model, zoo.SAMPLES))[0]]}
         elif self.options.precision == "int8":
             path = zoo.quantized_path(folder, model, signed=False)
+        elif self.options.precision == "bf16" and self.runtime != "onnxruntime":
+            extra = {"precision": "bf16"}
         began = time.perf_counter()
         run = RUNTIMES[self.runtime](path, inputs, self.options.threads, **extra)
         self.figures["load_s"] = time.perf_counter() - began
@@ -137,7 +142,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=zoo.MODELS, metavar="MODEL[:BATCH]")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--precision", default="fp32", choices=("fp32", "int8"))
+    parser.add_argument("--precision", default="fp32", choices=("fp32", "bf16", "int8"))
     parser.add_argument("--prequantized", action="store_true", help="with int8: Stoker runs ONNX Runtime's Q/DQ model")
     parser.add_argument("--batch", type=int, nargs="+", default=[1], help="for a MODEL that names none")
     parser.add_argument("--turns", type=int, default=7)
