@@ -125,7 +125,32 @@ def from_transformers(kind):
 # ---- torchvision ----
 
 
+def detector(name):
+    """Seeded heads score everything nearly alike, and rounding would then decide the order, so they are sharpened."""
+    from torchvision import models, ops
+
+    detection, resnet = models.detection, models.ResNet(models.resnet.BasicBlock, [1] * 4)
+    one_stage = name in ("fcos", "retinanet")
+    layers = {f"layer{i}": str(i - 1) for i in range(1 + one_stage, 5)}
+    extra = ops.feature_pyramid_network.LastLevelP6P7(64, 64) if one_stage else None
+    backbone = detection.backbone_utils.BackboneWithFPN(resnet, layers, [64, 128, 256, 512][one_stage:], 64, extra)
+    settings = {"num_classes": 3, "min_size": 96, "max_size": 128}
+    if one_stage:
+        kind = detection.FCOS if name == "fcos" else detection.RetinaNet
+        network = kind(backbone, score_thresh=0.0, topk_candidates=20, detections_per_img=5, **settings)
+        scorers = [network.head.classification_head.cls_logits]
+    else:
+        kind = {"faster_rcnn": detection.FasterRCNN, "keypoint_rcnn": detection.KeypointRCNN, "mask_rcnn": detection.MaskRCNN}[name]
+        network = kind(backbone, rpn_post_nms_top_n_test=20, box_detections_per_img=3, **settings)
+        scorers = [network.rpn.head.cls_logits]
+    for layer in scorers:
+        layer.weight *= 20
+    return Flat(lambda m, x: m([x]), network), [[torch.rand(3, *size)] for size in ((80, 100), (120, 90))]
+
+
 def from_torchvision(name):
+    if name in DETECTORS:
+        return detector(name)
     from torchvision import models, ops
 
     bare = {"weights": None, "weights_backbone": None, "num_classes": 3}
@@ -152,6 +177,7 @@ def from_torchvision(name):
     return Flat(lambda m, x: m(x), networks[name]()), pictures(64)
 
 
+DETECTORS = "faster_rcnn fcos keypoint_rcnn mask_rcnn retinanet".split()
 TORCHVISION = "alexnet densenet feature_pyramid googlenet lraspp r2plus1d raft shufflenet_v2 squeezenet swin".split()
 
 # ---- torchaudio ----
@@ -185,7 +211,7 @@ MAKERS = {
     for maker, names in (
         (from_timm, TIMM),
         (from_transformers, TEXT + TEXT_TO_TEXT + IMAGE + AUDIO),
-        (from_torchvision, TORCHVISION),
+        (from_torchvision, TORCHVISION + DETECTORS),
         (from_torchaudio, TORCHAUDIO),
     )
     for name in names
