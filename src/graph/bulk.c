@@ -64,9 +64,36 @@ static void map_row(function fn, element_run to, const element_run *operands, in
     apply_each(fn, to, operands, count);
 }
 
+// Of codes of at most 8 bits and FP32, whose arithmetic rounds just as the reference's does.
+static void quantization_row(op op, element_run to, const element_run *operands, int64_t count) {
+  enum { BLOCK = 256 };
+  const float least = to.type == STOKER_INT8 ? INT8_MIN : 0, most = least + UINT8_MAX;
+  float blocks[MOST_OPERANDS][BLOCK], found[BLOCK];
+  const float *x = blocks[0], *scale = blocks[1], *zero = blocks[2];
+  for (int64_t first = 0; first < count; first += BLOCK) {
+    const int64_t length = MIN(count - first, BLOCK);
+    for (int k = 0; k < MOST_OPERANDS; k++) {
+      element_run from = operands[k];
+      from.data += first * from.step * type_size(from.type);
+      if (from.step || !first) convert_run((element_run){(char *)blocks[k], STOKER_FLOAT32, 1}, from, length);
+    }
+    const element_run rest = {to.data + first * to.step * type_size(to.type), to.type, to.step};
+    if (op == OP_DEQUANTIZE) {
+      for (int64_t i = 0; i < length; i++) found[i] = (x[i] - zero[i]) * scale[i];
+      convert_run(rest, (element_run){(char *)found, STOKER_FLOAT32, 1}, length);
+      continue;
+    }
+    for (int64_t i = 0; i < length; i++) {
+      const float code = rintf(x[i] / scale[i]) + zero[i];
+      rest.data[i * rest.step] = (char)(isnan(code) ? 0 : (int)MIN(MAX(code, least), most));
+    }
+  }
+}
+
 // ---- Walking ----
 
 typedef struct walk {
+  op op;  // a map, a quantize or a dequantize
   function fn;
   int count;
   strided views[1 + MOST_OPERANDS];  // the result, then the operands
@@ -104,19 +131,27 @@ static void walk_part(void *argument, int index) {
       rows[k] = (element_run){(char *)view->data + offset * type_size(view->type), view->type, all->steps[k]};
     }
     const int64_t count = MIN(left, all->length - start);
-    map_row(all->fn, rows[0], rows + 1, count);
+    if (all->op == OP_MAP)
+      map_row(all->fn, rows[0], rows + 1, count);
+    else
+      quantization_row(all->op, rows[0], rows + 1, count);
     left -= count;
     next_position(position, sizes, all->outer_rank);
   }
 }
 
-static void walk_rows(function fn, const strided *to, const strided *operands, int threads) {
-  walk all = {.fn = fn, .count = 1 + function_arity(fn), .views = {*to}, .total = size_product(to->sizes, to->rank)};
+static void walk_op(op op, function fn, const strided *to, const strided *operands, int threads) {
+  const int arity = op == OP_MAP ? function_arity(fn) : MOST_OPERANDS;
+  walk all = {.op = op, .fn = fn, .count = 1 + arity, .views = {*to}, .total = size_product(to->sizes, to->rank)};
   if (!all.total) return;
-  memcpy(all.views + 1, operands, (size_t)function_arity(fn) * sizeof *operands);
+  memcpy(all.views + 1, operands, (size_t)arity * sizeof *operands);
   find_rows(&all);
   const int tasks = (int)ceil_div(all.total, TASK_ELEMENTS);
   parallel_for(&(parallel_job){.task = walk_part, .argument = &all, .count = tasks, .threads = threads});
+}
+
+static void walk_rows(function fn, const strided *to, const strided *operands, int threads) {
+  walk_op(OP_MAP, fn, to, operands, threads);
 }
 
 void bulk_move(const strided *to, const strided *from, int threads) { walk_rows(FN_CAST, to, from, threads); }
@@ -221,7 +256,9 @@ static void sum_integers(const strided *x, const tensor *result) {
   walk_rows(FN_ADD, operands, operands, 1);
 }
 
-bool bulk_applies(op op, const attributes *as, stoker_type operand) {
+bool bulk_applies(op op, const attributes *as, stoker_type operand, stoker_type result) {
+  if (op == OP_QUANTIZE) return operand == STOKER_FLOAT32 && (result == STOKER_INT8 || result == STOKER_UINT8);
+  if (op == OP_DEQUANTIZE) return type_bits(operand) <= 8 && (result == STOKER_FLOAT32 || result == STOKER_FLOAT16);
   if (op == OP_REDUCE) return as->reduce.combiner == COMBINE_SUM && operand == STOKER_INT32;
   return op == OP_MAP || op == OP_CONCAT || (op == OP_MATMUL && operand == STOKER_FLOAT32);
 }
@@ -235,5 +272,5 @@ void bulk_compute(op op, const attributes *as, const strided *operands, int coun
   else if (op == OP_CONCAT)
     concatenate(as->concat.axis, operands, count, result, threads);
   else
-    walk_rows(as->map, &to, operands, threads);
+    walk_op(op, as->map, &to, operands, threads);
 }

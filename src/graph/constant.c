@@ -164,7 +164,9 @@ bool node_is_cheap_to_fold(const node *node) {
   if (node->op == OP_CONSTANT || viewed(result) != result) return true;  // a view is not stored
   if (node_is_overgrown(node)) return false;
   const double most_steps =
-      node->inputs.count && bulk_applies(node->op, &node->as, element_of(input_of(node, 0))) ? 0x1p30 : 0x1p23;
+      node->inputs.count && bulk_applies(node->op, &node->as, element_of(input_of(node, 0)), element_of(result))
+          ? 0x1p30
+          : 0x1p23;
   // A reduction costs no more than its operand did.
   return !op_is_skeleton(node->op) || node->op == OP_REDUCE || count_of(result) * steps_per_element(node) <= most_steps;
 }

@@ -117,7 +117,7 @@ static strided operand(evaluation *e, const recipe *x) {
 
 static void run_op(evaluation *e, const recipe *x, const tensor *result) {
   const int count = x->inputs.count;
-  if (count && bulk_applies(x->apply.op, &x->apply.as, x->inputs.items[0]->result.type)) {
+  if (count && bulk_applies(x->apply.op, &x->apply.as, x->inputs.items[0]->result.type, result->type)) {
     strided *operands = NEW_ARRAY(e->scratch, strided, count);
     for (int i = 0; i < count; i++) operands[i] = operand(e, x->inputs.items[i]);
     bulk_compute(x->apply.op, &x->apply.as, operands, count, result, e->context->threads);

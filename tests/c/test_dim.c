@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
-#include "dim/dim.h"
+#include "dim/guard.h"
 #include "harness.h"
 
 enum { SYMBOLS = 4, POINTS = 24, EXPRESSIONS = 6000 };
@@ -62,6 +62,19 @@ static void check_sample(const generator *from, const sample *made, const sample
   }
 }
 
+static int64_t symbol_at(const void *point, int64_t place) { return ((const int64_t *)point)[place]; }
+
+static void check_guard(const generator *from, dim condition) {
+  if (condition->extent > LONGEST_CONDITION) return;
+  guard code = {0};
+  guard_require(from->table->arena, &code, condition, (int64_t[]){0, 1, 2, 3});
+  guard_compare(from->table->arena, &code, 0, 1, false);
+  for (int p = 0; p < POINTS; p++) {
+    const int64_t *point = from->points[p];
+    assert_int_equal(guard_holds(code, symbol_at, point), dim_evaluate(condition, point) == 1 && point[0] != point[1]);
+  }
+}
+
 static sample grow(generator *from, int depth) {
   static dim (*const builders[])(dim, dim) = {dim_add, dim_sub,       dim_mul,  dim_div,   dim_mod,        dim_min,
                                               dim_max, dim_broadcast, dim_less, dim_equal, select_by_order};
@@ -77,6 +90,7 @@ static sample grow(generator *from, int depth) {
     made.values[p] = plainly(operation, x->values[p], y->values[p], &made.undefined[p]);
   }
   check_sample(from, &made, x, y, operation);
+  if (operation == LESS || operation == EQUAL) check_guard(from, made.formula);
   return made;
 }
 
@@ -141,10 +155,25 @@ TEST(a_formula_that_doubles_at_each_link_stays_cheap) {
   assert_in_range(strlen(dim_format(size)), 1, 100);
 }
 
+TEST(sums_and_products_may_have_any_number_of_terms) {
+  enum { TERMS = 500 };
+  dim_table *table = dim_table_create(arena);
+  dim sum = dim_constant(table, 0);
+  int64_t point[TERMS], total = 0;
+  for (int i = 0; i < TERMS; i++) {
+    sum = dim_add(sum, dim_symbol(table, "n", 0, 9));
+    total += point[i] = i % 7;
+  }
+  assert_int_equal(dim_evaluate(sum, point), total);
+  assert_int_equal(dim_evaluate(dim_mul(sum, dim_plus(sum, 1)), point), total * (total + 1));
+  assert_int_equal(sum->high, 9 * TERMS);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(random_expressions_keep_their_values_and_bounds),
       cmocka_unit_test(a_formula_that_doubles_at_each_link_stays_cheap),
+      cmocka_unit_test(sums_and_products_may_have_any_number_of_terms),
       cmocka_unit_test(common_identities_are_proved),
       cmocka_unit_test(the_extremes_of_int64_clamp_correctly),
   };

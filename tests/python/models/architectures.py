@@ -140,7 +140,11 @@ def detector(name):
         network = kind(backbone, score_thresh=0.0, topk_candidates=20, detections_per_img=5, **settings)
         scorers = [network.head.classification_head.cls_logits]
     else:
-        kind = {"faster_rcnn": detection.FasterRCNN, "keypoint_rcnn": detection.KeypointRCNN, "mask_rcnn": detection.MaskRCNN}[name]
+        kind = {
+            "faster_rcnn": detection.FasterRCNN,
+            "keypoint_rcnn": detection.KeypointRCNN,
+            "mask_rcnn": detection.MaskRCNN,
+        }[name]
         network = kind(backbone, rpn_post_nms_top_n_test=20, box_detections_per_img=3, **settings)
         scorers = [network.rpn.head.cls_logits]
     for layer in scorers:

@@ -279,3 +279,17 @@ def test_the_operator_page_is_current():
         "StringSplit",
         "TfIdfVectorizer",
     }
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.uint8])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_folded_codes_are_those_that_a_run_computes(device, kind, axis):
+    x = np.round(random(3, 700) * 400) / 4
+    x[0, :2] = np.inf, -np.inf
+    factors = {
+        "s": np.float32(2.0 ** random(x.shape[axis], dtype=np.int8, low=-1, high=2)),
+        "z": random(x.shape[axis], dtype=kind),
+    }
+    body = f"{{ q = QuantizeLinear<axis={axis}>(x, s, z)  y = DequantizeLinear<axis={axis}>(q, s, z) }}"
+    computed = build(parse(f"(float[3,700] x) => (q, y) {body}", **factors), device).run({"x": x})
+    assert_close(build(parse(f"() => (q, y) {body}", x=x, **factors), device).run({}), computed, 0)
