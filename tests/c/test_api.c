@@ -69,7 +69,7 @@ API_TEST(wrong_bindings_are_refused_and_leave_the_context_usable) {
   bad = good, bad.shape = (int64_t[]){2, 3};
   assert_refused(stoker_context_set_input(context, "left", &bad), "shape [2,3], but must be [?,2]");
   bad.shape = (int64_t[]){3, 2};
-  bind(context, good, bad, (stoker_tensor){y, STOKER_FLOAT32, 2, .shape = bad.shape});
+  bind(context, good, bad, matrix(y));
   assert_refused(stoker_context_run(context), "dimension 0 of the input 'left' is 2");
   bind(context, bad, bad, matrix(y));
   assert_refused(stoker_context_run(context), "shape [2,2], but must be [3,2]");
