@@ -10,6 +10,11 @@ enum { MOST_OPERANDS = 3, TASK_ELEMENTS = 1 << 18 };
 
 // ---- Rows ----
 
+static element_run rest_of(element_run row, int64_t first) {
+  row.data += first * row.step * type_size(row.type);
+  return row;
+}
+
 static inline float load(element_run row, int64_t i) {
   float element;
   memcpy(&element, row.data + i * row.step * (int64_t)sizeof element, sizeof element);
@@ -32,15 +37,19 @@ static void arithmetic_row(function fn, element_run to, element_run x, element_r
     combine_floats(fn, to, x, y, count);
 }
 
-// Integer weights have their zero points subtracted, and their columns summed. `to` may be `x`.
+// Integer weights have their zero points subtracted, and their columns summed. `to` may be `x`, and `y` of any type.
 static void integer_row(function fn, element_run to, element_run x, element_run y, int64_t count) {
+  enum { BLOCK = 256 };
   const uint32_t sign = fn == FN_SUB ? UINT32_MAX : 1;
-  for (int64_t i = 0; i < count; i++) {
-    uint32_t a, b;
-    memcpy(&a, x.data + i * x.step * (int64_t)sizeof a, sizeof a);
-    memcpy(&b, y.data + i * y.step * (int64_t)sizeof b, sizeof b);
-    a += sign * b;
-    memcpy(to.data + i * to.step * (int64_t)sizeof a, &a, sizeof a);
+  uint32_t block[BLOCK], total;
+  for (int64_t first = 0; first < count; first += BLOCK) {
+    const int64_t length = MIN(count - first, BLOCK);
+    convert_run((element_run){(char *)block, STOKER_INT32, 1}, rest_of(y, first), length);
+    for (int64_t i = 0; i < length; i++) {
+      memcpy(&total, x.data + (first + i) * x.step * (int64_t)sizeof total, sizeof total);
+      total += sign * block[i];
+      memcpy(to.data + (first + i) * to.step * (int64_t)sizeof total, &total, sizeof total);
+    }
   }
 }
 
@@ -73,11 +82,10 @@ static void quantization_row(op op, element_run to, const element_run *operands,
   for (int64_t first = 0; first < count; first += BLOCK) {
     const int64_t length = MIN(count - first, BLOCK);
     for (int k = 0; k < MOST_OPERANDS; k++) {
-      element_run from = operands[k];
-      from.data += first * from.step * type_size(from.type);
+      const element_run from = rest_of(operands[k], first);
       if (from.step || !first) convert_run((element_run){(char *)blocks[k], STOKER_FLOAT32, 1}, from, length);
     }
-    const element_run rest = {to.data + first * to.step * type_size(to.type), to.type, to.step};
+    const element_run rest = rest_of(to, first);
     if (op == OP_DEQUANTIZE) {
       for (int64_t i = 0; i < length; i++) found[i] = (x[i] - zero[i]) * scale[i];
       convert_run(rest, (element_run){(char *)found, STOKER_FLOAT32, 1}, length);

@@ -115,11 +115,18 @@ static strided operand(evaluation *e, const recipe *x) {
                                                    : dense_operand(e, x);
 }
 
+// A sum of bytes reads them as they are, which spares a copy four times their size.
+static const recipe *skip_widening(const recipe *x) {
+  const bool is_cast = x->kind == RECIPE_OP && x->apply.op == OP_MAP && x->apply.as.map == FN_CAST;
+  return is_cast && !x->result.data && type_bits(x->inputs.items[0]->result.type) == 8 ? x->inputs.items[0] : x;
+}
+
 static void run_op(evaluation *e, const recipe *x, const tensor *result) {
   const int count = x->inputs.count;
   if (count && bulk_applies(x->apply.op, &x->apply.as, x->inputs.items[0]->result.type, result->type)) {
     strided *operands = NEW_ARRAY(e->scratch, strided, count);
-    for (int i = 0; i < count; i++) operands[i] = operand(e, x->inputs.items[i]);
+    for (int i = 0; i < count; i++)
+      operands[i] = operand(e, x->apply.op == OP_REDUCE ? skip_widening(x->inputs.items[i]) : x->inputs.items[i]);
     bulk_compute(x->apply.op, &x->apply.as, operands, count, result, e->context->threads);
     return;
   }
