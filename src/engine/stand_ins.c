@@ -77,11 +77,15 @@ static void offer(arena *holder, weight *weights, packed_copy copy) {
   copy.variant->references++;
 }
 
+static bool loses_nothing(const recipe *packed) {
+  const packer *by = packed->packing.packer;
+  const stoker_type type = packed->result.type;
+  return by->reversible && type == packed->inputs.items[0]->result.type && !(by->rounds_fp32 && type == STOKER_FLOAT32);
+}
+
 static void search_buffer(arena *holder, weight *weights, variant *loaded, const buffer *constant) {
   const recipe *made = constant->recipe, *given = made->kind == RECIPE_PACK ? made->inputs.items[0] : made;
-  if (made->kind == RECIPE_PACK && (!made->packing.packer->reversible || made->result.type != given->result.type))
-    return;
-  if (!is_rearranged(given)) return;
+  if ((made->kind == RECIPE_PACK && !loses_nothing(made)) || !is_rearranged(given)) return;
   packed_copy copy = {{restore}, loaded, constant, viewed(given), viewed(given), 0};
   if (copy.whole->kind == RECIPE_WEIGHT) offer(holder, weights, copy);
   if (copy.whole->kind != RECIPE_OP || copy.whole->apply.op != OP_CONCAT) return;

@@ -31,7 +31,8 @@ typedef struct packer {
   // Parts write different bytes, on several threads at once. `scratch` lasts for the call.
   void (*pack)(const pack_job *job, int64_t part, arena *scratch);
   bool needs_dense;  // inputs
-  bool reversible;   // it moves every element of `from`, and does nothing but pack_run()
+  bool reversible;   // it moves every element of `from`, and heeds job->reversed as pack_run() does
+  bool rounds_fp32;  // to TF32, so it is reversible only for other types
 } packer;
 
 typedef struct packing {

@@ -169,8 +169,8 @@ static void pack_filter(const pack_job *job, int64_t row, arena *scratch) {
       pack_depth(job, first + tap * how->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
 }
 
-const packer gemm_matrix_packer = {"gemm matrix", .pack = pack_matrix_band};
-const packer gemm_filters_packer = {"gemm filters", .pack = pack_filter};
+const packer gemm_matrix_packer = {"gemm matrix", pack_matrix_band, .reversible = true, .rounds_fp32 = true};
+const packer gemm_filters_packer = {"gemm filters", pack_filter, .reversible = true, .rounds_fp32 = true};
 
 static matrix_settings describe_matrix(const gemm *gemm) {
   matrix_settings how = {.tensor_cores = gemm->tensor_cores,

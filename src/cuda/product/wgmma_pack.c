@@ -21,12 +21,18 @@ static int64_t packed_column(const tile_settings *how, int64_t column) {
 // See as_left_factor in sm90.cuh.
 static int64_t register_order(int64_t byte) { return (byte & ~(int64_t)60) | (byte & 12) << 2 | (byte & 48) >> 2; }
 
-static void swizzle_row(const tile_settings *how, const char *from, char *packed, int64_t row) {
+static inline void exchange(const pack_job *job, char *plain, int64_t packed, size_t size) {
+  char *there = (char *)job->to + packed;
+  memcpy(job->reversed ? plain : there, job->reversed ? there : plain, size);
+}
+
+static void swizzle_row(const pack_job *job, char *plain, int64_t row) {
+  const tile_settings *how = job->settings;
   const int64_t turn = (row >> 7 & (how->row_bytes / 16 - 1)) << 4;
   for (int64_t byte = 0; how->form == FROM_SHARED && byte < how->row_bytes; byte += 16)
-    memcpy(packed + ((row + byte) ^ turn), from + byte, 16);
+    exchange(job, plain + byte, (row + byte) ^ turn, 16);
   for (int64_t byte = 0; how->form != FROM_SHARED && byte < how->row_bytes; byte += 4)
-    memcpy(packed + ((row + register_order(byte)) ^ turn), from + byte, 4);
+    exchange(job, plain + byte, (row + register_order(byte)) ^ turn, 4);
 }
 
 static void pack_columns(const pack_job *job, int64_t part, arena *scratch) {
@@ -47,15 +53,16 @@ static void pack_columns(const pack_job *job, int64_t part, arena *scratch) {
     memset(elements, 0, sizeof elements);
     for (int64_t tap = 0, offset; tap < how->taps; tap++) {
       if (!find_tap(&how->order, &job->from, phase, tap, &offset)) continue;
+      const int64_t row = ((tap * how->chunks + chunk) * round_up(how->columns, 32) + place) * how->row_bytes;
+      if (job->reversed) swizzle_row(job, elements, row);
       pack_for_tensor_cores(&plain, start - chunk * depth, filter * strides[0] + (start - first) * strides[1] + offset,
                             strides[1], count);
-      swizzle_row(how, elements, job->to,
-                  ((tap * how->chunks + chunk) * round_up(how->columns, 32) + place) * how->row_bytes);
+      if (!job->reversed) swizzle_row(job, elements, row);
     }
   }
 }
 
-const packer wgmma_packer = {"wgmma", .pack = pack_columns};
+const packer wgmma_packer = {"wgmma", pack_columns, .reversible = true, .rounds_fp32 = true};
 
 buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form) {
   const bool transposed = problem->conv.work && problem->conv.work->as.conv.transposed;

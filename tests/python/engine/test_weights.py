@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 import engine_files as files
 import fixture_engines as fixtures
 import stoker
+from selection import smoke
 from support import COMMAND, ROOT, assert_close, build, check, parse, random, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*compiling:RuntimeWarning")
@@ -91,7 +92,7 @@ def test_weights_may_come_after_the_load(device):
     assert_close(engine.run(FEED), reference(network(), FEED))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("dtype", [np.float32, smoke("sm_90", np.float16)])
 def test_weights_come_back_from_their_packed_copies(device, dtype):
     kind = {np.float32: "float", np.float16: "float16"}[dtype]
     weights = {name: random(192, 192, dtype=dtype) / 16 for name in ("q", "k", "table")}
