@@ -12,7 +12,7 @@ WITHOUT ?=
 PYTEST_FLAGS ?=
 # These start compilers or other Pythons, or cap the address space, none of which a sanitizer's runtime allows.
 UNSANITIZED ?= copied_interfaces docs gpu_targets limits packaging simulator tensorrt_cpp windows
-FUZZERS ?= onnx engine npy npz shapes timings calibration labels
+FUZZERS ?= onnx engine refit npy npz shapes timings calibration labels
 SECONDS_EACH ?= 600
 
 COMMA := ,

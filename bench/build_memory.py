@@ -3,7 +3,7 @@
     python bench/build_memory.py large bert_base resnet50 --targets cpu sm_90
 
 `large` is the model of large_model.py, which takes 7 GiB of temporary files; a path to an ONNX file works too. The peak
-is the process's highest resident size, so the pages of mapped files count.
+is the process's highest resident size.
 """
 
 import argparse

@@ -81,6 +81,7 @@ static shared_bytes *stored_bytes(arena *holder, const weight *x) {
   shared_bytes *restored = shared_bytes_create(holder, weight_stored_size(x));
   const stand_in *other = (const stand_in *)x->substitute->data;
   IN_SCRATCH(scratch, other->restore(other, restored->data, scratch));
+  ASSERT(bytes_checksum(shared_span(restored)) == x->checksum);
   return restored;
 }
 

@@ -16,7 +16,7 @@ foreach(source ${test_sources})
 endforeach()
 
 if(TARGET test_file_faults)
-  foreach(call open close mmap munmap fstat fsync rename write)
+  foreach(call open close pread fstat fsync rename write)
     target_link_options(test_file_faults PRIVATE LINKER:--wrap=${call})
   endforeach()
 endif()

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,7 +16,7 @@
 #include "digits.h"
 #include "harness.h"
 
-static int operations, doomed, open_files, mappings;
+static int operations, doomed, open_files;
 static bool fatal;
 
 static bool fails(void) {
@@ -44,13 +43,10 @@ WRAP(int, close, int file) {
   return fails() ? -1 : result;
 }
 
-WRAP(void *, mmap, void *address, size_t size, int protection, int flags, int file, off_t offset) {
-  void *memory = file >= 0 && fails() ? MAP_FAILED : __real_mmap(address, size, protection, flags, file, offset);
-  mappings += memory != MAP_FAILED;
-  return memory;
+WRAP(ssize_t, pread, int file, void *to, size_t size, off_t offset) {
+  return fails() ? -1 : __real_pread(file, to, size, offset);
 }
 
-WRAP(int, munmap, void *address, size_t size) { return mappings--, __real_munmap(address, size); }
 WRAP(int, fstat, int file, struct stat *status) { return fails() ? -1 : __real_fstat(file, status); }
 WRAP(int, fsync, int file) { return (void)file, fails() ? -1 : 0; }
 WRAP(int, rename, const char *from, const char *to) { return fails() ? -1 : __real_rename(from, to); }
@@ -94,7 +90,7 @@ TEST(any_file_operation_may_fail) {
   const span new_file = rehearse(arena, expected, &count);
   for (int n = 1; n <= count; n++) {
     os_write_file("digits.engine", &old_file, 1);
-    const int64_t blocks = heap_live_count(), mapped = mappings;
+    const int64_t blocks = heap_live_count();
     doomed = operations + n;
     stoker_error *error = build_save_load_and_run(scores);
     doomed = 0;
@@ -104,7 +100,6 @@ TEST(any_file_operation_may_fail) {
     refusals += error != NULL;
     stoker_error_release(error);
     assert_int_equal(heap_live_count(), blocks);
-    assert_int_equal(mappings, mapped);
     assert_int_equal(open_files, 0);
     assert_true(holds(arena, unsaved ? old_file : new_file));
     assert_int_equal(os_list_folder(arena, ".").count, 1);

@@ -9,7 +9,7 @@ function(add_fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
-foreach(name onnx engine timings calibration)
+foreach(name onnx engine refit timings calibration)
   add_fuzzer(${name})
   target_link_libraries(fuzz_${name} PRIVATE stoker_internal)
 endforeach()

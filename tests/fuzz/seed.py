@@ -42,6 +42,7 @@ def engines():
         file = bytes(build(model, "cpu", **options).serialize())
         yield file
     yield b'\x07\0\0\0{"a":1}' + file
+    yield from (path.read_bytes() for path in sorted((ROOT / "tests" / "fixtures").glob("*.engine")))
 
 
 def arrays():
@@ -71,6 +72,7 @@ def calibration_caches():
 SEEDS = {
     "onnx": models,
     "engine": engines,
+    "refit": models,
     "calibration": calibration_caches,
     "npy": arrays,
     "npz": archives,
