@@ -49,6 +49,17 @@ static uint32_t spread_codes(uint32_t word, int64_t bits) {
   return spread;
 }
 
+static uint32_t gather_codes(uint32_t spread, int64_t bits) {
+  uint32_t word = 0;
+  for (int64_t code = 0; code < 32 / bits; code++)
+    word |= (spread >> (code % 4 * 8 + code / 4 * bits) & ((1u << bits) - 1)) << code * bits;
+  return word;
+}
+
+static uint32_t swap_halves_if(bool wanted, uint32_t bytes) {
+  return wanted ? (bytes >> 4 & 0x0f0f0f0f) | (bytes & 0x0f0f0f0f) << 4 : bytes;
+}
+
 typedef struct panel_settings {
   int64_t columns;                // in a panel
   int64_t bits, high_bits_first;  // of codes; no bits for scales and zero points
@@ -65,15 +76,16 @@ static void pack_panel(const pack_job *job, int64_t panel, arena *scratch) {
       pack_run(job, first * length + c, how->columns, start, job->from.strides[1], length);
       continue;
     }
+    uint32_t *packed = (uint32_t *)job->to + first * length / 4 + c;
+    for (int64_t i = 0; job->reversed && i < length / 4; i++)
+      words[i] = swap_halves_if(how->high_bits_first, gather_codes(packed[i * how->columns], how->bits));
     pack_run(&bytes, 0, 1, start, job->from.strides[1], length);
-    uint32_t *to = (uint32_t *)job->to + first * length / 4 + c;
-    for (const uint32_t *word = words; word < words + length / 4; word++, to += how->columns)
-      *to =
-          spread_codes(how->high_bits_first ? (*word >> 4 & 0x0f0f0f0f) | (*word & 0x0f0f0f0f) << 4 : *word, how->bits);
+    for (int64_t i = 0; !job->reversed && i < length / 4; i++)
+      packed[i * how->columns] = spread_codes(swap_halves_if(how->high_bits_first, words[i]), how->bits);
   }
 }
 
-const packer code_panels_packer = {"code panels", .pack = pack_panel};
+const packer code_panels_packer = {"code panels", pack_panel, .reversible = true};
 
 void pack_packed_matmul(plan *plan, kernel *user, const stage *product) {
   static const int settings[] = {[PACKED_CODES] = SETTING_WEIGHTS, SETTING_SCALES, SETTING_ZEROS};

@@ -105,6 +105,17 @@ def test_weights_come_back_from_their_packed_copies(device, dtype):
     assert_close({w.name: numpy_helper.to_array(w) for w in again.graph.initializer}, weights, 0)
 
 
+@pytest.mark.parametrize(
+    ("op", "bits"), [("MatMulNBits", 2), ("MatMulNBits", 4), ("MatMulNBits", 8), ("MatMulBnb4", 4)]
+)
+def test_codes_come_back_from_their_packed_copies(op, bits):
+    weights = {"w": random(1000, 32, 4 * bits, dtype=np.uint8, high=256), "s": random(1000 * 32)}
+    width = f"bits={bits}, " if op == "MatMulNBits" else ""
+    text = f"(float[1,1024] x) => (float[1,1000] y) {{ y = com.microsoft.{op}<{width}K=1024, N=1000, block_size=32>(x, w, s) }}"
+    again = stoker.Model(build(parse(text, domains=["com.microsoft"], **weights), "cpu").serialize()).serialize()
+    assert_close({w.name: numpy_helper.to_array(w) for w in onnx.load_from_string(again).graph.initializer}, weights, 0)
+
+
 MEASURE_LOAD = """
 import mmap, sys, stoker
 def resident(): return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
