@@ -37,19 +37,18 @@ static void arithmetic_row(function fn, element_run to, element_run x, element_r
     combine_floats(fn, to, x, y, count);
 }
 
-// Integer weights have their zero points subtracted, and their columns summed. `to` may be `x`, and `y` of any type.
+// Integer weights have their zero points subtracted, and their columns summed. `to` may be `x`, and `y` may be bytes.
 static void integer_row(function fn, element_run to, element_run x, element_run y, int64_t count) {
-  enum { BLOCK = 256 };
-  const uint32_t sign = fn == FN_SUB ? UINT32_MAX : 1;
-  uint32_t block[BLOCK], total;
-  for (int64_t first = 0; first < count; first += BLOCK) {
-    const int64_t length = MIN(count - first, BLOCK);
-    convert_run((element_run){(char *)block, STOKER_INT32, 1}, rest_of(y, first), length);
-    for (int64_t i = 0; i < length; i++) {
-      memcpy(&total, x.data + (first + i) * x.step * (int64_t)sizeof total, sizeof total);
-      total += sign * block[i];
-      memcpy(to.data + (first + i) * to.step * (int64_t)sizeof total, &total, sizeof total);
-    }
+  const uint32_t sign = fn == FN_SUB ? UINT32_MAX : 1, sign_bit = y.type == STOKER_INT8 ? 0x80 : 0;
+  for (int64_t i = 0; i < count; i++) {
+    uint32_t a, b;
+    memcpy(&a, x.data + i * x.step * (int64_t)sizeof a, sizeof a);
+    if (y.type == STOKER_INT32)
+      memcpy(&b, y.data + i * y.step * (int64_t)sizeof b, sizeof b);
+    else
+      b = ((uint8_t)y.data[i * y.step] ^ sign_bit) - sign_bit;
+    a += sign * b;
+    memcpy(to.data + i * to.step * (int64_t)sizeof a, &a, sizeof a);
   }
 }
 

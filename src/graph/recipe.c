@@ -41,7 +41,7 @@ recipe *recipe_create(arena *arena, recipe draft, const recipe *const *inputs, i
 }
 
 recipe *recipe_view(arena *arena, const recipe *x, int64_t offset, const strided *layout) {
-  recipe draft = {.kind = RECIPE_VIEW, .result = {x->result.type, layout->rank}, .view.offset = offset};
+  recipe draft = {.kind = RECIPE_VIEW, .result = {.type = x->result.type, .rank = layout->rank}, .view.offset = offset};
   memcpy(draft.result.sizes, layout->sizes, sizeof layout->sizes);
   memcpy(draft.view.strides, layout->strides, sizeof layout->strides);
   return recipe_create(arena, draft, &x, 1);
@@ -118,7 +118,8 @@ static strided operand(evaluation *e, const recipe *x) {
 // A sum of bytes reads them as they are, which spares a copy four times their size.
 static const recipe *skip_widening(const recipe *x) {
   const bool is_cast = x->kind == RECIPE_OP && x->apply.op == OP_MAP && x->apply.as.map == FN_CAST;
-  return is_cast && !x->result.data && type_bits(x->inputs.items[0]->result.type) == 8 ? x->inputs.items[0] : x;
+  const stoker_type from = is_cast && !x->result.data ? x->inputs.items[0]->result.type : STOKER_NO_TYPE;
+  return from == STOKER_INT8 || from == STOKER_UINT8 ? x->inputs.items[0] : x;
 }
 
 static void run_op(evaluation *e, const recipe *x, const tensor *result) {
