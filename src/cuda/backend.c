@@ -129,6 +129,7 @@ const backend cuda_backend = {
     .resolve_precision = resolve_precision,
     .wish = wish,
     .has_byte_product = has_byte_product,
+    .widest_recurrence = widest_recurrence,
     .row_alignment = 16,
     .propose = propose,
     .realise = realise,

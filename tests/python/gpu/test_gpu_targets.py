@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from routine_models import MODELS, model_with_every_skeleton
+from routine_models import MODELS, decoder_layer, model_with_every_skeleton, recurrent_layers
 from support import ROOT, build, random
 
 KERNELS = ROOT / "src/cuda"
@@ -31,12 +31,13 @@ def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
     if "STOKER_SIMULATOR" in os.environ:
         pytest.skip("the simulator's NVRTC stops before machine code")
     monkeypatch.setenv("STOKER_DUMP_KERNELS", str(tmp_path))
-    engine = build(model_with_every_skeleton(), "cpu", targets=target, precision="fp16")
-    assert target in [plan["target"] for plan in engine.inspect()["plans"]]
+    for make in model_with_every_skeleton, decoder_layer, recurrent_layers:
+        engine = build(make(), "cpu", targets=target, precision="fp16")
+        assert target in [plan["target"] for plan in engine.inspect()["plans"]]
 
     compiled = {name for path in tmp_path.glob("*.cu") for name in includes(path)}
     missed = skeletons(for_hopper=target == "sm_90") - compiled
-    assert not missed, "add a layer that uses it to model_with_every_skeleton"
+    assert not missed, "add a layer that uses it to one of these models"
 
 
 @pytest.mark.smoke(None)

@@ -12,9 +12,11 @@ def model_with_every_skeleton():
             float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned) {
+            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned,
+            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
-            grouped = InstanceNormalization(halved, gains, gains)  turned = Transpose(long_rows)
+            lowered = Conv<strides=[2,1]>(photos, stem_weights)
+            grouped = InstanceNormalization(lowered, gains, gains)  turned = Transpose(long_rows)
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
@@ -23,13 +25,15 @@ def model_with_every_skeleton():
             grown = ConvTranspose<strides=[2,2]>(mixed, grow)
             features = LpPool<kernel_shape=[2,2]>(grown)
             attended = Attention(q, q, q)
-            product = MatMul(d, m)  wide = Attention(product, d, d)
+            product = MatMul(d, m)  wide = Attention(product, d, d)  filtered = Conv(d, d)
             sums = ReduceSum(x, first)  normal = Softmax(x)  running = CumSum(x, zero)
             scattered = ScatterElements(x, at, x)
             best, places = TopK(x, two)  top, ranks = TopK(long_rows, two)
             kept = NonMaxSuppression(boxes, scores, two, overlap)
             many_kept = NonMaxSuppression(many_boxes, many_scores, two, overlap)
             binned = ScatterElements<reduction="add">(line, places_on_line, line)
+            signal = Unsqueeze(x, two)  spectrum = DFT(signal)
+            corners = Squeeze(boxes, first)  crops = RoiAlign(image, corners, owners)
         }""",
         opset=23,
         stem_weights=random(16, 3, 3, 3),
@@ -42,7 +46,24 @@ def model_with_every_skeleton():
         first=[0],
         zero=0,
         two=[2],
+        owners=[0] * 5,
         overlap=np.float32(0.5),
+    )
+
+
+def recurrent_layers():
+    """The last one's weight is too large for FP16, which leaves it to the general kernel."""
+    return parse(
+        """(float[6,3,8] x) => (float[?,?,?,?] narrow, float[?,?,?,?] wide, float[?,?,?,?] saturated) {
+            narrow = LSTM<hidden_size=16>(x, w, r)  wide = RNN<hidden_size=1056>(x, wide_w, wide_r)
+            saturated = RNN<hidden_size=1>(x, lone_w, huge)
+        }""",
+        w=random(1, 64, 8) / 3,
+        r=random(1, 64, 16) / 4,
+        wide_w=random(1, 1056, 8) / 8,
+        wide_r=random(1, 1056, 1056) / 64,
+        lone_w=np.ones((1, 1, 8), np.float32),
+        huge=np.float32([[[1e6]]]),
     )
 
 
@@ -87,19 +108,22 @@ def quantized_layer():
 def decoder_layer():
     return parse(
         """(float[1,1,128] x, float[1,1,300,32] k, float[1,1,300,32] v, int32[1] last, float[80,128] rows)
-            => (float[?,?,?] y, float[?,?,?,?] new_k, float[?,?,?,?] new_v, float[?,?] z) {
+            => (float[?,?,?] y, float[?,?,?,?] new_k, float[?,?,?,?] new_v, float[?,?] z, float[?,?] nf4) {
             normed = RMSNormalization(x, gain)
             qkv = com.microsoft.MatMulNBits<K=128, N=128, bits=4, block_size=32>(normed, codes, scales)
             y, new_k, new_v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, , , k, v, last, total)
             z = com.microsoft.MatMulNBits<K=128, N=128, bits=4, block_size=32>(rows, codes, scales)
+            nf4 = com.microsoft.MatMulBnb4<K=128, N=8, block_size=32, quant_type=1>(rows, nf4_codes, peaks)
         }""",
         opset=23,
         domains=["com.microsoft"],
         gain=random(128),
         codes=random(128, 4, 16, dtype=np.uint8, high=256),
+        nf4_codes=random(512, dtype=np.uint8, high=256),
+        peaks=random(32),
         scales=random(128, 4) / 50,
         total=np.int32(300),
     )
 
 
-MODELS = (decoder_layer, model_with_every_skeleton, residual_block, encoder_layer, quantized_layer)
+MODELS = (recurrent_layers, decoder_layer, model_with_every_skeleton, residual_block, encoder_layer, quantized_layer)
