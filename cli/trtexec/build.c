@@ -12,17 +12,12 @@ static flag onnx = {.name = "onnx", .placeholder = "FILE", .help = "The model to
 static flag load_engine = {.name = "loadEngine", .placeholder = "FILE", .help = "A Stoker engine to load instead."};
 static flag save_engine = {.name = "saveEngine", .placeholder = "FILE", .help = "Where to save the engine."};
 static flag device = {.name = "device", .placeholder = "N", .help = "Which GPU. Default: $STOKER_DEVICE, or any."};
-static flag plugins = {
-    .name = "plugins", .placeholder = "LIB", .help = "A library of Stoker plugins.", .repeats = true};
-static flag static_plugins = {.name = "staticPlugins", .placeholder = "LIB", .help = "The same.", .repeats = true};
+static flag refit = {.name = "refit", .help = "With --loadEngine, take the weights from --onnx."};
+static flag time_refit = {.name = "timeRefit", .help = "The same."};
+static flag time_load = {.name = "timeDeserialize", .help = "Print the time of loading, as always."};
 const flag_group model_flags =
-    FLAG_GROUP("Model", &onnx, &load_engine, &save_engine, &device, &plugins, &static_plugins);
+    FLAG_GROUP("Model", &onnx, &load_engine, &save_engine, &device, &refit, &time_refit, &time_load);
 
-#define SHAPES "NAME:1x3x8x8,..."
-static flag shapes = {.name = "shapes", .placeholder = SHAPES, .help = "To run at; alone, also to build for."};
-static flag min_shapes = {.name = "minShapes", .placeholder = SHAPES, .help = "The smallest to tune for."};
-static flag opt_shapes = {.name = "optShapes", .placeholder = SHAPES, .help = "The usual ones."};
-static flag max_shapes = {.name = "maxShapes", .placeholder = SHAPES, .help = "The largest. Others still run."};
 static flag fp16 = {.name = "fp16", .help = "Allow FP16."};
 static flag bf16 = {.name = "bf16", .help = "Allow BF16."};
 static flag int8 = {.name = "int8", .help = "Allow INT8."};
@@ -44,39 +39,39 @@ static flag workspace = {.name = "workspace", .placeholder = "N", .help = "The s
 static flag level = {
     .name = "builderOptimizationLevel", .placeholder = "0..5", .help = "How hard to tune. Default: 3."};
 static flag timing_cache = {.name = "timingCacheFile", .placeholder = "FILE", .help = "Kernel timings to reuse."};
+static flag mark_debug = {
+    .name = "markDebug", .placeholder = "NAME,...", .help = "Make these tensors outputs too.", .repeats = true};
+static flag strip_weights = {.name = "stripWeights", .help = "Save the engine without its weights."};
+static flag strip_all_weights = {.name = "stripAllWeights", .help = "The same."};
+static flag weightless = {.name = "weightless", .help = "The same."};
 const flag_group building_flags =
-    FLAG_GROUP("Building", &shapes, &min_shapes, &opt_shapes, &max_shapes, &fp16, &bf16, &int8, &fp8, &best, &calib,
-               &no_tf32, &strongly_typed, &constraints, &layer_precisions, &input_formats, &output_formats, &pools,
-               &workspace, &level, &timing_cache);
+    FLAG_GROUP("Building", &fp16, &bf16, &int8, &fp8, &best, &calib, &no_tf32, &strongly_typed, &constraints,
+               &layer_precisions, &input_formats, &output_formats, &pools, &workspace, &level, &timing_cache,
+               &mark_debug, &strip_weights, &strip_all_weights, &weightless);
 
-// ---- Shapes ----
-
-static const flag *const shape_flags[] = {&shapes, &opt_shapes, &min_shapes, &max_shapes};
-
-static shape shape_in(const flag *flag, const char *input, shape otherwise) {
-  const char *text = look_up(parse_named_list(flag), input);
-  return text ? parse_shape(flag, text) : otherwise;
-}
-
-shape requested_shape(const char *input) {
-  shape found = {.rank = -1};
-  for (size_t i = 0; i < COUNT_OF(shape_flags) && found.rank < 0; i++) found = shape_in(shape_flags[i], input, found);
-  return found;
-}
+// ---- Inputs and outputs ----
 
 static void read_shape_hints(const stoker_model *model, stoker_options *options) {
   stoker_shape_hint *hints = NULL;
   for (size_t i = 0; i < stoker_model_input_count(model); i++) {
-    const char *name = stoker_model_input(model, i)->name;
-    shape opt = shape_in(&opt_shapes, name, requested_shape(name));
-    if (opt.rank < 0) continue;
-    shape min = shape_in(&min_shapes, name, opt), max = shape_in(&max_shapes, name, opt);
-    if (min.rank != opt.rank || max.rank != opt.rank) {
-      fail_usage("Give them one rank.", "the shapes for input '%s' differ in rank", escaped(name));
-    }
-    APPEND(hints, options->shape_count, (stoker_shape_hint){name, opt.rank, min.dims, opt.dims, max.dims});
+    const stoker_shape_hint hint = shape_hint(stoker_model_input(model, i)->name);
+    if (hint.rank >= 0) APPEND(hints, options->shape_count, hint);
   }
   options->shapes = hints;
+}
+
+static void add_output(strings *outputs, const char *name) {
+  for (size_t i = 0; i < outputs->count; i++)
+    if (!strcmp(outputs->items[i], name)) return;
+  APPEND(outputs->items, outputs->count, format("%s", name));
+}
+
+static void mark_debug_tensors(stoker_model *model) {
+  strings outputs = {0}, marked = split(join(mark_debug.given, ","), ",");
+  for (size_t i = 0; i < stoker_model_output_count(model); i++)
+    add_output(&outputs, stoker_model_output(model, i)->name);
+  for (size_t i = 0; i < marked.count; i++) add_output(&outputs, marked.items[i]);
+  check(stoker_model_set_outputs(model, outputs.items, outputs.count));
 }
 
 // ---- Types ----
@@ -138,7 +133,13 @@ static void read_io_formats(const flag *flag, const stoker_model *model, size_t 
       fail(STOKER_UNSUPPORTED, "Use chw.", "--%s asks for the layout %s, and Stoker keeps the model's", flag->name,
            item.text);
     }
-    APPEND(types, options->io_type_count, (stoker_io_type){port_at(model, i)->name, parse_type(flag, item.name)});
+    const stoker_port *port = port_at(model, i);
+    const stoker_type type = parse_type(flag, item.name);
+    if (type == STOKER_INT8 && is_wide_float_type(port->type)) {
+      fail(STOKER_UNSUPPORTED, "Use fp16 or fp32, or quantize it in the model.",
+           "--%s asks for '%s' as scaled INT8, and no scale is known for it", flag->name, escaped(port->name));
+    }
+    APPEND(types, options->io_type_count, (stoker_io_type){format("%s", port->name), type});
   }
   options->io_types = types;
 }
@@ -159,10 +160,13 @@ static int64_t read_workspace_limit(void) {
   return limit;
 }
 
-static stoker_engine *build_engine(stoker_options options) {
+static stoker_engine *build_engine(stoker_options options, const char *tensorrt_library) {
   static const int effort_of_level[] = {0, 1, 1, -1, 2, 3};
   options.precision = read_precision();
-  options.effort = effort_of_level[flag_integer(&level, 0, 5, 3)];
+  const int chosen_level = (int)flag_integer(&level, 0, 5, 3);
+  options.effort = effort_of_level[chosen_level];
+  if (is_given(&strip_weights) || is_given(&strip_all_weights) || is_given(&weightless))
+    options.weights = STOKER_WEIGHTS_NONE;
   options.workspace_limit = read_workspace_limit();
   options.timing_cache = flag_text(&timing_cache);
   read_layer_precisions(&options);
@@ -170,23 +174,35 @@ static stoker_engine *build_engine(stoker_options options) {
 
   stoker_model *model;
   check(stoker_model_open(flag_text(&onnx), &model));
-  read_shape_hints(model, &options);
   read_io_formats(&input_formats, model, stoker_model_input_count(model), stoker_model_input, &options);
   read_io_formats(&output_formats, model, stoker_model_output_count(model), stoker_model_output, &options);
+  if (is_given(&mark_debug)) mark_debug_tensors(model);
+  read_shape_hints(model, &options);
   stoker_engine *engine;
-  check(stoker_build_from_model(model, &options, &engine));
+  if (tensorrt_library) {
+    if (is_given(&mark_debug))
+      fail_usage("Add the outputs to the model.", "--markDebug does not go with '%s'", tensorrt_library);
+    if (is_given(&timing_cache)) warn("--timingCacheFile has no effect with '%s'", tensorrt_library);
+    engine = build_with_tensorrt_plugins(flag_text(&onnx), &options, chosen_level);
+  } else {
+    check(stoker_build_from_model(model, &options, &engine));
+  }
   stoker_model_release(model);
   return engine;
 }
 
-static stoker_engine *load(stoker_options options) {
+static stoker_engine *load(stoker_options options, const char *tensorrt_library) {
   for (flag *const *each = building_flags.flags; *each; each++) {
-    if (is_given(*each) && *each != &shapes && *each != &opt_shapes) {
-      warn("--%s has no effect on an engine that is loaded", (*each)->name);
-    }
+    if (is_given(*each)) warn("--%s has no effect on an engine that is loaded", (*each)->name);
   }
+  stoker_model *weights = NULL;
+  if (is_given(&onnx) && (is_given(&refit) || is_given(&time_refit)))
+    check(stoker_model_open(flag_text(&onnx), &weights));
+  options.weights_from = weights;
+  if (tensorrt_library) return load_with_tensorrt_plugins(flag_text(&load_engine), &options);
   stoker_engine *engine;
   check(stoker_load(flag_text(&load_engine), &options, &engine));
+  stoker_model_release(weights);
   return engine;
 }
 
@@ -203,18 +219,15 @@ stoker_engine *obtain_engine(void) {
   const char *usual_device = getenv("STOKER_DEVICE");
   int gpu = (int)flag_integer(&device, 0, INT_MAX, -1);
   if (gpu >= 0 && !(usual_device && !strcmp(usual_device, "cpu"))) options.device = format("cuda:%d", gpu);
-  strings libraries = {0};
-  for (size_t i = 0; i < plugins.given.count; i++) APPEND(libraries.items, libraries.count, plugins.given.items[i]);
-  for (size_t i = 0; i < static_plugins.given.count; i++)
-    APPEND(libraries.items, libraries.count, static_plugins.given.items[i]);
-  options.plugin_libraries = libraries.items;
-  options.plugin_library_count = libraries.count;
+  const char *tensorrt_library = load_plugin_libraries(&options);
+  if (tensorrt_library && gpu > 0)
+    fail_usage("Choose the GPU with CUDA_VISIBLE_DEVICES.", "--device does not go with '%s'", tensorrt_library);
 
   double began = seconds_now();
-  stoker_engine *engine = builds ? build_engine(options) : load(options);
+  stoker_engine *engine = builds ? build_engine(options, tensorrt_library) : load(options, tensorrt_library);
   protect_source_files(engine);
   note("Engine %s in %g sec.", builds ? "built" : "deserialized", seconds_now() - began);
-  for (size_t i = 0; i < COUNT_OF(shape_flags); i++) check_names(parse_named_list(shape_flags[i]), input_names(engine));
+  check_shape_names(engine);
   if (!strcmp(stoker_engine_device(engine), "cpu"))
     warn("The engine runs on the CPU, so the GPU times below are the CPU's.");
   if (is_given(&save_engine)) check(stoker_engine_save(engine, flag_text(&save_engine)));

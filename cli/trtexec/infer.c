@@ -20,8 +20,16 @@ static flag export_profile = {.name = "exportProfile", .placeholder = "FILE", .h
 static flag export_layers = {.name = "exportLayerInfo", .placeholder = "FILE", .help = "Write the kernels as JSON."};
 static flag export_times = {.name = "exportTimes", .placeholder = "FILE", .help = "Write each run's times as JSON."};
 static flag separate_profile = {.name = "separateProfileRun", .help = "Profile apart from the timing, as always."};
-const flag_group reporting_flags = FLAG_GROUP("Reporting", &dump_output, &dump_profile, &dump_layers, &export_output,
-                                              &export_profile, &export_layers, &export_times, &separate_profile);
+static flag dump_raw = {.name = "dumpRawBindingsToFile", .help = "Write each input and output as raw values."};
+static flag save_tensors = {.name = "saveDebugTensors",
+                            .placeholder = "NAME:FILE,...",
+                            .help = "Likewise, those of --markDebug.",
+                            .repeats = true};
+static flag dump_weights = {.name = "dumpRefit", .help = "Print the names of the weights."};
+static flag dump_shapes = {.name = "dumpOptimizationProfile", .help = "Print the shapes that the engine is tuned for."};
+const flag_group reporting_flags =
+    FLAG_GROUP("Reporting", &dump_output, &dump_profile, &dump_layers, &export_output, &export_profile, &export_layers,
+               &export_times, &separate_profile, &dump_raw, &save_tensors, &dump_weights, &dump_shapes);
 
 enum { PROFILE_RUNS = 5 };
 
@@ -30,12 +38,28 @@ void prepare_inference(void) {
   named_list files = parse_named_list(&load_inputs);
   for (size_t i = 0; i < files.count; i++) protect_file(files.items[i].text);
   for (flag *const *each = reporting_flags.flags; *each; each++) {
-    if ((*each)->placeholder && is_given(*each)) check_writable(flag_text(*each));
+    if ((*each)->placeholder && *each != &save_tensors && is_given(*each)) check_writable(flag_text(*each));
   }
+  files = parse_named_list(&save_tensors);
+  for (size_t i = 0; i < files.count; i++) check_writable(files.items[i].text);
 }
 
 static void export_json(const flag *flag, const json *value) {
   if (is_given(flag)) json_write(create_output(flag_text(flag)), value);
+}
+
+static void write_raw(const char *path, array values) {
+  (void)fwrite(values.data, 1, array_bytes(values), create_output(path));  // commit_outputs finds a failure
+}
+
+// Under trtexec's kind of name, such as "image.input.1.3.8.8.fp32.raw".
+static void dump_binding(const char *name, const char *role, array values) {
+  if (!is_given(&dump_raw)) return;
+  const char *type = stoker_type_name(values.type);
+  if (!strncmp(type, "float", 5)) type = format("fp%s", type + 5);
+  if (values.type == STOKER_BFLOAT16) type = "bf16";
+  const char *sizes = values.shape.rank ? join(split(describe_shape(values.shape), "x"), ".") : "";
+  write_raw(format("%s.%s.%s.%s.raw", join(split(name, "/\\:*?\"<>|"), "_"), role, sizes, type), values);
 }
 
 // ---- Inputs ----
@@ -72,6 +96,7 @@ static void bind_inputs(stoker_engine *engine, stoker_context *context) {
     const char *path = look_up(files, port->name);
     array values = path ? load_input(port, shape, path) : made_up_array(port->type, shape);
     bind_input(context, port, &values, 1);
+    dump_binding(port->name, "input", values);
     note("Input binding for %s with dimensions %s is created.", escaped(port->name), describe_shape(shape));
   }
 }
@@ -104,6 +129,28 @@ void report_layers(stoker_engine *engine) {
   JSON_EACH(port, json_get(inspection, "inputs")) json_append(bindings, json_get(port, "name"));
   JSON_EACH(port, json_get(inspection, "outputs")) json_append(bindings, json_get(port, "name"));
   export_json(&export_layers, report);
+}
+
+void report_engine(stoker_engine *engine) {
+  if (is_given(&dump_weights)) note("Refittable weights:");
+  for (size_t i = 0; is_given(&dump_weights) && i < stoker_engine_weight_count(engine); i++)
+    note("%s", escaped(stoker_engine_weight(engine, i)->name));
+  if (!is_given(&dump_shapes)) return;
+  JSON_EACH(hint, json_get(json_get(inspect_engine(engine), "options"), "shapes")) {
+    note("Model input %s (profile 0): min=%s, opt=%s, max=%s", escaped(hint->key),
+         describe_shape(shape_from_json(json_get(hint, "min"))), describe_shape(shape_from_json(json_get(hint, "opt"))),
+         describe_shape(shape_from_json(json_get(hint, "max"))));
+  }
+}
+
+static void write_raw_outputs(const stoker_engine *engine, stoker_context *context) {
+  for (size_t i = 0; is_given(&dump_raw) && i < stoker_engine_output_count(engine); i++) {
+    const char *name = stoker_engine_output(engine, i)->name;
+    dump_binding(name, "output", fetch_output(context, name, 0));
+  }
+  const named_list files = parse_named_list(&save_tensors);
+  for (size_t i = 0; i < files.count; i++)
+    write_raw(files.items[i].text, fetch_output(context, files.items[i].name, 0));
 }
 
 static void report_outputs(const stoker_engine *engine, stoker_context *context) {
@@ -174,10 +221,9 @@ void run_inference(stoker_engine *engine) {
   json *records = NULL;
   time_runs(engine, context, is_given(&export_times) ? &records : NULL);
   export_json(&export_times, records);
-  if (is_given(&dump_output) || is_given(&export_output)) {
-    check(stoker_context_run(context));
-    report_outputs(engine, context);
-  }
+  check(stoker_context_run(context));
+  if (is_given(&dump_output) || is_given(&export_output)) report_outputs(engine, context);
+  write_raw_outputs(engine, context);
   if (is_given(&dump_profile) || is_given(&export_profile)) report_profile(context);
   close_context(context);
 }

@@ -49,9 +49,10 @@ static void print_help(const flag_group *const *groups) {
 
 int main(int count, char **arguments) {
   char **words = start_process(count, arguments);
-  const flag_group *const groups[] = {&model_flags,   &building_flags,  &inference_flags,
-                                      &timing_flags,  &reporting_flags, &general_flags,
-                                      &ignored_flags, &refused_flags,   NULL};
+  const flag_group *const groups[] = {
+      &model_flags,  &plugin_flags,    &shape_flags,   &building_flags, &inference_flags,
+      &timing_flags, &reporting_flags, &general_flags, &ignored_flags,  &refused_flags,
+      NULL};
   for (char **word = words; *word; word++)
     command_line = format("%s%s%s", command_line, word == words ? "" : " ", *word);
   print_verdict("RUNNING");
@@ -63,11 +64,13 @@ int main(int count, char **arguments) {
   }
   note("Stoker version: %s", stoker_version());
   judge_foreign_flags();
+  check_profiles();
   prepare_inference();
   stoker_engine *engine = obtain_engine();
   report_layers(engine);
+  report_engine(engine);
   run_inference(engine);
-  stoker_engine_release(engine);
+  release_engine(engine);
   commit_outputs();
   print_verdict("PASSED");
   check_standard_output();

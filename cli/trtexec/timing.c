@@ -1,6 +1,7 @@
 #include <limits.h>
 #include <math.h>
 #include <string.h>
+#include <time.h>
 
 #include "common/process.h"
 #include "common/samples.h"
@@ -15,8 +16,9 @@ static flag iterations = {.name = "iterations", .placeholder = "N", .help = "And
 static flag average_runs = {.name = "avgRuns", .placeholder = "N", .help = "Runs to a line of averages. Default: 10."};
 static flag percentiles = {.name = "percentile", .placeholder = "P,...", .help = "Default: 90,95,99."};
 static flag no_transfers = {.name = "noDataTransfers", .help = "Keep inputs and outputs on the device."};
+static flag idle_time = {.name = "idleTime", .placeholder = "MS", .help = "Pause between runs."};
 const flag_group timing_flags =
-    FLAG_GROUP("Timing", &warm_up, &duration, &iterations, &average_runs, &percentiles, &no_transfers);
+    FLAG_GROUP("Timing", &warm_up, &duration, &iterations, &average_runs, &percentiles, &no_transfers, &idle_time);
 
 enum { ENQUEUE, H2D, COMPUTE, D2H, LATENCY, PHASES };
 enum { MOST_AVERAGE_LINES = 100 };
@@ -25,13 +27,14 @@ typedef struct run_times {
   double ms[PHASES];
 } run_times;
 
-static double warm_up_seconds, least_seconds;
+static double warm_up_seconds, least_seconds, idle_seconds;
 static size_t least_runs, runs_per_line;
 static samples percents;
 
 void read_timing_flags(void) {
   warm_up_seconds = flag_number(&warm_up, 0, 200) / 1e3;
   least_seconds = flag_number(&duration, 0, 3);
+  idle_seconds = flag_number(&idle_time, 0, 0) / 1e3;
   least_runs = (size_t)flag_integer(&iterations, 0, INT_MAX, 10);
   runs_per_line = (size_t)flag_integer(&average_runs, 1, INT_MAX, 10);
   strings pieces = split(is_given(&percentiles) ? flag_text(&percentiles) : "90,95,99", ",");
@@ -158,6 +161,8 @@ void time_runs(const stoker_engine *engine, stoker_context *context, json **reco
   do {
     run_times times = time_one_run(subject);
     for (int phase = 0; phase < PHASES; phase++) APPEND(phases[phase].values, phases[phase].count, times.ms[phase]);
+    if (idle_seconds > 0)
+      nanosleep(&(struct timespec){(time_t)idle_seconds, (long)(fmod(idle_seconds, 1) * 1e9)}, NULL);
   } while (phases->count < least_runs || seconds_now() < deadline);
   print_averages(phases);
   print_summary(phases);

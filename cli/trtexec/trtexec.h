@@ -9,14 +9,30 @@
 extern const flag_group model_flags, building_flags;
 // Builds or loads the engine, and saves it if asked.
 stoker_engine *obtain_engine(void);
+
+// shapes.c
+extern const flag_group shape_flags;
+void check_profiles(void);
 // The shape that the flags give an input for the runs; of rank -1 if they give none.
 shape requested_shape(const char *input);
+// Spans all profiles; of rank -1 if the flags give the input no shape.
+stoker_shape_hint shape_hint(const char *input);
+void check_shape_names(const stoker_engine *engine);
+
+// plugins.c
+extern const flag_group plugin_flags;
+// Puts the libraries of Stoker's kind in the options. Gives the path of one of TensorRT's kind, or NULL.
+const char *load_plugin_libraries(stoker_options *options);
+stoker_engine *build_with_tensorrt_plugins(const char *path, const stoker_options *options, int level);
+stoker_engine *load_with_tensorrt_plugins(const char *path, const stoker_options *options);
+void release_engine(stoker_engine *engine);
 
 // infer.c
 extern const flag_group inference_flags, reporting_flags;
 // Checks the flags, reads the input files and tries the output paths, all before a long build.
 void prepare_inference(void);
 void report_layers(stoker_engine *engine);
+void report_engine(stoker_engine *engine);
 void run_inference(stoker_engine *engine);
 
 // timing.c

@@ -89,11 +89,14 @@ struct Doubled : Common<IPluginV2DynamicExt, Doubled> {
 
 template <class Plugin>
 struct Creator : IPluginCreator {
+  const PluginField factor{"factor", nullptr, PluginFieldType::kFLOAT32, 1};
+  const PluginFieldCollection fields{1, &factor};
+
   const char *getPluginName() const noexcept override { return Plugin::name; }
   const char *getPluginVersion() const noexcept override { return "1"; }
   const char *getPluginNamespace() const noexcept override { return ""; }
   void setPluginNamespace(const char *) noexcept override {}
-  const PluginFieldCollection *getFieldNames() noexcept override { return nullptr; }
+  const PluginFieldCollection *getFieldNames() noexcept override { return &fields; }
   IPluginV2 *createPlugin(const char *, const PluginFieldCollection *given) noexcept override {
     return deserializePlugin("", given->fields->data, 4);
   }

@@ -173,6 +173,19 @@ def test_plugins_are_built_saved_and_run_in_another_process(call, programs):
     assert "the plugin 'Scaled', version 1" in str(trt.last_error())
 
 
+def test_trtexec_uses_a_library_of_plugins(programs, shell, device):
+    shell.environment["STOKER_DEVICE"] = device
+    model = parse("(float[n,3] x) => (float[n,3] y) { y = trt.plugins.Scaled<factor=3.0>(x) }", domains=["trt.plugins"])
+    library, x = f"--staticPlugins={programs}/plugins.so", random(2, 3)
+    shell.trtexec(
+        f"--onnx={shell.save('m.onnx', model)}", library, "--shapes=x:2x3", "--saveEngine=m.plan", "--buildOnly"
+    )
+    flags = ["--loadEngine=m.plan", "--warmUp=0", "--duration=0", f"--loadInputs=x:{shell.save('x.bin', x.tobytes())}"]
+    assert "Scaled" in shell.trtexec(*flags, status=1).stderr
+    shell.trtexec(*flags, library, "--dumpRawBindingsToFile")
+    assert_close(np.fromfile(shell.folder / "y.output.2.3.fp32.raw", np.float32), 3 * x.ravel())
+
+
 def test_python_uses_a_library_of_plugins(programs, device):
     registry, net, x = trt.get_plugin_registry(), Net(device), random(2, 3)
     library = registry.load_library(str(programs / "plugins.so"))

@@ -101,6 +101,11 @@ def test_flags_with_no_meaning_warn(shell):
         ("--useDLACore=0", "would change the result"),
         ("--batch=8", "would change the result"),
         ("--inputIOFormats=fp16:hwc8", "layout hwc8"),
+        ("--outputIOFormats=int8:chw", "no scale is known"),
+        ("--safe", "would change the result"),
+        ("--profile=1", "there is no profile 0"),
+        ("--markDebug=absent", "absent"),
+        ("--staticPlugins=absent.so", "absent.so"),
         ("--shapes=image:1x3", "'image', which is not an input"),
         ("--loadInputs=ids:m.onnx", "needs 8"),
         ("--percentile=101", "from 0 to 100"),
@@ -118,3 +123,39 @@ def test_any_failure_gives_status_1(shell, flag, expected):
 
 def test_help_succeeds(shell):
     assert "--minShapes=" in shell.trtexec("--help").stdout
+
+
+def test_profiles_are_spanned_and_one_is_run(shell):
+    done = shell.trtexec(
+        "--onnx=m.onnx", *QUICK, "--useProfile=1", "--dumpOptimizationProfile", "--idleTime=1",
+        "--profile=0", "--minShapes=input:0:2x3,ids:2", "--optShapes=input:0:3x3,ids:3", "--maxShapes=input:0:4x3,ids:4",
+        "--profile=1", "--minShapes=input:0:5x3,ids:5", "--optShapes=input:0:6x3,ids:6", "--maxShapes=input:0:9x3,ids:9",
+    )  # fmt: skip
+    assert "input:0 (profile 0): min=2x3, opt=6x3, max=9x3" in done.stdout
+    assert "ids with dimensions 6 " in done.stdout
+
+
+def test_raw_bindings_and_debug_tensors(shell, model):
+    shell.trtexec(
+        "--onnx=m.onnx", *QUICK, "--dumpRawBindingsToFile", "--markDebug=rows", "--saveDebugTensors=rows:r.raw"
+    )
+    x, y, rows = (
+        np.fromfile(shell.folder / name, np.float32)
+        for name in ("input_0.input.1.3.fp32.raw", "y.output.1.3.fp32.raw", "r.raw")
+    )
+    np.testing.assert_array_equal(rows, model[1])
+    np.testing.assert_array_equal(y, rows + x)
+
+
+def test_an_engine_without_weights_takes_them_from_a_model(shell):
+    for name, weights in ("old.onnx", random(64, 64)), ("new.onnx", np.ones((64, 64), np.float32)):
+        ports = {"x": (np.float32, [1, 64])}, {"y": (np.float32, [1, 64])}
+        shell.save(name, make_model([node("MatMul", "x w", "y")], *ports, {"w": weights}))
+    shell.trtexec("--onnx=old.onnx", "--stripWeights", "--refit", "--saveEngine=m.plan", "--skipInference")
+    assert "weights" in shell.trtexec("--loadEngine=m.plan", *QUICK, status=1).stderr
+    done = shell.trtexec(
+        "--loadEngine=m.plan", "--onnx=new.onnx", "--refit", "--dumpRefit", *QUICK, "--exportOutput=y.json",
+        f"--loadInputs=x:{shell.save('x.bin', np.ones(64, np.float32).tobytes())}",
+    )  # fmt: skip
+    assert "[I] w\n" in done.stdout
+    assert exported(shell, "y.json")[0]["values"] == [64] * 64

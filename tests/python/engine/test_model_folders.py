@@ -32,6 +32,8 @@ def test_the_only_model_is_taken_and_several_are_named(folder):
 
 def test_the_command_takes_it(folder, shell):
     assert shell.report("inspect", "snapshot")["inputs"][0]["name"] == "x"
+    for words in ("build", "snapshot", "-o"), ("inspect", "snapshot", "--html"):
+        assert "would destroy an input" in shell.call(*words, "snapshot/onnx/model.onnx", status=1).stderr
 
 
 def test_a_folder_with_no_model_says_so(tmp_path):
