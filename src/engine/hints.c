@@ -1,5 +1,6 @@
 // From shape hints, or their absence, to the sizes that a plan is specialised to and tuned for.
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/size.h"
 #include "cpu/cpu.h"
@@ -163,13 +164,46 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
   return progress;
 }
 
+static double input_elements(const sizes *point, int inputs) {
+  double total = 1;
+  for (int i = 0; i < inputs; i++) {
+    double count = point[i].rank >= 0;
+    for (int axis = 0; axis < point[i].rank; axis++) count *= (double)point[i].extents[axis];
+    total += count;
+  }
+  return total;
+}
+
+// A multiple of the power of two that both ends share, since models often need one.
+static int64_t extent_between(int64_t low, int64_t high, double share) {
+  if (low < 1 || low >= high) return high;
+  const int64_t grain = (int64_t)1 << __builtin_ctzll((uint64_t)(low | high | 32));
+  return llround((double)low * pow((double)high / (double)low, share) / (double)grain) * grain;
+}
+
+// A GPU's best tiles change with the amount of work, so it is also tuned for sizes between those that are far apart.
+static void add_points_between(arena *arena, compile_request *request, const sizes *low, const sizes *high,
+                               int inputs) {
+  enum { WIDEST_RATIO = 3, MOST_STEPS = 6 };
+  const double ratio = input_elements(high, inputs) / input_elements(low, inputs);
+  const int steps = (int)fmin(ceil(log(fmax(ratio, 1)) / log(WIDEST_RATIO)), MOST_STEPS);
+  for (int step = 1; step < steps; step++) {
+    sizes *point = arena_copy(arena, low, (size_t)inputs * sizeof *low);
+    for (int i = 0; i < inputs; i++)
+      for (int axis = 0; axis < low[i].rank; axis++)
+        point[i].extents[axis] = extent_between(low[i].extents[axis], high[i].extents[axis], (double)step / steps);
+    PUSH(arena, request->points, point);
+  }
+}
+
 static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer) {
   const int count = engine->signature.inputs.count;
+  const bool is_gpu = target->backend != &cpu_backend;
   survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}, false};
   EACH (hint, engine->source.settings.hints) note_hint(&state, &hint);
   assume_decoding(&state);
   EACH (input, engine->signature.inputs)
-    if (is_plain_tensor(&input)) assume_rest(&state, &input, target->backend != &cpu_backend);
+    if (is_plain_tensor(&input)) assume_rest(&state, &input, is_gpu);
 
   pin *pins = NEW_ARRAY(scratch, pin, count);
   sizes *min = NEW_ARRAY(scratch, sizes, count), *opt = NEW_ARRAY(scratch, sizes, count),
@@ -182,6 +216,8 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
   PUSH(scratch, request.points, opt);
   PUSH(scratch, request.points, max);
   PUSH(scratch, request.points, min);
+  if (is_gpu) add_points_between(scratch, &request, min, opt, count);
+  if (is_gpu) add_points_between(scratch, &request, opt, max, count);
 
   // To tune for a guess costs little, but a plan that is specialised to one would be wasted.
   variant *fresh = NULL;

@@ -22,6 +22,8 @@
   X(fragments)                      \
   X(gemm_filters)                   \
   X(gemm_matrix)                    \
+  X(normed_shifts)                  \
+  X(normed_weights)                 \
   X(recurrent)                      \
   X(wgmma)                          \
   X(wgmma_stem)

@@ -63,15 +63,20 @@ void keep_to_budget(const tuner *state, int effort) {
   for (const contest *in = state->contests; in < end; in++)
     for (int stage = 0; stage < in->segment->stages.count; stage++) {
       const kernel_list *rivals = &in->candidates[stage];
-      const double time = rough_microseconds(in->segment->stages.items[stage], state->symbols);
-      // The last is the general kernel, which always stays, and so does the first.
+      // The last is the general kernel, which always stays. So does the first, and the first for this stage alone.
+      bool has_single = false;
       for (int i = 0; i < rivals->count - 1; i++) {
         prospect **found = prospect_for(state, &known, in, rivals->items[i]);
         if (!*found) {
           *found = arena_copy(state->arena, &(prospect){.order = all.count}, sizeof **found);
           PUSH(state->arena, all, *found);
         }
-        (*found)->gain += i ? time * pow(DECAY, MAX(rank_among_rivals(rivals, i), 1)) : INFINITY;
+        const int count = rivals->items[i]->stage_count;
+        double time = !i || (count == 1 && !has_single) ? INFINITY : 0;
+        for (int k = 0; k < count; k++)
+          time += rough_microseconds(in->segment->stages.items[stage + k], state->symbols);
+        (*found)->gain += time * pow(DECAY, MAX(rank_among_rivals(rivals, i), 1));
+        has_single |= count == 1;
       }
     }
   if (all.count) qsort(all.items, (size_t)all.count, sizeof(prospect *), most_gain_first);

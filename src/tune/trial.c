@@ -231,11 +231,13 @@ double trial_prepare(trial *state, const batch *oracle, const kernel_list *candi
   return seconds;
 }
 
-// A kernel for several stages may skip what passes between them, or use that memory in its own way.
+// A kernel for several stages may skip what only passes between them, or use that memory in its own way.
 static bool is_result_of(const tenant *memory, const kernel *candidate) {
   bool used = false;
   EACH (next, candidate->buffers) used |= next == memory->buffer;
-  return used && memory->written && !(memory->read && candidate->stage_count > 1);
+  const bool is_read_later = memory->buffer->kind == BUFFER_LOCAL &&
+                             memory->buffer->last_stage >= candidate->first_stage + candidate->stage_count;
+  return used && memory->written && (is_read_later || !memory->read || candidate->stage_count == 1);
 }
 
 bool trial_agrees(trial *state, const batch *candidate) {

@@ -173,11 +173,15 @@ static void define_result(writer *w, const product *problem, walk how) {
     define_number(w, "PHASE_COLUMNS", problem->phase_columns);
     define_number(w, "FILTERS", problem->weights.shape.dims[0]->value);
   }
-  define_expression(w, conv->phases > 1 ? "PixelEpilogue" : "Epilogue", &w->stages[0]->epilogue, how);
+  define_expression(w,
+                    conv->phases > 1        ? "PixelEpilogue"
+                    : problem->prelude.norm ? "UnshiftedEpilogue"
+                                            : "Epilogue",
+                    &problem->work->epilogue, how);
 }
 
 static void write_launch(writer *w, const product *problem, const tiling *tile, int first_row, dim end_row) {
-  const stage *work = w->stages[0];
+  const stage *work = problem->work;
   bool borrowed;
   const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
   const bool takes_wide_strips =
@@ -200,7 +204,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   // Rows that many tiles of columns read must outlast them all.
   define_number(w, "SPENT_ROWS",
                 tile->feed == FEED_MATRIX && problem->columns <= 6 * (int64_t)tile->columns &&
-                    is_last_read(w, &problem->activations));
+                    (!problem->prelude.norm || tile->skips_normed) && is_last_read(w, &problem->activations));
   define_number(w, "FEED", tile->feed);
   define_number(w, "TILE_COLUMNS", tile->columns);
   define_number(w, "THREAD_COLUMNS", span);
@@ -221,7 +225,8 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
   define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem->staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem->staged != NULL);
-  define_pointer(w, "WEIGHTS", pack_product_weights(w, problem, span, FROM_SHARED), "const char");
+  if (problem->prelude.norm) share.weights = define_prelude(w, problem, tile);
+  define_pointer(w, "WEIGHTS", pack_product_weights(w, &share, span, FROM_SHARED), "const char");
   define_window(w, "", problem->windowed ? &problem->conv.taps : NULL, &problem->conv.positions);
   define_number(w, "COPIES", by_copies(tile));
   if (by_copies(tile))
@@ -250,11 +255,13 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
 }
 
 void write_wgmma(writer *w) {
-  const stage *work = w->stages[0];
+  const int first = w->stages[0]->op == OP_NORM;
+  const stage *work = w->stages[first];
   const tiling *tile = &SETTINGS(tiling, w->kernel);
   product problem;
   ASSERT(describe_product(w->plan, work, &problem));
-  if (w->kernel->stage_count > 1) ASSERT(describe_sequel(w->plan, work, w->stages[1], &problem));
+  if (first) ASSERT(describe_prelude(w->stages[0], &problem));
+  if (w->kernel->stage_count > first + 1) ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem));
   if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
 
   write_launch(w, &problem, tile, 0, tile->full_rows ? writer_dim(w, tile->full_rows) : problem.rows);

@@ -12,6 +12,7 @@
 //   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
 //   GROUPED    each tile of columns has CHANNELS of its own
 //   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
+//   PRELUDE    the kernel also runs the norm before it
 //   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
 #include "sm90.cuh"
 #include "wgmma_tile.cuh"
@@ -35,6 +36,9 @@ struct Consumer : Seat {
   Share share;
   Ring<SLOTS> ring;
   Sums sums;
+#if PRELUDE
+  RowMoments moments;
+#endif
 #if COPIES
   Loader loader{p};
 #endif
@@ -90,8 +94,8 @@ struct Consumer : Seat {
     const u32 rows =
         memory.activations(step, ring.slot) + first_row / 8 * GROUP_STRIDE + (STREAMS ? shift_of(step.tap) : 0);
     const u32 weights = memory.weights(step, ring.slot);
-#if BY_WARPS
     const u32 own = rows + (warp * 2 + lane / 8 % 2) * GROUP_STRIDE + lane % 8 * ROW_BYTES + lane / 16 * 16;
+#if BY_WARPS
     UNROLLED (int tap = 0; tap < STEP_TAPS; tap++)
       UNROLLED (int slice = 0; slice < SLICES; slice++) {
         u32 a[BANDS][4];
@@ -100,6 +104,9 @@ struct Consumer : Seat {
         if constexpr (COPIES && same<Element, float>)
           UNROLLED (int i = 0; i < 4 * BANDS; i++)
             asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(a[i / 4][i % 4]) : "f"(__uint_as_float(a[i / 4][i % 4])));
+#if PRELUDE
+        UNROLLED (int band = 0; band < BANDS; band++) moments.add(band, a[band]);
+#endif
         sums.add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
       }
 #else
@@ -111,6 +118,13 @@ struct Consumer : Seat {
           wgmma(sums.bands[band], a + (shift_of(tap) + band * 8 * GROUP_STRIDE + slice * 32) / 16,
                 b + (tap * CHUNKS * B_BYTES + slice * 32) / 16, tap || slice || !is_first);
     commit_products();
+#if PRELUDE
+    UNROLLED (int i = 0; i < SLICES * BANDS; i++) {
+      u32 words[4];
+      load_matrices(words, swizzled<ROW_BYTES>(own + i % BANDS * 8 * GROUP_STRIDE) ^ i / BANDS * 32);
+      moments.add(i % BANDS, words);
+    }
+#endif
     await_products<1>();
 #endif
   }
@@ -188,7 +202,15 @@ struct Consumer : Seat {
       if (!round) begin_loading();
       ending.load(p, place);
       if (RESIDENT && !COPIES && !round) await(memory.delivered(), 0);
+#if PRELUDE
+      moments.begin(p, place.rows, place.tile.column);
+#endif
       multiply(place.tile, round);
+#if PRELUDE
+      moments.finish(p, place.rows, place.tile.column, [&](int r, float factor) {
+        UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++) sums.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= factor;
+      });
+#endif
       mend_tile(place);
       ending.finish(p, place, sums);
     }

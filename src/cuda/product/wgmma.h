@@ -18,8 +18,15 @@ typedef struct sequel {
   int64_t weight_bytes;       // product
 } sequel;
 
+// A norm of whole rows before a matmul, where the same kernel runs it.
+typedef struct prelude {
+  const stage *norm;           // or NULL
+  const view *gains, *shifts;  // by channel; either may be NULL
+} prelude;
+
 // A stage as [rows, taps * channels] x [taps * channels, columns].
 typedef struct product {
+  const stage *work;
   stoker_type type;  // of both operands, but that integer weights are signed; FLOAT32 is TF32
   dim rows;
   int64_t columns, channels, taps;
@@ -35,6 +42,7 @@ typedef struct product {
   view weights;           // [filters, channels, taps], or [filters, channels, window...] if transposed
   const term *staged;     // where the operand is an expression, the load in it that `activations` is
   bool unfolds;           // windows that tile the image are first copied out as a matrix, to scratch
+  prelude prelude;
   sequel sequel;
 } product;
 
@@ -59,6 +67,7 @@ typedef struct tiling {
   int slots, blocks_per_sm;
   int family;                   // which decides the loader and the multiplier
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
+  int skips_normed;             // only the product reads its prelude's result
   int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
 } tiling;
 
@@ -108,6 +117,14 @@ int consumer_registers(const tiling *tiling, bool *borrowed);
 int thread_columns(const stage *work, int64_t columns);
 // `span` is such a number, and `form` says where the product takes its left factor from.
 buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form);
+
+// ---- wgmma_prelude.c ----
+
+// Fills in problem->prelude, and makes the norm's operand the activations. False, with `problem` no longer of use, if
+// the kernel cannot run `norm`.
+bool describe_prelude(const stage *norm, product *problem);
+// Defines what wgmma_prelude.cuh needs. Returns the weights that the norm's operand is to be multiplied by.
+view define_prelude(writer *w, const product *problem, const tiling *tile);
 
 // ---- wgmma_sequel.c ----
 

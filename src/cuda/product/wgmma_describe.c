@@ -162,7 +162,8 @@ static bool has_room_for_long_steps(const target *gpu) { return shared_memory_li
 bool describe_product(const plan *plan, const stage *work, product *found) {
   if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
     return false;
-  *found = (product){.type = tensor_core_type(&plan->target, work->precision, work->result_type),
+  *found = (product){.work = work,
+                     .type = tensor_core_type(&plan->target, work->precision, work->result_type),
                      .weights = *plain_load(&work->operands.items[1])};
   const view *x = plain_load(work->operands.items);
   if (x && multiplies_bytes(&plan->target, x->type, found->weights.type)) found->type = x->type;

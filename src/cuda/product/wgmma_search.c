@@ -17,7 +17,7 @@ typedef struct candidate {
 typedef struct search {
   const site *site;
   product problem;
-  bool skips_store, streams;
+  bool skips_store, skips_normed, streams;
   int count;
   candidate found[MOST_CANDIDATES];
 } search;
@@ -100,7 +100,7 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double body =
       starved * fmax(fmax(lag * multiply, load), stall) + (by_copies(tile) ? 0.4 : 0.15) * fmin(multiply, load);
   const double epilogue =
-      rows * columns / tile->split * clocks_per_result(site_stage(state->site)) + rows * sequel_clocks_per_row(problem);
+      rows * columns / tile->split * clocks_per_result(problem->work) + rows * sequel_clocks_per_row(problem);
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
   const double exchange =
@@ -136,6 +136,12 @@ static int loader_registers(const product *problem, const tiling *tile) {
   return !by_copies(tile) ? 0 : 12 + (tile->feed == FEED_PATCH ? 0 : tile->bands * problem->row_bytes / 16);
 }
 
+static int prelude_registers(const product *problem, const tiling *tile) {
+  return !problem->prelude.norm
+             ? 0
+             : 4 * tile->bands + (tile->skips_normed ? 0 : tile->columns / 32 * (16 + 8 * tile->bands));
+}
+
 static void consider(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int processors = state->site->plan->target.processors;
@@ -149,13 +155,14 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->site, problem->rows), 1))
     return;
-  if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * by_warps(&tile) + loader_registers(problem, &tile) >
+  if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * by_warps(&tile) + loader_registers(problem, &tile) +
+          prelude_registers(problem, &tile) >
       consumer_registers(&tile, &borrowed))
     return;
   if ((tile.alternate || (tile.paired && (steps < 24 || blocks * 2 < processors)) || tile.blocks_per_sm > 2) &&
       !crowded)
     return;
-  if (tile.split > 1 && (!can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
+  if (tile.split > 1 && (problem->prelude.norm || !can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
   if (tile.paired && (by_warps(&tile) || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
     return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
@@ -176,7 +183,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
 static void consider_tail(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
   if (by_copies(&tile) || tile.feed == FEED_PATCH || tile.split > 1 || problem->sequel.kind || problem->merged_groups ||
-      !dim_is_constant(problem->rows) || problem->rows->value > INT32_MAX)
+      problem->prelude.norm || !dim_is_constant(problem->rows) || problem->rows->value > INT32_MAX)
     return;
   const int64_t round = MAX(state->site->plan->target.processors / (1 + tile.paired), 1), rounds = tiles / round;
   if (!rounds || rounds > 8 || tiles % round == 0 || tiles % round > MAX(round / 6, 1)) return;
@@ -210,6 +217,7 @@ static void consider_feed(search *state, feed way) {
                                      .family = family,
                                      .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
                                      .skips_store = state->skips_store,
+                                     .skips_normed = state->skips_normed,
                                      .columns = columns,
                                      .bands = crews[i].bands,
                                      .consumers = crews[i].consumers,
@@ -233,6 +241,7 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
   if (tile->full_rows) text_add(&name, ", and a tail");
+  if (problem->prelude.norm) text_add(&name, ", after norm");
   if (problem->sequel.kind) text_add(&name, ", with %s", op_name(problem->sequel.stage->op));
   return name.chars;
 }
@@ -256,11 +265,23 @@ static bool suits_patches(const product *problem) {
   return plane_taps(problem) <= MOST_TAPS;
 }
 
+static bool can_store_normed(const product *problem) {
+  const stage *norm = problem->prelude.norm;
+  const coordinate channels = one_axis(norm->epilogue.space.rank - 1);
+  return problem->channels <= problem->columns &&
+         widest_vector(problem->rows->table, &norm->epilogue, &channels, 8) == 8 &&
+         (!problem->sequel.kind || problem->sequel.kind == SEQUEL_ATTENTION);
+}
+
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
   search state = {.site = site, .problem = *problem};
-  state.streams = reads_stream(site_stage(site)) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
+  const stage *norm = problem->prelude.norm;
+  const int stages = 1 + (norm != NULL) + (problem->sequel.kind != NO_SEQUEL);
+  state.skips_normed = norm && is_private_to(site, 2, norm->epilogue.stores.items->view.buffer);
+  if (norm && !state.skips_normed && !can_store_normed(problem)) return;
+  state.streams = reads_stream(problem->work) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
   state.skips_store =
-      problem->sequel.kind && is_private_to(site, 2, site_stage(site)->epilogue.stores.items->view.buffer);
+      problem->sequel.kind && is_private_to(site, stages, problem->work->epilogue.stores.items->view.buffer);
   const bool pools = problem->sequel.kind == SEQUEL_POOL;
   if (!pools) consider_feed(&state, problem->windowed ? FEED_IM2COL : FEED_MATRIX);
   if (problem->windowed && (plane_taps(problem) > 1 || pools) && suits_patches(problem))
@@ -275,7 +296,7 @@ static void propose_best(const site *site, const product *problem, int wanted, k
 
     kernel *proposal = propose_kernel(site, proposals, ROUTINE_WGMMA, tiling_name(site->plan->arena, problem, next));
     SETTINGS(tiling, proposal) = *next;
-    proposal->stage_count = problem->sequel.kind ? 2 : 1;
+    proposal->stage_count = stages;
     if (problem->unfolds)
       proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
   }
@@ -301,11 +322,26 @@ static bool is_sure_gain(const site *site, const product *problem) {
          next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
 }
 
+// Only timing can tell whether that gains: every tile of columns measures the rows again.
+static void propose_after_norm(const site *site, int wanted, kernel_list *proposals) {
+  const stage *work = stage_ahead(site, 1);
+  product alone;
+  if (proposals->count || !work || !describe_product(site->plan, work, &alone) ||
+      !describe_prelude(site_stage(site), &alone))
+    return;
+  product longer = alone;
+  propose_best(site, &alone, wanted, proposals);
+  if (describe_sequel(site->plan, work, stage_ahead(site, 2), &longer) && longer.sequel.kind != SEQUEL_NORM)
+    propose_best(site, &longer, wanted / 2, proposals);
+}
+
 void propose_wgmma(const site *site, kernel_list *proposals) {
   static const int wanted[] = {1, 4, 8, 40};
   const stage *work = site_stage(site);
+  if (!target_abilities(&site->plan->target).async_copy) return;
+  if (work->op == OP_NORM && site->effort) propose_after_norm(site, wanted[site->effort] * 3 / 4, proposals);
   product alone;
-  if (!target_abilities(&site->plan->target).async_copy || !describe_product(site->plan, work, &alone)) return;
+  if (!describe_product(site->plan, work, &alone)) return;
   product longer = alone;
   const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer);
   const bool surely = goes_on && is_sure_gain(site, &longer);

@@ -8,6 +8,9 @@
 #if PHASES > 1
 #include "wgmma_phases.cuh"
 #endif
+#if PRELUDE
+#include "wgmma_prelude.cuh"
+#endif
 
 #ifdef WINDOW_Z
 constexpr bool VOLUME = true;

@@ -300,3 +300,20 @@ def test_shared_weights_are_packed_for_each_number_of_groups(device):
     )
     inputs = {"a": random(1, 32, 6, 6), "b": random(1, 64, 6, 6)}
     check(model, device, inputs, tolerance=TOLERANCE["fp16"], precision="fp16")
+
+
+@pytest.mark.parametrize(
+    ("norm", "shared", "precision", "dynamic"),
+    [("LayerNormalization", True, "fp16", (1,)), ("LayerNormalization", False, "bf16", ()), ("RMS", False, "fp16", ())],
+)
+def test_norm_in_the_product_after_it(device, norm, shared, precision, dynamic):
+    net = Net(2, 35, 24)
+    x = net.add("Add", net.dense("x", 24, 72), np.float32(3))
+    if norm == "RMS":
+        mean = net.add("ReduceMean", net.add("Mul", x, x), [2])
+        normed = net.add("Div", x, net.add("Sqrt", net.add("Add", mean, np.float32(1e-5))))
+    else:
+        normed = net.add(norm, x, random(72), random(72))
+    y = net.dense(net.add("Tanh", net.dense(normed, 72, 264)), 264, 72)
+    net.add("Add", y, normed if shared else x)
+    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="after norm")
