@@ -11,26 +11,48 @@ static void store_at(const tensor *x, const int64_t *position, double number) {
                scalar_cast(STOKER_FLOAT64, x->type, (scalar){.f = number}));
 }
 
+typedef struct phasor {
+  double re, im;
+} phasor;
+
+// Of `length` numbers that lie `stride` apart, where roots[k * stride] is exp(-2 pi i k / length). With p the least
+// factor of the length, it is a sum of the transforms of every p-th number. That is the definition itself for a prime,
+// and lets a long signal be verified in good time. `room` holds twice the length.
+static void transform(const phasor *x, const phasor *roots, int64_t length, int64_t stride, phasor *out, phasor *room) {
+  if (length == 1) {
+    *out = *x;
+    return;
+  }
+  int64_t p = 2;
+  while (length % p) p++;
+  const int64_t part = length / p;
+  for (int64_t r = 0; r < p; r++) transform(x + r * stride, roots, part, stride * p, room + r * part, room + length);
+  for (int64_t k = 0; k < length; k++) {
+    out[k] = (phasor){0};
+    for (int64_t r = 0; r < p; r++) {
+      const phasor a = room[r * part + k % part], w = roots[r * k % length * stride];
+      out[k].re += a.re * w.re - a.im * w.im;
+      out[k].im += a.re * w.im + a.im * w.re;
+    }
+  }
+}
+
 void reference_fft(arena *scratch, const tensor *x, const tensor *result) {
   const int64_t length = x->sizes[2];
-  double *cosines = NEW_ARRAY(scratch, double, length), *sines = NEW_ARRAY(scratch, double, length);
-  double *real = NEW_ARRAY(scratch, double, length), *imaginary = NEW_ARRAY(scratch, double, length);
-  for (int64_t t = 0; t < length; t++) {
-    cosines[t] = cos(2 * acos(-1) * (double)t / (double)length);
-    sines[t] = sin(2 * acos(-1) * (double)t / (double)length);
+  phasor *roots = NEW_ARRAY(scratch, phasor, length), *signal = NEW_ARRAY(scratch, phasor, length);
+  phasor *bins = NEW_ARRAY(scratch, phasor, length), *room = NEW_ARRAY(scratch, phasor, 2 * length);
+  for (int64_t k = 0; k < length; k++) {
+    const double angle = -2 * acos(-1) * (double)k / (double)length;
+    roots[k] = (phasor){cos(angle), sin(angle)};
   }
   for (int64_t row = 0; row < x->sizes[0]; row++) {
-    for (int64_t t = 0; t < length; t++) {
-      real[t] = number_at(x, (int64_t[]){row, 0, t});
-      imaginary[t] = x->sizes[1] == 2 ? number_at(x, (int64_t[]){row, 1, t}) : 0;
-    }
-    for (int64_t bin = 0; bin < result->sizes[2]; bin++) {
-      double sum[2] = {0};
-      for (int64_t t = 0, turn = 0; t < length; t++, turn += bin - (turn + bin >= length ? length : 0)) {
-        sum[0] += real[t] * cosines[turn] + imaginary[t] * sines[turn];
-        sum[1] += imaginary[t] * cosines[turn] - real[t] * sines[turn];
-      }
-      for (int part = 0; part < 2; part++) store_at(result, (int64_t[]){row, part, bin}, sum[part]);
+    for (int64_t t = 0; t < length; t++)
+      signal[t] =
+          (phasor){number_at(x, (int64_t[]){row, 0, t}), x->sizes[1] == 2 ? number_at(x, (int64_t[]){row, 1, t}) : 0};
+    transform(signal, roots, length, 1, bins, room);
+    for (int64_t k = 0; k < result->sizes[2]; k++) {
+      store_at(result, (int64_t[]){row, 0, k}, bins[k].re);
+      store_at(result, (int64_t[]){row, 1, k}, bins[k].im);
     }
   }
 }

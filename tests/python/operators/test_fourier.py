@@ -36,6 +36,11 @@ def test_a_real_signal_has_exactly_real_ends(device, length):
     assert not ends.any() and not np.signbit(ends).any()
 
 
+def test_a_long_transform_can_be_verified(device):
+    engine = build(parse("(float[1,n,2] x) => (y) { y = DFT(x) }"), device)
+    assert engine.verify({"x": random(1, 2**10 * 3 * 5 * 13, 2)})["ok"]
+
+
 @pytest.mark.parametrize("length", [6, 11, 16, 21])
 def test_a_length_cuts_or_pads(device, length):
     x = random(9, 3, 2)
