@@ -72,12 +72,15 @@ static bool may_use_amx(void) {
 static unsigned newer_features(void) {
   enum { ASKED = 1 << 30, AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5, AMX_BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25 };
   static atomic_uint known;
-  if (known) return known;
+  unsigned found = atomic_load(&known);
+  if (found) return found;
   unsigned vectors = 0, tiles = 0, unused;
   __get_cpuid_count(7, 0, &unused, &unused, &unused, &tiles);
   __get_cpuid_count(7, 1, &vectors, &unused, &unused, &unused);
-  return known = ASKED | (vectors & AVX_VNNI ? HAS_AVX2_VNNI : 0) | (vectors & AVX512_BF16 ? HAS_AVX512_BF16 : 0) |
-                 (!(~tiles & AMX_BF16_TILE_INT8) && may_use_amx() ? HAS_AMX : 0);
+  found = ASKED | (vectors & AVX_VNNI ? HAS_AVX2_VNNI : 0) | (vectors & AVX512_BF16 ? HAS_AVX512_BF16 : 0) |
+          (!(~tiles & AMX_BF16_TILE_INT8) && may_use_amx() ? HAS_AMX : 0);
+  atomic_store(&known, found);
+  return found;
 }
 #endif
 
