@@ -481,6 +481,8 @@ STOKER_FALLIBLE stoker_open(const char *path, const stoker_options *options, sto
 /* The file appears whole or not at all. */
 STOKER_FALLIBLE stoker_engine_save(stoker_engine *engine, const char *path);
 STOKER_FALLIBLE stoker_engine_serialize(stoker_engine *engine, stoker_bytes **bytes);
+/* Likewise, but leaves out the weights, as STOKER_WEIGHTS_NONE does for every save. */
+STOKER_FALLIBLE stoker_engine_serialize_stripped(stoker_engine *engine, stoker_bytes **bytes);
 
 STOKER_API stoker_engine *stoker_engine_retain(stoker_engine *engine);
 STOKER_API void stoker_engine_release(stoker_engine *engine);

@@ -59,8 +59,14 @@ static onnx_value add_constant(lowering *l, const char *name, stoker_type type, 
   return name;
 }
 
+// A node, because an initializer would count as weights, which can be stripped and replaced.
 static onnx_value add_small(lowering *l, stoker_type type, trt_dims shape, const void *elements, size_t size) {
-  return add_constant(l, trt_fresh_name(l->whole, l->name), type, shape, arena_copy(l->arena, elements, size));
+  const onnx_value name = trt_fresh_name(l->whole, l->name);
+  const stoker_tensor tensor = {.data = arena_copy(l->arena, elements, size), type, shape.rank, shape.d};
+  const stoker_node node = {name, "Constant", "", NULL, 0, &name, 1};
+  const stoker_attribute value = {"value", 1, .tensor = &tensor};
+  trt_check(stoker_graph_add_node(l->whole->main.graph, &node, &value, 1, NULL, 0));
+  return name;
 }
 
 onnx_value trt_list(lowering *l, trt_dims elements) {
@@ -83,8 +89,7 @@ onnx_value trt_placeholder(lowering *l, stoker_type type, trt_dims shape) {
   return name;
 }
 
-// TensorRT packs two 4-bit elements into a byte, where Stoker's calls take a byte for each.
-static const void *unpack(arena *arena, const stoker_trt_weights *weights) {
+const void *trt_unpack(arena *arena, const stoker_trt_weights *weights) {
   if (weights->type < TRT_INT4) return weights->values;
   unsigned char *bytes = arena_bytes(arena, (size_t)weights->count);
   for (int64_t i = 0; i < weights->count; i++)
@@ -106,7 +111,7 @@ static onnx_value add_weights(lowering *l, const stoker_trt_weights *given, int 
     name = trt_fresh_name(whole, name);
   if (!whole->is_probe) PUSH(whole->arena, whole->weights, (named_weights){l->layer->object.name, name, role});
   if (is_stored) return trt_reshape(l, name, trt_list(l, shape));
-  return add_constant(l, name, trt_to_type(given->type), shape, unpack(l->arena, given));
+  return add_constant(l, name, trt_to_type(given->type), shape, trt_unpack(l->arena, given));
 }
 
 onnx_value trt_weights(lowering *l, const char *name, int role, trt_dims shape, stoker_type type) {

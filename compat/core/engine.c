@@ -142,6 +142,7 @@ void trt_engine_fill(trt_engine *engine, stoker_engine *compiled) {
   is->verbosity = (int)json_as_integer(json_get(notes, "verbosity"));
   is->implicit_batch = json_get_boolean(notes, "implicit_batch");
   is->refittable = json_get_boolean(notes, "refittable");
+  is->is_stripped = json_get_boolean(notes, "stripped");
 
   engine->bindings = NEW_ARRAY(arena, trt_binding, engine->binding_count);
   for (int i = 0; i < engine->binding_count; i++) {
@@ -165,13 +166,18 @@ void trt_engine_fill(trt_engine *engine, stoker_engine *compiled) {
 static stoker_trt_engine *load(arena *arena, const void *bytes, size_t size, int generation, stoker_trt_logger logger) {
   trt_engine *engine = trt_engine_create(arena, generation, logger);
   engine->plugins = trt_plugin_operators(arena, NULL);
-  const stoker_options options = trt_engine_options(engine);
+  stoker_options options = trt_engine_options(engine);
   stoker_engine *compiled;
   stoker_error *error = stoker_load_from_memory(bytes, size, &options, &compiled);
   if (error && strstr(stoker_error_message(error), "needs the plugin")) {
     arena_adopt_error(arena, error);
     fail(STOKER_UNSUPPORTED, "Load the library that registers its creator first, or register the creator.", "%s",
          stoker_error_message(error));
+  }
+  if (stoker_error_code(error) == STOKER_INVALID_ARGUMENT) {
+    stoker_error_release(error);
+    engine->lacks_weights = options.defer_weights = true;
+    error = stoker_load_from_memory(bytes, size, &options, &compiled);
   }
   trt_check(error);
   trt_engine_fill(engine, compiled);

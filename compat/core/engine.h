@@ -42,8 +42,9 @@ struct trt_engine {
   const json *notes;
   trt_binding *bindings;  // inputs, outputs, and then the debug tensors that are neither
   int input_count, binding_count;
-  int gpu;             // -1 on the CPU
-  void *cuda_context;  // the one that it was made in
+  int gpu;                    // -1 on the CPU
+  void *cuda_context;         // the one that it was made in
+  atomic_bool lacks_weights;  // it was saved without them, and no refit has come yet
   atomic_bool warned_of_host;
   atomic_bool knows_blocks;  // the program has addressed a binding of a profile after the first
 

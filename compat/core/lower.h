@@ -131,6 +131,9 @@ static inline onnx_value trt_like(lowering *l, onnx_value x, double number) {
 // An input of the scope's graph.
 onnx_value trt_placeholder(lowering *l, stoker_type type, trt_dims shape);
 
+// TensorRT packs two 4-bit elements into a byte, where Stoker's calls take a byte for each.
+const void *trt_unpack(arena *arena, const stoker_trt_weights *weights);
+
 enum { ROLE_NONE = -1, ROLE_KERNEL, ROLE_BIAS, ROLE_SHIFT, ROLE_SCALE, ROLE_CONSTANT };
 // The layer's weights of that name, in the given shape and, unless it is STOKER_NO_TYPE, type. NULL if they are empty.
 onnx_value trt_weights(lowering *l, const char *name, int role, trt_dims shape, stoker_type type);

@@ -74,6 +74,29 @@ static void write_details(json_writer *to, const trt_network *network) {
   json_end_object(to);
 }
 
+static void write_role(json_writer *to, named_weights entry) {
+  json_begin_object(to, NULL);
+  json_write_string(to, "layer", entry.layer);
+  json_write_integer(to, "role", entry.role);
+  json_write_string(to, "weights", entry.name);
+  json_end_object(to);
+}
+
+static void write_roles(json_writer *to, const trt_build *build) {
+  json_write_bool(to, "refittable", true);
+  json_write_bool(to, "stripped", trt_has_flag(build, FLAG_STRIP_PLAN));
+  json_begin_array(to, "roles");
+  if (build->lowered)
+    EACH (entry, build->lowered->weights)
+      if (entry.role != ROLE_NONE) write_role(to, entry);
+  EACH (layer, build->network->layers) {
+    if (!layer->node || (layer->type != LAYER_CONVOLUTION && layer->type != LAYER_DECONVOLUTION)) continue;
+    for (size_t i = 1; i < MIN(layer->node->input_count, 3); i++)
+      write_role(to, (named_weights){layer->object.name, layer->node->inputs[i], ROLE_KERNEL + (int)i - 1});
+  }
+  json_end_array(to);
+}
+
 const char *trt_write_notes(const trt_build *build) {
   const trt_network *network = build->network;
   json_writer notes = json_in_arena(build->arena), *to = &notes;
@@ -97,6 +120,9 @@ const char *trt_write_notes(const trt_build *build) {
   json_write_integer(to, "verbosity", build->config.verbosity);
   json_write_bool(to, "implicit_batch", network->implicit_batch);
   json_write_bool(to, "lowered", build->lowered);
+  if (trt_has_flag(build, FLAG_REFIT) || trt_has_flag(build, FLAG_REFIT_IDENTICAL) ||
+      trt_has_flag(build, FLAG_REFIT_INDIVIDUAL) || trt_has_flag(build, FLAG_STRIP_PLAN))
+    write_roles(to, build);
   if (build->config.verbosity == DETAILED) write_details(to, network);
   json_end_object(to);
   return text_get(to->sink);

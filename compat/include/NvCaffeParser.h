@@ -18,11 +18,18 @@ class IBinaryProtoBlob : public stoker_tensorrt::Object {
 
 class ICaffeParser : public stoker_tensorrt::Object {
  public:
-  const IBlobNameToTensor *parse(const char *, const char *, nvinfer1::INetworkDefinition &, nvinfer1::DataType) noexcept { return refuse(); }
+  const IBlobNameToTensor *parse(const char *, const char *, nvinfer1::INetworkDefinition &,
+                                 nvinfer1::DataType) noexcept {
+    return refuse();
+  }
   IBinaryProtoBlob *parseBinaryProto(const char *) noexcept { return refuse(); }
 
  private:
-  static std::nullptr_t refuse() { return stoker_tensorrt::latestLog().refuse("Stoker reads no Caffe models", "Convert the model to ONNX.", STOKER_UNSUPPORTED), nullptr; }
+  static std::nullptr_t refuse() {
+    return stoker_tensorrt::latestLog().refuse("Stoker reads no Caffe models", "Convert the model to ONNX.",
+                                               STOKER_UNSUPPORTED),
+           nullptr;
+  }
 };
 
 inline ICaffeParser *createCaffeParser() noexcept { return new ICaffeParser; }

@@ -12,7 +12,8 @@ class IUffParser : public stoker_tensorrt::Object {
   bool registerInput(const char *, const nvinfer1::Dims &, UffInputOrder) noexcept { return true; }
   bool registerOutput(const char *) noexcept { return true; }
   bool parse(const char *, nvinfer1::INetworkDefinition &, nvinfer1::DataType = nvinfer1::DataType::kFLOAT) noexcept {
-    return stoker_tensorrt::latestLog().refuse("Stoker reads no UFF models", "Convert the model to ONNX, with tf2onnx for instance.", STOKER_UNSUPPORTED);
+    return stoker_tensorrt::latestLog().refuse(
+        "Stoker reads no UFF models", "Convert the model to ONNX, with tf2onnx for instance.", STOKER_UNSUPPORTED);
   }
 };
 

@@ -7,7 +7,8 @@ namespace nvinfer1 {
 namespace utils {
 
 // Writes the weights, of this shape, to `data` with their axes in the given order. It may be where they lie.
-inline bool reshapeWeights(const Weights &input, const int32_t *shape, const int32_t *order, void *data, int32_t rank) noexcept {
+inline bool reshapeWeights(const Weights &input, const int32_t *shape, const int32_t *order, void *data,
+                           int32_t rank) noexcept {
   if (!input.values || !shape || !order || !data || rank < 0 || input.type > DataType::kINT32) return false;
   const size_t width = input.type == DataType::kHALF ? 2 : input.type == DataType::kINT8 ? 1 : 4;
   std::vector<int64_t> strides(static_cast<size_t>(rank));
@@ -21,7 +22,8 @@ inline bool reshapeWeights(const Weights &input, const int32_t *shape, const int
   const std::string source(static_cast<const char *>(input.values), static_cast<size_t>(count) * width);
   for (int64_t to = 0; to < count; to++) {
     int64_t from = 0, rest = to;
-    for (int32_t axis = rank - 1; axis >= 0; rest /= shape[order[axis--]]) from += rest % shape[order[axis]] * strides[static_cast<size_t>(order[axis])];
+    for (int32_t axis = rank - 1; axis >= 0; rest /= shape[order[axis--]])
+      from += rest % shape[order[axis]] * strides[static_cast<size_t>(order[axis])];
     source.copy(static_cast<char *>(data) + static_cast<size_t>(to) * width, width, static_cast<size_t>(from) * width);
   }
   return true;
@@ -29,10 +31,14 @@ inline bool reshapeWeights(const Weights &input, const int32_t *shape, const int
 
 // Block i, of `size` bytes, becomes what block order[i] was.
 inline bool reorderSubBuffers(void *blocks, const int32_t *order, int32_t count, int32_t size) noexcept {
-  if (!blocks || !order || count < 0 || size < 0 || std::any_of(order, order + count, [&](int32_t from) { return from < 0 || from >= count; })) return false;
+  if (!blocks || !order || count < 0 || size < 0 ||
+      std::any_of(order, order + count, [&](int32_t from) { return from < 0 || from >= count; }))
+    return false;
   const auto bytes = static_cast<size_t>(size);
   const std::string source(static_cast<char *>(blocks), static_cast<size_t>(count) * bytes);
-  for (int32_t i = 0; i < count; i++) source.copy(static_cast<char *>(blocks) + static_cast<size_t>(i) * bytes, bytes, static_cast<size_t>(order[i]) * bytes);
+  for (int32_t i = 0; i < count; i++)
+    source.copy(static_cast<char *>(blocks) + static_cast<size_t>(i) * bytes, bytes,
+                static_cast<size_t>(order[i]) * bytes);
   return true;
 }
 

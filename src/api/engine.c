@@ -355,9 +355,10 @@ stoker_error *stoker_build_from_model(const stoker_model *model, const stoker_op
 
 // ---- Saving ----
 
-static span_list file_pieces(arena *scratch, const stoker_engine *engine) {
+static span_list file_pieces(arena *scratch, const stoker_engine *engine, bool stripped) {
+  stripped |= engine->source.settings.weights == STOKER_WEIGHTS_NONE;
   section_list sections = source_sections(scratch, &engine->source);
-  weight_store_save(scratch, engine->source.weights, engine->source.settings.weights == STOKER_WEIGHTS_NONE, &sections);
+  weight_store_save(scratch, engine->source.weights, stripped, &sections);
   add_plan_sections(scratch, &sections, engine, false);
   return engine_file_write(scratch, sections);
 }
@@ -382,13 +383,13 @@ static void refuse_to_destroy_model(arena *scratch, const stoker_engine *engine,
 
 static void save(arena *scratch, const stoker_engine *engine, const char *path) {
   IN_SCRATCH(while_open, refuse_to_destroy_model(while_open, engine, path));
-  const span_list pieces = file_pieces(scratch, engine);
+  const span_list pieces = file_pieces(scratch, engine, false);
   os_write_file(path, pieces.items, pieces.count);
 }
 
-static stoker_bytes *serialize(arena *own, const stoker_engine *engine) {
+static stoker_bytes *serialize(arena *own, const stoker_engine *engine, bool stripped) {
   arena *scratch = arena_create(own);
-  const span_list pieces = file_pieces(scratch, engine);
+  const span_list pieces = file_pieces(scratch, engine, stripped);
   const span joined = join_spans(own, pieces.items, pieces.count);
   arena_destroy(scratch);
   return bytes_create(own, joined);
@@ -400,8 +401,18 @@ stoker_error *stoker_engine_save(stoker_engine *engine, const char *path) {
   RETURN_CAUGHT_IN_SCRATCH(scratch, WITH_ENGINE_LOCKED(engine, save(scratch, engine, path)));
 }
 
+static stoker_error *to_bytes(stoker_engine *engine, bool stripped, stoker_bytes **bytes) {
+  RETURN_CAUGHT_IN_NEW_ARENA(own, WITH_ENGINE_LOCKED(engine, *bytes = serialize(own, engine, stripped)));
+}
+
 stoker_error *stoker_engine_serialize(stoker_engine *engine, stoker_bytes **bytes) {
   REQUIRE_RESULT(bytes);
   REQUIRE_ARGUMENT(engine);
-  RETURN_CAUGHT_IN_NEW_ARENA(own, WITH_ENGINE_LOCKED(engine, *bytes = serialize(own, engine)));
+  return to_bytes(engine, false, bytes);
+}
+
+stoker_error *stoker_engine_serialize_stripped(stoker_engine *engine, stoker_bytes **bytes) {
+  REQUIRE_RESULT(bytes);
+  REQUIRE_ARGUMENT(engine);
+  return to_bytes(engine, true, bytes);
 }

@@ -235,9 +235,9 @@ typedef struct stoker_trt_engine {
   stoker_engine *engine;
   const char *name;
   int32_t tensor_count, profile_count, max_batch_size, verbosity;
-  bool implicit_batch, refittable;
-  const char *const *binding_names; /* a block of `tensor_count` for each profile */
-  const char *timings;              /* after a build that was given a timing cache: its new contents */
+  bool implicit_batch, refittable, is_stripped; /* the last: its saves leave out the weights, unless told not to */
+  const char *const *binding_names;             /* a block of `tensor_count` for each profile */
+  const char *timings;                          /* after a build that was given a timing cache: its new contents */
 } stoker_trt_engine;
 
 STOKER_FALLIBLE stoker_trt_build(stoker_trt_object *network, const stoker_trt_config *config, stoker_trt_logger logger,

@@ -83,11 +83,15 @@ class ICudaEngine : public stoker_tensorrt::EngineUser {
     stokerEngine->original.compare_exchange_strong(self, nullptr);
   }
 
-  IHostMemory *serialize() const noexcept { return serialize(false); }
+  IHostMemory *serialize() const noexcept { return serialize(core()->is_stripped); }
   IHostMemory *serializeWithConfig(ISerializationConfig &config) const noexcept {
     return serialize(config.getFlag(SerializationFlag::kEXCLUDE_WEIGHTS));
   }
-  ISerializationConfig *createSerializationConfig() noexcept { return new ISerializationConfig; }
+  ISerializationConfig *createSerializationConfig() noexcept {
+    ISerializationConfig *config = new ISerializationConfig;
+    if (core()->is_stripped) config->setFlag(SerializationFlag::kEXCLUDE_WEIGHTS);
+    return config;
+  }
   inline IExecutionContext *createExecutionContext(
       ExecutionContextAllocationStrategy = ExecutionContextAllocationStrategy::kSTATIC) noexcept;
   IExecutionContext *createExecutionContextWithoutDeviceMemory() noexcept { return createExecutionContext(); }

@@ -196,6 +196,8 @@ from ._plugins import PluginField as PluginField
 from ._plugins import PluginFieldCollection as PluginFieldCollection
 from ._plugins import PluginFieldCollection_ as PluginFieldCollection_
 from ._plugins import PluginTensorDesc as PluginTensorDesc
+from ._refitter import OnnxParserRefitter as OnnxParserRefitter
+from ._refitter import Refitter as Refitter
 from ._registry import IPluginRegistry as IPluginRegistry
 from ._registry import get_builder_plugin_registry as get_builder_plugin_registry
 from ._registry import get_plugin_registry as get_plugin_registry

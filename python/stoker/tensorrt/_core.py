@@ -182,8 +182,14 @@ Engine = _struct(
     verbosity=c_int32,
     implicit_batch=c_bool,
     refittable=c_bool,
+    is_stripped=c_bool,
     binding_names=POINTER(c_char_p),
     timings=c_char_p,
+)
+Refittable = _struct("Refittable", name=c_char_p, prototype=Weights, given=Weights, on_device=c_bool, is_missing=c_bool)
+Role = _struct("Role", layer=c_char_p, role=c_int32, weights=POINTER(Refittable))
+Refitter = _struct(
+    "Refitter", weights=POINTER(Refittable), roles=POINTER(Role), weight_count=c_int32, role_count=c_int32
 )
 Slot = _struct("Slot", address=c_void_p, has_allocator=c_bool)
 Context = _struct(

@@ -65,18 +65,21 @@ class ICudaEngine(Reporter):
             ).contents
         return self._found[key]
 
-    @on_error(None)
     def serialize(self) -> IHostMemory | None:
-        plan: IHostMemory = _core.take_bytes(
-            _core.obtain(ctypes.c_void_p, "engine_serialize", ctypes.c_void_p(self._facts.engine)), IHostMemory
-        )
-        return plan
+        return self.serialize_with_config(self.create_serialization_config())
 
     def create_serialization_config(self) -> ISerializationConfig:
-        return ISerializationConfig()
+        config = ISerializationConfig()
+        if self._facts.is_stripped:
+            config.set_flag(e.SerializationFlag.EXCLUDE_WEIGHTS)
+        return config
 
+    @on_error(None)
     def serialize_with_config(self, config: ISerializationConfig) -> IHostMemory | None:
-        return self.serialize()
+        stripped = ctypes.c_bool(config.get_flag(e.SerializationFlag.EXCLUDE_WEIGHTS))
+        handle = _core.obtain(ctypes.c_void_p, "trt_serialize", self._pointer, stripped)
+        plan: IHostMemory = _core.take_bytes(handle, IHostMemory)
+        return plan
 
     @on_error(None)
     def create_execution_context(

@@ -63,6 +63,15 @@ class ErrorList(Reporter):
     def clear_errors(self) -> None:
         self._errors = ()
 
+    def _attempt(self, code: ctypes.c_int32, name: str, *arguments: Any) -> bool:
+        self.clear_errors()
+        try:
+            _core.call(name, *arguments)
+        except Error as error:
+            self._errors = (ParserError(error, ErrorCode(code.value)),)
+            self._report(error)
+        return not self._errors
+
 
 class OnnxParser(Flagged, ErrorList):
     """A parse replaces whatever the network held. A model is one subgraph, which is supported or not."""
@@ -82,14 +91,8 @@ class OnnxParser(Flagged, ErrorList):
         return self._parse(None, ctypes.c_size_t(), os.fsencode(model))
 
     def _parse(self, *arguments: Any) -> bool:
-        self.clear_errors()
         code = ctypes.c_int32()
-        try:
-            _core.call("trt_parse", self._network._pointer, *arguments, ctypes.byref(code))
-        except Error as error:
-            self._errors = (ParserError(error, ErrorCode(code.value)),)
-            self._report(error)
-        return not self._errors
+        return self._attempt(code, "trt_parse", self._network._pointer, *arguments, ctypes.byref(code))
 
     parse_with_weight_descriptors = supports_model_v2 = parse
 
