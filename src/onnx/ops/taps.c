@@ -6,7 +6,7 @@ taps nearest_taps(graph *g, value *coordinate) {
 
 taps linear_taps(graph *g, value *coordinate) {
   value *below = ir_unary(g, FN_FLOOR, coordinate), *fraction = subtract(g, coordinate, below);
-  return (taps){2, {below, plus(g, below, 1)}, {one_minus(g, fraction), fraction}};
+  return (taps){.count = 2, .index = {below, plus(g, below, 1)}, .weight = {one_minus(g, fraction), fraction}};
 }
 
 value *cubic_weight(graph *g, value *distance, double a) {
@@ -29,9 +29,7 @@ taps cubic_taps(graph *g, value *coordinate, double a) {
 taps confine_taps(graph *g, taps subject, dim length, outside outside) {
   for (int i = 0; i < subject.count; i++) {
     value *index = subject.index[i];
-    if (outside == OUTSIDE_ZEROS)
-      subject.weight[i] =
-          or_zero(g, is_within(g, index, length), subject.weight[i] ? subject.weight[i] : number_like(g, index, 1));
+    if (outside == OUTSIDE_ZEROS) subject.inside[i] = is_within(g, index, length);
     subject.index[i] = outside <= OUTSIDE_EDGE ? clamp_index(g, index, length)
                                                : mirror_index(g, index, length, outside == OUTSIDE_MIRROR_AT_EDGES);
   }
@@ -47,6 +45,7 @@ static value *blend_from(graph *g, value *x, const taps *per_axis, function fn, 
     chosen[axis] = per_axis[axis].index[i];
     value *part = blend_from(g, x, per_axis, fn, axis + 1, chosen), *weight = per_axis[axis].weight[i];
     if (weight) part = multiply(g, part, ir_cast(g, weight, element_of(part)));
+    if (per_axis[axis].inside[i]) part = or_zero(g, per_axis[axis].inside[i], part);
     total = total ? ir_binary(g, fn, total, part) : part;
   }
   return total;

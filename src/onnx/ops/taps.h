@@ -8,6 +8,7 @@ typedef struct taps {
   int count;  // 0 leaves the axis alone
   value *index[4];
   value *weight[4];  // NULL stands for 1
+  value *inside[4];  // where it is false, the element counts as 0, whatever it is; NULL stands for true
 } taps;
 
 // For a float coordinate. The indices are floats too, and may lie outside the axis.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import build, check, parse, random
+from support import build, check, kernel_names, parse, random
 
 TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
 
@@ -161,7 +161,7 @@ def test_every_portable_tiling_agrees_with_the_general_kernel(device, monkeypatc
     messages = []
     check(model, device, inputs, tolerance=3e-3, precision="fp16", effort=3, log=lambda _, text: messages.append(text))
     assert not [message for message in messages if "wrong result" in message]
-    assert sum("mma " in message for message in messages) > 8
+    assert sum("mma " in message or "async " in message for message in messages) > 8
 
 
 @pytest.mark.parametrize(
@@ -184,4 +184,4 @@ def test_integer_matmul_is_exact(device, left, rows, depth, columns, constant):
     found = engine.run({"a": a} if constant else {"a": a, "b": b})["y"]
     np.testing.assert_array_equal(found, a.astype(np.int32) @ b.astype(np.int32))
     if device == "cuda":
-        assert any("mma" in kernel["name"] for kernel in engine.inspect()["plans"][0]["schedules"][0]["kernels"])
+        assert any(name.startswith(("wgmma", "tma", "async", "mma")) for name in kernel_names(engine))

@@ -119,3 +119,28 @@ def test_strided_device_tensors_are_copied_on_the_device(device, dtype):
 
     engine.context().run({"x": seen_as(source, (0, 3, 1, 2))}, outputs={"y": seen_as(result, (3, 2, 1, 0))})
     np.testing.assert_array_equal(copy_to_host(int(result), x.T.shape, dtype).T, x)
+
+
+@pytest.mark.smoke("sm_80")
+def test_a_kernel_whose_text_changed_is_timed_again(device, tmp_path):
+    """An epsilon is part of the source, and of nothing else that describes the layer to the timing cache."""
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+
+    def timed(epsilon):
+        model = parse(
+            f"(float[8,64] x) => (float[8,64] y) {{ y = LayerNormalization<epsilon = {epsilon}>(x, w) }}", w=random(64)
+        )
+        messages = []
+        build(model, device, effort=1, timing_cache=tmp_path / "timings", log=lambda _, text: messages.append(text))
+        return any("norm rows" in message for message in messages)
+
+    assert [timed(epsilon) for epsilon in (0.1, 0.1, 0.2)] == [True, False, True]
+
+
+def test_a_gpu_is_tuned_between_the_ends_of_a_range(device):
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+    model = parse("(float[N,L,16] x) => (float[N,L,16] y) { y = Relu(x) }")
+    engine = build(model, device, shapes={"x": ((1, 32, 16), (1, 32, 16), (27, 32, 16))})
+    assert sorted(tuned["sizes"]["N"] for tuned in engine.inspect()["plans"][0]["schedules"]) == [1, 3, 9, 27]

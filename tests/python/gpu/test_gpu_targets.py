@@ -41,7 +41,7 @@ def test_every_skeleton_compiles(target, tmp_path, monkeypatch):
 
 
 @pytest.mark.smoke(None)
-@pytest.mark.parametrize("family", ["hopper", "portable"])
+@pytest.mark.parametrize("family", ["hopper", "tma", "portable"])
 @pytest.mark.parametrize("make", MODELS)
 def test_every_routine_runs(device, make, family, monkeypatch):
     """Tuning also holds each candidate against the general kernel."""

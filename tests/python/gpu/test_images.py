@@ -5,7 +5,7 @@ import pytest
 
 from nets import PRODUCT, Net
 from selection import smoke
-from support import check, node, random
+from support import check, node, parse, random
 
 
 def kernels_of(plan):
@@ -105,3 +105,10 @@ def test_transposition(device, shape, order, dynamic):
     net = Net(*shape)
     net.add("Abs", net.add("Transpose", "x", perm=order))
     check(net.model(dynamic), device, {"x": random(*shape)}, tolerance=0)
+
+
+def test_a_sample_outside_the_image_ignores_a_nan_on_its_edge(device):
+    model = parse("(float[1,8,4,5] x, float[1,6,7,2] grid) => (float[1,8,6,7] y) { y = GridSample(x, grid) }")
+    x = random(1, 8, 4, 5)
+    x[..., 0] = np.nan
+    check(model, device, {"x": x, "grid": 2 * random(1, 6, 7, 2)})

@@ -47,8 +47,8 @@ def run(device, monkeypatch, caplog):
         assert len(of_bytes) == products, log
         # On layers this small, tuning may well prefer the general kernel.
         untuned = build(model, device, precision=precision).inspect()["plans"][0]
-        portable = plan["target"] != "sm_90" or os.environ.get("STOKER_CUDA_FAMILY") == "portable"
-        name = "mma (int8|fp8)" if portable else hopper
+        portable = plan["target"] != "sm_90" or os.environ.get("STOKER_CUDA_FAMILY") in ("portable", "tma")
+        name = "mma (int8|fp8)|async|tma" if portable else hopper
         assert sum(bool(re.match(name, kernel["name"])) for kernel in untuned["schedules"][0]["kernels"]) >= products
         return stages
 

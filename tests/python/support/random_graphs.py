@@ -170,7 +170,9 @@ def parse_arguments():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--simulate", metavar="sm_NN", help="make the device a simulated GPU")
     parser.add_argument("--precision", type=some_of(*TOLERANCES), default=["fp32"], help="one, or several with commas")
-    parser.add_argument("--family", type=some_of("hopper", "portable"), default=[""], help="of kernels, on sm_90")
+    parser.add_argument(
+        "--family", type=some_of("hopper", "tma", "portable"), default=[""], help="of kernels, on sm_90"
+    )
     parser.add_argument("--effort", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--deadline", type=float, metavar="SECONDS", help="start no graph later than this")
