@@ -83,5 +83,5 @@ void record_packed_general(recorder *in, const kernel *chosen, stage *const *sta
   job->weights_at = reserve(in, job->depth, sizeof(float));
   job->sums_at = reserve(in, (int64_t)ROWS * COLUMNS, sizeof(float));
   add_job(in, run_packed, job, job->rows.parts * job->columns.parts,
-          (double)job->depth * (double)job->columns.total * (double)(2 + job->rows.total / 4));
+          (double)job->depth * (double)job->columns.total * (2 + (double)job->rows.total / 4));
 }

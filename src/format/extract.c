@@ -56,7 +56,7 @@ typedef struct extraction {
 // Bodies may use one name twice.
 static void add_weight(extraction *state, const candidate *found) {
   onnx_tensor *tensor = found->tensor;
-  weight fresh = {found->name, .shape = {(stoker_type)tensor->type, tensor->sizes.count}};
+  weight fresh = {found->name, .shape = {.type = (stoker_type)tensor->type, .rank = tensor->sizes.count}};
   for (int axis = 0; axis < tensor->sizes.count; axis++) fresh.shape.sizes[axis] = tensor->sizes.items[axis];
   for (int serial = 2; weight_store_find(state->store, fresh.name) >= 0; serial++)
     fresh.name = format(state->scratch, "%s#%d", found->name, serial);

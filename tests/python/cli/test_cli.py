@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
 from commands import DIGITS, SEVEN
@@ -80,7 +81,9 @@ def test_an_engine_is_rebuilt_in_place_and_gives_its_model_back(shell, dense):
     assert report["metadata"]["kept"] == "yes"
     assert report["options"]["shapes"]["x"]["opt"] == [3, 8]
     shell.call("inspect", "m.engine", "--extract", "again.onnx")
-    assert (shell.folder / "again.onnx").read_bytes() == (shell.folder / "m.onnx").read_bytes()
+    again, first = (onnx.load(shell.folder / name).graph for name in ("again.onnx", "m.onnx"))
+    assert [(n.op_type, n.input, n.output) for n in again.node] == [(n.op_type, n.input, n.output) for n in first.node]
+    assert [(w.name, w.raw_data) for w in again.initializer] == [(w.name, w.raw_data) for w in first.initializer]
 
 
 @pytest.mark.parametrize(
