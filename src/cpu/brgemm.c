@@ -116,7 +116,7 @@ void pack_brgemm(plan *plan, kernel *user, const stage *product) {
 
 // Runs the epilogue on those of a band's positions that are output pixels.
 static void finish_positions(const brgemm_product *problem, const worker *self, band_block block, range positions,
-                             range columns, bool only_prefetch) {
+                             range columns) {
   const band *band = &problem->band;
   const int64_t width = band->across.outputs.total, end = positions.first + positions.count;
   const int64_t first_row = (block.image * band->down.outputs.total + block.lines.first) * width + block.pixels.first;
@@ -127,8 +127,7 @@ static void finish_positions(const brgemm_product *problem, const worker *self, 
         (range){first_row + line * width + x, gapless ? end - position : MIN(block.pixels.count - x, end - position)},
         columns);
     float *sums = (float *)(self->memory + problem->sums_at) + (position - positions.first) * SUM_COLUMNS;
-    if (where.rows.count > 0 && only_prefetch) chain_prefetch(problem->finish.chain, self, where);
-    if (where.rows.count > 0 && !only_prefetch) finish_region(&problem->finish, self, where, sums, SUM_COLUMNS);
+    if (where.rows.count > 0) finish_region(&problem->finish, self, where, sums, SUM_COLUMNS);
     position = gapless ? end : (line + 1) * band->pitch;
   }
 }
@@ -162,13 +161,12 @@ static void run_brgemm(const void *state, worker *self, int64_t item) {
     for (range rows = {0}; rows.first < positions; rows.first += SUM_ROWS) {
       work.rows = rows.count = MIN(positions - rows.first, SUM_ROWS);
       work.a = band + rows.first * BRGEMM_BYTES;
-      if (problem->finish.chain) finish_positions(problem, self, block, rows, finished, true);
       for (int64_t i = 0; i < count; i++, work.ahead += work.ahead_bytes) {
         work.b = strips + i * strip_bytes;
         work.out = (float *)(self->memory + problem->sums_at) + i * BRGEMM_COLUMNS;
         problem->kernels->multiply(&work);
       }
-      finish_positions(problem, self, block, rows, finished, false);
+      finish_positions(problem, self, block, rows, finished);
     }
     strips += count * strip_bytes;
   }

@@ -101,12 +101,20 @@ bool isa_is_available(int set) {
   return !(sets[set].needs & ~found);
 }
 
+static bool is_chosen_unasked(int set) {
+#ifdef __x86_64__
+  // Intel's dot product of BF16 pairs does less in a cycle than its FP32 multiply-add.
+  if (sets[set].set.brgemm == &avx512_bf16_brgemm && __builtin_cpu_is("intel")) return false;
+#endif
+  return !sets[set].stands_in;
+}
+
 int isa_choose(void) {
   const char *forced = os_environment("STOKER_CPU_ISA");
   char hint[160] = "Unset it, or set it to one of:";
   for (int i = COUNT_OF(sets) - 1; i >= 0; i--) {
     if (!isa_is_available(i)) continue;
-    if (forced ? !strcmp(forced, sets[i].set.name) : !sets[i].stands_in) return i;
+    if (forced ? !strcmp(forced, sets[i].set.name) : is_chosen_unasked(i)) return i;
     snprintf(hint + strlen(hint), sizeof hint - strlen(hint), " %s%c", sets[i].set.name, i ? ',' : '.');
   }
   fail(STOKER_INVALID_ARGUMENT, hint, "STOKER_CPU_ISA is '%s', which is not an instruction set of this processor",
