@@ -64,12 +64,13 @@ def measured(
             device.append(device_bytes(options.device))
 
     threading.Thread(target=watch, daemon=True).start()
-    began = time.perf_counter()
+    began, busy = time.perf_counter(), time.process_time()
     engine = step()
     seconds = time.perf_counter() - began
     done.set()
     return engine, {
         "ms": seconds * 1e3,
+        "processor ms": (time.process_time() - busy) * 1e3,
         "host peak (MiB)": (host_bytes("VmHWM") - host) / 2**20,
         "host after (MiB)": (host_bytes("VmRSS") - host) / 2**20,
         "GPU peak (MiB)": (max(device) - device[0]) / 2**20,
@@ -117,6 +118,18 @@ def refit(options: argparse.Namespace, model: Path, folder: Path) -> Figures:
     return measured(options, folder, replace)[1]
 
 
+def print_sizes(model: Path, targets: str) -> None:
+    """INT8 is calibrated on noise, which changes no size."""
+    ports, noise = stoker.Model(model).inputs, np.random.default_rng(0)
+    shapes = {port.name: [size if isinstance(size, int) else 1 for size in port.shape or ()] for port in ports}
+    samples = [{port.name: noise.random(shapes[port.name]).astype(port.dtype) for port in ports}]
+    for weights, precision in (("exact", "fp16"), ("compact", "fp16"), ("compact", "int8"), ("none", "fp16")):
+        calibration = samples if precision == "int8" else None
+        engine = stoker.build(model, "cpu", precision, calibration=calibration, targets=targets, weights=weights)
+        ratio = len(engine.serialize()) / engine.inspect()["source"]["bytes"]
+        print(f"{model.stem} {weights} {precision}: {ratio:.3f} times the model", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
@@ -125,8 +138,12 @@ def main() -> None:
     parser.add_argument("--weights", default="exact")
     parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE")
     parser.add_argument("--no-refit", action="store_true")
+    parser.add_argument("--sizes", metavar="TARGETS", help="only compare the sizes of engines for these targets")
     options = parser.parse_args()
     for model in options.models:
+        if options.sizes:
+            print_sizes(model, options.sizes)
+            continue
         with tempfile.TemporaryDirectory() as folder:
             for step in (build, load) if options.no_refit else (build, load, refit):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -4,7 +4,7 @@ A result is a CSV file named GROUP.csv or GROUP-NAME.csv, which starts with a co
 
     # title: Loading an engine
     # hardware: two cores of an AMD EPYC (Zen 3, AVX2)
-    # command: python bench/load_time.py
+    # command: python bench/engine_costs.py
     #
     # The method, and whatever else a reader must know, in Markdown.
     Model,Load (ms)

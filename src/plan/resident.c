@@ -29,6 +29,8 @@ resident *resident_create(arena *arena, const plan *plan, device *on, recipe_con
   return fresh;
 }
 
+static bool is_on_host(const resident *into) { return into->device->memory == STOKER_MEMORY_HOST; }
+
 // The weights that are still to be copied to the device.
 typedef struct shipment {
   resident *into;
@@ -42,7 +44,7 @@ static void want(const buffer *wanted, void *context) {
   into->weight_bytes += wanted->bytes->value;
   // The CPU reads what needs no work where it is.
   const void *at_hand = recipe_at_hand(wanted->recipe, &into->weights);
-  const bool usable = into->device->memory == STOKER_MEMORY_HOST && at_hand && !((uintptr_t)at_hand % BUFFER_ALIGNMENT);
+  const bool usable = is_on_host(into) && at_hand && !((uintptr_t)at_hand % BUFFER_ALIGNMENT);
   into->constants.items[wanted->id] = usable ? (void *)at_hand : into;  // until it has its place
   if (!usable) PUSH(into->arena, load->missing, wanted);
 }
@@ -62,60 +64,85 @@ static void want_kernels(shipment *load, kernel *const *kernels, int count) {
   }
 }
 
-// Recipes that run side by side. A few at a time, so that the host never has much of a GPU's weights.
+// Recipes that run side by side. There are a few at a time, so that the host never has much more than the model.
 typedef struct wave {
   const resident *into;
   const buffer *const *buffers;
   int count;
   int64_t bytes;
-  arena **scratches;
-  const void **results;
+  char *staging;  // for a GPU: the buffers' elements, laid out as on the device
 } wave;
 
+static int64_t room_for(const buffer *weights) { return round_up(weights->bytes->value, WEIGHT_ALIGNMENT); }
+
+// Where the host makes a buffer; NULL if a GPU can take it from where it is.
+static char *place_to_make(const wave *work, const buffer *made) {
+  void *const *addresses = work->into->constants.items;
+  if (is_on_host(work->into)) return addresses[made->id];
+  if (recipe_at_hand(made->recipe, &work->into->weights)) return NULL;
+  return work->staging + ((char *)addresses[made->id] - (char *)addresses[work->buffers[0]->id]);
+}
+
 static void run_recipe(void *argument, int index) {
+  enum { THREAD_BYTES = 512 << 10 };  // less is not worth a thread
   const wave *work = argument;
   const buffer *made = work->buffers[index];
   recipe_context context = work->into->weights;
-  context.threads = (int)MAX(ceil_div(made->bytes->value, MAX(work->bytes / context.threads, 1)), 1);
-  if (work->into->device->memory == STOKER_MEMORY_HOST)
-    IN_SCRATCH(scratch, recipe_write(scratch, made->recipe, &context, work->into->constants.items[made->id]));
-  else
-    work->results[index] = recipe_elements(work->scratches[index], made->recipe, &context);
+  context.threads = (int)MAX(ceil_div(made->bytes->value, MAX(work->bytes / context.threads, THREAD_BYTES)), 1);
+  char *to = place_to_make(work, made);
+  if (to) IN_SCRATCH(scratch, recipe_write(scratch, made->recipe, &context, to));
 }
 
-static void run_wave(arena *scratch, wave *work, queue *on) {
+static void run_wave(wave *work, queue *on) {
   const resident *into = work->into;
-  work->scratches = NEW_ARRAY(scratch, arena *, work->count);
-  work->results = NEW_ARRAY(scratch, const void *, work->count);
-  for (int i = 0; i < work->count; i++) work->scratches[i] = arena_create(scratch);
   parallel_for(
       &(parallel_job){.task = run_recipe, .argument = work, .count = work->count, .threads = into->weights.threads});
-  for (int i = 0; i < work->count; i++)
-    if (work->results[i])
-      into->device->backend->copy(on, into->constants.items[work->buffers[i]->id], work->results[i],
-                                  (size_t)work->buffers[i]->bytes->value, COPY_TO_DEVICE);
+  for (int i = 0; i < work->count && !is_on_host(into); i++) {
+    const buffer *made = work->buffers[i];
+    const char *staged = place_to_make(work, made);
+    into->device->backend->copy(on, into->constants.items[made->id],
+                                staged ? staged : recipe_at_hand(made->recipe, &into->weights),
+                                (size_t)made->bytes->value, COPY_TO_DEVICE);
+  }
+}
+
+// Roughly, the host's memory that a buffer takes only while it is being made.
+static int64_t passing_bytes(const resident *into, const buffer *made) {
+  const recipe *from = made->recipe->kind == RECIPE_PACK ? made->recipe->inputs.items[0] : made->recipe;
+  if (from->kind == RECIPE_VIEW) from = from->inputs.items[0];
+  const int64_t folded = recipe_at_hand(from, &into->weights) ? 0 : (int64_t)tensor_bytes(&from->result);
+  return is_on_host(into) ? folded : MAX(folded, room_for(made));
+}
+
+static void run_waves(arena *scratch, const shipment *load, int64_t total, queue *on) {
+  enum { WAVES = 12, SMALLEST_WAVE = 4 << 20 };
+  const int64_t limit = MAX(total / WAVES, SMALLEST_WAVE);
+  int64_t largest = limit;
+  EACH (weights, load->missing) largest = MAX(largest, room_for(weights));
+  char *staging = is_on_host(load->into) ? NULL : arena_bytes(scratch, (size_t)MIN(largest, total));
+  for (int done = 0; done < load->missing.count;) {
+    wave work = {load->into, load->missing.items + done, 0, 0, staging};
+    for (int64_t passing = 0; done < load->missing.count; done++, work.count++) {
+      passing += passing_bytes(load->into, load->missing.items[done]);
+      if (work.count && passing > limit) break;
+      work.bytes += load->missing.items[done]->bytes->value;
+    }
+    run_wave(&work, on);
+  }
 }
 
 // In one allocation and in the order of use, so that a kernel's weights follow those of the kernel before.
 static void upload(const shipment *load, queue *on) {
-  enum { WAVES = 16, SMALLEST_WAVE = 4 << 20 };
   resident *into = load->into;
   if (!load->missing.count) return;
   int64_t total = 0;
-  EACH (weights, load->missing) total += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
+  EACH (weights, load->missing) total += room_for(weights);
   char *next = device_allocate_in(into->arena, into->device, (size_t)total);
   EACH (weights, load->missing) {
     into->constants.items[weights->id] = next;
-    next += round_up(weights->bytes->value, WEIGHT_ALIGNMENT);
+    next += room_for(weights);
   }
-  for (int done = 0; done < load->missing.count;) {
-    wave work = {into, load->missing.items + done, 0, 0, NULL, NULL};
-    do {
-      work.bytes += work.buffers[work.count++]->bytes->value;
-    } while (++done < load->missing.count &&
-             work.bytes + load->missing.items[done]->bytes->value <= MAX(total / WAVES, SMALLEST_WAVE));
-    IN_SCRATCH(scratch, run_wave(scratch, &work, on));
-  }
+  IN_SCRATCH(scratch, run_waves(scratch, load, total, on));
   into->device->backend->wait(on);
 }
 
