@@ -47,7 +47,7 @@ def sources(model, folder, monkeypatch, **options):
 
 
 @pytest.mark.usefixtures("simulator")
-@pytest.mark.parametrize(("seed", "target"), [(5, "sm_90"), (9, "sm_80")])
+@pytest.mark.parametrize(("seed", "target"), [(5, "sm_90"), (8, "sm_80")])
 def test_names_never_reach_a_kernel(seed, target, tmp_path, monkeypatch):
     model, _ = generate(seed)
     plain = sources(model, tmp_path / "plain", monkeypatch, targets=target, precision="fp16")
