@@ -184,5 +184,5 @@ stoker_engine *open_engine_as_built(const char *path, stoker_options options) {
 // By its magic, or by the JSON header that may come before that.
 bool is_engine_file(const char *path) {
   const file_contents start = read_signature(path);
-  return file_starts_with(start, "\x89STK") || (start.size > 4 && start.data[0] != 0x08 && start.data[4] == '{');
+  return file_starts_with(start, "\x89STK") || (start.size > 4 && !start.data[3] && start.data[4] == '{');
 }

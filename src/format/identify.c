@@ -95,8 +95,8 @@ bool is_engine_file(span file) {
   return file.size && !memcmp(file.data, ENGINE_MAGIC, MIN(file.size, (size_t)ENGINE_MAGIC_SIZE));
 }
 
-// Serialisers write the IR version first.
-bool resembles_onnx(span file) { return file.size && file.data[0] == 0x08; }
+// Serialisers write the IR version first. The length of a JSON header may start with the same byte.
+bool resembles_onnx(span file) { return file.size && file.data[0] == 0x08 && !has_at(file, 3, (span)BYTES("\0{")); }
 
 static _Noreturn void fail_as(stoker_code code, const char *kind, const char *remedy) {
   fail(code, remedy, "the file is %s", kind);

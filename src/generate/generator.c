@@ -159,8 +159,24 @@ static void forget_if_failed(stoker_generator *generator, stoker_error *error) {
       error_within(error, "the model may take fewer tokens than the max_length of %" PRId64, generator->max_length));
 }
 
+static void switch_step(stoker_generator *generator, const step_engine *step) {
+  stoker_context *context = NULL;
+  require(stoker_context_create(step->engine, &context));
+  stoker_context_release(generator->context);
+  generator->context = context, generator->step = step, generator->bound = (step_shape){0};
+}
+
+// After a refit the engine has another step, and the cache is of the old weights.
+static void follow_engine(stoker_generator *generator) {
+  const step_engine *current = step_engine_for(generator->engine, generator->step->is_wide);
+  if (current == generator->step) return;
+  forget_batch(generator);
+  switch_step(generator, current);
+}
+
 void generator_begin(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,
                      const stoker_sampling *how) {
+  follow_engine(generator);
   stoker_error *error;
   CATCH(error, begin(generator, prompts, count, how));
   forget_if_failed(generator, error);
@@ -244,17 +260,14 @@ static void produce_in_range(arena *scratch, stoker_generator *generator) {
          stoker_error_message(error));
   stoker_error_release(error);
   const step_engine *wide = step_engine_for(generator->engine, true);
-  stoker_context *context = NULL;
-  require(stoker_context_create(wide->engine, &context));
-  stoker_context_release(generator->context);
-  generator->context = context, generator->step = wide, generator->bound = (step_shape){0};
+  switch_step(generator, wide);
   // The rows that were written since may hold infinities, which a mask does not hide.
   for (int64_t row = 0; row < memory->rows; row++) {
     memcpy(state_of(memory, row), counts[row], sizeof *counts);
     if (wide->reads_whole_cache) state_of(memory, row)[STATE_CACHED] = 0;
   }
-  ON_QUEUE(context, clear_caches(generator));
-  ON_QUEUE(context, upload_state(generator));
+  ON_QUEUE(generator->context, clear_caches(generator));
+  ON_QUEUE(generator->context, upload_state(generator));
   produce(generator);
 }
 

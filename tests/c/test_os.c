@@ -22,16 +22,16 @@ static void assert_holds(span bytes, const char *text) {
   assert_memory_equal(bytes.data, text, bytes.size);
 }
 
-TEST(a_mapped_file_can_be_replaced_and_keeps_its_bytes) {
+TEST(a_file_that_was_read_can_be_replaced) {
   const char *parent = folder(arena, "replace"), *path = format(arena, "%s/två ord", parent);
   os_write_file(path, (span[]){text_span("old\n"), text_span(""), text_span("\x1a\r\n")}, 3);
-  struct arena *mapping = arena_create(arena);
-  const span old = read_file(mapping, path);
+  struct arena *reading = arena_create(arena);
+  const span old = read_file(reading, path);
   os_write_file(path, (span[]){text_span("new")}, 1);
   assert_holds(old, "old\n\x1a\r\n");
   assert_holds(read_file(arena, path), "new");
 
-  arena_destroy(mapping);
+  arena_destroy(reading);
   const os_file_list files = os_list_folder(arena, parent);
   assert_int_equal(files.count, 1);
   assert_string_equal(files.items[0].path, path);
@@ -44,9 +44,9 @@ TEST(files_are_empty_appended_to_and_removed) {
   assert_int_equal(read_file(arena, path).size, 0);
   os_append_to_file(path, text_span("one "));
   os_append_to_file(path, text_span("two"));
-  struct arena *mapping = arena_create(arena);
-  assert_holds(read_file(mapping, os_real_path(arena, path)), "one two");
-  arena_destroy(mapping);
+  struct arena *reading = arena_create(arena);
+  assert_holds(read_file(reading, os_real_path(arena, path)), "one two");
+  arena_destroy(reading);
   os_remove_file(path);
   assert_false(os_file_exists(path));
   assert_null(os_real_path(arena, path));
@@ -64,7 +64,7 @@ TEST(failures_name_the_path_and_leave_nothing) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_mapped_file_can_be_replaced_and_keeps_its_bytes),
+      cmocka_unit_test(a_file_that_was_read_can_be_replaced),
       cmocka_unit_test(files_are_empty_appended_to_and_removed),
       cmocka_unit_test(failures_name_the_path_and_leave_nothing),
   };

@@ -141,6 +141,14 @@ def test_a_loop_reuses_the_memory_of_results_that_it_has_dropped():
     np.testing.assert_array_equal(kept, -x[10:])
 
 
+def test_a_generator_follows_a_refit(device):
+    engine = build(decoder("genai", embedding_scale=-1), device)
+    generator = stoker.Generator(engine, max_length=20)
+    assert list(generator.generate(PROMPT)) != greedy(PROMPT, 14)
+    engine.refit(decoder("genai"))
+    assert list(generator.generate(PROMPT)) == greedy(PROMPT, 14)
+
+
 def test_the_guides_example(device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STOKER_DEVICE", device)

@@ -1,4 +1,4 @@
-"""A model too large for one protobuf file, and for 32-bit offsets. bench/build_memory.py measures its memory."""
+"""A model too large for one protobuf file, and for 32-bit offsets."""
 
 import sys
 import tempfile
