@@ -181,6 +181,8 @@ static stoker_trt_engine *load(arena *arena, const void *bytes, size_t size, int
   }
   trt_check(error);
   trt_engine_fill(engine, compiled);
+  if (json_get_boolean(engine->notes, "has_plugins") && !engine->lacks_weights)
+    IN_SCRATCH(scratch, trt_restore_plugins(scratch, engine->plugins, (span){bytes, size}));
   return &engine->is;
 }
 

@@ -1,5 +1,6 @@
 // What a program told the builder beyond Stoker's options. Saved engines hold it, so members keep their meanings.
 #include "build.h"
+#include "plugin.h"
 
 enum { DETAILED = 2 };
 
@@ -119,6 +120,7 @@ const char *trt_write_notes(const trt_build *build) {
   json_write_integer(to, "max_batch_size", build->config.max_batch_size);
   json_write_integer(to, "verbosity", build->config.verbosity);
   json_write_bool(to, "implicit_batch", network->implicit_batch);
+  json_write_bool(to, "has_plugins", trt_keeps_plugins(build->engine->plugins));
   json_write_bool(to, "lowered", build->lowered);
   if (trt_has_flag(build, FLAG_REFIT) || trt_has_flag(build, FLAG_REFIT_IDENTICAL) ||
       trt_has_flag(build, FLAG_REFIT_INDIVIDUAL) || trt_has_flag(build, FLAG_STRIP_PLAN))

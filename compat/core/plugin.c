@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "network.h"
+#include "lower.h"
 
 void trt_check_plugin(const stoker_trt_plugin *plugin, const char *complaint) {
   if (complaint)
@@ -60,10 +60,15 @@ size_t trt_field_size(const stoker_trt_field *field) {
 
 // ---- Operators ----
 
+typedef struct numbered_plugin {
+  int64_t number;
+  const stoker_trt_plugin *plugin;
+} numbered_plugin;
+
 struct plugin_operators {
   arena *arena;
   VEC(const stoker_plugin *) offered;
-  VEC(stoker_trt_plugin *) kept;
+  VEC(numbered_plugin) kept;
 };
 
 typedef struct plugin_operator {
@@ -107,7 +112,8 @@ static const char *infer(const stoker_plugin_call *call, size_t output, stoker_t
 static const stoker_trt_plugin *restore(arena *arena, const stoker_plugin_call *call) {
   const plugin_operator *op = call->user;
   const int64_t number = read_integer(call, "number");
-  if (number >= 0 && number < op->owner->kept.count) return op->owner->kept.items[number];
+  EACH (kept, op->owner->kept)
+    if (kept.number == number) return kept.plugin;
   const stoker_trt_creator *creator = stoker_trt_find_creator(op->is.name, op->is.version, op->space);
   if (!creator) REFUSE("Keep it registered while the engine is in use.", "its creator is no longer registered");
   const stoker_attribute *names = find_attribute(call, "field_names"), *contents = find_attribute(call, "field_data"),
@@ -236,6 +242,27 @@ void trt_offer_plugins(const plugin_operators *operators, stoker_options *option
 
 stoker_trt_plugin *trt_keep_plugin(plugin_operators *operators, const stoker_trt_plugin *plugin, int64_t *number) {
   *number = operators->kept.count;
-  PUSH(operators->arena, operators->kept, trt_clone_plugin(operators->arena, plugin, false));
-  return LAST(operators->kept);
+  stoker_trt_plugin *copy = trt_clone_plugin(operators->arena, plugin, false);
+  PUSH(operators->arena, operators->kept, (numbered_plugin){*number, copy});
+  return copy;
+}
+
+bool trt_keeps_plugins(const plugin_operators *operators) { return operators->kept.count; }
+
+void trt_restore_plugins(arena *scratch, plugin_operators *operators, span file) {
+  stoker_model *model;
+  stoker_graph *graph;
+  trt_check(stoker_model_open_from_memory(file.data, file.size, &model));
+  trt_check(stoker_graph_create(trt_adopt_model(scratch, model), LOWERED_OPSET, NULL, &graph));
+  trt_adopt_graph(scratch, graph);
+  const stoker_node *node;
+  for (size_t i = 0; (node = stoker_model_node(model, i)); i++)
+    EACH (op, operators->offered) {
+      if (!trt_same(op->name, node->op_type) || !trt_same(op->domain, node->domain)) continue;
+      const stoker_node_details *details;
+      trt_check(stoker_graph_read_node(graph, i, &details));
+      const stoker_plugin_call call = {.user = op->user, details->attributes, details->attribute_count};
+      const numbered_plugin made = {read_integer(&call, "number"), restore(operators->arena, &call)};
+      PUSH(operators->arena, operators->kept, made);
+    }
 }

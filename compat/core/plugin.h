@@ -55,3 +55,7 @@ void trt_offer_plugins(const plugin_operators *operators, stoker_options *option
 const char *trt_plugin_domain(arena *arena, const stoker_trt_plugin *plugin);
 // A clone for the engine to keep, and the number by which a node finds it.
 stoker_trt_plugin *trt_keep_plugin(plugin_operators *operators, const stoker_trt_plugin *plugin, int64_t *number);
+bool trt_keeps_plugins(const plugin_operators *operators);
+// Makes the plugins of a saved engine now, as a program may destroy their creators once it has loaded. Only those in
+// loops and branches are left for their first run.
+void trt_restore_plugins(arena *scratch, plugin_operators *operators, span file);

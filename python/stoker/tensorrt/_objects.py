@@ -74,6 +74,10 @@ class Object:
         self._network = network
         self._pointer = ctypes.c_void_p(pointer)
 
+    def __dir__(self) -> list[str]:
+        """Tools take what this lists for a layer's settings."""
+        return [name for name in super().__dir__() if name.startswith("__") or not name.startswith("_")]
+
     def _attempt(self, name: str, *arguments: Any) -> bool:
         try:
             _core.call(name, self._pointer, *arguments)

@@ -127,12 +127,11 @@ def test_the_parser_finds_a_plugin_and_a_load_names_it(device, creators):
     assert network[0].plugin.times == 2 and REGISTRY.get_plugin_creator("Repeat", "1") is creators[0]
     plan = builder.build_serialized_network(network, config)
     engine = trt.Runtime(builder.logger).deserialize_cuda_engine(plan)
+    assert not REGISTRY.register_creator(RepeatCreator())
+    assert REGISTRY.deregister_creator(creators[0])  # which only the load needed
     for x in (random(2, 3, dtype=np.float16), random(5, 3, dtype=np.float16)):
         assert_close(run_by_name(engine, device, {"x": x}), {"y": -np.tile(x, (2, 1))}, 0)
-    assert not Repeat.alive and not REGISTRY.register_creator(RepeatCreator())
-    assert (
-        REGISTRY.deregister_creator(creators[0]) and trt.Runtime(builder.logger).deserialize_cuda_engine(plan) is None
-    )
+    assert not Repeat.alive and trt.Runtime(builder.logger).deserialize_cuda_engine(plan) is None
     assert "the plugin 'Repeat', version 1" in str(trt.last_error())
 
 

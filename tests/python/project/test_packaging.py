@@ -62,7 +62,8 @@ def test_installed_command(prefix, tmp_path, pictures):
 
 def test_libraries_export_the_header_and_nothing_else(prefix, libraries):
     shared = defined_names("--dynamic", libraries / "libstoker.so")
-    header = (prefix / "include/stoker.h").read_text()
+    headers = ("include/stoker.h", "include/stoker/tensorrt/stoker_tensorrt/core.h")
+    header = "".join((prefix / name).read_text() for name in headers)
     assert "stoker_build" in shared
     assert [name for name in shared if not name.startswith("stoker_") or f"{name}(" not in header] == []
     assert defined_names("--extern-only", libraries / "libstoker.a") == shared
