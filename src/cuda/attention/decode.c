@@ -2,7 +2,7 @@
 #include "cuda/attention/attention.h"
 #include "stage/feeders.h"
 
-enum { MOST_QUERIES = 4, TILE = 16, WARPS = 8, MOST_SPLITS = 16, MOST_FEEDERS = 5 };
+enum { MOST_QUERIES = 4, TILE = 16, WARPS = 8, LARGEST_CLUSTER = 8, MOST_SPLITS = 16, MOST_FEEDERS = 5 };
 
 typedef struct decode_settings {
   int splits;
@@ -91,7 +91,7 @@ void propose_decode(const site *site, kernel_list *proposals) {
   const bool clustered = uses_hopper_family(&site->plan->target);
   const int64_t spans = ceil_div(MIN(key_count(work)->high, INT32_MAX), (int64_t)WARPS * chunk_keys(work, type));
   int splits = 1;
-  while (splits < MIN(spans, os_environment("DA_8") ? 8 : MOST_SPLITS)) splits *= 2;
+  while (splits < MIN(spans, clustered ? LARGEST_CLUSTER : MOST_SPLITS)) splits *= 2;
   kernel *fresh = propose_kernel(site, proposals, ROUTINE_DECODE,
                                  format(site->plan->arena, "%sdecoding attention, up to %d splits",
                                         found.scatters[1] || found.scatters[2] ? "append + " : "", splits));
@@ -130,7 +130,7 @@ static void define_append(writer *w, const feeding *found, int operand) {
 
 static void define_prefetching(writer *w, const stage *work) {
   const expression *lengths = attention_extra_of(work, ATTENTION_LENGTHS);
-  bool contiguous = uses_hopper_family(&w->plan->target) && !os_environment("DA_NOPREFETCH");
+  bool contiguous = uses_hopper_family(&w->plan->target);
   for (int i = 1; i < 3; i++)
     contiguous &= dim_is(plain_load(&work->operands.items[i])->strides[2], head_size(work, i));
   define_number(w, "PREFETCHES", contiguous);

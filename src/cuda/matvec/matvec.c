@@ -71,7 +71,7 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const int64_t size = type_size(product->type), unit_depth = product->bits ? 1024 / product->bits : 128 / size;
   const int64_t all_units = ceil_div(product->depth, unit_depth), limit = shared_memory_limit(&plan->target);
   tier found = {.tiles = ceil_div(stored_columns(plan, product), 16)};
-  found.warps = all_units > 8 ? knob("MV_WARPS", 8) : rows > 4 || all_units > 4 ? 8 : 4;
+  found.warps = rows > 4 || all_units > 4 ? 8 : 4;
   found.units = (int)ceil_div(all_units, found.warps);
   const int64_t most_blocks =
       (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? knob("MV_BIG", 2) : knob("MV_BLOCKS", 1));
@@ -83,8 +83,8 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const int64_t words = product->bits ? ceil_div(unit_depth / 4, product->work->as.packed.block) *
                                             (product->work->operands.count - PACKED_SCALES)
                                       : 0;
-  const int64_t slot_bytes = found.warps * (fused->parts * (2048 + 256 * words) + 8 +
-                                            (found.staged ? 0 : round_up(rows, 8) * unit_depth * size));
+  const int64_t slot_bytes =
+      found.warps * (fused->parts * (2048 + 256 * words) + 8 + (found.staged ? 0 : rows * unit_depth * size));
   const int64_t rest =
       (int64_t)found.warps * (fused->parts * rows * (rows < 16 ? 128 : 64) + 8) + (found.staged ? row_bytes : 0);
   // What is left is for the next kernel, which then starts to fetch its weights.
@@ -193,8 +193,7 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
   define_number(w, "RING", plan.ring);
   define_number(w, "BULK_COPIES", uses_hopper_family(&w->plan->target));
   if (uses_hopper_family(&w->plan->target) && product->bits) define_code_maps(w, fused);
-  define_number(w, "EVICTS", knob("MV_EVICT", 1));
-  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : 2);
+  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : knob("MV_OCC", 2));
   define_number(w, "STAGED", plan.staged);
   define_number(w, "NORMED", fused->norm != NULL);
   if (fused->norm) {

@@ -27,9 +27,9 @@ constexpr bool INTERLEAVED = BITS == 4 && same<Element, F16>;
 struct Shared {
   uint4 units[RING][WARPS][PARTS][16][8];  // swizzled
 #if STAGED
-  uint4 rows[ROW_TILE][PADDED_DEPTH / VECTOR + 4];  // within a unit, by piece and then by thread
+  uint4 rows[ROW_TILE][PADDED_DEPTH / VECTOR + 4];  // see by_piece
 #else
-  uint4 rows[RING][ROW_BLOCKS * PIECES][THREADS];
+  uint4 rows[RING][WARPS][ROW_TILE][4 * PIECES];  // likewise, with halves swapped in odd rows
 #endif
 #if BITS
   u32 words[RING][2 * PARTS][BLOCKS][1 + HAS_ZEROS][THREADS];  // in which the scales and zeros lie
@@ -40,6 +40,9 @@ struct Shared {
 };
 extern __shared__ __align__(1024) char memory[];
 #define SHARED (*(Shared *)memory)
+
+// Where one of a unit's pieces of a row goes, so that four threads read adjacent ones.
+INLINE u32 by_piece(u32 piece) { return piece % PIECES * 4 + piece / PIECES; }
 
 INLINE uint4 as_right_factor(uint4 x) {
   if constexpr (same<Element, float>)
@@ -62,7 +65,7 @@ struct Stager {
 #if STAGED
     const u32 piece = depth(i) / VECTOR, within = piece % (4 * PIECES);
     if (depth(i) < PADDED_DEPTH)
-      SHARED.rows[threadIdx.x / ACROSS][piece - within + within % PIECES * 4 + within / PIECES] = as_right_factor(x);
+      SHARED.rows[threadIdx.x / ACROSS][piece - within + by_piece(within)] = as_right_factor(x);
 #endif
   }
 
@@ -186,10 +189,10 @@ INLINE void copy_unit(const Params &p, const Cursor &place) {
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
             "r"(to),
         "l"(weights_of(p, part) + ((i64)place.unit * STORED_COLUMNS + place.tile * 16) * 128), "r"(UNIT_BYTES),
-        "r"(place.barrier()), "l"(cache_policy(EVICTS))
+        "r"(place.barrier()), "l"(cache_policy(true))
         : "memory");
 #else
-    load_box(to, part ? LAST_MAP : FIRST_MAP, place.unit * 128, place.tile * 16, place.barrier(), EVICTS);
+    load_box(to, part ? LAST_MAP : FIRST_MAP, place.unit * 128, place.tile * 16, place.barrier(), true);
 #endif
   }
 }
@@ -222,10 +225,12 @@ INLINE void fetch_weights(const Params &p, const Cursor &place) {
 
 INLINE void fetch_rows(const Params &p, const Cursor &place, int first_row) {
 #if !STAGED
-  UNROLLED (int i = 0; i < ROW_BLOCKS * PIECES && place.exists(); i++) {
-    const Element *row = row_at(p, min(first_row + i / PIECES * 8 + (int)threadIdx.x % 32 / 4, ROWS - 1));
-    const int depth = place.depth() + i % PIECES * VECTOR;
-    copy_async(&SHARED.rows[place.slot][i][threadIdx.x], row + (depth < DEPTH ? depth : 0), depth < DEPTH);
+  UNROLLED (int first = 0; first < ROW_TILE * 4 * PIECES && place.exists(); first += 32) {
+    const u32 i = first + threadIdx.x % 32, row = i / (4 * PIECES), piece = i % (4 * PIECES);
+    const int depth = (place.unit * 4 * PIECES + piece) * VECTOR;
+    if (row < ROW_TILE)
+      copy_async(&SHARED.rows[place.slot][threadIdx.x / 32][row][by_piece(piece) ^ row % 2 * 4],
+                 row_at(p, min(first_row + (int)row, ROWS - 1)) + (depth < DEPTH ? depth : 0), depth < DEPTH);
   }
 #endif
   commit_copies();
@@ -235,9 +240,8 @@ INLINE void await_unit(const Cursor &place, u32 step) {
   await_copies<RING - 1>();
 #if BULK_COPIES
   await(place.barrier(), step / RING % 2);
-#else
-  __syncwarp();
 #endif
+  if (!BULK_COPIES || !STAGED) __syncwarp();
 }
 
 // A thread's share of one column of a unit.
@@ -283,11 +287,11 @@ struct Column {
 };
 
 INLINE uint4 right_factor(const Cursor &place, int block, int piece) {
+  const u32 row = (block * 8 + threadIdx.x % 32 / 4) % ROW_TILE, within = piece * 4 + threadIdx.x % 4;
 #if STAGED
-  return SHARED
-      .rows[(block * 8 + threadIdx.x % 32 / 4) % ROW_TILE][(place.unit * PIECES + piece) * 4 + threadIdx.x % 4];
+  return SHARED.rows[row][place.unit * 4 * PIECES + within];
 #else
-  return as_right_factor(SHARED.rows[place.slot][block * PIECES + piece][threadIdx.x]);
+  return as_right_factor(SHARED.rows[place.slot][threadIdx.x / 32][row][within ^ row % 2 * 4]);
 #endif
 }
 

@@ -12,6 +12,7 @@
 constexpr int VECTOR = 16 / sizeof(Element), STEP = 8 * VECTOR, STEPS = (DEPTH + STEP - 1) / STEP;
 constexpr int BAND = THREADS / 2, COLUMN_TILE = BANDS * BAND, CODE_PIECES = STEP * BITS / 128;
 constexpr int BLOCKS = STEP > BLOCK ? STEP / BLOCK : 1, PER_WORD = 8 * sizeof(Element) / BITS;
+constexpr int WORDS = PER_WORD < 4 ? 8 : 32 / PER_WORD;  // that a thread needs of a column, for a step
 // Products of one step may still be running during the next.
 constexpr int LEAD = SLOTS - 1 - WGMMA;
 
@@ -81,35 +82,49 @@ struct Block {
   }
 
   // A step is four slices of 32 bytes, and a thread has four bytes of each 16.
-  INLINE void unpack_step(u32 (&left)[BANDS][4][4], const Slot &slot,
-                          const BlockScale (&blocks)[BANDS][2][BLOCKS]) const {
-    UNROLLED (int i = 0; i < BANDS * 2; i++) {
-      const int band = i / 2, half = i % 2, member = threadIdx.x % 4;
-      const u32 *words = (const u32 *)slot.codes[own_column(band, half)];
-      UNROLLED (int piece = 0; piece < 8; piece++) {
-        const int word = PER_WORD < 4 ? piece * 4 / PER_WORD + member / PER_WORD : piece * 4 / PER_WORD;
-        left[band][piece / 2][piece % 2 * 2 + half] =
-            unpack<Element>(blocks[band][half][piece * BLOCKS / 8], words[word], (piece * 4 + member) % PER_WORD);
-      }
+  INLINE void unpack_slice(u32 (&left)[BANDS][4], const u32 (&words)[BANDS][2][WORDS], int slice,
+                           const BlockScale (&blocks)[BANDS][2][BLOCKS]) const {
+    UNROLLED (int i = 0; i < BANDS * 4; i++) {
+      const int band = i / 4, half = i % 2, piece = slice * 2 + i / 2 % 2;
+      left[band][i % 4] = unpack<Element>(blocks[band][half][piece * BLOCKS / 8], words[band][half][piece * WORDS / 8],
+                                          (piece * 4 + threadIdx.x % 4) % PER_WORD);
     }
   }
 
-  INLINE void multiply(u32 (&left)[BANDS][4][4], const Slot &slot) {
+  INLINE void read_codes(u32 (&words)[BANDS][2][WORDS], const Slot &slot) const {
+    UNROLLED (int i = 0; i < BANDS * 2 * WORDS; i++) {
+      const int band = i / WORDS / 2, half = i / WORDS % 2, word = i % WORDS;
+      const u32 *column = (const u32 *)slot.codes[own_column(band, half)];
+      words[band][half][word] = column[PER_WORD < 4 ? (word * 4 + threadIdx.x % 4) / PER_WORD : word];
+    }
+  }
+
+  // Each slice is unpacked while the tensor cores work on the one before.
+  INLINE void multiply(u32 (&left)[4][BANDS][4], int step, const BlockScale (&blocks)[BANDS][2][BLOCKS]) {
+    const Slot &slot = SHARED.ring[step % SLOTS];
+    u32 words[BANDS][2][WORDS];
+    read_codes(words, slot);
 #if WGMMA
-    UNROLLED (int i = 0; i < BANDS * 16; i++) pin(left[i / 16][i / 4 % 4][i % 4]);
-    begin_products();
-    UNROLLED (int i = 0; i < 4 * BANDS; i++)
-      wgmma(sums[i % BANDS], left[i % BANDS][i / BANDS],
-            describe_operand<128>(shared_address(slot.rows)) + i / BANDS * 2, true);
-    commit_products();
-    await_products<1>();
+    await(rows_barrier(step), step / SLOTS % 2);
+    UNROLLED (int slice = 0; slice < 4; slice++) {
+      unpack_slice(left[slice], words, slice, blocks);
+      UNROLLED (int i = 0; i < BANDS * 4; i++) pin(left[slice][i / 4][i % 4]);
+      begin_products();
+      UNROLLED (int band = 0; band < BANDS; band++)
+        wgmma(sums[band], left[slice][band], describe_operand<128>(shared_address(slot.rows)) + slice * 2, true);
+      commit_products();
+      await_products<1>();
+      if (!slice) fetch_codes(step + LEAD), fetch_rows(step + LEAD);
+    }
 #else
+    fetch_codes(step + LEAD), fetch_rows(step + LEAD);
+    UNROLLED (int slice = 0; slice < 4; slice++) unpack_slice(left[slice], words, slice, blocks);
     UNROLLED (int i = 0; i < ROW_TILE / 4; i++) {
       const int block = i % (ROW_TILE / 8), half = i / (ROW_TILE / 8), row = block * 8 + threadIdx.x % 8;
       u32 right[4];
       load_matrices(right, shared_address(&slot.rows[row][(half * 4 + threadIdx.x % 32 / 8) ^ row % 8]));
       UNROLLED (int k = 0; k < 2 * BANDS; k++)
-        mma<Element>((float(&)[4])sums[k % BANDS][4 * block], left[k % BANDS][2 * half + k / BANDS],
+        mma<Element>((float(&)[4])sums[k % BANDS][4 * block], left[2 * half + k / BANDS][k % BANDS],
                      right[k / BANDS * 2], right[k / BANDS * 2 + 1]);
     }
 #endif
@@ -143,19 +158,12 @@ KERNEL(THREADS, 1) {
   await_previous_kernel();
   UNROLLED (int step = 0; step < LEAD; step++) block.fetch_rows(step);
 
-  u32 left[2][BANDS][4][4];
+  u32 left[4][BANDS][4];
   const auto take = [&](int step, int turn) {
     await_copies<LEAD - 1>();
     __syncthreads();
-    const Slot &slot = SHARED.ring[step % SLOTS];
-    block.unpack_step(left[turn], slot, scales[turn]);
+    block.multiply(left, step, scales[turn]);
     block.load_scales(scales[turn], step + 2);
-    block.fetch_codes(step + LEAD);
-    block.fetch_rows(step + LEAD);
-#if WGMMA
-    await(rows_barrier(step), step / SLOTS % 2);
-#endif
-    block.multiply(left[turn], slot);
   };
   ROLLED (int step = 0; step + 1 < STEPS; step += 2) take(step, 0), take(step + 1, 1);
   if (STEPS % 2) take(STEPS - 1, 0);
