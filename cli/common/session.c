@@ -97,8 +97,13 @@ shape usual_shape(const stoker_port *input, const json *inspection, const json *
     assumed = true;
   }
   shape result = {input->rank, dims};
-  if (assumed)
+  // A decoder has dozens of caches.
+  enum { MOST_WARNINGS = 4 };
+  static int warnings;
+  if (assumed && warnings++ < MOST_WARNINGS)
     warn("input '%s' is dynamic and has no shape given; using %s", escaped(input->name), describe_shape(result));
+  else if (assumed && warnings == MOST_WARNINGS + 1)
+    warn("more inputs have no shape given; using the sizes that the engine was tuned for");
   return result;
 }
 

@@ -55,14 +55,23 @@ static void start(stoker_generator *generator, const stoker_prompt *prompts, int
 // ---- The handle ----
 
 static void release_engine(void *engine) { stoker_engine_release(engine); }
-static void release_context(void *generator) { stoker_context_release(((stoker_generator *)generator)->context); }
+
+static void release_step(void *resource) {
+  stoker_generator *generator = resource;
+  stoker_context_release(generator->context);
+  step_engine_release(generator->engine, generator->step);
+}
 
 static stoker_generator *create(arena *arena, stoker_engine *engine, int64_t max_length) {
   if (max_length < 2 || max_length > LARGEST_CAPACITY)
     REFUSE("Give the most tokens that a prompt and its answer may have together.", "max_length is %" PRId64,
            max_length);
   arena_defer(arena, release_engine, stoker_engine_retain(engine));
-  const step_engine *step = step_engine_for(engine, false);
+  stoker_generator *generator = NEW(arena, stoker_generator);
+  *generator = (stoker_generator){.references = 1, .arena = arena, .engine = engine, .max_length = max_length};
+  arena_defer(arena, release_step, generator);
+  generator_update_step(generator, false);
+  const step_engine *step = generator->step;
   // A step of a fixed length writes its padding too.
   const int64_t padding = MAX(step->tokens, 1) - 1, capacity = step->capacity ? step->capacity : max_length + padding;
   if (padding && step->lockstep)
@@ -71,16 +80,7 @@ static stoker_generator *create(arena *arena, stoker_engine *engine, int64_t max
   if (max_length + padding > capacity)
     REFUSE("Give a smaller max_length, or export the model with a larger cache.",
            "max_length is %" PRId64 ", but the model's cache has room for %" PRId64, max_length, capacity - padding);
-  stoker_generator *generator = NEW(arena, stoker_generator);
-  *generator = (stoker_generator){.references = 1,
-                                  .arena = arena,
-                                  .engine = engine,
-                                  .step = step,
-                                  .max_length = max_length,
-                                  .shape.capacity = capacity};
-  stoker_error *error = stoker_context_create(step->engine, &generator->context);
-  if (error) fail_with(error);
-  arena_defer(arena, release_context, generator);
+  generator->shape.capacity = capacity;
   return generator;
 }
 

@@ -91,6 +91,17 @@ static void bind_step(stoker_generator *generator) {
   generator->bound = *now;
 }
 
+bool generator_update_step(stoker_generator *generator, bool wide) {
+  const step_engine *step = step_engine_acquire(generator->engine, wide);
+  stoker_context *context = NULL;
+  stoker_error *error = step == generator->step ? NULL : stoker_context_create(step->engine, &context);
+  if (context) stoker_context_release(generator->context);
+  step_engine_release(generator->engine, context ? generator->step : step);
+  require(error);
+  if (context) generator->context = context, generator->step = step, generator->bound = (step_shape){0};
+  return context;
+}
+
 // ---- Starting ----
 
 // What is cached stays, as far as the prompt repeats it. Its last token is always run, for its logits.
@@ -134,6 +145,7 @@ static void upload(stoker_generator *generator, const stoker_prompt *prompts, in
 
 static void begin(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,
                   const stoker_sampling *how) {
+  if (generator_update_step(generator, false)) forget_batch(generator);  // whose cache may be from other weights
   const step_engine *step = generator->step;
   step_shape *shape = &generator->shape;
   const bool samples = how->temperature > 1e-6 && how->top_k != 1,
@@ -159,24 +171,8 @@ static void forget_if_failed(stoker_generator *generator, stoker_error *error) {
       error_within(error, "the model may take fewer tokens than the max_length of %" PRId64, generator->max_length));
 }
 
-static void switch_step(stoker_generator *generator, const step_engine *step) {
-  stoker_context *context = NULL;
-  require(stoker_context_create(step->engine, &context));
-  stoker_context_release(generator->context);
-  generator->context = context, generator->step = step, generator->bound = (step_shape){0};
-}
-
-// After a refit the engine has another step, and the cache is of the old weights.
-static void follow_engine(stoker_generator *generator) {
-  const step_engine *current = step_engine_for(generator->engine, generator->step->is_wide);
-  if (current == generator->step) return;
-  forget_batch(generator);
-  switch_step(generator, current);
-}
-
 void generator_begin(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,
                      const stoker_sampling *how) {
-  follow_engine(generator);
   stoker_error *error;
   CATCH(error, begin(generator, prompts, count, how));
   forget_if_failed(generator, error);
@@ -259,12 +255,11 @@ static void produce_in_range(arena *scratch, stoker_generator *generator) {
   report(&generator->engine->reporter, STOKER_LOG_WARNING, "generating without FP16 from here on: %s",
          stoker_error_message(error));
   stoker_error_release(error);
-  const step_engine *wide = step_engine_for(generator->engine, true);
-  switch_step(generator, wide);
+  generator_update_step(generator, true);
   // The rows that were written since may hold infinities, which a mask does not hide.
   for (int64_t row = 0; row < memory->rows; row++) {
     memcpy(state_of(memory, row), counts[row], sizeof *counts);
-    if (wide->reads_whole_cache) state_of(memory, row)[STATE_CACHED] = 0;
+    if (generator->step->reads_whole_cache) state_of(memory, row)[STATE_CACHED] = 0;
   }
   ON_QUEUE(generator->context, clear_caches(generator));
   ON_QUEUE(generator->context, upload_state(generator));

@@ -36,6 +36,8 @@ struct stoker_generator {
   double step_seconds;
 };
 
+// Moves to the step that step_engine_acquire now gives. Returns whether that is another.
+bool generator_update_step(stoker_generator *generator, bool wide);
 // These are stoker_generator_start, once its arguments have been checked, and stoker_generator_next.
 void generator_begin(stoker_generator *generator, const stoker_prompt *prompts, int64_t count,
                      const stoker_sampling *how);

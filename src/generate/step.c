@@ -119,25 +119,44 @@ static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide)
   return &build->step;
 }
 
-static const step_engine *ensure_step(stoker_engine *engine, bool wide) {
-  const step_engine *known = engine->generator_step;
-  if (known && (known->is_wide || !wide)) return known;
+// Its memory is part of the engine's, so it is freed only under that lock, and its first reference is never released.
+static void free_if_unwanted(const stoker_engine *engine, const step_engine *step) {
+  if (step && step->engine->references == 1 && step != engine->generator_step) arena_destroy(step->engine->arena);
+}
+
+static void replace_step(stoker_engine *engine, bool wide) {
   if (engine->forbid_compiling)
     fail(STOKER_CANNOT_COMPILE, "Load the engine with compiling allowed.",
          "a generator compiles a plan of its own, but compiling is forbidden");
+  const step_engine *old = engine->generator_step;
+  engine->generator_step = NULL;
+  free_if_unwanted(engine, old);
   // The step has weights of its own on the device. The engine's come back there if it is run after all.
   unload_idle_variants(engine);
-  if (known) unload_idle_variants(known->engine);
   arena *own = arena_create(engine->arena);
   stoker_error *error;
   CATCH(error, engine->generator_step = compile_step(own, engine, wide));
-  if (!error) return engine->generator_step;
+  if (!error) return;
   arena_destroy(own);
   fail_with(error);
 }
 
-const step_engine *step_engine_for(stoker_engine *engine, bool wide) {
+static const step_engine *use_step(stoker_engine *engine, bool wide) {
+  if (!engine->generator_step || (wide && !engine->generator_step->is_wide)) replace_step(engine, wide);
+  stoker_engine_retain(engine->generator_step->engine);
+  return engine->generator_step;
+}
+
+const step_engine *step_engine_acquire(stoker_engine *engine, bool wide) {
   const step_engine *found = NULL;
-  WITH_ENGINE_LOCKED(engine, found = ensure_step(engine, wide));
+  WITH_ENGINE_LOCKED(engine, found = use_step(engine, wide));
   return found;
+}
+
+void step_engine_release(stoker_engine *engine, const step_engine *step) {
+  if (!step) return;
+  os_lock(&engine->lock);
+  stoker_engine_release(step->engine);
+  free_if_unwanted(engine, step);
+  os_unlock(&engine->lock);
 }

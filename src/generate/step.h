@@ -41,7 +41,9 @@ typedef struct step_shape {
   int64_t candidates;
 } step_shape;
 
-// It is compiled for the first caller, and lasts as long as `engine`. A `wide` one narrows nothing to 16 bits.
-const step_engine *step_engine_for(stoker_engine *engine, bool wide);
+// The step for the engine's present weights, compiled now if need be. A `wide` one narrows nothing to 16 bits.
+const step_engine *step_engine_acquire(stoker_engine *engine, bool wide);
+// Once the caller's contexts of it are gone. `step` may be NULL.
+void step_engine_release(stoker_engine *engine, const step_engine *step);
 // Of any of its inputs.
 sizes step_input_sizes(const step_engine *step, int input, const step_shape *wanted);

@@ -139,8 +139,6 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const segment *pa
   if (empty) return NULL;
   if (header[LAUNCH_SHARED_BYTES])
     CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
-  if (header[LAUNCH_SHARED_BYTES] && on->base.device->target.architecture == 90)
-    CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_LARGE_CLUSTERS, 1);
   return fresh;
 }
 

@@ -92,8 +92,10 @@ static value *write_cache(graph *g, value *past, value *fresh, value *start, dim
   const dim stale = dim_mul(dim_min(is_ragged_copy, dim_of(fresh, 2)), dim_of(past, 2));
   if (!dim_is(stale, 0)) {
     value *rows = clamp_index(g, add(g, start, positions(g, STOKER_INT64, stale, 2, 4)), capacity);
-    cache = ir_scatter(g, COMBINE_REPLACE, cache, 2, rows,
-                       ir_full(g, element_of(past), shape_with(shape_of(past), 2, stale), 0));
+    const shape cleared = shape_with(shape_of(past), 2, stale);
+    value *inputs[] = {cache, ir_broadcast(g, rows, cleared), ir_full(g, element_of(past), cleared, 0)};
+    // Zeros that meet may still be written in any order.
+    cache = ir_emit(g, OP_SCATTER, &(attributes){.scatter = {2, COMBINE_REPLACE, true}}, inputs, 3, cache->type);
   }
   return dim_is(dim_of(fresh, 2), 0) ? cache : ir_overwrite(g, cache, 2, start, fresh);
 }
