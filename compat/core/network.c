@@ -25,7 +25,7 @@ void *trt_require(const trt_object *object, int kind, const trt_network *network
 
 static trt_object *create_network(arena *arena, uint32_t flags, int generation) {
   trt_network *network = NEW(arena, trt_network);
-  *network = (trt_network){.object = {OBJECT_NETWORK, network, "Unnamed Network 0"},
+  *network = (trt_network){.object = {.kind = OBJECT_NETWORK, network, "Unnamed Network 0"},
                            .arena = arena,
                            .generation = generation,
                            .implicit_batch = trt_is_old(generation) && !(flags & EXPLICIT_BATCH),
