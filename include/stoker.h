@@ -338,6 +338,9 @@ typedef struct stoker_options {
   const struct stoker_model *weights_from;
   /* Lets an engine that was saved without its weights load all the same. It runs once a refit has supplied them. */
   bool defer_weights;
+  /* Lets a build take its plans from the user's cache, and keep them there with those compiled on first use. They are
+   * found by the model's contents. It has no effect beside targets, plugins, samples, clips or compact weights. */
+  bool cache_plans;
 } stoker_options;
 
 #ifdef __cplusplus

@@ -36,6 +36,7 @@ static json *inspect(const char *path) {
   if (is_given(&extract)) return extract_model(path, flag_text(&extract));
   if (is_given(&html_flag)) check_writable(flag_text(&html_flag));
   if (options.effort < 0 && !is_engine_file(path)) options.effort = 0;
+  options.defer_weights = true;
   stoker_engine *engine = open_engine(path, &options);
   json *report = inspect_engine(engine);
   stoker_engine_release(engine);
@@ -73,6 +74,9 @@ static void print_source(const json *report) {
     add_row(&facts, "plugin",
             format("%s, version %s", json_get_text(plugin, "name"), json_get_text(plugin, "version")));
   }
+  const char *coupling = json_get_text(report, "row_coupling");
+  add_row(&facts, "batching",
+          *coupling ? format("not by default: %s", coupling) : "safe: the rows are proved independent");
   add_members(&facts, "metadata", json_get(report, "metadata"));
   print_table(&facts, "  ");
 }

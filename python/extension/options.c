@@ -151,16 +151,16 @@ void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *, voi
 bool read_options(PyObject *source, stoker_options *options) {
   *options = (stoker_options)STOKER_OPTIONS_INIT;
   PyObject *log, *progress, *shapes, *io_types, *node_precisions, *metadata, *plugins, *samples, *clips, *weights_from;
-  int precision, forbid_compiling, weights, defer_weights;
+  int precision, forbid_compiling, weights, defer_weights, cache_plans;
   long long workspace_limit;
   const char *cache;
   Py_ssize_t path_size, cache_size;
-  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOOOdzz#OiOp", &log, &progress, &options->device, &options->targets,
+  if (!PyArg_ParseTuple(source, "OOzziiiLpzz#OOOOOOdzz#OiOpp", &log, &progress, &options->device, &options->targets,
                         &precision, &options->effort, &options->threads, &workspace_limit, &forbid_compiling,
                         &options->disabled_passes, &options->timing_cache, &path_size, &shapes, &io_types,
                         &node_precisions, &metadata, &plugins, &samples, &options->max_error,
                         &options->calibration_method, &cache, &cache_size, &clips, &weights, &weights_from,
-                        &defer_weights))
+                        &defer_weights, &cache_plans))
     return false;
   options->precision = (stoker_precision)precision;
   options->workspace_limit = workspace_limit;
@@ -169,6 +169,7 @@ bool read_options(PyObject *source, stoker_options *options) {
   PyObject *model = PyList_Check(weights_from) && PyList_Size(weights_from) ? PyList_GetItem(weights_from, 0) : Py_None;
   if (PyObject_TypeCheck(model, model_type)) options->weights_from = ((model_object *)model)->handle;
   options->defer_weights = defer_weights;
+  options->cache_plans = cache_plans;
   options->log = forward_log;
   options->progress = forward_progress;
   options->user = source;

@@ -50,7 +50,7 @@ class Engine:
         self.inputs = read_ports(native.inputs())
         self.overridable = read_ports(native.overridable())
         self.outputs = read_ports(native.outputs())
-        self.has_independent_rows = native.has_independent_rows()  # type: ignore[attr-defined]
+        self.has_independent_rows = native.has_independent_rows()
         self.metadata = dict(native.metadata())
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,6 +155,8 @@ def build(
     shapes: Mapping[str, ShapeHint] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     calibration_method: str | None = None,
     calibration_cache: Path | bytes | None = None,
     clips: Mapping[str, Sequence[float]] | None = None,
@@ -169,12 +171,15 @@ def build(
     disabled_passes: str | Iterable[str] | None = None,
     metadata: Mapping[str, str] | None = None,
     timing_cache: Path | None = None,
+    cache_plans: bool = False,
     plugins: Path | Iterable[Path] = (),
     forbid_compiling: bool = False,
     log: Log | None = None,
     progress: Progress | None = None,
 ) -> Engine:
     """Compiles an ONNX model: a path, bytes, a binary file, an onnx.ModelProto or a Model.
+
+    It also takes PyTorch's ExportedProgram and ONNXProgram, and a module with `example_inputs` and `dynamic_shapes`.
 
     `device` is "auto", "cpu", "cuda" or "cuda:N"; the default is $STOKER_DEVICE, or else "auto". `shapes` gives an
     input's shape, or (min, opt, max), as a hint for tuning: any shape that the model allows still runs.
@@ -203,11 +208,22 @@ def build(
         clips=tuple(pack_clip(name, clip) for name, clip in entries("clips", clips)),
         max_error=amount("max_error", max_error, default=0),
         weights=weights_code(weights),
+        cache_plans=cache_plans,
     )
+    if _is_from_pytorch(model):
+        from .torch._export import export
+
+        model = export(model, example_inputs, dynamic_shapes)
+    elif example_inputs is not None or dynamic_shapes is not None:
+        raise Error("example_inputs and dynamic_shapes are for a PyTorch module", "For an ONNX model, give `shapes`.")
     with _lending(weights_from) as lent:
         options = options._replace(weights_from=lent)
         native = model._build(options) if isinstance(model, Model) else _native.build(*split_source(model), options)
     return Engine(native, options)
+
+
+def _is_from_pytorch(model: object) -> bool:
+    return any(kind.__module__.startswith("torch.") for kind in type(model).__mro__)
 
 
 def _text(key: str, value: object) -> str:

@@ -47,6 +47,7 @@ class Options(NamedTuple):
     weights: int = 0
     weights_from: list[Any] | None = None  # a native model, in a list that is emptied so that no engine keeps it
     defer_weights: bool = False
+    cache_plans: bool = False
 
 
 def load_options(

@@ -1,18 +1,15 @@
 // Building, loading and saving engines.
 #include "engine/engine.h"
 
-#include <inttypes.h>
-
 #include "api/options.h"
 #include "base/boundary.h"
-#include "base/cache.h"
-#include "base/hash.h"
 #include "base/size.h"
 #include "calibrate/calibrate.h"
 #include "calibrate/clips.h"
 #include "engine/compact.h"
 #include "engine/compile.h"
 #include "engine/devices.h"
+#include "engine/plan_cache.h"
 #include "engine/plugins.h"
 #include "engine/refit.h"
 #include "engine/variants.h"
@@ -51,17 +48,6 @@ static void list_weights(stoker_engine *engine) {
                        .rank = x.shape.rank,
                        .shape = arena_copy(arena, x.shape.sizes, (size_t)x.shape.rank * sizeof(int64_t)),
                        .dim_names = NEW_ARRAY(arena, const char *, x.shape.rank)});
-}
-
-// A load finds none where the file is of another plan version.
-static bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
-
-static void set_signature(stoker_engine *engine, signature ports) {
-  engine->signature = ports;
-  for (int i = ports.inputs.count - 1; i >= 0; i--)
-    *table_at_name(&engine->input_names, ports.inputs.items[i].name) = &ports.inputs.items[i];
-  for (int i = ports.outputs.count - 1; i >= 0; i--)
-    *table_at_name(&engine->output_names, ports.outputs.items[i].name) = &ports.outputs.items[i];
 }
 
 stoker_engine *stoker_engine_retain(stoker_engine *engine) {
@@ -137,10 +123,23 @@ static void build_for(stoker_engine *engine, const target *target, device *timer
          precision_name(fresh->plan->precision), os_seconds() - start);
 }
 
+// These reach a plan by ways that the cache's key does not cover.
+static bool may_cache_plans(const stoker_engine *engine, const stoker_options *options) {
+  return options->cache_plans && !options->targets && !engine->plugins.count && !has_samples(options) &&
+         !options->calibration_cache && !options->clip_count &&
+         engine->source.settings.weights != STOKER_WEIGHTS_COMPACT;
+}
+
 static void build(arena *scratch, stoker_engine *engine, const stoker_options *options) {
   const target_list targets = parse_targets(scratch, options);
   keep_options(engine->arena, &engine->source.settings, options);
   IN_SCRATCH(briefly, trim_source(briefly, engine, options->weights_from));
+  engine->caches_plans = may_cache_plans(engine, options);
+  if (engine->caches_plans && restore_cached_plans(scratch, engine)) {
+    report(&engine->reporter, STOKER_LOG_INFO, "%s: using a cached plan", engine->device->target.name);
+    move_onto_device(engine);
+    return;
+  }
   report_progress(&engine->reporter, "checking", 0, 1);
   set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
   const calibration samples = calibrate(scratch, engine, options);
@@ -155,48 +154,12 @@ static void build(arena *scratch, stoker_engine *engine, const stoker_options *o
   record_used_plugins(engine);
   choose_fitting_variants(engine);
   if (targets.count) return;
+  if (engine->caches_plans) cache_plans(scratch, engine);
   move_onto_device(engine);
   if (!(options->max_error > 0)) check_on_samples(scratch, engine, &samples);
 }
 
-// ---- Plans as sections ----
-
-static void add_plan_sections(arena *arena, section_list *to, const stoker_engine *engine, bool fitting_only) {
-  PUSH(arena, *to, archive_signature(arena, &engine->signature));
-  EACH (held, engine->variants) {
-    if (fitting_only && !held->fits) continue;
-    PUSH(arena, *to, held->steps);
-    PUSH(arena, *to, held->data);
-  }
-}
-
-// Takes in all that this build of Stoker can read.
-static void restore_plans(arena *scratch, stoker_engine *engine, section_list sections) {
-  for (int i = 0; i < sections.count; i++) {
-    const section part = sections.items[i];
-    if (part.kind == SECTION_SIGNATURE && !has_signature(engine) && is_readable(scratch, part))
-      set_signature(engine, restore_signature(engine->arena, part));
-    if (part.kind != SECTION_PLAN) continue;
-    if (has_signature(engine) && i + 1 < sections.count && is_readable(scratch, part))
-      add_variant(engine, restore_variant(&engine->signature, engine->plugins, part, sections.items[i + 1]));
-    else
-      PUSH(engine->arena, engine->foreign_targets, archived_target_name(engine->arena, part));
-  }
-}
-
 // ---- Loading ----
-
-// All that shapes a plan.
-static const char *cache_name(arena *scratch, const stoker_engine *engine) {
-  const device *on = engine->device;
-  const section_list sections = source_sections(scratch, &engine->source);
-  text key = {.arena = scratch};
-  text_add(&key, "%s %s %d %d %d %s", build_id, on->target.name, on->target.architecture, on->target.processors,
-           on->target.driver_version, on->description);
-  EACH (part, sections) text_add(&key, " %" PRIx64, part.checksum);
-  EACH (x, engine->source.weights->weights) text_add(&key, " %" PRIx64, x.checksum);
-  return format(scratch, "plan-%016" PRIx64, hash_bytes(0, key.chars, key.length));
-}
 
 static const char *why_nothing_fits(arena *scratch, const stoker_engine *engine) {
   if (!engine->variants.count)
@@ -215,13 +178,6 @@ static const char *why_nothing_fits(arena *scratch, const stoker_engine *engine)
   return why.chars;
 }
 
-static bool restore_from_cache(arena *scratch, stoker_engine *engine, const char *name) {
-  const os_input entry = input_from_memory(cache_read(scratch, name));
-  if (!entry.size) return false;
-  restore_plans(scratch, engine, engine_file_read(scratch, &entry, 0).sections);
-  return choose_fitting_variants(engine);
-}
-
 static void recompile(arena *scratch, stoker_engine *engine) {
   const char *why = why_nothing_fits(scratch, engine), *wanted = engine->device->target.name;
   if (engine->forbid_compiling)
@@ -229,9 +185,8 @@ static void recompile(arena *scratch, stoker_engine *engine) {
          "Retarget it on this machine with `stoker build OLD.engine -o NEW.engine`, or allow compiling.",
          "the engine must be recompiled for %s, since %s, but compiling is forbidden", wanted, why);
 
-  const char *name = cache_name(scratch, engine);
   if (!has_signature(engine)) set_signature(engine, import_signature(engine->arena, &engine->source, engine->plugins));
-  if (restore_from_cache(scratch, engine, name)) {
+  if (restore_cached_plans(scratch, engine)) {
     report(&engine->reporter, STOKER_LOG_INFO, "using a cached plan for %s, since %s", wanted, why);
     return;
   }
@@ -244,12 +199,7 @@ static void recompile(arena *scratch, stoker_engine *engine) {
   if (!fresh) return;
   add_variant(engine, fresh);
   choose_fitting_variants(engine);
-
-  section_list sections = {0};
-  add_plan_sections(scratch, &sections, engine, true);
-  const span_list pieces = engine_file_write(scratch, sections);
-  if (!cache_write(name, pieces.items, pieces.count))
-    report(&engine->reporter, STOKER_LOG_DEBUG, "the plan could not be kept in the cache");
+  cache_plans(scratch, engine);
 }
 
 static void supply_weights(arena *scratch, stoker_engine *engine, const stoker_model *from) {

@@ -186,9 +186,9 @@ static stoker_bytes *inspect(arena *own, const stoker_engine *engine) {
   describe_model(to, &engine->source);
   describe_ports(to, "inputs", engine->signature.inputs.items, ordinary_input_count(&engine->signature));
   describe_ports(to, "outputs", engine->signature.outputs.items, engine->signature.outputs.count);
+  describe_ports(to, "weights", engine->weight_ports.items, engine->weight_ports.count);
   json_write_bool(to, "independent_rows", !engine->signature.row_coupling);
   json_write_string(to, "row_coupling", engine->signature.row_coupling);
-  describe_ports(to, "weights", engine->weight_ports.items, engine->weight_ports.count);
   describe_settings(to, &engine->source.settings);
   json_begin_array(to, "plans");
   EACH (held, engine->variants) describe_variant(to, engine, held);
@@ -205,4 +205,8 @@ stoker_error *stoker_engine_inspect(stoker_engine *engine, stoker_bytes **report
   REQUIRE_RESULT(report);
   REQUIRE_ARGUMENT(engine);
   RETURN_CAUGHT_IN_NEW_ARENA(own, WITH_ENGINE_LOCKED(engine, *report = inspect(own, engine)));
+}
+
+bool stoker_engine_has_independent_rows(const stoker_engine *engine) {
+  return engine && !engine->signature.row_coupling;
 }

@@ -154,9 +154,3 @@ stoker_error *stoker_context_mark(stoker_context *context, uint64_t *mark, uint6
   REQUIRE_ARGUMENT(reached);
   RETURN_CAUGHT_ALONE(context, ON_QUEUE(context, add_mark(context->queue, mark, reached)));
 }
-
-// ---- Joining runs ----
-
-bool stoker_engine_has_independent_rows(const stoker_engine *engine) {
-  return engine && !engine->signature.row_coupling;
-}

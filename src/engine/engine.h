@@ -18,7 +18,7 @@ struct stoker_engine {
 
   device *device;
   int threads;
-  bool forbid_compiling;
+  bool forbid_compiling, caches_plans;
   const char *timing_cache;
   reporter reporter;
   struct {  // if set, changes each imported module before the passes do

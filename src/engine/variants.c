@@ -6,6 +6,7 @@
 #include "cpu/targets.h"
 #include "cuda/cuda.h"
 #include "engine/compile.h"
+#include "engine/plan_cache.h"
 #include "engine/stand_ins.h"
 
 enum { MOST_LATE_VARIANTS = 16 };
@@ -294,6 +295,7 @@ static variant *compile_late(arena *scratch, stoker_engine *engine, const run_in
   fresh->last_use = ++engine->uses;
   drop_stalest(engine);
   add_variant(engine, fresh);
+  if (engine->caches_plans) cache_plans(scratch, engine);
   return fresh;
 }
 

@@ -12,8 +12,8 @@ from .. import _stand_in
 from . import _tools
 from . import capi as capi
 from ._binding import IOBinding as IOBinding
-from ._metadata import ModelMetadata as ModelMetadata
 from ._metadata import NodeArg as NodeArg
+from ._model_file import ModelMetadata as ModelMetadata
 from ._options import ExecutionMode as ExecutionMode
 from ._options import ExecutionOrder as ExecutionOrder
 from ._options import GraphOptimizationLevel as GraphOptimizationLevel

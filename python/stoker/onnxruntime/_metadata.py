@@ -1,7 +1,6 @@
-"""What a session tells about its model."""
+"""A session's inputs and outputs, as ONNX Runtime describes them."""
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,13 +39,14 @@ def _describe_port(port: Port, shape: Sequence[int | str | None]) -> NodeArg:
     return NodeArg(port.name, f"optional({kind})" if port.optional else kind, [] if port.sequence else list(shape))
 
 
-def describe_ports(model: Model, engine: Engine, overrides: Mapping[str, int]) -> list[NodeArg]:
+def describe_ports(
+    model: Model, engine: Engine, spelled: Mapping[tuple[str, int], str], overrides: Mapping[str, int]
+) -> list[NodeArg]:
     """The inputs, then the outputs. A name stays as the model spells it; where there is none, inference may help."""
-    spelled = functools.cache(lambda: _spelled_dimensions(model.serialize()))
 
     def stated(port: Port) -> list[int | str | None]:  # the library calls a nameless or vaguely named axis "x[0]"
         sizes = enumerate(port.shape or ())
-        return [spelled().get((port.name, i)) if size == f"{port.name}[{i}]" else size for i, size in sizes]
+        return [spelled.get((port.name, i)) if size == f"{port.name}[{i}]" else size for i, size in sizes]
 
     known = {size for port in model.inputs for size in stated(port)}
     described = []
@@ -59,58 +59,3 @@ def describe_ports(model: Model, engine: Engine, overrides: Mapping[str, int]) -
             _describe_port(inferred, [overrides.get(size, size) if isinstance(size, str) else size for size in shape])
         )
     return described
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while data[position] & 0x80:
-        value, shift, position = value | (data[position] & 0x7F) << shift, shift + 7, position + 1
-    return value | data[position] << shift, position + 1
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, Any]]:
-    """Of a protobuf message that the library has already found sound. The package must not need `onnx` for this."""
-    position = 0
-    while position < len(message):
-        key, position = _varint(message, position)
-        number, position = _varint(message, position) if key & 7 in (0, 2) else (8 if key & 7 == 1 else 4, position)
-        yield key >> 3, message[position : position + number] if key & 7 else number
-        position += number if key & 7 else 0
-
-
-def _spelled_dimensions(onnx_file: bytes) -> dict[tuple[str, int], str]:
-    names = {}
-    for field, port in _fields(dict(_fields(memoryview(onnx_file)))[7]):
-        if field not in (11, 12):  # the graph's inputs and outputs
-            continue
-        members = shape = dict(_fields(port))
-        for inner in (2, 1):  # its type, and the tensor's
-            shape = dict(_fields(shape.get(inner, memoryview(b""))))
-        for axis, (_, dimension) in enumerate(_fields(shape.get(2, memoryview(b"")))):
-            if name := dict(_fields(dimension)).get(2):
-                names[str(members[1], "utf-8", "replace"), axis] = str(name, "utf-8", "replace")
-    return names
-
-
-def read_metadata(onnx_file: bytes, properties: Mapping[str, str]) -> ModelMetadata:
-    model = dict(_fields(memoryview(onnx_file)))
-    graph = dict(_fields(model[7]))
-
-    def text(message: dict[int, Any], field: int) -> str:
-        return str(message.get(field, b""), "utf-8", "replace")
-
-    version = model.get(5, 2**63 - 1)  # ONNX Runtime's way of saying that there is none
-    return ModelMetadata(
-        text(model, 2), text(graph, 2), text(model, 4), text(model, 6), text(graph, 10), version, dict(properties)
-    )

@@ -19,7 +19,8 @@ from .._errors import Error, ErrorCode, log
 from .._model import Model
 from ._binding import IOBinding
 from ._errors import EPFail, Fail, InvalidArgument, InvalidProtobuf, Unsupported, translated
-from ._metadata import ModelMetadata, NodeArg, describe_ports, read_metadata, type_string
+from ._metadata import NodeArg, describe_ports, type_string
+from ._model_file import ModelFile, ModelMetadata
 from ._options import RunOptions, SessionOptions, defaults, log_from
 from ._providers import CPU, CUDA, TENSORRT, Provider, list_providers, read_gpu_options
 from ._value import OrtValue
@@ -62,6 +63,7 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = self._sess_options._entries.get("session.disable_cpu_ep_fallback") != "1"
         self._stoker_model = _open_model(source)
+        self._model_file = ModelFile(source)
         self._profiling_start_time_ns = time.time_ns()
         self._trace: list[dict[str, Any]] | None = [] if self._sess_options.enable_profiling else None
         if defaults.is_seeded:
@@ -101,11 +103,12 @@ class InferenceSession:
             self._stoker_model,
             device="cpu" if provider.name == CPU else f"cuda:{provider.gpu}",
             threads=options.intra_op_num_threads or defaults.intra_op_num_threads or None,
+            cache_plans=True,
             log=log_from(options.log_severity_level),
             **chosen,
         )
         if options._initializers:
-            raise Unsupported("Stoker cannot replace a model's initializers")
+            engine.refit({name: value.numpy() for name, value in options._initializers.items()})
         return engine
 
     def _create_engine(self, providers: Sequence[Provider]) -> None:
@@ -132,7 +135,9 @@ class InferenceSession:
         raise EPFail(f"{'. '.join(obstacles)}\nhint: Run `stoker doctor`, or allow the CPU by listing {CPU}.")
 
     def _use_engine(self, engine: Engine, provider: Provider) -> None:
-        described = describe_ports(self._stoker_model, engine, self._sess_options._sizes)
+        described = describe_ports(
+            self._stoker_model, engine, self._model_file.dimension_names(), self._sess_options._sizes
+        )
         self._inputs_meta, self._outputs_meta = described[: len(engine.inputs)], described[len(engine.inputs) :]
         self._input_ports = {port.name: port for port in engine.inputs + engine.overridable}
         self._required_inputs = {port.name for port in engine.inputs if not port.optional}
@@ -167,7 +172,7 @@ class InferenceSession:
         ]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return read_metadata(self._stoker_model.serialize(), self._stoker_engine.metadata)
+        return self._model_file.metadata(self._stoker_engine.metadata)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options

@@ -13,8 +13,8 @@ from torch.fx import GraphModule
 from .._engine import build
 from .._errors import Error, ErrorCode, log
 from ._export import export, first_cause
-from ._graph import Exportable, Layout, LeftToPyTorch
-from ._weights import WeightWatch
+from ._graph import Exportable, Layout, LeftToPyTorch, weight_name
+from ._weights import WeightWatch, to_numpy
 
 _MOST_SPECIALISATIONS = 8
 _MOST_SHAPES_REMEMBERED = 1024
@@ -40,7 +40,7 @@ class _Instance:
         if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in model.nodes):
             raise LeftToPyTorch("it draws random numbers, which must come from PyTorch's generator")
         shapes = {port.name: tuple(x.shape) for port, x in zip(model.inputs, inputs, strict=True) if x.dim()}
-        self.engine = build(model, str(layout.device), shapes=shapes, **{"log": _log, **options})
+        self.engine = build(model, str(layout.device), shapes=shapes, **{"log": _log, "cache_plans": True, **options})
         declared = [f"torch.{port.dtype}" for port in self.engine.outputs]
         if declared != [str(result.dtype) for result in layout.results]:
             raise LeftToPyTorch("the exporter gives its results other types than PyTorch does")
@@ -58,7 +58,13 @@ class _Instance:
 
     def follow_weights(self, weights: Sequence[torch.Tensor]) -> bool:
         """False if the engine could not take their changes, and is of no more use."""
-        return not self.watch.take_changes(weights)
+        changed = self.watch.take_changes(weights)
+        try:
+            if changed:
+                self.engine.refit({weight_name(place): to_numpy(weights[place]) for place in changed})
+        except Error:
+            return False
+        return True
 
     def run(self, inputs: Sequence[torch.Tensor], shapes: tuple[torch.Size, ...], waits: bool) -> list[torch.Tensor]:
         """The first run at each shape waits, so that it recovers if FP16 overflows."""

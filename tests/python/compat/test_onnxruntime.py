@@ -126,14 +126,15 @@ def test_tensorrt_options_reach_the_build(device):
 def test_session_options_that_have_an_effect(tmp_path):
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_name("batch", 2)
+    options.add_initializer("w", ort.OrtValue.ortvalue_from_numpy(2 * W))
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
     options.optimized_model_filepath = str(tmp_path / "copy.onnx")
     session, x = open_session(LAYER, None, options), random(2, 4)
     assert session.get_inputs()[0].shape == [2, 4]
-    assert_close(session.run(["y"], {"x": x}), [x @ W])
+    assert_close(session.run(["y"], {"x": x}), [x @ (2 * W)])
     with open(session.end_profiling()) as trace:
         assert [event["name"] for event in json.load(trace)] == ["model_run"]
-    assert onnx.load(tmp_path / "copy.onnx").graph.node == LAYER.graph.node
+    assert_close(ort.InferenceSession(tmp_path / "copy.onnx").run(["z"], {"x": x}), [-x])
 
 
 def test_a_subclass_runs_asynchronously(providers):
@@ -241,3 +242,26 @@ def test_an_unedited_program_and_its_children_get_the_stand_in(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "stoker.onnxruntime", tmp_path / "program.py", "parent"]
     assert subprocess.check_output(command, text=True).split() == ["float64"] * 3
+
+
+def test_a_second_start_takes_its_plans_from_the_cache(providers, tmp_path, monkeypatch, caplog):
+    """The second input's value decides an axis, so each value needs a plan of its own."""
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path))
+    caplog.set_level("INFO", "stoker")
+    x = random(2, 4)
+
+    def start(weights):
+        caplog.clear()
+        model = parse(
+            "(float[2,4] x, int64[1] a) => (float[?] y) { h = MatMul(x, w)  y = ReduceSum<keepdims=0>(h, a) }",
+            w=weights,
+        )
+        session = open_session(model, providers)
+        for axis in (0, 1):
+            assert_close(session.run(None, {"x": x, "a": [axis]}), [(x @ weights).sum(axis)])
+        return caplog.text
+
+    with pytest.warns(RuntimeWarning, match="first use"):
+        for weights in (W, 2 * W):
+            assert "compiling" in start(weights)
+            assert "cached" in (again := start(weights)) and "compiling" not in again

@@ -99,3 +99,9 @@ def test_the_verdict_is_saved():
 )
 def test_inputs_must_have_the_batch_as_their_first_axis_only(ports):
     assert not build(parse(f"({ports}) => (y) {{ y = Add(a, b) }}"), "cpu").has_independent_rows
+
+
+def test_inspect_shows_the_verdict(shell, tmp_path):
+    for body, verdict in ((INDEPENDENT["a layer"], "proved independent"), (COUPLED["a running sum"], "'bad' (CumSum)")):
+        engine_for(body).save(tmp_path / "model.engine")
+        assert verdict in shell.call("inspect", "model.engine").stdout

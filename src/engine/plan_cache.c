@@ -1,0 +1,71 @@
+#include "engine/plan_cache.h"
+
+#include <inttypes.h>
+
+#include "base/cache.h"
+#include "base/hash.h"
+#include "engine/variants.h"
+
+// A restored plan is never dropped, so an engine that keeps compiling new ones must not hand them all on.
+enum { MOST_CACHED_PLANS = 8 };
+
+void set_signature(stoker_engine *engine, signature ports) {
+  engine->signature = ports;
+  for (int i = ports.inputs.count - 1; i >= 0; i--)
+    *table_at_name(&engine->input_names, ports.inputs.items[i].name) = &ports.inputs.items[i];
+  for (int i = ports.outputs.count - 1; i >= 0; i--)
+    *table_at_name(&engine->output_names, ports.outputs.items[i].name) = &ports.outputs.items[i];
+}
+
+void add_plan_sections(arena *arena, section_list *to, const stoker_engine *engine, bool fitting_only) {
+  PUSH(arena, *to, archive_signature(arena, &engine->signature));
+  EACH (held, engine->variants) {
+    if (fitting_only && !held->fits) continue;
+    PUSH(arena, *to, held->steps);
+    PUSH(arena, *to, held->data);
+  }
+}
+
+void restore_plans(arena *scratch, stoker_engine *engine, section_list sections) {
+  for (int i = 0; i < sections.count; i++) {
+    const section part = sections.items[i];
+    if (part.kind == SECTION_SIGNATURE && !has_signature(engine) && is_readable(scratch, part))
+      set_signature(engine, restore_signature(engine->arena, part));
+    if (part.kind != SECTION_PLAN) continue;
+    if (has_signature(engine) && i + 1 < sections.count && is_readable(scratch, part))
+      add_variant(engine, restore_variant(&engine->signature, engine->plugins, part, sections.items[i + 1]));
+    else
+      PUSH(engine->arena, engine->foreign_targets, archived_target_name(engine->arena, part));
+  }
+}
+
+// ---- The cache ----
+
+static const char *cache_name(arena *scratch, const stoker_engine *engine) {
+  const device *on = engine->device;
+  const section_list sections = source_sections(scratch, &engine->source);
+  text key = {.arena = scratch};
+  text_add(&key, "%s %s %d %d %d %s", build_id, on->target.name, on->target.architecture, on->target.processors,
+           on->target.driver_version, on->description);
+  EACH (part, sections) text_add(&key, " %" PRIx64, part.checksum);
+  EACH (x, engine->source.weights->weights) text_add(&key, " %" PRIx64, x.checksum);
+  return format(scratch, "plan-%016" PRIx64, hash_bytes(0, key.chars, key.length));
+}
+
+bool restore_cached_plans(arena *scratch, stoker_engine *engine) {
+  const os_input entry = input_from_memory(cache_read(scratch, cache_name(scratch, engine)));
+  if (!entry.size) return false;
+  restore_plans(scratch, engine, engine_file_read(scratch, &entry, 0).sections);
+  return choose_fitting_variants(engine);
+}
+
+void cache_plans(arena *scratch, const stoker_engine *engine) {
+  int count = 0;
+  EACH (held, engine->variants) count += held->fits;
+  if (!count || count > MOST_CACHED_PLANS) return;
+  section_list sections = {0};
+  add_plan_sections(scratch, &sections, engine, true);
+  const span_list pieces = engine_file_write(scratch, sections);
+  if (!cache_write(cache_name(scratch, engine), pieces.items, pieces.count))
+    report(&engine->reporter, STOKER_LOG_DEBUG, "the plan could not be kept in the cache");
+}

@@ -1,0 +1,18 @@
+// An engine's signature and plans as sections, and their entry in the user's cache. The entry is named after all that
+// shapes a plan: the model's contents, the kept options, the device and this build of Stoker.
+#pragma once
+
+#include "engine/engine.h"
+
+// A load finds none where the file is of another plan version.
+static inline bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
+void set_signature(stoker_engine *engine, signature ports);
+
+void add_plan_sections(arena *arena, section_list *to, const stoker_engine *engine, bool fitting_only);
+// Takes in all that this build of Stoker can read.
+void restore_plans(arena *scratch, stoker_engine *engine, section_list sections);
+
+// Tells whether the cache had a plan that suits the device.
+bool restore_cached_plans(arena *scratch, stoker_engine *engine);
+// Stores those that suit the device. Trouble with the cache is no failure.
+void cache_plans(arena *scratch, const stoker_engine *engine);
