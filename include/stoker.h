@@ -401,9 +401,9 @@ STOKER_FALLIBLE stoker_model_set_outputs(stoker_model *model, const char *const 
 /* Fails, listing every problem, if the model cannot be built. Of the options it uses the plugins. */
 STOKER_FALLIBLE stoker_model_check(const stoker_model *model, const stoker_options *options);
 
-/* Writes the ONNX file as it was read, without edits, and its external data beside it. */
+/* Writes the model as ONNX, with its edits. Above 2 GB, its weights go to a new data file beside it. */
 STOKER_FALLIBLE stoker_model_save(const stoker_model *model, const char *path);
-/* The ONNX file alone. */
+/* Likewise, with all its weights inside. */
 STOKER_FALLIBLE stoker_model_serialize(const stoker_model *model, stoker_bytes **bytes);
 
 /* ---- Making a model by calls ---- */

@@ -225,6 +225,7 @@ static void load(arena *scratch, stoker_engine *engine, const stoker_model *file
     fail(STOKER_INVALID_ARGUMENT,
          "Leave it out, or build the engine afresh: `stoker build OLD.engine -o NEW.engine` takes any option.",
          "the option `%s` is for building, and cannot be set when an engine is loaded", refused);
+  if (file->engine_format == 1) IN_SCRATCH(briefly, trim_source(briefly, engine, NULL));
   require_recorded_plugins(scratch, engine);
   restore_plans(scratch, engine, file->plans);
   choose_fitting_variants(engine);
@@ -246,7 +247,7 @@ static stoker_engine *make_engine(arena *own, const stoker_model *model, file_or
   stoker_model *held = model ? stoker_model_retain((stoker_model *)model) : model_read(file, intent == INTENT_LOAD);
   stoker_engine *engine = create_engine(own, held, &options);
   if (!model) arena_destroy(held->weights_holder);
-  if (intent == INTENT_EITHER && held->is_from_engine && !options.targets && !first_kept_option(&options))
+  if (intent == INTENT_EITHER && held->engine_format && !options.targets && !first_kept_option(&options))
     intent = INTENT_LOAD;
 
   stoker_error *error;

@@ -58,7 +58,7 @@ stoker_error *stoker_model_open_as(const void *bytes, size_t size, const char *p
   RETURN_CAUGHT_IN_SCRATCH(scratch, *model = open_model(scratch, (file_origin){path, {bytes, size}}));
 }
 
-bool stoker_model_is_from_engine(const stoker_model *model) { return model && model->is_from_engine; }
+bool stoker_model_is_from_engine(const stoker_model *model) { return model && model->engine_format; }
 
 const char *stoker_model_file(const stoker_model *model, size_t index) {
   return model && index < (size_t)model->files.count ? model->files.items[index] : NULL;

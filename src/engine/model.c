@@ -7,7 +7,7 @@
 
 static void take_engine(arena *scratch, stoker_model *into, const os_input *input, span header) {
   const engine_file file = engine_file_read(scratch, input, header.size ? 4 + header.size : 0);
-  into->is_from_engine = true;
+  into->engine_format = file.format;
   into->source = source_from_file(into->arena, into->weights_holder, &file);
   EACH (part, file.sections)
     if (part.kind >= SECTION_SIGNATURE && part.kind <= SECTION_PLAN_DATA)

@@ -9,9 +9,9 @@ struct stoker_model {
   const char *path;  // NULL if it came from memory
   source source;
   arena *weights_holder;  // an engine that is the model's only owner takes the weights away by destroying it
-  bool is_from_engine;
-  section_list plans;  // an engine file's signature and plans
-  name_list files;     // the real paths of the ONNX file and its external data
+  int engine_format;      // 0 for an ONNX model
+  section_list plans;     // an engine file's signature and plans
+  name_list files;        // the real paths of the ONNX file and its external data
 
   // What the public functions show.
   struct listing {

@@ -246,6 +246,7 @@ def test_engines_of_every_format_load_whole(path, device):
     for file in (path, converted):
         engine = stoker.load(file, device, **supply)
         if kind == "cut":
+            assert [weight.name for weight in engine.weights] == ["b"]
             assert_close(engine.run({"h": fixtures.X @ fixtures.WEIGHTS["w"]}), {"features": fixtures.FEATURES})
         else:
             assert_close(engine.run({"x": fixtures.X}), {"y": fixtures.Y}, 3e-2 if kind[0] == "c" else 3e-3)
