@@ -252,7 +252,9 @@ bool trial_agrees(trial *state, const batch *candidate) {
 double trial_time(trial *state, const batch *candidate, double to_beat) {
   const binding bound = binding_of(state);
   recording *recorded = record(state, candidate);
-  const double once = state->backend->time(state->queue, recorded, &bound, 1);
+  double once = state->backend->time(state->queue, recorded, &bound, 1);
+  // Another process's turn on the GPU looks the same.
+  if (once > 2 * to_beat + 20e-6 && once < 5e-3) once = state->backend->time(state->queue, recorded, &bound, 1);
   if (once > 2 * to_beat + 20e-6) return once;
   // Enough to hide the cost of starting.
   const int repeats = (int)fmax(1, fmin(24, 400e-6 / once));

@@ -180,7 +180,9 @@ typedef struct draft {
   const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
   bool gathers;           // it has a gather, so what is the same in all lanes is computed once, ahead of them
   bool *varies;           // by term: from lane to lane
-  text shared_code, fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks;
+  text shared_code, fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks, reports,
+      faults;
+  int watched;  // vectors that may overflow
 } draft;
 
 static const char *write_load(draft *to, int index) {
@@ -217,9 +219,14 @@ static const char *write_index(draft *to, int index, int k) {
     if (terms[i].kind == TERM_GATHER && k < terms[i].operand_count && terms[i].operands[k] == gather->operands[k] &&
         terms[i].index_limits[k] == gather->index_limits[k])
       return format(to->w->arena, "i%d_%d", i, k);
-  text_add(code_for(to, gather->operands[k]), "      const auto i%d_%d = checked_index<%s>(t%d, %s, %s);\n", index, k,
-           is_small(&gather->view) ? "int" : "i64", gather->operands[k], dim_code(to->w, gather->index_limits[k]),
-           fault_code(to->w));
+  // Faults are raised in the end, since a branch or a store here would make each load wait for the one before.
+  const int source = gather->operands[k];
+  const char *limit = dim_code(to->w, gather->index_limits[k]), *lane = to->varies[source] ? "lane" : "0";
+  text_add(&to->outputs, "    i64 given%d_%d[WIDTH];\n", index, k);
+  text_add(code_for(to, source),
+           "      const auto i%d_%d = plain_index<%s>(given%d_%d[%s] = t%d, %s);\n      strays |= i%d_%d < 0;\n", index,
+           k, is_small(&gather->view) ? "int" : "i64", index, k, lane, source, limit, index, k);
+  text_add(&to->faults, "      checked_index(given%d_%d[%s], %s, %s);\n", index, k, lane, limit, fault_code(to->w));
   return format(to->w->arena, "i%d_%d", index, k);
 }
 
@@ -320,15 +327,16 @@ static int stage_index(const writer *w, const expression *expression) {
 static void write_overflow_check(draft *to, int term, stoker_type type, const char *lanes) {
   writer *w = to->w;
   const int owner = stage_index(w, to->expression);
-  if (may_overflow(w->arena, w->stages[owner], to->expression, term, type))
-    text_add(&to->checks, "    check_half(%s, %s);\n", lanes, overflow_code(w, owner));
+  if (!may_overflow(w->arena, w->stages[owner], to->expression, term, type)) return;
+  text_add(&to->checks, "    watched.watch(%d, %s);\n", to->watched, lanes);
+  text_add(&to->reports, "    report_half(watched.vectors[%d], %s);\n", to->watched++, overflow_code(w, owner));
 }
 
 void define_rounding_check(writer *w, const char *name, const expression *operand, stoker_type type) {
-  draft parts = {.w = w, .expression = operand, .checks.arena = w->arena};
-  write_overflow_check(&parts, operand->terms.count - 1, type, "lanes");
-  text_add(&w->text, "template <class Lanes> INLINE void %s(const Params &p, const Lanes &lanes) {\n%s}\n", name,
-           text_get(&parts.checks));
+  const int owner = stage_index(w, operand);
+  const bool checks = may_overflow(w->arena, w->stages[owner], operand, operand->terms.count - 1, type);
+  text_add(&w->text, "template <class Lanes> INLINE void %s(const Params &p, const Lanes &lanes) { %s }\n", name,
+           checks ? format(w->arena, "check_half(lanes, %s);", overflow_code(w, owner)) : "");
 }
 
 // A quantize that is stored works on all the lanes at once, since one instruction converts two and packs them.
@@ -362,7 +370,7 @@ void define_expression(writer *w, const char *name, const expression *expression
                  .lanes_of = NEW_ARRAY(w->arena, const char *, expression->terms.count)};
   parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;
   parts.lane_code = parts.outputs = parts.stores = parts.checks = empty;
-  parts.shared_code = empty;
+  parts.shared_code = parts.reports = parts.faults = empty;
   EACH (next, expression->terms) parts.gathers |= next.kind == TERM_GATHER;
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < expression->terms.count; i++) {
@@ -392,12 +400,27 @@ void define_expression(writer *w, const char *name, const expression *expression
   text_add(out, "  static INLINE Loaded load(const Params &p%s) {\n    Loaded x;\n%s    return x;\n  }\n",
            declared.chars, text_get(&parts.loaded_code));
   text_add(out,
+           "  typedef Suspects<%d, WIDTH> Watched;\n  static INLINE void report(const Params &p, const Watched "
+           "&watched) {\n%s  }\n",
+           parts.watched, text_get(&parts.reports));
+  text_add(out,
+           "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
+           "      const Vec<Result, WIDTH> &result, Watched &watched) {\n"
+           "    Vec<Value, WIDTH> value;\n    bool strays = false;\n%s%s    UNROLLED(int lane = 0; lane < WIDTH; "
+           "lane++) {\n%s"
+           "      value[lane] = t%d;\n    }\n%s%s",
+           declared.chars, text_get(&parts.outputs), text_get(&parts.shared_code), text_get(&parts.lane_code), returned,
+           text_get(&parts.stores), text_get(&parts.checks));
+  if (parts.gathers)
+    text_add(out, "    if (__builtin_expect(strays, 0)) UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s    }\n",
+             text_get(&parts.faults));
+  text_add(out,
+           "    return %s;\n  }\n"
            "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
            "      const Vec<Result, WIDTH> &result = {}) {\n"
-           "    Vec<Value, WIDTH> value;\n%s%s    UNROLLED(int lane = 0; lane < WIDTH; lane++) {\n%s"
-           "      value[lane] = t%d;\n    }\n%s%s    return %s;\n  }\n",
-           declared.chars, text_get(&parts.outputs), text_get(&parts.shared_code), text_get(&parts.lane_code), returned,
-           text_get(&parts.stores), text_get(&parts.checks), how.returns_stored ? "stored0" : "value");
+           "    Watched watched;\n    const auto value = finish(p%s, fixed, loaded, result, watched);\n"
+           "    if (__builtin_expect(watched.suspicion, 0)) report(p, watched);\n    return value;\n  }\n",
+           how.returns_stored ? "stored0" : "value", declared.chars, passed.chars);
   text_add(out,
            "  static INLINE auto run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
            "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",

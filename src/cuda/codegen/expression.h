@@ -7,7 +7,8 @@
 //   run(p, coordinates..., result)     does all three
 //
 // The three parts are apart so that a skeleton can issue loads long before it needs them.
-// `finish` also reports a value that is too large for FP16, whether it is stored or the skeleton rounds it.
+// `finish` also reports a value that is too large for FP16, whether it is stored or the skeleton rounds it. Given a
+// `Watched` as a last argument, it leaves that to report(p, watched), which is due if watched.suspicion is not 0.
 #pragma once
 
 #include "cuda/codegen/writer.h"

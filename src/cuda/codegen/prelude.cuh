@@ -266,28 +266,46 @@ INLINE void store_lanes(T *address, const Vec<T, N, W> &lanes, Stride stride = 1
 
 INLINE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-// An index that may count from the end, as one that does not. Out of range, it raises the fault and gives -1.
-template <class T = i64> INLINE T checked_index(i64 index, i64 size, i64 *fault) {
-  if (__builtin_expect((u64)index + size < 2 * (u64)size, 1)) return T(index) + (index < 0 ? T(size) : 0);
+// An index that may count from the end, as one that does not; or -1 if it is out of range.
+template <class T> INLINE T plain_index(i64 index, i64 size) {
+  return (u64)index + size < 2 * (u64)size ? T(index) + (index < 0 ? T(size) : 0) : -1;
+}
+
+// Likewise, but it also raises the fault.
+INLINE i64 checked_index(i64 index, i64 size, i64 *fault) {
+  if (plain_index<i64>(index, size) >= 0) return plain_index<i64>(index, size);
   fault[1] = index;
   fault[2] = size;
   fault[0] = 1;
   return -1;
 }
 
-// Reports a finite lane that rounds to an infinite F16. The rounding is shared with the store's, so with no infinity
-// and no NaN about, this takes one instruction for two lanes.
-template <int N> INLINE void check_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
-  if constexpr (N % 2 == 0) {
-    u32 zeros = 0;
-    UNROLLED (int i = 0; i < N; i += 2)
-      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pack_pair<F16>(x[i], x[i + 1])), "r"(0));
-    if (__builtin_expect(!zeros, 1)) return;
-  }
-  bool overflows = false;
-  UNROLLED (int i = 0; i < N; i++) overflows |= (fabsf(x[i]) >= 65520) & (fabsf(x[i]) < INFINITE);
-  if (overflows) fault[3] = stage;
+// Stays 0 unless a lane rounds to an infinite or undefined F16. The rounding is shared with the store's, so this takes
+// one instruction for two lanes.
+template <int N> INLINE u32 suspect_half(const Vec<float, N> &x, u32 suspicion = 0) {
+  UNROLLED (int i = 0; i < N; i += 2)
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(suspicion) : "r"(pack_pair<F16>(x[i], x[i + 1 < N ? i + 1 : i])), "r"(0));
+  return suspicion;
 }
+
+template <int N> INLINE void report_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
+  float largest = 0;
+  UNROLLED (int i = 0; i < N; i++) largest = fmaxf(largest, fabsf(fmaf(x[i], 0, x[i])));  // ignores an infinity
+  if (largest >= 65520) fault[3] = stage;
+}
+
+// Reports a finite lane that rounds to an infinite F16.
+template <int N> INLINE void check_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
+  if (__builtin_expect(suspect_half(x), 0)) report_half(x, fault, stage);
+}
+
+// Vectors whose check is put off, so that one branch serves several and their arithmetic can overlap.
+template <int COUNT, int N> struct Suspects {
+  Vec<float, N> vectors[COUNT ? COUNT : 1];
+  u32 suspicion = 0;
+
+  INLINE void watch(int i, const Vec<float, N> &x) { vectors[i] = x, suspicion = suspect_half(x, suspicion); }
+};
 
 template <class T> INLINE T shuffle_xor(T x, int mask) {
   if constexpr (sizeof(T) == 8)

@@ -9,6 +9,15 @@ struct Ignore {
   template <class... Any> INLINE void operator()(const Any &...) const {}
 };
 
+template <class Expression, int COUNT>
+INLINE void report_overflows(const Params &p, const typename Expression::Watched (&watched)[COUNT]) {
+  u32 suspicion = 0;
+  UNROLLED (int i = 0; i < COUNT; i++) suspicion |= watched[i].suspicion;
+  if (__builtin_expect(!suspicion, 1)) return;
+  UNROLLED (int i = 0; i < COUNT; i++)
+    if (watched[i].suspicion) Expression::report(p, watched[i]);
+}
+
 // Strips that lie side by side, in tiles of TILE of a result's COUNT columns.
 template <int SPAN_ = 8, int COUNT = COLUMNS, int TILE = TILE_COLUMNS> struct Adjacent {
   static constexpr int SPAN = SPAN_;
@@ -57,6 +66,7 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
   INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep = {}, Before before = {}) {
     UNROLLED (int s = 0; s < COUNT; s++) {
       before(s);
+      typename Epilogue::Watched watched[HEIGHT * PIECES];
       UNROLLED (int r = 0; r < HEIGHT; r++)
         UNROLLED (int i = 0; i < PIECES; i++) {
           Vec<typename Epilogue::Result, WIDTH> result;
@@ -64,8 +74,9 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
           if (rows[r] >= 0 && Layout::has(column + offset(s, i)))
             keep(s, r, i * WIDTH,
                  Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
-                                  loaded[s % LOADS_AHEAD][r][i], result));
+                                  loaded[s % LOADS_AHEAD][r][i], result, watched[r * PIECES + i]));
         }
+      report_overflows<Epilogue>(p, watched);
       load_constants(p, column, s + CONSTANTS_AHEAD, 1);
       load(p, rows, column, s + LOADS_AHEAD, 1);
     }

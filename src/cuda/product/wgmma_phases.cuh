@@ -20,9 +20,9 @@ struct Epilogue : PixelEpilogue {
   }
 
   static INLINE bool finish(const Params &p, int row, int column, const Fixed &fixed, const Loaded &loaded,
-                            const Vec<Result, WIDTH> &result) {
+                            const Vec<Result, WIDTH> &result, Watched &watched) {
     const int at = pixel(p, row, column);
-    if (at >= 0) PixelEpilogue::finish(p, at, filter(column), fixed, loaded, result);
+    if (at >= 0) PixelEpilogue::finish(p, at, filter(column), fixed, loaded, result, watched);
     return at >= 0;
   }
 };

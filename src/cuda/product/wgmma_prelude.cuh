@@ -18,9 +18,9 @@ struct Epilogue : UnshiftedEpilogue {
   }
 
   static INLINE auto finish(const Params &p, Index row, Index column, const Fixed &fixed, const Loaded &loaded,
-                            Vec<Result, WIDTH> result) {
+                            Vec<Result, WIDTH> result, Watched &watched) {
     UNROLLED (int v = 0; v < WIDTH; v++) result[v] += fixed.shifts[v];
-    return UnshiftedEpilogue::finish(p, row, column, fixed.own, loaded, result);
+    return UnshiftedEpilogue::finish(p, row, column, fixed.own, loaded, result, watched);
   }
 #endif
 };

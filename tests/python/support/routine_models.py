@@ -12,11 +12,12 @@ def model_with_every_skeleton():
             float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned,
+            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned, float[?,?] gram,
             float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             lowered = Conv<strides=[2,1]>(photos, stem_weights)
             grouped = InstanceNormalization(lowered, gains, gains)  turned = Transpose(long_rows)
+            gram = MatMul(long_rows, turned)
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
