@@ -89,6 +89,13 @@ static extent assume(survey *state, const stoker_port *input, int axis, int64_t 
   return **known;
 }
 
+// A few tokens leave most of a tile's rows empty, so other kernels are best for them.
+static void allow_short_sequence(survey *state, const stoker_port *tokens) {
+  enum { SHORT_SEQUENCE = 48 };
+  extent *length = table_get_name(&state->extents, tokens->dim_names[1]);
+  if (!length->hinted && length->opt == usual_size(tokens, 1)) length->min = SHORT_SEQUENCE;
+}
+
 static void assume_rest(survey *state, const stoker_port *input, bool large_batch_too) {
   double row = 1;
   for (int axis = input->rank - 1; axis >= 0; axis--) {
@@ -96,6 +103,7 @@ static void assume_rest(survey *state, const stoker_port *input, bool large_batc
     int64_t large = axis == 0 && large_batch_too ? LARGE_BATCH : size;
     while (large > size && (double)large * row > LARGE_BATCH_ELEMENTS) large /= 2;
     row *= (double)assume(state, input, axis, size, large).opt;
+    if (large_batch_too && input->rank == 2 && axis == 1 && input->shape[axis] < 0) allow_short_sequence(state, input);
   }
 }
 

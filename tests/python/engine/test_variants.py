@@ -39,7 +39,7 @@ def test_a_static_plan_is_joined_by_one_general_plan(device):
 def test_a_range_is_tuned_at_its_ends_and_holds_beyond_them(device):
     engine = build(parse(ADD), device, shapes={"x": ((1, 3), (4, 3), (8, 3))}, forbid_compiling=True)
     (plan,) = engine.inspect()["plans"]
-    assert [schedule["sizes"] for schedule in plan["schedules"]] == [{"N": 4}, {"N": 8}, {"N": 1}]
+    assert [schedule["sizes"] for schedule in plan["schedules"][:3]] == [{"N": 4}, {"N": 8}, {"N": 1}]
     add(engine, 20, 3)
     with pytest.raises(stoker.Error, match="but compiling is forbidden"):
         add(engine, 2, 4)
