@@ -99,7 +99,7 @@ static bool read_weight(PyObject *source, PyObject *owners, PyObject *gpu, array
 
 static PyObject *engine_refit(engine_object *self, PyObject *arguments) {
   PyObject *given, *gpu;
-  if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &gpu)) return NULL;
+  if (!init_arrays() || !PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &gpu)) return NULL;
   const size_t count = (size_t)PyTuple_Size(given);
   PyObject *owners = PyList_New(0);
   array *arrays = PyMem_Calloc(count + 1, sizeof *arrays);

@@ -1,13 +1,16 @@
 """Refitting gives what a fresh build gives, or changes nothing."""
 
 import subprocess
+import sys
 import threading
 
 import numpy as np
 import onnx
 import pytest
 
+import engine_files as files
 import stoker
+from commands import DIGITS
 from memory import Buffer
 from support import COMMAND, assert_close, build, parse, random, reference
 
@@ -127,6 +130,46 @@ def test_weights_from_device_memory(device):
     engine = build(parse(text, w=random(8, 8)), device)
     engine.refit({"w": Buffer(new, device)})
     assert_close(engine.run(feed), reference(parse(text, w=new), feed))
+
+
+@pytest.mark.usefixtures("simulator")
+def test_a_gpus_plan_is_labelled_by_its_version_and_survives_a_refit(monkeypatch):
+    def model(seed):
+        return parse("(float[4,32] x) => (float[4,32] y) { y = MatMul(x, w) }", w=random(32, 32, seed=seed))
+
+    def gpu_plan(engine):
+        return next(data for kind, data in files.sections(engine.serialize()) if kind == files.PLAN)
+
+    built = build(model(1), "cpu", targets="sm_75,cpu")
+    assert gpu_plan(built)[1:].startswith(b"plan ")
+    engine = stoker.load(built.serialize(), "cpu", forbid_compiling=True)
+    engine.refit(model(2))
+    assert gpu_plan(engine) == gpu_plan(built)
+
+
+def test_weights_narrower_than_a_byte():
+    def model(codes):
+        nodes = "{ d = DequantizeLinear<axis=0, block_size=16>(w, s)  y = MatMul(x, d) }"
+        made = parse("(float[1,32] x) => (float[1,6] y) " + nodes, s=random(2, 6, seed=1))
+        made.graph.initializer.append(
+            onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [32, 6], codes.ravel().tolist())
+        )
+        return made
+
+    engine, new, feed = (
+        build(model(random(32, 6, dtype=np.int8)), "cpu"),
+        random(32, 6, dtype=np.int8),
+        {"x": random(1, 32)},
+    )
+    engine.refit({"w": new.astype(next(weight.dtype for weight in engine.weights if weight.name == "w"))})
+    assert_close(engine.run(feed), reference(model(new), feed))
+
+
+def test_a_refit_may_come_before_any_run():
+    script = "import numpy, stoker, sys; e = stoker.build(sys.argv[1], 'cpu'); w = e.weights[0]\n"
+    subprocess.run(
+        [sys.executable, "-c", script + "e.refit({w.name: numpy.ones(w.shape, w.dtype)})", DIGITS], check=True
+    )
 
 
 def test_the_command(tmp_path):
