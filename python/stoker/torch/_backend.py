@@ -104,18 +104,23 @@ class _CompiledGraph:
         self._is_left_to_pytorch = False
         self._lock = threading.Lock()
 
-    def _instance_for(self, layout: Layout, arguments: Sequence[Any], shapes: tuple[torch.Size, ...]) -> _Instance:
-        weights = layout.pick_weights(arguments)
-        numbers = [arguments[i].item() if torch.is_tensor(arguments[i]) else arguments[i] for i in layout.numbers]
+    def _run_as_before(self, layout: Layout, arguments: Sequence[Any]) -> list[torch.Tensor] | None:
+        """None unless the last call's engine serves. On a GPU, its weights are checked while it runs."""
+        inputs = [arguments[i] for i in layout.inputs]
+        shapes, weights = tuple([x.shape for x in inputs]), layout.pick_weights(arguments)
         if (
-            self._latest
-            and self._latest[0] == numbers
-            and self._latest[1].takes(shapes)
-            and self._latest[1].watch.is_untouched(weights)
+            not self._latest
+            or _changes_a_shared_input(layout, arguments)
+            or self._latest[0] != _numbers(layout, arguments)
         ):
-            return self._latest[1]
-        self._latest = self._find_or_build(layout, arguments, numbers, shapes)
-        return self._latest[1]
+            return None
+        instance = self._latest[1]
+        if shapes not in instance.output_shapes or not instance.watch.starts_with_same(weights):
+            return None
+        if layout.device.type == "cpu":
+            return instance.run(inputs, shapes, True) if instance.watch.is_untouched(weights) else None
+        found = instance.run(inputs, shapes, self._waits)
+        return found if instance.watch.is_untouched(weights) else None
 
     def _find_or_build(
         self, layout: Layout, arguments: Sequence[Any], numbers: list[Any], shapes: tuple[torch.Size, ...]
@@ -147,7 +152,9 @@ class _CompiledGraph:
                 return None
             inputs = [arguments[i] for i in layout.inputs]
             shapes = tuple([x.shape for x in inputs])
-            return self._instance_for(layout, arguments, shapes), inputs, shapes
+            entry = self._find_or_build(layout, arguments, _numbers(layout, arguments), shapes)
+            self._latest = entry if entry[1].watch.is_untouched(layout.pick_weights(arguments)) else None
+            return entry[1], inputs, shapes
         except LeftToPyTorch as reason:
             why = str(reason)
         except Error as error:
@@ -163,11 +170,12 @@ class _CompiledGraph:
 
     def __call__(self, *arguments: Any) -> Any:
         with self._lock:
-            prepared = None if self._is_left_to_pytorch else self._prepare(arguments)
-            found = prepared[0].run(*prepared[1:], self._waits) if prepared else None
-        if not prepared or found is None:
+            found = self._run_as_before(self._layout, arguments) if self._layout else None
+            if found is None and not self._is_left_to_pytorch and (prepared := self._prepare(arguments)):
+                found = prepared[0].run(*prepared[1:], self._waits)
+        layout = self._layout
+        if found is None or layout is None:
             return self._module(*arguments)
-        layout = prepared[0].layout
         if not (layout.mutated or layout.passed_on or layout.incidental):
             return found
         results = dict(zip(layout.computed, found, strict=False))
@@ -177,6 +185,10 @@ class _CompiledGraph:
         for index, changed in zip(layout.mutated, found[len(layout.computed) :], strict=True):
             arguments[index].detach().copy_(changed)
         return [results[i] for i in range(len(results))]
+
+
+def _numbers(layout: Layout, arguments: Sequence[Any]) -> list[Any]:
+    return [arguments[i].item() if torch.is_tensor(arguments[i]) else arguments[i] for i in layout.numbers]
 
 
 def _changes_a_shared_input(layout: Layout, arguments: Sequence[Any]) -> bool:

@@ -85,6 +85,10 @@ class WeightWatch:
             return True
         return _glimpse(weight) != self._glimpses[index] if index in self._glimpses else not _is_marked(weight)
 
+    def starts_with_same(self, weights: Sequence[torch.Tensor]) -> bool:
+        """Enough to tell one module from another."""
+        return not weights or self._references[0]() is weights[0]
+
     def is_untouched(self, weights: Sequence[torch.Tensor]) -> bool:
         """The quick test, which may say no for weights that have not changed."""
         return (

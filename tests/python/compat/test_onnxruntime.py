@@ -58,7 +58,7 @@ def test_a_session_describes_and_runs_a_model_as_the_real_one_does(real, provide
         assert found == expected
     for field, value in vars(ours.get_modelmeta()).items():
         assert value == getattr(theirs.get_modelmeta(), field)
-    for names, feed in ((None, MIXED_FEED), (["z", "y"], MIXED_FEED | {"w": [5, 6]}), ([], MIXED_FEED)):
+    for names, feed in ((None, MIXED_FEED), (["z", "y"], MIXED_FEED | {"w": np.float32([5, 6])}), ([], MIXED_FEED)):
         assert_close(ours.run(names, feed), theirs.run(names, feed))
 
 

@@ -216,3 +216,24 @@ def test_the_guide(torch, device, tmp_path, monkeypatch):
         run_example(language, code, names)
     torch.testing.assert_close(names["y"], names["model"](names["x"]), atol=0.01, rtol=0.01)
     assert next(iter(names["outputs"].values())).shape == (5, 8, 30, 30)
+
+
+def test_a_diffusers_pipeline(torch, device, builds):
+    diffusers = pytest.importorskip("diffusers")
+    unet = diffusers.UNet2DConditionModel(
+        8, block_out_channels=(32,), layers_per_block=1, cross_attention_dim=16,
+        down_block_types=("CrossAttnDownBlock2D",), up_block_types=("UpBlock2D",), mid_block_type=None,
+    )  # fmt: skip
+    vae, scheduler = (
+        diffusers.AutoencoderKL(block_out_channels=(32,)),
+        diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
+    )
+    pipeline = diffusers.StableDiffusionPipeline(
+        vae.eval(), None, None, unet.eval(), scheduler, None, None, None, False
+    )
+    prompt, latents = torch.randn(1, 7, 16), torch.randn(1, 4, 8, 8)
+    given = {"prompt_embeds": prompt, "negative_prompt_embeds": -prompt, "latents": latents, "output_type": "pt"}
+    expected = pipeline(**given, num_inference_steps=3).images
+    pipeline.unet, pipeline.vae.decoder = compile_(torch, unet), compile_(torch, vae.decoder)
+    torch.testing.assert_close(pipeline(**given, num_inference_steps=3).images, expected, atol=1e-3, rtol=0)
+    assert len(builds) == 2
