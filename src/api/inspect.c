@@ -21,11 +21,15 @@ static workspace workspace_at(arena *arena, const segment *part, const schedule 
 static void describe_schedule(json_writer *to, const program *code, const schedule *tuned) {
   json_begin_object(to, NULL);
   json_begin_object(to, "sizes");
+  table written = {.arena = report_arena(to)};
   EACH (parameter, code->main->parameters)
-    for (int axis = 0; axis < parameter.type.shape.rank; axis++)
-      if (HAS_AXIS(parameter.binds, axis))
-        json_write_integer(to, parameter.type.shape.dims[axis]->name,
-                           dim_evaluate(parameter.type.shape.dims[axis], tuned->symbols));
+    for (int axis = 0; axis < parameter.type.shape.rank; axis++) {
+      if (!HAS_AXIS(parameter.binds, axis)) continue;
+      const dim size = parameter.type.shape.dims[axis];
+      void **seen = table_at_name(&written, size->name);
+      if (!*seen) json_write_integer(to, size->name, dim_evaluate(size, tuned->symbols));
+      *seen = to;
+    }
   json_end_object(to);
 
   int64_t bytes = 0, live_peak = 0;

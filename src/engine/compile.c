@@ -136,13 +136,14 @@ static void tune_at(plan *plan, const int64_t *symbols, tuning how) {
 
 static void tune(plan *plan, const stoker_engine *engine, const compile_request *request) {
   const settings *kept = &engine->source.settings;
-  const tuning how = {.device = request->device,
-                      .effort = kept->effort,
-                      .workspace_limit = kept->workspace_limit,
-                      .timing_cache = engine->timing_cache,
-                      .reporter = &engine->reporter};
-  EACH (point, request->points) {
-    const int64_t *symbols = symbols_at(plan->arena, plan->program, point);
+  tuning how = {.device = request->device,
+                .effort = kept->effort,
+                .workspace_limit = kept->workspace_limit,
+                .timing_cache = engine->timing_cache,
+                .reporter = &engine->reporter};
+  for (int p = 0; p < request->points.count; p++) {
+    if (p >= request->points.count - request->untimed_points) how.device = NULL;
+    const int64_t *symbols = symbols_at(plan->arena, plan->program, request->points.items[p]);
     if (!has_schedule_at(plan, symbols)) tune_at(plan, symbols, how);
   }
   realise_schedules(plan, how.reporter);

@@ -17,6 +17,7 @@ typedef struct compile_request {
   device *device;  // to time kernels on, or NULL
   const pin *pins;
   VEC(const sizes *) points;  // to tune for: each has the sizes of every input
+  int untimed_points;         // how many of the last ones are left to heuristics
   pin_level *needed;          // see import_request
   bool is_exception;          // the plan is to serve only sizes that break an assumption, as the pins' examples do
 } compile_request;

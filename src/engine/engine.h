@@ -30,6 +30,7 @@ struct stoker_engine {
   variant_list variants;
   uint64_t uses;
   const struct step_engine *generator_step;  // once a generator has asked for it
+  bool step_is_outdated;                     // by a refit
 };
 
 // Runs `call` as CATCH does, with the engine's lock held, and passes a failure on.

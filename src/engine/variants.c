@@ -42,7 +42,7 @@ void adopt_variants(stoker_engine *engine, stoker_engine *twin) {
   engine->variants.count = twin->variants.count;
   engine->weights_holder = twin->weights_holder;
   engine->source.weights = twin->source.weights;
-  engine->generator_step = NULL;
+  engine->step_is_outdated = true;
   twin->weights_holder = old_weights;
   os_allow_forks();
   for (int i = engine->variants.count; i < old_count; i++) variant_release(engine->variants.items[i]);

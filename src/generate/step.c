@@ -104,6 +104,7 @@ static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide)
 
   compile_request request = {.target = &twin->device->target,
                              .device = twin->device,
+                             .untimed_points = 2,  // sorts of a whole vocabulary are rare, and slow to time
                              .pins = NEW_ARRAY(arena, pin, inputs),
                              .needed = NEW_ARRAY(arena, pin_level, inputs)};
   for (int p = 0; p < COUNT_OF(build->points); p++)
@@ -130,6 +131,7 @@ static void replace_step(stoker_engine *engine, bool wide) {
          "a generator compiles a plan of its own, but compiling is forbidden");
   const step_engine *old = engine->generator_step;
   engine->generator_step = NULL;
+  engine->step_is_outdated = false;
   free_if_unwanted(engine, old);
   // The step has weights of its own on the device. The engine's come back there if it is run after all.
   unload_idle_variants(engine);
@@ -142,7 +144,8 @@ static void replace_step(stoker_engine *engine, bool wide) {
 }
 
 static const step_engine *use_step(stoker_engine *engine, bool wide) {
-  if (!engine->generator_step || (wide && !engine->generator_step->is_wide)) replace_step(engine, wide);
+  if (!engine->generator_step || engine->step_is_outdated || (wide && !engine->generator_step->is_wide))
+    replace_step(engine, wide);
   stoker_engine_retain(engine->generator_step->engine);
   return engine->generator_step;
 }
