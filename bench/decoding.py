@@ -10,8 +10,10 @@ import numpy as np
 
 import decoder
 import stoker
+from engine_costs import TINY, device_bytes, run_once
 
 CONTEXTS, ANSWER, PROMPT, REPEATS = (128, 4096), 64, 512, 5
+LENGTH = max(CONTEXTS) + ANSWER
 RANDOM = np.random.default_rng(0)
 
 
@@ -39,41 +41,52 @@ def prompt_ms(generator: stoker.Generator, length: int) -> float:
     return 1e3 * statistics.median(samples)
 
 
-def prepare(path: Path) -> tuple[stoker.Generator, float, float]:
-    """Also gives the seconds that the engine and the generator took."""
-    start = time.perf_counter()
-    engine = stoker.build(path, "cuda")
+def peer_ms(context: int, int4: bool) -> str:
+    import decoder_peer  # noqa: PLC0415
+
+    return f"{decoder_peer.step_ms(context, int4):.3f}"
+
+
+def needed_bytes(model: Path) -> int:
+    """The weights, and one sequence's keys and values in FP16."""
+    sizes = decoder.LARGE
+    cache = 2 * 2 * sizes.layers * sizes.kv_heads * sizes.head * LENGTH
+    return model.with_suffix(".onnx.data").stat().st_size + cache
+
+
+def measure(model: Path, int4: bool, options: argparse.Namespace) -> None:
+    def row(work: str, ours: str, theirs: str = "") -> None:
+        print(f"{'4 bits' if int4 else 'FP16'},{work},{ours},{theirs}", flush=True)
+
+    idle_bytes, start = device_bytes("cuda"), time.perf_counter()
+    engine = stoker.build(model, "cuda", effort=options.effort)
     built = time.perf_counter()
-    generator = stoker.Generator(engine, max(CONTEXTS) + ANSWER)
+    generator = stoker.Generator(engine, LENGTH)
     next(generator.generate([1], 1))
-    return generator, built - start, time.perf_counter() - built
-
-
-def measure(generator: stoker.Generator, int4: bool, with_peer: bool) -> None:
-    weights = "4 bits" if int4 else "FP16"
+    row("building the engine and its generator (s)", f"{built - start:.1f} + {time.perf_counter() - built:.1f}")
     for context in CONTEXTS:
-        ours, theirs = token_ms(generator, 1, context), ""
-        if with_peer:
-            import decoder_peer  # noqa: PLC0415
-
-            theirs = f"{decoder_peer.step_ms(context, int4):.3f}"
-        print(f"{weights},a token at a context of {context},{ours:.3f},{theirs}", flush=True)
-    print(f"{weights},a prompt of {PROMPT} tokens,{prompt_ms(generator, PROMPT):.2f},")
-    print(f"{weights},a token for each of 16 sequences,{token_ms(generator, 16, CONTEXTS[0]):.3f},", flush=True)
+        ours = f"{token_ms(generator, 1, context):.3f}"
+        row(f"a token at a context of {context} (ms)", ours, peer_ms(context, int4) if options.peer else "")
+    row(f"a prompt of {PROMPT} tokens (ms)", f"{prompt_ms(generator, PROMPT):.2f}")
+    if not options.peer:
+        row("GPU memory ÷ weights and cache", f"{(device_bytes('cuda') - idle_bytes) / needed_bytes(model):.2f}")
+    row("a token for each of 16 sequences (ms)", f"{token_ms(generator, 16, CONTEXTS[0]):.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", action="store_true", help="also time PyTorch, which takes minutes to compile")
+    parser.add_argument("--effort", type=int, help="of the builds")
+    parser.add_argument("--models", type=Path, help="a folder in which to keep the models between runs")
     options = parser.parse_args()
-    print("Weights,Work,Stoker (ms),PyTorch (ms)")
-    for int4 in (False, True):
-        with tempfile.TemporaryDirectory() as folder:
-            decoder.write(Path(folder, "model.onnx"), int4=int4)
-            generator, build_seconds, first_seconds = prepare(Path(folder, "model.onnx"))
-            print(f"# the engine took {build_seconds:.1f} s to build, and its generator {first_seconds:.1f} s")
-            measure(generator, int4, options.peer)
-            del generator
+    run_once(stoker.build(TINY, "cuda"), {})  # starts the device
+    print("Weights,Work,Stoker,PyTorch")
+    with tempfile.TemporaryDirectory() as scratch:
+        for int4 in (False, True):
+            model = Path(options.models or scratch, "int4.onnx" if int4 else "fp16.onnx")
+            if not model.exists():
+                decoder.write(model, int4=int4)
+            measure(model, int4, options)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,9 @@
 // Products of a few rows with large weights, with the norm before them and a gate between two of them. matvec.cuh
 // explains the terms.
-#include <stdlib.h>
-
 #include "cuda/matvec/weights.h"
 #include "graph/packed.h"
 
 enum { SOME_ROWS = 4, MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, DEEPEST_RING = 16 };
-
-static int knob(const char *name, int otherwise) {
-  const char *given = os_environment(name);
-  return given ? atoi(given) : otherwise;
-}
 
 // The stages of one kernel.
 typedef struct layer {
@@ -73,8 +66,7 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   tier found = {.tiles = ceil_div(stored_columns(plan, product), 16)};
   found.warps = rows > 4 || all_units > 4 ? 8 : 4;
   found.units = (int)ceil_div(all_units, found.warps);
-  const int64_t most_blocks =
-      (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? knob("MV_BIG", 2) : knob("MV_BLOCKS", 1));
+  const int64_t most_blocks = (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? 2 : 1);
   const int64_t turns = ceil_div(found.tiles, most_blocks);
   found.blocks = ceil_div(found.tiles, turns);
 
@@ -88,7 +80,7 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const int64_t rest =
       (int64_t)found.warps * (fused->parts * rows * (rows < 16 ? 128 : 64) + 8) + (found.staged ? row_bytes : 0);
   // What is left is for the next kernel, which then starts to fetch its weights.
-  const int64_t room = MIN(rows < 16 ? knob("MV_ROOM", 112) << 10 : knob("MV_ROOM16", 160) << 10, limit) - rest;
+  const int64_t room = MIN(rows < 16 ? 112 << 10 : 160 << 10, limit) - rest;
   const int64_t fewest = rest + 2 * slot_bytes <= limit ? 2 : 1;
   found.ring = (int)MIN(MIN(MAX(room / slot_bytes, fewest), DEEPEST_RING), turns * found.units);
   found.shared_bytes = rest + found.ring * slot_bytes;
@@ -193,7 +185,7 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
   define_number(w, "RING", plan.ring);
   define_number(w, "BULK_COPIES", uses_hopper_family(&w->plan->target));
   if (uses_hopper_family(&w->plan->target) && product->bits) define_code_maps(w, fused);
-  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : knob("MV_OCC", 2));
+  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : 2);
   define_number(w, "STAGED", plan.staged);
   define_number(w, "NORMED", fused->norm != NULL);
   if (fused->norm) {
