@@ -14,7 +14,9 @@ enum {
   INDICES,
   LINE_WEIGHTS = INDICES,
   PIXEL_WEIGHTS = LINE_WEIGHTS + 2,
-  PARTS = PIXEL_WEIGHTS + 2
+  LINES_INSIDE = PIXEL_WEIGHTS + 2,
+  PIXELS_INSIDE = LINES_INSIDE + 2,
+  PARTS = PIXELS_INSIDE + 2
 };
 
 typedef struct blend {
@@ -36,15 +38,20 @@ typedef struct point_block {
 
 // ---- Matching ----
 
-// values[0] * weights[0] + values[1] * weights[1]
+// values[0] * weights[0] + values[1] * weights[1], where a product is 0 if it has an `inside` that is false
 typedef struct weighted_pair {
-  const term *values[2], *weights[2];
+  const term *values[2], *weights[2], *inside[2];
 } weighted_pair;
+
+static bool is_zero(const term *term) { return term->kind == TERM_LITERAL && term->literal.f == 0; }
 
 static bool match_pair(const term *terms, const term *sum, weighted_pair *found) {
   if (!is_call(sum, FN_ADD) || sum->type != STOKER_FLOAT32) return false;
   for (int i = 0; i < 2; i++) {
     const term *product = operand_of(terms, sum, i);
+    found->inside[i] = NULL;
+    if (is_call(product, FN_SELECT) && is_zero(operand_of(terms, product, 2)))
+      found->inside[i] = operand_of(terms, product, 0), product = operand_of(terms, product, 1);
     if (!is_call(product, FN_MUL)) return false;
     found->values[i] = operand_of(terms, product, 0), found->weights[i] = operand_of(terms, product, 1);
   }
@@ -69,10 +76,12 @@ static const term *match_blend(const term *terms, const term *sum, const term **
     const int y = corner / 2, x = corner % 2;
     const term *gather = pixels[y].values[x];
     if (!is_corner(gather, first) || gather->operands[0] != pixels[y].values[0]->operands[0] ||
-        gather->operands[1] != pixels[0].values[x]->operands[1] || pixels[y].weights[x] != pixels[0].weights[x])
+        gather->operands[1] != pixels[0].values[x]->operands[1] || pixels[y].weights[x] != pixels[0].weights[x] ||
+        pixels[y].inside[x] != pixels[0].inside[x])
       return NULL;
     parts[LINE_0 + y] = operand_of(terms, gather, 0), parts[LINE_WEIGHTS + y] = lines.weights[y];
     parts[PIXEL_0 + x] = operand_of(terms, gather, 1), parts[PIXEL_WEIGHTS + x] = pixels[0].weights[x];
+    parts[LINES_INSIDE + y] = lines.inside[y], parts[PIXELS_INSIDE + x] = pixels[0].inside[x];
   }
   return first;
 }
@@ -141,6 +150,8 @@ static void run_blend(const void *state, worker *self, int64_t item) {
                           .pixels = {block->offsets[PIXEL_0], block->offsets[PIXEL_1]},
                           .line_weights = {block->weights[0], block->weights[1]},
                           .pixel_weights = {block->weights[2], block->weights[3]},
+                          .lines_inside = {block->weights[4], block->weights[5]},
+                          .pixels_inside = {block->weights[6], block->weights[7]},
                           .count = points.count,
                           .channel_step = problem->channel_step,
                           .out = (float *)(self->memory + problem->results_at)};
@@ -158,8 +169,9 @@ static void run_blend(const void *state, worker *self, int64_t item) {
 static bool record_matched(recorder *in, const expression *map, const term *sum, const term *gather,
                            const term *const *found) {
   expression parts[PARTS];
+  term one = {.kind = TERM_LITERAL, .type = STOKER_FLOAT32, .literal.f = 1};
   for (int i = 0; i < PARTS; i++)
-    if (i != START) parts[i] = pruned(in, map, found[i], NULL);
+    parts[i] = found[i] ? pruned(in, map, found[i], NULL) : (expression){.space = map->space, .terms = {&one, 1, 1}};
   term start = {.kind = TERM_LOAD, .type = STOKER_INT64, .view = gather->view};
   start.view.buffer = NULL, start.view.type = STOKER_INT64;
   parts[START] = (expression){.space = map->space, .terms = {&start, 1, 1}};

@@ -56,16 +56,37 @@ INLINE void gather_pairs(const float *from, ivec offsets, vec *firsts, vec *seco
 #endif
 }
 
-INLINE vec weigh_corners(const vec *corners, const vec *lines, const vec *pixels) {
-  return (corners[0] * pixels[0] + corners[1] * pixels[1]) * lines[0] +
-         (corners[2] * pixels[0] + corners[3] * pixels[1]) * lines[1];
+typedef struct tap {
+  vec weight;
+  ivec inside;
+} tap;
+
+INLINE tap tap_of_point(const float *weights, const float *inside, int64_t point) {
+  return (tap){splat(weights[point]), splat(inside[point]) != 0};
+}
+
+INLINE tap tap_of_points(const float *weights, const float *inside, int64_t first, int64_t count) {
+  return (tap){load_up_to(weights + first, count), load_up_to(inside + first, count) != 0};
+}
+
+INLINE vec weigh(vec first, vec second, const tap *taps) {
+  return (vec)((ivec)(first * taps[0].weight) & taps[0].inside) +
+         (vec)((ivec)(second * taps[1].weight) & taps[1].inside);
+}
+
+INLINE vec weigh_corners(const vec *corners, const tap *lines, const tap *pixels) {
+  return weigh(weigh(corners[0], corners[1], pixels), weigh(corners[2], corners[3], pixels), lines);
 }
 
 // A vector is some channels of one point.
 static void blend_channels(const bilinear_points work) {
   for (int64_t p = 0; p < work.count; p++) {
-    const vec lines[] = {splat(work.line_weights[0][p]), splat(work.line_weights[1][p])};
-    const vec pixels[] = {splat(work.pixel_weights[0][p]), splat(work.pixel_weights[1][p])};
+    tap lines[2], pixels[2];
+    UNROLLED
+      for (int i = 0; i < 2; i++) {
+        lines[i] = tap_of_point(work.line_weights[i], work.lines_inside[i], p);
+        pixels[i] = tap_of_point(work.pixel_weights[i], work.pixels_inside[i], p);
+      }
     const float *from[4];
     UNROLLED
       for (int i = 0; i < 4; i++) from[i] = work.table + work.starts[p] + work.lines[i / 2][p] + work.pixels[i % 2][p];
@@ -81,8 +102,12 @@ static void blend_channels(const bilinear_points work) {
 // A vector is one channel of some points. The lanes past the last read the table's first element.
 static void blend_planes(const bilinear_points work) {
   for (int64_t p = 0, left; (left = work.count - p) > 0; p += LANES) {
-    const vec lines[] = {load_up_to(work.line_weights[0] + p, left), load_up_to(work.line_weights[1] + p, left)};
-    const vec pixels[] = {load_up_to(work.pixel_weights[0] + p, left), load_up_to(work.pixel_weights[1] + p, left)};
+    tap lines[2], pixels[2];
+    UNROLLED
+      for (int i = 0; i < 2; i++) {
+        lines[i] = tap_of_points(work.line_weights[i], work.lines_inside[i], p, left);
+        pixels[i] = tap_of_points(work.pixel_weights[i], work.pixels_inside[i], p, left);
+      }
     ivec offsets[4];
     UNROLLED
       for (int i = 0; i < 4; i++)

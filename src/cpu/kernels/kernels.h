@@ -48,6 +48,7 @@ typedef struct bilinear_points {
   const float *table;
   const int32_t *starts, *lines[2], *pixels[2];
   const float *line_weights[2], *pixel_weights[2];
+  const float *lines_inside[2], *pixels_inside[2];  // where one is 0, its corners count as 0, even if they are NaN
   int64_t count, channels, channel_step;
   float *out;  // dense: with a row for each point if the channel step is 1, else for each channel
 } bilinear_points;

@@ -339,4 +339,6 @@ def test_bilinear_sampling_in_either_layout(source, channels):
         p = {source}  s = GridSample(p, grid)  y = Relu(s)  z = Resize<mode="linear">(p, , scales) }}""",
         scales=np.float32([1, 1, 2.5, 0.75]),
     )
-    check(model, "cpu", {"x": random(2, channels, 9, 7), "grid": random(2, 13, 21, 2)}, **THREADS)
+    x = random(2, channels, 9, 7)
+    x[1, :, 0, 0] = np.nan
+    check(model, "cpu", {"x": x, "grid": random(2, 13, 21, 2)}, **THREADS)
