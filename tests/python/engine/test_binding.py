@@ -259,7 +259,9 @@ def test_another_thread_can_cancel_a_run_but_not_enter_it(device):
     assert running.result() == stoker.ErrorCode.CANCELLED
 
 
-def test_ctrl_c_stops_a_build(device):
+def test_ctrl_c_stops_a_build(device, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(KeyboardInterrupt):
         build(DOUBLE, device, progress=lambda *step: os.kill(os.getpid(), signal.SIGINT))
 
