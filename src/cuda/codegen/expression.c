@@ -324,12 +324,25 @@ static int stage_index(const writer *w, const expression *expression) {
   return 0;
 }
 
+// The operand, if the term is a ReLU; else -1.
+static int rectified_term(const expression *expression, int index) {
+  const term *call = &expression->terms.items[index];
+  if (call->kind != TERM_CALL || call->fn != FN_MAX) return -1;
+  const term *floor = &expression->terms.items[call->operands[1]];
+  return floor->kind == TERM_LITERAL && floor->literal.f == 0 ? call->operands[0] : -1;
+}
+
+// A ReLU folds into the rounding unless something else reads its result, so the report reads its operand instead.
 static void write_overflow_check(draft *to, int term, stoker_type type, const char *lanes) {
   writer *w = to->w;
   const int owner = stage_index(w, to->expression);
   if (!may_overflow(w->arena, w->stages[owner], to->expression, term, type)) return;
-  text_add(&to->checks, "    watched.watch(%d, %s);\n", to->watched, lanes);
-  text_add(&to->reports, "    report_half(watched.vectors[%d], %s);\n", to->watched++, overflow_code(w, owner));
+  const int index = to->watched++, rectified = rectified_term(to->expression, term);
+  text_add(&to->outputs, "    Vec<float, WIDTH> w%d;\n", index);
+  text_add(&to->lane_code, "      w%d[lane] = t%d;\n", index, rectified < 0 ? term : rectified);
+  text_add(&to->checks, "    watched.watch(%d, %s, w%d);\n", index, lanes, index);
+  text_add(&to->reports, "    report_half<%d>(watched.vectors[%d], %s);\n", rectified >= 0, index,
+           overflow_code(w, owner));
 }
 
 void define_rounding_check(writer *w, const char *name, const expression *operand, stoker_type type) {

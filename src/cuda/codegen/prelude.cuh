@@ -288,9 +288,12 @@ template <int N> INLINE u32 suspect_half(const Vec<float, N> &x, u32 suspicion =
   return suspicion;
 }
 
-template <int N> INLINE void report_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
+template <bool BEFORE_RELU = false, int N> INLINE void report_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
   float largest = 0;
-  UNROLLED (int i = 0; i < N; i++) largest = fmaxf(largest, fabsf(fmaf(x[i], 0, x[i])));  // ignores an infinity
+  UNROLLED (int i = 0; i < N; i++) {
+    const float finite = fmaf(x[i], 0, x[i]);  // or NaN, which fmaxf ignores
+    largest = fmaxf(largest, BEFORE_RELU ? finite : fabsf(finite));
+  }
   if (largest >= 65520) fault[3] = stage;
 }
 
@@ -304,7 +307,9 @@ template <int COUNT, int N> struct Suspects {
   Vec<float, N> vectors[COUNT ? COUNT : 1];
   u32 suspicion = 0;
 
-  INLINE void watch(int i, const Vec<float, N> &x) { vectors[i] = x, suspicion = suspect_half(x, suspicion); }
+  INLINE void watch(int i, const Vec<float, N> &x, const Vec<float, N> &kept) {
+    vectors[i] = kept, suspicion = suspect_half(x, suspicion);
+  }
 };
 
 template <class T> INLINE T shuffle_xor(T x, int mask) {

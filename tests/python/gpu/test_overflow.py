@@ -112,6 +112,15 @@ def test_infinities_and_nans_are_no_overflow():
     assert len(warnings) == 1
 
 
+def test_what_a_relu_cuts_off_is_no_overflow():
+    w = np.float32(np.tile([-4, 1e-3], (64, 32)))
+    model = parse("(float[4,64] x) => (float[4,64] y) { a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, w) }", w=w)
+    engine, warnings = build_fp16(model)
+    x = np.full((4, 64), 1e3, np.float32)
+    x[0, 0] = np.nan
+    assert np.isfinite(engine.run({"x": x})["y"][1:]).all() and not warnings
+
+
 def test_a_model_in_fp16_overflows_as_its_author_wrote_it():
     model = parse("(float[8] x) => (float16[8] y) { h = Cast<to=10>(x)  y = Add(h, h) }")
     engine, warnings = build_fp16(model)
