@@ -29,14 +29,14 @@ static stoker_trt_refitter *create(arena *own, trt_engine *engine) {
   const int count = (int)stoker_engine_weight_count(engine->is.engine);
   refitter *self = NEW(own, refitter);
   *self = (refitter){
-      .is = {NEW_ARRAY(own, stoker_trt_refittable, count), NEW_ARRAY(own, stoker_trt_role, roles->count), count},
+      .is = {NEW_ARRAY(own, stoker_trt_refittable, count), NEW_ARRAY(own, stoker_trt_role, roles->count), count, 0},
       own,
       engine};
   for (int i = 0; i < count; i++) {
     const stoker_port *port = stoker_engine_weight(engine->is.engine, (size_t)i);
     const int32_t type = trt_from_type(port->type, false);
-    self->is.weights[i] =
-        (stoker_trt_refittable){.name = port->name, {type, NULL, size_product(port->shape, port->rank)}, {type}};
+    self->is.weights[i] = (stoker_trt_refittable){
+        .name = port->name, {type, NULL, size_product(port->shape, port->rank)}, {.type = type}};
   }
   JSON_EACH(entry, roles) {
     const stoker_trt_role role = {json_get_text(entry, "layer"), (int32_t)json_as_integer(json_get(entry, "role")),

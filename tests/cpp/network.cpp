@@ -1,5 +1,7 @@
 // Networks built layer by layer, for TensorRT 8. Each call is made once, with values that show that its arguments and
 // properties reach the core; what the layers compute is tested against NumPy, from Python.
+#include <NvUtils.h>
+
 #include <cmath>
 #include <deque>
 
@@ -159,9 +161,28 @@ static void implicitBatch() {
   t.check({1, 2, 3, 4}, 2);
 }
 
+static void refit() {
+  Net t(1);
+  Floats kernel{1, 2, 3, 4};
+  ILayer &layer = t.gives({}, t.n->addFullyConnected(*t.n->addInput("x", DataType::kFLOAT, Dims4{1, 2, 1, 1}), 2,
+                                                     t.weights(kernel), Weights{}));
+  const std::unique_ptr<IBuilderConfig> config(t.builder->createBuilderConfig());
+  config->setFlag(BuilderFlag::kREFIT);
+  const std::unique_ptr<ICudaEngine> engine(t.builder->buildEngineWithConfig(*t.n, *config));
+  const std::unique_ptr<IRefitter> refitter(createInferRefitter(*engine, logger));
+  const char *name = nullptr;
+  WeightsRole role = WeightsRole::kANY;
+  EXPECT(engine->isRefittable() && refitter->getAll(1, &name, &role) == 1 && !std::strcmp(name, layer.getName()));
+  EXPECT(utils::transposeSubBuffers(kernel.data(), DataType::kFLOAT, 1, 2, 2));
+  EXPECT(refitter->setWeights(name, role, t.weights(kernel)) && refitter->refitCudaEngine());
+  void *bindings[] = {put(Floats{1, 10}), put(Floats(2))};
+  EXPECT(std::unique_ptr<IExecutionContext>(engine->createExecutionContext())->executeV2(bindings));
+  EXPECT(holds(bindings[1], Floats{31, 42}));
+}
+
 int main(int, char **argv) {
   const std::map<std::string, void (*)()> cases = {
-      {"layers", layers}, {"control", control}, {"implicitBatch", implicitBatch}};
+      {"layers", layers}, {"control", control}, {"implicitBatch", implicitBatch}, {"refit", refit}};
   std::atexit([] { std::cerr << logger.text; });
   cases.at(argv[1])();
   return 0;

@@ -22,7 +22,7 @@ struct EngineState {
   Log log;  // for the library's own messages
   stoker_trt_engine *core = nullptr;
   std::atomic<nvinfer1::ICudaEngine *> original{nullptr};  // until the program frees it
-  std::mutex mutex;
+  std::atomic<bool> mutex{false};
   std::set<std::vector<int32_t>> lists;  // those that calls have returned pointers into
 };
 
@@ -216,7 +216,7 @@ class ICudaEngine : public stoker_tensorrt::EngineUser {
   }
 
   const int32_t *keep(const stoker_trt_dims &values) const {
-    const std::lock_guard<std::mutex> locked(stokerEngine->mutex);
+    const stoker_tensorrt::Lock locked(stokerEngine->mutex);
     return values.rank < 0 ? nullptr : stokerEngine->lists.emplace(values.d, values.d + values.rank).first->data();
   }
 };

@@ -123,7 +123,7 @@ class IPluginRegistry {
                                               stoker_tensorrt::orEmpty(name) + "', version " +
                                               stoker_tensorrt::orEmpty(version),
                                           "Link or load its library first.");
-    const std::lock_guard<std::mutex> locked(mutex_);
+    const stoker_tensorrt::Lock locked(mutex_);
     return found ? objectFor(*found) : nullptr;
   }
   IPluginCreator *getPluginCreator(const char *name, const char *version, const char *space = "") noexcept {
@@ -143,14 +143,14 @@ class IPluginRegistry {
   void deregisterLibrary(PluginLibraryHandle library) noexcept { stoker_trt_deregister_library(library); }
 
   IPluginResource *acquirePluginResource(const char *key, IPluginResource *resource) noexcept {
-    const std::lock_guard<std::mutex> locked(mutex_);
+    const stoker_tensorrt::Lock locked(mutex_);
     auto &held = resources_[key];
     if (!held.first && resource) held.first.reset(resource->clone());
     held.second += held.first != nullptr;
     return held.first.get();
   }
   int32_t releasePluginResource(const char *key) noexcept {
-    const std::lock_guard<std::mutex> locked(mutex_);
+    const stoker_tensorrt::Lock locked(mutex_);
     auto &held = resources_[key];
     if (!held.first) return -1;
     return --held.second ? 0 : std::unique_ptr<IPluginResource>(held.first.release())->release();
@@ -190,7 +190,7 @@ class IPluginRegistry {
 
   template <class Creator, class Choose>
   Creator *const *list(std::vector<Creator *> &into, int32_t *count, Choose choose) const {
-    const std::lock_guard<std::mutex> locked(mutex_);
+    const stoker_tensorrt::Lock locked(mutex_);
     into.clear();
     for (int32_t i = 0; const stoker_trt_creator *next = stoker_trt_creator_at(i); i++)
       if (Creator *chosen = choose(objectFor(*next))) into.push_back(chosen);
@@ -198,7 +198,7 @@ class IPluginRegistry {
     return into.data();
   }
 
-  mutable std::mutex mutex_;
+  mutable std::atomic<bool> mutex_{false};
   mutable std::map<const void *, std::unique_ptr<stoker_tensorrt::ForeignCreator>> foreign_;
   mutable std::vector<IPluginCreatorInterface *> all_;
   mutable std::vector<IPluginCreator *> v2_;

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <exception>
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,6 +13,19 @@
 #include "types.h"
 
 namespace stoker_tensorrt {
+
+// For brief work. Some of MinGW's libraries have no std::mutex.
+class Lock {
+ public:
+  explicit Lock(std::atomic<bool> &taken) : taken_(taken) {
+    while (taken_.exchange(true)) continue;
+  }
+  Lock(const Lock &) = delete;
+  ~Lock() { taken_ = false; }
+
+ private:
+  std::atomic<bool> &taken_;
+};
 
 using nvinfer1::DataType;
 using nvinfer1::Dims;
@@ -100,9 +112,9 @@ class Log {
 
 // The one that a builder, a runtime or the plugins were last given. Passing a logger makes it that one.
 inline Log latestLog(nvinfer1::ILogger *given = nullptr) {
-  static std::mutex mutex;
+  static std::atomic<bool> mutex{false};
   static Log log;
-  const std::lock_guard<std::mutex> locked(mutex);
+  const Lock locked(mutex);
   return given ? log = Log(*given) : log;
 }
 

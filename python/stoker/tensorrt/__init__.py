@@ -239,7 +239,7 @@ def install(major: int | None = None) -> None:
     if major is not None:
         if major not in (7, 8, 10):
             raise ValueError(f"major is {major!r}, but must be 7, 8 or 10")
-        _os.environ[_core.GENERATION_VARIABLE] = str(major)
+        _os.environ["STOKER_TENSORRT_MAJOR"] = str(major)
     _stand_in.install("tensorrt")
 
 

@@ -95,7 +95,12 @@ class IBuilderConfig(Flagged, Scoped):
         self.profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
         self.engine_capability = e.EngineCapability.STANDARD
         self.default_device_type = e.DeviceType.GPU
-        self._limits = {e.MemoryPoolType.TACTIC_SHARED_MEMORY: 1 << 30}
+        self._limits = {
+            e.MemoryPoolType.DLA_MANAGED_SRAM: 0,
+            e.MemoryPoolType.DLA_LOCAL_DRAM: 1 << 30,
+            e.MemoryPoolType.DLA_GLOBAL_DRAM: 1 << 29,
+            e.MemoryPoolType.TACTIC_SHARED_MEMORY: 1 << 30,
+        }
         self._profiles: list[IOptimizationProfile] = []
         self._calibration_profile: IOptimizationProfile | None = None
         self._timing_cache: ITimingCache | None = None

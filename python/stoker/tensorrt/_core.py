@@ -26,7 +26,6 @@ from .. import _native
 from .._errors import Error
 
 MAX_RANK = 12
-GENERATION_VARIABLE = "STOKER_TENSORRT_MAJOR"
 
 # The extension links the library, so the library's functions are found through it.
 library = ctypes.CDLL(_native.__file__)
@@ -34,9 +33,9 @@ library = ctypes.CDLL(_native.__file__)
 
 def generation() -> int:
     """7, 8 or 10, or 0 where the program has not said."""
-    stated = os.environ.get(GENERATION_VARIABLE, "")
+    stated = os.environ.get("STOKER_TENSORRT_MAJOR", "")
     if stated not in ("", "7", "8", "10"):
-        raise Error(f"{GENERATION_VARIABLE} is {stated!r}", "Set it to 7, 8 or 10, or leave it unset.")
+        raise Error(f"STOKER_TENSORRT_MAJOR is {stated!r}", "Set it to 7, 8 or 10, or leave it unset.")
     return int(stated or 0)
 
 

@@ -160,7 +160,7 @@ def test_shape_hints_read_as_a_profile(call):
     call("features", "savedHints")
 
 
-@pytest.mark.parametrize("case", ["layers", "control", "implicitBatch"])
+@pytest.mark.parametrize("case", ["layers", "control", "implicitBatch", "refit"])
 def test_layers(call, case):
     call("network", case)
 
