@@ -204,7 +204,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "GROUPED", problem->merged_groups > 0);
   // Rows that many tiles of columns read must outlast them all.
   define_number(w, "SPENT_ROWS",
-                tile->feed == FEED_MATRIX && problem->columns <= 6 * (int64_t)tile->columns &&
+                tile->feed == FEED_MATRIX && problem->columns <= 6 * (int64_t)tile->columns && !sweeps(problem) &&
                     (!problem->prelude.norm || tile->skips_normed) && is_last_read(w, &problem->activations));
   define_number(w, "FEED", tile->feed);
   define_number(w, "TILE_COLUMNS", tile->columns);
@@ -214,6 +214,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "ALTERNATE", tile->alternate);
   define_number(w, "RESIDENT", tile->resident);
   define_number(w, "PAIRED", tile->paired);
+  define_number(w, "SWEEPS", sweeps(problem));
   define_number(w, "SPLIT", tile->split);
   define_number(w, "CLUSTERED",
                 cluster > 1 || (problem->sequel.kind == SEQUEL_NORM && problem->columns > tile->columns));
@@ -251,8 +252,13 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
   const int64_t at_once = resident_blocks(&w->plan->target, problem, tile) / cluster;
-  finish_launch(w, "wgmma.cuh", dim_times(tile->split > 1 ? tiles : dim_min(tiles, writer_dim(w, at_once)), cluster),
-                128 * tile->consumers + loaders, (int)tiling_shared_bytes(problem, tile));
+  finish_launch(
+      w, "wgmma.cuh",
+      dim_times(tile->split > 1 ? tiles
+                                : dim_min(sweeps(problem) ? dim_over(tiles, problem->columns / tile->columns) : tiles,
+                                          writer_dim(w, at_once)),
+                cluster),
+      128 * tile->consumers + loaders, (int)tiling_shared_bytes(problem, tile));
 }
 
 void write_wgmma(writer *w) {

@@ -196,7 +196,8 @@ struct Consumer : Seat {
     if (ALTERNATE) ring.advance(group * STEPS);
     int index = share.first_tile + (ALTERNATE ? group * share.tile_step : 0);
     Ending ending;
-    for (int round = 0; index < TILES; index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
+    for (int round = 0; index < share.end_tile(p);
+         index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
       const Place place(p, *this, Tile(p, share, index), round);
       ending.load_constants(p, place);
       if (!round) begin_loading();

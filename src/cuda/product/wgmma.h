@@ -13,9 +13,9 @@ enum { WIDEST_TILE = 256, PRODUCER_REGISTERS = 40 };
 typedef struct sequel {
   enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL } kind;
   const stage *stage;
-  int64_t tokens, head_size;  // attention
-  int parts[3];               // attention: which third of the columns the queries, the keys and the values are
-  int64_t weight_bytes;       // product
+  int64_t tokens, head_size;      // attention
+  int parts[3];                   // attention: which third of the columns the queries, the keys and the values are
+  int64_t weight_bytes, columns;  // product
 } sequel;
 
 // A norm of whole rows before a matmul, where the same kernel runs it.
@@ -80,6 +80,10 @@ static inline int sum_registers(const tiling *tiling) { return tiling->bands * t
 // How far apart tiles start.
 static inline int64_t row_step(const product *problem, const tiling *tiling) {
   return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(tiling);
+}
+// Whether each block takes all the tiles of columns, for a second product that needs them all.
+static inline bool sweeps(const product *problem) {
+  return problem->sequel.kind == SEQUEL_PRODUCT && problem->columns > WIDEST_TILE;
 }
 // How many steps of row_bytes cover the channels.
 static inline int64_t product_chunks(const product *product) {

@@ -65,7 +65,7 @@ struct Loader {
   }
 
   INLINE void start_step() {
-    if (index < TILES) {
+    if (index < Share().end_tile(p)) {
       if (!next_step) enter_tile();
       const Step step(next_step, earlier);
       if (step.loads_activations) copy_activations(step);

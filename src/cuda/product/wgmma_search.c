@@ -57,12 +57,11 @@ static double clocks_per_result(const stage *work) {
   return 0.06 + 0.008 * terms;
 }
 
-static double sequel_clocks_per_row(const product *problem) {
+static double sequel_clocks_per_row(const product *problem, const tiling *tile) {
   const sequel *next = &problem->sequel;
   if (next->kind != SEQUEL_PRODUCT) return 0.15 * (double)next->tokens;
-  const shape *space = &next->stage->epilogue.space;
-  const int64_t columns = space->dims[next->stage->op == OP_CONV ? 1 : space->rank - 1]->value;
-  return (double)next->weight_bytes / 4096 + (double)columns * clocks_per_result(next->stage);
+  const double clocks = (double)next->weight_bytes / 4096 + (double)next->columns * clocks_per_result(next->stage);
+  return sweeps(problem) ? clocks * tile->columns / (double)problem->columns : clocks;
 }
 
 // For 64 rows and 32 bytes of depth. Tensor cores bound a wide product, and reading shared memory a narrow one.
@@ -102,7 +101,7 @@ static double estimate_clocks(const search *state, const tiling *tile, int64_t t
   const double body =
       starved * fmax(fmax(lag * multiply, load), stall) + (by_copies(tile) ? 0.4 : 0.15) * fmin(multiply, load);
   const double epilogue =
-      rows * columns / tile->split * clocks_per_result(problem->work) + rows * sequel_clocks_per_row(problem);
+      rows * columns / tile->split * clocks_per_result(problem->work) + rows * sequel_clocks_per_row(problem, tile);
 
   const bool overlaps = per_sm > 1 && (tile->alternate || tile->blocks_per_sm > 1);
   const double exchange =
@@ -320,8 +319,8 @@ static bool is_sure_gain(const site *site, const product *problem) {
   const dim *out = site_stage(site)->epilogue.space.dims;
   if (next->kind == SEQUEL_POOL)
     return nearly_fills(size_at(site, out[2]), 8) && nearly_fills(size_at(site, out[3]), 8);
-  return next->kind == SEQUEL_PRODUCT && !problem->windowed && problem->columns > problem->channels &&
-         next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
+  return next->kind == SEQUEL_PRODUCT && !sweeps(problem) && !problem->windowed &&
+         problem->columns > problem->channels && next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
 }
 
 // Only timing can tell whether that gains: every tile of columns measures the rows again.

@@ -98,10 +98,12 @@ static bool describe_next(const plan *plan, const stage *work, product *next) {
 
 static bool describe_chain(const plan *plan, const stage *work, product *problem, const view *written) {
   product next;
-  if (problem->merged_groups || problem->columns > WIDEST_TILE || !describe_next(plan, problem->sequel.stage, &next) ||
+  if (problem->merged_groups || !describe_next(plan, problem->sequel.stage, &next) ||
       !view_equal(&next.activations, written))
     return false;
   problem->sequel.weight_bytes = product_chunks(&next) * round_up(next.columns, 32) * next.row_bytes;
+  problem->sequel.columns = next.columns;
+  if (problem->columns > WIDEST_TILE && (next.columns > WIDEST_TILE || type_bits(next.type) != 16)) return false;
   const int span = thread_columns(work, problem->columns);
   return problem->sequel.weight_bytes <= LARGEST_HELD_WEIGHTS && next.columns <= 4 * WIDEST_TILE &&
          span * type_size(next.type) == 16 && vector_width(work, problem->column_axis, span) == span;
@@ -109,15 +111,21 @@ static bool describe_chain(const plan *plan, const stage *work, product *problem
 
 static bool chain_suits(const product *problem, const tiling *tile) {
   bool borrowed;
+  if (sweeps(problem)) {
+    const int64_t registers = tile->bands * (3 * tile->columns / 4 + round_up(problem->sequel.columns, 32) / 2) + 60;
+    return tile->columns % 64 == 0 && problem->columns % tile->columns == 0 && !tile->alternate && !tile->resident &&
+           !tile->paired && registers <= consumer_registers(tile, &borrowed);
+  }
   const int sums = tile->bands * MAX(tile->columns, 64) / 2;
   return tile->columns >= problem->columns && sums + 96 <= consumer_registers(tile, &borrowed);
 }
 
-static void define_chain(writer *w, const stage *work) {
+static void define_chain(writer *w, const stage *work, bool is_long) {
   product next;
   ASSERT(describe_next(w->plan, work, &next));
-  const int span = thread_columns(work, next.columns), tile = round_up(next.columns, 32) % 64 ? 32 : 64;
-  define_text(w, "SEQUEL", "\"wgmma_chain.cuh\"");
+  const int span = is_long ? 8 : thread_columns(work, next.columns), width = (int)round_up(next.columns, 32);
+  const int tile = is_long ? width : width % 64 ? 32 : 64;
+  define_text(w, "SEQUEL", "\"wgmma_%schain.cuh\"", is_long ? "long_" : "");
   define_text(w, "NextElement", "%s", stored_type_code(next.type));
   define_number(w, "NEXT_COLUMNS", next.columns);
   define_number(w, "NEXT_ROW_BYTES", next.row_bytes);
@@ -202,6 +210,6 @@ void define_sequel(writer *w, const product *problem) {
   const sequel *next = &problem->sequel;
   if (next->kind == SEQUEL_NORM) define_norm(w, next->stage);
   if (next->kind == SEQUEL_ATTENTION) define_attending(w, next);
-  if (next->kind == SEQUEL_PRODUCT) define_chain(w, next->stage);
+  if (next->kind == SEQUEL_PRODUCT) define_chain(w, next->stage, sweeps(problem));
   if (next->kind == SEQUEL_POOL) define_pool(w, problem, next->stage);
 }

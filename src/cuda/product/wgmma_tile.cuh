@@ -101,16 +101,27 @@ struct Share {
   int rank = blockIdx.x % TEAM, first_tile = blockIdx.x / TEAM, tile_step = gridDim.x / TEAM;
   int first_step = SPLIT > 1 ? start_of(rank) : 0, end_step = SPLIT > 1 ? start_of(rank + 1) : STEPS;
 
+  // A block that SWEEPS takes every tile of columns in turn, and only then other rows.
+  INLINE int end_tile(const Params &p) const {
+    return SWEEPS ? (TILES / COLUMN_TILES - first_tile + tile_step - 1) / tile_step * COLUMN_TILES * tile_step : TILES;
+  }
+  INLINE u32 row_major(u32 index) const {
+    return SWEEPS ? (index / tile_step / COLUMN_TILES * tile_step + first_tile) * COLUMN_TILES +
+                        index / tile_step % COLUMN_TILES
+                  : index;
+  }
+
   static INLINE int start_of(int rank) { return rank * (STEPS / Step::PER_PATCH) / SPLIT * Step::PER_PATCH; }
 };
 
 struct Tile {
   int column, row, image, y, x;  // where it starts; each plane of a volume counts as an image
 
-  INLINE Tile(const Params &p, const Share &share, int index) {
+  INLINE Tile(const Params &p, const Share &share, int turn) {
+    const u32 index = share.row_major(turn);
     const u32 band =
-        in_direction((u32)index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
-    column = (u32)index % COLUMN_TILES * TILE_COLUMNS;
+        in_direction(index / COLUMN_TILES, TILES / COLUMN_TILES, BACKWARD) * PAIR + (PAIRED ? share.rank : 0);
+    column = index % COLUMN_TILES * TILE_COLUMNS;
     row = FIRST_ROW + band * ROW_STEP;
     const u32 across = FEED == PATCH ? (OUT_X + 7) / 8 : OUT_X, position = FEED == PATCH ? band : row;
     const u32 down = FEED == PATCH ? (OUT_Y + TILE_ROWS / 8 - 1) / (TILE_ROWS / 8) : OUT_Y;

@@ -62,7 +62,7 @@ INLINE void produce(const Params &p, Memory memory) {
 
   Ring<SLOTS> ring;
   ring.advance(early);
-  for (int index = share.first_tile, done = early, earlier = 0; index < TILES;
+  for (int index = share.first_tile, done = early, earlier = 0; index < share.end_tile(p);
        index += share.tile_step, done = 0, earlier++) {
     const Tile tile(p, share, index);
     for (int i = share.first_step + done; i < share.end_step; i++, ring.advance()) {

@@ -317,3 +317,12 @@ def test_norm_in_the_product_after_it(device, norm, shared, precision, dynamic):
     y = net.dense(net.add("Tanh", net.dense(normed, 72, 264)), 264, 72)
     net.add("Add", y, normed if shared else x)
     net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="after norm")
+
+
+@pytest.mark.parametrize(("width", "precision", "dynamic"), [(40, "fp16", (0,)), (96, "bf16", ())])
+def test_a_narrow_mlp_in_one_kernel(device, width, precision, dynamic):
+    net = Net(310, 24)
+    x = net.dense("x", 24, width)
+    hidden = net.add("Gelu", net.dense(net.add("Softmax", x), width, 384))
+    net.add("Add", net.dense(hidden, 384, width), x)
+    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="with matmul")
