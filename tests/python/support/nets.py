@@ -87,7 +87,9 @@ class Net:
         if device == "cuda" and plan["precision"] == precision:  # sm_75 has no BF16 or TF32
             kernels = [kernel["name"] for kernel in plan["schedules"][0]["kernels"]]
             if uses is PRODUCT:
-                assert_fast_products(plan)
+                # On layers this small, timing may well prefer the general kernel.
+                untuned = build(model, device, **options | {"effort": 0}) if effort else engine
+                assert_fast_products(untuned.inspect()["plans"][0])
             else:
                 assert any(word in name for name in kernels + messages for word in uses), kernels
             if tried_on_hopper and effort and product_kernel(plan) == "wgmma":
