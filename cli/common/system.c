@@ -94,6 +94,8 @@ double seconds_now(void) {
   return (double)ticks.QuadPart / (double)frequency.QuadPart;
 }
 
+void sleep_for(double seconds) { Sleep((DWORD)(seconds * 1e3)); }
+
 bool is_terminal(FILE *stream) {
   DWORD mode;
   return GetConsoleMode((HANDLE)_get_osfhandle(_fileno(stream)), &mode);
@@ -174,6 +176,11 @@ double seconds_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void sleep_for(double seconds) {
+  const time_t whole = (time_t)seconds;
+  nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
 bool is_terminal(FILE *stream) {

@@ -10,6 +10,7 @@
 char **start_process(int count, char **arguments);
 int process_id(void);
 double seconds_now(void);
+void sleep_for(double seconds);
 // Whether a person is watching `stream`, on a terminal that can redraw a line.
 bool is_terminal(FILE *stream);
 

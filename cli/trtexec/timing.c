@@ -1,7 +1,6 @@
 #include <limits.h>
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 #include "common/process.h"
 #include "common/samples.h"
@@ -34,7 +33,7 @@ static samples percents;
 void read_timing_flags(void) {
   warm_up_seconds = flag_number(&warm_up, 0, 200) / 1e3;
   least_seconds = flag_number(&duration, 0, 3);
-  idle_seconds = flag_number(&idle_time, 0, 0) / 1e3;
+  idle_seconds = (double)flag_integer(&idle_time, 0, INT_MAX, 0) / 1e3;
   least_runs = (size_t)flag_integer(&iterations, 0, INT_MAX, 10);
   runs_per_line = (size_t)flag_integer(&average_runs, 1, INT_MAX, 10);
   strings pieces = split(is_given(&percentiles) ? flag_text(&percentiles) : "90,95,99", ",");
@@ -161,8 +160,7 @@ void time_runs(const stoker_engine *engine, stoker_context *context, json **reco
   do {
     run_times times = time_one_run(subject);
     for (int phase = 0; phase < PHASES; phase++) APPEND(phases[phase].values, phases[phase].count, times.ms[phase]);
-    if (idle_seconds > 0)
-      nanosleep(&(struct timespec){(time_t)idle_seconds, (long)(fmod(idle_seconds, 1) * 1e9)}, NULL);
+    if (idle_seconds > 0) sleep_for(idle_seconds);
   } while (phases->count < least_runs || seconds_now() < deadline);
   print_averages(phases);
   print_summary(phases);
