@@ -12,7 +12,11 @@ class EngineSource : public Reporter {
  public:
   nvinfer1::IPluginRegistry &getPluginRegistry() noexcept { return *::getPluginRegistry(); }
   int32_t getNbDLACores() const noexcept { return 0; }
-  STOKER_TRT_FIELD(GpuAllocator, nvinfer1::IGpuAllocator *, nullptr)
+  void setGpuAllocator(nvinfer1::IGpuAllocator *allocator) noexcept {
+    if (allocator)
+      log_.write(nvinfer1::ILogger::Severity::kWARNING,
+                 "Stoker allocates its own device memory, and does not call the GPU allocator.");
+  }
   STOKER_TRT_FIELD(MaxThreads, int32_t, 1)
 
  protected:

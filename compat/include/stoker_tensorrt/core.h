@@ -211,7 +211,7 @@ typedef struct stoker_trt_monitor {
 
 typedef struct stoker_trt_config {
   uint32_t flags;
-  int32_t level, max_batch_size, threads, verbosity, capability, profile_count, range_count;
+  int32_t level, max_batch_size, verbosity, capability, profile_count, range_count;
   int64_t workspace_limit; /* -1 for none */
   const stoker_trt_range *ranges;
   bool from_old_call; /* one that only generations 7 and 8 have */

@@ -142,7 +142,6 @@ Config = _struct(
     flags=c_uint32,
     level=c_int32,
     max_batch_size=c_int32,
-    threads=c_int32,
     verbosity=c_int32,
     capability=c_int32,
     profile_count=c_int32,

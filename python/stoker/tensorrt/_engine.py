@@ -224,6 +224,8 @@ class EngineSource(Reporter):
         return get_plugin_registry()
 
     def _open(self, function: str, *arguments: Any) -> ICudaEngine:
+        if self.gpu_allocator:
+            self._warn("Stoker allocates its own device memory, and does not call the GPU allocator.")
         log = self._library_log()
         pointer = _core.obtain(ctypes.POINTER(_core.Engine), function, *arguments, log)
         return self._pass_on(ICudaEngine(_core.Handle(pointer, "trt_engine_release", log), self.logger))
