@@ -6,8 +6,7 @@ from onnx import TensorProto, helper
 import stoker
 
 TOKENS, WIDTH = 16384, 2048  # of a whole batch, and of all its heads
-CASES = [(size, length, False) for size in (64, 128) for length in (1024, 4096, 16384)]
-CASES += [(256, 16384, False), (64, 16384, True), (128, 16384, True), (256, 16384, True)]
+CASES = [(size, length, causal) for length in (16384, 1024) for causal in (False, True) for size in (64, 128, 256)]
 
 
 def teraflops(size: int, length: int, causal: bool) -> float:
