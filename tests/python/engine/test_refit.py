@@ -12,7 +12,7 @@ import engine_files as files
 import stoker
 from commands import DIGITS
 from memory import Buffer
-from support import COMMAND, assert_close, build, parse, random, reference
+from support import assert_close, build, parse, random, reference
 
 BLOCK = """(float[N,16,4,4] x) => (float[N,N] y) {
     c = Conv<pads=[1,1,1,1]>(x, filters)  n = BatchNormalization(c, gain, shift, mean, variance)  r = Relu(n)
@@ -172,7 +172,7 @@ def test_a_refit_may_come_before_any_run():
     )
 
 
-def test_the_command(tmp_path):
+def test_the_command(shell, tmp_path):
     for seed in (1, 2):
         onnx.save(parse(BLOCK, **block_weights(seed)), tmp_path / f"{seed}.onnx")
     for words in (
@@ -181,7 +181,7 @@ def test_the_command(tmp_path):
         "build m.engine -o none.engine --weights none",
         "build none.engine -o 1.engine --weights exact --weights-from 1.onnx",
     ):
-        subprocess.run([COMMAND, *words.split(), "--device", "cpu"], cwd=tmp_path, capture_output=True, check=True)
+        shell.call(*words.split())
     for name, seed in (("m", 2), ("1", 1)):
         expected = reference(parse(BLOCK, **block_weights(seed)), FEED)
         assert_close(stoker.load(tmp_path / f"{name}.engine", "cpu").run(FEED), expected)

@@ -14,7 +14,7 @@ import engine_files as files
 import fixture_engines as fixtures
 import stoker
 from selection import smoke
-from support import COMMAND, ROOT, assert_close, build, check, parse, random, reference
+from support import ROOT, assert_close, build, check, parse, random, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*compiling:RuntimeWarning")
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -203,24 +203,23 @@ def test_an_engine_is_not_saved_over_a_model(tmp_path):
         "build m.onnx -o new --timing-cache new",
     ],
 )
-def test_commands_destroy_no_input_and_lose_no_output(tmp_path, words):
+def test_commands_destroy_no_input_and_lose_no_output(tmp_path, shell, words):
     before = {path: path.read_bytes() for path in save_with_external_data(tmp_path)}
-    done = subprocess.run([COMMAND, *words.split(), "--device", "cpu"], cwd=tmp_path, capture_output=True, check=False)
-    assert done.returncode
-    assert any(cause in done.stderr for cause in (b"would destroy", b"overwrite each other", b"own external data"))
+    done = shell.call(*words.split(), status=2 if "new" in words else 1)
+    assert any(cause in done.stderr for cause in ("would destroy", "overwrite each other", "own external data"))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 @pytest.mark.parametrize("words", ["build m.onnx -o out", "inspect m.onnx --html out"])
-def test_a_replaced_file_keeps_its_permissions(tmp_path, words):
+def test_a_replaced_file_keeps_its_permissions(tmp_path, shell, words):
     save_with_external_data(tmp_path)
-    out, command = tmp_path / "out", [COMMAND, *words.split(), "--device", "cpu"]
+    out = tmp_path / "out"
     out.write_bytes(b"old")
     out.chmod(0o440)
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode
+    shell.call(*words.split(), status=1)
     assert out.read_bytes() == b"old"
     out.chmod(0o640)
-    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    shell.call(*words.split())
     assert (out.read_bytes() != b"old", stat.S_IMODE(out.stat().st_mode)) == (True, 0o640)
 
 

@@ -23,7 +23,7 @@ def make_nvrtc(folder, major, minor, log=""):
 
 
 def run_command(*arguments, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "STOKER_NVRTC"}
+    environment = {name: value for name, value in os.environ.items() if name not in ("STOKER_NVRTC", "LD_PRELOAD")}
     environment |= {"STOKER_CUDA_DRIVER": "absent", **{name: str(value) for name, value in variables.items()}}
     return subprocess.run([COMMAND, *arguments], env=environment, capture_output=True, text=True)
 
