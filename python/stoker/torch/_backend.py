@@ -176,10 +176,13 @@ class _CompiledGraph:
         layout = self._layout
         if found is None or layout is None:
             return self._module(*arguments)
-        if not (layout.mutated or layout.passed_on or layout.incidental):
+        if not (layout.mutated or layout.passed_on or layout.incidental or layout.bases):
             return found
         results = dict(zip(layout.computed, found, strict=False))
         results.update({index: arguments[place] for index, place in layout.passed_on.items()})
+        if layout.bases:
+            sizes = *(arguments[i].shape for i in layout.inputs), *_numbers(layout, arguments)
+            layout.restore_views(results, arguments, sizes)
         if layout.make_incidentals:
             results.update(zip(layout.incidental, layout.make_incidentals(*arguments), strict=True))
         for index, changed in zip(layout.mutated, found[len(layout.computed) :], strict=True):

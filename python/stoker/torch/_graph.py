@@ -1,5 +1,6 @@
 """Sorts out the inputs and outputs of one of Dynamo's graphs, in which weights and sizes are inputs like any other."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -50,6 +51,17 @@ def _symbolic_axes(placeholder: Node) -> dict[int, Any]:
     }
 
 
+def _normalises_as_in_training(node: Node) -> bool:
+    """Such a call updates its statistics with no sign of it, and the exporter writes the inference form."""
+    name = getattr(node.target, "__name__", "")
+    if name not in ("batch_norm", "instance_norm"):
+        return False
+    given = inspect.signature(getattr(torch.nn.functional, name)).bind_partial(*node.args[:6], **node.kwargs).arguments
+    if name == "batch_norm":
+        return bool(given.get("training"))
+    return given.get("running_mean") is not None and bool(given.get("use_input_stats", True))
+
+
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Every call picks hundreds of weights, which itemgetter does several times as fast as a loop."""
     return operator.itemgetter(*places) if len(places) > 1 else lambda items: [items[i] for i in places]
@@ -81,6 +93,10 @@ class Layout:
         self.passed_on: dict[int, int] = {}  # results that are an argument itself, and which
         self.incidental: list[int] = []  # numbers, and views of inputs: PyTorch makes these
         self.results: list[Result] = []  # the computed ones, then the mutated inputs
+        self.bases: dict[int, int] = {}  # computed results that are views of another, and of which
+        self._view_layouts: dict[tuple[Any, ...], dict[int, tuple[Any, ...]]] = {}
+        if any(map(_normalises_as_in_training, module.graph.nodes)):
+            raise LeftToPyTorch("it has a normalisation in training mode. For inference, call eval()")
         self._sort_results(arguments)
         outputs = module.graph.output_node().args[0]
         self.make_incidentals = _slice_of(module, [outputs[i] for i in self.incidental]) if self.incidental else None
@@ -137,6 +153,12 @@ class Layout:
                 continue
             is_computed = torch.is_tensor(result) and torch._C._storage_address(result) not in storages
             (self.computed if is_computed else self.incidental).append(index)
+        dense = {id(results[i]): i for i in self.computed if results[i].is_contiguous()}
+        for index in self.computed:
+            if (base := dense.get(id(results[index]._base))) is not None and results[base].dtype == results[
+                index
+            ].dtype:
+                self.bases[index] = base
         if self.mutated and any(results[i] is not None for i in self.incidental):
             raise LeftToPyTorch("it changes an input, and also returns a view or a size")
         if any(
@@ -146,6 +168,17 @@ class Layout:
         self.results = [
             Result(x.dtype, x.device) for x in [results[i] for i in self.computed] + [fakes[i] for i in self.mutated]
         ]
+
+    def restore_views(self, results: dict[int, Any], arguments: Sequence[Any], sizes: tuple[Any, ...]) -> None:
+        """An engine's outputs are all apart, but a later write to one may be meant to show in another."""
+        if sizes not in self._view_layouts:
+            fakes = self._rehearse(arguments)[1]
+            self._view_layouts[sizes] = {
+                i: (fakes[i].shape, fakes[i].stride(), fakes[i].storage_offset()) for i in self.bases
+            }
+        for index, (shape, strides, offset) in self._view_layouts[sizes].items():
+            if all(isinstance(number, int) for number in (*shape, *strides, offset)):  # else a size depends on data
+                results[index] = results[self.bases[index]].as_strided(shape, strides, offset)
 
     def _sort_arguments(self, arguments: Sequence[Any]) -> None:
         used = [(i, placeholder) for i, placeholder in enumerate(self.placeholders) if placeholder.users]

@@ -78,6 +78,15 @@ def test_nested_values_numbers_and_views(torch, builds):
     assert builds
 
 
+def test_results_that_are_views_of_one_another(torch, builds):
+    compiled = compile_(torch, lambda x: (y := x * 2, y[:, 1:].t()), dynamic=True)
+    for rows in (3, 5):
+        whole, part = compiled(torch.randn(rows, 4))
+        whole += 1
+        torch.testing.assert_close(part, whole[:, 1:].t())
+    assert len(builds) == 1
+
+
 def merge_a_lora(torch, model):
     model[5].weight.data += torch.randn(4, 1) @ torch.randn(1, 8)
 
@@ -149,11 +158,12 @@ def test_inputs_and_buffers_changed_in_place(torch, builds):
     torch.testing.assert_close(compiled(ours, ours[:]), eager(theirs, theirs[:]))
 
 
-@pytest.mark.parametrize("why", ["gradients", "cannot export", "random"])
+@pytest.mark.parametrize("why", ["gradients", "cannot export", "random", "training"])
 def test_what_stoker_cannot_run_is_left_to_pytorch_with_one_warning(torch, why):
     layer = torch.nn.Linear(3, 3)
     function = {
         "gradients": layer,
+        "training": torch.nn.BatchNorm1d(3),
         "cannot export": lambda x: torch.linalg.eigvalsh(x @ x.T),
         "random": lambda x: x + torch.randn_like(x),
     }[why]
