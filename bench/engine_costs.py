@@ -63,7 +63,8 @@ def measured(
         while not done.wait(0.005):
             device.append(device_bytes(options.device))
 
-    threading.Thread(target=watch, daemon=True).start()
+    if options.gpu_memory:
+        threading.Thread(target=watch, daemon=True).start()
     began, busy = time.perf_counter(), time.process_time()
     engine = step()
     seconds = time.perf_counter() - began
@@ -73,8 +74,7 @@ def measured(
         "processor ms": (time.process_time() - busy) * 1e3,
         "host peak (MiB)": (host_bytes("VmHWM") - host) / 2**20,
         "host after (MiB)": (host_bytes("VmRSS") - host) / 2**20,
-        "GPU peak (MiB)": (max(device) - device[0]) / 2**20,
-    }
+    } | ({"GPU peak (MiB)": (max(device) - device[0]) / 2**20} if options.gpu_memory else {})
 
 
 def build(options: argparse.Namespace, model: Path, folder: Path) -> Figures:
@@ -138,6 +138,7 @@ def main() -> None:
     parser.add_argument("--weights", default="exact")
     parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE")
     parser.add_argument("--no-refit", action="store_true")
+    parser.add_argument("--gpu-memory", action="store_true", help="poll the driver for the peak, which may cost time")
     parser.add_argument("--sizes", metavar="TARGETS", help="only compare the sizes of engines for these targets")
     options = parser.parse_args()
     for model in options.models:
