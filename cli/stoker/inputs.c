@@ -159,7 +159,8 @@ feed *decode_input_files(const stoker_engine *engine) {
   feed *feeds = NEW_ARRAY(feed, count);
   const input_file **unnamed = NULL;
   size_t unnamed_count = 0;
-  for (const input_file *file = files; file < files + file_count; file++) {
+  for (size_t i = 0; i < file_count; i++) {
+    const input_file *file = &files[i];
     if (overridable_named(engine, file->name)) continue;
     const size_t position = file->name ? input_position(engine, file->name) : 0;
     if (is_npz(file->contents)) {
