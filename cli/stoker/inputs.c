@@ -136,7 +136,8 @@ static const stoker_port *overridable_named(const stoker_engine *engine, const c
 }
 
 void bind_overrides(const stoker_engine *engine, stoker_context *context) {
-  for (const input_file *file = files; file < files + file_count && stoker_engine_overridable_count(engine); file++) {
+  for (size_t i = 0; i < file_count && stoker_engine_overridable_count(engine); i++) {
+    const input_file *file = &files[i];
     const bool is_archive = is_npz(file->contents);
     const npz_archive archive = is_archive ? read_npz(file->contents) : (npz_archive){0};
     for (size_t i = 0; i < (is_archive ? archive.count : 1); i++) {
