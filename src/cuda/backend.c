@@ -117,7 +117,8 @@ static uint64_t hash_code(arena *scratch, const plan *original, const segment *p
   plan *copy = plan_trial_copy(scratch, original);
   kernel fresh = {proposal->first_stage, proposal->stage_count, proposal->routine, .name = proposal->name};
   memcpy(fresh.settings, proposal->settings, sizeof fresh.settings);
-  if (proposal->scratch_bytes) fresh.scratch = program_add_buffer(copy->program, BUFFER_LOCAL, proposal->scratch_bytes);
+  fresh.scratch_bytes = proposal->scratch_bytes;
+  if (fresh.scratch_bytes) fresh.scratch = program_add_buffer(copy->program, BUFFER_LOCAL, fresh.scratch_bytes);
   translation_list sources = {0};
   write_kernel(scratch, copy, part, &fresh, &sources);
   uint64_t hash = 0;
