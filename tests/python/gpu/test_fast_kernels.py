@@ -6,9 +6,9 @@ import os
 import numpy as np
 import pytest
 
-from nets import PRODUCT, TOLERANCE, Net, product_kernel
+from nets import PRODUCT, TOLERANCE, Net, build_preferring, product_kernel
 from selection import smoke
-from support import assert_close, build, check, parse, random
+from support import assert_close, build, check, parse, random, reference
 
 
 @pytest.mark.parametrize(
@@ -326,3 +326,21 @@ def test_a_narrow_mlp_in_one_kernel(device, width, precision, dynamic):
     hidden = net.add("Gelu", net.dense(net.add("Softmax", x), width, 384))
     net.add("Add", net.dense(hidden, 384, width), x)
     net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="with matmul")
+
+
+def test_a_norm_in_a_product_keeps_to_each_row(device):
+    """It cancels a row's mean in the weights, and so must tell a row of equal elements from rounding."""
+    model = parse(
+        """(float16[70,72] x) => (float16[70,80] y) {
+            normed = LayerNormalization<epsilon = 1e-12>(x, gains, shifts)  y = MatMul(normed, w) }""",
+        gains=random(72, dtype=np.float16),
+        shifts=random(72, dtype=np.float16),
+        w=random(72, 80, dtype=np.float16) / 8,
+    )
+    x = random(70, 72, dtype=np.float16)
+    x[1], x[2], x[3], x[4, 5] = 0, 7.25, x[3] * 4000, np.nan
+    x[5] += 4
+    engine = build(model, device, precision="fp16")
+    if device == "cuda" and product_kernel(engine.inspect()["plans"][0]) == "wgmma":
+        engine = build_preferring("after norm", model, device, precision="fp16")
+    assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])

@@ -2,10 +2,12 @@
 
 import os
 import re
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
-from support import assert_close, build, make_model, node, random, reference
+from support import assert_close, build, kernel_names, make_model, node, random, reference
 
 STEP = np.float32(1 / 32)
 TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
@@ -30,6 +32,21 @@ def assert_fast_products(plan):
     }
     # Small products, and all on sm_75, are left to the older of the two portable kernels.
     assert {name.replace("async", "mma") for name in products} == {product_kernel(plan)}, names
+
+
+def build_preferring(word, model, device, **options):
+    """Tunes, and builds again from a timing cache in which the candidates with `word` in their names took no time."""
+    messages = []
+    with tempfile.TemporaryDirectory() as folder:
+        options |= {"effort": 1, "timing_cache": (cache := Path(folder) / "timings")}
+        build(model, device, **options, log=lambda _, message: messages.append(message))
+        heading, *entries = cache.read_text().splitlines()
+        timed = [message for message in messages if re.match(r"stage \d+\.\d+: ", message)]
+        entries = [f"{line.split()[0]} 1" if word in name else line for line, name in zip(entries, timed, strict=True)]
+        cache.write_text("\n".join([heading, *entries]))
+        engine = build(model, device, **options)
+    assert any(word in name for name in kernel_names(engine)), timed
+    return engine
 
 
 class Net:
@@ -93,7 +110,8 @@ class Net:
             else:
                 assert any(word in name for name in kernels + messages for word in uses), kernels
             if tried_on_hopper and effort and product_kernel(plan) == "wgmma":
-                assert any(tried_on_hopper in message for message in messages)
+                forced = build_preferring(tried_on_hopper, model, device, **options)
+                assert_close(forced.run(inputs), reference(model, inputs), TOLERANCE[precision])
         return plan
 
 

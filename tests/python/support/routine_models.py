@@ -127,4 +127,40 @@ def decoder_layer():
     )
 
 
-MODELS = (recurrent_layers, decoder_layer, model_with_every_skeleton, residual_block, encoder_layer, quantized_layer)
+def other_convolutions():
+    return parse(
+        """(float[1,32,4,16,16] volume, float[2,32,16,16] x) => (float[?,?,?,?,?] y, float[?,?,?,?] z) {
+            deep = Conv<pads=[1,1,1,1,1,1]>(volume, cube)  y = ConvTranspose<strides=[2,2,2]>(deep, cube)
+            grouped = Conv<group=4, pads=[1,1,1,1]>(x, narrow)  large = Resize(grouped, , scales)
+            z = Conv<pads=[1,1,1,1]>(large, square)
+        }""",
+        cube=random(32, 32, 3, 3, 3) / 30,
+        narrow=random(32, 8, 3, 3) / 8,
+        square=random(32, 32, 3, 3) / 17,
+        scales=np.array([1, 1, 2, 2], np.float32),
+    )
+
+
+def narrow_mlp():
+    return parse(
+        """(float[512,64] x) => (float[?,?] y) {
+            a = MatMul(x, square)  normed = LayerNormalization(a, gain, gain)
+            wide = MatMul(normed, up)  hidden = Gelu(wide)  narrow = MatMul(hidden, down)  y = Add(narrow, a)
+        }""",
+        square=random(64, 64) / 8,
+        gain=random(64),
+        up=random(64, 320) / 8,
+        down=random(320, 64) / 18,
+    )
+
+
+MODELS = (
+    other_convolutions,
+    narrow_mlp,
+    recurrent_layers,
+    decoder_layer,
+    model_with_every_skeleton,
+    residual_block,
+    encoder_layer,
+    quantized_layer,
+)
