@@ -10,8 +10,8 @@ CMAKE_FLAGS ?=
 FEATURES := PICTURES NPZ PYTHON C_TESTS
 WITHOUT ?=
 PYTEST_FLAGS ?=
-# These start compilers or other Pythons, or cap the address space, none of which a sanitizer's runtime allows.
-UNSANITIZED ?= copied_interfaces docs gpu_targets limits packaging simulator tensorrt_cpp windows
+# These start compilers or other Pythons, search for libraries or cap the address space, none of which a sanitizer's runtime allows.
+UNSANITIZED ?= copied_interfaces docs gpu_targets limits nvrtc_versions packaging simulator tensorrt_cpp windows
 FUZZERS ?= onnx engine refit npy npz shapes timings calibration labels
 SECONDS_EACH ?= 600
 
