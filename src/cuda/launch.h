@@ -16,9 +16,7 @@ typedef enum parameter_kind {
   PARAMETER_DIRECTION,   // 0 and 1 in turn, over the launches that have one
   PARAMETER_STAGE,       // the index among the kernel's stages; the code gets that stage's address on the host
   PARAMETER_FAULT,
-  PARAMETER_NEXT_WEIGHTS,  // the address of the packed weights that a later kernel of the batch reads next
-  PARAMETER_NEXT_BYTES,    // their size, or 0
-  PARAMETER_TURN,          // how often the launch is made, at least once; the code gets the count so far
+  PARAMETER_TURN,  // how often the launch is made, at least once; the code gets the count so far
 } parameter_kind;
 
 // Axes go from the innermost out.

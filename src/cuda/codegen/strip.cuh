@@ -40,6 +40,8 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
       fitting(4 * REGISTERS - fitting(2 * REGISTERS, sizeof(Fixed)) * sizeof(Fixed), sizeof(Loaded));
   static constexpr int CONSTANTS_AHEAD = fitting(4 * REGISTERS - LOADS_AHEAD * sizeof(Loaded), sizeof(Fixed));
   static constexpr bool KEEPS_CONSTANTS = CONSTANTS_AHEAD == COUNT;
+  // One check for overflows serves a whole strip, if its vectors are few enough to wait in registers.
+  static constexpr bool DEFERS = HEIGHT <= 2;
   Fixed fixed[CONSTANTS_AHEAD];
   Loaded loaded[LOADS_AHEAD];
 
@@ -71,12 +73,14 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
         UNROLLED (int i = 0; i < PIECES; i++) {
           Vec<typename Epilogue::Result, WIDTH> result;
           UNROLLED (int v = 0; v < WIDTH; v++) result[v] = sum(s, r, i * WIDTH + v);
-          if (rows[r] >= 0 && Layout::has(column + offset(s, i)))
-            keep(s, r, i * WIDTH,
-                 Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
-                                  loaded[s % LOADS_AHEAD][r][i], result, watched[r * PIECES + i]));
+          if (rows[r] < 0 || !Layout::has(column + offset(s, i))) continue;
+          auto &suspects = watched[r * PIECES + i];
+          keep(s, r, i * WIDTH,
+               Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
+                                loaded[s % LOADS_AHEAD][r][i], result, suspects));
+          if (!DEFERS && __builtin_expect(suspects.suspicion, 0)) Epilogue::report(p, suspects);
         }
-      report_overflows<Epilogue>(p, watched);
+      if (DEFERS) report_overflows<Epilogue>(p, watched);
       load_constants(p, column, s + CONSTANTS_AHEAD, 1);
       load(p, rows, column, s + LOADS_AHEAD, 1);
     }

@@ -128,12 +128,6 @@ void define_turn(writer *w, dim turns) {
   define_text(w, "TURN", "((int)p.a%d)", add_parameter(w, (parameter){PARAMETER_TURN, {turns}}));
 }
 
-void define_next_weights(writer *w) {
-  define_text(w, "NEXT_KERNEL_WEIGHTS", "((const char *)p.a%d)",
-              add_parameter(w, (parameter){.kind = PARAMETER_NEXT_WEIGHTS}));
-  define_text(w, "NEXT_KERNEL_BYTES", "((u32)p.a%d)", add_parameter(w, (parameter){.kind = PARAMETER_NEXT_BYTES}));
-}
-
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type) {
   define_text(w, name, "%s", pointer_code(w, memory, element_type));
 }

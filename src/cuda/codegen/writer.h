@@ -48,8 +48,6 @@ void define_sizes(writer *w, const char *name, const int64_t *sizes, int count);
 void define_direction(writer *w);
 // Has the launch made that many times, and defines TURN, which counts them from 0.
 void define_turn(writer *w, dim turns);
-// Defines NEXT_KERNEL_WEIGHTS and NEXT_KERNEL_BYTES: see launch.h.
-void define_next_weights(writer *w);
 void define_pointer(writer *w, const char *name, buffer *memory, const char *element_type);
 // A `const TensorMap *` that reads `from`, whose axes go from the outermost in and whose last has stride 1. The fields
 // up to MAP_BOX_WIDTH are filled in here.

@@ -160,7 +160,6 @@ static void define_activations_for_tma(writer *w, const product *problem, const 
     map.fields[MAP_STEPS + from_innermost] = writer_dim(w, conv->taps.stride[axis]);
   }
   define_tensor_map(w, "ACTIVATIONS", &problem->activations, map);
-  define_next_weights(w);
   define_int(w, "FIRST_CHANNEL", first_channel(w, problem));
 }
 

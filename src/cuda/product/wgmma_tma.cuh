@@ -24,14 +24,6 @@ INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, c
   if (FEED == IM2COL && VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, z, image, dx, dy, dz, barrier);
 }
 
-// A kernel of one round is over so soon that the next one's own head start is too short to bring its weights.
-INLINE void prefetch_next_weights(const Params &p, int lane) {
-  constexpr u32 PIECE = 4096;
-  for (u32 start = (lane * gridDim.x + blockIdx.x) * PIECE; start + PIECE <= NEXT_KERNEL_BYTES;
-       start += 32 * gridDim.x * PIECE)
-    prefetch_bytes(NEXT_KERNEL_WEIGHTS + start, PIECE);
-}
-
 INLINE void produce(const Params &p, Memory memory) {
   const Share share;
   const Tile first(p, share, share.first_tile);
@@ -54,7 +46,6 @@ INLINE void produce(const Params &p, Memory memory) {
   if (!RESIDENT && share.first_tile < COLUMN_TILES)
     for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
       prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
-  if (TILES <= share.tile_step) prefetch_next_weights(p, lane);
   __syncwarp();
   await_previous_kernel();
   if (lane < early) load_activations(p, memory, first, Step(share.first_step + lane), lane);

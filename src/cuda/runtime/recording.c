@@ -101,7 +101,7 @@ typedef struct cursor {
 
 // Reads one launch, and moves on unless it has more turns. NULL if it has no blocks.
 static launch *read_launch(const cuda_queue *on, arena *arena, const segment *part, const kernel *owner,
-                           const buffer *later, const binding *bound, cursor *from) {
+                           const binding *bound, cursor *from) {
   const int64_t *header = from->next, *next = header + LAUNCH_HEADER_SIZE;
   int64_t turns = 1;
   const bool empty = header[LAUNCH_BLOCKS] <= 0;
@@ -126,10 +126,6 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const segment *pa
     } else if (kind == PARAMETER_TURN) {
       *(int64_t *)parameter = from->turn;
       turns = fields[0];
-    } else if (kind == PARAMETER_NEXT_WEIGHTS) {
-      *(void **)parameter = later ? bound->addresses[later->id] : NULL;
-    } else if (kind == PARAMETER_NEXT_BYTES) {
-      *(int64_t *)parameter = later ? later->bytes->value : 0;
     } else if (kind == PARAMETER_FAULT) {
       *(volatile fault **)parameter = on->fault;
     } else if (!empty) {
@@ -185,27 +181,16 @@ static void build_graph(const cuda_queue *on, recording *recorded, int repeats, 
 
 // ---- The interface ----
 
-// Those of the first of the next few kernels that has any, if the cache has room for them.
-static const buffer *next_weights(const batch *work, int kernel) {
-  enum { FARTHEST = 3, FEWEST_BYTES = 64 << 10, MOST_BYTES = 10 << 20 };
-  for (int k = kernel + 1; k < work->count && k <= kernel + FARTHEST; k++)
-    EACH (used, work->kernels[k]->buffers)
-      if (used->recipe && used->recipe->kind == RECIPE_PACK && used->bytes->value >= FEWEST_BYTES)
-        return used->bytes->value <= MOST_BYTES ? used : NULL;
-  return NULL;
-}
-
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound) {
   recording *fresh = NEW(arena, recording);
   arena_defer(arena, destroy_recording, fresh);
   cursor from = {0};
   for (int k = 0; k < work->count; k++) {
     const kernel *owner = work->kernels[k];
-    const buffer *later = next_weights(work, k);
     int64_t *numbers = NEW_ARRAY(arena, int64_t, owner->dims.count);
     for (int i = 0; i < owner->dims.count; i++) numbers[i] = dim_evaluate(owner->dims.items[i], bound->symbols);
     for (from.next = numbers; from.next < numbers + owner->dims.count;) {
-      launch *found = read_launch((cuda_queue *)on, arena, work->segment, owner, later, bound, &from);
+      launch *found = read_launch((cuda_queue *)on, arena, work->segment, owner, bound, &from);
       if (found) PUSH(arena, fresh->launches, found);
       if (found && found->slots.count) PUSH(arena, fresh->movable, found);
     }
