@@ -8,3 +8,5 @@ endif()
 
 # Once they are unrolled and checked, the CPU's kernels take minutes to compile. No fuzzer steers by them.
 set(sanitized_kernel_options -O0 $<$<C_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
+# Unoptimised, clang would fuse a multiply and an add in one copy of an inlined function and not in another.
+list(APPEND sanitized_kernel_options $<$<C_COMPILER_ID:Clang>:-ffp-contract=on>)
