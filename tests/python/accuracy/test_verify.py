@@ -1,27 +1,22 @@
 """An engine beside the reference evaluator, and the hunt for the kernel that diverges."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import stoker
-from engine_files import PLAN_DATA, assemble, sections
-from support import build, parse, random
-
-MARK = np.float32(0.15625)
+from engine_files import PLAN, PLAN_DATA, assemble, sections
+from support import build, node, parse, random
 
 
-def marked(*shape):
-    weights = random(*shape) / 4
-    weights.flat[1] = MARK
-    return weights
-
-
-def with_wrong_kernel(engine):
-    """The engine's file, in which the kernel that holds the marked weight has packed it wrongly."""
-    parts = sections(engine.serialize())
-    assert any(kind == PLAN_DATA and MARK.tobytes() in data for kind, data in parts)
-    wrong = np.float32(40).tobytes()
-    return assemble([(k, data.replace(MARK.tobytes(), wrong) if k == PLAN_DATA else data) for k, data in parts])
+def with_wrong_kernel(model, weight, device):
+    """The model's engine file, but with a plan in which the kernel that reads this weight has it negated."""
+    other = copy.deepcopy(model)
+    next(tensor for tensor in other.graph.initializer if tensor.name == weight).name = "positive"
+    other.graph.node.insert(0, node("Neg", "positive", weight))
+    sound, wrong = (sections(build(each, device).serialize()) for each in (model, other))
+    return assemble([bad if bad[0] in (PLAN, PLAN_DATA) else good for good, bad in zip(sound, wrong, strict=True)])
 
 
 def layers():
@@ -31,13 +26,13 @@ def layers():
             [second] b = MatMul(early, v)  [squash] c = Tanh(b)
             [third] y = MatMul(c, w) }""",
         u=random(16, 16) / 4,
-        v=marked(16, 16),
+        v=random(16, 16) / 4,
         w=random(16, 16) / 4,
     )
 
 
 def node_names(report):
-    return [node["name"] for node in report["kernel"]["nodes"]]
+    return [each["name"] for each in report["kernel"]["nodes"]]
 
 
 def test_a_sound_engine_passes(device):
@@ -49,8 +44,8 @@ def test_a_sound_engine_passes(device):
 
 
 def test_a_wrong_kernel_is_found_with_its_fusion_intact(device):
-    sound, inputs = build(layers(), device), {"x": random(3, 16)}
-    broken = stoker.load(with_wrong_kernel(sound), device)
+    model, inputs = layers(), {"x": random(3, 16)}
+    sound, broken = build(model, device), stoker.load(with_wrong_kernel(model, "v", device), device)
     report = broken.verify(inputs)
     assert [output["ok"] for output in report["outputs"]] == [False, True]
     assert (report["ok"], report["cause"], node_names(report)) == (False, "kernel", ["second", "squash"])
@@ -78,12 +73,12 @@ def test_no_sound_kernel_before_the_wrong_one_is_blamed(device):
         gain=random(16),
         last=np.array(2),
         lasts=np.array([2]),
-        w=marked(32, 16),
+        w=random(32, 16) / 4,
     )
     inputs = {"x": random(1, 4, 8, 8), "picks": np.array([5, -1]), "places": random(1, 2, 16, dtype=np.int64)}
     sound = build(model, device)
     assert sound.verify(inputs)["ok"]
-    assert "culprit" in node_names(stoker.load(with_wrong_kernel(sound), device).verify(inputs))
+    assert "culprit" in node_names(stoker.load(with_wrong_kernel(model, "w", device), device).verify(inputs))
 
 
 def test_a_wrong_kernel_is_found_in_a_loop(device):
@@ -91,9 +86,9 @@ def test_a_wrong_kernel_is_found_in_a_loop(device):
         """(float[2,16] x, int64 turns) => (float[2,16] y) {
             y = Loop(turns, "", x) <body = turn (int64 i, bool go, float[2,16] h) => (bool on, float[2,16] next) {
                 on = Identity(go)  [step] product = MatMul(h, w)  next = Tanh(product) }> }""",
-        w=marked(16, 16),
+        w=random(16, 16) / 4,
     )
-    engine = stoker.load(with_wrong_kernel(build(model, device)), device)
+    engine = stoker.load(with_wrong_kernel(model, "w", device), device)
     assert "step" in node_names(engine.verify({"x": random(2, 16), "turns": np.array(3)}))
 
 
@@ -152,7 +147,7 @@ def test_random_results_are_refused(device):
 
 def test_the_command(shell):
     assert shell.report("verify", shell.save("m.onnx", layers()), "-i", shell.save("x.npy", random(3, 16)))["ok"]
-    shell.save("broken.engine", with_wrong_kernel(build(layers(), "cpu")))
+    shell.save("broken.engine", with_wrong_kernel(layers(), "v", "cpu"))
     assert node_names(shell.report("verify", "broken.engine", "--shape", "x=4x16", status=1)) == ["second", "squash"]
     printed = shell.call("verify", "broken.engine", status=1).stdout
     assert all(words in printed for words in ("MISMATCH", "first kernel to diverge", "second"))

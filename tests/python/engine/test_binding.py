@@ -12,6 +12,7 @@ from types import MappingProxyType
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import stoker
@@ -214,7 +215,7 @@ def test_every_source_of_a_model_and_an_engine(device, tmp_path):
         assert copy.metadata["labels"] == "größe"
         assert_close(copy.run({"x": X}), doubled(X), 0)
     assert build(engine, device).metadata == engine.metadata
-    assert stoker.Model(path).serialize() == DOUBLE.SerializeToString()
+    assert onnx.printer.to_text(onnx.load_from_string(stoker.Model(path).serialize())) == onnx.printer.to_text(DOUBLE)
 
 
 def test_a_model_can_be_cut(device):
