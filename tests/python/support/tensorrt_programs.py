@@ -35,11 +35,13 @@ def run_by_name(engine, device, inputs):
 class Recorder(trt.ILogger):
     def __init__(self):
         trt.ILogger.__init__(self)
-        self.errors = []
+        self.errors, self.warnings = [], []
 
     def log(self, severity, msg):
         if severity <= trt.ILogger.Severity.ERROR:
             self.errors.append(msg)
+        elif severity == trt.ILogger.Severity.WARNING:
+            self.warnings.append(msg)
 
 
 class Allocator(trt.IOutputAllocator):
