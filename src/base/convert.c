@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 static inline uint32_t bits_of(float x) {
   uint32_t bits;
   memcpy(&bits, &x, sizeof bits);
@@ -82,6 +86,35 @@ static inline uint32_t float_from_bfloat(uint32_t bfloat) { return bfloat << 16;
 CONVERSIONS(X)
 #undef X
 
+#ifdef __x86_64__
+static inline float float_at(element_run run, int64_t i) {
+  float x;
+  memcpy(&x, run.data + i * run.step * (int64_t)sizeof x, sizeof x);
+  return x;
+}
+
+// The same bits as FLOAT16_from_FLOAT32, for a dense `to`. Loading an FP16 engine is mostly this.
+__attribute__((target("avx2,f16c"))) static void halves_by_f16c(element_run to, element_run from, int64_t count) {
+  int64_t i = 0;
+  for (; i + GROUP <= count; i += GROUP) {
+    const __m256 floats = from.step == 1
+                              ? _mm256_loadu_ps((const void *)(from.data + i * (int64_t)sizeof(float)))
+                              : _mm256_setr_ps(float_at(from, i), float_at(from, i + 1), float_at(from, i + 2),
+                                               float_at(from, i + 3), float_at(from, i + 4), float_at(from, i + 5),
+                                               float_at(from, i + 6), float_at(from, i + 7));
+    const __m128i halves = _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT);
+    const __m128i nan =
+        _mm_cmpgt_epi16(_mm_and_si128(halves, _mm_set1_epi16(INT16_MAX)), _mm_set1_epi16(HALF_INFINITY));
+    const __m128i payload = _mm_and_si128(nan, _mm_set1_epi16(0x1ff));
+    _mm_storeu_si128((void *)(to.data + i * (int64_t)sizeof(uint16_t)), _mm_andnot_si128(payload, halves));
+  }
+  if (i == count) return;
+  to.data += i * (int64_t)sizeof(uint16_t);
+  from.data += i * from.step * (int64_t)sizeof(float);
+  FLOAT16_from_FLOAT32(to, from, count - i);
+}
+#endif
+
 static inline void copy_each(element_run to, element_run from, int64_t count, int64_t size) {
   for (int64_t i = 0; i < count; i++)
     memcpy(to.data + i * to.step * size, from.data + i * from.step * size, (size_t)size);
@@ -113,5 +146,9 @@ void convert_run(element_run to, element_run from, int64_t count) {
   if (to.type == STOKER_##wanted && from.type == STOKER_##given) convert = wanted##_from_##given;
   CONVERSIONS(X)
 #undef X
+#ifdef __x86_64__
+  // Every processor with AVX2 has F16C.
+  if (convert == FLOAT16_from_FLOAT32 && to.step == 1 && __builtin_cpu_supports("avx2")) convert = halves_by_f16c;
+#endif
   if (count > 0) convert(to, from, count);
 }
