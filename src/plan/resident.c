@@ -83,8 +83,10 @@ static char *place_to_make(const wave *work, const buffer *made) {
   return work->staging + ((char *)addresses[made->id] - (char *)addresses[work->buffers[0]->id]);
 }
 
+// Less is not worth starting a thread, which every wave does anew.
+enum { THREAD_BYTES = 1 << 20 };
+
 static void run_recipe(void *argument, int index) {
-  enum { THREAD_BYTES = 512 << 10 };  // less is not worth a thread
   const wave *work = argument;
   const buffer *made = work->buffers[index];
   recipe_context context = work->into->weights;
@@ -95,8 +97,8 @@ static void run_recipe(void *argument, int index) {
 
 static void run_wave(wave *work, queue *on) {
   const resident *into = work->into;
-  parallel_for(
-      &(parallel_job){.task = run_recipe, .argument = work, .count = work->count, .threads = into->weights.threads});
+  const int threads = (int)MIN(work->bytes / THREAD_BYTES + 1, into->weights.threads);
+  parallel_for(&(parallel_job){.task = run_recipe, .argument = work, .count = work->count, .threads = threads});
   for (int i = 0; i < work->count && !is_on_host(into); i++) {
     const buffer *made = work->buffers[i];
     const char *staged = place_to_make(work, made);
