@@ -1,5 +1,6 @@
 // Networks built layer by layer, for TensorRT 8. Each call is made once, with values that show that its arguments and
 // properties reach the core; what the layers compute is tested against NumPy, from Python.
+#define STOKER_TENSORRT_MAJOR 8
 #include <NvUtils.h>
 
 #include <cmath>

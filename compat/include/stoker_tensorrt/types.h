@@ -135,7 +135,7 @@ class ILogger {
 
   ILogger() : stokerSelf_(std::make_shared<std::atomic<ILogger *>>(this)) {}
   ILogger(const ILogger &) : ILogger() {}
-  ILogger &operator=(const ILogger &) { return *this; }
+  ILogger &operator=(const ILogger &) { return *this; }  // NOLINT(bugprone-unhandled-self-assignment): copies nothing
   virtual ~ILogger() { *stokerSelf_ = nullptr; }
 
  private:

@@ -23,7 +23,7 @@ PROGRAMS = {
     "tensorrt8": ["-std=c++17"],
     "features": ["-std=c++14"],
     "plugins.so": ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden"],
-    "network": ["-std=c++14", "-DSTOKER_TENSORRT_MAJOR=8"],
+    "network": ["-std=c++14"],
 }
 TF32 = 2e-3  # the tolerance of a build with TensorRT's default flags
 

@@ -97,7 +97,7 @@ def test_instance_norm_between_convolutions(run, precision, tolerance):
         shift=random(40),
     )
     feeds = [{"x": random(2, 2, 30)}, {"x": random(1, 2, 1500)}]
-    run(model, "norm in pieces", *feeds, precision=precision, tolerance=tolerance)
+    run(model, "image norm in pieces, 2 a multiprocessor", *feeds, precision=precision, tolerance=tolerance)
 
 
 # ---- Sorting ----

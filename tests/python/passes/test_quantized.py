@@ -102,7 +102,7 @@ def test_other_ranks_groups_and_windows(run, zero, shape, filters, window, attri
 def test_transposed_convolution(run, zero, size, attributes, dynamic):
     net = QuantizedNet(2, 32, 5, 4)
     net.add("ConvTranspose", net.requantize("x", zero), net.coded_weights(32, 24, size, size, axis=1), **attributes)
-    run(net, 1, dynamic, hopper="mma int8")
+    run(net, 1, dynamic)
 
 
 @pytest.mark.parametrize("zero", [np.int8(0), np.int8(-3), np.uint8(200)])
