@@ -127,6 +127,9 @@ def test_the_dll_needs_only_windows_and_exports_only_the_header(shell):
     dump = subprocess.check_output([f"{CROSS}objdump", "-p", shell.build / "stoker.dll"], text=True)
     assert {line.split()[-1] for line in dump.splitlines() if "DLL Name:" in line} == {"KERNEL32.dll", "msvcrt.dll"}
     table = dump.split("[Ordinal/Name Pointer] Table\n")[1].split("\n\n")[0]
-    names, header = [line.split()[-1] for line in table.splitlines()], (ROOT / "include/stoker.h").read_text()
+    names = [line.split()[-1] for line in table.splitlines()]
+    header = "".join(
+        (ROOT / name).read_text() for name in ("include/stoker.h", "compat/include/stoker_tensorrt/core.h")
+    )
     assert "stoker_build" in names
     assert [name for name in names if f"{name}(" not in header] == []
