@@ -4,14 +4,14 @@ from typing import Any
 
 from . import _enums as e
 from ._enums import LayerType
-from ._objects import INPUTS, OUTPUTS, ITensor, Object, Property, pointer_to
+from ._objects import ITensor, Object, ObjectWithTensors, Property, pointer_to
 from ._plugin_adapter import plugin_object
 from ._types import DataType, Dims, Permutation, Weights
 
 CLASSES: dict[LayerType, type["ILayer"]] = {}
 
 
-class ILayer(Object):
+class ILayer(ObjectWithTensors):
     type = Property(LayerType, "layer_type", writable=False)
     precision = Property(DataType)
     metadata = Property(str)
@@ -19,20 +19,6 @@ class ILayer(Object):
     def __init_subclass__(cls, layer_type: LayerType | None = None) -> None:
         if layer_type:
             CLASSES[layer_type] = cls
-
-    @property
-    def num_inputs(self) -> int:
-        return self._count(INPUTS)
-
-    @property
-    def num_outputs(self) -> int:
-        return self._count(OUTPUTS)
-
-    def get_input(self, index: int) -> Any:
-        return self._item(INPUTS, index)
-
-    def get_output(self, index: int) -> Any:
-        return self._item(OUTPUTS, index)
 
     def set_input(self, index: int, tensor: ITensor) -> None:
         self._attempt("trt_set_input", int(index), pointer_to(tensor))

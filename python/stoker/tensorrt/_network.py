@@ -10,14 +10,14 @@ from . import _enums as e
 from ._enums import LayerType
 from ._layers import CLASSES, IIfConditional, ILayer, ILoop
 from ._logger import Reporter
-from ._objects import INPUTS, LAYERS, OUTPUTS, ITensor, Object, Property, pointer_to, to_value
+from ._objects import LAYERS, ITensor, Object, ObjectWithTensors, Property, pointer_to, to_value
 from ._plugin_adapter import lend_plugin
 from ._types import DataType, as_weights
 
 Sizes = Sequence[int]
 
 
-class INetworkDefinition(Object, Reporter):
+class INetworkDefinition(ObjectWithTensors, Reporter):
     """An `add_` call gives None if it fails."""
 
     has_implicit_batch_dimension = Property(bool, writable=False)
@@ -75,22 +75,8 @@ class INetworkDefinition(Object, Reporter):
     # ---- Inputs, outputs and layers ----
 
     @property
-    def num_inputs(self) -> int:
-        return self._count(INPUTS)
-
-    @property
-    def num_outputs(self) -> int:
-        return self._count(OUTPUTS)
-
-    @property
     def num_layers(self) -> int:
         return self._count(LAYERS)
-
-    def get_input(self, index: int) -> Any:
-        return self._item(INPUTS, index)
-
-    def get_output(self, index: int) -> Any:
-        return self._item(OUTPUTS, index)
 
     def get_layer(self, index: int) -> Any:
         return self._item(LAYERS, index)

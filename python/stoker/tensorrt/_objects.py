@@ -119,6 +119,24 @@ def pointer_to(tensor: Any) -> Any:
     return tensor and tensor._pointer
 
 
+class ObjectWithTensors(Object):
+    """A layer or a network."""
+
+    @property
+    def num_inputs(self) -> int:
+        return self._count(INPUTS)
+
+    @property
+    def num_outputs(self) -> int:
+        return self._count(OUTPUTS)
+
+    def get_input(self, index: int) -> Any:
+        return self._item(INPUTS, index)
+
+    def get_output(self, index: int) -> Any:
+        return self._item(OUTPUTS, index)
+
+
 class ITensor(Object):
     shape = Property(Dims)
     dtype = Property(DataType)
