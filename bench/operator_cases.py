@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import operator_peers as peers
+
 Array = NDArray[Any]
 Peer = Callable[..., Any]
 generator = np.random.default_rng(0)
@@ -23,14 +25,14 @@ class Constant(NamedTuple):
 class Layer(NamedTuple):
     op: str
     inputs: Sequence[Array | Constant | None]
-    peer: Peer | None
+    peer: Peer
     attributes: dict[str, Any]
 
 
 CASES: dict[str, Callable[[int], Layer]] = {}
 
 
-def case(name: str, inputs: Callable[[int], Sequence[Any]], peer: Peer | None = None, **attributes: Any) -> None:
+def case(name: str, inputs: Callable[[int], Sequence[Any]], peer: Peer, **attributes: Any) -> None:
     """The name is the operator's, perhaps with a variant after a slash."""
     CASES[name] = lambda scale: Layer(name.partition("/")[0], inputs(scale), peer, attributes)
 
@@ -112,7 +114,12 @@ case("ThresholdedRelu", lambda n: [tokens(n)], call("threshold", 1.0, 0.0))
 case("Mean", partial(several, normal, 2), lambda _, x, y: (x + y) / 2)
 case("Mod", lambda n: [integers(1000, 256 * n, 768), 1 + integers(9, 256 * n, 768)], call("remainder"))
 case("Mod/float", partial(several, uniform, 2), call("fmod"), fmod=1)
-case("BitShift", lambda n: [x.astype(np.uint32) for x in several(words, 2, n)], direction="LEFT")
+case(
+    "BitShift",
+    lambda n: [x.astype(np.uint32) for x in several(words, 2, n)],
+    lambda t, x, y: x.view(t.int32) << y.view(t.int32),
+    direction="LEFT",
+)
 case("Add/broadcast", lambda n: [image(n), normal(64, 1, 1)], call("add"))
 case("Pow/square", lambda n: [tokens(n), number(2)], on_first("square"))
 case("PRelu", lambda n: [image(n), weights(64, 1, 1)], lambda t, x, slope: t.prelu(x, slope.flatten()))
@@ -120,9 +127,17 @@ case("Clip", lambda n: [tokens(n), number(0), number(6)], on_first("clamp", 0, 6
 case("Where", lambda n: [flags(256 * n, 768), tokens(n), tokens(n)], call("where"))
 case("Cast/half", lambda n: [tokens(n)], lambda _, x: x.half(), to=10)
 case("Cast/int64", lambda n: [tokens(n)], lambda _, x: x.long(), to=7)
-case("QuantizeLinear", lambda n: [image(n), number(0.02), number(128, np.uint8)])
-case("DequantizeLinear", lambda n: [integers(256, n, 64, 56, 56, dtype=np.uint8), number(0.02), number(128, np.uint8)])
-case("DynamicQuantizeLinear", lambda n: [tokens(n)], outputs=3)
+case(
+    "QuantizeLinear",
+    lambda n: [image(n), number(0.02), number(128, np.uint8)],
+    lambda t, x, *_: t.quantize_per_tensor(x, 0.02, 128, t.quint8),
+)
+case(
+    "DequantizeLinear",
+    lambda n: [integers(256, n, 64, 56, 56, dtype=np.uint8), number(0.02), number(128, np.uint8)],
+    lambda t, x, *_: (x - 128.0) * 0.02,
+)
+case("DynamicQuantizeLinear", lambda n: [tokens(n)], peers.quantize_dynamically, outputs=3)
 
 # ---- Along an axis ----
 
@@ -137,7 +152,7 @@ case("ReduceSumSquare", lambda n: [tokens(n), sizes(1)], lambda _, x, axes: x.sq
 case("ReduceLogSum", lambda n: [uniform(256 * n, 768), sizes(1)], lambda _, x, axes: x.sum(1).log())
 case("ArgMax", lambda n: [tokens(n)], call("argmax", 1), axis=1)
 case("ArgMin", lambda n: [image(n)], call("argmin", 1), axis=1)
-case("Hardmax", lambda n: [tokens(n)])
+case("Hardmax", lambda n: [tokens(n)], peers.hardmax)
 case("CumSum", lambda n: [tokens(n), number(1, np.int64)], on_first("cumsum", 1))
 case("CumSum/line", lambda n: [normal(100_000 * n), number(0, np.int64)], on_first("cumsum", 0))
 case("Softmax", lambda n: [tokens(n)], call("softmax", 1))
@@ -166,7 +181,7 @@ case(
     lambda t, x, a, b, *s: t.nn.functional.batch_norm(x, *s, a, b),
 )
 case("LpNormalization", lambda n: [tokens(n)], call("normalize"))
-case("MeanVarianceNormalization", lambda n: [image(n)])
+case("MeanVarianceNormalization", lambda n: [image(n)], peers.standardize)
 case("LRN", lambda n: [image(n)], call("local_response_norm", 5), size=5)
 case("MatMul", lambda n: [normal(32 * n, 768), weights(768, 768)], call("matmul"))
 case("MatMul/vector", lambda n: [normal(1, 768), weights(768, 768 * n)], call("matmul"))
@@ -175,6 +190,7 @@ case("Gemm", lambda n: [normal(32 * n, 768), weights(768, 768), weights(768)], c
 case(
     "MatMulInteger",
     lambda n: [integers(64, 32 * n, 768, dtype=np.uint8), Constant(integers(64, 768, 768, dtype=np.int8))],
+    peers.multiply_bytes,
 )
 case(
     "Einsum",
@@ -184,7 +200,7 @@ case(
 )
 case("Det", lambda n: [normal(500 * n, 4, 4)], call("det"))
 case("Attention", lambda n: [normal(n, 8, 128, 64) for _ in "qkv"], call("scaled_dot_product_attention"))
-case("RotaryEmbedding", lambda n: [normal(n, 12, 256, 64), normal(n, 256, 32), normal(n, 256, 32)])
+case("RotaryEmbedding", lambda n: [normal(n, 12, 256, 64), normal(n, 256, 32), normal(n, 256, 32)], peers.rotate)
 case("Conv", lambda n: [normal(n, 64, 28, 28), weights(64, 64, 3, 3)], call("conv2d", padding=1), **SAME)
 case("Conv/pointwise", lambda n: [image(n), weights(64, 64, 1, 1)], call("conv2d"))
 case(
@@ -195,6 +211,7 @@ case("Conv/volume", lambda n: [normal(n, 16, 12, 16, 16), weights(16, 16, 3, 3, 
 case(
     "ConvInteger",
     lambda n: [integers(64, n, 64, 28, 28, dtype=np.uint8), Constant(integers(64, 64, 64, 3, 3, dtype=np.uint8))],
+    peers.convolve_bytes,
 )
 case(
     "ConvTranspose",
@@ -214,7 +231,9 @@ case(
     call("conv_transpose1d", stride=256),
     strides=[256],
 )
-case("DeformConv", lambda n: [normal(n, 32, 28, 28), weights(32, 32, 3, 3), normal(n, 18, 28, 28)], **SAME)
+case(
+    "DeformConv", lambda n: [normal(n, 32, 28, 28), weights(32, 32, 3, 3), normal(n, 18, 28, 28)], peers.deform, **SAME
+)
 case("MaxPool", lambda n: [image(n)], call("max_pool2d", 3, 2, 1), kernel_shape=[3, 3], strides=[2, 2], **SAME)
 case("AveragePool", lambda n: [image(n)], call("avg_pool2d", 2), kernel_shape=[2, 2], strides=[2, 2])
 case("LpPool", lambda n: [image(n)], call("lp_pool2d", 2, 2), kernel_shape=[2, 2], strides=[2, 2])
@@ -223,6 +242,7 @@ case("GlobalMaxPool", lambda n: [image(n)], call("amax", (2, 3)))
 case(
     "MaxUnpool",
     lambda n: [normal(n, 64, 28, 28), np.arange(n * 64 * 784).reshape(n, 64, 28, 28) * 4],
+    peers.unpool,
     kernel_shape=[2, 2],
     strides=[2, 2],
 )
@@ -233,6 +253,7 @@ for op, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
     case(
         op,
         partial(lambda rows, n: [normal(20 * n, 4, 128), weights(1, rows, 128), weights(1, rows, 128)], 128 * gates),
+        partial(peers.recur, op),
         hidden_size=128,
     )
 case("DFT", lambda n: [normal(16 * n, 1024, 1)], lambda t, x: t.fft.fft(x[..., 0]))
@@ -270,9 +291,9 @@ case("Tile", lambda n: [normal(128 * n, 384), sizes(2, 2)], on_first("tile", (2,
 case("DepthToSpace", lambda n: [image(n)], call("pixel_shuffle", 2), blocksize=2, mode="CRD")
 case("SpaceToDepth", lambda n: [image(n)], call("pixel_unshuffle", 2), blocksize=2)
 case("Trilu", lambda n: [normal(n, 512, 512)], call("triu"))
-case("ReverseSequence", lambda n: [normal(100, 8 * n, 256), 1 + integers(100, 8 * n)])
+case("ReverseSequence", lambda n: [normal(100, 8 * n, 256), 1 + integers(100, 8 * n)], peers.reverse_sequences)
 case("OneHot", lambda n: [integers(768, 256 * n), sizes(768), number([0, 1])], on_first("one_hot", 768))
-case("CenterCropPad", lambda n: [image(n), sizes(48, 64)], axes=[2, 3])
+case("CenterCropPad", lambda n: [image(n), sizes(48, 64)], on_first("pad", (4, 4, -4, -4)), axes=[2, 3])
 for mode, name in {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}.items():
     case(
         f"Pad/{mode}",
@@ -311,7 +332,7 @@ case(
     lambda _, x, at, values: x.index_put(tuple(at.T), values, True),
     reduction="add",
 )
-case("TensorScatter", lambda n: [normal(n, 8, 512, 64), normal(n, 8, 1, 64), integers(512, n)])
+case("TensorScatter", lambda n: [normal(n, 8, 512, 64), normal(n, 8, 1, 64), integers(512, n)], peers.write_cache)
 for mode, name in {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}.items():
     for label, factor in {"": 2, " down": 0.6}.items():
         case(
@@ -351,13 +372,24 @@ def boxes(count: int, field: int) -> Array:
 case(
     "RoiAlign",
     lambda n: [image(1), boxes(20 * n, 56), np.zeros(20 * n, np.int64)],
+    peers.align_regions,
     output_height=7,
     output_width=7,
     sampling_ratio=2,
 )
-case("MaxRoiPool", lambda n: [image(1), np.pad(boxes(20 * n, 56), [(0, 0), (1, 0)])], pooled_shape=[7, 7])
-case("NonMaxSuppression", lambda n: [boxes(2520 * n, 640)[None], uniform(1, 1, 2520 * n), sizes(300), number([0.5])])
+case(
+    "MaxRoiPool",
+    lambda n: [image(1), np.pad(boxes(20 * n, 56), [(0, 0), (1, 0)])],
+    peers.pool_regions,
+    pooled_shape=[7, 7],
+)
+case(
+    "NonMaxSuppression",
+    lambda n: [boxes(2520 * n, 640)[None], uniform(1, 1, 2520 * n), sizes(300), number([0.5])],
+    peers.suppress,
+)
 case(
     "NonMaxSuppression/classes",
     lambda n: [boxes(840 * n, 640)[None], uniform(1, 80, 840 * n), sizes(100), number([0.5]), number([0.94])],
+    peers.suppress_by_class,
 )

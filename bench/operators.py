@@ -1,6 +1,6 @@
 """Times every operator alone, at a usual size and at ten times that, beside its peer.
 
-    python bench/operators.py [NAME...] [--device cuda] [--threads N]
+    python bench/operators.py [NAME...] [--device cuda] [--threads N] [--precision fp32]
 
 The peer is ONNX Runtime on the CPU, where the two take turns and a time is the best of them, and eager PyTorch on the
 GPU, by the method of gpu.py with inputs and outputs on the device. Times are microseconds a call from Python. Results
@@ -74,22 +74,29 @@ def best_times(*calls: Callable[[], object]) -> list[float]:
     return best
 
 
-def time_on_gpu(
+def gpu_calls(
     context: stoker.Context, layer: Layer, inputs: dict[str, Array], results: Sequence[Array]
+) -> list[Callable[[], object]]:
+    """Stoker's and PyTorch's, on the current stream."""
+    import torch
+
+    stream = torch.cuda.current_stream().cuda_stream
+    given = {name: torch.from_numpy(x).cuda() for name, x in inputs.items()}
+    outputs = {f"y{i}": torch.from_numpy(x).cuda() for i, x in enumerate(results)}
+    arrays = (x.value if isinstance(x, Constant) else x for x in layer.inputs if x is not None)
+    arguments = [torch.from_numpy(x).cuda() for x in arrays]
+    return [lambda: context.run(given, outputs=outputs, stream=stream), lambda: layer.peer(torch, *arguments)]
+
+
+def time_on_gpu(
+    context: stoker.Context, layer: Layer, inputs: dict[str, Array], results: Sequence[Array], precision: str
 ) -> list[float]:
     import torch
 
     time_runs = importlib.import_module("gpu").time_runs
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
-        stream = torch.cuda.current_stream().cuda_stream
-        given = {name: torch.from_numpy(x).cuda() for name, x in inputs.items()}
-        outputs = {f"y{i}": torch.from_numpy(x).cuda() for i, x in enumerate(results)}
-        ours = time_runs(lambda: context.run(given, outputs=outputs, stream=stream))[0] / 1e3
-        if (peer := layer.peer) is None:
-            return [ours, float("nan")]
-        arrays = (x.value if isinstance(x, Constant) else x for x in layer.inputs if x is not None)
-        arguments = [torch.from_numpy(x).cuda() for x in arrays]
-        return [ours, time_runs(lambda: peer(torch, *arguments))[0] / 1e3]
+        return [time_runs(call)[0] / 1e3 for call in gpu_calls(context, layer, inputs, results)]
 
 
 def agrees(found: Array, expected: Array) -> bool:
@@ -105,13 +112,16 @@ def measure(name: str, scale: int, options: argparse.Namespace) -> tuple[str, bo
     layer = CASES[name](scale)
     model, inputs = make_model(layer)
     session = open_session(model, options.threads)
-    context = stoker.build(model, device=options.device, threads=options.threads, precision="fp32", effort=0).context()
+    precision = "fp32" if options.device == "cpu" else options.precision
+    context = stoker.build(
+        model, device=options.device, threads=options.threads, precision=precision, effort=0
+    ).context()
     expected = session.run(None, inputs)
     right = all(map(agrees, context.run(inputs).values(), expected))
     if options.device == "cpu":
         ours, theirs = best_times(lambda: context.run(inputs), lambda: session.run(None, inputs))
     else:
-        ours, theirs = time_on_gpu(context, layer, inputs, expected)
+        ours, theirs = time_on_gpu(context, layer, inputs, expected, precision)
     slow = ours >= SHORTEST_JUDGED and ours > MOST_RATIO[options.device] * theirs
     verdict = "wrong" if not right else "slow" if slow else ""
     return f"{ours * 1e6:10.1f}{theirs * 1e6:10.1f}{ours / theirs:7.2f} {verdict:<5}", not verdict
@@ -122,6 +132,9 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="an operator, or one case such as Pad/reflect")
     parser.add_argument("--device", choices=MOST_RATIO, default="cpu")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument(
+        "--precision", choices=["tf32", "fp32"], default="tf32", help="of both sides' products on a GPU"
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - {*CASES, *(name.partition("/")[0] for name in CASES)}:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
