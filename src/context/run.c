@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "context/context.h"
 #include "engine/variants.h"
+#include "plan/size_checks.h"
 
 static void require_data(const placed *tensor, const char *role, const char *name) {
   if (!tensor->data && tensor->bytes)
@@ -314,7 +315,12 @@ static void deliver(stoker_context *context, output_binding *output, const char 
 
 void wait_for_run(stoker_context *context) {
   refuse_if_capturing(context->queue, "wait for its results");
-  context->queue->device->backend->wait(context->queue);
+  stoker_error *error;
+  CATCH(error, context->queue->device->backend->wait(context->queue));
+  const executor *last = context->lane_with_results ? context->lane_with_results->executor : NULL;
+  if (error && last && stoker_error_code(error) == STOKER_INVALID_ARGUMENT)
+    fail_stray_index(last->resident->plan->program, last->symbols, error);
+  if (error) fail_with(error);
 }
 
 void finish_queued_runs(stoker_context *context) {

@@ -19,7 +19,7 @@ ARCHIVED_SIZE(store, 232);
 ARCHIVED_SIZE(expression, 136);
 ARCHIVED_SIZE(stage, 384);
 ARCHIVED_SIZE(port, 136);
-ARCHIVED_SIZE(check, 32);
+ARCHIVED_SIZE(check, 40);
 ARCHIVED_SIZE(segment, 88);
 ARCHIVED_SIZE(step, 264);
 ARCHIVED_SIZE(kernel, 160);
@@ -404,6 +404,7 @@ static void archive_segment(plan_archive *p, segment *s) {
     archive_dim(p, &required->expected);
     archive_text(&p->a, &required->subject);
     archive_origin(p, &required->origin);
+    FIELD(p, required->advisory);
   }
   ITEMS (p, part, s->stages) archive_stage(p, OWNED(p, *part));
   ITEMS (p, made, s->made) archive_buffer(p, made);

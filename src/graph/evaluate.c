@@ -169,7 +169,7 @@ static void bind(evaluator *e, const node *node, const tensor *source) {
 
 static void check(evaluator *e, const node *node) {
   const int64_t found = size_of(e, node->as.check.found), expected = size_of(e, node->as.check.expected);
-  if (found != expected)
+  if (found != expected && !node->as.check.advisory)
     fail_run(format(e->arena, "%s is %" PRId64 ", but must be %" PRId64, node->as.check.subject, found, expected));
 }
 

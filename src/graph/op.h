@@ -232,6 +232,7 @@ typedef union attributes {
   struct {
     dim found, expected;
     const char *subject;  // completes "... is 3, but must be 4"
+    bool advisory;        // it fails no run, but explains one in which an index is out of range
   } check;
   struct {
     dim condition;

@@ -16,7 +16,7 @@ implied_list find_implied_sizes(arena *arena, const import_request *request, con
   if (has_default_of_any_size(onnx_parameters(arena, request->model), inputs.count)) return found;
   int64_t *implied = NEW_ARRAY(arena, int64_t, main->module->dims->symbols.count);
   EACH (current, main->nodes)
-    for (int i = 0; current->op == OP_CHECK && i < 2; i++) {
+    for (int i = 0; current->op == OP_CHECK && !current->as.check.advisory && i < 2; i++) {
       const dim sides[] = {current->as.check.found, current->as.check.expected};
       if (sides[i]->kind == DIM_SYMBOL && dim_is_constant(sides[!i])) implied[sides[i]->value] = sides[!i]->value;
     }

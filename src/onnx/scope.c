@@ -293,7 +293,8 @@ bool decide(const call *c, dim condition) {
   for (const fork_side *side = c->importer->sides; side; side = side->outer)
     if (side->condition == condition) return side->truth;
   if (c->importer->forks < MOST_FORKS) fork_on(c->importer, condition);
-  ir_require_equal(c->g, condition, ir_dim(c->g, 0), "too many ranks depend on data, so whether this axis is squeezed");
+  ir_require_equal(c->g, condition, ir_dim(c->g, 0),
+                   "too many ranks depend on data, so the node needs its axes: without them, the count of sizes of 1");
   return false;
 }
 

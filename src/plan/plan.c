@@ -96,8 +96,7 @@ static void check_space(const shape *space, const int64_t *symbols) {
 
 void segment_check_sizes(const segment *part, const int64_t *symbols) {
   EACH (required, part->checks)
-    if (dim_evaluate(required.found, symbols) != dim_evaluate(required.expected, symbols))
-      fail_check(part, &required, symbols);
+    if (!required.advisory && !check_passes(&required, symbols)) fail_check(part, &required, symbols);
   EACH (current, part->stages) {
     check_space(&current->epilogue.space, symbols);
     EACH (operand, current->operands) check_space(&operand.space, symbols);

@@ -16,8 +16,7 @@ typedef struct probe {
 static bool fits(const probe *p, int64_t size) {
   p->symbols[p->varied->value] = size;
   bool passes = size >= MAX(p->varied->low, 1);
-  EACH (required, p->part->checks)
-    passes = passes && dim_evaluate(required.found, p->symbols) == dim_evaluate(required.expected, p->symbols);
+  EACH (required, p->part->checks) passes = passes && check_passes(&required, p->symbols);
   return passes;
 }
 
@@ -78,4 +77,17 @@ void fail_check(const segment *part, const check *failed, const int64_t *symbols
   stoker_error *error;
   CATCH_IN_SCRATCH(error, scratch, refuse(scratch, part, failed, symbols));
   fail_with(error);
+}
+
+void fail_stray_index(const program *code, const int64_t *symbols, stoker_error *stray) {
+  EACH (part, code->segments)
+    EACH (advice, part->checks) {
+      if (!advice.advisory || check_passes(&advice, symbols)) continue;
+      stoker_error *error;
+      CATCH(error, fail_check(part, &advice, symbols));
+      error = error_within(error, "%s", stoker_error_message(stray));
+      stoker_error_release(stray);
+      fail_with(error);
+    }
+  fail_with(stray);
 }

@@ -16,6 +16,7 @@ typedef struct check {
   dim found, expected;
   const char *subject;
   const origin *origin;
+  bool advisory;  // see attributes.check
 } check;
 
 // A stage that copies one slot into another, and is the last to read it. Where the two can share memory, it is left

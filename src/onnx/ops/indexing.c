@@ -1,36 +1,12 @@
 // Operators that read or write at positions given by a tensor.
-#include "graph/fraction.h"
 #include "onnx/formula.h"
+#include "onnx/ops/positions.h"
 
-// The largest of the indices, if they are a count from some start, as the positions of tokens are. Else NULL.
-static dim last_position(graph *g, value *x, int depth) {
-  const node *maker = x->producer;
-  if (value_is_small(x) && dim_is(ir_count(g, x), 1) && value_dims(g->module, x)) return *value_dims(g->module, x);
-  if (!maker || !depth || !type_is_integer(element_of(x))) return NULL;
-  if (maker->op == OP_IOTA) return dim_plus(dim_of(x, 0), -1);
-  if (is_rearrangement(maker) || maker->op == OP_BROADCAST || (maker->op == OP_MAP && maker->as.map == FN_CAST))
-    return type_bits(element_of(x)) >= 32 ? last_position(g, input_of(maker, 0), depth - 1) : NULL;
-  if (maker->op != OP_MAP || (maker->as.map != FN_ADD && maker->as.map != FN_MUL)) return NULL;
-
-  value *other = input_of(maker, 1);
-  while (is_rearrangement(other->producer) || made_by(other, OP_BROADCAST)) other = input_of(other->producer, 0);
-  const dim last = last_position(g, input_of(maker, 0), depth - 1);
-  const dim number = dim_is(ir_count(g, other), 1) ? last_position(g, other, 0) : NULL;
-  if (!last || !number) return NULL;
-  return maker->as.map == FN_ADD ? dim_add(last, number) : dim_is(number, 1) ? last : NULL;
-}
-
-// A check on sizes can name the input that is too long, which an index out of range cannot.
 static value *gather(call *c) {
-  enum { DEEPEST_SEARCH = 12 };
-  graph *g = c->g;
   value *x = input(c, 0), *indices = input(c, 1);
   const int axis = axis_attribute(c, 0, rank_of(x));
-  const dim last = rank_of(indices) ? last_position(g, indices, DEEPEST_SEARCH) : NULL;
-  if (last && !dim_is_constant(last) && dim_is_constant(dim_of(x, axis)))
-    ir_require_at_most(g, dim_mul(dim_plus(last, 1), dim_less(ir_dim(g, 0), ir_count(g, indices))), dim_of(x, axis),
-                       "the number of positions that are looked up");
-  return ir_take(g, x, axis, indices);
+  check_positions(c->g, indices, dim_of(x, axis));
+  return ir_take(c->g, x, axis, indices);
 }
 
 // The indices may be smaller than x along the other axes too.

@@ -14,8 +14,7 @@ static value *read_shape(call *c) {
   return ir_dims(c->g, STOKER_INT64, SHAPE(ir_dim(c->g, MAX(end - start, 0))), whole.dims + start);
 }
 
-// Whether sizes that are computed from shapes provably make up x just as they are. ONNX's reading of a 0 then differs
-// only for an empty tensor, where it mostly fails, and the exporter's framework meant 0.
+// Whether sizes that are computed from shapes provably make up x just as they are, so that only an empty x has a 0.
 static bool fits_as_it_is(graph *g, const value *x, dim_list asked, bool copies) {
   dim product = ir_dim(g, 1);
   bool infers = false;
@@ -32,6 +31,18 @@ static bool fits_as_it_is(graph *g, const value *x, dim_list asked, bool copies)
 // The condition, or 0 if it may be assumed not to hold.
 static dim unless_assumed_false(graph *g, dim condition) {
   return ir_assume(g, dim_sub(ir_dim(g, 1), condition)) ? ir_dim(g, 0) : condition;
+}
+
+// Whether ONNX's reading of a new shape can hold an empty x, with the size at `copying` not 0. Where it cannot, ONNX
+// Runtime fails, and a computed 0 is taken as the exporter's framework meant it.
+static dim leaves_room_for_nothing(graph *g, const value *x, dim_list asked, int copying) {
+  const dim zero = ir_dim(g, 0);
+  dim found = zero;
+  for (int i = 0; i < asked.count; i++) {
+    const dim length = asked.items[i], stays = i < rank_of(x) ? dim_equal(dim_of(x, i), zero) : ir_dim(g, 1);
+    if (i != copying) found = dim_max(found, dim_max(dim_less(length, zero), dim_min(dim_equal(length, zero), stays)));
+  }
+  return found;
 }
 
 // 0 copies the input's size and -1 takes what is left.
@@ -52,8 +63,9 @@ static value *reshape(call *c) {
     const dim length = asked.items[i], copied = copies && i < rank_of(x) ? dim_of(x, i) : length;
     dim infers = dim_less(length, zero), is_copy = copied == length ? zero : dim_equal(length, zero);
     if (from_shapes && !dim_is_constant(length)) {
-      if (!inferences) is_copy = dim_min(is_copy, dim_less(zero, ir_count(g, x)));
-      is_copy = fits ? zero : unless_assumed_false(g, is_copy);
+      const dim may_copy =
+          dim_max(leaves_room_for_nothing(g, x, asked, i), fits ? zero : dim_less(zero, ir_count(g, x)));
+      is_copy = unless_assumed_false(g, dim_min(dim_min(is_copy, dim_less(zero, copied)), may_copy));
       infers = inferences ? zero : unless_assumed_false(g, infers);
     }
     chooses |= !dim_is_constant(infers);

@@ -121,7 +121,8 @@ static void stage_node(stager *state, const node *current) {
   if (current->op == OP_CHECK) {
     segment *open = open_segment(state);
     PUSH(state->arena, open->checks,
-         (check){current->as.check.found, current->as.check.expected, current->as.check.subject, current->origin});
+         (check){current->as.check.found, current->as.check.expected, current->as.check.subject, current->origin,
+                 current->as.check.advisory});
   } else if (op_is_host(current->op)) {
     stage_host_op(state, current);
   } else if (current->op == OP_CONCAT) {

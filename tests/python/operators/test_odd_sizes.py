@@ -130,7 +130,16 @@ def test_reshape_reads_a_computed_0_or_minus_1(device, source, sizes, odd):
     check(model, device, *({"x": x, "z": np.ones(n, np.float32)} for n in (usual, odd, usual)))
 
 
-def test_reshape_of_an_empty_tensor_keeps_a_computed_0(device):
+@pytest.mark.parametrize("source", ["s = Shape(z)", "i = NonZero(z)  s = Shape<start=1>(i)"])
+@pytest.mark.parametrize("sizes", ["s, less", "less, s", "s, s", "s, s, two"])
+def test_a_computed_0_copies_a_size_of_an_empty_tensor_too(device, source, sizes):
+    body = f"{source}  t = Concat<axis=0>({sizes})  y = Reshape(x, t)"
+    model = parse(f"(float[a,b,2] x, float[n] z) => (y) {{ {body} }}", less=[-1], two=[2])
+    shape = (0, 3, 2) if sizes == "less, s" else (3, 0, 2)
+    check(model, device, {"x": random(*shape), "z": random(0)})
+
+
+def test_a_computed_0_stays_where_a_copy_could_not_fit(device):
     model = parse("(float[a,b,4] x) => (y) { s = Shape(x)  t = Gather(s, order)  y = Reshape(x, t) }", order=[1, 2, 0])
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -206,6 +215,23 @@ def test_an_input_that_is_too_long_is_named_with_its_limit(device, lookup):
     engine = check(model, device, {"tokens": random(2, 512)})
     with pytest.raises(stoker.Error, match="dimension 1 of the input 'tokens' is 600, but the model takes at most 512"):
         engine.run({"tokens": random(2, 600)})
+
+
+@pytest.mark.parametrize(
+    "positions",
+    [
+        "m = Mul(counts, mask)  at = Add(m, one)",  # RoBERTa
+        "m = Mul(mask, counts)  from_0 = Sub(m, one)  kept = Slice(from_0, zero, end, axes)  at = Add(two, kept)",  # OPT
+    ],
+)
+def test_positions_that_pass_over_padding_name_the_input_only_if_they_overflow(device, positions):
+    body = f"real = Greater(tokens, one)  mask = Cast<to=7>(real)  counts = CumSum(mask, one)  {positions}"
+    constants = {"table": random(514), "one": 1, "two": 2, "zero": [0], "end": [1 << 40], "axes": [1]}
+    model = parse(f"(int64[batch,length] tokens) => (y) {{ {body}  y = Gather(table, at) }}", **constants)
+    padded = np.where(np.arange(600) < 512, 5, 1)[None]
+    engine = check(model, device, {"tokens": padded})
+    with pytest.raises(stoker.Error, match="dimension 1 of the input 'tokens' is 600, but the model takes at most 512"):
+        engine.run({"tokens": np.full((1, 600), 5)})
 
 
 def test_sizes_that_would_fit_are_named(device):
