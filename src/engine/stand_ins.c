@@ -47,7 +47,7 @@ static void restore(const stand_in *self, void *to, arena *scratch) {
   const recipe *made = copy->buffer->recipe, *whole = copy->whole;
   const void *contents = fetch(scratch, copy);
   char *elements = whole == copy->part ? to : arena_bytes(scratch, tensor_bytes(&whole->result));
-  recipe_undo(made, contents, elements);
+  recipe_undo(scratch, made, contents, elements);
   if (whole == copy->part) return;
 
   strided from = strided_dense(&whole->result);
@@ -77,15 +77,15 @@ static void offer(arena *holder, weight *weights, packed_copy copy) {
   copy.variant->references++;
 }
 
-static bool loses_nothing(const recipe *packed) {
-  const packer *by = packed->packing.packer;
-  const stoker_type type = packed->result.type;
-  return by->reversible && type == packed->inputs.items[0]->result.type && !(by->rounds_fp32 && type == STOKER_FLOAT32);
+static bool loses_nothing(const recipe *made) {
+  bool reversible = true;
+  if (made->kind == RECIPE_PACK) IN_SCRATCH(scratch, reversible = recipe_is_reversible(scratch, made));
+  return reversible;
 }
 
 static void search_buffer(arena *holder, weight *weights, variant *loaded, const buffer *constant) {
   const recipe *made = constant->recipe, *given = made->kind == RECIPE_PACK ? made->inputs.items[0] : made;
-  if ((made->kind == RECIPE_PACK && !loses_nothing(made)) || !is_rearranged(given)) return;
+  if (!is_rearranged(given) || !loses_nothing(made)) return;
   packed_copy copy = {{restore}, loaded, constant, viewed(given), viewed(given), 0};
   if (copy.whole->kind == RECIPE_WEIGHT) offer(holder, weights, copy);
   if (copy.whole->kind != RECIPE_OP || copy.whole->apply.op != OP_CONCAT) return;

@@ -2,6 +2,7 @@
 
 #include "base/convert.h"
 #include "base/parallel.h"
+#include "graph/arrangement.h"
 #include "graph/bulk.h"
 
 strided strided_dense(const tensor *x) {
@@ -47,8 +48,7 @@ recipe *recipe_view(arena *arena, const recipe *x, int64_t offset, const strided
   return recipe_create(arena, draft, &x, 1);
 }
 
-// With no data.
-static strided layout_of(const recipe *x) {
+strided recipe_strides(const recipe *x) {
   strided layout = strided_dense(&x->result);
   if (x->kind == RECIPE_VIEW) memcpy(layout.strides, x->view.strides, sizeof layout.strides);
   layout.data = NULL;
@@ -66,7 +66,7 @@ bool strided_keep_strides(const strided *from, strided *to) {
 }
 
 recipe *recipe_move(arena *arena, const recipe *x, op op, const attributes *as, tensor result) {
-  const strided from = layout_of(x), dense = strided_dense(&result);
+  const strided from = recipe_strides(x), dense = strided_dense(&result);
   strided to = dense;
   if (op == OP_RESHAPE && !strided_is_dense(&from) && !strided_keep_strides(&from, &to))
     return recipe_view(arena, x, 0, &dense);
@@ -99,7 +99,7 @@ typedef struct evaluation {
 static const void *elements_of(evaluation *e, const recipe *x);
 
 strided recipe_layout(const recipe *x, const void *underlying) {
-  strided view = layout_of(x);
+  strided view = recipe_strides(x);
   view.data = (const char *)underlying + (x->kind == RECIPE_VIEW ? x->view.offset * type_size(view.type) : 0);
   return view;
 }
@@ -154,11 +154,16 @@ static void pack_parts(arena *scratch, const pack_tasks *tasks, int index) {
 
 static void pack_task(void *tasks, int index) { IN_SCRATCH(scratch, pack_parts(scratch, tasks, index)); }
 
-static void run_packer(const recipe *x, pack_job job, int threads) {
+static void run_packer(arena *scratch, const recipe *x, pack_job job, int threads) {
   enum { TASK_BYTES = 128 << 10, MOST_TASKS = 1 << 16 };
   const int64_t bytes = (int64_t)MAX(tensor_bytes(&x->result), tensor_bytes(&x->inputs.items[0]->result));
   job.settings = x->packing.settings;
   job.type = x->result.type;
+  if (x->packing.packer->arrange) {
+    const arrangement layout = arrangement_for(scratch, x);
+    arrangement_follow(&layout, &job, threads);
+    return;
+  }
   pack_tasks tasks = {job, &x->packing, (int)MIN(MIN(x->packing.parts, ceil_div(bytes, TASK_BYTES)), MOST_TASKS)};
   parallel_for(&(parallel_job){.task = pack_task, .argument = &tasks, .count = tasks.count, .threads = threads});
 }
@@ -169,7 +174,7 @@ static void run_pack(evaluation *e, const recipe *x, const tensor *result) {
     *(i ? &job.others[i - 1] : &job.from) =
         (x->packing.packer->needs_dense ? dense_operand : operand)(e, x->inputs.items[i]);
   bulk_clear(result, e->context->threads);
-  run_packer(x, job, e->context->threads);
+  run_packer(e->scratch, x, job, e->context->threads);
 }
 
 static void write_elements(evaluation *e, const recipe *x, void *to) {
@@ -187,7 +192,7 @@ static void write_elements(evaluation *e, const recipe *x, void *to) {
 }
 
 static bool is_dense_view(const recipe *x) {
-  const strided layout = layout_of(x);
+  const strided layout = recipe_strides(x);
   return x->kind == RECIPE_VIEW && strided_is_dense(&layout);
 }
 
@@ -221,10 +226,18 @@ void recipe_write(arena *scratch, const recipe *x, const recipe_context *context
   write_elements(&(evaluation){scratch, context, {.arena = scratch}}, x, to);
 }
 
-void recipe_undo(const recipe *x, const void *elements, void *underlying) {
+bool recipe_is_reversible(arena *scratch, const recipe *packed) {
+  const tensor *given = &packed->inputs.items[0]->result;
+  if (packed->result.type != given->type) return false;
+  if (!packed->packing.packer->arrange) return packed->packing.packer->reversible;
+  const arrangement layout = arrangement_for(scratch, packed);
+  return !rounds_to_tf32(&layout, given->type) && arrangement_count(&layout) == tensor_count(given);
+}
+
+void recipe_undo(arena *scratch, const recipe *x, const void *elements, void *underlying) {
   if (x->kind == RECIPE_PACK) {
-    run_packer(x, (pack_job){recipe_layout(x->inputs.items[0], underlying), .to = (void *)elements, .reversed = true},
-               0);
+    run_packer(scratch, x,
+               (pack_job){recipe_layout(x->inputs.items[0], underlying), .to = (void *)elements, .reversed = true}, 0);
     return;
   }
   strided from = strided_dense(&x->result);

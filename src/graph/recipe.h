@@ -24,15 +24,18 @@ typedef struct pack_job {
   bool reversed;  // pack_run() copies from `to` into `from`
 } pack_job;
 
+typedef struct arrangement arrangement;
+
 // A pure function from constants to a constant, for what no op expresses, such as a kernel's layout. Saved plans name
-// it: list it in format/packers.c, and raise PLAN_VERSION if its result changes.
+// it: list it in format/packers.c, and raise PLAN_VERSION if its result changes. It has `pack` or `arrange`.
 typedef struct packer {
   const char *name;
   // Parts write different bytes, on several threads at once. `scratch` lasts for the call.
   void (*pack)(const pack_job *job, int64_t part, arena *scratch);
   bool needs_dense;  // inputs
-  bool reversible;   // it moves every element of `from`, and heeds job->reversed as pack_run() does
-  bool rounds_fp32;  // to TF32, so it is reversible only for other types
+  bool reversible;   // `pack` moves every element of `from`, and heeds job->reversed as pack_run() does
+  // Says where each element goes, so that a GPU can move them too: see arrangement.h. The job has no addresses.
+  void (*arrange)(const pack_job *job, arrangement *into);
 } packer;
 
 typedef struct packing {
@@ -42,6 +45,7 @@ typedef struct packing {
   int64_t parts;
 } packing;
 #define PACKING(packer, settings, parts) ((packing){&(packer), &(settings), sizeof(settings), parts})
+#define ARRANGING(packer, settings) PACKING(packer, settings, 0)
 
 // Converts `count` elements of job->from to job->type. Positions and steps count elements.
 void pack_run(const pack_job *job, int64_t to, int64_t to_step, int64_t from, int64_t from_step, int64_t count);
@@ -99,10 +103,14 @@ const void *recipe_at_hand(const recipe *x, const recipe_context *context);
 // Writes them to memory that is aligned to a cache line.
 void recipe_write(arena *scratch, const recipe *x, const recipe_context *context, void *to);
 
+// A view's strides among the elements that it views, or else dense ones. With no data.
+strided recipe_strides(const recipe *x);
 // Where its elements lie, given the dense ones of what it views, or else its own.
 strided recipe_layout(const recipe *x, const void *underlying);
+// Whether a packer's result holds every element of its input, unchanged.
+bool recipe_is_reversible(arena *scratch, const recipe *packed);
 // From the `elements` of a recipe, a view, or a reversible packing of either, to the dense ones underneath.
-void recipe_undo(const recipe *x, const void *elements, void *underlying);
+void recipe_undo(arena *scratch, const recipe *x, const void *elements, void *underlying);
 
 strided strided_dense(const tensor *x);
 bool strided_is_dense(const strided *x);

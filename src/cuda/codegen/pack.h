@@ -2,12 +2,10 @@
 #pragma once
 
 #include "cuda/codegen/writer.h"
+#include "graph/arrangement.h"
 
 // Whether the view is of constants and wholly static, so that it can be packed.
 bool is_packable(const view *view);
-
-// pack_run() into consecutive elements for tensor cores, which take FLOAT32 rounded to TF32.
-void pack_for_tensor_cores(const pack_job *job, int64_t to, int64_t from, int64_t from_step, int64_t count);
 
 // Where a column of weights goes, so that each thread's accumulators hold `span` consecutive ones: see strip.cuh.
 static inline int64_t shuffled_column(int64_t column, int64_t span) {

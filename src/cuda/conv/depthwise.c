@@ -187,19 +187,21 @@ void propose_depthwise(const site *where, kernel_list *proposals) {
 // ---- Writing ----
 
 // As [tap][channel]. The setting is the number of channels.
-static void pack_tap(const pack_job *job, int64_t tap, arena *scratch) {
-  (void)scratch;
+static void arrange_taps(const pack_job *job, arrangement *into) {
   const int64_t channels = *(const int64_t *)job->settings, *strides = job->from.strides, width = job->from.sizes[3];
-  pack_run(job, tap * channels, 1, tap / width * strides[2] + tap % width * strides[3], strides[0], channels);
+  add_grid(into);
+  for (int64_t tap = 0; tap < job->from.sizes[2] * width; tap++)
+    add_row(into, tap * channels, tap / width * strides[2] + tap % width * strides[3]);
+  for (int64_t channel = 0; channel < channels; channel++) add_column(into, channel, channel * strides[0]);
 }
 
-const packer depthwise_taps_packer = {"depthwise taps", .pack = pack_tap};
+const packer depthwise_taps_packer = {"depthwise taps", .arrange = arrange_taps};
 
 static buffer *pack_filters(writer *w, const stage *conv) {
   const view *filters = plain_load(&conv->operands.items[1]);
   const strided from = constant_layout(filters);
   const int64_t channels = from.sizes[0], taps = from.sizes[2] * from.sizes[3];
-  return plan_pack(w->plan, filters, PACKING(depthwise_taps_packer, channels, taps), STOKER_FLOAT32, channels * taps);
+  return plan_pack(w->plan, filters, ARRANGING(depthwise_taps_packer, channels), STOKER_FLOAT32, channels * taps);
 }
 
 void write_depthwise(writer *w) {

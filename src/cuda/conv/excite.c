@@ -74,21 +74,22 @@ typedef struct layer_settings {
   int64_t inputs, pitch;
 } layer_settings;
 
-static void pack_layer_row(const pack_job *job, int64_t input, arena *scratch) {
-  (void)scratch;
+static void arrange_layer(const pack_job *job, arrangement *into) {
   const layer_settings *how = job->settings;
-  pack_run(job, input * how->pitch, 1, input * job->from.strides[1], job->from.strides[0], job->from.sizes[0]);
+  const int64_t *sizes = job->from.sizes, *strides = job->from.strides;
+  add_grid(into);
+  for (int64_t input = 0; input < sizes[1]; input++) add_row(into, input * how->pitch, input * strides[1]);
+  for (int64_t output = 0; output < sizes[0]; output++) add_column(into, output, output * strides[0]);
 }
 
-const packer excite_layer_packer = {"excite layer", .pack = pack_layer_row};
+const packer excite_layer_packer = {"excite layer", .arrange = arrange_layer};
 
 static buffer *pack_layer(writer *w, stage *const *stages, int index, int64_t inputs, int64_t pitch) {
   const stoker_type type = layer_type(w->plan, stages[index]);
   view matrix;
   ASSERT(follows_densely(stages[index], stages[index - 1], &matrix));
   const layer_settings how = {inputs, pitch};
-  return plan_pack(w->plan, &matrix, PACKING(excite_layer_packer, how, constant_layout(&matrix).sizes[1]), type,
-                   inputs * pitch);
+  return plan_pack(w->plan, &matrix, ARRANGING(excite_layer_packer, how), type, inputs * pitch);
 }
 
 static walk kept(walk how) {

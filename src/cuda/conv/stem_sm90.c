@@ -48,24 +48,27 @@ void propose_hopper_stem(const site *site, kernel_list *proposals) {
 
 // As [y][step][8 columns][half of the step][column][2 pixels][4 channels]. A step is every other pair of pixels.
 // The setting is the number of columns in the tile.
-static void pack_column(const pack_job *job, int64_t column, arena *scratch) {
-  (void)scratch;
-  const int64_t *sizes = job->from.sizes, *strides = job->from.strides, n = shuffled_column(column, 8);
-  for (int64_t tap = 0; tap < sizes[2] * sizes[3]; tap++) {
-    const int64_t x = tap % sizes[3], y = tap / sizes[3];
-    const int64_t group = (2 * y + x / 2 % 2) * (*(const int64_t *)job->settings / 8) + n / 8;
-    pack_for_tensor_cores(job, (((group * 2 + x / 4) * 8 + n % 8) * 2 + x % 2) * 4,
-                          column * strides[0] + y * strides[2] + x * strides[3], strides[1], sizes[1]);
+static void arrange_filters(const pack_job *job, arrangement *into) {
+  const int64_t *sizes = job->from.sizes, *strides = job->from.strides, step = *(const int64_t *)job->settings * 16;
+  into->for_tensor_cores = true;
+  add_grid(into);
+  for (int64_t filter = 0; filter < sizes[0]; filter++) {
+    const int64_t n = shuffled_column(filter, 8);
+    add_row(into, n / 8 * 128 + n % 8 * 8, filter * strides[0]);
   }
+  for (int64_t y = 0; y < sizes[2]; y++)
+    for (int64_t x = 0; x < sizes[3]; x++)
+      for (int64_t channel = 0; channel < sizes[1]; channel++)
+        add_column(into, (2 * y + x / 2 % 2) * step + x / 4 * 64 + x % 2 * 4 + channel,
+                   channel * strides[1] + y * strides[2] + x * strides[3]);
 }
 
-const packer wgmma_stem_packer = {"wgmma stem", .pack = pack_column};
+const packer wgmma_stem_packer = {"wgmma stem", .arrange = arrange_filters};
 
 static buffer *pack_weights(writer *w, const stem *problem) {
   const int64_t columns = tile_columns(problem);
-  return plan_pack(w->plan, plain_load(&problem->conv->operands.items[1]),
-                   PACKING(wgmma_stem_packer, columns, problem->weights.sizes[0]), problem->type,
-                   weight_bytes(problem) / type_size(problem->type));
+  return plan_pack(w->plan, plain_load(&problem->conv->operands.items[1]), ARRANGING(wgmma_stem_packer, columns),
+                   problem->type, weight_bytes(problem) / type_size(problem->type));
 }
 
 void write_hopper_stem(writer *w) {

@@ -134,43 +134,40 @@ bool gemm_of(const target *on, dim_table *dims, const stage *work, gemm *found) 
 typedef struct matrix_settings {
   int64_t tensor_cores, columns, depth, pitch;
   // For a convolution:
-  int64_t phases, merged_groups, channels, channel_pitch;
+  int64_t batches, phases, merged_groups, channels, channel_pitch;
   tap_order order;
 } matrix_settings;
 
-enum { BAND = 64 };  // of the depth and of the columns, so that a transposition stays in the cache
-
-static void pack_depth(const pack_job *job, int64_t to, int64_t from, int64_t stride, int64_t count) {
-  if (((const matrix_settings *)job->settings)->tensor_cores)
-    pack_for_tensor_cores(job, to, from, stride, count);
-  else
-    pack_run(job, to, 1, from, stride, count);
-}
-
-static void pack_matrix_band(const pack_job *job, int64_t band, arena *scratch) {
-  (void)scratch;
+static void arrange_matrix(const pack_job *job, arrangement *into) {
   const matrix_settings *how = job->settings;
-  const int64_t *strides = job->from.strides + job->from.rank - 2, end = MIN((band + 1) * BAND, how->columns);
-  const int64_t run = strides[0] == 1 ? MAX(how->depth, 1) : BAND;
-  for (int64_t k = 0; k < how->depth; k += run)
-    for (int64_t n = band * BAND; n < end; n++)
-      pack_depth(job, n * how->pitch + k, k * strides[0] + n * strides[1], strides[0], MIN(run, how->depth - k));
+  const int64_t *strides = job->from.strides + job->from.rank - 2;
+  into->for_tensor_cores = how->tensor_cores;
+  add_grid(into);
+  for (int64_t n = 0; n < how->columns; n++) add_row(into, n * how->pitch, n * strides[1]);
+  for (int64_t k = 0; k < how->depth; k++) add_column(into, k, k * strides[0]);
 }
 
-static void pack_filter(const pack_job *job, int64_t row, arena *scratch) {
-  (void)scratch;
+static void arrange_filters(const pack_job *job, arrangement *into) {
   const matrix_settings *how = job->settings;
   const int64_t *strides = job->from.strides, group_channels = how->channels / how->merged_groups;
-  const int64_t batch = row / how->columns, column = row % how->columns,
-                filter = batch / how->phases * how->columns + column;
-  const int64_t first = row * how->pitch + column / (how->columns / how->merged_groups) * group_channels;
-  for (int64_t tap = 0, offset; tap * how->channel_pitch < how->depth; tap++)
-    if (find_tap(&how->order, &job->from, batch % how->phases, tap, &offset))
-      pack_depth(job, first + tap * how->channel_pitch, filter * strides[0] + offset, strides[1], group_channels);
+  into->for_tensor_cores = how->tensor_cores;
+  for (int64_t phase = 0; phase < how->phases; phase++) {
+    add_grid(into);
+    for (int64_t batch = phase; batch < how->batches; batch += how->phases)
+      for (int64_t n = 0; n < how->columns; n++)
+        add_row(into,
+                (batch * how->columns + n) * how->pitch + n / (how->columns / how->merged_groups) * group_channels,
+                (batch / how->phases * how->columns + n) * strides[0]);
+    for (int64_t tap = 0, offset; tap * how->channel_pitch < how->depth; tap++) {
+      if (!find_tap(&how->order, &job->from, phase, tap, &offset)) continue;
+      for (int64_t channel = 0; channel < group_channels; channel++)
+        add_column(into, tap * how->channel_pitch + channel, channel * strides[1] + offset);
+    }
+  }
 }
 
-const packer gemm_matrix_packer = {"gemm matrix", pack_matrix_band, .reversible = true, .rounds_fp32 = true};
-const packer gemm_filters_packer = {"gemm filters", pack_filter, .reversible = true, .rounds_fp32 = true};
+const packer gemm_matrix_packer = {"gemm matrix", .arrange = arrange_matrix};
+const packer gemm_filters_packer = {"gemm filters", .arrange = arrange_filters};
 
 static matrix_settings describe_matrix(const gemm *gemm) {
   matrix_settings how = {.tensor_cores = gemm->tensor_cores,
@@ -178,7 +175,7 @@ static matrix_settings describe_matrix(const gemm *gemm) {
                          .depth = gemm->depth->value,
                          .pitch = round_up(gemm->depth->value, chunk_elements(gemm))};
   if (gemm->work->op != OP_CONV) return how;
-  how.phases = gemm->conv.phases, how.merged_groups = gemm->merged_groups;
+  how.batches = gemm->batches->value, how.phases = gemm->conv.phases, how.merged_groups = gemm->merged_groups;
   how.channels = gemm->channels, how.channel_pitch = gemm->channel_pitch;
   how.order = order_of_taps(&gemm->conv);
   return how;
@@ -191,8 +188,7 @@ void gemm_pack(writer *w, gemm *gemm) {
   dim count;
   view packed = view_laid_out(dims, gemm->element, sizes, order_row_major(3), chunk_elements(gemm), &count);
   const matrix_settings matrix = describe_matrix(gemm);
-  const packing how = convolves ? PACKING(gemm_filters_packer, matrix, gemm->batches->value * matrix.columns)
-                                : PACKING(gemm_matrix_packer, matrix, ceil_div(matrix.columns, BAND));
+  const packing how = convolves ? ARRANGING(gemm_filters_packer, matrix) : ARRANGING(gemm_matrix_packer, matrix);
   packed.buffer =
       plan_pack(w->plan, plain_load(&gemm->work->operands.items[1]), how, gemm->element, MAX(count->value, 1));
 

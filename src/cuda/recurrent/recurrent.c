@@ -115,22 +115,24 @@ typedef struct packing_settings {
   int64_t gates, padded;
 } packing_settings;
 
-// One row of the weights [directions, gates * hidden, hidden], into the order of load_weights in recurrent_tile.cuh.
-static void pack_row(const pack_job *job, int64_t row, arena *scratch) {
-  (void)scratch;
+// The weights [directions, gates * hidden, hidden], in the order of load_weights in recurrent_tile.cuh.
+static void arrange_weights(const pack_job *job, arrangement *into) {
   const packing_settings *how = job->settings;
   const int64_t hidden = job->from.sizes[2], *strides = job->from.strides, run = 16 / type_size(job->type);
-  const int64_t direction = row / (how->gates * hidden), gate = row / hidden % how->gates, unit = row % hidden;
-  const int64_t first_chunk = (direction * how->padded + unit) / GROUP * (how->padded / run / 4);
-  for (int64_t k = 0; k < hidden; k += run) {
-    const int64_t chunk = first_chunk + k / run / 4, lane = unit % GROUP * 4 + k / run % 4;
-    pack_for_tensor_cores(job, ((chunk * how->gates + gate) * 32 + lane) * run,
-                          direction * strides[0] + (gate * hidden + unit) * strides[1] + k * strides[2], strides[2],
-                          MIN(hidden - k, run));
-  }
+  const int64_t chunk = how->gates * 32 * run;
+  into->for_tensor_cores = true;
+  add_grid(into);
+  for (int64_t direction = 0; direction < job->from.sizes[0]; direction++)
+    for (int64_t row = 0; row < how->gates * hidden; row++) {
+      const int64_t gate = row / hidden, unit = row % hidden;
+      const int64_t first_chunk = (direction * how->padded + unit) / GROUP * (how->padded / run / 4);
+      add_row(into, first_chunk * chunk + (gate * 32 + unit % GROUP * 4) * run,
+              direction * strides[0] + row * strides[1]);
+    }
+  for (int64_t k = 0; k < hidden; k++) add_column(into, k / (4 * run) * chunk + k % (4 * run), k * strides[2]);
 }
 
-const packer recurrent_packer = {"recurrent", .pack = pack_row};
+const packer recurrent_packer = {"recurrent", .arrange = arrange_weights};
 
 static void define_layer(writer *w, layer net, stoker_type rounded_to) {
   const stage *work = w->stages[0];
@@ -158,8 +160,8 @@ void write_recurrent(writer *w) {
   const recurrent_settings how = SETTINGS(recurrent_settings, w->kernel);
   const packing_settings order = {net.gates, how.padded};
   buffer *weights = plan_pack(w->plan, plain_load(&w->stages[0]->operands.items[RECURRENT_WEIGHTS]),
-                              PACKING(recurrent_packer, order, (int64_t)net.directions * net.gates * net.hidden),
-                              net.element, (int64_t)net.directions * net.gates * how.padded * how.padded);
+                              ARRANGING(recurrent_packer, order), net.element,
+                              (int64_t)net.directions * net.gates * how.padded * how.padded);
   define_layer(w, net, net.element);
   text_add(&w->text, "typedef %s Element;\n", stored_type_code(net.element));
   define_pointer(w, "WEIGHTS", weights, "const uint4");
