@@ -1,4 +1,4 @@
-"""PyTorch's counterparts of those cases in operator_cases.py that take more than one plain call."""
+"""PyTorch's counterparts of those cases in operator_cases that take more than one plain call."""
 
 import functools
 import importlib

@@ -14,6 +14,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,19 @@ SCALES = (1, 10)
 SHORTEST_JUDGED = 20e-6
 MOST_RATIO = {"cpu": 1.25, "cuda": 1.5}
 TURNS, TURN_SECONDS = 3, 0.01
-# ONNX Runtime lacks the newest version of these.
-OPSETS = {"MaxRoiPool": 21, "RoiAlign": 21}
+# Where opset 24 lacks the operator, or ONNX Runtime lacks that version of it.
+OPSETS = {
+    "MaxRoiPool": 21,
+    "RoiAlign": 21,
+    "GlobalLpPool": 21,
+    "Upsample": 9,
+}
+OPSETS |= {"BitCast": 26, "CumProd": 26, "CausalConvWithState": 27}
+OPSETS |= dict.fromkeys(["Affine", "Crop", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"], 8)
+RANDOM = {"RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial"}
+OPSETS |= dict.fromkeys(RANDOM, 21)
+# Their results are not compared. ONNX Runtime rounds the LSTM's activations to 8 bits, and Stoker does not.
+UNCHECKED = {*RANDOM, "DynamicQuantizeLSTM"}
 
 
 def make_model(layer: Layer) -> tuple[bytes, dict[str, Array]]:
@@ -40,7 +52,7 @@ def make_model(layer: Layer) -> tuple[bytes, dict[str, Array]]:
     given = dict(zip(names, layer.inputs, strict=True))
     inputs = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
     graph = helper.make_graph(
-        [helper.make_node(layer.op, names, results, **attributes)],
+        [helper.make_node(layer.op, names, results, domain=layer.domain, **attributes)],
         layer.op,
         [
             helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -49,7 +61,8 @@ def make_model(layer: Layer) -> tuple[bytes, dict[str, Array]]:
         [onnx.ValueInfoProto(name=name) for name in results],
         [numpy_helper.from_array(x.value, name) for name, x in given.items() if isinstance(x, Constant)],
     )
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", OPSETS.get(layer.op, 24))])
+    opsets = [helper.make_opsetid("", OPSETS.get(layer.op, 24)), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
     return onnx.shape_inference.infer_shapes(model).SerializeToString(), inputs
 
 
@@ -63,14 +76,16 @@ def open_session(model: bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def best_times(*calls: Callable[[], object]) -> list[float]:
+def best_times(threads: int, *calls: Callable[[], object]) -> list[float]:
+    """One thread is timed by its own processor time, which other work on the machine disturbs less."""
+    clock = time.thread_time if threads == 1 else time.perf_counter
     best = [float("inf")] * len(calls)
     for _ in range(TURNS):
         for i, call in enumerate(calls):
-            deadline = time.perf_counter() + TURN_SECONDS
-            while (began := time.perf_counter()) < deadline:
+            deadline = clock() + TURN_SECONDS
+            while (began := clock()) < deadline:
                 call()
-                best[i] = min(best[i], time.perf_counter() - began)
+                best[i] = min(best[i], clock() - began)
     return best
 
 
@@ -85,7 +100,8 @@ def gpu_calls(
     outputs = {f"y{i}": torch.from_numpy(x).cuda() for i, x in enumerate(results)}
     arrays = (x.value if isinstance(x, Constant) else x for x in layer.inputs if x is not None)
     arguments = [torch.from_numpy(x).cuda() for x in arrays]
-    return [lambda: context.run(given, outputs=outputs, stream=stream), lambda: layer.peer(torch, *arguments)]
+    theirs: list[Callable[[], object]] = [partial(layer.peer, torch, *arguments)] if layer.peer else []
+    return [lambda: context.run(given, outputs=outputs, stream=stream), *theirs]
 
 
 def time_on_gpu(
@@ -96,7 +112,8 @@ def time_on_gpu(
     time_runs = importlib.import_module("gpu").time_runs
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
-        return [time_runs(call)[0] / 1e3 for call in gpu_calls(context, layer, inputs, results)]
+        times = [time_runs(call)[0] / 1e3 for call in gpu_calls(context, layer, inputs, results)]
+        return times if layer.peer else [*times, float("nan")]
 
 
 def agrees(found: Array, expected: Array) -> bool:
@@ -117,9 +134,9 @@ def measure(name: str, scale: int, options: argparse.Namespace) -> tuple[str, bo
         model, device=options.device, threads=options.threads, precision=precision, effort=0
     ).context()
     expected = session.run(None, inputs)
-    right = all(map(agrees, context.run(inputs).values(), expected))
+    right = layer.op in UNCHECKED or all(map(agrees, context.run(inputs).values(), expected))
     if options.device == "cpu":
-        ours, theirs = best_times(lambda: context.run(inputs), lambda: session.run(None, inputs))
+        ours, theirs = best_times(options.threads, lambda: context.run(inputs), lambda: session.run(None, inputs))
     else:
         ours, theirs = time_on_gpu(context, layer, inputs, expected, precision)
     slow = ours >= SHORTEST_JUDGED and ours > MOST_RATIO[options.device] * theirs
@@ -139,11 +156,11 @@ def main() -> int:
     if unknown := set(options.names) - {*CASES, *(name.partition("/")[0] for name in CASES)}:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     names = [name for name in CASES if not options.names or {name, name.partition("/")[0]} & set(options.names)]
-    print(f"{'':<28}" + "".join(f"{f'stoker x{scale}':>10}{'peer':>10}{'ratio':>7}{'':6}" for scale in SCALES))
+    print(f"{'':<36}" + "".join(f"{f'stoker x{scale}':>10}{'peer':>10}{'ratio':>7}{'':6}" for scale in SCALES))
     marked = []
     for name in names:
         cells, verdicts = zip(*(measure(name, scale, options) for scale in SCALES), strict=True)
-        print(f"{name:<28}{''.join(cells)}".rstrip(), flush=True)
+        print(f"{name:<36}{''.join(cells)}".rstrip(), flush=True)
         marked += [] if all(verdicts) else [name]
     print(f"{len(names) - len(marked)} of {len(names)} cases are right and fast enough")
     return 1 if marked else 0
