@@ -34,19 +34,19 @@ RUNS_PER_SAMPLE, SAMPLES, WARM_UP_SAMPLES = 20, 15, 3  # long enough for a power
 Row = dict[str, Any]
 
 
-def time_runs(run: Callable[[], object]) -> tuple[float, float]:
+def time_runs(run: Callable[[], object], runs: int = RUNS_PER_SAMPLE, samples: int = SAMPLES) -> tuple[float, float]:
     """Milliseconds on the device, and microseconds on the host, for one run."""
     device, host = [], []
-    for _ in range(WARM_UP_SAMPLES + SAMPLES):
+    for _ in range(WARM_UP_SAMPLES + samples):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         began = time.perf_counter()
-        for _ in range(RUNS_PER_SAMPLE):
+        for _ in range(runs):
             run()
-        host.append((time.perf_counter() - began) * 1e6 / RUNS_PER_SAMPLE)
+        host.append((time.perf_counter() - began) * 1e6 / runs)
         end.record()
         end.synchronize()
-        device.append(start.elapsed_time(end) / RUNS_PER_SAMPLE)
+        device.append(start.elapsed_time(end) / runs)
     return statistics.median(device[WARM_UP_SAMPLES:]), statistics.median(host[WARM_UP_SAMPLES:])
 
 

@@ -10,6 +10,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from ._casts import with_explicit_casts
+
 
 class LeftToPyTorch(Exception):
     """With the reason."""
@@ -99,7 +101,7 @@ class Layout:
             raise LeftToPyTorch("it has a normalisation in training mode. For inference, call eval()")
         self._sort_results(arguments)
         outputs = module.graph.output_node().args[0]
-        self.make_incidentals = _slice_of(module, [outputs[i] for i in self.incidental]) if self.incidental else None
+        self._make_incidentals = _slice_of(module, [outputs[i] for i in self.incidental]) if self.incidental else None
 
         self.inputs: list[int] = []
         self.weights: list[int] = []
@@ -107,7 +109,7 @@ class Layout:
         self.sizes: dict[int, tuple[int, int]] = {}  # numbers that are an axis of an input: its place, and the axis
         self.dynamic_axes: list[list[int]] = []  # of each input
         self._sort_arguments(arguments)
-        self.pick_weights = _picker(self.weights)
+        self.pick_inputs, self.pick_weights = _picker(self.inputs), _picker(self.weights)
         devices = {arguments[i].device for i in self.inputs + self.weights} | {result.device for result in self.results}
         accelerators = [device for device in devices if device.type != "cpu"]
         if len(accelerators) > 1 or any(device.type != "cuda" for device in accelerators):
@@ -138,7 +140,10 @@ class Layout:
             FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()),
         ):
             fakes = list(map(imitate, given))
-            return fakes, self.module(*fakes)
+            results = self.module(*fakes)
+            if torch.is_grad_enabled() != records_gradients:
+                raise LeftToPyTorch("it turns gradients on or off for what follows it")
+            return fakes, results
 
     def _sort_results(self, arguments: Sequence[Any]) -> None:
         fakes, results = self._rehearse(arguments)
@@ -155,9 +160,8 @@ class Layout:
             (self.computed if is_computed else self.incidental).append(index)
         dense = {id(results[i]): i for i in self.computed if results[i].is_contiguous()}
         for index in self.computed:
-            if (base := dense.get(id(results[index]._base))) is not None and results[base].dtype == results[
-                index
-            ].dtype:
+            base = dense.get(id(results[index]._base))
+            if base is not None and results[base].dtype == results[index].dtype:
                 self.bases[index] = base
         if self.mutated and any(results[i] is not None for i in self.incidental):
             raise LeftToPyTorch("it changes an input, and also returns a view or a size")
@@ -169,8 +173,9 @@ class Layout:
             Result(x.dtype, x.device) for x in [results[i] for i in self.computed] + [fakes[i] for i in self.mutated]
         ]
 
-    def restore_views(self, results: dict[int, Any], arguments: Sequence[Any], sizes: tuple[Any, ...]) -> None:
+    def _restore_views(self, results: dict[int, Any], arguments: Sequence[Any]) -> None:
         """An engine's outputs are all apart, but a later write to one may be meant to show in another."""
+        sizes = *(arguments[i].shape for i in self.inputs), *self.read_numbers(arguments)
         if sizes not in self._view_layouts:
             fakes = self._rehearse(arguments)[1]
             self._view_layouts[sizes] = {
@@ -203,6 +208,32 @@ class Layout:
             elif not torch.is_tensor(arguments[index]):
                 self.numbers.append(index)
 
+    # ---- In each call ----
+
+    def read_numbers(self, arguments: Sequence[Any]) -> list[Any]:
+        return [arguments[i].item() if torch.is_tensor(arguments[i]) else arguments[i] for i in self.numbers]
+
+    def changes_a_shared_input(self, arguments: Sequence[Any]) -> bool:
+        """The change would then show through the other input in mid-graph, as it does only in PyTorch."""
+        if not self.mutated:
+            return False
+        storages = [torch._C._storage_address(arguments[i]) for i in self.inputs + self.weights]
+        return any(storages.count(torch._C._storage_address(arguments[i])) > 1 for i in self.mutated)
+
+    def finish_call(self, outputs: list[torch.Tensor], arguments: Sequence[Any]) -> list[Any]:
+        """From an engine's outputs to the graph's results, and to its changes of the arguments."""
+        if not (self.mutated or self.passed_on or self.incidental or self.bases):
+            return outputs
+        results = dict(zip(self.computed, outputs, strict=False))
+        results.update({index: arguments[place] for index, place in self.passed_on.items()})
+        if self.bases:
+            self._restore_views(results, arguments)
+        if self._make_incidentals:
+            results.update(zip(self.incidental, self._make_incidentals(*arguments), strict=True))
+        for index, changed in zip(self.mutated, outputs[len(self.computed) :], strict=True):
+            arguments[index].detach().copy_(changed)
+        return [results[i] for i in range(len(results))]
+
 
 def weight_name(place: int) -> str:
     return f"weight{place}"
@@ -218,6 +249,8 @@ class Exportable(torch.nn.Module):  # type: ignore[misc]
             i: _Number(arguments[i].item()) if torch.is_tensor(arguments[i]) else arguments[i] for i in layout.numbers
         }
         self.count = len(arguments)
+        is_under_autocast = any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
+        self.compute = with_explicit_casts(layout.module, is_under_autocast).__call__  # and is no submodule
         for place, index in enumerate(layout.weights):
             self.register_buffer(weight_name(place), arguments[index].detach())
 
@@ -227,5 +260,5 @@ class Exportable(torch.nn.Module):  # type: ignore[misc]
         given |= {index: getattr(self, weight_name(place)) for place, index in enumerate(layout.weights)}
         given |= {index: inputs[place].shape[axis] for index, (place, axis) in layout.sizes.items()}
         given |= {index: given[index].clone() for index in layout.mutated}
-        results = layout.module(*map(given.get, range(self.count)))
+        results = self.compute(*map(given.get, range(self.count)))
         return *(results[i] for i in layout.computed), *(given[i] for i in layout.mutated)

@@ -6,8 +6,8 @@ alias. Some reads clear it too, so a checksum has the last word.
 """
 
 import collections
+import functools
 import weakref
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +19,7 @@ from .._arrays import DTYPE_OF_TYPE
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_OF_TYPE.values()}
 _is_marked, _storage_of = torch._C._is_cow_tensor, torch._C._storage_address
 _SAMPLED = 256
+_WORDS_AT_ONCE = 1 << 20
 
 
 class _Marks:
@@ -53,11 +54,26 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     return array.view(_DTYPES[str(tensor.dtype).removeprefix("torch.")]).reshape(tuple(tensor.shape))
 
 
-def _checksum(tensor: torch.Tensor) -> int:
-    return zlib.crc32(to_numpy(tensor).reshape(-1).view(np.uint8).data)
+@functools.cache
+def _multipliers(device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(np.random.default_rng(0).integers(1 << 63, size=_WORDS_AT_ONCE) | 1).to(device)
 
 
-def _glimpse(weight: torch.Tensor) -> tuple[int, int]:
+def _checksum(tensor: torch.Tensor) -> list[int]:
+    """Sums of its words with random multipliers, so that it is taken where the tensor lies."""
+    if not tensor.numel():
+        return []
+    flat = tensor.detach().contiguous().view(-1).as_strided((tensor.numel(),), (1,))
+    words = flat.view({1: torch.int8, 2: torch.int16}.get(flat.element_size(), torch.int32))
+    multipliers = _multipliers(tensor.device)
+    return list(torch.stack([(part * multipliers[: len(part)]).sum() for part in words.split(_WORDS_AT_ONCE)]).tolist())
+
+
+def _place(weight: torch.Tensor) -> tuple[int, tuple[int, ...]]:
+    return weight.storage_offset(), weight.stride()
+
+
+def _glimpse(weight: torch.Tensor) -> tuple[int, list[int]]:
     """For a weight that cannot be marked: its version, and some of its elements."""
     sample = weight.detach().reshape(-1)[:: weight.numel() // _SAMPLED | 1]
     return 0 if weight.is_inference() else weight._version, _checksum(sample)
@@ -73,6 +89,8 @@ class WeightWatch:
     def _look(self, weights: Sequence[torch.Tensor]) -> None:
         self._references = [weakref.ref(weight) for weight in weights]
         self._storages = list(map(_storage_of, weights))
+        # With `weight.data = bank[i]`, one that shares its storage can move within it.
+        self._places = {i: _place(x) for i, x in enumerate(weights) if x.untyped_storage().nbytes() > x.nbytes}
         self._glimpses = {i: _glimpse(weight) for i, weight in enumerate(weights) if not _Marks.renew(weight)}
         self._stamps = list(map(_Marks.stamp, weights))
         self._marks_seen = _Marks.total
@@ -81,7 +99,7 @@ class WeightWatch:
         return any(reference() is None for reference in self._references)
 
     def _is_suspect(self, index: int, weight: torch.Tensor) -> bool:
-        if _Marks.stamp(weight) != self._stamps[index]:
+        if _Marks.stamp(weight) != self._stamps[index] or self._places.get(index) not in (None, _place(weight)):
             return True
         return _glimpse(weight) != self._glimpses[index] if index in self._glimpses else not _is_marked(weight)
 
@@ -95,6 +113,7 @@ class WeightWatch:
             self._marks_seen == _Marks.total
             and all(map(_is_marked, weights))
             and list(map(_storage_of, weights)) == self._storages
+            and all(_place(weights[i]) == place for i, place in self._places.items())
         )
 
     def take_changes(self, weights: Sequence[torch.Tensor]) -> list[int]:

@@ -1,6 +1,8 @@
 """torch.compile(backend="stoker") and stoker.build(module), beside eager PyTorch."""
 
 import copy
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -25,10 +27,10 @@ def torch(device):
 @pytest.fixture
 def builds(monkeypatch):
     """The engines that the back end has built."""
-    from stoker.torch import _backend
+    from stoker.torch import _instance
 
     engines = []
-    monkeypatch.setattr(_backend, "build", lambda *a, **k: engines.append(stoker.build(*a, **k)) or engines[-1])
+    monkeypatch.setattr(_instance, "build", lambda *a, **k: engines.append(stoker.build(*a, **k)) or engines[-1])
     return engines
 
 
@@ -59,6 +61,24 @@ def test_narrow_modules(torch, builds, dtype):
     model, x = network(torch).to(getattr(torch, dtype)), torch.randn(2, 3, 8, 8, dtype=getattr(torch, dtype))
     torch.testing.assert_close(compile_(torch, model)(x), model(x), atol=0.02, rtol=0.02)
     assert builds
+
+
+@pytest.mark.parametrize("where", ["around the call", "inside"])
+def test_autocast(torch, device, builds, where):
+    model, norm = network(torch), torch.nn.LayerNorm(4)
+
+    def layers(x):
+        y = norm(model(x))[None, None]
+        y = torch.nn.functional.scaled_dot_product_attention(y, y, y)
+        with torch.autocast(device, enabled=False):
+            exact = y.float() @ model[5].weight
+        return y.softmax(-1), exact, model[5](exact)
+
+    function = torch.autocast(device)(layers) if where == "inside" else layers
+    x = torch.randn(2, 3, 8, 8)
+    with torch.autocast(device, enabled=where != "inside"):
+        torch.testing.assert_close(compile_(torch, function)(x), function(x), atol=0.05, rtol=0.02)
+    assert len(builds) == 1
 
 
 def test_nested_values_numbers_and_views(torch, builds):
@@ -118,6 +138,28 @@ def test_changed_weights_are_refitted(torch, builds):
     assert len(builds) == 2
 
 
+def test_a_weight_that_moves_within_its_storage(torch):
+    model, bank, x = torch.nn.Linear(4, 4), torch.randn(2, 4, 4), torch.randn(2, 4)
+    compiled = compile_(torch, model)
+    for weight in (bank[0], bank[1], bank[0].flip(0), bank[0]):
+        model.weight.data = weight
+        torch.testing.assert_close(compiled(x), copy.deepcopy(model)(x))
+
+
+def test_a_merged_peft_adapter(torch, builds):
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(
+        network(torch), peft.LoraConfig(r=2, target_modules=["0", "5"], init_lora_weights=False)
+    )
+    model, x = model.eval(), torch.randn(2, 3, 8, 8)
+    compiled = compile_(torch, model)
+    for change in (model.merge_adapter, model.unmerge_adapter, model.merge_adapter):
+        change()
+        torch.testing.assert_close(compiled(x), copy.deepcopy(model)(x))
+        model.base_model.model[5].lora_A["default"].weight.normal_()
+    assert len(builds) == 2  # merged and not
+
+
 def test_weights_in_memory_that_pytorch_does_not_own(torch, device):
     model, x = torch.nn.Linear(4, 4, device="cpu"), torch.randn(2, 4, device="cpu")
     array = model.weight.numpy().copy()
@@ -167,9 +209,10 @@ def test_what_stoker_cannot_run_is_left_to_pytorch_with_one_warning(torch, why):
         "cannot export": lambda x: torch.linalg.eigvalsh(x @ x.T),
         "random": lambda x: x + torch.randn_like(x),
     }[why]
-    compiled, x = compile_(torch, function), torch.randn(3, 3)
+    compiled = compile_(torch, function)
     with torch.set_grad_enabled(why == "gradients"), warnings.catch_warnings(record=True, action="always") as caught:
-        for _ in range(2):
+        for rows in (3, 3, 4):  # which takes two graphs
+            x = torch.randn(rows, 3)
             results = [(torch.manual_seed(1), f(x))[1] for f in (compiled, function)]
             torch.testing.assert_close(*results)
     assert results[0].requires_grad == (why == "gradients")
@@ -185,6 +228,39 @@ def test_a_run_goes_to_the_current_stream(torch, device):
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
         torch.testing.assert_close(compiled(x.normal_()), model(x))
+
+
+OVERFLOWING = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 64)).cuda().requires_grad_(False)
+model[0].weight.mul_(100)
+compiled = torch.compile(model, backend="stoker", options={"precision": "fp16", "effort": 0})
+usual = torch.randn(64, 64, device="cuda")
+large = usual * 5000
+compiled(usual)
+compiled(large)
+torch.cuda.synchronize()
+"""
+
+
+def test_an_overflow_fails_the_next_call_and_then_recovers(torch, device):
+    if device != "cuda":
+        pytest.skip("needs a real GPU")
+    names = {}
+    exec(OVERFLOWING, names)
+    with pytest.warns(RuntimeWarning, match="too large for FP16"):
+        with pytest.raises(stoker.Error, match="an earlier call .* too large for FP16 in node"):
+            names["compiled"](names["usual"])
+        for x in (names["large"], names["large"] * 1000):
+            expected = names["model"](x)
+            torch.testing.assert_close(names["compiled"](x), expected, rtol=0, atol=0.01 * float(expected.max()))
+
+
+def test_an_overflow_in_the_last_call_is_reported_at_exit(torch, device):
+    if device != "cuda":
+        pytest.skip("needs a real GPU")
+    done = subprocess.run([sys.executable, "-c", OVERFLOWING], capture_output=True, text=True, check=True)
+    assert "too large for FP16 in node" in done.stderr
 
 
 def test_an_unknown_option_is_refused(torch):
