@@ -1,18 +1,19 @@
 // From shape hints, or their absence, to the sizes that a plan is specialised to and tuned for.
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/size.h"
 #include "cpu/cpu.h"
 #include "engine/compile.h"
 #include "engine/engine.h"
+#include "engine/points.h"
 
 enum { LARGE_BATCH = 64, LARGE_BATCH_ELEMENTS = 64 << 20 };
 
 typedef struct extent {
   int64_t min, opt, max;
   bool hinted;
-  bool differs;  // inputs that share its name are given other sizes for it
+  bool differs;     // inputs that share its name are given other sizes for it
+  int64_t longest;  // if not 0, a size past `max` that is likely in smaller batches
 } extent;
 
 // Every dynamic dimension of the inputs, by name.
@@ -60,12 +61,13 @@ static void note_hint(survey *state, const shape_hint *hint) {
   const stoker_port *input = hinted_input(state, hint);
   for (int axis = 0; axis < input->rank; axis++) {
     if (input->shape[axis] >= 0) continue;
-    const extent given = {hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true, false};
+    const extent given = {hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], .hinted = true};
     extent **known = (extent **)table_at_name(&state->extents, input->dim_names[axis]);
     if (!*known) *known = arena_copy(state->arena, &given, sizeof given);
     const bool differs = (*known)->differs || (*known)->opt != given.opt;
     state->namesakes_differ |= differs;
-    **known = (extent){MIN((*known)->min, given.min), given.opt, MAX((*known)->max, given.max), true, differs};
+    **known =
+        (extent){MIN((*known)->min, given.min), given.opt, MAX((*known)->max, given.max), .hinted = true, differs};
   }
 }
 
@@ -89,21 +91,30 @@ static extent assume(survey *state, const stoker_port *input, int axis, int64_t 
   return **known;
 }
 
-// A few tokens leave most of a tile's rows empty, so other kernels are best for them.
-static void allow_short_sequence(survey *state, const stoker_port *tokens) {
-  enum { SHORT_SEQUENCE = 48 };
-  extent *length = table_get_name(&state->extents, tokens->dim_names[1]);
-  if (!length->hinted && length->opt == usual_size(tokens, 1)) length->min = SHORT_SEQUENCE;
+// A GPU's kernels depend on the amount of work, so a guess at a length or a side becomes a range. Where the batch is
+// free, that takes the work to its height.
+static void widen_guess(survey *state, const stoker_port *input, int axis) {
+  enum { SHORT_SEQUENCE = 16, LONG_SEQUENCE = 512, SMALL_SIDE = 128, LARGE_SIDE = 1024 };
+  extent *guess = table_get_name(&state->extents, input->dim_names[axis]);
+  const bool is_sequence = input->rank <= 3, is_picture = input->rank == 4 && guess->opt > SMALL_SIDE;
+  if (guess->hinted || guess->min != guess->max || guess->opt != usual_size(input, axis) ||
+      !(is_sequence || is_picture))
+    return;
+  guess->min = is_sequence ? SHORT_SEQUENCE : SMALL_SIDE;
+  if (input->shape[0] < 0)
+    guess->longest = is_sequence ? LONG_SEQUENCE : 0;
+  else if (input->shape[0] <= 4)
+    guess->max = is_sequence ? LONG_SEQUENCE : LARGE_SIDE;
 }
 
-static void assume_rest(survey *state, const stoker_port *input, bool large_batch_too) {
+static void assume_rest(survey *state, const stoker_port *input, bool is_gpu) {
   double row = 1;
   for (int axis = input->rank - 1; axis >= 0; axis--) {
     const int64_t size = usual_size(input, axis);
-    int64_t large = axis == 0 && large_batch_too ? LARGE_BATCH : size;
+    int64_t large = axis == 0 && is_gpu ? LARGE_BATCH : size;
     while (large > size && (double)large * row > LARGE_BATCH_ELEMENTS) large /= 2;
     row *= (double)assume(state, input, axis, size, large).opt;
-    if (large_batch_too && input->rank == 2 && axis == 1 && input->shape[axis] < 0) allow_short_sequence(state, input);
+    if (is_gpu && axis && input->shape[axis] < 0) widen_guess(state, input, axis);
   }
 }
 
@@ -135,11 +146,13 @@ static void assume_decoding(survey *state) {
   }
 }
 
-// Fills in the input's part of the three points, and returns its pin.
-static pin place_input(const survey *state, const stoker_port *input, sizes *min, sizes *opt, sizes *max) {
+// Fills in the input's part of the range, and returns its pin.
+static pin place_input(const survey *state, int index, const size_range *range) {
+  const stoker_port *input = &state->engine->signature.inputs.items[index];
+  sizes *min = &range->min[index], *opt = &range->opt[index], *max = &range->max[index];
   const shape_hint *hint = hint_for(state->engine, input);
   const int rank = hint ? hint->opt.rank : is_plain_tensor(input) ? input->rank : -1;
-  min->rank = opt->rank = max->rank = rank;
+  min->rank = opt->rank = max->rank = range->longest[index].rank = rank;
   int64_t *fixed = NEW_ARRAY(state->arena, int64_t, MAX_RANK);
   bool narrows = hint && input->rank < 0;
   for (int axis = 0; axis < rank; axis++) {
@@ -149,10 +162,11 @@ static pin place_input(const survey *state, const stoker_port *input, sizes *min
     else if (input->rank >= 0)
       size.min = size.opt = size.max = fixed[axis] = input->shape[axis];
     if (hint && (input->rank < 0 || size.differs))
-      size = (extent){hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], true, false};
+      size = (extent){hint->min.extents[axis], hint->opt.extents[axis], hint->max.extents[axis], .hinted = true};
     min->extents[axis] = size.min;
     opt->extents[axis] = size.opt;
     max->extents[axis] = size.max;
+    range->longest[index].extents[axis] = MAX(size.max, size.longest);
     if (input->rank < 0 || input->shape[axis] < 0) fixed[axis] = size.hinted && size.min == size.max ? size.opt : -1;
     narrows |= size.hinted && size.min == size.max;
   }
@@ -172,38 +186,6 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
   return progress;
 }
 
-static double input_elements(const sizes *point, int inputs) {
-  double total = 1;
-  for (int i = 0; i < inputs; i++) {
-    double count = point[i].rank >= 0;
-    for (int axis = 0; axis < point[i].rank; axis++) count *= (double)point[i].extents[axis];
-    total += count;
-  }
-  return total;
-}
-
-// A multiple of the power of two that both ends share, since models often need one.
-static int64_t extent_between(int64_t low, int64_t high, double share) {
-  if (low < 1 || low >= high) return high;
-  const int64_t grain = (int64_t)1 << __builtin_ctzll((uint64_t)(low | high | 32));
-  return llround((double)low * pow((double)high / (double)low, share) / (double)grain) * grain;
-}
-
-// A GPU's best tiles change with the amount of work, so it is also tuned for sizes between those that are far apart.
-static void add_points_between(arena *arena, compile_request *request, const sizes *low, const sizes *high,
-                               int inputs) {
-  enum { WIDEST_RATIO = 3, MOST_STEPS = 6 };
-  const double ratio = input_elements(high, inputs) / input_elements(low, inputs);
-  const int steps = (int)fmin(ceil(log(fmax(ratio, 1)) / log(WIDEST_RATIO)), MOST_STEPS);
-  for (int step = 1; step < steps; step++) {
-    sizes *point = arena_copy(arena, low, (size_t)inputs * sizeof *low);
-    for (int i = 0; i < inputs; i++)
-      for (int axis = 0; axis < low[i].rank; axis++)
-        point[i].extents[axis] = extent_between(low[i].extents[axis], high[i].extents[axis], (double)step / steps);
-    PUSH(arena, request->points, point);
-  }
-}
-
 static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer) {
   const int count = engine->signature.inputs.count;
   const bool is_gpu = target->backend != &cpu_backend;
@@ -214,23 +196,21 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
     if (is_plain_tensor(&input)) assume_rest(&state, &input, is_gpu);
 
   pin *pins = NEW_ARRAY(scratch, pin, count);
-  sizes *min = NEW_ARRAY(scratch, sizes, count), *opt = NEW_ARRAY(scratch, sizes, count),
-        *max = NEW_ARRAY(scratch, sizes, count);
-  for (int i = 0; i < count; i++)
-    pins[i] = place_input(&state, &engine->signature.inputs.items[i], &min[i], &opt[i], &max[i]);
+  const size_range range = {count, NEW_ARRAY(scratch, sizes, count), NEW_ARRAY(scratch, sizes, count),
+                            NEW_ARRAY(scratch, sizes, count), NEW_ARRAY(scratch, sizes, count)};
+  for (int i = 0; i < count; i++) pins[i] = place_input(&state, i, &range);
   for (int i = ordinary_input_count(&engine->signature); i < count; i++) pins[i].level = PIN_RANK;  // as not given
   compile_request request = {
       .target = target, .device = timer, .pins = pins, .needed = NEW_ARRAY(scratch, pin_level, count)};
-  PUSH(scratch, request.points, opt);
-  PUSH(scratch, request.points, max);
-  PUSH(scratch, request.points, min);
-  if (is_gpu) add_points_between(scratch, &request, min, opt, count);
-  if (is_gpu) add_points_between(scratch, &request, opt, max, count);
+  PUSH(scratch, request.points, range.opt);
+  PUSH(scratch, request.points, range.max);
+  PUSH(scratch, request.points, range.min);
+  if (is_gpu) add_inner_points(scratch, &request, &range, timer && engine->source.settings.effort);
 
   // To tune for a guess costs little, but a plan that is specialised to one would be wasted.
   variant *fresh = NULL;
   while (!(fresh = compile_variant(engine, &request)))
-    if (state.assumed.length || !pin_needed(request.needed, opt, pins, count)) return NULL;
+    if (state.assumed.length || !pin_needed(request.needed, range.opt, pins, count)) return NULL;
   if (state.assumed.length)
     report(&engine->reporter, STOKER_LOG_INFO,
            "%s: tuned for %s; any other size also runs, and shape hints choose these", target->name,

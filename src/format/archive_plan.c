@@ -22,8 +22,8 @@ ARCHIVED_SIZE(port, 136);
 ARCHIVED_SIZE(check, 40);
 ARCHIVED_SIZE(segment, 88);
 ARCHIVED_SIZE(step, 264);
-ARCHIVED_SIZE(kernel, 160);
-ARCHIVED_SIZE(schedule, 16);
+ARCHIVED_SIZE(kernel, 176);
+ARCHIVED_SIZE(schedule, 24);
 ARCHIVED_SIZE(target, 48);
 ARCHIVED_SIZE(plan, 144);
 
@@ -475,21 +475,26 @@ static void archive_kernel(plan_archive *p, kernel *k) {
   archive_buffer(p, &k->scratch);
   ITEMS (p, size, k->dims) archive_dim(p, size);
   ITEMS (p, code, k->images) archive_image(p, code);
+  archive_dim(p, &k->load);
   FIELD(p, k->realised);
+  FIELD(p, k->picoseconds);
 }
 
 static void archive_schedule(plan_archive *p, schedule *s) {
   const program *code = p->plan->program;
   if (READING(p))
     *s = (schedule){.symbols = NEW_ARRAY(p->a.arena, int64_t, code->dims->symbols.count),
-                    .segments = NEW_ARRAY(p->a.arena, kernel_list, code->segments.count)};
+                    .segments = NEW_ARRAY(p->a.arena, kernel_list, code->segments.count),
+                    .work = NEW_ARRAY(p->a.arena, int64_t, code->segments.count)};
   // Known already, but every item of an array must take a byte, and a schedule may hold nothing else.
   int symbol_count = code->dims->symbols.count;
   FIELD(p, symbol_count);
   archive_require(symbol_count == code->dims->symbols.count);
   for (int i = 0; i < symbol_count; i++) FIELD(p, s->symbols[i]);
-  for (int i = 0; i < code->segments.count; i++)
+  for (int i = 0; i < code->segments.count; i++) {
     ITEMS (p, chosen, s->segments[i]) archive_kernel(p, OWNED(p, *chosen));
+    FIELD(p, s->work[i]);
+  }
 }
 
 static void archive_pin(plan_archive *p, pin *pinned, stoker_type type) {

@@ -1,6 +1,7 @@
 // Segments at particular sizes: checked, laid out and recorded once, then launched many times.
 #include "base/size.h"
 #include "plan/executor.h"
+#include "plan/schedules.h"
 #include "plan/workspace.h"
 
 enum { INSTANCES_KEPT = 256 };  // for each segment
@@ -65,9 +66,9 @@ static bool is_left_out(const segment *part, const kernel *chosen, const int64_t
 }
 
 static instance *lay_out(executor *state, arena *arena, const segment *part) {
-  const schedule *nearest = plan_nearest_schedule(state->resident->plan, part, state->symbols);
+  const kernel_list cover = plan_kernels_for(arena, state->resident->plan, part, state->symbols);
   kernel_list kernels = {0};
-  EACH (chosen, nearest->segments[part->id])
+  EACH (chosen, cover)
     if (!is_left_out(part, chosen, state->symbols)) PUSH(arena, kernels, chosen);
   instance *fresh = NEW(arena, instance);
   *fresh = (instance){.arena = arena,

@@ -1,9 +1,6 @@
 #include "plan/plan.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-#include "stage/work.h"
 
 #include "plan/size_checks.h"
 
@@ -55,34 +52,6 @@ buffer *plan_pack_all(plan *plan, const view *sources, int source_count, packing
   buffer *packed = program_add_buffer(plan->program, BUFFER_CONSTANT, bytes);
   packed->recipe = recipe_pack(plan->arena, how, (tensor){type, 1, {count}, NULL}, inputs, source_count);
   return *known = packed;
-}
-
-double segment_work(const segment *part, const int64_t *symbols) {
-  double of_products = 0, of_others = 0;
-  EACH (next, part->stages) {
-    const double count = fabs(element_count(&next->epilogue.space, symbols));
-    *(next->op == OP_CONV || next->op == OP_MATMUL || next->op == OP_PACKED_MATMUL ? &of_products : &of_others) +=
-        count;
-  }
-  return fmax(of_products ? of_products : of_others, 1);
-}
-
-// To a product, 8 sequences of 384 are like 24 of 128. So the work counts most, and the sizes themselves settle ties.
-const schedule *plan_nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols) {
-  const schedule *nearest = plan->schedules.items;
-  if (plan->schedules.count == 1) return nearest;
-  const double work = segment_work(part, symbols);
-  double least = INFINITY;
-  for (int i = 0; i < plan->schedules.count; i++) {
-    const schedule *candidate = &plan->schedules.items[i];
-    double distance = 16 * fabs(log(work / segment_work(part, candidate->symbols)));
-    EACH (symbol, part->symbols)
-      distance += fabs(log(fmax((double)symbols[symbol], 1) / fmax((double)candidate->symbols[symbol], 1)));
-    if (distance >= least) continue;
-    least = distance;
-    nearest = candidate;
-  }
-  return nearest;
 }
 
 // Formulas wrap, so those for bytes and offsets are right only while the number of elements stays well within 64 bits.

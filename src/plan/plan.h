@@ -38,7 +38,11 @@ typedef struct kernel {
   buffer *scratch;        // one of them, if it asked for any
   VEC(dim) dims;          // whatever the back end wants evaluated for a launch
   VEC(image *) images;
+  // The work of the busiest multiprocessor, in units of the kernel's own. May be NULL.
+  dim load;
   bool realised;
+
+  int64_t picoseconds;  // alone, at its schedule's sizes; 0 if it was not timed
 } kernel;
 typedef VEC(kernel *) kernel_list;
 
@@ -46,6 +50,7 @@ typedef VEC(kernel *) kernel_list;
 typedef struct schedule {
   int64_t *symbols;
   kernel_list *segments;
+  int64_t *work;  // by segment: see segment_work
 } schedule;
 
 typedef struct plan {
@@ -75,9 +80,5 @@ static inline buffer *plan_pack(plan *plan, const view *source, packing how, sto
   return plan_pack_all(plan, source, 1, how, type, count);
 }
 
-// How many results its products have at these sizes, or else its other stages. At least 1.
-double segment_work(const segment *part, const int64_t *symbols);
-// The schedule tuned for the sizes nearest to these.
-const schedule *plan_nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols);
 // Fails unless the segment can run at these sizes.
 void segment_check_sizes(const segment *part, const int64_t *symbols);

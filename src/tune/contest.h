@@ -20,11 +20,14 @@ typedef struct tuner {
   timings *timings;    // NULL where nothing is timed
   contest *contests;   // by segment
   table *code_hashes;  // by timing_key
-  bool is_between;     // the sizes only fill a gap between two other schedules, so they get less time
+  bool is_between;     // the sizes only fill a gap among other schedules, so they get less time
 } tuner;
 
 // Under which the cache has a candidate's time. It covers the candidate's code, so an edited kernel is tried again.
 uint64_t key_of(const tuner *state, const contest *in, const kernel *candidate);
+
+// The sizes to tune for are guesses, and may be ones that the segment refuses.
+bool can_run(const segment *part, const int64_t *symbols);
 
 // Gathers every stage's proposals that keep to the workspace limit.
 void hold_contests(tuner *state, int effort);

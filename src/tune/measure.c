@@ -25,14 +25,6 @@ typedef struct meet {
   trial *trial;
 } meet;
 
-// The sizes to tune for are guesses, and may be ones that the segment refuses.
-static bool can_run(const segment *part, const int64_t *symbols) {
-  stoker_error *error;
-  CATCH(error, segment_check_sizes(part, symbols));
-  stoker_error_release(error);
-  return !error;
-}
-
 static void want_realised(meet *state, const contest *in, kernel_list kernels) {
   PUSH(state->tuner->arena, state->to_realise, (batch){in->segment, kernels.items, kernels.count});
 }

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/size.h"
+#include "plan/schedules.h"
 #include "tune/contest.h"
 
 enum { DEFAULT_GPU_EFFORT = 2, LONGEST_KERNEL = 16 };
@@ -120,6 +121,8 @@ static kernel_list choose(const tuner *state, const contest *in) {
     const int64_t *winner = timings_find(state->timings, placing_key(state, in, whole, cover.items[k]));
     EACH (rival, in->candidates[cover.items[k]->first_stage])
       if (winner && key_of(state, in, rival) == (uint64_t)*winner) cover.items[k] = rival;
+    const int64_t *time = timings_find(state->timings, key_of(state, in, cover.items[k]));
+    cover.items[k]->picoseconds = time ? *time : 0;
   }
   return cover;
 }
@@ -144,23 +147,37 @@ static void measure_in_copy(arena *arena, const tuner *original, int effort) {
   measure_contests(&state, effort);
 }
 
-static double total_work(const program *code, const int64_t *symbols) {
-  double work = 0;
-  EACH (part, code->segments) work += segment_work(part, symbols);
-  return work;
-}
-
-static bool lies_between_schedules(const plan *in, const int64_t *symbols) {
+// Whether some schedule has about as much work, or these sizes lie between two.
+static bool is_near_schedules(const plan *in, const schedule *fresh) {
+  const double near = 3.5;
   bool above = false, below = false;
   EACH (other, in->schedules) {
-    above |= total_work(in->program, other.symbols) > total_work(in->program, symbols);
-    below |= total_work(in->program, other.symbols) < total_work(in->program, symbols);
+    double theirs = 0, own = 0;
+    for (int i = 0; i < in->program->segments.count; i++)
+      theirs += (double)other.work[i], own += (double)fresh->work[i];
+    above |= theirs * near > own;
+    below |= theirs < own * near;
   }
   return above && below;
 }
 
+bool can_run(const segment *part, const int64_t *symbols) {
+  stoker_error *error;
+  CATCH(error, segment_check_sizes(part, symbols));
+  stoker_error_release(error);
+  return !error;
+}
+
+// Such as a sequence that is longer than the model has positions for.
+static bool is_beyond_model(const plan *in, const int64_t *symbols) {
+  EACH (part, in->program->segments)
+    if (in->schedules.count && !can_run(part, symbols) && can_run(part, in->schedules.items->symbols)) return true;
+  return false;
+}
+
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
   const program *code = to->program;
+  if (is_beyond_model(to, symbols)) return;
   // The CPU's first proposals are good, and timing the others would take longer than all the rest of a build.
   const int effort = !how->device                                ? 0
                      : how->effort >= 0                          ? how->effort
@@ -168,7 +185,11 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
                                                                  : DEFAULT_GPU_EFFORT;
   tuner state = {.arena = arena_create(to->arena), .plan = to, .symbols = symbols, .how = how};
   state.code_hashes = &(table){.arena = state.arena};
-  state.is_between = lies_between_schedules(to, symbols);
+  const schedule fresh = {arena_copy(to->arena, symbols, (size_t)code->dims->symbols.count * sizeof *symbols),
+                          NEW_ARRAY(to->arena, kernel_list, code->segments.count),
+                          NEW_ARRAY(to->arena, int64_t, code->segments.count)};
+  EACH (part, code->segments) fresh.work[part->id] = segment_work(part, symbols);
+  state.is_between = is_near_schedules(to, &fresh);
   if (how->device && (effort || how->timing_cache)) {
     timings *cache = timings_open(state.arena, how->device, how->timing_cache);
     state.timings = effort ? cache : NULL;
@@ -179,8 +200,6 @@ void add_schedule(plan *to, const int64_t *symbols, const tuning *how) {
   }
 
   hold_contests(&state, effort);
-  const schedule fresh = {arena_copy(to->arena, symbols, (size_t)code->dims->symbols.count * sizeof *symbols),
-                          NEW_ARRAY(to->arena, kernel_list, code->segments.count)};
   for (int i = 0; i < code->segments.count; i++) fresh.segments[i] = choose(&state, &state.contests[i]);
   PUSH(to->arena, to->schedules, fresh);
   arena_destroy(state.arena);

@@ -14,7 +14,8 @@ typedef struct tuning {
   const reporter *reporter;
 } tuning;
 
-// Adds a schedule that is good at `symbols`, but does not realise its kernels.
+// Adds a schedule that is good at `symbols`, but does not realise its kernels. It adds none for sizes that the model
+// refuses, where it takes those of the first schedule.
 void add_schedule(plan *to, const int64_t *symbols, const tuning *how);
 // Realises the kernels of all schedules.
 void realise_schedules(plan *plan, const reporter *reporter);

@@ -68,3 +68,9 @@ kernel *propose_attention_kernel(const site *site, kernel_list *proposals, int r
   fresh->unrivalled = attention_extra_of(site_stage(site), ATTENTION_LENGTHS);
   return fresh;
 }
+
+// To fetch the queries and store their results takes about as long as one tile of keys.
+dim attention_load(const writer *w, dim query_tiles, int key_tile) {
+  return dim_mul(busiest_share(query_tiles, w->plan->target.processors),
+                 dim_plus(dim_ceil_over(key_count(w->stages[0]), key_tile), 1));
+}

@@ -28,3 +28,5 @@ void define_attention(writer *w, const stage *work, int most_width);
 void define_cache_addresses(writer *w, const stage *work);
 // For a proposal. The tuner's made-up lengths would hide most of the work.
 kernel *propose_attention_kernel(const site *site, kernel_list *proposals, int routine, const char *name);
+// For kernel.load, given how many tiles of queries there are.
+dim attention_load(const writer *w, dim query_tiles, int key_tile);

@@ -54,7 +54,7 @@ void write_attention(writer *w) {
   define_number(w, "BLOCKS_PER_SM", small_heads && settings.warps >= 4 ? 16 / settings.warps : 1);
   define_address(w, "query_at", plain_load(work->operands.items), (walk){WALK(axis_range(0, 2), one_axis(2))});
   define_cache_addresses(w, work);
-  finish_launch(w, "attention_sm75.cuh",
-                dim_mul(dim_mul(out[0], out[1]), dim_ceil_over(out[2], (int64_t)16 * settings.warps)),
-                32 * settings.warps, (int)shared_bytes(work, type, settings));
+  const dim blocks = dim_mul(dim_mul(out[0], out[1]), dim_ceil_over(out[2], (int64_t)16 * settings.warps));
+  w->kernel->load = attention_load(w, blocks, KEY_TILE);
+  finish_launch(w, "attention_sm75.cuh", blocks, 32 * settings.warps, (int)shared_bytes(work, type, settings));
 }

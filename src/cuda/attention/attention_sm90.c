@@ -114,6 +114,7 @@ void write_hopper_attention(writer *w) {
   }
   define_wgmma(w, "score", type, settings->key_tile, FROM_SHARED);
   define_wgmma(w, "gather", type, (int)round_up(head_size(work, 2), 16), FROM_REGISTERS_TRANSPOSING);
+  w->kernel->load = attention_load(w, item_count(work, settings), settings->key_tile);
   finish_launch(w, "attention_sm90.cuh", dim_min(item_count(work, settings), writer_dim(w, w->plan->target.processors)),
                 128 * settings->consumers + (settings->consumers > 1 ? 128 : 32), (int)shared_bytes(work, settings));
 }

@@ -46,6 +46,8 @@ void write_kernel(arena *scratch, plan *plan, const segment *part, kernel *chose
 #define SETTINGS(type, kernel) (*(type *)(kernel)->settings)
 
 static inline int64_t size_at(const site *site, dim size) { return dim_evaluate(size, site->symbols); }
+// For kernel.load: how many of these tiles the busiest of `workers` takes.
+static inline dim busiest_share(dim tiles, int64_t workers) { return dim_ceil_over(tiles, MAX(workers, 1)); }
 // How many inputs along an axis so many outputs read.
 static inline int64_t window_span(const window *taps, int axis, int64_t outputs) {
   return (outputs - 1) * taps->stride[axis] + (taps->size[axis] - 1) * taps->dilation[axis] + 1;

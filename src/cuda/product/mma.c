@@ -322,8 +322,9 @@ void write_mma(writer *w) {
   else
     define_expression(w, "Epilogue", epilogue, found.result);
   const dim tiles = dim_mul(dim_ceil_over(found.rows, t->rows), dim_ceil_over(found.columns, t->columns));
-  finish_launch(w, "gemm.cuh", dim_times(dim_mul(tiles, found.batches), t->slices), threads_of(t),
-                MAX(ring_bytes(t), staging_bytes(t, band_count(t))));
+  const dim blocks = dim_times(dim_mul(tiles, found.batches), t->slices);
+  w->kernel->load = dim_mul(busiest_share(blocks, w->plan->target.processors), found.depth);
+  finish_launch(w, "gemm.cuh", blocks, threads_of(t), MAX(ring_bytes(t), staging_bytes(t, band_count(t))));
   if (!sums.buffer) return;
   const expression rest = summing_epilogue(w, epilogue, &sums, t->slices);
   write_map_launch(w, &rest, 0);

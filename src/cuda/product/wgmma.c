@@ -260,6 +260,15 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
       128 * tile->consumers + loaders, (int)tiling_shared_bytes(problem, tile));
 }
 
+// In halves of a tile. Where tiles overlap on a multiprocessor, the last one's epilogue is hidden behind nothing.
+static dim product_load(const target *gpu, const product *problem, const tiling *tile) {
+  const int cluster = problem->sequel.kind == SEQUEL_NORM ? (int)(problem->columns / tile->columns) : tile->split;
+  const dim blocks = dim_times(tile_count(problem, tile), (int64_t)tile->split * (1 + tile->paired));
+  const dim tiles = busiest_share(blocks, processors_for_clusters(gpu, cluster));
+  const int together = tile->blocks_per_sm * (tile->alternate ? tile->consumers : 1);
+  return dim_plus(dim_times(tiles, 2), together > 1);
+}
+
 void write_wgmma(writer *w) {
   const int first = w->stages[0]->op == OP_NORM;
   const stage *work = w->stages[first];
@@ -270,6 +279,7 @@ void write_wgmma(writer *w) {
   if (w->kernel->stage_count > first + 1) ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem));
   if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
 
+  w->kernel->load = product_load(&w->plan->target, &problem, tile);
   write_launch(w, &problem, tile, 0, tile->full_rows ? writer_dim(w, tile->full_rows) : problem.rows);
   if (!tile->full_rows) return;
   const tiling tail = tail_tiling(&w->plan->target, &problem, tile);

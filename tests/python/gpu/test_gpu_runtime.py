@@ -142,5 +142,24 @@ def test_a_gpu_is_tuned_between_the_ends_of_a_range(device):
     if device != "cuda":
         pytest.skip("needs a GPU or the simulator")
     model = parse("(float[N,L,16] x) => (float[N,L,16] y) { y = Relu(x) }")
-    engine = build(model, device, shapes={"x": ((1, 32, 16), (1, 32, 16), (27, 32, 16))})
-    assert sorted(tuned["sizes"]["N"] for tuned in engine.inspect()["plans"][0]["schedules"]) == [1, 3, 9, 27]
+    engine = build(model, device, shapes={"x": ((1, 32, 16), (1, 32, 16), (16, 32, 16))}, effort=1)
+    assert sorted(tuned["sizes"]["N"] for tuned in engine.inspect()["plans"][0]["schedules"]) == [1, 2, 4, 8, 16]
+
+
+@pytest.mark.smoke(None)
+def test_kernels_of_several_schedules_serve_the_sizes_between(device):
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+    model = parse("(float[N,32] x) => (float[N,32] y) { a = MatMul(x, w)  y = Softmax(a) }", w=random(32, 32))
+    context = build(model, device, precision="fp16", effort=1, shapes={"x": ((64, 32), (64, 32), (256, 32))}).context()
+    for rows in 1, 65, 130, 300:
+        assert_close(context.run(feeds := {"x": random(rows, 32) / 4}), reference(model, feeds), 4e-3)
+
+
+def test_sizes_that_the_model_refuses_get_no_schedule(device):
+    model = parse(
+        "(float[1,L,8] x) => (float[1,L,8] y) { n = Shape<start=1, end=2>(x)  p = Slice(t, zero, n)  y = Add(x, p) }",
+        t=random(150, 8),
+        zero=[0],
+    )
+    assert max(tuned["sizes"]["L"] for tuned in build(model, device).inspect()["plans"][0]["schedules"]) <= 150
