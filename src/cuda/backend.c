@@ -91,6 +91,7 @@ static void propose(const site *site, kernel_list *proposals) {
 }
 
 void write_kernel(arena *scratch, plan *plan, const segment *part, kernel *chosen, translation_list *translations) {
+  chosen->load = shape_count(plan->program->dims, &part->stages.items[chosen->first_stage]->epilogue.space);
   routines[chosen->routine].write(&(writer){.arena = scratch,
                                             .plan = plan,
                                             .kernel = chosen,
@@ -146,6 +147,8 @@ const backend cuda_backend = {
     .rearrange = cuda_rearrange,
     .record = cuda_record,
     .launch = cuda_launch,
+    .begin_loop = cuda_begin_loop,
+    .end_loop = cuda_end_loop,
     .wait = cuda_wait,
     .follow = cuda_follow,
     .mark = cuda_mark,

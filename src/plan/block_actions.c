@@ -36,7 +36,9 @@ static block_actions *survey_block(survey *state, const block *block) {
 
   EACH (current, block->steps) {
     action *next = &fresh->actions[LAST(state->path)];
-    *next = (action){.step = current, .held = NEW_ARRAY(state->arena, cell, current->outputs.count)};
+    *next = (action){.step = current,
+                     .kept = NEW(state->arena, struct loop_graphs *),
+                     .held = NEW_ARRAY(state->arena, cell, current->outputs.count)};
     if (current->segment) {
       EACH (made, current->segment->made) note_owner(state, fresh, made);
       EACH (part, current->segment->stages) stage_for_each_view(part, note_view, state);

@@ -10,7 +10,8 @@ typedef struct action {
   const step *step;
   block_actions *bodies[2];
   slot_list released;
-  cell *held;  // one for each output, for values on their way there
+  struct loop_graphs **kept;  // for a loop: the back end's
+  cell *held;                 // one for each output, for values on their way there
 } action;
 
 struct block_actions {

@@ -52,6 +52,9 @@ typedef struct batch {
 // A batch made ready for one setting of the symbols, so that to run it again is only to launch it.
 typedef struct recording recording;
 
+// What a back end keeps of one loop, from run to run.
+typedef struct loop_graphs loop_graphs;
+
 typedef enum copy_direction { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } copy_direction;
 
 // A copy on the device between two layouts of one shape. Strides count elements, and both sides are aligned to one.
@@ -105,6 +108,10 @@ struct backend {
   // Slots may have moved by the time of a launch; all else in the binding stays as it was recorded.
   recording *(*record)(queue *on, arena *arena, const batch *work, const binding *bound);
   void (*launch)(queue *on, recording *recorded, const binding *bound);
+  // Both may be NULL. Between them come only launches and copies on the device, which the back end may hold back, to
+  // start many at once. `*kept` begins as NULL. After a failure, `leave` ends the loop.
+  void (*begin_loop)(queue *on, arena *arena, loop_graphs **kept);
+  void (*end_loop)(queue *on);
   // Also fails for an index that was out of range since the last wait. The queue stays usable.
   void (*wait)(queue *on);
   // These two only where the device has streams. The first holds later work back until what is now on `stream` is done.

@@ -153,6 +153,13 @@ static void stack_nothing(executor *state, const port *to, cell *stack) {
   cell_allocate(state->pool, stack);
 }
 
+// Whether the host has nothing to wait for in any turn, so that the device can be given many at once.
+static bool runs_ahead(const executor *state, const step *loop) {
+  EACH (next, loop->bodies[0]->steps)
+    if (!next->segment) return false;
+  return state->queue->device->backend->begin_loop && !state->observer;
+}
+
 static void run_loop(executor *state, const action *current) {
   const step *loop = current->step;
   const block_actions *body = current->bodies[0];
@@ -162,6 +169,9 @@ static void run_loop(executor *state, const action *current) {
   const int64_t expected = dim_is(loop->as.loop.go_on, 1) ? limit : 0;
   cell *held = current->held;
 
+  const backend *backend = state->queue->device->backend;
+  const bool ahead = runs_ahead(state, loop);
+  if (ahead) backend->begin_loop(state->queue, state->arena, current->kept);
   hold(state, loop->inputs.items, carried, held);
   int64_t turn = 0;
   for (bool go_on = true; go_on && turn < limit; turn++) {
@@ -177,6 +187,7 @@ static void run_loop(executor *state, const action *current) {
     }
     release(state, body->returned);
   }
+  if (ahead) backend->end_loop(state->queue);
   for (int i = carried; !turn && i < loop->outputs.count; i++) stack_nothing(state, &loop->outputs.items[i], &held[i]);
   hand_over(state, held, loop->outputs.count, loop->outputs.items);
 }

@@ -109,6 +109,8 @@ cu_result cuCtxGetCurrent(cu_context *context) {
   return *context = context_depth ? (cu_context)&primary_context : NULL, 0;
 }
 cu_result cuCtxGetDevice(int *index) { return *index = 0, context_depth ? 0 : INVALID_CONTEXT; }
+cu_result cuThreadExchangeStreamCaptureMode(int *mode) { return *mode = 0; }
+
 cu_result cuCtxPushCurrent(cu_context context) { return context ? (context_depth++, 0) : INVALID_CONTEXT; }
 
 cu_result cuCtxPopCurrent(cu_context *context) {

@@ -5,7 +5,7 @@
 #include "cuda/abilities.h"
 #include "cuda/codegen/compiler.h"
 #include "cuda/cuda.h"
-#include "cuda/runtime/runtime.h"
+#include "cuda/runtime/graphs.h"
 
 static int attribute(int index, int which) {
   int value;
@@ -155,6 +155,7 @@ void cuda_enter(queue *base, void *const *stream) {
 
 void cuda_leave(queue *base) {
   cuda_queue *on = (cuda_queue *)base;
+  on->loop = NULL;
   note_new_work(on);
   if (on->pushed_context) pop_context();
 }
@@ -187,8 +188,22 @@ void cuda_free(device *on, void *memory) {
   pop_context();
 }
 
+// As a kernel, it overlaps with its neighbours in the graph.
+static void copy_in_loop(cuda_queue *on, void *to, const void *from, size_t bytes) {
+  const int64_t unit = (int64_t)1 << __builtin_ctzll((uintptr_t)to | (uintptr_t)from | bytes | 8), one = 1;
+  const launch copy =
+      rearranging_launch(on, &(rearrangement){to, from, unit, 1, &(int64_t){(int64_t)bytes / unit}, &one, &one});
+  add_to_loop(on, &copy);
+}
+
 void cuda_copy(queue *base, void *to, const void *from, size_t bytes, copy_direction direction) {
-  const cuda_queue *on = (cuda_queue *)base;
+  enum { LARGE_COPY = 8 << 20 };
+  cuda_queue *on = (cuda_queue *)base;
+  if (on->loop && direction == COPY_ON_DEVICE && bytes && bytes < LARGE_COPY) {
+    copy_in_loop(on, to, from, bytes);
+    return;
+  }
+  flush_loop(on);
   if (bytes && direction == COPY_ON_DEVICE) CUDA(cuMemcpyDtoDAsync, to, from, bytes, on->stream);
   if (bytes && direction == COPY_TO_DEVICE) CUDA(cuMemcpyHtoDAsync, to, from, bytes, on->stream);
   if (bytes && direction == COPY_TO_HOST) CUDA(cuMemcpyDtoHAsync, to, from, bytes, on->stream);

@@ -32,6 +32,7 @@ enum {
 
   CU_HOST_ALLOC_MAPPED = 2,
   CU_LAUNCH_PROGRAMMATIC = 6,
+  CU_CAPTURE_RELAXED = 2,
 };
 
 typedef struct cu_geometry {
@@ -93,6 +94,7 @@ typedef struct cu_edge {
   X(cuStreamSynchronize, "", (cu_stream))                                                                             \
   X(cuStreamIsCapturing, "", (cu_stream, int *))                                                                      \
   X(cuStreamWaitEvent, "", (cu_stream, cu_event, unsigned))                                                           \
+  X(cuThreadExchangeStreamCaptureMode, "", (int *))                                                                   \
   X(cuEventCreate, "", (cu_event *, unsigned))                                                                        \
   X(cuEventDestroy, "_v2", (cu_event))                                                                                \
   X(cuEventRecord, "", (cu_event, cu_stream))                                                                         \

@@ -1,7 +1,7 @@
 // Copies between two layouts of a user's tensor. The kernel is PTX, which the driver itself compiles, because this
 // must work where there is no NVRTC.
 #include "base/size.h"
-#include "cuda/runtime/runtime.h"
+#include "cuda/runtime/graphs.h"
 
 enum { THREADS = 256 };
 
@@ -38,10 +38,11 @@ typedef struct parameters {
 _Static_assert(sizeof(parameters) == 320, "the kernel spells out this layout");
 
 // clang-format off
-static const char code[] =
-    ".version 7.0\n.target sm_75\n.address_size 64\n"
+static const char declarations[] =
+    ".address_size 64\n"
     ".visible .entry run(.param .align 8 .b8 p[320]) {\n"
-    ".reg .pred %p;\n.reg .b32 %block, %thread;\n.reg .b64 %index, %to, %from, %size, %step, %at;\n"
+    ".reg .pred %p;\n.reg .b32 %block, %thread;\n.reg .b64 %index, %to, %from, %size, %step, %at;\n";
+static const char body[] =
     "mov.u32 %block, %ctaid.x;\n"
     "mov.u32 %thread, %tid.x;\n"
     "cvt.u64.u32 %index, %thread;\n"
@@ -61,16 +62,34 @@ static const char code[] =
     "ret;\n}\n";
 // clang-format on
 
-void cuda_rearrange(queue *base, const rearrangement *copy) {
-  cuda_queue *on = (cuda_queue *)base;
-  if (!on->rearranger) on->rearranger = cuda_load(base->device, on->arena, &(image){.bytes = {code, sizeof code}});
-  parameters filled = {copy->to, copy->from, size_product(copy->sizes, copy->rank), copy->element_bytes, {{0}}};
+typedef struct rearranger {
+  cu_function function;
+  parameters parameters;
+} rearranger;
+
+static rearranger *load_rearranger(cuda_queue *on) {
+  const bool overlaps = device_of(on)->overlaps_kernels;
+  const char *code = format(on->arena, ".version 7.8\n.target sm_%d\n%s%s%s", overlaps ? 90 : 75, declarations,
+                            overlaps ? "griddepcontrol.launch_dependents;\ngriddepcontrol.wait;\n" : "", body);
+  rearranger *fresh = NEW(on->arena, rearranger);
+  fresh->function = cuda_load(on->base.device, on->arena, &(image){.bytes = {code, strlen(code) + 1}});
+  return fresh;
+}
+
+launch rearranging_launch(cuda_queue *on, const rearrangement *copy) {
+  if (!on->rearranger) on->rearranger = load_rearranger(on);
+  parameters *filled = &on->rearranger->parameters;
+  *filled = (parameters){copy->to, copy->from, size_product(copy->sizes, copy->rank), copy->element_bytes, {{0}}};
   for (int i = 0, axis = copy->rank - 1; axis >= 0; i++, axis--) {
-    filled.axes[i].size = copy->sizes[axis];
-    filled.axes[i].to_step = copy->to_strides[axis] * copy->element_bytes;
-    filled.axes[i].from_step = copy->from_strides[axis] * copy->element_bytes;
+    filled->axes[i].size = copy->sizes[axis];
+    filled->axes[i].to_step = copy->to_strides[axis] * copy->element_bytes;
+    filled->axes[i].from_step = copy->from_strides[axis] * copy->element_bytes;
   }
-  const cu_launch_config config = {.geometry = {{(unsigned)ceil_div(filled.count, THREADS), 1, 1}, {THREADS, 1, 1}, 0},
-                                   .stream = on->stream};
-  CUDA(cuLaunchKernelEx, &config, on->rearranger, (void *[]){&filled}, NULL);
+  const cu_geometry geometry = {{(unsigned)ceil_div(filled->count, THREADS), 1, 1}, {THREADS, 1, 1}, 0};
+  return (launch){on->rearranger->function, geometry, filled, sizeof *filled};
+}
+
+void cuda_rearrange(queue *base, const rearrangement *copy) {
+  const launch moving = rearranging_launch((cuda_queue *)base, copy);
+  launch_loosely((cuda_queue *)base, &moving, false);
 }

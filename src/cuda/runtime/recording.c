@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/size.h"
-#include "cuda/runtime/runtime.h"
+#include "cuda/runtime/graphs.h"
 
 // A graph costs more to launch than this many kernels do.
 enum { MOST_LOOSE_LAUNCHES = 1 };
@@ -13,26 +13,28 @@ typedef struct reference {
   void *address;  // that it was last given
   char *parameter;
   const int64_t *map;  // a tensor map's fields, or NULL for a plain pointer
+  int launch;
 } reference;
 
-typedef struct launch {
-  cu_function function;
-  cu_geometry geometry;
-  void *parameters;
-  VEC(reference) slots;  // the references that may change
-  cu_graph_node node;
-} launch;
+// Where the reading of a kernel's launches stands.
+typedef struct cursor {
+  const int64_t *next;
+  int64_t turn;  // of the launch at `next`
+  bool backward;
+} cursor;
 
-typedef struct executable {
-  cu_graph graph;
-  cu_graph_exec instance;
-} executable;
-
+// Its kernels are read during the first run, each just before it is launched, so that the GPU starts at once.
 struct recording {
-  VEC(launch *) launches;
-  VEC(launch *) movable;  // those with slots
-  bool has_run;
-  executable graph, timing_graph;
+  arena *arena;
+  batch work;
+  bool is_read;
+  cursor cursor;
+  launch_list launches;
+  VEC(reference) slots;  // the references that may change
+
+  graph_builder *builder;
+  const executable *graph;
+  executable timing_graph;
   int timing_repeats;
 };
 
@@ -92,20 +94,15 @@ static int64_t within_limit(int64_t size, int64_t limit) {
   return size;
 }
 
-// Where the reading of a kernel's launches stands.
-typedef struct cursor {
-  const int64_t *next;
-  int64_t turn;  // of the launch at `next`
-  bool backward;
-} cursor;
-
-// Reads one launch, and moves on unless it has more turns. NULL if it has no blocks.
-static launch *read_launch(const cuda_queue *on, arena *arena, const segment *part, const kernel *owner,
-                           const binding *bound, cursor *from) {
+// Reads one launch, and moves on unless it has more turns. One that has no blocks is left out.
+static void read_launch(const cuda_queue *on, recording *into, const kernel *owner, const binding *bound) {
+  arena *arena = into->arena;
+  const segment *part = into->work.segment;
+  cursor *from = &into->cursor;
   const int64_t *header = from->next, *next = header + LAUNCH_HEADER_SIZE;
   int64_t turns = 1;
   const bool empty = header[LAUNCH_BLOCKS] <= 0;
-  launch *fresh = NEW(arena, launch);
+  launch *fresh = &(launch){0};
   fresh->function = bound->images[owner->images.items[header[LAUNCH_IMAGE]]->id];
   fresh->geometry = (cu_geometry){{(unsigned)within_limit(header[LAUNCH_BLOCKS], INT32_MAX), 1, 1},
                                   {(unsigned)header[LAUNCH_THREADS], 1, 1},
@@ -129,120 +126,116 @@ static launch *read_launch(const cuda_queue *on, arena *arena, const segment *pa
     } else if (kind == PARAMETER_FAULT) {
       *(volatile fault **)parameter = on->fault;
     } else if (!empty) {
-      reference used = {owner->buffers.items[fields[0]], NULL, parameter, kind == PARAMETER_TENSOR_MAP ? fields : NULL};
+      reference used = {owner->buffers.items[fields[0]], NULL, parameter, kind == PARAMETER_TENSOR_MAP ? fields : NULL,
+                        into->launches.count};
       point(&used, bound->addresses[used.buffer->id]);
-      if (used.buffer->kind == BUFFER_SLOT) PUSH(arena, fresh->slots, used);
+      if (used.buffer->kind == BUFFER_SLOT) PUSH(arena, into->slots, used);
     }
     parameter += kind == PARAMETER_TENSOR_MAP ? TENSOR_MAP_BYTES : sizeof(int64_t);
   }
   if (++from->turn >= turns || empty) *from = (cursor){next, .backward = from->backward};
-  if (empty) return NULL;
+  if (empty) return;
   if (header[LAUNCH_SHARED_BYTES])
     CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
-  return fresh;
+  fresh->parameter_bytes = (size_t)(parameter - (char *)fresh->parameters);
+  PUSH(arena, into->launches, *fresh);
 }
 
-// ---- Graphs ----
+// Most of a launch's numbers are constants, and layers that are alike repeat the others.
+typedef struct evaluations {
+  dim known[64];
+  int64_t values[64];
+} evaluations;
 
-static void destroy_executable(executable *subject) {
-  if (subject->instance) TRY_CUDA(cuGraphExecDestroy, subject->instance);
-  if (subject->graph) TRY_CUDA(cuGraphDestroy, subject->graph);
-  *subject = (executable){0};
+static int64_t evaluate_once(evaluations *cache, dim size, const int64_t *symbols) {
+  if (dim_is_constant(size)) return size->value;
+  const int place = size->id % COUNT_OF(cache->known);
+  if (cache->known[place] != size) cache->values[place] = dim_evaluate(size, symbols);
+  cache->known[place] = size;
+  return cache->values[place];
 }
 
-static void destroy_recording(void *resource) {
-  destroy_executable(&((recording *)resource)->graph);
-  destroy_executable(&((recording *)resource)->timing_graph);
+static void read_kernel(const cuda_queue *on, recording *into, const kernel *owner, const binding *bound,
+                        evaluations *cache) {
+  int64_t *numbers = arena_bytes(into->arena, (size_t)owner->dims.count * sizeof *numbers);
+  for (int i = 0; i < owner->dims.count; i++) numbers[i] = evaluate_once(cache, owner->dims.items[i], bound->symbols);
+  for (into->cursor.next = numbers; into->cursor.next < numbers + owner->dims.count;)
+    read_launch(on, into, owner, bound);
 }
 
-static cu_kernel_node describe_node(launch *launch) {
-  return (cu_kernel_node){
-      .function = launch->function, .geometry = launch->geometry, .parameters = &launch->parameters};
+static void submit(cuda_queue *on, const recording *recorded, int index) {
+  if (on->loop)
+    add_to_loop(on, &recorded->launches.items[index]);
+  else
+    launch_loosely(on, &recorded->launches.items[index], index > 0);
 }
 
-// A chain of all the launches, `repeats` times over.
-static void build_graph(const cuda_queue *on, recording *recorded, int repeats, executable *built) {
-  static const cu_edge programmatic = {.from_port = 1, .type = 1};
-  const bool overlaps = device_of(on)->overlaps_kernels;
-  destroy_executable(built);
-  CUDA(cuGraphCreate, &built->graph, 0);
-  cu_graph_node previous = NULL, added;
-  for (int i = 0; i < repeats; i++)
-    EACH (next, recorded->launches) {
-      const cu_kernel_node node = describe_node(next);
-      const bool waits_fully = previous && !overlaps;
-      CUDA(cuGraphAddKernelNode, &added, built->graph, waits_fully ? &previous : NULL, waits_fully, &node);
-      if (previous && overlaps) CUDA(cuGraphAddDependencies_v2, built->graph, &previous, &added, &programmatic, 1);
-      if (built == &recorded->graph) next->node = added;
-      previous = added;
-    }
-  CUDA(cuGraphInstantiateWithFlags, &built->instance, built->graph, 0);
+// From the start, since an earlier try may have failed halfway.
+static void read_kernels(cuda_queue *on, recording *into, const binding *bound, bool submits) {
+  evaluations cache = {0};
+  into->launches.count = into->slots.count = 0;
+  into->cursor = (cursor){0};
+  for (int k = 0, submitted = 0; k < into->work.count; k++) {
+    read_kernel(on, into, into->work.kernels[k], bound, &cache);
+    while (submits && submitted < into->launches.count) submit(on, into, submitted++);
+  }
+  into->is_read = true;
 }
 
 // ---- The interface ----
 
+static void destroy_recording(void *resource) { destroy_graph(&((recording *)resource)->timing_graph); }
+
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound) {
-  recording *fresh = NEW(arena, recording);
+  (void)on, (void)bound;
+  recording *fresh = arena_copy(arena, &(recording){.arena = arena, .work = *work}, sizeof *fresh);
   arena_defer(arena, destroy_recording, fresh);
-  cursor from = {0};
-  for (int k = 0; k < work->count; k++) {
-    const kernel *owner = work->kernels[k];
-    int64_t *numbers = NEW_ARRAY(arena, int64_t, owner->dims.count);
-    for (int i = 0; i < owner->dims.count; i++) numbers[i] = dim_evaluate(owner->dims.items[i], bound->symbols);
-    for (from.next = numbers; from.next < numbers + owner->dims.count;) {
-      launch *found = read_launch((cuda_queue *)on, arena, work->segment, owner, bound, &from);
-      if (found) PUSH(arena, fresh->launches, found);
-      if (found && found->slots.count) PUSH(arena, fresh->movable, found);
-    }
-  }
   return fresh;
 }
 
-static void follow_slots(recording *recorded, const binding *bound) {
-  EACH (next, recorded->movable) {
-    bool moved = false;
-    for (reference *slot = next->slots.items; slot && slot < next->slots.items + next->slots.count; slot++) {
-      if (slot->address == bound->addresses[slot->buffer->id]) continue;
+// A graph that is `new` has the addresses of some earlier run.
+static void follow_slots(recording *recorded, const binding *bound, bool is_new) {
+  bool moved = is_new;
+  for (int i = 0; i < recorded->slots.count; i++) {
+    reference *slot = &recorded->slots.items[i];
+    if (slot->address != bound->addresses[slot->buffer->id]) {
       point(slot, bound->addresses[slot->buffer->id]);
+      recorded->timing_repeats = 0;
       moved = true;
     }
-    if (!moved) continue;
-    const cu_kernel_node node = describe_node(next);
-    recorded->timing_repeats = 0;
-    if (recorded->graph.instance) CUDA(cuGraphExecKernelNodeSetParams, recorded->graph.instance, next->node, &node);
+    if (i + 1 < recorded->slots.count && slot[1].launch == slot->launch) continue;
+    if (moved && recorded->graph) update_graph(recorded->graph, slot->launch, &recorded->launches.items[slot->launch]);
+    moved = is_new;
   }
 }
 
-static void launch_loosely(const cuda_queue *on, const recording *recorded) {
-  static const cu_launch_attribute programmatic = {CU_LAUNCH_PROGRAMMATIC, {1}};
-  cu_launch_config config = {.stream = on->stream, .attributes = &programmatic};
-  EACH (next, recorded->launches) {
-    config.geometry = next->geometry;
-    CUDA(cuLaunchKernelEx, &config, next->function, &next->parameters, NULL);
-    config.attribute_count = device_of(on)->overlaps_kernels;
-  }
-}
-
-// The graph is built in the second run, so that sizes that come only once do not pay for it, and after that run's
-// launches, so that the GPU works meanwhile.
+// Sizes that come only once should not pay for a graph, so that is begun in the second run, after its launches.
 void cuda_launch(queue *base, recording *recorded, const binding *bound) {
-  const cuda_queue *on = (cuda_queue *)base;
-  follow_slots(recorded, bound);
-  if (recorded->graph.instance && !base->capturing) {
-    CUDA(cuGraphLaunch, recorded->graph.instance, on->stream);
+  cuda_queue *on = (cuda_queue *)base;
+  if (!recorded->is_read) {
+    read_kernels(on, recorded, bound, true);
     return;
   }
-  launch_loosely(on, recorded);
-  if (recorded->has_run && !base->capturing && recorded->launches.count > MOST_LOOSE_LAUNCHES)
-    build_graph(on, recorded, 1, &recorded->graph);
-  recorded->has_run = true;
+  const bool alone = !base->capturing && !on->loop;
+  const bool is_new =
+      alone && !recorded->graph && recorded->builder && (recorded->graph = finished_graph(recorded->builder));
+  follow_slots(recorded, bound, is_new);
+  if (alone && recorded->graph) {
+    CUDA(cuGraphLaunch, recorded->graph->instance, on->stream);
+    return;
+  }
+  for (int i = 0; i < recorded->launches.count; i++) submit(on, recorded, i);
+  if (alone && !recorded->builder && recorded->launches.count > MOST_LOOSE_LAUNCHES)
+    recorded->builder = start_building_graph(recorded->arena, device_of(on), &recorded->launches);
 }
 
 double cuda_time(queue *base, recording *recorded, const binding *bound, int repeats) {
-  const cuda_queue *on = (cuda_queue *)base;
+  cuda_queue *on = (cuda_queue *)base;
+  if (!recorded->is_read) read_kernels(on, recorded, bound, false);
   if (!recorded->launches.count) return 0;
-  follow_slots(recorded, bound);
-  if (recorded->timing_repeats != repeats) build_graph(on, recorded, repeats, &recorded->timing_graph);
+  follow_slots(recorded, bound, false);
+  if (recorded->timing_repeats != repeats)
+    build_graph(device_of(on), &recorded->launches, repeats, &recorded->timing_graph);
   recorded->timing_repeats = repeats;
 
   // The first launch keeps the GPU busy while the second is queued.

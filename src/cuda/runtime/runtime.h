@@ -31,7 +31,8 @@ typedef struct cuda_queue {
   cu_event start, end;
   stream_order order;
   arena *arena;
-  cu_function rearranger;  // loaded on first use
+  struct rearranger *rearranger;  // made on first use
+  loop_graphs *loop;              // that is open, and collects the launches
 } cuda_queue;
 
 static inline cuda_device *device_of(const cuda_queue *on) { return (cuda_device *)on->base.device; }
@@ -57,4 +58,6 @@ void cuda_mark(queue *on, uint64_t *made, uint64_t *reached);
 
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound);
 void cuda_launch(queue *on, recording *recorded, const binding *bound);
+void cuda_begin_loop(queue *on, arena *arena, loop_graphs **kept);
+void cuda_end_loop(queue *on);
 double cuda_time(queue *on, recording *recorded, const binding *bound, int repeats);

@@ -26,13 +26,17 @@ def identity(kind, device="cpu"):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="interposes on the driver")
-def test_queued_runs_keep_their_order_and_their_arrays(simulator, tmp_path):
+@pytest.mark.parametrize(("script", "verdict"), [("stream_order", "in order"), ("graph_launches", "in graphs")])
+def test_what_the_driver_sees_of_runs(simulator, tmp_path, script, verdict):
     shim, real = tmp_path / "libstream_log.so", simulator["STOKER_CUDA_DRIVER"]
     subprocess.run(
         ["cc", "-shared", "-fPIC", SUPPORT / "stream_log.c", "-Wl,--no-as-needed", real, "-o", shim], check=True
     )
     environment = os.environ | simulator | {"STOKER_CUDA_DRIVER": str(shim)}
-    assert subprocess.check_output([sys.executable, SUPPORT / "stream_order.py"], env=environment) == b"in order\n"
+    printed = subprocess.check_output(
+        [sys.executable, SUPPORT / f"{script}.py"], env=environment, text=True, timeout=120
+    )
+    assert printed.strip() == verdict
 
 
 @pytest.fixture

@@ -21,3 +21,10 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
 }
 int cuStreamSynchronize(void *stream) { return note("wait", stream), 0; }
 int cuCtxSynchronize(void) { return note("drain", NULL), 0; }
+
+int graphs_launched, kernels_launched;  // the second, outside a graph
+
+int cuGraphLaunch(void *graph, void *stream) { return graphs_launched++, REAL(cuGraphLaunch)(graph, stream); }
+int cuLaunchKernelEx(const void *config, void *function, void **parameters, void **extra) {
+  return kernels_launched++, REAL(cuLaunchKernelEx)(config, function, parameters, extra);
+}
