@@ -5,7 +5,7 @@ add_custom_command(
   OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DOUTPUT=${embedded} -P
           ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
-  DEPENDS ${kernel_files} embed.cmake
+  DEPENDS ${kernel_files} ../graph/fft.h ../graph/rotated_box.h embed.cmake
   COMMENT "Embedding the CUDA kernels")
 add_custom_target(stoker_kernel_files DEPENDS ${embedded})
 add_dependencies(stoker_objects stoker_kernel_files)

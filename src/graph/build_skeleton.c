@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "graph/build.h"
+#include "graph/rotated_box.h"
 
 static stoker_type combined_type(combiner combiner, const value *x) {
   return combiner == COMBINE_ARGMIN || combiner == COMBINE_ARGMAX ? STOKER_INT64 : element_of(x);
@@ -177,7 +178,8 @@ value *ir_sort(graph *g, value *x, int axis, dim count, bool descending) {
 value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, value *enough, nms_rule rule) {
   require_floats(boxes);
   ir_require_rank(boxes, 3, "the tensor of boxes");
-  ir_require_equal(g, dim_of(boxes, 2), ir_dim(g, 4), "the number of coordinates of a box");
+  ir_require_equal(g, dim_of(boxes, 2), ir_dim(g, rule.rotated ? ROTATED_BOX_NUMBERS : 4),
+                   "the number of coordinates of a box");
   const shape to = shape_remove(shape_of(boxes), 2);
   value *inputs[5] = {boxes};
   inputs[1] = ir_broadcast(g, classes, to);

@@ -1,10 +1,8 @@
-// How the back ends split a Fourier transform.
+// How the back ends split a Fourier transform. GPU kernels include this too, so it uses no other header.
 #pragma once
 
-#include <stdint.h>
-
 // The radix of the next pass over a length; 0 if it has no small factor.
-static inline int fft_radix(int64_t length) {
+static inline int fft_radix(long long length) {
   return length % 4 == 0   ? 4
          : length % 2 == 0 ? 2
          : length % 3 == 0 ? 3
@@ -13,12 +11,17 @@ static inline int fft_radix(int64_t length) {
                            : 0;
 }
 
-// The length of the transforms that are really done. It is `length` itself where that has only small factors. Any
-// other becomes a convolution of at least twice the length (Bluestein's algorithm), and at most 2.5 times.
-static inline int64_t fft_work_length(int64_t length) {
-  int64_t rest = length, step = 1;
-  while (rest > 1 && fft_radix(rest)) rest /= fft_radix(rest);
-  if (rest <= 1) return length;
-  while (8 * step < 2 * length) step *= 2;
+// Any transform is a convolution (Bluestein's algorithm) of this length: 2 to 2.5 times its own, and 4 to 8 times a
+// power of two.
+static inline long long fft_convolution_length(long long length) {
+  long long step = 1;
+  while (4 * step < length) step *= 2;
   return (2 * length + step - 1) / step * step;
+}
+
+// The length of the transforms that are really done: `length` itself, where that has only small factors.
+static inline long long fft_work_length(long long length) {
+  long long rest = length;
+  while (rest > 1 && fft_radix(rest)) rest /= fft_radix(rest);
+  return rest <= 1 ? length : fft_convolution_length(length);
 }

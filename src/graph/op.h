@@ -45,7 +45,7 @@
   /* (x [N,C,H,W], boxes [R,4] as top, left, height and width, INT64 images [R]) -> [R,C,bins,bins], all in FP32 */   \
   X(ROI_POOL, roi_pool)                                                                                               \
   /* (x, indices, updates): x, with each update combined into its own position but for `axis`, which the index of     \
-     the same position gives, as for gather. Updates apply in the order of `axis`. */                                 \
+     the same position gives, as for gather. Updates apply in order, but for rounding. */                             \
   X(SCATTER, scatter)                                                                                                 \
   X(SORT, sort) /* INT64 positions of the first few elements in stable order along `axis`. NaN is the largest. */     \
   /* (boxes [G,N,4] as low, low, high, high corners, best first; INT64 classes [G,N]; bool eligible [G,N]; scalar     \
@@ -156,6 +156,7 @@ typedef struct nms_rule {
   bool at_threshold_too;  // an IoU equal to the threshold suppresses
   bool pixel_areas;       // each side of a box counts 1 more
   bool pixel_overlap;     // so does each side of an overlap, which for boxes that are apart is 0 by 0
+  bool rotated;           // the boxes are not corners, but those of rotated_box.h; then none of the above is set
 } nms_rule;
 
 // The position is `container.position`. It counts from the end when negative, and NULL stands for the end.

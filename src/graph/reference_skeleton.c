@@ -5,6 +5,7 @@
 #include "graph/packed.h"
 #include "graph/recurrent.h"
 #include "graph/reference.h"
+#include "graph/rotated_box.h"
 
 typedef struct site {
   const attributes *as;
@@ -195,7 +196,17 @@ static void sort(const site *site, axis_set axes) {
 }
 
 // In FP32, as the back ends compute it, so that an IoU at the threshold falls on the same side.
+static float rotated_overlap(const tensor *boxes, int64_t a, int64_t b) {
+  float numbers[2][ROTATED_BOX_NUMBERS];
+  for (int i = 0; i < ROTATED_BOX_NUMBERS; i++) {
+    numbers[0][i] = (float)tensor_get(boxes, a * ROTATED_BOX_NUMBERS + i).f;
+    numbers[1][i] = (float)tensor_get(boxes, b * ROTATED_BOX_NUMBERS + i).f;
+  }
+  return rotated_iou(numbers[0], numbers[1]);
+}
+
 static float overlap(const tensor *boxes, int64_t a, int64_t b, nms_rule rule) {
+  if (rule.rotated) return rotated_overlap(boxes, a, b);
   float sides[2], area_a = 1, area_b = 1;
   for (int i = 0; i < 2; i++) {
     const float low_a = (float)tensor_get(boxes, a * 4 + i).f, high_a = (float)tensor_get(boxes, a * 4 + i + 2).f;

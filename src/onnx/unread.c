@@ -37,7 +37,7 @@ static const struct {
     {"BatchedNMS* NMSDynamic_TRT NMS_TRT", "caffeSemantics shareLocation varianceEncodedInTarget isBatchAgnostic"},
     {"InstanceNormalization_TRT", "alpha"},
     {"MMCV*", "bias=0 im2col_step"},
-    {"TRTBatchedNMS", "is_normalized return_index"},
+    {"TRTBatched*", "is_normalized return_index"},
     {"ConstantFill", "input_as_shape"},
     {"FlattenConcat_TRT", "ignoreBatch"},
     {"GridAnchor*", "#0"},

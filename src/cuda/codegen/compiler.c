@@ -113,11 +113,11 @@ nvrtc_facts find_nvrtc(int driver_version) {
 // A file is reached by its quoted name, in an #include or in a macro that one expands.
 static uint64_t hash_reached(uint64_t hash, const char *source, bool *reached) {
   hash = hash_bytes(hash, source, strlen(source));
-  for (const char *end = source; (end = strstr(end, ".cuh\"")); end++) {
+  for (const char *end = source; (end = strstr(end, "h\"")); end++) {
     const char *name = end;
     while (name > source && name[-1] != '"') name--;
     for (int i = 0; i < kernel_file_count; i++)
-      if (!reached[i] && !strncmp(kernel_file_names[i], name, (size_t)(end - name) + strlen(".cuh"))) {
+      if (!reached[i] && !strncmp(kernel_file_names[i], name, (size_t)(end - name) + 1)) {
         reached[i] = true;
         hash = hash_reached(hash, kernel_file_texts[i], reached);
       }

@@ -1,10 +1,12 @@
 // Fourier transforms: a block for each row, which works in shared memory if the row fits there. A long row of known
-// length is seen as a matrix instead: one launch transforms its columns, and another its rows.
+// length is seen as a matrix instead: one launch transforms its columns, and another its rows. Other long rows
+// are convolutions, which fft_long.cuh shares out.
 #include "graph/fft.h"
 #include "cuda/signal/signal.h"
 
 enum { SHARED_BYTES = 48 << 10, MOST_BLOCKS_WITH_SCRATCH = 256, MOST_BLOCKS = 1 << 13 };
 enum { LONG_ROW = 8192, MANY_ROWS = 64 };
+enum { CONVOLUTION_SHARED_BYTES = 96 << 10, CONVOLUTION_THREADS = 128, CONVOLUTION_BLOCKS_PER_PROCESSOR = 16 };
 
 // As in fft.cuh.
 typedef enum phase { WHOLE, MATRIX_COLUMNS, MATRIX_ROWS } phase;
@@ -64,41 +66,95 @@ static int64_t matrix_height(const batch_of_rows *all) {
   return dim_is(spills(&wide), 0) ? height : 0;
 }
 
+// ---- Long rows as convolutions ----
+
+// The most numbers in a line of the matrix. A block holds three lines, or two columns.
+static int64_t widest_line(const batch_of_rows *all, int shared) {
+  int64_t width = 1;
+  while (6 * width * all->number_bytes <= shared) width *= 2;
+  return width;
+}
+
+static int64_t longest_convolved(const batch_of_rows *all, int shared) {
+  const int64_t width = widest_line(all, shared);
+  return width * (shared / all->number_bytes / 2) * 2 / 5;
+}
+
+// Less shared memory lets more blocks work at once, so the most is kept for lengths that are known to need it.
+static int convolution_shared_bytes(const batch_of_rows *all) {
+  int shared = dim_is_constant(all->length) ? SHARED_BYTES / 4 : SHARED_BYTES;
+  while (longest_convolved(all, shared) < all->length->low &&
+         2 * shared <= MIN(shared_memory_limit(all->on), CONVOLUTION_SHARED_BYTES))
+    shared *= 2;
+  return shared;
+}
+
+// 1 at the sizes where fft_long.cuh serves, else 0.
+static dim is_convolved(const batch_of_rows *all) {
+  dim_table *dims = all->length->table;
+  if (dim_is_constant(all->length) && fft_work_length(all->length->value) == all->length->value)
+    return dim_constant(dims, 0);
+  const dim longest = dim_constant(dims, longest_convolved(all, convolution_shared_bytes(all)));
+  const dim suits = dim_min(dim_less(dim_constant(dims, LONG_ROW / 2), all->length), dim_less(all->length, longest));
+  return dim_min(suits, dim_less(all->rows, dim_constant(dims, MANY_ROWS)));
+}
+
+// ---- Writing ----
+
 dim fft_scratch_bytes(const target *on, const stage *work) {
   const batch_of_rows all = whole_rows(on, work);
   if (matrix_height(&all)) return dim_times(dim_mul(all.rows, all.length), all.number_bytes);
-  return dim_is(spills(&all), 0) ? NULL : dim_mul(dim_mul(spills(&all), block_count(&all)), bytes_per_block(&all));
+  const dim longer = dim_times(dim_ceil_over(dim_times(all.length, 5), 2), all.number_bytes);
+  const dim bytes = dim_select(is_convolved(&all), dim_mul(dim_plus(all.rows, 1), longer),
+                               dim_mul(dim_mul(spills(&all), block_count(&all)), bytes_per_block(&all)));
+  return dim_is(bytes, 0) ? NULL : bytes;
 }
 
-static void write_launch(writer *w, const batch_of_rows *all, phase step) {
+static void define_transforms(writer *w, const batch_of_rows *all) {
   const stage *work = w->stages[0];
   const dim *sizes = work->operands.items->space.dims;
   const walk parts = {WALK(one_axis(0), one_axis(1), one_axis(2))};
-  define_number(w, "PHASE", step);
   define_dim(w, "ROWS", all->rows);
   define_dim(w, "PARTS", sizes[1]);
   define_int(w, "LENGTH", all->length);
-  define_int(w, "WHOLE_LENGTH", sizes[2]);
   define_int(w, "BINS", work->epilogue.space.dims[2]);
   define_int(w, "LARGEST_INDEX", dim_times(sizes[2], 3));  // fails a run that would pass `int`
-  define_number(w, "SHARED_BYTES", shared_bytes(all));
-  define_dim(w, "BLOCK_BYTES", bytes_per_block(all));
   if (w->kernel->scratch) define_pointer(w, "SCRATCH", w->kernel->scratch, "u8");
   define_expression(w, "X", work->operands.items, parts);
   define_expression(w, "Epilogue", &work->epilogue, parts);
+}
+
+static void write_convolutions(writer *w, const batch_of_rows *all) {
+  const int shared = convolution_shared_bytes(all);
+  define_transforms(w, all);
+  define_turn(w, writer_dim(w, 3));
+  define_number(w, "WIDEST", widest_line(all, shared));
+  const dim blocks =
+      dim_times(dim_min(is_convolved(all), all->rows), (int64_t)CONVOLUTION_BLOCKS_PER_PROCESSOR * all->on->processors);
+  finish_launch(w, "fft_long.cuh", blocks, CONVOLUTION_THREADS, shared);
+}
+
+static void write_launch(writer *w, const batch_of_rows *all, phase step, dim needed) {
+  define_transforms(w, all);
+  define_number(w, "PHASE", step);
+  define_int(w, "WHOLE_LENGTH", w->stages[0]->operands.items->space.dims[2]);
+  define_number(w, "SHARED_BYTES", shared_bytes(all));
+  define_dim(w, "BLOCK_BYTES", bytes_per_block(all));
   const int64_t butterflies = dim_is_constant(all->length) ? fft_work_length(all->length->value) / 4 : 512;
   const int64_t threads = MIN(butterflies, all->number_bytes > 8 ? 512 : 1024);
-  finish_launch(w, "fft.cuh", block_count(all), (int)round_up(MAX(threads, 1), 32), shared_bytes(all));
+  finish_launch(w, "fft.cuh", dim_mul(needed, block_count(all)), (int)round_up(MAX(threads, 1), 32), shared_bytes(all));
 }
 
 void write_fft(writer *w) {
   const batch_of_rows all = whole_rows(&w->plan->target, w->stages[0]);
   const int64_t height = matrix_height(&all);
   if (!height) {
-    write_launch(w, &all, WHOLE);
+    const dim convolved = is_convolved(&all);
+    if (!dim_is(convolved, 0)) write_convolutions(w, &all);
+    if (!dim_is(convolved, 1)) write_launch(w, &all, WHOLE, dim_sub(writer_dim(w, 1), convolved));
     return;
   }
   const batch_of_rows columns = pieces(all, height), rows = pieces(all, all.length->value / height);
-  write_launch(w, &columns, MATRIX_COLUMNS);
-  write_launch(w, &rows, MATRIX_ROWS);
+  write_launch(w, &columns, MATRIX_COLUMNS, writer_dim(w, 1));
+  write_launch(w, &rows, MATRIX_ROWS, writer_dim(w, 1));
 }

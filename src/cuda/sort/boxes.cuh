@@ -1,19 +1,22 @@
 // The boxes of a non-maximum suppression.
 #pragma once
+#include "graph/rotated_box.h"
 
 struct Box {
-  Vec<float, 4> corners;
+  static constexpr int NUMBERS = ROTATED ? ROTATED_BOX_NUMBERS : 4;
+  float numbers[NUMBERS];
   Classes::Value category;
 
   static INLINE Box at(const Params &p, Index group, Index index) {
     Box box = {{}, Classes::run(p, group, index)[0]};
-    UNROLLED (int i = 0; i < 4; i++) box.corners[i] = Boxes::run(p, group, index, i)[0];
+    UNROLLED (int i = 0; i < NUMBERS; i++) box.numbers[i] = Boxes::run(p, group, index, i)[0];
     return box;
   }
 
   // Not contracted into FMAs, so that an IoU at the threshold falls on the same side as on the CPU.
   INLINE float overlap(const Box &other) const {
-    const Vec<float, 4> &a = corners, &b = other.corners;
+    const float *a = numbers, *b = other.numbers;
+    if (ROTATED) return rotated_iou(a, b);
     const float height = fminf(a[2], b[2]) - fmaxf(a[0], b[0]), width = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
     const float common =
         height < 0 || width < 0 ? PIXEL_OVERLAP : __fmul_rn(height + PIXEL_OVERLAP, width + PIXEL_OVERLAP);

@@ -33,10 +33,12 @@ static void define_boxes(writer *w, bool masked) {
   define_number(w, "AT_THRESHOLD_TOO", work->as.nms.at_threshold_too);
   define_number(w, "PIXEL_AREAS", work->as.nms.pixel_areas);
   define_number(w, "PIXEL_OVERLAP", work->as.nms.pixel_overlap);
+  define_number(w, "ROTATED", work->as.nms.rotated);
   define_expression(w, "Boxes", &work->operands.items[0], (walk){WALK(one_axis(0), one_axis(1), one_axis(2))});
   define_expression(w, "Classes", &work->operands.items[1], boxes);
   define_expression(w, "Eligible", &work->operands.items[2], boxes);
   define_expression(w, "Threshold", &work->operands.items[3], (walk){WALK(axis_range(0, 0))});
+  define_expression(w, "Enough", &work->operands.items[4], (walk){WALK(axis_range(0, 0))});
   define_target(w, work, work->epilogue.space, boxes);
   if (!masked) return;
   define_dim(w, "WORDS", dim_ceil_over(work->epilogue.space.dims[1], 32));

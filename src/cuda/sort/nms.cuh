@@ -53,7 +53,8 @@ KERNEL(THREADS) {
   for (Index box = threadIdx.x; box < LENGTH; box += THREADS)
     Epilogue::run(p, group, box, Eligible::run(p, group, box));
 
-  for (Index first = 0; first < LENGTH; first += THREADS) {
+  i64 wanted = Enough::run(p, 0)[0];
+  for (Index first = 0; first < LENGTH && wanted > 0; first += THREADS) {
     const Index box = first + threadIdx.x;
     bool alive = box < LENGTH && Target::run(p, group, box)[0];
     if (!__syncthreads_or(alive)) continue;
@@ -63,18 +64,19 @@ KERNEL(THREADS) {
 #endif
     const Contender mine(p, first, box, alive, round);
     EACH_TURN (int turn = 0; turn < WARPS; turn++) {
-      if (first + 32 * turn >= LENGTH) break;
+      if (first + 32 * turn >= LENGTH || wanted <= 0) break;
       if (warp == turn) {
         const u32 settled = settle(alive, mine.neighbours);
         alive = settled >> threadIdx.x % 32 & 1;
         if (threadIdx.x % 32 == 0) kept[turn] = settled;
       }
       __syncthreads();
+      wanted -= __popc(kept[turn]);
       if (warp > turn && alive) alive = mine.survives(turn, kept[turn]);
     }
     if (box < LENGTH) Epilogue::run(p, group, box, {alive});
 
-    ROLLED (Index later = box + THREADS; later < LENGTH; later += THREADS) {
+    ROLLED (Index later = box + THREADS; later < LENGTH && wanted > 0; later += THREADS) {
       if (!(alive = Target::run(p, group, later)[0])) continue;
       const Contender theirs(p, first, later, true, round);
       EACH_TURN (int turn = 0; turn < WARPS && alive; turn++) alive = theirs.survives(turn, kept[turn]);

@@ -48,6 +48,38 @@ static value *causal_conv_with_state(call *c) {
 }
 
 // Adds each element of each block into its place in the padded image, and then cuts the padding off.
+// The blocks that may cover each pixel along one axis, as [candidates, pixels].
+typedef struct cover {
+  value *tap, *place, *exists;
+} cover;
+
+// The candidates are the taps or the nearby places, whichever are fewer.
+static cover find_cover(graph *g, const geometry *over, int axis, dim pixels) {
+  const window *taps = &over->window;
+  const int64_t stride = taps->stride[axis], dilation = taps->dilation[axis];
+  const int64_t nearby = (taps->size[axis] - 1) * dilation / stride + 1;
+  value *pixel = add(g, ir_iota(g, pixels), ir_dim_value(g, taps->before[axis]));
+  value *candidate = positions(g, STOKER_INT64, ir_dim(g, MIN(nearby, taps->size[axis])), 0, 2), *tap, *place;
+  if (nearby < taps->size[axis]) {
+    place = subtract(g, ir_binary_number(g, FN_DIV, pixel, (double)stride), candidate);
+    tap = ir_binary_number(g, FN_DIV, subtract(g, pixel, times(g, place, (double)stride)), (double)dilation);
+  } else {
+    tap = candidate;
+    place = ir_binary_number(g, FN_DIV, subtract(g, pixel, times(g, tap, (double)dilation)), (double)stride);
+  }
+  value *meets = equal(g, add(g, times(g, place, (double)stride), times(g, tap, (double)dilation)), pixel);
+  value *inside = both(g, is_within(g, tap, ir_dim(g, taps->size[axis])), is_within(g, place, over->space.dims[axis]));
+  return (cover){tap, place, both(g, meets, inside)};
+}
+
+// [candidates, pixels] of one axis, among the candidates' axes and then the pixels' of all.
+static value *among_axes(graph *g, value *x, int axis, int rank) {
+  shape to = SCALAR_SHAPE;
+  for (int i = 0; i < 2 * rank; i++) to = shape_append(to, i % rank == axis ? dim_of(x, i / rank) : ir_dim(g, 1));
+  return ir_reshape(g, x, to);
+}
+
+// Each pixel sums what lies over it, so no two sums meet.
 static value *columns_to_image(call *c) {
   graph *g = c->g;
   value *x = input(c, 0);
@@ -55,28 +87,22 @@ static value *columns_to_image(call *c) {
   const shape image = shape_operand(c, "image_shape", 1), block = shape_operand(c, "block_shape", 2);
   const geometry over = read_geometry(c, image, &block);
   const dim tap_count = shape_count(g->module->dims, &block), places = shape_count(g->module->dims, &over.space);
-  const dim channels = dim_div(dim_of(x, 1), tap_count);
   ir_require_equal(g, dim_of(x, 2), places, "the number of blocks");
 
-  value *tap = positions(g, STOKER_INT64, tap_count, 0, 2), *place = ir_iota(g, places),
-        *target = number_like(g, tap, 0);
-  shape padded = SHAPE(dim_of(x, 0), channels);
-  dim pitch = ir_dim(g, 1);
-  for (int i = image.rank - 1; i >= 0; i--) {
-    value *size = ir_dim_value(g, block.dims[i]), *count = ir_dim_value(g, over.space.dims[i]);
-    value *along = add(g, times(g, ir_binary(g, FN_MOD, tap, size), (double)over.window.dilation[i]),
-                       times(g, ir_binary(g, FN_MOD, place, count), (double)over.window.stride[i]));
-    target = add(g, target, multiply(g, along, ir_dim_value(g, pitch)));
-    tap = divide(g, tap, size);
-    place = divide(g, place, count);
-    padded = shape_insert(padded, 2, dim_add(image.dims[i], dim_add(over.window.before[i], over.after[i])));
-    pitch = dim_mul(pitch, padded.dims[2]);
+  shape result = SHAPE(dim_of(x, 0), dim_div(dim_of(x, 1), tap_count));
+  value *tap = ir_integer(g, STOKER_INT64, 0), *place = tap, *exists = ir_integer(g, STOKER_BOOL, 1);
+  for (int i = 0; i < image.rank; i++) {
+    const cover along = find_cover(g, &over, i, image.dims[i]);
+    tap = add(g, times(g, tap, (double)over.window.size[i]), among_axes(g, along.tap, i, image.rank));
+    place = add(g, multiply(g, place, ir_dim_value(g, over.space.dims[i])), among_axes(g, along.place, i, image.rank));
+    exists = both(g, exists, among_axes(g, along.exists, i, image.rank));
+    result = shape_append(result, image.dims[i]);
   }
-  value *zeros = ir_full(g, element_of(x), SHAPE(dim_of(x, 0), channels, pitch), 0);
-  value *updates = ir_reshape(g, x, SHAPE(dim_of(x, 0), channels, dim_mul(tap_count, places)));
-  value *y = ir_reshape(g, ir_scatter(g, COMBINE_SUM, zeros, 2, ir_along(g, target, 2, 3), updates), padded);
-  for (int i = 0; i < image.rank; i++) y = ir_slice_axis(g, y, 2 + i, over.window.before[i], image.dims[i]);
-  return y;
+  value *source = or_zero(g, exists, add(g, multiply(g, tap, ir_dim_value(g, places)), place));
+  source = merge_axes(g, merge_axes(g, source, 0, image.rank), 1, 1 + image.rank);
+  value *columns = ir_reshape(g, x, SHAPE(result.dims[0], result.dims[1], dim_mul(tap_count, places)));
+  value *parts = or_zero(g, ir_reshape(g, exists, shape_of(source)), ir_take(g, columns, 2, source));
+  return ir_reshape(g, ir_reduce(g, COMBINE_SUM, parts, AXIS(2)), result);
 }
 
 static const operator_entry entries[] = {

@@ -22,20 +22,27 @@ static candidates best_of_each_class(graph *g, value *boxes, value *scores, dim 
   return best;
 }
 
+// From rows of a centre, a size and an angle, to those of graph/rotated_box.h.
+static value *rotated_boxes(graph *g, value *rows) {
+  ir_require_equal(g, dim_of(rows, 3), ir_dim(g, 5), "the number of coordinates of a rotated box");
+  value *box = ir_slice_axis(g, rows, 3, ir_dim(g, 0), ir_dim(g, 4)), *angle = pick(g, rows, 3, 4);
+  value *parts[] = {pair(g, box, 0), times(g, ir_unary(g, FN_ABS, pair(g, box, 1)), 0.5), ir_unary(g, FN_COS, angle),
+                    ir_unary(g, FN_SIN, angle)};
+  return ir_concat(g, parts, COUNT_OF(parts), 3);
+}
+
 static void suppress(graph *g, candidates *best, value *eligible, value *threshold, value *enough, nms_rule rule) {
-  value *boxes = merge_axes(g, low_corner_first(g, best->boxes), 0, 2);
+  value *boxes = merge_axes(g, (rule.rotated ? rotated_boxes : low_corner_first)(g, best->boxes), 0, 2);
   value *kept =
       ir_nms(g, boxes, ir_integer(g, STOKER_INT64, 0), merge_axes(g, eligible, 0, 2), threshold, enough, rule);
   best->kept = ir_reshape(g, kept, shape_of(eligible));
 }
 
-static value *non_max_suppression(call *c) {
-  graph *g = c->g;
-  value *boxes = input(c, 0), *scores = input(c, 1);
-  value *most = scalar_input(c, 2), *overlap = scalar_input(c, 3), *least_score = scalar_input(c, 4);
+// Rows of a batch entry, a class and a box. Any of the three limits may be NULL.
+static value *list_survivors(graph *g, value *boxes, value *scores, value *most, value *overlap, value *least_score,
+                             nms_rule rule) {
   ir_require_rank(boxes, 3, "the tensor of boxes");
   ir_require_rank(scores, 3, "the tensor of scores");
-  if (integer_attribute(c, "center_point_box", 0)) boxes = corners_around(g, pair(g, boxes, 0), pair(g, boxes, 1));
   dim count = dim_of(scores, 2);
   if (least_score) {
     // Few scores pass as a rule, so it pays to learn how many, and to sort only those.
@@ -47,14 +54,29 @@ static value *non_max_suppression(call *c) {
   }
   candidates best = best_of_each_class(g, ir_unsqueeze(g, boxes, 1), scores, count);
   value *eligible = least_score ? less(g, least_score, best.scores) : ir_full(g, STOKER_BOOL, shape_of(best.scores), 1);
-  suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), most, (nms_rule){0});
+  suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), most, rule);
 
   value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
-  value *chosen = both(g, best.kept, at_most(g, place, most ? most : number_like(g, place, 0)));
+  value *chosen = most ? both(g, best.kept, at_most(g, place, most)) : best.kept;
   value *position = true_positions(g, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
   value *row = ir_unsqueeze(g, divide(g, position, ir_dim_value(g, count)), 1);
   value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, position), 1);
   return ir_concat(g, (value *[]){divide(g, row, classes), ir_binary(g, FN_MOD, row, classes), box}, 3, 1);
+}
+
+static value *non_max_suppression(call *c) {
+  graph *g = c->g;
+  value *boxes = input_of_rank(c, 0, 1), *most = scalar_input(c, 2);
+  if (integer_attribute(c, "center_point_box", 0)) boxes = corners_around(g, pair(g, boxes, 0), pair(g, boxes, 1));
+  return list_survivors(g, boxes, input(c, 1), most ? most : ir_integer(g, STOKER_INT64, 0), scalar_input(c, 3),
+                        scalar_input(c, 4), (nms_rule){0});
+}
+
+// MMDeploy's.
+static value *rotated_nms(call *c) {
+  value *boxes = real_input(c, 0, 3), *scores = real_input(c, 1, 3);
+  return list_survivors(c->g, boxes, scores, NULL, number_like(c->g, boxes, required_float(c, "iou_threshold")),
+                        number_like(c->g, scores, required_float(c, "score_threshold")), (nms_rule){.rotated = true});
 }
 
 static const operator_entry entries[] = {
@@ -146,7 +168,9 @@ static value *batched_nms(call *c) {
   return c->variant == DYNAMIC ? found.count : ir_squeeze(g, found.count, 1);
 }
 
-// MMDeploy's gives rows of corners and a score, their classes, and their boxes' numbers. A limit of -1 is none.
+enum { UPRIGHT, ROTATED };
+
+// MMDeploy's gives rows of a box and a score, their classes, and their boxes' numbers. A limit of -1 is none.
 static value *mmdeploy_nms(call *c) {
   graph *g = c->g;
   value *boxes, *scores, *locations;
@@ -157,7 +181,7 @@ static value *mmdeploy_nms(call *c) {
                             integer_attribute(c, "topk", -1) < 0 ? INT32_MAX : positive_attribute(c, "topk", 0),
                             positive_attribute(c, "keep_topk", 0),
                             integer_attribute(c, "background_label_id", -1),
-                            {0}};
+                            {.rotated = c->variant == ROTATED}};
   detections found = search_classes(g, boxes, scores, how, &locations);
   if (integer_attribute(c, "clip_boxes", 1)) found.boxes = clamp(g, found.boxes, 0, 1);
   set_output(c, 1, ir_cast(g, found.class, STOKER_INT32));
@@ -254,6 +278,8 @@ static const operator_entry plugin_entries[] = {
     {"EfficientNMS_TRT", efficient_nms, 0},
     {"NMSDynamic_TRT", ssd_nms, DYNAMIC},
     {"NMS_TRT", ssd_nms, IMPLICIT_BATCH},
-    {"TRTBatchedNMS", mmdeploy_nms, 0},
+    {"NMSRotated", rotated_nms, 0},
+    {"TRTBatchedNMS", mmdeploy_nms, UPRIGHT},
+    {"TRTBatchedRotatedNMS", mmdeploy_nms, ROTATED},
 };
 OPERATOR_FAMILY(detection_plugin, ANY_DOMAIN, plugin_entries);

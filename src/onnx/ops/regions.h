@@ -13,6 +13,9 @@ typedef struct alignment {
 // attributes "output_height", "output_width" and "sampling_ratio".
 value *align_regions(const call *c, value *x, value *boxes, value *images, alignment how);
 
-// Of rows [R,5] that hold an image's number and then a box.
+// The same, of the mean alone, over boxes [R,5] as a centre, a size and an angle. It also reads "clockwise".
+value *align_rotated_regions(const call *c, value *x, value *boxes, value *images, alignment how);
+
+// Of rows that hold an image's number and then a box of so many numbers.
 value *images_of_rows(graph *g, value *rows);
-value *boxes_of_rows(graph *g, value *rows);
+value *boxes_of_rows(graph *g, value *rows, int numbers);

@@ -155,6 +155,7 @@ def test_deformable_convolutions(device):
     onnx = {"strides": [2, 1], "pads": [1] * 4, "group": 2, "offset_group": 2}
     found = run("MMCVModulatedDeformConv2d", device, x, offsets, mask, weights, bias, **own)
     assert_close(found, standard("DeformConv", x, weights, offsets, bias, mask, **onnx))
+    own["padding"] = [1] * 4
     found = run("MMCVDeformConv2d", device, x, offsets, weights, bias=0, im2col_step=32, **own)
     assert_close(found, standard("DeformConv", x, weights, offsets, **onnx))
 
@@ -207,6 +208,77 @@ def test_mmdeploys_batched_nms(device):
     )
     rows = np.float32([[[0, 0, 10, 9, 0.9], [0, 0, 10, 10, 0.7], [20, 20, 30, 30, 0.3], [0] * 5]])
     assert_close(found, [rows, np.int32([[0, 1, 0, -1]]), np.int32([[1, 0, 2, -1]])])
+
+
+def turn(x, y, angle):
+    return x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
+
+
+def align_rotated(x, row, scale, samples):
+    """Samples the image by ONNX Runtime's GridSample, clockwise."""
+    image, (cx, cy, width, height), angle = int(row[0]), row[1:5] * scale, row[5]
+    counts = [samples or int(np.ceil(side / bins)) for side, bins in ((height, 2), (width, 3))]
+    down, across = ((np.arange(n) + 0.5) / n - 0.5 for n in (2 * counts[0], 3 * counts[1]))
+    dx, dy = turn(across * width, down[:, None] * height, angle)
+    points, side = np.stack([cx + dx, cy + dy], -1), x.shape[-1]
+    values = standard("GridSample", x[[image]], np.float32(2 * points / side - 1)[None], padding_mode="border")
+    values = values * (abs(points - side / 2) <= side / 2 + 0.5).all(-1)
+    return values.reshape(1, -1, 2, counts[0], 3, counts[1]).mean((3, 5))
+
+
+@pytest.mark.parametrize("samples", [0, 2])
+def test_rotated_roi_align(device, samples):
+    rows = np.float32([[1, 9, 8, 7, 5, 0.4], [0, 15, 12, 33, 26, -1.1], [1, 25, 20, 13, 19, 2]])
+    levels = [random(2, 3, side, side) for side in (16, 8, 4)]
+    settings = {"domain": "mmdeploy", "aligned": 1, "clockwise": 1, "sampling_ratio": samples, **BINS}
+    found = run("MMCVRoIAlignRotated", device, levels[0], rows, spatial_scale=0.5, **settings)
+    assert_close(found, np.concatenate([align_rotated(levels[0], row, 0.5, samples) for row in rows]))
+    found = run(
+        "MMCVMultiLevelRotatedRoiAlign",
+        device,
+        rows,
+        *levels,
+        featmap_strides=[2.0, 4.0, 8.0],
+        finest_scale=7,
+        **settings,
+    )
+    wanted = [align_rotated(levels[at], row, 0.5 / 2**at, samples) for row, at in zip(rows, (0, 2, 1), strict=True)]
+    assert_close(found, np.concatenate(wanted))
+
+
+def rotated_iou(a, b):
+    """By clipping a's polygon to each side of b."""
+    corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * a[2:4] / 2
+    points = list(np.transpose(turn(*(np.transpose(turn(*corners.T, a[4])) + a[:2] - b[:2]).T, -b[4])))
+    for axis, sign in [(0, 1), (0, -1), (1, 1), (1, -1)]:
+        edges, points = list(zip(points, points[1:] + points[:1], strict=True)), []
+        for p, q in edges:
+            near, far = (b[2 + axis] / 2 - sign * end[axis] for end in (p, q))
+            points += [p] * int(near >= 0) + ([p + (q - p) * near / (near - far)] if near * far < 0 else [])
+    shared = sum(p[0] * q[1] - p[1] * q[0] for p, q in zip(points, points[1:] + points[:1], strict=True)) / 2
+    return shared / (a[2] * a[3] + b[2] * b[3] - shared)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.1, 0.4])
+def test_rotated_nms(device, threshold):
+    boxes = np.concatenate([3 * random(60, 2), 1 + 4 * abs(random(60, 2)), 2 * random(60, 1)], 1)
+    boxes[:9, 4], boxes[9] = np.arange(9) * np.pi / 2, boxes[10]
+    scores, kept = random(60), []
+    for box in np.argsort(-scores)[: (scores > -1).sum()]:
+        kept += [box] * all(rotated_iou(boxes[box], boxes[other]) <= threshold for other in kept)
+    limits = {"domain": "mmdeploy", "iou_threshold": threshold, "score_threshold": -1.0}
+    found = run("NMSRotated", device, boxes[None], scores[None, None], **limits)
+    assert found.tolist() == [[0, 0, box] for box in kept]
+    limits |= {"num_classes": 1, "topk": -1, "keep_topk": 5, "clip_boxes": 0, "is_normalized": 0}
+    found = run("TRTBatchedRotatedNMS", device, boxes[None, :, None], scores[None, :, None], outputs=2, **limits)
+    assert_close(found, [np.column_stack([boxes, scores])[None, kept[:5]], np.zeros((1, 5), np.int32)])
+
+
+def test_mmdeploys_attention(device):
+    q, k, v, mask = random(2, 3, 8), random(2, 5, 8), random(2, 5, 8), random(3, 5)
+    weights = standard("Softmax", q @ k.transpose(0, 2, 1) / np.float32(8**0.5) + mask)
+    found = run("ScaledDotProductAttentionTRT", device, q, k, v, mask, outputs=2, domain="mmdeploy")
+    assert_close(found, [weights @ v, weights])
 
 
 def test_grid_priors(device):

@@ -19,7 +19,7 @@ def as_parts(y, dtype):
 def test_every_kind_of_length_from_one_engine(device, dtype, tolerance, parts, inverse):
     kind = {np.float32: "float", np.float64: "double"}[dtype]
     engine = build(parse(f"({kind}[rows,n,{parts}] x) => (y) {{ y = DFT<inverse={inverse}>(x) }}"), device)
-    for length in (1, 2, 3, 4, 5, 7, 8, 11, 13, 30, 49, 64, 97, 210, 400, 1009, 2050):
+    for length in (1, 2, 3, 4, 5, 7, 8, 11, 13, 30, 49, 64, 97, 210, 400, 1009, 2050, 4100):
         x = random(3, length, parts, dtype=dtype)
         wanted = (np.fft.ifft if inverse else np.fft.fft)(as_complex(x.astype(np.float64)))
         assert_close(engine.run({"x": x})["y"], as_parts(wanted, dtype), tolerance, f"length {length}")

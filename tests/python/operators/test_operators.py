@@ -293,3 +293,13 @@ def test_folded_codes_are_those_that_a_run_computes(device, kind, axis):
     body = f"{{ q = QuantizeLinear<axis={axis}>(x, s, z)  y = DequantizeLinear<axis={axis}>(q, s, z) }}"
     computed = build(parse(f"(float[3,700] x) => (q, y) {body}", **factors), device).run({"x": x})
     assert_close(build(parse(f"() => (q, y) {body}", x=x, **factors), device).run({}), computed, 0)
+
+
+@pytest.mark.parametrize(
+    ("strides", "dilations"), [([1, 1], [1, 1]), ([4, 2], [1, 3]), ([3, 5], [2, 1]), ([6, 4], [2, 2])]
+)
+def test_columns_to_image(device, strides, dilations):
+    image, block, pads = np.array([11, 13]), np.array([4, 3]), np.array([1, 0, 2, 1])
+    places = (image + pads[:2] + pads[2:] - (block - 1) * dilations - 1) // strides + 1
+    arguments = random(2, 3 * block.prod(), places.prod()), constant(image), constant(block)
+    check_node("Col2Im", device, *arguments, strides=strides, dilations=dilations, pads=pads.tolist())
