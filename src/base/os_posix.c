@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,7 +16,7 @@ void *os_allocate(size_t size, size_t alignment) {
   enum { HUGE_PAGE = 2 << 20 };
   void *memory;
   if (posix_memalign(&memory, size < HUGE_PAGE ? alignment : HUGE_PAGE, size)) return NULL;
-#ifdef MADV_HUGEPAGE
+#ifdef __linux__
   if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
 #endif
   return memory;
