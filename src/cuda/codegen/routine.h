@@ -22,6 +22,7 @@
   X(LONG_ROWS, long_rows)               \
   X(ROWS, rows)                         \
   X(MMA, mma)                           \
+  X(TALLY, tally)                       \
   X(MERGE_SORT, merge_sort)             \
   X(RECURRENT, recurrent)               \
   X(NMS, nms)                           \

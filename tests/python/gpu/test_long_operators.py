@@ -131,18 +131,54 @@ def test_the_top_of_many_rows(run):
     run(model, "general sort", {"x": x}, tolerance=0, expect=lambda x: stable_top(x, [5], largest=True))
 
 
-@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+def scatters(dtype):
+    for m, n in [(5, 3), (40, 4700), (3000, 700)]:
+        at = random(2, n, dtype=np.int64, low=-m, high=m)
+        yield {"x": random(2, m, dtype=dtype), "at": at, "updates": random(2, n, dtype=dtype)}
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max"])
 def test_scatter_applies_updates_in_order(run, reduction):
     model = parse(
-        f"""(float[2,M] x, int64[2,N] at, float[2,N] updates) => (float[?,?] y) {{
+        f"""(double[2,M] x, int64[2,N] at, double[2,N] updates) => (double[?,?] y) {{
             y = ScatterElements<axis=1, reduction="{reduction}">(x, at, updates)
         }}"""
     )
-    feeds = [
-        {"x": random(2, m), "at": random(2, n, dtype=np.int64, low=-m, high=m), "updates": random(2, n)}
-        for m, n in [(5, 3), (40, 4700), (3000, 700)]
+    run(model, "tallied scatter" if reduction == "none" else "sorted scatter", *scatters(np.float64), tolerance=0)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("int64", np.int64), ("int8", np.int8)])
+@pytest.mark.parametrize("reduction", ["add", "min", "max"])
+def test_scatter_combines_updates_that_meet(run, reduction, kind, dtype):
+    ports = f"({kind}[2,M] x, int64[2,N] at, {kind}[2,N] updates) => ({kind}[?,?] y)"
+    model = parse(f'{ports} {{ y = ScatterElements<axis=1, reduction="{reduction}">(x, at, updates) }}')
+    run(model, "tallied scatter", *scatters(dtype))
+
+
+@pytest.mark.smoke("sm_80")
+def test_scattered_sums_of_any_magnitude(run):
+    model = parse('(float[8] x, int64[N] at, float[N] u) => (y) { y = ScatterElements<reduction="add">(x, at, u) }')
+    pairs = [
+        (1e38, 2e38),
+        (1e-44, 3e-45),
+        (1e-20, 1e-25),
+        (np.inf, 1),
+        (-np.inf, -np.inf),
+        (np.inf, -np.inf),
+        (1, np.nan),
     ]
-    run(model, "sorted scatter", *feeds, tolerance=0)
+    inputs = {"x": np.zeros(8, np.float32), "at": np.arange(14) // 2, "u": np.float32(pairs).ravel()}
+    found = run(model, "tallied scatter", inputs).run(inputs)["y"]
+    np.testing.assert_array_equal(found, reference(model, inputs)["y"])
+
+
+def test_rows_that_replace_one_another(run):
+    model = parse("(float[50,6] x, int64[N,1] at, float[N,6] updates) => (y) { y = ScatterND(x, at, updates) }")
+    inputs = {"x": random(50, 6), "at": random(90, 1, dtype=np.int64, low=-50, high=50), "updates": random(90, 6)}
+    engine = run(model, "tallied scatter", inputs, tolerance=0)
+    inputs["at"][70] = 50
+    with pytest.raises(stoker.Error, match="index 50"):
+        engine.run(inputs)
 
 
 @pytest.mark.smoke("sm_89")
