@@ -23,6 +23,7 @@ typedef struct scope {
   const node_order *order;
   graph *g;
   table values;
+  bool forks_at_once;  // it postpones no node: see postpone.h
 } scope;
 
 // One side of a fork, and of those around it.

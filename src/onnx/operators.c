@@ -24,6 +24,7 @@
   X(microsoft_convolution) \
   X(microsoft_exported)    \
   X(microsoft_fused)       \
+  X(microsoft_linear)      \
   X(microsoft_legacy)      \
   X(microsoft_packed)      \
   X(microsoft_quantized)   \

@@ -30,6 +30,7 @@ static void need(sorter *s, vertex *user, const char *name) {
     if (user) PUSH(s->scratch, user->sources, maker);
     if (maker->state == UNNEEDED) PUSH(s->scratch, s->stack, maker);
     maker->state = NEEDED;
+    *table_at_name(&s->order->needed, name) = s->order;
   } else if (!table_get_name(&s->order->initializers, name)) {
     *table_at_name(&s->given, name) = s;
     PUSH(s->arena, s->order->free_names, name);
@@ -75,7 +76,7 @@ const node_order *order_nodes(table *known, const onnx_graph *graph) {
   if (*answer) return *answer;
   arena *scratch = arena_create(known->arena);
   sorter s = {known->arena, scratch, known, NEW(known->arena, node_order), {.arena = scratch}, {.arena = scratch}, {0}};
-  s.order->initializers.arena = s.arena;
+  s.order->initializers.arena = s.order->needed.arena = s.arena;
   EACH (tensor, graph->initializers) *table_at_name(&s.order->initializers, tensor->name) = tensor;
   EACH (port, graph->inputs) *table_at_name(&s.given, port->name) = port;
 

@@ -7,6 +7,7 @@ typedef struct node_order {
   VEC(const onnx_node *) nodes;  // those that the outputs need, in the file's order as far as that is valid
   name_list free_names;          // what they use from the graphs around
   table initializers;            // by name
+  table needed;                  // the names of the nodes' outputs that are used
 } node_order;
 
 // `known` remembers the answers, by graph. Fails on a cycle, and on a name that two nodes define.

@@ -3,9 +3,10 @@
 #include "graph/build_control.h"
 #include "onnx/importer.h"
 #include "onnx/limits.h"
+#include "onnx/postpone.h"
 #include "onnx/unread.h"
 
-enum { MOST_FORKS = 15 };
+enum { MOST_FORKS = 15, LONGEST_EXCERPT = 48 };
 // Room for outputs that a lowering sets although the node does not name them.
 enum { SPARE_OUTPUTS = 8 };
 
@@ -32,7 +33,7 @@ void absorb_failure(importer *importer, const onnx_node *node, int64_t opset, st
 
 static scope open_scope(importer *importer, const scope *outer, const frame *frame, const onnx_graph *source,
                         graph *g) {
-  return (scope){outer, frame, source, order_nodes(&importer->orders, source), g, {.arena = importer->arena}};
+  return (scope){outer, frame, source, order_nodes(&importer->orders, source), g, {.arena = importer->arena}, false};
 }
 
 // The first definition stands, so that an input hides a node's output.
@@ -310,6 +311,7 @@ static value_list import_rest(void *context, graph *into, bool truth) {
   const fork_point *point = context;
   importer *importer = point->importer;
   scope rest = open_scope(importer, point->scope, point->scope->frame, point->scope->source, into);
+  rest.forks_at_once = point->scope->forks_at_once;
   importer->decided = true;
   importer->sides = arena_copy(importer->arena, &(fork_side){point->condition, truth, point->outer}, sizeof(fork_side));
   return import_whole(importer, &rest, point->node_index);
@@ -327,6 +329,45 @@ static value_list import_forked(importer *importer, const scope *in, int positio
   return results;
 }
 
+// ---- Postponed nodes ----
+
+// It has an allowance of forks of its own.
+static value_list import_excerpt(importer *importer, const scope *in, const onnx_graph *excerpt) {
+  scope inner = open_scope(importer, in, in->frame, excerpt, in->g);
+  inner.forks_at_once = true;
+  const int forks = importer->forks;
+  importer->forks = 0;
+  const value_list results = import_whole(importer, &inner, 0);
+  importer->forks = forks;
+  return results;
+}
+
+// Imports a node that uses postponed ones, or postpones it too. False if it must not wait, and neither is done.
+static bool settle(importer *importer, scope *in, postponed *waiting, const onnx_node *node) {
+  const port_list outputs = needed_outputs(importer->arena, in->order, node);
+  const onnx_graph *excerpt = make_excerpt(importer->arena, waiting, &node, 1, outputs);
+  if (order_nodes(&importer->orders, excerpt)->nodes.count > LONGEST_EXCERPT) return false;
+  const int start = in->g->nodes.count;
+  const value_list results = import_excerpt(importer, in, excerpt);
+  bool blurred = false;
+  EACH (result, results) blurred |= is_blurred(result);
+  if (!blurred) {
+    for (int i = 0; i < results.count; i++) define(in, outputs.items[i]->name, results.items[i]);
+    return true;
+  }
+  const bool may_wait = is_repeatable(in->g, start);
+  in->g->nodes.count = start;
+  if (may_wait) postpone(importer->arena, waiting, node);
+  return may_wait;
+}
+
+// The graph's outputs, from the postponed nodes and all those from `position` on.
+static value_list import_remainder(importer *importer, const scope *in, const postponed *waiting, int position) {
+  const int left = in->order->nodes.count - position;
+  const onnx_node *const *rest = left ? in->order->nodes.items + position : NULL;
+  return import_excerpt(importer, in, make_excerpt(importer->arena, waiting, rest, left, in->source->outputs));
+}
+
 // ---- Graphs ----
 
 static value *find_output(importer *importer, const scope *in, const char *name) {
@@ -335,17 +376,44 @@ static value *find_output(importer *importer, const scope *in, const char *name)
   return x == &failed ? NULL : x;
 }
 
+// One that is postponed is imported on its own, so that the outputs' ranks do not multiply.
+static value *import_output(importer *importer, const scope *in, const postponed *waiting, onnx_port *port) {
+  if (!waiting->nodes.count || !table_get_name(&waiting->outputs, port->name))
+    return find_output(importer, in, port->name);
+  port_list alone = {0};
+  PUSH(importer->arena, alone, port);
+  return import_excerpt(importer, in, make_excerpt(importer->arena, waiting, NULL, 0, alone)).items[0];
+}
+
+// False where the node is left for import_remainder.
+static bool advance(importer *importer, scope *in, postponed *waiting, const onnx_node *node) {
+  if (uses_postponed(importer, waiting, node)) return settle(importer, in, waiting, node);
+  import_node(importer, in, node);
+  return true;
+}
+
 static value_list import_nodes(importer *importer, scope *in, int first) {
   value_list results = {0};
+  postponed *waiting = NEW(importer->arena, postponed);
   for (int position = first; position < in->order->nodes.count; position++) {
     const onnx_node *node = in->order->nodes.items[position];
     const int64_t opset = opset_of(importer, in->frame, node->domain);
     stoker_error *error;
-    CATCH(error, import_node(importer, in, node));
-    if (!error) continue;
-    absorb_failure(importer, node, opset, error);
-    if (importer->fork_condition) {
-      CATCH(error, results = import_forked(importer, in, position));
+    bool advanced = false;
+    CATCH(error, advanced = advance(importer, in, waiting, node));
+    if (!error && advanced) continue;
+    if (error) absorb_failure(importer, node, opset, error);
+    const dim condition = importer->fork_condition;
+    if (condition && !in->forks_at_once && !ir_is_known_from_inputs(in->g, condition) &&
+        !strcmp(node->op_type, "Squeeze")) {
+      importer->fork_condition = NULL;
+      postpone(importer->arena, waiting, node);
+      continue;
+    }
+    if (!error || condition) {
+      if (waiting->nodes.count) importer->fork_condition = NULL;
+      CATCH(error, results = waiting->nodes.count ? import_remainder(importer, in, waiting, position)
+                                                  : import_forked(importer, in, position));
       if (!error) return results;
       absorb_failure(importer, node, opset, error);
     }
@@ -354,7 +422,7 @@ static value_list import_nodes(importer *importer, scope *in, int first) {
   EACH (port, in->source->outputs) {
     value *result = NULL;
     stoker_error *error;
-    CATCH(error, result = find_output(importer, in, port->name));
+    CATCH(error, result = import_output(importer, in, waiting, port));
     if (error) absorb_failure(importer, NULL, 0, error_within(error, "output '%s'", port->name));
     PUSH(importer->arena, results, result);
   }

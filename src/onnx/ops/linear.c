@@ -1,6 +1,7 @@
-// Matrix products.
+// Matrix products, determinants and inverses.
 #include <math.h>
 
+#include "graph/build_control.h"
 #include "onnx/formula.h"
 
 static value *matmul(call *c) { return matrix_product(c->g, input(c, 0), input(c, 1)); }
@@ -25,17 +26,53 @@ static value *gemm(call *c) {
   return ir_cast(g, y, element_of(product));
 }
 
-// Gaussian elimination with partial pivoting, written out one column at a time.
-static value *determinant(call *c) {
-  enum { LARGEST_ORDER = 512 };
+// ---- Elimination with partial pivoting, of matrices as [count,n,n or more] ----
+
+static value *square_matrices(call *c) {
   graph *g = c->g;
-  value *x = widen(g, input_of_rank(c, 0, 2));
-  const int rank = rank_of(x), row = rank - 2, column = rank - 1;
-  const int64_t order = require_size(c, dim_of(x, column));
-  ir_require_equal(g, dim_of(x, row), ir_dim(g, order), "the number of rows of a square matrix");
-  if (order > LARGEST_ORDER)
-    fail(STOKER_UNSUPPORTED, "Compute the determinant outside the model.", "the matrix has more than %d rows",
-         LARGEST_ORDER);
+  value *given = input_of_rank(c, 0, 2);
+  const int rank = rank_of(given);
+  const dim order =
+      ir_require_equal(g, dim_of(given, rank - 2), dim_of(given, rank - 1), "the number of rows of a square matrix");
+  return ir_reshape(g, widen(g, given),
+                    SHAPE(shape_product(g->module->dims, &given->type.shape, 0, rank - 2), order, order));
+}
+
+// A turn of Gauss and Jordan's, on the matrices and, if `context` is not NULL, their determinants so far.
+static turn_result eliminate_column(void *context, graph *g, value *turn, value *const *carried) {
+  value *x = carried[0], *here = ir_along(g, turn, 0, 3), *row = positions(g, STOKER_INT64, dim_of(x, 1), 1, 3);
+  value *size = ir_unary(g, FN_ABS, ir_gather(g, x, AXIS(2), &here));
+  value *best = ir_reduce(g, COMBINE_ARGMAX, ir_select(g, less(g, row, here), number_like(g, x, -1), size), AXIS(1));
+  value *pivot_row = ir_gather(g, x, AXIS(1), &best), *pivot = ir_gather(g, pivot_row, AXIS(2), &here);
+  pivot_row = divide(g, pivot_row, pivot);
+  if (context) pivot_row = or_zero(g, ir_cast(g, pivot, STOKER_BOOL), pivot_row);
+  x = ir_select(g, equal(g, row, best), ir_gather(g, x, AXIS(1), &here), x);
+  x = ir_select(g, equal(g, row, here), pivot_row,
+                subtract(g, x, multiply(g, ir_gather(g, x, AXIS(2), &here), pivot_row)));
+  turn_result result = {0};
+  PUSH(g->module->arena, result.carried, x);
+  if (context)
+    PUSH(g->module->arena, result.carried,
+         multiply(g, carried[1], ir_select(g, equal(g, best, here), pivot, ir_unary(g, FN_NEG, pivot))));
+  return result;
+}
+
+// Of [matrix | identity].
+static value *inverse(call *c) {
+  graph *g = c->g;
+  value *x = square_matrices(c);
+  const dim order = dim_of(x, 1);
+  value *identity = ir_cast(g, equal(g, positions(g, STOKER_INT64, order, 0, 2), ir_iota(g, order)), element_of(x));
+  value_list carried = {0};
+  PUSH(g->module->arena, carried, ir_concat(g, (value *[]){x, ir_broadcast(g, identity, shape_of(x))}, 2, 2));
+  value *y = ir_slice_axis(g, ir_loop(g, order, carried, eliminate_column, NULL).items[0], 2, order, order);
+  return ir_cast(g, ir_reshape(g, y, shape_of(input(c, 0))), element_of(input(c, 0)));
+}
+
+// Written out one column at a time, the matrices can shrink as they go.
+static value *unrolled_determinant(graph *g, value *x) {
+  const int rank = 3, row = 1, column = 2;
+  const int64_t order = dim_of(x, row)->value;
   const dim one = ir_dim(g, 1);
   value *product = ir_full(g, element_of(x), shape_with(shape_with(shape_of(x), row, one), column, one), 1);
   for (int64_t left = order - 1; left >= 0; left--) {
@@ -49,7 +86,25 @@ static value *determinant(call *c) {
     value *factor = or_zero(g, ir_cast(g, pivot, STOKER_BOOL), divide(g, pick(g, x, column, 0), pivot));
     x = ir_slice_axis(g, subtract(g, x, multiply(g, factor, pivot_row)), column, one, ir_dim(g, left));
   }
-  return ir_cast(g, squeeze_axes(g, product, AXIS(row) | AXIS(column)), element_of(input(c, 0)));
+  return product;
+}
+
+static value *determinant(call *c) {
+  enum { LARGEST_UNROLLED = 64 };
+  graph *g = c->g;
+  value *x = square_matrices(c), *product;
+  const dim order = dim_of(x, 1);
+  if (dim_is_constant(order) && order->value <= LARGEST_UNROLLED) {
+    product = unrolled_determinant(g, x);
+  } else {
+    value_list carried = {0};
+    PUSH(g->module->arena, carried, x);
+    PUSH(g->module->arena, carried, ir_full(g, element_of(x), SHAPE(dim_of(x, 0), ir_dim(g, 1), ir_dim(g, 1)), 1));
+    product = ir_loop(g, order, carried, eliminate_column, c).items[1];
+  }
+  shape batch = shape_of(input(c, 0));
+  batch.rank -= 2;
+  return ir_cast(g, ir_reshape(g, product, batch), element_of(input(c, 0)));
 }
 
 static const operator_entry entries[] = {
@@ -58,3 +113,6 @@ static const operator_entry entries[] = {
     {"MatMul", matmul, 0},
 };
 OPERATOR_FAMILY(linear, "", entries);
+
+static const operator_entry microsoft_entries[] = {{"Inverse", inverse, 0}};
+OPERATOR_FAMILY(microsoft_linear, "com.microsoft", microsoft_entries);

@@ -1,5 +1,4 @@
 // ONNX Runtime's operators that exporters write where ONNX has, or had, none of its own.
-#include "graph/build_control.h"
 #include "onnx/compose.h"
 #include "onnx/ops/taps.h"
 
@@ -49,38 +48,6 @@ static value *distances(call *c) {
   return CHOICE(c, "metric", "sqeuclidean", "euclidean") ? ir_unary(g, FN_SQRT, sums) : sums;
 }
 
-// ---- Inverse: Gauss-Jordan elimination with partial pivoting, of [matrix | identity] as [count,n,2n] ----
-
-static turn_result eliminate_column(void *context, graph *g, value *turn, value *const *carried) {
-  (void)context;
-  value *x = carried[0], *here = ir_along(g, turn, 0, 3), *row = positions(g, STOKER_INT64, dim_of(x, 1), 1, 3);
-  value *size = ir_unary(g, FN_ABS, ir_gather(g, x, AXIS(2), &here));
-  value *best = ir_reduce(g, COMBINE_ARGMAX, ir_select(g, less(g, row, here), number_like(g, x, -1), size), AXIS(1));
-  value *pivot_row = ir_gather(g, x, AXIS(1), &best);
-  pivot_row = divide(g, pivot_row, ir_gather(g, pivot_row, AXIS(2), &here));
-  x = ir_select(g, equal(g, row, best), ir_gather(g, x, AXIS(1), &here), x);
-  x = ir_select(g, equal(g, row, here), pivot_row,
-                subtract(g, x, multiply(g, ir_gather(g, x, AXIS(2), &here), pivot_row)));
-  turn_result result = {0};
-  PUSH(g->module->arena, result.carried, x);
-  return result;
-}
-
-static value *inverse(call *c) {
-  graph *g = c->g;
-  value *given = input_of_rank(c, 0, 2);
-  const int rank = rank_of(given);
-  const dim order =
-      ir_require_equal(g, dim_of(given, rank - 2), dim_of(given, rank - 1), "the number of rows of a square matrix");
-  value *x = ir_reshape(g, widen(g, given),
-                        SHAPE(shape_product(g->module->dims, &given->type.shape, 0, rank - 2), order, order));
-  value *identity = ir_cast(g, equal(g, positions(g, STOKER_INT64, order, 0, 2), ir_iota(g, order)), element_of(x));
-  value_list carried = {0};
-  PUSH(g->module->arena, carried, ir_concat(g, (value *[]){x, ir_broadcast(g, identity, shape_of(x))}, 2, 2));
-  value *y = ir_slice_axis(g, ir_loop(g, order, carried, eliminate_column, NULL).items[0], 2, order, order);
-  return ir_cast(g, ir_reshape(g, y, shape_of(given)), element_of(given));
-}
-
 // ---- TensorFlow's crop_and_resize ----
 
 // Where the samples of [box, channel, row, column] lie along axis 2 or 3. Boxes are top, left, bottom and right, from
@@ -119,18 +86,11 @@ static value *crop_and_resize(call *c) {
 }
 
 static const operator_entry entries[] = {
-    {"CDist", distances, 0},
-    {"CropAndResize", crop_and_resize, 0},
-    {"ExpandDims", expand_dims, 0},
-    {"GatherND", as_standard, 0},
-    {"GridSample", as_standard, 0},
-    {"Inverse", inverse, 0},
-    {"MatMulInteger16", matmul_integer16, 0},
-    {"Pad", as_standard, 0},
-    {"Range", range, 0},
-    {"TorchEmbedding", embedding, 0},
-    {"Trilu", as_standard, 0},
-    {"UnfoldTensor", unfold, 0},
-    {"Unique", unique, 0},
+    {"CDist", distances, 0},          {"CropAndResize", crop_and_resize, 0},
+    {"ExpandDims", expand_dims, 0},   {"GatherND", as_standard, 0},
+    {"GridSample", as_standard, 0},   {"MatMulInteger16", matmul_integer16, 0},
+    {"Pad", as_standard, 0},          {"Range", range, 0},
+    {"TorchEmbedding", embedding, 0}, {"Trilu", as_standard, 0},
+    {"UnfoldTensor", unfold, 0},      {"Unique", unique, 0},
 };
 OPERATOR_FAMILY(microsoft_exported, "com.microsoft", entries);

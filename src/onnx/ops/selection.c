@@ -1,6 +1,8 @@
 // Operators that choose elements by their values.
 #include "onnx/ops/selection.h"
 
+#include "graph/build_control.h"
+
 static value *counts(graph *g, value *mask) { return ir_cast(g, mask, STOKER_INT64); }
 
 static dim count_of(graph *g, value *mask) {
@@ -52,23 +54,20 @@ static value *top_k(call *c) {
 
 static value *ascending(graph *g, value *list) { return ir_sort(g, list, 0, dim_of(list, 0), false); }
 
+// Sorts by one more column, from the last to the first.
+static turn_result order_by_column(void *rows, graph *g, value *turn, value *const *carried) {
+  value *from_end = subtract(g, ir_integer(g, STOKER_INT64, -1), turn), *column = ir_take(g, rows, 1, from_end);
+  turn_result result = {0};
+  PUSH(g->module->arena, result.carried, in_order(g, carried[0], 0, ascending(g, in_order(g, column, 0, carried[0]))));
+  return result;
+}
+
 // The stable dictionary order of the rows of a matrix.
 static value *order_rows(graph *g, value *rows) {
-  enum { FEW_COLUMNS = 16 };
-  const dim columns = dim_of(rows, 1);
-  if (dim_is_constant(columns) && columns->value <= FEW_COLUMNS) {
-    value *order = NULL;
-    for (int64_t i = columns->value - 1; i >= 0; i--) {
-      value *column = flat(g, pick(g, rows, 1, i));
-      order = order ? in_order(g, order, 0, ascending(g, in_order(g, column, 0, order))) : ascending(g, column);
-    }
-    return order ? order : ir_iota(g, dim_of(rows, 0));
-  }
-  // Compares each pair at the first column in which they differ, and counts the rows before each.
-  value *mine = ir_unsqueeze(g, rows, 1), *other = ir_unsqueeze(g, rows, 0);
-  value *column = ir_reduce(g, COMBINE_ARGMAX, counts(g, differs(g, mine, other)), AXIS(2));
-  value *earlier = less(g, in_order(g, other, 2, column), in_order(g, mine, 2, column));
-  return ascending(g, flat(g, ir_reduce(g, COMBINE_SUM, counts(g, earlier), AXIS(1))));
+  if (dim_is(dim_of(rows, 1), 1)) return ascending(g, flat(g, rows));
+  value_list carried = {0};
+  PUSH(g->module->arena, carried, ir_iota(g, dim_of(rows, 0)));
+  return ir_loop(g, dim_of(rows, 1), carried, order_by_column, rows).items[0];
 }
 
 static value *unique(call *c) {

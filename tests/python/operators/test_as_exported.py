@@ -104,11 +104,20 @@ def test_many_squeezes_in_a_row(device):
     """One for each class, as in an old detector."""
     steps = [
         f"g{i} = Equal(x, c{i})  n{i} = NonZero(g{i})  s{i} = Squeeze(n{i})  r{i} = Reshape(s{i}, flat)"
-        for i in range(7)
+        for i in range(20)
     ]
-    body = f"{'  '.join(steps)}  y = Concat<axis=0>({', '.join(f'r{i}' for i in range(7))})"
-    model = parse(f"(int64[n] x) => (y) {{ {body} }}", flat=[-1], **{f"c{i}": i for i in range(7)})
-    check(model, device, {"x": np.arange(5000) % 7}, {"x": np.array([0, 3, 3, 5, 5])}, {"x": np.array([0, 0, 6])})
+    body = f"{'  '.join(steps)}  y = Concat<axis=0>({', '.join(f'r{i}' for i in range(20))})"
+    model = parse(f"(int64[n] x) => (y) {{ {body} }}", flat=[-1], **{f"c{i}": i for i in range(20)})
+    check(model, device, {"x": np.arange(5000) % 7}, {"x": np.array([0, 3, 3, 5, 5])}, {"x": np.arange(20)})
+
+
+def test_a_squeezed_count_serves_sizes_bodies_and_long_chains(device):
+    chain = "  ".join(f"v{i + 1} = Neg(v{i})" for i in range(60))
+    body = f"""g = Greater(x, t)  n = NonZero(g)  i = Squeeze(n)  v0 = Gather(x, i)  s = Shape(i)  e = Expand(t, s)
+        a = If(c) <then_branch = p () => (u) {{ u = Add(e, v0) }}, else_branch = q () => (w) {{ w = Abs(v0) }}>
+        y = ReduceSum<keepdims=0>(a)  {chain}  z = Mul(v60, y)"""
+    feeds = [{"x": np.float32(x), "c": np.array(True)} for x in ([0, 1, 3, 4], [3, 0, 0], [0])]
+    check(parse(f"(float[n] x, bool c) => (y, z, e) {{ {body} }}", t=np.float32(2)), device, *feeds)
 
 
 @pytest.mark.parametrize("axes", ["", ", zero"])

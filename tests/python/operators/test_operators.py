@@ -303,3 +303,15 @@ def test_columns_to_image(device, strides, dilations):
     places = (image + pads[:2] + pads[2:] - (block - 1) * dilations - 1) // strides + 1
     arguments = random(2, 3 * block.prod(), places.prod()), constant(image), constant(block)
     check_node("Col2Im", device, *arguments, strides=strides, dilations=dilations, pads=pads.tolist())
+
+
+def test_determinants_of_any_order_from_one_plan(device):
+    singular = np.float32([[[1, 2, 3], [2, 4, 6], [0, 0, 1]], [[0, 1, 0], [1, 0, 0], [0, 0, 2]]])
+    feeds = [{"x": x} for x in (random(2, 1, 1), singular, random(3, 70, 70) / 5)]
+    engine = check(parse("(float[b,n,n] x) => (y) { y = Det(x) }"), device, *feeds, tolerance=1e-3)
+    assert len(engine.inspect()["plans"]) == 1
+
+
+def test_unique_rows_of_any_length(device):
+    model = parse("(int64[n,k] x) => (y, firsts, groups, counts) { y, firsts, groups, counts = Unique<axis=0>(x) }")
+    check(model, device, *({"x": random(300, k, dtype=np.int64, low=0, high=2)} for k in (1, 5, 20)))
