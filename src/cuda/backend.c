@@ -1,6 +1,7 @@
 // The compiling half of the CUDA back end, and the table that joins it to the running half.
 #include "cuda/codegen/compiler.h"
 #include "cuda/codegen/routine.h"
+#include "cuda/conv/depthwise.h"
 #include "cuda/cuda.h"
 #include "cuda/recurrent/recurrent.h"
 #include "cuda/runtime/runtime.h"
@@ -29,13 +30,15 @@ bool multiplies_bytes(const target *target, stoker_type activations, stoker_type
   return weights == STOKER_FLOAT8_E4M3FN && activations == weights && target_abilities(target).fp8;
 }
 
-// The portable family takes any such layer. But a stem and a depthwise convolution have faster kernels, for floats.
+// The portable family takes any such layer. But a stem has faster kernels, for floats.
 static bool has_byte_product(const void *gpu, const node *layer, stoker_type activations, stoker_type weights) {
   enum { FEWEST_CHANNELS = 16 };
   if (!multiplies_bytes(gpu, activations, weights)) return false;
   const value *x = input_of(layer, 0);
   if (layer->op == OP_MATMUL) return dim_of(x, rank_of(x) - 1)->low >= FEWEST_CHANNELS;
-  return dim_of(x, 1)->low >= MAX(FEWEST_CHANNELS, 2 * layer->as.conv.groups);
+  const int64_t channels = dim_of(x, 1)->low;
+  return channels >= FEWEST_CHANNELS &&
+         (channels >= 2 * layer->as.conv.groups || (weights == STOKER_INT8 && suits_byte_depthwise(layer)));
 }
 
 bool is_private_to(const site *site, int count, const buffer *memory) {

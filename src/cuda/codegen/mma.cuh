@@ -41,7 +41,26 @@ template <class T> INLINE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32
 #undef MMA
 }
 
-// The same for integers: `a` holds T, which is i8 or u8, and `b` holds i8.
+// The same for 16 integers of depth: `a` holds T, which is i8 or u8, and `b` holds i8.
+template <class T> INLINE void mma(i32 (&d)[4], const u32 (&a)[2], u32 b) {
+#if __CUDA_ARCH__ >= 800
+#define MMA(type)                                                                                                     \
+  asm("mma.sync.aligned.m16n8k16.row.col.s32." type ".s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                                                \
+      : "r"(a[0]), "r"(a[1]), "r"(b))
+#else
+#define MMA(type)                                                                            \
+  UNROLLED (int i = 0; i < 2; i++)                                                           \
+  asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(d[2 * i]), "+r"(d[2 * i + 1])                                                   \
+      : "r"(a[i]), "r"(b))
+#endif
+  if constexpr (same<T, i8>) MMA("s8");
+  if constexpr (same<T, u8>) MMA("u8");
+#undef MMA
+}
+
+// And for 32.
 template <class T> INLINE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
 #define MMA(type)                                                               \
@@ -49,16 +68,13 @@ template <class T> INLINE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b
       ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                          \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-#else
-#define MMA(type)                                                                            \
-  UNROLLED (int i = 0; i < 4; i++)                                                           \
-  asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
-      : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])                                           \
-      : "r"(a[i]), "r"(i / 2 ? b1 : b0))
-#endif
   if constexpr (same<T, i8>) MMA("s8");
   if constexpr (same<T, u8>) MMA("u8");
 #undef MMA
+#else
+  mma<T>(d, {a[0], a[1]}, b0);
+  mma<T>(d, {a[2], a[3]}, b1);
+#endif
 }
 
 // Tensor cores ignore a float's low 13 bits; this rounds it first.
@@ -76,6 +92,14 @@ template <bool TRANSPOSED = false> INLINE void load_matrices(u32 (&to)[4], u32 a
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(address)
                  : "memory");
+}
+
+// Two of them, for which only the first 16 lanes' addresses count.
+INLINE void load_matrices(u32 (&to)[2], u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(to[0]), "=r"(to[1])
+               : "r"(address)
+               : "memory");
 }
 
 // Starts to copy 16 bytes to shared memory; zeros unless `valid`.

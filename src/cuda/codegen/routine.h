@@ -9,6 +9,7 @@
 //   void write_NAME(writer *)                         writes one such kernel's launches
 #define ROUTINES(X)                     \
   X(DEPTHWISE, depthwise)               \
+  X(BYTE_DEPTHWISE, byte_depthwise)     \
   X(HOPPER_STEM, hopper_stem)           \
   X(STEM, stem)                         \
   X(DECODE, decode)                     \

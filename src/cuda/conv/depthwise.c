@@ -9,12 +9,11 @@
 enum { SQUEEZE_BYTES = 32 * 1024, STATIC_SHARED_BYTES = 48 * 1024 };
 enum { MOST_REGISTERS = 190, MOST_TILE_INPUTS = 160, MOST_ROUNDS = 16, MOST_CANDIDATES = 256 };
 
-static bool is_depthwise(const stage *stage) {
+bool is_depthwise(const stage *stage) {
   if (stage->op != OP_CONV || stage->as.conv.window.rank != 2 || stage->as.conv.transposed) return false;
   const view *x = plain_load(stage->operands.items), *filters = plain_load(&stage->operands.items[1]);
   return x && is_packable(filters) && dim_is(filters->shape.dims[1], 1) &&
-         dim_is(filters->shape.dims[0], stage->as.conv.groups) && type_is_float(x->type) &&
-         type_bits(stage->result_type) <= 32 && view_is_aligned(x, 1, 1);
+         dim_is(filters->shape.dims[0], stage->as.conv.groups) && type_bits(stage->result_type) <= 32 && view_is_aligned(x, 1, 1);
 }
 
 // ---- Searching ----
@@ -102,16 +101,10 @@ static void consider_plain(search *state, depthwise_settings settings) {
   consider(state, settings);
 }
 
-// The size of Squeeze in depthwise.cuh: weights and a mean for each channel; sums and a share for each thread.
-static int64_t squeeze_shared_bytes(const search *state, const depthwise_settings *settings) {
-  return (squeeze_bytes(state->site->plan, state->first_layer) + 4) * settings->across * settings->width +
-         (int64_t)settings->threads * (settings->width + 1) * 4;
-}
-
 static void consider_expanded(search *state, depthwise_settings settings) {
   settings.across = EXPANDED_CHANNELS / settings.width;
   for (settings.threads = 128; settings.threads <= 256; settings.threads *= 2) {
-    const int64_t squeeze = state->first_layer ? squeeze_shared_bytes(state, &settings) : 0;
+    const int64_t squeeze = state->first_layer ? squeeze_shared_bytes(state->site->plan, state->first_layer, EXPANDED_CHANNELS, settings.threads / settings.across, settings.threads) : 0;
     for (settings.region[0] = 2; settings.region[0] <= 8; settings.region[0] *= 2) {
       settings.region[1] = settings.threads / settings.across / settings.region[0];
       if (settings.region[1] &&
@@ -178,7 +171,7 @@ void propose_depthwise(const site *where, kernel_list *proposals) {
   const bool expanded = is_expansion(where);
   site own = *where;
   own.stage += expanded;
-  if (!is_depthwise(site_stage(&own)) || (expanded && !expansion_pays(where))) return;
+  if (!is_depthwise(site_stage(&own)) || !type_is_float(plain_load(site_stage(&own)->operands.items)->type) || (expanded && !expansion_pays(where))) return;
   const bool excited = is_excited(&own);
   if (excited) propose_best(where, expanded, true, where->effort, proposals);
   if (!excited || !expanded) propose_best(where, expanded, false, excited ? 0 : where->effort, proposals);
@@ -197,11 +190,11 @@ static void arrange_taps(const pack_job *job, arrangement *into) {
 
 const packer depthwise_taps_packer = {"depthwise taps", .arrange = arrange_taps};
 
-static buffer *pack_filters(writer *w, const stage *conv) {
+buffer *pack_depthwise_filters(writer *w, const stage *conv, stoker_type type) {
   const view *filters = plain_load(&conv->operands.items[1]);
   const strided from = constant_layout(filters);
   const int64_t channels = from.sizes[0], taps = from.sizes[2] * from.sizes[3];
-  return plan_pack(w->plan, filters, ARRANGING(depthwise_taps_packer, channels), STOKER_FLOAT32, channels * taps);
+  return plan_pack(w->plan, filters, ARRANGING(depthwise_taps_packer, channels), type, channels * taps);
 }
 
 void write_depthwise(writer *w) {
@@ -227,7 +220,7 @@ void write_depthwise(writer *w) {
   define_number(w, "BLOCKS_PER_SM",
                 expanded ? MAX(65536 / settings->threads / MAX(registers_needed(conv, settings) + 20, 120), 1) : 1);
   define_window(w, "", &conv->as.conv.window, &conv->epilogue.space);
-  define_pointer(w, "WEIGHTS", pack_filters(w, conv), "const float");
+  define_pointer(w, "WEIGHTS", pack_depthwise_filters(w, conv, STOKER_FLOAT32), "const float");
   if (expanded)
     define_expansion(w, settings);
   else

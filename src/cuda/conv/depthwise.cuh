@@ -2,19 +2,13 @@
 // TILE_Y by TILE_X pixels. A block is ACROSS vectors wide and takes one of an image's PARTS.
 //
 // With EXPANDED it first computes its own input, from the pointwise convolution before it: see expansion.cuh.
-// With HIDDEN > 0 it also starts a squeeze-excite. The mean and the first layer are both linear, so the block applies
-// them to its own sums and leaves HIDDEN partial results for excite.cuh to add up.
+// With HIDDEN > 0 it also starts a squeeze-excite.
+#include "depthwise_common.cuh"
 
 constexpr int V = Epilogue::WIDTH, DOWN = THREADS / ACROSS, BLOCK_CHANNELS = ACROSS * V;
 constexpr int CHANNEL_BLOCKS = (CHANNELS + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
 constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1;
 constexpr int SPAN_X = (TILE_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
-
-// The tap by which an output, counted within the tile, meets an input; -1 for none.
-constexpr int tap_between(int output, int input, int size, int stride, int dilation) {
-  const int reach = input - output * stride;
-  return reach >= 0 && reach % dilation == 0 && reach / dilation < size ? reach / dilation : -1;
-}
 
 struct Filter {
   Vec<float, V> taps[WINDOW_Y][WINDOW_X];
@@ -68,46 +62,6 @@ struct Source {
 };
 #endif
 
-#if HIDDEN
-#include "mma.cuh"
-
-// The first layer's weights are [CHANNEL_BLOCKS * BLOCK_CHANNELS][HIDDEN], where HIDDEN is a multiple of 8.
-struct Squeeze {
-  Stored weights[BLOCK_CHANNELS][HIDDEN];
-  float sums[DOWN][BLOCK_CHANNELS], means[BLOCK_CHANNELS], shares[THREADS];
-
-  INLINE void fetch(const Params &p, int channel_block) {
-    constexpr int VECTORS = sizeof weights / 16;
-    for (int i = threadIdx.x; i < VECTORS; i += THREADS)
-      copy_async((uint4 *)weights + i, SQUEEZE_WEIGHTS + channel_block * VECTORS + i);
-    commit_copies();
-  }
-
-  INLINE void finish(const Params &p, int image, int channel_block, const Vec<float, V> &total) {
-    constexpr int TEAMS = THREADS / HIDDEN;
-    const int t = threadIdx.x;
-    if (t < DOWN * ACROSS) store_lanes<V>(&sums[t / ACROSS][t % ACROSS * V], total);
-    await_copies<0>();
-    __syncthreads();
-    for (int c = t; c < BLOCK_CHANNELS; c += THREADS) {
-      float sum = 0;
-      UNROLLED_BY (16, int i = 0; i < DOWN; i++) sum += sums[i][c];
-      const int channel = channel_block * BLOCK_CHANNELS + c;
-      means[c] = channel < CHANNELS ? Mean::run(p, image, channel, {sum})[0] : 0;
-    }
-    __syncthreads();
-    float share = 0;
-    UNROLLED_BY (16, int c = t / HIDDEN; c < BLOCK_CHANNELS; c += TEAMS)
-      share += means[c] * widen(weights[c][t % HIDDEN]);
-    shares[t] = share;
-    __syncthreads();
-    if (t >= HIDDEN) return;
-    UNROLLED (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
-    PARTIALS[(i64)BLOCK_INDEX * HIDDEN + t] = share;
-  }
-};
-#endif
-
 KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
   const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS;
@@ -115,7 +69,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   const int part = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS, image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS;
   const bool works = channel < CHANNELS && threadIdx.x < DOWN * ACROSS;
 #if HIDDEN
-  __shared__ __align__(16) Squeeze squeeze;
+  __shared__ __align__(16) Squeeze<DOWN, BLOCK_CHANNELS> squeeze;
   squeeze.fetch(p, channel_block);
 #endif
   Filter filter;
@@ -131,6 +85,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   ROLLED (int round = 0; round < ROUNDS && OUT_X > 0; round++)
     source.filter(p, filter, image, part * ROUNDS + round, channel, works);
 #if HIDDEN
-  squeeze.finish(p, image, channel_block, filter.total);
+  if (threadIdx.x < DOWN * ACROSS)
+    store_lanes<V>(&squeeze.sums[threadIdx.x / ACROSS][threadIdx.x % ACROSS * V], filter.total);
+  squeeze.finish(p, image, channel_block);
 #endif
 }

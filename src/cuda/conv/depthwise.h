@@ -12,6 +12,11 @@ typedef struct depthwise_settings {
 
 static inline int64_t channels_of(const stage *stage) { return stage->epilogue.space.dims[1]->value; }
 
+// Whether the stage is a 2-D convolution of a channels-last image, with one constant filter for each channel.
+bool is_depthwise(const stage *stage);
+// As [tap][channel].
+buffer *pack_depthwise_filters(writer *w, const stage *conv, stoker_type type);
+
 // ---- excite.c: a mean over the pixels and two small layers ----
 
 enum { EXCITE_STAGES = 4 };  // the depthwise one included
@@ -21,9 +26,16 @@ bool is_excited(const site *site);
 // How many partial results a block leaves, and the bytes of the first layer's weights for one channel.
 static inline int64_t hidden_count(const stage *first_layer) { return round_up(channels_of(first_layer), 8); }
 int64_t squeeze_bytes(const plan *plan, const stage *first_layer);
+// The size of a block's Squeeze, with so many rows of sums.
+int64_t squeeze_shared_bytes(const plan *plan, const stage *first_layer, int channels, int rows, int threads);
 // `stages` starts at the depthwise one. The first defines its launch's part; the second writes the launch after it.
 void define_squeeze(writer *w, stage *const *stages, int64_t padded_channels);
 void write_excite(writer *w, stage *const *stages, dim blocks_per_image);
+
+// ---- byte_depthwise.c ----
+
+// Whether tensor cores take the layer, if its activations are INT8 or UINT8 and its weights INT8.
+bool suits_byte_depthwise(const node *conv);
 
 // ---- expansion.c: the pointwise convolution that widens the input ----
 

@@ -69,6 +69,10 @@ int64_t squeeze_bytes(const plan *plan, const stage *first_layer) {
   return hidden_count(first_layer) * type_size(layer_type(plan, first_layer));
 }
 
+int64_t squeeze_shared_bytes(const plan *plan, const stage *first_layer, int channels, int rows, int threads) {
+  return (squeeze_bytes(plan, first_layer) + 4 * (int64_t)(rows + 1)) * channels + 4 * (int64_t)threads;
+}
+
 // As [inputs, padded][pitch] of outputs.
 typedef struct layer_settings {
   int64_t inputs, pitch;
