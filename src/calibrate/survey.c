@@ -94,22 +94,26 @@ static void watch(placer *state, graph *g, value *x) {
             (tally){.values = *own});
 }
 
-// The passes may leave the matmul reading any of the reshapes above it, so each name that has its columns gets them.
-static void watch_columns(placer *state, graph *g, const node *matmul) {
+static void watch_columns(placer *state, graph *g, value *x, bool are_channels) {
   survey *all = state->survey;
-  value *operand = input_of(matmul, 0);
-  const dim columns = dim_of(operand, rank_of(operand) - 1);
-  if (element_of(operand) != STOKER_FLOAT32 || !dim_is_constant(columns) || !codable_weights(g, matmul)) return;
-  for (value *x = operand; x && !state->has_peaks[x->id]; x = with_same_columns(x)) {
-    state->has_peaks[x->id] = true;
-    if (!x->name) continue;
-    column_tallies **own = (column_tallies **)table_at_name(&all->peaks, x->name);
-    if (!*own) {
-      *own = NEW(all->arena, column_tallies);
-      **own = (column_tallies){NEW_ARRAY(all->arena, column_tally, columns->value), .columns = columns->value};
-    }
-    if ((*own)->columns == columns->value) add_probe(all, g, x, (tally){.columns = *own});
+  const dim columns = dim_of(x, are_channels ? 1 : rank_of(x) - 1);
+  if (!x->name || state->has_peaks[x->id] || element_of(x) != STOKER_FLOAT32 || !dim_is_constant(columns)) return;
+  state->has_peaks[x->id] = true;
+  column_tallies **own = (column_tallies **)table_at_name(&all->peaks, x->name);
+  if (!*own) {
+    *own = NEW(all->arena, column_tallies);
+    **own = (column_tallies){NEW_ARRAY(all->arena, column_tally, columns->value), columns->value, 0, are_channels};
   }
+  if ((*own)->columns != columns->value) return;
+  add_probe(all, g, are_channels ? ir_move_axis(g, x, 1, rank_of(x) - 1) : x, (tally){.columns = *own});
+}
+
+static void watch_operand(placer *state, graph *g, const node *layer) {
+  value *operand = input_of(layer, 0), *gate, *gated = match_gating(layer, &gate);
+  if (gated) watch_columns(state, g, gated, true);
+  if (gated || is_depthwise_layer(layer)) watch_columns(state, g, operand, true);
+  // The passes may leave a matmul reading any of the reshapes above it, so each name that has its columns gets them.
+  for (value *x = operand; x && layer->op == OP_MATMUL; x = with_same_columns(x)) watch_columns(state, g, x, false);
 }
 
 static void watch_graph(placer *state, graph *g) {
@@ -121,7 +125,7 @@ static void watch_graph(placer *state, graph *g) {
     PUSH(g->module->arena, g->nodes, current);
     g->module->origin = current->origin;
     EACH (output, current->outputs) watch(state, g, output);
-    if (current->op == OP_MATMUL) watch_columns(state, g, current);
+    if (codable_weights(g, current)) watch_operand(state, g, current);
   }
 }
 
@@ -171,15 +175,36 @@ survey *survey_create(arena *arena, const stoker_engine *engine) {
   return state;
 }
 
-void survey_describe_columns(arena *arena, const survey *survey, tensor_range *clip) {
-  enum { FEWEST_ROWS = 128 };
-  const column_tallies *seen = table_get_name(&survey->peaks, clip->name);
-  for (int64_t i = 0; seen && seen->rows >= FEWEST_ROWS && i < seen->columns; i++) {
+// ---- Findings ----
+
+static float peak_of(const column_tally *column) { return fmaxf(fabsf(column->low), fabsf(column->high)); }
+
+// The few pixels of a late layer leave many channels asleep. So the fewer there were, the nearer a channel's peak is
+// taken to be to the largest, geometrically, and the less it may be below the mean.
+static void describe_channels(arena *arena, const column_tallies *seen, tensor_range *clip) {
+  const double trusted_rows = 1e5, trust = fmin(log((double)seen->rows) / log(trusted_rows), 1);
+  double mean = 0, largest = 0;
+  for (int64_t i = 0; i < seen->columns; i++)
+    mean += peak_of(&seen->tallies[i]) / (double)seen->columns, largest = fmax(largest, peak_of(&seen->tallies[i]));
+  const double least = mean * fmin(fmax(2 * (1 - trust), 0.1), 1);
+  for (int64_t i = 0; i < seen->columns; i++)
+    PUSH(arena, clip->peaks, (float)(pow(fmax(peak_of(&seen->tallies[i]), least), trust) * pow(largest, 1 - trust)));
+}
+
+static void describe_columns(arena *arena, const column_tallies *seen, tensor_range *clip) {
+  for (int64_t i = 0; i < seen->columns; i++) {
     const column_tally *column = &seen->tallies[i];
     const double count = (double)MAX(column->count, 1), offset = column->sum / count, mean = column->first + offset;
-    PUSH(arena, clip->peaks, fmaxf(fabsf(column->low), fabsf(column->high)));
+    PUSH(arena, clip->peaks, peak_of(column));
     PUSH(arena, clip->means, (float)mean);
     PUSH(arena, clip->swings, (float)fmin(fmax(fabs(column->high - mean), fabs(mean - column->low)), FLT_MAX));
     clip->deviation += (float)(sqrt(fmax(column->squares / count - offset * offset, 0)) / (double)seen->columns);
   }
+}
+
+void survey_describe_columns(arena *arena, const survey *survey, tensor_range *clip) {
+  enum { FEWEST_ROWS = 128, FEWEST_PIXELS = 2 };
+  const column_tallies *seen = table_get_name(&survey->peaks, clip->name);
+  if (seen && seen->are_channels && seen->rows >= FEWEST_PIXELS) describe_channels(arena, seen, clip);
+  if (seen && !seen->are_channels && seen->rows >= FEWEST_ROWS) describe_columns(arena, seen, clip);
 }

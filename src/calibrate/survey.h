@@ -17,10 +17,11 @@ typedef struct column_tally {
   double sum, squares;
 } column_tally;
 
-// For what a matmul reads.
+// For what a matmul reads, or for an image, whose rows are its pixels.
 typedef struct column_tallies {
   column_tally *tallies;
   int64_t columns, rows;
+  bool are_channels;
 } column_tallies;
 
 // One or the other.
@@ -43,5 +44,5 @@ typedef struct survey {
 } survey;
 
 survey *survey_create(arena *arena, const stoker_engine *engine);
-// Gives a clip what is known of its tensor's columns, if a matmul read enough rows to tell them apart.
+// Gives a clip what is known of its tensor's columns, if there were enough rows to tell them apart.
 void survey_describe_columns(arena *arena, const survey *survey, tensor_range *clip);

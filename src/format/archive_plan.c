@@ -281,6 +281,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       archive_window(p, &as->conv.window);
       FIELD(p, as->conv.groups);
       FIELD(p, as->conv.transposed);
+      FIELD(p, as->conv.zero_point);
       break;
     case OP_ATTENTION:
       archive_bytes(&p->a, &as->attention.scale, sizeof(double));

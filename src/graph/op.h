@@ -207,6 +207,7 @@ typedef union attributes {
     window window;
     int64_t groups;
     bool transposed;
+    int zero_point;  // taken from each element of x that a tap meets. Only in a depthwise conv of 8-bit integers.
   } conv;
   attention_rule attention;
   struct {

@@ -75,6 +75,7 @@ static void print_attributes(text *out, const node *node) {
       break;
     case OP_CONV:
       text_add(out, "%s groups=%" PRId64, as->conv.transposed ? ".transposed" : "", as->conv.groups);
+      if (as->conv.zero_point) text_add(out, " zero=%d", as->conv.zero_point);
       print_window(out, &as->conv.window);
       break;
     case OP_ATTENTION:

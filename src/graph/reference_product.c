@@ -15,7 +15,7 @@ typedef struct product {
 static scalar *new_scalars(const product *product, int64_t count) { return NEW_ARRAY(product->arena, scalar, count); }
 
 // Takes x as `blocks` matrices of `rows` rows, and transposes each. With one row, the order stays as it is.
-static const scalar *widen(const product *product, const tensor *x, int64_t blocks, int64_t rows) {
+static scalar *widen(const product *product, const tensor *x, int64_t blocks, int64_t rows) {
   const int64_t count = tensor_count(x), columns = count ? count / blocks / rows : 0;
   scalar *wide = new_scalars(product, count);
   for (int64_t position = 0, block = 0; position < count; block++)
@@ -72,7 +72,9 @@ static void conv(const product *product) {
   const int64_t filters = result->sizes[1], group_filters = filters / product->as->conv.groups;
   const int64_t group_channels = product->inputs[1].sizes[1], taps = size_product(window->size, window->rank);
   const int64_t plane = size_product(x->sizes + 2, window->rank);
-  const scalar *image = widen(product, x, 1, 1);
+  scalar *image = widen(product, x, 1, 1);
+  for (int64_t i = 0; product->as->conv.zero_point && i < tensor_count(x); i++)
+    image[i].i -= product->as->conv.zero_point;
   const scalar *weights = widen(product, &product->inputs[1], 1, filters);  // [channel, tap, filter]
   scalar *sums = new_scalars(product, filters);
 

@@ -15,21 +15,18 @@ typedef struct pass {
 
 // Each rewrite needs a simplified graph, and is repeated with `simplify` until it finds nothing more.
 // First what depends on the model's own spelling.
-static const pass early_rewrites[] = {{"recognise", recognise},
-                                      {"attention", recognise_attention},
-                                      {"slices", lift_slices},
-                                      {"absorb", absorb},
-                                      {"reciprocals", use_reciprocals}};
+static const pass early_rewrites[] = {{"recognise", recognise},         {"attention", recognise_attention},
+                                      {"slices", lift_slices},          {"absorb", absorb},
+                                      {"reciprocals", use_reciprocals}, {"upsampling", fold_upsampling}};
 // Then what brings maps next to their layers, and what can be done once they are.
 static const pass late_rewrites[] = {{"canonical", make_canonical},
-                                     {"upsampling", fold_upsampling},
                                      {"permutations", gather_permutations},
                                      {"hoist", hoist_maps},
                                      {"absorb", absorb},
                                      {"siblings", merge_siblings}};
 
 #define PASS_NAMES                                                                                  \
-  "quantized, simplify, recognise, attention, slices, absorb, reciprocals, canonical, upsampling, " \
+  "quantized, simplify, recognise, attention, slices, absorb, reciprocals, upsampling, canonical, " \
   "permutations, hoist, siblings, schedule, fuse, layout"
 
 // Steps through a list with commas between its items. False after the last.

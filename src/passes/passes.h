@@ -19,7 +19,7 @@ typedef VEC(float) float_list;
 typedef struct tensor_range {
   const char *name;
   double low, high;
-  // Only in the measured clip of what a matmul reads, and by column:
+  // Only in the measured clip of what a matmul reads, and by column. An image may have peaks alone, by channel.
   float_list peaks;          // the largest magnitude
   float_list means, swings;  // the latter is the largest distance from the mean. An old engine has neither.
   float deviation;           // the mean of the columns' standard deviations
@@ -66,10 +66,10 @@ int recognise_attention(module *module);
 int absorb(module *module);
 int use_reciprocals(module *module);
 int lift_slices(module *module);
+int fold_upsampling(module *module);
 // Must come while values still have the model's names: before `canonical` and `hoist`.
 int quantize_layers(module *module, const pass_options *options);
 int make_canonical(module *module);
-int fold_upsampling(module *module);
 int gather_permutations(module *module);
 int hoist_maps(module *module);
 int merge_siblings(module *module);

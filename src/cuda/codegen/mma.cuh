@@ -44,9 +44,9 @@ template <class T> INLINE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32
 // The same for 16 integers of depth: `a` holds T, which is i8 or u8, and `b` holds i8.
 template <class T> INLINE void mma(i32 (&d)[4], const u32 (&a)[2], u32 b) {
 #if __CUDA_ARCH__ >= 800
-#define MMA(type)                                                                                                     \
+#define MMA(type)                                                                                                 \
   asm("mma.sync.aligned.m16n8k16.row.col.s32." type ".s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
-      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                                                \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                                            \
       : "r"(a[0]), "r"(a[1]), "r"(b))
 #else
 #define MMA(type)                                                                            \

@@ -175,9 +175,9 @@ static void propose_best(const site *site, bool excited, int wanted, kernel_list
     const byte_tiling *next = &found[i].tiling;
     for (int j = i + 1; j < state.found.count; j++)
       found[j].cost *= 1 + 0.05 * ((found[j].tiling.groups == next->groups) + (found[j].tiling.tile_y == next->tile_y));
-    const char *name = format(site->plan->arena, "mma depthwise%s %dx%dx%d in %dx%d, %d rounds",
-                              excited ? " and squeeze-excite" : "", next->tile_y, TILE_X, GROUP * next->groups,
-                              next->region[0], next->region[1], next->rounds);
+    const char *name =
+        format(site->plan->arena, "int8 depthwise%s %dx%dx%d in %dx%d, %d rounds", excited ? " and squeeze-excite" : "",
+               next->tile_y, TILE_X, GROUP * next->groups, next->region[0], next->region[1], next->rounds);
     kernel *proposal = propose_kernel(site, proposals, ROUTINE_BYTE_DEPTHWISE, name);
     SETTINGS(byte_tiling, proposal) = *next;
     if (!excited) continue;
@@ -233,6 +233,7 @@ void write_byte_depthwise(writer *w) {
   define_int(w, "PARTS", part_count(conv, tile));
   define_direction(w);
   define_number(w, "CHANNELS", channels_of(conv));
+  define_number(w, "ZERO_POINT", conv->as.conv.zero_point);
   define_number(w, "GROUPS", tile->groups);
   define_number(w, "TILE_Y", tile->tile_y);
   define_number(w, "REGION_Y", tile->region[0]);

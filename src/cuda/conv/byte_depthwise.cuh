@@ -16,6 +16,7 @@ constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1
 constexpr int PATCH_Y = (HEIGHT - TILE_Y) * STRIDE_Y + SPAN_Y;
 constexpr int PATCH_X = (WIDTH - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
 constexpr int PHASE_X = (PATCH_X + STRIDE_X - 1) / STRIDE_X, PITCH = PHASE_X * STRIDE_X;
+constexpr u32 ZEROS = u8(ZERO_POINT) * 0x01010101u;  // what padding is
 static_assert(THREADS == 32 * GROUPS * TEAMS && Epilogue::WIDTH == 4);
 
 // A row of the patch is sorted by the phase of the stride, so that the pixels under one tap are neighbours.
@@ -51,12 +52,13 @@ struct Block {
 
   INLINE void fetch_patch(int2 corner) const {
     const int top = corner.y * STRIDE_Y - BEFORE_Y, left = corner.x * STRIDE_X - BEFORE_X;
-    const Element *first = input_at(p, image, 0, 0) + channel;
     if (CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS)
       each_pixel<PATCH_Y, PATCH_X>([&](u32 y, u32 x) {
-        const bool inside = top + y < IN_Y && left + x < IN_X;
-        copy_async(&shared.patch[group][y * PITCH + position_in_row(x)],
-                   inside ? input_at(p, image, top + y, left + x) + channel : first, inside);
+        uint4 &to = shared.patch[group][y * PITCH + position_in_row(x)];
+        if (top + y < IN_Y && left + x < IN_X)
+          copy_async(&to, input_at(p, image, top + y, left + x) + channel);
+        else
+          to = {ZEROS, ZEROS, ZEROS, ZEROS};
       });
     commit_copies();
   }
@@ -80,6 +82,7 @@ struct Filter {
   int channel = block.channel_block * BLOCK_CHANNELS + 16 * group + lane % 4 * 4;
   bool works = CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS;
   u32 weights[WINDOW_Y][2][WINDOW_X];
+  i32 offsets[2][4] = {};  // what cancels the zero point
   Epilogue::Fixed fixed;
   Vec<float, 4> total = {};
 
@@ -89,7 +92,10 @@ struct Filter {
       const u32 four = read_constant(WEIGHTS + tap * (CHANNELS / 4) + (works ? channel / 4 : 0));
       UNROLLED (int half = 0; half < 2; half++)
         weights[tap / WINDOW_X][half][tap % WINDOW_X] = four & first_byte << 16 * half;
+      UNROLLED (int i = 0; i < 8 && ZERO_POINT; i++)
+        offsets[i / 4][i % 4] = __dp4a((i32)four, 1 << 8 * (i / 4 * 2 + i % 2), offsets[i / 4][i % 4]);
     }
+    UNROLLED (int i = 0; i < 8; i++) offsets[i / 4][i % 4] *= -ZERO_POINT;
     fixed = Epilogue::fixed(p, works ? channel : 0);
   }
 
@@ -104,7 +110,8 @@ struct Filter {
       const int down = tile_corner(which).y + row, across = tile_corner(which).x + lane / 4;
       const int y = corner.y + down, x = corner.x + across;
       if (!works || (OUT_Y % HEIGHT && y >= OUT_Y) || (OUT_X % WIDTH && x >= OUT_X)) continue;
-      const Vec<i32, 4> result = {sums[0][2 * which], sums[0][2 * which + 1], sums[1][2 * which], sums[1][2 * which + 1]};
+      const Vec<i32, 4> result = {sums[0][2 * which], sums[0][2 * which + 1], sums[1][2 * which],
+                                  sums[1][2 * which + 1]};
       const auto loaded = Epilogue::load(p, block.image, y, x, channel);
       const auto stored = Epilogue::finish(p, block.image, y, x, channel, fixed, loaded, result);
 #if GATHERS_STORES
@@ -124,7 +131,8 @@ struct Filter {
     constexpr int PAIRS = WINDOW_X / 2, LAST = WINDOW_X - 1;
     const int2 tile = tile_corner(lane / 8 % 2);
     const u32 start = shared_address(&block.shared.patch[group][tile.y * STRIDE_Y * PITCH + tile.x + lane % 8]);
-    i32 sums[TILE_Y][2][4] = {};
+    i32 sums[TILE_Y][2][4];
+    UNROLLED (int i = 0; i < 8 * TILE_Y; i++) sums[i / 8][i / 4 % 2][i % 4] = offsets[i / 4 % 2][i % 4];
     UNROLLED (int row = 0; row < SPAN_Y; row++) {
       u32 pairs[PAIRS ? PAIRS : 1][4], single[2];
       UNROLLED (int i = 0; i < PAIRS; i++) {

@@ -13,7 +13,8 @@ bool is_depthwise(const stage *stage) {
   if (stage->op != OP_CONV || stage->as.conv.window.rank != 2 || stage->as.conv.transposed) return false;
   const view *x = plain_load(stage->operands.items), *filters = plain_load(&stage->operands.items[1]);
   return x && is_packable(filters) && dim_is(filters->shape.dims[1], 1) &&
-         dim_is(filters->shape.dims[0], stage->as.conv.groups) && type_bits(stage->result_type) <= 32 && view_is_aligned(x, 1, 1);
+         dim_is(filters->shape.dims[0], stage->as.conv.groups) && type_bits(stage->result_type) <= 32 &&
+         view_is_aligned(x, 1, 1);
 }
 
 // ---- Searching ----
@@ -104,7 +105,10 @@ static void consider_plain(search *state, depthwise_settings settings) {
 static void consider_expanded(search *state, depthwise_settings settings) {
   settings.across = EXPANDED_CHANNELS / settings.width;
   for (settings.threads = 128; settings.threads <= 256; settings.threads *= 2) {
-    const int64_t squeeze = state->first_layer ? squeeze_shared_bytes(state->site->plan, state->first_layer, EXPANDED_CHANNELS, settings.threads / settings.across, settings.threads) : 0;
+    const int64_t squeeze = state->first_layer
+                                ? squeeze_shared_bytes(state->site->plan, state->first_layer, EXPANDED_CHANNELS,
+                                                       settings.threads / settings.across, settings.threads)
+                                : 0;
     for (settings.region[0] = 2; settings.region[0] <= 8; settings.region[0] *= 2) {
       settings.region[1] = settings.threads / settings.across / settings.region[0];
       if (settings.region[1] &&
@@ -171,7 +175,9 @@ void propose_depthwise(const site *where, kernel_list *proposals) {
   const bool expanded = is_expansion(where);
   site own = *where;
   own.stage += expanded;
-  if (!is_depthwise(site_stage(&own)) || !type_is_float(plain_load(site_stage(&own)->operands.items)->type) || (expanded && !expansion_pays(where))) return;
+  if (!is_depthwise(site_stage(&own)) || !type_is_float(plain_load(site_stage(&own)->operands.items)->type) ||
+      (expanded && !expansion_pays(where)))
+    return;
   const bool excited = is_excited(&own);
   if (excited) propose_best(where, expanded, true, where->effort, proposals);
   if (!excited || !expanded) propose_best(where, expanded, false, excited ? 0 : where->effort, proposals);

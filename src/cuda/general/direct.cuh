@@ -32,7 +32,8 @@ INLINE Vec<T, N> convolve_directly(const Params &p, Index image, Index first_pix
       const T weight = Filters::run(p, filter, tap, c)[0];
       UNROLLED (int i = 0; i < N; i++)
         if (from[i] >= 0)
-          sums[i] = fn_add(sums[i], fn_mul(T(Image::run(p, image, from[i], first_channel + c)[0]), weight));
+          sums[i] =
+              fn_add(sums[i], fn_mul(T(Image::run(p, image, from[i], first_channel + c)[0]) - T(ZERO_POINT), weight));
     }
   }
   return sums;

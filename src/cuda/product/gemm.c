@@ -77,7 +77,9 @@ static bool describe_conv(const target *on, dim_table *dims, gemm *gemm) {
   const shape *out = &work->epilogue.space;
   const int64_t groups = work->as.conv.groups;
   gemm->packs_right = is_packable(plain_load(filters));
-  if (shape_static_count(&filters->space) <= 0 || (work->as.conv.transposed && !gemm->packs_right)) return false;
+  if (shape_static_count(&filters->space) <= 0 || work->as.conv.zero_point ||
+      (work->as.conv.transposed && !gemm->packs_right))
+    return false;
 
   gemm->conv = describe_convolution(work);
   if (gemm->packs_right) gemm->merged_groups = groups_to_merge(gemm, groups, filters->space.dims[1]->value);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/size.h"
 #include "passes/match.h"
 #include "passes/quantize/expand_quantize.h"
 #include "passes/quantize/weight_codes.h"
@@ -28,6 +29,30 @@ value *codable_weights(const graph *g, const node *layer) {
 value *with_same_columns(const value *x) {
   value *source = made_by(x, OP_RESHAPE) ? input_of(x->producer, 0) : NULL;
   return source && rank_of(source) && dim_of(source, rank_of(source) - 1) == dim_of(x, rank_of(x) - 1) ? source : NULL;
+}
+
+bool is_one_pixel(const value *image) {
+  for (int axis = 2; axis < rank_of(image); axis++)
+    if (!dim_is(dim_of(image, axis), 1)) return false;
+  return true;
+}
+
+bool is_depthwise_layer(const node *layer) {
+  return layer->op == OP_CONV && !layer->as.conv.transposed && layer->as.conv.groups > 1 &&
+         dim_is(dim_of(input_of(layer, 0), 1), layer->as.conv.groups) &&
+         dim_is(dim_of(result_of(layer), 1), layer->as.conv.groups);
+}
+
+value *match_gating(const node *layer, value **gate) {
+  const window *taps = &layer->as.conv.window;
+  const node *product = layer->op == OP_CONV ? made_by_map(input_of(layer, 0), FN_MUL) : NULL;
+  for (int i = 0; product && size_product(taps->size, taps->rank) == 1 && i < 2; i++) {
+    value *image = input_of(product, i);
+    *gate = unbroadcast(input_of(product, !i));
+    if (unbroadcast(image) == image && !(*gate)->is_constant && is_one_pixel(*gate) && !is_one_pixel(image))
+      return image;
+  }
+  return NULL;
 }
 
 static bool meets_padding(const node *conv) {
@@ -60,8 +85,11 @@ value *multiply_codes(graph *g, const node *layer, const coded_product *coded) {
   const value *result = result_of(layer);
   value *inputs[] = {coded->x.codes, ir_broadcast(g, coded->weights.codes, shape_of(input_of(layer, 1)))};
   const stoker_type sum = type_is_float(element_of(*inputs)) ? STOKER_FLOAT32 : STOKER_INT32;
-  value *y = ir_emit(g, layer->op, &layer->as, inputs, 2, tensor_type(sum, shape_of(result)));
-  if (coded->x.zero != 0)
+  // A depthwise layer does so little for each result that to load a correction for it would be much of its work.
+  attributes as = layer->as;
+  if (is_depthwise_layer(layer)) as.conv.zero_point = (int)coded->x.zero;
+  value *y = ir_emit(g, layer->op, &as, inputs, 2, tensor_type(sum, shape_of(result)));
+  if (coded->x.zero != 0 && !is_depthwise_layer(layer))
     y = ir_binary(g, FN_SUB, y, response_to_zero(g, layer, coded->weights.codes, (int32_t)coded->x.zero));
   value *scales = ir_binary_number(g, FN_MUL, coded->weights.scale, coded->x_scale);
   y = ir_binary(g, FN_MUL, ir_cast(g, y, STOKER_FLOAT32), ir_along(g, scales, channel_axis(layer), rank_of(result)));
@@ -92,12 +120,13 @@ static value *skip_relu(const graph *g, const node *quantize) {
 
 static bool can_invert(double scale) { return scale > 0 && isnormal((float)(1 / scale)); }
 
-// Of an FP32 scale that is a number other than 1, or a constant along the last axis. NULL unless it is positive.
+// Of an FP32 scale that is a number other than 1, or a constant by column or channel. NULL unless it is positive.
 static value *reciprocal_of(graph *g, value *scale) {
   double number;
   if (match_number(g, scale, &number))
     return number != 1 && can_invert(number) ? ir_number(g, STOKER_FLOAT32, 1 / number) : NULL;
   value *list = match_per_channel(scale, rank_of(scale) - 1);
+  if (!list) list = match_per_channel(scale, 1);
   if (!list) return NULL;
   for (int64_t i = 0; i < ir_count(g, list)->value; i++)
     if (!can_invert(scalar_load(STOKER_FLOAT32, value_data(g->module, list), i).f)) return NULL;

@@ -19,6 +19,11 @@ typedef struct coded_product {
 value *codable_weights(const graph *g, const node *layer);
 // What `x` is a reshape of, if that has the same last axis; else NULL.
 value *with_same_columns(const value *x);
+bool is_one_pixel(const value *image);
+// Whether a layer is a conv with one filter for each channel.
+bool is_depthwise_layer(const node *layer);
+// Where a layer is a pointwise conv of an image times a gate for each channel, as after a squeeze-excite: that image.
+value *match_gating(const node *layer, value **gate);
 // The layer's result, from a product of the codes themselves, with the scales and the zero point in its epilogue.
 value *multiply_codes(graph *g, const node *layer, const coded_product *coded);
 

@@ -2,20 +2,20 @@
 //
 // Only what a layer reads is quantized, so results, norms and attention stay in floating point.
 // An operand's scales are folded into the weights before those are quantized, so each part of a concat keeps its own,
-// and so may each column of what a matmul reads. Where that is not enough, each row has one too: see token_scales.h.
+// and so may each column or channel: see fitted_scales.h. Where that is not enough, each row has one too: see
+// token_scales.h.
 #include <math.h>
 
 #include "passes/match.h"
 #include "passes/precision/pins.h"
 #include "passes/quantize/codes.h"
+#include "passes/quantize/fitted_scales.h"
 #include "passes/quantize/token_scales.h"
 #include "passes/quantize/weight_codes.h"
 #include "passes/weights.h"
 
 // FP8 is as exact at any scale, so it can leave room for larger values than the samples had.
 enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12, LONGEST_RECTIFIED_CHAIN = 6 };
-// Magnitudes that differ by less than this factor are not worth scales of their own, or a zero point.
-enum { LEAST_IMBALANCE = 2 };
 
 typedef struct quantizer {
   arena *arena;
@@ -34,13 +34,18 @@ typedef struct code_key {
 } code_key;
 
 typedef struct fitted_codes {
-  coded x;
-  float *scales;  // by column
+  value *codes;
+  code_fit fit;
 } fitted_codes;
 
 static stoker_precision allowed_for(const quantizer *state, const node *layer) {
   const stoker_precision pinned = pinned_precision(&state->pins, layer);
   return pinned ? pinned : state->pins.options->permitted;
+}
+
+static bool has_integer_product(const quantizer *state, const node *layer, stoker_type activations) {
+  const pass_options *options = state->pins.options;
+  return options->has_byte_product(options->target, layer, activations, STOKER_INT8);
 }
 
 // ---- Operands ----
@@ -151,7 +156,7 @@ static value *encode(quantizer *state, graph *g, value *x, int axis, stoker_type
   return codes;
 }
 
-// ---- INT8 codes that fit each column of a matmul's operand ----
+// ---- INT8 codes that fit each column or channel ----
 
 // The clip of `x`, if it has the peaks of x's columns.
 static const tensor_range *clip_with_peaks(const quantizer *state, value *x) {
@@ -161,52 +166,46 @@ static const tensor_range *clip_with_peaks(const quantizer *state, value *x) {
   return clip && dim_is(dim_of(x, rank_of(x) - 1), clip->peaks.count) ? clip : NULL;
 }
 
-// Gives the magnitude that each column's codes reach, and returns the least. What a column gains by a shorter reach,
-// its weights lose, so it goes half way from the clip to its peak, geometrically. That also leaves room for other data.
-// A peak below the mean counts as the mean, since the samples may just not have woken that column.
-static double choose_reaches(const tensor_range *clip, float *reaches) {
-  const double largest = fmax(-clip->low, clip->high);
-  double mean = 0;
-  EACH (peak, clip->peaks) mean += fmin(peak, largest) / clip->peaks.count;
-  const double least = mean > 0 && mean * LEAST_IMBALANCE < largest ? mean : largest;
-  for (int i = 0; i < clip->peaks.count; i++)
-    reaches[i] = (float)sqrt(largest * fmin(fmax(clip->peaks.items[i], least), largest));
-  return sqrt(largest * least);
-}
-
 // Depends on `x` alone, so that all its readers share the codes. NULL where one scale about 0 does as well.
-static fitted_codes *fit_codes(quantizer *state, graph *g, const node *matmul, double lowest) {
+static const fitted_codes *fit_matmul_operand(quantizer *state, graph *g, const node *matmul, double lowest) {
   value *x = input_of(matmul, 0);
   const tensor_range *clip = clip_with_peaks(state, x);
   // Attention's columns are much alike, and its kernels are best left alone.
   if (!clip || made_by(movement_root(x), OP_ATTENTION)) return NULL;
   fitted_codes **known = (fitted_codes **)table_at(&state->fitted, &x->id, sizeof x->id);
-  if (*known && (*known)->x.codes->owner == g) return *known;
+  if (*known && (*known)->codes->owner == g) return *known;
 
-  float *scales = NEW_ARRAY(g->module->arena, float, clip->peaks.count);
-  const double shortest = choose_reaches(clip, scales);
-  // What dips only a little below 0, as after a GELU, gets unsigned codes and a zero point just high enough.
-  const bool is_unsigned = -lowest * LEAST_IMBALANCE < shortest;
-  const stoker_type type = is_unsigned ? STOKER_UINT8 : STOKER_INT8;
-  const double zero = is_unsigned && lowest < 0 ? ceil(UINT8_MAX * -lowest / (shortest - lowest)) : 0;
-  const bool uniform = shortest >= fmax(-clip->low, clip->high);
-  const pass_options *options = state->pins.options;
-  if ((uniform && !zero) || !isnormal((float)shortest / UINT16_MAX) ||
-      !options->has_byte_product(options->target, matmul, type, STOKER_INT8))
-    return NULL;
-
-  for (int i = 0; i < clip->peaks.count; i++) scales[i] /= (float)((is_unsigned ? UINT8_MAX : INT8_MAX) - zero);
-  value *scale = uniform ? ir_number(g, STOKER_FLOAT32, *scales)
-                         : ir_constant(g, STOKER_FLOAT32, SHAPE(dim_of(x, rank_of(x) - 1)), scales);
-  if (zero) {  // added before the rounding, which then is the conversion's own
-    value *one = ir_number(g, STOKER_FLOAT32, 1);
-    x = ir_binary_number(g, FN_ADD, ir_binary(g, FN_MUL, x, ir_binary(g, FN_DIV, one, scale)), zero);
-    scale = one;
-  }
-  *known = NEW(state->arena, fitted_codes);
-  **known = (fitted_codes){{.codes = ir_quantize(g, x, scale, ir_number(g, type, 0)), .zero = zero}, scales};
-  (*known)->x.codes->owner = g;
+  const code_fit fit = fit_columns(g->module->arena, clip, lowest);
+  if (!fit.scales || !has_integer_product(state, matmul, fit.type)) return NULL;
+  *known = arena_copy(state->arena, &(fitted_codes){encode_fitted(g, x, rank_of(x) - 1, &fit), fit}, sizeof **known);
+  (*known)->codes->owner = g;
   return *known;
+}
+
+// NULL unless calibration described the image's channels.
+static const tensor_range *clip_with_channels(const quantizer *state, const value *image) {
+  const tensor_range *clip = image->name ? table_get_name(&state->clips, image->name) : NULL;
+  return clip && !clip->means.count && dim_is(dim_of(image, 1), clip->peaks.count) && !made_from_codes(image, 1) ? clip
+                                                                                                                 : NULL;
+}
+
+static code_fit fit_image(const quantizer *state, graph *g, value *image, double headroom) {
+  const tensor_range *clip = clip_with_channels(state, image);
+  const double lowest = clip ? lowest_of(state, g, image, 1) : NAN;
+  return isnan(lowest) ? (code_fit){0} : fit_channels(g->module->arena, clip, lowest, headroom);
+}
+
+// A depthwise layer does not average the errors of many channels, and a gate makes theirs very unlike.
+static const fitted_codes *fit_conv_operand(quantizer *state, graph *g, const node *conv) {
+  const double gated_headroom = 1.5;  // since other images open other gates
+  value *x = input_of(conv, 0), *gate, *image = match_gating(conv, &gate);
+  if (!image && !is_depthwise_layer(conv)) return NULL;
+  const code_fit fit = fit_image(state, g, x, image ? gated_headroom : 1);
+  if (!fit.scales || !has_integer_product(state, conv, fit.type)) return NULL;
+  const code_fit of_image =
+      image && comes_from_codes(image) ? fit_image(state, g, image, gated_headroom) : (code_fit){0};
+  value *codes = of_image.scales ? encode_gated(g, image, &of_image, gate, &fit) : encode_fitted(g, x, 1, &fit);
+  return arena_copy(state->arena, &(fitted_codes){codes, fit}, sizeof(fitted_codes));
 }
 
 // ---- INT8 codes with a scale for each token ----
@@ -214,9 +213,8 @@ static fitted_codes *fit_codes(quantizer *state, graph *g, const node *matmul, d
 // The clip of what a matmul reads, unless fixed scales do well enough.
 static const tensor_range *clip_for_tokens(const quantizer *state, const node *matmul) {
   const tensor_range *clip = clip_with_peaks(state, input_of(matmul, 0));
-  const pass_options *options = state->pins.options;
   return clip && needs_token_scales(clip, state->usual_error) &&
-                 options->has_byte_product(options->target, matmul, token_code_type(clip), STOKER_INT8)
+                 has_integer_product(state, matmul, token_code_type(clip))
              ? clip
              : NULL;
 }
@@ -258,17 +256,24 @@ static bool embeds_patches(const node *layer) {
          taps->stride[0] == taps->size[0] && dim_of(input_of(layer, 0), 1)->high <= MOST_CHANNELS;
 }
 
+static bool is_best_in_floats(const quantizer *state, const graph *g, const node *layer) {
+  value *x = input_of(layer, 0);
+  if (table_get_name(&state->spared, layer->origin->name) || embeds_patches(layer)) return true;
+  // One signed scale for all channels ruins an EfficientNet or a MobileNetV3.
+  if (is_depthwise_layer(layer)) return !clip_with_channels(state, x) && !(lowest_of(state, g, x, 1) >= 0);
+  // As in a squeeze-excite, which is no work to speak of, and scales a whole image.
+  return layer->op == OP_CONV && is_one_pixel(x);
+}
+
 static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
   const pass_options *options = state->pins.options;
   const stoker_precision allowed = allowed_for(state, layer);
   value *x = input_of(layer, 0), *weights = codable_weights(g, layer);
   const int axis = channel_axis(layer);
-  if (!pinned_precision(&state->pins, layer) &&
-      (embeds_patches(layer) || table_get_name(&state->spared, layer->origin->name)))
-    return NULL;
   if ((allowed != STOKER_PRECISION_INT8 && allowed != STOKER_PRECISION_FP8) || !weights ||
       element_of(x) != STOKER_FLOAT32 || !dim_is_constant(dim_of(x, axis)))
     return NULL;
+  if (!pinned_precision(&state->pins, layer) && is_best_in_floats(state, g, layer)) return NULL;
   const double lowest = lowest_of(state, g, x, axis);
   const stoker_type weight_type = allowed == STOKER_PRECISION_FP8 ? STOKER_FLOAT8_E4M3FN : STOKER_INT8;
   const stoker_type type = weight_type == STOKER_INT8 && lowest >= 0 ? STOKER_UINT8 : weight_type;
@@ -279,9 +284,12 @@ static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
   const bool integer_matmul = layer->op == OP_MATMUL && weight_type == STOKER_INT8;
   const token_codes *tokens = integer_matmul ? token_codes_for(state, g, layer) : NULL;
   if (tokens) return multiply_token_codes(g, layer, tokens, weights);
-  const fitted_codes *fitted = integer_matmul ? fit_codes(state, g, layer, lowest) : NULL;
-  float *scales = fitted ? fitted->scales : NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
-  coded_product product = {.x = fitted ? fitted->x : (coded){.codes = encode(state, g, x, axis, type, scales)},
+  const fitted_codes *fitted = integer_matmul               ? fit_matmul_operand(state, g, layer, lowest)
+                               : weight_type == STOKER_INT8 ? fit_conv_operand(state, g, layer)
+                                                            : NULL;
+  float *scales = fitted ? fitted->fit.scales : NEW_ARRAY(state->arena, float, dim_of(x, axis)->value);
+  coded_product product = {.x = {.codes = fitted ? fitted->codes : encode(state, g, x, axis, type, scales),
+                                 .zero = fitted ? fitted->fit.zero : 0},
                            .x_scale = 1};
   const quantizing how = {.type = weight_type,
                           .filter_axis = filter_axis(layer),

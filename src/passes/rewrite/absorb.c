@@ -118,7 +118,7 @@ static value *absorb_node(graph *g, node *current, void *context) {
       value *merged = current->as.map == FN_ADD ? absorb_shortcut(g, current) : NULL;
       return merged ? merged : absorb_map(g, current);
     }
-    case OP_CONV: return current->as.conv.transposed ? NULL : absorb_padding(g, current);
+    case OP_CONV: return current->as.conv.transposed || current->as.conv.zero_point ? NULL : absorb_padding(g, current);
     case OP_POOL: return current->as.pool.combiner == COMBINE_SUM ? absorb_padding(g, current) : NULL;
     default: return NULL;
   }

@@ -53,7 +53,7 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
       sign_window(arena, to, &as->pool.window);
       break;
     case OP_CONV:
-      SIGN(as->conv.groups, as->conv.transposed);
+      SIGN(as->conv.groups, as->conv.transposed, as->conv.zero_point);
       sign_window(arena, to, &as->conv.window);
       break;
     case OP_ATTENTION:

@@ -411,7 +411,8 @@ def requantized(g, x, zero_point):
 
 def quantized_layer(g, x, width):
     size = g.pick(1, 1, 3)
-    shape, axis = ((width, x.shape[1], size, size), 0) if x.rank == 4 else ((x.shape[-1], width), 1)
+    groups = width if x.rank == 4 and width == x.shape[1] and g.chance(0.5) else 1
+    shape, axis = ((width, x.shape[1] // groups, size, size), 0) if x.rank == 4 else ((x.shape[-1], width), 1)
     codes = g.constant(g.numbers.integers(-127, 128, shape), np.int8)
     largest = -round(math.log2(73 * (math.prod(shape) / width) ** 0.5))
     scales = 2.0 ** (largest - g.numbers.integers(0, 2, width if g.chance(0.6) else ()))
@@ -419,7 +420,7 @@ def quantized_layer(g, x, width):
     # Half a unit keeps the sums off the middle of two codes, where an algorithm such as Winograd's may go either way.
     bias = g.constant((g.numbers.integers(-3000, 3000, width) + 0.5) * scales * STEP)
     if x.rank == 4:
-        return Tensor(g.op("Conv", x, weights, bias, pads=[size // 2] * 4), resized(x.shape, 1, width))
+        return Tensor(g.op("Conv", x, weights, bias, pads=[size // 2] * 4, group=groups), resized(x.shape, 1, width))
     return Tensor(g.op("Add", g.op("MatMul", x, weights), bias), (*x.shape[:-1], width))
 
 

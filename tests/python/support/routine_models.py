@@ -9,17 +9,19 @@ def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
             float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows,
-            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[N] line, int64[N] places_on_line)
+            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[1,16,6,6] planes, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
             float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned, float[?,?] gram,
-            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered) {
+            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered, float[?,?,?,?] coded) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             lowered = Conv<strides=[2,1]>(photos, stem_weights)
             grouped = InstanceNormalization(lowered, gains, gains)  turned = Transpose(long_rows)
             gram = MatMul(long_rows, turned)
             stem = Conv(image, stem_weights)
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
+            codes = QuantizeLinear(planes, overlap)  coarse = DequantizeLinear(codes, overlap)
+            taps = DequantizeLinear(tap_codes, overlap)  coded = Conv<group=16>(coarse, taps)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
             excited = Conv(hidden, excite)  gate = Sigmoid(excited)  gated = Mul(spread, gate)
             mixed = Conv(gated, mix)
@@ -39,6 +41,7 @@ def model_with_every_skeleton():
         opset=23,
         stem_weights=random(16, 3, 3, 3),
         spread_weights=random(16, 1, 3, 3),
+        tap_codes=random(16, 1, 3, 3, dtype=np.int8),
         squeeze=random(4, 16, 1, 1),
         excite=random(16, 4, 1, 1),
         mix=random(32, 16, 1, 1),
