@@ -89,12 +89,19 @@ case("Where/mask", lambda n: [flags(n, 1, 128, 128), normal(n, 12, 128, 128), nu
 case(
     "QuantizeLinear/axis",
     lambda n: [tokens(n), Constant(uniform(256 * n) / 16), Constant(np.zeros(256 * n, np.int8))],
+    lambda t, x, scales, _: (x / scales[:, None]).round().clamp(-128, 127).to(t.int8),
     axis=0,
 )
-case("DequantizeLinear/axis", lambda n: [signed_codes(256 * n, 768).value, Constant(uniform(256 * n))], axis=0)
+case(
+    "DequantizeLinear/axis",
+    lambda n: [signed_codes(256 * n, 768).value, Constant(uniform(256 * n))],
+    lambda _, x, scales: x * scales[:, None],
+    axis=0,
+)
 case(
     "DequantizeLinear/blocks",
     lambda n: [signed_codes(256 * n, 768).value, Constant(uniform(256 * n, 24))],
+    lambda _, x, scales: x.unflatten(1, (-1, 32)) * scales[..., None],
     axis=1,
     block_size=32,
 )
@@ -148,12 +155,22 @@ for source, target in [("int64", "int32"), ("int32", "int64"), ("int64", "bool")
     cast_case(source, target)
 
 # Sizes that are inputs, since constants would leave nothing to run.
-case("ConstantOfShape", lambda n: [np.array([256 * n, 768])])
-case("Range", lambda n: [np.array(x) for x in (0, 100_000 * n, 1)])
+case(
+    "ConstantOfShape", lambda n: [np.array([256 * n, 768])], lambda t, size: t.zeros(size.tolist(), device=size.device)
+)
+case(
+    "Range",
+    lambda n: [np.array(x) for x in (0, 100_000 * n, 1)],
+    lambda t, *x: t.arange(*map(int, x), device=x[0].device),
+)
 case("EyeLike", lambda n: [tokens(n)], lambda t, x: t.eye(*x.shape, device=x.device))
 for op in ("HannWindow", "HammingWindow", "BlackmanWindow"):
-    case(op, lambda n: [np.array(4096 * n)])
-case("MelWeightMatrix", lambda n: [np.array(x) for x in (80, 512 * n, 16_000, np.float32(0), np.float32(7900))])
+    case(op, lambda n: [np.array(4096 * n)], partial(peers.window, op.lower().removesuffix("window")))
+case(
+    "MelWeightMatrix",
+    lambda n: [np.array(x) for x in (80, 512 * n, 16_000, np.float32(0), np.float32(7900))],
+    peers.mel_filters,
+)
 case("RandomUniformLike", lambda n: [tokens(n)], call("rand_like"))
 case("RandomNormalLike", lambda n: [tokens(n)], call("randn_like"))
 case("Bernoulli", lambda n: [uniform(256 * n, 768)], call("bernoulli"))
@@ -163,7 +180,8 @@ case("BitCast", lambda n: [tokens(n)], lambda t, x: x.view(t.int32).clone(), to=
 
 # The experimental operators that opset 10 dropped.
 case("Scale", lambda n: [tokens(n)], call("mul", 2), scale=2.0)
-case("ImageScaler", lambda n: [normal(n, 3, 256, 256)], scale=2.0, bias=[0.1, 0.2, 0.3])
+case("ImageScaler", lambda n: [normal(n, 3, 256, 256)], lambda _, x: 2 * x + 0.1, scale=2.0, bias=[0.1, 0.2, 0.3])
 case("Crop", lambda n: [image(n)], on_first("pad", (-4,) * 4), border=[4] * 4)
-for op in ("Affine", "ScaledTanh", "ParametricSoftplus"):
-    case(op, lambda n: [tokens(n)], alpha=2.0, beta=0.5)
+case("Affine", lambda n: [tokens(n)], lambda _, x: 2 * x + 0.5, alpha=2.0, beta=0.5)
+for op, name in {"ScaledTanh": "tanh", "ParametricSoftplus": "softplus"}.items():
+    case(op, lambda n: [tokens(n)], partial(lambda inner, t, x: 2 * inner(t, 0.5 * x), call(name)), alpha=2.0, beta=0.5)

@@ -114,6 +114,7 @@ case(
 case(
     "RoiAlign/adaptive",
     lambda n: [normal(1, 256, 50, 50), boxes(20 * n, 50), np.zeros(20 * n, np.int64)],
+    partial(peers.align_regions, samples=0),
     output_height=7,
     output_width=7,
 )
@@ -134,7 +135,12 @@ case(
     lambda _, x, *rest: x.scatter_add(0, *rest),
     reduction="add",
 )
-case("Resize/bytes picture", lambda n: [codes(n, 480, 640, 3), None, None, sizes(n, 224, 224, 3)], mode="linear")
+case(
+    "Resize/bytes picture",
+    lambda n: [codes(n, 480, 640, 3), None, None, sizes(n, 224, 224, 3)],
+    peers.resize_bytes,
+    mode="linear",
+)
 case(
     "Resize/antialias",
     lambda n: [normal(n, 3, 480, 640), None, None, sizes(n, 3, 224, 224)],

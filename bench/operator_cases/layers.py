@@ -130,10 +130,15 @@ case(
 case("MatMul/small", lambda n: [normal(2000 * n, 4, 4), normal(2000 * n, 4, 4)], call("matmul"))
 case("MatMul/float64", lambda n: [typed(np.float64, 32 * n, 256), typed(np.float64, 256, 256)], call("matmul"))
 case("MatMul/column", lambda n: [tokens(n), normal(768, 1)], call("matmul"))
-case("QLinearMatMul", lambda n: [codes(32 * n, 768), *ACTIVATION, signed_codes(768, 768), *WEIGHT, *ACTIVATION])
+case(
+    "QLinearMatMul",
+    lambda n: [codes(32 * n, 768), *ACTIVATION, signed_codes(768, 768), *WEIGHT, *ACTIVATION],
+    lambda t, x, *rest: peers.quantize(t, peers.multiply_bytes(t, x, rest[2])),
+)
 case(
     "QLinearConv",
     lambda n: [codes(n, 64, 28, 28), *ACTIVATION, signed_codes(64, 64, 3, 3), *WEIGHT, *ACTIVATION],
+    lambda t, x, *rest: peers.quantize(t, peers.convolve_bytes(t, x, rest[2])),
     **SAME,
 )
 case(
@@ -172,7 +177,7 @@ case(
     outputs=2,
 )
 case("MaxPool/line", lambda n: [normal(1, 64, 3000 * n)], call("max_pool1d", 3, 2), kernel_shape=[3], strides=[2])
-case("MaxPool/uint8", lambda n: [codes(n, 64, 56, 56)], kernel_shape=[3, 3], strides=[2, 2], **SAME)
+case("MaxPool/uint8", lambda n: [codes(n, 64, 56, 56)], peers.pool_bytes, kernel_shape=[3, 3], strides=[2, 2], **SAME)
 case(
     "AveragePool/same",
     lambda n: [image(n)],
@@ -192,7 +197,13 @@ case("GlobalLpPool", lambda n: [image(n)], call("norm", 2, (2, 3)))
 case(
     "LSTM/bidirectional",
     lambda n: [normal(20 * n, 1, 128), weights(2, 512, 128), weights(2, 512, 128)],
+    partial(peers.recur, "LSTM"),
     hidden_size=128,
     direction="bidirectional",
 )
-case("CausalConvWithState", lambda n: [normal(1, 768, 256 * n), weights(768, 1, 4)], outputs=2)
+case(
+    "CausalConvWithState",
+    lambda n: [normal(1, 768, 256 * n), weights(768, 1, 4)],
+    lambda t, x, w: (t.conv1d(x, w, padding=3, groups=768), x[..., -3:].clone()),
+    outputs=2,
+)

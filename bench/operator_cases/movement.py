@@ -90,7 +90,12 @@ case(
 )
 case("Expand/bool", lambda n: [flags(n * 512, 1), sizes(1, 1024)], lambda _, x, shape: x.expand(-1, 1024).contiguous())
 case("Tile/short", lambda n: [normal(10_000 * n, 2), sizes(1, 8)], on_first("tile", (1, 8)))
-case("DepthToSpace/DCR", lambda n: [normal(n, 48, 64, 64)], blocksize=4)
+case(
+    "DepthToSpace/DCR",
+    lambda n: [normal(n, 48, 64, 64)],
+    lambda _, x: x.unflatten(1, (4, 4, 3)).permute(0, 3, 4, 1, 5, 2).contiguous(),
+    blocksize=4,
+)
 case("Trilu/bool", lambda n: [flags(n, 512, 512)], call("tril"), upper=0)
 case(
     "Pad/line",
