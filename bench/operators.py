@@ -100,8 +100,7 @@ def gpu_calls(
     outputs = {f"y{i}": torch.from_numpy(x).cuda() for i, x in enumerate(results)}
     arrays = (x.value if isinstance(x, Constant) else x for x in layer.inputs if x is not None)
     arguments = [torch.from_numpy(x).cuda() for x in arrays]
-    theirs: list[Callable[[], object]] = [partial(layer.peer, torch, *arguments)] if layer.peer else []
-    return [lambda: context.run(given, outputs=outputs, stream=stream), *theirs]
+    return [lambda: context.run(given, outputs=outputs, stream=stream), partial(layer.peer, torch, *arguments)]
 
 
 def time_on_gpu(
@@ -112,8 +111,7 @@ def time_on_gpu(
     time_runs = importlib.import_module("gpu").time_runs
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
-        times = [time_runs(call)[0] / 1e3 for call in gpu_calls(context, layer, inputs, results)]
-        return times if layer.peer else [*times, float("nan")]
+        return [time_runs(call)[0] / 1e3 for call in gpu_calls(context, layer, inputs, results)]
 
 
 def agrees(found: Array, expected: Array) -> bool:

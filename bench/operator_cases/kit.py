@@ -18,7 +18,7 @@ class Constant(NamedTuple):
 class Layer(NamedTuple):
     op: str
     inputs: Sequence[Array | Constant | None]
-    peer: Peer | None
+    peer: Peer
     attributes: dict[str, Any]
     domain: str = ""
 
@@ -26,7 +26,7 @@ class Layer(NamedTuple):
 CASES: dict[str, Callable[[int], Layer]] = {}
 
 
-def case(name: str, inputs: Callable[[int], Sequence[Any]], peer: Peer | None = None, **attributes: Any) -> None:
+def case(name: str, inputs: Callable[[int], Sequence[Any]], peer: Peer, **attributes: Any) -> None:
     """The name is the operator's, after "ms." if it is of com.microsoft, and perhaps with a variant after a slash."""
     prefix, _, op = name.partition("/")[0].rpartition(".")
     CASES[name] = lambda scale: Layer(op, inputs(scale), peer, attributes, "com.microsoft" if prefix else "")
