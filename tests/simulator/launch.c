@@ -59,7 +59,7 @@ static uint64_t preset_value(const warp *w, const preset *p, int lane) {
   switch (p->kind) {
     case PRESET_CONSTANT: return p->value;
     case PRESET_SHARED: return shared + p->value;
-    case PRESET_DYNAMIC_SHARED: return shared + dynamic_shared_start(l->kernel);
+    case PRESET_DYNAMIC_SHARED: return shared + dynamic_shared_start(l->kernel) + p->value;
     case PRESET_tid: return coordinate(w->index * 32 + lane, l->block, axis);
     case PRESET_ntid: return l->block[axis];
     case PRESET_ctaid: return b->id[axis];

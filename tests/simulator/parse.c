@@ -153,7 +153,11 @@ static int scalar(parser *p) {
   const symbol *s = find(p, t);
   if (!s) return special_register(p);
   advance(p);
-  if (s->kind == ADDRESS) return preset_register(p, s->preset, s->value + (accept(p, "+") ? number(p) : 0));
+  // Dynamic shared memory has an alignment in place of an address.
+  const bool is_dynamic = s->kind == ADDRESS && s->preset == PRESET_DYNAMIC_SHARED;
+  if (is_dynamic) p->kernel->dynamic_shared_alignment = (int)s->value;
+  if (s->kind == ADDRESS)
+    return preset_register(p, s->preset, (is_dynamic ? 0 : s->value) + (accept(p, "+") ? number(p) : 0));
   return (int)s->value + (s->kind == REGISTER_RANGE ? atoi(t.text + s->name.length) : 0);
 }
 
@@ -382,9 +386,6 @@ static void parse_entry(parser *p) {
   end->line = p->cursor.line;
   decode(p->module, end, "exit");
 
-  for (int i = 0; i < k->preset_count; i++)
-    if (k->presets[i].kind == PRESET_DYNAMIC_SHARED)
-      k->dynamic_shared_alignment = 1 << __builtin_ctzll(k->presets[i].value);
   if (k->static_shared_bytes > 48 << 10)
     fault("%s has %d bytes of static shared memory", k->name, k->static_shared_bytes);
   if (k->parameter_bytes > 4096)
