@@ -112,7 +112,10 @@ static value *true_slice(graph *g, const growth *given, const node *slice) {
     attributes rest = slice->as;
     value *x = input_of(slice, 0),
           *steps = multiply(g, ir_iota(g, to.dims[axis]), ir_dim_value(g, rest.slice.step[axis]));
-    x = ir_take(g, x, axis, add(g, steps, true_size(g, given, rest.slice.start[axis])));
+    value *places = add(g, steps, true_size(g, given, rest.slice.start[axis]));
+    // One that spans the cache may run off the end, but only where there are no tokens.
+    if (is_position(given, to.dims[axis])) places = minimum(g, places, ir_dim_value(g, dim_plus(dim_of(x, axis), -1)));
+    x = ir_take(g, x, axis, places);
     rest.slice.start[axis] = ir_dim(g, 0), rest.slice.step[axis] = ir_dim(g, 1);
     return ir_slice(g, x, rest.slice.start, rest.slice.step, to);
   }
