@@ -41,6 +41,10 @@ static bool has_byte_product(const void *gpu, const node *layer, stoker_type act
          (channels >= 2 * layer->as.conv.groups || (weights == STOKER_INT8 && suits_byte_depthwise(layer)));
 }
 
+static bool has_grouped_matmul(const target *gpu, stoker_precision precision) {
+  return tensor_core_type(gpu, precision, STOKER_FLOAT32);
+}
+
 bool is_private_to(const site *site, int count, const buffer *memory) {
   return memory->kind == BUFFER_LOCAL && memory->first_stage >= site->stage && memory->last_stage < site->stage + count;
 }
@@ -76,6 +80,7 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
       return (operand_wish){!bytes && is_gated_pointwise(skeleton), type, AXIS(1), ALIGNMENT};
     case OP_MATMUL:
       return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), ALIGNMENT};
     case OP_RECURRENT: return (operand_wish){.accepts_expression = operand > RECURRENT_WEIGHTS};
     case OP_ATTENTION:
@@ -135,6 +140,7 @@ const backend cuda_backend = {
     .wish = wish,
     .has_byte_product = has_byte_product,
     .widest_recurrence = widest_recurrence,
+    .has_grouped_matmul = has_grouped_matmul,
     .row_alignment = 16,
     .propose = propose,
     .realise = realise,

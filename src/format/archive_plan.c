@@ -267,6 +267,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       FIELD(p, as->reduce.combiner);
       FIELD(p, as->reduce.axes);
       break;
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL:
       FIELD(p, as->packed.bits);
       FIELD(p, as->packed.block);

@@ -22,6 +22,7 @@
   X(fragments)                      \
   X(gemm_filters)                   \
   X(gemm_matrix)                    \
+  X(grouped_weights)                \
   X(normed_shifts)                  \
   X(normed_weights)                 \
   X(recurrent)                      \

@@ -129,6 +129,7 @@ static double steps_per_element(const node *skeleton) {
     case OP_SOFTMAX: along = AXIS(as->softmax.axis); break;
     case OP_FFT:
     case OP_MATMUL:
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: along = AXIS(rank_of(x) - 1); break;
     case OP_SCATTER: return (double)dim_of(input_of(skeleton, 2), as->scatter.axis)->value;
     case OP_POOL:

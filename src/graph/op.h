@@ -34,7 +34,8 @@
   X(MATMUL, matmul)                                                                                                   \
   /* (x [batch...,M,K], codes, scales[, zeros]) -> [batch...,M,N]: x times weights that stay packed. See packed.h. */ \
   X(PACKED_MATMUL, packed_matmul)                                                                                     \
-  X(CONV, conv) /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */                          \
+  X(GROUPED_MATMUL, grouped_matmul) /* runs of rows, each times weights of its own: see packed.h */                   \
+  X(CONV, conv)                     /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */      \
   /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,G,T,D] and V [B,G,T,E]: see attention_rule */              \
   X(ATTENTION, attention)                                                                                             \
   X(SOFTMAX, softmax)                                                                                                 \

@@ -36,6 +36,17 @@ value *ir_packed_matmul(graph *g, value *x, const block_codes *weights) {
                  tensor_type(type, shape_with(shape_of(x), rank_of(x) - 1, dim_of(weights->scales, 0))));
 }
 
+value *ir_grouped_matmul(graph *g, value *x, const block_codes *weights, value *starts) {
+  ir_require_same_type(x, weights->scales ? weights->scales : weights->codes);
+  value_list inputs = {0};
+  value *const given[] = {x, weights->codes, weights->scales, weights->zeros, starts};
+  for (int i = 0; i < COUNT_OF(given); i++)
+    if (given[i]) PUSH(g->module->arena, inputs, given[i]);
+  const dim columns = dim_div(dim_of(weights->codes, 0), dim_of(starts, 0));
+  return ir_emit(g, OP_GROUPED_MATMUL, &(attributes){.packed = weights->format}, inputs.items, inputs.count,
+                 tensor_type(element_of(x), SHAPE(dim_of(x, 0), columns)));
+}
+
 value *ir_unpack_codes(graph *g, value *bytes, int bits) {
   if (bits == 8) return bytes;
   const int last = rank_of(bytes) - 1, each = 8 / bits;
@@ -95,6 +106,7 @@ value *ir_narrow_constant(graph *g, value *bytes, value_type type) {
 // ---- The reference ----
 
 static double weight_at(const code_format *format, const tensor *inputs, int input_count, int64_t index) {
+  if (!format->bits) return tensor_get(&inputs[PACKED_CODES], index).f;
   const int64_t block = index / format->block, position = code_position(format, index);
   double zero = default_zero(format);
   if (input_count > PACKED_ZEROS)
@@ -103,21 +115,35 @@ static double weight_at(const code_format *format, const tensor *inputs, int inp
   return (code_level(format, byte, position) - zero) * tensor_get(&inputs[PACKED_SCALES], block).f;
 }
 
+// The rows from `first` up to `end`, with the weights from row `base` on.
 static void multiply(arena *scratch, const code_format *format, const tensor *inputs, int input_count,
-                     const tensor *result) {
+                     const tensor *result, int64_t first, int64_t end, int64_t base) {
   const int64_t columns = result->sizes[result->rank - 1], depth = inputs->sizes[inputs->rank - 1];
-  double *x = NEW_ARRAY(scratch, double, tensor_count(inputs)), *weights = NEW_ARRAY(scratch, double, depth);
-  for (int64_t i = tensor_count(inputs) - 1; i >= 0; i--) x[i] = tensor_get(inputs, i).f;
+  double *x = NEW_ARRAY(scratch, double, (end - first) * depth), *weights = NEW_ARRAY(scratch, double, depth);
+  for (int64_t i = 0; i < (end - first) * depth; i++) x[i] = tensor_get(inputs, first * depth + i).f;
   for (int64_t column = 0; column < columns; column++) {
-    for (int64_t k = 0; k < depth; k++) weights[k] = weight_at(format, inputs, input_count, column * depth + k);
-    for (int64_t row = tensor_count(result) / columns - 1; row >= 0; row--) {
+    for (int64_t k = 0; k < depth; k++)
+      weights[k] = weight_at(format, inputs, input_count, (base + column) * depth + k);
+    for (int64_t row = first; row < end; row++) {
       scalar sum = {.f = 0};
-      for (int64_t k = 0; k < depth; k++) sum.f += x[row * depth + k] * weights[k];
+      for (int64_t k = 0; k < depth; k++) sum.f += x[(row - first) * depth + k] * weights[k];
       scalar_store(result->type, result->data, row * columns + column, sum);
     }
   }
 }
 
 void reference_packed_matmul(const code_format *format, const tensor *inputs, int input_count, const tensor *result) {
-  IN_SCRATCH(scratch, multiply(scratch, format, inputs, input_count, result));
+  const int64_t rows = tensor_count(result) / MAX(result->sizes[result->rank - 1], 1);
+  IN_SCRATCH(scratch, multiply(scratch, format, inputs, input_count, result, 0, rows, 0));
+}
+
+void reference_grouped_matmul(const code_format *format, const tensor *inputs, int input_count, const tensor *result) {
+  const tensor *starts = &inputs[input_count - 1];
+  const int64_t rows = result->sizes[0], groups = starts->sizes[0];
+  for (int64_t group = 0, first = 0, end; group < groups; group++, first = end) {
+    end = group + 1 < groups ? MIN(MAX(tensor_get(starts, group + 1).i, first), rows) : rows;
+    if (first < end)
+      IN_SCRATCH(scratch,
+                 multiply(scratch, format, inputs, input_count - 1, result, first, end, group * result->sizes[1]));
+  }
 }

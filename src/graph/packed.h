@@ -33,6 +33,10 @@ typedef struct block_codes {
 
 // x may be a vector, and may end within the last block.
 value *ir_packed_matmul(graph *g, value *x, const block_codes *weights);
+// OP_GROUPED_MATMUL has those operands and one more, INT64 starts [G]. The weights are G matrices of N rows, one after
+// the other, and a row of x [M,K] takes the last whose start it has reached, or else the first. Starts never fall. With
+// a format of 0 bits, the codes are plain weights [G * N, K], and there are no scales.
+value *ir_grouped_matmul(graph *g, value *x, const block_codes *weights, value *starts);
 // The fields of `bits` bits in UINT8 `bytes`, lowest first, along the last axis.
 value *ir_unpack_codes(graph *g, value *bytes, int bits);
 // The reverse, for a constant of integers of up to 8 bits whose rows fill whole bytes. Signed ones are first raised by
@@ -42,3 +46,4 @@ value *ir_pack_codes(graph *g, value *codes);
 value *ir_narrow_constant(graph *g, value *bytes, value_type type);
 
 void reference_packed_matmul(const code_format *format, const tensor *inputs, int input_count, const tensor *result);
+void reference_grouped_matmul(const code_format *format, const tensor *inputs, int input_count, const tensor *result);

@@ -68,6 +68,7 @@ static void print_attributes(text *out, const node *node) {
       text_add(out, ".%s", combiners[as->reduce.combiner]);
       print_axes(out, as->reduce.axes);
       break;
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: text_add(out, " bits=%d block=%d", as->packed.bits, as->packed.block); break;
     case OP_POOL:
       text_add(out, ".%s", combiners[as->pool.combiner]);

@@ -274,8 +274,9 @@ static void compute(arena *scratch, op op, site *site) {
 
 void reference_skeleton(op op, const attributes *as, const tensor *inputs, int input_count, const tensor *result,
                         const int64_t *symbols) {
-  if (op == OP_PACKED_MATMUL) {
-    reference_packed_matmul(&as->packed, inputs, input_count, result);
+  if (op == OP_PACKED_MATMUL || op == OP_GROUPED_MATMUL) {
+    (op == OP_PACKED_MATMUL ? reference_packed_matmul : reference_grouped_matmul)(&as->packed, inputs, input_count,
+                                                                                  result);
     return;
   }
   if (op == OP_MATMUL || op == OP_CONV || op == OP_ATTENTION) {

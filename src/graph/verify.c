@@ -72,6 +72,7 @@ static bool takes(const node *node, int count) {
     case OP_SCATTER: return count == 3;
     case OP_ATTENTION: return count == 3 + __builtin_popcount((unsigned)node->as.attention.extras);
     case OP_PACKED_MATMUL: return count == 3 || count == 4;
+    case OP_GROUPED_MATMUL: return node->as.packed.bits ? count == 4 || count == 5 : count == 3;
     case OP_RECURRENT: return count == RECURRENT_OPERANDS;
     case OP_NMS: return count == 5;
     default: return count == 1;
@@ -87,6 +88,7 @@ static axis_set free_axes(const node *node, int operand) {
     case OP_REDUCE: return node->as.reduce.axes;
     case OP_SORT: return AXIS(node->as.sort.axis);
     case OP_MATMUL: return (AXIS(rank_of(result_of(node))) >> (1 + operand));
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return AXIS(rank_of(result_of(node)) - 1);
     case OP_POOL: return all << 2;
     case OP_FFT: return all << 1;
@@ -123,7 +125,7 @@ static void check_tensor_op(const verifier *v, const node *node) {
     if (op_is_movement(node->op) || (node->op == OP_GATHER && !i))
       require(v, element_of(x) == element_of(result), "the result to have the operand's type");
     if (node->op != OP_RESHAPE && node->op != OP_NMS && node->op != OP_ROI_POOL && node->op != OP_RECURRENT &&
-        !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL) && i))
+        !((node->op == OP_PAD || node->op == OP_PACKED_MATMUL || node->op == OP_GROUPED_MATMUL) && i))
       require(v, fits(x, result, free_axes(node, i)), "each operand's shape to fit the result's");
   }
   if (node->op == OP_CONSTANT)

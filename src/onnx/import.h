@@ -38,6 +38,7 @@ typedef struct import_request {
   size_t io_type_count;
   plugin_hooks plugins;
   int64_t widest_recurrence;  // the largest hidden size for OP_RECURRENT; wider layers become loops
+  bool has_grouped_matmul;    // or else the host reads how many tokens each expert has
 } import_request;
 
 // The graph's inputs, less those that are initializers.

@@ -18,6 +18,7 @@ double stage_flops(const stage *stage, const int64_t *symbols) {
   const double results = element_count(&stage->epilogue.space, symbols);
   switch (stage->op) {
     case OP_MATMUL:
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return 2 * results * size_along(&operands[0], -1, symbols);
     case OP_CONV: {
       const double weights = element_count(&operands[1].space, symbols);

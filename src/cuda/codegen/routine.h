@@ -76,6 +76,8 @@ void write_map_launch(writer *w, const expression *expression, int64_t count);
 void define_target(writer *w, const stage *work, shape space, walk along);
 // Defines MENDS, and what mend.cuh needs to sum a convolution's results again.
 void define_mending(writer *w, const stage *conv);
+// Defines GROUPS and Starts, for OP_GROUPED_MATMUL.
+void define_groups(writer *w, const stage *grouped);
 // Defines COMBINER and its IDENTITY.
 void define_combiner(writer *w, combiner how, stoker_type type);
 // Defines WINDOW, STRIDE, DILATION, BEFORE and OUT, each with a prefix and _Y or _X, and with rank 3 also _Z, for a

@@ -100,8 +100,15 @@ static void write_matmul(writer *w, const stage *work) {
   finish_each(w, "matmul.cuh", out, 1);
 }
 
+void define_groups(writer *w, const stage *grouped) {
+  const expression *starts = &LAST(grouped->operands);
+  define_dim(w, "GROUPS", starts->space.dims[0]);
+  define_expression(w, "Starts", starts, (walk){WALK(one_axis(0))});
+}
+
 static void write_general_packed(writer *w, const stage *work) {
   static const char *const names[] = {"X", "Codes", "Scales", "Zeros"};
+  const int count = work->operands.count - (work->op == OP_GROUPED_MATMUL);
   const code_format *codes = &work->as.packed;
   const walk matrix = {WALK(one_axis(0), one_axis(1))};
   text levels = {.arena = w->arena};
@@ -111,13 +118,14 @@ static void write_general_packed(writer *w, const stage *work) {
   define_number(w, "CODEBOOK", codes->codebook);
   define_number(w, "BITS", codes->bits);
   define_number(w, "BLOCK", codes->block);
-  define_dim(w, "BLOCKS", work->operands.items[PACKED_SCALES].space.dims[1]);
+  define_dim(w, "DEPTH", work->operands.items->space.dims[1]);
+  if (work->op == OP_GROUPED_MATMUL) define_groups(w, work);
   define_dim(w, "COLUMNS", work->epilogue.space.dims[1]);
-  if (work->operands.count > PACKED_ZEROS)
+  if (count > PACKED_ZEROS)
     define_text(w, "ZERO", "Zeros::run(p, column, block)[0]");
-  else
+  else if (codes->bits)
     define_number(w, "ZERO", default_zero(codes));
-  for (int i = 0; i < work->operands.count; i++) define_expression(w, names[i], &work->operands.items[i], matrix);
+  for (int i = 0; i < count; i++) define_expression(w, names[i], &work->operands.items[i], matrix);
   define_expression(w, "Epilogue", &work->epilogue, matrix);
   finish_each(w, "packed_matmul.cuh", &work->epilogue.space, 1);
 }
@@ -220,6 +228,7 @@ void write_general(writer *w) {
     case OP_POOL: write_pool(w, work); break;
     case OP_CONV: write_conv(w, work); break;
     case OP_MATMUL: write_matmul(w, work); break;
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: write_general_packed(w, work); break;
     case OP_ATTENTION: write_general_attention(w, work); break;
     case OP_FFT: write_fft(w); break;

@@ -1,13 +1,18 @@
-// The general product with packed weights: a thread for each result.
+// The general product with packed or grouped weights: a thread for each result.
 
 KERNEL(THREADS) {
   begin_kernel();
-  const float levels[16] = {LEVELS};
   const Index position = (Index)blockIdx.x * THREADS + threadIdx.x;
   if (position >= COUNT) return;
-  const Index column = position % COLUMNS, row = position / COLUMNS;
+  const Index row = position / COLUMNS;
+  Index column = position % COLUMNS;  // of the weights
+#ifdef GROUPS
+  for (int group = 1; group < GROUPS && Starts::run(p, group)[0] <= row; group++) column += COLUMNS;
+#endif
   float sum = 0;
-  for (Index block = 0; block < BLOCKS; block++) {
+#if BITS
+  const float levels[16] = {LEVELS};
+  for (Index block = 0; block < DEPTH / BLOCK; block++) {
     const float scale = Scales::run(p, column, block)[0], zero = ZERO;
     UNROLLED_BY (4, Index k = block * BLOCK; k < (block + 1) * BLOCK; k++) {
       const Index place = CODEBOOK ? k ^ 1 : k;
@@ -15,5 +20,8 @@ KERNEL(THREADS) {
       sum += X::run(p, row, k)[0] * (((CODEBOOK ? levels[code % 16] : code) - zero) * scale);
     }
   }
-  Epilogue::run(p, row, column, {sum});
+#else
+  for (Index k = 0; k < DEPTH; k++) sum += X::run(p, row, k)[0] * Codes::run(p, column, k)[0];
+#endif
+  Epilogue::run(p, row, position % COLUMNS, {sum});
 }

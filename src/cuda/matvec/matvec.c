@@ -3,7 +3,13 @@
 #include "cuda/matvec/weights.h"
 #include "graph/packed.h"
 
-enum { SOME_ROWS = 4, MOST_ROWS = 16, FEWEST_WEIGHT_BYTES = 128 << 10, DEEPEST_RING = 16 };
+enum {
+  SOME_ROWS = 4,
+  MOST_ROWS = 16,
+  FEWEST_WEIGHT_BYTES = 128 << 10,
+  DEEPEST_RING = 16,
+  GROUP_BLOCK_BYTES = 128 << 10
+};
 
 // The stages of one kernel.
 typedef struct layer {
@@ -18,8 +24,9 @@ typedef struct matvec_settings {
 
 // How a launch for up to `rows` rows at a time is laid out.
 typedef struct tier {
-  int warps, units, ring, staged;
-  int64_t tiles, blocks, shared_bytes;
+  enum { STAGED, HELD, STREAMED } way;
+  int warps, units, ring, split, blocks_per_sm;
+  int64_t tiles, teams, shared_bytes;  // a team is `split` blocks
 } tier;
 
 // The store through which the product reads a norm of its rows, or NULL.
@@ -59,28 +66,73 @@ static int gate_term(const stage *gate, const stage *second) {
   return found;
 }
 
+static int64_t unit_depth(const weighted_product *product) {
+  return 1024 / (product->bits ? product->bits : type_bits(product->type));
+}
+
+// How many blocks must share the depth for each to hold its part of the rows in registers. 0 if they cannot.
+static int blocks_to_hold(const plan *plan, const layer *fused, int rows) {
+  enum { HELD_BYTES_OF_A_ROW = 4096, LARGEST_CLUSTER = 8, MOST_TURNS = 16 };
+  const weighted_product *product = fused->products;
+  const int64_t blocks = ceil_div(product->depth * type_size(product->type), HELD_BYTES_OF_A_ROW);
+  // Eight warps take a unit each.
+  if (rows < MOST_ROWS || 8 * unit_depth(product) * type_size(product->type) > HELD_BYTES_OF_A_ROW) return 0;
+  if (blocks == 1) return 1;
+  return uses_hopper_family(&plan->target) && !fused->norm && fused->parts == 1 && !product->groups &&
+                 blocks <= MIN(LARGEST_CLUSTER, plan->target.processors) &&
+                 product->columns / 16 * blocks <= MOST_TURNS * (int64_t)plan->target.processors
+             ? (int)blocks
+             : 0;
+}
+
+// Of a column's unit, for each of four threads.
+static int64_t own_blocks(const weighted_product *product) {
+  return product->bits ? ceil_div(256 / product->bits, product->work->as.packed.block) : 0;
+}
+
+// Whether the scales, and any zeros, of a thread's blocks lie two to a word.
+static bool has_paired_blocks(const layer *fused) {
+  const weighted_product *product = fused->products;
+  bool paired =
+      product->bits && own_blocks(product) % 2 == 0 && product->depth / product->work->as.packed.block % 2 == 0;
+  for (int part = 0; part < fused->parts; part++)
+    for (int i = PACKED_SCALES; paired && i < product->operands; i++) {
+      const view *by_block = plain_load(&product[part].work->operands.items[i]);
+      paired = type_size(by_block->type) == 2 && view_is_aligned(by_block, 1, 4);
+    }
+  return paired;
+}
+
 static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const weighted_product *product = fused->products;
-  const int64_t size = type_size(product->type), unit_depth = product->bits ? 1024 / product->bits : 128 / size;
-  const int64_t all_units = ceil_div(product->depth, unit_depth), limit = shared_memory_limit(&plan->target);
-  tier found = {.tiles = ceil_div(stored_columns(plan, product), 16)};
+  const int64_t unit_row_bytes = unit_depth(product) * type_size(product->type);
+  const int64_t all_units = ceil_div(product->depth, unit_depth(product)), limit = shared_memory_limit(&plan->target);
+  const int holders = blocks_to_hold(plan, fused, rows);
+  tier found = {.tiles = ceil_div(stored_columns(plan, product), 16), .split = MAX(holders, 1)};
   found.warps = rows > 4 || all_units > 4 ? 8 : 4;
-  found.units = (int)ceil_div(all_units, found.warps);
-  const int64_t most_blocks = (int64_t)plan->target.processors * (found.tiles > 2000 && rows < 16 ? 2 : 1);
-  const int64_t turns = ceil_div(found.tiles, most_blocks);
-  found.blocks = ceil_div(found.tiles, turns);
+  found.units = (int)ceil_div(all_units, (int64_t)found.warps * found.split);
+  found.blocks_per_sm = rows < MOST_ROWS || holders ? 2 : 1;
+  const int64_t most_teams =
+      (int64_t)plan->target.processors * (found.tiles > 2000 ? found.blocks_per_sm : 1) / found.split;
+  // The rows have many groups, which fill the GPU between them.
+  const int64_t turns =
+      product->groups
+          ? MIN(ceil_div(GROUP_BLOCK_BYTES, fused->parts * weight_bytes(product) / found.tiles), found.tiles)
+          : ceil_div(found.tiles, most_teams);
+  found.teams = ceil_div(found.tiles, turns);
 
-  const int64_t row_bytes = rows * ((int64_t)found.warps * found.units * unit_depth * size + 64);
-  found.staged = fused->norm || row_bytes <= limit / 3;
-  const int64_t words = product->bits ? ceil_div(unit_depth / 4, product->work->as.packed.block) *
-                                            (product->work->operands.count - PACKED_SCALES)
-                                      : 0;
+  const int64_t row_bytes = rows * ((int64_t)found.warps * found.units * unit_row_bytes + 64);
+  found.way = holders ? HELD : fused->norm || row_bytes <= limit / 3 ? STAGED : STREAMED;
+  const int64_t words = own_blocks(product) / (1 + has_paired_blocks(fused)) * (product->operands - PACKED_SCALES);
   const int64_t slot_bytes =
-      found.warps * (fused->parts * (2048 + 256 * words) + 8 + (found.staged ? 0 : rows * unit_depth * size));
+      found.warps * (fused->parts * (2048 + 256 * words) + 8 + (found.way == STREAMED ? rows * unit_row_bytes : 0));
   const int64_t rest =
-      (int64_t)found.warps * (fused->parts * rows * (rows < 16 ? 128 : 64) + 8) + (found.staged ? row_bytes : 0);
+      (int64_t)found.warps * (fused->parts * rows * (rows < MOST_ROWS ? 128 : 64) +
+                              4 * (1 + (fused->norm && fused->norm->as.norm.centred)) * (holders ? rows : 1)) +
+      (found.way == STAGED ? row_bytes + 32 : 0) +
+      (found.split > 1 ? round_up(turns, found.split) * 128 * found.warps : 0);
   // What is left is for the next kernel, which then starts to fetch its weights.
-  const int64_t room = MIN(rows < 16 ? 112 << 10 : 160 << 10, limit) - rest;
+  const int64_t room = MIN(found.blocks_per_sm > 1 ? 113 << 10 : 160 << 10, limit) - rest;
   const int64_t fewest = rest + 2 * slot_bytes <= limit ? 2 : 1;
   found.ring = (int)MIN(MIN(MAX(room / slot_bytes, fewest), DEEPEST_RING), turns * found.units);
   found.shared_bytes = rest + found.ring * slot_bytes;
@@ -97,7 +149,8 @@ static bool describe_layer(const plan *plan, stage *const *stages, int count, la
   for (int i = first; i < count; i++) {
     weighted_product *next = &found->products[found->parts++];
     if (!describe_weighted_product(plan, stages[i], next)) return false;
-    if (found->norm && (!normed_store(found->norm, next) || reads_result_of(&stages[i]->epilogue, found->norm)))
+    if (found->norm &&
+        (next->groups || !normed_store(found->norm, next) || reads_result_of(&stages[i]->epilogue, found->norm)))
       return false;
   }
   if (found->parts == 2 && !(have_like_weights(&found->products[0], &found->products[1]) &&
@@ -114,20 +167,26 @@ void propose_matvec(const site *site, kernel_list *proposals) {
     if (!describe_layer(site->plan, stages, count, &found)) continue;
     const weighted_product *product = found.products;
     const dim rows = product->rows.shape.dims[0];
-    if (size_at(site, rows) > MOST_ROWS || (!product->bits && weight_bytes(product) < FEWEST_WEIGHT_BYTES)) return;
+    const bool has_rivals = !product->bits && !product->groups;
+    if (!product->groups &&
+        (size_at(site, rows) > MOST_ROWS || (has_rivals && weight_bytes(product) < FEWEST_WEIGHT_BYTES)))
+      return;
     if (found.parts == 2 && !is_private_to(site, count, product->work->epilogue.stores.items->view.buffer)) continue;
 
-    kernel *fresh = propose_kernel(
-        site, proposals, ROUTINE_MATVEC,
-        format(site->plan->arena, "%s%smatvec%s", normed ? "norm + " : "", found.parts == 2 ? "gated " : "",
-               product->bits ? format(site->plan->arena, ", %d bits", product->bits) : ""));
+    kernel *fresh = propose_kernel(site, proposals, ROUTINE_MATVEC,
+                                   format(site->plan->arena, "%s%smatvec%s",
+                                          normed            ? "norm + "
+                                          : product->groups ? "grouped "
+                                                            : "",
+                                          found.parts == 2 ? "gated " : "",
+                                          product->bits ? format(site->plan->arena, ", %d bits", product->bits) : ""));
     fresh->stage_count = count;
     bool stores_normed = false;
     for (int i = 0; normed && i < found.norm->epilogue.stores.count; i++)
       stores_normed |= !is_private_to(site, count, found.norm->epilogue.stores.items[i].view.buffer);
     SETTINGS(matvec_settings, fresh) = (matvec_settings){normed, stores_normed};
     // Timed alone, a rival would find the weights in the cache.
-    fresh->unrivalled = product->bits || size_at(site, rows) == 1;
+    fresh->unrivalled = !has_rivals || size_at(site, rows) == 1;
     return;
   }
 }
@@ -176,40 +235,53 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
   const tier plan = plan_tier(w->plan, fused, row_tile);
   w->narrow_index = true;
   define_weights(w, product, fused->parts);
-  define_int(w, "ROWS", row_tile == 1 ? writer_dim(w, 1) : product->rows.shape.dims[0]);
+  define_int(w, "ROWS", row_tile == 1 && !product->groups ? writer_dim(w, 1) : product->rows.shape.dims[0]);
   define_number(w, "ROW_TILE", row_tile);
   define_number(w, "PARTS", fused->parts);
   define_number(w, "TILES", plan.tiles);
-  define_number(w, "TILE_STEP", plan.blocks);
+  define_number(w, "TILE_STEP", plan.teams);
+  define_number(w, "SPLIT", plan.split);
   define_number(w, "UNITS", plan.units);
   define_number(w, "RING", plan.ring);
-  define_number(w, "BULK_COPIES", uses_hopper_family(&w->plan->target));
+  define_number(w, "BULK_COPIES",
+                is_swizzled(w->plan, product) || (uses_hopper_family(&w->plan->target) && product->bits));
   if (uses_hopper_family(&w->plan->target) && product->bits) define_code_maps(w, fused);
-  define_number(w, "BLOCKS_PER_SM", row_tile == MOST_ROWS ? 1 : 2);
-  define_number(w, "STAGED", plan.staged);
+  define_number(w, "BLOCKS_PER_SM", plan.blocks_per_sm);
+  define_number(w, "STAGED", plan.way == STAGED);
+  define_number(w, "HELD", plan.way == HELD);
+  define_number(w, "STREAMED", plan.way == STREAMED);
+  define_number(w, "PAIRED_BLOCKS", has_paired_blocks(fused));
+  define_number(w, "SUMS_CODES",
+                row_tile == 1 && plan.way == STAGED && product->bits == 4 && product->type == STOKER_FLOAT16 &&
+                    own_blocks(product) <= 2);
   define_number(w, "NORMED", fused->norm != NULL);
   if (fused->norm) {
     define_norm(w, fused);
     text_add(&w->text, "INLINE const Element *row_at(const Params &, int) { return nullptr; }\n");
   } else {
+    define_number(w, "CENTRED", 0);
     define_address(w, "row_at", &product->rows, (walk){WALK(one_axis(0))});
   }
   define_epilogues(w, fused);
-  const dim row_tiles = dim_ceil_over(product->rows.shape.dims[0], row_tile);
-  finish_launch(w, "matvec.cuh", dim_mul(dim_times(row_tiles, plan.blocks), applies), 32 * plan.warps,
+  const dim row_tiles =
+      dim_plus(dim_ceil_over(product->rows.shape.dims[0], row_tile), row_tile > 1 ? MAX(product->groups - 1, 0) : 0);
+  finish_launch(w, "matvec.cuh", dim_mul(dim_times(row_tiles, plan.teams * plan.split), applies), 32 * plan.warps,
                 (int)plan.shared_bytes);
 }
 
-// A launch for each range of rows that there may be, of which one runs.
+// A launch for each range of rows that there may be, of which one runs. While groups are many, a row has one to itself.
 void write_matvec(writer *w) {
-  static const int row_tiles[] = {0, 1, SOME_ROWS, MOST_ROWS};
+  static const int row_tiles[] = {1, SOME_ROWS, MOST_ROWS};
   layer fused;
   ASSERT(describe_layer(w->plan, w->stages, w->kernel->stage_count, &fused));
   const dim rows = fused.products->rows.shape.dims[0];
   const int last = COUNT_OF(row_tiles) - 1 - !fits(w->plan, &fused, MOST_ROWS);
-  for (int i = 1; i <= last; i++) {
-    dim applies = dim_less(writer_dim(w, row_tiles[i - 1]), rows);
-    if (i < last) applies = dim_min(applies, dim_less(rows, writer_dim(w, row_tiles[i] + 1)));
+  int64_t served = 0;
+  for (int i = 0; i <= last; i++) {
+    const int64_t most = row_tiles[i] * MAX(fused.products->groups / 2, 1);
+    dim applies = dim_less(writer_dim(w, served), rows);
+    if (i < last) applies = dim_min(applies, dim_less(rows, writer_dim(w, most + 1)));
     if (!dim_is(applies, 0)) write_tier(w, &fused, row_tiles[i], applies);
+    served = most;
   }
 }

@@ -3,9 +3,10 @@
 // A block takes tiles of 16 columns, and its warps share each tile's depth. The weights are the tensor cores' left
 // factor, so that the rows take the narrow side. A unit is 128 bytes of each of a tile's columns; both factors may take
 // its depth in any order, so a thread has 32 adjacent bytes. Each warp streams its units through a ring of its own in
-// shared memory, which is filled before the previous kernel has ended. Rows are either STAGED in shared memory whole,
-// or go through the ring too.
+// shared memory, which is filled before the previous kernel has ended. matvec_rows.cuh has the rows' ways.
 //
+// The SPLIT blocks of a cluster share the depth too, so that each reads less of the rows. With GROUPS, each run of rows
+// has weights of its own, as an expert does, and nothing can be fetched early.
 // With NORMED, every block first normalises the rows for itself. With two PARTS, the second product's epilogue reads
 // the first one's result, as in a gated layer.
 #include "mma.cuh"
@@ -19,116 +20,72 @@
 constexpr int WARPS = THREADS / 32, VECTOR = 16 / sizeof(Element), ROW_BLOCKS = (ROW_TILE + 7) / 8;
 constexpr int SHARE = BITS ? 256 / (BITS + !BITS) : 2 * VECTOR;  // of a unit's depth, for one thread
 constexpr int PIECES = SHARE / VECTOR;                           // of 16 bytes, that as much of a row takes
-constexpr int PADDED_DEPTH = WARPS * UNITS * 4 * SHARE, UNIT_BYTES = 16 * 128;
+constexpr int SHARERS = SPLIT * WARPS, PADDED_DEPTH = SHARERS * UNITS * 4 * SHARE, UNIT_BYTES = 16 * 128;
+constexpr int TURNS = (TILES + TILE_STEP - 1) / TILE_STEP;
 constexpr int BLOCKS = BITS && SHARE > BLOCK ? SHARE / BLOCK : 1, SUM_SETS = ROW_TILE < 16 ? 2 : 1;
 // Nibbles are cheapest to unpack as 0 4 1 5 2 6 3 7.
 constexpr bool INTERLEAVED = BITS == 4 && same<Element, F16>;
+// The words in which a thread's scales, or zeros, for one column lie.
+constexpr int WORDS = BITS && PAIRED_BLOCKS ? BLOCKS / 2 : BLOCKS;
 
 struct Shared {
   uint4 units[RING][WARPS][PARTS][16][8];  // swizzled
 #if STAGED
   uint4 rows[ROW_TILE][PADDED_DEPTH / VECTOR + 4];  // see by_piece
-#else
+#elif STREAMED
   uint4 rows[RING][WARPS][ROW_TILE][4 * PIECES];  // likewise, with halves swapped in odd rows
 #endif
 #if BITS
-  u32 words[RING][2 * PARTS][BLOCKS][1 + HAS_ZEROS][THREADS];  // in which the scales and zeros lie
+  u32 words[RING][2 * PARTS][WORDS][1 + HAS_ZEROS][THREADS];
 #endif
   u64 barriers[RING][WARPS];
-  float sums[SUM_SETS][WARPS][PARTS][ROW_TILE][16];
-  float totals[2][WARPS];
+#if SUMS_CODES
+  uint4 zeros;
+#endif
+  alignas(16) float sums[SUM_SETS][WARPS][PARTS][ROW_TILE][16];
+#if SPLIT > 1
+  float mail[(TURNS + SPLIT - 1) / SPLIT][SPLIT][THREADS];  // the blocks' sums for the tiles that this one finishes
+#endif
+  float totals[1 + CENTRED][HELD ? ROW_TILE : 1][WARPS];
 };
 extern __shared__ __align__(1024) char memory[];
 #define SHARED (*(Shared *)memory)
 
-// Where one of a unit's pieces of a row goes, so that four threads read adjacent ones.
-INLINE u32 by_piece(u32 piece) { return piece % PIECES * 4 + piece / PIECES; }
+// Which of the warps that share a tile's depth this is.
+INLINE u32 sharer() { return blockIdx.x % SPLIT * WARPS + threadIdx.x / 32; }
 
-INLINE uint4 as_right_factor(uint4 x) {
-  if constexpr (same<Element, float>)
-    return {round_to_tf32(x.x), round_to_tf32(x.y), round_to_tf32(x.z), round_to_tf32(x.w)};
-  if constexpr (!INTERLEAVED) return x;
-  return {__byte_perm(x.x, x.z, 0x5410), __byte_perm(x.x, x.z, 0x7632), __byte_perm(x.y, x.w, 0x5410),
-          __byte_perm(x.y, x.w, 0x7632)};
-}
+#include "matvec_rows.cuh"
 
-INLINE uint4 load_row(const Params &p, int row, int depth) {
-  return depth < DEPTH ? *(const uint4 *)(row_at(p, min(row, ROWS - 1)) + depth) : uint4{};
-}
+// ---- A block's work ----
 
-// ---- The rows, on their way to shared memory ----
+struct Job {
+  int first_row, end_row, first_tile, group = 0;
 
-struct Stager {
-  static constexpr int ACROSS = THREADS / ROW_TILE, COUNT = (PADDED_DEPTH / VECTOR + ACROSS - 1) / ACROSS;
-  static INLINE int depth(int i) { return (i * ACROSS + threadIdx.x % ACROSS) * VECTOR; }
-  static INLINE void keep(int i, uint4 x) {
-#if STAGED
-    const u32 piece = depth(i) / VECTOR, within = piece % (4 * PIECES);
-    if (depth(i) < PADDED_DEPTH)
-      SHARED.rows[threadIdx.x / ACROSS][piece - within + by_piece(within)] = as_right_factor(x);
-#endif
-  }
-
-#if NORMED
-  // Unless it is HELD, each pass reads the row again.
-  static constexpr bool HELD = COUNT * sizeof(Unnormed::Loaded) <= 128, HOLDS_CONSTANTS = HELD && COUNT <= 2;
-  static constexpr int UNROLLING = HELD ? COUNT : 4;
-  Normed::Fixed fixed[HOLDS_CONSTANTS ? COUNT : 1];
-  Unnormed::Loaded held[HELD ? COUNT : 1];
-
-  static INLINE int safe_depth(int i) { return min(depth(i), DEPTH - VECTOR); }
-
-  INLINE void load_constants(const Params &p) {
-    UNROLLED (int i = 0; i < COUNT && HOLDS_CONSTANTS; i++) fixed[i] = Normed::fixed(p, safe_depth(i));
-  }
-
-  INLINE Vec<float, VECTOR> element(const Params &p, int row, int i) const {
-    const int k = safe_depth(i);
-    return Unnormed::finish(p, row, k, Unnormed::fixed(p, k), HELD ? held[i % COUNT] : Unnormed::load(p, row, k));
-  }
-
-  template <bool SQUARES> INLINE float mean_about(const Params &p, int row, float centre) const {
-    float sum = 0;
-    UNROLLED_BY (UNROLLING, int i = 0; i < COUNT; i++) {
-      const Vec<float, VECTOR> x = element(p, row, i);
-      UNROLLED (int v = 0; v < VECTOR; v++)
-        if (depth(i) < DEPTH) sum += SQUARES ? (x[v] - centre) * (x[v] - centre) : x[v];
+  // The blocks that read the same weights are neighbours, so that all but one find them in the cache.
+  INLINE Job(const Params &p) {
+    const u32 whole = (ROWS + ROW_TILE - 1) / ROW_TILE, team = blockIdx.x / SPLIT;
+#ifdef GROUPS
+    // The rows are cut at every ROW_TILE, and again where a group starts.
+    const u32 pieces = whole + (ROW_TILE > 1 ? GROUPS - 1 : 0), piece = team % pieces;
+    await_previous_kernel();
+    first_tile = team / pieces;
+    first_row = piece < whole ? piece * ROW_TILE : start_of(p, piece - whole + 1);
+    end_row = min((first_row / ROW_TILE + 1) * ROW_TILE, ROWS);
+    for (int next = 1 + threadIdx.x % 32; next < GROUPS; next += 32) {
+      const int start = start_of(p, next);
+      if (start <= first_row) group++;
+      if (start > first_row) end_row = min(end_row, start);
     }
-    UNROLLED (int lanes = 1; lanes < min(ACROSS, 32); lanes *= 2) sum += shuffle_xor(sum, lanes);
-    if constexpr (ACROSS > 32) {
-      if (threadIdx.x % 32 == 0) SHARED.totals[SQUARES][threadIdx.x / 32] = sum;
-      __syncthreads();
-      sum = 0;
-      UNROLLED (int i = 0; i < ACROSS / 32; i++)
-        sum += SHARED.totals[SQUARES][threadIdx.x / ACROSS * (ACROSS / 32) + i];
-    }
-    return sum * (1.0f / DEPTH);
-  }
-
-  INLINE void stage(const Params &p, int first_row, bool stores) {
-    const int row = min(first_row + (int)threadIdx.x / ACROSS, ROWS - 1);
-    UNROLLED (int i = 0; i < COUNT && HELD; i++) held[i] = Unnormed::load(p, row, safe_depth(i));
-    const float mean = CENTRED ? mean_about<false>(p, row, 0) : 0;
-    const float factor = rsqrtf(mean_about<true>(p, row, mean) + EPSILON);
-    UNROLLED_BY (UNROLLING, int i = 0; i < COUNT; i++) {
-      const int k = safe_depth(i);
-      Vec<float, VECTOR> x = element(p, row, i);
-      UNROLLED (int v = 0; v < VECTOR; v++) x[v] = (x[v] - mean) * factor;
-      uint4 stored = {};
-      if (depth(i) < DEPTH)
-        stored = bit_cast<uint4>(Normed::finish(p, row, k, HOLDS_CONSTANTS ? fixed[i % COUNT] : Normed::fixed(p, k),
-                                                Normed::load(p, row, k), x));
-      keep(i, stored);
-#if STORES_NORMED
-      if (stores && depth(i) < DEPTH) StoredNormed::run(p, row, k, x);
-#endif
-    }
-  }
+    UNROLLED (int lanes = 1; lanes < 32; lanes *= 2)
+      group += shuffle_xor(group, lanes), end_row = min(end_row, shuffle_xor(end_row, lanes));
+    if (piece >= whole && (first_row % ROW_TILE == 0 || group != piece - whole + 1)) end_row = 0;
 #else
-  INLINE void load_constants(const Params &) {}
-  INLINE void stage(const Params &p, int first_row, bool) {
-    UNROLLED_BY (8, int i = 0; i < COUNT; i++) keep(i, load_row(p, first_row + threadIdx.x / ACROSS, depth(i)));
+    first_tile = team / whole, first_row = team % whole * ROW_TILE, end_row = ROWS;
+#endif
   }
+
+#ifdef GROUPS
+  static INLINE int start_of(const Params &p, int group) { return min(max(Starts::run(p, group)[0], 0ll), (i64)ROWS); }
 #endif
 };
 
@@ -144,30 +101,31 @@ template <class T> INLINE void copy_word(u32 *to, const T *element) {
 #endif
 }
 
-template <class T> INLINE T element_in(u32 word, const T *element) {
-  return bit_cast<T>((typename Word<sizeof(T)>::Type)(sizeof(T) == 4 ? word : word >> (u32)(u64)element % 4 * 8));
+template <class T> INLINE T element_in(u32 word, const T *element, int block) {
+  const u32 byte = sizeof(T) == 4 ? 0 : PAIRED_BLOCKS ? block % 2 * 2 : (u32)(u64)element % 4;
+  return bit_cast<T>((typename Word<sizeof(T)>::Type)(word >> byte * 8));
 }
 
 // Of each tile, for this warp.
 INLINE u32 own_units() {
-  return PADDED_DEPTH - DEPTH < 4 * SHARE || ((UNITS - 1) * WARPS + threadIdx.x / 32) * 4 * SHARE < DEPTH ? UNITS
-                                                                                                          : UNITS - 1;
+  return PADDED_DEPTH - DEPTH < 4 * SHARE || ((UNITS - 1) * SHARERS + sharer()) * 4 * SHARE < DEPTH ? UNITS : UNITS - 1;
 }
 
 // Where a thread is in its block's work. A step is one of its units, counted on through the block's tiles.
 struct Cursor {
   int tile, unit, slot;
+  u32 base;  // the first column of the group's weights
 
-  INLINE Cursor(int first_tile, u32 step) {
+  INLINE Cursor(const Job &job, u32 step) : base(job.group * COLUMNS) {
     const u32 turn = own_units() == UNITS ? step / UNITS : UNITS > 1 ? step / max(UNITS - 1, 1) : TILES;
-    tile = first_tile + turn * TILE_STEP;
-    unit = (step - turn * own_units()) * WARPS + threadIdx.x / 32;
+    tile = job.first_tile + turn * TILE_STEP;
+    unit = (step - turn * own_units()) * SHARERS + sharer();
     slot = step % RING;
   }
   INLINE bool exists() const { return tile < TILES; }
   INLINE u32 depth() const { return (unit * 4 + threadIdx.x % 4) * SHARE; }
   INLINE u32 column(int within) const {
-    return STORED_COLUMNS % 16 ? min(tile * 16 + within, STORED_COLUMNS - 1) : tile * 16 + within;
+    return base + (STORED_COLUMNS % 16 ? min(tile * 16 + within, STORED_COLUMNS - 1) : tile * 16 + within);
   }
   INLINE u32 own_column(int half) const { return column(half * 8 + threadIdx.x % 32 / 4); }
   INLINE u32 block(int index) const {
@@ -192,7 +150,7 @@ INLINE void copy_unit(const Params &p, const Cursor &place) {
         "r"(place.barrier()), "l"(cache_policy(true))
         : "memory");
 #else
-    load_box(to, part ? LAST_MAP : FIRST_MAP, place.unit * 128, place.tile * 16, place.barrier(), true);
+    load_box(to, part ? LAST_MAP : FIRST_MAP, place.unit * 128, place.base + place.tile * 16, place.barrier(), true);
 #endif
   }
 }
@@ -212,9 +170,9 @@ INLINE void fetch_weights(const Params &p, const Cursor &place) {
   if (!place.exists()) return;
   copy_unit(p, place);
 #if BITS
-  UNROLLED (int i = 0; i < 2 * PARTS * BLOCKS; i++) {
-    const int own = i / BLOCKS, b = i % BLOCKS;
-    auto &to = SHARED.words[place.slot][own][b];
+  UNROLLED (int i = 0; i < 2 * PARTS * WORDS; i++) {
+    const int own = i / WORDS, b = i % WORDS * (BLOCKS / WORDS);
+    auto &to = SHARED.words[place.slot][own][i % WORDS];
     copy_word(&to[0][threadIdx.x], scale_at(p, own / 2, place.own_column(own % 2), place.block(b)));
 #if HAS_ZEROS
     copy_word(&to[1][threadIdx.x], zero_at(p, own / 2, place.own_column(own % 2), place.block(b)));
@@ -224,7 +182,7 @@ INLINE void fetch_weights(const Params &p, const Cursor &place) {
 }
 
 INLINE void fetch_rows(const Params &p, const Cursor &place, int first_row) {
-#if !STAGED
+#if STREAMED
   UNROLLED (int first = 0; first < ROW_TILE * 4 * PIECES && place.exists(); first += 32) {
     const u32 i = first + threadIdx.x % 32, row = i / (4 * PIECES), piece = i % (4 * PIECES);
     const int depth = (place.unit * 4 * PIECES + piece) * VECTOR;
@@ -241,7 +199,7 @@ INLINE void await_unit(const Cursor &place, u32 step) {
 #if BULK_COPIES
   await(place.barrier(), step / RING % 2);
 #endif
-  if (!BULK_COPIES || !STAGED) __syncwarp();
+  if (!BULK_COPIES || STREAMED) __syncwarp();
 }
 
 // A thread's share of one column of a unit.
@@ -258,10 +216,11 @@ struct Column {
     words = bit_cast<Vec<u32, 8>>(pieces);
 #if BITS
     UNROLLED (int b = 0; b < BLOCKS; b++) {
-      const auto &from = SHARED.words[place.slot][i][b];
-      blocks[b].scale = element_in(from[0][threadIdx.x], scale_at(p, i / 2, place.own_column(i % 2), place.block(b)));
+      const auto &from = SHARED.words[place.slot][i][b * WORDS / BLOCKS];
+      blocks[b].scale =
+          element_in(from[0][threadIdx.x], scale_at(p, i / 2, place.own_column(i % 2), place.block(b)), b);
 #if HAS_ZEROS
-      blocks[b].zero = element_in(from[1][threadIdx.x], zero_at(p, i / 2, place.own_column(i % 2), place.block(b)));
+      blocks[b].zero = element_in(from[1][threadIdx.x], zero_at(p, i / 2, place.own_column(i % 2), place.block(b)), b);
 #endif
     }
 #endif
@@ -286,22 +245,43 @@ struct Column {
   }
 };
 
-INLINE uint4 right_factor(const Cursor &place, int block, int piece) {
-  const u32 row = (block * 8 + threadIdx.x % 32 / 4) % ROW_TILE, within = piece * 4 + threadIdx.x % 4;
-#if STAGED
-  return SHARED.rows[row][place.unit * 4 * PIECES + within];
-#else
-  return as_right_factor(SHARED.rows[place.slot][threadIdx.x / 32][row][within ^ row % 2 * 4]);
-#endif
-}
-
 // Two sets of sums, so that one product need not wait for the last.
-INLINE void multiply(const Params &p, float (&sums)[2][PARTS][ROW_BLOCKS][4], const Cursor &place) {
+typedef float Sums[2][PARTS][ROW_BLOCKS][4];
+
+#if SUMS_CODES
+// One row leaves seven of a product's columns spare, so each block of codes gets a column to itself, and is scaled
+// after it has been summed. A nibble then needs no more than a mask: it is a subnormal number as it lies.
+INLINE void multiply(const Params &p, Sums &sums, const Rows &rows, const Cursor &place, int index) {
+  constexpr u32 LOW = 0xF000F, HIGH = LOW << 4, ONES = 0x3C003C00;
+  Column columns[2 * PARTS];
+  UNROLLED (int i = 0; i < 2 * PARTS; i++) columns[i].read(p, place, i);
+  float low[PARTS][4] = {}, high[PARTS][4] = {}, plain[2][4] = {};
+  UNROLLED (int piece = 0; piece < PIECES; piece++) {
+    const bool is_own = threadIdx.x % 32 / 4 == threadIdx.x % 4 * 2 + piece * BLOCKS / PIECES;
+    const uint4 x = *(is_own ? &rows.factor(place.slot, index, 0, piece) : &SHARED.zeros);
+    UNROLLED (int part = 0; part < PARTS; part++) {
+      const u32 a = columns[2 * part].words[piece], b = columns[2 * part + 1].words[piece];
+      mma<F16>(low[part], {a & LOW, b & LOW, a >> 8 & LOW, b >> 8 & LOW}, x.x, x.z);
+      mma<F16>(high[part], {a & HIGH, b & HIGH, a >> 8 & HIGH, b >> 8 & HIGH}, x.y, x.w);
+    }
+    mma<F16>(plain[0], {ONES, ONES, ONES, ONES}, x.x, x.z);
+    mma<F16>(plain[1], {ONES, ONES, ONES, ONES}, x.y, x.w);
+  }
+  UNROLLED (int i = 0; i < 2 * PARTS * BLOCKS; i++) {
+    const int part = i / BLOCKS / 2, half = i / BLOCKS % 2, b = i % BLOCKS, own = 2 * half + b;
+    const BlockScale &block = columns[i / BLOCKS].blocks[b];
+    const float codes = low[part][own] * 0x1p24f + high[part][own] * 0x1p20f, row = plain[0][b] + plain[1][b];
+    sums[0][part][0][2 * half] += (codes - CENTRE * row) * widen(block.scale) + (HAS_ZEROS ? row * block.offset() : 0);
+  }
+}
+#else
+// `index` counts the warp's units within the tile.
+INLINE void multiply(const Params &p, Sums &sums, const Rows &rows, const Cursor &place, int index) {
   Column columns[2 * PARTS];
   UNROLLED (int i = 0; i < 2 * PARTS; i++) columns[i].read(p, place, i);
   UNROLLED (int piece = 0; piece < PIECES; piece++) {
     uint4 right[ROW_BLOCKS];
-    UNROLLED (int r = 0; r < ROW_BLOCKS; r++) right[r] = right_factor(place, r, piece);
+    UNROLLED (int r = 0; r < ROW_BLOCKS; r++) right[r] = rows.factor(place.slot, index, r, piece);
     UNROLLED (int part = 0; part < PARTS; part++) {
       const uint4 upper = columns[2 * part].left_factor(piece), lower = columns[2 * part + 1].left_factor(piece);
       UNROLLED (int r = 0; r < ROW_BLOCKS; r++) {
@@ -311,76 +291,60 @@ INLINE void multiply(const Params &p, float (&sums)[2][PARTS][ROW_BLOCKS][4], co
     }
   }
 }
-
-// ---- The results: a thread for each of a tile's ----
-
-struct Ending {
-  int row, column;
-  bool exists;
-  Epilogue::Fixed fixed;
-  Epilogue::Loaded loaded;
-
-  INLINE Ending(const Params &p, int first_row, int tile) : row(first_row + threadIdx.x / 16) {
-    column = tile * 16 + threadIdx.x % 16;
-    if (SWIZZLED) column = (column & ~30) | (column & 6) << 2 | (column & 24) >> 2;  // undoes shuffled_column
-    exists = threadIdx.x < 16 * ROW_TILE && row < ROWS && column < COLUMNS;
-    if (exists) fixed = Epilogue::fixed(p, column), loaded = Epilogue::load(p, row, column);
-  }
-
-  INLINE void finish(const Params &p, const float (&sums)[2][PARTS][ROW_BLOCKS][4], int turn) {
-    auto &shares = SHARED.sums[turn % SUM_SETS];
-    if (SUM_SETS == 1) __syncthreads();
-    UNROLLED (int i = 0; i < PARTS * ROW_BLOCKS * 4; i++) {
-      const int part = i / 4 % PARTS, r = i / 4 / PARTS, own_row = r * 8 + threadIdx.x % 4 * 2 + i % 2;
-      if (own_row < ROW_TILE)
-        shares[threadIdx.x / 32][part][own_row][i / 2 % 2 * 8 + threadIdx.x % 32 / 4] =
-            sums[0][part][r][i % 4] + sums[1][part][r][i % 4];
-    }
-    __syncthreads();
-    if (!exists) return;
-    float totals[PARTS] = {};
-    UNROLLED (int i = 0; i < PARTS * WARPS; i++)
-      totals[i % PARTS] += shares[i / PARTS][i % PARTS][threadIdx.x / 16][threadIdx.x % 16];
-#if PARTS == 2
-    loaded.GATE_TERM = Gate::run(p, row, column, {totals[0]});
 #endif
-    Epilogue::finish(p, row, column, fixed, loaded, {totals[PARTS - 1]});
-  }
-};
 
-KERNEL(THREADS, BLOCKS_PER_SM) {
-  // The blocks that read the same weights are neighbours, so that all but one find them in the cache.
-  const u32 row_tiles = (ROWS + ROW_TILE - 1) / ROW_TILE;
-  const int first_row = blockIdx.x % row_tiles * ROW_TILE, first_tile = blockIdx.x / row_tiles;
+#include "matvec_results.cuh"
+
+extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run(const __grid_constant__ Params p) {
   let_next_kernel_start();
+  const Job job(p);
+  const int first_row = job.first_row, first_tile = job.first_tile;
+  const int first_to_finish = first_tile + blockIdx.x % SPLIT * TILE_STEP;
+#ifdef GROUPS
+  if (first_row >= job.end_row) return;
+#endif
 
 #if BULK_COPIES
-  if (threadIdx.x % 32 < RING) init_barrier(Cursor(0, threadIdx.x % 32).barrier(), 1), publish_shared();
+  if (threadIdx.x % 32 < RING) init_barrier(Cursor(job, threadIdx.x % 32).barrier(), 1), publish_shared();
   __syncwarp();
 #endif
-  Stager stager;
-  stager.load_constants(p);
-  ROLLED (int i = 0; i < RING; i++) fetch_weights(p, Cursor(first_tile, i));
+  ROLLED (int i = 0; i < RING; i++) fetch_weights(p, Cursor(job, i));
+#if SUMS_CODES
+  if (!threadIdx.x) SHARED.zeros = {};
+#endif
+  Rows rows;
+  rows.load_constants(p);
+#if SPLIT > 1
+  sync_cluster();  // the other blocks are there to be written to
+#endif
 
   await_previous_kernel();
-  ROLLED (int i = 0; i < RING; i++) fetch_rows(p, Cursor(first_tile, i), first_row);
-  Ending ending(p, first_row, first_tile);
-  if (STAGED) stager.stage(p, first_row, !first_tile), __syncthreads();
+  ROLLED (int i = 0; i < RING; i++) fetch_rows(p, Cursor(job, i), first_row);
+  Ending ending(p, job, first_to_finish);
+  rows.load(p, first_row, !first_tile);
 
   const u32 units = own_units();
-  ROLLED (u32 turn = 0;; turn++) {
-    float sums[2][PARTS][ROW_BLOCKS][4] = {};
-    ROLLED (u32 step = turn * units; step < (turn + 1) * units; step++) {
-      const Cursor place(first_tile, step), next(first_tile, step + RING);
+  ROLLED (u32 turn = 0; first_tile + turn * TILE_STEP < TILES; turn++) {
+    if (turn && SPLIT == 1) ending = Ending(p, job, first_tile + turn * TILE_STEP);
+    Sums sums = {};
+    constexpr int UNROLLING = HELD ? UNITS : 1;
+    UNROLLED_BY (UNROLLING, u32 i = 0; i < UNITS; i++) {
+      if (i >= units) break;
+      const u32 step = turn * units + i;
+      const Cursor place(job, step), next(job, step + RING);
       await_unit(place, step);
-      multiply(p, sums, place);
+      multiply(p, sums, rows, place, i);
       __syncwarp();
-      if constexpr ((TILES + TILE_STEP - 1) / TILE_STEP * UNITS > RING) fetch_weights(p, next);
+      if constexpr (TURNS * UNITS > RING) fetch_weights(p, next);
       fetch_rows(p, next, first_row);
     }
-    ending.finish(p, sums, turn);
-    const int next_tile = first_tile + (turn + 1) * TILE_STEP;
-    if (next_tile >= TILES) return;
-    ending = Ending(p, first_row, next_tile);
+#if SPLIT > 1
+    send_total(Totals(sums, turn).parts[0], turn);
+#else
+    ending.finish(p, Totals(sums, turn).parts);
+#endif
   }
+#if SPLIT > 1
+  finish_own_tiles(p, ending, job, first_to_finish);
+#endif
 }

@@ -1,9 +1,11 @@
-// Mixtures of experts. The tokens are sorted by the experts that they chose, and each expert is an ordinary layer over
-// its share of them. The host reads the shares' sizes, so an expert that no token chose costs nothing.
+// Mixtures of experts. The tokens are sorted by the experts that they chose, so an expert that none chose costs
+// nothing. Each layer is then one grouped product, if the target has that. Otherwise the host reads how many tokens
+// each expert has, and each is an ordinary layer over its share.
 #include <math.h>
 
 #include "graph/packed.h"
 #include "onnx/formula.h"
+#include "onnx/importer.h"
 
 enum { FIRST, SECOND, THIRD, LAYERS };  // the third is the linear half of a gate, beside the first
 enum { FLOATS, CODES };
@@ -100,14 +102,34 @@ static mixture read_mixture(const call *c, dim width) {
   return found;
 }
 
-// ---- One expert ----
+// ---- The experts' layers ----
+
+// Whose rows they are: one expert's or, if there are `starts`, those of all.
+typedef struct owners {
+  int64_t expert;
+  value *starts, *by_row;
+} owners;
 
 static value *own_part(graph *g, value *x, int64_t expert) {
   if (x) ir_require_at_least(g, dim_of(x, 0), ir_dim(g, expert + 1), "the number of experts");
   return x ? ir_squeeze(g, pick(g, x, 0, expert), 0) : NULL;
 }
 
-static value *project(graph *g, const expert_layer *layer, int64_t expert, value *x) {
+static value *all_parts(graph *g, value *x, const owners *rows) {
+  if (x) ir_require_equal(g, dim_of(x, 0), dim_of(rows->starts, 0), "the number of experts");
+  return x ? merge_axes(g, x, 0, 2) : NULL;
+}
+
+static value *project_all(graph *g, const expert_layer *layer, const owners *rows, value *x) {
+  const block_codes weights = {layer->format, all_parts(g, layer->weights, rows), all_parts(g, layer->scales, rows),
+                               all_parts(g, layer->zeros, rows)};
+  value *y = ir_grouped_matmul(g, x, &weights, rows->starts);
+  return layer->bias ? add(g, y, ir_take(g, layer->bias, 0, rows->by_row)) : y;
+}
+
+static value *project(graph *g, const expert_layer *layer, const owners *rows, value *x) {
+  if (rows->starts) return project_all(g, layer, rows, x);
+  const int64_t expert = rows->expert;
   value *weights = own_part(g, layer->weights, expert);
   value *y = layer->scales ? ir_packed_matmul(g, x,
                                               &(block_codes){layer->format, weights, own_part(g, layer->scales, expert),
@@ -132,9 +154,9 @@ static value *activate(graph *g, const mixture *all, value *x) {
   }
 }
 
-static value *apply_expert(graph *g, const mixture *all, int64_t expert, value *x) {
-  value *gate = project(g, &all->layers[FIRST], expert, x), *linear = NULL;
-  if (all->layers[THIRD].weights) linear = project(g, &all->layers[THIRD], expert, x);
+static value *apply_layers(graph *g, const mixture *all, const owners *rows, value *x) {
+  value *gate = project(g, &all->layers[FIRST], rows, x), *linear = NULL;
+  if (all->layers[THIRD].weights) linear = project(g, &all->layers[THIRD], rows, x);
   if (all->fusion) {
     const int axis = all->fusion == 1 ? 2 : 1;
     value *halves = split_axis(g, gate, 1, axis == 1 ? ir_dim(g, 2) : dim_over(dim_of(gate, 1), 2));
@@ -144,7 +166,36 @@ static value *apply_expert(graph *g, const mixture *all, int64_t expert, value *
   if (all->activation == SWIGLU)
     linear = plus(g, isfinite(all->limit) ? clamp(g, linear, -all->limit, all->limit) : linear, all->beta);
   gate = activate(g, all, gate);
-  return project(g, &all->layers[SECOND], expert, linear ? multiply(g, gate, linear) : gate);
+  return project(g, &all->layers[SECOND], rows, linear ? multiply(g, gate, linear) : gate);
+}
+
+// How many of the choices each expert `compares` with.
+static value *tally(graph *g, function compares, value *choices, dim experts) {
+  value *counts = ir_binary(g, compares, choices, positions(g, STOKER_INT64, experts, 0, 2));
+  return ir_squeeze(g, ir_reduce(g, COMBINE_SUM, ir_cast(g, counts, STOKER_INT64), AXIS(1)), 1);
+}
+
+static value *apply_each(graph *g, const mixture *all, value *sorted, value *tallies, int64_t most_rows) {
+  const int64_t count = dim_of(tallies, 0)->value;
+  const dim *sizes = ir_read_dims(g, tallies, 0, most_rows);
+  value **results = NEW_ARRAY(g->module->arena, value *, count);
+  dim start = ir_dim(g, 0);
+  for (int64_t expert = 0; expert < count; start = dim_add(start, sizes[expert++]))
+    results[expert] =
+        apply_layers(g, all, &(owners){.expert = expert}, ir_slice_axis(g, sorted, 0, start, sizes[expert]));
+  return ir_concat(g, results, (int)count, 0);
+}
+
+// Whether a grouped product would be a fast one.
+static bool suits_groups(const mixture *all) {
+  for (const expert_layer *layer = all->layers; layer < all->layers + LAYERS; layer++) {
+    if (!layer->weights) continue;
+    const int64_t row_bytes = dim_of(layer->weights, 2)->value * type_size(element_of(layer->weights));
+    if (!layer->weights->is_constant || row_bytes % (layer->scales ? 16 : 32) ||
+        (layer->scales && (!layer->scales->is_constant || layer->format.block % 16)))
+      return false;
+  }
+  return true;
 }
 
 // ---- Routing ----
@@ -181,22 +232,20 @@ static value *mixture_of_experts(call *c) {
   value *given = input_of_rank(c, 0, 2), *x = merge_axes(g, given, 0, rank_of(given) - 1);
   const mixture all = read_mixture(c, dim_of(x, 1));
   const dim experts = dim_of(all.layers[FIRST].weights, 0), k = ir_dim(g, positive_attribute(c, "k", 1));
-  const int64_t count = require_size(c, experts);
+  require_size(c, experts);
   value *scores = widen(g, ir_reshape(g, input(c, 1), SHAPE(dim_of(x, 0), experts)));
   value *choices = ir_sort(g, scores, 1, k, true), *listed = merge_axes(g, choices, 0, 2);
   value *order = ir_sort(g, listed, 0, dim_of(listed, 0), false);
   value *sorted = ir_take(g, x, 0, divide(g, order, ir_dim_value(g, k)));
 
-  value *takes = equal(g, positions(g, STOKER_INT64, experts, 0, 2), listed);
-  value *tallies = ir_squeeze(g, ir_reduce(g, COMBINE_SUM, ir_cast(g, takes, STOKER_INT64), AXIS(1)), 1);
-  const dim *sizes = ir_read_dims(g, tallies, 0, dim_of(x, 0)->high);
-  value **results = NEW_ARRAY(g->module->arena, value *, count);
-  dim start = ir_dim(g, 0);
-  for (int64_t expert = 0; expert < count; start = dim_add(start, sizes[expert++]))
-    results[expert] = apply_expert(g, &all, expert, ir_slice_axis(g, sorted, 0, start, sizes[expert]));
+  value *results =
+      c->importer->request->has_grouped_matmul && suits_groups(&all)
+          ? apply_layers(g, &all, &(owners){.starts = tally(g, FN_LESS, listed, experts), ir_take(g, listed, 0, order)},
+                         sorted)
+          : apply_each(g, &all, sorted, tally(g, FN_EQUAL, listed, experts), dim_of(x, 0)->high);
 
   value *places = ir_reshape(g, ir_permute(g, ir_iota(g, dim_of(order, 0)), order), shape_of(choices));
-  value *outcomes = widen(g, ir_take(g, ir_concat(g, results, (int)count, 0), 0, places));
+  value *outcomes = widen(g, ir_take(g, results, 0, places));
   value *y =
       ir_reduce(g, COMBINE_SUM, multiply(g, outcomes, ir_unsqueeze(g, shares_of(c, scores, choices), 2)), AXIS(1));
   return ir_reshape(g, ir_cast(g, y, element_of(x)), shape_of(given));

@@ -74,6 +74,7 @@ static axis_order infer_order(const layout *layout, const node *maker, int rank)
     case OP_CONV:
     case OP_POOL: return order_innermost(rank, 1);
     case OP_MATMUL:
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return order_row_major(rank);
     case OP_ATTENTION: return (axis_order){{0, 2, 1, 3}};  // the heads of one position together, for the next matmul
     case OP_TRANSPOSE: return order_after_transpose(*first, maker, rank);

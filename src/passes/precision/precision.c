@@ -110,7 +110,7 @@ static reach reach_of_map(const chooser *state, const node *map) {
 static reach reach_of_product(const chooser *state, const node *product) {
   reach sum;
   if (match_sum_of_codes(result_of(product), &sum)) return sum;
-  const bool packed = product->op == OP_PACKED_MATMUL;
+  const bool packed = product->op != OP_MATMUL && product->op != OP_CONV && product->as.packed.bits;
   value *weights = input_of(product, packed ? PACKED_SCALES : 1);
   const double left = reach_of(state, input_of(product, 0)).bound;
   const double right = reach_of(state, weights).bound * (packed ? fmax(default_zero(&product->as.packed), 1) : 1);
@@ -127,6 +127,7 @@ static reach infer_reach(const chooser *state, const node *node) {
     case OP_NORM: return (reach){1, false};
     case OP_ATTENTION: return reach_of(state, input_of(node, 2));
     case OP_MATMUL:
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL:
     case OP_CONV: return reach_of_product(state, node);
     case OP_ROI_POOL: return reach_of(state, input_of(node, 0));
@@ -153,7 +154,8 @@ static stoker_precision product_precision(const chooser *state, const node *prod
   if (narrow == STOKER_FLOAT32) return allowed;
   // A cache stays in the model's type, and to narrow all of it for every token would cost more than it saves.
   if (product->op == OP_ATTENTION && made_by(input_of(product, 1), OP_SCATTER)) return STOKER_PRECISION_TF32;
-  const int operands = product->op == OP_MATMUL || product->op == OP_CONV ? 2 : 3;
+  const int operands =
+      product->op == OP_GROUPED_MATMUL ? 2 + (product->as.packed.bits != 0) : MIN(product->inputs.count, 3);
   if (widest(state, product, operands).bound > type_largest(narrow)) return STOKER_PRECISION_FP32;
   for (int i = 0; i < operands; i++)
     if (measured_beyond(state, input_of(product, i), narrow)) return STOKER_PRECISION_FP32;

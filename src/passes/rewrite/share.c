@@ -45,6 +45,7 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
     case OP_CONCAT: SIGN(as->concat.axis); break;
     case OP_REDUCE:
     case OP_PREFIX: SIGN(as->reduce.combiner, as->reduce.axes); break;
+    case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL:
       SIGN(as->packed.bits, as->packed.block, as->packed.codebook, as->packed.byte_activations);
       break;

@@ -80,10 +80,12 @@ def test_a_layer_norm_that_is_read_again_is_also_stored(device):
     assert check_rows(device, nodes, constants, np.float16, 256, [1, 6], expected) == {"norm + matvec", "matvec"}
 
 
-@pytest.mark.parametrize("packing", [{}, {"bits": 4}])
-def test_rows_too_long_for_shared_memory(device, packing):
-    product, constants, weights = layer("y", "x", 4160, 16, np.float16, **packing)
-    (name,) = check_rows(device, [product], constants, np.float16, 4160, [9], lambda x: x @ weights)
+@pytest.mark.parametrize(
+    ("depth", "columns", "packing"), [(4160, 72, {}), (4160, 16, {"bits": 4}), (16448, 8, {})], ids=str
+)
+def test_rows_too_long_for_one_block(device, depth, columns, packing):
+    product, constants, weights = layer("y", "x", depth, columns, np.float16, **packing)
+    (name,) = check_rows(device, [product], constants, np.float16, depth, [9], lambda x: x @ weights)
     assert name.startswith("matvec")
 
 

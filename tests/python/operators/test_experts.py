@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import assert_close, build, check, make_model, node, random
+from support import assert_close, build, check, kernel_names, make_model, node, random
 
 EXPERTS, WIDTH, INNER = 5, 32, 64
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.7, "activation_beta": 1.0}
@@ -15,8 +15,14 @@ def mixture(op, names, constants, **attributes):
     return make_model([layer], inputs, {"y": inputs["x"]}, constants)
 
 
-def feeds():
-    return [{"x": random(tokens, WIDTH), "scores": random(tokens, EXPERTS)} for tokens in (1, 7)]
+def check_mixture(model, device):
+    """On tensor cores, a GPU multiplies for all the experts at once."""
+    feeds = [{"x": random(tokens, WIDTH), "scores": random(tokens, EXPERTS)} for tokens in (1, 3, 21)]
+    if device == "cuda":
+        engine = check(model, device, *feeds, precision="fp16", tolerance=1e-2)
+        return [name for name in kernel_names(engine) if "mat" in name]
+    check(model, device, *feeds)
+    return None
 
 
 @pytest.mark.parametrize(
@@ -32,7 +38,8 @@ def test_experts_in_floating_point(device, attributes):
     first = INNER * (1 + ("swiglu_fusion" in attributes))
     constants = {"up": random(EXPERTS, first, WIDTH) / 5, "up_bias": random(EXPERTS, first)}
     constants |= {"down": random(EXPERTS, WIDTH, INNER) / 8, "down_bias": random(EXPERTS, WIDTH)}
-    check(mixture("MoE", list(constants), constants, **attributes), device, *feeds())
+    products = check_mixture(mixture("MoE", list(constants), constants, **attributes), device)
+    assert products in (None, ["grouped matvec"] * 2)
 
 
 @pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 0, False), (8, 0, False), (4, 16, True), (2, 0, False)])
@@ -49,7 +56,8 @@ def test_quantized_experts(device, bits, block, zeros):
         constants["down_zeros"] = random(EXPERTS, WIDTH, 2, dtype=np.uint8, high=256)
         names += ["", "", "", "up_zeros", "down_zeros"]
     attributes = {"k": 2, "expert_weight_bits": bits, **SWIGLU} | ({"block_size": block} if block else {})
-    check(mixture("QMoE", names, constants, **attributes), device, *feeds())
+    products = check_mixture(mixture("QMoE", names, constants, **attributes), device)
+    assert products is None or bits == 2 or products == [f"grouped matvec, {bits} bits"] * 2
 
 
 def test_a_separate_gate_and_the_sparse_mixer(device):
@@ -61,6 +69,8 @@ def test_a_separate_gate_and_the_sparse_mixer(device):
     expected = first / (1 + np.exp(-0.01) + np.exp(-0.03)) + second / (1 + np.exp(-0.02))
     found = build(model, device).run({"x": x[None], "scores": scores[None]})["y"]
     assert_close(found[0], expected.astype(np.float32))
+    found = build(model, device, precision="tf32").run({"x": x[None], "scores": scores[None]})["y"]
+    assert_close(found[0], expected.astype(np.float32), 2e-3)
 
 
 def test_an_expert_that_is_not_chosen_is_not_run(device):
