@@ -171,7 +171,7 @@ case("MaxPool/wide", lambda n: [normal(n, 128, 20, 20)], call("max_pool2d", 5, 1
 case(
     "MaxPool/indices",
     lambda n: [image(n)],
-    call("max_pool2d", 2, return_indices=True),
+    call("max_pool2d_with_indices", 2),
     kernel_shape=[2, 2],
     strides=[2, 2],
     outputs=2,
