@@ -135,8 +135,14 @@ static value *linear_attention(call *c) {
   enum { GATED_DELTA, GATED, DELTA };
   graph *g = c->g;
   const int rule = CHOICE(c, "update_rule", "gated_delta", "gated", "delta", "linear");
-  token_lists all = {.k = by_key_head(c, 1), .v = by_key_head(c, 2), .q = by_key_head(c, 0)};
-  all.q = split_axis(g, all.q, 3, ir_dim(g, positive_attribute(c, "q_num_heads", 0) / dim_of(all.k, 1)->value));
+  token_lists all = {.v = by_key_head(c, 2), .q = split_heads(c, widen(g, input(c, 0)), "q_num_heads")};
+  // There may be fewer heads of keys, or of queries, than of values.
+  ir_require_rank(input(c, 1), 3, "an operand of linear attention");
+  const dim heads = dim_of(all.v, 1), key_heads = dim_div(dim_of(input(c, 1), 2), dim_of(all.q, 3));
+  all.k = repeat_elements(g, to_heads(g, widen(g, input(c, 1)), key_heads), 1, dim_div(heads, key_heads));
+  ir_require_equal(g, dim_of(all.k, 1), heads, "the number of heads that the keys serve");
+  all.q = repeat_elements(g, all.q, 1, dim_max(dim_div(heads, dim_of(all.q, 1)), ir_dim(g, 1)));
+  all.q = ir_move_axis(g, split_axis(g, all.q, 1, heads), 2, 3);
   if (rule == GATED_DELTA || rule == GATED) all.decay = ir_unary(g, FN_EXP, by_key_head(c, 4));
   if (rule == GATED_DELTA || rule == DELTA) {
     ir_require_rank(input(c, 5), 3, "beta");
@@ -159,6 +165,9 @@ static const operator_entry entries[] = {
     {"RotaryEmbedding", rotary_embedding, 0},
 };
 OPERATOR_FAMILY(attention, "", entries);
+
+static const operator_entry microsoft_entries[] = {{"LinearAttention", linear_attention, 0}};
+OPERATOR_FAMILY(microsoft_linear_attention, "com.microsoft", microsoft_entries);
 
 // ---- FlexAttention: the model's own graphs change the scores and the probabilities ----
 

@@ -38,8 +38,9 @@ static value *causal_conv_with_state(call *c) {
   ir_require_rank(x, 3, "the input");
   ir_require_rank(weights, 3, "the tensor of weights");
   const int64_t channels = require_size(c, dim_of(weights, 0));
-  const window taps = {1, {require_size(c, dim_of(weights, 2))}, {1}, {1}, {ir_dim(g, 0)}};
-  const shape state = shape_with(shape_of(x), 2, ir_dim(g, taps.size[0] - 1));
+  const window taps = {
+      1, {require_size(c, dim_of(weights, 2))}, {1}, {positive_attribute(c, "dilation", 1)}, {ir_dim(g, 0)}};
+  const shape state = shape_with(shape_of(x), 2, dim_times(ir_dim(g, taps.size[0] - 1), taps.dilation[0]));
   value *joined = ir_concat(g, (value *[]){ir_broadcast(g, past ? past : number_like(g, x, 0), state), x}, 2, 2);
   set_output(c, 1, ir_slice_axis(g, joined, 2, dim_of(x, 2), state.dims[2]));
   value *y = scale_and_shift(g, ir_conv(g, joined, weights, &taps, SHAPE(dim_of(x, 2)), channels, false), 1, NULL,
@@ -47,7 +48,6 @@ static value *causal_conv_with_state(call *c) {
   return CHOICE(c, "activation", "none", "silu", "swish") ? ir_unary(g, FN_SILU, y) : y;
 }
 
-// Adds each element of each block into its place in the padded image, and then cuts the padding off.
 // The blocks that may cover each pixel along one axis, as [candidates, pixels].
 typedef struct cover {
   value *tap, *place, *exists;
@@ -113,5 +113,8 @@ static const operator_entry entries[] = {
 };
 OPERATOR_FAMILY(convolution, "", entries);
 
-static const operator_entry microsoft_entries[] = {{"ConvTransposeWithDynamicPads", conv_transpose, PADS_AS_INPUT}};
+static const operator_entry microsoft_entries[] = {
+    {"CausalConvWithState", causal_conv_with_state, 0},
+    {"ConvTransposeWithDynamicPads", conv_transpose, PADS_AS_INPUT},
+};
 OPERATOR_FAMILY(microsoft_convolution, "com.microsoft", microsoft_entries);

@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import assert_close, build, check, check_node, constant, make_model, node, random, reference
+from support import assert_close, build, check, check_node, constant, make_model, node, onnxruntime, random, reference
 
 MS = "com.microsoft"
 BOXES = np.float32([[0, 0, 1, 1], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.4, 0.6, 1.2]])
@@ -20,6 +20,15 @@ BOXES = np.float32([[0, 0, 1, 1], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.4, 0.6, 1.2]])
         ("CropAndResize", lambda: (random(2, 3, 6, 8), BOXES, np.int32([1, 0, 1]), constant([4, 5], "i4")), {"extrapolation_value": 7.0}),
         ("CropAndResize", lambda: (random(2, 3, 6, 8), BOXES, np.int32([1, 0, 1]), np.int32([1, 4])), {"mode": "nearest"}),
         ("ExpandDims", lambda: (random(2, 3), constant(-2, "i4")), {}),
+        ("CausalConvWithState", lambda: (random(2, 3, 5), random(3, 1, 4), random(3), random(2, 3, 6)), {"ndim": 1, "dilation": 2, "activation": "silu", "outputs": 2}),
+        ("GatedAdd", lambda: (random(2, 3, 4), random(2, 3, 4), random(2, 3, 1)), {}),
+        ("GatedRMSNorm", lambda: (random(2, 3, 8), random(4), random(2, 3, 8)), {}),
+        ("GatedRMSNorm", lambda: (random(3, 8), random(8), random(3, 8)), {"activation": "sigmoid", "epsilon": 0.1}),
+        ("LinearAttention", lambda: (random(1, 3, 8), random(1, 3, 4), random(1, 3, 6), random(1, 2, 2, 3), random(1, 3, 2), random(1, 3, 2)), {"q_num_heads": 4, "kv_num_heads": 2, "outputs": 2}),
+        ("LinearAttention", lambda: (random(1, 3, 6), random(1, 3, 6), random(1, 3, 20), None, random(1, 3, 4), random(1, 3, 4)), {"q_num_heads": 2, "kv_num_heads": 4, "outputs": 2}),
+        ("LinearAttentionGate", lambda: (random(2, 3, 4), random(4), random(4), random(2, 3, 4)), {"outputs": 2}),
+        ("MRotaryEmbedding", lambda: (random(2, 3, 24), random(3, 2, 3, dtype="i8", low=0), random(8, 6), random(8, 6)), {"mrope_section": [1, 2, 3], "num_heads": 2, "rotary_embedding_dim": 12}),
+        ("MRotaryEmbedding", lambda: (random(2, 2, 3, 16), random(3, 2, 3, dtype="i8", low=0), random(8, 7), random(8, 7)), {"mrope_section": [4, 2, 1], "mrope_layout": 1, "interleaved": 1, "rotary_embedding_dim": 14, "num_heads": 2, "scale": 1.5}),
         ("GatherND", lambda: (random(3, 4), np.int32([[2, 1], [0, 3]])), {}),
         ("GridSample", lambda: (random(1, 2, 4, 5), random(1, 3, 3, 2)), {"mode": "bicubic", "padding_mode": "border"}),
         ("Inverse", lambda: (np.float32([[0, 2], [3, 0]]),), {}),
@@ -35,6 +44,10 @@ BOXES = np.float32([[0, 0, 1, 1], [0.2, 0.9, 0.7, 0.1], [-0.3, 0.4, 0.6, 1.2]])
     ],
 )  # fmt: skip
 def test_onnx_runtimes(device, op, arguments, attributes):
+    schemas = onnxruntime.capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    known = [{"outputs", *schema.attributes} for schema in schemas if (schema.domain, schema.name) == (MS, op)]
+    if not any(names.issuperset(attributes) for names in known):
+        pytest.skip("this ONNX Runtime is too old")
     check_node(op, device, *arguments(), domain=MS, **attributes)
 
 
