@@ -276,6 +276,14 @@ static void make_own(stoker_context *context, lane *chosen, const cell *tensor, 
   copy_into_cell(context, chosen, &from, copy);
 }
 
+// Whether a result can go straight from where it lies to its own output, since no other's delivery lands on it.
+static bool can_deliver_directly(const stoker_context *context, const output_binding *output) {
+  if (!output->is_set || output->result.storage == &output->tensor.storage) return output->is_set;
+  for (int i = 0; i < context->engine->signature.outputs.count; i++)
+    if (context->outputs[i].is_set && overlap(&context->outputs[i].tensor.place, &output->landed)) return false;
+  return true;
+}
+
 // A result may be an input or another output, whose memory is the user's to reuse and ours to overwrite.
 static void detach_result(stoker_context *context, lane *chosen, output_binding *output) {
   cell *value = &chosen->held[0], *item = &chosen->held[1];
@@ -287,7 +295,7 @@ static void detach_result(stoker_context *context, lane *chosen, output_binding 
       sequence_append(&chosen->pool, value, is_users(next) ? item : next);
       cell_clear(item);
     }
-  } else if (is_users(&output->result) && !(output->is_set && output->result.storage == &output->tensor.storage)) {
+  } else if (is_users(&output->result) && !can_deliver_directly(context, output)) {
     make_own(context, chosen, &output->result, value);
     output->landed.data = value->storage->data;
   } else {

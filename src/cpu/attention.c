@@ -192,7 +192,7 @@ static double weigh_floats(const attention *all, float *scores, const float *mas
   const double cap = all->rule.cap;
   if (cap != 0) {
     row->scale_and_add(scores, NULL, count, (float)(all->rule.scale / cap));
-    call_binary(find_call(all->isa, LANE_F32, FN_TANH), scores, scores, scores, count);
+    call_binary(find_call(all->isa, STOKER_FLOAT32, FN_TANH), scores, scores, scores, count);
   }
   row->scale_and_add(scores, mask, count, (float)(cap != 0 ? cap : all->rule.scale));
   return row->exponentiate(scores, count, sink);

@@ -56,7 +56,7 @@ band band_of(recorder *in, const stage *product, int64_t channels) {
     fresh.input = view_as_own_matrix(in, plain_load(x), pixels, axis);
   if (!fresh.input.buffer) {
     fresh.computed = formula_compile(in, x, pixels, list_axes(AXIS(axis)), lane_of(fresh.depth.type));
-    fresh.narrow = find_narrow(in->isa, fresh.depth.type);
+    fresh.narrow = find_cast(in->isa, lane_type(lane_of(fresh.depth.type)), fresh.depth.type);
   }
   if (product->op != OP_CONV) return fresh;
 
@@ -143,12 +143,12 @@ static void read_pixels(const band *band, const worker *self, region from, char 
   }
   const grid source = {element_at(&band->input, self, size, from.rows.first, from.columns.first),
                        band->input.pitch * from.row_step, 1};
-  band->isa->elementwise->copy(size, (grid){to, count, 1}, source, from.rows.count, count);
+  copy_grid(band->isa, size, (grid){to, count, 1}, source, from.rows.count, count);
 }
 
 static void put_positions(const band *band, char *to, const char *from, int64_t step, int64_t count) {
   const int64_t size = type_size(band->depth.type);
-  band->isa->elementwise->split_rows(to, band->chunk_bytes, from, step * size, count, band->depth.run * size);
+  band->isa->movement->split_rows(to, band->chunk_bytes, from, step * size, count, band->depth.run * size);
 }
 
 static void clear_positions(const band *band, char *to, int64_t count) {

@@ -21,7 +21,6 @@ struct chain {
   const chain_kernels *kernels;
   int count, computed;
   bool computes_rows;  // some computed operand differs from row to row
-  matrix source;       // of a map
   chain_link links[MOST_LINKS];
   side sides[MOST_LINKS];
 };
@@ -265,34 +264,23 @@ const chain *chain_compile(recorder *in, const expression *expression, axis_list
   return NULL;
 }
 
-const chain *chain_compile_map(recorder *in, const expression *expression, axis_list rows, int column_axis) {
-  for (const term *next = expression->terms.items; next < expression->terms.items + expression->terms.count; next++) {
-    const matrix source = view_as_matrix(in, next->kind == TERM_LOAD ? &next->view : NULL, LANE_F32, rows, column_axis);
-    chain *made = source.pitch ? link_from(in, expression, next, rows, column_axis) : NULL;
-    if (!made) continue;
-    made->source = source;
-    return made;
-  }
-  return NULL;
-}
-
 // ---- Running ----
 
-static void run_patch(const chain *chain, const worker *self, region where, link_memory results) {
+static void run_patch(const chain *chain, const worker *self, region where, row_set results) {
   _Alignas(64) float computed[MOST_COMPUTED][PATCH_ROWS * PATCH_COLUMNS];
-  link_memory memory[MOST_LINKS];
+  row_set memory[MOST_LINKS];
   for (int i = 0, used = 0; i < chain->count; i++) {
     const side *operand = &chain->sides[i];
     const matrix *in_place = &operand->in_place;
-    memory[i] = (link_memory){0};
+    memory[i] = (row_set){0};
     if (in_place->buffer) {
       const int64_t column = operand->by_row ? 0 : where.columns.first;
-      memory[i] = (link_memory){element_at(in_place, self, operand->size, where.rows.first, column),
-                                in_place->pitch * where.row_step * operand->size};
+      memory[i] = (row_set){element_at(in_place, self, operand->size, where.rows.first, column),
+                            in_place->pitch * where.row_step * operand->size};
     } else if (operand->formula) {
       region needed = where;
       if (operand->by_column) needed.rows.count = 1;
-      memory[i] = (link_memory){(char *)computed[used++], operand->by_column ? 0 : where.columns.count * 4};
+      memory[i] = (row_set){(char *)computed[used++], operand->by_column ? 0 : where.columns.count * 4};
       formula_run(operand->formula, self, needed, memory[i].data, where.columns.count);
     }
   }
@@ -311,9 +299,6 @@ void chain_prefetch(const chain *chain, const worker *self, region where) {
 }
 
 void chain_run(const chain *chain, const worker *self, region where, void *results, int64_t pitch) {
-  if (chain->source.buffer)
-    results = matrix_at(&chain->source, self, LANE_F32, where.rows.first, where.columns.first),
-    pitch = chain->source.pitch * where.row_step;
   const int64_t height = chain->computes_rows ? PATCH_ROWS : where.rows.count;
   const int64_t width = !chain->computed       ? where.columns.count
                         : chain->computes_rows ? PATCH_COLUMNS
@@ -323,6 +308,6 @@ void chain_run(const chain *chain, const worker *self, region where, void *resul
       const region patch = {{where.rows.first + r * where.row_step, MIN(where.rows.count - r, height)},
                             {where.columns.first + c, MIN(where.columns.count - c, width)},
                             where.row_step};
-      run_patch(chain, self, patch, (link_memory){lane_at(LANE_F32, results, r * pitch + c), pitch * 4});
+      run_patch(chain, self, patch, (row_set){lane_at(LANE_F32, results, r * pitch + c), pitch * 4});
     }
 }

@@ -8,8 +8,6 @@ typedef struct chain chain;
 
 // NULL if the epilogue is not one.
 const chain *chain_compile(recorder *in, const expression *expression, axis_list rows, int column_axis);
-// Likewise for a map, whose chain starts at one of its loads and is given no results.
-const chain *chain_compile_map(recorder *in, const expression *expression, axis_list rows, int column_axis);
 // Starts fetching what it will read and write there.
 void chain_prefetch(const chain *chain, const worker *self, region where);
 // As formula_run.

@@ -1,231 +1,134 @@
 #include "cpu/formula_code.h"
 
-enum { LONG_ROW = 48, LONG_RUN = 16 };
-
-// Columns along the innermost axis, and rows along one other.
-typedef struct patch {
-  const formula *formula;
-  const worker *self;
-  int64_t position[MAX_RANK + 2];
-  int64_t rows, columns;
-  int row_axis;
-  int64_t row_step;
-  char *data;  // the caller's, from the start of the region...
-  int64_t data_offset, data_pitch;
-} patch;
-
-static int64_t offset_of(const patch *block, const access *access) {
-  int64_t offset = access->offset;
-  for (int axis = 0; axis < block->formula->rank; axis++) offset += block->position[axis] * access->steps[axis];
-  return offset;
+static inline char *address_of(const patch *block, const access *memory) {
+  if (memory->kind == ACCESS_DATA) return block->data + block->data_offset * memory->size;
+  if (memory->kind == ACCESS_LITERAL) return (char *)&memory->offset;
+  return (char *)block->self->addresses[memory->buffer] + offset_of(block, memory) * memory->size;
 }
 
-// A view of positions has steps but no data.
-static grid locate(const patch *block, const access *access) {
-  if (access->kind == ACCESS_DATA) return (grid){block->data + block->data_offset * access->size, block->data_pitch, 1};
-  if (access->kind == ACCESS_LITERAL) return (grid){(void *)&access->offset, 0, 0};
-  char *start = access->kind == ACCESS_BUFFER
-                    ? (char *)block->self->addresses[access->buffer] + offset_of(block, access) * access->size
-                    : NULL;
-  return (grid){start, access->steps[block->row_axis] * block->row_step, access->steps[block->formula->rank - 1]};
+static inline grid locate(const patch *block, const access *memory) {
+  return (grid){address_of(block, memory), row_step_of(block, memory), column_step_of(block->formula, memory)};
 }
 
-static bool is_dense(grid grid, int64_t rows, int64_t columns) {
-  return (columns == 1 || grid.column_step == 1) && (rows == 1 || grid.row_step == columns);
+static inline grid grid_of(const instruction *step, row_set value) {
+  return (grid){value.data, value.row_bytes >> __builtin_ctzll((uint64_t)step->size), !step->per_row};
 }
 
-static grid dense(const void *data, int64_t columns) { return (grid){(void *)data, columns, 1}; }
-
-// A call for each row costs less than a copy that would join them, once they are this long.
-static bool serves_in_place(grid grid, int64_t rows, int64_t columns) {
-  return columns >= LONG_ROW ? grid.column_step == 1 : is_dense(grid, rows, columns);
+// Whether a value may lie in that memory. A call for each row costs less than a copy that would join long ones.
+static inline bool serves_in_place(const patch *block, const instruction *step, const access *memory) {
+  const int64_t row_step = block->rows > 1 ? row_step_of(block, memory) : 0;
+  if (step->per_row) return row_step == 0 || row_step == 1;
+  return column_step_of(block->formula, memory) == 1 && (step->in_place || block->columns >= block->formula->long_row ||
+                                                         block->rows == 1 || row_step == block->columns);
 }
 
-static grid load(const patch *block, const access *from, void *out, int64_t columns) {
-  const grid source = locate(block, from);
-  if (from->kind == ACCESS_POSITION) {
-    const int64_t first = offset_of(block, from);
-    for (int64_t r = 0; r < block->rows; r++)
-      for (int64_t c = 0; c < columns; c++)
-        ((int64_t *)out)[r * columns + c] = first + r * source.row_step + c * source.column_step;
-    return dense(out, columns);
-  }
-  if (serves_in_place(source, block->rows, columns)) return source;
-  const bool repeats = !source.row_step && columns >= LONG_ROW;
-  block->formula->isa->elementwise->copy(from->size, dense(out, columns), source, repeats ? 1 : block->rows, columns);
-  return (grid){out, repeats ? 0 : columns, 1};
+static inline row_set rows_in(const patch *block, const access *memory) {
+  return (row_set){address_of(block, memory), block->rows > 1 ? row_step_of(block, memory) * memory->size : 0};
 }
 
-// ---- Gathering ----
-
-// What an index contributes to an offset. One that is out of range contributes nothing.
-static inline int64_t follow_index(const worker *self, const access *table, int k, int64_t index) {
-  return resolve_index(self, &index, table->index_limits[k]) ? index * table->index_steps[k] : 0;
+// Into `own`, a register. Long rows that are all the same are loaded once.
+static row_set load(const patch *block, const instruction *step, row_set own, int64_t columns) {
+  const formula *formula = block->formula;
+  const access *from = step->from;
+  const int64_t row_step = row_step_of(block, from);
+  if (!row_step && (step->per_row || columns >= formula->long_row)) own.row_bytes = 0;
+  const int64_t rows = own.row_bytes ? block->rows : 1;
+  if (from->kind != ACCESS_POSITION)
+    copy_grid(formula->isa, from->size, (grid){own.data, columns, 1}, locate(block, from), rows, columns);
+  else if (step->per_row)
+    formula->isa->movement->count_up((int64_t *)own.data, offset_of(block, from), row_step, rows);
+  else
+    for (int64_t r = 0, first = offset_of(block, from); r < rows; r++, first += row_step)
+      formula->isa->movement->count_up(row_of(own, r), first, column_step_of(formula, from), columns);
+  return own;
 }
 
-// Where the elements of a row lie, from its start.
-typedef struct column_offsets {
-  int64_t items[BLOCK_ELEMENTS];
-  range adjacent;  // some that follow one another, as most do in a padded line
-} column_offsets;
+// ---- Calls ----
 
-static void find_offsets(const patch *block, const instruction *step, const grid *values, int64_t row, int64_t columns,
-                         column_offsets *to) {
-  const access *table = step->from;
-  const int64_t column_step = table->steps[block->formula->rank - 1];
-  if (!column_step) memset(to->items, 0, (size_t)columns * sizeof *to->items);
-  for (int64_t c = 0; column_step && c < columns; c++) to->items[c] = c * column_step;
-  for (int k = 0; k < step->operand_count; k++) {
-    const grid *operand = &values[step->operands[k]];
-    const int64_t *indices = (const int64_t *)operand->data + row * operand->row_step;
-    if (operand->column_step && !block->formula->isa->indexing->add_indices(
-                                    to->items, indices, columns, table->index_limits[k], table->index_steps[k]))
-      for (int64_t c = 0; c < columns; c++) to->items[c] += follow_index(block->self, table, k, indices[c]);
-  }
-  int64_t first = columns / 2, end = first + 1;
-  while (first && to->items[first - 1] + 1 == to->items[first]) first--;
-  while (end < columns && to->items[end] == to->items[end - 1] + 1) end++;
-  to->adjacent = end - first >= LONG_RUN ? (range){first, end - first} : (range){0};
-}
-
-static inline __attribute__((always_inline)) void pick(size_t size, char *to, const char *from, const int64_t *offsets,
-                                                       int64_t count) {
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-#pragma GCC unroll 4
-    for (int64_t j = i; j < i + 4; j++) memcpy(to + (size_t)j * size, from + offsets[j] * (int64_t)size, size);
-  }
-  for (; i < count; i++) memcpy(to + (size_t)i * size, from + offsets[i] * (int64_t)size, size);
-}
-
-static void pick_any(int64_t size, char *to, const char *from, const int64_t *offsets, int64_t count) {
-  switch (size) {
-    case 1: pick(1, to, from, offsets, count); break;
-    case 2: pick(2, to, from, offsets, count); break;
-    case 4: pick(4, to, from, offsets, count); break;
-    default: pick(8, to, from, offsets, count);
-  }
-}
-
-static void pick_row(int64_t size, char *to, const char *from, const column_offsets *offsets, int64_t columns) {
-  const range run = offsets->adjacent;
-  const int64_t end = run.first + run.count;
-  if (run.count) {
-    pick_any(size, to, from, offsets->items, run.first);
-    memcpy(to + run.first * size, from + offsets->items[run.first] * size, (size_t)(run.count * size));
-  }
-  pick_any(size, to + end * size, from, offsets->items + end, columns - end);
-}
-
-// An element's offset is its row's plus its column's. The columns' are kept for the next row if they cannot change.
-static void gather(const patch *block, const instruction *step, const grid *values, grid out, int64_t columns) {
-  const access *table = step->from;
-  const grid steps = locate(block, table);
-  const int64_t first = offset_of(block, table), size = table->size;
-  const char *elements = table->kind == ACCESS_BUFFER ? block->self->addresses[table->buffer] : NULL;
-  bool scattered = !elements, changing = false, empty = false;
-  for (int k = 0; k < step->operand_count; k++) {
-    const grid *indices = &values[step->operands[k]];
-    scattered |= indices->column_step != 0;
-    changing |= indices->column_step && indices->row_step;
-    empty |= !table->index_limits[k];
-  }
-
-  column_offsets offsets;
-  char *to = out.data;
-  for (int64_t r = 0, start = 0; r < block->rows; r++, to += out.row_step * size) {
-    const int64_t start_before = start;
-    const bool afresh = changing || !r;
-    if (scattered && afresh) find_offsets(block, step, values, r, columns, &offsets);
-    start = first + r * steps.row_step;
-    for (int k = 0; k < step->operand_count; k++) {
-      const grid *indices = &values[step->operands[k]];
-      if (!indices->column_step)
-        start += follow_index(block->self, table, k, ((const int64_t *)indices->data)[r * indices->row_step]);
+static void apply(const instruction *step, const operation *work) {
+  for (int64_t r = 0; r < work->rows; r++)
+    for (int64_t c = 0; c < work->columns; c++) {
+      scalar operands[3] = {0};
+      for (int k = 0; k < step->operand_count; k++)
+        operands[k] = scalar_load(step->types[k], row_of(work->in[k], r), work->repeated >> k & 1 ? 0 : c);
+      scalar_store(step->result, row_of(work->out, r), c,
+                   function_apply(step->fn, step->from_type, step->to_type, operands));
     }
+}
 
-    if (empty)
-      memset(to, 0, (size_t)(columns * size));
-    else if (!elements)
-      for (int64_t c = 0; c < columns; c++) ((int64_t *)to)[c] = start + offsets.items[c];
-    else if (!scattered && steps.column_step == 1)
-      memcpy(to, elements + start * size, (size_t)(columns * size));
-    else if (!scattered)
-      block->formula->isa->elementwise->copy(size, dense(to, columns),
-                                             (grid){(char *)elements + start * size, 0, steps.column_step}, 1, columns);
-    else if (!afresh && start == start_before)  // as when an image is enlarged
-      memcpy(to, to - out.row_step * size, (size_t)(columns * size));
+static void decode(const instruction *step, const operation *work) {
+  const char *table = step->decoded;
+  for (int64_t r = 0, columns = work->columns; r < work->rows; r++) {
+    const uint8_t *codes = row_of(work->in[0], r);
+    char *out = row_of(work->out, r);
+    if (step->size == 1)
+      for (int64_t c = 0; c < columns; c++) out[c] = table[codes[c]];
     else
-      pick_row(size, to, elements + start * size, &offsets, columns);
+      for (int64_t c = 0; c < columns; c++) memcpy(out + 4 * c, table + 4 * (size_t)codes[c], 4);
   }
 }
 
-// ---- Interpreting ----
-
-static void apply(const instruction *instruction, void *out, const void *const *in, int64_t count) {
-  for (int64_t i = 0; i < count; i++) {
-    scalar operands[3] = {0};
-    for (int k = 0; k < instruction->operand_count; k++) operands[k] = scalar_load(instruction->types[k], in[k], i);
-    scalar_store(instruction->result, out, i,
-                 function_apply(instruction->fn, instruction->from_type, instruction->to_type, operands));
+// Rows that follow one another are joined, and so are the single elements of a value that is `per_row`. If all rows
+// would be the same, one will do.
+static inline row_set call(const patch *block, const instruction *step, const row_set *values, row_set out) {
+  const instruction *code = block->formula->code.items;
+  const int64_t columns = step->per_row ? 1 : block->columns;
+  operation work;
+  bool same = !step->to, joined = out.row_bytes == columns * step->size;
+  work.repeated = step->repeated;
+  for (int k = 0; k < step->operand_count; k++) {
+    const int64_t row_bytes = work.in[k].row_bytes = values[step->operands[k]].row_bytes;
+    work.in[k].data = values[step->operands[k]].data;
+    same &= !row_bytes;
+    if (step->per_row && !row_bytes) work.repeated |= 1u << k;
+    joined &= row_bytes == (work.repeated >> k & 1 ? 0 : columns * code[step->operands[k]].size);
   }
+  if (same) out.row_bytes = 0, work.repeated = step->repeated;
+  work.out = out;
+  work.rows = same || joined ? 1 : block->rows;
+  work.columns = joined && !same ? block->rows * columns : columns;
+  if (step->opcode == DO_CALL)
+    step->primitive(&work);
+  else
+    (step->opcode == DO_APPLY ? apply : decode)(step, &work);
+  return out;
 }
 
-static void call(const formula *formula, const instruction *step, const grid *values, grid out, int64_t rows,
-                 int64_t columns) {
-  const char *in[3];
-  int64_t row_bytes[3];
-  bool joined = out.row_step == columns;
-  for (int k = 0; k < 3; k++) {
-    const int operand = step->operands[k < step->operand_count ? k : 0];
-    in[k] = values[operand].data;
-    const bool literal = k == 1 && step->by_scalar && is_literal(&formula->code.items[operand]);
-    row_bytes[k] = literal ? 0 : values[operand].row_step * formula->code.items[operand].size;
-    joined &= literal || (values[operand].row_step == columns && !(k == 1 && step->by_scalar));
-  }
-  if (joined) columns *= rows, rows = 1;
-  for (char *to = out.data; rows; rows--, to += out.row_step * step->size) {
-    if (step->primitive)
-      step->primitive(to, (const void *const *)in, columns);
-    else
-      apply(step, to, (const void *const *)in, columns);
-    for (int k = 0; k < 3; k++) in[k] += row_bytes[k];
-  }
-}
-
-// Whether a call gives the same for each of the block's long rows, so that one will do.
-static bool repeats_down(const instruction *step, const grid *values, int64_t rows, int64_t columns) {
-  bool same = rows > 1 && columns >= LONG_ROW && !step->to;
-  for (int k = 0; k < step->operand_count; k++) same &= !values[step->operands[k]].row_step;
-  return same;
-}
+// ---- Blocks ----
 
 static void run_patch(const patch *block) {
   const formula *formula = block->formula;
-  const elementwise_kernels *kernels = formula->isa->elementwise;
-  grid values[formula->code.count];
+  const instruction *code = formula->code.items;
+  row_set values[formula->code.count];
   for (int i = 0; i < formula->code.count; i++) {
-    const instruction *step = &formula->code.items[i];
-    const int64_t rows = block->rows, columns = step->per_row ? 1 : block->columns;
-    void *own = block->self->registers + (int64_t)step->target * REGISTER_BYTES;
-    const grid home = step->to ? locate(block, step->to) : (grid){0};
-    const grid out = values[i] = step->to && serves_in_place(home, rows, columns) ? home : dense(own, columns);
+    const instruction *step = &code[i];
+    const int64_t columns = step->per_row ? 1 : block->columns;
+    const int first = step->operands[0];
+    row_set out = {block->self->registers + (int64_t)step->target * REGISTER_BYTES, columns * step->size};
+    if (step->to && step->opcode < DO_STORE && serves_in_place(block, step, step->to)) out = rows_in(block, step->to);
 
     switch (step->opcode) {
-      case DO_LOAD: values[i] = load(block, step->from, own, columns); break;
-      case DO_GATHER: gather(block, step, values, out, columns); break;
-      case DO_CALL:
-      case DO_APPLY:
-        if (repeats_down(step, values, rows, columns)) values[i].row_step = 0;
-        call(formula, step, values, out, values[i].row_step ? rows : 1, columns);
+      case DO_LOAD:
+        out = step->from->kind != ACCESS_POSITION && serves_in_place(block, step, step->from)
+                  ? rows_in(block, step->from)
+                  : load(block, step, out, columns);
         break;
-      case DO_SPREAD: kernels->copy(step->size, out, values[step->operands[0]], rows, columns); break;
-      case DO_COPY: kernels->copy(step->size, home, locate(block, step->from), rows, columns); break;
+      case DO_GATHER: run_gather(block, step, values, out, columns); break;
+      case DO_SPREAD:
+        copy_grid(formula->isa, step->size, grid_of(step, out), grid_of(&code[first], values[first]), block->rows,
+                  columns);
+        break;
+      case DO_COPY:
+        copy_grid(formula->isa, step->size, locate(block, step->to), locate(block, step->from), block->rows, columns);
+        break;
       case DO_STORE:
-        if (values[step->operands[0]].data != home.data)
-          kernels->copy(step->size, home, values[step->operands[0]], rows, columns);
+        if (code[first].to == step->to && serves_in_place(block, &code[first], step->to)) break;
+        copy_grid(formula->isa, step->size, locate(block, step->to), grid_of(&code[first], values[first]), block->rows,
+                  columns);
+        break;
+      default: out = call(block, step, values, out);
     }
-    if (step->per_row) values[i].column_step = 0;
+    values[i] = out;
   }
 }
 
@@ -242,9 +145,9 @@ static int64_t left_along(const patch *block, int axis) { return block->formula-
 void formula_run(const formula *formula, const worker *self, region where, void *data, int64_t pitch) {
   const int down = formula->row_rank - 1, across = formula->rank - 1;
   const int64_t width =
-      MIN(MIN(where.columns.count, formula->sizes[across]), where.rows.count > 1 ? formula->widest : BLOCK_ELEMENTS);
+      MIN(MIN(where.columns.count, formula->sizes[across]), where.rows.count > 1 ? formula->widest : formula->largest);
   if (!width) return;
-  const int64_t tallest = BLOCK_ELEMENTS / width;
+  const int64_t tallest = MIN(formula->largest / width, BLOCK_ELEMENTS);
   patch block;
   block.formula = formula, block.self = self, block.data = data;
 

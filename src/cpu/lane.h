@@ -10,17 +10,20 @@ stoker_type lane_type(lane lane);
 
 static inline bool is_byte(stoker_type type) { return type == STOKER_INT8 || type == STOKER_UINT8; }
 
-// These four give NULL where there is no primitive, and the scalar definition must serve.
-primitive *find_call(const instruction_set *isa, lane lane, function fn);
-primitive *find_cast(const instruction_set *isa, lane from, lane to);
-primitive *find_widen(const instruction_set *isa, stoker_type from);
-primitive *find_narrow(const instruction_set *isa, stoker_type to);
+// These two give NULL where there is no primitive, and the scalar definition must serve. `type` is the last operand's.
+primitive *find_call(const instruction_set *isa, stoker_type type, function fn);
+primitive *find_cast(const instruction_set *isa, stoker_type from, stoker_type to);
 
-// What folds a further element into a sum, mean, product, minimum or maximum. Never NULL.
-primitive *find_combiner(const instruction_set *isa, lane lane, combiner how);
+// What folds a further element into a sum, mean, product, minimum or maximum. Never NULL for a lane's type.
+primitive *find_combiner(const instruction_set *isa, stoker_type type, combiner how);
 
 static inline void call_binary(primitive *fn, void *out, const void *a, const void *b, int64_t count) {
-  fn(out, (const void *[]){a, b, a}, count);
+  fn(&(operation){{out, 0}, {{(char *)a, 0}, {(char *)b, 0}}, 1, count, 0});
+}
+
+static inline void copy_grid(const instruction_set *isa, int64_t size, grid to, grid from, int64_t rows,
+                             int64_t columns) {
+  isa->movement->copy[size](&to, &from, rows, columns);
 }
 
 void lane_fill(const instruction_set *isa, lane lane, void *to, int64_t count, scalar value);

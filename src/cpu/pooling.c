@@ -39,7 +39,7 @@ static void divide_by_counts(const pooling *pooling, const worker *self, int64_t
     const scalar count = scalar_cast(STOKER_INT64, lane_type(pooling->lane), (scalar){.i = MAX(counts[p], 1)});
     lane_fill(pooling->isa, pooling->lane, lane_at(pooling->lane, divisors, p * channels), run * channels, count);
   }
-  call_binary(find_call(pooling->isa, pooling->lane, FN_DIV), totals, totals, divisors, pixels * channels);
+  call_binary(find_call(pooling->isa, lane_type(pooling->lane), FN_DIV), totals, totals, divisors, pixels * channels);
 }
 
 static void run_pool(const void *state, worker *self, int64_t item) {
@@ -82,7 +82,7 @@ void record_pool(recorder *in, const kernel *chosen, stage *const *stages) {
                      .combiner = how,
                      .identity = combiner_identity(how, LAST(x->terms).type),
                      .channels = partition_by_length(size_of(in, x->space.dims[1]), CHANNEL_GRAIN, BLOCK_ELEMENTS / 4)};
-  state->combine = finds ? NULL : find_combiner(in->isa, state->lane, how);
+  state->combine = finds ? NULL : find_combiner(in->isa, lane_type(state->lane), how);
   state->operand = formula_compile(in, x, rows, columns, state->lane);
   state->epilogue = formula_compile(in, &work->epilogue, rows, columns, finds ? LANE_I64 : state->lane);
   state->pixels = partition_by_length(state->window.width, 1, BLOCK_ELEMENTS / longest_part(&state->channels));

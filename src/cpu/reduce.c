@@ -219,7 +219,7 @@ static void record_reduction(recorder *in, const stage *stage, item_runner *run)
                        .combiner = stage->as.reduce.combiner,
                        .identity = combiner_identity(stage->as.reduce.combiner, LAST(x->terms).type),
                        .length = count_along(in, &x->space, axes)};
-  state->combine = find_combiner(in->isa, state->lane, state->combiner);
+  state->combine = find_combiner(in->isa, lane_type(state->lane), state->combiner);
   const bool by_fibre = run == run_running_sums;
   state->along_rows = by_fibre || (run != run_prefix && state->length >= LONG_FIBRE &&
                                    HAS_AXIS(axes, axes_by_stride(in, x, all).axes[x->space.rank - 1]));

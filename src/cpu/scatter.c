@@ -170,7 +170,7 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
            "a scatter's updates are longer than its data along axis %d", across.axes[i]);
   }
   if (work->as.scatter.combiner != COMBINE_REPLACE)
-    state->combine = find_combiner(in->isa, state->lane, work->as.scatter.combiner);
+    state->combine = find_combiner(in->isa, lane_type(state->lane), work->as.scatter.combiner);
   const bool by_fibre = state->length >= FIBRE_GRAIN && (fibres < FEWEST_ABREAST || state->step == 1);
   if (by_fibre) state->fibres = partition_by_length(fibres, 1, 4 * BLOCK_ELEMENTS / state->length);
   state->indices =

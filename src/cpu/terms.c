@@ -13,6 +13,11 @@ const term *beside_number(const term *terms, const term *current, function fn, f
   return NULL;
 }
 
+bool is_whole_number(const term *terms, const term *current) {
+  return is_call(current, FN_CAST) ? !type_is_float(operand_of(terms, current, 0)->type)
+                                   : is_number(current) && current->literal.f == floor(current->literal.f);
+}
+
 // select(x < 0, slope * x, x), or max(x, slope * x) for a slope between 0 and 1.
 static const term *match_leaky(const term *terms, const term *current, float *slope) {
   for (int side = 0; is_call(current, FN_MAX) && side < 2; side++)

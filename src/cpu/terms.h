@@ -11,5 +11,7 @@ static inline const term *operand_of(const term *terms, const term *current, int
 
 // For fn(x, number) or fn(number, x) in floating point, returns x; else NULL.
 const term *beside_number(const term *terms, const term *current, function fn, float *number);
+// Whether a float is a whole literal, or cast from an integer.
+bool is_whole_number(const term *terms, const term *current);
 // Returns what the activation is applied to, which is `current` itself if there is none.
 const term *match_activation(const term *terms, const term *current, activation *found);

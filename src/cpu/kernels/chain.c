@@ -10,22 +10,22 @@ typedef struct tile {
   int64_t row_step;            // 0 if all its rows are the same one
 } tile;
 
-INLINE char *place(link_memory memory, tile tile, int i, int64_t size) {
+INLINE char *place(row_set memory, tile tile, int i, int64_t size) {
   char *first = memory.data + tile.row * memory.row_bytes + tile.column * size;
   return first + i / tile.vectors * (tile.row_step * memory.row_bytes) + i % tile.vectors * LANES * size;
 }
 
-INLINE vec words_at(link_memory memory, tile tile, int i) {
+INLINE vec words_at(row_set memory, tile tile, int i) {
   return load_up_to((const float *)place(memory, tile, i, 4), tile.count);
 }
 
-INLINE float row_element(link_memory memory, tile tile, int i) {
+INLINE float row_element(row_set memory, tile tile, int i) {
   float element;
   memcpy(&element, place(memory, tile, i, 0), sizeof element);
   return element;
 }
 
-INLINE vec dequantized_at(const chain_link *how, link_memory memory, tile tile, int i, bool is_signed) {
+INLINE vec dequantized_at(const chain_link *how, row_set memory, tile tile, int i, bool is_signed) {
   return (load_as_floats((const uint8_t *)place(memory, tile, i, 1), tile.count, is_signed) + how->addend) *
          how->factor;
 }
@@ -34,7 +34,7 @@ INLINE vec dequantized_at(const chain_link *how, link_memory memory, tile tile, 
   UNROLLED          \
     for (int i = 0; i < tile.rows * tile.vectors; i++)
 
-INLINE void store_as_bytes(link_memory to, tile tile, const vec *x) {
+INLINE void store_as_bytes(row_set to, tile tile, const vec *x) {
   EACH_VECTOR {
     if (tile.vectors == WIDE && i % WIDE == 0)
       store_bytes((uint8_t *)place(to, tile, i, 1), round_to_bytes(x[i], x[i + 1], x[i + 2], x[i + 3]), VECTOR_BYTES);
@@ -47,8 +47,8 @@ INLINE void store_as_bytes(link_memory to, tile tile, const vec *x) {
   }
 }
 
-INLINE void rescale(const link_memory *memory, tile tile, vec *x) {
-  const link_memory factors = {memory[1].data, 0}, addends = {memory[2].data, 0};
+INLINE void rescale(const row_set *memory, tile tile, vec *x) {
+  const row_set factors = {memory[1].data, 0}, addends = {memory[2].data, 0};
   EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec) * words_at(factors, tile, i) + words_at(addends, tile, i);
 }
 
@@ -72,11 +72,11 @@ INLINE void activate(const activation *how, tile tile, vec *x) {
   EACH_VECTOR x[i] = copies[i];
 }
 
-INLINE void run_tile(const chain_link *link, const link_memory *memory, int count, link_memory results, tile tile) {
+INLINE void run_tile(const chain_link *link, const row_set *memory, int count, row_set results, tile tile) {
   vec x[MOST_VECTORS];
   EACH_VECTOR x[i] = words_at(results, tile, i);
   for (const chain_link *end = link + count; link < end; link++, memory++) {
-    const link_memory other = *memory;
+    const row_set other = *memory;
     switch (link->kind) {
       case LINK_ADD_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] + (uvec)words_at(other, tile, i)); break;
       case LINK_SUBTRACT_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] - (uvec)words_at(other, tile, i)); break;
@@ -110,7 +110,7 @@ INLINE void run_tile(const chain_link *link, const link_memory *memory, int coun
 }
 
 // The columns from tile.column to `end`. The last rows overlap those before.
-INLINE void run_tiles(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
+INLINE void run_tiles(const chain_link *links, const row_set *memory, int count, row_set results, int64_t rows,
                       int64_t end, tile tile) {
   const int64_t first = tile.column, height = rows < tile.rows ? 1 : tile.rows;
   tile.row_step = height > 1;
@@ -119,7 +119,7 @@ INLINE void run_tiles(const chain_link *links, const link_memory *memory, int co
       run_tile(links, memory, count, results, tile);
 }
 
-static void run(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
+static void run(const chain_link *links, const row_set *memory, int count, row_set results, int64_t rows,
                 int64_t columns) {
   const int64_t wide = columns / (WIDE * LANES) * (WIDE * LANES), whole = columns / LANES * LANES;
   if (wide) run_tiles(links, memory, count, results, rows, wide, (tile){WIDE_ROWS, WIDE, .count = LANES});

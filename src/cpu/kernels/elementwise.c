@@ -1,139 +1,162 @@
-// Primitives on 32-bit lanes, conversions of narrower types, and strided copies.
+// Primitives on FP32, alone and in compounds, and conversions of 16-bit floats.
 #include "cpu/kernels/loop.h"
 #include "cpu/kernels/vector_bytes.h"
 #include "cpu/kernels/vector_trigonometry.h"
 
-// X(function, formula), in terms of the vectors a, b and c.
-#define FLOAT_CALLS(X)                                            \
-  X(NEG, -a)                                                      \
-  X(ABS, magnitude(a))                                            \
-  X(SIGN, choose(magnitude(a) > 0, with_sign_of(splat(1), a), a)) \
-  X(FLOOR, vec_floor(a))                                          \
-  X(CEIL, -vec_floor(-a))                                         \
-  X(ROUND, vec_round(a))                                          \
-  X(SQRT, square_root(a))                                         \
-  X(EXP, vec_exp(a))                                              \
-  X(LOG, vec_log(a))                                              \
-  X(SIN, vec_sin(a))                                              \
-  X(COS, vec_cos(a))                                              \
-  X(TAN, vec_tan(a))                                              \
-  X(ASIN, vec_asin(a))                                            \
-  X(ACOS, vec_acos(a))                                            \
-  X(ATAN, vec_atan(a))                                            \
-  X(SINH, vec_sinh(a))                                            \
-  X(COSH, vec_cosh(a))                                            \
-  X(ASINH, vec_asinh(a))                                          \
-  X(ACOSH, vec_acosh(a))                                          \
-  X(ATANH, vec_atanh(a))                                          \
-  X(TANH, vec_tanh(a))                                            \
-  X(ERF, vec_erf(a))                                              \
-  X(SIGMOID, vec_sigmoid(a))                                      \
-  X(SOFTPLUS, vec_softplus(a))                                    \
-  X(SILU, vec_silu(a))                                            \
-  X(GELU, vec_gelu(a))                                            \
-  X(GELU_TANH, vec_gelu_tanh(a))                                  \
-  X(ADD, a + b)                                                   \
-  X(SUB, a - b)                                                   \
-  X(MUL, (a * b))                                                 \
-  X(DIV, a / b)                                                   \
-  X(MIN, choose(a == a, at_most(a, b), a))                        \
-  X(MAX, choose(a == a, at_least(a, b), a))                       \
-  X(EQUAL, -(a == b))                                             \
-  X(LESS, -(a < b))                                               \
-  X(LESS_EQUAL, -(a <= b))                                        \
-  X(SELECT, choose((ivec)a != 0, b, c))
+// An operand's way along a row. If it is repeated, it stays at a vector of copies.
+typedef struct cursor {
+  const float *next;
+  int64_t step;
+} cursor;
 
-#define INTEGER_CALLS(X)                \
-  X(NOT, ~a)                            \
-  X(ADD, (uvec)a + (uvec)b)             \
-  X(SUB, (uvec)a - (uvec)b)             \
-  X(MUL, ((uvec)a * (uvec)b))           \
-  X(MIN, choose(a < b, (vec)a, (vec)b)) \
-  X(MAX, choose(a > b, (vec)a, (vec)b)) \
-  X(AND, (a & b))                       \
-  X(OR, a | b)                          \
-  X(XOR, a ^ b)                         \
-  X(EQUAL, -(a == b))                   \
-  X(LESS, -(a < b))                     \
-  X(LESS_EQUAL, -(a <= b))
+typedef vec vector_function(const vec *operands);
 
-// `second` makes b of what is loaded for it, or of its first element alone.
-#define VECTOR_LOOP(name, once, type, second)                                                                         \
-  static void name(void *out, const void *const *in, int64_t count) {                                                 \
-    const float *x = in[0], *y = in[1], *z = in[2];                                                                   \
-    float *to = out;                                                                                                  \
-    const vec scalar = count ? splat(load_first(y, 1)[0]) : (vec){0};                                                 \
-    int64_t i = 0;                                                                                                    \
-    for (; i + 2 * LANES <= count; i += 2 * LANES) {                                                                  \
-      const vec low = once((type)load(x + i), (type)second(load(y + i)), (type)load(z + i));                          \
-      const vec high = once((type)load(x + i + LANES), (type)second(load(y + i + LANES)), (type)load(z + i + LANES)); \
-      store(to + i, low), store(to + i + LANES, high);                                                                \
-    }                                                                                                                 \
-    for (int64_t left; (left = count - i) > 0; i += LANES)                                                            \
-      store_up_to(                                                                                                    \
-          to + i,                                                                                                     \
-          once((type)load_up_to(x + i, left), (type)second(load_up_to(y + i, left)), (type)load_up_to(z + i, left)),  \
-          left);                                                                                                      \
-  }
-#define AS_LOADED(loaded) ((void)scalar, (loaded))
-#define AS_SCALAR(loaded) scalar
+INLINE cursor open_row(const operation *work, int k, int64_t row, vec *copies) {
+  const float *start = row_of(work->in[k], row);
+  if (!(work->repeated >> k & 1)) return (cursor){start, 1};
+  int32_t bits;
+  memcpy(&bits, start, sizeof bits);
+  *copies = (vec)(bits + (ivec){0});
+  return (cursor){(const float *)copies, 0};
+}
 
-#define VECTOR_PRIMITIVE(name, type, formula)                                                 \
-  INLINE vec name##_once(type a, type b, type c) { return (void)b, (void)c, (vec)(formula); } \
-  VECTOR_LOOP(name, name##_once, type, AS_LOADED)
+INLINE vec apply_at(vector_function *fn, int arity, const cursor *in, int64_t ahead, int64_t count) {
+  vec x[MOST_OPERANDS];
+  UNROLLED
+    for (int k = 0; k < arity; k++) x[k] = load_up_to(in[k].next + ahead * in[k].step, count);
+  return fn(x);
+}
 
-#define SCALAR_CALLS(X) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX) X(EQUAL) X(LESS) X(LESS_EQUAL)
+INLINE void advance(cursor *in, int arity, int64_t count) {
+  UNROLLED
+    for (int k = 0; k < arity; k++) in[k].next += count * in[k].step;
+}
 
-#define X(id, formula) VECTOR_PRIMITIVE(float_##id, vec, formula)
-FLOAT_CALLS(X)
-#undef X
-#define X(id, formula) VECTOR_PRIMITIVE(integer_##id, ivec, formula)
-INTEGER_CALLS(X)
-#undef X
-
-#define X(id) VECTOR_LOOP(by_scalar_##id, float_##id##_once, vec, AS_SCALAR)
-SCALAR_CALLS(X)
-#undef X
-
-// Indices are INT64.
-#define X(lane, id, from, to, formula) LOOP_PRIMITIVE(long_##id, from, to, formula)
-ARITHMETIC(X, I64, int64_t, uint64_t)
-#undef X
-
-static void select_long(void *out, const void *const *in, int64_t count) {
-  const int32_t *tests = in[0];
-  const char *x = in[1], *y = in[2];
-  for (int64_t i = 0; i < count; i++) {
-    int64_t a, b;
-    memcpy(&a, x + 8 * i, sizeof a);
-    memcpy(&b, y + 8 * i, sizeof b);
-    ((int64_t *)out)[i] = tests[i] ? a : b;
+// The last vector of a row overlaps the one before. It is computed first, since the result may replace an operand.
+INLINE void run_rows(const operation *given, int arity, vector_function *fn) {
+  const operation work = *given;
+  const int64_t last = MAX(work.columns - LANES, 0);
+  for (int64_t r = 0; r < work.rows && work.columns; r++) {
+    vec copies[MOST_OPERANDS];
+    cursor in[MOST_OPERANDS];
+    UNROLLED
+      for (int k = 0; k < arity; k++) in[k] = open_row(&work, k, r, &copies[k]);
+    float *out = row_of(work.out, r), *const end = out + last;
+    const vec ending = apply_at(fn, arity, in, last, work.columns);
+    for (; end - out > LANES; out += 2 * LANES, advance(in, arity, 2 * LANES)) {
+      const vec low = apply_at(fn, arity, in, 0, LANES), high = apply_at(fn, arity, in, LANES, LANES);
+      store(out, low), store(out + LANES, high);
+    }
+    if (out < end) store(out, apply_at(fn, arity, in, 0, LANES));
+    store_up_to(end, ending, work.columns);
   }
 }
 
-// ---- Conversions ----
+// `formula` is in terms of the vectors x[0], x[1] and so on.
+#define VECTOR_PRIMITIVE(name, arity, formula)             \
+  INLINE vec name##_once(const vec *x) { return formula; } \
+  static void name(const operation *work) { run_rows(work, arity, name##_once); }
 
-VECTOR_PRIMITIVE(integer_to_float, ivec, __builtin_convertvector(a, vec))
-VECTOR_PRIMITIVE(small_float_to_integer, vec, __builtin_convertvector(a, ivec))
-LOOP_PRIMITIVE(any_float_to_integer, float, int32_t, truncate_to_int64(a))
+// ---- Functions ----
 
-LOOP_PRIMITIVE(small_float_to_long, float, int64_t, (int32_t)a)
-LOOP_PRIMITIVE(any_float_to_long, float, int64_t, truncate_to_int64(a))
-LOOP_PRIMITIVE(integer_to_long, int32_t, int64_t, a)
+INLINE vec vec_sign(vec x) { return choose(magnitude(x) > 0, with_sign_of(splat(1), x), x); }
 
-INLINE bool fit_int32(const float *x, int64_t count) {
-  ivec small = ~(ivec){0};
-  for (int64_t i = 0; i < count; i += LANES) small &= magnitude(load_up_to(x + i, count - i)) < 0x1p31f;
-  return !lanes_set(~small);
+// clang-format off
+#define UNARY_CALLS(X) \
+  X(NEG, -) X(ABS, magnitude) X(SIGN, vec_sign) X(FLOOR, vec_floor) X(CEIL, vec_ceil) X(ROUND, vec_round) \
+  X(SQRT, square_root) X(EXP, vec_exp) X(LOG, vec_log) X(SIN, vec_sin) X(COS, vec_cos) X(TAN, vec_tan) \
+  X(ASIN, vec_asin) X(ACOS, vec_acos) X(ATAN, vec_atan) X(SINH, vec_sinh) X(COSH, vec_cosh) X(ASINH, vec_asinh) \
+  X(ACOSH, vec_acosh) X(ATANH, vec_atanh) X(TANH, vec_tanh) X(ERF, vec_erf) X(SIGMOID, vec_sigmoid) \
+  X(SOFTPLUS, vec_softplus) X(SILU, vec_silu) X(GELU, vec_gelu) X(GELU_TANH, vec_gelu_tanh)
+// clang-format on
+
+#define X(id, fn) VECTOR_PRIMITIVE(float_##id, 1, fn(x[0]))
+UNARY_CALLS(X)
+#undef X
+
+// A product is rounded even where a sum follows, so that a compound gives what its parts would.
+INLINE vec apply_MUL(vec a, vec b) { return rounded_apart(a * b); }
+INLINE vec apply_ADD(vec a, vec b) { return a + b; }
+INLINE vec apply_SUB(vec a, vec b) { return a - b; }
+INLINE vec apply_DIV(vec a, vec b) { return a / b; }
+INLINE vec apply_MIN(vec a, vec b) { return (vec)((ivec)at_most(a, b) | is_nan(a)); }
+INLINE vec apply_MAX(vec a, vec b) { return (vec)((ivec)at_least(a, b) | is_nan(a)); }
+
+#define BINARY_CALLS(X) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX)
+#define X(id) VECTOR_PRIMITIVE(float_##id, 2, apply_##id(x[0], x[1]))
+BINARY_CALLS(X)
+#undef X
+
+// ---- Compounds ----
+
+// X(inner, outer)
+// clang-format off
+#define PAIRS(X) \
+  X(ADD, ADD) X(ADD, MUL) X(ADD, DIV) X(ADD, MAX) X(SUB, MUL) X(SUB, DIV) X(MUL, ADD) X(MUL, SUB) X(MUL, MUL) \
+  X(MUL, MAX) X(DIV, ADD) X(DIV, MUL) X(MAX, MIN) X(MIN, MAX) X(MIN, MUL)
+// clang-format on
+#define X(inner, outer) VECTOR_PRIMITIVE(inner##_then_##outer, 3, apply_##outer(apply_##inner(x[0], x[1]), x[2]))
+PAIRS(X)
+#undef X
+
+VECTOR_PRIMITIVE(select_less, 4, choose(x[0] < x[1], x[2], x[3]))
+
+INLINE void dequantize(const operation *given, bool is_signed) {
+  const operation work = *given;
+  for (int64_t r = 0; r < work.rows; r++) {
+    vec copies[2];
+    cursor in[2] = {open_row(&work, 1, r, &copies[0]), open_row(&work, 2, r, &copies[1])};
+    const uint8_t *codes = row_of(work.in[0], r);
+    float *out = row_of(work.out, r);
+    int64_t left = work.columns;
+#pragma GCC unroll 4
+    for (; left >= LANES; left -= LANES, codes += LANES, out += LANES, advance(in, 2, LANES))
+      store(out, (load_as_floats(codes, LANES, is_signed) - load(in[0].next)) * load(in[1].next));
+    if (!left) continue;
+    const vec shifted = load_as_floats(codes, left, is_signed) - load_first(in[0].next, left);
+    store_first(out, shifted * load_first(in[1].next, left), left);
+  }
 }
 
-static void float_to_integer(void *out, const void *const *in, int64_t count) {
-  (fit_int32(in[0], count) ? small_float_to_integer : any_float_to_integer)(out, in, count);
+INLINE vec clamped_code(const cursor *in, int64_t ahead, int64_t count, bool is_signed, bool divides) {
+  if (count <= 0) return (vec){0};
+  vec x[3];
+  UNROLLED
+    for (int k = 0; k < 3; k++) x[k] = load_up_to(in[k].next + ahead * in[k].step, count);
+  const vec shifted = vec_round(divides ? x[0] / x[1] : x[0] * x[1]) + x[2];
+  return at_most(splat(is_signed ? 127 : 255), at_least(splat(is_signed ? -128 : 0), shifted));
 }
 
-static void float_to_long(void *out, const void *const *in, int64_t count) {
-  (fit_int32(in[0], count) ? small_float_to_long : any_float_to_long)(out, in, count);
+INLINE byte_vec quantize_vectors(const cursor *in, int64_t count, bool is_signed, bool divides) {
+  vec codes[4];
+  UNROLLED
+    for (int i = 0; i < 4; i++) codes[i] = clamped_code(in, i * LANES, count - i * LANES, is_signed, divides);
+  return round_to_bytes(codes[0], codes[1], codes[2], codes[3]);
 }
+
+INLINE void quantize(const operation *given, bool is_signed, bool divides) {
+  const operation work = *given;
+  for (int64_t r = 0; r < work.rows; r++) {
+    vec copies[3];
+    cursor in[3];
+    UNROLLED
+      for (int k = 0; k < 3; k++) in[k] = open_row(&work, k, r, &copies[k]);
+    uint8_t *out = row_of(work.out, r);
+    int64_t left = work.columns;
+    for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, out += VECTOR_BYTES, advance(in, 3, VECTOR_BYTES))
+      store_bytes(out, quantize_vectors(in, VECTOR_BYTES, is_signed, divides), VECTOR_BYTES);
+    if (left) store_bytes(out, quantize_vectors(in, left, is_signed, divides), left);
+  }
+}
+
+static void dequantize_uint8(const operation *work) { dequantize(work, false); }
+static void dequantize_int8(const operation *work) { dequantize(work, true); }
+static void multiply_to_uint8(const operation *work) { quantize(work, false, false); }
+static void divide_to_uint8(const operation *work) { quantize(work, false, true); }
+static void multiply_to_int8(const operation *work) { quantize(work, true, false); }
+static void divide_to_int8(const operation *work) { quantize(work, true, true); }
+
+// ---- 16-bit floats ----
 
 INLINE uint32_t bits_of(float x) {
   return ((union {
@@ -165,182 +188,47 @@ INLINE uint32_t to_bfloat(uint32_t bits) {
   return (bits & 0x7fffffff) > 0x7f800000 ? bits >> 16 | 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-LOOP_PRIMITIVE(widen_bool, uint8_t, int32_t, a != 0)
-LOOP_PRIMITIVE(widen_uint8, uint8_t, int32_t, a)
-LOOP_PRIMITIVE(widen_int8, int8_t, int32_t, a)
-LOOP_PRIMITIVE(widen_uint16, uint16_t, int32_t, a)
-LOOP_PRIMITIVE(widen_int16, int16_t, int32_t, a)
-LOOP_PRIMITIVE(widen_half_plainly, uint16_t, uint32_t, from_half(a))
-LOOP_PRIMITIVE(widen_bfloat, uint16_t, uint32_t, (uint32_t)a << 16)
-LOOP_PRIMITIVE(narrow_to_8, uint32_t, uint8_t, a)
-LOOP_PRIMITIVE(narrow_to_16, uint32_t, uint16_t, a)
-LOOP_PRIMITIVE(narrow_to_half_plainly, uint32_t, uint16_t, to_half(a))
-LOOP_PRIMITIVE(narrow_to_bfloat, uint32_t, uint16_t, to_bfloat(a))
+PLAIN_LOOP(widen_bfloat, 1, uint16_t, uint32_t, (uint32_t)a << 16)
+PLAIN_LOOP(narrow_to_bfloat, 1, uint32_t, uint16_t, to_bfloat(a))
+PLAIN_LOOP(widen_half_plainly, 1, uint16_t, uint32_t, from_half(a))
+PLAIN_LOOP(narrow_to_half_plainly, 1, uint32_t, uint16_t, to_half(a))
 
-// The processor converts whole vectors of FP16 where it can.
-static void widen_half(void *out, const void *const *in, int64_t count) {
-  const char *from = in[0];
-  float *to = out;
+// The processor converts whole vectors of FP16 where it can. The last of a row overlaps the one before.
+INLINE void convert_halves(const operation *given, bool widens) {
 #ifdef __AVX2__
   typedef long long halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-  for (; count >= LANES; count -= LANES, from += sizeof(halves), to += LANES)
-    store(to, X86(cvtph_ps)(*(const halves *)from));
-#endif
-  widen_half_plainly(to, (const void *[]){from, from}, count);
-}
-
-static void narrow_to_half(void *out, const void *const *in, int64_t count) {
-  const float *from = in[0];
-  char *to = out;
-#ifdef __AVX2__
-  typedef long long halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-  for (; count >= LANES; count -= LANES, from += LANES, to += sizeof(halves))
-    *(halves *)to = X86(cvtps_ph)(load(from), _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-#endif
-  narrow_to_half_plainly(to, (const void *[]){from, from}, count);
-}
-
-// ---- Copies ----
-
-INLINE grid transposed(grid subject) { return (grid){subject.data, subject.column_step, subject.row_step}; }
-
-INLINE void copy_singly(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
-  for (int64_t r = 0; r < rows; r++) {
-    char *out = (char *)to.data + r * to.row_step * size;
-    const char *in = (const char *)from.data + r * from.row_step * size;
-    for (int64_t c = 0; c < columns; c++)
-      memcpy(out + c * to.column_step * size, in + c * from.column_step * size, (size_t)size);
-  }
-}
-
-// `to` has unit steps along rows, and `from` has unit steps or none. The last vector overlaps the one before.
-static void copy_rows(grid to, grid from, int64_t rows, int64_t columns) {
-  const int64_t last = columns - LANES;
-  for (int64_t r = 0; r < rows; r++) {
-    float *out = (float *)to.data + r * to.row_step;
-    const float *in = (const float *)from.data + r * from.row_step;
-    if (from.column_step) {
-      for (int64_t c = 0; c < last; c += LANES) store(out + c, load(in + c));
-      store(out + last, load(in + last));
-    } else {
-      int32_t bits;
-      memcpy(&bits, in, sizeof bits);
-      for (int64_t c = 0; c < columns; c += LANES) store(out + MIN(c, last), (vec)(bits + (ivec){0}));
+  const operation work = *given;
+  const int64_t last = work.columns - LANES;
+  for (int64_t r = 0; last >= 0 && !work.repeated && r < work.rows; r++) {
+    uint16_t *narrow = row_of(widens ? work.in[0] : work.out, r);
+    float *wide = row_of(widens ? work.out : work.in[0], r);
+    for (int64_t i = 0, at = 0; i < work.columns; i += LANES, at = MIN(i, last)) {
+      if (widens)
+        store(wide + at, X86(cvtph_ps)(*(const halves *)(narrow + at)));
+      else
+        *(halves *)(narrow + at) = X86(cvtps_ph)(load(wide + at), _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
     }
   }
-}
-
-typedef float quad __attribute__((vector_size(16), aligned(1), may_alias));
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+  if (last >= 0 && !work.repeated) return;
 #endif
-
-// `to` has unit steps along rows, and `from` down columns. The last squares overlap those before.
-static void copy_transposing(grid to, grid from, int64_t rows, int64_t columns) {
-  const int64_t down = to.row_step, across = from.column_step;
-  for (int64_t r = 0; r < rows; r += 4)
-    for (int64_t c = 0; c < columns; c += 4) {
-      const float *in = (const float *)from.data + MIN(r, rows - 4) + MIN(c, columns - 4) * across;
-      float *out = (float *)to.data + MIN(r, rows - 4) * down + MIN(c, columns - 4);
-      const quad w = *(const quad *)in, x = *(const quad *)(in + across);
-      const quad y = *(const quad *)(in + 2 * across), z = *(const quad *)(in + 3 * across);
-      const quad low_wx = SHUFFLE(w, x, 0, 4, 1, 5), high_wx = SHUFFLE(w, x, 2, 6, 3, 7);
-      const quad low_yz = SHUFFLE(y, z, 0, 4, 1, 5), high_yz = SHUFFLE(y, z, 2, 6, 3, 7);
-      *(quad *)out = SHUFFLE(low_wx, low_yz, 0, 1, 4, 5);
-      *(quad *)(out + down) = SHUFFLE(low_wx, low_yz, 2, 3, 6, 7);
-      *(quad *)(out + 2 * down) = SHUFFLE(high_wx, high_yz, 0, 1, 4, 5);
-      *(quad *)(out + 3 * down) = SHUFFLE(high_wx, high_yz, 2, 3, 6, 7);
-    }
+  (widens ? widen_half_plainly : narrow_to_half_plainly)(given);
 }
 
-// Three planes become pixels. Each store spills into the next pixel, so the last is left to the caller. Returns how
-// many are done.
-static int64_t interleave_three(float *to, const float *from, int64_t plane, int64_t pixels) {
-  int64_t p = 0;
-  for (; p + 4 < pixels; p += 4, to += 12) {
-    const quad x = *(const quad *)(from + p), y = *(const quad *)(from + plane + p),
-               z = *(const quad *)(from + 2 * plane + p);
-    const quad low = SHUFFLE(x, y, 0, 4, 1, 5), high = SHUFFLE(x, y, 2, 6, 3, 7);
-    *(quad *)to = SHUFFLE(low, z, 0, 1, 4, 4);
-    *(quad *)(to + 3) = SHUFFLE(low, z, 2, 3, 5, 5);
-    *(quad *)(to + 6) = SHUFFLE(high, z, 0, 1, 6, 6);
-    *(quad *)(to + 9) = SHUFFLE(high, z, 2, 3, 7, 7);
-  }
-  return p;
-}
+static void widen_half(const operation *work) { convert_halves(work, true); }
+static void narrow_to_half(const operation *work) { convert_halves(work, false); }
 
-static void copy(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
-  if (size == 4 && columns == 3 && to.row_step == 3 && to.column_step == 1 && from.row_step == 1) {
-    const int64_t done = interleave_three(to.data, from.data, from.column_step, rows);
-    to.data = (float *)to.data + 3 * done, from.data = (float *)from.data + done, rows -= done;
-  }
-  if (columns == 1) to.column_step = to.row_step, from.column_step = from.row_step;
-  if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step) columns *= rows, rows = 1;
-  if (rows > 1 && (columns < 4 ? rows > columns : to.column_step != 1 && to.row_step == 1)) {
-    const int64_t old_rows = rows;
-    to = transposed(to), from = transposed(from), rows = columns, columns = old_rows;
-  }
-
-  const bool words = size == 4 && to.column_step == 1;
-  if (words && columns >= LANES && (from.column_step == 0 || from.column_step == 1))
-    copy_rows(to, from, rows, columns);
-  else if (words && from.row_step == 1 && rows >= 4 && columns >= 4)
-    copy_transposing(to, from, rows, columns);
-  else if (to.column_step == 1 && from.column_step == 1)
-    for (int64_t r = 0; r < rows; r++)
-      memcpy((char *)to.data + r * to.row_step * size, (char *)from.data + r * from.row_step * size,
-             (size_t)(columns * size));
-  else if (size == 1)
-    copy_singly(1, to, from, rows, columns);
-  else if (size == 2)
-    copy_singly(2, to, from, rows, columns);
-  else if (size == 4)
-    copy_singly(4, to, from, rows, columns);
-  else
-    copy_singly(8, to, from, rows, columns);
-}
-
-static void split_rows(char *to, int64_t chunk_step, const char *from, int64_t row_step, int64_t rows, int64_t bytes) {
-  for (int64_t r = 0; r < rows; r++, from += row_step, to += BRGEMM_BYTES) {
-    char *chunk = to;
-    for (int64_t k = 0; k < bytes; k += BRGEMM_BYTES, chunk += chunk_step) {
-      UNROLLED
-        for (int64_t i = 0; i < BRGEMM_BYTES; i += VECTOR_BYTES)
-          store_words(chunk + i, (uvec)load_bytes((const uint8_t *)from + k + i, MAX(bytes - k - i, 0)));
-    }
-  }
-}
-
-#define FLOAT_ENTRY(id, formula) [FN_##id] = float_##id,
-#define INTEGER_ENTRY(id, formula) [FN_##id] = integer_##id,
-#define SCALAR_ENTRY(id) [FN_##id] = by_scalar_##id,
-#define LONG_ENTRY(lane, id, ...) [FN_##id] = long_##id,
+#define UNARY_ENTRY(id, fn) [FN_##id] = float_##id,
+#define BINARY_ENTRY(id) [FN_##id] = float_##id,
+#define PAIR_ENTRY(inner, outer) [FN_##inner - FN_ADD][FN_##outer - FN_ADD] = inner##_then_##outer,
 
 const elementwise_kernels FOR_THIS_ISA(elementwise) = {
-    .primitives.calls = {[LANE_F32] = {FLOAT_CALLS(FLOAT_ENTRY)},
-                         [LANE_I32] = {INTEGER_CALLS(INTEGER_ENTRY)[FN_SELECT] = float_SELECT},
-                         [LANE_I64] = {ARITHMETIC(LONG_ENTRY, I64, int64_t, uint64_t)[FN_SELECT] = select_long}},
-    .primitives.by_scalar = {SCALAR_CALLS(SCALAR_ENTRY)},
-    .primitives.casts = {[LANE_F32][LANE_I64] = float_to_long,
-                         [LANE_I32][LANE_I64] = integer_to_long,
-                         [LANE_F32][LANE_I32] = float_to_integer,
-                         [LANE_I32][LANE_F32] = integer_to_float},
-    .primitives.widen = {[STOKER_BOOL] = widen_bool,
-                         [STOKER_UINT8] = widen_uint8,
-                         [STOKER_INT8] = widen_int8,
-                         [STOKER_UINT16] = widen_uint16,
-                         [STOKER_INT16] = widen_int16,
-                         [STOKER_FLOAT16] = widen_half,
-                         [STOKER_BFLOAT16] = widen_bfloat},
-    .primitives.narrow = {[STOKER_BOOL] = narrow_to_8,
-                          [STOKER_UINT8] = narrow_to_8,
-                          [STOKER_INT8] = narrow_to_8,
-                          [STOKER_UINT16] = narrow_to_16,
-                          [STOKER_INT16] = narrow_to_16,
-                          [STOKER_FLOAT16] = narrow_to_half,
-                          [STOKER_BFLOAT16] = narrow_to_bfloat},
-    .copy = copy,
-    .split_rows = split_rows,
+    .calls = {UNARY_CALLS(UNARY_ENTRY) BINARY_CALLS(BINARY_ENTRY)},
+    .pairs = {PAIRS(PAIR_ENTRY)},
+    .select_less = select_less,
+    .dequantize = {dequantize_uint8, dequantize_int8},
+    .quantize = {{multiply_to_uint8, divide_to_uint8}, {multiply_to_int8, divide_to_int8}},
+    .widen_half = widen_half,
+    .widen_bfloat = widen_bfloat,
+    .narrow_to_half = narrow_to_half,
+    .narrow_to_bfloat = narrow_to_bfloat,
 };

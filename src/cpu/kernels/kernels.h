@@ -4,7 +4,7 @@
 
 #include "graph/function.h"
 
-// How elements are held while they are worked on: narrower types are widened to one of these.
+// How skeletons hold elements while they work on them: narrower types are widened to one of these.
 typedef enum lane { LANE_F32, LANE_I32, LANE_F64, LANE_I64, LANE_U64, LANE_COUNT } lane;
 
 static inline int64_t lane_size(lane lane) { return lane <= LANE_I32 ? 4 : 8; }
@@ -19,27 +19,59 @@ typedef struct grid {
   int64_t row_step, column_step;
 } grid;
 
+// Rows of adjacent elements, whose distance counts bytes.
+typedef struct row_set {
+  char *data;
+  int64_t row_bytes;
+} row_set;
+
+static inline void *row_of(row_set rows, int64_t row) { return rows.data + row * rows.row_bytes; }
+
 // ---- Elementwise ----
 
-// out[i] = f(in[0][i], in[1][i], in[2][i]). Unused inputs repeat the first. `out` may be an input of its own size.
-typedef void primitive(void *out, const void *const *in, int64_t count);
+enum { MOST_OPERANDS = 4 };
 
-// Entries may be NULL.
-typedef struct primitives {
-  primitive *calls[LANE_COUNT][FUNCTION_COUNT];  // by the lane of the last operand; a bool is 0 or 1 in LANE_I32
-  primitive *by_scalar[FUNCTION_COUNT];          // of FP32, where the second operand is one element
-  primitive *casts[LANE_COUNT][LANE_COUNT];      // from, to
-  primitive *widen[STOKER_BFLOAT16 + 1], *narrow[STOKER_BFLOAT16 + 1];  // between a type and its lane
-} primitives;
+// A function of each element of some rows, none of which need be aligned. `out` may be an operand of its own type.
+// A bool is a byte, which is true unless it is 0; results are 0 or 1.
+typedef struct operation {
+  row_set out, in[MOST_OPERANDS];
+  int64_t rows, columns;
+  unsigned repeated;  // a bit for each operand that has only one element in each row
+} operation;
 
+typedef void primitive(const operation *);
+
+enum { ARITHMETIC_COUNT = FN_MAX - FN_ADD + 1 };
+
+// On FP32. Entries of these tables, and of the next struct's, may be NULL.
 typedef struct elementwise_kernels {
-  primitives primitives;
-  // Elements of `size` bytes.
-  void (*copy)(int64_t size, grid to, grid from, int64_t rows, int64_t columns);
+  primitive *calls[FUNCTION_COUNT];
+  // Compounds, which save passes through memory:
+  primitive *pairs[ARITHMETIC_COUNT][ARITHMETIC_COUNT];  // outer(inner(a, b), c), by inner and outer from FN_ADD on
+  primitive *select_less;                                // a < b ? c : d
+  primitive *dequantize[2];                              // (a - b) * c, of a UINT8 or an INT8 that is not repeated
+  primitive *quantize[2][2];                             // to UINT8 or INT8: round(a * b or a / b) + c, saturated
+  primitive *widen_half, *widen_bfloat, *narrow_to_half, *narrow_to_bfloat;
+} elementwise_kernels;
+
+enum { NATIVE_TYPES = STOKER_UINT64 + 1 };
+
+// On the other types that C has, and those on FP32 that take or give a bool or need the C library.
+typedef struct typed_kernels {
+  primitive *calls[NATIVE_TYPES][FUNCTION_COUNT];  // by the type of the last operand
+  primitive *casts[NATIVE_TYPES][NATIVE_TYPES];    // from, to
+} typed_kernels;
+
+// ---- Movement ----
+
+typedef struct movement_kernels {
+  // By the size of an element. The two must not overlap.
+  void (*copy[9])(const grid *to, const grid *from, int64_t rows, int64_t columns);
+  void (*count_up)(int64_t *to, int64_t first, int64_t step, int64_t count);
   // Cuts rows of `bytes` into chunks of BRGEMM_BYTES, the last padded with zeros, and puts like chunks one after
   // another.
   void (*split_rows)(char *to, int64_t chunk_step, const char *from, int64_t row_step, int64_t rows, int64_t bytes);
-} elementwise_kernels;
+} movement_kernels;
 
 // ---- Indices ----
 
@@ -130,15 +162,10 @@ typedef struct chain_link {
   activation activation;
 } chain_link;
 
-// An operand or a destination, with unit steps along a row.
-typedef struct link_memory {
-  char *data;
-  int64_t row_bytes;
-} link_memory;
-
 typedef struct chain_kernels {
-  // `memory` has an entry for each link. Results may be worked on twice, so none may be stored over an operand.
-  void (*run)(const chain_link *links, const link_memory *memory, int count, link_memory results, int64_t rows,
+  // `memory` has each link's operand or destination. Results may be worked on twice, so none may be stored over an
+  // operand.
+  void (*run)(const chain_link *links, const row_set *memory, int count, row_set results, int64_t rows,
               int64_t columns);
 } chain_kernels;
 
@@ -358,7 +385,7 @@ typedef struct row_kernels {
 // ---- The tables ----
 
 // X(name): kernels/name.c defines a name_kernels.
-#define COMMON_FAMILIES(X) X(elementwise) X(indexing) X(multiply) X(winograd) X(depthwise) X(row)
+#define COMMON_FAMILIES(X) X(elementwise) X(typed) X(movement) X(indexing) X(multiply) X(winograd) X(depthwise) X(row)
 #define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(chain) X(bytes) X(packed)
 
 #ifndef ISA

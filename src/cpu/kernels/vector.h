@@ -148,6 +148,16 @@ INLINE vec multiply_add(vec sum, vec a, vec b) {
 #endif
 }
 
+// Keeps a product from being fused with a sum.
+INLINE vec rounded_apart(vec x) {
+#if defined(X86)
+  __asm__("" : "+v"(x));
+#elif defined(__aarch64__)
+  __asm__("" : "+w"(x));
+#endif
+  return x;
+}
+
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 // Of two magnitudes. NaN is the largest.
 INLINE vec larger_magnitude(vec a, vec b) {

@@ -34,6 +34,8 @@ INLINE vec vec_floor(vec x) {
   return choose(nearest > x, nearest - 1, nearest);
 }
 
+INLINE vec vec_ceil(vec x) { return -vec_floor(-x); }
+
 // Splits e^x into the result times 2^n. The low bits of `biased` hold n + 127.
 INLINE vec exp_fraction(vec x, vec *biased) {
   const float shift = 0x1.8p23f + 127, ln2_high = 0x1.62e4p-1f, ln2_low = 1.42860677e-6f;
@@ -80,24 +82,22 @@ INLINE vec vec_sigmoid(vec x) { return 1 / (1 + exp_roughly(-x)); }
 
 INLINE vec vec_softplus(vec x) { return at_least(splat(0), x) + log_near_one(exp_of_negative(-magnitude(x))); }
 
-// Near zero, where the closed forms cancel, tanh and erf take their Taylor series.
-INLINE vec vec_tanh(vec x) {
-  const vec size = magnitude(x), decay = exp_of_negative(-2 * size);
-  const vec series = POLYNOMIAL(x * x, 1, -1.f / 3, 2.f / 15, -17.f / 315, 62.f / 2835, -1382.f / 155925);
-  return with_sign_of(choose(size < 0.35f, size * series, (1 - decay) / (1 + decay)), x);
-}
+INLINE vec clamp_magnitude(vec x, float bound) { return at_most(splat(bound), at_least(splat(-bound), x)); }
 
-// erfc(x) for x that is not negative; zero where it is below 2e-10.
-INLINE vec erfc_of_positive(vec x) {
-  const vec logarithm = x * POLYNOMIAL(x, -1.12838574f, -0.636516454f, -0.103300764f, 0.0203769643f, -0.00135994379f,
-                                       -0.000601364041f, 0.000208989985f, -2.82197967e-05f, 1.4719986e-06f);
-  return (vec)(~(x > 4.5f) & (ivec)exp_in_range(logarithm));
+// These two are ratios of polynomials, which pass 1 before the bound.
+INLINE vec vec_tanh(vec x) {
+  x = clamp_magnitude(x, 10);
+  const vec above = POLYNOMIAL(x * x, 1, 0.133810252f, 0.0034955875f, 2.06090717e-05f, 1.33546481e-08f);
+  const vec below = POLYNOMIAL(x * x, 1, 0.467143416f, 0.0258769784f, 0.000328563357f, 7.77655259e-07f);
+  return clamp_magnitude(x * above / below, 1);
 }
 
 INLINE vec vec_erf(vec x) {
-  const vec size = magnitude(x);
-  const vec series = 1.12837917f * POLYNOMIAL(x * x, 1, -1.f / 3, 1.f / 10, -1.f / 42, 1.f / 216, -1.f / 1320);
-  return with_sign_of(choose(size < 0.5f, size * series, 1 - erfc_of_positive(size)), x);
+  x = clamp_magnitude(x, 4.2f);
+  const vec above =
+      POLYNOMIAL(x * x, 1.12837911f, 0.190407306f, 0.0527488403f, 0.00376565475f, 0.000284883834f, 2.05008405e-06f);
+  const vec below = POLYNOMIAL(x * x, 1, 0.502076805f, 0.114109464f, 0.0149692921f, 0.00116254517f, 3.80917409e-05f);
+  return clamp_magnitude(x * above / below, 1);
 }
 
 // 2^x, for x from -127 to 128.

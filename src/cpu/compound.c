@@ -1,0 +1,100 @@
+#include "cpu/compound.h"
+
+#include "cpu/terms.h"
+
+typedef struct matcher {
+  const elementwise_kernels *kernels;
+  const term *terms;
+  const bool *absorbable;
+} matcher;
+
+static const term *operand(const matcher *state, const term *call, int index) {
+  return operand_of(state->terms, call, index);
+}
+
+static bool is_part(const matcher *state, const term *inner, function fn) {
+  return inner && is_call(inner, fn) && state->absorbable[inner - state->terms];
+}
+
+// (float(codes) - zero) * scale, perhaps with no zero point, or with its negation added.
+static compound match_dequantize(const matcher *state, const term *last) {
+  if (!is_call(last, FN_MUL) || last->type != STOKER_FLOAT32) return (compound){0};
+  compound found = {.count = 3, .operands[2] = operand(state, last, 1)};
+  const term *x = operand(state, last, 0);
+  if (is_part(state, x, FN_SUB)) {
+    found.operands[1] = operand(state, x, 1), x = operand(state, x, 0);
+  } else if (is_part(state, x, FN_ADD)) {
+    x = beside_number(state->terms, x, FN_ADD, &found.numbers[1]);
+    found.numbers[1] = -found.numbers[1];
+  }
+  if (!is_part(state, x, FN_CAST) || !is_byte(operand(state, x, 0)->type)) return (compound){0};
+  found.operands[0] = operand(state, x, 0);
+  found.primitive = state->kernels->dequantize[found.operands[0]->type == STOKER_INT8];
+  return found;
+}
+
+// For fn(x, bound), returns x.
+static const term *within(const matcher *state, const term *clamped, function fn, float bound) {
+  float number = 0;
+  const term *x = is_part(state, clamped, fn) ? beside_number(state->terms, clamped, fn, &number) : NULL;
+  return number == bound ? x : NULL;
+}
+
+// As expand_quantize spells it.
+static compound match_quantize(const matcher *state, const term *last) {
+  if (!is_call(last, FN_CAST) || !is_byte(last->type) || operand(state, last, 0)->type != STOKER_FLOAT32)
+    return (compound){0};
+  const bool is_signed = last->type == STOKER_INT8;
+  const term *x = within(state, operand(state, last, 0), FN_MIN, is_signed ? 127 : 255);
+  x = within(state, x, FN_MAX, is_signed ? -128 : 0);
+  compound found = {.count = 3, .numbers = {0, 1, 0}};
+  if (is_part(state, x, FN_ADD)) {
+    found.operands[2] = operand(state, x, 1), x = operand(state, x, 0);
+    // The primitive would round a zero point that is not whole, where the cast cuts it.
+    if (!is_whole_number(state->terms, found.operands[2])) return (compound){0};
+  }
+  if (!is_part(state, x, FN_ROUND)) return (compound){0};
+  x = operand(state, x, 0);
+  const bool divides = is_part(state, x, FN_DIV);
+  if (divides || is_part(state, x, FN_MUL)) found.operands[1] = operand(state, x, 1), x = operand(state, x, 0);
+  found.operands[0] = x;
+  found.primitive = state->kernels->quantize[is_signed][divides];
+  return found;
+}
+
+static compound match_select(const matcher *state, const term *last) {
+  if (!is_call(last, FN_SELECT) || last->type != STOKER_FLOAT32) return (compound){0};
+  const term *test = operand(state, last, 0);
+  if (!is_part(state, test, FN_LESS) || operand(state, test, 0)->type != STOKER_FLOAT32) return (compound){0};
+  return (compound){
+      state->kernels->select_less, 4,
+      .operands = {operand(state, test, 0), operand(state, test, 1), operand(state, last, 1), operand(state, last, 2)}};
+}
+
+static bool is_arithmetic(const term *call) {
+  return call->kind == TERM_CALL && call->type == STOKER_FLOAT32 && call->fn >= FN_ADD && call->fn <= FN_MAX;
+}
+
+static compound match_pair(const matcher *state, const term *last) {
+  if (!is_arithmetic(last)) return (compound){0};
+  const bool commutes = last->fn != FN_SUB && last->fn != FN_DIV;
+  for (int side = 0; side <= commutes; side++) {
+    const term *inner = operand(state, last, side);
+    if (!is_arithmetic(inner) || !is_part(state, inner, inner->fn) || match_dequantize(state, inner).primitive)
+      continue;
+    primitive *both = state->kernels->pairs[inner->fn - FN_ADD][last->fn - FN_ADD];
+    if (both)
+      return (compound){both, 3,
+                        .operands = {operand(state, inner, 0), operand(state, inner, 1), operand(state, last, !side)}};
+  }
+  return (compound){0};
+}
+
+compound match_compound(const instruction_set *isa, const term *terms, const bool *absorbable, const term *last) {
+  static compound (*const matchers[])(const matcher *, const term *) = {match_dequantize, match_quantize, match_select,
+                                                                        match_pair};
+  compound found = {0};
+  for (int i = 0; i < COUNT_OF(matchers) && !found.primitive; i++)
+    found = matchers[i](&(matcher){isa->elementwise, terms, absorbable}, last);
+  return found;
+}
