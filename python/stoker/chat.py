@@ -4,8 +4,9 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,6 +25,17 @@ def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+def _open_tokenizer(text: str) -> Any:
+    """One that neither pads nor truncates. Transformers still needs `tokenizers` 0.x, so both interfaces are about."""
+    tokenizer: Any = tokenizers.Tokenizer.from_str(text)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 class ChatFormat:
     """A model's tokenizer, chat template and end tokens, from the files that exporters put beside it."""
 
@@ -36,11 +48,9 @@ class ChatFormat:
         self._folder = folder
         text = self._read("tokenizer.json")
         try:
-            self.tokenizer = tokenizers.Tokenizer.from_str(text)
+            self.tokenizer = _open_tokenizer(text)
         except Exception as error:  # the library raises nothing narrower
             raise Error(f"'{folder / 'tokenizer.json'}' is no tokenizer: {error}", "Download it again.") from None
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
 
         settings = self._settings("special_tokens_map.json") | self._settings("tokenizer_config.json")
         self._special = {
@@ -89,6 +99,12 @@ class ChatFormat:
         text = self._template.render(messages=messages, add_generation_prompt=True, **self._special)
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
+    def start_decoding(self) -> Callable[[int], str | None]:
+        """What it returns gives the text that each further token completes."""
+        if hasattr(self.tokenizer, "decode_stream"):
+            return partial(self.tokenizer.decode_stream(skip_special_tokens=True).step)
+        return partial(tokenizers.decoders.DecodeStream(skip_special_tokens=True).step, self.tokenizer)
+
 
 def _fitting_prompt(form: ChatFormat, messages: list[dict[str, str]], room: int) -> list[int]:
     """Forgets the oldest exchanges, as far as it must and can."""
@@ -101,12 +117,12 @@ def _fitting_prompt(form: ChatFormat, messages: list[dict[str, str]], room: int)
 
 def _stream(form: ChatFormat, tokens: Iterator[int], began: float) -> str:
     """Prints an answer as it comes, until it ends or Ctrl-C ends it, and then its speed."""
-    decoder = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+    decode = form.start_decoding()
     pieces, times = [], []
     try:
         for token in tokens:
             times.append(time.perf_counter())
-            pieces.append(decoder.step(form.tokenizer, token) or "")
+            pieces.append(decode(token) or "")
             print(pieces[-1], end="", flush=True)
     except KeyboardInterrupt:
         pass
