@@ -1,5 +1,5 @@
-// Finds attention: a matmul, scales and masks in any order, a softmax, perhaps a guard against NaN, and a matmul.
-// Then finds what exporters spell out around it: repeated key heads, causal masks and rotary positions.
+// Finds attention: a matmul, scales and masks in any order, perhaps a soft cap, a softmax, perhaps a guard against NaN,
+// and a matmul. Then finds what exporters spell out around it: repeated key heads, causal masks and rotary positions.
 #include <math.h>
 
 #include "passes/match.h"
@@ -13,10 +13,10 @@ enum { WIDEST_HEAD = 256, DEEPEST_SCORES = 8 };
 // forgets the score, so that even a row with every position masked comes out the same.
 static const double ABSORBING = -1e9, ABSORBED = -1e30;
 
-// scale * product + mask
+// scale * product + mask, with the first term capped as in attention_rule
 typedef struct scores {
   const node *product;
-  double scale;
+  double scale, cap;
   value *mask;
 } scores;
 
@@ -28,7 +28,7 @@ static void add_mask(graph *g, scores *to, value *mask) {
 static bool match_scores(graph *g, value *x, double scale, int depth, scores *found) {
   if (!is_private(g, x) || depth == DEEPEST_SCORES) return false;
   if (made_by(x, OP_MATMUL)) {
-    *found = (scores){x->producer, scale, NULL};
+    *found = (scores){.product = x->producer, .scale = scale};
     return true;
   }
   if (made_by(x, OP_RESHAPE)) {
@@ -45,6 +45,14 @@ static bool match_scores(graph *g, value *x, double scale, int depth, scores *fo
   affine scaled = {x, scale, 0};
   if (peel_affine(g, &scaled) && scaled.offset == 0)
     return match_scores(g, scaled.root, scaled.scale, depth + 1, found);
+
+  if (made_by_map(x, FN_TANH)) {
+    if (!(scale > 0) || !match_scores(g, input_of(x->producer, 0), scale, depth + 1, found) || found->mask ||
+        found->cap != 0)
+      return false;
+    found->cap = scale;
+    return true;
+  }
 
   const node *sum = made_by_map(x, FN_ADD), *choice = made_by_map(x, FN_SELECT);
   for (int i = 0; sum && i < 2; i++) {
@@ -127,9 +135,11 @@ static value *find_attention(graph *g, const node *current) {
   value *operands[] = {q, k, v, found.mask};
   for (int i = 0; i < COUNT_OF(operands) && operands[i]; i++) operands[i] = with_heads(g, operands[i], leading);
   g->module->origin = softmax->origin;
-  value *result = ir_attention(
-      g, (attention_inputs){
-             operands[0], operands[1], operands[2], {operands[3]}, {.scale = found.scale, .empty_is_nan = true}});
+  value *result = ir_attention(g, (attention_inputs){operands[0],
+                                                     operands[1],
+                                                     operands[2],
+                                                     {operands[3]},
+                                                     {.scale = found.scale, .cap = found.cap, .empty_is_nan = true}});
   // Only a row that is wholly masked is NaN, and then all of it is, so the guard may as well come last.
   if (guarded && found.mask)
     result = ir_select(g, ir_binary(g, FN_EQUAL, result, result), result, ir_number(g, element_of(v), 0));

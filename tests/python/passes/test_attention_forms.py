@@ -105,3 +105,19 @@ def test_wide_heads_become_two_matmuls(device, graph_of):
     model = parse("(float[1,1,6,512] q, float[1,1,9,512] k) => (float[?,?,?,?] y) { y = Attention(q, k, k) }", opset=23)
     graph = graph_of(lambda: check(model, device, {"q": random(1, 1, 6, 512), "k": random(1, 1, 9, 512)}))
     assert graph.count("= matmul") == 2
+
+
+@pytest.mark.parametrize("masks_first", [False, True])
+def test_a_soft_cap_joins_unless_it_caps_the_mask_too(device, graph_of, masks_first):
+    steps = ["Div({}, cap)", "Tanh({})", "Mul({}, cap)"]
+    steps.insert(0 if masks_first else 3, "Add({}, bias)")
+    model = parse(
+        f"""(float[1,1,9,8] q, float[1,1,9,8] k, float[1,1,9,8] v) => (float[?,?,?,?] y) {{
+            keys = Transpose<perm=[0,1,3,2]>(k)  s0 = MatMul(q, keys)
+            {"  ".join(f"s{i + 1} = {step.format(f's{i}')}" for i, step in enumerate(steps))}
+            weights = Softmax(s4)  y = MatMul(weights, v)
+        }}""",
+        cap=np.float32(2.5),
+        bias=random(9, 9),
+    )
+    assert ("cap=2.5" in graph_of(lambda: check(model, device, inputs_of(9)))) != masks_first
