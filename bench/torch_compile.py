@@ -118,7 +118,7 @@ def prepare_diffusion(runner: str, options: Options) -> list[Row]:
         expected = draw(2)
     (step, keywords), (decoded, _) = calls[0], calls[-1]
     if runner == "engine":
-        denoise = as_engine(Denoiser(pipeline.unet), (*step, keywords["encoder_hidden_states"]), options)
+        denoise = as_engine(Denoiser(pipeline.unet).eval(), (*step, keywords["encoder_hidden_states"]), options)
         pipeline.unet.forward = lambda *step, encoder_hidden_states, **_: (denoise(*step, encoder_hidden_states),)
         pipeline.vae.decoder.forward = as_engine(pipeline.vae.decoder, decoded, options)
     else:
