@@ -1,10 +1,13 @@
 """Runs unmodified libraries on ONNX Runtime and on stoker.onnxruntime, and compares their results and times.
 
-pip install optimum-onnx[onnxruntime] sentence-transformers rapidocr-onnxruntime piper-tts
-PYTHONPATH=build/python python tests/clients/check_onnxruntime_clients.py [--models DIR] [--cuda] [CLIENT ...]
+    python tests/clients/check_onnxruntime_clients.py [--models DIR] [--cuda] [CLIENT ...]
 
-Models are downloaded from Hugging Face and exported on first use. With --cuda, Stoker's side of Optimum runs on the GPU,
-through IOBinding. Times are the best of three, in seconds of the clock.
+`make test-clients` installs them and runs this. Models are downloaded from Hugging Face and exported on first use. With
+--cuda, Stoker's side of Optimum and Ultralytics runs on the GPU, through IOBinding.
+
+Every session is given one thread, and times are the processor's. `call` is the best of five, with the library's own
+work. `start` is what creating the sessions takes, and what the first call takes beyond that: for Stoker, with an empty
+cache and in the next process.
 """
 
 import argparse
@@ -15,133 +18,89 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", USE_TF="0")
-SENTENCES = ["The engine started at once, and ran all night.", "Nothing about this film is worth your time."]
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+from onnxruntime_clients import CLIENTS
+
+QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0"}
 
 
-def from_optimum(options, kind, name, task):
-    import optimum.onnxruntime
-
-    folder = options.models / name.split("/")[1]
-    if not folder.exists():
-        from optimum.exporters.onnx import main_export
-
-        main_export(name, folder, task=task, do_validation=False)
-    on_gpu = {"provider": "CUDAExecutionProvider", "provider_options": {"use_tf32": 0}} if options.cuda else {}
-    return getattr(optimum.onnxruntime, kind).from_pretrained(folder, **on_gpu), folder
+class Outcome(NamedTuple):
+    result: Any
+    call: float
+    start: float
 
 
-def classifier(options):
-    from transformers import AutoTokenizer
+def watch_sessions(seconds):
+    """Has each new session use one thread, and adds the time that it took to `seconds`."""
+    import onnxruntime
 
-    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    model, folder = from_optimum(options, "ORTModelForSequenceClassification", name, "text-classification")
-    tokens = AutoTokenizer.from_pretrained(folder)(SENTENCES, padding=True, return_tensors="pt").to(model.device)
-    return lambda: model(**tokens).logits.cpu().numpy()
+    create = onnxruntime.InferenceSession.__init__
 
+    def timed_create(session, model, sess_options=None, *arguments, **keywords):
+        sess_options = sess_options or onnxruntime.SessionOptions()
+        sess_options.intra_op_num_threads = 1
+        start = time.process_time()
+        create(session, model, sess_options, *arguments, **keywords)
+        seconds.append(time.process_time() - start)
 
-def causal(options):
-    from transformers import AutoTokenizer
-
-    model, folder = from_optimum(options, "ORTModelForCausalLM", "distilbert/distilgpt2", "text-generation-with-past")
-    tokens = AutoTokenizer.from_pretrained(folder)(SENTENCES[0], return_tensors="pt").to(model.device)
-    return lambda: model.generate(**tokens, max_new_tokens=16, do_sample=False, pad_token_id=0).tolist()
-
-
-def whisper(options):
-    from transformers import AutoProcessor
-
-    task = "automatic-speech-recognition-with-past"
-    model, folder = from_optimum(options, "ORTModelForSpeechSeq2Seq", "openai/whisper-tiny", task)
-    processor, speech = AutoProcessor.from_pretrained(folder), options.models / "speech.npy"
-    if not speech.exists():
-        np.save(speech, piper(options)())
-    sound = np.load(speech)
-    sound = np.interp(np.arange(0, len(sound), 22050 / 16000), np.arange(len(sound)), sound)
-    features = processor(sound, sampling_rate=16000, return_tensors="pt").input_features.to(model.device)
-    return lambda: processor.batch_decode(model.generate(features, language="en"), skip_special_tokens=True)
-
-
-def embeddings(options):
-    from huggingface_hub import hf_hub_download, snapshot_download
-    from sentence_transformers import SentenceTransformer
-
-    folder = options.models / "all-MiniLM-L6-v2"
-    if not folder.exists():
-        snapshot_download(
-            "sentence-transformers/all-MiniLM-L6-v2", local_dir=folder, allow_patterns=["*.json", "*.txt"]
-        )
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", local_dir=folder)
-    model = SentenceTransformer(
-        str(folder), backend="onnx", device="cpu", model_kwargs={"provider": "CPUExecutionProvider"}
-    )
-    return lambda: model.encode(SENTENCES * 16)
-
-
-def ocr(options):
-    import cv2
-    from rapidocr_onnxruntime import RapidOCR
-
-    page, reader = np.full((200, 900, 3), 255, np.uint8), RapidOCR()
-    for line, text in enumerate(SENTENCES):
-        cv2.putText(page, text, (20, 70 + 80 * line), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
-    return lambda: [(box, text) for box, text, _ in reader(page)[0]]
-
-
-def piper(options):
-    from huggingface_hub import hf_hub_download
-    from piper import PiperVoice, SynthesisConfig
-
-    for name in (VOICE, f"{VOICE}.json"):
-        if not (options.models / name).exists():
-            hf_hub_download("rhasspy/piper-voices", name, local_dir=options.models)
-    voice, without_noise = PiperVoice.load(options.models / VOICE), SynthesisConfig(noise_scale=0, noise_w_scale=0)
-    return lambda: np.concatenate([part.audio_float_array for part in voice.synthesize(SENTENCES[0], without_noise)])
-
-
-CLIENTS = {client.__name__: client for client in (classifier, causal, whisper, embeddings, ocr, piper)}
+    onnxruntime.InferenceSession.__init__ = timed_create
 
 
 def measure(options):
     """In a child process, on whichever `onnxruntime` it has."""
+    sessions = []
+    watch_sessions(sessions)
     for name in options.clients:
+        sessions.clear()
         run, times = CLIENTS[name](options), []
-        for _ in range(4):
-            start = time.perf_counter()
+        for _ in range(6):
+            start = time.process_time()
             result = run()
-            times.append(time.perf_counter() - start)
-        (options.into / name).write_bytes(pickle.dumps((result, min(times[1:]))))
+            times.append(time.process_time() - start)
+        outcome = result, min(times[1:]), sum(sessions) + times[0] - min(times)
+        (options.into / name).write_bytes(pickle.dumps(outcome))
+
+
+def run_clients(options, launcher, cache, cuda):
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [__file__, *options.clients, "--models", options.models, "--into", folder, *["--cuda"] * cuda]
+        environment = os.environ | QUIET | {"STOKER_CACHE_DIR": cache, "USE_TF": "0", "OMP_NUM_THREADS": "1"}
+        subprocess.run([sys.executable, *launcher, *arguments], check=True, env=environment)
+        return [Outcome(*pickle.loads(Path(folder, name).read_bytes())) for name in options.clients]
+
+
+def is_same(found, expected):
+    if not isinstance(expected, np.ndarray):
+        return found == expected
+    return found.shape == expected.shape and np.allclose(found, expected, 0, 1e-3 * np.abs(expected).max())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("clients", nargs="*", default=list(CLIENTS))
-    parser.add_argument("--models", type=Path, default=Path("build/clients"))
+    parser.add_argument("--models", type=lambda path: Path(path).resolve(), default="build/clients")
     parser.add_argument("--cuda", action="store_true")
     parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.into:
         return measure(options)
 
+    options.models.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as cache:
+        peers = run_clients(options, [], cache, False)
+        firsts, seconds = (run_clients(options, ["-m", "stoker.onnxruntime"], cache, options.cuda) for _ in range(2))
     failures = 0
-    with tempfile.TemporaryDirectory() as real, tempfile.TemporaryDirectory() as ours:
-        arguments = [__file__, *options.clients, "--models", options.models, "--into"]
-        subprocess.run([sys.executable, *arguments, real], check=True)
-        subprocess.run(
-            [sys.executable, "-m", "stoker.onnxruntime", *arguments, ours, *["--cuda"] * options.cuda], check=True
+    for name, peer, first, second in zip(options.clients, peers, firsts, seconds, strict=True):
+        same = is_same(first.result, peer.result) and is_same(second.result, peer.result)
+        failures += not same
+        print(
+            f"{name:<15}{'same' if same else 'DIFFERENT':<10}"
+            f" call {peer.call * 1e3:7.1f} ms there, {min(first.call, second.call) * 1e3:7.1f} here;"
+            f" start {peer.start:.3f} s there, {first.start:.3f} and then {second.start:.3f} here"
         )
-        for name in options.clients:
-            (expected, peer), (found, own) = (pickle.loads(Path(side, name).read_bytes()) for side in (real, ours))
-            if isinstance(expected, np.ndarray):
-                same = found.shape == expected.shape and np.allclose(found, expected, 0, 1e-3 * np.abs(expected).max())
-            else:
-                same = found == expected
-            failures += not same
-            print(f"{name:<12}{'same' if same else 'DIFFERENT':<10} ONNX Runtime {peer:.3f} s   Stoker {own:.3f} s")
     return failures
 
 

@@ -143,7 +143,7 @@ class InferenceSession:
         self._required_inputs = {port.name for port in engine.inputs if not port.optional}
         self._output_names = [port.name for port in engine.outputs]
         self._stoker_engine, self._provider = engine, provider
-        self._providers = [provider.name]
+        self._providers, self._provider_options = [provider.name], {provider.name: dict(provider.options)}
         self._idle_contexts: list[Context] = []
 
     def set_providers(
@@ -182,7 +182,7 @@ class InferenceSession:
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {self._provider.name: dict(self._provider.options)}
+        return self._provider_options
 
     def get_profiling_start_time_ns(self) -> int:
         return self._profiling_start_time_ns
