@@ -118,26 +118,44 @@ static value *matmul_integer(call *c) {
   return integer_matmul(c->g, input(c, 0), input(c, 1), optional_input(c, 2), optional_input(c, 3));
 }
 
-static value *convolve_with_offset_weights(call *c, value *x, value *weights, value *q) {
-  graph *g = c->g;
-  value *y = convolve(c, x, weights);
-  if (!q) return y;
-  const dim groups = ir_dim(g, positive_attribute(c, "group", 1));
-  value *sums = convolve(c, x, ir_full(g, element_of(weights), shape_with(shape_of(weights), 0, groups), 1));
-  sums = repeat_elements(g, sums, 1, dim_div(dim_of(weights, 0), groups));
-  return subtract(g, y, scale_and_shift(g, sums, 1, q, NULL));
+// Padding stands for the zero point. Once it is part of x, every window meets all the weights.
+static value *take_in_padding(graph *g, value *x, value *zero, geometry *over) {
+  dim before[MAX_RANK], after[MAX_RANK];
+  for (int axis = 0; axis < rank_of(x); axis++) {
+    before[axis] = axis < 2 ? ir_dim(g, 0) : over->window.before[axis - 2];
+    after[axis] = axis < 2 ? ir_dim(g, 0) : over->after[axis - 2];
+    if (axis >= 2) over->window.before[axis - 2] = ir_dim(g, 0);
+  }
+  return ir_pad(g, x, before, after, zero);
+}
+
+// For each filter, the sum of what its window holds. A group's channels are summed first, once for all the taps.
+static value *window_sums(graph *g, value *x, const value *weights, const geometry *over, int64_t groups) {
+  const dim count = ir_dim(g, groups);
+  if (!dim_is(dim_of(weights, 1), 1))
+    x = ir_squeeze(g, ir_reduce(g, COMBINE_SUM, ir_cast(g, split_axis(g, x, 1, count), STOKER_INT32), AXIS(2)), 2);
+  value *ones = ir_full(g, element_of(x), shape_with(shape_with(shape_of(weights), 0, count), 1, ir_dim(g, 1)), 1);
+  value *sums = ir_conv(g, x, ones, &over->window, over->space, groups, false);
+  return repeat_elements(g, sums, 1, dim_div(dim_of(weights, 0), count));
 }
 
 static value *conv_integer(call *c) {
   graph *g = c->g;
-  value *x = input(c, 0), *weights = input(c, 1), *p = offset(g, scalar_input(c, 2)),
-        *q = offset(g, optional_input(c, 3));
+  value *x = input(c, 0), *weights = input(c, 1), *x_zero = scalar_input(c, 2);
+  value *p = offset(g, x_zero), *q = offset(g, optional_input(c, 3));
   require_bytes(x);
   require_bytes(weights);
-  value *y = convolve_with_offset_weights(c, x, weights, q);
+  const shape kernel = spatial_shape(weights);
+  const int64_t groups = positive_attribute(c, "group", 1);
+  geometry over = read_geometry(c, spatial_shape(x), &kernel);
+  if (p) x = take_in_padding(g, x, x_zero, &over);
+  value *y = ir_conv(g, x, weights, &over.window, over.space, groups, false);
+  if (q) y = subtract(g, y, scale_and_shift(g, window_sums(g, x, weights, &over, groups), 1, q, NULL));
   if (!p) return y;
-  value *ones = ir_full(g, element_of(x), shape_with(shape_of(x), 0, ir_dim(g, 1)), 1);
-  return subtract(g, y, multiply(g, p, convolve_with_offset_weights(c, ones, weights, q)));
+  value *centred = ir_cast(g, weights, STOKER_INT32);
+  if (q) centred = subtract(g, centred, per_axis(g, q, weights, 0));
+  value *sums = ir_reduce(g, COMBINE_SUM, centred, axis_range(1, rank_of(weights)));
+  return subtract(g, y, multiply(g, p, per_axis(g, ir_reshape(g, sums, SHAPE(dim_of(weights, 0))), y, 1)));
 }
 
 // ---- Products between a dequantize and a quantize, which is the form that the passes recognise ----
