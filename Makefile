@@ -27,7 +27,7 @@ SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-sim test-arm test-gpu test-gpu-quick test-models test-architectures test-serving test-windows bench bench-serving lint format clean package servers
-.PHONY: test-tutorial fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
+.PHONY: test-clients test-tutorial fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all: UNNEEDED := C_TESTS
 all:
@@ -124,6 +124,11 @@ test-architectures:
 test-models: package
 	@tools/setup python tests/requirements-models.txt
 	$(WITH_STOKER) $(VENV)/python -m pytest -q tests/python -m models -n $(JOBS) --maxprocesses 8 --device $(DEVICE) $(PYTEST_FLAGS)
+
+test-clients: package
+	$(VENV)/python -m venv $(BUILD)/clients/venv
+	$(BUILD)/clients/venv/bin/python -m pip install -q --disable-pip-version-check -r tests/clients/requirements.txt
+	$(WITH_STOKER) $(BUILD)/clients/venv/bin/python tests/clients/check_onnxruntime_clients.py --models $(BUILD)/clients $(if $(filter cuda,$(DEVICE)),--cuda)
 
 # Of scikit-image only the photos are wanted.
 test-tutorial: package

@@ -7,8 +7,9 @@ PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
   if (!PyArg_ParseTuple(arguments, "z*y", &bytes, &path)) return NULL;
   stoker_model *handle = NULL;
   stoker_error *error;
-  WITHOUT_GIL(error = bytes.obj ? stoker_model_open_from_memory(bytes.buf, (size_t)bytes.len, &handle)
-                                : stoker_model_open(path, &handle));
+  WITHOUT_GIL(error = !bytes.obj ? stoker_model_open(path, &handle)
+                      : *path    ? stoker_model_open_as(bytes.buf, (size_t)bytes.len, path, &handle)
+                                 : stoker_model_open_from_memory(bytes.buf, (size_t)bytes.len, &handle));
   PyBuffer_Release(&bytes);
   model_object *self = succeeded(error) ? (model_object *)PyType_GenericAlloc(model_type, 0) : NULL;
   if (self)

@@ -31,8 +31,18 @@ class Model:
     """An ONNX model, read from anything that `build` accepts, engines included. Pass it to `build` when it is cut."""
 
     def __init__(self, source: Any) -> None:
-        self._native = _native.open_model(*split_source(source))
+        self._open(*split_source(source))
+
+    def _open(self, memory: Any, path: bytes) -> None:
+        self._native = _native.open_model(memory, path)
         self._lock = threading.RLock()
+
+    @classmethod
+    def _beside(cls, contents: bytes, folder: Path) -> "Model":
+        """From bytes whose external data lies in that folder."""
+        model = cls.__new__(cls)
+        model._open(contents, os.fsencode(os.path.join(folder, "model.onnx")))
+        return model
 
     @property
     def nodes(self) -> tuple[Node, ...]:

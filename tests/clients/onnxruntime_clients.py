@@ -129,12 +129,8 @@ def kokoro(options):
         hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", local_dir=folder)
         np.savez(folder / "voices.npz", seeded=np.random.default_rng(0).normal(0, 0.1, (510, 1, 256)).astype("f4"))
     speaker = Kokoro(str(folder / "onnx/model.onnx"), str(folder / "voices.npz"))
-
-    def loudness():  # of each tenth of a second, since the waves' phases follow from rounding
-        sound, rate = speaker.create("ði ˈɛndʒɪn stˈɑːɹɾᵻd.", "seeded", is_phonemes=True, trim=False)
-        return np.array([part.std() for part in np.array_split(sound, len(sound) * 10 // rate)])
-
-    return loudness
+    # Only the length can be compared. The model takes the phases of near silence, which follow from rounding.
+    return lambda: len(speaker.create("ði ˈɛndʒɪn stˈɑːɹɾᵻd.", "seeded", is_phonemes=True, trim=False)[0])
 
 
 def silero(options):

@@ -12,6 +12,12 @@ from .. import _stand_in
 from . import _tools
 from . import capi as capi
 from ._binding import IOBinding as IOBinding
+from ._devices import OrtEpDevice as OrtEpDevice
+from ._devices import OrtExecutionProviderDevicePolicy as OrtExecutionProviderDevicePolicy
+from ._devices import OrtHardwareDevice as OrtHardwareDevice
+from ._devices import OrtHardwareDeviceType as OrtHardwareDeviceType
+from ._devices import get_ep_devices as get_ep_devices
+from ._devices import register_execution_provider_library as register_execution_provider_library
 from ._metadata import NodeArg as NodeArg
 from ._model_file import ModelMetadata as ModelMetadata
 from ._options import ExecutionMode as ExecutionMode
@@ -34,6 +40,8 @@ from ._value import OrtDevice as OrtDevice
 from ._value import OrtValue as OrtValue
 
 __version__ = "1.23.0"  # whose interface this is; _stand_ins/onnxruntime says the same
+version, package_name, cuda_version = __version__, "onnxruntime", ""
+SessionIOBinding = IOBinding
 __path__ += _tools.installed_folders()
 
 install = _functools.partial(_stand_in.install, "onnxruntime")
@@ -46,6 +54,10 @@ def get_version_string() -> str:
 
 def get_build_info() -> str:
     return f"Stoker {_stoker_version}, standing in for ONNX Runtime {__version__}"
+
+
+def print_debug_info() -> None:
+    print(get_build_info(), *get_available_providers(), sep="\n")
 
 
 def _needless(*arguments: object, **keywords: object) -> None:

@@ -43,6 +43,18 @@ class InvalidGraph(Exception):
     pass
 
 
+class ModelLoadCanceled(Exception):
+    pass
+
+
+class ModelRequiresCompilation(Exception):
+    pass
+
+
+class NotFound(Exception):
+    pass
+
+
 class EPFail(Exception):
     pass
 

@@ -4,13 +4,15 @@ import contextlib
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 # The fields that are wanted, by number: None for a number or a text, and else the fields of a message.
 _DIMENSION_NAMES = {1: {2: {1: {2: None}}}}  # of a type: its tensor's shape's dimensions' names
 _PORT = {1: None, 2: _DIMENSION_NAMES}
+_TENSOR = {8: None, 13: {1: None, 2: None}}  # its name, and the keys and values that place it in another file
 _GRAPH = {2: None, 10: None, 11: _PORT, 12: _PORT}
 _MODEL = {2: None, 4: None, 5: None, 6: None, 7: _GRAPH}
+_INITIALIZERS = {7: {5: _TENSOR}}
 _VARINT, _FIXED_64, _DELIMITED = 0, 1, 2
 
 Message = dict[int, list[Any]]
@@ -25,6 +27,12 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
+
+
+class ExternalTensor(NamedTuple):
+    name: str
+    location: str
+    offset: int
 
 
 def _varint(file: BinaryIO) -> int:
@@ -56,19 +64,33 @@ def _last(message: Message, field: int, default: Any) -> Any:
     return message.get(field, [default])[-1]
 
 
+def _read_model(source: str | bytes, wanted: Mapping[int, Any]) -> Message:
+    with (
+        contextlib.suppress(OSError, IndexError, ValueError, OverflowError),
+        open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file,
+    ):
+        is_onnx = file.read(1) == b"\x08"  # the key of ir_version
+        end = file.seek(0, io.SEEK_END) if is_onnx else 0
+        file.seek(0)
+        return _read_message(file, end, wanted)
+    return {}
+
+
+def external_tensors(source: str | bytes) -> list[ExternalTensor]:
+    """The main graph's initializers that lie in other files."""
+    found = []
+    for tensor in _last(_read_model(source, _INITIALIZERS), 7, {}).get(5, ()):
+        place = {_last(entry, 1, ""): _last(entry, 2, "") for entry in tensor.get(13, ())}
+        if "location" in place and place.get("offset", "0").isdecimal():
+            found.append(ExternalTensor(_last(tensor, 8, ""), place["location"], int(place.get("offset", 0))))
+    return found
+
+
 class ModelFile:
     """From a path or bytes that the library has accepted. An engine or a folder tells nothing."""
 
     def __init__(self, source: str | bytes) -> None:
-        self._model: Message = {}
-        with (
-            contextlib.suppress(OSError, IndexError),
-            open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file,
-        ):
-            is_onnx = file.read(1) == b"\x08"  # the key of ir_version
-            end = file.seek(0, io.SEEK_END) if is_onnx else 0
-            file.seek(0)
-            self._model = _read_message(file, end, _MODEL)
+        self._model = _read_model(source, _MODEL)
         self._graph: Message = _last(self._model, 7, {})
 
     def dimension_names(self) -> dict[tuple[str, int], str]:

@@ -3,14 +3,15 @@
 import enum
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .. import _errors
 from .._context import Context
+from ._devices import OrtEpDevice, OrtExecutionProviderDevicePolicy, providers_for
 from ._errors import Unsupported
-from ._value import OrtValue
+from ._value import HOST, OrtValue
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -50,6 +51,11 @@ class OrtMemoryInfo:
     allocator_type: OrtAllocatorType
     device_id: int
     mem_type: OrtMemType
+
+    @classmethod
+    def _for_device(cls, gpu: int) -> "OrtMemoryInfo":
+        name = "Cpu" if gpu == HOST else "Cuda"
+        return cls(name, OrtAllocatorType.ORT_DEVICE_ALLOCATOR, max(gpu, 0), OrtMemType.DEFAULT)
 
 
 class OrtArenaCfg:
@@ -119,7 +125,9 @@ class SessionOptions:
         self._entries: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
         self._initializers: dict[str, OrtValue] = {}
+        self._data_files: dict[str, memoryview] = {}
         self._plugins: list[str] = []
+        self._providers: list[Any] = []
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -139,12 +147,28 @@ class SessionOptions:
     def add_external_initializers(self, names: list[str], values: list[OrtValue]) -> None:
         self._initializers.update(zip(names, values, strict=True))
 
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._data_files[name] = memoryview(buffer).cast("B")[:length]
+
     def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
         """It must be a library of Stoker's plugins."""
         self._plugins.append(os.fspath(path))
 
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        self._providers.append((name, options))
+
+    def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, Any]) -> None:
+        for device in devices:
+            self.add_provider(device.ep_name, {**device.ep_options, **options})
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        self._providers = providers_for(policy)
+
     def has_providers(self) -> bool:
-        return False
+        return bool(self._providers)
 
 
 class RunOptions:

@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 
 from .._context import Context
-from .._device_array import DeviceArray
 from .._engine import Engine, build
 from .._errors import Error, ErrorCode, log
-from .._model import Model
 from ._binding import IOBinding
-from ._errors import EPFail, Fail, InvalidArgument, InvalidProtobuf, Unsupported, translated
+from ._errors import EPFail, Fail, InvalidArgument, Unsupported, translated
+from ._external_data import open_model
 from ._metadata import NodeArg, describe_ports, type_string
 from ._model_file import ModelFile, ModelMetadata
-from ._options import RunOptions, SessionOptions, defaults, log_from
+from ._options import OrtMemoryInfo, RunOptions, SessionOptions, defaults, log_from
 from ._providers import CPU, CUDA, TENSORRT, Provider, list_providers, read_gpu_options
 from ._value import OrtValue
 
@@ -35,15 +34,8 @@ def _workers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="stoker.onnxruntime")
 
 
-def _open_model(source: str | bytes) -> Model:
-    try:
-        return Model(source)
-    except Error as error:
-        raise InvalidProtobuf(str(error)) if error.code == ErrorCode.INVALID_MODEL else translated(error) from None
-
-
 def _on_host(result: Any) -> Any:
-    return OrtValue._wrap(result)._to_numpy() if isinstance(result, DeviceArray | list) else result
+    return result if type(result) is np.ndarray else OrtValue._wrap(result)._to_numpy()
 
 
 class InferenceSession:
@@ -62,13 +54,15 @@ class InferenceSession:
         self._model_bytes = source if isinstance(source, bytes) else None
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = self._sess_options._entries.get("session.disable_cpu_ep_fallback") != "1"
-        self._stoker_model = _open_model(source)
+        self._stoker_model = open_model(source, self._sess_options)
         self._model_file = ModelFile(source)
         self._profiling_start_time_ns = time.time_ns()
         self._trace: list[dict[str, Any]] | None = [] if self._sess_options.enable_profiling else None
         if defaults.is_seeded:
             self._refuse_random_nodes()
-        self._create_engine(list_providers(providers, provider_options))
+        if self._sess_options._entries.get("ep.context_enable") == "1":
+            raise Unsupported("Stoker writes no EPContext models\nhint: Leave ep.context_enable out: plans are cached.")
+        self._create_engine(list_providers(providers or self._sess_options._providers, provider_options))
         if self._sess_options.optimized_model_filepath:
             self._stoker_model.save(self._sess_options.optimized_model_filepath)
 
@@ -183,6 +177,23 @@ class InferenceSession:
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return self._provider_options
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo._for_device(self._provider.gpu) for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo._for_device(self._provider.gpu) for _ in self._outputs_meta]
+
+    def get_tuning_results(self) -> list[dict[str, Any]]:
+        """Stoker keeps its own in the cache."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Mapping[str, Any]], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise Fail("these tuning results are of ONNX Runtime's kernels, which Stoker does not use")
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """They set the priority of work on an NPU."""
 
     def get_profiling_start_time_ns(self) -> int:
         return self._profiling_start_time_ns

@@ -137,6 +137,34 @@ def test_session_options_that_have_an_effect(tmp_path):
     assert_close(ort.InferenceSession(tmp_path / "copy.onnx").run(["z"], {"x": x}), [-x])
 
 
+@pytest.mark.parametrize("way", ["folder", "initializers", "files"])
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_external_weights_that_the_program_places_or_supplies(tmp_path, way, as_bytes):
+    model, path, data = onnx.ModelProto.FromString(LAYER.SerializeToString()), tmp_path / "m.onnx", tmp_path / "w.bin"
+    onnx.save(model, path, save_as_external_data=True, location=data.name, size_threshold=0)
+    options, x, weights = ort.SessionOptions(), random(2, 4), W if way == "folder" else 3 * W
+    if way == "folder":
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    else:
+        data.unlink()
+    if way == "initializers":
+        options.add_external_initializers(["w"], [ort.OrtValue.ortvalue_from_numpy(weights)])
+    if way == "files":
+        options.add_external_initializers_from_files_in_memory([data.name], [weights.tobytes()], [weights.nbytes])
+    session = ort.InferenceSession(path.read_bytes() if as_bytes else path, options)
+    assert_close(session.run(["y"], {"x": x}), [x @ weights])
+
+
+def test_providers_chosen_by_device(device):
+    name = CUDA if device == "cuda" else CPU
+    by_device, by_policy, policies = ort.SessionOptions(), ort.SessionOptions(), ort.OrtExecutionProviderDevicePolicy
+    by_device.add_provider_for_devices([each for each in ort.get_ep_devices() if each.ep_name == name][:1], {})
+    by_policy.set_provider_selection_policy(policies.MAX_PERFORMANCE if device == "cuda" else policies.PREFER_CPU)
+    for options in (by_device, by_policy):
+        session = open_session(LAYER, None, options)
+        assert options.has_providers() and session.get_providers() == list(session._provider_options) == [name]
+
+
 def test_a_subclass_runs_asynchronously(providers):
     class Named(ort.InferenceSession):
         def __init__(self, model, **options):
@@ -218,7 +246,7 @@ PROGRAM = """
 import importlib.metadata, multiprocessing, subprocess, sys
 
 def check():
-    version = importlib.metadata.version("onnxruntime")
+    [version] = {importlib.metadata.version(name) for name in ("onnxruntime", "onnxruntime-gpu")}
     import onnxruntime.capi._pybind_state, stoker.onnxruntime
     from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
     from onnxruntime.transformers.io_binding_helper import TypeHelper
