@@ -132,7 +132,16 @@ typedef struct stoker_port {
   int rank;                     /* -1 where only a run can tell */
   const int64_t *shape;         /* -1 for a dynamic dimension */
   const char *const *dim_names; /* for each dynamic dimension its name or formula; NULL for a static one */
+  const int64_t *largest;       /* from stoker_graph_describe: a bound on each dimension, or -1 for none; else NULL */
 } stoker_port;
+
+/* The user's source of GPU memory. Its functions may be called from any thread that calls Stoker, until all that it
+ * gave has been released. Nothing is released while the GPU may use it. */
+typedef struct stoker_allocator {
+  void *(*allocate)(void *user, size_t size, size_t alignment); /* NULL if there is no room */
+  void (*release)(void *user, void *memory);
+  void *user;
+} stoker_allocator;
 
 /* ---- Plugins ---- */
 
@@ -192,6 +201,9 @@ typedef struct stoker_plugin {
   /* For sizes that depend on data, which `infer` gives as -1 during a build, and as a capacity before a run. Called
    * after the run, it lowers them in `shape` to those of the elements that were written, densely, from the start. */
   const char *(*trim)(const stoker_plugin_call *call, size_t output, int64_t *shape);
+  /* Promises that `run_cuda` only queues work on its stream, and that this work depends only on what the call shows.
+   * It then joins the CUDA graph of the kernels around it, and is not called while shapes and addresses stay put. */
+  bool can_be_captured;
 } stoker_plugin;
 
 /* A plugin library defines `STOKER_PLUGIN_LIBRARY { ... }`, which returns its plugins in a list that ends with NULL. */
@@ -341,6 +353,8 @@ typedef struct stoker_options {
   /* Lets a build take its plans from the user's cache, and keep them there with those compiled on first use. They are
    * found by the model's contents. It has no effect beside targets, plugins, samples, clips or compact weights. */
   bool cache_plans;
+  /* Gives all the GPU memory of the build, the engine and its contexts. It is not called where they run on the CPU. */
+  const stoker_allocator *allocator;
 } stoker_options;
 
 #ifdef __cplusplus
@@ -562,6 +576,14 @@ STOKER_FALLIBLE stoker_context_set_output(stoker_context *context, const char *n
  * is valid until the next call on the context; `data` is NULL. It may compile a plan, as a run may. */
 STOKER_FALLIBLE stoker_context_predict_output(stoker_context *context, const char *name, stoker_tensor *tensor);
 
+/* The bytes of device memory that intermediate tensors need with the inputs now bound, as far as their shapes tell. */
+STOKER_FALLIBLE stoker_context_workspace_size(stoker_context *context, size_t *size);
+/* Lends later runs memory on the engine's device for those tensors; NULL takes it back. It holds nothing between runs,
+ * so contexts whose runs do not overlap can share it. A run for which it is too small uses the context's own. */
+STOKER_FALLIBLE stoker_context_set_workspace(stoker_context *context, void *memory, size_t size);
+/* Takes the place of stoker_options.allocator for what the context allocates from now on; NULL restores that. */
+STOKER_FALLIBLE stoker_context_set_allocator(stoker_context *context, const stoker_allocator *allocator);
+
 /* Runs, and waits for the results. If a value does not fit FP16, it widens the engine's tensors and runs again. */
 STOKER_FALLIBLE stoker_context_run(stoker_context *context);
 /* The same, on a CUDA stream. */
@@ -572,6 +594,9 @@ STOKER_FALLIBLE stoker_context_run_on(stoker_context *context, void *stream);
 STOKER_FALLIBLE stoker_context_enqueue(stoker_context *context, void *stream);
 /* Waits for the queued runs, and reports what went wrong in them. */
 STOKER_FALLIBLE stoker_context_wait(stoker_context *context);
+/* Fails with STOKER_OVERFLOW, once for each, if the device has met an overflow in a queued run or in a replay of a
+ * captured one. It never waits, and any thread may call it, even while another uses the context. */
+STOKER_FALLIBLE stoker_context_poll(stoker_context *context);
 /* Has the next run wait, on the device, for all that is on another stream by the time that it is queued. */
 STOKER_FALLIBLE stoker_context_follow(stoker_context *context, void *stream);
 /* Puts a mark behind the queued runs, and gives its number and that of the latest mark that the device has reached.

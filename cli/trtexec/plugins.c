@@ -95,7 +95,7 @@ stoker_engine *build_with_tensorrt_plugins(const char *path, const stoker_option
   int32_t parser_code;
   check(stoker_trt_network_create(0, GENERATION, &network));
   check(stoker_trt_parse(network, NULL, 0, path, &parser_code));
-  check(stoker_trt_build(network, &config, (stoker_trt_logger){options->log, options->user}, &wrapper));
+  check(stoker_trt_build(network, &config, (stoker_trt_logger){options->log, options->user}, NULL, &wrapper));
   stoker_trt_network_release(network);
   return wrapper->engine;
 }
@@ -103,6 +103,7 @@ stoker_engine *build_with_tensorrt_plugins(const char *path, const stoker_option
 stoker_engine *load_with_tensorrt_plugins(const char *path, const stoker_options *options) {
   require_plain(options);
   const file_contents file = read_file(path);
-  check(stoker_trt_load(file.data, file.size, GENERATION, (stoker_trt_logger){options->log, options->user}, &wrapper));
+  check(stoker_trt_load(file.data, file.size, GENERATION, (stoker_trt_logger){options->log, options->user}, NULL,
+                        &wrapper));
   return wrapper->engine;
 }

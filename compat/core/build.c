@@ -220,13 +220,13 @@ static trt_build *begin_build(arena *scratch, trt_engine *engine, trt_network *n
     complete_range(build, &ranges[i]);
   }
   build->config.ranges = ranges;
-  engine->plugins = trt_plugin_operators(engine->arena, network);
+  engine->plugins = trt_plugin_operators(engine->arena, network, &engine->allocator);
   return build;
 }
 
 static void check(arena *scratch, trt_network *network, const stoker_trt_config *config) {
-  trt_build *build =
-      begin_build(scratch, trt_engine_create(scratch, network->generation, (stoker_trt_logger){0}), network, config);
+  trt_build *build = begin_build(scratch, trt_engine_create(scratch, network->generation, (stoker_trt_logger){0}, NULL),
+                                 network, config);
   make_model(build, false);
   const stoker_options options = make_options(build);
   trt_check(stoker_model_check(build->model, &options));
@@ -351,13 +351,13 @@ static void build_engine(arena *scratch, trt_engine *engine, trt_network *networ
 }
 
 static stoker_trt_engine *build_in(arena *own, trt_network *network, const stoker_trt_config *config,
-                                   stoker_trt_logger logger) {
-  trt_engine *engine = trt_engine_create(own, network->generation, logger);
+                                   stoker_trt_logger logger, const stoker_allocator *allocator) {
+  trt_engine *engine = trt_engine_create(own, network->generation, logger, allocator);
   IN_SCRATCH(scratch, build_engine(scratch, engine, network, config));
   return &engine->is;
 }
 
 stoker_error *stoker_trt_build(trt_object *network, const stoker_trt_config *config, stoker_trt_logger logger,
-                               stoker_trt_engine **engine) {
-  RETURN_CAUGHT_IN_NEW_ARENA(own, *engine = build_in(own, network->network, config, logger));
+                               const stoker_allocator *allocator, stoker_trt_engine **engine) {
+  RETURN_CAUGHT_IN_NEW_ARENA(own, *engine = build_in(own, network->network, config, logger, allocator));
 }

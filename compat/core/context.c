@@ -4,7 +4,7 @@
 
 static void release_engine(void *engine) { stoker_trt_engine_release(engine); }
 
-static trt_context *create_context(arena *arena, trt_engine *engine) {
+trt_context *trt_create_context(arena *arena, trt_engine *engine) {
   engine->references++;
   arena_defer(arena, release_engine, engine);
   stoker_context *runner;
@@ -15,7 +15,9 @@ static trt_context *create_context(arena *arena, trt_engine *engine) {
       arena,
       engine,
       trt_adopt_context(arena, runner),
-      NEW_ARRAY(arena, trt_state, engine->binding_count)};
+      NEW_ARRAY(arena, trt_state, engine->binding_count),
+      .memory_size_told = -1,
+      {trt_report_late_errors, context}};
   for (int i = 0; i < engine->binding_count; i++) {
     context->states[i] =
         (trt_state){engine->bindings[i].shape, {.rank = -1}, {.rank = -1}, .is_debugged = engine->bindings[i].is_debug};
@@ -29,16 +31,33 @@ stoker_error *stoker_trt_context_create(stoker_trt_engine *given, stoker_trt_con
   if (engine->gpu < 0 && !atomic_exchange(&engine->warned_of_host, true))
     trt_warn(engine->logger,
              "Stoker runs this engine on the CPU, so every pointer that it is given must be a host pointer.");
-  RETURN_CAUGHT_IN_NEW_ARENA(own, *context = &create_context(own, engine)->is);
+  RETURN_CAUGHT_IN_NEW_ARENA(own, *context = &trt_create_context(own, engine)->is);
+}
+
+void trt_report_late_errors(void *subject) {
+  const trt_context *context = subject;
+  stoker_error *error = stoker_context_poll(context->runner);
+  if (error) context->is.report_error(context->is.user, error);
+}
+
+// The streams of its runs may be gone, and those of a captured graph's replays were never known.
+void stoker_trt_settle(stoker_trt_context *given) {
+  trt_context *context = (trt_context *)given;
+  if (!context->watcher.is_running && !context->has_enqueued) return;
+  trt_stop_watcher(&context->watcher);
+  trt_wait_for_device(context->engine);
+  trt_report_late_errors(context);
+  context->has_enqueued = false;
 }
 
 void stoker_trt_context_release(stoker_trt_context *context) {
-  if (context) arena_destroy(((trt_context *)context)->arena);
+  if (!context) return;
+  stoker_trt_settle(context);
+  arena_destroy(((trt_context *)context)->arena);
 }
 
 static void set_profile(trt_context *context, int profile) {
-  if (profile < 0 || profile >= context->engine->is.profile_count)
-    REFUSE("Use an index below the number of optimization profiles.", "the engine has no profile %d", profile);
+  trt_check_profile(context->engine, profile);
   context->is.profile = profile;
 }
 
@@ -168,6 +187,16 @@ static bool may_hold_axes(const trt_binding *input) {
   return input->shape.rank <= 1 && type_is_integer(input->port->type);
 }
 
+bool trt_bind_shapes(trt_context *context) {
+  bool may_fail = false;
+  context->has_run = false;
+  for (int i = 0; i < context->engine->input_count; i++) {
+    trt_bind_input(context, &context->engine->bindings[i], NULL, false);
+    may_fail |= may_hold_axes(&context->engine->bindings[i]);
+  }
+  return may_fail;
+}
+
 void trt_predict(trt_context *context) {
   const trt_engine *engine = context->engine;
   if (context->is_predicted) return;
@@ -178,10 +207,7 @@ void trt_predict(trt_context *context) {
     trt_dims *shape = &context->states[output->is.position].shape;
     *shape = output->shape;
     if (trt_volume(shape) >= 0) continue;
-    for (int i = 0; !is_bound && i < engine->input_count; i++) {
-      trt_bind_input(context, &engine->bindings[i], NULL, false);
-      may_fail |= may_hold_axes(&engine->bindings[i]);
-    }
+    if (!is_bound) may_fail = trt_bind_shapes(context);
     is_bound = true;
     stoker_tensor predicted;
     stoker_error *error = stoker_context_predict_output(context->runner, output->port->name, &predicted);
@@ -205,8 +231,7 @@ static void add_known_input(arena *scratch, const trt_context *context, stoker_g
                                             &(stoker_tensor){.data = elements, type, stored.rank, stored.d}));
 }
 
-// The plan reads shape inputs in the course of a run. As constants of the model, they tell the shapes beforehand.
-static void find_shapes_from_values(arena *scratch, trt_context *context) {
+stoker_graph *trt_graph_of_run(arena *scratch, const trt_context *context) {
   trt_engine *engine = context->engine;
   stoker_model *model = trt_engine_model(engine);
   stoker_options options = STOKER_OPTIONS_INIT;
@@ -219,6 +244,13 @@ static void find_shapes_from_values(arena *scratch, trt_context *context) {
   // One that cannot be added is needed by no output.
   for (size_t i = 0; i < stoker_model_node_count(model); i++)
     stoker_error_release(stoker_graph_copy_node(graph, i, stoker_model_node(model, i)));
+  return graph;
+}
+
+// The plan reads shape inputs in the course of a run. As constants of the model, they tell the shapes beforehand.
+static void find_shapes_from_values(arena *scratch, trt_context *context) {
+  const trt_engine *engine = context->engine;
+  stoker_graph *graph = trt_graph_of_run(scratch, context);
   for (const trt_binding *output = engine->bindings + engine->input_count;
        output < engine->bindings + engine->binding_count; output++) {
     const stoker_port *port;
@@ -229,7 +261,7 @@ static void find_shapes_from_values(arena *scratch, trt_context *context) {
   }
 }
 
-static trt_dims find_shape(trt_context *context, const trt_binding *binding) {
+trt_dims trt_find_shape(trt_context *context, const trt_binding *binding) {
   const trt_engine *engine = context->engine;
   const trt_state *state = &context->states[binding->is.position];
   if (binding->is.is_input) return state->shape;
@@ -248,7 +280,7 @@ static trt_dims find_shape(trt_context *context, const trt_binding *binding) {
 
 stoker_error *stoker_trt_get_shape(stoker_trt_context *given, const stoker_trt_binding *binding, trt_dims *shape) {
   trt_context *context = (trt_context *)given;
-  RETURN_CAUGHT(*shape = trt_shown_shape(context->engine, find_shape(context, (const trt_binding *)binding)));
+  RETURN_CAUGHT(*shape = trt_shown_shape(context->engine, trt_find_shape(context, (const trt_binding *)binding)));
 }
 
 // Where the profiles fix every input, the outputs follow.
@@ -257,7 +289,7 @@ static trt_dims settled_shape(arena *scratch, trt_engine *engine, const trt_bind
   bool follows = !binding->is.is_input && trt_volume(&shown) < 0;
   for (int i = 0; i < engine->input_count; i++)
     follows &= trt_volume(&engine->bindings[i].shape) >= 0 || engine->is.implicit_batch;
-  return follows ? trt_shown_shape(engine, find_shape(create_context(scratch, engine), binding)) : shown;
+  return follows ? trt_shown_shape(engine, trt_find_shape(trt_create_context(scratch, engine), binding)) : shown;
 }
 
 stoker_error *stoker_trt_binding_shape(stoker_trt_engine *engine, const stoker_trt_binding *binding, trt_dims *shape) {
@@ -267,7 +299,7 @@ stoker_error *stoker_trt_binding_shape(stoker_trt_engine *engine, const stoker_t
 
 // In elements or, for a format with vectors, in vectors.
 static trt_dims find_strides(trt_context *context, const trt_binding *binding) {
-  trt_dims shape = trt_shown_shape(context->engine, find_shape(context, binding)), strides = shape;
+  trt_dims shape = trt_shown_shape(context->engine, trt_find_shape(context, binding)), strides = shape;
   if (trt_volume(&shape) < 0)
     REFUSE("Set the shapes of all inputs first.", "'%s' has the shape %s, so no strides yet", binding->is.name,
            trt_show(&shape).text);
@@ -286,34 +318,6 @@ static trt_dims find_strides(trt_context *context, const trt_binding *binding) {
 stoker_error *stoker_trt_get_strides(stoker_trt_context *context, const stoker_trt_binding *binding,
                                      trt_dims *strides) {
   RETURN_CAUGHT(*strides = find_strides((trt_context *)context, (const trt_binding *)binding));
-}
-
-// An input whose shape is not set counts at its profile's max.
-static int64_t max_output_size(arena *scratch, const trt_context *context, const trt_binding *output) {
-  trt_engine *engine = context->engine;
-  trt_context *largest = create_context(scratch, engine);
-  for (int i = 0; i < engine->input_count; i++) {
-    const trt_binding *input = &engine->bindings[i];
-    trt_state *state = &largest->states[i];
-    state->shape = stoker_trt_is_missing(&context->is, i, false) && input->shapes[context->is.profile].is_given
-                       ? input->shapes[context->is.profile].bounds[2]
-                       : context->states[i].shape;
-    if (input->values[context->is.profile].is_given) state->values = input->values[context->is.profile].bounds[2];
-    if (engine->is.implicit_batch && input->shape.d[0] < 0) state->shape.d[0] = engine->is.max_batch_size;
-  }
-  const trt_dims shape = find_shape(largest, output);
-  if (output->is.is_input || trt_volume(&shape) < 0)
-    REFUSE("Set the inputs' shapes, or give the output an allocator if its size depends on data.",
-           "no bound is known for the output '%s', of the shape %s", output->is.name, trt_show(&shape).text);
-  const trt_dims stored = trt_stored_shape(output->is.format, shape);
-  return size_mul(trt_volume(&stored),
-                  type_size(trt_to_type(trt_from_type(output->port->type, output->width == WIDTH_NARROW))));
-}
-
-stoker_error *stoker_trt_max_output_size(stoker_trt_context *context, const stoker_trt_binding *output,
-                                         int64_t *bytes) {
-  RETURN_CAUGHT_IN_SCRATCH(scratch,
-                           *bytes = max_output_size(scratch, (trt_context *)context, (const trt_binding *)output));
 }
 
 static void debug_state(trt_context *context, const char *name, bool change, bool *state) {

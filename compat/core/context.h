@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine.h"
+#include "watcher.h"
 
 // What a context holds for one binding. Shapes have the implicit batch.
 typedef struct trt_state {
@@ -23,7 +24,14 @@ typedef struct trt_context {
   stoker_context *runner;
   trt_state *states;  // by position
   bool is_predicted, has_run;
+  bool has_enqueued;         // since it last waited for the device
+  int64_t memory_size_told;  // for its shapes; -1 until the program asks
+  trt_watcher watcher;
 } trt_context;
+
+trt_context *trt_create_context(arena *arena, trt_engine *engine);
+// Tells the program what has gone wrong so far in runs that it did not wait for.
+void trt_report_late_errors(void *context);
 
 void trt_set_shape(trt_context *context, const trt_binding *input, const trt_dims *shape);
 // Fails if the shape, or a shape input's values, are beyond the profile's max, by which programs size their buffers.
@@ -32,6 +40,14 @@ void trt_check_bounds(const trt_context *context, const trt_binding *input, cons
 void trt_read_values(trt_context *context, const trt_binding *input, const void *address, stoker_trt_call call);
 // Binds an input that has its shape. `data` may be NULL, to predict with.
 void trt_bind_input(trt_context *context, const trt_binding *input, void *data, bool on_host);
+// Binds all inputs without data. True if the values of one may choose the plan, so that questions may fail.
+bool trt_bind_shapes(trt_context *context);
 // Sets the outputs' `shape`. It may unbind the inputs.
 void trt_predict(trt_context *context);
+// As far as the inputs and the last run tell.
+trt_dims trt_find_shape(trt_context *context, const trt_binding *binding);
+// The engine's model, with the context's shapes for its inputs, and constants for its shape inputs.
+stoker_graph *trt_graph_of_run(arena *scratch, const trt_context *context);
+// Passes the program's device memory on, before a run.
+void trt_lend_memory(trt_context *context);
 stoker_tensor trt_describe(const trt_engine *engine, void *data, stoker_type type, const trt_dims *shape, bool on_host);

@@ -62,6 +62,12 @@ void trt_wait(const trt_engine *engine, void *stream) {
   if (engine->gpu >= 0) IN_CONTEXT(engine, CUDA(cuStreamSynchronize, stream));
 }
 
+void trt_wait_for_device(const trt_engine *engine) {
+  if (engine->gpu < 0 || TRY_CUDA(cuCtxPushCurrent, engine->cuda_context)) return;
+  TRY_CUDA(cuCtxSynchronize);
+  TRY_CUDA(cuCtxPopCurrent, &(cu_context){0});
+}
+
 void trt_record_event(const trt_engine *engine, void *event, void *stream) {
   if (engine->gpu >= 0) IN_CONTEXT(engine, CUDA(cuEventRecord, event, stream));
 }
@@ -69,6 +75,32 @@ void trt_record_event(const trt_engine *engine, void *event, void *stream) {
 bool trt_is_capturing(const trt_engine *engine, void *stream) {
   int status = 0;
   return engine->gpu >= 0 && stream && !TRY_CUDA(cuStreamIsCapturing, stream, &status) && status;
+}
+
+// ---- For plugins ----
+
+static void *allocate_on_gpu(void *user, size_t size, size_t alignment) {
+  enum { CUDA_ALIGNMENT = 512 };
+  (void)user;
+  void *memory;
+  return alignment > CUDA_ALIGNMENT || TRY_CUDA(cuMemAlloc, &memory, size) ? NULL : memory;
+}
+
+static void free_on_gpu(void *user, void *memory) { (void)user, (void)TRY_CUDA(cuMemFree, memory); }
+static void free_on_host(void *user, void *memory) { (void)user, os_free(memory); }
+static void *allocate_on_host(void *user, size_t size, size_t alignment) {
+  return (void)user, os_allocate(size, MAX(alignment, _Alignof(max_align_t)));
+}
+
+const stoker_allocator *trt_default_allocator(stoker_memory memory) {
+  static const stoker_allocator host = {allocate_on_host, free_on_host, NULL},
+                                gpu = {allocate_on_gpu, free_on_gpu, NULL};
+  return memory == STOKER_MEMORY_HOST ? &host : &gpu;
+}
+
+bool trt_try_to_copy(stoker_memory memory, void *to, const void *from, size_t size, void *stream) {
+  if (size && memory == STOKER_MEMORY_HOST) memmove(to, from, size);
+  return !size || memory == STOKER_MEMORY_HOST || !TRY_CUDA(cuMemcpyDtoDAsync, to, from, size, stream);
 }
 
 // ---- Conversions ----
@@ -87,6 +119,7 @@ static stoker_engine *build_conversion(arena *scratch, const trt_engine *engine,
   stoker_options options = STOKER_OPTIONS_INIT;
   options.device = stoker_engine_device(engine->is.engine);
   options.precision = STOKER_PRECISION_FP32;
+  options.allocator = engine->allocator.allocate ? &engine->allocator : NULL;
   options.effort = 0;
   options.threads = 1;
   trt_check(stoker_build_from_model(trt_adopt_model(scratch, model), &options, &built));

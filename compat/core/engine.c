@@ -5,9 +5,10 @@
 
 #include "plugin.h"
 
-trt_engine *trt_engine_create(arena *arena, int generation, stoker_trt_logger logger) {
+trt_engine *trt_engine_create(arena *arena, int generation, stoker_trt_logger logger,
+                              const stoker_allocator *allocator) {
   trt_engine *engine = NEW(arena, trt_engine);
-  *engine = (trt_engine){.arena = arena, 1, logger, generation};
+  *engine = (trt_engine){.arena = arena, 1, logger, generation, allocator ? *allocator : (stoker_allocator){0}};
   return engine;
 }
 
@@ -16,6 +17,7 @@ stoker_options trt_engine_options(trt_engine *engine) {
   options.device = trt_current_device(engine->arena);
   options.log = engine->logger.log;
   options.user = engine->logger.user;
+  if (engine->allocator.allocate) options.allocator = &engine->allocator;
   trt_offer_plugins(engine->plugins, &options);
   return options;
 }
@@ -144,6 +146,9 @@ void trt_engine_fill(trt_engine *engine, stoker_engine *compiled) {
   is->refittable = json_get_boolean(notes, "refittable");
   is->is_stripped = json_get_boolean(notes, "stripped");
 
+  engine->memory_sizes = NEW_ARRAY(arena, _Atomic int64_t, is->profile_count);
+  for (int i = 0; i < is->profile_count; i++) engine->memory_sizes[i] = -1;
+
   engine->bindings = NEW_ARRAY(arena, trt_binding, engine->binding_count);
   for (int i = 0; i < engine->binding_count; i++) {
     trt_binding *binding = &engine->bindings[i];
@@ -163,9 +168,9 @@ void trt_engine_fill(trt_engine *engine, stoker_engine *compiled) {
   is->binding_names = names;
 }
 
-static stoker_trt_engine *load(arena *arena, const void *bytes, size_t size, int generation, stoker_trt_logger logger) {
-  trt_engine *engine = trt_engine_create(arena, generation, logger);
-  engine->plugins = trt_plugin_operators(arena, NULL);
+static stoker_trt_engine *load(trt_engine *engine, const void *bytes, size_t size) {
+  arena *arena = engine->arena;
+  engine->plugins = trt_plugin_operators(arena, NULL, &engine->allocator);
   stoker_options options = trt_engine_options(engine);
   stoker_engine *compiled;
   stoker_error *error = stoker_load_from_memory(bytes, size, &options, &compiled);
@@ -187,8 +192,9 @@ static stoker_trt_engine *load(arena *arena, const void *bytes, size_t size, int
 }
 
 stoker_error *stoker_trt_load(const void *bytes, size_t size, int32_t generation, stoker_trt_logger logger,
-                              stoker_trt_engine **engine) {
-  RETURN_CAUGHT_IN_NEW_ARENA(own, *engine = load(own, bytes ? bytes : "", bytes ? size : 0, generation, logger));
+                              const stoker_allocator *allocator, stoker_trt_engine **engine) {
+  RETURN_CAUGHT_IN_NEW_ARENA(
+      own, *engine = load(trt_engine_create(own, generation, logger, allocator), bytes ? bytes : "", bytes ? size : 0));
 }
 
 static void open_model(arena *scratch, trt_engine *engine) {
@@ -232,6 +238,11 @@ bool stoker_trt_is_debug_tensor(const stoker_trt_engine *given, const char *name
   for (int i = 0; name && i < engine->binding_count; i++)
     if (engine->bindings[i].is_debug && trt_same(engine->bindings[i].is.name, name)) return true;
   return false;
+}
+
+void trt_check_profile(const trt_engine *engine, int profile) {
+  if (profile < 0 || profile >= engine->is.profile_count)
+    REFUSE("Use an index below the number of optimization profiles.", "the engine has no profile %d", profile);
 }
 
 static void find_range(const trt_binding *binding, int profile, bool of_values, trt_dims *bounds) {

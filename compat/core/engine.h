@@ -38,6 +38,7 @@ struct trt_engine {
   atomic_int references;
   stoker_trt_logger logger;
   int generation;
+  stoker_allocator allocator;  // the program's, or all zeros
   struct plugin_operators *plugins;
   const json *notes;
   trt_binding *bindings;  // inputs, outputs, and then the debug tensors that are neither
@@ -48,6 +49,8 @@ struct trt_engine {
   atomic_bool warned_of_host;
   atomic_bool knows_blocks;  // the program has addressed a binding of a profile after the first
 
+  _Atomic int64_t *memory_sizes;  // by profile; -1 until the program asks
+
   // Made on demand, under the lock.
   os_mutex lock;
   VEC(conversion) conversions;
@@ -56,13 +59,15 @@ struct trt_engine {
 };
 
 // An engine with no contents yet, which owns the arena.
-trt_engine *trt_engine_create(arena *arena, int generation, stoker_trt_logger logger);
+trt_engine *trt_engine_create(arena *arena, int generation, stoker_trt_logger logger,
+                              const stoker_allocator *allocator);
 // For building or loading it: its log, its plugins, and the GPU that is current, as `cudaSetDevice` leaves it.
 stoker_options trt_engine_options(trt_engine *engine);
 // Takes over the reference.
 void trt_engine_fill(trt_engine *engine, stoker_engine *compiled);
 // The result of stoker_engine_inspect.
 const json *trt_read_report(arena *arena, stoker_engine *compiled);
+void trt_check_profile(const trt_engine *engine, int profile);
 // What it was built from.
 stoker_model *trt_engine_model(trt_engine *engine);
 
@@ -100,7 +105,12 @@ void *trt_cuda_context(int gpu);
 void trt_copy(const trt_engine *engine, void *to, const void *from, size_t size, void *stream);
 void trt_download(void *to, const void *from, size_t size, void *stream);
 void trt_wait(const trt_engine *engine, void *stream);
+// For all streams. It never fails.
+void trt_wait_for_device(const trt_engine *engine);
 void trt_record_event(const trt_engine *engine, void *event, void *stream);
 bool trt_is_capturing(const trt_engine *engine, void *stream);
+// These two work in the CUDA context that is current.
+const stoker_allocator *trt_default_allocator(stoker_memory memory);
+bool trt_try_to_copy(stoker_memory memory, void *to, const void *from, size_t size, void *stream);
 // An engine that converts its input "x", a list of any length, into its output "y".
 stoker_engine *trt_conversion(trt_engine *engine, stoker_type from, stoker_type to);

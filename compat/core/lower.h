@@ -17,6 +17,7 @@ typedef struct trt_scope {
   table values;  // by tensor
 } trt_scope;
 
+// How an input or output of the network, or of a plugin, lies in memory.
 typedef struct trt_port {
   trt_tensor *tensor;
   onnx_value value;
@@ -94,6 +95,11 @@ stoker_tensor trt_evaluate_tensor(trt_tensor *tensor);
 onnx_value trt_lower_input(translation *whole, trt_tensor *input);
 // Whether a port holds a tensor other than as it is computed.
 bool trt_is_converted(const trt_tensor *tensor);
+// What an INT8 code of 1 stands for; 0 if the tensor has no dynamic range.
+float trt_scale(const trt_tensor *tensor);
+// From the way that a port holds a value, and to it.
+onnx_value trt_load_port(lowering *l, onnx_value x, const trt_port *port, stoker_type computed);
+onnx_value trt_store_port(lowering *l, onnx_value x, const trt_port *port);
 void trt_lower_network(translation *whole);
 
 // ---- emit.c ----

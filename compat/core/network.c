@@ -178,7 +178,7 @@ static void equip_layer(trt_layer *layer, trt_object *const *inputs, int input_c
     PUSH(network->arena, layer->inputs, trt_require(inputs[i], OBJECT_TENSOR, network));
   for (const stoker_trt_setting *next = settings; next < settings + setting_count; next++) {
     if (trt_same(next->name, "plugin"))
-      layer->plugin = trt_clone_plugin(network->arena, next->value.object, false);
+      layer->plugin = trt_clone_plugin(network->arena, next->value.object, NULL);
     else
       trt_store(&layer->object, next->name, next->value);
   }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "engine.h"
 #include "lower.h"
 
 void trt_check_plugin(const stoker_trt_plugin *plugin, const char *complaint) {
@@ -21,7 +22,8 @@ static stoker_trt_plugin *room_for_plugin(arena *arena) {
   return plugin;
 }
 
-stoker_trt_plugin *trt_clone_plugin(arena *arena, const stoker_trt_plugin *plugin, bool for_context) {
+stoker_trt_plugin *trt_clone_plugin(arena *arena, const stoker_trt_plugin *plugin,
+                                    const stoker_allocator *for_context) {
   if (!plugin || !plugin->methods)
     REFUSE("If its creator failed, the reason is earlier in the log.", "no plugin was given");
   if (plugin->output_count < 1) REFUSE("Give it at least one.", "the plugin '%s' has no outputs", plugin->name);
@@ -67,6 +69,7 @@ typedef struct numbered_plugin {
 
 struct plugin_operators {
   arena *arena;
+  const stoker_allocator *allocator;
   VEC(const stoker_plugin *) offered;
   VEC(numbered_plugin) kept;
 };
@@ -82,6 +85,7 @@ typedef struct instance {
   const stoker_trt_plugin *plugin;
   stoker_trt_plugin_tensor *tensors;
   void **addresses;
+  const int64_t *channels, *aliases;  // by tensor, and by output
   stoker_trt_plugin_call call;
   bool is_configured;
   int64_t workspace;
@@ -133,17 +137,44 @@ static const stoker_trt_plugin *restore(arena *arena, const stoker_plugin_call *
   return trt_create_plugin(arena, creator, layer->strings[0], fields, (int)names->count, true);
 }
 
+static const stoker_attribute *read_list(const stoker_plugin_call *call, const char *name, int count, bool of_floats) {
+  const stoker_attribute *found = find_attribute(call, name);
+  if (found->count != (size_t)count || (of_floats ? !found->floats : !found->integers))
+    fail(STOKER_INVALID_MODEL, "Build the engine again.", "the plugin's attribute '%s' does not suit its node", name);
+  return found;
+}
+
+static void read_storage(instance *state, const stoker_plugin_call *call) {
+  const int inputs = state->call.input_count, count = inputs + state->call.output_count;
+  const int64_t *formats = read_list(call, "formats", count, false)->integers;
+  const float *scales = read_list(call, "scales", count, true)->floats;
+  state->channels = read_list(call, "channels", count, false)->integers;
+  state->aliases = read_list(call, "aliases", count - inputs, false)->integers;
+  for (int i = 0; i < count; i++) {
+    const trt_format *layout = trt_find_format((int)formats[i]);
+    const int rank = (i < inputs ? call->inputs[i] : call->outputs[i - inputs]).rank;
+    if (!layout || (formats[i] && rank <= layout->spatial_rank + !layout->channels_last) ||
+        (i >= inputs && state->aliases[i - inputs] >= inputs))
+      fail(STOKER_INVALID_MODEL, "Build the engine again.", "the plugin's node does not hold together");
+    state->tensors[i] = (stoker_trt_plugin_tensor){.format = (int32_t)formats[i], scales[i]};
+  }
+}
+
 static instance *create_instance(arena *arena, const stoker_plugin_call *call) {
   const int count = (int)call->input_count, outputs = (int)call->output_count;
+  const stoker_allocator *allocator = ((const plugin_operator *)call->user)->owner->allocator;
+  if (!allocator || !allocator->allocate || call->outputs->memory == STOKER_MEMORY_HOST)
+    allocator = trt_default_allocator(call->outputs->memory);
   instance *made = NEW(arena, instance);
   *made = (instance){.arena = arena,
-                     trt_clone_plugin(arena, restore(arena, call), true),
+                     trt_clone_plugin(arena, restore(arena, call), allocator),
                      NEW_ARRAY(arena, stoker_trt_plugin_tensor, count),
                      NEW_ARRAY(arena, void *, count),
                      .workspace = read_integer(call, "workspace"),
                      (int32_t)read_integer(call, "tactic")};
   made->call = (stoker_trt_plugin_call){
       .tensors = made->tensors, count - outputs, outputs, 1, (int32_t)read_integer(call, "max_batch"), made->addresses};
+  read_storage(made, call);
   if (made->plugin->interface_kind != read_integer(call, "interface"))
     REFUSE("Build the engine again.", "the plugin has another interface than when the engine was built");
   trt_check_plugin(made->plugin, made->plugin->methods->initialize(made->plugin->self));
@@ -172,12 +203,16 @@ static size_t prepare(const stoker_plugin_call *call) {
   const int inputs = state->call.input_count, hidden = plugin->interface_kind == STOKER_TRT_STATIC_V2;
   for (int i = 0; i < inputs + state->call.output_count; i++) {
     const stoker_tensor *tensor = i < inputs ? &call->inputs[i] : &call->outputs[i - inputs];
-    const trt_dims shape = trt_make_dims(tensor->shape + hidden, tensor->rank - hidden);
+    stoker_trt_plugin_tensor *shown = &state->tensors[i];
+    const trt_dims whole =
+                       trt_logical_shape(shown->format, trt_make_dims(tensor->shape, tensor->rank), state->channels[i]),
+                   shape = hidden ? trt_remove_axis(whole, 0) : whole;
     const int32_t batch = hidden ? (int32_t)call->outputs[0].shape[0] : 1;
-    state->is_configured &= trt_same_dims(&shape, &state->tensors[i].dims) && batch == state->call.batch;
+    state->is_configured &= trt_same_dims(&shape, &shown->dims) && batch == state->call.batch;
     state->call.batch = batch;
     state->call.max_batch = MAX(state->call.max_batch, batch);
-    state->tensors[i] = (stoker_trt_plugin_tensor){shape, shape, shape, shape, trt_from_type(tensor->type, false)};
+    *shown = (stoker_trt_plugin_tensor){shape,         shape,       shape, shape, trt_from_type(tensor->type, false),
+                                        shown->format, shown->scale};
     state->addresses[i] = tensor->data;
   }
   if (!state->is_configured) {
@@ -191,11 +226,31 @@ static size_t prepare(const stoker_plugin_call *call) {
   return state->complaint ? 0 : (size_t)state->workspace;
 }
 
+static size_t bytes_of(const stoker_tensor *tensor) {
+  size_t bytes = stoker_type_size(tensor->type);
+  for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)tensor->shape[axis];
+  return bytes;
+}
+
+// Stoker's tensors never change, so a plugin that works in place is given its output, filled with the input, for both.
+static const char *fill_aliased_outputs(const instance *state, const stoker_plugin_call *call, void *stream) {
+  for (int i = 0; i < state->call.output_count; i++) {
+    if (state->aliases[i] < 0) continue;
+    const stoker_tensor *input = &call->inputs[state->aliases[i]], *output = &call->outputs[i];
+    if (bytes_of(input) != bytes_of(output)) return "an output differs in size from the input that it aliases";
+    if (!trt_try_to_copy(output->memory, output->data, input->data, bytes_of(input), stream))
+      return "its input could not be copied to the output that aliases it";
+    state->addresses[state->aliases[i]] = output->data;
+  }
+  return NULL;
+}
+
 static const char *enqueue(const stoker_plugin_call *call, void *stream) {
   instance *state = call->instance;
   state->call.workspace = call->workspace;
   state->call.stream = stream;
-  return state->complaint ? state->complaint : state->plugin->methods->enqueue(state->plugin->self, &state->call);
+  const char *complaint = state->complaint ? state->complaint : fill_aliased_outputs(state, call, stream);
+  return complaint ? complaint : state->plugin->methods->enqueue(state->plugin->self, &state->call);
 }
 
 // Where the engine runs on the CPU, a plugin's pointers are host pointers, as the program's are.
@@ -209,22 +264,30 @@ const char *trt_plugin_domain(arena *arena, const stoker_trt_plugin *plugin) {
   return domain_of(arena, plugin->version, plugin->space);
 }
 
+// TensorRT has no way for a plugin to say so. Trying is not safe: many abort when a call fails under capture, and a
+// replay would miss whatever else `enqueue` does.
+static bool is_declared_capturable(arena *arena, const char *name) {
+  const char *names = os_environment("STOKER_TENSORRT_CAPTURE");
+  return names && (trt_same(names, "*") || strstr(format(arena, ",%s,", names), format(arena, ",%s,", name)));
+}
+
 static void offer(plugin_operators *to, const char *name, const char *version, const char *space) {
   arena *arena = to->arena;
   const char *domain = domain_of(arena, version, space);
   EACH (earlier, to->offered)
     if (trt_same(earlier->name, name) && trt_same(earlier->domain, domain)) return;
   plugin_operator *op = NEW(arena, plugin_operator);
-  *op = (plugin_operator){{sizeof op->is, arena_text(arena, name), domain, arena_text(arena, version), infer,
-                           run_on_host, enqueue, op, .open = open_instance, close_instance, prepare},
-                          to,
-                          arena_text(arena, space)};
+  *op = (plugin_operator){
+      {sizeof op->is, arena_text(arena, name), domain, arena_text(arena, version), infer, run_on_host, enqueue, op,
+       .open = open_instance, close_instance, prepare, .can_be_captured = is_declared_capturable(arena, name)},
+      to,
+      arena_text(arena, space)};
   PUSH(arena, to->offered, &op->is);
 }
 
-plugin_operators *trt_plugin_operators(arena *arena, const trt_network *network) {
+plugin_operators *trt_plugin_operators(arena *arena, const trt_network *network, const stoker_allocator *allocator) {
   plugin_operators *made = NEW(arena, plugin_operators);
-  made->arena = arena;
+  *made = (plugin_operators){.arena = arena, allocator};
   for (int i = 0; network && i < network->layers.count; i++) {
     const stoker_trt_plugin *plugin = network->layers.items[i]->plugin;
     if (plugin) offer(made, plugin->name, plugin->version, plugin->space);
@@ -242,7 +305,7 @@ void trt_offer_plugins(const plugin_operators *operators, stoker_options *option
 
 stoker_trt_plugin *trt_keep_plugin(plugin_operators *operators, const stoker_trt_plugin *plugin, int64_t *number) {
   *number = operators->kept.count;
-  stoker_trt_plugin *copy = trt_clone_plugin(operators->arena, plugin, false);
+  stoker_trt_plugin *copy = trt_clone_plugin(operators->arena, plugin, NULL);
   PUSH(operators->arena, operators->kept, (numbered_plugin){*number, copy});
   return copy;
 }

@@ -7,8 +7,8 @@
 
 #include "common.h"
 
-// A clone that goes with the arena.
-stoker_trt_plugin *trt_clone_plugin(arena *arena, const stoker_trt_plugin *plugin, bool for_context);
+// A clone that goes with the arena. See stoker_trt_plugin_methods for `for_context`.
+stoker_trt_plugin *trt_clone_plugin(arena *arena, const stoker_trt_plugin *plugin, const stoker_allocator *for_context);
 stoker_trt_plugin *trt_create_plugin(arena *arena, const stoker_trt_creator *creator, const char *layer,
                                      const stoker_trt_field *fields, int count, bool restoring);
 // Fails if `complaint`, which one of the plugin's methods gave, is not NULL.
@@ -47,9 +47,10 @@ const stoker_attribute *trt_stock_attributes(const stoker_trt_plugin *plugin);
 // The stoker_plugins of one engine, which also keep the plugins that a build configured.
 typedef struct plugin_operators plugin_operators;
 
-// With a network, for its layers' plugins. With none, for all that are registered.
+// With a network, for its layers' plugins. With none, for all that are registered. `allocator` is the engine's.
 struct trt_network;
-plugin_operators *trt_plugin_operators(arena *arena, const struct trt_network *network);
+plugin_operators *trt_plugin_operators(arena *arena, const struct trt_network *network,
+                                       const stoker_allocator *allocator);
 void trt_offer_plugins(const plugin_operators *operators, stoker_options *options);
 // Its node's domain, which tells apart the versions and namespaces of one name.
 const char *trt_plugin_domain(arena *arena, const stoker_trt_plugin *plugin);

@@ -49,13 +49,16 @@ static trt_port plan_port(const translation *whole, trt_tensor *tensor, trt_dims
   return port;
 }
 
-static onnx_value scale_of(lowering *l, const trt_tensor *tensor) {
+float trt_scale(const trt_tensor *tensor) {
   const stoker_trt_value *range = trt_find_setting(&tensor->object, "dynamic_range");
-  const float largest = range ? fmaxf(fabsf(range->reals[0]), fabsf(range->reals[1])) : 0;
-  if (!largest)
+  return range ? fmaxf(fabsf(range->reals[0]), fabsf(range->reals[1])) / 127 : 0;
+}
+
+static onnx_value scale_of(lowering *l, const trt_tensor *tensor) {
+  if (!trt_scale(tensor))
     REFUSE("Give it a dynamic range, which says what the code 127 stands for.", "'%s' is INT8, but has no scale",
            tensor->object.name);
-  return trt_number(l, STOKER_FLOAT32, largest / 127);
+  return trt_number(l, STOKER_FLOAT32, trt_scale(tensor));
 }
 
 static onnx_value from_format(lowering *l, onnx_value x, const trt_port *port) {
@@ -77,6 +80,20 @@ static onnx_value to_format(lowering *l, onnx_value x, const trt_port *port) {
   if (layout->channels_last) return trt_move_axis(l, x, axis, rank - 1);
   x = trt_reshape(l, x, JOIN(trt_sizes(l, x, 0, axis), LIST(vectors, layout->vector), trt_sizes(l, x, axis + 1, rank)));
   return trt_move_axis(l, x, axis + 1, rank);
+}
+
+onnx_value trt_load_port(lowering *l, onnx_value x, const trt_port *port, stoker_type computed) {
+  if (port->format) x = from_format(l, x, port);
+  if (port->is_scaled) x = OP("Mul", IN(trt_cast(l, x, STOKER_FLOAT32), scale_of(l, port->tensor)));
+  return trt_cast(l, x, computed);
+}
+
+onnx_value trt_store_port(lowering *l, onnx_value x, const trt_port *port) {
+  if (port->is_scaled) {
+    x = OP("Round", IN(OP("Div", IN(trt_cast(l, x, STOKER_FLOAT32), scale_of(l, port->tensor)))));
+    x = trt_cast(l, OP("Clip", IN(x, trt_like(l, x, -128), trt_like(l, x, 127))), STOKER_INT8);
+  }
+  return port->format ? to_format(l, x, port) : x;
 }
 
 // ---- Inputs ----
@@ -137,8 +154,7 @@ onnx_value trt_lower_input(translation *whole, trt_tensor *input) {
   lowering converter =
                trt_begin_lowering(whole, &whole->main, format(whole->arena, "Reformatting %s", input->object.name)),
            *l = &converter;
-  onnx_value x = port.format ? from_format(l, port.value, &port) : port.value;
-  if (port.is_scaled) x = trt_cast(l, OP("Mul", IN(trt_cast(l, x, STOKER_FLOAT32), scale_of(l, input))), computed);
+  const onnx_value x = trt_load_port(l, port.value, &port, computed);
   return input->is_captured ? trt_name_value(l, x, input) : x;
 }
 
@@ -173,11 +189,7 @@ static onnx_value convert_output(lowering *l, onnx_value x, trt_port *port, bool
   }
   if (!port->tensor->is_output || port->tensor->is_input || !trt_is_converted(port->tensor)) return x;
   *port = plan_port(whole, port->tensor, trt_shape(l, x));
-  if (port->is_scaled) {
-    x = OP("Round", IN(OP("Div", IN(trt_cast(l, x, STOKER_FLOAT32), scale_of(l, port->tensor)))));
-    x = trt_cast(l, OP("Clip", IN(x, trt_like(l, x, -128), trt_like(l, x, 127))), STOKER_INT8);
-  }
-  return port->format ? to_format(l, x, port) : x;
+  return trt_store_port(l, x, port);
 }
 
 static void lower_output(translation *whole, trt_tensor *tensor, bool is_first) {

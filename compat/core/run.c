@@ -225,6 +225,16 @@ stoker_error *stoker_trt_report_times(stoker_trt_context *context) {
 
 // ---- The run ----
 
+// So that this run neither fails for an earlier one, nor hides what went wrong in it.
+static void account_for_earlier_runs(const run *r) {
+  trt_context *context = r->context;
+  if (r->engine->gpu < 0) return;
+  if (r->waits && context->has_enqueued) trt_wait_for_device(r->engine);
+  trt_report_late_errors(context);
+  context->has_enqueued = !r->waits;
+  if (!r->waits) trt_start_watcher(&context->watcher);
+}
+
 static void execute(trt_context *context, const stoker_trt_run *request) {
   trt_engine *engine = context->engine;
   const bool waits = request->call == STOKER_TRT_EXECUTE || request->call == STOKER_TRT_EXECUTE_V2;
@@ -237,6 +247,8 @@ static void execute(trt_context *context, const stoker_trt_run *request) {
   trt_predict(context);
   for (trt_binding *output = outputs; output < end; output++) bind_output(r, output);
   for (trt_binding *input = engine->bindings; input < outputs; input++) bind_input(r, input);
+  trt_lend_memory(context);
+  account_for_earlier_runs(r);
   launch(r, context->runner);
   for (trt_binding *output = outputs; output < end; output++) finish_output(r, output);
   context->has_run = true;

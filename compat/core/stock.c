@@ -16,7 +16,7 @@ typedef struct stock_plugin {
 } stock_plugin;
 
 // It never changes, so a clone is the same one.
-static const char *clone(void *self, bool for_context, stoker_trt_plugin *copy) {
+static const char *clone(void *self, const stoker_allocator *for_context, stoker_trt_plugin *copy) {
   stock_plugin *plugin = self;
   (void)for_context;
   plugin->references++;

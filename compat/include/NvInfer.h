@@ -123,9 +123,10 @@ class IBuilder : public stoker_tensorrt::EngineSource {
     if (config.getNbPluginsToSerialize())
       log_.write(ILogger::Severity::kWARNING,
                  "An engine holds no plugin libraries here: load them before deserializing it.");
-    ICudaEngine *engine = makeEngine([&](stoker_trt_logger logger, stoker_trt_engine **built) {
-      return stoker_trt_build(network.stokerObject, &settings, logger, built);
-    });
+    ICudaEngine *engine =
+        makeEngine([&](stoker_trt_logger logger, const stoker_allocator *allocator, stoker_trt_engine **built) {
+          return stoker_trt_build(network.stokerObject, &settings, logger, allocator, built);
+        });
     if (engine && config.getTimingCache())
       *config.getTimingCache()->stokerContents = engine->stokerEngine->core->timings;
     return engine;

@@ -12,21 +12,18 @@ class EngineSource : public Reporter {
  public:
   nvinfer1::IPluginRegistry &getPluginRegistry() noexcept { return *::getPluginRegistry(); }
   int32_t getNbDLACores() const noexcept { return 0; }
-  void setGpuAllocator(nvinfer1::IGpuAllocator *allocator) noexcept {
-    if (allocator)
-      log_.write(nvinfer1::ILogger::Severity::kWARNING,
-                 "Stoker allocates its own device memory, and does not call the GPU allocator.");
-  }
+  STOKER_TRT_FIELD(GpuAllocator, nvinfer1::IGpuAllocator *, nullptr)
   STOKER_TRT_FIELD(MaxThreads, int32_t, 1)
 
  protected:
   explicit EngineSource(nvinfer1::ILogger &logger) : Reporter(Log(logger)) { latestLog(&logger); }
 
-  // `open` takes the core's logger, and where to put its engine.
+  // `open` takes the core's logger and allocator, and where to put its engine.
   template <class Open>
   nvinfer1::ICudaEngine *makeEngine(Open open) const {
     const auto state = std::make_shared<EngineState>(log_);
-    if (!log_.ok(open(state->log.forCore(), &state->core))) return nullptr;
+    if (!log_.ok(open(state->log.forCore(), state->allocators.forCore(getGpuAllocator()), &state->core)))
+      return nullptr;
     return state->original = new nvinfer1::ICudaEngine(state, log_);
   }
 };
@@ -40,8 +37,8 @@ class IRuntime : public stoker_tensorrt::EngineSource {
   explicit IRuntime(ILogger &logger) : EngineSource(logger) {}
 
   ICudaEngine *deserializeCudaEngine(const void *bytes, std::size_t size, IPluginFactory * = nullptr) noexcept {
-    return makeEngine([&](stoker_trt_logger logger, stoker_trt_engine **engine) {
-      return stoker_trt_load(bytes, size, STOKER_TENSORRT_GENERATION, logger, engine);
+    return makeEngine([&](stoker_trt_logger logger, const stoker_allocator *allocator, stoker_trt_engine **engine) {
+      return stoker_trt_load(bytes, size, STOKER_TENSORRT_GENERATION, logger, allocator, engine);
     });
   }
   ICudaEngine *deserializeCudaEngine(IStreamReader &reader) {

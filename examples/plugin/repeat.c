@@ -64,7 +64,8 @@ static const stoker_plugin repeat = {.size = sizeof(stoker_plugin),
                                      .version = "1",
                                      .infer = infer,
                                      .run_cpu = run_cpu,
-                                     .run_cuda = run_cuda};
+                                     .run_cuda = run_cuda,
+                                     .can_be_captured = true};
 
 STOKER_PLUGIN_LIBRARY {
   static const stoker_plugin *const plugins[] = {&repeat, NULL};

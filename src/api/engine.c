@@ -33,6 +33,7 @@ static stoker_engine *create_engine(arena *arena, stoker_model *model, const sto
                             .timing_cache = arena_text(arena, options->timing_cache),
                             .reporter = {options->log, options->progress, options->user}};
   engine->device = open_device(arena, options, &engine->reporter);
+  engine->device->allocator = read_allocator(options->allocator);
   arena_defer(arena, release_variants, engine);  // so that they go before the device does
   set_weights(engine, model->source.weights);
   return engine;

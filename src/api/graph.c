@@ -105,7 +105,15 @@ bool stoker_graph_has_value(const stoker_graph *graph, const char *name) {
 static stoker_port describe_value(stoker_graph *graph, const char *name) {
   const value_type *type = inference_type(graph->root->inference, name);
   stoker_port port = {.name = arena_text(graph->arena, name), .rank = -1};
-  if (type) refine_port(graph->arena, &port, type);
+  if (!type) return port;
+  refine_port(graph->arena, &port, type);
+  // A fraction of the largest size that there is bounds nothing either.
+  int64_t *largest = NEW_ARRAY(graph->arena, int64_t, MAX(port.rank, 0));
+  for (int axis = 0; axis < port.rank; axis++) {
+    const dim size = type->shape.dims[axis];
+    largest[axis] = size && size->high < DIM_LARGEST_SIZE / 65536 ? size->high : port.shape[axis];
+  }
+  port.largest = largest;
   return port;
 }
 
@@ -158,7 +166,8 @@ stoker_error *stoker_graph_add_input(stoker_graph *graph, const char *name, stok
                                      const int64_t *shape, const char *const *dim_names) {
   REQUIRE_ARGUMENT(graph);
   REQUIRE_ARGUMENT(name);
-  RETURN_CAUGHT(add_input(graph, &(stoker_port){name, STOKER_TENSOR, false, type, rank, shape, dim_names}));
+  RETURN_CAUGHT(
+      add_input(graph, &(stoker_port){name, STOKER_TENSOR, false, type, rank, shape, .dim_names = dim_names}));
 }
 
 onnx_tensor *convert_constant(arena *arena, const char *name, const stoker_tensor *given, bool copy) {

@@ -18,6 +18,32 @@ static workspace workspace_at(arena *arena, const segment *part, const schedule 
   return planned;
 }
 
+static void describe_segment(json_writer *to, const segment *part, const schedule *tuned, workspace *largest) {
+  const workspace planned = workspace_at(report_arena(to), part, tuned);
+  largest->bytes = MAX(largest->bytes, planned.bytes);
+  largest->live_peak = MAX(largest->live_peak, planned.live_peak);
+  for (int k = 0; k < tuned->segments[part->id].count; k++) {
+    if (!is_worth_describing(part, tuned->segments[part->id].items[k])) continue;
+    json_begin_object(to, NULL);
+    describe_kernel(to, part, tuned->segments[part->id].items[k]);
+    json_write_integer(to, "live_bytes", planned.live ? planned.live[k] : 0);
+    json_end_object(to);
+  }
+}
+
+static void describe_block(json_writer *to, const block *described, const schedule *tuned, workspace *largest) {
+  EACH (next, described->steps) {
+    if (next->segment) describe_segment(to, next->segment, tuned, largest);
+    for (int i = 0; i < COUNT_OF(next->bodies) && next->bodies[i]; i++)
+      describe_block(to, next->bodies[i], tuned, largest);
+    if (next->segment || next->op != OP_CUSTOM) continue;
+    json_begin_object(to, NULL);
+    describe_call(to, next);
+    json_write_integer(to, "live_bytes", 0);
+    json_end_object(to);
+  }
+}
+
 static void describe_schedule(json_writer *to, const program *code, const schedule *tuned) {
   json_begin_object(to, NULL);
   json_begin_object(to, "sizes");
@@ -32,22 +58,12 @@ static void describe_schedule(json_writer *to, const program *code, const schedu
     }
   json_end_object(to);
 
-  int64_t bytes = 0, live_peak = 0;
+  workspace largest = {0};
   json_begin_array(to, "kernels");
-  EACH (part, code->segments) {
-    const workspace planned = workspace_at(report_arena(to), part, tuned);
-    bytes = MAX(bytes, planned.bytes);
-    live_peak = MAX(live_peak, planned.live_peak);
-    for (int k = 0; k < tuned->segments[part->id].count; k++) {
-      json_begin_object(to, NULL);
-      describe_kernel(to, part, tuned->segments[part->id].items[k]);
-      json_write_integer(to, "live_bytes", planned.live ? planned.live[k] : 0);
-      json_end_object(to);
-    }
-  }
+  describe_block(to, code->main, tuned, &largest);
   json_end_array(to);
-  json_write_integer(to, "workspace_bytes", bytes);
-  json_write_integer(to, "live_peak_bytes", live_peak);
+  json_write_integer(to, "workspace_bytes", largest.bytes);
+  json_write_integer(to, "live_peak_bytes", largest.live_peak);
   json_end_object(to);
 }
 

@@ -74,6 +74,7 @@ typedef struct measured {
   const kernel *kernel;
   int64_t launches, live_bytes;
   double seconds, flops, bytes;
+  const step *call;  // of a plugin, in place of the first two
 } measured;
 
 typedef struct profiler {
@@ -105,7 +106,7 @@ static void measure_batch(arena *scratch, profiler *state, queue *on, const batc
       row->flops += stage_flops(work->segment->stages.items[next->first_stage + i], bound->symbols);
     row->live_bytes = planned.live[k];
     *table_at(&state->by_kernel, &next, sizeof(kernel *)) = row;
-    PUSH(state->arena, state->kernels, row);
+    if (is_worth_describing(work->segment, next)) PUSH(state->arena, state->kernels, row);
   }
   // A kernel that updates in place has now done so many times, so the results are made once more.
   on->device->backend->launch(on, on->device->backend->record(on, scratch, work, bound), bound);
@@ -126,12 +127,25 @@ static void observe(void *user, executor *running, const batch *launched, const 
   }
 }
 
+static void observe_call(void *user, const step *call, double seconds) {
+  profiler *state = user;
+  measured **row = (measured **)table_at(&state->by_kernel, &call, sizeof(step *));
+  if (!*row) {
+    *row = arena_copy(state->arena, &(measured){.seconds = seconds, .call = call}, sizeof **row);
+    PUSH(state->arena, state->kernels, *row);
+  }
+  ++(*row)->launches;
+}
+
 static void describe_row(json_writer *to, const measured *row, const device *on) {
   const double times = (double)row->launches;
   const double computing = on->peak_flops ? row->flops / on->peak_flops : 0,
                moving = on->peak_bytes ? row->bytes / on->peak_bytes : 0;
   json_begin_object(to, NULL);
-  describe_kernel(to, row->segment, row->kernel);
+  if (row->call)
+    describe_call(to, row->call);
+  else
+    describe_kernel(to, row->segment, row->kernel);
   json_write_integer(to, "launches", row->launches);
   json_write_number(to, "seconds", row->seconds * times);
   json_write_number(to, "flops", row->flops * times);
@@ -143,7 +157,12 @@ static void describe_row(json_writer *to, const measured *row, const device *on)
 
 static stoker_bytes *profile(arena *own, stoker_context *context) {
   profiler state = {.arena = own, .by_kernel.arena = own};
-  run_observed(context, observe, &state);
+  executor *running = choose_lane(context)->executor;
+  running->call_observer = observe_call;
+  stoker_error *error;
+  CATCH(error, run_observed(context, observe, &state));
+  running->call_observer = NULL;
+  if (error) fail_with(error);
 
   const device *on = context->engine->device;
   double seconds = 0;

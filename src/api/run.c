@@ -85,8 +85,9 @@ stoker_error *stoker_context_run_on(stoker_context *context, void *stream) {
 // another. The inputs that are bound now are likely to resemble those that caused it.
 static void mend_earlier_overflow(stoker_context *context) {
   overflow *earlier = context->overflow;
-  report(&context->engine->reporter, STOKER_LOG_WARNING,
-         "the results of a queued run were wrong: a value was too large for FP16 in %s", earlier->place);
+  if (!earlier->is_reported)
+    report(&context->engine->reporter, STOKER_LOG_WARNING,
+           "the results of a queued run were wrong: a value was too large for FP16 in %s", earlier->place);
   earlier->is_handled = true;
   check_inputs(context);
   follow_streams(context);

@@ -85,6 +85,8 @@ typedef struct os_condition {
 void os_lock(os_mutex *mutex);
 void os_unlock(os_mutex *mutex);
 void os_wait(os_condition *condition, os_mutex *mutex);
+// Likewise, but for about so many milliseconds at most.
+void os_wait_at_most(os_condition *condition, os_mutex *mutex, int milliseconds);
 void os_wake_all(os_condition *condition);
 
 typedef struct os_thread {

@@ -55,6 +55,13 @@ void os_unlock(os_mutex *mutex) { pthread_mutex_unlock((pthread_mutex_t *)mutex)
 void os_wait(os_condition *condition, os_mutex *mutex) {
   pthread_cond_wait((pthread_cond_t *)condition, (pthread_mutex_t *)mutex);
 }
+void os_wait_at_most(os_condition *condition, os_mutex *mutex, int milliseconds) {
+  struct timespec end;
+  clock_gettime(CLOCK_REALTIME, &end);
+  const int64_t nanoseconds = end.tv_nsec + milliseconds * (int64_t)1000000;
+  end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+  pthread_cond_timedwait((pthread_cond_t *)condition, (pthread_mutex_t *)mutex, &end);
+}
 void os_wake_all(os_condition *condition) { pthread_cond_broadcast((pthread_cond_t *)condition); }
 
 static void *enter_thread(void *argument) {

@@ -102,6 +102,9 @@ void os_unlock(os_mutex *mutex) { ReleaseSRWLockExclusive((SRWLOCK *)mutex); }
 void os_wait(os_condition *condition, os_mutex *mutex) {
   SleepConditionVariableSRW((CONDITION_VARIABLE *)condition, (SRWLOCK *)mutex, INFINITE, 0);
 }
+void os_wait_at_most(os_condition *condition, os_mutex *mutex, int milliseconds) {
+  SleepConditionVariableSRW((CONDITION_VARIABLE *)condition, (SRWLOCK *)mutex, (DWORD)milliseconds, 0);
+}
 void os_wake_all(os_condition *condition) { WakeAllConditionVariable((CONDITION_VARIABLE *)condition); }
 
 static unsigned __stdcall enter_thread(void *argument) {

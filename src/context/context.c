@@ -3,6 +3,15 @@
 
 #include <inttypes.h>
 
+bool hold_for_call(atomic_int *holder) {
+  for (int found = HELD_BY_NOBODY; !atomic_compare_exchange_strong(holder, &found, HELD_BY_CALL);
+       found = HELD_BY_NOBODY) {
+    if (found == HELD_BY_CALL) return false;
+    os_yield();
+  }
+  return true;
+}
+
 stoker_error *context_is_busy(void) {
   return logged(error_create(STOKER_INVALID_ARGUMENT,
                              "Give each thread a context of its own; they can share the engine.",

@@ -41,10 +41,12 @@ typedef struct lane {
 } lane;
 
 enum { LANES_KEPT = 4 };
+enum { HELD_BY_NOBODY, HELD_BY_CALL, HELD_BY_POLL };
 
 struct stoker_context {
   atomic_int references;
-  atomic_bool busy, cancelled;
+  atomic_int holder;
+  atomic_bool cancelled;
   arena *arena;
   stoker_engine *engine;
   queue *queue;
@@ -69,14 +71,16 @@ struct stoker_context {
 };
 
 // The body of a public function on a context.
-#define RETURN_CAUGHT_ALONE(context, call)                                                                \
-  do {                                                                                                    \
-    if (atomic_exchange_explicit(&(context)->busy, true, memory_order_acquire)) return context_is_busy(); \
-    stoker_error *refusal_;                                                                               \
-    CATCH(refusal_, call);                                                                                \
-    atomic_store_explicit(&(context)->busy, false, memory_order_release);                                 \
-    return refusal_ ? logged(refusal_) : NULL;                                                            \
+#define RETURN_CAUGHT_ALONE(context, call)                                           \
+  do {                                                                               \
+    if (!hold_for_call(&(context)->holder)) return context_is_busy();                \
+    stoker_error *refusal_;                                                          \
+    CATCH(refusal_, call);                                                           \
+    atomic_store_explicit(&(context)->holder, HELD_BY_NOBODY, memory_order_release); \
+    return refusal_ ? logged(refusal_) : NULL;                                       \
   } while (0)
+// False if another call holds it. A poll is over in a moment, so it waits for one.
+bool hold_for_call(atomic_int *holder);
 stoker_error *context_is_busy(void);
 
 // Runs `call` with the queue entered, on the stream of the last run.

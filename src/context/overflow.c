@@ -86,15 +86,31 @@ void forget_overflow(stoker_context *context) {
   context->overflow = NULL;
 }
 
-void refuse_overflow(stoker_context *context) {
+// NULL if there is nothing new to tell.
+static stoker_error *take_complaint(stoker_context *context) {
   note_overflow(context);
-  if (!context->overflow) return;
-  stoker_error *error = error_create(
+  if (!context->overflow || context->overflow->is_reported) return NULL;
+  context->overflow->is_reported = true;
+  return error_create(
       STOKER_OVERFLOW,
-      "Run those inputs again in a call that waits, which widens what overflows. Or build with them as samples "
-      "(--calibrate, `calibration`), or in BF16.",
+      "Run those inputs again in a call that waits, which widens what overflows, and then capture any CUDA graph anew. "
+      "Or build with them as samples (--calibrate, `calibration`), or in BF16.",
       "the results of a queued run are wrong: a value is too large for FP16 in %s", context->overflow->place);
+}
+
+void refuse_overflow(stoker_context *context) {
+  stoker_error *error = take_complaint(context);
   forget_overflow(context);
+  if (!error) return;
   context->has_results = false;
   fail_with(error);
+}
+
+stoker_error *stoker_context_poll(stoker_context *context) {
+  REQUIRE_ARGUMENT(context);
+  if (!atomic_compare_exchange_strong(&context->holder, &(int){HELD_BY_NOBODY}, HELD_BY_POLL)) return NULL;
+  stoker_error *complaint = NULL, *failure;
+  CATCH(failure, complaint = take_complaint(context));
+  context->holder = HELD_BY_NOBODY;
+  return failure || complaint ? logged(failure ? failure : complaint) : NULL;
 }

@@ -9,6 +9,7 @@ typedef struct overflow {
   name_list nodes;    // those of the stage that overflowed, and of the stages that read what it stored
   variant *variant;   // or NULL
   bool is_handled;    // a later run has tried to widen for it
+  bool is_reported;   // by a poll, so that no later call fails for it
 } overflow;
 
 // None of these waits, so they see only what the device has run so far.

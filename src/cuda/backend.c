@@ -151,6 +151,7 @@ const backend cuda_backend = {
     .leave = cuda_leave,
     .allocate = cuda_allocate,
     .free = cuda_free,
+    .finish = cuda_finish,
     .load = cuda_load,
     .copy = cuda_copy,
     .rearrange = cuda_rearrange,
@@ -161,5 +162,7 @@ const backend cuda_backend = {
     .wait = cuda_wait,
     .follow = cuda_follow,
     .mark = cuda_mark,
+    .capture = cuda_capture,
+    .replay = cuda_replay,
     .time = cuda_time,
 };

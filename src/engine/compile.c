@@ -67,7 +67,7 @@ void refine_port(arena *arena, stoker_port *port, const value_type *type) {
     shape[axis] = size && dim_is_constant(size) ? size->value : -1;
     if (shape[axis] < 0) names[axis] = size ? arena_text(arena, dim_format(size)) : "?";
   }
-  *port = (stoker_port){port->name, type->kind, type->optional, type->element, rank, shape, names};
+  *port = (stoker_port){port->name, type->kind, type->optional, type->element, rank, shape, .dim_names = names};
 }
 
 signature import_signature(arena *owner, const source *source, plugin_list plugins) {

@@ -197,5 +197,5 @@ stoker_port describe_declared(arena *arena, const onnx_port *declared) {
                        type,
                        declared->has_shape ? declared->dims.count : -1,
                        shape,
-                       names};
+                       .dim_names = names};
 }

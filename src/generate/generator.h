@@ -20,7 +20,7 @@ typedef struct batch_memory {
 
 struct stoker_generator {
   atomic_int references;
-  atomic_bool busy;
+  atomic_int holder;
   arena *arena;
   stoker_engine *engine;
   const step_engine *step;

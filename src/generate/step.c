@@ -44,7 +44,7 @@ static stoker_port open_port(arena *arena, const char *name, const value *x) {
   int64_t *shape = NEW_ARRAY(arena, int64_t, rank_of(x));
   const char **names = NEW_ARRAY(arena, const char *, rank_of(x));
   for (int axis = 0; axis < rank_of(x); axis++) shape[axis] = -1, names[axis] = "?";
-  return (stoker_port){name, STOKER_TENSOR, false, element_of(x), rank_of(x), shape, names};
+  return (stoker_port){name, STOKER_TENSOR, false, element_of(x), rank_of(x), shape, .dim_names = names};
 }
 
 // Ports go by their numbers.

@@ -1,7 +1,7 @@
 #include "plan/cell.h"
 
 #include "base/size.h"
-#include "plan/resident.h"
+#include "plan/allocation.h"
 
 void refuse_if_capturing(const queue *on, const char *need) {
   if (on && on->capturing)
@@ -43,7 +43,8 @@ storage *storage_take(storage_pool *pool, int64_t bytes) {
     *free = merge(taken->younger[0], taken->younger[1]);
   } else {
     refuse_if_capturing(pool->queue, "allocate memory");
-    void *data = device_allocate_in(pool->arena, pool->device, capacity);
+    void *data = pool->queue ? queue_allocate_in(pool->arena, pool->queue, capacity)
+                             : device_allocate_in(pool->arena, pool->device, capacity);
     taken = NEW(pool->arena, storage);
     *taken = (storage){.data = data, capacity, .pool = pool, .age = pool->storage_count++};
   }

@@ -27,81 +27,133 @@ static stoker_tensor describe(const device *on, const cell *tensor) {
   return (stoker_tensor){tensor->storage->data, tensor->type, tensor->rank, tensor->sizes, NULL, on->memory, on->index};
 }
 
-// `tensors` and `cells` hold the inputs and then the outputs.
-static void call_through_host(arena *scratch, queue *on, const plugin *called, const stoker_plugin_call *call,
-                              stoker_tensor *tensors, const cell *cells) {
-  const size_t count = call->input_count + call->output_count;
+// A node as one executor runs it, with the arguments of its latest call.
+typedef struct plugin_site {
+  queue *queue;
+  const step *step;
+  const plugin *plugin;
+  stoker_plugin_call call;
+  stoker_tensor *tensors;  // the inputs and then the outputs
+  cell *cells;             // likewise, and borrowed
+  int64_t revision;        // counts the changes of their sizes and addresses
+  bool is_open;
+} plugin_site;
+
+bool is_capturable_call(const step *current) {
+  if (current->segment || current->op != OP_CUSTOM) return false;
+  const stoker_plugin *called = &current->as.custom->plugin->is;
+  return called->can_be_captured && called->run_cuda && !called->trim;
+}
+
+static void call_through_host(arena *scratch, const plugin_site *site) {
+  const backend *backend = site->queue->device->backend;
+  stoker_plugin_call call = site->call;
+  const size_t count = call.input_count + call.output_count;
+  stoker_tensor *tensors = arena_copy(scratch, site->tensors, count * sizeof *tensors);
   for (size_t i = 0; i < count; i++) {
     if (!tensors[i].type) continue;
-    const size_t bytes = (size_t)cell_bytes(&cells[i]);
+    const size_t bytes = (size_t)cell_bytes(&site->cells[i]);
     tensors[i].data = arena_bytes(scratch, bytes);
     tensors[i].memory = STOKER_MEMORY_HOST;
     tensors[i].device_index = 0;
-    if (bytes && i < call->input_count)
-      on->device->backend->copy(on, tensors[i].data, cells[i].storage->data, bytes, COPY_TO_HOST);
+    if (bytes && i < call.input_count)
+      backend->copy(site->queue, tensors[i].data, site->tensors[i].data, bytes, COPY_TO_HOST);
   }
-  stoker_plugin_call on_host = *call;
-  on_host.workspace = call->workspace_size ? arena_bytes(scratch, call->workspace_size) : NULL;
-  plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(&on_host));
-  for (size_t i = call->input_count; i < count; i++) {
-    const size_t bytes = (size_t)cell_bytes(&cells[i]);
-    if (bytes) on->device->backend->copy(on, cells[i].storage->data, tensors[i].data, bytes, COPY_TO_DEVICE);
+  call.inputs = tensors;
+  call.outputs = tensors + call.input_count;
+  call.workspace = call.workspace_size ? arena_bytes(scratch, call.workspace_size) : NULL;
+  plugin_check(site->plugin, STOKER_INVALID_ARGUMENT, site->plugin->is.run_cpu(&call));
+  for (size_t i = call.input_count; i < count; i++) {
+    const size_t bytes = (size_t)cell_bytes(&site->cells[i]);
+    if (bytes) backend->copy(site->queue, site->tensors[i].data, tensors[i].data, bytes, COPY_TO_DEVICE);
   }
 }
 
-static void call_plugin(queue *on, const plugin *called, const stoker_plugin_call *call, stoker_tensor *tensors,
-                        const cell *cells) {
-  if (on->device->memory == STOKER_MEMORY_HOST) {
+static void call_plugin(const plugin_site *site) {
+  const plugin *called = site->plugin;
+  if (site->queue->device->memory == STOKER_MEMORY_HOST) {
     if (!called->is.run_cpu)
       fail(STOKER_UNSUPPORTED, "Run on a GPU, or give the plugin `run_cpu`.", "the plugin '%s' cannot run on the CPU",
            called->is.name);
-    plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(call));
+    plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(&site->call));
   } else if (called->is.run_cuda) {
-    plugin_check(called, STOKER_DEVICE_ERROR, called->is.run_cuda(call, on->stream));
+    plugin_check(called, STOKER_DEVICE_ERROR, called->is.run_cuda(&site->call, site->queue->stream));
   } else {
-    refuse_if_capturing(on, "call a plugin that runs only on the CPU");
-    IN_SCRATCH(scratch, call_through_host(scratch, on, called, call, tensors, cells));
+    refuse_if_capturing(site->queue, "call a plugin that runs only on the CPU");
+    IN_SCRATCH(scratch, call_through_host(scratch, site));
   }
 }
 
-static void call_with_workspace(executor *state, const plugin *called, stoker_plugin_call *call, stoker_tensor *tensors,
-                                const cell *cells) {
-  call->workspace_size = called->is.workspace_size ? called->is.workspace_size(call) : 0;
-  cell workspace = {.type = STOKER_UINT8, .rank = 1, .sizes = {(int64_t)call->workspace_size}};
-  if (call->workspace_size) {
-    cell_allocate(state->pool, &workspace);
-    call->workspace = workspace.storage->data;
-  }
+static void fail_within(stoker_error *error, const step *current) {
+  if (error) fail_with(error_within(error, "node '%s' (%s)", current->origin->name, current->origin->op_type));
+}
+
+static void call_late(void *held_back) {
+  const plugin_site *site = held_back;
   stoker_error *error;
-  CATCH(error, call_plugin(state->queue, called, call, tensors, cells));
+  CATCH(error, call_plugin(site));
+  fail_within(error, site->step);
+}
+
+static void time_plugin(const executor *state, const plugin_site *site) {
+  const backend *backend = site->queue->device->backend;
+  backend->wait(site->queue);
+  const double start = os_seconds();
+  call_plugin(site);
+  backend->wait(site->queue);
+  state->call_observer(state->observer_user, site->step, os_seconds() - start);
+}
+
+// The workspace is free again at once, since whatever takes it next is queued later.
+static void find_workspace(executor *state, plugin_site *site) {
+  const stoker_plugin *called = &site->plugin->is;
+  const size_t size = called->workspace_size ? called->workspace_size(&site->call) : 0;
+  cell workspace = {.type = STOKER_UINT8, .rank = 1, .sizes = {(int64_t)size}};
+  if (size) cell_allocate(state->pool, &workspace);
+  void *address = size ? workspace.storage->data : NULL;
   cell_clear(&workspace);
-  if (error) fail_with(error);
+  site->revision += address != site->call.workspace || size != site->call.workspace_size;
+  site->call.workspace = address;
+  site->call.workspace_size = size;
 }
 
-typedef struct plugin_instance {
-  const stoker_plugin *plugin;
-  void *state;
-} plugin_instance;
-
-static void close_instance(void *resource) {
-  const plugin_instance *opened = resource;
-  if (opened->plugin->close) opened->plugin->close(opened->plugin->user, opened->state);
+static void close_site(void *resource) {
+  const plugin_site *site = resource;
+  if (site->plugin->is.close) site->plugin->is.close(site->plugin->is.user, site->call.instance);
 }
 
-static void *find_instance(executor *state, const step *current, const stoker_plugin_call *call) {
-  const plugin *called = current->as.custom->plugin;
-  if (!called->is.open) return NULL;
-  state->plugin_instances.arena = state->arena;
-  const uintptr_t key = (uintptr_t)current;
-  plugin_instance **known = (plugin_instance **)table_at(&state->plugin_instances, &key, sizeof key);
-  if (!*known) {
-    plugin_instance *fresh = NEW(state->arena, plugin_instance);
-    fresh->plugin = &called->is;
-    plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.open(call, &fresh->state));
-    arena_defer(state->arena, close_instance, fresh);
-    *known = fresh;
-  }
-  return (*known)->state;
+static void open_site(executor *state, plugin_site *site) {
+  if (site->is_open || !site->plugin->is.open) return;
+  void *instance = NULL;
+  plugin_check(site->plugin, STOKER_INVALID_ARGUMENT, site->plugin->is.open(&site->call, &instance));
+  site->call.instance = instance;
+  arena_defer(state->arena, close_site, site);
+  site->is_open = true;
+}
+
+static plugin_site *find_site(executor *state, const step *current) {
+  arena *arena = state->plugin_sites.arena = state->arena;
+  plugin_site **known = (plugin_site **)table_at(&state->plugin_sites, &current, sizeof(void *));
+  if (*known) return *known;
+  const custom_call *custom = current->as.custom;
+  const int count = custom->omitted.count + current->outputs.count;
+  stoker_tensor *tensors = NEW_ARRAY(arena, stoker_tensor, count);
+  plugin_site fresh = {.queue = state->queue,
+                       current,
+                       custom->plugin,
+                       plugin_call(custom, tensors, current->outputs.count),
+                       tensors,
+                       NEW_ARRAY(arena, cell, count)};
+  fresh.call.outputs = tensors + custom->omitted.count;
+  return *known = arena_copy(arena, &fresh, sizeof fresh);
+}
+
+static void show_tensor(plugin_site *site, int position, const cell *tensor) {
+  cell *shown = &site->cells[position];
+  site->revision += tensor->storage->data != site->tensors[position].data ||
+                    memcmp(tensor->sizes, shown->sizes, (size_t)tensor->rank * sizeof *shown->sizes) != 0;
+  *shown = *tensor;
+  site->tensors[position] = describe(site->queue->device, shown);
 }
 
 // Only the sizes that `infer` left open during the build may shrink.
@@ -119,30 +171,32 @@ static void trim_output(const step *current, const stoker_plugin_call *call, int
 }
 
 static void run_call(executor *state, const step *current, cell *held) {
+  plugin_site *site = find_site(state, current);
   const custom_call *custom = current->as.custom;
-  const device *on = state->queue->device;
   const int input_count = custom->omitted.count, output_count = current->outputs.count;
-  cell cells[input_count + output_count + 1];  // borrowed
-  stoker_tensor tensors[input_count + output_count + 1];
+  stoker_tensor without_data[input_count + 1];
   const port *next = current->inputs.items;
   for (int i = 0; i < input_count; i++) {
-    cells[i] = custom->omitted.items[i] ? (cell){0} : port_read(state, next++);
-    tensors[i] = custom->omitted.items[i] ? (stoker_tensor){0} : describe(on, &cells[i]);
-    tensors[i].data = NULL;
+    if (!custom->omitted.items[i]) show_tensor(site, i, (cell[]){port_read(state, next++)});
+    without_data[i] = site->tensors[i];
+    without_data[i].data = NULL;
+  }
+  const stoker_plugin_call question = plugin_call(custom, without_data, output_count);
+  for (int i = 0; i < output_count; i++) {
+    make_output(state, current, &question, i, &held[i]);
+    show_tensor(site, input_count + i, &held[i]);
   }
 
-  stoker_plugin_call call = plugin_call(custom, tensors, output_count);
+  open_site(state, site);
+  find_workspace(state, site);
+  if (holds_launches_back(state) && is_capturable_call(current))
+    backlog_add_call(state->backlog, call_late, site, site->revision);
+  else if (state->observer && state->call_observer)
+    time_plugin(state, site);
+  else
+    call_plugin(site);
   for (int i = 0; i < output_count; i++) {
-    make_output(state, current, &call, i, &held[i]);
-    cells[input_count + i] = held[i];
-  }
-  for (int i = 0; i < input_count + output_count; i++)
-    if (cells[i].storage) tensors[i] = describe(on, &cells[i]);
-  call.outputs = tensors + input_count;
-  call.instance = find_instance(state, current, &call);
-  call_with_workspace(state, custom->plugin, &call, tensors, cells);
-  for (int i = 0; i < output_count; i++) {
-    if (custom->plugin->is.trim) trim_output(current, &call, i, &held[i]);
+    if (custom->plugin->is.trim) trim_output(current, &site->call, i, &held[i]);
     port_write(state, &current->outputs.items[i], &held[i]);
     cell_clear(&held[i]);
   }
@@ -151,5 +205,5 @@ static void run_call(executor *state, const step *current, cell *held) {
 void run_custom(executor *state, const step *current, cell *held) {
   stoker_error *error;
   CATCH(error, run_call(state, current, held));
-  if (error) fail_with(error_within(error, "node '%s' (%s)", current->origin->name, current->origin->op_type));
+  fail_within(error, current);
 }

@@ -1,5 +1,7 @@
 #include "plan/describe.h"
 
+#include "graph/custom.h"
+
 // The stage that names a kernel: its first that is more than a map.
 static const stage *leading_stage(const segment *part, const kernel *kernel) {
   stage *const *stages = part->stages.items + kernel->first_stage;
@@ -8,11 +10,37 @@ static const stage *leading_stage(const segment *part, const kernel *kernel) {
   return stages[0];
 }
 
-static const char *stage_precision(const stage *stage) {
-  if (stage->precision) return precision_name(stage->precision);
-  const stoker_type type = stage->epilogue.stores.count ? stage->epilogue.stores.items->view.type : stage->result_type;
+static const char *type_precision(stoker_type type) {
   if (type == STOKER_FLOAT32) return "fp32";
   return type == STOKER_FLOAT16 ? "fp16" : type == STOKER_BFLOAT16 ? "bf16" : stoker_type_name(type);
+}
+
+static const char *stage_precision(const stage *stage) {
+  if (stage->precision) return precision_name(stage->precision);
+  return type_precision(stage->epilogue.stores.count ? stage->epilogue.stores.items->view.type : stage->result_type);
+}
+
+bool is_worth_describing(const segment *part, const kernel *kernel) {
+  const shape *space = &part->stages.items[kernel->first_stage]->epilogue.space;
+  for (int axis = 0; kernel->stage_count == 1 && axis < space->rank; axis++)
+    if (dim_is(space->dims[axis], 0)) return false;
+  return true;
+}
+
+static void describe_origin(json_writer *to, const origin *from) {
+  json_begin_object(to, NULL);
+  json_write_string(to, "name", from->name);
+  json_write_string(to, "op_type", from->op_type);
+  json_end_object(to);
+}
+
+void describe_call(json_writer *to, const step *call) {
+  json_write_string(to, "name", call->as.custom->plugin->is.name);
+  json_write_string(to, "op", "plugin");
+  json_write_string(to, "precision", type_precision(call->outputs.items->type.element));
+  json_begin_array(to, "nodes");
+  describe_origin(to, call->origin);
+  json_end_array(to);
 }
 
 void describe_kernel(json_writer *to, const segment *part, const kernel *kernel) {
@@ -26,10 +54,7 @@ void describe_kernel(json_writer *to, const segment *part, const kernel *kernel)
     EACH (from, part->stages.items[kernel->first_stage + i]->origins) {
       if (!from || table_get(&listed, &from, sizeof(origin *))) continue;
       *table_at(&listed, &from, sizeof(origin *)) = to;
-      json_begin_object(to, NULL);
-      json_write_string(to, "name", from->name);
-      json_write_string(to, "op_type", from->op_type);
-      json_end_object(to);
+      describe_origin(to, from);
     }
   }
   json_end_array(to);

@@ -13,6 +13,7 @@ typedef struct device {
   char name[16];                  // "cpu" or "cuda:0"
   char description[128];          // the hardware's name, which keys the timing cache
   double peak_flops, peak_bytes;  // per second, for floors in profiles; 0 if not known
+  stoker_allocator allocator;     // the user's, or all zeros
 } device;
 
 // An ordered line of work on a device. It belongs to one context.
@@ -24,6 +25,10 @@ typedef struct queue {
   // NULL where nothing is narrowed. Else the device writes here, as it runs, a stage in which a finite value did not
   // fit FP16. Only the queue's owner clears it.
   const stage *volatile *overflowed;
+
+  stoker_allocator allocator;  // the user's for this context, or all zeros
+  char *lent_memory;           // the user's, for workspaces that fit in it; or NULL
+  size_t lent_bytes;
 } queue;
 
 // A stage that needs a kernel.
@@ -51,6 +56,8 @@ typedef struct batch {
 
 // A batch made ready for one setting of the symbols, so that to run it again is only to launch it.
 typedef struct recording recording;
+// Launches, ours and others', as one that can be repeated.
+typedef struct captured_work captured_work;
 
 // What a back end keeps of one loop, from run to run.
 typedef struct loop_graphs loop_graphs;
@@ -100,6 +107,8 @@ struct backend {
   // `free` also works outside enter and leave, and waits for work that uses the memory.
   void *(*allocate)(device *on, size_t bytes);
   void (*free)(device *on, void *memory);
+  // Waits for all of the device's work. It works outside them too, never fails, and is NULL on the host.
+  void (*finish)(device *on);
   // Makes machine code runnable, for as long as the arena lives.
   void *(*load)(device *on, arena *arena, const image *code);
 
@@ -120,6 +129,9 @@ struct backend {
   void (*follow)(queue *on, void *stream);
   // See stoker_context_mark.
   void (*mark)(queue *on, uint64_t *made, uint64_t *reached);
+  // Likewise only with streams. Takes down what `issue(user)` queues, and runs none of it.
+  captured_work *(*capture)(queue *on, arena *arena, void (*issue)(void *), void *user);
+  void (*replay)(queue *on, const captured_work *work);
   // Seconds for one launch, when `repeats` of them run back to back.
   double (*time)(queue *on, recording *recorded, const binding *bound, int repeats);
 };

@@ -5,6 +5,15 @@
 #include "base/size.h"
 #include "plan/block_actions.h"
 
+static bool has_capturable_call(const block *searched) {
+  EACH (next, searched->steps) {
+    if (is_capturable_call(next)) return true;
+    for (int i = 0; i < COUNT_OF(next->bodies) && next->bodies[i]; i++)
+      if (has_capturable_call(next->bodies[i])) return true;
+  }
+  return false;
+}
+
 executor *executor_create(arena *arena, const resident *resident, queue *on, storage_pool *pool) {
   const program *code = resident->plan->program;
   executor *state = NEW(arena, executor);
@@ -21,6 +30,8 @@ executor *executor_create(arena *arena, const resident *resident, queue *on, sto
   pool->queue = on;
   state->main = block_actions_create(arena, code);
   state->instances = instances_create(state);
+  if (on->device->backend->capture && has_capturable_call(code->main))
+    state->backlog = backlog_create(arena, on, executor_binding(state));
   return state;
 }
 
@@ -193,6 +204,7 @@ static void run_loop(executor *state, const action *current) {
 }
 
 static void run_step(executor *state, const action *current) {
+  if (!is_capturable_call(current->step)) backlog_launch(state->backlog);
   switch (current->step->op) {
     case OP_BIND: run_bind(state, current->step); break;
     case OP_IF: run_if(state, current); break;
@@ -213,6 +225,7 @@ static void run_actions(executor *state, const block_actions *actions) {
       run_step(state, next);
     release(state, next->released);
   }
+  backlog_launch(state->backlog);
 }
 
 // Lets go of all that a failed run held.
@@ -230,6 +243,7 @@ void executor_run(executor *state) {
   stoker_error *error;
   CATCH(error, run_actions(state, state->main));
   if (!error) return;
+  backlog_discard(state->backlog);
   abandon_actions(state, state->main);
   fail_with(error);
 }

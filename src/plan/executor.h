@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "plan/backlog.h"
 #include "plan/cell.h"
 #include "plan/resident.h"
 
@@ -23,11 +24,14 @@ typedef struct executor {
   void **addresses;  // by buffer
   struct instances *instances;
   struct block_actions *main;
-  table plugin_instances;  // by step
+  table plugin_sites;  // by step
+  backlog *backlog;    // NULL unless a plugin can be captured
 
   // Either may be NULL. The flag is read between steps and between the turns of a loop.
   const atomic_bool *cancelled;
   void (*observer)(void *user, struct executor *, const batch *launched, const binding *bound);
+  // Likewise, and heard only beside `observer`. The run then waits before and after each plugin, to time it.
+  void (*call_observer)(void *user, const step *call, double seconds);
   void *observer_user;
 } executor;
 
@@ -41,8 +45,18 @@ void port_write(executor *state, const port *to, const cell *value);
 // Borrows the value at a port: it is valid until the slot is next written.
 cell port_read(executor *state, const port *from);
 
+// The largest workspace among the segments that depend only on the symbols that are `known`, which it may add to.
+int64_t executor_workspace_bytes(arena *scratch, executor *state, bool *known);
+
 // ---- For the executor's own files ----
 
+static inline binding executor_binding(const executor *state) {
+  return (binding){state->symbols, state->addresses, state->resident->images.items};
+}
+static inline bool holds_launches_back(const executor *state) {
+  return state->backlog && !state->observer && !state->queue->capturing;
+}
+bool is_capturable_call(const step *current);
 struct instances *instances_create(executor *state);
 void run_segment(executor *state, const segment *part);
 // The result is made in `held`, which is empty before and after.

@@ -22,7 +22,9 @@ typedef struct instance {
   int64_t *made_bytes;
   batch work;
   workspace workspace;
-  scratch_block *block;
+  char *memory;          // of the workspace
+  scratch_block *block;  // NULL if that is the user's
+  int64_t serial;
   recording *recording;
   bool captured;  // a graph of the user's may refer to it, so it stays for good
 } instance;
@@ -31,6 +33,7 @@ typedef struct instances {
   arena *blocks;  // made first, so that the blocks outlive the recordings
   scratch_block *largest;
   instance **freshest;  // by segment
+  int64_t made_count;
 } instances;
 
 instances *instances_create(executor *state) {
@@ -51,7 +54,7 @@ static scratch_block *take_block(executor *state, int64_t bytes) {
     // Growing by half at least keeps all the older blocks together within twice the newest.
     if (old) bytes = MAX(bytes, old->bytes + old->bytes / 2);
     arena *arena = arena_create(state->instances->blocks);
-    const scratch_block fresh = {arena, device_allocate_in(arena, state->queue->device, (size_t)bytes), bytes, 1};
+    const scratch_block fresh = {arena, queue_allocate_in(arena, state->queue, (size_t)bytes), bytes, 1};
     state->instances->largest = arena_copy(arena, &fresh, sizeof fresh);
     release_block(old);
   }
@@ -65,21 +68,32 @@ static bool is_left_out(const segment *part, const kernel *chosen, const int64_t
   return false;
 }
 
-static instance *lay_out(executor *state, arena *arena, const segment *part) {
+static batch choose_kernels(const executor *state, arena *arena, const segment *part) {
   const kernel_list cover = plan_kernels_for(arena, state->resident->plan, part, state->symbols);
   kernel_list kernels = {0};
   EACH (chosen, cover)
     if (!is_left_out(part, chosen, state->symbols)) PUSH(arena, kernels, chosen);
+  return (batch){part, kernels.items, kernels.count};
+}
+
+// NULL unless the user has lent enough.
+static char *lent_memory(const executor *state, const workspace *needed) {
+  return (size_t)needed->bytes <= state->queue->lent_bytes ? state->queue->lent_memory : NULL;
+}
+
+static instance *lay_out(executor *state, arena *arena, const segment *part) {
   instance *fresh = NEW(arena, instance);
   *fresh = (instance){.arena = arena,
                       .symbols = NEW_ARRAY(arena, int64_t, part->symbols.count),
                       .made_bytes = NEW_ARRAY(arena, int64_t, part->made.count),
-                      .work = {part, kernels.items, kernels.count}};
+                      .work = choose_kernels(state, arena, part),
+                      .serial = state->instances->made_count++};
   for (int i = 0; i < part->symbols.count; i++) fresh->symbols[i] = state->symbols[part->symbols.items[i]];
   for (int i = 0; i < part->made.count; i++)
     fresh->made_bytes[i] = dim_evaluate(part->made.items[i]->bytes, state->symbols);
   fresh->workspace = plan_workspace(arena, &fresh->work, state->symbols);
-  fresh->block = take_block(state, fresh->workspace.bytes);
+  fresh->memory = lent_memory(state, &fresh->workspace);
+  if (!fresh->memory) fresh->memory = (fresh->block = take_block(state, fresh->workspace.bytes))->memory;
   return fresh;
 }
 
@@ -94,10 +108,10 @@ static instance *add_instance(executor *state, const segment *part) {
   fail_with(error);
 }
 
-static bool matches(const instance *candidate, const segment *part, const int64_t *symbols) {
+static bool matches(const instance *candidate, const segment *part, const executor *state) {
   for (int i = 0; i < part->symbols.count; i++)
-    if (candidate->symbols[i] != symbols[part->symbols.items[i]]) return false;
-  return true;
+    if (candidate->symbols[i] != state->symbols[part->symbols.items[i]]) return false;
+  return lent_memory(state, &candidate->workspace) == (candidate->block ? NULL : candidate->memory);
 }
 
 // Takes the instance for the present sizes out of the segment's list. If there is none, makes room for one.
@@ -105,7 +119,7 @@ static instance *take_instance(executor *state, const segment *part) {
   instance **stalest = NULL;
   int count = 0;
   for (instance **link = &state->instances->freshest[part->id], *next; (next = *link); link = &next->staler) {
-    if (matches(next, part, state->symbols)) {
+    if (matches(next, part, state)) {
       *link = next->staler;
       return next;
     }
@@ -124,10 +138,10 @@ static instance *take_instance(executor *state, const segment *part) {
 // Each local buffer belongs to one segment, so its address stays that of the segment's freshest instance.
 static instance *find_instance(executor *state, const segment *part) {
   instance **freshest = &state->instances->freshest[part->id];
-  if (*freshest && matches(*freshest, part, state->symbols)) return *freshest;
+  if (*freshest && matches(*freshest, part, state)) return *freshest;
   instance *found = take_instance(state, part);
   if (!found) found = add_instance(state, part);
-  EACH (local, found->workspace.placements) state->addresses[local.buffer->id] = found->block->memory + local.offset;
+  EACH (local, found->workspace.placements) state->addresses[local.buffer->id] = found->memory + local.offset;
   found->staler = *freshest;
   return *freshest = found;
 }
@@ -175,9 +189,26 @@ void run_segment(executor *state, const segment *part) {
   for (int i = 0; i < part->made.count; i++) make_slot(state, part->made.items[i], sized->made_bytes[i]);
   if (!sized->work.count) return;
 
-  const binding bound = {state->symbols, state->addresses, state->resident->images.items};
+  const binding bound = executor_binding(state);
   if (!sized->recording) sized->recording = backend->record(state->queue, sized->arena, &sized->work, &bound);
   sized->captured |= state->queue->capturing;
-  backend->launch(state->queue, sized->recording, &bound);
+  if (holds_launches_back(state))
+    backlog_add_segment(state->backlog, &sized->work, sized->recording, sized->serial);
+  else
+    backend->launch(state->queue, sized->recording, &bound);
   if (state->observer) state->observer(state->observer_user, state, &sized->work, &bound);
+}
+
+int64_t executor_workspace_bytes(arena *scratch, executor *state, bool *known) {
+  int64_t largest = 0;
+  EACH (part, state->resident->plan->program->segments) {
+    EACH (shared, part->aliases) known[shared.in_place->value] = true, state->symbols[shared.in_place->value] = 0;
+    bool is_sized = true;
+    EACH (symbol, part->symbols) is_sized &= known[symbol];
+    if (!is_sized) continue;
+    const batch work = choose_kernels(state, scratch, part);
+    const int64_t bytes = plan_workspace(scratch, &work, state->symbols).bytes;
+    largest = MAX(largest, bytes);
+  }
+  return largest;
 }

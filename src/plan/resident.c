@@ -5,23 +5,6 @@
 
 enum { WEIGHT_ALIGNMENT = 256 };
 
-typedef struct allocation {
-  device *device;
-  void *memory;
-} allocation;
-
-static void free_allocation(void *resource) {
-  const allocation *held = resource;
-  held->device->backend->free(held->device, held->memory);
-}
-
-void *device_allocate_in(arena *arena, device *on, size_t bytes) {
-  allocation *held = NEW(arena, allocation);
-  *held = (allocation){on, on->backend->allocate(on, MAX(bytes, 1))};
-  arena_defer(arena, free_allocation, held);
-  return held->memory;
-}
-
 resident *resident_create(arena *arena, const plan *plan, device *on, recipe_context weights) {
   resident *fresh = NEW(arena, resident);
   *fresh = (resident){.arena = arena, .plan = plan, .device = on, .weights = weights};

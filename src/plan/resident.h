@@ -1,7 +1,7 @@
 // A plan's weights and code, on a device. Once a build is over it does not change, so all contexts share it.
 #pragma once
 
-#include "plan/device.h"
+#include "plan/allocation.h"
 
 typedef struct resident {
   arena *arena;
@@ -17,6 +17,3 @@ resident *resident_create(arena *arena, const plan *plan, device *on, recipe_con
 // These run the recipes of whatever is not loaded yet, on a queue that has been entered.
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count);
 void resident_load_plan(resident *into, queue *on);
-
-// Device memory for as long as the arena lives.
-void *device_allocate_in(arena *arena, device *on, size_t bytes);

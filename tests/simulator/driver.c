@@ -13,14 +13,31 @@ CUDA_FUNCTIONS(X)
 cu_result cuGraphAddDependencies_v2(cu_graph, const cu_graph_node *, const cu_graph_node *, const cu_edge *, size_t);
 // For tests: how many allocations have been asked for, how many are not yet freed, and the number of one to refuse.
 int simulator_allocations, simulator_live_allocations, simulator_doomed_allocation;
+// And how often a kernel, a copy on the device or a graph has been launched.
+int simulator_launches;
 #pragma GCC visibility pop
 
-enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, NOT_FOUND = 500, FAULT = 999 };
+enum {
+  INVALID_VALUE = 1,
+  INVALID_DEVICE = 101,
+  INVALID_CONTEXT = 201,
+  NOT_FOUND = 500,
+  CAPTURE_BROKEN = 901,
+  FAULT = 999
+};
 static const size_t MEMORY_BYTES = (size_t)8 << 30;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int context_depth;
 static char primary_context;
+
+// One stream at a time can be captured.
+static struct {
+  cu_stream stream;
+  cu_graph graph;
+  bool is_broken;
+} capture;
+static bool is_captured(cu_stream stream) { return stream && stream == capture.stream; }
 
 // As on a real GPU, nothing works in the child of a process that has started CUDA, and only cuInit is sure to say so.
 static bool forked;
@@ -199,9 +216,6 @@ cu_result cuMemcpyHtoDAsync(void *to, const void *from, size_t size, cu_stream o
 cu_result cuMemcpyDtoHAsync(void *to, const void *from, size_t size, cu_stream on) {
   return (void)on, copy(to, false, from, true, size);
 }
-cu_result cuMemcpyDtoDAsync(void *to, const void *from, size_t size, cu_stream on) {
-  return (void)on, copy(to, true, from, true, size);
-}
 
 // ---- Streams and events ----
 
@@ -217,13 +231,13 @@ struct cu_event {
 
 cu_result cuStreamCreate(cu_stream *stream, unsigned flags) { return (void)flags, make_handle(stream, 1); }
 cu_result cuStreamDestroy(cu_stream stream) { return free(stream), 0; }
-cu_result cuStreamIsCapturing(cu_stream stream, int *status) { return (void)stream, *status = 0; }
+cu_result cuStreamIsCapturing(cu_stream stream, int *status) { return *status = is_captured(stream), 0; }
 cu_result cuEventCreate(cu_event *event, unsigned flags) { return (void)flags, make_handle(event, sizeof **event); }
 cu_result cuEventDestroy(cu_event event) { return free(event), 0; }
 cu_result cuEventRecord(cu_event event, cu_stream on) { return (void)on, event->instructions = instructions_run, 0; }
 
 cu_result cuStreamSynchronize(cu_stream stream) {
-  (void)stream;
+  if (is_captured(stream)) return capture.is_broken = true, CAPTURE_BROKEN;
   ENTER();
   memory_begin_launch(false);
   return leave(0);
@@ -246,11 +260,46 @@ cu_result cuEventElapsedTime(float *milliseconds, cu_event start, cu_event end) 
 enum { MAX_PARAMETER_BYTES = 4096 };
 
 struct cu_graph_node {
-  launch launch;
+  launch launch;  // with no kernel, it is a copy
+  uintptr_t to, from;
+  size_t size;
   int index;
   bool follows_previous;
   _Alignas(64) uint8_t parameters[MAX_PARAMETER_BYTES];
 };
+
+struct cu_graph {
+  cu_graph_node *nodes;
+  int count;
+};
+
+static cu_graph_node add_node(cu_graph graph, const struct cu_graph_node *like) {
+  cu_graph_node node = aligned_alloc(64, sizeof *node);
+  if (!node) fault("out of host memory");
+  *node = *like;
+  node->index = graph->count, node->launch.parameters = node->parameters;
+  return *APPEND(graph->nodes, graph->count) = node;
+}
+
+static void run_node(struct cu_graph_node *node) {
+  if (node->launch.kernel) launch_run(&node->launch);
+  if (node->size)
+    memmove(global_bytes(NULL, node->to, node->size, WRITE), global_bytes(NULL, node->from, node->size, READ),
+            node->size);
+}
+
+static void submit(struct cu_graph_node *node, cu_stream on) {
+  if (is_captured(on))
+    add_node(capture.graph, node)->follows_previous = true;
+  else
+    simulator_launches++, run_node(node);
+}
+
+cu_result cuMemcpyDtoDAsync(void *to, const void *from, size_t size, cu_stream on) {
+  ENTER();
+  submit(&(struct cu_graph_node){.to = (uintptr_t)to, (uintptr_t)from, size}, on);
+  return leave(0);
+}
 
 static void describe(struct cu_graph_node *node, cu_function function, const cu_geometry *geometry, void **parameters,
                      void **extra) {
@@ -281,24 +330,11 @@ cu_result cuLaunchKernelEx(const cu_launch_config *config, cu_function function,
     if (a->id == CLUSTER_DIMENSION) memcpy(node.launch.cluster, a->value, sizeof node.launch.cluster);
   }
   launch_check(&node.launch);
-  launch_run(&node.launch);
+  submit(&node, config->stream);
   return leave(0);
 }
 
 // ---- Graphs, which must be chains. An executable graph is a copy. ----
-
-struct cu_graph {
-  cu_graph_node *nodes;
-  int count;
-};
-
-static cu_graph_node add_node(cu_graph graph, const struct cu_graph_node *like) {
-  cu_graph_node node = aligned_alloc(64, sizeof *node);
-  if (!node) fault("out of host memory");
-  *node = *like;
-  node->index = graph->count, node->launch.parameters = node->parameters;
-  return *APPEND(graph->nodes, graph->count) = node;
-}
 
 cu_result cuGraphCreate(cu_graph *graph, unsigned flags) { return (void)flags, make_handle(graph, sizeof **graph); }
 cu_result cuGraphExecDestroy(cu_graph_exec instance) { return cuGraphDestroy((cu_graph)instance); }
@@ -306,6 +342,20 @@ cu_result cuGraphExecDestroy(cu_graph_exec instance) { return cuGraphDestroy((cu
 cu_result cuGraphDestroy(cu_graph graph) {
   for (int i = 0; i < graph->count; i++) free(graph->nodes[i]);
   return free(graph->nodes), free(graph), 0;
+}
+
+cu_result cuStreamBeginCapture(cu_stream stream, int mode) {
+  (void)mode;
+  if (!stream || capture.stream) return INVALID_VALUE;
+  capture.stream = stream, capture.is_broken = false;
+  return cuGraphCreate(&capture.graph, 0);
+}
+
+cu_result cuStreamEndCapture(cu_stream stream, cu_graph *graph) {
+  if (!is_captured(stream)) return INVALID_VALUE;
+  capture.stream = NULL;
+  *graph = capture.is_broken ? NULL : capture.graph;
+  return capture.is_broken ? (cuGraphDestroy(capture.graph), CAPTURE_BROKEN) : 0;
 }
 
 cu_result cuGraphAddKernelNode(cu_graph_node *added, cu_graph graph, const cu_graph_node *after, size_t count,
@@ -351,7 +401,8 @@ cu_result cuGraphLaunch(cu_graph_exec instance, cu_stream on) {
   (void)on;
   ENTER();
   const cu_graph graph = (cu_graph)instance;
-  for (int i = 0; i < graph->count; i++) launch_run(&graph->nodes[i]->launch);
+  simulator_launches++;
+  for (int i = 0; i < graph->count; i++) run_node(graph->nodes[i]);
   return leave(0);
 }
 

@@ -29,6 +29,7 @@ class IExecutionContext : public stoker_tensorrt::EngineUser {
                                                  static_cast<cudaStream_t>(stream));
       });
     };
+    context->report_error = [](void *self, stoker_error *error) { from(self).log_.ok(error); };
   }
   ~IExecutionContext() override { stoker_trt_context_release(context_); }
 
@@ -98,12 +99,22 @@ class IExecutionContext : public stoker_tensorrt::EngineUser {
     return find(name) ? allocators_[static_cast<size_t>(find(name)->position)] : nullptr;
   }
 
-  // A context allocates what it needs, and uses only the stream that a run is given.
-  void setDeviceMemory(void *) noexcept {}
-  void setDeviceMemoryV2(void *, int64_t) noexcept {}
-  size_t updateDeviceMemorySizeForShapes() noexcept { return 0; }
+  void setDeviceMemory(void *memory) noexcept { setDeviceMemoryV2(memory, -1); }
+  void setDeviceMemoryV2(void *memory, int64_t size) noexcept {
+    context_->memory = memory, context_->memory_size = size;
+  }
+  size_t updateDeviceMemorySizeForShapes() noexcept {
+    int64_t bytes = 0;
+    log_.ok(stoker_trt_memory_size_for_shapes(context_, &bytes));
+    return static_cast<size_t>(bytes);
+  }
+  bool setTemporaryStorageAllocator(IGpuAllocator *allocator) noexcept {
+    return log_.ok(stoker_trt_set_allocator(context_, gpuAllocators_.forCore(gpuAllocator_ = allocator)));
+  }
+  IGpuAllocator *getTemporaryStorageAllocator() const noexcept { return gpuAllocator_; }
+
+  // A run uses only the stream that it is given.
   void setAuxStreams(cudaStream_t *, int32_t) noexcept {}
-  STOKER_TRT_FIELD(TemporaryStorageAllocator, IGpuAllocator *, nullptr)
   STOKER_TRT_FIELD(PersistentCacheLimit, size_t, 0)
   STOKER_TRT_FIELD(NvtxVerbosity, ProfilingVerbosity, ProfilingVerbosity::kLAYER_NAMES_ONLY)
   STOKER_TRT_FIELD(DebugSync, bool, false)
@@ -194,6 +205,8 @@ class IExecutionContext : public stoker_tensorrt::EngineUser {
   stoker_trt_context *context_;
   ICudaEngine standIn_;
   std::vector<IOutputAllocator *> allocators_;
+  stoker_tensorrt::Allocators gpuAllocators_;
+  IGpuAllocator *gpuAllocator_ = nullptr;
   IProfiler *profiler_ = nullptr;
   IDebugListener *listener_ = nullptr;
   std::string name_;

@@ -61,7 +61,8 @@ STOKER_API const stoker_trt_expression *stoker_trt_size_tensor(stoker_trt_expres
 
 typedef struct stoker_trt_plugin_tensor {
   stoker_trt_dims dims, min, opt, max;
-  int32_t type;
+  int32_t type, format;
+  float scale; /* of INT8 codes */
 } stoker_trt_plugin_tensor;
 
 /* The inputs and then the outputs. A static plugin sees no batch axis. */
@@ -89,9 +90,11 @@ typedef struct stoker_trt_plugin {
 } stoker_trt_plugin;
 
 typedef struct stoker_trt_plugin_methods {
-  const char *(*clone)(void *self, bool for_context, stoker_trt_plugin *copy);
+  /* `for_context` is NULL, or the allocator of the context that the copy is for, which outlasts the copy. */
+  const char *(*clone)(void *self, const stoker_allocator *for_context, stoker_trt_plugin *copy);
   void (*destroy)(void *self);
-  const char *(*output_types)(void *self, const stoker_trt_plugin_call *call, int32_t *types);
+  /* For each output, also the input whose memory it is, if any: `aliases` starts as -1. */
+  const char *(*output_types)(void *self, const stoker_trt_plugin_call *call, int32_t *types, int32_t *aliases);
   /* `shapes` has the inputs' shapes, then the shape inputs' values, and then room for the outputs' shapes. */
   const char *(*output_shapes)(void *self, const stoker_trt_plugin_call *call, int32_t shape_input_count,
                                stoker_trt_symbolic_dims *shapes, stoker_trt_expressions *builder);
@@ -240,12 +243,13 @@ typedef struct stoker_trt_engine {
   const char *timings;                          /* after a build that was given a timing cache: its new contents */
 } stoker_trt_engine;
 
+/* Here and in a load, `allocator` may be NULL. */
 STOKER_FALLIBLE stoker_trt_build(stoker_trt_object *network, const stoker_trt_config *config, stoker_trt_logger logger,
-                                 stoker_trt_engine **engine);
+                                 const stoker_allocator *allocator, stoker_trt_engine **engine);
 /* Fails where a build would, short of compiling. */
 STOKER_FALLIBLE stoker_trt_check(stoker_trt_object *network, const stoker_trt_config *config);
 STOKER_FALLIBLE stoker_trt_load(const void *bytes, size_t size, int32_t generation, stoker_trt_logger logger,
-                                stoker_trt_engine **engine);
+                                const stoker_allocator *allocator, stoker_trt_engine **engine);
 STOKER_API void stoker_trt_engine_release(stoker_trt_engine *engine);
 
 /* By name or, if that is NULL, by binding index. */
@@ -258,6 +262,9 @@ STOKER_API int32_t stoker_trt_binding_type(const stoker_trt_binding *binding, bo
 /* Fills min, opt and max. */
 STOKER_FALLIBLE stoker_trt_binding_range(stoker_trt_engine *engine, const stoker_trt_binding *binding, int32_t profile,
                                          bool of_values, stoker_trt_dims *bounds);
+
+/* The device memory that a context can use at a profile's max, or at any profile's if `profile` is -1. */
+STOKER_FALLIBLE stoker_trt_memory_size(stoker_trt_engine *engine, int32_t profile, int64_t *bytes);
 
 /* The inspector's text on one layer, or on the engine if `layer` is -1. It lasts as long as the engine. */
 STOKER_FALLIBLE stoker_trt_inspect(stoker_trt_engine *engine, int32_t layer, bool as_json, const char **text);
@@ -311,6 +318,8 @@ typedef struct stoker_trt_context {
   stoker_trt_slot *slots; /* by position */
   int32_t profile;
   void *input_consumed; /* an event */
+  void *memory;         /* for intermediate tensors, or NULL */
+  int64_t memory_size;  /* -1 where the program has not said */
   bool has_profiler, enqueue_emits_profile, has_debug_listener;
   void *user;
   const char *(*allocate_output)(void *user, const stoker_trt_binding *output, const stoker_trt_dims *shape,
@@ -318,6 +327,8 @@ typedef struct stoker_trt_context {
   void (*report_time)(void *user, const char *layer, float milliseconds);
   void (*report_tensor)(void *user, const char *name, const void *address, bool on_host, int32_t type,
                         const stoker_trt_dims *shape, void *stream);
+  /* For a run that has failed after its call returned. It may come from any thread, and consumes the error. */
+  void (*report_error)(void *user, stoker_error *error);
 } stoker_trt_context;
 
 typedef enum stoker_trt_call {
@@ -338,6 +349,9 @@ typedef struct stoker_trt_run {
 /* The context keeps the engine alive. */
 STOKER_FALLIBLE stoker_trt_context_create(stoker_trt_engine *engine, stoker_trt_context **context);
 STOKER_API void stoker_trt_context_release(stoker_trt_context *context);
+/* Waits for the device, reports what is left to report, and stops watching until the next run. A release does so too.
+ */
+STOKER_API void stoker_trt_settle(stoker_trt_context *context);
 
 STOKER_FALLIBLE stoker_trt_set_profile(stoker_trt_context *context, int32_t profile);
 STOKER_FALLIBLE stoker_trt_set_shape(stoker_trt_context *context, const stoker_trt_binding *input,
@@ -353,6 +367,8 @@ STOKER_FALLIBLE stoker_trt_get_strides(stoker_trt_context *context, const stoker
                                        stoker_trt_dims *strides);
 STOKER_FALLIBLE stoker_trt_max_output_size(stoker_trt_context *context, const stoker_trt_binding *output,
                                            int64_t *bytes);
+STOKER_FALLIBLE stoker_trt_memory_size_for_shapes(stoker_trt_context *context, int64_t *bytes);
+STOKER_FALLIBLE stoker_trt_set_allocator(stoker_trt_context *context, const stoker_allocator *allocator);
 /* Whether an input still lacks its shape or, with `of_values`, its elements. */
 STOKER_API bool stoker_trt_is_missing(const stoker_trt_context *context, int32_t position, bool of_values);
 /* With `name` NULL, for all debug tensors. `state` is read if `change`, and else written. */

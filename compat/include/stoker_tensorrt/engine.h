@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "support.h"
+#include "allocators.h"
 
 namespace nvinfer1 {
 class ICudaEngine;
@@ -20,6 +20,7 @@ struct EngineState {
   ~EngineState() { stoker_trt_engine_release(core); }
 
   Log log;  // for the library's own messages
+  Allocators allocators;
   stoker_trt_engine *core = nullptr;
   std::atomic<nvinfer1::ICudaEngine *> original{nullptr};  // until the program frees it
   std::atomic<bool> mutex{false};
@@ -174,12 +175,18 @@ class ICudaEngine : public stoker_tensorrt::EngineUser {
     return keep(bound(index, profile, select, true));
   }
 
-  // ---- A context allocates what it needs, uses one stream, and holds all weights. ----
+  // ---- Memory. A context uses one stream, and holds all weights. ----
 
-  size_t getDeviceMemorySize() const noexcept { return 0; }
-  size_t getDeviceMemorySizeForProfile(int32_t) const noexcept { return 0; }
-  int64_t getDeviceMemorySizeV2() const noexcept { return 0; }
-  int64_t getDeviceMemorySizeForProfileV2(int32_t) const noexcept { return 0; }
+  int64_t getDeviceMemorySizeForProfileV2(int32_t profile) const noexcept {
+    int64_t bytes = 0;
+    log_.ok(stoker_trt_memory_size(core(), profile, &bytes));
+    return bytes;
+  }
+  int64_t getDeviceMemorySizeV2() const noexcept { return getDeviceMemorySizeForProfileV2(-1); }
+  size_t getDeviceMemorySizeForProfile(int32_t profile) const noexcept {
+    return static_cast<size_t>(getDeviceMemorySizeForProfileV2(profile));
+  }
+  size_t getDeviceMemorySize() const noexcept { return getDeviceMemorySizeForProfile(-1); }
   size_t getWorkspaceSize() const noexcept { return 0; }
   int32_t getNbAuxStreams() const noexcept { return 0; }
   int64_t getStreamableWeightsSize() const noexcept { return 0; }

@@ -346,7 +346,7 @@ class IPluginV2Layer : public stoker_tensorrt::Layer<LayerType::kPLUGIN_V2> {
   IPluginV2 &getPlugin() noexcept {
     static const stoker_trt_plugin_methods none = [] {
       stoker_trt_plugin_methods methods = stoker_trt_plugin_methods();
-      methods.clone = [](void *, bool, stoker_trt_plugin *) { return "it is built in"; };
+      methods.clone = [](void *, const stoker_allocator *, stoker_trt_plugin *) { return "it is built in"; };
       methods.destroy = [](void *) {};
       return methods;
     }();

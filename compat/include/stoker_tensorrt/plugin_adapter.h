@@ -1,7 +1,7 @@
 // A program's plugins as the core calls them.
 #pragma once
 
-#include "plugins.h"
+#include "plugin_resources.h"
 
 namespace stoker_tensorrt {
 
@@ -12,7 +12,8 @@ struct PluginCall {
     for (const stoker_trt_plugin_tensor *tensor = call.tensors; tensor < call.tensors + inputs + outputs; tensor++) {
       shapes.push_back(toDims(tensor->dims));
       types.push_back(static_cast<DataType>(tensor->type));
-      descs.push_back({shapes.back(), types.back(), nvinfer1::TensorFormat::kLINEAR, 1});
+      descs.push_back(
+          {shapes.back(), types.back(), static_cast<nvinfer1::TensorFormat>(tensor->format), tensor->scale});
       ranges.push_back({descs.back(), toDims(tensor->min), toDims(tensor->max), toDims(tensor->opt)});
     }
   }
@@ -50,8 +51,9 @@ inline std::vector<nvinfer1::PluginField> toFields(const stoker_trt_field *given
 class PluginAdapter {
  public:
   virtual ~PluginAdapter() = default;
-  virtual const char *clone(bool forContext, stoker_trt_plugin *copy) = 0;
+  virtual const char *clone(PluginResources *forContext, stoker_trt_plugin *copy) = 0;
   virtual const char *outputTypes(const PluginCall &call, DataType *types) = 0;
+  virtual int32_t aliasedInput(int32_t) { return -1; }
   virtual const char *outputShapes(const PluginCall &call, const std::vector<nvinfer1::DimsExprs> &given,
                                    nvinfer1::DimsExprs *shapes, nvinfer1::IExprBuilder &builder) = 0;
   virtual bool supports(const PluginCall &call, int32_t position) = 0;
@@ -72,15 +74,24 @@ class PluginAdapter {
   }
 
   std::vector<stoker_trt_field> fields_;
+  std::unique_ptr<PluginResources> resources_;  // of a context's plugin
 
  private:
   using Call = const stoker_trt_plugin_call *;
   static PluginAdapter &from(void *self) { return *static_cast<PluginAdapter *>(self); }
 
-  const char *findTypes(const PluginCall &call, int32_t *types) {
+  const char *makeCopy(const stoker_allocator *forContext, stoker_trt_plugin *copy) {
+    std::unique_ptr<PluginResources> resources(forContext ? new PluginResources(*forContext) : nullptr);
+    const char *complaint = clone(resources.get(), copy);
+    if (!complaint) from(copy->self).resources_ = std::move(resources);
+    return complaint;
+  }
+
+  const char *findTypes(const PluginCall &call, int32_t *types, int32_t *aliases) {
     std::vector<DataType> found(static_cast<size_t>(call.outputs));
     const char *complaint = outputTypes(call, found.data());
     for (DataType type : found) *types++ = static_cast<int32_t>(type);
+    for (int32_t i = 0; !complaint && i < call.outputs; i++) aliases[i] = aliasedInput(i);
     return complaint;
   }
 
@@ -110,9 +121,11 @@ class PluginAdapter {
   }
   static const stoker_trt_plugin_methods *methods() {
     static const stoker_trt_plugin_methods all = {
-        [](void *self, bool forContext, stoker_trt_plugin *copy) STOKER_TRT_GUARDED(from(self).clone(forContext, copy)),
+        [](void *self, const stoker_allocator *forContext, stoker_trt_plugin *copy)
+            STOKER_TRT_GUARDED(from(self).makeCopy(forContext, copy)),
         [](void *self) { delete &from(self); },
-        [](void *self, Call call, int32_t *types) STOKER_TRT_GUARDED(from(self).findTypes(PluginCall(*call), types)),
+        [](void *self, Call call, int32_t *types, int32_t *aliases)
+            STOKER_TRT_GUARDED(from(self).findTypes(PluginCall(*call), types, aliases)),
         [](void *self, Call call, int32_t count, stoker_trt_symbolic_dims *shapes, stoker_trt_expressions *builder)
             STOKER_TRT_GUARDED(from(self).findShapes(PluginCall(*call), count, shapes, builder)),
         [](void *self, Call call, int32_t position, bool *supported)
@@ -160,7 +173,7 @@ class V2Adapter : public PluginAdapter {
   }
 
   // Many plugins keep only the pointer to their namespace, or do not pass it on to a clone.
-  const char *clone(bool, stoker_trt_plugin *copy) override {
+  const char *clone(PluginResources *, stoker_trt_plugin *copy) override {
     nvinfer1::IPluginV2 *made = v2->clone();
     if (made) made->setPluginNamespace(described.space);
     const char *complaint = handOver<V2Adapter>(made, copy);
@@ -189,10 +202,12 @@ class V2Adapter : public PluginAdapter {
   bool supports(const PluginCall &c, int32_t position) override {
     if (dynamic_) return dynamic_->supportsFormatCombination(position, c.descs.data(), c.inputs, c.outputs);
     if (io_) return io_->supportsFormatCombination(position, c.descs.data(), c.inputs, c.outputs);
-    const DataType type = c.types[static_cast<size_t>(position)];
-    const bool isIndex = ext_ && (type == DataType::kINT32 || c.types[0] == DataType::kINT32);
-    return (isIndex && type == DataType::kINT32) ||
-           ((isIndex || type == c.types[0]) && v2->supportsFormat(type, nvinfer1::TensorFormat::kLINEAR));
+    // The older interfaces have one format for all tensors, and one type but for indices.
+    const nvinfer1::PluginTensorDesc &asked = c.descs[static_cast<size_t>(position)], &first = c.descs[0];
+    const bool isIndex = ext_ && (asked.type == DataType::kINT32 || first.type == DataType::kINT32);
+    if (isIndex && asked.type == DataType::kINT32) return asked.format == nvinfer1::TensorFormat::kLINEAR;
+    return (isIndex || asked.type == first.type) && asked.format == first.format &&
+           v2->supportsFormat(asked.type, asked.format);
   }
 
   // A static plugin has what it learnt in the build among its serialized bytes.
@@ -205,10 +220,9 @@ class V2Adapter : public PluginAdapter {
       io_->configurePlugin(c.descs.data(), c.inputs, c.descs.data() + c.inputs, c.outputs);
     else if (ext_ && !running)
       ext_->configurePlugin(in, c.inputs, out, c.outputs, c.types.data(), c.types.data() + c.inputs, broadcast.get(),
-                            broadcast.get(), nvinfer1::TensorFormat::kLINEAR, c.raw.max_batch);
+                            broadcast.get(), c.descs[0].format, c.raw.max_batch);
     else if (!running)
-      v2->configureWithFormat(in, c.inputs, out, c.outputs, c.types[0], nvinfer1::TensorFormat::kLINEAR,
-                              c.raw.max_batch);
+      v2->configureWithFormat(in, c.inputs, out, c.outputs, c.types[0], c.descs[0].format, c.raw.max_batch);
     return nullptr;
   }
 
@@ -221,7 +235,7 @@ class V2Adapter : public PluginAdapter {
 
   const char *initialize() override {
     initialized_ = v2->initialize() == 0;
-    if (initialized_ && ext_) ext_->attachToContext(nullptr, nullptr, nullptr);
+    if (initialized_ && ext_) resources_->attach(*ext_);
     return failedIf(!initialized_, "initialize failed");
   }
 
@@ -262,18 +276,20 @@ class V3Adapter : public PluginAdapter {
                build_ ? build_->getNbOutputs() : 1);
   }
 
-  const char *clone(bool forContext, stoker_trt_plugin *copy) override {
-    static nvinfer1::IPluginResourceContext context;
-    return handOver<V3Adapter>(forContext ? runtime_->attachToContext(&context) : v3->clone(), copy);
+  const char *clone(PluginResources *forContext, stoker_trt_plugin *copy) override {
+    return handOver<V3Adapter>(forContext ? runtime_->attachToContext(forContext) : v3->clone(), copy);
   }
 
   const char *outputTypes(const PluginCall &c, DataType *types) override {
     if (!build_) return "it lacks the capability to build";
-    for (int32_t i = 0; build_->getInterfaceInfo().major == 2 && i < c.outputs; i++)
-      if (static_cast<nvinfer1::IPluginV3OneBuildV2 *>(build_)->getAliasedInput(i) >= 0)
-        return "its output shares an input's memory, which Stoker does not offer; have it write a copy";
     return failedIf(build_->getOutputDataTypes(types, c.outputs, c.types.data(), c.inputs),
                     "getOutputDataTypes failed");
+  }
+
+  int32_t aliasedInput(int32_t output) override {
+    return build_->getInterfaceInfo().major == 2
+               ? static_cast<nvinfer1::IPluginV3OneBuildV2 *>(build_)->getAliasedInput(output)
+               : -1;
   }
 
   const char *outputShapes(const PluginCall &c, const std::vector<nvinfer1::DimsExprs> &given,

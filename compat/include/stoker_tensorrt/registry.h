@@ -16,7 +16,7 @@ class ForeignPlugin final : public nvinfer1::IPluginV2 {
 
   static ForeignPlugin *cloneOf(const stoker_trt_plugin &plugin) {
     stoker_trt_plugin copy;
-    return plugin.methods->clone(plugin.self, false, &copy) ? nullptr : new ForeignPlugin(copy);
+    return plugin.methods->clone(plugin.self, nullptr, &copy) ? nullptr : new ForeignPlugin(copy);
   }
 
   int32_t getTensorRTVersion() const override { return kVersion; }

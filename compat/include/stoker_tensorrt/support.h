@@ -63,7 +63,7 @@ class Log {
   using Severity = nvinfer1::ILogger::Severity;
 
   Log() = default;
-  explicit Log(nvinfer1::ILogger &given) : logger_(given.stokerSelf_) {}
+  explicit Log(nvinfer1::ILogger &given) : logger_(given.stokerSelf) {}
 
   nvinfer1::ILogger *logger() const noexcept { return logger_ ? logger_->load() : nullptr; }
   nvinfer1::IErrorRecorder *recorder() const noexcept { return recorder_.get(); }
@@ -82,6 +82,7 @@ class Log {
     const std::string text = lastError() = message + "\nhint: " + hint;
     const Code recorded = code == STOKER_OUT_OF_MEMORY    ? Code::kFAILED_ALLOCATION
                           : code == STOKER_DEVICE_ERROR   ? Code::kFAILED_EXECUTION
+                          : code == STOKER_OVERFLOW       ? Code::kFAILED_COMPUTATION
                           : code == STOKER_INTERNAL_ERROR ? Code::kINTERNAL_ERROR
                           : code == STOKER_UNSUPPORTED    ? Code::kUNSUPPORTED_STATE
                                                           : Code::kINVALID_ARGUMENT;
@@ -106,7 +107,7 @@ class Log {
   }
 
  private:
-  std::shared_ptr<std::atomic<nvinfer1::ILogger *>> logger_;
+  Watched<nvinfer1::ILogger> logger_;
   std::shared_ptr<nvinfer1::IErrorRecorder> recorder_;
 };
 

@@ -30,7 +30,23 @@ struct cudnnContext;
 #define TRT_NODISCARD
 
 namespace stoker_tensorrt {
-class Log;
+
+// A pointer to one of the program's objects, which turns null when that dies.
+template <class Target>
+using Watched = std::shared_ptr<std::atomic<Target *>>;
+
+template <class Self>
+class Mortal {
+ public:
+  const Watched<Self> stokerSelf = std::make_shared<std::atomic<Self *>>(static_cast<Self *>(this));
+
+ protected:
+  Mortal() = default;
+  Mortal(const Mortal &) : Mortal() {}
+  Mortal &operator=(const Mortal &) { return *this; }  // NOLINT(bugprone-unhandled-self-assignment): copies nothing
+  ~Mortal() { *stokerSelf = nullptr; }
+};
+
 #if NV_TENSORRT_MAJOR < 10
 using Size = int32_t;
 #else
@@ -127,20 +143,12 @@ class Weights {
 };
 
 // A logger may die before the objects that were given it, which then fall silent.
-class ILogger {
+class ILogger : public stoker_tensorrt::Mortal<ILogger> {
  public:
   enum class Severity : int32_t { kINTERNAL_ERROR, kERROR, kWARNING, kINFO, kVERBOSE };
 
   virtual void log(Severity severity, const char *message) = 0;
-
-  ILogger() : stokerSelf_(std::make_shared<std::atomic<ILogger *>>(this)) {}
-  ILogger(const ILogger &) : ILogger() {}
-  ILogger &operator=(const ILogger &) { return *this; }  // NOLINT(bugprone-unhandled-self-assignment): copies nothing
-  virtual ~ILogger() { *stokerSelf_ = nullptr; }
-
- private:
-  friend class stoker_tensorrt::Log;
-  std::shared_ptr<std::atomic<ILogger *>> stokerSelf_;
+  virtual ~ILogger() = default;
 };
 
 template <>
@@ -198,8 +206,8 @@ class IErrorRecorder : public IVersionedInterface {
   virtual RefCount decRefCount() = 0;
 };
 
-// Each generation's way to allocate or free calls the one before it.
-class IGpuAllocator : public IVersionedInterface {
+// Each generation's way to allocate or free calls the one before it. If it dies early, its memory is never returned.
+class IGpuAllocator : public IVersionedInterface, public stoker_tensorrt::Mortal<IGpuAllocator> {
  public:
   STOKER_TRT_INTERFACE("IGpuAllocator")
   virtual void *allocate(uint64_t size, uint64_t alignment, AllocatorFlags flags) = 0;

@@ -11,6 +11,7 @@ from typing import Any as _Any
 
 from .. import _stand_in
 from . import _core
+from . import plugin as plugin
 from ._builder import Builder as Builder
 from ._config import IBuilderConfig as IBuilderConfig
 from ._config import IOptimizationProfile as IOptimizationProfile

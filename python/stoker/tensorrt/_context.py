@@ -1,11 +1,13 @@
 """Running an engine on raw pointers."""
 
+import atexit
 import ctypes
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core
+from ._allocators import core_allocator
 from ._enums import ProfilingVerbosity, TensorLocation
 from ._interfaces import IDebugListener, IGpuAllocator, IOutputAllocator, IProfiler
 from ._logger import Reporter, on_error
@@ -17,6 +19,15 @@ if TYPE_CHECKING:
 _ALIGNMENT = 256
 _EXECUTE, _ENQUEUE, _ENQUEUE_V2, _EXECUTE_V2, _ENQUEUE_V3 = range(5)
 
+_living: weakref.WeakSet[_core.Handle] = weakref.WeakSet()
+
+
+@atexit.register
+def _settle_all() -> None:
+    """While Python can still be told of what went wrong in the last runs."""
+    for handle in list(_living):
+        _core.function("trt_settle", None)(handle.pointer)
+
 
 class IExecutionContext(Reporter):
     name = "Unnamed Context"
@@ -24,16 +35,17 @@ class IExecutionContext(Reporter):
     enqueue_emits_profile = True
     debug_sync = False
     nvtx_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
-    # A context allocates what it needs, and asks the program for no memory.
-    temporary_allocator: IGpuAllocator | None = None
-    device_memory = persistent_cache_limit = 0
+    persistent_cache_limit = 0
 
     def __init__(self, engine: "ICudaEngine") -> None:
         super().__init__(engine.logger)
         self.engine = engine
         self._pointer = _core.obtain(ctypes.POINTER(_core.Context), "trt_context_create", engine._pointer)
-        self._handle = _core.Handle(self._pointer, "trt_context_release", engine._handle)
         self._state = state = self._pointer.contents
+        self._handle = _core.Handle(self._pointer, "trt_context_release", engine._handle)
+        _living.add(self._handle)
+        self._late_reporter = late = Reporter(self.logger)  # which outlives this object, to tell of its last run
+        self._temporary_allocator: IGpuAllocator | None = None
         self._allocators: dict[int, IOutputAllocator] = {}
         self._listener: IDebugListener | None = None
         this = weakref.proxy(self)  # so that its memory is freed as soon as the program lets go of it
@@ -44,6 +56,17 @@ class IExecutionContext(Reporter):
         state.report_tensor = _core.callback(
             _core.Context, "report_tensor", lambda _, *rest: this._report_tensor(*rest)
         )
+        state.report_error = _core.callback(
+            _core.Context, "report_error", lambda _, error: late._report(_core.take_error(error))
+        )
+
+    @property
+    def error_recorder(self) -> Any:
+        return self._late_reporter.error_recorder
+
+    @error_recorder.setter
+    def error_recorder(self, recorder: Any) -> None:
+        self._late_reporter.error_recorder = recorder
 
     def _binding(self, key: int | str) -> Any:
         return ctypes.byref(self.engine._find(key))
@@ -152,10 +175,30 @@ class IExecutionContext(Reporter):
         allocator.notify_shape(name, from_dims(shape[0]))
 
     def set_device_memory(self, memory: int, size: int) -> None:
-        self.device_memory = memory
+        self._state.memory, self._state.memory_size = int(memory or 0), size
 
+    @property
+    def device_memory(self) -> int:
+        return self._state.memory or 0
+
+    @device_memory.setter
+    def device_memory(self, memory: int) -> None:
+        self.set_device_memory(memory, -1)
+
+    @on_error(0)
     def update_device_memory_size_for_shapes(self) -> int:
-        return 0
+        return int(_core.obtain(ctypes.c_int64, "trt_memory_size_for_shapes", self._pointer).value)
+
+    @property
+    def temporary_allocator(self) -> IGpuAllocator | None:
+        return self._temporary_allocator
+
+    @temporary_allocator.setter
+    def temporary_allocator(self, allocator: IGpuAllocator | None) -> None:
+        if allocator is not self._temporary_allocator:
+            self._handle.needed.append(described := core_allocator(allocator))
+            _core.call("trt_set_allocator", self._pointer, described)
+            self._temporary_allocator = allocator
 
     def set_aux_streams(self, aux_streams: Sequence[int]) -> None:
         """A run uses only the stream that it is given."""

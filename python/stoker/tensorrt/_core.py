@@ -52,6 +52,12 @@ Dims = _struct("Dims", rank=c_int32, d=c_int64 * MAX_RANK)
 Weights = _struct("Weights", type=c_int32, values=c_void_p, count=c_int64)
 Log = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 Logger = _struct("Logger", log=Log, user=c_void_p)
+Allocator = _struct(
+    "Allocator",
+    allocate=CFUNCTYPE(c_size_t, c_void_p, c_size_t, c_size_t),
+    release=CFUNCTYPE(None, c_void_p, c_void_p),
+    user=c_void_p,
+)
 Value = _struct(
     "Value",
     is_set=c_bool,
@@ -68,7 +74,9 @@ Setting = _struct("Setting", name=c_char_p, value=Value)
 Field = _struct("Field", name=c_char_p, data=c_void_p, type=c_int32, length=c_int32)
 Expression = _struct("Expression", is_constant=c_bool, is_size_tensor=c_bool, value=c_int64)
 SymbolicDims = _struct("SymbolicDims", rank=c_int32, d=c_void_p * MAX_RANK)
-PluginTensor = _struct("PluginTensor", dims=Dims, min=Dims, opt=Dims, max=Dims, type=c_int32)
+PluginTensor = _struct(
+    "PluginTensor", dims=Dims, min=Dims, opt=Dims, max=Dims, type=c_int32, format=c_int32, scale=c_float
+)
 PluginCall = _struct(
     "PluginCall",
     tensors=POINTER(PluginTensor),
@@ -92,9 +100,9 @@ Plugin = _struct(
 )
 PluginMethods = _struct(
     "PluginMethods",
-    clone=_complaining(c_bool, POINTER(Plugin)),
+    clone=_complaining(POINTER(Allocator), POINTER(Plugin)),
     destroy=CFUNCTYPE(None, c_void_p),
-    output_types=_complaining(POINTER(PluginCall), POINTER(c_int32)),
+    output_types=_complaining(POINTER(PluginCall), POINTER(c_int32), POINTER(c_int32)),
     output_shapes=_complaining(POINTER(PluginCall), c_int32, POINTER(SymbolicDims), c_void_p),
     supports=_complaining(POINTER(PluginCall), c_int32, POINTER(c_bool)),
     configure=_complaining(POINTER(PluginCall), c_bool, POINTER(c_int32)),
@@ -195,6 +203,8 @@ Context = _struct(
     slots=POINTER(Slot),
     profile=c_int32,
     input_consumed=c_void_p,
+    memory=c_void_p,
+    memory_size=c_int64,
     has_profiler=c_bool,
     enqueue_emits_profile=c_bool,
     has_debug_listener=c_bool,
@@ -202,6 +212,7 @@ Context = _struct(
     allocate_output=_complaining(POINTER(Binding), POINTER(Dims), c_uint64, c_void_p, POINTER(c_void_p)),
     report_time=CFUNCTYPE(None, c_void_p, c_char_p, c_float),
     report_tensor=CFUNCTYPE(None, c_void_p, c_char_p, c_void_p, c_bool, c_int32, POINTER(Dims), c_void_p),
+    report_error=CFUNCTYPE(None, c_void_p, c_void_p),
 )
 Run = _struct(
     "Run",
@@ -230,16 +241,20 @@ class _PerThread(threading.local):
 _thread = _PerThread()
 
 
+def take_error(address: int) -> Error:
+    """Releases a stoker_error."""
+    failure = c_void_p(address)
+    message, hint = (decode(function(f"error_{part}", c_char_p)(failure)) for part in ("message", "hint"))
+    error = Error(message, hint, function("error_code", c_int32)(failure))
+    function("error_release", None)(failure)
+    return error
+
+
 def call(name: str, *arguments: Any) -> None:
     """Calls a function that can fail."""
     failure = function(name)(*arguments)
     interruption, _thread.interruption = _thread.interruption, None
-    error = None
-    if failure:
-        failure = c_void_p(failure)
-        message, hint = (decode(function(f"error_{part}", c_char_p)(failure)) for part in ("message", "hint"))
-        error = Error(message, hint, function("error_code", c_int32)(failure))
-        function("error_release", None)(failure)
+    error = take_error(failure) if failure else None
     if problem := interruption or error:
         raise problem
 

@@ -9,6 +9,7 @@ from typing import Any
 from .._errors import Error
 from . import _core
 from . import _enums as e
+from ._allocators import core_allocator
 from ._context import IExecutionContext
 from ._interfaces import IGpuAllocator, IStreamReader, IStreamReaderV2
 from ._logger import ILogger, Reporter, on_error
@@ -37,7 +38,6 @@ class ICudaEngine(Reporter):
     engine_capability = e.EngineCapability.STANDARD
     hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
     tactic_sources = num_aux_streams = 0
-    device_memory_size = device_memory_size_v2 = 0  # a context allocates what it needs
     streamable_weights_size = minimum_weight_streaming_budget = weight_streaming_scratch_memory_size = 0
     weight_streaming_budget = weight_streaming_budget_v2 = 0
 
@@ -89,10 +89,17 @@ class ICudaEngine(Reporter):
 
     create_execution_context_without_device_memory = create_execution_context
 
+    @on_error(0)
     def get_device_memory_size_for_profile(self, profile_index: int) -> int:
-        return 0
+        return int(_core.obtain(ctypes.c_int64, "trt_memory_size", self._pointer, int(profile_index)).value)
 
     get_device_memory_size_for_profile_v2 = get_device_memory_size_for_profile
+
+    @property
+    def device_memory_size(self) -> int:
+        return self.get_device_memory_size_for_profile(-1)
+
+    device_memory_size_v2 = device_memory_size
 
     def get_weight_streaming_automatic_budget(self) -> int:
         return 0
@@ -224,11 +231,9 @@ class EngineSource(Reporter):
         return get_plugin_registry()
 
     def _open(self, function: str, *arguments: Any) -> ICudaEngine:
-        if self.gpu_allocator:
-            self._warn("Stoker allocates its own device memory, and does not call the GPU allocator.")
-        log = self._library_log()
-        pointer = _core.obtain(ctypes.POINTER(_core.Engine), function, *arguments, log)
-        return self._pass_on(ICudaEngine(_core.Handle(pointer, "trt_engine_release", log), self.logger))
+        log, allocator = self._library_log(), core_allocator(self.gpu_allocator)
+        pointer = _core.obtain(ctypes.POINTER(_core.Engine), function, *arguments, log, allocator)
+        return self._pass_on(ICudaEngine(_core.Handle(pointer, "trt_engine_release", log, allocator), self.logger))
 
 
 def _read_all(reader: IStreamReader | IStreamReaderV2) -> bytearray:

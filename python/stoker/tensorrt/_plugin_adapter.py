@@ -8,7 +8,8 @@ from typing import Any
 
 from .._errors import Error
 from . import _core
-from ._enums import PluginCapabilityType
+from ._allocators import CoreAllocator
+from ._enums import PluginCapabilityType, TensorFormat
 from ._plugins import (
     DimsExprs,
     DynamicPluginTensorDesc,
@@ -19,6 +20,7 @@ from ._plugins import (
     IPluginV2DynamicExt,
     IPluginV2Ext,
     IPluginV3,
+    IPluginV3QuickBuild,
     PluginField,
     PluginTensorDesc,
     from_fields,
@@ -36,7 +38,10 @@ def _ranges(call: Any) -> tuple[list[DynamicPluginTensorDesc], list[DynamicPlugi
     """Of the inputs, and of the outputs."""
     described = [
         DynamicPluginTensorDesc(
-            PluginTensorDesc(from_dims(t.dims), DataType(t.type)), from_dims(t.min), from_dims(t.opt), from_dims(t.max)
+            PluginTensorDesc(from_dims(t.dims), DataType(t.type), TensorFormat(t.format), t.scale),
+            from_dims(t.min),
+            from_dims(t.opt),
+            from_dims(t.max),
         )
         for t in call.tensors[: call.input_count + call.output_count]
     ]
@@ -72,9 +77,9 @@ class _Adapter:
         )
         _adapters[id(self)] = self
 
-    def clone(self, for_context: bool, copy: Any) -> None:
+    def clone(self, for_context: Any, copy: Any) -> None:
         made = (
-            self._runtime.attach_to_context(IPluginResourceContext())
+            self._runtime.attach_to_context(IPluginResourceContext(CoreAllocator(for_context[0])))
             if for_context and self._is_v3
             else self.plugin.clone()
         )
@@ -87,17 +92,19 @@ class _Adapter:
         if self._owns:
             self.plugin.destroy()
 
-    def output_types(self, call: Any, types: Any) -> None:
-        given, outputs = [tensor.type for tensor in _descriptions(call[0])[0]], range(call[0].output_count)
-        if hasattr(self._build, "get_aliased_input") and any(self._build.get_aliased_input(i) >= 0 for i in outputs):
-            raise Error("its output shares an input's memory, which Stoker does not offer; have it write a copy")
-        found = (
-            self._build.get_output_data_types(given)
-            if self._is_v3
-            else [self.plugin.get_output_datatype(i, given) for i in outputs]
-        )
+    def output_types(self, call: Any, types: Any, aliases: Any) -> None:
+        inputs, outputs = _descriptions(call[0])[0], range(call[0].output_count)
+        given = [tensor.type for tensor in inputs]
+        if isinstance(self._build, IPluginV3QuickBuild):
+            found = self.plugin.get_output_data_types(given, [tensor.dims for tensor in inputs])
+        elif self._is_v3:
+            found = self._build.get_output_data_types(given)
+        else:
+            found = [self.plugin.get_output_datatype(i, given) for i in outputs]
         for i in outputs:
             types[i] = int(found[i])
+            if hasattr(self._build, "get_aliased_input"):
+                aliases[i] = self._build.get_aliased_input(i)
 
     def output_shapes(self, call: Any, shape_input_count: int, shapes: Any, address: int) -> None:
         inputs, outputs, builder = call[0].input_count, range(call[0].output_count), IExprBuilder(address)
@@ -211,7 +218,7 @@ def _adopt(described: Any) -> Any:
 
 def _clone(described: Any) -> Any:
     copy = _core.Plugin()
-    _check(_core.PluginMethods.from_address(described.methods).clone(described.self, False, ctypes.byref(copy)))
+    _check(_core.PluginMethods.from_address(described.methods).clone(described.self, None, ctypes.byref(copy)))
     return _adopt(copy)
 
 
@@ -234,7 +241,7 @@ def hand_over(plugin: IPluginV2 | IPluginV3) -> Any:
     if not isinstance(plugin, _Foreign):
         return _Adapter(plugin, owns=True).described
     copy = _core.Plugin()
-    _check(plugin._methods.clone(plugin._described.self, False, ctypes.byref(copy)))
+    _check(plugin._methods.clone(plugin._described.self, None, ctypes.byref(copy)))
     return copy
 
 

@@ -225,9 +225,10 @@ class IPluginV3OneBuildV2(IPluginV3OneBuild):
         return -1
 
 
+@dataclass
 class IPluginResourceContext:
-    error_recorder: Any = None
     gpu_allocator: IGpuAllocator | None = None
+    error_recorder: Any = None
 
 
 class IPluginV3OneRuntime(IPluginCapability):
@@ -271,24 +272,20 @@ class IPluginCreatorV3One(IPluginCreatorInterface):
     """A program adds create_plugin."""
 
 
-class _Quick:
-    def __init__(self) -> None:
-        raise NotImplementedError(
-            "Stoker lacks tensorrt.plugin's quick plugins: derive from IPluginV3OneCore, Build and Runtime"
-        )
+# ---- What tensorrt.plugin makes of a program's functions ----
 
 
-class IPluginV3QuickCore(_Quick):
+class IPluginV3QuickCore(IPluginV3OneCore):
     pass
 
 
-class IPluginV3QuickBuild(_Quick):
+class IPluginV3QuickBuild(IPluginV3OneBuildV2):
+    """Its get_output_data_types is also given the inputs' shapes."""
+
+
+class IPluginV3QuickRuntime(IPluginV3OneRuntime):
     pass
 
 
-class IPluginV3QuickRuntime(_Quick):
-    pass
-
-
-class IPluginCreatorV3Quick(_Quick):
+class IPluginCreatorV3Quick(IPluginCreatorV3One):
     pass

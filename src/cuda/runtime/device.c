@@ -196,6 +196,12 @@ static void copy_in_loop(cuda_queue *on, void *to, const void *from, size_t byte
   add_to_loop(on, &copy);
 }
 
+void cuda_finish(device *on) {
+  push_context(on);
+  TRY_CUDA(cuCtxSynchronize);
+  pop_context();
+}
+
 void cuda_copy(queue *base, void *to, const void *from, size_t bytes, copy_direction direction) {
   enum { LARGE_COPY = 8 << 20 };
   cuda_queue *on = (cuda_queue *)base;

@@ -93,6 +93,8 @@ typedef struct cu_edge {
   X(cuStreamDestroy, "_v2", (cu_stream))                                                                              \
   X(cuStreamSynchronize, "", (cu_stream))                                                                             \
   X(cuStreamIsCapturing, "", (cu_stream, int *))                                                                      \
+  X(cuStreamBeginCapture, "_v2", (cu_stream, int))                                                                    \
+  X(cuStreamEndCapture, "", (cu_stream, cu_graph *))                                                                  \
   X(cuStreamWaitEvent, "", (cu_stream, cu_event, unsigned))                                                           \
   X(cuThreadExchangeStreamCaptureMode, "", (int *))                                                                   \
   X(cuEventCreate, "", (cu_event *, unsigned))                                                                        \

@@ -43,6 +43,7 @@ void cuda_enter(queue *on, void *const *stream);
 void cuda_leave(queue *on);
 void *cuda_allocate(device *on, size_t bytes);
 void cuda_free(device *on, void *memory);
+void cuda_finish(device *on);
 // Returns a cu_function.
 void *cuda_load(device *on, arena *arena, const image *code);
 void cuda_copy(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
@@ -55,6 +56,9 @@ void note_new_work(cuda_queue *on);
 void close_stream_order(const cuda_queue *on);
 void cuda_follow(queue *on, void *stream);
 void cuda_mark(queue *on, uint64_t *made, uint64_t *reached);
+
+captured_work *cuda_capture(queue *on, arena *arena, void (*issue)(void *), void *user);
+void cuda_replay(queue *on, const captured_work *work);
 
 recording *cuda_record(queue *on, arena *arena, const batch *work, const binding *bound);
 void cuda_launch(queue *on, recording *recorded, const binding *bound);

@@ -6,7 +6,8 @@
 static value *counts(graph *g, value *mask) { return ir_cast(g, mask, STOKER_INT64); }
 
 static dim count_of(graph *g, value *mask) {
-  return *ir_read_dims(g, ir_reduce(g, COMBINE_SUM, counts(g, mask), AXIS(0)), 0, DIM_LARGEST_SIZE);
+  const int64_t most = MAX(MIN(dim_of(mask, 0)->high, DIM_LARGEST_SIZE), 1);
+  return *ir_read_dims(g, ir_reduce(g, COMBINE_SUM, counts(g, mask), AXIS(0)), 0, most);
 }
 
 // Moves the positions of the true elements to the front, and the others to the back.

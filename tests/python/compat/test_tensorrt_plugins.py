@@ -1,11 +1,13 @@
 """Plugins written in Python, and the stock plugins' creators."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
 import stoker.tensorrt as trt
 import tensorrt_models as models
-from memory import copy_from_host, copy_to_host
+from memory import Buffer, copy_from_host, copy_to_host, count_launches, driver, make_stream
 from support import assert_close, parse, random
 from tensorrt_programs import Net, parsed, run_by_name
 
@@ -146,7 +148,10 @@ def test_a_size_that_depends_on_data(device, creators):
     net = Net(device)
     kept = net.plugin_v3([net.input(np.float32([3, -1, 2, 0.5]), (-1,))], [], Above(1))
     assert kept.shape == (-1,)
-    assert net.run(net.unary(kept, trt.UnaryOperation.NEG))[0].tolist() == [-3, -2]
+    engine = net.build(negated := net.unary(kept, trt.UnaryOperation.NEG))
+    assert net.run(engine=engine)[0].tolist() == [-3, -2]
+    context = engine.create_execution_context()
+    assert context.set_input_shape("x0", (9,)) and context.get_max_output_size(negated.name) == 36
 
 
 def test_a_plugins_exception_fails_the_run_with_its_words(device, creators, monkeypatch):
@@ -154,6 +159,91 @@ def test_a_plugins_exception_fails_the_run_with_its_words(device, creators, monk
     monkeypatch.setattr(Above, "compute", lambda self, x: 1 / 0)
     with pytest.raises(AssertionError, match=r"'Above' says: ZeroDivisionError"):
         net.run(net.plugin_v3([net.input(random(2))], [], Above(1)))
+
+
+class Copy(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    """Takes one type and format, copies so many bytes, and notes what it is shown."""
+
+    plugin_name = "Copy"
+
+    def __init__(self, device, size, dtype=trt.float32, layout=trt.TensorFormat.LINEAR):
+        self.device, self.size, self.wanted, self.calls = device, size, (dtype, layout), []
+
+    def get_output_data_types(self, input_types):
+        return input_types
+
+    def get_output_shapes(self, inputs, shape_inputs, builder):
+        return inputs
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return (in_out[pos].desc.type, in_out[pos].desc.format) == self.wanted
+
+    def attach_to_context(self, resources):
+        memory = resources.gpu_allocator.allocate(16, 256, 0)
+        assert memory and resources.gpu_allocator.deallocate(memory)
+        return self.clone()
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        self.calls.append((input_desc[0], inputs[0]))
+        if self.device == "cpu":
+            ctypes.memmove(outputs[0], inputs[0], self.size)
+        else:
+            assert not driver().cuMemcpyDtoDAsync_v2(*map(ctypes.c_void_p, (outputs[0], inputs[0], self.size, stream)))
+
+
+def in_vectors(x, width):
+    return np.pad(x, [(0, 0), (0, -x.shape[1] % width), (0, 0), (0, 0)]).reshape(len(x), -1, width, *x.shape[2:])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "arrange"),
+    [
+        (trt.float32, "HWC", lambda x: x.transpose(0, 2, 3, 1)),
+        (trt.float16, "HWC8", lambda x: in_vectors(x, 8).transpose(0, 3, 4, 1, 2)),
+        (trt.float16, "CHW2", lambda x: in_vectors(x, 2).transpose(0, 1, 3, 4, 2)),
+        (trt.int8, "CHW4", lambda x: in_vectors(2 * x, 4).transpose(0, 1, 3, 4, 2)),
+    ],
+)
+def test_a_plugin_gets_the_format_that_it_insists_on(device, dtype, layout, arrange, monkeypatch):
+    net, x = Net(device), np.arange(-18, 18, dtype=np.float32).reshape(2, 3, 2, 3)
+    stored, seen, copy = arrange(x).astype(trt.nptype(dtype)), [], Copy.enqueue
+
+    def look(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        seen.append(copy_to_host(inputs[0], stored.shape, stored.dtype, stream, device))
+        copy(self, input_desc, output_desc, inputs, outputs, workspace, stream)
+
+    monkeypatch.setattr(Copy, "enqueue", look)
+    plugin = Copy(device, stored.nbytes, dtype, trt.TensorFormat[layout])
+    y = net.plugin_v3([given := net.input(x, (-1, 3, 2, 3))], [], plugin)
+    given.dynamic_range = y.dynamic_range = (-63.5, 63.5)
+    net.network.mark_output(y)
+    assert np.array_equal(net.run(engine=net.builder.build_engine(net.network, net.config))[0], x)
+    shown = plugin.calls[0][0]
+    assert np.array_equal(seen[0], stored) and shown.dims == x.shape and (shown.type, shown.format) == plugin.wanted
+    assert shown.scale == (0.5 if dtype == trt.int8 else 1)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_plugin_is_called_in_every_run_unless_it_may_be_captured(device, declared, monkeypatch):
+    monkeypatch.setenv("STOKER_TENSORRT_CAPTURE", "Other,Copy" if declared else "Copy2")
+    net, plugin, stream = Net(device), Copy(device, 24), make_stream(device)
+    copied = net.plugin_v3([net.unary(net.input(random(2, 3)), trt.UnaryOperation.NEG)], [], plugin, name="copier")
+    net.network.mark_output(net.unary(copied, trt.UnaryOperation.ABS))
+    engine = net.builder.build_engine(net.network, net.config)
+    context, x, y = engine.create_execution_context(), Buffer(random(2, 3), device), Buffer(random(2, 3), device)
+    for turn in range(4):
+        x.write(values := random(2, 3) + turn)
+        with count_launches() as launches:
+            assert context.execute_async_v2([x, y], stream)
+        assert np.array_equal(y.read(stream), abs(values))
+    joins = declared and device != "cpu"
+    assert len(plugin.calls) == (2 if joins else 4) and launches in ([], [1 if joins else 3])
+
+    names = []
+    context.profiler = trt.Profiler()
+    context.profiler.report_layer_time = lambda name, ms: names.append(name)
+    assert context.execute_async_v2([x, y], stream) and names[1] == "copier" and len(names) == 3
+    assert "copier" in engine.create_engine_inspector().get_layer_information(1, trt.LayerInformationFormat.JSON)
 
 
 def test_a_stock_plugin_comes_from_its_creator(device):

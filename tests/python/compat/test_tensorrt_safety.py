@@ -1,6 +1,5 @@
 """What a program's memory rests on, and that whatever it sets takes effect or fails."""
 
-import gc
 import json
 import os
 import subprocess
@@ -269,40 +268,3 @@ def test_a_progress_monitor_hears_whole_phases_and_can_cancel():
     assert builder.build_engine(network, config) and monitor.steps > 2 and not monitor.phases
     monitor.go_on = False
     assert builder.build_engine(network, config) is None and "cancel" in logger.errors[0] and not monitor.phases
-
-
-@pytest.mark.parametrize("loaded", [False, True])
-@pytest.mark.parametrize("by_name", [False, True])
-def test_a_program_that_only_enqueues_hears_of_an_overflow_and_recovers(device, by_name, loaded):
-    if device != "cuda":
-        pytest.skip("needs a GPU or the simulator")
-    model = parse(
-        "(float[4,64] x) => (float[4,64] y) { [first] a = MatMul(x, w)  b = Relu(a)  c = MatMul(b, v)  y = Tanh(c) }",
-        w=random(64, 64),
-        v=random(64, 64) / 1e5,
-    )
-    builder, network, config = parsed(model, logger := Recorder())
-    config.set_flag(trt.BuilderFlag.FP16)
-    engine = builder.build_engine(network, config)
-    if loaded:
-        engine = trt.Runtime(logger := Recorder()).deserialize_cuda_engine(engine.serialize())
-    del builder, network, config
-    gc.collect()
-
-    large = random(4, 64) * 1e4
-    context, stream = engine.create_execution_context(), make_stream(device)
-    x, y = Buffer(large, device), Buffer(large, device)
-    assert context.set_tensor_address("x", int(x)) and context.set_tensor_address("y", int(y))
-    for warns in (False, True, False):
-        logger.warnings.clear()
-        assert context.execute_async_v3(stream) if by_name else context.execute_async_v2([x, y], stream)
-        found = y.read(stream)
-        assert any("queued run were wrong" in text and "'first'" in text for text in logger.warnings) == warns
-    expected = reference(model, {"x": large})
-    assert_close({"y": found}, expected, 5e-3)
-    assert_close(
-        run_by_name(trt.Runtime(logger).deserialize_cuda_engine(engine.serialize()), device, {"x": large}),
-        expected,
-        5e-3,
-    )
-    assert not logger.errors

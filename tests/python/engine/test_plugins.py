@@ -8,6 +8,7 @@ import pytest
 
 import engine_files as files
 import stoker
+from memory import Buffer, count_launches
 from support import ROOT, assert_close, build, parse, random
 
 
@@ -41,6 +42,33 @@ def test_a_plugin_runs_at_any_shape_and_in_another_process(library, device, tmp_
     engine.save(tmp_path / "m.engine")
     x = random(2, 3)
     assert_close(files.run_elsewhere(tmp_path / "m.engine", {"x": x}, device=device, plugins=library)[0], expected(x))
+
+
+def test_a_plugin_that_can_be_captured_joins_one_graph(library, device):
+    context = build(repeating(3), device, plugins=library).context()
+    for rows in (2, 4, 2):  # new sizes, and then new addresses
+        x, y = Buffer(random(rows, 5), device), Buffer(random(3 * rows, 5), device)
+        for turn in range(3):
+            x.write(values := random(rows, 5) + turn)
+            with count_launches() as launches:
+                context.run({"x": x.array()}, outputs={"y": y.array()}, stream=0)
+            assert_close({"y": y.read()}, expected(values))
+            assert launches in ([], [1 if turn else 5])
+    rows = context.profile({"x": values})["kernels"]
+    assert [row["op"] for row in rows] == ["map", "plugin", "map"] and rows[1]["seconds"] > 0
+
+
+def test_a_plugin_that_breaks_its_promise_is_refused(device, tmp_path):
+    if device == "cpu":
+        pytest.skip("needs a GPU or the simulator")
+    waits = '((int (*)(void *))dlsym(driver, "cuStreamSynchronize"))(stream); dlclose(driver);'
+    context = build(
+        repeating(3), device, plugins=compile_plugin(tmp_path / "w.so", "dlclose(driver);", waits)
+    ).context()
+    x = random(2, 5)
+    assert_close(context.run({"x": x}), expected(x))
+    with pytest.raises(stoker.Error, match="declared fit for a CUDA graph waits"):
+        context.run({"x": x})
 
 
 def test_a_plugin_for_the_cpu_alone_runs_on_any_device(device, tmp_path):

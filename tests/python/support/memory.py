@@ -1,5 +1,6 @@
 """Raw memory on the device under test, as a program that uses PyCUDA would have it."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -23,6 +24,27 @@ def make_stream(device):
     stream = ctypes.c_void_p()
     assert device == "cpu" or driver().cuStreamCreate(ctypes.byref(stream), 1) == 0
     return stream.value or 0
+
+
+@contextlib.contextmanager
+def count_launches():
+    """Gives a list that then holds how many kernels, copies and graphs were launched. Only the simulator can tell."""
+    found = []
+    counter = "STOKER_SIMULATOR" in os.environ and ctypes.c_int.in_dll(driver(), "simulator_launches")
+    before = counter is not False and counter.value
+    yield found
+    if counter is not False:
+        found.append(counter.value - before)
+
+
+def capture(stream, work):
+    """A function that replays what `work` queues on the stream."""
+    stream, graph, instance = ctypes.c_void_p(stream), ctypes.c_void_p(), ctypes.c_void_p()
+    assert driver().cuStreamBeginCapture_v2(stream, 0) == 0
+    work()
+    assert driver().cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+    assert driver().cuGraphInstantiateWithFlags(ctypes.byref(instance), graph, ctypes.c_uint64(0)) == 0
+    return lambda: driver().cuGraphLaunch(instance, stream)
 
 
 def copy_to_host(address, shape, dtype, stream=0, device="cuda"):
@@ -70,6 +92,9 @@ class Buffer:
             return part
         address = int(self) + part.ctypes.data - self.host.ctypes.data
         return SimpleNamespace(__cuda_array_interface__={**part.__array_interface__, "data": (address, False)})
+
+    def write(self, array):
+        copy_from_host(int(self), np.ascontiguousarray(array, self.host.dtype), 0, "cuda" if self.on_gpu else "cpu")
 
     def read(self, stream=0):
         return copy_to_host(int(self), self.host.shape, self.host.dtype, stream) if self.on_gpu else self.host.copy()
