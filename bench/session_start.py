@@ -3,8 +3,8 @@
     python bench/session_start.py MODEL.onnx ...
 
 Each start is a new process that creates a session. Stoker's first start has an empty cache, and its later ones have
-what the first left. A time is the best of three, from before the session to after it, by the clock and in processor
-time.
+what the first left. A time is the best of three, from before the package's import to after the session, by the clock
+and in processor time.
 """
 
 import argparse
@@ -15,11 +15,11 @@ import tempfile
 from pathlib import Path
 
 PROGRAM = """
-import importlib, sys, time
+import importlib, numpy, sys, time
+start = time.perf_counter(), time.process_time()
 ort = importlib.import_module(sys.argv[1])
 options = ort.SessionOptions()
 options.intra_op_num_threads = int(sys.argv[3])
-start = time.perf_counter(), time.process_time()
 session = ort.InferenceSession(sys.argv[2], options, ["CPUExecutionProvider"])
 print(time.perf_counter() - start[0], time.process_time() - start[1])
 """

@@ -1,8 +1,10 @@
 """Element types, and the arrays that the extension does not read by itself."""
 
+import contextlib
+import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy import ndarray as ndarray
 from numpy.typing import DTypeLike
@@ -12,15 +14,40 @@ from ._errors import Error
 
 Shape = tuple[int, ...]
 
-DTYPE_OF_TYPE: dict[int, np.dtype[Any]] = {
-    code: np.dtype(scalar)
-    for code in range(1, 64)
-    if (name := _native.type_name(code)) and (scalar := np.sctypeDict.get(name) or getattr(ml_dtypes, name, None))
-}
-TYPE_OF_DTYPE = {dtype: code for code, dtype in DTYPE_OF_TYPE.items()}
-
 _DLPACK_CUDA = (2, 13)
 _LEGACY_DEFAULT_STREAM = 1  # how both exchange protocols spell stream 0
+
+
+class _Dtypes(dict[int, np.dtype[Any]]):
+    def __missing__(self, code: int) -> np.dtype[Any]:
+        all_dtypes()
+        if code not in self:
+            raise KeyError(code)
+        return self[code]
+
+
+# At first these have only NumPy's own types, since importing ml_dtypes takes longer than loading most models.
+DTYPE_OF_TYPE = _Dtypes()
+TYPE_OF_DTYPE: dict[np.dtype[Any], int] = {}
+
+
+def _learn_types(scalars: Mapping[str, Any]) -> None:
+    for code in range(1, 64):
+        if scalar := scalars.get(_native.type_name(code) or ""):
+            DTYPE_OF_TYPE[code] = np.dtype(scalar)
+            TYPE_OF_DTYPE[np.dtype(scalar)] = code
+
+
+_learn_types(np.sctypeDict)
+
+
+@functools.cache
+def all_dtypes() -> dict[str, np.dtype[Any]]:
+    """By name, with BF16 and the other types that NumPy lacks."""
+    import ml_dtypes
+
+    _learn_types(vars(ml_dtypes))
+    return {dtype.name: dtype for _, dtype in sorted(DTYPE_OF_TYPE.items())}
 
 
 class Pointer(NamedTuple):
@@ -36,10 +63,12 @@ class Pointer(NamedTuple):
 
 
 def type_of(dtype: DTypeLike, name: str) -> int:
+    with contextlib.suppress(KeyError, TypeError):
+        return TYPE_OF_DTYPE[np.dtype(dtype).newbyteorder("=")]
+    known = ", ".join(all_dtypes())
     try:
         return TYPE_OF_DTYPE[np.dtype(dtype).newbyteorder("=")]
     except (KeyError, TypeError):
-        known = ", ".join(map(str, TYPE_OF_DTYPE))
         raise Error(f"{name!r} has the type {dtype}, which Stoker lacks", f"Use one of {known}.") from None
 
 

@@ -24,7 +24,13 @@ class Port:
 
 def read_ports(ports: "Iterable[_native.PortFields]") -> tuple[Port, ...]:
     return tuple(
-        Port(name, DTYPE_OF_TYPE.get(code), shape and tuple("?" if s is None else s for s in shape), sequence, optional)
+        Port(
+            name,
+            DTYPE_OF_TYPE[code] if code else None,
+            shape and tuple("?" if s is None else s for s in shape),
+            sequence,
+            optional,
+        )
         for name, code, shape, sequence, optional in ports
     )
 

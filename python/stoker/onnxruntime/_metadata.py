@@ -1,12 +1,13 @@
 """A session's inputs and outputs, as ONNX Runtime describes them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._arrays import TYPE_OF_DTYPE
+from .._arrays import TYPE_OF_DTYPE, all_dtypes
 from .._engine import Engine
 from .._model import Model
 from .._port import Port
@@ -18,13 +19,13 @@ def type_string(dtype: np.dtype[Any] | None) -> str:
     return f"tensor({'undefined' if dtype is None else _SPELLINGS.get(dtype.name, dtype.name.replace('_', ''))})"
 
 
-_DTYPES = {type_string(dtype): dtype for dtype in TYPE_OF_DTYPE}
-
-
+@functools.cache
 def dtype_of_type_string(text: str) -> np.dtype[Any]:
-    if text not in _DTYPES:
-        raise ValueError(f"{text} is not the type of a tensor of numbers")
-    return _DTYPES[text]
+    for dtypes in (TYPE_OF_DTYPE.keys, lambda: all_dtypes().values()):
+        for dtype in dtypes():
+            if type_string(dtype) == text:
+                return dtype
+    raise ValueError(f"{text} is not the type of a tensor of numbers")
 
 
 @dataclass(frozen=True)

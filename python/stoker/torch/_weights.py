@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import DTYPE_OF_TYPE
+from .._arrays import all_dtypes
 
-_DTYPES = {dtype.name: dtype for dtype in DTYPE_OF_TYPE.values()}
 _is_marked, _storage_of = torch._C._is_cow_tensor, torch._C._storage_address
 _SAMPLED = 256
 _WORDS_AT_ONCE = 1 << 20
@@ -51,7 +50,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
     flat.view(tensor.shape).copy_(tensor.detach())
     array: np.ndarray[Any, Any] = flat.view(torch.uint8).numpy()
-    return array.view(_DTYPES[str(tensor.dtype).removeprefix("torch.")]).reshape(tuple(tensor.shape))
+    return array.view(all_dtypes()[str(tensor.dtype).removeprefix("torch.")]).reshape(tuple(tensor.shape))
 
 
 @functools.cache

@@ -252,7 +252,7 @@ def check():
     from onnxruntime.transformers.io_binding_helper import TypeHelper
     assert onnxruntime is stoker.onnxruntime and version == onnxruntime.__version__
     assert InvalidArgument is stoker.onnxruntime._errors.InvalidArgument is onnxruntime.capi._pybind_state.InvalidArgument
-    assert "libonnxruntime" not in open("/proc/self/maps").read() and "torch" not in sys.modules
+    assert "libonnxruntime" not in open("/proc/self/maps").read() and not {"torch", "ml_dtypes"} & set(sys.modules)
     print(TypeHelper.ort_type_to_numpy_type("tensor(double)").__name__, flush=True)
 
 if __name__ == "__main__":
