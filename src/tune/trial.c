@@ -205,6 +205,8 @@ static void run(trial *state, const batch *work) {
 
 double trial_prepare(trial *state, const batch *oracle, const kernel_list *candidates) {
   begin_round(state, oracle);
+  for (int k = 0; k < oracle->count; k++)
+    if (oracle->kernels[k]->scratch) tenant_of(state, oracle->kernels[k]->scratch);
   EACH (candidate, *candidates)
     if (candidate->scratch) tenant_of(state, candidate->scratch);
   int64_t total = 0;

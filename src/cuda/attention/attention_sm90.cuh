@@ -134,9 +134,8 @@ struct Band {
     UNROLLED (int i = 0; i < SUMS && has_sums; i++) pin(sums[i]);
   }
 
-  // The descriptor's other stride leads from one chunk of columns to the next.
   INLINE void start_gathering(const Ring<SLOTS> &values, bool adds) {
-    const u64 first = describe_operand<128>(memory.values(values.slot)) + ((u64)(CHUNK_BYTES / 16 - 1) << 16);
+    const u64 first = describe_transposed(memory.values(values.slot), CHUNK_BYTES);
     await(memory.barrier(VALUES_FULL, values.slot), values.phase);
     begin_products();
     UNROLLED (int k = 0; k < KEY_TILE / 16; k++) gather(sums, weights[k], first + k * 2048 / 16, k || adds);
@@ -195,7 +194,6 @@ struct Band {
     keys.advance();
   }
 
-  // The four threads of a query trade pairs, so that each stores eight consecutive columns.
   INLINE void finish() {
     constexpr int V = Attended::WIDTH;
     const int lane = threadIdx.x % 32;
@@ -204,14 +202,7 @@ struct Band {
       UNROLLED (int strip = 0; strip < (VALUE_DEPTH + 31) / 32; strip++) {
         float x[8];
         UNROLLED (int i = 0; i < 8; i++) x[i] = sums[(strip * 16 + i / 2 * 4 + 2 * row + i % 2) % SUMS] * scale;
-        UNROLLED (int bit = 1; bit <= 2; bit++)
-          UNROLLED (int i = 0; i < 8; i++) {
-            if (i & 2 * bit) continue;
-            const bool upper = lane & bit;
-            const float low = x[i], high = x[i + 2 * bit], received = shuffle_xor(upper ? low : high, bit);
-            x[i] = upper ? received : low;
-            x[i + 2 * bit] = upper ? high : received;
-          }
+        trade_pairs(x);
         const int query = first_query + row * 8 + lane / 4, column = strip * 32 + lane % 4 * 8;
         UNROLLED (int i = 0; i < 8; i += V) {
           Vec<float, V> result;

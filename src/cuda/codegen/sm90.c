@@ -1,9 +1,17 @@
 #include "cuda/codegen/sm90.h"
 
+// Whether a stride is of an axis that a run may find to be broadcast: see view_move.
+static bool may_repeat(dim stride) {
+  if (stride->kind == DIM_PRODUCT) return may_repeat(stride->a) || may_repeat(stride->b);
+  return stride->kind == DIM_LESS || (stride->term_count == 1 && !stride->value && may_repeat(stride->terms->monomial));
+}
+
 bool suits_tma(const view *view, stoker_type type) {
-  for (int axis = 0; axis < view->shape.rank; axis++)
-    if ((view->strides[axis]->high <= 0 || view->strides[axis]->low < 0) && !dim_is(view->shape.dims[axis], 1))
+  for (int axis = 0; axis < view->shape.rank; axis++) {
+    const dim stride = view->strides[axis];
+    if ((stride->high <= 0 || stride->low < 0 || may_repeat(stride)) && !dim_is(view->shape.dims[axis], 1))
       return false;
+  }
   return view->buffer && view->type == type && view_is_aligned(view, view->shape.rank - 1, 16);
 }
 
@@ -21,7 +29,7 @@ static const char *depth_and_types(stoker_type type) {
 
 // The instruction names every register, so it is spelled out for each width.
 void define_wgmma(writer *w, const char *name, stoker_type type, int columns, wgmma_form form) {
-  const bool from_registers = form != FROM_SHARED;
+  const bool from_registers = form == FROM_REGISTERS || form == FROM_REGISTERS_TRANSPOSING;
   const int count = columns / 2;
   const bool integers = type_is_integer(type);
   text *out = &w->text;
@@ -35,7 +43,7 @@ void define_wgmma(writer *w, const char *name, stoker_type type, int columns, wg
   else
     text_add(out, "}, %%%d", count + 2);
   text_add(out, ", %%%d, p%s", count + 1, integers ? "" : ", 1, 1");
-  if (type_bits(type) == 16) text_add(out, "%s, %d", from_registers ? "" : ", 0", form == FROM_REGISTERS_TRANSPOSING);
+  if (type_bits(type) == 16) text_add(out, "%s, %d", from_registers ? "" : ", 0", form >= FROM_REGISTERS_TRANSPOSING);
   text_add(out, ";}\" : ");
   for (int i = 0; i < count; i++) text_add(out, "%s\"+%c\"(d[%d])", i ? ", " : "", integers ? 'r' : 'f', i);
   text_add(out, " : \"r\"((int)accumulate), \"l\"(b), %s);\n}\n",

@@ -124,6 +124,10 @@ template <int BYTES> INLINE u64 describe_operand(u32 address, u32 group_stride =
   constexpr u64 SWIZZLE = BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3;
   return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(group_stride >> 4) << 32 | SWIZZLE << 62;
 }
+// A right operand with its columns innermost, in chunks of 64 that lie `chunk_bytes` apart.
+INLINE u64 describe_transposed(u32 address, u32 chunk_bytes) {
+  return describe_operand<128>(address) + ((u64)(chunk_bytes / 16 - 1) << 16);
+}
 // An operand in blocks of eight rows of 16 bytes, which may overlap.
 INLINE u64 describe_blocks(u32 address, u32 depth_stride, u32 group_stride) {
   return (address & 0x3FFFF) >> 4 | (u64)(depth_stride >> 4) << 16 | (u64)(group_stride >> 4) << 32;
@@ -139,6 +143,19 @@ template <int PENDING> INLINE void await_products() {
 INLINE void pin(float &x) { asm volatile("" : "+f"(x)::"memory"); }
 INLINE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
 INLINE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
+
+// A thread's sums are of columns 2t and 2t + 1 in each of four eights. The four threads of a row trade pairs, so that
+// each has eight consecutive ones.
+template <class T> INLINE void trade_pairs(T (&x)[8]) {
+  UNROLLED (int bit = 1; bit <= 2; bit++)
+    UNROLLED (int i = 0; i < 8; i++) {
+      if (i & 2 * bit) continue;
+      const bool upper = threadIdx.x & bit;
+      const T low = x[i], high = x[i + 2 * bit], received = shuffle_xor(upper ? low : high, bit);
+      x[i] = upper ? received : low;
+      x[i + 2 * bit] = upper ? high : received;
+    }
+}
 
 // Half of a strip (strip.cuh) of 16 bytes a thread, in two rows, as a left factor. Its depth is then in another order:
 // of each 64 bytes, word j of thread t comes at 4 j + t.

@@ -8,7 +8,7 @@ bool suits_tma(const view *view, stoker_type type);
 
 // Where the left factor is: at a descriptor, or in four registers. The right one is at a descriptor, with its depth
 // innermost, or its columns if it is to be transposed.
-typedef enum wgmma_form { FROM_SHARED, FROM_REGISTERS, FROM_REGISTERS_TRANSPOSING } wgmma_form;
+typedef enum wgmma_form { FROM_SHARED, FROM_REGISTERS, FROM_REGISTERS_TRANSPOSING, FROM_SHARED_TRANSPOSING } wgmma_form;
 
 // Defines name(float (&d)[columns / 2], a, u64 b, bool accumulate), a warpgroup product of 32 bytes of depth.
 // With integers, d is of i32 and b is signed.

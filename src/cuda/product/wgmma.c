@@ -8,8 +8,11 @@
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling) {
   const int64_t column_tiles = ceil_div(problem->columns, tiling->columns);
   const int64_t all = (int64_t)gpu->processors * tiling->blocks_per_sm;
-  // A block with resident weights must meet the same columns in every tile, and a norm's cluster spans them all.
-  const int64_t multiple = tiling->resident || problem->sequel.kind == SEQUEL_NORM ? column_tiles : 1 + tiling->paired;
+  // A block that holds weights or moments must meet the same columns in every tile, and a norm's cluster spans them
+  // all.
+  const bool keeps_columns =
+      tiling->resident || problem->sequel.kind == SEQUEL_NORM || problem->sequel.kind == SEQUEL_MOMENTS;
+  const int64_t multiple = (keeps_columns ? column_tiles : 1) * (1 + tiling->paired);
   return all / multiple * multiple;
 }
 
@@ -21,10 +24,21 @@ static dim patch_count(const product *problem, const tiling *tiling) {
 }
 
 dim tile_count(const product *problem, const tiling *tiling) {
-  const dim bands = tiling->feed == FEED_PATCH
-                        ? dim_ceil_over(patch_count(problem, tiling), 1 + tiling->paired)
-                        : dim_ceil_over(problem->rows, row_step(problem, tiling) * (1 + tiling->paired));
+  const matrix_batch *batch = &problem->batch;
+  const dim bands =
+      batch->rows ? dim_mul(dim_mul(batch->sizes[0], batch->sizes[1]), dim_ceil_over(batch->rows, tile_rows(tiling)))
+      : tiling->feed == FEED_PATCH ? dim_ceil_over(patch_count(problem, tiling), 1 + tiling->paired)
+                                   : dim_ceil_over(problem->rows, row_step(problem, tiling) * (1 + tiling->paired));
   return dim_times(bands, ceil_div(problem->columns, tiling->columns));
+}
+
+dim block_count(const target *gpu, const product *problem, const tiling *tiling) {
+  const int cluster = tiling->split * (1 + tiling->paired);
+  const dim tiles = tile_count(problem, tiling);
+  if (tiling->split > 1) return dim_times(tiles, cluster);
+  const dim at_once = dim_constant(tiles->table, resident_blocks(gpu, problem, tiling) / cluster);
+  return dim_times(dim_min(sweeps(problem) ? dim_over(tiles, problem->columns / tiling->columns) : tiles, at_once),
+                   cluster);
 }
 
 tiling tail_tiling(const target *gpu, const product *problem, const tiling *whole) {
@@ -180,12 +194,28 @@ static void define_result(writer *w, const product *problem, walk how) {
                     &problem->work->epilogue, how);
 }
 
+static void define_operands(writer *w, const product *problem, const tiling *tile, int span) {
+  define_window(w, "", problem->windowed ? &problem->conv.taps : NULL, &problem->conv.positions);
+  define_number(w, "COPIES", by_copies(tile));
+  if (tile->feed == FEED_BATCH) {
+    define_batch(w, problem, tile);
+    return;
+  }
+  product packed = *problem;
+  if (problem->prelude.norm) packed.weights = define_prelude(w, problem, tile);
+  define_pointer(w, "WEIGHTS", pack_product_weights(w, &packed, span, FROM_SHARED), "const char");
+  if (by_copies(tile))
+    define_activations_in_memory(w, &problem->activations);
+  else
+    define_activations_for_tma(w, problem, tile);
+}
+
 static void write_launch(writer *w, const product *problem, const tiling *tile, int first_row, dim end_row) {
   const stage *work = problem->work;
   bool borrowed;
   const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
-  const bool takes_wide_strips =
-      tile->columns % 64 == 0 && tile->split == 1 && problem->sequel.kind != SEQUEL_NORM && problem->conv.phases <= 1;
+  const bool takes_wide_strips = tile->columns % 64 == 0 && tile->split == 1 && problem->sequel.kind != SEQUEL_NORM &&
+                                 problem->conv.phases <= 1 && tile->feed != FEED_BATCH;
   const int span = takes_wide_strips ? thread_columns(work, problem->columns) : 8;
   product share = *problem;
   share.rows = dim_plus(end_row, -first_row);
@@ -226,16 +256,11 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
   define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem->staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem->staged != NULL);
-  if (problem->prelude.norm) share.weights = define_prelude(w, problem, tile);
-  define_pointer(w, "WEIGHTS", pack_product_weights(w, &share, span, FROM_SHARED), "const char");
-  define_window(w, "", problem->windowed ? &problem->conv.taps : NULL, &problem->conv.positions);
-  define_number(w, "COPIES", by_copies(tile));
-  if (by_copies(tile))
-    define_activations_in_memory(w, &problem->activations);
-  else
-    define_activations_for_tma(w, problem, tile);
+  define_operands(w, problem, tile, span);
   define_number(w, "BY_WARPS", by_warps(tile));
-  if (!by_warps(tile)) define_wgmma(w, "wgmma", problem->type, tile->columns, FROM_SHARED);
+  if (!by_warps(tile))
+    define_wgmma(w, "wgmma", problem->type, tile->columns,
+                 problem->batch.across ? FROM_SHARED_TRANSPOSING : FROM_SHARED);
 
   const walk elements = {WALK(problem->row_axes, problem->column_axis), .reads_once = true};
   walk results = elements, operand = elements;
@@ -247,17 +272,11 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   operand.staged = problem->staged;
   operand.rounded_to = problem->type;
   if (problem->staged) define_expression(w, "Operand", work->operands.items, operand);
-  if (problem->sequel.kind) define_sequel(w, problem);
+  if (problem->sequel.kind) define_sequel(w, problem, tile);
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
-  const int64_t at_once = resident_blocks(&w->plan->target, problem, tile) / cluster;
-  finish_launch(
-      w, "wgmma.cuh",
-      dim_times(tile->split > 1 ? tiles
-                                : dim_min(sweeps(problem) ? dim_over(tiles, problem->columns / tile->columns) : tiles,
-                                          writer_dim(w, at_once)),
-                cluster),
-      128 * tile->consumers + loaders, (int)tiling_shared_bytes(problem, tile));
+  finish_launch(w, "wgmma.cuh", block_count(&w->plan->target, &share, tile), 128 * tile->consumers + loaders,
+                (int)tiling_shared_bytes(problem, tile));
 }
 
 // In halves of a tile. Where tiles overlap on a multiprocessor, the last one's epilogue is hidden behind nothing.
@@ -274,13 +293,15 @@ void write_wgmma(writer *w) {
   const stage *work = w->stages[first];
   const tiling *tile = &SETTINGS(tiling, w->kernel);
   product problem;
-  ASSERT(describe_product(w->plan, work, &problem));
+  ASSERT(tile->feed == FEED_BATCH ? describe_batch(w->plan, work, &problem)
+                                  : describe_product(w->plan, work, &problem));
   if (first) ASSERT(describe_prelude(w->stages[0], &problem));
   if (w->kernel->stage_count > first + 1) ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem));
   if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
 
   w->kernel->load = product_load(&w->plan->target, &problem, tile);
   write_launch(w, &problem, tile, 0, tile->full_rows ? writer_dim(w, tile->full_rows) : problem.rows);
+  write_sequel_launch(w, &problem, tile);
   if (!tile->full_rows) return;
   const tiling tail = tail_tiling(&w->plan->target, &problem, tile);
   write_launch(w, &problem, &tail, tile->full_rows, problem.rows);

@@ -1,10 +1,11 @@
-// Matrix product and implicit-GEMM convolution, with constant weights: a loader, a multiplier and an ending.
+// Matrix product and implicit-GEMM convolution: a loader, a multiplier and an ending.
 //
 // The loader streams tiles into a ring in shared memory, ROW_BYTES of depth a step; CONSUMERS warpgroups multiply
 // them. Blocks are persistent. The variations:
 //   COPIES     the consumers load for themselves, for GPUs that have no TMA
 //   FEED       how activations arrive: as rows of a matrix; by im2col, a tap a step; or as a patch of the image, eight
-//              pixels wide, that is loaded once and serves every tap of one plane
+//              pixels wide, that is loaded once and serves every tap of one plane. In all of these the weights are
+//              constant, and packed. In a BATCH they are matrices in memory too, whose rows may run ACROSS the depth.
 //   BY_WARPS   each warp multiplies its own rows with mma.sync, for GPUs that have no wgmma
 //   ALTERNATE  consumers take whole tiles in turn, so one's epilogue hides behind another's products
 //   RESIDENT   the block's weights are loaded once and stay
@@ -110,13 +111,14 @@ struct Consumer : Seat {
         sums.add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
       }
 #else
-    const u64 a = describe_operand<ROW_BYTES>(rows, GROUP_STRIDE), b = describe_operand<ROW_BYTES>(weights);
+    const u64 a = describe_operand<ROW_BYTES>(rows, GROUP_STRIDE);
+    const u64 b = ACROSS ? describe_transposed(weights, STEP_DEPTH * 128) : describe_operand<ROW_BYTES>(weights);
     begin_products();
     UNROLLED (int tap = 0; tap < STEP_TAPS; tap++)
       UNROLLED (int slice = 0; slice < SLICES; slice++)
         UNROLLED (int band = 0; band < BANDS; band++)
           wgmma(sums.bands[band], a + (shift_of(tap) + band * 8 * GROUP_STRIDE + slice * 32) / 16,
-                b + (tap * CHUNKS * B_BYTES + slice * 32) / 16, tap || slice || !is_first);
+                b + (tap * CHUNKS * B_BYTES + slice * (ACROSS ? 2048 : 32)) / 16, tap || slice || !is_first);
     commit_products();
 #if PRELUDE
     UNROLLED (int i = 0; i < SLICES * BANDS; i++) {
@@ -162,6 +164,7 @@ struct Consumer : Seat {
     if (ORDERED && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
     sums.await_all();
     if (!BY_WARPS) release(previous);
+    if constexpr (FEED == BATCH) sums.gather_columns();
   }
 
 #if MENDS
@@ -215,6 +218,7 @@ struct Consumer : Seat {
       mend_tile(place);
       ending.finish(p, place, sums);
     }
+    ending.close(p, *this);
   }
 
   // The tile is cut into units of 8 rows by 32 columns, which are dealt out to the blocks and then to their warps.

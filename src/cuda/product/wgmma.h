@@ -1,21 +1,23 @@
-// The routine for matrix products and convolutions with constant weights, shared between its files.
+// The routine for large matrix products and convolutions, shared between its files.
 // wgmma.cuh explains the terms.
 #pragma once
 
 #include "cuda/codegen/sm90.h"
 #include "cuda/product/convolution.h"
+#include "cuda/rows/image_norm.h"
 
-typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH } feed;
+typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH, FEED_BATCH } feed;
 
 enum { WIDEST_TILE = 256, PRODUCER_REGISTERS = 40 };
 
 // The stage after a product, where the same kernel runs it.
 typedef struct sequel {
-  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL } kind;
+  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL, SEQUEL_MOMENTS } kind;
   const stage *stage;
   int64_t tokens, head_size;      // attention
   int parts[3];                   // attention: which third of the columns the queries, the keys and the values are
   int64_t weight_bytes, columns;  // product
+  image_norm image;               // moments
 } sequel;
 
 // A norm of whole rows before a matmul, where the same kernel runs it.
@@ -23,6 +25,14 @@ typedef struct prelude {
   const stage *norm;           // or NULL
   const view *gains, *shifts;  // by channel; either may be NULL
 } prelude;
+
+// Matrices whose right factors are not constant, so that they cannot be packed. The batch has two axes, and a factor
+// that repeats along one has size 1 there.
+typedef struct matrix_batch {
+  dim sizes[2], rows;  // the rows of one matrix; NULL where the product is not such a batch
+  view left, right;    // [sizes..., rows, channels]; and [sizes..., columns, channels], or the other way if `across`
+  bool across;
+} matrix_batch;
 
 // A stage as [rows, taps * channels] x [taps * channels, columns].
 typedef struct product {
@@ -42,6 +52,7 @@ typedef struct product {
   view weights;           // [filters, channels, taps], or [filters, channels, window...] if transposed
   const term *staged;     // where the operand is an expression, the load in it that `activations` is
   bool unfolds;           // windows that tile the image are first copied out as a matrix, to scratch
+  matrix_batch batch;     // in place of `activations` and `weights`
   prelude prelude;
   sequel sequel;
 } product;
@@ -107,6 +118,8 @@ static inline int64_t patch_size(const product *problem, const tiling *tiling, i
 
 // How many blocks run at once.
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling);
+// How many are launched.
+dim block_count(const target *gpu, const product *problem, const tiling *tiling);
 // Tiles of rows, counting a pair as one, times tiles of columns.
 dim tile_count(const product *problem, const tiling *tiling);
 // For the rows past tiling.full_rows: small tiles, whose depth many blocks share.
@@ -121,6 +134,13 @@ int consumer_registers(const tiling *tiling, bool *borrowed);
 int thread_columns(const stage *work, int64_t columns);
 // `span` is such a number, and `form` says where the product takes its left factor from.
 buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_form form);
+
+// ---- wgmma_batch.c ----
+
+// As describe_product, for a matmul whose right factor is not constant.
+bool describe_batch(const plan *plan, const stage *work, product *found);
+// Defines the tensor maps of both factors, and how they are walked.
+void define_batch(writer *w, const product *problem, const tiling *tile);
 
 // ---- wgmma_prelude.c ----
 
@@ -139,4 +159,8 @@ bool sequel_suits(const target *gpu, const product *problem, const tiling *tilin
 // Its room in shared memory.
 int64_t sequel_bytes(const product *problem, const tiling *tiling);
 // Defines SEQUEL, and what that header needs.
-void define_sequel(writer *w, const product *problem);
+void define_sequel(writer *w, const product *problem, const tiling *tiling);
+// The scratch that it needs, or NULL.
+dim sequel_scratch(const target *gpu, const product *problem, const tiling *tiling);
+// Writes the launch that follows the product's, if the sequel has one.
+void write_sequel_launch(writer *w, const product *problem, const tiling *tiling);

@@ -133,6 +133,12 @@ static bool suits_copies(const product *problem, const tiling *tile, bool fills_
          (tile->feed != FEED_IM2COL || problem->taps <= 32);
 }
 
+static bool suits_batch(const search *state, const tiling *tile) {
+  const matrix_batch *batch = &state->problem.batch;
+  return !tile->resident && !tile->paired && !tile->full_rows && (!batch->across || tile->columns % 64 == 0) &&
+         tile_rows(tile) - 64 < size_at(state->site, batch->rows);
+}
+
 static int loader_registers(const product *problem, const tiling *tile) {
   return !by_copies(tile) ? 0 : 12 + (tile->feed == FEED_PATCH ? 0 : tile->bands * problem->row_bytes / 16);
 }
@@ -152,6 +158,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   bool borrowed;
 
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
+  if (tile.feed == FEED_BATCH && !suits_batch(state, &tile)) return;
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->site, problem->rows), 1))
@@ -243,7 +250,9 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
   if (tile->full_rows) text_add(&name, ", and a tail");
   if (problem->prelude.norm) text_add(&name, ", after norm");
-  if (problem->sequel.kind) text_add(&name, ", with %s", op_name(problem->sequel.stage->op));
+  if (problem->sequel.kind)
+    text_add(&name, ", with %s",
+             problem->sequel.kind == SEQUEL_MOMENTS ? "image norm" : op_name(problem->sequel.stage->op));
   return name.chars;
 }
 
@@ -281,10 +290,10 @@ static void propose_best(const site *site, const product *problem, int wanted, k
   state.skips_normed = norm && is_private_to(site, 2, norm->epilogue.stores.items->view.buffer);
   if (norm && !state.skips_normed && !can_store_normed(problem)) return;
   state.streams = reads_stream(problem->work) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
-  state.skips_store =
-      problem->sequel.kind && is_private_to(site, stages, problem->work->epilogue.stores.items->view.buffer);
+  state.skips_store = problem->sequel.kind && problem->sequel.kind != SEQUEL_MOMENTS &&
+                      is_private_to(site, stages, problem->work->epilogue.stores.items->view.buffer);
   const bool pools = problem->sequel.kind == SEQUEL_POOL;
-  if (!pools) consider_feed(&state, problem->windowed ? FEED_IM2COL : FEED_MATRIX);
+  if (!pools) consider_feed(&state, problem->batch.rows ? FEED_BATCH : problem->windowed ? FEED_IM2COL : FEED_MATRIX);
   if (problem->windowed && (plane_taps(problem) > 1 || pools) && suits_patches(problem))
     consider_feed(&state, FEED_PATCH);
 
@@ -298,6 +307,7 @@ static void propose_best(const site *site, const product *problem, int wanted, k
     kernel *proposal = propose_kernel(site, proposals, ROUTINE_WGMMA, tiling_name(site->plan->arena, problem, next));
     SETTINGS(tiling, proposal) = *next;
     proposal->stage_count = stages;
+    proposal->scratch_bytes = sequel_scratch(&site->plan->target, problem, next);
     if (problem->unfolds)
       proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
   }
@@ -307,12 +317,14 @@ static bool nearly_fills(int64_t size, int64_t tile) { return size * 8 >= round_
 
 // Where a sequel has always been the faster: it saves a trip through memory, and its tiles are full and fill the GPU.
 static bool is_sure_gain(const site *site, const product *problem) {
-  enum { SMALL_WEIGHTS = 80 * 1024 };
+  enum { SMALL_WEIGHTS = 80 * 1024, LARGE_SHARE = 32 * 1024 };
   const sequel *next = &problem->sequel;
   const int64_t rows = size_at(site, problem->rows), processors = site->plan->target.processors;
   if (next->kind == SEQUEL_ATTENTION)
     return nearly_fills(next->tokens, 64) &&
            rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
+  if (next->kind == SEQUEL_MOMENTS)
+    return size_at(site, next->image.pixel_count) * problem->columns >= LARGE_SHARE * processors;
   if (rows < 256 * processors ||
       problem->taps * problem->channels * problem->columns * type_size(problem->type) > SMALL_WEIGHTS)
     return false;
@@ -321,6 +333,12 @@ static bool is_sure_gain(const site *site, const product *problem) {
     return nearly_fills(size_at(site, out[2]), 8) && nearly_fills(size_at(site, out[3]), 8);
   return next->kind == SEQUEL_PRODUCT && !sweeps(problem) && !problem->windowed &&
          problem->columns > problem->channels && next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
+}
+
+// Every block leaves sums for every image, which small images are not worth.
+static bool may_gain(const site *site, const product *problem) {
+  enum { FEWEST_PIXELS = 1024 };
+  return problem->sequel.kind != SEQUEL_MOMENTS || size_at(site, problem->sequel.image.pixel_count) >= FEWEST_PIXELS;
 }
 
 // Only timing can tell whether that gains: every tile of columns measures the rows again.
@@ -332,8 +350,14 @@ static void propose_after_norm(const site *site, int wanted, kernel_list *propos
     return;
   product longer = alone;
   propose_best(site, &alone, wanted, proposals);
-  if (describe_sequel(site->plan, work, stage_ahead(site, 2), &longer) && longer.sequel.kind != SEQUEL_NORM)
+  if (describe_sequel(site->plan, work, stage_ahead(site, 2), &longer) && longer.sequel.kind != SEQUEL_NORM &&
+      longer.sequel.kind != SEQUEL_MOMENTS)
     propose_best(site, &longer, wanted / 2, proposals);
+}
+
+// Smaller matrices are left to mma.c.
+static bool fills_tiles(const site *site, const product *problem) {
+  return size_at(site, problem->batch.rows) >= 48 && problem->columns >= 32 && problem->channels >= 32;
 }
 
 void propose_wgmma(const site *site, kernel_list *proposals) {
@@ -342,9 +366,13 @@ void propose_wgmma(const site *site, kernel_list *proposals) {
   if (!target_abilities(&site->plan->target).async_copy) return;
   if (work->op == OP_NORM && site->effort) propose_after_norm(site, wanted[site->effort] * 3 / 4, proposals);
   product alone;
-  if (!describe_product(site->plan, work, &alone)) return;
+  if (!describe_product(site->plan, work, &alone)) {
+    if (describe_batch(site->plan, work, &alone) && fills_tiles(site, &alone))
+      propose_best(site, &alone, wanted[site->effort], proposals);
+    return;
+  }
   product longer = alone;
-  const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer);
+  const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer) && may_gain(site, &longer);
   const bool surely = goes_on && is_sure_gain(site, &longer);
   if (surely) propose_best(site, &longer, MAX(wanted[site->effort] / 2, 1), proposals);
   propose_best(site, &alone, wanted[site->effort], proposals);

@@ -163,6 +163,50 @@ static void define_pool(writer *w, const product *problem, const stage *pool) {
   define_expression(w, "Pooled", &pool->epilogue, (walk){WALK(problem->row_axes, problem->column_axis), .width = 8});
 }
 
+// ---- The moments of an image's groups ----
+
+static bool describe_moments(const stage *work, product *problem, const view *written) {
+  const stage *norm = problem->sequel.stage;
+  const image_norm *image = &problem->sequel.image;
+  if (!plain_load(norm->operands.items) || !describe_image_norm(problem->rows->table, norm, &problem->sequel.image))
+    return false;
+  const view *given = plain_load(norm->operands.items);
+  view read = {given->buffer, given->type, .offset = given->offset};
+  const coordinate order[] = {image->images, image->pixels, image->channels};
+  for (const coordinate *next = order; next < order + COUNT_OF(order); next++)
+    for (int i = 0; i < next->count; i++) {
+      read.strides[read.shape.rank] = given->strides[next->axes[i]];
+      read.shape = shape_append(read.shape, given->shape.dims[next->axes[i]]);
+    }
+  return dim_mul(image->image_count, image->pixel_count) == problem->rows &&
+         image->groups * image->group_size == problem->columns && view_reshape(&read, written->shape) &&
+         view_equal(&read, written) && type_is_float(read.type) && type_bits(read.type) == 16 && !problem->unfolds &&
+         vector_width(work, problem->column_axis, 8) == 8;
+}
+
+// No tile may hold rows of two images.
+static bool moments_suit(const target *gpu, const product *problem, const tiling *tile) {
+  const image_norm *image = &problem->sequel.image;
+  if (!resident_blocks(gpu, problem, tile)) return false;
+  if (tile->feed == FEED_PATCH) return image->image_count == problem->conv.positions.dims[0];
+  return dim_is(image->image_count, 1) || dim_is_multiple(image->pixel_count, tile_rows(tile));
+}
+
+static dim part_count(const target *gpu, const product *problem, const tiling *tile) {
+  return dim_times(dim_over(block_count(gpu, problem, tile), ceil_div(problem->columns, tile->columns)),
+                   tile->consumers);
+}
+
+static void define_moments(writer *w, const product *problem, const tiling *tile) {
+  const image_norm *image = &problem->sequel.image;
+  define_text(w, "SEQUEL", "\"wgmma_moments.cuh\"");
+  define_number(w, "UNIT", summed_channels(image));
+  define_int(w, "IMAGES", image->image_count);
+  define_int(w, "PIXELS", image->pixel_count);
+  define_int(w, "PARTS", part_count(&w->plan->target, problem, tile));
+  define_pointer(w, "SUMS", w->kernel->scratch, "float2");
+}
+
 // ---- Any of them ----
 
 bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem) {
@@ -171,6 +215,7 @@ bool describe_sequel(const plan *plan, const stage *work, const stage *next, pro
   if (!as_result_matrix(problem, &written) || expression_reads(&next->epilogue, written.buffer)) return false;
   sequel *found = &problem->sequel;
   *found = (sequel){.stage = next};
+  if (next->op == OP_NORM && describe_moments(work, problem, &written)) found->kind = SEQUEL_MOMENTS;
   if (next->op == OP_NORM && describe_norm(work, problem, &written, next)) found->kind = SEQUEL_NORM;
   if (next->op == OP_ATTENTION && uses_hopper_family(&plan->target) &&
       describe_attention(plan, work, problem, &written))
@@ -190,6 +235,7 @@ bool sequel_suits(const target *gpu, const product *problem, const tiling *tilin
     case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, tiling);
     case SEQUEL_PRODUCT: return chain_suits(problem, tiling);
     case SEQUEL_POOL: return !tiling->paired;
+    case SEQUEL_MOMENTS: return moments_suit(gpu, problem, tiling);
     default: return true;
   }
 }
@@ -202,14 +248,30 @@ int64_t sequel_bytes(const product *problem, const tiling *tiling) {
     case SEQUEL_ATTENTION:  // the keys and the values of each tile under way
       return 2 * key_tile(next) * next->head_size * 2 * (tiling->alternate ? tiling->consumers : 1);
     case SEQUEL_PRODUCT: return next->weight_bytes;
+    case SEQUEL_MOMENTS:  // two floats for each warp and unit
+      return (int64_t)4 * tiling->consumers * tiling->columns / summed_channels(&next->image) * 8;
     default: return 0;
   }
 }
 
-void define_sequel(writer *w, const product *problem) {
+dim sequel_scratch(const target *gpu, const product *problem, const tiling *tiling) {
+  const image_norm *image = &problem->sequel.image;
+  if (problem->sequel.kind != SEQUEL_MOMENTS) return NULL;
+  return dim_times(dim_mul(image->image_count, part_count(gpu, problem, tiling)),
+                   problem->columns / summed_channels(image) * 8);
+}
+
+void write_sequel_launch(writer *w, const product *problem, const tiling *tiling) {
+  const sequel *next = &problem->sequel;
+  if (next->kind == SEQUEL_MOMENTS)
+    write_norm_of_sums(w, next->stage, &next->image, part_count(&w->plan->target, problem, tiling));
+}
+
+void define_sequel(writer *w, const product *problem, const tiling *tiling) {
   const sequel *next = &problem->sequel;
   if (next->kind == SEQUEL_NORM) define_norm(w, next->stage);
   if (next->kind == SEQUEL_ATTENTION) define_attending(w, next);
   if (next->kind == SEQUEL_PRODUCT) define_chain(w, next->stage, sweeps(problem));
+  if (next->kind == SEQUEL_MOMENTS) define_moments(w, problem, tiling);
   if (next->kind == SEQUEL_POOL) define_pool(w, problem, next->stage);
 }

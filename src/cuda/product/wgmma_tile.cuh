@@ -19,7 +19,12 @@ constexpr bool VOLUME = false;
 constexpr int WINDOW_Z = 1, STRIDE_Z = 1, DILATION_Z = 1, BEFORE_Z = 0, OUT_Z = 1;
 #endif
 
-enum Feed { MATRIX, IM2COL, PATCH };
+#ifndef BATCH_ROWS
+constexpr int BATCH_ROWS = 1;
+constexpr bool ACROSS = false;
+#endif
+
+enum Feed { MATRIX, IM2COL, PATCH, BATCH };
 typedef decltype(+widen(Element())) Accumulator;  // float, or i32 for bytes
 
 constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS : 1, PAIR = PAIRED ? 2 : 1;
@@ -63,7 +68,11 @@ struct Step {
 };
 
 INLINE const char *weights_for(const Params &p, int column, const Step &step) {
+#ifdef WEIGHTS
   return WEIGHTS + ((i64)(step.tap * CHUNKS + step.chunk) * PACKED_COLUMNS + column) * ROW_BYTES;
+#else
+  return nullptr;
+#endif
 }
 
 extern __shared__ __align__(1024) char shared[];
@@ -115,7 +124,7 @@ struct Share {
 };
 
 struct Tile {
-  int column, row, image, y, x;  // where it starts; each plane of a volume counts as an image
+  int column, row, image, y, x;  // where it starts; each plane of a volume, or matrix of a batch, counts as an image
 
   INLINE Tile(const Params &p, const Share &share, int turn) {
     const u32 index = share.row_major(turn);
@@ -128,10 +137,15 @@ struct Tile {
     x = position % across * (FEED == PATCH ? 8 : 1);
     y = position / across % down * (FEED == PATCH ? TILE_ROWS / 8 : 1);
     image = position / across / down;
+    if constexpr (FEED == BATCH) {
+      const u32 bands = (BATCH_ROWS + TILE_ROWS - 1) / TILE_ROWS;
+      image = band / bands, y = band % bands * TILE_ROWS, row = image * BATCH_ROWS + y;
+    }
   }
 
   // The result's row for one of the tile's, or -1.
   INLINE Index row_at(const Params &p, int i) const {
+    if (FEED == BATCH) return y + i < BATCH_ROWS ? row + i : -1;
     if (FEED != PATCH) return i < ROW_STEP && row + i < ROWS ? row + i : -1;
     if (PAIRED && image * OUT_Y * OUT_X >= ROWS) return -1;
     return y + i / 8 < OUT_Y && x + i % 8 < OUT_X ? (image * OUT_Y + y + i / 8) * OUT_X + x + i % 8 : -1;
@@ -166,6 +180,15 @@ template <class T, int WIDTH, int SPAN> struct Accumulators {
     }
   }
 #endif
+  // Where the right factor was not packed, its columns were not shuffled either.
+  INLINE void gather_columns() {
+    UNROLLED (int i = 0; i < WIDTH / 32 * 2 * BANDS; i++) {
+      T x[8];
+      UNROLLED (int c = 0; c < 8; c++) x[c] = at(i / (2 * BANDS), i % (2 * BANDS), c);
+      trade_pairs(x);
+      UNROLLED (int c = 0; c < 8; c++) at(i / (2 * BANDS), i % (2 * BANDS), c) = x[c];
+    }
+  }
   INLINE void await_all() {
     if constexpr (!BY_WARPS) await_products<0>();
     UNROLLED (int i = 0; i < BANDS * WIDTH / 2; i++) pin(bands[i % BANDS][i / BANDS]);
@@ -210,4 +233,6 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &place, Sums &sums, Keep keep = {}) {
     strips.finish(p, place.rows, place.column, sums.reader(), keep);
   }
+  // After the consumer's last tile, if it had any.
+  INLINE void close(const Params &, const Seat &) {}
 };

@@ -7,9 +7,22 @@ INLINE void begin_step(const Params &p, Memory memory, const Share &share, const
   const u32 to = memory.weights(step, slot), half = share.rank * (B_BYTES / 2);
   const char *from = weights_for(p, tile.column, step);
   if constexpr (PAIRED) load_bytes_for_pair(to + half, from + half, B_BYTES / 2, memory.full(slot));
-  if (!PAIRED && !RESIDENT) load_bytes(to, from, B_BYTES, memory.full(slot));
+  if (!PAIRED && !RESIDENT && FEED != BATCH) load_bytes(to, from, B_BYTES, memory.full(slot));
 }
 
+#ifdef FACTORS
+INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, const Step &step, int slot) {
+  const auto load = [&](u32 to, const TensorMap *map, int repeats, int x, int y) {
+    load_box(to, map, x, y, repeats & 1 ? 0 : (u32)tile.image % INNER_BATCH,
+             repeats & 2 ? 0 : (u32)tile.image / INNER_BATCH, memory.full(slot), false);
+  };
+  const int depth = step.chunk * STEP_DEPTH;
+  load(memory.activations(step, slot), ACTIVATIONS, ACTIVATIONS_REPEATS, depth, tile.y);
+  if (!ACROSS) load(memory.weights(step, slot), FACTORS, FACTORS_REPEATS, depth, tile.column);
+  UNROLLED (int i = 0; ACROSS && i < TILE_COLUMNS / 64; i++)
+    load(memory.weights(step, slot) + i * STEP_DEPTH * 128, FACTORS, FACTORS_REPEATS, tile.column + 64 * i, depth);
+}
+#else
 INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, const Step &step, int slot) {
   if (!step.loads_activations) return;
   const u32 to = memory.activations(step, slot), barrier = memory.full(slot), tap = step.tap;
@@ -23,6 +36,7 @@ INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, c
   if (FEED == IM2COL && !VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, image, dx, dy, barrier);
   if (FEED == IM2COL && VOLUME) load_tap(to, ACTIVATIONS, channel, x, y, z, image, dx, dy, dz, barrier);
 }
+#endif
 
 INLINE void produce(const Params &p, Memory memory) {
   const Share share;
@@ -43,7 +57,7 @@ INLINE void produce(const Params &p, Memory memory) {
     expect_bytes(memory.sequels(0), ROOM_BYTES);
     load_bytes(memory.room(), weights, ROOM_BYTES, memory.sequels(0));
   }
-  if (!RESIDENT && share.first_tile < COLUMN_TILES)
+  if (!RESIDENT && FEED != BATCH && share.first_tile < COLUMN_TILES)
     for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
       prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
   __syncwarp();

@@ -1,17 +1,12 @@
 // GroupNorm and InstanceNorm of a channels-last image. image_norm.cuh explains the terms.
+#include "cuda/rows/image_norm.h"
+
 #include <math.h>
 
 #include "cuda/rows/rows.h"
 
 enum { THREADS_PER_SM = 512, FEWEST_THREADS = 256, LARGEST_CLUSTER = 8, MOMENTS_BYTES = 16, MOST_MAILED = 512 };
 typedef enum pass { MEASURE = 1, APPLY = 2 } pass;
-
-typedef struct image_norm {
-  coordinate images, pixels, channels;
-  dim image_count, pixel_count;
-  int64_t groups, group_size;
-  int width;
-} image_norm;
 
 typedef struct norm_settings {
   int band;
@@ -29,8 +24,21 @@ static coordinate take_axes(coordinate *remaining, const stage *work, bool norma
   return taken;
 }
 
+static int64_t channel_count(const image_norm *norm) { return norm->groups * norm->group_size; }
+
+// Whole groups and whole vectors: the narrowest of at least so many channels, or else the widest. 0 if none fits.
+static int find_band(const image_norm *norm, int least) {
+  int64_t found = 0;
+  for (int64_t groups = 1; groups <= MIN(norm->groups, FEWEST_THREADS) && found < least; groups++) {
+    const int64_t band = groups * norm->group_size;
+    if (norm->groups % groups == 0 && band % norm->width == 0 && band <= (int64_t)FEWEST_THREADS * norm->width)
+      found = band;
+  }
+  return (int)found;
+}
+
 // In memory, the axes must go: images, pixels, groups, the channels of a group.
-static bool describe(dim_table *dims, const stage *work, image_norm *found) {
+bool describe_image_norm(dim_table *dims, const stage *work, image_norm *found) {
   const expression *x = work->operands.items;
   if (work->op != OP_NORM || work->result_type == STOKER_FLOAT64 || !leading_view(x)) return false;
   axis_set real = 0;
@@ -50,20 +58,7 @@ static bool describe(dim_table *dims, const stage *work, image_norm *found) {
   found->image_count = coordinate_size(dims, &x->space, &found->images);
   found->pixel_count = coordinate_size(dims, &x->space, &found->pixels);
   found->width = rows_width(dims, work, &found->channels, true);
-  return found->groups && found->group_size;
-}
-
-static int64_t channel_count(const image_norm *norm) { return norm->groups * norm->group_size; }
-
-// Whole groups and whole vectors: the narrowest of at least so many channels, or else the widest. 0 if none fits.
-static int find_band(const image_norm *norm, int least) {
-  int64_t found = 0;
-  for (int64_t groups = 1; groups <= MIN(norm->groups, FEWEST_THREADS) && found < least; groups++) {
-    const int64_t band = groups * norm->group_size;
-    if (norm->groups % groups == 0 && band % norm->width == 0 && band <= (int64_t)FEWEST_THREADS * norm->width)
-      found = band;
-  }
-  return (int)found;
+  return found->groups && found->group_size && find_band(found, 1);
 }
 
 static dim band_count(const image_norm *norm, const norm_settings *settings) {
@@ -110,7 +105,7 @@ static void add(const site *site, kernel_list *proposals, const image_norm *norm
 
 void propose_image_norm(const site *site, kernel_list *proposals) {
   image_norm norm;
-  if (!describe(site->plan->program->dims, site_stage(site), &norm) || !find_band(&norm, 1)) return;
+  if (!describe_image_norm(site->plan->program->dims, site_stage(site), &norm)) return;
   norm_settings ways[26] = {{find_band(&norm, 64), 0, 1}, {find_band(&norm, 64), 0, 2}};
   int count = 2;
   // One launch has a set number of blocks for each image, however large that is.
@@ -129,9 +124,8 @@ void propose_image_norm(const site *site, kernel_list *proposals) {
   }
 }
 
-static void write_passes(writer *w, const image_norm *norm, int passes) {
-  const stage *work = w->stages[0];
-  const norm_settings *settings = &SETTINGS(norm_settings, w->kernel);
+static void write_passes(writer *w, const stage *work, const image_norm *norm, const norm_settings *settings,
+                         int passes) {
   const dim pieces = piece_count(&w->plan->target, norm, settings);
   const walk elements = {WALK(norm->images, norm->pixels, norm->channels), .width = norm->width,
                          .reads_once = passes & APPLY};
@@ -157,11 +151,13 @@ static void write_passes(writer *w, const image_norm *norm, int passes) {
 
 void write_image_norm(writer *w) {
   image_norm norm;
-  ASSERT(describe(w->plan->program->dims, w->stages[0], &norm));
-  if (SETTINGS(norm_settings, w->kernel).cluster) {
-    write_passes(w, &norm, MEASURE | APPLY);
-  } else {
-    write_passes(w, &norm, MEASURE);
-    write_passes(w, &norm, APPLY);
-  }
+  ASSERT(describe_image_norm(w->plan->program->dims, w->stages[0], &norm));
+  const norm_settings *settings = &SETTINGS(norm_settings, w->kernel);
+  if (!settings->cluster) write_passes(w, w->stages[0], &norm, settings, MEASURE);
+  write_passes(w, w->stages[0], &norm, settings, settings->cluster ? MEASURE | APPLY : APPLY);
+}
+
+void write_norm_of_sums(writer *w, const stage *work, const image_norm *norm, dim parts) {
+  define_int(w, "SUMS_PER_GROUP", dim_times(parts, norm->group_size / summed_channels(norm)));
+  write_passes(w, work, norm, &(norm_settings){.band = find_band(norm, 64), .blocks_per_sm = 1}, APPLY);
 }

@@ -3,6 +3,7 @@
 // A block takes a BAND of whole groups, in one of PIECES shares of the pixels. A thread keeps to one vector of
 // channels, whichever groups those are in. Blocks first find their groups' moments, and send them to the others of
 // their cluster, or leave them in PARTS for a second launch. Then each one merges them, and normalises its share.
+// With SUMS_PER_GROUP, the product that made the image has left plain sums in PARTS instead: see wgmma_moments.cuh.
 #if CLUSTER_SIZE > 1
 #include "sm90.cuh"
 #endif
@@ -33,13 +34,8 @@ struct Sums {
   }
 };
 
-// The moments of group threadIdx.x / TEAM, for its first thread, given those of its parts. The first part is the
-// origin. All of the block's threads must call it.
-template <class Part> INLINE Moments merge(int parts, Part part) {
-  const bool works = threadIdx.x < GROUPS * TEAM;
-  const float origin = works ? part(0).mean : 0;
-  Sums sums;
-  UNROLLED_BY (8, int i = threadIdx.x % TEAM; works && i < parts; i += TEAM) sums.add(part(i), origin);
+// For a team's first thread. All of the block's threads must call it.
+INLINE Sums sum_over_team(Sums sums) {
   UNROLLED (int mask = (TEAM < 32 ? TEAM : 32) / 2; mask; mask /= 2)
     sums.add({shuffle_xor(sums.count, mask), shuffle_xor(sums.distances, mask), shuffle_xor(sums.squares, mask)});
   if constexpr (TEAM > 32) {
@@ -48,7 +44,16 @@ template <class Part> INLINE Moments merge(int parts, Part part) {
     __syncthreads();
     UNROLLED (int i = 1; i < TEAM / 32; i++) sums.add(bit_cast<Sums>(of_warp[threadIdx.x / TEAM * (TEAM / 32) + i]));
   }
-  return sums.about_mean(origin);
+  return sums;
+}
+
+// Likewise the moments of group threadIdx.x / TEAM, given those of its parts. The first part is the origin.
+template <class Part> INLINE Moments merge(int parts, Part part) {
+  const bool works = threadIdx.x < GROUPS * TEAM;
+  const float origin = works ? part(0).mean : 0;
+  Sums sums;
+  UNROLLED_BY (8, int i = threadIdx.x % TEAM; works && i < parts; i += TEAM) sums.add(part(i), origin);
+  return sum_over_team(sums).about_mean(origin);
 }
 
 #if CLUSTER_SIZE > 1
@@ -82,6 +87,22 @@ struct Share {
 
 #if !CLUSTER_SIZE
   INLINE Moments &part(int of_piece) const { return PARTS[((i64)band * GROUPS + group) * PIECES + of_piece]; }
+#endif
+
+#ifdef SUMS_PER_GROUP
+  // The elements were stored in 16 bits, whose rounding is coarser than what these sums lose to a large mean. For the
+  // same reason no variance is less than that rounding's.
+  INLINE Moments add_up_sums() const {
+    const float2 *parts = (const float2 *)PARTS + ((i64)band * GROUPS + group) * SUMS_PER_GROUP;
+    Sums sums;
+    UNROLLED_BY (8, int i = threadIdx.x % TEAM; group < GROUPS && i < SUMS_PER_GROUP; i += TEAM)
+      sums.add({0, parts[i].x, parts[i].y});
+    sums = sum_over_team(sums);
+    sums.count = (float)PIXELS * GROUP_SIZE;
+    Moments moments = sums.about_mean(0);
+    if (moments.squares < sums.squares * 0x1p-24f) moments.squares = sums.squares * 0x1p-24f;
+    return moments;
+  }
 #endif
 
   // visit(pixel, x) for this thread's pixels. Shares interleave, so that the GPU as a whole goes through the image in
@@ -153,6 +174,8 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
 
 #if MEASURES
   Moments moments = share.measure();
+#elif defined(SUMS_PER_GROUP)
+  Moments moments = share.add_up_sums();
 #else
   Moments moments = merge(PIECES, [&](int piece) { return share.part(piece); });
 #endif

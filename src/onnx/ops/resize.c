@@ -200,13 +200,20 @@ static value *resize_nearest(graph *g, value *x, const resizing *plan) {
   return gather_axes(g, x, indices);
 }
 
-// Two axes at a time, which is one pass for an image.
+static bool grows_much(const resized_axis *axis) {
+  enum { MUCH = 4 };
+  return dim_at_most(dim_times(axis->from, MUCH), axis->to);
+}
+
+// Two axes at a time, which is one pass for an image. But where the outer one grows much, the inner one is done first,
+// while there are few rows, which leaves the large pass two taps that are whole vectors.
 static value *resize_linear(graph *g, value *x, const resizing *plan) {
   for (int i = rank_of(x) - 1; i >= 0;) {
     taps per_axis[MAX_RANK] = {0};
     for (int count = 0; i >= 0 && count < 2; i--) {
       const resized_axis *axis = &plan->axes[i];
       if (!axis->source) continue;
+      if (count && grows_much(axis)) break;
       per_axis[i] = confine_taps(g, linear_taps(g, ir_along(g, axis->source, i, rank_of(x))), axis->from, OUTSIDE_EDGE);
       count++;
     }

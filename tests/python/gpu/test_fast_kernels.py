@@ -344,3 +344,32 @@ def test_a_norm_in_a_product_keeps_to_each_row(device):
     if device == "cuda" and product_kernel(engine.inspect()["plans"][0]) == "wgmma":
         engine = build_preferring("after norm", model, device, precision="fp16")
     assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "precision", "dynamic", "effort"),
+    [
+        smoke("sm_90", (2, 72, 40), "fp16", (), 0),
+        ((3, 2, 72, 40), "fp16", (0,), 1),
+        ((2, 200, 136), "bf16", (), 1),
+        ((1, 2, 3, 64, 48), "tf32", (), 1),
+    ],
+)
+def test_products_of_two_activations(device, shape, precision, dynamic, effort):
+    """The first one's right factor has its depth innermost, and the second one's its columns."""
+    net, last = Net(*shape), len(shape) - 1
+    queries, keys = net.add("Tanh", "x"), net.add("Sin", "x")
+    scores = net.add("MatMul", queries, net.add("Transpose", keys, perm=[*range(last - 1), last, last - 1]))
+    net.add("MatMul", net.add("Sigmoid", scores), net.add("ReduceMean", keys, [0]))
+    net.check(device, precision, ["mma"], dynamic, tried_on_hopper="sharing", effort=effort)
+
+
+def test_keys_that_a_run_finds_to_be_shared_by_the_batch(device):
+    model = parse(
+        """(float[B,2,24,16] q, float[N,2,24,16] k) => (float[?,?,?,?] y) {
+            keys = Tanh(k)  size = Shape(q)  shared = Expand(keys, size)  y = Attention(q, shared, shared)
+        }""",
+        opset=23,
+    )
+    feeds = [{"q": random(3, 2, 24, 16), "k": random(count, 2, 24, 16)} for count in (1, 3)]
+    check(model, device, *feeds, precision="fp16", tolerance=4e-3)

@@ -1,5 +1,7 @@
 """Norms, upsampling and moves of images run at the memory's speed, or ride on a neighbour."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,31 @@ def test_group_norm_between_convolutions(device, batch, channels, groups, side, 
     net.conv(net.silu(x), channels, 8)
     plan = net.check(device, precision, ["image norm"], dynamic)
     assert count(plan, "map") == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "groups", "size", "dynamic"),
+    [
+        ((2, 3, 33, 32), 40, 4, 3, ()),
+        ((3, 3, 32, 32), 32, 32, 1, (0,)),
+        ((1, 3, 35, 30), 288, 36, 1, ()),
+        ((2, 3, 32, 34), 48, 12, 3, (0, 2, 3)),
+    ],
+)
+def test_a_convolution_measures_the_image_for_its_norm(device, shape, channels, groups, size, dynamic):
+    net = Net(*shape)
+    x = net.add("Add", net.conv(net.conv("x", 3, 16), 16, channels, size), np.float32(3))
+    net.conv(net.silu(group_norm(net, x, channels, groups)), channels, 8)
+    net.check(device, "fp16", ["image norm"], dynamic, tried_on_hopper="with image norm")
+
+
+@pytest.mark.smoke("sm_90")
+def test_a_large_image_is_measured_by_its_convolution_untuned(device):
+    side = 48 if "STOKER_SIMULATOR" in os.environ or device == "cpu" else 288
+    net = Net(2, 16, side, side)
+    group_norm(net, net.conv(net.add("Tanh", "x"), 16, 64), 64, 8)
+    net.conv(net.nodes[-1].output[0], 64, 8)
+    net.check(device, "fp16", ["with image norm"], effort=0)
 
 
 @pytest.mark.parametrize("dynamic", [(), (2,)])
