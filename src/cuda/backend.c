@@ -77,15 +77,19 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
     case OP_CONV:
       if (operand) return (operand_wish){0};
       if (dim_of(x, 1)->high <= FEW_CHANNELS) return (operand_wish){.accepts_expression = true};
-      return (operand_wish){!bytes && is_gated_pointwise(skeleton), type, AXIS(1), ALIGNMENT};
+      return (operand_wish){!bytes && is_gated_pointwise(skeleton), type, AXIS(1), .alignment = ALIGNMENT};
     case OP_MATMUL:
-      return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0), type ? ALIGNMENT : 0};
+      return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0),
+                            .alignment = type ? ALIGNMENT : 0};
     case OP_GROUPED_MATMUL:
-    case OP_PACKED_MATMUL: return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), ALIGNMENT};
+    case OP_PACKED_MATMUL:
+      return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), .alignment = ALIGNMENT};
     case OP_RECURRENT: return (operand_wish){.accepts_expression = operand > RECURRENT_WEIGHTS};
     case OP_ATTENTION:
-      return operand >= 3 ? (operand_wish){.accepts_expression = true}
-                          : (operand_wish){false, type, AXIS(last), type ? ALIGNMENT : 0};
+      return operand >= 3 ? (operand_wish){.accepts_expression = true,
+                                           .accepts_split_axes =
+                                               operand == attention_operand(&skeleton->as.attention, ATTENTION_MASK)}
+                          : (operand_wish){false, type, AXIS(last), .alignment = type ? ALIGNMENT : 0};
     case OP_POOL:
     case OP_ROI_POOL:
     case OP_SORT:

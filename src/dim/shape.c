@@ -45,6 +45,12 @@ dim shape_product(dim_table *table, const shape *shape, int first, int end) {
   return product;
 }
 
+int shape_split_before(const shape *shape, int end, dim size) {
+  int first = end - 1;
+  while (first >= 0 && shape_product(size->table, shape, first, end) != size) first--;
+  return first;
+}
+
 int64_t shape_static_count(const shape *shape) {
   int64_t count = 1;
   for (int i = 0; i < shape->rank; i++) {

@@ -34,6 +34,8 @@ dim shape_product(dim_table *table, const shape *shape, int first, int end);
 static inline dim shape_count(dim_table *table, const shape *shape) {
   return shape_product(table, shape, 0, shape->rank);
 }
+// The last `first` before `end` whose product up to there is `size`, or -1.
+int shape_split_before(const shape *shape, int end, dim size);
 // The number of elements, or -1 where a dimension is dynamic. Fails on overflow.
 int64_t shape_static_count(const shape *shape);
 

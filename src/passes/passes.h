@@ -11,6 +11,9 @@ typedef struct operand_wish {
   stoker_type type;         // or STOKER_NO_TYPE for any
   axis_set unit_axes;       // one of these has stride 1; if none does, the last is given it. Empty for any layout.
   int alignment;            // bytes, for the start of each run along that axis; 0 for none
+  // An expression may also have other axes, if its last ones make up the last axis, and those before them the one
+  // before.
+  bool accepts_split_axes;
 } operand_wish;
 
 typedef VEC(float) float_list;

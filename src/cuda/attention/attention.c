@@ -20,11 +20,20 @@ static void define_extra(writer *w, const char *flag, const char *name, const ex
   if (extra) define_expression(w, name, extra, how);
 }
 
+// A mask may have several axes for the queries and for the keys, as a bias by rows and by columns of an image has.
+static walk mask_walk(const stage *work, const expression *mask, int most_width) {
+  const shape *space = &mask->space;
+  const int keys = space->rank == 4 ? 3 : shape_split_before(space, space->rank, key_count(work));
+  const int queries = space->rank == 4 ? 2 : shape_split_before(space, keys, work->epilogue.space.dims[2]);
+  walk how = {WALK(axis_range(0, queries), axis_range(queries, keys), axis_range(keys, space->rank))};
+  how.width = widest_vector(space->dims[0]->table, mask, &how.coordinates[2], most_width);
+  return how;
+}
+
 void define_attention_rule(writer *w, const stage *work, int mask_width) {
   const attention_rule *rule = &work->as.attention;
   const expression *mask = attention_extra_of(work, ATTENTION_MASK);
   const dim heads = work->epilogue.space.dims[1], one = writer_dim(w, 1);
-  const coordinate keys = one_axis(3);
   const stoker_type real = work->result_type == STOKER_FLOAT64 ? STOKER_FLOAT64 : STOKER_FLOAT32;
   define_text(w, "SCALE", "%s", scalar_code(w, real, (scalar){.f = rule->scale}));
   define_number(w, "CAPPED", rule->cap != 0);
@@ -34,9 +43,7 @@ void define_attention_rule(writer *w, const stage *work, int mask_width) {
   define_number(w, "EMPTY_IS_NAN", rule->empty_is_nan);
   define_int(w, "HEADS", dim_max(heads, one));
   define_int(w, "GROUP", dim_max(dim_div(heads, work->operands.items[1].space.dims[1]), one));
-  define_extra(w, "MASKED", "Mask", mask,
-               (walk){WALK(axis_range(0, 2), one_axis(2), keys),
-                      .width = mask ? widest_vector(w->plan->program->dims, mask, &keys, mask_width) : 0});
+  define_extra(w, "MASKED", "Mask", mask, mask ? mask_walk(work, mask, mask_width) : (walk){0});
   define_extra(w, "HAS_SINKS", "Sinks", attention_extra_of(work, ATTENTION_SINKS), (walk){WALK(axis_range(0, 2))});
   define_extra(w, "HAS_LENGTHS", "Lengths", attention_extra_of(work, ATTENTION_LENGTHS), (walk){WALK(one_axis(0))});
   define_extra(w, "HAS_STARTS", "Starts", attention_extra_of(work, ATTENTION_STARTS), (walk){WALK(one_axis(0))});

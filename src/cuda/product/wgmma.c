@@ -178,7 +178,7 @@ static void define_activations_for_tma(writer *w, const product *problem, const 
 }
 
 // The kernel's Epilogue is the stage's own, but that the phases of a transposed convolution come between.
-static void define_result(writer *w, const product *problem, walk how) {
+static void define_result(writer *w, const product *problem, walk how, int span) {
   const convolution *conv = &problem->conv;
   const bool has_gaps = problem->merged_groups || (conv->work && has_uneven_phases(conv));
   if (has_gaps && type_is_float(problem->type)) define_mending(w, conv->work);
@@ -187,11 +187,11 @@ static void define_result(writer *w, const product *problem, walk how) {
     define_number(w, "PHASE_COLUMNS", problem->phase_columns);
     define_number(w, "FILTERS", problem->weights.shape.dims[0]->value);
   }
-  define_expression(w,
-                    conv->phases > 1        ? "PixelEpilogue"
-                    : problem->prelude.norm ? "UnshiftedEpilogue"
-                                            : "Epilogue",
-                    &problem->work->epilogue, how);
+  const char *name = conv->phases > 1 ? "PixelEpilogue" : problem->prelude.norm ? "UnshiftedEpilogue" : "Epilogue";
+  if (problem->sequel.kind == SEQUEL_MAP)
+    define_joined_epilogue(w, name, problem, span);
+  else
+    define_expression(w, name, &problem->work->epilogue, how);
 }
 
 static void define_operands(writer *w, const product *problem, const tiling *tile, int span) {
@@ -267,7 +267,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem->column_axis, span);
   results.keep = tile->skips_store;
   results.returns_stored = problem->sequel.kind && problem->sequel.kind != SEQUEL_NORM;
-  define_result(w, problem, results);
+  define_result(w, problem, results, span);
   operand.width = 16 / (int)type_size(problem->type);
   operand.staged = problem->staged;
   operand.rounded_to = problem->type;

@@ -12,11 +12,13 @@ enum { WIDEST_TILE = 256, PRODUCER_REGISTERS = 40 };
 
 // The stage after a product, where the same kernel runs it.
 typedef struct sequel {
-  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL, SEQUEL_MOMENTS } kind;
+  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL, SEQUEL_MOMENTS, SEQUEL_MAP } kind;
   const stage *stage;
   int64_t tokens, head_size;      // attention
   int parts[3];                   // attention: which third of the columns the queries, the keys and the values are
   int64_t weight_bytes, columns;  // product
+  int reader, first_column_axis;  // map: the term that loads the result; where in `order` the columns begin
+  coordinate order;               // map: its axes, as they lie in the result
   image_norm image;               // moments
 } sequel;
 
@@ -141,6 +143,15 @@ buffer *pack_product_weights(writer *w, const product *problem, int span, wgmma_
 bool describe_batch(const plan *plan, const stage *work, product *found);
 // Defines the tensor maps of both factors, and how they are walked.
 void define_batch(writer *w, const product *problem, const tiling *tile);
+
+// ---- wgmma_map.c ----
+
+// Fills in the rest of problem->sequel, whose stage is a map. `written` is the product's store, as a matrix.
+bool describe_map(product *problem, const view *written);
+// Whether the map's stores have the product's columns side by side.
+bool maps_whole_vectors(const product *problem);
+// Defines the product's epilogue and the map as one expression, of at most `span` lanes.
+void define_joined_epilogue(writer *w, const char *name, const product *problem, int span);
 
 // ---- wgmma_prelude.c ----
 

@@ -221,15 +221,16 @@ static void consider_feed(search *state, feed way) {
   const kernel_family family = target_abilities(&state->site->plan->target).family;
   for (int columns = 32; columns <= WIDEST_TILE; columns += 32)
     for (int i = 0; i < COUNT_OF(crews) - (family == FAMILY_HOPPER ? 2 : 0); i++)
-      consider_shape(state, (tiling){.feed = way,
-                                     .family = family,
-                                     .has_sequel = state->problem.sequel.kind != NO_SEQUEL,
-                                     .skips_store = state->skips_store,
-                                     .skips_normed = state->skips_normed,
-                                     .columns = columns,
-                                     .bands = crews[i].bands,
-                                     .consumers = crews[i].consumers,
-                                     .alternate = crews[i].alternate});
+      consider_shape(state,
+                     (tiling){.feed = way,
+                              .family = family,
+                              .has_sequel = state->problem.sequel.kind && state->problem.sequel.kind != SEQUEL_MAP,
+                              .skips_store = state->skips_store,
+                              .skips_normed = state->skips_normed,
+                              .columns = columns,
+                              .bands = crews[i].bands,
+                              .consumers = crews[i].consumers,
+                              .alternate = crews[i].alternate});
 }
 
 static int fastest_first(const void *left, const void *right) {
@@ -320,6 +321,7 @@ static bool is_sure_gain(const site *site, const product *problem) {
   enum { SMALL_WEIGHTS = 80 * 1024, LARGE_SHARE = 32 * 1024 };
   const sequel *next = &problem->sequel;
   const int64_t rows = size_at(site, problem->rows), processors = site->plan->target.processors;
+  if (next->kind == SEQUEL_MAP) return maps_whole_vectors(problem);
   if (next->kind == SEQUEL_ATTENTION)
     return nearly_fills(next->tokens, 64) &&
            rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
@@ -374,7 +376,10 @@ void propose_wgmma(const site *site, kernel_list *proposals) {
   product longer = alone;
   const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer) && may_gain(site, &longer);
   const bool surely = goes_on && is_sure_gain(site, &longer);
-  if (surely) propose_best(site, &longer, MAX(wanted[site->effort] / 2, 1), proposals);
-  propose_best(site, &alone, wanted[site->effort], proposals);
+  const int before = proposals->count, half = MAX(wanted[site->effort] / 2, 1);
+  // A sure map or moments change little but the epilogue, so the search is for them.
+  const bool replaces = surely && (longer.sequel.kind == SEQUEL_MAP || longer.sequel.kind == SEQUEL_MOMENTS);
+  if (surely) propose_best(site, &longer, replaces ? wanted[site->effort] : half, proposals);
+  propose_best(site, &alone, replaces && proposals->count > before ? half : wanted[site->effort], proposals);
   if (goes_on && !surely && site->effort) propose_best(site, &longer, wanted[site->effort] / 2, proposals);
 }

@@ -1,4 +1,4 @@
-// The stages that a product's kernel can go on to. Each has a header, wgmma_*.cuh.
+// The stages that a product's kernel can go on to. Each but a map has a header, wgmma_*.cuh.
 #include "cuda/attention/attention.h"
 #include "cuda/product/wgmma.h"
 
@@ -212,9 +212,11 @@ static void define_moments(writer *w, const product *problem, const tiling *tile
 bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem) {
   if (!next || work->epilogue.stores.count != 1) return false;
   view written = work->epilogue.stores.items->view;
-  if (!as_result_matrix(problem, &written) || expression_reads(&next->epilogue, written.buffer)) return false;
+  if (!as_result_matrix(problem, &written)) return false;
   sequel *found = &problem->sequel;
   *found = (sequel){.stage = next};
+  if (next->op == OP_MAP && describe_map(problem, &written)) found->kind = SEQUEL_MAP;
+  if (expression_reads(&next->epilogue, written.buffer)) return found->kind != NO_SEQUEL;
   if (next->op == OP_NORM && describe_moments(work, problem, &written)) found->kind = SEQUEL_MOMENTS;
   if (next->op == OP_NORM && describe_norm(work, problem, &written, next)) found->kind = SEQUEL_NORM;
   if (next->op == OP_ATTENTION && uses_hopper_family(&plan->target) &&
@@ -226,6 +228,7 @@ bool describe_sequel(const plan *plan, const stage *work, const stage *next, pro
 }
 
 bool sequel_suits(const target *gpu, const product *problem, const tiling *tiling, bool crowded) {
+  if (problem->sequel.kind == SEQUEL_MAP) return tiling->skips_store;
   if (problem->sequel.kind && tiling->split > 1) return false;
   if (problem->sequel.kind == SEQUEL_NORM && by_copies(tiling)) return problem->columns == tiling->columns;
   switch (problem->sequel.kind) {

@@ -54,10 +54,22 @@ static bool is_costly(const fuser *state, const node *node) {
   return costly || (node->op == OP_MAP && type_is_float(element_of(result_of(node))));
 }
 
+// Whether `node` adds a number to what is then broadcast into a map, as in x * (1 + scale).
+static bool is_offset_for_map(const node *node, int size) {
+  enum { FEW_NODES = 6 };
+  if (node->op != OP_MAP || node->as.map != FN_ADD || size > FEW_NODES) return false;
+  const value *x = result_of(node);
+  while (is_restriding(x->only_user)) x = result_of(x->only_user);
+  return x->only_user && x->only_user->op == OP_MAP && made_by(x, OP_BROADCAST) &&
+         (unbroadcast(input_of(node, 0))->is_constant || unbroadcast(input_of(node, 1))->is_constant);
+}
+
 // A little arithmetic on indices and masks is cheaper to repeat than to launch.
 static bool needs_group(const fuser *state, const node *node, int size) {
   if (!is_elementwise(node)) return op_is_skeleton(node->op) || (is_restriding(node) && size > LARGEST_PENDING);
   if (!state->enabled || size > LARGEST_PENDING) return true;
+  if (is_offset_for_map(node, size) && !state->costly[input_of(node, 0)->id] && !state->costly[input_of(node, 1)->id])
+    return false;
   return (size > LARGEST_REPEATED || is_costly(state, node)) && !is_read_once(result_of(node));
 }
 

@@ -25,9 +25,19 @@ void append_stage(stager *state, stage *fresh) {
 
 // ---- Stages ----
 
+// What `x` is a reshape of, if that is still to be computed and only splits x's last two axes; else `x`.
+static value *with_split_axes(stager *state, value *x) {
+  value *source = made_by(x, OP_RESHAPE) && !rests_in_memory(state, x) ? input_of(x->producer, 0) : NULL;
+  const int rank = rank_of(x);
+  const int last = source ? shape_split_before(&source->type.shape, rank_of(source), dim_of(x, rank - 1)) : -1;
+  return last >= 0 && shape_split_before(&source->type.shape, last, dim_of(x, rank - 2)) >= 0 && rank_of(source) > rank
+             ? source
+             : x;
+}
+
 static void add_operand(stager *state, stage *to, const node *skeleton, int index) {
   const operand_wish wish = state->options->wish(state->options->target, skeleton, index);
-  value *x = input_of(skeleton, index);
+  value *x = wish.accepts_split_axes ? with_split_axes(state, input_of(skeleton, index)) : input_of(skeleton, index);
   expression operand = {.space = shape_of(x)};
   const draft draft = {to, &operand};
   const int root = wish.accepts_expression && !rests_in_memory(state, x)

@@ -1,9 +1,9 @@
 // Orders the nodes between host ops so that a result is used right after it is made: depth first, from the end.
 //
 // The operand with the longest history goes first, which keeps few tensors alive. The exception is a residual's
-// shortcut: it goes before the main branch, whose last layer can then add it in its epilogue. So does an
-// attention's mask, so that nothing comes between the attention and its projections. For the same reason a 2x2 max-pool
-// goes straight after what it reads.
+// shortcut: it goes before the main branch, whose last layer can then add it in its epilogue. So does a
+// gate or a shift that is broadcast, and an attention's mask, so that nothing comes between the attention and its
+// projections. For the same reason a 2x2 max-pool goes straight after what it reads.
 #include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -43,12 +43,20 @@ static bool is_shortcut(const scheduler *state, const value *side, const value *
   return false;
 }
 
+// Whether `side` is a broadcast of something that can be computed before main's last skeleton.
+static bool is_side_input(const scheduler *state, const value *side, const value *main) {
+  return made_by(side, OP_BROADCAST) && !side->is_constant && !made_by(main, OP_BROADCAST) &&
+         history_of(state, side)->depth < history_of(state, main)->depth;
+}
+
 static void push_operands(scheduler *state, const node *node) {
   const value *first = NULL;
   EACH (operand, node->inputs)
     if (!first || history_of(state, operand)->depth > history_of(state, first)->depth) first = operand;
   EACH (operand, node->inputs)
     if (node->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
+  EACH (operand, node->inputs)
+    if (node->op == OP_MAP && is_side_input(state, operand, first)) first = operand;
   if (node->op == OP_ATTENTION && node->inputs.count > 3) first = input_of(node, 3);
   for (int i = node->inputs.count; first && i >= 0; i--) {
     // All of an attention's extras go first, so its operands are taken from the fourth on.

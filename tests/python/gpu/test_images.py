@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 
-from nets import PRODUCT, Net
+from nets import PRODUCT, Net, product_kernel
 from selection import smoke
-from support import check, node, parse, random
+from support import build, check, node, parse, random
 
 
 def kernels_of(plan):
@@ -109,6 +109,43 @@ def test_shifted_windows_need_one_map(device, shift, dynamic):
     net.add("Add", roll(net, x, -shift) if shift else x, "x")
     plan = net.check(device, "fp16", PRODUCT, dynamic)
     assert device == "cpu" or count(plan, "map") == 1
+
+
+@pytest.mark.parametrize("dynamic", [smoke("sm_90", ()), (0,)])
+def test_each_sequence_has_its_own_gate_and_scale(device, dynamic):
+    """As in a diffusion transformer: neither needs a launch."""
+    net = Net(3, 24, 32)
+    summary = net.add("ReduceMean", "x", [1])
+    gate, scale = (net.dense(summary, 32, 32) for _ in range(2))
+    x = net.add("Add", net.add("Mul", net.dense(net.add("Softmax", "x"), 32, 32), gate), "x")
+    normed = net.add("LayerNormalization", x, random(32))
+    net.add("Mul", normed, net.add("Add", scale, np.float32(1)))
+    plan = net.check(device, "fp16", PRODUCT, dynamic, effort=0)
+    assert device == "cpu" or product_kernel(plan) == "mma" or count(plan, "map") == 0
+
+
+@pytest.mark.parametrize(("order", "convolves"), [((0, 1, 3, 2, 4, 5), False), ((0, 3, 1, 4, 2, 5), True)])
+def test_a_product_stores_its_rows_in_another_order(device, order, convolves):
+    net = Net(2, 24, 6, 16)
+    x = net.add("Tanh", "x")
+    x = net.add("Transpose", net.conv(x, 24, 48, 3), perm=[0, 2, 3, 1]) if convolves else net.dense(x, 16, 128)
+    x = net.add("Reshape", x, [2, 2, 3, 4, 4, -1] if convolves else [2, 4, 6, 2, 3, 128])
+    net.add("Softmax", net.add("Reshape", net.add("Transpose", x, perm=order), [2, 4, -1]))
+    net.check(device, "fp16", ["mma"], tried_on_hopper="with map")
+
+
+def test_a_bias_by_rows_and_columns_of_keys_is_never_stored(device):
+    model = parse(
+        """(float[1,2,24,16] q, float[2,4,6,4,1] by_row, float[2,4,6,1,6] by_column) => (float[?,?,?,?] y) {
+            bias = Add(by_row, by_column)  mask = Reshape(bias, size)  y = Attention(q, q, q, mask)
+        }""",
+        opset=23,
+        size=[1, 2, 24, 24],
+    )
+    feeds = {"q": random(1, 2, 24, 16), "by_row": random(2, 4, 6, 4, 1), "by_column": random(2, 4, 6, 1, 6)}
+    check(model, device, feeds, precision="fp16", tolerance=4e-3)
+    plan = build(model, device, precision="fp16").inspect()["plans"][0]
+    assert device == "cpu" or count(plan, "map") == 1  # the queries, to FP16
 
 
 def test_one_half_of_a_product_gates_the_other_in_an_epilogue(device):
