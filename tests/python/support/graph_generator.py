@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper
 
+import graph_rules_layers  # noqa: F401
 from graph_builder import Graph, static, untyped
 from graph_rules import CHANNELS
 from graph_rules_recent import MS

@@ -460,11 +460,13 @@ def branch(g, x):
 @rule(1)
 def loop(g, x):
     turn, go_on, carried = g.name(), g.name(), Tensor(g.name(), x.shape)
+    turns = g.pick(0, 1, 3, 20)  # the last is too many to unroll
 
     def results():
         y = g.op("Tanh", same_shape_steps(g, carried))
+        y = g.op("Add", g.op("Mul", y, 0.05), x) if turns > 3 else y  # so that errors die out
         return [helper.make_tensor_value_info(g.op("Identity", go_on), TensorProto.BOOL, []), untyped(y)]
 
     scalars = map(helper.make_tensor_value_info, (turn, go_on), (TensorProto.INT64, TensorProto.BOOL), ([], []))
     body = g.body(results, [*scalars, untyped(carried.name)])
-    return Tensor(g.op("Loop", g.constant(g.pick(0, 1, 3), np.int64), g.constant(True, bool), x, body=body), x.shape)
+    return Tensor(g.op("Loop", g.constant(turns, np.int64), g.constant(True, bool), x, body=body), x.shape)
