@@ -12,7 +12,7 @@
 
 // A field that is added to one of these needs a line below too, or it will be 0 when the plan runs.
 #define ARCHIVED_SIZE(type, size) _Static_assert(sizeof(type) == (size), "archive the new field of " #type)
-ARCHIVED_SIZE(buffer, 32);
+ARCHIVED_SIZE(buffer, 40);
 ARCHIVED_SIZE(view, 224);
 ARCHIVED_SIZE(term, 312);
 ARCHIVED_SIZE(store, 232);

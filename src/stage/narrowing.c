@@ -71,7 +71,9 @@ static extent extent_of_term(arena *scratch, const stage *owner, const expressio
   extent *found = NEW_ARRAY(scratch, extent, index + 1);
   for (int i = 0; i <= index; i++) {
     const term *next = &expression->terms.items[i];
-    if (has_view(next) || (next->kind == TERM_CALL && next->fn == FN_CAST && next->type != STOKER_FLOAT32))
+    if (has_view(next) && next->view.buffer && next->view.buffer->holds_fractions)
+      found[i] = between(-1, 1);
+    else if (has_view(next) || (next->kind == TERM_CALL && next->fn == FN_CAST && next->type != STOKER_FLOAT32))
       found[i] = extent_of_type(has_view(next) ? next->view.type : next->type);
     else if (next->type != STOKER_FLOAT32)
       found[i] = type_is_float(next->type) ? unknown : extent_of_type(next->type);
@@ -86,4 +88,17 @@ static extent extent_of_term(arena *scratch, const stage *owner, const expressio
 bool may_overflow(arena *scratch, const stage *owner, const expression *expression, int term, stoker_type type) {
   return type == STOKER_FLOAT16 && expression->terms.items[term].type == STOKER_FLOAT32 &&
          !extent_of_term(scratch, owner, expression, term).fits;
+}
+
+void find_fractions(arena *scratch, const program *program) {
+  bool *is_written = NEW_ARRAY(scratch, bool, program->buffers.count);
+  EACH (part, program->segments)
+    EACH (writer, part->stages)
+      EACH (stored, writer->epilogue.stores) {
+        buffer *to = stored.view.buffer;
+        to->holds_fractions = (to->holds_fractions || !is_written[to->id]) && to->kind == BUFFER_LOCAL &&
+                              type_is_float(stored.view.type) &&
+                              magnitude(extent_of_term(scratch, writer, &writer->epilogue, stored.term)) <= 1;
+        is_written[to->id] = true;
+      }
 }

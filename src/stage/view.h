@@ -20,6 +20,7 @@ typedef struct buffer {
   const recipe *recipe;  // of a constant
   // While compiling, for a local: the first and the last stage of its segment that touch it.
   int first_stage, last_stage;
+  bool holds_fractions;  // while compiling: no element's magnitude is above 1
 } buffer;
 
 // The element at a position lies at offset + sum(position * strides), counted in elements.

@@ -113,6 +113,18 @@ bool expression_reads(const expression *expression, const buffer *memory) {
   return false;
 }
 
+int find_gate(const expression *expression, const term *gated, const coordinate *along) {
+  const term *terms = expression->terms.items, *last = &terms[expression->terms.count - 1];
+  if (expression->terms.count != 3 || last->kind != TERM_CALL || last->fn != FN_MUL) return -1;
+  const int index = gated == terms;
+  const view *gate = &terms[index].view;
+  run runs[MAX_RANK];
+  return terms[index].kind == TERM_LOAD && gate->type == STOKER_FLOAT16 && gate->buffer &&
+                 gate->buffer->holds_fractions && find_runs(gate, along, runs) && !dim_is(runs[0].stride, 0)
+             ? index
+             : -1;
+}
+
 expression load_expression(arena *arena, const view *from, stoker_type type) {
   expression load = {.space = from->shape};
   PUSH(arena, load.terms, (term){.kind = TERM_LOAD, .type = type, .view = *from});
@@ -180,9 +192,7 @@ typedef struct draft {
   const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
   bool gathers;           // it has a gather, so what is the same in all lanes is computed once, ahead of them
   bool *varies;           // by term: from lane to lane
-  text shared_code, fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks, reports,
-      faults;
-  int watched;  // vectors that may overflow
+  text shared_code, fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks, faults;
 } draft;
 
 static const char *write_load(draft *to, int index) {
@@ -279,6 +289,9 @@ static const char *write_call(const draft *to, const term *call) {
   if (call->fn == FN_BITCAST)
     return format(arena, "widen(bit_cast<%s>(narrow<%s>(t%d)))", type,
                   stored_type_code(to->expression->terms.items[first].type), first);
+  const term *sum = &to->expression->terms.items[first];
+  if (call->fn == FN_SILU && sum->kind == TERM_CALL && sum->fn == FN_ADD)
+    return format(arena, "fn_biased_silu(t%d, t%d)", sum->operands[0], sum->operands[1]);
   text code = {.arena = arena};
   text_add(&code, "fn_%s(t%d", function_name(call->fn), first);
   for (int k = 1; k < call->operand_count; k++) text_add(&code, ", t%d", call->operands[k]);
@@ -324,25 +337,11 @@ static int stage_index(const writer *w, const expression *expression) {
   return 0;
 }
 
-// The operand, if the term is a ReLU; else -1.
-static int rectified_term(const expression *expression, int index) {
-  const term *call = &expression->terms.items[index];
-  if (call->kind != TERM_CALL || call->fn != FN_MAX) return -1;
-  const term *floor = &expression->terms.items[call->operands[1]];
-  return floor->kind == TERM_LITERAL && floor->literal.f == 0 ? call->operands[0] : -1;
-}
-
-// A ReLU folds into the rounding unless something else reads its result, so the report reads its operand instead.
 static void write_overflow_check(draft *to, int term, stoker_type type, const char *lanes) {
   writer *w = to->w;
   const int owner = stage_index(w, to->expression);
-  if (!may_overflow(w->arena, w->stages[owner], to->expression, term, type)) return;
-  const int index = to->watched++, rectified = rectified_term(to->expression, term);
-  text_add(&to->outputs, "    Vec<float, WIDTH> w%d;\n", index);
-  text_add(&to->lane_code, "      w%d[lane] = t%d;\n", index, rectified < 0 ? term : rectified);
-  text_add(&to->checks, "    watched.watch(%d, %s, w%d);\n", index, lanes, index);
-  text_add(&to->reports, "    report_half<%d>(watched.vectors[%d], %s);\n", rectified >= 0, index,
-           overflow_code(w, owner));
+  if (may_overflow(w->arena, w->stages[owner], to->expression, term, type))
+    text_add(&to->checks, "    watch.watch(%s, %s);\n", lanes, overflow_code(w, owner));
 }
 
 void define_rounding_check(writer *w, const char *name, const expression *operand, stoker_type type) {
@@ -369,7 +368,7 @@ static void write_store(draft *to, int index) {
     write_overflow_check(to, next->term, next->view.type, format(w->arena, "s%d", index));
   if (to->how->keep) return;
   const access position = find_access(w, &next->view, to->how);
-  text_add(&to->stores, "    store_lanes<%d>(%s + (%s), stored%d, %s);\n", position.run,
+  text_add(&to->stores, "    if (watch.STORES) store_lanes<%d>(%s + (%s), stored%d, %s);\n", position.run,
            pointer_code(w, next->view.buffer, type), position.offset, index, dim_code(w, position.lane_stride));
 }
 
@@ -383,7 +382,7 @@ void define_expression(writer *w, const char *name, const expression *expression
                  .lanes_of = NEW_ARRAY(w->arena, const char *, expression->terms.count)};
   parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;
   parts.lane_code = parts.outputs = parts.stores = parts.checks = empty;
-  parts.shared_code = parts.reports = parts.faults = empty;
+  parts.shared_code = parts.faults = empty;
   EACH (next, expression->terms) parts.gathers |= next.kind == TERM_GATHER;
   stoker_type result_type = STOKER_FLOAT32;
   for (int i = 0; i < expression->terms.count; i++) {
@@ -413,12 +412,9 @@ void define_expression(writer *w, const char *name, const expression *expression
   text_add(out, "  static INLINE Loaded load(const Params &p%s) {\n    Loaded x;\n%s    return x;\n  }\n",
            declared.chars, text_get(&parts.loaded_code));
   text_add(out,
-           "  typedef Suspects<%d, WIDTH> Watched;\n  static INLINE void report(const Params &p, const Watched "
-           "&watched) {\n%s  }\n",
-           parts.watched, text_get(&parts.reports));
-  text_add(out,
+           "  template <class Watch>\n"
            "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
-           "      const Vec<Result, WIDTH> &result, Watched &watched) {\n"
+           "      const Vec<Result, WIDTH> &result, Watch &&watch) {\n"
            "    Vec<Value, WIDTH> value;\n    bool strays = false;\n%s%s    UNROLLED(int lane = 0; lane < WIDTH; "
            "lane++) {\n%s"
            "      value[lane] = t%d;\n    }\n%s%s",
@@ -431,9 +427,12 @@ void define_expression(writer *w, const char *name, const expression *expression
            "    return %s;\n  }\n"
            "  static INLINE auto finish(const Params &p%s, const Fixed &fixed, const Loaded &loaded,\n"
            "      const Vec<Result, WIDTH> &result = {}) {\n"
-           "    Watched watched;\n    const auto value = finish(p%s, fixed, loaded, result, watched);\n"
-           "    if (__builtin_expect(watched.suspicion, 0)) report(p, watched);\n    return value;\n  }\n",
+           "    Suspicion suspicion;\n    const auto value = finish(p%s, fixed, loaded, result, suspicion);\n",
            how.returns_stored ? "stored0" : "value", declared.chars, passed.chars);
+  if (parts.checks.length)
+    text_add(out, "    if (suspicion.is_raised()) finish(p%s, fixed, loaded, disguised(result), Inspection());\n",
+             passed.chars);
+  text_add(out, "    return value;\n  }\n");
   text_add(out,
            "  static INLINE auto run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
            "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",

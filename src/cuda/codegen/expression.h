@@ -55,5 +55,7 @@ void define_rounding_check(writer *w, const char *name, const expression *operan
 void define_address(writer *w, const char *name, const view *view, walk how);
 
 bool expression_reads(const expression *expression, const buffer *memory);
+// Where it only multiplies `gated` by FP16 fractions that vary along the coordinate: the term that loads them. Else -1.
+int find_gate(const expression *expression, const term *gated, const coordinate *along);
 // An expression that loads a view, as `type`.
 expression load_expression(arena *arena, const view *from, stoker_type type);

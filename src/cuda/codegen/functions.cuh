@@ -1,7 +1,7 @@
 // The scalar functions of graph/function.h. With APPROXIMATE set, results are about to be rounded to 16 bits, and the
 // activations use the special function unit directly.
 #pragma once
-#include "prelude.cuh"
+#include "overflow.cuh"
 
 INLINE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -115,6 +115,7 @@ UNARY(round, rint(x));
 UNARY(softplus, fmax(x, T(0)) + log1p(exp(-fabs(x))));
 UNARY(sigmoid, 1 / (1 + exp(-x)));
 UNARY(silu, x / (1 + exp(-x)));
+BINARY(biased_silu, fn_silu(x + y));
 UNARY(gelu, T(0.5) * x * erfc(x * T(-0.70710678118654752)));
 UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.03567740813630012) * x * x))));
 
@@ -122,6 +123,11 @@ UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.035677
 INLINE float fn_sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * x)); }
 INLINE float gate_by_tanh(float x, float argument) { return fmaf(0.5f * x, quick_tanh(argument), 0.5f * x); }
 INLINE float fn_silu(float x) { return gate_by_tanh(x, 0.5f * x); }
+// The bias is halved apart, which a loop over rows does only once.
+INLINE float fn_biased_silu(float x, float bias) {
+  const float half = fmaf(0.5f, x, 0.5f * bias);
+  return fmaf(half, quick_tanh(half), half);
+}
 INLINE float fn_gelu_tanh(float x) { return gate_by_tanh(x, x * fmaf(x * x, 0.0356774081f, 0.7978845608f)); }
 // An odd quintic fitted to atanh(erf(x / sqrt 2)); the formula is within 3e-5 of GELU.
 INLINE float fn_gelu(float x) {
@@ -180,6 +186,12 @@ template <class T, int V> INLINE Vec<T, V> higher_lanes(Vec<T, V> a, const Vec<T
   Vec<float, V> higher;
   UNROLLED (int v = 0; v < V; v++) higher[v] = fn_max(widen(a[v]), widen(b[v]));
   return narrow_all<T>(higher);
+}
+
+// As if they were multiplied in FP32, which is exact, and then rounded.
+template <int V> INLINE Vec<F16, V> multiply_lanes(Vec<F16, V> a, const Vec<F16, V> &b) {
+  UNROLLED (int i = 0; i < V / 2; i++) asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a.words[i]) : "r"(b.words[i]));
+  return a;
 }
 
 template <class T> INLINE T fn_div(T x, T y) {

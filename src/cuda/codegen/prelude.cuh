@@ -280,38 +280,6 @@ INLINE i64 checked_index(i64 index, i64 size, i64 *fault) {
   return -1;
 }
 
-// Stays 0 unless a lane rounds to an infinite or undefined F16. The rounding is shared with the store's, so this takes
-// one instruction for two lanes.
-template <int N> INLINE u32 suspect_half(const Vec<float, N> &x, u32 suspicion = 0) {
-  UNROLLED (int i = 0; i < N; i += 2)
-    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(suspicion) : "r"(pack_pair<F16>(x[i], x[i + 1 < N ? i + 1 : i])), "r"(0));
-  return suspicion;
-}
-
-template <bool BEFORE_RELU = false, int N> INLINE void report_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
-  float largest = 0;
-  UNROLLED (int i = 0; i < N; i++) {
-    const float finite = fmaf(x[i], 0, x[i]);  // or NaN, which fmaxf ignores
-    largest = fmaxf(largest, BEFORE_RELU ? finite : fabsf(finite));
-  }
-  if (largest >= 65520) fault[3] = stage;
-}
-
-// Reports a finite lane that rounds to an infinite F16.
-template <int N> INLINE void check_half(const Vec<float, N> &x, i64 *fault, i64 stage) {
-  if (__builtin_expect(suspect_half(x), 0)) report_half(x, fault, stage);
-}
-
-// Vectors whose check is put off, so that one branch serves several and their arithmetic can overlap.
-template <int COUNT, int N> struct Suspects {
-  Vec<float, N> vectors[COUNT ? COUNT : 1];
-  u32 suspicion = 0;
-
-  INLINE void watch(int i, const Vec<float, N> &x, const Vec<float, N> &kept) {
-    vectors[i] = kept, suspicion = suspect_half(x, suspicion);
-  }
-};
-
 template <class T> INLINE T shuffle_xor(T x, int mask) {
   if constexpr (sizeof(T) == 8)
     return bit_cast<T>(__shfl_xor_sync(~0u, bit_cast<u64>(x), mask));

@@ -9,15 +9,6 @@ struct Ignore {
   template <class... Any> INLINE void operator()(const Any &...) const {}
 };
 
-template <class Expression, int COUNT>
-INLINE void report_overflows(const Params &p, const typename Expression::Watched (&watched)[COUNT]) {
-  u32 suspicion = 0;
-  UNROLLED (int i = 0; i < COUNT; i++) suspicion |= watched[i].suspicion;
-  if (__builtin_expect(!suspicion, 1)) return;
-  UNROLLED (int i = 0; i < COUNT; i++)
-    if (watched[i].suspicion) Expression::report(p, watched[i]);
-}
-
 // Strips that lie side by side, in tiles of TILE of a result's COUNT columns.
 template <int SPAN_ = 8, int COUNT = COLUMNS, int TILE = TILE_COLUMNS> struct Adjacent {
   static constexpr int SPAN = SPAN_;
@@ -40,8 +31,6 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
       fitting(4 * REGISTERS - fitting(2 * REGISTERS, sizeof(Fixed)) * sizeof(Fixed), sizeof(Loaded));
   static constexpr int CONSTANTS_AHEAD = fitting(4 * REGISTERS - LOADS_AHEAD * sizeof(Loaded), sizeof(Fixed));
   static constexpr bool KEEPS_CONSTANTS = CONSTANTS_AHEAD == COUNT;
-  // One check for overflows serves a whole strip, if its vectors are few enough to wait in registers.
-  static constexpr bool DEFERS = HEIGHT <= 2;
   Fixed fixed[CONSTANTS_AHEAD];
   Loaded loaded[LOADS_AHEAD];
 
@@ -62,25 +51,50 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
             loaded[s % LOADS_AHEAD][r][i] = Epilogue::load(p, rows[r], column + offset(s, i));
   }
 
-  // sum(s, r, c) is the product in row r and column c of strip s, once before(s) has been called.
-  // keep(s, r, c, values) receives what the epilogue returns.
-  template <class Sum, class Keep = Ignore, class Before = Ignore>
+  struct Piece {
+    Vec<typename Epilogue::Result, WIDTH> result;
+    Index row;
+  };
+  typedef Piece Pieces[HEIGHT * PIECES];
+
+  // sum(s, r, c) is the product in row r and column c of strip s. keep(s, r, c, values) receives what the epilogue
+  // returns. The caller acts on what the watch has seen, for which `pieces` receives the sums.
+  template <class Sum, class Keep, class Watch>
+  INLINE void finish_strip(const Params &p, int s, const Index *rows, int column, Sum sum, Keep keep, Watch &watch,
+                           Piece *pieces) const {
+    UNROLLED (int r = 0; r < HEIGHT; r++)
+      UNROLLED (int i = 0; i < PIECES; i++) {
+        Piece &piece = pieces[r * PIECES + i];
+        piece.row = rows[r];
+        UNROLLED (int v = 0; v < WIDTH; v++) piece.result[v] = sum(s, r, i * WIDTH + v);
+        if (rows[r] < 0 || !Layout::has(column + offset(s, i))) continue;
+        keep(s, r, i * WIDTH,
+             Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
+                              loaded[s % LOADS_AHEAD][r][i], piece.result, watch));
+      }
+  }
+
+  // Looks for an overflow in the strips from `first` on.
+  template <int N> static INLINE void inspect(const Params &p, int column, int first, const Piece (&pieces)[N]) {
+    inspect_each(pieces, [&](int i, const Piece &piece) {
+      const int own = column + offset(first + i / (HEIGHT * PIECES), i % PIECES);
+      if (piece.row < 0 || !Layout::has(own)) return;
+      Epilogue::finish(p, piece.row, own, Epilogue::fixed(p, own), Epilogue::load(p, piece.row, own), piece.result,
+                       Inspection());
+    });
+  }
+
+  // Finishes and checks every strip. The sums of strip s are read once before(s) has been called.
+  // One check serves all strips, unless the caller SPENDS the registers of the sums as it goes.
+  template <bool SPENDS = false, class Sum, class Keep = Ignore, class Before = Ignore>
   INLINE void finish(const Params &p, const Index *rows, int column, Sum sum, Keep keep = {}, Before before = {}) {
+    constexpr int TOGETHER = SPENDS ? 1 : COUNT;
+    Piece pieces[TOGETHER * HEIGHT * PIECES];
+    Suspicion suspicion;
     UNROLLED (int s = 0; s < COUNT; s++) {
       before(s);
-      typename Epilogue::Watched watched[HEIGHT * PIECES];
-      UNROLLED (int r = 0; r < HEIGHT; r++)
-        UNROLLED (int i = 0; i < PIECES; i++) {
-          Vec<typename Epilogue::Result, WIDTH> result;
-          UNROLLED (int v = 0; v < WIDTH; v++) result[v] = sum(s, r, i * WIDTH + v);
-          if (rows[r] < 0 || !Layout::has(column + offset(s, i))) continue;
-          auto &suspects = watched[r * PIECES + i];
-          keep(s, r, i * WIDTH,
-               Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
-                                loaded[s % LOADS_AHEAD][r][i], result, suspects));
-          if (!DEFERS && __builtin_expect(suspects.suspicion, 0)) Epilogue::report(p, suspects);
-        }
-      if (DEFERS) report_overflows<Epilogue>(p, watched);
+      finish_strip(p, s, rows, column, sum, keep, suspicion, pieces + s % TOGETHER * HEIGHT * PIECES);
+      if ((s + 1) % TOGETHER == 0 && suspicion.is_raised()) inspect(p, column, s + 1 - TOGETHER, pieces);
       load_constants(p, column, s + CONSTANTS_AHEAD, 1);
       load(p, rows, column, s + LOADS_AHEAD, 1);
     }

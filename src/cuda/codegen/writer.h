@@ -64,7 +64,7 @@ const char *dim_code(writer *w, dim value);
 const char *float_argument_code(writer *w, float value);
 const char *pointer_code(writer *w, buffer *memory, const char *element_type);
 const char *fault_code(writer *w);
-// The last arguments of check_half in prelude.cuh, which blame one of the kernel's stages.
+// The last arguments of a watch in overflow.cuh, which blame one of the kernel's stages.
 const char *overflow_code(writer *w, int stage);
 const char *scalar_code(writer *w, stoker_type type, scalar value);
 // The device's names for a type in memory, and for the type that it is computed in.

@@ -17,7 +17,7 @@ struct Filter {
 
   // input(row, column) counts from the tile's first window.
   template <class Input> INLINE void apply(const Params &p, int image, int y, int x, int channel, Input input) {
-    Vec<float, V> sums[TILE_Y][TILE_X] = {};
+    Vec<float, V> sums[TILE_Y * TILE_X] = {};
     UNROLLED (int row = 0; row < SPAN_Y; row++) {
       Vec<Element, V> inputs[SPAN_X];
       UNROLLED (int i = 0; i < SPAN_X; i++) inputs[i] = input(row, i);
@@ -26,18 +26,20 @@ struct Filter {
           const int tap_y = tap_between(out / TILE_X, row, WINDOW_Y, STRIDE_Y, DILATION_Y);
           const int tap_x = tap_between(out % TILE_X, i, WINDOW_X, STRIDE_X, DILATION_X);
           UNROLLED (int v = 0; v < V; v++)
-            if (tap_y >= 0 && tap_x >= 0)
-              sums[out / TILE_X][out % TILE_X][v] += widen(inputs[i][v]) * taps[tap_y][tap_x][v];
+            if (tap_y >= 0 && tap_x >= 0) sums[out][v] += widen(inputs[i][v]) * taps[tap_y][tap_x][v];
         }
     }
-    UNROLLED (int out = 0; out < TILE_Y * TILE_X; out++) {
+    const auto finish = [&](int out, const Vec<float, V> &sum, auto &&watch) {
       const int to_y = y + out / TILE_X, to_x = x + out % TILE_X;
-      if ((OUT_Y % TILE_Y && to_y >= OUT_Y) || (OUT_X % TILE_X && to_x >= OUT_X)) continue;
-      const auto value =
-          Epilogue::finish(p, image, to_y, to_x, channel, fixed, Epilogue::load(p, image, to_y, to_x, channel),
-                           sums[out / TILE_X][out % TILE_X]);
-      UNROLLED (int v = 0; v < V; v++) total[v] += value[v];
-    }
+      if ((OUT_Y % TILE_Y && to_y >= OUT_Y) || (OUT_X % TILE_X && to_x >= OUT_X)) return;
+      const auto value = Epilogue::finish(p, image, to_y, to_x, channel, fixed,
+                                          Epilogue::load(p, image, to_y, to_x, channel), sum, watch);
+      if (watch.STORES)
+        UNROLLED (int v = 0; v < V; v++) total[v] += value[v];
+    };
+    Suspicion suspicion;
+    UNROLLED (int out = 0; out < TILE_Y * TILE_X; out++) finish(out, sums[out], suspicion);
+    if (suspicion.is_raised()) inspect_each(sums, [&](int out, const auto &sum) { finish(out, sum, Inspection()); });
   }
 };
 

@@ -57,7 +57,7 @@ struct Source {
     return read;
   }
 
-  INLINE void expand(const Params &p, const Piece &from, int piece) {
+  template <class Watch> INLINE void expand(const Params &p, const Piece &from, int piece, Watch &&watch) {
     if (piece == PIECES - 1 && pixel_of(piece, 0) - lane / 4 >= PIXELS) return;
     float sums[2][4][4] = {};
     UNROLLED (int step = 0; step < STEPS; step++)
@@ -71,9 +71,12 @@ struct Source {
       }
     Vec<Element, 8> results[4];
     strips.load(p, from.rows, column);
-    strips.finish(
-        p, from.rows, column, [&](int, int r, int c) { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; },
-        [&](int, int r, int, const auto &stored) { results[r] = from.inside[r] ? stored : Vec<Element, 8>{}; });
+    decltype(strips)::Pieces unused;
+    strips.finish_strip(
+        p, 0, from.rows, column, [&](int, int r, int c) { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; },
+        [&](int, int r, int, const auto &stored) { results[r] = from.inside[r] ? stored : Vec<Element, 8>{}; }, watch,
+        unused);
+    if (!watch.STORES) return;
     UNROLLED (int r = 0; r < 4; r++) {
       const u32 pixel = pixel_of(piece, r);
       char *to = shared().patch + pixel * PIXEL_BYTES + pixel / PATCH_X * (PATCH_PITCH - PATCH_X * PIXEL_BYTES);
@@ -85,13 +88,16 @@ struct Source {
     const u32 across = (OUT_X + REGION_X * TILE_X - 1) / (REGION_X * TILE_X);
     const int first_y = region / across * (REGION_Y * TILE_Y), first_x = region % across * (REGION_X * TILE_X);
     if (first_y >= OUT_Y) return;
+    const int top = first_y * STRIDE_Y - BEFORE_Y, left = first_x * STRIDE_X - BEFORE_X;
+    Suspicion suspicion;
     UNROLLED (int first = 0; first < PIECES; first += BATCH) {
       Piece pieces[BATCH];
-      UNROLLED (int i = 0; i < BATCH && first + i < PIECES; i++)
-        pieces[i] = read(p, image, first_y * STRIDE_Y - BEFORE_Y, first_x * STRIDE_X - BEFORE_X, first + i);
+      UNROLLED (int i = 0; i < BATCH && first + i < PIECES; i++) pieces[i] = read(p, image, top, left, first + i);
       if (!first) await_copies<0>(), __syncthreads();
-      UNROLLED (int i = 0; i < BATCH && first + i < PIECES; i++) expand(p, pieces[i], first + i);
+      UNROLLED (int i = 0; i < BATCH && first + i < PIECES; i++) expand(p, pieces[i], first + i, suspicion);
     }
+    if (__any_sync(~0u, suspicion.is_raised()))
+      ROLLED (int piece = 0; piece < PIECES; piece++) expand(p, read(p, image, top, left, piece), piece, Inspection());
     __syncthreads();
 
     // Neighbouring tiles lie one above the other, which PATCH_PITCH puts in different banks.

@@ -113,7 +113,7 @@ stem define_stem(writer *w) {
   define_expression(w, "X", x,
                     (walk){WALK(one_axis(0), one_axis(2), one_axis(3), channels),
                            .width = widest_vector(dims, x, &channels, (int)problem.unit)});
-  define_rounding_check(w, "check_unit", x, problem.type);
+  define_rounding_check(w, "check_units", x, problem.type);
   for (int i = 0; i < w->kernel->stage_count; i++) {
     const expression *epilogue = &w->stages[i]->epilogue;
     walk how = {WALK(pixels, channels), .width = widest_vector(dims, epilogue, &channels, 8), .keep = pool && !i};

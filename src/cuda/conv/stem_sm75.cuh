@@ -50,8 +50,8 @@ struct Patch {
   }
 
   INLINE void write(const Params &p, Shared &shared) const {
+    check_units(p, bit_cast<Vec<float, PASSES * UNIT>>(units));
     UNROLLED (int pass = 0; pass < PASSES; pass++) {
-      check_unit(p, units[pass]);
       uint2 unit = bit_cast<uint2>(narrow_all<Element>(units[pass]));
       if (same<Element, float>) unit = {round_to_tf32(unit.x), round_to_tf32(unit.y)};
       if (pass * THREADS + threadIdx.x < PATCH_UNITS) shared.patch[pass * THREADS + threadIdx.x] = unit;

@@ -33,9 +33,9 @@ template <int COUNT> struct InputRows {
   }
 
   INLINE void write(const Params &p, Shared &shared, int y) const {
+    check_units(p, bit_cast<Vec<float, 2 * COUNT * UNIT>>(units));
     UNROLLED (int i = 0; i < 2 * COUNT; i++) {
       const u32 pixel = i % 2 * THREADS + threadIdx.x;
-      check_unit(p, units[i / 2][i % 2]);
       if (pixel < PIXELS)
         shared.ring[(u32)(y + i / 2) % RING_ROWS][pixel / 2 % 2][pixel / 4 * 2 + pixel % 2] =
             bit_cast<uint2>(narrow_all<Element>(units[i / 2][i % 2]));

@@ -210,6 +210,16 @@ static void define_operands(writer *w, const product *problem, const tiling *til
     define_activations_for_tma(w, problem, tile);
 }
 
+static void define_prologue(writer *w, const product *problem, const expression *operand, walk elements) {
+  elements.width = 16 / (int)type_size(problem->type);
+  elements.staged = problem->staged;
+  elements.rounded_to = problem->type;
+  define_expression(w, "Operand", operand, elements);
+  const int gate = find_gate(operand, problem->staged, &elements.coordinates[1]);
+  if (gate >= 0 && problem->type == STOKER_FLOAT16 && problem->staged->view.type == STOKER_FLOAT16)
+    define_text(w, "GATE_TERM", "t%d", gate);
+}
+
 static void write_launch(writer *w, const product *problem, const tiling *tile, int first_row, dim end_row) {
   const stage *work = problem->work;
   bool borrowed;
@@ -263,15 +273,12 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
                  problem->batch.across ? FROM_SHARED_TRANSPOSING : FROM_SHARED);
 
   const walk elements = {WALK(problem->row_axes, problem->column_axis), .reads_once = true};
-  walk results = elements, operand = elements;
+  walk results = elements;
   results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem->column_axis, span);
   results.keep = tile->skips_store;
   results.returns_stored = problem->sequel.kind && problem->sequel.kind != SEQUEL_NORM;
   define_result(w, problem, results, span);
-  operand.width = 16 / (int)type_size(problem->type);
-  operand.staged = problem->staged;
-  operand.rounded_to = problem->type;
-  if (problem->staged) define_expression(w, "Operand", work->operands.items, operand);
+  if (problem->staged) define_prologue(w, problem, work->operands.items, elements);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;

@@ -72,9 +72,13 @@ struct Consumer : Seat {
       constexpr int V = Operand::WIDTH;
       Element *address =
           (Element *)(shared + ring.slot * SLOT_BYTES + swizzled<ROW_BYTES>(row * ROW_BYTES + lane % ROW_VECTORS * 16));
+#ifdef GATE_TERM
+      store_lanes<V>(address, multiply_lanes(load_lanes<V>(address), operand_loaded[pass].GATE_TERM));
+#else
       const auto x = widen_all(load_lanes<V>(address));
       store_lanes<V>(address, narrow_all<Element>(
                                   Operand::finish(p, tile.row + row, channel, operand_fixed, operand_loaded[pass], x)));
+#endif
     });
     publish_shared();
     if (step + 1 < share.end_step) prepare_prologue(tile, step + 1);

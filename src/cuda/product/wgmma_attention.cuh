@@ -83,7 +83,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS, ThreeParts> {
   }
 
   INLINE void finish(const Params &p, const Place &place, Sums &sums) {
-    strips.finish(
+    strips.template finish<true>(
         p, place.rows, column(place), sums.reader(),
         [&](int s, int r, int, const auto &stored) { parts[s / HEAD_STRIPS][s % HEAD_STRIPS][r] = stored; },
         [&](int s) {

@@ -19,10 +19,11 @@ struct Epilogue : PixelEpilogue {
     return loaded;
   }
 
+  template <class Watch>
   static INLINE bool finish(const Params &p, int row, int column, const Fixed &fixed, const Loaded &loaded,
-                            const Vec<Result, WIDTH> &result, Watched &watched) {
+                            const Vec<Result, WIDTH> &result, Watch &&watch) {
     const int at = pixel(p, row, column);
-    if (at >= 0) PixelEpilogue::finish(p, at, filter(column), fixed, loaded, result, watched);
+    if (at >= 0) PixelEpilogue::finish(p, at, filter(column), fixed, loaded, result, watch);
     return at >= 0;
   }
 };

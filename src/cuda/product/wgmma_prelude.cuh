@@ -17,10 +17,11 @@ struct Epilogue : UnshiftedEpilogue {
     return {UnshiftedEpilogue::fixed(p, column), load_lanes<WIDTH, WIDTH, CONSTANT>(SHIFTS + column)};
   }
 
+  template <class Watch>
   static INLINE auto finish(const Params &p, Index row, Index column, const Fixed &fixed, const Loaded &loaded,
-                            Vec<Result, WIDTH> result, Watched &watched) {
+                            Vec<Result, WIDTH> result, Watch &&watch) {
     UNROLLED (int v = 0; v < WIDTH; v++) result[v] += fixed.shifts[v];
-    return UnshiftedEpilogue::finish(p, row, column, fixed.own, loaded, result, watched);
+    return UnshiftedEpilogue::finish(p, row, column, fixed.own, loaded, result, watch);
   }
 #endif
 };

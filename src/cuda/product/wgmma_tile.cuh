@@ -231,7 +231,7 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   }
   INLINE void load(const Params &p, const Place &place) { strips.load(p, place.rows, place.column); }
   template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &place, Sums &sums, Keep keep = {}) {
-    strips.finish(p, place.rows, place.column, sums.reader(), keep);
+    strips.template finish<!same<Keep, Ignore>>(p, place.rows, place.column, sums.reader(), keep);
   }
   // After the consumer's last tile, if it had any.
   INLINE void close(const Params &, const Seat &) {}

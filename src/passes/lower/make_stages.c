@@ -3,6 +3,7 @@
 #include "passes/match.h"
 #include "stage/aliases.h"
 #include "stage/feeders.h"
+#include "stage/narrowing.h"
 
 static step *add_step(stager *state) {
   step *fresh = NEW(state->arena, step);
@@ -173,6 +174,7 @@ program *make_stages(module *module, const pass_options *options) {
   result->main = stage_graph(&state, module->main);
   EACH (part, result->segments) gather_feeders(part);
   program_finish(result);
+  find_fractions(result->arena, result);
   find_aliases(result);
   return result;
 }

@@ -55,6 +55,19 @@ PLACES = {
         {"w": (32, 32, 1, 1), "v": (32, 32, 1, 1)},
         30,
     ),
+    "a gate that is only partly a fraction": (
+        "a = Conv(x, w)  m = ReduceMax<axes=[2,3]>(a)  h = Conv(m, u)  s = Sigmoid(h)  k = Conv(m, t)"
+        "  j = Concat<axis=1>(k, s)  g = Mul(a, j)  y = Conv(g, v)",
+        (1, 32, 4, 4),
+        {"w": (32, 32, 1, 1), "u": (16, 32, 1, 1), "t": (16, 32, 1, 1), "v": (32, 32, 1, 1)},
+        30,
+    ),
+    "an expansion": (
+        "i = Conv(x, u)  a = Conv(i, w)  b = Relu(a)  y = Conv<group=32>(b, v)",
+        (1, 8, 10, 10),
+        {"u": (8, 8, 1, 1), "w": (32, 8, 1, 1), "v": (32, 1, 3, 3)},
+        3e3,
+    ),
     "a depthwise result": (
         "a = Conv<group=16>(x, w)  y = Conv(a, v)",
         (1, 16, 6, 6),
@@ -110,6 +123,23 @@ def test_infinities_and_nans_are_no_overflow():
     x[0, 1] = 1e5
     engine.run({"x": x})
     assert len(warnings) == 1
+
+
+@pytest.mark.parametrize(("row", "column"), [(0, 1), (41, 77), (71, 103)])
+def test_one_sum_that_overflows_is_seen_beside_an_infinity(row, column):
+    model = parse(
+        "(float[72,104] x, float[72,104] r) => (float[72,8] y) { a = MatMul(x, w)  b = Add(a, r)  y = MatMul(b, v) }",
+        w=np.eye(104, dtype=np.float32),
+        v=random(104, 8),
+    )
+    engine, warnings = build_fp16(model)
+    x, r = random(72, 104), random(72, 104)
+    x[row, column], r[row, column - 1] = 4e4, np.inf
+    engine.run({"x": x, "r": r})
+    assert not warnings
+    r[row, column] = 4e4
+    engine.run({"x": x, "r": r})
+    assert len(warnings) == 1 and "'make_b'" in warnings[0]
 
 
 def test_what_a_relu_cuts_off_is_no_overflow():
