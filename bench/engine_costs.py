@@ -1,9 +1,10 @@
 """Measures what an engine costs: its size, a build's and a load's memory, the time to its first result, and a refit.
 
-    python bench/engine_costs.py MODEL.onnx... [--device cuda] [--precision fp16] [--weights compact]
+    python bench/engine_costs.py MODEL.onnx... [--device cuda] [--precision fp16] [--steps build,load,refit]
+    python bench/engine_costs.py MODEL.onnx... --sizes sm_75,sm_90,cpu
 
-Each step runs in a new process, after a tiny engine has started the device. The file cache is warm. Builds choose
-kernels by heuristics, and loads and refits have no NVRTC. Dynamic dimensions are 1, unless --dim names them.
+Each step runs in a new process, after a tiny engine has started the device. The file cache is warm. Loads and refits
+have no NVRTC. Dynamic dimensions are 1, unless --dim names them.
 """
 
 import argparse
@@ -16,106 +17,134 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 import stoker
 
 TINY = Path(__file__).resolve().parents[1] / "examples" / "digits" / "digits.onnx"
+MIB = 2**20
 Figures = dict[str, float]
+
+
+# ---- Memory ----
 
 
 def host_bytes(field: str) -> int:
     return next(int(x.split()[1]) << 10 for x in Path("/proc/self/status").read_text().splitlines() if field in x)
 
 
-def device_bytes(device: str) -> int:
-    """What all processes use of the GPU."""
-    if device == "cpu":
-        return 0
-    driver, context = ctypes.CDLL(os.environ.get("STOKER_CUDA_DRIVER", "libcuda.so.1")), ctypes.c_void_p()
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxSetCurrent(context)
-    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    return total.value - free.value
+class ProcessInfo(ctypes.Structure):
+    _fields_ = [("pid", ctypes.c_uint), ("bytes", ctypes.c_ulonglong), ("instances", ctypes.c_uint * 2)]
 
 
-def run_once(engine: stoker.Engine, dims: dict[str, int]) -> None:
-    inputs = {}
-    for port in engine.inputs:
-        shape = [size if isinstance(size, int) else dims.get(size, 1) for size in port.shape or ()]
-        inputs[port.name] = np.ones(shape, port.dtype)
-    engine.run(inputs)
+class GpuWatcher(threading.Thread):
+    """Polls what this process has of the first GPU's memory, code and driver included."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.nvml, self.gpu, self.done = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p(), threading.Event()
+        self.nvml.nvmlInit_v2()
+        self.nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(self.gpu))
+        self.first = self.peak = self.used()
+        self.start()
+
+    def used(self) -> int:
+        count, processes = ctypes.c_uint(256), (ProcessInfo * 256)()
+        self.nvml.nvmlDeviceGetComputeRunningProcesses_v3(self.gpu, ctypes.byref(count), processes)
+        return int(next(each.bytes for each in processes[: count.value] if each.pid == os.getpid()))
+
+    def run(self) -> None:
+        while not self.done.wait(0.0005):
+            self.peak = max(self.peak, self.used())
+
+    def finish(self) -> Figures:
+        self.done.set()
+        self.join()
+        last = self.used()
+        return {
+            "GPU peak (MiB)": (max(self.peak, last) - self.first) / MIB,
+            "GPU after (MiB)": (last - self.first) / MIB,
+        }
 
 
-def measured(
-    options: argparse.Namespace, folder: Path, step: Callable[[], stoker.Engine]
-) -> tuple[stoker.Engine, Figures]:
-    started = stoker.load(folder / "tiny", options.device)
-    run_once(started, {})
-    host, device, done = host_bytes("VmRSS"), [device_bytes(options.device)], threading.Event()
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-
-    def watch() -> None:
-        while not done.wait(0.005):
-            device.append(device_bytes(options.device))
-
-    if options.gpu_memory:
-        threading.Thread(target=watch, daemon=True).start()
-    began, busy = time.perf_counter(), time.process_time()
-    engine = step()
-    seconds = time.perf_counter() - began
-    done.set()
-    return engine, {
-        "ms": seconds * 1e3,
-        "processor ms": (time.process_time() - busy) * 1e3,
-        "host peak (MiB)": (host_bytes("VmHWM") - host) / 2**20,
-        "host after (MiB)": (host_bytes("VmRSS") - host) / 2**20,
-    } | ({"GPU peak (MiB)": (max(device) - device[0]) / 2**20} if options.gpu_memory else {})
+# ---- Steps ----
 
 
-def build(options: argparse.Namespace, model: Path, folder: Path) -> Figures:
-    stoker.build(TINY, options.device, effort=0).save(folder / "tiny")
-    settings = {"precision": options.precision, "weights": options.weights, "effort": 0}
-    engine, figures = measured(options, folder, lambda: stoker.build(model, options.device, **settings))
-    engine.save(folder / "engine")
-    report = engine.inspect()
-    return figures | {
-        "model (MiB)": report["source"]["bytes"] / 2**20,
-        "engine (MiB)": (folder / "engine").stat().st_size / 2**20,
-        "plan's weights (MiB)": report["plans"][0]["weight_bytes"] / 2**20,
-    }
+class Case:
+    def __init__(self, options: argparse.Namespace, model: Path, folder: Path) -> None:
+        self.options, self.model = options, model
+        self.tiny = folder / f"tiny-{options.device}.engine"
+        self.engine = folder / f"{model.stem}-{options.device}-{options.precision}-{options.weights}.engine"
 
-
-def open_engine(options: argparse.Namespace, model: Path, folder: Path) -> stoker.Engine:
-    os.environ["STOKER_NVRTC"] = "absent"
-    supplier = model if options.weights == "none" else None
-    return stoker.load(folder / "engine", options.device, weights_from=supplier, forbid_compiling=True)
-
-
-def load(options: argparse.Namespace, model: Path, folder: Path) -> Figures:
-    def first_result() -> stoker.Engine:
-        engine = open_engine(options, model, folder)
-        run_once(engine, {name: int(size) for name, size in (each.split("=") for each in options.dim)})
+    def run_once(self, engine: stoker.Engine) -> stoker.Engine:
+        dims = {name: int(size) for name, size in (each.split("=") for each in self.options.dim)}
+        shapes = [[n if isinstance(n, int) else dims.get(n, 1) for n in port.shape or ()] for port in engine.inputs]
+        engine.run({port.name: np.ones(shape, port.dtype) for port, shape in zip(engine.inputs, shapes, strict=True)})
         return engine
 
-    return measured(options, folder, first_result)[1]
+    def measure(self, step: Callable[[], object]) -> tuple[Any, Figures]:
+        started = self.run_once(stoker.load(self.tiny, self.options.device))
+        watcher = GpuWatcher() if self.options.gpu_memory else None
+        host = host_bytes("VmRSS")
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        began, busy = time.perf_counter(), time.process_time()
+        result = step()
+        figures = {
+            "ms": (time.perf_counter() - began) * 1e3,
+            "processor ms": (time.process_time() - busy) * 1e3,
+            "host peak (MiB)": (host_bytes("VmHWM") - host) / MIB,
+            "host after (MiB)": (host_bytes("VmRSS") - host) / MIB,
+        } | (watcher.finish() if watcher else {})
+        del started
+        return result, figures
 
+    def save(self, engine: stoker.Engine) -> Figures:
+        engine.save(self.engine)
+        report = engine.inspect()
+        plan = report["plans"][0]
+        return {
+            "model (MiB)": report["source"]["bytes"] / MIB,
+            "engine (MiB)": self.engine.stat().st_size / MIB,
+            "plan's weights (MiB)": plan["weight_bytes"] / MIB,
+            "workspace (MiB)": max(schedule["workspace_bytes"] for schedule in plan["schedules"]) / MIB,
+        }
 
-def refit(options: argparse.Namespace, model: Path, folder: Path) -> Figures:
-    engine = open_engine(options, model, folder)
-    names = {weight.name for weight in engine.weights if weight.dtype.kind == "f"}
-    arrays = {w.name: numpy_helper.to_array(w) for w in onnx.load(model).graph.initializer if w.name in names}
-    halved = {name: array / array.dtype.type(2) if array.size > 64 else array for name, array in arrays.items()}
+    def build(self) -> Figures:
+        options = self.options
+        settings = {"precision": options.precision, "weights": options.weights, "effort": options.effort}
+        if options.target:
+            stoker.build(TINY, "cpu", targets=options.target).save(self.tiny)
+            return self.save(stoker.build(self.model, "cpu", targets=options.target, **settings))
+        stoker.build(TINY, options.device, effort=0).save(self.tiny)
+        engine, figures = self.measure(lambda: stoker.build(self.model, options.device, **settings))
+        return figures | self.save(engine)
 
-    def replace() -> stoker.Engine:
-        engine.refit(halved)
-        return engine
+    def open(self) -> stoker.Engine:
+        os.environ["STOKER_NVRTC"] = "absent"
+        supplier = self.model if self.options.weights == "none" else None
+        return stoker.load(self.engine, self.options.device, weights_from=supplier, forbid_compiling=True)
 
-    return measured(options, folder, replace)[1]
+    def load(self) -> Figures:
+        return self.measure(lambda: self.run_once(self.open()))[1]
+
+    def refit(self) -> Figures:
+        """Every weight changes: from host arrays, and on a GPU also from its memory. Each time includes a run."""
+        import onnx
+
+        engine = self.run_once(self.open())
+        names = {weight.name for weight in engine.weights}
+        stored = [tensor for tensor in onnx.load(self.model).graph.initializer if tensor.name in names]
+        arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
+        flipped = {name: np.flip(array).copy() for name, array in arrays.items() if array.dtype.kind == "f"}
+        figures = self.measure(lambda: (engine.refit(flipped), self.run_once(engine)))[1]
+        if self.options.device != "cpu":
+            import cupy
+
+            there = {name: cupy.asarray(array) for name, array in arrays.items()}
+            figures["ms from the GPU"] = self.measure(lambda: (engine.refit(there), self.run_once(engine)))[1]["ms"]
+        return figures
 
 
 def print_sizes(model: Path, targets: str) -> None:
@@ -126,8 +155,10 @@ def print_sizes(model: Path, targets: str) -> None:
     for weights, precision in (("exact", "fp16"), ("compact", "fp16"), ("compact", "int8"), ("none", "fp16")):
         calibration = samples if precision == "int8" else None
         engine = stoker.build(model, "cpu", precision, calibration=calibration, targets=targets, weights=weights)
-        ratio = len(engine.serialize()) / engine.inspect()["source"]["bytes"]
-        print(f"{model.stem} {weights} {precision}: {ratio:.3f} times the model", flush=True)
+        size, whole = len(engine.serialize()), engine.inspect()["source"]["bytes"]
+        print(
+            f"{model.stem} {weights} {precision}: {size / 1e6:.1f} MB, {size / whole:.3f} times the model", flush=True
+        )
 
 
 def main() -> None:
@@ -136,20 +167,24 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--precision")
     parser.add_argument("--weights", default="exact")
+    parser.add_argument("--effort", type=int, default=0)
     parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE")
-    parser.add_argument("--no-refit", action="store_true")
-    parser.add_argument("--gpu-memory", action="store_true", help="poll the driver for the peak, which may cost time")
+    parser.add_argument("--steps", default="build,load,refit", help="a step may be repeated")
+    parser.add_argument("--folder", type=Path, help="where engines stay, so that a later call need not build them")
+    parser.add_argument("--target", help="build for this architecture without the device, and measure only sizes")
+    parser.add_argument("--gpu-memory", action="store_true", help="poll the driver for the peak, which costs time")
     parser.add_argument("--sizes", metavar="TARGETS", help="only compare the sizes of engines for these targets")
     options = parser.parse_args()
     for model in options.models:
         if options.sizes:
             print_sizes(model, options.sizes)
             continue
-        with tempfile.TemporaryDirectory() as folder:
-            for step in (build, load) if options.no_refit else (build, load, refit):
+        with tempfile.TemporaryDirectory() as temporary:
+            case = Case(options, model, options.folder or Path(temporary))
+            for step in options.steps.split(","):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    figures = process.submit(step, options, model, Path(folder)).result()
-                print(model.stem, step.__name__, ", ".join(f"{k} {v:.0f}" for k, v in figures.items()), flush=True)
+                    figures = process.submit(getattr(case, step)).result()
+                print(model.stem, step, ", ".join(f"{k} {v:.0f}" for k, v in figures.items()), flush=True)
 
 
 if __name__ == "__main__":

@@ -351,7 +351,7 @@ typedef struct stoker_options {
   /* Lets an engine that was saved without its weights load all the same. It runs once a refit has supplied them. */
   bool defer_weights;
   /* Lets a build take its plans from the user's cache, and keep them there with those compiled on first use. They are
-   * found by the model's contents. It has no effect beside targets, plugins, samples, clips or compact weights. */
+   * found by the model's contents. It cannot be combined with `max_error`. */
   bool cache_plans;
   /* Gives all the GPU memory of the build, the engine and its contexts. It is not called where they run on the CPU. */
   const stoker_allocator *allocator;
@@ -500,6 +500,8 @@ STOKER_FALLIBLE stoker_engine_save(stoker_engine *engine, const char *path);
 STOKER_FALLIBLE stoker_engine_serialize(stoker_engine *engine, stoker_bytes **bytes);
 /* Likewise, but leaves out the weights, as STOKER_WEIGHTS_NONE does for every save. */
 STOKER_FALLIBLE stoker_engine_serialize_stripped(stoker_engine *engine, stoker_bytes **bytes);
+/* Likewise, but with all the weights that the engine has, even if it was built with STOKER_WEIGHTS_NONE. */
+STOKER_FALLIBLE stoker_engine_serialize_whole(stoker_engine *engine, stoker_bytes **bytes);
 
 STOKER_API stoker_engine *stoker_engine_retain(stoker_engine *engine);
 STOKER_API void stoker_engine_release(stoker_engine *engine);
@@ -541,7 +543,8 @@ typedef struct stoker_weight {
 
 /* Replaces some or all of the weights, which are copied. Results are then those of a fresh build, in every context and
  * in later saves. A run in another thread uses all old or all new weights, and a failure changes nothing. A CUDA graph
- * that the caller captured earlier keeps the old ones. */
+ * that the caller captured sees the new ones too, and must not be launched during the call. Weights that need a new
+ * plan are refused while a context with a captured run lives. */
 STOKER_FALLIBLE stoker_engine_refit(stoker_engine *engine, const stoker_weight *weights, size_t count);
 /* Likewise, with the weights that a model has under the same names. It may have more of them or fewer, but not both. */
 STOKER_FALLIBLE stoker_engine_refit_from_model(stoker_engine *engine, const stoker_model *model);

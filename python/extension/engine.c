@@ -156,6 +156,13 @@ static PyObject *engine_serialize(engine_object *self, PyObject *Py_UNUSED(ignor
   return bytes_or_raise(error, bytes);
 }
 
+static PyObject *engine_serialize_whole(engine_object *self, PyObject *Py_UNUSED(ignored)) {
+  stoker_bytes *bytes = NULL;
+  stoker_error *error;
+  WITHOUT_GIL(error = stoker_engine_serialize_whole(self->handle, &bytes));
+  return bytes_or_raise(error, bytes);
+}
+
 static PyObject *engine_inspect(engine_object *self, PyObject *Py_UNUSED(ignored)) {
   stoker_bytes *report = NULL;
   stoker_error *error;
@@ -183,6 +190,7 @@ static PyMethodDef methods[] = {
     {"device", METHOD(engine_device), METH_NOARGS, NULL},
     {"save", METHOD(engine_save), METH_VARARGS, NULL},
     {"serialize", METHOD(engine_serialize), METH_NOARGS, NULL},
+    {"serialize_whole", METHOD(engine_serialize_whole), METH_NOARGS, NULL},
     {"inspect", METHOD(engine_inspect), METH_NOARGS, NULL},
     {"calibration_cache", METHOD(engine_calibration_cache), METH_VARARGS, NULL},
     {0},

@@ -122,8 +122,9 @@ class Engine:
         """A call that can be pickled, and loads this engine again."""
         return functools.partial(
             load,
-            self.serialize(),
+            self._native.serialize_whole(),
             device,
+            defer_weights=True,
             threads=threads,
             plugins=[os.fsdecode(path) for path in self._options.plugins],
             forbid_compiling=self._options.forbid_compiling,

@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "context/context.h"
+#include "engine/in_place.h"
 #include "engine/variants.h"
 #include "plan/size_checks.h"
 
@@ -364,6 +365,23 @@ static bool may_deliver(stoker_context *context) {
   return !has_overflowed(context);
 }
 
+// Afterwards no result lies among the plan's weights.
+static void queue_plan(stoker_context *context, lane *chosen) {
+  executor_run(chosen->executor);
+  for (int i = 0; i < context->engine->signature.outputs.count; i++) {
+    take_result(context, chosen, i);
+    detach_result(context, chosen, &context->outputs[i]);
+  }
+}
+
+static void queue_between_refits(stoker_context *context, lane *chosen) {
+  stoker_error *error;
+  begin_queueing(context->engine, chosen->variant);
+  CATCH(error, queue_plan(context, chosen));
+  end_queueing(chosen->variant);
+  if (error) fail_with(error);
+}
+
 static lane *start(stoker_context *context, bool watched, bool waits) {
   const signature *ports = &context->engine->signature;
   atomic_store_explicit(&context->cancelled, false, memory_order_relaxed);
@@ -372,6 +390,7 @@ static lane *start(stoker_context *context, bool watched, bool waits) {
   context->watches_overflow = watched;
   context->has_changed_inputs = false;
   lane *chosen = choose_lane(context);
+  if (context->queue->capturing && !chosen->captured) note_capture(chosen->arena, context->engine, chosen->variant);
   chosen->captured |= context->queue->capturing;
   if (!context->shapes_checked) check_outputs(context, chosen);
   context->shapes_checked = true;
@@ -381,12 +400,7 @@ static lane *start(stoker_context *context, bool watched, bool waits) {
   for (int i = 0; i < COUNT_OF(chosen->held); i++) cell_clear(&chosen->held[i]);
   for (int i = 0; i < ports->inputs.count; i++) write_input(context, chosen, i);
   preset_outputs(context, chosen);
-  executor_run(chosen->executor);
-
-  for (int i = 0; i < ports->outputs.count; i++) {
-    take_result(context, chosen, i);
-    detach_result(context, chosen, &context->outputs[i]);
-  }
+  queue_between_refits(context, chosen);
   if (waits && context->queue->overflowed && !may_deliver(context)) return chosen;
   bool reached_host = false;
   for (int i = 0; i < ports->outputs.count; i++) {

@@ -3,6 +3,7 @@
 #include "cuda/codegen/routine.h"
 #include "cuda/conv/depthwise.h"
 #include "cuda/cuda.h"
+#include "cuda/recipes/recipes.h"
 #include "cuda/recurrent/recurrent.h"
 #include "cuda/runtime/runtime.h"
 #include "graph/recurrent.h"
@@ -122,6 +123,7 @@ static void realise(plan *plan, const batch *batches, int count, const reporter 
       write_kernel(scratch, plan, work->segment, next, &translations);
       next->realised = true;
     }
+  request_recipe_code(scratch, plan, batches, count, &translations);
   compile_translations(scratch, plan, &translations, reporter);
   arena_destroy(scratch);
 }
@@ -157,6 +159,7 @@ const backend cuda_backend = {
     .free = cuda_free,
     .finish = cuda_finish,
     .load = cuda_load,
+    .make_constants = cuda_make_constants,
     .copy = cuda_copy,
     .rearrange = cuda_rearrange,
     .record = cuda_record,

@@ -30,7 +30,7 @@ static void note_use(survey *state, const recipe *x, use wanted) {
   if (*seen) return;
   *seen = state;
   if (x->kind == RECIPE_WEIGHT) {
-    use *known = &state->uses[x->weight];
+    use *known = &state->uses[x->weight.index];
     if (known->demand == AS_CODES && wanted.demand == AS_CODES && known->axis != wanted.axis) wanted.demand = NARROW;
     if (wanted.demand > known->demand) *known = wanted;
     return;
@@ -91,7 +91,9 @@ weight_store *compact_weights(arena *holder, const stoker_engine *engine, const 
     const weight_encoding encoding = found.demand == AS_CODES             ? WEIGHT_INT8
                                      : permitted == STOKER_PRECISION_BF16 ? WEIGHT_BFLOAT16
                                                                           : WEIGHT_FLOAT16;
-    weight_store_add(fresh, narrows ? weight_encode(scratch, &x, encoding, found.axis) : x);
+    const weight narrowed = narrows ? weight_encode(scratch, &x, encoding, found.axis) : x;
+    weight_store_add(fresh, narrowed);
+    if (narrowed.stored != x.stored && x.stored->references == 1) os_discard(x.stored->data, x.stored->size);
   }
   arena_destroy(scratch);
   return fresh;

@@ -45,8 +45,8 @@ static module *import_pinned(arena *arena, onnx_model *model, const settings *ke
 }
 
 module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed, const target *on) {
-  return import_pinned(arena, source_parse(arena, &engine->source), &engine->source.settings, pins, &engine->plugins,
-                       needed, on);
+  return import_pinned(arena, source_parse_for_import(arena, &engine->source), &engine->source.settings, pins,
+                       &engine->plugins, needed, on);
 }
 
 // ---- The signature ----
@@ -72,7 +72,7 @@ void refine_port(arena *arena, stoker_port *port, const value_type *type) {
 
 signature import_signature(arena *owner, const source *source, plugin_list plugins) {
   arena *scratch = arena_create(owner);
-  onnx_model *model = source_parse(scratch, source);
+  onnx_model *model = source_parse_for_import(scratch, source);
   const port_list inputs = onnx_parameters(scratch, model);
   const int ordinary = onnx_inputs(scratch, model).count;
   signature found = {.overridable = inputs.count - ordinary, .needed = NEW_ARRAY(owner, pin_level, inputs.count)};

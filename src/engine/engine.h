@@ -26,6 +26,8 @@ struct stoker_engine {
     void *user;
   } amend;
 
+  atomic_int captured_lanes;  // of all its variants, and of those that it has dropped
+
   os_mutex lock;  // guards what follows, and the arena once the engine is built
   variant_list variants;
   uint64_t uses;

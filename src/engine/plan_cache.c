@@ -17,10 +17,9 @@ void set_signature(stoker_engine *engine, signature ports) {
     *table_at_name(&engine->output_names, ports.outputs.items[i].name) = &ports.outputs.items[i];
 }
 
-void add_plan_sections(arena *arena, section_list *to, const stoker_engine *engine, bool fitting_only) {
-  PUSH(arena, *to, archive_signature(arena, &engine->signature));
-  EACH (held, engine->variants) {
-    if (fitting_only && !held->fits) continue;
+void add_plan_sections(arena *arena, section_list *to, const signature *ports, variant_list variants) {
+  PUSH(arena, *to, archive_signature(arena, ports));
+  EACH (held, variants) {
     PUSH(arena, *to, held->steps);
     PUSH(arena, *to, held->data);
   }
@@ -41,31 +40,33 @@ void restore_plans(arena *scratch, stoker_engine *engine, section_list sections)
 
 // ---- The cache ----
 
-static const char *cache_name(arena *scratch, const stoker_engine *engine) {
-  const device *on = engine->device;
+static const char *cache_name(arena *scratch, const stoker_engine *engine, const target *named) {
+  const target *on = named ? named : &engine->device->target;
   const section_list sections = source_sections(scratch, &engine->source);
   text key = {.arena = scratch};
-  text_add(&key, "%s %s %d %d %d %s", build_id, on->target.name, on->target.architecture, on->target.processors,
-           on->target.driver_version, on->description);
+  text_add(&key, "%s %s %d %d %d %s", build_id, on->name, on->architecture, on->processors, on->driver_version,
+           named ? "" : engine->device->description);
   EACH (part, sections) text_add(&key, " %" PRIx64, part.checksum);
   EACH (x, engine->source.weights->weights) text_add(&key, " %" PRIx64, x.checksum);
   return format(scratch, "plan-%016" PRIx64, hash_bytes(0, key.chars, key.length));
 }
 
-bool restore_cached_plans(arena *scratch, stoker_engine *engine) {
-  const os_input entry = input_from_memory(cache_read(scratch, cache_name(scratch, engine)));
+bool restore_cached_plans(arena *scratch, stoker_engine *engine, const target *named) {
+  const os_input entry = input_from_memory(cache_read(scratch, cache_name(scratch, engine, named)));
   if (!entry.size) return false;
+  const int known = engine->variants.count;
   restore_plans(scratch, engine, engine_file_read(scratch, &entry, 0).sections);
-  return choose_fitting_variants(engine);
+  return named ? engine->variants.count > known : choose_fitting_variants(engine);
 }
 
-void cache_plans(arena *scratch, const stoker_engine *engine) {
-  int count = 0;
-  EACH (held, engine->variants) count += held->fits;
-  if (!count || count > MOST_CACHED_PLANS) return;
+void cache_plans(arena *scratch, const stoker_engine *engine, const target *named) {
+  variant_list chosen = {0};
+  EACH (held, engine->variants)
+    if (named ? !strcmp(held->plan->target.name, named->name) : held->fits) PUSH(scratch, chosen, held);
+  if (!chosen.count || chosen.count > MOST_CACHED_PLANS) return;
   section_list sections = {0};
-  add_plan_sections(scratch, &sections, engine, true);
+  add_plan_sections(scratch, &sections, &engine->signature, chosen);
   const span_list pieces = engine_file_write(scratch, sections);
-  if (!cache_write(cache_name(scratch, engine), pieces.items, pieces.count))
+  if (!cache_write(cache_name(scratch, engine, named), pieces.items, pieces.count))
     report(&engine->reporter, STOKER_LOG_DEBUG, "the plan could not be kept in the cache");
 }

@@ -8,11 +8,12 @@
 static inline bool has_signature(const stoker_engine *engine) { return engine->signature.needed; }
 void set_signature(stoker_engine *engine, signature ports);
 
-void add_plan_sections(arena *arena, section_list *to, const stoker_engine *engine, bool fitting_only);
+void add_plan_sections(arena *arena, section_list *to, const signature *ports, variant_list variants);
 // Takes in all that this build of Stoker can read.
 void restore_plans(arena *scratch, stoker_engine *engine, section_list sections);
 
-// Tells whether the cache had a plan that suits the device.
-bool restore_cached_plans(arena *scratch, stoker_engine *engine);
-// Stores those that suit the device. Trouble with the cache is no failure.
-void cache_plans(arena *scratch, const stoker_engine *engine);
+// These two are for a target that the user has `named`, or with NULL, for the engine's device.
+// Tells whether the cache had a plan.
+bool restore_cached_plans(arena *scratch, stoker_engine *engine, const target *named);
+// Trouble with the cache is no failure.
+void cache_plans(arena *scratch, const stoker_engine *engine, const target *named);

@@ -3,6 +3,7 @@
 #include "engine/refit.h"
 
 #include "engine/compile.h"
+#include "engine/in_place.h"
 #include "engine/restage.h"
 #include "engine/variants.h"
 
@@ -28,7 +29,7 @@ int require_fitting_weight(arena *scratch, const weight_store *own, const char *
 
 // The model may have more, as one does that the engine was cut from, or fewer. Both at once means that an exporter has
 // numbered them differently, and to go on would mix old weights with new.
-weight_store *matching_weights(arena *holder, const weight_store *own, const weight_store *model) {
+static weight_store *matching_weights(arena *holder, const weight_store *own, const weight_store *model) {
   weight_store *found = weight_store_create(holder);
   const char *unknown = NULL;
   EACH (x, model->weights) {
@@ -61,12 +62,18 @@ weight_store *replace_weights(arena *holder, const weight_store *own, const weig
   return fresh;
 }
 
+weight_store *weights_of_model(arena *holder, const weight_store *own, const stoker_model *model) {
+  return replace_weights(holder, own, matching_weights(holder, own, model->source.weights));
+}
+
 // ---- The plans ----
 
-static bool same_values(const weight_store *a, const weight_store *b) {
-  for (int i = 0; i < a->weights.count; i++)
-    if (a->weights.items[i].checksum != b->weights.items[i].checksum) return false;
-  return true;
+// By weight; NULL if none has.
+static bool *find_changes(arena *arena, const weight_store *old, const weight_store *fresh) {
+  bool *changed = NEW_ARRAY(arena, bool, old->weights.count), any = false;
+  for (int i = 0; i < old->weights.count; i++)
+    any |= changed[i] = old->weights.items[i].checksum != fresh->weights.items[i].checksum;
+  return any ? changed : NULL;
 }
 
 static void require_same_signature(arena *scratch, const stoker_engine *twin) {
@@ -106,26 +113,68 @@ static variant *compile_again(stoker_engine *twin, const variant *old) {
   return fresh;
 }
 
+// The CPU reads some weights where the store has them, so it gets a copy of the plan instead.
+static bool is_updated_in_place(const variant *old) {
+  return old->resident && old->resident->device->memory != STOKER_MEMORY_HOST;
+}
+
+static void refuse_to_strand_graphs(const stoker_engine *engine, const bool *serves) {
+  int stranded = engine->captured_lanes;
+  EACH (old, engine->variants)
+    if (*serves++) stranded -= old->captured_lanes;
+  if (stranded > 0)
+    fail(STOKER_INVALID_ARGUMENT, "Release the contexts whose runs were captured. Then refit, and capture again.",
+         "a captured CUDA graph would keep the old weights, since the new ones need another plan than it runs");
+}
+
 // The twin is the engine as it will be, and owns what is made for it until that is handed over.
-static void refit_in(arena *scratch, stoker_engine *engine, weight_store *fresh) {
+static stoker_engine *make_twin(arena *scratch, const stoker_engine *engine, weight_store *fresh) {
   stoker_engine *twin = arena_copy(scratch, engine, sizeof *engine);
   twin->arena = scratch;
   twin->variants = (variant_list){0};
   twin->weights_holder = NULL;
   arena_defer(scratch, release_variants, twin);
   set_weights(twin, fresh);
+  return twin;
+}
 
-  const bool unchanged = same_values(engine->source.weights, fresh);
-  if (!unchanged && !engine->variants.count) require_same_signature(scratch, twin);
+// By variant.
+static const bool *find_serving_plans(arena *scratch, const stoker_engine *engine, const stoker_engine *twin,
+                                      bool any_changed) {
+  bool *serves = NEW_ARRAY(scratch, bool, engine->variants.count), all = engine->variants.count;
+  for (int i = 0; i < engine->variants.count; i++)
+    all &= serves[i] = !any_changed || would_compile_alike(twin, engine->variants.items[i]);
+  if (!any_changed) return serves;
+  if (!all) require_same_signature(scratch, twin);
+  refuse_to_strand_graphs(engine, serves);
+  return serves;
+}
+
+static void refit_on(arena *scratch, queue *on, stoker_engine *engine, weight_store *fresh, void *const *on_device) {
+  const double start = os_seconds();
+  stoker_engine *twin = make_twin(scratch, engine, fresh);
+  const bool *changed = find_changes(scratch, engine->source.weights, fresh);
+  const bool *serves = find_serving_plans(scratch, engine, twin, changed);
+  const double checked = os_seconds();
+  recipe_context weights = weight_store_context(fresh, engine->threads);
+  weights.on_device = on_device;
+
+  update_list updates = {0};
   EACH (old, engine->variants) {
-    const bool serves = unchanged || would_compile_alike(twin, old);
-    if (!serves) require_same_signature(scratch, twin);
-    variant *next = serves ? copy_variant(twin, old) : compile_again(twin, old);
+    variant *next = !*serves++ ? compile_again(twin, old) : is_updated_in_place(old) ? old : copy_variant(twin, old);
+    if (next == old) old->references++;
     if (next) add_variant(twin, next);
+    if (next == old && changed)
+      PUSH(scratch, updates, (variant_update){old, resident_prepare(scratch, old->resident, on, &weights, changed)});
   }
   choose_fitting_variants(twin);
   move_onto_device(twin);
+  commit_updates(updates, on);
+  report(&engine->reporter, STOKER_LOG_DEBUG, "refit: the passes took %.1f ms, and the new constants %.1f ms",
+         (checked - start) * 1e3, (os_seconds() - checked) * 1e3);
   adopt_variants(engine, twin);
 }
 
-void refit(stoker_engine *engine, weight_store *fresh) { IN_SCRATCH(scratch, refit_in(scratch, engine, fresh)); }
+void refit(stoker_engine *engine, weight_store *fresh, void *const *on_device) {
+  IN_SCRATCH(scratch, refit_on(scratch, enter_new_queue(scratch, engine->device), engine, fresh, on_device));
+}

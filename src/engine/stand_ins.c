@@ -12,33 +12,15 @@ typedef struct packed_copy {
   int64_t start;               // of the part, along the axis of a concat
 } packed_copy;
 
-static const recipe *viewed(const recipe *x) { return x->kind == RECIPE_VIEW ? x->inputs.items[0] : x; }
-
-// Whether it has each element of what it views exactly once.
-static bool is_rearranged(const recipe *x) {
-  if (x->kind != RECIPE_VIEW) return true;
-  int64_t covered = 1;
-  for (int round = 0; round < x->result.rank; round++)
-    for (int axis = 0; axis < x->result.rank; axis++)
-      if (x->view.strides[axis] == covered) covered *= x->result.sizes[axis];
-  return !x->view.offset && covered == tensor_count(&x->result) && covered == tensor_count(&viewed(x)->result);
-}
-
 // ---- Restoring ----
 
 static const void *fetch(arena *scratch, const packed_copy *copy) {
   const resident *loaded = copy->variant->resident;
   const void *address = loaded->constants.items[copy->buffer->id];
   if (loaded->device->memory == STOKER_MEMORY_HOST) return address;
-  const backend *backend = loaded->device->backend;
   const size_t size = (size_t)copy->buffer->bytes->value;
   void *fetched = arena_bytes(scratch, size);
-  queue *on = backend->open_queue(scratch, loaded->device);
-  backend->enter(on, NULL);
-  stoker_error *error;
-  CATCH(error, backend->copy(on, fetched, address, size, COPY_TO_HOST));
-  backend->leave(on);
-  if (error) fail_with(error);
+  loaded->device->backend->copy(enter_new_queue(scratch, loaded->device), fetched, address, size, COPY_TO_HOST);
   return fetched;
 }
 
@@ -63,9 +45,9 @@ static void release_copy(void *copy) { variant_release(((packed_copy *)copy)->va
 
 static void offer(arena *holder, weight *weights, packed_copy copy) {
   enum { SMALLEST_WORTH_IT = 64 << 10 };
-  const recipe *source = viewed(copy.part);
-  if (source->kind != RECIPE_WEIGHT || !is_rearranged(copy.part)) return;
-  weight *x = &weights[source->weight];
+  const recipe *source = recipe_viewed(copy.part);
+  if (source->kind != RECIPE_WEIGHT || !recipe_is_rearrangement(copy.part)) return;
+  weight *x = &weights[source->weight.index];
   // The CPU may be reading the stored bytes themselves.
   const void *loaded = copy.variant->resident->constants.items[copy.buffer->id];
   if (x->encoding != WEIGHT_EXACT || weight_size(x) < SMALLEST_WORTH_IT || (x->stored && loaded == x->stored->data))
@@ -85,8 +67,8 @@ static bool loses_nothing(const recipe *made) {
 
 static void search_buffer(arena *holder, weight *weights, variant *loaded, const buffer *constant) {
   const recipe *made = constant->recipe, *given = made->kind == RECIPE_PACK ? made->inputs.items[0] : made;
-  if (!is_rearranged(given) || !loses_nothing(made)) return;
-  packed_copy copy = {{restore}, loaded, constant, viewed(given), viewed(given), 0};
+  if (!recipe_is_rearrangement(given) || !loses_nothing(made)) return;
+  packed_copy copy = {{restore}, loaded, constant, recipe_viewed(given), recipe_viewed(given), 0};
   if (copy.whole->kind == RECIPE_WEIGHT) offer(holder, weights, copy);
   if (copy.whole->kind != RECIPE_OP || copy.whole->apply.op != OP_CONCAT) return;
   EACH (part, copy.whole->inputs) {

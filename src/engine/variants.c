@@ -30,12 +30,24 @@ void set_weights(stoker_engine *engine, weight_store *weights) {
   arena_destroy(old);
 }
 
+static void trim_in(arena *scratch, stoker_engine *engine) {
+  engine->source = source_trimmed(engine->arena, scratch, &engine->source);
+  set_weights(engine, engine->source.weights);
+}
+
+void trim_source(stoker_engine *engine) { IN_SCRATCH(scratch, trim_in(scratch, engine)); }
+
 void adopt_variants(stoker_engine *engine, stoker_engine *twin) {
   arena *old_weights = engine->weights_holder;
   os_delay_forks();
   for (int i = 0; i < engine->variants.count; i++) {
     variant *old = engine->variants.items[i];
-    old->superseded = true;
+    bool stays = false;
+    EACH (next, twin->variants) stays |= next == old;
+    if (!stays) old->superseded = true;
+  }
+  for (int i = 0; i < engine->variants.count; i++) {
+    variant *old = engine->variants.items[i];
     if (i < twin->variants.count) engine->variants.items[i] = twin->variants.items[i], twin->variants.items[i] = old;
   }
   const int old_count = engine->variants.count;
@@ -94,20 +106,26 @@ void replace_fitting_variants(stoker_engine *engine, variant *fresh) {
 }
 
 // On the CPU, a plan reads some weights where they are stored.
-static void hold_weights_in_use(arena *arena, const resident *loaded, const weight_store *store) {
+static void hold_weights_in_use(arena *arena, const resident *loaded, const recipe_context *weights) {
+  const weight_store *store = weights->store;
   EACH (constant, loaded->plan->program->buffers) {
     const recipe *made = constant->recipe;
-    if (!made || loaded->constants.items[constant->id] != recipe_at_hand(made, &loaded->weights)) continue;
+    if (!made || loaded->constants.items[constant->id] != recipe_at_hand(made, weights)) continue;
     while (made->kind == RECIPE_VIEW) made = made->inputs.items[0];
-    if (made->kind == RECIPE_WEIGHT) shared_bytes_hold(arena, store->weights.items[made->weight].stored);
+    if (made->kind == RECIPE_WEIGHT) shared_bytes_hold(arena, store->weights.items[made->weight.index].stored);
   }
 }
 
 static resident *load_plan(arena *arena, const stoker_engine *engine, variant *variant, queue *on) {
+  const double start = os_seconds();
   const recipe_context weights = weight_store_context(engine->source.weights, engine->threads);
-  resident *loaded = resident_create(arena, variant->plan, on->device, weights);
-  resident_load_plan(loaded, on);
-  hold_weights_in_use(arena, loaded, engine->source.weights);
+  resident *loaded = resident_create(arena, variant->plan, on->device);
+  resident_load_plan(loaded, on, &weights);
+  hold_weights_in_use(arena, loaded, &weights);
+  if (variant->plan->recipe_code)
+    report(&engine->reporter, STOKER_LOG_DEBUG,
+           "%s: loaded %" PRId64 " bytes of weights in %.1f ms; %" PRId64 " were left to the host", on->device->name,
+           loaded->weight_bytes, (os_seconds() - start) * 1e3, loaded->host_bytes);
   return loaded;
 }
 
@@ -128,19 +146,10 @@ static void use_stand_ins(arena *scratch, stoker_engine *engine) {
   set_weights(engine, with_stand_ins(scratch, engine->source.weights, lasting));
 }
 
-static void load_fitting_variants(const stoker_engine *engine, queue *on) {
+static void move_in(arena *scratch, stoker_engine *engine) {
+  queue *on = enter_new_queue(scratch, engine->device);
   EACH (candidate, engine->variants)
     if (candidate->fits) make_resident(engine, candidate, on);
-}
-
-static void move_in(arena *scratch, stoker_engine *engine) {
-  const backend *backend = engine->device->backend;
-  queue *on = backend->open_queue(scratch, engine->device);
-  backend->enter(on, NULL);
-  stoker_error *error;
-  CATCH(error, load_fitting_variants(engine, on));
-  backend->leave(on);
-  if (error) fail_with(error);
   use_stand_ins(scratch, engine);
 }
 
@@ -295,7 +304,7 @@ static variant *compile_late(arena *scratch, stoker_engine *engine, const run_in
   fresh->last_use = ++engine->uses;
   drop_stalest(engine);
   add_variant(engine, fresh);
-  if (engine->caches_plans) cache_plans(scratch, engine);
+  if (engine->caches_plans) cache_plans(scratch, engine, NULL);
   return fresh;
 }
 

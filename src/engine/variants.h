@@ -20,11 +20,14 @@ void make_resident(const stoker_engine *engine, variant *variant, queue *on);
 void move_onto_device(stoker_engine *engine);
 // Frees the device's memory of those that no context holds. They are loaded again when they are next run.
 void unload_idle_variants(stoker_engine *engine);
-// Gives an engine the variants and the weights of its twin, which has no more variants than it. It cannot fail.
+// Gives an engine the variants and the weights of its twin, which has no more variants than it, and may share some. It
+// cannot fail.
 void adopt_variants(stoker_engine *engine, stoker_engine *twin);
 
 // Holds `weights` as the engine's, and lets go of the old ones.
 void set_weights(stoker_engine *engine, weight_store *weights);
+// Drops all of the source that the outputs do not need.
+void trim_source(stoker_engine *engine);
 
 // The inputs of a run, as far as they choose its plan.
 typedef struct run_inputs {

@@ -25,7 +25,7 @@ ARCHIVED_SIZE(step, 264);
 ARCHIVED_SIZE(kernel, 176);
 ARCHIVED_SIZE(schedule, 24);
 ARCHIVED_SIZE(target, 48);
-ARCHIVED_SIZE(plan, 144);
+ARCHIVED_SIZE(plan, 152);
 
 typedef struct registry {
   table numbers;        // when writing: by address
@@ -173,7 +173,7 @@ static void archive_recipe(plan_archive *p, const recipe **made) {
       archive_data(p, &literal);
       if (READING(p)) r->result.data = (void *)literal.data;
       break;
-    case RECIPE_WEIGHT: FIELD(p, r->weight); break;
+    case RECIPE_WEIGHT: FIELD(p, r->weight.index); break;
     case RECIPE_VIEW:
       FIELD(p, r->view.offset);
       FIELD_ARRAY(p, r->view.strides, r->result.rank);
@@ -529,6 +529,7 @@ static void archive_plan(plan_archive *p, pin *pins, uint64_t *fingerprint) {
   for (int i = 0; i < p->ports->inputs.count; i++) archive_pin(p, &pins[i], p->ports->inputs.items[i].type);
   archive_program(p, OWNED(p, whole->program));
   ITEMS (p, tuned, whole->schedules) archive_schedule(p, tuned);
+  archive_image(p, &whole->recipe_code);
 }
 
 // ---- Variants ----

@@ -81,17 +81,34 @@ onnx_model *source_parse_graph(arena *arena, const source *source) {
   return model;
 }
 
-onnx_model *source_parse(arena *arena, const source *source) {
+// `attach` gives a tensor its weight in some form.
+static onnx_model *parse_with(arena *arena, const source *source,
+                              void (*attach)(struct arena *, const weight_store *, onnx_tensor *)) {
   onnx_model *model = source_parse_graph(arena, source);
   weight_store_hold(arena, source->weights);
   const tensor_list references = weight_tensors(arena, model);
   EACH (tensor, references) {
-    tensor->raw = weight_elements(arena, referred_weight(source, tensor));
+    referred_weight(source, tensor);
     tensor->weight = 1 + (int)tensor->external.offset;
     tensor->external.location = NULL;
+    attach(arena, source->weights, tensor);
   }
   model->external_files.count = model->external_tensors.count = 0;
   return model;
+}
+
+static void attach_elements(arena *arena, const weight_store *store, onnx_tensor *to) {
+  to->raw = weight_elements(arena, &store->weights.items[to->weight - 1]);
+}
+
+static void attach_recipe(arena *arena, const weight_store *store, onnx_tensor *to) {
+  to->recipe = weight_store_recipe(arena, store, to->weight - 1);
+}
+
+onnx_model *source_parse(arena *arena, const source *source) { return parse_with(arena, source, attach_elements); }
+
+onnx_model *source_parse_for_import(arena *arena, const source *source) {
+  return parse_with(arena, source, attach_recipe);
 }
 
 static range_list ranges_of_needed(arena *owner, range_list ranges, const table *dropped) {

@@ -75,6 +75,8 @@ section_list source_sections(arena *holder, const source *source);
 
 // The model with its edits and its weights, in structs that the caller may change.
 onnx_model *source_parse(arena *arena, const source *source);
+// Likewise with a recipe for each weight, so that a large one is decoded or recovered only if it is read.
+onnx_model *source_parse_for_import(arena *arena, const source *source);
 // Likewise with only references to the weights, which is quick, and works where they are absent.
 onnx_model *source_parse_graph(arena *arena, const source *source);
 

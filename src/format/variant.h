@@ -14,10 +14,12 @@ typedef struct variant {
   uint64_t fingerprint;  // of the program from which it was compiled
   pin *pins;             // by input; a size of -1 is left free
   plan *plan;
-  resident *resident;      // NULL until it is needed on the device
-  bool fits;               // it is for the engine's device
-  atomic_bool superseded;  // the engine has dropped it, and so should contexts
-  uint64_t last_use;       // 0 for one that is never dropped
+  resident *resident;                        // NULL until it is needed on the device
+  bool fits;                                 // it is for the engine's device
+  atomic_bool superseded;                    // the engine has dropped it, and so should contexts
+  atomic_int runs_starting, captured_lanes;  // see engine/in_place.h
+  atomic_bool is_being_updated;
+  uint64_t last_use;  // 0 for one that is never dropped
 } variant;
 typedef VEC(variant *) variant_list;
 

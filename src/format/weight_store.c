@@ -43,16 +43,6 @@ int weight_store_find(const weight_store *in, const char *name) {
   return (int)(intptr_t)table_get_name(&in->by_name, name) - 1;
 }
 
-static const void *read_weight(const void *store, int index, arena *scratch) {
-  archive_require(index >= 0 && index < ((const weight_store *)store)->weights.count);
-  const weight *x = &((const weight_store *)store)->weights.items[index];
-  return scratch || (x->stored && x->encoding == WEIGHT_EXACT) ? weight_elements(scratch, x).data : NULL;
-}
-
-recipe_context weight_store_context(const weight_store *store, int threads) {
-  return (recipe_context){read_weight, store, threads};
-}
-
 // ---- Encodings ----
 
 size_t weight_size(const weight *x) {
@@ -95,21 +85,35 @@ weight_store *without_stand_ins(arena *holder, const weight_store *store) {
   return fresh;
 }
 
+static const recipe *literal(arena *arena, tensor elements, stoker_type type, const void *data) {
+  elements.type = type;
+  elements.data = (void *)data;
+  return recipe_create(arena, (recipe){RECIPE_LITERAL, .result = elements}, NULL, 0);
+}
+
+static const recipe *mapped(arena *arena, function fn, tensor result, const recipe *const *operands) {
+  const recipe draft = {RECIPE_OP, result, .apply = {OP_MAP, {.map = fn}}};
+  return recipe_create(arena, draft, operands, function_arity(fn));
+}
+
+const recipe *weight_decoding(arena *arena, const weight *x) {
+  if (x->encoding == WEIGHT_EXACT) return NULL;
+  const char *stored = stored_bytes(arena, x)->data;
+  const bool has_scales = x->encoding == WEIGHT_INT8;
+  const recipe *narrow = literal(arena, x->shape, narrow_type(x->encoding), stored + (has_scales ? scales_size(x) : 0));
+  const recipe *wide = mapped(arena, FN_CAST, x->shape, &narrow);
+  if (!has_scales) return wide;
+  strided along = strided_dense(&x->shape);
+  for (int axis = 0; axis < along.rank; axis++) along.strides[axis] = axis == x->axis;
+  const recipe *scales = literal(arena, (tensor){.rank = 1, .sizes = {along.sizes[x->axis]}}, STOKER_FLOAT32, stored);
+  return mapped(arena, FN_MUL, x->shape, (const recipe *[]){wide, recipe_view(arena, scales, 0, &along)});
+}
+
 span weight_elements(arena *scratch, const weight *x) {
-  const shared_bytes *stored = stored_bytes(scratch, x);
-  if (x->encoding == WEIGHT_EXACT) return shared_span(stored);
-  tensor wide = x->shape;
-  wide.data = arena_bytes(scratch, weight_size(x));
-  strided factors[2] = {strided_dense(&wide), strided_dense(&wide)}, narrow = factors[0];
-  narrow.type = narrow_type(x->encoding);
-  narrow.data = stored->data + (x->encoding == WEIGHT_INT8 ? scales_size(x) : 0);
-  bulk_copy(&narrow, &wide, 0);
-  if (x->encoding == WEIGHT_INT8) {
-    factors[1].data = stored->data;
-    for (int axis = 0; axis < wide.rank; axis++) factors[1].strides[axis] = axis == x->axis;
-    bulk_compute(OP_MAP, &(attributes){.map = FN_MUL}, factors, 2, &wide, 0);
-  }
-  return (span){wide.data, weight_size(x)};
+  if (x->encoding == WEIGHT_EXACT) return shared_span(stored_bytes(scratch, x));
+  char *wide = arena_bytes(scratch, weight_size(x));
+  IN_SCRATCH(briefly, recipe_write(briefly, weight_decoding(briefly, x), &(recipe_context){0}, wide));
+  return (span){wide, weight_size(x)};
 }
 
 // Rounded as a layer's weights are, so that a plan finds the same codes again.
@@ -125,7 +129,7 @@ static void write_codes(arena *scratch, const weight *x, const tensor *wide, cha
 }
 
 static bool can_hold(weight_encoding encoding, const tensor *wide) {
-  const magnitudes found = bulk_magnitudes(wide);
+  const magnitudes found = bulk_magnitudes(wide, 0);
   if (encoding == WEIGHT_INT8) return found.all_finite;
   // Values this small would mostly be subnormal.
   const bool underflows = encoding == WEIGHT_FLOAT16 && found.largest > 0 && found.largest < 0x1p-10;

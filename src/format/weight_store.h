@@ -27,6 +27,8 @@ typedef struct weight {
   uint64_t checksum;  // of the stored bytes; where those are absent, of the ones that the plans were built for
   // At most one is set. The second starts with a stand_in.
   shared_bytes *stored, *substitute;
+  bool is_measured;  // floats are measured when a pass first asks, under the engine's lock
+  magnitudes magnitudes;
 } weight;
 
 typedef struct weight_store {
@@ -47,6 +49,8 @@ int weight_store_find(const weight_store *in, const char *name);
 weight_store *without_stand_ins(arena *holder, const weight_store *store);
 // For running a plan's recipes.
 recipe_context weight_store_context(const weight_store *store, int threads);
+// For compiling. Weights narrower than a byte are a list of bytes.
+const recipe *weight_store_recipe(arena *arena, const weight_store *store, int index);
 
 static inline bool weight_is_absent(const weight *x) { return !x->stored && !x->substitute; }
 _Noreturn void fail_absent(const weight *x);
@@ -55,6 +59,8 @@ size_t weight_size(const weight *x);
 size_t weight_stored_size(const weight *x);
 // Its elements as ONNX stores them, in `scratch` if they have to be made.
 span weight_elements(arena *scratch, const weight *x);
+// How an encoded weight's elements follow from its stored bytes. NULL for an exact one.
+const recipe *weight_decoding(arena *arena, const weight *x);
 // The same weight in that encoding, or exact if that cannot hold its values. The arena holds the bytes.
 weight weight_encode(arena *holder, const weight *x, weight_encoding encoding, int axis);
 

@@ -208,7 +208,11 @@ static void survey_part(void *argument, int index) {
   }
 }
 
-magnitudes bulk_magnitudes(const tensor *x) {
+magnitudes magnitudes_join(magnitudes a, magnitudes b) {
+  return (magnitudes){fmax(a.largest, b.largest), a.all_finite && b.all_finite};
+}
+
+magnitudes bulk_magnitudes(const tensor *x, int threads) {
   if (x->type == STOKER_FLOAT64) {
     magnitudes found = {0, true};
     for (int64_t i = tensor_count(x) - 1; i >= 0; i--) {
@@ -219,8 +223,10 @@ magnitudes bulk_magnitudes(const tensor *x) {
     return found;
   }
   survey all = {.x = x};
-  parallel_for(
-      &(parallel_job){.task = survey_part, .argument = &all, .count = (int)ceil_div(tensor_count(x), TASK_ELEMENTS)});
+  parallel_for(&(parallel_job){.task = survey_part,
+                               .argument = &all,
+                               .count = (int)ceil_div(tensor_count(x), TASK_ELEMENTS),
+                               .threads = threads});
   return (magnitudes){scalar_load(STOKER_FLOAT32, &(int32_t){all.largest}, 0).f, !all.any_infinite};
 }
 

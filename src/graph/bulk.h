@@ -13,9 +13,6 @@ void bulk_copy(const strided *from, const tensor *result, int threads);
 void bulk_move(const strided *to, const strided *from, int threads);
 void bulk_clear(const tensor *result, int threads);
 
-typedef struct magnitudes {
-  double largest;  // of the finite elements
-  bool all_finite;
-} magnitudes;
 // Of a tensor of floats.
-magnitudes bulk_magnitudes(const tensor *x);
+magnitudes bulk_magnitudes(const tensor *x, int threads);
+magnitudes magnitudes_join(magnitudes a, magnitudes b);

@@ -37,7 +37,10 @@ static const recipe *settle(module *module, recipe *fresh) {
   enum { SMALL = 4096, LONGEST_CHAIN = 64 };
   const bool small = tensor_count(&fresh->result) <= SMALL;
   bool cheap = small;
-  EACH (input, fresh->inputs) cheap &= input->result.data != NULL;
+  EACH (input, fresh->inputs) cheap &= input->result.data || input->kind == RECIPE_WEIGHT;
+  // Once for all its readers. Whether the store had a weight at hand must not change what the passes see.
+  EACH (input, fresh->inputs)
+    if (cheap && !input->result.data) ((recipe *)input)->result.data = (void *)run(module->arena, input);
   const bool literal = fresh->depth > LONGEST_CHAIN || (small && !fresh->uses_weights);
   if (cheap || literal) fresh->result.data = (void *)run(module->arena, fresh);
   return literal ? recipe_create(module->arena, (recipe){.result = fresh->result}, NULL, 0) : fresh;

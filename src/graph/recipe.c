@@ -79,7 +79,7 @@ recipe *recipe_move(arena *arena, const recipe *x, op op, const attributes *as, 
     offset += as->slice.start[axis]->value * to.strides[axis];
     to.strides[axis] *= as->slice.step[axis]->value;
   }
-  return recipe_view(arena, x->kind == RECIPE_VIEW ? x->inputs.items[0] : x, offset, &to);
+  return recipe_view(arena, recipe_viewed(x), offset, &to);
 }
 
 recipe *recipe_pack(arena *arena, packing how, tensor result, const recipe *const *inputs, int count) {
@@ -88,7 +88,26 @@ recipe *recipe_pack(arena *arena, packing how, tensor result, const recipe *cons
   return recipe_create(arena, (recipe){.kind = RECIPE_PACK, .result = result, .packing = how}, inputs, count);
 }
 
+bool recipe_is_rearrangement(const recipe *x) {
+  if (x->kind != RECIPE_VIEW) return true;
+  int64_t covered = 1;
+  for (int round = 0; round < x->result.rank; round++)
+    for (int axis = 0; axis < x->result.rank; axis++)
+      if (x->view.strides[axis] == covered) covered *= x->result.sizes[axis];
+  return !x->view.offset && covered == tensor_count(&x->result) && covered == tensor_count(&recipe_viewed(x)->result);
+}
+
 // ---- Running them ----
+
+static const void *read_weight(const recipe *x, const recipe_context *context, arena *scratch) {
+  if (x->weight.origin) context = x->weight.origin;
+  return context->reader->elements(context->store, x->weight.index, scratch);
+}
+
+const recipe *recipe_decoding(arena *scratch, const recipe *x, const recipe_context *context) {
+  if (x->weight.origin) context = x->weight.origin;
+  return x->result.data ? NULL : context->reader->decoding(context->store, x->weight.index, scratch);
+}
 
 typedef struct evaluation {
   arena *scratch;
@@ -197,7 +216,7 @@ static bool is_dense_view(const recipe *x) {
 }
 
 static const void *make_elements(evaluation *e, const recipe *x) {
-  if (x->kind == RECIPE_WEIGHT) return e->context->read_weight(e->context->store, x->weight, e->scratch);
+  if (x->kind == RECIPE_WEIGHT) return read_weight(x, e->context, e->scratch);
   if (is_dense_view(x)) return operand(e, x).data;
   void *made = arena_bytes(e->scratch, tensor_bytes(&x->result));
   write_elements(e, x, made);
@@ -217,13 +236,32 @@ const void *recipe_elements(arena *scratch, const recipe *x, const recipe_contex
 
 const void *recipe_at_hand(const recipe *x, const recipe_context *context) {
   if (x->result.data) return x->result.data;
-  if (x->kind == RECIPE_WEIGHT) return context->read_weight(context->store, x->weight, NULL);
+  if (x->kind == RECIPE_WEIGHT) return read_weight(x, context, NULL);
   const char *underlying = is_dense_view(x) ? recipe_at_hand(x->inputs.items[0], context) : NULL;
   return underlying ? recipe_layout(x, underlying).data : NULL;
 }
 
 void recipe_write(arena *scratch, const recipe *x, const recipe_context *context, void *to) {
   write_elements(&(evaluation){scratch, context, {.arena = scratch}}, x, to);
+}
+
+static magnitudes measure_elements(arena *scratch, const recipe *x) {
+  tensor whole = x->result;
+  whole.data = (void *)recipe_elements(scratch, x, &(recipe_context){0});
+  return bulk_magnitudes(&whole, 0);
+}
+
+// What is only moved or joined is measured where it lies.
+magnitudes recipe_magnitudes(const recipe *x) {
+  if (x->kind == RECIPE_WEIGHT) return x->weight.origin->reader->measure(x->weight.origin->store, x->weight.index);
+  const bool joins = x->kind == RECIPE_OP && x->apply.op == OP_CONCAT;
+  magnitudes found = {0, true};
+  if (x->result.data || !(joins || (x->kind == RECIPE_VIEW && recipe_is_rearrangement(x)))) {
+    IN_SCRATCH(scratch, found = measure_elements(scratch, x));
+    return found;
+  }
+  EACH (part, x->inputs) found = magnitudes_join(found, recipe_magnitudes(part));
+  return found;
 }
 
 bool recipe_is_reversible(arena *scratch, const recipe *packed) {

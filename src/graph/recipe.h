@@ -61,6 +61,8 @@ typedef enum recipe_kind {
   RECIPE_PACK,
 } recipe_kind;
 
+typedef struct recipe_context recipe_context;
+
 typedef struct recipe {
   recipe_kind kind;
   tensor result;  // `data` is NULL unless the elements are at hand, as a literal's always are
@@ -68,7 +70,10 @@ typedef struct recipe {
   int depth;  // of the longest chain of inputs
   bool uses_weights;
   union {
-    int weight;  // its index in the store
+    struct {
+      int index;                     // in the store
+      const recipe_context *origin;  // while compiling: where to find it. A saved plan is told as it is loaded.
+    } weight;
     struct {
       int64_t offset, strides[MAX_RANK];
     } view;
@@ -88,18 +93,41 @@ recipe *recipe_view(arena *arena, const recipe *x, int64_t offset, const strided
 recipe *recipe_move(arena *arena, const recipe *x, op op, const attributes *as, tensor result);
 recipe *recipe_pack(arena *arena, packing how, tensor result, const recipe *const *inputs, int count);
 
-// What running recipes takes. All zeros will do while compiling, when the weights' elements are at hand.
-typedef struct recipe_context {
-  // A weight's dense elements. With no arena to make them in, NULL unless they are stored as they are.
-  const void *(*read_weight)(const void *store, int index, arena *scratch);
+// Whether it has each element of what it views exactly once. True of all but views.
+bool recipe_is_rearrangement(const recipe *x);
+// What a view is of, or else x itself.
+static inline const recipe *recipe_viewed(const recipe *x) { return x->kind == RECIPE_VIEW ? x->inputs.items[0] : x; }
+
+typedef struct magnitudes {
+  double largest;  // of the finite elements
+  bool all_finite;
+} magnitudes;
+
+// What a store of weights tells recipes.
+typedef struct weight_reader {
+  // The dense elements. With no arena to make them in, NULL unless they are stored as they are.
+  const void *(*elements)(const void *store, int index, arena *scratch);
+  // How they follow from what is stored in their place, or NULL if that is they.
+  const recipe *(*decoding)(const void *store, int index, arena *scratch);
+  magnitudes (*measure)(const void *store, int index);
+} weight_reader;
+
+// What running recipes takes. All zeros will do while compiling, when weights know their origin.
+struct recipe_context {
+  const weight_reader *reader;
   const void *store;
-  int threads;  // 0 for as many as the process may use
-} recipe_context;
+  int threads;             // 0 for as many as the process may use
+  void *const *on_device;  // NULL, or by weight: a dense copy that the GPU has already, or NULL
+};
 
 // The dense elements, in `scratch` unless they exist already. Threads may share a recipe.
 const void *recipe_elements(arena *scratch, const recipe *x, const recipe_context *context);
 // Those that exist already, or NULL.
 const void *recipe_at_hand(const recipe *x, const recipe_context *context);
+// Of a weight: see weight_reader.
+const recipe *recipe_decoding(arena *scratch, const recipe *x, const recipe_context *context);
+// Of floats, while compiling.
+magnitudes recipe_magnitudes(const recipe *x);
 // Writes them to memory that is aligned to a cache line.
 void recipe_write(arena *scratch, const recipe *x, const recipe_context *context, void *to);
 

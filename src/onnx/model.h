@@ -11,8 +11,9 @@ typedef struct onnx_tensor {
   const char *name;
   int type;  // ONNX's number, which may be none of Stoker's types
   integer_list sizes;
-  span raw;    // little-endian elements; those narrower than a byte are packed
-  int weight;  // 1 + its index in the engine's store of weights, or 0
+  span raw;                     // little-endian elements; those narrower than a byte are packed
+  int weight;                   // 1 + its index in the engine's store of weights, or 0
+  const struct recipe *recipe;  // of such a weight, for the importer, which then needs no `raw`
   struct {
     const char *location;  // NULL unless the data is in another file
     int64_t offset, length;

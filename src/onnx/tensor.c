@@ -15,16 +15,14 @@ static int64_t count_elements(const onnx_tensor *tensor) {
 static value *import_dense(graph *g, const onnx_tensor *tensor) {
   const int bits = type_bits(require_type(tensor->type));
   const int64_t count = count_elements(tensor), bytes = size_add(size_mul(count, bits), 7) / 8;
-  if (tensor->raw.size != (uint64_t)bytes)
+  if (!tensor->recipe && tensor->raw.size != (uint64_t)bytes)
     fail_invalid_model("tensor '%s' holds %zu bytes, but its shape needs %" PRId64, tensor->name, tensor->raw.size,
                        bytes);
   const value_type type = tensor_type(require_type(tensor->type),
                                       shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count));
-  value *stored = bits < 8 ? ir_constant(g, STOKER_UINT8, SHAPE(ir_dim(g, bytes)), tensor->raw.data)
-                           : ir_constant(g, type.element, type.shape, tensor->raw.data);
-  const recipe weight = {RECIPE_WEIGHT, static_tensor(stored, element_of(stored), stored->data),
-                         .weight = tensor->weight - 1};
-  if (tensor->weight) stored->recipe = recipe_create(g->module->arena, weight, NULL, 0);
+  value *stored = tensor->recipe ? ir_from_recipe(g, tensor->recipe)
+                  : bits < 8     ? ir_constant(g, STOKER_UINT8, SHAPE(ir_dim(g, bytes)), tensor->raw.data)
+                                 : ir_constant(g, type.element, type.shape, tensor->raw.data);
   return bits < 8 ? ir_narrow_constant(g, stored, type) : stored;
 }
 

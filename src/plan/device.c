@@ -6,3 +6,12 @@ kernel *propose_kernel(const site *site, kernel_list *proposals, int routine, co
   PUSH(site->plan->arena, *proposals, fresh);
   return fresh;
 }
+
+static void leave(void *entered) { ((queue *)entered)->device->backend->leave(entered); }
+
+queue *enter_new_queue(arena *arena, device *on) {
+  queue *fresh = on->backend->open_queue(arena, on);
+  on->backend->enter(fresh, NULL);
+  arena_defer(arena, leave, fresh);
+  return fresh;
+}

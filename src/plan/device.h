@@ -73,6 +73,19 @@ typedef struct rearrangement {
   const int64_t *sizes, *to_strides, *from_strides;
 } rearrangement;
 
+enum { WEIGHT_ALIGNMENT = 256 };
+
+// Constants to be made. Their places lie in order in one allocation that nothing uses yet, at multiples of
+// WEIGHT_ALIGNMENT.
+typedef struct constant_order {
+  const buffer *const *buffers;
+  char *const *places;
+  int count;
+  const recipe_context *weights;
+  void *code;           // the plan's recipe_code, loaded; or NULL
+  int64_t spare_bytes;  // how much more of the device's memory the work may take
+} constant_order;
+
 struct backend {
   // ---- Compiling ----
 
@@ -111,6 +124,8 @@ struct backend {
   void (*finish)(device *on);
   // Makes machine code runnable, for as long as the arena lives.
   void *(*load)(device *on, arena *arena, const image *code);
+  // Runs recipes, and waits. Returns how many bytes of long results it left to the host. NULL where the device is that.
+  int64_t (*make_constants)(queue *on, const constant_order *order);
 
   // In queue order. Host memory may be reused as soon as the call returns, so COPY_TO_HOST waits.
   void (*copy)(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
@@ -135,6 +150,9 @@ struct backend {
   // Seconds for one launch, when `repeats` of them run back to back.
   double (*time)(queue *on, recording *recorded, const binding *bound, int repeats);
 };
+
+// A queue on a stream of its own, entered until the arena goes.
+queue *enter_new_queue(arena *arena, device *on);
 
 // For `propose`: appends a kernel for the site's stage alone.
 kernel *propose_kernel(const site *site, kernel_list *proposals, int routine, const char *name);

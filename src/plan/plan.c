@@ -14,6 +14,13 @@ plan *plan_trial_copy(arena *arena, const plan *original) {
   return copy;
 }
 
+image *plan_add_image(plan *plan) {
+  image *fresh = NEW(plan->arena, image);
+  fresh->id = plan->images.count;
+  PUSH(plan->arena, plan->images, fresh);
+  return fresh;
+}
+
 int kernel_use(plan *plan, kernel *user, buffer *used) {
   for (int i = 0; i < user->buffers.count; i++)
     if (user->buffers.items[i] == used) return i;

@@ -62,6 +62,7 @@ typedef struct plan {
   program *program;
   VEC(schedule) schedules;
   VEC(image *) images;
+  image *recipe_code;  // one of those, with which the device runs recipes; or NULL
 
   table shared;  // while building: what back ends made once for many kernels, under keys of their own
 } plan;
@@ -69,6 +70,8 @@ typedef struct plan {
 // A plan with no kernels that shares the stages and the dimensions, and whose new buffers stay its own.
 plan *plan_trial_copy(arena *arena, const plan *original);
 
+// With no bytes yet.
+image *plan_add_image(plan *plan);
 // Adds a buffer to kernel.buffers unless it is there, and returns its index.
 int kernel_use(plan *plan, kernel *user, buffer *used);
 // A static view of a constant as plain numbers, with no data. An axis along which it only repeats may have size 1.

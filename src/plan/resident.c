@@ -1,150 +1,147 @@
 #include "plan/resident.h"
 
-#include "base/parallel.h"
 #include "base/size.h"
+#include "plan/host_constants.h"
 
-enum { WEIGHT_ALIGNMENT = 256 };
-
-resident *resident_create(arena *arena, const plan *plan, device *on, recipe_context weights) {
+resident *resident_create(arena *arena, const plan *plan, device *on) {
   resident *fresh = NEW(arena, resident);
-  *fresh = (resident){.arena = arena, .plan = plan, .device = on, .weights = weights};
-  if (!weights.threads) fresh->weights.threads = os_processor_count();
+  *fresh = (resident){.arena = arena, .plan = plan, .device = on};
   return fresh;
 }
 
-static bool is_on_host(const resident *into) { return into->device->memory == STOKER_MEMORY_HOST; }
+static void *load_image(resident *into, const image *code) {
+  void **loaded = &into->images.items[code->id];
+  if (!*loaded) *loaded = into->device->backend->load(into->device, into->arena, code);
+  return *loaded;
+}
 
-// The weights that are still to be copied to the device.
+// ---- Making constants ----
+
+static int64_t room_for(const buffer *constant) { return round_up(constant->bytes->value, WEIGHT_ALIGNMENT); }
+
+// In one allocation and in the order of use, so that a kernel's weights follow those of the kernel before.
+static char **make_constants(arena *owner, resident *into, queue *on, const recipe_context *weights,
+                             const buffer *const *buffers, int count) {
+  enum { SPARE_SHARE = 10, LEAST_SPARE = 1 << 20 };
+  char **places = NEW_ARRAY(owner, char *, count);
+  if (!count) return places;
+  int64_t total = 0;
+  for (int i = 0; i < count; i++) total += room_for(buffers[i]);
+  *places = device_allocate_in(owner, into->device, (size_t)total);
+  for (int i = 1; i < count; i++) places[i] = places[i - 1] + room_for(buffers[i - 1]);
+
+  const image *code = into->plan->recipe_code;
+  const constant_order order = {.buffers = buffers,
+                                .places = places,
+                                .count = count,
+                                .weights = weights,
+                                .code = code && code->bytes.size ? load_image(into, code) : NULL,
+                                .spare_bytes = MAX(into->weight_bytes / SPARE_SHARE, LEAST_SPARE)};
+  if (into->device->backend->make_constants)
+    into->host_bytes += into->device->backend->make_constants(on, &order);
+  else
+    make_constants_on_host(&order);
+  return places;
+}
+
+// ---- Loading ----
+
+// The constants that are still to be made.
 typedef struct shipment {
   resident *into;
+  const recipe_context *weights;
+  bool *listed;  // by buffer
   VEC(const buffer *) missing;
 } shipment;
+
+static shipment begin_shipment(resident *into, const recipe_context *weights) {
+  while (into->constants.count < into->plan->program->buffers.count) PUSH(into->arena, into->constants, NULL);
+  while (into->images.count < into->plan->images.count) PUSH(into->arena, into->images, NULL);
+  return (shipment){into, weights, .listed = NEW_ARRAY(into->arena, bool, into->constants.count)};
+}
 
 static void want(const buffer *wanted, void *context) {
   shipment *load = context;
   resident *into = load->into;
-  if (wanted->kind != BUFFER_CONSTANT || into->constants.items[wanted->id]) return;
+  if (wanted->kind != BUFFER_CONSTANT || into->constants.items[wanted->id] || load->listed[wanted->id]) return;
+  load->listed[wanted->id] = true;
   into->weight_bytes += wanted->bytes->value;
   // The CPU reads what needs no work where it is.
-  const void *at_hand = recipe_at_hand(wanted->recipe, &into->weights);
-  const bool usable = is_on_host(into) && at_hand && !((uintptr_t)at_hand % BUFFER_ALIGNMENT);
-  into->constants.items[wanted->id] = usable ? (void *)at_hand : into;  // until it has its place
-  if (!usable) PUSH(into->arena, load->missing, wanted);
-}
-
-static void make_room(resident *into) {
-  while (into->constants.count < into->plan->program->buffers.count) PUSH(into->arena, into->constants, NULL);
-  while (into->images.count < into->plan->images.count) PUSH(into->arena, into->images, NULL);
+  const void *at_hand = recipe_at_hand(wanted->recipe, load->weights);
+  if (into->device->memory == STOKER_MEMORY_HOST && at_hand && !((uintptr_t)at_hand % BUFFER_ALIGNMENT))
+    into->constants.items[wanted->id] = (void *)at_hand;
+  else
+    PUSH(into->arena, load->missing, wanted);
 }
 
 static void want_kernels(shipment *load, kernel *const *kernels, int count) {
-  resident *into = load->into;
   for (int k = 0; k < count; k++) {
     EACH (used, kernels[k]->buffers) want(used, load);
-    EACH (code, kernels[k]->images)
-      if (!into->images.items[code->id])
-        into->images.items[code->id] = into->device->backend->load(into->device, into->arena, code);
+    EACH (code, kernels[k]->images) load_image(load->into, code);
   }
 }
 
-// Recipes that run side by side. There are a few at a time, so that the host never has much more than the model.
-typedef struct wave {
-  const resident *into;
-  const buffer *const *buffers;
-  int count;
-  int64_t bytes;
-  char *staging;  // for a GPU: the buffers' elements, laid out as on the device
-} wave;
-
-static int64_t room_for(const buffer *weights) { return round_up(weights->bytes->value, WEIGHT_ALIGNMENT); }
-
-// Where the host makes a buffer; NULL if a GPU can take it from where it is.
-static char *place_to_make(const wave *work, const buffer *made) {
-  void *const *addresses = work->into->constants.items;
-  if (is_on_host(work->into)) return addresses[made->id];
-  if (recipe_at_hand(made->recipe, &work->into->weights)) return NULL;
-  return work->staging + ((char *)addresses[made->id] - (char *)addresses[work->buffers[0]->id]);
-}
-
-// Less is not worth starting a thread, which every wave does anew.
-enum { THREAD_BYTES = 1 << 20 };
-
-static void run_recipe(void *argument, int index) {
-  const wave *work = argument;
-  const buffer *made = work->buffers[index];
-  recipe_context context = work->into->weights;
-  context.threads = (int)MAX(ceil_div(made->bytes->value, MAX(work->bytes / context.threads, THREAD_BYTES)), 1);
-  char *to = place_to_make(work, made);
-  if (to) IN_SCRATCH(scratch, recipe_write(scratch, made->recipe, &context, to));
-}
-
-static void run_wave(wave *work, queue *on) {
-  const resident *into = work->into;
-  const int threads = (int)MIN(work->bytes / THREAD_BYTES + 1, into->weights.threads);
-  parallel_for(&(parallel_job){.task = run_recipe, .argument = work, .count = work->count, .threads = threads});
-  for (int i = 0; i < work->count && !is_on_host(into); i++) {
-    const buffer *made = work->buffers[i];
-    const char *staged = place_to_make(work, made);
-    into->device->backend->copy(on, into->constants.items[made->id],
-                                staged ? staged : recipe_at_hand(made->recipe, &into->weights),
-                                (size_t)made->bytes->value, COPY_TO_DEVICE);
-  }
-}
-
-// Roughly, the host's memory that a buffer takes only while it is being made.
-static int64_t passing_bytes(const resident *into, const buffer *made) {
-  const recipe *from = made->recipe->kind == RECIPE_PACK ? made->recipe->inputs.items[0] : made->recipe;
-  if (from->kind == RECIPE_VIEW) from = from->inputs.items[0];
-  const int64_t folded = recipe_at_hand(from, &into->weights) ? 0 : (int64_t)tensor_bytes(&from->result);
-  return is_on_host(into) ? folded : MAX(folded, room_for(made));
-}
-
-static void run_waves(arena *scratch, const shipment *load, int64_t total, queue *on) {
-  enum { WAVES = 12, SMALLEST_WAVE = 4 << 20 };
-  const int64_t limit = MAX(total / WAVES, SMALLEST_WAVE);
-  int64_t largest = limit;
-  EACH (weights, load->missing) largest = MAX(largest, room_for(weights));
-  char *staging = is_on_host(load->into) ? NULL : arena_bytes(scratch, (size_t)MIN(largest, total));
-  for (int done = 0; done < load->missing.count;) {
-    wave work = {load->into, load->missing.items + done, 0, 0, staging};
-    for (int64_t passing = 0; done < load->missing.count; done++, work.count++) {
-      passing += passing_bytes(load->into, load->missing.items[done]);
-      if (work.count && passing > limit) break;
-      work.bytes += load->missing.items[done]->bytes->value;
-    }
-    run_wave(&work, on);
-  }
-}
-
-// In one allocation and in the order of use, so that a kernel's weights follow those of the kernel before.
-static void upload(const shipment *load, queue *on) {
+static void deliver(const shipment *load, queue *on) {
   resident *into = load->into;
-  if (!load->missing.count) return;
-  int64_t total = 0;
-  EACH (weights, load->missing) total += room_for(weights);
-  char *next = device_allocate_in(into->arena, into->device, (size_t)total);
-  EACH (weights, load->missing) {
-    into->constants.items[weights->id] = next;
-    next += room_for(weights);
-  }
-  IN_SCRATCH(scratch, run_waves(scratch, load, total, on));
-  into->device->backend->wait(on);
+  char **places = make_constants(into->arena, into, on, load->weights, load->missing.items, load->missing.count);
+  EACH (constant, load->missing) into->constants.items[constant->id] = *places++;
 }
 
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count) {
-  shipment load = {.into = into};
-  make_room(into);
+  shipment load = begin_shipment(into, &(recipe_context){0});
   want_kernels(&load, kernels, count);
-  upload(&load, on);
+  deliver(&load, on);
 }
 
-void resident_load_plan(resident *into, queue *on) {
+void resident_load_plan(resident *into, queue *on, const recipe_context *weights) {
   const program *code = into->plan->program;
-  shipment load = {.into = into};
-  make_room(into);
+  shipment load = begin_shipment(into, weights);
   EACH (tuned, into->plan->schedules)
     for (int s = 0; s < code->segments.count; s++)
       want_kernels(&load, tuned.segments[s].items, tuned.segments[s].count);
   block_for_each_read(code->main, want, &load);
-  upload(&load, on);
+  deliver(&load, on);
+}
+
+int64_t resident_missing_bytes(const resident *in, kernel *const *kernels, int count) {
+  int64_t bytes = 0;
+  for (int k = 0; k < count; k++) {
+    EACH (used, kernels[k]->buffers)
+      if (used->kind == BUFFER_CONSTANT && (used->id >= in->constants.count || !in->constants.items[used->id]))
+        bytes += used->bytes->value;
+    EACH (code, kernels[k]->images)
+      if (code->id >= in->images.count || !in->images.items[code->id]) bytes += (int64_t)code->bytes.size;
+  }
+  return bytes;
+}
+
+// ---- Updating ----
+
+// Recipes share their parts, so `known` holds the answers so far: itself for true, and the recipe for false.
+static bool depends_on(const recipe *x, const bool *changed, table *known) {
+  if (x->kind == RECIPE_WEIGHT) return changed[x->weight.index];
+  const void *answer = table_get(known, &x, sizeof(recipe *));
+  if (answer) return answer == known;
+  bool found = false;
+  EACH (input, x->inputs) found = found || depends_on(input, changed, known);
+  *table_at(known, &x, sizeof(recipe *)) = found ? (void *)known : (void *)x;
+  return found;
+}
+
+resident_update resident_prepare(arena *arena, resident *target, queue *on, const recipe_context *weights,
+                                 const bool *changed) {
+  resident_update update = {.target = target};
+  table known = {.arena = arena};
+  EACH (constant, target->plan->program->buffers)
+    if (target->constants.items[constant->id] && depends_on(constant->recipe, changed, &known))
+      PUSH(arena, update.buffers, constant);
+  update.places = make_constants(arena, target, on, weights, update.buffers.items, update.buffers.count);
+  return update;
+}
+
+void resident_commit(const resident_update *update, queue *on) {
+  char *const *place = update->places;
+  EACH (constant, update->buffers)
+    on->device->backend->copy(on, update->target->constants.items[constant->id], *place++,
+                              (size_t)constant->bytes->value, COPY_ON_DEVICE);
 }

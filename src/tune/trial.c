@@ -22,7 +22,9 @@ struct trial {
   arena *arena, *slab_arena, *round;
   const backend *backend;
   queue *queue;
-  resident *resident;
+  resident *resident;  // with an arena of its own
+  arena *recordings;   // of this round, which go with the resident
+  int64_t held_bytes, most_held_bytes;
   const int64_t *symbols;
   void **addresses;
   char *slab;
@@ -32,16 +34,33 @@ struct trial {
   VEC(tenant) tenants;
 };
 
-static void leave(void *entered) { ((queue *)entered)->device->backend->leave(entered); }
+static void forget_recordings(trial *state) {
+  arena_destroy(state->recordings);
+  state->recordings = NULL;
+  state->recordings = arena_create(state->resident->arena);
+}
+
+static void start_resident(trial *state, const plan *plan) {
+  state->resident = resident_create(arena_create(state->arena), plan, state->queue->device);
+  state->recordings = NULL;
+  state->held_bytes = 0;
+  forget_recordings(state);
+}
+
+static bool is_arranged(const buffer *constant) {
+  return constant->recipe && constant->recipe->kind == RECIPE_PACK && constant->recipe->packing.packer->arrange;
+}
 
 trial *trial_begin(arena *arena, const plan *plan, device *on, const int64_t *symbols) {
+  enum { LEAST_HELD = 4 << 20 };
   trial *state = NEW(arena, trial);
-  *state =
-      (trial){.arena = arena, .backend = on->backend, .queue = on->backend->open_queue(arena, on), .symbols = symbols};
-  on->backend->enter(state->queue, NULL);
-  arena_defer(arena, leave, state->queue);
-  state->resident = resident_create(arena, plan, on, (recipe_context){0});
+  *state = (trial){.arena = arena, .backend = on->backend, .queue = enter_new_queue(arena, on), .symbols = symbols};
   state->addresses = NEW_ARRAY(arena, void *, plan->program->buffers.count);
+  // A quarter of the FP32 weights is no more than the plan will have, at any precision.
+  EACH (constant, plan->program->buffers)
+    if (constant->recipe && !is_arranged(constant)) state->most_held_bytes += constant->bytes->value / 4;
+  state->most_held_bytes = MAX(state->most_held_bytes, LEAST_HELD);
+  start_resident(state, plan);
   return state;
 }
 
@@ -86,6 +105,7 @@ static void begin_round(trial *state, const batch *work) {
   state->round = NULL;
   state->tenants = (__typeof__(state->tenants)){0};
   state->round = arena_create(state->arena);
+  forget_recordings(state);
   state->on_codes = false;
   const kernel *last = work->kernels[work->count - 1];
   for (int i = work->kernels[0]->first_stage; i < last->first_stage + last->stage_count; i++) {
@@ -129,11 +149,42 @@ static void fill(trial *state, char *memory, int64_t bytes, stoker_type type) {
     state->backend->copy(state->queue, memory + done, memory, (size_t)MIN(done, bytes - done), COPY_ON_DEVICE);
 }
 
+// ---- Weights and code. Tuning takes no more of the device's memory than the plan will. ----
+
 static void load(trial *state, kernel *const *kernels, int count) {
   resident_load_kernels(state->resident, state->queue, kernels, count);
   for (int k = 0; k < count; k++)
     EACH (used, kernels[k]->buffers)
       if (used->kind == BUFFER_CONSTANT) state->addresses[used->id] = state->resident->constants.items[used->id];
+}
+
+// Makes room by unloading all that was tried before.
+static void load_within_limit(trial *state, const batch *work) {
+  int64_t missing = resident_missing_bytes(state->resident, work->kernels, work->count);
+  if (missing && state->held_bytes && state->held_bytes + missing > state->most_held_bytes) {
+    const plan *plan = state->resident->plan;
+    arena_destroy(state->resident->arena);
+    start_resident(state, plan);
+    missing = resident_missing_bytes(state->resident, work->kernels, work->count);
+  }
+  state->held_bytes += missing;
+  load(state, work->kernels, work->count);
+}
+
+static bool can_pass_for(const buffer *loaded, const buffer *wanted) {
+  if (!is_arranged(loaded) || loaded->bytes->value < wanted->bytes->value) return false;
+  const recipe *a = loaded->recipe, *b = wanted->recipe;
+  return a->result.type == b->result.type && recipe_viewed(a->inputs.items[0]) == recipe_viewed(b->inputs.items[0]);
+}
+
+// Where only the time matters, the same weights in another layout will do.
+static void borrow_layouts(trial *state, const batch *work) {
+  resident *held = state->resident;
+  for (int k = 0; k < work->count && held->constants.count; k++)
+    EACH (wanted, work->kernels[k]->buffers)
+      for (int id = 0; is_arranged(wanted) && !held->constants.items[wanted->id] && id < held->constants.count; id++)
+        if (can_pass_for(held->plan->program->buffers.items[id], wanted))
+          held->constants.items[wanted->id] = held->constants.items[id];
 }
 
 static void settle(trial *state, tenant *on) {
@@ -194,7 +245,7 @@ static binding binding_of(const trial *state) {
 
 static recording *record(trial *state, const batch *work) {
   const binding bound = binding_of(state);
-  return state->backend->record(state->queue, state->round, work, &bound);
+  return state->backend->record(state->queue, state->recordings, work, &bound);
 }
 
 static void run(trial *state, const batch *work) {
@@ -215,8 +266,7 @@ double trial_prepare(trial *state, const batch *oracle, const kernel_list *candi
     total = size_add(total, round_up(next->bytes, ALIGNMENT));
   }
   reserve_slab(state, total);
-  load(state, oracle->kernels, oracle->count);
-  load(state, candidates->items, candidates->count);
+  load_within_limit(state, oracle);
 
   for (int i = 0; i < state->tenants.count; i++) {
     tenant *next = &state->tenants.items[i];
@@ -243,6 +293,7 @@ static bool is_result_of(const tenant *memory, const kernel *candidate) {
 }
 
 bool trial_agrees(trial *state, const batch *candidate) {
+  load_within_limit(state, candidate);
   EACH (next, state->tenants)
     if (next.written) copy_samples(state, &next, next.before, COPY_TO_DEVICE);
   run(state, candidate);
@@ -252,6 +303,7 @@ bool trial_agrees(trial *state, const batch *candidate) {
 }
 
 double trial_time(trial *state, const batch *candidate, double to_beat) {
+  load_within_limit(state, candidate);
   const binding bound = binding_of(state);
   recording *recorded = record(state, candidate);
   double once = state->backend->time(state->queue, recorded, &bound, 1);
@@ -275,6 +327,7 @@ double trial_time_segment(trial *state, const batch *whole, double allowance) {
     if (next->buffer->kind == BUFFER_SLOT) total = size_add(total, round_up(next->bytes, ALIGNMENT));
   }
   reserve_slab(state, total + total / 8);
+  borrow_layouts(state, whole);
   load(state, whole->kernels, whole->count);
   EACH (local, locals.placements) state->addresses[local.buffer->id] = state->slab + local.offset;
   EACH (next, state->tenants)

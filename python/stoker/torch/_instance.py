@@ -74,7 +74,7 @@ class Instance:
     def __init__(self, layout: Layout, arguments: Sequence[Any], numbers: list[Any], options: Mapping[str, Any]):
         self.numbers = numbers
         self._layout = layout
-        options = {"cache_plans": True, **options}
+        options = {"cache_plans": not options.get("max_error"), **options}
         self._waits = bool(options.pop("wait", False)) or layout.device.type == "cpu"
         self._log = _Log(options.pop("log", None) or log)
 

@@ -189,9 +189,7 @@ static survey survey_stages(const writer *w) {
 static image *image_for(writer *w, const char *source) {
   void **known = table_at_name(&w->plan->shared, source);
   if (*known) return *known;
-  image *fresh = NEW(w->plan->arena, image);
-  fresh->id = w->plan->images.count;
-  PUSH(w->plan->arena, w->plan->images, fresh);
+  image *fresh = plan_add_image(w->plan);
   PUSH(w->arena, *w->translations, (translation){source, fresh});
   return *known = fresh;
 }

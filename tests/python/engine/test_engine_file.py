@@ -86,6 +86,14 @@ def test_another_builds_engine_is_recompiled_once(model, saved, device, cache):
         stoker.load(foreign, device, forbid_compiling=True)
 
 
+def test_another_builds_cpu_plan_is_replaced_by_the_load_and_not_by_a_run(model, cache):
+    parts = files.sections(build(model, "cpu").serialize())
+    relabelled = [(kind, data[:1] + b"?" + data[2:] if kind == files.PLAN else data) for kind, data in parts]
+    engine, log = load_logging(files.assemble(relabelled), "cpu")
+    assert any("recompiling" in line and "another version" in line for line in log)
+    assert_runs(engine, model)
+
+
 def test_a_damaged_or_unusable_cache_only_costs_time(model, saved, device, cache, monkeypatch):
     foreign = files.from_another_build(saved)
     stoker.load(foreign, device)

@@ -112,3 +112,10 @@ def test_failures_carry_the_plugins_words(library, device, tmp_path):
     other = compile_plugin(tmp_path / "libother.so", "STOKER_PLUGIN_LIBRARY {", "const void *other(void) {")
     with pytest.raises(stoker.Error, match="not a Stoker plugin library"):
         build(repeating(3), device, plugins=other)
+
+
+def test_a_plan_with_a_plugin_is_cached(library, tmp_path, monkeypatch):
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path))
+    saved, log = stoker.build(repeating(3), "cpu", plugins=[library], cache_plans=True).serialize(), []
+    again = stoker.build(repeating(3), "cpu", plugins=[library], cache_plans=True, log=lambda _, x: log.append(x))
+    assert again.serialize() == saved and any("cached plan" in line for line in log)

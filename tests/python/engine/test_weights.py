@@ -1,6 +1,7 @@
 """An engine holds each weight once, as exactly as it was asked to, and depends on no file."""
 
 import os
+import pickle
 import stat
 import subprocess
 import sys
@@ -90,6 +91,43 @@ def test_weights_may_come_after_the_load(device):
         engine.run(FEED)
     engine.refit(network())
     assert_close(engine.run(FEED), reference(network(), FEED))
+
+
+def test_a_weightless_engine_is_pickled_with_the_weights_that_it_has(device):
+    built = build(network(), device, weights="none")
+    copy = pickle.loads(pickle.dumps(stoker.load(built.serialize(), device, weights_from=network(seed=1))))
+    assert_close(copy.run(FEED), reference(network(seed=1), FEED))
+    assert len(copy.serialize()) == len(built.serialize())
+    waiting = pickle.loads(pickle.dumps(stoker.load(built.serialize(), device, defer_weights=True)))
+    waiting.refit(network())
+    assert_close(waiting.run(FEED), reference(network(), FEED))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"targets": "cpu,cpu:baseline"},
+        {"precision": "fp16", "weights": "compact"},
+        {"precision": "int8", "calibration": [FEED]},
+        {"precision": "int8", "clips": {"x": (0, 4), "f": (0, 8)}},
+    ],
+)
+def test_plans_are_cached_beside_any_option(options, tmp_path, monkeypatch):
+    def cached_build(model):
+        log = []
+        engine = build(model, "cpu", cache_plans=True, log=lambda _, line: log.append(line), **options)
+        return engine.serialize(), any("built a plan" in line for line in log)
+
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path))
+    first, compiled = cached_build(network())
+    assert compiled and cached_build(network()) == (first, False)
+    assert cached_build(network(seed=1))[1]
+
+
+def test_plans_cannot_be_cached_with_an_error_budget():
+    with pytest.raises(stoker.Error, match="cannot be cached with `max_error`"):
+        build(network(), "cpu", precision="int8", calibration=[FEED], max_error=0.1, cache_plans=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, smoke("sm_90", np.float16)])

@@ -55,6 +55,25 @@ def test_a_run_can_be_captured_into_the_callers_graph(torch, model):
     assert_close(y.cpu().numpy(), reference(model, {"x": x.cpu().numpy()})["y"], 4e-3)
 
 
+def test_a_captured_graph_sees_a_refit_or_the_refit_is_refused(torch):
+    text = "(float[5,512] x) => (float[5,1024] y) { h = MatMul(x, w)  y = Pow(h, power) }"
+    weights = {"w": random(512, 1024) / 16, "power": np.float32([2])}
+    engine = build(parse(text, **weights), "cuda")
+    context, graph = engine.context(), torch.cuda.CUDAGraph()
+    x, y = torch.randn(5, 512, device="cuda"), torch.empty(5, 1024, device="cuda")
+    context.run({"x": x}, outputs={"y": y}, stream=0)
+    with torch.cuda.graph(graph):
+        context.run({"x": x}, outputs={"y": y}, stream=torch.cuda.current_stream().cuda_stream)
+    weights["w"] = random(512, 1024) / 16
+    engine.refit({"w": torch.from_numpy(weights["w"]).cuda()})
+    with pytest.raises(stoker.Error, match="captured CUDA graph would keep the old weights"):
+        engine.refit({"power": np.float32([1])})
+    graph.replay()
+    assert_close(y.cpu().numpy(), reference(parse(text, **weights), {"x": x.cpu().numpy()})["y"])
+    del graph, context
+    engine.refit({"power": np.float32([1])})
+
+
 def test_strided_and_unaligned_device_tensors(torch, model):
     engine = build(model, "cuda")
     for x in (torch.randn(64, 70, device="cuda").T, torch.randn(321, device="cuda")[1:].view(5, 64)):

@@ -9,7 +9,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 RECORD = ROOT / "tests" / "fixtures" / "plan_version.txt"
-LAYOUTS = ["format/archive_plan.c", "format/archive_signature.c", "cuda/launch.h", "graph/op.h", "graph/function.h"]
+LAYOUTS = [
+    "format/archive_plan.c",
+    "format/archive_signature.c",
+    "cuda/launch.h",
+    "graph/op.h",
+    "graph/function.h",
+    "cuda/recipes/recipe_job.cuh",
+]
 
 
 def code_of(path):
