@@ -69,6 +69,7 @@ typedef struct numbered_plugin {
 
 struct plugin_operators {
   arena *arena;
+  stoker_memory memory;  // of the engine's tensors
   const stoker_allocator *allocator;
   VEC(const stoker_plugin *) offered;
   VEC(numbered_plugin) kept;
@@ -163,8 +164,6 @@ static void read_storage(instance *state, const stoker_plugin_call *call) {
 static instance *create_instance(arena *arena, const stoker_plugin_call *call) {
   const int count = (int)call->input_count, outputs = (int)call->output_count;
   const stoker_allocator *allocator = ((const plugin_operator *)call->user)->owner->allocator;
-  if (!allocator || !allocator->allocate || call->outputs->memory == STOKER_MEMORY_HOST)
-    allocator = trt_default_allocator(call->outputs->memory);
   instance *made = NEW(arena, instance);
   *made = (instance){.arena = arena,
                      trt_clone_plugin(arena, restore(arena, call), allocator),
@@ -213,7 +212,6 @@ static size_t prepare(const stoker_plugin_call *call) {
     state->call.max_batch = MAX(state->call.max_batch, batch);
     *shown = (stoker_trt_plugin_tensor){shape,         shape,       shape, shape, trt_from_type(tensor->type, false),
                                         shown->format, shown->scale};
-    state->addresses[i] = tensor->data;
   }
   if (!state->is_configured) {
     state->complaint = plugin->methods->configure(plugin->self, &state->call, true, &state->tactic);
@@ -247,6 +245,9 @@ static const char *fill_aliased_outputs(const instance *state, const stoker_plug
 
 static const char *enqueue(const stoker_plugin_call *call, void *stream) {
   instance *state = call->instance;
+  const int inputs = state->call.input_count;
+  for (int i = 0; i < inputs; i++) state->addresses[i] = call->inputs[i].data;
+  for (int i = 0; i < state->call.output_count; i++) state->addresses[inputs + i] = call->outputs[i].data;
   state->call.workspace = call->workspace;
   state->call.stream = stream;
   const char *complaint = state->complaint ? state->complaint : fill_aliased_outputs(state, call, stream);
@@ -282,12 +283,16 @@ static void offer(plugin_operators *to, const char *name, const char *version, c
        .open = open_instance, close_instance, prepare, .can_be_captured = is_declared_capturable(arena, name)},
       to,
       arena_text(arena, space)};
+  // Calibration runs a GPU's engine on the CPU, and must not hand a kernel host pointers.
+  if (to->memory != STOKER_MEMORY_HOST) op->is.run_cpu = NULL;
   PUSH(arena, to->offered, &op->is);
 }
 
 plugin_operators *trt_plugin_operators(arena *arena, const trt_network *network, const stoker_allocator *allocator) {
   plugin_operators *made = NEW(arena, plugin_operators);
-  *made = (plugin_operators){.arena = arena, allocator};
+  const stoker_memory memory = trt_is_gpu(trt_current_device(arena)) ? STOKER_MEMORY_CUDA : STOKER_MEMORY_HOST;
+  const bool has_own = allocator->allocate && memory != STOKER_MEMORY_HOST;
+  *made = (plugin_operators){.arena = arena, memory, has_own ? allocator : trt_default_allocator(memory)};
   for (int i = 0; network && i < network->layers.count; i++) {
     const stoker_trt_plugin *plugin = network->layers.items[i]->plugin;
     if (plugin) offer(made, plugin->name, plugin->version, plugin->space);

@@ -160,6 +160,7 @@ survey *survey_create(arena *arena, const stoker_engine *engine) {
                           .device = cpu_backend.open(arena, 0, engine->threads),
                           .reporter = {.progress = engine->reporter.progress, .user = engine->reporter.user},
                           .amend = {add_probes, state}};
+  if (engine->device->memory != STOKER_MEMORY_HOST) twin->device->helper = engine->device;
   weight_store_hold(arena, twin->source.weights);
   arena_defer(arena, release_variants, twin);
   EACH (given, engine->plugins) PUSH(arena, twin->plugins, given);

@@ -30,6 +30,7 @@ static stoker_tensor describe(const device *on, const cell *tensor) {
 // A node as one executor runs it, with the arguments of its latest call.
 typedef struct plugin_site {
   queue *queue;
+  queue *helper;  // if the queue's device has one, and the plugin needs it
   const step *step;
   const plugin *plugin;
   stoker_plugin_call call;
@@ -45,42 +46,51 @@ bool is_capturable_call(const step *current) {
   return called->can_be_captured && called->run_cuda && !called->trim;
 }
 
-static void call_through_host(arena *scratch, const plugin_site *site) {
-  const backend *backend = site->queue->device->backend;
+static void cross(queue *gpu, const stoker_tensor *to, const stoker_tensor *from, int64_t bytes) {
+  const copy_direction direction = to->memory == STOKER_MEMORY_HOST ? COPY_TO_HOST : COPY_TO_DEVICE;
+  if (bytes) gpu->device->backend->copy(gpu, to->data, from->data, (size_t)bytes, direction);
+}
+
+// On copies of the tensors: for a GPU on the host, and for the host on its helper.
+static void call_elsewhere(arena *scratch, const plugin_site *site) {
+  queue *gpu = site->helper ? site->helper : site->queue;
   stoker_plugin_call call = site->call;
   const size_t count = call.input_count + call.output_count;
   stoker_tensor *tensors = arena_copy(scratch, site->tensors, count * sizeof *tensors);
   for (size_t i = 0; i < count; i++) {
     if (!tensors[i].type) continue;
-    const size_t bytes = (size_t)cell_bytes(&site->cells[i]);
-    tensors[i].data = arena_bytes(scratch, bytes);
-    tensors[i].memory = STOKER_MEMORY_HOST;
-    tensors[i].device_index = 0;
-    if (bytes && i < call.input_count)
-      backend->copy(site->queue, tensors[i].data, site->tensors[i].data, bytes, COPY_TO_HOST);
+    const int64_t bytes = cell_bytes(&site->cells[i]);
+    tensors[i].data =
+        site->helper ? device_allocate_in(scratch, gpu->device, (size_t)bytes) : arena_bytes(scratch, (size_t)bytes);
+    tensors[i].memory = site->helper ? gpu->device->memory : STOKER_MEMORY_HOST;
+    tensors[i].device_index = site->helper ? gpu->device->index : 0;
+    if (i < call.input_count) cross(gpu, &tensors[i], &site->tensors[i], bytes);
   }
   call.inputs = tensors;
   call.outputs = tensors + call.input_count;
-  call.workspace = call.workspace_size ? arena_bytes(scratch, call.workspace_size) : NULL;
-  plugin_check(site->plugin, STOKER_INVALID_ARGUMENT, site->plugin->is.run_cpu(&call));
-  for (size_t i = call.input_count; i < count; i++) {
-    const size_t bytes = (size_t)cell_bytes(&site->cells[i]);
-    if (bytes) backend->copy(site->queue, site->tensors[i].data, tensors[i].data, bytes, COPY_TO_DEVICE);
-  }
+  if (call.workspace_size)
+    call.workspace = site->helper ? device_allocate_in(scratch, gpu->device, call.workspace_size)
+                                  : arena_bytes(scratch, call.workspace_size);
+  const stoker_plugin *called = &site->plugin->is;
+  plugin_check(site->plugin, STOKER_INVALID_ARGUMENT,
+               site->helper ? called->run_cuda(&call, gpu->stream) : called->run_cpu(&call));
+  for (size_t i = call.input_count; i < count; i++)
+    cross(gpu, &site->tensors[i], &tensors[i], cell_bytes(&site->cells[i]));
 }
 
 static void call_plugin(const plugin_site *site) {
   const plugin *called = site->plugin;
-  if (site->queue->device->memory == STOKER_MEMORY_HOST) {
-    if (!called->is.run_cpu)
-      fail(STOKER_UNSUPPORTED, "Run on a GPU, or give the plugin `run_cpu`.", "the plugin '%s' cannot run on the CPU",
-           called->is.name);
+  const bool on_host = site->queue->device->memory == STOKER_MEMORY_HOST;
+  if (on_host && called->is.run_cpu) {
     plugin_check(called, STOKER_INVALID_ARGUMENT, called->is.run_cpu(&site->call));
-  } else if (called->is.run_cuda) {
+  } else if (on_host && !site->helper) {
+    fail(STOKER_UNSUPPORTED, "Run on a GPU, or give the plugin `run_cpu`.", "the plugin '%s' cannot run on the CPU",
+         called->is.name);
+  } else if (!on_host && called->is.run_cuda) {
     plugin_check(called, STOKER_DEVICE_ERROR, called->is.run_cuda(&site->call, site->queue->stream));
   } else {
     refuse_if_capturing(site->queue, "call a plugin that runs only on the CPU");
-    IN_SCRATCH(scratch, call_through_host(scratch, site));
+    IN_SCRATCH(scratch, call_elsewhere(scratch, site));
   }
 }
 
@@ -139,11 +149,13 @@ static plugin_site *find_site(executor *state, const step *current) {
   const int count = custom->omitted.count + current->outputs.count;
   stoker_tensor *tensors = NEW_ARRAY(arena, stoker_tensor, count);
   plugin_site fresh = {.queue = state->queue,
-                       current,
+                       .step = current,
                        custom->plugin,
                        plugin_call(custom, tensors, current->outputs.count),
                        tensors,
                        NEW_ARRAY(arena, cell, count)};
+  device *helper = state->queue->device->helper;
+  if (helper && !custom->plugin->is.run_cpu) fresh.helper = helper->backend->open_queue(arena, helper);
   fresh.call.outputs = tensors + custom->omitted.count;
   return *known = arena_copy(arena, &fresh, sizeof fresh);
 }
@@ -170,8 +182,8 @@ static void trim_output(const step *current, const stoker_plugin_call *call, int
   memcpy(made->sizes, sizes, sizeof sizes);
 }
 
-static void run_call(executor *state, const step *current, cell *held) {
-  plugin_site *site = find_site(state, current);
+static void run_call(executor *state, plugin_site *site, cell *held) {
+  const step *current = site->step;
   const custom_call *custom = current->as.custom;
   const int input_count = custom->omitted.count, output_count = current->outputs.count;
   stoker_tensor without_data[input_count + 1];
@@ -203,7 +215,10 @@ static void run_call(executor *state, const step *current, cell *held) {
 }
 
 void run_custom(executor *state, const step *current, cell *held) {
+  plugin_site *site = find_site(state, current);
+  if (site->helper) site->helper->device->backend->enter(site->helper, NULL);
   stoker_error *error;
-  CATCH(error, run_call(state, current, held));
+  CATCH(error, run_call(state, site, held));
+  if (site->helper) site->helper->device->backend->leave(site->helper);
   fail_within(error, current);
 }

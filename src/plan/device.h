@@ -14,6 +14,7 @@ typedef struct device {
   char description[128];          // the hardware's name, which keys the timing cache
   double peak_flops, peak_bytes;  // per second, for floors in profiles; 0 if not known
   stoker_allocator allocator;     // the user's, or all zeros
+  struct device *helper;          // of a CPU that stands in for a GPU: that GPU, for the plugins that run nowhere else
 } device;
 
 // An ordered line of work on a device. It belongs to one context.

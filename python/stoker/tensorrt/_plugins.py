@@ -5,25 +5,28 @@ import ctypes
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from . import _core
 from ._enums import DimensionOperation, PluginCapabilityType, PluginFieldType, TensorFormat
 from ._interfaces import IGpuAllocator, IVersionedInterface
-from ._types import DataType, Dims, view
+from ._types import DataType, Dims, scalar_named, view
 
 _FIELD_SCALARS = {
-    PluginFieldType.FLOAT16: np.float16,
-    PluginFieldType.FLOAT32: np.float32,
-    PluginFieldType.FLOAT64: np.float64,
-    PluginFieldType.INT8: np.int8,
-    PluginFieldType.INT16: np.int16,
-    PluginFieldType.INT32: np.int32,
-    PluginFieldType.INT64: np.int64,
-    PluginFieldType.BF16: ml_dtypes.bfloat16,
-    PluginFieldType.FP8: ml_dtypes.float8_e4m3fn,
+    PluginFieldType.FLOAT16: "float16",
+    PluginFieldType.FLOAT32: "float32",
+    PluginFieldType.FLOAT64: "float64",
+    PluginFieldType.INT8: "int8",
+    PluginFieldType.INT16: "int16",
+    PluginFieldType.INT32: "int32",
+    PluginFieldType.INT64: "int64",
+    PluginFieldType.BF16: "bfloat16",
+    PluginFieldType.FP8: "float8_e4m3fn",
 }
+
+
+def _scalar_of(kind: PluginFieldType) -> Any:
+    return scalar_named(_FIELD_SCALARS.get(kind, "int8"))
 
 
 class PluginField:
@@ -31,7 +34,7 @@ class PluginField:
 
     def __init__(self, name: str = "", data: Any = None, type: PluginFieldType = PluginFieldType.UNKNOWN) -> None:
         if isinstance(data, np.ndarray) and type is PluginFieldType.UNKNOWN:
-            type = next((known for known, scalar in _FIELD_SCALARS.items() if data.dtype == scalar), type)
+            type = next((known for known, scalar in _FIELD_SCALARS.items() if data.dtype.name == scalar), type)
         self.name, self.type, self.data = name, type, data
 
     @property
@@ -40,7 +43,7 @@ class PluginField:
 
     @data.setter
     def data(self, data: Any) -> None:
-        scalar = _FIELD_SCALARS.get(self.type, np.int8)
+        scalar = _scalar_of(self.type)
         data = b"" if data is None else data.encode() if isinstance(data, str) else data
         are_numbers = self.type in _FIELD_SCALARS and not isinstance(data, bytes | bytearray | memoryview)
         self._data = np.array(data, scalar).reshape(-1) if are_numbers else np.frombuffer(bytes(data), scalar)
@@ -71,9 +74,7 @@ def to_fields(fields: Any) -> Any:
 def from_fields(fields: Any, count: int) -> PluginFieldCollection:
     types = [PluginFieldType(given.type) for given in fields[:count]]
     return PluginFieldCollection(
-        PluginField(
-            _core.decode(given.name), view(given.data, given.length, _FIELD_SCALARS.get(kind, np.int8)).tobytes(), kind
-        )
+        PluginField(_core.decode(given.name), view(given.data, given.length, _scalar_of(kind)).tobytes(), kind)
         for given, kind in zip(fields[:count], types, strict=True)
     )
 

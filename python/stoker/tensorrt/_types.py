@@ -6,9 +6,9 @@ import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 
+from .._arrays import all_dtypes
 from . import _core
 from ._enums import Enumeration
 
@@ -48,28 +48,33 @@ class DataType(Enumeration):
 
     @property
     def itemsize(self) -> Any:
-        return np.dtype(_SCALARS[self]).itemsize if self in _SCALARS else 0.5
+        return np.dtype(nptype(self)).itemsize if self in _NUMPY_NAMES else 0.5
 
 
-_SCALARS: dict[DataType, Any] = {
-    DataType.FLOAT: np.float32,
-    DataType.HALF: np.float16,
-    DataType.INT8: np.int8,
-    DataType.INT32: np.int32,
-    DataType.BOOL: np.bool_,
-    DataType.UINT8: np.uint8,
-    DataType.FP8: ml_dtypes.float8_e4m3fn,
-    DataType.BF16: ml_dtypes.bfloat16,
-    DataType.INT64: np.int64,
+_NUMPY_NAMES = {
+    DataType.FLOAT: "float32",
+    DataType.HALF: "float16",
+    DataType.INT8: "int8",
+    DataType.INT32: "int32",
+    DataType.BOOL: "bool",
+    DataType.UINT8: "uint8",
+    DataType.FP8: "float8_e4m3fn",
+    DataType.BF16: "bfloat16",
+    DataType.INT64: "int64",
 }
-_DATA_TYPES = {np.dtype(scalar): data_type for data_type, scalar in _SCALARS.items()}
+_DATA_TYPES = {name: data_type for data_type, name in _NUMPY_NAMES.items()}
+
+
+def scalar_named(name: str) -> Any:
+    """Only a type that NumPy lacks costs the import of ml_dtypes."""
+    return np.sctypeDict.get(name) or all_dtypes()[name].type
 
 
 def nptype(trt_type: DataType) -> Any:
     """The NumPy type for a DataType."""
-    if trt_type not in _SCALARS:
+    if trt_type not in _NUMPY_NAMES:
         raise TypeError(f"NumPy has no type for {trt_type!r}")
-    return _SCALARS[trt_type]
+    return scalar_named(_NUMPY_NAMES[trt_type])
 
 
 class Dims(list[int]):
@@ -159,9 +164,9 @@ class Weights:
             return
         array = np.ascontiguousarray(a)
         self._array = array = array.astype(np.float32) if array.dtype == np.float64 else array
-        if array.dtype not in _DATA_TYPES:
+        if array.dtype.name not in _DATA_TYPES or not array.dtype.isnative:
             raise TypeError(f"TensorRT has no type for weights of {array.dtype}")
-        self.dtype, self._address, self.size = _DATA_TYPES[array.dtype], array.ctypes.data, array.size
+        self.dtype, self._address, self.size = _DATA_TYPES[array.dtype.name], array.ctypes.data, array.size
 
     @property
     def nbytes(self) -> int:

@@ -12,6 +12,7 @@ from support import assert_close, parse, random
 from tensorrt_programs import Net, parsed, run_by_name
 
 REGISTRY = trt.get_plugin_registry()
+NONE = trt.MatrixOperation.NONE
 
 
 class OnHost:
@@ -244,6 +245,25 @@ def test_a_plugin_is_called_in_every_run_unless_it_may_be_captured(device, decla
     context.profiler.report_layer_time = lambda name, ms: names.append(name)
     assert context.execute_async_v2([x, y], stream) and names[1] == "copier" and len(names) == 3
     assert "copier" in engine.create_engine_inspector().get_layer_information(1, trt.LayerInformationFormat.JSON)
+
+
+def test_calibration_gives_a_plugin_the_memory_that_it_expects(device):
+    class Calibrator(trt.IInt8MinMaxCalibrator):
+        def get_batch(self, names):
+            return batches and [batches.pop()]
+
+        def write_calibration_cache(self, cache):
+            self.lines = dict(line.rsplit(": ", 1) for line in bytes(cache).decode().splitlines()[1:])
+
+    OnHost.device, net, x = device, Net(device), np.float32([[1, -254, 3]])
+    batches = [int(held := Buffer(x, device))]
+    repeated = net.plugin_v2([net.input(x, (-1, 3))], Repeat(2))
+    repeated.name = "repeated"
+    net.network.mark_output(net.matrix_multiply(repeated, NONE, net.const(np.eye(3), np.float32), NONE))
+    net.config.set_flag(trt.BuilderFlag.INT8)
+    net.config.int8_calibrator = Calibrator()
+    assert_close(net.run(engine=net.builder.build_engine(net.network, net.config))[0], np.tile(x, (2, 1)), 1e-2)
+    assert held and net.config.int8_calibrator.lines["repeated"] == np.array(2, ">f4").tobytes().hex()
 
 
 def test_a_stock_plugin_comes_from_its_creator(device):
