@@ -78,10 +78,12 @@ class Case:
         self.tiny = folder / f"tiny-{options.device}.engine"
         self.engine = folder / f"{model.stem}-{options.device}-{options.precision}-{options.weights}.engine"
 
-    def run_once(self, engine: stoker.Engine) -> stoker.Engine:
+    def shape_for(self, port: stoker.Port) -> tuple[int, ...]:
         dims = {name: int(size) for name, size in (each.split("=") for each in self.options.dim)}
-        shapes = [[n if isinstance(n, int) else dims.get(n, 1) for n in port.shape or ()] for port in engine.inputs]
-        engine.run({port.name: np.ones(shape, port.dtype) for port, shape in zip(engine.inputs, shapes, strict=True)})
+        return tuple(size if isinstance(size, int) else dims.get(size, 1) for size in port.shape or ())
+
+    def run_once(self, engine: stoker.Engine) -> stoker.Engine:
+        engine.run({port.name: np.ones(self.shape_for(port), port.dtype) for port in engine.inputs})
         return engine
 
     def measure(self, step: Callable[[], object]) -> tuple[Any, Figures]:
@@ -114,6 +116,8 @@ class Case:
     def build(self) -> Figures:
         options = self.options
         settings = {"precision": options.precision, "weights": options.weights, "effort": options.effort}
+        if options.static:
+            settings["shapes"] = {port.name: self.shape_for(port) for port in stoker.Model(self.model).inputs}
         if options.target:
             stoker.build(TINY, "cpu", targets=options.target).save(self.tiny)
             return self.save(stoker.build(self.model, "cpu", targets=options.target, **settings))
@@ -169,6 +173,7 @@ def main() -> None:
     parser.add_argument("--weights", default="exact")
     parser.add_argument("--effort", type=int, default=0)
     parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE")
+    parser.add_argument("--static", action="store_true", help="build for those sizes alone")
     parser.add_argument("--steps", default="build,load,refit", help="a step may be repeated")
     parser.add_argument("--folder", type=Path, help="where engines stay, so that a later call need not build them")
     parser.add_argument("--target", help="build for this architecture without the device, and measure only sizes")

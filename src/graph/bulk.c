@@ -241,21 +241,38 @@ static void concatenate(int axis, const strided *parts, int count, const tensor 
   }
 }
 
-static void multiply_matrices(const strided *a, const strided *b, const tensor *result) {
-  const int last = result->rank - 1;
-  int64_t position[MAX_RANK] = {0};
-  float *element = result->data;
-  do {
+typedef struct matrix_product {
+  const strided *a, *b;
+  const tensor *result;
+  int64_t task_rows;
+} matrix_product;
+
+static void multiply_rows(void *argument, int index) {
+  const matrix_product *job = argument;
+  const strided *a = job->a, *b = job->b;
+  const int last = job->result->rank - 1;
+  const int64_t *sizes = job->result->sizes, end = MIN((index + 1) * job->task_rows, size_product(sizes, last));
+  for (int64_t row = index * job->task_rows; row < end; row++) {
     element_run left = {(char *)a->data, a->type, a->strides[last]},
                 right = {(char *)b->data, b->type, b->strides[last - 1]};
-    for (int axis = 0; axis <= last; axis++) {
-      if (axis != last) left.data += position[axis] * a->strides[axis] * (int64_t)sizeof(float);
-      if (axis != last - 1) right.data += position[axis] * b->strides[axis] * (int64_t)sizeof(float);
+    int64_t rest = row;
+    for (int axis = last - 1; axis >= 0; rest /= sizes[axis--]) {
+      left.data += rest % sizes[axis] * a->strides[axis] * (int64_t)sizeof(float);
+      if (axis != last - 1) right.data += rest % sizes[axis] * b->strides[axis] * (int64_t)sizeof(float);
     }
-    double sum = 0;
-    for (int64_t i = 0; i < a->sizes[last]; i++) sum += (double)load(left, i) * load(right, i);
-    *element++ = (float)sum;
-  } while (next_position(position, result->sizes, result->rank));
+    for (int64_t column = 0; column < sizes[last]; column++, right.data += b->strides[last] * (int64_t)sizeof(float)) {
+      double sum = 0;
+      for (int64_t i = 0; i < a->sizes[last]; i++) sum += (double)load(left, i) * load(right, i);
+      ((float *)job->result->data)[row * sizes[last] + column] = (float)sum;
+    }
+  }
+}
+
+static void multiply_matrices(const strided *a, const strided *b, const tensor *result, int threads) {
+  const int last = result->rank - 1;
+  matrix_product job = {a, b, result, ceil_div(TASK_ELEMENTS, MAX(a->sizes[last] * result->sizes[last], 1))};
+  const int tasks = (int)ceil_div(size_product(result->sizes, last), job.task_rows);
+  parallel_for(&(parallel_job){.task = multiply_rows, .argument = &job, .count = tasks, .threads = threads});
 }
 
 // Adds x into a view of the result that repeats along the summed axes. Threads would meet there, so there is one.
@@ -279,7 +296,7 @@ bool bulk_applies(op op, const attributes *as, stoker_type operand, stoker_type 
 void bulk_compute(op op, const attributes *as, const strided *operands, int count, const tensor *result, int threads) {
   const strided to = strided_dense(result);
   if (op == OP_MATMUL)
-    multiply_matrices(&operands[0], &operands[1], result);
+    multiply_matrices(&operands[0], &operands[1], result, threads);
   else if (op == OP_REDUCE)
     sum_integers(operands, result);
   else if (op == OP_CONCAT)

@@ -119,8 +119,14 @@ static void merge_axes(recipe_job *job, int operand_count) {
   job->rank = kept;
 }
 
-void launch_map(workshop *shop, job_task task, const strided *to, const located *operands, int count) {
+static recipe_job describe_map(job_task task, const strided *to) {
   recipe_job job = {task, size_product(to->sizes, to->rank), to->rank, .to = describe(to)};
+  for (int axis = 0; axis < to->rank; axis++) job.sizes[axis] = to->sizes[axis];
+  return job;
+}
+
+void launch_map(workshop *shop, job_task task, const strided *to, const located *operands, int count) {
+  recipe_job job = describe_map(task, to);
   if (!job.threads || shop->is_full) return;
   const bool only_moves = task == TASK_COPY && operands->view.type == to->type;
   if (only_moves && strided_is_dense(to) && strided_is_dense(&operands->view)) {
@@ -129,7 +135,6 @@ void launch_map(workshop *shop, job_task task, const strided *to, const located 
     return;
   }
   char *mark = shop->next;
-  for (int axis = 0; axis < to->rank; axis++) job.sizes[axis] = to->sizes[axis];
   for (int k = 0; k < count; k++) {
     const strided operand = k ? workshop_bring(shop, operands[k]) : operands->view;
     job.from[k] = describe(&operand);
@@ -137,6 +142,18 @@ void launch_map(workshop *shop, job_task task, const strided *to, const located 
   if (only_moves) job.to.type = type_size(to->type);
   merge_axes(&job, count);
   launch_by_windows(shop, &job, operands);
+  shop->next = mark;
+}
+
+void launch_matmul(workshop *shop, const strided *to, const located *operands) {
+  const int last = to->rank - 1;
+  char *mark = shop->next;
+  const strided a = workshop_bring(shop, operands[0]), b = workshop_bring(shop, operands[1]);
+  recipe_job job = describe_map(TASK_MATMUL, to);
+  job.from[0] = describe(&a), job.from[1] = describe(&b);
+  job.from[0].strides[last] = job.from[1].strides[last - 1] = 0;
+  job.settings[0] = a.sizes[last], job.settings[1] = a.strides[last], job.settings[2] = b.strides[last - 1];
+  launch(shop, &job);
   shop->next = mark;
 }
 

@@ -28,6 +28,7 @@ bool jobs_convert(stoker_type from, stoker_type to);
 
 // Operands have the sizes of `to`. The first may be of any size, since it crosses the bus in parts if it must.
 void launch_map(workshop *shop, job_task task, const strided *to, const located *operands, int count);
+void launch_matmul(workshop *shop, const strided *to, const located *operands);
 // `to` is aligned to 256 bytes, and may be written up to the next multiple.
 void launch_arrangement(workshop *shop, const arrangement *layout, const tensor *to, located from);
 // One of the packers that compute. `job` has its task, threads, sizes and settings.

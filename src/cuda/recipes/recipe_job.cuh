@@ -13,6 +13,7 @@ typedef enum job_task {
   TASK_DIVIDE,
   TASK_QUANTIZE,
   TASK_DEQUANTIZE,
+  TASK_MATMUL,  // the settings are the depth, and each operand's stride along it
   // For each 16 bytes:
   TASK_CLEAR,
   // For each row and column of a grid:

@@ -68,6 +68,7 @@ static int op_task(const recipe *x) {
   if (is_cast(x)) return jobs_convert(input_type(x, 0), type) ? TASK_COPY : NO_TASK;
   if (!has_plain_numbers(x) || !jobs_compute_with(type)) return NO_TASK;
   if (is_op(x, OP_MAP)) return arithmetic_task(x->apply.as.map, type);
+  if (is_op(x, OP_MATMUL) && input_type(x, 0) == STOKER_FLOAT32) return TASK_MATMUL;
   if (is_op(x, OP_QUANTIZE) && input_type(x, 0) == STOKER_FLOAT32 && is_byte(type)) return TASK_QUANTIZE;
   if (is_op(x, OP_DEQUANTIZE) && is_byte(input_type(x, 0)) && type != STOKER_BFLOAT16) return TASK_DEQUANTIZE;
   if (is_op(x, OP_REDUCE) && x->apply.as.reduce.combiner == COMBINE_SUM && type == STOKER_INT32) return TASK_CODE_SUMS;
@@ -208,7 +209,10 @@ static void write_view(maker *m, const recipe *x, strided to) {
     write_view(m, x->inputs.items[0], to);
   } else {
     for (int i = 0; i < x->inputs.count; i++) operands[i] = evaluate(m, x->inputs.items[i], STOKER_NO_TYPE);
-    launch_map(&m->shop, (job_task)task, &to, operands, x->inputs.count);
+    if (task == TASK_MATMUL)
+      launch_matmul(&m->shop, &to, operands);
+    else
+      launch_map(&m->shop, (job_task)task, &to, operands, x->inputs.count);
   }
 }
 

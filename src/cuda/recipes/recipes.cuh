@@ -4,8 +4,16 @@
 
 INLINE bool is_in_window(const Params &p, i64 index) { return (u64)index < (u64)p.window; }
 
+INLINE double sum_products(const Params &p, i64 left, i64 right) {
+  double sum = 0;
+  ROLLED (i64 k = 0; k < p.settings[0]; k++)
+    sum += load(p.from[0], left + k * p.settings[1]) * load(p.from[1], right + k * p.settings[2]);
+  return sum;
+}
+
 // FP32's four operations round the same by way of FP64.
 INLINE double compute(const Params &p, const i64 (&from)[JOB_OPERANDS]) {
+  if (p.task == TASK_MATMUL) return sum_products(p, from[0], from[1]);
   const double x = load(p.from[0], from[0]);
   if (p.task == TASK_COPY) return x;
   const double y = load(p.from[1], from[1]);
@@ -29,7 +37,8 @@ INLINE void map_element(const Params &p, u64 index) {
     to += position * p.to.strides[axis];
     UNROLLED (int k = 0; k < JOB_OPERANDS; k++) from[k] += position * p.from[k].strides[axis];
   }
-  if (is_in_window(p, from[0]) && !move_bits(p, to, from[0])) store(p.to, to, compute(p, from));
+  if ((p.task == TASK_MATMUL || is_in_window(p, from[0])) && !move_bits(p, to, from[0]))
+    store(p.to, to, compute(p, from));
 }
 
 // As in graph/arrangement.c.

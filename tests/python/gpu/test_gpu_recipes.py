@@ -39,6 +39,16 @@ def layers():
     )
 
 
+def upsampled():
+    return parse(
+        """(float[2,32,4,4] x) => (float[?,?,?,?] y) {
+            large = Resize(x, , scales)  y = Conv<pads=[1,1,1,1]>(large, filters)
+        }""",
+        filters=random(32, 32, 3, 3) / 16,
+        scales=np.float32([1, 1, 2, 2]),
+    )
+
+
 def fake_quantized():
     return parse(
         """(float[8,64] rows) => (float[?,?] y, float[?,?] z) {
@@ -73,6 +83,7 @@ def load_and_run(saved, feed, device):
         (layers, {"precision": "int8", "calibration": [FEED]}),
         (layers, {"precision": "int8", "calibration": [FEED], "weights": "compact"}),
         (layers, {"precision": "fp8", "calibration": [FEED]}),
+        (upsampled, {"precision": "fp16"}),
         (fake_quantized, {"precision": "fp16"}),
     ],
 )
