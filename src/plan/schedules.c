@@ -17,9 +17,8 @@ int64_t segment_work(const segment *part, const int64_t *symbols) {
 }
 
 // To a product, 8 sequences of 384 are like 24 of 128. So the work counts most, and the sizes themselves settle ties.
-static const schedule *nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols) {
+static const schedule *nearest_schedule(const plan *plan, const segment *part, const int64_t *symbols, double work) {
   const schedule *nearest = plan->schedules.items;
-  const double work = (double)segment_work(part, symbols);
   double least = INFINITY;
   for (int i = 0; i < plan->schedules.count; i++) {
     const schedule *candidate = &plan->schedules.items[i];
@@ -45,6 +44,7 @@ static bool is_tuned_for(const schedule *tuned, const segment *part, const int64
 typedef struct rival {
   const schedule *schedule;
   int position;
+  double doubt;  // a factor on its times
   struct {
     dim load;
     double growth;
@@ -60,17 +60,22 @@ static double growth_of(rival *from, dim load, const int64_t *symbols) {
   return known->growth;
 }
 
-// Part of a kernel's time is the same whatever its load. The guess at that part errs against far extrapolation.
+// A smaller load leaves the cost of starting. A larger one gains nothing by that, since a kernel that is timed alone
+// fetches its first tile's weights early.
 static double extrapolate(double picoseconds, double growth) {
-  const double fixed = growth > 1 ? fmin(1.5e6, picoseconds / 2) : fmin(3e6, picoseconds);
+  const double fixed = growth < 1 ? fmin(3e6, picoseconds) : 0;
   return fixed + (picoseconds - fixed) * growth;
+}
+
+// With less work in all, fewer multiprocessors shared the cache's bandwidth, and more of the data was in it.
+static double doubt_in(const schedule *tuned, const segment *part, double work) {
+  return pow(fmax(work / (double)tuned->work[part->id], 1), 0.15);
 }
 
 // What was not timed is taken on trust from the nearest schedule, and from no other.
 static double predict(rival *from, bool is_nearest, const kernel *candidate, const int64_t *symbols) {
   if (!candidate->picoseconds || !candidate->load) return is_nearest ? 0 : INFINITY;
-  const double doubt = is_nearest ? 1 : 1.03;
-  return doubt * extrapolate((double)candidate->picoseconds, growth_of(from, candidate->load, symbols));
+  return from->doubt * extrapolate((double)candidate->picoseconds, growth_of(from, candidate->load, symbols));
 }
 
 // ---- Choosing ----
@@ -82,11 +87,13 @@ typedef struct route {
 } route;
 
 static route *find_routes(arena *scratch, const plan *plan, const schedule *nearest, const segment *part,
-                          const int64_t *symbols) {
+                          const int64_t *symbols, double work) {
   route *routes = NEW_ARRAY(scratch, route, part->stages.count + 1);
   rival *rivals = NEW_ARRAY(scratch, rival, plan->schedules.count);
-  for (int i = 0; i < plan->schedules.count; i++)
-    rivals[i] = (rival){.schedule = &plan->schedules.items[i], plan->schedules.items[i].segments[part->id].count - 1};
+  for (int i = 0; i < plan->schedules.count; i++) {
+    const schedule *tuned = &plan->schedules.items[i];
+    rivals[i] = (rival){.schedule = tuned, tuned->segments[part->id].count - 1, doubt_in(tuned, part, work)};
+  }
   for (int stage = part->stages.count - 1; stage >= 0; stage--) {
     routes[stage].picoseconds = INFINITY;
     for (rival *from = rivals; from < rivals + plan->schedules.count; from++) {
@@ -103,10 +110,11 @@ static route *find_routes(arena *scratch, const plan *plan, const schedule *near
 
 kernel_list plan_kernels_for(arena *arena, const plan *plan, const segment *part, const int64_t *symbols) {
   if (plan->schedules.count == 1) return plan->schedules.items->segments[part->id];
-  const schedule *nearest = nearest_schedule(plan, part, symbols);
+  const double work = (double)segment_work(part, symbols);
+  const schedule *nearest = nearest_schedule(plan, part, symbols, work);
   if (is_tuned_for(nearest, part, symbols)) return nearest->segments[part->id];
   struct arena *scratch = arena_create(arena);
-  const route *routes = find_routes(scratch, plan, nearest, part, symbols);
+  const route *routes = find_routes(scratch, plan, nearest, part, symbols, work);
   kernel_list cover = {0};
   for (int stage = 0; stage < part->stages.count; stage += LAST(cover)->stage_count)
     PUSH(arena, cover, routes[stage].first);

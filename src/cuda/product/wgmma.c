@@ -286,13 +286,10 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
                 (int)tiling_shared_bytes(problem, tile));
 }
 
-// In halves of a tile. Where tiles overlap on a multiprocessor, the last one's epilogue is hidden behind nothing.
 static dim product_load(const target *gpu, const product *problem, const tiling *tile) {
   const int cluster = problem->sequel.kind == SEQUEL_NORM ? (int)(problem->columns / tile->columns) : tile->split;
   const dim blocks = dim_times(tile_count(problem, tile), (int64_t)tile->split * (1 + tile->paired));
-  const dim tiles = busiest_share(blocks, processors_for_clusters(gpu, cluster));
-  const int together = tile->blocks_per_sm * (tile->alternate ? tile->consumers : 1);
-  return dim_plus(dim_times(tiles, 2), together > 1);
+  return busiest_share(blocks, processors_for_clusters(gpu, cluster));
 }
 
 void write_wgmma(writer *w) {

@@ -1,7 +1,8 @@
 // Orders the nodes between host ops so that a result is used right after it is made: depth first, from the end.
 //
 // The operand with the longest history goes first, which keeps few tensors alive. The exception is a residual's
-// shortcut: it goes before the main branch, whose last layer can then add it in its epilogue. So does a
+// shortcut: it goes after the main branch's first layer, which may share a kernel with the layer before, and before its
+// last, which can then add it in its epilogue. So does a
 // gate or a shift that is broadcast, and an attention's mask, so that nothing comes between the attention and its
 // projections. For the same reason a 2x2 max-pool goes straight after what it reads.
 #include "base/size.h"
@@ -33,14 +34,14 @@ typedef struct scheduler {
 
 static history *history_of(const scheduler *state, const value *x) { return &state->histories[x->id]; }
 
-// Whether `side` is one skeleton past a point from which `main` is a few more.
-static bool is_shortcut(const scheduler *state, const value *side, const value *main) {
+// If `side` is one skeleton past a point from which `main` is a few more, the first of those; else NULL.
+static const node *branch_beside(const scheduler *state, const value *side, const value *main) {
   const node *shortcut = history_of(state, side)->newest, *layer = history_of(state, main)->newest;
   for (int i = 0; shortcut && layer && i < LONGEST_BRANCH; i++) {
-    if (i && layer != shortcut && input_of(layer, 0) == input_of(shortcut, 0)) return true;
+    if (i && layer != shortcut && input_of(layer, 0) == input_of(shortcut, 0)) return layer;
     layer = history_of(state, input_of(layer, 0))->newest;
   }
-  return false;
+  return NULL;
 }
 
 // Whether `side` is a broadcast of something that can be computed before main's last skeleton.
@@ -53,8 +54,9 @@ static void push_operands(scheduler *state, const node *node) {
   const value *first = NULL;
   EACH (operand, node->inputs)
     if (!first || history_of(state, operand)->depth > history_of(state, first)->depth) first = operand;
+  const struct node *branch = NULL;
   EACH (operand, node->inputs)
-    if (node->op == OP_MAP && is_shortcut(state, operand, first)) first = operand;
+    if (node->op == OP_MAP && !branch && (branch = branch_beside(state, operand, first))) first = operand;
   EACH (operand, node->inputs)
     if (node->op == OP_MAP && is_side_input(state, operand, first)) first = operand;
   if (node->op == OP_ATTENTION && node->inputs.count > 3) first = input_of(node, 3);
@@ -65,6 +67,8 @@ static void push_operands(scheduler *state, const node *node) {
     if (history_of(state, operand)->progress == USED)
       PUSH(state->arena, state->stack, (task){operand->producer, false});
   }
+  if (branch && history_of(state, result_of(branch))->progress == USED)
+    PUSH(state->arena, state->stack, (task){result_of(branch)->producer, false});
 }
 
 // Reorders nodes of which none is a host op but for checks.

@@ -341,7 +341,7 @@ def test_flatten_permutes_the_weights(stages):
     assert "[72,1,24,8]" in found[0]
 
 
-def test_a_shortcut_comes_first_and_the_sum_joins_the_main_branch(stages):
+def test_a_shortcut_comes_before_the_last_layer_which_takes_the_sum(stages):
     model = parse(
         """(float[N,2,5,5] x) => (float[N,16,5,5] y) {
         a = Conv(x, w)  b = Relu(a)  c = Conv<pads=[1,1,1,1]>(b, v)  s = Conv(x, u)  t = Add(c, s)  y = Relu(t) }""",
@@ -349,7 +349,7 @@ def test_a_shortcut_comes_first_and_the_sum_joins_the_main_branch(stages):
         v=weights(16, 8, 3, 3),
         u=weights(16, 2, 1, 1),
     )
-    assert [calls(stage) for stage in stages(model)] == ["", "max", "add max"]
+    assert [calls(stage) for stage in stages(model)] == ["max", "", "add max"]
 
 
 def test_a_pointwise_shortcut_joins_the_last_convolution(stages):
