@@ -300,15 +300,15 @@ static const char *write_call(const draft *to, const term *call) {
   return wraps_early ? format(arena, "fn_cast<%s>(%s)", type, code.chars) : code.chars;
 }
 
-// Layers that are alike but for the scales of their codes should be compiled once.
+// Layers that are alike but for the scales and zero points of their codes should be compiled once.
 static bool is_scale_of_codes(const expression *expression, int literal) {
-  bool multiplies = false, meets_codes = false;
+  bool applies = false, meets_codes = false;
   EACH (next, expression->terms) {
-    multiplies |=
-        next.kind == TERM_CALL && next.fn == FN_MUL && next.type == STOKER_FLOAT32 && next.operands[1] == literal;
+    const bool is_affine = next.fn == FN_MUL || next.fn == FN_ADD || next.fn == FN_SUB;
+    applies |= next.kind == TERM_CALL && is_affine && next.type == STOKER_FLOAT32 && next.operands[1] == literal;
     meets_codes |= type_bits(next.type) == 8 && next.type != STOKER_BOOL;
   }
-  return multiplies && meets_codes;
+  return applies && meets_codes;
 }
 
 static const char *write_term(draft *to, int index) {

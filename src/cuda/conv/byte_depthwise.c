@@ -233,7 +233,7 @@ void write_byte_depthwise(writer *w) {
   define_int(w, "PARTS", part_count(conv, tile));
   define_direction(w);
   define_number(w, "CHANNELS", channels_of(conv));
-  define_number(w, "ZERO_POINT", conv->as.conv.zero_point);
+  define_variable(w, "ZERO_POINT", writer_dim(w, conv->as.conv.zero_point));
   define_number(w, "GROUPS", tile->groups);
   define_number(w, "TILE_Y", tile->tile_y);
   define_number(w, "REGION_Y", tile->region[0]);

@@ -16,7 +16,6 @@ constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1
 constexpr int PATCH_Y = (HEIGHT - TILE_Y) * STRIDE_Y + SPAN_Y;
 constexpr int PATCH_X = (WIDTH - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
 constexpr int PHASE_X = (PATCH_X + STRIDE_X - 1) / STRIDE_X, PITCH = PHASE_X * STRIDE_X;
-constexpr u32 ZEROS = u8(ZERO_POINT) * 0x01010101u;  // what padding is
 static_assert(THREADS == 32 * GROUPS * TEAMS && Epilogue::WIDTH == 4);
 
 // A row of the patch is sorted by the phase of the stride, so that the pixels under one tap are neighbours.
@@ -51,6 +50,7 @@ struct Block {
   }
 
   INLINE void fetch_patch(int2 corner) const {
+    const u32 padding = u8(ZERO_POINT) * 0x01010101u;
     const int top = corner.y * STRIDE_Y - BEFORE_Y, left = corner.x * STRIDE_X - BEFORE_X;
     if (CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS)
       each_pixel<PATCH_Y, PATCH_X>([&](u32 y, u32 x) {
@@ -58,7 +58,7 @@ struct Block {
         if (top + y < IN_Y && left + x < IN_X)
           copy_async(&to, input_at(p, image, top + y, left + x) + channel);
         else
-          to = {ZEROS, ZEROS, ZEROS, ZEROS};
+          to = {padding, padding, padding, padding};
       });
     commit_copies();
   }
@@ -82,7 +82,7 @@ struct Filter {
   int channel = block.channel_block * BLOCK_CHANNELS + 16 * group + lane % 4 * 4;
   bool works = CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS;
   u32 weights[WINDOW_Y][2][WINDOW_X];
-  i32 offsets[2][4] = {};  // what cancels the zero point
+  i32 offsets[4] = {};  // what cancels the zero point
   Epilogue::Fixed fixed;
   Vec<float, 4> total = {};
 
@@ -92,10 +92,9 @@ struct Filter {
       const u32 four = read_constant(WEIGHTS + tap * (CHANNELS / 4) + (works ? channel / 4 : 0));
       UNROLLED (int half = 0; half < 2; half++)
         weights[tap / WINDOW_X][half][tap % WINDOW_X] = four & first_byte << 16 * half;
-      UNROLLED (int i = 0; i < 8 && ZERO_POINT; i++)
-        offsets[i / 4][i % 4] = __dp4a((i32)four, 1 << 8 * (i / 4 * 2 + i % 2), offsets[i / 4][i % 4]);
+      UNROLLED (int v = 0; v < 4; v++) offsets[v] = __dp4a((i32)four, 1 << 8 * v, offsets[v]);
     }
-    UNROLLED (int i = 0; i < 8; i++) offsets[i / 4][i % 4] *= -ZERO_POINT;
+    UNROLLED (int v = 0; v < 4; v++) offsets[v] *= -(i32)ZERO_POINT;
     fixed = Epilogue::fixed(p, works ? channel : 0);
   }
 
@@ -132,7 +131,7 @@ struct Filter {
     const int2 tile = tile_corner(lane / 8 % 2);
     const u32 start = shared_address(&block.shared.patch[group][tile.y * STRIDE_Y * PITCH + tile.x + lane % 8]);
     i32 sums[TILE_Y][2][4];
-    UNROLLED (int i = 0; i < 8 * TILE_Y; i++) sums[i / 8][i / 4 % 2][i % 4] = offsets[i / 4 % 2][i % 4];
+    UNROLLED (int i = 0; i < 8 * TILE_Y; i++) sums[i / 8][i / 4 % 2][i % 4] = offsets[i / 4 % 2 * 2 + i % 2];
     UNROLLED (int row = 0; row < SPAN_Y; row++) {
       u32 pairs[PAIRS ? PAIRS : 1][4], single[2];
       UNROLLED (int i = 0; i < PAIRS; i++) {

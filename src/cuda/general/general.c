@@ -46,7 +46,8 @@ static void define_direct_convolution(writer *w, const stage *conv) {
   define_given_window(w, conv, &conv->as.conv.window);
   define_dim(w, "GROUP_FILTERS", dim_over(out->dims[1], conv->as.conv.groups));
   define_dim(w, "GROUP_CHANNELS", x[1].space.dims[1]);
-  define_number(w, "ZERO_POINT", conv->as.conv.zero_point);
+  // A constant unless it is needed, so that floats pay nothing.
+  (conv->as.conv.zero_point ? define_variable : define_dim)(w, "ZERO_POINT", writer_dim(w, conv->as.conv.zero_point));
   define_expression(w, "Image", x, image);
   define_expression(w, "Filters", x + 1, image);
 }

@@ -5,6 +5,13 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
+// Where rounding `x` makes new codes of old ones, as a gate does: the old ones.
+static const value *rescaled_codes(const value *x) {
+  while (made_by_map(x, FN_ADD) || made_by_map(x, FN_SUB) || made_by_map(x, FN_MUL)) x = input_of(x->producer, 0);
+  const node *cast = made_by_map(x, FN_CAST);
+  return cast && type_bits(element_of(input_of(cast, 0))) == 8 ? input_of(cast, 0) : NULL;
+}
+
 // Rounding to the codes that a layer multiplies is an approximation itself, so it needs no exact operands.
 static void mark_codes(const node *node, bool *codes) {
   const function fn = node->as.map;
@@ -14,6 +21,8 @@ static void mark_codes(const node *node, bool *codes) {
     codes[input_of(node, 0)->id] |= type_bits(element_of(input_of(node, 0))) == 8;
   if (passes_on && codes[result_of(node)->id])
     EACH (operand, node->inputs) codes[operand->id] = true;
+  const bool rounds_codes = node->op == OP_MAP && fn == FN_ROUND && codes[result_of(node)->id];
+  if (rounds_codes && rescaled_codes(input_of(node, 0))) codes[rescaled_codes(input_of(node, 0))->id] = true;
 }
 
 static bool needs_exact_operands(const node *node, const bool *exact, const bool *codes) {
