@@ -148,6 +148,7 @@ static void keep_node_precisions(arena *arena, settings *into, const stoker_opti
 }
 
 void keep_options(arena *arena, settings *into, const stoker_options *options) {
+  into->slow_layers = (name_list){0}, into->least_coded_size = 0;  // each build times them anew
   if (options->precision) into->precision = options->precision;
   if (options->weights) into->weights = options->weights;
   if (options->effort != -1) into->effort = options->effort;

@@ -1,6 +1,7 @@
 #include "engine/compile.h"
 
 #include "base/size.h"
+#include "cpu/cpu.h"
 #include "format/edit.h"
 #include "graph/assume.h"
 #include "graph/independent_rows.h"
@@ -162,7 +163,7 @@ static stoker_precision precision_used(const plan *plan, const settings *kept) {
 }
 
 static void warn_unless_in_8_bits(const plan *plan, const settings *kept, const reporter *reporter) {
-  if (kept->precision < STOKER_PRECISION_INT8 || plan->precision == kept->precision) return;
+  if (kept->precision < STOKER_PRECISION_INT8 || plan->precision == kept->precision || kept->slow_layers.count || kept->least_coded_size) return;
   report(reporter, STOKER_LOG_WARNING, "%s: no layer runs in %s, so the plan is in %s. %s", plan->target.name,
          precision_name(kept->precision), precision_name(plan->precision),
          kept->clips.count ? "None that may be quantized suits this target's 8-bit kernels."
@@ -170,9 +171,27 @@ static void warn_unless_in_8_bits(const plan *plan, const settings *kept, const 
                              "or `calibration`, or one of TensorRT's calibration caches.");
 }
 
+dim dynamic_element_count(dim_table *dims, const value_type *type) {
+  const dim count = type_is_tensor(type) && type->shape.rank >= 0 ? shape_count(dims, &type->shape) : NULL;
+  return count && !dim_is_constant(count) ? count : NULL;
+}
+
+// Whether the plan is for inputs that are large enough for 8 bits to pay, which its guard then says.
+static bool assume_large_inputs(module *imported, const settings *kept) {
+  EACH (input, imported->main->parameters) {
+    const dim count = kept->least_coded_size ? dynamic_element_count(imported->dims, &input->type) : NULL;
+    if (count)
+      return ir_assume_after_import(imported->main,
+                                    dim_less(dim_constant(imported->dims, kept->least_coded_size - 1), count));
+  }
+  return true;
+}
+
 program *optimise(module *imported, const settings *kept, const plan *plan, const reporter *reporter) {
+  const bool on_gpu = plan->target.backend != &cpu_backend;
+  const bool floats_are_faster = on_gpu && !assume_large_inputs(imported, kept);
   return run_passes(imported, &(pass_options){.precision = float_precision(&plan->target, kept),
-                                              .permitted = kept->precision,
+                                              .permitted = floats_are_faster ? float_precision(&plan->target, kept) : kept->precision,
                                               .wish = plan->target.backend->wish,
                                               .has_byte_product = plan->target.backend->has_byte_product,
                                               .target = &plan->target,
@@ -187,7 +206,9 @@ program *optimise(module *imported, const settings *kept, const plan *plan, cons
                                               .raised_nodes = kept->raised_nodes.items,
                                               .raised_node_count = kept->raised_nodes.count,
                                               .unquantized_nodes = kept->unquantized_nodes.items,
-                                              .unquantized_node_count = kept->unquantized_nodes.count});
+                                              .unquantized_node_count = kept->unquantized_nodes.count,
+.slow_layers = kept->slow_layers.items,
+.slow_layer_count = on_gpu ? kept->slow_layers.count : 0});
 }
 
 static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {

@@ -9,6 +9,8 @@ signature import_signature(arena *arena, const source *source, plugin_list plugi
 // NULL where more must be pinned: see import_request. It marks plugins as used, so it needs the engine's lock.
 // The module may have ops that only the target `on` runs, unless that is NULL.
 module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed, const target *on);
+// The elements of an input, if their number varies; else NULL. The first such number is the size of a model's inputs.
+dim dynamic_element_count(dim_table *dims, const value_type *type);
 // Runs the passes, for the plan's target and precision. The same arguments give the same stages.
 program *optimise(module *imported, const settings *kept, const plan *plan, const reporter *reporter);
 
@@ -26,3 +28,5 @@ typedef struct compile_request {
 variant *compile_variant(stoker_engine *engine, const compile_request *request);
 // Compiles the plan that the shape hints ask for. NULL where none can be made until a run supplies the inputs.
 variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer);
+// The plan for the sizes that the one above leaves to floating point. NULL if there are none.
+variant *compile_for_small_sizes(stoker_engine *engine, const target *target, device *timer);

@@ -186,7 +186,7 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
   return progress;
 }
 
-static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer) {
+static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer, bool small) {
   const int count = engine->signature.inputs.count;
   const bool is_gpu = target->backend != &cpu_backend;
   survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}, false};
@@ -200,8 +200,9 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
                             NEW_ARRAY(scratch, sizes, count), NEW_ARRAY(scratch, sizes, count)};
   for (int i = 0; i < count; i++) pins[i] = place_input(&state, i, &range);
   for (int i = ordinary_input_count(&engine->signature); i < count; i++) pins[i].level = PIN_RANK;  // as not given
+  for (int i = 0; small && i < ordinary_input_count(&engine->signature); i++) pins[i].example = range.min[i].extents;
   compile_request request = {
-      .target = target, .device = timer, .pins = pins, .needed = NEW_ARRAY(scratch, pin_level, count)};
+      .target = target, .device = timer, .pins = pins, .is_exception = small, .needed = NEW_ARRAY(scratch, pin_level, count)};
   PUSH(scratch, request.points, range.opt);
   PUSH(scratch, request.points, range.max);
   PUSH(scratch, request.points, range.min);
@@ -211,7 +212,7 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
   variant *fresh = NULL;
   while (!(fresh = compile_variant(engine, &request)))
     if (state.assumed.length || !pin_needed(request.needed, range.opt, pins, count)) return NULL;
-  if (state.assumed.length)
+  if (state.assumed.length && !small)
     report(&engine->reporter, STOKER_LOG_INFO,
            "%s: tuned for %s; any other size also runs, and shape hints choose these", target->name,
            state.assumed.chars);
@@ -220,6 +221,13 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
 
 variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer) {
   variant *fresh = NULL;
-  IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, timer));
+  IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, timer, false));
+  return fresh;
+}
+
+variant *compile_for_small_sizes(stoker_engine *engine, const target *target, device *timer) {
+  variant *fresh = NULL;
+  if (engine->source.settings.least_coded_size && target->backend != &cpu_backend)
+    IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, timer, true));
   return fresh;
 }

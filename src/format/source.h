@@ -53,6 +53,9 @@ typedef struct settings {
   range_list clips;
   name_list unquantized_nodes;  // for the budget too, but raised only to floating point
   stoker_weights weights;
+  // What timing on a GPU found to be faster in floating point: these layers, and all with smaller inputs than this.
+  name_list slow_layers;
+  int64_t least_coded_size;
 } settings;
 
 // A copy is valid for as long as its graph and its weights are held.

@@ -94,6 +94,7 @@ static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide)
   twin->variants = (variant_list){0};
   twin->input_names = twin->output_names = (table){.arena = arena};
   twin->source.settings.hints.count = twin->source.settings.io_types.count = 0;
+  twin->source.settings.least_coded_size = 0;
   // The engine has timed the same layers alone. To time them in place would take another copy of the weights.
   if (twin->source.settings.effort < 0 && twin->device->memory != STOKER_MEMORY_HOST) twin->source.settings.effort = 1;
   if (wide) twin->source.settings.precision = STOKER_PRECISION_DEFAULT, twin->source.settings.node_precisions.count = 0;

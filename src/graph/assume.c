@@ -6,9 +6,14 @@ bool ir_is_known_from_inputs(const graph *g, dim size) {
 }
 
 bool ir_assume(graph *g, dim condition) {
+  const assumptions *known = g->module->assumptions;
+  return (dim_is_constant(condition) || !known || !known->closed) && ir_assume_after_import(g, condition);
+}
+
+bool ir_assume_after_import(graph *g, dim condition) {
   assumptions *known = g->module->assumptions;
   if (dim_is_constant(condition)) return condition->value;
-  if (!known || known->closed || !ir_is_known_from_inputs(g, condition) || condition->extent > LONGEST_CONDITION)
+  if (!known || !ir_is_known_from_inputs(g, condition) || condition->extent > LONGEST_CONDITION)
     return false;
 
   arena *arena = g->module->arena;

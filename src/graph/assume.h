@@ -19,5 +19,7 @@ typedef struct assumptions {
 
 // Whether the caller may take a condition to be 1. If not, it must build what is right in either case.
 bool ir_assume(graph *g, dim condition);
+// Likewise for a choice that is worth a plan of its own, even once the import is over.
+bool ir_assume_after_import(graph *g, dim condition);
 // Whether a dimension is known before a run starts.
 bool ir_is_known_from_inputs(const graph *g, dim size);

@@ -48,6 +48,8 @@ typedef struct pass_options {
   int raised_node_count;
   const char *const *unquantized_nodes;  // likewise, but only in floating point
   int unquantized_node_count;
+  const char *const *slow_layers;  // likewise, with all the layers that read the same tensors
+  int slow_layer_count;
 } pass_options;
 
 // Changes the module. The program shares its arena and its dimensions.

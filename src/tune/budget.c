@@ -20,8 +20,7 @@ static void add_view(const view *used, bool written, void *context) {
   total->bytes += view_bytes(used, total->symbols);
 }
 
-// On a typical GPU. Only the proportions matter, and they must not depend on anything that a timing cache does not.
-static double rough_microseconds(const stage *work, const int64_t *symbols) {
+double rough_microseconds(const stage *work, const int64_t *symbols) {
   const double launch = 2, flops = 5e8, bytes = 3e6;
   traffic total = {.symbols = symbols};
   stage_for_each_view(work, add_view, &total);

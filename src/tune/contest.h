@@ -31,6 +31,8 @@ bool can_run(const segment *part, const int64_t *symbols);
 
 // Gathers every stage's proposals that keep to the workspace limit.
 void hold_contests(tuner *state, int effort);
+// On a typical GPU, so that it depends on nothing that a timing cache does not.
+double rough_microseconds(const stage *work, const int64_t *symbols);
 // Drops the candidates that are least worth their time to compile.
 void keep_to_budget(const tuner *state, int effort);
 // Whether a stage has rival kernels, counting those that start earlier and cover it.
@@ -44,5 +46,8 @@ uint64_t cover_key(const tuner *state, const contest *in, const kernel_list *cov
 // Gives kernels their scratch and has the back end realise them.
 void realise_batches(plan *plan, const batch *batches, int count, const reporter *reporter);
 
+// Made-up data may hold a bad index and the device may be short of memory: such an error, which may be NULL, only skips
+// a trial, and is released. Any other is passed on.
+bool trial_is_skipped(stoker_error *error, const reporter *reporter);
 // Fills the timing cache with whatever it lacks for these contests.
 void measure_contests(tuner *state, int effort);

@@ -65,14 +65,17 @@ static double check_and_time(const meet *state, const heat *in, kernel *candidat
   return INFINITY;
 }
 
-// Made-up data may hold a bad index and the device may be short of memory: such a trial is only skipped.
-static bool forgive(const meet *state, stoker_error *error) {
+bool trial_is_skipped(stoker_error *error, const reporter *reporter) {
   if (!error) return false;
   const stoker_code code = stoker_error_code(error);
   if (code != STOKER_INVALID_ARGUMENT && code != STOKER_OUT_OF_MEMORY && code != STOKER_UNSUPPORTED) fail_with(error);
-  report(state->tuner->how->reporter, STOKER_LOG_DEBUG, "a trial was skipped: %s", stoker_error_message(error));
+  report(reporter, STOKER_LOG_DEBUG, "a trial was skipped: %s", stoker_error_message(error));
   stoker_error_release(error);
   return true;
+}
+
+static bool forgive(const meet *state, stoker_error *error) {
+  return trial_is_skipped(error, state->tuner->how->reporter);
 }
 
 static bool is_compiled(const kernel *candidate) {

@@ -20,7 +20,9 @@ enum { FP8_HEADROOM = 2, LONGEST_EPILOGUE = 12, LONGEST_RECTIFIED_CHAIN = 6 };
 typedef struct quantizer {
   arena *arena;
   precision_pins pins;
-  table clips, spared;  // by the name of a tensor, and of a node
+  table clips;
+  table spared, slow;   // by the name of a node
+  table slow_operands;  // by a value's id
   table quantized;      // values, by code_key
   table fitted;         // fitted_codes, by a value's id
   table tokens;         // token_codes, likewise
@@ -256,9 +258,17 @@ static bool embeds_patches(const node *layer) {
          taps->stride[0] == taps->size[0] && dim_of(input_of(layer, 0), 1)->high <= MOST_CHANNELS;
 }
 
+// Layers that read one tensor share the cost of its codes, and are often merged.
+static value *note_slow_operand(graph *g, node *current, void *context) {
+  quantizer *state = context;
+  if (codable_weights(g, current) && table_get_name(&state->slow, current->origin->name))
+    *table_at(&state->slow_operands, &input_of(current, 0)->id, sizeof(int)) = state;
+  return NULL;
+}
+
 static bool is_best_in_floats(const quantizer *state, const graph *g, const node *layer) {
   value *x = input_of(layer, 0);
-  if (table_get_name(&state->spared, layer->origin->name) || embeds_patches(layer)) return true;
+  if (table_get_name(&state->spared, layer->origin->name) || table_get(&state->slow_operands, &x->id, sizeof x->id) || embeds_patches(layer)) return true;
   // One signed scale for all channels ruins an EfficientNet or a MobileNetV3.
   if (is_depthwise_layer(layer)) return !clip_with_channels(state, x) && !(lowest_of(state, g, x, 1) >= 0);
   // As in a squeeze-excite, which is no work to speak of, and scales a whole image.
@@ -324,12 +334,14 @@ int quantize_layers(module *module, const pass_options *options) {
   arena *scratch = arena_create(module->arena);
   quantizer state = {
       .arena = scratch, .pins = pins_create(scratch, options), .usual_error = usual_fixed_error(options->clips)};
-  state.clips = state.spared = state.quantized = state.fitted = state.tokens = state.energies =
+  state.clips = state.spared = state.slow = state.slow_operands = state.quantized = state.fitted = state.tokens = state.energies =
       (table){.arena = scratch};
   for (int i = 0; i < options->unquantized_node_count; i++)
     *table_at_name(&state.spared, options->unquantized_nodes[i]) = scratch;
   for (int i = 0; i < options->clips.count; i++)
     *table_at_name(&state.clips, options->clips.items[i].name) = &options->clips.items[i];
+  for (int i = 0; i < options->slow_layer_count; i++) *table_at_name(&state.slow, options->slow_layers[i]) = scratch;
+  rewrite(module, note_slow_operand, &state);
   rewrite(module, weigh_columns, &state);
   const int changes = rewrite(module, quantize_node, &state);
   arena_destroy(scratch);
