@@ -9,6 +9,7 @@
 #include "engine/plan_cache.h"
 #include "engine/plugins.h"
 #include "engine/refit.h"
+#include "engine/slow_layers.h"
 #include "engine/variants.h"
 
 static void take_weights(arena *scratch, stoker_engine *engine, const stoker_model *from) {
@@ -31,13 +32,13 @@ static void add_plan(arena *scratch, stoker_engine *engine, const target *named)
   if (use_cached_plans(scratch, engine, named)) return;
   const target *target = named ? named : &engine->device->target;
   const double start = os_seconds();
-  variant *fresh = compile_as_hinted(engine, target, named ? NULL : engine->device);
+  variant *fresh = named ? compile_as_hinted(engine, target, NULL) : compile_sparing_slow_layers(engine);
   if (!fresh) {
     report(&engine->reporter, STOKER_LOG_INFO,
            "%s: the model's structure depends on its inputs, so plans are compiled on first use", target->name);
     return;
   }
-  add_variant(engine, fresh);
+  add_hinted_variants(engine, fresh);
   report(&engine->reporter, STOKER_LOG_INFO, "%s: built a plan in %s precision in %.2f s", target->name,
          precision_name(fresh->plan->precision), os_seconds() - start);
   record_used_plugins(engine);

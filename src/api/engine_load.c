@@ -4,6 +4,7 @@
 #include "engine/plan_cache.h"
 #include "engine/plugins.h"
 #include "engine/refit.h"
+#include "engine/slow_layers.h"
 #include "engine/variants.h"
 
 static const char *why_nothing_fits(arena *scratch, const stoker_engine *engine) {
@@ -42,7 +43,7 @@ static void recompile(arena *scratch, stoker_engine *engine) {
   CATCH(error, fresh = compile_as_hinted(engine, &engine->device->target, engine->device));
   if (error) fail_with(error_within(error, "recompiling for %s, since %s", wanted, why));
   if (!fresh) return;
-  add_variant(engine, fresh);
+  add_hinted_variants(engine, fresh);
   choose_fitting_variants(engine);
   cache_plans(scratch, engine, NULL);
 }

@@ -58,6 +58,12 @@ static void lay_given(const overlay *state, stoker_clip given) {
          format_suggestion(state->arena, given.name, state->names.items, state->names.count));
 }
 
+static float_list copy_list(arena *arena, float_list numbers) {
+  float_list copy = {0};
+  EACH (number, numbers) PUSH(arena, copy, number);
+  return copy;
+}
+
 void keep_given_clips(arena *scratch, stoker_engine *engine, const stoker_options *options) {
   if (!options->calibration_cache && !options->clip_count) return;
   const overlay state = start_overlay(arena_create(scratch), &engine->source);
@@ -71,8 +77,10 @@ void keep_given_clips(arena *scratch, stoker_engine *engine, const stoker_option
   EACH (name, state.names) {
     tensor_range *clip = table_get_name(&state.clips, name);
     if (!clip->name) continue;
-    PUSH(engine->arena, *kept, *clip);
-    LAST(*kept).name = arena_text(engine->arena, name);
+    PUSH(
+        engine->arena, *kept,
+        (tensor_range){arena_text(engine->arena, name), clip->low, clip->high, copy_list(engine->arena, clip->peaks),
+                       copy_list(engine->arena, clip->means), copy_list(engine->arena, clip->swings), clip->deviation});
     clip->name = NULL;  // since the model may have the name twice
   }
   arena_destroy(state.arena);

@@ -8,5 +8,6 @@ void keep_given_clips(arena *scratch, stoker_engine *engine, const stoker_option
 
 // ---- calibration_cache.c ----
 
-// Fails, naming the line, unless the bytes are a whole cache. Its intervals are symmetric.
+// Fails, naming the line, unless the bytes are a whole cache. Its intervals are symmetric, unless it describes
+// their columns.
 range_list read_calibration_cache(arena *arena, span bytes);

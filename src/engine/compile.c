@@ -163,7 +163,9 @@ static stoker_precision precision_used(const plan *plan, const settings *kept) {
 }
 
 static void warn_unless_in_8_bits(const plan *plan, const settings *kept, const reporter *reporter) {
-  if (kept->precision < STOKER_PRECISION_INT8 || plan->precision == kept->precision || kept->slow_layers.count || kept->least_coded_size) return;
+  if (kept->precision < STOKER_PRECISION_INT8 || plan->precision == kept->precision || kept->slow_layers.count ||
+      kept->least_coded_size)
+    return;
   report(reporter, STOKER_LOG_WARNING, "%s: no layer runs in %s, so the plan is in %s. %s", plan->target.name,
          precision_name(kept->precision), precision_name(plan->precision),
          kept->clips.count ? "None that may be quantized suits this target's 8-bit kernels."
@@ -190,25 +192,26 @@ static bool assume_large_inputs(module *imported, const settings *kept) {
 program *optimise(module *imported, const settings *kept, const plan *plan, const reporter *reporter) {
   const bool on_gpu = plan->target.backend != &cpu_backend;
   const bool floats_are_faster = on_gpu && !assume_large_inputs(imported, kept);
-  return run_passes(imported, &(pass_options){.precision = float_precision(&plan->target, kept),
-                                              .permitted = floats_are_faster ? float_precision(&plan->target, kept) : kept->precision,
-                                              .wish = plan->target.backend->wish,
-                                              .has_byte_product = plan->target.backend->has_byte_product,
-                                              .target = &plan->target,
-                                              .row_alignment = plan->target.backend->row_alignment,
-                                              .reporter = reporter,
-                                              .disabled = kept->disabled_passes,
-                                              .skipped = plan->target.backend->skipped_passes,
-                                              .node_precisions = kept->node_precisions.items,
-                                              .node_precision_count = (size_t)kept->node_precisions.count,
-                                              .ranges = kept->ranges,
-                                              .clips = kept->clips,
-                                              .raised_nodes = kept->raised_nodes.items,
-                                              .raised_node_count = kept->raised_nodes.count,
-                                              .unquantized_nodes = kept->unquantized_nodes.items,
-                                              .unquantized_node_count = kept->unquantized_nodes.count,
-.slow_layers = kept->slow_layers.items,
-.slow_layer_count = on_gpu ? kept->slow_layers.count : 0});
+  return run_passes(
+      imported, &(pass_options){.precision = float_precision(&plan->target, kept),
+                                .permitted = floats_are_faster ? float_precision(&plan->target, kept) : kept->precision,
+                                .wish = plan->target.backend->wish,
+                                .has_byte_product = plan->target.backend->has_byte_product,
+                                .target = &plan->target,
+                                .row_alignment = plan->target.backend->row_alignment,
+                                .reporter = reporter,
+                                .disabled = kept->disabled_passes,
+                                .skipped = plan->target.backend->skipped_passes,
+                                .node_precisions = kept->node_precisions.items,
+                                .node_precision_count = (size_t)kept->node_precisions.count,
+                                .ranges = kept->ranges,
+                                .clips = kept->clips,
+                                .raised_nodes = kept->raised_nodes.items,
+                                .raised_node_count = kept->raised_nodes.count,
+                                .unquantized_nodes = kept->unquantized_nodes.items,
+                                .unquantized_node_count = kept->unquantized_nodes.count,
+                                .slow_layers = kept->slow_layers.items,
+                                .slow_layer_count = on_gpu ? kept->slow_layers.count : 0});
 }
 
 static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_request *request) {

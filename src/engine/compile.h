@@ -28,5 +28,5 @@ typedef struct compile_request {
 variant *compile_variant(stoker_engine *engine, const compile_request *request);
 // Compiles the plan that the shape hints ask for. NULL where none can be made until a run supplies the inputs.
 variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer);
-// The plan for the sizes that the one above leaves to floating point. NULL if there are none.
-variant *compile_for_small_sizes(stoker_engine *engine, const target *target, device *timer);
+// The device's plan for the sizes below `least_coded_size`, which the one above leaves out. NULL on the CPU.
+variant *compile_for_small_sizes(stoker_engine *engine);

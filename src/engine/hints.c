@@ -201,8 +201,11 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
   for (int i = 0; i < count; i++) pins[i] = place_input(&state, i, &range);
   for (int i = ordinary_input_count(&engine->signature); i < count; i++) pins[i].level = PIN_RANK;  // as not given
   for (int i = 0; small && i < ordinary_input_count(&engine->signature); i++) pins[i].example = range.min[i].extents;
-  compile_request request = {
-      .target = target, .device = timer, .pins = pins, .is_exception = small, .needed = NEW_ARRAY(scratch, pin_level, count)};
+  compile_request request = {.target = target,
+                             .device = timer,
+                             .pins = pins,
+                             .is_exception = small,
+                             .needed = NEW_ARRAY(scratch, pin_level, count)};
   PUSH(scratch, request.points, range.opt);
   PUSH(scratch, request.points, range.max);
   PUSH(scratch, request.points, range.min);
@@ -225,9 +228,10 @@ variant *compile_as_hinted(stoker_engine *engine, const target *target, device *
   return fresh;
 }
 
-variant *compile_for_small_sizes(stoker_engine *engine, const target *target, device *timer) {
+variant *compile_for_small_sizes(stoker_engine *engine) {
+  const target *target = &engine->device->target;
   variant *fresh = NULL;
-  if (engine->source.settings.least_coded_size && target->backend != &cpu_backend)
-    IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, timer, true));
+  if (target->backend != &cpu_backend)
+    IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, engine->device, true));
   return fresh;
 }

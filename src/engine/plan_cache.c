@@ -42,7 +42,10 @@ void restore_plans(arena *scratch, stoker_engine *engine, section_list sections)
 
 static const char *cache_name(arena *scratch, const stoker_engine *engine, const target *named) {
   const target *on = named ? named : &engine->device->target;
-  const section_list sections = source_sections(scratch, &engine->source);
+  // A build looks for its plans before it has timed anything.
+  source untimed = engine->source;
+  untimed.settings.slow_layers = (name_list){0}, untimed.settings.least_coded_size = 0;
+  const section_list sections = source_sections(scratch, &untimed);
   text key = {.arena = scratch};
   text_add(&key, "%s %s %d %d %d %s", build_id, on->name, on->architecture, on->processors, on->driver_version,
            named ? "" : engine->device->description);

@@ -153,8 +153,9 @@ static entrant find_fastest(race *state, int64_t *least_size) {
     if (time_entrant(state, &mixed) && total_gain(state, &mixed) > total_gain(state, &best)) best = mixed;
   }
   for (int i = 0; i < plan_of(&best)->schedules.count; i++)
-    report(&state->engine->reporter, STOKER_LOG_DEBUG, "size %" PRId64 ": %.1f us in floats, %.1f in 8 bits, %.1f at best",
-           size_of(state, i), state->floats.seconds[i] * 1e6, state->coded.seconds[i] * 1e6, best.seconds[i] * 1e6);
+    report(&state->engine->reporter, STOKER_LOG_DEBUG,
+           "size %" PRId64 ": %.1f us in floats, %.1f in 8 bits, %.1f at best", size_of(state, i),
+           state->floats.seconds[i] * 1e6, state->coded.seconds[i] * 1e6, best.seconds[i] * 1e6);
   const int64_t least = least_paying_size(state, &best);
   if (least == INT64_MAX) return state->floats;
   *least_size = least;
@@ -198,4 +199,10 @@ variant *compile_sparing_slow_layers(stoker_engine *engine) {
   variant *best = NULL;
   IN_SCRATCH(scratch, best = run_race(scratch, engine));
   return best;
+}
+
+void add_hinted_variants(stoker_engine *engine, variant *fresh) {
+  add_variant(engine, fresh);
+  variant *small = engine->source.settings.least_coded_size ? compile_for_small_sizes(engine) : NULL;
+  if (small) add_variant(engine, small);
 }

@@ -7,3 +7,5 @@
 // As compile_as_hinted, for the engine's device. It records what it found in the engine's settings, so that a refit or
 // a recompile quantizes the same layers.
 variant *compile_sparing_slow_layers(stoker_engine *engine);
+// Adds the plan that the hints ask for and, if it leaves small sizes to floating point, compiles and adds theirs.
+void add_hinted_variants(stoker_engine *engine, variant *fresh);

@@ -13,8 +13,7 @@ bool ir_assume(graph *g, dim condition) {
 bool ir_assume_after_import(graph *g, dim condition) {
   assumptions *known = g->module->assumptions;
   if (dim_is_constant(condition)) return condition->value;
-  if (!known || !ir_is_known_from_inputs(g, condition) || condition->extent > LONGEST_CONDITION)
-    return false;
+  if (!known || !ir_is_known_from_inputs(g, condition) || condition->extent > LONGEST_CONDITION) return false;
 
   arena *arena = g->module->arena;
   const bool holds = !known->example.count || dim_evaluate(condition, known->example.items);

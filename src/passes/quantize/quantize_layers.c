@@ -268,7 +268,9 @@ static value *note_slow_operand(graph *g, node *current, void *context) {
 
 static bool is_best_in_floats(const quantizer *state, const graph *g, const node *layer) {
   value *x = input_of(layer, 0);
-  if (table_get_name(&state->spared, layer->origin->name) || table_get(&state->slow_operands, &x->id, sizeof x->id) || embeds_patches(layer)) return true;
+  if (table_get_name(&state->spared, layer->origin->name) || table_get(&state->slow_operands, &x->id, sizeof x->id) ||
+      embeds_patches(layer))
+    return true;
   // One signed scale for all channels ruins an EfficientNet or a MobileNetV3.
   if (is_depthwise_layer(layer)) return !clip_with_channels(state, x) && !(lowest_of(state, g, x, 1) >= 0);
   // As in a squeeze-excite, which is no work to speak of, and scales a whole image.
@@ -334,8 +336,8 @@ int quantize_layers(module *module, const pass_options *options) {
   arena *scratch = arena_create(module->arena);
   quantizer state = {
       .arena = scratch, .pins = pins_create(scratch, options), .usual_error = usual_fixed_error(options->clips)};
-  state.clips = state.spared = state.slow = state.slow_operands = state.quantized = state.fitted = state.tokens = state.energies =
-      (table){.arena = scratch};
+  state.clips = state.spared = state.slow = state.slow_operands = state.quantized = state.fitted = state.tokens =
+      state.energies = (table){.arena = scratch};
   for (int i = 0; i < options->unquantized_node_count; i++)
     *table_at_name(&state.spared, options->unquantized_nodes[i]) = scratch;
   for (int i = 0; i < options->clips.count; i++)

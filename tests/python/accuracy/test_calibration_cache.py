@@ -1,12 +1,14 @@
 """Scales that come from TensorRT's calibrators, caches and dynamic ranges."""
 
+import re
+
 import numpy as np
 import pytest
 
 import stoker
 import stoker.tensorrt as trt
 from memory import Buffer
-from support import build, parse, random
+from support import assert_close, build, parse, random
 
 MODEL = parse("(float[N,3] x) => (float[N,3] y) { h = Neg(x)  y = Relu(h) }")
 CACHE = b"TRT-8601-EntropyCalibration2\nx: 40000000\n(Unnamed Layer* 3) [Shuffle]_output: 3c010a14\ny: 3f800000\n"
@@ -67,6 +69,36 @@ def test_names_may_hold_colons_and_scales_may_lack_leading_zeros():
 def test_a_bad_cache_is_explained(cache, words):
     with pytest.raises(stoker.Error, match=words):
         clips_from(cache)
+
+
+def model_with_columns_and_channels():
+    """And a sample, whose tokens and channels differ much in size."""
+    text = """(float[N,16] x, float[1,16,8,8] image, float[1,16,1,1] gate) => (float[N,16] y, float[1,16,8,8] z) {
+        y = MatMul(x, w)  gated = Mul(image, gate)  z = Conv(gated, mix) }"""
+    sample = {"x": random(256, 16) * np.exp(random(256, 1)) + 3, "image": random(1, 16, 8, 8)}
+    return parse(text, w=random(16, 16), mix=random(16, 16, 1, 1)), sample | {"gate": np.exp(random(1, 16, 1, 1))}
+
+
+def test_a_cache_carries_columns_and_channels():
+    model, sample = model_with_columns_and_channels()
+    measured = build(model, "cpu", precision="int8", calibration=[sample])
+    cache, expected = measured.calibration_cache(), measured.run(sample)
+    assert all(re.fullmatch(rb"[^:]+: [0-9a-f]{8}", line) for line in cache.splitlines()[1:])
+    for saved in (cache, cache.replace(b"\n", b"\r\n")):
+        cached = build(model, "cpu", precision="int8", calibration_cache=saved)
+        assert_close(cached.run(sample), expected, 0)
+        assert cached.calibration_cache() == cache
+    plain = build(model, "cpu", precision="int8", calibration_cache=re.sub(rb"\[Stoker.*\n", b"", cache)).run(sample)
+    assert all(not np.array_equal(plain[name], expected[name]) for name in expected)
+
+
+def test_an_edited_scale_overrides_its_columns_and_damaged_ones_are_refused():
+    model, sample = model_with_columns_and_channels()
+    cache = build(model, "cpu", calibration=[sample]).calibration_cache()
+    assert clips_from(re.sub(rb"\nx: \w+", b"\nx: 40000000", cache), model)["x"] == [-254, 254]
+    for damage in (rb"\1 7fc00000", rb"\1 3f80", rb"\1"):
+        with pytest.raises(stoker.Error, match="damaged list of columns"):
+            clips_from(re.sub(rb"(\[Stoker columns].*) \w+(?=:)", damage, cache), model)
 
 
 def test_clips_lie_over_the_cache_and_that_over_samples():
