@@ -150,6 +150,7 @@ static void tune(plan *plan, const stoker_engine *engine, const compile_request 
     if (!has_schedule_at(plan, symbols)) tune_at(plan, symbols, how);
   }
   realise_schedules(plan, how.reporter);
+  if (request->times) time_plan(plan, &how, request->times);
 }
 
 // ---- The pipeline ----

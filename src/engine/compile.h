@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "tune/whole.h"
 
 // Gives a port what an import found.
 void refine_port(arena *arena, stoker_port *port, const value_type *type);
@@ -22,11 +23,14 @@ typedef struct compile_request {
   int untimed_points;         // how many of the last ones are left to heuristics
   pin_level *needed;          // see import_request
   bool is_exception;          // the plan is to serve only sizes that break an assumption, as the pins' examples do
+  plan_times *times;          // if set, the finished plan is timed too
 } compile_request;
 
 // The build pipeline. NULL where more must be pinned.
 variant *compile_variant(stoker_engine *engine, const compile_request *request);
 // Compiles the plan that the shape hints ask for. NULL where none can be made until a run supplies the inputs.
 variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer);
+// Likewise for the engine's device, on which it also times the plan.
+variant *compile_and_time(stoker_engine *engine, plan_times *times);
 // The device's plan for the sizes below `least_coded_size`, which the one above leaves out. NULL on the CPU.
 variant *compile_for_small_sizes(stoker_engine *engine);

@@ -186,7 +186,9 @@ static bool pin_needed(const pin_level *needed, const sizes *opt, pin *pins, int
   return progress;
 }
 
-static variant *compile_in(arena *scratch, stoker_engine *engine, const target *target, device *timer, bool small) {
+// Completes a request that says where to compile. One for an exception takes the least sizes as its example.
+static variant *compile_in(arena *scratch, stoker_engine *engine, compile_request request) {
+  const target *target = request.target;
   const int count = engine->signature.inputs.count;
   const bool is_gpu = target->backend != &cpu_backend;
   survey state = {scratch, engine, {.arena = scratch}, {.arena = scratch}, false};
@@ -200,38 +202,41 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const target *
                             NEW_ARRAY(scratch, sizes, count), NEW_ARRAY(scratch, sizes, count)};
   for (int i = 0; i < count; i++) pins[i] = place_input(&state, i, &range);
   for (int i = ordinary_input_count(&engine->signature); i < count; i++) pins[i].level = PIN_RANK;  // as not given
-  for (int i = 0; small && i < ordinary_input_count(&engine->signature); i++) pins[i].example = range.min[i].extents;
-  compile_request request = {.target = target,
-                             .device = timer,
-                             .pins = pins,
-                             .is_exception = small,
-                             .needed = NEW_ARRAY(scratch, pin_level, count)};
+  for (int i = 0; request.is_exception && i < ordinary_input_count(&engine->signature); i++)
+    pins[i].example = range.min[i].extents;
+  request.pins = pins;
+  request.needed = NEW_ARRAY(scratch, pin_level, count);
   PUSH(scratch, request.points, range.opt);
   PUSH(scratch, request.points, range.max);
   PUSH(scratch, request.points, range.min);
-  if (is_gpu) add_inner_points(scratch, &request, &range, timer && engine->source.settings.effort);
+  if (is_gpu) add_inner_points(scratch, &request, &range, request.device && engine->source.settings.effort);
 
   // To tune for a guess costs little, but a plan that is specialised to one would be wasted.
   variant *fresh = NULL;
   while (!(fresh = compile_variant(engine, &request)))
     if (state.assumed.length || !pin_needed(request.needed, range.opt, pins, count)) return NULL;
-  if (state.assumed.length && !small)
+  if (state.assumed.length && !request.is_exception)
     report(&engine->reporter, STOKER_LOG_INFO,
            "%s: tuned for %s; any other size also runs, and shape hints choose these", target->name,
            state.assumed.chars);
   return fresh;
 }
 
-variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer) {
+static variant *compile_hinted(stoker_engine *engine, compile_request request) {
   variant *fresh = NULL;
-  IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, timer, false));
+  IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, request));
   return fresh;
 }
 
+variant *compile_as_hinted(stoker_engine *engine, const target *target, device *timer) {
+  return compile_hinted(engine, (compile_request){.target = target, .device = timer});
+}
+
+variant *compile_and_time(stoker_engine *engine, plan_times *times) {
+  return compile_hinted(engine, (compile_request){&engine->device->target, engine->device, .times = times});
+}
+
 variant *compile_for_small_sizes(stoker_engine *engine) {
-  const target *target = &engine->device->target;
-  variant *fresh = NULL;
-  if (target->backend != &cpu_backend)
-    IN_SCRATCH(scratch, fresh = compile_in(scratch, engine, target, engine->device, true));
-  return fresh;
+  if (engine->device->target.backend == &cpu_backend) return NULL;
+  return compile_hinted(engine, (compile_request){&engine->device->target, engine->device, .is_exception = true});
 }

@@ -3,12 +3,15 @@
 #include "engine/compile.h"
 #include "graph/assume.h"
 
-static program *stage_quietly(arena *arena, const stoker_engine *engine, const target *target, const pin *pins) {
+// Also gives what the guard of a plan for an exception would add.
+static program *stage_quietly(arena *arena, const stoker_engine *engine, const target *target, const pin *pins,
+                              guard *exception) {
   module *imported =
       import_source(arena, engine, pins, NEW_ARRAY(arena, pin_level, engine->signature.inputs.count), target);
   if (!imported) return NULL;
   program *code = optimise(imported, &engine->source.settings, &(plan){.target = *target}, &(reporter){0});
   code->guard = imported->assumptions->held;
+  *exception = imported->assumptions->exception;
   return code;
 }
 
@@ -20,12 +23,16 @@ program *program_as_hinted(arena *arena, const stoker_engine *engine, const targ
     if (input && is_plain_tensor(input) && (input->rank < 0 || input->rank == hint->opt.rank))
       pins[input - engine->signature.inputs.items] = (pin){PIN_SHAPE, hint->opt.rank, hint->opt.extents, NULL, NULL};
   }
-  return stage_quietly(arena, engine, target, pins);
+  return stage_quietly(arena, engine, target, pins, &(guard){0});
 }
 
 static bool stages_alike(arena *scratch, const stoker_engine *engine, const variant *old) {
-  const program *code = stage_quietly(scratch, engine, &old->plan->target, old->pins);
-  return code && program_fingerprint(code) == old->fingerprint;
+  guard exception;
+  program *code = stage_quietly(scratch, engine, &old->plan->target, old->pins, &exception);
+  if (!code) return false;
+  if (program_fingerprint(code) == old->fingerprint) return true;
+  guard_join(scratch, &code->guard, exception);
+  return exception.count && program_fingerprint(code) == old->fingerprint;
 }
 
 bool would_compile_alike(const stoker_engine *engine, const variant *old) {

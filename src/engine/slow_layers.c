@@ -8,7 +8,6 @@
 
 #include "engine/compile.h"
 #include "engine/variants.h"
-#include "tune/whole.h"
 
 // A gain of less is within the noise, and not worth the error.
 #define LEAST_GAIN 0.01
@@ -16,7 +15,7 @@
 typedef struct entrant {
   variant *compiled;
   name_list spared;
-  double *seconds;  // by schedule
+  double *seconds;  // by schedule; NULL if it could not be timed
 } entrant;
 
 typedef struct race {
@@ -28,26 +27,16 @@ typedef struct race {
 static const plan *plan_of(const entrant *one) { return one->compiled->plan; }
 
 static entrant enter(const race *state, name_list spared) {
-  stoker_engine *engine = state->engine;
-  engine->source.settings.slow_layers = spared;
-  variant *compiled = compile_as_hinted(engine, &engine->device->target, engine->device);
+  plan_times times = {state->arena, NULL};
+  state->engine->source.settings.slow_layers = spared;
+  variant *compiled = compile_and_time(state->engine, &times);
   if (compiled) arena_defer(state->arena, release_variant, compiled);
-  return (entrant){compiled, spared, NULL};
+  return (entrant){compiled, spared, times.seconds};
 }
 
-// False unless it has a time at each of the sizes that the first entrant was tuned for.
-static bool time_entrant(const race *state, entrant *one) {
-  const stoker_engine *engine = state->engine;
-  const tuning how = {engine->device, .timing_cache = engine->timing_cache, .reporter = &engine->reporter};
-  const int count = plan_of(one)->schedules.count;
-  if (count != plan_of(&state->coded)->schedules.count) return false;
-  one->seconds = NEW_ARRAY(state->arena, double, count);
-  for (int i = 0; i < count; i++) {
-    report_progress(how.reporter, "timing plans", i, count);
-    one->seconds[i] = time_schedule(plan_of(one), &plan_of(one)->schedules.items[i], &how);
-    if (!one->seconds[i]) return false;
-  }
-  return true;
+// Whether it has a time at each of the sizes that the first entrant was tuned for.
+static bool has_finished(const race *state, const entrant *one) {
+  return one->seconds && plan_of(one)->schedules.count == plan_of(&state->coded)->schedules.count;
 }
 
 // ---- Sizes ----
@@ -145,12 +134,12 @@ static name_list losing_layers(const race *state) {
 
 static entrant find_fastest(race *state, int64_t *least_size) {
   state->floats = enter(state, coded_layers(state, NULL));
-  if (!time_entrant(state, &state->coded) || !time_entrant(state, &state->floats)) return state->coded;
+  if (!has_finished(state, &state->floats)) return state->coded;
   entrant best = state->coded;
   const name_list losing = losing_layers(state);
   if (losing.count && losing.count < state->floats.spared.count) {
-    entrant mixed = enter(state, losing);
-    if (time_entrant(state, &mixed) && total_gain(state, &mixed) > total_gain(state, &best)) best = mixed;
+    const entrant mixed = enter(state, losing);
+    if (has_finished(state, &mixed) && total_gain(state, &mixed) > total_gain(state, &best)) best = mixed;
   }
   for (int i = 0; i < plan_of(&best)->schedules.count; i++)
     report(&state->engine->reporter, STOKER_LOG_DEBUG,
@@ -181,7 +170,8 @@ static variant *run_race(arena *scratch, stoker_engine *engine) {
   state.coded = enter(&state, (name_list){0});
   if (!state.coded.compiled) return NULL;
   int64_t least_size = 0;
-  entrant best = coded_layers(&state, NULL).count ? find_fastest(&state, &least_size) : state.coded;
+  entrant best =
+      state.coded.seconds && coded_layers(&state, NULL).count ? find_fastest(&state, &least_size) : state.coded;
   kept->least_coded_size = least_size;
   if (least_size) best = enter(&state, best.spared);  // for its guard
   kept->slow_layers = (name_list){0};

@@ -237,6 +237,7 @@ static const char *explain_miss(arena *arena, const stoker_engine *engine, const
   }
   const char *namesakes = explain_namesakes(arena, &engine->signature, inputs->shapes);
   if (namesakes) return namesakes;
+  if (engine->source.settings.least_coded_size) return "these sizes are too small for 8 bits, or are a special case";
   EACH (candidate, engine->variants)
     if (candidate->fits && candidate->plan->program->guard.count)
       return "these sizes are a special case for an operator, as an input smaller than a pool's window is";

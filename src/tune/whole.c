@@ -29,7 +29,8 @@ static int64_t measure(const plan *whole, const batch *work, const int64_t *symb
   return trial_is_skipped(error, how->reporter) ? DISQUALIFIED : (int64_t)(seconds * 1e12);
 }
 
-static double time_segments(arena *scratch, const plan *whole, const schedule *tuned, const tuning *how) {
+// 0 if it cannot be timed.
+static double time_schedule(arena *scratch, const plan *whole, const schedule *tuned, const tuning *how) {
   timings *cache = timings_open(scratch, how->device, how->timing_cache);
   double picoseconds = 0;
   bool all_ran = true;
@@ -45,10 +46,17 @@ static double time_segments(arena *scratch, const plan *whole, const schedule *t
   return all_ran ? picoseconds * 1e-12 : 0;
 }
 
-double time_schedule(const plan *whole, const schedule *tuned, const tuning *how) {
-  double seconds = 0;
-  IN_SCRATCH(scratch, seconds = time_segments(scratch, whole, tuned, how));
-  return seconds;
+void time_plan(const plan *whole, const tuning *how, plan_times *found) {
+  const int dim_count = whole->program->dims->nodes.count;
+  double *seconds = NEW_ARRAY(found->arena, double, whole->schedules.count);
+  bool all_ran = true;
+  for (int i = 0; all_ran && i < whole->schedules.count; i++) {
+    report_progress(how->reporter, "timing plans", i, whole->schedules.count);
+    IN_SCRATCH(scratch, seconds[i] = time_schedule(scratch, whole, &whole->schedules.items[i], how));
+    all_ran = seconds[i] > 0;
+  }
+  dim_table_rewind(whole->program->dims, dim_count);
+  found->seconds = all_ran ? seconds : NULL;
 }
 
 double kernel_seconds(const segment *part, const kernel *chosen, const schedule *tuned) {

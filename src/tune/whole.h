@@ -3,8 +3,13 @@
 
 #include "tune/tuner.h"
 
-// Seconds for each segment to run once with a schedule's kernels, on made-up data; 0 if they cannot. The timing cache
-// keeps the figure, so a choice that rests on it can be repeated.
-double time_schedule(const plan *whole, const schedule *tuned, const tuning *how);
-// Seconds for one of its kernels alone, as tuning found. One with no rivals was not timed, and gets an estimate.
+typedef struct plan_times {
+  arena *arena;
+  double *seconds;  // by schedule, for each segment to run once; NULL unless all could be timed
+} plan_times;
+
+// Runs a plan that has just been realised on made-up data. The timing cache keeps the figures, so a choice that rests
+// on them can be repeated.
+void time_plan(const plan *whole, const tuning *how, plan_times *found);
+// Seconds for a kernel alone, as tuning found. One with no rivals was not timed, and gets an estimate.
 double kernel_seconds(const segment *part, const kernel *chosen, const schedule *tuned);
