@@ -168,12 +168,17 @@ static const tensor_range *clip_with_peaks(const quantizer *state, value *x) {
   return clip && dim_is(dim_of(x, rank_of(x) - 1), clip->peaks.count) ? clip : NULL;
 }
 
+static bool comes_from_attention(value *x) {
+  const node *nan_guard = made_by_map(movement_root(x), FN_SELECT);
+  return made_by(movement_root(nan_guard ? input_of(nan_guard, 1) : x), OP_ATTENTION);
+}
+
 // Depends on `x` alone, so that all its readers share the codes. NULL where one scale about 0 does as well.
 static const fitted_codes *fit_matmul_operand(quantizer *state, graph *g, const node *matmul, double lowest) {
   value *x = input_of(matmul, 0);
   const tensor_range *clip = clip_with_peaks(state, x);
-  // Attention's columns are much alike, and its kernels are best left alone.
-  if (!clip || made_by(movement_root(x), OP_ATTENTION)) return NULL;
+  // Where attention's columns are much alike, its kernels are best left alone.
+  if (!clip || (comes_from_attention(x) && !needs_token_scales(clip, state->usual_error))) return NULL;
   fitted_codes **known = (fitted_codes **)table_at(&state->fitted, &x->id, sizeof x->id);
   if (*known && (*known)->codes->owner == g) return *known;
 
@@ -215,6 +220,8 @@ static const fitted_codes *fit_conv_operand(quantizer *state, graph *g, const no
 // The clip of what a matmul reads, unless fixed scales do well enough.
 static const tensor_range *clip_for_tokens(const quantizer *state, const node *matmul) {
   const tensor_range *clip = clip_with_peaks(state, input_of(matmul, 0));
+  // Attention averages tokens, which evens them out, and its kernels never see a whole one.
+  if (clip && comes_from_attention(input_of(matmul, 0)) && !loses_much_to_fixed_scales(clip)) return NULL;
   return clip && needs_token_scales(clip, state->usual_error) &&
                  has_integer_product(state, matmul, token_code_type(clip))
              ? clip

@@ -51,6 +51,8 @@ bool needs_token_scales(const tensor_range *clip, double usual_error) {
   return sqrt(fixed_error(clip) * usual_error) > most_fixed_error;
 }
 
+bool loses_much_to_fixed_scales(const tensor_range *clip) { return fixed_error(clip) > 2 * most_fixed_error; }
+
 // What each column is divided by: the root of its swing over the size of its weights, and at most 1. A swing below the
 // mean counts as the mean, since the samples may just not have woken that column.
 static void choose_factors(float_list swings, const double *energies, float *factors) {

@@ -18,6 +18,8 @@ typedef struct token_codes {
 double usual_fixed_error(range_list clips);
 // Whether they would lose clearly more of this one than of normal data.
 bool needs_token_scales(const tensor_range *clip, double usual_error);
+// Whether they would lose so much that token scales are worth a kernel of their own.
+bool loses_much_to_fixed_scales(const tensor_range *clip);
 // UINT8 if the operand dips only a little below 0, as after a GELU; else INT8.
 stoker_type token_code_type(const tensor_range *clip);
 // `energies` are the sums of the squares of each row of all the weights that `x` meets.
