@@ -46,6 +46,9 @@ static bool has_grouped_matmul(const target *gpu, stoker_precision precision) {
   return tensor_core_type(gpu, precision, STOKER_FLOAT32);
 }
 
+// The portable family leaves small products to a kernel that lacks it.
+static bool has_scaled_matmul(const target *gpu) { return target_abilities(gpu).family != FAMILY_PORTABLE; }
+
 bool is_private_to(const site *site, int count, const buffer *memory) {
   return memory->kind == BUFFER_LOCAL && memory->first_stage >= site->stage && memory->last_stage < site->stage + count;
 }
@@ -82,6 +85,8 @@ static operand_wish wish(const void *gpu, const node *skeleton, int operand) {
     case OP_MATMUL:
       return (operand_wish){false, type, AXIS(last) | (operand ? AXIS(last - 1) : 0),
                             .alignment = type ? ALIGNMENT : 0};
+    case OP_SCALED_MATMUL:
+      return operand ? (operand_wish){0} : (operand_wish){false, element_of(x), AXIS(last), .alignment = ALIGNMENT};
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL:
       return operand ? (operand_wish){0} : (operand_wish){false, type, AXIS(last), .alignment = ALIGNMENT};
@@ -147,6 +152,7 @@ const backend cuda_backend = {
     .has_byte_product = has_byte_product,
     .widest_recurrence = widest_recurrence,
     .has_grouped_matmul = has_grouped_matmul,
+    .has_scaled_matmul = has_scaled_matmul,
     .row_alignment = 16,
     .propose = propose,
     .realise = realise,

@@ -198,6 +198,8 @@ program *optimise(module *imported, const settings *kept, const plan *plan, cons
                                 .permitted = floats_are_faster ? float_precision(&plan->target, kept) : kept->precision,
                                 .wish = plan->target.backend->wish,
                                 .has_byte_product = plan->target.backend->has_byte_product,
+                                .has_scaled_matmul = plan->target.backend->has_scaled_matmul &&
+                                                     plan->target.backend->has_scaled_matmul(&plan->target),
                                 .target = &plan->target,
                                 .row_alignment = plan->target.backend->row_alignment,
                                 .reporter = reporter,

@@ -341,6 +341,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
     case OP_PAD:
     case OP_MAP:
     case OP_MATMUL:
+    case OP_SCALED_MATMUL:
     case OP_FFT:
     case OP_RECURRENT:
     case OP_ENTROPY: break;

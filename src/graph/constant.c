@@ -131,6 +131,7 @@ static double steps_per_element(const node *skeleton) {
     case OP_NORM: along = as->norm.axes; break;
     case OP_SOFTMAX: along = AXIS(as->softmax.axis); break;
     case OP_FFT:
+    case OP_SCALED_MATMUL:
     case OP_MATMUL:
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: along = AXIS(rank_of(x) - 1); break;

@@ -35,7 +35,10 @@
   /* (x [batch...,M,K], codes, scales[, zeros]) -> [batch...,M,N]: x times weights that stay packed. See packed.h. */ \
   X(PACKED_MATMUL, packed_matmul)                                                                                     \
   X(GROUPED_MATMUL, grouped_matmul) /* runs of rows, each times weights of its own: see packed.h */                   \
-  X(CONV, conv)                     /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */      \
+  /* (x [M,K], weights [K,N], scales [M,K/SCALED_DEPTH]) -> FLOAT32 [M,N]: a product of 8-bit integers, in which      \
+     each stretch of a row of x has a scale of its own */                                                             \
+  X(SCALED_MATMUL, scaled_matmul)                                                                                     \
+  X(CONV, conv) /* x [N,C,space...], weights [K,C/groups,window...], also when transposed */                          \
   /* softmax(scale * Q K^T + mask) V, of Q [B,H,S,D], K [B,G,T,D] and V [B,G,T,E]: see attention_rule */              \
   X(ATTENTION, attention)                                                                                             \
   X(SOFTMAX, softmax)                                                                                                 \
@@ -92,7 +95,7 @@ typedef enum combiner {
 // What combining no elements gives.
 scalar combiner_identity(combiner combiner, stoker_type type);
 
-enum { MAX_WINDOW_RANK = 4 };
+enum { MAX_WINDOW_RANK = 4, SCALED_DEPTH = 128 };
 
 // Output position o and tap t meet input position o * stride + t * dilation - before; taps outside the input are
 // skipped. In a transposed convolution, input and output swap roles.

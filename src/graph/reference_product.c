@@ -54,6 +54,19 @@ static void matmul(const product *product) {
   }
 }
 
+static void scaled_matmul(const product *product) {
+  const int64_t rows = product->result->sizes[0], width = product->result->sizes[1], depth = product->inputs->sizes[1];
+  const scalar *right = widen(product, &product->inputs[1], 1, 1);
+  scalar *sums = new_scalars(product, width);
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t at = row * depth; at < (row + 1) * depth; at++) {
+      const double x = (double)tensor_get(product->inputs, at).i * tensor_get(&product->inputs[2], at / SCALED_DEPTH).f;
+      for (int64_t i = 0; i < width; i++) sums[i].f += x * (double)right[at % depth * width + i].i;
+    }
+    store_sums(product, sums, width, row * width, 1);
+  }
+}
+
 bool reference_under_tap(const window *window, bool transposed, const tensor *x, const int64_t *position,
                          const int64_t *tap, int64_t *from, const int64_t *symbols) {
   for (int i = 0; i < window->rank; i++) {
@@ -145,6 +158,8 @@ static void attention(const product *product) {
 static void compute(op op, const product *product) {
   if (op == OP_MATMUL)
     matmul(product);
+  else if (op == OP_SCALED_MATMUL)
+    scaled_matmul(product);
   else if (op == OP_CONV)
     conv(product);
   else

@@ -279,7 +279,7 @@ void reference_skeleton(op op, const attributes *as, const tensor *inputs, int i
                                                                                   result);
     return;
   }
-  if (op == OP_MATMUL || op == OP_CONV || op == OP_ATTENTION) {
+  if (op == OP_MATMUL || op == OP_SCALED_MATMUL || op == OP_CONV || op == OP_ATTENTION) {
     reference_product(op, as, inputs, result, symbols);
     return;
   }

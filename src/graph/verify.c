@@ -69,6 +69,7 @@ static bool takes(const node *node, int count) {
     case OP_QUANTIZE:
     case OP_DEQUANTIZE:
     case OP_ROI_POOL:
+    case OP_SCALED_MATMUL:
     case OP_SCATTER: return count == 3;
     case OP_ATTENTION: return count == 3 + __builtin_popcount((unsigned)node->as.attention.extras);
     case OP_PACKED_MATMUL: return count == 3 || count == 4;
@@ -87,6 +88,7 @@ static axis_set free_axes(const node *node, int operand) {
     case OP_CONCAT: return AXIS(node->as.concat.axis);
     case OP_REDUCE: return node->as.reduce.axes;
     case OP_SORT: return AXIS(node->as.sort.axis);
+    case OP_SCALED_MATMUL: return AXIS(operand != 1);
     case OP_MATMUL: return (AXIS(rank_of(result_of(node))) >> (1 + operand));
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return AXIS(rank_of(result_of(node)) - 1);

@@ -35,6 +35,7 @@ typedef struct pass_options {
   operand_wish (*wish)(const void *target, const node *skeleton, int operand);
   // Whether a conv or matmul with constant weights would be fast with operands of these 8-bit types. May be NULL.
   bool (*has_byte_product)(const void *target, const node *layer, stoker_type activations, stoker_type weights);
+  bool has_scaled_matmul;
   const void *target;
   int row_alignment;  // bytes to which the channels of an intermediate image are padded; 0 for no padding
   const reporter *reporter;

@@ -96,6 +96,8 @@ struct backend {
   bool (*has_byte_product)(const void *target, const node *layer, stoker_type activations, stoker_type weights);
   // The largest hidden size for which it takes OP_RECURRENT. NULL for none.
   int64_t (*widest_recurrence)(const target *target, stoker_precision precision);
+  // Whether it is fast at OP_SCALED_MATMUL. NULL for never.
+  bool (*has_scaled_matmul)(const target *target);
   // Whether it takes OP_GROUPED_MATMUL. NULL for never.
   bool (*has_grouped_matmul)(const target *target, stoker_precision precision);
   int row_alignment;

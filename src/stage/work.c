@@ -17,6 +17,7 @@ double stage_flops(const stage *stage, const int64_t *symbols) {
   const expression *operands = stage->operands.items;
   const double results = element_count(&stage->epilogue.space, symbols);
   switch (stage->op) {
+    case OP_SCALED_MATMUL:
     case OP_MATMUL:
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return 2 * results * size_along(&operands[0], -1, symbols);

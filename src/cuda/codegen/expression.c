@@ -364,9 +364,10 @@ static void write_store(draft *to, int index) {
   text_add(&to->lane_code, "      s%d[lane] = t%d;\n", index, kept);
   text_add(&to->stores, "    const auto stored%d = %s_all<%s>(s%d);\n", index, source < 0 ? "narrow" : "saturate", type,
            index);
-  if (!to->how->keep || to->how->returns_stored)
+  const bool is_left_out = to->how->keep && !index;
+  if (!is_left_out || to->how->returns_stored)
     write_overflow_check(to, next->term, next->view.type, format(w->arena, "s%d", index));
-  if (to->how->keep) return;
+  if (is_left_out) return;
   const access position = find_access(w, &next->view, to->how);
   text_add(&to->stores, "    if (watch.STORES) store_lanes<%d>(%s + (%s), stored%d, %s);\n", position.run,
            pointer_code(w, next->view.buffer, type), position.offset, index, dim_code(w, position.lane_stride));

@@ -24,7 +24,7 @@ typedef struct walk {
   int width;                  // along the last coordinate, which callers keep a multiple of it; 0 means 1
   bool reads_once;            // the skeleton loads each position only once
   const term *staged;         // a load that the skeleton does itself, and passes in as `result`
-  bool keep;                  // the one store is left out, and its term is returned
+  bool keep;                  // the first store is left out, and its term is returned
   bool returns_stored;        // `finish` returns the one store's lanes as they are in memory
   stoker_type rounded_to;     // the skeleton itself rounds what `finish` returns to this type, so it is checked
 } walk;

@@ -76,6 +76,8 @@ void write_map_launch(writer *w, const expression *expression, int64_t count);
 void define_target(writer *w, const stage *work, shape space, walk along);
 // Defines MENDS, and what mend.cuh needs to sum a convolution's results again.
 void define_mending(writer *w, const stage *conv);
+// Defines SCALED_DEPTH and DepthScales, for OP_SCALED_MATMUL.
+void define_depth_scales(writer *w, const stage *scaled);
 // Defines GROUPS and Starts, for OP_GROUPED_MATMUL.
 void define_groups(writer *w, const stage *grouped);
 // Defines COMBINER and its IDENTITY.

@@ -90,6 +90,11 @@ static void write_pool(writer *w, const stage *work) {
 
 static walk matrices(int rank) { return (walk){WALK(axis_range(0, rank - 2), one_axis(rank - 2), one_axis(rank - 1))}; }
 
+void define_depth_scales(writer *w, const stage *scaled) {
+  define_number(w, "SCALED_DEPTH", SCALED_DEPTH);
+  define_expression(w, "DepthScales", &LAST(scaled->operands), (walk){WALK(one_axis(0), one_axis(1))});
+}
+
 static void write_matmul(writer *w, const stage *work) {
   const shape *out = &work->epilogue.space;
   define_dim(w, "ROWS", out->dims[out->rank - 2]);
@@ -97,6 +102,7 @@ static void write_matmul(writer *w, const stage *work) {
   define_dim(w, "DEPTH", work->operands.items->space.dims[out->rank - 1]);
   define_expression(w, "A", &work->operands.items[0], matrices(out->rank));
   define_expression(w, "B", &work->operands.items[1], matrices(out->rank));
+  if (work->op == OP_SCALED_MATMUL) define_depth_scales(w, work);
   define_expression(w, "Epilogue", &work->epilogue, matrices(out->rank));
   finish_each(w, "matmul.cuh", out, 1);
 }
@@ -228,6 +234,7 @@ void write_general(writer *w) {
   switch (work->op) {
     case OP_POOL: write_pool(w, work); break;
     case OP_CONV: write_conv(w, work); break;
+    case OP_SCALED_MATMUL:
     case OP_MATMUL: write_matmul(w, work); break;
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: write_general_packed(w, work); break;

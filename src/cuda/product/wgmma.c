@@ -49,7 +49,8 @@ tiling tail_tiling(const target *gpu, const product *problem, const tiling *whol
                  .consumers = 1,
                  .split = LARGEST_CLUSTER,
                  .blocks_per_sm = 1,
-                 .family = whole->family};
+                 .family = whole->family,
+                 .scaled = whole->scaled};
   const int64_t steps = tile_steps(problem, &tail);
   const int64_t tiles = ceil_div(problem->rows->value - whole->full_rows, 64) * ceil_div(problem->columns, 64);
   while (tail.split > 1 &&
@@ -226,7 +227,9 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   const int registers = consumer_registers(tile, &borrowed), cluster = tile->split * (1 + tile->paired);
   const bool takes_wide_strips = tile->columns % 64 == 0 && tile->split == 1 && problem->sequel.kind != SEQUEL_NORM &&
                                  problem->conv.phases <= 1 && tile->feed != FEED_BATCH;
-  const int span = takes_wide_strips ? thread_columns(work, problem->columns) : 8;
+  const bool scales = problem->sequel.kind == SEQUEL_SCALING;
+  const int span =
+      takes_wide_strips ? thread_columns(scales ? problem->sequel.scaling.map : work, problem->columns) : 8;
   product share = *problem;
   share.rows = dim_plus(end_row, -first_row);
   const dim tiles = tile_count(&share, tile);
@@ -264,7 +267,8 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "SHARED_BYTES", tiling_shared_bytes(problem, tile));
   define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
-  define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) - (problem->staged ? 72 : 40), 0));
+  define_number(w, "SPARE_REGISTERS",
+                MAX(registers - sum_registers(tile) / (1 + tile->scaled) - (problem->staged ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem->staged != NULL);
   define_operands(w, problem, tile, span);
   define_number(w, "BY_WARPS", by_warps(tile));
@@ -276,9 +280,10 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   walk results = elements;
   results.width = widest_vector(w->plan->program->dims, &work->epilogue, &problem->column_axis, span);
   results.keep = tile->skips_store;
-  results.returns_stored = problem->sequel.kind && problem->sequel.kind != SEQUEL_NORM;
+  results.returns_stored = problem->sequel.kind && problem->sequel.kind != SEQUEL_NORM && !scales;
   define_result(w, problem, results, span);
   if (problem->staged) define_prologue(w, problem, work->operands.items, elements);
+  if (tile->scaled) define_depth_scales(w, work);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
@@ -300,7 +305,9 @@ void write_wgmma(writer *w) {
   ASSERT(tile->feed == FEED_BATCH ? describe_batch(w->plan, work, &problem)
                                   : describe_product(w->plan, work, &problem));
   if (first) ASSERT(describe_prelude(w->stages[0], &problem));
-  if (w->kernel->stage_count > first + 1) ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem));
+  if (w->kernel->stage_count == first + 3)
+    ASSERT(describe_scaling_sequel(w->stages[first + 1], w->stages[first + 2], &problem));
+  if (w->kernel->stage_count == first + 2) ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem));
   if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
 
   w->kernel->load = product_load(&w->plan->target, &problem, tile);

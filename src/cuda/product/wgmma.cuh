@@ -13,6 +13,7 @@
 //   SPLIT      the blocks of a cluster share one tile's depth, and exchange their sums through shared memory
 //   GROUPED    each tile of columns has CHANNELS of its own
 //   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
+//   SCALED_DEPTH  each stretch of so much depth has a scale for each row, so a step is summed apart, in integers
 //   PRELUDE    the kernel also runs the norm before it
 //   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
 #include "sm90.cuh"
@@ -95,7 +96,7 @@ struct Consumer : Seat {
   // How far into a patch a tap's rows start.
   static INLINE u32 shift_of(u32 tap) { return FEED == PATCH ? (tap_y(tap) * PATCH_X + tap_x(tap)) * ROW_BYTES : 0; }
 
-  INLINE void multiply_step(const Step &step, bool is_first) {
+  template <class Into> INLINE void multiply_step(Into &sums, const Step &step, bool is_first) {
     const u32 rows =
         memory.activations(step, ring.slot) + first_row / 8 * GROUP_STRIDE + (STREAMS ? shift_of(step.tap) : 0);
     const u32 weights = memory.weights(step, ring.slot);
@@ -112,7 +113,7 @@ struct Consumer : Seat {
 #if PRELUDE
         UNROLLED (int band = 0; band < BANDS; band++) moments.add(band, a[band]);
 #endif
-        sums.add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
+        sums.template add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
       }
 #else
     const u64 a = describe_operand<ROW_BYTES>(rows, GROUP_STRIDE);
@@ -151,6 +152,30 @@ struct Consumer : Seat {
   }
 #endif
 
+#if SCALED_DEPTH
+  INLINE void multiply(const Tile &tile, int) {
+    Index rows[2 * BANDS];
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) rows[r] = min(tile.row + row_in_tile(r), ROWS - 1);
+    sums = {};
+    ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
+      const int stretch = step * STEP_DEPTH / SCALED_DEPTH;
+      DepthScales::Loaded loaded[2 * BANDS];
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) loaded[r] = DepthScales::load(p, rows[r], stretch);
+      Accumulators<i32, TILE_COLUMNS, THREAD_COLUMNS> of_step;
+      if (BY_WARPS) of_step = {};
+      acquire();
+      multiply_step(of_step, Step(step), true);
+      of_step.await_all();
+      release(ring.slot);
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+        const float scale = DepthScales::finish(p, rows[r], stretch, DepthScales::fixed(p, stretch), loaded[r])[0];
+        UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++)
+          sums.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) +=
+              of_step.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) * scale;
+      }
+    }
+  }
+#else
   INLINE void multiply(const Tile &tile, int round) {
     prepare_prologue(tile, share.first_step);
     if (ORDERED) await(memory.turn(group), (round & 1) ^ !group);
@@ -160,7 +185,7 @@ struct Consumer : Seat {
     ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
       acquire();
       run_prologue(tile, step);
-      multiply_step(Step(step, round * TURNS + (ALTERNATE ? group : 0)), step == share.first_step);
+      multiply_step(sums, Step(step, round * TURNS + (ALTERNATE ? group : 0)), step == share.first_step);
       // wgmma is still reading this step's slot.
       if (BY_WARPS || step != share.first_step) release(BY_WARPS ? ring.slot : previous);
       previous = ring.slot;
@@ -170,6 +195,7 @@ struct Consumer : Seat {
     if (!BY_WARPS) release(previous);
     if constexpr (FEED == BATCH) sums.gather_columns();
   }
+#endif
 
 #if MENDS
   INLINE ResultPlace result_place(int row, int column) const {
@@ -206,14 +232,15 @@ struct Consumer : Seat {
     for (int round = 0; index < share.end_tile(p);
          index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
       const Place place(p, *this, Tile(p, share, index), round);
-      ending.load_constants(p, place);
+      if (!LOADS_LATE) ending.load_constants(p, place);
       if (!round) begin_loading();
-      ending.load(p, place);
+      if (!LOADS_LATE) ending.load(p, place);
       if (RESIDENT && !COPIES && !round) await(memory.delivered(), 0);
 #if PRELUDE
       moments.begin(p, place.rows, place.tile.column);
 #endif
       multiply(place.tile, round);
+      if (LOADS_LATE) ending.load_constants(p, place), ending.load(p, place);
 #if PRELUDE
       moments.finish(p, place.rows, place.tile.column, [&](int r, float factor) {
         UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++) sums.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= factor;

@@ -5,6 +5,7 @@
 #include "cuda/codegen/sm90.h"
 #include "cuda/product/convolution.h"
 #include "cuda/rows/image_norm.h"
+#include "cuda/rows/scaling.h"
 
 typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH, FEED_BATCH } feed;
 
@@ -12,14 +13,24 @@ enum { WIDEST_TILE = 256, PRODUCER_REGISTERS = 40 };
 
 // The stage after a product, where the same kernel runs it.
 typedef struct sequel {
-  enum { NO_SEQUEL, SEQUEL_NORM, SEQUEL_ATTENTION, SEQUEL_PRODUCT, SEQUEL_POOL, SEQUEL_MOMENTS, SEQUEL_MAP } kind;
+  enum {
+    NO_SEQUEL,
+    SEQUEL_NORM,
+    SEQUEL_ATTENTION,
+    SEQUEL_PRODUCT,
+    SEQUEL_POOL,
+    SEQUEL_MOMENTS,
+    SEQUEL_MAP,
+    SEQUEL_SCALING
+  } kind;
   const stage *stage;
   int64_t tokens, head_size;      // attention
   int parts[3];                   // attention: which third of the columns the queries, the keys and the values are
-  int64_t weight_bytes, columns;  // product
+  int64_t weight_bytes, columns;  // product; the latter also for the stretches of a scaling
   int reader, first_column_axis;  // map: the term that loads the result; where in `order` the columns begin
   coordinate order;               // map: its axes, as they lie in the result
   image_norm image;               // moments
+  scaling scaling;                // which is two stages
 } sequel;
 
 // A norm of whole rows before a matmul, where the same kernel runs it.
@@ -82,6 +93,7 @@ typedef struct tiling {
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
   int skips_normed;             // only the product reads its prelude's result
   int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
+  int scaled;     // each step is summed apart, and then scaled
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }
@@ -89,7 +101,9 @@ static inline bool by_copies(const tiling *tiling) { return tiling->family == FA
 static inline int tile_rows(const tiling *tiling) {
   return 64 * tiling->bands * (tiling->alternate ? 1 : tiling->consumers);
 }
-static inline int sum_registers(const tiling *tiling) { return tiling->bands * tiling->columns / 2; }
+static inline int sum_registers(const tiling *tiling) {
+  return tiling->bands * tiling->columns / 2 * (1 + tiling->scaled);
+}
 // How far apart tiles start.
 static inline int64_t row_step(const product *problem, const tiling *tiling) {
   return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(tiling);
@@ -165,6 +179,8 @@ view define_prelude(writer *w, const product *problem, const tiling *tile);
 
 // Fills in problem->sequel. False, with `problem` no longer of use, if `next` is NULL or the kernel cannot run it.
 bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem);
+// Likewise for two stages that scale each stretch of the result by its peak.
+bool describe_scaling_sequel(const stage *peak, const stage *map, product *problem);
 // Whether the tiling can run the sequel, if there is one. `crowded`: there are more blocks than multiprocessors.
 bool sequel_suits(const target *gpu, const product *problem, const tiling *tiling, bool crowded);
 // Its room in shared memory.

@@ -160,7 +160,8 @@ static bool describe_matmul(const stage *work, product *found) {
 static bool has_room_for_long_steps(const target *gpu) { return shared_memory_limit(gpu) > 200 * 1024; }
 
 bool describe_product(const plan *plan, const stage *work, product *found) {
-  if ((work->op != OP_CONV && work->op != OP_MATMUL) || !is_packable(plain_load(&work->operands.items[1])))
+  if ((work->op != OP_CONV && work->op != OP_MATMUL && work->op != OP_SCALED_MATMUL) ||
+      !is_packable(plain_load(&work->operands.items[1])))
     return false;
   *found = (product){.work = work,
                      .type = tensor_core_type(&plan->target, work->precision, work->result_type),

@@ -158,13 +158,18 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   bool borrowed;
 
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
+  // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
+  if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
   if (tile.feed == FEED_BATCH && !suits_batch(state, &tile)) return;
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
   if (tile.columns - 32 >= problem->columns || tile_rows(&tile) - 64 >= MAX(size_at(state->site, problem->rows), 1))
     return;
-  if (sum_registers(&tile) + (problem->staged ? 64 : 44) + 20 * by_warps(&tile) + loader_registers(problem, &tile) +
-          prelude_registers(problem, &tile) >
+  if (sum_registers(&tile) +
+          (problem->staged ? 64
+           : tile.scaled   ? 36
+                           : 44) +
+          20 * by_warps(&tile) + loader_registers(problem, &tile) + prelude_registers(problem, &tile) >
       consumer_registers(&tile, &borrowed))
     return;
   if ((tile.alternate || (tile.paired && (steps < 24 || blocks * 2 < processors)) || tile.blocks_per_sm > 2) &&
@@ -224,6 +229,7 @@ static void consider_feed(search *state, feed way) {
       consider_shape(state,
                      (tiling){.feed = way,
                               .family = family,
+                              .scaled = state->problem.work->op == OP_SCALED_MATMUL,
                               .has_sequel = state->problem.sequel.kind && state->problem.sequel.kind != SEQUEL_MAP,
                               .skips_store = state->skips_store,
                               .skips_normed = state->skips_normed,
@@ -253,7 +259,9 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (problem->prelude.norm) text_add(&name, ", after norm");
   if (problem->sequel.kind)
     text_add(&name, ", with %s",
-             problem->sequel.kind == SEQUEL_MOMENTS ? "image norm" : op_name(problem->sequel.stage->op));
+             problem->sequel.kind == SEQUEL_MOMENTS   ? "image norm"
+             : problem->sequel.kind == SEQUEL_SCALING ? "scales"
+                                                      : op_name(problem->sequel.stage->op));
   return name.chars;
 }
 
@@ -287,7 +295,8 @@ static bool can_store_normed(const product *problem) {
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
   search state = {.site = site, .problem = *problem};
   const stage *norm = problem->prelude.norm;
-  const int stages = 1 + (norm != NULL) + (problem->sequel.kind != NO_SEQUEL);
+  const int stages =
+      1 + (norm != NULL) + (problem->sequel.kind != NO_SEQUEL) + (problem->sequel.kind == SEQUEL_SCALING);
   state.skips_normed = norm && is_private_to(site, 2, norm->epilogue.stores.items->view.buffer);
   if (norm && !state.skips_normed && !can_store_normed(problem)) return;
   state.streams = reads_stream(problem->work) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
@@ -322,6 +331,7 @@ static bool is_sure_gain(const site *site, const product *problem) {
   const sequel *next = &problem->sequel;
   const int64_t rows = size_at(site, problem->rows), processors = site->plan->target.processors;
   if (next->kind == SEQUEL_MAP) return maps_whole_vectors(problem);
+  if (next->kind == SEQUEL_SCALING) return rows * problem->columns >= processors * 64 * next->columns;
   if (next->kind == SEQUEL_ATTENTION)
     return nearly_fills(next->tokens, 64) &&
            rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
@@ -374,11 +384,13 @@ void propose_wgmma(const site *site, kernel_list *proposals) {
     return;
   }
   product longer = alone;
-  const bool goes_on = describe_sequel(site->plan, work, stage_ahead(site, 1), &longer) && may_gain(site, &longer);
+  const bool goes_on = describe_scaling_sequel(stage_ahead(site, 1), stage_ahead(site, 2), &longer) ||
+                       (describe_sequel(site->plan, work, stage_ahead(site, 1), &longer) && may_gain(site, &longer));
   const bool surely = goes_on && is_sure_gain(site, &longer);
   const int before = proposals->count, half = MAX(wanted[site->effort] / 2, 1);
-  // A sure map or moments change little but the epilogue, so the search is for them.
-  const bool replaces = surely && (longer.sequel.kind == SEQUEL_MAP || longer.sequel.kind == SEQUEL_MOMENTS);
+  // A sure map, moments or scales change little but the epilogue, so the search is for them.
+  const bool replaces = surely && (longer.sequel.kind == SEQUEL_MAP || longer.sequel.kind == SEQUEL_MOMENTS ||
+                                   longer.sequel.kind == SEQUEL_SCALING);
   if (surely) propose_best(site, &longer, replaces ? wanted[site->effort] : half, proposals);
   propose_best(site, &alone, replaces && proposals->count > before ? half : wanted[site->effort], proposals);
   if (goes_on && !surely && site->effort) propose_best(site, &longer, wanted[site->effort] / 2, proposals);

@@ -207,6 +207,28 @@ static void define_moments(writer *w, const product *problem, const tiling *tile
   define_pointer(w, "SUMS", w->kernel->scratch, "float2");
 }
 
+// ---- Scaling each stretch of a row by its peak ----
+
+bool describe_scaling_sequel(const stage *peak, const stage *map, product *problem) {
+  const expression *epilogue = &problem->work->epilogue;
+  scaling found;
+  if (problem->conv.work || epilogue->stores.count != 1 || !describe_scaling(peak, map, &found) ||
+      !stores_rows(epilogue->stores.items, &found))
+    return false;
+  const dim length = found.rows->shape.dims[1];
+  if (!dim_is_constant(length) || !length->value || length->value % 64 || problem->columns % length->value)
+    return false;
+  problem->sequel = (sequel){SEQUEL_SCALING, peak, .columns = length->value, .scaling = found};
+  return true;
+}
+
+static void define_scaling_sequel(writer *w, const product *problem) {
+  const sequel *next = &problem->sequel;
+  define_text(w, "SEQUEL", "\"wgmma_scaling.cuh\"");
+  define_number(w, "SCALED_COLUMNS", next->columns);
+  define_scaling(w, &next->scaling, scaling_width(&next->scaling, thread_columns(next->scaling.map, problem->columns)));
+}
+
 // ---- Any of them ----
 
 bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem) {
@@ -238,6 +260,9 @@ bool sequel_suits(const target *gpu, const product *problem, const tiling *tilin
     case SEQUEL_ATTENTION: return attention_suits(&problem->sequel, tiling);
     case SEQUEL_PRODUCT: return chain_suits(problem, tiling);
     case SEQUEL_POOL: return !tiling->paired;
+    case SEQUEL_SCALING:
+      return tiling->skips_store && tiling->columns % problem->sequel.columns == 0 &&
+             problem->columns % tiling->columns == 0;
     case SEQUEL_MOMENTS: return moments_suit(gpu, problem, tiling);
     default: return true;
   }
@@ -276,5 +301,6 @@ void define_sequel(writer *w, const product *problem, const tiling *tiling) {
   if (next->kind == SEQUEL_ATTENTION) define_attending(w, next);
   if (next->kind == SEQUEL_PRODUCT) define_chain(w, next->stage, sweeps(problem));
   if (next->kind == SEQUEL_MOMENTS) define_moments(w, problem, tiling);
+  if (next->kind == SEQUEL_SCALING) define_scaling_sequel(w, problem);
   if (next->kind == SEQUEL_POOL) define_pool(w, problem, next->stage);
 }

@@ -25,7 +25,13 @@ constexpr bool ACROSS = false;
 #endif
 
 enum Feed { MATRIX, IM2COL, PATCH, BATCH };
+#if SCALED_DEPTH
+typedef float Accumulator;
+constexpr bool LOADS_LATE = true;  // what the epilogue reads, into the registers of a step's sums
+#else
 typedef decltype(+widen(Element())) Accumulator;  // float, or i32 for bytes
+constexpr bool LOADS_LATE = false;
+#endif
 
 constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS : 1, PAIR = PAIRED ? 2 : 1;
 constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / (4 * THREAD_COLUMNS);
@@ -200,6 +206,8 @@ typedef Accumulators<Accumulator, TILE_COLUMNS, THREAD_COLUMNS> Sums;
 struct Seat {
   int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
   int first_row = ALTERNATE ? 0 : group * 64 * BANDS;  // of the warpgroup, within a tile
+
+  INLINE int row_in_tile(int r) const { return first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4; }
 };
 
 // Where its share of a tile lies.
@@ -207,8 +215,6 @@ struct Place : Seat {
   Tile tile;
   int round, column;
   Index rows[2 * BANDS];
-
-  INLINE int row_in_tile(int r) const { return first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4; }
 
   INLINE Place(const Params &p, const Seat &seat, const Tile &tile, int round)
       : Seat(seat), tile(tile), round(round), column(tile.column + lane % 4 * THREAD_COLUMNS) {
@@ -226,7 +232,7 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   static INLINE const char *room_contents(const Params &) { return nullptr; }
   // The previous kernel may still be running.
   INLINE void load_constants(const Params &p, const Place &place) {
-    if (!place.round || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS))
+    if (!place.round || LOADS_LATE || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS))
       strips.load_constants(p, place.column);
   }
   INLINE void load(const Params &p, const Place &place) { strips.load(p, place.rows, place.column); }

@@ -1,6 +1,8 @@
 // Reduce, softmax and norm, for any shape.
 #include "cuda/rows/rows.h"
 
+#include "cuda/rows/scaling.h"
+
 enum { MOST_HELD_ELEMENTS = 64 };
 
 typedef struct rows_settings {
@@ -28,65 +30,45 @@ int rows_width(dim_table *dims, const stage *work, const coordinate *along, bool
   return epilogue_too ? widest_vector(dims, &work->epilogue, along, width) : width;
 }
 
-// ---- Scaling each row by its peak, as tokens are quantized: a maximum and a map, perhaps after a norm ----
-
-// Whether `reader` loads what `writer` stores only through the same view, repeated along the rows if it is one column.
-static bool reads_own_rows(const expression *reader, const expression *writer) {
-  const int last = reader->space.rank - 1;
-  EACH (load, reader->terms)
-    EACH (stored, writer->stores) {
-      if (!has_view(&load) || load.view.buffer != stored.view.buffer) continue;
-      const bool whole = view_is_dense(&load.view) && view_is_dense(&stored.view) &&
-                         load.view.shape.dims[last] == stored.view.shape.dims[stored.view.shape.rank - 1];
-      const bool column = stored.view.shape.rank == 2 && dim_is(stored.view.shape.dims[1], 1) &&
-                          load.view.strides[0] == stored.view.strides[0] && dim_is(load.view.strides[1], 0);
-      if (load.kind != TERM_LOAD || load.view.offset != stored.view.offset || load.view.type != stored.view.type ||
-          !(whole || column))
-        return false;
-    }
-  return true;
+// How many vectors of a row each thread keeps in registers; 0 where they would be too many.
+static int64_t held_vectors(const rows_problem *problem, int lanes, int width) {
+  const int64_t share = dim_is_constant(problem->length) ? ceil_div(problem->length->value, (int64_t)lanes * width) : 0;
+  return share * width <= MOST_HELD_ELEMENTS / (lanes > 512 ? 2 : 1) && share <= 16 ? share : 0;
 }
 
-static bool scales_by_peak(const stage *peak, const stage *map) {
-  return map && peak->op == OP_REDUCE && peak->as.reduce.combiner == COMBINE_MAX && peak->as.reduce.axes == AXIS(1) &&
-         peak->result_type == STOKER_FLOAT32 && peak->epilogue.space.rank == 2 && map->op == OP_MAP &&
-         shape_equal(&map->epilogue.space, &peak->operands.items->space) &&
-         reads_own_rows(&map->epilogue, &peak->epilogue);
-}
+// ---- Scaling each row by its peak, perhaps after a norm ----
 
-// How many stages one kernel can cover. The threads of a row then read only what they wrote themselves.
-static int stages_to_cover(const site *site, const rows_problem *problem) {
-  const stage *work = site_stage(site), *next = stage_ahead(site, 1), *last = stage_ahead(site, 2);
-  if (scales_by_peak(work, next)) return 2;
-  if (work->op != OP_NORM || work->as.norm.axes != AXIS(work->epilogue.space.rank - 1) || !next ||
-      !scales_by_peak(next, last))
-    return 1;
+// Which of the norm's stores makes the rows that are scaled; or -1.
+static int scaled_store(const stage *norm, const rows_problem *problem, const scaling *next) {
+  if (norm->op != OP_NORM || norm->as.norm.axes != AXIS(norm->epilogue.space.rank - 1) ||
+      next->rows->shape.dims[1] != problem->length)
+    return -1;
   for (int i = 1; i < problem->kept.count; i++)
-    if (problem->kept.axes[i] < problem->kept.axes[i - 1]) return 1;
-  const dim *sizes = last->epilogue.space.dims;
-  return sizes[0] == problem->rows && sizes[1] == problem->length &&
-                 reads_own_rows(next->operands.items, &work->epilogue) &&
-                 reads_own_rows(&next->epilogue, &work->epilogue) && reads_own_rows(&last->epilogue, &work->epilogue)
+    if (problem->kept.axes[i] < problem->kept.axes[i - 1]) return -1;
+  for (int i = 0; i < norm->epilogue.stores.count; i++)
+    if (stores_rows(&norm->epilogue.stores.items[i], next)) return i;
+  return -1;
+}
+
+// How many stages one kernel can cover, with so many threads for a row.
+static int stages_to_cover(const site *site, const rows_problem *problem, int lanes, int width) {
+  scaling next;
+  if (describe_scaling(site_stage(site), stage_ahead(site, 1), &next)) return 2;
+  return describe_scaling(stage_ahead(site, 1), stage_ahead(site, 2), &next) &&
+                 scaled_store(site_stage(site), problem, &next) >= 0 && is_private_to(site, 3, next.rows->buffer) &&
+                 held_vectors(problem, lanes, scaling_width(&next, width))
              ? 3
              : 1;
 }
 
-static int width_with_scaling(const writer *w, int width) {
-  const int count = w->kernel->stage_count;
-  const coordinate columns = one_axis(1);
-  if (count > 2) width = widest_vector(w->plan->program->dims, w->stages[1]->operands.items, &columns, width);
-  return count > 1 ? widest_vector(w->plan->program->dims, &w->stages[count - 1]->epilogue, &columns, width) : width;
-}
-
-static void define_scaling(writer *w, int width) {
-  const int count = w->kernel->stage_count;
-  const walk elements = {WALK(one_axis(0), one_axis(1)), .width = width};
-  define_number(w, "STAGES", count);
-  if (count > 2) {
-    define_expression(w, "Magnitudes", w->stages[1]->operands.items, elements);
-    define_expression(w, "Peak", &w->stages[1]->epilogue, (walk){WALK(one_axis(0))});
-  }
-  if (count > 1) define_expression(w, "Scaled", &w->stages[count - 1]->epilogue, elements);
+// With the store of the rows first, so that it can be left out.
+static expression epilogue_before_scaling(const writer *w, const rows_problem *problem, const scaling *next) {
+  expression epilogue = w->stages[0]->epilogue;
+  const store *given = epilogue.stores.items;
+  const int index = scaled_store(w->stages[0], problem, next);
+  epilogue.stores.items = arena_copy(w->arena, given, (size_t)epilogue.stores.count * sizeof *given);
+  epilogue.stores.items[index] = given[0], epilogue.stores.items[0] = given[index];
+  return epilogue;
 }
 
 // ---- Proposing and writing ----
@@ -117,9 +99,11 @@ void propose_rows(const site *site, kernel_list *proposals) {
          (rows * lanes < site->plan->target.processors * 512 || (!by_columns && (lanes < 8 || vectors > lanes * 4))))
     lanes *= 2;
   const bool is_last_resort = proposals->count && proposals->items[0]->routine == ROUTINE_IMAGE_NORM;
-  const int covered = by_columns ? 1 : stages_to_cover(site, &problem);
-  if (covered > 1) {
-    kernel *fused = add(site, proposals, lanes, false);
+  for (int i = 0; !by_columns && i < (site->effort ? 3 : 1); i++) {
+    const int sharers = i == 2 ? lanes / 2 : lanes << i;
+    const int covered = sharers && sharers <= most ? stages_to_cover(site, &problem, sharers, width) : 1;
+    if (covered == 1) continue;
+    kernel *fused = add(site, proposals, sharers, false);
     fused->stage_count = covered;
     fused->name = format(site->plan->arena, "%s, scaled by their peaks", fused->name);
   }
@@ -169,16 +153,21 @@ void write_rows(writer *w) {
     return;
   }
 
-  const int width = width_with_scaling(w, rows_width(w->plan->program->dims, work, &problem.along, !reduces));
-  const int threads = MAX(settings.lanes, 128);
-  const int64_t share = dim_is_constant(problem.length) ? ceil_div(problem.length->value, settings.lanes * width) : 0;
-  const int64_t held = share * width <= MOST_HELD_ELEMENTS / (threads > 512 ? 2 : 1) && share <= 16 ? share : 0;
+  const int count = w->kernel->stage_count, threads = MAX(settings.lanes, 128);
+  scaling next = {0};
+  if (count > 1) ASSERT(describe_scaling(w->stages[count - 2], w->stages[count - 1], &next));
+  const int widest = rows_width(w->plan->program->dims, work, &problem.along, !reduces);
+  const int width = count > 1 ? scaling_width(&next, widest) : widest;
+  const int64_t held = held_vectors(&problem, settings.lanes, width);
   define_number(w, "HELD", held);
+  define_number(w, "SCALES", count > 1);
   define_dim(w, "ROWS", problem.rows);
-  const walk elements = {WALK(problem.kept, problem.along), .width = width,
-                         .reads_once = reduces ? w->kernel->stage_count == 1 : held};
-  define_expression(w, "X", work->operands.items, elements);
-  define_expression(w, "Epilogue", &work->epilogue, reduces ? (walk){WALK(problem.kept)} : elements);
-  define_scaling(w, width);
+  walk elements = {WALK(problem.kept, problem.along), .width = width, .reads_once = held || (reduces && count == 1)};
+  const expression x = count == 2 ? load_expression(w->arena, next.rows, STOKER_FLOAT32) : *work->operands.items;
+  define_expression(w, "X", &x, elements);
+  const expression epilogue = count == 3 ? epilogue_before_scaling(w, &problem, &next) : work->epilogue;
+  elements.keep = count == 3;
+  if (count != 2) define_expression(w, "Epilogue", &epilogue, reduces ? (walk){WALK(problem.kept)} : elements);
+  if (count > 1) define_scaling(w, &next, width);
   finish_launch(w, "rows.cuh", dim_ceil_over(problem.rows, threads / settings.lanes), threads, 0);
 }

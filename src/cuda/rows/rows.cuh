@@ -1,7 +1,10 @@
 // Reduce, softmax and norm along rows: LANES threads share each of ROWS rows of LENGTH elements.
 // With HELD > 0, each thread's share of a row is that many vectors, which are read once and kept in registers.
-// With STAGES > 1 it goes on to a map of its rows, and before that, after a norm, to their maximum.
+// With SCALES it scales each row by its peak: the operand's in place of a reduction, or the result's after a norm.
 #include "combine.cuh"
+#if SCALES
+#include "scaling.cuh"
+#endif
 
 typedef X::Value T;
 constexpr int V = X::WIDTH;
@@ -52,10 +55,10 @@ KERNEL(THREADS) {
   }
   const auto itself = [](T x) { return x; };
 
-#if REDUCE
+#if REDUCE && !SCALES
   const auto total = row.total<COMBINER>(IDENTITY, itself);
   if (row.exists && !row.lane) Epilogue::run(p, index, {(Epilogue::Result)total.result()});
-#else
+#elif !REDUCE
 #if SOFTMAX
   const T peak = row.total<MAXIMUM>(-INFINITE, itself).value;
   const T sum = row.total<SUM>(0, [&](T x) { return exp(x - peak); }).value;
@@ -69,23 +72,17 @@ KERNEL(THREADS) {
   row.each([&](int i, Index column) {
     auto x = row.at(i, column);
     UNROLLED (int v = 0; v < V; v++) x[v] = result(x[v]);
-    Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column), Epilogue::load(p, index, column),
-                     x);
+    const auto finished = Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column),
+                                           Epilogue::load(p, index, column), x);
+#if SCALES
+    row.held[i] = finished;
+#endif
   });
 #endif
 
-#if STAGES > 2
-  __syncthreads();
-  Total<MAXIMUM, float> largest = {-INFINITE, -1};
-  row.each([&](int, Index column) {
-    const auto x = Magnitudes::run(p, index, column);
-    UNROLLED (int v = 0; v < V; v++) largest.add(x[v], column + v);
-  });
-  largest = across_lanes<LANES>(largest);
-  if (row.exists && !row.lane) Peak::run(p, index, {largest.value});
-#endif
-#if STAGES > 1
-  __syncthreads();
-  row.each([&](int, Index column) { Scaled::run(p, index, column); });
+#if SCALES
+  const float peak = row.total<MAXIMUM>(-INFINITE, [](float x) { return magnitude_of(x); }).value;
+  const RowScale scaled(p, index, peak, row.exists && !row.lane);
+  row.each([&](int i, Index column) { scaled.store(p, column, row.at(i, column)); });
 #endif
 }

@@ -73,6 +73,7 @@ static axis_order infer_order(const layout *layout, const node *maker, int rank)
   switch (maker->op) {
     case OP_CONV:
     case OP_POOL: return order_innermost(rank, 1);
+    case OP_SCALED_MATMUL:
     case OP_MATMUL:
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL: return order_row_major(rank);

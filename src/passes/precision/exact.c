@@ -17,7 +17,7 @@ static void mark_codes(const node *node, bool *codes) {
   const function fn = node->as.map;
   const bool passes_on = node->op == OP_MAP ? fn == FN_CAST || fn == FN_MIN || fn == FN_MAX || fn == FN_ADD
                                             : op_is_movement(node->op) || node->op == OP_POOL;
-  if (node->op == OP_MATMUL || node->op == OP_CONV)
+  if (node->op == OP_MATMUL || node->op == OP_SCALED_MATMUL || node->op == OP_CONV)
     codes[input_of(node, 0)->id] |= type_bits(element_of(input_of(node, 0))) == 8;
   if (passes_on && codes[result_of(node)->id])
     EACH (operand, node->inputs) codes[operand->id] = true;

@@ -56,7 +56,7 @@ static reach widest(const chooser *state, const node *node, int count) {
 // A product of codes counts in steps of its scales, so what stands for 1 there is the square of the largest code.
 static bool match_sum_of_codes(const value *x, reach *found) {
   const node *maker = made_by_map(x, FN_SUB) ? input_of(x->producer, 0)->producer : x->producer;
-  if (!maker || (maker->op != OP_MATMUL && maker->op != OP_CONV)) return false;
+  if (!maker || (maker->op != OP_MATMUL && maker->op != OP_SCALED_MATMUL && maker->op != OP_CONV)) return false;
   const stoker_type codes = element_of(input_of(maker, 0));
   *found = (reach){pow(type_is_float(codes) ? type_largest(codes) : INT8_MAX, 2), false};
   return type_bits(codes) == 8;
@@ -126,6 +126,7 @@ static reach infer_reach(const chooser *state, const node *node) {
     case OP_SOFTMAX:
     case OP_NORM: return (reach){1, false};
     case OP_ATTENTION: return reach_of(state, input_of(node, 2));
+    case OP_SCALED_MATMUL:
     case OP_MATMUL:
     case OP_GROUPED_MATMUL:
     case OP_PACKED_MATMUL:

@@ -220,8 +220,11 @@ static const fitted_codes *fit_conv_operand(quantizer *state, graph *g, const no
 // The clip of what a matmul reads, unless fixed scales do well enough.
 static const tensor_range *clip_for_tokens(const quantizer *state, const node *matmul) {
   const tensor_range *clip = clip_with_peaks(state, input_of(matmul, 0));
-  // Attention averages tokens, which evens them out, and its kernels never see a whole one.
-  if (clip && comes_from_attention(input_of(matmul, 0)) && !loses_much_to_fixed_scales(clip)) return NULL;
+  // Attention averages tokens, which evens them out, and its kernels never see a whole one. Scales for stretches
+  // elsewhere make up for what that loses.
+  if (clip && state->pins.options->has_scaled_matmul && comes_from_attention(input_of(matmul, 0)) &&
+      !loses_much_to_fixed_scales(clip))
+    return NULL;
   return clip && needs_token_scales(clip, state->usual_error) &&
                  has_integer_product(state, matmul, token_code_type(clip))
              ? clip
@@ -242,6 +245,11 @@ static value *weigh_columns(graph *g, node *current, void *context) {
   return NULL;
 }
 
+static bool comes_from_matmul(value *x) {
+  for (int i = 0; i < LONGEST_EPILOGUE && made_by(x = movement_root(x), OP_MAP); i++) x = input_of(x->producer, 0);
+  return made_by(x, OP_MATMUL) || made_by(x, OP_SCALED_MATMUL);
+}
+
 static const token_codes *token_codes_for(quantizer *state, graph *g, const node *matmul) {
   const tensor_range *clip = clip_for_tokens(state, matmul);
   const double *energies = clip ? table_get_name(&state->energies, clip->name) : NULL;
@@ -250,7 +258,10 @@ static const token_codes *token_codes_for(quantizer *state, graph *g, const node
   token_codes **known = (token_codes **)table_at(&state->tokens, &x->id, sizeof x->id);
   if (*known && (*known)->codes->owner == g) return *known;
   *known = NEW(state->arena, token_codes);
-  **known = encode_tokens(g, x, clip, energies);
+  // A product's kernel sees a few stretches of a row, and can scale those as it stores them.
+  const bool in_stretches =
+      state->pins.options->has_scaled_matmul && clip->peaks.count % SCALED_DEPTH == 0 && comes_from_matmul(x);
+  **known = encode_tokens(g, x, clip, energies, in_stretches);
   (*known)->codes->owner = g;
   return *known;
 }

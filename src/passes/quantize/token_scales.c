@@ -73,7 +73,7 @@ static value *list_of(graph *g, dim count, const float *elements) {
                      arena_copy(g->module->arena, elements, (size_t)count->value * sizeof *elements));
 }
 
-token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const double *energies) {
+token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const double *energies, bool in_stretches) {
   const stoker_type type = token_code_type(clip);
   const bool is_unsigned = type == STOKER_UINT8;
   const int last = rank_of(x) - 1, count = clip->means.count;
@@ -86,13 +86,16 @@ token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const do
   }
   const dim depth = dim_of(x, last), rows = shape_product(g->module->dims, &x->type.shape, 0, last);
   value *smooth = ir_binary(g, FN_ADD, ir_binary(g, FN_MUL, x, list_of(g, depth, inverses)), list_of(g, depth, shifts));
-  smooth = ir_reshape(g, smooth, SHAPE(rows, depth));
+  const int64_t stretches = in_stretches ? count / SCALED_DEPTH : 1;
+  smooth = ir_reshape(g, smooth, SHAPE(dim_times(rows, stretches), ir_dim(g, count / stretches)));
   value *peaks = ir_reduce(g, COMBINE_MAX, is_unsigned ? smooth : ir_unary(g, FN_ABS, smooth), AXIS(1));
   value *largest = ir_number(g, STOKER_FLOAT32, is_unsigned ? UINT8_MAX : INT8_MAX);
   value *gains = ir_binary(g, FN_DIV, largest, ir_binary_number(g, FN_MAX, peaks, least_peak));
   value *codes =
       ir_quantize(g, ir_binary(g, FN_MUL, smooth, gains), ir_number(g, STOKER_FLOAT32, 1), ir_number(g, type, 0));
-  return (token_codes){codes, peaks, factors, list_of(g, depth, clip->means.items), list_of(g, depth, smoothed_means)};
+  return (token_codes){ir_reshape(g, codes, SHAPE(rows, depth)),
+                       ir_reshape(g, peaks, SHAPE(rows, ir_dim(g, stretches))), factors,
+                       list_of(g, depth, clip->means.items), list_of(g, depth, smoothed_means)};
 }
 
 // What makes the result exact for the mean row. It restores the centres, and cancels the bias of the rounded weights.
@@ -104,10 +107,15 @@ static value *offsets_for(graph *g, const token_codes *x, value *weights, value 
 value *multiply_token_codes(graph *g, const node *matmul, const token_codes *x, value *weights) {
   weights = ir_reshape(g, weights, SHAPE(dim_of(x->codes, 1), dim_of(weights, rank_of(weights) - 1)));
   const quantizing how = {.type = STOKER_INT8, .filter_axis = 1, .groups = 1, .channel_factors = x->factors};
-  value *scales, *inputs[] = {x->codes, weights_quantize(g, weights, how, &scales)};
-  value *y = ir_emit(g, OP_MATMUL, &matmul->as, inputs, 2,
-                     tensor_type(STOKER_INT32, SHAPE(dim_of(x->codes, 0), dim_of(weights, 1))));
-  y = ir_binary(g, FN_MUL, ir_cast(g, y, STOKER_FLOAT32), x->peaks);
+  value *scales, *inputs[] = {x->codes, weights_quantize(g, weights, how, &scales), x->peaks};
+  const shape matrix = SHAPE(dim_of(x->codes, 0), dim_of(weights, 1));
+  value *y;
+  if (dim_is(dim_of(x->peaks, 1), 1)) {
+    y = ir_emit(g, OP_MATMUL, NULL, inputs, 2, tensor_type(STOKER_INT32, matrix));
+    y = ir_binary(g, FN_MUL, ir_cast(g, y, STOKER_FLOAT32), x->peaks);
+  } else {
+    y = ir_emit(g, OP_SCALED_MATMUL, NULL, inputs, 3, tensor_type(STOKER_FLOAT32, matrix));
+  }
   y = ir_binary(g, FN_MUL, y,
                 ir_binary_number(g, FN_DIV, scales, element_of(x->codes) == STOKER_UINT8 ? UINT8_MAX : INT8_MAX));
   y = ir_binary(g, FN_ADD, y, offsets_for(g, x, weights, inputs[1], scales));

@@ -8,7 +8,7 @@
 #include "passes/passes.h"
 
 typedef struct token_codes {
-  value *codes, *peaks;   // [M,K], and [M,1]: the magnitude that each row's largest code stands for
+  value *codes, *peaks;   // [M,K], and [M,stretches]: the magnitude that the largest code of each stands for
   const float *factors;   // by column: what it was divided by
   value *means;           // by column: those of the operand...
   value *smoothed_means;  // ...and of what the codes stand for
@@ -22,7 +22,8 @@ bool needs_token_scales(const tensor_range *clip, double usual_error);
 bool loses_much_to_fixed_scales(const tensor_range *clip);
 // UINT8 if the operand dips only a little below 0, as after a GELU; else INT8.
 stoker_type token_code_type(const tensor_range *clip);
-// `energies` are the sums of the squares of each row of all the weights that `x` meets.
-token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const double *energies);
+// `energies` are the sums of the squares of each row of all the weights that `x` meets. `in_stretches` gives each
+// SCALED_DEPTH columns of a row a scale of their own.
+token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const double *energies, bool in_stretches);
 // The result of a matmul of the encoded operand with its constant, finite weights.
 value *multiply_token_codes(graph *g, const node *matmul, const token_codes *x, value *weights);

@@ -30,6 +30,7 @@ static value *scale_layer(graph *g, const node *layer, value *factors) {
 // The matmul of 8-bit codes whose sums `x` is, once they are scaled.
 static const node *match_decoded(const value *x) {
   for (int steps = 0; steps < LONGEST_EPILOGUE && made_by_map(x, FN_MUL); steps++) x = input_of(x->producer, 0);
+  if (made_by(x, OP_SCALED_MATMUL)) return x->producer;
   const node *product = made_by_map(x, FN_CAST) ? made_by(input_of(x->producer, 0), OP_MATMUL) : NULL;
   return product && element_of(input_of(product, 1)) == STOKER_INT8 ? product : NULL;
 }

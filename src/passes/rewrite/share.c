@@ -75,6 +75,7 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
     case OP_DEQUANTIZE:
     case OP_RESHAPE:
     case OP_BROADCAST:
+    case OP_SCALED_MATMUL:
     case OP_MATMUL: break;
     default: UNREACHABLE();
   }

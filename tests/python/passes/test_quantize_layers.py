@@ -1,6 +1,7 @@
 """FP32 models that run in INT8 or FP8 from calibration."""
 
 import logging
+import os
 import re
 import warnings
 
@@ -10,6 +11,7 @@ import pytest
 
 import stoker
 from engine_files import from_another_build
+from selection import smoke
 from support import assert_close, build, parse, random, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no layer runs in|recompiling the engine)")
@@ -420,3 +422,32 @@ def test_samples_of_another_shape_leave_no_plan_behind(device):
     assert len(engine.inspect()["plans"]) == 1
     assert any("off that of fp32" in text for text in messages)
     assert not any("first use" in text for text in messages)
+
+
+# ---- Scales for each stretch of a token ----
+
+
+def wide_mlp(activation, hidden):
+    text = f"""(float[N,64] x) => (float[N,96] y) {{ h = LayerNormalization(x, gains)  a = MatMul(h, up)
+        b = Add(a, bias)  g = {activation}(b)  y = MatMul(g, down) }}"""
+    gains, bias, up, down = np.ones(64, np.float32), random(hidden), dense(64, hidden), dense(hidden, 96)
+    gains[5] = 20
+    up[:, :9] *= 30
+    down[:9] /= 30
+    return parse(text, gains=gains, bias=bias, up=up, down=down)
+
+
+@pytest.mark.parametrize(
+    ("activation", "hidden", "rows"), [smoke("sm_90", "Gelu", 384, 200), ("Identity", 256, 70), ("Gelu", 320, 9)]
+)
+def test_a_products_kernel_scales_the_stretches_that_it_makes(device, activation, hidden, rows):
+    model, inputs = wide_mlp(activation, hidden), {"x": random(rows, 64)}
+    shapes = {"x": ((1, 64), (rows, 64), (rows, 64))}
+    engine = calibrated(model, device, {"x": random(256, 64)}, shapes=shapes)
+    assert error_of(engine.run(inputs), reference(model, inputs)) < 0.03
+    assert engine.verify(inputs)["ok"]
+    if engine.inspect()["plans"][0]["target"] == "sm_90" and os.environ.get("STOKER_CUDA_FAMILY") != "portable":
+        kernels = kernels_of(engine)
+        assert (kernels[-1]["op"] == "scaled_matmul") == (hidden % 128 == 0)
+        if hidden == 384 and "STOKER_SIMULATOR" in os.environ:  # whose few multiprocessors this fills
+            assert kernels[1]["name"].endswith("with scales")

@@ -1,0 +1,19 @@
+// Scaling a row by its peak, from registers: see scaling.h.
+#pragma once
+
+INLINE float magnitude_of(float x) { return ABSOLUTE ? fabsf(x) : x; }
+
+struct RowScale {
+  Index row;
+  float gain;
+
+  // One of the row's threads `leads`.
+  INLINE RowScale(const Params &p, Index row, float peak, bool leads) : row(row), gain(Gain::run(p, row, {peak})[0]) {
+    if (leads) Peak::run(p, row, {peak});
+  }
+
+  INLINE void store(const Params &p, Index column, Vec<float, Scaled::WIDTH> x) const {
+    UNROLLED (int v = 0; v < Scaled::WIDTH; v++) x[v] *= gain;
+    Scaled::finish(p, row, column, {}, {}, x);
+  }
+};
