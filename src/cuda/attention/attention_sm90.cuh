@@ -37,8 +37,10 @@ struct Place {
   INLINE Place(const Params &p, u32 index) {
     const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
     if constexpr (AHEAD) {
-      // The longest first, among as many heads as fill a few rounds, so that their keys stay in the cache.
-      const u32 section = (4 * gridDim.x + tiles - 1) / tiles, first_head = index / (section * tiles) * section;
+      // The longest first, among as many heads as fill a few rounds, so that their keys stay in the cache. With
+      // too few heads, the items of one round would differ much.
+      const u32 section = max((4 * gridDim.x + tiles - 1) / tiles, 16u),
+                first_head = index / (section * tiles) * section;
       const u32 heads = min(section, ITEMS / tiles - first_head), within = index - first_head * tiles;
       head = first_head + within % heads;
       first_query = (tiles - 1 - within / heads) * QUERY_TILE;
