@@ -16,16 +16,20 @@ import json
 import multiprocessing
 import os
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from torch._inductor.compile_fx import compile_fx
 
 import stoker
 import torch_peers
 import workloads
+import zoo
 from gpu import Row, time_runs
+
+Tensors = tuple[torch.Tensor, ...]
 
 
 class Turns:
@@ -33,15 +37,15 @@ class Turns:
 
     def __init__(self, path: Path) -> None:
         self.file = path.open("a")
-        self.waited = 0.0
 
     def take(self) -> None:
-        began = time.perf_counter()
         fcntl.flock(self.file, fcntl.LOCK_EX)
-        self.waited += time.perf_counter() - began
 
     def give(self) -> None:
         fcntl.flock(self.file, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        self.file.close()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -66,27 +70,31 @@ def in_half_precision(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.float16, memory_format=layout) if x.is_floating_point() else x
 
 
-def measure_pytorch(workload: workloads.Workload, expected: torch.Tensor, timed: bool) -> Row:
-    model = copy.deepcopy(workload[0])
-    if timed:
-        torch_peers.fold_batch_norms(folded := copy.deepcopy(model))
-        model = folded if relative_error(folded(*workload[1]), expected) < 1e-3 else model
+def halved(model: torch.nn.Module, inputs: Tensors, expected: torch.Tensor) -> workloads.Workload:
+    torch_peers.fold_batch_norms(folded := copy.deepcopy(model))
+    model = folded if relative_error(folded(*inputs), expected) < 1e-3 else copy.deepcopy(model)
     for weight in model.half().parameters():
         weight.data = in_half_precision(weight.data)
-    inputs = [in_half_precision(x) for x in workload[1]]
-    torch.backends.cudnn.benchmark = timed
-    row = {"torch_error": relative_error(model(*inputs), expected)}
-    if not timed:
-        return row
-    compiled = torch.compile(model, dynamic=False, options={"freezing": True})
+    return model, tuple(map(in_half_precision, inputs))
+
+
+def compile_peer(model: torch.nn.Module, inputs: Tensors, before_running: Callable[[], None]) -> Callable[[], object]:
+    """The compiled code tunes itself as it first runs, so from `before_running` on, the GPU must be quiet."""
+
+    def backend(graph: torch.fx.GraphModule, examples: list[torch.Tensor]) -> Callable[..., object]:
+        compiled = compile_fx(graph, examples, config_patches={"freezing": True})
+        before_running()
+        return compiled
+
+    compiled = torch.compile(model, dynamic=False, backend=backend)
     for _ in range(3):
         compiled(*inputs)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
         compiled(*inputs)
-    return row | {"peer": time_runs(graph.replay)[0]}
+    return lambda _kept_alive=(compiled, inputs): graph.replay()
 
 
-def measure_stoker(engine: stoker.Engine, inputs: list[torch.Tensor], expected: torch.Tensor) -> Row:
+def measure_stoker(engine: stoker.Engine, inputs: Tensors, expected: torch.Tensor) -> Row:
     context, feeds = engine.context(), {f"x{i}": x for i, x in enumerate(inputs)}
     outputs = {"y": torch.full(expected.shape, torch.nan, device="cuda")}
     stream = torch.cuda.current_stream().cuda_stream
@@ -97,33 +105,40 @@ def measure_stoker(engine: stoker.Engine, inputs: list[torch.Tensor], expected: 
     return {"stoker": ms, "error": relative_error(outputs["y"], expected), "other": other, "kernels": kernels}
 
 
+def build(path: Path, family: str, options: argparse.Namespace) -> stoker.Engine:
+    os.environ["STOKER_CUDA_FAMILY"] = family
+    effort = options.effort if family == options.families[0] else options.other_effort
+    with contextlib.closing(Turns(options.lock)) as turns:
+        return stoker.build(path, device="cuda", precision="fp16", effort=effort, progress=turns.follow_build)
+
+
 @torch.no_grad()
 def measure(name: str, options: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = False
     turns, (model, inputs) = Turns(options.lock), workloads.build(name)
-    with tempfile.TemporaryDirectory() as folder:
-        workloads.export(model, inputs, path := Path(folder) / "model.onnx")
-        torch.cuda.set_stream(torch.cuda.Stream())
+    if not (path := options.models / f"{name}.onnx").exists():
+        workloads.export(model, inputs, path)
+    torch.cuda.set_stream(torch.cuda.Stream())
+    model, inputs = model.cuda(), tuple(x.cuda() for x in inputs)
+    expected = model(*inputs)
+    peer = halved(model, inputs, expected)
+    row: Row = {"name": name, "gpu": torch.cuda.get_device_name()}
+    torch.backends.cudnn.benchmark = options.peer
+    with ThreadPoolExecutor(1) as builder:
+        engines = builder.map(lambda family: build(path, family, options), options.families)
+        replay = compile_peer(*peer, turns.take) if options.peer else None
         with turns.held():
-            on_gpu = model.cuda(), tuple(x.cuda() for x in inputs)
-            expected = model(*on_gpu[1])
-            common = {"name": name, "gpu": torch.cuda.get_device_name()} | measure_pytorch(
-                on_gpu, expected, options.peer
-            )
-        for family in options.families:
-            os.environ["STOKER_CUDA_FAMILY"] = family
-            effort = options.effort if family == options.families[0] else options.other_effort
-            began, turns.waited = time.perf_counter(), 0.0
-            engine = stoker.build(path, device="cuda", precision="fp16", effort=effort, progress=turns.follow_build)
-            row = common | {"family": family, "build_s": time.perf_counter() - began - turns.waited}
+            row["torch_error"] = relative_error(peer[0](*peer[1]), expected)
+            if replay:
+                row["peer"] = time_runs(replay)[0]
+        for family, engine in zip(options.families, engines, strict=True):
             with turns.held():
-                row |= measure_stoker(engine, list(on_gpu[1]), expected)
-            kernels = row.pop("kernels")
+                own = row | {"family": family} | measure_stoker(engine, inputs, expected)
+            kernels = own.pop("kernels")
             if options.profile:
-                options.profile.mkdir(parents=True, exist_ok=True)
                 (options.profile / f"{name}-{family}.json").write_text(json.dumps({"kernels": kernels}))
-            print(json.dumps({k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in row.items()}), flush=True)
+            print(json.dumps({k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in own.items()}), flush=True)
 
 
 def main() -> None:
@@ -136,7 +151,10 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=4, help="workloads at a time")
     parser.add_argument("--lock", type=Path, default=Path(tempfile.gettempdir()) / "stoker-bench.lock", metavar="FILE")
     parser.add_argument("--profile", type=Path, metavar="DIR", help="write each engine's kernel profile there")
+    zoo.add_folder_option(parser)
     options = parser.parse_args()
+    for folder in filter(None, (options.models, options.profile)):
+        folder.mkdir(parents=True, exist_ok=True)
     with multiprocessing.get_context("fork").Pool(options.jobs, maxtasksperchild=1) as pool:
         pool.starmap(measure, [(name, options) for name in options.names], chunksize=1)
 
