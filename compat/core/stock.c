@@ -113,6 +113,10 @@ FIELD_LIST(roi_align, I(coordinate_transformation_mode), I(mode), I(output_heigh
 FIELD_LIST(group_norm, F(eps), I(num_groups));
 FIELD_LIST(instance_norm, F(epsilon), F(scales), F(bias), I(relu), F(alpha));
 FIELD_LIST(resize, F(scale));
+FIELD_LIST(clip, F(clipMin), F(clipMax));
+FIELD_LIST(leaky_relu, F(negSlope));
+FIELD_LIST(normalize, F(weights), I(acrossSpatial), I(channelShared), I(nbWeights), F(eps));
+FIELD_LIST(reorg, I(stride));
 FIELD_LIST(voxels, I(max_num_points_per_voxel), I(max_voxels), F(point_cloud_range), I(voxel_feature_num),
            F(voxel_size));
 FIELD_LIST(pillars, I(dense_shape));
@@ -128,6 +132,8 @@ static stock stocks[] = {
     PLUGIN("BatchTilePlugin_TRT", "1", NULL, 0, 1),
     PLUGIN("BatchedNMSDynamic_TRT", "1", WITH(batched_nms), 4),
     PLUGIN("BatchedNMS_TRT", "1", WITH(batched_nms), 4),
+    PLUGIN("Clip_TRT", "1", WITH(clip), 1),
+    PLUGIN("CoordConvAC", "1", NULL, 0, 1),
     PLUGIN("CropAndResize", "1", WITH(crop), 1),
     PLUGIN("CropAndResizeDynamic", "1", WITH(crop), 1),
     PLUGIN("DecodeBbox3DPlugin", "1", WITH(boxes_3d), 2),
@@ -140,18 +146,23 @@ static stock stocks[] = {
     PLUGIN("InstanceNormalization_TRT", "1", WITH(instance_norm), 1),
     PLUGIN("InstanceNormalization_TRT", "2", WITH(instance_norm), 1),
     PLUGIN("InstanceNormalization_TRT", "3", WITH(instance_norm), 1),
+    PLUGIN("LReLU_TRT", "1", WITH(leaky_relu), 1),
     PLUGIN("ModulatedDeformConv2d", "1", WITH(deform_conv), 1),
     PLUGIN("MultilevelCropAndResize_TRT", "1", WITH(multilevel_crop), 1),
     PLUGIN("MultilevelProposeROI_TRT", "1", WITH(propose_roi), 1),
     PLUGIN("MultiscaleDeformableAttnPlugin_TRT", "1", NULL, 0, 1),
     PLUGIN("NMSDynamic_TRT", "1", WITH(ssd_nms), 2),
     PLUGIN("NMS_TRT", "1", WITH(ssd_nms), 2),
+    PLUGIN("Normalize_TRT", "1", WITH(normalize), 1),
     PLUGIN("PillarScatterPlugin", "1", WITH(pillars), 1),
     PLUGIN("Proposal", "1", WITH(proposal), 1),
     PLUGIN("ProposalDynamic", "1", WITH(proposal), 1),
     PLUGIN("PyramidROIAlign_TRT", "1", WITH(pyramid), 1),
     PLUGIN("ROIAlign_TRT", "1", WITH(roi_align), 1),
+    PLUGIN("Reorg_TRT", "1", WITH(reorg), 1),
+    PLUGIN("Reorg_TRT", "2", WITH(reorg), 1),
     PLUGIN("ResizeNearest_TRT", "1", WITH(resize), 1),
+    PLUGIN("SpecialSlice_TRT", "1", NULL, 0, 1),
     PLUGIN("VoxelGeneratorPlugin", "1", WITH(voxels), 3),
 };
 

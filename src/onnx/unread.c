@@ -7,7 +7,9 @@ static const struct {
   const char *operators, *harmless;
 } exemptions[] = {
     {"*", "consumed_inputs stash_type plugin_version plugin_namespace trt_high_precision_dtype"},
-    {"*_TRT TRT* MMCV* *Plugin CropAndResize* ModulatedDeformConv2d Proposal*", "name namespace version scoreBits"},
+    {"*_TRT TRT* MMCV* *Plugin CoordConvAC CropAndResize* ModulatedDeformConv2d Proposal*",
+     "name namespace version scoreBits"},
+    {"Normalize_TRT", "channelShared nbWeights"},
     {"Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", "broadcast axis"},
     {"*Conv ConvInteger ConvTranspose *Pool", "pads"},
     {"*Pool", "ceil_mode count_include_pad storage_order"},

@@ -126,7 +126,6 @@ static void call_plugin(lowering *l, plugin_site *site, const int32_t *types, on
         i < inputs ? stored : OP("Expand", IN(trt_number(l, type, 0), JOIN(OP("Shape", IN(stored)), LIST(0))));
   }
   const onnx_value *written = emit_plugin(l, site, operands);
-  l->newest = NULL;
   for (int i = 0; i < outputs; i++)
     results[i] =
         trt_load_port(l, written[i], (trt_port[]){trt_plugin_port(l, site, inputs + i)}, trt_to_type(types[i]));

@@ -113,13 +113,79 @@ static value *batch_tile(call *c) {
   return ir_broadcast(c->g, x, shape_with(shape_of(x), 0, dim_of(input_of_rank(c, 0, 1), 0)));
 }
 
+static value *image_input(call *c) {
+  ir_require_rank(input(c, 0), 4, "the input");
+  return input(c, 0);
+}
+
+// Two more channels hold each pixel's row and column, from -1 to 1.
+static value *add_coordinates(call *c) {
+  graph *g = c->g;
+  value *x = image_input(c), *parts[3] = {x};
+  for (int axis = 2; axis < 4; axis++) {
+    value *last = ir_cast(g, ir_dim_value(g, dim_plus(dim_of(x, axis), -1)), STOKER_FLOAT32);
+    value *place = divide(g, times(g, positions(g, STOKER_FLOAT32, dim_of(x, axis), axis, 4), 2), last);
+    parts[axis - 1] =
+        ir_broadcast(g, ir_cast(g, plus(g, place, -1), element_of(x)), shape_with(shape_of(x), 1, ir_dim(g, 1)));
+  }
+  return ir_concat(g, parts, 3, 1);
+}
+
+// Darknet's, which reads its input as if that had fewer channels and more pixels.
+static value *reorg(call *c) {
+  graph *g = c->g;
+  value *x = image_input(c);
+  const int64_t stride = positive_attribute(c, "stride", 0);
+  const dim step = ir_dim(g, stride), block = dim_mul(step, step);
+  const dim batch = dim_of(x, 0), channels = dim_of(x, 1), height = dim_of(x, 2), width = dim_of(x, 3);
+  delegate to = delegate_to(c, "SpaceToDepth");
+  pass_integer(&to, "blocksize", stride);
+  x = ir_reshape(g, x, SHAPE(batch, dim_div(channels, block), dim_mul(height, step), dim_mul(width, step)));
+  return ir_reshape(g, LOWER_DELEGATE(&to, x),
+                    SHAPE(batch, dim_mul(channels, block), dim_div(height, step), dim_div(width, step)));
+}
+
+// SSD's, by the L2 norm of each pixel or of each image. It has one weight, or one for each channel.
+static value *normalize(call *c) {
+  graph *g = c->g;
+  value *x = widen(g, image_input(c)), *weights = ir_cast(g, tensor_operand(c, "weights", 1), element_of(x));
+  const axis_set axes = integer_attribute(c, "acrossSpatial", 0) ? axis_range(1, 4) : AXIS(1);
+  value *squares = plus(g, ir_reduce(g, COMBINE_SUM, multiply(g, x, x), axes), float_attribute(c, "eps", 0));
+  x = multiply(g, divide(g, x, ir_unary(g, FN_SQRT, squares)), ir_along(g, weights, 1, 4));
+  return ir_cast(g, x, element_of(input(c, 0)));
+}
+
+static value *clip(call *c) {
+  value *x = ir_binary_number(c->g, FN_MAX, input(c, 0), float_attribute(c, "clipMin", 0));
+  return ir_binary_number(c->g, FN_MIN, x, float_attribute(c, "clipMax", 0));
+}
+
+static value *leaky_relu(call *c) {
+  delegate to = delegate_to(c, "LeakyRelu");
+  pass_float(&to, "alpha", float_attribute(c, "negSlope", 0));
+  return LOWER_DELEGATE(&to, input(c, 0));
+}
+
+// The boxes of Mask R-CNN's detections, without their classes and scores.
+static value *special_slice(call *c) {
+  ir_require_rank(input(c, 0), 3, "the tensor of detections");
+  ir_require_equal(c->g, dim_of(input(c, 0), 2), ir_dim(c->g, 6), "the length of a detection");
+  return ir_slice_axis(c->g, input(c, 0), 2, ir_dim(c->g, 0), ir_dim(c->g, 4));
+}
+
 static const operator_entry entries[] = {
     {"BatchTilePlugin_TRT", batch_tile, 0},
+    {"Clip_TRT", clip, 0},
+    {"CoordConvAC", add_coordinates, 0},
     {"FlattenConcat_TRT", flatten_concat, 0},
     {"GroupNormalizationPlugin", group_normalization, 0},
     {"ModulatedDeformConv2d", modulated_deform_conv, 0},
     {"InstanceNormalization_TRT", instance_normalization, 0},
     {"MultiscaleDeformableAttnPlugin_TRT", deformable_attention, 0},
+    {"LReLU_TRT", leaky_relu, 0},
+    {"Normalize_TRT", normalize, 0},
+    {"Reorg_TRT", reorg, 0},
     {"ResizeNearest_TRT", resize_nearest, 0},
+    {"SpecialSlice_TRT", special_slice, 0},
 };
 OPERATOR_FAMILY(layer_plugin, ANY_DOMAIN, entries);

@@ -241,6 +241,43 @@ def test_multiscale_deformable_attention(device):
     assert_close(run_plugin("MultiscaleDeformableAttnPlugin_TRT", device, inputs, 1, "nvidia"), [expected])
 
 
+def test_coordinates_as_channels(device):
+    x = random(2, 1, 3, 5)
+    grid = np.meshgrid(np.linspace(-1, 1, 3), np.linspace(-1, 1, 5), indexing="ij")
+    assert_close(run_plugin("CoordConvAC", device, [x], 1), [np.concatenate([x, np.float32([grid, grid])], 1)])
+
+
+def test_reorg(device):
+    x = random(2, 8, 4, 6)
+    source, expected = x.reshape(2, 2, 8, 12), np.empty_like(x)
+    for channel, row, column in np.ndindex(8, 4, 6):
+        down, across = divmod(channel // 2, 2)
+        expected[:, channel, row, column] = source[:, channel % 2, 2 * row + down, 2 * column + across]
+    assert_close(run_plugin("Reorg_TRT", device, [x], 1, stride=2), [expected.reshape(2, 32, 2, 3)], 0)
+
+
+@pytest.mark.parametrize(("across", "weights"), [(0, [2.0, 3.0, 4.0]), (1, [5.0])])
+def test_normalize(device, across, weights):
+    x = random(2, 3, 2, 4)
+    norm = np.sqrt((x * x).sum((1, 2, 3) if across else 1, keepdims=True) + np.float32(0.5))
+    fields = {"acrossSpatial": across, "channelShared": across, "nbWeights": len(weights), "eps": 0.5}
+    found = run_plugin("Normalize_TRT", device, [x], 1, weights=weights, **fields)
+    assert_close(found, [x / norm * np.float32(weights)[:, None, None]])
+
+
+@pytest.mark.parametrize(
+    ("op", "fields", "compute"),
+    [
+        ("Clip_TRT", {"clipMin": -0.25, "clipMax": 0.5}, lambda x: x.clip(-0.25, 0.5)),
+        ("LReLU_TRT", {"negSlope": 0.25}, lambda x: np.maximum(x, x / 4)),
+        ("SpecialSlice_TRT", {}, lambda x: x[..., :4]),
+    ],
+)
+def test_small_layers(device, op, fields, compute):
+    x = random(2, 3, 6)
+    assert_close(run_plugin(op, device, [x], 1, **fields), [compute(x)], 0)
+
+
 def test_a_missing_attribute_is_named(device):
     with pytest.raises(stoker.Error, match="'iouThreshold' is missing"):
         run_plugin(
