@@ -42,10 +42,10 @@ class IRuntime : public stoker_tensorrt::EngineSource {
     });
   }
   ICudaEngine *deserializeCudaEngine(IStreamReader &reader) {
-    return readAll([&](char *to, int64_t size) { return reader.read(to, size); });
+    return readAll([&](void *to, int64_t size) { return reader.read(to, size); });
   }
   ICudaEngine *deserializeCudaEngine(IStreamReaderV2 &reader) {
-    return readAll([&](char *to, int64_t size) { return reader.read(to, size, nullptr); });
+    return readAll([&](void *to, int64_t size) { return reader.read(to, size, nullptr); });
   }
 
   // Every runtime here loads every engine, and none needs a temporary file or host code.
@@ -59,14 +59,15 @@ class IRuntime : public stoker_tensorrt::EngineSource {
  private:
   template <class Read>
   ICudaEngine *readAll(Read read) {
-    enum { kPiece = 1 << 20 };
-    std::vector<char> bytes;
-    size_t size = 0;
-    for (int64_t got = 1; got > 0; size += static_cast<size_t>(got > 0 ? got : 0)) {
-      bytes.resize(size + kPiece);
-      got = read(&bytes[size], kPiece);
-    }
-    return deserializeCudaEngine(bytes.data(), size);
+    const stoker_trt_reader reader = {
+        [](void *self, void *to, int64_t size, int64_t *got) {
+          return stoker_tensorrt::complaintOf([&] { return *got = (*static_cast<Read *>(self))(to, size), nullptr; });
+        },
+        &read};
+    stoker_bytes *bytes;
+    if (!log_.ok(stoker_trt_read_plan(reader, &bytes))) return nullptr;
+    const stoker_tensorrt::HostMemory plan(bytes);
+    return deserializeCudaEngine(plan.data(), plan.size());
   }
 
   std::string folder_;

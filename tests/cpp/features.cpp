@@ -291,6 +291,69 @@ static void runPlugins(Program &p) {
   EXPECT(sizes(p.context->getBindingDimensions(1)) == Sizes{4} && holds(bindings[1], Floats{4, 4, 8, 8, 0}));
 }
 
+// ---- On y = Softmax(x), along each axis in turn ----
+
+// Hands out one block piece by piece.
+struct Slab : IGpuAllocator {
+  char *next = static_cast<char *>(upload(std::string(1 << 16, 0)));
+  int held = 0;
+  void *allocate(uint64_t size, uint64_t alignment, AllocatorFlags) override {
+    next += -reinterpret_cast<uintptr_t>(next) % alignment;
+    return held++, (next += size) - size;
+  }
+  bool deallocate(void *) override { return held--, true; }
+};
+
+// It trusts that there is as much as it is asked for.
+struct Reader : IStreamReader {
+  std::string left = readFile("model.engine");
+  int64_t read(void *destination, int64_t size) override {
+    EXPECT(size <= int64_t(left.size()));
+    return left.copy(static_cast<char *>(destination), size), left.erase(0, size), size;
+  }
+};
+
+struct Errors : IErrorRecorder {
+  std::vector<ErrorCode> codes;
+  RefCount references = 0;
+  int32_t getNbErrors() const override { return int32_t(codes.size()); }
+  ErrorCode getErrorCode(int32_t index) const override { return codes[index]; }
+  ErrorDesc getErrorDesc(int32_t) const override { return ""; }
+  bool hasOverflowed() const override { return false; }
+  void clear() override { codes.clear(); }
+  bool reportError(ErrorCode code, ErrorDesc) override { return codes.push_back(code), false; }
+  RefCount incRefCount() override { return ++references; }
+  RefCount decRefCount() override { return --references; }
+};
+
+static void ownResources(Program &p) {
+  p.addProfile("x", 1, 2);
+  EXPECT(p.build());
+  Slab slab, temporary;
+  Reader reader;
+  Errors errors;
+  std::unique_ptr<IRuntime> runtime(createInferRuntime(logger));
+  runtime->setGpuAllocator(&slab), runtime->setErrorRecorder(&errors);
+  p.engine.reset(runtime->deserializeCudaEngine(reader));
+  EXPECT(p.engine && reader.left.empty());
+  const size_t size = p.engine->getDeviceMemorySize();
+  void *memory = upload(std::string(size, 0)), *bindings[] = {put(Floats(6)), put(Floats(6))};
+  for (int kind = 0; kind < 3; kind++) {
+    p.context.reset(p.engine->createExecutionContext(ExecutionContextAllocationStrategy::kUSER_MANAGED));
+    EXPECT(p.context->setInputShape("x", Dims2{2, 3}) && p.context->updateDeviceMemorySizeForShapes() == size);
+    const int before = slab.held;
+    if (kind == 0) p.context->setDeviceMemoryV2(memory, int64_t(size));
+    if (kind == 1) p.context->setTemporaryStorageAllocator(&temporary);
+    EXPECT(p.context->executeV2(bindings) && holds(bindings[1], Floats(6, 0.5f)));
+    EXPECT(temporary.held == (onGpu() && kind == 1) && slab.held - before == (onGpu() && kind == 2));
+  }
+  EXPECT(download(memory, size) != std::string(size, 0));
+  EXPECT(!p.context->setInputShape("x", Dims2{3, 3}) &&
+         errors.codes == std::vector<ErrorCode>{ErrorCode::kINVALID_ARGUMENT});
+  p.context.reset(), p.engine.reset(), runtime.reset();
+  EXPECT(!slab.held && !errors.references);
+}
+
 int main(int, char **argv) {
 #define CASE(name) \
   { #name, name }
@@ -309,6 +372,7 @@ int main(int, char **argv) {
                                                             CASE(outputAllocator),
                                                             CASE(shapeInput),
                                                             CASE(int64),
+                                                            CASE(ownResources),
                                                             CASE(buildPlugins),
                                                             CASE(runPlugins)};
   std::atexit([] { std::cerr << logger.text; });

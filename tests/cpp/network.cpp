@@ -117,6 +117,11 @@ static void layers() {
   t.gives({0, 3, 6}, n.addFill(Dims{1, {3}}, FillOperation::kLINSPACE)).setBeta(3);
   t.gives({0, 3, 3, 3},
           n.addDequantize(*n.addQuantize(m, t.constant(Dims{}, {3}))->getOutput(0), t.constant(Dims{}, {3})));
+  ITensor &unit = t.constant(Dims{}, {1});
+  ILayer &blocks = *n.addDynamicQuantize(t.constant(Dims2{1, 4}, {12, 2, -8, 0}), 1, 4, DataType::kFP4, DataType::kFP8);
+  blocks.setInput(1, unit);
+  ITensor &scales = *n.addDequantize(*blocks.getOutput(1), unit, DataType::kFLOAT)->getOutput(0);
+  t.gives({12, 2, -8, 0}, n.addDequantize(*blocks.getOutput(0), scales, DataType::kFLOAT));
   t.gives({0, 0, 1}, n.addNMS(t.constant(Dims3{1, 2, 4}, {0, 0, 1, 1, 0, 0, 1, 1}), t.constant(Dims3{1, 2, 1}, {1, 2}),
                               t.integers(Dims{}, {2})));
   auto &rnn = t.gives({3, 13}, n.addRNNv2(*n.addIdentity(m)->getOutput(0), 1, 1, 2, RNNOperation::kRELU));
@@ -143,6 +148,8 @@ static void control() {
   total.setInput(1, *n.addElementWise(*total.getOutput(0), size, Op::kSUM)->getOutput(0));
   t.gives({6}, loop.addLoopOutput(*total.getOutput(0), LoopOutput::kLAST_VALUE));
   t.gives({3, 2, 1}, loop.addLoopOutput(size, LoopOutput::kREVERSE)).setInput(1, count);
+  EXPECT(!std::strcmp(n.addAssertion(*n.addElementWise(count, count, Op::kEQUAL)->getOutput(0), "so")->getMessage(),
+                      "so"));
   EXPECT(total.getLoop() == &loop);
   t.check({1, -2, 3});
 }

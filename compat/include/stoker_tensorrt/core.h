@@ -252,6 +252,14 @@ STOKER_FALLIBLE stoker_trt_load(const void *bytes, size_t size, int32_t generati
                                 const stoker_allocator *allocator, stoker_trt_engine **engine);
 STOKER_API void stoker_trt_engine_release(stoker_trt_engine *engine);
 
+typedef struct stoker_trt_reader {
+  const char *(*read)(void *user, void *to, int64_t size, int64_t *got);
+  void *user;
+} stoker_trt_reader;
+
+/* Asks for one engine's bytes, and no more. */
+STOKER_FALLIBLE stoker_trt_read_plan(stoker_trt_reader reader, stoker_bytes **plan);
+
 /* By name or, if that is NULL, by binding index. */
 STOKER_FALLIBLE stoker_trt_find(stoker_trt_engine *engine, const char *name, int32_t index,
                                 const stoker_trt_binding **binding);

@@ -192,6 +192,7 @@ Engine = _struct(
     binding_names=POINTER(c_char_p),
     timings=c_char_p,
 )
+Reader = _struct("Reader", read=_complaining(c_void_p, c_int64, POINTER(c_int64)), user=c_void_p)
 Refittable = _struct("Refittable", name=c_char_p, prototype=Weights, given=Weights, on_device=c_bool, is_missing=c_bool)
 Role = _struct("Role", layer=c_char_p, role=c_int32, weights=POINTER(Refittable))
 Refitter = _struct(

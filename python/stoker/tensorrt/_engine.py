@@ -236,11 +236,17 @@ class EngineSource(Reporter):
         return self._pass_on(ICudaEngine(_core.Handle(pointer, "trt_engine_release", log, allocator), self.logger))
 
 
-def _read_all(reader: IStreamReader | IStreamReaderV2) -> bytearray:
-    contents = bytearray()
-    while piece := reader.read(_READ_AT_ONCE, 0) if isinstance(reader, IStreamReaderV2) else reader.read(_READ_AT_ONCE):
-        contents += piece
-    return contents
+def _read_all(reader: IStreamReader | IStreamReaderV2) -> Any:
+    def read(_: None, to: int, size: int, got: Any) -> None:
+        size = min(size, _READ_AT_ONCE)
+        piece = bytes((reader.read(size, 0) if isinstance(reader, IStreamReaderV2) else reader.read(size)) or b"")
+        if len(piece) > size:
+            raise Error(f"it gave {len(piece)} bytes when asked for {size}")
+        ctypes.memmove(to, piece, len(piece))
+        got[0] = len(piece)
+
+    described = _core.Reader(_core.callback(_core.Reader, "read", read))
+    return _core.take_bytes(_core.obtain(ctypes.c_void_p, "trt_read_plan", described))
 
 
 class Runtime(EngineSource):

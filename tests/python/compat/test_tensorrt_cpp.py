@@ -128,6 +128,7 @@ CASES = {
     "failedParse": parse("(float[2] x) => (float[2] y) { h = acme.Frob(x)  y = acme.Twiddle(h) }", domains=["acme"]),
     "outputAllocator": parse("(float[4] x) => (int64[1,K] at) { at = NonZero(x) }"),
     "shapeInput": parse("(float[6] x, int64[2] shape) => (float[A,B] y) { y = Reshape(x, shape) }"),
+    "ownResources": parse("(float[N,3] x) => (float[N,3] y) { h = Softmax<axis = 1>(x)  y = Softmax<axis = 0>(h) }"),
     "int64": parse("(int64[2] x) => (int64[2] y) { y = Neg(x) }"),
 }
 

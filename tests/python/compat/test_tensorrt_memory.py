@@ -1,6 +1,7 @@
 """Memory that a TensorRT program provides, and how much it is told to."""
 
 import gc
+import io
 
 import numpy as np
 import pytest
@@ -107,6 +108,25 @@ def test_a_build_uses_the_builders_allocator(device):
     engine = builder.build_engine(network, config)
     assert_close(run_by_name(engine, device, {"x": x}), reference(MODEL, {"x": x}))
     assert bool(builder.gpu_allocator.held) == (device != "cpu")
+
+
+@pytest.mark.parametrize("base", [trt.IStreamReader, trt.IStreamReaderV2])
+def test_a_reader_is_asked_for_one_engine_and_no_more(engine, device, base):
+    class Reader(base):
+        def __init__(self, contents):
+            self.file = io.BytesIO(contents)
+
+        def read(self, size, *stream):
+            return self.file.read(min(size, 1000))
+
+    plan, runtime = bytes(engine.serialize()), trt.Runtime(Recorder())
+    reader = Reader(plan + b"labels")
+    check_run(runtime.deserialize_cuda_engine(reader).create_execution_context(), device, 2)
+    assert reader.file.read() == b"labels"
+    reader.file.close()
+    for wrong in (reader, Reader(plan[:-1]), Reader(b""), Reader(bytes(100))):
+        assert runtime.deserialize_cuda_engine(wrong) is None
+    assert len(runtime.logger.errors) == 4 and "closed file" in runtime.logger.errors[0]
 
 
 def test_sizes_that_depend_on_data_have_bounds(device):
