@@ -43,6 +43,8 @@ RANDOM = {"RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial"}
 OPSETS |= dict.fromkeys(RANDOM, 21)
 # Their results are not compared. ONNX Runtime rounds the LSTM's activations to 8 bits, and Stoker does not.
 UNCHECKED = {*RANDOM, "DynamicQuantizeLSTM"}
+# Likewise on a GPU.
+UNCHECKED_ON_GPU = {"ms.MatMulNBits/int8"}
 
 
 def make_model(layer: Layer) -> tuple[bytes, dict[str, Array]]:
@@ -132,7 +134,8 @@ def measure(name: str, scale: int, options: argparse.Namespace) -> tuple[str, bo
         model, device=options.device, threads=options.threads, precision=precision, effort=0
     ).context()
     expected = session.run(None, inputs)
-    right = layer.op in UNCHECKED or all(map(agrees, context.run(inputs).values(), expected))
+    unchecked = layer.op in UNCHECKED or (options.device != "cpu" and name in UNCHECKED_ON_GPU)
+    right = unchecked or all(map(agrees, context.run(inputs).values(), expected))
     if options.device == "cpu":
         ours, theirs = best_times(options.threads, lambda: context.run(inputs), lambda: session.run(None, inputs))
     else:

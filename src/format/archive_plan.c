@@ -333,6 +333,7 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
       archive_dim(p, &as->container.position);
       break;
     case OP_CUSTOM: archive_custom(p, (custom_call *)OWNED(p, as->custom)); break;
+    case OP_RECURRENT: FIELD(p, as->recurrent.resets_first); break;
     case OP_GATHER: FIELD(p, as->gather.axes); break;
     case OP_CONCAT: FIELD(p, as->concat.axis); break;
     case OP_IOTA:
@@ -343,7 +344,6 @@ static void archive_attributes(plan_archive *p, op op, attributes *as) {
     case OP_MATMUL:
     case OP_SCALED_MATMUL:
     case OP_FFT:
-    case OP_RECURRENT:
     case OP_ENTROPY: break;
     default: UNREACHABLE();
   }

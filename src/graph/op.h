@@ -232,6 +232,9 @@ typedef union attributes {
     int axis;
     bool descending;
   } sort;
+  struct {
+    bool resets_first;  // a GRU resets its state before the product with it, not after
+  } recurrent;
   roi_rule roi;
   nms_rule nms;
   code_format packed;

@@ -17,6 +17,8 @@ enum recurrent_operand {
   RECURRENT_OPERANDS,
 };
 enum { RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4 };
+// The largest hidden size of a GRU that resets first, whose steps have two halves.
+enum { WIDEST_RESETTING_FIRST = 192 };
 
 static inline int recurrent_states(int64_t gates) { return gates == LSTM_GATES ? 2 : 1; }
 // From the shape of the weights, which is static.
@@ -25,5 +27,5 @@ static inline int recurrent_gates(const shape *weights) {
 }
 
 // The last three operands are broadcast.
-value *ir_recurrent(graph *g, value *const *operands);
-void reference_recurrent(arena *scratch, const tensor *inputs, const tensor *result);
+value *ir_recurrent(graph *g, value *const *operands, bool resets_first);
+void reference_recurrent(arena *scratch, bool resets_first, const tensor *inputs, const tensor *result);

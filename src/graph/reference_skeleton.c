@@ -260,7 +260,7 @@ static void compute(arena *scratch, op op, site *site) {
     case OP_REDUCE: for_each_element(site, reduce); break;
     case OP_POOL: for_each_element(site, pool); break;
     case OP_FFT: reference_fft(scratch, site->inputs, site->result); break;
-    case OP_RECURRENT: reference_recurrent(scratch, site->inputs, site->result); break;
+    case OP_RECURRENT: reference_recurrent(scratch, as->recurrent.resets_first, site->inputs, site->result); break;
     case OP_ROI_POOL: reference_roi_pool(&as->roi, site->inputs, site->result); break;
     case OP_NMS: for_each_element(site, nms); break;
     case OP_PREFIX: for_each_fibre(site, as->reduce.axes, prefix); break;

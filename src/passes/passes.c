@@ -4,6 +4,7 @@
 #include "graph/print.h"
 #include "graph/verify.h"
 #include "passes/precision/pins.h"
+#include "passes/quantize/signed_weights.h"
 
 // A sweep may open the way for another, as when two slices of one value turn out to be the same.
 enum { MOST_SWEEPS = 4 };
@@ -101,6 +102,7 @@ program *run_passes(module *module, const pass_options *options) {
   run_pass(module, options, (pass){"quantized", keep_weights_packed});
   const bool codes = pass_is_enabled(options, "quantized") && options->has_byte_product;
   if (codes && use_byte_products(module, options)) module_verify(module);
+  if (codes && sign_weights(module, options)) module_verify(module);
   tidy(module, options);
   run_rewrites(module, options, early_rewrites, COUNT_OF(early_rewrites), 0);
   if (codes && quantize_layers(module, options)) tidy(module, options);

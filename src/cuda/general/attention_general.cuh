@@ -1,32 +1,47 @@
 // The general attention, without tensor cores. A block takes 32 queries and 64 columns of the result, and goes through
-// the keys 64 at a time with a running softmax. A thread has 4 queries, and every 16th key or column.
+// the keys 64 at a time with a running softmax. A thread has 4 queries, and every 16th key or 4 columns.
 #include "combine.cuh"
 #include "sight.cuh"
 
 typedef Epilogue::Result T;
 constexpr int QUERY_TILE = 32, WIDE = 64, STEP = 32;
 
-// An operand's rows, as far as they exist, from (row, column) on.
-template <class Operand, int HEIGHT, int WIDTH>
-INLINE void fetch(const Params &p, T (*tile)[WIDTH + 1], Index head, Index row, Index rows, Index column,
-                  Index columns) {
-  UNROLLED_BY (8, int i = threadIdx.x; i < HEIGHT * WIDTH; i += THREADS) {
-    const bool exists = row + i / WIDTH < rows && column + i % WIDTH < columns;
-    tile[i / WIDTH][i % WIDTH] = exists ? Operand::run(p, head, row + i / WIDTH, column + i % WIDTH)[0] : 0;
-  }
-}
+// Rows of tiles are read RUN elements at a time, and padded by as many, so that neighbouring ones lie in other banks.
+constexpr int RUN = 4;
+typedef Vec<T, RUN> Run;
 
-// sums += left(i, k) * right(j, k) over one step.
-template <class Left, class Right> INLINE void multiply(T (&sums)[4][4], Left left, Right right) {
+// An operand's rows, as far as they exist, from (row, column) on. All loads are in flight before the first store.
+template <class Operand, int HEIGHT, int WIDTH> struct Fetched {
+  T own[HEIGHT * WIDTH / THREADS];
+
+  INLINE Fetched(const Params &p, Index head, Index row, Index rows, Index column, Index columns) {
+    UNROLLED (int k = 0; k < HEIGHT * WIDTH / THREADS; k++) {
+      const int y = k * (THREADS / WIDTH) + threadIdx.x / WIDTH, x = threadIdx.x % WIDTH;
+      own[k] = row + y < rows && column + x < columns ? Operand::run(p, head, row + y, column + x)[0] : 0;
+    }
+  }
+  INLINE void store(T (*tile)[WIDTH + RUN]) const {
+    UNROLLED (int k = 0; k < HEIGHT * WIDTH / THREADS; k++)
+      tile[k * (THREADS / WIDTH) + threadIdx.x / WIDTH][threadIdx.x % WIDTH] = own[k];
+  }
+};
+
+// sums[i][j] += left(i, k) * right(j, k) over one step. left(i, k) is a run along k, and so is right(j, k), unless it
+// is TRANSPOSED: then it is the run along j at depth k + j.
+template <bool TRANSPOSED, class Left, class Right> INLINE void multiply(T (&sums)[4][4], Left left, Right right) {
   __syncthreads();
-  UNROLLED_BY (8, int k = 0; k < STEP; k++)
-    UNROLLED (int i = 0; i < 16; i++) sums[i / 4][i % 4] += left(i / 4, k) * right(i % 4, k);
+  UNROLLED_BY (2, int k = 0; k < STEP; k += RUN) {
+    Run a[4], b[4];
+    UNROLLED (int i = 0; i < 4; i++) a[i] = load_lanes<RUN>(left(i, k)), b[i] = load_lanes<RUN>(right(i, k));
+    UNROLLED (int v = 0; v < RUN; v++)
+      UNROLLED (int i = 0; i < 16; i++) sums[i / 4][i % 4] += a[i / 4][v] * (TRANSPOSED ? b[v][i % 4] : b[i % 4][v]);
+  }
   __syncthreads();
 }
 
 KERNEL(THREADS) {
-  __shared__ T queries[QUERY_TILE][STEP + 1], weights[QUERY_TILE][WIDE + 1];
-  __shared__ union { T keys[WIDE][STEP + 1], values[STEP][WIDE + 1]; } tile;
+  __shared__ __align__(16) T queries[QUERY_TILE][STEP + RUN], weights[QUERY_TILE][WIDE + RUN];
+  __shared__ __align__(16) union { T keys[WIDE][STEP + RUN], values[STEP][WIDE + RUN]; } tile;
   begin_kernel();
   const int lane = threadIdx.x % 16, row = threadIdx.x / 16 * 4;
   const Index first_column = blockIdx.x % SLICES * WIDE, first_query = blockIdx.x / SLICES % QUERY_TILES * QUERY_TILE;
@@ -40,13 +55,15 @@ KERNEL(THREADS) {
   for (Index first_key = sight.first_key(first_query); first_key < end; first_key += WIDE) {
     T scores[4][4] = {};
     for (Index d = 0; d < DEPTH; d += STEP) {
-      fetch<Q, QUERY_TILE, STEP>(p, queries, head, first_query, QUERIES, d, DEPTH);
-      fetch<K, WIDE, STEP>(p, tile.keys, head / GROUP, first_key, end, d, DEPTH);
-      multiply(
-          scores, [&](int i, int k) { return queries[row + i][k]; },
-          [&](int j, int k) { return tile.keys[lane + 16 * j][k]; });
+      const Fetched<Q, QUERY_TILE, STEP> q(p, head, first_query, QUERIES, d, DEPTH);
+      const Fetched<K, WIDE, STEP> keys(p, head / GROUP, first_key, end, d, DEPTH);
+      q.store(queries), keys.store(tile.keys);
+      multiply<false>(
+          scores, [&](int i, int k) { return &queries[row + i][k]; },
+          [&](int j, int k) { return &tile.keys[lane + 16 * j][k]; });
     }
 
+    Fetched<V, STEP, WIDE> values(p, head / GROUP, first_key, end, first_column, COLUMNS);
     UNROLLED (int i = 0; i < 4; i++) {
       Total<MAXIMUM, T> highest = {peak[i]};
       UNROLLED (int j = 0; j < 4; j++) {
@@ -70,17 +87,18 @@ KERNEL(THREADS) {
     }
 
     for (int half = 0; half < WIDE && first_key + half < end; half += STEP) {
-      fetch<V, STEP, WIDE>(p, tile.values, head / GROUP, first_key + half, end, first_column, COLUMNS);
-      multiply(
-          sums, [&](int i, int k) { return weights[row + i][half + k]; },
-          [&](int j, int k) { return tile.values[k][lane + 16 * j]; });
+      values.store(tile.values);
+      if (!half) values = {p, head / GROUP, first_key + STEP, end, first_column, COLUMNS};
+      multiply<true>(
+          sums, [&](int i, int k) { return &weights[row + i][half + k]; },
+          [&](int j, int k) { return &tile.values[k + j][RUN * lane]; });
     }
   }
 
   UNROLLED (int i = 0; i < 4; i++) {
     const T weight = across_lanes<16>(Total<SUM, T>{total[i]}).value, whole = weight == 0 && !EMPTY_IS_NAN ? 1 : weight;
     UNROLLED (int j = 0; j < 4; j++)
-      if (first_query + row + i < QUERIES && first_column + lane + 16 * j < COLUMNS)
-        Epilogue::run(p, head, first_query + row + i, first_column + lane + 16 * j, {sums[i][j] / whole});
+      if (first_query + row + i < QUERIES && first_column + RUN * lane + j < COLUMNS)
+        Epilogue::run(p, head, first_query + row + i, first_column + RUN * lane + j, {sums[i][j] / whole});
   }
 }

@@ -76,11 +76,14 @@ static void write_pool(writer *w, const stage *work) {
   const expression *x = work->operands.items;
   const shape *out = &work->epilogue.space;
   const coordinate channels = one_axis(1);
+  const view *from = leading_view(x);
+  const bool planar = from && dim_is(from->strides[out->rank - 1], 1);
   const int width =
-      widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, natural_width(x)));
+      widest_vector(dims, &work->epilogue, &channels, widest_vector(dims, x, &channels, planar ? 2 : natural_width(x)));
   const walk image = {WALK(one_axis(0), axis_range(2, out->rank), channels), .width = width};
   define_direction(w);
   define_dim(w, "CHANNELS", out->dims[1]);
+  define_number(w, "PLANAR", planar);
   define_given_window(w, work, &work->as.pool.window);
   define_combiner(w, work->as.pool.combiner, LAST(x->terms).type);
   define_expression(w, "X", x, image);
@@ -134,7 +137,9 @@ static void write_general_packed(writer *w, const stage *work) {
     define_number(w, "ZERO", default_zero(codes));
   for (int i = 0; i < count; i++) define_expression(w, names[i], &work->operands.items[i], matrix);
   define_expression(w, "Epilogue", &work->epilogue, matrix);
-  finish_each(w, "packed_matmul.cuh", &work->epilogue.space, 1);
+  const dim results = product(w, &work->epilogue.space, 0, 2);
+  define_dim(w, "COUNT", results);
+  finish_launch(w, "packed_matmul.cuh", dim_ceil_over(results, BLOCK / 32), BLOCK, 0);
 }
 
 static void write_general_attention(writer *w, const stage *work) {

@@ -81,6 +81,18 @@ static void write_transposition(writer *w, const expression *expression, const t
   finish_launch(w, "transpose.cuh", dim_mul(tiles, coordinate_size(dims, space, &axes->outer)), MAP_THREADS, 0);
 }
 
+// Narrower vectors where they would be long in memory, or would leave too few threads for a long expression.
+static int map_width(const writer *w, const expression *expression) {
+  enum { LONG_EXPRESSION = 16, THREADS_PER_PROCESSOR = 1024 };
+  int width = natural_width(expression);
+  EACH (next, expression->stores)
+    if (type_size(next.view.type) == 8) width = MIN(width, 2);
+  const int64_t count = shape_static_count(&expression->space),
+                threads = (int64_t)THREADS_PER_PROCESSOR * w->plan->target.processors;
+  while (width > 1 && expression->terms.count > LONG_EXPRESSION && count >= 0 && count / width < threads) width /= 2;
+  return width;
+}
+
 void write_map_launch(writer *w, const expression *expression, int64_t count) {
   transposition axes;
   if (find_transposition(expression, &axes)) {
@@ -89,7 +101,7 @@ void write_map_launch(writer *w, const expression *expression, int64_t count) {
   }
   dim_table *dims = w->plan->program->dims;
   const coordinate all = axes_in_order(all_axes(&expression->space), leading_view(expression));
-  const int width = widest_vector(dims, expression, &all, natural_width(expression));
+  const int width = widest_vector(dims, expression, &all, map_width(w, expression));
   const int depth = count < LARGE_MAP || expression->terms.count > 24 ? 1 : width >= 4 ? 2 : 4;
   const dim total = shape_count(dims, &expression->space);
   define_direction(w);

@@ -7,8 +7,9 @@ KERNEL(THREADS) {
   constexpr int V = Epilogue::WIDTH;
   const Index position = ((Index)BLOCK_INDEX * THREADS + threadIdx.x) * V;
   if (position >= COUNT) return;
-  const Index channel = position % CHANNELS, pixel = position / CHANNELS % GIVEN_PIXELS,
-              image = position / CHANNELS / GIVEN_PIXELS;
+  // Neighbouring threads read neighbouring memory.
+  const Index channel = PLANAR ? position / V / GIVEN_PIXELS * V % CHANNELS : position % CHANNELS;
+  const Index pixel = position / (PLANAR ? V : CHANNELS) % GIVEN_PIXELS, image = position / CHANNELS / GIVEN_PIXELS;
   Vec<Epilogue::Result, V> results = {};
 
   typedef Total<COMBINER, X::Value> Sum;

@@ -17,7 +17,8 @@ struct Cell {
   INLINE void advance(const float (&x)[4], const float (&mixed)[4]) {
     const float first = cell_sigmoid(x[0] + mixed[0]), second = cell_sigmoid(x[1] + mixed[1]);
     if (GATES == 1) hidden = cell_tanh(x[0] + mixed[0]);
-    if (GATES == 3) hidden = first * hidden + (1 - first) * cell_tanh(x[2] + second * (mixed[2] + extra));
+    if (GATES == 3)
+      hidden = first * hidden + (1 - first) * cell_tanh(x[2] + (RESETS_FIRST ? mixed[2] : second * (mixed[2] + extra)));
     if (GATES == 4) {
       extra = cell_sigmoid(x[2] + mixed[2]) * extra + first * cell_tanh(x[3] + mixed[3]);
       hidden = second * cell_tanh(extra);

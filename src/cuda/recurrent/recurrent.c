@@ -7,8 +7,7 @@
 #include "cuda/recurrent/recurrent.h"
 
 enum { GROUP = 8, CHUNK_BYTES = 64, LARGEST_CLUSTER = 8, MOST_WARPS = 16, STEP_WARPS = 2 };
-// The general kernel streams all the weights through one multiprocessor in each step, and has the states in shared
-// memory.
+// The general kernel has one multiprocessor for a sequence, and streams what weights that cannot hold in each step.
 enum { WIDEST_IN_FP32 = 256, WIDEST = 4096 };
 
 typedef struct recurrent_settings {
@@ -84,7 +83,7 @@ static dim teams_for(layer net, int groups) {
 // Made-up inputs can make a network chaotic, so that no two kernels agree. So nothing is tuned.
 void propose_recurrent(const site *site, kernel_list *proposals) {
   const stage *work = site_stage(site);
-  if (work->op != OP_RECURRENT) return;
+  if (work->op != OP_RECURRENT || work->as.recurrent.resets_first) return;
   const target *gpu = &site->plan->target;
   const layer net = describe_layer(gpu, work);
   if (!net.element || !is_packable(plain_load(&work->operands.items[RECURRENT_WEIGHTS]))) return;
@@ -141,7 +140,8 @@ static void define_layer(writer *w, layer net, stoker_type rounded_to) {
   const walk steps = {WALK(one_axis(0), one_axis(1), one_axis(2), one_axis(3))};
   walk rounded_states = states;
   rounded_states.rounded_to = rounded_to;
-  define_number(w, "QUICK", rounded_to != STOKER_NO_TYPE);
+  define_number(w, "QUICK", net.element != STOKER_NO_TYPE);
+  define_number(w, "RESETS_FIRST", work->as.recurrent.resets_first);
   define_number(w, "HIDDEN", net.hidden);
   define_number(w, "GATES", net.gates);
   define_number(w, "DIRECTIONS", net.directions);
@@ -152,7 +152,6 @@ static void define_layer(writer *w, layer net, stoker_type rounded_to) {
   define_expression(w, "Extra", &operands[RECURRENT_EXTRA], states);
   define_expression(w, "Lengths", &operands[RECURRENT_LENGTHS], (walk){WALK(one_axis(0))});
   define_expression(w, "Epilogue", &work->epilogue, steps);
-  if (!rounded_to) define_expression(w, "Weights", &operands[RECURRENT_WEIGHTS], states);
 }
 
 void write_recurrent(writer *w) {
@@ -181,10 +180,26 @@ void write_recurrent(writer *w) {
 }
 
 void write_general_recurrent(writer *w) {
-  enum { UNITS_PER_WARP = 4 };
+  enum { LANES = 4, MOST_THREADS = 1024, REGISTERS = 1 << 16, OTHER_REGISTERS = 44, MOST_SPILT = 16 };
   const layer net = describe_layer(&w->plan->target, w->stages[0]);
+  const expression *weights = &w->stages[0]->operands.items[RECURRENT_WEIGHTS];
+  const coordinate depth = one_axis(2);
+  const int width = widest_vector(w->plan->program->dims, weights, &depth, 4),
+            chunks = (int)ceil_div(net.hidden, LANES * width);
+  const int threads = (int)MIN(round_up(LANES * net.hidden, 32), MOST_THREADS), chunk_registers = net.gates * width;
+  const int registers = MIN(248, REGISTERS / (int)round_up(threads, 128) / 8 * 8);
+  const int held = MIN(chunks, (registers - OTHER_REGISTERS) / chunk_registers);
+  const int state_bytes =
+      ((3 + w->stages[0]->as.recurrent.resets_first) * chunks * LANES * width + 4) * (int)sizeof(float);
+  const int chunk_bytes = threads * chunk_registers * (int)sizeof(float);
+  const int spilt =
+      MIN(MIN(chunks - held, MOST_SPILT), (shared_memory_limit(&w->plan->target) - state_bytes) / chunk_bytes);
   define_layer(w, net, STOKER_NO_TYPE);
-  define_number(w, "UNITS_PER_WARP", UNITS_PER_WARP);
-  finish_launch(w, "recurrent_general.cuh", dim_times(net.rows, net.directions),
-                32 * (int)MIN(ceil_div(net.hidden, UNITS_PER_WARP), 32), 3 * net.hidden * (int)sizeof(float));
+  define_expression(w, "Weights", weights, (walk){WALK(one_axis(0), one_axis(1), depth), .width = width});
+  define_number(w, "LANES", LANES);
+  define_number(w, "HELD", held);
+  define_number(w, "SPILT", spilt);
+  define_number(w, "SHARED_BYTES", state_bytes + spilt * chunk_bytes);
+  finish_launch(w, "recurrent_general.cuh", dim_times(net.rows, net.directions), threads,
+                state_bytes + spilt * chunk_bytes);
 }

@@ -6,7 +6,7 @@
 
 enum { SHARED_BYTES = 48 << 10, MOST_BLOCKS_WITH_SCRATCH = 256, MOST_BLOCKS = 1 << 13 };
 enum { LONG_ROW = 8192, MANY_ROWS = 64 };
-enum { CONVOLUTION_SHARED_BYTES = 96 << 10, CONVOLUTION_THREADS = 128, CONVOLUTION_BLOCKS_PER_PROCESSOR = 16 };
+enum { CONVOLUTION_SHARED_BYTES = 96 << 10, CONVOLUTION_THREADS = 256, CONVOLUTION_BLOCKS_PER_PROCESSOR = 6 };
 
 // As in fft.cuh.
 typedef enum phase { WHOLE, MATRIX_COLUMNS, MATRIX_ROWS } phase;
@@ -66,6 +66,13 @@ static int64_t matrix_height(const batch_of_rows *all) {
   return dim_is(spills(&wide), 0) ? height : 0;
 }
 
+static int pieces_per_block(const batch_of_rows *all, int64_t whole_length) {
+  int batch = 4;
+  while (batch > 1 && (whole_length / all->length->value % batch || batch * shared_bytes(all) > SHARED_BYTES))
+    batch /= 2;
+  return batch;
+}
+
 // ---- Long rows as convolutions ----
 
 // The most numbers in a line of the matrix. A block holds three lines, or two columns.
@@ -82,7 +89,7 @@ static int64_t longest_convolved(const batch_of_rows *all, int shared) {
 
 // Less shared memory lets more blocks work at once, so the most is kept for lengths that are known to need it.
 static int convolution_shared_bytes(const batch_of_rows *all) {
-  int shared = dim_is_constant(all->length) ? SHARED_BYTES / 4 : SHARED_BYTES;
+  int shared = dim_is_constant(all->length) ? SHARED_BYTES * 2 / 3 : SHARED_BYTES;
   while (longest_convolved(all, shared) < all->length->low &&
          2 * shared <= MIN(shared_memory_limit(all->on), CONVOLUTION_SHARED_BYTES))
     shared *= 2;
@@ -128,6 +135,7 @@ static void write_convolutions(writer *w, const batch_of_rows *all) {
   const int shared = convolution_shared_bytes(all);
   define_transforms(w, all);
   define_turn(w, writer_dim(w, 3));
+  define_number(w, "SHARED_BYTES", shared);
   define_number(w, "WIDEST", widest_line(all, shared));
   const dim blocks =
       dim_times(dim_min(is_convolved(all), all->rows), (int64_t)CONVOLUTION_BLOCKS_PER_PROCESSOR * all->on->processors);
@@ -138,11 +146,14 @@ static void write_launch(writer *w, const batch_of_rows *all, phase step, dim ne
   define_transforms(w, all);
   define_number(w, "PHASE", step);
   define_int(w, "WHOLE_LENGTH", w->stages[0]->operands.items->space.dims[2]);
-  define_number(w, "SHARED_BYTES", shared_bytes(all));
+  const int batch = step == WHOLE ? 1 : pieces_per_block(all, w->stages[0]->operands.items->space.dims[2]->value);
+  define_number(w, "BATCH", batch);
+  define_number(w, "SHARED_BYTES", batch * shared_bytes(all));
   define_dim(w, "BLOCK_BYTES", bytes_per_block(all));
-  const int64_t butterflies = dim_is_constant(all->length) ? fft_work_length(all->length->value) / 4 : 512;
+  const int64_t butterflies = dim_is_constant(all->length) ? batch * fft_work_length(all->length->value) / 4 : 512;
   const int64_t threads = MIN(butterflies, all->number_bytes > 8 ? 512 : 1024);
-  finish_launch(w, "fft.cuh", dim_mul(needed, block_count(all)), (int)round_up(MAX(threads, 1), 32), shared_bytes(all));
+  finish_launch(w, "fft.cuh", dim_mul(needed, dim_ceil_over(block_count(all), batch)),
+                (int)round_up(MAX(threads, 1), 32), batch * shared_bytes(all));
 }
 
 void write_fft(writer *w) {

@@ -1,5 +1,5 @@
 // Fourier transforms of any length, a block for each. In the two phases of a long row, SIDE pieces make one row, and
-// SCRATCH holds what lies between.
+// SCRATCH holds what lies between. A block then takes a BATCH of neighbouring pieces, so that it uses whole sectors.
 #include "stockham.cuh"
 
 #define WHOLE 0
@@ -28,7 +28,7 @@ INLINE void write_bin(const Params &p, Index piece, int k, Complex y) {
 KERNEL(THREADS) {
   extern __shared__ __align__(16) u8 shared[];
   begin_kernel();
-  const int length = LENGTH, longer = fft_work_length(length);
+  const int length = LENGTH * BATCH, longer = BATCH > 1 ? length : fft_work_length(length);
   const bool convolves = longer != length;
   Complex *data = (Complex *)shared;
 #ifdef SCRATCH
@@ -43,17 +43,17 @@ KERNEL(THREADS) {
     ROLLED (int k = threadIdx.x; k < longer; k += THREADS) filter[k] = data[k] * (1 / Real(longer));
   }
   // Between transforms, each thread keeps to the same elements.
-  ROLLED (Index row = blockIdx.x; row < ROWS; row += gridDim.x) {
+  ROLLED (Index row = (Index)blockIdx.x * BATCH; row < ROWS; row += gridDim.x * BATCH) {
     UNROLLED_BY (4, int t = threadIdx.x; t < longer; t += THREADS) {
-      const Complex x = t < length ? read_sample(p, row, t) : Complex{};
+      const Complex x = t < length ? read_sample(p, row + t % BATCH, t / BATCH) : Complex{};
       data[t] = convolves && t < length ? x * chirp(t, length) : x;
     }
-    transform(data, spare, longer);
+    transform(data, spare, longer, BATCH);
     if (convolves) {
       ROLLED (int k = threadIdx.x; k < longer; k += THREADS) data[k] = (data[k] * filter[k]).conjugate();
       transform(data, spare, longer);
     }
     ROLLED (int k = threadIdx.x; k < (PHASE == WHOLE ? BINS : length); k += THREADS)
-      write_bin(p, row, k, convolves ? data[k].conjugate() * chirp(k, length) : data[k]);
+      write_bin(p, row + k % BATCH, k / BATCH, convolves ? data[k].conjugate() * chirp(k, length) : data[k]);
   }
 }

@@ -8,19 +8,22 @@
 struct Matrices {
   const Params &p;
   Complex *data, *spare;
-  int size, width, height;
+  int size, width, height, batch;  // of neighbouring columns, which a block takes together
 
   INLINE Complex *line(Index row, int y) const { return (Complex *)SCRATCH + (i64)row * size + y * width; }
 
-  INLINE void start_column(Index row, int x) {
-    ROLLED (int y = threadIdx.x; y < height; y += THREADS) {
-      const int t = y * width + x;
-      data[y] = row == ROWS  ? chirp_filter(t, LENGTH, size)
+  INLINE void start_columns(Index row, int first) {
+    ROLLED (int i = threadIdx.x; i < height * batch; i += THREADS) {
+      const int t = i / batch * width + first + i % batch;
+      data[i] = row == ROWS  ? chirp_filter(t, LENGTH, size)
                 : t < LENGTH ? sample(p, row, t) * chirp(t, LENGTH)
                              : Complex{};
     }
-    transform(data, spare, height);
-    ROLLED (int y = threadIdx.x; y < height; y += THREADS) line(row, y)[x] = data[y] * root(y * x, size);
+    transform(data, spare, height * batch, batch);
+    ROLLED (int i = threadIdx.x; i < height * batch; i += THREADS) {
+      const int y = i / batch, x = first + i % batch;
+      line(row, y)[x] = data[i] * root(y * x, size);
+    }
   }
 
   INLINE void transform_line(Index row, int y) {
@@ -37,11 +40,12 @@ struct Matrices {
     ROLLED (int x = threadIdx.x; x < width; x += THREADS) line(row, y)[x] = data[x] * root(y * x, size);
   }
 
-  INLINE void finish_column(Index row, int x) {
-    ROLLED (int y = threadIdx.x; y < height; y += THREADS) data[y] = line(row, y)[x];
-    transform(data, spare, height);
-    ROLLED (int y = threadIdx.x; y < height; y += THREADS)
-      if (const int bin = y * width + x; bin < BINS) store_bin(p, row, bin, data[y].conjugate() * chirp(bin, LENGTH));
+  INLINE void finish_columns(Index row, int first) {
+    ROLLED (int i = threadIdx.x; i < height * batch; i += THREADS) data[i] = line(row, i / batch)[first + i % batch];
+    transform(data, spare, height * batch, batch);
+    ROLLED (int i = threadIdx.x; i < height * batch; i += THREADS)
+      if (const int bin = i / batch * width + first + i % batch; bin < BINS)
+        store_bin(p, row, bin, data[i].conjugate() * chirp(bin, LENGTH));
   }
 };
 
@@ -52,12 +56,13 @@ KERNEL(THREADS) {
   const int size = fft_convolution_length(LENGTH);
   int width = 1;
   while (width < WIDEST && 2 * width * width < size) width *= 2;
-  const int height = size / width, pieces = TURN == 1 ? height : width;
+  const int height = size / width, batch = 8 * height * sizeof(Complex) <= SHARED_BYTES ? 4 : 1;
+  const int pieces = TURN == 1 ? height : width / batch;
   Complex *memory = (Complex *)shared;
-  Matrices all = {p, memory, memory + (TURN == 1 ? width : height), size, width, height};
+  Matrices all = {p, memory, memory + (TURN == 1 ? width : height * batch), size, width, height, batch};
   ROLLED (i64 task = blockIdx.x; task < (i64)(ROWS + !TURN) * pieces; task += gridDim.x) {
-    if (TURN == 0) all.start_column(task / pieces, task % pieces);
+    if (TURN == 0) all.start_columns(task / pieces, task % pieces * batch);
     if (TURN == 1) all.convolve_line(task / pieces, task % pieces, memory + 2 * width);
-    if (TURN == 2) all.finish_column(task / pieces, task % pieces);
+    if (TURN == 2) all.finish_columns(task / pieces, task % pieces * batch);
   }
 }

@@ -76,10 +76,11 @@ template <int RADIX> INLINE void run_pass(const Complex *from, Complex *to, int 
   }
 }
 
-// Of `data`, which may swap places with `spare`. It waits for the block before and after.
-INLINE void transform(Complex *&data, Complex *&spare, int length) {
+// Of `data`, which may swap places with `spare`. It waits for the block before and after. The `length` numbers are
+// those of `batch` transforms, interleaved.
+INLINE void transform(Complex *&data, Complex *&spare, int length, int batch = 1) {
   __syncthreads();
-  ROLLED (int stride = 1; stride < length;) {
+  ROLLED (int stride = batch; stride < length;) {
     const int radix = fft_radix(length / stride);
     if (radix == 4) run_pass<4>(data, spare, length, stride);
     if (radix == 2) run_pass<2>(data, spare, length, stride);

@@ -52,7 +52,8 @@ void propose_merge_sort(const site *site, kernel_list *proposals) {
     return;
   // The general kernels do less work, where they can fill the GPU.
   if (scatters ? (double)rows * (double)size_at(site, found.axes.columns) > 256.0 * (double)processors
-               : rows >= processors && suits_radix_select(work))
+               : rows >= processors && suits_radix_select(work) &&
+                     size_at(site, found.axes.length) > MAX(TILE, 4 * size_at(site, found.taken)))
     return;
   kernel *fresh = propose_kernel(site, proposals, ROUTINE_MERGE_SORT, scatters ? "sorted scatter" : "merge sort");
   const int parts = merging_parts(&found) + scatters;
@@ -100,9 +101,9 @@ static void write_level(writer *w, const sorting *sorting, int level) {
 
 static void write_updates(writer *w, const sorting *sorting) {
   define_entries(w, sorting);
-  define_updates(w, &sorting->axes);
+  const int width = define_updates(w, &sorting->axes, 4);
   const dim updates = shape_count(w->plan->program->dims, &sorting->keys->space);
-  finish_launch(w, "scatter_sorted.cuh", dim_ceil_over(updates, THREADS), THREADS, 0);
+  finish_launch(w, "scatter_sorted.cuh", dim_ceil_over(updates, (int64_t)THREADS * width), THREADS, 0);
 }
 
 void write_merge_sort(writer *w) {

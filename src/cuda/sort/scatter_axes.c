@@ -23,11 +23,19 @@ scatter_axes find_scatter_axes(dim_table *dims, const stage *scatter) {
                         .limit = scatter->epilogue.space.dims[axis]};
 }
 
-void define_updates(writer *w, const scatter_axes *axes) {
+int define_updates(writer *w, const scatter_axes *axes, int widest) {
   const stage *work = w->stages[0];
-  const walk along = {WALK(axes->row_axes, axes->column_axes, axes->axis)};
+  dim_table *dims = w->plan->program->dims;
+  const shape target = shape_with(work->operands.items->space, work->as.scatter.axis, axes->limit);
+  // Vectors of a target that is larger than the updates could straddle its rows.
+  const int width = !shape_equal(&target, &work->epilogue.space)
+                        ? 1
+                        : widest_vector(dims, &work->epilogue, &axes->column_axes,
+                                        widest_vector(dims, &work->operands.items[1], &axes->column_axes, widest));
+  const walk along = {WALK(axes->row_axes, axes->axis, axes->column_axes), .width = width};
   define_dim(w, "COLUMNS", axes->columns);
   define_number(w, "COMBINER", work->as.scatter.combiner);
   define_expression(w, "Updates", &work->operands.items[1], along);
-  define_target(w, work, shape_with(work->operands.items->space, work->as.scatter.axis, axes->limit), along);
+  define_target(w, work, target, along);
+  return width;
 }

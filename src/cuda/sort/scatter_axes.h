@@ -10,5 +10,6 @@ typedef struct scatter_axes {
 } scatter_axes;
 
 scatter_axes find_scatter_axes(dim_table *dims, const stage *scatter);
-// Defines COLUMNS, COMBINER, Updates, Target and the Epilogue, each walked by row, column and position.
-void define_updates(writer *w, const scatter_axes *axes);
+// Defines COLUMNS, COMBINER, Updates, Target and the Epilogue, each walked by row, position and column. Returns their
+// width, which is at most `widest`.
+int define_updates(writer *w, const scatter_axes *axes, int widest);

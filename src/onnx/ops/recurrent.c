@@ -192,6 +192,10 @@ static results as_loops(layer *layers, int directions, operands all) {
   return joined;
 }
 
+static bool resets_first(const layer *l) {
+  return l->kind == GRU && !integer_attribute(l->c, "linear_before_reset", 0);
+}
+
 // Whether OP_RECURRENT computes this node, and is likely to be the faster. One step alone is best left to the matmuls.
 static bool suits_one_op(const layer *layers, int directions, operands all) {
   const call *c = layers->c;
@@ -200,7 +204,7 @@ static bool suits_one_op(const layer *layers, int directions, operands all) {
       if (strcmp(layers[d].activations[i].name, usual_activation(layers->kind, i)) != 0) return false;
   const bool is_usual = !layers->backward && !all.peepholes && float_attribute(c, "clip", 0) <= 0 &&
                         (layers->kind != LSTM || !integer_attribute(c, "input_forget", 0)) &&
-                        (layers->kind != GRU || integer_attribute(c, "linear_before_reset", 0));
+                        (!resets_first(layers) || layers->hidden->high <= WIDEST_RESETTING_FIRST);
   return is_usual && all.r->is_constant && element_of(all.x) != STOKER_FLOAT64 && dim_of(all.x, 0)->high > 1 &&
          dim_is_constant(layers->hidden) && layers->hidden->value > 0 &&
          layers->hidden->value <= c->importer->request->widest_recurrence;
@@ -212,9 +216,11 @@ static results as_one_op(const layer *l, int directions, operands all) {
   value *projected = project(g, all.x, merge_axes(g, all.w, 0, 2), all.bias ? merge_axes(g, all.bias, 0, 2) : NULL);
   value *extra = l->kind == LSTM ? ir_move_axis(g, all.states[1], 0, 1) : all.late_bias;
   value *found =
-      ir_recurrent(g, (value *[]){split_axis(g, projected, 2, ir_dim(g, directions)), all.r,
-                                  ir_move_axis(g, all.states[0], 0, 1), extra ? extra : number_like(g, all.x, 0),
-                                  l->lengths ? ir_squeeze(g, l->lengths, 1) : ir_dim_value(g, steps)});
+      ir_recurrent(g,
+                   (value *[]){split_axis(g, projected, 2, ir_dim(g, directions)), all.r,
+                               ir_move_axis(g, all.states[0], 0, 1), extra ? extra : number_like(g, all.x, 0),
+                               l->lengths ? ir_squeeze(g, l->lengths, 1) : ir_dim_value(g, steps)},
+                   resets_first(l));
   found = ir_move_axis(g, found, 2, 1);
   results parts = {.rows = ir_slice_axis(g, found, 0, ir_dim(g, 0), steps)};
   for (int i = 0; i < state_counts[l->kind]; i++)

@@ -3,7 +3,14 @@
 
 #include "graph/build_control.h"
 
-static value *counts(graph *g, value *mask) { return ir_cast(g, mask, STOKER_INT64); }
+// The narrower type, where it holds every position, halves the work.
+static stoker_type counting_type(const graph *g, const value *mask) {
+  return ir_count(g, mask)->high <= INT32_MAX ? STOKER_INT32 : STOKER_INT64;
+}
+static value *counts(graph *g, value *mask) { return ir_cast(g, mask, counting_type(g, mask)); }
+static value *running_count(graph *g, value *mask) {
+  return ir_cast(g, ir_prefix(g, COMBINE_SUM, counts(g, mask), 0), STOKER_INT64);
+}
 
 static dim count_of(graph *g, value *mask) {
   const int64_t most = MAX(MIN(dim_of(mask, 0)->high, DIM_LARGEST_SIZE), 1);
@@ -13,9 +20,12 @@ static dim count_of(graph *g, value *mask) {
 // Moves the positions of the true elements to the front, and the others to the back.
 value *true_positions(graph *g, value *mask) {
   const dim count = count_of(g, mask), length = dim_of(mask, 0);
-  value *position = ir_iota(g, length), *so_far = ir_prefix(g, COMBINE_SUM, counts(g, mask), 0);
+  value *position = ir_iota(g, length), *so_far = running_count(g, mask);
+  // Positions cost less to compute than to load, so a long run of them is not folded.
+  if (made_by(position, OP_IOTA) && length->high > INT16_MAX) position->is_constant = false;
   value *from_back = subtract(g, ir_dim_value(g, dim_plus(length, -1)), subtract(g, position, so_far));
-  value *moved = ir_permute(g, position, ir_select(g, mask, plus(g, so_far, -1), from_back));
+  value *moved =
+      ir_permute(g, position, ir_cast(g, ir_select(g, mask, plus(g, so_far, -1), from_back), counting_type(g, mask)));
   return ir_slice_axis(g, moved, 0, ir_dim(g, 0), count);
 }
 
@@ -85,7 +95,7 @@ static value *unique(call *c) {
   value *starts = true_positions(g, opens), *firsts = in_order(g, order, 0, starts);
   value *bounds = ir_concat(g, (value *[]){starts, flat(g, ir_dim_value(g, length))}, 2, 0);
   value *sizes = subtract(g, ir_slice_axis(g, bounds, 0, ir_dim(g, 1), dim_of(starts, 0)), starts);
-  value *group = ir_permute(g, plus(g, ir_prefix(g, COMBINE_SUM, counts(g, opens), 0), -1), order);
+  value *group = ir_permute(g, plus(g, running_count(g, opens), -1), order);
   if (!integer_attribute(c, "sorted", 1)) {
     value *by_appearance = ascending(g, firsts);
     firsts = in_order(g, firsts, 0, by_appearance);

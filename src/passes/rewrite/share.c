@@ -65,12 +65,12 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
     case OP_NORM: SIGN(as->norm.axes, as->norm.centred, bits_of(as->norm.epsilon)); break;
     case OP_SCATTER: SIGN(as->scatter.axis, as->scatter.combiner, as->scatter.distinct); break;
     case OP_SORT: SIGN(as->sort.axis, as->sort.descending); break;
+    case OP_RECURRENT: SIGN(as->recurrent.resets_first); break;
     case OP_ROI_POOL: SIGN(as->roi.method, as->roi.samples); break;
     case OP_NMS: sign_bytes(arena, to, (const char *)&as->nms, sizeof as->nms); break;
     case OP_CONSTANT:
     case OP_IOTA:
     case OP_FFT:
-    case OP_RECURRENT:
     case OP_QUANTIZE:
     case OP_DEQUANTIZE:
     case OP_RESHAPE:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import build, check, kernel_names, parse, random
+from support import build, check, check_node, constant, kernel_names, parse, random
 
 TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
 
@@ -185,3 +185,13 @@ def test_integer_matmul_is_exact(device, left, rows, depth, columns, constant):
     np.testing.assert_array_equal(found, a.astype(np.int32) @ b.astype(np.int32))
     if device == "cuda":
         assert any(name.startswith(("wgmma", "tma", "async", "mma")) for name in kernel_names(engine))
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"), [("MatMulInteger", [(2, 9, 32), (32, 24)]), ("ConvInteger", [(1, 16, 6, 5), (16, 16, 3, 3)])]
+)
+def test_unsigned_weights_reach_the_tensor_cores(device, op, shapes):
+    x, weights = (random(*shape, dtype=np.uint8, high=256) for shape in shapes)
+    more = {"pads": [1, 0, 1, 2]} if op == "ConvInteger" else {}
+    engine = check_node(op, device, x, constant(weights), constant(3, "u1"), constant(100, "u1"), **more)
+    assert device == "cpu" or any("mma" in name for name in kernel_names(engine))

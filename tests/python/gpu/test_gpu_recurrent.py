@@ -10,7 +10,7 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
 
 
-def layer(op, hidden, ways):
+def layer(op, hidden, ways, linear_before_reset=1):
     """With every optional input, and a function that makes them."""
     width, states = GATES[op] * hidden, ["h", "c"][: 1 + (op == "LSTM")]
     weights = {
@@ -23,7 +23,7 @@ def layer(op, hidden, ways):
     )
     outputs = ["y", *(f"y_{name}" for name in states)]
     given = {"hidden_size": hidden, "direction": ["forward", "bidirectional"][ways - 1]} | (
-        {"linear_before_reset": 1} if op == "GRU" else {}
+        {"linear_before_reset": linear_before_reset} if op == "GRU" else {}
     )
 
     def feed(steps, batch):
@@ -46,6 +46,7 @@ def assert_form(engine, precision, with_clusters, without):
     ("op", "hidden", "ways", "precision", "with_clusters", "without"),
     [
         ("LSTM", 37, 2, "fp32", "general recurrent", "general recurrent"),
+        ("LSTM", 128, 1, "fp32", "general recurrent", "general recurrent"),
         ("GRU", 150, 1, "fp32", "general recurrent", "general recurrent"),
         smoke("sm_75", "LSTM", 20, 2, "fp16", "in a block", "in a block"),
         ("RNN", 64, 1, "tf32", "in a block", "in a block"),
@@ -65,6 +66,15 @@ def test_each_form_at_any_length_and_batch(device, op, hidden, ways, precision, 
         assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE[precision])
     assert engine.run(feed(0, 2))["y"].shape == (0, ways, 2, hidden)
     assert_form(engine, precision, with_clusters, without)
+
+
+@pytest.mark.parametrize(("hidden", "precision"), [(21, "fp32"), (128, "fp16")])
+def test_a_gru_that_resets_first(device, hidden, precision):
+    model, feed = layer("GRU", hidden, 2, linear_before_reset=0)
+    engine, inputs = build(model, device, precision=precision), feed(4, 3)
+    assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE[precision])
+    assert all(output["error"] < TOLERANCE[precision] for output in engine.verify(inputs)["outputs"])
+    assert_form(engine, precision, "general recurrent", "general recurrent")
 
 
 @pytest.mark.parametrize("family", ["portable", "hopper"])
