@@ -47,13 +47,21 @@ static inline uint16_t bfloat_from_float(uint32_t bits) {
   return (uint16_t)(choose(nan, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-enum { GROUP = 8 };
+enum { GROUP = 8, DENSE_GROUP = 32 };
 
 // Converts a group at a time, as an array of fixed length, between a gather and a scatter.
 #define DEFINE_CONVERSION(name, to_type, from_type, formula)                                                        \
   static void name(element_run to, element_run from, int64_t count) {                                               \
     const int64_t to_step = to.step * (int64_t)sizeof(to_type), from_step = from.step * (int64_t)sizeof(from_type); \
-    for (int64_t first = 0; first < count; first += GROUP) {                                                        \
+    int64_t first = 0;                                                                                              \
+    for (; from.step == 1 && to.step == 1 && first + DENSE_GROUP <= count; first += DENSE_GROUP) {                  \
+      from_type in[DENSE_GROUP];                                                                                    \
+      to_type out[DENSE_GROUP];                                                                                     \
+      memcpy(in, from.data + first * from_step, sizeof in);                                                         \
+      for (int i = 0; i < DENSE_GROUP; i++) out[i] = (to_type)formula(in[i]);                                       \
+      memcpy(to.data + first * to_step, out, sizeof out);                                                           \
+    }                                                                                                               \
+    for (; first < count; first += GROUP) {                                                                         \
       const int64_t length = count - first < GROUP ? count - first : GROUP;                                         \
       from_type in[GROUP] = {0};                                                                                    \
       to_type out[GROUP];                                                                                           \

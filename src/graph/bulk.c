@@ -40,7 +40,15 @@ static void arithmetic_row(function fn, element_run to, element_run x, element_r
 // Integer weights have their zero points subtracted, and their columns summed. `to` may be `x`, and `y` may be bytes.
 static void integer_row(function fn, element_run to, element_run x, element_run y, int64_t count) {
   const uint32_t sign = fn == FN_SUB ? UINT32_MAX : 1, sign_bit = y.type == STOKER_INT8 ? 0x80 : 0;
-  for (int64_t i = 0; i < count; i++) {
+  enum { GROUP = 32 };  // loops of a fixed length become vector code
+  const bool adds_dense_bytes = fn == FN_ADD && y.type != STOKER_INT32 && to.step == 1 && x.step == 1 && y.step == 1;
+  int64_t i = 0;
+  for (uint32_t sums[GROUP]; adds_dense_bytes && i + GROUP <= count; i += GROUP) {
+    memcpy(sums, x.data + i * (int64_t)sizeof *sums, sizeof sums);
+    for (int k = 0; k < GROUP; k++) sums[k] += ((uint8_t)y.data[i + k] ^ sign_bit) - sign_bit;
+    memcpy(to.data + i * (int64_t)sizeof *sums, sums, sizeof sums);
+  }
+  for (; i < count; i++) {
     uint32_t a, b;
     memcpy(&a, x.data + i * x.step * (int64_t)sizeof a, sizeof a);
     if (y.type == STOKER_INT32)
