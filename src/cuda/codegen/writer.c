@@ -177,7 +177,11 @@ static void survey_view(const view *used, bool written, void *context) {
 static survey survey_stages(const writer *w) {
   survey found = {.fits_int = true};
   for (int i = 0; i < w->kernel->stage_count; i++) {
+    const bool stored_wide = found.stores_wide;
     stage_for_each_view(w->stages[i], survey_view, &found);
+    // The gain that a row's peak gives is wide for its range alone.
+    if (i && w->stages[i]->op == OP_REDUCE && w->stages[i]->as.reduce.combiner == COMBINE_MAX)
+      found.stores_wide = stored_wide;
     EACH (operand, w->stages[i]->operands) {
       const int64_t count = shape_static_count(&operand.space);
       found.fits_int &= count >= 0 && count <= LARGEST_INT_INDEX;

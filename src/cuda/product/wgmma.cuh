@@ -156,23 +156,26 @@ struct Consumer : Seat {
   INLINE void multiply(const Tile &tile, int) {
     Index rows[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) rows[r] = min(tile.row + row_in_tile(r), ROWS - 1);
+    DepthScales::Loaded loaded[2 * BANDS];
+    const auto stretch_of = [](int step) { return min(step, STEPS - 1) * STEP_DEPTH / SCALED_DEPTH; };
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) loaded[r] = DepthScales::load(p, rows[r], stretch_of(share.first_step));
     sums = {};
     ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
-      const int stretch = step * STEP_DEPTH / SCALED_DEPTH;
-      DepthScales::Loaded loaded[2 * BANDS];
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) loaded[r] = DepthScales::load(p, rows[r], stretch);
       Accumulators<i32, TILE_COLUMNS, THREAD_COLUMNS> of_step;
       if (BY_WARPS) of_step = {};
       acquire();
+      float scales[2 * BANDS];
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+        scales[r] =
+            DepthScales::finish(p, rows[r], stretch_of(step), DepthScales::fixed(p, stretch_of(step)), loaded[r])[0];
+        loaded[r] = DepthScales::load(p, rows[r], stretch_of(step + 1));
+      }
       multiply_step(of_step, Step(step), true);
       of_step.await_all();
       release(ring.slot);
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-        const float scale = DepthScales::finish(p, rows[r], stretch, DepthScales::fixed(p, stretch), loaded[r])[0];
-        UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++)
-          sums.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) +=
-              of_step.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) * scale;
-      }
+      UNROLLED (int i = 0; i < BANDS * TILE_COLUMNS / 2; i++)
+        sums.bands[i % BANDS][i / BANDS] +=
+            of_step.bands[i % BANDS][i / BANDS] * scales[i % BANDS * 2 + i / BANDS / 2 % 2];
     }
   }
 #else

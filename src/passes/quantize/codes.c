@@ -31,6 +31,13 @@ value *with_same_columns(const value *x) {
   return source && rank_of(source) && dim_of(source, rank_of(source) - 1) == dim_of(x, rank_of(x) - 1) ? source : NULL;
 }
 
+value *list_or_number(graph *g, const float *elements, int count, int axis, int rank) {
+  bool all_same = true;
+  for (int i = 1; i < count; i++) all_same &= elements[i] == *elements;
+  if (all_same) return ir_number(g, STOKER_FLOAT32, *elements);
+  return ir_along(g, ir_constant(g, STOKER_FLOAT32, SHAPE(ir_dim(g, count)), elements), axis, rank);
+}
+
 bool is_one_pixel(const value *image) {
   for (int axis = 2; axis < rank_of(image); axis++)
     if (!dim_is(dim_of(image, axis), 1)) return false;

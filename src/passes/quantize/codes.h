@@ -19,6 +19,9 @@ typedef struct coded_product {
 value *codable_weights(const graph *g, const node *layer);
 // What `x` is a reshape of, if that has the same last axis; else NULL.
 value *with_same_columns(const value *x);
+// A constant along an axis of a tensor of that rank; one number, which no kernel need load, if all are the same. The
+// elements must last as long as the module.
+value *list_or_number(graph *g, const float *elements, int count, int axis, int rank);
 bool is_one_pixel(const value *image);
 // Whether a layer is a conv with one filter for each channel.
 bool is_depthwise_layer(const node *layer);

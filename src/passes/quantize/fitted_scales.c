@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/build.h"
+#include "passes/quantize/codes.h"
 
 // Magnitudes that differ by less than this factor are not worth scales of their own, or a zero point.
 enum { LEAST_IMBALANCE = 2 };
@@ -48,9 +49,7 @@ code_fit fit_channels(arena *arena, const tensor_range *clip, double lowest, dou
 // ---- Encoding ----
 
 static value *scales_along(graph *g, const code_fit *fit, int axis, int rank) {
-  const size_t rest = (size_t)(fit->count - 1) * sizeof *fit->scales;
-  if (!memcmp(fit->scales, fit->scales + 1, rest)) return ir_number(g, STOKER_FLOAT32, *fit->scales);
-  return ir_along(g, ir_constant(g, STOKER_FLOAT32, SHAPE(ir_dim(g, fit->count)), fit->scales), axis, rank);
+  return list_or_number(g, fit->scales, fit->count, axis, rank);
 }
 
 // The zero point is added before the rounding, which then is the conversion's own.

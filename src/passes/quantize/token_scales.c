@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/match.h"
+#include "passes/quantize/codes.h"
 #include "passes/quantize/weight_codes.h"
 #include "passes/weights.h"
 
@@ -53,19 +54,33 @@ bool needs_token_scales(const tensor_range *clip, double usual_error) {
 
 bool loses_much_to_fixed_scales(const tensor_range *clip) { return fixed_error(clip) > 2 * most_fixed_error; }
 
+static double mean_weight_size(const double *energies, int count) {
+  double mean = 0;
+  for (int i = 0; i < count; i++) mean += sqrt(energies[i]) / count;
+  return mean;
+}
+
 // What each column is divided by: the root of its swing over the size of its weights, and at most 1. A swing below the
 // mean counts as the mean, since the samples may just not have woken that column.
 static void choose_factors(float_list swings, const double *energies, float *factors) {
   enum { WEIGHT_RANGE = 256 };
   const double least_swing = extent_of(swings).mean;
-  double mean_size = 0, largest = 0;
-  for (int i = 0; i < swings.count; i++) mean_size += sqrt(energies[i]) / swings.count;
+  const double mean_size = mean_weight_size(energies, swings.count);
+  double largest = 0;
   for (int i = 0; i < swings.count; i++) {
     const double size = isnormal(mean_size) ? fmax(sqrt(energies[i]) / mean_size, 1. / WEIGHT_RANGE) : 1;
     factors[i] = (float)sqrt(fmax(swings.items[i] / least_swing, 1) / size);
     largest = fmax(largest, factors[i]);
   }
   for (int i = 0; i < swings.count; i++) factors[i] /= (float)largest;
+}
+
+// Whether small weights make little of a large column.
+static bool has_discounted_column(float_list swings, const double *energies) {
+  const double large = 2 * extent_of(swings).mean, small = mean_weight_size(energies, swings.count) / 4;
+  for (int i = 0; i < swings.count; i++)
+    if (swings.items[i] > large && sqrt(energies[i]) < small) return true;
+  return false;
 }
 
 static value *list_of(graph *g, dim count, const float *elements) {
@@ -79,13 +94,16 @@ token_codes encode_tokens(graph *g, value *x, const tensor_range *clip, const do
   const int last = rank_of(x) - 1, count = clip->means.count;
   float *factors = NEW_ARRAY(g->module->arena, float, 4 * (int64_t)count), *inverses = factors + count;
   float *shifts = inverses + count, *smoothed_means = shifts + count;
-  choose_factors(clip->swings, energies, factors);
+  // A large column spoils only its own stretch, which is no worse than what smoothing would do to ordinary weights.
+  for (int i = 0; i < count; i++) factors[i] = 1;
+  if (!in_stretches || has_discounted_column(clip->swings, energies)) choose_factors(clip->swings, energies, factors);
   for (int i = 0; i < count; i++) {
     const float mean = clip->means.items[i], centre = is_unsigned ? (float)fmin(clip->low, 0) : mean;
     inverses[i] = 1 / factors[i], shifts[i] = -centre / factors[i], smoothed_means[i] = (mean - centre) / factors[i];
   }
   const dim depth = dim_of(x, last), rows = shape_product(g->module->dims, &x->type.shape, 0, last);
-  value *smooth = ir_binary(g, FN_ADD, ir_binary(g, FN_MUL, x, list_of(g, depth, inverses)), list_of(g, depth, shifts));
+  value *smooth = ir_binary(g, FN_ADD, ir_binary(g, FN_MUL, x, list_or_number(g, inverses, count, 0, 1)),
+                            list_or_number(g, shifts, count, 0, 1));
   const int64_t stretches = in_stretches ? count / SCALED_DEPTH : 1;
   smooth = ir_reshape(g, smooth, SHAPE(dim_times(rows, stretches), ir_dim(g, count / stretches)));
   value *peaks = ir_reduce(g, COMBINE_MAX, is_unsigned ? smooth : ir_unary(g, FN_ABS, smooth), AXIS(1));
