@@ -57,8 +57,8 @@ class Turns:
             self.give()
 
     def follow_build(self, phase: str, *_: int) -> None:
-        """A build needs the GPU to itself only while it times kernels."""
-        (self.take if phase.startswith("timing") else self.give)()
+        """A build needs the GPU to itself only while it times kernels, and loads its weights."""
+        (self.take if phase.startswith(("timing", "packing")) else self.give)()
 
 
 def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:

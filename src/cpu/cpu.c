@@ -159,7 +159,7 @@ static double time_launch(queue *on, recording *recorded, const binding *bound, 
 const backend cpu_backend = {
     .resolve_precision = resolve_precision,
     .wish = cpu_wish,
-    .skipped_passes = "upsampling, permutations",
+    .skipped_passes = "upsampling, permutations, shortcuts",
     .has_byte_product = cpu_has_byte_product,
     .propose = cpu_propose,
     .realise = cpu_realise,

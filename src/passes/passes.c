@@ -24,11 +24,12 @@ static const pass late_rewrites[] = {{"canonical", make_canonical},
                                      {"permutations", gather_permutations},
                                      {"hoist", hoist_maps},
                                      {"absorb", absorb},
+                                     {"shortcuts", absorb_strided_shortcuts},
                                      {"siblings", merge_siblings}};
 
 #define PASS_NAMES                                                                                  \
   "quantized, simplify, recognise, attention, slices, absorb, reciprocals, upsampling, canonical, " \
-  "permutations, hoist, siblings, schedule, fuse, layout"
+  "permutations, hoist, shortcuts, siblings, schedule, fuse, layout"
 
 // Steps through a list with commas between its items. False after the last.
 static bool next_item(const char **list, span *item) {

@@ -70,6 +70,7 @@ int simplify(module *module);
 int recognise(module *module);
 int recognise_attention(module *module);
 int absorb(module *module);
+int absorb_strided_shortcuts(module *module);
 int use_reciprocals(module *module);
 int lift_slices(module *module);
 int fold_upsampling(module *module);

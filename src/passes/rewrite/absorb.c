@@ -66,8 +66,8 @@ static bool comes_from_layer(const value *x) {
   return made_by(x, OP_CONV) || made_by(x, OP_POOL);
 }
 
-// The conv, if `x` is a plain 1x1 conv of a layer's result, perhaps plus a bias.
-static const node *match_pointwise(const graph *g, value *x, value **bias) {
+// The conv, if `x` is an unpadded 1x1 conv of a layer's result, perhaps plus a bias.
+static const node *match_pointwise(const graph *g, value *x, bool may_stride, value **bias) {
   const node *biased = is_private(g, x) ? made_by_map(x, FN_ADD) : NULL;
   const node *conv = match_layer(g, biased ? input_of(biased, 0) : x);
   *bias = biased ? match_per_channel(input_of(biased, 1), 1) : NULL;
@@ -76,26 +76,39 @@ static const node *match_pointwise(const graph *g, value *x, value **bias) {
   const value *source = input_of(conv, 0);
   const window *taps = &conv->as.conv.window;
   for (int i = 0; i < taps->rank; i++)
-    if (taps->size[i] != 1 || taps->stride[i] != 1 || !dim_is(taps->before[i], 0) ||
-        dim_of(source, 2 + i) != dim_of(x, 2 + i))
+    if (taps->size[i] != 1 || (taps->stride[i] != 1 && !may_stride) || !dim_is(taps->before[i], 0) ||
+        dim_ceil_over(dim_of(source, 2 + i), taps->stride[i]) != dim_of(x, 2 + i))
       return NULL;
   const value *weights = input_of(conv, 1);
   const bool aligned = dim_of(source, 1) == dim_of(weights, 1) && dim_is_multiple(dim_of(source, 1), CHANNEL_MULTIPLE);
   return aligned && weights->is_constant && source->owner == g && comes_from_layer(source) ? conv : NULL;
 }
 
+// The pixels that a 1x1 conv reads.
+static value *pixels_read(graph *g, const node *conv) {
+  value *source = input_of(conv, 0);
+  dim start[MAX_RANK], step[MAX_RANK];
+  for (int axis = 0; axis < rank_of(source); axis++) {
+    start[axis] = ir_dim(g, 0);
+    step[axis] = ir_dim(g, axis < 2 ? 1 : conv->as.conv.window.stride[axis - 2]);
+  }
+  return ir_slice(g, source, start, step, shape_with(shape_of(result_of(conv)), 1, dim_of(source, 1)));
+}
+
 // The sum of two 1x1 convs is one conv of both inputs side by side, so a residual's shortcut is never stored.
-static value *absorb_shortcut(graph *g, const node *sum) {
+static value *absorb_shortcut(graph *g, const node *sum, bool may_stride) {
   value *sources[2], *weights[2], *biases[2];
   const node *convs[2];
   for (int i = 0; i < 2; i++) {
-    if (!(convs[i] = match_pointwise(g, input_of(sum, i), &biases[i]))) return NULL;
-    sources[i] = input_of(convs[i], 0);
+    if (!(convs[i] = match_pointwise(g, input_of(sum, i), may_stride, &biases[i]))) return NULL;
+    sources[i] = pixels_read(g, convs[i]);
     weights[i] = input_of(convs[i], 1);
   }
   value *inputs[2] = {ir_concat(g, sources, 2, 1)};
   inputs[1] = weights_join(g, weights, 2, 1);
-  value *both = rebuild(g, convs[0], inputs, shape_of(result_of(sum)));
+  node dense = *convs[0];
+  for (int i = 0; i < dense.as.conv.window.rank; i++) dense.as.conv.window.stride[i] = 1;
+  value *both = rebuild(g, &dense, inputs, shape_of(result_of(sum)));
   for (int i = 0; i < 2; i++) both = biases[i] ? ir_binary(g, FN_ADD, both, biases[i]) : both;
   return both;
 }
@@ -116,7 +129,7 @@ static value *absorb_node(graph *g, node *current, void *context) {
   (void)context;
   switch (current->op) {
     case OP_MAP: {
-      value *merged = current->as.map == FN_ADD ? absorb_shortcut(g, current) : NULL;
+      value *merged = current->as.map == FN_ADD ? absorb_shortcut(g, current, false) : NULL;
       return merged ? merged : absorb_map(g, current);
     }
     case OP_CONV: return current->as.conv.transposed || current->as.conv.zero_point ? NULL : absorb_padding(g, current);
@@ -126,3 +139,11 @@ static value *absorb_node(graph *g, node *current, void *context) {
 }
 
 int absorb(module *module) { return rewrite(module, absorb_node, NULL); }
+
+// The pixels that it reads must be copied, but they are fewer than its result, which is otherwise stored and read back.
+static value *absorb_strided_shortcut(graph *g, node *current, void *context) {
+  (void)context;
+  return made_by_map(result_of(current), FN_ADD) ? absorb_shortcut(g, current, true) : NULL;
+}
+
+int absorb_strided_shortcuts(module *module) { return rewrite(module, absorb_strided_shortcut, NULL); }

@@ -90,6 +90,16 @@ def test_upsampling_folds_into_the_convolution_after_it(device, scales, size, pa
     assert device == "cpu" or len(kernels_of(plan)) == 2
 
 
+@pytest.mark.parametrize("dynamic", [(), (0, 2, 3)])
+def test_a_strided_shortcut_joins_the_last_convolution(device, dynamic):
+    net = Net(2, 3, 9, 12)
+    x = net.add("Relu", net.conv("x", 3, 24, 3))
+    main = net.conv(net.add("Relu", net.conv(x, 24, 32, 3, stride=2)), 32, 40)
+    net.add("Add", net.conv(x, 24, 40, stride=2), main)
+    plan = net.check(device, "fp16", PRODUCT, dynamic, effort=0)
+    assert device == "cpu" or count(plan, "conv") == 3
+
+
 def roll(net, x, shift):
     for axis in 1, 2:
         parts = [net.add("Slice", x, [start], [end], [axis]) for start, end in ((shift, 1 << 30), (0, shift))]
