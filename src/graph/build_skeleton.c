@@ -56,7 +56,7 @@ value *ir_conv(graph *g, value *x, value *weights, const window *window, shape s
                    "the number of filters, which the groups share,");
   for (int i = 0; i < window->rank; i++)
     ir_require_equal(g, dim_of(weights, 2 + i), ir_dim(g, window->size[i]), "the size of the filters");
-  return ir_emit(g, OP_CONV, &(attributes){.conv = {*window, groups, transposed}}, (value *[]){x, weights}, 2,
+  return ir_emit(g, OP_CONV, &(attributes){.conv = {*window, groups, transposed, 0}}, (value *[]){x, weights}, 2,
                  tensor_type(product_type(x, weights), to));
 }
 

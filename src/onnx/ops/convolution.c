@@ -53,23 +53,23 @@ typedef struct cover {
   value *tap, *place, *exists;
 } cover;
 
-// The candidates are the taps or the nearby places, whichever are fewer.
+// The candidates are the nearby places, or the taps where those are fewer.
 static cover find_cover(graph *g, const geometry *over, int axis, dim pixels) {
   const window *taps = &over->window;
   const int64_t stride = taps->stride[axis], dilation = taps->dilation[axis];
-  const int64_t nearby = (taps->size[axis] - 1) * dilation / stride + 1;
-  value *pixel = add(g, ir_iota(g, pixels), ir_dim_value(g, taps->before[axis]));
-  value *candidate = positions(g, STOKER_INT64, ir_dim(g, MIN(nearby, taps->size[axis])), 0, 2), *tap, *place;
-  if (nearby < taps->size[axis]) {
-    place = subtract(g, ir_binary_number(g, FN_DIV, pixel, (double)stride), candidate);
+  const dim places = over->space.dims[axis], size = ir_dim(g, taps->size[axis]);
+  const dim nearby = dim_min(ir_dim(g, (taps->size[axis] - 1) * dilation / stride + 1), places);
+  value *pixel = add(g, ir_iota(g, pixels), ir_dim_value(g, taps->before[axis])), *tap, *place;
+  if (nearby->high <= taps->size[axis]) {
+    value *last = clamp_index(g, ir_binary_number(g, FN_DIV, pixel, (double)stride), places);
+    place = subtract(g, last, positions(g, STOKER_INT64, nearby, 0, 2));
     tap = ir_binary_number(g, FN_DIV, subtract(g, pixel, times(g, place, (double)stride)), (double)dilation);
   } else {
-    tap = candidate;
+    tap = positions(g, STOKER_INT64, size, 0, 2);
     place = ir_binary_number(g, FN_DIV, subtract(g, pixel, times(g, tap, (double)dilation)), (double)stride);
   }
   value *meets = equal(g, add(g, times(g, place, (double)stride), times(g, tap, (double)dilation)), pixel);
-  value *inside = both(g, is_within(g, tap, ir_dim(g, taps->size[axis])), is_within(g, place, over->space.dims[axis]));
-  return (cover){tap, place, both(g, meets, inside)};
+  return (cover){tap, place, both(g, meets, both(g, is_within(g, tap, size), is_within(g, place, places)))};
 }
 
 // [candidates, pixels] of one axis, among the candidates' axes and then the pixels' of all.
@@ -90,15 +90,20 @@ static value *columns_to_image(call *c) {
   ir_require_equal(g, dim_of(x, 2), places, "the number of blocks");
 
   shape result = SHAPE(dim_of(x, 0), dim_div(dim_of(x, 1), tap_count));
-  value *tap = ir_integer(g, STOKER_INT64, 0), *place = tap, *exists = ir_integer(g, STOKER_BOOL, 1);
-  for (int i = 0; i < image.rank; i++) {
+  value *source = NULL, *exists = NULL;
+  dim tap_pitch = places, place_pitch = ir_dim(g, 1);
+  for (int i = image.rank - 1; i >= 0; i--) {
     const cover along = find_cover(g, &over, i, image.dims[i]);
-    tap = add(g, times(g, tap, (double)over.window.size[i]), among_axes(g, along.tap, i, image.rank));
-    place = add(g, multiply(g, place, ir_dim_value(g, over.space.dims[i])), among_axes(g, along.place, i, image.rank));
-    exists = both(g, exists, among_axes(g, along.exists, i, image.rank));
-    result = shape_append(result, image.dims[i]);
+    value *offset = add(g, multiply(g, along.tap, ir_dim_value(g, tap_pitch)),
+                        multiply(g, along.place, ir_dim_value(g, place_pitch)));
+    offset = among_axes(g, or_zero(g, along.exists, offset), i, image.rank);
+    source = source ? add(g, source, offset) : offset;
+    exists = exists ? both(g, exists, among_axes(g, along.exists, i, image.rank))
+                    : among_axes(g, along.exists, i, image.rank);
+    tap_pitch = dim_times(tap_pitch, over.window.size[i]), place_pitch = dim_mul(place_pitch, over.space.dims[i]);
+    result = shape_insert(result, 2, image.dims[i]);
   }
-  value *source = or_zero(g, exists, add(g, multiply(g, tap, ir_dim_value(g, places)), place));
+  if (!source) fail_invalid_model("'image_shape' is empty");
   source = merge_axes(g, merge_axes(g, source, 0, image.rank), 1, 1 + image.rank);
   value *columns = ir_reshape(g, x, SHAPE(result.dims[0], result.dims[1], dim_mul(tap_count, places)));
   value *parts = or_zero(g, ir_reshape(g, exists, shape_of(source)), ir_take(g, columns, 2, source));

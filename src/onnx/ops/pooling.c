@@ -1,7 +1,31 @@
 // Pools, over a sliding window or a whole image.
 #include "onnx/ops/window.h"
 
+// Large windows that overlap are pooled one axis at a time, which takes the sum of their sides and not the product.
+static bool is_worth_separating(const window *taps) {
+  enum { LARGE_OVERLAP = 100 };
+  double overlap = 1;
+  int axes = 0;
+  for (int i = 0; i < taps->rank; i++) {
+    overlap *= (double)taps->size[i] / (double)taps->stride[i];
+    axes += taps->size[i] > 1;
+  }
+  return axes > 1 && overlap >= LARGE_OVERLAP;
+}
+
+static value *pool_each_axis(graph *g, combiner combiner, value *x, const geometry *over) {
+  for (int axis = 0; axis < over->window.rank; axis++) {
+    window line = over->window;
+    for (int i = 0; i < line.rank; i++)
+      if (i != axis) line.size[i] = line.stride[i] = line.dilation[i] = 1, line.before[i] = ir_dim(g, 0);
+    x = ir_pool(g, combiner, x, &line, shape_with(spatial_shape(x), axis, over->space.dims[axis]));
+  }
+  return x;
+}
+
 static value *pool(graph *g, combiner combiner, value *x, const geometry *over) {
+  if (combiner != COMBINE_ARGMAX && is_worth_separating(&over->window))
+    return ir_cast(g, pool_each_axis(g, combiner, combiner == COMBINE_MAX ? x : widen(g, x), over), element_of(x));
   return ir_pool(g, combiner, x, &over->window, over->space);
 }
 

@@ -91,26 +91,33 @@ static value *keep_image_axes(graph *g, const node *norm) {
   return ir_reshape(g, normed, shape_of(flat));
 }
 
+// An axis of the window along which most taps would fall between the inputs, or -1. In a volume, strides compound.
+static int long_stride_axis(const window *taps) {
+  enum { LONG_STRIDE = 16, LONG_STRIDE_IN_VOLUME = 4 };
+  for (int i = taps->rank - 1; i >= 0; i--)
+    if (taps->stride[i] >= (taps->rank > 2 ? LONG_STRIDE_IN_VOLUME : LONG_STRIDE) && taps->dilation[i] == 1 &&
+        taps->before[i]->low >= 0)
+      return i;
+  return -1;
+}
+
 // A transposed convolution with a long stride, as an inverse STFT is, gives each output few of its taps. With a filter
-// for each phase of the last axis instead, it has a stride of 1 there, and every tap counts.
+// for each phase of that axis instead, it has a stride of 1 there, and every tap counts.
 static value *split_phases(graph *g, const node *conv) {
-  enum { LONG_STRIDE = 16 };
   node split = *conv;
   window *taps = &split.as.conv.window;
-  const int last = taps->rank - 1, axis = last + 2;
-  if (!conv->as.conv.transposed || last < 0 || taps->stride[last] < LONG_STRIDE || taps->dilation[last] != 1 ||
-      taps->before[last]->low < 0)
-    return NULL;
-  const dim phases = ir_dim(g, taps->stride[last]), start = taps->before[last];
-  const int64_t size = ceil_div(taps->size[last], phases->value);
+  const int along = long_stride_axis(taps), axis = along + 2;
+  if (!conv->as.conv.transposed || along < 0) return NULL;
+  const dim phases = ir_dim(g, taps->stride[along]), start = taps->before[along];
+  const int64_t size = ceil_div(taps->size[along], phases->value);
   dim before[MAX_RANK], after[MAX_RANK];
-  for (int i = 0; i <= axis; i++) before[i] = after[i] = ir_dim(g, 0);
-  after[axis] = ir_dim(g, size * phases->value - taps->size[last]);
+  for (int i = 0; i < taps->rank + 2; i++) before[i] = after[i] = ir_dim(g, 0);
+  after[axis] = ir_dim(g, size * phases->value - taps->size[along]);
   value *weights = ir_pad(g, input_of(conv, 1), before, after, ir_number(g, element_of(input_of(conv, 1)), 0));
   const shape each = shape_with(shape_of(weights), axis, ir_dim(g, size)), to = shape_of(result_of(conv));
   const dim filters = dim_mul(to.dims[1], phases), length = dim_ceil_over(dim_add(start, to.dims[axis]), phases->value);
-  weights = ir_move_axis(g, ir_reshape(g, weights, shape_append(each, phases)), axis + 1, 1);
-  taps->size[last] = size, taps->stride[last] = 1, taps->before[last] = ir_dim(g, 0);
+  weights = ir_move_axis(g, ir_reshape(g, weights, shape_insert(each, axis + 1, phases)), axis + 1, 1);
+  taps->size[along] = size, taps->stride[along] = 1, taps->before[along] = ir_dim(g, 0);
 
   const shape phased = shape_with(to, axis, length);
   value *y =

@@ -315,3 +315,18 @@ def test_determinants_of_any_order_from_one_plan(device):
 def test_unique_rows_of_any_length(device):
     model = parse("(int64[n,k] x) => (y, firsts, groups, counts) { y, firsts, groups, counts = Unique<axis=0>(x) }")
     check(model, device, *({"x": random(300, k, dtype=np.int64, low=0, high=2)} for k in (1, 5, 20)))
+
+
+@pytest.mark.parametrize(
+    ("op", "more"), [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})]
+)
+def test_a_large_window_is_pooled_an_axis_at_a_time(device, op, more):
+    check_node(
+        op, device, random(1, 2, 17, 20), kernel_shape=[13, 16], strides=[1, 2], pads=[6, 3, 2, 7], ceil_mode=1, **more
+    )
+
+
+@pytest.mark.parametrize(("strides", "pads"), [([17, 2], [3, 0, 1, 1]), ([4, 5, 4], [0, 1, 2, 2, 0, 1])])
+def test_long_strides_of_a_transposed_convolution_on_any_axis(device, strides, pads):
+    x, weights = random(2, 4, *[3] * len(strides)), random(4, 3, *(stride + 2 for stride in strides))
+    check_node("ConvTranspose", device, x, constant(weights), strides=strides, pads=pads, group=2)
