@@ -63,12 +63,15 @@ span cache_read(arena *arena, const char *name) {
   return contents;
 }
 
-// To list a full cache takes longer than to compile a kernel. So a process does that at its first write, and then
+// To list a full cache takes longer than to compile a kernel. So a process does that at its first write there, and then
 // whenever it has added a small share of the limit.
-static bool is_time_to_trim(int64_t added) {
+static bool is_time_to_trim(const char *folder, int64_t added) {
   enum { SHARES = 256 };
-  static _Atomic int64_t untrimmed = INT64_MAX / 2;
-  if ((untrimmed += added) < cache_limit() / SHARES) return false;
+  static _Atomic int64_t untrimmed;
+  static _Atomic uint64_t last_folder;
+  const uint64_t this_folder = hash_bytes(0, folder, strlen(folder));
+  if (atomic_exchange(&last_folder, this_folder) == this_folder && (untrimmed += added) < cache_limit() / SHARES)
+    return false;
   untrimmed = 0;
   return true;
 }
@@ -84,7 +87,7 @@ static bool write_entry(arena *arena, const char *name, const span *pieces, int 
   if (!folder || size > cache_limit() || !os_make_folder(arena, folder)) return false;
   const char *path = format(arena, "%s/%s%s", folder, name, suffix);
   os_write_file(path, all, count + 1);
-  if (!is_time_to_trim(size)) return true;
+  if (!is_time_to_trim(folder, size)) return true;
 
   const os_file_list entries = cache_entries(arena);
   EACH (entry, entries)
