@@ -94,6 +94,18 @@ static int64_t within_limit(int64_t size, int64_t limit) {
   return size;
 }
 
+static size_t size_of_parameter(parameter_kind kind) {
+  return kind == PARAMETER_TENSOR_MAP ? TENSOR_MAP_BYTES : sizeof(int64_t);
+}
+
+static size_t size_of_parameters(const int64_t *header) {
+  size_t bytes = 0;
+  const int64_t *next = header + LAUNCH_HEADER_SIZE;
+  for (int i = 0; i < header[LAUNCH_PARAMETERS]; i++, next += 1 + parameter_field_count((parameter_kind)*next))
+    bytes += size_of_parameter((parameter_kind)*next);
+  return bytes;
+}
+
 // Reads one launch, and moves on unless it has more turns. One that has no blocks is left out.
 static void read_launch(const cuda_queue *on, recording *into, const kernel *owner, const binding *bound) {
   arena *arena = into->arena;
@@ -107,7 +119,8 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
   fresh->geometry = (cu_geometry){{(unsigned)within_limit(header[LAUNCH_BLOCKS], INT32_MAX), 1, 1},
                                   {(unsigned)header[LAUNCH_THREADS], 1, 1},
                                   (unsigned)header[LAUNCH_SHARED_BYTES]};
-  char *parameter = fresh->parameters = arena_bytes(arena, (size_t)header[LAUNCH_PARAMETERS] * TENSOR_MAP_BYTES);
+  fresh->parameter_bytes = size_of_parameters(header);
+  char *parameter = fresh->parameters = arena_bytes(arena, fresh->parameter_bytes);
 
   for (int i = 0; i < header[LAUNCH_PARAMETERS]; i++) {
     const parameter_kind kind = (parameter_kind)next[0];
@@ -129,15 +142,16 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
       reference used = {owner->buffers.items[fields[0]], NULL, parameter, kind == PARAMETER_TENSOR_MAP ? fields : NULL,
                         into->launches.count};
       point(&used, bound->addresses[used.buffer->id]);
+      if (used.buffer->kind == BUFFER_SLOT && used.map)
+        used.map = arena_copy(arena, fields, MAP_FIELD_COUNT * sizeof *fields);
       if (used.buffer->kind == BUFFER_SLOT) PUSH(arena, into->slots, used);
     }
-    parameter += kind == PARAMETER_TENSOR_MAP ? TENSOR_MAP_BYTES : sizeof(int64_t);
+    parameter += size_of_parameter(kind);
   }
   if (++from->turn >= turns || empty) *from = (cursor){next, .backward = from->backward};
   if (empty) return;
   if (header[LAUNCH_SHARED_BYTES])
     CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
-  fresh->parameter_bytes = (size_t)(parameter - (char *)fresh->parameters);
   PUSH(arena, into->launches, *fresh);
 }
 
@@ -145,6 +159,7 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
 typedef struct evaluations {
   dim known[64];
   int64_t values[64];
+  int64_t *numbers;  // of the kernel that is being read
 } evaluations;
 
 static int64_t evaluate_once(evaluations *cache, dim size, const int64_t *symbols) {
@@ -157,7 +172,7 @@ static int64_t evaluate_once(evaluations *cache, dim size, const int64_t *symbol
 
 static void read_kernel(const cuda_queue *on, recording *into, const kernel *owner, const binding *bound,
                         evaluations *cache) {
-  int64_t *numbers = arena_bytes(into->arena, (size_t)owner->dims.count * sizeof *numbers);
+  int64_t *numbers = cache->numbers;
   for (int i = 0; i < owner->dims.count; i++) numbers[i] = evaluate_once(cache, owner->dims.items[i], bound->symbols);
   for (into->cursor.next = numbers; into->cursor.next < numbers + owner->dims.count;)
     read_launch(on, into, owner, bound);
@@ -172,7 +187,9 @@ static void submit(cuda_queue *on, const recording *recorded, int index) {
 
 // From the start, since an earlier try may have failed halfway.
 static void read_kernels(cuda_queue *on, recording *into, const binding *bound, bool submits) {
-  evaluations cache = {0};
+  int most = 0;
+  for (int k = 0; k < into->work.count; k++) most = MAX(most, into->work.kernels[k]->dims.count);
+  evaluations cache = {.numbers = NEW_ARRAY(into->arena, int64_t, most)};
   into->launches.count = into->slots.count = 0;
   into->cursor = (cursor){0};
   for (int k = 0, submitted = 0; k < into->work.count; k++) {
