@@ -16,10 +16,6 @@ static void take_weights(arena *scratch, stoker_engine *engine, const stoker_mod
   set_weights(engine, weights_of_model(scratch, engine->source.weights, from));
 }
 
-static void compact(arena *scratch, stoker_engine *engine, const target *target) {
-  set_weights(engine, compact_weights(scratch, engine, target));
-}
-
 // For a target that the user has `named`, or with NULL, for the device, on which kernels are then timed.
 static bool use_cached_plans(arena *scratch, stoker_engine *engine, const target *named) {
   if (!engine->caches_plans || !restore_cached_plans(scratch, engine, named)) return false;
@@ -60,7 +56,7 @@ static void add_plans(arena *scratch, stoker_engine *engine, const stoker_option
   const calibration samples = calibrate(scratch, engine, options);
   keep_given_clips(scratch, engine, options);
   if (engine->source.settings.weights == STOKER_WEIGHTS_COMPACT && !has_budget)
-    IN_SCRATCH(briefly, compact(briefly, engine, targets.count ? targets.items : &engine->device->target));
+    compact_weights(engine, targets.count ? targets.items : &engine->device->target);
   EACH (target, targets) add_plan(scratch, engine, &target);
   if (has_budget)
     build_within_budget(scratch, engine, &samples, options->max_error);

@@ -107,7 +107,7 @@ static void **find_device_copies(arena *scratch, const weight_store *fresh, cons
     const int index = weight_store_find(fresh, next->name);
     const placed from = place_given(&next->tensor);
     if (from.memory != STOKER_MEMORY_HOST && from.dense && !((uintptr_t)from.data % stoker_type_size(from.type)) &&
-        type_bits(from.type) >= 8 && fresh->weights.items[index].encoding == WEIGHT_EXACT)
+        type_bits(from.type) >= 8)
       copies[index] = from.data;
   }
   return copies;

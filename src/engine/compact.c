@@ -1,6 +1,7 @@
 #include "engine/compact.h"
 
 #include "engine/restage.h"
+#include "engine/variants.h"
 #include "passes/quantize/weight_codes.h"
 
 // What a weight's uses ask of it, from the least to the most.
@@ -76,13 +77,11 @@ static const use *find_uses(arena *scratch, const stoker_engine *engine, const t
   return state.uses;
 }
 
-weight_store *compact_weights(arena *holder, const stoker_engine *engine, const target *target) {
+static void compact_in(arena *scratch, stoker_engine *engine, const target *target) {
   enum { FEWEST_ELEMENTS = 1024 };
   const stoker_precision permitted = engine->source.settings.precision;
-  if (permitted < STOKER_PRECISION_FP16) return weight_store_hold(holder, engine->source.weights);
-  arena *scratch = arena_create(holder);
   const use *next = find_uses(scratch, engine, target);
-  weight_store *fresh = weight_store_create(holder);
+  weight_store *fresh = weight_store_create(scratch);
   EACH (x, engine->source.weights->weights) {
     const use found = *next++;
     const bool narrows = x.shape.type == STOKER_FLOAT32 && x.shape.rank > 1 &&
@@ -93,8 +92,14 @@ weight_store *compact_weights(arena *holder, const stoker_engine *engine, const 
                                                                           : WEIGHT_FLOAT16;
     const weight narrowed = narrows ? weight_encode(scratch, &x, encoding, found.axis) : x;
     weight_store_add(fresh, narrowed);
-    if (narrowed.stored != x.stored && x.stored->references == 1) os_discard(x.stored->data, x.stored->size);
+    // The old store is about to go, and both together would be half as much again as the model.
+    if (x.stored && narrowed.stored != x.stored && x.stored->references == 1)
+      os_discard(x.stored->data, x.stored->size);
   }
-  arena_destroy(scratch);
-  return fresh;
+  set_weights(engine, fresh);
+}
+
+void compact_weights(stoker_engine *engine, const target *target) {
+  if (engine->source.settings.precision >= STOKER_PRECISION_FP16)
+    IN_SCRATCH(scratch, compact_in(scratch, engine, target));
 }

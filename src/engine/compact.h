@@ -3,6 +3,6 @@
 
 #include "engine/engine.h"
 
-// A store like the engine's, with each large FP32 weight as narrow as its plan for `target` allows. The arena holds it.
-// It must replace the engine's, whose weights are given up one by one to save memory.
-weight_store *compact_weights(arena *holder, const stoker_engine *engine, const target *target);
+// Makes each large FP32 weight as narrow as the engine's plan for `target` allows. After a failure, weights that
+// nothing else held are lost.
+void compact_weights(stoker_engine *engine, const target *target);

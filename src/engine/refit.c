@@ -2,6 +2,7 @@
 // same stages and recipes come out, the old kernels serve.
 #include "engine/refit.h"
 
+#include "engine/compact.h"
 #include "engine/compile.h"
 #include "engine/in_place.h"
 #include "engine/restage.h"
@@ -56,7 +57,7 @@ weight_store *replace_weights(arena *holder, const weight_store *own, const weig
     if (weight_is_absent(other ? other : &old))
       fail(STOKER_INVALID_ARGUMENT, "An engine that was saved without its weights must be given all of them.",
            "the weight '%s' is missing", old.name);
-    weight_store_add(fresh, other ? weight_encode(scratch, other, old.encoding, old.axis) : old);
+    weight_store_add(fresh, other ? *other : old);
   }
   arena_destroy(scratch);
   return fresh;
@@ -135,6 +136,9 @@ static stoker_engine *make_twin(arena *scratch, const stoker_engine *engine, wei
   twin->weights_holder = NULL;
   arena_defer(scratch, release_variants, twin);
   set_weights(twin, fresh);
+  // How narrow a weight may be rests on values too.
+  const target *first = engine->variants.count ? &engine->variants.items[0]->plan->target : &engine->device->target;
+  if (engine->source.settings.weights == STOKER_WEIGHTS_COMPACT) compact_weights(twin, first);
   return twin;
 }
 
@@ -153,10 +157,10 @@ static const bool *find_serving_plans(arena *scratch, const stoker_engine *engin
 static void refit_on(arena *scratch, queue *on, stoker_engine *engine, weight_store *fresh, void *const *on_device) {
   const double start = os_seconds();
   stoker_engine *twin = make_twin(scratch, engine, fresh);
-  const bool *changed = find_changes(scratch, engine->source.weights, fresh);
+  const bool *changed = find_changes(scratch, engine->source.weights, twin->source.weights);
   const bool *serves = find_serving_plans(scratch, engine, twin, changed);
   const double checked = os_seconds();
-  recipe_context weights = weight_store_context(fresh, engine->threads);
+  recipe_context weights = weight_store_context(twin->source.weights, engine->threads);
   weights.on_device = on_device;
 
   update_list updates = {0};

@@ -47,6 +47,15 @@ def test_refit_equals_a_fresh_build_through_every_fold(device, options):
     assert not [message for message in log if "recompiling" in message]
 
 
+def test_a_compact_engine_chooses_each_weights_precision_anew(device):
+    options = {"precision": "fp16", "weights": "compact"}
+    engine = build(parse(BLOCK, **block_weights(1)), device, **options)
+    for factor in (1e6, 1):
+        weights = block_weights(2) | {"q": block_weights(2)["q"] * factor}
+        engine.refit(weights)
+        assert engine.serialize() == build(parse(BLOCK, **weights), device, **options).serialize()
+
+
 def test_int8_weights_are_quantized_anew_and_activations_keep_their_scales():
     engine = build(parse(BLOCK, **block_weights(1)), "cpu", precision="int8", calibration=[FEED])
     clips = engine.inspect()["clips"]
