@@ -9,14 +9,12 @@
 
 // ---- The handle ----
 
-// Takes over the model's reference.
-static stoker_engine *create_engine(arena *arena, stoker_model *model, const stoker_options *options) {
-  model_adopt(arena, model);
+// It does not hold the model, or the weights that a plan stands in for could not be freed.
+static stoker_engine *create_engine(arena *arena, const stoker_model *model, const stoker_options *options) {
   stoker_engine *engine = NEW(arena, stoker_engine);
   *engine = (stoker_engine){.references = 1,
                             .arena = arena,
-                            .source = model->source,
-                            .source_files = model->files,
+                            .source = source_copy(arena, &model->source),
                             .input_names.arena = arena,
                             .output_names.arena = arena,
                             .plugins = load_plugins(arena, options),
@@ -24,6 +22,7 @@ static stoker_engine *create_engine(arena *arena, stoker_model *model, const sto
                             .forbid_compiling = options->forbid_compiling,
                             .timing_cache = arena_text(arena, options->timing_cache),
                             .reporter = {options->log, options->progress, options->user}};
+  EACH (file, model->files) PUSH(arena, engine->source_files, arena_text(arena, file));
   engine->device = open_device(arena, options, &engine->reporter);
   engine->device->allocator = read_allocator(options->allocator);
   arena_defer(arena, release_variants, engine);  // so that they go before the device does
@@ -95,7 +94,8 @@ typedef enum intent { INTENT_BUILD, INTENT_LOAD, INTENT_EITHER } intent;
 static stoker_engine *make_engine(arena *own, const stoker_model *model, file_origin file, intent intent,
                                   const stoker_options *given) {
   const stoker_options options = options_or_defaults(given);
-  stoker_model *held = model ? stoker_model_retain((stoker_model *)model) : model_read(file, intent == INTENT_LOAD);
+  arena *while_made = arena_create(own);
+  const stoker_model *held = model ? model : model_adopt(while_made, model_read(file, intent == INTENT_LOAD));
   stoker_engine *engine = create_engine(own, held, &options);
   if (!model) arena_destroy(held->weights_holder);
   if (intent == INTENT_EITHER && held->engine_format && !options.targets && !first_kept_option(&options))
@@ -106,6 +106,7 @@ static stoker_engine *make_engine(arena *own, const stoker_model *model, file_or
       error, scratch,
       intent == INTENT_LOAD ? load_engine(scratch, engine, held, &options) : build_engine(scratch, engine, &options));
   if (error) fail_with(error_in_file(error, held->path));
+  arena_destroy(while_made);
   list_weights(engine);
   engine->reporter.progress = NULL;
   return engine;

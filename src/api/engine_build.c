@@ -1,6 +1,5 @@
 #include "api/engine.h"
 #include "api/options.h"
-#include "base/boundary.h"
 #include "calibrate/calibrate.h"
 #include "calibrate/clips.h"
 #include "engine/compact.h"
@@ -70,9 +69,6 @@ static void add_plans(arena *scratch, stoker_engine *engine, const stoker_option
 }
 
 void build_engine(arena *scratch, stoker_engine *engine, const stoker_options *options) {
-  if (options->cache_plans && options->max_error > 0)
-    REFUSE("Leave out `cache_plans`, and save the engine to keep it.",
-           "plans cannot be cached with `max_error`, since each build measures its own against the samples");
   const target_list targets = parse_targets(scratch, options);
   keep_options(engine->arena, &engine->source.settings, options);
   trim_source(engine);

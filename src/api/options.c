@@ -27,6 +27,9 @@ static void check_error_budget(const stoker_options *given) {
   if (given->max_error > 0 && given->weights == STOKER_WEIGHTS_COMPACT)
     REFUSE("Meet the budget first, and then build that engine with compact weights: it keeps the choice of nodes.",
            "an error budget is met with the model's own weights, so it does not go with compact ones");
+  if (given->max_error > 0 && given->cache_plans)
+    REFUSE("Leave out `cache_plans`, and save the engine to keep it.",
+           "plans cannot be cached with `max_error`, since each build measures its own against the samples");
   if (given->max_error > 0 && given->targets)
     REFUSE("Build on the GPU first, and then build that engine for other targets: it keeps the choice of nodes.",
            "an error budget is met by running the engine, so it does not go with `targets`");

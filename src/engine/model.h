@@ -1,4 +1,4 @@
-// A file that has been opened: an ONNX model, or an engine. Engines keep theirs alive, since their settings lie in it.
+// A file that has been opened: an ONNX model, or an engine.
 #pragma once
 
 #include "format/source.h"

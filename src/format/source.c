@@ -285,11 +285,28 @@ source source_from_file(arena *owner, arena *holder, const engine_file *file) {
   return found;
 }
 
-section_list source_sections(arena *holder, const source *source) {
+static section settings_section(arena *holder, const settings *kept) {
   archive writer = {.arena = holder};
-  archive_settings(&writer, (settings *)&source->settings, ENGINE_FORMAT, &(name_list){0});
+  archive_settings(&writer, (settings *)kept, ENGINE_FORMAT, &(name_list){0});
+  return section_create(holder, SECTION_SETTINGS, writer.bytes);
+}
+
+settings restore_settings(arena *owner, section from) {
+  settings found = {0};
+  archive reader = archive_reader(owner, section_bytes(from));
+  archive_settings(&reader, &found, ENGINE_FORMAT, &(name_list){0});
+  return found;
+}
+
+source source_copy(arena *owner, const source *original) {
+  source copy = {.graph = section_hold(owner, original->graph), .weights = original->weights};
+  IN_SCRATCH(scratch, copy.settings = restore_settings(owner, settings_section(scratch, &original->settings)));
+  return copy;
+}
+
+section_list source_sections(arena *holder, const source *source) {
   section_list sections = {0};
-  PUSH(holder, sections, section_create(holder, SECTION_SETTINGS, writer.bytes));
+  PUSH(holder, sections, settings_section(holder, &source->settings));
   PUSH(holder, sections, source->graph);
   return sections;
 }

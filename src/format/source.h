@@ -71,10 +71,13 @@ typedef struct source {
 // from memory. If `expendable`, the bytes do not survive.
 source source_from_onnx(arena *owner, arena *holder, span bytes, bool expendable, const char *path, name_list *files);
 source source_from_file(arena *owner, arena *holder, const engine_file *file);
+// It does not hold the weights.
+source source_copy(arena *owner, const source *original);
 // With its edits made, and without all that its outputs do not need.
 source source_trimmed(arena *owner, arena *holder, const source *whole);
 // The settings and the graph.
 section_list source_sections(arena *holder, const source *source);
+settings restore_settings(arena *owner, section from);
 
 // The model with its edits and its weights, in structs that the caller may change.
 onnx_model *source_parse(arena *arena, const source *source);

@@ -158,16 +158,19 @@ MEASURE_LOAD = """
 import mmap, sys, stoker
 def resident(): return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
 before = resident()
-engine = stoker.load(sys.argv[1], "cpu", threads=1)
+engine = eval(sys.argv[2])
 print(resident() - before)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's account of memory")
-def test_a_loaded_engine_has_each_weight_once(tmp_path):
+@pytest.mark.parametrize(
+    "call", ["stoker.load(sys.argv[1], 'cpu', threads=1)", "stoker.build(stoker.Model(sys.argv[1]), 'cpu', threads=1)"]
+)
+def test_an_engine_has_each_weight_once(tmp_path, call):
     model = parse("(float[1,2048] x) => (float[1,4096] y) { y = MatMul(x, w) }", w=np.ones((2048, 4096), np.float32))
     build(model, "cpu").save(tmp_path / "m.engine")
-    grown = int(subprocess.check_output([sys.executable, "-c", MEASURE_LOAD, tmp_path / "m.engine"]))
+    grown = int(subprocess.check_output([sys.executable, "-c", MEASURE_LOAD, tmp_path / "m.engine", call]))
     assert grown < 1.5 * model.ByteSize()
 
 
