@@ -239,6 +239,7 @@ static void archive_settings(archive *a, settings *s, int file_format, name_list
   for (int i = 0; i < s->clips.count; i++) archive_spreads(a, &s->clips.items[i]);
   ARCHIVE(a, s->weights);
   archive_require((unsigned)s->weights <= STOKER_WEIGHTS_NONE);
+  if (a->reading && !a->bytes.size) return;  // a file may end before any field that was appended
   ARCHIVE_EACH (a, name, s->slow_layers) archive_name(a, name);
   ARCHIVE(a, s->least_coded_size);
   archive_require(s->least_coded_size >= 0);
