@@ -18,7 +18,7 @@ endfunction()
 
 # A set that extends another has only the kernels that it changes: see isa.c.
 set(integer_kernels bytes packed)
-set(all_kernels elementwise typed movement indexing chain multiply winograd depthwise row ${integer_kernels})
+set(all_kernels elementwise typed movement indexing chain multiply winograd depthwise row fibres planes ${integer_kernels})
 add_instruction_set(baseline KERNELS ${all_kernels})
 add_instruction_set(emulated_bf16 KERNELS brgemm_pairs OPTIONS -DSTAND_IN)
 add_instruction_set(emulated_amx KERNELS brgemm_amx OPTIONS -DSTAND_IN)

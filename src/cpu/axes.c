@@ -150,8 +150,12 @@ static void avoid_small_blocks(const recorder *in, const expression *expression,
   if (height * count_listed(in, space, inner) >= SMALL_BLOCK) return;
   const int across = count_listed(in, space, inner) <= SHORT ? take_long_axis(in, space, outer, LONG) : -1;
   if (across >= 0) *outer = axes_joined(*outer, *inner), *inner = list_axes(AXIS(across));
-  const int down = across >= 0 || height <= SHORT ? take_long_axis(in, space, outer, LONG) : -1;
-  if (down >= 0) outer->axes[outer->count++] = down;
+  if (across < 0 && height > SHORT) return;
+  // The short axes become outer columns, so that their blocks, which share cache lines, follow one another.
+  axis_list columns = *inner, rows = *outer;
+  while (rows.count && size_of(in, space->dims[rows.axes[rows.count - 1]]) < LONG)
+    columns = axes_joined(list_axes(AXIS(rows.axes[--rows.count])), columns);
+  if (rows.count) *outer = rows, *inner = columns;
 }
 
 void choose_map_axes(const recorder *in, const expression *expression, axis_list *rows, axis_list *columns) {

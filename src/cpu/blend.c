@@ -1,26 +1,12 @@
 #include "cpu/blend.h"
 
+#include "cpu/resample.h"
 #include "cpu/terms.h"
 
 enum { BLOCK_POINTS = 256, BLOCK_ELEMENTS = 4096, MOST_CHANNELS = 256 };
 
-// What is known of each point. Lines are the first of the two axes.
-enum {
-  LINE_0,
-  LINE_1,
-  PIXEL_0,
-  PIXEL_1,
-  START,
-  INDICES,
-  LINE_WEIGHTS = INDICES,
-  PIXEL_WEIGHTS = LINE_WEIGHTS + 2,
-  LINES_INSIDE = PIXEL_WEIGHTS + 2,
-  PIXELS_INSIDE = LINES_INSIDE + 2,
-  PARTS = PIXELS_INSIDE + 2
-};
-
 typedef struct blend {
-  const indexing_kernels *kernels;
+  const instruction_set *isa;
   const buffer *table;
   const formula *parts[PARTS], *epilogue;
   int64_t steps[INDICES], limits[INDICES];
@@ -59,10 +45,12 @@ static bool match_pair(const term *terms, const term *sum, weighted_pair *found)
 }
 
 static bool is_corner(const term *gather, const term *first) {
-  return gather->kind == TERM_GATHER && gather->operand_count == 2 && gather->view.buffer &&
-         gather->view.type == STOKER_FLOAT32 && view_equal(&gather->view, &first->view) &&
-         !memcmp(gather->index_strides, first->index_strides, 2 * sizeof(dim)) &&
-         !memcmp(gather->index_limits, first->index_limits, 2 * sizeof(dim));
+  const size_t bytes = (size_t)gather->operand_count * sizeof(dim);
+  return gather->kind == TERM_GATHER && gather->operand_count >= 2 && gather->operand_count == first->operand_count &&
+         gather->view.buffer && gather->view.type == STOKER_FLOAT32 && view_equal(&gather->view, &first->view) &&
+         !memcmp(gather->index_strides, first->index_strides, bytes) &&
+         !memcmp(gather->index_limits, first->index_limits, bytes) &&
+         (gather->operand_count == 2 || gather->operands[0] == first->operands[0]);
 }
 
 // Returns one of the gathers, and gives the terms of all the parts but START; or NULL.
@@ -72,17 +60,19 @@ static const term *match_blend(const term *terms, const term *sum, const term **
       !match_pair(terms, lines.values[1], &pixels[1]))
     return NULL;
   const term *first = pixels[0].values[0];
+  const int line = first->operand_count - 2, pixel = line + 1;
   for (int corner = 0; corner < 4; corner++) {
     const int y = corner / 2, x = corner % 2;
     const term *gather = pixels[y].values[x];
-    if (!is_corner(gather, first) || gather->operands[0] != pixels[y].values[0]->operands[0] ||
-        gather->operands[1] != pixels[0].values[x]->operands[1] || pixels[y].weights[x] != pixels[0].weights[x] ||
-        pixels[y].inside[x] != pixels[0].inside[x])
+    if (!is_corner(gather, first) || gather->operands[line] != pixels[y].values[0]->operands[line] ||
+        gather->operands[pixel] != pixels[0].values[x]->operands[pixel] ||
+        pixels[y].weights[x] != pixels[0].weights[x] || pixels[y].inside[x] != pixels[0].inside[x])
       return NULL;
-    parts[LINE_0 + y] = operand_of(terms, gather, 0), parts[LINE_WEIGHTS + y] = lines.weights[y];
-    parts[PIXEL_0 + x] = operand_of(terms, gather, 1), parts[PIXEL_WEIGHTS + x] = pixels[0].weights[x];
+    parts[LINE_0 + y] = operand_of(terms, gather, line), parts[LINE_WEIGHTS + y] = lines.weights[y];
+    parts[PIXEL_0 + x] = operand_of(terms, gather, pixel), parts[PIXEL_WEIGHTS + x] = pixels[0].weights[x];
     parts[LINES_INSIDE + y] = lines.inside[y], parts[PIXELS_INSIDE + x] = pixels[0].inside[x];
   }
+  if (line) parts[IMAGE] = operand_of(terms, first, 0);
   return first;
 }
 
@@ -115,7 +105,7 @@ static int find_channel_axis(const recorder *in, const expression *parts, const 
 static bool has_small_offsets(const recorder *in, const term *gather) {
   const int rank = gather->view.shape.rank;
   double last = (double)size_of(in, gather->view.offset);
-  for (int i = 0; i < rank + 2; i++) {
+  for (int i = 0; i < rank + gather->operand_count; i++) {
     const int64_t size = size_of(in, i < rank ? gather->view.shape.dims[i] : gather->index_limits[i - rank]);
     const int64_t step = size_of(in, i < rank ? gather->view.strides[i] : gather->index_strides[i - rank]);
     if (size < 1 || step < 0) return false;
@@ -128,15 +118,10 @@ static bool has_small_offsets(const recorder *in, const term *gather) {
 
 static void locate_points(const blend *problem, const worker *self, range points, point_block *to) {
   const region where = region_of((range){0, 1}, points);
-  for (int i = 0; i < INDICES; i++) {
-    formula_run(problem->parts[i], self, where, to->indices, 0);
-    if (problem->kernels->scale_indices(to->offsets[i], to->indices, points.count, problem->limits[i],
-                                        problem->steps[i]))
-      continue;
-    for (int64_t p = 0; p < points.count; p++)
-      to->offsets[i][p] =
-          resolve_index(self, &to->indices[p], problem->limits[i]) ? (int32_t)(to->indices[p] * problem->steps[i]) : 0;
-  }
+  for (int i = 0; i < INDICES; i++)
+    find_sample_offsets(problem->isa, problem->parts[i], problem->steps[i], problem->limits[i], self, where,
+                        to->indices, to->offsets[i]);
+  for (int64_t p = 0; p < points.count; p++) to->offsets[START][p] += to->offsets[IMAGE][p];
   for (int i = INDICES; i < PARTS; i++) formula_run(problem->parts[i], self, where, to->weights[i - INDICES], 0);
 }
 
@@ -158,7 +143,7 @@ static void run_blend(const void *state, worker *self, int64_t item) {
   for (range channels = {0}; (channels.first += channels.count) < problem->channels;) {
     work.channels = channels.count = MIN(problem->channels - channels.first, problem->channels_at_once);
     work.table = (const float *)self->addresses[problem->table->id] + channels.first * problem->channel_step;
-    problem->kernels->blend(&work);
+    problem->isa->indexing->blend(&work);
     if (problem->channel_step == 1)
       formula_run(problem->epilogue, self, region_of(points, channels), work.out, channels.count);
     else
@@ -166,35 +151,20 @@ static void run_blend(const void *state, worker *self, int64_t item) {
   }
 }
 
-static bool record_matched(recorder *in, const expression *map, const term *sum, const term *gather,
-                           const term *const *found) {
-  expression parts[PARTS];
-  term one = {.kind = TERM_LITERAL, .type = STOKER_FLOAT32, .literal.f = 1};
-  for (int i = 0; i < PARTS; i++)
-    parts[i] = found[i] ? pruned(in, map, found[i], NULL) : (expression){.space = map->space, .terms = {&one, 1, 1}};
-  term start = {.kind = TERM_LOAD, .type = STOKER_INT64, .view = gather->view};
-  start.view.buffer = NULL, start.view.type = STOKER_INT64;
-  parts[START] = (expression){.space = map->space, .terms = {&start, 1, 1}};
-  const int axis = find_channel_axis(in, parts, &map->space);
-  if (axis < 0 || !has_small_offsets(in, gather)) return false;
-
-  const expression rest = pruned(in, map, NULL, sum);
+static bool record_points(recorder *in, const expression *map, const sampling *found, const view *table) {
+  const int axis = find_channel_axis(in, found->parts, &map->space);
+  if (axis < 0) return false;
   const axis_list channels = list_axes(AXIS(axis)),
                   points = axes_by_stride(in, map, axes_between(0, map->space.rank) & ~AXIS(axis));
   blend *state = NEW(in->arena, blend);
-  *state = (blend){.kernels = in->isa->indexing,
-                   .table = gather->view.buffer,
-                   .channel_step = size_of(in, gather->view.strides[axis]),
+  *state = (blend){in->isa, table->buffer, .channel_step = size_of(in, table->strides[axis]),
                    .channels = size_of(in, map->space.dims[axis])};
+  memcpy(state->steps, found->steps, sizeof state->steps), memcpy(state->limits, found->limits, sizeof state->limits);
   for (int i = 0; i < PARTS; i++)
-    state->parts[i] = formula_compile(in, &parts[i], channels, points, i < INDICES ? LANE_I64 : LANE_F32);
-  for (int i = 0; i < INDICES; i++) {
-    state->steps[i] = i == START ? 1 : size_of(in, gather->index_strides[i / 2]);
-    state->limits[i] = i == START ? INT32_MAX : size_of(in, gather->index_limits[i / 2]);
-  }
+    state->parts[i] = formula_compile(in, &found->parts[i], channels, points, i < INDICES ? LANE_I64 : LANE_F32);
   const bool channels_last = state->channel_step == 1;
   state->epilogue =
-      formula_compile(in, &rest, channels_last ? points : channels, channels_last ? channels : points, LANE_F32);
+      formula_compile(in, &found->rest, channels_last ? points : channels, channels_last ? channels : points, LANE_F32);
   state->channels_at_once = MIN(state->channels, channels_last ? MOST_CHANNELS : BLOCK_ELEMENTS / BLOCK_POINTS);
   state->points = partition_by_length(count_along(in, &map->space, ~AXIS(axis)), 16,
                                       MIN(BLOCK_POINTS, BLOCK_ELEMENTS / state->channels_at_once));
@@ -202,6 +172,26 @@ static bool record_matched(recorder *in, const expression *map, const term *sum,
   state->results_at = reserve(in, BLOCK_ELEMENTS, sizeof(float));
   add_job(in, run_blend, state, state->points.parts, (double)state->points.total * (double)(state->channels + 16));
   return true;
+}
+
+static bool record_matched(recorder *in, const expression *map, const term *sum, const term *gather,
+                           const term *const *parts) {
+  if (!has_small_offsets(in, gather)) return false;
+  sampling found = {gather->view.buffer, .rest = pruned(in, map, NULL, sum), .has_images = parts[IMAGE]};
+  term one = {.kind = TERM_LITERAL, .type = STOKER_FLOAT32, .literal.f = 1};
+  term start = {.kind = TERM_LOAD, .type = STOKER_INT64, .view = gather->view};
+  start.view.buffer = NULL, start.view.type = STOKER_INT64;
+  for (int i = 0; i < PARTS; i++) {
+    found.parts[i] = parts[i] ? pruned(in, map, parts[i], NULL)
+                              : (expression){.space = map->space, .terms = {i == START ? &start : &one, 1, 1}};
+    found.is_masked |= i >= LINES_INSIDE && parts[i];
+  }
+  for (int i = 0; i < INDICES; i++) {
+    const int k = i < IMAGE ? found.has_images + i / 2 : 0;
+    found.steps[i] = i == START ? 1 : parts[i] ? size_of(in, gather->index_strides[k]) : 0;
+    found.limits[i] = parts[i] ? size_of(in, gather->index_limits[k]) : INT32_MAX;
+  }
+  return record_resample(in, &found) || record_points(in, map, &found, &gather->view);
 }
 
 bool record_blend(recorder *in, const expression *map) {

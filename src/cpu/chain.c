@@ -92,8 +92,7 @@ static bool link_with_operand(linker *state, link_kind kind, const term *operand
   if (operand->kind == TERM_LOAD && operand->view.type == operand->type) found = side_in_place(state, &operand->view);
   if (!found.in_place.buffer) {
     if (++state->made.computed > MOST_COMPUTED) return false;
-    const int index = (int)(operand - state->terms);
-    const expression part = {state->source->space, .terms = {state->source->terms.items, index + 1, index + 1}};
+    const expression part = expression_up_to(state->source, operand);
     found.formula =
         formula_compile(state->in, &part, state->rows, list_axes(AXIS(state->column_axis)), lane_of(operand->type));
     found.by_column = !traits_of(state, operand).varies_by_row;

@@ -28,6 +28,9 @@ operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
   if (skeleton->op == OP_ATTENTION && operand < 3) return (operand_wish){.accepts_expression = true, .type = wide};
   if (operand) return anything;
   if (skeleton->op == OP_ROI_POOL && pools_few_regions(skeleton)) return (operand_wish){0};
+  if ((conv || skeleton->op == OP_POOL) && element_of(x) == STOKER_FLOAT32 &&
+      planar_suits(skeleton->op, &skeleton->as, &x->type.shape, &result_of(skeleton)->type.shape))
+    return (operand_wish){.type = STOKER_FLOAT32, .unit_axes = AXIS(1) | AXIS(3)};
   if (skeleton->op == OP_POOL || skeleton->op == OP_ROI_POOL) return (operand_wish){.type = wide, .unit_axes = AXIS(1)};
   if (!conv && skeleton->op != OP_MATMUL) return anything;
 
@@ -128,6 +131,8 @@ static void propose_depthwise(const site *site, kernel_list *proposals, int earl
 
 void cpu_propose(const site *site, kernel_list *proposals) {
   const stage *first = site_stage(site);
+  if ((first->op == OP_CONV || first->op == OP_POOL) && planar_applies(first))
+    propose_kernel(site, proposals, ROUTINE_PLANAR, first->op == OP_CONV ? "planar depthwise conv" : "planar pool");
   if (first->op == OP_CONV || first->op == OP_MATMUL) propose_brgemm(site, proposals);
   if (first->op == OP_CONV && winograd_applies(first)) propose_winograd(site, proposals);
   if ((first->op == OP_CONV || first->op == OP_POOL) &&

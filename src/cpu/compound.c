@@ -1,5 +1,7 @@
 #include "cpu/compound.h"
 
+#include <math.h>
+
 #include "cpu/terms.h"
 
 typedef struct matcher {
@@ -71,8 +73,54 @@ static compound match_select(const matcher *state, const term *last) {
       .operands = {operand(state, test, 0), operand(state, test, 1), operand(state, last, 1), operand(state, last, 2)}};
 }
 
+// For min(x, number) or max(x, number), returns x and sets the bound; else `x` itself.
+static const term *unbounded(const matcher *state, const term *x, const term *last, function fn, float *bound) {
+  const term *inner = x == last || is_part(state, x, fn) ? beside_number(state->terms, x, fn, bound) : NULL;
+  return inner ? inner : x;
+}
+
+// A product and a sum, kept within literal bounds, if that is more than a pair can do as fast.
+static compound match_ramp(const matcher *state, const term *last) {
+  if (last->type != STOKER_FLOAT32) return (compound){0};
+  compound found = {state->kernels->ramp, 5, .numbers = {0, 1, -0.0f, -INFINITY, INFINITY}};
+  const term *below = unbounded(state, last, last, FN_MIN, &found.numbers[4]);
+  const term *x = unbounded(state, below, last, FN_MAX, &found.numbers[3]);
+  int steps = (below != last) + (x != below);
+  if (!steps) return (compound){0};
+  if (is_part(state, x, FN_ADD)) found.operands[2] = operand(state, x, 1), x = operand(state, x, 0), steps++;
+  if (is_part(state, x, FN_MUL) && !match_dequantize(state, x).primitive)
+    found.operands[1] = operand(state, x, 1), x = operand(state, x, 0), steps++;
+  found.operands[0] = x;
+  return steps > 2 || (steps == 2 && !found.operands[1] && !found.operands[2]) ? found : (compound){0};
+}
+
 static bool is_arithmetic(const term *call) {
   return call->kind == TERM_CALL && call->type == STOKER_FLOAT32 && call->fn >= FN_ADD && call->fn <= FN_MAX;
+}
+
+// a * b + c * d, perhaps with a third factor, as in a rotation or a blend.
+static compound match_two_products(const matcher *state, const term *last) {
+  if (!is_arithmetic(last) || last->fn != FN_ADD) return (compound){0};
+  const term *left = operand(state, last, 0), *right = operand(state, last, 1);
+  if (!is_part(state, left, FN_MUL) || !is_part(state, right, FN_MUL) || match_dequantize(state, left).primitive ||
+      match_dequantize(state, right).primitive)
+    return (compound){0};
+  compound found = {
+      state->kernels->two_products, 5, {operand(state, left, 0), operand(state, left, 1)}, .numbers[4] = 1};
+  if (is_part(state, operand(state, right, 0), FN_MUL))
+    found.operands[4] = operand(state, right, 1), right = operand(state, right, 0);
+  found.operands[2] = operand(state, right, 0), found.operands[3] = operand(state, right, 1);
+  return found;
+}
+
+// A square or a cube.
+static compound match_power(const matcher *state, const term *last) {
+  if (!is_arithmetic(last) || last->fn != FN_POW || operand(state, last, 1)->kind != TERM_LITERAL) return (compound){0};
+  const term *x = operand(state, last, 0);
+  const double exponent = operand(state, last, 1)->literal.f;
+  if (exponent == 2) return (compound){state->kernels->calls[FN_MUL], 2, .operands = {x, x}};
+  return (compound){exponent == 3 ? state->kernels->pairs[FN_MUL - FN_ADD][FN_MUL - FN_ADD] : NULL, 3,
+                    .operands = {x, x, x}};
 }
 
 static compound match_pair(const matcher *state, const term *last) {
@@ -80,6 +128,9 @@ static compound match_pair(const matcher *state, const term *last) {
   const bool commutes = last->fn != FN_SUB && last->fn != FN_DIV;
   for (int side = 0; side <= commutes; side++) {
     const term *inner = operand(state, last, side);
+    if (last->fn == FN_ADD && is_part(state, inner, FN_ABS))
+      return (compound){state->kernels->magnitude_plus, 2,
+                        .operands = {operand(state, inner, 0), operand(state, last, !side)}};
     if (!is_arithmetic(inner) || !is_part(state, inner, inner->fn) || match_dequantize(state, inner).primitive)
       continue;
     primitive *both = state->kernels->pairs[inner->fn - FN_ADD][last->fn - FN_ADD];
@@ -91,8 +142,8 @@ static compound match_pair(const matcher *state, const term *last) {
 }
 
 compound match_compound(const instruction_set *isa, const term *terms, const bool *absorbable, const term *last) {
-  static compound (*const matchers[])(const matcher *, const term *) = {match_dequantize, match_quantize, match_select,
-                                                                        match_pair};
+  static compound (*const matchers[])(const matcher *, const term *) = {
+      match_dequantize, match_quantize, match_select, match_ramp, match_two_products, match_power, match_pair};
   compound found = {0};
   for (int i = 0; i < COUNT_OF(matchers) && !found.primitive; i++)
     found = matchers[i](&(matcher){isa->elementwise, terms, absorbable}, last);

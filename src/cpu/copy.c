@@ -34,9 +34,12 @@ static void run_copy(const void *state, worker *self, int64_t item) {
     position[i] = rest % work->outer[i].size;
     to += position[i] * work->outer[i].to, from += position[i] * work->outer[i].from;
   }
+  copy_work each = {
+      {NULL, work->down.to, work->across.to}, {NULL, work->down.from, work->across.from}, rows.count, columns.count};
+  mover *move = choose_mover(work->isa, work->size, &each);
   for (int64_t plane = 0; plane < planes.count; plane++) {
-    copy_grid(work->isa, work->size, (grid){target + to * work->size, work->down.to, work->across.to},
-              (grid){source + from * work->size, work->down.from, work->across.from}, rows.count, columns.count);
+    each.to.data = target + to * work->size, each.from.data = source + from * work->size;
+    move(&each);
     for (int i = work->rank - 1; i >= 0; i--) {
       const axis *next = &work->outer[i];
       to += next->to, from += next->from;

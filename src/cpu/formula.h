@@ -5,12 +5,21 @@
 
 typedef struct formula formula;
 
-// `data` is the lane of the elements that the caller will exchange with it: see formula_run.
-formula *formula_compile(recorder *in, const expression *expression, axis_list rows, axis_list columns, lane data);
+// `data` is the type of the elements that the caller will exchange with it: see formula_run.
+formula *formula_compile_as(recorder *in, const expression *expression, axis_list rows, axis_list columns,
+                            stoker_type data);
+
+static inline formula *formula_compile(recorder *in, const expression *expression, axis_list rows, axis_list columns,
+                                       lane data) {
+  return formula_compile_as(in, expression, rows, columns, lane_type(data));
+}
+
 // Roughly, for one element.
 double formula_cycles(const formula *formula);
 // Whether it goes down the columns of some memory, and so needs regions of many rows.
 bool formula_is_tall(const formula *formula);
+// Whether it goes from memory to memory in one step.
+bool formula_is_one_pass(const formula *formula);
 
 // Rows first, first + row_step, and so on.
 typedef struct region {
@@ -24,7 +33,13 @@ static inline region region_of(range rows, range columns) { return (region){rows
 // values there, and an epilogue reads the skeleton's results from there.
 void formula_run(const formula *formula, const worker *self, region where, void *data, int64_t pitch);
 
-// Whether a formula only copies rows whose columns are adjacent in memory, to the caller's data or from it. The caller
-// may then use such a row where it lies.
-bool formula_only_copies(const formula *formula);
-void *formula_row_at(const formula *formula, const worker *self, int64_t row, int64_t column);
+// If the formula only copies, and the region lies in memory as rows of adjacent elements, returns those; else no data.
+// The caller may then read or write them where they lie.
+row_set formula_rows_in_place(const formula *formula, const worker *self, region where);
+// The columns from this one on that might be in place together.
+int64_t formula_adjacent_columns(const formula *formula, int64_t column);
+// An operand's values: where they lie, or else in `spare`, with no gaps.
+row_set formula_read(const formula *formula, const worker *self, region where, void *spare);
+// Where to put an epilogue's results: in place, or else in `spare`. Then call formula_write with that.
+row_set formula_destination(const formula *formula, const worker *self, region where, void *spare);
+void formula_write(const formula *formula, const worker *self, region where, row_set results, const void *spare);

@@ -53,6 +53,7 @@ struct formula {
   int64_t sizes[MAX_RANK + 2];
   int64_t widest, largest;  // the columns and the elements of a block
   int64_t long_row;         // from which on a call takes rows apart, rather than have them copied together
+  int64_t data_size;        // of the elements that the caller exchanges
   bool is_tall;
   VEC(instruction) code;
 };

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "cpu/byte_table.h"
 #include "cpu/compound.h"
 #include "cpu/formula_code.h"
 
@@ -7,6 +8,7 @@
 enum { TRANSPOSING_WIDTH = 32, SAMPLING_WIDTH = 64 };
 // The primitives on FP32 take short rows well, and the others do not.
 enum { LONG_FLOAT_ROW = 16, LONG_ROW = 96 };
+enum { WORTH_A_TABLE = 32768 };  // elements
 
 typedef struct compiler {
   recorder *in;
@@ -109,14 +111,6 @@ static int emit_operation(compiler *state, instruction fresh) {
 
 // ---- Types ----
 
-// The type in which terms of a type are worked on.
-static stoker_type held_as(stoker_type type) {
-  if (type_is_float(type)) return type == STOKER_FLOAT64 ? type : STOKER_FLOAT32;
-  return type == STOKER_BOOL || type_bits(type) >= 8 ? type
-         : type_class_of(type) == CLASS_SIGNED       ? STOKER_INT8
-                                                     : STOKER_UINT8;
-}
-
 static const char *decode_every_byte(arena *arena, stoker_type from, stoker_type to) {
   char *table = NEW_ARRAY(arena, char, 256 * type_size(to));
   for (int code = 0; code < 256; code++)
@@ -178,6 +172,14 @@ static int compile_compound(compiler *state, const compound *found, stoker_type 
 
 static int compile_call(compiler *state, const term *call) {
   const term *terms = state->source->terms.items;
+  const bool is_large = count_along(state->in, &state->source->space, ~0u) >= WORTH_A_TABLE;
+  const term *byte = is_large ? tabulated_source(terms, call) : NULL;
+  if (byte)
+    return emit_operation(state, (instruction){.opcode = DO_DECODE,
+                                               .operand_count = 1,
+                                               .operands = {compile_term(state, (int)(byte - terms))},
+                                               .size = 1,
+                                               .decoded = tabulate(state->in->arena, terms, call, byte)});
   const compound several = match_compound(state->in->isa, terms, state->absorbable, call);
   if (several.primitive) return compile_compound(state, &several, call->type);
 
@@ -315,8 +317,7 @@ static bool has_adjacent_columns(const formula *formula, const access *memory) {
   return memory && memory->kind != ACCESS_POSITION && column_step_of(formula, memory) == 1;
 }
 
-// Whether it makes a single pass from memory to memory, for which it needs no register.
-static bool is_one_pass(const formula *formula) {
+bool formula_is_one_pass(const formula *formula) {
   int passes = 0;
   EACH (step, formula->code) {
     if (step.per_row || (step.opcode == DO_LOAD && has_adjacent_columns(formula, step.from))) continue;
@@ -337,17 +338,17 @@ static void size_blocks(formula *formula) {
     widest_element = MAX(widest_element, step.per_row ? 1 : MIN(step.size, 4));
     gathers |= step.opcode == DO_GATHER;
   }
-  const bool one_pass = is_one_pass(formula);
+  const bool one_pass = formula_is_one_pass(formula);
   formula->largest = one_pass ? INT32_MAX : gathers ? BLOCK_ELEMENTS : BLOCK_ELEMENTS * 4 / widest_element;
   formula->widest = MIN(one_pass ? formula->largest : formula->widest, formula->largest);
   for (int i = 0; one_pass && i < formula->code.count; i++) formula->code.items[i].in_place = true;
 }
 
-formula *formula_compile(recorder *in, const expression *expression, axis_list rows, axis_list columns, lane data) {
+formula *formula_compile_as(recorder *in, const expression *expression, axis_list rows, axis_list columns,
+                            stoker_type data) {
   formula *result = NEW(in->arena, formula);
-  *result = (formula){.isa = in->isa, .widest = INT32_MAX, .long_row = LONG_FLOAT_ROW};
-  compiler state = {in, expression, result, lane_type(data),
-                    .values = NEW_ARRAY(in->arena, int, expression->terms.count)};
+  *result = (formula){.isa = in->isa, .widest = INT32_MAX, .long_row = LONG_FLOAT_ROW, .data_size = type_size(data)};
+  compiler state = {in, expression, result, data, .values = NEW_ARRAY(in->arena, int, expression->terms.count)};
   merge_axes(&state, rows);
   result->row_rank = result->rank;
   merge_axes(&state, columns);

@@ -56,15 +56,17 @@ static void apply(const instruction *step, const operation *work) {
     }
 }
 
+static inline void decode_row(size_t size, char *out, const uint8_t *codes, const char *table, int64_t count) {
+#pragma GCC unroll 8
+  for (int64_t c = 0; c < count; c++) memcpy(out + size * (size_t)c, table + size * codes[c], size);
+}
+
 static void decode(const instruction *step, const operation *work) {
-  const char *table = step->decoded;
-  for (int64_t r = 0, columns = work->columns; r < work->rows; r++) {
-    const uint8_t *codes = row_of(work->in[0], r);
-    char *out = row_of(work->out, r);
+  for (int64_t r = 0; r < work->rows; r++) {
     if (step->size == 1)
-      for (int64_t c = 0; c < columns; c++) out[c] = table[codes[c]];
+      decode_row(1, row_of(work->out, r), row_of(work->in[0], r), step->decoded, work->columns);
     else
-      for (int64_t c = 0; c < columns; c++) memcpy(out + 4 * c, table + 4 * (size_t)codes[c], 4);
+      decode_row(4, row_of(work->out, r), row_of(work->in[0], r), step->decoded, work->columns);
   }
 }
 
@@ -172,22 +174,46 @@ void formula_run(const formula *formula, const worker *self, region where, void 
   }
 }
 
+// ---- Memory that is only copied ----
+
+// NULL unless the formula only copies between the caller's data and memory whose columns are adjacent.
 static const access *copied_memory(const formula *formula) {
   const instruction *only = formula->code.items;
-  return only->from->kind == ACCESS_DATA ? only->to : only->from;
+  if (formula->code.count != 1 || only->opcode != DO_COPY) return NULL;
+  const access *memory = only->from->kind == ACCESS_DATA ? only->to : only->to->kind == ACCESS_DATA ? only->from : NULL;
+  return memory && column_step_of(formula, memory) == 1 ? memory : NULL;
 }
 
-bool formula_only_copies(const formula *formula) {
-  return formula->code.count == 1 && formula->code.items->opcode == DO_COPY && formula->rank == formula->row_rank + 1 &&
-         copied_memory(formula)->kind == ACCESS_BUFFER && copied_memory(formula)->steps[formula->row_rank] == 1 &&
-         (formula->code.items->from->kind == ACCESS_DATA || formula->code.items->to->kind == ACCESS_DATA);
-}
-
-void *formula_row_at(const formula *formula, const worker *self, int64_t row, int64_t column) {
+row_set formula_rows_in_place(const formula *formula, const worker *self, region where) {
   const access *memory = copied_memory(formula);
+  if (!memory) return (row_set){0};
   patch block;
-  block.formula = formula;
-  set_position(&block, 0, formula->row_rank, row);
-  block.position[formula->row_rank] = column;
-  return (char *)self->addresses[memory->buffer] + offset_of(&block, memory) * memory->size;
+  block.formula = formula, block.self = self;
+  block.rows = where.rows.count, block.row_axis = formula->row_rank - 1, block.row_step = where.row_step;
+  set_position(&block, 0, formula->row_rank, where.rows.first);
+  set_position(&block, formula->row_rank, formula->rank, where.columns.first);
+  const bool even = (where.rows.count - 1) * where.row_step < left_along(&block, block.row_axis);
+  if (!even || where.columns.count > left_along(&block, formula->rank - 1)) return (row_set){0};
+  return (row_set){address_of(&block, memory), row_step_of(&block, memory) * memory->size};
+}
+
+int64_t formula_adjacent_columns(const formula *formula, int64_t column) {
+  enum { WORTH_A_CUT = 64 };
+  const int64_t run = formula->sizes[formula->rank - 1];
+  return copied_memory(formula) && run >= WORTH_A_CUT ? run - column % run : INT64_MAX;
+}
+
+row_set formula_destination(const formula *formula, const worker *self, region where, void *spare) {
+  const row_set found = formula_rows_in_place(formula, self, where);
+  return found.data ? found : (row_set){spare, where.columns.count * formula->data_size};
+}
+
+row_set formula_read(const formula *formula, const worker *self, region where, void *spare) {
+  const row_set found = formula_destination(formula, self, where, spare);
+  if (found.data == spare) formula_run(formula, self, where, spare, where.columns.count);
+  return found;
+}
+
+void formula_write(const formula *formula, const worker *self, region where, row_set results, const void *spare) {
+  if (results.data == spare) formula_run(formula, self, where, results.data, where.columns.count);
 }

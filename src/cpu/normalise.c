@@ -5,7 +5,7 @@
 #include "cpu/routine.h"
 
 // Fibres that lie across memory are taken a cache line's worth at a time.
-enum { ITEM_ELEMENTS = 4096, FIBRES_IN_A_LINE = 16 };
+enum { ITEM_ELEMENTS = 4096, FIBRES_IN_A_LINE = 16, SHORT_FIBRE = 32 };
 
 typedef struct normalisation {
   const instruction_set *isa;
@@ -13,7 +13,6 @@ typedef struct normalisation {
   lane lane;
   const formula *operand, *epilogue;
   const chain *chain;  // for the epilogue, if it is one
-  bool reads_in_place, writes_in_place;
   partition fibres;
   int64_t length, pitch, block_at;
 } normalisation;
@@ -47,20 +46,31 @@ static void normalise_row(const normalisation *normalisation, void *to, const vo
 }
 
 static void run_normalise(const void *state, worker *self, int64_t item) {
-  const normalisation *normalisation = state;
-  const region where = region_of(part_of(&normalisation->fibres, item), (range){0, normalisation->length});
-  char *block = self->memory + normalisation->block_at;
-  if (!normalisation->reads_in_place) formula_run(normalisation->operand, self, where, block, normalisation->pitch);
-  for (int64_t r = 0; r < where.rows.count; r++) {
-    void *row = lane_at(normalisation->lane, block, r * normalisation->pitch);
-    const int64_t fibre = where.rows.first + r;
-    normalise_row(normalisation,
-                  normalisation->writes_in_place ? formula_row_at(normalisation->epilogue, self, fibre, 0) : row,
-                  normalisation->reads_in_place ? formula_row_at(normalisation->operand, self, fibre, 0) : row);
-  }
-  if (normalisation->writes_in_place) return;
-  normalisation->chain ? chain_run(normalisation->chain, self, where, block, normalisation->pitch)
-                       : formula_run(normalisation->epilogue, self, where, block, normalisation->pitch);
+  const normalisation *work = state;
+  const region where = region_of(part_of(&work->fibres, item), (range){0, work->length});
+  const row_set block = {self->memory + work->block_at, work->pitch * lane_size(work->lane)};
+  row_set from = {0}, to = {0};
+  if (work->lane == LANE_F32)
+    from = formula_rows_in_place(work->operand, self, where), to = formula_rows_in_place(work->epilogue, self, where);
+  if (!from.data) formula_run(work->operand, self, where, block.data, work->pitch);
+  for (int64_t r = 0; r < where.rows.count; r++)
+    normalise_row(work, row_of(to.data ? to : block, r), row_of(from.data ? from : block, r));
+  if (to.data) return;
+  work->chain ? chain_run(work->chain, self, where, block.data, work->pitch)
+              : formula_run(work->epilogue, self, where, block.data, work->pitch);
+}
+
+// With a column for each fibre.
+static void run_softmax_abreast(const void *state, worker *self, int64_t item) {
+  const normalisation *work = state;
+  const region where = region_of((range){0, work->length}, part_of(&work->fibres, item));
+  float *block = (float *)(self->memory + work->block_at);
+  // What lies past the last fibre may be subnormal, which would slow the others down.
+  if (where.columns.count % FIBRES_IN_A_LINE) memset(block, 0, (size_t)(work->length * work->pitch) * sizeof *block);
+  formula_run(work->operand, self, where, block, work->pitch);
+  work->isa->row->softmax_columns(block, work->pitch, work->length, where.columns.count,
+                                  work->stage->as.softmax.logarithm);
+  formula_run(work->epilogue, self, where, block, work->pitch);
 }
 
 void record_normalise(recorder *in, const kernel *chosen, stage *const *stages) {
@@ -75,16 +85,18 @@ void record_normalise(recorder *in, const kernel *chosen, stage *const *stages) 
 
   normalisation *state = NEW(in->arena, normalisation);
   *state = (normalisation){.isa = in->isa, .stage = work, .lane = operand_lane(work, 0), .length = length};
-  state->operand = formula_compile(in, x, across, along, state->lane);
-  state->epilogue = formula_compile(in, &work->epilogue, across, along, state->lane);
-  state->reads_in_place = state->lane == LANE_F32 && formula_only_copies(state->operand);
-  state->writes_in_place = state->lane == LANE_F32 && formula_only_copies(state->epilogue);
-  if (along.count == 1 && state->lane == LANE_F32)
+  const bool abreast = work->op == OP_SOFTMAX && state->lane == LANE_F32 && fibres >= FIBRES_IN_A_LINE &&
+                       length <= (adjacent ? SHORT_FIBRE : ITEM_ELEMENTS / FIBRES_IN_A_LINE);
+  state->operand = formula_compile(in, x, abreast ? along : across, abreast ? across : along, state->lane);
+  state->epilogue =
+      formula_compile(in, &work->epilogue, abreast ? along : across, abreast ? across : along, state->lane);
+  if (along.count == 1 && state->lane == LANE_F32 && !abreast && !formula_is_one_pass(state->epilogue))
     state->chain = chain_compile(in, &work->epilogue, across, along.axes[0]);
-  state->fibres = partition_by_length(fibres, adjacent ? 1 : FIBRES_IN_A_LINE, ITEM_ELEMENTS / length);
-  state->pitch = adjacent || length % 256 ? length : length + 16;  // keeps the rows in different cache sets
-  state->block_at = reserve(in, size_mul(longest_part(&state->fibres), state->pitch), lane_size(state->lane));
+  state->fibres = partition_by_length(fibres, adjacent && !abreast ? 1 : FIBRES_IN_A_LINE, ITEM_ELEMENTS / length);
+  const int64_t most = longest_part(&state->fibres), width = abreast ? round_up(most, FIBRES_IN_A_LINE) : length;
+  state->pitch = (adjacent && !abreast) || width % 256 ? width : width + 16;  // keeps the rows in different cache sets
+  state->block_at = reserve(in, size_mul(abreast ? length : most, state->pitch), lane_size(state->lane));
   add_job(
-      in, run_normalise, state, state->fibres.parts,
+      in, abreast ? run_softmax_abreast : run_normalise, state, state->fibres.parts,
       (double)fibres * ((double)length * (formula_cycles(state->operand) + formula_cycles(state->epilogue) + 1) + 50));
 }

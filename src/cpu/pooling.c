@@ -25,10 +25,13 @@ static void take_better(const pooling *pooling, const worker *self, reach under,
   uint64_t *keys = (uint64_t *)(self->memory + pooling->keys_at);
   lane_keys(pooling->lane, keys, self->memory + pooling->block_at, under.pixels.count * channels,
             pooling->combiner == COMBINE_ARGMAX, true);
-  for (int64_t p = 0; p < under.pixels.count; p++)
-    for (int64_t i = p * channels; i < (p + 1) * channels; i++)
-      if (!counts[p] || keys[i] < best[i])
-        best[i] = keys[i], positions[i] = (under.input_row + p * under.row_step) % plane;
+  for (int64_t p = 0; p < under.pixels.count; p++) {
+    const int64_t position = (under.input_row + p * under.row_step) % plane, first = -(int64_t)!counts[p];
+    for (int64_t i = p * channels; i < (p + 1) * channels; i++) {
+      const int64_t better = first | -(int64_t)(keys[i] < best[i]);  // a mask, since a branch would be unpredictable
+      best[i] ^= (best[i] ^ keys[i]) & (uint64_t)better, positions[i] ^= (positions[i] ^ position) & better;
+    }
+  }
 }
 
 static void divide_by_counts(const pooling *pooling, const worker *self, int64_t pixels, int64_t channels) {
@@ -37,7 +40,8 @@ static void divide_by_counts(const pooling *pooling, const worker *self, int64_t
   for (int64_t p = 0, run; p < pixels; p += run) {
     for (run = 1; p + run < pixels && counts[p + run] == counts[p];) run++;
     const scalar count = scalar_cast(STOKER_INT64, lane_type(pooling->lane), (scalar){.i = MAX(counts[p], 1)});
-    lane_fill(pooling->isa, pooling->lane, lane_at(pooling->lane, divisors, p * channels), run * channels, count);
+    fill_elements(pooling->isa, lane_type(pooling->lane), lane_at(pooling->lane, divisors, p * channels),
+                  run * channels, count);
   }
   call_binary(find_call(pooling->isa, lane_type(pooling->lane), FN_DIV), totals, totals, divisors, pixels * channels);
 }
@@ -49,8 +53,8 @@ static void run_pool(const void *state, worker *self, int64_t item) {
   const int64_t line = item / pooling->channels.parts / pooling->pixels.parts;
   char *block = self->memory + pooling->block_at, *totals = self->memory + pooling->totals_at;
   int64_t *counts = memset(self->memory + pooling->counts_at, 0, (size_t)pixels.count * sizeof *counts);
-  lane_fill(pooling->isa, pooling->combine ? pooling->lane : LANE_I64, totals, pixels.count * channels.count,
-            pooling->combine ? pooling->identity : (scalar){0});
+  fill_elements(pooling->isa, lane_type(pooling->combine ? pooling->lane : LANE_I64), totals,
+                pixels.count * channels.count, pooling->combine ? pooling->identity : (scalar){0});
 
   for (int64_t tap = 0; tap < pooling->window.taps; tap++) {
     const reach under = sliding_reach(&pooling->window, line, pixels.first, pixels.count, tap);

@@ -1,266 +1,236 @@
-// Reductions and prefixes. Many fibres are combined at once, side by side, so that every step is a vector primitive.
+// Reductions. Fibres that lie along memory are folded one by one. Any others are combined side by side, so that every
+// step is a primitive.
 #include <math.h>
 
 #include "cpu/routine.h"
 #include "cpu/terms.h"
 
-enum { BLOCK_ELEMENTS = 4096, WIDEST = 256, FIBRE_GRAIN = 16, LONG_FIBRE = 64, FEWEST_ABREAST = 8 };
+enum { BLOCK_BYTES = 16384, WIDEST = 1024, FIBRE_GRAIN = 16, LONG_FIBRE = 16, MANY_ABREAST = 64 };
 
 typedef struct reduction {
   const instruction_set *isa;
-  lane lane;
+  stoker_type type;
+  int64_t size;  // of an element
   combiner combiner;
-  primitive *combine;
   scalar identity;
-  const formula *operand, *epilogue;  // the epilogue has a column for each fibre
-  bool along_rows;                    // the operand has a row for each fibre, rather than a column
-  bool in_place, has_row_kernel;
-  bool of_magnitudes;  // the operand leaves out its last step, an absolute value, which the row kernel takes
+  primitive *combine;
+  folder *fold;                // if the operands have a row for each fibre, rather than a column
+  const formula *operands[2];  // there is a second if `fold` also does the last steps of the expression
+  const formula *epilogue;     // which has a column for each fibre
   partition fibres;
   char *partials;         // if threads share each fibre: what each of its pieces gives
-  int64_t length, piece;  // of a fibre, and of what is loaded of it at once
-  int64_t block_at, totals_at, keys_at, best_at;
+  int64_t length, piece;  // of a fibre, and of what is combined apart before it joins the total
+  int64_t blocks_at[2], totals_at, partial_at, keys_at;
 } reduction;
 
-// Combines `count` runs of `width` elements into the first, in pairs, which also keeps a long sum accurate.
-static void fold(const reduction *reduction, void *runs, int64_t count, int64_t width) {
-  for (; count > 1; count -= count / 2)
-    call_binary(reduction->combine, runs, runs, lane_at(reduction->lane, runs, (count - count / 2) * width),
-                count / 2 * width);
+static range piece_from(const reduction *work, int64_t first) {
+  return (range){first, MIN(work->piece, work->length - first)};
 }
 
-static void load_piece(const reduction *reduction, const worker *self, range fibres, range piece, void *block) {
-  if (reduction->along_rows)
-    formula_run(reduction->operand, self, region_of(fibres, piece), block, piece.count);
-  else
-    formula_run(reduction->operand, self, region_of(piece, fibres), block, fibres.count);
+// The fibres from `first` on that are taken together.
+static range next_fibres(const reduction *work, range all, int64_t first) {
+  const int64_t most = work->fold ? BLOCK_BYTES / work->size / MIN(work->piece, MAX(work->length, 1))
+                                  : formula_adjacent_columns(work->operands[0], first);
+  return (range){first, MIN(most, all.first + all.count - first)};
 }
 
-static range piece_from(const reduction *reduction, int64_t first) {
-  return (range){first, MIN(reduction->piece, reduction->length - first)};
+// Returns the rows that it folded.
+static row_set fold_piece(const reduction *work, const worker *self, range fibres, range piece, char *results) {
+  operation rows = {.out.data = results, .rows = fibres.count, .columns = piece.count};
+  for (int k = 0; k < 2 && work->operands[k]; k++)
+    rows.in[k] = formula_read(work->operands[k], self, region_of(fibres, piece), self->memory + work->blocks_at[k]);
+  if (!work->operands[1]) rows.in[1] = rows.in[0];
+  work->fold(&rows);
+  return rows.in[0];
 }
 
-// A piece of one fibre, or one element of some fibres: where it lies, or else loaded into the block.
-static const void *find_row(const reduction *reduction, const worker *self, int64_t row, range columns) {
-  if (reduction->in_place) return formula_row_at(reduction->operand, self, row, columns.first);
-  formula_run(reduction->operand, self, region_of((range){row, 1}, columns), self->memory + reduction->block_at, 0);
-  return self->memory + reduction->block_at;
-}
-
-static float float_extreme(const reduction *reduction, const float *x, int64_t count) {
-  const bool smallest = reduction->combiner == COMBINE_MIN || reduction->combiner == COMBINE_ARGMIN;
-  const float peak = reduction->isa->row->extreme(x, count,
-                                                  smallest                   ? OF_NEGATIONS
-                                                  : reduction->of_magnitudes ? OF_MAGNITUDES
-                                                                             : OF_VALUES);
-  return smallest ? -peak : peak;
-}
-
-// Leaves the combination of a piece of each fibre at the start of the block.
-static void combine_piece(const reduction *reduction, const worker *self, range fibres, range piece) {
-  void *block = self->memory + reduction->block_at;
-  if (reduction->along_rows && reduction->has_row_kernel) {
-    const float *x = find_row(reduction, self, fibres.first, piece);
-    *(float *)block = reduction->combiner == COMBINE_SUM ? reduction->isa->row->sum(x, piece.count)
-                                                         : float_extreme(reduction, x, piece.count);
-  } else if (!reduction->along_rows && reduction->in_place && piece.count > 1) {
-    const void *so_far = find_row(reduction, self, piece.first, fibres);
-    for (int64_t i = 1; i < piece.count; i++, so_far = block)
-      call_binary(reduction->combine, block, so_far, find_row(reduction, self, piece.first + i, fibres), fibres.count);
-  } else {
-    load_piece(reduction, self, fibres, piece, block);
-    fold(reduction, block, piece.count, fibres.count);
+// Takes in one row after another.
+static void combine_rows(const reduction *work, const worker *self, range fibres, range piece, char *results) {
+  fill_elements(work->isa, work->type, results, fibres.count, work->identity);
+  const bool in_place = formula_rows_in_place(work->operands[0], self, region_of(piece, fibres)).data;
+  const int64_t height = in_place ? piece.count : BLOCK_BYTES / work->size / fibres.count;
+  for (int64_t done = 0; done < piece.count; done += height) {
+    const range some = {piece.first + done, MIN(height, piece.count - done)};
+    const row_set rows =
+        formula_read(work->operands[0], self, region_of(some, fibres), self->memory + work->blocks_at[0]);
+    work->combine(&(operation){{results, 0}, {{results, 0}, rows}, some.count, fibres.count, 0});
   }
 }
 
-static void *partial_at(const reduction *reduction, int64_t fibre, int64_t position) {
-  const int64_t pieces = ceil_div(reduction->length, reduction->piece);
-  return lane_at(reduction->lane, reduction->partials, fibre * pieces + position / reduction->piece);
+// Rows too short for that are combined in pairs, half of the block with the other half.
+static void combine_halves(const reduction *work, const worker *self, range fibres, range piece, char *results) {
+  char *block = self->memory + work->blocks_at[0];
+  const int64_t row_bytes = fibres.count * work->size;
+  formula_run(work->operands[0], self, region_of(piece, fibres), block, fibres.count);
+  for (int64_t rows = piece.count; rows > 1; rows -= rows / 2)
+    call_binary(work->combine, block, block, block + (rows - rows / 2) * row_bytes, rows / 2 * fibres.count);
+  memcpy(results, block, (size_t)row_bytes);
+}
+
+static char *shared_partial(const reduction *work, int64_t fibre, int64_t position) {
+  return work->partials + (position / work->piece * work->fibres.total + fibre) * work->size;
+}
+
+static void combine_piece(const reduction *work, const worker *self, range fibres, range piece, char *results) {
+  if (work->partials)
+    memcpy(results, shared_partial(work, fibres.first, piece.first), (size_t)(fibres.count * work->size));
+  else if (work->fold)
+    fold_piece(work, self, fibres, piece, results);
+  else
+    (work->fibres.total >= MANY_ABREAST ? combine_rows : combine_halves)(work, self, fibres, piece, results);
 }
 
 static void run_piece(const void *state, worker *self, int64_t item) {
-  const reduction *reduction = state;
-  const int64_t pieces = ceil_div(reduction->length, reduction->piece), position = item % pieces * reduction->piece;
-  combine_piece(reduction, self, (range){item / pieces, 1}, piece_from(reduction, position));
-  memcpy(partial_at(reduction, item / pieces, position), self->memory + reduction->block_at,
-         (size_t)lane_size(reduction->lane));
+  const reduction *work = state;
+  const int64_t pieces = ceil_div(work->length, work->piece), position = item % pieces * work->piece;
+  fold_piece(work, self, (range){item / pieces, 1}, piece_from(work, position),
+             shared_partial(work, item / pieces, position));
 }
 
 static void run_reduce(const void *state, worker *self, int64_t item) {
-  const reduction *reduction = state;
-  const range fibres = part_of(&reduction->fibres, item);
-  const int64_t together = reduction->along_rows ? 1 : fibres.count;
-  char *block = self->memory + reduction->block_at, *totals = self->memory + reduction->totals_at;
-  lane_fill(reduction->isa, reduction->lane, totals, fibres.count, reduction->identity);
-  for (int64_t f = 0; f < fibres.count; f += together)
-    for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
-      void *total = lane_at(reduction->lane, totals, f);
-      if (!reduction->partials)
-        combine_piece(reduction, self, (range){fibres.first + f, together}, piece_from(reduction, position));
-      call_binary(reduction->combine, total, total,
-                  reduction->partials ? partial_at(reduction, fibres.first + f, position) : block, together);
+  const reduction *work = state;
+  const range all = part_of(&work->fibres, item);
+  char *totals = self->memory + work->totals_at, *partial = self->memory + work->partial_at;
+  if (!work->length) fill_elements(work->isa, work->type, totals, all.count, work->identity);
+  for (range fibres = {all.first, 0}; (fibres = next_fibres(work, all, fibres.first + fibres.count)).count;) {
+    char *own = totals + (fibres.first - all.first) * work->size;
+    for (int64_t position = 0; position < work->length; position += work->piece) {
+      combine_piece(work, self, fibres, piece_from(work, position), position ? partial : own);
+      if (position) call_binary(work->combine, own, own, partial, fibres.count);
     }
-  formula_run(reduction->epilogue, self, region_of((range){0, 1}, fibres), totals, 0);
+  }
+  formula_run(work->epilogue, self, region_of((range){0, 1}, all), totals, 0);
 }
 
 // ---- The positions of extremes ----
 
-static int64_t find_in_fibre(const reduction *reduction, const worker *self, int64_t fibre) {
-  int64_t found = 0;
-  float best = 0;
-  for (int64_t position = 0; position < reduction->length && !isnan(best); position += reduction->piece) {
-    const range piece = piece_from(reduction, position);
-    const float *x = find_row(reduction, self, fibre, piece), next = float_extreme(reduction, x, piece.count);
-    if (position && (reduction->combiner == COMBINE_ARGMAX ? next <= best : next >= best)) continue;
-    best = next, found = position + reduction->isa->row->find(x, piece.count, next);
-  }
-  return found;
+static bool beats(const reduction *work, const void *challenger, const void *holder) {
+  const scalar next = scalar_load(work->type, challenger, 0), held = scalar_load(work->type, holder, 0);
+  const bool largest = work->combiner == COMBINE_ARGMAX;
+  if (type_is_float(work->type)) return !isnan(held.f) && !(largest ? next.f <= held.f : next.f >= held.f);
+  return next.u != held.u && largest == (work->type == STOKER_UINT64 ? next.u > held.u : next.i > held.i);
 }
 
-static void find_across_fibres(const reduction *reduction, const worker *self, range fibres, int64_t *positions) {
-  float best[WIDEST], *block = (float *)(self->memory + reduction->block_at);
-  int32_t found[WIDEST] = {0};
-  for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
-    const range piece = piece_from(reduction, position);
-    load_piece(reduction, self, fibres, piece, block);
-    if (!position) memcpy(best, block, (size_t)fibres.count * sizeof *best);
+// Fibres that are taken together have only one piece.
+static void find_along_fibres(const reduction *work, const worker *self, range fibres, int64_t *positions) {
+  char *extremes = self->memory + work->partial_at;
+  uint64_t best;
+  for (int64_t position = 0; position < work->length; position += work->piece) {
+    const range piece = piece_from(work, position);
+    const row_set rows = fold_piece(work, self, fibres, piece, extremes);
+    if (position && !beats(work, extremes, &best)) continue;
+    memcpy(&best, extremes, sizeof best);
+    for (int64_t f = 0; f < fibres.count; f++)
+      positions[f] =
+          position + work->isa->fibres->find[work->type](row_of(rows, f), piece.count, extremes + f * work->size);
+  }
+}
+
+static void find_across_floats(const reduction *work, const worker *self, range fibres, int64_t *positions) {
+  float *best = (float *)(self->memory + work->partial_at);
+  int32_t *found = memset(self->memory + work->keys_at, 0, (size_t)fibres.count * sizeof *found);
+  for (int64_t position = 0; position < work->length; position += work->piece) {
+    const range piece = piece_from(work, position);
+    const row_set rows =
+        formula_read(work->operands[0], self, region_of(piece, fibres), self->memory + work->blocks_at[0]);
+    if (!position) memcpy(best, rows.data, (size_t)fibres.count * sizeof *best);
     for (int64_t i = 0; i < piece.count; i++)
-      reduction->isa->row->take_better(best, found, block + i * fibres.count, fibres.count, (int32_t)(position + i),
-                                       reduction->combiner == COMBINE_ARGMAX);
+      work->isa->fibres->take_better(best, found, row_of(rows, i), fibres.count, (int32_t)(position + i),
+                                     work->combiner == COMBINE_ARGMAX);
   }
   for (int64_t f = 0; f < fibres.count; f++) positions[f] = found[f];
 }
 
-static void find_by_keys(const reduction *reduction, const worker *self, range fibres, int64_t *positions) {
-  const int64_t together = reduction->along_rows ? 1 : fibres.count;
-  char *block = self->memory + reduction->block_at;
-  memset(positions, 0, (size_t)fibres.count * sizeof *positions);
-  uint64_t *best = memset(self->memory + reduction->best_at, 0xff, (size_t)fibres.count * sizeof *best);
-  uint64_t *keys = (uint64_t *)(self->memory + reduction->keys_at);
-  for (int64_t first = 0; first < fibres.count; first += together)
-    for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
-      const range piece = piece_from(reduction, position);
-      load_piece(reduction, self, (range){fibres.first + first, together}, piece, block);
-      lane_keys(reduction->lane, keys, block, piece.count * together, reduction->combiner == COMBINE_ARGMAX, true);
-      for (int64_t i = 0; i < piece.count; i++)
-        for (int64_t f = 0; f < together; f++)
-          if (keys[i * together + f] < best[first + f])
-            best[first + f] = keys[i * together + f], positions[first + f] = position + i;
-    }
+static void find_across_by_keys(const reduction *work, const worker *self, range fibres, int64_t *positions) {
+  uint64_t *best = memset(self->memory + work->partial_at, 0xff, (size_t)fibres.count * sizeof *best);
+  uint64_t *keys = (uint64_t *)(self->memory + work->keys_at);
+  char *block = self->memory + work->blocks_at[0];
+  for (int64_t position = 0; position < work->length; position += work->piece) {
+    const range piece = piece_from(work, position);
+    formula_run(work->operands[0], self, region_of(piece, fibres), block, fibres.count);
+    lane_keys(lane_of(work->type), keys, block, piece.count * fibres.count, work->combiner == COMBINE_ARGMAX, true);
+    for (int64_t i = 0; i < piece.count; i++)
+      for (int64_t f = 0; f < fibres.count; f++) {
+        const uint64_t key = keys[i * fibres.count + f];
+        positions[f] = key < best[f] ? position + i : positions[f];
+        best[f] = MIN(key, best[f]);
+      }
+  }
 }
 
 static void run_find_extreme(const void *state, worker *self, int64_t item) {
-  const reduction *reduction = state;
-  const range fibres = part_of(&reduction->fibres, item);
-  int64_t *positions = (int64_t *)(self->memory + reduction->totals_at);
-  if (!reduction->has_row_kernel || reduction->length > INT32_MAX)
-    find_by_keys(reduction, self, fibres, positions);
-  else if (!reduction->along_rows)
-    find_across_fibres(reduction, self, fibres, positions);
-  else
-    for (int64_t f = 0; f < fibres.count; f++) positions[f] = find_in_fibre(reduction, self, fibres.first + f);
-  formula_run(reduction->epilogue, self, region_of((range){0, 1}, fibres), positions, 0);
+  const reduction *work = state;
+  const range all = part_of(&work->fibres, item);
+  const bool floats = work->type == STOKER_FLOAT32 && work->length <= INT32_MAX;
+  int64_t *positions = memset(self->memory + work->totals_at, 0, (size_t)all.count * sizeof *positions);
+  for (range fibres = {all.first, 0}; (fibres = next_fibres(work, all, fibres.first + fibres.count)).count;)
+    (work->fold ? find_along_fibres
+     : floats   ? find_across_floats
+                : find_across_by_keys)(work, self, fibres, positions + (fibres.first - all.first));
+  formula_run(work->epilogue, self, region_of((range){0, 1}, all), positions, 0);
 }
 
-// ---- Prefixes ----
+// ---- Recording ----
 
-#define ADD_UP(type) \
-  for (type *x = elements, sum = *(type *)total; x < (type *)elements + count; x++) *x = sum += *x
-
-// Turns elements into running sums, from `total` on.
-static void add_up(lane lane, void *elements, int64_t count, const void *total) {
-  switch (lane) {
-    case LANE_F32: ADD_UP(float); break;
-    case LANE_F64: ADD_UP(double); break;
-    case LANE_I32: ADD_UP(uint32_t); break;
-    default: ADD_UP(uint64_t);
+// Chooses the fold, and gives the one or two terms that it takes.
+static folder *choose_fold(const reduction *work, const expression *x, const term **taken) {
+  const fibres_kernels *kernels = work->isa->fibres;
+  const term *terms = x->terms.items, *last = taken[0] = &LAST(x->terms);
+  if (work->type == STOKER_FLOAT32 && work->combiner == COMBINE_MAX && is_call(last, FN_ABS)) {
+    taken[0] = operand_of(terms, last, 0);
+    return kernels->largest_magnitude;
   }
-}
-
-// For too few fibres to fill a vector.
-static void run_running_sums(const void *state, worker *self, int64_t item) {
-  const reduction *reduction = state;
-  char *block = self->memory + reduction->block_at;
-  void *total = memset(self->memory + reduction->totals_at, 0, sizeof(uint64_t));
-  for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
-    const region where = region_of((range){item, 1}, piece_from(reduction, position));
-    formula_run(reduction->operand, self, where, block, 0);
-    add_up(reduction->lane, block, where.columns.count, total);
-    memcpy(total, lane_at(reduction->lane, block, where.columns.count - 1), (size_t)lane_size(reduction->lane));
-    formula_run(reduction->epilogue, self, where, block, 0);
+  if (work->type != STOKER_FLOAT32 || work->combiner != COMBINE_SUM || !is_call(last, FN_MUL))
+    return kernels->fold[work->type][function_of_combiner(work->combiner) - FN_ADD];
+  const term *a = operand_of(terms, last, 0), *b = operand_of(terms, last, 1);
+  if (a == b && is_call(a, FN_SUB)) {
+    taken[0] = operand_of(terms, a, 0), taken[1] = operand_of(terms, a, 1);
+    return kernels->sum_of_squared_differences;
   }
-}
-
-static void run_prefix(const void *state, worker *self, int64_t item) {
-  const reduction *reduction = state;
-  const range fibres = part_of(&reduction->fibres, item);
-  const int64_t bytes = fibres.count * lane_size(reduction->lane);
-  char *block = self->memory + reduction->block_at, *totals = self->memory + reduction->totals_at;
-  lane_fill(reduction->isa, reduction->lane, totals, fibres.count, reduction->identity);
-  for (int64_t position = 0; position < reduction->length; position += reduction->piece) {
-    const range piece = piece_from(reduction, position);
-    const char *before = totals;
-    load_piece(reduction, self, fibres, piece, block);
-    for (char *row = block; row < block + piece.count * bytes; before = row, row += bytes)
-      call_binary(reduction->combine, row, before, row, fibres.count);
-    memcpy(totals, before, (size_t)bytes);
-    formula_run(reduction->epilogue, self, region_of(piece, fibres), block, fibres.count);
-  }
-}
-
-static void record_reduction(recorder *in, const stage *stage, item_runner *run) {
-  const expression *x = stage->operands.items;
-  const axis_set all = axes_between(0, x->space.rank), axes = stage->as.reduce.axes;
-  const axis_list along = axes_by_stride(in, x, axes), across = axes_by_stride(in, x, all & ~axes);
-  const int64_t fibres = count_along(in, &x->space, ~axes);
-  reduction *state = NEW(in->arena, reduction);
-  *state = (reduction){.isa = in->isa,
-                       .lane = operand_lane(stage, 0),
-                       .combiner = stage->as.reduce.combiner,
-                       .identity = combiner_identity(stage->as.reduce.combiner, LAST(x->terms).type),
-                       .length = count_along(in, &x->space, axes)};
-  state->combine = find_combiner(in->isa, lane_type(state->lane), state->combiner);
-  const bool by_fibre = run == run_running_sums;
-  state->along_rows = by_fibre || (run != run_prefix && state->length >= LONG_FIBRE &&
-                                   HAS_AXIS(axes, axes_by_stride(in, x, all).axes[x->space.rank - 1]));
-  state->has_row_kernel = state->lane == LANE_F32 && state->combiner != COMBINE_PRODUCT;
-  expression loaded = *x;
-  state->of_magnitudes =
-      state->along_rows && state->has_row_kernel && state->combiner == COMBINE_MAX && is_call(&LAST(x->terms), FN_ABS);
-  if (state->of_magnitudes) loaded.terms.count = LAST(x->terms).operands[0] + 1;
-  state->operand =
-      formula_compile(in, &loaded, state->along_rows ? across : along, state->along_rows ? along : across, state->lane);
-  state->in_place = formula_only_copies(state->operand) && (state->along_rows || fibres >= LONG_FIBRE);
-  state->epilogue = formula_compile(in, &stage->epilogue, by_fibre ? across : along, by_fibre ? along : across,
-                                    run == run_find_extreme ? LANE_I64 : state->lane);
-
-  state->fibres = partition_for_threads(
-      in, partition_by_length(fibres, state->along_rows ? 1 : FIBRE_GRAIN, by_fibre ? 1 : WIDEST), 1, 1);
-  state->piece = state->along_rows ? BLOCK_ELEMENTS : BLOCK_ELEMENTS / MIN(fibres, WIDEST);  // whatever the threads
-  state->block_at = reserve(in, BLOCK_ELEMENTS, 8);
-  state->keys_at = reserve(in, BLOCK_ELEMENTS, 8);
-  state->totals_at = reserve(in, WIDEST, 8);
-  state->best_at = reserve(in, WIDEST, 8);
-  double cycles = (double)fibres * (double)state->length * (formula_cycles(state->operand) + 0.2);
-  // The pieces are combined in the same order either way.
-  const int64_t pieces = fibres * ceil_div(state->length, state->piece);
-  if (run == run_reduce && state->along_rows && fibres < in->threads && pieces >= 2 * in->threads) {
-    state->partials = NEW_ARRAY(in->arena, char, pieces *lane_size(state->lane));
-    add_job(in, run_piece, state, pieces, cycles);
-    cycles = 0;
-  }
-  add_job(in, run, state, state->fibres.parts, cycles);
+  if (a != b && (a->kind != TERM_LOAD || b->kind != TERM_LOAD)) return kernels->fold[work->type][0];
+  taken[0] = a, taken[1] = a == b ? NULL : b;
+  return kernels->sum_of_products;
 }
 
 void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const combiner how = stages[0]->as.reduce.combiner;
-  record_reduction(in, stages[0], how == COMBINE_ARGMIN || how == COMBINE_ARGMAX ? run_find_extreme : run_reduce);
-}
+  const stage *reduce = stages[0];
+  const expression *x = reduce->operands.items;
+  const axis_set all = axes_between(0, x->space.rank), axes = reduce->as.reduce.axes;
+  const axis_list along = axes_by_stride(in, x, axes), across = axes_by_stride(in, x, all & ~axes);
+  const int64_t fibres = count_along(in, &x->space, ~axes), length = count_along(in, &x->space, axes);
+  const combiner how = reduce->as.reduce.combiner;
+  const bool finds = how == COMBINE_ARGMIN || how == COMBINE_ARGMAX;
+  const bool folds = length >= LONG_FIBRE && HAS_AXIS(axes, axes_by_stride(in, x, all).axes[x->space.rank - 1]);
+  const term *taken[2] = {&LAST(x->terms)};
+  const stoker_type given = taken[0]->type;
+  const stoker_type type = given == STOKER_BOOL || (finds && !folds) ? lane_type(lane_of(given)) : held_as(given);
 
-void record_prefix(recorder *in, const kernel *chosen, stage *const *stages) {
-  (void)chosen;
-  const stage *work = stages[0];
-  const bool few = count_along(in, &work->epilogue.space, ~work->as.reduce.axes) < FEWEST_ABREAST;
-  record_reduction(in, work, few && work->as.reduce.combiner == COMBINE_SUM ? run_running_sums : run_prefix);
+  reduction *work = NEW(in->arena, reduction);
+  *work = (reduction){
+      in->isa,         type, type_size(type), how, combiner_identity(how, given), find_combiner(in->isa, type, how),
+      .length = length};
+  if (folds) work->fold = choose_fold(work, x, taken);
+  for (int k = 0; k < 2 && taken[k]; k++) {
+    const expression part = expression_up_to(x, taken[k]);
+    work->operands[k] = formula_compile_as(in, &part, folds ? across : along, folds ? along : across, type);
+    work->blocks_at[k] = reserve(in, BLOCK_BYTES, 1);
+  }
+  work->epilogue = formula_compile_as(in, &reduce->epilogue, along, across, finds ? STOKER_INT64 : type);
+
+  // Pieces do not depend on the threads, so neither does the rounding.
+  const int64_t block = BLOCK_BYTES / work->size, widest = finds && !folds ? WIDEST / 4 : WIDEST;
+  work->piece = folds ? block : finds || fibres < MANY_ABREAST ? block / MIN(fibres, widest) : MANY_ABREAST;
+  work->fibres = partition_for_threads(in, partition_by_length(fibres, folds ? 1 : FIBRE_GRAIN, widest), 1, 1);
+  work->totals_at = reserve(in, WIDEST, 8);
+  work->partial_at = reserve(in, WIDEST, 8);
+  work->keys_at = reserve(in, finds ? block : 0, 8);
+  double cycles = (double)fibres * (double)length * (formula_cycles(work->operands[0]) + 0.1);
+  const int64_t pieces = fibres * ceil_div(length, work->piece);
+  if (!finds && folds && fibres < in->threads && pieces >= 2 * in->threads) {
+    work->partials = NEW_ARRAY(in->arena, char, pieces * work->size);
+    add_job(in, run_piece, work, pieces, cycles);
+    cycles = 0;
+  }
+  add_job(in, finds ? run_find_extreme : run_reduce, work, work->fibres.parts, cycles);
 }

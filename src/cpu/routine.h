@@ -23,7 +23,8 @@
   X(SORT, sort)                     \
   X(NMS, nms)                       \
   X(BRGEMM, brgemm)                 \
-  X(PACKED_MATMUL, packed_matmul)
+  X(PACKED_MATMUL, packed_matmul)   \
+  X(PLANAR, planar)
 
 typedef enum routine {
 #define X(id, name) ROUTINE_##id,
@@ -67,7 +68,9 @@ bool bytes_apply(const stage *product);
 bool brgemm_suits(const instruction_set *isa, op op, const attributes *as, const shape *weights, bool bytes);
 bool brgemm_applies(const stage *product, const instruction_set *isa);
 bool packed_matmul_applies(const stage *product);
-// To a conv or a pool.
+// These three are of a conv or a pool.
+bool planar_suits(op op, const attributes *as, const shape *input, const shape *result);
+bool planar_applies(const stage *stage);
 bool depthwise_applies(const stage *stage, const instruction_set *isa);
 // The scratch with which its kernel can cover the next stage too, or NULL if it cannot.
 dim depthwise_sum_scratch(const stage *work, const stage *next);

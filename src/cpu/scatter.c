@@ -115,9 +115,7 @@ static void update_fibre(const scattering *scattering, const worker *self, int64
 
 static const void *fibre_piece(const formula *source, const worker *self, int64_t fibre, range piece,
                                int64_t block_at) {
-  if (formula_only_copies(source)) return formula_row_at(source, self, fibre, piece.first);
-  formula_run(source, self, region_of((range){fibre, 1}, piece), self->memory + block_at, 0);
-  return self->memory + block_at;
+  return formula_read(source, self, region_of((range){fibre, 1}, piece), self->memory + block_at).data;
 }
 
 // For single elements, whose fibres are few or do not lie side by side.

@@ -2,142 +2,160 @@
 // More go through a radix sort of them all.
 #include "cpu/routine.h"
 
-enum { PIECE = 1024, FEWEST_FOR_RADIX = 96, HEAP_SHARE = 24, DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
-
-typedef struct entry {
-  uint64_t key;
-  int64_t position;
-} entry;
+enum { PIECE = 1024, BLOCK_ELEMENTS = 8192, FIBRES_IN_A_LINE = 16, FEWEST_FOR_RADIX = 96, HEAP_SHARE = 48 };
 
 typedef struct sorting {
+  const instruction_set *isa;
   lane lane;
   bool descending, by_radix;
   const formula *operand, *epilogue;
   partition fibres;
-  int64_t length, kept;
-  int64_t elements_at, keys_at, entries_at;
+  int64_t length, piece, kept;
+  int64_t elements_at, keys_at, entries_at, positions_at;
 } sorting;
 
-static void *load_piece(const sorting *sorting, const worker *self, range fibre, range piece) {
-  void *elements = self->memory + sorting->elements_at;
-  formula_run(sorting->operand, self, region_of(fibre, piece), elements, 0);
-  return elements;
-}
-
-static const uint64_t *keys_of(const sorting *sorting, const worker *self, const void *elements, int64_t count) {
-  uint64_t *keys = (uint64_t *)(self->memory + sorting->keys_at);
-  lane_keys(sorting->lane, keys, elements, count, sorting->descending, false);
-  return keys;
+static range piece_from(const sorting *work, int64_t first) {
+  return (range){first, MIN(work->piece, work->length - first)};
 }
 
 // ---- By a heap ----
 
-static bool is_worse(entry a, entry b) { return a.key != b.key ? a.key > b.key : a.position > b.position; }
+// The key is in the high half, and the position in the low.
+typedef unsigned __int128 entry;
 
 // Puts `moved` at or below `hole`, in a heap whose root is its worst entry.
-static void sink(entry *heap, int64_t count, int64_t hole, entry moved) {
+static inline void sink(entry *heap, int64_t count, int64_t hole, entry moved) {
   for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
-    child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
-    if (!is_worse(heap[child], moved)) break;
+    child += (child + 1 < count) & (heap[MIN(child + 1, count - 1)] > heap[child]);
+    if (heap[child] < moved) break;
     heap[hole] = heap[child];
   }
   heap[hole] = moved;
 }
 
-static void offer(entry *heap, int64_t capacity, entry next) {
-  if (next.position >= capacity) {
-    if (next.key < heap->key) sink(heap, capacity, 0, next);
-    return;
-  }
-  // The heap fills from its leaves up.
-  sink(heap, capacity, capacity - 1 - next.position, next);
+// The heap fills from its leaves up.
+static inline void offer(entry *heap, int64_t capacity, uint64_t key, int64_t position) {
+  const entry next = (entry)key << 64 | (uint64_t)position;
+  if (position < capacity || next < *heap) sink(heap, capacity, MAX(capacity - 1 - position, 0), next);
 }
 
-static const entry *sort_by_heap(const sorting *sorting, const worker *self, range fibre) {
-  entry *heap = (entry *)(self->memory + sorting->entries_at);
-  for (int64_t position = 0; position < sorting->length; position += PIECE) {
-    const range piece = {position, MIN(PIECE, sorting->length - position)};
-    const uint64_t *keys = keys_of(sorting, self, load_piece(sorting, self, fibre, piece), piece.count);
-    for (int64_t i = 0; i < piece.count; i++) offer(heap, sorting->kept, (entry){keys[i], position + i});
+static void offer_by_keys(const sorting *work, const worker *self, entry *heap, const void *x, range piece) {
+  uint64_t *keys = (uint64_t *)(self->memory + work->keys_at);
+  lane_keys(work->lane, keys, x, piece.count, work->descending, false);
+  for (int64_t i = 0; i < piece.count; i++) offer(heap, work->kept, keys[i], piece.first + i);
+}
+
+// Once the heap is full, vectors pass over the elements that cannot beat its worst.
+static void offer_floats(const sorting *work, entry *heap, const char *x, range piece) {
+  const uint32_t flip = work->descending ? UINT32_MAX : 0;
+  for (int64_t i = 0, count; i < piece.count; i += count) {
+    const int64_t position = piece.first + i, vacant = work->kept - position;
+    count = MIN(MIN(piece.count - i, 64), vacant > 0 ? vacant : MAX(position, 16));
+    uint64_t marks = UINT64_MAX >> (64 - count);
+    if (vacant <= 0)
+      marks = work->isa->fibres->mark_beyond((const float *)(x + 4 * i), count,
+                                             float_of_key((uint32_t)(*heap >> 64) ^ flip), work->descending);
+    for (; marks; marks &= marks - 1) {
+      float element;
+      memcpy(&element, x + 4 * (i + __builtin_ctzll(marks)), sizeof element);
+      offer(heap, work->kept, key_of_float(element, UINT32_MAX) ^ flip, position + __builtin_ctzll(marks));
+    }
   }
-  for (int64_t count = sorting->kept - 1; count > 0; count--) {
-    const entry last = heap[count];
-    heap[count] = heap[0];
-    sink(heap, count, 0, last);
+}
+
+static void empty_heap(entry *heap, int64_t count, int64_t *positions) {
+  for (; count; count--) {
+    positions[count - 1] = (int64_t)*heap;
+    sink(heap, count - 1, 0, heap[count - 1]);
   }
-  return heap;
+}
+
+static void sort_by_heaps(const sorting *work, const worker *self, range fibres, int64_t *positions) {
+  entry *heaps = (entry *)(self->memory + work->entries_at);
+  for (int64_t position = 0; position < work->length; position += work->piece) {
+    const range piece = piece_from(work, position);
+    const row_set rows = formula_read(work->operand, self, region_of(fibres, piece), self->memory + work->elements_at);
+    for (int64_t f = 0; f < fibres.count; f++)
+      work->lane == LANE_F32 ? offer_floats(work, heaps + f * work->kept, row_of(rows, f), piece)
+                             : offer_by_keys(work, self, heaps + f * work->kept, row_of(rows, f), piece);
+  }
+  for (int64_t f = 0; f < fibres.count; f++) empty_heap(heaps + f * work->kept, work->kept, positions + f * work->kept);
 }
 
 // ---- By radix ----
 
-static void sort_by_digit(const entry *from, entry *to, int64_t count, int shift) {
-  int64_t starts[DIGITS + 1] = {0};
-  for (int64_t i = 0; i < count; i++) starts[(from[i].key >> shift) % DIGITS + 1]++;
-  for (int digit = 1; digit < DIGITS; digit++) starts[digit] += starts[digit - 1];
-  for (int64_t i = 0; i < count; i++) to[starts[(from[i].key >> shift) % DIGITS]++] = from[i];
+// Sorts words by the low `bits` of their high halves, from the lowest digit up. Returns which of the two holds them.
+static uint64_t *sort_words(uint64_t *words, uint64_t *spare, int64_t count, int bits) {
+  enum { MOST_DIGIT_BITS = 11 };
+  const int passes = (int)ceil_div(bits, count < 4 << MOST_DIGIT_BITS ? 8 : MOST_DIGIT_BITS),
+            width = (int)ceil_div(bits, passes);
+  const uint32_t mask = (1u << width) - 1;
+  for (int shift = 32; shift < 32 + bits; shift += width) {
+    uint32_t starts[1 << MOST_DIGIT_BITS], total = 0;
+    memset(starts, 0, (mask + 1) * sizeof *starts);
+    for (int64_t i = 0; i < count; i++) starts[words[i] >> shift & mask]++;
+    for (uint32_t digit = 0; digit <= mask; digit++) total += starts[digit], starts[digit] = total - starts[digit];
+    for (int64_t i = 0; i < count; i++) spare[starts[words[i] >> shift & mask]++] = words[i];
+    uint64_t *const sorted = spare;
+    spare = words, words = sorted;
+  }
+  return words;
 }
 
-// From the lowest digit up, leaving out the bits in which all keys agree.
-static const entry *sort_by_radix(const sorting *sorting, const worker *self, range fibre) {
-  entry *sorted = (entry *)(self->memory + sorting->entries_at), *spare = sorted + sorting->length;
-  uint64_t differing = 0;
-  for (int64_t position = 0; position < sorting->length; position += PIECE) {
-    const range piece = {position, MIN(PIECE, sorting->length - position)};
-    const uint64_t *keys = keys_of(sorting, self, load_piece(sorting, self, fibre, piece), piece.count);
-    for (int64_t i = 0; i < piece.count; i++) {
-      sorted[position + i] = (entry){keys[i], position + i};
-      differing |= keys[i] ^ sorted->key;
-    }
+// A word has 32 bits of a key above its position. Bits in which all keys agree are left out.
+static void sort_by_radix(const sorting *work, const worker *self, range fibre, int64_t *positions) {
+  const int64_t length = work->length;
+  uint64_t *keys = (uint64_t *)(self->memory + work->keys_at), differing = 0;
+  uint64_t *const both = (uint64_t *)(self->memory + work->entries_at), *words = both;
+  for (int64_t position = 0; position < length; position += work->piece) {
+    const range piece = piece_from(work, position);
+    const row_set row = formula_read(work->operand, self, region_of(fibre, piece), self->memory + work->elements_at);
+    lane_keys(work->lane, keys + position, row.data, piece.count, work->descending, false);
   }
+  for (int64_t i = 0; i < length; i++) differing |= keys[i] ^ keys[0], words[i] = (uint64_t)i;
   while (differing) {
     const int shift = __builtin_ctzll(differing);
-    entry *const from = sorted;
-    sort_by_digit(from, spare, sorting->length, shift);
-    sorted = spare, spare = from;
-    differing &= ~((uint64_t)(DIGITS - 1) << shift);
+    for (int64_t i = 0; i < length; i++) words[i] = keys[(uint32_t)words[i]] >> shift << 32 | (uint32_t)words[i];
+    words = sort_words(words, words == both ? both + length : both, length,
+                       32 - __builtin_clz((uint32_t)(differing >> shift)));
+    differing &= ~((uint64_t)UINT32_MAX << shift);
   }
-  return sorted;
+  for (int64_t i = 0; i < work->kept; i++) positions[i] = (uint32_t)words[i];
 }
 
 // ---- Items ----
 
-static void sort_fibre(const sorting *sorting, const worker *self, range fibre) {
-  const entry *sorted = (sorting->by_radix ? sort_by_radix : sort_by_heap)(sorting, self, fibre);
-  int64_t *positions = (int64_t *)(self->memory + sorting->elements_at);
-  for (int64_t position = 0; position < sorting->kept; position += PIECE) {
-    const range piece = {position, MIN(PIECE, sorting->kept - position)};
-    for (int64_t i = 0; i < piece.count; i++) positions[i] = sorted[position + i].position;
-    formula_run(sorting->epilogue, self, region_of(fibre, piece), positions, 0);
-  }
-}
-
 static void run_sort(const void *state, worker *self, int64_t item) {
-  const sorting *sorting = state;
-  const range fibres = part_of(&sorting->fibres, item);
-  for (int64_t f = 0; f < fibres.count; f++) sort_fibre(sorting, self, (range){fibres.first + f, 1});
+  const sorting *work = state;
+  const range fibres = part_of(&work->fibres, item);
+  int64_t *positions = (int64_t *)(self->memory + work->positions_at);
+  (work->by_radix ? sort_by_radix : sort_by_heaps)(work, self, fibres, positions);
+  formula_run(work->epilogue, self, region_of(fibres, (range){0, work->kept}), positions, work->kept);
 }
 
 void record_sort(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const stage *work = stages[0];
-  const expression *x = work->operands.items;
-  const axis_set axis = AXIS(work->as.sort.axis);
-  const axis_list across = axes_by_stride(in, x, axes_between(0, x->space.rank) & ~axis);
-  const int64_t fibres = count_along(in, &x->space, ~axis);
-  sorting *state = NEW(in->arena, sorting);
-  *state = (sorting){.lane = operand_lane(work, 0),
-                     .descending = work->as.sort.descending,
-                     .length = count_along(in, &x->space, axis)};
-  state->kept = MIN(count_along(in, &work->epilogue.space, axis), state->length);
-  if (!state->kept) return;
-  state->operand = formula_compile(in, x, across, list_axes(axis), state->lane);
-  state->epilogue = formula_compile(in, &work->epilogue, across, list_axes(axis), LANE_I64);
-  state->fibres = partition_by_length(fibres, 1, PIECE / state->length);
-  state->elements_at = reserve(in, PIECE, 8);
-  state->keys_at = reserve(in, PIECE, 8);
-  state->by_radix = state->kept >= FEWEST_FOR_RADIX && state->kept >= state->length / HEAP_SHARE;
-  state->entries_at =
-      reserve(in, state->by_radix ? state->length : state->kept, (state->by_radix ? 2 : 1) * sizeof(entry));
-  add_job(in, run_sort, state, state->fibres.parts,
-          (double)fibres * (5 * (double)state->length + 100 * (double)state->kept));
+  const stage *sort = stages[0];
+  const expression *x = sort->operands.items;
+  const axis_set all = axes_between(0, x->space.rank), axis = AXIS(sort->as.sort.axis);
+  const axis_list across = axes_by_stride(in, x, all & ~axis);
+  const int64_t fibres = count_along(in, &x->space, ~axis), length = count_along(in, &x->space, axis);
+  const int64_t kept = MIN(count_along(in, &sort->epilogue.space, axis), length);
+  if (!kept) return;
+  const bool by_radix = kept >= FEWEST_FOR_RADIX && kept >= length / HEAP_SHARE && length <= INT32_MAX;
+  sorting *work = NEW(in->arena, sorting);
+  *work = (sorting){in->isa, operand_lane(sort, 0), sort->as.sort.descending, by_radix, .length = length, .kept = kept};
+  work->operand = formula_compile(in, x, across, list_axes(axis), work->lane);
+  work->epilogue = formula_compile(in, &sort->epilogue, across, list_axes(axis), LANE_I64);
+  // Fibres that lie across memory are taken a cache line's worth at a time.
+  const bool adjacent = HAS_AXIS(axis, axes_by_stride(in, x, all).axes[x->space.rank - 1]);
+  work->fibres = partition_by_length(fibres, adjacent || by_radix ? 1 : FIBRES_IN_A_LINE,
+                                     by_radix ? 1 : BLOCK_ELEMENTS / 2 / length);
+  const int64_t together = longest_part(&work->fibres);
+  work->piece = MIN(PIECE, BLOCK_ELEMENTS / together);
+  work->elements_at = reserve(in, BLOCK_ELEMENTS, 8);
+  work->keys_at = reserve(in, by_radix ? length : PIECE, 8);
+  work->entries_at = reserve(in, by_radix ? length : together * kept, sizeof(entry));
+  work->positions_at = by_radix ? work->keys_at : reserve(in, together * kept, 8);
+  add_job(in, run_sort, work, work->fibres.parts, (double)fibres * ((double)length + 100 * (double)kept));
 }

@@ -9,6 +9,12 @@ static inline const term *operand_of(const term *terms, const term *current, int
   return &terms[current->operands[index]];
 }
 
+// The expression that ends at one of its terms, and stores nothing.
+static inline expression expression_up_to(const expression *whole, const term *last) {
+  const int count = (int)(last - whole->terms.items) + 1;
+  return (expression){whole->space, .terms = {whole->terms.items, count, count}};
+}
+
 // For fn(x, number) or fn(number, x) in floating point, returns x; else NULL.
 const term *beside_number(const term *terms, const term *current, function fn, float *number);
 // Whether a float is a whole literal, or cast from an integer.

@@ -4,6 +4,10 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
                  void *to) {
   for (int64_t c = 0; c < where.columns.count; c += kernels->panel) {
     const int64_t left = where.columns.count - c;
+    // The spare lanes are multiplied too, and whatever was left there may be subnormal, which is very slow.
+    if (left < panel_pitch(kernels, left))
+      memset(lane_at(element, to, c * where.rows.count), 0,
+             (size_t)(where.rows.count * panel_pitch(kernels, left) * lane_size(element)));
     formula_run(source, self,
                 (region){where.rows, {where.columns.first + c, MIN(left, kernels->panel)}, where.row_step},
                 lane_at(element, to, c * where.rows.count), panel_pitch(kernels, left));

@@ -11,19 +11,30 @@ typedef struct cursor {
 
 typedef vec vector_function(const vec *operands);
 
-INLINE cursor open_row(const operation *work, int k, int64_t row, vec *copies) {
-  const float *start = row_of(work->in[k], row);
-  if (!(work->repeated >> k & 1)) return (cursor){start, 1};
+INLINE vec first_of_row(const operation *work, int k, int64_t row) {
   int32_t bits;
-  memcpy(&bits, start, sizeof bits);
-  *copies = (vec)(bits + (ivec){0});
+  memcpy(&bits, row_of(work->in[k], row), sizeof bits);
+  return (vec)(bits + (ivec){0});
+}
+
+INLINE cursor open_row(const operation *work, int k, int64_t row, vec *copies) {
+  if (!(work->repeated >> k & 1)) return (cursor){row_of(work->in[k], row), 1};
+  *copies = first_of_row(work, k, row);
   return (cursor){(const float *)copies, 0};
 }
 
-INLINE vec apply_at(vector_function *fn, int arity, const cursor *in, int64_t ahead, int64_t count) {
+// Operands from `moving` on are known to be repeated, and stay in registers.
+typedef struct walk {
+  int arity, moving;
+  cursor in[MOST_OPERANDS];
+  vec held[MOST_OPERANDS];
+} walk;
+
+INLINE vec apply_at(vector_function *fn, const walk *along, int64_t ahead, int64_t count) {
   vec x[MOST_OPERANDS];
   UNROLLED
-    for (int k = 0; k < arity; k++) x[k] = load_up_to(in[k].next + ahead * in[k].step, count);
+    for (int k = 0; k < along->arity; k++)
+      x[k] = k < along->moving ? load_up_to(along->in[k].next + ahead * along->in[k].step, count) : along->held[k];
   return fn(x);
 }
 
@@ -33,23 +44,42 @@ INLINE void advance(cursor *in, int arity, int64_t count) {
 }
 
 // The last vector of a row overlaps the one before. It is computed first, since the result may replace an operand.
-INLINE void run_rows(const operation *given, int arity, vector_function *fn) {
-  const operation work = *given;
-  const int64_t last = MAX(work.columns - LANES, 0);
-  for (int64_t r = 0; r < work.rows && work.columns; r++) {
+INLINE void walk_rows(const operation *given, int arity, int moving, vector_function *fn) {
+  // A copy that no store can touch.
+  operation own, *work = &own;
+  own.out = given->out, own.rows = given->rows, own.columns = given->columns, own.repeated = given->repeated;
+  UNROLLED
+    for (int k = 0; k < arity; k++) own.in[k].data = given->in[k].data, own.in[k].row_bytes = given->in[k].row_bytes;
+  const int64_t rows = work->rows, columns = work->columns, last = MAX(columns - LANES, 0);
+  for (int64_t r = 0; r < rows && columns; r++) {
     vec copies[MOST_OPERANDS];
-    cursor in[MOST_OPERANDS];
+    walk along;
+    along.arity = arity, along.moving = moving;
     UNROLLED
-      for (int k = 0; k < arity; k++) in[k] = open_row(&work, k, r, &copies[k]);
-    float *out = row_of(work.out, r), *const end = out + last;
-    const vec ending = apply_at(fn, arity, in, last, work.columns);
-    for (; end - out > LANES; out += 2 * LANES, advance(in, arity, 2 * LANES)) {
-      const vec low = apply_at(fn, arity, in, 0, LANES), high = apply_at(fn, arity, in, LANES, LANES);
+      for (int k = 0; k < arity; k++) {
+        if (k < moving)
+          along.in[k] = open_row(work, k, r, &copies[k]);
+        else
+          along.held[k] = first_of_row(work, k, r);
+      }
+    float *out = row_of(work->out, r), *const end = out + last;
+    const vec ending = apply_at(fn, &along, last, columns);
+    for (; end - out > LANES; out += 2 * LANES, advance(along.in, moving, 2 * LANES)) {
+      const vec low = apply_at(fn, &along, 0, LANES), high = apply_at(fn, &along, LANES, LANES);
       store(out, low), store(out + LANES, high);
     }
-    if (out < end) store(out, apply_at(fn, arity, in, 0, LANES));
-    store_up_to(end, ending, work.columns);
+    if (out < end) store(out, apply_at(fn, &along, 0, LANES));
+    store_up_to(end, ending, columns);
   }
+}
+
+INLINE bool repeats_all_but_first(const operation *work, int arity) { return work->repeated == (1u << arity) - 2; }
+
+INLINE void run_rows(const operation *work, int arity, vector_function *fn) {
+  if (arity > 2 && repeats_all_but_first(work, arity))
+    walk_rows(work, arity, 1, fn);
+  else
+    walk_rows(work, arity, arity, fn);
 }
 
 // `formula` is in terms of the vectors x[0], x[1] and so on.
@@ -99,6 +129,9 @@ BINARY_CALLS(X)
 PAIRS(X)
 #undef X
 
+VECTOR_PRIMITIVE(magnitude_plus, 2, magnitude(x[0]) + x[1])
+VECTOR_PRIMITIVE(two_products, 5, apply_MUL(x[0], x[1]) + apply_MUL(x[2] * x[3], x[4]))
+VECTOR_PRIMITIVE(ramp, 5, at_most(x[4], at_least(x[3], apply_MUL(x[0], x[1]) + x[2])))
 VECTOR_PRIMITIVE(select_less, 4, choose(x[0] < x[1], x[2], x[3]))
 
 INLINE void dequantize(const operation *given, bool is_signed) {
@@ -118,43 +151,64 @@ INLINE void dequantize(const operation *given, bool is_signed) {
   }
 }
 
-INLINE vec clamped_code(const cursor *in, int64_t ahead, int64_t count, bool is_signed, bool divides) {
+static void dequantize_uint8(const operation *work) { dequantize(work, false); }
+static void dequantize_int8(const operation *work) { dequantize(work, true); }
+
+// ---- Results that are bytes ----
+
+typedef enum byte_result {
+  EQUALS,
+  IS_LESS,
+  IS_AT_MOST,
+  TIMES_TO_UINT8,
+  OVER_TO_UINT8,
+  TIMES_TO_INT8,
+  OVER_TO_INT8
+} byte_result;
+
+INLINE int arity_of(byte_result what) { return what >= TIMES_TO_UINT8 ? 3 : 2; }
+
+// A mask, or a code that is still a float.
+INLINE vec wide_result(byte_result what, const cursor *in, int64_t ahead, int64_t count) {
   if (count <= 0) return (vec){0};
   vec x[3];
   UNROLLED
-    for (int k = 0; k < 3; k++) x[k] = load_up_to(in[k].next + ahead * in[k].step, count);
-  const vec shifted = vec_round(divides ? x[0] / x[1] : x[0] * x[1]) + x[2];
-  return at_most(splat(is_signed ? 127 : 255), at_least(splat(is_signed ? -128 : 0), shifted));
+    for (int k = 0; k < arity_of(what); k++) x[k] = load_up_to(in[k].next + ahead * in[k].step, count);
+  if (what < TIMES_TO_UINT8) return (vec)(what == EQUALS ? x[0] == x[1] : what == IS_LESS ? x[0] < x[1] : x[0] <= x[1]);
+  const float lowest = what >= TIMES_TO_INT8 ? -128 : 0;
+  const vec scaled = what == OVER_TO_UINT8 || what == OVER_TO_INT8 ? x[0] / x[1] : x[0] * x[1];
+  return at_most(splat(lowest + 255), at_least(splat(lowest), vec_round(scaled) + x[2]));
 }
 
-INLINE byte_vec quantize_vectors(const cursor *in, int64_t count, bool is_signed, bool divides) {
-  vec codes[4];
+INLINE byte_vec byte_results(byte_result what, const cursor *in, int64_t count) {
+  vec x[4];
   UNROLLED
-    for (int i = 0; i < 4; i++) codes[i] = clamped_code(in, i * LANES, count - i * LANES, is_signed, divides);
-  return round_to_bytes(codes[0], codes[1], codes[2], codes[3]);
+    for (int i = 0; i < 4; i++) x[i] = wide_result(what, in, i * LANES, count - i * LANES);
+  return what >= TIMES_TO_UINT8 ? round_to_bytes(x[0], x[1], x[2], x[3])
+                                : masks_to_bools((ivec)x[0], (ivec)x[1], (ivec)x[2], (ivec)x[3]);
 }
 
-INLINE void quantize(const operation *given, bool is_signed, bool divides) {
-  const operation work = *given;
-  for (int64_t r = 0; r < work.rows; r++) {
+INLINE void run_to_bytes(const operation *work, byte_result what) {
+  for (int64_t r = 0; r < work->rows; r++) {
     vec copies[3];
     cursor in[3];
     UNROLLED
-      for (int k = 0; k < 3; k++) in[k] = open_row(&work, k, r, &copies[k]);
-    uint8_t *out = row_of(work.out, r);
-    int64_t left = work.columns;
-    for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, out += VECTOR_BYTES, advance(in, 3, VECTOR_BYTES))
-      store_bytes(out, quantize_vectors(in, VECTOR_BYTES, is_signed, divides), VECTOR_BYTES);
-    if (left) store_bytes(out, quantize_vectors(in, left, is_signed, divides), left);
+      for (int k = 0; k < arity_of(what); k++) in[k] = open_row(work, k, r, &copies[k]);
+    uint8_t *out = row_of(work->out, r);
+    int64_t left = work->columns;
+    for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, out += VECTOR_BYTES, advance(in, arity_of(what), VECTOR_BYTES))
+      store_bytes(out, byte_results(what, in, VECTOR_BYTES), VECTOR_BYTES);
+    if (left) store_bytes(out, byte_results(what, in, left), left);
   }
 }
 
-static void dequantize_uint8(const operation *work) { dequantize(work, false); }
-static void dequantize_int8(const operation *work) { dequantize(work, true); }
-static void multiply_to_uint8(const operation *work) { quantize(work, false, false); }
-static void divide_to_uint8(const operation *work) { quantize(work, false, true); }
-static void multiply_to_int8(const operation *work) { quantize(work, true, false); }
-static void divide_to_int8(const operation *work) { quantize(work, true, true); }
+static void float_EQUAL(const operation *work) { run_to_bytes(work, EQUALS); }
+static void float_LESS(const operation *work) { run_to_bytes(work, IS_LESS); }
+static void float_LESS_EQUAL(const operation *work) { run_to_bytes(work, IS_AT_MOST); }
+static void multiply_to_uint8(const operation *work) { run_to_bytes(work, TIMES_TO_UINT8); }
+static void divide_to_uint8(const operation *work) { run_to_bytes(work, OVER_TO_UINT8); }
+static void multiply_to_int8(const operation *work) { run_to_bytes(work, TIMES_TO_INT8); }
+static void divide_to_int8(const operation *work) { run_to_bytes(work, OVER_TO_INT8); }
 
 // ---- 16-bit floats ----
 
@@ -222,9 +276,13 @@ static void narrow_to_half(const operation *work) { convert_halves(work, false);
 #define PAIR_ENTRY(inner, outer) [FN_##inner - FN_ADD][FN_##outer - FN_ADD] = inner##_then_##outer,
 
 const elementwise_kernels FOR_THIS_ISA(elementwise) = {
-    .calls = {UNARY_CALLS(UNARY_ENTRY) BINARY_CALLS(BINARY_ENTRY)},
+    .calls = {UNARY_CALLS(UNARY_ENTRY) BINARY_CALLS(BINARY_ENTRY) BINARY_ENTRY(EQUAL) BINARY_ENTRY(LESS)
+                  BINARY_ENTRY(LESS_EQUAL)},
     .pairs = {PAIRS(PAIR_ENTRY)},
     .select_less = select_less,
+    .ramp = ramp,
+    .magnitude_plus = magnitude_plus,
+    .two_products = two_products,
     .dequantize = {dequantize_uint8, dequantize_int8},
     .quantize = {{multiply_to_uint8, divide_to_uint8}, {multiply_to_int8, divide_to_int8}},
     .widen_half = widen_half,

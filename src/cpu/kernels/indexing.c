@@ -1,5 +1,5 @@
 // Following indices: into offsets, and to the corners of bilinear samples.
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/vector_gather.h"
 
 static bool add_indices(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step) {
   if (limit > INT32_MAX || step < 0 || step > INT32_MAX) return false;
@@ -20,41 +20,6 @@ static bool scale_indices(int32_t *offsets, const int64_t *indices, int64_t coun
 }
 
 // ---- Bilinear sampling ----
-
-INLINE vec gather(const float *from, ivec offsets) {
-#if defined(__AVX512F__)
-  return _mm512_i32gather_ps((__m512i)offsets, from, 4);
-#elif defined(__AVX2__)
-  return _mm256_i32gather_ps(from, (__m256i)offsets, 4);
-#else
-  return (vec){from[offsets[0]], from[offsets[1]], from[offsets[2]], from[offsets[3]]};
-#endif
-}
-
-// Gives the elements at the offsets and those after them, for little more than the cost of one gather.
-INLINE void gather_pairs(const float *from, ivec offsets, vec *firsts, vec *seconds) {
-#ifdef __AVX2__
-  // Shuffles work on each 128 bits apart, so each gather takes two lanes out of every four.
-  typedef long long half __attribute__((vector_size(2 * LANES)));
-  const ivec lanes = lane_indices(), order = (lanes & 1) | ((lanes << 1) & (LANES - 4)) | ((lanes >= LANES / 2) & 2);
-  union {
-    vec whole;
-    half halves[2];
-  } split = {permute((vec)offsets, order)};
-#ifdef __AVX512F__
-  const vec low = (vec)_mm512_i32gather_pd(split.halves[0], from, 4),
-            high = (vec)_mm512_i32gather_pd(split.halves[1], from, 4);
-  *firsts = _mm512_shuffle_ps(low, high, 0x88), *seconds = _mm512_shuffle_ps(low, high, 0xdd);
-#else
-  const void *pairs = from;
-  const vec low = (vec)_mm256_i32gather_pd(pairs, split.halves[0], 4),
-            high = (vec)_mm256_i32gather_pd(pairs, split.halves[1], 4);
-  *firsts = _mm256_shuffle_ps(low, high, 0x88), *seconds = _mm256_shuffle_ps(low, high, 0xdd);
-#endif
-#else
-  *firsts = gather(from, offsets), *seconds = gather(from + 1, offsets);
-#endif
-}
 
 typedef struct tap {
   vec weight;
@@ -108,23 +73,18 @@ static void blend_planes(const bilinear_points work) {
         lines[i] = tap_of_points(work.line_weights[i], work.lines_inside[i], p, left);
         pixels[i] = tap_of_points(work.pixel_weights[i], work.pixels_inside[i], p, left);
       }
-    ivec offsets[4];
+    int32_t offsets[4][LANES];
     UNROLLED
       for (int i = 0; i < 4; i++)
-        offsets[i] = (ivec)load_up_to((const float *)work.starts + p, left) +
-                     (ivec)load_up_to((const float *)work.lines[i / 2] + p, left) +
-                     (ivec)load_up_to((const float *)work.pixels[i % 2] + p, left);
-    const bool adjacent = !lanes_set(offsets[1] != offsets[0] + 1);
+        store((float *)offsets[i], (vec)((ivec)load_up_to((const float *)work.starts + p, left) +
+                                         (ivec)load_up_to((const float *)work.lines[i / 2] + p, left) +
+                                         (ivec)load_up_to((const float *)work.pixels[i % 2] + p, left)));
+    const bool adjacent = !lanes_set(load_offsets(offsets[1]) != load_offsets(offsets[0]) + 1);
     for (int64_t c = 0; c < work.channels; c++) {
       const float *plane = work.table + c * work.channel_step;
       vec corners[4];
-      UNROLLED
-        for (int i = 0; i < 4; i += 2) {
-          if (adjacent)
-            gather_pairs(plane, offsets[i], &corners[i], &corners[i + 1]);
-          else
-            corners[i] = gather(plane, offsets[i]), corners[i + 1] = gather(plane, offsets[i + 1]);
-        }
+      gather_both(plane, offsets[0], offsets[1], adjacent, corners);
+      gather_both(plane, offsets[2], offsets[3], adjacent, corners + 2);
       store_up_to(work.out + c * work.count + p, weigh_corners(corners, lines, pixels), left);
     }
   }

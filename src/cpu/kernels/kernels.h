@@ -29,7 +29,7 @@ static inline void *row_of(row_set rows, int64_t row) { return rows.data + row *
 
 // ---- Elementwise ----
 
-enum { MOST_OPERANDS = 4 };
+enum { MOST_OPERANDS = 5 };
 
 // A function of each element of some rows, none of which need be aligned. `out` may be an operand of its own type.
 // A bool is a byte, which is true unless it is 0; results are 0 or 1.
@@ -49,6 +49,9 @@ typedef struct elementwise_kernels {
   // Compounds, which save passes through memory:
   primitive *pairs[ARITHMETIC_COUNT][ARITHMETIC_COUNT];  // outer(inner(a, b), c), by inner and outer from FN_ADD on
   primitive *select_less;                                // a < b ? c : d
+  primitive *magnitude_plus;                             // |a| + b
+  primitive *two_products;                               // a * b + c * d * e
+  primitive *ramp;                                       // a * b + c, kept from d to e, which are not NaN
   primitive *dequantize[2];                              // (a - b) * c, of a UINT8 or an INT8 that is not repeated
   primitive *quantize[2][2];                             // to UINT8 or INT8: round(a * b or a / b) + c, saturated
   primitive *widen_half, *widen_bfloat, *narrow_to_half, *narrow_to_bfloat;
@@ -56,7 +59,7 @@ typedef struct elementwise_kernels {
 
 enum { NATIVE_TYPES = STOKER_UINT64 + 1 };
 
-// On the other types that C has, and those on FP32 that take or give a bool or need the C library.
+// On the other types that C has, and those on FP32 that take a bool or work in FP64.
 typedef struct typed_kernels {
   primitive *calls[NATIVE_TYPES][FUNCTION_COUNT];  // by the type of the last operand
   primitive *casts[NATIVE_TYPES][NATIVE_TYPES];    // from, to
@@ -64,9 +67,29 @@ typedef struct typed_kernels {
 
 // ---- Movement ----
 
+// The two grids have elements of one size, and do not overlap.
+typedef struct copy_work {
+  grid to, from;
+  int64_t rows, columns;
+} copy_work;
+
+typedef void mover(const copy_work *);
+
+enum { MOST_WAYS = 4, SHORTEST_VECTOR = 16 };
+
+// Except in the last, the stores are adjacent along rows. A side is long if it has SHORTEST_VECTOR bytes.
+typedef struct movers {
+  mover *rows;                       // so are the loads
+  mover *fill;                       // each long row repeats one element
+  mover *transpose;                  // the loads are adjacent down columns, and both sides are long
+  mover *interleave[MOST_WAYS + 1];  // likewise, but by the number of columns, and the stores have no gaps
+  mover *spaced[MOST_WAYS + 1];      // by the step of the loads, from 2 on
+  mover *reverse;                    // that step is -1
+  mover *singly;
+} movers;
+
 typedef struct movement_kernels {
-  // By the size of an element. The two must not overlap.
-  void (*copy[9])(const grid *to, const grid *from, int64_t rows, int64_t columns);
+  movers by_size[4];  // of 1, 2, 4 and 8 bytes
   void (*count_up)(int64_t *to, int64_t first, int64_t step, int64_t count);
   // Cuts rows of `bytes` into chunks of BRGEMM_BYTES, the last padded with zeros, and puts like chunks one after
   // another.
@@ -361,8 +384,6 @@ typedef struct depthwise_kernels {
 
 // ---- Rows of FP32 ----
 
-typedef enum extremum { OF_VALUES, OF_NEGATIONS, OF_MAGNITUDES } extremum;
-
 typedef struct row_kernels {
   // x = exp(x - the largest of all x and `extra`). Returns their sum, the extra's included; 0 if all are -infinity.
   float (*exponentiate)(float *x, int64_t count, float extra);
@@ -370,22 +391,63 @@ typedef struct row_kernels {
   void (*scale_and_add)(float *x, const float *addend, int64_t count, float factor);
   // `to` may be `x`.
   void (*softmax)(float *to, const float *x, int64_t count, bool logarithm);
+  // Of each column, in place. Rows have room for whole vectors.
+  void (*softmax_columns)(float *x, int64_t pitch, int64_t rows, int64_t columns, bool logarithm);
   void (*norm)(float *to, const float *x, int64_t count, bool centred, float epsilon);
-  float (*sum)(const float *x, int64_t count);
-  // The largest of x, or of -x, or of |x|. NaN wins.
-  float (*extreme)(const float *x, int64_t count, extremum which);
-  // The position of the first element that equals `value`, or that is NaN if that is. There must be one.
-  int64_t (*find)(const float *x, int64_t count, float value);
-  // Where an element of `x` is the first to be larger than `best`, or smaller, it takes its place, and notes `index`.
-  void (*take_better)(float *best, int32_t *positions, const float *x, int64_t count, int32_t index, bool largest);
   // out[r, c] = a[r] . b[c], for a few rows of `a`. All three have unit steps along a row.
   void (*dot_products)(grid out, grid a, grid b, int64_t rows, int64_t columns, int64_t depth);
 } row_kernels;
 
+// ---- Fibres: combining and searching along rows of any type ----
+
+// Each row gives one element, and `out` has those side by side. Rows are not empty, and no operand is repeated.
+typedef void folder(const operation *);
+
+// The tables are by type, and then by FN_ADD, FN_MUL, FN_MIN or FN_MAX, counted from the first. NaN wins.
+typedef struct fibres_kernels {
+  folder *fold[NATIVE_TYPES][ARITHMETIC_COUNT];
+  folder *largest_magnitude, *sum_of_products, *sum_of_squared_differences;  // of FP32
+  // Running sums or products, from `total` on, which it updates. `to` may be `x`.
+  void (*scan[NATIVE_TYPES][ARITHMETIC_COUNT])(void *to, const void *x, int64_t count, void *total);
+  // The position of the first element that equals `value`, or that is NaN. There must be one.
+  int64_t (*find[NATIVE_TYPES])(const void *x, int64_t count, const void *value);
+  // Where an element of `x` is the first to be larger than `best`, or smaller, it takes its place, and notes `index`.
+  void (*take_better)(float *best, int32_t *positions, const float *x, int64_t count, int32_t index, bool largest);
+  // A bit for each of up to 64 elements that is above `bound`, or below it, or where either is NaN.
+  uint64_t (*mark_beyond)(const float *x, int64_t count, float bound, bool above);
+} fibres_kernels;
+
+// ---- Planes: images of FP32 whose lines are adjacent in memory ----
+
+// Each result combines the elements at some offsets from its own place in `input`, which is readable a vector further.
+typedef struct plane_window {
+  const float *input;
+  const int32_t *offsets;
+  const float *weights;  // NULL for the largest, where NaN wins
+  float *out;            // dense
+  int64_t line_step, taps, lines, pixels;
+} plane_window;
+
+// Bilinear samples on a grid: each row lies between two lines of the table, and each column between two pixels.
+typedef struct bilinear_grid {
+  const float *table;
+  const int32_t *lines[2], *pixels[2];  // offsets. The pixels' and their weights are padded with a vector of zeros.
+  const float *line_weights[2], *pixel_weights[2];
+  int64_t rows, columns;
+  float *spare[2];  // each with room for a row and a vector
+  row_set out;
+} bilinear_grid;
+
+typedef struct planes_kernels {
+  void (*slide)(const plane_window *);
+  void (*resample)(const bilinear_grid *);
+} planes_kernels;
+
 // ---- The tables ----
 
 // X(name): kernels/name.c defines a name_kernels.
-#define COMMON_FAMILIES(X) X(elementwise) X(typed) X(movement) X(indexing) X(multiply) X(winograd) X(depthwise) X(row)
+#define COMMON_FAMILIES(X) \
+  X(elementwise) X(typed) X(movement) X(indexing) X(multiply) X(winograd) X(depthwise) X(row) X(fibres) X(planes)
 #define KERNEL_FAMILIES(X) COMMON_FAMILIES(X) X(chain) X(bytes) X(packed)
 
 #ifndef ISA

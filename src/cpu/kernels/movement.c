@@ -5,8 +5,6 @@
 // From this many bytes on, the C library's routines are faster: they can write a cache line without fetching it.
 enum { LONG_RUN = 8192 };
 
-INLINE grid transposed(grid subject) { return (grid){subject.data, subject.column_step, subject.row_step}; }
-
 INLINE char *element(int64_t size, grid of, int64_t row, int64_t column) {
   return (char *)of.data + (row * of.row_step + column * of.column_step) * size;
 }
@@ -21,7 +19,7 @@ INLINE void copy_ends(size_t piece, row_set to, row_set from, int64_t rows, int6
   }
 }
 
-static void copy_rows(row_set to, row_set from, int64_t rows, int64_t bytes) {
+INLINE void copy_rows(row_set to, row_set from, int64_t rows, int64_t bytes) {
   if (bytes >= LONG_RUN) {
     for (int64_t r = 0; r < rows; r++) memcpy(row_of(to, r), row_of(from, r), (size_t)bytes);
   } else if (bytes >= VECTOR_BYTES) {
@@ -122,23 +120,34 @@ INLINE void transpose_squares(int64_t size, int squares, char *to, int64_t down,
     }
 }
 
-// `to` has unit steps along rows, and `from` down columns. It goes a tile at a time, whose sides are cache lines. The
-// last squares overlap those before.
-INLINE void transpose_by(int64_t size, int squares, grid to, grid from, int64_t rows, int64_t columns) {
-  const int64_t height = 16 / size, width = height * squares, tile = 64 / size;
+// Too many lines are in use at once for the processor to see where they lead. It fetches the next of each.
+INLINE void prefetch_lines(const char *first, int64_t step, int64_t count) {
+  for (int64_t i = 0; i < count; i++) __builtin_prefetch(first + i * step + 64);
+}
+
+// It goes a tile at a time, whose sides are cache lines. The last squares overlap those before.
+INLINE void transpose_by(int64_t size, int squares, const copy_work work) {
+  enum { CACHED_BYTES = 16384 };
+  const int64_t height = 16 / size, width = height * squares, tile = 64 / size, rows = work.rows,
+                columns = work.columns;
+  const int64_t down = work.to.row_step * size, across = work.from.column_step * size;
+  char *const to = work.to.data, *const from = work.from.data;
   for (int64_t top = 0; top < rows; top += tile)
-    for (int64_t left = 0; left < columns; left += tile)
+    for (int64_t left = 0; left < columns; left += tile) {
+      if (rows * columns * size > CACHED_BYTES) {
+        prefetch_lines(from + top * size + left * across, across, MIN(tile, columns - left));
+        prefetch_lines(to + top * down + left * size, down, MIN(tile, rows - top));
+      }
       for (int64_t r = top; r < MIN(top + tile, rows); r += height)
         for (int64_t c = left; c < MIN(left + tile, columns); c += width) {
           const int64_t row = MIN(r, rows - height), column = MIN(c, columns - width);
-          transpose_squares(size, squares, (char *)to.data + (row * to.row_step + column) * size, to.row_step * size,
-                            (char *)from.data + (row + column * from.column_step) * size, from.column_step * size);
+          transpose_squares(size, squares, to + row * down + column * size, down, from + row * size + column * across,
+                            across);
         }
+    }
 }
 
 // ---- Short steps, which the compiler vectorises once they are constants ----
-
-enum { MOST_WAYS = 4 };
 
 #define SHORT_STEPS(bits)                                                                                            \
   typedef uint##bits##_t word##bits __attribute__((aligned(1), may_alias));                                          \
@@ -163,78 +172,69 @@ SHORT_STEPS(64)
    : size == 4 ? name##_32(__VA_ARGS__) \
                : name##_64(__VA_ARGS__))
 
-// `to` has unit steps along rows. False if `from` has no step for which there is a loop.
-INLINE bool copy_spaced(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
+// The last load stops at the last element, and so lies a little earlier than the others.
+INLINE vec load_spaced(int step, const float *from) {
+  const ivec wanted = lane_indices() * step;
+  vec found = permute(load(from), wanted & (LANES - 1));
   UNROLLED
-    for (int step = -1; step <= MOST_WAYS; step++) {
-      if (step == 0 || step == 1 || from.column_step != step) continue;
-      for (int64_t r = 0; r < rows; r++)
-        BY_SIZE(take_every, step, (void *)element(size, to, r, 0), (void *)element(size, from, r, 0), columns);
-      return true;
+    for (int k = 1; k < step; k++) {
+      const int start = k * LANES - (k == step - 1 ? step - 1 : 0);
+      found = choose(wanted >= k * LANES, permute(load(from + start), (wanted - start) & (LANES - 1)), found);
     }
-  return false;
+  return found;
 }
 
-// A few planes become pixels.
-INLINE void copy_interleaving(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
-  UNROLLED
-    for (int ways = 2; ways <= MOST_WAYS; ways++)
-      if (columns == ways) BY_SIZE(interleave, ways, to.data, from.data, from.column_step, rows);
+// Rows may share their cache lines, so long ones go a piece at a time.
+INLINE void copy_spaced(int64_t size, int step, const copy_work work) {
+  const int64_t piece = 4096 / size;
+  for (int64_t first = 0; first < work.columns; first += piece)
+    for (int64_t r = 0, count = MIN(piece, work.columns - first); r < work.rows; r++) {
+      void *to = element(size, work.to, r, first), *from = element(size, work.from, r, first);
+      if (size != 4 || step < 0 || LANES < 8 || count < LANES) {
+        BY_SIZE(take_every, step, to, from, count);
+        continue;
+      }
+      for (int64_t c = 0; c < count - LANES; c += LANES)
+        store((float *)to + c, load_spaced(step, (float *)from + c * step));
+      store((float *)to + count - LANES, load_spaced(step, (float *)from + (count - LANES) * step));
+    }
 }
 
-// ---- Choosing ----
-
-INLINE void copy_singly(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
-  for (int64_t r = 0; r < rows; r++) {
-    char *out = element(size, to, r, 0);
-    const char *in = element(size, from, r, 0);
+INLINE void copy_singly(int64_t size, const copy_work work) {
+  for (int64_t r = 0; r < work.rows; r++) {
+    char *out = element(size, work.to, r, 0);
+    const char *in = element(size, work.from, r, 0);
 #pragma GCC unroll 4
-    for (int64_t c = 0; c < columns; c++, out += to.column_step * size, in += from.column_step * size)
+    for (int64_t c = 0; c < work.columns; c++, out += work.to.column_step * size, in += work.from.column_step * size)
       memcpy(out, in, (size_t)size);
   }
 }
 
-// `to` has unit steps along rows. False if there is no better way than singly.
-INLINE bool copy_vectors(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
-  const row_set target = {to.data, to.row_step * size}, source = {from.data, from.row_step * size};
-  const int64_t bytes = columns * size;
-  if (from.column_step == 1)
-    copy_rows(target, source, rows, bytes);
-  else if (columns <= MOST_WAYS && to.row_step == columns && from.row_step == 1)
-    copy_interleaving(size, to, from, rows, columns);
-  else if (bytes < 16)
-    return false;
-  else if (from.column_step == 0)
-    fill_rows(size, target, source, rows, bytes);
-  else if (from.row_step != 1 || rows * size < 16)
-    return copy_spaced(size, to, from, rows, columns);
-  else if (bytes >= VECTOR_BYTES)
-    transpose_by(size, SQUARES, to, from, rows, columns);
-  else
-    transpose_by(size, 1, to, from, rows, columns);
-  return true;
-}
+// ---- The table ----
 
-INLINE void copy_sized(int64_t size, grid to, grid from, int64_t rows, int64_t columns) {
-  if (columns == 1) to.column_step = to.row_step, from.column_step = from.row_step;
-  if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step) columns *= rows, rows = 1;
-  const int64_t area = rows * columns;
-  if (rows > 1 && to.column_step != 1 && to.row_step == 1)
-    to = transposed(to), from = transposed(from), rows = columns, columns = area / MAX(rows, 1);
-  if (!area || (to.column_step == 1 && copy_vectors(size, to, from, rows, columns))) return;
-  if (columns < 8 && rows > columns)
-    to = transposed(to), from = transposed(from), rows = columns, columns = area / rows;
-  copy_singly(size, to, from, rows, columns);
-}
+INLINE row_set rows_of(int64_t size, grid elements) { return (row_set){elements.data, elements.row_step * size}; }
 
-#define X(size)                                                                              \
-  static void copy_##size(const grid *to, const grid *from, int64_t rows, int64_t columns) { \
-    copy_sized(size, *to, *from, rows, columns);                                             \
-  }
-X(1)
-X(2)
-X(4)
-X(8)
+#define MOVER(name, ...) \
+  static void name(const copy_work *work) { __VA_ARGS__; }
+#define BY_WAYS(bits, ways)                                                                          \
+  MOVER(interleave_##ways##_##bits,                                                                  \
+        interleave_##bits(ways, work->to.data, work->from.data, work->from.column_step, work->rows)) \
+  MOVER(spaced_##ways##_##bits, copy_spaced((bits) / 8, ways, *work))
+#define X(bits, size)                                                                                                  \
+  MOVER(rows_##bits, copy_rows(rows_of(size, work->to), rows_of(size, work->from), work->rows, work->columns *(size))) \
+  MOVER(fill_##bits,                                                                                                   \
+        fill_rows(size, rows_of(size, work->to), rows_of(size, work->from), work->rows, work->columns *(size)))        \
+  MOVER(transpose_##bits,                                                                                              \
+        work->columns *(size) >= VECTOR_BYTES ? transpose_by(size, SQUARES, *work) : transpose_by(size, 1, *work))     \
+  MOVER(reverse_##bits, copy_spaced(size, -1, *work))                                                                  \
+  MOVER(singly_##bits, copy_singly(size, *work))                                                                       \
+  BY_WAYS(bits, 2)                                                                                                     \
+  BY_WAYS(bits, 3)                                                                                                     \
+  BY_WAYS(bits, 4)
+X(8, 1)
+X(16, 2)
+X(32, 4)
+X(64, 8)
 #undef X
 
 static void count_up(int64_t *to, int64_t first, int64_t step, int64_t count) {
@@ -252,5 +252,12 @@ static void split_rows(char *to, int64_t chunk_step, const char *from, int64_t r
   }
 }
 
-const movement_kernels FOR_THIS_ISA(movement) = {
-    .copy = {[1] = copy_1, [2] = copy_2, [4] = copy_4, [8] = copy_8}, .count_up = count_up, .split_rows = split_rows};
+#define WAYS(name, bits) \
+  { [2] = name##_2_##bits, [3] = name##_3_##bits, [4] = name##_4_##bits }
+#define MOVERS(bits)                                                                                        \
+  {                                                                                                         \
+    rows_##bits, fill_##bits, transpose_##bits, WAYS(interleave, bits), WAYS(spaced, bits), reverse_##bits, \
+        singly_##bits                                                                                       \
+  }
+
+const movement_kernels FOR_THIS_ISA(movement) = {{MOVERS(8), MOVERS(16), MOVERS(32), MOVERS(64)}, count_up, split_rows};

@@ -96,23 +96,41 @@ static void multiply_floats(const strip *subject) {
 
 // ---- Integers and doubles ----
 
-// The other lanes keep one row of sums at a time. Unsigned arithmetic serves both signs.
-#define MULTIPLY_ROWS(name, type)                                                                          \
-  static void name(const strip *strip) {                                                                   \
-    const int64_t width = round_up(strip->columns, LANES);                                                 \
-    const size_t bytes = (size_t)strip->columns * sizeof(type);                                            \
-    for (int64_t r = 0; r < strip->rows; r++) {                                                            \
-      type sums[PANEL] = {0};                                                                              \
-      if (strip->to.start) memcpy(sums, (const type *)strip->to.start + r * strip->to.start_pitch, bytes); \
-      const type *b = strip->b;                                                                            \
-      for (int64_t tap = 0; tap < strip->taps; tap++) {                                                    \
-        const type *a = (const type *)runs_of(strip, tap)[r] + offset_of(strip, tap);                      \
-        for (int64_t k = 0; k < strip->depth; k++, b += strip->b_pitch)                                    \
-          for (int64_t c = 0; c < width; c += LANES)                                                       \
-            for (int i = 0; i < LANES; i++) sums[c + i] += a[k] * b[c + i];                                \
-      }                                                                                                    \
-      memcpy((type *)strip->to.out + r * strip->to.out_pitch, sums, bytes);                                \
-    }                                                                                                      \
+enum { WIDE_ROWS = 4, WIDE_VECTORS = 2 };
+
+// A tile is a few rows, of which the last may repeat, by two vectors. Unsigned arithmetic serves both signs.
+#define MULTIPLY_ROWS(name, type)                                                                                  \
+  typedef type name##_vec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));                          \
+  INLINE void name##_tile(const strip *strip, int64_t first, int64_t column, int vectors) {                        \
+    enum { WIDTH = sizeof(name##_vec) / sizeof(type) };                                                            \
+    const size_t bytes = (size_t)MIN(strip->columns - column, vectors * WIDTH) * sizeof(type);                     \
+    name##_vec sums[WIDE_ROWS][WIDE_VECTORS] = {0}, results[WIDE_ROWS][WIDE_VECTORS];                              \
+    const type *b = (const type *)strip->b + column, *a[WIDE_ROWS];                                                \
+    for (int64_t tap = 0; tap < strip->taps; tap++) {                                                              \
+      UNROLLED                                                                                                     \
+        for (int r = 0; r < WIDE_ROWS; r++)                                                                        \
+          a[r] = (const type *)runs_of(strip, tap)[MIN(first + r, strip->rows - 1)] + offset_of(strip, tap);       \
+      for (int64_t k = 0; k < strip->depth; k++, b += strip->b_pitch) {                                            \
+        UNROLLED                                                                                                   \
+          for (int i = 0; i < WIDE_ROWS * vectors; i++)                                                            \
+            sums[i / vectors][i % vectors] += a[i / vectors][k] * ((const name##_vec *)b)[i % vectors];            \
+      }                                                                                                            \
+    }                                                                                                              \
+    UNROLLED                                                                                                       \
+      for (int i = 0; i < WIDE_ROWS * WIDE_VECTORS; i++)                                                           \
+        results[i / WIDE_VECTORS][i % WIDE_VECTORS] = sums[i / WIDE_VECTORS][i % WIDE_VECTORS];                    \
+    for (int64_t r = first; r < MIN(first + WIDE_ROWS, strip->rows); r++) {                                        \
+      name##_vec row[WIDE_VECTORS] = {0};                                                                          \
+      if (strip->to.start) memcpy(row, (const type *)strip->to.start + r * strip->to.start_pitch + column, bytes); \
+      for (int v = 0; v < vectors; v++) row[v] += results[r - first][v];                                           \
+      memcpy((type *)strip->to.out + r * strip->to.out_pitch + column, row, bytes);                                \
+    }                                                                                                              \
+  }                                                                                                                \
+  static void name(const strip *strip) {                                                                           \
+    const int64_t width = sizeof(name##_vec) / sizeof(type);                                                       \
+    for (int64_t first = 0; first < strip->rows; first += WIDE_ROWS)                                               \
+      for (int64_t c = 0; c < strip->columns; c += WIDE_VECTORS * width)                                           \
+        strip->columns - c > width ? name##_tile(strip, first, c, WIDE_VECTORS) : name##_tile(strip, first, c, 1); \
   }
 
 MULTIPLY_ROWS(multiply_32_bits, uint32_t)

@@ -1,66 +1,31 @@
-// Softmax, normalisation and reduction of one row.
+// Softmax and normalisation of one row.
 #include "cpu/kernels/vector_math.h"
-
-// Lanes past the end of the row hold `filler`.
-INLINE vec keep(vec x, int64_t count, float filler) {
-  return __builtin_expect(count >= LANES, 1) ? x : choose(first_lanes(count), x, splat(filler));
-}
 
 enum { CHAINS = 4 };
 
-// Of (x ^ flip) & mask. NaN is passed over, and noted in `unordered` if that is not NULL.
-INLINE float find_peak(const float *x, int64_t count, int32_t flip, int32_t mask, ivec *unordered) {
+// NaN is passed over.
+INLINE float largest_of(const float *x, int64_t count) {
   vec peaks[CHAINS] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
   int64_t i = 0;
   for (; i + CHAINS * LANES <= count; i += CHAINS * LANES) {
     UNROLLED
-      for (int chain = 0; chain < CHAINS; chain++) {
-        const vec next = (vec)(((ivec)load(x + i + chain * LANES) ^ flip) & mask);
-        peaks[chain] = at_least(next, peaks[chain]);
-        if (unordered) *unordered |= is_nan(next);
-      }
+      for (int chain = 0; chain < CHAINS; chain++) peaks[chain] = at_least(load(x + i + chain * LANES), peaks[chain]);
   }
-  for (; i < count; i += LANES) {
-    const vec next = keep((vec)(((ivec)load_up_to(x + i, count - i) ^ flip) & mask), count - i, -INFINITY);
-    peaks[0] = at_least(next, peaks[0]);
-    if (unordered) *unordered |= is_nan(next);
-  }
+  for (; i < count; i += LANES) peaks[0] = at_least(keep(load_up_to(x + i, count - i), count - i, -INFINITY), peaks[0]);
   return largest_lane(at_least(at_least(peaks[0], peaks[1]), at_least(peaks[2], peaks[3])));
 }
 
-INLINE float largest_of(const float *x, int64_t count) { return find_peak(x, count, 0, -1, NULL); }
-
-static float extreme(const float *x, int64_t count, extremum which) {
-  ivec unordered = {0};
-  const float peak = which == OF_VALUES      ? find_peak(x, count, 0, -1, &unordered)
-                     : which == OF_NEGATIONS ? find_peak(x, count, INT32_MIN, -1, &unordered)
-                                             : find_peak(x, count, 0, INT32_MAX, &unordered);
-  return lanes_set(unordered) ? NAN : peak;
-}
-
-static int64_t find(const float *x, int64_t count, float value) {
-  for (int64_t i = 0;; i += LANES) {
-    const vec next = load_up_to(x + i, count - i);
-    const unsigned found = lanes_set((next == value) | is_nan(next));
-    if (found) return i + __builtin_ctz(found);
-  }
-}
-
-static void take_better(float *best, int32_t *positions, const float *x, int64_t count, int32_t index, bool largest) {
-  for (int64_t i = 0; i < count; i += LANES) {
-    const vec held = load_up_to(best + i, count - i), next = load_up_to(x + i, count - i);
-    const ivec better = ~((largest ? next <= held : next >= held) | is_nan(held));
-    store_up_to(best + i, choose(better, next, held), count - i);
-    store_up_to((float *)positions + i,
-                choose(better, (vec)(index + (ivec){0}), load_up_to((float *)positions + i, count - i)), count - i);
-  }
-}
-
-// to = (x - centre) * factor + shift
-INLINE void rescale(float *to, const float *x, int64_t count, float centre, float factor, float shift) {
+// to = (x - centre) * factor + shift. Meanwhile it fetches as much from `ahead`, where the next row tends to be.
+INLINE void rescale(float *to, const float *x, int64_t count, float centre, float factor, float shift,
+                    const float *ahead) {
   int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) store(to + i, (load(x + i) - centre) * factor + shift);
-  if (i < count) store_first(to + i, (load_first(x + i, count - i) - centre) * factor + shift, count - i);
+  for (; i + 2 * LANES <= count; i += 2 * LANES) {
+    for (int line = 0; line < 2 * LANES; line += 16) __builtin_prefetch(ahead + i + line);
+    const vec low = load(x + i), high = load(x + i + LANES);
+    store(to + i, (low - centre) * factor + shift), store(to + i + LANES, (high - centre) * factor + shift);
+  }
+  for (; i < count; i += LANES)
+    store_up_to(to + i, (load_up_to(x + i, count - i) - centre) * factor + shift, count - i);
 }
 
 // Also stores them, unless `to` is NULL. Several vectors go abreast, since each takes a long chain of operations.
@@ -97,9 +62,23 @@ static float exponentiate(float *x, int64_t count, float extra) { return exponen
 static void softmax(float *to, const float *x, int64_t count, bool logarithm) {
   if (logarithm) {
     const float peak = largest_of(x, count);
-    rescale(to, x, count, peak, 1, -logf(sum_exponentials(NULL, x, count, peak)));
+    rescale(to, x, count, peak, 1, -logf(sum_exponentials(NULL, x, count, peak)), x + count);
   } else {
-    rescale(to, to, count, 0, 1 / exponentiate_into(to, x, count, -INFINITY), 0);
+    rescale(to, to, count, 0, 1 / exponentiate_into(to, x, count, -INFINITY), 0, x + count);
+  }
+}
+
+static void softmax_columns(float *x, int64_t pitch, int64_t rows, int64_t columns, bool logarithm) {
+  for (float *top = x; top < x + columns; top += LANES) {
+    vec peak = splat(-INFINITY), sum = {0};
+    for (int64_t r = 0; r < rows; r++) peak = at_least(load(top + r * pitch), peak);
+    for (int64_t r = 0; r < rows; r++) {
+      const vec shifted = load(top + r * pitch) - peak, power = exp_of_negative(shifted);
+      store(top + r * pitch, logarithm ? shifted : power);
+      sum += power;
+    }
+    const vec factor = logarithm ? splat(1) : 1 / sum, shift = logarithm ? -vec_log(sum) : (vec){0};
+    for (int64_t r = 0; r < rows; r++) store(top + r * pitch, load(top + r * pitch) * factor + shift);
   }
 }
 
@@ -126,11 +105,10 @@ INLINE double sum_about(const float *x, int64_t count, float centre, bool square
   return total;
 }
 
-static float sum_of(const float *x, int64_t count) { return (float)sum_about(x, count, 0, false); }
-
 static void norm(float *to, const float *x, int64_t count, bool centred, float epsilon) {
   const float mean = centred ? (float)(sum_about(x, count, 0, false) / (double)count) : 0;
-  rescale(to, x, count, mean, 1 / sqrtf((float)(sum_about(x, count, mean, true) / (double)count) + epsilon), 0);
+  rescale(to, x, count, mean, 1 / sqrtf((float)(sum_about(x, count, mean, true) / (double)count) + epsilon), 0,
+          x + count);
 }
 
 static void scale_and_add(float *x, const float *addend, int64_t count, float factor) {
@@ -160,8 +138,5 @@ const row_kernels FOR_THIS_ISA(row) = {.exponentiate = exponentiate,
                                        .scale_and_add = scale_and_add,
                                        .softmax = softmax,
                                        .norm = norm,
-                                       .sum = sum_of,
-                                       .extreme = extreme,
-                                       .find = find,
-                                       .take_better = take_better,
+                                       .softmax_columns = softmax_columns,
                                        .dot_products = dot_products};

@@ -28,15 +28,20 @@ PLAIN_LOOP(flag_EQUAL, 2, uint8_t, uint8_t, (a != 0) == (b != 0))
 
 #define DEFINE_WRAPPING(bits, id, arity, result, formula) \
   PLAIN_LOOP(word##bits##_##id, arity, uint##bits##_t, result, formula)
+#define MASK(bits, test) ((uint##bits##_t)0 - (uint##bits##_t)(test))
+#define CHOSEN(bits) ((b & MASK(bits, a != 0)) | (c & ~MASK(bits, a != 0)))
+// Only elements of 32 bits or more can each have their own count. In the high half, the compiler leaves them so wide.
+#define SHIFTED(bits)                                            \
+  ((bits) < 32 ? (uint32_t)a << 16 >> MIN((uint32_t)b, 31) >> 16 \
+               : (1u * a) >> (b & ((bits)-1)) & MASK(bits, b < (bits)))
 #define X(bits)                                                                                                    \
   WRAPPING(DEFINE_WRAPPING, bits)                                                                                  \
-  GUARDED_LOOP(word##bits##_SELECT, 3, uint8_t, uint##bits##_t, uint##bits##_t, true, a ? b : c, a ? b : c)        \
+  GUARDED_LOOP(word##bits##_SELECT, 3, uint8_t, uint##bits##_t, uint##bits##_t, true, CHOSEN(bits), CHOSEN(bits))  \
   PLAIN_LOOP(word##bits##_to_bool, 1, uint##bits##_t, uint8_t, a != 0)                                             \
   PLAIN_LOOP(int##bits##_ABS, 1, int##bits##_t, uint##bits##_t, a < 0 ? 0 - (uint##bits##_t)a : (uint##bits##_t)a) \
   PLAIN_LOOP(int##bits##_SIGN, 1, int##bits##_t, int##bits##_t, a < 0 ? -1 : a != 0)                               \
   PLAIN_LOOP(int##bits##_SHIFT_RIGHT, 2, int##bits##_t, int##bits##_t, a >> MIN((uint##bits##_t)b, (bits)-1))      \
-  PLAIN_LOOP(uint##bits##_SHIFT_RIGHT, 2, uint##bits##_t, uint##bits##_t,                                          \
-             (a >> (b & ((bits)-1))) & (0u - (uint##bits##_t)(b < (bits))))
+  PLAIN_LOOP(uint##bits##_SHIFT_RIGHT, 2, uint##bits##_t, uint##bits##_t, SHIFTED(bits))
 WIDTHS(X)
 #undef X
 
@@ -94,18 +99,12 @@ SCALAR_LOOP(int64_POW, 2, int64_t, int64_t, b < 0 && a != 1 && a != -1 ? 0 : pow
 
 // ---- Floats ----
 
-ORDERED(float32, float)
 ORDERED(float64, double)
-PLAIN_LOOP(float32_EQUAL, 2, float, uint8_t, a == b)
 PLAIN_LOOP(float64_EQUAL, 2, double, uint8_t, a == b)
 
 // FP64 holds such a quotient times the divisor exactly.
 GUARDED_LOOP(float32_FMOD, 2, float, float, float, (fabsf(a) < fabsf(b) * 0x1p28f) & (fabsf(b) < INFINITY),
              copysignf((float)(a - (double)(int32_t)((double)a / b) * b), a), fmodf(a, b))
-GUARDED_LOOP(float32_POW, 2, float, float, float, (b == 2) | (b == 3), a *a *(b == 2 ? 1 : a),
-             b == 2   ? a * a
-             : b == 3 ? a * a * a
-                      : powf(a, b))
 
 // Gives e^x / 2^n - 1 by its series, and 2^n, for x from -700 to 700.
 INLINE double reduced_exponential(double x, double *scale) {
@@ -131,6 +130,28 @@ INLINE double tanh_in_range(double x) {
   const double excess = reduced_exponential(2 * fabs(x), &scale), growth = excess * scale + (scale - 1);
   return copysign(growth / (growth + 2), x);
 }
+
+// Of a positive, normal float, to 1e-11, by the series of atanh.
+INLINE double log_of_float(float x) {
+  uint32_t bits;
+  memcpy(&bits, &x, sizeof bits);
+  const int32_t exponent = (int32_t)(bits - 0x3f3504f3) >> 23;
+  bits -= (uint32_t)exponent << 23;
+  memcpy(&x, &bits, sizeof bits);
+  const double s = ((double)x - 1) / ((double)x + 1);
+  double sum = 2.0 / 13;
+  UNROLLED
+    for (int k = 11; k > 0; k -= 2) sum = sum * (s * s) + 2.0 / k;
+  return exponent * 0.6931471805599453 + s * sum;
+}
+
+INLINE double power_of_float(float x, float y) {
+  const double logarithm = log_of_float(x) * y;
+  return exp_in_range(logarithm < -200 ? -200 : logarithm > 200 ? 200 : logarithm);
+}
+
+GUARDED_LOOP(float32_POW, 2, float, float, float, (a >= 0x1p-126f) & (a < INFINITY) & (fabsf(b) < 1024),
+             power_of_float(a, b), powf(a, b))
 
 // X(function, operands, formula)
 #define DOUBLE_CALLS(X)                  \
@@ -240,7 +261,7 @@ const typed_kernels FOR_THIS_ISA(typed) = {
         [STOKER_UINT16] = {UNSIGNED(uint16, 16)},
         [STOKER_UINT32] = {UNSIGNED(uint32, 32)},
         [STOKER_UINT64] = {UNSIGNED(uint64, 64)},
-        [STOKER_FLOAT32] = {COMPARISONS(float32) ENTRY(float32, EQUAL) ENTRY(word32, SELECT) ENTRY(float32, FMOD)
+        [STOKER_FLOAT32] = {ENTRY(word32, SELECT) ENTRY(float32, FMOD)
                             ENTRY(float32, POW)},
         [STOKER_FLOAT64] = {COMPARISONS(float64) ENTRY(float64, EQUAL) ENTRY(word64, SELECT) ENTRY(float64, EXP)
                             ENTRY(float64, SIGMOID) ENTRY(float64, TANH) DOUBLE_CALLS(DOUBLE_ENTRY)

@@ -102,6 +102,11 @@ INLINE vec choose(ivec mask, vec then, vec otherwise) {
 #endif
 }
 
+// Lanes past the end of the row hold `filler`.
+INLINE vec keep(vec x, int64_t count, float filler) {
+  return __builtin_expect(count >= LANES, 1) ? x : choose(first_lanes(count), x, splat(filler));
+}
+
 #if defined(__AVX512F__)
 #define X86(name) _mm512_##name
 #elif defined(__AVX2__)
@@ -196,3 +201,11 @@ INLINE unsigned lanes_set(ivec mask) {
 }
 
 INLINE ivec is_nan(vec x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
+INLINE ivec either_is_nan(vec a, vec b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return (ivec)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+#else
+  return is_nan(a) | is_nan(b);
+#endif
+}

@@ -110,22 +110,44 @@ INLINE void store_bfloats(void *to, vec x, int64_t count) {
   memcpy(to, &narrow, 2 * (size_t)MIN(count, LANES));
 }
 
+#ifdef X86
+// Packing works on each 128 bits apart. This puts what four vectors were packed into in order.
+INLINE byte_vec packed_in_order(x86_vec packed) {
+#if defined(__AVX512F__)
+  const ivec order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return (byte_vec)_mm512_permutexvar_epi32((x86_vec)order, packed);
+#elif defined(__AVX2__)
+  return (byte_vec)_mm256_permutevar8x32_epi32(packed, (x86_vec)(ivec){0, 4, 1, 5, 2, 6, 3, 7});
+#else
+  return (byte_vec)packed;
+#endif
+}
+#endif
+
+INLINE byte_vec masks_to_bools(ivec a, ivec b, ivec c, ivec d) {
+#ifdef X86
+  return packed_in_order(
+             X86(packs_epi16)(X86(packs_epi32)((x86_vec)a, (x86_vec)b), X86(packs_epi32)((x86_vec)c, (x86_vec)d))) &
+         1;
+#elif defined(__aarch64__)
+  return (byte_vec)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)a, (int16x8_t)b),
+                             (int8x16_t)vuzp1q_s16((int16x8_t)c, (int16x8_t)d)) &
+         1;
+#else
+  const ivec all[] = {a, b, c, d};
+  byte_vec bools;
+  for (int i = 0; i < VECTOR_BYTES; i++) bools[i] = all[i / LANES][i % LANES] & 1;
+  return bools;
+#endif
+}
+
 // Rounds four vectors that are in the range of INT8 or of UINT8. NaN gives 0.
 INLINE byte_vec round_to_bytes(vec a, vec b, vec c, vec d) {
 #ifdef X86
 #define LOW_BYTES(x) ((x86_vec)((ivec)X86(cvtps_epi32)(x) & 255))
-  const ivec packed = (ivec)X86(packus_epi16)(X86(packs_epi32)(LOW_BYTES(a), LOW_BYTES(b)),
-                                              X86(packs_epi32)(LOW_BYTES(c), LOW_BYTES(d)));
+  return packed_in_order(
+      X86(packus_epi16)(X86(packs_epi32)(LOW_BYTES(a), LOW_BYTES(b)), X86(packs_epi32)(LOW_BYTES(c), LOW_BYTES(d))));
 #undef LOW_BYTES
-  // Packing works on each 128 bits apart.
-#if defined(__AVX512F__)
-  const ivec order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  return (byte_vec)_mm512_permutexvar_epi32((x86_vec)order, (x86_vec)packed);
-#elif defined(__AVX2__)
-  return (byte_vec)_mm256_permutevar8x32_epi32((x86_vec)packed, (x86_vec)(ivec){0, 4, 1, 5, 2, 6, 3, 7});
-#else
-  return (byte_vec)packed;
-#endif
 #elif defined(__aarch64__)
   const int16x8_t low = vuzp1q_s16((int16x8_t)vcvtnq_s32_f32(a), (int16x8_t)vcvtnq_s32_f32(b));
   const int16x8_t high = vuzp1q_s16((int16x8_t)vcvtnq_s32_f32(c), (int16x8_t)vcvtnq_s32_f32(d));

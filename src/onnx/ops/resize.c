@@ -232,19 +232,19 @@ static value *resize_with_taps(call *c, value *x, int i, filter filter, const re
     const dim halves = dim_max(dim_plus(dim_times(axis->to, 2), -1), ir_dim(g, 1));
     radius = dim_max(radius, dim_plus(dim_div(dim_mul(radius, dim_times(axis->from, 2)), halves), 1));
   }
-  value *source = ir_unsqueeze(g, axis->source, 1), *offsets = positions(g, STOKER_FLOAT32, dim_times(radius, 2), 1, 2);
+  value *source = ir_unsqueeze(g, axis->source, 0), *offsets = positions(g, STOKER_FLOAT32, dim_times(radius, 2), 0, 2);
   value *taps = add(g, ir_unary(g, FN_FLOOR, source), subtract(g, offsets, real(g, dim_plus(radius, -1))));
   value *distance = ir_unary(g, FN_ABS, subtract(g, taps, source));
   if (antialias) distance = multiply(g, distance, ir_binary_number(g, FN_MIN, axis->scale, 1));
   value *weights = filter == CUBIC ? cubic_weight(g, distance, float_attribute(c, "cubic_coeff_a", -0.75))
                                    : ir_binary_number(g, FN_MAX, one_minus(g, distance), 0);
   if (exclude) weights = or_zero(g, is_within(g, taps, axis->from), weights);
-  if (exclude || antialias) weights = divide(g, weights, ir_reduce(g, COMBINE_SUM, weights, AXIS(1)));
+  if (exclude || antialias) weights = divide(g, weights, ir_reduce(g, COMBINE_SUM, weights, AXIS(0)));
 
   value *taken = widen(g, ir_take(g, x, i, clamp_index(g, taps, axis->from)));
   while (rank_of(weights) < rank_of(taken) - i) weights = ir_unsqueeze(g, weights, rank_of(weights));
-  return ir_squeeze(
-      g, ir_reduce(g, COMBINE_SUM, multiply(g, taken, ir_cast(g, weights, element_of(taken))), AXIS(i + 1)), i + 1);
+  return ir_squeeze(g, ir_reduce(g, COMBINE_SUM, multiply(g, taken, ir_cast(g, weights, element_of(taken))), AXIS(i)),
+                    i);
 }
 
 static value *interpolate(call *c, value *x, const resizing *plan) {
@@ -254,8 +254,16 @@ static value *interpolate(call *c, value *x, const resizing *plan) {
   if (plan->filter == LINEAR && !integer_attribute(c, "antialias", 0)) {
     x = resize_linear(g, x, plan);
   } else {
+    // The last axis costs the most, since it gathers single elements, so it comes when the others are at their
+    // shortest.
+    bool shrinks[MAX_RANK];
+    for (int i = 0; i < rank_of(x); i++) {
+      const resized_axis *axis = &plan->axes[i];
+      shrinks[i] = axis->source && axis->to->high < axis->from->high;
+      if (shrinks[i]) x = resize_with_taps(c, x, i, plan->filter, axis);
+    }
     for (int i = rank_of(x) - 1; i >= 0; i--)
-      if (plan->axes[i].source) x = resize_with_taps(c, x, i, plan->filter, &plan->axes[i]);
+      if (plan->axes[i].source && !shrinks[i]) x = resize_with_taps(c, x, i, plan->filter, &plan->axes[i]);
   }
   return type_is_float(type) ? ir_cast(g, x, type) : ir_quantize(g, x, number_like(g, x, 1), ir_number(g, type, 0));
 }

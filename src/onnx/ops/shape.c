@@ -129,10 +129,15 @@ static value *tile(call *c) {
   value *x = input(c, 0);
   const shape repeats = shape_operand(c, "repeats", 1);
   ir_require_rank(x, repeats.rank, "the input");
-  for (int axis = 0; axis < repeats.rank; axis++) {
-    if (dim_is(repeats.dims[axis], 1)) continue;
-    value *copies = ir_broadcast(g, ir_unsqueeze(g, x, axis), shape_insert(shape_of(x), axis, repeats.dims[axis]));
-    x = merge_axes(g, copies, axis, axis + 2);
+  // Each axis that repeats gets one more before it, for as many at a time as the rank allows.
+  for (int axis = repeats.rank - 1; axis >= 0;) {
+    shape apart = shape_of(x), repeated = apart, to = apart;
+    do {
+      if (dim_is(repeats.dims[axis], 1)) continue;
+      apart = shape_insert(apart, axis, ir_dim(g, 1)), repeated = shape_insert(repeated, axis, repeats.dims[axis]);
+      to.dims[axis] = dim_mul(to.dims[axis], repeats.dims[axis]);
+    } while (--axis >= 0 && apart.rank < MAX_RANK);
+    x = ir_reshape(g, ir_broadcast(g, ir_reshape(g, x, apart), repeated), to);
   }
   return x;
 }

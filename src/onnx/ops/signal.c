@@ -90,9 +90,9 @@ static value *cosine_window(call *c) {
   const dim length = dim_input(c, 0, 0, INT32_MAX),
             period = dim_plus(length, integer_attribute(c, "periodic", 1) ? 0 : -1);
   value *angle = divide(g, times(g, positions(g, STOKER_FLOAT64, length, 0, 1), 2 * pi), real(g, period));
-  value *first = times(g, ir_unary(g, FN_COS, angle), term[1]),
-        *second = times(g, ir_unary(g, FN_COS, times(g, angle, 2)), term[2]);
-  return as_asked(c, plus(g, add(g, first, second), term[0]));
+  // cos 2x is 2 cos^2 x - 1.
+  value *cosine = ir_unary(g, FN_COS, angle);
+  return as_asked(c, plus(g, multiply(g, plus(g, times(g, cosine, 2 * term[2]), term[1]), cosine), term[0] - term[2]));
 }
 
 static value *real_input(call *c, int index) {

@@ -118,8 +118,16 @@ static value *border_sources(graph *g, border mode, dim length, dim before, dim 
   return mirror_index(g, position, length, false);
 }
 
+// Along a long axis, an index for every element would cost more than the element. So only the borders are gathered.
+static value *join_borders(graph *g, value *x, int axis, value *sources, dim before, dim after) {
+  value *parts[] = {ir_take(g, x, axis, ir_slice_axis(g, sources, 0, ir_dim(g, 0), before)), x,
+                    ir_take(g, x, axis, ir_slice_axis(g, sources, 0, dim_add(before, dim_of(x, axis)), after))};
+  return ir_concat(g, parts, 3, axis);
+}
+
 // Negative amounts cut.
 static value *pad_or_cut(graph *g, value *x, dim *before, dim *after, border mode, value *filler) {
+  enum { LONG_AXIS = 4096 };
   const dim zero = ir_dim(g, 0);
   value *sources[MAX_RANK] = {0};
   for (int axis = 0; axis < rank_of(x); axis++) {
@@ -136,8 +144,12 @@ static value *pad_or_cut(graph *g, value *x, dim *before, dim *after, border mod
     x = ir_slice_axis(g, x, axis, start, kept);
     before[axis] = dim_max(zero, before[axis]);
     after[axis] = dim_sub(dim_sub(total, kept), before[axis]);
-    if (mode != BORDER_CONSTANT && (before[axis] != zero || after[axis] != zero))
-      sources[axis] = ir_along(g, border_sources(g, mode, kept, before[axis], after[axis]), axis, rank_of(x));
+    if (mode == BORDER_CONSTANT || (before[axis] == zero && after[axis] == zero)) continue;
+    value *positions = border_sources(g, mode, kept, before[axis], after[axis]);
+    if (axis == rank_of(x) - 1 && kept->low >= LONG_AXIS)
+      x = join_borders(g, x, axis, positions, before[axis], after[axis]);
+    else
+      sources[axis] = ir_along(g, positions, axis, rank_of(x));
   }
   return mode == BORDER_CONSTANT ? ir_pad(g, x, before, after, filler) : gather_axes(g, x, sources);
 }

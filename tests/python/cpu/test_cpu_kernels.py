@@ -153,6 +153,19 @@ CONVOLUTIONS = [
 ]
 
 
+def feed_image(x, kernel):
+    """Channels-last for the depthwise kernel, since planes have one of their own."""
+    return {"given": np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if kernel == "depthwise conv" else x}
+
+
+def declare_image(image, kernel):
+    return f"(float[{','.join(map(str, feed_image(np.empty((2, *image)), kernel)['given'].shape))}] given)"
+
+
+def read_image(kernel):
+    return "Transpose<perm=[0,3,1,2]>(given)" if kernel == "depthwise conv" else "Identity(given)"
+
+
 @pytest.mark.parametrize("epilogue", EPILOGUES)
 @pytest.mark.parametrize("image, filters, size, attributes, kernel", CONVOLUTIONS)
 def test_convolutions(image, filters, size, attributes, kernel, epilogue):
@@ -161,13 +174,13 @@ def test_convolutions(image, filters, size, attributes, kernel, epilogue):
     w, v = (random(*shape) / math.sqrt(math.prod(shape[1:])) for _ in "wv")
     # The pool keeps the result channels-last, as it is between layers.
     model = parse(
-        f"(float[2,{','.join(map(str, image))}] x) => (float[2,K,H,W] z) {{ n = Abs(x)  r = Conv<{attributes}>(n, v)"
+        f"{declare_image(image, kernel)} => (float[2,K,H,W] z) {{ x = {read_image(kernel)}  n = Abs(x)  r = Conv<{attributes}>(n, v)"
         f"  c = Conv<{attributes}>(x, w, b)  {EPILOGUES[epilogue]}  z = AveragePool<kernel_shape=[1,2]>(y) }}",
         w=w,
         v=v,
         b=random(filters),
     )
-    assert kernel in kernel_names(check(model, "cpu", {"x": random(2, *image)}, tolerance=2e-5, **THREADS))
+    assert kernel in kernel_names(check(model, "cpu", feed_image(random(2, *image), kernel), tolerance=2e-5, **THREADS))
 
 
 @pytest.mark.parametrize("image, filters, size, attributes, kernel", CONVOLUTIONS)
@@ -175,7 +188,7 @@ def test_a_wild_value_spoils_only_the_outputs_that_depend_on_it(image, filters, 
     groups = int(attributes[6:].split(",")[0]) if attributes.startswith("group") else 1
     w = random(filters, image[0] // groups, size, size) / math.sqrt(image[0] // groups) / size
     model = parse(
-        f"(float[2,{','.join(map(str, image))}] x) => (float[2,K,H,W] y) {{ y = Conv<{attributes}>(x, w, b) }}",
+        f"{declare_image(image, kernel)} => (float[2,K,H,W] y) {{ x = {read_image(kernel)}  y = Conv<{attributes}>(x, w, b) }}",
         w=w,
         b=random(filters),
     )
@@ -186,9 +199,9 @@ def test_a_wild_value_spoils_only_the_outputs_that_depend_on_it(image, filters, 
         x[1, :, :, image[2] // 2 :] = 0
         marks = np.zeros_like(x, bool)
         marks[0, :, 0, 2] = marks[0, 0, -1, -1] = marks[0, :, 9:14, 3:9] = marks[1, -1, 1, -3] = True
-        depends = np.isnan(reference(model, {"x": np.where(marks, np.nan, x)})["y"])
+        depends = np.isnan(reference(model, feed_image(np.where(marks, np.nan, x), kernel))["y"])
         x[marks] = fill
-        found, expected = engine.run({"x": x})["y"], reference(model, {"x": x})["y"]
+        found, expected = engine.run(feed_image(x, kernel))["y"], reference(model, feed_image(x, kernel))["y"]
         assert_close(found[~depends], expected[~depends], 2e-5)
         assert_close(found[depends], expected[depends], 2e-5)
 
@@ -239,14 +252,14 @@ def test_sums_over_nothing_are_zero():
 
 def test_squeeze_and_excite_sums_in_the_depthwise_kernel():
     model = parse(
-        """(float[N,20,H,W] x) => (float[N,9,H,W] y) {
+        """(float[N,H,W,20] given) => (float[N,9,H,W] y) { x = Transpose<perm=[0,3,1,2]>(given)
         d = Conv<group=20, pads=[1,1,1,1]>(x, w)  s = Sigmoid(d)  a = Mul(d, s)  m = GlobalAveragePool(a)
         e = Conv(m, u)  g = Sigmoid(e)  b = Mul(a, g)  y = Conv(b, v) }""",
         w=random(20, 1, 3, 3),
         u=random(20, 20, 1, 1),
         v=random(9, 20, 1, 1),
     )
-    feeds = [{"x": random(n, 20, h, w)} for n, h, w in [(1, 1, 1), (3, 7, 30), (2, 40, 1)]]
+    feeds = [{"given": random(n, h, w, 20)} for n, h, w in [(1, 1, 1), (3, 7, 30), (2, 40, 1)]]
     assert "depthwise conv and sum" in kernel_names(check(model, "cpu", *feeds, **THREADS))
 
 

@@ -168,3 +168,38 @@ def test_gathering_elements_counts_from_the_end_and_checks_the_range(axis):
     places[8, 1499] = 1500
     with pytest.raises(stoker.Error, match="index 1500 is out of range"):
         engine.run({"x": x, "i": places})
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "s = Mul(a, b)  t = Add(s, c)  u = Max(t, low)  y = Min(u, high)",
+        "u = Max(a, low)  y = Min(u, high)",
+        "s = Mul(a, b)  t = Mul(c, a)  u = Mul(t, b)  y = Add(s, u)",
+        "s = Abs(a)  y = Add(b, s)",
+        "s = Less(a, b)  y = Where(s, c, a)",
+        "y = Pow(a, high)",
+    ],
+)
+def test_longer_compounds(steps):
+    inputs = {"a": awkward(np.float32), "b": random(3, 1), "c": random(301)}
+    bounds = {"low": np.float32(-1), "high": np.float32(3)}
+    found = build(
+        parse(f"(float[3,301] a, float[3,1] b, float[301] c) => (float[3,301] y) {{ {steps} }}", **bounds), "cpu"
+    )
+    folded = build(parse(f"() => (float[3,301] y) {{ {steps} }}", **bounds, **inputs), "cpu")
+    np.testing.assert_allclose(found.run(inputs)["y"], folded.run({})["y"], rtol=2e-7)
+
+
+def test_powers_of_floats():
+    x = np.exp(random(4, 1000) * np.array([[1e-3], [1], [5], [20]])).astype(np.float32)
+    y = (random(4, 1000) * np.array([[300], [9], [3], [3]])).astype(np.float32)
+    assert_matches_evaluator([node("Pow", "x y", "z")], {"x": x, "y": y}, 2e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_quantized_activation_is_looked_up(dtype):
+    nodes = [node("DequantizeLinear", "x s z", "a"), node("Tanh", "a", "b"), node("QuantizeLinear", "b t z", "y")]
+    inputs = {"x": np.arange(40_000).astype(dtype)}
+    model = make_model(nodes, inputs, "y", {"s": np.float32(0.03), "t": np.float32(0.01), "z": dtype(100)})
+    check(model, "cpu", inputs, tolerance=0)

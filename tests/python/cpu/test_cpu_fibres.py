@@ -1,0 +1,79 @@
+"""Folds, scans and sorts on the CPU: along memory and across it, in one piece and in several."""
+
+import numpy as np
+import pytest
+
+from support import THREADS, assert_close, build, check, check_node, constant, make_model, node, parse, random
+
+pytestmark = [
+    pytest.mark.usefixtures("isa"),
+    pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"], indirect=True),
+]
+
+TYPES = [np.float32, np.float64, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64]
+LAYOUTS = [((5, 49), 1), ((2, 17001), 1), ((700, 5), 1), ((300, 7), 0), ((130, 1100), 0), ((3, 70, 90), 1)]
+
+
+def run(nodes, x, **numbers):
+    constants = {name: np.array(value) for name, value in numbers.items()}
+    outputs = [name for each in nodes for name in each.output]
+    return build(make_model(nodes, {"x": x}, outputs, constants), "cpu", **THREADS).run({"x": x})
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_reductions_and_prefixes_of_every_type(dtype):
+    for shape, axis in LAYOUTS:
+        x = random(*shape, dtype=dtype, low=0 if np.dtype(dtype).kind == "u" else -99, high=100)
+        if x.dtype.kind == "f":
+            x = 1 + x / 1024
+        nodes = [node(f"Reduce{op}", "x axes", op, keepdims=0) for op in ("Sum", "Prod", "Min", "Max")]
+        nodes += [node(op, "x", op, axis=axis, keepdims=0) for op in ("ArgMin", "ArgMax")]
+        nodes += [node("CumSum", "x axis", "CumSum")]
+        expected = {"Sum": x.sum(axis, dtype), "Prod": x.prod(axis, dtype), "Min": x.min(axis), "Max": x.max(axis)}
+        expected |= {"ArgMin": x.argmin(axis), "ArgMax": x.argmax(axis), "CumSum": x.cumsum(axis, dtype)}
+        assert_close(run(nodes, x, axes=[axis], axis=axis), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nan_wins_wherever_it_lies(dtype):
+    x = random(9, 9001, dtype=dtype)
+    places = [0, 1, 7, 40, 4095, 4096, 8999, 9000]
+    x[np.arange(8), places] = x[:8, -1] = np.nan
+    nodes = [node(f"Reduce{op}", "x axes", op, keepdims=0) for op in ("Min", "Max")]
+    found = run([*nodes, node("ArgMax", "x", "at", axis=1, keepdims=0)], x, axes=[1])
+    for name, expected in {"Min": x.min(1), "Max": x.max(1), "at": [*places, x[8].argmax()]}.items():
+        np.testing.assert_array_equal(found[name], expected)
+
+
+@pytest.mark.parametrize("length", [21, 5000])
+@pytest.mark.parametrize("last_steps", ["t = Mul(a, b)", "t = Mul(a, a)", "d = Sub(a, b) t = Mul(d, d)"])
+def test_a_sum_takes_in_the_product_before_it(length, last_steps):
+    text = f"(float[3,1,{length}] a, float[4,{length}] b) => (float[3,n,1] y) {{ {last_steps} y = ReduceSum(t, axes) }}"
+    check(parse(text, axes=np.array([2])), "cpu", {"a": random(3, 1, length), "b": random(4, length)})
+
+
+@pytest.mark.parametrize("left, right", [((37, 50), (50, 1)), ((2, 3, 5000), (2, 5000, 1)), ((2, 40, 33), (33,))])
+def test_a_matrix_times_one_column(left, right):
+    check_node("MatMul", "cpu", random(*left), random(*right))
+    check_node("MatMul", "cpu", random(*left), constant(random(*right)))
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("shape, axis", [((533, 10), 1), ((2, 21, 9, 31), 1), ((300, 17), 0)])
+def test_softmax_of_many_fibres_abreast(op, shape, axis):
+    check_node(op, "cpu", random(*shape) * 30, axis=axis)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize(
+    "shape, axis, count", [((70, 64), 1, 4), ((2, 9000), 1, 70), ((1500, 37), 0, 9), ((9000,), 0, 9000)]
+)
+def test_the_first_few_keep_their_order_among_equals(dtype, shape, axis, count):
+    x = (np.round(random(*shape) * 20) * 1.1e11).astype(dtype)
+    if x.dtype.kind == "f":
+        x.flat[::301] = np.nan
+    ranks = np.unique(x, return_inverse=True)[1].reshape(shape)
+    for largest in (0, 1):
+        found = run([node("TopK", "x k", "values at", axis=axis, largest=largest)], x, k=[count])["at"]
+        expected = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(count), axis)
+        np.testing.assert_array_equal(found, expected)

@@ -1,0 +1,57 @@
+"""Windows and resizes of images that lie a plane at a time, as a model's inputs do."""
+
+import numpy as np
+import pytest
+
+from support import THREADS, check, check_node, constant, kernel_names, make_model, node, random
+
+pytestmark = [
+    pytest.mark.usefixtures("isa"),
+    pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"], indirect=True),
+]
+
+WINDOWS = [
+    ((2, 3, 9, 7), {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}),
+    ((1, 20, 33, 45), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 2, 1]}),
+    ((1, 2, 90, 130), {"kernel_shape": [2, 5], "strides": [1, 3], "dilations": [3, 2], "pads": [1, 4, 0, 3]}),
+    ((1, 2, 8, 64), {"kernel_shape": [4, 2], "strides": [4, 4]}),
+    ((2, 5, 9001), {"kernel_shape": [7], "pads": [3, 3]}),
+]
+
+
+@pytest.mark.parametrize("shape, attributes", WINDOWS)
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool", "Conv"])
+def test_windows_on_planes(op, shape, attributes):
+    channels, inputs = shape[1], {"x": random(*shape)}
+    weights = {
+        "mix": random(32, channels, *[1] * (len(shape) - 2)),
+        "w": random(channels, 1, *attributes["kernel_shape"]),
+    }
+    own = node(op, "x w", "y", group=channels, **attributes) if op == "Conv" else node(op, "x", "y", **attributes)
+    # Before a convolution, the results are stored with their channels together.
+    for nodes, output in [([own], "y"), ([own, node("Tanh", "y", "t"), node("Conv", "t mix", "z")], "z")]:
+        engine = check(make_model(nodes, inputs, output, weights), "cpu", inputs, **THREADS)
+        assert any(name.startswith("planar") for name in kernel_names(engine))
+
+
+def test_nan_wins_in_a_pool_of_planes():
+    x = random(1, 2, 16, 40)
+    x[0, 0, 3, 39] = x[0, 1, 0, 0] = np.nan
+    model = make_model([node("MaxPool", "x", "y", kernel_shape=[2, 2], strides=[2, 2])], {"x": x}, "y")
+    engine = check(model, "cpu", {"x": np.nan_to_num(x)})
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], x.reshape(1, 2, 8, 2, 20, 2).max((3, 5)))
+
+
+@pytest.mark.parametrize(
+    "source, target",
+    [((2, 3, 9, 11), (2, 3, 70, 29)), ((1, 2, 90, 50), (1, 2, 31, 9)), ((1, 30, 40, 3), (1, 17, 500, 3))],
+)
+@pytest.mark.parametrize("attributes", [{}, {"antialias": 1}, {"coordinate_transformation_mode": "align_corners"}])
+def test_resizing_by_lines(source, target, attributes):
+    sizes = constant(np.array(target))
+    check_node("Resize", "cpu", random(*source), None, None, sizes, mode="linear", options=THREADS, **attributes)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_padding_long_lines(mode):
+    check_node("Pad", "cpu", random(3, 5000), constant(np.array([1, 200, 0, 7])), mode=mode)
