@@ -81,7 +81,7 @@ bool as_result_matrix(const product *product, view *result);
 // How far past the input's last pixel a convolution's last window starts.
 dim upper_corner(const convolution *conv, int axis);
 
-// ---- wgmma.c ----
+// ---- wgmma_sizes.c ----
 
 // A kernel's settings.
 typedef struct tiling {
@@ -140,12 +140,22 @@ dim block_count(const target *gpu, const product *problem, const tiling *tiling)
 dim tile_count(const product *problem, const tiling *tiling);
 // For the rows past tiling.full_rows: small tiles, whose depth many blocks share.
 tiling tail_tiling(const target *gpu, const product *problem, const tiling *whole);
-// Shared memory: a tile's or a patch's activations, one slot of the ring, and all of a block's.
+// Shared memory: a tile's or a patch's activations, one slot of the ring, the room for a sequel or a split, and all of
+// a block's.
 int64_t activation_bytes(const product *problem, const tiling *tiling);
 int64_t slot_bytes(const product *problem, const tiling *tiling);
+int64_t room_bytes(const product *problem, const tiling *tiling);
 int64_t tiling_shared_bytes(const product *problem, const tiling *tiling);
 // How many registers a consumer thread may have, and whether it must take some from the producer for that.
 int consumer_registers(const tiling *tiling, bool *borrowed);
+
+// ---- wgmma_estimate.c ----
+
+// `tiles` leaves out those of a tail.
+double estimate_clocks(const target *gpu, const product *problem, const tiling *tiling, int64_t tiles);
+
+// ---- wgmma.c and wgmma_pack.c ----
+
 // How many neighbouring columns a thread should finish, for stores of 16 bytes.
 int thread_columns(const stage *work, int64_t columns);
 // `span` is such a number, and `form` says where the product takes its left factor from.
