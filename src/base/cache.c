@@ -70,8 +70,8 @@ static bool is_time_to_trim(const char *folder, int64_t added) {
   static _Atomic int64_t untrimmed;
   static _Atomic uint64_t last_folder;
   const uint64_t this_folder = hash_bytes(0, folder, strlen(folder));
-  if (atomic_exchange(&last_folder, this_folder) == this_folder && (untrimmed += added) < cache_limit() / SHARES)
-    return false;
+  const int64_t total = atomic_fetch_add(&untrimmed, added) + added;
+  if (atomic_exchange(&last_folder, this_folder) == this_folder && total < cache_limit() / SHARES) return false;
   untrimmed = 0;
   return true;
 }
