@@ -81,13 +81,12 @@ static void pack_word_panel(const pack_job *job, int64_t part, arena *scratch) {
   const int64_t panels = ceil_div(how->columns, how->panel), group = part / panels, first = part % panels * how->panel;
   const range columns = {group * how->columns + first, MIN(how->columns - first, how->panel)};
   const int64_t pitch = MIN(round_up(columns.count, how->lanes), how->panel);
-  uint32_t *panel = NEW_ARRAY(scratch, uint32_t, how->depth * pitch);
-  read_weights(job, how->column_axis, region_of((range){0, how->depth}, columns), STOKER_INT32, panel, pitch);
-  uint32_t *totals = (uint32_t *)job->to + (group * round_up(how->columns, how->lanes) + first) * how->height;
-  pack_words((word_form)how->form, panel, how->depth, pitch, (uint32_t)how->addend,
-             totals + (how->height - how->words) * pitch);
-  for (int64_t k = 0; how->form == WORD_QUADS && k < how->depth; k++)
-    for (int64_t i = 0; i < pitch; i++) totals[i] += panel[k * pitch + i];
+  const word_form form = (word_form)how->form;
+  uint8_t *codes = NEW_ARRAY(scratch, uint8_t, how->words * depth_of_word(form) * pitch);
+  read_weights(job, how->column_axis, region_of((range){0, how->depth}, columns), job->from.type, codes, pitch);
+  uint32_t *to = (uint32_t *)job->to + (group * round_up(how->columns, how->lanes) + first) * how->height;
+  const byte_rows panel = {codes, pitch, how->depth, pitch, job->from.type == STOKER_INT8};
+  form == WORD_QUADS ? pack_quads(&panel, (uint8_t)how->addend, to) : pack_byte_pairs(&panel, to);
 }
 
 const packer word_panels_packer = {"word panels", .pack = pack_word_panel};

@@ -41,7 +41,9 @@ operand_wish cpu_wish(const void *target, const node *skeleton, int operand) {
   const bool reads_once = !conv || conv_is_pointwise(&skeleton->as);
   if (multiplies_bfloats(target, skeleton))
     return (operand_wish){.accepts_expression = reads_once, .type = STOKER_BFLOAT16, .unit_axes = depth};
-  if (reads_once) return (operand_wish){.accepts_expression = true, .type = wide, .unit_axes = conv ? depth : 0};
+  if (reads_once)
+    return (operand_wish){
+        .accepts_expression = true, .type = wide, .unit_axes = conv ? depth | AXIS(rank_of(x) - 1) : 0};
   return (operand_wish){.type = lane_type(lane_of(element_of(x))), .unit_axes = depth};
 }
 

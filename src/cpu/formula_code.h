@@ -84,5 +84,5 @@ static inline int64_t column_step_of(const formula *formula, const access *acces
   return access->steps[formula->rank - 1];
 }
 
-// `values` is by instruction.
-void run_gather(const patch *block, const instruction *step, const row_set *values, row_set out, int64_t columns);
+// `values` is by instruction. Returns `out`, or else a row of the table where it lies.
+row_set run_gather(const patch *block, const instruction *step, const row_set *values, row_set out, int64_t columns);

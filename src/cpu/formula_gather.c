@@ -5,9 +5,15 @@ enum { LONG_RUN = 16 };
 
 #define INLINE static inline __attribute__((always_inline))
 
-// What an index contributes to an offset. One that is out of range contributes nothing.
+// One that is out of range counts as 0.
+INLINE int64_t checked_index(const worker *self, int64_t index, int64_t limit) {
+  if (__builtin_expect((uint64_t)index < (uint64_t)limit, 1)) return index;
+  return resolve_index(self, &index, limit) ? index : 0;
+}
+
+// What an index contributes to an offset.
 INLINE int64_t follow_index(const worker *self, const access *table, int k, int64_t index) {
-  return resolve_index(self, &index, table->index_limits[k]) ? index * table->index_steps[k] : 0;
+  return checked_index(self, index, table->index_limits[k]) * table->index_steps[k];
 }
 
 INLINE int64_t index_at(row_set indices, int64_t row, int64_t column) {
@@ -35,28 +41,42 @@ INLINE int64_t row_start(const gathering *work, int64_t row) {
 
 // ---- Indices that are the same along each row ----
 
+// Rows that are a few elements long, as boxes are, come by the thousand.
+INLINE void gather_short_rows(size_t bytes, const gathering *given) {
+  const gathering work = *given;
+  const access *table = work.step->from;
+  const int64_t size = table->size, limit = table->index_limits[0], step = table->index_steps[0] * size,
+                rows = work.block->rows;
+  const char *from = work.elements + work.first * size;
+  for (int64_t r = 0; r < rows; r++, from += work.row_step * size)
+    memcpy(row_of(work.out, r), from + checked_index(work.block->self, index_at(work.indices[0], r, 0), limit) * step,
+           bytes);
+}
+
 static void gather_rows(const gathering *work) {
   const int64_t size = work->step->size, bytes = work->columns * size;
+  const bool adjacent = work->column_step == 1 || work->columns == 1;
+  switch (adjacent && work->step->operand_count == 1 ? bytes : 0) {
+    case 4: gather_short_rows(4, work); return;
+    case 8: gather_short_rows(8, work); return;
+    case 12: gather_short_rows(12, work); return;
+    case 16: gather_short_rows(16, work); return;
+    default: break;
+  }
   for (int64_t r = 0; r < work->block->rows; r++) {
-    char *to = row_of(work->out, r);
-    const char *from = work->elements + row_start(work, r) * size;
-    if (work->column_step != 1 && work->columns > 1)
-      copy_grid(work->block->formula->isa, size, (grid){to, 0, 1}, (grid){(char *)from, 0, work->column_step}, 1,
-                work->columns);
-    else if (bytes == 4)
-      memcpy(to, from, 4);
-    else if (bytes == 8)
-      memcpy(to, from, 8);
-    else if (bytes == 16)
-      memcpy(to, from, 16);
-    else
+    char *to = row_of(work->out, r), *from = (char *)work->elements + row_start(work, r) * size;
+    if (adjacent)
       memcpy(to, from, (size_t)bytes);
+    else
+      copy_grid(work->block->formula->isa, size, (grid){to, 0, 1}, (grid){from, 0, work->column_step}, 1,
+                work->columns);
   }
 }
 
 // ---- One index that differs everywhere ----
 
 INLINE void gather_directly(size_t size, const gathering *work, int k) {
+  const worker *self = work->block->self;
   const access *table = work->step->from;
   const int64_t limit = table->index_limits[k], step = table->index_steps[k] * (int64_t)size;
   const int64_t across = work->column_step * (int64_t)size, columns = work->columns;
@@ -65,14 +85,8 @@ INLINE void gather_directly(size_t size, const gathering *work, int k) {
     const char *from = work->elements + row_start(work, r) * (int64_t)size;
     char *to = row_of(work->out, r);
 #pragma GCC unroll 4
-    for (int64_t c = 0; c < columns; c++, from += across) {
-      int64_t index = index_at(indices, 0, c);
-      if (__builtin_expect((uint64_t)index >= (uint64_t)limit, 0)) {
-        int64_t resolved = index;
-        index = resolve_index(work->block->self, &resolved, limit) ? resolved : 0;
-      }
-      memcpy(to + (size_t)c * size, from + index * step, size);
-    }
+    for (int64_t c = 0; c < columns; c++, from += across)
+      memcpy(to + (size_t)c * size, from + checked_index(self, index_at(indices, 0, c), limit) * step, size);
   }
 }
 
@@ -146,7 +160,7 @@ INLINE void gather_elements(size_t size, const gathering *work, unsigned varying
       gather_by_offsets(size, work, (range){c, MIN(work->columns - c, BLOCK_ELEMENTS)}, changing);
 }
 
-void run_gather(const patch *block, const instruction *step, const row_set *values, row_set out, int64_t columns) {
+row_set run_gather(const patch *block, const instruction *step, const row_set *values, row_set out, int64_t columns) {
   const access *table = step->from;
   gathering work = {block,
                     step,
@@ -161,9 +175,11 @@ void run_gather(const patch *block, const instruction *step, const row_set *valu
     if (table->index_limits[k]) continue;
     follow_index(block->self, table, k, index_at(work.indices[k], 0, 0));
     for (int64_t r = 0; r < block->rows; r++) memset(row_of(out, r), 0, (size_t)(columns * step->size));
-    return;
+    return out;
   }
   const unsigned varying = ((1u << step->operand_count) - 1) & ~step->repeated;
+  if (work.elements && !varying && work.column_step == 1 && block->rows == 1 && !step->to)
+    return (row_set){(char *)work.elements + row_start(&work, 0) * step->size, 0};
   switch (work.elements && !varying ? 0 : step->size) {
     case 0: gather_rows(&work); break;
     case 1: gather_elements(1, &work, varying); break;
@@ -171,4 +187,5 @@ void run_gather(const patch *block, const instruction *step, const row_set *valu
     case 4: gather_elements(4, &work, varying); break;
     default: gather_elements(8, &work, varying);
   }
+  return out;
 }

@@ -115,7 +115,7 @@ static void run_patch(const patch *block) {
                   ? rows_in(block, step->from)
                   : load(block, step, out, columns);
         break;
-      case DO_GATHER: run_gather(block, step, values, out, columns); break;
+      case DO_GATHER: out = run_gather(block, step, values, out, columns); break;
       case DO_SPREAD:
         copy_grid(formula->isa, step->size, grid_of(step, out), grid_of(&code[first], values[first]), block->rows,
                   columns);

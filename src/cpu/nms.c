@@ -1,100 +1,115 @@
-// Non-maximum suppression: each box is compared with those kept so far, which are moved to the front as they are found.
+// Non-maximum suppression: each box is compared with those kept so far. Boxes are read only until enough are kept.
 #include "cpu/routine.h"
 #include "graph/rotated_box.h"
 
-typedef struct box {
-  float low[2], high[2];
-} box;
+enum { PIECE = 256, CHUNK = 32, MOST_NUMBERS = ROTATED_BOX_NUMBERS };
 
 typedef struct suppression {
   const formula *boxes, *classes, *eligible, *threshold, *enough, *epilogue;
   nms_rule rule;
   int64_t count, numbers;  // of boxes, and in each
-  int64_t boxes_at, classes_at, kept_at;
+  int64_t pitch;           // between the survivors' planes, with room for a last chunk
+  int64_t planes_at, classes_at, kept_at;
 } suppression;
 
-static float area(const box *box, float extra) {
-  return (box->high[0] - box->low[0] + extra) * (box->high[1] - box->low[1] + extra);
-}
+// The boxes kept so far, with a plane for each of their numbers.
+typedef struct survivors {
+  float *planes;
+  int64_t *classes;
+  int64_t count;
+  float threshold;
+} survivors;
 
-static float overlap(const box *a, const box *b, nms_rule rule) {
-  const float height = MIN(a->high[0], b->high[0]) - MAX(a->low[0], b->low[0]);
-  const float width = MIN(a->high[1], b->high[1]) - MAX(a->low[1], b->low[1]);
+// An upright box is its two low coordinates, and then its two high ones.
+static float area(const float *box, float extra) { return (box[2] - box[0] + extra) * (box[3] - box[1] + extra); }
+
+static float overlap(const float *a, const float *b, nms_rule rule) {
+  const float height = MIN(a[2], b[2]) - MAX(a[0], b[0]), width = MIN(a[3], b[3]) - MAX(a[1], b[1]);
   const float extra = rule.pixel_overlap, shared = height < 0 || width < 0 ? extra : (height + extra) * (width + extra);
   return shared > 0 ? shared / (area(a, rule.pixel_areas) + area(b, rule.pixel_areas) - shared) : 0;
 }
 
-// Most pairs are, which takes no branch to see.
-static bool are_apart(const box *a, const box *b) {
-  return (a->high[0] < b->low[0]) | (b->high[0] < a->low[0]) | (a->high[1] < b->low[1]) | (b->high[1] < a->low[1]);
+static bool suppresses(const suppression *work, const survivors *kept, int64_t k, const float *box) {
+  float survivor[MOST_NUMBERS] = {0};
+  for (int64_t i = 0; i < work->numbers; i++) survivor[i] = kept->planes[i * work->pitch + k];
+  const float iou = work->rule.rotated ? rotated_iou(survivor, box) : overlap(survivor, box, work->rule);
+  return work->rule.at_threshold_too ? iou >= kept->threshold : iou > kept->threshold;
 }
 
-static void suppress_rotated(const suppression *suppression, worker *self, float threshold, int64_t enough) {
-  float(*boxes)[ROTATED_BOX_NUMBERS] = (void *)(self->memory + suppression->boxes_at);
-  int64_t *classes = (int64_t *)(self->memory + suppression->classes_at);
-  int32_t *kept = (int32_t *)(self->memory + suppression->kept_at);
-  for (int64_t i = 0, survivors = 0; i < suppression->count; i++) {
-    kept[i] &= survivors < enough;
-    for (int64_t k = 0; kept[i] && k < survivors; k++)
-      kept[i] = classes[k] != classes[i] || !(rotated_iou(boxes[k], boxes[i]) > threshold);
-    if (!kept[i]) continue;
-    memmove(boxes[survivors], boxes[i], sizeof *boxes);
-    classes[survivors++] = classes[i];
+// A bit for each of a chunk of upright boxes that is not apart from `box`. Most are, which vectors can see.
+static uint32_t mark_touching(const float *chunk, int64_t pitch, const float *box) {
+  static const uint32_t bits[CHUNK] = {
+#define FOUR(shift) 1u << (shift), 2u << (shift), 4u << (shift), 8u << (shift)
+      FOUR(0), FOUR(4), FOUR(8), FOUR(12), FOUR(16), FOUR(20), FOUR(24), FOUR(28)};
+  uint32_t apart = 0;
+  for (int k = 0; k < CHUNK; k++)
+    apart |= bits[k] & -(uint32_t)((chunk[2 * pitch + k] < box[0]) | (box[2] < chunk[k]) |
+                                   (chunk[3 * pitch + k] < box[1]) | (box[3] < chunk[pitch + k]));
+  return ~apart;
+}
+
+static bool survives(const suppression *work, const survivors *kept, const float *box, int64_t class) {
+  const bool spares_apart = !work->rule.rotated && !work->rule.pixel_overlap && kept->threshold > 0;
+  for (int64_t first = 0; first < kept->count; first += CHUNK) {
+    uint32_t rivals = UINT32_MAX >> MAX(first + CHUNK - kept->count, 0);
+    if (spares_apart) rivals &= mark_touching(kept->planes + first, work->pitch, box);
+    for (; rivals; rivals &= rivals - 1) {
+      const int64_t k = first + __builtin_ctz(rivals);
+      if (kept->classes[k] == class && suppresses(work, kept, k, box)) return false;
+    }
   }
+  return true;
 }
 
 static void run_nms(const void *state, worker *self, int64_t item) {
-  const suppression *suppression = state;
-  const range group = {item, 1}, all = {0, suppression->count}, one = {0, 1};
-  box *boxes = (box *)(self->memory + suppression->boxes_at);
-  int64_t *classes = (int64_t *)(self->memory + suppression->classes_at);
-  int32_t *kept = (int32_t *)(self->memory + suppression->kept_at);
-  float threshold;
-  int64_t enough;
-  formula_run(suppression->boxes, self, region_of(group, (range){0, suppression->numbers * suppression->count}), boxes,
-              0);
-  formula_run(suppression->classes, self, region_of(group, all), classes, 0);
-  formula_run(suppression->eligible, self, region_of(group, all), kept, 0);
-  formula_run(suppression->threshold, self, region_of(one, one), &threshold, 0);
-  formula_run(suppression->enough, self, region_of(one, one), &enough, 0);
-  const bool spares_apart = !suppression->rule.pixel_overlap && threshold > 0;
-
-  if (suppression->rule.rotated) suppress_rotated(suppression, self, threshold, enough);
-  for (int64_t i = 0, survivors = 0; !suppression->rule.rotated && i < suppression->count; i++) {
-    kept[i] &= survivors < enough;
-    for (int64_t k = 0; kept[i] && k < survivors; k++) {
-      if ((classes[k] != classes[i]) | (spares_apart & are_apart(&boxes[k], &boxes[i]))) continue;
-      const float iou = overlap(&boxes[k], &boxes[i], suppression->rule);
-      kept[i] = !(suppression->rule.at_threshold_too ? iou >= threshold : iou > threshold);
+  const suppression *work = state;
+  const range group = {item, 1}, one = {0, 1};
+  survivors kept = {.planes = (float *)(self->memory + work->planes_at),
+                    .classes = (int64_t *)(self->memory + work->classes_at)};
+  uint8_t *marks = memset(self->memory + work->kept_at, 0, (size_t)work->count);
+  float boxes[PIECE * MOST_NUMBERS];
+  int64_t classes[PIECE], enough;
+  formula_run(work->threshold, self, region_of(one, one), &kept.threshold, 0);
+  formula_run(work->enough, self, region_of(one, one), &enough, 0);
+  for (int64_t first = 0; first < work->count && kept.count < enough; first += PIECE) {
+    const range piece = {first, MIN(PIECE, work->count - first)};
+    formula_run(work->boxes, self, region_of(group, (range){first * work->numbers, piece.count * work->numbers}), boxes,
+                0);
+    formula_run(work->classes, self, region_of(group, piece), classes, 0);
+    formula_run(work->eligible, self, region_of(group, piece), marks + first, 0);
+    for (int64_t i = 0; i < piece.count; i++) {
+      const float *box = boxes + i * work->numbers;
+      marks[first + i] = marks[first + i] && kept.count < enough && survives(work, &kept, box, classes[i]);
+      if (!marks[first + i]) continue;
+      for (int64_t n = 0; n < work->numbers; n++) kept.planes[n * work->pitch + kept.count] = box[n];
+      kept.classes[kept.count++] = classes[i];
     }
-    if (!kept[i]) continue;
-    boxes[survivors] = boxes[i];
-    classes[survivors++] = classes[i];
   }
-  formula_run(suppression->epilogue, self, region_of(group, all), kept, 0);
+  formula_run(work->epilogue, self, region_of(group, (range){0, work->count}), marks, 0);
 }
 
-static const formula *by_group(recorder *in, const expression *expression, lane data) {
+static const formula *by_group(recorder *in, const expression *expression, stoker_type data) {
   const axis_set all = axes_between(0, expression->space.rank);
-  return formula_compile(in, expression, list_axes(all & AXIS(0)), list_axes(all & ~AXIS(0)), data);
+  return formula_compile_as(in, expression, list_axes(all & AXIS(0)), list_axes(all & ~AXIS(0)), data);
 }
 
 void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
-  const stage *work = stages[0];
-  const int64_t groups = size_of(in, work->epilogue.space.dims[0]), count = size_of(in, work->epilogue.space.dims[1]);
-  suppression *state = NEW(in->arena, suppression);
-  *state = (suppression){.boxes = by_group(in, &work->operands.items[0], LANE_F32),
-                         .classes = by_group(in, &work->operands.items[1], LANE_I64),
-                         .eligible = by_group(in, &work->operands.items[2], LANE_I32),
-                         .threshold = by_group(in, &work->operands.items[3], LANE_F32),
-                         .enough = by_group(in, &work->operands.items[4], LANE_I64),
-                         .epilogue = by_group(in, &work->epilogue, LANE_I32),
-                         .rule = work->as.nms,
-                         .count = count,
-                         .numbers = size_of(in, work->operands.items->space.dims[2])};
-  state->boxes_at = reserve(in, count * state->numbers, sizeof(float));
-  state->classes_at = reserve(in, count, sizeof(int64_t));
-  state->kept_at = reserve(in, count, sizeof(int32_t));
-  add_job(in, run_nms, state, groups, (double)groups * (double)count * (double)count);
+  const expression *operands = stages[0]->operands.items, *epilogue = &stages[0]->epilogue;
+  const int64_t groups = size_of(in, epilogue->space.dims[0]), count = size_of(in, epilogue->space.dims[1]);
+  suppression *work = NEW(in->arena, suppression);
+  *work = (suppression){.boxes = by_group(in, &operands[0], STOKER_FLOAT32),
+                        .classes = by_group(in, &operands[1], STOKER_INT64),
+                        .eligible = by_group(in, &operands[2], STOKER_BOOL),
+                        .threshold = by_group(in, &operands[3], STOKER_FLOAT32),
+                        .enough = by_group(in, &operands[4], STOKER_INT64),
+                        .epilogue = by_group(in, epilogue, STOKER_BOOL),
+                        .rule = stages[0]->as.nms,
+                        .count = count,
+                        .numbers = size_of(in, operands->space.dims[2]),
+                        .pitch = round_up(count, CHUNK)};
+  work->planes_at = reserve(in, work->pitch * work->numbers, sizeof(float));
+  work->classes_at = reserve(in, count, sizeof(int64_t));
+  work->kept_at = reserve(in, count, 1);
+  add_job(in, run_nms, work, groups, (double)groups * (double)count * (20 + (double)count / 4));
 }

@@ -219,11 +219,11 @@ void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   work->epilogue = formula_compile_as(in, &reduce->epilogue, along, across, finds ? STOKER_INT64 : type);
 
   // Pieces do not depend on the threads, so neither does the rounding.
-  const int64_t block = BLOCK_BYTES / work->size, widest = finds && !folds ? WIDEST / 4 : WIDEST;
+  const int64_t block = BLOCK_BYTES / work->size, widest = folds ? WIDEST : finds ? WIDEST / 4 : block;
   work->piece = folds ? block : finds || fibres < MANY_ABREAST ? block / MIN(fibres, widest) : MANY_ABREAST;
   work->fibres = partition_for_threads(in, partition_by_length(fibres, folds ? 1 : FIBRE_GRAIN, widest), 1, 1);
-  work->totals_at = reserve(in, WIDEST, 8);
-  work->partial_at = reserve(in, WIDEST, 8);
+  work->totals_at = reserve(in, BLOCK_BYTES, 1);
+  work->partial_at = reserve(in, BLOCK_BYTES, 1);
   work->keys_at = reserve(in, finds ? block : 0, 8);
   double cycles = (double)fibres * (double)length * (formula_cycles(work->operands[0]) + 0.1);
   const int64_t pieces = fibres * ceil_div(length, work->piece);

@@ -14,12 +14,34 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
   }
 }
 
-void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitch, uint32_t addend, uint32_t *to) {
-  const uint32_t bits = 32 / (uint32_t)depth_of_word(form), mask = (1u << bits) - 1;
-  for (uint32_t shift = 0; rows; rows--, from += pitch) {
-    for (int64_t c = 0; c < pitch; c++) to[c] |= ((from[c] + addend) & mask) << shift;
-    shift = (shift + bits) % 32;
-    if (!shift) to += pitch;
+void pack_pairs(const uint32_t *restrict from, int64_t rows, int64_t pitch, uint32_t *restrict to) {
+  for (; rows > 0; rows -= 2, from += 2 * pitch, to += pitch)
+    for (int64_t c = 0; c < pitch; c++) to[c] = (from[c] & 0xffff) | (rows > 1 ? from[pitch + c] << 16 : 0);
+}
+
+// `bias` is 128 for a signed code, and else 0.
+static inline uint32_t value_of_code(uint8_t code, uint32_t bias) { return (code ^ bias) - bias; }
+
+void pack_byte_pairs(const byte_rows *panel, uint32_t *restrict to) {
+  const int64_t pitch = panel->pitch;
+  const uint32_t bias = panel->is_signed ? 128 : 0;
+  for (const uint8_t *from = panel->data; from < panel->data + panel->rows * pitch; from += 2 * pitch, to += pitch)
+    for (int64_t c = 0; c < pitch; c++)
+      to[c] = (value_of_code(from[c], bias) & 0xffff) | value_of_code(from[pitch + c], bias) << 16;
+}
+
+void pack_quads(const byte_rows *panel, uint8_t addend, uint32_t *restrict totals) {
+  const int64_t pitch = panel->pitch;
+  const uint32_t bias = panel->is_signed ? 128 : 0;
+  const uint8_t *restrict from = panel->data;
+  uint32_t *to = totals + pitch;
+  for (int64_t left = panel->rows; left > 0; left -= 4, from += 4 * pitch, to += pitch) {
+    const uint32_t flips = addend * 0x01010101u >> 8 * MAX(4 - left, 0);
+    for (int64_t c = 0; c < pitch; c++) {
+      const uint8_t w = from[c], x = from[pitch + c], y = from[2 * pitch + c], z = from[3 * pitch + c];
+      to[c] = (w | (uint32_t)x << 8 | (uint32_t)y << 16 | (uint32_t)z << 24) ^ flips;
+      totals[c] += value_of_code(w, bias) + value_of_code(x, bias) + value_of_code(y, bias) + value_of_code(z, bias);
+    }
   }
 }
 

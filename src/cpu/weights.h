@@ -13,8 +13,12 @@ static inline int64_t panel_pitch(const multiply_kernels *kernels, int64_t colum
 void pack_panels(const multiply_kernels *kernels, const formula *source, const worker *self, region where, lane element,
                  void *to);
 
-// Turns a panel of INT32, with `addend` added to each, into one of words. `to` starts out zeroed.
-void pack_words(word_form form, const uint32_t *from, int64_t rows, int64_t pitch, uint32_t addend, uint32_t *to);
+// These three make the words of a panel: see word_strip. The first is from INT32. Bytes must be followed by rows of
+// zeros up to a whole word.
+void pack_pairs(const uint32_t *from, int64_t rows, int64_t pitch, uint32_t *to);
+void pack_byte_pairs(const byte_rows *panel, uint32_t *to);
+// `addend` is 0 or 128. The row of totals, which must be zeros, comes first.
+void pack_quads(const byte_rows *panel, uint8_t addend, uint32_t *totals);
 
 // Whether it is of a constant, with axes that from `first_axis` on are static and not empty, and before that repeat.
 bool is_static_constant(const view *weights, int first_axis);

@@ -90,7 +90,7 @@ static uint32_t *pair_up(const multiply_kernels *kernels, const uint32_t *from, 
                          uint32_t *to) {
   for (int64_t first = 0; first < columns; first += kernels->panel) {
     const int64_t pitch = panel_pitch(kernels, columns - first);
-    pack_words(WORD_PAIRS, from + first * rows, rows, pitch, 0, to);
+    pack_pairs(from + first * rows, rows, pitch, to);
     to += ceil_div(rows, 2) * pitch;
   }
   return to;
