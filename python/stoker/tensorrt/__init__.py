@@ -7,6 +7,7 @@ Stoker is not affiliated with NVIDIA, and cannot read TensorRT's plan files.
 """
 
 import os as _os
+import sys as _sys
 from typing import Any as _Any
 
 from .. import _stand_in
@@ -247,5 +248,7 @@ def install(major: int | None = None) -> None:
 def __getattr__(name: str) -> _Any:
     if name == "__version__":
         return _VERSIONS.get(_core.generation(), "10.8.0")
+    if name == "tensorrt":  # the extension module, by which programs also name its classes
+        return _sys.modules[__name__]
     reason = ": Stoker reads only ONNX, so convert the model" if name.startswith(("Uff", "Caffe")) else ""
     raise AttributeError(f"stoker.tensorrt has no {name}{reason}")

@@ -50,6 +50,14 @@ def run_program(text, *arguments):
     return result
 
 
+def test_the_modules_other_names():
+    run_program("""
+        import tensorrt, tensorrt.plugin, tensorrt_dispatch, tensorrt_lean
+        assert tensorrt.tensorrt is tensorrt_dispatch is tensorrt_lean is tensorrt
+        assert tensorrt.plugin.__name__ == "stoker.tensorrt.plugin"
+    """)
+
+
 def load_and_run_in_new_process(device, inputs):
     np.savez("inputs.npz", **inputs)
     run_program(LOADER, device)
