@@ -3,11 +3,10 @@
 Dynamo has noted the type of every result, so nothing here needs to know autocast's lists of operators.
 """
 
-import copy
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
 # They take a narrow input beside FP32 weights, even without autocast, and compute in FP32.
 _NORMS = {"batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"}
@@ -49,9 +48,8 @@ def _compute_in(graph: Graph, node: Node, dtype: torch.dtype) -> None:
                 node.replace_input_with(operand, _cast(graph, operand, dtype))
 
 
-def with_explicit_casts(module: GraphModule, is_under_autocast: bool) -> GraphModule:
-    """A graph that gives the same types with autocast off."""
-    graph = copy.deepcopy(module.graph)
+def spell_out_casts(graph: Graph, is_under_autocast: bool) -> None:
+    """The graph then gives the same types with autocast off."""
     switches = list(filter(_switches_autocast, graph.nodes))
     for node in reversed(switches):
         graph.erase_node(node)
@@ -67,4 +65,3 @@ def with_explicit_casts(module: GraphModule, is_under_autocast: bool) -> GraphMo
                 user.replace_input_with(node, narrowed)
         elif (switches or is_under_autocast) and _name(node) not in _NOT_ARITHMETIC:
             _compute_in(graph, node, result)
-    return GraphModule(module, graph)

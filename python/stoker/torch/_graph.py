@@ -1,5 +1,6 @@
 """Sorts out the inputs and outputs of one of Dynamo's graphs, in which weights and sizes are inputs like any other."""
 
+import copy
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -10,7 +11,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from ._casts import with_explicit_casts
+from ._casts import spell_out_casts
+from ._fused_layers import spell_out_fused_layers
 
 
 class LeftToPyTorch(Exception):
@@ -249,8 +251,10 @@ class Exportable(torch.nn.Module):  # type: ignore[misc]
             i: _Number(arguments[i].item()) if torch.is_tensor(arguments[i]) else arguments[i] for i in layout.numbers
         }
         self.count = len(arguments)
-        is_under_autocast = any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
-        self.compute = with_explicit_casts(layout.module, is_under_autocast).__call__  # and is no submodule
+        graph = copy.deepcopy(layout.module.graph)
+        spell_out_casts(graph, any(map(torch.is_autocast_enabled, ("cpu", "cuda"))))
+        spell_out_fused_layers(graph)
+        self.compute = GraphModule(layout.module, graph).__call__  # which is thus no submodule
         for place, index in enumerate(layout.weights):
             self.register_buffer(weight_name(place), arguments[index].detach())
 

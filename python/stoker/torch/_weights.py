@@ -17,7 +17,7 @@ import torch
 from .._arrays import all_dtypes
 
 _is_marked, _storage_of = torch._C._is_cow_tensor, torch._C._storage_address
-_SAMPLED = 256
+_SAMPLED = 64
 _WORDS_AT_ONCE = 1 << 20
 
 
@@ -58,12 +58,16 @@ def _multipliers(device: torch.device) -> torch.Tensor:
     return torch.from_numpy(np.random.default_rng(0).integers(1 << 63, size=_WORDS_AT_ONCE) | 1).to(device)
 
 
+def _word_type(tensor: torch.Tensor) -> torch.dtype:
+    return {1: torch.int8, 2: torch.int16, 4: torch.int32}.get(tensor.element_size(), torch.int64)
+
+
 def _checksum(tensor: torch.Tensor) -> list[int]:
     """Sums of its words with random multipliers, so that it is taken where the tensor lies."""
     if not tensor.numel():
         return []
     flat = tensor.detach().contiguous().view(-1).as_strided((tensor.numel(),), (1,))
-    words = flat.view({1: torch.int8, 2: torch.int16}.get(flat.element_size(), torch.int32))
+    words = flat.view(torch.int32 if flat.element_size() > 4 else _word_type(flat))
     multipliers = _multipliers(tensor.device)
     return list(torch.stack([(part * multipliers[: len(part)]).sum() for part in words.split(_WORDS_AT_ONCE)]).tolist())
 
@@ -72,10 +76,15 @@ def _place(weight: torch.Tensor) -> tuple[int, tuple[int, ...]]:
     return weight.storage_offset(), weight.stride()
 
 
+def _is_lent_to_numpy(weight: torch.Tensor) -> bool:
+    """An array writes without clearing a mark. Making one fixes the storage's size."""
+    return bool(weight.is_cpu and not weight.untyped_storage().resizable())
+
+
 def _glimpse(weight: torch.Tensor) -> tuple[int, list[int]]:
-    """For a weight that cannot be marked: its version, and some of its elements."""
+    """For a weight that a mark does not cover: its version, and some of its elements."""
     sample = weight.detach().reshape(-1)[:: weight.numel() // _SAMPLED | 1]
-    return 0 if weight.is_inference() else weight._version, _checksum(sample)
+    return 0 if weight.is_inference() else weight._version, sample.view(_word_type(weight)).tolist()
 
 
 class WeightWatch:
@@ -90,7 +99,8 @@ class WeightWatch:
         self._storages = list(map(_storage_of, weights))
         # With `weight.data = bank[i]`, one that shares its storage can move within it.
         self._places = {i: _place(x) for i, x in enumerate(weights) if x.untyped_storage().nbytes() > x.nbytes}
-        self._glimpses = {i: _glimpse(weight) for i, weight in enumerate(weights) if not _Marks.renew(weight)}
+        self._marked = list(map(_Marks.renew, weights))
+        self._glimpses = {i: _glimpse(x) for i, x in enumerate(weights) if not self._marked[i] or _is_lent_to_numpy(x)}
         self._stamps = list(map(_Marks.stamp, weights))
         self._marks_seen = _Marks.total
 
@@ -100,7 +110,9 @@ class WeightWatch:
     def _is_suspect(self, index: int, weight: torch.Tensor) -> bool:
         if _Marks.stamp(weight) != self._stamps[index] or self._places.get(index) not in (None, _place(weight)):
             return True
-        return _glimpse(weight) != self._glimpses[index] if index in self._glimpses else not _is_marked(weight)
+        if self._marked[index] and not _is_marked(weight):
+            return True
+        return index in self._glimpses and _glimpse(weight) != self._glimpses[index]
 
     def starts_with_same(self, weights: Sequence[torch.Tensor]) -> bool:
         """Enough to tell one module from another."""
@@ -110,6 +122,7 @@ class WeightWatch:
         """The quick test, which may say no for weights that have not changed."""
         return (
             self._marks_seen == _Marks.total
+            and not self._glimpses
             and all(map(_is_marked, weights))
             and list(map(_storage_of, weights)) == self._storages
             and all(_place(weights[i]) == place for i, place in self._places.items())

@@ -81,6 +81,22 @@ def test_autocast(torch, device, builds, where):
     assert len(builds) == 1
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorchs_own_transformer_layers(torch, builds, norm_first):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, 0, "gelu" if norm_first else "relu", 1e-3, True, norm_first)
+    for parameter in layer.eval().parameters():
+        parameter.normal_(0, 0.3)
+
+    def function(x, padding, causal):
+        y = layer(layer(layer(x), causal), src_key_padding_mask=padding)
+        return layer.self_attn(y, y, y, padding, average_attn_weights=norm_first), layer.self_attn(y, y, y, None, False)
+
+    given = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[3], [5]]), torch.ones(5, 5).triu(1).bool()
+    with torch.overrides._pop_mode_temporarily():  # the fixture's default device would turn the native operators off
+        torch.testing.assert_close(compile_(torch, function)(*given), function(*given), atol=1e-4, rtol=0)
+    assert len(builds) == 1
+
+
 def test_nested_values_numbers_and_views(torch, builds):
     def function(parts, scale, count):
         total = (parts["a"] + parts["b"][0]) * scale
@@ -160,13 +176,16 @@ def test_a_merged_peft_adapter(torch, builds):
     assert len(builds) == 2  # merged and not
 
 
-def test_weights_in_memory_that_pytorch_does_not_own(torch, device):
+@pytest.mark.parametrize("owner", ["numpy", "torch"])
+def test_weights_that_numpy_shares(torch, owner):
     model, x = torch.nn.Linear(4, 4, device="cpu"), torch.randn(2, 4, device="cpu")
-    array = model.weight.numpy().copy()
-    model.weight = torch.nn.Parameter(torch.from_numpy(array))
+    array = model.weight.numpy()
+    if owner == "numpy":
+        array = array.copy()
+        model.weight = torch.nn.Parameter(torch.from_numpy(array))
     compiled = compile_(torch, model)
-    for _ in range(2):
-        torch.testing.assert_close(compiled(x), model(x))
+    for _ in range(3):
+        torch.testing.assert_close(compiled(x), copy.deepcopy(model)(x))
         array += 1
 
 
