@@ -290,8 +290,14 @@ static const char *write_call(const draft *to, const term *call) {
     return format(arena, "widen(bit_cast<%s>(narrow<%s>(t%d)))", type,
                   stored_type_code(to->expression->terms.items[first].type), first);
   const term *sum = &to->expression->terms.items[first];
-  if (call->fn == FN_SILU && sum->kind == TERM_CALL && sum->fn == FN_ADD)
-    return format(arena, "fn_biased_silu(t%d, t%d)", sum->operands[0], sum->operands[1]);
+  if (call->fn == FN_SILU && sum->kind == TERM_CALL && sum->fn == FN_ADD) {
+    const term *scaled = &to->expression->terms.items[sum->operands[0]];
+    return scaled->kind == TERM_CALL && scaled->fn == FN_MUL
+               ? format(arena, "fn_affine_silu(t%d, t%d, t%d)", scaled->operands[0], scaled->operands[1],
+                        sum->operands[1])
+               : format(arena, "fn_affine_silu(t%d, %s(1), t%d)", sum->operands[0], computed_type_code(call->type),
+                        sum->operands[1]);
+  }
   text code = {.arena = arena};
   text_add(&code, "fn_%s(t%d", function_name(call->fn), first);
   for (int k = 1; k < call->operand_count; k++) text_add(&code, ", t%d", call->operands[k]);

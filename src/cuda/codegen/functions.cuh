@@ -115,7 +115,7 @@ UNARY(round, rint(x));
 UNARY(softplus, fmax(x, T(0)) + log1p(exp(-fabs(x))));
 UNARY(sigmoid, 1 / (1 + exp(-x)));
 UNARY(silu, x / (1 + exp(-x)));
-BINARY(biased_silu, fn_silu(x + y));
+template <class T> INLINE T fn_affine_silu(T x, T scale, T bias) { return fn_silu(x * scale + bias); }
 UNARY(gelu, T(0.5) * x * erfc(x * T(-0.70710678118654752)));
 UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.03567740813630012) * x * x))));
 
@@ -123,9 +123,9 @@ UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.035677
 INLINE float fn_sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * x)); }
 INLINE float gate_by_tanh(float x, float argument) { return fmaf(0.5f * x, quick_tanh(argument), 0.5f * x); }
 INLINE float fn_silu(float x) { return gate_by_tanh(x, 0.5f * x); }
-// The bias is halved apart, which a loop over rows does only once.
-INLINE float fn_biased_silu(float x, float bias) {
-  const float half = fmaf(0.5f, x, 0.5f * bias);
+// Of x * scale + bias. Those two are halved apart, which a loop over rows does only once.
+INLINE float fn_affine_silu(float x, float scale, float bias) {
+  const float half = fmaf(0.5f * scale, x, 0.5f * bias);
   return fmaf(half, quick_tanh(half), half);
 }
 INLINE float fn_gelu_tanh(float x) { return gate_by_tanh(x, x * fmaf(x * x, 0.0356774081f, 0.7978845608f)); }

@@ -3,13 +3,14 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "cuda/codegen/pack.h"
 #include "cuda/conv/depthwise.h"
 
 enum { GROUP = 16, TILE_X = 8, THREAD_CHANNELS = 4 };
 enum { MOST_TAPS = 25, LONGEST_STEP = 4, MOST_WARPS = 9, MOST_ROUNDS = 16 };
 
 typedef struct byte_tiling {
-  int groups, tile_y, region[2], rounds;
+  int groups, tile_y, region[2], rounds, images;
   int gathers_stores;
   int skips_squeezed;  // only the squeeze-excite reads the first store
 } byte_tiling;
@@ -50,8 +51,8 @@ static dim part_count(const stage *conv, const byte_tiling *tile) {
   return dim_max(dim_ceil_over(regions, tile->rounds), dim_constant(regions->table, 1));
 }
 
-static dim block_count(const stage *conv, const byte_tiling *tile) {
-  return dim_times(dim_mul(conv->epilogue.space.dims[0], part_count(conv, tile)), channel_blocks(conv, tile));
+static dim blocks_per_image(const stage *conv, const byte_tiling *tile) {
+  return dim_times(part_count(conv, tile), channel_blocks(conv, tile));
 }
 
 // The room for one group of so many pixels, such that the threads of a copy meet different banks.
@@ -78,7 +79,7 @@ static int64_t shared_bytes(const plan *plan, const stage *conv, const stage *fi
 }
 
 static int blocks_per_sm(const plan *plan, const stage *conv, const stage *first_layer, const byte_tiling *tile) {
-  const int64_t registers = size_product(conv->as.conv.window.size, 2) > 9 ? 128 : 80;
+  const int64_t registers = size_product(conv->as.conv.window.size, 2) > 9 ? 128 : 96;
   const int64_t room = shared_memory_limit(&plan->target) + SHARED_RESERVE;
   return (int)MIN(65536 / registers / threads_of(tile),
                   room / (shared_bytes(plan, conv, first_layer, tile) + SHARED_RESERVE));
@@ -108,29 +109,35 @@ static double round_clocks(const stage *conv, const byte_tiling *tile) {
   const double results = 8.0 * tile->tile_y, copies = (double)patch_plane(conv, tile) / (32 * teams_of(tile));
   // A block with an odd number of groups shares sectors with its neighbours.
   const double waste = channel_blocks(conv, tile) > 1 ? (double)(tile->groups + tile->groups % 2) / tile->groups : 1;
-  return results * (9 + 0.3 * (double)size_product(taps->size, 2)) + (copies + results / 16) * 45 * waste +
-         (double)(window_span(taps, 0, tile->tile_y) * taps->size[1]) * 4 + 80;
+  return results * (8 + 0.25 * (double)size_product(taps->size, 2)) + (copies + results / 16) * 40 * waste +
+         (double)(window_span(taps, 0, tile->tile_y) * taps->size[1]) * 3 + 120;
 }
 
-// Completes the tiling with its rounds, and keeps it if it fits.
-static void consider(search *state, byte_tiling tile) {
-  const site *site = state->site;
+static double estimate_clocks(const search *state, const byte_tiling *tile, int64_t regions, int at_once) {
   const stage *conv = state->conv;
-  const int at_once = blocks_per_sm(site->plan, conv, state->first_layer, &tile), threads = threads_of(&tile);
-  if (!at_once || (state->first_layer && threads < hidden_count(state->first_layer))) return;
-  const int64_t processors = site->plan->target.processors, regions = MAX(size_at(site, region_count(conv, &tile)), 1);
-  const int64_t planes = size_at(site, conv->epilogue.space.dims[0]) * channel_blocks(conv, &tile);
-  const double setup = 4.0 * (double)size_product(conv->as.conv.window.size, 2) + (state->first_layer ? 250 : 100);
-  const double latency = 2500;  // of a patch's copy and the barriers about it, which only other blocks can hide
+  const int64_t blocks = ceil_div(size_at(state->site, conv->epilogue.space.dims[0]), tile->images) *
+                         ceil_div(regions, tile->rounds) * channel_blocks(conv, tile);
+  const double each = ceil((double)blocks / state->site->plan->target.processors), warps = threads_of(tile) / 128.0;
+  const double setup = 6.0 * (double)size_product(conv->as.conv.window.size, 2) + 100;
+  const double squeezes = state->first_layer ? tile->images : 0, rounds = tile->rounds * tile->images;
+  const double busy = (rounds * round_clocks(conv, tile) + squeezes * 200 + setup) * warps;
+  // Only other blocks can hide the waits for weights, for patches and at barriers.
+  const double alone = busy * fmax(2 / warps, 1) + 1500 * (1 + rounds) + 600 * squeezes;
+  return fmax(each * busy, ceil(each / at_once) * alone) + 0.3 * (alone + each / at_once * alone);
+}
+
+// Completes the tiling with its rounds and images, and keeps it if it fits.
+static void consider(search *state, byte_tiling tile) {
+  const int at_once = blocks_per_sm(state->site->plan, state->conv, state->first_layer, &tile);
+  if (!at_once || (state->first_layer && threads_of(&tile) < hidden_count(state->first_layer))) return;
+  const int64_t regions = MAX(size_at(state->site, region_count(state->conv, &tile)), 1);
   candidate best = {.cost = INFINITY};
-  for (tile.rounds = 1; tile.rounds <= MIN(regions, MOST_ROUNDS); tile.rounds++) {
-    const double each = ceil((double)(planes * ceil_div(regions, tile.rounds)) / (double)processors);
-    const double busy = (tile.rounds * round_clocks(conv, &tile) + setup) * threads / 128;
-    const double alone = busy * fmax(256.0 / threads, 1) + latency * (tile.rounds + (state->first_layer != NULL));
-    const double cost = fmax(each * busy, ceil(each / at_once) * alone) + 0.3 * (alone + each / at_once * alone);
+  for (int in_all = 1; in_all <= MOST_ROUNDS; in_all++) {
+    tile.rounds = (int)MIN(in_all, regions), tile.images = in_all / tile.rounds;
+    const double cost = estimate_clocks(state, &tile, regions, at_once);
     if (cost < best.cost) best = (candidate){tile, cost};
   }
-  PUSH(site->plan->arena, state->found, best);
+  PUSH(state->site->plan->arena, state->found, best);
 }
 
 static void consider_all(search *state, byte_tiling tile) {
@@ -153,8 +160,13 @@ static expression with_needed_stores(const stage *conv, const byte_tiling *tile)
   return needed;
 }
 
+// The kernel then also computes what lies past the image's edge, so the epilogue may read only by channel.
 static bool can_gather_stores(const stage *conv, const byte_tiling *tile) {
   const expression needed = with_needed_stores(conv, tile);
+  EACH (next, needed.terms)
+    for (int axis = 0; has_view(&next) && axis < next.view.shape.rank; axis++)
+      if (next.kind == TERM_GATHER || !is_packable(&next.view) || (axis != 1 && !dim_is(next.view.strides[axis], 0)))
+        return false;
   const store *only = needed.stores.items;
   return needed.stores.count == 1 && type_size(only->view.type) == 1 && channels_of(conv) % GROUP == 0 &&
          view_is_aligned(&only->view, 1, GROUP);
@@ -175,14 +187,15 @@ static void propose_best(const site *site, bool excited, int wanted, kernel_list
     const byte_tiling *next = &found[i].tiling;
     for (int j = i + 1; j < state.found.count; j++)
       found[j].cost *= 1 + 0.05 * ((found[j].tiling.groups == next->groups) + (found[j].tiling.tile_y == next->tile_y));
-    const char *name =
-        format(site->plan->arena, "int8 depthwise%s %dx%dx%d in %dx%d, %d rounds", excited ? " and squeeze-excite" : "",
-               next->tile_y, TILE_X, GROUP * next->groups, next->region[0], next->region[1], next->rounds);
+    const char *name = format(site->plan->arena, "int8 depthwise%s %dx%dx%d in %dx%d, %d rounds",
+                              excited ? " and squeeze-excite" : "", next->tile_y, TILE_X, GROUP * next->groups,
+                              next->region[0], next->region[1], next->rounds * next->images);
     kernel *proposal = propose_kernel(site, proposals, ROUTINE_BYTE_DEPTHWISE, name);
     SETTINGS(byte_tiling, proposal) = *next;
     if (!excited) continue;
     proposal->stage_count = EXCITE_STAGES;
-    proposal->scratch_bytes = dim_times(block_count(conv, next), hidden_count(state.first_layer) * 4);
+    proposal->scratch_bytes = dim_times(dim_mul(conv->epilogue.space.dims[0], blocks_per_image(conv, next)),
+                                        hidden_count(state.first_layer) * 4);
   }
 }
 
@@ -239,6 +252,8 @@ void write_byte_depthwise(writer *w) {
   define_number(w, "REGION_Y", tile->region[0]);
   define_number(w, "REGION_X", tile->region[1]);
   define_number(w, "ROUNDS", tile->rounds);
+  define_number(w, "OWN_IMAGES", tile->images);
+  define_int(w, "IMAGES", x->shape.dims[0]);
   define_number(w, "PATCH_PLANE", patch_plane(conv, tile));
   define_number(w, "SHARED_BYTES", room);
   define_number(w, "HIDDEN", first_layer ? hidden_count(first_layer) : 0);
@@ -248,6 +263,8 @@ void write_byte_depthwise(writer *w) {
   define_address(w, "input_at", x, (walk){WALK(one_axis(0), one_axis(2), one_axis(3))});
   define_results(w, tile, first_layer);
   if (first_layer) define_squeeze(w, w->stages, channel_blocks(conv, tile) * GROUP * tile->groups);
-  finish_launch(w, "byte_depthwise.cuh", block_count(conv, tile), threads_of(tile), (int)room);
-  if (first_layer) write_excite(w, w->stages, dim_times(part_count(conv, tile), channel_blocks(conv, tile)));
+  finish_launch(w, "byte_depthwise.cuh",
+                dim_mul(dim_ceil_over(conv->epilogue.space.dims[0], tile->images), blocks_per_image(conv, tile)),
+                threads_of(tile), (int)room);
+  if (first_layer) write_excite(w, w->stages, blocks_per_image(conv, tile));
 }

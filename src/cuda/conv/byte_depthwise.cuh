@@ -3,12 +3,14 @@
 // A product's rows are 16 pixels, its depth is a group of 16 channels under one or two taps, and its weights are 0 off
 // the diagonal. That wastes most of the multiplier, and still beats converting and multiplying each element.
 //
-// A block takes GROUPS groups of one of an image's PARTS, in ROUNDS regions. A region is REGION_Y by REGION_X tiles of
-// TILE_Y by 8 pixels, and its input is a patch in shared memory. A warp keeps the weights of one group, and walks down
-// two tiles at once. With GATHERS_STORES its results pass through shared memory, so that whole sectors are stored.
-// With HIDDEN > 0 it also starts a squeeze-excite.
-#include "depthwise_common.cuh"
+// A block takes GROUPS groups of one of the PARTS of OWN_IMAGES images, each in ROUNDS regions. A region is REGION_Y by
+// REGION_X tiles of TILE_Y by 8 pixels, and its input is a patch in shared memory. A warp keeps the weights of one
+// group, and walks down two tiles at once. With GATHERS_STORES its results pass through shared memory, so that whole
+// sectors are stored. With HIDDEN > 0 it also starts a squeeze-excite.
 #include "mma.cuh"
+#if HIDDEN
+#include "squeeze.cuh"
+#endif
 
 constexpr int BLOCK_CHANNELS = 16 * GROUPS, CHANNEL_BLOCKS = (CHANNELS + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
 constexpr int TEAMS = REGION_Y * REGION_X / 2, HEIGHT = REGION_Y * TILE_Y, WIDTH = REGION_X * 8;
@@ -33,69 +35,115 @@ struct Shared {
 extern __shared__ __align__(128) char shared_bytes[];
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-// Where a block is. For copies, neighbouring threads take the groups of one pixel.
-struct Block {
+// What a block takes in one round.
+struct Region {
+  int image, y, x;
+
+  INLINE Region(const Params &p, int image, u32 index) : image(image) {
+    const u32 across = max((OUT_X + WIDTH - 1) / WIDTH, 1);
+    y = index / across * HEIGHT, x = index % across * WIDTH;
+  }
+};
+
+// Copies to and from shared memory. Neighbouring threads take the groups of one pixel, and each keeps to its columns,
+// so that its addresses differ by constants.
+struct Copier {
   const Params &p;
-  Shared &shared = *(Shared *)shared_bytes;
-  int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS, image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS;
+  Shared &shared;
+  int channel_block;
   int group = threadIdx.x % GROUPS, channel = channel_block * BLOCK_CHANNELS + 16 * group;
 
-  // visit(y, x) for this thread's pixels of so many.
-  template <int DOWN, int ACROSS, class Visit> INLINE void each_pixel(Visit visit) const {
-    constexpr int STEP = THREADS / GROUPS;
-    UNROLLED (int first = 0; first < DOWN * ACROSS; first += STEP) {
-      const u32 pixel = first + threadIdx.x / GROUPS;
-      if (first + STEP <= DOWN * ACROSS || pixel < DOWN * ACROSS) visit(pixel / ACROSS, pixel % ACROSS);
-    }
+  // For each of this thread's columns: visit(x, its first row, how many rows it steps by).
+  template <int COLUMNS, class Visit> INLINE void each_column(Visit visit) const {
+    constexpr int PIXELS = THREADS / GROUPS, ACROSS = COLUMNS < PIXELS ? COLUMNS : PIXELS, DOWN = PIXELS / ACROSS;
+    u32 pixel = threadIdx.x / GROUPS;
+    asm volatile("" : "+r"(pixel));  // or all that follows from it would wait in registers
+    if (pixel >= DOWN * ACROSS || (CHANNELS % BLOCK_CHANNELS && channel >= CHANNELS)) return;
+    UNROLLED (int first = 0; first < COLUMNS; first += ACROSS)
+      if (first + pixel % ACROSS < COLUMNS) visit(first + pixel % ACROSS, pixel / ACROSS, DOWN);
   }
 
-  INLINE void fetch_patch(int2 corner) const {
+  INLINE void fetch_patch(const Region &region) const {
     const u32 padding = u8(ZERO_POINT) * 0x01010101u;
-    const int top = corner.y * STRIDE_Y - BEFORE_Y, left = corner.x * STRIDE_X - BEFORE_X;
-    if (CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS)
-      each_pixel<PATCH_Y, PATCH_X>([&](u32 y, u32 x) {
-        uint4 &to = shared.patch[group][y * PITCH + position_in_row(x)];
-        if (top + y < IN_Y && left + x < IN_X)
-          copy_async(&to, input_at(p, image, top + y, left + x) + channel);
+    const i64 pitch = input_at(p, 0, 1, 0) - input_at(p, 0, 0, 0);
+    each_column<PATCH_X>([&](u32 x, int y, int step) {
+      const int top = region.y * STRIDE_Y - BEFORE_Y + y, from_x = region.x * STRIDE_X - BEFORE_X + x;
+      const u32 height = (u32)from_x < IN_X ? IN_Y : 0;
+      const Element *from = input_at(p, region.image, 0, height ? from_x : 0) + top * pitch + channel;
+      uint4 *to = &shared.patch[group][y * PITCH + position_in_row(x)];
+      UNROLLED (int row = 0; row < PATCH_Y; row += step) {
+        if (row + step > PATCH_Y && row + y >= PATCH_Y) continue;
+        if ((u32)(top + row) < height)
+          copy_async(to + row * PITCH, from + row * pitch);
         else
-          to = {padding, padding, padding, padding};
-      });
+          to[row * PITCH] = {padding, padding, padding, padding};
+      }
+    });
     commit_copies();
   }
 
-  INLINE void store_results(int2 corner) const {
+  INLINE void store_results(const Region &region) const {
 #if GATHERS_STORES
-    if (CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS)
-      each_pixel<HEIGHT, WIDTH>([&](u32 y, u32 x) {
-        if ((OUT_Y % HEIGHT == 0 || corner.y + y < OUT_Y) && (OUT_X % WIDTH == 0 || corner.x + x < OUT_X))
-          *(uint4 *)(output_at(p, image, corner.y + y, corner.x + x) + channel) = shared.results[group][y * WIDTH + x];
-      });
+    const i64 pitch = output_at(p, 0, 1, 0) - output_at(p, 0, 0, 0);
+    each_column<WIDTH>([&](u32 x, int y, int step) {
+      if (OUT_X % WIDTH && region.x + x >= OUT_X) return;
+      const int rows = (OUT_Y % HEIGHT ? min(OUT_Y - region.y, HEIGHT) : HEIGHT) - y;
+      const auto *to = output_at(p, region.image, region.y + y, region.x + x) + channel;
+      UNROLLED (int row = 0; row < HEIGHT; row += step)
+        if (row < rows) *(uint4 *)(to + row * pitch) = shared.results[group][(y + row) * WIDTH + x];
+    });
 #endif
   }
 };
 
 // A thread gets four channels of one column of each tile: two from each half of the weights.
 struct Filter {
+  static constexpr int PAIRS = WINDOW_X / 2, LAST = WINDOW_X - 1;
   const Params &p;
-  const Block &block;
+  Shared &shared;
+  int channel_block;
   int lane = threadIdx.x % 32, group = threadIdx.x / 32 % GROUPS, team = threadIdx.x / 32 / GROUPS;
-  int channel = block.channel_block * BLOCK_CHANNELS + 16 * group + lane % 4 * 4;
+  int channel = channel_block * BLOCK_CHANNELS + 16 * group + lane % 4 * 4;
   bool works = CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS;
   u32 weights[WINDOW_Y][2][WINDOW_X];
-  i32 offsets[4] = {};  // what cancels the zero point
   Epilogue::Fixed fixed;
   Vec<float, 4> total = {};
 
+  struct Sums {
+    i32 halves[2][4];
+  } start = {};  // what cancels the zero point
+
+  // The pixels of both tiles in one row of the input, under each pair of taps and under an odd one.
+  struct Inputs {
+    u32 pairs[PAIRS ? PAIRS : 1][4], single[2];
+  };
+
+  INLINE void add_row(Sums &sums, const Inputs &inputs, int tap_y) const {
+    UNROLLED (int half = 0; half < 2; half++) {
+      const auto &taps = weights[tap_y][half];
+      UNROLLED (int i = 0; i < PAIRS; i++)
+        mma<Element>(sums.halves[half], inputs.pairs[i], taps[2 * i], taps[2 * i + 1]);
+      if (WINDOW_X % 2) mma<Element>(sums.halves[half], inputs.single, taps[LAST]);
+    }
+  }
+
   INLINE void load_constants() {
     const u32 first_byte = works && lane / 8 == lane % 4 ? 0xffu << lane / 4 % 2 * 8 : 0;
+    const u32 *own = WEIGHTS + (works ? channel / 4 : 0);
     UNROLLED (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++) {
-      const u32 four = read_constant(WEIGHTS + tap * (CHANNELS / 4) + (works ? channel / 4 : 0));
+      const u32 four = read_constant(own + tap * (CHANNELS / 4));
       UNROLLED (int half = 0; half < 2; half++)
         weights[tap / WINDOW_X][half][tap % WINDOW_X] = four & first_byte << 16 * half;
-      UNROLLED (int v = 0; v < 4; v++) offsets[v] = __dp4a((i32)four, 1 << 8 * v, offsets[v]);
     }
-    UNROLLED (int v = 0; v < 4; v++) offsets[v] *= -(i32)ZERO_POINT;
     fixed = Epilogue::fixed(p, works ? channel : 0);
+  }
+
+  INLINE void cancel_zero_point() {
+    Inputs zeros;
+    UNROLLED (int i = 0; i < 4 * PAIRS; i++) zeros.pairs[i / 4][i % 4] = u8(ZERO_POINT) * 0x01010101u;
+    zeros.single[0] = zeros.single[1] = u8(ZERO_POINT) * 0x01010101u;
+    UNROLLED (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) add_row(start, zeros, tap_y);
+    UNROLLED (int i = 0; i < 8; i++) start.halves[i / 4][i % 4] *= -1;
   }
 
   // Within the region, of the first or the second of the warp's tiles.
@@ -104,89 +152,99 @@ struct Filter {
     return {int(tile % REGION_X * 8), int(tile / REGION_X * TILE_Y)};
   }
 
-  INLINE void finish_row(int2 corner, int row, const i32 (&sums)[2][4]) {
+  INLINE void finish_row(const Region &region, int row, const Sums &sums) {
     UNROLLED (int which = 0; which < 2; which++) {
       const int down = tile_corner(which).y + row, across = tile_corner(which).x + lane / 4;
-      const int y = corner.y + down, x = corner.x + across;
-      if (!works || (OUT_Y % HEIGHT && y >= OUT_Y) || (OUT_X % WIDTH && x >= OUT_X)) continue;
-      const Vec<i32, 4> result = {sums[0][2 * which], sums[0][2 * which + 1], sums[1][2 * which],
-                                  sums[1][2 * which + 1]};
-      const auto loaded = Epilogue::load(p, block.image, y, x, channel);
-      const auto stored = Epilogue::finish(p, block.image, y, x, channel, fixed, loaded, result);
+      const int y = region.y + down, x = region.x + across;
+      const bool exists = works && (OUT_Y % HEIGHT == 0 || y < OUT_Y) && (OUT_X % WIDTH == 0 || x < OUT_X);
+      // What touches only shared memory may as well be computed, which saves a branch.
+      if (!exists && !GATHERS_STORES) continue;
+      Vec<i32, 4> result;
+      UNROLLED (int v = 0; v < 4; v++) result[v] = sums.halves[v / 2][2 * which + v % 2];
+      const auto loaded = Epilogue::load(p, region.image, y, x, channel);
+      const auto stored = Epilogue::finish(p, region.image, y, x, channel, fixed, loaded, result);
 #if GATHERS_STORES
-      ((u32 *)&block.shared.results[group][down * WIDTH + across])[lane % 4] = stored.words[0];
+      u32 *column = (u32 *)&shared.results[group][tile_corner(which).y * WIDTH + across] + lane % 4;
+      column[row * WIDTH * 4] = stored.words[0];
 #endif
 #if HIDDEN
       // It has the epilogue's terms, so the compiler computes them once.
-      const auto value = Squeezed::finish(p, block.image, y, x, channel, bit_cast<Squeezed::Fixed>(fixed),
+      const auto value = Squeezed::finish(p, region.image, y, x, channel, bit_cast<Squeezed::Fixed>(fixed),
                                           bit_cast<Squeezed::Loaded>(loaded), result);
-      UNROLLED (int v = 0; v < 4; v++) total[v] += value[v];
+      UNROLLED (int v = 0; v < 4; v++)
+        if (exists) total[v] += value[v];
 #endif
     }
+  }
+
+  // The row of results that a row of the input reaches by a tap; or -1.
+  static constexpr int reached(int row, int tap_y) {
+    const int first = row - tap_y * DILATION_Y;
+    return first >= 0 && first % STRIDE_Y == 0 && first / STRIDE_Y < TILE_Y ? first / STRIDE_Y : -1;
   }
 
   // Each row of the input is read once, and added to all the rows of results that it reaches.
-  INLINE void apply(int2 corner) {
-    constexpr int PAIRS = WINDOW_X / 2, LAST = WINDOW_X - 1;
+  INLINE void apply(const Region &region) {
     const int2 tile = tile_corner(lane / 8 % 2);
-    const u32 start = shared_address(&block.shared.patch[group][tile.y * STRIDE_Y * PITCH + tile.x + lane % 8]);
-    i32 sums[TILE_Y][2][4];
-    UNROLLED (int i = 0; i < 8 * TILE_Y; i++) sums[i / 8][i / 4 % 2][i % 4] = offsets[i / 4 % 2 * 2 + i % 2];
-    UNROLLED (int row = 0; row < SPAN_Y; row++) {
-      u32 pairs[PAIRS ? PAIRS : 1][4], single[2];
-      UNROLLED (int i = 0; i < PAIRS; i++) {
-        const u32 x = lane < 16 ? position_in_row(2 * i * DILATION_X) : position_in_row((2 * i + 1) * DILATION_X);
-        load_matrices(pairs[i], start + 16 * (row * PITCH + x));
-      }
-      if (WINDOW_X % 2) load_matrices(single, start + 16 * (row * PITCH + position_in_row(LAST * DILATION_X)));
-      UNROLLED (int out = 0; out < TILE_Y; out++) {
-        const int tap = tap_between(out, row, WINDOW_Y, STRIDE_Y, DILATION_Y);
-        UNROLLED (int half = 0; half < 2 && tap >= 0; half++) {
-          const auto &taps = weights[tap][half];
-          UNROLLED (int i = 0; i < PAIRS; i++) mma<Element>(sums[out][half], pairs[i], taps[2 * i], taps[2 * i + 1]);
-          if (WINDOW_X % 2) mma<Element>(sums[out][half], single, taps[LAST]);
-        }
-        if (tap == WINDOW_Y - 1) finish_row(corner, out, sums[out]);
-      }
+    const u32 corner = shared_address(&shared.patch[group][tile.y * STRIDE_Y * PITCH + tile.x + lane % 8]);
+    u32 columns[PAIRS + 1];
+    UNROLLED (int i = 0; i <= PAIRS; i++) {
+      const u32 even = position_in_row(2 * i * DILATION_X), odd = position_in_row((2 * i + 1) * DILATION_X);
+      columns[i] = corner + 16 * (lane < 16 || i == PAIRS ? even : odd);
+      asm volatile("" : "+r"(columns[i]));  // so that each row only adds a constant
     }
+    Sums sums[TILE_Y];
+    UNROLLED (int row = 0; row < SPAN_Y; row++) {
+      Inputs inputs;
+      UNROLLED (int i = 0; i < PAIRS; i++) load_matrices(inputs.pairs[i], columns[i] + 16 * PITCH * row);
+      if (WINDOW_X % 2) load_matrices(inputs.single, columns[PAIRS] + 16 * PITCH * row);
+      if (reached(row, 0) >= 0) sums[reached(row, 0)] = start;
+      UNROLLED (int tap_y = WINDOW_Y - 1; tap_y >= 0; tap_y--)
+        if (reached(row, tap_y) >= 0) add_row(sums[reached(row, tap_y)], inputs, tap_y);
+      if (const int done = reached(row, WINDOW_Y - 1); done >= 0) finish_row(region, done, sums[done]);
+    }
+  }
+
+  INLINE void finish_part(int image, int part) {
+#if HIDDEN
+    UNROLLED (int i = 0; i < 12; i++) total[i % 4] += shuffle_xor(total[i % 4], 4 << i / 4);
+    if (lane < 4) store_lanes<4>(&shared.squeeze.sums[team][16 * group + 4 * lane], total);
+    shared.squeeze.finish(p, image, channel_block, ((i64)image * PARTS + part) * CHANNEL_BLOCKS + channel_block);
+    total = {};
+#endif
   }
 };
 
-INLINE int2 region_corner(const Params &p, u32 region) {
-  const u32 across = max((OUT_X + WIDTH - 1) / WIDTH, 1);
-  return {int(region % across * WIDTH), int(region / across * HEIGHT)};
-}
-
 KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
-  const Block block = {p};
+  Shared &shared = *(Shared *)shared_bytes;
+  const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS, part = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS;
+  const int first_image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS * OWN_IMAGES;
+  const Copier copier = {p, shared, channel_block};
+  Filter filter = {p, shared, channel_block};
 #if HIDDEN
-  block.shared.squeeze.fetch(p, block.channel_block);
+  shared.squeeze.fetch(p, channel_block);
 #endif
-  Filter filter = {p, block};
   filter.load_constants();
-  const u32 first = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS * ROUNDS;
-  int2 corner = region_corner(p, first);
   await_previous_kernel();
 
-  // An empty image has a block too, for its mean.
-  bool goes_on = OUT_X > 0 && OUT_Y > 0;
-  if (goes_on) block.fetch_patch(corner);
-  ROLLED (int round = 1; goes_on; round++) {
+  // An empty image has a round too, for its mean.
+  Region region(p, first_image, part * ROUNDS);
+  copier.fetch_patch(region);
+  filter.cancel_zero_point();
+  ROLLED (int round = 1;; round++) {
     await_copies<0>();
     __syncthreads();
-    filter.apply(corner);
-    const int2 next = region_corner(p, first + round);
-    goes_on = ROUNDS > 1 && round < ROUNDS && next.y < OUT_Y;
+    if (OUT_X > 0 && OUT_Y > 0) filter.apply(region);
+    Region next(p, region.image, part * ROUNDS + round);
+    const bool ends_part = ROUNDS == 1 || round == ROUNDS || next.y >= OUT_Y;
+    if (ends_part) next = Region(p, region.image + 1, part * ROUNDS), round = 0;
+    const bool goes_on = !ends_part || (OWN_IMAGES > 1 && next.image < min(first_image + OWN_IMAGES, IMAGES));
     if (GATHERS_STORES || goes_on) __syncthreads();
-    if (goes_on) block.fetch_patch(next);
-    block.store_results(corner);
-    corner = next;
+    if (goes_on) copier.fetch_patch(next);
+    if (OUT_X > 0 && OUT_Y > 0) copier.store_results(region);
+    if (ends_part) filter.finish_part(region.image, part);
+    if (!goes_on) return;
+    region = next;
   }
-#if HIDDEN
-  UNROLLED (int i = 0; i < 12; i++) filter.total[i % 4] += shuffle_xor(filter.total[i % 4], 4 << i / 4);
-  if (filter.lane < 4)
-    store_lanes<4>(&block.shared.squeeze.sums[filter.team][16 * filter.group + 4 * filter.lane], filter.total);
-  block.shared.squeeze.finish(p, block.image, block.channel_block);
-#endif
 }

@@ -3,12 +3,20 @@
 //
 // With EXPANDED it first computes its own input, from the pointwise convolution before it: see expansion.cuh.
 // With HIDDEN > 0 it also starts a squeeze-excite.
-#include "depthwise_common.cuh"
+#if HIDDEN
+#include "squeeze.cuh"
+#endif
 
 constexpr int V = Epilogue::WIDTH, DOWN = THREADS / ACROSS, BLOCK_CHANNELS = ACROSS * V;
 constexpr int CHANNEL_BLOCKS = (CHANNELS + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
 constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + (WINDOW_Y - 1) * DILATION_Y + 1;
 constexpr int SPAN_X = (TILE_X - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
+
+// The tap by which an output, counted within the tile, meets an input; -1 for none.
+constexpr int tap_between(int output, int input, int size, int stride, int dilation) {
+  const int reach = input - output * stride;
+  return reach >= 0 && reach % dilation == 0 && reach / dilation < size ? reach / dilation : -1;
+}
 
 struct Filter {
   Vec<float, V> taps[WINDOW_Y][WINDOW_X];
@@ -89,6 +97,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
 #if HIDDEN
   if (threadIdx.x < DOWN * ACROSS)
     store_lanes<V>(&squeeze.sums[threadIdx.x / ACROSS][threadIdx.x % ACROSS * V], filter.total);
-  squeeze.finish(p, image, channel_block);
+  await_copies<0>();
+  squeeze.finish(p, image, channel_block, BLOCK_INDEX);
 #endif
 }

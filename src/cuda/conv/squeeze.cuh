@@ -1,18 +1,9 @@
-// What the two depthwise kernels share.
-#pragma once
-
-// The tap by which an output, counted within the tile, meets an input; -1 for none.
-constexpr int tap_between(int output, int input, int size, int stride, int dilation) {
-  const int reach = input - output * stride;
-  return reach >= 0 && reach % dilation == 0 && reach / dilation < size ? reach / dilation : -1;
-}
-
-#if HIDDEN
-#include "mma.cuh"
-
 // The start of a squeeze-excite. The mean and the first layer are both linear, so a block applies them to its own
 // `sums` and leaves HIDDEN partial results for excite.cuh to add up. The layer's weights are [channels][HIDDEN], with
 // whole blocks of channels and HIDDEN a multiple of 8.
+#pragma once
+#include "mma.cuh"
+
 template <int DOWN, int BLOCK_CHANNELS> struct Squeeze {
   Stored weights[BLOCK_CHANNELS][HIDDEN];
   float sums[DOWN][BLOCK_CHANNELS], means[BLOCK_CHANNELS], shares[THREADS];
@@ -24,10 +15,10 @@ template <int DOWN, int BLOCK_CHANNELS> struct Squeeze {
     commit_copies();
   }
 
-  INLINE void finish(const Params &p, int image, int channel_block) {
+  // Once the weights have arrived. `slot` is its place among the partial results.
+  INLINE void finish(const Params &p, int image, int channel_block, i64 slot) {
     constexpr int TEAMS = THREADS / HIDDEN;
     const int t = threadIdx.x;
-    await_copies<0>();
     __syncthreads();
     for (int c = t; c < BLOCK_CHANNELS; c += THREADS) {
       float sum = 0;
@@ -43,7 +34,6 @@ template <int DOWN, int BLOCK_CHANNELS> struct Squeeze {
     __syncthreads();
     if (t >= HIDDEN) return;
     UNROLLED (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
-    PARTIALS[(i64)BLOCK_INDEX * HIDDEN + t] = share;
+    PARTIALS[slot * HIDDEN + t] = share;
   }
 };
-#endif
