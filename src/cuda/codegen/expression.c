@@ -1,5 +1,6 @@
 #include "cuda/codegen/expression.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "stage/narrowing.h"
@@ -266,6 +267,17 @@ static const char *write_gather(draft *to, int index) {
   return format(w->arena, "widen(g%d[lane])", index);
 }
 
+// The vector of integers of which the term takes a lane as FP32; or NULL.
+static const char *widened_vector(const draft *to, const term *cast) {
+  if (cast->kind != TERM_CALL || cast->fn != FN_CAST || cast->type != STOKER_FLOAT32) return NULL;
+  const term *from = &to->expression->terms.items[cast->operands[0]];
+  return from->type == from->view.type && type_is_integer(from->type) ? to->lanes_of[cast->operands[0]] : NULL;
+}
+
+static bool is_zero_point(const term *x) {
+  return x->kind == TERM_LITERAL && fabs(x->literal.f) <= UINT8_MAX && x->literal.f == rint(x->literal.f);
+}
+
 // Conversions are slow, so a quantize rounds, clamps and casts in one, and a dequantize straight after it needs none.
 static const char *write_cast(const draft *to, const term *cast) {
   arena *arena = to->w->arena;
@@ -273,9 +285,7 @@ static const char *write_cast(const draft *to, const term *cast) {
   const term *from = &to->expression->terms.items[cast->operands[0]];
   const int source = saturated_term(to->expression, cast);
   if (source >= 0) return format(arena, "widen(saturate<%s>(t%d))", type, source);
-  const char *vector = to->lanes_of[cast->operands[0]];
-  if (cast->type == STOKER_FLOAT32 && vector && from->type == from->view.type && type_is_integer(from->type))
-    return format(arena, "lane_as_float(%s, lane)", vector);
+  if (widened_vector(to, cast)) return format(arena, "lane_as_float(%s, lane)", widened_vector(to, cast));
   if (cast->type == STOKER_FLOAT32 && type_is_integer(from->type) && saturated_term(to->expression, from) >= 0)
     return format(arena, "as_if_integer(t%d)", from->operands[0]);
   return format(arena, "fn_cast<%s>(t%d)", type, cast->operands[0]);
@@ -290,6 +300,9 @@ static const char *write_call(const draft *to, const term *call) {
     return format(arena, "widen(bit_cast<%s>(narrow<%s>(t%d)))", type,
                   stored_type_code(to->expression->terms.items[first].type), first);
   const term *sum = &to->expression->terms.items[first];
+  const char *codes = call->fn == FN_SUB ? widened_vector(to, &to->expression->terms.items[first]) : NULL;
+  if (codes && is_zero_point(&to->expression->terms.items[call->operands[1]]))
+    return format(arena, "lane_as_float(%s, lane, t%d)", codes, call->operands[1]);
   if (call->fn == FN_SILU && sum->kind == TERM_CALL && sum->fn == FN_ADD) {
     const term *scaled = &to->expression->terms.items[sum->operands[0]];
     return scaled->kind == TERM_CALL && scaled->fn == FN_MUL

@@ -30,14 +30,15 @@ template <class Stored, class From> INLINE auto fn_cast(From x) {
     return widen(narrow<Stored>(x));
 }
 
-// A byte goes from its word into a float's last bits by one dot product.
-template <class T, int N, bool IN_WORDS> INLINE float lane_as_float(const Vec<T, N, IN_WORDS> &x, int lane) {
+// A byte goes from its word into a float's last bits by one dot product. `zero` is a whole number, and is taken off.
+template <class T, int N, bool IN_WORDS>
+INLINE float lane_as_float(const Vec<T, N, IN_WORDS> &x, int lane, float zero = 0) {
   if constexpr (IN_WORDS && same<T, u8>)
-    return __uint_as_float(__dp4a(x.words[lane / 4], 1u << lane % 4 * 8, 0x4b400000u)) - 0x1.8p23f;
+    return __uint_as_float(__dp4a(x.words[lane / 4], 1u << lane % 4 * 8, 0x4b400000u)) - (0x1.8p23f + zero);
   else if constexpr (IN_WORDS && same<T, i8>)
-    return __int_as_float(__dp4a((i32)x.words[lane / 4], 1 << lane % 4 * 8, 0x4b400000)) - 0x1.8p23f;
+    return __int_as_float(__dp4a((i32)x.words[lane / 4], 1 << lane % 4 * 8, 0x4b400000)) - (0x1.8p23f + zero);
   else
-    return fn_cast<float>(widen(x[lane]));
+    return fn_cast<float>(widen(x[lane])) - zero;
 }
 
 // What a whole number would be after a cast to an integer and back, which loses NaN and the sign of zero.

@@ -10,6 +10,7 @@
 #define ROUTINES(X)                     \
   X(DEPTHWISE, depthwise)               \
   X(BYTE_DEPTHWISE, byte_depthwise)     \
+  X(BYTE_POINTWISE, byte_pointwise)     \
   X(HOPPER_STEM, hopper_stem)           \
   X(STEM, stem)                         \
   X(DECODE, decode)                     \

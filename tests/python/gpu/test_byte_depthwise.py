@@ -1,11 +1,12 @@
 """Depthwise convolutions of 8-bit integers, and the squeeze-excites and gates after them."""
 
 import os
+import re
 
 import numpy as np
 import pytest
 
-from nets import EFFORT, Net, QuantizedNet
+from nets import EFFORT, Net, QuantizedNet, build_preferring
 from selection import smoke
 from support import assert_close, build, kernel_names, random, reference
 
@@ -64,7 +65,21 @@ def test_an_inverted_residual_stores_only_codes(device, shape, channels, size, s
     hints = {"x": ((1, *shape[1:]), shape, shape)} if dynamic else None
     engine = checked_build(model, device, precision="int8", calibration=[inputs], shapes=hints)
     assert_close(engine.run(inputs), reference(model, inputs), 0.03)
-    assert device != "cuda" or any("int8 depthwise and squeeze-excite" in name for name in kernel_names(engine))
+    if device == "cuda":
+        assert re.match(
+            "int8 depthwise and squeeze-excite.*int8 pointwise.*after map$", " ".join(kernel_names(engine)[-2:])
+        )
+
+
+@pytest.mark.parametrize(("channels", "filters", "height"), [(24, 144, 29), (120, 41, 5), (16, 1000, 3)])
+def test_shallow_pointwise_sums_are_exact(device, channels, filters, height):
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+    net = QuantizedNet(3, channels, height, 25)
+    net.add("Relu", net.coded_conv(net.requantize("x", np.uint8(99)), channels, filters))
+    model, inputs = net.model(dynamic=(0,)), {"x": random(*net.shape) * 2}
+    engine = build_preferring("int8 pointwise", model, device, shapes={"x": net.shape})
+    assert_close(engine.run(inputs), reference(model, inputs), 0)
 
 
 def test_small_channels_keep_their_detail(device):

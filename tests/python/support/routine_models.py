@@ -9,11 +9,11 @@ def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
             float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows,
-            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[1,16,6,6] planes, float[N] line, int64[N] places_on_line)
+            float[1,N,4] many_boxes, float[1,1,N] many_scores, float[1,16,6,6] planes, float[1,6,6,16] pixels, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
             float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned, float[?,?] gram,
-            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered, float[?,?,?,?] coded) {
+            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered, float[?,?,?,?] coded, float[?,?,?,?] projected) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             lowered = Conv<strides=[2,1]>(photos, stem_weights)
             grouped = InstanceNormalization(lowered, gains, gains)  turned = Transpose(long_rows)
@@ -22,6 +22,9 @@ def model_with_every_skeleton():
             spread = Conv<group=16, pads=[1,1,1,1]>(stem, spread_weights)
             codes = QuantizeLinear(planes, overlap)  coarse = DequantizeLinear(codes, overlap)
             taps = DequantizeLinear(tap_codes, overlap)  coded = Conv<group=16>(coarse, taps)
+            upright = Transpose<perm=[0,3,1,2]>(pixels)  pixel_codes = QuantizeLinear(upright, overlap)
+            rough = DequantizeLinear(pixel_codes, overlap)  projection = DequantizeLinear(projection_codes, overlap)
+            projected = Conv(rough, projection)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
             excited = Conv(hidden, excite)  gate = Sigmoid(excited)  gated = Mul(spread, gate)
             mixed = Conv(gated, mix)
@@ -42,6 +45,7 @@ def model_with_every_skeleton():
         stem_weights=random(16, 3, 3, 3),
         spread_weights=random(16, 1, 3, 3),
         tap_codes=random(16, 1, 3, 3, dtype=np.int8),
+        projection_codes=random(8, 16, 1, 1, dtype=np.int8),
         squeeze=random(4, 16, 1, 1),
         excite=random(16, 4, 1, 1),
         mix=random(32, 16, 1, 1),
