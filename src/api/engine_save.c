@@ -11,6 +11,10 @@ static span_list file_pieces(arena *scratch, const stoker_engine *engine, bool s
   section_list sections = source_sections(scratch, &engine->source);
   weight_store_save(scratch, engine->source.weights, stripped, &sections);
   add_plan_sections(scratch, &sections, &engine->signature, engine->variants);
+  if (engine->generator_plan.holder) {
+    PUSH(scratch, sections, section_hold(scratch, engine->generator_plan.steps));
+    PUSH(scratch, sections, section_hold(scratch, engine->generator_plan.data));
+  }
   return engine_file_write(scratch, sections);
 }
 

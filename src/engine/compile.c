@@ -46,8 +46,15 @@ static module *import_pinned(arena *arena, onnx_model *model, const settings *ke
 }
 
 module *import_source(arena *arena, const stoker_engine *engine, const pin *pins, pin_level *needed, const target *on) {
-  return import_pinned(arena, source_parse_for_import(arena, &engine->source), &engine->source.settings, pins,
-                       &engine->plugins, needed, on);
+  onnx_model *model = source_parse_for_import(arena, &engine->source);
+  if (engine->amend.prepare) {
+    pin *amended = arena_copy(arena, pins, (size_t)onnx_parameters(arena, model).count * sizeof *pins);
+    engine->amend.prepare(engine->amend.user, model, amended);
+    pins = amended;
+  }
+  module *imported = import_pinned(arena, model, &engine->source.settings, pins, &engine->plugins, needed, on);
+  if (imported && engine->amend.call) engine->amend.call(engine->amend.user, imported);
+  return imported;
 }
 
 // ---- The signature ----
@@ -222,7 +229,6 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   report_progress(&engine->reporter, "importing", 0, 1);
   module *imported = import_source(scratch, engine, request->pins, request->needed, request->target);
   if (!imported) return NULL;
-  if (engine->amend.call) engine->amend.call(engine->amend.user, imported);
 
   report_progress(&engine->reporter, "optimising", 0, 1);
   plan compiled = {.arena = scratch, .target = *request->target, .shared.arena = scratch};

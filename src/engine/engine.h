@@ -4,6 +4,12 @@
 #include "engine/model.h"
 #include "format/variant.h"
 
+// Empty until it has a holder.
+typedef struct saved_plan {
+  arena *holder;
+  section steps, data;
+} saved_plan;
+
 struct stoker_engine {
   atomic_int references;
   arena *arena;
@@ -21,9 +27,10 @@ struct stoker_engine {
   bool forbid_compiling, caches_plans;
   const char *timing_cache;
   reporter reporter;
-  struct {  // if set, changes each imported module before the passes do
+  struct {  // each, if set, changes what is compiled
     void (*call)(void *user, module *imported);
     void *user;
+    void (*prepare)(void *user, onnx_model *model, pin *pins);  // before the import
   } amend;
 
   atomic_int captured_lanes;  // of all its variants, and of those that it has dropped
@@ -32,6 +39,7 @@ struct stoker_engine {
   variant_list variants;
   uint64_t uses;
   const struct step_engine *generator_step;  // once a generator has asked for it
+  saved_plan generator_plan;                 // that step's, or the one that the engine was loaded with
   bool step_is_outdated;                     // by a refit
 };
 

@@ -10,7 +10,7 @@ static void take_engine(arena *scratch, stoker_model *into, const os_input *inpu
   into->engine_format = file.format;
   into->source = source_from_file(into->arena, into->weights_holder, &file);
   EACH (part, file.sections)
-    if (part.kind >= SECTION_SIGNATURE && part.kind <= SECTION_PLAN_DATA)
+    if ((part.kind >= SECTION_SIGNATURE && part.kind <= SECTION_PLAN_DATA) || part.kind == SECTION_GENERATOR_PLAN)
       PUSH(into->arena, into->plans, section_hold(into->arena, part));
   settings *kept = &into->source.settings;
   if (header.size)

@@ -25,11 +25,20 @@ void add_plan_sections(arena *arena, section_list *to, const signature *ports, v
   }
 }
 
+void keep_generator_plan(stoker_engine *engine, section steps, section data) {
+  arena *holder = arena_create(engine->arena), *old = engine->generator_plan.holder;
+  steps.kind = SECTION_GENERATOR_PLAN;
+  engine->generator_plan = (saved_plan){holder, section_hold(holder, steps), section_hold(holder, data)};
+  arena_destroy(old);
+}
+
 void restore_plans(arena *scratch, stoker_engine *engine, section_list sections) {
   for (int i = 0; i < sections.count; i++) {
     const section part = sections.items[i];
     if (part.kind == SECTION_SIGNATURE && !has_signature(engine) && is_readable(scratch, part))
       set_signature(engine, restore_signature(engine->arena, part));
+    if (part.kind == SECTION_GENERATOR_PLAN && i + 1 < sections.count && is_readable(scratch, part))
+      keep_generator_plan(engine, part, sections.items[i + 1]);
     if (part.kind != SECTION_PLAN) continue;
     if (has_signature(engine) && i + 1 < sections.count && is_readable(scratch, part))
       add_variant(engine, restore_variant(&engine->signature, engine->plugins, part, sections.items[i + 1]));

@@ -9,6 +9,7 @@ static inline bool has_signature(const stoker_engine *engine) { return engine->s
 void set_signature(stoker_engine *engine, signature ports);
 
 void add_plan_sections(arena *arena, section_list *to, const signature *ports, variant_list variants);
+void keep_generator_plan(stoker_engine *engine, section steps, section data);
 // Takes in all that this build of Stoker can read.
 void restore_plans(arena *scratch, stoker_engine *engine, section_list sections);
 

@@ -17,6 +17,7 @@ typedef enum section_kind {
   SECTION_PLAN_DATA = 6,
   SECTION_WEIGHT_LIST = 7,
   SECTION_WEIGHT = 8,
+  SECTION_GENERATOR_PLAN = 9,  // as SECTION_PLAN
 } section_kind;
 
 // A copy is valid for as long as some arena holds the contents.

@@ -6,6 +6,8 @@ static const char HINT[] =
     "A generator needs a decoder that takes `input_ids` and a cache, and gives `logits` and the longer cache, as "
     "Optimum's text-generation-with-past and ONNX Runtime GenAI export. Run any other model with a context.";
 
+static const char BRANCH_INPUT[] = "use_cache_branch";
+
 static const struct {
   const char *name;
   input_role role;
@@ -24,7 +26,27 @@ static const struct {
     {"total_sequence_length", ROLE_CAPACITY, 0, 1},
     {"total_seq_len", ROLE_CAPACITY, 0, 1},
     {"token_type_ids", ROLE_ZEROS, 2, 2},
+    {BRANCH_INPUT, ROLE_BRANCH, 0, 1},
 };
+
+static void widen_cache(onnx_node *attention) {
+  int kept = 0;
+  EACH (next, attention->attributes)
+    if (strcmp(next->name, "sliding_window_cache") != 0) attention->attributes.items[kept++] = next;
+  attention->attributes.count = kept;
+}
+
+void prepare_decoder(const signature *ports, onnx_model *model, pin *pins) {
+  static const int64_t one = 1;
+  static const bool yes = true;
+  for (int i = 0; i < ports->inputs.count; i++) {
+    const stoker_port *input = &ports->inputs.items[i];
+    if (!strcmp(input->name, BRANCH_INPUT) && input->type == STOKER_BOOL && (input->rank == 0 || input->rank == 1))
+      pins[i] = (pin){PIN_VALUE, input->rank, &one, &yes, NULL};
+  }
+  EACH (next, model->graph->nodes)
+    if (!strcmp(next->op_type, "GroupQueryAttention")) widen_cache(next);
+}
 
 static input_role role_by_name(const char *name, const value *input) {
   for (int i = 0; i < COUNT_OF(usual_inputs) && type_is_tensor(&input->type); i++)

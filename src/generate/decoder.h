@@ -14,6 +14,7 @@ typedef enum input_role {
   ROLE_LAST_POSITIONS,  // one less
   ROLE_CAPACITY,
   ROLE_ZEROS,
+  ROLE_BRANCH,  // chooses between a merged decoder's two graphs
   ROLE_CACHE,
 } input_role;
 
@@ -29,5 +30,8 @@ typedef struct decoder {
   int tokens, logits;  // an input and an output
 } decoder;
 
+// Before the import: keeps only that branch of a merged decoder which takes a cache, and gives a window-sized cache the
+// full length, since only then can it be written in place.
+void prepare_decoder(const signature *ports, onnx_model *model, pin *pins);
 // Caches are found by what the graph does with them, and the rest by their usual names. Fails with what is left over.
 decoder recognise_decoder(arena *arena, const graph *main, const signature *ports);

@@ -2,6 +2,8 @@
 
 #include "base/size.h"
 #include "engine/compile.h"
+#include "engine/plan_cache.h"
+#include "engine/restage.h"
 #include "engine/variants.h"
 #include "generate/step_graph.h"
 #include "graph/assume.h"
@@ -65,6 +67,10 @@ typedef struct step_build {
   sizes *points[4];  // a token and a prompt, each with a few candidates and with all
 } step_build;
 
+static void prepare(void *user, onnx_model *model, pin *pins) {
+  prepare_decoder(&((const step_build *)user)->step.model, model, pins);
+}
+
 static void amend(void *user, module *model) {
   step_build *build = user;
   const step_engine *step = &build->step;
@@ -82,7 +88,31 @@ static void amend(void *user, module *model) {
   }
 }
 
-static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide) {
+// The plan from an earlier step serves if the passes still give the same stages.
+static bool reuse_plan(arena *scratch, stoker_engine *twin, const compile_request *request) {
+  const saved_plan *saved = &twin->generator_plan;
+  // The import gives the step its ports.
+  if (!saved->holder || !import_source(scratch, twin, request->pins, request->needed, request->target)) return false;
+  add_variant(twin, restore_variant(&twin->signature, twin->plugins, saved->steps, saved->data));
+  if (choose_fitting_variants(twin) && would_compile_alike(twin, LAST(twin->variants))) return true;
+  variant_release(twin->variants.items[--twin->variants.count]);
+  return false;
+}
+
+static void compile_plan(stoker_engine *twin, const compile_request *request) {
+  if (twin->forbid_compiling)
+    fail(STOKER_CANNOT_COMPILE,
+         "Load the engine with compiling allowed, or save it on a device like this one after creating a generator.",
+         "the engine holds no plan for a generator on %s, and compiling is forbidden", request->target->name);
+  variant *compiled = compile_variant(twin, request);
+  if (!compiled)
+    fail(STOKER_UNSUPPORTED, "Export the model with static sizes for its heads, or run it with a context.",
+         "the model's structure depends on its inputs, so a generator cannot plan for all lengths at once");
+  add_variant(twin, compiled);
+  choose_fitting_variants(twin);
+}
+
+static step_engine *make_step(arena *arena, stoker_engine *engine, bool wide) {
   const int inputs = engine->signature.inputs.count + STEP_INPUTS;
   step_build *build = NEW(arena, step_build);
   stoker_engine *twin = arena_copy(arena, engine, sizeof *engine);
@@ -98,7 +128,7 @@ static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide)
   // The engine has timed the same layers alone. To time them in place would take another copy of the weights.
   if (twin->source.settings.effort < 0 && twin->device->memory != STOKER_MEMORY_HOST) twin->source.settings.effort = 1;
   if (wide) twin->source.settings.precision = STOKER_PRECISION_DEFAULT, twin->source.settings.node_precisions.count = 0;
-  twin->amend.call = amend, twin->amend.user = build;
+  twin->amend = (__typeof__(twin->amend)){amend, build, prepare};
   twin->weights_holder = NULL;
   arena_defer(arena, release_variants, twin);
   set_weights(twin, engine->source.weights);
@@ -110,12 +140,10 @@ static step_engine *compile_step(arena *arena, stoker_engine *engine, bool wide)
                              .needed = NEW_ARRAY(arena, pin_level, inputs)};
   for (int p = 0; p < COUNT_OF(build->points); p++)
     PUSH(arena, request.points, build->points[p] = NEW_ARRAY(arena, sizes, inputs));
-  variant *compiled = compile_variant(twin, &request);
-  if (!compiled)
-    fail(STOKER_UNSUPPORTED, "Export the model with static sizes for its heads, or run it with a context.",
-         "the model's structure depends on its inputs, so a generator cannot plan for all lengths at once");
-  add_variant(twin, compiled);
-  choose_fitting_variants(twin);
+  bool reused = false;
+  IN_SCRATCH(scratch, reused = reuse_plan(scratch, twin, &request));
+  if (!reused) compile_plan(twin, &request);
+  if (!reused && !wide) keep_generator_plan(engine, LAST(twin->variants)->steps, LAST(twin->variants)->data);
   move_onto_device(twin);
   set_weights(engine, twin->source.weights);
   return &build->step;
@@ -127,9 +155,6 @@ static void free_if_unwanted(const stoker_engine *engine, const step_engine *ste
 }
 
 static void replace_step(stoker_engine *engine, bool wide) {
-  if (engine->forbid_compiling)
-    fail(STOKER_CANNOT_COMPILE, "Load the engine with compiling allowed.",
-         "a generator compiles a plan of its own, but compiling is forbidden");
   const step_engine *old = engine->generator_step;
   engine->generator_step = NULL;
   engine->step_is_outdated = false;
@@ -138,7 +163,7 @@ static void replace_step(stoker_engine *engine, bool wide) {
   unload_idle_variants(engine);
   arena *own = arena_create(engine->arena);
   stoker_error *error;
-  CATCH(error, engine->generator_step = compile_step(own, engine, wide));
+  CATCH(error, engine->generator_step = make_step(own, engine, wide));
   if (!error) return;
   arena_destroy(own);
   fail_with(error);

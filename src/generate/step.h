@@ -41,7 +41,8 @@ typedef struct step_shape {
   int64_t candidates;
 } step_shape;
 
-// The step for the engine's present weights, compiled now if need be. A `wide` one narrows nothing to 16 bits.
+// The step for the engine's present weights, compiled now unless the engine holds its plan. A `wide` one narrows
+// nothing to 16 bits.
 const step_engine *step_engine_acquire(stoker_engine *engine, bool wide);
 // Once the caller's contexts of it are gone. `step` may be NULL.
 void step_engine_release(stoker_engine *engine, const step_engine *step);

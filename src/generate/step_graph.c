@@ -184,6 +184,16 @@ static bool is_read_without_lengths(const graph *g) {
   return found;
 }
 
+// A merged decoder's branch with a cache was traced with one token, and may have lost its causal mask by that.
+static bool takes_one_token(const step_engine *step, const graph *g) {
+  bool is_merged = false, is_causal = false, has_other = false;
+  for (int i = 0; i < step->model.inputs.count; i++) is_merged |= step->roles.inputs[i].role == ROLE_BRANCH;
+  EACH (current, g->nodes)
+    if (current->op == OP_ATTENTION || current->op == OP_SOFTMAX)
+      *(current->op == OP_ATTENTION && current->as.attention.ahead == 1 ? &is_causal : &has_other) = true;
+  return is_merged && (has_other || !is_causal);
+}
+
 // A cache that grows is given room to spare, which an attention can skip if it is known for one.
 static void recognise_growing_attention(const step_engine *step, module *model) {
   enum { SWEEPS = 4 };
@@ -227,6 +237,7 @@ void make_step_graph(step_engine *step, module *model) {
   if (state.growth.past) step->lockstep |= fix_capacity(model, &state.growth);
   remove_dead_nodes(model);
   g->results.count -= COUNT_OF(wanted);
+  if (takes_one_token(step, g)) step->tokens = 1;
   step->reads_whole_cache = is_read_without_lengths(g);
   model->origin = &generator;
   g->results.items[0] = next_state(&state, g->results.items[0]);

@@ -35,6 +35,11 @@ def test_each_form_gives_the_likeliest_tokens(device, form):
     assert [list(answer) for answer in zip(*steps, strict=True)] == expected
 
 
+def test_a_window_sized_cache(device):
+    engine = build(decoder("genai", local_window_size=4, sliding_window_cache=1), device)
+    assert list(stoker.Generator(engine, max_length=20).generate(PROMPT)) == greedy(PROMPT, 14, window=4)
+
+
 def test_a_long_prompt_goes_in_pieces():
     prompt = np.random.default_rng(0).integers(0, VOCABULARY, 300)
     generator = stoker.Generator(engine_for("optimum", "cpu"), max_length=320)
@@ -130,6 +135,16 @@ def test_the_engine_still_runs_and_a_saved_one_generates(device):
     inputs = {"input_ids": np.int64([PROMPT]), "attention_mask": np.ones((1, 6), np.int64)}
     logits = engine.run(inputs | {"past_key": empty, "past_value": empty})["logits"]
     np.testing.assert_allclose(logits[0, -1], next_logits(PROMPT), atol=1e-4)
+
+
+def test_an_engine_is_saved_with_its_generators_plan(device):
+    engine = build(decoder("genai"), device)
+    with pytest.raises(stoker.Error, match="holds no plan for a generator"):
+        stoker.Generator(stoker.load(engine.serialize(), device, forbid_compiling=True), 10)
+    stoker.Generator(engine, 10)
+    for _ in range(2):
+        engine = stoker.load(engine.serialize(), device, forbid_compiling=True)
+    assert list(stoker.Generator(engine, 20).generate(PROMPT, 3)) == greedy(PROMPT, 3)
 
 
 def test_a_loop_reuses_the_memory_of_results_that_it_has_dropped():

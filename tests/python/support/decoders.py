@@ -1,11 +1,12 @@
 """One small decoder with seeded weights, in each form that exporters write, and its logits from NumPy."""
 
 import numpy as np
+from onnx import helper
 
 from support import make_model, node
 
 VOCABULARY, WIDTH, HEADS, KEY_HEADS, HEAD, POSITIONS = 50, 32, 4, 2, 8, 320
-FORMS = ("genai", "optimum", "offsets", "opset23", "static")
+FORMS = ("genai", "optimum", "offsets", "opset23", "static", "merged")
 
 
 def _weights():
@@ -20,22 +21,22 @@ def _weights():
 WEIGHTS = _weights()
 
 
-def next_logits(tokens):
+def next_logits(tokens, window=POSITIONS):
     w, count = WEIGHTS, len(tokens)
     x = w["embedding"][list(tokens)]
     q, k, v = ((x @ w[name]).reshape(count, -1, HEAD) for name in ("wq", "wk", "wv"))
     cos, sin = w["cos"][:count, None], w["sin"][:count, None]
     q, k = (np.concatenate([a * cos - b * sin, b * cos + a * sin], 2) for a, b in (np.split(t, 2, 2) for t in (q, k)))
-    k, v = (np.repeat(t, HEADS // KEY_HEADS, 1) for t in (k, v))
+    k, v = (np.repeat(t[-window:], HEADS // KEY_HEADS, 1) for t in (k, v))
     weights = np.exp(np.einsum("hd,thd->ht", q[-1], k) / np.sqrt(HEAD))
     y = x[-1] + np.einsum("ht,thd->hd", weights / weights.sum(1, keepdims=True), v).reshape(-1) @ w["out"]
     return y / np.sqrt(np.mean(y * y) + 1e-5) * w["gain"] @ w["head"]
 
 
-def greedy(prompt, count):
+def greedy(prompt, count, window=POSITIONS):
     tokens = list(prompt)
     for _ in range(count):
-        tokens.append(int(next_logits(tokens).argmax()))
+        tokens.append(int(next_logits(tokens, window).argmax()))
     return tokens[len(prompt) :]
 
 
@@ -54,7 +55,7 @@ class _Graph:
         return outputs[0]
 
 
-def _spelled_out(g, q, k, v, has_positions):
+def _spelled_out(g, q, k, v, has_positions, is_causal=True):
     """As Optimum writes it: with `position_ids`, or else with a table that is sliced at the past's length."""
     past, tokens = g("Shape", "past_key", start=2, end=3), g("Shape", "input_ids", start=1)
     total = g("Add", past, tokens)
@@ -77,7 +78,7 @@ def _spelled_out(g, q, k, v, has_positions):
     first, end = g("Squeeze", past), g("Squeeze", total)
     causal = g("LessOrEqual", g("Range", 0, end, 1), g("Unsqueeze", g("Range", first, end, 1), [1]))
     present = g("Unsqueeze", g("Cast", "attention_mask", to=9), [1, 2])
-    mask = g("Where", g("And", causal, present), 0.0, float(np.finfo(np.float32).min))
+    mask = g("Where", g("And", causal, present) if is_causal else present, 0.0, float(np.finfo(np.float32).min))
     scores = g("Mul", g("MatMul", turned(q), g("Transpose", k, perm=[0, 1, 3, 2])), HEAD**-0.5)
     return g("MatMul", g("Softmax", g("Add", scores, mask)), v)
 
@@ -92,7 +93,25 @@ def _standard(g, q, k, v, static):
     return g("Attention", q, k, v, "", "", "", "nonpad_kv_seqlen", is_causal=1)
 
 
-def decoder(form, embedding_scale=1):
+def _merged(g):
+    """As Optimum joins two graphs. The one with a cache was traced with one token, and so has no causal mask."""
+    results = ["logits", "present_key", "present_value"]
+    for layer in g.nodes:
+        for names in (layer.input, layer.output):
+            names[:] = [f"cached_{name}" if name in results else name for name in names]
+    sources = ["embedding", "past_key", "past_value"]
+    unused = [
+        node("Expand", [source, "spread"], f"plain_{name}") for source, name in zip(sources, results, strict=True)
+    ]
+    g.constants["spread"] = np.int64([1, 1, 1])
+    branches = {
+        key: helper.make_graph(nodes, key, [], [helper.make_empty_tensor_value_info(f"{side}_{x}") for x in results])
+        for key, side, nodes in (("then_branch", "cached", g.nodes), ("else_branch", "plain", unused))
+    }
+    return [node("If", "use_cache_branch", results, **branches)]
+
+
+def decoder(form, embedding_scale=1, **attention):
     g = _Graph()
     g.constants["embedding"] *= embedding_scale
     x = g("Gather", "embedding", "input_ids")
@@ -101,15 +120,17 @@ def decoder(form, embedding_scale=1):
         last = g("Cast", g("Sub", g("ReduceSum", "attention_mask", [1], keepdims=0), 1), to=6)
         total = g("Cast", g("Gather", g("Shape", "attention_mask"), 1), to=6)
         attributes = {"num_heads": HEADS, "kv_num_heads": KEY_HEADS, "do_rotary": 1, "domain": "com.microsoft"}
-        attributes["outputs"] = ["attended", "present_key", "present_value"]
+        attributes |= {"outputs": ["attended", "present_key", "present_value"], **attention}
         y = g("GroupQueryAttention", q, k, v, "past_key", "past_value", last, total, "cos", "sin", **attributes)
     else:
         q, k, v = (
             g("Transpose", g("Reshape", t, [0, 0, heads, HEAD]), perm=[0, 2, 1, 3])
             for t, heads in ((q, HEADS), (k, KEY_HEADS), (v, KEY_HEADS))
         )
-        spelled = form in ("optimum", "offsets")
-        y = _spelled_out(g, q, k, v, form == "optimum") if spelled else _standard(g, q, k, v, form == "static")
+        if form in ("opset23", "static"):
+            y = _standard(g, q, k, v, form == "static")
+        else:
+            y = _spelled_out(g, q, k, v, has_positions=form != "offsets", is_causal=form != "merged")
         y = g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, WIDTH])
     y = g("RMSNormalization", g("Add", x, g("MatMul", y, "out")), "gain")
     g("MatMul", y, "head", outputs=["logits"])
@@ -122,4 +143,6 @@ def decoder(form, embedding_scale=1):
     inputs |= {"write_indices": by_sequence, "nonpad_kv_seqlen": by_sequence, "past_key": cache, "past_value": cache}
     used = {name for layer in g.nodes for name in layer.input}
     inputs = {name: declared for name, declared in inputs.items() if name in used}
+    if form == "merged":
+        g.nodes, inputs["use_cache_branch"] = _merged(g), (np.bool_, [1])
     return make_model(g.nodes, inputs, "logits present_key present_value", g.constants, opset=24)
