@@ -654,7 +654,8 @@ typedef struct stoker_sampling {
   { sizeof(stoker_sampling), -1, 0, 0, 1, 0, NULL, 0 }
 
 /* Fails, naming the inputs that it does not recognise, unless the engine is a decoder with a cache. `max_length` is
- * the most tokens that a prompt and its answer may have together. An engine's first generator compiles a plan. */
+ * the most tokens that a prompt and its answer may have together. An engine's first generator compiles a plan,
+ * which is saved with the engine from then on. */
 STOKER_FALLIBLE stoker_generator_create(stoker_engine *engine, int64_t max_length, stoker_generator **generator);
 STOKER_API stoker_generator *stoker_generator_retain(stoker_generator *generator);
 STOKER_API void stoker_generator_release(stoker_generator *generator);
