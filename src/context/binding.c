@@ -105,6 +105,11 @@ static bool has_shape(const placed *tensor, const stoker_tensor *given) {
   return same;
 }
 
+bool is_within_reach(const placed *tensor, const device *on) {
+  const uintptr_t alignment = on->memory == STOKER_MEMORY_HOST ? stoker_type_size(tensor->type) : BUFFER_ALIGNMENT;
+  return tensor->memory == on->memory && tensor->data && !((uintptr_t)tensor->data & (alignment - 1));
+}
+
 // Changes nothing if it fails.
 static void bind_tensor(bound_tensor *to, const device *on, const stoker_tensor *given) {
   if (given->strides || !to->place.dense || to->place.type != given->type || !has_shape(&to->place, given)) {
@@ -115,9 +120,7 @@ static void bind_tensor(bound_tensor *to, const device *on, const stoker_tensor 
   to->place.data = to->storage.data = given->data;
   to->place.memory = given->memory;
   to->storage.capacity = (size_t)to->place.bytes;
-  const uintptr_t alignment = on->memory == STOKER_MEMORY_HOST ? stoker_type_size(given->type) : BUFFER_ALIGNMENT;
-  to->direct =
-      to->place.dense && given->memory == on->memory && given->data && !((uintptr_t)given->data & (alignment - 1));
+  to->direct = to->place.dense && is_within_reach(&to->place, on);
 }
 
 // ---- Inputs ----

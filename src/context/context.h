@@ -11,8 +11,13 @@
 typedef struct bound_tensor {
   placed place;
   bool direct;
+  bool has_room;  // in this run: it is not dense, but the plan takes its strides
   storage storage;
 } bound_tensor;
+
+// Whether a plan on that device could read the memory, whatever its strides.
+bool is_within_reach(const placed *tensor, const device *on);
+static inline bool is_taken_as_it_is(const bound_tensor *tensor) { return tensor->direct || tensor->has_room; }
 
 typedef struct input_binding {
   bool is_set;
@@ -123,3 +128,5 @@ void run_observed(stoker_context *context, void (*observer)(void *, executor *, 
 void forget_results(stoker_context *context);
 
 static inline const block *main_block(const lane *lane) { return lane->variant->plan->program->main; }
+// Sets has_room for each binding, and the symbols that stand for the room.
+void bind_room(stoker_context *context, const lane *chosen);

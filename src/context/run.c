@@ -219,7 +219,7 @@ static void write_input(stoker_context *context, lane *chosen, int index) {
       sequence_append(&chosen->pool, value, item);
       cell_clear(item);
     }
-  } else if (input->tensor.direct) {
+  } else if (is_taken_as_it_is(&input->tensor)) {
     *value = (cell){.kind = CELL_TENSOR,
                     .type = declared->type,
                     .rank = input->tensor.place.shape.rank,
@@ -237,7 +237,7 @@ static void write_input(stoker_context *context, lane *chosen, int index) {
 static int count_overlapping_inputs(const stoker_context *context, const placed *output) {
   int count = 0;
   for (int i = 0; i < context->engine->signature.inputs.count; i++)
-    count += context->inputs[i].is_set && context->inputs[i].tensor.direct &&
+    count += context->inputs[i].is_set && is_taken_as_it_is(&context->inputs[i].tensor) &&
              overlap(&context->inputs[i].tensor.place, output);
   return count;
 }
@@ -253,7 +253,7 @@ static void preset_outputs(stoker_context *context, lane *chosen) {
     if (!output->is_set) continue;
     require_data(&output->tensor.place, "output", context->engine->signature.outputs.items[i].name);
     const int overlaps = count_overlapping_inputs(context, &output->tensor.place);
-    if (output->tensor.direct && overlaps < 2)
+    if (is_taken_as_it_is(&output->tensor) && overlaps < 2)
       (overlaps ? overlays : presets)[results.items[i].buffer->id] = &output->tensor.storage;
   }
 }
@@ -265,6 +265,9 @@ static void take_result(stoker_context *context, lane *chosen, int index) {
   const cell borrowed = port_read(chosen->executor, &main_block(chosen)->results.items[index]);
   cell_assign(&output->result, &borrowed);
   if (borrowed.kind == CELL_TENSOR) place_cell(&output->landed, &borrowed, context->engine->device);
+  if (!output->is_set || !output->tensor.has_room) return;
+  output->landed = output->tensor.place;
+  output->landed.data = borrowed.storage->data;
 }
 
 static bool is_users(const cell *tensor) {
@@ -398,6 +401,7 @@ static lane *start(stoker_context *context, bool watched, bool waits) {
 
   context->lane_with_results = chosen;
   for (int i = 0; i < COUNT_OF(chosen->held); i++) cell_clear(&chosen->held[i]);
+  bind_room(context, chosen);
   for (int i = 0; i < ports->inputs.count; i++) write_input(context, chosen, i);
   preset_outputs(context, chosen);
   queue_between_refits(context, chosen);

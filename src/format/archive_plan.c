@@ -18,7 +18,7 @@ ARCHIVED_SIZE(term, 312);
 ARCHIVED_SIZE(store, 232);
 ARCHIVED_SIZE(expression, 136);
 ARCHIVED_SIZE(stage, 384);
-ARCHIVED_SIZE(port, 136);
+ARCHIVED_SIZE(port, 152);
 ARCHIVED_SIZE(check, 40);
 ARCHIVED_SIZE(segment, 88);
 ARCHIVED_SIZE(step, 264);
@@ -428,6 +428,8 @@ static void archive_ports(plan_archive *p, port_vec *ports) {
     FIELD(p, position->type.element);
     archive_shape(p, &position->type.shape);
     FIELD(p, position->binds);
+    archive_dim(p, &position->room.size);
+    FIELD(p, position->room.axis);
   }
 }
 

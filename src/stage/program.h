@@ -4,11 +4,18 @@
 #include "dim/guard.h"
 #include "stage/stage.h"
 
-// Where the host meets a value. A tensor fills its buffer from the start, dense and in its own type.
+// A tensor has the strides of a dense one with `size` more elements along `axis`. That is a symbol, or NULL for none.
+typedef struct room {
+  dim size;
+  int axis;
+} room;
+
+// Where the host meets a value. A tensor fills its buffer from the start, in its own type, and dense but for its room.
 typedef struct port {
   buffer *buffer;  // a slot or a constant
   value_type type;
   axis_set binds;  // the dimensions that are symbols to be set when a value arrives here
+  room room;       // only in the main block, and 0 unless a run sets it
 } port;
 typedef VEC(port) port_vec;
 

@@ -146,9 +146,10 @@ static void assign_segment(layout *layout, node *const *nodes, int count, const 
   for (int i = 0; i < count; i++)
     EACH (x, nodes[i]->outputs) {
       in_reach[x->id] = true;
-      if (is_port[x->id])
-        offer_home(layout, x, layout_allocate(layout, element_of(x), shape_of(x), order_row_major(rank_of(x)), 0),
-                   in_reach);
+      if (!is_port[x->id]) continue;
+      const view whole =
+          layout_allocate(layout, element_of(x), shape_with_room(layout, x), order_row_major(rank_of(x)), 0);
+      offer_home(layout, x, without_room(layout, x, whole), in_reach);
     }
   for (int i = count - 1; i >= 0; i--) {
     if (op_is_movement(nodes[i]->op)) pass_home_back(layout, nodes[i], in_reach);
@@ -175,10 +176,12 @@ static void assign_homes(layout *layout, const graph *g, bool *is_port, bool *in
 
 layout plan_layout(module *module, const fusion *groups, program *program, const pass_options *options) {
   layout result = {program, options, NEW_ARRAY(module->arena, axis_order, module->value_count),
-                   NEW_ARRAY(module->arena, view *, module->value_count)};
+                   NEW_ARRAY(module->arena, view *, module->value_count),
+                   NEW_ARRAY(module->arena, room, module->value_count)};
   const bool enabled = pass_is_enabled(options, "layout");
   infer_orders(&result, groups, module->main, enabled);
   bool *is_port = NEW_ARRAY(module->arena, bool, module->value_count);
+  if (enabled) leave_room(&result, module->main);
   if (enabled) assign_homes(&result, module->main, is_port, NEW_ARRAY(module->arena, bool, module->value_count));
   return result;
 }

@@ -12,6 +12,7 @@ typedef struct layout {
   const pass_options *options;
   axis_order *orders;  // by value
   view **homes;        // by value, or NULL
+  room *rooms;         // by value
 } layout;
 
 layout plan_layout(module *module, const fusion *groups, program *program, const pass_options *options);
@@ -22,6 +23,12 @@ view layout_place(const layout *layout, const value *x);
 view layout_allocate_for(const layout *layout, const value *x);
 // A new buffer, whose innermost axis is padded to `alignment` bytes.
 view layout_allocate(const layout *layout, stoker_type type, shape shape, axis_order order, int alignment);
+
+// Finds the inputs and outputs that are caches, and gives them room: see room.c.
+void leave_room(layout *layout, const graph *main);
+// That of the dense array which a port for `x` is cut from, and the cut.
+shape shape_with_room(const layout *layout, const value *x);
+view without_room(const layout *layout, const value *x, view whole);
 
 // The share of a concat's view that each part fills, in the part's own spelling of its sizes. `*start` begins at 0.
 view concat_share(const node *concat, view whole, const value *part, dim *start);

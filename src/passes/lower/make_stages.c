@@ -102,16 +102,24 @@ static void stage_concat(stager *state, const node *concat) {
 
 // ---- Steps ----
 
-static port outgoing_port(stager *state, value *x) { return (port){as_port(state, x), x->type, 0}; }
+static port outgoing_port(stager *state, value *x) { return (port){.buffer = as_port(state, x), x->type}; }
+
+static port result_port(stager *state, const graph *g, value *x) {
+  const room spare = state->layout.rooms[x->id];
+  if (!spare.size || g != state->module->main) return outgoing_port(state, x);
+  buffer *home = state->layout.homes[x->id]->buffer;
+  home->kind = BUFFER_SLOT;
+  return (port){home, x->type, .room = spare};
+}
 
 static port incoming_port(stager *state, value *x, const dim *fresh_symbols, int symbol_count) {
-  port fresh = {program_add_buffer(state->program, BUFFER_SLOT, NULL), x->type, 0};
+  port fresh = {program_add_buffer(state->program, BUFFER_SLOT, NULL), x->type, .room = state->layout.rooms[x->id]};
   for (int axis = 0; axis < rank_of(x); axis++)
     for (int i = 0; i < symbol_count; i++)
       if (fresh_symbols[i] == dim_of(x, axis)) fresh.binds |= AXIS(axis);
+  const shape whole = type_is_tensor(&x->type) ? shape_with_room(&state->layout, x) : SCALAR_SHAPE;
   settle(state, x,
-         view_dense(state->program->dims, fresh.buffer, element_of(x),
-                    type_is_tensor(&x->type) ? shape_of(x) : SCALAR_SHAPE));
+         without_room(&state->layout, x, view_dense(state->program->dims, fresh.buffer, element_of(x), whole)));
   return fresh;
 }
 
@@ -151,7 +159,7 @@ static block *stage_graph(stager *state, const graph *g) {
     PUSH(state->arena, inner->parameters,
          incoming_port(state, parameter, g->fresh_symbols.items, g->fresh_symbols.count));
   EACH (current, g->nodes) stage_node(state, current);
-  EACH (result, g->results) PUSH(state->arena, inner->results, outgoing_port(state, result));
+  EACH (result, g->results) PUSH(state->arena, inner->results, result_port(state, g, result));
 
   // A body may not run, so nothing after it can rely on what it stored.
   unsettle(state, settled_outside);
