@@ -10,13 +10,26 @@ typedef struct rows_settings {
   int by_columns;
 } rows_settings;
 
+// A gather's strides leave out the axes that it indexes, so unless it reads whole rows, they do not tell which results
+// are neighbours.
+static const view *view_to_follow(const stage *work, const coordinate *along) {
+  bool gathers_rows = false, gathers = false;
+  EACH (next, work->operands.items->terms) {
+    if (next.kind != TERM_GATHER || work->op != OP_REDUCE || !along->count) continue;
+    gathers = true;
+    gathers_rows |= dim_is(next.view.strides[along->axes[along->count - 1]], 1);
+  }
+  return leading_view(gathers && !gathers_rows ? &work->epilogue : work->operands.items);
+}
+
 rows_problem describe_rows(dim_table *dims, const stage *work) {
   const expression *x = work->operands.items;
   const axis_set axes = work->op == OP_NORM      ? work->as.norm.axes
                         : work->op == OP_SOFTMAX ? AXIS(work->as.softmax.axis)
                                                  : work->as.reduce.axes;
-  const view *leader = leading_view(x);
-  rows_problem found = {axes_in_order(all_axes(&x->space) & ~axes, leader), axes_in_order(axes, leader), 0, 0, false};
+  const coordinate along = axes_in_order(axes, leading_view(x));
+  const view *leader = view_to_follow(work, &along);
+  rows_problem found = {axes_in_order(all_axes(&x->space) & ~axes, leader), along, 0, 0, false};
   found.rows = coordinate_size(dims, &x->space, &found.kept);
   found.length = coordinate_size(dims, &x->space, &found.along);
   found.kept_is_contiguous =

@@ -8,11 +8,11 @@ from support import parse, random
 def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
-            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows,
+            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows, float[140,2400] longer_rows,
             float[1,N,4] many_boxes, float[1,1,N] many_scores, float[1,16,6,6] planes, float[1,6,6,16] pixels, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
-            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?,?,?,?] grouped, float[?,?] turned, float[?,?] gram,
+            float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?] replaced, float[?] scaled, float[?,?] long_spectrum, float[?,?,?,?] grouped, float[?,?] turned, float[?,?] gram,
             float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered, float[?,?,?,?] coded, float[?,?,?,?] projected) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             lowered = Conv<strides=[2,1]>(photos, stem_weights)
@@ -34,10 +34,13 @@ def model_with_every_skeleton():
             product = MatMul(d, m)  wide = Attention(product, d, d)  filtered = Conv(d, d)
             sums = ReduceSum(x, first)  normal = Softmax(x)  running = CumSum(x, zero)
             scattered = ScatterElements(x, at, x)
-            best, places = TopK(x, two)  top, ranks = TopK(long_rows, two)
+            best, places = TopK(x, two)  top, ranks = TopK(longer_rows, two)
             kept = NonMaxSuppression(boxes, scores, two, overlap)
             many_kept = NonMaxSuppression(many_boxes, many_scores, two, overlap)
             binned = ScatterElements<reduction="add">(line, places_on_line, line)
+            replaced = ScatterElements(line, places_on_line, line)
+            scaled = ScatterElements<reduction="mul">(line, places_on_line, line)
+            column = Unsqueeze(line, second)  long_spectrum = DFT(column)
             signal = Unsqueeze(x, two)  spectrum = DFT(signal)
             corners = Squeeze(boxes, first)  crops = RoiAlign(image, corners, owners)
         }""",
@@ -54,6 +57,7 @@ def model_with_every_skeleton():
         first=[0],
         zero=0,
         two=[2],
+        second=[1],
         owners=[0] * 5,
         overlap=np.float32(0.5),
     )
