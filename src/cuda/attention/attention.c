@@ -76,8 +76,8 @@ kernel *propose_attention_kernel(const site *site, kernel_list *proposals, int r
   return fresh;
 }
 
-// To fetch the queries and store their results takes about as long as one tile of keys.
+// To fetch the queries and store their results takes about as long as 64 keys, or one larger tile.
 dim attention_load(const writer *w, dim query_tiles, int key_tile) {
   return dim_mul(busiest_share(query_tiles, w->plan->target.processors),
-                 dim_plus(dim_ceil_over(key_count(w->stages[0]), key_tile), 1));
+                 dim_plus(dim_ceil_over(key_count(w->stages[0]), key_tile), MAX(64 / key_tile, 1)));
 }

@@ -55,6 +55,6 @@ void write_attention(writer *w) {
   define_address(w, "query_at", plain_load(work->operands.items), (walk){WALK(axis_range(0, 2), one_axis(2))});
   define_cache_addresses(w, work);
   const dim blocks = dim_mul(dim_mul(out[0], out[1]), dim_ceil_over(out[2], (int64_t)16 * settings.warps));
-  w->kernel->load = attention_load(w, blocks, KEY_TILE);
+  w->kernel->load = attention_load(w, dim_ceil_over(blocks, MAX(8 / settings.warps, 1)), 16);  // small blocks overlap
   finish_launch(w, "attention_sm75.cuh", blocks, 32 * settings.warps, (int)shared_bytes(work, type, settings));
 }

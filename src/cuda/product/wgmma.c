@@ -201,7 +201,8 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
 static dim product_load(const target *gpu, const product *problem, const tiling *tile) {
   const int cluster = problem->sequel.kind == SEQUEL_NORM ? (int)(problem->columns / tile->columns) : tile->split;
   const dim blocks = dim_times(tile_count(problem, tile), (int64_t)tile->split * (1 + tile->paired));
-  return busiest_share(blocks, processors_for_clusters(gpu, cluster));
+  // Clusters of an odd size fit no better than those of twice the size.
+  return busiest_share(blocks, processors_for_clusters(gpu, cluster % 2 ? 2 * cluster : cluster));
 }
 
 void write_wgmma(writer *w) {
@@ -212,9 +213,10 @@ void write_wgmma(writer *w) {
   ASSERT(tile->feed == FEED_BATCH ? describe_batch(w->plan, work, &problem)
                                   : describe_product(w->plan, work, &problem));
   if (first) ASSERT(describe_prelude(w->stages[0], &problem));
-  if (w->kernel->stage_count == first + 3)
-    ASSERT(describe_scaling_sequel(w->stages[first + 1], w->stages[first + 2], &problem));
-  if (w->kernel->stage_count == first + 2) ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem));
+  const stage *third = w->kernel->stage_count == first + 3 ? w->stages[first + 2] : NULL;
+  if (w->kernel->stage_count > first + 1 && !describe_scaling_sequel(w->stages[first + 1], third, &problem))
+    ASSERT(describe_sequel(w->plan, work, w->stages[first + 1], &problem) &&
+           (!third || describe_subsampling(third, &problem)));
   if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
 
   w->kernel->load = product_load(&w->plan->target, &problem, tile);

@@ -24,6 +24,7 @@ typedef struct sequel {
     SEQUEL_SCALING
   } kind;
   const stage *stage;
+  const stage *subsampling;       // product: a third stage, which copies some of the first one's pixels; or NULL
   int64_t tokens, head_size;      // attention
   int parts[3];                   // attention: which third of the columns the queries, the keys and the values are
   int64_t weight_bytes, columns;  // product; the latter also for the stretches of a scaling
@@ -191,6 +192,8 @@ view define_prelude(writer *w, const product *problem, const tiling *tile);
 bool describe_sequel(const plan *plan, const stage *work, const stage *next, product *problem);
 // Likewise for two stages that scale each stretch of the result by its peak.
 bool describe_scaling_sequel(const stage *peak, const stage *map, product *problem);
+// Adds `third` to a sequel that is a product, if it is a subsampling that the kernel can run too.
+bool describe_subsampling(const stage *third, product *problem);
 // Whether the tiling can run the sequel, if there is one. `crowded`: there are more blocks than multiprocessors.
 bool sequel_suits(const target *gpu, const product *problem, const tiling *tiling, bool crowded);
 // Its room in shared memory.

@@ -28,6 +28,15 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
     Lanes results[STRIPS][2 * BANDS] = {};
     PlainEnding::finish(p, place, sums,
                         [&](int s, int r, int, const auto &stored) { results[s][r] = bit_cast<Lanes>(stored); });
+#ifdef FULL_X
+    // Later stages may need only the even rows and columns of the first result.
+    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+      const u32 row = place.rows[r], x = row % FULL_X, y = row / FULL_X % FULL_Y;
+      UNROLLED (int s = 0; s < STRIPS; s++)
+        if (place.rows[r] >= 0 && (x | y) % 2 == 0 && place.column + 32 * s < COLUMNS)
+          Subsampled::run(p, row / FULL_X / FULL_Y, y / 2, x / 2, place.column + 32 * s, widen_all(results[s][r]));
+    }
+#endif
     u32 factors[2 * STRIPS][BANDS][4];
     UNROLLED (int band = 0; band < BANDS; band++)
       UNROLLED (int k = 0; k < 2 * STRIPS; k++)

@@ -190,6 +190,7 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
              problem->sequel.kind == SEQUEL_MOMENTS   ? "image norm"
              : problem->sequel.kind == SEQUEL_SCALING ? "scales"
                                                       : op_name(problem->sequel.stage->op));
+  if (problem->sequel.subsampling) text_add(&name, " and subsampling");
   return name.chars;
 }
 
@@ -223,8 +224,8 @@ static bool can_store_normed(const product *problem) {
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
   search state = {.site = site, .problem = *problem};
   const stage *norm = problem->prelude.norm;
-  const int stages =
-      1 + (norm != NULL) + (problem->sequel.kind != NO_SEQUEL) + (problem->sequel.kind == SEQUEL_SCALING);
+  const int stages = 1 + (norm != NULL) + (problem->sequel.kind != NO_SEQUEL) +
+                     (problem->sequel.kind == SEQUEL_SCALING || problem->sequel.subsampling);
   state.skips_normed = norm && is_private_to(site, 2, norm->epilogue.stores.items->view.buffer);
   if (norm && !state.skips_normed && !can_store_normed(problem)) return;
   state.streams = reads_stream(problem->work) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
@@ -321,5 +322,7 @@ void propose_wgmma(const site *site, kernel_list *proposals) {
                                    longer.sequel.kind == SEQUEL_SCALING);
   if (surely) propose_best(site, &longer, replaces ? wanted[site->effort] : half, proposals);
   propose_best(site, &alone, replaces && proposals->count > before ? half : wanted[site->effort], proposals);
-  if (goes_on && !surely && site->effort) propose_best(site, &longer, wanted[site->effort] / 2, proposals);
+  if (goes_on && site->effort) describe_subsampling(stage_ahead(site, 2), &longer);
+  if (goes_on && (!surely || longer.sequel.subsampling) && site->effort)
+    propose_best(site, &longer, wanted[site->effort] / 2, proposals);
 }

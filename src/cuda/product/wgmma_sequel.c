@@ -1,6 +1,7 @@
 // The stages that a product's kernel can go on to. Each but a map has a header, wgmma_*.cuh.
 #include "cuda/attention/attention.h"
 #include "cuda/product/wgmma.h"
+#include "stage/subsampling.h"
 
 enum { LARGEST_HELD_WEIGHTS = 128 * 1024, LARGEST_CLUSTER = 8 };
 
@@ -107,6 +108,24 @@ static bool describe_chain(const plan *plan, const stage *work, product *problem
   const int span = thread_columns(work, problem->columns);
   return problem->sequel.weight_bytes <= LARGEST_HELD_WEIGHTS && next.columns <= 4 * WIDEST_TILE &&
          span * type_size(next.type) == 16 && vector_width(work, problem->column_axis, span) == span;
+}
+
+bool describe_subsampling(const stage *third, product *problem) {
+  const view *image = &problem->work->epilogue.stores.items->view;
+  if (!third || problem->sequel.kind != SEQUEL_PRODUCT || sweeps(problem) || !problem->conv.work ||
+      type_bits(image->type) != 16 || !subsamples(third, image) || vector_width(third, one_axis(1), 8) < 8)
+    return false;
+  problem->sequel.subsampling = third;
+  return true;
+}
+
+static void define_subsampling(writer *w, const product *problem) {
+  const expression *copy = &problem->sequel.subsampling->epilogue;
+  define_int(w, "FULL_Y", problem->work->epilogue.space.dims[2]);
+  define_int(w, "FULL_X", problem->work->epilogue.space.dims[3]);
+  define_expression(
+      w, "Subsampled", copy,
+      (walk){WALK(one_axis(0), one_axis(2), one_axis(3), one_axis(1)), .width = 8, .staged = copy->terms.items});
 }
 
 static bool chain_suits(const product *problem, const tiling *tile) {
@@ -302,5 +321,6 @@ void define_sequel(writer *w, const product *problem, const tiling *tiling) {
   if (next->kind == SEQUEL_PRODUCT) define_chain(w, next->stage, sweeps(problem));
   if (next->kind == SEQUEL_MOMENTS) define_moments(w, problem, tiling);
   if (next->kind == SEQUEL_SCALING) define_scaling_sequel(w, problem);
+  if (next->subsampling) define_subsampling(w, problem);
   if (next->kind == SEQUEL_POOL) define_pool(w, problem, next->stage);
 }

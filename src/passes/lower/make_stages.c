@@ -4,6 +4,7 @@
 #include "stage/aliases.h"
 #include "stage/feeders.h"
 #include "stage/narrowing.h"
+#include "stage/subsampling.h"
 
 static step *add_step(stager *state) {
   step *fresh = NEW(state->arena, step);
@@ -180,7 +181,7 @@ program *make_stages(module *module, const pass_options *options) {
                   .live_terms = NEW_ARRAY(module->arena, live_term, module->value_count)};
   state.layout = plan_layout(module, &state.fusion, result, options);
   result->main = stage_graph(&state, module->main);
-  EACH (part, result->segments) gather_feeders(part);
+  EACH (part, result->segments) gather_feeders(part), raise_subsamplings(part);
   program_finish(result);
   find_fractions(result->arena, result);
   find_aliases(result);

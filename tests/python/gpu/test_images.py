@@ -100,6 +100,15 @@ def test_a_strided_shortcut_joins_the_last_convolution(device, dynamic):
     assert device == "cpu" or count(plan, "conv") == 3
 
 
+@pytest.mark.parametrize("dynamic", [(), (0, 2)])
+def test_a_block_keeps_only_the_pixels_that_the_next_shortcut_reads(device, dynamic):
+    net = Net(2, 24, 9, 12)
+    x = net.add("Relu", net.conv(net.add("Tanh", "x"), 24, 40))
+    main = net.conv(net.add("Relu", net.conv(net.add("Relu", net.conv(x, 40, 32)), 32, 32, 3, stride=2)), 32, 8)
+    net.add("Add", net.conv(x, 40, 8, stride=2), main)
+    net.check(device, "fp16", ["mma"], dynamic, tried_on_hopper="and subsampling")
+
+
 def roll(net, x, shift):
     for axis in 1, 2:
         parts = [net.add("Slice", x, [start], [end], [axis]) for start, end in ((shift, 1 << 30), (0, shift))]

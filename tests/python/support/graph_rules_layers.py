@@ -21,6 +21,15 @@ def measured_image(g, x):
 
 
 @rule(1)
+def strided_block(g, x):
+    require(x.rank == 4)
+    x, width = convolve(g, convolve(g, x, 24), g.pick(24, 32, 40)), g.pick(8, 32)
+    narrow = convolve(g, x, 24)
+    main = convolve(g, convolve(g, Tensor(g.op("Relu", narrow), narrow.shape), 16, 3, 2, 1), width)
+    return Tensor(g.either_order("Add", main, convolve(g, x, width, 1, 2)), main.shape)
+
+
+@rule(1)
 def wide_products(g, x):
     require(x.rank == 3 and static(x.shape[1]))
     rows, depth = g.pick(48, 72, 136), g.pick(32, 40, 264)
