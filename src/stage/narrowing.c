@@ -40,10 +40,10 @@ static extent extent_of_call(const term *call, const extent *earlier) {
     case FN_TANH:
     case FN_ERF: return between(-1, 1);
     case FN_NEG:
-    case FN_ABS:
+    case FN_ABS: return fitting_if(a.fits);
     case FN_SILU:
     case FN_GELU:
-    case FN_GELU_TANH: return fitting_if(a.fits);
+    case FN_GELU_TANH: return (extent){-1, INFINITY, a.fits};
     case FN_MIN: return either(a, b, fmin(a.low, b.low), fmin(a.high, b.high));
     case FN_MAX: return either(a, b, fmax(a.low, b.low), fmax(a.high, b.high));
     case FN_SELECT: return either(a, b, fmin(a.low, b.low), fmax(a.high, b.high));
@@ -85,9 +85,11 @@ static extent extent_of_term(arena *scratch, const stage *owner, const expressio
   return found[index];
 }
 
-bool may_overflow(arena *scratch, const stage *owner, const expression *expression, int term, stoker_type type) {
-  return type == STOKER_FLOAT16 && expression->terms.items[term].type == STOKER_FLOAT32 &&
-         !extent_of_term(scratch, owner, expression, term).fits;
+overflow possible_overflow(arena *scratch, const stage *owner, const expression *expression, int term,
+                           stoker_type type) {
+  if (type != STOKER_FLOAT16 || expression->terms.items[term].type != STOKER_FLOAT32) return OVERFLOW_NONE;
+  const extent values = extent_of_term(scratch, owner, expression, term);
+  return values.fits ? OVERFLOW_NONE : -values.low <= type_largest(type) ? OVERFLOW_POSITIVE : OVERFLOW_EITHER;
 }
 
 void find_fractions(arena *scratch, const program *program) {

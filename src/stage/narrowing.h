@@ -4,9 +4,12 @@
 
 #include "stage/program.h"
 
+typedef enum overflow { OVERFLOW_NONE, OVERFLOW_POSITIVE, OVERFLOW_EITHER } overflow;
+
 // Whether rounding a term to `type` could turn a finite value into an infinity that the model does not ask for.
 // `owner` is the stage whose skeleton gives the expression its result.
-bool may_overflow(arena *scratch, const stage *owner, const expression *expression, int term, stoker_type type);
+overflow possible_overflow(arena *scratch, const stage *owner, const expression *expression, int term,
+                           stoker_type type);
 
 // Marks the locals that hold only gates, probabilities and the like. Multiplying by those needs no check.
 void find_fractions(arena *scratch, const program *program);

@@ -15,7 +15,8 @@ bool parse_type(const char *word, ptx_type *type) {
       {"f32", {FLOAT, 32, false}},    {"f64", {DOUBLE, 64, false}}, {"tf32", {TF32, 32, false}},
       {"f16", {HALF, 16, false}},     {"f16x2", {HALF, 16, true}},  {"bf16", {BFLOAT, 16, false}},
       {"bf16x2", {BFLOAT, 16, true}}, {"e4m3", {E4M3, 8, false}},   {"e4m3x2", {E4M3, 8, true}},
-      {"e5m2", {E5M2, 8, false}},     {"e5m2x2", {E5M2, 8, true}},  {"pred", {UNTYPED, 1, false}},
+      {"e5m2", {E5M2, 8, false}},     {"e5m2x2", {E5M2, 8, true}},  {"s16x2", {SIGNED, 16, true}},
+      {"pred", {UNTYPED, 1, false}},
   };
   for (int i = 0; i < COUNT(types); i++)
     if (!strcmp(word, types[i].name)) return *type = types[i].type, true;

@@ -54,6 +54,11 @@ static uint64_t reverse(uint64_t a, int bits) {
 static int bit_length(uint64_t a) { return a ? 64 - __builtin_clzll(a) : 0; }
 static uint64_t join(uint64_t low, uint64_t high) { return (uint32_t)low | high << 32; }
 
+static uint32_t higher_halves(uint32_t a, uint32_t b) {
+  const uint32_t low = (int16_t)a < (int16_t)b ? b : a, high = (int16_t)(a >> 16) < (int16_t)(b >> 16) ? b : a;
+  return (high & 0xffff0000) | (low & 0xffff);
+}
+
 #define A (((a & mask) ^ sign) - sign)
 #define B (((b & mask) ^ sign) - sign)
 #define LESS (((a & mask) ^ sign) < ((b & mask) ^ sign))
@@ -71,7 +76,7 @@ static uint64_t join(uint64_t low, uint64_t high) { return (uint32_t)low | high 
   X(negate, "neg", -a)                                                                 \
   X(absolute, "abs", a &sign ? -a : a)                                                 \
   X(minimum, "min", LESS ? a : b)                                                      \
-  X(maximum, "max", LESS ? b : a)                                                      \
+  X(maximum, "max", t.packed ? higher_halves(a, b) : LESS ? b : a)                     \
   X(bit_and, "and", a &b)                                                              \
   X(bit_or, "or", a | b)                                                               \
   X(bit_xor, "xor", a ^ b)                                                             \

@@ -359,13 +359,15 @@ static int stage_index(const writer *w, const expression *expression) {
 static void write_overflow_check(draft *to, int term, stoker_type type, const char *lanes) {
   writer *w = to->w;
   const int owner = stage_index(w, to->expression);
-  if (may_overflow(w->arena, w->stages[owner], to->expression, term, type))
-    text_add(&to->checks, "    watch.watch(%s, %s);\n", lanes, overflow_code(w, owner));
+  const overflow risk = possible_overflow(w->arena, w->stages[owner], to->expression, term, type);
+  if (risk)
+    text_add(&to->checks, "    watch.template watch<%d>(%s, %s);\n", risk == OVERFLOW_POSITIVE, lanes,
+             overflow_code(w, owner));
 }
 
 void define_rounding_check(writer *w, const char *name, const expression *operand, stoker_type type) {
   const int owner = stage_index(w, operand);
-  const bool checks = may_overflow(w->arena, w->stages[owner], operand, operand->terms.count - 1, type);
+  const bool checks = possible_overflow(w->arena, w->stages[owner], operand, operand->terms.count - 1, type);
   text_add(&w->text, "template <class Lanes> INLINE void %s(const Params &p, const Lanes &lanes) { %s }\n", name,
            checks ? format(w->arena, "check_half(lanes, %s);", overflow_code(w, owner)) : "");
 }

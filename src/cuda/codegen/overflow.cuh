@@ -8,20 +8,26 @@
 
 struct Suspicion {
   static constexpr bool STORES = true;
-  u32 pair = 0;
+  u32 zeros = 0, highest = 0;  // pairs of F16
 
-  // The rounding is shared with the store's, so this takes one instruction for two lanes.
-  template <int N> INLINE void watch(const Vec<float, N> &x, i64 *, i64) {
-    UNROLLED (int i = 0; i < N; i += 2)
-      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(pair) : "r"(pack_pair<F16>(x[i], x[i + 1 < N ? i + 1 : i])), "r"(0));
+  // The rounding is shared with the store's, so this takes one instruction for two lanes. Where only POSITIVE ones can
+  // overflow, the bits compare as integers, and sm_90 takes four lanes at once.
+  template <bool POSITIVE = false, int N> INLINE void watch(const Vec<float, N> &x, i64 *, i64) {
+    UNROLLED (int i = 0; i < N; i += 2) {
+      const u32 pair = pack_pair<F16>(x[i], x[i + 1 < N ? i + 1 : i]);
+      if constexpr (POSITIVE && __CUDA_ARCH__ == 900)
+        asm("max.s16x2 %0, %0, %1;" : "+r"(highest) : "r"(pair));
+      else
+        asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
+    }
   }
-  INLINE bool is_raised() const { return __builtin_expect(pair, 0); }
+  INLINE bool is_raised() const { return __builtin_expect(zeros | (highest + 0x04000400) & 0x80008000, 0); }
 };
 
 struct Inspection {
   static constexpr bool STORES = false;
 
-  template <int N> INLINE void watch(const Vec<float, N> &x, i64 *fault, i64 stage) const {
+  template <bool = false, int N> INLINE void watch(const Vec<float, N> &x, i64 *fault, i64 stage) const {
     float largest = 0;
     UNROLLED (int i = 0; i < N; i++) largest = fmaxf(largest, fabsf(fmaf(x[i], 0, x[i])));  // fmaxf ignores NaN
     if (largest >= 65520) fault[3] = stage;
