@@ -2,6 +2,7 @@
 //
 // Dimensions, buffers, images and origins are written where they are first met, and by number from then on. So what
 // the tuner tried and dropped leaves no trace, not even in the numbering.
+#include "base/compress.h"
 #include "base/hash.h"
 #include "base/size.h"
 #include "cpu/cpu.h"
@@ -25,7 +26,7 @@ ARCHIVED_SIZE(step, 264);
 ARCHIVED_SIZE(kernel, 176);
 ARCHIVED_SIZE(schedule, 24);
 ARCHIVED_SIZE(target, 48);
-ARCHIVED_SIZE(plan, 152);
+ARCHIVED_SIZE(plan, 176);
 
 typedef struct registry {
   table numbers;        // when writing: by address
@@ -42,6 +43,8 @@ typedef struct plan_archive {
   bool *needed;      // when writing, by buffer: a kernel or a port reads it; or NULL for all
   span_list pieces;  // when writing: the data section
   span data;         // its size so far, or when reading, all of it
+  span_list code;    // when writing: the images
+  uint64_t code_size;
 } plan_archive;
 
 #define READING(p) ((p)->a.reading)
@@ -204,8 +207,11 @@ static void archive_buffer(plan_archive *p, buffer **memory) {
 static void archive_image(plan_archive *p, image **code) {
   if (!refer(p, &p->images, code)) return;
   enrol(p, &p->images, OWNED(p, *code));
-  archive_data(p, &(*code)->bytes);
+  uint64_t offset = READING(p) ? 0 : append_aligned(p->scratch, &p->code, &p->code_size, (*code)->bytes);
+  FIELD(p, offset);
+  FIELD(p, (*code)->bytes.size);
   if (!READING(p)) return;
+  (*code)->offset = offset;
   (*code)->id = p->plan->images.count;
   PUSH(p->a.arena, p->plan->images, *code);
 }
@@ -516,6 +522,22 @@ static void archive_pin(plan_archive *p, pin *pinned, stoker_type type) {
     archive_block(&p->a, &pinned->data, (size_t)size_mul(size_product(pinned->sizes, pinned->rank), type_size(type)));
 }
 
+// Images are compressed together, since they are much alike. Only the plan that is loaded is ever expanded.
+static void archive_code(plan_archive *p) {
+  span compressed = {0};
+  if (p->code_size > INT32_MAX)
+    fail(STOKER_UNSUPPORTED, "Give fewer shape hints, or split the model.", "a plan would have over 2 GiB of code");
+  if (p->code_size) compressed = compress_code(p->scratch, join_spans(p->scratch, p->code.items, p->code.count));
+  FIELD(p, p->code_size);
+  archive_data(p, &compressed);
+  if (!READING(p)) return;
+  archive_require(p->code_size <= INT32_MAX);
+  EACH (code, p->plan->images)
+    archive_require(code->offset <= p->code_size && code->bytes.size <= p->code_size - code->offset);
+  p->plan->compressed_code = compressed;
+  p->plan->expanded_size = p->code_size;
+}
+
 // The label and the target's name come first in every release, so that any can say what a plan is for.
 static void archive_plan(plan_archive *p, pin *pins, uint64_t *fingerprint) {
   plan *whole = p->plan;
@@ -533,6 +555,7 @@ static void archive_plan(plan_archive *p, pin *pins, uint64_t *fingerprint) {
   archive_program(p, OWNED(p, whole->program));
   ITEMS (p, tuned, whole->schedules) archive_schedule(p, tuned);
   archive_image(p, &whole->recipe_code);
+  archive_code(p);
 }
 
 // ---- Variants ----

@@ -20,6 +20,7 @@ typedef struct target {
 typedef struct image {
   int id;  // its index in the plan
   span bytes;
+  size_t offset;  // in a saved plan, which has no `bytes.data`: where they lie once its code is expanded
 } image;
 
 enum { KERNEL_SETTINGS = 16 };
@@ -62,7 +63,9 @@ typedef struct plan {
   program *program;
   VEC(schedule) schedules;
   VEC(image *) images;
-  image *recipe_code;  // one of those, with which the device runs recipes; or NULL
+  image *recipe_code;    // one of those, with which the device runs recipes; or NULL
+  span compressed_code;  // in a saved plan: all the images
+  size_t expanded_size;
 
   table shared;  // while building: what back ends made once for many kernels, under keys of their own
 } plan;

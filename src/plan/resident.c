@@ -1,5 +1,6 @@
 #include "plan/resident.h"
 
+#include "base/compress.h"
 #include "base/size.h"
 #include "plan/host_constants.h"
 
@@ -93,9 +94,19 @@ void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, in
   deliver(&load, on);
 }
 
+// The driver keeps a copy of its own.
+static void load_saved_code(arena *scratch, resident *into) {
+  const plan *saved = into->plan;
+  char *expanded = arena_bytes(scratch, saved->expanded_size);
+  if (!expand_code(saved->compressed_code, expanded, saved->expanded_size))
+    fail(STOKER_INVALID_ENGINE, "Build the engine afresh.", "the engine is damaged in a plan's code");
+  EACH (code, saved->images) load_image(into, &(image){code->id, .bytes = {expanded + code->offset, code->bytes.size}});
+}
+
 void resident_load_plan(resident *into, queue *on, const recipe_context *weights) {
   const program *code = into->plan->program;
   shipment load = begin_shipment(into, weights);
+  if (into->plan->images.count) IN_SCRATCH(scratch, load_saved_code(scratch, into));
   EACH (tuned, into->plan->schedules)
     for (int s = 0; s < code->segments.count; s++)
       want_kernels(&load, tuned.segments[s].items, tuned.segments[s].count);

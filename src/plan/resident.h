@@ -14,8 +14,8 @@ typedef struct resident {
 } resident;
 
 resident *resident_create(arena *arena, const plan *plan, device *on);
-// These run the recipes of whatever is not loaded yet, on a queue that has been entered. The first is for compiling,
-// when weights know their origin.
+// These run the recipes of whatever is not loaded yet, on a queue that has been entered. The first is for a plan
+// that is being compiled, whose weights know their origin, and the second for one that was saved.
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count);
 void resident_load_plan(resident *into, queue *on, const recipe_context *weights);
 // Of the weights and the code that these would add. What several of them use counts for each.

@@ -16,6 +16,7 @@ LAYOUTS = [
     "graph/op.h",
     "graph/function.h",
     "cuda/recipes/recipe_job.cuh",
+    "base/compress.c",
 ]
 
 
