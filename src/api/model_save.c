@@ -35,18 +35,6 @@ static onnx_model *whole_model(arena *arena, const stoker_model *model) {
   return whole;
 }
 
-static size_t total_size(onnx_pieces pieces) {
-  size_t size = 0;
-  EACH (piece, pieces) size += piece.size;
-  return size;
-}
-
-static const char *file_name(const char *path) {
-  for (const char *cursor = path; *cursor; cursor++)
-    if (*cursor == '/' || *cursor == '\\') path = cursor + 1;
-  return path;
-}
-
 // Another model may rely on a file that is there, so this takes a name that is free.
 static void save_external_data(arena *scratch, onnx_model *model, const char *path) {
   enum { SMALLEST_EXTERNAL = 1024 };
@@ -57,7 +45,7 @@ static void save_external_data(arena *scratch, onnx_model *model, const char *pa
   const tensor_list weights = weight_tensors(scratch, model);
   EACH (tensor, weights) {
     if (tensor->raw.size < SMALLEST_EXTERNAL) continue;
-    tensor->external.location = file_name(data_path);
+    tensor->external.location = path_file_name(data_path);
     tensor->external.offset = (int64_t)append_aligned(scratch, &pieces, &size, tensor->raw);
     tensor->external.length = (int64_t)tensor->raw.size;
   }
@@ -70,7 +58,8 @@ static void save_model(arena *scratch, const stoker_model *model, const char *pa
       fail(STOKER_IO_ERROR, "Choose another name.", "'%s' is the model's own external data", path);
   onnx_model *whole = whole_model(scratch, model);
   // Protobuf's own readers stop there.
-  if (total_size(onnx_serialize(scratch, whole)) > INT32_MAX) save_external_data(scratch, whole, path);
+  const onnx_pieces inside = onnx_serialize(scratch, whole);
+  if (total_size(inside.items, inside.count) > INT32_MAX) save_external_data(scratch, whole, path);
   const onnx_pieces pieces = onnx_serialize(scratch, whole);
   os_write_file(path, pieces.items, pieces.count);
 }

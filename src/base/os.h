@@ -8,6 +8,12 @@ typedef struct span {
   size_t size;
 } span;
 
+static inline size_t total_size(const span *pieces, int count) {
+  size_t size = 0;
+  for (int i = 0; i < count; i++) size += pieces[i].size;
+  return size;
+}
+
 // ---- Memory ----
 
 void *os_allocate(size_t size, size_t alignment);
@@ -35,6 +41,12 @@ bool os_same_file(const char *a, const char *b);
 void os_write_file(const char *path, const span *pieces, int count);
 // Best effort, and safe among processes.
 void os_append_to_file(const char *path, span bytes);
+// What follows the last separator of any system.
+static inline const char *path_file_name(const char *path) {
+  for (const char *cursor = path; *cursor; cursor++)
+    if (*cursor == '/' || *cursor == '\\') path = cursor + 1;
+  return path;
+}
 // `name`, in the folder that holds the file at `path`.
 const char *os_path_beside(arena *arena, const char *path, const char *name);
 bool os_file_exists(const char *path);

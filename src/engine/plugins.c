@@ -40,7 +40,7 @@ static void add_plugin(arena *arena, plugin_list *to, const stoker_plugin *users
 static void add_library(arena *arena, plugin_list *to, const char *path) {
   if (!path) REFUSE("Give its path.", "a plugin library is NULL");
   // The system would search for a bare name anywhere but here.
-  const bool here = !strpbrk(path, "/\\") && os_file_exists(path);
+  const bool here = path_file_name(path) == path && os_file_exists(path);
   const char *why = NULL;
   void *library = os_open_library(here ? format(arena, "./%s", path) : path, &why);
   if (!library)
@@ -53,10 +53,8 @@ static void add_library(arena *arena, plugin_list *to, const char *path) {
         "Define STOKER_PLUGIN_LIBRARY in it. TensorRT's plugin libraries must be ported: see docs/guides/plugins.md.",
         "'%s' is not a Stoker plugin library: it has no function stoker_plugins", path);
 
-  const char *file_name = path;
-  for (const char *cursor = path; *cursor; cursor++)
-    if (*cursor == '/' || *cursor == '\\') file_name = cursor + 1;
-  for (const stoker_plugin *const *next = list(); next && *next; next++) add_plugin(arena, to, *next, file_name);
+  for (const stoker_plugin *const *next = list(); next && *next; next++)
+    add_plugin(arena, to, *next, path_file_name(path));
 }
 
 plugin_list load_plugins(arena *arena, const stoker_options *options) {

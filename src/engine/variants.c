@@ -1,15 +1,8 @@
 #include "engine/variants.h"
 
-#include <inttypes.h>
-
 #include "base/size.h"
 #include "cpu/targets.h"
 #include "cuda/cuda.h"
-#include "engine/compile.h"
-#include "engine/plan_cache.h"
-#include "engine/stand_ins.h"
-
-enum { MOST_LATE_VARIANTS = 16 };
 
 void variant_release(variant *held) {
   if (held && !--held->references) arena_destroy(held->arena);
@@ -37,27 +30,30 @@ static void trim_in(arena *scratch, stoker_engine *engine) {
 
 void trim_source(stoker_engine *engine) { IN_SCRATCH(scratch, trim_in(scratch, engine)); }
 
+static bool is_among(variant_list all, const variant *sought) {
+  EACH (next, all)
+    if (next == sought) return true;
+  return false;
+}
+
+// The two swap what they hold, within the engine's own array, and the twin's end then releases the old.
 void adopt_variants(stoker_engine *engine, stoker_engine *twin) {
-  arena *old_weights = engine->weights_holder;
+  variant **own = engine->variants.items, **fresh = twin->variants.items;
+  const int old_count = engine->variants.count, count = twin->variants.count;
+  EACH (old, engine->variants)
+    if (!is_among(twin->variants, old)) old->superseded = true;
   os_delay_forks();
-  for (int i = 0; i < engine->variants.count; i++) {
-    variant *old = engine->variants.items[i];
-    bool stays = false;
-    EACH (next, twin->variants) stays |= next == old;
-    if (!stays) old->superseded = true;
+  for (int i = 0; i < count; i++) {
+    variant *old = own[i];
+    own[i] = fresh[i], fresh[i] = old;
   }
-  for (int i = 0; i < engine->variants.count; i++) {
-    variant *old = engine->variants.items[i];
-    if (i < twin->variants.count) engine->variants.items[i] = twin->variants.items[i], twin->variants.items[i] = old;
-  }
-  const int old_count = engine->variants.count;
-  engine->variants.count = twin->variants.count;
-  engine->weights_holder = twin->weights_holder;
+  engine->variants.count = count;
+  arena *old_weights = engine->weights_holder;
+  engine->weights_holder = twin->weights_holder, twin->weights_holder = old_weights;
   engine->source.weights = twin->source.weights;
   engine->step_is_outdated = true;
-  twin->weights_holder = old_weights;
   os_allow_forks();
-  for (int i = engine->variants.count; i < old_count; i++) variant_release(engine->variants.items[i]);
+  for (int i = count; i < old_count; i++) variant_release(own[i]);
 }
 
 void add_variant(stoker_engine *engine, variant *fresh) {
@@ -70,7 +66,8 @@ void add_variant(stoker_engine *engine, variant *fresh) {
   fail_with(error);
 }
 
-static void remove_variant(variant_list *all, int index) {
+void remove_variant(stoker_engine *engine, int index) {
+  variant_list *all = &engine->variants;
   variant *removed = all->items[index];
   os_delay_forks();
   memmove(all->items + index, all->items + index + 1, (size_t)(--all->count - index) * sizeof(variant *));
@@ -100,235 +97,7 @@ void replace_fitting_variants(stoker_engine *engine, variant *fresh) {
     variant *old = engine->variants.items[i];
     if (old == fresh || !old->fits) continue;
     old->superseded = true;
-    remove_variant(&engine->variants, i);
+    remove_variant(engine, i);
   }
   if (fresh) fresh->fits = true;
-}
-
-// On the CPU, a plan reads some weights where they are stored.
-static void hold_weights_in_use(arena *arena, const resident *loaded, const recipe_context *weights) {
-  const weight_store *store = weights->store;
-  EACH (constant, loaded->plan->program->buffers) {
-    const recipe *made = constant->recipe;
-    if (!made || loaded->constants.items[constant->id] != recipe_at_hand(made, weights)) continue;
-    while (made->kind == RECIPE_VIEW) made = made->inputs.items[0];
-    if (made->kind == RECIPE_WEIGHT) shared_bytes_hold(arena, store->weights.items[made->weight.index].stored);
-  }
-}
-
-static resident *load_plan(arena *arena, const stoker_engine *engine, variant *variant, queue *on) {
-  const double start = os_seconds();
-  const recipe_context weights = weight_store_context(engine->source.weights, engine->threads);
-  resident *loaded = resident_create(arena, variant->plan, on->device);
-  resident_load_plan(loaded, on, &weights);
-  hold_weights_in_use(arena, loaded, &weights);
-  if (variant->plan->recipe_code)
-    report(&engine->reporter, STOKER_LOG_DEBUG,
-           "%s: loaded %" PRId64 " bytes of weights in %.1f ms; %" PRId64 " were left to the host", on->device->name,
-           loaded->weight_bytes, (os_seconds() - start) * 1e3, loaded->host_bytes);
-  return loaded;
-}
-
-void make_resident(const stoker_engine *engine, variant *variant, queue *on) {
-  if (variant->resident) return;
-  arena *own = arena_create(variant->arena);
-  stoker_error *error;
-  CATCH(error, variant->resident = load_plan(own, engine, variant, on));
-  if (!error) return;
-  arena_destroy(own);
-  fail_with(error);
-}
-
-static void use_stand_ins(arena *scratch, stoker_engine *engine) {
-  variant_list lasting = {0};
-  EACH (candidate, engine->variants)
-    if (candidate->resident && !candidate->last_use) PUSH(scratch, lasting, candidate);
-  set_weights(engine, with_stand_ins(scratch, engine->source.weights, lasting));
-}
-
-static void move_in(arena *scratch, stoker_engine *engine) {
-  queue *on = enter_new_queue(scratch, engine->device);
-  EACH (candidate, engine->variants)
-    if (candidate->fits) make_resident(engine, candidate, on);
-  use_stand_ins(scratch, engine);
-}
-
-void move_onto_device(stoker_engine *engine) { IN_SCRATCH(scratch, move_in(scratch, engine)); }
-
-static void keep_own_weights(arena *scratch, stoker_engine *engine) {
-  set_weights(engine, without_stand_ins(scratch, engine->source.weights));
-}
-
-void unload_idle_variants(stoker_engine *engine) {
-  IN_SCRATCH(scratch, keep_own_weights(scratch, engine));
-  EACH (held, engine->variants) {
-    if (!held->resident || held->references > 1) continue;
-    arena_destroy(held->resident->arena);
-    held->resident = NULL;
-  }
-}
-
-// ---- Serving a run ----
-
-static bool pin_holds(const pin *pinned, int input, const run_inputs *inputs) {
-  const sizes *found = &inputs->shapes[input];
-  if (pinned->rank != found->rank) return false;
-  for (int axis = 0; pinned->level >= PIN_SHAPE && axis < found->rank; axis++)
-    if (pinned->sizes[axis] >= 0 && pinned->sizes[axis] != found->extents[axis]) return false;
-  if (pinned->level != PIN_VALUE) return true;
-  const span contents = inputs->contents(inputs->user, input);
-  return !contents.size || !memcmp(contents.data, pinned->data, contents.size);
-}
-
-typedef struct given_shapes {
-  const sizes *items;
-  int count;
-} given_shapes;
-
-static int64_t size_at(const void *user, int64_t place) {
-  const given_shapes *given = user;
-  return place >= 0 && place / MAX_RANK < given->count ? given->items[place / MAX_RANK].extents[place % MAX_RANK] : -1;
-}
-
-bool variant_serves(const variant *candidate, int input_count, const run_inputs *inputs) {
-  for (int i = 0; i < input_count; i++)
-    if (candidate->pins[i].level && !pin_holds(&candidate->pins[i], i, inputs)) return false;
-  return candidate == inputs->within_guard ||
-         guard_holds(candidate->plan->program->guard, size_at, &(given_shapes){inputs->shapes, input_count});
-}
-
-// NULL unless two axes of one name differ.
-static const char *explain_namesakes(arena *arena, const signature *ports, const sizes *shapes) {
-  table first_by_name = {.arena = arena};
-  for (int i = 0; i < ports->inputs.count; i++) {
-    const stoker_port *port = &ports->inputs.items[i];
-    for (int axis = 0; is_plain_tensor(port) && axis < MIN(port->rank, MAX_RANK); axis++) {
-      if (port->shape[axis] >= 0) continue;
-      const int64_t **first = (const int64_t **)table_at_name(&first_by_name, port->dim_names[axis]);
-      if (!*first) *first = &shapes[i].extents[axis];
-      if (**first != shapes[i].extents[axis])
-        return format(arena, "'%s' is %" PRId64 " in dimension %d of the input '%s', but %" PRId64 " before it",
-                      port->dim_names[axis], shapes[i].extents[axis], axis, port->name, **first);
-    }
-  }
-  return NULL;
-}
-
-// Why no plan serves, to complete "a plan must be compiled, since ...".
-static const char *explain_miss(arena *arena, const stoker_engine *engine, const run_inputs *inputs) {
-  for (int i = 0; i < engine->signature.inputs.count; i++) {
-    const char *name = engine->signature.inputs.items[i].name;
-    const sizes *found = &inputs->shapes[i];
-    if (i >= ordinary_input_count(&engine->signature)) {
-      if (found->rank >= 0) return format(arena, "the initializer '%s' is overridden", name);
-      continue;
-    }
-    if (engine->signature.needed[i] == PIN_VALUE)
-      return format(arena, "an axis or a rank depends on the value of the input '%s'", name);
-    EACH (candidate, engine->variants) {
-      const pin *pinned = &candidate->pins[i];
-      if (candidate->fits && pinned->level == PIN_SHAPE && !pin_holds(pinned, i, inputs))
-        return format(arena, "the input '%s' has the shape %s, and the engine was built for %s", name,
-                      format_sizes(arena, found->extents, found->rank),
-                      format_sizes(arena, pinned->sizes, pinned->rank));
-    }
-    if (engine->signature.needed[i])
-      return format(arena, "the model's structure depends on the shape of the input '%s'", name);
-  }
-  const char *namesakes = explain_namesakes(arena, &engine->signature, inputs->shapes);
-  if (namesakes) return namesakes;
-  if (engine->source.settings.least_coded_size) return "these sizes are too small for 8 bits, or are a special case";
-  EACH (candidate, engine->variants)
-    if (candidate->fits && candidate->plan->program->guard.count)
-      return "these sizes are a special case for an operator, as an input smaller than a pool's window is";
-  return format(arena, "the engine has none for %s and these inputs", engine->device->target.name);
-}
-
-void pin_as_found(arena *arena, const stoker_engine *engine, const pin_level *needed, const run_inputs *inputs,
-                  pin *pins) {
-  for (int i = 0; i < engine->signature.inputs.count; i++) {
-    const sizes *found = &inputs->shapes[i];
-    if (pins[i].level && needed[i] <= pins[i].level) continue;
-    pins[i] = (pin){needed[i], found->rank, found->extents, NULL, found->extents};
-    if (needed[i] != PIN_VALUE) continue;
-    const span contents = inputs->contents(inputs->user, i);
-    pins[i].data = arena_copy(arena, contents.data, contents.size);
-  }
-}
-
-// As general as the model allows, so that one such plan usually serves all that the first did not.
-static variant *compile_for_run(arena *scratch, stoker_engine *engine, const run_inputs *inputs) {
-  const int count = engine->signature.inputs.count;
-  pin *pins = NEW_ARRAY(scratch, pin, count);
-  compile_request request = {
-      .target = &engine->device->target,
-      .device = engine->device,
-      .pins = pins,
-      .is_exception = true,
-      .needed = arena_copy(scratch, engine->signature.needed, (size_t)count * sizeof(pin_level))};
-  PUSH(scratch, request.points, inputs->shapes);
-  for (;;) {
-    pin_as_found(scratch, engine, request.needed, inputs, pins);
-    variant *fresh = compile_variant(engine, &request);
-    if (fresh) return fresh;
-    bool raised = false;
-    for (int i = 0; i < count; i++) raised |= request.needed[i] > pins[i].level;
-    ASSERT(raised);
-  }
-}
-
-static void drop_stalest(stoker_engine *engine) {
-  variant_list *all = &engine->variants;
-  int late = 0, stalest = -1;
-  for (int i = 0; i < all->count; i++) {
-    if (!all->items[i]->last_use) continue;
-    if (!late++ || all->items[i]->last_use < all->items[stalest]->last_use) stalest = i;
-  }
-  if (late >= MOST_LATE_VARIANTS) remove_variant(all, stalest);
-}
-
-static variant *compile_late(arena *scratch, stoker_engine *engine, const run_inputs *inputs, const queue *on) {
-  const char *reason = explain_miss(scratch, engine, inputs);
-  if (engine->forbid_compiling)
-    fail(STOKER_CANNOT_COMPILE, "Allow compiling, or build the engine with shapes that cover these inputs.",
-         "a plan must be compiled, since %s, but compiling is forbidden", reason);
-  if (on->capturing)
-    fail(STOKER_CANNOT_COMPILE, "Run once with these inputs before the capture begins.",
-         "a plan must be compiled, since %s, but the stream is being captured", reason);
-  report(&engine->reporter, STOKER_LOG_WARNING, "compiling a plan on first use, since %s", reason);
-
-  variant *fresh = NULL;
-  stoker_error *error;
-  CATCH(error, fresh = compile_for_run(scratch, engine, inputs));
-  if (error) fail_with(error_within(error, "compiling a plan, since %s", reason));
-  fresh->fits = true;
-  fresh->last_use = ++engine->uses;
-  drop_stalest(engine);
-  add_variant(engine, fresh);
-  if (engine->caches_plans) cache_plans(scratch, engine, NULL);
-  return fresh;
-}
-
-static variant *find_or_compile(stoker_engine *engine, const run_inputs *inputs, queue *on) {
-  variant *found = NULL;
-  EACH (candidate, engine->variants)
-    if (!found && candidate->fits && variant_serves(candidate, engine->signature.inputs.count, inputs))
-      found = candidate;
-  if (!found) IN_SCRATCH(scratch, found = compile_late(scratch, engine, inputs, on));
-  if (!found->resident && on->capturing)
-    fail(STOKER_CANNOT_COMPILE, "Run once with these inputs before the capture begins.",
-         "a plan must be loaded, but the stream is being captured");
-  if (!found->resident) {
-    make_resident(engine, found, on);
-    if (engine->weights_holder) IN_SCRATCH(scratch, use_stand_ins(scratch, engine));
-  }
-  if (found->last_use) found->last_use = ++engine->uses;
-  found->references++;
-  return found;
-}
-
-variant *acquire_variant(stoker_engine *engine, const run_inputs *inputs, queue *on) {
-  variant *found = NULL;
-  WITH_ENGINE_LOCKED(engine, found = find_or_compile(engine, inputs, on));
-  return found;
 }

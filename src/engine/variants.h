@@ -5,6 +5,7 @@
 
 // Takes over the variant's reference.
 void add_variant(stoker_engine *engine, variant *fresh);
+void remove_variant(stoker_engine *engine, int index);
 void variant_release(variant *held);
 // The same, for arena_defer.
 static inline void release_variant(void *held) { variant_release(held); }
@@ -14,12 +15,6 @@ void release_variants(void *engine);
 bool choose_fitting_variants(stoker_engine *engine);
 // Supersedes all that suit the device, once the settings have changed. Takes over `fresh`, which may be NULL.
 void replace_fitting_variants(stoker_engine *engine, variant *fresh);
-// `on` has been entered.
-void make_resident(const stoker_engine *engine, variant *variant, queue *on);
-// Makes those resident that suit the device, and lets them stand in for the weights.
-void move_onto_device(stoker_engine *engine);
-// Frees the device's memory of those that no context holds. They are loaded again when they are next run.
-void unload_idle_variants(stoker_engine *engine);
 // Gives an engine the variants and the weights of its twin, which has no more variants than it, and may share some. It
 // cannot fail.
 void adopt_variants(stoker_engine *engine, stoker_engine *twin);
@@ -28,6 +23,19 @@ void adopt_variants(stoker_engine *engine, stoker_engine *twin);
 void set_weights(stoker_engine *engine, weight_store *weights);
 // Drops all of the source that the outputs do not need.
 void trim_source(stoker_engine *engine);
+
+// ---- residence.c ----
+
+// `on` has been entered.
+void make_resident(const stoker_engine *engine, variant *variant, queue *on);
+// Lets the resident variants that are never dropped stand in for all the weights that they can.
+void use_stand_ins(stoker_engine *engine);
+// Both of those, for the variants that suit the device.
+void move_onto_device(stoker_engine *engine);
+// Frees the device's memory of those that no context holds. They are loaded again when they are next run.
+void unload_idle_variants(stoker_engine *engine);
+
+// ---- dispatch.c ----
 
 // The inputs of a run, as far as they choose its plan.
 typedef struct run_inputs {

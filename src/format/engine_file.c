@@ -35,12 +35,6 @@ static const char *section_name(section_kind kind) {
   return names[(unsigned)kind < (unsigned)COUNT_OF(names) ? kind : 0];
 }
 
-static size_t total_size(const span *pieces, int count) {
-  size_t size = 0;
-  for (int i = 0; i < count; i++) size += pieces[i].size;
-  return size;
-}
-
 static void copy_pieces(char *to, const span *pieces, int count) {
   for (int i = 0; i < count; to += pieces[i++].size)
     if (pieces[i].size) memcpy(to, pieces[i].data, pieces[i].size);
