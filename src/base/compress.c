@@ -93,9 +93,9 @@ static uint8_t code_literal(coder *c, const uint8_t *bytes, size_t position, uin
 
 // ---- Compressing ----
 
-enum { HASH_BITS = 18, HASHED_BYTES = 8 };
+enum { HASH_BITS = 18, HASHED_BYTES = 8, INDEX_STEP = 4 };
 
-// Earlier positions, plus 1, chained by the hash of their first bytes.
+// Earlier positions, plus 1, chained by the hash of their first bytes. Only some are, which saves memory.
 typedef struct finder {
   const uint8_t *bytes;
   size_t size, indexed;
@@ -119,13 +119,14 @@ static token find_match(finder *f, size_t position, uint32_t last_distance) {
   token best = last_distance ? match_at(f, position, last_distance) : (token){0};
   if (best.length < SHORTEST_REPEAT) best = (token){0};
   if (position + HASHED_BYTES > f->size) return best;
-  for (; f->indexed < position; f->indexed++) {
+  for (; f->indexed < position; f->indexed += INDEX_STEP) {
     uint32_t *chain = chain_at(f, f->indexed);
-    f->older[f->indexed] = *chain;
+    f->older[f->indexed / INDEX_STEP] = *chain;
     *chain = (uint32_t)f->indexed + 1;
   }
   uint32_t to_beat = best.length + NEW_DISTANCE_BYTES, earlier = *chain_at(f, position);
-  for (int i = 0; earlier && i < TRIES && position + to_beat < f->size; i++, earlier = f->older[earlier - 1]) {
+  for (int i = 0; earlier && i < TRIES && position + to_beat < f->size;
+       i++, earlier = f->older[(earlier - 1) / INDEX_STEP]) {
     if (f->bytes[earlier - 1 + to_beat] != f->bytes[position + to_beat]) continue;
     const token found = match_at(f, position, (uint32_t)position - (earlier - 1));
     if (found.length > to_beat) best = found, to_beat = found.length;
@@ -136,7 +137,7 @@ static token find_match(finder *f, size_t position, uint32_t last_distance) {
 static span compress_in(arena *owner, arena *scratch, span plain) {
   const uint8_t *bytes = (const uint8_t *)plain.data;
   finder f = {bytes, plain.size, 0, NEW_ARRAY(scratch, uint32_t, 1 << HASH_BITS),
-              NEW_ARRAY(scratch, uint32_t, plain.size)};
+              NEW_ARRAY(scratch, uint32_t, plain.size / INDEX_STEP + 1)};
   coder c = {.arena = scratch, .high = UINT32_MAX, .model = NEW(scratch, model)};
   for (size_t position = 0; position < plain.size;) {
     const token next = code_token(&c, position, find_match(&f, position, c.distance));
