@@ -62,6 +62,11 @@ importer *importer_create(arena *arena, const import_request *request);
 void find_differing_namesakes(graph *g, table *names, const onnx_port *port, int index, const pin *pin);
 shape input_shape(graph *g, table *names, const onnx_port *port, int index, const pin *pin);
 
+scope open_scope(importer *importer, const scope *outer, const frame *frame, const onnx_graph *source, graph *g);
+void define_name(scope *in, const char *name, value *x);
+// Imports a scope's nodes from `first` on, and returns its graph's outputs.
+value_list import_whole(importer *importer, scope *in, int first);
+
 // Imports a graph attribute of the node being lowered into `into`, and returns its outputs.
 value_list import_body(const call *c, const onnx_graph *body, graph *into, value *const *arguments, int count);
 // The outputs of the main graph. Any may be NULL, where the importer has noted why.
@@ -74,6 +79,8 @@ _Noreturn void abandon(importer *importer);
 // For a node whose results' ranks depend on a condition: has it, and all that follows it in its graph, imported once
 // for each value of the condition, with importer.decided and importer.sides set.
 _Noreturn void fork_on(importer *importer, dim condition);
+// Does that, for the node at `position` that has just asked for it.
+value_list import_forked(importer *importer, const scope *in, int position);
 
 // Builds an If with `branch`, which imports one side. Where `may_be_invalid`, a side that does not fit the shapes at
 // hand is taken never to run, and a run that asks for it fails.

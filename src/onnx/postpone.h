@@ -12,15 +12,12 @@ typedef struct postponed {
 } postponed;
 
 void postpone(arena *arena, postponed *waiting, const onnx_node *node);
+bool is_postponed(const postponed *waiting, const char *name);
 bool uses_postponed(importer *importer, const postponed *waiting, const onnx_node *node);
 
-// A graph of the postponed nodes and these, which stands within the scope that they are from.
-const onnx_graph *make_excerpt(arena *arena, const postponed *waiting, const onnx_node *const *nodes, int count,
-                               port_list outputs);
-// The outputs of a node that its graph needs.
-port_list needed_outputs(arena *arena, const node_order *order, const onnx_node *node);
-
-// Whether a result says less than each branch that it comes from: its rank, or its elements as sizes.
-bool is_blurred(const value *x);
-// Whether the nodes from `first` on would give the same if they were run again.
-bool is_repeatable(const graph *g, int first);
+// Imports a node that uses postponed ones, or postpones it too. False if it must not wait, and neither is done.
+bool import_or_postpone(importer *importer, scope *in, postponed *waiting, const onnx_node *node);
+// The graph's outputs, from the postponed nodes and all those from `position` on.
+value_list import_remainder(importer *importer, const scope *in, const postponed *waiting, int position);
+// An output that is still postponed at the end. Each is imported on its own, so that their ranks do not multiply.
+value *import_postponed(importer *importer, const scope *in, const postponed *waiting, onnx_port *output);

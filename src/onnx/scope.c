@@ -1,12 +1,10 @@
 // Imports graphs node by node: the main graph, bodies, and the model's functions.
 #include "graph/assume.h"
-#include "graph/build_control.h"
 #include "onnx/importer.h"
 #include "onnx/limits.h"
 #include "onnx/postpone.h"
 #include "onnx/unread.h"
 
-enum { MOST_FORKS = 15, LONGEST_EXCERPT = 48 };
 // Room for outputs that a lowering sets although the node does not name them.
 enum { SPARE_OUTPUTS = 8 };
 
@@ -31,13 +29,12 @@ void absorb_failure(importer *importer, const onnx_node *node, int64_t opset, st
 
 // ---- Names ----
 
-static scope open_scope(importer *importer, const scope *outer, const frame *frame, const onnx_graph *source,
-                        graph *g) {
+scope open_scope(importer *importer, const scope *outer, const frame *frame, const onnx_graph *source, graph *g) {
   return (scope){outer, frame, source, order_nodes(&importer->orders, source), g, {.arena = importer->arena}, false};
 }
 
 // The first definition stands, so that an input hides a node's output.
-static void define(scope *in, const char *name, value *x) {
+void define_name(scope *in, const char *name, value *x) {
   void **known = table_at_name(&in->values, name);
   if (*known) return;
   if (x != &failed && x != &left_out && !x->name) x->name = name;
@@ -186,7 +183,7 @@ static const onnx_node *instantiate(arena *arena, const frame *frame, const onnx
 
 static value_list import_nodes(importer *importer, scope *in, int first);
 
-static value_list import_whole(importer *importer, scope *in, int first) {
+value_list import_whole(importer *importer, scope *in, int first) {
   const scope *outer = importer->scope;
   const origin *origin = importer->module->origin;
   const value_list results = import_nodes(importer, in, first);
@@ -206,7 +203,7 @@ static void call_function(const call *c, const onnx_function *function) {
 
   scope body = open_scope(importer, NULL, &inner, &function->body, c->g);
   for (int i = 0; i < formals.count; i++)
-    define(&body, formals.items[i]->name, optional_input(c, i) ? input(c, i) : &left_out);
+    define_name(&body, formals.items[i]->name, optional_input(c, i) ? input(c, i) : &left_out);
   const value_list results = import_whole(importer, &body, 0);
   for (int i = 0; i < results.count && i < c->node->outputs.count; i++) c->outputs[i] = results.items[i];
 }
@@ -243,129 +240,7 @@ static void import_node(importer *importer, scope *in, const onnx_node *node) {
     if (!how.plugin) refuse_unread(&c);
   }
   for (int i = 0; i < node->outputs.count; i++)
-    if (c.outputs[i]) define(in, node->outputs.items[i], c.outputs[i]);
-}
-
-// ---- Branches ----
-
-static bool only_invalid(const importer *importer, int first_problem) {
-  for (int i = first_problem; i < importer->problems.count; i++)
-    if (importer->problems.items[i].code != STOKER_INVALID_MODEL) return false;
-  return importer->problems.count > first_problem && !importer->needs_pins;
-}
-
-value_list import_branches(importer *importer, graph *g, dim condition, bool may_be_invalid, branch_import *branch,
-                           void *context) {
-  const int outer_symbols = g->module->dims->symbols.count, first_problem = importer->problems.count;
-  const scope *outer = importer->scope;
-  const origin *origin = g->module->origin;
-  graph *bodies[2];
-  bool imported[2];
-  // The false side of a Squeeze is the usual one, so it has the first claim on further forks.
-  for (int i = 1; i >= 0; i--) {
-    stoker_error *error;
-    bodies[i] = graph_create(g);
-    CATCH(error, bodies[i]->results = branch(context, bodies[i], i == 0));
-    imported[i] = !error;
-    if (error && !importer->abandoned) fail_with(error);
-    if (error) absorb_failure(importer, NULL, 0, error);
-    importer->scope = outer;
-    g->module->origin = origin;
-  }
-  if (imported[0] && imported[1]) return ir_if(g, condition, bodies, outer_symbols);
-  if (!may_be_invalid || imported[0] == imported[1] || !only_invalid(importer, first_problem)) abandon(importer);
-
-  const char *why = describe_problems(importer->arena, &importer->problems.items[first_problem], 1);
-  importer->problems.count = first_problem;
-  ir_require_equal(g, condition, ir_dim(g, imported[0]),
-                   format(importer->arena, "one branch cannot run (%s), and the condition", why));
-  return branch(context, g, imported[0]);
-}
-
-void fork_on(importer *importer, dim condition) {
-  if (importer->forks == MOST_FORKS) specialise_on(importer, ir_dim_value(importer->scope->g, condition));
-  importer->fork_condition = condition;
-  abandon(importer);
-}
-
-bool decide(const call *c, dim condition) {
-  if (ir_is_known_from_inputs(c->g, condition)) return require_size(c, condition);
-  c->importer->decided = false;
-  for (const fork_side *side = c->importer->sides; side; side = side->outer)
-    if (side->condition == condition) return side->truth;
-  if (c->importer->forks < MOST_FORKS) fork_on(c->importer, condition);
-  ir_require_equal(c->g, condition, ir_dim(c->g, 0),
-                   "too many ranks depend on data, so the node needs its axes: without them, the count of sizes of 1");
-  return false;
-}
-
-typedef struct fork_point {
-  importer *importer;
-  const scope *scope;
-  int node_index;
-  dim condition;
-  const fork_side *outer;
-} fork_point;
-
-static value_list import_rest(void *context, graph *into, bool truth) {
-  const fork_point *point = context;
-  importer *importer = point->importer;
-  scope rest = open_scope(importer, point->scope, point->scope->frame, point->scope->source, into);
-  rest.forks_at_once = point->scope->forks_at_once;
-  importer->decided = true;
-  importer->sides = arena_copy(importer->arena, &(fork_side){point->condition, truth, point->outer}, sizeof(fork_side));
-  return import_whole(importer, &rest, point->node_index);
-}
-
-static value_list import_forked(importer *importer, const scope *in, int position) {
-  fork_point point = {importer, in, position, importer->fork_condition, importer->sides};
-  importer->fork_condition = NULL;
-  importer->forks++;
-  value_list results = {0};
-  stoker_error *error;
-  CATCH(error, results = import_branches(importer, in->g, point.condition, true, import_rest, &point));
-  importer->sides = point.outer;
-  if (error) fail_with(error);
-  return results;
-}
-
-// ---- Postponed nodes ----
-
-// It has an allowance of forks of its own.
-static value_list import_excerpt(importer *importer, const scope *in, const onnx_graph *excerpt) {
-  scope inner = open_scope(importer, in, in->frame, excerpt, in->g);
-  inner.forks_at_once = true;
-  const int forks = importer->forks;
-  importer->forks = 0;
-  const value_list results = import_whole(importer, &inner, 0);
-  importer->forks = forks;
-  return results;
-}
-
-// Imports a node that uses postponed ones, or postpones it too. False if it must not wait, and neither is done.
-static bool settle(importer *importer, scope *in, postponed *waiting, const onnx_node *node) {
-  const port_list outputs = needed_outputs(importer->arena, in->order, node);
-  const onnx_graph *excerpt = make_excerpt(importer->arena, waiting, &node, 1, outputs);
-  if (order_nodes(&importer->orders, excerpt)->nodes.count > LONGEST_EXCERPT) return false;
-  const int start = in->g->nodes.count;
-  const value_list results = import_excerpt(importer, in, excerpt);
-  bool blurred = false;
-  EACH (result, results) blurred |= is_blurred(result);
-  if (!blurred) {
-    for (int i = 0; i < results.count; i++) define(in, outputs.items[i]->name, results.items[i]);
-    return true;
-  }
-  const bool may_wait = is_repeatable(in->g, start);
-  in->g->nodes.count = start;
-  if (may_wait) postpone(importer->arena, waiting, node);
-  return may_wait;
-}
-
-// The graph's outputs, from the postponed nodes and all those from `position` on.
-static value_list import_remainder(importer *importer, const scope *in, const postponed *waiting, int position) {
-  const int left = in->order->nodes.count - position;
-  const onnx_node *const *rest = left ? in->order->nodes.items + position : NULL;
-  return import_excerpt(importer, in, make_excerpt(importer->arena, waiting, rest, left, in->source->outputs));
+    if (c.outputs[i]) define_name(in, node->outputs.items[i], c.outputs[i]);
 }
 
 // ---- Graphs ----
@@ -376,18 +251,9 @@ static value *find_output(importer *importer, const scope *in, const char *name)
   return x == &failed ? NULL : x;
 }
 
-// One that is postponed is imported on its own, so that the outputs' ranks do not multiply.
-static value *import_output(importer *importer, const scope *in, const postponed *waiting, onnx_port *port) {
-  if (!waiting->nodes.count || !table_get_name(&waiting->outputs, port->name))
-    return find_output(importer, in, port->name);
-  port_list alone = {0};
-  PUSH(importer->arena, alone, port);
-  return import_excerpt(importer, in, make_excerpt(importer->arena, waiting, NULL, 0, alone)).items[0];
-}
-
 // False where the node is left for import_remainder.
 static bool advance(importer *importer, scope *in, postponed *waiting, const onnx_node *node) {
-  if (uses_postponed(importer, waiting, node)) return settle(importer, in, waiting, node);
+  if (uses_postponed(importer, waiting, node)) return import_or_postpone(importer, in, waiting, node);
   import_node(importer, in, node);
   return true;
 }
@@ -417,12 +283,13 @@ static value_list import_nodes(importer *importer, scope *in, int first) {
       if (!error) return results;
       absorb_failure(importer, node, opset, error);
     }
-    EACH (name, node->outputs) define(in, name, &failed);
+    EACH (name, node->outputs) define_name(in, name, &failed);
   }
   EACH (port, in->source->outputs) {
     value *result = NULL;
     stoker_error *error;
-    CATCH(error, result = import_output(importer, in, waiting, port));
+    CATCH(error, result = is_postponed(waiting, port->name) ? import_postponed(importer, in, waiting, port)
+                                                            : find_output(importer, in, port->name));
     if (error) absorb_failure(importer, NULL, 0, error_within(error, "output '%s'", port->name));
     PUSH(importer->arena, results, result);
   }
@@ -434,7 +301,7 @@ static void define_inputs(scope *in, value *const *arguments, int count) {
   int used = 0;
   EACH (port, in->source->inputs) {
     if (count < in->source->inputs.count && table_get_name(&in->order->initializers, port->name)) continue;
-    if (used < count) define(in, port->name, arguments[used] ? arguments[used] : &failed);
+    if (used < count) define_name(in, port->name, arguments[used] ? arguments[used] : &failed);
     used++;
   }
   if (used != count) fail_invalid_model("the body has %d inputs, but must have %d", used, count);
@@ -454,6 +321,6 @@ value_list import_main(importer *importer, port_list given, value *const *argume
   EACH (function, model->functions)
     *function_entry(importer, function->domain, function->name, function->overload) = function;
   scope main = open_scope(importer, NULL, NULL, model->graph, importer->module->main);
-  for (int i = 0; i < given.count; i++) define(&main, given.items[i]->name, arguments[i] ? arguments[i] : &failed);
+  for (int i = 0; i < given.count; i++) define_name(&main, given.items[i]->name, arguments[i] ? arguments[i] : &failed);
   return import_nodes(importer, &main, 0);
 }
