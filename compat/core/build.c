@@ -149,10 +149,18 @@ static void set_clips(const trt_build *build, stoker_options *options) {
   options->clip_count = (size_t)clips.count;
 }
 
-static stoker_options make_options(const trt_build *build) {
+// The variable serves programs that are not to be edited, and those older than the setting.
+static int choose_effort(const trt_build *build) {
   static const int efforts[] = {0, 1, 1, -1, 2, 3};  // by optimization level
+  const char *forced = os_environment("STOKER_TENSORRT_LEVEL");
+  if (forced && (*forced < '0' || *forced > '5' || forced[1]))
+    REFUSE("Set it to a level from 0 to 5, or leave it unset.", "STOKER_TENSORRT_LEVEL is '%s'", forced);
+  return efforts[forced ? *forced - '0' : MAX(0, MIN(build->config.level, 5))];
+}
+
+static stoker_options make_options(const trt_build *build) {
   stoker_options options = trt_engine_options(build->engine);
-  options.effort = efforts[MAX(0, MIN(build->config.level, 5))];
+  options.effort = choose_effort(build);
   options.workspace_limit = build->config.workspace_limit;
   set_ports(build, &options);
   set_precisions(build, &options);

@@ -41,19 +41,20 @@ void trt_report_late_errors(void *subject) {
 }
 
 // The streams of its runs may be gone, and those of a captured graph's replays were never known.
-void stoker_trt_settle(stoker_trt_context *given) {
-  trt_context *context = (trt_context *)given;
-  if (!context->watcher.is_running && !context->has_enqueued) return;
-  trt_stop_watcher(&context->watcher);
+static bool settle(trt_context *context) {
+  if (!context->watcher.is_running && !context->has_enqueued) return true;
+  if (!trt_stop_watcher(&context->watcher)) return false;
   trt_wait_for_device(context->engine);
   trt_report_late_errors(context);
   context->has_enqueued = false;
+  return true;
 }
 
-void stoker_trt_context_release(stoker_trt_context *context) {
-  if (!context) return;
-  stoker_trt_settle(context);
-  arena_destroy(((trt_context *)context)->arena);
+void stoker_trt_settle(stoker_trt_context *context) { settle((trt_context *)context); }
+
+void stoker_trt_context_release(stoker_trt_context *given) {
+  trt_context *context = (trt_context *)given;
+  if (context && settle(context)) arena_destroy(context->arena);
 }
 
 static void set_profile(trt_context *context, int profile) {

@@ -2,6 +2,8 @@
 
 enum { PERIOD_MILLISECONDS = 20 };
 
+static _Thread_local const trt_watcher *own_watcher;
+
 static bool rest(trt_watcher *watcher) {
   os_lock(&watcher->lock);
   if (watcher->is_running) os_wait_at_most(&watcher->told_to_stop, &watcher->lock, PERIOD_MILLISECONDS);
@@ -12,6 +14,7 @@ static bool rest(trt_watcher *watcher) {
 
 static void watch(void *argument) {
   trt_watcher *watcher = argument;
+  own_watcher = watcher;
   while (rest(watcher)) watcher->look(watcher->subject);
 }
 
@@ -24,11 +27,12 @@ void trt_start_watcher(trt_watcher *watcher) {
   os_unlock(&watcher->lock);
 }
 
-void trt_stop_watcher(trt_watcher *watcher) {
-  if (!watcher->is_running || watcher->forks != os_fork_count()) return;
+bool trt_stop_watcher(trt_watcher *watcher) {
+  if (!watcher->is_running || watcher->forks != os_fork_count()) return true;
   os_lock(&watcher->lock);
   watcher->is_running = false;
   os_wake_all(&watcher->told_to_stop);
   os_unlock(&watcher->lock);
-  os_join_thread(&watcher->thread);
+  if (own_watcher != watcher) os_join_thread(&watcher->thread);
+  return own_watcher != watcher;
 }

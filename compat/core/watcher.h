@@ -16,4 +16,5 @@ typedef struct trt_watcher {
 
 // These do nothing where that is already so. If no thread can be had, the subject's own calls are left to look.
 void trt_start_watcher(trt_watcher *watcher);
-void trt_stop_watcher(trt_watcher *watcher);
+// False if `look` itself has led here, as it can through a garbage collector. The watcher must then never be freed.
+bool trt_stop_watcher(trt_watcher *watcher);

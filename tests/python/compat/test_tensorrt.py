@@ -259,6 +259,15 @@ def test_a_batch_size_that_cannot_apply_is_a_warning(device, capsys):
     assert "batch_size=4 has no effect" in capsys.readouterr().err
 
 
+def test_the_environment_overrides_the_optimization_level(monkeypatch):
+    builder, network, config = parsed(parse("(float[2] x) => (float[2] y) { y = Neg(x) }"))
+    config.builder_optimization_level = 5
+    monkeypatch.setenv("STOKER_TENSORRT_LEVEL", "0")
+    assert stoker.load(bytes(builder.build_serialized_network(network, config))).inspect()["options"]["effort"] == 0
+    monkeypatch.setenv("STOKER_TENSORRT_LEVEL", "fast")
+    assert not builder.build_serialized_network(network, config) and "'fast'" in str(trt.last_error())
+
+
 def test_layer_precision_and_profiler(device):
     model = parse("(float[8,16] x) => (float[8,16] y) { y = MatMul(x, w) }", w=random(16, 16))
     model.graph.node[0].name = "head"
