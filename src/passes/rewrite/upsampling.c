@@ -69,11 +69,13 @@ static value *fold_into_conv(graph *g, node *conv, void *context) {
     if (old->stride[axis] > 1 || old->dilation[axis] > 1 || fresh->before[axis]->low < 0) return NULL;
   }
   if (size_product(fresh->size, old->rank) > MOST_TAPS) return NULL;
-  value *sums = tap_sums(g, type, old, fresh);
+  // A large product of constants is folded only in FP32.
+  const stoker_type wide = type_bits(type) < 32 ? STOKER_FLOAT32 : type;
+  value *sums = tap_sums(g, wide, old, fresh);
   value *rows = ir_reshape(g, weights, SHAPE(dim_mul(filters.dims[0], filters.dims[1]), dim_of(sums, 0)));
+  value *summed = ir_cast(g, ir_matmul(g, ir_cast(g, rows, wide), sums), type);
   spread.as.conv.transposed = true;
-  return rebuild(g, &spread, (value *[]){image, ir_reshape(g, ir_matmul(g, rows, sums), filters)},
-                 shape_of(result_of(conv)));
+  return rebuild(g, &spread, (value *[]){image, ir_reshape(g, summed, filters)}, shape_of(result_of(conv)));
 }
 
 int fold_upsampling(module *module) { return rewrite(module, fold_into_conv, NULL); }

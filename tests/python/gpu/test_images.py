@@ -90,6 +90,17 @@ def test_upsampling_folds_into_the_convolution_after_it(device, scales, size, pa
     assert device == "cpu" or len(kernels_of(plan)) == 2
 
 
+@pytest.mark.smoke("sm_90")
+def test_upsampling_folds_into_large_weights_of_fp16(device):
+    model = parse(
+        "(float16[1,256,2,2] x) => (float16[1,256,4,4] y) { u = Resize(x, , scales)  y = Conv<pads=[1,1,1,1]>(u, w) }",
+        scales=np.float32([1, 1, 2, 2]),
+        w=(random(256, 256, 3, 3) / 48).astype(np.float16),
+    )
+    [plan] = build(model, device, effort=0).inspect()["plans"]
+    assert count(plan, "matmul") == 0 and not any("general" in kernel["name"] for kernel in kernels_of(plan))
+
+
 @pytest.mark.parametrize("dynamic", [(), (0, 2, 3)])
 def test_a_strided_shortcut_joins_the_last_convolution(device, dynamic):
     net = Net(2, 3, 9, 12)
