@@ -65,10 +65,6 @@ static listing list_samples(const char *source) {
     fail(STOKER_IO_ERROR, "Give --calibrate a folder of samples.", "cannot read '%s': %s", source, strerror(errno));
   listing found = {0};
   walk(&found, source, (strings){0});
-  if (found.others.count) {
-    warn("passed over %s that %s no picture, .npy or .npz: '%s'%s", counted(found.others.count, "file"),
-         found.others.count == 1 ? "is" : "are", found.others.items[0], found.others.count == 1 ? "" : " and others");
-  }
   if (!found.pictures.count && !found.arrays.count) {
     fail(STOKER_INVALID_ARGUMENT, "Put .npy or .npz files in that folder, or pictures in " PICTURE_FORMATS ".",
          "'%s' holds no samples", source);
@@ -157,6 +153,39 @@ static array next_rows(const stack *from, array values) {
               taken = from->drops_axis ? row : with_first_axis(from->run_rows, row);
   char *data = (char *)values.data + (size_t)start * (array_bytes(values) / (size_t)from->rows);
   return (array){values.type, taken, element_count(taken), data};
+}
+
+// ---- Passing over ----
+
+// Such as the labels. An array that is only a little off is more likely a sample with a mistake, and is reported.
+static bool is_no_sample(file_contents file, port_list inputs) {
+  if (!is_npy(file)) return false;
+  if (inputs.count != 1 || !npy_holds_numbers(file)) return true;
+  const stoker_port *port = inputs.ports;
+  const array values = with_batch_axis(read_npy(file, port->type), port);
+  if (fits(values.shape, port, 0) || cut_for(values, port).rows) return false;
+  return abs(values.shape.rank - port->rank) > 1 || is_integer_type(values.type) != is_integer_type(port->type);
+}
+
+// Where that would leave nothing, the arrays stay, so that an error says what is wrong with them.
+static void pass_over_others(listing *files, port_list inputs) {
+  strings samples = {0}, others = {0};
+  for (size_t i = 0; i < files->arrays.count; i++) {
+    pool scratch = {0}, *outer = use_pool(&scratch);
+    strings *list = is_no_sample(read_unprotected(files->arrays.items[i]), inputs) ? &others : &samples;
+    use_pool(outer);
+    empty_pool(&scratch);
+    APPEND(list->items, list->count, files->arrays.items[i]);
+  }
+  if (samples.count || files->pictures.count) {
+    files->arrays = samples;
+    for (size_t i = 0; i < others.count; i++) APPEND(files->others.items, files->others.count, others.items[i]);
+  }
+  const size_t count = files->others.count;
+  if (count) {
+    warn("passed over %s that %s: '%s'%s", counted(count, "file"), count == 1 ? "is no sample" : "are no samples",
+         files->others.items[0], count == 1 ? "" : " and others");
+  }
 }
 
 // ---- Supplying ----
@@ -276,6 +305,7 @@ void read_samples(const char *source, const char *model_path, stoker_options *op
   check(stoker_model_open(model_path, &model));
   samples.inputs = copy_inputs(model, options);
   stoker_model_release(model);
+  pass_over_others(&samples.files, samples.inputs);
   if (samples.files.pictures.count) {
     require_one_input(samples.inputs, samples.files.pictures.items[0]);
     expect_pictures();

@@ -26,6 +26,7 @@ static const char *code_of(stoker_type type) {
 typedef struct reader {
   const char *path;
   const char *header;  // a Python dict
+  size_t data_start;
 } reader;
 
 static _Noreturn void fail_damaged(const reader *reader, const char *problem) {
@@ -83,7 +84,7 @@ static size_t column_major_position(shape shape, size_t index) {
   return position;
 }
 
-array read_npy(file_contents file, stoker_type expected) {
+static reader read_header(file_contents file) {
   reader reader = {.path = file.path};
   size_t start = MAGIC_SIZE + 2, header_size = 0;
   if (file.size < start + 4) fail_damaged(&reader, "it ends inside its header");
@@ -92,8 +93,19 @@ array read_npy(file_contents file, stoker_type expected) {
   for (int i = 0; i < (version == 1 ? 2 : 4); i++) header_size |= (size_t)file.data[start++] << 8 * i;
   if (header_size > file.size - start) fail_damaged(&reader, "it ends inside its header");
   reader.header = memcpy(allocate(header_size + 1, 1), file.data + start, header_size);
-  start += header_size;
+  reader.data_start = start + header_size;
+  return reader;
+}
 
+bool npy_holds_numbers(file_contents file) {
+  const reader reader = read_header(file);
+  const char *code = find_value(&reader, "descr");
+  return *code != '[' && !strspn(code + strspn(code, "'\"<>|="), "OSU");
+}
+
+array read_npy(file_contents file, stoker_type expected) {
+  const reader reader = read_header(file);
+  const size_t start = reader.data_start;
   bool big_endian = false, column_major = *find_value(&reader, "fortran_order") == 'T';
   stoker_type type = read_type(&reader, expected, &big_endian);
   shape shape = read_shape(&reader);

@@ -5,6 +5,8 @@
 #include "common/files.h"
 
 bool is_npy(file_contents file);
+// False for text, objects and records.
+bool npy_holds_numbers(file_contents file);
 // The result may share the file's memory.
 // Any byte order and memory order. NumPy saves the types of ml_dtypes as bare bytes, which are taken to be `expected`.
 array read_npy(file_contents file, stoker_type expected);

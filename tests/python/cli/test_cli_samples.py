@@ -22,12 +22,14 @@ def test_subfolders_are_walked_and_other_files_counted(shell):
         Image.new("L", (8, 8), level).save(photos / name)
     with zipfile.ZipFile(photos / "labels.xlsx", "w") as sheet:
         sheet.writestr("xl/workbook.xml", "")
+    np.save(photos / "labels.npy", np.arange(3))
+    np.save(photos / "names.npy", ["cat", "dog"])
     (photos / "cats/Thumbs.db").touch()
     (photos / "dogs/all").symlink_to(photos)
     ranges, notes = calibrate(shell, shell.identity(np.float32, [1, 3, 8, 8]), "photos")
     assert ranges["x"] == pytest.approx([0.2, 0.8])
     assert "on 3 samples" in notes
-    assert "passed over 2 files" in notes
+    assert "passed over 4 files" in notes
 
 
 @pytest.mark.parametrize(
