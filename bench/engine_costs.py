@@ -137,11 +137,10 @@ class Case:
         """Every weight changes: from host arrays, and on a GPU also from its memory. Each time includes a run."""
         import onnx
 
+        stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(self.model).graph.initializer}
+        arrays = {name: array for name, array in stored.items() if array.dtype.kind == "f"}
+        flipped = {name: np.flip(array).copy() for name, array in arrays.items()}
         engine = self.run_once(self.open())
-        names = {weight.name for weight in engine.weights}
-        stored = [tensor for tensor in onnx.load(self.model).graph.initializer if tensor.name in names]
-        arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
-        flipped = {name: np.flip(array).copy() for name, array in arrays.items() if array.dtype.kind == "f"}
         figures = self.measure(lambda: (engine.refit(flipped), self.run_once(engine)))[1]
         if self.options.device != "cpu":
             import cupy
