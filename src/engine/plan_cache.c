@@ -67,7 +67,15 @@ bool restore_cached_plans(arena *scratch, stoker_engine *engine, const target *n
   const os_input entry = input_from_memory(cache_read(scratch, cache_name(scratch, engine, named)));
   if (!entry.size) return false;
   const int known = engine->variants.count;
-  restore_plans(scratch, engine, engine_file_read(scratch, &entry, 0).sections);
+  const section_list sections = engine_file_read(scratch, &entry, 0).sections;
+  restore_plans(scratch, engine, sections);
+  // A refit runs the passes again, and must spare the same layers.
+  EACH (part, sections) {
+    if (named || part.kind != SECTION_SETTINGS) continue;
+    const settings timed = restore_settings(engine->arena, part);
+    engine->source.settings.slow_layers = timed.slow_layers;
+    engine->source.settings.least_coded_size = timed.least_coded_size;
+  }
   return named ? engine->variants.count > known : choose_fitting_variants(engine);
 }
 
@@ -77,6 +85,7 @@ void cache_plans(arena *scratch, const stoker_engine *engine, const target *name
     if (named ? !strcmp(held->plan->target.name, named->name) : held->fits) PUSH(scratch, chosen, held);
   if (!chosen.count || chosen.count > MOST_CACHED_PLANS) return;
   section_list sections = {0};
+  PUSH(scratch, sections, settings_section(scratch, &engine->source.settings));
   add_plan_sections(scratch, &sections, &engine->signature, chosen);
   const span_list pieces = engine_file_write(scratch, sections);
   if (!cache_write(cache_name(scratch, engine, named), pieces.items, pieces.count))

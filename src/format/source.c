@@ -286,7 +286,7 @@ source source_from_file(arena *owner, arena *holder, const engine_file *file) {
   return found;
 }
 
-static section settings_section(arena *holder, const settings *kept) {
+section settings_section(arena *holder, const settings *kept) {
   archive writer = {.arena = holder};
   archive_settings(&writer, (settings *)kept, ENGINE_FORMAT, &(name_list){0});
   return section_create(holder, SECTION_SETTINGS, writer.bytes);

@@ -77,6 +77,7 @@ source source_copy(arena *owner, const source *original);
 source source_trimmed(arena *owner, arena *holder, const source *whole);
 // The settings and the graph.
 section_list source_sections(arena *holder, const source *source);
+section settings_section(arena *holder, const settings *kept);
 settings restore_settings(arena *owner, section from);
 
 // The model with its edits and its weights, in structs that the caller may change.
