@@ -17,7 +17,7 @@ trt_context *trt_create_context(arena *arena, trt_engine *engine) {
       trt_adopt_context(arena, runner),
       NEW_ARRAY(arena, trt_state, engine->binding_count),
       .memory_size_told = -1,
-      {trt_report_late_errors, context}};
+      {.look = trt_report_late_errors, context}};
   for (int i = 0; i < engine->binding_count; i++) {
     context->states[i] =
         (trt_state){engine->bindings[i].shape, {.rank = -1}, {.rank = -1}, .is_debugged = engine->bindings[i].is_debug};

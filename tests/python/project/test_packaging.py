@@ -118,6 +118,16 @@ def test_tensorrt_program_builds_through_find_package(prefix, tmp_path, pictures
     assert_names_the_seven(prefix / "bin/stoker", tmp_path)
 
 
+def test_a_build_file_that_names_tensorrts_libraries_needs_no_edit(libraries, tmp_path):
+    root = libraries / "stoker/tensorrt"
+    (tmp_path / "main.cpp").write_text(
+        "#include <NvInferVersion.h>\n#include <stoker_tensorrt/core.h>\nint main() { return !stoker_trt_creator_at(0); }"
+    )
+    paths = {"CPATH": root / "include", "LIBRARY_PATH": root / "lib"}
+    run("c++", "main.cpp", "-lnvinfer", "-lnvinfer_plugin", "-lnvonnxparser", cwd=tmp_path, **paths)
+    run(tmp_path / "a.out", LD_LIBRARY_PATH=root / "lib")
+
+
 @pytest.mark.skipif(
     not find_spec("scikit_build_core") or not (ROOT / ".git").exists(), reason="needs git and a builder"
 )
