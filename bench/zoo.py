@@ -118,12 +118,15 @@ def quantized_path(folder: Path, model: str, signed: bool = True) -> Path:
     """The model as ONNX Runtime's static quantizer writes it from the samples: Q/DQ, with per-channel INT8 weights."""
     path = folder / f"{model}.{'int8' if signed else 'uint8'}.onnx"
     if not path.exists():
+        import onnx
         from onnxruntime.quantization import QuantType, quantize_static
 
         batches = iter([samples(folder, Case(model, SAMPLES))[0]])
         reader = SimpleNamespace(get_next=lambda: next(batches, None))
         partial = folder / f"{model}.{os.getpid()}.partial.onnx"
-        layers = ["Conv", "Gemm", "MatMul", "Add", "Relu", "MaxPool"]
+        # OpenVINO cannot compile a transformer whose additions are quantized.
+        is_transformer = any(node.op_type == "Softmax" for node in onnx.load(model_path(folder, model)).graph.node)
+        layers = ["Conv", "Gemm", "MatMul", "Relu", "MaxPool", *([] if is_transformer else ["Add"])]
         quantize_static(
             model_path(folder, model),
             partial,

@@ -117,7 +117,7 @@ static recording *record(queue *on, arena *arena, const batch *work, const bindi
 // ---- Running ----
 
 typedef struct turn {
-  const job *job;
+  const job *job, *upcoming;
   worker *workers;
   void *const *addresses;
   uint64_t serial;
@@ -126,16 +126,25 @@ typedef struct turn {
 static void run_item(void *context, int thread, int64_t item) {
   const turn *current = context;
   worker *self = &current->workers[thread];
-  if (self->serial != current->serial)
+  if (self->serial != current->serial) {
     self->serial = current->serial, self->addresses = current->addresses, self->held = -1;
+    self->upcoming = current->upcoming;
+  }
   current->job->run(current->job->state, self, item);
+}
+
+static const job *find_upcoming(const recording *recorded, int after) {
+  enum { FARTHEST = 3 };
+  for (int i = after + 1; i < MIN(recorded->count, after + 1 + FARTHEST); i++)
+    if (recorded->jobs[i].shared && recorded->jobs[i].first_weights) return &recorded->jobs[i];
+  return NULL;
 }
 
 static void launch(queue *on, recording *recorded, const binding *bound) {
   cpu_queue *own = (cpu_queue *)on;
   for (int i = 0; i < recorded->count; i++) {
     const job *next = &recorded->jobs[i];
-    turn current = {next, own->workers, bound->addresses, ++own->jobs_run};
+    turn current = {next, find_upcoming(recorded, i), own->workers, bound->addresses, ++own->jobs_run};
     if (next->shared)
       pool_run(((cpu_device *)on->device)->pool, next->items, run_item, &current);
     else

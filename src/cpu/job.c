@@ -18,8 +18,16 @@ int64_t reserve(recorder *in, int64_t count, int64_t element_size) {
 }
 
 void add_job(recorder *in, item_runner *run, const void *state, int64_t items, double cycles) {
-  PUSH(in->arena, in->jobs, (job){run, state, items, cycles > cycles_worth_sharing});
+  PUSH(in->arena, in->jobs, (job){run, NULL, state, items, cycles > cycles_worth_sharing});
   in->reserved = 0;
+}
+
+void announce_weights(recorder *in, weights_finder *find) { in->jobs.items[in->jobs.count - 1].first_weights = find; }
+
+span upcoming_weights(const worker *self, int64_t item, int64_t items, int threads) {
+  const job *next = self->upcoming;
+  const int64_t first = next ? ceil_div(next->items * (item * threads / items), threads) : 0;
+  return next && first < next->items ? next->first_weights(next->state, self, first) : (span){0};
 }
 
 partition partition_by_length(int64_t total, int64_t grain, int64_t longest) {

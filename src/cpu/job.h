@@ -24,12 +24,16 @@ typedef struct worker {
   int64_t held;     // -1 when a job starts. Its items may note here what they have left in `memory` for the next.
   uint64_t serial;  // of the job that it last worked on
   fault *fault;
+  const struct job *upcoming;  // the next long job that announces its weights, or NULL
 } worker;
 
 typedef void item_runner(const void *state, worker *self, int64_t item);
+// The weights that an item reads first.
+typedef span weights_finder(const void *state, const worker *self, int64_t item);
 
 typedef struct job {
   item_runner *run;
+  weights_finder *first_weights;  // or NULL
   const void *state;
   int64_t items;
   bool shared;  // it is long enough to be worth other threads' time
@@ -53,6 +57,15 @@ int64_t count_along(const recorder *in, const shape *space, axis_set axes);
 int64_t reserve(recorder *in, int64_t count, int64_t element_size);
 // `cycles` is a rough cost of the whole job on one thread.
 void add_job(recorder *in, item_runner *run, const void *state, int64_t items, double cycles);
+// For the job that was just added, so that the one before it can prefetch them.
+void announce_weights(recorder *in, weights_finder *find);
+
+// Whether the item after this one starts out as another thread's: see pool.h.
+static inline bool ends_a_share(int64_t item, int64_t items, int threads) {
+  return item * threads / items != (item + 1) * threads / items;
+}
+// What the thread of such an item will read first in the upcoming job. It may be empty.
+span upcoming_weights(const worker *self, int64_t item, int64_t items, int threads);
 
 // Some consecutive indices.
 typedef struct range {

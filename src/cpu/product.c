@@ -6,10 +6,9 @@ enum {
   CACHED_WEIGHT_BYTES = 64 << 10,  // so few stay in cache from block to block, and blocks can be short
   SHORT_BLOCK = 8 * TILE_ROWS,
   TALL_BLOCK = 36 * TILE_ROWS,
-  CHUNK_BYTES = 48 << 10,  // of a panel
-  SHORTEST_CHUNK = 384,
+  CHUNK_DEPTH = 768,
   BLOCK_BYTES = 128 << 10,  // of an item's results
-  ITEMS_PER_THREAD = 4,
+  ITEMS_PER_THREAD = 2,
 };
 
 static int64_t weight_count(const product *product) { return product->taps * product->depth * product->columns; }
@@ -48,9 +47,9 @@ static int64_t find_matrix_runs(const product *product, worker *self, const dema
 void product_take_matrix(recorder *in, product *product, const expression *left, axis_list rows, int column_axis) {
   product->row_blocks = partition_by_length(product->rows, TILE_ROWS, product_ideal_height(product));
   // Threads that divide the rows keep their activations to themselves from layer to layer, but each reads all the
-  // weights. If those are the larger they divide the columns, of which there may be too few to go round.
+  // weights. If those are far larger they divide the columns, of which there may be too few to go round.
   const bool light =
-      (double)product->rows * (double)(product->depth + product->columns) > (double)weight_count(product);
+      2 * (double)product->rows * (double)(product->depth + product->columns) > (double)weight_count(product);
   const int64_t panels = light ? 1 : ceil_div(product->columns, in->isa->multiply->panel);
   if (product->rows >= 4 * TILE_ROWS)
     product->row_blocks = partition_for_threads(in, product->row_blocks, product->sheets * panels, 1);
@@ -59,11 +58,16 @@ void product_take_matrix(recorder *in, product *product, const expression *left,
   product->rows_of = consecutive_rows;
   product->find_runs = find_matrix_runs;
   product->left_in_place = view_as_matrix(in, plain_load(left), product->finish.lane, rows, column_axis);
-  if (!product->left_in_place.buffer)
-    product->left = formula_compile(in, left, rows, list_axes(AXIS(column_axis)), product->finish.lane);
+  if (product->left_in_place.buffer) return;
+  product->left = formula_compile(in, left, rows, list_axes(AXIS(column_axis)), product->finish.lane);
+  EACH (load, left->terms) {
+    if (load.kind != TERM_LOAD) continue;
+    const matrix source = view_as_matrix(in, &load.view, product->finish.lane, rows, column_axis);
+    if (source.buffer && source.pitch == product->depth) product->left_source = source;
+  }
 }
 
-// ---- Items ----
+// ---- The right operand ----
 
 // The rows of the right operand that a chunk meets.
 static range chunk_rows(const product *product, int64_t chunk) {
@@ -91,29 +95,71 @@ static const void *find_panel(const product *product, const worker *self, int64_
   return self->memory + product->panel_at;
 }
 
-// Weights come from main memory, so each strip fetches those of the next: in this chunk, the next, or the next item.
-static void look_ahead(const product *product, const worker *self, int64_t sheet, range block, int64_t column,
-                       int64_t chunk, strip *work) {
-  column += product->kernels->panel;
-  if (column >= block.first + block.count) {
-    chunk = (chunk + 1) % (product->tap_chunks.parts * product->depth_chunks.parts);
-    column = chunk ? block.first : column < product->columns ? column : 0;
-  }
+// ---- What a strip prefetches ----
+
+static span panel_span(const product *product, const worker *self, int64_t sheet, int64_t column, int64_t chunk) {
   const range rows = chunk_rows(product, chunk);
-  work->ahead = packed_panel(product, self, sheet, column, rows.first);
-  work->ahead_bytes =
-      rows.count * panel_pitch(product->kernels, product->columns - column) * lane_size(product->finish.lane);
+  const int64_t elements = rows.count * panel_pitch(product->kernels, product->columns - column);
+  return (span){packed_panel(product, self, sheet, column, rows.first),
+                (size_t)(elements * lane_size(product->finish.lane))};
 }
 
-// Whether the next item starts out as another thread's: see pool.h.
-static bool ends_a_share(const product *product, int64_t item) {
-  const int64_t items = product->sheets * product->blocks * product->column_blocks.parts;
-  return item * product->threads / items != (item + 1) * product->threads / items;
+static span first_weights(const void *state, const worker *self, int64_t item) {
+  const product *product = state;
+  const range columns = part_of(&product->column_blocks, item % product->column_blocks.parts);
+  return panel_span(product, self, item / product->column_blocks.parts % product->sheets, columns.first, 0);
+}
+
+// How far an item has come.
+typedef struct progress {
+  int64_t item, sheet, chunk;
+  range rows, columns;
+} progress;
+
+// Weights come from main memory, so each strip fetches those of the next: in this chunk, the next chunk, the next item
+// or the next job. Where they stay cached, it fetches the rows that the next block will copy.
+static span look_ahead(const product *product, const worker *self, const progress *now, range strip_columns) {
+  const int64_t column = strip_columns.first + strip_columns.count;
+  const bool ends_chunk = column == now->columns.first + now->columns.count;
+  const int64_t chunk = (now->chunk + ends_chunk) % (product->tap_chunks.parts * product->depth_chunks.parts);
+  if (ends_chunk && !chunk && ends_a_share(now->item, product->items, product->threads))
+    return upcoming_weights(self, now->item, product->items, product->threads);
+  if (product->looks_ahead)
+    return panel_span(product, self, now->sheet, ends_chunk && chunk ? now->columns.first : column % product->columns,
+                      chunk);
+
+  const int64_t first = now->rows.first + now->rows.count, count = MIN(now->rows.count, product->rows - first);
+  if (!product->left_source.buffer || product->find_runs != find_matrix_runs || count <= 0 || now->chunk || !ends_chunk)
+    return (span){0};
+  return (span){matrix_at(&product->left_source, self, product->finish.lane, first, 0),
+                (size_t)(count * product->depth * lane_size(product->finish.lane))};
+}
+
+// ---- Running ----
+
+// Takes the rows in `work` through the item's columns.
+static void multiply_chunk(const product *product, const worker *self, const progress *now, strip work, outlet to) {
+  const lane element = product->finish.lane;
+  const int64_t panel = product->kernels->panel;
+  const range right_rows = chunk_rows(product, now->chunk);
+  const bool is_one_row = work.rows == 1 && element == LANE_F32 && product->packed;
+  for (int64_t c = 0; c < now->columns.count; c += work.columns) {
+    const bool abreast = is_one_row && now->columns.count - c >= ROW_PANELS * panel;
+    const range columns = {now->columns.first + c, abreast ? ROW_PANELS * panel : MIN(now->columns.count - c, panel)};
+    const span ahead = abreast ? (span){0} : look_ahead(product, self, now, columns);
+    work.columns = columns.count;
+    work.b = find_panel(product, self, now->sheet, columns, right_rows);
+    work.b_pitch = panel_pitch(product->kernels, columns.count);
+    work.panel_step = abreast ? panel * product->taps * product->depth : 0;
+    work.to = outlet_from(to, element, 0, c);
+    work.ahead = ahead.data, work.ahead_bytes = (int64_t)ahead.size;
+    work.cold_rows = !c && product->threads > 1 && !product->left;
+    product->kernels->multiply[element](&work);
+  }
 }
 
 static void run_product(const void *state, worker *self, int64_t item) {
   const product *product = state;
-  const lane element = product->finish.lane;
   const range columns = part_of(&product->column_blocks, item % product->column_blocks.parts);
   // Groups read the same rows, so they go round faster than blocks.
   const int64_t rest = item / product->column_blocks.parts;
@@ -139,23 +185,13 @@ static void run_product(const void *state, worker *self, int64_t item) {
       partial.residual = whole.residual, partial.residual_pitch = whole.residual_pitch,
       partial.activation = whole.activation;
 
-    const range right_rows = chunk_rows(product, chunk);
-    strip work = {.rows = where.rows.count,
-                  .taps = live ? wanted.taps.count : 0,
-                  .depth = wanted.depth.count,
-                  .a = runs,
-                  .a_offset = offset,
-                  .tap_step = product->tap_step};
-    for (int64_t c = 0; c < columns.count; c += product->kernels->panel) {
-      work.columns = MIN(columns.count - c, product->kernels->panel);
-      work.b = find_panel(product, self, wanted.sheet, (range){columns.first + c, work.columns}, right_rows);
-      work.b_pitch = panel_pitch(product->kernels, work.columns);
-      work.to = outlet_from(partial, element, 0, c);
-      work.ahead_bytes = 0;
-      if (product->looks_ahead && !(last && c + work.columns == columns.count && ends_a_share(product, item)))
-        look_ahead(product, self, wanted.sheet, columns, columns.first + c, chunk, &work);
-      product->kernels->multiply[element](&work);
-    }
+    const strip work = {.rows = where.rows.count,
+                        .taps = live ? wanted.taps.count : 0,
+                        .depth = wanted.depth.count,
+                        .a = runs,
+                        .a_offset = offset,
+                        .tap_step = product->tap_step};
+    multiply_chunk(product, self, &(progress){item, wanted.sheet, chunk, where.rows, columns}, work, partial);
     partial.start = whole.out, partial.start_pitch = whole.out_pitch;
   }
   finish_region(&product->finish, self, where, whole.out, columns.count);
@@ -163,12 +199,12 @@ static void run_product(const void *state, worker *self, int64_t item) {
 
 void product_record(recorder *in, product *product, bool copies) {
   const int64_t size = lane_size(product->finish.lane), panel = in->isa->multiply->panel;
-  const int64_t chunk = MAX(CHUNK_BYTES / (panel * size), SHORTEST_CHUNK);
   product->kernels = in->isa->multiply;
   product->threads = in->threads;
   product->looks_ahead = product->packed && !weights_stay_cached(product);
-  product->depth_chunks = partition_by_length(product->depth, 16, chunk);
-  product->tap_chunks = partition_by_length(product->taps, 1, product->tap_by_tap ? 1 : chunk / MAX(product->depth, 8));
+  product->depth_chunks = partition_by_length(product->depth, 16, CHUNK_DEPTH);
+  product->tap_chunks =
+      partition_by_length(product->taps, 1, product->tap_by_tap ? 1 : CHUNK_DEPTH / MAX(product->depth, 8));
   product->column_blocks = partition_by_length(product->columns, panel, BLOCK_BYTES / size / product->tallest);
   product->column_blocks = partition_for_threads(in, product->column_blocks, product->sheets * product->blocks,
                                                  copies ? 1 : ITEMS_PER_THREAD);
@@ -182,6 +218,7 @@ void product_record(recorder *in, product *product, bool copies) {
       reserve(in, product->finish.apart ? product->tallest * longest_part(&product->column_blocks) : 0, size);
   const double vectors = (double)product->sheets * (double)MAX(product->rows, 4) *
                          (double)ceil_div(product->columns, product->kernels->lanes);
-  add_job(in, run_product, product, product->sheets * product->blocks * product->column_blocks.parts,
-          vectors * ((double)(product->taps * product->depth) / 2 + 2));
+  product->items = product->sheets * product->blocks * product->column_blocks.parts;
+  add_job(in, run_product, product, product->items, vectors * ((double)(product->taps * product->depth) / 2 + 2));
+  if (product->packed) announce_weights(in, first_weights);
 }

@@ -39,13 +39,15 @@ struct product {
   partition row_blocks;
   matrix left_in_place;
   const formula *left;
-  int64_t copies_at;  // room for the runs of one demand, if they are not in place
+  matrix left_source;  // dense memory that `left` reads, if there is any
+  int64_t copies_at;   // room for the runs of one demand, if they are not in place
 
   // Set by product_record:
   const multiply_kernels *kernels;
   partition column_blocks, tap_chunks, depth_chunks;
   bool looks_ahead;
   int threads;
+  int64_t items;
   int64_t runs_at, panel_at, sums_at;
 };
 

@@ -15,7 +15,7 @@
 #include "cpu/weights.h"
 
 // A block has as many tiles as fit in INPUT_BYTES once transformed, within bounds.
-enum { INPUT_BYTES = 192 << 10, FEWEST_TILES = 30, MOST_TILES = 72, FEWEST_CHANNELS = 8 };
+enum { INPUT_BYTES = 192 << 10, FEWEST_TILES = 60, MOST_TILES = 72, FEWEST_CHANNELS = 8 };
 // No sum over this many channels of bytes needs more than 30 bits.
 enum { MOST_BYTE_CHANNELS = (1 << 29) / (9 * 255 * 128) };
 
@@ -34,6 +34,7 @@ typedef struct winograd {
   const void *zeros;
   finish finish;
   partition tiles, filters;
+  int threads;
   int64_t tile_pitch, position_pitch;  // of the transformed input
   int64_t inputs_at, products_at, block_at, uneven_at, recovered_at;
 } winograd;
@@ -186,11 +187,11 @@ static void transform_inputs(const winograd *winograd, const worker *self, range
   bool *uneven = (bool *)(self->memory + winograd->uneven_at);
   for (int64_t t = 0; t < tiles.count; t++) {
     const corner position = corner_of(winograd, tiles.first + t);
-    const void *pixels[36] = {0};
-    find_pixels(winograd, self, position, pixels);
-    const float energy = winograd->isa->winograd->inputs(winograd->m, winograd->type, pixels, winograd->channels,
+    winograd_pixels pixels = {.to_next_tile = winograd->m * winograd->input.pitch};
+    find_pixels(winograd, self, position, pixels.addresses);
+    const float energy = winograd->isa->winograd->inputs(winograd->m, winograd->type, &pixels, winograd->channels,
                                                          inputs + t * winograd->tile_pitch, winograd->position_pitch);
-    uneven[t] = winograd->type == STOKER_FLOAT32 && is_uneven(winograd, position, pixels, energy);
+    uneven[t] = winograd->type == STOKER_FLOAT32 && is_uneven(winograd, position, pixels.addresses, energy);
   }
 }
 
@@ -242,8 +243,15 @@ static void multiply_pairs(const winograd *winograd, const strip *work) {
                                                            .ahead_bytes = work->ahead_bytes});
 }
 
-// The weights are in the order of use, so each strip fetches what follows its own.
-static void multiply_positions(const winograd *winograd, const worker *self, int64_t tiles, range group) {
+static span first_weights(const void *state, const worker *self, int64_t item) {
+  const winograd *winograd = state;
+  const range filters = part_of(&winograd->filters, item % winograd->filters.parts);
+  return (span){(const char *)weights_of(winograd, self, filters),
+                (size_t)(winograd->depth * panel_pitch(winograd->isa->multiply, filters.count)) * sizeof(float)};
+}
+
+// The weights are in the order of use, so each strip fetches what follows its own, and the last one fetches `then`.
+static void multiply_positions(const winograd *winograd, const worker *self, int64_t tiles, range group, span then) {
   const multiply_kernels *kernels = winograd->isa->multiply;
   const float *weights = weights_of(winograd, self, group);
   float *products = (float *)(self->memory + winograd->products_at);
@@ -263,6 +271,8 @@ static void multiply_positions(const winograd *winograd, const worker *self, int
       weights += winograd->depth * work.b_pitch;
       work.ahead = (const char *)weights;
       work.ahead_bytes = work.ahead - (const char *)work.b;
+      if (then.size && position + 1 == winograd->positions && c + kernels->panel >= group.count)
+        work.ahead = then.data, work.ahead_bytes = (int64_t)then.size;
       if (is_byte(winograd->type))
         multiply_pairs(winograd, &work);
       else
@@ -307,9 +317,13 @@ static void run_winograd(const void *state, worker *self, int64_t item) {
               filters = part_of(&winograd->filters, item % winograd->filters.parts);
   if (self->held != block) transform_inputs(winograd, self, tiles);
   self->held = block;
+  const int64_t items = winograd->tiles.parts * winograd->filters.parts;
+  const span then = ends_a_share(item, items, winograd->threads)
+                        ? upcoming_weights(self, item, items, winograd->threads)
+                        : first_weights(state, self, item + 1);
   for (int64_t k = 0; k < filters.count; k += WINOGRAD_GROUP) {
     const range group = {filters.first + k, MIN(filters.count - k, WINOGRAD_GROUP)};
-    multiply_positions(winograd, self, tiles.count, group);
+    multiply_positions(winograd, self, tiles.count, group, k + group.count == filters.count ? then : (span){0});
     transform_outputs(winograd, self, tiles, group);
   }
 }
@@ -324,6 +338,7 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   winograd *state = NEW(in->arena, winograd);
   *state = (winograd){.isa = in->isa,
                       .m = m,
+                      .threads = in->threads,
                       .positions = (m + 2) * (m + 2),
                       .window = sliding_of(in, work),
                       .type = input->type,
@@ -353,4 +368,5 @@ void record_winograd(recorder *in, const kernel *chosen, stage *const *stages) {
   state->recovered_at = reserve(in, is_byte(input->type) ? 0 : 9 * depth * group_width(in->isa, filters), 4);
   add_job(in, run_winograd, state, state->tiles.parts * state->filters.parts,
           (double)tiles * state->positions * (double)(depth * filters) / (double)in->isa->multiply->lanes);
+  announce_weights(in, first_weights);
 }

@@ -194,7 +194,7 @@ typedef struct chain_kernels {
 
 // ---- Products ----
 
-enum { TILE_ROWS = 6 };
+enum { TILE_ROWS = 6, ROW_PANELS = 4 };
 
 // Any number of rows of A, times one panel of B. A row of A is `taps` separate runs of `depth` elements.
 typedef struct strip {
@@ -207,6 +207,8 @@ typedef struct strip {
   outlet to;
   const char *ahead;  // memory to prefetch meanwhile
   int64_t ahead_bytes;
+  int64_t panel_step;  // if not 0, a single row of FP32 meets ROW_PANELS whole panels, which lie this far apart
+  bool cold_rows;      // the runs may lie in another core's cache
 } strip;
 
 typedef struct multiply_kernels {
@@ -334,6 +336,12 @@ typedef struct packed_kernels {
 
 enum { WINOGRAD_GROUP = 64 };  // the filters whose products are transformed back together
 
+// The input of a tile, line by line.
+typedef struct winograd_pixels {
+  const void *addresses[36];
+  int64_t to_next_tile;  // whose new pixels are prefetched
+} winograd_pixels;
+
 // The part of a tile that is inside the image. The outlet's rows are pixels.
 typedef struct winograd_tile {
   int64_t height, width, channels;
@@ -349,7 +357,7 @@ typedef struct winograd_kernels {
   void (*recover_filters)(int m, const float *from, int64_t from_step, float *to, int64_t count);
   // Of FP32, INT8 or UINT8. Writes whole vectors. For FP32 it returns the energy of some of the transformed values,
   // which every pixel reaches and on which the rounding errors of all the tile's outputs depend.
-  float (*inputs)(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step);
+  float (*inputs)(int m, stoker_type type, const winograd_pixels *pixels, int64_t channels, float *to, int64_t to_step);
   // `from` has WINOGRAD_GROUP products for each position. Integer results must be within 30 bits, and are only stored.
   void (*outputs)(int m, bool integers, const float *from, const winograd_tile *tile);
   // The sum of squares.

@@ -2,6 +2,8 @@
 #include "cpu/kernels/tile.h"
 #include "cpu/kernels/vector_math.h"
 
+enum { LINE_FLOATS = CACHE_LINE / 4 };
+
 INLINE void accumulate(vec *sums, int rows, int vectors, const float *const *a, int64_t k, const float *b) {
   vec right[TILE_VECTORS];
   UNROLLED
@@ -24,6 +26,24 @@ INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
   return v < vectors - 1 ? load(row + v * LANES) : load_up_to(row + v * LANES, last);
 }
 
+INLINE void prefetch_tile(const float *from, int64_t pitch, int rows, int vectors) {
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) {
+      if (i % vectors * LANES % LINE_FLOATS == 0) __builtin_prefetch(from + i / vectors * pitch + i % vectors * LANES);
+    }
+}
+
+// How far the next tile's rows lie from these, in bytes. After the last tile comes the first one's next chunk of depth.
+// Rows of padding lie anywhere, and a prefetch of what is not mapped is slow.
+INLINE intptr_t distance_to_next_tile(const strip *strip, int64_t tap, int64_t first, int rows) {
+  enum { NEAR = 1 << 20 };
+  const void *const *runs = runs_of(strip, tap);
+  const intptr_t next =
+      first + rows < strip->rows ? (intptr_t)runs[first + rows] : (intptr_t)runs[0] + 4 * strip->depth;
+  const intptr_t distance = next - (intptr_t)runs[first];
+  return distance > -4 * NEAR && distance < NEAR ? distance : 0;
+}
+
 INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, int rows, int vectors) {
   const outlet *to = &strip->to;
   const int64_t last = strip->columns - (vectors - 1) * LANES;
@@ -38,14 +58,9 @@ INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, i
         sums[i] = load_part(start + i / vectors * to->start_pitch, i % vectors, vectors, last);
   }
 
-  if (to->residual) {
-    UNROLLED
-      for (int i = 0; i < rows * vectors; i++) {
-        if (i % vectors * LANES % (CACHE_LINE / 4) == 0)
-          __builtin_prefetch((const float *)to->residual + (first + i / vectors) * to->residual_pitch +
-                             i % vectors * LANES);
-      }
-  }
+  if (to->residual)
+    prefetch_tile((const float *)to->residual + first * to->residual_pitch, to->residual_pitch, rows, vectors);
+  if (to->start != to->out) prefetch_tile(out, to->out_pitch, rows, vectors);
 
   const float *b = strip->b;
   const char *next = ahead->next;
@@ -56,7 +71,13 @@ INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, i
       for (int r = 0; r < rows; r++) a[r] = runs_of(strip, tap)[first + r];
     int64_t k = offset_of(strip, tap);
     const int64_t end = k + strip->depth;
+    const intptr_t onward = strip->cold_rows ? distance_to_next_tile(strip, tap, first, rows) / 4 : 0;
     for (; k <= end - DEPTH_UNROLL; k += DEPTH_UNROLL) {
+      // Another core may have made the rows, and they are too short for the processor to see them coming.
+      if (onward && (k & (LINE_FLOATS - 1)) < DEPTH_UNROLL) {
+        UNROLLED
+          for (int r = 0; r < rows; r++) __builtin_prefetch(a[r] + (k + onward), 0, 2);
+      }
       UNROLLED
         for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
           if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
@@ -83,7 +104,35 @@ INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, i
 
 DEFINE_TILES(tiles, strip, multiply_tile)
 
-static void multiply_floats(const strip *subject) {
+// One panel would give a single row too few sums to hide their latency.
+static void multiply_row(const strip *strip) {
+  enum { VECTORS = ROW_PANELS * TILE_VECTORS, AHEAD = 1024 / 4 };
+  const outlet *to = &strip->to;
+  vec sums[VECTORS];
+  UNROLLED
+    for (int v = 0; v < VECTORS; v++) sums[v] = to->start ? load((const float *)to->start + v * LANES) : splat(0);
+  const float *b = strip->b;
+  for (int64_t tap = 0; tap < strip->taps; tap++) {
+    const float *a = (const float *)runs_of(strip, tap)[0] + offset_of(strip, tap);
+    for (int64_t k = 0; k < strip->depth; k++, b += PANEL) {
+      UNROLLED
+        for (int v = 0; v < VECTORS; v++) {
+          const float *right = b + v / TILE_VECTORS * strip->panel_step + v % TILE_VECTORS * LANES;
+          if (v % TILE_VECTORS * LANES % LINE_FLOATS == 0) __builtin_prefetch(right + AHEAD);
+          sums[v] = multiply_add(sums[v], splat(a[k]), load(right));
+        }
+    }
+  }
+  UNROLLED
+    for (int v = 0; v < VECTORS; v++) {
+      if (to->residual) sums[v] += load((const float *)to->residual + v * LANES);
+    }
+  activate_cheaply(&to->activation, sums, VECTORS);
+  UNROLLED
+    for (int v = 0; v < VECTORS; v++) store((float *)to->out + v * LANES, sums[v]);
+}
+
+static void multiply_tiles(const strip *subject) {
   const int64_t vectors = ceil_div(subject->columns, LANES), steps = subject->taps * (subject->depth / DEPTH_UNROLL);
   lookahead ahead =
       lookahead_over(subject->ahead_bytes ? subject->ahead : subject->b, subject->ahead_bytes, subject->rows, steps);
@@ -91,6 +140,10 @@ static void multiply_floats(const strip *subject) {
     rows = tile_height(subject->rows - first);
     tiles[rows - 1][vectors - 1](subject, first, &ahead);
   }
+}
+
+static void multiply_floats(const strip *subject) {
+  (subject->panel_step ? multiply_row : multiply_tiles)(subject);
   activate_stored(subject->to.activation.kind, subject->to.out, subject->to.out_pitch, subject->rows, subject->columns);
 }
 

@@ -100,12 +100,16 @@ INLINE vec vec_erf(vec x) {
   return clamp_magnitude(x * above / below, 1);
 }
 
+// 2^x, for x from -1/2 to 1/2.
+INLINE vec small_power_of_two(vec x) {
+  return POLYNOMIAL(x, 1, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151278f, 0.00132647273f);
+}
+
 // 2^x, for x from -127 to 128.
 INLINE vec power_of_two(vec x) {
   const float shift = 0x1.8p23f + 127;
   const vec biased = x + shift, rest = x - (biased - shift);
-  return (vec)((uvec)biased << 23) *
-         POLYNOMIAL(rest, 1, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151278f, 0.00132647273f);
+  return (vec)((uvec)biased << 23) * small_power_of_two(rest);
 }
 
 // max(x, 0) - |x| Q(|x|), where Q is the tail of the normal distribution. Beyond 6.5, that product is below 3e-10.
@@ -117,7 +121,18 @@ INLINE vec vec_gelu(vec x) {
 }
 
 // x / (1 + 2^y). Rounding y costs accuracy only where the result is tiny.
-INLINE vec gate(vec x, vec y) { return x / (1 + power_of_two(at_least(splat(-127), at_most(splat(128), y)))); }
+INLINE vec gate(vec x, vec y) {
+#ifdef __AVX512F__
+  // A division of this width takes longer than all the rest, so a step of Newton's method refines an estimate. Its
+  // error is NaN where the divisor is infinite, and is then replaced.
+  y = at_least(splat(-64), y);
+  const vec rest = _mm512_reduce_ps(y, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  const vec divisor = 1 + _mm512_scalef_ps(small_power_of_two(rest), y - rest), estimate = _mm512_rcp14_ps(divisor);
+  return x * (estimate + estimate * _mm512_min_ps(1 - divisor * estimate, splat(1)));
+#else
+  return x / (1 + power_of_two(at_least(splat(-127), at_most(splat(128), y))));
+#endif
+}
 
 INLINE vec vec_silu(vec x) { return gate(x, x * -1.44269504f); }
 INLINE vec vec_gelu_tanh(vec x) { return gate(x, x * POLYNOMIAL(x * x, -2.30220820f, -0.102943240f)); }

@@ -167,14 +167,19 @@ INLINE vec load_channels(stoker_type type, const void *pixel, int64_t c, int64_t
 
 INLINE bool is_watched(int m, int position) { return position <= 1 || position == m + 1; }
 
-INLINE vec input_vector(int m, stoker_type type, const void *const *pixels, int64_t c, int64_t count, float *to,
+INLINE vec input_vector(int m, stoker_type type, const winograd_pixels *pixels, int64_t c, int64_t count, float *to,
                         int64_t to_step) {
   transform *const each = type == STOKER_FLOAT32 ? transform_input : transform_integer_input;
   vec half[6][6], line[6], result[6], energy = {0};
   UNROLLED
     for (int y = 0; y < m + 2; y++) {
       UNROLLED
-        for (int x = 0; x < m + 2; x++) line[x] = load_channels(type, pixels[y * (m + 2) + x], c, count);
+        for (int x = 0; x < m + 2; x++) line[x] = load_channels(type, pixels->addresses[y * (m + 2) + x], c, count);
+      UNROLLED
+        for (int x = 2; x < m + 2; x++) {
+          if (type == STOKER_FLOAT32)
+            __builtin_prefetch((const float *)pixels->addresses[y * (m + 2) + x] + (c + pixels->to_next_tile), 0, 2);
+        }
       each(m, line, half[y]);
     }
   UNROLLED
@@ -191,7 +196,8 @@ INLINE vec input_vector(int m, stoker_type type, const void *const *pixels, int6
   return energy;
 }
 
-INLINE float inputs(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to, int64_t to_step) {
+INLINE float inputs(int m, stoker_type type, const winograd_pixels *pixels, int64_t channels, float *to,
+                    int64_t to_step) {
   const int64_t width = type == STOKER_FLOAT32 ? LANES : 2 * LANES;
   int64_t c = 0;
   vec energy = {0};
@@ -245,12 +251,12 @@ static void any_filters(int m, bool integers, const float *from, float *to, int6
            : filters(4, transform_filter, from, to, to_step, count);
 }
 
-INLINE float inputs_of(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to,
+INLINE float inputs_of(int m, stoker_type type, const winograd_pixels *pixels, int64_t channels, float *to,
                        int64_t to_step) {
   return m == 2 ? inputs(2, type, pixels, channels, to, to_step) : inputs(4, type, pixels, channels, to, to_step);
 }
 
-static float any_inputs(int m, stoker_type type, const void *const *pixels, int64_t channels, float *to,
+static float any_inputs(int m, stoker_type type, const winograd_pixels *pixels, int64_t channels, float *to,
                         int64_t to_step) {
   if (type == STOKER_UINT8) return inputs_of(m, STOKER_UINT8, pixels, channels, to, to_step);
   if (type == STOKER_INT8) return inputs_of(m, STOKER_INT8, pixels, channels, to, to_step);
