@@ -62,8 +62,9 @@ def with_outliers(path: Path) -> Path:
     model = onnx.load(path, load_external_data=False)
     for weight in model.graph.initializer:
         if weight.name.endswith(("LayerNorm.weight", "intermediate.dense.bias")):
-            values = np.full(weight.dims, -1.5 if weight.name.endswith("bias") else 1, np.float32)
-            values[5] = 12
+            usual, outlier = (-1.5, 60) if weight.name.endswith("bias") else (1, 12)
+            values = np.full(weight.dims, usual, np.float32)
+            values[5] = outlier
             weight.CopyFrom(onnx.numpy_helper.from_array(values, weight.name))
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(model.SerializeToString())

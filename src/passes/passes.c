@@ -16,9 +16,13 @@ typedef struct pass {
 
 // Each rewrite needs a simplified graph, and is repeated with `simplify` until it finds nothing more.
 // First what depends on the model's own spelling.
-static const pass early_rewrites[] = {{"recognise", recognise},         {"attention", recognise_attention},
-                                      {"slices", lift_slices},          {"absorb", absorb},
-                                      {"reciprocals", use_reciprocals}, {"upsampling", fold_upsampling}};
+static const pass early_rewrites[] = {{"recognise", recognise},
+                                      {"attention", recognise_attention},
+                                      {"slices", lift_slices},
+                                      {"absorb", absorb},
+                                      {"shortcuts", absorb_strided_shortcuts},
+                                      {"reciprocals", use_reciprocals},
+                                      {"upsampling", fold_upsampling}};
 // Then what brings maps next to their layers, and what can be done once they are.
 static const pass late_rewrites[] = {{"canonical", make_canonical},
                                      {"permutations", gather_permutations},

@@ -191,6 +191,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_result(w, problem, results, span);
   if (problem->staged) define_prologue(w, problem, work->operands.items, elements);
   if (tile->scaled) define_depth_scales(w, work);
+  if (tile->scaled) define_number(w, "STEPS_UNDER_WAY", tile->scaled);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;

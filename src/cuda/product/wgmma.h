@@ -94,7 +94,7 @@ typedef struct tiling {
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
   int skips_normed;             // only the product reads its prelude's result
   int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
-  int scaled;     // each step is summed apart, and then scaled
+  int scaled;     // if not 0, each step is summed apart and then scaled, and so many are under way at once
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }

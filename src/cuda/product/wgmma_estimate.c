@@ -39,7 +39,8 @@ static double launch_clocks(const target *gpu, const product *problem, const til
   const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
   const double slices = problem->row_bytes / 32.0 * (double)step_taps(problem, tile);
 
-  const double multiply = steps * slices * rows / 64 * band_clocks(gpu, tile) + (problem->staged ? steps * 200 : 0);
+  const double scaling = tile->scaled == 1 ? rows * columns / 32 : 0;
+  const double multiply = steps * (slices * rows / 64 * band_clocks(gpu, tile) + scaling + (problem->staged ? 200 : 0));
   const int64_t of_patch = streams_past_patch(tile) ? activation_bytes(problem, tile) / plane_taps(problem) : 0;
   const double bytes =
       (double)(slot_bytes(problem, tile) + of_patch) - (tile->paired ? columns * problem->row_bytes / 2 : 0);

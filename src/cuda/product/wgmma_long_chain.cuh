@@ -7,12 +7,12 @@ constexpr int NEXT_WIDTH = (NEXT_COLUMNS + 31) / 32 * 32, NEXT_CHUNK_BYTES = NEX
 struct Ending : PlainEnding<SPARE_REGISTERS - (NEXT_WIDTH / 2 + 8 * STRIPS) * BANDS> {
   static constexpr bool NEEDS_REGISTERS = true;
   static constexpr int BARRIERS = 1;
-  Accumulators<float, NEXT_WIDTH, 8> next_sums = {};
+  Accumulators<decltype(+widen(NextElement())), NEXT_WIDTH, NEXT_SPAN> next_sums = {};
 
   static INLINE const char *room_contents(const Params &p) { return NEXT_WEIGHTS; }
 
   INLINE void multiply(const Place &place, const u32 (&factors)[2 * STRIPS][BANDS][4]) {
-    const u32 weights = Memory().room() + place.tile.column * 2 / NEXT_ROW_BYTES * NEXT_CHUNK_BYTES;
+    const u32 weights = Memory().room() + place.tile.column * sizeof(NextElement) / NEXT_ROW_BYTES * NEXT_CHUNK_BYTES;
     if constexpr (!BY_WARPS) begin_products();
     UNROLLED (int k = 0; k < 2 * STRIPS; k++) {
       const int chunk = k * 32 / NEXT_ROW_BYTES * NEXT_CHUNK_BYTES, depth = k * 32 % NEXT_ROW_BYTES;
@@ -28,8 +28,10 @@ struct Ending : PlainEnding<SPARE_REGISTERS - (NEXT_WIDTH / 2 + 8 * STRIPS) * BA
   }
 
   INLINE void finish(const Params &p, const Place &place, Sums &sums) {
-    Vec<NextElement, 8> results[STRIPS][2 * BANDS] = {};
-    PlainEnding::finish(p, place, sums, [&](int s, int r, int, const auto &stored) { results[s][r] = stored; });
+    typedef Packed<NextElement, THREAD_COLUMNS> Lanes;
+    Lanes results[STRIPS][2 * BANDS] = {};
+    PlainEnding::finish(p, place, sums,
+                        [&](int s, int r, int, const auto &stored) { results[s][r] = bit_cast<Lanes>(stored); });
     u32 factors[2 * STRIPS][BANDS][4];
     UNROLLED (int i = 0; i < 2 * STRIPS * BANDS; i++) {
       const int k = i / BANDS, band = i % BANDS;
@@ -40,10 +42,11 @@ struct Ending : PlainEnding<SPARE_REGISTERS - (NEXT_WIDTH / 2 + 8 * STRIPS) * BA
     next_sums.await_all();
     if (place.tile.column + TILE_COLUMNS < COLUMNS) return;
 
-    Strips<Next, 2 * BANDS, NEXT_WIDTH / 32, 48, Adjacent<8, NEXT_COLUMNS, 32>> next;
-    next.load_constants(p, place.lane % 4 * 8);
-    next.load(p, place.rows, place.lane % 4 * 8);
-    next.finish(p, place.rows, place.lane % 4 * 8, next_sums.reader());
+    Strips<Next, 2 * BANDS, NEXT_WIDTH / (4 * NEXT_SPAN), 48, Adjacent<NEXT_SPAN, NEXT_COLUMNS, 4 * NEXT_SPAN>> next;
+    const int column = place.lane % 4 * NEXT_SPAN;
+    next.load_constants(p, column);
+    next.load(p, place.rows, column);
+    next.finish(p, place.rows, column, next_sums.reader());
     next_sums = {};
   }
 };

@@ -104,7 +104,7 @@ static bool describe_chain(const plan *plan, const stage *work, product *problem
     return false;
   problem->sequel.weight_bytes = product_chunks(&next) * round_up(next.columns, 32) * next.row_bytes;
   problem->sequel.columns = next.columns;
-  if (problem->columns > WIDEST_TILE && (next.columns > WIDEST_TILE || type_bits(next.type) != 16)) return false;
+  if (problem->columns > WIDEST_TILE && next.columns > WIDEST_TILE) return false;
   const int span = thread_columns(work, problem->columns);
   return problem->sequel.weight_bytes <= LARGEST_HELD_WEIGHTS && next.columns <= 4 * WIDEST_TILE &&
          span * type_size(next.type) == 16 && vector_width(work, problem->column_axis, span) == span;
@@ -131,8 +131,10 @@ static void define_subsampling(writer *w, const product *problem) {
 static bool chain_suits(const product *problem, const tiling *tile) {
   bool borrowed;
   if (sweeps(problem)) {
-    const int64_t registers = tile->bands * (3 * tile->columns / 4 + round_up(problem->sequel.columns, 32) / 2) + 60;
-    return tile->columns % 64 == 0 && problem->columns % tile->columns == 0 && !tile->alternate && !tile->resident &&
+    const int64_t bytes = tile->columns * type_size(problem->work->epilogue.stores.items->view.type);
+    const int64_t registers =
+        tile->bands * (tile->columns / 2 + bytes / 8 + round_up(problem->sequel.columns, 32) / 2) + 60;
+    return bytes % 128 == 0 && problem->columns % tile->columns == 0 && !tile->alternate && !tile->resident &&
            !tile->paired && registers <= consumer_registers(tile, &borrowed);
   }
   const int sums = tile->bands * MAX(tile->columns, 64) / 2;
@@ -142,7 +144,7 @@ static bool chain_suits(const product *problem, const tiling *tile) {
 static void define_chain(writer *w, const stage *work, bool is_long) {
   product next;
   ASSERT(describe_next(w->plan, work, &next));
-  const int span = is_long ? 8 : thread_columns(work, next.columns), width = (int)round_up(next.columns, 32);
+  const int span = thread_columns(work, next.columns), width = (int)round_up(next.columns, 32);
   const int tile = is_long ? width : width % 64 ? 32 : 64;
   define_text(w, "SEQUEL", "\"wgmma_%schain.cuh\"", is_long ? "long_" : "");
   define_text(w, "NextElement", "%s", stored_type_code(next.type));

@@ -8,6 +8,7 @@ enum { MOST_HELD_ELEMENTS = 64 };
 typedef struct rows_settings {
   int lanes;  // threads that share a row
   int by_columns;
+  int width;  // of a kernel that scales: the most elements in a vector
 } rows_settings;
 
 // A gather's strides leave out the axes that it indexes, so unless it reads whole rows, they do not tell which results
@@ -90,8 +91,17 @@ static kernel *add(const site *site, kernel_list *proposals, int lanes, bool by_
   const char *name = format(site->plan->arena, "%s %s, %d threads each", op_name(site_stage(site)->op),
                             by_columns ? "columns" : "rows", lanes);
   kernel *fresh = propose_kernel(site, proposals, ROUTINE_ROWS, name);
-  SETTINGS(rows_settings, fresh) = (rows_settings){lanes, by_columns};
+  SETTINGS(rows_settings, fresh) = (rows_settings){.lanes = lanes, .by_columns = by_columns};
   return fresh;
+}
+
+static void add_scaling(const site *site, kernel_list *proposals, const rows_problem *problem, int lanes, int width) {
+  const int covered = stages_to_cover(site, problem, lanes, width);
+  if (covered == 1) return;
+  kernel *fused = add(site, proposals, lanes, false);
+  fused->stage_count = covered;
+  SETTINGS(rows_settings, fused).width = width;
+  fused->name = format(site->plan->arena, "%s, in vectors of %d, scaled by their peaks", fused->name, width);
 }
 
 void propose_rows(const site *site, kernel_list *proposals) {
@@ -112,13 +122,12 @@ void propose_rows(const site *site, kernel_list *proposals) {
          (rows * lanes < site->plan->target.processors * 512 || (!by_columns && (lanes < 8 || vectors > lanes * 4))))
     lanes *= 2;
   const bool is_last_resort = proposals->count && proposals->items[0]->routine == ROUTINE_IMAGE_NORM;
-  for (int i = 0; !by_columns && i < (site->effort ? 3 : 1); i++) {
-    const int sharers = i == 2 ? lanes / 2 : lanes << i;
-    const int covered = sharers && sharers <= most ? stages_to_cover(site, &problem, sharers, width) : 1;
-    if (covered == 1) continue;
-    kernel *fused = add(site, proposals, sharers, false);
-    fused->stage_count = covered;
-    fused->name = format(site->plan->arena, "%s, scaled by their peaks", fused->name);
+  // Such a norm reads four lists of floats for each row, which L1 serves twice as fast where a thread reads 16 bytes.
+  if (!by_columns) add_scaling(site, proposals, &problem, lanes, MIN(width, 4));
+  if (!by_columns && site->effort) {
+    if (width > 4) add_scaling(site, proposals, &problem, lanes, width);
+    if (lanes < most) add_scaling(site, proposals, &problem, lanes * 2, MIN(width, 4));
+    if (lanes > 1) add_scaling(site, proposals, &problem, lanes / 2, width);
   }
   add(site, proposals, lanes, by_columns);
   if (is_last_resort) return;
@@ -170,7 +179,7 @@ void write_rows(writer *w) {
   scaling next = {0};
   if (count > 1) ASSERT(describe_scaling(w->stages[count - 2], w->stages[count - 1], &next));
   const int widest = rows_width(w->plan->program->dims, work, &problem.along, !reduces);
-  const int width = count > 1 ? scaling_width(&next, widest) : widest;
+  const int width = count > 1 ? scaling_width(&next, settings.width) : widest;
   const int64_t held = held_vectors(&problem, settings.lanes, width);
   define_number(w, "HELD", held);
   define_number(w, "SCALES", count > 1);

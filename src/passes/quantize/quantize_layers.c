@@ -91,9 +91,11 @@ static bool comes_from_codes(const value *x) {
 }
 
 // The node that makes `x`, if it should work on the codes of its inputs instead. A max-pool after a layer in floating
-// point is left to that layer's kernel.
+// point is left to that layer's kernel. A slice with no name is the pixels that a strided shortcut reads.
 static const node *made_from_codes(const value *x, int axis) {
-  const node *concat = made_by(x, OP_CONCAT), *pool = made_by(x, OP_POOL);
+  const node *concat = made_by(x, OP_CONCAT), *pool = made_by(x, OP_POOL), *slice = made_by(x, OP_SLICE);
+  if (slice && !x->name && axis == 1 && rank_of(x) > 2)
+    return dim_of(input_of(slice, 0), 1) == dim_of(x, 1) && dim_is(slice->as.slice.step[1], 1) ? slice : NULL;
   if (pool)
     return axis == 1 && pool->as.pool.combiner == COMBINE_MAX && comes_from_codes(input_of(pool, 0)) ? pool : NULL;
   if (!concat || concat->as.concat.axis != axis) return NULL;

@@ -11,6 +11,7 @@ import pytest
 
 import stoker
 from engine_files import from_another_build
+from nets import build_preferring
 from selection import smoke
 from support import assert_close, build, parse, random, reference
 
@@ -124,6 +125,31 @@ def test_a_residual_network_passes_codes_from_layer_to_layer(device, monkeypatch
     assert re.findall(r"->l\d+:(\w+)", caplog.text) == ["int8"] + ["uint8"] * 4
     inputs = {"x": random(2, 32, 8, 8)}
     assert_close(engine.run(inputs), reference(model, inputs), 0.03)
+
+
+@pytest.mark.parametrize("precision", [smoke("sm_90", "int8"), "fp8"])
+def test_a_strided_shortcut_reads_codes_and_a_wide_layer_runs_the_next(device, precision):
+    if device != "cuda":
+        pytest.skip("only GPUs merge these")
+    model = parse(
+        """(float[N,64,9,9] x) => (float[N,64,5,5] y) {
+            s = Conv(x, w0)  sr = Relu(s)  a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(sr, w1)  ar = Relu(a)
+            b = Conv(ar, w2)  c = Conv<strides = [2, 2]>(sr, w3)  sum = Add(b, c)  out = Relu(sum)
+            d = Conv(out, w4)  dr = Relu(d)  y = Conv<pads = [1, 1, 1, 1]>(dr, w1) }""",
+        w0=filters(64, 64, 1, 1),
+        w1=filters(64, 64, 3, 3),
+        w2=filters(384, 64, 1, 1),
+        w3=filters(384, 64, 1, 1),
+        w4=filters(64, 384, 1, 1),
+    )
+    inputs = {"x": random(6, 64, 9, 9)}
+    options = {"precision": precision, "calibration": [inputs], "shapes": {"x": (6, 64, 9, 9)}}
+    engine = build(model, device, **options)
+    if engine.inspect()["plans"][0]["target"] == "sm_90" and "STOKER_CUDA_FAMILY" not in os.environ:
+        assert [kernel["precision"] for kernel in kernels_of(engine)].count(precision) <= 5
+        engine = build_preferring("with conv", model, device, **options, node_precisions={"*": precision})
+    assert error_of(engine.run(inputs), reference(model, inputs)) < (0.04 if precision == "int8" else 0.12)
+    assert engine.verify(inputs)["ok"]
 
 
 def test_boxes_joined_with_scores_stay_accurate(device):
