@@ -102,12 +102,13 @@ static const datum *keep_data(calibrator *state, const datum *data, int count) {
 }
 
 // Beside the errors of 8 bits, those of FP32 are nothing, and the reference would take too long for so many samples.
-static void solve_sample(arena *scratch, calibrator *state, stoker_context *surveyed, const datum *inputs) {
+static void solve_sample(arena *scratch, calibrator *state, stoker_context *given, stoker_context *surveyed,
+                         const datum *inputs) {
   enum { MOST_CHECKED = 8, MOST_CHECKED_BYTES = 8 << 20 };
   const bool in_8_bits = state->engine->source.settings.precision >= STOKER_PRECISION_INT8;
   const datum *outputs = NULL;
   if (state->options->max_error > 0) {
-    const module *model = import_for(scratch, surveyed, inputs);
+    const module *model = import_for(scratch, given, inputs);  // which has no probes
     require_repeatable(model);
     if (!in_8_bits) outputs = module_evaluate_watched(scratch, model, inputs, (watcher){watch_reference, state});
   } else if (!in_8_bits || state->done >= MOST_CHECKED || state->kept_bytes >= MOST_CHECKED_BYTES) {
@@ -126,7 +127,7 @@ static void measure_sample(arena *scratch, calibrator *state, const stoker_sampl
   const datum *inputs = NULL;
   ON_QUEUE(context, inputs = copy_inputs(scratch, context));
   stoker_context *surveyed = run_on(scratch, state->survey->engine, inputs);
-  solve_sample(scratch, state, surveyed, inputs);
+  solve_sample(scratch, state, context, surveyed, inputs);
   state->done++;
 }
 

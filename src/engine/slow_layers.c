@@ -105,14 +105,19 @@ static void add_losses(table *clusters, const plan *whole, int index, double wei
     }
 }
 
-// All those in 8 bits, or with `clusters`, only those that lose by it.
-static name_list coded_layers(const race *state, table *clusters) {
+// All of the entrant's in 8 bits, or with `clusters`, only those that lose by it.
+static name_list coded_layers(const race *state, const entrant *one, table *clusters) {
   name_list names = {0};
-  EACH (part, plan_of(&state->coded)->program->segments)
+  EACH (part, plan_of(one)->program->segments)
     EACH (work, part->stages)
       if (work->precision >= STOKER_PRECISION_INT8 && (!clusters || cluster_of(clusters, work)->loss > 0))
         PUSH(state->arena, names, leader_of(work));
   return names;
+}
+
+// Pinned layers stay in 8 bits, whatever an entrant would spare.
+static int spared_count(const race *state, const entrant *one) {
+  return coded_layers(state, &state->coded, NULL).count - coded_layers(state, one, NULL).count;
 }
 
 // At the sizes where 8 bits pay, or else at the largest.
@@ -127,14 +132,14 @@ static name_list losing_layers(const race *state) {
     add_losses(&clusters, plan_of(&state->coded), i, 1 / state->floats.seconds[i]);
     add_losses(&clusters, plan_of(&state->floats), i, -1 / state->floats.seconds[i]);
   }
-  return coded_layers(state, &clusters);
+  return coded_layers(state, &state->coded, &clusters);
 }
 
 // ---- The race ----
 
 static entrant find_fastest(race *state, int64_t *least_size) {
-  state->floats = enter(state, coded_layers(state, NULL));
-  if (!has_finished(state, &state->floats)) return state->coded;
+  state->floats = enter(state, coded_layers(state, &state->coded, NULL));
+  if (!has_finished(state, &state->floats) || spared_count(state, &state->floats) <= 0) return state->coded;
   entrant best = state->coded;
   const name_list losing = losing_layers(state);
   if (losing.count && losing.count < state->floats.spared.count) {
@@ -151,12 +156,12 @@ static entrant find_fastest(race *state, int64_t *least_size) {
   return best;
 }
 
-static void announce(const race *state) {
+static void announce(const race *state, const entrant *best) {
   const stoker_engine *engine = state->engine;
   const settings *kept = &engine->source.settings;
   if (kept->slow_layers.count)
     report(&engine->reporter, STOKER_LOG_INFO, "%s: %d of %d layers stay in floating point, which is faster than %s",
-           engine->device->target.name, kept->slow_layers.count, state->floats.spared.count,
+           engine->device->target.name, spared_count(state, best), state->floats.spared.count,
            precision_name(kept->precision));
   if (kept->least_coded_size)
     report(&engine->reporter, STOKER_LOG_INFO,
@@ -170,13 +175,14 @@ static variant *run_race(arena *scratch, stoker_engine *engine) {
   state.coded = enter(&state, (name_list){0});
   if (!state.coded.compiled) return NULL;
   int64_t least_size = 0;
-  entrant best =
-      state.coded.seconds && coded_layers(&state, NULL).count ? find_fastest(&state, &least_size) : state.coded;
+  entrant best = state.coded.seconds && coded_layers(&state, &state.coded, NULL).count
+                     ? find_fastest(&state, &least_size)
+                     : state.coded;
   kept->least_coded_size = least_size;
   if (least_size) best = enter(&state, best.spared);  // for its guard
   kept->slow_layers = (name_list){0};
   EACH (name, best.spared) PUSH(engine->arena, kept->slow_layers, arena_text(engine->arena, name));
-  announce(&state);
+  announce(&state, &best);
   best.compiled->references++;
   return best.compiled;
 }

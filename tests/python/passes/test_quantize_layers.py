@@ -127,7 +127,7 @@ def test_a_residual_network_passes_codes_from_layer_to_layer(device, monkeypatch
     assert_close(engine.run(inputs), reference(model, inputs), 0.03)
 
 
-@pytest.mark.parametrize("precision", [smoke("sm_90", "int8"), "fp8"])
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
 def test_a_strided_shortcut_reads_codes_and_a_wide_layer_runs_the_next(device, precision):
     if device != "cuda":
         pytest.skip("only GPUs merge these")
@@ -477,3 +477,14 @@ def test_a_products_kernel_scales_the_stretches_that_it_makes(device, activation
         assert (kernels[-1]["op"] == "scaled_matmul") == (hidden % 128 == 0)
         if hidden == 384 and "STOKER_SIMULATOR" in os.environ:  # whose few multiprocessors this fills
             assert kernels[1]["name"].endswith("with scales")
+
+
+@pytest.mark.parametrize("hidden", [256, 1664])
+def test_a_scaled_product_may_overlap_its_steps(device, hidden):
+    model, inputs = wide_mlp("Gelu", hidden), {"x": random(70, 64)}
+    options = {"precision": "int8", "calibration": [inputs], "shapes": {"x": (70, 64)}}
+    if not any("wgmma" in kernel["name"] for kernel in kernels_of(build(model, device, **options, effort=0))):
+        pytest.skip("only Hopper's products run in the background")
+    engine = build_preferring("overlapping", model, device, **options, node_precisions={"*": "int8"})
+    assert error_of(engine.run(inputs), reference(model, inputs)) < 0.03
+    assert engine.verify(inputs)["ok"]

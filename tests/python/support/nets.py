@@ -42,7 +42,8 @@ def build_preferring(word, model, device, **options):
         build(model, device, **options, log=lambda _, message: messages.append(message))
         heading, *entries = cache.read_text().splitlines()
         timed = [message for message in messages if re.match(r"stage \d+\.\d+: ", message)]
-        entries = [f"{line.split()[0]} 1" if word in name else line for line, name in zip(entries, timed, strict=True)]
+        for i, name in enumerate(timed):  # the times of whole plans come after these
+            entries[i] = f"{entries[i].split()[0]} 1" if word in name else entries[i]
         cache.write_text("\n".join([heading, *entries]))
         engine = build(model, device, **options)
     assert any(word in name for name in kernel_names(engine)), timed
