@@ -112,8 +112,9 @@ static bool describe_chain(const plan *plan, const stage *work, product *problem
 
 bool describe_subsampling(const stage *third, product *problem) {
   const view *image = &problem->work->epilogue.stores.items->view;
+  const int span = thread_columns(problem->work, problem->columns);
   if (!third || problem->sequel.kind != SEQUEL_PRODUCT || sweeps(problem) || !problem->conv.work ||
-      type_bits(image->type) != 16 || !subsamples(third, image) || vector_width(third, one_axis(1), 8) < 8)
+      !subsamples(third, image) || vector_width(third, one_axis(1), span) < span)
     return false;
   problem->sequel.subsampling = third;
   return true;
@@ -123,9 +124,9 @@ static void define_subsampling(writer *w, const product *problem) {
   const expression *copy = &problem->sequel.subsampling->epilogue;
   define_int(w, "FULL_Y", problem->work->epilogue.space.dims[2]);
   define_int(w, "FULL_X", problem->work->epilogue.space.dims[3]);
-  define_expression(
-      w, "Subsampled", copy,
-      (walk){WALK(one_axis(0), one_axis(2), one_axis(3), one_axis(1)), .width = 8, .staged = copy->terms.items});
+  define_expression(w, "Subsampled", copy,
+                    (walk){WALK(one_axis(0), one_axis(2), one_axis(3), one_axis(1)),
+                           .width = thread_columns(problem->work, problem->columns), .staged = copy->terms.items});
 }
 
 static bool chain_suits(const product *problem, const tiling *tile) {

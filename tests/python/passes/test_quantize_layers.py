@@ -133,7 +133,8 @@ def test_a_strided_shortcut_reads_codes_and_a_wide_layer_runs_the_next(device, p
         pytest.skip("only GPUs merge these")
     model = parse(
         """(float[N,64,9,9] x) => (float[N,64,5,5] y) {
-            s = Conv(x, w0)  sr = Relu(s)  a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(sr, w1)  ar = Relu(a)
+            s = Conv(x, w0)  sr = Relu(s)  p = Conv(sr, w0)  pr = Relu(p)
+            a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(pr, w1)  ar = Relu(a)
             b = Conv(ar, w2)  c = Conv<strides = [2, 2]>(sr, w3)  sum = Add(b, c)  out = Relu(sum)
             d = Conv(out, w4)  dr = Relu(d)  y = Conv<pads = [1, 1, 1, 1]>(dr, w1) }""",
         w0=filters(64, 64, 1, 1),
@@ -146,8 +147,9 @@ def test_a_strided_shortcut_reads_codes_and_a_wide_layer_runs_the_next(device, p
     options = {"precision": precision, "calibration": [inputs], "shapes": {"x": (6, 64, 9, 9)}}
     engine = build(model, device, **options)
     if engine.inspect()["plans"][0]["target"] == "sm_90" and "STOKER_CUDA_FAMILY" not in os.environ:
-        assert [kernel["precision"] for kernel in kernels_of(engine)].count(precision) <= 5
+        assert [kernel["precision"] for kernel in kernels_of(engine)].count(precision) <= 6
         engine = build_preferring("with conv", model, device, **options, node_precisions={"*": precision})
+        assert any(kernel["name"].endswith("subsampling") for kernel in kernels_of(engine))
     assert error_of(engine.run(inputs), reference(model, inputs)) < (0.04 if precision == "int8" else 0.12)
     assert engine.verify(inputs)["ok"]
 
