@@ -205,7 +205,8 @@ static void write_scatter(writer *w, const stage *work) {
   define_number(w, "ROWS_ARE_ADJACENT", !dim_is(work->epilogue.stores.items->view.strides[axis], 1));
   define_number(w, "DISTINCT", work->as.scatter.distinct);
   const dim threads = work->as.scatter.distinct ? dim_mul(rows, work->operands.items->space.dims[axis]) : rows;
-  finish_launch(w, "scatter.cuh", dim_ceil_over(threads, BLOCK), BLOCK, 0);
+  const int block = work->as.scatter.distinct ? LONG_BLOCK : BLOCK;
+  finish_launch(w, "scatter.cuh", dim_ceil_over(threads, block), block, 0);
 }
 
 bool suits_radix_select(const stage *sort) {
