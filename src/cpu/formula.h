@@ -14,6 +14,8 @@ static inline formula *formula_compile(recorder *in, const expression *expressio
   return formula_compile_as(in, expression, rows, columns, lane_type(data));
 }
 
+// For an operand that is to be combined with the caller's data, a row after another, when that is run with no pitch.
+formula *formula_compile_accumulation(recorder *in, const expression *operand, function fn, axis_list rows, axis_list columns, stoker_type data);
 // Roughly, for one element.
 double formula_cycles(const formula *formula);
 // Whether it goes down the columns of some memory, and so needs regions of many rows.
@@ -36,8 +38,6 @@ void formula_run(const formula *formula, const worker *self, region where, void 
 // If the formula only copies, and the region lies in memory as rows of adjacent elements, returns those; else no data.
 // The caller may then read or write them where they lie.
 row_set formula_rows_in_place(const formula *formula, const worker *self, region where);
-// The columns from this one on that might be in place together.
-int64_t formula_adjacent_columns(const formula *formula, int64_t column);
 // An operand's values: where they lie, or else in `spare`, with no gaps.
 row_set formula_read(const formula *formula, const worker *self, region where, void *spare);
 // Where to put an epilogue's results: in place, or else in `spare`. Then call formula_write with that.

@@ -361,6 +361,20 @@ formula *formula_compile_as(recorder *in, const expression *expression, axis_lis
   return result;
 }
 
+formula *formula_compile_accumulation(recorder *in, const expression *operand, function fn, axis_list rows, axis_list columns, stoker_type data) {
+  expression total = {.space = operand->space};
+  EACH (next, operand->terms) PUSH(in->arena, total.terms, next);
+  const int count = total.terms.count;
+  const stoker_type type = LAST(total.terms).type;
+  PUSH(in->arena, total.terms, (term){.kind = TERM_RESULT, .type = held_as(type)});
+  PUSH(in->arena, total.terms, (term){TERM_CALL, held_as(type), fn, 2, .operands = {count - 1, count}});
+  formula *result = formula_compile_as(in, &total, rows, columns, data);
+  // Each row must see what the one before has stored.
+  for (instruction *step = result->code.items; step < result->code.items + result->code.count; step++)
+    step->in_place |= (step->opcode == DO_LOAD && step->from->kind == ACCESS_DATA) || (step->to && step->to->kind == ACCESS_DATA);
+  return result;
+}
+
 double formula_cycles(const formula *formula) {
   double cycles = formula->is_tall ? 0.5 : 0;
   EACH (step, formula->code)

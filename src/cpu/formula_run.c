@@ -197,12 +197,6 @@ row_set formula_rows_in_place(const formula *formula, const worker *self, region
   return (row_set){address_of(&block, memory), row_step_of(&block, memory) * memory->size};
 }
 
-int64_t formula_adjacent_columns(const formula *formula, int64_t column) {
-  enum { WORTH_A_CUT = 64 };
-  const int64_t run = formula->sizes[formula->rank - 1];
-  return copied_memory(formula) && run >= WORTH_A_CUT ? run - column % run : INT64_MAX;
-}
-
 row_set formula_destination(const formula *formula, const worker *self, region where, void *spare) {
   const row_set found = formula_rows_in_place(formula, self, where);
   return found.data ? found : (row_set){spare, where.columns.count * formula->data_size};

@@ -17,6 +17,7 @@ typedef struct reduction {
   folder *fold;                // if the operands have a row for each fibre, rather than a column
   const formula *operands[2];  // there is a second if `fold` also does the last steps of the expression
   const formula *epilogue;     // which has a column for each fibre
+  bool accumulates;  // the operand itself combines its rows with the totals
   partition fibres;
   char *partials;         // if threads share each fibre: what each of its pieces gives
   int64_t length, piece;  // of a fibre, and of what is combined apart before it joins the total
@@ -29,8 +30,7 @@ static range piece_from(const reduction *work, int64_t first) {
 
 // The fibres from `first` on that are taken together.
 static range next_fibres(const reduction *work, range all, int64_t first) {
-  const int64_t most = work->fold ? BLOCK_BYTES / work->size / MIN(work->piece, MAX(work->length, 1))
-                                  : formula_adjacent_columns(work->operands[0], first);
+  const int64_t most = work->fold ? BLOCK_BYTES / work->size / MIN(work->piece, MAX(work->length, 1)) : all.count;
   return (range){first, MIN(most, all.first + all.count - first)};
 }
 
@@ -47,14 +47,7 @@ static row_set fold_piece(const reduction *work, const worker *self, range fibre
 // Takes in one row after another.
 static void combine_rows(const reduction *work, const worker *self, range fibres, range piece, char *results) {
   fill_elements(work->isa, work->type, results, fibres.count, work->identity);
-  const bool in_place = formula_rows_in_place(work->operands[0], self, region_of(piece, fibres)).data;
-  const int64_t height = in_place ? piece.count : BLOCK_BYTES / work->size / fibres.count;
-  for (int64_t done = 0; done < piece.count; done += height) {
-    const range some = {piece.first + done, MIN(height, piece.count - done)};
-    const row_set rows =
-        formula_read(work->operands[0], self, region_of(some, fibres), self->memory + work->blocks_at[0]);
-    work->combine(&(operation){{results, 0}, {{results, 0}, rows}, some.count, fibres.count, 0});
-  }
+  formula_run(work->operands[0], self, region_of(piece, fibres), results, 0);
 }
 
 // Rows too short for that are combined in pairs, half of the block with the other half.
@@ -77,7 +70,7 @@ static void combine_piece(const reduction *work, const worker *self, range fibre
   else if (work->fold)
     fold_piece(work, self, fibres, piece, results);
   else
-    (work->fibres.total >= MANY_ABREAST ? combine_rows : combine_halves)(work, self, fibres, piece, results);
+    (work->accumulates ? combine_rows : combine_halves)(work, self, fibres, piece, results);
 }
 
 static void run_piece(const void *state, worker *self, int64_t item) {
@@ -210,8 +203,10 @@ void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   *work = (reduction){
       in->isa,         type, type_size(type), how, combiner_identity(how, given), find_combiner(in->isa, type, how),
       .length = length};
+  work->accumulates = !folds && !finds && fibres >= MANY_ABREAST && type == held_as(given);
   if (folds) work->fold = choose_fold(work, x, taken);
-  for (int k = 0; k < 2 && taken[k]; k++) {
+  if (work->accumulates) work->operands[0] = formula_compile_accumulation(in, x, function_of_combiner(how), along, across, type);
+  for (int k = 0; k < 2 && taken[k] && !work->accumulates; k++) {
     const expression part = expression_up_to(x, taken[k]);
     work->operands[k] = formula_compile_as(in, &part, folds ? across : along, folds ? along : across, type);
     work->blocks_at[k] = reserve(in, BLOCK_BYTES, 1);
@@ -219,8 +214,8 @@ void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   work->epilogue = formula_compile_as(in, &reduce->epilogue, along, across, finds ? STOKER_INT64 : type);
 
   // Pieces do not depend on the threads, so neither does the rounding.
-  const int64_t block = BLOCK_BYTES / work->size, widest = folds ? WIDEST : finds ? WIDEST / 4 : block;
-  work->piece = folds ? block : finds || fibres < MANY_ABREAST ? block / MIN(fibres, widest) : MANY_ABREAST;
+  const int64_t block = BLOCK_BYTES / work->size, widest = folds ? WIDEST : work->accumulates ? block : WIDEST / 4;
+  work->piece = folds ? block : work->accumulates ? MANY_ABREAST : block / MIN(fibres, widest);
   work->fibres = partition_for_threads(in, partition_by_length(fibres, folds ? 1 : FIBRE_GRAIN, widest), 1, 1);
   work->totals_at = reserve(in, BLOCK_BYTES, 1);
   work->partial_at = reserve(in, BLOCK_BYTES, 1);

@@ -127,17 +127,15 @@ INLINE void prefetch_lines(const char *first, int64_t step, int64_t count) {
 
 // It goes a tile at a time, whose sides are cache lines. The last squares overlap those before.
 INLINE void transpose_by(int64_t size, int squares, const copy_work work) {
-  enum { CACHED_BYTES = 16384 };
+  enum { FAR_APART = 2048 };
   const int64_t height = 16 / size, width = height * squares, tile = 64 / size, rows = work.rows,
                 columns = work.columns;
   const int64_t down = work.to.row_step * size, across = work.from.column_step * size;
   char *const to = work.to.data, *const from = work.from.data;
   for (int64_t top = 0; top < rows; top += tile)
     for (int64_t left = 0; left < columns; left += tile) {
-      if (rows * columns * size > CACHED_BYTES) {
-        prefetch_lines(from + top * size + left * across, across, MIN(tile, columns - left));
-        prefetch_lines(to + top * down + left * size, down, MIN(tile, rows - top));
-      }
+      if (across >= FAR_APART) prefetch_lines(from + top * size + left * across, across, MIN(tile, columns - left));
+      if (down >= FAR_APART) prefetch_lines(to + top * down + left * size, down, MIN(tile, rows - top));
       for (int64_t r = top; r < MIN(top + tile, rows); r += height)
         for (int64_t c = left; c < MIN(left + tile, columns); c += width) {
           const int64_t row = MIN(r, rows - height), column = MIN(c, columns - width);
