@@ -119,7 +119,9 @@ def time_on_gpu(
 def agrees(found: Array, expected: Array) -> bool:
     """A code may differ by one, where a value lies between two."""
     tolerance = (
-        2e-3 * np.abs(expected).max(initial=0) if expected.dtype.kind == "f" else int(expected.dtype == np.uint8)
+        2e-3 * np.abs(expected).max(initial=0)
+        if expected.dtype.kind == "f"
+        else int(expected.dtype in (np.uint8, np.int8))
     )
     return found.shape == expected.shape and bool((np.abs(found.astype(float) - expected) <= tolerance).all())
 

@@ -574,6 +574,10 @@ STOKER_FALLIBLE stoker_context_set_input_sequence(stoker_context *context, const
 /* Has an output written to the caller's memory; NULL hands it back to the context. The shape must be the result's,
  * except that where the size depends on data it only gives the capacity. */
 STOKER_FALLIBLE stoker_context_set_output(stoker_context *context, const char *name, const stoker_tensor *tensor);
+/* Lends the next run memory on the engine's device, in which to make an output that is not bound. This spares a copy
+ * where the size depends on data. It must start on a multiple of 256 bytes, and overlap no other tensor. If it is too
+ * small the run uses the context's own, so ask stoker_context_get_output where the result is. */
+STOKER_FALLIBLE stoker_context_lend_output(stoker_context *context, const char *name, void *memory, size_t size);
 
 /* The shape that an output will have with the inputs now bound, with -1 for a size that depends on data. The shape
  * is valid until the next call on the context; `data` is NULL. It may compile a plan, as a run may. */

@@ -199,6 +199,17 @@ static bool is_large(int rank, const int64_t *shape, bool if_unknown) {
   return count < 0 ? if_unknown : count >= MANY_ELEMENTS;
 }
 
+/* For an output whose size depends on data, lends the run what Context._spare_memory gives. Returns None. */
+static PyObject *lend_spare_memory(context_object *self, const stoker_port *port, PyObject *index) {
+  PyObject *spare = PyObject_CallMethod((PyObject *)self, "_spare_memory", "O", index);
+  unsigned long long address, size;
+  const bool lent =
+      spare && PyArg_ParseTuple(spare, "KK", &address, &size) &&
+      succeeded(stoker_context_lend_output(self->handle, port->name, (void *)(uintptr_t)address, (size_t)size));
+  Py_XDECREF(spare);
+  return lent ? Py_NewRef(Py_None) : NULL;
+}
+
 /* A new array for an output, or None. Whatever is wrong with the inputs is left for the run to say. */
 static PyObject *allocate_output(context_object *self, PyObject *index) {
   const stoker_port *port = stoker_engine_output(self->engine->handle, PyLong_AsSize_t(index));
@@ -207,8 +218,9 @@ static PyObject *allocate_output(context_object *self, PyObject *index) {
   stoker_error *error;
   WITHOUT_GIL(error = stoker_context_predict_output(self->handle, port->name, &tensor));
   const bool worth_it = !error && is_large(tensor.rank, tensor.shape, false);
+  const bool depends_on_data = !error && is_large(tensor.rank, tensor.shape, true);
   stoker_error_release(error);
-  if (!worth_it) Py_RETURN_NONE;
+  if (!worth_it) return depends_on_data ? lend_spare_memory(self, port, index) : Py_NewRef(Py_None);
   return PyObject_CallMethod((PyObject *)self, "_allocate", "OiN", index, (int)tensor.type,
                              tuple_of_sizes(tensor.shape, tensor.rank));
 }

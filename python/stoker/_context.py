@@ -13,7 +13,7 @@ from . import _native
 from ._arrays import DTYPE_OF_TYPE, Pointer
 from ._device_array import DeviceArray
 from ._errors import Error
-from ._recycler import Recycler
+from ._recycler import FEWEST_BYTES, Recycler
 
 
 class Context(_native.Context):
@@ -22,6 +22,8 @@ class Context(_native.Context):
     def __init__(self, engine: _native.Engine, gpu: int, /) -> None:
         self._gpu = gpu
         self._recycler = Recycler()
+        self._last_sizes: dict[int, int] = {}  # in bytes, of outputs that were collected
+        self._lent: dict[int, tuple[int, np.ndarray[Any, Any]]] = {}  # with their addresses
 
     def time(self, inputs: Mapping[str, Any], repeats: int = 100) -> float:
         """The seconds that a run takes when `repeats` of them go back to back, with the arrays on the device."""
@@ -66,6 +68,16 @@ class Context(_native.Context):
         """For a run on the CPU to write a result into. A subclass may want its results left where they lie."""
         return self._recycler.empty(index, shape, DTYPE_OF_TYPE[element]) if type(self) is Context else None
 
+    def _spare_memory(self, index: int) -> tuple[int, int]:
+        """An address and a size at which a run on the CPU may make a result, if it is about as large as the last."""
+        self._lent.pop(index, None)
+        size = self._last_sizes.get(index, 0)
+        if size < FEWEST_BYTES or type(self) is not Context:
+            return 0, 0
+        spare = self._recycler.empty(index, (size + size // 16,), np.dtype(np.uint8))
+        self._lent[index] = spare.ctypes.data, spare
+        return self._lent[index][0], len(spare)
+
     def _collect(self, index: int, sequence: bool, given: Any, on_device: bool, stream: int) -> Any:
         length = self._output_length(index)
         if length < 0:
@@ -77,7 +89,12 @@ class Context(_native.Context):
 
     def _to_host(self, index: int, item: int) -> np.ndarray[Any, Any]:
         result = Pointer(*self._describe_output(index, item))
-        array = self._recycler.empty(index, tuple(result.shape), DTYPE_OF_TYPE[result.type])
+        shape, dtype = tuple(result.shape), DTYPE_OF_TYPE[result.type]
+        size = self._last_sizes[index] = math.prod(shape) * dtype.itemsize
+        address, spare = self._lent.get(index, (0, None))
+        if spare is not None and address == result.address and 2 * size > len(spare):
+            return np.ndarray(shape, dtype, spare)
+        array = self._recycler.empty(index, shape, dtype)
         self._read_output(index, item, array)
         return array
 

@@ -29,6 +29,8 @@ typedef struct input_binding {
 typedef struct output_binding {
   bool is_set;
   bound_tensor tensor;
+  storage lent;  // by stoker_context_lend_output
+  bool may_use_lent;
   cell result;    // of the last run
   placed landed;  // where that is, if it is a tensor
   int64_t predicted[MAX_RANK];

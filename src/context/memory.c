@@ -35,6 +35,20 @@ stoker_error *stoker_context_set_workspace(stoker_context *context, void *memory
   RETURN_CAUGHT_ALONE(context, set_workspace(context->queue, memory, size));
 }
 
+static void lend_output(stoker_context *context, const char *name, void *memory, size_t size) {
+  output_binding *output = &context->outputs[find_output(context->engine, name)];
+  if ((uintptr_t)memory % 256)
+    fail(STOKER_INVALID_ARGUMENT, "Align it to 256 bytes.", "the memory lent for the output '%s' is not aligned", name);
+  forget_results(context);
+  output->lent.data = memory, output->lent.capacity = size, output->may_use_lent = memory;
+}
+
+stoker_error *stoker_context_lend_output(stoker_context *context, const char *name, void *memory, size_t size) {
+  REQUIRE_ARGUMENT(context);
+  REQUIRE_ARGUMENT(name);
+  RETURN_CAUGHT_ALONE(context, lend_output(context, name, memory, size));
+}
+
 stoker_error *stoker_context_set_allocator(stoker_context *context, const stoker_allocator *allocator) {
   REQUIRE_ARGUMENT(context);
   RETURN_CAUGHT_ALONE(context, context->queue->allocator = read_allocator(allocator));

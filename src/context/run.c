@@ -250,6 +250,9 @@ static void preset_outputs(stoker_context *context, lane *chosen) {
   EACH (result, results) presets[result.buffer->id] = overlays[result.buffer->id] = NULL;
   for (int i = 0; i < results.count; i++) {
     output_binding *output = &context->outputs[i];
+    if (output->may_use_lent && !output->is_set && !presets[results.items[i].buffer->id])
+      presets[results.items[i].buffer->id] = &output->lent;
+    output->may_use_lent = false;
     if (!output->is_set) continue;
     require_data(&output->tensor.place, "output", context->engine->signature.outputs.items[i].name);
     const int overlaps = count_overlapping_inputs(context, &output->tensor.place);
@@ -280,9 +283,10 @@ static void make_own(stoker_context *context, lane *chosen, const cell *tensor, 
   copy_into_cell(context, chosen, &from, copy);
 }
 
-// Whether a result can go straight from where it lies to its own output, since no other's delivery lands on it.
+// Whether a result is where it belongs, or can go straight there since no other's delivery lands on it.
 static bool can_deliver_directly(const stoker_context *context, const output_binding *output) {
-  if (!output->is_set || output->result.storage == &output->tensor.storage) return output->is_set;
+  if (!output->is_set) return output->result.storage == &output->lent;
+  if (output->result.storage == &output->tensor.storage) return true;
   for (int i = 0; i < context->engine->signature.outputs.count; i++)
     if (context->outputs[i].is_set && overlap(&context->outputs[i].tensor.place, &output->landed)) return false;
   return true;

@@ -72,10 +72,11 @@ static void propose_general(const site *site, kernel_list *proposals) {
       [OP_ATTENTION] = {ROUTINE_ATTENTION, "blocked attention"},
       [OP_SOFTMAX] = {ROUTINE_NORMALISE, "softmax"},
       [OP_NORM] = {ROUTINE_NORMALISE, "norm"},
+      [OP_RECURRENT] = {ROUTINE_RECURRENT, "recurrent"},
       [OP_FFT] = {ROUTINE_FFT, "fft"},
       [OP_ROI_POOL] = {ROUTINE_ROI_POOL, "roi pool"},
       [OP_SCATTER] = {ROUTINE_SCATTER, "scatter"},
-      [OP_SORT] = {ROUTINE_SORT, "heap sort"},
+      [OP_SORT] = {ROUTINE_SORT, "sort"},
       [OP_NMS] = {ROUTINE_NMS, "nms"},
   };
   const op skeleton = site_stage(site)->op;
@@ -151,14 +152,15 @@ void cpu_propose(const site *site, kernel_list *proposals) {
 typedef struct usage {
   plan *plan;
   kernel *user;
-  const stage *packed;     // whose operands, but for the first, the kernel therefore does not read
+  const stage *packed;     // whose weights the kernel therefore does not read
   const buffer *unstored;  // between two of its stages
 } usage;
 
 static void use_view(const view *used, bool written, void *context) {
   const usage *usage = context;
   (void)written;
-  for (int i = 1; usage->packed && i < usage->packed->operands.count; i++)
+  const int end = !usage->packed ? 0 : usage->packed->op == OP_RECURRENT ? 2 : usage->packed->operands.count;
+  for (int i = 1; i < end; i++)
     if (used == plain_load(&usage->packed->operands.items[i])) return;
   if (used->buffer && used->buffer != usage->unstored) kernel_use(usage->plan, usage->user, used->buffer);
 }
@@ -169,6 +171,7 @@ static void realise_kernel(plan *plan, kernel *chosen, stage *const *stages) {
   if (chosen->routine == ROUTINE_MATMUL) pack_matmul(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_CONV || expands) pack_conv(plan, chosen, stages[0]);
   if (expands) chosen->settings[SETTING_EARLIER_WEIGHTS] = chosen->settings[SETTING_WEIGHTS];
+  if (chosen->routine == ROUTINE_RECURRENT) pack_recurrent(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_BYTES) pack_bytes(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_BRGEMM) pack_brgemm(plan, chosen, stages[0]);
   if (chosen->routine == ROUTINE_PACKED_MATMUL) pack_packed_matmul(plan, chosen, stages[0]);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { ITEM_BYTES = 256 << 10, SHORT_STEP = 4, LINE_BYTES = 64 };
+enum { ITEM_BYTES = 256 << 10, SHORT_STEP = 4, LINE_BYTES = 64, LONG_ROW_BYTES = 512 };
 
 typedef struct axis {
   int64_t size, to, from;  // the last two are steps
@@ -84,13 +84,18 @@ static axis take_axis(copying *work, int index) {
   return taken;
 }
 
+// Such rows are written in the order in which they lie, which memory is fastest at.
+static bool has_long_rows(const copying *work) {
+  return llabs(work->across.from) <= 1 && work->across.size * work->size >= LONG_ROW_BYTES;
+}
+
 // Where the loads run across the rows, that is the axis along which they are adjacent. Otherwise it is the next one
 // that is not short.
 static int best_down(const copying *work) {
   const int64_t step = llabs(work->across.from);
   for (int i = 0; i < work->rank && step > 1; i++)
     if (work->outer[i].from == 1 && (step > SHORT_STEP || work->outer[i].size * work->size >= 16)) return i;
-  for (int i = work->rank - 1; i >= 0; i--)
+  for (int i = work->rank - 1; i >= 0 && !has_long_rows(work); i--)
     if (work->outer[i].size > SHORT_STEP) return i;
   return work->rank - 1;
 }
@@ -136,7 +141,7 @@ bool record_copy(recorder *in, const expression *map) {
   enlarge_elements(work);
   work->across = take_axis(work, work->rank - 1);
   work->down = take_axis(work, best_down(work));
-  order_planes(work);
+  if (!has_long_rows(work)) order_planes(work);
   cut_into_items(in, work);
   add_job(in, run_copy, work, work->planes.parts * work->rows.parts * work->columns.parts,
           0.1 * (double)size * (double)count_along(in, &map->space, ~0u));

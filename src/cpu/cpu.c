@@ -170,6 +170,7 @@ const backend cpu_backend = {
     .wish = cpu_wish,
     .skipped_passes = "upsampling, permutations, shortcuts",
     .has_byte_product = cpu_has_byte_product,
+    .widest_recurrence = cpu_widest_recurrence,
     .propose = cpu_propose,
     .realise = cpu_realise,
     .open = open_device,

@@ -15,7 +15,8 @@ static inline formula *formula_compile(recorder *in, const expression *expressio
 }
 
 // For an operand that is to be combined with the caller's data, a row after another, when that is run with no pitch.
-formula *formula_compile_accumulation(recorder *in, const expression *operand, function fn, axis_list rows, axis_list columns, stoker_type data);
+formula *formula_compile_accumulation(recorder *in, const expression *operand, function fn, axis_list rows,
+                                      axis_list columns, stoker_type data);
 // Roughly, for one element.
 double formula_cycles(const formula *formula);
 // Whether it goes down the columns of some memory, and so needs regions of many rows.

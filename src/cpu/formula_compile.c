@@ -339,7 +339,11 @@ static void size_blocks(formula *formula) {
     gathers |= step.opcode == DO_GATHER;
   }
   const bool one_pass = formula_is_one_pass(formula);
-  formula->largest = one_pass ? INT32_MAX : gathers ? BLOCK_ELEMENTS : BLOCK_ELEMENTS * 4 / widest_element;
+  // Short runs of one row share cache lines, so they should follow one another closely.
+  const bool interleaved = formula->rank > formula->row_rank + 1 && formula->sizes[formula->rank - 1] < LONG_ROW;
+  formula->largest = one_pass  ? (interleaved ? BLOCK_ELEMENTS : INT32_MAX)
+                     : gathers ? BLOCK_ELEMENTS
+                               : BLOCK_ELEMENTS * 4 / widest_element;
   formula->widest = MIN(one_pass ? formula->largest : formula->widest, formula->largest);
   for (int i = 0; one_pass && i < formula->code.count; i++) formula->code.items[i].in_place = true;
 }
@@ -361,17 +365,23 @@ formula *formula_compile_as(recorder *in, const expression *expression, axis_lis
   return result;
 }
 
-formula *formula_compile_accumulation(recorder *in, const expression *operand, function fn, axis_list rows, axis_list columns, stoker_type data) {
+formula *formula_compile_accumulation(recorder *in, const expression *operand, function fn, axis_list rows,
+                                      axis_list columns, stoker_type data) {
   expression total = {.space = operand->space};
   EACH (next, operand->terms) PUSH(in->arena, total.terms, next);
   const int count = total.terms.count;
-  const stoker_type type = LAST(total.terms).type;
-  PUSH(in->arena, total.terms, (term){.kind = TERM_RESULT, .type = held_as(type)});
-  PUSH(in->arena, total.terms, (term){TERM_CALL, held_as(type), fn, 2, .operands = {count - 1, count}});
+  int last = count - 1;
+  PUSH(in->arena, total.terms, (term){.kind = TERM_RESULT, .type = data});
+  if (held_as(total.terms.items[last].type) != data) {
+    PUSH(in->arena, total.terms, (term){TERM_CALL, data, FN_CAST, 1, .operands = {last}});
+    last = count + 1;
+  }
+  PUSH(in->arena, total.terms, (term){TERM_CALL, data, fn, 2, .operands = {last, count}});
   formula *result = formula_compile_as(in, &total, rows, columns, data);
   // Each row must see what the one before has stored.
   for (instruction *step = result->code.items; step < result->code.items + result->code.count; step++)
-    step->in_place |= (step->opcode == DO_LOAD && step->from->kind == ACCESS_DATA) || (step->to && step->to->kind == ACCESS_DATA);
+    step->in_place |=
+        (step->opcode == DO_LOAD && step->from->kind == ACCESS_DATA) || (step->to && step->to->kind == ACCESS_DATA);
   return result;
 }
 

@@ -87,19 +87,17 @@ static const uint64_t top_bit = (uint64_t)1 << 63;
 // Adding zero turns -0 into +0.
 static uint64_t float_key(double x, uint64_t key_of_nan) {
   const scalar bits = {.f = x + 0.0};
-  return isnan(x) ? key_of_nan : bits.u & top_bit ? ~bits.u : bits.u | top_bit;
+  return isnan(x) ? key_of_nan : bits.u ^ ((0 - (bits.u >> 63)) | top_bit);
 }
 
 void lane_keys(lane lane, uint64_t *keys, const void *elements, int64_t count, bool descending, bool nan_wins) {
   const uint64_t flip = descending ? UINT64_MAX : 0, key_of_nan = nan_wins ? flip : UINT64_MAX;
-  if (lane == LANE_F32) {
-    for (int64_t i = 0; i < count; i++)
-      keys[i] = (uint32_t)flip ^ key_of_float(((const float *)elements)[i], (uint32_t)key_of_nan);
-    return;
-  }
-  for (int64_t i = 0; i < count; i++) switch (lane) {
-      case LANE_F64: keys[i] = flip ^ float_key(((const double *)elements)[i], key_of_nan); break;
-      case LANE_I32: keys[i] = flip ^ top_bit ^ (uint64_t)(int64_t)((const int32_t *)elements)[i]; break;
-      default: keys[i] = flip ^ (lane == LANE_I64 ? top_bit : 0) ^ ((const uint64_t *)elements)[i];
-    }
+  for (int64_t i = 0; lane == LANE_F32 && i < count; i++)
+    keys[i] = (uint32_t)flip ^ key_of_float(((const float *)elements)[i], (uint32_t)key_of_nan);
+  for (int64_t i = 0; lane == LANE_F64 && i < count; i++)
+    keys[i] = flip ^ float_key(((const double *)elements)[i], key_of_nan);
+  for (int64_t i = 0; lane == LANE_I32 && i < count; i++)
+    keys[i] = (uint32_t)flip ^ 0x80000000 ^ ((const uint32_t *)elements)[i];
+  for (int64_t i = 0; lane >= LANE_I64 && i < count; i++)
+    keys[i] = flip ^ (lane == LANE_I64 ? top_bit : 0) ^ ((const uint64_t *)elements)[i];
 }

@@ -5,7 +5,7 @@
 #include "cpu/routine.h"
 
 // Fibres that lie across memory are taken a cache line's worth at a time.
-enum { ITEM_ELEMENTS = 4096, FIBRES_IN_A_LINE = 16, SHORT_FIBRE = 32 };
+enum { ITEM_ELEMENTS = 4096, FIBRES_IN_A_LINE = 16, SHORT_FIBRE = 64 };
 
 typedef struct normalisation {
   const instruction_set *isa;
@@ -17,11 +17,27 @@ typedef struct normalisation {
   int64_t length, pitch, block_at;
 } normalisation;
 
-static void softmax_doubles(double *x, int64_t count, bool logarithm) {
-  double peak = -INFINITY, sum = 0;
-  for (int64_t i = 0; i < count; i++) peak = fmax(peak, x[i]);
-  for (int64_t i = 0; i < count; i++) sum += exp(x[i] - peak);
-  for (int64_t i = 0; i < count; i++) x[i] = logarithm ? x[i] - peak - log(sum) : exp(x[i] - peak) / sum;
+static void call_in_place(const instruction_set *isa, function fn, double *x, int64_t count, double scalar) {
+  find_call(isa, STOKER_FLOAT64,
+            fn)(&(operation){{(char *)x, 0}, {{(char *)x, 0}, {(char *)&scalar, 0}}, 1, count, 1 << 1});
+}
+
+static double fold_doubles(const instruction_set *isa, function fn, double *x, int64_t count) {
+  double result;
+  isa->fibres->fold[STOKER_FLOAT64][fn - FN_ADD](&(operation){{(char *)&result, 0}, {{(char *)x, 0}}, 1, count, 0});
+  return result;
+}
+
+static void softmax_doubles(const instruction_set *isa, double *x, int64_t count, bool logarithm) {
+  double powers[256], sum = 0;
+  call_in_place(isa, FN_SUB, x, count, fold_doubles(isa, FN_MAX, x, count));
+  for (int64_t first = 0; first < count; first += COUNT_OF(powers)) {
+    const int64_t some = MIN(count - first, COUNT_OF(powers));
+    double *to = logarithm ? powers : x + first;
+    call_binary(find_call(isa, STOKER_FLOAT64, FN_EXP), to, x + first, NULL, some);
+    sum += fold_doubles(isa, FN_ADD, to, some);
+  }
+  call_in_place(isa, logarithm ? FN_SUB : FN_DIV, x, count, logarithm ? log(sum) : sum);
 }
 
 static void norm_doubles(double *x, int64_t count, bool centred, double epsilon) {
@@ -37,7 +53,7 @@ static void normalise_row(const normalisation *normalisation, void *to, const vo
   const int64_t length = normalisation->length;
   const bool softmax = normalisation->stage->op == OP_SOFTMAX;
   if (normalisation->lane != LANE_F32)
-    softmax ? softmax_doubles(to, length, as->softmax.logarithm)
+    softmax ? softmax_doubles(normalisation->isa, to, length, as->softmax.logarithm)
             : norm_doubles(to, length, as->norm.centred, as->norm.epsilon);
   else if (softmax)
     normalisation->isa->row->softmax(to, x, length, as->softmax.logarithm);

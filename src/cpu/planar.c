@@ -8,7 +8,7 @@
 #include "cpu/routine.h"
 #include "cpu/sliding.h"
 
-enum { TILE_PIXELS = 4096, PLANES_IN_A_LINE = 16, LONGEST_STRIDE = 4, SHORTEST_LINE = 7, VECTOR_SLACK = 16 };
+enum { TILE_PIXELS = 4096, PLANES_IN_A_LINE = 16, LONGEST_STRIDE = 4, LONG_LINE = 14, VECTOR_SLACK = 16 };
 
 typedef struct planar {
   const instruction_set *isa;
@@ -26,7 +26,7 @@ typedef struct planar {
 } planar;
 
 bool planar_suits(op op, const attributes *as, const shape *input, const shape *result) {
-  if (input->rank != 4 || result->dims[3]->high < SHORTEST_LINE) return false;
+  if (input->rank != 4 || result->dims[3]->high < MIN(LONG_LINE, input->dims[1]->low)) return false;
   const window *window = op == OP_CONV ? &as->conv.window : &as->pool.window;
   const double area =
       (double)window->size[0] * (double)window->dilation[0] * (double)window->size[1] * (double)window->dilation[1];

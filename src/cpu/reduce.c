@@ -17,7 +17,7 @@ typedef struct reduction {
   folder *fold;                // if the operands have a row for each fibre, rather than a column
   const formula *operands[2];  // there is a second if `fold` also does the last steps of the expression
   const formula *epilogue;     // which has a column for each fibre
-  bool accumulates;  // the operand itself combines its rows with the totals
+  int64_t run;                 // if not 0, it combines halves, of that many fibres at a time
   partition fibres;
   char *partials;         // if threads share each fibre: what each of its pieces gives
   int64_t length, piece;  // of a fibre, and of what is combined apart before it joins the total
@@ -30,7 +30,8 @@ static range piece_from(const reduction *work, int64_t first) {
 
 // The fibres from `first` on that are taken together.
 static range next_fibres(const reduction *work, range all, int64_t first) {
-  const int64_t most = work->fold ? BLOCK_BYTES / work->size / MIN(work->piece, MAX(work->length, 1)) : all.count;
+  const int64_t in_a_block = BLOCK_BYTES / work->size / MIN(work->piece, MAX(work->length, 1));
+  const int64_t most = work->fold ? in_a_block : work->run ? in_a_block / work->run * work->run : all.count;
   return (range){first, MIN(most, all.first + all.count - first)};
 }
 
@@ -50,14 +51,22 @@ static void combine_rows(const reduction *work, const worker *self, range fibres
   formula_run(work->operands[0], self, region_of(piece, fibres), results, 0);
 }
 
-// Rows too short for that are combined in pairs, half of the block with the other half.
+// Rows too short for that are combined in pairs, half of a piece with the other half. The operand has a row for each
+// run of fibres, in which their elements alternate.
 static void combine_halves(const reduction *work, const worker *self, range fibres, range piece, char *results) {
-  char *block = self->memory + work->blocks_at[0];
-  const int64_t row_bytes = fibres.count * work->size;
-  formula_run(work->operands[0], self, region_of(piece, fibres), block, fibres.count);
-  for (int64_t rows = piece.count; rows > 1; rows -= rows / 2)
-    call_binary(work->combine, block, block, block + (rows - rows / 2) * row_bytes, rows / 2 * fibres.count);
-  memcpy(results, block, (size_t)row_bytes);
+  const int64_t run = work->run, runs = fibres.count / run, bytes = run * work->size;
+  const region where = region_of((range){fibres.first / run, runs}, (range){piece.first * run, piece.count * run});
+  const row_set block = {self->memory + work->blocks_at[0], piece.count * bytes};
+  row_set from = formula_read(work->operands[0], self, where, block.data);
+  for (int64_t count = piece.count; count > 1; count -= count / 2, from = block) {
+    const int64_t half = count / 2;
+    if (count % 2 && from.data != block.data)
+      copy_grid(work->isa, 1, (grid){block.data + half * bytes, block.row_bytes, 1},
+                (grid){from.data + half * bytes, from.row_bytes, 1}, runs, bytes);
+    work->combine(
+        &(operation){block, {from, {from.data + (count - half) * bytes, from.row_bytes}}, runs, half * run, 0});
+  }
+  copy_grid(work->isa, 1, (grid){results, bytes, 1}, (grid){from.data, from.row_bytes, 1}, runs, bytes);
 }
 
 static char *shared_partial(const reduction *work, int64_t fibre, int64_t position) {
@@ -70,7 +79,7 @@ static void combine_piece(const reduction *work, const worker *self, range fibre
   else if (work->fold)
     fold_piece(work, self, fibres, piece, results);
   else
-    (work->accumulates ? combine_rows : combine_halves)(work, self, fibres, piece, results);
+    (work->run ? combine_halves : combine_rows)(work, self, fibres, piece, results);
 }
 
 static void run_piece(const void *state, worker *self, int64_t item) {
@@ -185,6 +194,29 @@ static folder *choose_fold(const reduction *work, const expression *x, const ter
   return kernels->sum_of_products;
 }
 
+// Moves the kept axes that lie inside all the reduced ones to `inner`, if they hold a few fibres; or else all of them,
+// if there are few in all. Returns how many fibres that is, or 0.
+static int64_t split_off_run(const recorder *in, const expression *x, axis_set reduced, axis_list *outer,
+                             axis_list *inner) {
+  const axis_list order = axes_by_stride(in, x, axes_between(0, x->space.rank));
+  axis_set inside = 0;
+  for (int i = order.count - 1; i >= 0 && !HAS_AXIS(reduced, order.axes[i]); i--) inside |= AXIS(order.axes[i]);
+  int64_t run = count_along(in, &x->space, inside);
+  if (run == 1 || run >= MANY_ABREAST || run * count_along(in, &x->space, reduced) < MANY_ABREAST) {
+    run = count_listed(in, &x->space, outer);
+    if (run >= MANY_ABREAST) return 0;
+    *inner = *outer, outer->count = 0;
+    return run;
+  }
+  const axis_list kept = *outer;
+  outer->count = 0;
+  for (int i = 0; i < kept.count; i++) {
+    axis_list *to = HAS_AXIS(inside, kept.axes[i]) ? inner : outer;
+    to->axes[to->count++] = kept.axes[i];
+  }
+  return run;
+}
+
 void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
   const stage *reduce = stages[0];
@@ -197,26 +229,39 @@ void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   const bool folds = length >= LONG_FIBRE && HAS_AXIS(axes, axes_by_stride(in, x, all).axes[x->space.rank - 1]);
   const term *taken[2] = {&LAST(x->terms)};
   const stoker_type given = taken[0]->type;
-  const stoker_type type = given == STOKER_BOOL || (finds && !folds) ? lane_type(lane_of(given)) : held_as(given);
+  const stoker_type type = finds && !folds        ? lane_type(lane_of(given))
+                           : given == STOKER_BOOL ? STOKER_UINT8
+                                                  : held_as(given);
 
   reduction *work = NEW(in->arena, reduction);
   *work = (reduction){
       in->isa,         type, type_size(type), how, combiner_identity(how, given), find_combiner(in->isa, type, how),
       .length = length};
-  work->accumulates = !folds && !finds && fibres >= MANY_ABREAST && type == held_as(given);
+  axis_list outer = across, inner = {0};
+  if (!folds && !finds) work->run = split_off_run(in, x, axes, &outer, &inner);
+  if (!folds && !finds && !work->run) {
+    work->operands[0] = formula_compile_accumulation(in, x, function_of_combiner(how), along, across, type);
+    taken[0] = NULL;
+  }
   if (folds) work->fold = choose_fold(work, x, taken);
-  if (work->accumulates) work->operands[0] = formula_compile_accumulation(in, x, function_of_combiner(how), along, across, type);
-  for (int k = 0; k < 2 && taken[k] && !work->accumulates; k++) {
+  for (int k = 0; k < 2 && taken[k]; k++) {
     const expression part = expression_up_to(x, taken[k]);
-    work->operands[k] = formula_compile_as(in, &part, folds ? across : along, folds ? along : across, type);
+    work->operands[k] = finds && !folds ? formula_compile_as(in, &part, along, across, type)
+                                        : formula_compile_as(in, &part, outer, axes_joined(along, inner), type);
     work->blocks_at[k] = reserve(in, BLOCK_BYTES, 1);
   }
   work->epilogue = formula_compile_as(in, &reduce->epilogue, along, across, finds ? STOKER_INT64 : type);
 
   // Pieces do not depend on the threads, so neither does the rounding.
-  const int64_t block = BLOCK_BYTES / work->size, widest = folds ? WIDEST : work->accumulates ? block : WIDEST / 4;
-  work->piece = folds ? block : work->accumulates ? MANY_ABREAST : block / MIN(fibres, widest);
-  work->fibres = partition_for_threads(in, partition_by_length(fibres, folds ? 1 : FIBRE_GRAIN, widest), 1, 1);
+  const int64_t block = BLOCK_BYTES / work->size, widest = folds || work->run ? WIDEST : finds ? WIDEST / 4 : block;
+  work->piece = folds ? block : work->run ? block / work->run : finds ? block / MIN(fibres, widest) : MANY_ABREAST;
+  work->fibres = partition_for_threads(in,
+                                       partition_by_length(fibres,
+                                                           folds       ? 1
+                                                           : work->run ? work->run
+                                                                       : FIBRE_GRAIN,
+                                                           widest),
+                                       1, 1);
   work->totals_at = reserve(in, BLOCK_BYTES, 1);
   work->partial_at = reserve(in, BLOCK_BYTES, 1);
   work->keys_at = reserve(in, finds ? block : 0, 8);

@@ -92,12 +92,20 @@ bool record_resample(recorder *in, const sampling *map) {
   const shape *space = &map->rest.space;
   const axis_set down = varying_axes(in, map, LINE_0, LINE_WEIGHTS),
                  across = varying_axes(in, map, PIXEL_0, PIXEL_WEIGHTS);
-  if (map->is_masked || map->has_images || !across || map->steps[PIXEL_0] >= FEW_CHANNELS) return false;
-  const axis_set inner = axes_between(__builtin_ctz(across), space->rank);
+  if (map->is_masked || map->has_images || !across) return false;
+  axis_list rows = axes_by_stride(in, &map->rest, axes_between(0, space->rank)), columns = {0};
+  axis_set inner = 0;
+  while (across & ~inner) {
+    inner |= AXIS(rows.axes[--rows.count]);
+    columns = axes_joined(list_axes(AXIS(rows.axes[rows.count])), columns);
+  }
+  // Pixels that lie far apart are worth it only if their channels fill whole vectors.
+  const int last = columns.axes[columns.count - 1];
+  const bool whole_vectors =
+      step_along(in, &map->parts[START].terms.items->view, last) == 1 && size_of(in, space->dims[last]) % 16 == 0;
   const int64_t width = count_along(in, space, inner);
-  if (down & inner || width < FEW_CHANNELS) return false;
+  if (down & inner || width < FEW_CHANNELS || (map->steps[PIXEL_0] >= FEW_CHANNELS && !whole_vectors)) return false;
 
-  const axis_list rows = list_axes(axes_between(0, space->rank) & ~inner), columns = list_axes(inner);
   resampling *work = NEW(in->arena, resampling);
   *work = (resampling){in->isa, map->table, .epilogue = formula_compile(in, &map->rest, rows, columns, LANE_F32)};
   memcpy(work->steps, map->steps, sizeof work->steps), memcpy(work->limits, map->limits, sizeof work->limits);

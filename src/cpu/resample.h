@@ -32,5 +32,5 @@ typedef struct sampling {
 void find_sample_offsets(const instruction_set *isa, const formula *index, int64_t step, int64_t limit,
                          const worker *self, region where, int64_t *indices, int32_t *offsets);
 
-// False if the samples are on no grid, or have channels enough to fill vectors.
+// False if the samples are on no grid, or the table lies badly for it.
 bool record_resample(recorder *in, const sampling *map);

@@ -24,7 +24,8 @@
   X(NMS, nms)                       \
   X(BRGEMM, brgemm)                 \
   X(PACKED_MATMUL, packed_matmul)   \
-  X(PLANAR, planar)
+  X(PLANAR, planar)                 \
+  X(RECURRENT, recurrent)
 
 typedef enum routine {
 #define X(id, name) ROUTINE_##id,
@@ -60,6 +61,7 @@ void pack_bytes(plan *plan, kernel *user, const stage *product);
 void pack_brgemm(plan *plan, kernel *user, const stage *product);
 void pack_packed_matmul(plan *plan, kernel *user, const stage *product);
 void pack_winograd(plan *plan, kernel *user, const stage *conv);
+void pack_recurrent(plan *plan, kernel *user, const stage *layer);
 void pack_depthwise(plan *plan, kernel *user, const stage *conv);
 
 // Whether a conv or a matmul multiplies 8-bit integers in memory by constant ones.
@@ -80,6 +82,8 @@ bool winograd_fits(const attributes *as);
 bool winograd_applies(const stage *conv);
 // In multiplications, or their worth. With a tile of 1, that of the direct way.
 double winograd_cost(const site *site, int tile);
+
+int64_t cpu_widest_recurrence(const target *on, stoker_precision precision);
 
 // Whether a convolution has so few channels that it copies its input, from any layout, as it goes.
 bool conv_is_narrow(const attributes *as, dim channels);

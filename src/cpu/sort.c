@@ -42,7 +42,11 @@ static inline void offer(entry *heap, int64_t capacity, uint64_t key, int64_t po
 static void offer_by_keys(const sorting *work, const worker *self, entry *heap, const void *x, range piece) {
   uint64_t *keys = (uint64_t *)(self->memory + work->keys_at);
   lane_keys(work->lane, keys, x, piece.count, work->descending, false);
-  for (int64_t i = 0; i < piece.count; i++) offer(heap, work->kept, keys[i], piece.first + i);
+  for (int64_t i = 0; i < piece.count; i++) {
+    const uint64_t worst = piece.first + i < work->kept ? UINT64_MAX : (uint64_t)(*heap >> 64);
+    while (i + 1 < piece.count && keys[i] > worst) i++;
+    offer(heap, work->kept, keys[i], piece.first + i);
+  }
 }
 
 // Once the heap is full, vectors pass over the elements that cannot beat its worst.

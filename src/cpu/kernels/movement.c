@@ -3,7 +3,7 @@
 #include "cpu/kernels/vector_bytes.h"
 
 // From this many bytes on, the C library's routines are faster: they can write a cache line without fetching it.
-enum { LONG_RUN = 8192 };
+enum { LONG_RUN = 2048 };
 
 INLINE char *element(int64_t size, grid of, int64_t row, int64_t column) {
   return (char *)of.data + (row * of.row_step + column * of.column_step) * size;
@@ -136,9 +136,13 @@ INLINE void transpose_by(int64_t size, int squares, const copy_work work) {
     for (int64_t left = 0; left < columns; left += tile) {
       if (across >= FAR_APART) prefetch_lines(from + top * size + left * across, across, MIN(tile, columns - left));
       if (down >= FAR_APART) prefetch_lines(to + top * down + left * size, down, MIN(tile, rows - top));
-      for (int64_t r = top; r < MIN(top + tile, rows); r += height)
-        for (int64_t c = left; c < MIN(left + tile, columns); c += width) {
-          const int64_t row = MIN(r, rows - height), column = MIN(c, columns - width);
+      // Lines that lie a multiple of 1 KiB apart push one another out of the cache, so each is finished at once.
+      const int64_t high = ceil_div(MIN(tile, rows - top), height), wide = ceil_div(MIN(tile, columns - left), width);
+      const bool by_source = across % 1024 == 0 && down % 1024;
+      for (int64_t outer = 0; outer < (by_source ? wide : high); outer++)
+        for (int64_t inner = 0; inner < (by_source ? high : wide); inner++) {
+          const int64_t row = MIN(top + (by_source ? inner : outer) * height, rows - height);
+          const int64_t column = MIN(left + (by_source ? outer : inner) * width, columns - width);
           transpose_squares(size, squares, to + row * down + column * size, down, from + row * size + column * across,
                             across);
         }

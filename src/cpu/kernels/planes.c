@@ -47,7 +47,11 @@ static void resample_line(const bilinear_grid *given, const float *line, float *
   for (int64_t c = 0; c < work.columns; c += LANES) {
     const int32_t *left = work.pixels[0] + c, *right = work.pixels[1] + c;
     vec both[2];
-    gather_both(line, left, right, !lanes_set(load_offsets(right) != load_offsets(left) + 1), both);
+    const ivec lefts = load_offsets(left), rights = load_offsets(right);
+    if (!lanes_set((lefts != *left + lane_indices()) | (rights != *right + lane_indices())))  // channels of one pixel
+      both[0] = load(line + *left), both[1] = load(line + *right);
+    else
+      gather_both(line, left, right, !lanes_set(rights != lefts + 1), both);
     store(to + c, both[0] * load(work.pixel_weights[0] + c) + both[1] * load(work.pixel_weights[1] + c));
   }
 }

@@ -139,7 +139,10 @@ static void sum_codes(const pack_job *job, int64_t part, arena *scratch) {
   do {
     int32_t *sums = job->to;
     for (int axis = 0; axis < outer; axis++) sums += position[axis] * strides[axis];
-    for (int64_t i = 0; i < length; i++) sums[i * strides[last]] += (int32_t)how->factor * *next++;
+    int32_t total = 0;
+    for (int64_t i = 0; !strides[last] && i < length; i++) total += next[i];
+    for (int64_t i = 0; strides[last] && i < length; i++) sums[i] += (int32_t)how->factor * next[i];
+    *sums += (int32_t)how->factor * total, next += length;
   } while (next_position(position, job->from.sizes, outer));
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import THREADS, assert_close, build, check, check_node, constant, make_model, node, parse, random
+from support import THREADS, assert_close, build, check, check_node, constant, kernel_names, make_model, node, parse, random
 
 pytestmark = [
     pytest.mark.usefixtures("isa"),
@@ -12,6 +12,7 @@ pytestmark = [
 
 TYPES = [np.float32, np.float64, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64]
 LAYOUTS = [((5, 49), 1), ((2, 17001), 1), ((700, 5), 1), ((300, 7), 0), ((130, 1100), 0), ((3, 70, 90), 1)]
+LAYOUTS += [((300, 51, 4), 1), ((3, 333, 21), 1)]
 
 
 def run(nodes, x, **numbers):
@@ -58,10 +59,48 @@ def test_a_matrix_times_one_column(left, right):
     check_node("MatMul", "cpu", random(*left), constant(random(*right)))
 
 
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("depth, outputs", [(33, 2500), (5000, 21), (40, 3)])
+def test_a_vector_times_a_matrix_that_is_an_input(depth, outputs, transposed):
+    matrix = random(outputs, depth) if transposed else random(depth, outputs)
+    check_node("Gemm", "cpu", random(1, depth), matrix, random(outputs), transB=transposed, options=THREADS)
+    check_node("Gemm", "cpu", matrix, random(depth, 1), transA=1 - transposed, options=THREADS)
+    check_node("MatMul", "cpu", random(3, 1, depth), random(3, depth, outputs), options=THREADS)
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, np.float16])
+@pytest.mark.parametrize("reduction, combine", [("add", np.add), ("mul", np.multiply), ("min", np.minimum), ("max", np.maximum)])
+def test_scatters_of_every_type(dtype, reduction, combine):
+    x, updates = (random(rows, 37, dtype=np.int8, low=1, high=3).astype(dtype) for rows in (40, 30))
+    mixed = random(30, 37, dtype=np.int64, low=-37, high=37)
+    mixed[::2] = mixed[::2, :1]
+    for axis, places in [(0, mixed), (1, mixed[::-1] // 2 + np.arange(37) % 19)]:
+        inputs, expected = {"x": x, "i": places, "u": updates}, x.copy()
+        position = list(np.indices(places.shape))
+        position[axis] = places
+        combine.at(expected, tuple(position), updates)
+        model = make_model([node("ScatterElements", "x i u", "y", axis=axis, reduction=reduction)], inputs, "y")
+        np.testing.assert_array_equal(build(model, "cpu").run(inputs)["y"], expected)
+
+
+@pytest.mark.parametrize(
+    "op, gates, attributes", [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})]
+)
+@pytest.mark.parametrize("batch, size", [(1, 5), (31, 70)])
+def test_recurrent_layers_run_as_one_kernel(op, gates, attributes, batch, size):
+    weights = [random(2, gates * size, 9), random(2, gates * size, size) / size, random(2, 2 * gates * size)]
+    lengths, first = random(batch, dtype=np.int32, low=1, high=7), random(2, batch, size)
+    arguments = [random(6, batch, 9), *map(constant, weights), lengths, first]
+    attributes = {"hidden_size": size, "direction": "bidirectional", **attributes}
+    engine = check_node(op, "cpu", *arguments, outputs=2 + (op == "LSTM"), options=THREADS, **attributes)
+    assert "recurrent" in kernel_names(engine)
+
+
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
 @pytest.mark.parametrize("shape, axis", [((533, 10), 1), ((2, 21, 9, 31), 1), ((300, 17), 0)])
 def test_softmax_of_many_fibres_abreast(op, shape, axis):
     check_node(op, "cpu", random(*shape) * 30, axis=axis)
+    check_node(op, "cpu", random(*shape, dtype=np.float64) * 30, axis=axis, tolerance=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])

@@ -203,3 +203,14 @@ def test_a_quantized_activation_is_looked_up(dtype):
     inputs = {"x": np.arange(40_000).astype(dtype)}
     model = make_model(nodes, inputs, "y", {"s": np.float32(0.03), "t": np.float32(0.01), "z": dtype(100)})
     check(model, "cpu", inputs, tolerance=0)
+
+
+def test_results_whose_size_depends_on_data_stay_apart_in_lent_memory():
+    model = parse("(float[n] x, bool[n] kept) => (float[k] y, float[k] z) { y = Compress(x, kept)  z = Identity(y) }")
+    context, x = build(model, "cpu").context(), random(100_000)
+    masks = [np.arange(len(x)) < count for count in (60_000, 60_000, 61_000, 99_000, 98_000, 40_000, 9)]
+    results = [context.run({"x": x + i, "kept": kept}) for i, kept in enumerate(masks)]
+    for i, (kept, found) in enumerate(zip(masks, results, strict=True)):
+        assert not np.shares_memory(found["y"], found["z"])
+        for each in found.values():
+            np.testing.assert_array_equal(each, (x + i)[kept])
