@@ -113,6 +113,14 @@ static compound match_two_products(const matcher *state, const term *last) {
   return found;
 }
 
+static compound match_over_magnitude(const matcher *state, const term *last) {
+  const term *sum = is_arithmetic(last) && last->fn == FN_DIV ? operand(state, last, 1) : NULL;
+  if (!is_part(state, sum, FN_ADD) || !is_part(state, operand(state, sum, 0), FN_ABS)) return (compound){0};
+  return (compound){
+      state->kernels->over_magnitude, 3,
+      .operands = {operand(state, last, 0), operand(state, operand(state, sum, 0), 0), operand(state, sum, 1)}};
+}
+
 // A square or a cube.
 static compound match_power(const matcher *state, const term *last) {
   if (!is_arithmetic(last) || last->fn != FN_POW || operand(state, last, 1)->kind != TERM_LITERAL) return (compound){0};
@@ -128,9 +136,6 @@ static compound match_pair(const matcher *state, const term *last) {
   const bool commutes = last->fn != FN_SUB && last->fn != FN_DIV;
   for (int side = 0; side <= commutes; side++) {
     const term *inner = operand(state, last, side);
-    if (last->fn == FN_ADD && is_part(state, inner, FN_ABS))
-      return (compound){state->kernels->magnitude_plus, 2,
-                        .operands = {operand(state, inner, 0), operand(state, last, !side)}};
     if (!is_arithmetic(inner) || !is_part(state, inner, inner->fn) || match_dequantize(state, inner).primitive)
       continue;
     primitive *both = state->kernels->pairs[inner->fn - FN_ADD][last->fn - FN_ADD];
@@ -143,7 +148,8 @@ static compound match_pair(const matcher *state, const term *last) {
 
 compound match_compound(const instruction_set *isa, const term *terms, const bool *absorbable, const term *last) {
   static compound (*const matchers[])(const matcher *, const term *) = {
-      match_dequantize, match_quantize, match_select, match_ramp, match_two_products, match_power, match_pair};
+      match_dequantize,   match_quantize,       match_select, match_ramp,
+      match_two_products, match_over_magnitude, match_power,  match_pair};
   compound found = {0};
   for (int i = 0; i < COUNT_OF(matchers) && !found.primitive; i++)
     found = matchers[i](&(matcher){isa->elementwise, terms, absorbable}, last);

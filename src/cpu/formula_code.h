@@ -20,6 +20,7 @@ typedef struct access {
 typedef enum opcode {
   DO_LOAD,    // `from`
   DO_GATHER,  // `from`, moved by operands of INT64
+  DO_COUNT,   // the position `from` times one operand, plus another; both are uniform INT64
   DO_SPREAD,  // repeats a value that has one element for each row
   DO_CALL,    // `primitive`
   DO_APPLY,   // function_apply on each element, between operands stored as `types` and a result stored as `result`

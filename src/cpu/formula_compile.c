@@ -3,6 +3,7 @@
 #include "cpu/byte_table.h"
 #include "cpu/compound.h"
 #include "cpu/formula_code.h"
+#include "cpu/terms.h"
 
 // Where an access runs down the columns, blocks are kept narrow so that they use whole cache lines of it.
 enum { TRANSPOSING_WIDTH = 32, SAMPLING_WIDTH = 64 };
@@ -170,6 +171,21 @@ static int compile_compound(compiler *state, const compound *found, stoker_type 
   return emit_operation(state, fresh);
 }
 
+// position * step + start, as in a Range, or -1.
+static int compile_count(compiler *state, const term *sum) {
+  const term *terms = state->source->terms.items;
+  if (sum->type != STOKER_INT64 || sum->fn != FN_ADD || !is_call(operand_of(terms, sum, 0), FN_MUL)) return -1;
+  const term *product = operand_of(terms, sum, 0), *place = operand_of(terms, product, 0);
+  if (place->kind != TERM_LOAD || place->view.buffer || !state->absorbable[sum->operands[0]]) return -1;
+  const int step = compile_term(state, product->operands[1]), start = compile_term(state, sum->operands[1]);
+  if (!position(state, step)->uniform || !position(state, start)->uniform) return -1;
+  return emit(state, (instruction){.opcode = DO_COUNT,
+                                   .operand_count = 2,
+                                   .operands = {step, start},
+                                   .size = 8,
+                                   .from = access_view(state, &place->view)});
+}
+
 static int compile_call(compiler *state, const term *call) {
   const term *terms = state->source->terms.items;
   const bool is_large = count_along(state->in, &state->source->space, ~0u) >= WORTH_A_TABLE;
@@ -180,6 +196,8 @@ static int compile_call(compiler *state, const term *call) {
                                                .operands = {compile_term(state, (int)(byte - terms))},
                                                .size = 1,
                                                .decoded = tabulate(state->in->arena, terms, call, byte)});
+  const int counted = compile_count(state, call);
+  if (counted >= 0) return counted;
   const compound several = match_compound(state->in->isa, terms, state->absorbable, call);
   if (several.primitive) return compile_compound(state, &several, call->type);
 

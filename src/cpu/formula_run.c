@@ -43,6 +43,17 @@ static row_set load(const patch *block, const instruction *step, row_set own, in
   return own;
 }
 
+// It wraps, as the two calls would.
+static void count_up(const patch *block, const instruction *count, const row_set *values, row_set out) {
+  const uint64_t step = scalar_load(STOKER_INT64, values[count->operands[0]].data, 0).u;
+  const uint64_t start = scalar_load(STOKER_INT64, values[count->operands[1]].data, 0).u;
+  for (int64_t r = 0, first = offset_of(block, count->from); r < block->rows;
+       r++, first += row_step_of(block, count->from))
+    block->formula->isa->movement->count_up(row_of(out, r), (int64_t)((uint64_t)first * step + start),
+                                            (int64_t)((uint64_t)column_step_of(block->formula, count->from) * step),
+                                            block->columns);
+}
+
 // ---- Calls ----
 
 static void apply(const instruction *step, const operation *work) {
@@ -116,6 +127,7 @@ static void run_patch(const patch *block) {
                   : load(block, step, out, columns);
         break;
       case DO_GATHER: out = run_gather(block, step, values, out, columns); break;
+      case DO_COUNT: count_up(block, step, values, out); break;
       case DO_SPREAD:
         copy_grid(formula->isa, step->size, grid_of(step, out), grid_of(&code[first], values[first]), block->rows,
                   columns);

@@ -2,7 +2,7 @@
 #include "cpu/routine.h"
 #include "cpu/updaters.h"
 
-enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16, FEWEST_ABREAST = 8 };
+enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16, FEWEST_ABREAST = 8, LONG_RUN = 8 };
 
 typedef struct scattering {
   const formula *indices, *updates;  // with a column for each fibre, or a row if they go one at a time
@@ -70,6 +70,45 @@ static void run_abreast(const void *state, worker *self, int64_t item) {
   }
 }
 
+// How many of some indices, from the first on, are in range and name elements that follow one another.
+static int64_t run_length(const int64_t *indices, int64_t count, int64_t limit) {
+  int64_t length = 0;
+  while (length < count && *indices >= 0 && *indices < limit - length && indices[length] == *indices + length) length++;
+  return length;
+}
+
+// Fibres are evenly spaced rows that share their indices, so a run of those is followed once for all of them.
+static void run_by_runs(const void *state, worker *self, int64_t item) {
+  const scattering *work = state;
+  const range fibres = part_of(&work->fibres, item);
+  const int64_t size = type_size(work->rule.stored), start = fibre_start(work, fibres.first),
+                pitch = fibre_start(work, 1) - work->offset;
+  char *elements = self->addresses[work->target->id];
+  for (range piece = {0, 0}; (piece.first += piece.count) < work->length;) {
+    piece.count = MIN(BLOCK_ELEMENTS * 8 / size / fibres.count, MIN(BLOCK_ELEMENTS, work->length - piece.first));
+    const region first_fibre = region_of((range){fibres.first, 1}, piece);
+    const int64_t *indices = row_of(formula_read(work->indices, self, first_fibre, self->memory + work->indices_at), 0);
+    const row_set updates =
+        formula_read(work->updates, self, region_of(fibres, piece), self->memory + work->updates_at);
+    for (int64_t i = 0, count; i < piece.count; i += count) {
+      count = run_length(indices + i, piece.count - i, work->rule.limit);
+      if (count >= LONG_RUN) {
+        const row_set target = {elements + (start + indices[i]) * size, pitch * size};
+        work->combine(
+            &(operation){target, {target, {updates.data + i * size, updates.row_bytes}}, fibres.count, count, 0});
+        continue;
+      }
+      for (count = 1; i + count < piece.count && run_length(indices + i + count, MIN(piece.count - i - count, LONG_RUN),
+                                                            work->rule.limit) < LONG_RUN;)
+        count++;
+      for (int64_t f = 0; f < fibres.count; f++)
+        work->update(&work->rule, self,
+                     &(update_run){elements, &(int64_t){start + f * pitch}, 0, indices + i,
+                                   (char *)row_of(updates, f) + i * size, count});
+    }
+  }
+}
+
 // For single elements, whose fibres are few or do not lie side by side.
 static void run_by_fibre(const void *state, worker *self, int64_t item) {
   const scattering *work = state;
@@ -90,6 +129,12 @@ static bool varies_only_along(const recorder *in, const expression *expression, 
   EACH (read, expression->terms)
     for (int other = 0; (read.kind == TERM_LOAD || read.kind == TERM_GATHER) && other < expression->space.rank; other++)
       if (other != axis && size_of(in, read.view.strides[other])) return false;
+  return true;
+}
+
+static bool are_evenly_spaced(const scattering *work) {
+  for (int64_t i = work->rank - 1, expected = fibre_start(work, 1) - work->offset; i >= 0; expected *= work->sizes[i--])
+    if (work->sizes[i] > 1 && work->steps[i] != expected) return false;
   return true;
 }
 
@@ -126,11 +171,17 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
     state->combine = find_combiner(in->isa, target->type, how);
   const bool by_fibre = state->length >= FIBRE_GRAIN && (fibres < FEWEST_ABREAST || state->rule.step == 1);
   if (by_fibre) state->fibres = partition_by_length(fibres, 1, 4 * BLOCK_ELEMENTS / state->length);
+  const bool by_runs = by_fibre && state->whole_rows && state->rule.step == 1 && state->combine && fibres > 1 &&
+                       are_evenly_spaced(state);
+  if (by_runs) state->fibres = partition_for_threads(in, partition_by_length(fibres, 1, FIBRE_GRAIN), 1, 1);
   const axis_list rows = by_fibre ? across : along, columns = by_fibre ? along : across;
   state->indices = formula_compile(in, work->operands.items, rows, columns, LANE_I64);
   state->updates = formula_compile_as(in, updates, rows, columns, state->rule.given);
   state->indices_at = reserve(in, BLOCK_ELEMENTS, 8);
   state->updates_at = reserve(in, BLOCK_ELEMENTS, 8);
-  add_job(in, by_fibre ? run_by_fibre : run_abreast, state, state->fibres.parts,
-          5 * (double)fibres * (double)state->length);
+  add_job(in,
+          by_runs    ? run_by_runs
+          : by_fibre ? run_by_fibre
+                     : run_abreast,
+          state, state->fibres.parts, 5 * (double)fibres * (double)state->length);
 }

@@ -127,6 +127,35 @@ static void sort_by_radix(const sorting *work, const worker *self, range fibre, 
   for (int64_t i = 0; i < work->kept; i++) positions[i] = (uint32_t)words[i];
 }
 
+// ---- Of bools, which is how the positions of true elements are found ----
+
+// Lists those of a piece that are `wanted`, and returns how many there are.
+static int64_t list_positions(const uint8_t *x, range piece, bool wanted, int64_t *positions) {
+  int64_t count = 0, i = 0;
+  for (uint64_t word; i + 8 <= piece.count; i += 8) {
+    memcpy(&word, x + i, sizeof word);
+    if (wanted && !word) continue;
+#pragma GCC unroll 8
+    for (int64_t k = i; k < i + 8; k++) positions[count] = piece.first + k, count += (x[k] != 0) == wanted;
+  }
+  for (; i < piece.count; i++) positions[count] = piece.first + i, count += (x[i] != 0) == wanted;
+  return count;
+}
+
+static void run_sort_bools(const void *state, worker *self, int64_t item) {
+  const sorting *work = state;
+  int64_t *positions = (int64_t *)(self->memory + work->positions_at), done = 0;
+  for (int pass = 0; pass < 2; pass++)
+    for (int64_t position = 0; position < work->length && done < work->kept; position += work->piece) {
+      const range fibre = {item, 1}, piece = piece_from(work, position);
+      const row_set x = formula_read(work->operand, self, region_of(fibre, piece), self->memory + work->elements_at);
+      const int64_t found = list_positions(row_of(x, 0), piece, work->descending == !pass, positions);
+      const range listed = {done, MIN(found, work->kept - done)};
+      formula_run(work->epilogue, self, region_of(fibre, listed), positions, 0);
+      done += listed.count;
+    }
+}
+
 // ---- Items ----
 
 static void run_sort(const void *state, worker *self, int64_t item) {
@@ -149,15 +178,21 @@ void record_sort(recorder *in, const kernel *chosen, stage *const *stages) {
   const bool by_radix = kept >= FEWEST_FOR_RADIX && kept >= length / HEAP_SHARE && length <= INT32_MAX;
   sorting *work = NEW(in->arena, sorting);
   *work = (sorting){in->isa, operand_lane(sort, 0), sort->as.sort.descending, by_radix, .length = length, .kept = kept};
-  work->operand = formula_compile(in, x, across, list_axes(axis), work->lane);
+  const bool of_bools = LAST(x->terms).type == STOKER_BOOL;
+  work->operand = formula_compile_as(in, x, across, list_axes(axis), of_bools ? STOKER_BOOL : lane_type(work->lane));
   work->epilogue = formula_compile(in, &sort->epilogue, across, list_axes(axis), LANE_I64);
+  work->elements_at = reserve(in, BLOCK_ELEMENTS, 8);
+  if (of_bools) {
+    work->piece = 2 * PIECE, work->positions_at = reserve(in, work->piece, 8);
+    add_job(in, run_sort_bools, work, fibres, (double)fibres * (double)length);
+    return;
+  }
   // Fibres that lie across memory are taken a cache line's worth at a time.
   const bool adjacent = HAS_AXIS(axis, axes_by_stride(in, x, all).axes[x->space.rank - 1]);
   work->fibres = partition_by_length(fibres, adjacent || by_radix ? 1 : FIBRES_IN_A_LINE,
                                      by_radix ? 1 : BLOCK_ELEMENTS / 2 / length);
   const int64_t together = longest_part(&work->fibres);
   work->piece = MIN(PIECE, BLOCK_ELEMENTS / together);
-  work->elements_at = reserve(in, BLOCK_ELEMENTS, 8);
   work->keys_at = reserve(in, by_radix ? length : PIECE, 8);
   work->entries_at = reserve(in, by_radix ? length : together * kept, sizeof(entry));
   work->positions_at = by_radix ? work->keys_at : reserve(in, together * kept, 8);

@@ -38,6 +38,7 @@ static module *import_pinned(arena *arena, onnx_model *model, const settings *ke
                                .io_types = kept->io_types.items,
                                .io_type_count = (size_t)kept->io_types.count,
                                .plugins = plugin_hooks_for(plugins),
+                               .is_for_cpu = on && on->backend == &cpu_backend,
                                .has_grouped_matmul = on && on->backend->has_grouped_matmul &&
                                                      on->backend->has_grouped_matmul(on, float_precision(on, kept)),
                                .widest_recurrence = on && on->backend->widest_recurrence

@@ -39,6 +39,7 @@ typedef struct import_request {
   plugin_hooks plugins;
   int64_t widest_recurrence;  // the largest hidden size for OP_RECURRENT; wider layers become loops
   bool has_grouped_matmul;    // or else the host reads how many tokens each expert has
+  bool is_for_cpu;            // whose few threads are best at some jobs if they go through them in order
 } import_request;
 
 // The graph's inputs, less those that are initializers.

@@ -129,7 +129,7 @@ BINARY_CALLS(X)
 PAIRS(X)
 #undef X
 
-VECTOR_PRIMITIVE(magnitude_plus, 2, magnitude(x[0]) + x[1])
+VECTOR_PRIMITIVE(over_magnitude, 3, x[0] / (magnitude(x[1]) + x[2]))
 VECTOR_PRIMITIVE(two_products, 5, apply_MUL(x[0], x[1]) + apply_MUL(x[2] * x[3], x[4]))
 VECTOR_PRIMITIVE(ramp, 5, at_most(x[4], at_least(x[3], apply_MUL(x[0], x[1]) + x[2])))
 VECTOR_PRIMITIVE(select_less, 4, choose(x[0] < x[1], x[2], x[3]))
@@ -281,7 +281,7 @@ const elementwise_kernels FOR_THIS_ISA(elementwise) = {
     .pairs = {PAIRS(PAIR_ENTRY)},
     .select_less = select_less,
     .ramp = ramp,
-    .magnitude_plus = magnitude_plus,
+    .over_magnitude = over_magnitude,
     .two_products = two_products,
     .dequantize = {dequantize_uint8, dequantize_int8},
     .quantize = {{multiply_to_uint8, divide_to_uint8}, {multiply_to_int8, divide_to_int8}},

@@ -49,7 +49,7 @@ typedef struct elementwise_kernels {
   // Compounds, which save passes through memory:
   primitive *pairs[ARITHMETIC_COUNT][ARITHMETIC_COUNT];  // outer(inner(a, b), c), by inner and outer from FN_ADD on
   primitive *select_less;                                // a < b ? c : d
-  primitive *magnitude_plus;                             // |a| + b
+  primitive *over_magnitude;                             // a / (|b| + c)
   primitive *two_products;                               // a * b + c * d * e
   primitive *ramp;                                       // a * b + c, kept from d to e, which are not NaN
   primitive *dequantize[2];                              // (a - b) * c, of a UINT8 or an INT8 that is not repeated

@@ -240,7 +240,9 @@ X(64, 8)
 #undef X
 
 static void count_up(int64_t *to, int64_t first, int64_t step, int64_t count) {
-  for (int64_t i = 0; i < count; i++) to[i] = first + i * step;
+  uint64_t next = (uint64_t)first;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i++, next += (uint64_t)step) ((word64 *)to)[i] = next;
 }
 
 static void split_rows(char *to, int64_t chunk_step, const char *from, int64_t row_step, int64_t rows, int64_t bytes) {

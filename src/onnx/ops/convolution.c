@@ -1,4 +1,5 @@
 // Convolutions.
+#include "onnx/importer.h"
 #include "onnx/ops/window.h"
 
 static value *conv(call *c) {
@@ -80,6 +81,52 @@ static value *among_axes(graph *g, value *x, int axis, int rank) {
 }
 
 // Each pixel sums what lies over it, so no two sums meet.
+static value *gather_columns(graph *g, value *x, const geometry *over, shape image, dim tap_count) {
+  const dim places = dim_of(x, 2);
+  shape result = SHAPE(dim_of(x, 0), dim_div(dim_of(x, 1), tap_count));
+  value *source = NULL, *exists = NULL;
+  dim tap_pitch = places, place_pitch = ir_dim(g, 1);
+  for (int i = image.rank - 1; i >= 0; i--) {
+    const cover along = find_cover(g, over, i, image.dims[i]);
+    value *offset = add(g, multiply(g, along.tap, ir_dim_value(g, tap_pitch)),
+                        multiply(g, along.place, ir_dim_value(g, place_pitch)));
+    offset = among_axes(g, or_zero(g, along.exists, offset), i, image.rank);
+    source = source ? add(g, source, offset) : offset;
+    exists = exists ? both(g, exists, among_axes(g, along.exists, i, image.rank))
+                    : among_axes(g, along.exists, i, image.rank);
+    tap_pitch = dim_times(tap_pitch, over->window.size[i]), place_pitch = dim_mul(place_pitch, over->space.dims[i]);
+    result = shape_insert(result, 2, image.dims[i]);
+  }
+  source = merge_axes(g, merge_axes(g, source, 0, image.rank), 1, 1 + image.rank);
+  value *columns = ir_reshape(g, x, SHAPE(result.dims[0], result.dims[1], dim_mul(tap_count, places)));
+  value *parts = or_zero(g, ir_reshape(g, exists, shape_of(source)), ir_take(g, columns, 2, source));
+  return ir_reshape(g, ir_reduce(g, COMBINE_SUM, parts, AXIS(2)), result);
+}
+
+// Adds each block to its place, which reads every element once and in order.
+static value *scatter_columns(graph *g, value *x, const geometry *over, shape image, dim tap_count) {
+  const dim places = dim_of(x, 2), channels = dim_div(dim_of(x, 1), tap_count);
+  value *tap = positions(g, STOKER_INT64, tap_count, 0, 2), *place = ir_iota(g, places),
+        *target = number_like(g, tap, 0);
+  shape padded = SHAPE(dim_of(x, 0), channels);
+  dim pitch = ir_dim(g, 1);
+  for (int i = image.rank - 1; i >= 0; i--) {
+    value *size = ir_dim_value(g, ir_dim(g, over->window.size[i])), *count = ir_dim_value(g, over->space.dims[i]);
+    value *along = add(g, times(g, ir_binary(g, FN_MOD, tap, size), (double)over->window.dilation[i]),
+                       times(g, ir_binary(g, FN_MOD, place, count), (double)over->window.stride[i]));
+    target = add(g, target, multiply(g, along, ir_dim_value(g, pitch)));
+    tap = divide(g, tap, size);
+    place = divide(g, place, count);
+    padded = shape_insert(padded, 2, dim_add(image.dims[i], dim_add(over->window.before[i], over->after[i])));
+    pitch = dim_mul(pitch, padded.dims[2]);
+  }
+  value *zeros = ir_full(g, element_of(x), SHAPE(dim_of(x, 0), channels, pitch), 0);
+  value *updates = ir_reshape(g, x, SHAPE(dim_of(x, 0), channels, dim_mul(tap_count, places)));
+  value *y = ir_reshape(g, ir_scatter(g, COMBINE_SUM, zeros, 2, ir_along(g, target, 2, 3), updates), padded);
+  for (int i = 0; i < image.rank; i++) y = ir_slice_axis(g, y, 2 + i, over->window.before[i], image.dims[i]);
+  return y;
+}
+
 static value *columns_to_image(call *c) {
   graph *g = c->g;
   value *x = input(c, 0);
@@ -88,26 +135,8 @@ static value *columns_to_image(call *c) {
   const geometry over = read_geometry(c, image, &block);
   const dim tap_count = shape_count(g->module->dims, &block), places = shape_count(g->module->dims, &over.space);
   ir_require_equal(g, dim_of(x, 2), places, "the number of blocks");
-
-  shape result = SHAPE(dim_of(x, 0), dim_div(dim_of(x, 1), tap_count));
-  value *source = NULL, *exists = NULL;
-  dim tap_pitch = places, place_pitch = ir_dim(g, 1);
-  for (int i = image.rank - 1; i >= 0; i--) {
-    const cover along = find_cover(g, &over, i, image.dims[i]);
-    value *offset = add(g, multiply(g, along.tap, ir_dim_value(g, tap_pitch)),
-                        multiply(g, along.place, ir_dim_value(g, place_pitch)));
-    offset = among_axes(g, or_zero(g, along.exists, offset), i, image.rank);
-    source = source ? add(g, source, offset) : offset;
-    exists = exists ? both(g, exists, among_axes(g, along.exists, i, image.rank))
-                    : among_axes(g, along.exists, i, image.rank);
-    tap_pitch = dim_times(tap_pitch, over.window.size[i]), place_pitch = dim_mul(place_pitch, over.space.dims[i]);
-    result = shape_insert(result, 2, image.dims[i]);
-  }
-  if (!source) fail_invalid_model("'image_shape' is empty");
-  source = merge_axes(g, merge_axes(g, source, 0, image.rank), 1, 1 + image.rank);
-  value *columns = ir_reshape(g, x, SHAPE(result.dims[0], result.dims[1], dim_mul(tap_count, places)));
-  value *parts = or_zero(g, ir_reshape(g, exists, shape_of(source)), ir_take(g, columns, 2, source));
-  return ir_reshape(g, ir_reduce(g, COMBINE_SUM, parts, AXIS(2)), result);
+  if (!image.rank) fail_invalid_model("'image_shape' is empty");
+  return (c->importer->request->is_for_cpu ? scatter_columns : gather_columns)(g, x, &over, image, tap_count);
 }
 
 static const operator_entry entries[] = {

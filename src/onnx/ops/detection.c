@@ -39,8 +39,9 @@ static void suppress(graph *g, candidates *best, value *eligible, value *thresho
 }
 
 // Rows of a batch entry, a class and a box. Any of the three limits may be NULL.
-static value *list_survivors(graph *g, value *boxes, value *scores, value *most, value *overlap, value *least_score,
+static value *list_survivors(call *c, value *boxes, value *scores, value *most, value *overlap, value *least_score,
                              nms_rule rule) {
+  graph *g = c->g;
   ir_require_rank(boxes, 3, "the tensor of boxes");
   ir_require_rank(scores, 3, "the tensor of scores");
   dim count = dim_of(scores, 2);
@@ -58,7 +59,7 @@ static value *list_survivors(graph *g, value *boxes, value *scores, value *most,
 
   value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
   value *chosen = most ? both(g, best.kept, at_most(g, place, most)) : best.kept;
-  value *position = true_positions(g, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
+  value *position = true_positions(c, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
   value *row = ir_unsqueeze(g, divide(g, position, ir_dim_value(g, count)), 1);
   value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, position), 1);
   return ir_concat(g, (value *[]){divide(g, row, classes), ir_binary(g, FN_MOD, row, classes), box}, 3, 1);
@@ -68,14 +69,14 @@ static value *non_max_suppression(call *c) {
   graph *g = c->g;
   value *boxes = input_of_rank(c, 0, 1), *most = scalar_input(c, 2);
   if (integer_attribute(c, "center_point_box", 0)) boxes = corners_around(g, pair(g, boxes, 0), pair(g, boxes, 1));
-  return list_survivors(g, boxes, input(c, 1), most ? most : ir_integer(g, STOKER_INT64, 0), scalar_input(c, 3),
+  return list_survivors(c, boxes, input(c, 1), most ? most : ir_integer(g, STOKER_INT64, 0), scalar_input(c, 3),
                         scalar_input(c, 4), (nms_rule){0});
 }
 
 // MMDeploy's.
 static value *rotated_nms(call *c) {
   value *boxes = real_input(c, 0, 3), *scores = real_input(c, 1, 3);
-  return list_survivors(c->g, boxes, scores, NULL, number_like(c->g, boxes, required_float(c, "iou_threshold")),
+  return list_survivors(c, boxes, scores, NULL, number_like(c->g, boxes, required_float(c, "iou_threshold")),
                         number_like(c->g, scores, required_float(c, "score_threshold")), (nms_rule){.rotated = true});
 }
 

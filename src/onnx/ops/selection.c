@@ -2,6 +2,7 @@
 #include "onnx/ops/selection.h"
 
 #include "graph/build_control.h"
+#include "onnx/importer.h"
 
 // The narrower type, where it holds every position, halves the work.
 static stoker_type counting_type(const graph *g, const value *mask) {
@@ -18,8 +19,10 @@ static dim count_of(graph *g, value *mask) {
 }
 
 // Moves the positions of the true elements to the front, and the others to the back.
-value *true_positions(graph *g, value *mask) {
+value *true_positions(call *c, value *mask) {
+  graph *g = c->g;
   const dim count = count_of(g, mask), length = dim_of(mask, 0);
+  if (c->importer->request->is_for_cpu) return ir_sort(g, mask, 0, count, true);
   value *position = ir_iota(g, length), *so_far = running_count(g, mask);
   // Positions cost less to compute than to load, so a long run of them is not folded.
   if (made_by(position, OP_IOTA) && length->high > INT16_MAX) position->is_constant = false;
@@ -33,7 +36,7 @@ static value *flat(graph *g, value *x) { return ir_along(g, x, 0, 1); }
 
 static value *non_zero(call *c) {
   graph *g = c->g;
-  value *x = input(c, 0), *position = ir_unsqueeze(g, true_positions(g, flat(g, ir_cast(g, x, STOKER_BOOL))), 0);
+  value *x = input(c, 0), *position = ir_unsqueeze(g, true_positions(c, flat(g, ir_cast(g, x, STOKER_BOOL))), 0);
   if (!rank_of(x)) return position;  // one row of zeros, as in ONNX Runtime
   value *rows[MAX_RANK];
   for (int axis = rank_of(x) - 1; axis >= 0; axis--) {
@@ -48,7 +51,7 @@ static value *compress(call *c) {
   graph *g = c->g;
   value *x = attribute(c, "axis") ? input(c, 0) : flat(g, input(c, 0));
   return ir_take(g, x, axis_attribute(c, 0, rank_of(x)),
-                 true_positions(g, flat(g, ir_cast(g, input(c, 1), STOKER_BOOL))));
+                 true_positions(c, flat(g, ir_cast(g, input(c, 1), STOKER_BOOL))));
 }
 
 static value *top_k(call *c) {
@@ -92,7 +95,7 @@ static value *unique(call *c) {
   value *opens = ir_binary(g, FN_OR, ir_cast(g, flat(g, ir_reduce(g, COMBINE_SUM, changes, AXIS(1))), STOKER_BOOL),
                            ir_binary_number(g, FN_EQUAL, place, 0));
 
-  value *starts = true_positions(g, opens), *firsts = in_order(g, order, 0, starts);
+  value *starts = true_positions(c, opens), *firsts = in_order(g, order, 0, starts);
   value *bounds = ir_concat(g, (value *[]){starts, flat(g, ir_dim_value(g, length))}, 2, 0);
   value *sizes = subtract(g, ir_slice_axis(g, bounds, 0, ir_dim(g, 1), dim_of(starts, 0)), starts);
   value *group = ir_permute(g, plus(g, running_count(g, opens), -1), order);

@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 
-from support import THREADS, assert_close, build, check, check_node, constant, kernel_names, make_model, node, parse, random
+from support import (
+    THREADS,
+    assert_close,
+    build,
+    check,
+    check_node,
+    constant,
+    kernel_names,
+    make_model,
+    node,
+    parse,
+    random,
+)
 
 pytestmark = [
     pytest.mark.usefixtures("isa"),
@@ -69,7 +81,9 @@ def test_a_vector_times_a_matrix_that_is_an_input(depth, outputs, transposed):
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, np.float16])
-@pytest.mark.parametrize("reduction, combine", [("add", np.add), ("mul", np.multiply), ("min", np.minimum), ("max", np.maximum)])
+@pytest.mark.parametrize(
+    "reduction, combine", [("add", np.add), ("mul", np.multiply), ("min", np.minimum), ("max", np.maximum)]
+)
 def test_scatters_of_every_type(dtype, reduction, combine):
     x, updates = (random(rows, 37, dtype=np.int8, low=1, high=3).astype(dtype) for rows in (40, 30))
     mixed = random(30, 37, dtype=np.int64, low=-37, high=37)
@@ -116,3 +130,20 @@ def test_the_first_few_keep_their_order_among_equals(dtype, shape, axis, count):
         found = run([node("TopK", "x k", "values at", axis=axis, largest=largest)], x, k=[count])["at"]
         expected = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(count), axis)
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+def test_the_positions_of_true_elements(share):
+    check_node("NonZero", "cpu", np.random.default_rng(0).random((7, 1001)) < share)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_scatter_follows_shared_runs_of_indices_once(stride):
+    x, image, block = random(2, 11 * 6, (20 // stride) * (40 // stride)), np.array([19, 42]), np.array([2, 3])
+    attributes = {"strides": [stride] * 2, "pads": [1, 0, 1, 0]}
+    check_node("Col2Im", "cpu", x, constant(image), constant(block), options=THREADS, **attributes)
+
+
+def test_a_range_of_inputs():
+    for start, end, step in [(7, 30_000, 3), (2**62, 2**62 - 999, -1)]:
+        check_node("Range", "cpu", *map(np.array, (start, end, step)))

@@ -176,7 +176,7 @@ def test_gathering_elements_counts_from_the_end_and_checks_the_range(axis):
         "s = Mul(a, b)  t = Add(s, c)  u = Max(t, low)  y = Min(u, high)",
         "u = Max(a, low)  y = Min(u, high)",
         "s = Mul(a, b)  t = Mul(c, a)  u = Mul(t, b)  y = Add(s, u)",
-        "s = Abs(a)  y = Add(b, s)",
+        "s = Abs(a)  t = Add(s, high)  y = Div(c, t)",
         "s = Less(a, b)  y = Where(s, c, a)",
         "y = Pow(a, high)",
     ],

@@ -44,7 +44,12 @@ def test_nan_wins_in_a_pool_of_planes():
 
 @pytest.mark.parametrize(
     "source, target",
-    [((2, 3, 9, 11), (2, 3, 70, 29)), ((1, 2, 90, 50), (1, 2, 31, 9)), ((1, 30, 40, 3), (1, 17, 500, 3)), ((1, 5, 7, 32), (1, 9, 40, 32))],
+    [
+        ((2, 3, 9, 11), (2, 3, 70, 29)),
+        ((1, 2, 90, 50), (1, 2, 31, 9)),
+        ((1, 30, 40, 3), (1, 17, 500, 3)),
+        ((1, 5, 7, 32), (1, 9, 40, 32)),
+    ],
 )
 @pytest.mark.parametrize("attributes", [{}, {"antialias": 1}, {"coordinate_transformation_mode": "align_corners"}])
 def test_resizing_by_lines(source, target, attributes):
