@@ -5,6 +5,7 @@
 enum { BLOCK_ELEMENTS = 2048, WIDEST = 256, FIBRE_GRAIN = 16, FEWEST_ABREAST = 8, LONG_RUN = 8 };
 
 typedef struct scattering {
+  const instruction_set *isa;
   const formula *indices, *updates;  // with a column for each fibre, or a row if they go one at a time
   bool whole_rows;                   // all fibres have the same indices, so one column serves
   partition fibres;
@@ -17,7 +18,7 @@ typedef struct scattering {
   int64_t offset;
   int rank;  // of the other axes
   int64_t sizes[MAX_RANK], steps[MAX_RANK];
-  int64_t indices_at, updates_at;
+  int64_t indices_at, updates_at, spare_at;
 } scattering;
 
 static int64_t fibre_start(const scattering *work, int64_t fibre) {
@@ -70,11 +71,24 @@ static void run_abreast(const void *state, worker *self, int64_t item) {
   }
 }
 
-// How many of some indices, from the first on, are in range and name elements that follow one another.
+// How many of some indices, from the first on, are in range and rise by even steps.
 static int64_t run_length(const int64_t *indices, int64_t count, int64_t limit) {
-  int64_t length = 0;
-  while (length < count && *indices >= 0 && *indices < limit - length && indices[length] == *indices + length) length++;
+  if (count < 2 || indices[0] < 0 || indices[1] <= indices[0] || indices[1] >= limit) return 1;
+  const int64_t step = indices[1] - indices[0];
+  int64_t length = 2;
+  while (length < count && indices[length] == indices[length - 1] + step && indices[length] < limit) length++;
   return length;
+}
+
+// Elements that are not adjacent are brought together in `spare`.
+static void combine_run(const scattering *work, grid target, row_set updates, int64_t rows, int64_t count,
+                        char *spare) {
+  const int64_t size = type_size(work->rule.stored);
+  const bool apart = target.column_step != 1;
+  const row_set own = apart ? (row_set){spare, count * size} : (row_set){target.data, target.row_step * size};
+  if (apart) copy_grid(work->isa, size, (grid){spare, count, 1}, target, rows, count);
+  work->combine(&(operation){own, {own, updates}, rows, count, 0});
+  if (apart) copy_grid(work->isa, size, target, (grid){spare, count, 1}, rows, count);
 }
 
 // Fibres are evenly spaced rows that share their indices, so a run of those is followed once for all of them.
@@ -85,7 +99,7 @@ static void run_by_runs(const void *state, worker *self, int64_t item) {
                 pitch = fibre_start(work, 1) - work->offset;
   char *elements = self->addresses[work->target->id];
   for (range piece = {0, 0}; (piece.first += piece.count) < work->length;) {
-    piece.count = MIN(BLOCK_ELEMENTS * 8 / size / fibres.count, MIN(BLOCK_ELEMENTS, work->length - piece.first));
+    piece.count = MIN(BLOCK_ELEMENTS * 32 / size / fibres.count, MIN(BLOCK_ELEMENTS, work->length - piece.first));
     const region first_fibre = region_of((range){fibres.first, 1}, piece);
     const int64_t *indices = row_of(formula_read(work->indices, self, first_fibre, self->memory + work->indices_at), 0);
     const row_set updates =
@@ -93,9 +107,9 @@ static void run_by_runs(const void *state, worker *self, int64_t item) {
     for (int64_t i = 0, count; i < piece.count; i += count) {
       count = run_length(indices + i, piece.count - i, work->rule.limit);
       if (count >= LONG_RUN) {
-        const row_set target = {elements + (start + indices[i]) * size, pitch * size};
-        work->combine(
-            &(operation){target, {target, {updates.data + i * size, updates.row_bytes}}, fibres.count, count, 0});
+        combine_run(work, (grid){elements + (start + indices[i]) * size, pitch, indices[i + 1] - indices[i]},
+                    (row_set){updates.data + i * size, updates.row_bytes}, fibres.count, count,
+                    self->memory + work->spare_at);
         continue;
       }
       for (count = 1; i + count < piece.count && run_length(indices + i + count, MIN(piece.count - i - count, LONG_RUN),
@@ -151,7 +165,8 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
 
   const combiner how = work->as.scatter.combiner;
   scattering *state = NEW(in->arena, scattering);
-  *state = (scattering){.whole_rows = varies_only_along(in, work->operands.items, axis),
+  *state = (scattering){.isa = in->isa,
+                        .whole_rows = varies_only_along(in, work->operands.items, axis),
                         .fibres = partition_by_length(fibres, FIBRE_GRAIN, WIDEST),
                         .length = size_of(in, updates->space.dims[axis]),
                         .rule = {target->type, how == COMBINE_REPLACE ? target->type : held_as(target->type), how,
@@ -178,7 +193,8 @@ void record_scatter(recorder *in, const kernel *chosen, stage *const *stages) {
   state->indices = formula_compile(in, work->operands.items, rows, columns, LANE_I64);
   state->updates = formula_compile_as(in, updates, rows, columns, state->rule.given);
   state->indices_at = reserve(in, BLOCK_ELEMENTS, 8);
-  state->updates_at = reserve(in, BLOCK_ELEMENTS, 8);
+  state->updates_at = reserve(in, by_runs ? 4 * BLOCK_ELEMENTS : BLOCK_ELEMENTS, 8);
+  state->spare_at = reserve(in, by_runs ? 4 * BLOCK_ELEMENTS : 0, 8);
   add_job(in,
           by_runs    ? run_by_runs
           : by_fibre ? run_by_fibre
