@@ -245,22 +245,6 @@ void trt_check_profile(const trt_engine *engine, int profile) {
     REFUSE("Use an index below the number of optimization profiles.", "the engine has no profile %d", profile);
 }
 
-static void find_range(const trt_binding *binding, int profile, bool of_values, trt_dims *bounds) {
-  const bool exists = binding->is.is_input && profile >= 0 && profile < binding->engine->is.profile_count;
-  const trt_range *range = exists ? &(of_values ? binding->values : binding->shapes)[profile] : NULL;
-  if (!range || (of_values && !range->is_given))
-    REFUSE("Ask for an input, in a profile that it has.", "'%s' has no range in profile %d", binding->is.name, profile);
-  trt_dims assumed = trt_shown_shape(binding->engine, binding->shape);
-  for (int axis = 0; axis < assumed.rank; axis++) assumed.d[axis] = assumed.d[axis] < 0 ? 1 : assumed.d[axis];
-  for (int i = 0; i < 3; i++) bounds[i] = range->is_given ? range->bounds[i] : assumed;
-}
-
-stoker_error *stoker_trt_binding_range(stoker_trt_engine *engine, const stoker_trt_binding *binding, int32_t profile,
-                                       bool of_values, trt_dims *bounds) {
-  REQUIRE_ARGUMENT(engine);
-  RETURN_CAUGHT(find_range((const trt_binding *)binding, profile, of_values, bounds));
-}
-
 // ---- INT64 ----
 
 static int settle_width(trt_binding *binding, int width) {

@@ -1,21 +1,23 @@
 // How much memory a program has to set aside, and what it gives a context.
 #include "context.h"
 
-// A context at the profile's max or, where `given` has an input's shape, at that.
-static trt_context *largest_context(arena *scratch, trt_engine *engine, int profile, const trt_context *given) {
-  trt_context *largest = trt_create_context(scratch, engine);
-  largest->is.profile = profile;
+enum { MAX_BOUND = 2 };
+
+// A context at the profile's min, opt or max or, where `given` has an input's shape, at that.
+static trt_context *context_at(arena *scratch, trt_engine *engine, int profile, int bound, const trt_context *given) {
+  trt_context *made = trt_create_context(scratch, engine);
+  made->is.profile = profile;
   for (int i = 0; i < engine->input_count; i++) {
     const trt_binding *input = &engine->bindings[i];
-    trt_state *state = &largest->states[i];
+    trt_state *state = &made->states[i];
     if (given && !stoker_trt_is_missing(&given->is, i, false))
       state->shape = given->states[i].shape;
     else if (input->shapes[profile].is_given)
-      state->shape = input->shapes[profile].bounds[2];
-    if (input->values[profile].is_given) state->values = input->values[profile].bounds[2];
-    if (engine->is.implicit_batch && input->shape.d[0] < 0) state->shape.d[0] = engine->is.max_batch_size;
+      state->shape = input->shapes[profile].bounds[bound];
+    if (input->values[profile].is_given) state->values = input->values[profile].bounds[bound];
+    if (engine->is.implicit_batch && input->shape.d[0] < 0) state->shape.d[0] = bound ? engine->is.max_batch_size : 1;
   }
-  return largest;
+  return made;
 }
 
 // NULL if there is none.
@@ -25,11 +27,36 @@ static const trt_binding *find_unsized_input(const trt_context *context) {
   return NULL;
 }
 
-// ---- Outputs ----
+// ---- Shapes ----
+
+// Programs size their outputs by it too.
+static trt_dims shape_at(arena *scratch, const trt_binding *binding, int profile, int bound) {
+  trt_engine *engine = binding->engine;
+  if (binding->shapes[profile].is_given) return binding->shapes[profile].bounds[bound];
+  trt_dims shape = trt_shown_shape(engine, binding->shape);
+  if (!binding->is.is_input && trt_volume(&shape) < 0)
+    return trt_shown_shape(engine, trt_find_shape(context_at(scratch, engine, profile, bound, NULL), binding));
+  for (int axis = 0; axis < shape.rank; axis++) shape.d[axis] = shape.d[axis] < 0 ? 1 : shape.d[axis];
+  return shape;
+}
+
+static void find_range(arena *scratch, const trt_binding *binding, int profile, bool of_values, trt_dims *bounds) {
+  trt_check_profile(binding->engine, profile);
+  if (of_values && !binding->values[profile].is_given)
+    REFUSE("Ask for a shape input.", "'%s' has no range of values in profile %d", binding->is.name, profile);
+  for (int i = 0; i <= MAX_BOUND; i++)
+    bounds[i] = of_values ? binding->values[profile].bounds[i] : shape_at(scratch, binding, profile, i);
+}
+
+stoker_error *stoker_trt_binding_range(stoker_trt_engine *engine, const stoker_trt_binding *binding, int32_t profile,
+                                       bool of_values, trt_dims *bounds) {
+  REQUIRE_ARGUMENT(engine);
+  RETURN_CAUGHT_IN_SCRATCH(scratch, find_range(scratch, (const trt_binding *)binding, profile, of_values, bounds));
+}
 
 static int64_t max_output_size(arena *scratch, const trt_context *context, const trt_binding *output) {
   if (output->is.is_input) REFUSE("Ask for an output.", "'%s' is an input", output->is.name);
-  trt_context *largest = largest_context(scratch, context->engine, context->is.profile, context);
+  trt_context *largest = context_at(scratch, context->engine, context->is.profile, MAX_BOUND, context);
   trt_dims shape = trt_find_shape(largest, output);
   if (trt_volume(&shape) < 0 && !find_unsized_input(largest)) {
     const stoker_port *port;
@@ -67,7 +94,7 @@ static int64_t workspace_size(trt_context *context) {
 static int64_t profile_memory(arena *scratch, trt_engine *engine, int profile) {
   _Atomic int64_t *told = &engine->memory_sizes[profile];
   if (*told >= 0) return *told;
-  trt_context *largest = largest_context(scratch, engine, profile, NULL);
+  trt_context *largest = context_at(scratch, engine, profile, MAX_BOUND, NULL);
   const bool is_known = !find_unsized_input(largest) && !engine->lacks_weights;
   atomic_compare_exchange_strong(told, &(int64_t){-1}, is_known ? workspace_size(largest) : 0);
   return *told;

@@ -65,6 +65,11 @@ def test_contexts_work_in_the_memory_that_they_are_given(engine, device):
             assert memory.read()[:small].any() and not memory.read()[small:].any()
 
 
+def test_an_output_has_a_profiles_shapes_too(engine):
+    assert engine.get_tensor_profile_shape("y", 1) == [(1, 4), (8, 4), (32, 4)]
+    assert engine.get_tensor_profile_shape("y", 2) is None and "no profile 2" in engine.logger.errors[0]
+
+
 def test_memory_for_the_present_shapes_is_never_overrun(engine, device):
     context = engine.create_execution_context_without_device_memory()
     assert context.update_device_memory_size_for_shapes() == 0 and "'x' is not set" in engine.logger.errors[0]
