@@ -30,7 +30,7 @@ SIZES: dict[str, list[Size]] = {
     "resnet50": [(1, 160), (1, 320), (1, 640), (4, 480)],
     "yolov4_tiny": [(1, 256), (1, 416), (1, 1024), (6, 608)],
 }
-SIGHTS, REQUESTS = 4, 200
+SIGHTS, REQUESTS = 7, 200
 
 
 def with_free_axes(path: Path) -> bytes:

@@ -21,7 +21,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from torch._inductor.compile_fx import compile_fx
 
 import stoker
 import torch_peers
@@ -80,6 +79,7 @@ def halved(model: torch.nn.Module, inputs: Tensors, expected: torch.Tensor) -> w
 
 def compile_peer(model: torch.nn.Module, inputs: Tensors, before_running: Callable[[], None]) -> Callable[[], object]:
     """The compiled code tunes itself as it first runs, so from `before_running` on, the GPU must be quiet."""
+    from torch._inductor.compile_fx import compile_fx  # it starts CUDA, which must not happen before the fork
 
     def backend(graph: torch.fx.GraphModule, examples: list[torch.Tensor]) -> Callable[..., object]:
         compiled = compile_fx(graph, examples, config_patches={"freezing": True})

@@ -80,6 +80,8 @@ static double predict(rival *from, bool is_nearest, const kernel *candidate, con
 
 // ---- Choosing ----
 
+enum { FARTHEST_RATIO = 12 };  // of work, to a schedule whose kernels are still considered
+
 // The quickest way from a stage to the segment's end.
 typedef struct route {
   kernel *first;
@@ -90,13 +92,15 @@ static route *find_routes(arena *scratch, const plan *plan, const schedule *near
                           const int64_t *symbols, double work) {
   route *routes = NEW_ARRAY(scratch, route, part->stages.count + 1);
   rival *rivals = NEW_ARRAY(scratch, rival, plan->schedules.count);
+  int count = 0;
   for (int i = 0; i < plan->schedules.count; i++) {
     const schedule *tuned = &plan->schedules.items[i];
-    rivals[i] = (rival){.schedule = tuned, tuned->segments[part->id].count - 1, doubt_in(tuned, part, work)};
+    if (tuned != nearest && fabs(log(work / (double)tuned->work[part->id])) > log(FARTHEST_RATIO)) continue;
+    rivals[count++] = (rival){.schedule = tuned, tuned->segments[part->id].count - 1, doubt_in(tuned, part, work)};
   }
   for (int stage = part->stages.count - 1; stage >= 0; stage--) {
     routes[stage].picoseconds = INFINITY;
-    for (rival *from = rivals; from < rivals + plan->schedules.count; from++) {
+    for (rival *from = rivals; from < rivals + count; from++) {
       kernel *next = from->schedule->segments[part->id].items[from->position];
       if (next->first_stage != stage) continue;
       from->position--;

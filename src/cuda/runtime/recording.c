@@ -32,6 +32,7 @@ struct recording {
   launch_list launches;
   VEC(reference) slots;  // the references that may change
 
+  int reruns;
   graph_builder *builder;
   const executable *graph;
   executable timing_graph;
@@ -226,7 +227,14 @@ static void follow_slots(recording *recorded, const binding *bound, bool is_new)
   }
 }
 
-// Sizes that come only once should not pay for a graph, so that is begun in the second run, after its launches.
+// Even on another thread, to build a graph costs about what it saves in four runs. Sizes that vary may not come as
+// often.
+static bool is_worth_a_graph(recording *recorded) {
+  enum { RUNS_TO_REPAY = 4 };
+  return recorded->launches.count > MOST_LOOSE_LAUNCHES &&
+         (!recorded->work.segment->symbols.count || ++recorded->reruns >= RUNS_TO_REPAY - 1);
+}
+
 void cuda_launch(queue *base, recording *recorded, const binding *bound) {
   cuda_queue *on = (cuda_queue *)base;
   if (!recorded->is_read) {
@@ -242,7 +250,7 @@ void cuda_launch(queue *base, recording *recorded, const binding *bound) {
     return;
   }
   for (int i = 0; i < recorded->launches.count; i++) submit(on, recorded, i);
-  if (alone && !recorded->builder && recorded->launches.count > MOST_LOOSE_LAUNCHES)
+  if (alone && !recorded->builder && is_worth_a_graph(recorded))
     recorded->builder = start_building_graph(recorded->arena, device_of(on), &recorded->launches);
 }
 
