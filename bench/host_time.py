@@ -17,7 +17,7 @@ ONE_NODE = "(float[1,4] a, float[1,4] b) => (float[1,4] y) { y = Add(a, b) }"
 LAYERS = 50
 PRODUCTS = " ".join(f"h{i + 1} = MatMul(h{i}, b)" for i in range(LAYERS))
 DEEP = f"(float[N,4] a, float[4,4] b) => (float[N,4] y) {{ h0 = Neg(a) {PRODUCTS} y = Neg(h{LAYERS}) }}"
-BURSTS, BURST = 101, 200  # few enough calls in a burst that the driver's queue never fills
+BURSTS, BURST = 301, 28  # few enough calls in a burst that none waits for the GPU
 
 
 def open_context(graph: str, device: str) -> stoker.Context:

@@ -5,9 +5,8 @@
 `make test-clients` installs them and runs this. Models are downloaded from Hugging Face and exported on first use. With
 --cuda, Stoker's side of Optimum and Ultralytics runs on the GPU, through IOBinding.
 
-Every session is given one thread, and times are the processor's. `call` is the best of five, with the library's own
-work. `start` is what creating the sessions takes, and what the first call takes beyond that: for Stoker, with an empty
-cache and in the next process.
+Stoker's side runs twice, the second time from its cache. Every session is given one thread, and a time is the
+processor's, for the best call with the library's own work.
 """
 
 import argparse
@@ -28,39 +27,32 @@ QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "YOLO_OF
 
 class Outcome(NamedTuple):
     result: Any
-    call: float
-    start: float
+    seconds: float
 
 
-def watch_sessions(seconds):
-    """Has each new session use one thread, and adds the time that it took to `seconds`."""
+def give_sessions_one_thread():
     import onnxruntime
 
     create = onnxruntime.InferenceSession.__init__
 
-    def timed_create(session, model, sess_options=None, *arguments, **keywords):
+    def create_with_one_thread(session, model, sess_options=None, *arguments, **keywords):
         sess_options = sess_options or onnxruntime.SessionOptions()
         sess_options.intra_op_num_threads = 1
-        start = time.process_time()
         create(session, model, sess_options, *arguments, **keywords)
-        seconds.append(time.process_time() - start)
 
-    onnxruntime.InferenceSession.__init__ = timed_create
+    onnxruntime.InferenceSession.__init__ = create_with_one_thread
 
 
 def measure(options):
     """In a child process, on whichever `onnxruntime` it has."""
-    sessions = []
-    watch_sessions(sessions)
+    give_sessions_one_thread()
     for name in options.clients:
-        sessions.clear()
         run, times = CLIENTS[name](options), []
         for _ in range(6):
             start = time.process_time()
             result = run()
             times.append(time.process_time() - start)
-        outcome = result, min(times[1:]), sum(sessions) + times[0] - min(times)
-        (options.into / name).write_bytes(pickle.dumps(outcome))
+        (options.into / name).write_bytes(pickle.dumps((result, min(times[1:]))))
 
 
 def run_clients(options, launcher, cache, cuda):
@@ -95,11 +87,8 @@ def main():
     for name, peer, first, second in zip(options.clients, peers, firsts, seconds, strict=True):
         same = is_same(first.result, peer.result) and is_same(second.result, peer.result)
         failures += not same
-        print(
-            f"{name:<15}{'same' if same else 'DIFFERENT':<10}"
-            f" call {peer.call * 1e3:7.1f} ms there, {min(first.call, second.call) * 1e3:7.1f} here;"
-            f" start {peer.start:.3f} s there, {first.start:.3f} and then {second.start:.3f} here"
-        )
+        theirs, ours = peer.seconds * 1e3, min(first.seconds, second.seconds) * 1e3
+        print(f"{name:<15}{'same' if same else 'DIFFERENT':<10} ONNX Runtime {theirs:7.1f} ms   Stoker {ours:7.1f} ms")
     return failures
 
 

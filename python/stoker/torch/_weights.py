@@ -72,6 +72,11 @@ def _checksum(tensor: torch.Tensor) -> list[int]:
     return list(torch.stack([(part * multipliers[: len(part)]).sum() for part in words.split(_WORDS_AT_ONCE)]).tolist())
 
 
+def _identify_storages(weights: Sequence[torch.Tensor]) -> list[int]:
+    """A storage keeps its Python object, which is quicker to get than its address."""
+    return list(map(id, map(torch.Tensor.untyped_storage, weights)))
+
+
 def _place(weight: torch.Tensor) -> tuple[int, tuple[int, ...]]:
     return weight.storage_offset(), weight.stride()
 
@@ -96,7 +101,7 @@ class WeightWatch:
 
     def _look(self, weights: Sequence[torch.Tensor]) -> None:
         self._references = [weakref.ref(weight) for weight in weights]
-        self._storages = list(map(_storage_of, weights))
+        self._storages = _identify_storages(weights)
         # With `weight.data = bank[i]`, one that shares its storage can move within it.
         self._places = {i: _place(x) for i, x in enumerate(weights) if x.untyped_storage().nbytes() > x.nbytes}
         self._marked = list(map(_Marks.renew, weights))
@@ -124,7 +129,7 @@ class WeightWatch:
             self._marks_seen == _Marks.total
             and not self._glimpses
             and all(map(_is_marked, weights))
-            and list(map(_storage_of, weights)) == self._storages
+            and _identify_storages(weights) == self._storages
             and all(_place(weights[i]) == place for i, place in self._places.items())
         )
 

@@ -92,8 +92,9 @@ def test_pytorchs_own_transformer_layers(torch, builds, norm_first):
         return layer.self_attn(y, y, y, padding, average_attn_weights=norm_first), layer.self_attn(y, y, y, None, False)
 
     given = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[3], [5]]), torch.ones(5, 5).triu(1).bool()
-    with torch.overrides._pop_mode_temporarily():  # the fixture's default device would turn the native operators off
-        torch.testing.assert_close(compile_(torch, function)(*given), function(*given), atol=1e-4, rtol=0)
+    expected = function(*given)  # the fixture's default device turns off the native operators, and CUDA's rough GELU
+    with torch.overrides._pop_mode_temporarily():
+        torch.testing.assert_close(compile_(torch, function)(*given), expected, atol=1e-4, rtol=0)
     assert len(builds) == 1
 
 
