@@ -159,7 +159,7 @@ survey *survey_create(arena *arena, const stoker_engine *engine) {
                           .output_names = engine->output_names,
                           .device = cpu_backend.open(arena, 0, engine->threads),
                           .reporter = {.progress = engine->reporter.progress, .user = engine->reporter.user},
-                          .amend = {add_probes, state}};
+                          .amend = {.call = add_probes, .user = state}};
   if (engine->device->memory != STOKER_MEMORY_HOST) twin->device->helper = engine->device;
   weight_store_hold(arena, twin->source.weights);
   arena_defer(arena, release_variants, twin);

@@ -85,6 +85,13 @@ def distilbert(real):
     return Recipe(call, [tokens(2, 16), tokens(1, 45)], {"input_ids": TOKENS, "attention_mask": TOKENS})
 
 
+def minilm(real):
+    config = transformers.BertConfig(num_hidden_layers=2, vocab_size=1000)
+    network = load(transformers.BertModel, "sentence-transformers/all-MiniLM-L6-v2", real, config)
+    call = Call(network, lambda m, ids, mask: m(input_ids=ids, attention_mask=mask)[0])
+    return Recipe(call, [tokens(2, 16), tokens(1, 45)], {"input_ids": TOKENS, "attention_mask": TOKENS})
+
+
 def gpt2(real):
     config = transformers.GPT2Config(n_layer=2, vocab_size=1000)
     network = load(transformers.GPT2LMHeadModel, "openai-community/gpt2", real, config)
@@ -210,7 +217,9 @@ YARDSTICK = ("mnist", "resnet50", "efficientnet_b2", "yolov4_tiny", "bert_base",
 OTHERS = (distilbert, gpt2, t5_encoder, t5_decoder, whisper_encoder, whisper_decoder, detr, dinov2, wav2vec2)
 RECIPES = {
     **{name: yardstick(name) for name in YARDSTICK},
-    **{recipe.__name__: recipe for recipe in (*OTHERS, yolov8, unet, lstm, mask_rcnn)},
+    **{recipe.__name__: recipe for recipe in (*OTHERS, minilm, yolov8, unet, lstm, mask_rcnn)},
     "timm_resnet18": classifier("resnet18.a1_in1k"),
     "timm_resnet50": classifier("resnet50.a1_in1k"),
+    "timm_efficientnet_b0": classifier("efficientnet_b0.ra_in1k"),
+    "timm_mobilenetv3": classifier("mobilenetv3_large_100.ra_in1k"),
 }

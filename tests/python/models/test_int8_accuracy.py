@@ -127,11 +127,25 @@ def test_dinov2_survives(device, weights):
     assert error <= 0.06
 
 
-def test_distilbert_survives(device, weights):
-    feeds = licence_and_manual("distilbert/distilbert-base-uncased")
-    error = relative_error(*in_int8_and_fp32("distilbert", device, weights, *feeds))
-    print(f"DistilBERT: error {error:.3f}")
-    assert error <= 0.035
+@pytest.mark.parametrize("name", ["timm_efficientnet_b0", "timm_mobilenetv3"])
+def test_a_depthwise_network_survives(device, weights, name):
+    samples, others = (crops(names, 2, 2 * len(names))[0] for names in PHOTOS)
+    error = relative_error(*in_int8_and_fp32(name, device, weights, samples, others))
+    print(f"{name}: error {error:.3f}")
+    assert error <= 0.17
+
+
+@pytest.mark.parametrize(
+    ("name", "repository", "most"),
+    [
+        ("distilbert", "distilbert/distilbert-base-uncased", 0.035),
+        ("minilm", "sentence-transformers/all-MiniLM-L6-v2", 0.06),
+    ],
+)
+def test_a_text_encoder_survives(device, weights, name, repository, most):
+    error = relative_error(*in_int8_and_fp32(name, device, weights, *licence_and_manual(repository)))
+    print(f"{name}: error {error:.3f}")
+    assert error <= most
 
 
 def test_gpt2_survives(device, weights):
