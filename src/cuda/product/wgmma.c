@@ -190,6 +190,8 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   results.returns_stored = problem->sequel.kind && problem->sequel.kind != SEQUEL_NORM && !scales;
   define_result(w, problem, results, span);
   if (problem->staged) define_prologue(w, problem, work->operands.items, elements);
+  if (tile->prefetches) define_number(w, "PREFETCHES", true);
+  if (tile->prefetches) define_address(w, "stream_at", byte_stream(problem), elements);
   if (tile->scaled) define_depth_scales(w, work);
   if (tile->scaled) define_number(w, "STEPS_UNDER_WAY", tile->scaled);
   if (problem->sequel.kind) define_sequel(w, problem, tile);

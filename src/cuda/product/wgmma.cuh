@@ -14,6 +14,7 @@
 //   GROUPED    each tile of columns has CHANNELS of its own
 //   PROLOGUE   the activations pass through an expression, in place, before they are multiplied
 //   SCALED_DEPTH  each stretch of so much depth has a scale for each row, so a step is summed apart, in integers
+//   PREFETCHES the bytes that the epilogue streams, such as a residual, are brought to L2 a tile ahead
 //   PRELUDE    the kernel also runs the norm before it
 //   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
 #include "sm90.cuh"
@@ -160,8 +161,10 @@ struct Consumer : Seat {
   INLINE void multiply(const Tile &tile, int) {
     Index rows[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) rows[r] = min(tile.row + row_in_tile(r), ROWS - 1);
+    // The four threads of a row each hold the scale of one step, and load the next four steps ahead.
     DepthScales::Loaded loaded[2 * BANDS];
-    const auto stretch_of = [](int step) { return min(step, STEPS - 1) * STEP_DEPTH / SCALED_DEPTH; };
+    float held[2 * BANDS] = {};
+    const auto stretch_of = [&](int step) { return min(step + lane % 4, STEPS - 1) * STEP_DEPTH / SCALED_DEPTH; };
     UNROLLED (int r = 0; r < 2 * BANDS; r++) loaded[r] = DepthScales::load(p, rows[r], stretch_of(share.first_step));
     // This also waits for the step before.
     const auto begin = [&](StepSums &own, int step) {
@@ -174,12 +177,15 @@ struct Consumer : Seat {
     const auto add = [&](StepSums &own, int step) {
       own.pin_all();
       release(own.slot);
+      const int holder = (step - share.first_step) & 3;
+      if (!holder)
+        UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+          held[r] =
+              DepthScales::finish(p, rows[r], stretch_of(step), DepthScales::fixed(p, stretch_of(step)), loaded[r])[0];
+          loaded[r] = DepthScales::load(p, rows[r], stretch_of(step + 4));
+        }
       float scales[2 * BANDS];
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-        scales[r] =
-            DepthScales::finish(p, rows[r], stretch_of(step), DepthScales::fixed(p, stretch_of(step)), loaded[r])[0];
-        loaded[r] = DepthScales::load(p, rows[r], stretch_of(step + 1));
-      }
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) scales[r] = __shfl_sync(~0u, held[r], lane / 4 * 4 + holder);
       UNROLLED (int i = 0; i < BANDS * TILE_COLUMNS / 2; i++)
         sums.bands[i % BANDS][i / BANDS] += own.bands[i % BANDS][i / BANDS] * scales[i % BANDS * 2 + i / BANDS / 2 % 2];
     };
@@ -254,6 +260,17 @@ struct Consumer : Seat {
   INLINE void mend_unit(Accumulator (&)[8], int, int) const {}
 #endif
 
+  // Each warp asks for its own rows.
+  INLINE void prefetch_stream(int index) const {
+#if PREFETCHES
+    if (index >= share.end_tile(p)) return;
+    const Tile tile(p, share, index);
+    const Index row = tile.row_at(p, first_row + lane / 16 * 64 + warp * 16 + lane % 16);
+    if (lane < 16 * BANDS && row >= 0)
+      prefetch_bytes(stream_at(p, row, tile.column), min(TILE_COLUMNS, COLUMNS - tile.column));
+#endif
+  }
+
   INLINE void run_tiles() {
     if (ALTERNATE) ring.advance(group * STEPS);
     int index = share.first_tile + (ALTERNATE ? group * share.tile_step : 0);
@@ -264,6 +281,7 @@ struct Consumer : Seat {
       if (!LOADS_LATE) ending.load_constants(p, place);
       if (!round) begin_loading();
       if (!LOADS_LATE) ending.load(p, place);
+      prefetch_stream(index + TURNS * share.tile_step);
       if (RESIDENT && !COPIES && !round) await(memory.delivered(), 0);
 #if PRELUDE
       moments.begin(p, place.rows, place.tile.column);

@@ -79,6 +79,8 @@ bool describe_product(const plan *plan, const stage *work, product *found);
 bool describe_with_window(product *found);
 // Takes a view of the product's result to [rows, columns], if strides can.
 bool as_result_matrix(const product *product, view *result);
+// A large tensor of bytes that the epilogue reads, with the result's columns side by side; or NULL.
+const view *byte_stream(const product *product);
 // How far past the input's last pixel a convolution's last window starts.
 dim upper_corner(const convolution *conv, int axis);
 
@@ -93,8 +95,9 @@ typedef struct tiling {
   int family;                   // which decides the loader and the multiplier
   int has_sequel, skips_store;  // the second, if only the sequel reads the result
   int skips_normed;             // only the product reads its prelude's result
-  int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
-  int scaled;     // if not 0, each step is summed apart and then scaled, and so many are under way at once
+  int full_rows;   // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
+  int scaled;      // if not 0, each step is summed apart and then scaled, and so many are under way at once
+  int prefetches;  // the product's byte_stream
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }

@@ -32,10 +32,14 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
     // Later stages may need only the even rows and columns of the first result.
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
       const u32 row = place.rows[r], x = row % FULL_X, y = row / FULL_X % FULL_Y;
-      UNROLLED (int s = 0; s < STRIPS; s++)
-        if (place.rows[r] >= 0 && (x | y) % 2 == 0 && place.column + 4 * THREAD_COLUMNS * s < COLUMNS)
-          Subsampled::run(p, row / FULL_X / FULL_Y, y / 2, x / 2, place.column + 4 * THREAD_COLUMNS * s,
-                          widen_all(bit_cast<Vec<NextElement, THREAD_COLUMNS>>(results[s][r])));
+      UNROLLED (int s = 0; s < STRIPS; s++) {
+        const int column = place.column + 4 * THREAD_COLUMNS * s;
+        const auto stored = bit_cast<Vec<NextElement, THREAD_COLUMNS>>(results[s][r]);
+        Vec<Subsampled::Value, THREAD_COLUMNS> values;
+        UNROLLED (int c = 0; c < THREAD_COLUMNS; c++) values[c] = widen(stored[c]);
+        if (place.rows[r] >= 0 && (x | y) % 2 == 0 && column < COLUMNS)
+          Subsampled::run(p, row / FULL_X / FULL_Y, y / 2, x / 2, column, values);
+      }
     }
 #endif
     u32 factors[2 * STRIPS][BANDS][4];

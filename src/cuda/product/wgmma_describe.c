@@ -179,3 +179,15 @@ bool as_result_matrix(const product *product, view *result) {
   if (product->conv.work) *result = channels_last(result);
   return view_reshape(result, SHAPE(product->rows, dim_constant(product->rows->table, product->columns)));
 }
+
+const view *byte_stream(const product *product) {
+  if (product->conv.phases > 1 || product->merged_groups || product->column_axis.count != 1 || product->columns % 16)
+    return NULL;
+  const expression *epilogue = &product->work->epilogue;
+  for (const term *next = epilogue->terms.items; next < epilogue->terms.items + epilogue->terms.count; next++)
+    if (next->kind == TERM_LOAD && next->view.buffer && next->view.buffer->kind == BUFFER_LOCAL &&
+        type_bits(next->view.type) == 8 && is_large_stream(&next->view) &&
+        view_is_aligned(&next->view, product->column_axis.axes[0], 16))
+      return &next->view;
+  return NULL;
+}

@@ -88,6 +88,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
   if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
   if (tile.scaled > 1 && (by_warps(&tile) || tile.split > 1)) return;
+  if (tile.scaled && tile.bands * tile.columns > 128) return;  // which would spill registers
   if (tile.feed == FEED_BATCH && !suits_batch(state, &tile)) return;
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
@@ -190,6 +191,7 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
   if (tile->scaled > 1) text_add(&name, ", overlapping");
+  if (tile->prefetches) text_add(&name, ", prefetching");
   if (tile->full_rows) text_add(&name, ", and a tail");
   if (problem->prelude.norm) text_add(&name, ", after norm");
   if (problem->sequel.kind)
@@ -229,6 +231,20 @@ static bool can_store_normed(const product *problem) {
          (!problem->sequel.kind || problem->sequel.kind == SEQUEL_ATTENTION);
 }
 
+static void propose_tiling(const site *site, const product *problem, tiling tile, int stages, kernel_list *proposals) {
+  kernel *proposal = propose_kernel(site, proposals, ROUTINE_WGMMA, tiling_name(site->plan->arena, problem, &tile));
+  SETTINGS(tiling, proposal) = tile;
+  proposal->stage_count = stages;
+  proposal->scratch_bytes = sequel_scratch(&site->plan->target, problem, &tile);
+  if (problem->unfolds)
+    proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
+}
+
+static bool may_prefetch(const site *site, const product *problem, const tiling *tile) {
+  return site->effort && !by_copies(tile) && tile->split == 1 && tile->bands <= 2 && byte_stream(problem) &&
+         size_at(site, tile_count(problem, tile)) > 4 * (int64_t)site->plan->target.processors;
+}
+
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
   search state = {.site = site, .problem = *problem};
   const stage *norm = problem->prelude.norm;
@@ -251,12 +267,11 @@ static void propose_best(const site *site, const product *problem, int wanted, k
     const tiling *next = &found[i].tiling;
     for (int j = i + 1; j < state.count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
 
-    kernel *proposal = propose_kernel(site, proposals, ROUTINE_WGMMA, tiling_name(site->plan->arena, problem, next));
-    SETTINGS(tiling, proposal) = *next;
-    proposal->stage_count = stages;
-    proposal->scratch_bytes = sequel_scratch(&site->plan->target, problem, next);
-    if (problem->unfolds)
-      proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
+    propose_tiling(site, problem, *next, stages, proposals);
+    tiling twin = *next;
+    twin.prefetches = true;
+    if (i < MAX(wanted / 2, 1) && may_prefetch(site, problem, next))
+      propose_tiling(site, problem, twin, stages, proposals);
   }
 }
 

@@ -334,7 +334,8 @@ static value *quantize_layer(quantizer *state, graph *g, const node *layer) {
 // A residual's shortcut reads the codes that its branch read, so that the floats need not be stored as well. Only
 // rectified codes are fine enough for a sum that goes on through many blocks.
 static value *read_shortcut_codes(const quantizer *state, graph *g, const node *sum) {
-  for (int i = 0; i < 2 && !pinned_precision(&state->pins, sum); i++) {
+  const stoker_precision pinned = pinned_precision(&state->pins, sum);
+  for (int i = 0; i < 2 && (!pinned || pinned == STOKER_PRECISION_INT8); i++) {
     const value *x = input_of(sum, i);
     value *codes = known_codes(state, g, key_of(x, 1, STOKER_UINT8));
     if (!codes || !comes_from_codes(input_of(sum, !i))) continue;
