@@ -46,7 +46,11 @@ ROUTINES(X)
 void write_kernel(arena *scratch, plan *plan, const segment *part, kernel *chosen, translation_list *translations);
 
 // A routine's settings are a struct of ints.
-#define SETTINGS(type, kernel) (*(type *)(kernel)->settings)
+#define SETTINGS(type, kernel)                                                                      \
+  (*({                                                                                              \
+    _Static_assert(sizeof(type) <= sizeof((kernel)->settings), "raise KERNEL_SETTINGS for " #type); \
+    (type *)(kernel)->settings;                                                                     \
+  }))
 
 static inline int64_t size_at(const site *site, dim size) { return dim_evaluate(size, site->symbols); }
 // For kernel.load: how many of these tiles the busiest of `workers` takes.

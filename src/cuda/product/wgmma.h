@@ -92,12 +92,12 @@ typedef struct tiling {
   int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
   int alternate, resident, paired, split;
   int slots, blocks_per_sm;
-  int family;                   // which decides the loader and the multiplier
-  int has_sequel, skips_store;  // the second, if only the sequel reads the result
-  int skips_normed;             // only the product reads its prelude's result
-  int full_rows;   // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
-  int scaled;      // if not 0, each step is summed apart and then scaled, and so many are under way at once
-  int prefetches;  // the product's byte_stream
+  int family;                    // which decides the loader and the multiplier
+  bool has_sequel, skips_store;  // the second, if only the sequel reads the result
+  bool prefetches;               // the product's byte_stream
+  bool skips_normed;             // only the product reads its prelude's result
+  int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
+  int scaled;     // if not 0, each step is summed apart and then scaled, and so many are under way at once
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }
