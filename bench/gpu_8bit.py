@@ -26,8 +26,8 @@ import stoker
 import zoo
 
 CASES = (
-    "resnet50:int8:1", "resnet50:int8:64", "resnet50:int8:128", "bert_base:int8:64", "bert_base+outliers:int8:64",
-    "efficientnet_b2:int8:1", "efficientnet_b2:int8:64", "diffusion_unet:fp8", "llama_prefill:fp8",
+    "resnet50:int8:256", "bert_base:int8:64", "bert_base+outliers:int8:64", "efficientnet_b2:int8:64",
+    "efficientnet_b2:int8:1", "llama_prefill:fp8", "diffusion_unet:fp8:2",
 )  # fmt: skip
 HEADING = "Model,Batch,Precision,FP16 (ms),8 bits (ms),Speed-up,Items a second,Error"
 SAMPLE_SECONDS, SAMPLES, WARM_UP_SAMPLES = 0.05, 9, 6

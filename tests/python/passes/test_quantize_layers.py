@@ -466,7 +466,7 @@ def wide_mlp(activation, hidden):
 
 
 @pytest.mark.parametrize(
-    ("activation", "hidden", "rows"), [smoke("sm_90", "Gelu", 384, 200), ("Identity", 256, 70), ("Gelu", 320, 9)]
+    ("activation", "hidden", "rows"), [smoke("sm_90", "Gelu", 384, 200), ("Identity", 1664, 70), ("Gelu", 320, 9)]
 )
 def test_a_products_kernel_scales_the_stretches_that_it_makes(device, activation, hidden, rows):
     model, inputs = wide_mlp(activation, hidden), {"x": random(rows, 64)}
@@ -483,8 +483,9 @@ def test_a_products_kernel_scales_the_stretches_that_it_makes(device, activation
 
 @pytest.mark.parametrize("hidden", [256, 1664])
 def test_a_scaled_product_may_overlap_its_steps(device, hidden):
-    model, inputs = wide_mlp("Gelu", hidden), {"x": random(70, 64)}
-    options = {"precision": "int8", "calibration": [inputs], "shapes": {"x": (70, 64)}}
+    rows = 200 if "STOKER_SIMULATOR" in os.environ else 20000  # to fill the GPU
+    model, inputs = wide_mlp("Gelu", hidden), {"x": random(rows, 64)}
+    options = {"precision": "int8", "calibration": [{"x": random(256, 64)}], "shapes": {"x": (rows, 64)}}
     if not any("wgmma" in kernel["name"] for kernel in kernels_of(build(model, device, **options, effort=0))):
         pytest.skip("only Hopper's products run in the background")
     engine = build_preferring("overlapping", model, device, **options, node_precisions={"*": "int8"})
