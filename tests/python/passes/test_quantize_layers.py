@@ -130,7 +130,7 @@ def test_a_residual_network_passes_codes_from_layer_to_layer(device, monkeypatch
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 def test_a_strided_shortcut_reads_codes_and_a_wide_layer_runs_the_next(device, precision):
     if device != "cuda":
-        pytest.skip("only GPUs merge these")
+        pytest.skip("needs a GPU or the simulator")
     model = parse(
         """(float[N,64,9,9] x) => (float[N,64,5,5] y) {
             s = Conv(x, w0)  sr = Relu(s)  p = Conv(sr, w0)  pr = Relu(p)
@@ -487,7 +487,7 @@ def test_a_scaled_product_may_overlap_its_steps(device, hidden):
     model, inputs = wide_mlp("Gelu", hidden), {"x": random(rows, 64)}
     options = {"precision": "int8", "calibration": [{"x": random(256, 64)}], "shapes": {"x": (rows, 64)}}
     if not any("wgmma" in kernel["name"] for kernel in kernels_of(build(model, device, **options, effort=0))):
-        pytest.skip("only Hopper's products run in the background")
+        pytest.skip("needs a GPU with wgmma")
     engine = build_preferring("overlapping", model, device, **options, node_precisions={"*": "int8"})
     assert error_of(engine.run(inputs), reference(model, inputs)) < 0.03
     assert engine.verify(inputs)["ok"]
