@@ -130,7 +130,10 @@ def measure(name: str, scale: int, options: argparse.Namespace) -> tuple[str, bo
     """A row's cells for one scale, and whether all is well."""
     layer = CASES[name](scale)
     model, inputs = make_model(layer)
-    session = open_session(model, options.threads)
+    try:
+        session = open_session(model, options.threads)
+    except Exception:  # ONNX Runtime's errors have no common class
+        return f"{'not in this ONNX Runtime':>33}", True
     precision = "fp32" if options.device == "cpu" else options.precision
     context = stoker.build(
         model, device=options.device, threads=options.threads, precision=precision, effort=0

@@ -3,7 +3,7 @@
 #include "cpu/lane.h"
 #include "cpu/terms.h"
 
-// Dequantizing and quantizing again take up to this many calls, and are as fast as a table.
+// Dequantizing and quantizing again take up to this many calls, and unless they divide are as fast as a table.
 enum { CHEAP_CALLS = 12, MOST_CALLS = 64 };
 
 typedef struct survey {
@@ -18,7 +18,7 @@ static bool depends_on_one_byte(survey *state, const term *current) {
     if (!state->source) state->source = current;
     return current == state->source && is_byte(current->type);
   }
-  state->is_slow |= current->fn >= FN_SQRT && current->fn <= FN_GELU_TANH;
+  state->is_slow |= (current->fn >= FN_SQRT && current->fn <= FN_GELU_TANH) || current->fn == FN_DIV;
   bool alone = ++state->calls <= MOST_CALLS;
   for (int k = 0; alone && k < current->operand_count; k++)
     alone = depends_on_one_byte(state, operand_of(state->terms, current, k));
@@ -45,5 +45,7 @@ const char *tabulate(arena *arena, const term *terms, const term *last, const te
   for (int code = 0; code < 256; code++)
     scalar_store(last->type, table, code,
                  evaluate(terms, last, scalar_load(source->type, &(uint8_t){(uint8_t)code}, 0)));
-  return table;
+  for (int code = 0; code < 256; code++)
+    if ((uint8_t)table[code] != code) return table;
+  return NULL;
 }

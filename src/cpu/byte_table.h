@@ -5,5 +5,5 @@
 
 // The term of 8 bits on which alone `last`, also of 8 bits, depends, if looking it up would be faster; else NULL.
 const term *tabulated_source(const term *terms, const term *last);
-// The value of `last` for each of the 256 of its source.
+// The value of `last` for each of the 256 of its source, or NULL if it has the same bits.
 const char *tabulate(arena *arena, const term *terms, const term *last, const term *source);

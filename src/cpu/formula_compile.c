@@ -190,12 +190,14 @@ static int compile_call(compiler *state, const term *call) {
   const term *terms = state->source->terms.items;
   const bool is_large = count_along(state->in, &state->source->space, ~0u) >= WORTH_A_TABLE;
   const term *byte = is_large ? tabulated_source(terms, call) : NULL;
-  if (byte)
-    return emit_operation(state, (instruction){.opcode = DO_DECODE,
-                                               .operand_count = 1,
-                                               .operands = {compile_term(state, (int)(byte - terms))},
-                                               .size = 1,
-                                               .decoded = tabulate(state->in->arena, terms, call, byte)});
+  if (byte) {
+    const int codes = compile_term(state, (int)(byte - terms));
+    const char *table = tabulate(state->in->arena, terms, call, byte);
+    if (!table) return codes;
+    return emit_operation(
+        state,
+        (instruction){.opcode = DO_DECODE, .operand_count = 1, .operands = {codes}, .size = 1, .decoded = table});
+  }
   const int counted = compile_count(state, call);
   if (counted >= 0) return counted;
   const compound several = match_compound(state->in->isa, terms, state->absorbable, call);

@@ -20,6 +20,11 @@ static inline bool is_byte(stoker_type type) { return type == STOKER_INT8 || typ
 primitive *find_call(const instruction_set *isa, stoker_type type, function fn);
 primitive *find_cast(const instruction_set *isa, stoker_type from, stoker_type to);
 
+// outer(inner(a, b), c) on FP32, or NULL.
+static inline primitive *find_pair(const instruction_set *isa, function inner, function outer) {
+  return isa->elementwise->pairs[inner - FN_ADD][outer - FN_ADD];
+}
+
 // What folds a further element into a sum, mean, product or extreme. Every held type but bool has those primitives.
 function function_of_combiner(combiner how);
 primitive *find_combiner(const instruction_set *isa, stoker_type type, combiner how);

@@ -37,8 +37,8 @@ static void run_matvec(const void *state, worker *self, int64_t item) {
       work->isa->fibres->sum_of_products(&(operation){partial, {matrix, {vector, 0}}, outputs.count, piece.count, 0});
       call_binary(work->isa->elementwise->calls[FN_ADD], sums.data, sums.data, partial.data, outputs.count);
     } else {
-      work->isa->elementwise->pairs[FN_MUL - FN_ADD][FN_ADD - FN_ADD](
-          &(operation){sums, {matrix, {vector, 4}, sums}, piece.count, outputs.count, 1 << 1});
+      find_pair(work->isa, FN_MUL,
+                FN_ADD)(&(operation){sums, {matrix, {vector, 4}, sums}, piece.count, outputs.count, 1 << 1});
     }
   }
   formula_run(work->epilogue, self, region_of(sheet, outputs), sums.data, 0);

@@ -98,7 +98,7 @@ static void run_plane(const planar *work, const worker *self, int64_t plane, ran
   if (work->combiner != COMBINE_MEAN) return;
   char *shares = self->memory + work->shares_at;
   const row_set sums = {(char *)out, 4 * pixels.count};
-  work->isa->elementwise->pairs[FN_MUL - FN_ADD][FN_MUL - FN_ADD](
+  find_pair(work->isa, FN_MUL, FN_MUL)(
       &(operation){sums, {sums, {shares, 0}, {shares + 4 * pixels.count, 4}}, lines.count, pixels.count, 1 << 2});
 }
 

@@ -73,8 +73,7 @@ static void apply(const cell_state *cell, function fn, int gates, row_set out, r
 }
 
 static void multiply_add(const cell_state *cell, row_set out, row_set a, row_set b, row_set c) {
-  cell->work->isa->elementwise->pairs[FN_MUL - FN_ADD][FN_ADD - FN_ADD](
-      &(operation){out, {a, b, c}, cell->rows, cell->work->size, 0});
+  find_pair(cell->work->isa, FN_MUL, FN_ADD)(&(operation){out, {a, b, c}, cell->rows, cell->work->size, 0});
 }
 
 // These leave the hidden state in `next`, and an LSTM's cell in `spare`.

@@ -176,7 +176,7 @@ SCAN(float32_products, float, (a * b))
 SCAN(float64_sums, double, a + b)
 SCAN(float64_products, double, (a * b))
 
-#define BY_FUNCTION(sum, product) [FN_ADD - FN_ADD] = (sum), [FN_MUL - FN_ADD] = (product)
+#define BY_FUNCTION(sum, product) [0] = (sum), [FN_MUL - FN_ADD] = (product)
 #define FOLDS(sum, product, min, max) \
   { BY_FUNCTION(sum, product), [FN_MIN - FN_ADD] = (min), [FN_MAX - FN_ADD] = (max) }
 #define SCANS(name) \

@@ -48,7 +48,7 @@ WIDTHS(X)
 // As function_apply has them, for any integers that INT64 holds.
 INLINE int64_t quotient(int64_t a, int64_t b) { return !b ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b; }
 INLINE int64_t rest(int64_t a, int64_t b) { return b && b != -1 ? a % b : 0; }
-#define FLOORED(rest, b) ((rest) + (((rest) != 0) & (((rest) ^ (b)) < 0) ? (b) : 0))
+#define FLOORED(rest, b) ((rest) + (((int)((rest) != 0) & (int)(((rest) ^ (b)) < 0)) ? (b) : 0))
 
 // Vectors divide only floats, which is exact where those have bits to spare.
 #define QUOTIENT(real, a, b) ((int32_t)((real)(int32_t)(a) / (real)(int32_t)(b)))

@@ -45,8 +45,8 @@ static value *concat(call *c) {
 }
 
 static value *where(call *c) {
-  value *then = dequantized(c, 1), *otherwise = dequantized(c, 4);
-  return quantized(c, ir_select(c->g, input(c, 0), then, otherwise), 7, 1);
+  value *then = quantized(c, dequantized(c, 1), 7, 1), *otherwise = quantized(c, dequantized(c, 4), 7, 1);
+  return ir_select(c->g, input(c, 0), then, otherwise);
 }
 
 static value *conv(call *c) {

@@ -191,6 +191,16 @@ def test_longer_compounds(steps):
     np.testing.assert_allclose(found.run(inputs)["y"], folded.run({})["y"], rtol=2e-7)
 
 
+def test_tanh_and_erf_reach_exactly_one():
+    x = np.array([-np.inf, -1e9, -10, 10, 1e9, np.inf], np.float32)
+    for found in (
+        build(make_model([node(op, "x", op) for op in ("Tanh", "Erf")], {"x": x}, "Tanh Erf"), "cpu")
+        .run({"x": x})
+        .values()
+    ):
+        np.testing.assert_array_equal(found, np.sign(x))
+
+
 def test_powers_of_floats():
     x = np.exp(random(4, 1000) * np.array([[1e-3], [1], [5], [20]])).astype(np.float32)
     y = (random(4, 1000) * np.array([[300], [9], [3], [3]])).astype(np.float32)
@@ -198,8 +208,9 @@ def test_powers_of_floats():
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_a_quantized_activation_is_looked_up(dtype):
-    nodes = [node("DequantizeLinear", "x s z", "a"), node("Tanh", "a", "b"), node("QuantizeLinear", "b t z", "y")]
+@pytest.mark.parametrize("op, scale", [("Tanh", "t"), ("Identity", "t"), ("Identity", "s")])
+def test_a_quantized_activation_is_looked_up(dtype, op, scale):
+    nodes = [node("DequantizeLinear", "x s z", "a"), node(op, "a", "b"), node("QuantizeLinear", f"b {scale} z", "y")]
     inputs = {"x": np.arange(40_000).astype(dtype)}
     model = make_model(nodes, inputs, "y", {"s": np.float32(0.03), "t": np.float32(0.01), "z": dtype(100)})
     check(model, "cpu", inputs, tolerance=0)
