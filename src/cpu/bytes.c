@@ -16,6 +16,11 @@ enum {
   ITEMS_PER_THREAD = 2,
 };
 
+// Where quads can saturate, a row with this comes before each panel.
+typedef struct panel_header {
+  uint32_t addend, is_small;  // the second: with that added, no weight is above 128
+} panel_header;
+
 // The packed weights are the panels of each group in turn.
 typedef struct byte_weights {
   view view;
@@ -24,6 +29,7 @@ typedef struct byte_weights {
   int64_t groups, columns, depth;  // the last two, of each group
   int64_t words, height;           // in the depth, and the rows in a panel
   uint32_t addend;
+  bool has_headers;
 } byte_weights;
 
 typedef struct byte_product {
@@ -61,7 +67,8 @@ static byte_weights describe_weights(const kernel *chosen, const stage *stage) {
   found.columns = filters / found.groups;
   found.depth = shape_static_count(&found.view.shape) / filters;
   found.words = ceil_div(found.depth, depth_of_word(found.form));
-  found.height = found.words + (found.form == WORD_QUADS);
+  found.has_headers = found.form == WORD_QUADS && isa_get(chosen->settings[SETTING_ARCHITECTURE])->bytes->has_outliers;
+  found.height = found.words + (found.form == WORD_QUADS) + found.has_headers;
   if (found.form == WORD_QUADS && found.view.type != isa_get(chosen->settings[SETTING_ARCHITECTURE])->bytes->quad_type)
     found.addend = found.view.type == STOKER_INT8 ? 128u : -128u;
   return found;
@@ -86,7 +93,14 @@ static void pack_word_panel(const pack_job *job, int64_t part, arena *scratch) {
   read_weights(job, how->column_axis, region_of((range){0, how->depth}, columns), job->from.type, codes, pitch);
   uint32_t *to = (uint32_t *)job->to + (group * round_up(how->columns, how->lanes) + first) * how->height;
   const byte_rows panel = {codes, pitch, how->depth, pitch, job->from.type == STOKER_INT8};
-  form == WORD_QUADS ? pack_quads(&panel, (uint8_t)how->addend, to) : pack_byte_pairs(&panel, to);
+  panel_header header = {(uint32_t)how->addend, false};
+  if (how->height == how->words + 2) {
+    const uint8_t half_range = panel.is_signed ? 64 : 0;
+    if (largest_code(&panel, half_range) <= 128) header = (panel_header){half_range, true};
+    memcpy(to, &header, sizeof header);
+    to += pitch;
+  }
+  form == WORD_QUADS ? pack_quads(&panel, (uint8_t)header.addend, to) : pack_byte_pairs(&panel, to);
 }
 
 const packer word_panels_packer = {"word panels", .pack = pack_word_panel};
@@ -182,19 +196,29 @@ static byte_rows gather_rows(const byte_product *problem, const worker *self, ra
 
 // A block is one group's share of some rows.
 static const word_rows *prepare_block(const byte_product *problem, worker *self, int64_t block, range rows,
-                                      int64_t group) {
+                                      int64_t group, bool small_weights) {
   word_rows *held = (word_rows *)(self->memory + problem->held_at);
-  if (self->held == block) return held;
+  if (self->held == block && (small_weights || !held->meets_small_weights)) return held;
   self->held = block;
   *held = (word_rows){.words = (uint32_t *)(self->memory + problem->words_at),
                       .pitch = problem->word_pitch,
                       .rows = rows.count,
                       .depth = problem->weights.words,
+                      .meets_small_weights = small_weights,
                       .totals = (uint32_t *)(self->memory + problem->totals_at),
                       .outliers = (outlier *)(self->memory + problem->outliers_at)};
   const byte_rows bytes = gather_rows(problem, self, rows, group);
   problem->isa->bytes->prepare[problem->weights.form](&bytes, held);
   return held;
+}
+
+static panel_header header_of(const uint32_t *panel) { return (panel_header){panel[0], panel[1]}; }
+
+static bool are_small(const byte_product *problem, const uint32_t *panels, int64_t columns) {
+  bool small = problem->weights.has_headers;
+  for (int64_t c = 0; small && c < columns; c += problem->isa->multiply->panel)
+    small = header_of(panels + c * problem->weights.height).is_small;
+  return small;
 }
 
 // The weights are in the order of use, so each strip fetches what follows its own.
@@ -206,9 +230,10 @@ static void run_bytes(const void *state, worker *self, int64_t item) {
   const range rows = part_of(&problem->rows, block / weights->groups),
               columns = part_of(&problem->columns, item % problem->columns.parts);
   int32_t *sums = (int32_t *)(self->memory + problem->sums_at);
-  word_strip work = {.a = prepare_block(problem, self, block, rows, group),
-                     .b = (const uint32_t *)self->addresses[problem->packed->id] +
-                          panel_offset(weights, tiles->lanes, group, columns.first),
+  const uint32_t *panels = (const uint32_t *)self->addresses[problem->packed->id] +
+                           panel_offset(weights, tiles->lanes, group, columns.first);
+  word_strip work = {.a = prepare_block(problem, self, block, rows, group, are_small(problem, panels, columns.count)),
+                     .b = panels,
                      .b_addend = weights->addend,
                      .out_pitch = GROUP_COLUMNS};
   for (int64_t first = 0; first < columns.count; first += GROUP_COLUMNS) {
@@ -225,6 +250,7 @@ static void run_bytes(const void *state, worker *self, int64_t item) {
       const uint32_t *next = work.b + work.columns * weights->height;
       work.ahead = (const char *)next;
       work.ahead_bytes = work.ahead - (const char *)work.b;
+      if (weights->has_headers) work.b_addend = header_of(work.b).addend, work.b += work.columns;
       problem->isa->bytes->multiply[weights->form](&work);
       work.b = next;
     }

@@ -30,16 +30,23 @@ void pack_byte_pairs(const byte_rows *panel, uint32_t *restrict to) {
       to[c] = (value_of_code(from[c], bias) & 0xffff) | value_of_code(from[pitch + c], bias) << 16;
 }
 
+uint8_t largest_code(const byte_rows *panel, uint8_t addend) {
+  uint8_t largest = 0;
+  for (int64_t i = 0; i < panel->rows * panel->pitch; i++) largest = MAX(largest, (uint8_t)(panel->data[i] + addend));
+  return largest;
+}
+
 void pack_quads(const byte_rows *panel, uint8_t addend, uint32_t *restrict totals) {
   const int64_t pitch = panel->pitch;
   const uint32_t bias = panel->is_signed ? 128 : 0;
   const uint8_t *restrict from = panel->data;
   uint32_t *to = totals + pitch;
   for (int64_t left = panel->rows; left > 0; left -= 4, from += 4 * pitch, to += pitch) {
-    const uint32_t flips = addend * 0x01010101u >> 8 * MAX(4 - left, 0);
+    const uint32_t kept = UINT32_MAX >> 8 * MAX(4 - left, 0);
     for (int64_t c = 0; c < pitch; c++) {
       const uint8_t w = from[c], x = from[pitch + c], y = from[2 * pitch + c], z = from[3 * pitch + c];
-      to[c] = (w | (uint32_t)x << 8 | (uint32_t)y << 16 | (uint32_t)z << 24) ^ flips;
+      to[c] = kept & (((w + addend) & 255u) | ((x + addend) & 255u) << 8 | ((y + addend) & 255u) << 16 |
+                      ((z + addend) & 255u) << 24);
       totals[c] += value_of_code(w, bias) + value_of_code(x, bias) + value_of_code(y, bias) + value_of_code(z, bias);
     }
   }

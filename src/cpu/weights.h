@@ -17,8 +17,10 @@ void pack_panels(const multiply_kernels *kernels, const formula *source, const w
 // zeros up to a whole word.
 void pack_pairs(const uint32_t *from, int64_t rows, int64_t pitch, uint32_t *to);
 void pack_byte_pairs(const byte_rows *panel, uint32_t *to);
-// `addend` is 0 or 128. The row of totals, which must be zeros, comes first.
+// The row of totals, which must be zeros, comes first.
 void pack_quads(const byte_rows *panel, uint8_t addend, uint32_t *totals);
+// Once `addend` is added, as UINT8.
+uint8_t largest_code(const byte_rows *panel, uint8_t addend);
 
 // Whether it is of a constant, with axes that from `first_axis` on are static and not empty, and before that repeat.
 bool is_static_constant(const view *weights, int first_axis);

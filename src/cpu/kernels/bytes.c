@@ -3,6 +3,7 @@
 // AVX2 multiplies bytes only with an instruction that saturates, unless one operand is small. Activations nearly always
 // are, once a centre is taken off them: their scale is set by their rare extremes. So those few outliers are taken out
 // and multiplied apart, as INT16. The sums are exact for any values, and only the time depends on them.
+// Weights of 7 bits, which quantizers offer for this very instruction, are the small operand themselves.
 #include "cpu/kernels/tile.h"
 #include "cpu/kernels/vector_bytes.h"
 
@@ -59,7 +60,8 @@ static uint32_t take_outliers(word_rows *to, int64_t row, int64_t word, byte_vec
 static void prepare_quads(const byte_rows *from, word_rows *to) {
   const byte_rows rows = *from;
   const uint8_t flip = rows.is_signed ? 0 : 128;
-  const int8_t centre = HAS_OUTLIERS ? choose_centre(from, flip) : 0;
+  const bool may_saturate = HAS_OUTLIERS && !to->meets_small_weights;
+  const int8_t centre = may_saturate ? choose_centre(from, flip) : 0;
   byte_vec beyond = {0};
   const int64_t last = (rows.depth - 1) / VECTOR_BYTES * VECTOR_BYTES;
   memset((char *)&beyond + (rows.depth - last), 255, (size_t)(last + VECTOR_BYTES - rows.depth));
@@ -77,7 +79,7 @@ static void prepare_quads(const byte_rows *from, word_rows *to) {
       unsigned outliers;
       uvec quads = subtract_centre(codes, centre, &outliers);
       store_words(words + k / 4, quads);
-      if (__builtin_expect(outliers, 0)) {
+      if (may_saturate && __builtin_expect(outliers, 0)) {
         total += take_outliers(to, r, k / 4, codes, centre, outliers);
         quads = load_words(words + k / 4);
       }

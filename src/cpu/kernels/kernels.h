@@ -244,6 +244,7 @@ typedef struct word_rows {
   uint32_t *words;
   int64_t pitch, rows, depth;
   // Only for quads:
+  bool meets_small_weights;  // given: no byte of B is above 128, so nothing is an outlier
   int32_t centre;
   uint32_t *totals;   // of each row, less the centres
   outlier *outliers;  // with room for every word

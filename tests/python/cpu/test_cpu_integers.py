@@ -233,3 +233,16 @@ def test_nothing_is_read_beyond_the_input(op, x, w, attributes):
     ]
     engine = build(make_model(nodes, {"x": guarded}, "y", {"w": codes(*w, dtype="int8")} if w else {}), "cpu")
     assert_close(engine.run({"x": guarded}), engine.run({"x": guarded.copy()}))
+
+
+@pytest.mark.parametrize("activations", [np.uint8, np.int8])
+@pytest.mark.parametrize("dtype, low, high", [(np.int8, -64, 64), (np.uint8, 0, 128)])
+@pytest.mark.parametrize("spoiled", [None, 0, 199])
+def test_weights_of_seven_bits_cannot_saturate(activations, dtype, low, high, spoiled):
+    limits = np.iinfo(activations)
+    x = np.where(random(30, 67) > 0, limits.min, limits.max).astype(activations)
+    w = np.where(random(67, 200) > 0, low, high).astype(dtype)
+    if spoiled is not None:
+        w[:, spoiled] = high + 1
+    engine = build(make_model([node("MatMulInteger", "x w", "y")], {"x": x}, "y", {"w": w}), "cpu", **THREADS)
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], x.astype(np.int32) @ w.astype(np.int32))
