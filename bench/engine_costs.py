@@ -134,12 +134,12 @@ class Case:
         return self.measure(lambda: self.run_once(self.open()))[1]
 
     def refit(self) -> Figures:
-        """Every weight changes: from host arrays, and on a GPU also from its memory. Each time includes a run."""
+        """Every weight is given, and all but the shortest change: from host arrays, and on a GPU also from its memory. Each time includes a run."""
         import onnx
 
         stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(self.model).graph.initializer}
         arrays = {name: array for name, array in stored.items() if array.dtype.kind == "f"}
-        flipped = {name: np.flip(array).copy() for name, array in arrays.items()}
+        flipped = {name: np.flip(array).copy() if array.size > 64 else array for name, array in arrays.items()}
         engine = self.run_once(self.open())
         figures = self.measure(lambda: (engine.refit(flipped), self.run_once(engine)))[1]
         if self.options.device != "cpu":

@@ -166,11 +166,11 @@ static bool expand_in(arena *scratch, span packed, uint8_t *to, size_t size) {
       position++;
       continue;
     }
-    if (!next.distance || next.distance > position || next.length > size - position) return false;
-    for (const size_t end = position + next.length; position < end; position++)
+    if (!next.distance || next.distance > position) return false;
+    for (const size_t end = MIN(position + next.length, size); position < end; position++)
       to[position] = to[position - next.distance];
   }
-  return !c.unread.size;
+  return true;
 }
 
 bool expand_code(span packed, char *to, size_t size) {

@@ -6,5 +6,5 @@
 
 // The same bytes always give the same result. There may be at most INT32_MAX of them.
 span compress_code(arena *arena, span plain);
-// False unless `packed` gives `size` bytes.
+// The first `size` bytes. False where damage shows.
 bool expand_code(span packed, char *to, size_t size);

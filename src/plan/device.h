@@ -20,7 +20,7 @@ typedef struct device {
 // An ordered line of work on a device. It belongs to one context.
 typedef struct queue {
   device *device;
-  bool capturing;     // the user is recording the stream into a graph: nothing may be allocated, loaded or awaited
+  bool capturing;     // the user is recording the stream into a graph: nothing may be allocated or awaited
   void *stream;       // on a GPU, while the queue is entered: the stream that plugins launch on
   bool has_new_work;  // set by whoever may leave work running: the queue's later work follows it, on whichever stream
   // NULL where nothing is narrowed. Else the device writes here, as it runs, a stage in which a finite value did not

@@ -14,7 +14,7 @@ static bool has_capturable_call(const block *searched) {
   return false;
 }
 
-executor *executor_create(arena *arena, const resident *resident, queue *on, storage_pool *pool) {
+executor *executor_create(arena *arena, resident *resident, queue *on, storage_pool *pool) {
   const program *code = resident->plan->program;
   executor *state = NEW(arena, executor);
   *state = (executor){.arena = arena,

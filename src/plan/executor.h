@@ -12,7 +12,7 @@
 
 typedef struct executor {
   arena *arena;
-  const resident *resident;
+  resident *resident;
   queue *queue;
   storage_pool *pool;
 
@@ -35,7 +35,7 @@ typedef struct executor {
   void *observer_user;
 } executor;
 
-executor *executor_create(arena *arena, const resident *resident, queue *on, storage_pool *pool);
+executor *executor_create(arena *arena, resident *resident, queue *on, storage_pool *pool);
 
 // The queue must have been entered. The caller first writes the main block's parameters, and then reads its results,
 // which last until the next run. After a failure, the executor can run again.

@@ -190,7 +190,10 @@ void run_segment(executor *state, const segment *part) {
   if (!sized->work.count) return;
 
   const binding bound = executor_binding(state);
-  if (!sized->recording) sized->recording = backend->record(state->queue, sized->arena, &sized->work, &bound);
+  if (!sized->recording) {
+    resident_load_code(state->resident, &sized->work);
+    sized->recording = backend->record(state->queue, sized->arena, &sized->work, &bound);
+  }
   sized->captured |= state->queue->capturing;
   if (holds_launches_back(state))
     backlog_add_segment(state->backlog, &sized->work, sized->recording, sized->serial);

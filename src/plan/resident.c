@@ -6,14 +6,48 @@
 
 resident *resident_create(arena *arena, const plan *plan, device *on) {
   resident *fresh = NEW(arena, resident);
-  *fresh = (resident){.arena = arena, .plan = plan, .device = on};
+  *fresh = (resident){.arena = arena, .plan = plan, .device = on, .code_arena = arena_create(arena)};
   return fresh;
 }
 
-static void *load_image(resident *into, const image *code) {
+// ---- Code ----
+
+// `expanded` is NULL while the plan is being compiled. The driver keeps a copy of its own.
+static void load_image(resident *into, const image *code, const char *expanded) {
+  const image whole = {code->id, .bytes = {expanded ? expanded + code->offset : code->bytes.data, code->bytes.size}};
   void **loaded = &into->images.items[code->id];
-  if (!*loaded) *loaded = into->device->backend->load(into->device, into->arena, code);
-  return *loaded;
+  if (!*loaded) *loaded = into->device->backend->load(into->device, into->code_arena, &whole);
+}
+
+// Only as much is expanded as these need, and the first sizes that a plan was tuned for have theirs first.
+static void load_saved_images(arena *scratch, resident *into, image *const *images, int count) {
+  size_t size = 0;
+  for (int i = 0; i < count; i++)
+    if (!into->images.items[images[i]->id]) size = MAX(size, images[i]->offset + images[i]->bytes.size);
+  char *expanded = arena_bytes(scratch, size);
+  if (!expand_code(into->plan->compressed_code, expanded, size))
+    fail(STOKER_INVALID_ENGINE, "Build the engine afresh.", "the engine is damaged in a plan's code");
+  for (int i = 0; i < count; i++) load_image(into, images[i], expanded);
+}
+
+static void load_code_in(arena *scratch, resident *into, const batch *work) {
+  VEC(image *) missing = {0};
+  for (int k = 0; k < work->count; k++)
+    EACH (code, work->kernels[k]->images)
+      if (!into->images.items[code->id]) PUSH(scratch, missing, code);
+  if (!missing.count) return;
+  if (into->has_some_code) missing.items = into->plan->images.items, missing.count = into->plan->images.count;
+  load_saved_images(scratch, into, missing.items, missing.count);
+  into->has_some_code = true;
+}
+
+void resident_load_code(resident *into, const batch *work) {
+  if (!into->images.count) return;
+  stoker_error *error;
+  os_lock(&into->code_lock);
+  CATCH_IN_SCRATCH(error, scratch, load_code_in(scratch, into, work));
+  os_unlock(&into->code_lock);
+  if (error) fail_with(error);
 }
 
 // ---- Making constants ----
@@ -36,7 +70,7 @@ static char **make_constants(arena *owner, resident *into, queue *on, const reci
                                 .places = places,
                                 .count = count,
                                 .weights = weights,
-                                .code = code && code->bytes.size ? load_image(into, code) : NULL,
+                                .code = code ? into->images.items[code->id] : NULL,
                                 .spare_bytes = MAX(into->weight_bytes / SPARE_SHARE, LEAST_SPARE)};
   if (into->device->backend->make_constants)
     into->host_bytes += into->device->backend->make_constants(on, &order);
@@ -76,10 +110,8 @@ static void want(const buffer *wanted, void *context) {
 }
 
 static void want_kernels(shipment *load, kernel *const *kernels, int count) {
-  for (int k = 0; k < count; k++) {
+  for (int k = 0; k < count; k++)
     EACH (used, kernels[k]->buffers) want(used, load);
-    EACH (code, kernels[k]->images) load_image(load->into, code);
-  }
 }
 
 static void deliver(const shipment *load, queue *on) {
@@ -90,23 +122,18 @@ static void deliver(const shipment *load, queue *on) {
 
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count) {
   shipment load = begin_shipment(into, &(recipe_context){0});
+  const image *for_recipes = into->plan->recipe_code;
+  if (for_recipes && for_recipes->bytes.size) load_image(into, for_recipes, NULL);
+  for (int k = 0; k < count; k++)
+    EACH (code, kernels[k]->images) load_image(into, code, NULL);
   want_kernels(&load, kernels, count);
   deliver(&load, on);
-}
-
-// The driver keeps a copy of its own.
-static void load_saved_code(arena *scratch, resident *into) {
-  const plan *saved = into->plan;
-  char *expanded = arena_bytes(scratch, saved->expanded_size);
-  if (!expand_code(saved->compressed_code, expanded, saved->expanded_size))
-    fail(STOKER_INVALID_ENGINE, "Build the engine afresh.", "the engine is damaged in a plan's code");
-  EACH (code, saved->images) load_image(into, &(image){code->id, .bytes = {expanded + code->offset, code->bytes.size}});
 }
 
 void resident_load_plan(resident *into, queue *on, const recipe_context *weights) {
   const program *code = into->plan->program;
   shipment load = begin_shipment(into, weights);
-  if (into->plan->images.count) IN_SCRATCH(scratch, load_saved_code(scratch, into));
+  if (into->plan->recipe_code) IN_SCRATCH(scratch, load_saved_images(scratch, into, &into->plan->recipe_code, 1));
   EACH (tuned, into->plan->schedules)
     for (int s = 0; s < code->segments.count; s++)
       want_kernels(&load, tuned.segments[s].items, tuned.segments[s].count);

@@ -1,4 +1,4 @@
-// A plan's weights and code, on a device. All contexts share it, and only a refit changes it.
+// A plan's weights and code, on a device. All contexts share it.
 #pragma once
 
 #include "plan/allocation.h"
@@ -9,6 +9,9 @@ typedef struct resident {
   device *device;
   VEC(void *) constants;  // by buffer; NULL where it is not loaded
   VEC(void *) images;     // by image; likewise
+  os_mutex code_lock;     // guards those, and these two
+  arena *code_arena;
+  bool has_some_code;
   int64_t weight_bytes;
   int64_t host_bytes;  // on a GPU: of the long results of recipes that the host had to make
 } resident;
@@ -18,6 +21,9 @@ resident *resident_create(arena *arena, const plan *plan, device *on);
 // that is being compiled, whose weights know their origin, and the second for one that was saved.
 void resident_load_kernels(resident *into, queue *on, kernel *const *kernels, int count);
 void resident_load_plan(resident *into, queue *on, const recipe_context *weights);
+// A saved plan's code comes when it is needed. The first call loads only this work's, for a quick first result, and the
+// next that lacks any loads all the rest. Threads may share the resident.
+void resident_load_code(resident *into, const batch *work);
 // Of the weights and the code that these would add. What several of them use counts for each.
 int64_t resident_missing_bytes(const resident *in, kernel *const *kernels, int count);
 

@@ -23,6 +23,8 @@ TEST(any_length_comes_back) {
     char *found = arena_bytes(arena, plain.size);
     assert_true(expand_code(packed, found, plain.size));
     assert_true(!memcmp(found, plain.data, plain.size));
+    memset(found, 0, plain.size);
+    assert_true(expand_code(packed, found, plain.size / 2) && !memcmp(found, plain.data, plain.size / 2));
     assert_true(plain.size < SIZE || packed.size < plain.size / 5);
   }
 }

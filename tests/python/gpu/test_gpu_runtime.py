@@ -55,6 +55,17 @@ def test_a_run_can_be_captured_into_the_callers_graph(torch, model):
     assert_close(y.cpu().numpy(), reference(model, {"x": x.cpu().numpy()})["y"], 4e-3)
 
 
+def test_a_smaller_size_can_be_captured_before_it_has_run(torch, model):
+    context, graph = build(model, "cuda", precision="fp16").context(), torch.cuda.CUDAGraph()
+    x, y = torch.randn(4096, 64, device="cuda"), torch.empty(4096, 32, device="cuda")
+    context.run({"x": x}, outputs={"y": y}, stream=0)
+    x.normal_()
+    with torch.cuda.graph(graph):
+        context.run({"x": x[:1]}, outputs={"y": y[:1]}, stream=torch.cuda.current_stream().cuda_stream)
+    graph.replay()
+    assert_close(y[:1].cpu().numpy(), reference(model, {"x": x[:1].cpu().numpy()})["y"], 4e-3)
+
+
 def test_a_captured_graph_sees_a_refit_or_the_refit_is_refused(torch):
     text = "(float[5,512] x) => (float[5,1024] y) { h = MatMul(x, w)  y = Pow(h, power) }"
     weights = {"w": random(512, 1024) / 16, "power": np.float32([2])}
