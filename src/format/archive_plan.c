@@ -26,7 +26,7 @@ ARCHIVED_SIZE(step, 264);
 ARCHIVED_SIZE(kernel, 176);
 ARCHIVED_SIZE(schedule, 24);
 ARCHIVED_SIZE(target, 48);
-ARCHIVED_SIZE(plan, 176);
+ARCHIVED_SIZE(plan, 168);
 
 typedef struct registry {
   table numbers;        // when writing: by address
@@ -535,7 +535,6 @@ static void archive_code(plan_archive *p) {
   EACH (code, p->plan->images)
     archive_require(code->offset <= p->code_size && code->bytes.size <= p->code_size - code->offset);
   p->plan->compressed_code = compressed;
-  p->plan->expanded_size = p->code_size;
 }
 
 // The label and the target's name come first in every release, so that any can say what a plan is for.
@@ -553,8 +552,8 @@ static void archive_plan(plan_archive *p, pin *pins, uint64_t *fingerprint) {
   FIELD(p, *fingerprint);
   for (int i = 0; i < p->ports->inputs.count; i++) archive_pin(p, &pins[i], p->ports->inputs.items[i].type);
   archive_program(p, OWNED(p, whole->program));
+  archive_image(p, &whole->recipe_code);  // before the others, since a load needs it first
   ITEMS (p, tuned, whole->schedules) archive_schedule(p, tuned);
-  archive_image(p, &whole->recipe_code);
   archive_code(p);
 }
 

@@ -65,7 +65,6 @@ typedef struct plan {
   VEC(image *) images;
   image *recipe_code;    // one of those, with which the device runs recipes; or NULL
   span compressed_code;  // in a saved plan: all the images
-  size_t expanded_size;
 
   table shared;  // while building: what back ends made once for many kernels, under keys of their own
 } plan;
