@@ -10,7 +10,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 RECORD = ROOT / "tests" / "fixtures" / "plan_version.txt"
 LAYOUTS = [
+    "format/archive_attributes.c",
     "format/archive_plan.c",
+    "format/archive_program.c",
+    "format/archive_shared.c",
     "format/archive_signature.c",
     "cuda/launch.h",
     "graph/op.h",
