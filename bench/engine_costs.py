@@ -134,7 +134,7 @@ class Case:
         return self.measure(lambda: self.run_once(self.open()))[1]
 
     def refit(self) -> Figures:
-        """Every weight is given, and all but the shortest change: from host arrays, and on a GPU also from its memory. Each time includes a run."""
+        """All weights are given, from the host and then from the GPU. Each time includes a run."""
         import onnx
 
         stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(self.model).graph.initializer}

@@ -38,10 +38,13 @@ static void read_ranges(arena *scratch, input_range *ranges, int count) {
     ranges[i].checksum = 0;
     for (size_t start = 0; start < ranges[i].size; start += CHUNK) PUSH(scratch, chunks, (chunk){&ranges[i], start, 0});
   }
+  // What is consumed exists twice while a thread has it, and that should be a small part of the whole.
+  const uint64_t thread_bytes = count && ranges->consumes ? 12 * CHUNK : CHUNK;
+  const int wanted = (int)MIN(total / thread_bytes + 1, MOST_THREADS);
   parallel_for(&(parallel_job){.task = read_chunk,
                                .argument = chunks.items,
                                .count = chunks.count,
-                               .threads = total > CHUNK ? MIN(os_processor_count(), MOST_THREADS) : 1});
+                               .threads = wanted > 1 ? MIN(os_processor_count(), wanted) : 1});
   EACH (part, chunks) part.range->checksum += part.hash;
 }
 
