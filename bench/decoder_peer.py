@@ -1,7 +1,8 @@
 """One decoding step of decoder.py's architecture in PyTorch, at its best.
 
 The cache is static and updated in place, the step is compiled by Inductor with its matrix-vector tuning, and it is
-replayed as a CUDA graph. In 4 bits the products use PyTorch's packed 4-bit kernel, in BF16.
+replayed as a CUDA graph. In 4 bits the products use PyTorch's packed 4-bit kernel, in BF16. Compiling takes about a
+minute for each row of CSV that this prints.
 """
 
 import statistics
@@ -70,7 +71,7 @@ class Decoder(nn.Module):
 
 
 @torch.no_grad()
-def step_ms(past: int, int4: bool) -> float:
+def capture_step(past: int, int4: bool) -> Callable[[], object]:
     torch.set_default_device("cuda")
     torch.set_default_dtype(torch.bfloat16 if int4 else torch.float16)
     model = Decoder(past + 1, Packed if int4 else dense)
@@ -81,13 +82,25 @@ def step_ms(past: int, int4: bool) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step(token, position)
+    # The graph does not keep its tensors alive.
+    return lambda: (graph.replay(), model, token, position)
+
+
+def step_ms(replay: Callable[[], object]) -> float:
     samples = []
     for _ in range(18):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         for _ in range(20):
-            graph.replay()
+            replay()
         end.record()
         end.synchronize()
         samples.append(start.elapsed_time(end) / 20)
     return statistics.median(samples[3:])
+
+
+if __name__ == "__main__":
+    print("Weights,Context,PyTorch (ms)")
+    for weights in ("FP16", "4 bits"):
+        for context in (128, 4096):
+            print(f"{weights},{context},{step_ms(capture_step(context, weights == '4 bits')):.3f}", flush=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 import decoder
 import stoker
-from engine_costs import TINY, device_bytes, run_once
+from engine_costs import TINY, GpuWatcher
 
 CONTEXTS, ANSWER, PROMPT, REPEATS = (128, 4096), 64, 512, 5
 LENGTH = max(CONTEXTS) + ANSWER
@@ -41,10 +41,10 @@ def prompt_ms(generator: stoker.Generator, length: int) -> float:
     return 1e3 * statistics.median(samples)
 
 
-def peer_ms(context: int, int4: bool) -> str:
-    import decoder_peer  # noqa: PLC0415
-
-    return f"{decoder_peer.step_ms(context, int4):.3f}"
+def gpu_bytes() -> int:
+    watcher = GpuWatcher()
+    watcher.finish()
+    return watcher.first
 
 
 def needed_bytes(model: Path) -> int:
@@ -55,32 +55,30 @@ def needed_bytes(model: Path) -> int:
 
 
 def measure(model: Path, int4: bool, options: argparse.Namespace) -> None:
-    def row(work: str, ours: str, theirs: str = "") -> None:
-        print(f"{'4 bits' if int4 else 'FP16'},{work},{ours},{theirs}", flush=True)
+    def row(work: str, figure: str) -> None:
+        print(f"{'4 bits' if int4 else 'FP16'},{work},{figure}", flush=True)
 
-    idle_bytes, start = device_bytes("cuda"), time.perf_counter()
+    idle_bytes, start = gpu_bytes(), time.perf_counter()
     engine = stoker.build(model, "cuda", effort=options.effort)
     built = time.perf_counter()
     generator = stoker.Generator(engine, LENGTH)
     next(generator.generate([1], 1))
     row("building the engine and its generator (s)", f"{built - start:.1f} + {time.perf_counter() - built:.1f}")
     for context in CONTEXTS:
-        ours = f"{token_ms(generator, 1, context):.3f}"
-        row(f"a token at a context of {context} (ms)", ours, peer_ms(context, int4) if options.peer else "")
+        row(f"a token at a context of {context} (ms)", f"{token_ms(generator, 1, context):.3f}")
     row(f"a prompt of {PROMPT} tokens (ms)", f"{prompt_ms(generator, PROMPT):.2f}")
-    if not options.peer:
-        row("GPU memory ÷ weights and cache", f"{(device_bytes('cuda') - idle_bytes) / needed_bytes(model):.2f}")
+    row("GPU memory ÷ weights and cache", f"{(gpu_bytes() - idle_bytes) / needed_bytes(model):.2f}")
     row("a token for each of 16 sequences (ms)", f"{token_ms(generator, 16, CONTEXTS[0]):.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", action="store_true", help="also time PyTorch, which takes minutes to compile")
     parser.add_argument("--effort", type=int, help="of the builds")
     parser.add_argument("--models", type=Path, help="a folder in which to keep the models between runs")
     options = parser.parse_args()
-    run_once(stoker.build(TINY, "cuda"), {})  # starts the device
-    print("Weights,Work,Stoker,PyTorch")
+    started = stoker.build(TINY, "cuda", effort=0)
+    started.run({port.name: np.ones([1, *(port.shape or ())[1:]], port.dtype) for port in started.inputs})
+    print("Weights,Work,Stoker")
     with tempfile.TemporaryDirectory() as scratch:
         for int4 in (False, True):
             model = Path(options.models or scratch, "int4.onnx" if int4 else "fp16.onnx")
