@@ -1,5 +1,6 @@
 // Attention for a few queries against a long cache, with the stages that feed it. decode.cuh explains the terms.
 #include "cuda/attention/attention.h"
+#include "cuda/codegen/spread.h"
 #include "stage/feeders.h"
 
 enum { MOST_QUERIES = 4, TILE = 16, WARPS = 8, LARGEST_CLUSTER = 8, MOST_SPLITS = 16, MOST_FEEDERS = 5 };
@@ -151,7 +152,9 @@ static void write_launch(writer *w, const feeding *found, int splits, bool merge
   define_number(w, "CHUNK", chunk_keys(work, type));
   define_number(w, "CLUSTERED", clustered);
   define_number(w, "MERGES", merges);
-  define_number(w, "BLOCKS_PER_SM", 1 + ((head_size(work, 1) + head_size(work, 2)) * type_size(type) <= 256));
+  const bool is_small = (head_size(work, 1) + head_size(work, 2)) * type_size(type) <= 256;
+  define_number(w, "BLOCKS_PER_SM", 1 + is_small);
+  if (is_small && uses_hopper_family(&w->plan->target)) define_modest_registers(w, 32 * WARPS);
   if (w->kernel->scratch) define_pointer(w, "PARTIALS", w->kernel->scratch, "float");
   define_prefetching(w, work);
   if (!merges) {

@@ -6,6 +6,7 @@
 // MERGES. Before all that, a block computes its queries, and writes the new keys and values that it will read.
 #include "mma.cuh"
 #include "softmax.cuh"
+#include "spread.cuh"
 #if CLUSTERED || PREFETCHES
 #include "sm90.cuh"
 #endif
@@ -255,7 +256,8 @@ INLINE void prefetch_early(const Params &p, const Tile &tile, int split) {
 #define CLUSTER
 #endif
 
-extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run(const __grid_constant__ Params p) {
+extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) {
+  claim_registers();
   const Tile tile(p, blockIdx.x / SPLITS);
   const int split = blockIdx.x % SPLITS, warp_index = threadIdx.x / 32;
   let_next_kernel_start();

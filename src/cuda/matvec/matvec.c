@@ -1,5 +1,6 @@
 // Products of a few rows with large weights, with the norm before them and a gate between two of them. matvec.cuh
 // explains the terms.
+#include "cuda/codegen/spread.h"
 #include "cuda/matvec/weights.h"
 #include "graph/packed.h"
 
@@ -8,6 +9,7 @@ enum {
   MOST_ROWS = 16,
   FEWEST_WEIGHT_BYTES = 128 << 10,
   DEEPEST_RING = 16,
+  LARGEST_BATCH = 4,
   GROUP_BLOCK_BYTES = 128 << 10
 };
 
@@ -25,7 +27,8 @@ typedef struct matvec_settings {
 // How a launch for up to `rows` rows at a time is laid out.
 typedef struct tier {
   enum { STAGED, HELD, STREAMED } way;
-  int warps, units, ring, split, blocks_per_sm;
+  spread spread;
+  int warps, units, ring, split, batch, sum_sets, blocks_per_sm;
   int64_t tiles, teams, shared_bytes;  // a team is `split` blocks
 } tier;
 
@@ -78,9 +81,9 @@ static int blocks_to_hold(const plan *plan, const layer *fused, int rows) {
   // Eight warps take a unit each.
   if (rows < MOST_ROWS || 8 * unit_depth(product) * type_size(product->type) > HELD_BYTES_OF_A_ROW) return 0;
   if (blocks == 1) return 1;
-  return uses_hopper_family(&plan->target) && !fused->norm && fused->parts == 1 && !product->groups &&
-                 blocks <= MIN(LARGEST_CLUSTER, plan->target.processors) &&
-                 product->columns / 16 * blocks <= MOST_TURNS * (int64_t)plan->target.processors
+  return uses_hopper_family(&plan->target) && !fused->norm && blocks <= MIN(LARGEST_CLUSTER, plan->target.processors) &&
+                 (product->groups ||
+                  fused->parts * product->columns / 16 * blocks <= MOST_TURNS * (int64_t)plan->target.processors)
              ? (int)blocks
              : 0;
 }
@@ -112,14 +115,19 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   found.warps = rows > 4 || all_units > 4 ? 8 : 4;
   found.units = (int)ceil_div(all_units, (int64_t)found.warps * found.split);
   found.blocks_per_sm = rows < MOST_ROWS || holders ? 2 : 1;
-  const int64_t most_teams =
-      (int64_t)plan->target.processors * (found.tiles > 2000 ? found.blocks_per_sm : 1) / found.split;
+  const bool doubles = found.tiles > 2000 && found.blocks_per_sm > 1;
+  if (found.blocks_per_sm > 1 && !doubles && !product->groups)
+    found.spread = spread_for(&plan->target, product->depth, product->columns);
+  const int64_t most_teams = MAX(processors_for_clusters(&plan->target, found.split) * (1 + doubles) / found.split, 1);
   // The rows have many groups, which fill the GPU between them.
   const int64_t turns =
       product->groups
-          ? MIN(ceil_div(GROUP_BLOCK_BYTES, fused->parts * weight_bytes(product) / found.tiles), found.tiles)
+          ? MIN(ceil_div((int64_t)GROUP_BLOCK_BYTES * found.split, fused->parts * weight_bytes(product) / found.tiles),
+                found.tiles)
           : ceil_div(found.tiles, most_teams);
   found.teams = ceil_div(found.tiles, turns);
+  found.batch = rows == 1 ? (int)MIN(turns, LARGEST_BATCH) : 1;
+  found.sum_sets = rows < MOST_ROWS && turns > found.batch ? 2 : 1;
 
   const int64_t row_bytes = rows * ((int64_t)found.warps * found.units * unit_row_bytes + 64);
   found.way = holders ? HELD : fused->norm || row_bytes <= limit / 3 ? STAGED : STREAMED;
@@ -127,12 +135,13 @@ static tier plan_tier(const plan *plan, const layer *fused, int rows) {
   const int64_t slot_bytes =
       found.warps * (fused->parts * (2048 + 256 * words) + 8 + (found.way == STREAMED ? rows * unit_row_bytes : 0));
   const int64_t rest =
-      (int64_t)found.warps * (fused->parts * rows * (rows < MOST_ROWS ? 128 : 64) +
+      (int64_t)found.warps * (fused->parts * rows * 64 * found.batch * found.sum_sets +
                               4 * (1 + (fused->norm && fused->norm->as.norm.centred)) * (holders ? rows : 1)) +
       (found.way == STAGED ? row_bytes + 32 : 0) +
-      (found.split > 1 ? round_up(turns, found.split) * 128 * found.warps : 0);
+      (found.split > 1 ? round_up(turns, found.split) * fused->parts * 128 * found.warps : 0);
   // What is left is for the next kernel, which then starts to fetch its weights.
-  const int64_t room = MIN(found.blocks_per_sm > 1 ? 113 << 10 : 160 << 10, limit) - rest;
+  const int64_t room =
+      MIN(found.blocks_per_sm == 1 ? 160 << 10 : MAX(half_of_shared(&plan->target), 112 << 10), limit) - rest;
   const int64_t fewest = rest + 2 * slot_bytes <= limit ? 2 : 1;
   found.ring = (int)MIN(MIN(MAX(room / slot_bytes, fewest), DEEPEST_RING), turns * found.units);
   found.shared_bytes = rest + found.ring * slot_bytes;
@@ -168,9 +177,10 @@ void propose_matvec(const site *site, kernel_list *proposals) {
     const weighted_product *product = found.products;
     const dim rows = product->rows.shape.dims[0];
     const bool has_rivals = !product->bits && !product->groups;
-    if (!product->groups &&
-        (size_at(site, rows) > MOST_ROWS || (has_rivals && weight_bytes(product) < FEWEST_WEIGHT_BYTES)))
-      return;
+    // Nothing else multiplies groups of plain weights.
+    const bool has_many_rows =
+        size_at(site, rows) > MOST_ROWS * MAX(product->groups, 1) && (product->bits || !product->groups);
+    if (has_many_rows || (has_rivals && weight_bytes(product) < FEWEST_WEIGHT_BYTES)) return;
     if (found.parts == 2 && !is_private_to(site, count, product->work->epilogue.stores.items->view.buffer)) continue;
 
     kernel *fresh = propose_kernel(site, proposals, ROUTINE_MATVEC,
@@ -237,6 +247,12 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
   define_weights(w, product, fused->parts);
   define_int(w, "ROWS", row_tile == 1 && !product->groups ? writer_dim(w, 1) : product->rows.shape.dims[0]);
   define_number(w, "ROW_TILE", row_tile);
+  const dim row_tiles = row_tile_count(product, row_tile);
+  define_int(
+      w, "ROW_TILES",
+      row_tile < MOST_ROWS && !product->groups && fits(w->plan, fused, MOST_ROWS) ? writer_dim(w, 1) : row_tiles);
+  define_number(w, "BATCH", plan.batch);
+  define_number(w, "SUM_SETS", plan.sum_sets);
   define_number(w, "PARTS", fused->parts);
   define_number(w, "TILES", plan.tiles);
   define_number(w, "TILE_STEP", plan.teams);
@@ -263,10 +279,8 @@ static void write_tier(writer *w, const layer *fused, int row_tile, dim applies)
     define_address(w, "row_at", &product->rows, (walk){WALK(one_axis(0))});
   }
   define_epilogues(w, fused);
-  const dim row_tiles =
-      dim_plus(dim_ceil_over(product->rows.shape.dims[0], row_tile), row_tile > 1 ? MAX(product->groups - 1, 0) : 0);
   finish_launch(w, "matvec.cuh", dim_mul(dim_times(row_tiles, plan.teams * plan.split), applies), 32 * plan.warps,
-                (int)plan.shared_bytes);
+                (int)define_spread(w, plan.spread, 32 * plan.warps, plan.shared_bytes));
 }
 
 // A launch for each range of rows that there may be, of which one runs. While groups are many, a row has one to itself.

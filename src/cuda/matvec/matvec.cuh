@@ -9,7 +9,9 @@
 // has weights of its own, as an expert does, and nothing can be fetched early.
 // With NORMED, every block first normalises the rows for itself. With two PARTS, the second product's epilogue reads
 // the first one's result, as in a gated layer.
+#include "groups.cuh"
 #include "mma.cuh"
+#include "spread.cuh"
 #if BITS
 #include "codes.cuh"
 #endif
@@ -22,7 +24,7 @@ constexpr int SHARE = BITS ? 256 / (BITS + !BITS) : 2 * VECTOR;  // of a unit's 
 constexpr int PIECES = SHARE / VECTOR;                           // of 16 bytes, that as much of a row takes
 constexpr int SHARERS = SPLIT * WARPS, PADDED_DEPTH = SHARERS * UNITS * 4 * SHARE, UNIT_BYTES = 16 * 128;
 constexpr int TURNS = (TILES + TILE_STEP - 1) / TILE_STEP;
-constexpr int BLOCKS = BITS && SHARE > BLOCK ? SHARE / BLOCK : 1, SUM_SETS = ROW_TILE < 16 ? 2 : 1;
+constexpr int BLOCKS = BITS && SHARE > BLOCK ? SHARE / BLOCK : 1;
 // Nibbles are cheapest to unpack as 0 4 1 5 2 6 3 7.
 constexpr bool INTERLEAVED = BITS == 4 && same<Element, F16>;
 // The words in which a thread's scales, or zeros, for one column lie.
@@ -42,9 +44,10 @@ struct Shared {
 #if SUMS_CODES
   uint4 zeros;
 #endif
-  alignas(16) float sums[SUM_SETS][WARPS][PARTS][ROW_TILE][16];
+  alignas(16) float sums[SUM_SETS][BATCH][WARPS][PARTS][ROW_TILE][16];
 #if SPLIT > 1
-  float mail[(TURNS + SPLIT - 1) / SPLIT][SPLIT][THREADS];  // the blocks' sums for the tiles that this one finishes
+  float mail[(TURNS + SPLIT - 1) / SPLIT][SPLIT][PARTS]
+            [THREADS];  // the blocks' sums for the tiles that this one finishes
 #endif
   float totals[1 + CENTRED][HELD ? ROW_TILE : 1][WARPS];
 };
@@ -55,39 +58,6 @@ extern __shared__ __align__(1024) char memory[];
 INLINE u32 sharer() { return blockIdx.x % SPLIT * WARPS + threadIdx.x / 32; }
 
 #include "matvec_rows.cuh"
-
-// ---- A block's work ----
-
-struct Job {
-  int first_row, end_row, first_tile, group = 0;
-
-  // The blocks that read the same weights are neighbours, so that all but one find them in the cache.
-  INLINE Job(const Params &p) {
-    const u32 whole = (ROWS + ROW_TILE - 1) / ROW_TILE, team = blockIdx.x / SPLIT;
-#ifdef GROUPS
-    // The rows are cut at every ROW_TILE, and again where a group starts.
-    const u32 pieces = whole + (ROW_TILE > 1 ? GROUPS - 1 : 0), piece = team % pieces;
-    await_previous_kernel();
-    first_tile = team / pieces;
-    first_row = piece < whole ? piece * ROW_TILE : start_of(p, piece - whole + 1);
-    end_row = min((first_row / ROW_TILE + 1) * ROW_TILE, ROWS);
-    for (int next = 1 + threadIdx.x % 32; next < GROUPS; next += 32) {
-      const int start = start_of(p, next);
-      if (start <= first_row) group++;
-      if (start > first_row) end_row = min(end_row, start);
-    }
-    UNROLLED (int lanes = 1; lanes < 32; lanes *= 2)
-      group += shuffle_xor(group, lanes), end_row = min(end_row, shuffle_xor(end_row, lanes));
-    if (piece >= whole && (first_row % ROW_TILE == 0 || group != piece - whole + 1)) end_row = 0;
-#else
-    first_tile = team / whole, first_row = team % whole * ROW_TILE, end_row = ROWS;
-#endif
-  }
-
-#ifdef GROUPS
-  static INLINE int start_of(const Params &p, int group) { return min(max(Starts::run(p, group)[0], 0ll), (i64)ROWS); }
-#endif
-};
 
 // ---- The weights ----
 
@@ -116,9 +86,9 @@ struct Cursor {
   int tile, unit, slot;
   u32 base;  // the first column of the group's weights
 
-  INLINE Cursor(const Job &job, u32 step) : base(job.group * COLUMNS) {
+  INLINE Cursor(const RowTile &job, u32 step) : base(job.group * COLUMNS) {
     const u32 turn = own_units() == UNITS ? step / UNITS : UNITS > 1 ? step / max(UNITS - 1, 1) : TILES;
-    tile = job.first_tile + turn * TILE_STEP;
+    tile = job.rest + turn * TILE_STEP;
     unit = (step - turn * own_units()) * SHARERS + sharer();
     slot = step % RING;
   }
@@ -295,25 +265,24 @@ INLINE void multiply(const Params &p, Sums &sums, const Rows &rows, const Cursor
 
 #include "matvec_results.cuh"
 
-extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run(const __grid_constant__ Params p) {
+extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) {
+  claim_registers();
   let_next_kernel_start();
-  const Job job(p);
-  const int first_row = job.first_row, first_tile = job.first_tile;
+  const RowTile job(p, blockIdx.x / SPLIT);
+  const int first_row = job.first_row, first_tile = job.rest;
   const int first_to_finish = first_tile + blockIdx.x % SPLIT * TILE_STEP;
-#ifdef GROUPS
-  if (first_row >= job.end_row) return;
-#endif
+  if (job.is_empty()) return;
 
 #if BULK_COPIES
   if (threadIdx.x % 32 < RING) init_barrier(Cursor(job, threadIdx.x % 32).barrier(), 1), publish_shared();
   __syncwarp();
 #endif
+  Rows rows;
+  rows.load_constants(p);
   ROLLED (int i = 0; i < RING; i++) fetch_weights(p, Cursor(job, i));
 #if SUMS_CODES
   if (!threadIdx.x) SHARED.zeros = {};
 #endif
-  Rows rows;
-  rows.load_constants(p);
 #if SPLIT > 1
   sync_cluster();  // the other blocks are there to be written to
 #endif
@@ -325,7 +294,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
 
   const u32 units = own_units();
   ROLLED (u32 turn = 0; first_tile + turn * TILE_STEP < TILES; turn++) {
-    if (turn && SPLIT == 1) ending = Ending(p, job, first_tile + turn * TILE_STEP);
+    if (turn && turn % BATCH == 0 && SPLIT == 1) ending = Ending(p, job, first_tile + turn * TILE_STEP);
     Sums sums = {};
     constexpr int UNROLLING = HELD ? UNITS : 1;
     UNROLLED_BY (UNROLLING, u32 i = 0; i < UNITS; i++) {
@@ -338,10 +307,12 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
       if constexpr (TURNS * UNITS > RING) fetch_weights(p, next);
       fetch_rows(p, next, first_row);
     }
+    hand_in(sums, turn);
+    if ((turn + 1) % BATCH && first_tile + (turn + 1) * TILE_STEP < TILES) continue;
 #if SPLIT > 1
-    send_total(Totals(sums, turn).parts[0], turn);
+    send_totals(Totals(turn), turn);
 #else
-    ending.finish(p, Totals(sums, turn).parts);
+    ending.finish(p, Totals(turn));
 #endif
   }
 #if SPLIT > 1

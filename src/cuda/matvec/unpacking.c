@@ -35,25 +35,27 @@ static bool uses_wgmma(const target *gpu, const weighted_product *product) {
 }
 
 static dim block_count(const weighted_product *product, const unpacking_tile *tile) {
-  return dim_times(dim_ceil_over(product->rows.shape.dims[0], tile->rows),
-                   ceil_div(product->columns, tile_columns(tile)));
+  return dim_times(row_tile_count(product, tile->rows), ceil_div(product->columns, tile_columns(tile)));
 }
 
 void propose_unpacking(const site *site, kernel_list *proposals) {
   const target *gpu = &site->plan->target;
   weighted_product product;
-  if (site_stage(site)->op != OP_PACKED_MATMUL || !describe_weighted_product(site->plan, site_stage(site), &product) ||
+  if (site_stage(site)->op == OP_MATMUL || !describe_weighted_product(site->plan, site_stage(site), &product) ||
       code_bytes(&product) < 16)
     return;
   const bool few = size_at(site, product.rows.shape.dims[0]) <= FEW_ROWS;
   const int first = proposals->count, last = COUNT_OF(tiles) - 1;
   for (int i = few ? last : 0; i <= last && proposals->count - first <= site->effort; i++) {
     const unpacking_tile *tile = &tiles[i];
+    if (product.groups && i < last && tile->rows > 2 * size_at(site, product.rows.shape.dims[0]) / product.groups)
+      continue;
     if (i < last && (size_at(site, block_count(&product, tile)) * 3 < gpu->processors ||
                      shared_bytes(gpu, &product, tile) > shared_memory_limit(gpu)))
       continue;
-    const char *name = format(site->plan->arena, "%s %dx%d, %d bits", uses_wgmma(gpu, &product) ? "wgmma" : "mma",
-                              tile->rows, tile_columns(tile), product.bits);
+    const char *name =
+        format(site->plan->arena, "%s%s %dx%d, %d bits", product.groups ? "grouped " : "",
+               uses_wgmma(gpu, &product) ? "wgmma" : "mma", tile->rows, tile_columns(tile), product.bits);
     SETTINGS(unpacking_tile, propose_kernel(site, proposals, ROUTINE_UNPACKING, name)) = *tile;
   }
 }
@@ -67,6 +69,7 @@ static void write_launch(writer *w, const weighted_product *product, const unpac
   define_weights(w, product, 1);
   define_int(w, "ROWS", product->rows.shape.dims[0]);
   define_number(w, "ROW_TILE", tile->rows);
+  define_int(w, "ROW_TILES", row_tile_count(product, tile->rows));
   define_number(w, "BANDS", tile->bands);
   define_number(w, "SLOTS", slot_count(gpu, product, tile));
   define_number(w, "WGMMA", uses_wgmma(gpu, product));

@@ -4,6 +4,7 @@
 // columns, and all of the block's ROW_TILE rows. Rows and codes go through a ring in shared memory, 128 bytes of a
 // row's depth at a step.
 #include "codes.cuh"
+#include "groups.cuh"
 #include "mma.cuh"
 #if WGMMA
 #include "sm90.cuh"
@@ -30,11 +31,12 @@ extern __shared__ __align__(1024) char memory[];
 
 INLINE u32 rows_barrier(int step) { return shared_address(memory) + sizeof(Shared) + 8 * (step % SLOTS); }
 
-struct Block {
+struct Block : RowTile {
   const Params &p;
-  int first_row, first_column;
+  int first_column = rest * COLUMN_TILE;
   float sums[BANDS][ROW_TILE / 2] = {};
 
+  INLINE u32 stored_column(int within) const { return group * COLUMNS + min(first_column + within, COLUMNS - 1); }
   static INLINE int own_column(int band, int half) {
     return band * BAND + threadIdx.x / 32 * 16 + half * 8 + threadIdx.x % 32 / 4;
   }
@@ -44,10 +46,8 @@ struct Block {
       const u32 i = first + threadIdx.x, column = i / CODE_PIECES, piece = step * CODE_PIECES + i % CODE_PIECES;
       const bool exists = DEPTH % STEP == 0 || piece * 128 < DEPTH * BITS;
       if (column < COLUMN_TILE)
-        copy_async(
-            &SHARED.ring[step % SLOTS].codes[column][i % CODE_PIECES],
-            weights_of(p, 0) + (i64)min(first_column + column, COLUMNS - 1) * COLUMN_BYTES + (exists ? piece * 16 : 0),
-            exists);
+        copy_async(&SHARED.ring[step % SLOTS].codes[column][i % CODE_PIECES],
+                   weights_of(p, 0) + (i64)stored_column(column) * COLUMN_BYTES + (exists ? piece * 16 : 0), exists);
     }
   }
 
@@ -72,7 +72,7 @@ struct Block {
   INLINE void load_scales(BlockScale (&blocks)[BANDS][2][BLOCKS], int step) const {
     UNROLLED (int i = 0; i < BANDS * 2 * BLOCKS; i++) {
       const int band = i / BLOCKS / 2, half = i / BLOCKS % 2;
-      const u32 column = min(first_column + own_column(band, half), COLUMNS - 1);
+      const u32 column = stored_column(own_column(band, half));
       const u32 block = min((u32)step * STEP / BLOCK + i % BLOCKS, DEPTH / BLOCK - 1);
       blocks[band][half][i % BLOCKS].scale = load_lanes<1, 1, CONSTANT>(scale_at(p, 0, column, block))[0];
 #if HAS_ZEROS
@@ -139,15 +139,15 @@ struct Block {
     __syncthreads();
     const int column = threadIdx.x % ACROSS * V, whole_column = first_column + band * BAND + column;
     UNROLLED_BY (4, int row = threadIdx.x / ACROSS; row < ROW_TILE; row += THREADS / ACROSS)
-      if (first_row + row < ROWS && whole_column < COLUMNS)
+      if (first_row + row < end_row && whole_column < COLUMNS)
         Epilogue::run(p, first_row + row, whole_column, load_lanes<V>(&SHARED.results[row][column]));
   }
 };
 
 KERNEL(THREADS, 1) {
-  const u32 row_tiles = (ROWS + ROW_TILE - 1) / ROW_TILE;
-  Block block = {p, (int)(blockIdx.x % row_tiles * ROW_TILE), (int)(blockIdx.x / row_tiles * COLUMN_TILE)};
   let_next_kernel_start();
+  Block block = {{p, blockIdx.x}, p};
+  if (block.is_empty()) return;
 #if WGMMA
   if (threadIdx.x < SLOTS) init_barrier(rows_barrier(threadIdx.x), 1), publish_shared();
   __syncthreads();

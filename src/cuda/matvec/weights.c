@@ -68,6 +68,12 @@ int64_t weight_bytes(const weighted_product *product) {
   return product->columns * product->depth * (product->bits ? product->bits : type_bits(product->type)) / 8;
 }
 
+dim row_tile_count(const weighted_product *product, int tile_rows) {
+  const dim rows = product->rows.shape.dims[0];
+  if (!product->groups) return dim_ceil_over(rows, tile_rows);
+  return dim_min(rows, dim_over(dim_plus(rows, product->groups * (tile_rows - 1)), tile_rows));
+}
+
 bool is_swizzled(const plan *plan, const weighted_product *product) {
   return !product->bits && !product->groups && uses_hopper_family(&plan->target);
 }

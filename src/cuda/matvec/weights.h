@@ -23,6 +23,8 @@ bool is_swizzled(const plan *plan, const weighted_product *product);
 // How many columns the weights have in memory. No kernel packs weights of its own, so they are held only once.
 int64_t stored_columns(const plan *plan, const weighted_product *product);
 
+// How many tiles of so many rows there may be. Each group starts one of its own.
+dim row_tile_count(const weighted_product *product, int tile_rows);
 // For `count` like products. Defines Element, COLUMNS, DEPTH, what codes.cuh needs, the layout (STORED_COLUMNS,
 // SWIZZLED and COLUMN_BYTES), and the functions `weights_of`, `scale_at` and `zero_at`, which take a product's number.
 void define_weights(writer *w, const weighted_product *products, int count);

@@ -135,8 +135,9 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   const bool takes_wide_strips = tile->columns % 64 == 0 && tile->split == 1 && problem->sequel.kind != SEQUEL_NORM &&
                                  problem->conv.phases <= 1 && tile->feed != FEED_BATCH;
   const bool scales = problem->sequel.kind == SEQUEL_SCALING;
-  const int span =
-      takes_wide_strips ? thread_columns(scales ? problem->sequel.scaling.map : work, problem->columns) : 8;
+  const int span = tile->columns % 32  ? 4
+                   : takes_wide_strips ? thread_columns(scales ? problem->sequel.scaling.map : work, problem->columns)
+                                       : 8;
   product share = *problem;
   share.rows = dim_plus(end_row, -first_row);
   const dim tiles = tile_count(&share, tile);
@@ -164,6 +165,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "RESIDENT", tile->resident);
   define_number(w, "PAIRED", tile->paired);
   define_number(w, "SWEEPS", sweeps(problem));
+  define_number(w, "MEASURERS", tile->measurers);
   define_number(w, "SPLIT", tile->split);
   define_number(w, "CLUSTERED",
                 cluster > 1 || (problem->sequel.kind == SEQUEL_NORM && problem->columns > tile->columns));
@@ -196,9 +198,10 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   if (tile->scaled) define_number(w, "STEPS_UNDER_WAY", tile->scaled);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
 
-  const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
-  finish_launch(w, "wgmma.cuh", block_count(&w->plan->target, &share, tile), 128 * tile->consumers + loaders,
-                (int)tiling_shared_bytes(problem, tile));
+  const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32 * (1 + tile->measurers);
+  finish_launch(
+      w, "wgmma.cuh", block_count(&w->plan->target, &share, tile), 128 * tile->consumers + loaders,
+      (int)define_spread(w, tile->spread, 128 * tile->consumers + loaders, tiling_shared_bytes(problem, tile)));
 }
 
 static dim product_load(const target *gpu, const product *problem, const tiling *tile) {

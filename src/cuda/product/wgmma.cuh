@@ -16,9 +16,14 @@
 //   SCALED_DEPTH  each stretch of so much depth has a scale for each row, so a step is summed apart, in integers
 //   PREFETCHES the bytes that the epilogue streams, such as a residual, are brought to L2 a tile ahead
 //   PRELUDE    the kernel also runs the norm before it
+//   MEASURERS  so many more warps measure the rows for it
 //   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
 #include "sm90.cuh"
+#include "spread.cuh"
 #include "wgmma_tile.cuh"
+#if MEASURERS
+#include "wgmma_measure.cuh"
+#endif
 #if MENDS
 #include "mend.cuh"
 #endif
@@ -92,7 +97,6 @@ struct Consumer : Seat {
 #endif
 
   static constexpr int GROUP_STRIDE = (FEED == PATCH ? PATCH_X : 8) * ROW_BYTES;
-  static constexpr int SLICES = CHUNKS > 1 ? ROW_BYTES / 32 : (CHANNELS * sizeof(Element) + 31) / 32;
 
   // How far into a patch a tap's rows start.
   static INLINE u32 shift_of(u32 tap) { return FEED == PATCH ? (tap_y(tap) * PATCH_X + tap_x(tap)) * ROW_BYTES : 0; }
@@ -126,7 +130,7 @@ struct Consumer : Seat {
           wgmma(sums.bands[band], a + (shift_of(tap) + band * 8 * GROUP_STRIDE + slice * 32) / 16,
                 b + (tap * CHUNKS * B_BYTES + slice * (ACROSS ? 2048 : 32)) / 16, tap || slice || !is_first);
     commit_products();
-#if PRELUDE
+#if PRELUDE && !MEASURERS
     UNROLLED (int i = 0; i < SLICES * BANDS; i++) {
       u32 words[4];
       load_matrices(words, swizzled<ROW_BYTES>(own + i % BANDS * 8 * GROUP_STRIDE) ^ i / BANDS * 32);
@@ -289,7 +293,15 @@ struct Consumer : Seat {
       multiply(place.tile, round);
       if (LOADS_LATE) ending.load_constants(p, place), ending.load(p, place);
 #if PRELUDE
-      moments.finish(p, place.rows, place.tile.column, [&](int r, float factor) {
+      float2 found[2 * BANDS];
+#if MEASURERS
+      meet_measurers();
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) found[r] = posted_moments(place.row_in_tile(r));
+      meet_measurers();
+#else
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) found[r] = moments.moments(r);
+#endif
+      moments.finish(p, place.rows, place.tile.column, found, [&](int r, float factor) {
         UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++) sums.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= factor;
       });
 #endif
@@ -355,7 +367,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
 #define CLUSTER
 #endif
 
-extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run(const __grid_constant__ Params p) {
+extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) {
+  claim_registers();
   constexpr int BARRIERS = Memory::OWN_BARRIERS + Ending::BARRIERS;
   static_assert(Memory::BARRIERS_AT + 8 * BARRIERS <= SHARED_BYTES && BARRIERS <= THREADS);
   const Memory memory;
@@ -374,6 +387,9 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, BLOCKS_PER_SM) run
   if (i >= 128 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<PRODUCER_REGISTERS>();
     if (i < 128 * CONSUMERS + 32) produce(p, memory);
+#if MEASURERS
+    if (i >= 128 * CONSUMERS + 32) measure(p, memory, (i - 128 * CONSUMERS - 32) / 32 * 32);
+#endif
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
     Consumer consumer{{}, p};

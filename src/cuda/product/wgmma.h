@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/codegen/sm90.h"
+#include "cuda/codegen/spread.h"
 #include "cuda/product/convolution.h"
 #include "cuda/rows/image_norm.h"
 #include "cuda/rows/scaling.h"
@@ -91,7 +92,8 @@ typedef struct tiling {
   int feed, columns;
   int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
   int alternate, resident, paired, split;
-  int slots, blocks_per_sm;
+  int slots, blocks_per_sm, spread;
+  int measurers;                 // warps that do nothing but measure the rows for a prelude
   int family;                    // which decides the loader and the multiplier
   bool has_sequel, skips_store;  // the second, if only the sequel reads the result
   bool prefetches;               // the product's byte_stream

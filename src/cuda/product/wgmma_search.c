@@ -50,8 +50,9 @@ static bool fit_slots(const search *state, tiling *tile, int64_t rounds) {
 // Each block needs some steps, or patches, to multiply, and an even share of the tile's units to finish.
 static bool can_split(const product *problem, const tiling *tile) {
   const int64_t shares = tile_steps(problem, tile) / (tile->feed == FEED_PATCH ? plane_taps(problem) : 1);
-  return tile->split <= shares && tile->bands == 1 && tile->consumers <= 2 && !tile->alternate && !tile->paired &&
-         !tile->resident && tile_rows(tile) / 8 * (tile->columns / 32) % tile->split == 0;
+  return tile->split <= shares && tile->columns % 32 == 0 && tile->bands == 1 && tile->consumers <= 2 &&
+         !tile->alternate && !tile->paired && !tile->resident &&
+         tile_rows(tile) / 8 * (tile->columns / 32) % tile->split == 0;
 }
 
 // With no clusters to split the depth, a product that cannot fill the GPU is left to mma.c.
@@ -73,7 +74,33 @@ static int loader_registers(const product *problem, const tiling *tile) {
 static int prelude_registers(const product *problem, const tiling *tile) {
   return !problem->prelude.norm
              ? 0
-             : 4 * tile->bands + (tile->skips_normed ? 0 : tile->columns / 32 * (16 + 8 * tile->bands));
+             : 8 * tile->bands + (tile->skips_normed ? 0 : tile->columns / 32 * (16 + 8 * tile->bands));
+}
+
+// A layer of a few microseconds, which the wait for its weights would double. Timed alone, it would not show that.
+static bool is_brief(const search *state) {
+  enum { MOST_ROWS = 256, RESULTS_A_BLOCK = 64 * 96, FEWEST_CHANNELS = 256 };
+  const product *problem = &state->problem;
+  const target *gpu = &state->site->plan->target;
+  const int64_t rows = size_at(state->site, problem->rows);
+  return uses_hopper_family(gpu) && problem->work->op == OP_MATMUL && type_bits(problem->type) == 16 &&
+         problem->sequel.kind != SEQUEL_ATTENTION && problem->sequel.kind != SEQUEL_PRODUCT && !problem->batch.rows &&
+         rows <= MOST_ROWS && problem->channels >= FEWEST_CHANNELS &&
+         round_up(rows, 64) * problem->columns <= (int64_t)RESULTS_A_BLOCK * gpu->processors;
+}
+
+// For a brief layer: spreads the tiling if it can be. False if it is not worth timing.
+static bool spread_out(const search *state, tiling *tile, int64_t blocks) {
+  enum { MOST_ROWS_IN_HALF = 128 };
+  const product *problem = &state->problem;
+  const target *gpu = &state->site->plan->target;
+  if (blocks > processors_for_clusters(gpu, tile->split) || tile->full_rows) return false;
+  // Half of the shared memory starves a product of more rows, so there the whole of it is a rival.
+  if (tile->blocks_per_sm != 2)
+    return tile->blocks_per_sm == 1 && size_at(state->site, problem->rows) > MOST_ROWS_IN_HALF;
+  tile->spread = spread_for(gpu, problem->channels, problem->columns);
+  tile->measurers = problem->prelude.norm && tile_rows(tile) == 64 && tile->consumers == 1 ? 2 : 0;
+  return true;
 }
 
 static void consider(search *state, tiling tile, int64_t tiles) {
@@ -84,6 +111,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   const bool crowded = blocks > processors;
   bool borrowed;
 
+  if (is_brief(state) && !spread_out(state, &tile, blocks)) return;
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
   // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
   if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
@@ -159,7 +187,11 @@ static void consider_feed(search *state, feed way) {
   } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1},
                {2, 2, 1}, {1, 3, 1}, {1, 4, 1}, {2, 1, 0}, {4, 1, 0}};  // the last two for mma.sync
   const kernel_family family = target_abilities(&state->site->plan->target).family;
-  for (int columns = 32; columns <= WIDEST_TILE; columns += 32)
+  // Finer tiles fill more of the GPU, but need their weights in an order of their own.
+  const product *problem = &state->problem;
+  const bool is_fine =
+      is_brief(state) && dim_is_constant(problem->rows) && !problem->sequel.kind && !problem->prelude.norm;
+  for (int columns = 32; columns <= WIDEST_TILE; columns += is_fine ? 16 : 32)
     for (int i = 0; i < COUNT_OF(crews) - (family == FAMILY_HOPPER ? 2 : 0); i++)
       consider_shape(state,
                      (tiling){.feed = way,
@@ -187,6 +219,7 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
                             : "wgmma",
            tile_rows(tile), tile->columns, tile->feed == FEED_PATCH ? " patch" : "", tile->consumers,
            tile->alternate ? "alternating" : "sharing", tile->slots, tile->blocks_per_sm);
+  if (tile->spread) text_add(&name, ", spread");
   if (tile->resident) text_add(&name, ", resident");
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);

@@ -3,7 +3,7 @@
 
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling) {
   const int64_t column_tiles = ceil_div(problem->columns, tiling->columns);
-  const int64_t all = (int64_t)gpu->processors * tiling->blocks_per_sm;
+  const int64_t all = (int64_t)gpu->processors * (tiling->spread ? 1 : tiling->blocks_per_sm);
   // A block that holds weights or moments must meet the same columns in every tile, and a norm's cluster spans them
   // all.
   const bool keeps_columns =
@@ -72,17 +72,19 @@ int64_t room_bytes(const product *problem, const tiling *tiling) {
 }
 
 int64_t tiling_shared_bytes(const product *problem, const tiling *tiling) {
-  enum { BARRIER_BYTES = 640 };
+  enum { BARRIER_BYTES = 640, BARRIERS_AND_MOMENTS = 384 + 64 * 8 };
   const int64_t weights =
       tiling->resident ? product_chunks(problem) * problem->taps * tiling->columns * problem->row_bytes : 0;
   const int64_t patches = streams_past_patch(tiling) ? 2 * activation_bytes(problem, tiling) : 0;
-  return tiling->slots * slot_bytes(problem, tiling) + patches + weights + room_bytes(problem, tiling) + BARRIER_BYTES;
+  return tiling->slots * slot_bytes(problem, tiling) + patches + weights + room_bytes(problem, tiling) +
+         (tiling->measurers ? BARRIERS_AND_MOMENTS : BARRIER_BYTES);
 }
 
 // Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
 int consumer_registers(const tiling *tiling, bool *borrowed) {
   enum { LANE_REGISTERS = 512, GRAIN = 8, MOST = 248, AMPLE_SPARE = 80 };
-  const int warps = (int)ceil_div((int64_t)(4 * tiling->consumers + !by_copies(tiling)) * tiling->blocks_per_sm, 4);
+  const int warps = (int)ceil_div(
+      (int64_t)(4 * tiling->consumers + !by_copies(tiling) + tiling->measurers) * tiling->blocks_per_sm, 4);
   const bool needs_more = tiling->has_sequel || sum_registers(tiling) + AMPLE_SPARE > LANE_REGISTERS / warps;
   *borrowed = needs_more && !by_copies(tiling) && tiling->blocks_per_sm == 1 && tiling->consumers > 1;
   const int even_share = LANE_REGISTERS / warps / GRAIN * GRAIN;

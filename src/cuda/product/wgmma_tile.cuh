@@ -37,6 +37,7 @@ constexpr int SHARERS = ALTERNATE ? 1 : CONSUMERS, TURNS = ALTERNATE ? CONSUMERS
 constexpr int TILE_ROWS = 64 * BANDS * SHARERS, STRIPS = TILE_COLUMNS / (4 * THREAD_COLUMNS);
 constexpr int COLUMN_TILES = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
 constexpr int STEP_DEPTH = ROW_BYTES / sizeof(Element), CHUNKS = (CHANNELS + STEP_DEPTH - 1) / STEP_DEPTH;
+constexpr int SLICES = CHUNKS > 1 ? ROW_BYTES / 32 : (CHANNELS * sizeof(Element) + 31) / 32;  // of 32 bytes, in a step
 constexpr bool STREAMS = FEED == PATCH && !RESIDENT;  // a patch stays while the weights of its taps pass by
 constexpr int PLANE_TAPS = WINDOW_Y * WINDOW_X, TAPS = WINDOW_Z * PLANE_TAPS;
 constexpr int STEP_TAPS = FEED == PATCH && RESIDENT ? PLANE_TAPS : 1, STEPS = CHUNKS * TAPS / STEP_TAPS;
@@ -106,7 +107,9 @@ struct Memory {
 
   static constexpr int OWN_BARRIERS = 2 * SLOTS + CONSUMERS + 1;
   static INLINE int arrivals(int barrier) {
-    return barrier < SLOTS ? 4 * SHARERS * PAIR : barrier >= 2 * SLOTS && barrier < 2 * SLOTS + CONSUMERS ? 4 : 1;
+    return barrier < SLOTS                                           ? 4 * SHARERS * PAIR + MEASURERS
+           : barrier >= 2 * SLOTS && barrier < 2 * SLOTS + CONSUMERS ? 4
+                                                                     : 1;
   }
 };
 

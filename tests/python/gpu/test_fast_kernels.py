@@ -8,7 +8,7 @@ import pytest
 
 from nets import PRODUCT, TOLERANCE, Net, build_preferring, product_kernel
 from selection import smoke
-from support import assert_close, build, check, parse, random, reference
+from support import assert_close, build, check, kernel_names, parse, random, reference
 
 
 @pytest.mark.parametrize(
@@ -373,3 +373,20 @@ def test_keys_that_a_run_finds_to_be_shared_by_the_batch(device):
     )
     feeds = [{"q": random(3, 2, 24, 16), "k": random(count, 2, 24, 16)} for count in (1, 3)]
     check(model, device, *feeds, precision="fp16", tolerance=4e-3)
+
+
+@pytest.mark.parametrize(
+    ("first", "columns", "name"),
+    [("Softmax(x)", 48, "64x48"), ("LayerNormalization(x, g, g)", 264, "spread, after norm")],
+)
+def test_short_products_keep_their_blocks_apart(device, first, columns, name):
+    model = parse(
+        f"(float16[40,256] x) => (float16[40,{columns}] y) {{ rows = {first}  y = MatMul(rows, w) }}",
+        g=random(256, dtype=np.float16),
+        w=random(256, columns, dtype=np.float16) / 16,
+    )
+    x = random(40, 256, dtype=np.float16) + 1
+    engine = build(model, device, precision="fp16")
+    if any("spread" in kernel for kernel in kernel_names(engine)):
+        engine = build_preferring(name, model, device, precision="fp16")
+    assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])

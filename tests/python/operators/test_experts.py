@@ -60,6 +60,23 @@ def test_quantized_experts(device, bits, block, zeros):
     assert products is None or bits == 2 or products == [f"grouped matvec, {bits} bits"] * 2
 
 
+@pytest.mark.parametrize(("experts", "width", "tokens"), [(3, 64, 60), (40, 64, 9), (2, 2304, 9)])
+def test_many_tokens_many_experts_and_long_rows(device, experts, width, tokens):
+    constants = {}
+    for name, columns, depth in (("gate", 32, width), ("down", width, 32), ("up", 32, width)):
+        constants[name] = random(experts, columns, depth // 2, dtype=np.uint8, high=256)
+        constants[f"{name}_scales"] = (1 + random(experts, columns) / 4) / 4 / np.sqrt(depth, dtype=np.float32)
+    names = [
+        "x",
+        "scores",
+        *(f"{name}{part}" if part != "-" else "" for name in ("gate", "down", "up") for part in ("", "_scales", "-")),
+    ]
+    inputs = {"x": random(tokens, width), "scores": random(tokens, experts)}
+    layer = node("QMoE", names, "y", domain="com.microsoft", k=1, activation_type="silu")
+    model = make_model([layer], inputs, {"y": inputs["x"]}, constants)
+    assert_close(build(model, device, precision="fp16").run(inputs), build(model, "cpu").run(inputs), 1e-2)
+
+
 def test_a_separate_gate_and_the_sparse_mixer(device):
     up, gate = random(2, EXPERTS, INNER, WIDTH) / 5
     constants = {"gate": gate, "down": random(EXPERTS, WIDTH, INNER) / 8, "up": up}
