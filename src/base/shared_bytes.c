@@ -7,15 +7,18 @@ static void release(void *resource) {
   if (--held->references) return;
   if (held->finish) held->finish(held->data);
   os_discard(held->data, held->size);  // or the allocator might keep the pages
+  heap_free(held->data);
   heap_free(held);
 }
 
 shared_bytes *shared_bytes_create(arena *holder, size_t size) {
-  shared_bytes *fresh = size < PTRDIFF_MAX ? heap_allocate(sizeof *fresh + size) : NULL;
-  if (!fresh) fail_out_of_memory();
-  atomic_init(&fresh->references, 0);
-  fresh->size = size;
-  fresh->finish = NULL;
+  char *data = size < PTRDIFF_MAX ? heap_allocate(size) : NULL;
+  shared_bytes *fresh = data ? heap_allocate(sizeof *fresh) : NULL;
+  if (!fresh) {
+    heap_free(data);
+    fail_out_of_memory();
+  }
+  *fresh = (shared_bytes){.size = size, .data = data};
   return shared_bytes_hold(holder, fresh);
 }
 

@@ -9,7 +9,7 @@ typedef struct shared_bytes {
   atomic_int references;
   size_t size;
   void (*finish)(void *data);  // if not NULL, called before the memory is freed
-  _Alignas(64) char data[];
+  char *data;  // aligned to a cache line, and allocated apart, so that its huge pages cost nothing until it is filled
 } shared_bytes;
 
 // Uninitialised. The arena holds its one reference.
