@@ -106,12 +106,12 @@ static uint64_t mark_beyond(const float *x, int64_t count, float bound, bool abo
 
 // ---- The other types, as plain loops for the compiler to vectorise ----
 
-#define UNALIGNED(name, type) typedef type name __attribute__((aligned(1), may_alias))
+#define UNALIGNED_TYPE(name, type) typedef type name __attribute__((aligned(1), may_alias))
 
 // The compiler may not reorder a sum of floats, so `ways` totals are kept apart. `formula` is in terms of a and b.
 #define FOLD(name, type, ways, start, formula)                                                     \
   static void name(const operation *work) {                                                        \
-    UNALIGNED(element, type);                                                                      \
+    UNALIGNED_TYPE(element, type);                                                                 \
     for (int64_t r = 0, count = work->columns; r < work->rows; r++) {                              \
       const element *x = row_of(work->in[0], r);                                                   \
       type totals[ways], a, b;                                                                     \
@@ -128,7 +128,7 @@ static uint64_t mark_beyond(const float *x, int64_t count, float bound, bool abo
 
 #define SCAN(name, type, formula)                                                                         \
   static void name(void *to, const void *x, int64_t count, void *total) {                                 \
-    UNALIGNED(element, type);                                                                             \
+    UNALIGNED_TYPE(element, type);                                                                        \
     type a = *(type *)total, b;                                                                           \
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) b = ((const element *)x)[i],              \
                                                                 ((element *)to)[i] = a = (type)(formula); \
@@ -138,7 +138,7 @@ static uint64_t mark_beyond(const float *x, int64_t count, float bound, bool abo
 #define FIND(name, type, test)                                                  \
   static int64_t name(const void *elements, int64_t count, const void *value) { \
     enum { CHUNK = 32 };                                                        \
-    UNALIGNED(element, type);                                                   \
+    UNALIGNED_TYPE(element, type);                                              \
     const element *x = elements;                                                \
     type a, b = *(const type *)value;                                           \
     int64_t i = 0;                                                              \
