@@ -212,6 +212,7 @@ static void report_times(arena *scratch, trt_context *context) {
   trt_check(stoker_context_wait(context->runner));
   for (int i = engine->input_count; i < engine->binding_count; i++)
     trt_check(stoker_context_set_output(context->runner, engine->bindings[i].port->name, NULL));
+  trt_check(stoker_context_set_workspace(context->runner, NULL, 0));
   stoker_bytes *bytes;
   trt_check(stoker_context_profile(context->runner, &bytes));
   JSON_EACH(kernel, json_get(trt_parse_json(scratch, trt_adopt_bytes(scratch, bytes).data), "kernels"))
