@@ -47,7 +47,10 @@ INLINE void convolve_pixels(const depthwise_line *task, int64_t pixel, int64_t f
     const vec bias = to.start ? load_up_to((const float *)to.start + c, count) : splat(0);
     vec sums[PIXELS];
     UNROLLED
-      for (int p = 0; p < PIXELS; p++) sums[p] = bias;
+      for (int p = 0; p < PIXELS; p++) {
+        sums[p] = bias;
+        if (p < pixels && c % 16 == 0) prefetch_to_write((float *)to.out + (pixel + p) * to.out_pitch + c);
+      }
     for (int32_t pass = 0, passes = grouped ? (int32_t)task->group : 1; pass < passes; pass++) {
       const float *x = (const float *)task->input + start * task->pixel_step + c;
       const float *weights = task->weights + (c * passes + pass * LANES) * task->taps;

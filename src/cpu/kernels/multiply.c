@@ -26,10 +26,11 @@ INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
   return v < vectors - 1 ? load(row + v * LANES) : load_up_to(row + v * LANES, last);
 }
 
-INLINE void prefetch_tile(const float *from, int64_t pitch, int rows, int vectors) {
+INLINE void prefetch_tile(const float *from, int64_t pitch, int rows, int vectors, bool to_write) {
   UNROLLED
     for (int i = 0; i < rows * vectors; i++) {
-      if (i % vectors * LANES % LINE_FLOATS == 0) __builtin_prefetch(from + i / vectors * pitch + i % vectors * LANES);
+      const float *line = from + i / vectors * pitch + i % vectors * LANES;
+      if (i % vectors * LANES % LINE_FLOATS == 0) to_write ? prefetch_to_write(line) : __builtin_prefetch(line);
     }
 }
 
@@ -59,8 +60,8 @@ INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, i
   }
 
   if (to->residual)
-    prefetch_tile((const float *)to->residual + first * to->residual_pitch, to->residual_pitch, rows, vectors);
-  if (to->start != to->out) prefetch_tile(out, to->out_pitch, rows, vectors);
+    prefetch_tile((const float *)to->residual + first * to->residual_pitch, to->residual_pitch, rows, vectors, false);
+  if (to->start != to->out) prefetch_tile(out, to->out_pitch, rows, vectors, true);
 
   const float *b = strip->b;
   const char *next = ahead->next;

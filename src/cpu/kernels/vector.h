@@ -40,6 +40,16 @@ INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 
+// Takes the line from other cores before a store needs it.
+// Compilers use PREFETCHW only where told to, though a processor with AVX2 that lacks it does nothing.
+INLINE void prefetch_to_write(const float *line) {
+#ifdef __AVX2__
+  __asm__("prefetchw %a0" : : "r"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 INLINE ivec lane_indices(void) {
   static const int32_t indices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return (ivec)load((const float *)indices);
