@@ -3,7 +3,7 @@
 
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling) {
   const int64_t column_tiles = ceil_div(problem->columns, tiling->columns);
-  const int64_t all = (int64_t)gpu->processors * (tiling->spread ? 1 : tiling->blocks_per_sm);
+  const int64_t all = (int64_t)gpu->processors * tiling->blocks_per_sm;
   // A block that holds weights or moments must meet the same columns in every tile, and a norm's cluster spans them
   // all.
   const bool keeps_columns =

@@ -109,10 +109,12 @@ static size_t size_of_parameters(const int64_t *header) {
 
 // A multiprocessor divides its memory between L1 and shared memory only while it is idle, so short kernels overlap only
 // if they agree on that. Long ones do better with the L1 that they leave.
-static void choose_carveout(const cuda_device *gpu, cu_function function, int64_t blocks) {
-  enum { ALL_SHARED = 100, AS_NEEDED = -1 };
-  const bool is_short = blocks <= 2 * (int64_t)gpu->base.target.processors;
-  CUDA(cuFuncSetAttribute, function, CU_FUNCTION_SHARED_CARVEOUT, is_short ? ALL_SHARED : AS_NEEDED);
+static void choose_carveout(const target *gpu, const kernel *owner, const launch *planned) {
+  enum { ALL_SHARED = 100, AS_NEEDED = -1, SHORT_PICOSECONDS = 8000000 };
+  const bool is_short = owner->picoseconds && owner->picoseconds < SHORT_PICOSECONDS;
+  const bool overlaps = planned->geometry.grid[0] <= (unsigned)gpu->processors &&
+                        (is_short || planned->geometry.shared_bytes <= (unsigned)gpu->shared_bytes / 2);
+  CUDA(cuFuncSetAttribute, planned->function, CU_FUNCTION_SHARED_CARVEOUT, overlaps ? ALL_SHARED : AS_NEEDED);
 }
 
 // Reads one launch, and moves on unless it has more turns. One that has no blocks is left out.
@@ -161,7 +163,7 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
   if (empty) return;
   if (header[LAUNCH_SHARED_BYTES])
     CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
-  if (device_of(on)->overlaps_kernels) choose_carveout(device_of(on), fresh->function, header[LAUNCH_BLOCKS]);
+  if (device_of(on)->overlaps_kernels) choose_carveout(&on->base.device->target, owner, fresh);
   PUSH(arena, into->launches, *fresh);
 }
 
