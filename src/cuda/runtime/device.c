@@ -228,14 +228,25 @@ static void unload(void *resource) {
   pop_context();
 }
 
-void *cuda_load(device *on, arena *arena, const image *code) {
+static cu_function load_function(device *on, arena *arena, const image *code) {
   loaded_module *loaded = NEW(arena, loaded_module);
   loaded->device = on;
   CUDA(cuModuleLoadData, &loaded->module, code->bytes.data);
   arena_defer(arena, unload, loaded);
   cu_function function;
   CUDA(cuModuleGetFunction, &function, loaded->module, "run");
+  return function;
+}
 
+// Code is loaded on first use, which may be during a capture of the user's. That must not take offence.
+void *cuda_load(device *on, arena *arena, const image *code) {
+  int mode = CU_CAPTURE_RELAXED;
+  CUDA(cuThreadExchangeStreamCaptureMode, &mode);
+  cu_function function = NULL;
+  stoker_error *error;
+  CATCH(error, function = load_function(on, arena, code));
+  TRY_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
+  if (error) fail_with(error);
   return function;
 }
 
