@@ -75,10 +75,10 @@ static int pieces_per_block(const batch_of_rows *all, int64_t whole_length) {
 
 // ---- Long rows as convolutions ----
 
-// The most numbers in a line of the matrix. A block holds three lines, or two columns.
+// The most numbers in a line of the matrix. A block holds at least two lines, or two columns.
 static int64_t widest_line(const batch_of_rows *all, int shared) {
   int64_t width = 1;
-  while (6 * width * all->number_bytes <= shared) width *= 2;
+  while (4 * width * all->number_bytes <= shared) width *= 2;
   return width;
 }
 
@@ -134,7 +134,7 @@ static void define_transforms(writer *w, const batch_of_rows *all) {
 static void write_convolutions(writer *w, const batch_of_rows *all) {
   const int shared = convolution_shared_bytes(all);
   define_transforms(w, all);
-  define_turn(w, writer_dim(w, 3));
+  define_turn(w, writer_dim(w, 4));
   define_number(w, "SHARED_BYTES", shared);
   define_number(w, "WIDEST", widest_line(all, shared));
   const dim blocks =
