@@ -70,9 +70,9 @@ INLINE byte_vec zip(int64_t size, byte_vec a, byte_vec b, bool high) {
 #define ZIP(bits) \
   (byte_vec)(high ? X86(unpackhi_epi##bits)((x86_vec)a, (x86_vec)b) : X86(unpacklo_epi##bits)((x86_vec)a, (x86_vec)b))
 #elif defined(__aarch64__)
-#define ZIP(bits)                                                                                \
-  (byte_vec)(high ? vzip2q_u##bits((typeof(vdupq_n_u##bits(0)))a, (typeof(vdupq_n_u##bits(0)))b) \
-                  : vzip1q_u##bits((typeof(vdupq_n_u##bits(0)))a, (typeof(vdupq_n_u##bits(0)))b))
+#define ZIP(bits)                                                                                        \
+  (byte_vec)(high ? vzip2q_u##bits((__typeof__(vdupq_n_u##bits(0)))a, (__typeof__(vdupq_n_u##bits(0)))b) \
+                  : vzip1q_u##bits((__typeof__(vdupq_n_u##bits(0)))a, (__typeof__(vdupq_n_u##bits(0)))b))
 #endif
 #ifdef ZIP
   return size == 1 ? ZIP(8) : size == 2 ? ZIP(16) : size == 4 ? ZIP(32) : ZIP(64);
