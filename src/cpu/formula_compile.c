@@ -359,11 +359,7 @@ static void size_blocks(formula *formula) {
     gathers |= step.opcode == DO_GATHER;
   }
   const bool one_pass = formula_is_one_pass(formula);
-  // Short runs of one row share cache lines, so they should follow one another closely.
-  const bool interleaved = formula->rank > formula->row_rank + 1 && formula->sizes[formula->rank - 1] < LONG_ROW;
-  formula->largest = one_pass  ? (interleaved ? BLOCK_ELEMENTS : INT32_MAX)
-                     : gathers ? BLOCK_ELEMENTS
-                               : BLOCK_ELEMENTS * 4 / widest_element;
+  formula->largest = one_pass ? INT32_MAX : gathers ? BLOCK_ELEMENTS : BLOCK_ELEMENTS * 4 / widest_element;
   formula->widest = MIN(one_pass ? formula->largest : formula->widest, formula->largest);
   for (int i = 0; one_pass && i < formula->code.count; i++) formula->code.items[i].in_place = true;
 }

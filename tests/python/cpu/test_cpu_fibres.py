@@ -145,5 +145,7 @@ def test_a_scatter_follows_shared_runs_of_indices_once(stride):
 
 
 def test_a_range_of_inputs():
-    for start, end, step in [(7, 30_000, 3), (2**62, 2**62 - 999, -1)]:
-        check_node("Range", "cpu", *map(np.array, (start, end, step)))
+    engine = build(parse("(int64 a, int64 b, int64 c) => (int64[n] y) { y = Range(a, b, c) }"), "cpu")
+    for bounds in [(7, 30_000, 3), (2**62, 2**62 - 999, -1)]:
+        found = engine.run(dict(zip("abc", map(np.array, bounds), strict=True)))["y"]
+        assert found.tolist() == list(range(*bounds))
