@@ -240,7 +240,9 @@ static variant *compile_in(arena *scratch, stoker_engine *engine, const compile_
   warn_unless_in_8_bits(&compiled, kept, &engine->reporter);
   tune(&compiled, engine, request);
   report_progress(&engine->reporter, "packing", 0, 1);
-  return archive_variant(&engine->signature, engine->plugins, request->pins, &compiled);
+  variant *fresh = archive_variant(&engine->signature, engine->plugins, request->pins, &compiled);
+  fresh->is_fresh = true;
+  return fresh;
 }
 
 variant *compile_variant(stoker_engine *engine, const compile_request *request) {

@@ -20,6 +20,7 @@ static resident *load_plan(arena *arena, const stoker_engine *engine, variant *v
   const recipe_context weights = weight_store_context(engine->source.weights, engine->threads);
   resident *loaded = resident_create(arena, variant->plan, on->device);
   resident_load_plan(loaded, on, &weights);
+  loaded->loads_all_code = variant->is_fresh;
   hold_weights_in_use(arena, loaded, &weights);
   if (variant->plan->recipe_code)
     report(&engine->reporter, STOKER_LOG_DEBUG,

@@ -14,9 +14,10 @@ typedef struct variant {
   uint64_t fingerprint;  // of the program from which it was compiled
   pin *pins;             // by input; a size of -1 is left free
   plan *plan;
-  resident *resident;                        // NULL until it is needed on the device
-  bool fits;                                 // it is for the engine's device
-  atomic_bool superseded;                    // the engine has dropped it, and so should contexts
+  resident *resident;      // NULL until it is needed on the device
+  bool fits;               // it is for the engine's device
+  bool is_fresh;           // it was compiled just now, beside which loading all of its code takes no time
+  atomic_bool superseded;  // the engine has dropped it, and so should contexts
   atomic_int runs_starting, captured_lanes;  // see engine/in_place.h
   atomic_bool is_being_updated;
   uint64_t last_use;  // 0 for one that is never dropped

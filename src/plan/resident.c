@@ -36,9 +36,9 @@ static void load_code_in(arena *scratch, resident *into, const batch *work) {
     EACH (code, work->kernels[k]->images)
       if (!into->images.items[code->id]) PUSH(scratch, missing, code);
   if (!missing.count) return;
-  if (into->has_some_code) missing.items = into->plan->images.items, missing.count = into->plan->images.count;
+  if (into->loads_all_code) missing.items = into->plan->images.items, missing.count = into->plan->images.count;
   load_saved_images(scratch, into, missing.items, missing.count);
-  into->has_some_code = true;
+  into->loads_all_code = true;
 }
 
 void resident_load_code(resident *into, const batch *work) {

@@ -11,7 +11,7 @@ typedef struct resident {
   VEC(void *) images;     // by image; likewise
   os_mutex code_lock;     // guards those, and these two
   arena *code_arena;
-  bool has_some_code;
+  bool loads_all_code;  // the next time that any is lacking
   int64_t weight_bytes;
   int64_t host_bytes;  // on a GPU: of the long results of recipes that the host had to make
 } resident;
