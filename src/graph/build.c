@@ -57,7 +57,8 @@ dim ir_require_equal(graph *g, dim found, dim expected, const char *subject) {
   if (found == expected) return found;
   if (found->high < expected->low || expected->high < found->low)
     fail_invalid_model("%s is %s, but must be %s", subject, dim_format(found), dim_format(expected));
-  graph_add_node(g, OP_CHECK, &(attributes){.check = {found, expected, subject}}, NULL, 0);
+  graph_add_node(g, OP_CHECK, &(attributes){.check = {.found = found, .expected = expected, .subject = subject}}, NULL,
+                 0);
   return dim_is_constant(expected) || (!dim_is_constant(found) && expected->id < found->id) ? expected : found;
 }
 

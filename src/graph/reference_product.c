@@ -59,9 +59,10 @@ static void scaled_matmul(const product *product) {
   const scalar *right = widen(product, &product->inputs[1], 1, 1);
   scalar *sums = new_scalars(product, width);
   for (int64_t row = 0; row < rows; row++) {
-    for (int64_t at = row * depth; at < (row + 1) * depth; at++) {
-      const double x = (double)tensor_get(product->inputs, at).i * tensor_get(&product->inputs[2], at / SCALED_DEPTH).f;
-      for (int64_t i = 0; i < width; i++) sums[i].f += x * (double)right[at % depth * width + i].i;
+    for (int64_t cell = row * depth; cell < (row + 1) * depth; cell++) {
+      const double x =
+          (double)tensor_get(product->inputs, cell).i * tensor_get(&product->inputs[2], cell / SCALED_DEPTH).f;
+      for (int64_t i = 0; i < width; i++) sums[i].f += x * (double)right[cell % depth * width + i].i;
     }
     store_sums(product, sums, width, row * width, 1);
   }

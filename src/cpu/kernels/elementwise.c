@@ -256,11 +256,11 @@ INLINE void convert_halves(const operation *given, bool widens) {
   for (int64_t r = 0; last >= 0 && !work.repeated && r < work.rows; r++) {
     uint16_t *narrow = row_of(widens ? work.in[0] : work.out, r);
     float *wide = row_of(widens ? work.out : work.in[0], r);
-    for (int64_t i = 0, at = 0; i < work.columns; i += LANES, at = MIN(i, last)) {
+    for (int64_t i = 0, begin = 0; i < work.columns; i += LANES, begin = MIN(i, last)) {
       if (widens)
-        store(wide + at, X86(cvtph_ps)(*(const halves *)(narrow + at)));
+        store(wide + begin, X86(cvtph_ps)(*(const halves *)(narrow + begin)));
       else
-        *(halves *)(narrow + at) = X86(cvtps_ph)(load(wide + at), _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+        *(halves *)(narrow + begin) = X86(cvtps_ph)(load(wide + begin), _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
     }
   }
   if (last >= 0 && !work.repeated) return;

@@ -5,8 +5,8 @@
 // From this many bytes on, the C library's routines are faster: they can write a cache line without fetching it.
 enum { LONG_RUN = 2048 };
 
-INLINE char *element(int64_t size, grid of, int64_t row, int64_t column) {
-  return (char *)of.data + (row * of.row_step + column * of.column_step) * size;
+INLINE char *element(int64_t size, grid cells, int64_t row, int64_t column) {
+  return (char *)cells.data + (row * cells.row_step + column * cells.column_step) * size;
 }
 
 // ---- Rows of adjacent elements ----

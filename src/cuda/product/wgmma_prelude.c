@@ -4,14 +4,14 @@
 
 // If term `*at` applies `fn` to another and to a constant that varies only along the rows' length: that constant, with
 // `*at` moved to the other term.
-static const view *peel_channel_constant(const expression *epilogue, int *at, function fn) {
-  const term *call = &epilogue->terms.items[*at];
+static const view *peel_channel_constant(const expression *epilogue, int *root, function fn) {
+  const term *call = &epilogue->terms.items[*root];
   if (call->kind != TERM_CALL || call->fn != fn) return NULL;
   const term *load = &epilogue->terms.items[call->operands[1]];
   if (load->kind != TERM_LOAD || !is_packable(&load->view)) return NULL;
   for (int axis = 0; axis < epilogue->space.rank - 1; axis++)
     if (!dim_is(load->view.strides[axis], 0)) return NULL;
-  *at = call->operands[0];
+  *root = call->operands[0];
   return &load->view;
 }
 
@@ -29,12 +29,12 @@ bool describe_prelude(const stage *norm, product *problem) {
       !suits_tma(&read, problem->type) || expression_reads(&problem->work->epilogue, written.buffer))
     return false;
 
-  int at = norm->epilogue.stores.items->term;
+  int root = norm->epilogue.stores.items->term;
   problem->prelude.norm = norm;
-  problem->prelude.shifts = peel_channel_constant(&norm->epilogue, &at, FN_ADD);
-  problem->prelude.gains = peel_channel_constant(&norm->epilogue, &at, FN_MUL);
+  problem->prelude.shifts = peel_channel_constant(&norm->epilogue, &root, FN_ADD);
+  problem->prelude.gains = peel_channel_constant(&norm->epilogue, &root, FN_MUL);
   problem->activations = read;
-  return norm->epilogue.terms.items[at].kind == TERM_RESULT;
+  return norm->epilogue.terms.items[root].kind == TERM_RESULT;
 }
 
 // ---- Packing: each part is one column of [columns, channels] weights; the other input is a list by channel ----

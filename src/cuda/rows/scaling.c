@@ -46,25 +46,25 @@ bool describe_scaling(const stage *peak, const stage *map, scaling *found) {
   return describe_peak(peak, found) && describe_map(map, found);
 }
 
-bool stores_rows(const store *made, const scaling *of) {
+bool stores_rows(const store *made, const scaling *scaled) {
   view reshaped = made->view;
   return view_is_dense(&reshaped) &&
          shape_count(reshaped.offset->table, &reshaped.shape) ==
-             shape_count(reshaped.offset->table, &of->rows->shape) &&
-         view_reshape(&reshaped, of->rows->shape) && view_equal(&reshaped, of->rows);
+             shape_count(reshaped.offset->table, &scaled->rows->shape) &&
+         view_reshape(&reshaped, scaled->rows->shape) && view_equal(&reshaped, scaled->rows);
 }
 
-int scaling_width(const scaling *of, int limit) {
+int scaling_width(const scaling *scaled, int limit) {
   const coordinate along = one_axis(1);
-  return widest_vector(of->rows->offset->table, &of->map->epilogue, &along, limit);
+  return widest_vector(scaled->rows->offset->table, &scaled->map->epilogue, &along, limit);
 }
 
-void define_scaling(writer *w, const scaling *of, int width) {
-  expression gain = of->peak->epilogue;
-  gain.stores.items = (store *)of->gain, gain.stores.count = 1;
-  define_number(w, "ABSOLUTE", of->absolute);
-  define_expression(w, "Peak", &of->peak->epilogue, (walk){WALK(one_axis(0))});
+void define_scaling(writer *w, const scaling *scaled, int width) {
+  expression gain = scaled->peak->epilogue;
+  gain.stores.items = (store *)scaled->gain, gain.stores.count = 1;
+  define_number(w, "ABSOLUTE", scaled->absolute);
+  define_expression(w, "Peak", &scaled->peak->epilogue, (walk){WALK(one_axis(0))});
   define_expression(w, "Gain", &gain, (walk){WALK(one_axis(0)), .keep = true});
-  define_expression(w, "Scaled", &of->map->epilogue,
-                    (walk){WALK(one_axis(0), one_axis(1)), .width = width, .staged = of->product});
+  define_expression(w, "Scaled", &scaled->map->epilogue,
+                    (walk){WALK(one_axis(0), one_axis(1)), .width = width, .staged = scaled->product});
 }

@@ -15,8 +15,8 @@ typedef struct scaling {
 // Either stage may be NULL.
 bool describe_scaling(const stage *peak, const stage *map, scaling *found);
 // Whether the store makes the rows, in their order.
-bool stores_rows(const store *made, const scaling *of);
+bool stores_rows(const store *made, const scaling *scaled);
 // The widest walk along the rows, up to `limit`.
-int scaling_width(const scaling *of, int limit);
+int scaling_width(const scaling *scaled, int limit);
 // Defines what scaling.cuh needs.
-void define_scaling(writer *w, const scaling *of, int width);
+void define_scaling(writer *w, const scaling *scaled, int width);
