@@ -5,6 +5,9 @@
 // Where an update is not finite, the total says which kinds there are.
 enum : u32 { NOT_FINITE = 256, PLUS_INFINITY = 1, MINUS_INFINITY = 2 };
 
+// With so many updates for each target, it pays to look before each atomic.
+constexpr int CROWD = 16;
+
 // From 1, so that 0 marks a target with no update.
 INLINE u32 exponent_of(float x) { return (__float_as_uint(x) >> 23 & 255) + 1; }
 INLINE int units_exponent(const Params &p, u32 highest) { return (int)highest - 127 - (30 + __clz(LENGTH)); }
@@ -13,7 +16,7 @@ INLINE double power_of_two(int exponent) { return bit_cast<double>(u64(1023 + ex
 INLINE void enter(const Params &p, int turn, T x, u64 &total, u32 &highest) {
   if (!is_float<T>)
     atomicAdd(&total, (u64)x);
-  else if (turn == 0 && exponent_of(x) > highest)
+  else if (turn == 0 && (LENGTH / CROWD < LIMIT || exponent_of(x) > highest))
     atomicMax(&highest, exponent_of(x));
   else if (turn == 1 && highest < NOT_FINITE)
     atomicAdd(&total, (u64)llrint(x * power_of_two(-units_exponent(p, highest))));
