@@ -195,7 +195,6 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   if (tile->prefetches) define_number(w, "PREFETCHES", true);
   if (tile->prefetches) define_address(w, "stream_at", byte_stream(problem), elements);
   if (tile->scaled) define_depth_scales(w, work);
-  if (tile->scaled) define_number(w, "STEPS_UNDER_WAY", tile->scaled);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32 * (1 + tile->measurers);

@@ -158,60 +158,29 @@ struct Consumer : Seat {
 #endif
 
 #if SCALED_DEPTH
-  struct StepSums : Accumulators<i32, TILE_COLUMNS, THREAD_COLUMNS> {
-    int slot;
-  };
-
   INLINE void multiply(const Tile &tile, int) {
     Index rows[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) rows[r] = min(tile.row + row_in_tile(r), ROWS - 1);
-    // The four threads of a row each hold the scale of one step, and load the next four steps ahead.
     DepthScales::Loaded loaded[2 * BANDS];
-    float held[2 * BANDS] = {};
-    const auto stretch_of = [&](int step) { return min(step + lane % 4, STEPS - 1) * STEP_DEPTH / SCALED_DEPTH; };
+    const auto stretch_of = [](int step) { return min(step, STEPS - 1) * STEP_DEPTH / SCALED_DEPTH; };
     UNROLLED (int r = 0; r < 2 * BANDS; r++) loaded[r] = DepthScales::load(p, rows[r], stretch_of(share.first_step));
-    // This also waits for the step before.
-    const auto begin = [&](StepSums &own, int step) {
-      if (BY_WARPS) own = {};
-      acquire();
-      multiply_step(own, Step(step), true);
-      own.slot = ring.slot;
-      ring.advance();
-    };
-    const auto add = [&](StepSums &own, int step) {
-      own.pin_all();
-      release(own.slot);
-      const int holder = (step - share.first_step) & 3;
-      if (!holder)
-        UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-          held[r] =
-              DepthScales::finish(p, rows[r], stretch_of(step), DepthScales::fixed(p, stretch_of(step)), loaded[r])[0];
-          loaded[r] = DepthScales::load(p, rows[r], stretch_of(step + 4));
-        }
-      float scales[2 * BANDS];
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) scales[r] = __shfl_sync(~0u, held[r], lane / 4 * 4 + holder);
-      UNROLLED (int i = 0; i < BANDS * TILE_COLUMNS / 2; i++)
-        sums.bands[i % BANDS][i / BANDS] += own.bands[i % BANDS][i / BANDS] * scales[i % BANDS * 2 + i / BANDS / 2 % 2];
-    };
     sums = {};
-    if constexpr (STEPS_UNDER_WAY == 1) {
-      ROLLED (int step = share.first_step; step < share.end_step; step++) {
-        StepSums own;
-        begin(own, step), own.await_all(), add(own, step);
+    ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
+      Accumulators<i32, TILE_COLUMNS, THREAD_COLUMNS> of_step;
+      if (BY_WARPS) of_step = {};
+      acquire();
+      float scales[2 * BANDS];
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+        scales[r] =
+            DepthScales::finish(p, rows[r], stretch_of(step), DepthScales::fixed(p, stretch_of(step)), loaded[r])[0];
+        loaded[r] = DepthScales::load(p, rows[r], stretch_of(step + 1));
       }
-    } else {
-      // The assembler waits for every product if one is under way where a loop turns, so this goes in unrolled runs.
-      constexpr int RUN = STEPS <= 12 ? STEPS : 8;
-      const auto run = [&](int first, int count) {
-        StepSums own[2];
-        UNROLLED (int i = 0; i < count; i++) {
-          begin(own[i % 2], first + i);
-          if (i) add(own[1 - i % 2], first + i - 1);
-        }
-        own[1 - count % 2].await_all(), add(own[1 - count % 2], first + count - 1);
-      };
-      ROLLED (int first = 0; first + RUN <= STEPS; first += RUN) run(first, RUN);
-      if (STEPS % RUN) run(STEPS / RUN * RUN, STEPS % RUN);
+      multiply_step(of_step, Step(step), true);
+      of_step.await_all();
+      release(ring.slot);
+      UNROLLED (int i = 0; i < BANDS * TILE_COLUMNS / 2; i++)
+        sums.bands[i % BANDS][i / BANDS] +=
+            of_step.bands[i % BANDS][i / BANDS] * scales[i % BANDS * 2 + i / BANDS / 2 % 2];
     }
   }
 #else

@@ -99,7 +99,7 @@ typedef struct tiling {
   bool prefetches;               // the product's byte_stream
   bool skips_normed;             // only the product reads its prelude's result
   int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
-  int scaled;     // if not 0, each step is summed apart and then scaled, and so many are under way at once
+  int scaled;     // each step is summed apart, and then scaled
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }

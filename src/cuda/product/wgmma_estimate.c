@@ -39,7 +39,7 @@ static double launch_clocks(const target *gpu, const product *problem, const til
   const double steps = ceil((double)tile_steps(problem, tile) / tile->split);
   const double slices = problem->row_bytes / 32.0 * (double)step_taps(problem, tile);
 
-  const double scaling = tile->scaled ? rows * columns / 32 + tile->scaled : 0;
+  const double scaling = tile->scaled ? rows * columns / 32 : 0;
   const double multiply = steps * (slices * rows / 64 * band_clocks(gpu, tile) + scaling + (problem->staged ? 200 : 0));
   const int64_t of_patch = streams_past_patch(tile) ? activation_bytes(problem, tile) / plane_taps(problem) : 0;
   const double bytes =

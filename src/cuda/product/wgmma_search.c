@@ -115,7 +115,6 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
   // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
   if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
-  if (tile.scaled > 1 && (by_warps(&tile) || tile.split > 1)) return;
   if (tile.scaled && tile.bands * tile.columns > 128) return;  // which would spill registers
   if (tile.feed == FEED_BATCH && !suits_batch(state, &tile)) return;
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
@@ -165,11 +164,6 @@ static void consider_tail(search *state, tiling tile, int64_t tiles) {
 
 static void consider_shape(search *state, tiling tile) {
   int64_t tiles[2];
-  if (tile.scaled == 1) {
-    tiling overlapping = tile;
-    overlapping.scaled = 2;
-    consider_shape(state, overlapping);
-  }
   for (tile.paired = 0; tile.paired <= 1; tile.paired++)
     tiles[tile.paired] = size_at(state->site, tile_count(&state->problem, &tile));
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
@@ -223,7 +217,6 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (tile->resident) text_add(&name, ", resident");
   if (tile->paired) text_add(&name, ", paired");
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
-  if (tile->scaled > 1) text_add(&name, ", overlapping");
   if (tile->prefetches) text_add(&name, ", prefetching");
   if (tile->full_rows) text_add(&name, ", and a tail");
   if (problem->prelude.norm) text_add(&name, ", after norm");
@@ -238,8 +231,7 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
 
 static bool same_kind(const tiling *a, const tiling *b) {
   return a->feed == b->feed && a->alternate == b->alternate && a->paired == b->paired && a->split == b->split &&
-         a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident && a->scaled == b->scaled &&
-         !a->full_rows == !b->full_rows;
+         a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident && !a->full_rows == !b->full_rows;
 }
 
 static bool reads_stream(const stage *work) {

@@ -46,7 +46,7 @@ tiling tail_tiling(const target *gpu, const product *problem, const tiling *whol
                  .split = LARGEST_CLUSTER,
                  .blocks_per_sm = 1,
                  .family = whole->family,
-                 .scaled = whole->scaled > 0};
+                 .scaled = whole->scaled};
   const int64_t steps = tile_steps(problem, &tail);
   const int64_t tiles = ceil_div(problem->rows->value - whole->full_rows, 64) * ceil_div(problem->columns, 64);
   while (tail.split > 1 &&

@@ -198,12 +198,9 @@ template <class T, int WIDTH, int SPAN> struct Accumulators {
       UNROLLED (int c = 0; c < 8; c++) at(i / (2 * BANDS), i % (2 * BANDS), c) = x[c];
     }
   }
-  INLINE void pin_all() {
-    UNROLLED (int i = 0; i < BANDS * WIDTH / 2; i++) pin(bands[i % BANDS][i / BANDS]);
-  }
   INLINE void await_all() {
     if constexpr (!BY_WARPS) await_products<0>();
-    pin_all();
+    UNROLLED (int i = 0; i < BANDS * WIDTH / 2; i++) pin(bands[i % BANDS][i / BANDS]);
   }
 };
 typedef Accumulators<Accumulator, TILE_COLUMNS, THREAD_COLUMNS> Sums;

@@ -479,15 +479,3 @@ def test_a_products_kernel_scales_the_stretches_that_it_makes(device, activation
         assert (kernels[-1]["op"] == "scaled_matmul") == (hidden % 128 == 0)
         if hidden == 384 and "STOKER_SIMULATOR" in os.environ:  # whose few multiprocessors this fills
             assert kernels[1]["name"].endswith("with scales")
-
-
-@pytest.mark.parametrize("hidden", [256, 1664])
-def test_a_scaled_product_may_overlap_its_steps(device, hidden):
-    rows = 200 if "STOKER_SIMULATOR" in os.environ else 20000  # to fill the GPU
-    model, inputs = wide_mlp("Gelu", hidden), {"x": random(rows, 64)}
-    options = {"precision": "int8", "calibration": [{"x": random(256, 64)}], "shapes": {"x": (rows, 64)}}
-    if not any("wgmma" in kernel["name"] for kernel in kernels_of(build(model, device, **options, effort=0))):
-        pytest.skip("needs a GPU with wgmma")
-    engine = build_preferring("overlapping", model, device, **options, node_precisions={"*": "int8"})
-    assert error_of(engine.run(inputs), reference(model, inputs)) < 0.03
-    assert engine.verify(inputs)["ok"]
