@@ -1,17 +1,17 @@
 #include "cpu/updaters.h"
 
 // `statement` is in terms of `position` and i.
-#define EACH_UPDATE(statement)                                                       \
-  const update_run work = *run;                                                      \
-  for (int64_t i = 0, step = rule->step, limit = rule->limit; i < work.count; i++) { \
-    int64_t index = work.indices[i];                                                 \
-    if (__builtin_expect((uint64_t)index >= (uint64_t)limit, 0)) {                   \
-      int64_t resolved = index;                                                      \
-      if (!resolve_index(self, &resolved, limit)) continue;                          \
-      index = resolved;                                                              \
-    }                                                                                \
-    const int64_t position = work.starts[i * work.start_step] + index * step;        \
-    statement;                                                                       \
+#define EACH_UPDATE(statement)                                                                             \
+  const update_run work = *run;                                                                            \
+  for (int64_t i = 0, start = *work.starts, step = rule->step, limit = rule->limit; i < work.count; i++) { \
+    int64_t index = work.indices[i];                                                                       \
+    if (__builtin_expect((uint64_t)index >= (uint64_t)limit, 0)) {                                         \
+      int64_t resolved = index;                                                                            \
+      if (!resolve_index(self, &resolved, limit)) continue;                                                \
+      index = resolved;                                                                                    \
+    }                                                                                                      \
+    const int64_t position = (work.start_step ? work.starts[i] : start) + index * step;                    \
+    statement;                                                                                             \
   }
 
 // `formula` is in terms of a, the element, and b, its update.

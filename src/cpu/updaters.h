@@ -9,7 +9,7 @@ typedef struct update_rule {
   int64_t step, limit;  // along the axis
 } update_rule;
 
-// Update i meets the element at starts[i * start_step] + indices[i] * step.
+// Update i meets the element at starts[i * start_step] + indices[i] * step. That start step is 0 or 1.
 typedef struct update_run {
   void *elements;
   const int64_t *starts;

@@ -29,7 +29,9 @@ PLAIN_LOOP(flag_EQUAL, 2, uint8_t, uint8_t, (a != 0) == (b != 0))
 #define DEFINE_WRAPPING(bits, id, arity, result, formula) \
   PLAIN_LOOP(word##bits##_##id, arity, uint##bits##_t, result, formula)
 #define MASK(bits, test) ((uint##bits##_t)0 - (uint##bits##_t)(test))
-#define CHOSEN(bits) ((b & MASK(bits, a != 0)) | (c & ~MASK(bits, a != 0)))
+// GCC does not vectorise a choice between 64-bit elements for AVX-512.
+#define CHOSEN(bits) \
+  ((bits) < 64 ? (uint##bits##_t)(a ? b : c) : (uint##bits##_t)((b & MASK(bits, a != 0)) | (c & ~MASK(bits, a != 0))))
 // Only elements of 32 bits or more can each have their own count. In the high half, the compiler leaves them so wide.
 #define SHIFTED(bits)                                            \
   ((bits) < 32 ? (uint32_t)a << 16 >> MIN((uint32_t)b, 31) >> 16 \
