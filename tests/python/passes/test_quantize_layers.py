@@ -154,6 +154,23 @@ def test_a_strided_shortcut_reads_codes_and_a_wide_layer_runs_the_next(device, p
     assert engine.verify(inputs)["ok"]
 
 
+def test_a_residuals_codes_may_be_prefetched(device):
+    if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
+        pytest.skip("needs a real GPU")
+    model = parse(
+        """(float[N,48,9,9] x) => (float[N,48,9,9] y) {
+            s = Conv(x, w)  sr = Relu(s)  a = Conv(sr, w)  y = Add(a, sr) }""",
+        w=filters(48, 48, 1, 1),
+    )
+    inputs = {"x": random(4001, 48, 9, 9)}
+    options = {"precision": "int8", "calibration": [{"x": inputs["x"][:21]}], "node_precisions": {"*": "int8"}}
+    options["shapes"] = {"x": inputs["x"].shape}
+    if not any("wgmma" in kernel["name"] for kernel in kernels_of(build(model, device, **options))):
+        pytest.skip("needs a GPU with wgmma")
+    engine = build_preferring("prefetching", model, device, **options)
+    assert error_of(engine.run(inputs), reference(model, inputs)) < 0.03
+
+
 def test_boxes_joined_with_scores_stay_accurate(device):
     model = parse(
         """(float[N,32] x) => (float[N,32] y) {
