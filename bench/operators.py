@@ -87,7 +87,7 @@ def best_times(threads: int, *calls: Callable[[], object]) -> list[float]:
             deadline = clock() + TURN_SECONDS
             while (began := clock()) < deadline:
                 call()
-                best[i] = min(best[i], clock() - began)
+                best[i] = min(best[i], clock() - began or best[i])  # a coarse clock may not have moved
     return best
 
 
