@@ -8,7 +8,7 @@ from support import parse, random
 def model_with_every_skeleton():
     return parse(
         """(float[1,3,16,16] image, float[1,2,24,16] q, double[1,1,4,8] d, double[8,8] m, float[40,6] x, int64[40,6] at,
-            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows, float[140,2400] longer_rows,
+            float[1,5,4] boxes, float[1,1,5] scores, float[4,3,160,32] photos, float[200,600] long_rows, float[192,2400] longer_rows,
             float[1,N,4] many_boxes, float[1,1,N] many_scores, float[1,16,6,6] planes, float[1,6,6,16] pixels, float[N] line, int64[N] places_on_line)
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
