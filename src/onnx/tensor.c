@@ -56,7 +56,7 @@ static const char *sparse_elements(graph *g, const onnx_tensor *tensor) {
 }
 
 value *import_tensor(graph *g, const onnx_tensor *tensor) {
-  g->module->stored_elements += count_elements(tensor);
+  g->module->stored_elements = size_add(g->module->stored_elements, count_elements(tensor));
   if (!tensor->sparse_values) return import_dense(g, tensor);
   const char *elements = sparse_elements(g, tensor);
   const shape sizes = shape_from_sizes(g->module->dims, tensor->sizes.items, tensor->sizes.count);
