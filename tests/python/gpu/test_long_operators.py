@@ -126,8 +126,10 @@ def test_top_k_is_stable_at_any_length(run, name, dtype, largest):
 
 
 def test_the_top_of_many_rows(run):
-    model = parse("(float[140,520] x) => (float[?,?] values, int64[?,?] places) { values, places = TopK(x, k) }", k=[5])
-    x = random(140, 520, dtype=np.int8, low=-100, high=100).astype(np.float32)
+    model = parse(
+        "(float[140,2400] x) => (float[?,?] values, int64[?,?] places) { values, places = TopK(x, k) }", k=[5]
+    )
+    x = random(140, 2400, dtype=np.int8, low=-100, high=100).astype(np.float32)
     run(model, "general sort", {"x": x}, tolerance=0, expect=lambda x: stable_top(x, [5], largest=True))
 
 
