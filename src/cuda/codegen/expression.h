@@ -8,7 +8,7 @@
 //
 // The three parts are apart so that a skeleton can issue loads long before it needs them.
 // `finish` also reports a value that is too large for FP16, whether it is stored or the skeleton rounds it. Given a
-// `Watched` as a last argument, it leaves that to report(p, watched), which is due if watched.suspicion is not 0.
+// watch as a last argument, it only shows such values to that, and the skeleton acts on it: see overflow.cuh.
 #pragma once
 
 #include "cuda/codegen/writer.h"
