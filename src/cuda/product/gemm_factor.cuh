@@ -70,8 +70,8 @@ template <class Source, class Row, int TILE> struct Factor {
   }
 
   INLINE Place place(const Params &p, int step, int i, int piece = 0) const {
-    if (!TRANSPOSED) return rows[i].at(p, step * STEP + chunk(i) * CHUNK + piece * WIDTH);
-    Place position = rows[i].at(p, step * STEP + line(i));
+    if (!TRANSPOSED) return rows[i].place_at_depth(p, step * STEP + chunk(i) * CHUNK + piece * WIDTH);
+    Place position = rows[i].place_at_depth(p, step * STEP + line(i));
     position.count = position.count > 0 ? rows_left - (int)chunk(i) * CHUNK : 0;
     return position;
   }

@@ -9,7 +9,7 @@ struct Place {
 struct MatrixRow {
   int batch, row;
   INLINE void start(const Params &p, int of_batch, int index) { batch = of_batch, row = index; }
-  INLINE Place at(const Params &p, int depth) const { return {batch, row, depth, DEPTH - depth}; }
+  INLINE Place place_at_depth(const Params &p, int depth) const { return {batch, row, depth, DEPTH - depth}; }
 };
 
 #ifndef RANK
@@ -42,7 +42,7 @@ struct LeftRow {
     pixel += row * scale;
   }
 
-  INLINE Place at(const Params &p, u32 depth) const {
+  INLINE Place place_at_depth(const Params &p, u32 depth) const {
     constexpr int size[] = WINDOW, dilation[] = DILATION;
     const int inputs[] = INPUT_SIZES, channel = DEPTH == CHANNEL_PITCH ? depth : depth % CHANNEL_PITCH;
     u32 tap = DEPTH == CHANNEL_PITCH ? 0 : depth / CHANNEL_PITCH;
@@ -60,8 +60,8 @@ struct LeftRow {
 };
 
 struct RightRow : MatrixRow {
-  INLINE Place at(const Params &p, u32 depth) const {
-    if (RightSource::PACKED) return MatrixRow::at(p, depth);
+  INLINE Place place_at_depth(const Params &p, u32 depth) const {
+    if (RightSource::PACKED) return MatrixRow::place_at_depth(p, depth);
     const int tap = depth / CHANNEL_PITCH, channel = depth % CHANNEL_PITCH;
     return {tap, batch * COLUMNS + row, channel, depth < DEPTH ? CHANNELS - channel : 0};
   }

@@ -51,7 +51,7 @@ struct Consumer : Seat {
   Loader loader{p};
 #endif
 
-  INLINE float sum_bits(int strip, int row, int column) { return bit_cast<float>(sums.at(strip, row, column)); }
+  INLINE float sum_bits(int strip, int row, int column) { return bit_cast<float>(sums.in_strip(strip, row, column)); }
 
 #if PROLOGUE
   static constexpr int ROW_VECTORS = ROW_BYTES / 16, PASSES = BANDS * ROW_VECTORS / 2;
@@ -217,7 +217,7 @@ struct Consumer : Seat {
   INLINE void mend_tile(const Place &place) {
     constexpr int SPAN = THREAD_COLUMNS;
     mend<2 * BANDS, STRIPS * SPAN>(
-        p, [&](int r, int c) -> float & { return sums.at(c / SPAN, r, c % SPAN); },
+        p, [&](int r, int c) -> float & { return sums.in_strip(c / SPAN, r, c % SPAN); },
         [&](int r, int c) {
           return result_place(place.tile.row_at(p, place.row_in_tile(r)),
                               place.column + c / SPAN * 4 * SPAN + c % SPAN);
@@ -271,7 +271,8 @@ struct Consumer : Seat {
       UNROLLED (int r = 0; r < 2 * BANDS; r++) found[r] = moments.moments(r);
 #endif
       moments.finish(p, place.rows, place.tile.column, found, [&](int r, float factor) {
-        UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++) sums.at(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= factor;
+        UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++)
+          sums.in_strip(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= factor;
       });
 #endif
       mend_tile(place);

@@ -71,6 +71,6 @@ struct Ending : PlainEnding<NEXT_READS ? 16 : SPARE_REGISTERS - 16> {
     };
     next.template finish<true>(
         p, place.rows, place.lane % 4 * NEXT_SPAN,
-        [&](int s, int r, int c) { return next_sums.at(s % TILE_STRIPS, r, c); }, Ignore(), multiply);
+        [&](int s, int r, int c) { return next_sums.in_strip(s % TILE_STRIPS, r, c); }, Ignore(), multiply);
   }
 };

@@ -14,7 +14,7 @@ struct Ending : PlainEnding<> {
 
   INLINE void finish(const Params &p, const Place &place, Sums &sums) {
     PlainEnding::finish(p, place, sums, [&](int s, int r, int c, const auto &values) {
-      UNROLLED (int v = 0; v < Epilogue::WIDTH; v++) sums.at(s, r, c + v) = values[v];
+      UNROLLED (int v = 0; v < Epilogue::WIDTH; v++) sums.in_strip(s, r, c + v) = values[v];
     });
     const Memory memory;
     const int box = (place.group * 4 + place.warp) * 2 + place.round % 2, lane = place.lane;
@@ -23,9 +23,9 @@ struct Ending : PlainEnding<> {
     if (CLUSTERED && !lane) expect_bytes(memory.sequels(box), MAILBOX_BYTES);
     float mean[2 * BANDS] = {}, squares[2 * BANDS] = {};
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-      UNROLLED (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sums.at(i / 8, r, i % 8);
+      UNROLLED (int i = 0; i < 8 * STRIPS && CENTRED; i++) mean[r] += sums.in_strip(i / 8, r, i % 8);
       mean[r] = across_quad(mean[r]) * (1.0f / TILE_COLUMNS);
-      UNROLLED (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sums.at(i / 8, r, i % 8) - mean[r]);
+      UNROLLED (int i = 0; i < 8 * STRIPS; i++) squares[r] += square(sums.in_strip(i / 8, r, i % 8) - mean[r]);
       squares[r] = across_quad(squares[r]);
     }
     UNROLLED (int band = 0; band < BANDS && CLUSTERED; band++)
@@ -49,6 +49,6 @@ struct Ending : PlainEnding<> {
       scale[r] = rsqrtf(squares[r] * (1.0f / COLUMNS) + EPSILON);
     }
     normed.finish(p, place.rows, place.column,
-                  [&](int s, int r, int c) { return (sums.at(s, r, c) - mean[r]) * scale[r]; });
+                  [&](int s, int r, int c) { return (sums.in_strip(s, r, c) - mean[r]) * scale[r]; });
   }
 };

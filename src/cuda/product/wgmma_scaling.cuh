@@ -8,7 +8,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS - 24> {
   static constexpr int SPAN = THREAD_COLUMNS, OWN = SCALED_COLUMNS / 4;
 
   static INLINE void scale_stretch(const Params &p, const Place &place, Sums &sums, int r, int stretch) {
-    const auto result = [&](int i) { return bit_cast<float>(sums.at((stretch * OWN + i) / SPAN, r, i % SPAN)); };
+    const auto result = [&](int i) { return bit_cast<float>(sums.in_strip((stretch * OWN + i) / SPAN, r, i % SPAN)); };
     float peaks[2] = {-INFINITE, -INFINITE};
     UNROLLED (int i = 0; i < OWN; i++) peaks[i % 2] = fn_max(peaks[i % 2], magnitude_of(result(i)));
     float peak = fn_max(peaks[0], peaks[1]);
@@ -26,7 +26,7 @@ struct Ending : PlainEnding<SPARE_REGISTERS - 24> {
 
   INLINE void finish(const Params &p, const Place &place, Sums &sums) {
     PlainEnding::finish(p, place, sums, [&](int s, int r, int c, const auto &values) {
-      UNROLLED (int v = 0; v < Epilogue::WIDTH; v++) sums.at(s, r, c + v) = bit_cast<Accumulator>(values[v]);
+      UNROLLED (int v = 0; v < Epilogue::WIDTH; v++) sums.in_strip(s, r, c + v) = bit_cast<Accumulator>(values[v]);
     });
     UNROLLED (int r = 0; r < 2 * BANDS; r++)
       UNROLLED (int stretch = 0; stretch < TILE_COLUMNS / SCALED_COLUMNS; stretch++)

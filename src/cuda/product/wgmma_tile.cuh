@@ -169,12 +169,12 @@ INLINE int first_channel(const Tile &tile, const Step &step) {
 template <class T, int WIDTH, int SPAN> struct Accumulators {
   T bands[BANDS][WIDTH / 2];
 
-  INLINE T &at(int strip, int row, int column) {
+  INLINE T &in_strip(int strip, int row, int column) {
     return bands[row / 2][strip * 2 * SPAN + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
   // As Strips::finish takes them.
   INLINE auto reader() {
-    return [this](int strip, int row, int column) { return at(strip, row, column); };
+    return [this](int strip, int row, int column) { return in_strip(strip, row, column); };
   }
 #if BY_WARPS
   // Adds the products of 32 bytes of depth, `depth` bytes into the rows of weights that start at `b`.
@@ -193,9 +193,9 @@ template <class T, int WIDTH, int SPAN> struct Accumulators {
   INLINE void gather_columns() {
     UNROLLED (int i = 0; i < WIDTH / 32 * 2 * BANDS; i++) {
       T x[8];
-      UNROLLED (int c = 0; c < 8; c++) x[c] = at(i / (2 * BANDS), i % (2 * BANDS), c);
+      UNROLLED (int c = 0; c < 8; c++) x[c] = in_strip(i / (2 * BANDS), i % (2 * BANDS), c);
       trade_pairs(x);
-      UNROLLED (int c = 0; c < 8; c++) at(i / (2 * BANDS), i % (2 * BANDS), c) = x[c];
+      UNROLLED (int c = 0; c < 8; c++) in_strip(i / (2 * BANDS), i % (2 * BANDS), c) = x[c];
     }
   }
   INLINE void await_all() {

@@ -26,12 +26,12 @@ struct Row {
     }
   }
 
-  INLINE Vec<T, V> at(int i, Index column) const { return HELD ? held[i] : X::run(p, row, column); }
+  INLINE Vec<T, V> vector_at(int i, Index column) const { return HELD ? held[i] : X::run(p, row, column); }
 
   template <int HOW, class Transform> INLINE Total<HOW, T> total(T start, Transform transform) const {
     Total<HOW, T> sum = {start, -1};
     each([&](int i, Index column) {
-      const auto x = at(i, column);
+      const auto x = vector_at(i, column);
       UNROLLED (int v = 0; v < V; v++) sum.add(transform(x[v]), column + v);
     });
     return across_lanes<LANES>(sum);
@@ -70,7 +70,7 @@ KERNEL(THREADS) {
   const auto result = [&](T x) { return (x - mean) * scale; };
 #endif
   row.each([&](int i, Index column) {
-    auto x = row.at(i, column);
+    auto x = row.vector_at(i, column);
     UNROLLED (int v = 0; v < V; v++) x[v] = result(x[v]);
     const auto finished = Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column),
                                            Epilogue::load(p, index, column), x);
@@ -83,6 +83,6 @@ KERNEL(THREADS) {
 #if SCALES
   const float peak = row.total<MAXIMUM>(-INFINITE, [](float x) { return magnitude_of(x); }).value;
   const RowScale scaled(p, index, peak, row.exists && !row.lane);
-  row.each([&](int i, Index column) { scaled.store(p, column, row.at(i, column)); });
+  row.each([&](int i, Index column) { scaled.store(p, column, row.vector_at(i, column)); });
 #endif
 }

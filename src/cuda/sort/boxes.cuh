@@ -7,7 +7,7 @@ struct Box {
   float numbers[NUMBERS];
   Classes::Value category;
 
-  static INLINE Box at(const Params &p, Index group, Index index) {
+  static INLINE Box load_box(const Params &p, Index group, Index index) {
     Box box = {{}, Classes::run(p, group, index)[0]};
     UNROLLED (int i = 0; i < NUMBERS; i++) box.numbers[i] = Boxes::run(p, group, index, i)[0];
     return box;

@@ -28,7 +28,7 @@ struct Contender {
 
   INLINE Contender(const Params &p, Index first, Index box, bool alive, const Box *round) : round(round) {
     if (!alive) return;
-    own = Box::at(p, blockIdx.x, box), threshold = Threshold::run(p, 0)[0];
+    own = Box::load_box(p, blockIdx.x, box), threshold = Threshold::run(p, 0)[0];
     if (box < first + THREADS) neighbours = own.rivals(round + threadIdx.x / 32 * 32, (1u << box % 32) - 1, threshold);
   }
   INLINE bool survives(int warp, u32 kept) const { return !own.rivals(round + 32 * warp, kept, threshold); }
@@ -59,7 +59,7 @@ KERNEL(THREADS) {
     bool alive = box < LENGTH && Target::run(p, group, box)[0];
     if (!__syncthreads_or(alive)) continue;
 #ifndef MASKS
-    if (box < LENGTH) round[threadIdx.x] = Box::at(p, group, box);
+    if (box < LENGTH) round[threadIdx.x] = Box::load_box(p, group, box);
     __syncthreads();
 #endif
     const Contender mine(p, first, box, alive, round);

@@ -9,10 +9,10 @@ KERNEL(THREADS) {
 
   __shared__ Box earlier[32];
   if (threadIdx.x < 32 && 32 * word + threadIdx.x < LENGTH)
-    earlier[threadIdx.x] = Box::at(p, group, 32 * word + threadIdx.x);
+    earlier[threadIdx.x] = Box::load_box(p, group, 32 * word + threadIdx.x);
   __syncthreads();
   const Index box = tile * THREADS + threadIdx.x, distance = box - 32 * word;
   if (box >= LENGTH || distance < 0 || !Eligible::run(p, group, box)[0]) return;
   mask_of(p, group, word, box) =
-      Box::at(p, group, box).rivals(earlier, distance < 32 ? (1u << distance) - 1 : ~0u, Threshold::run(p, 0)[0]);
+      Box::load_box(p, group, box).rivals(earlier, distance < 32 ? (1u << distance) - 1 : ~0u, Threshold::run(p, 0)[0]);
 }
