@@ -1,7 +1,7 @@
 // Notices a finite value that rounds to an infinite F16.
 //
 // An expression shows such values to a watch. The usual one only notes that some result is not finite, which needs no
-// branch and one register. Infinities and NaNs may also come from the inputs, so a skeleton that ends a tile in
+// branch and few registers. Infinities and NaNs may also come from the inputs, so a skeleton that ends a tile in
 // suspicion evaluates it again under an Inspection, which stores nothing and tells the two apart.
 #pragma once
 #include "prelude.cuh"
