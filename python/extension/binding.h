@@ -73,6 +73,10 @@ void *read_items(PyObject *tuple, size_t item_size, bool (*read)(PyObject *sourc
 /* Reads a bytes object as a `const char *`. */
 bool read_bytes(PyObject *source, void *item);
 
+/* ---- checksum.c ---- */
+
+PyObject *checksum(PyObject *module, PyObject *buffer);
+
 /* ---- array.c ---- */
 
 enum { MAX_ARRAY_RANK = 64 };

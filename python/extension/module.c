@@ -84,6 +84,7 @@ static PyMethodDef functions[] = {
     {"open_model", open_model, METH_VARARGS, NULL},
     {"export_dlpack", export_dlpack, METH_VARARGS, NULL},
     {"diagnose", diagnose, METH_NOARGS, NULL},
+    {"checksum", checksum, METH_O, NULL},
     {"build", build_engine, METH_VARARGS, NULL},
     {"type_name", type_name, METH_O, NULL},
     {0},

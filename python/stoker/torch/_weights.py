@@ -3,22 +3,34 @@
 A tensor's version would miss `weight.data += delta`, which is how a LoRA is merged. So each weight's storage is marked
 as copy-on-write, with no second owner: PyTorch then copies nothing, but clears the mark before any write through any
 alias. Some reads clear it too, so a checksum has the last word.
+
+A mark cannot guard memory that others may write: a mapped file, shared memory, a NumPy array. Such a weight is exposed,
+and its checksum is taken at every call, unless the system knows that it is still what its file holds.
 """
 
 import collections
+import ctypes
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._arrays import all_dtypes
+from .._native import checksum
+from ._mappings import MappedRanges
 
 _is_marked, _storage_of = torch._C._is_cow_tensor, torch._C._storage_address
-_SAMPLED = 64
 _WORDS_AT_ONCE = 1 << 20
+
+
+def _may_be_lent(weight: torch.Tensor) -> bool:
+    """Making an array fixes a storage's size, as torch.load does too, and the array then holds the storage."""
+    storage = weight.untyped_storage()
+    holders = torch._C._storage_Use_Count(storage._cdata)  # of which the weight and `storage` are two
+    return bool(weight.is_cpu and not storage.resizable() and holders > 2)
 
 
 class _Marks:
@@ -29,9 +41,11 @@ class _Marks:
 
     @classmethod
     def renew(cls, weight: torch.Tensor) -> bool:
-        """False for memory that PyTorch does not own, such as a mapped file or a NumPy array."""
+        """False if the weight is exposed."""
         if _is_marked(weight):
             return True
+        if _may_be_lent(weight):
+            return False
         try:
             torch._lazy_clone(weight.detach())
         except RuntimeError:
@@ -62,14 +76,28 @@ def _word_type(tensor: torch.Tensor) -> torch.dtype:
     return {1: torch.int8, 2: torch.int16, 4: torch.int32}.get(tensor.element_size(), torch.int64)
 
 
-def _checksum(tensor: torch.Tensor) -> list[int]:
-    """Sums of its words with random multipliers, so that it is taken where the tensor lies."""
+def _addresses(tensor: torch.Tensor) -> range:
+    """From its first byte to its last. `data_ptr` would clear its mark."""
     if not tensor.numel():
-        return []
+        return range(0)
+    start = torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size()
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(start, start + (last + 1) * tensor.element_size())
+
+
+def _checksum(tensor: torch.Tensor) -> Hashable:
+    """It is taken where the tensor lies: on a GPU, as sums of its words with random multipliers."""
+    if not tensor.numel():
+        return None
+    if tensor.is_cpu:
+        addresses = _addresses(tensor)
+        return checksum((ctypes.c_char * len(addresses)).from_address(addresses.start)), tensor.stride()
     flat = tensor.detach().contiguous().view(-1).as_strided((tensor.numel(),), (1,))
     words = flat.view(torch.int32 if flat.element_size() > 4 else _word_type(flat))
     multipliers = _multipliers(tensor.device)
-    return list(torch.stack([(part * multipliers[: len(part)]).sum() for part in words.split(_WORDS_AT_ONCE)]).tolist())
+    return tuple(
+        torch.stack([(part * multipliers[: len(part)]).sum() for part in words.split(_WORDS_AT_ONCE)]).tolist()
+    )
 
 
 def _identify_storages(weights: Sequence[torch.Tensor]) -> list[int]:
@@ -81,15 +109,9 @@ def _place(weight: torch.Tensor) -> tuple[int, tuple[int, ...]]:
     return weight.storage_offset(), weight.stride()
 
 
-def _is_lent_to_numpy(weight: torch.Tensor) -> bool:
-    """An array writes without clearing a mark. Making one fixes the storage's size."""
-    return bool(weight.is_cpu and not weight.untyped_storage().resizable())
-
-
-def _glimpse(weight: torch.Tensor) -> tuple[int, list[int]]:
-    """For a weight that a mark does not cover: its version, and some of its elements."""
-    sample = weight.detach().reshape(-1)[:: weight.numel() // _SAMPLED | 1]
-    return 0 if weight.is_inference() else weight._version, sample.view(_word_type(weight)).tolist()
+def _whereabouts(weight: torch.Tensor) -> Hashable:
+    """Addresses alone would not do, since the next file may be mapped where the last one was."""
+    return weakref.ref(weight.untyped_storage()), torch._C._data_address(weight)
 
 
 class WeightWatch:
@@ -104,8 +126,10 @@ class WeightWatch:
         self._storages = _identify_storages(weights)
         # With `weight.data = bank[i]`, one that shares its storage can move within it.
         self._places = {i: _place(x) for i, x in enumerate(weights) if x.untyped_storage().nbytes() > x.nbytes}
-        self._marked = list(map(_Marks.renew, weights))
-        self._glimpses = {i: _glimpse(x) for i, x in enumerate(weights) if not self._marked[i] or _is_lent_to_numpy(x)}
+        self._exposed = {i: _whereabouts(x) for i, x in enumerate(weights) if not _Marks.renew(x)}
+        self._lent = {i for i in self._exposed if _may_be_lent(weights[i])}
+        self._mapped = MappedRanges({i: _addresses(weights[i]) for i in self._exposed if weights[i].is_cpu})
+        self._file_stamps = self._mapped.stamps()
         self._stamps = list(map(_Marks.stamp, weights))
         self._marks_seen = _Marks.total
 
@@ -115,9 +139,15 @@ class WeightWatch:
     def _is_suspect(self, index: int, weight: torch.Tensor) -> bool:
         if _Marks.stamp(weight) != self._stamps[index] or self._places.get(index) not in (None, _place(weight)):
             return True
-        if self._marked[index] and not _is_marked(weight):
-            return True
-        return index in self._glimpses and _glimpse(weight) != self._glimpses[index]
+        if index not in self._exposed:
+            return not _is_marked(weight)
+        has_moved = _whereabouts(weight) != self._exposed[index]
+        return has_moved or (index in self._lent and not _may_be_lent(weight))
+
+    def _may_have_been_written(self) -> set[int]:
+        """Of the exposed weights, since the last call."""
+        before, self._file_stamps = self._file_stamps, self._mapped.stamps()
+        return self._exposed.keys() - {index for index, _ in before.items() & self._file_stamps.items()}
 
     def starts_with_same(self, weights: Sequence[torch.Tensor]) -> bool:
         """Enough to tell one module from another."""
@@ -127,7 +157,7 @@ class WeightWatch:
         """The quick test, which may say no for weights that have not changed."""
         return (
             self._marks_seen == _Marks.total
-            and not self._glimpses
+            and not self._exposed
             and all(map(_is_marked, weights))
             and _identify_storages(weights) == self._storages
             and all(_place(weights[i]) == place for i, place in self._places.items())
@@ -137,10 +167,11 @@ class WeightWatch:
         """The places of those that have changed since the last call."""
         if self.is_untouched(weights):
             return []
-        suspects = {i: _checksum(weight) for i, weight in enumerate(weights) if self._is_suspect(i, weight)}
-        changed = [i for i, checksum in suspects.items() if checksum != self._checksums[i]]
+        suspects = {i for i, weight in enumerate(weights) if self._is_suspect(i, weight)}
+        found = {i: _checksum(weights[i]) for i in sorted(suspects | self._may_have_been_written())}
+        changed = [i for i in found if found[i] != self._checksums[i]]
         for index in changed:
-            self._checksums[index] = suspects[index]
+            self._checksums[index] = found[index]
         self._marks_seen = _Marks.total
         if suspects:
             self._look(weights)

@@ -1,9 +1,11 @@
 """torch.compile(backend="stoker") and stoker.build(module), beside eager PyTorch."""
 
 import copy
+import gc
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -177,17 +179,80 @@ def test_a_merged_peft_adapter(torch, builds):
     assert len(builds) == 2  # merged and not
 
 
-@pytest.mark.parametrize("owner", ["numpy", "torch"])
-def test_weights_that_numpy_shares(torch, owner):
-    model, x = torch.nn.Linear(4, 4, device="cpu"), torch.randn(2, 4, device="cpu")
-    array = model.weight.numpy()
-    if owner == "numpy":
-        array = array.copy()
-        model.weight = torch.nn.Parameter(torch.from_numpy(array))
+def map_a_checkpoint(torch, weight, path):
+    torch.save(weight, path)
+    return torch.load(path, mmap=True)
+
+
+def map_safetensors(torch, weight, path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    safetensors.save_file({"weight": weight}, path)
+    return safetensors.load_file(path)["weight"]
+
+
+def map_shared(torch, weight, path):
+    weight.numpy().tofile(path)
+    return torch.from_file(str(path), shared=True, size=weight.numel(), device="cpu").view(weight.shape)
+
+
+HOMES = {
+    "its own": lambda torch, weight, path: weight,
+    "numpy's": lambda torch, weight, path: torch.from_numpy(weight.numpy().copy()),
+    "shared": lambda torch, weight, path: weight.share_memory_(),
+    "a checkpoint": map_a_checkpoint,
+    "safetensors": map_safetensors,
+    "a shared file": map_shared,
+}
+
+
+def linear_at(torch, home, path):
+    model = torch.nn.Linear(64, 64, bias=False, device="cpu")
+    model.weight = torch.nn.Parameter(home(torch, model.weight.detach().clone(), path))
+    return model
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_one_changed_element_is_noticed_in_any_memory(torch, builds, tmp_path, home):
+    model, x = linear_at(torch, HOMES[home], tmp_path / "weight"), torch.randn(2, 64, device="cpu")
     compiled = compile_(torch, model)
-    for _ in range(3):
-        torch.testing.assert_close(compiled(x), copy.deepcopy(model)(x))
-        array += 1
+    compiled(x)
+    for row, column in ((63, 63), (0, 1), (0, 1)):
+        model.weight.data[row, column] += 1
+        torch.testing.assert_close(compiled(x), x @ model.weight.t())
+    array = model.weight.numpy()
+    for row in (7, 40):
+        torch.testing.assert_close(compiled(x), x @ model.weight.t())
+        array[row, 3] += 1
+    del array
+    torch.testing.assert_close(compiled(x), x @ model.weight.t())
+    assert len(builds) == 1
+
+
+def test_a_mapped_checkpoint_that_is_replaced_or_rewritten(torch, tmp_path):
+    model, x = linear_at(torch, map_a_checkpoint, tmp_path / "first"), torch.randn(2, 64, device="cpu")
+    compiled = compile_(torch, model)
+    compiled(x)
+    for name in ("second", "third"):  # which may be mapped where the first was
+        model.weight.data = map_a_checkpoint(torch, torch.randn_like(model.weight), tmp_path / name)
+    torch.testing.assert_close(compiled(x), x @ model.weight.t())
+    torch.save(torch.randn_like(model.weight), tmp_path / "third")
+    torch.testing.assert_close(compiled(x), x @ model.weight.t())
+
+
+@pytest.mark.skipif(not Path("/proc/self/pagemap").exists(), reason="needs Linux's page map")
+@pytest.mark.parametrize("mmap", [True, False])
+def test_an_unchanged_checkpoint_is_not_read_again(torch, tmp_path, monkeypatch, mmap):
+    from stoker.torch import _weights
+
+    model = torch.nn.Linear(64, 64, device="cpu")
+    torch.save(model.state_dict(), tmp_path / "checkpoint")
+    model.load_state_dict(torch.load(tmp_path / "checkpoint", mmap=mmap), assign=True)
+    compiled, x = compile_(torch, model), torch.randn(2, 64, device="cpu")
+    compiled(x)
+    gc.collect()  # of the exporter's aliases
+    compiled(x)
+    monkeypatch.setattr(_weights, "_checksum", lambda _: pytest.fail("a weight was read"))
+    torch.testing.assert_close(compiled(x), model(x))
 
 
 def test_modules_of_one_architecture_keep_their_own_weights(torch, builds):
