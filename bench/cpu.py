@@ -10,6 +10,8 @@ With --precision bf16, OpenVINO and Stoker may use BF16, and ONNX Runtime, which
 
 With --precision int8, the others run the Q/DQ model that ONNX Runtime's quantizer writes, with UINT8 activations, which
 are its fastest on x86-64. Stoker calibrates the FP32 model on the same samples, or with --prequantized runs theirs.
+
+With --precision dynamic, all run the model that ONNX Runtime's `quantize_dynamic` writes.
 """
 
 import argparse
@@ -20,6 +22,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +34,11 @@ TURN_SECONDS = 0.25
 PAUSE_SECONDS = 0.1
 
 Run = Callable[[], Mapping[str, Any]]
+
+QUANTIZERS: dict[str, Callable[[Path, str], Path]] = {
+    "int8": partial(zoo.quantized_path, signed=False),
+    "dynamic": zoo.dynamically_quantized_path,
+}
 
 
 def load_stoker(path: Path, inputs: zoo.Arrays, threads: int, **options: Any) -> Run:
@@ -89,8 +97,8 @@ class Contestant:
         extra: dict[str, Any] = {}
         if self.options.precision == "int8" and self.runtime == "stoker" and not self.options.prequantized:
             extra = {"precision": "int8", "calibration": [zoo.samples(folder, zoo.Case(model, zoo.SAMPLES))[0]]}
-        elif self.options.precision == "int8":
-            path = zoo.quantized_path(folder, model, signed=False)
+        elif self.options.precision in QUANTIZERS:
+            path = QUANTIZERS[self.options.precision](folder, model)
         elif self.options.precision == "bf16" and self.runtime != "onnxruntime":
             extra = {"precision": "bf16"}
         began = time.perf_counter()
@@ -142,7 +150,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=zoo.MODELS, metavar="MODEL[:BATCH]")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--precision", default="fp32", choices=("fp32", "bf16", "int8"))
+    parser.add_argument("--precision", default="fp32", choices=("fp32", "bf16", *QUANTIZERS))
     parser.add_argument("--prequantized", action="store_true", help="with int8: Stoker runs ONNX Runtime's Q/DQ model")
     parser.add_argument("--batch", type=int, nargs="+", default=[1], help="for a MODEL that names none")
     parser.add_argument("--turns", type=int, default=7)
@@ -151,9 +159,9 @@ def main() -> int:
     options = parser.parse_args()
     cases = zoo.parse_cases(options.cases, options.batch)
     for model in list(zoo.prepare(options.models, (case.model for case in cases))):
-        if options.precision == "int8":  # in a process of its own, whose memory then counts against no runtime
-            quantizer = Worker(zoo.quantized_path, timeout=600)
-            quantizer(options.models, model, False)
+        if options.precision in QUANTIZERS:  # in a process of its own, whose memory then counts against no runtime
+            quantizer = Worker(QUANTIZERS[options.precision], timeout=600)
+            quantizer(options.models, model)
             quantizer.close()
     print(
         f"{f'{options.precision}, threads: {options.threads}':<36}" + "".join(column.rjust(10) for column in COLUMNS),

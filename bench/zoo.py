@@ -139,6 +139,23 @@ def quantized_path(folder: Path, model: str, signed: bool = True) -> Path:
     return path
 
 
+def dynamically_quantized_path(folder: Path, model: str) -> Path:
+    """The model as ONNX Runtime's dynamic quantizer writes it, for a transformer's matmuls or else for every layer."""
+    path = folder / f"{model}.dynamic.onnx"
+    if not path.exists():
+        import onnx
+        from onnxruntime.quantization import QuantType, quantize_dynamic
+
+        partial = folder / f"{model}.{os.getpid()}.partial.onnx"
+        network = onnx.load(model_path(folder, model))
+        if any(node.op_type == "Softmax" for node in network.graph.node):
+            quantize_dynamic(network, partial, op_types_to_quantize=["Gather", "MatMul"])
+        else:
+            quantize_dynamic(network, partial, weight_type=QuantType.QUInt8)
+        partial.replace(path)
+    return path
+
+
 def relative_error(actual: Mapping[str, Any], expected: Arrays) -> float:
     """The largest ‖actual - expected‖ / ‖expected‖ of any output; NaN if any is."""
     return float(np.max([np.linalg.norm(actual[name] - x) / np.linalg.norm(x) for name, x in expected.items()]))
