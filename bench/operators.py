@@ -41,7 +41,7 @@ OPSETS |= {"BitCast": 26, "CumProd": 26, "CausalConvWithState": 27}
 OPSETS |= dict.fromkeys(["Affine", "Crop", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"], 8)
 RANDOM = {"RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial"}
 OPSETS |= dict.fromkeys(RANDOM, 21)
-# Their results are not compared. ONNX Runtime rounds the LSTM's activations to 8 bits, and Stoker does not.
+# Their results are not compared. ONNX Runtime rounds the LSTM's state to 8 bits, and Stoker does not.
 UNCHECKED = {*RANDOM, "DynamicQuantizeLSTM"}
 # Likewise on a GPU.
 UNCHECKED_ON_GPU = {"ms.MatMulNBits/int8"}

@@ -2,7 +2,7 @@
 set(kernel_options $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=fast -fno-math-errno -fno-trapping-math ${sanitized_kernel_options})
 
 # These are plain loops, which the compiler vectorises.
-set_source_files_properties(fft.c lane.c nms.c roi_pool.c updaters.c weights.c TARGET_DIRECTORY stoker_objects
+set_source_files_properties(fft.c lane.c nms.c roi_pool.c shortlist.c updaters.c weights.c TARGET_DIRECTORY stoker_objects
                             PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math")
 
 function(add_instruction_set isa)

@@ -1,6 +1,7 @@
 #include "cpu/choose.h"
 
 #include "cpu/expansion.h"
+#include "cpu/extremes.h"
 #include "cpu/routine.h"
 #include "passes/match.h"
 
@@ -77,6 +78,7 @@ static void propose_general(const site *site, kernel_list *proposals) {
       [OP_ROI_POOL] = {ROUTINE_ROI_POOL, "roi pool"},
       [OP_SCATTER] = {ROUTINE_SCATTER, "scatter"},
       [OP_SORT] = {ROUTINE_SORT, "sort"},
+      [OP_DISTINCT] = {ROUTINE_DISTINCT, "hash table"},
       [OP_NMS] = {ROUTINE_NMS, "nms"},
   };
   const op skeleton = site_stage(site)->op;
@@ -145,6 +147,7 @@ void cpu_propose(const site *site, kernel_list *proposals) {
   if ((first->op == OP_CONV || first->op == OP_MATMUL) && bytes_apply(first)) propose_bytes(site, proposals);
   if (first->op == OP_PACKED_MATMUL && packed_matmul_applies(first))
     propose_kernel(site, proposals, ROUTINE_PACKED_MATMUL, "packed matmul");
+  if (extremes_apply(site)) propose_kernel(site, proposals, ROUTINE_EXTREMES, "extremes")->stage_count = 2;
   propose_general(site, proposals);
   EACH (proposed, *proposals) proposed->settings[SETTING_ARCHITECTURE] = site->plan->target.architecture;
 }

@@ -64,6 +64,39 @@ static compound match_quantize(const matcher *state, const term *last) {
   return found;
 }
 
+// Whether the calls from `top` down to `codes` may all be absorbed. Then the codes differ along a row.
+static bool absorbs_down_to(const matcher *state, const term *top, const term *codes) {
+  for (; top != codes; top = operand(state, top, 0))
+    if (!state->absorbable[top - state->terms]) return false;
+  return true;
+}
+
+// The sum or the product of two tensors of codes, quantized again.
+static compound match_requantize(const matcher *state, const term *last) {
+  const compound ending = match_quantize(state, last);
+  if (!ending.primitive) return (compound){0};
+  const term *real = ending.operands[0];
+  const bool multiplies = is_part(state, real, FN_MUL), is_signed = last->type == STOKER_INT8;
+  const bool divides = ending.primitive == state->kernels->quantize[is_signed][true];
+  compound found = {state->kernels->requantize[is_signed][multiplies][divides], 2, .requantizes = true};
+  requantizing *how = &found.how;
+  float zero = 0, largest[2];
+  how->factor = 1;
+  if (!(multiplies || is_part(state, real, FN_ADD)) ||
+      (ending.operands[1] && !is_known_number(state->terms, ending.operands[1], &how->factor)) ||
+      (ending.operands[2] && !is_known_number(state->terms, ending.operands[2], &zero)) || fabsf(zero) > 255)
+    return (compound){0};
+  how->zero = (int16_t)zero;
+  for (int k = 0; k < 2; k++) {
+    const term *codes = match_dequantized(state->terms, operand(state, real, k), &how->zeros[k], &how->scales[k]);
+    if (!codes || codes->type != last->type || !absorbs_down_to(state, operand(state, real, k), codes))
+      return (compound){0};
+    found.operands[k] = codes, largest[k] = (255 + fabsf(how->zeros[k])) * fabsf(how->scales[k]);
+  }
+  const float bound = multiplies ? largest[0] * largest[1] : largest[0] + largest[1];
+  return fabsf(divides ? bound / how->factor : bound * how->factor) < 0x1p30f ? found : (compound){0};
+}
+
 static compound match_select(const matcher *state, const term *last) {
   if (!is_call(last, FN_SELECT) || last->type != STOKER_FLOAT32) return (compound){0};
   const term *test = operand(state, last, 0);
@@ -107,9 +140,9 @@ static compound match_two_products(const matcher *state, const term *last) {
     return (compound){0};
   compound found = {
       state->kernels->two_products, 5, {operand(state, left, 0), operand(state, left, 1)}, .numbers[4] = 1};
-  if (is_part(state, operand(state, right, 0), FN_MUL))
-    found.operands[4] = operand(state, right, 1), right = operand(state, right, 0);
-  found.operands[2] = operand(state, right, 0), found.operands[3] = operand(state, right, 1);
+  const term *first = operand(state, right, 0);
+  if (is_part(state, first, FN_MUL)) found.operands[4] = operand(state, first, 1), first = operand(state, first, 0);
+  found.operands[2] = first, found.operands[3] = operand(state, right, 1);
   return found;
 }
 
@@ -148,8 +181,8 @@ static compound match_pair(const matcher *state, const term *last) {
 
 compound match_compound(const instruction_set *isa, const term *terms, const bool *absorbable, const term *last) {
   static compound (*const matchers[])(const matcher *, const term *) = {
-      match_dequantize,   match_quantize,       match_select, match_ramp,
-      match_two_products, match_over_magnitude, match_power,  match_pair};
+      match_dequantize,   match_requantize,     match_quantize, match_select, match_ramp,
+      match_two_products, match_over_magnitude, match_power,    match_pair};
   compound found = {0};
   for (int i = 0; i < COUNT_OF(matchers) && !found.primitive; i++)
     found = matchers[i](&(matcher){isa->elementwise, terms, absorbable}, last);

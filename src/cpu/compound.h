@@ -9,6 +9,8 @@ typedef struct compound {
   int count;
   const term *operands[MOST_OPERANDS];  // NULL for a literal of FP32...
   float numbers[MOST_OPERANDS];         // ...which is this
+  bool requantizes;
+  requantizing how;
 } compound;
 
 // The compound that ends in `last`. `absorbable` says of each term whether it may be a part of one.

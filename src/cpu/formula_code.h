@@ -24,7 +24,7 @@ typedef enum opcode {
   DO_SPREAD,  // repeats a value that has one element for each row
   DO_CALL,    // `primitive`
   DO_APPLY,   // function_apply on each element, between operands stored as `types` and a result stored as `result`
-  DO_DECODE,  // a byte, through the table `decoded`
+  DO_DECODE,  // a byte, through a table of wider elements
   DO_STORE,   // the operand, to `to`
   DO_COPY,    // `from` to `to`
 } opcode;
@@ -42,7 +42,7 @@ typedef struct instruction {
   const access *from;
   const access *to;  // also, for the instruction whose value a store takes: where it may as well be put
   primitive *primitive;
-  const char *decoded;
+  const void *settings;  // of that, or the table
   function fn;
   stoker_type types[3], from_type, to_type, result;
 } instruction;

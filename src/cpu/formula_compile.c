@@ -139,7 +139,9 @@ static int convert(compiler *state, int value, stoker_type from, stoker_type to)
                        .to_type = to,
                        .result = to};
   if (!fresh.primitive) fresh.opcode = type_size(from) == 1 && !given.per_row ? DO_DECODE : DO_APPLY;
-  if (fresh.opcode == DO_DECODE) fresh.decoded = decode_every_byte(state->in->arena, from, to);
+  if (fresh.opcode == DO_DECODE) fresh.settings = decode_every_byte(state->in->arena, from, to);
+  if (fresh.opcode == DO_DECODE && fresh.size == 1)
+    fresh.opcode = DO_CALL, fresh.primitive = state->in->isa->elementwise->look_up;
   return emit_operation(state, fresh);
 }
 
@@ -165,6 +167,7 @@ static int compile_term(compiler *state, int index);
 static int compile_compound(compiler *state, const compound *found, stoker_type result) {
   instruction fresh = {
       .opcode = DO_CALL, .operand_count = found->count, .size = type_size(result), .primitive = found->primitive};
+  if (found->requantizes) fresh.settings = arena_copy(state->in->arena, &found->how, sizeof found->how);
   for (int i = 0; i < found->count; i++)
     fresh.operands[i] = found->operands[i] ? compile_term(state, (int)(found->operands[i] - state->source->terms.items))
                                            : emit_literal(state, STOKER_FLOAT32, (scalar){.f = found->numbers[i]});
@@ -194,9 +197,12 @@ static int compile_call(compiler *state, const term *call) {
     const int codes = compile_term(state, (int)(byte - terms));
     const char *table = tabulate(state->in->arena, terms, call, byte);
     if (!table) return codes;
-    return emit_operation(
-        state,
-        (instruction){.opcode = DO_DECODE, .operand_count = 1, .operands = {codes}, .size = 1, .decoded = table});
+    return emit_operation(state, (instruction){.opcode = DO_CALL,
+                                               .operand_count = 1,
+                                               .operands = {codes},
+                                               .size = 1,
+                                               .primitive = state->in->isa->elementwise->look_up,
+                                               .settings = table});
   }
   const int counted = compile_count(state, call);
   if (counted >= 0) return counted;

@@ -67,17 +67,13 @@ static void apply(const instruction *step, const operation *work) {
     }
 }
 
-static inline void decode_row(size_t size, char *out, const uint8_t *codes, const char *table, int64_t count) {
-#pragma GCC unroll 8
-  for (int64_t c = 0; c < count; c++) memcpy(out + size * (size_t)c, table + size * codes[c], size);
-}
-
 static void decode(const instruction *step, const operation *work) {
-  for (int64_t r = 0; r < work->rows; r++) {
-    if (step->size == 1)
-      decode_row(1, row_of(work->out, r), row_of(work->in[0], r), step->decoded, work->columns);
-    else
-      decode_row(4, row_of(work->out, r), row_of(work->in[0], r), step->decoded, work->columns);
+  const uint32_t *table = step->settings;
+  for (int64_t r = 0, columns = work->columns; r < work->rows; r++) {
+    const uint8_t *codes = row_of(work->in[0], r);
+    char *out = row_of(work->out, r);
+#pragma GCC unroll 8
+    for (int64_t c = 0; c < columns; c++) memcpy(out + 4 * c, &table[codes[c]], 4);
   }
 }
 
@@ -89,6 +85,7 @@ static inline row_set call(const patch *block, const instruction *step, const ro
   operation work;
   bool same = !step->to, joined = out.row_bytes == columns * step->size;
   work.repeated = step->repeated;
+  if (step->settings) work.in[step->operand_count] = (row_set){(char *)step->settings, 0};
   for (int k = 0; k < step->operand_count; k++) {
     const int64_t row_bytes = work.in[k].row_bytes = values[step->operands[k]].row_bytes;
     work.in[k].data = values[step->operands[k]].data;

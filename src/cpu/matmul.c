@@ -1,6 +1,7 @@
 // Matrix products. Where the right operand is the same throughout the batch, the batch is just more rows.
 #include "cpu/matvec.h"
 #include "cpu/product.h"
+#include "cpu/small_matrices.h"
 #include "cpu/weights.h"
 
 void pack_matmul(plan *plan, kernel *user, const stage *product) {
@@ -16,7 +17,7 @@ static bool repeats_over_batch(const recorder *in, const expression *right) {
 }
 
 void record_matmul(recorder *in, const kernel *chosen, stage *const *stages) {
-  if (!packed_weights(chosen) && record_matvec(in, stages[0])) return;
+  if (!packed_weights(chosen) && (record_matvec(in, stages[0]) || record_small_matrices(in, stages[0]))) return;
   const expression *left = &stages[0]->operands.items[0], *right = &stages[0]->operands.items[1];
   const shape *space = &stages[0]->epilogue.space;
   const int last = space->rank - 1;

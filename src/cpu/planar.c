@@ -9,6 +9,7 @@
 #include "cpu/sliding.h"
 
 enum { TILE_PIXELS = 4096, PLANES_IN_A_LINE = 16, LONGEST_STRIDE = 4, LONG_LINE = 14, VECTOR_SLACK = 16 };
+enum { PASS_TAPS = 4 };  // what a second pass costs
 
 typedef struct planar {
   const instruction_set *isa;
@@ -19,10 +20,11 @@ typedef struct planar {
   const formula *weights, *epilogue;
   const float *ones;  // in place of weights
   int32_t *offsets;
+  int32_t *line_offsets;  // if it pools down the lines first, and then along them
   partition planes, lines, pixels;
   int64_t phase_step, pitch;  // of the copy
   int64_t together;           // the planes that go to the epilogue at once
-  int64_t copy_at, results_at, weights_at, shares_at;
+  int64_t copy_at, pooled_at, results_at, weights_at, shares_at;
 } planar;
 
 bool planar_suits(op op, const attributes *as, const shape *input, const shape *result) {
@@ -93,8 +95,15 @@ static void run_plane(const planar *work, const worker *self, int64_t plane, ran
                 (float *)weights, 0);
   }
   copy_tile(work, self, plane, lines, pixels);
-  work->isa->planes->slide(&(plane_window){(float *)(self->memory + work->copy_at), work->offsets, weights, out,
-                                           window->stride[0] * work->pitch, window->taps, lines.count, pixels.count});
+  plane_window whole = {(float *)(self->memory + work->copy_at), work->offsets, weights,     out,
+                        window->stride[0] * work->pitch,         window->taps,  lines.count, pixels.count};
+  if (work->line_offsets) {
+    float *pooled = (float *)(self->memory + work->pooled_at);
+    work->isa->planes->slide(&(plane_window){whole.input, work->line_offsets, weights, pooled, whole.line_step,
+                                             window->size[0], lines.count, work->pitch});
+    whole.input = pooled, whole.line_step = work->pitch, whole.taps = window->size[1];
+  }
+  work->isa->planes->slide(&whole);
   if (work->combiner != COMBINE_MEAN) return;
   char *shares = self->memory + work->shares_at;
   const row_set sums = {(char *)out, 4 * pixels.count};
@@ -145,6 +154,7 @@ static void cut_tiles(recorder *in, planar *work) {
   work->phase_step = ceil_div(span_of(window, 1, (range){0, width}).count, window->stride[1]);
   work->pitch = work->phase_step * window->stride[1];
   work->copy_at = reserve(in, span_of(window, 0, (range){0, height}).count * work->pitch + VECTOR_SLACK, 4);
+  work->pooled_at = reserve(in, height * work->pitch + VECTOR_SLACK, 4);
   work->results_at = reserve(in, work->together * width * height, 4);
   work->weights_at = reserve(in, window->taps, 4);
   work->shares_at = reserve(in, width + height, 4);
@@ -176,6 +186,11 @@ void record_planar(recorder *in, const kernel *chosen, stage *const *stages) {
     work->offsets[tap] =
         (int32_t)(line * work->pitch + pixel % window->stride[1] * work->phase_step + pixel / window->stride[1]);
     ones[tap] = 1;
+  }
+  if (source->op == OP_POOL && window->size[0] * window->stride[1] + window->size[1] + PASS_TAPS < window->taps) {
+    work->line_offsets = NEW_ARRAY(in->arena, int32_t, window->size[0]);
+    for (int64_t line = 0; line < window->size[0]; line++)
+      work->line_offsets[line] = work->offsets[line * window->size[1]];
   }
   work->ones = work->combiner == COMBINE_MAX ? NULL : ones;
   add_job(in, run_planar, work, work->planes.parts * work->lines.parts * work->pixels.parts,

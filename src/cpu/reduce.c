@@ -2,6 +2,7 @@
 // step is a primitive.
 #include <math.h>
 
+#include "cpu/distances.h"
 #include "cpu/routine.h"
 #include "cpu/terms.h"
 
@@ -18,6 +19,8 @@ typedef struct reduction {
   const formula *operands[2];  // there is a second if `fold` also does the last steps of the expression
   const formula *epilogue;     // which has a column for each fibre
   int64_t run;                 // if not 0, it combines halves, of that many fibres at a time
+  bool of_codes;               // `fold` sums bytes, which stand for (code - zero) * scale
+  float zero, scale;
   partition fibres;
   char *partials;         // if threads share each fibre: what each of its pieces gives
   int64_t length, piece;  // of a fibre, and of what is combined apart before it joins the total
@@ -35,6 +38,15 @@ static range next_fibres(const reduction *work, range all, int64_t first) {
   return (range){first, MIN(most, all.first + all.count - first)};
 }
 
+// From INT32 to FP32, in place.
+static void dequantize_sums(const reduction *work, char *sums, int64_t count, int64_t length) {
+  for (char *next = sums; next < sums + 4 * count; next += 4) {
+    int32_t total;
+    memcpy(&total, next, sizeof total);
+    memcpy(next, &(float){(float)((total - (double)length * work->zero) * work->scale)}, sizeof total);
+  }
+}
+
 // Returns the rows that it folded.
 static row_set fold_piece(const reduction *work, const worker *self, range fibres, range piece, char *results) {
   operation rows = {.out.data = results, .rows = fibres.count, .columns = piece.count};
@@ -42,6 +54,7 @@ static row_set fold_piece(const reduction *work, const worker *self, range fibre
     rows.in[k] = formula_read(work->operands[k], self, region_of(fibres, piece), self->memory + work->blocks_at[k]);
   if (!work->operands[1]) rows.in[1] = rows.in[0];
   work->fold(&rows);
+  if (work->of_codes) dequantize_sums(work, results, fibres.count, piece.count);
   return rows.in[0];
 }
 
@@ -175,12 +188,17 @@ static void run_find_extreme(const void *state, worker *self, int64_t item) {
 // ---- Recording ----
 
 // Chooses the fold, and gives the one or two terms that it takes.
-static folder *choose_fold(const reduction *work, const expression *x, const term **taken) {
+static folder *choose_fold(reduction *work, const expression *x, const term **taken) {
   const fibres_kernels *kernels = work->isa->fibres;
   const term *terms = x->terms.items, *last = taken[0] = &LAST(x->terms);
   if (work->type == STOKER_FLOAT32 && work->combiner == COMBINE_MAX && is_call(last, FN_ABS)) {
     taken[0] = operand_of(terms, last, 0);
     return kernels->largest_magnitude;
+  }
+  const term *codes = work->combiner == COMBINE_SUM ? match_dequantized(terms, last, &work->zero, &work->scale) : NULL;
+  if (codes) {
+    taken[0] = codes, work->of_codes = true;
+    return kernels->sum_of_bytes[codes->type == STOKER_INT8];
   }
   if (work->type != STOKER_FLOAT32 || work->combiner != COMBINE_SUM || !is_call(last, FN_MUL))
     return kernels->fold[work->type][function_of_combiner(work->combiner) - FN_ADD];
@@ -220,6 +238,7 @@ static int64_t split_off_run(const recorder *in, const expression *x, axis_set r
 void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   (void)chosen;
   const stage *reduce = stages[0];
+  if (record_distances(in, reduce)) return;
   const expression *x = reduce->operands.items;
   const axis_set all = axes_between(0, x->space.rank), axes = reduce->as.reduce.axes;
   const axis_list along = axes_by_stride(in, x, axes), across = axes_by_stride(in, x, all & ~axes);
@@ -247,7 +266,8 @@ void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
   for (int k = 0; k < 2 && taken[k]; k++) {
     const expression part = expression_up_to(x, taken[k]);
     work->operands[k] = finds && !folds ? formula_compile_as(in, &part, along, across, type)
-                                        : formula_compile_as(in, &part, outer, axes_joined(along, inner), type);
+                                        : formula_compile_as(in, &part, outer, axes_joined(along, inner),
+                                                             work->of_codes ? taken[k]->type : type);
     work->blocks_at[k] = reserve(in, BLOCK_BYTES, 1);
   }
   work->epilogue = formula_compile_as(in, &reduce->epilogue, along, across, finds ? STOKER_INT64 : type);

@@ -25,7 +25,9 @@
   X(BRGEMM, brgemm)                 \
   X(PACKED_MATMUL, packed_matmul)   \
   X(PLANAR, planar)                 \
-  X(RECURRENT, recurrent)
+  X(RECURRENT, recurrent)           \
+  X(DISTINCT, distinct)             \
+  X(EXTREMES, extremes)
 
 typedef enum routine {
 #define X(id, name) ROUTINE_##id,

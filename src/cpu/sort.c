@@ -1,13 +1,15 @@
-// Sorting. The top few of a long fibre go through a heap of the best so far, and cost little more than reading it.
-// More go through a radix sort of them all.
+// Sorting. The top few of a long fibre go through a shortlist or a heap of the best so far, and cost little more than
+// reading it. More go through a radix sort of them all.
 #include "cpu/routine.h"
+#include "cpu/shortlist.h"
 
 enum { PIECE = 1024, BLOCK_ELEMENTS = 8192, FIBRES_IN_A_LINE = 16, FEWEST_FOR_RADIX = 96, HEAP_SHARE = 48 };
 
 typedef struct sorting {
   const instruction_set *isa;
   lane lane;
-  bool descending, by_radix;
+  bool descending;
+  enum { BY_SHORTLIST, BY_HEAP, BY_RADIX } method;
   const formula *operand, *epilogue;
   partition fibres;
   int64_t length, piece, kept;
@@ -16,6 +18,20 @@ typedef struct sorting {
 
 static range piece_from(const sorting *work, int64_t first) {
   return (range){first, MIN(work->piece, work->length - first)};
+}
+
+static void sort_by_shortlists(const sorting *work, const worker *self, range fibres, int64_t *positions) {
+  shortlist *lists = (shortlist *)(self->memory + work->entries_at);
+  for (int64_t position = 0; position < work->length; position += work->piece) {
+    const range piece = piece_from(work, position);
+    const row_set rows = formula_read(work->operand, self, region_of(fibres, piece), self->memory + work->elements_at);
+    for (int64_t f = 0; f < fibres.count; f++) {
+      shortlist *best = &lists[piece.count < work->length ? f : 0];
+      if (!position) shortlist_start(best, work->isa, work->kept, work->descending);
+      shortlist_offer(best, row_of(rows, f), piece);
+      if (position + piece.count == work->length) shortlist_finish(best, positions + f * work->kept);
+    }
+  }
 }
 
 // ---- By a heap ----
@@ -162,7 +178,9 @@ static void run_sort(const void *state, worker *self, int64_t item) {
   const sorting *work = state;
   const range fibres = part_of(&work->fibres, item);
   int64_t *positions = (int64_t *)(self->memory + work->positions_at);
-  (work->by_radix ? sort_by_radix : sort_by_heaps)(work, self, fibres, positions);
+  (work->method == BY_RADIX  ? sort_by_radix
+   : work->method == BY_HEAP ? sort_by_heaps
+                             : sort_by_shortlists)(work, self, fibres, positions);
   formula_run(work->epilogue, self, region_of(fibres, (range){0, work->kept}), positions, work->kept);
 }
 
@@ -175,9 +193,17 @@ void record_sort(recorder *in, const kernel *chosen, stage *const *stages) {
   const int64_t fibres = count_along(in, &x->space, ~axis), length = count_along(in, &x->space, axis);
   const int64_t kept = MIN(count_along(in, &sort->epilogue.space, axis), length);
   if (!kept) return;
-  const bool by_radix = kept >= FEWEST_FOR_RADIX && kept >= length / HEAP_SHARE && length <= INT32_MAX;
+  const bool by_shortlist = operand_lane(sort, 0) == LANE_F32 && kept <= LONGEST_SHORTLIST && length <= INT32_MAX;
+  const bool by_radix = !by_shortlist && kept >= FEWEST_FOR_RADIX && kept >= length / HEAP_SHARE && length <= INT32_MAX;
   sorting *work = NEW(in->arena, sorting);
-  *work = (sorting){in->isa, operand_lane(sort, 0), sort->as.sort.descending, by_radix, .length = length, .kept = kept};
+  *work = (sorting){in->isa,
+                    operand_lane(sort, 0),
+                    sort->as.sort.descending,
+                    by_shortlist ? BY_SHORTLIST
+                    : by_radix   ? BY_RADIX
+                                 : BY_HEAP,
+                    .length = length,
+                    .kept = kept};
   const bool of_bools = LAST(x->terms).type == STOKER_BOOL;
   work->operand = formula_compile_as(in, x, across, list_axes(axis), of_bools ? STOKER_BOOL : lane_type(work->lane));
   work->epilogue = formula_compile(in, &sort->epilogue, across, list_axes(axis), LANE_I64);
@@ -194,7 +220,8 @@ void record_sort(recorder *in, const kernel *chosen, stage *const *stages) {
   const int64_t together = longest_part(&work->fibres);
   work->piece = MIN(PIECE, BLOCK_ELEMENTS / together);
   work->keys_at = reserve(in, by_radix ? length : PIECE, 8);
-  work->entries_at = reserve(in, by_radix ? length : together * kept, sizeof(entry));
+  work->entries_at = by_shortlist ? reserve(in, work->piece < length ? together : 1, sizeof(shortlist))
+                                  : reserve(in, by_radix ? length : together * kept, sizeof(entry));
   work->positions_at = by_radix ? work->keys_at : reserve(in, together * kept, 8);
   add_job(in, run_sort, work, work->fibres.parts, (double)fibres * ((double)length + 100 * (double)kept));
 }

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "cpu/lane.h"
+
 static bool is_number(const term *term) { return term->kind == TERM_LITERAL && !isnan(term->literal.f); }
 
 const term *beside_number(const term *terms, const term *current, function fn, float *number) {
@@ -11,6 +13,35 @@ const term *beside_number(const term *terms, const term *current, function fn, f
       return operand_of(terms, current, !side);
     }
   return NULL;
+}
+
+bool is_known_number(const term *terms, const term *current, float *number) {
+  const term *literal = is_call(current, FN_CAST) ? operand_of(terms, current, 0) : current;
+  if (literal->kind != TERM_LITERAL || current->type != STOKER_FLOAT32) return false;
+  *number = (float)scalar_cast(literal->type, STOKER_FLOAT32, literal->literal).f;
+  return isfinite(*number);
+}
+
+const term *squared(const term *terms, const term *current) {
+  float exponent;
+  const bool twice = is_call(current, FN_MUL) && current->operands[0] == current->operands[1];
+  const bool power =
+      is_call(current, FN_POW) && is_known_number(terms, operand_of(terms, current, 1), &exponent) && exponent == 2;
+  return twice || power ? operand_of(terms, current, 0) : NULL;
+}
+
+const term *match_dequantized(const term *terms, const term *current, float *zero, float *scale) {
+  *zero = 0, *scale = 1;
+  if (is_call(current, FN_MUL) && is_known_number(terms, operand_of(terms, current, 1), scale))
+    current = operand_of(terms, current, 0);
+  if ((is_call(current, FN_SUB) || is_call(current, FN_ADD)) &&
+      is_known_number(terms, operand_of(terms, current, 1), zero)) {
+    *zero = current->fn == FN_ADD ? -*zero : *zero;
+    current = operand_of(terms, current, 0);
+  }
+  const bool widens = is_call(current, FN_CAST) && current->type == STOKER_FLOAT32;
+  const term *codes = widens ? operand_of(terms, current, 0) : NULL;
+  return codes && is_byte(codes->type) ? codes : NULL;
 }
 
 bool is_whole_number(const term *terms, const term *current) {

@@ -17,6 +17,12 @@ static inline expression expression_up_to(const expression *whole, const term *l
 
 // For fn(x, number) or fn(number, x) in floating point, returns x; else NULL.
 const term *beside_number(const term *terms, const term *current, function fn, float *number);
+// Whether it is a literal or a cast of one, and which.
+bool is_known_number(const term *terms, const term *current, float *number);
+// For x * x or x to the power of 2, returns x; else NULL.
+const term *squared(const term *terms, const term *current);
+// For (codes - zero) * scale in FP32, with finite numbers that may be left out, returns the 8-bit codes; else NULL.
+const term *match_dequantized(const term *terms, const term *current, float *zero, float *scale);
 // Whether a float is a whole literal, or cast from an integer.
 bool is_whole_number(const term *terms, const term *current);
 // Returns what the activation is applied to, which is `current` itself if there is none.

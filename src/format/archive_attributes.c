@@ -126,6 +126,7 @@ void archive_attributes(plan_archive *p, op op, attributes *as) {
     case OP_MATMUL:
     case OP_SCALED_MATMUL:
     case OP_FFT:
+    case OP_DISTINCT:
     case OP_ENTROPY: break;
     default: UNREACHABLE();
   }

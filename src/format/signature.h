@@ -18,7 +18,7 @@ signature restore_signature(arena *arena, section from);
 
 // A signature and a GPU's plan serve every build of Stoker that has the same version here. Raise it when their layout,
 // a launch's, an op's number or a packer's result changes, and when a wrong result is mended.
-#define PLAN_VERSION "plan 5"
+#define PLAN_VERSION "plan 6"
 // Stands for this build of Stoker: see build_id.cmake. A CPU's plan runs the build's own code, so it serves no other.
 extern const char build_id[];
 // The section of a signature or of a plan starts with one of those two.

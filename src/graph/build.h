@@ -100,6 +100,7 @@ value *ir_overwrite(graph *g, value *x, int axis, value *start, value *updates);
 // A list with each of `elements` at its position in `places`, which is a permutation.
 value *ir_permute(graph *g, value *elements, value *places);
 value *ir_sort(graph *g, value *x, int axis, dim count, bool descending);
+value *ir_distinct(graph *g, value *list);
 // `enough` may be NULL for all.
 value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, value *enough, nms_rule rule);
 

@@ -175,6 +175,11 @@ value *ir_sort(graph *g, value *x, int axis, dim count, bool descending) {
                  tensor_type(STOKER_INT64, shape_with(shape_of(x), axis, count)));
 }
 
+value *ir_distinct(graph *g, value *list) {
+  ASSERT(rank_of(list) == 1);
+  return ir_emit(g, OP_DISTINCT, NULL, &list, 1, tensor_type(STOKER_INT64, shape_of(list)));
+}
+
 value *ir_nms(graph *g, value *boxes, value *classes, value *eligible, value *threshold, value *enough, nms_rule rule) {
   require_floats(boxes);
   ir_require_rank(boxes, 3, "the tensor of boxes");

@@ -52,6 +52,9 @@
      the same position gives, as for gather. Updates apply in order, but for rounding. */                             \
   X(SCATTER, scatter)                                                                                                 \
   X(SORT, sort) /* INT64 positions of the first few elements in stable order along `axis`. NaN is the largest. */     \
+  /* A list -> INT64: how many distinct elements come before the first that equals each. No NaN equals another.       \
+     Only the CPU has it. */                                                                                          \
+  X(DISTINCT, distinct)                                                                                               \
   /* (boxes [G,N,4] as low, low, high, high corners, best first; INT64 classes [G,N]; bool eligible [G,N]; scalar     \
      threshold; INT64 scalar enough) -> bool [G,N]: the eligible boxes whose IoU with no earlier kept box of their    \
      class passes it. Once a group has kept enough, what is said of its later boxes is unspecified. */                \

@@ -195,6 +195,22 @@ static void sort(const site *site, axis_set axes) {
   ALONG (walk, site->result, site->position, axes) put(site, walk.position, (scalar){.i = items[walk.index].index});
 }
 
+static void distinct(const site *site, axis_set axes) {
+  const tensor *x = site->inputs;
+  sort_item *items = site->scratch;
+  ALONG (walk, x, site->position, axes) items[walk.index] = (sort_item){site, get(x, walk.position), walk.index};
+  qsort(items, (size_t)x->sizes[0], sizeof *items, in_sorted_order);
+  // Each element notes where its first equal lies, and then takes that one's number.
+  for (int64_t i = 0, first = 0; i < x->sizes[0]; i++) {
+    if (!apply(FN_EQUAL, x->type, items[first].key, items[i].key).i) first = i;
+    put(site, &items[i].index, (scalar){.i = items[first].index});
+  }
+  for (int64_t i = 0, count = 0; i < x->sizes[0]; i++) {
+    const int64_t first = tensor_get(site->result, i).i;
+    put(site, &i, first == i ? (scalar){.i = count++} : tensor_get(site->result, first));
+  }
+}
+
 // In FP32, as the back ends compute it, so that an IoU at the threshold falls on the same side.
 static float rotated_overlap(const tensor *boxes, int64_t a, int64_t b) {
   float numbers[2][ROTATED_BOX_NUMBERS];
@@ -268,6 +284,7 @@ static void compute(arena *scratch, op op, site *site) {
     case OP_NORM: for_each_fibre(site, as->norm.axes, norm); break;
     case OP_SCATTER: with_scratch(scratch, *site, as->scatter.axis, sizeof(accumulator), scatter); break;
     case OP_SORT: with_scratch(scratch, *site, as->sort.axis, sizeof(sort_item), sort); break;
+    case OP_DISTINCT: with_scratch(scratch, *site, 0, sizeof(sort_item), distinct); break;
     default: UNREACHABLE();
   }
 }

@@ -44,10 +44,11 @@ INLINE void advance(cursor *in, int arity, int64_t count) {
 }
 
 // The last vector of a row overlaps the one before. It is computed first, since the result may replace an operand.
-INLINE void walk_rows(const operation *given, int arity, int moving, vector_function *fn) {
+INLINE void walk_rows(const operation *given, int arity, int moving, bool may_repeat, vector_function *fn) {
   // A copy that no store can touch.
   operation own, *work = &own;
-  own.out = given->out, own.rows = given->rows, own.columns = given->columns, own.repeated = given->repeated;
+  own.out = given->out, own.rows = given->rows, own.columns = given->columns,
+  own.repeated = may_repeat ? given->repeated : 0;
   UNROLLED
     for (int k = 0; k < arity; k++) own.in[k].data = given->in[k].data, own.in[k].row_bytes = given->in[k].row_bytes;
   const int64_t rows = work->rows, columns = work->columns, last = MAX(columns - LANES, 0);
@@ -73,19 +74,19 @@ INLINE void walk_rows(const operation *given, int arity, int moving, vector_func
   }
 }
 
-INLINE bool repeats_all_but_first(const operation *work, int arity) { return work->repeated == (1u << arity) - 2; }
-
-INLINE void run_rows(const operation *work, int arity, vector_function *fn) {
-  if (arity > 2 && repeats_all_but_first(work, arity))
-    walk_rows(work, arity, 1, fn);
+// With many operands, it pays to have a loop for the usual case, in which only the first few move.
+INLINE void run_rows(const operation *work, int arity, int usually_moving, vector_function *fn) {
+  if (arity > 2 && work->repeated == (1u << arity) - (1u << usually_moving))
+    walk_rows(work, arity, usually_moving, false, fn);
   else
-    walk_rows(work, arity, arity, fn);
+    walk_rows(work, arity, arity, true, fn);
 }
 
 // `formula` is in terms of the vectors x[0], x[1] and so on.
-#define VECTOR_PRIMITIVE(name, arity, formula)             \
-  INLINE vec name##_once(const vec *x) { return formula; } \
-  static void name(const operation *work) { run_rows(work, arity, name##_once); }
+#define PRIMITIVE_MOVING(name, arity, usually_moving, formula) \
+  INLINE vec name##_once(const vec *x) { return formula; }     \
+  static void name(const operation *work) { run_rows(work, arity, usually_moving, name##_once); }
+#define VECTOR_PRIMITIVE(name, arity, formula) PRIMITIVE_MOVING(name, arity, 1, formula)
 
 // ---- Functions ----
 
@@ -130,7 +131,7 @@ PAIRS(X)
 #undef X
 
 VECTOR_PRIMITIVE(over_magnitude, 3, x[0] / (magnitude(x[1]) + x[2]))
-VECTOR_PRIMITIVE(two_products, 5, apply_MUL(x[0], x[1]) + apply_MUL(x[2] * x[3], x[4]))
+PRIMITIVE_MOVING(two_products, 5, 4, apply_MUL(x[0], x[1]) + apply_MUL(x[2] * x[4], x[3]))
 VECTOR_PRIMITIVE(ramp, 5, at_most(x[4], at_least(x[3], apply_MUL(x[0], x[1]) + x[2])))
 VECTOR_PRIMITIVE(select_less, 4, choose(x[0] < x[1], x[2], x[3]))
 
@@ -210,6 +211,93 @@ static void divide_to_uint8(const operation *work) { run_to_bytes(work, OVER_TO_
 static void multiply_to_int8(const operation *work) { run_to_bytes(work, TIMES_TO_INT8); }
 static void divide_to_int8(const operation *work) { run_to_bytes(work, OVER_TO_INT8); }
 
+// ---- From bytes to bytes ----
+
+typedef struct byte_recipe {
+  bool is_signed, multiplies, divides;
+} byte_recipe;
+
+INLINE byte_vec requantized(byte_recipe what, const requantizing *how, const uint8_t *a, const uint8_t *b) {
+  vec results[4];
+  UNROLLED
+    for (int i = 0; i < 4; i++) {
+      const vec x =
+          apply_MUL(load_as_floats(a + i * LANES, LANES, what.is_signed) - how->zeros[0], splat(how->scales[0]));
+      const vec y =
+          apply_MUL(load_as_floats(b + i * LANES, LANES, what.is_signed) - how->zeros[1], splat(how->scales[1]));
+      const vec real = what.multiplies ? x * y : x + y;
+      results[i] = what.divides ? real / how->factor : real * how->factor;
+    }
+  return saturate_to_bytes(results, how->zero, what.is_signed);
+}
+
+// Neither operand is repeated.
+INLINE void requantize(const operation *given, byte_recipe what) {
+  const operation work = *given;
+  const requantizing how = *(const requantizing *)work.in[2].data;
+  for (int64_t r = 0; r < work.rows; r++) {
+    const uint8_t *a = row_of(work.in[0], r), *b = row_of(work.in[1], r);
+    uint8_t *out = row_of(work.out, r);
+    int64_t i = 0;
+    for (; i + VECTOR_BYTES <= work.columns; i += VECTOR_BYTES)
+      store_bytes(out + i, requantized(what, &how, a + i, b + i), VECTOR_BYTES);
+    if (i == work.columns) continue;
+    const byte_vec ends[] = {load_bytes(a + i, work.columns - i), load_bytes(b + i, work.columns - i)};
+    store_bytes(out + i, requantized(what, &how, (const uint8_t *)ends, (const uint8_t *)(ends + 1)), work.columns - i);
+  }
+}
+
+#define BYTE_RECIPES(X) X(0, 0, 0) X(0, 0, 1) X(0, 1, 0) X(0, 1, 1) X(1, 0, 0) X(1, 0, 1) X(1, 1, 0) X(1, 1, 1)
+#define X(a, b, c) \
+  static void requantize_##a##b##c(const operation *work) { requantize(work, (byte_recipe){a, b, c}); }
+BYTE_RECIPES(X)
+#undef X
+
+#ifdef __AVX2__
+INLINE byte_vec repeat_line(const void *sixteen) {
+#ifdef __AVX512F__
+  return (byte_vec)_mm512_broadcast_i32x4(_mm_loadu_si128(sixteen));
+#else
+  return (byte_vec)_mm256_broadcastsi128_si256(_mm_loadu_si128(sixteen));
+#endif
+}
+
+// A shuffle looks up 16 entries, and gives 0 for a negative index. Each of `steps` has 16 entries XORed with the 16
+// before them in their half of the table, so that those which a code reaches add up to its own.
+INLINE byte_vec shuffle_through(const byte_vec *steps, byte_vec codes) {
+  byte_vec index = codes & 127, halves[2] = {0};
+  UNROLLED
+    for (int k = 0; k < 8; k++, index -= 16)
+      for (int half = 0; half < 2; half++)
+        halves[half] ^= (byte_vec)X86(shuffle_epi8)((x86_vec)steps[8 * half + k], (x86_vec)index);
+  return halves[0] ^ ((halves[0] ^ halves[1]) & (byte_vec)(codes > 127));
+}
+#endif
+
+static void look_up(const operation *given) {
+  const operation work = *given;
+  const uint8_t *table = row_of(work.in[1], 0);
+  int64_t whole = 0;
+#ifdef __AVX2__
+  whole = work.columns / VECTOR_BYTES * VECTOR_BYTES;
+  byte_vec steps[16], before = {0};
+  for (int k = 0; whole && k < 16; k++) {
+    const byte_vec entries = repeat_line(table + 16 * k);
+    steps[k] = k % 8 ? entries ^ before : entries, before = entries;
+  }
+  for (int64_t r = 0; r < work.rows; r++)
+    for (int64_t i = 0; i < whole; i += VECTOR_BYTES)
+      store_words((char *)row_of(work.out, r) + i,
+                  (uvec)shuffle_through(steps, (byte_vec)load_words((char *)row_of(work.in[0], r) + i)));
+#endif
+  for (int64_t r = 0; r < work.rows; r++) {
+    const uint8_t *codes = row_of(work.in[0], r);
+    uint8_t *out = row_of(work.out, r);
+#pragma GCC unroll 8
+    for (int64_t i = whole; i < work.columns; i++) out[i] = table[codes[i]];
+  }
+}
+
 // ---- 16-bit floats ----
 
 INLINE uint32_t bits_of(float x) {
@@ -271,6 +359,7 @@ INLINE void convert_halves(const operation *given, bool widens) {
 static void widen_half(const operation *work) { convert_halves(work, true); }
 static void narrow_to_half(const operation *work) { convert_halves(work, false); }
 
+#define RECIPE_ENTRY(a, b, c) [a][b][c] = requantize_##a##b##c,
 #define UNARY_ENTRY(id, fn) [FN_##id] = float_##id,
 #define BINARY_ENTRY(id) [FN_##id] = float_##id,
 #define PAIR_ENTRY(inner, outer) [FN_##inner - FN_ADD][FN_##outer - FN_ADD] = inner##_then_##outer,
@@ -285,6 +374,8 @@ const elementwise_kernels FOR_THIS_ISA(elementwise) = {
     .two_products = two_products,
     .dequantize = {dequantize_uint8, dequantize_int8},
     .quantize = {{multiply_to_uint8, divide_to_uint8}, {multiply_to_int8, divide_to_int8}},
+    .requantize = {BYTE_RECIPES(RECIPE_ENTRY)},
+    .look_up = look_up,
     .widen_half = widen_half,
     .widen_bfloat = widen_bfloat,
     .narrow_to_half = narrow_to_half,

@@ -1,7 +1,7 @@
 // Folds, scans and searches along rows.
 #include <math.h>
 
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/vector_bytes.h"
 
 // ---- FP32 ----
 
@@ -76,6 +76,41 @@ X(SUM_OF_PRODUCTS)
 X(SUM_OF_SQUARED_DIFFERENCES)
 #undef X
 
+enum { TILE_VECTORS = REGISTERS / 8, TILE_HEIGHT = 5 };
+
+INLINE void distance_tile(int height, float *sums, row_set a, const float *b, int64_t depth, bool continues) {
+  vec totals[TILE_HEIGHT][TILE_VECTORS] = {0};
+  for (int64_t d = 0; d < depth; d++, b += DISTANCE_PANEL) {
+    UNROLLED
+      for (int r = 0; r < height; r++) {
+        const vec x = splat(((const float *)row_of(a, r))[d]);
+        UNROLLED
+          for (int v = 0; v < TILE_VECTORS; v++) {
+            const vec difference = x - load(b + v * LANES);
+            totals[r][v] = multiply_add(totals[r][v], difference, difference);
+          }
+      }
+  }
+  UNROLLED
+    for (int i = 0; i < height * TILE_VECTORS; i++) {
+      float *to = sums + i / TILE_VECTORS * DISTANCE_PANEL + i % TILE_VECTORS * LANES;
+      store(to, totals[i / TILE_VECTORS][i % TILE_VECTORS] + (continues ? load(to) : (vec){0}));
+    }
+}
+
+static void distances(float *sums, row_set a, const float *b, int64_t rows, int64_t depth, bool continues) {
+  for (int64_t r = 0, height; r < rows; r += height) {
+    height = rows - r >= TILE_HEIGHT ? TILE_HEIGHT : 1;
+    const row_set points = {row_of(a, r), a.row_bytes};
+    for (int c = 0; c < DISTANCE_PANEL; c += TILE_VECTORS * LANES) {
+      if (height == TILE_HEIGHT)
+        distance_tile(TILE_HEIGHT, sums + r * DISTANCE_PANEL + c, points, b + c, depth, continues);
+      else
+        distance_tile(1, sums + r * DISTANCE_PANEL + c, points, b + c, depth, continues);
+    }
+  }
+}
+
 static int64_t find_float32(const void *elements, int64_t count, const void *value) {
   const float *x = elements, sought = *(const float *)value;
   for (int64_t i = 0;; i += LANES) {
@@ -103,6 +138,58 @@ static uint64_t mark_beyond(const float *x, int64_t count, float bound, bool abo
   }
   return marks & UINT64_MAX >> (64 - count);
 }
+
+// A key's place is the number of keys that are less, or that are equal and earlier.
+static void rank(uint32_t *places, const uint32_t *keys, int64_t count) {
+  for (int64_t first = 0; first < count; first += LANES) {
+    const uvec own = load_words(keys + first);
+    ivec ahead = {0};
+    int64_t k = 0;
+#pragma GCC unroll 4
+    for (; k < first; k++) ahead -= keys[k] <= own;
+    for (; k < MIN(first + LANES, count); k++)
+      ahead -= (keys[k] < own) | ((keys[k] == own) & ((int32_t)(k - first) < lane_indices()));
+#pragma GCC unroll 4
+    for (; k < count; k++) ahead -= keys[k] < own;
+    store_words(places + first, (uvec)ahead);
+  }
+}
+
+static void widen_range(float *bounds, const float *x, int64_t count) {
+  vec lows[2] = {splat(INFINITY), splat(INFINITY)}, highs[2] = {-lows[0], -lows[0]};
+  ivec unordered = {0};
+  int64_t i = 0;
+  for (; i + 2 * LANES <= count; i += 2 * LANES) {
+    const vec next[] = {load(x + i), load(x + i + LANES)};
+    UNROLLED
+      for (int k = 0; k < 2; k++) lows[k] = at_most(next[k], lows[k]), highs[k] = at_least(next[k], highs[k]);
+    unordered |= either_is_nan(next[0], next[1]);
+  }
+  float low = -largest_lane(-at_most(lows[0], lows[1])), high = largest_lane(at_least(highs[0], highs[1]));
+  bool has_nan = lanes_set(unordered) || isnan(bounds[0]);
+  for (; i < count; i++) low = MIN(low, x[i]), high = MAX(high, x[i]), has_nan |= isnan(x[i]);
+  bounds[0] = has_nan ? NAN : MIN(bounds[0], low), bounds[1] = has_nan ? NAN : MAX(bounds[1], high);
+}
+
+// ---- Bytes ----
+
+// INT8 is summed as UINT8, 128 higher, and so are the zeros that fill its last vector.
+INLINE void sum_bytes(const operation *given, bool is_signed) {
+  const operation work = *given;
+  const uint8_t flip = is_signed ? 128 : 0;
+  for (int64_t r = 0; r < work.rows; r++) {
+    const uint8_t *x = row_of(work.in[0], r);
+    uvec sums = {0};
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i + VECTOR_BYTES <= work.columns; i += VECTOR_BYTES) sums += byte_totals((byte_vec)load_words(x + i) ^ flip);
+    if (i < work.columns) sums += byte_totals(load_bytes(x + i, work.columns - i) ^ flip), i += VECTOR_BYTES;
+    ((uint32_t *)work.out.data)[r] = sum_of_words(sums) - flip * (uint32_t)i;
+  }
+}
+
+static void sum_of_uint8(const operation *work) { sum_bytes(work, false); }
+static void sum_of_int8(const operation *work) { sum_bytes(work, true); }
 
 // ---- The other types, as plain loops for the compiler to vectorise ----
 
@@ -201,6 +288,10 @@ const fibres_kernels FOR_THIS_ISA(fibres) = {
     .largest_magnitude = fold_LARGEST_MAGNITUDE,
     .sum_of_products = fold_SUM_OF_PRODUCTS,
     .sum_of_squared_differences = fold_SUM_OF_SQUARED_DIFFERENCES,
+    .sum_of_bytes = {sum_of_uint8, sum_of_int8},
+    .distances = distances,
+    .rank = rank,
+    .widen_range = widen_range,
     .take_better = take_better,
     .mark_beyond = mark_beyond,
 };

@@ -32,7 +32,8 @@ static inline void *row_of(row_set rows, int64_t row) { return rows.data + row *
 enum { MOST_OPERANDS = 5 };
 
 // A function of each element of some rows, none of which need be aligned. `out` may be an operand of its own type.
-// A bool is a byte, which is true unless it is 0; results are 0 or 1.
+// A bool is a byte, which is true unless it is 0; results are 0 or 1. A primitive that has settings finds them as the
+// data of one more operand.
 typedef struct operation {
   row_set out, in[MOST_OPERANDS];
   int64_t rows, columns;
@@ -43,6 +44,13 @@ typedef void primitive(const operation *);
 
 enum { ARITHMETIC_COUNT = FN_MAX - FN_ADD + 1 };
 
+// Of two operands of one 8-bit type, each of which stands for (code - zero) * scale, and of a result of that type.
+typedef struct requantizing {
+  float zeros[2], scales[2];
+  float factor;  // or divisor. With it, no codes give a result as large as 2^31.
+  int16_t zero;
+} requantizing;
+
 // On FP32. Entries of these tables, and of the next struct's, may be NULL.
 typedef struct elementwise_kernels {
   primitive *calls[FUNCTION_COUNT];
@@ -50,10 +58,13 @@ typedef struct elementwise_kernels {
   primitive *pairs[ARITHMETIC_COUNT][ARITHMETIC_COUNT];  // outer(inner(a, b), c), by inner and outer from FN_ADD on
   primitive *select_less;                                // a < b ? c : d
   primitive *over_magnitude;                             // a / (|b| + c)
-  primitive *two_products;                               // a * b + c * d * e
+  primitive *two_products;                               // a * b + c * e * d
   primitive *ramp;                                       // a * b + c, kept from d to e, which are not NaN
   primitive *dequantize[2];                              // (a - b) * c, of a UINT8 or an INT8 that is not repeated
   primitive *quantize[2][2];                             // to UINT8 or INT8: round(a * b or a / b) + c, saturated
+  // By signedness; a sum or a product; a factor or a divisor. Their settings are a `requantizing`.
+  primitive *requantize[2][2][2];
+  primitive *look_up;  // bytes that are not repeated, in the 256 that are its settings
   primitive *widen_half, *widen_bfloat, *narrow_to_half, *narrow_to_bfloat;
 } elementwise_kernels;
 
@@ -405,6 +416,9 @@ typedef struct row_kernels {
   void (*norm)(float *to, const float *x, int64_t count, bool centred, float epsilon);
   // out[r, c] = a[r] . b[c], for a few rows of `a`. All three have unit steps along a row.
   void (*dot_products)(grid out, grid a, grid b, int64_t rows, int64_t columns, int64_t depth);
+  // The products of `count` pairs of small dense matrices, each of which is a row of its set.
+  void (*multiply_small)(row_set out, row_set a, row_set b, int64_t count, int64_t rows, int64_t depth,
+                         int64_t columns);
 } row_kernels;
 
 // ---- Fibres: combining and searching along rows of any type ----
@@ -412,10 +426,16 @@ typedef struct row_kernels {
 // Each row gives one element, and `out` has those side by side. Rows are not empty, and no operand is repeated.
 typedef void folder(const operation *);
 
+enum { DISTANCE_PANEL = 64 };
+
 // The tables are by type, and then by FN_ADD, FN_MUL, FN_MIN or FN_MAX, counted from the first. NaN wins.
 typedef struct fibres_kernels {
   folder *fold[NATIVE_TYPES][ARITHMETIC_COUNT];
   folder *largest_magnitude, *sum_of_products, *sum_of_squared_differences;  // of FP32
+  folder *sum_of_bytes[2];                                                   // of UINT8 or INT8, into INT32
+  // The sums of squared differences between each row of `a` and each column of `b`. It adds them to `sums` if it
+  // `continues`. Those two have rows of DISTANCE_PANEL.
+  void (*distances)(float *sums, row_set a, const float *b, int64_t rows, int64_t depth, bool continues);
   // Running sums or products, from `total` on, which it updates. `to` may be `x`.
   void (*scan[NATIVE_TYPES][ARITHMETIC_COUNT])(void *to, const void *x, int64_t count, void *total);
   // The position of the first element that equals `value`, or that is NaN. There must be one.
@@ -424,6 +444,10 @@ typedef struct fibres_kernels {
   void (*take_better)(float *best, int32_t *positions, const float *x, int64_t count, int32_t index, bool largest);
   // A bit for each of up to 64 elements that is above `bound`, or below it, or where either is NaN.
   uint64_t (*mark_beyond)(const float *x, int64_t count, float bound, bool above);
+  // The place of each key in their stable ascending order. Both arrays have room for a whole number of vectors.
+  void (*rank)(uint32_t *places, const uint32_t *keys, int64_t count);
+  // Moves a low and a high bound out until they hold all of `x`. NaN wins.
+  void (*widen_range)(float *bounds, const float *x, int64_t count);
 } fibres_kernels;
 
 // ---- Planes: images of FP32 whose lines are adjacent in memory ----
@@ -436,6 +460,8 @@ typedef struct plane_window {
   float *out;            // dense
   int64_t line_step, taps, lines, pixels;
 } plane_window;
+
+enum { WIDEST_GRID = 1024 };
 
 // Bilinear samples on a grid: each row lies between two lines of the table, and each column between two pixels.
 typedef struct bilinear_grid {

@@ -36,6 +36,33 @@ INLINE void copy_rows(row_set to, row_set from, int64_t rows, int64_t bytes) {
   }
 }
 
+// Carries on the pattern of `period` bytes with which `to` starts, until there are `total`.
+static void repeat_start(char *to, int64_t period, int64_t total) {
+  enum { LONGEST_COPY = 32 << 10 };
+  int64_t done = period;
+  for (int64_t next = period; done < total; done += next, next = done <= LONGEST_COPY ? done : next)
+    memcpy(to + done, to, (size_t)MIN(next, total - done));
+}
+
+// Rows that are all the same and leave no gaps are one pattern. If they are short, a vector holds several.
+static void copy_or_repeat_rows(row_set to, row_set from, int64_t rows, int64_t bytes) {
+  const int64_t total = rows * bytes;
+  if (from.row_bytes || to.row_bytes != bytes || total < 4 * VECTOR_BYTES ||
+      (bytes >= VECTOR_BYTES && total < 16 * LONG_RUN)) {
+    copy_rows(to, from, rows, bytes);
+  } else if (bytes >= VECTOR_BYTES) {
+    memcpy(to.data, from.data, (size_t)bytes);
+    repeat_start(to.data, bytes, total);
+  } else {
+    const int64_t abreast = VECTOR_BYTES / bytes;
+    copy_rows(to, from, abreast + 1, bytes);
+    const uvec pattern = load_words(to.data);
+    int64_t r = abreast;
+    for (; r * bytes + VECTOR_BYTES <= total; r += abreast) store_words(row_of(to, r), pattern);
+    copy_rows((row_set){row_of(to, r), bytes}, from, rows - r, bytes);
+  }
+}
+
 // Each row repeats one element, and is at least 16 bytes long.
 INLINE void fill_rows(int64_t size, row_set to, row_set from, int64_t rows, int64_t bytes) {
   typedef uint64_t long_vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -222,16 +249,17 @@ INLINE row_set rows_of(int64_t size, grid elements) { return (row_set){elements.
   MOVER(interleave_##ways##_##bits,                                                                  \
         interleave_##bits(ways, work->to.data, work->from.data, work->from.column_step, work->rows)) \
   MOVER(spaced_##ways##_##bits, copy_spaced((bits) / 8, ways, *work))
-#define X(bits, size)                                                                                                  \
-  MOVER(rows_##bits, copy_rows(rows_of(size, work->to), rows_of(size, work->from), work->rows, work->columns *(size))) \
-  MOVER(fill_##bits,                                                                                                   \
-        fill_rows(size, rows_of(size, work->to), rows_of(size, work->from), work->rows, work->columns *(size)))        \
-  MOVER(transpose_##bits,                                                                                              \
-        work->columns *(size) >= VECTOR_BYTES ? transpose_by(size, SQUARES, *work) : transpose_by(size, 1, *work))     \
-  MOVER(reverse_##bits, copy_spaced(size, -1, *work))                                                                  \
-  MOVER(singly_##bits, copy_singly(size, *work))                                                                       \
-  BY_WAYS(bits, 2)                                                                                                     \
-  BY_WAYS(bits, 3)                                                                                                     \
+#define X(bits, size)                                                                                               \
+  MOVER(rows_##bits,                                                                                                \
+        copy_or_repeat_rows(rows_of(size, work->to), rows_of(size, work->from), work->rows, work->columns *(size))) \
+  MOVER(fill_##bits,                                                                                                \
+        fill_rows(size, rows_of(size, work->to), rows_of(size, work->from), work->rows, work->columns *(size)))     \
+  MOVER(transpose_##bits,                                                                                           \
+        work->columns *(size) >= VECTOR_BYTES ? transpose_by(size, SQUARES, *work) : transpose_by(size, 1, *work))  \
+  MOVER(reverse_##bits, copy_spaced(size, -1, *work))                                                               \
+  MOVER(singly_##bits, copy_singly(size, *work))                                                                    \
+  BY_WAYS(bits, 2)                                                                                                  \
+  BY_WAYS(bits, 3)                                                                                                  \
   BY_WAYS(bits, 4)
 X(8, 1)
 X(16, 2)

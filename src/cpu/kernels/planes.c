@@ -5,25 +5,35 @@
 
 enum { ABREAST = 4 };
 
-// Some vectors of results, each `step` further on in the input and `out_step` in the output.
+// Sets the lanes of `largest` whose windows hold a NaN.
+static __attribute__((noinline)) vec let_nan_win(vec largest, const float *input, const int32_t *offsets,
+                                                 int64_t taps) {
+  for (int64_t tap = 0; tap < taps; tap++) largest = (vec)((ivec)largest | is_nan(load(input + offsets[tap])));
+  return largest;
+}
+
+// Some vectors of results, each `step` further on in the input and `out_step` in the output. The largest passes over
+// NaN, of which a sum is the cheapest witness.
 INLINE void slide_vectors(const plane_window *work, bool largest, int64_t line, int64_t pixel, int64_t step,
                           int64_t out_step) {
   const float *input = work->input + line * work->line_step + pixel;
-  vec totals[ABREAST];
-  ivec unordered[ABREAST];
+  vec totals[ABREAST], witnesses[ABREAST] = {0};
   UNROLLED
-    for (int i = 0; i < ABREAST; i++) totals[i] = splat(largest ? -__builtin_inff() : 0), unordered[i] = (ivec){0};
+    for (int i = 0; i < ABREAST; i++) totals[i] = splat(largest ? -__builtin_inff() : 0);
   for (int64_t tap = 0; tap < work->taps; tap++) {
     UNROLLED
       for (int i = 0; i < ABREAST; i++) {
         const vec x = load(input + work->offsets[tap] + i * step);
         totals[i] = largest ? at_least(x, totals[i]) : totals[i] + x * work->weights[tap];
-        if (largest) unordered[i] |= is_nan(x);
+        witnesses[i] += x;
       }
   }
+  const bool doubtful = largest && lanes_set(either_is_nan(witnesses[0] + witnesses[1], witnesses[2] + witnesses[3]));
   UNROLLED
     for (int i = 0; i < ABREAST; i++)
-      store_up_to(work->out + line * work->pixels + pixel + i * out_step, (vec)((ivec)totals[i] | unordered[i]),
+      store_up_to(work->out + line * work->pixels + pixel + i * out_step,
+                  __builtin_expect(doubtful, 0) ? let_nan_win(totals[i], input + i * step, work->offsets, work->taps)
+                                                : totals[i],
                   work->pixels);
 }
 
@@ -42,16 +52,38 @@ static void slide(const plane_window *work) { work->weights ? slide_all(*work, f
 
 // ---- Resampling ----
 
-static void resample_line(const bilinear_grid *given, const float *line, float *to) {
+// How a vector of columns reads a line.
+typedef struct access {
+  enum { WHOLE_VECTORS, NEARBY, PAIRS, SCATTERED } kind;  // the first is for the channels of one pixel
+  int32_t first, span;                                    // of its offsets
+} access;
+
+static access survey_columns(const bilinear_grid *work, int64_t c) {
+  const int32_t *left = work->pixels[0] + c, *right = work->pixels[1] + c;
+  const ivec lefts = load_offsets(left), rights = load_offsets(right);
+  if (!lanes_set((lefts != *left + lane_indices()) | (rights != *right + lane_indices())))
+    return (access){.kind = WHOLE_VECTORS};
+  int32_t low = INT32_MAX, high = 0;
+  for (int64_t i = 0; i < MIN(work->columns - c, LANES); i++)
+    low = MIN(low, MIN(left[i], right[i])), high = MAX(high, MAX(left[i], right[i]));
+  return (access){high - low < WIDEST_NEARBY       ? NEARBY
+                  : lanes_set(rights != lefts + 1) ? SCATTERED
+                                                   : PAIRS,
+                  low, high - low + 1};
+}
+
+static void resample_line(const bilinear_grid *given, const access *accesses, const float *line, float *to) {
   const bilinear_grid work = *given;
   for (int64_t c = 0; c < work.columns; c += LANES) {
     const int32_t *left = work.pixels[0] + c, *right = work.pixels[1] + c;
+    const access how = *accesses++;
     vec both[2];
-    const ivec lefts = load_offsets(left), rights = load_offsets(right);
-    if (!lanes_set((lefts != *left + lane_indices()) | (rights != *right + lane_indices())))  // channels of one pixel
+    if (how.kind == WHOLE_VECTORS)
       both[0] = load(line + *left), both[1] = load(line + *right);
+    else if (how.kind == NEARBY)
+      gather_nearby(line + how.first, how.span, load_offsets(left) - how.first, load_offsets(right) - how.first, both);
     else
-      gather_both(line, left, right, !lanes_set(rights != lefts + 1), both);
+      gather_both(line, left, right, how.kind == PAIRS, both);
     store(to + c, both[0] * load(work.pixel_weights[0] + c) + both[1] * load(work.pixel_weights[1] + c));
   }
 }
@@ -61,6 +93,8 @@ static void resample(const bilinear_grid *work) {
   const int64_t columns = work->columns, last = MAX(columns - LANES, 0);
   float *held[2] = {work->spare[0], work->spare[1]};
   int32_t held_lines[2] = {-1, -1};
+  access accesses[WIDEST_GRID / LANES];
+  for (int64_t c = 0; c < columns; c += LANES) accesses[c / LANES] = survey_columns(work, c);
   for (int64_t r = 0; r < work->rows; r++) {
     if (held_lines[0] != work->lines[0][r] && held_lines[1] == work->lines[0][r]) {
       float *const freed = held[0];
@@ -68,7 +102,7 @@ static void resample(const bilinear_grid *work) {
     }
     for (int i = 0; i < 2; i++)
       if (held_lines[i] != work->lines[i][r])
-        resample_line(work, work->table + (held_lines[i] = work->lines[i][r]), held[i]);
+        resample_line(work, accesses, work->table + (held_lines[i] = work->lines[i][r]), held[i]);
     const float upper = work->line_weights[0][r], lower = work->line_weights[1][r];
     float *out = row_of(work->out, r);
     for (int64_t c = 0; c < last; c += LANES) store(out + c, load(held[0] + c) * upper + load(held[1] + c) * lower);

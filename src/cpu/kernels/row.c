@@ -134,9 +134,23 @@ static void dot_products(grid out, grid a, grid b, int64_t rows, int64_t columns
   }
 }
 
+static void multiply_small(row_set out, row_set a, row_set b, int64_t count, int64_t rows, int64_t depth,
+                           int64_t columns) {
+  for (int64_t c = 0; c < columns; c += LANES)
+    for (int64_t i = 0, width = MIN(columns - c, LANES); i < count; i++) {
+      const float *x = row_of(a, i), *y = (const float *)row_of(b, i) + c;
+      for (int64_t r = 0; r < rows; r++, x += depth) {
+        vec sum = {0};
+        for (int64_t d = 0; d < depth; d++) sum += x[d] * load_up_to(y + d * columns, width);
+        store_up_to((float *)row_of(out, i) + r * columns + c, sum, width);
+      }
+    }
+}
+
 const row_kernels FOR_THIS_ISA(row) = {.exponentiate = exponentiate,
                                        .scale_and_add = scale_and_add,
                                        .softmax = softmax,
                                        .norm = norm,
                                        .softmax_columns = softmax_columns,
-                                       .dot_products = dot_products};
+                                       .dot_products = dot_products,
+                                       .multiply_small = multiply_small};

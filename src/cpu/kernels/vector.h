@@ -213,7 +213,9 @@ INLINE unsigned lanes_set(ivec mask) {
 INLINE ivec is_nan(vec x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 INLINE ivec either_is_nan(vec a, vec b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  return (ivec)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
+#elif defined(__AVX2__)
   return (ivec)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
 #else
   return is_nan(a) | is_nan(b);

@@ -161,11 +161,38 @@ INLINE byte_vec round_to_bytes(vec a, vec b, vec c, vec d) {
 #endif
 }
 
+// Rounds four vectors, none NaN or as large as 2^31, adds a code, and saturates.
+INLINE byte_vec saturate_to_bytes(const vec *x, int16_t zero, bool is_signed) {
+#ifdef X86
+#define SHORTS(a, b) \
+  X86(adds_epi16)(X86(packs_epi32)(X86(cvtps_epi32)(a), X86(cvtps_epi32)(b)), (x86_vec)(zero + (short_vec){0}))
+  const x86_vec low = SHORTS(x[0], x[1]), high = SHORTS(x[2], x[3]);
+#undef SHORTS
+  return packed_in_order(is_signed ? X86(packs_epi16)(low, high) : X86(packus_epi16)(low, high));
+#else
+  const float lowest = is_signed ? -128 : 0;
+  vec codes[4];
+  for (int i = 0; i < 4; i++)
+    codes[i] = at_most(splat(lowest + 255), at_least(splat(lowest), vec_round(x[i]) + (float)zero));
+  return round_to_bytes(codes[0], codes[1], codes[2], codes[3]);
+#endif
+}
+
 INLINE byte_vec larger_bytes(byte_vec a, byte_vec b) {
 #ifdef X86
   return (byte_vec)X86(max_epu8)((x86_vec)a, (x86_vec)b);
 #else
   return a ^ ((a ^ b) & (byte_vec)(b > a));
+#endif
+}
+
+// Lanes that add up to the sum of the bytes.
+INLINE uvec byte_totals(byte_vec x) {
+#ifdef X86
+  return (uvec)X86(sad_epu8)((x86_vec)x, (x86_vec){0});
+#else
+  const uvec pairs = ((uvec)x & 0x00ff00ff) + ((uvec)x >> 8 & 0x00ff00ff);
+  return (pairs & 0xffff) + (pairs >> 16);
 #endif
 }
 

@@ -15,24 +15,49 @@ INLINE vec gather(const float *from, const int32_t *offsets) {
 #endif
 }
 
-// Gives the elements at the offsets and those after them, for little more than the cost of one gather.
+// Gives the elements at the offsets and those after them. Plain loads beat most processors' gather instructions.
 INLINE void gather_pairs(const float *from, const int32_t *offsets, vec *firsts, vec *seconds) {
-#if defined(__AVX512F__)
-  const vec low = (vec)_mm512_i32gather_pd(_mm256_loadu_si256((const void *)offsets), from, 4);
-  const vec high = (vec)_mm512_i32gather_pd(_mm256_loadu_si256((const void *)(offsets + 8)), from, 4);
-  *firsts = _mm512_permutex2var_ps(low, (__m512i)(lane_indices() * 2), high);
-  *seconds = _mm512_permutex2var_ps(low, (__m512i)(lane_indices() * 2 + 1), high);
-#elif defined(__AVX2__)
-  // Plain loads beat the gather instructions of most processors that have no more than this.
-  __m128 quads[4];
+#ifdef __AVX2__
+  __m128 quads[LANES / 2];
   UNROLLED
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < LANES / 2; i++)
       quads[i] = _mm_loadh_pi((__m128)_mm_loadl_epi64((const void *)(from + offsets[2 * i])),
                               (const void *)(from + offsets[2 * i + 1]));
-  const vec low = _mm256_set_m128(quads[2], quads[0]), high = _mm256_set_m128(quads[3], quads[1]);
-  *firsts = _mm256_shuffle_ps(low, high, 0x88), *seconds = _mm256_shuffle_ps(low, high, 0xdd);
+  vec halves[2];
+  UNROLLED
+    for (int i = 0; i < 2; i++) {
+#ifdef __AVX512F__
+      halves[i] = _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_set_m128(quads[2 + i], quads[i])),
+                                     _mm256_set_m128(quads[6 + i], quads[4 + i]), 1);
+#else
+      halves[i] = _mm256_set_m128(quads[2 + i], quads[i]);
+#endif
+    }
+  *firsts = X86(shuffle_ps)(halves[0], halves[1], 0x88), *seconds = X86(shuffle_ps)(halves[0], halves[1], 0xdd);
 #else
   *firsts = gather(from, offsets), *seconds = gather(from + 1, offsets);
+#endif
+}
+
+enum { WIDEST_NEARBY = LANES == 16 ? 4 * LANES : LANES == 8 ? LANES : 0 };
+
+// The elements at two sets of offsets, by shuffling the `span` that hold them, which is at most WIDEST_NEARBY. An
+// offset outside that gives some element of it, or 0.
+INLINE void gather_nearby(const float *from, int32_t span, ivec first, ivec second, vec *found) {
+#ifdef __AVX512F__
+  const uint64_t inside = UINT64_MAX >> (64 - span);
+  vec x[4];
+  UNROLLED
+    for (int i = 0; i < 4; i++) x[i] = _mm512_maskz_loadu_ps((__mmask16)(inside >> LANES * i), from + LANES * i);
+  UNROLLED
+    for (int i = 0; i < 2; i++) {
+      const ivec offsets = i ? second : first;
+      found[i] = choose(offsets < 2 * LANES, _mm512_permutex2var_ps(x[0], (__m512i)offsets, x[1]),
+                        _mm512_permutex2var_ps(x[2], (__m512i)offsets, x[3]));
+    }
+#else
+  const vec x = load_up_to(from, span);
+  found[0] = permute(x, first & (LANES - 1)), found[1] = permute(x, second & (LANES - 1));
 #endif
 }
 

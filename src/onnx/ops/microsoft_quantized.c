@@ -2,6 +2,7 @@
 #include "onnx/compose.h"
 #include "onnx/formula.h"
 #include "onnx/ops/microsoft.h"
+#include "onnx/ops/recurrent.h"
 
 // Input `index` as floats, given that its scale and its zero point follow it.
 static value *dequantized(const call *c, int index) {
@@ -40,8 +41,8 @@ static value *softmax(call *c) {
 
 static value *concat(call *c) {
   value_list parts = {0};
-  for (int i = 2; i < c->inputs.count; i += 3) PUSH(c->g->module->arena, parts, dequantized(c, i));
-  return quantized(c, standard_outputs(c, "Concat", c->node->attributes, parts.items, parts.count, 1)[0], 0, 2);
+  for (int i = 2; i < c->inputs.count; i += 3) PUSH(c->g->module->arena, parts, quantized(c, dequantized(c, i), 0, 2));
+  return standard_outputs(c, "Concat", c->node->attributes, parts.items, parts.count, 1)[0];
 }
 
 static value *where(call *c) {
@@ -86,10 +87,14 @@ static value *matmul_to_float(call *c) {
   return rescale(c, product, input(c, 2), input(c, 3), optional_input(c, 6));
 }
 
-static value *dynamic_matmul(call *c) {
+// Of the first input, which it quantizes.
+static value *dynamic_product(const call *c, value *b, value *b_scale, value *b_zero, value *bias) {
   value **a = standard_outputs(c, "DynamicQuantizeLinear", NO_SETTINGS, (value *[]){input(c, 0)}, 1, 3);
-  value *product = integer_product(c, a[0], a[2], input(c, 1), optional_input(c, 3));
-  return rescale(c, product, a[1], input(c, 2), optional_input(c, 4));
+  return rescale(c, integer_product(c, a[0], a[2], b, b_zero), a[1], b_scale, bias);
+}
+
+static value *dynamic_matmul(call *c) {
+  return dynamic_product(c, input(c, 1), input(c, 2), optional_input(c, 3), optional_input(c, 4));
 }
 
 static value *attention(call *c) {
@@ -98,26 +103,30 @@ static value *attention(call *c) {
   return attend_packed(c, projected, optional_input(c, 5), optional_input(c, 8), NULL);
 }
 
-// ---- Quantized weights, with activations in floats ----
+// ---- LSTM: the input is rounded to 8 bits, and the state stays in floats ----
 
-// The weights are [direction, inputs, gates], with a scale and a zero point for each direction or each column.
+enum { LSTM_W = 1, LSTM_R, LSTM_FACTORS = 8 };
+
+// Weights are [direction, inputs, gates], with a scale and a zero point for each direction or each column. This gives
+// one of those two as [direction, gates].
+static value *lstm_factor(const call *c, int weights, int which) {
+  ir_require_rank(input(c, weights), 3, "a tensor of weights");
+  value *given = input_of_rank(c, LSTM_FACTORS + 2 * (weights - LSTM_W) + which, 1);
+  return ir_broadcast(c->g, rank_of(given) == 1 ? ir_unsqueeze(c->g, given, 1) : given,
+                      shape_remove(shape_of(input(c, weights)), 1));
+}
+
 static value *lstm(call *c) {
-  enum { LSTM_INPUTS = 8 };
   graph *g = c->g;
-  value *inputs[LSTM_INPUTS];
-  for (int i = 0; i < LSTM_INPUTS; i++) inputs[i] = optional_input(c, i);
-  for (int i = 1; i <= 2; i++) {
-    ir_require_rank(input(c, i), 3, "a tensor of weights");
-    value *factors[2];
-    for (int k = 0; k < 2; k++) {
-      factors[k] = input_of_rank(c, LSTM_INPUTS + 2 * (i - 1) + k, 1);
-      while (rank_of(factors[k]) < 3) factors[k] = ir_unsqueeze(g, factors[k], rank_of(factors[k]));
-    }
-    inputs[i] = ir_dequantize(g, ir_move_axis(g, input(c, i), 1, 2), factors[0], factors[1]);
+  value *of_w[2], *of_r[2];
+  for (int i = 0; i < 2; i++) {
+    of_w[i] = merge_axes(g, lstm_factor(c, LSTM_W, i), 0, 2);
+    of_r[i] = ir_unsqueeze(g, lstm_factor(c, LSTM_R, i), 2);
   }
-  value **outputs = standard_outputs(c, "LSTM", c->node->attributes, inputs, LSTM_INPUTS, 3);
-  for (int i = 1; i < 3; i++) set_output(c, i, outputs[i]);
-  return outputs[0];
+  value *w = merge_axes(g, ir_move_axis(g, input(c, LSTM_W), 0, 1), 1, 3);
+  c->inputs.items[0] = dynamic_product(c, w, of_w[0], of_w[1], NULL);
+  c->inputs.items[LSTM_R] = ir_dequantize(g, ir_move_axis(g, input(c, LSTM_R), 1, 2), of_r[0], of_r[1]);
+  return projected_lstm(c);
 }
 
 static const operator_entry entries[] = {

@@ -1,7 +1,9 @@
 // RNN, GRU and LSTM. All that depends only on the input is one matrix product before the steps. Those are
 // one op where the back end has it and the cell is the usual one, and otherwise a loop.
-#include "graph/recurrent.h"
+#include "onnx/ops/recurrent.h"
+
 #include "graph/build_control.h"
+#include "graph/recurrent.h"
 #include "onnx/compose.h"
 #include "onnx/formula.h"
 #include "onnx/importer.h"
@@ -107,21 +109,22 @@ static value *batch_second(const call *c, value *x) {
   return x && integer_attribute(c, "layout", 0) && rank_of(x) > 1 ? ir_move_axis(c->g, x, 0, 1) : x;
 }
 
-// Each has the directions first, and may be NULL but for the weights and the states.
+// Each has the directions first, and may be NULL but for R and the states.
 typedef struct operands {
-  value *x;  // [time, batch, inputs]
+  value *x;  // [time, batch, inputs]; with no W, its product with that
   value *w, *r, *peepholes, *states[2];
   value *bias, *late_bias;  // what is added to the projected input, and what a GRU adds before it resets
 } operands;
 
-static operands take_operands(const layer *l, value *x, int directions) {
+static operands take_operands(const layer *l, value *x, int directions, bool is_projected) {
   const call *c = l->c;
   graph *g = c->g;
   const int count = gate_counts[l->kind];
   const dim width = dim_times(l->hidden, count);
+  if (is_projected) ir_require_equal(g, dim_of(x, 2), dim_times(width, directions), "a size of W");
   operands all = {
       .x = x,
-      .w = checked(c, input(c, W_INPUT), directions, SHAPE(width, dim_of(x, 2)), "W"),
+      .w = is_projected ? NULL : checked(c, input(c, W_INPUT), directions, SHAPE(width, dim_of(x, 2)), "W"),
       .r = checked(c, input(c, R_INPUT), directions, SHAPE(width, l->hidden), "R"),
       .peepholes = checked(c, optional_input(c, PEEPHOLE_INPUT), directions, SHAPE(dim_times(l->hidden, 3)), "P")};
   const shape state = SHAPE(dim_of(x, 1), l->hidden);
@@ -143,7 +146,7 @@ static operands take_operands(const layer *l, value *x, int directions) {
 }
 
 static value *project(graph *g, value *x, value *w, value *bias) {
-  value *projected = ir_matmul(g, x, ir_move_axis(g, w, 0, 1));
+  value *projected = w ? ir_matmul(g, x, ir_move_axis(g, w, 0, 1)) : x;
   return bias ? add(g, projected, bias) : projected;
 }
 
@@ -177,7 +180,9 @@ static results as_loops(layer *layers, int directions, operands all) {
   value *rows[2] = {0}, *finals[2][2] = {0};
   for (int d = 0; d < directions; d++) {
     layer *l = &layers[d];
-    l->projected = project(g, all.x, part_for(g, all.w, d), part_for(g, all.bias, d));
+    const int count = gate_counts[l->kind];
+    l->projected = project(g, all.w ? all.x : gates(l, g, all.x, d * count, count), part_for(g, all.w, d),
+                           part_for(g, all.bias, d));
     l->recurrence = ir_move_axis(g, part_for(g, all.r, d), 0, 1);
     l->late_bias = part_for(g, all.late_bias, d);
     l->peepholes = part_for(g, all.peepholes, d);
@@ -213,7 +218,8 @@ static bool suits_one_op(const layer *layers, int directions, operands all) {
 static results as_one_op(const layer *l, int directions, operands all) {
   graph *g = l->c->g;
   const dim steps = dim_of(all.x, 0);
-  value *projected = project(g, all.x, merge_axes(g, all.w, 0, 2), all.bias ? merge_axes(g, all.bias, 0, 2) : NULL);
+  value *projected =
+      project(g, all.x, all.w ? merge_axes(g, all.w, 0, 2) : NULL, all.bias ? merge_axes(g, all.bias, 0, 2) : NULL);
   value *extra = l->kind == LSTM ? ir_move_axis(g, all.states[1], 0, 1) : all.late_bias;
   value *found =
       ir_recurrent(g,
@@ -228,7 +234,7 @@ static results as_one_op(const layer *l, int directions, operands all) {
   return parts;
 }
 
-static value *recurrent(call *c) {
+static value *lower_layer(call *c, cell_kind kind, bool is_projected) {
   enum { FORWARD, REVERSE, BOTH };
   graph *g = c->g;
   const int way = CHOICE(c, "direction", "forward", "reverse", "bidirectional"), directions = way == BOTH ? 2 : 1;
@@ -240,17 +246,17 @@ static value *recurrent(call *c) {
   layer layers[2];
   for (int d = 0; d < directions; d++) {
     layers[d] = (layer){.c = c,
-                        .kind = c->variant,
+                        .kind = kind,
                         .hidden = dim_of(input(c, R_INPUT), 2),
                         .backward = d || way == REVERSE,
                         .lengths = lengths};
     take_activations(&layers[d], d, &alphas, &betas);
   }
 
-  const operands all = take_operands(layers, x, directions);
+  const operands all = take_operands(layers, x, directions, is_projected);
   const results found =
       suits_one_op(layers, directions, all) ? as_one_op(layers, directions, all) : as_loops(layers, directions, all);
-  for (int i = 0; i < state_counts[c->variant]; i++) {
+  for (int i = 0; i < state_counts[kind]; i++) {
     value *last = found.finals[i];
     set_output(c, 1 + i,
                batch_second(c, lengths ? or_zero(g, less(g, number_like(g, lengths, 0), lengths), last) : last));
@@ -258,6 +264,9 @@ static value *recurrent(call *c) {
   if (!wants_output(c, 0)) return NULL;
   return integer_attribute(c, "layout", 0) ? ir_move_axis(g, found.rows, 2, 0) : found.rows;
 }
+
+static value *recurrent(call *c) { return lower_layer(c, c->variant, false); }
+value *projected_lstm(call *c) { return lower_layer(c, LSTM, true); }
 
 static const operator_entry entries[] = {
     {"GRU", recurrent, GRU},

@@ -18,14 +18,19 @@ static dim count_of(graph *g, value *mask) {
   return *ir_read_dims(g, ir_reduce(g, COMBINE_SUM, counts(g, mask), AXIS(0)), 0, most);
 }
 
+// Positions cost less to compute than to load, so a long run of them is not folded.
+static value *unfolded_iota(graph *g, dim length) {
+  value *position = ir_iota(g, length);
+  if (made_by(position, OP_IOTA) && length->high > INT16_MAX) position->is_constant = false;
+  return position;
+}
+
 // Moves the positions of the true elements to the front, and the others to the back.
 value *true_positions(call *c, value *mask) {
   graph *g = c->g;
   const dim count = count_of(g, mask), length = dim_of(mask, 0);
   if (c->importer->request->is_for_cpu) return ir_sort(g, mask, 0, count, true);
-  value *position = ir_iota(g, length), *so_far = running_count(g, mask);
-  // Positions cost less to compute than to load, so a long run of them is not folded.
-  if (made_by(position, OP_IOTA) && length->high > INT16_MAX) position->is_constant = false;
+  value *position = unfolded_iota(g, length), *so_far = running_count(g, mask);
   value *from_back = subtract(g, ir_dim_value(g, dim_plus(length, -1)), subtract(g, position, so_far));
   value *moved =
       ir_permute(g, position, ir_cast(g, ir_select(g, mask, plus(g, so_far, -1), from_back), counting_type(g, mask)));
@@ -84,12 +89,16 @@ static value *order_rows(graph *g, value *rows) {
   return ir_loop(g, dim_of(rows, 1), carried, order_by_column, rows).items[0];
 }
 
-static value *unique(call *c) {
+// Of each set of equals: where its first lies and how many it has. And the set that each element is in.
+typedef struct grouping {
+  value *firsts, *sizes, *group;
+} grouping;
+
+// The sets come in dictionary order.
+static grouping group_by_sorting(call *c, value *rows) {
   graph *g = c->g;
-  value *x = attribute(c, "axis") ? input(c, 0) : flat(g, input(c, 0));
-  const int axis = axis_attribute(c, 0, rank_of(x));
-  const dim length = dim_of(x, axis);
-  value *rows = merge_axes(g, ir_move_axis(g, x, axis, 0), 1, rank_of(x)), *order = order_rows(g, rows);
+  const dim length = dim_of(rows, 0);
+  value *order = order_rows(g, rows);
   value *place = ir_iota(g, length), *before = in_order(g, order, 0, clamp_index(g, plus(g, place, -1), length));
   value *changes = counts(g, differs(g, ir_take(g, rows, 0, order), ir_take(g, rows, 0, before)));
   value *opens = ir_binary(g, FN_OR, ir_cast(g, flat(g, ir_reduce(g, COMBINE_SUM, changes, AXIS(1))), STOKER_BOOL),
@@ -98,17 +107,41 @@ static value *unique(call *c) {
   value *starts = true_positions(c, opens), *firsts = in_order(g, order, 0, starts);
   value *bounds = ir_concat(g, (value *[]){starts, flat(g, ir_dim_value(g, length))}, 2, 0);
   value *sizes = subtract(g, ir_slice_axis(g, bounds, 0, ir_dim(g, 1), dim_of(starts, 0)), starts);
-  value *group = ir_permute(g, plus(g, running_count(g, opens), -1), order);
-  if (!integer_attribute(c, "sorted", 1)) {
-    value *by_appearance = ascending(g, firsts);
-    firsts = in_order(g, firsts, 0, by_appearance);
-    sizes = in_order(g, sizes, 0, by_appearance);
-    group = in_order(g, ir_permute(g, ir_iota(g, dim_of(firsts, 0)), by_appearance), 0, group);
-  }
-  set_output(c, 1, firsts);
-  set_output(c, 2, group);
-  set_output(c, 3, sizes);
-  return ir_take(g, x, axis, firsts);
+  return (grouping){firsts, sizes, ir_permute(g, plus(g, running_count(g, opens), -1), order)};
+}
+
+// The sets come in order of appearance.
+static grouping group_by_hashing(graph *g, value *list) {
+  const dim length = dim_of(list, 0);
+  value *group = ir_distinct(g, list),
+        *last = ir_binary_number(g, FN_MAX, ir_reduce(g, COMBINE_MAX, group, AXIS(0)), -1);
+  const shape sets = SHAPE(*ir_read_dims(g, plus(g, last, 1), 0, MAX(MIN(length->high, DIM_LARGEST_SIZE), 1)));
+  value *beyond = ir_broadcast(g, ir_dim_value(g, length), sets), *ones = ir_full(g, STOKER_INT64, SHAPE(length), 1);
+  return (grouping){ir_scatter(g, COMBINE_MIN, beyond, 0, group, unfolded_iota(g, length)),
+                    ir_scatter(g, COMBINE_SUM, ir_full(g, STOKER_INT64, sets, 0), 0, group, ones), group};
+}
+
+// Puts the sets in the order of a key for each.
+static grouping order_groups(graph *g, grouping given, value *keys) {
+  value *order = ascending(g, keys), *renumbered = ir_permute(g, ir_iota(g, dim_of(keys, 0)), order);
+  return (grouping){in_order(g, given.firsts, 0, order), in_order(g, given.sizes, 0, order),
+                    in_order(g, renumbered, 0, given.group)};
+}
+
+static value *unique(call *c) {
+  graph *g = c->g;
+  value *x = attribute(c, "axis") ? input(c, 0) : flat(g, input(c, 0));
+  const int axis = axis_attribute(c, 0, rank_of(x));
+  value *rows = merge_axes(g, ir_move_axis(g, x, axis, 0), 1, rank_of(x));
+  const bool hashes = c->importer->request->is_for_cpu && dim_is(dim_of(rows, 1), 1);
+  const bool sorted = integer_attribute(c, "sorted", 1);
+  grouping found = hashes ? group_by_hashing(g, flat(g, rows)) : group_by_sorting(c, rows);
+  if (sorted == hashes)
+    found = order_groups(g, found, sorted ? in_order(g, flat(g, rows), 0, found.firsts) : found.firsts);
+  set_output(c, 1, found.firsts);
+  set_output(c, 2, found.group);
+  set_output(c, 3, found.sizes);
+  return ir_take(g, x, axis, found.firsts);
 }
 
 static const operator_entry entries[] = {

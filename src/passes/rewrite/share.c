@@ -71,6 +71,7 @@ void sign_attributes(arena *arena, signature *to, const node *node) {
     case OP_CONSTANT:
     case OP_IOTA:
     case OP_FFT:
+    case OP_DISTINCT:
     case OP_QUANTIZE:
     case OP_DEQUANTIZE:
     case OP_RESHAPE:

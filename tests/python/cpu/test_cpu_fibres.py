@@ -119,7 +119,15 @@ def test_softmax_of_many_fibres_abreast(op, shape, axis):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
 @pytest.mark.parametrize(
-    "shape, axis, count", [((70, 64), 1, 4), ((2, 9000), 1, 70), ((1500, 37), 0, 9), ((9000,), 0, 9000)]
+    "shape, axis, count",
+    [
+        ((70, 64), 1, 4),
+        ((2, 9000), 1, 128),
+        ((9000,), 0, 150),
+        ((40, 20), 1, 20),
+        ((1500, 37), 0, 9),
+        ((9000,), 0, 9000),
+    ],
 )
 def test_the_first_few_keep_their_order_among_equals(dtype, shape, axis, count):
     x = (np.round(random(*shape) * 20) * 1.1e11).astype(dtype)
@@ -149,3 +157,64 @@ def test_a_range_of_inputs():
     for bounds in [(7, 30_000, 3), (2**62, 2**62 - 999, -1)]:
         found = engine.run(dict(zip("abc", map(np.array, bounds), strict=True)))["y"]
         assert found.tolist() == list(range(*bounds))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int8, np.int64, np.bool_])
+@pytest.mark.parametrize("length, kinds", [(0, 1), (1, 1), (3000, 7), (5000, 4000)])
+def test_distinct_elements_are_found_by_hashing(dtype, length, kinds):
+    x = (random(length, dtype=np.int64, low=0, high=kinds) - kinds // 2).astype(dtype)
+    values, firsts, groups, counts = np.unique(x, return_index=True, return_inverse=True, return_counts=True)
+    order = np.argsort(firsts)
+    in_order = {"y": values, "firsts": firsts, "groups": groups, "counts": counts}
+    as_met = {name: each[order] for name, each in in_order.items() if name != "groups"}
+    for flag, expected in enumerate([as_met | {"groups": np.argsort(order)[groups]}, in_order]):
+        found = run([node("Unique", "x", list(in_order), sorted=flag)], x)
+        for name, each in expected.items():
+            np.testing.assert_array_equal(found[name], each, name)
+
+
+def test_zeros_are_alike_and_each_nan_is_distinct():
+    x = np.array([0, np.nan, -0.0, 2, np.nan, 2], np.float32)
+    nodes = [node("Unique", "x", "y firsts groups counts", sorted=0)]
+    folded = build(make_model(nodes, {}, ["groups"], {"x": x}), "cpu").run({})
+    assert run(nodes, x)["groups"].tolist() == folded["groups"].tolist() == [0, 1, 0, 2, 3, 2]
+
+
+@pytest.mark.parametrize("square", ["Mul(d, d)", "Pow(d, two)"])
+@pytest.mark.parametrize(
+    "left, right", [((13, 1, 300), (70, 300)), ((2, 1, 17, 3), (2, 301, 1, 3)), ((3, 9, 1, 5), (1, 1, 64, 5))]
+)
+def test_distances_between_close_points_keep_their_precision(square, left, right):
+    a, b = 100 + random(*left) / 1000, 100 + random(*right) / 1000
+    shapes = [",".join(map(str, shape)) for shape in (left, right)]
+    text = "(float[{}] a, float[{}] b) => (y)".format(*shapes)
+    text += f"{{ d = Sub(a, b) t = {square} y = ReduceSum<keepdims=0>(t, axes) }}"
+    found = build(parse(text, axes=np.array([-1]), two=np.float32(2)), "cpu", **THREADS).run({"a": a, "b": b})["y"]
+    np.testing.assert_allclose(found, ((a.astype(float) - b) ** 2).sum(-1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("length", [49, 128, 9001])
+def test_a_sum_of_dequantized_codes(dtype, length):
+    x = random(3, length, dtype=np.int64, low=0, high=256).astype(dtype)
+    nodes = [node("DequantizeLinear", "x s z", "real"), node("ReduceSum", "real axes", "y", keepdims=0)]
+    found = run(nodes, x, s=np.float32(0.25), z=dtype(100), axes=[1])["y"]
+    np.testing.assert_array_equal(found, (x.astype(int) - 100).sum(1) / 4)
+
+
+@pytest.mark.parametrize("ops", [("Min", "Max"), ("Max", "Min")])
+def test_both_extremes_take_one_pass(ops):
+    text = "(float[n] x) => (first, second) {{ first = Reduce{}(x) second = Reduce{}(x) }}".format(*ops)
+    engine = build(parse(text), "cpu", **THREADS)
+    assert kernel_names(engine) == ["extremes"]
+    for length, nan_at in [(0, None), (5, None), (5, 4), (150_001, None), (150_001, 70_000)]:
+        x = random(length) + 9
+        if nan_at:
+            x[nan_at] = np.nan
+        expected = {"Min": x.min(initial=np.inf), "Max": x.max(initial=-np.inf)}
+        np.testing.assert_array_equal([y.item() for y in engine.run({"x": x}).values()], [expected[op] for op in ops])
+
+
+@pytest.mark.parametrize("left, right", [((700, 4, 4), (700, 4, 4)), ((5, 1, 3, 12), (30, 12, 9)), ((3, 2), (9, 2, 1))])
+def test_batches_of_small_matrices(left, right):
+    check_node("MatMul", "cpu", random(*left), random(*right))

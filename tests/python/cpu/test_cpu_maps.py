@@ -225,3 +225,25 @@ def test_results_whose_size_depends_on_data_stay_apart_in_lent_memory():
         assert not np.shares_memory(found["y"], found["z"])
         for each in found.values():
             np.testing.assert_array_equal(each, (x + i)[kept])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("op", ["Add", "Mul"])
+@pytest.mark.parametrize("scale", [0.02, 0.25, 1e-5, 1e-12])
+def test_every_pair_of_codes_is_requantized_as_the_steps_would(dtype, op, scale):
+    a, b = (np.resize(each, (257, 259)).astype(dtype) for each in np.indices((256, 256)))
+    numbers = {"s": np.float32(0.02), "t": np.float32(0.03), "u": np.float32(scale), "z": dtype(100), "w": dtype(3)}
+    nodes = [node("DequantizeLinear", "a s z", "x"), node("DequantizeLinear", "b t w", "y"), node(op, "x y", "real")]
+    nodes += [node("QuantizeLinear", "real u z", "codes")]
+    found = build(make_model(nodes, {"a": a, "b": b}, ["codes"], numbers), "cpu").run({"a": a, "b": b})["codes"]
+    x, y = (a.astype(np.float32) - 100) * numbers["s"], (b.astype(np.float32) - 3) * numbers["t"]
+    expected = np.rint((x + y if op == "Add" else x * y) / numbers["u"]) + 100
+    np.testing.assert_array_equal(found, expected.clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("rows, columns", [(301, 2), (1001, 3), (50, 15), (9, 63), (700, 130)])
+def test_one_row_repeated(dtype, rows, columns):
+    inputs = {"x": random(2, 1, columns, dtype=dtype, low=0, high=99)}
+    model = make_model([node("Expand", "x to", "y")], inputs, "y", {"to": np.array([rows, 1])})
+    check(model, "cpu", inputs, tolerance=0)

@@ -14,6 +14,8 @@ WINDOWS = [
     ((2, 3, 9, 7), {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}),
     ((1, 20, 33, 45), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 2, 1]}),
     ((1, 2, 90, 130), {"kernel_shape": [2, 5], "strides": [1, 3], "dilations": [3, 2], "pads": [1, 4, 0, 3]}),
+    ((2, 3, 20, 11), {"kernel_shape": [5, 5], "pads": [2, 2, 2, 2]}),
+    ((1, 2, 99, 130), {"kernel_shape": [6, 5], "strides": [3, 2], "dilations": [2, 1], "pads": [1, 4, 0, 3]}),
     ((1, 2, 8, 64), {"kernel_shape": [4, 2], "strides": [4, 4]}),
     ((2, 5, 9001), {"kernel_shape": [7], "pads": [3, 3]}),
 ]

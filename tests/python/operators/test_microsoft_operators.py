@@ -117,20 +117,15 @@ def test_quantized_results_are_within_one_step(device, op, arguments, outputs, a
     assert np.abs(found.astype(int) - expected).max() <= 1
 
 
-def test_a_quantized_lstm_is_the_lstm_of_its_dequantized_weights(device):
-    """ONNX Runtime also rounds the activations to 8 bits, which bounds how close the two can be."""
-    zeros = np.zeros((1, 20), np.int8)
-    arguments = [
-        random(4, 2, 3),
-        i8(1, 3, 20),
-        i8(1, 5, 20),
-        *[None] * 5,
-        scales(1, 20) / 3,
-        zeros,
-        scales(1, 20) / 3,
-        zeros,
+@pytest.mark.parametrize("directions, columns, more", [(1, [20], {}), (2, [], {}), (2, [20], {"clip": 9.0})])
+def test_a_quantized_lstm(device, directions, columns, more):
+    """ONNX Runtime also rounds the state to 8 bits, which bounds how close the two can be."""
+    factors = [
+        each for _ in "wr" for each in (scales(directions, *columns) / 3, np.zeros((directions, *columns), np.int8))
     ]
-    assert_close(*run_both("DynamicQuantizeLSTM", device, arguments, "y,h,c", {"hidden_size": 5}), tolerance=3e-2)
+    arguments = [random(4, 2, 3), i8(directions, 3, 20), i8(directions, 5, 20), *[None] * 5, *factors]
+    attributes = {"hidden_size": 5, "direction": "bidirectional" if directions == 2 else "forward", **more}
+    assert_close(*run_both("DynamicQuantizeLSTM", device, arguments, "y,h,c", attributes), tolerance=3e-2)
 
 
 def test_operators_that_onnx_runtime_has_only_for_gpus(device):
