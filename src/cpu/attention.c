@@ -20,7 +20,7 @@ typedef struct attention {
   lane lane;
   attention_rule rule;
   bool streams;
-  bfloat_multiplier amx;  // with no kernels unless the products are in BF16
+  bfloat_multiplier bfloats;  // with no kernels unless the products are in BF16
   const formula *queries, *extras[ATTENTION_EXTRAS], *epilogue;
   cache keys, values;
   partition blocks;  // of one key head's rows
@@ -57,7 +57,7 @@ static void find_keys(query_block *block) {
     block->seen[r] = (range){first, end - first};
     lowest = MIN(lowest, first), highest = MAX(highest, end);
   }
-  if (!all->streams) lowest -= lowest % (all->amx.kernels ? BRGEMM_COLUMNS : all->isa->multiply->panel);
+  if (!all->streams) lowest -= lowest % (all->bfloats.kernels ? BRGEMM_COLUMNS : all->isa->multiply->panel);
   block->keys = (range){lowest, highest - lowest};
 }
 
@@ -128,21 +128,21 @@ static void score_rounded(const query_block *block) {
   const int64_t head = block->key_head, depth = all->keys.width;
   char *keys = block->self->memory + all->keys.memory_at;
   if (block->self->held != head) {
-    bfloat_tiles_fill(&all->amx, block->self, all->keys.formula,
+    bfloat_tiles_fill(&all->bfloats, block->self, all->keys.formula,
                       region_of((range){head * depth, depth}, (range){0, block->length}), keys);
-    bfloat_tiles_fill(&all->amx, block->self, all->values.formula,
+    bfloat_tiles_fill(&all->bfloats, block->self, all->values.formula,
                       region_of((range){head * all->key_count, block->length}, (range){0, all->values.width}),
                       block->self->memory + all->values.memory_at);
     block->self->held = head;
   }
-  bfloat_multiply(&all->amx, block->self, block->queries, block->rows.count, (bfloat_tiles){keys, depth},
+  bfloat_multiply(&all->bfloats, block->self, block->queries, block->rows.count, (bfloat_tiles){keys, depth},
                   (range){0, depth}, block->keys, block->scores);
 }
 
 static void gather_rounded(const query_block *block) {
   const attention *all = block->problem;
   const bfloat_tiles values = {block->self->memory + all->values.memory_at, block->length};
-  bfloat_multiply(&all->amx, block->self, block->scores, block->rows.count, values, block->keys,
+  bfloat_multiply(&all->bfloats, block->self, block->scores, block->rows.count, values, block->keys,
                   (range){0, all->values.width}, block->results);
 }
 
@@ -254,15 +254,15 @@ static void run_attention(const void *state, worker *self, int64_t item) {
   char *mask = all->extras[ATTENTION_MASK] ? self->memory + all->mask_at : NULL;
   formula_run(all->queries, self, region_of(block.rows, (range){0, depth}), block.queries.data, depth);
   if (mask) formula_run(all->extras[ATTENTION_MASK], self, region_of(block.rows, block.keys), mask, block.keys.count);
-  if (all->amx.kernels) all->amx.kernels->begin();
-  (all->streams ? score_streamed : all->amx.kernels ? score_rounded : score_packed)(&block);
+  if (all->bfloats.kernels && all->bfloats.kernels->begin) all->bfloats.kernels->begin();
+  (all->streams ? score_streamed : all->bfloats.kernels ? score_rounded : score_packed)(&block);
   double factors[MOST_ROWS];
   for (int64_t r = 0; r < block.rows.count; r++) factors[r] = weigh_row(&block, r, mask);
   if (block.keys.count)
-    (all->streams ? gather_streamed : all->amx.kernels ? gather_rounded : gather_packed)(&block);
+    (all->streams ? gather_streamed : all->bfloats.kernels ? gather_rounded : gather_packed)(&block);
   else
     memset(block.results.data, 0, (size_t)(block.rows.count * width * lane_size(all->lane)));
-  if (all->amx.kernels) all->amx.kernels->end();
+  if (all->bfloats.kernels && all->bfloats.kernels->end) all->bfloats.kernels->end();
   for (int64_t r = 0; r < block.rows.count; r++)
     scale_row(all, lane_at(all->lane, block.results.data, r * width), factors[r]);
   formula_run(all->epilogue, self, region_of(block.rows, (range){0, width}), block.results.data, width);
@@ -286,7 +286,7 @@ static cache describe_cache(recorder *in, const attention *all, const expression
     found.sequence_step = size_of(in, stored->strides[0]);
     found.head_step = size_of(in, stored->strides[1]);
   }
-  if (all->amx.kernels) {
+  if (all->bfloats.kernels) {
     found.memory_at = reserve(in, bfloat_tiles_bytes(found.width, all->key_count), 1);
     return found;
   }
@@ -319,9 +319,9 @@ void record_attention(recorder *in, const kernel *chosen, stage *const *stages) 
     if (operand) all->extras[i] = by_head(in, &operands[operand], 3, i < ATTENTION_LENGTHS ? element : LANE_I32);
   }
   const int64_t depth = size_of(in, operands[1].space.dims[3]);
-  const bool rounds = work->precision == STOKER_PRECISION_BF16 && in->isa->brgemm && in->isa->brgemm->is_amx &&
-                      !all->streams && depth && size_of(in, operands[2].space.dims[3]) % BRGEMM_COLUMNS == 0;
-  if (rounds) all->amx = bfloat_multiplier_for(in, MOST_ROWS, MAX(depth, all->key_count));
+  const bool rounds = work->precision == STOKER_PRECISION_BF16 && in->isa->brgemm && !all->streams && depth &&
+                      size_of(in, operands[2].space.dims[3]) % BRGEMM_COLUMNS == 0;
+  if (rounds) all->bfloats = bfloat_multiplier_for(in, MOST_ROWS, MAX(depth, all->key_count));
   all->keys = describe_cache(in, all, &operands[1], !all->streams);
   all->values = describe_cache(in, all, &operands[2], false);
   all->score_pitch = round_up(all->key_count, rounds ? BRGEMM_COLUMNS : 16) | 16;  // an odd number of cache lines

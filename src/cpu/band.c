@@ -191,7 +191,7 @@ static void fill_folded_line(const band *band, const worker *self, band_line lin
   put_positions(band, line.to, padded, band->across.stride * band->channels, line.count);
 }
 
-const char *band_fill(const band *band, const worker *self, band_block block, int64_t group) {
+void band_fill(const band *band, const worker *self, band_block block, int64_t group) {
   char *const start = self->memory + band->band_at;
   band_line line = {.count = block.pixels.count + band->across.halo,
                     .channels = {group * band->channels, band->channels}};
@@ -207,5 +207,4 @@ const char *band_fill(const band *band, const worker *self, band_block block, in
         else
           (band->depth.folded ? fill_folded_line : fill_line)(band, self, line);
       }
-  return start;
 }

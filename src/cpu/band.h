@@ -57,5 +57,5 @@ static inline int64_t band_block_count(const band *band) {
   return band->images * band->down.outputs.parts * band->across.outputs.parts;
 }
 band_block band_block_at(const band *band, int64_t index);
-// Returns the band's start, in the worker's memory.
-const char *band_fill(const band *band, const worker *self, band_block block, int64_t group);
+// At `band_at` in the worker's memory.
+void band_fill(const band *band, const worker *self, band_block block, int64_t group);

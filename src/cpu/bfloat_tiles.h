@@ -1,4 +1,4 @@
-// Small products on AMX of two FP32 operands that are both made at run time, as attention's are.
+// Small products in BF16 of two FP32 operands that are both made at run time, as attention's are.
 #pragma once
 
 #include "cpu/formula.h"

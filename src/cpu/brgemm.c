@@ -15,6 +15,7 @@ enum {
   BAND_BYTES = 448 << 10,
   CACHED_WEIGHT_BYTES = 1 << 20,  // so many of a thread's stay in its cache from block to block
   FEW_WEIGHT_BYTES = 64 << 10,    // so few are worth short blocks, whose results are written in order
+  ITEMS_PER_THREAD = 8,
 };
 
 // The packed weights go by group, by strip of BRGEMM_COLUMNS, and then by step.
@@ -33,6 +34,8 @@ typedef struct brgemm_product {
   band band;
   finish finish;
   partition columns;
+  int64_t slices, items;
+  int threads;
   int64_t sums_at;
 } brgemm_product;
 
@@ -114,9 +117,9 @@ void pack_brgemm(plan *plan, kernel *user, const stage *product) {
 
 // ---- Running ----
 
-// Runs the epilogue on those of a band's positions that are output pixels.
+// Runs the epilogue on those of a band's positions that are output pixels. With no sums yet, it fetches its memory.
 static void finish_positions(const brgemm_product *problem, const worker *self, band_block block, range positions,
-                             range columns) {
+                             range columns, float *sums) {
   const band *band = &problem->band;
   const int64_t width = band->across.outputs.total, end = positions.first + positions.count;
   const int64_t first_row = (block.image * band->down.outputs.total + block.lines.first) * width + block.pixels.first;
@@ -126,49 +129,90 @@ static void finish_positions(const brgemm_product *problem, const worker *self, 
     const region where = region_of(
         (range){first_row + line * width + x, gapless ? end - position : MIN(block.pixels.count - x, end - position)},
         columns);
-    float *sums = (float *)(self->memory + problem->sums_at) + (position - positions.first) * SUM_COLUMNS;
-    if (where.rows.count > 0) finish_region(&problem->finish, self, where, sums, SUM_COLUMNS);
+    if (where.rows.count > 0 && sums)
+      finish_region(&problem->finish, self, where, sums + (position - positions.first) * SUM_COLUMNS, SUM_COLUMNS);
+    else if (where.rows.count > 0)
+      chain_prefetch(problem->finish.chain, self, where);
     position = gapless ? end : (line + 1) * band->pitch;
   }
 }
 
-// Columns go round slowest, so that a thread keeps its weights from block to block.
-static void run_brgemm(const void *state, worker *self, int64_t item) {
-  const brgemm_product *problem = state;
+// A piece is a block of pixels, in one group, by a part of the columns. Its items are slices of those columns, which
+// share the band unless a thread that has finished early takes some.
+typedef struct slice {
+  int64_t band, group;  // the first counts blocks and groups
+  range columns;
+} slice;
+
+// The parts of the columns go round slowest, so that a thread keeps its weights from block to block.
+static slice slice_at(const brgemm_product *problem, int64_t item) {
+  const int64_t piece = item / problem->slices, bands = problem->weights.groups * band_block_count(&problem->band);
+  const range part = part_of(&problem->columns, piece / bands);
+  const range own = part_of(&(partition){part.count, SUM_COLUMNS, problem->slices}, item % problem->slices);
+  return (slice){piece % bands, piece % problem->weights.groups, {part.first + own.first, own.count}};
+}
+
+// The weights of the first SUM_COLUMNS.
+static span strips_of(const brgemm_product *problem, const worker *self, int64_t group, range columns) {
+  const int64_t strip_bytes = problem->weights.steps * STEP_BYTES;
+  return (span){(const char *)self->addresses[problem->packed->id] +
+                    (group * problem->weights.strips + columns.first / BRGEMM_COLUMNS) * strip_bytes,
+                (size_t)(ceil_div(MIN(columns.count, SUM_COLUMNS), BRGEMM_COLUMNS) * strip_bytes)};
+}
+
+static span first_weights(const void *state, const worker *self, int64_t item) {
+  const slice first = slice_at(state, item);
+  return strips_of(state, self, first.group, first.columns);
+}
+
+// Takes a band through up to SUM_COLUMNS, and meanwhile fetches the weights that come next.
+static void multiply_band(const brgemm_product *problem, const worker *self, band_block block, int64_t group,
+                          range columns, span next) {
   const brgemm_weights *weights = &problem->weights;
-  const int64_t blocks = band_block_count(&problem->band), group = item % weights->groups;
-  const band_block block = band_block_at(&problem->band, item / weights->groups % blocks);
-  const range columns = part_of(&problem->columns, item / weights->groups / blocks);
   const int64_t positions = (block.lines.count - 1) * problem->band.pitch + block.pixels.count;
-  const int64_t strip_bytes = weights->steps * STEP_BYTES;
-  const char *strips = (const char *)self->addresses[problem->packed->id] +
-                       (group * weights->strips + columns.first / BRGEMM_COLUMNS) * strip_bytes;
-  const char *const band = band_fill(&problem->band, self, block, group);
+  const int64_t count = ceil_div(columns.count, BRGEMM_COLUMNS);
+  const span strips = strips_of(problem, self, group, columns);
+  const int64_t per_row = next.data == strips.data ? 0 : ceil_div((int64_t)next.size, count * positions);
   brgemm work = {.a_type = weights->depth.type,
                  .b_type = weights->view.type,
                  .offsets = problem->band.offsets,
                  .steps = weights->steps,
-                 .out_pitch = SUM_COLUMNS};
+                 .out_pitch = SUM_COLUMNS,
+                 .ahead = per_row ? next.data : strips.data};
+  float *const sums = (float *)(self->memory + problem->sums_at);
+  columns.first += group * weights->columns;
+  for (range rows = {0}; rows.first < positions; rows.first += SUM_ROWS) {
+    work.rows = rows.count = MIN(positions - rows.first, SUM_ROWS);
+    work.a = self->memory + problem->band.band_at + rows.first * BRGEMM_BYTES;
+    work.ahead_bytes = per_row * rows.count;
+    for (int64_t i = 0; i < count; i++, work.ahead += work.ahead_bytes) {
+      if (problem->finish.chain && !problem->kernels->is_amx) {
+        const range share = part_of(&(partition){rows.count, 1, count}, i);
+        finish_positions(problem, self, block, (range){rows.first + share.first, share.count}, columns, NULL);
+      }
+      work.b = strips.data + i * weights->steps * STEP_BYTES;
+      work.out = sums + i * BRGEMM_COLUMNS;
+      problem->kernels->multiply(&work);
+    }
+    finish_positions(problem, self, block, rows, columns, sums);
+  }
+}
+
+static void run_brgemm(const void *state, worker *self, int64_t item) {
+  const brgemm_product *problem = state;
+  const slice own = slice_at(problem, item);
+  const band_block block = band_block_at(&problem->band, own.band / problem->weights.groups);
+  if (self->held != own.band) band_fill(&problem->band, self, block, own.group);
+  self->held = own.band;
+  const span then = ends_a_share(item, problem->items, problem->threads)
+                        ? upcoming_weights(self, item, problem->items, problem->threads)
+                        : first_weights(problem, self, item + 1);
 
   if (problem->kernels->begin) problem->kernels->begin();
-  for (int64_t first = 0; first < columns.count; first += SUM_COLUMNS) {
-    const range finished = {group * weights->columns + columns.first + first, MIN(columns.count - first, SUM_COLUMNS)};
-    const int64_t count = ceil_div(finished.count, BRGEMM_COLUMNS);
-    // Each call fetches its share of the strips that come next.
-    const int64_t coming = MIN(ceil_div(columns.count - first, BRGEMM_COLUMNS) - count, count) * strip_bytes;
-    work.ahead = strips + count * strip_bytes;
-    work.ahead_bytes = coming / (count * ceil_div(positions, SUM_ROWS));
-    for (range rows = {0}; rows.first < positions; rows.first += SUM_ROWS) {
-      work.rows = rows.count = MIN(positions - rows.first, SUM_ROWS);
-      work.a = band + rows.first * BRGEMM_BYTES;
-      for (int64_t i = 0; i < count; i++, work.ahead += work.ahead_bytes) {
-        work.b = strips + i * strip_bytes;
-        work.out = (float *)(self->memory + problem->sums_at) + i * BRGEMM_COLUMNS;
-        problem->kernels->multiply(&work);
-      }
-      finish_positions(problem, self, block, rows, finished);
-    }
-    strips += count * strip_bytes;
+  for (range left = own.columns; left.count > 0;) {
+    const range now = {left.first, MIN(left.count, SUM_COLUMNS)};
+    left = (range){left.first + now.count, left.count - now.count};
+    multiply_band(problem, self, block, own.group, now, left.count ? strips_of(problem, self, own.group, left) : then);
   }
   if (problem->kernels->end) problem->kernels->end();
 }
@@ -241,5 +285,11 @@ void record_brgemm(recorder *in, const kernel *chosen, stage *const *stages) {
   const double cycles = cut_into_items(state, in->threads) * in->threads;
   band_reserve(in, &state->band);
   state->sums_at = reserve(in, SUM_ROWS * SUM_COLUMNS, 4);
-  add_job(in, run_brgemm, state, state->weights.groups * band_block_count(&state->band) * state->columns.parts, cycles);
+  state->threads = in->threads;
+  const int64_t pieces = state->weights.groups * band_block_count(&state->band) * state->columns.parts;
+  const int64_t most_slices = in->threads > 1 ? state->columns.total / state->columns.parts / SUM_COLUMNS : 1;
+  state->slices = MAX(MIN(ceil_div(ITEMS_PER_THREAD * (int64_t)in->threads, pieces), most_slices), 1);
+  state->items = pieces * state->slices;
+  add_job(in, run_brgemm, state, state->items, cycles);
+  announce_weights(in, first_weights);
 }

@@ -1,10 +1,8 @@
 // Batch-reduce products on AMX. Tiles 0 to 3 hold 32 by 32 sums, 4 and 5 their rows of A, and 6 and 7 their columns of
 // B.
 #include "cpu/kernels/amx.h"
+#include "cpu/kernels/brgemm_operands.h"
 #include "cpu/kernels/tile.h"
-#include "cpu/kernels/vector_bytes.h"
-
-enum { TILE_BYTES = BRGEMM_ROWS * BRGEMM_BYTES };
 
 #define DEFINE_PRODUCT(form)                                                                          \
   static void multiply_##form(const brgemm *work) {                                                   \
@@ -54,29 +52,6 @@ static void multiply(const brgemm *work) {
     (work->b_type == STOKER_INT8 ? multiply_bssd : multiply_bsud)(work);
   else
     (work->b_type == STOKER_INT8 ? multiply_busd : multiply_buud)(work);
-}
-
-// ---- Operands from FP32 ----
-
-enum { STEP_DEPTH = BRGEMM_BYTES / 2 };
-
-static void round_left(char *to, int64_t step_bytes, grid from, int64_t rows, int64_t depth) {
-  for (int64_t r = 0; r < rows; r++) {
-    const float *row = (const float *)from.data + r * from.row_step;
-    for (int64_t k = 0; k < round_up(depth, STEP_DEPTH); k += LANES)
-      store_bfloats(to + k / STEP_DEPTH * step_bytes + r * BRGEMM_BYTES + k % STEP_DEPTH * 2,
-                    k < depth ? load_up_to(row + k, depth - k) : (vec){0}, LANES);
-  }
-}
-
-static void round_right(char *to, const float *from, int64_t depth) {
-  for (int64_t k = 0; k < round_up(depth, STEP_DEPTH); k += 2, from += 2 * BRGEMM_COLUMNS)
-    for (int64_t c = 0; c < BRGEMM_COLUMNS; c += LANES) {
-      const uvec first = k < depth ? round_to_bfloats(load(from + c)) : (uvec){0};
-      const uvec second = k + 1 < depth ? round_to_bfloats(load(from + BRGEMM_COLUMNS + c)) : (uvec){0};
-      store_words(to + (k / STEP_DEPTH * 2 + c / 16) * TILE_BYTES + k % STEP_DEPTH / 2 * BRGEMM_BYTES + c % 16 * 4,
-                  first | second << 16);
-    }
 }
 
 const brgemm_kernels FOR_THIS_ISA(brgemm) = {.begin = tiles_configure,

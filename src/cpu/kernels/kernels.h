@@ -304,7 +304,7 @@ typedef struct brgemm {
 typedef struct brgemm_kernels {
   void (*begin)(void), (*end)(void);  // if set, a thread calls them around its products
   void (*multiply)(const brgemm *);
-  // Only AMX has these two, which make operands of FP32. The right one has rows of BRGEMM_COLUMNS.
+  // These two make operands of FP32. The right one has rows of BRGEMM_COLUMNS.
   void (*round_left)(char *to, int64_t step_bytes, grid from, int64_t rows, int64_t depth);
   void (*round_right)(char *to, const float *from, int64_t depth);
   bool is_amx;        // only then may the operands be integers
