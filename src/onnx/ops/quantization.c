@@ -139,6 +139,21 @@ static value *window_sums(graph *g, value *x, const value *weights, const geomet
   return repeat_elements(g, sums, 1, dim_div(dim_of(weights, 0), count));
 }
 
+// Groups of a few filters, as in a depthwise layer, cannot fill an integer dot product, and are faster as floats. That
+// is exact at any precision: every format holds the differences of bytes, and FP32 the sums of this many of their
+// products.
+static bool suits_floats(const value *weights, int64_t groups) {
+  enum { FEWEST_FILTERS = 16, MOST_TERMS = (1 << 24) / (255 * 255) };
+  double terms = 1;
+  for (int axis = 1; axis < rank_of(weights); axis++) terms *= (double)dim_of(weights, axis)->high;
+  return groups > 1 && dim_of(weights, 0)->high / groups < FEWEST_FILTERS && terms <= MOST_TERMS;
+}
+
+static value *centred_floats(graph *g, value *codes, value *zero) {
+  value *wide = ir_cast(g, codes, STOKER_FLOAT32);
+  return zero ? subtract(g, wide, per_axis(g, ir_cast(g, zero, STOKER_FLOAT32), codes, 0)) : wide;
+}
+
 static value *conv_integer(call *c) {
   graph *g = c->g;
   value *x = input(c, 0), *weights = input(c, 1), *x_zero = scalar_input(c, 2);
@@ -148,6 +163,10 @@ static value *conv_integer(call *c) {
   const shape kernel = spatial_shape(weights);
   const int64_t groups = positive_attribute(c, "group", 1);
   geometry over = read_geometry(c, spatial_shape(x), &kernel);
+  if (suits_floats(weights, groups)) {
+    x = centred_floats(g, x, p), weights = centred_floats(g, weights, q);
+    return ir_cast(g, ir_conv(g, x, weights, &over.window, over.space, groups, false), STOKER_INT32);
+  }
   if (p) x = take_in_padding(g, x, x_zero, &over);
   value *y = ir_conv(g, x, weights, &over.window, over.space, groups, false);
   if (q) y = subtract(g, y, scale_and_shift(g, window_sums(g, x, weights, &over, groups), 1, q, NULL));

@@ -113,8 +113,23 @@ def test_convolutions(left, right, x, w, attributes):
     engine = build(
         make_model([node("ConvInteger", "x w zero", "y", **attributes)], {"x": x}, "y", weights), "cpu", **THREADS
     )
-    assert integer_kernels(engine)
+    assert bool(integer_kernels(engine)) == (w[0] >= 16 * attributes.get("group", 0))
     np.testing.assert_array_equal(engine.run({"x": x})["y"], convolve(x - 9.0, weights["w"], **attributes))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("channels, size, as_floats", [(1, 5, True), (2, 11, True), (29, 3, False)])
+def test_small_groups_are_exact_at_the_largest_sums(precision, channels, size, as_floats):
+    x, w = codes(1, 16 * channels, 12, 12, dtype="uint8"), codes(16, channels, size, size, dtype="uint8")
+    x[:, : 2 * channels], w[0], w[1] = 255, 255, 0
+    weights = {"w": w, "q": np.array([0, 255, *range(14)], np.uint8)}
+    inputs, attributes = {"x": x, "p": np.array(0, np.uint8)}, {"group": 16, "pads": [1] * 4}
+    model = make_model([node("ConvInteger", "x w p q", "y", **attributes)], inputs, "y", weights)
+    engine = build(model, "cpu", precision=precision, **THREADS)
+    assert bool(integer_kernels(engine)) != as_floats
+    for zero in (0, 200):
+        expected = convolve(x - float(zero), w - weights["q"].reshape(-1, 1, 1, 1).astype(float), **attributes)
+        np.testing.assert_array_equal(engine.run(inputs | {"p": np.array(zero, np.uint8)})["y"], expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
