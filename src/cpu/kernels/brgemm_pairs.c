@@ -25,12 +25,14 @@ INLINE void multiply_tile(const brgemm *work, int64_t row, int64_t column, looka
   const int64_t steps = work->steps, stride = ahead->step;
   for (int64_t step = 0; step < steps; step++, b += WORDS * BRGEMM_COLUMNS) {
     const uint32_t *a = (const uint32_t *)(first + work->offsets[step]);
-    // The rows of the next step, or of the next tile, are too short a run for the processor to see them coming.
+    // Each step fetches the next one's operands: its rows are too short a run for the processor to see them coming.
     const char *coming = first + (step + 1 < steps ? work->offsets[step + 1] : work->offsets[0] + rows * BRGEMM_BYTES);
 #pragma GCC unroll 1
     for (int k = 0; k < WORDS; k++) {
       __builtin_prefetch(next += stride, 0, 2);
       __builtin_prefetch(coming + k * BRGEMM_BYTES);
+      __builtin_prefetch(b + (BRGEMM_COLUMNS + 2 * k) * WORDS);
+      __builtin_prefetch(b + (BRGEMM_COLUMNS + 2 * k + 1) * WORDS);
       const uvec right[VECTORS] = {load_words(b + k * WORDS), load_words(b + k * WORDS + column_offset(LANES))};
       UNROLLED
         for (int i = 0; i < rows * VECTORS; i++)
