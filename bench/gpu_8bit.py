@@ -3,9 +3,9 @@
     python bench/gpu_8bit.py                                    all the cases below
     python bench/gpu_8bit.py mobilenetv3_large_100:int8:1 swin_tiny:fp8 --profile profiles
 
-A case is MODEL:PRECISION[:BATCH], with a model of zoo.py or workloads.py. A time is that of `context.time`: the median
-of 9 samples of 50 ms, after a third of a second in which a power limit can set in. Inputs are random, and the weights
-seeded, so the error, which is against the FP16 engine, only shows that the results are right.
+A case is MODEL:PRECISION[:BATCH], with a model of zoo.py or workloads.py. Times are milliseconds, by the method of
+gpu.py. Inputs are random, and the weights seeded, so the error, which is against the FP16 engine, only shows that the
+results are right.
 
 Seeded weights have no outliers, so a transformer with them keeps fixed scales. MODEL+outliers gives each norm one large
 gain and makes each MLP's hidden layer sparse, as training does, so that tokens get their own scales.
@@ -13,7 +13,6 @@ gain and makes each MLP's hidden layer sparse, as training does, so that tokens 
 
 import argparse
 import json
-import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,16 +20,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import torch
 
 import stoker
 import zoo
+from gpu import time_runs, to_device
 
 CASES = (
     "resnet50:int8:256", "bert_base:int8:64", "bert_base+outliers:int8:64", "efficientnet_b2:int8:64",
     "efficientnet_b2:int8:1", "llama_prefill:fp8", "diffusion_unet:fp8:2",
 )  # fmt: skip
 HEADING = "Model,Batch,Precision,FP16 (ms),8 bits (ms),Speed-up,Items a second,Error"
-SAMPLE_SECONDS, SAMPLES, WARM_UP_SAMPLES = 0.05, 9, 6
 
 
 class Case(NamedTuple):
@@ -102,11 +102,10 @@ def build(path: Path, precision: str, inputs: zoo.Arrays, **options: Any) -> sto
     return stoker.build(path, "cuda", precision, shapes=shapes, calibration_cache=cache, **options)
 
 
-def milliseconds(context: stoker.Context, inputs: zoo.Arrays) -> float:
-    context.time(inputs, 3)
-    runs = max(int(SAMPLE_SECONDS / context.time(inputs, 3)), 3)
-    context.time(inputs, runs * WARM_UP_SAMPLES)
-    return statistics.median(context.time(inputs, runs) for _ in range(SAMPLES)) * 1e3
+def milliseconds(context: stoker.Context, inputs: zoo.Arrays, outputs: zoo.Arrays) -> float:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        operands, results, stream = to_device(inputs), to_device(outputs), torch.cuda.current_stream().cuda_stream
+        return time_runs(lambda: context.run(operands, outputs=results, stream=stream))[0]
 
 
 def measure(case: Case, path: Path, report: Callable[[str, dict[str, Any]], object], **options: Any) -> str:
@@ -115,7 +114,7 @@ def measure(case: Case, path: Path, report: Callable[[str, dict[str, Any]], obje
     for precision in (case.precision, "fp16"):
         context = build(path, precision, inputs, **options).context()
         outputs.append(context.run(inputs))
-        times.append(milliseconds(context, inputs))
+        times.append(milliseconds(context, inputs, outputs[-1]))
         report(precision, context.profile(inputs))
     batch, (coded, floats) = len(next(iter(inputs.values()))), times
     figures = f"{floats:.3f},{coded:.3f},{floats / coded:.2f},{batch / coded * 1e3:.0f}"
