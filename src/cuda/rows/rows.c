@@ -9,6 +9,7 @@ typedef struct rows_settings {
   int lanes;  // threads that share a row
   int by_columns;
   int width;  // of a kernel that scales: the most elements in a vector
+  int rounds;
 } rows_settings;
 
 // A gather's strides leave out the axes that it indexes, so unless it reads whole rows, they do not tell which results
@@ -91,17 +92,37 @@ static kernel *add(const site *site, kernel_list *proposals, int lanes, bool by_
   const char *name = format(site->plan->arena, "%s %s, %d threads each", op_name(site_stage(site)->op),
                             by_columns ? "columns" : "rows", lanes);
   kernel *fresh = propose_kernel(site, proposals, ROUTINE_ROWS, name);
-  SETTINGS(rows_settings, fresh) = (rows_settings){.lanes = lanes, .by_columns = by_columns};
+  SETTINGS(rows_settings, fresh) = (rows_settings){.lanes = lanes, .by_columns = by_columns, .rounds = 1};
   return fresh;
 }
 
-static void add_scaling(const site *site, kernel_list *proposals, const rows_problem *problem, int lanes, int width) {
+static kernel *add_scaling(const site *site, kernel_list *proposals, const rows_problem *problem, int lanes,
+                           int width) {
   const int covered = stages_to_cover(site, problem, lanes, width);
-  if (covered == 1) return;
+  if (covered == 1) return NULL;
   kernel *fused = add(site, proposals, lanes, false);
   fused->stage_count = covered;
   SETTINGS(rows_settings, fused).width = width;
   fused->name = format(site->plan->arena, "%s, in vectors of %d, scaled by their peaks", fused->name, width);
+  return fused;
+}
+
+// A norm's constants are several times as many bytes as a row, so of many rows, each thread may take a few.
+static int rounds_for(const site *site, const rows_problem *problem, int lanes, int width) {
+  enum { MOST_REGISTERS = 168, MOST_ROUNDS = 8 };
+  const stage *norm = site_stage(site);
+  const int64_t elements = held_vectors(problem, lanes, width) * width;
+  int64_t registers = 30 + elements * 3 / 2;
+  EACH (next, norm->epilogue.terms) registers += next.kind == TERM_LOAD ? elements : 0;
+  if (norm->op != OP_NORM || !elements || registers > MOST_REGISTERS) return 1;
+  const int64_t threads_at_once = 512 / registers * 128 * site->plan->target.processors;
+  return (int)MIN(ceil_div(size_at(site, problem->rows) * lanes, threads_at_once), MOST_ROUNDS);
+}
+
+static void take_in_rounds(const site *site, kernel *proposal, int rounds) {
+  if (!proposal) return;
+  SETTINGS(rows_settings, proposal).rounds = rounds;
+  proposal->name = format(site->plan->arena, "%s, %d rounds", proposal->name, rounds);
 }
 
 void propose_rows(const site *site, kernel_list *proposals) {
@@ -125,12 +146,18 @@ void propose_rows(const site *site, kernel_list *proposals) {
   // Such a norm reads four lists of floats for each row, which L1 serves twice as fast where a thread reads 16 bytes.
   if (!by_columns) add_scaling(site, proposals, &problem, lanes, MIN(width, 4));
   if (!by_columns && site->effort) {
+    for (int more = lanes; more <= MIN(2 * lanes, 128); more *= 2) {
+      const int rounds = rounds_for(site, &problem, more, MIN(width, 4));
+      if (rounds > 1) take_in_rounds(site, add_scaling(site, proposals, &problem, more, MIN(width, 4)), rounds);
+    }
     if (width > 4) add_scaling(site, proposals, &problem, lanes, width);
     if (lanes < most) add_scaling(site, proposals, &problem, lanes * 2, MIN(width, 4));
     if (lanes > 1) add_scaling(site, proposals, &problem, lanes / 2, width);
   }
   add(site, proposals, lanes, by_columns);
   if (is_last_resort) return;
+  const int rounds = site->effort ? rounds_for(site, &problem, lanes, width) : 1;
+  if (rounds > 1) take_in_rounds(site, add(site, proposals, lanes, false), rounds);
   if (site->effort && lanes > 1) add(site, proposals, lanes / 2, by_columns);
   if (site->effort && lanes > 64) add(site, proposals, lanes / 4, by_columns);
   if (site->effort && lanes < most && lanes < vectors) add(site, proposals, lanes * 2, by_columns);
@@ -182,6 +209,7 @@ void write_rows(writer *w) {
   const int width = count > 1 ? scaling_width(&next, settings.width) : widest;
   const int64_t held = held_vectors(&problem, settings.lanes, width);
   define_number(w, "HELD", held);
+  define_number(w, "ROUNDS", settings.rounds);
   define_number(w, "SCALES", count > 1);
   define_dim(w, "ROWS", problem.rows);
   walk elements = {WALK(problem.kept, problem.along), .width = width, .reads_once = held || (reduces && count == 1)};
@@ -191,5 +219,5 @@ void write_rows(writer *w) {
   elements.keep = count == 3;
   if (count != 2) define_expression(w, "Epilogue", &epilogue, reduces ? (walk){WALK(problem.kept)} : elements);
   if (count > 1) define_scaling(w, &next, width);
-  finish_launch(w, "rows.cuh", dim_ceil_over(problem.rows, threads / settings.lanes), threads, 0);
+  finish_launch(w, "rows.cuh", dim_ceil_over(problem.rows, threads / settings.lanes * settings.rounds), threads, 0);
 }

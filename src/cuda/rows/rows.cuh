@@ -1,5 +1,6 @@
 // Reduce, softmax and norm along rows: LANES threads share each of ROWS rows of LENGTH elements.
 // With HELD > 0, each thread's share of a row is that many vectors, which are read once and kept in registers.
+// With ROUNDS > 1, they take so many rows in turn, and read the epilogue's constants once for all.
 // With SCALES it scales each row by its peak: the operand's in place of a reduction, or the result's after a norm.
 #include "combine.cuh"
 #if SCALES
@@ -38,21 +39,27 @@ struct Row {
   }
 };
 
-KERNEL(THREADS) {
-  let_next_kernel_start();
-  const Index index = (Index)BLOCK_INDEX * (THREADS / LANES) + threadIdx.x / LANES;
-  Row row = {p, index, (int)threadIdx.x % LANES, index < ROWS};
-#if !REDUCE
-  constexpr bool EARLY = HELD > 0 && HELD * sizeof(Epilogue::Fixed) <= 128;
+#if REDUCE
+struct Constants {
+  INLINE void load(const Row &) {}
+};
+#else
+// What the epilogue reads by column: ahead of its turn, if there is room for it or several rows use it.
+struct Constants {
+  static constexpr bool EARLY = ROUNDS > 1 || (HELD > 0 && HELD * sizeof(Epilogue::Fixed) <= 128);
   Epilogue::Fixed fixed[HELD ? HELD : 1];
-  if (EARLY) row.each([&](int i, Index column) { fixed[i] = Epilogue::fixed(p, column); });
-#endif
-  await_previous_kernel();
-  if (HELD) {
-    X::Loaded loaded[HELD ? HELD : 1];
-    row.each([&](int i, Index column) { loaded[i] = X::load(p, index, column); });
-    row.each([&](int i, Index column) { row.held[i] = X::finish(p, index, column, X::fixed(p, column), loaded[i]); });
+
+  INLINE void load(const Row &row) {
+    if (EARLY) row.each([&](int i, Index column) { fixed[i] = Epilogue::fixed(row.p, column); });
   }
+  INLINE auto of_vector(const Params &p, int i, Index column) const {
+    return EARLY ? fixed[i] : Epilogue::fixed(p, column);
+  }
+};
+#endif
+
+INLINE void finish_row(const Params &p, Row &row, const Constants &constants) {
+  const Index index = row.row;
   const auto itself = [](T x) { return x; };
 
 #if REDUCE && !SCALES
@@ -72,8 +79,8 @@ KERNEL(THREADS) {
   row.each([&](int i, Index column) {
     auto x = row.vector_at(i, column);
     UNROLLED (int v = 0; v < V; v++) x[v] = result(x[v]);
-    const auto finished = Epilogue::finish(p, index, column, EARLY ? fixed[i] : Epilogue::fixed(p, column),
-                                           Epilogue::load(p, index, column), x);
+    const auto finished =
+        Epilogue::finish(p, index, column, constants.of_vector(p, i, column), Epilogue::load(p, index, column), x);
 #if SCALES
     row.held[i] = finished;
 #endif
@@ -82,7 +89,31 @@ KERNEL(THREADS) {
 
 #if SCALES
   const float peak = row.total<MAXIMUM>(-INFINITE, [](float x) { return magnitude_of(x); }).value;
-  const RowScale scaled(p, index, peak, row.exists && !row.lane);
+  const auto scaled = RowScale::of_peak(p, index, peak, row.exists && !row.lane);
   row.each([&](int i, Index column) { scaled.store(p, column, row.vector_at(i, column)); });
 #endif
+}
+
+KERNEL(THREADS) {
+  let_next_kernel_start();
+  const auto row_in = [&](int round) {
+    const Index index = ((Index)BLOCK_INDEX * ROUNDS + round) * (THREADS / LANES) + threadIdx.x / LANES;
+    return Row{p, index, (int)threadIdx.x % LANES, index < ROWS};
+  };
+  X::Loaded loaded[HELD ? HELD : 1];
+  const auto fetch = [&](const Row &row) {
+    if (HELD) row.each([&](int i, Index column) { loaded[i] = X::load(p, row.row, column); });
+  };
+  Constants constants;
+  constants.load(row_in(0));
+  await_previous_kernel();
+  fetch(row_in(0));
+  ROLLED (int round = 0; round < ROUNDS; round++) {
+    Row row = row_in(round);
+    if (HELD)
+      row.each(
+          [&](int i, Index column) { row.held[i] = X::finish(p, row.row, column, X::fixed(p, column), loaded[i]); });
+    if (round + 1 < ROUNDS) fetch(row_in(round + 1));
+    finish_row(p, row, constants);
+  }
 }

@@ -8,8 +8,10 @@ struct RowScale {
   float gain;
 
   // One of the row's threads `leads`.
-  INLINE RowScale(const Params &p, Index row, float peak, bool leads) : row(row), gain(Gain::run(p, row, {peak})[0]) {
+  static INLINE RowScale of_peak(const Params &p, Index row, float peak, bool leads) {
+    const float gain = Gain::run(p, row, {peak})[0];
     if (leads) Peak::run(p, row, {peak});
+    return {row, gain};
   }
 
   INLINE void store(const Params &p, Index column, Vec<float, Scaled::WIDTH> x) const {

@@ -58,6 +58,16 @@ def test_dense_layer_with_norm(device, rows, columns, shared):
     net.check(device, "fp16", PRODUCT, tried_on_hopper="with norm")
 
 
+def test_a_norm_of_many_rows_takes_them_in_rounds(device):
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+    net = Net(75 if "STOKER_SIMULATOR" in os.environ else 4999, 760)
+    net.add("LayerNormalization", "x", random(760), random(760))
+    model, inputs = net.model(dynamic=(0,)), {"x": random(*net.shape)}
+    engine = build_preferring("rounds", model, device, precision="fp16", shapes={"x": net.shape})
+    assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE["fp16"])
+
+
 @pytest.mark.parametrize(("channels", "filters", "groups", "stride"), [(72, 72, 18, 1), (96, 192, 4, 2)])
 def test_grouped_convolution(device, channels, filters, groups, stride):
     net = Net(2, channels, 11, 13)
