@@ -25,6 +25,7 @@
   X(grouped_weights)                \
   X(normed_shifts)                  \
   X(normed_weights)                 \
+  X(quads)                          \
   X(recurrent)                      \
   X(wgmma)                          \
   X(wgmma_stem)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "cuda/codegen/pack.h"
 #include "stage/narrowing.h"
 #include "stage/saturation.h"
 
@@ -190,11 +191,24 @@ typedef struct draft {
   writer *w;
   const expression *expression;
   const walk *how;
+  bool follows_bytes;     // it is of a product of 8-bit operands
   const char **lanes_of;  // by term: the vector that it is a lane of, if it is loaded as one
   bool gathers;           // it has a gather, so what is the same in all lanes is computed once, ahead of them
   bool *varies;           // by term: from lane to lane
   text shared_code, fixed_fields, fixed_code, loaded_fields, loaded_code, lane_code, outputs, stores, checks, faults;
 } draft;
+
+// Where each thread takes 64 bytes of a list of constants: the call that loads them from a packed copy. Else NULL.
+static const char *load_for_quads(const draft *to, const view *from) {
+  const int last = to->how->count - 1;
+  run runs[MAX_RANK];
+  if (to->how->width != 16 || type_size(from->type) != 4 || find_runs(from, &to->how->coordinates[last], runs) != 1)
+    return NULL;
+  const view list = {from->buffer, from->type, SHAPE(runs->size), {runs->stride}, from->offset};
+  if (dim_is(runs->stride, 0) || !is_packable(&list)) return NULL;
+  return format(to->w->arena, "load_lanes<16, 4, CONSTANT>(%s + ((c%d & ~63) + (c%d & 48) / 4), 4)",
+                pointer_code(to->w, pack_for_quads(to->w, &list), stored_type_code(from->type)), last, last);
+}
 
 static const char *write_load(draft *to, int index) {
   writer *w = to->w;
@@ -208,12 +222,12 @@ static const char *write_load(draft *to, int index) {
   const int lanes = dim_is(position.lane_stride, 0) ? 1 : to->how->width;
   const char *type = stored_type_code(from->type);
   text_add(fixed ? &to->fixed_fields : &to->loaded_fields, " Packed<%s, %d> t%d;", type, lanes, index);
-  text_add(fixed ? &to->fixed_code : &to->loaded_code, "    x.t%d = load_lanes<%d, %d, %s>(%s + (%s), %s);\n", index,
-           lanes, position.run,
-           fixed                                          ? "CONSTANT"
-           : to->how->reads_once && is_last_read(w, from) ? "SPENT"
-                                                          : "PLAIN",
-           pointer_code(w, from->buffer, type), position.offset, dim_code(w, position.lane_stride));
+  const char *use = fixed ? "CONSTANT" : to->how->reads_once && is_last_read(w, from) ? "SPENT" : "PLAIN";
+  const char *call = fixed ? load_for_quads(to, from) : NULL;
+  if (!call)
+    call = format(w->arena, "load_lanes<%d, %d, %s>(%s + (%s), %s)", lanes, position.run, use,
+                  pointer_code(w, from->buffer, type), position.offset, dim_code(w, position.lane_stride));
+  text_add(fixed ? &to->fixed_code : &to->loaded_code, "    x.t%d = %s;\n", index, call);
   const char *vector = format(w->arena, "%s.t%d", fixed ? "fixed" : "loaded", index);
   if (lanes > 1) to->lanes_of[index] = vector;
   return format(w->arena, "widen(%s[%s])", vector, lanes > 1 ? "lane" : "0");
@@ -303,6 +317,10 @@ static const char *write_call(const draft *to, const term *call) {
   const char *codes = call->fn == FN_SUB ? widened_vector(to, &to->expression->terms.items[first]) : NULL;
   if (codes && is_zero_point(&to->expression->terms.items[call->operands[1]]))
     return format(arena, "lane_as_float(%s, lane, t%d)", codes, call->operands[1]);
+  if (to->follows_bytes && call->fn == FN_GELU)
+    return format(arena, "fn_rough_gelu(t%d, %s(1))", first, computed_type_code(call->type));
+  if (to->follows_bytes && call->fn == FN_MUL && sum->kind == TERM_CALL && sum->fn == FN_GELU)
+    return format(arena, "fn_rough_gelu(t%d, t%d)", sum->operands[0], call->operands[1]);
   if (call->fn == FN_SILU && sum->kind == TERM_CALL && sum->fn == FN_ADD) {
     const term *scaled = &to->expression->terms.items[sum->operands[0]];
     return scaled->kind == TERM_CALL && scaled->fn == FN_MUL
@@ -320,9 +338,9 @@ static const char *write_call(const draft *to, const term *call) {
 }
 
 // Layers that are alike but for the scales and zero points of their codes should be compiled once.
-static bool is_scale_of_codes(const expression *expression, int literal) {
-  bool applies = false, meets_codes = false;
-  EACH (next, expression->terms) {
+static bool is_scale_of_codes(const draft *to, int literal) {
+  bool applies = false, meets_codes = to->follows_bytes;
+  EACH (next, to->expression->terms) {
     const bool is_affine = next.fn == FN_MUL || next.fn == FN_ADD || next.fn == FN_SUB;
     applies |= next.kind == TERM_CALL && is_affine && next.type == STOKER_FLOAT32 && next.operands[1] == literal;
     meets_codes |= type_bits(next.type) == 8 && next.type != STOKER_BOOL;
@@ -337,8 +355,8 @@ static const char *write_term(draft *to, int index) {
   if (next == to->how->staged) return "result[lane]";
   switch (next->kind) {
     case TERM_LITERAL:
-      return is_scale_of_codes(to->expression, index) ? float_argument_code(to->w, (float)next->literal.f)
-                                                      : scalar_code(to->w, next->type, next->literal);
+      return is_scale_of_codes(to, index) ? float_argument_code(to->w, (float)next->literal.f)
+                                          : scalar_code(to->w, next->type, next->literal);
     case TERM_RESULT: return "result[lane]";
     case TERM_LOAD: return write_load(to, index);
     case TERM_GATHER: return write_gather(to, index);
@@ -346,10 +364,10 @@ static const char *write_term(draft *to, int index) {
   }
 }
 
-// A routine may pass its own copy of an expression, but only of its first stage.
+// A routine may pass its own copy of an expression. One with terms of its own counts as the first stage's.
 static int stage_index(const writer *w, const expression *expression) {
   for (int i = 1; i < w->kernel->stage_count; i++) {
-    bool found = expression == &w->stages[i]->epilogue;
+    bool found = expression->terms.items == w->stages[i]->epilogue.terms.items;
     for (int k = 0; k < w->stages[i]->operands.count; k++) found |= expression == &w->stages[i]->operands.items[k];
     if (found) return i;
   }
@@ -400,6 +418,7 @@ void define_expression(writer *w, const char *name, const expression *expression
   draft parts = {.w = w,
                  .expression = expression,
                  .how = &how,
+                 .follows_bytes = w->stages[stage_index(w, expression)]->precision >= STOKER_PRECISION_INT8,
                  .varies = NEW_ARRAY(w->arena, bool, expression->terms.count),
                  .lanes_of = NEW_ARRAY(w->arena, const char *, expression->terms.count)};
   parts.fixed_fields = parts.fixed_code = parts.loaded_fields = parts.loaded_code = empty;

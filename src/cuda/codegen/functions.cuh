@@ -118,6 +118,7 @@ UNARY(sigmoid, 1 / (1 + exp(-x)));
 UNARY(silu, x / (1 + exp(-x)));
 template <class T> INLINE T fn_affine_silu(T x, T scale, T bias) { return fn_silu(x * scale + bias); }
 UNARY(gelu, T(0.5) * x * erfc(x * T(-0.70710678118654752)));
+template <class T> INLINE T fn_rough_gelu(T x, T scale) { return fn_gelu(x) * scale; }
 UNARY(gelu_tanh, T(0.5) * x * (1 + tanh(x * (T(0.79788456080286536) + T(0.03567740813630012) * x * x))));
 
 #if APPROXIMATE
@@ -134,6 +135,11 @@ INLINE float fn_gelu_tanh(float x) { return gate_by_tanh(x, x * fmaf(x * x, 0.03
 INLINE float fn_gelu(float x) {
   const float s = fminf(x * x, 36.0f);
   return gate_by_tanh(x, x * fmaf(s, fmaf(s, -3.5151679e-4f, 0.037005646f), 0.79750788f));
+}
+// Times `scale`, after a product of 8-bit operands, whose tensor cores would otherwise wait for it. A cubic is within
+// 3e-4, and needs no limit. The halving comes last, where it joins the scale and a zero point.
+INLINE float fn_rough_gelu(float x, float scale) {
+  return fmaf(x, quick_tanh(x * fmaf(x * x, 0.0347f, 0.80015f)), x) * (0.5f * scale);
 }
 #endif
 

@@ -41,3 +41,18 @@ buffer *pack_fragments(writer *w, const view *filters, stoker_type type, int64_t
   return plan_pack(w->plan, filters, ARRANGING(fragments_packer, how), type,
                    round_up(from.sizes[0], columns) * how.steps * 4 * width);
 }
+
+// The setting is the number of elements.
+static void arrange_for_quads(const pack_job *job, arrangement *into) {
+  add_grid(into);
+  add_row(into, 0, 0);
+  for (int64_t i = 0; i < *(const int64_t *)job->settings; i++)
+    add_column(into, i / 64 * 64 + i / 4 % 4 * 16 + i / 16 % 4 * 4 + i % 4, i * job->from.strides[0]);
+}
+
+const packer quads_packer = {"quads", .arrange = arrange_for_quads};
+
+buffer *pack_for_quads(writer *w, const view *list) {
+  const int64_t count = list->shape.dims[0]->value;
+  return plan_pack(w->plan, list, ARRANGING(quads_packer, count), list->type, round_up(count, 64));
+}

@@ -29,7 +29,9 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
   // Constants are in the nearest cache, so they leave at least half of the room to what comes from afar.
   static constexpr int LOADS_AHEAD =
       fitting(4 * REGISTERS - fitting(2 * REGISTERS, sizeof(Fixed)) * sizeof(Fixed), sizeof(Loaded));
-  static constexpr int CONSTANTS_AHEAD = fitting(4 * REGISTERS - LOADS_AHEAD * sizeof(Loaded), sizeof(Fixed));
+  static constexpr int LOADED_REGISTERS =
+      __is_empty(typename Epilogue::Loaded) ? 0 : (LOADS_AHEAD * sizeof(Loaded) + 3) / 4;
+  static constexpr int CONSTANTS_AHEAD = fitting(4 * (REGISTERS - LOADED_REGISTERS), sizeof(Fixed));
   static constexpr bool KEEPS_CONSTANTS = CONSTANTS_AHEAD == COUNT;
   Fixed fixed[CONSTANTS_AHEAD];
   Loaded loaded[LOADS_AHEAD];
@@ -55,7 +57,6 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
     Vec<typename Epilogue::Result, WIDTH> result;
     Index row;
   };
-  typedef Piece Pieces[HEIGHT * PIECES];
 
   // sum(s, r, c) is the product in row r and column c of strip s. keep(s, r, c, values) receives what the epilogue
   // returns. The caller acts on what the watch has seen, for which `pieces` receives the sums.

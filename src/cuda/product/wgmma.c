@@ -128,6 +128,12 @@ static void define_prologue(writer *w, const product *problem, const expression 
     define_text(w, "GATE_TERM", "t%d", gate);
 }
 
+static bool has_whole_tiles(const product *problem, const tiling *tile) {
+  return type_bits(problem->type) == 8 && (tile->feed == FEED_MATRIX || tile->feed == FEED_IM2COL) &&
+         row_step(problem, tile) == tile_rows(tile) &&
+         dim_is_multiple(problem->rows, (int64_t)tile_rows(tile) * (1 + tile->paired));
+}
+
 static void write_launch(writer *w, const product *problem, const tiling *tile, int first_row, dim end_row) {
   const stage *work = problem->work;
   bool borrowed;
@@ -170,14 +176,16 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "CLUSTERED",
                 cluster > 1 || (problem->sequel.kind == SEQUEL_NORM && problem->columns > tile->columns));
   define_number(w, "ROW_STEP", row_step(problem, tile));
+  define_number(w, "WHOLE_TILES", has_whole_tiles(&share, tile));
   define_number(w, "ROOM_BYTES", room_bytes(problem, tile));
   define_number(w, "SLOTS", tile->slots);
   define_number(w, "BLOCKS_PER_SM", tile->blocks_per_sm);
   define_number(w, "SHARED_BYTES", tiling_shared_bytes(problem, tile));
   define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
-  define_number(w, "SPARE_REGISTERS",
-                MAX(registers - sum_registers(tile) / (1 + tile->scaled) - (problem->staged ? 72 : 40), 0));
+  define_number(
+      w, "SPARE_REGISTERS",
+      MAX(registers - sum_registers(tile) / (1 + tile->scaled) - (problem->staged || tile->scaled ? 72 : 40), 0));
   define_number(w, "PROLOGUE", problem->staged != NULL);
   define_operands(w, problem, tile, span);
   define_number(w, "BY_WARPS", by_warps(tile));

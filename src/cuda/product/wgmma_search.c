@@ -115,7 +115,6 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
   // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
   if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
-  if (tile.scaled && tile.bands * tile.columns > 128) return;  // which would spill registers
   if (tile.feed == FEED_BATCH && !suits_batch(state, &tile)) return;
   if (problem->merged_groups && (tile.columns != problem->group_columns || tile.paired)) return;
   if (!sequel_suits(&state->site->plan->target, problem, &tile, crowded)) return;
@@ -132,7 +131,8 @@ static void consider(search *state, tiling tile, int64_t tiles) {
       !crowded)
     return;
   if (tile.split > 1 && (problem->prelude.norm || !can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
-  if (tile.paired && (by_warps(&tile) || tile.resident || tile.blocks_per_sm > 1 || steps < 8 || tile.columns < 128))
+  if (tile.paired && (by_warps(&tile) || tile.resident || tile.blocks_per_sm > 1 ||
+                      steps < (type_bits(problem->type) == 8 ? 6 : 8) || tile.columns < 128))
     return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
                           ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)

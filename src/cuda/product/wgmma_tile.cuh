@@ -152,8 +152,9 @@ struct Tile {
     }
   }
 
-  // The result's row for one of the tile's, or -1.
+  // The result's row for one of the tile's, or -1. In WHOLE_TILES the epilogue thus has no branches between its rows.
   INLINE Index row_at(const Params &p, int i) const {
+    if (WHOLE_TILES) return (row + i) & 0x7fffffff;
     if (FEED == BATCH) return y + i < BATCH_ROWS ? row + i : -1;
     if (FEED != PATCH) return i < ROW_STEP && row + i < ROWS ? row + i : -1;
     if (PAIRED && image * OUT_Y * OUT_X >= ROWS) return -1;
@@ -235,8 +236,8 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   static INLINE const char *room_contents(const Params &) { return nullptr; }
   // The previous kernel may still be running.
   INLINE void load_constants(const Params &p, const Place &place) {
-    if (!place.round || LOADS_LATE || !((RESIDENT || COLUMN_TILES == 1) && strips.KEEPS_CONSTANTS))
-      strips.load_constants(p, place.column);
+    const bool keeps_columns = RESIDENT || (!SWEEPS && TURNS * Share().tile_step % COLUMN_TILES == 0);
+    if (!place.round || LOADS_LATE || !keeps_columns || !strips.KEEPS_CONSTANTS) strips.load_constants(p, place.column);
   }
   INLINE void load(const Params &p, const Place &place) { strips.load(p, place.rows, place.column); }
   template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &place, Sums &sums, Keep keep = {}) {
