@@ -19,6 +19,7 @@
   /* The GPU's */                   \
   X(depthwise_taps)                 \
   X(excite_layer)                   \
+  X(expansion_groups)               \
   X(fragments)                      \
   X(gemm_filters)                   \
   X(gemm_matrix)                    \

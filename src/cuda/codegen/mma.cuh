@@ -77,6 +77,12 @@ template <class T> INLINE void mma(i32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b
 #endif
 }
 
+// A left factor, from 8 bytes of each of a thread's two rows. Left to itself, the assembler interleaves them again for
+// every product, so they pass through the addition of a zero that it does not know.
+INLINE void interleave_rows(u32 (&a)[4], uint2 upper, uint2 lower) {
+  a[0] = upper.x + blockIdx.z, a[1] = lower.x + blockIdx.z, a[2] = upper.y + blockIdx.z, a[3] = lower.y + blockIdx.z;
+}
+
 // Tensor cores ignore a float's low 13 bits; this rounds it first.
 INLINE u32 round_to_tf32(u32 bits) { return bits + 0x1000; }
 
@@ -110,6 +116,13 @@ INLINE void copy_async(void *to, const void *from, bool valid = true) {
 #else
   *(uint4 *)to = valid ? *(const uint4 *)from : uint4{};
 #endif
+}
+
+// Has the whole block copy COUNT of those.
+template <int COUNT> INLINE void copy_together(void *to, const void *from) {
+  UNROLLED (int first = 0; first < COUNT; first += THREADS)
+    if (first + threadIdx.x < COUNT)
+      copy_async((uint4 *)to + threadIdx.x + first, (const uint4 *)from + threadIdx.x + first);
 }
 
 // Copies the first `bytes` of 16, and fills the rest with zeros.

@@ -11,7 +11,8 @@ enum { MOST_TAPS = 25, LONGEST_STEP = 4, MOST_WARPS = 9, MOST_ROUNDS = 16 };
 
 typedef struct byte_tiling {
   int groups, tile_y, region[2], rounds, images;
-  int gathers_stores;
+  int chunks;  // of 16 channels, in the depth of the expansion that the kernel starts with; or 0
+  int excite_width, gathers_stores;
   int skips_squeezed;  // only the squeeze-excite reads the first store
 } byte_tiling;
 
@@ -55,33 +56,52 @@ static dim blocks_per_image(const stage *conv, const byte_tiling *tile) {
   return dim_times(part_count(conv, tile), channel_blocks(conv, tile));
 }
 
-// The room for one group of so many pixels, such that the threads of a copy meet different banks.
-static int64_t plane_size(const byte_tiling *tile, int64_t pixels) {
-  const int64_t skew = ceil_div(8, tile->groups);
+// The room for 16 channels of so many pixels, such that the threads of a copy meet different banks.
+static int64_t plane_size(int planes, int64_t pixels) {
+  const int64_t skew = ceil_div(8, planes);
   return round_up(pixels - skew, 8) + skew;
 }
 
+static int64_t patch_size(const stage *conv, const byte_tiling *tile, int axis) {
+  return window_span(&conv->as.conv.window, axis, region_size(tile, axis));
+}
+
+// An expansion needs one more pixel, for its results that have no place.
 static int64_t patch_plane(const stage *conv, const byte_tiling *tile) {
-  const window *taps = &conv->as.conv.window;
-  return plane_size(tile, window_span(taps, 0, region_size(tile, 0)) *
-                              round_up(window_span(taps, 1, region_size(tile, 1)), taps->stride[1]));
+  const int64_t pitch = round_up(patch_size(conv, tile, 1), conv->as.conv.window.stride[1]);
+  return plane_size(tile->groups, patch_size(conv, tile, 0) * pitch + (tile->chunks > 0));
+}
+
+// How much of a patch can be inside the image.
+static int64_t narrow_size(const stage *conv, const byte_tiling *tile, int axis) {
+  return MAX(MIN(patch_size(conv, tile, axis), conv->operands.items->space.dims[2 + axis]->high), 1);
+}
+
+static int64_t narrow_pixels(const stage *conv, const byte_tiling *tile) {
+  return round_up(narrow_size(conv, tile, 0) * narrow_size(conv, tile, 1), 32);
+}
+
+static int64_t narrow_bytes(const stage *conv, const byte_tiling *tile) {
+  const int64_t pixels = narrow_pixels(conv, tile);
+  return tile->chunks ? plane_size(tile->chunks, pixels) * tile->chunks * GROUP + 2 * pixels : 0;
 }
 
 static int64_t result_plane(const byte_tiling *tile) {
-  return tile->gathers_stores ? plane_size(tile, region_size(tile, 0) * region_size(tile, 1)) : 0;
+  return tile->gathers_stores ? plane_size(tile->groups, region_size(tile, 0) * region_size(tile, 1)) : 0;
 }
 
 // `first_layer` is that of the squeeze-excite, or NULL.
 static int64_t shared_bytes(const plan *plan, const stage *conv, const stage *first_layer, const byte_tiling *tile) {
   const int channels = GROUP * tile->groups;
-  return (patch_plane(conv, tile) + result_plane(tile)) * channels +
+  return (patch_plane(conv, tile) + result_plane(tile)) * channels + narrow_bytes(conv, tile) +
          (first_layer ? squeeze_shared_bytes(plan, first_layer, channels, teams_of(tile), threads_of(tile)) : 0);
 }
 
 static int blocks_per_sm(const plan *plan, const stage *conv, const stage *first_layer, const byte_tiling *tile) {
   const int64_t registers = size_product(conv->as.conv.window.size, 2) > 9 ? 128 : 96;
   const int64_t room = shared_memory_limit(&plan->target) + SHARED_RESERVE;
-  return (int)MIN(65536 / registers / threads_of(tile),
+  // Each of four schedulers has 512 registers a lane.
+  return (int)MIN(512 / registers * 128 / threads_of(tile),
                   room / (shared_bytes(plan, conv, first_layer, tile) + SHARED_RESERVE));
 }
 
@@ -106,11 +126,15 @@ static int cheapest_first(const void *left, const void *right) {
 // In clocks of one warp's scheduler.
 static double round_clocks(const stage *conv, const byte_tiling *tile) {
   const window *taps = &conv->as.conv.window;
-  const double results = 8.0 * tile->tile_y, copies = (double)patch_plane(conv, tile) / (32 * teams_of(tile));
+  const double results = 8.0 * tile->tile_y;
+  const double copies = tile->chunks ? (double)(narrow_pixels(conv, tile) * tile->chunks) / threads_of(tile)
+                                     : (double)patch_plane(conv, tile) / (32 * teams_of(tile));
+  const int64_t pieces = ceil_div(narrow_pixels(conv, tile), 32 * teams_of(tile));
+  const double expansion = tile->chunks ? (double)pieces * (130 + 12 * tile->chunks) + 150 : 0;
   // A block with an odd number of groups shares sectors with its neighbours.
   const double waste = channel_blocks(conv, tile) > 1 ? (double)(tile->groups + tile->groups % 2) / tile->groups : 1;
   return results * (8 + 0.25 * (double)size_product(taps->size, 2)) + (copies + results / 16) * 40 * waste +
-         (double)(window_span(taps, 0, tile->tile_y) * taps->size[1]) * 3 + 120;
+         (double)(window_span(taps, 0, tile->tile_y) * taps->size[1]) * 3 + 120 + expansion;
 }
 
 static double estimate_clocks(const search *state, const byte_tiling *tile, int64_t regions, int at_once) {
@@ -129,7 +153,9 @@ static double estimate_clocks(const search *state, const byte_tiling *tile, int6
 // Completes the tiling with its rounds and images, and keeps it if it fits.
 static void consider(search *state, byte_tiling tile) {
   const int at_once = blocks_per_sm(state->site->plan, state->conv, state->first_layer, &tile);
-  if (!at_once || (state->first_layer && threads_of(&tile) < hidden_count(state->first_layer))) return;
+  if (!at_once || (tile.chunks && patch_plane(state->conv, &tile) * GROUP > UINT16_MAX) ||
+      (state->first_layer && threads_of(&tile) < hidden_count(state->first_layer)))
+    return;
   const int64_t regions = MAX(size_at(state->site, region_count(state->conv, &tile)), 1);
   candidate best = {.cost = INFINITY};
   for (int in_all = 1; in_all <= MOST_ROUNDS; in_all++) {
@@ -160,24 +186,30 @@ static expression with_needed_stores(const stage *conv, const byte_tiling *tile)
   return needed;
 }
 
-// The kernel then also computes what lies past the image's edge, so the epilogue may read only by channel.
-static bool can_gather_stores(const stage *conv, const byte_tiling *tile) {
-  const expression needed = with_needed_stores(conv, tile);
-  EACH (next, needed.terms)
+bool reads_by_channel(const expression *epilogue) {
+  EACH (next, epilogue->terms)
     for (int axis = 0; has_view(&next) && axis < next.view.shape.rank; axis++)
       if (next.kind == TERM_GATHER || !is_packable(&next.view) || (axis != 1 && !dim_is(next.view.strides[axis], 0)))
         return false;
-  const store *only = needed.stores.items;
-  return needed.stores.count == 1 && type_size(only->view.type) == 1 && channels_of(conv) % GROUP == 0 &&
-         view_is_aligned(&only->view, 1, GROUP);
+  return true;
 }
 
-static void propose_best(const site *site, bool excited, int wanted, kernel_list *proposals) {
-  const stage *conv = site_stage(site);
-  search state = {.site = site, .conv = conv, .first_layer = excited ? stage_ahead(site, 2) : NULL};
+// The kernel then also computes what lies past the image's edge, so the epilogue may read only by channel.
+static bool can_gather_stores(const stage *conv, const byte_tiling *tile) {
+  const expression needed = with_needed_stores(conv, tile);
+  const store *only = needed.stores.items;
+  return reads_by_channel(&needed) && needed.stores.count == 1 && type_size(only->view.type) == 1 &&
+         channels_of(conv) % GROUP == 0 && view_is_aligned(&only->view, 1, GROUP);
+}
+
+static void propose_best(const site *site, bool expanded, bool excited, int wanted, kernel_list *proposals) {
+  const stage *conv = stage_ahead(site, expanded);
+  const int stage_count = expanded + (excited ? EXCITE_STAGES : 1);
+  search state = {.site = site, .conv = conv, .first_layer = excited ? stage_ahead(site, expanded + 2) : NULL};
   const buffer *squeezed = conv->epilogue.stores.items->view.buffer;
-  byte_tiling first = {.skips_squeezed =
-                           excited && conv->epilogue.stores.count > 1 && is_private_to(site, EXCITE_STAGES, squeezed)};
+  byte_tiling first = {
+      .chunks = expanded ? (int)ceil_div(depth_of(site_stage(site)), GROUP) : 0,
+      .skips_squeezed = excited && conv->epilogue.stores.count > 1 && is_private_to(site, stage_count, squeezed)};
   first.gathers_stores = can_gather_stores(conv, &first);
   consider_all(&state, first);
 
@@ -187,37 +219,41 @@ static void propose_best(const site *site, bool excited, int wanted, kernel_list
     const byte_tiling *next = &found[i].tiling;
     for (int j = i + 1; j < state.found.count; j++)
       found[j].cost *= 1 + 0.05 * ((found[j].tiling.groups == next->groups) + (found[j].tiling.tile_y == next->tile_y));
-    const char *name = format(site->plan->arena, "int8 depthwise%s %dx%dx%d in %dx%d, %d rounds",
-                              excited ? " and squeeze-excite" : "", next->tile_y, TILE_X, GROUP * next->groups,
-                              next->region[0], next->region[1], next->rounds * next->images);
+    const char *name = format(site->plan->arena, "%sint8 depthwise%s %dx%dx%d in %dx%d, %d rounds",
+                              expanded ? "expanded " : "", excited ? " and squeeze-excite" : "", next->tile_y, TILE_X,
+                              GROUP * next->groups, next->region[0], next->region[1], next->rounds * next->images);
     kernel *proposal = propose_kernel(site, proposals, ROUTINE_BYTE_DEPTHWISE, name);
     SETTINGS(byte_tiling, proposal) = *next;
+    proposal->stage_count = stage_count;
     if (!excited) continue;
-    proposal->stage_count = EXCITE_STAGES;
+    SETTINGS(byte_tiling, proposal).excite_width =
+        excite_width(site, state.first_layer, stage_ahead(site, expanded + 3));
     proposal->scratch_bytes = dim_times(dim_mul(conv->epilogue.space.dims[0], blocks_per_image(conv, next)),
                                         hidden_count(state.first_layer) * 4);
   }
 }
 
-void propose_byte_depthwise(const site *site, kernel_list *proposals) {
+void propose_byte_depthwise(const site *where, kernel_list *proposals) {
   static const int wanted[] = {1, 3, 6, 24};
-  const stage *conv = site_stage(site);
+  const bool expanded = is_byte_expansion(where);
+  site own = *where;
+  own.stage += expanded;
+  const stage *conv = site_stage(&own);
   if (!is_depthwise(conv) || !suits_window(&conv->as.conv.window)) return;
   const view *x = plain_load(conv->operands.items);
   const coordinate channels = one_axis(1);
   if (!type_is_integer(x->type) || !view_is_aligned(x, 1, GROUP) ||
-      !multiplies_bytes(&site->plan->target, x->type, plain_load(&conv->operands.items[1])->type) ||
-      widest_vector(site->plan->program->dims, &conv->epilogue, &channels, THREAD_CHANNELS) < THREAD_CHANNELS)
+      !multiplies_bytes(&own.plan->target, x->type, plain_load(&conv->operands.items[1])->type) ||
+      widest_vector(own.plan->program->dims, &conv->epilogue, &channels, THREAD_CHANNELS) < THREAD_CHANNELS)
     return;
-  const bool excited = is_excited(site);
-  if (excited) propose_best(site, true, wanted[site->effort], proposals);
-  propose_best(site, false, wanted[excited ? 0 : site->effort], proposals);
+  const bool excited = is_excited(&own);
+  if (excited) propose_best(where, expanded, true, wanted[own.effort], proposals);
+  if (!excited || !expanded) propose_best(where, expanded, false, wanted[excited ? 0 : own.effort], proposals);
 }
 
 // ---- Writing ----
 
-static void define_results(writer *w, const byte_tiling *tile, bool excited) {
-  const stage *conv = w->stages[0];
+static void define_results(writer *w, const stage *conv, const byte_tiling *tile, bool excited) {
   const walk elements = {WALK(one_axis(0), one_axis(2), one_axis(3), one_axis(1)), .width = THREAD_CHANNELS};
   expression part = with_needed_stores(conv, tile);
   walk how = elements;
@@ -233,9 +269,19 @@ static void define_results(writer *w, const byte_tiling *tile, bool excited) {
   define_expression(w, "Squeezed", &part, how);
 }
 
+static void define_narrow(writer *w, const stage *conv, const byte_tiling *tile) {
+  define_number(w, "NARROW_Y", narrow_size(conv, tile, 0));
+  define_number(w, "NARROW_X", narrow_size(conv, tile, 1));
+  define_number(w, "NARROW_PIXELS", narrow_pixels(conv, tile));
+  define_number(w, "NARROW_PLANE", plane_size(tile->chunks, narrow_pixels(conv, tile)));
+  define_byte_expansion(w);
+}
+
 void write_byte_depthwise(writer *w) {
   const byte_tiling *tile = &SETTINGS(byte_tiling, w->kernel);
-  const stage *conv = w->stages[0], *first_layer = w->kernel->stage_count > 1 ? w->stages[2] : NULL;
+  const bool expanded = tile->chunks;
+  stage *const *stages = w->stages + expanded;
+  const stage *conv = stages[0], *first_layer = w->kernel->stage_count > 1 + expanded ? stages[2] : NULL;
   const view *x = plain_load(conv->operands.items);
   const int64_t room = shared_bytes(w->plan, conv, first_layer, tile);
 
@@ -248,6 +294,7 @@ void write_byte_depthwise(writer *w) {
   define_number(w, "CHANNELS", channels_of(conv));
   define_variable(w, "ZERO_POINT", writer_dim(w, conv->as.conv.zero_point));
   define_number(w, "GROUPS", tile->groups);
+  define_number(w, "CHUNKS", tile->chunks);
   define_number(w, "TILE_Y", tile->tile_y);
   define_number(w, "REGION_Y", tile->region[0]);
   define_number(w, "REGION_X", tile->region[1]);
@@ -260,11 +307,14 @@ void write_byte_depthwise(writer *w) {
   define_number(w, "BLOCKS_PER_SM", MIN(blocks_per_sm(w->plan, conv, first_layer, tile), 1024 / threads_of(tile)));
   define_window(w, "", &conv->as.conv.window, &conv->epilogue.space);
   define_pointer(w, "WEIGHTS", pack_depthwise_filters(w, conv, STOKER_INT8), "const u32");
-  define_address(w, "input_at", x, (walk){WALK(one_axis(0), one_axis(2), one_axis(3))});
-  define_results(w, tile, first_layer);
-  if (first_layer) define_squeeze(w, w->stages, channel_blocks(conv, tile) * GROUP * tile->groups);
+  if (expanded)
+    define_narrow(w, conv, tile);
+  else
+    define_address(w, "input_at", x, (walk){WALK(one_axis(0), one_axis(2), one_axis(3))});
+  define_results(w, conv, tile, first_layer);
+  if (first_layer) define_squeeze(w, stages, channel_blocks(conv, tile) * GROUP * tile->groups);
   finish_launch(w, "byte_depthwise.cuh",
                 dim_mul(dim_ceil_over(conv->epilogue.space.dims[0], tile->images), blocks_per_image(conv, tile)),
                 threads_of(tile), (int)room);
-  if (first_layer) write_excite(w, w->stages, blocks_per_image(conv, tile));
+  if (first_layer) write_excite(w, stages, blocks_per_image(conv, tile), tile->excite_width);
 }

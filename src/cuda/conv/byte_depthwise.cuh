@@ -6,7 +6,8 @@
 // A block takes GROUPS groups of one of the PARTS of OWN_IMAGES images, each in ROUNDS regions. A region is REGION_Y by
 // REGION_X tiles of TILE_Y by 8 pixels, and its input is a patch in shared memory. A warp keeps the weights of one
 // group, and walks down two tiles at once. With GATHERS_STORES its results pass through shared memory, so that whole
-// sectors are stored. With HIDDEN > 0 it also starts a squeeze-excite.
+// sectors are stored. With CHUNKS > 0 it computes its own patches, from the pointwise convolution before it: see
+// byte_expansion.cuh. With HIDDEN > 0 it also starts a squeeze-excite.
 #include "mma.cuh"
 #if HIDDEN
 #include "squeeze.cuh"
@@ -23,10 +24,16 @@ static_assert(THREADS == 32 * GROUPS * TEAMS && Epilogue::WIDTH == 4);
 // A row of the patch is sorted by the phase of the stride, so that the pixels under one tap are neighbours.
 constexpr u32 position_in_row(u32 x) { return x % STRIDE_X * PHASE_X + x / STRIDE_X; }
 
+INLINE u32 zero_points(const Params &p) { return u8(ZERO_POINT) * 0x01010101u; }
+
 struct Shared {
   uint4 patch[GROUPS][PATCH_PLANE];
 #if GATHERS_STORES
   uint4 results[GROUPS][RESULT_PLANE];
+#endif
+#if CHUNKS
+  uint4 narrow[CHUNKS][NARROW_PLANE];  // a chunk is 16 channels
+  u16 places[NARROW_PIXELS];
 #endif
 #if HIDDEN
   Squeeze<TEAMS, BLOCK_CHANNELS> squeeze;
@@ -43,30 +50,40 @@ struct Region {
     const u32 across = max((OUT_X + WIDTH - 1) / WIDTH, 1);
     y = index / across * HEIGHT, x = index % across * WIDTH;
   }
+
+  // What depends on this is computed in each round, so that it holds no registers in between.
+  INLINE int opaque_zero() const {
+    int zero;
+    asm("shr.s32 %0, %1, 31;" : "=r"(zero) : "r"(image));
+    return zero;
+  }
 };
 
-// Copies to and from shared memory. Neighbouring threads take the groups of one pixel, and each keeps to its columns,
-// so that its addresses differ by constants.
+// Shares out a copy. SHARERS neighbouring threads take one pixel, and each keeps to its columns, so that its addresses
+// differ by constants. For each of them: visit(x, its first row, how many rows it steps by).
+template <int COLUMNS, int SHARERS, class Visit> INLINE void each_column(Visit visit) {
+  constexpr int PIXELS = THREADS / SHARERS, ACROSS = COLUMNS < PIXELS ? COLUMNS : PIXELS, DOWN = PIXELS / ACROSS;
+  u32 pixel = threadIdx.x / SHARERS;
+  asm volatile("" : "+r"(pixel));  // or all that follows from it would wait in registers
+  if (pixel >= DOWN * ACROSS) return;
+  UNROLLED (int first = 0; first < COLUMNS; first += ACROSS)
+    if (first + pixel % ACROSS < COLUMNS) visit(first + pixel % ACROSS, pixel / ACROSS, DOWN);
+}
+
+// Copies to and from shared memory.
 struct Copier {
   const Params &p;
   Shared &shared;
   int channel_block;
   int group = threadIdx.x % GROUPS, channel = channel_block * BLOCK_CHANNELS + 16 * group;
-
-  // For each of this thread's columns: visit(x, its first row, how many rows it steps by).
-  template <int COLUMNS, class Visit> INLINE void each_column(Visit visit) const {
-    constexpr int PIXELS = THREADS / GROUPS, ACROSS = COLUMNS < PIXELS ? COLUMNS : PIXELS, DOWN = PIXELS / ACROSS;
-    u32 pixel = threadIdx.x / GROUPS;
-    asm volatile("" : "+r"(pixel));  // or all that follows from it would wait in registers
-    if (pixel >= DOWN * ACROSS || (CHANNELS % BLOCK_CHANNELS && channel >= CHANNELS)) return;
-    UNROLLED (int first = 0; first < COLUMNS; first += ACROSS)
-      if (first + pixel % ACROSS < COLUMNS) visit(first + pixel % ACROSS, pixel / ACROSS, DOWN);
-  }
+  bool works = CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS;
 
   INLINE void fetch_patch(const Region &region) const {
-    const u32 padding = u8(ZERO_POINT) * 0x01010101u;
+#if !CHUNKS
+    const u32 padding = zero_points(p);
     const i64 pitch = input_at(p, 0, 1, 0) - input_at(p, 0, 0, 0);
-    each_column<PATCH_X>([&](u32 x, int y, int step) {
+    each_column<PATCH_X, GROUPS>([&](u32 x, int y, int step) {
+      if (!works) return;
       const int top = region.y * STRIDE_Y - BEFORE_Y + y, from_x = region.x * STRIDE_X - BEFORE_X + x;
       const u32 height = (u32)from_x < IN_X ? IN_Y : 0;
       const Element *from = input_at(p, region.image, 0, height ? from_x : 0) + top * pitch + channel;
@@ -80,13 +97,14 @@ struct Copier {
       }
     });
     commit_copies();
+#endif
   }
 
   INLINE void store_results(const Region &region) const {
 #if GATHERS_STORES
     const i64 pitch = output_at(p, 0, 1, 0) - output_at(p, 0, 0, 0);
-    each_column<WIDTH>([&](u32 x, int y, int step) {
-      if (OUT_X % WIDTH && region.x + x >= OUT_X) return;
+    each_column<WIDTH, GROUPS>([&](u32 x, int y, int step) {
+      if (!works || (OUT_X % WIDTH && region.x + x >= OUT_X)) return;
       const int rows = (OUT_Y % HEIGHT ? min(OUT_Y - region.y, HEIGHT) : HEIGHT) - y;
       const auto *to = output_at(p, region.image, region.y + y, region.x + x) + channel;
       UNROLLED (int row = 0; row < HEIGHT; row += step)
@@ -96,22 +114,37 @@ struct Copier {
   }
 };
 
-// A thread gets four channels of one column of each tile: two from each half of the weights.
-struct Filter {
-  static constexpr int PAIRS = WINDOW_X / 2, LAST = WINDOW_X - 1;
-  const Params &p;
-  Shared &shared;
+// Who a thread is.
+struct Seat {
   int channel_block;
   int lane = threadIdx.x % 32, group = threadIdx.x / 32 % GROUPS, team = threadIdx.x / 32 / GROUPS;
   int channel = channel_block * BLOCK_CHANNELS + 16 * group + lane % 4 * 4;
   bool works = CHANNELS % BLOCK_CHANNELS == 0 || channel < CHANNELS;
+};
+
+// A thread gets four channels of two pixels: two channels from each half of the weights.
+struct Sums {
+  i32 halves[2][4];
+
+  INLINE Vec<i32, 4> of_pixel(int which) const {
+    return {halves[0][2 * which], halves[0][2 * which + 1], halves[1][2 * which], halves[1][2 * which + 1]};
+  }
+};
+
+#if CHUNKS
+#include "byte_expansion.cuh"
+#endif
+
+// A thread's two pixels are one column of each tile.
+struct Filter : Seat {
+  static constexpr int PAIRS = WINDOW_X / 2, LAST = WINDOW_X - 1;
+  const Params &p;
+  Shared &shared;
+  u32 taps[WINDOW_Y * WINDOW_X];  // of its four channels
   u32 weights[WINDOW_Y][2][WINDOW_X];
   Epilogue::Fixed fixed;
   Vec<float, 4> total = {};
-
-  struct Sums {
-    i32 halves[2][4];
-  } start = {};  // what cancels the zero point
+  Sums start = {};  // what cancels the zero point
 
   // The pixels of both tiles in one row of the input, under each pair of taps and under an odd one.
   struct Inputs {
@@ -120,28 +153,30 @@ struct Filter {
 
   INLINE void add_row(Sums &sums, const Inputs &inputs, int tap_y) const {
     UNROLLED (int half = 0; half < 2; half++) {
-      const auto &taps = weights[tap_y][half];
-      UNROLLED (int i = 0; i < PAIRS; i++)
-        mma<Element>(sums.halves[half], inputs.pairs[i], taps[2 * i], taps[2 * i + 1]);
-      if (WINDOW_X % 2) mma<Element>(sums.halves[half], inputs.single, taps[LAST]);
+      const auto &row = weights[tap_y][half];
+      UNROLLED (int i = 0; i < PAIRS; i++) mma<Element>(sums.halves[half], inputs.pairs[i], row[2 * i], row[2 * i + 1]);
+      if (WINDOW_X % 2) mma<Element>(sums.halves[half], inputs.single, row[LAST]);
     }
   }
 
   INLINE void load_constants() {
-    const u32 first_byte = works && lane / 8 == lane % 4 ? 0xffu << lane / 4 % 2 * 8 : 0;
     const u32 *own = WEIGHTS + (works ? channel / 4 : 0);
-    UNROLLED (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++) {
-      const u32 four = read_constant(own + tap * (CHANNELS / 4));
-      UNROLLED (int half = 0; half < 2; half++)
-        weights[tap / WINDOW_X][half][tap % WINDOW_X] = four & first_byte << 16 * half;
-    }
+    UNROLLED (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++) taps[tap] = read_constant(own + tap * (CHANNELS / 4));
     fixed = Epilogue::fixed(p, works ? channel : 0);
+  }
+
+  // Makes the weights, which take twice the registers of the taps.
+  INLINE void keep_diagonals(u32 zero = 0) {
+    const u32 first_byte = works && lane / 8 == lane % 4 ? 0xffu << lane / 4 % 2 * 8 : zero;
+    UNROLLED (int tap = 0; tap < WINDOW_Y * WINDOW_X; tap++)
+      UNROLLED (int half = 0; half < 2; half++)
+        weights[tap / WINDOW_X][half][tap % WINDOW_X] = taps[tap] & first_byte << 16 * half;
   }
 
   INLINE void cancel_zero_point() {
     Inputs zeros;
-    UNROLLED (int i = 0; i < 4 * PAIRS; i++) zeros.pairs[i / 4][i % 4] = u8(ZERO_POINT) * 0x01010101u;
-    zeros.single[0] = zeros.single[1] = u8(ZERO_POINT) * 0x01010101u;
+    UNROLLED (int i = 0; i < 4 * PAIRS; i++) zeros.pairs[i / 4][i % 4] = zero_points(p);
+    zeros.single[0] = zeros.single[1] = zero_points(p);
     UNROLLED (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) add_row(start, zeros, tap_y);
     UNROLLED (int i = 0; i < 8; i++) start.halves[i / 4][i % 4] *= -1;
   }
@@ -159,8 +194,7 @@ struct Filter {
       const bool exists = works && (OUT_Y % HEIGHT == 0 || y < OUT_Y) && (OUT_X % WIDTH == 0 || x < OUT_X);
       // What touches only shared memory may as well be computed, which saves a branch.
       if (!exists && !GATHERS_STORES) continue;
-      Vec<i32, 4> result;
-      UNROLLED (int v = 0; v < 4; v++) result[v] = sums.halves[v / 2][2 * which + v % 2];
+      const Vec<i32, 4> result = sums.of_pixel(which);
       const auto loaded = Epilogue::load(p, region.image, y, x, channel);
       const auto stored = Epilogue::finish(p, region.image, y, x, channel, fixed, loaded, result);
 #if GATHERS_STORES
@@ -221,7 +255,10 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   const int channel_block = BLOCK_INDEX % CHANNEL_BLOCKS, part = BLOCK_INDEX / CHANNEL_BLOCKS % PARTS;
   const int first_image = BLOCK_INDEX / CHANNEL_BLOCKS / PARTS * OWN_IMAGES;
   const Copier copier = {p, shared, channel_block};
-  Filter filter = {p, shared, channel_block};
+  Filter filter = {{channel_block}, p, shared};
+#if CHUNKS
+  const Expander expander = {p, shared, filter};
+#endif
 #if HIDDEN
   shared.squeeze.fetch(p, channel_block);
 #endif
@@ -230,18 +267,33 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
 
   // An empty image has a round too, for its mean.
   Region region(p, first_image, part * ROUNDS);
+#if CHUNKS
+  expander.fetch(region);
+#else
   copier.fetch_patch(region);
+#endif
+  filter.keep_diagonals();
   filter.cancel_zero_point();
   ROLLED (int round = 1;; round++) {
-    await_copies<0>();
-    __syncthreads();
-    if (OUT_X > 0 && OUT_Y > 0) filter.apply(region);
     Region next(p, region.image, part * ROUNDS + round);
     const bool ends_part = ROUNDS == 1 || round == ROUNDS || next.y >= OUT_Y;
     if (ends_part) next = Region(p, region.image + 1, part * ROUNDS), round = 0;
     const bool goes_on = !ends_part || (OWN_IMAGES > 1 && next.image < min(first_image + OWN_IMAGES, IMAGES));
+#if CHUNKS
+    const auto constants = expander.load_constants(region);
+    expander.pad(region);
+#endif
+    await_copies<0>();
+    __syncthreads();
+#if CHUNKS
+    expander.expand(region, constants);
+    __syncthreads();
+    if (goes_on) expander.fetch(next);
+    filter.keep_diagonals(region.opaque_zero());
+#endif
+    if (OUT_X > 0 && OUT_Y > 0) filter.apply(region);
     if (GATHERS_STORES || goes_on) __syncthreads();
-    if (goes_on) copier.fetch_patch(next);
+    if (!CHUNKS && goes_on) copier.fetch_patch(next);
     if (OUT_X > 0 && OUT_Y > 0) copier.store_results(region);
     if (ends_part) filter.finish_part(region.image, part);
     if (!goes_on) return;

@@ -1,4 +1,4 @@
-// A pointwise convolution of 8-bit integers whose DEPTH is small, so that its time goes to memory and to the epilogue.
+// A pointwise convolution of 8-bit integers whose time goes to memory and to its expressions, and not to products.
 //
 // A warp reads the whole depth of BANDS of 16 pixels straight into registers, and then goes through the block's STRIPS
 // of 32 columns, whose weights stay in shared memory. With MAPS, it computes those codes from the map before it, as
@@ -11,11 +11,12 @@ constexpr int ALL_STRIPS = (COLUMNS + 31) / 32, COLUMN_BLOCKS = (ALL_STRIPS + ST
 
 struct Pixels {
   Index rows[HEIGHT];  // -1 past the last
-  uint2 units[HEIGHT][STEPS];
+  u32 factors[BANDS][STEPS][4];
 
   // Past the last row or channel it reads that one again, which takes no branch. The weights there are 0.
   INLINE Pixels(const Params &p, int first_row) {
     const int lane = threadIdx.x % 32;
+    uint2 units[HEIGHT][STEPS];
     UNROLLED (int r = 0; r < HEIGHT; r++) {
       const int row = first_row + 8 * r + lane / 4, read = min(row, ROWS - 1);
       rows[r] = row < ROWS ? row : -1;
@@ -29,12 +30,23 @@ struct Pixels {
 #endif
       }
     }
+    UNROLLED (int band = 0; band < BANDS; band++)
+      UNROLLED (int step = 0; step < STEPS; step++) {
+        const uint2 upper = units[2 * band][step], lower = units[2 * band + 1][step];
+        u32(&a)[4] = factors[band][step];
+        if (MAPS)  // computed words can be put anywhere
+          a[0] = upper.x, a[1] = lower.x, a[2] = upper.y, a[3] = lower.y;
+        else
+          interleave_rows(a, upper, lower);
+      }
   }
 };
 
+extern __shared__ __align__(16) char shared_bytes[];
+
 KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
-  __shared__ uint4 weights[STRIPS][STEPS][2][32];
+  auto &weights = *(uint4(*)[STRIPS][STEPS][2][32])shared_bytes;
   const int first_strip = BLOCK_INDEX % COLUMN_BLOCKS * STRIPS, strips = min(ALL_STRIPS - first_strip, STRIPS);
   for (int i = threadIdx.x; i < strips * STEPS * 64; i += THREADS)
     copy_async(&weights[0][0][0][0] + i, WEIGHTS + first_strip * STEPS * 64 + i);
@@ -58,9 +70,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
         UNROLLED (int pair = 0; pair < 2; pair++) {
           const uint4 b = weights[strip][step][pair][lane];
           UNROLLED (int band = 0; band < BANDS; band++) {
-            const uint2 upper = pixels.units[2 * band][step], lower = pixels.units[2 * band + 1][step];
-            mma<Element>(sums[band][2 * pair], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
-            mma<Element>(sums[band][2 * pair + 1], {upper.x, lower.x, upper.y, lower.y}, b.z, b.w);
+            mma<Element>(sums[band][2 * pair], pixels.factors[band][step], b.x, b.y);
+            mma<Element>(sums[band][2 * pair + 1], pixels.factors[band][step], b.z, b.w);
           }
         }
       ending.finish(p, pixels.rows, column, [&](int, int r, int c) { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; });

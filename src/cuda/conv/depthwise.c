@@ -156,7 +156,10 @@ static void propose_best(const site *site, bool expanded, bool excited, int effo
     kernel *proposal = propose_kernel(site, proposals, ROUTINE_DEPTHWISE, kernel_name(&state, next));
     SETTINGS(depthwise_settings, proposal) = *next;
     proposal->stage_count = expanded + (excited ? EXCITE_STAGES : 1);
-    if (excited) proposal->scratch_bytes = dim_times(block_count(conv, next), hidden_count(state.first_layer) * 4);
+    if (!excited) continue;
+    SETTINGS(depthwise_settings, proposal).excite_width =
+        excite_width(site, state.first_layer, stage_ahead(site, expanded + 3));
+    proposal->scratch_bytes = dim_times(block_count(conv, next), hidden_count(state.first_layer) * 4);
   }
 }
 
@@ -235,5 +238,7 @@ void write_depthwise(writer *w) {
                     (walk){WALK(one_axis(0), one_axis(2), one_axis(3), one_axis(1)), .width = settings->width});
   if (excited) define_squeeze(w, stages, channel_blocks(conv, settings) * settings->across * settings->width);
   finish_launch(w, "depthwise.cuh", block_count(conv, settings), settings->threads, 0);
-  if (excited) write_excite(w, stages, dim_times(part_count(conv, settings), channel_blocks(conv, settings)));
+  if (excited)
+    write_excite(w, stages, dim_times(part_count(conv, settings), channel_blocks(conv, settings)),
+                 settings->excite_width);
 }

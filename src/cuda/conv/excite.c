@@ -109,22 +109,39 @@ void define_squeeze(writer *w, stage *const *stages, int64_t padded_channels) {
   define_expression(w, "Mean", &stages[1]->epilogue, kept(per_channel));
 }
 
-void write_excite(writer *w, stage *const *stages, dim blocks_per_image) {
+static int sharer_count(const stage *first_layer) {
+  const int64_t hidden = hidden_count(first_layer);
+  return hidden > 48 ? 4 : hidden > 16 ? 2 : 1;
+}
+
+static dim excite_blocks(const stage *first_layer, const stage *second_layer, int width) {
+  return dim_times(second_layer->epilogue.space.dims[0],
+                   ceil_div(channels_of(second_layer), EXCITE_THREADS / sharer_count(first_layer) * width));
+}
+
+// Each block adds up the partial results again, so blocks are as wide as leaves no multiprocessor idle.
+int excite_width(const site *site, const stage *first_layer, const stage *second_layer) {
+  int width = sharer_count(first_layer);
+  while (width > 1 && size_at(site, excite_blocks(first_layer, second_layer, width)) < site->plan->target.processors)
+    width /= 2;
+  return width;
+}
+
+void write_excite(writer *w, stage *const *stages, dim blocks_per_image, int width) {
   const int64_t hidden = hidden_count(stages[2]);
-  const stage *conv = stages[0], *second = stages[3];
-  const int sharers = hidden > 48 ? 4 : hidden > 16 ? 2 : 1;
+  const stage *second = stages[3];
+  const int64_t pitch = round_up(channels_of(second), 4);
   w->narrow_index = true;
   define_int(w, "COUNT", blocks_per_image);
   define_number(w, "CHANNELS", channels_of(second));
   define_number(w, "HIDDEN", hidden);
   define_number(w, "REAL_HIDDEN", channels_of(stages[2]));
-  define_number(w, "SHARERS", sharers);
+  define_number(w, "SHARERS", sharer_count(stages[2]));
+  define_number(w, "V", width);
+  define_number(w, "PITCH", pitch);
   define_pointer(w, "PARTIALS", w->kernel->scratch, "float");
-  define_pointer(w, "WEIGHTS", pack_layer(w, stages, 3, hidden, channels_of(second)),
-                 stored_type_code(layer_type(w->plan, second)));
+  define_pointer(w, "WEIGHTS", pack_layer(w, stages, 3, hidden, pitch), stored_type_code(layer_type(w->plan, second)));
   define_expression(w, "Hidden", &stages[2]->epilogue, kept(per_channel));
   define_expression(w, "Epilogue", &second->epilogue, per_channel);
-  finish_launch(w, "excite.cuh",
-                dim_times(conv->epilogue.space.dims[0], ceil_div(channels_of(second), EXCITE_THREADS / sharers)),
-                EXCITE_THREADS, 0);
+  finish_launch(w, "excite.cuh", excite_blocks(stages[2], second, width), EXCITE_THREADS, 0);
 }

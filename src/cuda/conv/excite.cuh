@@ -1,21 +1,23 @@
 // The end of a squeeze-excite that depthwise.cuh began: adds up an image's COUNT partial results, applies the first
-// layer's epilogue, and runs the second layer for one block of channels. Its weights are [HIDDEN][CHANNELS].
+// layer's epilogue, and runs the second layer for one block of channels. Its weights are [HIDDEN][PITCH], and SHARERS
+// threads split those of each V channels.
 
 KERNEL(THREADS) {
   let_next_kernel_start();
-  constexpr int BLOCK_CHANNELS = THREADS / SHARERS, CHANNEL_BLOCKS = (CHANNELS + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
+  constexpr int ACROSS = THREADS / SHARERS, BLOCK_CHANNELS = ACROSS * V;
+  constexpr int CHANNEL_BLOCKS = (CHANNELS + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
   constexpr int TEAMS = THREADS / HIDDEN, MINE = HIDDEN / SHARERS;
-  __shared__ float shares[THREADS], hidden[HIDDEN];
-  const int t = threadIdx.x, image = blockIdx.x / CHANNEL_BLOCKS, first = t / BLOCK_CHANNELS * MINE;
-  const int channel = min(blockIdx.x % CHANNEL_BLOCKS * BLOCK_CHANNELS + t % BLOCK_CHANNELS, CHANNELS);
-  const bool exists = channel < CHANNELS;
+  static_assert(BLOCK_CHANNELS <= THREADS);
+  __shared__ __align__(16) float shares[THREADS * V], hidden[HIDDEN];
+  const int t = threadIdx.x, image = blockIdx.x / CHANNEL_BLOCKS, first = t / ACROSS * MINE;
+  const int start = blockIdx.x % CHANNEL_BLOCKS * BLOCK_CHANNELS, channel = start + t;
+  const bool finishes = t < BLOCK_CHANNELS && channel < CHANNELS;
 
-  float weights[MINE];
-  UNROLLED (int i = 0; i < MINE; i++) weights[i] = exists ? widen(WEIGHTS[(first + i) * CHANNELS + channel]) : 0;
+  const auto *own = WEIGHTS + first * PITCH + min(start + t % ACROSS * V, PITCH - V);
+  decltype(load_lanes<V>(own)) weights[MINE];
+  UNROLLED (int i = 0; i < MINE; i++) weights[i] = load_lanes<V>(own + i * PITCH);
   const auto hidden_fixed = Hidden::fixed(p, min(t, REAL_HIDDEN - 1));
-  const auto fixed = Epilogue::fixed(p, exists ? channel : 0);
-  // Holds the loads above the wait.
-  UNROLLED (int i = 0; i < MINE; i++) asm volatile("" : "+f"(weights[i]));
+  const auto fixed = Epilogue::fixed(p, finishes ? channel : 0);
 
   await_previous_kernel();
   float sum = 0;
@@ -29,11 +31,12 @@ KERNEL(THREADS) {
   }
   __syncthreads();
 
-  sum = 0;
-  UNROLLED (int i = 0; i < MINE; i++) sum += hidden[first + i] * weights[i];
-  shares[t] = sum;
+  Vec<float, V> sums = {};
+  UNROLLED (int i = 0; i < MINE * V; i++) sums[i % V] += hidden[first + i / V] * widen(weights[i / V][i % V]);
+  store_lanes<V>(shares + t * V, sums);
   __syncthreads();
-  if (t >= BLOCK_CHANNELS || !exists) return;
+  if (!finishes) return;
+  sum = shares[t];
   UNROLLED (int i = 1; i < SHARERS; i++) sum += shares[i * BLOCK_CHANNELS + t];
   Epilogue::finish(p, image, channel, fixed, Epilogue::load(p, image, channel), {sum});
 }

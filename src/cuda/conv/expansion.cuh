@@ -4,7 +4,6 @@
 // patch under it, into shared memory, so the widest tensor of the network is never stored.
 #pragma once
 #include "mma.cuh"
-#include "strip.cuh"
 
 constexpr int PATCH_Y = (REGION_Y - 1) * TILE_Y * STRIDE_Y + SPAN_Y;
 constexpr int PATCH_X = (REGION_X - 1) * TILE_X * STRIDE_X + SPAN_X;
@@ -25,13 +24,12 @@ struct Source {
 
   int lane = threadIdx.x % 32;
   int column;  // threads past the last eight channels compute those again, and nothing reads their results
-  Strips<Expansion, 4, 1, 64, Adjacent<8, 32>> strips;
+  Expansion::Fixed fixed;
 
   INLINE Source(const Params &p, int channel_block) : column(min(channel_block * 32 + lane % 4 * 8, CHANNELS - 8)) {
-    for (int i = threadIdx.x; i < STEPS * 64; i += THREADS)
-      copy_async(&shared().weights[0][0][0] + i, EXPANSION_WEIGHTS + channel_block * STEPS * 64 + i);
+    copy_together<STEPS * 64>(shared().weights, EXPANSION_WEIGHTS + channel_block * STEPS * 64);
     commit_copies();
-    strips.load_constants(p, column);
+    fixed = Expansion::fixed(p, column);
   }
 
   INLINE u32 pixel_of(int piece, int r) const { return (piece * WARPS + threadIdx.x / 32) * 32 + r * 8 + lane / 4; }
@@ -60,22 +58,27 @@ struct Source {
   template <class Watch> INLINE void expand(const Params &p, const Piece &from, int piece, Watch &&watch) {
     if (piece == PIECES - 1 && pixel_of(piece, 0) - lane / 4 >= PIXELS) return;
     float sums[2][4][4] = {};
-    UNROLLED (int step = 0; step < STEPS; step++)
+    UNROLLED (int step = 0; step < STEPS; step++) {
+      u32 a[2][4];
+      UNROLLED (int band = 0; band < 2; band++)
+        interleave_rows(a[band], from.units[2 * band][step], from.units[2 * band + 1][step]);
       UNROLLED (int pair = 0; pair < 2; pair++) {
         const uint4 b = shared().weights[step][pair][lane];
         UNROLLED (int band = 0; band < 2; band++) {
-          const uint2 upper = from.units[2 * band][step], lower = from.units[2 * band + 1][step];
-          mma<Element>(sums[band][2 * pair], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
-          mma<Element>(sums[band][2 * pair + 1], {upper.x, lower.x, upper.y, lower.y}, b.z, b.w);
+          mma<Element>(sums[band][2 * pair], a[band], b.x, b.y);
+          mma<Element>(sums[band][2 * pair + 1], a[band], b.z, b.w);
         }
       }
+    }
+    Expansion::Loaded loaded[4];
+    UNROLLED (int r = 0; r < 4; r++) loaded[r] = Expansion::load(p, from.rows[r], column);
     Vec<Element, 8> results[4];
-    strips.load(p, from.rows, column);
-    decltype(strips)::Pieces unused;
-    strips.finish_strip(
-        p, 0, from.rows, column, [&](int, int r, int c) { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; },
-        [&](int, int r, int, const auto &stored) { results[r] = from.inside[r] ? stored : Vec<Element, 8>{}; }, watch,
-        unused);
+    UNROLLED (int r = 0; r < 4; r++) {
+      Vec<float, 8> sum;
+      UNROLLED (int c = 0; c < 8; c++) sum[c] = sums[r / 2][c / 2][r % 2 * 2 + c % 2];
+      const auto stored = Expansion::finish(p, from.rows[r], column, fixed, loaded[r], sum, watch);
+      results[r] = from.inside[r] ? stored : Vec<Element, 8>{};
+    }
     if (!watch.STORES) return;
     UNROLLED (int r = 0; r < 4; r++) {
       const u32 pixel = pixel_of(piece, r);

@@ -10,8 +10,7 @@ template <int DOWN, int BLOCK_CHANNELS> struct Squeeze {
 
   INLINE void fetch(const Params &p, int channel_block) {
     constexpr int VECTORS = sizeof weights / 16;
-    for (int i = threadIdx.x; i < VECTORS; i += THREADS)
-      copy_async((uint4 *)weights + i, SQUEEZE_WEIGHTS + channel_block * VECTORS + i);
+    copy_together<VECTORS>(weights, SQUEEZE_WEIGHTS + channel_block * VECTORS);
     commit_copies();
   }
 
@@ -19,8 +18,11 @@ template <int DOWN, int BLOCK_CHANNELS> struct Squeeze {
   INLINE void finish(const Params &p, int image, int channel_block, i64 slot) {
     constexpr int TEAMS = THREADS / HIDDEN;
     const int t = threadIdx.x;
+    __builtin_assume(t >= 0 && t < THREADS);
     __syncthreads();
-    for (int c = t; c < BLOCK_CHANNELS; c += THREADS) {
+    UNROLLED (int first = 0; first < BLOCK_CHANNELS; first += THREADS) {
+      const int c = first + t;
+      if (c >= BLOCK_CHANNELS) break;
       float sum = 0;
       UNROLLED_BY (16, int i = 0; i < DOWN; i++) sum += sums[i][c];
       const int channel = channel_block * BLOCK_CHANNELS + c;
@@ -28,12 +30,14 @@ template <int DOWN, int BLOCK_CHANNELS> struct Squeeze {
     }
     __syncthreads();
     float share = 0;
-    UNROLLED_BY (16, int c = t / HIDDEN; c < BLOCK_CHANNELS; c += TEAMS)
-      share += means[c] * widen(weights[c][t % HIDDEN]);
+    const int team = min(t / HIDDEN, TEAMS - 1);  // what the spare threads find is not read
+    UNROLLED_BY (16, int first = 0; first < BLOCK_CHANNELS; first += TEAMS)
+      if (first + TEAMS <= BLOCK_CHANNELS || first + team < BLOCK_CHANNELS)
+        share += means[first + team] * widen(weights[first + team][t % HIDDEN]);
     shares[t] = share;
     __syncthreads();
     if (t >= HIDDEN) return;
-    UNROLLED (int team = 1; team < TEAMS; team++) share += shares[team * HIDDEN + t];
+    UNROLLED (int other = 1; other < TEAMS; other++) share += shares[other * HIDDEN + t];
     PARTIALS[slot * HIDDEN + t] = share;
   }
 };

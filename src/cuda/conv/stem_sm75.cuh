@@ -75,10 +75,10 @@ INLINE void convolve(const Params &p, Shared &shared, const Tile &tile, int firs
   float sums[BANDS][4 * STRIPS][4] = {};
   UNROLLED (int step = 0; step < STEPS; step++) {
     u32 a[BANDS][4];
-    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-      const uint2 unit = 4 * step + 4 <= UNITS || 4 * step + lane % 4 < UNITS ? windows[r][offsets[step]] : uint2{};
-      a[r / 2][r % 2] = unit.x, a[r / 2][r % 2 + 2] = unit.y;
-    }
+    const auto unit = [&](int r) {
+      return 4 * step + 4 <= UNITS || 4 * step + lane % 4 < UNITS ? windows[r][offsets[step]] : uint2{};
+    };
+    UNROLLED (int band = 0; band < BANDS; band++) interleave_rows(a[band], unit(2 * band), unit(2 * band + 1));
     UNROLLED (int pair = 0; pair < 2 * STRIPS; pair++) {
       const uint4 b = shared.weights[(step * 2 * STRIPS + pair) * 32 + lane];
       UNROLLED (int band = 0; band < BANDS; band++) {
@@ -121,8 +121,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
   Shared &shared = *(Shared *)shared_bytes;
   const int column = blockIdx.x % COLUMN_TILES * TILE_COLUMNS, step = gridDim.x / COLUMN_TILES, quad = threadIdx.x % 4;
-  for (int i = threadIdx.x; i < WEIGHT_VECTORS; i += THREADS)
-    copy_async(&shared.weights[i], WEIGHTS + blockIdx.x % COLUMN_TILES * WEIGHT_VECTORS + i);
+  copy_together<WEIGHT_VECTORS>(shared.weights, WEIGHTS + blockIdx.x % COLUMN_TILES * WEIGHT_VECTORS);
   commit_copies();
   Strips<Epilogue, 2 * BANDS, STRIPS> strips;
   strips.load_constants(p, column + quad * 8);

@@ -158,8 +158,7 @@ struct Walker {
 KERNEL(THREADS, BLOCKS_PER_SM) {
   let_next_kernel_start();
   Walker walker = {p, *(Shared *)shared_bytes};
-  for (int i = threadIdx.x; i < sizeof(Shared::weights) / 16; i += THREADS)
-    copy_async(&walker.shared.weights[i], WEIGHTS + i);
+  copy_together<sizeof(Shared::weights) / 16>(walker.shared.weights, WEIGHTS);
   commit_copies();
   walker.strips.load_constants(p, walker.column);
   await_previous_kernel();

@@ -20,6 +20,16 @@ def checked_build(model, device, **options):
     return build(model, device, **options)
 
 
+def assert_exact(net, device, dynamic, kernel):
+    model = net.model(dynamic)
+    sizes = [net.shape, tuple(size - (axis in dynamic) for axis, size in enumerate(net.shape))]
+    engine = checked_build(model, device, shapes={"x": (sizes[1], net.shape, net.shape)} if dynamic else None)
+    for size in set(sizes):
+        inputs = {"x": random(*size) * 2}
+        assert_close(engine.run(inputs), reference(model, inputs), 0)
+    assert device != "cuda" or any(kernel in name for name in kernel_names(engine))
+
+
 @pytest.mark.parametrize(
     ("zero", "channels", "window", "strides", "dilation", "pad", "requantizes", "dynamic"),
     [
@@ -38,13 +48,29 @@ def test_sums_are_exact(device, zero, channels, window, strides, dilation, pad, 
     y = net.add("Conv", net.requantize("x", zero), weights, **shape)
     if requantizes:
         net.add("QuantizeLinear", net.add("Relu", y), np.float32(1 / 16), zero)
-    model = net.model(dynamic)
-    sizes = [net.shape, tuple(size - (axis in dynamic) for axis, size in enumerate(net.shape))]
-    engine = checked_build(model, device, shapes={"x": (sizes[1], net.shape, net.shape)} if dynamic else None)
-    for size in set(sizes):
-        inputs = {"x": random(*size) * 2}
-        assert_close(engine.run(inputs), reference(model, inputs), 0)
-    assert device != "cuda" or any("int8 depthwise" in name for name in kernel_names(engine))
+    assert_exact(net, device, dynamic, "int8 depthwise")
+
+
+@pytest.mark.parametrize(
+    ("zero", "depth", "channels", "image", "window", "strides", "dilation", "pad", "requantizes", "dynamic"),
+    [
+        (np.int8(0), 16, 96, (37, 70), (3, 3), (2, 2), 1, 1, True, ()),
+        smoke("sm_75", np.uint8(77), 40, 48, (11, 19), (3, 3), (1, 1), 1, 1, True, ()),
+        (np.int8(-5), 24, 24, (19, 35), (5, 5), (1, 1), 1, 2, True, (0, 2, 3)),
+        (np.uint8(0), 208, 176, (8, 8), (5, 5), (2, 2), 1, 2, True, (0,)),
+        (np.uint8(200), 88, 20, (9, 12), (2, 4), (1, 3), 2, 3, False, (2, 3)),
+    ],
+)
+def test_sums_after_an_expansion_are_exact(
+    device, zero, depth, channels, image, window, strides, dilation, pad, requantizes, dynamic
+):
+    net = QuantizedNet(3, depth, *image)
+    wide = net.requantize(net.coded_conv(net.requantize("x", zero), depth, channels), zero)
+    shape = {"group": channels, "strides": strides, "dilations": [dilation] * 2, "pads": [pad] * 4}
+    y = net.add("Conv", wide, net.coded_weights(channels, 1, *window, axis=0), **shape)
+    if requantizes:
+        net.add("QuantizeLinear", net.add("Relu", y), np.float32(1 / 16), zero)
+    assert_exact(net, device, dynamic, "expanded int8 depthwise")
 
 
 def inverted_residual(shape, channels, size, stride):
@@ -67,8 +93,19 @@ def test_an_inverted_residual_stores_only_codes(device, shape, channels, size, s
     assert_close(engine.run(inputs), reference(model, inputs), 0.03)
     if device == "cuda":
         assert re.match(
-            "int8 depthwise and squeeze-excite.*int8 pointwise.*after map$", " ".join(kernel_names(engine)[-2:])
+            "expanded int8 depthwise and squeeze-excite.*int8 pointwise.*after map$",
+            " ".join(kernel_names(engine)[-2:]),
         )
+
+
+def test_a_deep_projection_takes_its_gate(device):
+    if device != "cuda":
+        pytest.skip("needs a GPU or the simulator")
+    net = QuantizedNet(3, 5, 6, 328)
+    gated = net.add("Mul", net.add("Transpose", "x", perm=[0, 3, 1, 2]), np.exp2(np.round(random(328, 1, 1))))
+    net.coded_conv(net.requantize(gated, np.uint8(99)), 328, 40)
+    model, inputs = net.model(), {"x": random(*net.shape)}
+    assert_close(build_preferring("after map", model, device).run(inputs), reference(model, inputs), 0)
 
 
 @pytest.mark.parametrize(("channels", "filters", "height"), [(24, 144, 29), (120, 41, 5), (16, 1000, 3)])

@@ -409,9 +409,9 @@ def requantized(g, x, zero_point):
     return Tensor(g.op("DequantizeLinear", g.op("QuantizeLinear", x, *grid), *grid), x.shape)
 
 
-def quantized_layer(g, x, width):
-    size = g.pick(1, 1, 3)
-    groups = width if x.rank == 4 and width == x.shape[1] and g.chance(0.5) else 1
+def quantized_layer(g, x, width, size=None, groups=None):
+    size = size or g.pick(1, 1, 3)
+    groups = groups or (width if x.rank == 4 and width == x.shape[1] and g.chance(0.5) else 1)
     shape, axis = ((width, x.shape[1] // groups, size, size), 0) if x.rank == 4 else ((x.shape[-1], width), 1)
     codes = g.constant(g.numbers.integers(-127, 128, shape), np.int8)
     largest = -round(math.log2(73 * (math.prod(shape) / width) ** 0.5))
@@ -436,6 +436,10 @@ def quantized(g, x):
         y = requantized(g, Tensor(g.op(g.pick("Relu", "Identity"), z), z.shape), zero_point)
         if x.rank == 4 and g.chance(0.2):
             y = requantized(g, Tensor(g.op("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4), y.shape), zero_point)
+    if x.rank == 4 and g.chance(0.3):  # an inverted residual
+        width = g.pick(20, 48)
+        for size, groups in (1, 1), (g.pick(3, 5), width):
+            y = requantized(g, quantized_layer(g, y, width, size, groups), zero_point)
     y = quantized_layer(g, y, x.shape[axis])
     return Tensor(g.either_order("Add", x, requantized(g, y, zero_point) if g.chance(0.5) else y), x.shape)
 

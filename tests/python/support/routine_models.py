@@ -13,7 +13,8 @@ def model_with_every_skeleton():
         => (float[?,?,?,?] features, float[?,?,?,?] attended, double[?,?,?,?] wide, float[?,?] sums, float[?,?] normal,
             float[?,?] running, float[?,?] scattered, float[?,?] best, int64[?,?] kept,
             float[?,?,?,?] pooled, float[?,?] top, int64[?,?] many_kept, float[?] binned, float[?] replaced, float[?] scaled, float[?,?] long_spectrum, float[?,?,?,?] grouped, float[?,?] turned, float[?,?] gram,
-            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered, float[?,?,?,?] coded, float[?,?,?,?] projected) {
+            float[?,?,?] spectrum, float[?,?,?,?] crops, double[?,?,?,?] filtered, float[?,?,?,?] coded, float[?,?,?,?] projected,
+            float[?,?,?,?] inverted) {
             halved = Conv<strides=[2,2]>(photos, stem_weights)  pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(halved)
             lowered = Conv<strides=[2,1]>(photos, stem_weights)
             grouped = InstanceNormalization(lowered, gains, gains)  turned = Transpose(long_rows)
@@ -25,6 +26,9 @@ def model_with_every_skeleton():
             upright = Transpose<perm=[0,3,1,2]>(pixels)  pixel_codes = QuantizeLinear(upright, overlap)
             rough = DequantizeLinear(pixel_codes, overlap)  projection = DequantizeLinear(projection_codes, overlap)
             projected = Conv(rough, projection)
+            expansion = DequantizeLinear(expansion_codes, overlap)  expanded = Conv(rough, expansion)
+            wide_codes = QuantizeLinear(expanded, overlap)  rougher = DequantizeLinear(wide_codes, overlap)
+            inverted = Conv<group=16>(rougher, taps)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
             excited = Conv(hidden, excite)  gate = Sigmoid(excited)  gated = Mul(spread, gate)
             mixed = Conv(gated, mix)
@@ -49,6 +53,7 @@ def model_with_every_skeleton():
         spread_weights=random(16, 1, 3, 3),
         tap_codes=random(16, 1, 3, 3, dtype=np.int8),
         projection_codes=random(8, 16, 1, 1, dtype=np.int8),
+        expansion_codes=random(16, 16, 1, 1, dtype=np.int8),
         squeeze=random(4, 16, 1, 1),
         excite=random(16, 4, 1, 1),
         mix=random(32, 16, 1, 1),
