@@ -158,6 +158,20 @@ static void avoid_small_blocks(const recorder *in, const expression *expression,
   if (rows.count) *outer = rows, *inner = columns;
 }
 
+// Rows that are copied whole may come in any order. Their indices are computed a block at a time, so that is made tall.
+static void heighten_gathers(const recorder *in, const expression *expression, axis_list *outer,
+                             const axis_list *inner) {
+  enum { LONG = 32 };
+  const shape *space = &expression->space;
+  if (outer->count < 2 || count_listed(in, space, inner) < SMALL_BLOCK || LAST(expression->terms).kind != TERM_GATHER)
+    return;
+  const int last = outer->axes[outer->count - 1];
+  if (size_of(in, space->dims[last]) >= LONG || axis_continues(in, expression, outer->axes[outer->count - 2], last))
+    return;
+  const int down = take_long_axis(in, space, outer, LONG);
+  if (down >= 0) outer->axes[outer->count++] = down;
+}
+
 void choose_map_axes(const recorder *in, const expression *expression, axis_list *rows, axis_list *columns) {
   axis_list outer = axes_by_stride(in, expression, axes_between(0, expression->space.rank)), inner = {0};
   while (outer.count && (!inner.count || axis_continues(in, expression, outer.axes[outer.count - 1], inner.axes[0]))) {
@@ -174,5 +188,6 @@ void choose_map_axes(const recorder *in, const expression *expression, axis_list
       outer.axes[i + 1] = axis;
     }
   avoid_small_blocks(in, expression, &outer, &inner);
+  heighten_gathers(in, expression, &outer, &inner);
   *rows = outer, *columns = inner;
 }

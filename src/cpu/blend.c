@@ -19,7 +19,8 @@ typedef struct blend {
 typedef struct point_block {
   int64_t indices[BLOCK_POINTS];
   int32_t offsets[INDICES][BLOCK_POINTS];
-  float weights[PARTS - INDICES][BLOCK_POINTS];
+  float spare[PARTS - INDICES][BLOCK_POINTS];
+  const float *weights[PARTS - INDICES];
 } point_block;
 
 // ---- Matching ----
@@ -122,7 +123,8 @@ static void locate_points(const blend *problem, const worker *self, range points
     find_sample_offsets(problem->isa, problem->parts[i], problem->steps[i], problem->limits[i], self, where,
                         to->indices, to->offsets[i]);
   for (int64_t p = 0; p < points.count; p++) to->offsets[START][p] += to->offsets[IMAGE][p];
-  for (int i = INDICES; i < PARTS; i++) formula_run(problem->parts[i], self, where, to->weights[i - INDICES], 0);
+  for (int i = 0; i < PARTS - INDICES; i++)
+    to->weights[i] = row_of(formula_read(problem->parts[INDICES + i], self, where, to->spare[i]), 0);
 }
 
 static void run_blend(const void *state, worker *self, int64_t item) {
@@ -138,16 +140,15 @@ static void run_blend(const void *state, worker *self, int64_t item) {
                           .lines_inside = {block->weights[4], block->weights[5]},
                           .pixels_inside = {block->weights[6], block->weights[7]},
                           .count = points.count,
-                          .channel_step = problem->channel_step,
-                          .out = (float *)(self->memory + problem->results_at)};
+                          .channel_step = problem->channel_step};
+  char *spare = self->memory + problem->results_at;
   for (range channels = {0}; (channels.first += channels.count) < problem->channels;) {
     work.channels = channels.count = MIN(problem->channels - channels.first, problem->channels_at_once);
     work.table = (const float *)self->addresses[problem->table->id] + channels.first * problem->channel_step;
+    const region where = problem->channel_step == 1 ? region_of(points, channels) : region_of(channels, points);
+    work.out = formula_destination(problem->epilogue, self, where, spare);
     problem->isa->indexing->blend(&work);
-    if (problem->channel_step == 1)
-      formula_run(problem->epilogue, self, region_of(points, channels), work.out, channels.count);
-    else
-      formula_run(problem->epilogue, self, region_of(channels, points), work.out, points.count);
+    formula_write(problem->epilogue, self, where, work.out, spare);
   }
 }
 

@@ -37,10 +37,15 @@ static void run_copy(const void *state, worker *self, int64_t item) {
   copy_work each = {
       {NULL, work->down.to, work->across.to}, {NULL, work->down.from, work->across.from}, rows.count, columns.count};
   mover *move = choose_mover(work->isa, work->size, &each);
-  for (int64_t plane = 0; plane < planes.count; plane++) {
-    each.to.data = target + to * work->size, each.from.data = source + from * work->size;
+  const int64_t size = work->size, last = work->rank - 1;
+  const axis inner = work->rank ? work->outer[last] : (axis){1, 0, 0};
+  for (int64_t left = planes.count, along = work->rank ? position[last] : 0; left; left--) {
+    each.to.data = target + to * size, each.from.data = source + from * size;
     move(&each);
-    for (int i = work->rank - 1; i >= 0; i--) {
+    to += inner.to, from += inner.from;
+    if (++along < inner.size) continue;
+    to -= inner.size * inner.to, from -= inner.size * inner.from, along = 0;
+    for (int64_t i = last - 1; i >= 0; i--) {
       const axis *next = &work->outer[i];
       to += next->to, from += next->from;
       if (++position[i] < next->size) break;

@@ -84,8 +84,11 @@ INLINE void gather_directly(size_t size, const gathering *work, int k) {
     const row_set indices = {row_of(work->indices[k], r), 0};
     const char *from = work->elements + row_start(work, r) * (int64_t)size;
     char *to = row_of(work->out, r);
+    const int64_t taken = size == 4 && step == 4 && !across ? work->block->formula->isa->indexing->take_nearby(
+                                                                  to, from, row_of(indices, 0), columns, limit)
+                                                            : 0;
 #pragma GCC unroll 4
-    for (int64_t c = 0; c < columns; c++, from += across)
+    for (int64_t c = taken; c < columns; c++, from += across)
       memcpy(to + (size_t)c * size, from + checked_index(self, index_at(indices, 0, c), limit) * step, size);
   }
 }

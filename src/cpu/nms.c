@@ -2,21 +2,23 @@
 #include "cpu/routine.h"
 #include "graph/rotated_box.h"
 
-enum { PIECE = 256, CHUNK = 32, MOST_NUMBERS = ROTATED_BOX_NUMBERS };
+enum { PIECE = 256, BLOCK = 1024, CHUNK = 32, MOST_NUMBERS = ROTATED_BOX_NUMBERS };
 
 typedef struct suppression {
+  const fibres_kernels *kernels;
   const formula *boxes, *classes, *eligible, *threshold, *enough, *epilogue;
   nms_rule rule;
   int64_t count, numbers;  // of boxes, and in each
   int64_t pitch;           // between the survivors' planes, with room for a last chunk
-  int64_t planes_at, classes_at, kept_at;
+  partition groups;
+  int64_t candidates_at, planes_at, classes_at, kept_at;
 } suppression;
 
 // The boxes kept so far, with a plane for each of their numbers.
 typedef struct survivors {
   float *planes;
   int64_t *classes;
-  int64_t count;
+  int64_t count, enough;
   float threshold;
 } survivors;
 
@@ -36,23 +38,13 @@ static bool suppresses(const suppression *work, const survivors *kept, int64_t k
   return work->rule.at_threshold_too ? iou >= kept->threshold : iou > kept->threshold;
 }
 
-// A bit for each of a chunk of upright boxes that is not apart from `box`. Most are, which vectors can see.
-static uint32_t mark_touching(const float *chunk, int64_t pitch, const float *box) {
-  static const uint32_t bits[CHUNK] = {
-#define FOUR(shift) 1u << (shift), 2u << (shift), 4u << (shift), 8u << (shift)
-      FOUR(0), FOUR(4), FOUR(8), FOUR(12), FOUR(16), FOUR(20), FOUR(24), FOUR(28)};
-  uint32_t apart = 0;
-  for (int k = 0; k < CHUNK; k++)
-    apart |= bits[k] & -(uint32_t)((chunk[2 * pitch + k] < box[0]) | (box[2] < chunk[k]) |
-                                   (chunk[3 * pitch + k] < box[1]) | (box[3] < chunk[pitch + k]));
-  return ~apart;
-}
-
+// Most upright boxes are apart from any one, which vectors can see.
 static bool survives(const suppression *work, const survivors *kept, const float *box, int64_t class) {
   const bool spares_apart = !work->rule.rotated && !work->rule.pixel_overlap && kept->threshold > 0;
   for (int64_t first = 0; first < kept->count; first += CHUNK) {
-    uint32_t rivals = UINT32_MAX >> MAX(first + CHUNK - kept->count, 0);
-    if (spares_apart) rivals &= mark_touching(kept->planes + first, work->pitch, box);
+    const int64_t count = MIN(kept->count - first, CHUNK);
+    uint32_t rivals = spares_apart ? work->kernels->mark_touching(kept->planes + first, work->pitch, count, box)
+                                   : UINT32_MAX >> (CHUNK - count);
     for (; rivals; rivals &= rivals - 1) {
       const int64_t k = first + __builtin_ctz(rivals);
       if (kept->classes[k] == class && suppresses(work, kept, k, box)) return false;
@@ -61,31 +53,47 @@ static bool survives(const suppression *work, const survivors *kept, const float
   return true;
 }
 
+// What the formulas give of some boxes, with a row for each group.
+typedef struct candidates {
+  float boxes[BLOCK * MOST_NUMBERS];
+  int64_t classes[BLOCK];
+} candidates;
+
+// `marks` says which of them are eligible, and then which are kept.
+static void take_in(const suppression *work, survivors *kept, const float *boxes, const int64_t *classes,
+                    uint8_t *marks, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    const float *box = boxes + i * work->numbers;
+    marks[i] = marks[i] && kept->count < kept->enough && survives(work, kept, box, classes[i]);
+    if (!marks[i]) continue;
+    for (int64_t n = 0; n < work->numbers; n++) kept->planes[n * work->pitch + kept->count] = box[n];
+    kept->classes[kept->count++] = classes[i];
+  }
+}
+
+// Groups that are taken together have only one piece.
 static void run_nms(const void *state, worker *self, int64_t item) {
   const suppression *work = state;
-  const range group = {item, 1}, one = {0, 1};
+  const range groups = part_of(&work->groups, item), one = {0, 1};
   survivors kept = {.planes = (float *)(self->memory + work->planes_at),
                     .classes = (int64_t *)(self->memory + work->classes_at)};
-  uint8_t *marks = memset(self->memory + work->kept_at, 0, (size_t)work->count);
-  float boxes[PIECE * MOST_NUMBERS];
-  int64_t classes[PIECE], enough;
+  uint8_t *marks = memset(self->memory + work->kept_at, 0, (size_t)(groups.count * work->count));
+  candidates *next = (candidates *)(self->memory + work->candidates_at);
   formula_run(work->threshold, self, region_of(one, one), &kept.threshold, 0);
-  formula_run(work->enough, self, region_of(one, one), &enough, 0);
-  for (int64_t first = 0; first < work->count && kept.count < enough; first += PIECE) {
+  formula_run(work->enough, self, region_of(one, one), &kept.enough, 0);
+  for (int64_t first = 0; first < work->count && kept.count < kept.enough; first += PIECE) {
     const range piece = {first, MIN(PIECE, work->count - first)};
-    formula_run(work->boxes, self, region_of(group, (range){first * work->numbers, piece.count * work->numbers}), boxes,
-                0);
-    formula_run(work->classes, self, region_of(group, piece), classes, 0);
-    formula_run(work->eligible, self, region_of(group, piece), marks + first, 0);
-    for (int64_t i = 0; i < piece.count; i++) {
-      const float *box = boxes + i * work->numbers;
-      marks[first + i] = marks[first + i] && kept.count < enough && survives(work, &kept, box, classes[i]);
-      if (!marks[first + i]) continue;
-      for (int64_t n = 0; n < work->numbers; n++) kept.planes[n * work->pitch + kept.count] = box[n];
-      kept.classes[kept.count++] = classes[i];
+    const int64_t numbers = piece.count * work->numbers;
+    formula_run(work->boxes, self, region_of(groups, (range){first * work->numbers, numbers}), next->boxes, numbers);
+    formula_run(work->classes, self, region_of(groups, piece), next->classes, piece.count);
+    formula_run(work->eligible, self, region_of(groups, piece), marks + first, work->count);
+    for (int64_t g = 0; g < groups.count; g++) {
+      if (g) kept.count = 0;
+      take_in(work, &kept, next->boxes + g * numbers, next->classes + g * piece.count, marks + g * work->count + first,
+              piece.count);
     }
   }
-  formula_run(work->epilogue, self, region_of(group, (range){0, work->count}), marks, 0);
+  formula_run(work->epilogue, self, region_of(groups, (range){0, work->count}), marks, work->count);
 }
 
 static const formula *by_group(recorder *in, const expression *expression, stoker_type data) {
@@ -98,7 +106,8 @@ void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
   const expression *operands = stages[0]->operands.items, *epilogue = &stages[0]->epilogue;
   const int64_t groups = size_of(in, epilogue->space.dims[0]), count = size_of(in, epilogue->space.dims[1]);
   suppression *work = NEW(in->arena, suppression);
-  *work = (suppression){.boxes = by_group(in, &operands[0], STOKER_FLOAT32),
+  *work = (suppression){.kernels = in->isa->fibres,
+                        .boxes = by_group(in, &operands[0], STOKER_FLOAT32),
                         .classes = by_group(in, &operands[1], STOKER_INT64),
                         .eligible = by_group(in, &operands[2], STOKER_BOOL),
                         .threshold = by_group(in, &operands[3], STOKER_FLOAT32),
@@ -110,6 +119,8 @@ void record_nms(recorder *in, const kernel *chosen, stage *const *stages) {
                         .pitch = round_up(count, CHUNK)};
   work->planes_at = reserve(in, work->pitch * work->numbers, sizeof(float));
   work->classes_at = reserve(in, count, sizeof(int64_t));
-  work->kept_at = reserve(in, count, 1);
-  add_job(in, run_nms, work, groups, (double)groups * (double)count * (20 + (double)count / 4));
+  work->kept_at = reserve(in, MAX(count, BLOCK), 1);
+  work->candidates_at = reserve(in, 1, sizeof(candidates));
+  work->groups = partition_for_threads(in, partition_by_length(groups, 1, count > PIECE ? 1 : BLOCK / count), 1, 2);
+  add_job(in, run_nms, work, work->groups.parts, (double)groups * (double)count * (20 + (double)count / 4));
 }

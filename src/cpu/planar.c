@@ -9,7 +9,7 @@
 #include "cpu/sliding.h"
 
 enum { TILE_PIXELS = 4096, PLANES_IN_A_LINE = 16, LONGEST_STRIDE = 4, LONG_LINE = 14, VECTOR_SLACK = 16 };
-enum { PASS_TAPS = 4 };  // what a second pass costs
+enum { PASS_TAPS = 2 };  // what a second pass costs
 
 typedef struct planar {
   const instruction_set *isa;
@@ -63,6 +63,18 @@ static void copy_tile(const planar *work, const worker *self, int64_t plane, ran
               rows = part_inside(down, 1, window->input[0]);
   const int64_t stride = window->stride[1];
   const int64_t start = plane / work->channels * work->image_step + plane % work->channels * work->channel_step;
+  const range inside = part_inside(across, 1, window->input[1]);
+  if (stride == 2 && rows.count && inside.count) {
+    row_set phases[2];
+    for (int64_t i = 0, pixel = inside.first; i < 2; i++, pixel++)
+      phases[i] = (row_set){
+          self->memory + work->copy_at + 4 * (rows.first * work->pitch + pixel % 2 * work->phase_step + pixel / 2),
+          4 * work->pitch};
+    char *from = matrix_at(&work->input, self, LANE_F32, down.first + rows.first, start + across.first + inside.first);
+    work->isa->planes->split_phases(phases[0], phases[1], (row_set){from, 4 * work->input.pitch}, rows.count,
+                                    inside.count);
+    return;
+  }
   for (int64_t phase = 0; rows.count && phase < MIN(stride, across.count); phase++) {
     const range columns =
         part_inside((range){across.first + phase, ceil_div(across.count - phase, stride)}, stride, window->input[1]);
@@ -95,20 +107,22 @@ static void run_plane(const planar *work, const worker *self, int64_t plane, ran
                 (float *)weights, 0);
   }
   copy_tile(work, self, plane, lines, pixels);
-  plane_window whole = {(float *)(self->memory + work->copy_at), work->offsets, weights,     out,
-                        window->stride[0] * work->pitch,         window->taps,  lines.count, pixels.count};
+  plane_window whole = {(float *)(self->memory + work->copy_at),
+                        work->offsets,
+                        weights,
+                        out,
+                        window->stride[0] * work->pitch,
+                        window->taps,
+                        lines.count,
+                        pixels.count,
+                        work->combiner == COMBINE_MEAN ? (float *)(self->memory + work->shares_at) : NULL};
   if (work->line_offsets) {
     float *pooled = (float *)(self->memory + work->pooled_at);
     work->isa->planes->slide(&(plane_window){whole.input, work->line_offsets, weights, pooled, whole.line_step,
-                                             window->size[0], lines.count, work->pitch});
+                                             window->size[0], lines.count, work->pitch, NULL});
     whole.input = pooled, whole.line_step = work->pitch, whole.taps = window->size[1];
   }
   work->isa->planes->slide(&whole);
-  if (work->combiner != COMBINE_MEAN) return;
-  char *shares = self->memory + work->shares_at;
-  const row_set sums = {(char *)out, 4 * pixels.count};
-  find_pair(work->isa, FN_MUL, FN_MUL)(
-      &(operation){sums, {sums, {shares, 0}, {shares + 4 * pixels.count, 4}}, lines.count, pixels.count, 1 << 2});
 }
 
 static void run_planar(const void *state, worker *self, int64_t item) {
@@ -152,7 +166,7 @@ static void cut_tiles(recorder *in, planar *work) {
   work->planes = partition_for_threads(in, work->planes, work->lines.parts * work->pixels.parts, 2);
 
   work->phase_step = ceil_div(span_of(window, 1, (range){0, width}).count, window->stride[1]);
-  work->pitch = work->phase_step * window->stride[1];
+  work->pitch = round_up(work->phase_step * window->stride[1], 16);
   work->copy_at = reserve(in, span_of(window, 0, (range){0, height}).count * work->pitch + VECTOR_SLACK, 4);
   work->pooled_at = reserve(in, height * work->pitch + VECTOR_SLACK, 4);
   work->results_at = reserve(in, work->together * width * height, 4);

@@ -19,7 +19,7 @@ typedef struct reduction {
   const formula *operands[2];  // there is a second if `fold` also does the last steps of the expression
   const formula *epilogue;     // which has a column for each fibre
   int64_t run;                 // if not 0, it combines halves, of that many fibres at a time
-  bool of_codes;               // `fold` sums bytes, which stand for (code - zero) * scale
+  bool of_bytes;               // `fold` sums those. In FP32 they stand for (code - zero) * scale.
   float zero, scale;
   partition fibres;
   char *partials;         // if threads share each fibre: what each of its pieces gives
@@ -54,7 +54,7 @@ static row_set fold_piece(const reduction *work, const worker *self, range fibre
     rows.in[k] = formula_read(work->operands[k], self, region_of(fibres, piece), self->memory + work->blocks_at[k]);
   if (!work->operands[1]) rows.in[1] = rows.in[0];
   work->fold(&rows);
-  if (work->of_codes) dequantize_sums(work, results, fibres.count, piece.count);
+  if (work->of_bytes && work->type == STOKER_FLOAT32) dequantize_sums(work, results, fibres.count, piece.count);
   return rows.in[0];
 }
 
@@ -187,6 +187,12 @@ static void run_find_extreme(const void *state, worker *self, int64_t item) {
 
 // ---- Recording ----
 
+// For a cast of a byte, or of a bool that was computed and so is 0 or 1, returns that; else NULL.
+static const term *widened_byte(const term *terms, const term *cast) {
+  const term *x = is_call(cast, FN_CAST) ? operand_of(terms, cast, 0) : NULL;
+  return x && (is_byte(x->type) || (x->kind == TERM_CALL && function_compares(x->fn))) ? x : NULL;
+}
+
 // Chooses the fold, and gives the one or two terms that it takes.
 static folder *choose_fold(reduction *work, const expression *x, const term **taken) {
   const fibres_kernels *kernels = work->isa->fibres;
@@ -195,9 +201,10 @@ static folder *choose_fold(reduction *work, const expression *x, const term **ta
     taken[0] = operand_of(terms, last, 0);
     return kernels->largest_magnitude;
   }
-  const term *codes = work->combiner == COMBINE_SUM ? match_dequantized(terms, last, &work->zero, &work->scale) : NULL;
-  if (codes) {
-    taken[0] = codes, work->of_codes = true;
+  const term *codes = work->type == STOKER_INT32 ? widened_byte(terms, last)
+                                                 : match_dequantized(terms, last, &work->zero, &work->scale);
+  if (codes && work->combiner == COMBINE_SUM) {
+    taken[0] = codes, work->of_bytes = true;
     return kernels->sum_of_bytes[codes->type == STOKER_INT8];
   }
   if (work->type != STOKER_FLOAT32 || work->combiner != COMBINE_SUM || !is_call(last, FN_MUL))
@@ -267,7 +274,7 @@ void record_reduce(recorder *in, const kernel *chosen, stage *const *stages) {
     const expression part = expression_up_to(x, taken[k]);
     work->operands[k] = finds && !folds ? formula_compile_as(in, &part, along, across, type)
                                         : formula_compile_as(in, &part, outer, axes_joined(along, inner),
-                                                             work->of_codes ? taken[k]->type : type);
+                                                             work->of_bytes ? taken[k]->type : type);
     work->blocks_at[k] = reserve(in, BLOCK_BYTES, 1);
   }
   work->epilogue = formula_compile_as(in, &reduce->epilogue, along, across, finds ? STOKER_INT64 : type);

@@ -27,10 +27,14 @@ typedef struct tables {
 void find_sample_offsets(const instruction_set *isa, const formula *index, int64_t step, int64_t limit,
                          const worker *self, region where, int64_t *indices, int32_t *offsets) {
   const int64_t count = where.rows.count * where.columns.count;
-  formula_run(index, self, where, indices, where.columns.count);
-  if (isa->indexing->scale_indices(offsets, indices, count, limit, step)) return;
-  for (int64_t i = 0; i < count; i++)
-    offsets[i] = resolve_index(self, &indices[i], limit) ? (int32_t)(indices[i] * step) : 0;
+  const int64_t *found = indices;
+  if (where.rows.count == 1)
+    found = row_of(formula_read(index, self, where, indices), 0);
+  else
+    formula_run(index, self, where, indices, where.columns.count);
+  if (isa->indexing->scale_indices(offsets, found, count, limit, step)) return;
+  for (int64_t i = 0, next; i < count; i++)
+    next = found[i], offsets[i] = resolve_index(self, &next, limit) ? (int32_t)(next * step) : 0;
 }
 
 static void find_part(const resampling *work, const worker *self, int part, region where, int32_t *offsets) {

@@ -189,6 +189,25 @@ INLINE byte_vec byte_results(byte_result what, const cursor *in, int64_t count) 
                                 : masks_to_bools((ivec)x[0], (ivec)x[1], (ivec)x[2], (ivec)x[3]);
 }
 
+// With one scale and one zero point, the bounds are left to the packing. Returns how many columns it did.
+INLINE int64_t quantize_alike(uint8_t *out, const float *x, int64_t columns, float scale, float zero,
+                              byte_result what) {
+  if (!(fabsf(zero) <= 255)) return 0;
+  const bool is_signed = what >= TIMES_TO_INT8, divides = what == OVER_TO_UINT8 || what == OVER_TO_INT8;
+  int64_t done = 0;
+  for (; done + VECTOR_BYTES <= columns; done += VECTOR_BYTES) {
+    vec scaled[4];
+    UNROLLED
+      for (int i = 0; i < 4; i++) {
+        const vec given = load(x + done + i * LANES);
+        scaled[i] = at_most(splat(1024), divides ? given / scale : given * scale);
+        if (is_signed) scaled[i] = choose(is_nan(scaled[i]), splat(-zero), scaled[i]);
+      }
+    store_bytes(out + done, saturate_to_bytes(scaled, (int16_t)zero, is_signed), VECTOR_BYTES);
+  }
+  return done;
+}
+
 INLINE void run_to_bytes(const operation *work, byte_result what) {
   for (int64_t r = 0; r < work->rows; r++) {
     vec copies[3];
@@ -197,6 +216,10 @@ INLINE void run_to_bytes(const operation *work, byte_result what) {
       for (int k = 0; k < arity_of(what); k++) in[k] = open_row(work, k, r, &copies[k]);
     uint8_t *out = row_of(work->out, r);
     int64_t left = work->columns;
+    if (what >= TIMES_TO_UINT8 && work->repeated == 6) {
+      const int64_t done = quantize_alike(out, in[0].next, left, copies[1][0], copies[2][0], what);
+      left -= done, out += done, advance(in, 1, done);
+    }
     for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, out += VECTOR_BYTES, advance(in, arity_of(what), VECTOR_BYTES))
       store_bytes(out, byte_results(what, in, VECTOR_BYTES), VECTOR_BYTES);
     if (left) store_bytes(out, byte_results(what, in, left), left);

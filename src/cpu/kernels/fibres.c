@@ -130,28 +130,62 @@ static void take_better(float *best, int32_t *positions, const float *x, int64_t
   }
 }
 
+INLINE unsigned lanes_at_most(vec x, vec bound) {
+#ifdef __AVX512F__
+  return _mm512_cmp_ps_mask(x, bound, _CMP_LE_OQ);
+#else
+  return lanes_set(x <= bound);
+#endif
+}
+
 static uint64_t mark_beyond(const float *x, int64_t count, float bound, bool above) {
-  uint64_t marks = 0;
-  for (int64_t i = 0; i < count; i += LANES) {
-    const vec next = load_up_to(x + i, count - i);
-    marks |= (uint64_t)lanes_set(~(above ? next <= bound : next >= bound)) << i;
-  }
-  return marks & UINT64_MAX >> (64 - count);
+  const int32_t flip = above ? 0 : INT32_MIN;
+  const vec limit = splat(above ? bound : -bound);
+  uint64_t within = 0;
+  UNROLLED
+    for (int i = 0; i < 64; i += LANES)
+      if (i < count) within |= (uint64_t)lanes_at_most((vec)((ivec)load_up_to(x + i, count - i) ^ flip), limit) << i;
+  return ~within & UINT64_MAX >> (64 - count);
+}
+
+static uint32_t mark_touching(const float *planes, int64_t pitch, int64_t count, const float *box) {
+  uint32_t apart = 0;
+  UNROLLED
+    for (int i = 0; i < 32; i += LANES) {
+      if (i >= count) break;
+      const float *x = planes + i;
+      apart |= lanes_set((load(x + 2 * pitch) < box[0]) | (box[2] < load(x)) | (load(x + 3 * pitch) < box[1]) |
+                         (box[3] < load(x + pitch)))
+               << i;
+    }
+  return ~apart & UINT32_MAX >> (32 - count);
+}
+
+// Adds 1 where a key is less than `own`, or perhaps equal to it.
+INLINE uvec count_less(uvec counts, uint32_t key, uvec own, bool or_equal) {
+#ifdef __AVX512F__
+  const __m512i x = _mm512_set1_epi32((int)key), y = (__m512i)own, total = (__m512i)counts;
+  const __mmask16 less = or_equal ? _mm512_cmpge_epu32_mask(y, x) : _mm512_cmpgt_epu32_mask(y, x);
+  return (uvec)_mm512_mask_add_epi32(total, less, total, _mm512_set1_epi32(1));
+#else
+  return counts - (uvec)(or_equal ? key <= own : key < own);
+#endif
 }
 
 // A key's place is the number of keys that are less, or that are equal and earlier.
 static void rank(uint32_t *places, const uint32_t *keys, int64_t count) {
   for (int64_t first = 0; first < count; first += LANES) {
     const uvec own = load_words(keys + first);
-    ivec ahead = {0};
+    uvec ahead[2] = {0};
     int64_t k = 0;
-#pragma GCC unroll 4
-    for (; k < first; k++) ahead -= keys[k] <= own;
+    for (; k < first; k += 2)
+      ahead[0] = count_less(ahead[0], keys[k], own, true), ahead[1] = count_less(ahead[1], keys[k + 1], own, true);
     for (; k < MIN(first + LANES, count); k++)
-      ahead -= (keys[k] < own) | ((keys[k] == own) & ((int32_t)(k - first) < lane_indices()));
-#pragma GCC unroll 4
-    for (; k < count; k++) ahead -= keys[k] < own;
-    store_words(places + first, (uvec)ahead);
+      ahead[0] -= (uvec)((keys[k] < own) | ((keys[k] == own) & ((int32_t)(k - first) < lane_indices())));
+    for (; k + 1 < count; k += 2)
+      ahead[0] = count_less(ahead[0], keys[k], own, false), ahead[1] = count_less(ahead[1], keys[k + 1], own, false);
+    if (k < count) ahead[0] = count_less(ahead[0], keys[k], own, false);
+    store_words(places + first, ahead[0] + ahead[1]);
   }
 }
 
@@ -159,7 +193,8 @@ static void widen_range(float *bounds, const float *x, int64_t count) {
   vec lows[2] = {splat(INFINITY), splat(INFINITY)}, highs[2] = {-lows[0], -lows[0]};
   ivec unordered = {0};
   int64_t i = 0;
-  for (; i + 2 * LANES <= count; i += 2 * LANES) {
+  // From the second turn on, the loads are aligned.
+  for (; i + 2 * LANES <= count; i += 2 * LANES - (i ? 0 : (int64_t)((uintptr_t)x / 4 % LANES))) {
     const vec next[] = {load(x + i), load(x + i + LANES)};
     UNROLLED
       for (int k = 0; k < 2; k++) lows[k] = at_most(next[k], lows[k]), highs[k] = at_least(next[k], highs[k]);
@@ -290,6 +325,7 @@ const fibres_kernels FOR_THIS_ISA(fibres) = {
     .sum_of_squared_differences = fold_SUM_OF_SQUARED_DIFFERENCES,
     .sum_of_bytes = {sum_of_uint8, sum_of_int8},
     .distances = distances,
+    .mark_touching = mark_touching,
     .rank = rank,
     .widen_range = widen_range,
     .take_better = take_better,

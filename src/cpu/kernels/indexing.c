@@ -19,6 +19,25 @@ static bool scale_indices(int32_t *offsets, const int64_t *indices, int64_t coun
   return !(outside >> 63);
 }
 
+static int64_t take_nearby(void *to, const void *list, const int64_t *indices, int64_t count, int64_t limit) {
+  int64_t done = 0;
+  for (; WIDEST_NEARBY >= 2 * LANES && done + LANES <= count; done += LANES) {
+    int64_t ends[2];
+    memcpy(&ends[0], indices + done, 8), memcpy(&ends[1], indices + done + LANES - 1, 8);
+    if (ends[0] < 0 || ends[1] < ends[0] || ends[1] >= MIN(limit, INT32_MAX) || ends[1] - ends[0] >= WIDEST_NEARBY)
+      break;
+    const vec words[] = {load((const float *)(indices + done)), load((const float *)(indices + done) + LANES)};
+    const uvec offsets = (uvec)permute_pair(words[0], words[1], 2 * lane_indices()) - (uint32_t)ends[0];
+    const ivec high_words = (ivec)permute_pair(words[0], words[1], 2 * lane_indices() + 1);
+    const uint32_t last = (uint32_t)(ends[1] - ends[0]);
+    if (lanes_set((offsets > last) | (high_words != 0))) break;
+    vec found[2];
+    gather_nearby((const float *)list + ends[0], (int32_t)last + 1, (ivec)offsets, (ivec)offsets, found);
+    store((float *)to + done, found[0]);
+  }
+  return done;
+}
+
 // ---- Bilinear sampling ----
 
 typedef struct tap {
@@ -59,7 +78,7 @@ static void blend_channels(const bilinear_points work) {
       vec corners[4];
       UNROLLED
         for (int i = 0; i < 4; i++) corners[i] = load_up_to(from[i] + c, work.channels - c);
-      store_up_to(work.out + p * work.channels + c, weigh_corners(corners, lines, pixels), work.channels - c);
+      store_up_to((float *)row_of(work.out, p) + c, weigh_corners(corners, lines, pixels), work.channels - c);
     }
   }
 }
@@ -85,11 +104,11 @@ static void blend_planes(const bilinear_points work) {
       vec corners[4];
       gather_both(plane, offsets[0], offsets[1], adjacent, corners);
       gather_both(plane, offsets[2], offsets[3], adjacent, corners + 2);
-      store_up_to(work.out + c * work.count + p, weigh_corners(corners, lines, pixels), left);
+      store_up_to((float *)row_of(work.out, c) + p, weigh_corners(corners, lines, pixels), left);
     }
   }
 }
 
 static void blend(const bilinear_points *work) { (work->channel_step == 1 ? blend_channels : blend_planes)(*work); }
 
-const indexing_kernels FOR_THIS_ISA(indexing) = {add_indices, scale_indices, blend};
+const indexing_kernels FOR_THIS_ISA(indexing) = {add_indices, scale_indices, take_nearby, blend};

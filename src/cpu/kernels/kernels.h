@@ -116,7 +116,7 @@ typedef struct bilinear_points {
   const float *line_weights[2], *pixel_weights[2];
   const float *lines_inside[2], *pixels_inside[2];  // where one is 0, its corners count as 0, even if they are NaN
   int64_t count, channels, channel_step;
-  float *out;  // dense: with a row for each point if the channel step is 1, else for each channel
+  row_set out;  // with a row for each point if the channel step is 1, else for each channel
 } bilinear_points;
 
 typedef struct indexing_kernels {
@@ -125,6 +125,9 @@ typedef struct indexing_kernels {
   bool (*add_indices)(int64_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step);
   // Likewise, but it stores the products, which must fit, and leaves anything if it returns false.
   bool (*scale_indices)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t limit, int64_t step);
+  // Takes elements of 4 bytes from a list of `limit`, for as long as the indices of each vector lie close together
+  // between its first and its last. Returns how many that was.
+  int64_t (*take_nearby)(void *to, const void *list, const int64_t *indices, int64_t count, int64_t limit);
   void (*blend)(const bilinear_points *);
 } indexing_kernels;
 
@@ -444,6 +447,9 @@ typedef struct fibres_kernels {
   void (*take_better)(float *best, int32_t *positions, const float *x, int64_t count, int32_t index, bool largest);
   // A bit for each of up to 64 elements that is above `bound`, or below it, or where either is NaN.
   uint64_t (*mark_beyond)(const float *x, int64_t count, float bound, bool above);
+  // A bit for each of up to 32 boxes that is not apart from `box`. Each of their four coordinates, the low ones first,
+  // is in a plane that has room for a whole number of vectors.
+  uint32_t (*mark_touching)(const float *planes, int64_t pitch, int64_t count, const float *box);
   // The place of each key in their stable ascending order. Both arrays have room for a whole number of vectors.
   void (*rank)(uint32_t *places, const uint32_t *keys, int64_t count);
   // Moves a low and a high bound out until they hold all of `x`. NaN wins.
@@ -459,6 +465,7 @@ typedef struct plane_window {
   const float *weights;  // NULL for the largest, where NaN wins
   float *out;            // dense
   int64_t line_step, taps, lines, pixels;
+  const float *shares;  // if not NULL, factors for the results: one for each pixel, and then one for each line
 } plane_window;
 
 enum { WIDEST_GRID = 1024 };
@@ -475,6 +482,8 @@ typedef struct bilinear_grid {
 
 typedef struct planes_kernels {
   void (*slide)(const plane_window *);
+  // Deals the elements of each row out in turn, to `even` and to `odd`.
+  void (*split_phases)(row_set even, row_set odd, row_set from, int64_t rows, int64_t columns);
   void (*resample)(const bilinear_grid *);
 } planes_kernels;
 

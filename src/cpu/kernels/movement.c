@@ -204,6 +204,7 @@ SHORT_STEPS(64)
 // The last load stops at the last element, and so lies a little earlier than the others.
 INLINE vec load_spaced(int step, const float *from) {
   const ivec wanted = lane_indices() * step;
+  if (step == 2) return permute_pair(load(from), load(from + LANES - 1), wanted - (wanted >= LANES));
   vec found = permute(load(from), wanted & (LANES - 1));
   UNROLLED
     for (int k = 1; k < step; k++) {
@@ -229,6 +230,23 @@ INLINE void copy_spaced(int64_t size, int step, const copy_work work) {
     }
 }
 
+// Pairs of words go in whole vectors, of which the last overlaps the one before.
+INLINE void copy_interleaved(int64_t size, int ways, const copy_work work) {
+  if (size != 4 || ways != 2 || LANES < 16 || work.rows < LANES) {
+    BY_SIZE(interleave, ways, work.to.data, work.from.data, work.from.column_step, work.rows);
+    return;
+  }
+  const ivec alternate = (lane_indices() >> 1) + (lane_indices() & 1) * LANES;
+  const float *left = work.from.data, *right = left + work.from.column_step;
+  float *to = work.to.data;
+  for (int64_t r = 0, left_over; (left_over = work.rows - r) > 0; r += LANES) {
+    const int64_t first = MIN(r, work.rows - LANES);
+    const vec a = load(left + first), b = right == left ? a : load(right + first);
+    if (left_over > LANES / 2) store(to + 2 * first, permute_pair(a, b, alternate));
+    store(to + 2 * first + LANES, permute_pair(a, b, alternate + LANES / 2));
+  }
+}
+
 INLINE void copy_singly(int64_t size, const copy_work work) {
   for (int64_t r = 0; r < work.rows; r++) {
     char *out = element(size, work.to, r, 0);
@@ -245,9 +263,8 @@ INLINE row_set rows_of(int64_t size, grid elements) { return (row_set){elements.
 
 #define MOVER(name, ...) \
   static void name(const copy_work *work) { __VA_ARGS__; }
-#define BY_WAYS(bits, ways)                                                                          \
-  MOVER(interleave_##ways##_##bits,                                                                  \
-        interleave_##bits(ways, work->to.data, work->from.data, work->from.column_step, work->rows)) \
+#define BY_WAYS(bits, ways)                                                    \
+  MOVER(interleave_##ways##_##bits, copy_interleaved((bits) / 8, ways, *work)) \
   MOVER(spaced_##ways##_##bits, copy_spaced((bits) / 8, ways, *work))
 #define X(bits, size)                                                                                               \
   MOVER(rows_##bits,                                                                                                \

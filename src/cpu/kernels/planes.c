@@ -14,7 +14,7 @@ static __attribute__((noinline)) vec let_nan_win(vec largest, const float *input
 
 // Some vectors of results, each `step` further on in the input and `out_step` in the output. The largest passes over
 // NaN, of which a sum is the cheapest witness.
-INLINE void slide_vectors(const plane_window *work, bool largest, int64_t line, int64_t pixel, int64_t step,
+INLINE void slide_vectors(const plane_window *work, bool largest, bool tall, int64_t line, int64_t pixel, int64_t step,
                           int64_t out_step) {
   const float *input = work->input + line * work->line_step + pixel;
   vec totals[ABREAST], witnesses[ABREAST] = {0};
@@ -27,6 +27,12 @@ INLINE void slide_vectors(const plane_window *work, bool largest, int64_t line, 
         totals[i] = largest ? at_least(x, totals[i]) : totals[i] + x * work->weights[tap];
         witnesses[i] += x;
       }
+  }
+  if (!largest && work->shares) {
+    UNROLLED
+      for (int i = 0; i < ABREAST; i++)
+        totals[i] = totals[i] * load_up_to(work->shares + pixel + (tall ? 0 : i * step), work->pixels) *
+                    work->shares[work->pixels + line + (tall ? i : 0)];
   }
   const bool doubtful = largest && lanes_set(either_is_nan(witnesses[0] + witnesses[1], witnesses[2] + witnesses[3]));
   UNROLLED
@@ -44,11 +50,28 @@ INLINE void slide_all(const plane_window work, bool largest) {
   const int64_t step = tall ? work.line_step : wide * LANES, out_step = tall ? work.pixels : wide * LANES;
   for (int64_t line = 0; line < work.lines; line += height)
     for (int64_t pixel = 0; pixel < work.pixels; pixel += width)
-      slide_vectors(&work, largest, MIN(line, work.lines - height), MAX(MIN(pixel, work.pixels - width), 0), step,
+      slide_vectors(&work, largest, tall, MIN(line, work.lines - height), MAX(MIN(pixel, work.pixels - width), 0), step,
                     out_step);
 }
 
 static void slide(const plane_window *work) { work->weights ? slide_all(*work, false) : slide_all(*work, true); }
+
+static void split_phases(row_set even, row_set odd, row_set from, int64_t rows, int64_t columns) {
+  const int64_t pairs = columns / 2;
+  for (int64_t r = 0; r < rows; r++) {
+    const float *x = row_of(from, r);
+    float *to[] = {row_of(even, r), row_of(odd, r)};
+    for (int64_t i = 0; pairs >= LANES && i < pairs; i += LANES) {
+      const int64_t first = MIN(i, pairs - LANES);  // the last vector overlaps the one before
+      const vec low = load(x + 2 * first), high = load(x + 2 * first + LANES);
+      UNROLLED
+        for (int phase = 0; phase < 2; phase++)
+          store(to[phase] + first, permute_pair(low, high, 2 * lane_indices() + phase));
+    }
+    for (int64_t i = 0; pairs < LANES && i < pairs; i++) to[0][i] = x[2 * i], to[1][i] = x[2 * i + 1];
+    if (columns % 2) to[0][pairs] = x[columns - 1];
+  }
+}
 
 // ---- Resampling ----
 
@@ -110,4 +133,4 @@ static void resample(const bilinear_grid *work) {
   }
 }
 
-const planes_kernels FOR_THIS_ISA(planes) = {slide, resample};
+const planes_kernels FOR_THIS_ISA(planes) = {slide, split_phases, resample};

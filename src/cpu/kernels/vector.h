@@ -68,6 +68,16 @@ INLINE vec permute(vec x, ivec indices) {
 #endif
 }
 
+// The lanes of `high` count on from those of `low`.
+INLINE vec permute_pair(vec low, vec high, ivec indices) {
+#if defined(__AVX512F__)
+  return _mm512_permutex2var_ps(low, (__m512i)indices, high);
+#else
+  const ivec own = indices & (LANES - 1), later = indices >= LANES;
+  return (vec)(((ivec)permute(high, own) & later) | ((ivec)permute(low, own) & ~later));
+#endif
+}
+
 // These two touch `count` elements, from 1 to LANES. The other lanes load as zero.
 INLINE vec load_first(const float *from, int64_t count) {
 #if defined(__AVX512F__)

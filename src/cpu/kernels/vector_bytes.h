@@ -161,7 +161,7 @@ INLINE byte_vec round_to_bytes(vec a, vec b, vec c, vec d) {
 #endif
 }
 
-// Rounds four vectors, none NaN or as large as 2^31, adds a code, and saturates.
+// Rounds four vectors, which are below 2^31, adds a code, and saturates. They may be NaN only for UINT8: it gives 0.
 INLINE byte_vec saturate_to_bytes(const vec *x, int16_t zero, bool is_signed) {
 #ifdef X86
 #define SHORTS(a, b) \

@@ -52,8 +52,7 @@ INLINE void gather_nearby(const float *from, int32_t span, ivec first, ivec seco
   UNROLLED
     for (int i = 0; i < 2; i++) {
       const ivec offsets = i ? second : first;
-      found[i] = choose(offsets < 2 * LANES, _mm512_permutex2var_ps(x[0], (__m512i)offsets, x[1]),
-                        _mm512_permutex2var_ps(x[2], (__m512i)offsets, x[3]));
+      found[i] = choose(offsets < 2 * LANES, permute_pair(x[0], x[1], offsets), permute_pair(x[2], x[3], offsets));
     }
 #else
   const vec x = load_up_to(from, span);

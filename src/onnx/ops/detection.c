@@ -8,15 +8,17 @@
 // ---- Suppression within each class ----
 
 typedef struct candidates {
-  value *order, *scores, *kept;  // [B,C,n], best first
-  value *boxes;                  // [B,C,n,4]
+  value *order, *scores;  // [B,C,n], best first
+  value *boxes;           // [B,C,n,4]
 } candidates;
 
-// The best `count` of each class, from boxes [B,1 or C,N,4] and scores [B,C,N].
-static candidates best_of_each_class(graph *g, value *boxes, value *scores, dim count) {
+// The best `count` of each class, from boxes [B,1 or C,N,4] and scores [B,C,N]. `least_score` may be NULL.
+static candidates best_of_each_class(graph *g, value *boxes, value *scores, value *least_score, dim count) {
   ir_require_equal(g, dim_of(boxes, 2), dim_of(scores, 2), "the number of boxes");
   ir_require_equal(g, dim_of(boxes, 0), dim_of(scores, 0), "the batch size of the boxes");
-  candidates best = {.order = ir_sort(g, scores, 2, count, true)};
+  // NaN sorts first, and must not take the place of a real score.
+  value *keys = least_score ? or_lowest(g, less(g, least_score, scores), scores) : scores;
+  candidates best = {.order = ir_sort(g, keys, 2, count, true)};
   best.scores = in_order(g, scores, 2, best.order);
   best.boxes = in_order(g, boxes, 2, ir_unsqueeze(g, best.order, 3));
   return best;
@@ -31,34 +33,42 @@ static value *rotated_boxes(graph *g, value *rows) {
   return ir_concat(g, parts, COUNT_OF(parts), 3);
 }
 
-static void suppress(graph *g, candidates *best, value *eligible, value *threshold, value *enough, nms_rule rule) {
-  value *boxes = merge_axes(g, (rule.rotated ? rotated_boxes : low_corner_first)(g, best->boxes), 0, 2);
-  value *kept =
-      ir_nms(g, boxes, ir_integer(g, STOKER_INT64, 0), merge_axes(g, eligible, 0, 2), threshold, enough, rule);
-  best->kept = ir_reshape(g, kept, shape_of(eligible));
+// As OP_NMS takes them.
+static value *prepared(graph *g, value *boxes, nms_rule rule) {
+  return (rule.rotated ? rotated_boxes : low_corner_first)(g, boxes);
+}
+
+// Whether each is kept.
+static value *suppress(graph *g, value *boxes, value *eligible, value *threshold, value *enough, nms_rule rule) {
+  value *kept = ir_nms(g, merge_axes(g, boxes, 0, 2), ir_integer(g, STOKER_INT64, 0), merge_axes(g, eligible, 0, 2),
+                       threshold, enough, rule);
+  return ir_reshape(g, kept, shape_of(eligible));
 }
 
 // Rows of a batch entry, a class and a box. Any of the three limits may be NULL.
 static value *list_survivors(call *c, value *boxes, value *scores, value *most, value *overlap, value *least_score,
                              nms_rule rule) {
+  enum { MANY_CLASSES = 16 };
   graph *g = c->g;
   ir_require_rank(boxes, 3, "the tensor of boxes");
   ir_require_rank(scores, 3, "the tensor of scores");
   dim count = dim_of(scores, 2);
   if (least_score) {
     // Few scores pass as a rule, so it pays to learn how many, and to sort only those.
-    value *passes = less(g, least_score, scores);
-    value *passing = ir_reduce(g, COMBINE_MAX, ir_reduce(g, COMBINE_SUM, ir_cast(g, passes, STOKER_INT32), AXIS(2)),
-                               AXIS(0) | AXIS(1));
+    value *passes = ir_cast(g, less(g, least_score, merge_axes(g, scores, 0, 2)), STOKER_INT32);
+    value *passing = ir_reduce(g, COMBINE_MAX, ir_reduce(g, COMBINE_SUM, passes, AXIS(1)), AXIS(0));
     count = dim_min(count, *ir_read_dims(g, ir_binary_number(g, FN_MAX, passing, 0), 0, DIM_LARGEST_SIZE));
-    scores = or_lowest(g, passes, scores);
   }
-  candidates best = best_of_each_class(g, ir_unsqueeze(g, boxes, 1), scores, count);
+  // Many classes choose more boxes than there are.
+  const bool prepares_all = dim_of(scores, 1)->low >= MANY_CLASSES;
+  boxes = ir_unsqueeze(g, boxes, 1);
+  candidates best = best_of_each_class(g, prepares_all ? prepared(g, boxes, rule) : boxes, scores, least_score, count);
+  if (!prepares_all) best.boxes = prepared(g, best.boxes, rule);
   value *eligible = least_score ? less(g, least_score, best.scores) : ir_full(g, STOKER_BOOL, shape_of(best.scores), 1);
-  suppress(g, &best, eligible, overlap ? overlap : number_like(g, boxes, 0), most, rule);
+  value *kept = suppress(g, best.boxes, eligible, overlap ? overlap : number_like(g, boxes, 0), most, rule);
 
-  value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, best.kept, STOKER_INT64), 2);
-  value *chosen = most ? both(g, best.kept, at_most(g, place, most)) : best.kept;
+  value *place = ir_prefix(g, COMBINE_SUM, ir_cast(g, kept, STOKER_INT64), 2);
+  value *chosen = most ? both(g, kept, at_most(g, place, most)) : kept;
   value *position = true_positions(c, ir_along(g, chosen, 0, 1)), *classes = ir_dim_value(g, dim_of(scores, 1));
   value *row = ir_unsqueeze(g, divide(g, position, ir_dim_value(g, count)), 1);
   value *box = ir_unsqueeze(g, in_order(g, ir_along(g, best.order, 0, 1), 0, position), 1);
@@ -102,16 +112,15 @@ typedef struct class_search {
 static detections search_classes(graph *g, value *boxes, value *scores, class_search how, value **locations) {
   value *least_score = number_like(g, scores, how.least_score);
   scores = ir_move_axis(g, scores, 2, 1);
-  // NaN sorts first, and must not take the place of a real score.
-  scores = or_lowest(g, less(g, least_score, scores), scores);
   const dim count = dim_min(ir_dim(g, how.candidates), dim_of(scores, 2));
-  candidates best = best_of_each_class(g, ir_move_axis(g, boxes, 2, 1), scores, count);
+  candidates best = best_of_each_class(g, ir_move_axis(g, boxes, 2, 1), scores, least_score, count);
   value *class = ir_broadcast(g, positions(g, STOKER_INT64, dim_of(scores, 1), 1, 3), shape_of(best.scores));
   value *foreground = differs(g, class, ir_integer(g, STOKER_INT64, how.background));
-  suppress(g, &best, both(g, less(g, least_score, best.scores), foreground), number_like(g, boxes, how.overlap),
-           ir_integer(g, STOKER_INT64, how.slots), how.rule);
+  value *kept = suppress(g, prepared(g, best.boxes, how.rule), both(g, less(g, least_score, best.scores), foreground),
+                         number_like(g, boxes, how.overlap), ir_integer(g, STOKER_INT64, how.slots), how.rule);
 
-  value *kept = merge_axes(g, best.kept, 1, 3), *none = number_like(g, class, -1);
+  value *none = number_like(g, class, -1);
+  kept = merge_axes(g, kept, 1, 3);
   boxes = merge_axes(g, best.boxes, 1, 3);
   scores = merge_axes(g, best.scores, 1, 3);
   detections found = fill_slots(g, kept, boxes, scores, merge_axes(g, class, 1, 3), how.slots);

@@ -1,5 +1,6 @@
 // Operators that make a tensor from a description of it.
 #include "onnx/formula.h"
+#include "onnx/importer.h"
 
 enum { ONNX_STRING = 8 };
 
@@ -53,12 +54,26 @@ static value *diagonal_numbers(graph *g, const value *x) {
   return subtract(g, ir_iota(g, dim_of(x, last)), positions(g, STOKER_INT64, dim_of(x, last - 1), 0, 2));
 }
 
+// Zeros, and then a write to each element of the diagonal.
+static value *written_diagonal(graph *g, const value *x, int64_t k, stoker_type type) {
+  const dim rows = dim_of(x, 0), columns = dim_of(x, 1), first = k < 0 ? dim_times(columns, -k) : ir_dim(g, k);
+  const dim length = dim_max(dim_min(dim_plus(rows, MIN(k, 0)), dim_plus(columns, -MAX(k, 0))), ir_dim(g, 0));
+  value *places =
+      add(g, multiply(g, ir_iota(g, length), ir_dim_value(g, dim_plus(columns, 1))), ir_dim_value(g, first));
+  value *zeros = ir_full(g, type, SHAPE(ir_count(g, x)), 0), *ones = ir_full(g, type, SHAPE(length), 1);
+  return ir_reshape(g, ir_scatter(g, COMBINE_REPLACE, zeros, 0, places, ones), shape_of(x));
+}
+
 static value *eye_like(call *c) {
+  enum { LARGE = 1 << 16 };
   graph *g = c->g;
   value *x = input(c, 0);
   ir_require_rank(x, 2, "the input");
-  value *on = equal(g, diagonal_numbers(g, x), ir_integer(g, STOKER_INT64, integer_attribute(c, "k", 0)));
-  return ir_cast(g, on, type_attribute(c, "dtype", element_of(x)));
+  const int64_t k = integer_attribute(c, "k", 0);
+  const stoker_type type = type_attribute(c, "dtype", element_of(x));
+  if (c->importer->request->is_for_cpu && ir_count(g, x)->high > LARGE && k > -LARGE && k < LARGE)
+    return written_diagonal(g, x, k, type);
+  return ir_cast(g, equal(g, diagonal_numbers(g, x), ir_integer(g, STOKER_INT64, k)), type);
 }
 
 static value *trilu(call *c) {

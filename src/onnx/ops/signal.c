@@ -1,5 +1,6 @@
 // Fourier transforms, and the windows and filters that go with them.
 #include "onnx/formula.h"
+#include "onnx/importer.h"
 
 static const double pi = 3.14159265358979323846;
 
@@ -104,22 +105,59 @@ static value *pitch(graph *g, value *hertz) {
   return ir_unary(g, FN_LOG, plus(g, ir_binary_number(g, FN_DIV, hertz, 700), 1));
 }
 
-static value *mel_weight_matrix(call *c) {
+// The bins at which the bands' triangles have their corners: band i rises from the ith, and falls to the next but one.
+static value *mel_corners(call *c, dim count, dim length) {
   graph *g = c->g;
-  const dim bands = dim_input(c, 0, 0, INT32_MAX), length = dim_input(c, 1, 0, INT32_MAX);
   value *lowest = pitch(g, real_input(c, 3));
-  value *step = divide(g, subtract(g, pitch(g, real_input(c, 4)), lowest), real(g, dim_plus(bands, 2)));
-  value *corners[3];  // of each band's triangle, as bins
-  for (int i = 0; i < 3; i++) {
-    value *mel = add(g, lowest, multiply(g, plus(g, positions(g, STOKER_FLOAT64, bands, 1, 2), i), step));
-    value *hertz = times(g, plus(g, ir_unary(g, FN_EXP, mel), -1), 700);
-    corners[i] = ir_unary(g, FN_FLOOR, divide(g, multiply(g, hertz, real(g, dim_plus(length, 1))), real_input(c, 2)));
+  value *step = divide(g, subtract(g, pitch(g, real_input(c, 4)), lowest), real(g, count));
+  value *mel = add(g, lowest, multiply(g, positions(g, STOKER_FLOAT64, count, 0, 1), step));
+  value *hertz = times(g, plus(g, ir_unary(g, FN_EXP, mel), -1), 700);
+  return ir_unary(g, FN_FLOOR, divide(g, multiply(g, hertz, real(g, dim_plus(length, 1))), real_input(c, 2)));
+}
+
+static value *every_weight(graph *g, value *corners, dim bins, dim bands) {
+  value *bin = positions(g, element_of(corners), bins, 0, 2), *of_band[3];
+  for (int i = 0; i < 3; i++) of_band[i] = ir_slice_axis(g, corners, 0, ir_dim(g, i), bands);
+  value *foot = ir_select(g, less(g, bin, of_band[1]), of_band[0], of_band[2]);
+  value *width = ir_binary_number(g, FN_MAX, ir_unary(g, FN_ABS, subtract(g, foot, of_band[1])), 1);
+  value *weight = one_minus(g, divide(g, ir_unary(g, FN_ABS, subtract(g, bin, of_band[1])), width));
+  return ir_binary_number(g, FN_MAX, weight, 0);
+}
+
+// The same, from zeros: a bin lies only on the falling side of one band, and on the rising side of the next.
+static value *scattered_weights(graph *g, value *corners, dim bins, dim bands) {
+  const stoker_type type = element_of(corners);
+  const dim count = dim_of(corners, 0), places = dim_plus(bins, 1), one = ir_dim(g, 1);
+  value *marks = ir_scatter(g, COMBINE_SUM, ir_full(g, STOKER_INT64, SHAPE(places), 0), 0,
+                            clamp_index(g, corners, places), ir_full(g, STOKER_INT64, SHAPE(count), 1));
+  value *passed =
+      ir_slice_axis(g, ir_prefix(g, COMBINE_SUM, marks, 0), 0, ir_dim(g, 0), dim_mul(bins, dim_min(bands, one)));
+  value *bin = ir_iota(g, dim_of(passed, 0)), *width = ir_dim_value(g, bands);
+  value *bounds = ir_pad(g, corners, &one, &one, number_like(g, corners, 0));
+  value *low = ir_take(g, bounds, 0, passed),
+        *high = ir_take(g, ir_slice_axis(g, bounds, 0, one, dim_plus(count, 1)), 0, passed);
+  value *rise = divide(g, subtract(g, ir_cast(g, bin, type), low), subtract(g, high, low));
+  value *weights = ir_full(g, type, SHAPE(dim_mul(bins, bands)), 0);
+  for (int rising = 0; rising < 2; rising++) {
+    value *band = plus(g, passed, rising - 2), *column = clamp_index(g, band, bands);
+    weights = ir_scatter(g, COMBINE_SUM, weights, 0, add(g, multiply(g, bin, width), column),
+                         or_zero(g, equal(g, band, column), rising ? rise : one_minus(g, rise)));
   }
-  value *bin = positions(g, STOKER_FLOAT64, dim_plus(dim_over(length, 2), 1), 0, 2);
-  value *foot = ir_select(g, less(g, bin, corners[1]), corners[0], corners[2]);
-  value *width = ir_binary_number(g, FN_MAX, ir_unary(g, FN_ABS, subtract(g, foot, corners[1])), 1);
-  value *weight = one_minus(g, divide(g, ir_unary(g, FN_ABS, subtract(g, bin, corners[1])), width));
-  return as_asked(c, ir_binary_number(g, FN_MAX, weight, 0));
+  // A band may have no bin but its peak.
+  value *peaks = ir_slice_axis(g, corners, 0, one, bands);
+  value *place = add(g, multiply(g, clamp_index(g, peaks, bins), width), ir_iota(g, bands));
+  weights = ir_scatter(g, COMBINE_MAX, weights, 0, place, ir_cast(g, is_within(g, peaks, bins), type));
+  return ir_reshape(g, weights, SHAPE(bins, bands));
+}
+
+static value *mel_weight_matrix(call *c) {
+  const dim bands = dim_input(c, 0, 0, INT32_MAX), length = dim_input(c, 1, 0, INT32_MAX);
+  value *corners = mel_corners(c, dim_plus(bands, 2), length);
+  const bool scatters = c->importer->request->is_for_cpu && !corners->is_constant;
+  if (scatters && type_attribute(c, "output_datatype", STOKER_FLOAT32) != STOKER_FLOAT64)
+    corners = ir_cast(c->g, corners, STOKER_FLOAT32);
+  return as_asked(
+      c, (scatters ? scattered_weights : every_weight)(c->g, corners, dim_plus(dim_over(length, 2), 1), bands));
 }
 
 static const operator_entry entries[] = {

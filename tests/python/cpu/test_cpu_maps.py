@@ -247,3 +247,18 @@ def test_one_row_repeated(dtype, rows, columns):
     inputs = {"x": random(2, 1, columns, dtype=dtype, low=0, high=99)}
     model = make_model([node("Expand", "x to", "y")], inputs, "y", {"to": np.array([rows, 1])})
     check(model, "cpu", inputs, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype, zero", [(np.uint8, 100), (np.int8, -20)])
+def test_quantizing_the_edges_of_a_float(dtype, zero):
+    inputs = {"x": awkward(np.float32), "s": np.array(0.1, np.float32), "z": np.array(zero, dtype)}
+    assert_matches_evaluator([node("QuantizeLinear", "x s z", "y")], inputs)
+
+
+@pytest.mark.parametrize("step", [0.4, 1, 4.2, 9])
+def test_gathering_elements_that_lie_close_together(step):
+    at = (np.arange(3)[:, None] + np.arange(100) * step).astype(np.int64)
+    at[1, 40], at[2, 70] = 0, -1
+    x = random(3, at.max() + 1)
+    found = build(make_model([node("GatherElements", "x at", "y", axis=1)], {"x": x, "at": at}, "y"), "cpu")
+    np.testing.assert_array_equal(found.run({"x": x, "at": at})["y"], np.take_along_axis(x, at, 1))

@@ -330,3 +330,21 @@ def test_a_large_window_is_pooled_an_axis_at_a_time(device, op, more):
 def test_long_strides_of_a_transposed_convolution_on_any_axis(device, strides, pads):
     x, weights = random(2, 4, *[3] * len(strides)), random(4, 3, *(stride + 2 for stride in strides))
     check_node("ConvTranspose", device, x, constant(weights), strides=strides, pads=pads, group=2)
+
+
+@pytest.mark.parametrize("k", [0, 3, -2, 400, -400])
+def test_a_large_identity_matrix(device, k):
+    engine = build(parse(f"(float[m,n] x) => (y) {{ y = EyeLike<k={k}, dtype=6>(x) }}"), device)
+    for shape in [(300, 301), (5, 2), (0, 4), (3, 0)]:
+        np.testing.assert_array_equal(engine.run({"x": random(*shape)})["y"], np.eye(*shape, k, np.int32))
+
+
+@pytest.mark.parametrize(
+    "numbers", [(80, 400, 16_000, 0, 8000), (128, 64, 8000, 20, 3800), (1, 2048, 44_100, 300, 9000)]
+)
+def test_mel_filters_of_inputs_are_those_of_constants(device, numbers):
+    given = [*map(np.int64, numbers[:3]), *map(np.float32, numbers[3:])]
+    inputs = {f"x{i}": np.asarray(x) for i, x in enumerate(given)}
+    nodes = [node("MelWeightMatrix", list(inputs), "y")]
+    folded = build(make_model(nodes, {}, "y", inputs), device).run({})
+    assert_close(check(make_model(nodes, inputs, "y"), device, inputs).run(inputs), folded, 1e-6)
