@@ -8,7 +8,7 @@ enum {
   TALL_BLOCK = 36 * TILE_ROWS,
   CHUNK_DEPTH = 768,
   BLOCK_BYTES = 128 << 10,  // of an item's results
-  ITEMS_PER_THREAD = 2,
+  ITEMS_PER_THREAD = 6,     // so that a core that falls behind is relieved
 };
 
 static int64_t weight_count(const product *product) { return product->taps * product->depth * product->columns; }

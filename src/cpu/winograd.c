@@ -299,6 +299,7 @@ static void transform_outputs(const winograd *winograd, const worker *self, rang
     for (int64_t x = 0; x < line.rows.count; x += winograd->m, t++) {
       tile.width = MIN(winograd->m, line.rows.count - x);
       tile.to = outlet_from(to, LANE_F32, x, 0);
+      tile.to_next_tile = x + winograd->m < line.rows.count ? winograd->m * to.out_pitch : 0;
       if (uneven[t])
         convolve_directly(winograd, self, corner_of(winograd, tiles.first + t), &tile);
       else

@@ -131,15 +131,13 @@ INLINE void finish_tile(const word_strip *strip, int64_t first, lookahead *ahead
     for (int i = 0; i < rows * vectors; i++) store_words(out + i / vectors * out_pitch + i % vectors * LANES, sums[i]);
 }
 
-typedef void (*const tile_table[TILE_ROWS][4])(const word_strip *, int64_t, lookahead *);
+typedef void (*const tile_table[TILE_ROWS][4])(const word_strip *, int64_t, int64_t, lookahead *);
 
 INLINE void multiply_tiles(const word_strip *strip, tile_table tiles) {
   const int64_t total = strip->a->rows, vectors = strip->columns / LANES;
   lookahead ahead = lookahead_over(strip->ahead, strip->ahead_bytes, total, strip->a->depth / DEPTH_UNROLL);
-  for (int64_t first = 0, rows; first < total; first += rows) {
-    rows = tile_height(total - first);
-    tiles[rows - 1][vectors - 1](strip, first, &ahead);
-  }
+  for (tile_run run = {0}; next_run(&run, total);)
+    tiles[run.height - 1][vectors - 1](strip, run.first, run.end, &ahead);
 }
 
 INLINE void pair_tile(const word_strip *strip, int64_t first, lookahead *ahead, int rows, int vectors) {

@@ -362,6 +362,7 @@ typedef struct winograd_tile {
   int64_t height, width, channels;
   int64_t line;  // the pixels from one of its lines to the next
   outlet to;
+  int64_t to_next_tile;  // whose results are prefetched, unless this is 0
 } winograd_tile;
 
 // For 8-bit operands, each float stands for an INT32, or among the transformed inputs for two INT16.

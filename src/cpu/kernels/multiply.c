@@ -21,15 +21,42 @@ INLINE const void *const *runs_of(const strip *strip, int64_t tap) {
 }
 INLINE int64_t offset_of(const strip *strip, int64_t tap) { return strip->a_offset + tap * strip->tap_step; }
 
-// The last vector of a row has `last` columns.
-INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
-  return v < vectors - 1 ? load(row + v * LANES) : load_up_to(row + v * LANES, last);
+INLINE float *stepped(const float *pointer, int64_t count) {
+  pointer += count;
+  OPAQUE(pointer);
+  return (float *)pointer;
 }
 
-INLINE void prefetch_tile(const float *from, int64_t pitch, int rows, int vectors, bool to_write) {
+// The last vector of a row has `last` columns.
+INLINE vec load_part(const float *row, int v, int vectors, int64_t last) {
+  return v < vectors - 1 ? load(row + v * LANES) : load_last(row + v * LANES, last);
+}
+
+INLINE void load_tile(vec *sums, const float *row, int64_t pitch, int rows, int vectors, int64_t last, bool adds) {
   UNROLLED
     for (int i = 0; i < rows * vectors; i++) {
-      const float *line = from + i / vectors * pitch + i % vectors * LANES;
+      if (i && i % vectors == 0) row = stepped(row, pitch);
+      sums[i] =
+          adds ? sums[i] + load_part(row, i % vectors, vectors, last) : load_part(row, i % vectors, vectors, last);
+    }
+}
+
+INLINE void store_tile(const vec *sums, float *row, int64_t pitch, int rows, int vectors, int64_t last) {
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) {
+      if (i && i % vectors == 0) row = stepped(row, pitch);
+      if (i % vectors < vectors - 1)
+        store(row + i % vectors * LANES, sums[i]);
+      else
+        store_last(row + i % vectors * LANES, sums[i], last);
+    }
+}
+
+INLINE void prefetch_tile(const float *row, int64_t pitch, int rows, int vectors, bool to_write) {
+  UNROLLED
+    for (int i = 0; i < rows * vectors; i++) {
+      if (i && i % vectors == 0) row = stepped(row, pitch);
+      const float *line = row + i % vectors * LANES;
       if (i % vectors * LANES % LINE_FLOATS == 0) to_write ? prefetch_to_write(line) : __builtin_prefetch(line);
     }
 }
@@ -48,28 +75,25 @@ INLINE intptr_t distance_to_next_tile(const strip *strip, int64_t tap, int64_t f
 INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, int rows, int vectors) {
   const outlet *to = &strip->to;
   const int64_t last = strip->columns - (vectors - 1) * LANES;
-  float *out = (float *)to->out + first * to->out_pitch;
+  if (to->residual)
+    prefetch_tile((const float *)to->residual + first * to->residual_pitch, to->residual_pitch, rows, vectors, false);
+  if (to->start != to->out) prefetch_tile((float *)to->out + first * to->out_pitch, to->out_pitch, rows, vectors, true);
   vec sums[TILE_ROWS * TILE_VECTORS];
   UNROLLED
     for (int i = 0; i < rows * vectors; i++) sums[i] = splat(0);
-  if (to->start) {
-    const float *start = (const float *)to->start + first * to->start_pitch;
-    UNROLLED
-      for (int i = 0; i < rows * vectors; i++)
-        sums[i] = load_part(start + i / vectors * to->start_pitch, i % vectors, vectors, last);
-  }
-
-  if (to->residual)
-    prefetch_tile((const float *)to->residual + first * to->residual_pitch, to->residual_pitch, rows, vectors, false);
-  if (to->start != to->out) prefetch_tile(out, to->out_pitch, rows, vectors, true);
+  if (to->start)
+    load_tile(sums, (const float *)to->start + first * to->start_pitch, to->start_pitch, rows, vectors, last, false);
 
   const float *b = strip->b;
   const char *next = ahead->next;
   const int64_t b_pitch = strip->b_pitch, step = ahead->step;
   for (int64_t tap = 0; tap < strip->taps; tap++) {
+    OPAQUE(strip);
+    OPAQUE(first);
     const float *a[TILE_ROWS];
+    const void *const *runs = runs_of(strip, tap) + first;
     UNROLLED
-      for (int r = 0; r < rows; r++) a[r] = runs_of(strip, tap)[first + r];
+      for (int r = 0; r < rows; r++) a[r] = runs[r];
     int64_t k = offset_of(strip, tap);
     const int64_t end = k + strip->depth;
     const intptr_t onward = strip->cold_rows ? distance_to_next_tile(strip, tap, first, rows) / 4 : 0;
@@ -80,27 +104,32 @@ INLINE void multiply_tile(const strip *strip, int64_t first, lookahead *ahead, i
           for (int r = 0; r < rows; r++) __builtin_prefetch(a[r] + (k + onward), 0, 2);
       }
       UNROLLED
-        for (int i = 0; i < DEPTH_UNROLL; i++, b += b_pitch) {
-          if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) __builtin_prefetch(next += step, 0, 2);
+        for (int i = 0; i < DEPTH_UNROLL; i++) {
+          if (i % (DEPTH_UNROLL / TILE_VECTORS) == 0) {
+            next += step;
+            OPAQUE(next);
+            __builtin_prefetch(next, 0, 2);
+          }
           accumulate(sums, rows, vectors, a, k + i, b);
+          b = stepped(b, b_pitch);
         }
     }
-    for (; k < end; k++, b += b_pitch) accumulate(sums, rows, vectors, a, k, b);
+    for (; k < end; k++) {
+      accumulate(sums, rows, vectors, a, k, b);
+      b = stepped(b, b_pitch);
+      OPAQUE(k);  // or this loop too would be unrolled
+    }
   }
   ahead->next = next;
 
-  if (to->residual) {
-    const float *residual = (const float *)to->residual + first * to->residual_pitch;
-    UNROLLED
-      for (int i = 0; i < rows * vectors; i++)
-        sums[i] += load_part(residual + i / vectors * to->residual_pitch, i % vectors, vectors, last);
-  }
+  OPAQUE(strip);
+  OPAQUE(first);
+  to = &strip->to;
+  if (to->residual)
+    load_tile(sums, (const float *)to->residual + first * to->residual_pitch, to->residual_pitch, rows, vectors, last,
+              true);
   activate_cheaply(&to->activation, sums, rows * vectors);
-  const int64_t out_pitch = to->out_pitch;
-  UNROLLED
-    for (int i = 0; i < rows * vectors; i++)
-      store_up_to(out + i / vectors * out_pitch + i % vectors * LANES, sums[i],
-                  i % vectors < vectors - 1 ? LANES : last);
+  store_tile(sums, (float *)to->out + first * to->out_pitch, to->out_pitch, rows, vectors, last);
 }
 
 DEFINE_TILES(tiles, strip, multiply_tile)
@@ -137,10 +166,8 @@ static void multiply_tiles(const strip *subject) {
   const int64_t vectors = ceil_div(subject->columns, LANES), steps = subject->taps * (subject->depth / DEPTH_UNROLL);
   lookahead ahead =
       lookahead_over(subject->ahead_bytes ? subject->ahead : subject->b, subject->ahead_bytes, subject->rows, steps);
-  for (int64_t first = 0, rows; first < subject->rows; first += rows) {
-    rows = tile_height(subject->rows - first);
-    tiles[rows - 1][vectors - 1](subject, first, &ahead);
-  }
+  for (tile_run run = {0}; next_run(&run, subject->rows);)
+    tiles[run.height - 1][vectors - 1](subject, run.first, run.end, &ahead);
 }
 
 static void multiply_floats(const strip *subject) {

@@ -17,16 +17,32 @@ INLINE lookahead lookahead_over(const void *memory, int64_t bytes, int64_t rows,
   return (lookahead){memory, prefetches ? MIN(ceil_div(bytes, prefetches), CACHE_LINE) : 0};
 }
 
+// Hides a value, so that what depends on it is worked out where it is used. Otherwise compilers find the address of
+// each vector of a tile before its loops, and spill them all.
+#define OPAQUE(value) __asm__("" : "+r"(value))
+
+// Consecutive tiles of one height.
+typedef struct tile_run {
+  int64_t first, end, height;
+} tile_run;
+
 // The last few tiles share their rows evenly, since one of under four rows cannot hide the latency of its sums.
-INLINE int64_t tile_height(int64_t rows_left) {
-  if (rows_left > 3 * TILE_ROWS) return TILE_ROWS;
-  return rows_left > 2 * TILE_ROWS ? rows_left / 3 : rows_left > TILE_ROWS ? rows_left / 2 : rows_left;
+INLINE bool next_run(tile_run *run, int64_t rows) {
+  const int64_t first = run->end, left = rows - first, whole = ceil_div(left - 3 * TILE_ROWS, TILE_ROWS);
+  if (whole > 0) {
+    *run = (tile_run){first, first + (left % TILE_ROWS ? whole * TILE_ROWS : left), TILE_ROWS};
+  } else {
+    const int64_t height = left > 2 * TILE_ROWS ? left / 3 : left > TILE_ROWS ? left / 2 : left;
+    *run = (tile_run){first, first + height, height};
+  }
+  return left > 0;
 }
 
-// Defines table[rows - 1][vectors - 1], whose functions call body(strip, first row, lookahead, rows, vectors).
-#define DEFINE_TILES(table, type, body)                           \
-  EACH_TILE(DEFINE_TILE, table, type, body)                       \
-  static void (*const table[TILE_ROWS][4])(const type *, int64_t, \
+// Defines table[rows - 1][vectors - 1], whose functions take the first row and the end of a run, and for each of its
+// tiles call body(strip, first row, lookahead, rows, vectors).
+#define DEFINE_TILES(table, type, body)                                    \
+  EACH_TILE(DEFINE_TILE, table, type, body)                                \
+  static void (*const table[TILE_ROWS][4])(const type *, int64_t, int64_t, \
                                            lookahead *) = {EACH_TILE(TILE_ENTRY, table, type, body)};
 
 // clang-format off
@@ -37,7 +53,11 @@ INLINE int64_t tile_height(int64_t rows_left) {
   EACH_WIDTH(X, 4, __VA_ARGS__) EACH_WIDTH(X, 5, __VA_ARGS__) EACH_WIDTH(X, 6, __VA_ARGS__)
 // clang-format on
 #define TILE_ENTRY(rows, vectors, table, ...) [(rows)-1][(vectors)-1] = table##_##rows##x##vectors,
-#define DEFINE_TILE(rows, vectors, table, type, body)                                            \
-  static void table##_##rows##x##vectors(const type *subject, int64_t first, lookahead *ahead) { \
-    if ((vectors) <= TILE_VECTORS) body(subject, first, ahead, rows, vectors);                   \
+#define DEFINE_TILE(rows, vectors, table, type, body)                                                         \
+  static void table##_##rows##x##vectors(const type *subject, int64_t first, int64_t end, lookahead *ahead) { \
+    for (; (vectors) <= TILE_VECTORS && first < end; first += (rows)) {                                       \
+      OPAQUE(subject);                                                                                        \
+      OPAQUE(first);                                                                                          \
+      body(subject, first, ahead, rows, vectors);                                                             \
+    }                                                                                                         \
   }

@@ -44,7 +44,7 @@ INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 // Compilers use PREFETCHW only where told to, though a processor with AVX2 that lacks it does nothing.
 INLINE void prefetch_to_write(const float *line) {
 #ifdef __AVX2__
-  __asm__("prefetchw %a0" : : "r"(line));
+  __asm__("prefetchw %a0" : : "p"(line));
 #else
   __builtin_prefetch(line, 1);
 #endif
@@ -111,6 +111,14 @@ INLINE void store_up_to(float *to, vec x, int64_t count) {
     store(to, x);
   else
     store_first(to, x, count);
+}
+
+// For a count from 1 to LANES that many calls share. Where masks are free, they save a branch each.
+INLINE vec load_last(const float *from, int64_t count) {
+  return LANES == 16 ? load_first(from, count) : load_up_to(from, count);
+}
+INLINE void store_last(float *to, vec x, int64_t count) {
+  LANES == 16 ? store_first(to, x, count) : store_up_to(to, x, count);
 }
 
 // Each lane of `mask` is all ones or all zeros.

@@ -121,21 +121,23 @@ INLINE vec vec_gelu(vec x) {
 }
 
 // x / (1 + 2^y). Rounding y costs accuracy only where the result is tiny.
-INLINE vec gate(vec x, vec y) {
+INLINE vec gate(vec x, vec y, bool may_divide) {
 #ifdef __AVX512F__
-  // A division of this width takes longer than all the rest, so a step of Newton's method refines an estimate. Its
-  // error is NaN where the divisor is infinite, and is then replaced.
+  // Except on AMD's processors, a division of this width takes longer than all the rest, so a step of Newton's method
+  // refines an estimate. Its error is NaN where the divisor is infinite, and is then replaced.
   y = at_least(splat(-64), y);
   const vec rest = _mm512_reduce_ps(y, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
   const vec divisor = 1 + _mm512_scalef_ps(small_power_of_two(rest), y - rest), estimate = _mm512_rcp14_ps(divisor);
-  return x * (estimate + estimate * _mm512_min_ps(1 - divisor * estimate, splat(1)));
+  return may_divide ? x / divisor : x * (estimate + estimate * _mm512_min_ps(1 - divisor * estimate, splat(1)));
 #else
+  (void)may_divide;
   return x / (1 + power_of_two(at_least(splat(-127), at_most(splat(128), y))));
 #endif
 }
 
-INLINE vec vec_silu(vec x) { return gate(x, x * -1.44269504f); }
-INLINE vec vec_gelu_tanh(vec x) { return gate(x, x * POLYNOMIAL(x * x, -2.30220820f, -0.102943240f)); }
+INLINE vec vec_silu(vec x) { return gate(x, x * -1.44269504f, false); }
+INLINE vec vec_silu_by_division(vec x) { return gate(x, x * -1.44269504f, true); }
+INLINE vec vec_gelu_tanh(vec x) { return gate(x, x * POLYNOMIAL(x * x, -2.30220820f, -0.102943240f), false); }
 
 // ---- Activations ----
 
@@ -176,6 +178,12 @@ INLINE void activate_rows(vec (*activate)(vec), float *x, int64_t pitch, int64_t
 
 // Applies the other kinds, to rows that have just been stored.
 static inline void activate_stored(activation_kind kind, float *x, int64_t pitch, int64_t rows, int64_t columns) {
+#ifdef __AVX512F__
+  if (kind == ACTIVATE_SILU && __builtin_cpu_is("amd")) {
+    activate_rows(vec_silu_by_division, x, pitch, rows, columns);
+    return;
+  }
+#endif
   if (kind == ACTIVATE_SILU) activate_rows(vec_silu, x, pitch, rows, columns);
   if (kind == ACTIVATE_GELU) activate_rows(vec_gelu, x, pitch, rows, columns);
 }

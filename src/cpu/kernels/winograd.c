@@ -233,6 +233,8 @@ INLINE void outputs(int m, bool integers, const float *from, const winograd_tile
       if (!integers) activate_cheaply(&to.activation, result, m);
       UNROLLED
         for (int x = 0; x < m; x++) {
+          if (tile->to_next_tile)
+            prefetch_to_write((float *)to.out + (pixel + x) * to.out_pitch + c + tile->to_next_tile);
           if (x < tile->width) store_up_to((float *)to.out + (pixel + x) * to.out_pitch + c, result[x], count);
         }
     }
