@@ -88,6 +88,9 @@ static inline int64_t longest_part(const partition *partition) {
 }
 
 static inline range part_of(const partition *partition, int64_t part) {
+  // These two are common, and need no division.
+  if (partition->parts == 1) return (range){0, partition->total};
+  if (partition->parts == partition->total) return (range){part, 1};
   const int64_t grains = ceil_div(partition->total, partition->grain),
                 first = grains * part / partition->parts * partition->grain;
   return (range){first, MIN(grains * (part + 1) / partition->parts * partition->grain, partition->total) - first};

@@ -2,7 +2,7 @@
 
 #include "cpu/formula.h"
 
-enum { BLOCK_ELEMENTS = 8192, LONGEST_PIECE = 4096, LONG_SIDE = 16 };
+enum { BLOCK_ELEMENTS = 32768, LONGEST_PIECE = 4096, LONG_SIDE = 16 };
 
 // Each sheet has a vector, and a matrix whose outputs are its rows or its columns.
 typedef struct matvec {

@@ -107,6 +107,9 @@ static void run_by_runs(const void *state, worker *self, int64_t item) {
     for (int64_t i = 0, count; i < piece.count; i += count) {
       count = run_length(indices + i, piece.count - i, work->rule.limit);
       if (count >= LONG_RUN) {
+        for (int64_t f = 0; f < fibres.count; f++)  // too many streams for the processor to follow
+          for (int64_t k = i * size; k < (i + count) * size; k += 64)
+            __builtin_prefetch((char *)row_of(updates, f) + k + 512);
         combine_run(work, (grid){elements + (start + indices[i]) * size, pitch, indices[i + 1] - indices[i]},
                     (row_set){updates.data + i * size, updates.row_bytes}, fibres.count, count,
                     self->memory + work->spare_at);

@@ -154,6 +154,7 @@ const backend cuda_backend = {
     .has_grouped_matmul = has_grouped_matmul,
     .has_scaled_matmul = has_scaled_matmul,
     .row_alignment = 16,
+    .skipped_passes = "phases",
     .propose = propose,
     .realise = realise,
     .hash_code = hash_code,

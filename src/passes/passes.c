@@ -25,6 +25,7 @@ static const pass early_rewrites[] = {{"recognise", recognise},
                                       {"upsampling", fold_upsampling}};
 // Then what brings maps next to their layers, and what can be done once they are.
 static const pass late_rewrites[] = {{"canonical", make_canonical},
+                                     {"phases", split_short_strides},
                                      {"permutations", gather_permutations},
                                      {"hoist", hoist_maps},
                                      {"absorb", absorb},
@@ -33,7 +34,7 @@ static const pass late_rewrites[] = {{"canonical", make_canonical},
 
 #define PASS_NAMES                                                                                  \
   "quantized, simplify, recognise, attention, slices, absorb, reciprocals, upsampling, canonical, " \
-  "permutations, hoist, shortcuts, siblings, schedule, fuse, layout"
+  "phases, permutations, hoist, shortcuts, siblings, schedule, fuse, layout"
 
 // Steps through a list with commas between its items. False after the last.
 static bool next_item(const char **list, span *item) {

@@ -77,6 +77,7 @@ int fold_upsampling(module *module);
 // Must come while values still have the model's names: before `canonical` and `hoist`.
 int quantize_layers(module *module, const pass_options *options);
 int make_canonical(module *module);
+int split_short_strides(module *module);
 int gather_permutations(module *module);
 int hoist_maps(module *module);
 int merge_siblings(module *module);

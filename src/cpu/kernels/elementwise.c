@@ -74,9 +74,9 @@ INLINE void walk_rows(const operation *given, int arity, int moving, bool may_re
   }
 }
 
-// With many operands, it pays to have a loop for the usual case, in which only the first few move.
+// It pays to have a loop for the usual case, in which only the first few move.
 INLINE void run_rows(const operation *work, int arity, int usually_moving, vector_function *fn) {
-  if (arity > 2 && work->repeated == (1u << arity) - (1u << usually_moving))
+  if (arity > 1 && work->repeated == (1u << arity) - (1u << usually_moving))
     walk_rows(work, arity, usually_moving, false, fn);
   else
     walk_rows(work, arity, arity, true, fn);
@@ -114,9 +114,26 @@ INLINE vec apply_MIN(vec a, vec b) { return (vec)((ivec)at_most(a, b) | is_nan(a
 INLINE vec apply_MAX(vec a, vec b) { return (vec)((ivec)at_least(a, b) | is_nan(a)); }
 
 #define BINARY_CALLS(X) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX)
-#define X(id) VECTOR_PRIMITIVE(float_##id, 2, apply_##id(x[0], x[1]))
+#define X(id) PRIMITIVE_MOVING(float_##id, 2, 2, apply_##id(x[0], x[1]))
 BINARY_CALLS(X)
 #undef X
+
+// Masks often have long runs, as a triangle does. There the operand that is not chosen is never read.
+static void float_SELECT(const operation *given) {
+  const operation work = *given;
+  for (int64_t r = 0; r < work.rows; r++) {
+    vec copies[2];
+    cursor in[2] = {open_row(&work, 1, r, &copies[0]), open_row(&work, 2, r, &copies[1])};
+    const uint8_t *flags = row_of(work.in[0], r);
+    float *out = row_of(work.out, r);
+    for (int64_t c = 0, left; (left = work.columns - c) > 0; c += LANES, advance(in, 2, LANES)) {
+      const ivec chosen = (work.repeated & 1 ? splat(*flags) : load_as_floats(flags + c, left, false)) != 0;
+      const unsigned lanes = lanes_set(chosen);
+      const float *then = lanes ? in[0].next : in[1].next, *otherwise = lanes == (1u << LANES) - 1 ? then : in[1].next;
+      store_up_to(out + c, choose(chosen, load_up_to(then, left), load_up_to(otherwise, left)), left);
+    }
+  }
+}
 
 // ---- Compounds ----
 
@@ -389,7 +406,7 @@ static void narrow_to_half(const operation *work) { convert_halves(work, false);
 
 const elementwise_kernels FOR_THIS_ISA(elementwise) = {
     .calls = {UNARY_CALLS(UNARY_ENTRY) BINARY_CALLS(BINARY_ENTRY) BINARY_ENTRY(EQUAL) BINARY_ENTRY(LESS)
-                  BINARY_ENTRY(LESS_EQUAL)},
+                  BINARY_ENTRY(LESS_EQUAL)[FN_SELECT] = float_SELECT},
     .pairs = {PAIRS(PAIR_ENTRY)},
     .select_less = select_less,
     .ramp = ramp,

@@ -15,7 +15,7 @@ typedef enum folding {
   SUM_OF_SQUARED_DIFFERENCES
 } folding;
 
-enum { CHAINS = 4 };
+enum { CHAINS = 4, READ_AHEAD = 512 };
 
 INLINE bool seeks_extreme(folding how) { return how >= SMALLEST && how <= LARGEST_MAGNITUDE; }
 
@@ -40,6 +40,8 @@ INLINE float fold_row(folding how, const float *a, const float *b, int64_t count
   vec totals[CHAINS] = {none, none, none, none};
   ivec unordered = {0};
   for (; count >= CHAINS * LANES; count -= CHAINS * LANES, a += CHAINS * LANES, b += CHAINS * LANES) {
+    UNROLLED
+      for (int line = 0; line < CHAINS * LANES; line += 16) __builtin_prefetch(a + line + READ_AHEAD);
     UNROLLED
       for (int i = 0; i < CHAINS; i += 2) {
         const vec low = take_vector(how, a + i * LANES, b + i * LANES, LANES);

@@ -70,7 +70,7 @@ typedef struct elementwise_kernels {
 
 enum { NATIVE_TYPES = STOKER_UINT64 + 1 };
 
-// On the other types that C has, and those on FP32 that take a bool or work in FP64.
+// On the other types that C has, and those on FP32 that work in FP64.
 typedef struct typed_kernels {
   primitive *calls[NATIVE_TYPES][FUNCTION_COUNT];  // by the type of the last operand
   primitive *casts[NATIVE_TYPES][NATIVE_TYPES];    // from, to

@@ -162,6 +162,9 @@ INLINE void transpose_by(int64_t size, int squares, const copy_work work) {
   for (int64_t top = 0; top < rows; top += tile)
     for (int64_t left = 0; left < columns; left += tile) {
       if (across >= FAR_APART) prefetch_lines(from + top * size + left * across, across, MIN(tile, columns - left));
+      // Short rows are one stream, but not read in its order.
+      for (int64_t i = 0; across > 0 && across <= 64 && i < tile * across; i += 64)
+        __builtin_prefetch(from + left * across + i + FAR_APART);
       if (down >= FAR_APART) prefetch_lines(to + top * down + left * size, down, MIN(tile, rows - top));
       // Lines that lie a multiple of 1 KiB apart push one another out of the cache, so each is finished at once.
       const int64_t high = ceil_div(MIN(tile, rows - top), height), wide = ceil_div(MIN(tile, columns - left), width);

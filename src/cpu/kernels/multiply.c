@@ -177,9 +177,9 @@ static void multiply_floats(const strip *subject) {
 
 // ---- Integers and doubles ----
 
-enum { WIDE_ROWS = 4, WIDE_VECTORS = 2 };
+enum { WIDE_ROWS = TILE_ROWS, WIDE_VECTORS = TILE_VECTORS };
 
-// A tile is a few rows, of which the last may repeat, by two vectors. Unsigned arithmetic serves both signs.
+// A tile is a few rows, of which the last may repeat, by a few vectors. Unsigned arithmetic serves both signs.
 #define MULTIPLY_ROWS(name, type)                                                                                  \
   typedef type name##_vec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));                          \
   INLINE void name##_tile(const strip *strip, int64_t first, int64_t column, int vectors) {                        \
@@ -210,8 +210,12 @@ enum { WIDE_ROWS = 4, WIDE_VECTORS = 2 };
   static void name(const strip *strip) {                                                                           \
     const int64_t width = sizeof(name##_vec) / sizeof(type);                                                       \
     for (int64_t first = 0; first < strip->rows; first += WIDE_ROWS)                                               \
-      for (int64_t c = 0; c < strip->columns; c += WIDE_VECTORS * width)                                           \
-        strip->columns - c > width ? name##_tile(strip, first, c, WIDE_VECTORS) : name##_tile(strip, first, c, 1); \
+      for (int64_t c = 0; c < strip->columns;) {                                                                   \
+        if (strip->columns - c > (WIDE_VECTORS - 1) * width)                                                       \
+          name##_tile(strip, first, c, WIDE_VECTORS), c += WIDE_VECTORS * width;                                   \
+        else                                                                                                       \
+          name##_tile(strip, first, c, 1), c += width;                                                             \
+      }                                                                                                            \
   }
 
 MULTIPLY_ROWS(multiply_32_bits, uint32_t)

@@ -263,8 +263,7 @@ const typed_kernels FOR_THIS_ISA(typed) = {
         [STOKER_UINT16] = {UNSIGNED(uint16, 16)},
         [STOKER_UINT32] = {UNSIGNED(uint32, 32)},
         [STOKER_UINT64] = {UNSIGNED(uint64, 64)},
-        [STOKER_FLOAT32] = {ENTRY(word32, SELECT) ENTRY(float32, FMOD)
-                            ENTRY(float32, POW)},
+        [STOKER_FLOAT32] = {ENTRY(float32, FMOD) ENTRY(float32, POW)},
         [STOKER_FLOAT64] = {COMPARISONS(float64) ENTRY(float64, EQUAL) ENTRY(word64, SELECT) ENTRY(float64, EXP)
                             ENTRY(float64, SIGMOID) ENTRY(float64, TANH) DOUBLE_CALLS(DOUBLE_ENTRY)
                             LIBRARY_CALLS(DOUBLE_ENTRY)}},

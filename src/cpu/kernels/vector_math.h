@@ -54,12 +54,16 @@ INLINE vec exp_in_range(vec x) {
 INLINE vec exp_of_negative(vec x) { return exp_in_range(at_least(splat(-88), x)); }
 INLINE vec exp_roughly(vec x) { return exp_of_negative(at_most(splat(89), x)); }
 
-// Scales in two steps, so as to reach subnormal results and the largest ones.
+// It reaches subnormal results and the largest ones, for which a plain multiplication takes two steps.
 INLINE vec vec_exp(vec x) {
   vec biased;
   const vec fraction = exp_fraction(at_least(splat(-105), at_most(splat(89), x)), &biased);
+#ifdef __AVX512F__
+  return _mm512_scalef_ps(fraction, biased - (0x1.8p23f + 127));
+#else
   const uvec both = (uvec)biased - (uvec)splat(0x1.8p23f) + 127, half = both >> 1;
   return fraction * (vec)(half << 23) * (vec)((both - half) << 23);
+#endif
 }
 
 // log(1 + x), for x from -0.3 to 1, by the series of atanh.

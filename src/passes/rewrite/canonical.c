@@ -103,10 +103,10 @@ static int long_stride_axis(const window *taps) {
 
 // A transposed convolution with a long stride, as an inverse STFT is, gives each output few of its taps. With a filter
 // for each phase of that axis instead, it has a stride of 1 there, and every tap counts.
-static value *split_phases(graph *g, const node *conv) {
+static value *split_phases(graph *g, const node *conv, int along) {
   node split = *conv;
   window *taps = &split.as.conv.window;
-  const int along = long_stride_axis(taps), axis = along + 2;
+  const int axis = along + 2;
   if (!conv->as.conv.transposed || along < 0) return NULL;
   const dim phases = ir_dim(g, taps->stride[along]), start = taps->before[along];
   const int64_t size = ceil_div(taps->size[along], phases->value);
@@ -134,7 +134,33 @@ static value *canonical_node(graph *g, node *current, void *context) {
   if (current->op == OP_NORM) return keep_image_axes(g, current);
   if (current->op != OP_CONV && current->op != OP_POOL) return NULL;
   value *image = line_as_image(g, current);
-  return image ? image : current->op == OP_CONV ? split_phases(g, current) : pool_parts(g, current);
+  if (image) return image;
+  return current->op == OP_CONV ? split_phases(g, current, long_stride_axis(&current->as.conv.window))
+                                : pool_parts(g, current);
 }
 
 int make_canonical(module *module) { return rewrite(module, canonical_node, NULL); }
+
+static bool leaves_after_maps(const graph *g, const value *x) {
+  while (x->only_user && (x->only_user->op == OP_MAP || x->only_user->op == OP_RESHAPE)) x = result_of(x->only_user);
+  EACH (result, g->results)
+    if (result == x) return true;
+  return false;
+}
+
+// A short stride is worth splitting too where the filters are too few to fill a vector, or where the result is stored a
+// plane at a time, which the pixels of one phase would do singly.
+static value *split_short_stride(graph *g, node *current, void *context) {
+  enum { FEW_FILTERS = 8 };
+  (void)context;
+  if (current->op != OP_CONV || !current->as.conv.transposed || current->as.conv.groups != 1) return NULL;
+  const window *taps = &current->as.conv.window;
+  const int last = taps->rank - 1;
+  const value *y = result_of(current);
+  const bool splits_evenly = taps->stride[last] > 1 && taps->size[last] % taps->stride[last] == 0 &&
+                             taps->dilation[last] == 1 && taps->before[last]->low >= 0;
+  const bool gains = dim_of(y, 1)->high <= FEW_FILTERS || leaves_after_maps(g, y);
+  return splits_evenly && gains && input_of(current, 1)->is_constant ? split_phases(g, current, last) : NULL;
+}
+
+int split_short_strides(module *module) { return rewrite(module, split_short_stride, NULL); }

@@ -62,3 +62,13 @@ def test_resizing_by_lines(source, target, attributes):
 @pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
 def test_padding_long_lines(mode):
     check_node("Pad", "cpu", random(3, 5000), constant(np.array([1, 200, 0, 7])), mode=mode)
+
+
+@pytest.mark.parametrize("filters, pads, stride", [(3, [1, 1, 1, 1], 2), (20, [0, 0, 0, 0], 2), (20, [0, 3, 1, 0], 4)])
+def test_a_last_transposed_convolution_has_a_filter_for_each_phase(filters, pads, stride, monkeypatch, caplog):
+    inputs, weights = {"x": random(2, 5, 6, 7)}, {"w": random(5, filters, 3, 4), "b": random(filters)}
+    layer = node("ConvTranspose", "x w b", "t", strides=[2, stride], pads=pads, output_padding=[0, 1])
+    monkeypatch.setenv("STOKER_DUMP", "stages")
+    with caplog.at_level("INFO", "stoker"):
+        check(make_model([layer, node("Relu", "t", "y")], inputs, "y", weights), "cpu", inputs)
+    assert f"operand[{filters * stride},5,3,{4 // stride}]" in caplog.text

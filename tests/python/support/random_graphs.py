@@ -24,7 +24,8 @@ from workers import Lost, run_tasks
 
 PASSES = [
     *("quantized", "simplify", "recognise", "attention", "slices", "absorb", "reciprocals"),
-    *("canonical", "upsampling", "permutations", "hoist", "shortcuts", "siblings", "schedule", "fuse", "layout"),
+    *("canonical", "phases", "upsampling", "permutations", "hoist", "shortcuts", "siblings"),
+    *("schedule", "fuse", "layout"),
 ]
 # Of the largest expected magnitude, or of 1.
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1.5e-1}
