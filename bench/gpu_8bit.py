@@ -28,7 +28,7 @@ from gpu import time_runs, to_device
 
 CASES = (
     "resnet50:int8:256", "bert_base:int8:64", "bert_base+outliers:int8:64", "efficientnet_b2:int8:64",
-    "efficientnet_b2:int8:1", "llama_prefill:fp8", "diffusion_unet:fp8:2",
+    "efficientnet_b2:int8:1", "bert_base:int8:1", "llama_prefill:fp8", "diffusion_unet:fp8:2",
 )  # fmt: skip
 HEADING = "Model,Batch,Precision,FP16 (ms),8 bits (ms),Speed-up,Items a second,Error"
 

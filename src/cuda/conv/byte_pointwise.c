@@ -3,8 +3,9 @@
 #include "cuda/codegen/pack.h"
 #include "cuda/codegen/routine.h"
 
-enum { THREADS = 128, UNIT = 8, STEP = 32, STRIP = 32, DEEPEST = 1280 };
-// Past the first depth, a warp's codes take so many registers that only two blocks fit a multiprocessor.
+enum { THREADS = 128, UNIT = 8, STEP = 32, STRIP = 32, DEEPEST = 768 };
+// Past this depth, a warp's codes take so many registers that only two blocks fit a multiprocessor. Each must then hold
+// the weights of all columns, since to run the map twice costs more than to store it.
 enum { SHALLOW_DEPTH = 320, SHALLOW_WEIGHT_BYTES = 24 * 1024 };
 
 typedef struct pointwise_tiling {
@@ -44,7 +45,7 @@ static bool is_pointwise(const target *gpu, const stage *conv) {
         x->shape.dims[2 + axis] != conv->epilogue.space.dims[2 + axis])
       return false;
   return depth_of(conv) > 0 && depth_of(conv) <= DEEPEST && depth_of(conv) % UNIT == 0 && strip_count(conv) > 0 &&
-         most_strips(gpu, conv) > 0 && view_is_aligned(x, 1, UNIT);
+         (!is_deep(conv) || strip_count(conv) <= most_strips(gpu, conv)) && view_is_aligned(x, 1, UNIT);
 }
 
 // Whether the site's stage is a map that only the convolution reads, and that finds a pixel's channels side by side.
@@ -89,7 +90,8 @@ void propose_byte_pointwise(const site *site, kernel_list *proposals) {
   if (!is_pointwise(&site->plan->target, conv)) return;
   if (maps ? !makes_codes(site, conv) : !site->effort || depth_of(conv) > DEEPEST_ALONE) return;
   if (is_deep(conv)) {
-    if (site->effort) add(site, conv, 1, 2, proposals);
+    if (site->effort || size_at(site, row_count(conv)) >= site->plan->target.processors * (int64_t)THREADS / 2)
+      add(site, conv, 1, 2, proposals);
     return;
   }
   const bool is_large = size_at(site, row_count(conv)) >= site->plan->target.processors * (int64_t)512;

@@ -158,9 +158,7 @@ struct Consumer : Seat {
 #endif
 
 #if SCALED_DEPTH
-  INLINE void multiply(const Tile &tile, int round) {
-    // Left alone, the warpgroups would all multiply at once, and then all scale while the tensor cores idle.
-    constexpr bool IN_TURN = CONSUMERS > 1 && !BY_WARPS;
+  INLINE void multiply(const Tile &tile, int) {
     Index rows[2 * BANDS];
     UNROLLED (int r = 0; r < 2 * BANDS; r++) rows[r] = min(tile.row + row_in_tile(r), ROWS - 1);
     DepthScales::Loaded loaded[2 * BANDS];
@@ -177,9 +175,7 @@ struct Consumer : Seat {
             DepthScales::finish(p, rows[r], stretch_of(step), DepthScales::fixed(p, stretch_of(step)), loaded[r])[0];
         loaded[r] = DepthScales::load(p, rows[r], stretch_of(step + 1));
       }
-      if (IN_TURN) await(memory.turn(group), (round * STEPS + step - share.first_step & 1) ^ !group);
       multiply_step(of_step, Step(step), true);
-      if (IN_TURN && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
       of_step.await_all();
       release(ring.slot);
       UNROLLED (int i = 0; i < BANDS * TILE_COLUMNS / 2; i++)
