@@ -1,6 +1,9 @@
 # The files in kernels/ are written once, and compiled for each instruction set through a two-line wrapper.
 set(kernel_options $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=fast -fno-math-errno -fno-trapping-math ${sanitized_kernel_options})
 
+# Allocating registers loop by loop, GCC spills some of a tile's sums in the innermost one.
+set(multiply_options $<$<C_COMPILER_ID:GNU>:-fira-region=one>)
+
 # These are plain loops, which the compiler vectorises.
 set_source_files_properties(fft.c lane.c nms.c roi_pool.c shortlist.c updaters.c weights.c TARGET_DIRECTORY stoker_objects
                             PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math")
@@ -12,7 +15,7 @@ function(add_instruction_set isa)
     file(CONFIGURE OUTPUT ${wrapper} CONTENT "#define ISA ${isa}\n#include \"cpu/kernels/${kernel}.c\"\n")
     target_sources(stoker_objects PRIVATE ${wrapper})
     set_source_files_properties(${wrapper} TARGET_DIRECTORY stoker_objects
-                                PROPERTIES COMPILE_OPTIONS "${kernel_options};${arg_OPTIONS}")
+                                PROPERTIES COMPILE_OPTIONS "${kernel_options};${arg_OPTIONS};${${kernel}_options}")
   endforeach()
 endfunction()
 
