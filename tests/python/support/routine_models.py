@@ -26,7 +26,7 @@ def model_with_every_skeleton():
             upright = Transpose<perm=[0,3,1,2]>(pixels)  pixel_codes = QuantizeLinear(upright, overlap)
             rough = DequantizeLinear(pixel_codes, overlap)  projection = DequantizeLinear(projection_codes, overlap)
             projected = Conv(rough, projection)
-            expansion = DequantizeLinear(expansion_codes, overlap)  expanded = Conv(rough, expansion)
+            expansion = DequantizeLinear(expansion_codes, overlap)  expanded = Conv(coarse, expansion)
             wide_codes = QuantizeLinear(expanded, overlap)  rougher = DequantizeLinear(wide_codes, overlap)
             inverted = Conv<group=16>(rougher, taps)
             mean = GlobalAveragePool(spread)  squeezed = Conv(mean, squeeze)  hidden = Relu(squeezed)
