@@ -100,15 +100,19 @@ static const char *take_string(parser *from) {
 
 // ---- Values ----
 
-static const char *take_number(parser *from) {
+static bool take_magnitude(parser *from) {
   static const char digits[] = "0123456789";
+  if (take_word(from, "Infinity") || take_word(from, "NaN")) return true;
+  if (!take_all_of(from, digits) || (take_word(from, ".") && !take_all_of(from, digits))) return false;
+  if (!take_one_of(from, "eE")) return true;
+  take_one_of(from, "+-");
+  return take_all_of(from, digits);
+}
+
+static const char *take_number(parser *from) {
   const char *start = from->cursor;
   take_word(from, "-");
-  if (!take_all_of(from, digits) || (take_word(from, ".") && !take_all_of(from, digits))) return NULL;
-  if (take_one_of(from, "eE")) {
-    take_one_of(from, "+-");
-    if (!take_all_of(from, digits)) return NULL;
-  }
+  if (!take_magnitude(from)) return NULL;
   const size_t length = (size_t)(from->cursor - start);
   char *text = memcpy(from->free_text, start, length);
   text[length] = 0;

@@ -21,6 +21,7 @@ typedef struct json {
 size_t json_parse_size(const char *text, size_t size);
 // Builds the tree in `memory`, which is aligned as malloc's is; its root is at the start, and it does not refer to
 // `text`. If that is not JSON, returns NULL, and sets `*line`, unless NULL, to where it goes wrong.
+// Infinity and NaN are numbers too, since Python writes them.
 json *json_parse(const char *text, size_t size, void *memory, size_t *line);
 
 // A member or an item that is missing reads as null, as "" and as 0.

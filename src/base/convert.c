@@ -87,6 +87,12 @@ static inline uint32_t float_from_bfloat(uint32_t bfloat) { return bfloat << 16;
   X(FLOAT32, BFLOAT16, uint32_t, uint16_t, float_from_bfloat) \
   X(FLOAT32, INT8, float, int8_t, +)                          \
   X(FLOAT32, UINT8, float, uint8_t, +)                        \
+  X(FLOAT32, INT16, float, int16_t, +)                        \
+  X(FLOAT32, UINT16, float, uint16_t, +)                      \
+  X(FLOAT32, INT32, float, int32_t, +)                        \
+  X(FLOAT32, INT64, float, int64_t, (double))                 \
+  X(INT32, INT64, uint32_t, uint64_t, +)                      \
+  X(INT64, INT32, int64_t, int32_t, +)                        \
   X(INT32, INT8, int32_t, int8_t, +)                          \
   X(INT32, UINT8, int32_t, uint8_t, +)
 
@@ -138,6 +144,8 @@ static void copy_run(element_run to, element_run from, int64_t count) {
     copy_each(to, from, count, 2);
   else if (size == 1)
     copy_each(to, from, count, 1);
+  else if (size == 8)
+    copy_each(to, from, count, 8);
   else
     copy_each(to, from, count, size);
 }

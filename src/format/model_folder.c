@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/error.h"
 #include "base/size.h"
@@ -12,7 +13,7 @@ enum { MOST_DEPTH = 1, MOST_NAMED = 8 };
 
 static bool has_extension(const char *path, const char *const *extensions) {
   const char *dot = strrchr(path, '.');
-  while (dot && *extensions && strcmp(dot + 1, *extensions) != 0) extensions++;
+  while (dot && *extensions && strcasecmp(dot + 1, *extensions) != 0) extensions++;
   return dot && *extensions;
 }
 

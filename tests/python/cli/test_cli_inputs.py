@@ -258,7 +258,7 @@ def classify(shell):
         "cat\rdog\rémeu, bird\r",
         " cat \ndog\némeu, bird\n\n\n",
         '["cat", "dog", "\\u00e9meu, bird"]',
-        '{"size": 1.5, "id2label": {"2": "émeu, bird", "0": "cat", "1": "dog"}}',
+        '{"limits": [1.5, -Infinity, NaN], "id2label": {"2": "émeu, bird", "0": "cat", "1": "dog"}}',
         '{"0": ["cat"], "1": ["dog"], "2": ["émeu,", "bird"]}',
         '\ufeff{\r\n"dog": 1,\r\n"cat": 0,\r\n"émeu, bird": 2\r\n}',
     ],

@@ -40,3 +40,8 @@ def test_a_folder_with_no_model_says_so(tmp_path):
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(stoker.Error, match="a folder with no .onnx"):
         stoker.build(tmp_path)
+
+
+def test_an_extension_may_be_in_capitals(folder):
+    (folder / "onnx/model.onnx").rename(folder / "MODEL.ONNX")
+    assert stoker.build(folder, device="cpu").run({"x": np.float32([2])})["y"] == -2
