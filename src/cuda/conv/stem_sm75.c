@@ -60,6 +60,12 @@ static dim tile_count(const stem *problem, const stem_settings *settings) {
   return dim_mul(out[0], dim_mul(dim_ceil_over(out[2], settings->tile[0]), dim_ceil_over(out[3], settings->tile[1])));
 }
 
+// A signal is an image of one row or column, so a tile's pixels all go along the other axis.
+static int64_t fitted_side(const stem *problem, const int sides[2], int axis) {
+  const dim *out = problem->conv->epilogue.space.dims + 2;
+  return dim_is(out[axis], 1) ? 1 : dim_is(out[!axis], 1) ? sides[0] * sides[1] : sides[axis];
+}
+
 static void propose_tiles(const site *site, const stem *problem, kernel_list *proposals) {
   // Largest first, in the convolution's pixels.
   static const int shapes[][2] = {{16, 32}, {14, 16}, {14, 14}, {8, 32}, {8, 16}, {8, 8}, {4, 8}, {4, 4}};
@@ -68,8 +74,8 @@ static void propose_tiles(const site *site, const stem *problem, kernel_list *pr
   for (int i = 0; i < COUNT_OF(shapes) && proposals->count - first < 1 + 2 * site->effort; i++) {
     stem_settings settings = {.columns = problem->weights.sizes[0] > 32 ? 64 : 32};
     for (int axis = 0; axis < 2; axis++)
-      settings.tile[axis] =
-          (int)MAX(shapes[i][axis] / (problem->pool ? problem->pool->as.pool.window.stride[axis] : 1), 1);
+      settings.tile[axis] = (int)MAX(
+          fitted_side(problem, shapes[i], axis) / (problem->pool ? problem->pool->as.pool.window.stride[axis] : 1), 1);
     const int64_t tiles = size_at(site, tile_count(problem, &settings));
     const int64_t pixels = conv_size(problem, &settings, 0) * conv_size(problem, &settings, 1);
     if (tiles * 4 < gpu->processors && i < COUNT_OF(shapes) - 3) continue;

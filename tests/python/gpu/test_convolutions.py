@@ -123,3 +123,10 @@ def test_rows_past_the_last_full_round(device):
     plan = net.check(device, "fp16", PRODUCT, effort=0)
     if device == "cuda" and product_kernel(plan) == "wgmma":
         assert plan["schedules"][0]["kernels"][-1]["name"].endswith("a tail")
+
+
+@pytest.mark.parametrize(("shape", "sizes", "strides"), [((2, 1, 3001), (10,), [5]), ((1, 3, 700, 1), (5, 1), [2, 1])])
+def test_the_stem_of_a_signal_has_tiles_of_one_line(device, shape, sizes, strides):
+    net = Net(*shape)
+    net.add("Relu", net.window("Conv", "x", shape[1], 40, sizes, strides=strides))
+    net.check(device, "fp16", ["stem 1x" if len(sizes) == 1 else "x1"], ())
