@@ -12,14 +12,14 @@ typedef struct rows_settings {
   int rounds;
 } rows_settings;
 
-// A gather's strides leave out the axes that it indexes, so unless it reads whole rows, they do not tell which results
-// are neighbours.
+// A gather's strides leave out the axes that it indexes, so they do not tell which results are neighbours. They still
+// serve a reduction of whole rows, whose results are few.
 static const view *view_to_follow(const stage *work, const coordinate *along) {
   bool gathers_rows = false, gathers = false;
   EACH (next, work->operands.items->terms) {
-    if (next.kind != TERM_GATHER || work->op != OP_REDUCE || !along->count) continue;
+    if (next.kind != TERM_GATHER || !along->count) continue;
     gathers = true;
-    gathers_rows |= dim_is(next.view.strides[along->axes[along->count - 1]], 1);
+    gathers_rows |= work->op == OP_REDUCE && dim_is(next.view.strides[along->axes[along->count - 1]], 1);
   }
   return leading_view(gathers && !gathers_rows ? &work->epilogue : work->operands.items);
 }
