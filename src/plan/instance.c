@@ -91,7 +91,8 @@ static instance *lay_out(executor *state, arena *arena, const segment *part) {
   for (int i = 0; i < part->symbols.count; i++) fresh->symbols[i] = state->symbols[part->symbols.items[i]];
   for (int i = 0; i < part->made.count; i++)
     fresh->made_bytes[i] = dim_evaluate(part->made.items[i]->bytes, state->symbols);
-  fresh->workspace = plan_workspace(arena, &fresh->work, state->symbols);
+  const scratch_block *held = state->queue->lent_bytes ? NULL : state->instances->largest;
+  fresh->workspace = plan_workspace_within(arena, &fresh->work, state->symbols, held ? held->bytes : 0);
   fresh->memory = lent_memory(state, &fresh->workspace);
   if (!fresh->memory) fresh->memory = (fresh->block = take_block(state, fresh->workspace.bytes))->memory;
   return fresh;

@@ -142,15 +142,15 @@ static int64_t place_in_order(arena *scratch, placement *all, int count, int ker
 }
 
 // The first order nearly always leaves no gap that matters, and the others are tried only where it does.
-workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols) {
+workspace plan_workspace_within(arena *arena, const batch *work, const int64_t *symbols, int64_t enough) {
   static int (*const orders[])(const void *, const void *) = {largest_first, earliest_first, latest_first};
   struct arena *scratch = arena_create(arena);
   workspace result = {0};
   find_lifetimes(arena, scratch, work, symbols, &result);
   count_live_bytes(arena, &result, work->count);
   const int count = result.placements.count;
-  for (int i = 0; count && i < COUNT_OF(orders) && (!i || result.bytes - result.live_peak > result.live_peak / 16);
-       i++) {
+  enough = MAX(enough, size_add(result.live_peak, result.live_peak / 16));
+  for (int i = 0; count && i < COUNT_OF(orders) && (!i || result.bytes > enough); i++) {
     placement *tried = arena_copy(scratch, result.placements.items, (size_t)count * sizeof *tried);
     qsort(tried, (size_t)count, sizeof *tried, orders[i]);
     const int64_t bytes = place_in_order(scratch, tried, count, work->count);

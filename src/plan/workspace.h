@@ -16,4 +16,8 @@ typedef struct workspace {
   int64_t live_peak;  // the most that is live at once: no packing can do better
 } workspace;
 
-workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols);
+// Tries no further once it has a packing within `enough` bytes.
+workspace plan_workspace_within(arena *arena, const batch *work, const int64_t *symbols, int64_t enough);
+static inline workspace plan_workspace(arena *arena, const batch *work, const int64_t *symbols) {
+  return plan_workspace_within(arena, work, symbols, 0);
+}
