@@ -10,6 +10,8 @@
 #define FINAL_SECONDS 0.9
 // Beyond an eighth, how much slower alone a runner-up may be.
 #define CLOSE_PICOSECONDS 6e5
+// A segment that takes longer runs into the power limit.
+#define LONG_SECONDS 1e-3
 
 // Candidates for the same stages, and the general kernels to check them against.
 typedef struct heat {
@@ -141,6 +143,7 @@ typedef struct placing {
   uint64_t key;
   VEC(int) positions;
   VEC(kernel_list) options;  // for each position: the chosen kernel, then its runners-up
+  int winner;
 } placing;
 
 typedef struct final {
@@ -182,34 +185,46 @@ static void place(const final *in, const placing *alike, int option) {
   }
 }
 
-static void run_final(const meet *state, const final *in) {
+// Whether a short segment gained so much that the earlier choices may no longer be the best.
+static bool run_final(const meet *state, const final *in) {
   const tuner *tuner = state->tuner;
   const batch whole = {in->contest->segment, in->cover.items, in->cover.count};
   int done = 0;
+  bool has_gained = false;
   EACH (alike, in->placings) {
     report_progress(tuner->how->reporter, "timing kernels in place", done++, in->placings.count);
     // Timed afresh, since clocks drift; the first time for long enough that a power limit sets in.
     const double allowance = FINAL_SECONDS / in->placings.count / alike->options.items->count;
     if (done == 1) trial_time_segment(state->trial, &whole, FINAL_SECONDS / 8);
     double best = trial_time_segment(state->trial, &whole, allowance);
-    int winner = 0;
-    for (int option = 1; option < alike->options.items->count; option++) {
+    const int holder = alike->winner;
+    for (int option = 0; option < alike->options.items->count; option++) {
+      if (option == holder) continue;
       place(in, alike, option);
       const double seconds = trial_time_segment(state->trial, &whole, allowance);
       // Under a power limit, long runs vary by about a percent, so a rival must win clearly and twice.
-      const double to_beat = best * (best > 1e-3 ? 0.99 : 0.999);
+      const double to_beat = best * (best > LONG_SECONDS ? 0.99 : 0.999);
       if (seconds > to_beat) continue;
-      place(in, alike, winner);
+      place(in, alike, alike->winner);
       if (seconds > to_beat / best * trial_time_segment(state->trial, &whole, allowance)) continue;
+      has_gained |= done > 1 && best < LONG_SECONDS && seconds < 0.99 * best;
       best = seconds;
-      winner = option;
+      alike->winner = option;
     }
-    place(in, alike, winner);
+    place(in, alike, alike->winner);
     const kernel *chosen = in->cover.items[alike->positions.items[0]];
     timings_put(tuner->timings, alike->key, (int64_t)key_of(tuner, in->contest, chosen));
     report(tuner->how->reporter, STOKER_LOG_DEBUG, "stage %d.%d in place: %.1f us in all, %s", whole.segment->id,
            chosen->first_stage, best * 1e6, chosen->name);
   }
+  return has_gained;
+}
+
+// Short kernels start early only if they fit beside their neighbours, so their choices depend on each other.
+static void run_finals(const meet *state, const final *in) {
+  enum { MOST_PASSES = 3 };
+  for (int pass = 0; pass < MOST_PASSES; pass++)
+    if (!run_final(state, in)) return;
 }
 
 // Realises what is wanted, and starts a trial of it in an arena of its own.
@@ -252,7 +267,7 @@ void measure_contests(tuner *state, int effort) {
   if (meet.to_realise.count) begin_trial(&meet);
   EACH (next, finals) {
     stoker_error *error;
-    CATCH(error, run_final(&meet, &next));
+    CATCH(error, run_finals(&meet, &next));
     forgive(&meet, error);
   }
 }
