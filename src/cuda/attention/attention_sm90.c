@@ -1,11 +1,12 @@
 // Attention with wgmma and TMA. attention_sm90.cuh explains the terms.
 #include "cuda/attention/attention.h"
 #include "cuda/codegen/sm90.h"
+#include "cuda/codegen/spread.h"
 
 enum { LARGEST_BOX = 256, BARRIER_BYTES = 256, MOST_SLOTS = 4 };
 
 typedef struct hopper_attention {
-  int consumers, rounds, key_tile, overlaps, slots;
+  int consumers, rounds, key_tile, overlaps, slots, halved;
 } hopper_attention;
 
 static int query_tile(const hopper_attention *problem) { return 64 * problem->consumers * problem->rounds; }
@@ -27,7 +28,9 @@ static int64_t shared_bytes(const stage *work, const hopper_attention *problem) 
 
 static dim item_count(const stage *work, const hopper_attention *problem) {
   const dim *out = work->epilogue.space.dims;
-  return dim_mul(dim_mul(out[0], out[1]), dim_ceil_over(out[2], query_tile(problem)));
+  const dim tiles = dim_ceil_over(out[2], query_tile(problem));
+  const dim second_halves = dim_over(dim_plus(out[2], query_tile(problem) - 9), query_tile(problem));
+  return dim_mul(dim_mul(out[0], out[1]), problem->halved ? dim_add(tiles, second_halves) : tiles);
 }
 
 // With one consumer there are registers enough; more take the producer's.
@@ -53,9 +56,9 @@ static void consider(const site *site, kernel_list *proposals, hopper_attention 
       // The assembler wants one instruction to fit in the registers that a thread starts with.
       settings.key_tile / 2 + 32 > 512 / (settings.consumers + 1))
     return;
-  const char *name =
-      format(site->plan->arena, "wgmma attention, %d x %d x 64 queries, %d keys, %d slots%s", settings.rounds,
-             settings.consumers, settings.key_tile, settings.slots, settings.overlaps ? ", overlapped" : "");
+  const char *name = format(site->plan->arena, "wgmma attention, %d x %d x %d queries, %d keys, %d slots%s",
+                            settings.rounds, settings.consumers, 64 >> settings.halved, settings.key_tile,
+                            settings.slots, settings.overlaps ? ", overlapped" : "");
   SETTINGS(hopper_attention, propose_attention_kernel(site, proposals, ROUTINE_HOPPER_ATTENTION, name)) = settings;
 }
 
@@ -78,11 +81,14 @@ void propose_hopper_attention(const site *site, kernel_list *proposals) {
   const int first = proposals->count;
   if (crowded && one_tile && !has_limited_sight(work))
     consider(site, proposals, (hopper_attention){.consumers = 2, .rounds = 2, .key_tile = key_tile});
+  const hopper_attention halved = {.consumers = 1, .rounds = 1, .key_tile = key_tile, .halved = true};
+  if (!wide && key_tile <= 208 && size_at(site, item_count(work, &halved)) <= site->plan->target.processors)
+    consider(site, proposals, halved);
   for (int turn = crowded ? 0 : 3; turn < 4; turn++)
     for (int overlaps = long_rows; overlaps >= 0 && (site->effort || proposals->count == first); overlaps--) {
       const int consumers = turn == 3 ? 1 : turn + 2;
       consider(site, proposals,
-               (hopper_attention){consumers, 1, consumers == 4 ? MIN(key_tile, 64) : key_tile, overlaps, 0});
+               (hopper_attention){consumers, 1, consumers == 4 ? MIN(key_tile, 64) : key_tile, overlaps, 0, false});
     }
 }
 
@@ -98,6 +104,7 @@ void write_hopper_attention(writer *w) {
   define_direction(w);
   define_number(w, "CONSUMERS", settings->consumers);
   define_number(w, "CONSUMER_REGISTERS", borrowed_registers(settings->consumers));
+  define_number(w, "HALVED", settings->halved);
   define_number(w, "ROUNDS", settings->rounds);
   define_number(w, "KEY_TILE", settings->key_tile);
   define_number(w, "SPENT_OPERANDS",
@@ -114,7 +121,10 @@ void write_hopper_attention(writer *w) {
   }
   define_wgmma(w, "score", type, settings->key_tile, FROM_SHARED);
   define_wgmma(w, "gather", type, (int)round_up(head_size(work, 2), 16), FROM_REGISTERS_TRANSPOSING);
+  const int threads = 128 * settings->consumers + (settings->consumers > 1 ? 128 : 32);
+  define_number(w, "BLOCKS_PER_SM", 1);
+  if (settings->halved) define_modest_registers(w, threads);
   w->kernel->load = attention_load(w, item_count(work, settings), settings->key_tile);
   finish_launch(w, "attention_sm90.cuh", dim_min(item_count(work, settings), writer_dim(w, w->plan->target.processors)),
-                128 * settings->consumers + (settings->consumers > 1 ? 128 : 32), (int)shared_bytes(work, settings));
+                threads, (int)shared_bytes(work, settings));
 }

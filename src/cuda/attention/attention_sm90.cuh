@@ -1,15 +1,19 @@
 // Attention on Hopper. Blocks are persistent: one thread streams queries, keys and values into rings, and each of
 // CONSUMERS warpgroups takes 64 queries at a time. Where all the keys make one tile, it serves ROUNDS of them.
+// Where multiprocessors would idle, a tile is HALVED: two blocks take its eights of queries in turn, so that a thread
+// has the softmax of one row and not two.
 // With OVERLAPS, one tile's softmax runs while the tensor cores still gather the values of the tile before, and the
 // warpgroups take turns to start their products, so that the exponentials of one hide behind the products of another.
 #include "sm90.cuh"
 #include "softmax.cuh"
+#include "spread.cuh"
 
 // Operands are cut into chunks of 64 columns, which are rows of 128 bytes.
 constexpr int KEY_CHUNKS = (DEPTH + 63) / 64, VALUE_CHUNKS = (VALUE_DEPTH + 63) / 64;
 constexpr int QUERY_TILE = 64 * CONSUMERS * ROUNDS, SUMS = (VALUE_DEPTH + 15) / 16 * 8;
 constexpr int QUERY_CHUNK_BYTES = QUERY_TILE * 128, CHUNK_BYTES = KEY_TILE * 128;
 constexpr int SLOT_BYTES = (KEY_CHUNKS + VALUE_CHUNKS) * CHUNK_BYTES;
+constexpr int THREAD_ROWS = HALVED ? 1 : 2;
 constexpr bool TAKES_TURNS = OVERLAPS && CONSUMERS > 1;
 
 extern __shared__ __align__(1024) char shared[];
@@ -34,8 +38,10 @@ INLINE int item_index(int round) { return round * gridDim.x + in_direction(block
 struct Place {
   int head, first_query;
 
+  static INLINE int start_of(u32 tile) { return HALVED ? tile / 2 * QUERY_TILE + tile % 2 * 8 : tile * QUERY_TILE; }
+
   INLINE Place(const Params &p, u32 index) {
-    const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
+    const u32 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE + (HALVED ? (QUERIES + QUERY_TILE - 9) / QUERY_TILE : 0);
     if constexpr (AHEAD) {
       // The longest first, among as many heads as fill a few rounds, so that their keys stay in the cache. With
       // too few heads, the items of one round would differ much.
@@ -43,11 +49,11 @@ struct Place {
                 first_head = index / (section * tiles) * section;
       const u32 heads = min(section, ITEMS / tiles - first_head), within = index - first_head * tiles;
       head = first_head + within % heads;
-      first_query = (tiles - 1 - within / heads) * QUERY_TILE;
+      first_query = start_of(tiles - 1 - within / heads);
     } else {
       const u32 position = in_direction(index, ITEMS, BACKWARD);
       head = position / tiles;
-      first_query = position % tiles * QUERY_TILE;
+      first_query = start_of(position % tiles);
     }
   }
 };
@@ -67,9 +73,9 @@ struct Item : Place {
 
 INLINE void produce(const Params &p, Memory memory) {
   const auto load = [&](const TensorMap *map, int sequence, int head, int row, u32 to, int chunks, int bytes,
-                        Signal free, int slot, int phase) {
+                        Signal free, int slot, int phase, bool is_first) {
     const u32 barrier = memory.barrier(free + QUERIES_FULL, slot);
-    await(memory.barrier(free, slot), phase ^ 1);
+    if (!is_first) await(memory.barrier(free, slot), phase ^ 1);  // which takes a while even if the slot is free
     expect_bytes(barrier, chunks * bytes);
     for (int c = 0; c < chunks; c++)
       load_box(to + c * bytes, map, c * 64, row, head, sequence, barrier, SPENT_OPERANDS);
@@ -81,12 +87,13 @@ INLINE void produce(const Params &p, Memory memory) {
     const Item item(p, item_index(round));
     const u32 sequence = (u32)item.head / HEADS, head = (u32)item.head % HEADS;
     load(QUERY_MAP, sequence, head, item.first_query, memory.queries(queries.slot), KEY_CHUNKS, QUERY_CHUNK_BYTES,
-         QUERIES_FREE, queries.slot, queries.phase);
+         QUERIES_FREE, queries.slot, queries.phase, !round);
     for (int first = item.begin; first < item.end; first += KEY_TILE, keys.advance()) {
+      const bool is_first = !round && first == item.begin;
       load(KEY_MAP, sequence, head / GROUP, first, memory.keys(keys.slot), KEY_CHUNKS, CHUNK_BYTES, KEYS_FREE,
-           keys.slot, keys.phase);
+           keys.slot, keys.phase, is_first);
       load(VALUE_MAP, sequence, head / GROUP, first, memory.values(keys.slot), VALUE_CHUNKS, CHUNK_BYTES, VALUES_FREE,
-           keys.slot, keys.phase);
+           keys.slot, keys.phase, is_first);
     }
   }
 }
@@ -104,6 +111,7 @@ struct Band {
   const Params &p;
   const Item &item;
   Memory memory;
+  const Ring<QUERY_SLOTS> &query_ring;
   u32 queries;
   int first_query;
   RunningSoftmax softmax;
@@ -112,6 +120,7 @@ struct Band {
 
   typedef float Scores[KEY_TILE / 8][4];
   INLINE Rows rows() const { return Rows::from(item.head, first_query); }
+  INLINE void await_queries() const { await(memory.barrier(QUERIES_FULL, query_ring.slot), query_ring.phase); }
 
   INLINE void start_scoring(const Ring<SLOTS> &keys) {
     begin_products();
@@ -126,7 +135,9 @@ struct Band {
     mask.apply((Scores &)flat);
     if ((LIMITED || KEYS % KEY_TILE) && !sees_all(item.sight, first_query, first_key, KEY_TILE))
       drop_unseen((Scores &)flat, item.sight, rows(), first_key);
-    UNROLLED (int row = 0; row < 2; row++) shrink[row] = softmax.weigh((Scores &)flat, row);
+    UNROLLED (int row = 0; row < 2; row++) shrink[row] = row < THREAD_ROWS ? softmax.weigh((Scores &)flat, row) : 1;
+    UNROLLED (int i = 0; i < KEY_TILE / 2; i++)
+      if (i / 2 % 2 >= THREAD_ROWS) flat[i] = 0;
   }
 
   INLINE void prepare_gathering(bool has_sums) {
@@ -152,9 +163,10 @@ struct Band {
   // Keys stay for the next round unless it is the `last`.
   INLINE void attend_in_sequence(Ring<SLOTS> &keys, bool last) {
     ROLLED (int first = item.begin; first < item.end; first += KEY_TILE) {
+      const MaskTile<KEY_TILE> mask(p, rows(), first);
+      if (first == item.begin) await_queries();
       await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
       start_scoring(keys);
-      const MaskTile<KEY_TILE> mask(p, rows(), first);
       await_products<0>();
       if (last) memory.release(KEYS_FREE, keys.slot);
       weigh(mask, first);
@@ -166,6 +178,7 @@ struct Band {
   }
 
   INLINE void attend_overlapped(Ring<SLOTS> &keys, int group) {
+    await_queries();
     await(memory.barrier(KEYS_FULL, keys.slot), keys.phase);
     start_scoring(keys);
     const MaskTile<KEY_TILE> first_mask(p, rows(), item.begin);
@@ -199,7 +212,7 @@ struct Band {
   INLINE void finish() {
     constexpr int V = Attended::WIDTH;
     const int lane = threadIdx.x % 32;
-    UNROLLED (int row = 0; row < 2; row++) {
+    UNROLLED (int row = 0; row < THREAD_ROWS; row++) {
       const float scale = softmax.final_scale(row);
       UNROLLED (int strip = 0; strip < (VALUE_DEPTH + 31) / 32; strip++) {
         float x[8];
@@ -224,15 +237,17 @@ INLINE void consume(const Params &p, Memory memory) {
   Ring<SLOTS> keys;
   for (int round = 0; item_index(round) < ITEMS; round++, queries.advance()) {
     const Item item(p, item_index(round));
-    await(memory.barrier(QUERIES_FULL, queries.slot), queries.phase);
     ROLLED (int part = 0; part < ROUNDS; part++) {
       const int offset = (part * CONSUMERS + group) * 64;
-      Band band = {p, item, memory, memory.queries(queries.slot) + offset * 128, item.first_query + offset + warp * 16};
+      Band band = {
+          p, item, memory, queries, memory.queries(queries.slot) + offset * 128, item.first_query + offset + warp * 16};
       band.softmax.add_sinks(p, band.rows());
-      if (!OVERLAPS)
-        band.attend_in_sequence(keys, part == ROUNDS - 1);
-      else if (item.begin < item.end)
+      if (item.begin >= item.end)
+        band.await_queries();
+      else if (OVERLAPS)
         band.attend_overlapped(keys, group);
+      else
+        band.attend_in_sequence(keys, part == ROUNDS - 1);
       if (part == ROUNDS - 1) memory.release(QUERIES_FREE, queries.slot);
       band.finish();
     }
@@ -240,7 +255,7 @@ INLINE void consume(const Params &p, Memory memory) {
   if (!group) await_turn(group);
 }
 
-KERNEL(THREADS, 1) {
+extern "C" __global__ void BOUNDS run(const __grid_constant__ Params p) {
   const Memory memory;
   const int i = threadIdx.x;
   if (i < SIGNALS * SLOTS) {

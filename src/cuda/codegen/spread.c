@@ -13,10 +13,13 @@ static int crowding_registers(int threads) {
   return (int)round_up(LANE_REGISTERS / (warps_that_fit + 1) + 1, REGISTER_GRAIN);
 }
 
+// One block's fullest quarter can be the other's emptiest.
 void define_modest_registers(writer *w, int threads) {
-  // Where the quarters hold unequal numbers of warps, the launch bounds leave enough.
-  if (threads % (32 * QUARTERS) == 0 && crowding_registers(threads) <= MOST_REGISTERS)
-    define_number(w, "MOST_REGISTERS", LANE_REGISTERS / (threads / 32 / QUARTERS) - crowding_registers(threads));
+  const int taken = crowding_registers(threads), fewest = threads / 32 / QUARTERS;
+  const int most = (int)ceil_div(threads / 32, QUARTERS);
+  if (taken > MOST_REGISTERS) return;
+  const int left = MIN((LANE_REGISTERS - most * taken) / fewest, (LANE_REGISTERS - fewest * taken) / most);
+  define_number(w, "MOST_REGISTERS", left / REGISTER_GRAIN * REGISTER_GRAIN);
 }
 
 int64_t define_spread(writer *w, spread way, int threads, int64_t shared_bytes) {
