@@ -75,6 +75,27 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
       }
   }
 
+  // Likewise for all strips, with one branch for each row. Arithmetic cannot overlap across a branch, and a short
+  // kernel has no other warp to hide its latency.
+  template <class Sum, class Keep>
+  INLINE void finish_by_rows(const Params &p, const Index *rows, int column, Sum sum, Keep keep, Suspicion &watch,
+                             Piece *pieces) const {
+    UNROLLED (int r = 0; r < HEIGHT; r++) {
+      const auto piece = [&](int k) -> Piece & { return pieces[(k / PIECES * HEIGHT + r) * PIECES + k % PIECES]; };
+      UNROLLED (int k = 0; k < COUNT * PIECES; k++) {
+        piece(k).row = rows[r];
+        UNROLLED (int v = 0; v < WIDTH; v++) piece(k).result[v] = sum(k / PIECES, r, k % PIECES * WIDTH + v);
+      }
+      if (rows[r] < 0) continue;
+      UNROLLED (int k = 0; k < COUNT * PIECES; k++) {
+        const int s = k / PIECES, i = k % PIECES, own = column + offset(s, i);
+        if (Layout::has(own))
+          keep(s, r, i * WIDTH,
+               Epilogue::finish(p, rows[r], own, fixed[s][i], loaded[s][r][i], piece(k).result, watch));
+      }
+    }
+  }
+
   // Looks for an overflow in the strips from `first` on.
   template <int N> static INLINE void inspect(const Params &p, int column, int first, const Piece (&pieces)[N]) {
     inspect_each(pieces, [&](int i, const Piece &piece) {
@@ -92,6 +113,11 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
     constexpr int TOGETHER = SPENDS ? 1 : COUNT;
     Piece pieces[TOGETHER * HEIGHT * PIECES];
     Suspicion suspicion;
+    if constexpr (!SPENDS && same<Before, Ignore> && KEEPS_CONSTANTS && LOADS_AHEAD == COUNT) {
+      finish_by_rows(p, rows, column, sum, keep, suspicion, pieces);
+      if (suspicion.is_raised()) inspect(p, column, 0, pieces);
+      return;
+    }
     UNROLLED (int s = 0; s < COUNT; s++) {
       before(s);
       finish_strip(p, s, rows, column, sum, keep, suspicion, pieces + s % TOGETHER * HEIGHT * PIECES);

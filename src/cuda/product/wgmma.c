@@ -71,7 +71,8 @@ static void define_activations_in_memory(writer *w, const view *from) {
 static void define_activations_for_tma(writer *w, const product *problem, const tiling *tile) {
   parameter map = {0};
   map.fields[MAP_BOX_WIDTH] = writer_dim(w, problem->row_bytes / type_size(problem->type));
-  map.fields[MAP_BOX_ROWS] = writer_dim(w, tile->feed == FEED_PATCH ? patch_size(problem, tile, 1) : tile_rows(tile));
+  map.fields[MAP_BOX_ROWS] =
+      writer_dim(w, tile->feed == FEED_PATCH ? patch_size(problem, tile, 1) : loaded_rows(problem, tile));
   if (tile->feed == FEED_PATCH) map.fields[MAP_BOX_PLANES] = writer_dim(w, patch_size(problem, tile, 0));
   map.fields[MAP_IS_IM2COL] = writer_dim(w, tile->feed == FEED_IM2COL);
   const convolution *conv = &problem->conv;
@@ -171,26 +172,27 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "RESIDENT", tile->resident);
   define_number(w, "PAIRED", tile->paired);
   define_number(w, "SWEEPS", sweeps(problem));
-  define_number(w, "MEASURERS", tile->measurers);
+  define_number(w, "UNROLLS", tile->unrolled);
+  define_number(w, "GRAM_COLUMNS", tile->gram_columns);
   define_number(w, "SPLIT", tile->split);
   define_number(w, "CLUSTERED",
                 cluster > 1 || (problem->sequel.kind == SEQUEL_NORM && problem->columns > tile->columns));
   define_number(w, "ROW_STEP", row_step(problem, tile));
   define_number(w, "WHOLE_TILES", has_whole_tiles(&share, tile));
+  define_number(w, "LOADED_ROWS", loaded_rows(problem, tile));
   define_number(w, "ROOM_BYTES", room_bytes(problem, tile));
   define_number(w, "SLOTS", tile->slots);
   define_number(w, "BLOCKS_PER_SM", tile->blocks_per_sm);
   define_number(w, "SHARED_BYTES", tiling_shared_bytes(problem, tile));
   define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
-  define_number(
-      w, "SPARE_REGISTERS",
-      MAX(registers - sum_registers(tile) / (1 + tile->scaled) - (problem->staged || tile->scaled ? 72 : 40), 0));
+  const int working = problem->staged || tile->scaled ? 72 : tile->unrolled ? 32 : 40;
+  define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) / (1 + tile->scaled) - working, 0));
   define_number(w, "PROLOGUE", problem->staged != NULL);
   define_operands(w, problem, tile, span);
   define_number(w, "BY_WARPS", by_warps(tile));
   if (!by_warps(tile))
-    define_wgmma(w, "wgmma", problem->type, tile->columns,
+    define_wgmma(w, "wgmma", problem->type, tile->gram_columns + tile->columns,
                  problem->batch.across ? FROM_SHARED_TRANSPOSING : FROM_SHARED);
 
   const walk elements = {WALK(problem->row_axes, problem->column_axis), .reads_once = true};
@@ -205,7 +207,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   if (tile->scaled) define_depth_scales(w, work);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
 
-  const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32 * (1 + tile->measurers);
+  const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
   finish_launch(
       w, "wgmma.cuh", block_count(&w->plan->target, &share, tile), 128 * tile->consumers + loaders,
       (int)define_spread(w, tile->spread, 128 * tile->consumers + loaders, tiling_shared_bytes(problem, tile)));

@@ -16,14 +16,11 @@
 //   SCALED_DEPTH  each stretch of so much depth has a scale for each row, so a step is summed apart, in integers
 //   PREFETCHES the bytes that the epilogue streams, such as a residual, are brought to L2 a tile ahead
 //   PRELUDE    the kernel also runs the norm before it
-//   MEASURERS  so many more warps measure the rows for it
+//   UNROLLS    the loop over a tile's steps is unrolled
 //   SEQUEL     the header of an Ending that runs the next stage too, on each tile while it is in registers
 #include "sm90.cuh"
 #include "spread.cuh"
 #include "wgmma_tile.cuh"
-#if MEASURERS
-#include "wgmma_measure.cuh"
-#endif
 #if MENDS
 #include "mend.cuh"
 #endif
@@ -122,7 +119,8 @@ struct Consumer : Seat {
       }
 #else
     const u64 a = describe_operand<ROW_BYTES>(rows, GROUP_STRIDE);
-    const u64 b = ACROSS ? describe_transposed(weights, STEP_DEPTH * 128) : describe_operand<ROW_BYTES>(weights);
+    const u64 b = ACROSS ? describe_transposed(weights, STEP_DEPTH * 128)
+                         : describe_operand<ROW_BYTES>(weights - GRAM_COLUMNS * ROW_BYTES);
     begin_products();
     UNROLLED (int tap = 0; tap < STEP_TAPS; tap++)
       UNROLLED (int slice = 0; slice < SLICES; slice++)
@@ -130,7 +128,7 @@ struct Consumer : Seat {
           wgmma(sums.bands[band], a + (shift_of(tap) + band * 8 * GROUP_STRIDE + slice * 32) / 16,
                 b + (tap * CHUNKS * B_BYTES + slice * (ACROSS ? 2048 : 32)) / 16, tap || slice || !is_first);
     commit_products();
-#if PRELUDE && !MEASURERS
+#if PRELUDE && !GRAM_COLUMNS
     UNROLLED (int i = 0; i < SLICES * BANDS; i++) {
       u32 words[4];
       load_matrices(words, swizzled<ROW_BYTES>(own + i % BANDS * 8 * GROUP_STRIDE) ^ i / BANDS * 32);
@@ -189,18 +187,27 @@ struct Consumer : Seat {
     if (ORDERED) await(memory.turn(group), (round & 1) ^ !group);
     // wgmma's first product ignores them, but the assembler cannot tell, and would keep them all through a sequel.
     if (BY_WARPS || Ending::NEEDS_REGISTERS) sums = {};
+#if GRAM_COLUMNS
+    Accumulators<float, GRAM_COLUMNS + TILE_COLUMNS, THREAD_COLUMNS> all;
+#else
+    Sums &all = sums;
+#endif
     int previous = 0;
-    ROLLED (int step = share.first_step; step < share.end_step; step++, ring.advance()) {
+    share.each_step(ring, round, 0, [&](int step, bool is_first) {
       acquire();
       run_prologue(tile, step);
-      multiply_step(sums, Step(step, round * TURNS + (ALTERNATE ? group : 0)), step == share.first_step);
+      multiply_step(all, Step(step, round * TURNS + (ALTERNATE ? group : 0)), is_first);
       // wgmma is still reading this step's slot.
-      if (BY_WARPS || step != share.first_step) release(BY_WARPS ? ring.slot : previous);
+      if (BY_WARPS || !is_first) release(BY_WARPS ? ring.slot : previous);
       previous = ring.slot;
-    }
+    });
     if (ORDERED && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
-    sums.await_all();
+    all.await_all();
     if (!BY_WARPS) release(previous);
+#if GRAM_COLUMNS
+    moments.take_from_gram(all.bands[0]);
+    UNROLLED (int i = 0; i < TILE_COLUMNS / 2; i++) sums.bands[0][i] = all.bands[0][GRAM_COLUMNS / 2 + i];
+#endif
     if constexpr (FEED == BATCH) sums.gather_columns();
   }
 #endif
@@ -257,23 +264,16 @@ struct Consumer : Seat {
       prefetch_stream(index + TURNS * share.tile_step);
       if (RESIDENT && !COPIES && !round) await(memory.delivered(), 0);
 #if PRELUDE
-      moments.begin(p, place.rows, place.tile.column);
+      moments = {};
 #endif
       multiply(place.tile, round);
       if (LOADS_LATE) ending.load_constants(p, place), ending.load(p, place);
 #if PRELUDE
-      float2 found[2 * BANDS];
-#if MEASURERS
-      meet_measurers();
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) found[r] = posted_moments(place.row_in_tile(r));
-      meet_measurers();
-#else
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) found[r] = moments.moments(r);
-#endif
-      moments.finish(p, place.rows, place.tile.column, found, [&](int r, float factor) {
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
+        const float scale = moments.scale(r);
         UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++)
-          sums.in_strip(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= factor;
-      });
+          sums.in_strip(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= scale;
+      }
 #endif
       mend_tile(place);
       ending.finish(p, place, sums);
@@ -284,17 +284,18 @@ struct Consumer : Seat {
   // The tile is cut into units of 8 rows by 32 columns, which are dealt out to the blocks and then to their warps.
   // Each unit's sums are added in the order of the blocks, so the result does not depend on timing.
   INLINE void run_split_tile() {
-    constexpr int WARPS = 4 * CONSUMERS, OWNED = WARPS * 2 * STRIPS / SPLIT, MINE = (OWNED + WARPS - 1) / WARPS;
+    constexpr int WARPS = 4 * CONSUMERS, UNITS = (ROW_STEP + 7) / 8 * STRIPS;
+    constexpr int MINE = (UNITS + SPLIT * WARPS - 1) / (SPLIT * WARPS);
     const Tile tile(p, share, share.first_tile);
-    const int me = group * 4 + warp;
-    if (!threadIdx.x) expect_bytes(memory.delivered(), TILE_ROWS * TILE_COLUMNS * 4);
+    const int me = group * 4 + warp, owned = (UNITS + (UNITS % SPLIT ? SPLIT - 1 - share.rank : 0)) / SPLIT;
+    if (!threadIdx.x) expect_bytes(memory.delivered(), owned * SPLIT * 1024);
 
     Strips<Epilogue, 1, 1, SPARE_REGISTERS, Adjacent<THREAD_COLUMNS>> strips[MINE];
     Index rows[MINE];
     int columns[MINE];
     UNROLLED (int i = 0; i < MINE; i++) {
-      const int owned = me + i * WARPS, unit = owned * SPLIT + share.rank;
-      rows[i] = owned < OWNED ? tile.row_at(p, unit / STRIPS * 8 + lane / 4) : -1;
+      const int unit = (me + i * WARPS) * SPLIT + share.rank;
+      rows[i] = me + i * WARPS < owned ? tile.row_at(p, unit / STRIPS * 8 + lane / 4) : -1;
       columns[i] = tile.column + unit % STRIPS * 32 + lane % 4 * 8;
       strips[i].load_constants(p, columns[i]);
     }
@@ -304,6 +305,7 @@ struct Consumer : Seat {
 
     UNROLLED (int i = 0; i < 2 * STRIPS; i++) {
       const int unit = me * 2 * STRIPS + i, s = i % STRIPS, r = i / STRIPS;
+      if (ROW_STEP < TILE_ROWS && unit >= UNITS) continue;
       const u32 to = memory.base + Memory::ROOM_AT + (unit / SPLIT * SPLIT + share.rank) * 1024 + lane * 16;
       UNROLLED (int c = 0; c < 8; c += 4)
         send_to(unit % SPLIT, to + c * 128, sum_bits(s, r, c), sum_bits(s, r, c + 1), sum_bits(s, r, c + 2),
@@ -311,7 +313,7 @@ struct Consumer : Seat {
     }
     await(memory.delivered(), 0);
     UNROLLED (int i = 0; i < MINE; i++) {
-      if (me + i * WARPS >= OWNED) continue;
+      if (me + i * WARPS >= owned) continue;
       const auto *parts = (const Accumulator *)(shared + Memory::ROOM_AT) + (me + i * WARPS) * SPLIT * 256 + lane * 4;
       Accumulator total[8] = {};
       UNROLLED (int part = 0; part < 2 * SPLIT; part++) {
@@ -348,6 +350,12 @@ extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) 
     publish_shared();
   }
   if (i == 128 * CONSUMERS) prefetch_map(ACTIVATIONS);
+  if constexpr (ONES_BYTES > 0) {
+    const u32 ones = pack_pair<Element>(1, 1);
+    UNROLLED (int slot = 0; slot < SLOTS; slot++)
+      if (i < ONES_BYTES / 8) ((uint2 *)(shared + slot * SLOT_BYTES))[i] = {ones, ones};
+    publish_shared();
+  }
   if (CLUSTERED)
     sync_cluster();
   else
@@ -357,9 +365,6 @@ extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) 
   if (i >= 128 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<PRODUCER_REGISTERS>();
     if (i < 128 * CONSUMERS + 32) produce(p, memory);
-#if MEASURERS
-    if (i >= 128 * CONSUMERS + 32) measure(p, memory, (i - 128 * CONSUMERS - 32) / 32 * 32);
-#endif
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
     Consumer consumer{{}, p};

@@ -93,13 +93,15 @@ typedef struct tiling {
   int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
   int alternate, resident, paired, split;
   int slots, blocks_per_sm, spread;
-  int measurers;                 // warps that do nothing but measure the rows for a prelude
+  int short_rows;                // if not 0, a tile loads and finishes only so many of its 64 rows
   int family;                    // which decides the loader and the multiplier
   bool has_sequel, skips_store;  // the second, if only the sequel reads the result
   bool prefetches;               // the product's byte_stream
   bool skips_normed;             // only the product reads its prelude's result
   int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
-  int scaled;     // each step is summed apart, and then scaled
+  bool scaled;    // each step is summed apart, and then scaled
+  bool unrolled;
+  int16_t gram_columns;  // with which the product measures the rows for a prelude, before its own
 } tiling;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }
@@ -108,11 +110,11 @@ static inline int tile_rows(const tiling *tiling) {
   return 64 * tiling->bands * (tiling->alternate ? 1 : tiling->consumers);
 }
 static inline int sum_registers(const tiling *tiling) {
-  return tiling->bands * tiling->columns / 2 * (1 + tiling->scaled);
+  return tiling->bands * (tiling->gram_columns + tiling->columns) / 2 * (1 + tiling->scaled);
 }
 // How far apart tiles start.
 static inline int64_t row_step(const product *problem, const tiling *tiling) {
-  return problem->sequel.tokens ? problem->sequel.tokens : tile_rows(tiling);
+  return problem->sequel.tokens ? problem->sequel.tokens : tiling->short_rows ? tiling->short_rows : tile_rows(tiling);
 }
 // Whether each block takes all the tiles of columns, for a second product that needs them all.
 static inline bool sweeps(const product *problem) {
@@ -136,6 +138,10 @@ static inline int64_t tile_steps(const product *problem, const tiling *tiling) {
 // Pixels along axis 0 (down) or 1 (across) of a tile's patch.
 static inline int64_t patch_size(const product *problem, const tiling *tiling, int axis) {
   return window_span(&problem->conv.taps, problem->conv.taps.rank - 2 + axis, axis ? 8 : tile_rows(tiling) / 8);
+}
+static inline int64_t loaded_rows(const product *problem, const tiling *tiling) {
+  if (tiling->feed == FEED_PATCH) return patch_size(problem, tiling, 0) * patch_size(problem, tiling, 1);
+  return tiling->short_rows ? tiling->short_rows : tile_rows(tiling);
 }
 
 // How many blocks run at once.

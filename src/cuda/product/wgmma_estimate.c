@@ -21,10 +21,10 @@ static double sequel_clocks_per_row(const product *problem, const tiling *tile) 
 
 // For 64 rows and 32 bytes of depth. Tensor cores bound a wide product, and reading shared memory a narrow one.
 static double band_clocks(const target *gpu, const tiling *tile) {
-  const double columns = tile->columns;
+  const double columns = tile->gram_columns + tile->columns;
   // Streamed weights are also written there, once for all the tile's bands.
   if (!by_warps(tile))
-    return fmax(columns / 2, 20 + columns / 4 + (tile->resident ? 0 : columns * 16 / tile_rows(tile)));
+    return fmax(columns / 2, 20 + columns / 4 + (tile->resident ? 0 : 16.0 * tile->columns / tile_rows(tile)));
   const double rate = MIN(usual_abilities(gpu->architecture).flops_per_clock, 2560);
   // Each warp reads all of the weights, once for all its bands.
   return fmax(columns * 2048 / rate, 20 + columns / tile->bands);
@@ -46,7 +46,8 @@ static double launch_clocks(const target *gpu, const product *problem, const til
       (double)(slot_bytes(problem, tile) + of_patch) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
   // L2 gives a multiprocessor about 36 bytes a clock, but much of a ring's first fill comes early.
   const double early = blocks > processors ? 0 : fmin(steps, tile->slots);
-  const double load = (steps - 0.6 * early) * bytes / 36;
+  const double early_bytes = tile->spread ? columns * problem->row_bytes : 0.6 * bytes;
+  const double load = (steps * bytes - early * early_bytes) / 36;
   // A short ring holds too little of one tile to cover the next one's latency.
   const double starved =
       blocks > processors && steps > tile->slots && (double)tile->slots * bytes * tile->blocks_per_sm < 64e3 ? 1.35 : 1;

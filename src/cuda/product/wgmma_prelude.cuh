@@ -3,6 +3,11 @@
 // The rows are multiplied as they are, by weights that hold the norm's gains and, if it is centred, that sum to 0 in
 // each column, which cancels a row's mean. The rows are measured as they pass through shared memory, and in the
 // end the sums are divided by their deviation. The norm's shifts come to one more bias.
+//
+// In a slot the rows lie just before the weights, and after eight rows of ones if the norm is centred. So a product
+// that is wider by GRAM_COLUMNS also gives each row's sum and, on a diagonal, its squares. That suits a short kernel,
+// whose tensor cores have time to spare, but whose few warps have none. Otherwise each warp reads its rows and adds
+// them up.
 #pragma once
 #include "mma.cuh"
 
@@ -26,74 +31,41 @@ struct Epilogue : UnshiftedEpilogue {
 #endif
 };
 
-// Measures COUNT blocks of 16 rows. Eight rows, above eight of ones, are multiplied by their own transpose, whose two
-// diagonals then have their squares and their sums.
-template <int COUNT> struct Diagonals {
-  float products[2 * COUNT][4];
+// Of a thread's rows, in parts that the four threads of a row share.
+struct RowMoments {
+  float sums[2 * BANDS][2], squares[2 * BANDS][2];
 
-  // 32 bytes of each of a block's rows, as load_matrices gives them.
-  INLINE void add(int block, const u32 (&words)[4]) {
-    const u32 ones = pack_pair<Element>(1, 1);
-    UNROLLED (int half = 0; half < 2; half++)
-      mma<Element>(products[2 * block + half], {words[half], ones, words[2 + half], ones}, words[half],
-                   words[2 + half]);
-  }
-
-  // The mean square and the mean of this thread's row among the r-th eight.
-  INLINE float2 moments(int r) const {
-    const int row = threadIdx.x % 32 / 4;
-    const auto mean = [row](float even, float odd) {
-      return __shfl_sync(~0u, row % 2 ? odd : even, row / 2, 4) * (1.0f / CHANNELS);
-    };
-    return {mean(products[r][0], products[r][1]), mean(products[r][2], products[r][3])};
-  }
-};
-
-// Of a thread's rows.
-struct RowMoments : Diagonals<BANDS> {
-#if STORES_NORMED
-  // Later stages read the norm's result too, so tiles of columns also store its channels of the same numbers.
-  static constexpr int NORMED_STRIPS = TILE_COLUMNS / 32;
-  static_assert(CHANNELS <= COLUMNS);
-  Raw::Loaded raw[NORMED_STRIPS][2 * BANDS];
-  Normalised::Fixed fixed[NORMED_STRIPS];
-
-  // visit(strip, row, channel)
-  template <class Visit> static INLINE void each_normed(const Index *rows, int first_column, Visit visit) {
-    UNROLLED (int i = 0; i < NORMED_STRIPS * 2 * BANDS; i++) {
-      const int strip = i / (2 * BANDS), r = i % (2 * BANDS), channel = first_column + strip * 32 + threadIdx.x % 4 * 8;
-      if (channel < CHANNELS && rows[r] >= 0) visit(strip, r, channel);
+  // 32 bytes of each of a band's rows, as load_matrices gives them.
+  INLINE void add(int band, const u32 (&words)[4]) {
+    const auto x = widen_all(bit_cast<Vec<Element, 8>>(words));
+    UNROLLED (int i = 0; i < 8; i++) {
+      const int r = 2 * band + i / 2 % 2;
+      sums[r][i % 2] += x[i];
+      squares[r][i % 2] = fmaf(x[i], x[i], squares[r][i % 2]);
     }
   }
-#endif
 
-  INLINE void begin(const Params &p, const Index *rows, int first_column) {
-    UNROLLED (int i = 0; i < 8 * BANDS; i++) products[i / 4][i % 4] = 0;
-#if STORES_NORMED
-    each_normed(rows, first_column, [&](int strip, int r, int channel) {
-      if (!r) fixed[strip] = Normalised::fixed(p, channel);
-      raw[strip][r] = Raw::load(p, rows[r], channel);
-    });
-#endif
+  template <int N> INLINE void take_from_gram(const float (&all)[N]) {
+    const int warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
+    UNROLLED (int i = 0; i < 4; i++) {
+      const int r = i / 2, half = i % 2;
+      if (PRELUDE_CENTRED) sums[r][half] = all[i] / 8;
+      UNROLLED (int block = r; block < GRAM_COLUMNS / 8 - PRELUDE_CENTRED; block += 2)
+        if (warp == block / 2 && lane % 4 * 2 + half == lane / 4)
+          squares[r][half] = all[4 * (block + PRELUDE_CENTRED) + i];
+    }
   }
 
-  // `found` is as moments() gives it, and scale_row(r, factor) is to multiply a row's sums.
-  template <class ScaleRow>
-  INLINE void finish(const Params &p, const Index *rows, int first_column, const float2 *found, ScaleRow scale_row) {
-    float means[2 * BANDS], scales[2 * BANDS];
-    UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-      means[r] = PRELUDE_CENTRED ? found[r].y : 0;
-      const float variance = found[r].x - square(means[r]);
-      // Less than this is the rounding of a row whose elements are all equal.
-      scales[r] = PRELUDE_CENTRED && variance < 0x1p-20f * square(means[r]) ? 0 : rsqrtf(variance + PRELUDE_EPSILON);
-      scale_row(r, scales[r]);
-    }
-#if STORES_NORMED
-    each_normed(rows, first_column, [&](int strip, int r, int channel) {
-      auto x = Raw::finish(p, rows[r], channel, Raw::fixed(p, channel), raw[strip][r]);
-      UNROLLED (int v = 0; v < 8; v++) x[v] = (x[v] - means[r]) * scales[r];
-      Normalised::finish(p, rows[r], channel, fixed[strip], Normalised::load(p, rows[r], channel), x);
-    });
-#endif
+  static INLINE float row_mean(const float (&parts)[2]) {
+    float total = parts[0] + parts[1];
+    total += shuffle_xor(total, 1);
+    return (total + shuffle_xor(total, 2)) * (1.0f / CHANNELS);
+  }
+
+  // What a row's sums are to be multiplied by.
+  INLINE float scale(int r) const {
+    const float mean = PRELUDE_CENTRED ? row_mean(sums[r]) : 0, variance = row_mean(squares[r]) - square(mean);
+    // Less than this is the rounding of a row whose elements are all equal.
+    return PRELUDE_CENTRED && variance < 0x1p-20f * square(mean) ? 0 : rsqrtf(variance + PRELUDE_EPSILON);
   }
 };

@@ -72,9 +72,14 @@ static int loader_registers(const product *problem, const tiling *tile) {
 }
 
 static int prelude_registers(const product *problem, const tiling *tile) {
-  return !problem->prelude.norm
-             ? 0
-             : 8 * tile->bands + (tile->skips_normed ? 0 : tile->columns / 32 * (16 + 8 * tile->bands));
+  return problem->prelude.norm && !tile->gram_columns ? 12 * tile->bands : 0;
+}
+
+// The loader's warp holds two rows, and their gains and shifts: see wgmma_normed.cuh.
+static bool has_room_for_normed(const product *problem, const tiling *tile) {
+  bool borrowed;
+  const int registers = consumer_registers(tile, &borrowed);
+  return !by_copies(tile) && !borrowed && 32 + ceil_div(problem->channels, 256) * 32 <= registers;
 }
 
 // A layer of a few microseconds, which the wait for its weights would double. Timed alone, it would not show that.
@@ -89,18 +94,27 @@ static bool is_brief(const search *state) {
          round_up(rows, 64) * problem->columns <= (int64_t)RESULTS_A_BLOCK * gpu->processors;
 }
 
-// For a brief layer: spreads the tiling if it can be. False if it is not worth timing.
-static bool spread_out(const search *state, tiling *tile, int64_t blocks) {
-  enum { MOST_ROWS_IN_HALF = 128 };
+// For a brief layer: deals its rows out evenly, which leaves more room for slots, and keeps its blocks apart.
+static void fit_to_brief_layer(const search *state, tiling *tile) {
+  enum { FEWEST_ROWS = 32, ONES = 8 };
   const product *problem = &state->problem;
-  const target *gpu = &state->site->plan->target;
-  if (blocks > processors_for_clusters(gpu, tile->split) || tile->full_rows) return false;
-  // Half of the shared memory starves a product of more rows, so there the whole of it is a rival.
-  if (tile->blocks_per_sm != 2)
-    return tile->blocks_per_sm == 1 && size_at(state->site, problem->rows) > MOST_ROWS_IN_HALF;
-  tile->spread = spread_for(gpu, problem->channels, problem->columns);
-  tile->measurers = problem->prelude.norm && tile_rows(tile) == 64 && tile->consumers == 1 ? 2 : 0;
-  return true;
+  tile->spread = spread_for(&state->site->plan->target, problem->channels, problem->columns);
+  if (tile->consumers > 1 || tile->bands > 1 || problem->sequel.kind) return;
+  const int64_t rows = MAX(size_at(state->site, problem->rows), FEWEST_ROWS),
+                height = ceil_div(rows, ceil_div(rows, 64));
+  tile->short_rows = (int)(height % 64);
+  if (problem->prelude.norm)
+    tile->gram_columns = (int16_t)(round_up(height, 8) + (problem->prelude.norm->as.norm.centred ? ONES : 0));
+}
+
+// A loop's bookkeeping takes longer than a narrow step's products. But long code misses the instruction cache.
+static bool is_worth_unrolling(const product *problem, const tiling *tile) {
+  enum { MOST_PRODUCTS = 36 };
+  const int64_t steps = tile_steps(problem, tile) / tile->split;
+  const int64_t whole_patches = (int64_t)tile->split * (streams_past_patch(tile) ? plane_taps(problem) : 1);
+  return !by_warps(tile) && !tile->alternate && !tile->scaled && !problem->staged && !sweeps(problem) &&
+         (!problem->prelude.norm || tile->gram_columns) && tile_steps(problem, tile) % whole_patches == 0 &&
+         tile->slots <= steps && steps * step_taps(problem, tile) * tile->bands <= MOST_PRODUCTS;
 }
 
 static void consider(search *state, tiling tile, int64_t tiles) {
@@ -111,7 +125,11 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   const bool crowded = blocks > processors;
   bool borrowed;
 
-  if (is_brief(state) && !spread_out(state, &tile, blocks)) return;
+  if (tile.spread && (tile.blocks_per_sm != 2 || tile.full_rows || tile.resident ||
+                      blocks > processors_for_clusters(&state->site->plan->target, tile.split)))
+    return;
+  if (tile.gram_columns + tile.columns > WIDEST_TILE) return;
+  if (problem->prelude.norm && !tile.skips_normed && !has_room_for_normed(problem, &tile)) return;
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
   // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
   if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
@@ -143,6 +161,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   if (!crowded && tile.blocks_per_sm == 1 && tiling_shared_bytes(problem, &tile) <= shared_room(state, 2) &&
       tile.consumers == 1)
     return;
+  tile.unrolled = rounds == 1 && is_worth_unrolling(problem, &tile);
   const double penalty = (!crowded && tile.blocks_per_sm == 1 ? 150 : 0);
   state->found[state->count] =
       (candidate){tile, estimate_clocks(&state->site->plan->target, problem, &tile, tiles) + penalty, state->count};
@@ -164,6 +183,7 @@ static void consider_tail(search *state, tiling tile, int64_t tiles) {
 
 static void consider_shape(search *state, tiling tile) {
   int64_t tiles[2];
+  if (is_brief(state)) fit_to_brief_layer(state, &tile);
   for (tile.paired = 0; tile.paired <= 1; tile.paired++)
     tiles[tile.paired] = size_at(state->site, tile_count(&state->problem, &tile));
   for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; tile.blocks_per_sm++)
@@ -181,10 +201,11 @@ static void consider_feed(search *state, feed way) {
   } crews[] = {{1, 1, 0}, {1, 2, 0}, {1, 3, 0}, {2, 2, 0}, {1, 2, 1},
                {2, 2, 1}, {1, 3, 1}, {1, 4, 1}, {2, 1, 0}, {4, 1, 0}};  // the last two for mma.sync
   const kernel_family family = target_abilities(&state->site->plan->target).family;
-  // Finer tiles fill more of the GPU, but need their weights in an order of their own.
+  // Finer tiles fill more of the GPU, but need their weights in an order of their own. Those after a norm are a copy
+  // anyway.
   const product *problem = &state->problem;
   const bool is_fine =
-      is_brief(state) && dim_is_constant(problem->rows) && !problem->sequel.kind && !problem->prelude.norm;
+      is_brief(state) && (dim_is_constant(problem->rows) || problem->prelude.norm) && !problem->sequel.kind;
   for (int columns = 32; columns <= WIDEST_TILE; columns += is_fine ? 16 : 32)
     for (int i = 0; i < COUNT_OF(crews) - (family == FAMILY_HOPPER ? 2 : 0); i++)
       consider_shape(state,
@@ -211,8 +232,9 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
            by_copies(tile)  ? "async"
            : by_warps(tile) ? "tma"
                             : "wgmma",
-           tile_rows(tile), tile->columns, tile->feed == FEED_PATCH ? " patch" : "", tile->consumers,
-           tile->alternate ? "alternating" : "sharing", tile->slots, tile->blocks_per_sm);
+           tile->short_rows ? tile->short_rows : tile_rows(tile), tile->columns,
+           tile->feed == FEED_PATCH ? " patch" : "", tile->consumers, tile->alternate ? "alternating" : "sharing",
+           tile->slots, tile->blocks_per_sm);
   if (tile->spread) text_add(&name, ", spread");
   if (tile->resident) text_add(&name, ", resident");
   if (tile->paired) text_add(&name, ", paired");
@@ -251,9 +273,7 @@ static bool suits_patches(const product *problem) {
 static bool can_store_normed(const product *problem) {
   const stage *norm = problem->prelude.norm;
   const coordinate channels = one_axis(norm->epilogue.space.rank - 1);
-  return problem->channels <= problem->columns &&
-         widest_vector(problem->rows->table, &norm->epilogue, &channels, 8) == 8 &&
-         (!problem->sequel.kind || problem->sequel.kind == SEQUEL_ATTENTION);
+  return widest_vector(problem->rows->table, &norm->epilogue, &channels, 8) == 8 && !problem->sequel.kind;
 }
 
 static void propose_tiling(const site *site, const product *problem, tiling tile, int stages, kernel_list *proposals) {

@@ -57,9 +57,7 @@ tiling tail_tiling(const target *gpu, const product *problem, const tiling *whol
 }
 
 int64_t activation_bytes(const product *problem, const tiling *tiling) {
-  const int64_t rows =
-      tiling->feed == FEED_PATCH ? patch_size(problem, tiling, 0) * patch_size(problem, tiling, 1) : tile_rows(tiling);
-  return round_up(rows * problem->row_bytes, 1024);
+  return round_up(MAX(loaded_rows(problem, tiling), tiling->gram_columns) * problem->row_bytes, 1024);
 }
 
 int64_t slot_bytes(const product *problem, const tiling *tiling) {
@@ -68,23 +66,22 @@ int64_t slot_bytes(const product *problem, const tiling *tiling) {
 }
 
 int64_t room_bytes(const product *problem, const tiling *tiling) {
-  return tiling->split > 1 ? (int64_t)tile_rows(tiling) * tiling->columns * 4 : sequel_bytes(problem, tiling);
+  if (tiling->split == 1) return sequel_bytes(problem, tiling);
+  return round_up(ceil_div(row_step(problem, tiling), 8) * tiling->columns / 32, tiling->split) * 8 * 32 * 4;
 }
 
 int64_t tiling_shared_bytes(const product *problem, const tiling *tiling) {
-  enum { BARRIER_BYTES = 640, BARRIERS_AND_MOMENTS = 384 + 64 * 8 };
+  enum { BARRIER_BYTES = 640 };
   const int64_t weights =
       tiling->resident ? product_chunks(problem) * problem->taps * tiling->columns * problem->row_bytes : 0;
   const int64_t patches = streams_past_patch(tiling) ? 2 * activation_bytes(problem, tiling) : 0;
-  return tiling->slots * slot_bytes(problem, tiling) + patches + weights + room_bytes(problem, tiling) +
-         (tiling->measurers ? BARRIERS_AND_MOMENTS : BARRIER_BYTES);
+  return tiling->slots * slot_bytes(problem, tiling) + patches + weights + room_bytes(problem, tiling) + BARRIER_BYTES;
 }
 
 // Each quarter of a multiprocessor divides a lane's registers among the warps that it holds.
 int consumer_registers(const tiling *tiling, bool *borrowed) {
   enum { LANE_REGISTERS = 512, GRAIN = 8, MOST = 248, AMPLE_SPARE = 80 };
-  const int warps = (int)ceil_div(
-      (int64_t)(4 * tiling->consumers + !by_copies(tiling) + tiling->measurers) * tiling->blocks_per_sm, 4);
+  const int warps = (int)ceil_div((int64_t)(4 * tiling->consumers + !by_copies(tiling)) * tiling->blocks_per_sm, 4);
   const bool needs_more = tiling->has_sequel || sum_registers(tiling) + AMPLE_SPARE > LANE_REGISTERS / warps;
   *borrowed = needs_more && !by_copies(tiling) && tiling->blocks_per_sm == 1 && tiling->consumers > 1;
   const int even_share = LANE_REGISTERS / warps / GRAIN * GRAIN;

@@ -42,8 +42,10 @@ constexpr bool STREAMS = FEED == PATCH && !RESIDENT;  // a patch stays while the
 constexpr int PLANE_TAPS = WINDOW_Y * WINDOW_X, TAPS = WINDOW_Z * PLANE_TAPS;
 constexpr int STEP_TAPS = FEED == PATCH && RESIDENT ? PLANE_TAPS : 1, STEPS = CHUNKS * TAPS / STEP_TAPS;
 constexpr int PATCH_X = 8 + (WINDOW_X - 1) * DILATION_X, PATCH_Y = TILE_ROWS / 8 + (WINDOW_Y - 1) * DILATION_Y;
-constexpr int A_BYTES = (FEED == PATCH ? PATCH_X * PATCH_Y : TILE_ROWS) * ROW_BYTES, B_BYTES = TILE_COLUMNS * ROW_BYTES;
-constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024, SLOT_BYTES = (STREAMS ? 0 : A_ROOM) + (RESIDENT ? 0 : B_BYTES);
+constexpr int A_BYTES = LOADED_ROWS * ROW_BYTES, B_BYTES = TILE_COLUMNS * ROW_BYTES;
+constexpr int A_ROOM = (A_BYTES + 1023) / 1024 * 1024,
+              ONES_BYTES = GRAM_COLUMNS ? GRAM_COLUMNS * ROW_BYTES - A_ROOM : 0;
+constexpr int SLOT_BYTES = ONES_BYTES + (STREAMS ? 0 : A_ROOM) + (RESIDENT ? 0 : B_BYTES);
 // A slot that passes between consumers has phases that one of them never sees, so they must keep their order.
 constexpr bool ORDERED = ALTERNATE && SLOTS % (CONSUMERS * STEPS);
 
@@ -91,7 +93,7 @@ struct Memory {
   u32 base = shared_address(shared);
 
   INLINE u32 activations(const Step &step, int slot) const {
-    return base + (STREAMS ? WEIGHTS_AT + step.patch * A_ROOM : slot * SLOT_BYTES);
+    return base + (STREAMS ? WEIGHTS_AT + step.patch * A_ROOM : slot * SLOT_BYTES + ONES_BYTES);
   }
   INLINE u32 weights(const Step &step, int slot) const {
     return base +
@@ -107,9 +109,7 @@ struct Memory {
 
   static constexpr int OWN_BARRIERS = 2 * SLOTS + CONSUMERS + 1;
   static INLINE int arrivals(int barrier) {
-    return barrier < SLOTS                                           ? 4 * SHARERS * PAIR + MEASURERS
-           : barrier >= 2 * SLOTS && barrier < 2 * SLOTS + CONSUMERS ? 4
-                                                                     : 1;
+    return barrier < SLOTS ? 4 * SHARERS * PAIR : barrier >= 2 * SLOTS && barrier < 2 * SLOTS + CONSUMERS ? 4 : 1;
   }
 };
 
@@ -127,6 +127,19 @@ struct Share {
     return SWEEPS ? (index / tile_step / COLUMN_TILES * tile_step + first_tile) * COLUMN_TILES +
                         index / tile_step % COLUMN_TILES
                   : index;
+  }
+
+  // visit(step, whether it is the first) for those of a tile from the `done`th on, with `ring` at its slot. Where the
+  // loop UNROLLS, every tile begins at the first slot, so that all addresses are constants.
+  template <class Visit> INLINE void each_step(Ring<SLOTS> &ring, int earlier_tiles, int done, Visit visit) const {
+    if constexpr (UNROLLS)
+      UNROLLED (int i = 0; i < STEPS / SPLIT; i++) {
+        const int slot = i % SLOTS, uses = (STEPS / SPLIT - slot + SLOTS - 1) / SLOTS;
+        ring = {slot, (earlier_tiles * uses + i / SLOTS) & 1};
+        if (i >= done) visit(first_step + i, !i);
+      }
+    else
+      ROLLED (int step = first_step + done; step < end_step; step++, ring.advance()) visit(step, step == first_step);
   }
 
   static INLINE int start_of(int rank) { return rank * (STEPS / Step::PER_PATCH) / SPLIT * Step::PER_PATCH; }

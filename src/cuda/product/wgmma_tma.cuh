@@ -1,5 +1,6 @@
 // The loader of wgmma.cuh where there is TMA: one thread of a warp of its own, which barriers keep in step.
 #pragma once
+#include "wgmma_normed.cuh"
 
 INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, const Step &step,
                        int slot) {
@@ -38,6 +39,22 @@ INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, c
 }
 #endif
 
+// All the steps after the `early` ones.
+INLINE void keep_loading(const Params &p, Memory memory, const Share &share, int early) {
+  Ring<SLOTS> ring;
+  ring.advance(early);
+  for (int index = share.first_tile, done = early, earlier = 0; index < share.end_tile(p);
+       index += share.tile_step, done = 0, earlier++) {
+    const Tile tile(p, share, index);
+    share.each_step(ring, earlier, done, [&](int i, bool) {
+      const Step step(i, earlier);
+      await(memory.empty(ring.slot), ring.phase ^ 1);
+      begin_step(p, memory, share, tile, step, ring.slot);
+      load_activations(p, memory, tile, step, ring.slot);
+    });
+  }
+}
+
 INLINE void produce(const Params &p, Memory memory) {
   const Share share;
   const Tile first(p, share, share.first_tile);
@@ -60,21 +77,12 @@ INLINE void produce(const Params &p, Memory memory) {
   if (!RESIDENT && FEED != BATCH && share.first_tile < COLUMN_TILES)
     for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
       prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
+  NormedRows normed;
+  normed.load_constants(p);
   __syncwarp();
   await_previous_kernel();
   if (lane < early) load_activations(p, memory, first, Step(share.first_step + lane), lane);
-  if (lane) return;
-
-  Ring<SLOTS> ring;
-  ring.advance(early);
-  for (int index = share.first_tile, done = early, earlier = 0; index < share.end_tile(p);
-       index += share.tile_step, done = 0, earlier++) {
-    const Tile tile(p, share, index);
-    for (int i = share.first_step + done; i < share.end_step; i++, ring.advance()) {
-      const Step step(i, earlier);
-      await(memory.empty(ring.slot), ring.phase ^ 1);
-      begin_step(p, memory, share, tile, step, ring.slot);
-      load_activations(p, memory, tile, step, ring.slot);
-    }
-  }
+  normed.load(p);
+  if (!lane) keep_loading(p, memory, share, early);
+  normed.finish(p);
 }

@@ -386,17 +386,27 @@ def test_keys_that_a_run_finds_to_be_shared_by_the_batch(device):
 
 
 @pytest.mark.parametrize(
-    ("first", "columns", "name"),
-    [("Softmax(x)", 48, "64x48"), ("LayerNormalization(x, g, g)", 264, "spread, after norm")],
+    ("first", "depth", "name"),
+    [
+        ("Softmax(x)", 256, "40x"),
+        ("Softmax(x)", 1024, "split"),
+        ("LayerNormalization(x, g, g)", 776, "spread, after norm"),
+        ("RMSNormalization(x, g)", 264, "spread, after norm"),
+    ],
 )
-def test_short_products_keep_their_blocks_apart(device, first, columns, name):
-    model = parse(
-        f"(float16[40,256] x) => (float16[40,{columns}] y) {{ rows = {first}  y = MatMul(rows, w) }}",
-        g=random(256, dtype=np.float16),
-        w=random(256, columns, dtype=np.float16) / 16,
-    )
-    x = random(40, 256, dtype=np.float16) + 1
-    engine = build(model, device, precision="fp16")
-    if any("spread" in kernel for kernel in kernel_names(engine)):
-        engine = build_preferring(name, model, device, precision="fp16")
-    assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])
+def test_short_products(device, first, depth, name):
+    """With more rows than they were tuned for, their unrolled rings go round again."""
+    weights = {"g": random(depth, dtype=np.float16), "w": random(depth, 48, dtype=np.float16) / 16}
+    for rows, feeds in ((40, [40]), ("N", [40, 33, 400])):
+        model = parse(
+            f"(float16[{rows},{depth}] x) => (float16[{rows},48] y) {{ rows = {first}  y = MatMul(rows, w) }}",
+            opset=23,
+            **weights,
+        )
+        options = {"precision": "fp16", "shapes": {"x": [(min(feeds), depth), (40, depth), (40, depth)]}}
+        engine = build(model, device, effort=0, **options)
+        if any("spread" in kernel for kernel in kernel_names(engine)):
+            engine = build_preferring(name, model, device, **options)
+        for count in feeds:
+            x = random(count, depth, dtype=np.float16) + 1
+            assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])

@@ -107,3 +107,16 @@ def gated_packed_layer(g, x):
         return g.op("MatMulNBits", source, codes, scales, K=depth, N=width, bits=bits, block_size=block, domain=MS)
 
     return Tensor(g.op("Mul", g.op("Sigmoid", layer()), layer()), resized(x.shape, x.rank - 1, width))
+
+
+@rule(1)
+def wide_normed_layer(g, x):
+    """Deep enough for the short products, which measure a norm's rows themselves."""
+    require(x.rank >= 2 and static(x.shape[-1]))
+    depth, width = x.shape[-1], g.pick(256, 328)
+    wide = g.op("MatMul", x, g.normal(depth, width, scale=depth**-0.5))
+    normed = g.op(g.pick("LayerNormalization", "RMSNormalization"), wide, g.positive(width), epsilon=0.1)
+    y = g.op("MatMul", normed, g.normal(width, depth, scale=width**-0.5))
+    if g.chance(0.5):
+        y = g.op("Add", y, g.op("ReduceMean", normed, g.constant([-1], np.int64)))
+    return Tensor(y, x.shape)

@@ -170,9 +170,22 @@ def narrow_mlp():
     )
 
 
+def short_mlp():
+    return parse(
+        """(float16[100,256] x) => (float16[?,?] y) {
+            normed = LayerNormalization(x, gain, gain)
+            wide = MatMul(normed, up)  hidden = Gelu(wide)  narrow = MatMul(hidden, down)  y = Add(narrow, normed)
+        }""",
+        gain=random(256, dtype=np.float16),
+        up=random(256, 512, dtype=np.float16) / 16,
+        down=random(512, 256, dtype=np.float16) / 23,
+    )
+
+
 MODELS = (
     other_convolutions,
     narrow_mlp,
+    short_mlp,
     recurrent_layers,
     decoder_layer,
     model_with_every_skeleton,
