@@ -43,7 +43,8 @@ bool describe_image_norm(dim_table *dims, const stage *work, image_norm *found) 
   if (work->op != OP_NORM || work->result_type == STOKER_FLOAT64 || !leading_view(x)) return false;
   axis_set real = 0;
   for (int axis = 0; axis < x->space.rank; axis++) real |= dim_is(x->space.dims[axis], 1) ? 0 : AXIS(axis);
-  coordinate remaining = axes_in_order(real, leading_view(x));
+  const coordinate reduced = axes_in_order(work->as.norm.axes, leading_view(x));
+  coordinate remaining = axes_in_order(real, view_to_follow(work, &reduced));
   const coordinate within = take_axes(&remaining, work, true);
   found->channels = take_axes(&remaining, work, false);
   found->pixels = take_axes(&remaining, work, true);

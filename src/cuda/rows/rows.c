@@ -14,7 +14,7 @@ typedef struct rows_settings {
 
 // A gather's strides leave out the axes that it indexes, so they do not tell which results are neighbours. They still
 // serve a reduction of whole rows, whose results are few.
-static const view *view_to_follow(const stage *work, const coordinate *along) {
+const view *view_to_follow(const stage *work, const coordinate *along) {
   bool gathers_rows = false, gathers = false;
   EACH (next, work->operands.items->terms) {
     if (next.kind != TERM_GATHER || !along->count) continue;

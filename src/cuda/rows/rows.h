@@ -9,6 +9,8 @@ typedef struct rows_problem {
   bool kept_is_contiguous;
 } rows_problem;
 
+// The view whose layout should decide the order of the stage's rows.
+const view *view_to_follow(const stage *work, const coordinate *along);
 rows_problem describe_rows(dim_table *dims, const stage *work);
 // How many elements of the operand, and perhaps of the epilogue too, a thread can take at once.
 int rows_width(dim_table *dims, const stage *work, const coordinate *along, bool epilogue_too);
