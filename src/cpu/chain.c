@@ -101,11 +101,27 @@ static bool link_with_operand(linker *state, link_kind kind, const term *operand
   return add_link(state, (chain_link){.kind = kind}, found);
 }
 
-static bool link_product(linker *state, const term *factor) {
-  const bool by_row = factor->kind == TERM_LOAD && factor->view.type == STOKER_FLOAT32 &&
+// It has no buffer unless the term loads one element for each row.
+static side side_by_row(const linker *state, const term *factor) {
+  const bool by_row = factor->kind == TERM_LOAD && factor->view.type == factor->type &&
                       dim_is(factor->view.strides[state->column_axis], 0);
-  const side rows = {by_row ? view_as_column(state->in, &factor->view, state->rows) : (matrix){0}, .size = 4,
-                     .by_row = true};
+  return (side){by_row ? view_as_column(state->in, &factor->view, state->rows) : (matrix){0}, .size = 4,
+                .by_row = true};
+}
+
+// Weights with zero points leave each row's sum times each column's zero point to be taken off.
+static bool link_integer_difference(linker *state, const term *subtrahend) {
+  for (int k = 0; is_call(subtrahend, FN_MUL) && k < 2; k++) {
+    const side rows = side_by_row(state, operand_of(state->terms, subtrahend, k));
+    if (rows.in_place.buffer && rows.in_place.pitch)
+      return add_link(state, (chain_link){.kind = LINK_SUBTRACT_PRODUCT}, rows) &&
+             link_with_operand(state, LINK_SUBTRACT_INTEGERS, operand_of(state->terms, subtrahend, 1 - k));
+  }
+  return link_with_operand(state, LINK_SUBTRACT_INTEGERS, subtrahend);
+}
+
+static bool link_product(linker *state, const term *factor) {
+  const side rows = side_by_row(state, factor);
   return rows.in_place.buffer ? add_link(state, (chain_link){.kind = LINK_MULTIPLY_ROWS}, rows)
                               : link_with_operand(state, LINK_MULTIPLY, factor);
 }
@@ -195,9 +211,8 @@ static bool link_arithmetic(linker *state, const term *current) {
   if (!follows_result(state, x) && (current->fn == FN_ADD || current->fn == FN_MUL))
     other = x, x = operand_of(state->terms, current, 1);
   if (follows_result(state, other) || !link_to(state, x)) return false;
-  if (current->type == STOKER_INT32)
-    return (current->fn == FN_ADD || current->fn == FN_SUB) &&
-           link_with_operand(state, current->fn == FN_ADD ? LINK_ADD_INTEGERS : LINK_SUBTRACT_INTEGERS, other);
+  if (current->type == STOKER_INT32 && current->fn == FN_SUB) return link_integer_difference(state, other);
+  if (current->type == STOKER_INT32) return current->fn == FN_ADD && link_with_operand(state, LINK_ADD_INTEGERS, other);
   float number;
   if (match_shift(state->terms, current, &number)) return link_shift(state, number);
   if (beside_number(state->terms, current, FN_MUL, &number))

@@ -52,6 +52,14 @@ INLINE void rescale(const row_set *memory, tile tile, vec *x) {
   EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec) * words_at(factors, tile, i) + words_at(addends, tile, i);
 }
 
+INLINE void subtract_product(const row_set *memory, tile tile, vec *x) {
+  EACH_VECTOR {
+    uint32_t factor;
+    memcpy(&factor, place(memory[0], tile, i, 0), sizeof factor);
+    x[i] = (vec)((uvec)x[i] - factor * (uvec)words_at(memory[1], tile, i));
+  }
+}
+
 INLINE vec clamped(const chain_link *how, vec x) {
   return at_most(splat(how->activation.high), at_least(splat(how->activation.low), x));
 }
@@ -80,6 +88,7 @@ INLINE void run_tile(const chain_link *link, const row_set *memory, int count, r
     switch (link->kind) {
       case LINK_ADD_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] + (uvec)words_at(other, tile, i)); break;
       case LINK_SUBTRACT_INTEGERS: EACH_VECTOR x[i] = (vec)((uvec)x[i] - (uvec)words_at(other, tile, i)); break;
+      case LINK_SUBTRACT_PRODUCT: subtract_product(memory, tile, x), link++, memory++; break;
       case LINK_TO_FLOAT: EACH_VECTOR x[i] = __builtin_convertvector((ivec)x[i], vec); break;
       case LINK_RESCALE: rescale(memory, tile, x), link += 2, memory += 2; break;
       case LINK_ADD: EACH_VECTOR x[i] += words_at(other, tile, i); break;

@@ -169,6 +169,7 @@ typedef enum link_kind {
   // While the results are INT32:
   LINK_ADD_INTEGERS,
   LINK_SUBTRACT_INTEGERS,
+  LINK_SUBTRACT_PRODUCT,  // of an operand with one column and the next link's, which it stands for too
   LINK_TO_FLOAT,
   LINK_RESCALE,  // the same, and also the next two links: a multiply and an add, whose operands have one row
   // Once they are FP32:

@@ -101,15 +101,17 @@ static value *integer_matmul(graph *g, value *a, value *b, value *a_zero, value 
   const bool row = rank_of(a) == 1, column = rank_of(b) == 1;
   if (row) a = ir_unsqueeze(g, a, 0);
   if (column) b = ir_unsqueeze(g, b, 1);
-  value *y = ir_matmul(g, a, b), *p = offset(g, a_zero), *q = offset(g, b_zero);
+  value *p = offset(g, a_zero), *q = offset(g, b_zero);
+  // These come before the product, so that its epilogue can read them.
+  value *row_sums = q ? ir_reduce(g, COMBINE_SUM, ir_cast(g, a, STOKER_INT32), AXIS(rank_of(a) - 1)) : NULL;
+  value *y = ir_matmul(g, a, b);
   if (p) {
     if (rank_of(p) == 1) p = ir_unsqueeze(g, p, 1);
     value *sums = ir_reduce(g, COMBINE_SUM, ir_cast(g, b, STOKER_INT32), AXIS(rank_of(b) - 2));
     if (q) sums = subtract(g, sums, multiply(g, q, dim_like(g, q, dim_of(b, rank_of(b) - 2))));
     y = subtract(g, y, multiply(g, p, sums));
   }
-  if (q)
-    y = subtract(g, y, multiply(g, q, ir_reduce(g, COMBINE_SUM, ir_cast(g, a, STOKER_INT32), AXIS(rank_of(a) - 1))));
+  if (q) y = subtract(g, y, multiply(g, q, row_sums));
   if (row) y = ir_squeeze(g, y, rank_of(y) - 2);
   return column ? ir_squeeze(g, y, rank_of(y) - 1) : y;
 }

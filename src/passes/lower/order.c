@@ -3,8 +3,8 @@
 // The operand with the longest history goes first, which keeps few tensors alive. The exception is a residual's
 // shortcut: it goes after the main branch's first layer, which may share a kernel with the layer before, and before its
 // last, which can then add it in its epilogue. So does a
-// gate or a shift that is broadcast, and an attention's mask, so that nothing comes between the attention and its
-// projections. For the same reason a 2x2 max-pool goes straight after what it reads.
+// gate or a shift that is broadcast, an integer product's correction, and an attention's mask, so that nothing comes
+// between the attention and its projections. For the same reason a 2x2 max-pool goes straight after what it reads.
 #include "base/size.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -50,6 +50,13 @@ static bool is_side_input(const scheduler *state, const value *side, const value
          history_of(state, side)->depth < history_of(state, main)->depth;
 }
 
+// Whether `side` comes of the row sums that correct an integer product for its weights' zero points.
+static bool is_correction(const scheduler *state, const value *side, const value *main) {
+  const history *sums = history_of(state, side), *product = history_of(state, main);
+  return element_of(side) == STOKER_INT32 && sums->newest && sums->depth == product->depth &&
+         sums->newest->op == OP_REDUCE && product->newest->op == OP_MATMUL;
+}
+
 static void push_operands(scheduler *state, const node *node) {
   const value *first = NULL;
   EACH (operand, node->inputs)
@@ -58,7 +65,8 @@ static void push_operands(scheduler *state, const node *node) {
   EACH (operand, node->inputs)
     if (node->op == OP_MAP && !branch && (branch = branch_beside(state, operand, first))) first = operand;
   EACH (operand, node->inputs)
-    if (node->op == OP_MAP && is_side_input(state, operand, first)) first = operand;
+    if (node->op == OP_MAP && (is_side_input(state, operand, first) || is_correction(state, operand, first)))
+      first = operand;
   if (node->op == OP_ATTENTION && node->inputs.count > 3) first = input_of(node, 3);
   for (int i = node->inputs.count; first && i >= 0; i--) {
     // All of an attention's extras go first, so its operands are taken from the fourth on.

@@ -77,6 +77,17 @@ def test_a_sum_wraps_as_int32_does():
     np.testing.assert_array_equal(engine.run({"x": x})["y"], (x.astype(np.int64) @ w).astype(np.int32))
 
 
+@pytest.mark.parametrize("zeros", [(), (83,)])
+def test_zero_points_of_weights_are_taken_off_in_the_epilogue(zeros):
+    inputs = {"x": codes(3, 11, 40, dtype="uint8"), "p": np.array(77, np.uint8)}
+    weights = {"w": codes(40, 83, dtype="int8"), "q": codes(83, dtype="int8") if zeros else np.array(-5, np.int8)}
+    nodes = [node("MatMulInteger", "x w p q", "sums"), node("Cast", "sums", "y", to=1)]
+    engine = build(make_model(nodes, inputs, "y", weights), "cpu", **THREADS)
+    assert kernel_names(engine)[-1] in integer_kernels(engine)
+    expected = (inputs["x"] - 77.0) @ (weights["w"] - weights["q"].astype(float))
+    np.testing.assert_array_equal(engine.run(inputs)["y"], expected)
+
+
 def test_operands_that_are_not_matrices():
     x = codes(2, 20, 9, 8, dtype="uint8")
     weights = {"w": codes(8, 17, dtype="int8"), "v": codes(17, 8, 2, 3, dtype="int8")}
