@@ -29,7 +29,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 SCALES = (1, 10)
 SHORTEST_JUDGED = 20e-6
 MOST_RATIO = {"cpu": 1.25, "cuda": 1.5}
-TURNS, TURN_SECONDS = 3, 0.01
+TURNS, TURN_SECONDS = 8, 0.01
 # Where opset 24 lacks the operator, or ONNX Runtime lacks that version of it.
 OPSETS = {
     "MaxRoiPool": 21,

@@ -4,13 +4,33 @@ void shortlist_start(shortlist *best, const instruction_set *isa, int64_t wanted
   best->kernels = isa->fibres, best->descending = descending, best->wanted = wanted, best->count = 0, best->worst = 0;
 }
 
+// Copies those that beat the worst, and returns how many. `ties` gets the positions of those that equal it.
+static int64_t set_ties_aside(const shortlist *best, uint32_t *keys, uint32_t *positions, uint32_t *ties) {
+  const uint32_t worst = best->worst;
+  int64_t better = 0, tied = 0, i = 0;
+  do {
+    const uint32_t key = keys[better] = best->keys[i];
+    positions[better] = ties[tied] = best->positions[i];
+    better += key < worst, tied += key == worst;
+  } while (++i < best->count);
+  return better;
+}
+
+// Masked elements fill a list with infinities, which are in order already and need no rank.
 static void keep_the_best(shortlist *best) {
-  uint32_t ranks[SHORTLIST_ROOM], keys[SHORTLIST_ROOM], positions[SHORTLIST_ROOM];
-  best->kernels->rank(ranks, best->keys, best->count);
-  for (int64_t i = 0; i < best->count; i++) keys[ranks[i]] = best->keys[i], positions[ranks[i]] = best->positions[i];
+  uint32_t ranks[SHORTLIST_ROOM], keys[SHORTLIST_ROOM], positions[SHORTLIST_ROOM], ties[SHORTLIST_ROOM];
+  int64_t ranked = best->count;
+  if (isinf(float_of_key(best->descending ? ~best->worst : best->worst))) {
+    ranked = set_ties_aside(best, keys, positions, ties);
+    best->kernels->rank(ranks, keys, ranked);
+  } else {
+    best->kernels->rank(ranks, best->keys, ranked);
+    memcpy(keys, best->keys, (size_t)ranked * sizeof *keys);
+    memcpy(positions, best->positions, (size_t)ranked * sizeof *positions);
+  }
+  for (int64_t i = 0; i < ranked; i++) best->keys[ranks[i]] = keys[i], best->positions[ranks[i]] = positions[i];
   best->count = best->wanted;
-  memcpy(best->keys, keys, (size_t)best->count * sizeof *keys);
-  memcpy(best->positions, positions, (size_t)best->count * sizeof *positions);
+  for (int64_t i = ranked; i < best->count; i++) best->keys[i] = best->worst, best->positions[i] = ties[i - ranked];
   best->worst = best->keys[best->count - 1];
 }
 

@@ -23,9 +23,10 @@ INLINE cursor open_row(const operation *work, int k, int64_t row, vec *copies) {
   return (cursor){(const float *)copies, 0};
 }
 
-// Operands from `moving` on are known to be repeated, and stay in registers.
+// The operands in `fixed` are known to be repeated, and stay in registers.
 typedef struct walk {
-  int arity, moving;
+  int arity;
+  unsigned fixed;
   cursor in[MOST_OPERANDS];
   vec held[MOST_OPERANDS];
 } walk;
@@ -34,7 +35,7 @@ INLINE vec apply_at(vector_function *fn, const walk *along, int64_t ahead, int64
   vec x[MOST_OPERANDS];
   UNROLLED
     for (int k = 0; k < along->arity; k++)
-      x[k] = k < along->moving ? load_up_to(along->in[k].next + ahead * along->in[k].step, count) : along->held[k];
+      x[k] = along->fixed >> k & 1 ? along->held[k] : load_up_to(along->in[k].next + ahead * along->in[k].step, count);
   return fn(x);
 }
 
@@ -44,7 +45,7 @@ INLINE void advance(cursor *in, int arity, int64_t count) {
 }
 
 // The last vector of a row overlaps the one before. It is computed first, since the result may replace an operand.
-INLINE void walk_rows(const operation *given, int arity, int moving, bool may_repeat, vector_function *fn) {
+INLINE void walk_rows(const operation *given, int arity, unsigned fixed, bool may_repeat, vector_function *fn) {
   // A copy that no store can touch.
   operation own, *work = &own;
   own.out = given->out, own.rows = given->rows, own.columns = given->columns,
@@ -55,17 +56,15 @@ INLINE void walk_rows(const operation *given, int arity, int moving, bool may_re
   for (int64_t r = 0; r < rows && columns; r++) {
     vec copies[MOST_OPERANDS];
     walk along;
-    along.arity = arity, along.moving = moving;
+    along.arity = arity, along.fixed = fixed;
     UNROLLED
       for (int k = 0; k < arity; k++) {
-        if (k < moving)
-          along.in[k] = open_row(work, k, r, &copies[k]);
-        else
-          along.held[k] = first_of_row(work, k, r);
+        along.in[k] = open_row(work, k, r, &copies[k]);
+        if (fixed >> k & 1) along.held[k] = first_of_row(work, k, r);
       }
     float *out = row_of(work->out, r), *const end = out + last;
     const vec ending = apply_at(fn, &along, last, columns);
-    for (; end - out > LANES; out += 2 * LANES, advance(along.in, moving, 2 * LANES)) {
+    for (; end - out > LANES; out += 2 * LANES, advance(along.in, arity, 2 * LANES)) {
       const vec low = apply_at(fn, &along, 0, LANES), high = apply_at(fn, &along, LANES, LANES);
       store(out, low), store(out + LANES, high);
     }
@@ -74,19 +73,19 @@ INLINE void walk_rows(const operation *given, int arity, int moving, bool may_re
   }
 }
 
-// It pays to have a loop for the usual case, in which only the first few move.
-INLINE void run_rows(const operation *work, int arity, int usually_moving, vector_function *fn) {
-  if (arity > 1 && work->repeated == (1u << arity) - (1u << usually_moving))
-    walk_rows(work, arity, usually_moving, false, fn);
+// It pays to have a loop for the usual set of repeated operands.
+INLINE void run_rows(const operation *work, int arity, unsigned usual, vector_function *fn) {
+  if (arity > 1 && work->repeated == usual)
+    walk_rows(work, arity, usual, false, fn);
   else
-    walk_rows(work, arity, arity, true, fn);
+    walk_rows(work, arity, 0, true, fn);
 }
 
-// `formula` is in terms of the vectors x[0], x[1] and so on.
-#define PRIMITIVE_MOVING(name, arity, usually_moving, formula) \
-  INLINE vec name##_once(const vec *x) { return formula; }     \
-  static void name(const operation *work) { run_rows(work, arity, usually_moving, name##_once); }
-#define VECTOR_PRIMITIVE(name, arity, formula) PRIMITIVE_MOVING(name, arity, 1, formula)
+// `formula` is in terms of the vectors x[0], x[1] and so on. Unless it is said, all but the first are usually repeated.
+#define PRIMITIVE_REPEATING(name, arity, usual, formula)   \
+  INLINE vec name##_once(const vec *x) { return formula; } \
+  static void name(const operation *work) { run_rows(work, arity, usual, name##_once); }
+#define VECTOR_PRIMITIVE(name, arity, formula) PRIMITIVE_REPEATING(name, arity, (1u << (arity)) - 2, formula)
 
 // ---- Functions ----
 
@@ -114,7 +113,7 @@ INLINE vec apply_MIN(vec a, vec b) { return (vec)((ivec)at_most(a, b) | is_nan(a
 INLINE vec apply_MAX(vec a, vec b) { return (vec)((ivec)at_least(a, b) | is_nan(a)); }
 
 #define BINARY_CALLS(X) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX)
-#define X(id) PRIMITIVE_MOVING(float_##id, 2, 2, apply_##id(x[0], x[1]))
+#define X(id) PRIMITIVE_REPEATING(float_##id, 2, 0, apply_##id(x[0], x[1]))
 BINARY_CALLS(X)
 #undef X
 
@@ -148,9 +147,9 @@ PAIRS(X)
 #undef X
 
 VECTOR_PRIMITIVE(over_magnitude, 3, x[0] / (magnitude(x[1]) + x[2]))
-PRIMITIVE_MOVING(two_products, 5, 4, apply_MUL(x[0], x[1]) + apply_MUL(x[2] * x[4], x[3]))
+PRIMITIVE_REPEATING(two_products, 5, 1 << 4, apply_MUL(x[0], x[1]) + apply_MUL(x[2] * x[4], x[3]))
 VECTOR_PRIMITIVE(ramp, 5, at_most(x[4], at_least(x[3], apply_MUL(x[0], x[1]) + x[2])))
-VECTOR_PRIMITIVE(select_less, 4, choose(x[0] < x[1], x[2], x[3]))
+PRIMITIVE_REPEATING(select_less, 4, 1 << 0 | 1 << 3, choose(x[0] < x[1], x[2], x[3]))
 
 INLINE void dequantize(const operation *given, bool is_signed) {
   const operation work = *given;

@@ -101,6 +101,7 @@ static void blend_planes(const bilinear_points work) {
     const bool adjacent = !lanes_set(load_offsets(offsets[1]) != load_offsets(offsets[0]) + 1);
     for (int64_t c = 0; c < work.channels; c++) {
       const float *plane = work.table + c * work.channel_step;
+      prefetch_to_write((float *)row_of(work.out, c) + p + 32);  // too many streams for the processor to follow
       vec corners[4];
       gather_both(plane, offsets[0], offsets[1], adjacent, corners);
       gather_both(plane, offsets[2], offsets[3], adjacent, corners + 2);

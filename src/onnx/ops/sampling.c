@@ -1,4 +1,6 @@
 // Operators that read an image at coordinates given by a tensor.
+#include "graph/build_control.h"
+#include "onnx/importer.h"
 #include "onnx/ops/taps.h"
 #include "onnx/ops/window.h"
 
@@ -63,9 +65,10 @@ static value *affine_grid(call *c) {
 
 // ---- Deformable convolution: sampling the columns, then a matrix product ----
 
-static value *deform_conv(call *c) {
+// `mask` may be NULL.
+static value *convolve_deformed(call *c, value *x, value *given_offsets, value *mask) {
   graph *g = c->g;
-  value *x = input(c, 0), *weights = input(c, 1), *mask = optional_input(c, 4);
+  value *weights = input(c, 1);
   const shape kernel = spatial_shape(weights);
   const geometry over = read_geometry(c, spatial_shape(x), &kernel);
   const int count = over.window.rank, rank = count + 4;
@@ -77,7 +80,7 @@ static value *deform_conv(call *c) {
   // Samples lie along [image, offset group, channel in it, tap, space...].
   shape points = SHAPE(dim_of(x, 0), shifts, ir_dim(g, 1), tap_count);
   for (int i = 0; i < count; i++) points = shape_append(points, over.space.dims[i]);
-  value *offsets = ir_reshape(g, widen(g, input(c, 2)), shape_insert(points, 4, ir_dim(g, count)));
+  value *offsets = ir_reshape(g, widen(g, given_offsets), shape_insert(points, 4, ir_dim(g, count)));
   const stoker_type real = element_of(offsets);
   taps per_axis[MAX_RANK] = {0};
   value *tap = positions(g, STOKER_INT64, tap_count, 3, rank);
@@ -98,6 +101,33 @@ static value *deform_conv(call *c) {
   value *y = ir_matmul(g, filters, split_axis(g, columns, 1, groups));
   y = ir_reshape(g, y, shape_insert(shape_insert(over.space, 0, dim_of(weights, 0)), 0, dim_of(x, 0)));
   return scale_and_shift(g, y, 1, NULL, optional_input(c, 3));
+}
+
+static value *image_of(graph *g, value *batch, value *turn) {
+  return batch ? ir_unsqueeze(g, ir_take(g, batch, 0, turn), 0) : NULL;
+}
+
+static turn_result convolve_one_image(void *context, graph *g, value *turn, value *const *carried) {
+  (void)carried;
+  call c = call_within(context, g);
+  value *y = convolve_deformed(&c, image_of(g, input(&c, 0), turn), image_of(g, input(&c, 2), turn),
+                               image_of(g, optional_input(&c, 4), turn));
+  turn_result result = {0};
+  PUSH(g->module->arena, result.rows, ir_squeeze(g, y, 0));
+  return result;
+}
+
+// The columns are many times the image, so a CPU keeps only one image's, unless they are small.
+static value *deform_conv(call *c) {
+  enum { LARGE_IMAGE = 16384 };
+  graph *g = c->g;
+  value *x = input_of_rank(c, 0, 1), *offsets = input_of_rank(c, 2, 1), *mask = optional_input(c, 4);
+  const dim images = dim_of(x, 0);
+  const bool batches_agree = dim_of(offsets, 0) == images && (!mask || (rank_of(mask) && dim_of(mask, 0) == images));
+  if (c->importer->request->is_for_cpu && batches_agree && images->low > 1 &&
+      ir_count(g, x)->low / images->low >= LARGE_IMAGE)
+    return ir_loop(g, images, (value_list){0}, convolve_one_image, c).items[0];
+  return convolve_deformed(c, x, offsets, mask);
 }
 
 static const operator_entry entries[] = {

@@ -137,11 +137,12 @@ static value *scattered_weights(graph *g, value *corners, dim bins, dim bands) {
   value *low = ir_take(g, bounds, 0, passed),
         *high = ir_take(g, ir_slice_axis(g, bounds, 0, one, dim_plus(count, 1)), 0, passed);
   value *rise = divide(g, subtract(g, ir_cast(g, bin, type), low), subtract(g, high, low));
-  value *weights = ir_full(g, type, SHAPE(dim_mul(bins, bands)), 0);
+  value *weights = ir_full(g, type, SHAPE(dim_mul(bins, bands)), 0), *weight = number_like(g, rise, 0);
+  // Where there is no such band, the nearest one's weight is written again.
   for (int rising = 0; rising < 2; rising++) {
     value *band = plus(g, passed, rising - 2), *column = clamp_index(g, band, bands);
-    weights = ir_scatter(g, COMBINE_SUM, weights, 0, add(g, multiply(g, bin, width), column),
-                         or_zero(g, equal(g, band, column), rising ? rise : one_minus(g, rise)));
+    weight = ir_select(g, equal(g, band, column), rising ? rise : one_minus(g, rise), weight);
+    weights = ir_scatter(g, COMBINE_REPLACE, weights, 0, add(g, multiply(g, bin, width), column), weight);
   }
   // A band may have no bin but its peak.
   value *peaks = ir_slice_axis(g, corners, 0, one, bands);

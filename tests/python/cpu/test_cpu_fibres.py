@@ -140,6 +140,13 @@ def test_the_first_few_keep_their_order_among_equals(dtype, shape, axis, count):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("share", [0.002, 0.02, 0.3])
+def test_the_first_few_among_masked_elements(share):
+    x = np.where(np.abs(random(9, 2000)) < share, random(9, 2000), np.float32(-np.inf))
+    found = run([node("TopK", "x k", "values at")], x, k=[50])["at"]
+    np.testing.assert_array_equal(found, np.argsort(-x, 1, kind="stable")[:, :50])
+
+
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
 def test_the_positions_of_true_elements(share):
     check_node("NonZero", "cpu", np.random.default_rng(0).random((7, 1001)) < share)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import THREADS, check, check_node, constant, kernel_names, make_model, node, random
+from support import THREADS, build, check, check_node, constant, kernel_names, make_model, node, random
 
 pytestmark = [
     pytest.mark.usefixtures("isa"),
@@ -72,3 +72,12 @@ def test_a_last_transposed_convolution_has_a_filter_for_each_phase(filters, pads
     with caplog.at_level("INFO", "stoker"):
         check(make_model([layer, node("Relu", "t", "y")], inputs, "y", weights), "cpu", inputs)
     assert f"operand[{filters * stride},5,3,{4 // stride}]" in caplog.text
+
+
+def test_deformable_convolution_of_large_images_one_at_a_time():
+    inputs = {"x": random(3, 16, 32, 33), "offsets": random(3, 8, 31, 32), "mask": random(3, 4, 31, 32)}
+    layer, weights = node("DeformConv", "x w offsets b mask", "y"), {"w": random(5, 16, 2, 2), "b": random(5)}
+    last = {name: x[2:] for name, x in inputs.items()}
+    found, alone = (build(make_model([layer], feed, "y", weights), "cpu").run(feed)["y"] for feed in (inputs, last))
+    assert found.shape == (3, 5, 31, 32)
+    np.testing.assert_allclose(found[2:], alone, atol=1e-5)
