@@ -50,6 +50,7 @@ def assert_flat(what, action, warm_up, count):
 model = parse("(float[N,1] x) => (float[N,1] y) { s = Softmax<axis=0>(x)  y = CumSum(s, axis) }", axis=1)
 rows = np.ones((SHAPES, 1), np.float32)
 context = build(model, DEVICE).context()
-assert_flat("runs", lambda index: context.run({"x": rows[: 1 + index % SHAPES]}), 4 * SHAPES, RUNS)
+# A shape has its CUDA graph by its sixth run.
+assert_flat("runs", lambda index: context.run({"x": rows[: 1 + index % SHAPES]}), 6 * SHAPES, RUNS)
 assert_flat("builds", lambda index: build(model, DEVICE).run({"x": rows[:3]}), 10, BUILDS)
 print("flat")
