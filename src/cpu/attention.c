@@ -20,12 +20,13 @@ typedef struct attention {
   lane lane;
   attention_rule rule;
   bool streams;
+  bool rows_are_alike;        // all see the same keys, and their scores are only scaled and masked
   bfloat_multiplier bfloats;  // with no kernels unless the products are in BF16
   const formula *queries, *extras[ATTENTION_EXTRAS], *epilogue;
   cache keys, values;
   partition blocks;  // of one key head's rows
   int64_t key_heads, query_count, key_count, score_pitch;
-  int64_t queries_at, scores_at, mask_at, results_at;
+  int64_t queries_at, scores_at, mask_at, factors_at, results_at;
 } attention;
 
 // One item's work.
@@ -212,7 +213,6 @@ static double weigh_doubles(const attention_rule *rule, double *scores, const do
   return total;
 }
 
-// Returns the factor that is still to be applied to the row's weights.
 static double weigh_row(const query_block *block, int64_t r, const void *masks) {
   const attention *all = block->problem;
   const int64_t before = block->seen[r].first - block->keys.first, count = block->seen[r].count;
@@ -228,14 +228,26 @@ static double weigh_row(const query_block *block, int64_t r, const void *masks) 
     formula_run(all->extras[ATTENTION_SINKS], block->self,
                 region_of((range){(block->rows.first + r) / all->query_count, 1}, (range){0, 1}),
                 all->lane == LANE_F32 ? (void *)&narrow_sink : &sink, 1);
-  const double total = all->lane == LANE_F32 ? weigh_floats(all, scores, mask, count, narrow_sink)
-                                             : weigh_doubles(&all->rule, scores, mask, count, sink);
-  return total != 0 ? 1 / total : all->rule.empty_is_nan && all->key_count ? NAN : 0;
+  return all->lane == LANE_F32 ? weigh_floats(all, scores, mask, count, narrow_sink)
+                               : weigh_doubles(&all->rule, scores, mask, count, sink);
 }
 
-static void scale_row(const attention *all, void *row, double factor) {
-  if (all->lane == LANE_F32) all->isa->row->scale_and_add(row, NULL, all->values.width, (float)factor);
-  for (int64_t i = 0; all->lane == LANE_F64 && i < all->values.width; i++) ((double *)row)[i] *= factor;
+// Writes the factors, in the scores' type, that are still to be applied to each row's weights.
+static void weigh_rows(const query_block *block, void *masks, void *factors) {
+  const attention *all = block->problem;
+  const int64_t rows = block->rows.count, count = block->keys.count;
+  float totals[MOST_ROWS];
+  if (all->rows_are_alike)
+    all->isa->row->exponentiate_rows((row_set){block->scores.data, 4 * all->score_pitch}, (row_set){masks, 4 * count},
+                                     rows, count, (float)all->rule.scale, totals);
+  for (int64_t r = 0; r < rows; r++) {
+    const double total = all->rows_are_alike ? totals[r] : weigh_row(block, r, masks);
+    const double factor = total != 0 ? 1 / total : all->rule.empty_is_nan && all->key_count ? NAN : 0;
+    if (all->lane == LANE_F32)
+      ((float *)factors)[r] = (float)factor;
+    else
+      ((double *)factors)[r] = factor;
+  }
 }
 
 static void run_attention(const void *state, worker *self, int64_t item) {
@@ -256,15 +268,16 @@ static void run_attention(const void *state, worker *self, int64_t item) {
   if (mask) formula_run(all->extras[ATTENTION_MASK], self, region_of(block.rows, block.keys), mask, block.keys.count);
   if (all->bfloats.kernels && all->bfloats.kernels->begin) all->bfloats.kernels->begin();
   (all->streams ? score_streamed : all->bfloats.kernels ? score_rounded : score_packed)(&block);
-  double factors[MOST_ROWS];
-  for (int64_t r = 0; r < block.rows.count; r++) factors[r] = weigh_row(&block, r, mask);
+  char *factors = self->memory + all->factors_at;
+  weigh_rows(&block, mask, factors);
   if (block.keys.count)
     (all->streams ? gather_streamed : all->bfloats.kernels ? gather_rounded : gather_packed)(&block);
   else
     memset(block.results.data, 0, (size_t)(block.rows.count * width * lane_size(all->lane)));
   if (all->bfloats.kernels && all->bfloats.kernels->end) all->bfloats.kernels->end();
-  for (int64_t r = 0; r < block.rows.count; r++)
-    scale_row(all, lane_at(all->lane, block.results.data, r * width), factors[r]);
+  const row_set results = {block.results.data, width * lane_size(all->lane)};
+  find_call(all->isa, lane_type(all->lane),
+            FN_MUL)(&(operation){results, {results, {factors, lane_size(all->lane)}}, block.rows.count, width, 1 << 1});
   formula_run(all->epilogue, self, region_of(block.rows, (range){0, width}), block.results.data, width);
 }
 
@@ -322,6 +335,8 @@ void record_attention(recorder *in, const kernel *chosen, stage *const *stages) 
   const bool rounds = work->precision == STOKER_PRECISION_BF16 && in->isa->brgemm && !all->streams && depth &&
                       size_of(in, operands[2].space.dims[3]) % BRGEMM_COLUMNS == 0;
   if (rounds) all->bfloats = bfloat_multiplier_for(in, MOST_ROWS, MAX(depth, all->key_count));
+  all->rows_are_alike = element == LANE_F32 && !all->streams && !all->rule.ahead && !all->rule.behind &&
+                        all->rule.cap == 0 && !all->extras[ATTENTION_SINKS];
   all->keys = describe_cache(in, all, &operands[1], !all->streams);
   all->values = describe_cache(in, all, &operands[2], false);
   all->score_pitch = round_up(all->key_count, rounds ? BRGEMM_COLUMNS : 16) | 16;  // an odd number of cache lines
@@ -333,6 +348,7 @@ void record_attention(recorder *in, const kernel *chosen, stage *const *stages) 
   all->queries_at = reserve(in, tallest * all->keys.width, size);
   all->scores_at = reserve(in, tallest * all->score_pitch, size);
   all->mask_at = reserve(in, all->extras[ATTENTION_MASK] ? tallest * all->key_count : 0, size);
+  all->factors_at = reserve(in, tallest, size);
   all->results_at = reserve(in, tallest * all->values.width, size);
   add_job(in, run_attention, all, key_heads * all->blocks.parts,
           (double)key_heads * (double)(rows + 8) * (double)all->key_count *

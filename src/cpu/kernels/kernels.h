@@ -412,6 +412,8 @@ typedef struct depthwise_kernels {
 typedef struct row_kernels {
   // x = exp(x - the largest of all x and `extra`). Returns their sum, the extra's included; 0 if all are -infinity.
   float (*exponentiate)(float *x, int64_t count, float extra);
+  // scale_and_add and then that, with no extra, on rows of one length. The addends may have no data.
+  void (*exponentiate_rows)(row_set x, row_set addends, int64_t rows, int64_t count, float factor, float *sums);
   // x = x * factor + addend, which may be NULL.
   void (*scale_and_add)(float *x, const float *addend, int64_t count, float factor);
   // `to` may be `x`.

@@ -1,4 +1,6 @@
 // Softmax and normalisation of one row.
+#include <float.h>
+
 #include "cpu/kernels/vector_math.h"
 
 enum { CHAINS = 4 };
@@ -58,6 +60,50 @@ static float exponentiate_into(float *to, const float *x, int64_t count, float e
 }
 
 static float exponentiate(float *x, int64_t count, float extra) { return exponentiate_into(x, x, count, extra); }
+
+// In a short row each step waits for the one before, so several rows go abreast.
+INLINE void exponentiate_abreast(row_set x, row_set addends, int rows, int64_t count, float factor, float *totals) {
+  vec peaks[CHAINS], sums[CHAINS] = {0};
+  UNROLLED
+    for (int r = 0; r < rows; r++) peaks[r] = splat(-FLT_MAX);  // finite, so that a row of -infinity gives zeros
+  for (int64_t i = 0; i < count; i += LANES) {
+    UNROLLED
+      for (int r = 0; r < rows; r++) {
+        float *row = row_of(x, r);
+        vec scaled = load_up_to(row + i, count - i) * factor;
+        if (addends.data) scaled += load_up_to((const float *)row_of(addends, r) + i, count - i);
+        store_up_to(row + i, scaled, count - i);
+        peaks[r] = at_least(keep(scaled, count - i, -INFINITY), peaks[r]);
+      }
+  }
+  UNROLLED
+    for (int r = 0; r < rows; r++) peaks[r] = splat(largest_lane(peaks[r]));
+  for (int64_t i = 0; i < count; i += LANES) {
+    vec powers[CHAINS];
+    UNROLLED
+      for (int r = 0; r < rows; r++) powers[r] = load_up_to((const float *)row_of(x, r) + i, count - i);
+    UNROLLED
+      for (int r = 0; r < rows; r++) powers[r] = exp_of_negative(powers[r] - peaks[r]);
+    UNROLLED
+      for (int r = 0; r < rows; r++) {
+        store_up_to((float *)row_of(x, r) + i, powers[r], count - i);
+        sums[r] += keep(powers[r], count - i, 0);
+      }
+  }
+  UNROLLED
+    for (int r = 0; r < rows; r++) totals[r] = sum_of_lanes(sums[r]);
+}
+
+static void exponentiate_rows(row_set x, row_set addends, int64_t rows, int64_t count, float factor, float *sums) {
+  for (int64_t r = 0; r < rows; r += rows - r < CHAINS ? 1 : CHAINS) {
+    const row_set own = {row_of(x, r), x.row_bytes},
+                  added = {addends.data ? row_of(addends, r) : NULL, addends.row_bytes};
+    if (rows - r < CHAINS)
+      exponentiate_abreast(own, added, 1, count, factor, sums + r);
+    else
+      exponentiate_abreast(own, added, CHAINS, count, factor, sums + r);
+  }
+}
 
 static void softmax(float *to, const float *x, int64_t count, bool logarithm) {
   if (logarithm) {
@@ -148,6 +194,7 @@ static void multiply_small(row_set out, row_set a, row_set b, int64_t count, int
 }
 
 const row_kernels FOR_THIS_ISA(row) = {.exponentiate = exponentiate,
+                                       .exponentiate_rows = exponentiate_rows,
                                        .scale_and_add = scale_and_add,
                                        .softmax = softmax,
                                        .norm = norm,
