@@ -26,7 +26,7 @@ class Recycler:
             return np.empty(shape, dtype)
         blocks = self._blocks.setdefault(output, [])
         unused = sys.getrefcount(self._probe[0][0])
-        for i in range(len(blocks)):
+        for i in reversed(range(len(blocks))):  # the latest is the likeliest to be in a cache
             if sys.getrefcount(blocks[i][0]) == unused and size <= len(blocks[i][0]) - ALIGNMENT < 2 * size:
                 blocks.append(blocks.pop(i))
                 break
