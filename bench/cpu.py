@@ -6,7 +6,8 @@ Each runtime has a process of its own, and they take turns, so that a busy spell
 time is the median of all turns, in milliseconds per batch; `ratio` is that time over ONNX Runtime's. Error is against
 PyTorch. Peak memory is the process's highest resident size, loading included.
 
-With --precision bf16, OpenVINO and Stoker may use BF16, and ONNX Runtime, which cannot, stays in FP32.
+With --precision bf16, OpenVINO and Stoker may use BF16, and ONNX Runtime, which cannot, stays in FP32. So does the
+runtime `stoker_fp32` at any precision, if it is named.
 
 With --precision int8, the others run the Q/DQ model that ONNX Runtime's quantizer writes, with UINT8 activations, which
 are its fastest on x86-64. Stoker calibrates the FP32 model on the same samples, or with --prequantized runs theirs.
@@ -77,6 +78,7 @@ def load_openvino(path: Path, inputs: zoo.Arrays, threads: int, precision: str =
 RUNTIMES: dict[str, Callable[..., Run]] = {
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,
+    "stoker_fp32": load_stoker,
     "stoker": load_stoker,
 }
 
@@ -94,12 +96,13 @@ class Contestant:
         inputs, expected = zoo.samples(self.options.models, self.case)
         folder, model = self.options.models, self.case.model
         path = zoo.model_path(folder, model)
+        precision = "fp32" if self.runtime == "stoker_fp32" else self.options.precision
         extra: dict[str, Any] = {}
-        if self.options.precision == "int8" and self.runtime == "stoker" and not self.options.prequantized:
+        if precision == "int8" and self.runtime == "stoker" and not self.options.prequantized:
             extra = {"precision": "int8", "calibration": [zoo.samples(folder, zoo.Case(model, zoo.SAMPLES))[0]]}
-        elif self.options.precision in QUANTIZERS:
-            path = QUANTIZERS[self.options.precision](folder, model)
-        elif self.options.precision == "bf16" and self.runtime != "onnxruntime":
+        elif precision in QUANTIZERS:
+            path = QUANTIZERS[precision](folder, model)
+        elif precision == "bf16" and self.runtime != "onnxruntime":
             extra = {"precision": "bf16"}
         began = time.perf_counter()
         run = RUNTIMES[self.runtime](path, inputs, self.options.threads, **extra)
@@ -146,7 +149,7 @@ def compare(case: zoo.Case, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    installed = [name for name in RUNTIMES if name != "openvino" or importlib.util.find_spec(name)]
+    installed = ["onnxruntime", *(["openvino"] if importlib.util.find_spec("openvino") else []), "stoker"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=zoo.MODELS, metavar="MODEL[:BATCH]")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
