@@ -59,8 +59,10 @@ static void mix(const cell_state *cell, int gate, row_set state, row_set start) 
                         .out = gate_of(cell, cell->sums, gate).data,
                         .out_pitch = cell->sums.row_bytes / 4};
   strip work = {.rows = cell->rows, .taps = 1, .depth = size, .a = runs};
-  for (int64_t c = 0; c < size; c += kernels->panel) {
-    work.columns = MIN(size - c, kernels->panel), work.b_pitch = panel_pitch(kernels, work.columns);
+  for (int64_t c = 0; c < size; c += work.columns) {
+    const bool abreast = cell->rows == 1 && size - c >= ROW_PANELS * kernels->panel;
+    work.columns = abreast ? ROW_PANELS * kernels->panel : MIN(size - c, kernels->panel);
+    work.b_pitch = panel_pitch(kernels, work.columns), work.panel_step = abreast ? kernels->panel * size : 0;
     work.b = cell->weights + gate * gate_elements(cell->work) + c * size;
     work.to = outlet_from(whole, LANE_F32, 0, c);
     kernels->multiply[LANE_F32](&work);

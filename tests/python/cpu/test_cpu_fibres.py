@@ -110,6 +110,15 @@ def test_recurrent_layers_run_as_one_kernel(op, gates, attributes, batch, size):
     assert "recurrent" in kernel_names(engine)
 
 
+def test_one_sequence_meets_several_panels_of_a_wide_recurrent_layer_at_once():
+    size = 277
+    weights = [random(1, 4 * size, 9), random(1, 4 * size, size) / size]
+    engine = check_node(
+        "LSTM", "cpu", random(6, 1, 9), *map(constant, weights), options={"threads": 1}, hidden_size=size
+    )
+    assert "recurrent" in kernel_names(engine)
+
+
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
 @pytest.mark.parametrize("shape, axis", [((533, 10), 1), ((2, 21, 9, 31), 1), ((300, 17), 0)])
 def test_softmax_of_many_fibres_abreast(op, shape, axis):
