@@ -47,6 +47,27 @@ PLAIN_LOOP(flag_EQUAL, 2, uint8_t, uint8_t, (a != 0) == (b != 0))
 WIDTHS(X)
 #undef X
 
+// A chunk of bytes may be less than a vector, so whole vectors go first.
+static void select_bytes(const operation *work) {
+  typedef uint8_t bytes __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+  const int64_t vectors = work->repeated & 1 ? 0 : work->columns / (4 * LANES);
+  operation rest = *work;
+  for (int64_t r = 0; vectors && r < rest.rows; r++) {
+    const bytes *flags = row_of(rest.in[0], r), *then = row_of(rest.in[1], r), *otherwise = row_of(rest.in[2], r);
+    const bytes firsts[] = {*(const uint8_t *)then + (bytes){0}, *(const uint8_t *)otherwise + (bytes){0}};
+    bytes *out = row_of(rest.out, r);
+    for (int64_t i = 0; i < vectors; i++) {
+      const bytes chosen = (bytes)(flags[i] != 0);
+      out[i] = (chosen & (rest.repeated & 2 ? firsts[0] : then[i])) |
+               (~chosen & (rest.repeated & 4 ? firsts[1] : otherwise[i]));
+    }
+  }
+  const int64_t done = vectors * 4 * LANES;
+  rest.out.data += done, rest.columns -= done;
+  for (int k = 0; k < 3; k++) rest.in[k].data += rest.repeated >> k & 1 ? 0 : done;
+  if (rest.columns) word8_SELECT(&rest);
+}
+
 // As function_apply has them, for any integers that INT64 holds.
 INLINE int64_t quotient(int64_t a, int64_t b) { return !b ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b; }
 INLINE int64_t rest(int64_t a, int64_t b) { return b && b != -1 ? a % b : 0; }
@@ -254,7 +275,7 @@ PLAIN_LOOP(float64_to_float32, 1, double, float, a)
 const typed_kernels FOR_THIS_ISA(typed) = {
     .calls = {
         [STOKER_BOOL] = {ENTRY(flag, NOT) ENTRY(flag, AND) ENTRY(flag, OR) ENTRY(flag, XOR) ENTRY(flag, EQUAL)
-                         ENTRY(word8, SELECT) [FN_MIN] = flag_AND, [FN_MAX] = flag_OR},
+                         [FN_SELECT] = select_bytes, [FN_MIN] = flag_AND, [FN_MAX] = flag_OR},
         [STOKER_INT8] = {SIGNED(int8, 8)},
         [STOKER_INT16] = {SIGNED(int16, 16)},
         [STOKER_INT32] = {SIGNED(int32, 32) ENTRY(int32, POW)},

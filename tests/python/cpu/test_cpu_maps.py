@@ -262,3 +262,14 @@ def test_gathering_elements_that_lie_close_together(step):
     x = random(3, at.max() + 1)
     found = build(make_model([node("GatherElements", "x at", "y", axis=1)], {"x": x, "at": at}, "y"), "cpu")
     np.testing.assert_array_equal(found.run({"x": x, "at": at})["y"], np.take_along_axis(x, at, 1))
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.float32])
+@pytest.mark.parametrize("shapes", ["www", "wsw", "wwc", "cww"])
+def test_selecting_by_a_mask_with_long_runs(dtype, shapes):
+    whole, column, single = (5, 301), (5, 1), ()
+    mask, a, b = (np.asarray(random(*{"w": whole, "c": column, "s": single}[key])) for key in shapes)
+    inputs = {"mask": np.sort(mask, 1) > 0, "a": np.maximum(a, 0).astype(dtype), "b": np.minimum(b, 0).astype(dtype)}
+    inputs = {name: np.asarray(x) for name, x in inputs.items()}
+    found = build(make_model([node("Where", "mask a b", "y")], inputs, "y"), "cpu").run(inputs)["y"]
+    np.testing.assert_array_equal(found, np.where(*inputs.values()))
