@@ -44,7 +44,7 @@ INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 // Compilers use PREFETCHW only where told to, though a processor with AVX2 that lacks it does nothing.
 INLINE void prefetch_to_write(const float *line) {
 #ifdef __AVX2__
-  __asm__("prefetchw %a0" : : "p"(line));
+  __asm__("prefetchw %0" : : "m"(*(const char *)line));
 #else
   __builtin_prefetch(line, 1);
 #endif
