@@ -107,14 +107,17 @@ static void fit_to_brief_layer(const search *state, tiling *tile) {
     tile->gram_columns = (int16_t)(round_up(height, 8) + (problem->prelude.norm->as.norm.centred ? ONES : 0));
 }
 
-// A loop's bookkeeping takes longer than a narrow step's products. But long code misses the instruction cache.
+// A loop's bookkeeping takes longer than a narrow step's products. But long code misses the instruction cache, and the
+// compiler's time grows fast with the registers that all those products name.
 static bool is_worth_unrolling(const product *problem, const tiling *tile) {
-  enum { MOST_PRODUCTS = 36 };
+  enum { MOST_PRODUCTS = 36, MOST_COLUMNS = MOST_PRODUCTS * 64 };
   const int64_t steps = tile_steps(problem, tile) / tile->split;
+  const int64_t products = steps * step_taps(problem, tile) * tile->bands;
   const int64_t whole_patches = (int64_t)tile->split * (streams_past_patch(tile) ? plane_taps(problem) : 1);
   return !by_warps(tile) && !tile->alternate && !tile->scaled && !problem->staged && !sweeps(problem) &&
          (!problem->prelude.norm || tile->gram_columns) && tile_steps(problem, tile) % whole_patches == 0 &&
-         tile->slots <= steps && steps * step_taps(problem, tile) * tile->bands <= MOST_PRODUCTS;
+         tile->slots <= steps && products <= MOST_PRODUCTS &&
+         products * (tile->gram_columns + tile->columns) <= MOST_COLUMNS;
 }
 
 static void consider(search *state, tiling tile, int64_t tiles) {
