@@ -60,7 +60,8 @@ static void (*const tiles[])(const brgemm *, int64_t, int64_t, lookahead *) = {H
 // The tiles share the rows evenly, in pairs, since a short one cannot hide the latency of its sums.
 static void multiply(const brgemm *work) {
   int64_t left = ceil_div(work->rows, MOST_ROWS);
-  lookahead ahead = {work->ahead, MIN(ceil_div(work->ahead_bytes, left * work->steps * WORDS), CACHE_LINE)};
+  lookahead ahead = {work->ahead ? work->ahead : (const char *)work->b,
+                     MIN(ceil_div(work->ahead_bytes, left * work->steps * WORDS), CACHE_LINE)};
   for (int64_t row = 0, pairs; left; row += 2 * pairs, left--) {
     pairs = ceil_div(work->rows - row, 2 * left);
     for (int64_t column = 0; column < BRGEMM_COLUMNS; column += VECTORS * LANES)
