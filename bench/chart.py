@@ -20,7 +20,7 @@ def draw(table: list[list[str]]) -> str:
         for runtime in COLOURS
     )
     models = list(dict.fromkeys(model for model, _ in peers))
-    parts = [label(10, 20, "Throughput on an H100 in FP16 (longer is faster)", weight="bold")]
+    parts = [label(10, 20, "Throughput on an H200 in FP16 (longer is faster)", weight="bold")]
     for index, runtime in enumerate(COLOURS):
         parts += [bar(470 + 90 * index, 9, BAR, runtime), label(488 + 90 * index, 20, runtime)]
     for column, batch in enumerate((1, 64)):
