@@ -85,10 +85,12 @@ struct Warp {
   template <int N> INLINE void attend(const char *slot, int offset, int first_key) {
     float scores[N / 8][4] = {};
     score<N>(scores, slot + offset * KEY_PITCH, first_key + offset);
-    UNROLLED (int row = 0; row < 2; row++) {
-      const float shrink = softmax.weigh(scores, row);
-      UNROLLED (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
-    }
+    if (first_key + offset == 0 || softmax.may_outgrow_peaks(scores))
+      UNROLLED (int row = 0; row < 2; row++) {
+        const float shrink = softmax.raise_peak(scores, row);
+        UNROLLED (int i = 0; i < 2 * BLOCKS; i++) sums[i / 2][2 * row + i % 2] *= shrink;
+      }
+    UNROLLED (int row = 0; row < 2; row++) softmax.exponentiate(scores, row);
     gather<N>(scores, slot + KEY_TILE * KEY_PITCH + offset * VALUE_PITCH);
   }
 

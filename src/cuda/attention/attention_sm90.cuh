@@ -2,8 +2,8 @@
 // CONSUMERS warpgroups takes 64 queries at a time. Where all the keys make one tile, it serves ROUNDS of them.
 // Where multiprocessors would idle, a tile is HALVED: two blocks take its eights of queries in turn, so that a thread
 // has the softmax of one row and not two.
-// With OVERLAPS, one tile's softmax runs while the tensor cores still gather the values of the tile before, and the
-// warpgroups take turns to start their products, so that the exponentials of one hide behind the products of another.
+// With OVERLAPS, one tile's scoring starts together with the gathering of the tile before, and the warpgroups take
+// turns at that, so that the exponentials of one hide behind the products of another.
 #include "sm90.cuh"
 #include "softmax.cuh"
 #include "spread.cuh"
@@ -130,20 +130,27 @@ struct Band {
     commit_products();
   }
 
-  INLINE void weigh(const MaskTile<KEY_TILE> &mask, int first_key) {
+  // Whether the sums so far must shrink.
+  INLINE bool weigh(const MaskTile<KEY_TILE> &mask, int first_key, bool has_sums) {
     UNROLLED (int i = 0; i < KEY_TILE / 2; i++) pin(flat[i]);
     mask.apply((Scores &)flat);
     if ((LIMITED || KEYS % KEY_TILE) && !sees_all(item.sight, first_query, first_key, KEY_TILE))
       drop_unseen((Scores &)flat, item.sight, rows(), first_key);
-    UNROLLED (int row = 0; row < 2; row++) shrink[row] = row < THREAD_ROWS ? softmax.weigh((Scores &)flat, row) : 1;
+    const bool raises = HALVED || !has_sums || softmax.may_outgrow_peaks((Scores &)flat);
+    if (raises)
+      UNROLLED (int row = 0; row < 2; row++)
+        shrink[row] = row < THREAD_ROWS ? softmax.raise_peak((Scores &)flat, row) : 1;
+    UNROLLED (int row = 0; row < THREAD_ROWS; row++) softmax.exponentiate((Scores &)flat, row);
     UNROLLED (int i = 0; i < KEY_TILE / 2; i++)
       if (i / 2 % 2 >= THREAD_ROWS) flat[i] = 0;
+    return raises;
   }
 
-  INLINE void prepare_gathering(bool has_sums) {
-    UNROLLED (int i = 0; i < SUMS && has_sums; i++) sums[i] *= shrink[i / 2 % 2];
+  INLINE void prepare_gathering(bool has_sums, bool shrinks) {
     UNROLLED (int k = 0; k < KEY_TILE / 16; k++) pack_weights<HeadElement>(weights[k], (Scores &)flat, 2 * k);
     UNROLLED (int i = 0; i < KEY_TILE / 4; i++) pin(weights[i / 4][i % 4]);
+    if (has_sums && shrinks)
+      UNROLLED (int i = 0; i < SUMS; i++) sums[i] *= shrink[i / 2 % 2];
     UNROLLED (int i = 0; i < SUMS && has_sums; i++) pin(sums[i]);
   }
 
@@ -169,9 +176,9 @@ struct Band {
       start_scoring(keys);
       await_products<0>();
       if (last) memory.release(KEYS_FREE, keys.slot);
-      weigh(mask, first);
-      prepare_gathering(KEYS > KEY_TILE);
-      start_gathering(keys, KEYS > KEY_TILE && first != item.begin);
+      const bool has_sums = KEYS > KEY_TILE && first != item.begin, shrinks = weigh(mask, first, has_sums);
+      prepare_gathering(KEYS > KEY_TILE, shrinks);
+      start_gathering(keys, has_sums);
       end_gathering();
       if (last) memory.release(VALUES_FREE, keys.slot), keys.advance();
     }
@@ -184,9 +191,9 @@ struct Band {
     const MaskTile<KEY_TILE> first_mask(p, rows(), item.begin);
     await_products<0>();
     memory.release(KEYS_FREE, keys.slot);
-    weigh(first_mask, item.begin);
+    weigh(first_mask, item.begin, false);
     UNROLLED (int i = 0; i < SUMS; i++) sums[i] = 0;
-    prepare_gathering(true);
+    prepare_gathering(true, false);
     ROLLED (int first = item.begin + KEY_TILE; first < item.end; first += KEY_TILE) {
       const Ring<SLOTS> values = keys;
       keys.advance();
@@ -198,10 +205,10 @@ struct Band {
       const MaskTile<KEY_TILE> mask(p, rows(), first);
       await_products<1>();
       memory.release(KEYS_FREE, keys.slot);
-      weigh(mask, first);
+      const bool shrinks = weigh(mask, first, true);
       end_gathering();
       memory.release(VALUES_FREE, values.slot);
-      prepare_gathering(true);
+      prepare_gathering(true, shrinks);
     }
     start_gathering(keys, true);
     end_gathering();
@@ -265,9 +272,10 @@ extern "C" __global__ void BOUNDS run(const __grid_constant__ Params p) {
   if (i == 128 * CONSUMERS) prefetch_map(QUERY_MAP), prefetch_map(KEY_MAP), prefetch_map(VALUE_MAP);
   __syncthreads();
   let_next_kernel_start();
-  if (i >= 128 * CONSUMERS) {
+  const int warp = warp_index();
+  if (warp >= 4 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<32>();
-    if (i == 128 * CONSUMERS) produce(p, memory);
+    if (warp == 4 * CONSUMERS && is_elected()) produce(p, memory);
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
     consume(p, memory);

@@ -84,30 +84,54 @@ struct RunningSoftmax {
     }
   }
 
-  // Turns one query's scores into weights relative to the highest so far. Returns the factor for earlier sums.
-  template <int BLOCKS> INLINE float weigh(float (&scores)[BLOCKS][4], int row) {
-    float highest[2] = {peak[row], peak[row]}, sums[2] = {};
+  // Takes one query's scores into its peak. Returns the factor for earlier sums.
+  template <int BLOCKS> INLINE float raise_peak(const float (&scores)[BLOCKS][4], int row) {
+    const float former = peak[row];
+    float highest[2] = {former, former};
     UNROLLED (int i = 0; i < 2 * BLOCKS; i++) highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2][2 * row + i % 2]);
-    float higher = fmaxf(highest[0], highest[1]);
-    higher = fmaxf(higher, shuffle_xor(higher, 1));
-    higher = fmaxf(higher, shuffle_xor(higher, 2));
-    const float base = higher == -INFINITE ? 0 : higher, factor = exponent_factor();
-    UNROLLED (int i = 0; i < 2 * BLOCKS; i++) {
-      // A mask may be so large that it must be subtracted before it is scaled.
-      float &x = scores[i / 2][2 * row + i % 2];
-      x = quick_exp2(MASKED ? (x - base) * factor : fmaf(x, factor, -base * factor));
-      sums[i % 2] += x;
-    }
-    const float shrink = quick_exp2((peak[row] - base) * factor);
-    peak[row] = higher;
-    weight[row] = weight[row] * shrink + sums[0] + sums[1];
+    peak[row] = fmaxf(highest[0], highest[1]);
+    UNROLLED (int mask = 1; mask < 4; mask *= 2) peak[row] = fmaxf(peak[row], shuffle_xor(peak[row], mask));
+    const float shrink = quick_exp2((former - base(row)) * exponent_factor());
+    weight[row] *= shrink;
     return shrink;
   }
 
-  INLINE float total(int row) const {
-    const float half = weight[row] + shuffle_xor(weight[row], 1);
-    return half + shuffle_xor(half, 2);
+  // A peak need not be the highest score, so long as no weight passes 2^8. False if that is sure for the whole warp,
+  // which then need not rescale its sums. Hopper compares three integers at once, and floats that are not negative are
+  // in the order of their bits.
+  template <int BLOCKS> INLINE bool may_outgrow_peaks(const float (&scores)[BLOCKS][4]) const {
+    int highest[2][2] = {};
+    UNROLLED (int i = 0; i < 2 * BLOCKS; i++) {
+      int &x = highest[i % 2][i / 2 % 2];
+      x = max(x, max(__float_as_int(scores[i / 2][i % 2 * 2]), __float_as_int(scores[i / 2][i % 2 * 2 + 1])));
+    }
+    const auto is_near = [&](int row) {
+      return __int_as_float(max(highest[row][0], highest[row][1])) - peak[row] <= 8 / exponent_factor();
+    };
+    return !__all_sync(~0u, is_near(0) & is_near(1));
   }
+
+  // Turns one query's scores into weights, relative to its peak.
+  template <int BLOCKS> INLINE void exponentiate(float (&scores)[BLOCKS][4], int row) {
+    const float origin = base(row), factor = exponent_factor();
+    float sums[2] = {weight[row]};
+    UNROLLED (int i = 0; i < 2 * BLOCKS; i++) {
+      // A mask may be so large that it must be subtracted before it is scaled.
+      float &x = scores[i / 2][2 * row + i % 2];
+      x = quick_exp2(MASKED ? (x - origin) * factor : fmaf(x, factor, -origin * factor));
+      sums[i % 2] = i == 1 ? x : sums[i % 2] + x;
+    }
+    weight[row] = sums[0] + sums[1];
+  }
+
+  template <int BLOCKS> INLINE float weigh(float (&scores)[BLOCKS][4], int row) {
+    const float shrink = raise_peak(scores, row);
+    exponentiate(scores, row);
+    return shrink;
+  }
+
+  INLINE float base(int row) const { return peak[row] == -INFINITE ? 0 : peak[row]; }
+  INLINE float total(int row) const { return across_quad(weight[row]); }
   INLINE float final_scale(int row) const { return normaliser(total(row)); }
 };
 

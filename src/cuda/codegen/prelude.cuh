@@ -218,7 +218,7 @@ template <> struct Word<4> { typedef u32 Type; };
 template <> struct Word<8> { typedef uint2 Type; };
 template <> struct Word<16> { typedef uint4 Type; };
 
-// Volatile, so that a load issued early to hide its latency stays there.
+// The assembler may move these past any barrier, and often sinks them to their first use.
 INLINE uint4 read_constant(const uint4 *address) {
   uint4 x;
   asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -287,4 +287,10 @@ template <class T> INLINE T shuffle_xor(T x, int mask) {
     return bit_cast<T>(__shfl_xor_sync(~0u, bit_cast<u32>(x), mask));
   else
     return T(__shfl_xor_sync(~0u, (int)x, mask));
+}
+
+// The sum over the four threads that share a row of a tensor-core product.
+INLINE float across_quad(float x) {
+  x += shuffle_xor(x, 1);
+  return x + shuffle_xor(x, 2);
 }

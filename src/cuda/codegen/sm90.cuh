@@ -62,6 +62,16 @@ INLINE void send_to(int block, u32 address, float a, float b, float c, float d, 
 
 // ---- Bulk copies to shared memory ----
 
+// The compiler can tell that a whole warp has this one value.
+INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+// True in one thread of a warp, all of which asks. Under any other condition the assembler cannot tell that only one
+// copies, and wraps each copy in a loop over the threads.
+INLINE bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
 INLINE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 INLINE void prefetch_bytes(const void *from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));

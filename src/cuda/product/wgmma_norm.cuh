@@ -19,7 +19,6 @@ struct Ending : PlainEnding<> {
     const Memory memory;
     const int box = (place.group * 4 + place.warp) * 2 + place.round % 2, lane = place.lane;
     const u32 mail = Memory::ROOM_AT + box * MAILBOX_BYTES + lane / 4 * 16;
-    const auto across_quad = [](float x) { return x += shuffle_xor(x, 1), x + shuffle_xor(x, 2); };
     if (CLUSTERED && !lane) expect_bytes(memory.sequels(box), MAILBOX_BYTES);
     float mean[2 * BANDS] = {}, squares[2 * BANDS] = {};
     UNROLLED (int r = 0; r < 2 * BANDS; r++) {

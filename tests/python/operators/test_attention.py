@@ -61,6 +61,23 @@ def test_a_query_whose_keys_are_all_masked_gives_zeros(device, dtype, queries):
     assert_close(found, attend(q, k, v, np.tril(inputs["m"])).astype(dtype), 3e-3)
 
 
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("size", [40, 64])
+def test_scores_may_rise_and_fall_along_the_keys(device, size, masked):
+    """A running softmax raises its peaks only when it must. Each head has scores of another course."""
+    keys = 600
+    along = np.arange(keys) / keys
+    courses = [5 * along, 40 * along, -40 * along, 40 * along - 90, 5 * along - 30, 120 * (along > 0.9) - 60]
+    q, k, v = (random(1, len(courses), count, size, dtype=np.float16) for count in (40, keys, keys))
+    q[..., 0], k[..., 0] = np.sqrt(size), courses
+    q[:, :, 1::2, 0] /= 8
+    mask = np.float16(np.where(along < 0.5, [[-np.inf], [-6e4], [0], [0]] * 10, 0) if masked else 0)
+    inputs = {"q": q, "k": k, "v": v} | ({"m": mask} if masked else {})
+    model = make_model([node("Attention", list(inputs), "y")], inputs, {"y": q}, opset=23)
+    expected = attend(q, k, v, mask=mask).astype(np.float16)
+    assert_close(build(model, device, effort=0).run(inputs)["y"], expected, 3e-3)
+
+
 def grouped(tokens, past, totals, fresh=None, dtype=np.float32, size=16):
     """The first seven arguments of a GroupQueryAttention of four heads in two groups."""
     batch, fresh = len(totals), tokens if fresh is None else fresh
