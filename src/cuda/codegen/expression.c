@@ -206,7 +206,7 @@ static const char *load_for_quads(const draft *to, const view *from) {
     return NULL;
   const view list = {from->buffer, from->type, SHAPE(runs->size), {runs->stride}, from->offset};
   if (dim_is(runs->stride, 0) || !is_packable(&list)) return NULL;
-  return format(to->w->arena, "load_lanes<16, 4, CONSTANT>(%s + ((c%d & ~63) + (c%d & 48) / 4), 4)",
+  return format(to->w->arena, "load_lanes<16, 4, USE>(%s + ((c%d & ~63) + (c%d & 48) / 4), 4)",
                 pointer_code(to->w, pack_for_quads(to->w, &list), stored_type_code(from->type)), last, last);
 }
 
@@ -222,7 +222,7 @@ static const char *write_load(draft *to, int index) {
   const int lanes = dim_is(position.lane_stride, 0) ? 1 : to->how->width;
   const char *type = stored_type_code(from->type);
   text_add(fixed ? &to->fixed_fields : &to->loaded_fields, " Packed<%s, %d> t%d;", type, lanes, index);
-  const char *use = fixed ? "CONSTANT" : to->how->reads_once && is_last_read(w, from) ? "SPENT" : "PLAIN";
+  const char *use = fixed ? "USE" : to->how->reads_once && is_last_read(w, from) ? "SPENT" : "PLAIN";
   const char *call = fixed ? load_for_quads(to, from) : NULL;
   if (!call)
     call = format(w->arena, "load_lanes<%d, %d, %s>(%s + (%s), %s)", lanes, position.run, use,
@@ -448,8 +448,10 @@ void define_expression(writer *w, const char *name, const expression *expression
            how.width, computed_type_code(expression->terms.items[returned].type), computed_type_code(result_type));
   text_add(out, "  struct Fixed {%s };\n  struct Loaded {%s };\n", text_get(&parts.fixed_fields),
            text_get(&parts.loaded_fields));
-  text_add(out, "  static INLINE Fixed fixed(const Params &p, Index c%d) {\n    Fixed x;\n%s    return x;\n  }\n", last,
-           text_get(&parts.fixed_code));
+  text_add(out,
+           "  template <Use USE = PLAIN> static INLINE Fixed fixed(const Params &p, Index c%d) {\n    Fixed x;\n%s    "
+           "return x;\n  }\n",
+           last, text_get(&parts.fixed_code));
   text_add(out, "  static INLINE Loaded load(const Params &p%s) {\n    Loaded x;\n%s    return x;\n  }\n",
            declared.chars, text_get(&parts.loaded_code));
   text_add(out,
@@ -476,6 +478,6 @@ void define_expression(writer *w, const char *name, const expression *expression
   text_add(out, "    return value;\n  }\n");
   text_add(out,
            "  static INLINE auto run(const Params &p%s, const Vec<Result, WIDTH> &result = {}) {\n"
-           "    return finish(p%s, fixed(p, c%d), load(p%s), result);\n  }\n};\n",
+           "    return finish(p%s, fixed<CONSTANT>(p, c%d), load(p%s), result);\n  }\n};\n",
            declared.chars, passed.chars, last, passed.chars);
 }

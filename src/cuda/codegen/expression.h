@@ -1,6 +1,7 @@
 // A stage's expressions as device code. Each becomes a struct that works on WIDTH elements at a time:
 //
-//   Fixed  fixed(p, last coordinate)   reads the constants that depend on nothing else, such as a bias
+//   Fixed  fixed(p, last coordinate)   reads the constants that depend on nothing else, such as a bias. The loads stay
+//                                      where they are; those of fixed<CONSTANT> go where the assembler likes
 //   Loaded load(p, coordinates...)     reads all else
 //   Vec<Value, WIDTH> finish(p, coordinates..., fixed, loaded, Vec<Result, WIDTH> result)
 //                                      computes, stores, and returns the first store's term, or else the last term

@@ -9,6 +9,6 @@ KERNEL(THREADS) {
     if (first + i * STEP < COUNT) loaded[i] = Epilogue::load(p, first + i * STEP);
   UNROLLED (int i = 0; i < DEPTH; i++) {
     const Index position = first + i * STEP;
-    if (position < COUNT) Epilogue::finish(p, position, Epilogue::fixed(p, position), loaded[i]);
+    if (position < COUNT) Epilogue::finish(p, position, Epilogue::fixed<CONSTANT>(p, position), loaded[i]);
   }
 }

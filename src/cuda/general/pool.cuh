@@ -24,7 +24,7 @@ KERNEL(THREADS) {
       if ((from[i] = pixel_under(p, pixel, first + i)) >= 0) loaded[i] = X::load(p, image, from[i], channel);
     UNROLLED (int i = 0; i < BATCH; i++) {
       if (from[i] < 0) continue;
-      const auto x = X::finish(p, image, from[i], channel, X::fixed(p, channel), loaded[i]);
+      const auto x = X::finish(p, image, from[i], channel, X::fixed<CONSTANT>(p, channel), loaded[i]);
       UNROLLED (int v = 0; v < V; v++) sums[v].add(x[v], from[i]);
       count++;
     }

@@ -21,5 +21,5 @@ KERNEL(THREADS) {
     if (first + i * STEP < ALONG) loaded[i] = Epilogue::load(p, outer, across, first + i * STEP);
   UNROLLED (int i = 0; i < DEPTH; i++)
     if (const Index along = first + i * STEP; along < ALONG)
-      Epilogue::finish(p, outer, across, along, Epilogue::fixed(p, along), loaded[i]);
+      Epilogue::finish(p, outer, across, along, Epilogue::fixed<CONSTANT>(p, along), loaded[i]);
 }

@@ -53,7 +53,7 @@ struct Constants {
     if (EARLY) row.each([&](int i, Index column) { fixed[i] = Epilogue::fixed(row.p, column); });
   }
   INLINE auto of_vector(const Params &p, int i, Index column) const {
-    return EARLY ? fixed[i] : Epilogue::fixed(p, column);
+    return EARLY ? fixed[i] : Epilogue::fixed<CONSTANT>(p, column);
   }
 };
 #endif
