@@ -31,6 +31,7 @@ typedef struct kernel {
   int routine;                   // which of the back end's implementations
   int settings[KERNEL_SETTINGS];
   bool unrivalled;    // made-up data or sizes would misjudge it, so later proposals count only if it is ruled out
+  bool reuses_code;   // all its launches are those of earlier proposals, so trying it takes no compiling
   const char *name;   // for people, such as "wgmma 128x256"
   dim scratch_bytes;  // or NULL
 

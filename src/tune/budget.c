@@ -31,7 +31,7 @@ double rough_microseconds(const stage *work, const int64_t *symbols) {
 static int rank_among_rivals(const kernel_list *rivals, int index) {
   int rank = 0;
   for (int i = 0; i < index; i++)
-    rank += rivals->items[i]->routine == rivals->items[index]->routine &&
+    rank += !rivals->items[i]->reuses_code && rivals->items[i]->routine == rivals->items[index]->routine &&
             rivals->items[i]->stage_count == rivals->items[index]->stage_count;
   return rank;
 }
@@ -65,6 +65,7 @@ void keep_to_budget(const tuner *state, int effort) {
       // The last is the general kernel, which always stays. So does the first, and the first for this stage alone.
       bool has_single = false;
       for (int i = 0; i < rivals->count - 1; i++) {
+        if (rivals->items[i]->reuses_code) continue;
         prospect **found = prospect_for(state, &known, in, rivals->items[i]);
         if (!*found) {
           *found = arena_copy(state->arena, &(prospect){.order = all.count}, sizeof **found);
@@ -86,8 +87,11 @@ void keep_to_budget(const tuner *state, int effort) {
   for (const contest *in = state->contests; in < end; in++)
     for (kernel_list *rivals = in->candidates; rivals < in->candidates + in->segment->stages.count; rivals++) {
       kernel_list kept = {0};
-      EACH (next, *rivals)
-        if (next == LAST(*rivals) || (*prospect_for(state, &known, in, next))->is_kept) PUSH(state->arena, kept, next);
+      bool keeps = false;  // a candidate that reuses code goes with the one before it
+      EACH (next, *rivals) {
+        if (!next->reuses_code) keeps = next == LAST(*rivals) || (*prospect_for(state, &known, in, next))->is_kept;
+        if (keeps) PUSH(state->arena, kept, next);
+      }
       *rivals = kept;
     }
 }

@@ -134,7 +134,10 @@ static kernel_list runners_up(const tuner *state, const contest *in, const kerne
       times.items[position - 1] = *time;
     }
   }
-  found.count = MIN(found.count, most);
+  // Launches that combine in many ways have more that are close.
+  bool combines = false;
+  EACH (rival, found) combines |= rival->reuses_code;
+  found.count = MIN(found.count, combines ? 4 * most : most);
   return found;
 }
 

@@ -19,6 +19,7 @@
   X(HOPPER_ATTENTION, hopper_attention) \
   X(ATTENTION, attention)               \
   X(WGMMA, wgmma)                       \
+  X(AROUND_NORM, around_norm)           \
   X(MAP, map)                           \
   X(IMAGE_NORM, image_norm)             \
   X(LONG_ROWS, long_rows)               \

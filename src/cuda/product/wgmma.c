@@ -186,7 +186,10 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   define_number(w, "SHARED_BYTES", tiling_shared_bytes(problem, tile));
   define_number(w, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
   define_number(w, "CONSUMER_REGISTERS", borrowed ? registers : 0);
-  const int working = problem->staged || tile->scaled ? 72 : tile->unrolled ? 32 : 40;
+  const int working = (problem->staged || tile->scaled ? 72
+                       : tile->unrolled                ? 32
+                                                       : 40) +
+                      prelude_registers(problem, tile);
   define_number(w, "SPARE_REGISTERS", MAX(registers - sum_registers(tile) / (1 + tile->scaled) - working, 0));
   define_number(w, "PROLOGUE", problem->staged != NULL);
   define_operands(w, problem, tile, span);
@@ -206,6 +209,7 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
   if (tile->prefetches) define_address(w, "stream_at", byte_stream(problem), elements);
   if (tile->scaled) define_depth_scales(w, work);
   if (problem->sequel.kind) define_sequel(w, problem, tile);
+  if (problem->measures_for) define_measuring(w, problem);
 
   const int loaders = by_copies(tile) ? 0 : borrowed ? 128 : 32;
   finish_launch(
@@ -213,7 +217,15 @@ static void write_launch(writer *w, const product *problem, const tiling *tile, 
       (int)define_spread(w, tile->spread, 128 * tile->consumers + loaders, tiling_shared_bytes(problem, tile)));
 }
 
-static dim product_load(const target *gpu, const product *problem, const tiling *tile) {
+void write_product(writer *w, const product *problem, const tiling *tile) {
+  write_launch(w, problem, tile, 0, tile->full_rows ? writer_dim(w, tile->full_rows) : problem->rows);
+  write_sequel_launch(w, problem, tile);
+  if (!tile->full_rows) return;
+  const tiling tail = tail_tiling(&w->plan->target, problem, tile);
+  write_launch(w, problem, &tail, tile->full_rows, problem->rows);
+}
+
+dim product_load(const target *gpu, const product *problem, const tiling *tile) {
   const int cluster = problem->sequel.kind == SEQUEL_NORM ? (int)(problem->columns / tile->columns) : tile->split;
   const dim blocks = dim_times(tile_count(problem, tile), (int64_t)tile->split * (1 + tile->paired));
   // Clusters of an odd size fit no better than those of twice the size.
@@ -235,9 +247,5 @@ void write_wgmma(writer *w) {
   if (problem.unfolds) problem.activations = write_unfolding(w, work, &problem);
 
   w->kernel->load = product_load(&w->plan->target, &problem, tile);
-  write_launch(w, &problem, tile, 0, tile->full_rows ? writer_dim(w, tile->full_rows) : problem.rows);
-  write_sequel_launch(w, &problem, tile);
-  if (!tile->full_rows) return;
-  const tiling tail = tail_tiling(&w->plan->target, &problem, tile);
-  write_launch(w, &problem, &tail, tile->full_rows, problem.rows);
+  write_product(w, &problem, tile);
 }

@@ -21,6 +21,9 @@
 #include "sm90.cuh"
 #include "spread.cuh"
 #include "wgmma_tile.cuh"
+#if PRELUDE
+#include "wgmma_normed.cuh"
+#endif
 #if MENDS
 #include "mend.cuh"
 #endif
@@ -43,6 +46,7 @@ struct Consumer : Seat {
   Sums sums;
 #if PRELUDE
   RowMoments moments;
+  NormedRows normed;
 #endif
 #if COPIES
   Loader loader{p};
@@ -112,7 +116,7 @@ struct Consumer : Seat {
         if constexpr (COPIES && same<Element, float>)
           UNROLLED (int i = 0; i < 4 * BANDS; i++)
             asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(a[i / 4][i % 4]) : "f"(__uint_as_float(a[i / 4][i % 4])));
-#if PRELUDE
+#if MEASURES_ROWS
         UNROLLED (int band = 0; band < BANDS; band++) moments.add(band, a[band]);
 #endif
         sums.template add<Element, ROW_BYTES>(a, weights + tap * CHUNKS * B_BYTES, slice * 32);
@@ -128,14 +132,13 @@ struct Consumer : Seat {
           wgmma(sums.bands[band], a + (shift_of(tap) + band * 8 * GROUP_STRIDE + slice * 32) / 16,
                 b + (tap * CHUNKS * B_BYTES + slice * (ACROSS ? 2048 : 32)) / 16, tap || slice || !is_first);
     commit_products();
-#if PRELUDE && !GRAM_COLUMNS
+#if MEASURES_ROWS && !GRAM_COLUMNS
     UNROLLED (int i = 0; i < SLICES * BANDS; i++) {
       u32 words[4];
       load_matrices(words, swizzled<ROW_BYTES>(own + i % BANDS * 8 * GROUP_STRIDE) ^ i / BANDS * 32);
       moments.add(i % BANDS, words);
     }
 #endif
-    await_products<1>();
 #endif
   }
 
@@ -143,6 +146,7 @@ struct Consumer : Seat {
   INLINE void begin_loading() { loader.begin(); }
   INLINE void acquire() { loader.finish_step_and_start_another(); }
   INLINE void release(int) const {}
+  INLINE void release_all() const {}
 #else
   INLINE void begin_loading() const { await_previous_kernel(); }
   INLINE void acquire() const { await(memory.full(ring.slot), ring.phase); }
@@ -152,6 +156,11 @@ struct Consumer : Seat {
     if (BY_WARPS) publish_shared(), __syncwarp();
     if (PAIRED && lane < 2) arrive_in(lane, memory.empty(slot));
     if (!PAIRED && !lane) arrive(memory.empty(slot));
+  }
+
+  INLINE void release_all() const {
+    UNROLLED (int block = 0; block < PAIR; block++)
+      if (lane < SLOTS) PAIRED ? arrive_in(block, memory.empty(lane)) : arrive(memory.empty(lane));
   }
 #endif
 
@@ -182,7 +191,8 @@ struct Consumer : Seat {
     }
   }
 #else
-  INLINE void multiply(const Tile &tile, int round) {
+  // Where the loop UNROLLS, it calls `meanwhile` when it would wait for the ring's second filling.
+  template <class Meanwhile = Ignore> INLINE void multiply(const Tile &tile, int round, Meanwhile meanwhile = {}) {
     prepare_prologue(tile, share.first_step);
     if (ORDERED) await(memory.turn(group), (round & 1) ^ !group);
     // wgmma's first product ignores them, but the assembler cannot tell, and would keep them all through a sequel.
@@ -192,23 +202,49 @@ struct Consumer : Seat {
 #else
     Sums &all = sums;
 #endif
-    int previous = 0;
+    int previous = 0, done = 0;
     share.each_step(ring, round, 0, [&](int step, bool is_first) {
+      if (UNROLLS && done == min(SLOTS, STEPS / SPLIT - 1)) meanwhile();
       acquire();
       run_prologue(tile, step);
       multiply_step(all, Step(step, round * TURNS + (ALTERNATE ? group : 0)), is_first);
-      // wgmma is still reading this step's slot.
-      if (BY_WARPS || !is_first) release(BY_WARPS ? ring.slot : previous);
-      previous = ring.slot;
+      if (BY_WARPS) {
+        release(ring.slot);
+      } else if (!UNROLLS || done <= STEPS / SPLIT - SLOTS) {  // or else the tile has no further use for the slot
+        await_products<1>();
+        if (!is_first) release(previous);
+      }
+      previous = ring.slot, done++;
     });
     if (ORDERED && !lane) arrive(memory.turn((group + 1) % CONSUMERS));
     all.await_all();
-    if (!BY_WARPS) release(previous);
+    if (UNROLLS) release_all();
+    if (!BY_WARPS && !UNROLLS) release(previous);
 #if GRAM_COLUMNS
     moments.take_from_gram(all.bands[0]);
     UNROLLED (int i = 0; i < TILE_COLUMNS / 2; i++) sums.bands[0][i] = all.bands[0][GRAM_COLUMNS / 2 + i];
 #endif
     if constexpr (FEED == BATCH) sums.gather_columns();
+  }
+#endif
+
+#if PRELUDE
+  INLINE void multiply_normalised(const Place &place) {
+    constexpr bool OVERLAPS = UNROLLS && !MEASURES_ROWS;
+    RowNorm norms[2 * BANDS];
+    const auto normalise = [&] {
+      UNROLLED (int r = 0; r < 2 * BANDS; r++) norms[r] = moments.norm(r);
+      normed.finish(p, place, norms);
+    };
+    moments.begin(p, place.rows);
+    normed.load(p, place);
+    multiply(place.tile, place.round, [&] {
+      if (OVERLAPS) normalise();
+    });
+    if (!OVERLAPS) normalise();
+    UNROLLED (int r = 0; r < 2 * BANDS; r++)
+      UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++)
+        sums.in_strip(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= norms[r].scale;
   }
 #endif
 
@@ -259,22 +295,19 @@ struct Consumer : Seat {
          index += TURNS * share.tile_step, round++, ring.advance((TURNS - 1) * STEPS)) {
       const Place place(p, *this, Tile(p, share, index), round);
       if (!LOADS_LATE) ending.load_constants(p, place);
+#if PRELUDE
+      normed.load_constants(p, place);
+#endif
       if (!round) begin_loading();
       if (!LOADS_LATE) ending.load(p, place);
       prefetch_stream(index + TURNS * share.tile_step);
       if (RESIDENT && !COPIES && !round) await(memory.delivered(), 0);
 #if PRELUDE
-      moments = {};
-#endif
+      multiply_normalised(place);
+#else
       multiply(place.tile, round);
-      if (LOADS_LATE) ending.load_constants(p, place), ending.load(p, place);
-#if PRELUDE
-      UNROLLED (int r = 0; r < 2 * BANDS; r++) {
-        const float scale = moments.scale(r);
-        UNROLLED (int c = 0; c < TILE_COLUMNS / 4; c++)
-          sums.in_strip(c / THREAD_COLUMNS, r, c % THREAD_COLUMNS) *= scale;
-      }
 #endif
+      if (LOADS_LATE) ending.load_constants(p, place), ending.load(p, place);
       mend_tile(place);
       ending.finish(p, place, sums);
     }
@@ -321,7 +354,7 @@ struct Consumer : Seat {
         UNROLLED (int c = 0; c < 4; c++) total[part % 2 * 4 + c] += four[c];
       }
       mend_unit(total, rows[i], columns[i]);
-      strips[i].finish(p, &rows[i], columns[i], [&](int, int, int c) { return total[c]; });
+      Ending::finish_unit(p, strips[i], rows[i], columns[i], total);
     }
   }
 };
@@ -362,9 +395,10 @@ extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) 
     __syncthreads();
   let_next_kernel_start();
 
-  if (i >= 128 * CONSUMERS) {
+  const int warp = warp_index();
+  if (warp >= 4 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) give_up_registers<PRODUCER_REGISTERS>();
-    if (i < 128 * CONSUMERS + 32) produce(p, memory);
+    if (warp == 4 * CONSUMERS && is_elected()) produce(p, memory);
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) take_registers<CONSUMER_REGISTERS>();
     Consumer consumer{{}, p};

@@ -10,7 +10,7 @@
 
 typedef enum feed { FEED_MATRIX, FEED_IM2COL, FEED_PATCH, FEED_BATCH } feed;
 
-enum { WIDEST_TILE = 256, PRODUCER_REGISTERS = 40 };
+enum { WIDEST_TILE = 256, MOST_MOMENT_PARTS = 32, PRODUCER_REGISTERS = 40 };
 
 // The stage after a product, where the same kernel runs it.
 typedef struct sequel {
@@ -60,14 +60,16 @@ typedef struct product {
   int row_bytes;
   coordinate row_axes, column_axis;  // of the result
 
-  convolution conv;       // with no `work` for a matmul
-  int64_t phase_columns;  // the phases lie side by side, each with so many columns
-  bool windowed;          // or else the activations are a plain matrix
-  view activations;       // [rows, channels], or with a window [N, space..., channels]
-  view weights;           // [filters, channels, taps], or [filters, channels, window...] if transposed
-  const term *staged;     // where the operand is an expression, the load in it that `activations` is
-  bool unfolds;           // windows that tile the image are first copied out as a matrix, to scratch
-  matrix_batch batch;     // in place of `activations` and `weights`
+  convolution conv;           // with no `work` for a matmul
+  int64_t phase_columns;      // the phases lie side by side, each with so many columns
+  bool windowed;              // or else the activations are a plain matrix
+  view activations;           // [rows, channels], or with a window [N, space..., channels]
+  view weights;               // [filters, channels, taps], or [filters, channels, window...] if transposed
+  const term *staged;         // where the operand is an expression, the load in it that `activations` is
+  bool unfolds;               // windows that tile the image are first copied out as a matrix, to scratch
+  matrix_batch batch;         // in place of `activations` and `weights`
+  const stage *measures_for;  // a norm of the result's rows, whose moments the product leaves in scratch; or NULL
+  int moment_parts;  // if not 0, scratch has so many for each row: which it leaves, or else which its prelude reads
   prelude prelude;
   sequel sequel;
 } product;
@@ -87,22 +89,26 @@ dim upper_corner(const convolution *conv, int axis);
 
 // ---- wgmma_sizes.c ----
 
-// A kernel's settings.
+// A launch's settings, which are small so that a kernel can hold two.
 typedef struct tiling {
-  int feed, columns;
-  int bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
-  int alternate, resident, paired, split;
-  int slots, blocks_per_sm, spread;
-  int short_rows;                // if not 0, a tile loads and finishes only so many of its 64 rows
-  int family;                    // which decides the loader and the multiplier
+  int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
+  uint16_t columns;
+  uint16_t gram_columns;  // with which the product measures the rows for a prelude, before its own
+  uint16_t slots;
+  uint16_t feed;
+  uint8_t bands, consumers;  // each consumer is a warpgroup, and takes so many bands of 64 rows
+  uint8_t alternate, resident, paired, split;
+  uint8_t blocks_per_sm, spread;
+  uint8_t short_rows;            // if not 0, a tile loads and finishes only so many of its 64 rows
+  uint8_t family;                // which decides the loader and the multiplier
   bool has_sequel, skips_store;  // the second, if only the sequel reads the result
   bool prefetches;               // the product's byte_stream
   bool skips_normed;             // only the product reads its prelude's result
-  int full_rows;  // if not 0, the rows past these would leave most of the GPU idle, and are a launch of their own
-  bool scaled;    // each step is summed apart, and then scaled
+  bool scaled;                   // each step is summed apart, and then scaled
   bool unrolled;
-  int16_t gram_columns;  // with which the product measures the rows for a prelude, before its own
 } tiling;
+_Static_assert(sizeof(tiling) == 28, "padding would get into a timing's key");
+typedef VEC(tiling) tiling_list;
 
 static inline bool by_warps(const tiling *tiling) { return tiling->family != FAMILY_HOPPER; }
 static inline bool by_copies(const tiling *tiling) { return tiling->family == FAMILY_PORTABLE; }
@@ -120,6 +126,7 @@ static inline int64_t row_step(const product *problem, const tiling *tiling) {
 static inline bool sweeps(const product *problem) {
   return problem->sequel.kind == SEQUEL_PRODUCT && problem->columns > WIDEST_TILE;
 }
+static inline bool measures_own_rows(const product *problem) { return problem->prelude.norm && !problem->moment_parts; }
 // How many steps of row_bytes cover the channels.
 static inline int64_t product_chunks(const product *product) {
   return ceil_div(product->channels * type_size(product->type), product->row_bytes);
@@ -161,13 +168,31 @@ int64_t tiling_shared_bytes(const product *problem, const tiling *tiling);
 // How many registers a consumer thread may have, and whether it must take some from the producer for that.
 int consumer_registers(const tiling *tiling, bool *borrowed);
 
-// ---- wgmma_estimate.c ----
+// Into how many parts a product that measures its rows cuts them.
+static inline int measured_parts(const product *problem, const tiling *tiling) {
+  return (int)ceil_div(problem->columns, tiling->split > 1 ? 32 : tiling->columns);
+}
+// Those in which a thread holds its rows' moments, and its share of their norm's result.
+int prelude_registers(const product *problem, const tiling *tiling);
 
+// ---- wgmma_search.c and wgmma_estimate.c ----
+
+// Up to `wanted` tilings that are worth timing, the likeliest first. The site is that of the launch's first stage.
+tiling_list find_tilings(const site *site, const product *problem, int wanted);
+const char *tiling_name(arena *arena, const product *problem, const tiling *tile);
+// Whether the epilogue loads a large tensor, such as a residual.
+bool reads_stream(const stage *work);
+// How many stages the launch runs.
+int stages_of(const product *problem);
 // `tiles` leaves out those of a tail.
 double estimate_clocks(const target *gpu, const product *problem, const tiling *tiling, int64_t tiles);
 
 // ---- wgmma.c and wgmma_pack.c ----
 
+// Writes the product's launch, and those of its tail or its sequel.
+void write_product(writer *w, const product *problem, const tiling *tile);
+// For kernel.load.
+dim product_load(const target *gpu, const product *problem, const tiling *tile);
 // How many neighbouring columns a thread should finish, for stores of 16 bytes.
 int thread_columns(const stage *work, int64_t columns);
 // `span` is such a number, and `form` says where the product takes its left factor from.
@@ -194,6 +219,10 @@ void define_joined_epilogue(writer *w, const char *name, const product *problem,
 // Fills in problem->prelude, and makes the norm's operand the activations. False, with `problem` no longer of use, if
 // the kernel cannot run `norm`.
 bool describe_prelude(const stage *norm, product *problem);
+// Adds the sequel that `next` is, if a product with a prelude can have it.
+bool describe_sequel_after_norm(const plan *plan, const stage *next, product *problem);
+// Defines what wgmma_measure.cuh needs.
+void define_measuring(writer *w, const product *problem);
 // Defines what wgmma_prelude.cuh needs. Returns the weights that the norm's operand is to be multiplied by.
 view define_prelude(writer *w, const product *problem, const tiling *tile);
 

@@ -46,7 +46,7 @@ static double launch_clocks(const target *gpu, const product *problem, const til
       (double)(slot_bytes(problem, tile) + of_patch) - (tile->paired ? columns * problem->row_bytes / 2 : 0);
   // L2 gives a multiprocessor about 36 bytes a clock, but much of a ring's first fill comes early.
   const double early = blocks > processors ? 0 : fmin(steps, tile->slots);
-  const double early_bytes = tile->spread ? columns * problem->row_bytes : 0.6 * bytes;
+  const double early_bytes = tile->spread ? columns * problem->row_bytes / (1 + tile->paired) : 0.6 * bytes;
   const double load = (steps * bytes - early * early_bytes) / 36;
   // A short ring holds too little of one tile to cover the next one's latency.
   const double starved =

@@ -1,61 +1,47 @@
-// Where later stages read the prelude's result too, the loader's warp stores it, once it has no more tiles to ask for.
-// Rows are dealt out to the blocks, so those of a short kernel are done before its products are.
+// Where later stages read the prelude's result too, each tile of columns stores a share of its rows' channels.
 #pragma once
 
 #if STORES_NORMED
 struct NormedRows {
-  static constexpr int HELD = (CHANNELS + 255) / 256, TOGETHER = 2;
-  Normalised::Fixed fixed[HELD];
-  Raw::Loaded raw[TOGETHER][HELD];
+  // A quad takes four vectors in a pass. A short kernel asks for the first ones before it multiplies.
+  static constexpr int SHARE = (CHANNELS / 8 + COLUMN_TILES - 1) / COLUMN_TILES, PASSES = (SHARE + 3) / 4;
+  struct Layout : Adjacent<> {
+    static INLINE bool has(int channel) { return channel < CHANNELS; }
+  };
+  Strips<Normalised, 2 * BANDS, 1, 1 << 10, Layout> strip;
+  Vec<Element, 8> raw[2 * BANDS];
 
-  // visit(i, channel) for this thread's vectors of a row.
-  template <class Visit> static INLINE void each(Visit visit) {
-    UNROLLED (int i = 0; i < HELD; i++)
-      if (const int channel = (i * 32 + threadIdx.x % 32) * 8; CHANNELS % 256 == 0 || channel < CHANNELS)
-        visit(i, channel);
+  static INLINE int channel_of(const Place &place, int pass) {
+    const int vector = 4 * pass + place.lane % 4;
+    return vector < SHARE ? (place.tile.column / TILE_COLUMNS * SHARE + vector) * 8 : CHANNELS;
   }
 
-  template <class Term> static INLINE float mean_of(const Vec<float, 8> (&x)[HELD], Term term) {
-    float total = 0;
-    each([&](int i, int) {
-      UNROLLED (int v = 0; v < 8; v++) total += term(x[i][v]);
-    });
-    UNROLLED (int mask = 1; mask < 32; mask *= 2) total += shuffle_xor(total, mask);
-    return total * (1.0f / CHANNELS);
+  INLINE void load_pass(const Params &p, const Place &place, int channel) {
+    strip.load(p, place.rows, channel);
+    UNROLLED (int r = 0; r < 2 * BANDS; r++)
+      raw[r] = load_lanes<8>(raw_at(p, max(place.rows[r], 0), min(channel, CHANNELS - 8)));
   }
 
-  INLINE void load_constants(const Params &p) {
-    each([&](int i, int channel) { fixed[i] = Normalised::fixed(p, channel); });
+  INLINE void load_constants(const Params &p, const Place &place) {
+    if (UNROLLS) strip.load_constants(p, channel_of(place, 0));
+  }
+  INLINE void load(const Params &p, const Place &place) {
+    if (UNROLLS) load_pass(p, place, channel_of(place, 0));
   }
 
-  INLINE void load(const Params &p, int first_row = blockIdx.x) {
-    UNROLLED (int r = 0; r < TOGETHER; r++)
-      if (const int row = first_row + r * gridDim.x; row < ROWS)
-        each([&](int i, int channel) { raw[r][i] = Raw::load(p, row, channel); });
-  }
-
-  INLINE void finish_row(const Params &p, int row, const Raw::Loaded (&loaded)[HELD]) const {
-    Vec<float, 8> x[HELD];
-    each([&](int i, int channel) { x[i] = Raw::finish(p, row, channel, Raw::fixed(p, channel), loaded[i]); });
-    const float mean = PRELUDE_CENTRED ? mean_of(x, [](float x) { return x; }) : 0;
-    const float scale = rsqrtf(mean_of(x, [&](float x) { return square(x - mean); }) + PRELUDE_EPSILON);
-    each([&](int i, int channel) {
-      UNROLLED (int v = 0; v < 8; v++) x[i][v] = (x[i][v] - mean) * scale;
-      Normalised::finish(p, row, channel, fixed[i], Normalised::load(p, row, channel), x[i]);
-    });
-  }
-
-  INLINE void finish(const Params &p) {
-    __syncwarp();
-    ROLLED (int first = blockIdx.x; first < ROWS; load(p, first += TOGETHER * gridDim.x))
-      UNROLLED (int r = 0; r < TOGETHER; r++)
-        if (const int row = first + r * gridDim.x; row < ROWS) finish_row(p, row, raw[r]);
+  INLINE void finish(const Params &p, const Place &place, const RowNorm *norms) {
+    ROLLED (int pass = 0; pass < PASSES; pass++) {
+      const int channel = channel_of(place, pass);
+      if (pass || !UNROLLS) strip.load_constants(p, channel), load_pass(p, place, channel);
+      strip.finish(p, place.rows, channel,
+                   [&](int, int r, int c) { return (widen(raw[r][c]) - norms[r].mean) * norms[r].scale; });
+    }
   }
 };
 #else
 struct NormedRows {
-  INLINE void load_constants(const Params &) {}
-  INLINE void load(const Params &) {}
-  INLINE void finish(const Params &) {}
+  INLINE void load_constants(const Params &, const Place &) {}
+  INLINE void load(const Params &, const Place &) {}
+  INLINE void finish(const Params &, const Place &, const RowNorm *) {}
 };
 #endif

@@ -37,6 +37,11 @@ bool describe_prelude(const stage *norm, product *problem) {
   return norm->epilogue.terms.items[root].kind == TERM_RESULT;
 }
 
+bool describe_sequel_after_norm(const plan *plan, const stage *next, product *problem) {
+  return describe_sequel(plan, problem->work, next, problem) && problem->sequel.kind != SEQUEL_NORM &&
+         problem->sequel.kind != SEQUEL_MOMENTS;
+}
+
 // ---- Packing: each part is one column of [columns, channels] weights; the other input is a list by channel ----
 
 typedef struct column_settings {
@@ -82,6 +87,13 @@ static buffer *pack_columns(writer *w, const product *problem, const packer *wit
                        problem->columns * each);
 }
 
+void define_measuring(writer *w, const product *problem) {
+  define_text(w, "SEQUEL", "\"wgmma_measure.cuh\"");
+  define_number(w, "CENTRED", problem->measures_for->as.norm.centred);
+  define_pointer(w, "MOMENTS", w->kernel->scratch, "float2");
+  define_number(w, "MOMENT_PARTS", problem->moment_parts);
+}
+
 view define_prelude(writer *w, const product *problem, const tiling *tile) {
   dim_table *dims = w->plan->program->dims;
   const prelude *before = &problem->prelude;
@@ -89,14 +101,18 @@ view define_prelude(writer *w, const product *problem, const tiling *tile) {
   define_number(w, "PRELUDE", 1);
   define_number(w, "PRELUDE_CENTRED", norm->as.norm.centred);
   define_text(w, "PRELUDE_EPSILON", "%s", scalar_code(w, STOKER_FLOAT32, (scalar){.f = norm->as.norm.epsilon}));
+  define_number(w, "MEASURES_ROWS", measures_own_rows(problem));
+  if (!measures_own_rows(problem)) {
+    define_pointer(w, "MOMENTS", w->kernel->scratch, "const float");
+    define_number(w, "MOMENT_PARTS", problem->moment_parts);
+  }
   if (before->shifts)
     define_pointer(w, "SHIFTS", pack_columns(w, problem, &normed_shifts_packer, before->shifts, 1), "const float");
   define_number(w, "STORES_NORMED", !tile->skips_normed);
   if (!tile->skips_normed) {
     const int last = norm->epilogue.space.rank - 1;
-    const walk elements = {WALK(axis_range(0, last), one_axis(last)), .width = 8};
-    define_expression(w, "Raw", norm->operands.items, elements);
-    define_expression(w, "Normalised", &norm->epilogue, elements);
+    define_address(w, "raw_at", &problem->activations, (walk){WALK(one_axis(0), one_axis(1))});
+    define_expression(w, "Normalised", &norm->epilogue, (walk){WALK(axis_range(0, last), one_axis(last)), .width = 8});
   }
   return view_dense(dims, pack_columns(w, problem, &normed_weights_packer, before->gains, problem->channels),
                     STOKER_FLOAT32, problem->weights.shape);

@@ -7,7 +7,7 @@
 // In a slot the rows lie just before the weights, and after eight rows of ones if the norm is centred. So a product
 // that is wider by GRAM_COLUMNS also gives each row's sum and, on a diagonal, its squares. That suits a short kernel,
 // whose tensor cores have time to spare, but whose few warps have none. Otherwise each warp reads its rows and adds
-// them up.
+// them up. Best of all, the product before the norm has left each row's moments: see wgmma_measure.cuh.
 #pragma once
 #include "mma.cuh"
 
@@ -19,7 +19,7 @@ struct Epilogue : UnshiftedEpilogue {
   };
 
   static INLINE Fixed fixed(const Params &p, Index column) {
-    return {UnshiftedEpilogue::fixed(p, column), load_lanes<WIDTH, WIDTH, CONSTANT>(SHIFTS + column)};
+    return {UnshiftedEpilogue::fixed(p, column), load_lanes<WIDTH>(SHIFTS + column)};
   }
 
   template <class Watch>
@@ -31,9 +31,25 @@ struct Epilogue : UnshiftedEpilogue {
 #endif
 };
 
+// What normalises a row.
+struct RowNorm {
+  float mean, scale;
+
+  // Each thread of a quad gives its share of the row's moments.
+  static INLINE RowNorm of_moments(float sum, float squares) {
+    const float mean = PRELUDE_CENTRED ? across_quad(sum) * (1.0f / CHANNELS) : 0;
+    const float variance = across_quad(squares) * (1.0f / CHANNELS) - square(mean);
+    // Less than this is the rounding of a row whose elements are all equal.
+    return {mean, PRELUDE_CENTRED && variance < 0x1p-20f * square(mean) ? 0 : rsqrtf(variance + PRELUDE_EPSILON)};
+  }
+};
+
+#if MEASURES_ROWS
 // Of a thread's rows, in parts that the four threads of a row share.
 struct RowMoments {
   float sums[2 * BANDS][2], squares[2 * BANDS][2];
+
+  INLINE void begin(const Params &, const Index *) { *this = {}; }
 
   // 32 bytes of each of a band's rows, as load_matrices gives them.
   INLINE void add(int band, const u32 (&words)[4]) {
@@ -56,16 +72,24 @@ struct RowMoments {
     }
   }
 
-  static INLINE float row_mean(const float (&parts)[2]) {
-    float total = parts[0] + parts[1];
-    total += shuffle_xor(total, 1);
-    return (total + shuffle_xor(total, 2)) * (1.0f / CHANNELS);
-  }
-
-  // What a row's sums are to be multiplied by.
-  INLINE float scale(int r) const {
-    const float mean = PRELUDE_CENTRED ? row_mean(sums[r]) : 0, variance = row_mean(squares[r]) - square(mean);
-    // Less than this is the rounding of a row whose elements are all equal.
-    return PRELUDE_CENTRED && variance < 0x1p-20f * square(mean) ? 0 : rsqrtf(variance + PRELUDE_EPSILON);
+  INLINE RowNorm norm(int r) const {
+    return RowNorm::of_moments(sums[r][0] + sums[r][1], squares[r][0] + squares[r][1]);
   }
 };
+#else
+struct RowMoments {
+  static constexpr int OWN = 2 * MOMENT_PARTS / 4;  // of a row's floats
+  Vec<float, OWN> parts[2 * BANDS];
+
+  INLINE void begin(const Params &p, const Index *rows) {
+    UNROLLED (int r = 0; r < 2 * BANDS; r++)
+      parts[r] = load_lanes<OWN>(MOMENTS + ((i64)max(rows[r], 0) * 4 + threadIdx.x % 4) * OWN);
+  }
+
+  INLINE RowNorm norm(int r) const {
+    float totals[2] = {parts[r][0], parts[r][1]};
+    UNROLLED (int i = 2; i < OWN; i++) totals[i % 2] += parts[r][i];
+    return RowNorm::of_moments(totals[0], totals[1]);
+  }
+};
+#endif

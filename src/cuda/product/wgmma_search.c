@@ -41,7 +41,7 @@ static bool fit_slots(const search *state, tiling *tile, int64_t rounds) {
   if (streams_past_patch(tile)) slots = MIN(slots, plane_taps(problem) + 1);
   // Consumers with slots of their own need not wait for each other.
   if (tile->alternate && slots >= tile->consumers * steps) slots -= slots % (tile->consumers * steps);
-  tile->slots = (int)slots;
+  tile->slots = (uint16_t)MAX(slots, 0);
   return slots >=
          MIN(useful,
              (tile->feed == FEED_PATCH && tile->resident) || (by_copies(tile) && tile->blocks_per_sm > 1) ? 2 : 3);
@@ -71,17 +71,6 @@ static int loader_registers(const product *problem, const tiling *tile) {
   return !by_copies(tile) ? 0 : 12 + (tile->feed == FEED_PATCH ? 0 : tile->bands * problem->row_bytes / 16);
 }
 
-static int prelude_registers(const product *problem, const tiling *tile) {
-  return problem->prelude.norm && !tile->gram_columns ? 12 * tile->bands : 0;
-}
-
-// The loader's warp holds two rows, and their gains and shifts: see wgmma_normed.cuh.
-static bool has_room_for_normed(const product *problem, const tiling *tile) {
-  bool borrowed;
-  const int registers = consumer_registers(tile, &borrowed);
-  return !by_copies(tile) && !borrowed && 32 + ceil_div(problem->channels, 256) * 32 <= registers;
-}
-
 // A layer of a few microseconds, which the wait for its weights would double. Timed alone, it would not show that.
 static bool is_brief(const search *state) {
   enum { MOST_ROWS = 256, RESULTS_A_BLOCK = 64 * 96, FEWEST_CHANNELS = 256 };
@@ -102,9 +91,9 @@ static void fit_to_brief_layer(const search *state, tiling *tile) {
   if (tile->consumers > 1 || tile->bands > 1 || problem->sequel.kind) return;
   const int64_t rows = MAX(size_at(state->site, problem->rows), FEWEST_ROWS),
                 height = ceil_div(rows, ceil_div(rows, 64));
-  tile->short_rows = (int)(height % 64);
-  if (problem->prelude.norm)
-    tile->gram_columns = (int16_t)(round_up(height, 8) + (problem->prelude.norm->as.norm.centred ? ONES : 0));
+  tile->short_rows = (uint8_t)(height % 64);
+  if (measures_own_rows(problem))
+    tile->gram_columns = (uint16_t)(round_up(height, 8) + (problem->prelude.norm->as.norm.centred ? ONES : 0));
 }
 
 // A loop's bookkeeping takes longer than a narrow step's products. But long code misses the instruction cache, and the
@@ -115,9 +104,16 @@ static bool is_worth_unrolling(const product *problem, const tiling *tile) {
   const int64_t products = steps * step_taps(problem, tile) * tile->bands;
   const int64_t whole_patches = (int64_t)tile->split * (streams_past_patch(tile) ? plane_taps(problem) : 1);
   return !by_warps(tile) && !tile->alternate && !tile->scaled && !problem->staged && !sweeps(problem) &&
-         (!problem->prelude.norm || tile->gram_columns) && tile_steps(problem, tile) % whole_patches == 0 &&
+         (!measures_own_rows(problem) || tile->gram_columns) && tile_steps(problem, tile) % whole_patches == 0 &&
          tile->slots <= steps && products <= MOST_PRODUCTS &&
          products * (tile->gram_columns + tile->columns) <= MOST_COLUMNS;
+}
+
+static bool suits_pairs(const product *problem, const tiling *tile) {
+  if (by_warps(tile) || tile->resident || tile_steps(problem, tile) < (type_bits(problem->type) == 8 ? 6 : 8))
+    return false;
+  if (tile->spread) return tile_steps(problem, tile) > 8 && tile->consumers == 1;
+  return tile->blocks_per_sm == 1 && tile->columns >= 128;
 }
 
 static void consider(search *state, tiling tile, int64_t tiles) {
@@ -129,10 +125,10 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   bool borrowed;
 
   if (tile.spread && (tile.blocks_per_sm != 2 || tile.full_rows || tile.resident ||
-                      blocks > processors_for_clusters(&state->site->plan->target, tile.split)))
+                      blocks > processors_for_clusters(&state->site->plan->target, tile.split * (1 + tile.paired))))
     return;
   if (tile.gram_columns + tile.columns > WIDEST_TILE) return;
-  if (problem->prelude.norm && !tile.skips_normed && !has_room_for_normed(problem, &tile)) return;
+  if (problem->measures_for && (tile.full_rows || measured_parts(problem, &tile) > MOST_MOMENT_PARTS)) return;
   if (by_copies(&tile) && !suits_copies(problem, &tile, blocks * 3 >= processors * 2)) return;
   // A warpgroup multiplies nothing while it scales, so another must be at work on the same steps.
   if (tile.scaled && (tile.alternate || (crowded && tile.consumers * tile.blocks_per_sm < 2))) return;
@@ -148,13 +144,12 @@ static void consider(search *state, tiling tile, int64_t tiles) {
           20 * by_warps(&tile) + loader_registers(problem, &tile) + prelude_registers(problem, &tile) >
       consumer_registers(&tile, &borrowed))
     return;
-  if ((tile.alternate || (tile.paired && (steps < 24 || blocks * 2 < processors)) || tile.blocks_per_sm > 2) &&
+  if ((tile.alternate || (tile.paired && ((steps < 24 && !tile.spread) || blocks * 2 < processors)) ||
+       tile.blocks_per_sm > 2) &&
       !crowded)
     return;
   if (tile.split > 1 && (problem->prelude.norm || !can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
-  if (tile.paired && (by_warps(&tile) || tile.resident || tile.blocks_per_sm > 1 ||
-                      steps < (type_bits(problem->type) == 8 ? 6 : 8) || tile.columns < 128))
-    return;
+  if (tile.paired && !suits_pairs(problem, &tile)) return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
                           ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
                     : tile.feed == FEED_PATCH && plane_taps(problem) < 3)
@@ -229,7 +224,7 @@ static int fastest_first(const void *left, const void *right) {
   return a->clocks != b->clocks ? (a->clocks > b->clocks) - (a->clocks < b->clocks) : a->order - b->order;
 }
 
-static const char *tiling_name(arena *arena, const product *problem, const tiling *tile) {
+const char *tiling_name(arena *arena, const product *problem, const tiling *tile) {
   text name = {.arena = arena};
   text_add(&name, "%s %dx%d%s, %d %s, %d slots, %d a multiprocessor",
            by_copies(tile)  ? "async"
@@ -244,6 +239,7 @@ static const char *tiling_name(arena *arena, const product *problem, const tilin
   if (tile->split > 1) text_add(&name, ", split %d", tile->split);
   if (tile->prefetches) text_add(&name, ", prefetching");
   if (tile->full_rows) text_add(&name, ", and a tail");
+  if (problem->measures_for) text_add(&name, ", measuring");
   if (problem->prelude.norm) text_add(&name, ", after norm");
   if (problem->sequel.kind)
     text_add(&name, ", with %s",
@@ -259,7 +255,7 @@ static bool same_kind(const tiling *a, const tiling *b) {
          a->blocks_per_sm == b->blocks_per_sm && a->resident == b->resident && !a->full_rows == !b->full_rows;
 }
 
-static bool reads_stream(const stage *work) {
+bool reads_stream(const stage *work) {
   EACH (next, work->epilogue.terms)
     if (next.kind == TERM_LOAD && next.view.buffer && is_large_stream(&next.view)) return true;
   return false;
@@ -279,30 +275,20 @@ static bool can_store_normed(const product *problem) {
   return widest_vector(problem->rows->table, &norm->epilogue, &channels, 8) == 8 && !problem->sequel.kind;
 }
 
-static void propose_tiling(const site *site, const product *problem, tiling tile, int stages, kernel_list *proposals) {
-  kernel *proposal = propose_kernel(site, proposals, ROUTINE_WGMMA, tiling_name(site->plan->arena, problem, &tile));
-  SETTINGS(tiling, proposal) = tile;
-  proposal->stage_count = stages;
-  proposal->scratch_bytes = sequel_scratch(&site->plan->target, problem, &tile);
-  if (problem->unfolds)
-    proposal->scratch_bytes = dim_times(problem->rows, round_up(problem->channels * type_size(problem->type), 16));
+int stages_of(const product *problem) {
+  return 1 + (problem->prelude.norm != NULL) + (problem->sequel.kind != NO_SEQUEL) +
+         (problem->sequel.kind == SEQUEL_SCALING || problem->sequel.subsampling);
 }
 
-static bool may_prefetch(const site *site, const product *problem, const tiling *tile) {
-  return site->effort && !by_copies(tile) && tile->split == 1 && tile->bands <= 2 && byte_stream(problem) &&
-         size_at(site, tile_count(problem, tile)) > 4 * (int64_t)site->plan->target.processors;
-}
-
-static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
+tiling_list find_tilings(const site *site, const product *problem, int wanted) {
+  tiling_list best = {0};
   search state = {.site = site, .problem = *problem};
   const stage *norm = problem->prelude.norm;
-  const int stages = 1 + (norm != NULL) + (problem->sequel.kind != NO_SEQUEL) +
-                     (problem->sequel.kind == SEQUEL_SCALING || problem->sequel.subsampling);
   state.skips_normed = norm && is_private_to(site, 2, norm->epilogue.stores.items->view.buffer);
-  if (norm && !state.skips_normed && !can_store_normed(problem)) return;
+  if (norm && !state.skips_normed && !can_store_normed(problem)) return best;
   state.streams = reads_stream(problem->work) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
   state.skips_store = problem->sequel.kind && problem->sequel.kind != SEQUEL_MOMENTS &&
-                      is_private_to(site, stages, problem->work->epilogue.stores.items->view.buffer);
+                      is_private_to(site, stages_of(problem), problem->work->epilogue.stores.items->view.buffer);
   const bool pools = problem->sequel.kind == SEQUEL_POOL;
   if (!pools) consider_feed(&state, problem->batch.rows ? FEED_BATCH : problem->windowed ? FEED_IM2COL : FEED_MATRIX);
   if (problem->windowed && (plane_taps(problem) > 1 || pools) && suits_patches(problem))
@@ -314,86 +300,7 @@ static void propose_best(const site *site, const product *problem, int wanted, k
     qsort(found + i, (size_t)(state.count - i), sizeof *found, fastest_first);
     const tiling *next = &found[i].tiling;
     for (int j = i + 1; j < state.count; j++) found[j].clocks *= same_kind(next, &found[j].tiling) ? 1.12 : 1;
-
-    propose_tiling(site, problem, *next, stages, proposals);
-    tiling twin = *next;
-    twin.prefetches = true;
-    if (i < MAX(wanted / 2, 1) && may_prefetch(site, problem, next))
-      propose_tiling(site, problem, twin, stages, proposals);
+    PUSH(site->plan->arena, best, *next);
   }
-}
-
-static bool nearly_fills(int64_t size, int64_t tile) { return size * 8 >= round_up(size, tile) * 6; }
-
-// Where a sequel has always been the faster: it saves a trip through memory, and its tiles are full and fill the GPU.
-static bool is_sure_gain(const site *site, const product *problem) {
-  enum { SMALL_WEIGHTS = 80 * 1024, LARGE_SHARE = 32 * 1024 };
-  const sequel *next = &problem->sequel;
-  const int64_t rows = size_at(site, problem->rows), processors = site->plan->target.processors;
-  if (next->kind == SEQUEL_MAP) return maps_whole_vectors(problem);
-  if (next->kind == SEQUEL_SCALING) return rows * problem->columns >= processors * 64 * next->columns;
-  if (next->kind == SEQUEL_ATTENTION)
-    return nearly_fills(next->tokens, 64) &&
-           rows / next->tokens * (problem->columns / 3 / next->head_size) >= processors;
-  if (next->kind == SEQUEL_MOMENTS)
-    return size_at(site, next->image.pixel_count) * problem->columns >= LARGE_SHARE * processors;
-  if (rows < 256 * processors ||
-      problem->taps * problem->channels * problem->columns * type_size(problem->type) > SMALL_WEIGHTS)
-    return false;
-  const dim *out = site_stage(site)->epilogue.space.dims;
-  if (next->kind == SEQUEL_POOL)
-    return nearly_fills(size_at(site, out[2]), 8) && nearly_fills(size_at(site, out[3]), 8);
-  return next->kind == SEQUEL_PRODUCT && !sweeps(problem) && !problem->windowed &&
-         problem->columns > problem->channels && next->weight_bytes <= SMALL_WEIGHTS && !reads_stream(site_stage(site));
-}
-
-// Every block leaves sums for every image, which small images are not worth.
-static bool may_gain(const site *site, const product *problem) {
-  enum { FEWEST_PIXELS = 1024 };
-  return problem->sequel.kind != SEQUEL_MOMENTS || size_at(site, problem->sequel.image.pixel_count) >= FEWEST_PIXELS;
-}
-
-// Only timing can tell whether that gains: every tile of columns measures the rows again.
-static void propose_after_norm(const site *site, int wanted, kernel_list *proposals) {
-  const stage *work = stage_ahead(site, 1);
-  product alone;
-  if (proposals->count || !work || !describe_product(site->plan, work, &alone) ||
-      !describe_prelude(site_stage(site), &alone))
-    return;
-  product longer = alone;
-  propose_best(site, &alone, wanted, proposals);
-  if (describe_sequel(site->plan, work, stage_ahead(site, 2), &longer) && longer.sequel.kind != SEQUEL_NORM &&
-      longer.sequel.kind != SEQUEL_MOMENTS)
-    propose_best(site, &longer, wanted / 2, proposals);
-}
-
-// Smaller matrices are left to mma.c.
-static bool fills_tiles(const site *site, const product *problem) {
-  return size_at(site, problem->batch.rows) >= 48 && problem->columns >= 32 && problem->channels >= 32;
-}
-
-void propose_wgmma(const site *site, kernel_list *proposals) {
-  static const int wanted[] = {1, 4, 8, 40};
-  const stage *work = site_stage(site);
-  if (!target_abilities(&site->plan->target).async_copy) return;
-  if (work->op == OP_NORM && site->effort) propose_after_norm(site, wanted[site->effort] * 3 / 4, proposals);
-  product alone;
-  if (!describe_product(site->plan, work, &alone)) {
-    if (describe_batch(site->plan, work, &alone) && fills_tiles(site, &alone))
-      propose_best(site, &alone, wanted[site->effort], proposals);
-    return;
-  }
-  product longer = alone;
-  const bool goes_on = describe_scaling_sequel(stage_ahead(site, 1), stage_ahead(site, 2), &longer) ||
-                       (describe_sequel(site->plan, work, stage_ahead(site, 1), &longer) && may_gain(site, &longer));
-  const bool surely = goes_on && is_sure_gain(site, &longer);
-  const int before = proposals->count, half = MAX(wanted[site->effort] / 2, 1);
-  // A sure map, moments or scales change little but the epilogue, so the search is for them.
-  const bool replaces = surely && (longer.sequel.kind == SEQUEL_MAP || longer.sequel.kind == SEQUEL_MOMENTS ||
-                                   longer.sequel.kind == SEQUEL_SCALING);
-  if (surely) propose_best(site, &longer, replaces ? wanted[site->effort] : half, proposals);
-  propose_best(site, &alone, replaces && proposals->count > before ? half : wanted[site->effort], proposals);
-  if (goes_on && site->effort) describe_subsampling(stage_ahead(site, 2), &longer);
-  if (goes_on && (!surely || longer.sequel.subsampling) && site->effort)
-    propose_best(site, &longer, wanted[site->effort] / 2, proposals);
+  return best;
 }

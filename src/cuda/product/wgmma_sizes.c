@@ -88,3 +88,9 @@ int consumer_registers(const tiling *tiling, bool *borrowed) {
   return *borrowed ? (even_share * warps - PRODUCER_REGISTERS) / tiling->consumers / GRAIN * GRAIN
                    : MIN(even_share, MOST);
 }
+
+int prelude_registers(const product *problem, const tiling *tiling) {
+  if (!problem->prelude.norm) return 0;
+  const int moments = tiling->gram_columns ? 0 : measures_own_rows(problem) ? 12 : problem->moment_parts;
+  return tiling->bands * moments + (tiling->skips_normed ? 0 : 12 + 8 * tiling->bands);
+}

@@ -222,7 +222,7 @@ typedef Accumulators<Accumulator, TILE_COLUMNS, THREAD_COLUMNS> Sums;
 // Who a consumer's thread is.
 struct Seat {
   int group = __shfl_sync(~0u, threadIdx.x / 128, 0), warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
-  int first_row = ALTERNATE ? 0 : group * 64 * BANDS;  // of the warpgroup, within a tile
+  int first_row = SHARERS == 1 ? 0 : group * 64 * BANDS;  // of the warpgroup, within a tile
 
   INLINE int row_in_tile(int r) const { return first_row + r / 2 * 64 + warp * 16 + r % 2 * 8 + lane / 4; }
 };
@@ -255,6 +255,13 @@ template <int REGISTERS = SPARE_REGISTERS, class Layout = Adjacent<THREAD_COLUMN
   INLINE void load(const Params &p, const Place &place) { strips.load(p, place.rows, place.column); }
   template <class Keep = Ignore> INLINE void finish(const Params &p, const Place &place, Sums &sums, Keep keep = {}) {
     strips.template finish<!same<Keep, Ignore>>(p, place.rows, place.column, sums.reader(), keep);
+  }
+  // In place of those three, for a row's eight columns of a SPLIT tile.
+  template <class Unit, class Keep = Ignore>
+  static INLINE void finish_unit(const Params &p, Unit &unit, Index row, int column, Accumulator (&sums)[8],
+                                 Keep keep = {}) {
+    unit.finish(
+        p, &row, column, [&](int, int, int c) { return sums[c]; }, keep);
   }
   // After the consumer's last tile, if it had any.
   INLINE void close(const Params &, const Seat &) {}

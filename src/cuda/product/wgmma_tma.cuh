@@ -1,6 +1,5 @@
 // The loader of wgmma.cuh where there is TMA: one thread of a warp of its own, which barriers keep in step.
 #pragma once
-#include "wgmma_normed.cuh"
 
 INLINE void begin_step(const Params &p, Memory memory, const Share &share, const Tile &tile, const Step &step,
                        int slot) {
@@ -55,34 +54,32 @@ INLINE void keep_loading(const Params &p, Memory memory, const Share &share, int
   }
 }
 
-INLINE void produce(const Params &p, Memory memory) {
-  const Share share;
-  const Tile first(p, share, share.first_tile);
-  const int lane = threadIdx.x % 32, early = min(SLOTS, share.end_step - share.first_step);
-
-  // Weights do not depend on the previous kernel, so they come while it still runs: into the ring, or else into L2.
+// Weights do not depend on the previous kernel, so they come while it still runs: into the ring, or else into L2.
+INLINE void load_weights_early(const Params &p, Memory memory, const Share &share, const Tile &first, int early) {
   if (RESIDENT) {
-    if (!lane) expect_bytes(memory.delivered(), Memory::WEIGHT_BYTES);
-    __syncwarp();
-    for (int i = lane; i < CHUNKS * TAPS; i += 32) {
+    expect_bytes(memory.delivered(), Memory::WEIGHT_BYTES);
+    ROLLED (int i = 0; i < CHUNKS * TAPS; i++) {
       const Step step = Step::of_weights(i);
       load_bytes(memory.weights(step, 0), weights_for(p, first.column, step), B_BYTES, memory.delivered());
     }
   }
-  if (lane < early) begin_step(p, memory, share, first, Step(share.first_step + lane), lane);
-  if (const char *weights = Ending::room_contents(p); weights && !lane) {
+  ROLLED (int slot = 0; slot < early; slot++) begin_step(p, memory, share, first, Step(share.first_step + slot), slot);
+  if (const char *weights = Ending::room_contents(p)) {
     expect_bytes(memory.sequels(0), ROOM_BYTES);
     load_bytes(memory.room(), weights, ROOM_BYTES, memory.sequels(0));
   }
   if (!RESIDENT && FEED != BATCH && share.first_tile < COLUMN_TILES)
-    for (int step = share.first_step + early + lane; step < share.end_step; step += 32)
+    ROLLED (int step = share.first_step + early; step < share.end_step; step++)
       prefetch_bytes(weights_for(p, first.column, Step(step)), B_BYTES);
-  NormedRows normed;
-  normed.load_constants(p);
-  __syncwarp();
+}
+
+INLINE void produce(const Params &p, Memory memory) {
+  const Share share;
+  const Tile first(p, share, share.first_tile);
+  const int early = min(SLOTS, STEPS % (SPLIT * Step::PER_PATCH) ? share.end_step - share.first_step : STEPS / SPLIT);
+  load_weights_early(p, memory, share, first, early);
   await_previous_kernel();
-  if (lane < early) load_activations(p, memory, first, Step(share.first_step + lane), lane);
-  normed.load(p);
-  if (!lane) keep_loading(p, memory, share, early);
-  normed.finish(p);
+  UNROLLED_BY (UNROLLS ? SLOTS : 1, int slot = 0; slot < early; slot++)
+    load_activations(p, memory, first, Step(share.first_step + slot), slot);
+  keep_loading(p, memory, share, early);
 }

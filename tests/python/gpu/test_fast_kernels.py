@@ -312,23 +312,6 @@ def test_shared_weights_are_packed_for_each_number_of_groups(device):
     check(model, device, inputs, tolerance=TOLERANCE["fp16"], precision="fp16")
 
 
-@pytest.mark.parametrize(
-    ("norm", "shared", "precision", "dynamic"),
-    [("LayerNormalization", True, "fp16", (1,)), ("LayerNormalization", False, "bf16", ()), ("RMS", False, "fp16", ())],
-)
-def test_norm_in_the_product_after_it(device, norm, shared, precision, dynamic):
-    net = Net(2, 35, 24)
-    x = net.add("Add", net.dense("x", 24, 72), np.float32(3))
-    if norm == "RMS":
-        mean = net.add("ReduceMean", net.add("Mul", x, x), [2])
-        normed = net.add("Div", x, net.add("Sqrt", net.add("Add", mean, np.float32(1e-5))))
-    else:
-        normed = net.add(norm, x, random(72), random(72))
-    y = net.dense(net.add("Tanh", net.dense(normed, 72, 264)), 264, 72)
-    net.add("Add", y, normed if shared else x)
-    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="after norm")
-
-
 @pytest.mark.parametrize(("width", "precision", "dynamic"), [(40, "fp16", (0,)), (96, "bf16", ())])
 def test_a_narrow_mlp_in_one_kernel(device, width, precision, dynamic):
     net = Net(310, 24)
@@ -336,24 +319,6 @@ def test_a_narrow_mlp_in_one_kernel(device, width, precision, dynamic):
     hidden = net.add("Gelu", net.dense(net.add("Softmax", x), width, 384))
     net.add("Add", net.dense(hidden, 384, width), x)
     net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="with matmul")
-
-
-def test_a_norm_in_a_product_keeps_to_each_row(device):
-    """It cancels a row's mean in the weights, and so must tell a row of equal elements from rounding."""
-    model = parse(
-        """(float16[70,72] x) => (float16[70,80] y) {
-            normed = LayerNormalization<epsilon = 1e-12>(x, gains, shifts)  y = MatMul(normed, w) }""",
-        gains=random(72, dtype=np.float16),
-        shifts=random(72, dtype=np.float16),
-        w=random(72, 80, dtype=np.float16) / 8,
-    )
-    x = random(70, 72, dtype=np.float16)
-    x[1], x[2], x[3], x[4, 5] = 0, 7.25, x[3] * 4000, np.nan
-    x[5] += 4
-    engine = build(model, device, precision="fp16")
-    if device == "cuda" and product_kernel(engine.inspect()["plans"][0]) == "wgmma":
-        engine = build_preferring("after norm", model, device, precision="fp16")
-    assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])
 
 
 @pytest.mark.parametrize(
@@ -410,3 +375,17 @@ def test_short_products(device, first, depth, name):
         for count in feeds:
             x = random(count, depth, dtype=np.float16) + 1
             assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])
+
+
+def test_short_products_share_weights_in_pairs(device):
+    """With an odd number of tiles of rows, the last pair's second block has none."""
+    model = parse(
+        "(float16[N,576] x) => (float16[N,1536] y) { y = MatMul(x, w) }", w=random(576, 1536, dtype=np.float16) / 16
+    )
+    options = {"precision": "fp16", "shapes": {"x": [(99, 576), (100, 576), (100, 576)]}}
+    engine = build(model, device, effort=0, **options)
+    if any("spread" in kernel for kernel in kernel_names(engine)):
+        engine = build_preferring("spread, paired", model, device, **options)
+    for count in (100, 130, 700):
+        x = random(count, 576, dtype=np.float16)
+        assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])

@@ -34,8 +34,8 @@ def assert_fast_products(plan):
     assert {name.replace("async", "mma") for name in products} == {product_kernel(plan)}, names
 
 
-def build_preferring(word, model, device, **options):
-    """Tunes, and builds again from a timing cache in which the candidates with `word` in their names took no time."""
+def build_preferring(pattern, model, device, **options):
+    """Tunes, and builds again from a timing cache in which the candidates whose names match took no time."""
     messages = []
     with tempfile.TemporaryDirectory() as folder:
         options |= {"effort": 1, "timing_cache": (cache := Path(folder) / "timings")}
@@ -43,10 +43,10 @@ def build_preferring(word, model, device, **options):
         heading, *entries = cache.read_text().splitlines()
         timed = [message for message in messages if re.match(r"stage \d+\.\d+: ", message)]
         for i, name in enumerate(timed):  # the times of whole plans come after these
-            entries[i] = f"{entries[i].split()[0]} 1" if word in name else entries[i]
+            entries[i] = f"{entries[i].split()[0]} 1" if re.search(pattern, name) else entries[i]
         cache.write_text("\n".join([heading, *entries]))
         engine = build(model, device, **options)
-    assert any(word in name for name in kernel_names(engine)), timed
+    assert any(re.search(pattern, name) for name in kernel_names(engine)), timed
     return engine
 
 

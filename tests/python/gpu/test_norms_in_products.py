@@ -1,0 +1,65 @@
+"""LayerNorms and RMSNorms that the products around them run."""
+
+import numpy as np
+import pytest
+
+from nets import PRODUCT, TOLERANCE, Net, build_preferring, product_kernel
+from selection import smoke
+from support import assert_close, build, parse, random, reference
+
+
+def normalise(net, x, width, centred):
+    if centred:
+        return net.add("LayerNormalization", x, random(width), random(width))
+    mean = net.add("ReduceMean", net.add("Mul", x, x), [2])
+    return net.add("Div", x, net.add("Sqrt", net.add("Add", mean, np.float32(1e-5))))
+
+
+@pytest.mark.parametrize(
+    ("centred", "shared", "precision", "dynamic"),
+    [(True, True, "fp16", (1,)), (True, False, "bf16", ()), (False, False, "fp16", ())],
+)
+def test_norm_in_the_product_after_it(device, centred, shared, precision, dynamic):
+    net = Net(2, 35, 24)
+    x = net.add("Add", net.dense("x", 24, 72), np.float32(3))
+    normed = normalise(net, x, 72, centred)
+    y = net.dense(net.add("Tanh", net.dense(normed, 72, 264)), 264, 72)
+    net.add("Add", y, normed if shared else x)
+    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper="^[^;]*after norm")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "depth", "width", "centred", "shared", "precision", "dynamic", "name"),
+    [
+        smoke("sm_90", 9, 24, 72, True, True, "fp16", (), "measuring"),
+        (35, 24, 72, True, False, "bf16", (1,), "measuring"),
+        (150, 40, 200, False, False, "fp16", (0,), "measuring"),
+        (20, 1024, 264, True, False, "fp16", (1,), r"split \d, measuring"),
+    ],
+)
+def test_norm_between_two_products(device, tokens, depth, width, centred, shared, precision, dynamic, name):
+    net = Net(2, tokens, depth)
+    x = net.add("Add", net.dense("x", depth, width), np.float32(3))
+    normed = normalise(net, x, width, centred)
+    net.add("Add", net.dense(net.add("Tanh", net.dense(normed, width, 48)), 48, width), normed if shared else x)
+    net.check(device, precision, PRODUCT, dynamic, tried_on_hopper=name)
+
+
+@pytest.mark.parametrize(("rows", "name"), [("Identity(x)", "after norm"), ("MatMul(x, identity)", "measuring")])
+def test_a_norm_in_a_product_keeps_to_each_row(device, rows, name):
+    """It cancels a row's mean in the weights, and so must tell a row of equal elements from rounding."""
+    model = parse(
+        f"""(float16[70,72] x) => (float16[70,80] y) {{
+            rows = {rows}  normed = LayerNormalization<epsilon = 1e-12>(rows, gains, shifts)  y = MatMul(normed, w) }}""",
+        gains=random(72, dtype=np.float16),
+        shifts=random(72, dtype=np.float16),
+        w=random(72, 80, dtype=np.float16) / 8,
+        identity=np.eye(72, dtype=np.float16),
+    )
+    x = random(70, 72, dtype=np.float16)
+    x[1], x[2], x[3], x[4, 5] = 0, 7.25, x[3] * 4000, np.nan
+    x[5] += 4
+    engine = build(model, device, precision="fp16")
+    if device == "cuda" and product_kernel(engine.inspect()["plans"][0]) == "wgmma":
+        engine = build_preferring(name, model, device, precision="fp16")
+    assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])
