@@ -406,8 +406,6 @@ extern "C" __global__ void CLUSTER BOUNDS run(const __grid_constant__ Params p) 
       consumer.run_split_tile();
     else
       consumer.run_tiles();
-    // The other block may still be releasing slots in this one.
-    if (PAIRED) sync_cluster();
   }
 }
 #endif

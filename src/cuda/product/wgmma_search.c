@@ -109,10 +109,13 @@ static bool is_worth_unrolling(const product *problem, const tiling *tile) {
          products * (tile->gram_columns + tile->columns) <= MOST_COLUMNS;
 }
 
-static bool suits_pairs(const product *problem, const tiling *tile) {
+static bool suits_pairs(const search *state, const tiling *tile) {
+  const product *problem = &state->problem;
   if (by_warps(tile) || tile->resident || tile_steps(problem, tile) < (type_bits(problem->type) == 8 ? 6 : 8))
     return false;
-  if (tile->spread) return tile_steps(problem, tile) > 8 && tile->consumers == 1;
+  if (tile->spread)
+    return tile_steps(problem, tile) > 8 && tile->consumers == 1 &&
+           size_at(state->site, problem->rows) > row_step(problem, tile);
   return tile->blocks_per_sm == 1 && tile->columns >= 128;
 }
 
@@ -149,7 +152,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
       !crowded)
     return;
   if (tile.split > 1 && (problem->prelude.norm || !can_split(problem, &tile) || blocks > processors * 3 / 2)) return;
-  if (tile.paired && !suits_pairs(problem, &tile)) return;
+  if (tile.paired && !suits_pairs(state, &tile)) return;
   if (tile.resident ? (!crowded && tile.feed != FEED_PATCH) ||
                           ceil_div(problem->columns, tile.columns) > MIN(processors, problem->merged_groups ? 64 : 12)
                     : tile.feed == FEED_PATCH && plane_taps(problem) < 3)

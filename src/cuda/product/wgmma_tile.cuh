@@ -134,12 +134,16 @@ struct Share {
   template <class Visit> INLINE void each_step(Ring<SLOTS> &ring, int earlier_tiles, int done, Visit visit) const {
     if constexpr (UNROLLS)
       UNROLLED (int i = 0; i < STEPS / SPLIT; i++) {
-        const int slot = i % SLOTS, uses = (STEPS / SPLIT - slot + SLOTS - 1) / SLOTS;
-        ring = {slot, (earlier_tiles * uses + i / SLOTS) & 1};
+        ring = unrolled_ring(earlier_tiles, i);
         if (i >= done) visit(first_step + i, !i);
       }
     else
       ROLLED (int step = first_step + done; step < end_step; step++, ring.advance()) visit(step, step == first_step);
+  }
+
+  static INLINE Ring<SLOTS> unrolled_ring(int earlier_tiles, int step) {
+    const int slot = step % SLOTS, uses = (STEPS / SPLIT - slot + SLOTS - 1) / SLOTS;
+    return {slot, (earlier_tiles * uses + step / SLOTS) & 1};
   }
 
   static INLINE int start_of(int rank) { return rank * (STEPS / Step::PER_PATCH) / SPLIT * Step::PER_PATCH; }

@@ -42,7 +42,8 @@ INLINE void load_activations(const Params &p, Memory memory, const Tile &tile, c
 INLINE void keep_loading(const Params &p, Memory memory, const Share &share, int early) {
   Ring<SLOTS> ring;
   ring.advance(early);
-  for (int index = share.first_tile, done = early, earlier = 0; index < share.end_tile(p);
+  int earlier = 0;
+  for (int index = share.first_tile, done = early; index < share.end_tile(p);
        index += share.tile_step, done = 0, earlier++) {
     const Tile tile(p, share, index);
     share.each_step(ring, earlier, done, [&](int i, bool) {
@@ -51,6 +52,11 @@ INLINE void keep_loading(const Params &p, Memory memory, const Share &share, int
       begin_step(p, memory, share, tile, step, ring.slot);
       load_activations(p, memory, tile, step, ring.slot);
     });
+  }
+  // A block must outlast the other's releases of its slots, which a cluster's barrier would not wait for.
+  for (int i = 0; i < SLOTS && PAIRED; i++, ring.advance()) {
+    if (UNROLLS) ring = Share::unrolled_ring(earlier, i);
+    await(memory.empty(ring.slot), ring.phase ^ 1);
   }
 }
 
