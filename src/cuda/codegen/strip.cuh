@@ -58,40 +58,26 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
     Index row;
   };
 
-  // sum(s, r, c) is the product in row r and column c of strip s. keep(s, r, c, values) receives what the epilogue
-  // returns. The caller acts on what the watch has seen, for which `pieces` receives the sums.
-  template <class Sum, class Keep, class Watch>
-  INLINE void finish_strip(const Params &p, int s, const Index *rows, int column, Sum sum, Keep keep, Watch &watch,
-                           Piece *pieces) const {
-    UNROLLED (int r = 0; r < HEIGHT; r++)
-      UNROLLED (int i = 0; i < PIECES; i++) {
-        Piece &piece = pieces[r * PIECES + i];
-        piece.row = rows[r];
-        UNROLLED (int v = 0; v < WIDTH; v++) piece.result[v] = sum(s, r, i * WIDTH + v);
-        if (rows[r] < 0 || !Layout::has(column + offset(s, i))) continue;
-        keep(s, r, i * WIDTH,
-             Epilogue::finish(p, rows[r], column + offset(s, i), fixed[s % CONSTANTS_AHEAD][i],
-                              loaded[s % LOADS_AHEAD][r][i], piece.result, watch));
-      }
-  }
-
-  // Likewise for all strips, with one branch for each row. Arithmetic cannot overlap across a branch, and a short
-  // kernel has no other warp to hide its latency.
-  template <class Sum, class Keep>
-  INLINE void finish_by_rows(const Params &p, const Index *rows, int column, Sum sum, Keep keep, Suspicion &watch,
-                             Piece *pieces) const {
+  // Finishes N strips from `first` on. sum(s, r, c) is the product in row r and column c of strip s.
+  // keep(s, r, c, values) receives what the epilogue returns. The caller acts on what the watch has seen, for which
+  // `pieces` receives the sums. There is one branch for each row, since arithmetic cannot overlap across a branch, and
+  // a short kernel has no other warp to hide its latency.
+  template <int N = 1, class Sum, class Keep, class Watch>
+  INLINE void finish_strips(const Params &p, int first, const Index *rows, int column, Sum sum, Keep keep, Watch &watch,
+                            Piece *pieces) const {
     UNROLLED (int r = 0; r < HEIGHT; r++) {
       const auto piece = [&](int k) -> Piece & { return pieces[(k / PIECES * HEIGHT + r) * PIECES + k % PIECES]; };
-      UNROLLED (int k = 0; k < COUNT * PIECES; k++) {
+      UNROLLED (int k = 0; k < N * PIECES; k++) {
         piece(k).row = rows[r];
-        UNROLLED (int v = 0; v < WIDTH; v++) piece(k).result[v] = sum(k / PIECES, r, k % PIECES * WIDTH + v);
+        UNROLLED (int v = 0; v < WIDTH; v++) piece(k).result[v] = sum(first + k / PIECES, r, k % PIECES * WIDTH + v);
       }
       if (rows[r] < 0) continue;
-      UNROLLED (int k = 0; k < COUNT * PIECES; k++) {
-        const int s = k / PIECES, i = k % PIECES, own = column + offset(s, i);
+      UNROLLED (int k = 0; k < N * PIECES; k++) {
+        const int s = first + k / PIECES, i = k % PIECES, own = column + offset(s, i);
         if (Layout::has(own))
           keep(s, r, i * WIDTH,
-               Epilogue::finish(p, rows[r], own, fixed[s][i], loaded[s][r][i], piece(k).result, watch));
+               Epilogue::finish(p, rows[r], own, fixed[s % CONSTANTS_AHEAD][i], loaded[s % LOADS_AHEAD][r][i],
+                                piece(k).result, watch));
       }
     }
   }
@@ -114,13 +100,13 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
     Piece pieces[TOGETHER * HEIGHT * PIECES];
     Suspicion suspicion;
     if constexpr (!SPENDS && same<Before, Ignore> && KEEPS_CONSTANTS && LOADS_AHEAD == COUNT) {
-      finish_by_rows(p, rows, column, sum, keep, suspicion, pieces);
+      finish_strips<COUNT>(p, 0, rows, column, sum, keep, suspicion, pieces);
       if (suspicion.is_raised()) inspect(p, column, 0, pieces);
       return;
     }
     UNROLLED (int s = 0; s < COUNT; s++) {
       before(s);
-      finish_strip(p, s, rows, column, sum, keep, suspicion, pieces + s % TOGETHER * HEIGHT * PIECES);
+      finish_strips(p, s, rows, column, sum, keep, suspicion, pieces + s % TOGETHER * HEIGHT * PIECES);
       if ((s + 1) % TOGETHER == 0 && suspicion.is_raised()) inspect(p, column, s + 1 - TOGETHER, pieces);
       load_constants(p, column, s + CONSTANTS_AHEAD, 1);
       load(p, rows, column, s + LOADS_AHEAD, 1);
