@@ -219,6 +219,8 @@ void define_joined_epilogue(writer *w, const char *name, const product *problem,
 // Fills in problem->prelude, and makes the norm's operand the activations. False, with `problem` no longer of use, if
 // the kernel cannot run `norm`.
 bool describe_prelude(const stage *norm, product *problem);
+// Its weights are a copy, which other schedules may not share. That is too much memory for large ones, or a decoder's.
+bool has_room_for_prelude(const site *site, const product *problem);
 // Adds the sequel that `next` is, if a product with a prelude can have it.
 bool describe_sequel_after_norm(const plan *plan, const stage *next, product *problem);
 // Defines what wgmma_measure.cuh needs.

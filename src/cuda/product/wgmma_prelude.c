@@ -1,4 +1,5 @@
 // A LayerNorm or RMSNorm that the product after it runs. wgmma_prelude.cuh explains how.
+#include "cuda/attention/attention.h"
 #include "cuda/codegen/pack.h"
 #include "cuda/product/wgmma.h"
 
@@ -35,6 +36,20 @@ bool describe_prelude(const stage *norm, product *problem) {
   problem->prelude.gains = peel_channel_constant(&norm->epilogue, &root, FN_MUL);
   problem->activations = read;
   return norm->epilogue.terms.items[root].kind == TERM_RESULT;
+}
+
+static bool reads_cache(const stage *work) {
+  return work->op == OP_ATTENTION &&
+         (attention_extra_of(work, ATTENTION_LENGTHS) ||
+          (!dim_is_constant(key_count(work)) && key_count(work) != work->epilogue.space.dims[2]));
+}
+
+bool has_room_for_prelude(const site *site, const product *problem) {
+  enum { MOST_WEIGHTS = 4 << 20 };
+  if (dim_is_constant(problem->rows)) return true;
+  EACH (next, site->segment->stages)
+    if (reads_cache(next)) return false;
+  return problem->channels * problem->columns <= MOST_WEIGHTS;
 }
 
 bool describe_sequel_after_norm(const plan *plan, const stage *next, product *problem) {

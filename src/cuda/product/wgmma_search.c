@@ -288,7 +288,8 @@ tiling_list find_tilings(const site *site, const product *problem, int wanted) {
   search state = {.site = site, .problem = *problem};
   const stage *norm = problem->prelude.norm;
   state.skips_normed = norm && is_private_to(site, 2, norm->epilogue.stores.items->view.buffer);
-  if (norm && !state.skips_normed && !can_store_normed(problem)) return best;
+  if (norm && (!has_room_for_prelude(site, problem) || (!state.skips_normed && !can_store_normed(problem))))
+    return best;
   state.streams = reads_stream(problem->work) || (problem->sequel.kind && reads_stream(problem->sequel.stage));
   state.skips_store = problem->sequel.kind && problem->sequel.kind != SEQUEL_MOMENTS &&
                       is_private_to(site, stages_of(problem), problem->work->epilogue.stores.items->view.buffer);

@@ -45,6 +45,27 @@ def test_norm_between_two_products(device, tokens, depth, width, centred, shared
     net.check(device, precision, PRODUCT, dynamic, tried_on_hopper=name)
 
 
+@pytest.mark.parametrize(("keys", "is_tried"), [("N", True), ("Past", False)])
+def test_a_decoder_keeps_one_copy_of_its_weights(device, tmp_path, keys, is_tried):
+    """A norm's gains would make a second."""
+    model = parse(
+        f"""(float16[1,N,64] x, float16[1,{keys},64] k) => (float16[1,N,64] y) {{
+            normed = RMSNormalization(x, gains)  q = MatMul(normed, w)
+            y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, k) }}""",
+        opset=23,
+        gains=random(64, dtype=np.float16),
+        w=random(64, 64, dtype=np.float16) / 8,
+    )
+    inputs = {"x": random(1, 40, 64, dtype=np.float16), "k": random(1, 40, 64, dtype=np.float16)}
+    messages = []
+    shapes = {name: [(1, 39, 64), x.shape, x.shape] for name, x in inputs.items()}
+    options = {"effort": 1, "shapes": shapes, "timing_cache": tmp_path / "timings"}
+    engine = build(model, device, **options, log=lambda _, message: messages.append(message))
+    assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE["fp16"])
+    if device == "cuda" and product_kernel(engine.inspect()["plans"][0]) == "wgmma":
+        assert any("after norm" in message for message in messages) == is_tried
+
+
 @pytest.mark.parametrize(("rows", "name"), [("Identity(x)", "after norm"), ("MatMul(x, identity)", "measuring")])
 def test_a_norm_in_a_product_keeps_to_each_row(device, rows, name):
     """It cancels a row's mean in the weights, and so must tell a row of equal elements from rounding."""
