@@ -111,10 +111,19 @@ static size_t size_of_parameters(const int64_t *header) {
 // if they agree on that. Long ones do better with the L1 that they leave.
 static void choose_carveout(const target *gpu, const kernel *owner, const launch *planned) {
   enum { ALL_SHARED = 100, AS_NEEDED = -1, SHORT_PICOSECONDS = 8000000 };
-  const bool is_short = owner->picoseconds && owner->picoseconds < SHORT_PICOSECONDS;
+  const bool is_short = owner->picoseconds && owner->picoseconds / owner->images.count < SHORT_PICOSECONDS;
   const bool overlaps = planned->geometry.grid[0] <= (unsigned)gpu->processors &&
                         (is_short || planned->geometry.shared_bytes <= (unsigned)gpu->shared_bytes / 2);
   CUDA(cuFuncSetAttribute, planned->function, CU_FUNCTION_SHARED_CARVEOUT, overlaps ? ALL_SHARED : AS_NEEDED);
+}
+
+// A model's layers repeat, and a function's attributes need not be set again for each.
+static bool repeats_recent(const launch_list *earlier, const launch *next) {
+  enum { LONGEST_LAYER = 24 };
+  for (int i = earlier->count - 1; i >= MAX(earlier->count - LONGEST_LAYER, 0); i--)
+    if (earlier->items[i].function == next->function)
+      return !memcmp(&earlier->items[i].geometry, &next->geometry, sizeof next->geometry);
+  return false;
 }
 
 // Reads one launch, and moves on unless it has more turns. One that has no blocks is left out.
@@ -161,9 +170,11 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
   }
   if (++from->turn >= turns || empty) *from = (cursor){next, .backward = from->backward};
   if (empty) return;
-  if (header[LAUNCH_SHARED_BYTES])
-    CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
-  if (device_of(on)->overlaps_kernels) choose_carveout(&on->base.device->target, owner, fresh);
+  if (!repeats_recent(&into->launches, fresh)) {
+    if (header[LAUNCH_SHARED_BYTES])
+      CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
+    if (device_of(on)->overlaps_kernels) choose_carveout(&on->base.device->target, owner, fresh);
+  }
   PUSH(arena, into->launches, *fresh);
 }
 
