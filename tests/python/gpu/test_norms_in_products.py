@@ -31,7 +31,7 @@ def test_norm_in_the_product_after_it(device, centred, shared, precision, dynami
 @pytest.mark.parametrize(
     ("tokens", "depth", "width", "centred", "shared", "precision", "dynamic", "name"),
     [
-        smoke("sm_90", 9, 24, 72, True, True, "fp16", (), "measuring"),
+        (9, 24, 72, True, True, "fp16", (), "measuring"),
         (35, 24, 72, True, False, "bf16", (1,), "measuring"),
         (150, 40, 200, False, False, "fp16", (0,), "measuring"),
         (20, 1024, 264, True, False, "fp16", (1,), r"split \d, measuring"),
@@ -66,7 +66,9 @@ def test_a_decoder_keeps_one_copy_of_its_weights(device, tmp_path, keys, is_trie
         assert any("after norm" in message for message in messages) == is_tried
 
 
-@pytest.mark.parametrize(("rows", "name"), [("Identity(x)", "after norm"), ("MatMul(x, identity)", "measuring")])
+@pytest.mark.parametrize(
+    ("rows", "name"), [("Identity(x)", "after norm"), smoke("sm_90", "MatMul(x, identity)", "measuring")]
+)
 def test_a_norm_in_a_product_keeps_to_each_row(device, rows, name):
     """It cancels a row's mean in the weights, and so must tell a row of equal elements from rounding."""
     model = parse(
