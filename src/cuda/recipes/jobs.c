@@ -1,7 +1,6 @@
 #include "cuda/recipes/jobs.h"
 
 #include "base/size.h"
-#include "cuda/runtime/runtime.h"
 #include "graph/arrangement.h"
 
 _Static_assert((int)JOB_RANK == (int)MAX_RANK && sizeof(job_offsets) == sizeof(offsets), "the kernel reads the host's");
@@ -81,7 +80,7 @@ static void launch(const workshop *shop, recipe_job *job) {
   const cu_launch_config config = {
       .geometry = {{(unsigned)ceil_div(job->threads, JOB_THREADS), 1, 1}, {JOB_THREADS, 1, 1}, 0},
       .stream = ((const cuda_queue *)shop->queue)->stream};
-  CUDA(cuLaunchKernelEx, &config, shop->code, (void *[]){job}, NULL);
+  CUDA(cuLaunchKernelEx, &config, shop->code->function, (void *[]){job}, NULL);
 }
 
 // Every launch visits all the elements, so there should not be many.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/recipes/recipe_job.cuh"
-#include "plan/device.h"
+#include "cuda/runtime/runtime.h"
 
 // Elements, on either side of the bus.
 typedef struct located {
@@ -13,7 +13,7 @@ typedef struct located {
 // Device memory for what only passes, taken from its start. Work is in stream order, so it can be reused at once.
 typedef struct workshop {
   queue *queue;
-  void *code;
+  const loaded_image *code;
   char *next, *end;
   bool is_full;  // something did not fit. Nothing is launched from then on, and the host must take over.
 } workshop;

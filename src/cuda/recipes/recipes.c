@@ -269,7 +269,7 @@ static int64_t make_constant(arena *scratch, const recipe_context *weights, work
 // From the last to the first, so that each can borrow the places of those before it. Networks tend to widen, so the
 // first are mostly small, and make do with the spare memory.
 static int64_t make_all(arena *spares, queue *on, const constant_order *order) {
-  void *code = is_forced_onto("host") ? NULL : order->code;
+  const loaded_image *code = is_forced_onto("host") ? NULL : order->code;
   const int64_t spare_bytes = round_up(order->spare_bytes, WEIGHT_ALIGNMENT);
   char *spare = code ? device_allocate_in(spares, on->device, (size_t)spare_bytes) : NULL;
   int64_t host_bytes = 0;

@@ -216,38 +216,30 @@ void cuda_copy(queue *base, void *to, const void *from, size_t bytes, copy_direc
   if (direction == COPY_TO_HOST) cuda_wait(base);
 }
 
-typedef struct loaded_module {
-  device *device;
-  cu_module module;
-} loaded_module;
-
 static void unload(void *resource) {
-  const loaded_module *loaded = resource;
+  const loaded_image *loaded = resource;
   push_context(loaded->device);
   TRY_CUDA(cuModuleUnload, loaded->module);
   pop_context();
 }
 
-static cu_function load_function(device *on, arena *arena, const image *code) {
-  loaded_module *loaded = NEW(arena, loaded_module);
-  loaded->device = on;
+static void load_module(loaded_image *loaded, arena *arena, const image *code) {
   CUDA(cuModuleLoadData, &loaded->module, code->bytes.data);
   arena_defer(arena, unload, loaded);
-  cu_function function;
-  CUDA(cuModuleGetFunction, &function, loaded->module, "run");
-  return function;
+  CUDA(cuModuleGetFunction, &loaded->function, loaded->module, "run");
 }
 
 // Code is loaded on first use, which may be during a capture of the user's. That must not take offence.
 void *cuda_load(device *on, arena *arena, const image *code) {
+  loaded_image *loaded = NEW(arena, loaded_image);
+  *loaded = (loaded_image){.device = on, .carveout = CU_CARVEOUT_DEFAULT};
   int mode = CU_CAPTURE_RELAXED;
   CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-  cu_function function = NULL;
   stoker_error *error;
-  CATCH(error, function = load_function(on, arena, code));
+  CATCH(error, load_module(loaded, arena, code));
   TRY_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
   if (error) fail_with(error);
-  return function;
+  return loaded;
 }
 
 // ---- Diagnosis ----

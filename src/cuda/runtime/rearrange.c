@@ -72,7 +72,8 @@ static rearranger *load_rearranger(cuda_queue *on) {
   const char *code = format(on->arena, ".version 7.8\n.target sm_%d\n%s%s%s", overlaps ? 90 : 75, declarations,
                             overlaps ? "griddepcontrol.launch_dependents;\ngriddepcontrol.wait;\n" : "", body);
   rearranger *fresh = NEW(on->arena, rearranger);
-  fresh->function = cuda_load(on->base.device, on->arena, &(image){.bytes = {code, strlen(code) + 1}});
+  const loaded_image *loaded = cuda_load(on->base.device, on->arena, &(image){.bytes = {code, strlen(code) + 1}});
+  fresh->function = loaded->function;
   return fresh;
 }
 

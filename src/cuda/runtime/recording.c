@@ -109,21 +109,29 @@ static size_t size_of_parameters(const int64_t *header) {
 
 // A multiprocessor divides its memory between L1 and shared memory only while it is idle, so short kernels overlap only
 // if they agree on that. Long ones do better with the L1 that they leave.
-static void choose_carveout(const target *gpu, const kernel *owner, const launch *planned) {
-  enum { ALL_SHARED = 100, AS_NEEDED = -1, SHORT_PICOSECONDS = 8000000 };
+static int carveout_for(const cuda_device *on, const kernel *owner, const cu_geometry *geometry) {
+  enum { SHORT_PICOSECONDS = 8000000 };
+  const target *gpu = &on->base.target;
   const bool is_short = owner->picoseconds && owner->picoseconds / owner->images.count < SHORT_PICOSECONDS;
-  const bool overlaps = planned->geometry.grid[0] <= (unsigned)gpu->processors &&
-                        (is_short || planned->geometry.shared_bytes <= (unsigned)gpu->shared_bytes / 2);
-  CUDA(cuFuncSetAttribute, planned->function, CU_FUNCTION_SHARED_CARVEOUT, overlaps ? ALL_SHARED : AS_NEEDED);
+  const bool overlaps = on->overlaps_kernels && geometry->grid[0] <= (unsigned)gpu->processors &&
+                        (is_short || geometry->shared_bytes <= (unsigned)gpu->shared_bytes / 2);
+  return overlaps ? CU_CARVEOUT_ALL_SHARED : CU_CARVEOUT_DEFAULT;
 }
 
-// A model's layers repeat, and a function's attributes need not be set again for each.
-static bool repeats_recent(const launch_list *earlier, const launch *next) {
-  enum { LONGEST_LAYER = 24 };
-  for (int i = earlier->count - 1; i >= MAX(earlier->count - LONGEST_LAYER, 0); i--)
-    if (earlier->items[i].function == next->function)
-      return !memcmp(&earlier->items[i].geometry, &next->geometry, sizeof next->geometry);
-  return false;
+static cu_result change_attribute(cu_function function, int attribute, int *current, int value) {
+  const cu_result result = *current == value ? 0 : TRY_CUDA(cuFuncSetAttribute, function, attribute, value);
+  if (!result) *current = value;
+  return result;
+}
+
+// The limit never falls, since a recording that asked for more may be launched again.
+static void set_attributes(loaded_image *code, int shared_bytes, int carveout) {
+  os_lock(&code->lock);
+  cu_result result = change_attribute(code->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, &code->shared_limit,
+                                      MAX(code->shared_limit, shared_bytes));
+  if (!result) result = change_attribute(code->function, CU_FUNCTION_SHARED_CARVEOUT, &code->carveout, carveout);
+  os_unlock(&code->lock);
+  if (result) cuda_fail(result, "cuFuncSetAttribute");
 }
 
 // Reads one launch, and moves on unless it has more turns. One that has no blocks is left out.
@@ -134,8 +142,8 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
   const int64_t *header = from->next, *next = header + LAUNCH_HEADER_SIZE;
   int64_t turns = 1;
   const bool empty = header[LAUNCH_BLOCKS] <= 0;
-  launch *fresh = &(launch){0};
-  fresh->function = bound->images[owner->images.items[header[LAUNCH_IMAGE]]->id];
+  loaded_image *code = bound->images[owner->images.items[header[LAUNCH_IMAGE]]->id];
+  launch *fresh = &(launch){.function = code->function};
   fresh->geometry = (cu_geometry){{(unsigned)within_limit(header[LAUNCH_BLOCKS], INT32_MAX), 1, 1},
                                   {(unsigned)header[LAUNCH_THREADS], 1, 1},
                                   (unsigned)header[LAUNCH_SHARED_BYTES]};
@@ -170,11 +178,7 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
   }
   if (++from->turn >= turns || empty) *from = (cursor){next, .backward = from->backward};
   if (empty) return;
-  if (!repeats_recent(&into->launches, fresh)) {
-    if (header[LAUNCH_SHARED_BYTES])
-      CUDA(cuFuncSetAttribute, fresh->function, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)header[LAUNCH_SHARED_BYTES]);
-    if (device_of(on)->overlaps_kernels) choose_carveout(&on->base.device->target, owner, fresh);
-  }
+  set_attributes(code, (int)header[LAUNCH_SHARED_BYTES], carveout_for(device_of(on), owner, &fresh->geometry));
   PUSH(arena, into->launches, *fresh);
 }
 

@@ -11,6 +11,15 @@ typedef struct cuda_device {
   bool overlaps_kernels;  // GPU and driver have programmatic dependent launch
 } cuda_device;
 
+// An image on a GPU. It remembers the attributes that the driver was last given, since each call delays a new shape.
+typedef struct loaded_image {
+  device *device;
+  cu_module module;
+  cu_function function;
+  os_mutex lock;  // for the attributes, since contexts share images
+  int shared_limit, carveout;
+} loaded_image;
+
 enum { MOST_OPEN_MARKS = 32 };
 
 // How a queue's work stays in order, among streams and with the host. Events are made on first use.
@@ -44,7 +53,7 @@ void cuda_leave(queue *on);
 void *cuda_allocate(device *on, size_t bytes);
 void cuda_free(device *on, void *memory);
 void cuda_finish(device *on);
-// Returns a cu_function.
+// Returns a loaded_image.
 void *cuda_load(device *on, arena *arena, const image *code);
 void cuda_copy(queue *on, void *to, const void *from, size_t bytes, copy_direction direction);
 void cuda_rearrange(queue *on, const rearrangement *copy);
