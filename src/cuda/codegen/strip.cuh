@@ -59,12 +59,12 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
   };
 
   // Finishes N strips from `first` on. sum(s, r, c) is the product in row r and column c of strip s.
-  // keep(s, r, c, values) receives what the epilogue returns. The caller acts on what the watch has seen, for which
+  // keep(s, r, c, values) receives what the epilogue returns. The caller acts on the suspicion, for which
   // `pieces` receives the sums. There is one branch for each row, since arithmetic cannot overlap across a branch, and
   // a short kernel has no other warp to hide its latency.
-  template <int N = 1, class Sum, class Keep, class Watch>
-  INLINE void finish_strips(const Params &p, int first, const Index *rows, int column, Sum sum, Keep keep, Watch &watch,
-                            Piece *pieces) const {
+  template <int N = 1, class Sum, class Keep>
+  INLINE void finish_strips(const Params &p, int first, const Index *rows, int column, Sum sum, Keep keep,
+                            Suspicion &suspicion, Piece *pieces) const {
     UNROLLED (int r = 0; r < HEIGHT; r++) {
       const auto piece = [&](int k) -> Piece & { return pieces[(k / PIECES * HEIGHT + r) * PIECES + k % PIECES]; };
       UNROLLED (int k = 0; k < N * PIECES; k++) {
@@ -77,7 +77,7 @@ template <class Epilogue, int HEIGHT, int COUNT = 1, int REGISTERS = 1 << 10, cl
         if (Layout::has(own))
           keep(s, r, i * WIDTH,
                Epilogue::finish(p, rows[r], own, fixed[s % CONSTANTS_AHEAD][i], loaded[s % LOADS_AHEAD][r][i],
-                                piece(k).result, watch));
+                                piece(k).result, suspicion));
       }
     }
   }

@@ -53,7 +53,8 @@ void propose_around_norm(const site *site, kernel_list *proposals) {
   static const int wanted[] = {0, 3, 7, 14};
   two_products both;
   if (!site->effort || !target_abilities(&site->plan->target).async_copy ||
-      !describe_both(site->plan, site_stage(site), stage_ahead(site, 1), stage_ahead(site, 2), &both))
+      !describe_both(site->plan, site_stage(site), stage_ahead(site, 1), stage_ahead(site, 2), &both) ||
+      !has_room_for_prelude(site, &both.after))
     return;
   const tiling_list firsts = find_tilings(site, &both.before, wanted[site->effort]);
   if (!firsts.count) return;

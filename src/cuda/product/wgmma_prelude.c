@@ -47,9 +47,10 @@ static bool reads_cache(const stage *work) {
 bool has_room_for_prelude(const site *site, const product *problem) {
   enum { MOST_WEIGHTS = 4 << 20 };
   if (dim_is_constant(problem->rows)) return true;
+  if (problem->channels * problem->columns > MOST_WEIGHTS) return false;
   EACH (next, site->segment->stages)
     if (reads_cache(next)) return false;
-  return problem->channels * problem->columns <= MOST_WEIGHTS;
+  return true;
 }
 
 bool describe_sequel_after_norm(const plan *plan, const stage *next, product *problem) {

@@ -182,10 +182,17 @@ def short_mlp():
     )
 
 
+def short_product():
+    return parse(
+        "(float16[100,576] x) => (float16[?,?] y) { y = MatMul(x, w) }", w=random(576, 1536, dtype=np.float16) / 16
+    )
+
+
 MODELS = (
     other_convolutions,
     narrow_mlp,
     short_mlp,
+    short_product,
     recurrent_layers,
     decoder_layer,
     model_with_every_skeleton,
