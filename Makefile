@@ -10,8 +10,11 @@ CMAKE_FLAGS ?=
 FEATURES := PICTURES NPZ PYTHON C_TESTS
 WITHOUT ?=
 PYTEST_FLAGS ?=
+GPU_TESTS ?= tests/python
 # These start compilers or other Pythons, search for libraries or cap the address space, none of which a sanitizer's runtime allows.
 UNSANITIZED ?= copied_interfaces docs gpu_targets limits nvrtc_versions packaging simulator tensorrt_cpp windows
+# These put a library of their own in place of the driver or NVRTC, which compute-sanitizer must wrap itself.
+UNCHECKED := nvrtc_versions round_trips simulator
 FUZZERS ?= onnx engine refit npy npz shapes timings calibration labels
 SECONDS_EACH ?= 600
 
@@ -27,7 +30,7 @@ SANITIZED_PYTHON := tools/with-sanitizers $(SANITIZED) $(VENV)/python
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all demo test test-sim test-arm test-gpu test-gpu-quick test-models test-architectures test-serving test-windows bench bench-serving lint format clean package servers
-.PHONY: test-clients test-tutorial fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
+.PHONY: test-gpu-memcheck test-clients test-tutorial fingerprints sanitized test-sanitize test-threads fuzz fuzz-quick
 
 all: UNNEEDED := C_TESTS
 all:
@@ -106,10 +109,16 @@ test-gpu: UNNEEDED := C_TESTS $(if $(filter file,$(origin WITHOUT)),PICTURES NPZ
 test-gpu:
 	$(CONFIGURE) -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 	$(COMPILE)
-	$(WITH_STOKER) $(PYTHON) -m pytest -q tests/python --device cuda $(PYTEST_FLAGS)
+	$(WITH_STOKER) $(CHECKER) $(PYTHON) -m pytest -q $(GPU_TESTS) --device cuda $(PYTEST_FLAGS)
 
 test-gpu-quick: override PYTEST_FLAGS += --smoke
 test-gpu-quick: test-gpu
+
+# Without the padding, a small overrun might land in the next allocation. Some tests make the driver fail on purpose.
+test-gpu-memcheck: CHECKER := compute-sanitizer --padding 256 --report-api-errors no --error-exitcode 1
+test-gpu-memcheck: GPU_TESTS := tests/python/gpu tests/python/operators/test_attention.py
+test-gpu-memcheck: override PYTEST_FLAGS += $(UNCHECKED:%=--ignore-glob '*/test_%.py') -k 'not skeleton_compiles'
+test-gpu-memcheck: test-gpu
 
 # Only the list goes to the standard output, so that two commits' can be compared.
 fingerprints:
