@@ -101,4 +101,13 @@ int64_t dim_evaluate(dim a, const int64_t *symbols);
 void dim_mark_symbols(dim a, bool *used);
 void dim_print(text *out, dim a);
 
+// Recent values at one setting of the symbols. It starts as zeros.
+enum { DIMS_REMEMBERED = 256 };
+typedef struct dim_memo {
+  dim met[DIMS_REMEMBERED];
+  int64_t values[DIMS_REMEMBERED];
+} dim_memo;
+// As dim_evaluate, for many dimensions that repeat, as those of a model's layers do.
+int64_t dim_recall(dim a, const int64_t *symbols, dim_memo *known);
+
 const char *dim_format(dim a);

@@ -6,12 +6,7 @@
 
 // Expressions share their parts, and a chain of layers can double the written length at each link. So a walk
 // remembers the large parts that it has met.
-enum { SMALL_EXTENT = 32, REMEMBERED = 256, LONGEST_PRINTED = 100 };
-
-typedef struct memory {
-  dim met[REMEMBERED];
-  int64_t values[REMEMBERED];
-} memory;
+enum { SMALL_EXTENT = 32, LONGEST_PRINTED = 100 };
 
 int64_t dim_apply(dim_kind kind, int64_t x, int64_t y) {
   switch (kind) {
@@ -26,10 +21,10 @@ int64_t dim_apply(dim_kind kind, int64_t x, int64_t y) {
   }
 }
 
-static int64_t evaluate(dim a, const int64_t *symbols, memory *known) {
+static int64_t evaluate(dim a, const int64_t *symbols, dim_memo *known) {
   if (a->kind == DIM_CONSTANT) return a->value;
   if (a->kind == DIM_SYMBOL) return symbols[a->value];
-  const int place = a->id % REMEMBERED;
+  const int place = a->id % DIMS_REMEMBERED;
   if (known && known->met[place] == a) return known->values[place];
 
   uint64_t result = (uint64_t)a->value;
@@ -45,19 +40,21 @@ static int64_t evaluate(dim a, const int64_t *symbols, memory *known) {
 
 int64_t dim_evaluate(dim a, const int64_t *symbols) {
   if (a->extent <= SMALL_EXTENT) return evaluate(a, symbols, NULL);
-  return evaluate(a, symbols, &(memory){0});
+  return evaluate(a, symbols, &(dim_memo){0});
 }
 
+int64_t dim_recall(dim a, const int64_t *symbols, dim_memo *known) { return evaluate(a, symbols, known); }
+
 static void mark_symbols(dim a, bool *used, dim *met) {
-  if (met && met[a->id % REMEMBERED] == a) return;
+  if (met && met[a->id % DIMS_REMEMBERED] == a) return;
   if (a->kind == DIM_SYMBOL) used[a->value] = true;
   for (int i = 0; i < a->term_count; i++) mark_symbols(a->terms[i].monomial, used, met);
   if (a->a) mark_symbols(a->a, used, met), mark_symbols(a->b, used, met);
-  if (met) met[a->id % REMEMBERED] = a;
+  if (met) met[a->id % DIMS_REMEMBERED] = a;
 }
 
 void dim_mark_symbols(dim a, bool *used) {
-  mark_symbols(a, used, a->extent <= SMALL_EXTENT ? NULL : (dim[REMEMBERED]){0});
+  mark_symbols(a, used, a->extent <= SMALL_EXTENT ? NULL : (dim[DIMS_REMEMBERED]){0});
 }
 
 static void print_factor(text *out, dim a) {

@@ -44,7 +44,8 @@ static bool is_tuned_for(const schedule *tuned, const segment *part, const int64
 typedef struct rival {
   const schedule *schedule;
   int position;
-  double doubt;  // a factor on its times
+  double doubt;       // a factor on its times
+  dim_memo *present;  // which all rivals share
   struct {
     dim load;
     double growth;
@@ -55,7 +56,8 @@ static double growth_of(rival *from, dim load, const int64_t *symbols) {
   const int64_t *tuned = from->schedule->symbols;
   __typeof__(*from->seen) *known = &from->seen[load->id % COUNT_OF(from->seen)];
   if (known->load != load)
-    known->growth = fmax((double)dim_evaluate(load, symbols), 1) / fmax((double)dim_evaluate(load, tuned), 1);
+    known->growth =
+        fmax((double)dim_recall(load, symbols, from->present), 1) / fmax((double)dim_evaluate(load, tuned), 1);
   known->load = load;
   return known->growth;
 }
@@ -92,11 +94,13 @@ static route *find_routes(arena *scratch, const plan *plan, const schedule *near
                           const int64_t *symbols, double work) {
   route *routes = NEW_ARRAY(scratch, route, part->stages.count + 1);
   rival *rivals = NEW_ARRAY(scratch, rival, plan->schedules.count);
+  dim_memo present = {0};
   int count = 0;
   for (int i = 0; i < plan->schedules.count; i++) {
     const schedule *tuned = &plan->schedules.items[i];
     if (tuned != nearest && fabs(log(work / (double)tuned->work[part->id])) > log(FARTHEST_RATIO)) continue;
-    rivals[count++] = (rival){.schedule = tuned, tuned->segments[part->id].count - 1, doubt_in(tuned, part, work)};
+    rivals[count++] =
+        (rival){.schedule = tuned, tuned->segments[part->id].count - 1, doubt_in(tuned, part, work), &present};
   }
   for (int stage = part->stages.count - 1; stage >= 0; stage--) {
     routes[stage].picoseconds = INFINITY;

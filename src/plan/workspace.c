@@ -6,15 +6,17 @@
 
 enum { PLACEMENT_ALIGNMENT = 256 };
 
+// In the order of their first use.
 static void find_lifetimes(arena *arena, struct arena *scratch, const batch *work, const int64_t *symbols,
                            workspace *result) {
   table positions = {.arena = scratch};
+  dim_memo sizes = {0};
   for (int k = 0; k < work->count; k++)
     EACH (used, work->kernels[k]->buffers) {
       if (used->kind != BUFFER_LOCAL) continue;
       void **known = table_at(&positions, &used->id, sizeof used->id);
       if (!*known) {
-        const int64_t bytes = MAX(dim_evaluate(used->bytes, symbols), 1);
+        const int64_t bytes = MAX(dim_recall(used->bytes, symbols, &sizes), 1);
         *known = arena_copy(scratch, &result->placements.count, sizeof(int));
         PUSH(arena, result->placements,
              (placement){used, 0, size_add(bytes, -bytes & (PLACEMENT_ALIGNMENT - 1)), k, k});
@@ -141,7 +143,30 @@ static int64_t place_in_order(arena *scratch, placement *all, int count, int ker
   return end;
 }
 
-// The first order nearly always leaves no gap that matters, and the others are tried only where it does.
+// Likewise for buffers in the order of their first use, and many times as fast. Gives up, with INT64_MAX, where many
+// are live at once.
+static int64_t place_by_sweep(placement *all, int count) {
+  enum { MOST_LIVE = 32 };
+  const placement *live[MOST_LIVE];  // by offset
+  int64_t end = 0;
+  for (int i = 0, live_count = 0; i < count; i++) {
+    placement *next = &all[i];
+    int kept = 0, position = 0;
+    for (int k = 0; k < live_count; k++)
+      if (live[k]->last >= next->first) live[kept++] = live[k];
+    if (kept == MOST_LIVE) return INT64_MAX;
+    for (next->offset = 0; position < kept && live[position]->offset - next->offset < next->bytes; position++)
+      next->offset = live[position]->offset + live[position]->bytes;
+    for (int k = kept; k > position; k--) live[k] = live[k - 1];
+    live[position] = next;
+    live_count = kept + 1;
+    end = MAX(end, size_add(next->offset, next->bytes));
+  }
+  return end;
+}
+
+// The first order nearly always leaves no gap that matters, and the others are tried only where it does. A sweep comes
+// before them where there may be room to spare, since a run at a new shape waits for the plan.
 workspace plan_workspace_within(arena *arena, const batch *work, const int64_t *symbols, int64_t enough) {
   static int (*const orders[])(const void *, const void *) = {largest_first, earliest_first, latest_first};
   struct arena *scratch = arena_create(arena);
@@ -149,12 +174,13 @@ workspace plan_workspace_within(arena *arena, const batch *work, const int64_t *
   find_lifetimes(arena, scratch, work, symbols, &result);
   count_live_bytes(arena, &result, work->count);
   const int count = result.placements.count;
+  result.bytes = !count || enough ? place_by_sweep(result.placements.items, count) : INT64_MAX;
   enough = MAX(enough, size_add(result.live_peak, result.live_peak / 16));
-  for (int i = 0; count && i < COUNT_OF(orders) && (!i || result.bytes > enough); i++) {
+  for (int i = 0; i < COUNT_OF(orders) && result.bytes > enough; i++) {
     placement *tried = arena_copy(scratch, result.placements.items, (size_t)count * sizeof *tried);
     qsort(tried, (size_t)count, sizeof *tried, orders[i]);
     const int64_t bytes = place_in_order(scratch, tried, count, work->count);
-    if (i && bytes >= result.bytes) continue;
+    if (bytes >= result.bytes) continue;
     memcpy(result.placements.items, tried, (size_t)count * sizeof *tried);
     result.bytes = bytes;
   }

@@ -182,27 +182,13 @@ static void read_launch(const cuda_queue *on, recording *into, const kernel *own
   PUSH(arena, into->launches, *fresh);
 }
 
-// Most of a launch's numbers are constants, and layers that are alike repeat the others.
-typedef struct evaluations {
-  dim known[64];
-  int64_t values[64];
-  int64_t *numbers;  // of the kernel that is being read
-} evaluations;
-
-static int64_t evaluate_once(evaluations *cache, dim size, const int64_t *symbols) {
-  if (dim_is_constant(size)) return size->value;
-  const int place = size->id % COUNT_OF(cache->known);
-  if (cache->known[place] != size) cache->values[place] = dim_evaluate(size, symbols);
-  cache->known[place] = size;
-  return cache->values[place];
-}
-
+// `numbers` has room for the kernel's. Most of them are constants.
 static void read_kernel(const cuda_queue *on, recording *into, const kernel *owner, const binding *bound,
-                        evaluations *cache) {
-  int64_t *numbers = cache->numbers;
-  for (int i = 0; i < owner->dims.count; i++) numbers[i] = evaluate_once(cache, owner->dims.items[i], bound->symbols);
-  for (into->cursor.next = numbers; into->cursor.next < numbers + owner->dims.count;)
-    read_launch(on, into, owner, bound);
+                        int64_t *numbers, dim_memo *known) {
+  int count = 0;
+  EACH (size, owner->dims)
+    numbers[count++] = dim_is_constant(size) ? size->value : dim_recall(size, bound->symbols, known);
+  for (into->cursor.next = numbers; into->cursor.next < numbers + count;) read_launch(on, into, owner, bound);
 }
 
 static void submit(cuda_queue *on, const recording *recorded, int index) {
@@ -216,11 +202,12 @@ static void submit(cuda_queue *on, const recording *recorded, int index) {
 static void read_kernels(cuda_queue *on, recording *into, const binding *bound, bool submits) {
   int most = 0;
   for (int k = 0; k < into->work.count; k++) most = MAX(most, into->work.kernels[k]->dims.count);
-  evaluations cache = {.numbers = NEW_ARRAY(into->arena, int64_t, most)};
+  int64_t *numbers = NEW_ARRAY(into->arena, int64_t, most);
+  dim_memo known = {0};
   into->launches.count = into->slots.count = 0;
   into->cursor = (cursor){0};
   for (int k = 0, submitted = 0; k < into->work.count; k++) {
-    read_kernel(on, into, into->work.kernels[k], bound, &cache);
+    read_kernel(on, into, into->work.kernels[k], bound, numbers, &known);
     while (submits && submitted < into->launches.count) submit(on, into, submitted++);
   }
   into->is_read = true;
