@@ -15,11 +15,31 @@ static bool may_prefetch(const site *site, const product *problem, const tiling 
          size_at(site, tile_count(problem, tile)) > 4 * (int64_t)site->plan->target.processors;
 }
 
+static int64_t round_count(const site *site, const product *problem, const tiling *tile) {
+  return ceil_div(size_at(site, tile_count(problem, tile)) * (1 + tile->paired),
+                  MAX(resident_blocks(&site->plan->target, problem, tile), 1));
+}
+
+// Makes the tiles 16 columns narrower, if they then fit the result exactly and take no more rounds. Their stores are
+// narrower too, and their weights in an order of their own, which other schedules may not share.
+static bool trim(const site *site, const product *problem, tiling *tile) {
+  enum { STEP = 16, NARROWEST = 112, WIDEST = 176 };
+  if (!site->effort || by_warps(tile) || problem->work->op != OP_MATMUL || type_bits(problem->type) != 16 ||
+      !dim_is_constant(problem->rows) || problem->prelude.norm || tile->has_sequel || tile->feed != FEED_MATRIX ||
+      tile->split > 1 || tile->full_rows || tile->spread || tile->resident)
+    return false;
+  const int64_t rounds = round_count(site, problem, tile);
+  tile->columns -= STEP;
+  return tile->columns >= NARROWEST && tile->columns <= WIDEST && tile->columns % 32 &&
+         problem->columns % tile->columns == 0 && round_count(site, problem, tile) <= rounds;
+}
+
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {
   const tiling_list best = find_tilings(site, problem, wanted);
   for (int i = 0; i < best.count; i++) {
-    tiling tile = best.items[i];
+    tiling tile = best.items[i], trimmed = tile;
     propose_tiling(site, problem, tile, proposals);
+    if (trim(site, problem, &trimmed)) propose_tiling(site, problem, trimmed, proposals);
     tile.prefetches = true;
     if (i < MAX(wanted / 2, 1) && may_prefetch(site, problem, &tile)) propose_tiling(site, problem, tile, proposals);
   }

@@ -377,6 +377,29 @@ def test_short_products(device, first, depth, name):
             assert_close(engine.run({"x": x}), reference(model, {"x": x}), TOLERANCE["fp16"])
 
 
+@pytest.mark.parametrize(
+    ("columns", "ending", "pattern"),
+    [
+        (1152, "Relu(a)", "x144"),
+        (1152, "Mul(a, gate)", "x144.*with map"),
+        (896, "Relu(a)", "x112"),
+        (1408, "Relu(a)", "x176"),
+    ],
+)
+def test_tiles_are_trimmed_to_fit_the_columns(device, columns, ending, pattern):
+    if device != "cuda" or "STOKER_SIMULATOR" in os.environ:
+        pytest.skip("needs a real GPU")
+    model = parse(
+        f"(float16[8,250,1160] x, float16[8,1,{columns}] gate) => (float16[?,?,?] y) {{ a = MatMul(x, w)  y = {ending} }}",
+        w=random(1160, columns, dtype=np.float16) / 32,
+    )
+    engine = build(model, device, precision="fp16", effort=0)
+    if any(kernel.startswith("wgmma") for kernel in kernel_names(engine)):
+        engine = build_preferring(pattern, model, device, precision="fp16")
+    inputs = {"x": random(8, 250, 1160, dtype=np.float16), "gate": random(8, 1, columns, dtype=np.float16)}
+    assert_close(engine.run(inputs), reference(model, inputs), TOLERANCE["fp16"])
+
+
 def test_short_products_share_weights_in_pairs(device):
     """With an odd number of tiles of rows, the last pair's second block has none."""
     model = parse(

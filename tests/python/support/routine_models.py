@@ -182,9 +182,14 @@ def short_mlp():
     )
 
 
-def short_product():
+def odd_tiles():
+    """Short tiles in pairs, and long ones that are trimmed to fit."""
     return parse(
-        "(float16[100,576] x) => (float16[?,?] y) { y = MatMul(x, w) }", w=random(576, 1536, dtype=np.float16) / 16
+        """(float16[100,576] few, float16[2048,576] many) => (float16[?,?] y, float16[?,?] z) {
+            y = MatMul(few, wide)  z = MatMul(many, narrow)
+        }""",
+        wide=random(576, 1536, dtype=np.float16) / 16,
+        narrow=random(576, 1152, dtype=np.float16) / 16,
     )
 
 
@@ -192,7 +197,7 @@ MODELS = (
     other_convolutions,
     narrow_mlp,
     short_mlp,
-    short_product,
+    odd_tiles,
     recurrent_layers,
     decoder_layer,
     model_with_every_skeleton,
