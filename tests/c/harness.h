@@ -14,6 +14,12 @@
 #undef fail_msg
 #define fail_msg(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__))
 
+// A number below `count`, from a sequence that is the same on every platform.
+static inline int64_t draw(uint64_t *state, int64_t count) {
+  *state = *state * 6364136223846793005u + 1442695040888963407u;
+  return (int64_t)(*state >> 33) % count;
+}
+
 // Defines a test whose body has an `arena`, and in which Stoker must not fail.
 #define TEST(name)                                          \
   static void name##_body(arena *arena);                    \

@@ -21,13 +21,8 @@ typedef struct generator {
   int64_t points[POINTS][SYMBOLS];
 } generator;
 
-static int64_t draw(generator *from, int64_t count) {
-  from->state = from->state * 6364136223846793005u + 1442695040888963407u;
-  return (int64_t)(from->state >> 33) % count;
-}
-
 static sample leaf(generator *from, bool constant) {
-  const int64_t number = draw(from, 12) - 3, symbol = draw(from, SYMBOLS);
+  const int64_t number = draw(&from->state, 12) - 3, symbol = draw(&from->state, SYMBOLS);
   sample made = {.formula = constant ? dim_constant(from->table, number) : from->table->symbols.items[symbol]};
   for (int p = 0; p < POINTS; p++) made.values[p] = constant ? number : from->points[p][symbol];
   return made;
@@ -78,12 +73,12 @@ static void check_guard(const generator *from, dim condition) {
 static sample grow(generator *from, int depth) {
   static dim (*const builders[])(dim, dim) = {dim_add, dim_sub,       dim_mul,  dim_div,   dim_mod,        dim_min,
                                               dim_max, dim_broadcast, dim_less, dim_equal, select_by_order};
-  if (!depth) return leaf(from, draw(from, 3) == 0);
+  if (!depth) return leaf(from, draw(&from->state, 3) == 0);
   const sample a = grow(from, depth - 1);
-  const sample b = draw(from, 2) ? leaf(from, true) : grow(from, (int)draw(from, MIN(depth, 2)));
-  const bool swap = draw(from, 4) == 0;
+  const sample b = draw(&from->state, 2) ? leaf(from, true) : grow(from, (int)draw(&from->state, MIN(depth, 2)));
+  const bool swap = draw(&from->state, 4) == 0;
   const sample *x = swap ? &b : &a, *y = swap ? &a : &b;
-  const int operation = (int)draw(from, OPERATIONS);
+  const int operation = (int)draw(&from->state, OPERATIONS);
   sample made = {.formula = builders[operation](x->formula, y->formula)};
   for (int p = 0; p < POINTS; p++) {
     made.undefined[p] = x->undefined[p] || y->undefined[p];
@@ -101,7 +96,7 @@ TEST(random_expressions_keep_their_values_and_bounds) {
     from.table = dim_table_create(scratch);
     for (int s = 0; s < SYMBOLS; s++) {
       dim_symbol(from.table, format(scratch, "%c", 'a' + s), lows[s], s == 1 ? DIM_LARGEST_SIZE : 12);
-      for (int p = 0; p < POINTS; p++) from.points[p][s] = lows[s] + draw(&from, p % 2 ? 3 : 13 - lows[s]);
+      for (int p = 0; p < POINTS; p++) from.points[p][s] = lows[s] + draw(&from.state, p % 2 ? 3 : 13 - lows[s]);
     }
     grow(&from, 1 + i % 4);
     arena_destroy(scratch);

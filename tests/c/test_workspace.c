@@ -4,11 +4,6 @@
 
 enum { KERNELS = 120 };
 
-static int below(uint64_t *seed, int limit) {
-  *seed = *seed * 6364136223846793005u + 1442695040888963407u;
-  return (int)((*seed >> 33) % (uint64_t)limit);
-}
-
 // Each kernel makes a buffer, which one of the next `reach` reads.
 static batch random_batch(arena *arena, uint64_t seed, int reach) {
   dim_table *dims = dim_table_create(arena);
@@ -16,8 +11,8 @@ static batch random_batch(arena *arena, uint64_t seed, int reach) {
   for (int k = 0; k < KERNELS; k++) kernels[k] = NEW(arena, kernel);
   for (int k = 0; k < KERNELS; k++) {
     buffer *made = NEW(arena, buffer);
-    *made = (buffer){.id = k, .kind = BUFFER_LOCAL, .bytes = dim_constant(dims, below(&seed, 5000))};
-    const int reader = k + below(&seed, reach);
+    *made = (buffer){.id = k, .kind = BUFFER_LOCAL, .bytes = dim_constant(dims, draw(&seed, 5000))};
+    const int reader = k + (int)draw(&seed, reach);
     PUSH(arena, kernels[k]->buffers, made);
     PUSH(arena, kernels[MIN(reader, KERNELS - 1)]->buffers, made);
   }

@@ -153,7 +153,9 @@ static inline int64_t loaded_rows(const product *problem, const tiling *tiling) 
 
 // How many blocks run at once.
 int64_t resident_blocks(const target *gpu, const product *problem, const tiling *tiling);
-// How many are launched.
+// How many turns those take for so many tiles, as tile_count counts them. At least 1.
+int64_t round_count(const target *gpu, const product *problem, const tiling *tiling, int64_t tiles);
+// How many blocks are launched.
 dim block_count(const target *gpu, const product *problem, const tiling *tiling);
 // Tiles of rows, counting a pair as one, times tiles of columns.
 dim tile_count(const product *problem, const tiling *tiling);

@@ -15,9 +15,8 @@ static bool may_prefetch(const site *site, const product *problem, const tiling 
          size_at(site, tile_count(problem, tile)) > 4 * (int64_t)site->plan->target.processors;
 }
 
-static int64_t round_count(const site *site, const product *problem, const tiling *tile) {
-  return ceil_div(size_at(site, tile_count(problem, tile)) * (1 + tile->paired),
-                  MAX(resident_blocks(&site->plan->target, problem, tile), 1));
+static int64_t rounds_at(const site *site, const product *problem, const tiling *tile) {
+  return round_count(&site->plan->target, problem, tile, size_at(site, tile_count(problem, tile)));
 }
 
 // Makes the tiles 16 columns narrower, if they then fit the result exactly and take no more rounds. Their stores are
@@ -28,10 +27,10 @@ static bool trim(const site *site, const product *problem, tiling *tile) {
       !dim_is_constant(problem->rows) || problem->prelude.norm || tile->has_sequel || tile->feed != FEED_MATRIX ||
       tile->split > 1 || tile->full_rows || tile->spread || tile->resident)
     return false;
-  const int64_t rounds = round_count(site, problem, tile);
+  const int64_t rounds = rounds_at(site, problem, tile);
   tile->columns -= STEP;
   return tile->columns >= NARROWEST && tile->columns <= WIDEST && tile->columns % 32 &&
-         problem->columns % tile->columns == 0 && round_count(site, problem, tile) <= rounds;
+         problem->columns % tile->columns == 0 && rounds_at(site, problem, tile) <= rounds;
 }
 
 static void propose_best(const site *site, const product *problem, int wanted, kernel_list *proposals) {

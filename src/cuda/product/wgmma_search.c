@@ -123,7 +123,7 @@ static void consider(search *state, tiling tile, int64_t tiles) {
   const product *problem = &state->problem;
   const int processors = state->site->plan->target.processors;
   const int64_t blocks = tiles * tile.split * (1 + tile.paired), steps = tile_steps(problem, &tile);
-  const int64_t rounds = MAX(ceil_div(blocks, MAX(resident_blocks(&state->site->plan->target, problem, &tile), 1)), 1);
+  const int64_t rounds = round_count(&state->site->plan->target, problem, &tile, tiles);
   const bool crowded = blocks > processors;
   bool borrowed;
 

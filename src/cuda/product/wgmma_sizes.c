@@ -12,6 +12,11 @@ int64_t resident_blocks(const target *gpu, const product *problem, const tiling 
   return all / multiple * multiple;
 }
 
+int64_t round_count(const target *gpu, const product *problem, const tiling *tiling, int64_t tiles) {
+  const int64_t blocks = tiles * tiling->split * (1 + tiling->paired);
+  return MAX(ceil_div(blocks, MAX(resident_blocks(gpu, problem, tiling), 1)), 1);
+}
+
 static dim patch_count(const product *problem, const tiling *tiling) {
   const shape *out = &problem->conv.positions;
   const dim planes = out->rank == 5 ? dim_mul(out->dims[0], out->dims[2]) : out->dims[0];
